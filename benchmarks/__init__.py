@@ -1,0 +1,1 @@
+"""Times dataflow beside NumPy, Numba, JAX and DaCe. Run it with `python -m benchmarks`."""

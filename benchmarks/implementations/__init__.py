@@ -1,0 +1,28 @@
+"""One module per implementation, named after its package, each with `variants(kernel)`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks.kernels import Arguments, Kernel
+
+BASELINE = "numpy"
+PRODUCT = "dataflow"
+IMPLEMENTATIONS = (BASELINE, PRODUCT, "numba", "jax", "dace")
+
+Outcome = tuple[Any, Arguments]  # what a call returned, and its arguments afterwards
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to run a kernel. Only `call` is timed, and it compiles on first use."""
+
+    name: str
+    call: Callable[..., Any]
+    prepare: Callable[[Arguments], Arguments] = lambda arguments: arguments
+    outcome: Callable[[Any, Arguments], Outcome] = lambda result, arguments: (result, arguments)
+
+
+def sources(namespace: dict[str, Any], kernel: Kernel) -> dict[str, Any]:
+    """Find a peer's sources for a kernel: `softmax`, and alternatives like `softmax__loops`."""
+    return {name: item for name, item in namespace.items() if name.split("__")[0] == kernel.name}
