@@ -1,0 +1,87 @@
+"""The footprint of a node: which elements it reads and writes, and under what conditions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
+
+from dataflow.errors import Source
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import is_index_condition, negate
+from dataflow.ir.index import Index
+from dataflow.ir.memory import Combiner, Memlet
+from dataflow.ir.term import Expr
+
+
+@dataclass(frozen=True)
+class Access:
+    """`memlet` is touched at every point of `axes` where the conditions hold, or at some if the
+    access is not `certain`."""
+
+    memlet: Memlet
+    writes: bool
+    combiner: Combiner | None
+    source: Source | None
+    axes: tuple[n.Axis, ...] = ()
+    conditions: tuple[Expr, ...] = ()
+    certain: bool = True
+
+    @property
+    def domain(self) -> tuple[Expr, ...]:
+        return (*(axis.condition for axis in self.axes), *self.conditions)
+
+    def elementwise(self) -> Access:
+        """The same access, with an axis in place of each position of the memlet."""
+        if not self.memlet.shape:
+            return self
+        axes = [n.Axis.over(f"#{k}", extent) for k, extent in enumerate(self.memlet.shape)]
+        element = self.memlet.at([Index.of(axis.name) for axis in axes])
+        return replace(self, memlet=element, axes=(*self.axes, *axes))
+
+
+_known: WeakKeyDictionary[n.Node, tuple[Access, ...]] = WeakKeyDictionary()
+
+
+def accesses(region: n.Region) -> list[Access]:
+    """The accesses of some nodes, in order, to all but the containers that they allocate."""
+    found: list[Access] = []
+    private: set[str] = set()
+    views: dict[str, Memlet] = {}
+    certain = True
+    for node in region:
+        if isinstance(node, n.Allocate):
+            private.add(node.container.name)
+        elif isinstance(node, n.View):
+            views[node.container.name] = node.base
+        for access in node_accesses(node):
+            while access.memlet.container in views:
+                access = replace(access, memlet=access.memlet.through(views[access.memlet.container]))
+            if access.memlet.container not in private:
+                found.append(access if certain else replace(access, certain=False))
+        certain = certain and not node.exits
+    return found
+
+
+def node_accesses(node: n.Node) -> tuple[Access, ...]:
+    if node not in _known:
+        _known[node] = tuple(_collect(node))
+    return _known[node]
+
+
+def _collect(node: n.Node) -> Iterator[Access]:
+    if not isinstance(node, n.View):
+        yield from (Access(memlet, False, None, node.source) for memlet in node.inputs)
+    yield from (Access(memlet, True, n.combiner_of(node), node.source) for memlet in node.outputs)
+    if isinstance(node, n.Bind):  # whoever attaches to the handle may write there
+        yield Access(node.target, True, None, node.source, certain=False)
+    for region in node.regions:
+        for access in accesses(region):
+            if isinstance(node, n.Branch) and is_index_condition(node.condition):
+                taken = node.condition if region is node.then else negate(node.condition)
+                yield replace(access, conditions=(taken, *access.conditions))
+            elif isinstance(node, n.Scope):
+                certain = access.certain and not node.exits
+                yield replace(access, axes=(*node.axes, *access.axes), certain=certain)
+            else:
+                yield replace(access, certain=False)

@@ -1,0 +1,213 @@
+"""The dependence analysis: would a new order swap two accesses to one element, one a write?"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from dataflow.analysis.accesses import Access, accesses, node_accesses
+from dataflow.analysis.aliases import aliases
+from dataflow.analysis.facts import Facts
+from dataflow.analysis.solver import System
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import TRUE, all_of, any_of, equal, less, negate
+from dataflow.ir.index import Call, Index
+from dataflow.ir.memory import Memlet
+from dataflow.ir.names import stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
+
+
+def primed(name: str) -> str:
+    """A symbol's name in the second of two iterations."""
+    return f"{name}'"
+
+
+def precedes(axis: n.Axis) -> Expr:
+    """That the first iteration comes before the second on this axis."""
+    first, second = axis.index, Index.of(primed(axis.name))
+    return less(first, second) if axis.step > 0 else less(second, first)
+
+
+def follows(axis: n.Axis) -> Expr:
+    first, second = axis.index, Index.of(primed(axis.name))
+    return less(second, first) if axis.step > 0 else less(first, second)
+
+
+def together(axes: Iterable[n.Axis]) -> Expr:
+    return all_of(*(equal(axis.index, Index.of(primed(axis.name))) for axis in axes))
+
+
+def apart(axes: Iterable[n.Axis]) -> Expr:
+    return any_of(*(negate(together([axis])) for axis in axes))
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """Two accesses that may touch one element. Printing it finds a concrete example."""
+
+    first: Access
+    second: Access
+    axes: tuple[n.Axis, ...]
+    system: System | None  # None if they are to two containers that may share memory
+    proved: bool
+
+    def __str__(self) -> str:
+        name = stem(self.first.memlet.container)
+        if self.system is None:
+            return f"{name} and {stem(self.second.memlet.container)} may be the same memory."
+        first, second = ("writes" if a.writes else "reads" for a in (self.first, self.second))
+        values = self.system.example() if self.proved else None
+        if values is None:
+            return f"Could not prove that no element of {name} is touched twice, once by a write."
+        values = defaultdict(int, values)
+        index = ", ".join(str(i.evaluate(values)) for i in self.first.memlet.index)
+        element = f"{name}[{index}]" if index else name
+        inner = {a.name for a in (*self.axes, *self.first.axes)}
+        given = [f"{stem(k)}={v}" for k, v in values.items() if k not in inner and "'" not in k]
+        one = self._actor(self.first, [values[a.name] for a in self.axes])
+        other = self._actor(self.second, [values[primed(a.name)] for a in self.axes])
+        opening = f"With {', '.join(given)}," if given else "For example,"
+        return f"{opening} {one} {first} {element}, which {other} {second}."
+
+    def _actor(self, access: Access, point: Sequence[int]) -> str:
+        where = ", ".join(f"{stem(a.name)}={v}" for a, v in zip(self.axes, point, strict=True))
+        line = f"line {access.source.line}" if access.source else "a node"
+        if not where:
+            return line
+        return f"iteration {where}" + ("" if self.first.source == self.second.source else f" of {line}")
+
+
+def find_dependence(
+    sdfg: SDFG,
+    facts: Facts,
+    first: Iterable[Access],
+    second: Iterable[Access],
+    axes: Sequence[n.Axis] = (),
+    swapped: Expr = TRUE,
+    commuting: Collection[str] = (),
+    only_proved: bool = False,
+) -> Dependence | None:
+    """A pair of accesses that forbids a new order, or None if it is proved that there is none.
+
+    `facts` hold outside both. Each runs over `axes`, the second with primed symbols, and `swapped`
+    says of which two iterations the order changes; it must not hold for one and the same. Writes
+    that combine alike into the containers in `commuting` may be swapped.
+    """
+    shared = sdfg.derived(aliases)
+    by_container: dict[str, list[Access]] = defaultdict(list)
+    for access in _distinct(sdfg, second):
+        by_container[access.memlet.container].append(access)
+    for a in _distinct(sdfg, first):
+        name = a.memlet.container
+        for b in (b for other in (name, *sorted(shared.get(name, ()))) for b in by_container[other]):
+            if not (a.writes or b.writes):
+                continue
+            if b.memlet.container != name:
+                found: Dependence | None = Dependence(a, b, tuple(axes), None, proved=False)
+            elif name in commuting and a.combiner and a.combiner == b.combiner:
+                continue
+            else:
+                found = _dependence(facts, a, b, tuple(axes), swapped)
+            if found and (found.proved or not only_proved):
+                return found
+    return None
+
+
+def _distinct(sdfg: SDFG, found: Iterable[Access]) -> list[Access]:
+    unique = {(a.memlet, a.writes, a.combiner, a.axes, a.conditions): a for a in found}
+    resolved = ((access, sdfg.resolve(access.memlet)) for access in unique.values())
+    return [(a if m is a.memlet else replace(a, memlet=m)).elementwise() for a, m in resolved]
+
+
+def _dependence(
+    facts: Facts, a: Access, b: Access, axes: tuple[n.Axis, ...], swapped: Expr
+) -> Dependence | None:
+    def is_fixed(name: str) -> bool:
+        return name in facts.bounds
+
+    pairs = list(zip(a.memlet.index, b.memlet.index, strict=True))
+    if any((i - j).constant and all(map(is_fixed, i.names)) for i, j in pairs):
+        return None
+    if axes and (same := [i for i, j in pairs if i == j]):
+        inner = a.axes if a.axes == b.axes else ()
+        if {axis.name for axis in axes} <= _determined(facts, same, (*axes, *inner)):
+            return None
+
+    def prime(term: Expr) -> Expr:
+        return term.renamed({name: primed(name) for name in term.names if not is_fixed(name)})
+
+    ranges = [axis.condition for axis in axes]
+    conditions = [*ranges, *a.domain, *map(prime, [*ranges, *b.domain]), swapped]
+    conditions += [equal(i, prime(j)) for i, j in pairs]  # type: ignore[arg-type]
+    system = System(facts, conditions)
+    if system.is_empty():
+        return None
+    iterators = {axis.name for axis in (*axes, *a.axes, *b.axes)}
+    symbols = {name.rstrip("'") for condition in conditions for name in condition.names}
+    known = all(is_fixed(name) or name in iterators for name in symbols)
+    return Dependence(a, b, axes, system, a.certain and b.certain and known and not system.opaque)
+
+
+def _determined(facts: Facts, indices: list[Index], axes: Sequence[n.Axis]) -> set[str]:
+    """The symbols that are equal in two iterations if these indices are.
+
+    It settles most queries without the solver, and knows what the solver cannot: that the index
+    map of a reshape is injective.
+    """
+    known = set(facts.bounds)
+    digits = [axis for axis in axes if axis.start == 0 and axis.step == 1]
+    pending = list(indices)
+    for index in indices:  # grows
+        for factor in index.factors:
+            if isinstance(factor, Call) and factor.function == "floordiv":
+                remainder = Index.of(Call("mod", factor.args))
+                if index == Index.of(factor) and remainder in indices and factor.args[1].names <= known:
+                    indices.append(factor.args[0])
+                    pending.append(factor.args[0])
+    for index in pending:  # grows
+        unknown = index.names - known
+        if len(unknown) == 1 and (slope := index.slope(*unknown)) is not None and slope.constant:
+            known |= unknown
+        for axis in digits:
+            if axis.name in unknown and index.slope(axis.name) == 1 and axis.stop.names <= known:
+                varying = Index({m: w for m, w in index.terms.items() if not known.issuperset(m)})
+                if (higher := varying - axis.index) % axis.stop == 0:
+                    known.add(axis.name)
+                    pending.append(higher // axis.stop)
+                    break
+    return known
+
+
+def carried_dependence(
+    sdfg: SDFG, facts: Facts, axes: Sequence[n.Axis], body: n.Region, commuting: Collection[str] = ()
+) -> Dependence | None:
+    """A dependence between two iterations of one body."""
+    touched = accesses(body)
+    swapped = precedes(axes[0]) if len(axes) == 1 else apart(axes)
+    return find_dependence(sdfg, facts, touched, touched, axes, swapped, commuting)
+
+
+def may_overlap(sdfg: SDFG, facts: Facts, first: Memlet, second: Memlet) -> bool:
+    pair = [[Access(memlet, True, None, None)] for memlet in (first, second)]
+    return find_dependence(sdfg, facts, *pair) is not None
+
+
+def obstacle(sdfg: SDFG, facts: Facts, first: n.Node, second: n.Node) -> str | Dependence | None:
+    """What keeps `second` from running before `first`, which precedes it in one region."""
+    if first.defines in second.names:
+        return f"{stem(first.defines or '')} is defined in between"
+    if len(first.errors | second.errors) > 1 and first.errors and second.errors:
+        return "another exception could be raised first"
+    if first.contains(n.Barrier) or second.contains(n.Barrier):
+        return "a barrier lies in between"
+    is_harmless = not (second.reads or second.writes or isinstance(second, n.Allocate))
+    if second.exits or (first.exits and (second.errors or not is_harmless)):
+        return "control flow may leave in between"
+    # A check inside a loop guards only its own iteration; any other guards all that follows.
+    if first.errors and not isinstance(first, n.Scope) and not is_harmless:
+        return "a check lies in between"
+    if not (first.writes or second.writes or first.contains(n.Bind)):
+        return None
+    return find_dependence(sdfg, facts, node_accesses(first), node_accesses(second))

@@ -1,0 +1,221 @@
+"""What is known about the symbols at one point of a graph, and quick proofs by their bounds.
+
+The quick proofs are sound but incomplete. They spare the frontend, and most queries, the solver.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import TRUE, Op, conjuncts, is_index_condition, negate
+from dataflow.ir.index import FUNCTIONS, INT64, ZERO, Call, Index
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.signature import Parameter
+from dataflow.ir.term import Expr, Term
+
+T = TypeVar("T", bound=Term)
+LARGEST_SIZE = 2**48  # no address space holds more
+_STEPS = 200  # for one quick proof
+
+
+class Bounds(NamedTuple):
+    """Inclusive bounds of a symbol, written over symbols of lower rank: those defined earlier."""
+
+    rank: int
+    lower: tuple[Index, ...] = ()
+    upper: tuple[Index, ...] = ()
+
+
+@dataclass(frozen=True)
+class Facts:
+    bounds: Mapping[str, Bounds] = field(default_factory=dict)  # for every visible int64 symbol
+    conditions: tuple[Expr, ...] = ()  # what is known and is not a bound
+
+    def defining(self, name: str, lower: Iterable[Any] = (), upper: Iterable[Any] = ()) -> Facts:
+        new = Bounds(len(self.bounds), tuple(map(Index.of, lower)), tuple(map(Index.of, upper)))
+        return Facts({**self.bounds, name: new}, self.conditions)
+
+    def taking(self, parameter: Parameter) -> Facts:
+        facts = self
+        for name in parameter.sizes:
+            facts = facts.defining(name, [0], [LARGEST_SIZE])
+        for name in parameter.strides:
+            facts = facts.defining(name)
+        is_integer = not parameter.is_array and parameter.dtype == INT64
+        return facts.defining(parameter.name) if is_integer else facts
+
+    def within(self, axes: Iterable[n.Axis]) -> Facts:
+        facts = self
+        for axis in axes:
+            facts = facts.defining(axis.name).assuming(axis.condition)
+        return facts
+
+    def assuming(self, condition: Expr) -> Facts:
+        facts = self
+        for part in conjuncts(condition):
+            if part == TRUE or not is_index_condition(part):
+                continue
+            bounded = facts
+            for gap in (gaps := inequalities(part)):
+                bounded = bounded._bounded(gap)
+            if not gaps or len(bounded.conditions) > len(facts.conditions):
+                bounded = Facts(bounded.bounds, (*facts.conditions, part))
+            facts = bounded
+        return facts
+
+    def _bounded(self, gap: Index) -> Facts:
+        """With `gap >= 0` as a bound of its latest symbol, else with one more condition."""
+        name = max(sorted(gap.names), key=self._rank)
+        coefficient, rest = gap.split(name)
+        if coefficient.constant not in (1, -1) or name in rest.names or name not in self.bounds:
+            return Facts(self.bounds, (*self.conditions, TRUE))
+        rank, lower, upper = self.bounds[name]
+        if coefficient == 1:
+            lower = tuple(dict.fromkeys((-rest, *lower)))
+        else:
+            upper = tuple(dict.fromkeys((rest, *upper)))
+        return Facts({**self.bounds, name: Bounds(rank, lower, upper)}, self.conditions)
+
+    def after(self, node: n.Node) -> Facts:
+        match node:
+            case n.Check(condition):
+                return self.assuming(condition)
+            case n.Let(name, Index() as value):
+                return self.defining(name, [value], [value])
+            case n.Let(name, Op("cast", (narrow,))) if node.value.dtype == INT64:
+                if narrow.dtype.kind in "iu" and narrow.dtype.itemsize < 8:
+                    limits = np.iinfo(narrow.dtype)
+                    return self.defining(name, [limits.min], [limits.max])
+                return self.defining(name)
+            case n.Let(name, value) if value.dtype == INT64:
+                return self.defining(name)
+        return self
+
+    def inside(self, node: n.Node, region: n.Region) -> Facts:
+        if isinstance(node, n.Branch):
+            return self.assuming(node.condition if region is node.then else negate(node.condition))
+        return self.within(node.axes) if isinstance(node, n.Scope) else self
+
+    def holds(self, condition: Expr) -> bool:
+        """Whether a quick proof shows the condition."""
+        match condition:
+            case _ if condition == TRUE or condition in self.conditions:
+                return True
+            case Op("logical_and", args):
+                return all(map(self.holds, args))
+            case Op("logical_or", args):
+                return any(map(self.holds, args))
+            case Op("not_equal", (Index() as left, Index() as right)):
+                return self.nonnegative(left - right - 1) or self.nonnegative(right - left - 1)
+        gaps = inequalities(condition)
+        return bool(gaps) and all(map(self.nonnegative, gaps))
+
+    def nonnegative(self, index: Index) -> bool:
+        return self._nonnegative(index, [_STEPS])
+
+    def _nonnegative(self, index: Index, steps: list[int]) -> bool:
+        """Replace the latest factor by its worst bound, until only a constant is left."""
+        if index.constant is not None:
+            return index.constant >= 0
+        steps[0] -= 1
+        if steps[0] < 0:
+            return False
+        factor = max(index.factors, key=lambda f: (self._rank(f), len(f)))
+        coefficient, rest = index.split(factor)
+        sides = [True] if self._nonnegative(coefficient, steps) else [False]
+        if sides == [False] and not self._nonnegative(-coefficient, steps):
+            sides = [True, False]
+        if isinstance(factor, Call) and factor.function == "floordiv":
+            value, divisor = factor.args
+            if (size := divisor.constant or 0) > 0 and coefficient.constant:
+                worst = value - (size - 1) if sides[0] else value
+                return self._nonnegative(coefficient * worst + size * rest + size - 1, steps)
+        return all(
+            any(
+                all(self._nonnegative(coefficient * bound + rest, steps) for bound in cases)
+                for cases in self._limits(factor, lower, steps)
+            )
+            for lower in sides
+        )
+
+    def _limits(self, factor: str, lower: bool, steps: list[int]) -> list[tuple[Index, ...]]:
+        """Ways to bound a factor from one side. In each, at least one index is such a bound."""
+        if not isinstance(factor, Call):
+            known = self.bounds.get(factor, Bounds(0))
+            widest = Index.of(-(2**63) if lower else 2**63 - 1)
+            return [(bound,) for bound in (known.lower if lower else known.upper) or [widest]]
+        function, args = factor.function, factor.args
+        if function == "when":
+            return [args[1:]]
+        if function in ("min", "max"):
+            return [(arg,) for arg in args] if (function == "max") == lower else [args]
+        if not self._nonnegative(args[1], steps):
+            return []
+        if function == "mod":
+            return [(ZERO if lower else args[1] - 1,)]
+        return [(ZERO, args[0])]
+
+    def _rank(self, factor: str) -> int:
+        if isinstance(factor, Call):
+            return max((self._rank(name) for arg in factor.args for name in arg.names), default=0)
+        return self.bounds[factor].rank if factor in self.bounds else len(self.bounds)
+
+    def simplified(self, term: T) -> T:
+        """With every min, max, when, `//` and `%` that the bounds decide taken out."""
+        if not isinstance(term, Index):
+            return term.rebuild(self.simplified)
+        if not any(isinstance(factor, Call) for factor in term.factors):
+            return term
+        return term.map_factors(self._simplified_factor)  # type: ignore[return-value]
+
+    def _simplified_factor(self, factor: str) -> Index:
+        if not isinstance(factor, Call):
+            return Index.of(factor)
+        function, args = factor.function, [self.simplified(arg) for arg in factor.args]
+        if function == "when":
+            if self.nonnegative(args[0]) or self.nonnegative(-args[0] - 1):
+                return args[1] if self.nonnegative(args[0]) else args[2]
+        elif function in ("min", "max"):
+            sign = 1 if function == "max" else -1
+            for arg in list(args):
+                if any(o is not arg and self.nonnegative(sign * (o - arg)) for o in args):
+                    args = [other for other in args if other is not arg]
+        elif self.nonnegative(args[0]) and self.nonnegative(args[1] - 1 - args[0]):
+            return args[0] if function == "mod" else ZERO
+        return FUNCTIONS[function](*args)
+
+
+def inequalities(condition: Expr) -> list[Index]:
+    """Indices that are all non-negative exactly when a comparison holds. Empty for others."""
+    match condition:
+        case Op(operator, (Index() as left, Index() as right)):
+            gap = left - right
+            return {
+                "less": [-gap - 1],
+                "less_equal": [-gap],
+                "greater": [gap - 1],
+                "greater_equal": [gap],
+                "equal": [gap, -gap],
+            }.get(operator, [])
+    return []
+
+
+def entry_facts(sdfg: SDFG) -> Facts:
+    facts = Facts()
+    for parameter in sdfg.signature.parameters:
+        facts = facts.taking(parameter)
+    return facts
+
+
+def facts_at(sdfg: SDFG, node: n.Node) -> Facts:
+    """What is known just before a node."""
+    parent, region, position = sdfg.places[node]
+    facts = facts_at(sdfg, parent).inside(parent, region) if parent else sdfg.derived(entry_facts)
+    for earlier in region[:position]:
+        facts = facts.after(earlier)
+    return facts

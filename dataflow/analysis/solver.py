@@ -1,0 +1,192 @@
+"""Exact answers about integer conditions. The only module that knows isl."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+from dataflow.analysis.facts import LARGEST_SIZE, Facts
+from dataflow.ir.expr import FALSE, TRUE, Op, all_of, any_of, at_most, equal, is_index_condition, negate
+from dataflow.ir.index import Call, Index
+from dataflow.ir.term import Expr
+
+_BUDGET = 300_000  # isl operations for one question; running out is "don't know"
+_SPELLING = {
+    **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
+    **{"equal": "=", "not_equal": "!=", "logical_and": "and", "logical_or": "or"},
+}
+_lock = threading.Lock()
+
+
+class System:
+    """Conditions, with the facts that bear on them, as an integer set.
+
+    What is not affine becomes a free variable, so the set may hold more points than the conditions.
+    """
+
+    def __init__(self, facts: Facts, conditions: Iterable[Expr]) -> None:
+        self.variables: dict[Index, str] = {}
+        self.opaque: list[Index] = []
+        self._facts = facts
+        self._constraints: list[str] = []
+        for condition in conditions:
+            self._constraints.append(self._condition(condition))
+        unused = list(facts.conditions)
+        while related := [c for c in unused if any(Index.of(s) in self.variables for s in c.names)]:
+            for condition in related:
+                unused.remove(condition)
+                self._constraints.append(self._condition(condition))
+
+    def text(self, extra: Iterable[str] = ()) -> str:
+        constraints = " and ".join([*self._constraints, *extra]) or "true"
+        return f"{{ [{', '.join(self.variables.values())}] : {constraints} }}"
+
+    def is_empty(self) -> bool:
+        """Whether it is proved that nothing meets the conditions."""
+        return _is_empty(self.text())
+
+    def example(self) -> dict[str, int] | None:
+        """Small values of the symbols that meet the conditions."""
+        names = list(self.variables.values())
+        for low, high in ((0, 8), (-8, 8), (-300, 300), (-(2**32), 2**32)):
+            box = self.text(f"{low} <= {name} <= {high}" for name in names)
+            if (point := _ask(box, _lowest_point)) is not None:
+                pairs = zip(self.variables, point, strict=True)
+                return {index.symbol: value for index, value in pairs if index.symbol}
+        return None
+
+    def _condition(self, condition: Expr) -> str:
+        match condition:
+            case Op("logical_not", (arg,)):
+                return f"not ({self._condition(arg)})"
+            case Op(operator, (Index() as left, Index() as right)):
+                return f"{self._index(left - right)} {_SPELLING[operator]} 0"
+            case Op(operator, (left, right)):
+                return f"({self._condition(left)} {_SPELLING[operator]} {self._condition(right)})"
+        return "true" if condition == TRUE else "false"
+
+    def _index(self, index: Index) -> str:
+        terms = [
+            f"{weight}*{self._variable(Index({monomial: 1}))}" if monomial else str(weight)
+            for monomial, weight in index.terms.items()
+        ]
+        return " + ".join(terms) or "0"
+
+    def _variable(self, monomial: Index) -> str:
+        if monomial not in self.variables:
+            name = self.variables[monomial] = f"v{len(self.variables)}"
+            self._constraints += self._definition(monomial, name)
+        return self.variables[monomial]
+
+    def _definition(self, monomial: Index, name: str) -> list[str]:
+        if monomial.symbol:
+            _, lower, upper = self._facts.bounds.get(monomial.symbol, (0, (), ()))
+            return [f"{name} >= {self._index(bound)}" for bound in lower] + [
+                f"{name} <= {self._index(bound)}" for bound in upper if bound != LARGEST_SIZE
+            ]
+        call = monomial.factors[0]
+        if isinstance(call, Call) and monomial.is_simple:
+            args = [self._index(arg) for arg in call.args]
+            if call.function == "when":
+                test, yes, no = args
+                return [f"(({test} >= 0 and {name} = {yes}) or ({test} < 0 and {name} = {no}))"]
+            if call.function in ("min", "max"):
+                return [f"{name} = {call.function}({', '.join(args)})"]
+            if (divisor := call.args[1].constant or 0) > 0:
+                if call.function == "mod":
+                    return [f"{name} = ({args[0]}) mod {divisor}"]
+                return [f"{name} = floor(({args[0]})/{divisor})"]
+            if call.function == "mod":
+                self.opaque.append(monomial)
+                return [f"({args[1]} <= 0 or 0 <= {name} < {args[1]})"]
+        self.opaque.append(monomial)
+        return [f"{name} >= 0"] if self._facts.nonnegative(monomial) else []
+
+
+def proves(facts: Facts, condition: Expr) -> bool:
+    if facts.holds(condition):
+        return True
+    if condition == FALSE or not is_index_condition(condition):
+        return False
+    return System(facts, [negate(condition)]).is_empty()
+
+
+def for_all(facts: Facts, names: Sequence[str], domain: Expr, claim: Expr) -> Expr | None:
+    """A condition without `names` that holds exactly when `claim` does all over `domain`."""
+    system = System(facts, [domain, negate(claim)])
+    context = System(facts, [])
+    if any(not set(names).isdisjoint(product.names) for product in system.opaque):
+        return None
+    kept = [index for index in system.variables if set(names).isdisjoint(index.names)]
+    context.variables = {}
+    for index in kept:
+        context._variable(index)
+    kept = list(context.variables)
+    if any(index not in system.variables for index in kept):
+        return None
+    outer = ", ".join(system.variables[index] for index in kept)
+    projection = f"{{ [{', '.join(system.variables.values())}] -> [{outer}] }}"
+
+    def failures(points: Any) -> Expr:
+        isl, isl_context = _isl()
+        points = points.apply(isl.Map(projection, context=isl_context))
+        points = points.gist(isl.Set(context.text(), context=isl_context)).compute_divs().coalesce()
+        pieces = [piece.get_constraints() for piece in points.get_basic_sets()]
+        return any_of(*(all_of(*(_constraint(c, kept) for c in piece)) for piece in pieces))
+
+    failing = _ask(system.text(), failures)
+    return None if failing is None else negate(failing)
+
+
+def _constraint(constraint: Any, variables: Sequence[Index]) -> Expr:
+    value = _affine(constraint.get_aff(), variables)
+    negative = Index({m: -weight for m, weight in value.terms.items() if weight < 0})
+    return (equal if constraint.is_equality() else at_most)(negative, value + negative)
+
+
+def _affine(affine: Any, variables: Sequence[Index]) -> Index:
+    """The floor of one of isl's affine expressions."""
+    kinds = _isl()[0].dim_type
+    denominator = affine.get_denominator_val()
+    total = Index.of((affine.get_constant_val() * denominator).to_python())
+    for kind in (kinds.in_, kinds.div):
+        for position in range(affine.dim(kind)):
+            if weight := (affine.get_coefficient_val(kind, position) * denominator).to_python():
+                is_div = kind == kinds.div
+                total += weight * (
+                    _affine(affine.get_div(position), variables) if is_div else variables[position]
+                )
+    return total // denominator.to_python()
+
+
+def _lowest_point(points: Any) -> list[int] | None:
+    if points.is_empty():
+        return None
+    point, kind = points.lexmin().sample_point(), _isl()[0].dim_type.set
+    return [point.get_coordinate_val(kind, k).to_python() for k in range(points.dim(kind))]
+
+
+@lru_cache(maxsize=4096)
+def _is_empty(text: str) -> bool:
+    return bool(_ask(text, lambda points: points.is_empty()))
+
+
+def _ask(text: str, question: Any) -> Any:
+    isl, context = _isl()
+    with _lock:
+        context.reset_operations()
+        try:
+            return question(isl.Set(text, context=context))
+        except isl.Error:
+            return None
+
+
+@cache
+def _isl() -> tuple[Any, Any]:
+    import islpy  # slow to import, and many programs never need it
+
+    context = islpy.Context()
+    context.set_max_operations(_BUDGET)
+    return islpy, context

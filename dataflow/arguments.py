@@ -1,0 +1,163 @@
+"""From a call's arguments to the arrays and symbols of a graph, checking its guards."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
+
+from dataflow.errors import GuardError
+from dataflow.ir.expr import evaluate
+from dataflow.ir.signature import Kind, Parameter, Signature
+from dataflow.ir.structure import Group, Static, Structure, flatten
+
+Array = np.ndarray[Any, Any]
+_ADVICE = "Build a graph for these arguments with `program.graph(...)`, or call the program."
+
+
+def is_leaf(value: object) -> bool:
+    """Whether a value is passed at run time. All others are static, Python's booleans too."""
+    return type(value) in (int, float, complex) or isinstance(value, np.ndarray | np.number | np.bool_)
+
+
+def split(
+    python: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Group, list[Any]]:
+    """The structure of a call, with one item for each parameter of the function, and its leaves."""
+    bound = python.bind(*args, **kwargs)
+    bound.apply_defaults()
+    leaves: list[Any] = []
+    structure = flatten(dict(bound.arguments), is_leaf, leaves)
+    assert isinstance(structure, Group)
+    return structure, leaves
+
+
+def element_strides(array: Array) -> tuple[int, ...]:
+    """Strides in elements, with 0 for those that no access can depend on."""
+    pairs = zip(array.shape, array.strides, strict=True)
+    return tuple(s // array.itemsize if n > 1 and array.size else 0 for n, s in pairs)
+
+
+def is_addressable(array: Array) -> bool:
+    """Whether every element lies a whole number of elements from the first."""
+    used = [s for n, s in zip(array.shape, array.strides, strict=True) if n > 1]
+    return array.flags.aligned and not (array.size and any(s % array.itemsize for s in used))
+
+
+def span(arrays: Sequence[Array]) -> tuple[Array, list[int]]:
+    """A flat view of all the memory that overlapping arrays cover, and where each starts in it."""
+    lowest = min(arrays, key=lambda array: byte_bounds(array)[0])
+    if not lowest.size:
+        return lowest.reshape(0), [0] * len(arrays)
+    low, high = byte_bounds(lowest)[0], max(byte_bounds(array)[1] for array in arrays)
+    starts = [(array.ctypes.data - low) // lowest.itemsize for array in arrays]
+    rising = lowest[(*(slice(None, None, -1 if s < 0 else 1) for s in lowest.strides), ...)]
+    flat = as_strided(rising, ((high - low) // lowest.itemsize,), (lowest.itemsize,))
+    if any(array.flags.writeable for array in arrays) and not flat.flags.writeable:
+        flat = np.asarray(_Writeable(flat))
+    return flat, starts
+
+
+class _Writeable:
+    """The same memory, which another array is known to have the right to write."""
+
+    def __init__(self, array: Array) -> None:
+        self.base = array
+        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+
+
+def overlapping(leaves: Sequence[Any], positions: Sequence[int]) -> list[tuple[int, ...]]:
+    """The groups of arrays, by position, whose spans of memory meet."""
+    groups = {position: {position} for position in positions}
+    for a, b in combinations(positions, 2):
+        if np.may_share_memory(leaves[a], leaves[b]):
+            joined = groups[a] | groups[b]
+            groups |= dict.fromkeys(joined, joined)
+    return sorted({tuple(sorted(group)) for group in groups.values() if len(group) > 1})
+
+
+def share(leaves: Sequence[Any], groups: Sequence[Sequence[int]]) -> list[Any] | None:
+    """The leaves, then each group's span and offsets. None if a group is not one run of memory."""
+    extended = list(leaves)
+    for group in groups:
+        arrays = [leaves[position] for position in group]
+        if not all(type(a) is np.ndarray and a.dtype == arrays[0].dtype for a in arrays):
+            return None
+        if overlapping(leaves, group) != [tuple(group)]:
+            return None
+        if any((a.ctypes.data - arrays[0].ctypes.data) % a.itemsize for a in arrays):
+            return None
+        flat, starts = span(arrays)
+        extended += [flat, *starts]
+    return extended
+
+
+def leaves_for(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """One value for each of the signature's parameters, not yet checked against them."""
+    structure, leaves = split(signature.python, args, kwargs)
+    for name, built, given in zip(structure.keys, signature.structure.items, structure.items, strict=True):
+        if built != given:
+            raise _refusal(f"{name} to be {_describe(built)}, but it is {_describe(given)}")
+    if (extended := share(leaves, signature.shared)) is None:
+        raise _refusal("its arrays to overlap, as they did when it was built")
+    return [*extended, *signature.captured]
+
+
+def symbols_of(parameter: Parameter, value: Any) -> dict[str, Any]:
+    if not parameter.is_array:
+        return {parameter.name: parameter.dtype.type(value)}
+    return dict(zip(parameter.symbols, (*value.shape, *element_strides(value)), strict=True))
+
+
+def bind(signature: Signature, leaves: Sequence[Any]) -> dict[str, Any]:
+    """The value of every symbol of the signature. Raises GuardError if a guard fails."""
+    symbols: dict[str, Any] = {}
+    for parameter, value in zip(signature.parameters, leaves, strict=True):
+        if need := _unmet(parameter, value):
+            raise _refusal(f"{parameter.name} to be {need}")
+        symbols |= symbols_of(parameter, value)
+    for guard in signature.guards:
+        if not evaluate(guard.condition, symbols):
+            raise _refusal(guard.needs)
+    for a, b in signature.disjoint_pairs():
+        if np.may_share_memory(leaves[a], leaves[b]):
+            names = (signature.parameters[position].name for position in (a, b))
+            raise _refusal(f"{' and '.join(names)} not to overlap")
+    return symbols
+
+
+def _unmet(parameter: Parameter, value: Any) -> str | None:
+    dtype, rank = parameter.dtype, len(parameter.sizes)
+    given = type(value).__name__
+    if parameter.kind is Kind.PYTHON:
+        python = type(dtype.type(0).item())
+        if type(value) is not python:
+            return f"a Python {python.__name__}, but it is of type {given}"
+        return "an integer of 64 bits" if python is int and not -(2**63) <= value < 2**63 else None
+    if parameter.kind is Kind.NUMPY:
+        fits = isinstance(value, np.generic) and value.dtype == dtype
+        return None if fits else f"a NumPy {dtype} scalar, but it is of type {given}"
+    if type(value) is not np.ndarray:
+        return f"a NumPy array, but it is of type {given}"
+    if (value.dtype, value.ndim) != (dtype, rank):
+        return f"a {rank}-D {dtype} array, but it is a {value.ndim}-D {value.dtype} array"
+    if not is_addressable(value):
+        return "aligned"
+    if parameter.kind is Kind.READ_ONLY:
+        return "read-only" if value.flags.writeable else None
+    return "writeable, but it is read-only" if parameter.written and not value.flags.writeable else None
+
+
+def _describe(structure: Structure) -> str:
+    if isinstance(structure, Group):
+        return f"a {structure.kind.__name__} of ({', '.join(map(_describe, structure.items))})"
+    return repr(structure) if isinstance(structure, Static) else "an array or a number"
+
+
+def _refusal(need: str) -> GuardError:
+    return GuardError(f"This graph needs {need}.", advice=_ADVICE)

@@ -1,0 +1,83 @@
+"""The errors that the compiler raises, and the place in the user's code that they point to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import PurePath
+
+
+@dataclass(frozen=True)
+class Source:
+    """One line of the user's code, and the columns of `text` that a node came from."""
+
+    file: str
+    line: int
+    text: str = ""
+    columns: tuple[int, int] = (0, 0)
+
+    @property
+    def place(self) -> str:
+        return f"{PurePath(self.file).name}:{self.line}"
+
+    def __str__(self) -> str:
+        return f"{self.place}    {self.text}"
+
+    def underlined(self) -> str:
+        start, end = self.columns
+        if not 0 < end - start < len(self.text):
+            return f"  {self}"
+        return f"  {self}\n  {' ' * (len(self.place) + 4 + start)}{'^' * (end - start)}"
+
+
+class Error(Exception):
+    """The base of every error of the compiler: a cause, where it lies, and what to do next."""
+
+    def __init__(self, cause: str, source: Source | None = None, advice: str = "") -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.source = source
+        self.advice = advice
+
+    def __str__(self) -> str:
+        excerpt = f"\n\n{self.source.underlined()}" if self.source else ""
+        return f"{self.cause}{excerpt}{self._details()}\n\n{self.advice}".rstrip()
+
+    def _details(self) -> str:
+        return ""
+
+
+class UnsupportedError(Error):
+    """The function uses something that cannot be compiled. Nothing has run."""
+
+
+class Refused(Error):
+    """A transformation does not apply, or could not be proved to keep the result."""
+
+    def __init__(
+        self, cause: str, source: Source | None = None, advice: str = "", dependence: object = None
+    ) -> None:
+        super().__init__(cause, source, advice)
+        self.dependence = dependence
+
+    def _details(self) -> str:
+        return f"\n\n{self.dependence}" if self.dependence else ""
+
+
+class CompileError(Error):
+    """The generated code could not be built."""
+
+
+class DeviceError(Error):
+    """No device could be used, or it failed."""
+
+
+class FormatError(Error):
+    """A saved file cannot be read."""
+
+
+class GuardError(Error, TypeError, ValueError):
+    """The arguments are not of the kind that a graph was built for."""
+
+
+class InvalidGraph(Error):
+    """A graph breaks an invariant of the IR."""

@@ -1,0 +1,1 @@
+"""From a Python function and example arguments to a graph, by abstract interpretation."""

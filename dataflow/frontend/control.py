@@ -1,0 +1,148 @@
+"""Branches, nested graphs and loops over compile-time values, joining what their paths give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from dataflow.frontend.emitter import Arrival, Emitter
+from dataflow.frontend.slots import Planner, Slot
+from dataflow.frontend.values import (
+    Choice,
+    NeedsStatic,
+    PathEnds,
+    Value,
+    dynamic_parts,
+)
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import rewrite
+from dataflow.ir.expr import FALSE, TRUE, equal, negate
+from dataflow.ir.structure import is_group, members, regroup
+from dataflow.ir.term import Expr
+
+Code = Callable[[], Value]
+_PASSES = 8  # over a loop's body, to find the types that it carries
+
+
+def choose(emitter: Emitter, condition: Expr, then: Code, otherwise: Code) -> Value:
+    """The value of one piece of code or the other."""
+    condition = emitter.known(condition)
+    if condition in (TRUE, FALSE):
+        return then() if condition == TRUE else otherwise()
+    mark = len(emitter.names.log)
+    sides = []
+    for code, taken in ((then, condition), (otherwise, negate(condition))):
+        with emitter.region(emitter.facts.assuming(taken)) as nodes:
+            sides.append((taken, nodes, *emitter.attempt(code), emitter.facts))
+    ending = [side for side in sides if not side[2]]
+    if not ending:
+        slot = _plan(emitter, mark, [side[3] for side in sides])
+        regions = [(*nodes, *_stores(emitter, slot, value)) for _, nodes, _, value, _ in sides]
+        emitter.emit(n.Branch(condition, *regions))
+        return slot.load()
+    # One side leaves, so the other simply follows it, and what that defines stays in scope.
+    taken, nodes, *_ = ending[0]
+    _, rest, goes_on, value, facts = sides[ending[0] is sides[0]]
+    if len(nodes) == 1 and isinstance(nodes[0], n.Check):
+        emitter.nodes.append(nodes[0].but(condition=negate(taken)))
+    else:
+        emitter.emit(n.Branch(taken, tuple(nodes)))
+    emitter.nodes += rest
+    emitter.facts = facts
+    if not goes_on:
+        raise PathEnds
+    return value
+
+
+def each(emitter: Emitter, value: Value, use: Callable[[Value], Value]) -> Value:
+    """Apply `use` to a value with every choice in it settled, branching on their tags."""
+    choice = next((part for part in dynamic_parts(value) if isinstance(part, Choice)), None)
+    if choice is None:
+        return use(value)
+
+    def options_from(place: int) -> Value:
+        def this() -> Value:
+            return each(emitter, _settled(value, choice, choice.options[place]), use)
+
+        if place == len(choice.options) - 1:
+            return this()
+        return choose(emitter, equal(choice.tag, place), this, lambda: options_from(place + 1))
+
+    return options_from(0)
+
+
+def _settled(value: Value, choice: Choice, option: Value) -> Value:
+    if value is choice:
+        return option
+    if choice not in dynamic_parts(value):
+        return value
+    if isinstance(value, slice):
+        return slice(*_settled((value.start, value.stop, value.step), choice, option))
+    assert is_group(value)
+    keys, items = members(value)
+    return regroup(type(value), keys, [_settled(item, choice, option) for item in items])
+
+
+def leave(emitter: Emitter, label: str, value: Value) -> NoReturn:
+    """Jump to the end of the nested graph `label`, whose value this becomes."""
+    exit = emitter.emit(n.Exit(label))
+    assert isinstance(exit, n.Exit)
+    emitter.arrivals.append(Arrival(exit, value))
+    raise PathEnds
+
+
+def nested(emitter: Emitter, name: str, code: Callable[[str], Value]) -> Value:
+    """Run code that may `leave` by the label it is given. If it leaves only at its end, inline it."""
+    mark, start, facts, source = len(emitter.names.log), len(emitter.nodes), emitter.facts, emitter.source
+    label = emitter.names.fresh(name)
+    emitter.attempt(lambda: leave(emitter, label, code(label)))
+    emitter.source = source
+    arrivals = [arrival for arrival in emitter.arrivals if arrival.exit.label == label]
+    emitter.arrivals[:] = [arrival for arrival in emitter.arrivals if arrival.exit.label != label]
+    if not arrivals:
+        raise PathEnds
+    if len(arrivals) == 1 and arrivals[0].exit is emitter.nodes[-1]:
+        emitter.nodes.pop()
+        return arrivals[0].value
+    body, emitter.facts = emitter.nodes[start:], facts
+    del emitter.nodes[start:]
+    slot = _plan(emitter, mark, [arrival.value for arrival in arrivals])
+    ends: dict[n.Node, n.Region] = {a.exit: (*_stores(emitter, slot, a.value), a.exit) for a in arrivals}
+    emitter.emit(n.Nested(label, rewrite(body, ends.get)))
+    return slot.load()
+
+
+def repeat(
+    emitter: Emitter, axis: n.Axis | None, carried: Value, body: Callable[[Value], Value]
+) -> Slot:
+    """Emit a loop over an axis, or an endless one. `body` maps what is carried to its next value.
+
+    The body is interpreted again until the slot holds all that it can give.
+    """
+    samples, inner = [carried], frozenset([axis.name] if axis else [])
+    for _ in range(_PASSES):
+        restore, mark = emitter.checkpoint(), len(emitter.names.log)
+        slot = Planner(emitter, inner, numbers_vary=True).slot(samples, emitter.hint)
+        slot.store(carried)
+        with emitter.region(emitter.facts.within([axis] if axis else []), loop=True) as nodes:
+            goes_on, value = emitter.attempt(lambda: body(slot.load()))  # noqa: B023
+            if fits := not goes_on or slot.accepts(value):
+                emitter.attempt(lambda: goes_on and slot.store(value))  # noqa: B023
+        if fits:
+            emitter.emit(n.Loop((axis,), tuple(nodes)) if axis else n.While(tuple(nodes)))
+            return slot
+        samples.append(value)
+        inner |= set(emitter.names.log[mark:])
+        restore()
+    cause = "A variable of this loop takes a new type or rank in every iteration."
+    raise NeedsStatic(cause, advice="Give it the same type and rank throughout.")
+
+
+def _plan(emitter: Emitter, mark: int, values: Sequence[Value]) -> Slot:
+    return Planner(emitter, frozenset(emitter.names.log[mark:])).slot(values, emitter.hint)
+
+
+def _stores(emitter: Emitter, slot: Slot, value: Value) -> n.Region:
+    with emitter.region(emitter.facts) as nodes:
+        emitter.attempt(lambda: slot.store(value))
+    return tuple(nodes)

@@ -1,0 +1,266 @@
+"""The graph under construction, and what is known at the point where nodes are being added."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from dataflow.analysis.facts import Facts
+from dataflow.errors import Source, UnsupportedError
+from dataflow.frontend.guards import Assumptions
+from dataflow.frontend.values import Array, DType, NeedsStatic, PathEnds, Raises, Value, supported
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import axes_over, reduction_nest
+from dataflow.ir.expr import FALSE, TRUE, Const, Symbol, equal, is_index_condition, negate
+from dataflow.ir.index import INT64, Index
+from dataflow.ir.memory import Container, Memlet, Shape
+from dataflow.ir.names import Names
+from dataflow.ir.signature import Result
+from dataflow.ir.term import Expr
+
+_TYPICAL_EXTENT = 1000
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """A jump to the end of a nested graph that is still being built, and what it brings."""
+
+    exit: n.Exit
+    value: Value
+
+
+class _LoggedNames(Names):
+    def __init__(self) -> None:
+        super().__init__()
+        self.log: list[str] = []
+
+    def fresh(self, like: str) -> str:
+        self.log.append(super().fresh(like))
+        return self.log[-1]
+
+    def forget(self, count: int) -> None:
+        self._taken.difference_update(self.log[count:])
+        self._next.clear()
+        del self.log[count:]
+
+
+class Emitter:
+    def __init__(self, assumptions: Assumptions) -> None:
+        self.assume = assumptions
+        self.names = _LoggedNames()
+        self.nodes: list[n.Node] = []
+        self.facts = Facts()
+        self.source: Source | None = None
+        self.hint = "t"  # what to call temporaries: the variable being assigned
+        self.loop_depth = 0
+        self.arrivals: list[Arrival] = []
+        self.results: list[Result] = []
+        self.exceptions: dict[str, type[BaseException]] = {}
+        self.typical: dict[str, int] = {}  # stand-ins for stride symbols, which give the axis order
+        self.fragile: set[str] = set()  # copies that NumPy might have made views, and their sources
+        self._births: dict[int, tuple[Value, list[n.Node], int]] = {}
+
+    def emit(self, node: n.Node) -> n.Node:
+        self.nodes.append(node := node.but(source=self.source))
+        self.facts = self.facts.after(node)
+        return node
+
+    def let(self, expr: Expr, name: str = "") -> Expr:
+        """A name for the value that an expression has now."""
+        if isinstance(expr, Index | Const | Symbol) or is_index_condition(expr):
+            return expr
+        self.emit(node := n.Let(self.names.fresh(name or self.hint), expr))
+        return node.symbol
+
+    def index(self, expr: Expr, name: str = "") -> Index:
+        named = self.let(expr, name)
+        assert isinstance(named, Index)
+        return named
+
+    def check(self, condition: Expr, error: type[BaseException], message: str, **shown: Index) -> None:
+        """Go on only if the condition holds."""
+        if self.facts.holds(condition):
+            return
+        name = error.__name__
+        if getattr(builtins, name, None) is not error:
+            name = f"{error.__module__}.{error.__qualname__}"
+            if self.exceptions.setdefault(name, error) is not error:
+                raise UnsupportedError(f"Two exception classes are named {name}.", advice="Rename one.")
+        self.emit(n.Check(condition, name, message, tuple(shown), tuple(shown.values())))
+        if condition == FALSE:
+            raise PathEnds
+
+    def allocate(self, dtype: DType, shape: Shape = (), order: Sequence[int] | None = None) -> Array:
+        container = Container.dense(self.names.fresh(self.hint), supported(dtype), shape, order)
+        self.emit(n.Allocate(container))
+        return Array.of(container)
+
+    def view(self, array: Array, memlet: Memlet, writeable: bool = True) -> Array:
+        """A view of `array`, given as a memlet on it."""
+        container = Container(self.names.fresh(array.memlet.container), memlet.dtype, memlet.shape)
+        self.emit(n.View(container, memlet))
+        base = memlet.through(array.base)
+        return Array(container.whole, base, array.storage, array.writeable and writeable)
+
+    def for_writing(self, array: Array) -> Memlet:
+        if not array.writeable:
+            raise Raises(ValueError, "assignment destination is read-only")
+        self.require_settled(array)
+        return array.memlet
+
+    def require_settled(self, array: Array) -> None:
+        if array.storage.name in self.fragile:
+            raise UnsupportedError(
+                "Whether NumPy's reshape gives a view or a copy of this array depends on run-time "
+                "values, and here the difference would show.",
+                advice="Copy the array before reshaping it.",
+            )
+
+    @contextmanager
+    def region(self, facts: Facts, loop: bool = False) -> Iterator[list[n.Node]]:
+        """Collect the nodes of an inner region."""
+        outer = self.nodes, self.facts, self.source, self.loop_depth
+        self.nodes, self.facts, self.loop_depth = [], facts, self.loop_depth + loop
+        try:
+            yield self.nodes
+        finally:
+            self.nodes, self.facts, self.source, self.loop_depth = outer
+
+    def attempt(self, code: Callable[[], Value]) -> tuple[bool, Value]:
+        """Whether control gets past some code, and its value if so."""
+        try:
+            try:
+                return True, code()
+            except Raises as raised:
+                self.check(FALSE, raised.error, raised.message)
+        except PathEnds:
+            pass
+        return False, None
+
+    def map(
+        self,
+        shape: Shape,
+        body: Callable[[tuple[Index, ...]], object],
+        order: Sequence[int] | None = None,
+        reducing: Sequence[int] = (),
+        into: Sequence[str] = (),
+    ) -> None:
+        """Emit `body` for each index of a shape. The `reducing` axes accumulate `into` containers."""
+        axes, index = axes_over(shape, self.names, order)
+        with self.region(self.facts.within(axes), loop=True) as nodes:
+            self.attempt(lambda: body(index))
+        reduced = {index[position].symbol for position in reducing}
+        self.nodes += reduction_nest(axes, lambda a: into if a.name in reduced else (), nodes, self.source)
+
+    def simplified(self, index: Index) -> Index:
+        return self.facts.simplified(index)
+
+    def decide(self, condition: Expr) -> bool | None:
+        """Settle a condition at compile time, by a proof or a guard. None if neither can."""
+        if self.facts.holds(condition) or self.facts.holds(negate(condition)):
+            return self.facts.holds(condition)
+        return self.assume.decide(condition)
+
+    def same_extent(self, first: Index, second: Index) -> bool:
+        """Whether two extents are equal, by a proof or a guard."""
+        if first == second or self.facts.holds(equal(first, second)):
+            return True
+        return self.assume.equate(first, second)
+
+    def require_same(self, first: Index, second: Index, message: str) -> None:
+        if not self.same_extent(first, second):
+            self.decide(equal(first, second))  # so that calls that pass get a version of their own
+            self.check(equal(first, second), ValueError, message, size=first, against=second)
+
+    def static(self, index: Index, what: str) -> int:
+        """The value of an integer that the graph's structure depends on."""
+        if index.constant is not None:
+            return index.constant
+        if (value := self.assume.fix(index)) is None:
+            raise needs_static(what, index.names)
+        return value
+
+    def known(self, condition: Expr) -> Expr:
+        if self.facts.holds(condition):
+            return TRUE
+        return FALSE if self.facts.holds(negate(condition)) else condition
+
+    def extent(self, expr: Expr) -> Index:
+        """A symbol for a value that is known not to be negative."""
+        assert expr.dtype == INT64
+        extent = self.index(expr, "n")
+        if extent.symbol and extent is not expr:
+            self.facts = self.facts.defining(extent.symbol, [0], [2**48])
+        return extent
+
+    def spacing(self, array: Array) -> list[int]:
+        """Stand-ins for the sizes of the strides, good for comparing. 0 where there is none."""
+
+        def typical(stride: Index) -> int:
+            total = 0
+            for monomial, weight in stride.terms.items():
+                for factor in monomial:
+                    weight *= self.typical.get(factor, _TYPICAL_EXTENT)
+                total += abs(weight)
+            return total
+
+        strides = array.storage.strides_of(array.base)
+        sizes = list(map(typical, strides)) if strides else range(array.ndim, 0, -1)
+        return [0 if extent == 1 else size for extent, size in zip(array.shape, sizes, strict=True)]
+
+    def axis_order(self, rank: int, arrays: Sequence[Array]) -> list[int]:
+        """The layout that NumPy gives a result: its operands', or row-major where they disagree."""
+        spacings = [[0] * (rank - a.ndim) + self.spacing(a) for a in arrays] if rank > 1 else []
+        fastest_first: list[int] = []
+        for axis in reversed(range(rank)):
+            place = len(fastest_first)
+            for position, other in reversed(list(enumerate(fastest_first))):
+                votes = [s[axis] < s[other] for s in spacings if s[axis] and s[other]]
+                if not all(votes):
+                    break
+                place = position if votes else place
+            fastest_first.insert(place, axis)
+        return fastest_first[::-1]
+
+    def mutable(self, group: Any) -> Any:
+        """Note where a list or a dict was made."""
+        self._births[id(group)] = (group, self.nodes, len(self.arrivals))
+        return group
+
+    def require_mutable(self, group: Any) -> None:
+        """A list or dict changes at compile time, so the change must not depend on run-time values."""
+        kind = type(group).__name__
+        if id(group) not in self._births:
+            cause = f"Changing a {kind} that comes from outside or from a branch is not supported."
+            raise UnsupportedError(cause, advice="Build a new one, or use an array.")
+        _, region, arrivals = self._births[id(group)]
+        if region is not self.nodes or arrivals != len(self.arrivals):
+            cause = f"Changing a {kind} inside a run-time loop or branch is not supported."
+            raise NeedsStatic(cause, advice="Allocate an array beforehand and fill it.")
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A way to take back all that is emitted from now on."""
+        logs: list[list[Any]] = [self.nodes, self.arrivals, self.results]
+        logs += [self.assume.guards, self.assume.solved]
+        lengths, names = [len(log) for log in logs], len(self.names.log)
+        facts, fragile = self.facts, set(self.fragile)
+
+        def restore() -> None:
+            for log, length in zip(logs, lengths, strict=True):
+                del log[length:]
+            for name in self.names.log[names:]:
+                self.typical.pop(name, None)
+            self.names.forget(names)
+            self.facts, self.fragile = facts, set(fragile)
+
+        return restore
+
+
+def needs_static(what: str, names: frozenset[str]) -> NeedsStatic:
+    advice = "Make it a constant, or compute it from the integer arguments and the shapes alone."
+    error = NeedsStatic(f"{what} must be known when the function is compiled.", advice=advice)
+    error.names = names
+    return error

@@ -1,0 +1,79 @@
+"""Functions being inlined: their variables, and binding their arguments."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from inspect import Parameter, Signature
+from types import FunctionType
+from typing import Any
+
+from dataflow.frontend.environment import Environment, is_library
+from dataflow.frontend.syntax import Definition, File, definition_of
+from dataflow.frontend.values import Dynamic, Unbound, Value, names_in
+
+
+@dataclass(eq=False)
+class Variables:
+    """One scope. A name that is not `local` to it is looked up further out."""
+
+    local: frozenset[str]
+    values: dict[str, Value] = field(default_factory=dict)
+    outer: Variables | None = None
+
+    def owner(self, name: str) -> Variables | None:
+        if name in self.local:
+            return self
+        return self.outer.owner(name) if self.outer else None
+
+    def state(self, live: frozenset[str]) -> dict[str, Value]:
+        return {name: self.values.get(name, Unbound) for name in sorted(live)}
+
+
+@dataclass(frozen=True, eq=False)
+class Function(Dynamic):
+    """A function to inline. `home` is the Python function whose globals and closure it sees."""
+
+    definition: Definition
+    file: File
+    home: FunctionType
+    signature: Signature
+    outer: Variables | None = None
+
+    @staticmethod
+    def of(function: FunctionType, environment: Environment) -> Function:
+        definition, file = definition_of(function)
+        if not is_library(function):
+            for name in ("__code__", "__defaults__"):
+                environment.watches.read((id(function), name), _getter(function, name))
+        defaults = [environment.imported("default", value) for value in function.__defaults__ or ()]
+        keywords = environment.imported("default", function.__kwdefaults__ or ()) or {}
+        return Function(definition, file, function, signature_of(definition.args, defaults, keywords))
+
+    @property
+    def name(self) -> str:
+        return getattr(self.definition, "name", "function")
+
+    @property
+    def names(self) -> frozenset[str]:
+        return names_in([parameter.default for parameter in self.signature.parameters.values()])
+
+
+def _getter(owner: Any, name: str) -> Callable[[], Any]:
+    return lambda: getattr(owner, name)
+
+
+def signature_of(args: ast.arguments, defaults: Sequence[Value], keywords: dict[str, Value]) -> Signature:
+    positional: list[tuple[ast.arg, Any]] = [(arg, Parameter.POSITIONAL_ONLY) for arg in args.posonlyargs]
+    positional += [(arg, Parameter.POSITIONAL_OR_KEYWORD) for arg in args.args]
+    padded = [*[Parameter.empty] * (len(positional) - len(defaults)), *defaults]
+    parameters = [Parameter(a.arg, kind, default=d) for (a, kind), d in zip(positional, padded, strict=True)]
+    if args.vararg:
+        parameters.append(Parameter(args.vararg.arg, Parameter.VAR_POSITIONAL))
+    for arg in args.kwonlyargs:
+        default = keywords.get(arg.arg, Parameter.empty)
+        parameters.append(Parameter(arg.arg, Parameter.KEYWORD_ONLY, default=default))
+    if args.kwarg:
+        parameters.append(Parameter(args.kwarg.arg, Parameter.VAR_KEYWORD))
+    return Signature(parameters)

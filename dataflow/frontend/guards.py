@@ -1,0 +1,93 @@
+"""Specialisation: what a graph may assume because its example arguments have it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from dataflow.ir import text
+from dataflow.ir.expr import TRUE, equal, evaluate, negate
+from dataflow.ir.index import Index
+from dataflow.ir.signature import Guard
+from dataflow.ir.term import Expr
+
+
+class Assumptions:
+    """The guards of one pass over a function.
+
+    A symbol found to equal something else is noted in `solved`. The next pass starts with it
+    replaced, so that equal sizes are the same polynomial and need no proof.
+    """
+
+    def __init__(self, replaced: Mapping[str, Index]) -> None:
+        self.replaced = dict(replaced)
+        self.example: dict[str, Any] = {}  # the integer symbols of the arguments
+        self.spelling: dict[str, str] = {}  # how the user would write those of shapes and strides
+        self.guards: list[Guard] = []
+        self.solved: list[tuple[str, Index]] = []
+
+    def knows(self, expr: Expr) -> bool:
+        return expr.names <= self.example.keys()
+
+    def guard(self, condition: Expr, needs: str = "") -> None:
+        if condition != TRUE:
+            needs = needs or text.expression(condition.renamed(self.spelling))
+            self.guards.append(Guard(condition, needs))
+
+    def decide(self, condition: Expr) -> bool | None:
+        """Assume that a condition on the arguments is as in the example. None if it is not one."""
+        if not self.knows(condition):
+            return None
+        holds = bool(evaluate(condition, self.example))
+        self.guard(condition if holds else negate(condition))
+        return holds
+
+    def fix(self, index: Index) -> int | None:
+        """Assume that an index over the arguments has its value in the example."""
+        if not self.knows(index):
+            return None
+        value = index.evaluate(self.example)
+        self.equate(index, Index.of(value))
+        return value
+
+    def equate(self, first: Index, second: Index) -> bool:
+        """Assume that two indices are equal, if the example bears that out."""
+        if first == second:
+            return True
+        if (merged := self._merging(first, second)) is not None:
+            self.solved += merged.items()
+            return True
+        if not self.knows(first - second) or (first - second).evaluate(self.example):
+            return False
+        for index, other in ((second, first), (first, second)):
+            if index.symbol and index.symbol not in other.names:
+                self.solved.append((index.symbol, other))
+                return True
+        self.guard(equal(first, second))
+        return True
+
+    def _merging(self, first: Index, second: Index) -> dict[str, Index] | None:
+        """The fewest symbols, equal in the example, whose merging makes two indices the same."""
+        names = [name for name in self.example if name in first.names | second.names]
+        leaders: dict[int, str] = {}
+        for name in sorted(names, key=lambda name: name not in self.spelling):  # sizes lead
+            leaders.setdefault(self.example[name], name)
+        merged = {n: Index.of(leaders[self.example[n]]) for n in names if n not in leaders.values()}
+        if first.substitute(merged) != second.substitute(merged):
+            return None
+        for name in list(merged):
+            fewer = {other: index for other, index in merged.items() if other != name}
+            if first.substitute(fewer) == second.substitute(fewer):
+                merged = fewer
+        return merged
+
+    def next_replacements(self) -> dict[str, Index]:
+        replaced = dict(self.replaced)
+        for name, index in self.solved:
+            left, right = (i.substitute(replaced) for i in (Index.of(name), index))
+            for one, other in ((left, right), (right, left)):
+                if one.symbol and one.symbol not in other.names:
+                    replaced = {k: v.substitute({one.symbol: other}) for k, v in replaced.items()}
+                    replaced[one.symbol] = other
+                    break
+        return replaced

@@ -1,0 +1,1 @@
+"""NumPy's functions, a family to a file. Importing a family registers it."""

@@ -1,0 +1,206 @@
+"""New arrays, copies and conversions."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dataflow.errors import UnsupportedError
+from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.numpy.elementwise import as_array, assign, copied, decayed, tabulate
+from dataflow.frontend.numpy.shapes import as_shape, is_contiguous, layout, transpose
+from dataflow.frontend.registry import PURE, implements, primitive
+from dataflow.frontend.scalars import convert, element, real
+from dataflow.frontend.sequences import range_length
+from dataflow.frontend.values import (
+    Array,
+    DType,
+
+    Value,
+    dtype_of,
+    is_number,
+    is_static,
+    is_weak,
+    number,
+    statically,
+    supported,
+)
+from dataflow.ir.expr import FLOAT64, apply, cast, equal, negate
+from dataflow.ir.index import INT64, maximum
+
+PURE.update((np.dtype, np.finfo, np.iinfo, np.promote_types, np.issubdtype, np.can_cast))
+
+
+def as_dtype(dtype: Value, default: Any = None) -> Any:
+    return default if dtype is None else supported(statically(np.dtype, dtype))
+
+
+@primitive(np.empty, np.ndarray)
+def empty(emitter: Emitter, shape: Value, dtype: Value = None, order: Value = "C") -> Array:
+    extents = as_shape(emitter, shape)
+    return emitter.allocate(as_dtype(dtype, FLOAT64), extents, layout(emitter, order, len(extents)))
+
+
+@primitive(np.empty_like)
+def empty_like(
+    emitter: Emitter, prototype: Value, dtype: Value = None, order: Value = "K", *, shape: Value = None
+) -> Array:
+    like = as_array(emitter, prototype)
+    extents = like.shape if shape is None else as_shape(emitter, shape)
+    axes = layout(emitter, order, len(extents), like)
+    return emitter.allocate(as_dtype(dtype, like.dtype), extents, axes)
+
+
+def _filled(emitter: Emitter, array: Array, value: Value) -> Array:
+    if is_number(value):  # only Python's integers are checked to fit
+        checked = is_weak(value) and dtype_of(value) == INT64
+        value = number(convert(emitter, value, array.dtype, checked), weak=False)
+    assign(emitter, array, value)
+    return array
+
+
+@primitive(np.full)
+def full(emitter: Emitter, shape: Value, fill_value: Value, dtype: Value = None, order: Value = "C") -> Array:
+    fill_value = fill_value if is_number(fill_value) else as_array(emitter, fill_value)
+    return _filled(emitter, empty(emitter, shape, as_dtype(dtype, dtype_of(fill_value)), order), fill_value)
+
+
+@primitive(np.full_like)
+def full_like(
+    emitter: Emitter, a: Value, fill_value: Value, dtype: Value = None, order: Value = "K", *, shape: Value = None
+) -> Array:
+    return _filled(emitter, empty_like(emitter, a, dtype, order, shape=shape), fill_value)
+
+
+def _constant(value: int, emitter: Emitter, shape: Value, dtype: Value = None, order: Value = "C") -> Array:
+    return _filled(emitter, empty(emitter, shape, dtype, order), value)
+
+
+def _constant_like(
+    value: int, emitter: Emitter, a: Value, dtype: Value = None, order: Value = "K", *, shape: Value = None
+) -> Array:
+    return full_like(emitter, a, value, dtype, order, shape=shape)
+
+
+for _value, _new, _like in ((0, np.zeros, np.zeros_like), (1, np.ones, np.ones_like)):
+    primitive(_new)(partial(_constant, _value))
+    primitive(_like)(partial(_constant_like, _value))
+
+
+@primitive(np.array)
+def array(emitter: Emitter, object: Value, dtype: Value = None, *, copy: Value = True, order: Value = "K") -> Array:
+    if copy is not True and copy is not None:
+        raise UnsupportedError("`copy=False` is not supported.", advice="Use np.asarray.")
+    if copy is None or not isinstance(object, Array):
+        return asarray(emitter, object, dtype, order)
+    return copied(emitter, object, as_dtype(dtype), layout(emitter, order, object.ndim, object))
+
+
+@primitive(np.asarray, np.asanyarray)
+def asarray(emitter: Emitter, a: Value, dtype: Value = None, order: Value = None) -> Array:
+    result = as_array(emitter, a, as_dtype(dtype))
+    if order in (None, "K"):
+        return result
+    axes = layout(emitter, order, result.ndim)
+    packed = is_contiguous(emitter, result if order == "C" else transpose(emitter, result))
+    if packed:
+        return result
+    fresh = copied(emitter, result, order=axes)
+    if packed is None:
+        emitter.fragile |= {result.storage.name, fresh.storage.name}
+    return fresh
+
+
+@implements(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    result = np.asarray(a, dtype, order="C")
+    return result if result.ndim else result[None]
+
+
+@primitive(np.copy)
+def copy(emitter: Emitter, a: Value, order: Value = "K") -> Array:
+    return array(emitter, a, order=order)
+
+
+@primitive(np.astype)
+def astype(emitter: Emitter, x: Value, dtype: Value, /, *, copy: Value = True) -> Value:
+    if not is_static(copy):
+        raise UnsupportedError("`copy` must be True or False.")
+    if not isinstance(x, Array):
+        return number(convert(emitter, x, as_dtype(dtype, FLOAT64), checked=False), weak=False)
+    return (copied if copy else as_array)(emitter, x, as_dtype(dtype, FLOAT64))
+
+
+def _scalar_type(dtype: DType, emitter: Emitter, value: Value, /) -> Value:
+    if is_number(value):
+        return number(convert(emitter, value, dtype, checked=is_weak(value) or dtype.kind == "i"), weak=False)
+    return decayed(emitter, as_array(emitter, value, dtype))
+
+
+for _code in "?bhilqBHILQfd":
+    primitive(np.dtype(_code).type)(partial(_scalar_type, supported(np.dtype(_code))))
+
+
+@primitive(np.result_type)
+def result_type(emitter: Emitter, *values: Value) -> DType:
+    def stand_in(value: Value) -> Any:
+        if is_static(value):
+            return value
+        return value.dtype.type(0).item() if is_weak(value) else value.dtype
+
+    return statically(np.result_type, *map(stand_in, values))
+
+
+@primitive(np.arange)
+def arange(emitter: Emitter, start: Value, stop: Value = None, step: Value = 1, dtype: Value = None) -> Array:
+    bounds = [element(emitter, v) for v in ((0, start, step) if stop is None else (start, stop, step))]
+    natural = np.result_type(INT64, *map(dtype_of, bounds))
+    dtype = as_dtype(dtype, natural)
+    if natural == INT64:
+        first, last, stride = (emitter.index(convert(emitter, v, INT64, True)) for v in bounds)
+        emitter.check(negate(equal(stride, 0)), ZeroDivisionError, "division by zero")
+        length = range_length(emitter, first, last, stride)
+        return tabulate(emitter, (length,), dtype, lambda i: cast(first + stride * i[0], dtype))
+    if dtype.kind != "f" or any(dtype_of(v) == np.float32 for v in bounds):
+        cause = "np.arange over float32 bounds, or from floats to integers, is not supported."
+        raise UnsupportedError(cause, advice="Scale an integer range instead.")
+    low, high, delta = (convert(emitter, v, FLOAT64, True) for v in bounds)
+    if not all(map(is_weak, bounds)):
+        emitter.check(apply("not_equal", delta, real(0)), ValueError, "Maximum allowed size exceeded")
+    emitter.check(apply("not_equal", delta, real(0)), ZeroDivisionError, "division by zero")
+    count = emitter.let(apply("ceil", apply("divide", apply("subtract", high, low), delta)))
+    emitter.check(apply("less", apply("absolute", count), real(2.0**62)), ValueError, "arange: cannot compute length")
+    # As in NumPy, the step is the difference of the first two elements.
+    origin = emitter.let(cast(low, dtype))
+    spacing = emitter.let(apply("subtract", cast(apply("add", low, delta), dtype), origin))
+    length = emitter.simplified(maximum(emitter.index(cast(count, INT64), "n"), 0))
+    return tabulate(emitter, (length,), dtype, lambda i: apply("add", origin, apply("multiply", cast(i[0], dtype), spacing)))
+
+
+@implements(np.linspace)
+def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None) -> Any:
+    if num < 0:
+        raise ValueError("Number of samples must be non-negative.")
+    working = np.result_type(start, stop, 1.0)
+    low, high = np.asarray(start, working), np.asarray(stop, working)
+    steps = np.arange(num).astype(working).reshape((num,) + (1,) * (high - low).ndim)
+    values = steps * ((high - low) / max(num - 1 if endpoint else num, 1)) + low
+    if endpoint and num > 1:
+        values[num - 1] = high
+    if dtype is None:
+        return values
+    return (np.floor(values) if np.issubdtype(dtype, np.integer) else values).astype(dtype)
+
+
+@implements(np.eye)
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    result = np.empty((N, N if M is None else M), dtype)
+    result[...] = np.arange(N)[:, None] + k == np.arange(result.shape[1])
+    return result
+
+
+@implements(np.identity)
+def identity(n: Any, dtype: Any = float) -> Any:
+    return np.eye(n, dtype=dtype)

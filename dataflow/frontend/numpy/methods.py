@@ -1,0 +1,84 @@
+"""The attributes and methods of arrays and NumPy scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dataflow.errors import UnsupportedError
+from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.numpy.elementwise import as_array
+from dataflow.frontend.numpy.shapes import transpose
+from dataflow.frontend.registry import IMPLEMENTATIONS, PRIMITIVES, implements, primitive
+from dataflow.frontend.values import Array, Method, Raises, Value, is_weak, number, type_of
+from dataflow.ir.expr import FLOAT64, cast, equal
+from dataflow.ir.index import INT64
+
+_ATTRIBUTES: dict[str, Callable[[Emitter, Array], Value]] = {
+    "shape": lambda emitter, a: tuple(map(number, a.shape)),
+    "size": lambda emitter, a: number(a.size),
+    "ndim": lambda emitter, a: a.ndim,
+    "dtype": lambda emitter, a: a.dtype,
+    "itemsize": lambda emitter, a: a.dtype.itemsize,
+    "nbytes": lambda emitter, a: number(a.size * a.dtype.itemsize),
+    "T": transpose,
+    "real": lambda emitter, a: a,
+}
+# These methods are the function of the same name, with the array as its first argument.
+_LIKE_FUNCTIONS = {
+    *("sum", "prod", "max", "min", "any", "all", "argmax", "argmin", "mean", "var", "std"),
+    *("astype", "clip", "round", "conj", "conjugate", "dot", "ravel", "squeeze", "swapaxes"),
+}
+
+
+def array_attribute(emitter: Emitter, value: Value, name: str) -> Value:
+    """An attribute of an array or of a number."""
+    if not hasattr(type_of(value), name):
+        raise Raises(AttributeError, f"'{type_of(value).__name__}' object has no attribute '{name}'")
+    if not isinstance(value, Array) and name in ("T", "real"):
+        return value
+    if name == "dtype":
+        return value.dtype
+    if name in _ATTRIBUTES:
+        return _ATTRIBUTES[name](emitter, as_array(emitter, value))
+    method = getattr(np, name) if name in _LIKE_FUNCTIONS else getattr(np.ndarray, name, None)
+    if is_weak(value) or not (method in PRIMITIVES or method in IMPLEMENTATIONS):
+        raise UnsupportedError(f"`{type_of(value).__name__}.{name}` is not supported.")
+    return Method(method, value)
+
+
+@implements(np.ndarray.reshape)
+def reshape(a: Any, *shape: Any, order: str = "C") -> Any:
+    return np.reshape(a, shape[0] if len(shape) == 1 else shape, order)
+
+
+@implements(np.ndarray.transpose)
+def transpose_method(a: Any, *axes: Any) -> Any:
+    return np.transpose(a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@implements(np.ndarray.copy)
+def copy(a: Any, order: str = "C") -> Any:
+    return np.copy(a, order) if isinstance(a, np.ndarray) else a
+
+
+@implements(np.ndarray.flatten)
+def flatten(a: Any, order: str = "C") -> Any:
+    return np.copy(a, order).ravel(order)
+
+
+@implements(np.ndarray.fill)
+def fill(a: Any, value: Any) -> None:
+    a[...] = value
+
+
+@primitive(np.ndarray.item)
+def item(emitter: Emitter, value: Value, /) -> Value:
+    array = as_array(emitter, value)
+    emitter.check(equal(array.size, 1), ValueError, "can only convert an array of size 1 to a Python scalar")
+    if array.dtype == np.uint64:
+        return PRIMITIVES[int](emitter, number(emitter.let(array.memlet.first), weak=False))
+    python = {"f": FLOAT64, "b": array.dtype}.get(array.dtype.kind, INT64)
+    return number(emitter.let(cast(array.memlet.first, python)))

@@ -1,0 +1,30 @@
+"""The library functions that compile: primitives, and those written in the compiled subset."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PRIMITIVES: dict[Any, Callable[..., Any]] = {}
+IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
+PURE: set[Any] = set()  # may simply be called, when all their arguments are static
+
+
+def _registrar(table: dict[Any, Any]) -> Callable[..., Callable[[F], F]]:
+    def register(*targets: Any, pure: bool = False) -> Callable[[F], F]:
+        def decorate(function: F) -> F:
+            table.update(dict.fromkeys(targets, function))
+            PURE.update(targets if pure else ())
+            return function
+
+        return decorate
+
+    return register
+
+
+# `@primitive(np.f)`: takes the emitter and then f's arguments, with no choice left in them.
+primitive = _registrar(PRIMITIVES)
+# `@implements(np.f)`: plain NumPy code that is inlined wherever f is called.
+implements = _registrar(IMPLEMENTATIONS)

@@ -1,0 +1,285 @@
+"""Python's own numbers: their arithmetic, their errors, and conversions from and to them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from dataflow.errors import UnsupportedError
+from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.registry import PURE, primitive
+from dataflow.frontend.values import (
+    Array,
+    DType,
+    Raises,
+    Scalar,
+    Value,
+    dtype_of,
+    expr_of,
+    is_number,
+    is_weak,
+    number,
+    statically,
+    supported,
+    type_of,
+)
+from dataflow.ir.expr import (
+    BOOL,
+    FLOAT64,
+    all_of,
+    any_of,
+    apply,
+    at_most,
+    cast,
+    constant,
+    equal,
+    less,
+    negate,
+)
+from dataflow.ir.index import INT64, ONE, ZERO, Index, maximum
+from dataflow.ir.operators import COMPARISONS, FITS
+from dataflow.ir.term import Expr
+
+_TOO_BIG = "a Python integer does not fit in 64 bits"
+_SMALL = 2**31  # sums and products of two integers below this cannot overflow
+
+
+def real(value: float) -> Expr:
+    return constant(value, FLOAT64)
+
+
+def within(index: Index, low: int, high: int) -> Expr:
+    return all_of(at_most(low, index), at_most(index, high))
+
+
+def element(emitter: Emitter, value: Value) -> Value:
+    """A 0-D array as the number that it holds now; anything else as it is."""
+    if isinstance(value, Array) and not value.ndim:
+        return Scalar(emitter.let(value.memlet), weak=False)
+    return value
+
+
+def as_index(emitter: Emitter, value: Value) -> Index:
+    """What `operator.index` gives."""
+    value = element(emitter, value)
+    if not is_number(value) or dtype_of(value).kind not in ("biu" if is_weak(value) else "iu"):
+        raise Raises(TypeError, f"'{type_of(value).__name__}' object cannot be interpreted as an integer")
+    if type(value) is int:  # past 64 bits it is as far out of range as the nearest that fits
+        return Index.of(min(max(value, -(2**63) + 1), 2**63 - 1))
+    expr = expr_of(value)
+    if expr.dtype == np.uint64:
+        expr = apply("minimum", expr, constant(2**63 - 1, expr.dtype))
+    return emitter.index(cast(expr, INT64))
+
+
+def static_int(emitter: Emitter, value: Value, what: str) -> int:
+    return emitter.static(as_index(emitter, value), what)
+
+
+def convert(emitter: Emitter, value: Value, dtype: DType, checked: bool) -> Expr:
+    """A number in another dtype. If `checked`, one that an integer dtype cannot hold raises."""
+    if not isinstance(value, Scalar) and checked:
+        return constant(statically(np.array, value.item() if not is_weak(value) else value, dtype), dtype)
+    expr = expr_of(value)
+    if checked and dtype.kind in "iu" and not np.can_cast(expr.dtype, dtype):
+        limits, message = np.iinfo(dtype), f"a number is out of bounds for {dtype}"
+        if expr.dtype.kind == "f":
+            whole = emitter.let(apply("trunc", cast(expr, FLOAT64)))
+            emitter.check(negate(apply("isnan", expr)), ValueError, "cannot convert float NaN to integer")
+            low, high = real(limits.min), real(limits.max + 1)
+            fits = all_of(apply("less_equal", low, whole), apply("less", whole, high))
+        else:
+            own = np.iinfo(expr.dtype)
+            low, high = (constant(b, expr.dtype) for b in (max(limits.min, own.min), min(limits.max, own.max)))
+            fits = all_of(apply("less_equal", low, expr), apply("less_equal", expr, high))
+        emitter.check(fits, OverflowError, message)
+    return emitter.let(cast(expr, supported(dtype)))
+
+
+def fits_int64(emitter: Emitter, index: Index) -> bool:
+    """Whether an index is proved not to overflow. In a loop, that is worth a guard."""
+    fits = within(index, -(2**63), 2**63 - 1)
+    if emitter.facts.holds(fits):
+        return True
+    if not emitter.loop_depth:
+        return False
+    # The loop's own symbols are bounded by the arguments, so follow the bounds to those.
+    reached, example = sorted(index.names), emitter.assume.example
+    for name in reached:
+        _, lower, upper = emitter.facts.bounds.get(name, (0, (), ()))
+        reached += sorted({s for bound in lower + upper for s in bound.names}.difference(reached))
+    small = [name for name in reached if abs(example.get(name, _SMALL)) < _SMALL]
+    integers = [name for name in small if name not in emitter.assume.spelling]
+    for names in (integers, small):  # leave the sizes free if that is enough
+        conditions = [within(Index.of(name), -_SMALL, _SMALL) for name in names]
+        if (facts := emitter.facts.assuming(all_of(*conditions))).holds(fits):
+            emitter.facts = facts
+            for condition in conditions:
+                emitter.assume.guard(condition)
+            return True
+    return False
+
+
+def _exactly(emitter: Emitter, name: str, left: Index, right: Index) -> Index:
+    result: Index = FITS[f"{name}_fits"](left, right)
+    if not fits_int64(emitter, result):
+        emitter.check(apply(f"{name}_fits", left, right), OverflowError, _TOO_BIG)
+    # Expanding a long product would make more terms than the solver can use.
+    if len(result.terms) > 8 or any(abs(weight) >= 2**63 for weight in result.terms.values()):
+        return emitter.index(apply(name, left, right))
+    return result
+
+
+def integer_operation(emitter: Emitter, name: str, left: Index, right: Index) -> Expr:
+    if f"{name}_fits" in FITS:
+        return _exactly(emitter, name, left, right)
+    if name in ("floor_divide", "remainder"):
+        emitter.check(negate(equal(right, 0)), ZeroDivisionError, "integer division or modulo by zero")
+        if name == "remainder":
+            return emitter.simplified(left % right)
+        if not emitter.facts.nonnegative(left):
+            wraps = all_of(equal(left, -(2**63)), equal(right, -1))
+            emitter.check(negate(wraps), OverflowError, _TOO_BIG)
+        return emitter.simplified(left // right)
+    if name == "power":
+        return _integer_power(emitter, left, right)
+    if name in ("left_shift", "right_shift"):
+        emitter.check(at_most(0, right), ValueError, "negative shift count")
+    result = emitter.index(apply(name, left, right))
+    if name == "left_shift":
+        emitter.check(apply("equal", apply("right_shift", result, right), left), OverflowError, _TOO_BIG)
+    return result
+
+
+def _integer_power(emitter: Emitter, base: Index, exponent: Index) -> Expr:
+    if exponent.constant is not None and exponent.constant <= 4:
+        result = ONE
+        for _ in range(exponent.constant):
+            result = _exactly(emitter, "multiply", result, base)
+        return result
+    # The wrapped power is the true one if it agrees with the power in floats.
+    wrapped = emitter.let(apply("power", base, exponent))
+    rough = apply("absolute", apply("power", cast(base, FLOAT64), cast(exponent, FLOAT64)))
+    is_negative = all_of(less(base, 0), equal(exponent % 2, 1))
+    same_sign = apply("equal", apply("less", wrapped, ZERO), is_negative)
+    emitter.check(all_of(apply("less", rough, real(1.5 * 2**63)), same_sign), OverflowError, _TOO_BIG)
+    return wrapped
+
+
+def float_operation(emitter: Emitter, name: str, left: Expr, right: Expr) -> Expr:
+    if name in ("divide", "floor_divide", "remainder"):
+        emitter.check(apply("not_equal", right, real(0)), ZeroDivisionError, "division by zero")
+    if name != "power":
+        return apply(name, left, right)
+    finite = all_of(apply("isfinite", left), apply("isfinite", right))
+    pole = all_of(apply("equal", left, real(0)), apply("less", right, real(0)), finite)
+    emitter.check(negate(pole), ZeroDivisionError, "0.0 cannot be raised to a negative power")
+    root = all_of(apply("less", left, real(0)), apply("not_equal", apply("floor", right), right), finite)
+    emitter.check(negate(root), ValueError, "a fractional power of a negative float is complex")
+    result = emitter.let(apply("power", left, right))
+    emitter.check(negate(all_of(apply("isinf", result), finite)), OverflowError, "result out of range")
+    return result
+
+
+def python_operation(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
+    """A binary operator on two of Python's numbers, named as NumPy names it."""
+    kinds = {supported(dtype_of(left)).kind, supported(dtype_of(right)).kind}
+    if kinds == {"b"} and name.startswith("bitwise"):
+        logical = {"bitwise_and": "logical_and", "bitwise_or": "logical_or"}.get(name, "not_equal")
+        return number(emitter.let(apply(logical, expr_of(left), expr_of(right))))
+    if "f" in kinds or name == "divide":
+        if name.startswith("bitwise") or name.endswith("shift"):
+            raise Raises(TypeError, f"unsupported operand type for {name}: 'float'")
+        if name == "divide" and dtype_of(right) == INT64 and isinstance(right, Scalar):
+            emitter.check(apply("not_equal", right.expr, ZERO), ZeroDivisionError, "division by zero")
+            name, kinds = "divide", set()
+        a, b = (convert(emitter, value, FLOAT64, True) for value in (left, right))
+        plain = name in COMPARISONS or not kinds
+        return number(emitter.let(apply(name, a, b) if plain else float_operation(emitter, name, a, b)))
+    i, j = (emitter.index(cast(expr_of(value), INT64)) for value in (left, right))
+    return number(apply(name, i, j) if name in COMPARISONS else integer_operation(emitter, name, i, j))
+
+
+def python_unary(emitter: Emitter, name: str, value: Scalar) -> Value:
+    if value.dtype.kind == "f":
+        if name == "invert":
+            raise Raises(TypeError, "bad operand type for unary ~: 'float'")
+        return value if name == "positive" else number(emitter.let(apply(name, value.expr)))
+    index = emitter.index(cast(value.expr, INT64))
+    if name in ("positive", "invert"):
+        return number(index if name == "positive" else -index - 1)
+    negated = _exactly(emitter, "subtract", ZERO, index)
+    return number(negated if name == "negative" else emitter.simplified(maximum(index, negated)))
+
+
+def _only_number(emitter: Emitter, value: Value) -> Value:
+    value = element(emitter, value)
+    if isinstance(value, Array):
+        cause = "Converting an array with axes to a Python number is not supported."
+        raise UnsupportedError(cause, advice="Index it, or use `.item()`.")
+    if not is_number(value):
+        raise Raises(TypeError, f"must be a real number, not {type_of(value).__name__}")
+    return value
+
+
+@primitive(float, pure=True)
+def to_float(emitter: Emitter, value: Value, /) -> Value:
+    return number(convert(emitter, _only_number(emitter, value), FLOAT64, True))
+
+
+@primitive(int, math.trunc, pure=True)
+def to_int(emitter: Emitter, value: Value, /) -> Value:
+    return number(convert(emitter, _only_number(emitter, value), INT64, True))
+
+
+def _rounded(name: str, emitter: Emitter, value: Value, /) -> Value:
+    value = _only_number(emitter, value)
+    if dtype_of(value).kind == "f":
+        value = Scalar(emitter.let(apply(name, expr_of(value))), weak=True)
+    return to_int(emitter, value)
+
+
+def _math(name: str, pole: type[Exception], emitter: Emitter, *values: Value) -> Value:
+    """A function of `math`, which raises where NumPy's makes a NaN or an infinity."""
+    if name == "log" and len(values) == 2:
+        top, bottom = (_math(name, pole, emitter, value) for value in values)
+        return python_operation(emitter, "divide", top, bottom)
+    if len(values) != getattr(np, name).nin:
+        raise UnsupportedError(f"This number of arguments to math's {name} is not supported.")
+    args = [expr_of(to_float(emitter, value)) for value in values]
+    result = emitter.let(apply(name, *args))
+    if result.dtype == BOOL:
+        return number(result)
+    finite = all_of(*(apply("isfinite", arg) for arg in args))
+    if name in _PARTIAL:
+        given_nan = any_of(*(apply("isnan", arg) for arg in args))
+        emitter.check(any_of(negate(apply("isnan", result)), given_nan), ValueError, "math domain error")
+    if name == "power":
+        at_pole = all_of(apply("isinf", result), finite, apply("equal", args[0], real(0)))
+        emitter.check(negate(at_pole), ValueError, "math domain error")
+    if name in _POLES | _GROWING:
+        message = "math domain error" if pole is ValueError else "math range error"
+        emitter.check(negate(all_of(apply("isinf", result), finite)), pole, message)
+    return number(result)
+
+
+_POLES = {"log", "log2", "log10", "log1p", "arctanh"}
+_GROWING = {"exp", "exp2", "expm1", "sinh", "cosh", "power"}
+_PARTIAL = _POLES | {"sqrt", "sin", "cos", "tan", "arcsin", "arccos", "arccosh", "power", "fmod"}
+_TOTAL = {"arctan", "arctan2", "tanh", "arcsinh", "cbrt", "hypot", "copysign", "absolute"}
+_MATH_NAMES = {"power": "pow", "absolute": "fabs"}
+
+
+def _register(target: Callable[..., object], implementation: Callable[..., Value]) -> None:
+    primitive(target, pure=True)(implementation)
+
+
+for _name in _PARTIAL | _GROWING | _TOTAL | {"isnan", "isinf", "isfinite"}:
+    _pole = ValueError if _name in _POLES else OverflowError
+    _register(getattr(math, _MATH_NAMES.get(_name, _name.replace("arc", "a"))), partial(_math, _name, _pole))
+for _target, _name in ((math.floor, "floor"), (math.ceil, "ceil"), (round, "rint")):
+    _register(_target, partial(_rounded, _name))
+PURE.update(function for function in vars(math).values() if callable(function))

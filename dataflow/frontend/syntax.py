@@ -1,0 +1,110 @@
+"""The syntax tree of a function, checked to be what Python is really running."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import linecache
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType, FunctionType
+from typing import Any
+
+from dataflow.errors import Source, UnsupportedError
+
+Definition = ast.FunctionDef | ast.Lambda
+_MEANINGFUL = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
+_MEANINGFUL |= {dis.opmap[name] for name in ("BINARY_OP", "UNARY_NEGATIVE", "UNARY_NOT")}
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    lines: tuple[str, ...]
+
+    def source(self, node: ast.expr | ast.stmt) -> Source:
+        line = self.lines[node.lineno - 1].rstrip()
+        text, encoded = line.lstrip(), line.encode()
+        end = node.end_col_offset if node.end_lineno == node.lineno else len(encoded)
+        start, stop = (
+            len(encoded[:offset].decode()) - (len(line) - len(text))
+            for offset in (node.col_offset, end)
+        )
+        return Source(self.name, node.lineno, text, (start, stop))
+
+
+def remember_source(function: FunctionType) -> None:
+    """Read a function's file now, so that editing it later does no harm."""
+    linecache.getlines(function.__code__.co_filename, function.__globals__)
+
+
+def definition_of(function: FunctionType) -> tuple[Definition, File]:
+    code = function.__code__
+    for _ in range(2):
+        file = File(code.co_filename, tuple(linecache.getlines(code.co_filename, function.__globals__)))
+        if definition := _find(file, code):
+            return definition, file
+        linecache.checkcache(code.co_filename)
+    place = Source(code.co_filename, code.co_firstlineno, f"def {function.__name__}(...)")
+    if not file.lines:
+        cause = f"Python keeps no source for {function.__name__}."
+        raise UnsupportedError(cause, place, "Define it in a file or in a notebook cell.")
+    cause = f"The source of {function.__name__} is not the code that Python loaded."
+    raise UnsupportedError(cause, place, "If the file was edited, reload its module.")
+
+
+@lru_cache(maxsize=512)
+def _find(file: File, code: CodeType) -> Definition | None:
+    definitions, compiled = _parse(file)
+    here = [d for d in definitions if _first_line(d) == code.co_firstlineno]
+    if any(name.startswith("@") for name in code.co_names):  # pytest has rewritten its asserts
+        return next((d for d in here if getattr(d, "name", None) == code.co_name), None)
+    if not any(c.co_firstlineno == code.co_firstlineno and _gist(c) == _gist(code) for c in compiled):
+        return None
+    here = [d for d in here if getattr(d, "name", "<lambda>") == code.co_name]
+    if len(here) > 1:  # lambdas on one line: take the innermost that holds all the code
+        spots = [(line, a) for line, _, a, b in code.co_positions() if line and a is not None and a != b]
+        here = [d for d in here if all(_covers(d, *spot) for spot in spots)]
+    return here[-1] if here else None
+
+
+def _covers(definition: Any, line: int, column: int) -> bool:
+    body = definition.body
+    return bool((body.lineno, body.col_offset) <= (line, column) < (body.end_lineno, body.end_col_offset))
+
+
+@lru_cache(maxsize=64)
+def _parse(file: File) -> tuple[list[Definition], list[CodeType]]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse("".join(file.lines))
+            module = compile(tree, file.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
+    except SyntaxError:
+        return [], []
+    return [node for node in ast.walk(tree) if isinstance(node, Definition)], list(_nested(module))
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _first_line(definition: Definition) -> int:
+    return min(node.lineno for node in (definition, *getattr(definition, "decorator_list", ())))
+
+
+def _gist(code: CodeType) -> list[Any]:
+    """The names, constants and operators of some code: the same however it was compiled."""
+    return [
+        _gist(step.argval) if isinstance(step.argval, CodeType) else _spelled(step.argval)
+        for step in dis.get_instructions(code)
+        if step.opcode in _MEANINGFUL
+    ]
+
+
+def _spelled(value: object) -> object:
+    return value if isinstance(value, frozenset) else repr(value)

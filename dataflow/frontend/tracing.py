@@ -1,0 +1,217 @@
+"""The frontend's entry: a function and the arguments of one call become a graph."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import FunctionType, ModuleType
+from typing import Any, NoReturn
+
+from dataflow import arguments
+from dataflow.analysis.aliases import memory_of, written
+from dataflow.errors import Error, UnsupportedError
+from dataflow.frontend import explicit_maps
+from dataflow.frontend.calls import run_function
+from dataflow.frontend.control import each
+from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.environment import Environment, Watches
+from dataflow.frontend.expressions import Trace
+from dataflow.frontend.frames import Function
+from dataflow.frontend.guards import Assumptions
+from dataflow.frontend.operations import is_plain
+from dataflow.frontend.parameters import Parameters
+from dataflow.frontend.scalars import as_index
+from dataflow.frontend.sequences import Items
+from dataflow.frontend.syntax import definition_of
+from dataflow.frontend.values import Array, Dynamic, PathEnds, Scalar, Value
+from dataflow.ir import nodes as n
+from dataflow.ir.index import Index
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.signature import Kind, Result, Signature
+from dataflow.ir.structure import Group, Leaf, Static, Structure, flatten, unflatten
+from dataflow.ir.verify import verify
+
+_PASSES = 12  # two are usual: one finds which sizes are equal, and the next starts from that
+
+
+@dataclass(frozen=True)
+class Traced:
+    sdfg: SDFG
+    watches: Watches
+
+
+def trace(
+    function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any], specialise: bool = False
+) -> Traced:
+    """Build the graph as written. With `specialise`, also guard on sizes where that pays."""
+    python = inspect.signature(function, follow_wrapped=False)
+    structure, leaves = arguments.split(python, args, kwargs)
+    definition, file = definition_of(function)
+    replaced: dict[str, Index] = {}
+    shared: list[tuple[int, ...]] = []
+    try:
+        for _ in range(_PASSES):
+            attempt = _Pass(function, structure, leaves, shared, Assumptions(replaced), specialise)
+            try:
+                sdfg = attempt.graph(python)
+            except UnsupportedError:
+                if not attempt.assume.solved:  # else it may have gone wrong for not knowing that
+                    raise
+            if attempt.assume.solved:
+                replaced = attempt.assume.next_replacements()
+            elif overlaps := attempt.overlaps(sdfg):
+                shared = sorted(shared + overlaps)
+            else:
+                verify(sdfg)
+                sdfg = explicit_maps.settle(sdfg, attempt.trace, attempt.assume.example)
+                return Traced(sdfg, attempt.trace.environment.watches)
+        raise UnsupportedError("The sizes of the arguments are tied together in too many ways.")
+    except UnsupportedError as error:
+        error.source = error.source or file.source(definition)
+        raise
+    except (Error, RecursionError) as error:
+        cause = f"No valid graph could be built for this function: {getattr(error, 'cause', error)}"
+        source = getattr(error, "source", None) or file.source(definition)
+        raise UnsupportedError(cause, source, "Try simpler control flow around this line.") from error
+
+
+class _Pass:
+    """One interpretation of the function, under the equalities and overlaps found so far."""
+
+    def __init__(
+        self,
+        function: FunctionType,
+        structure: Group,
+        leaves: list[Any],
+        shared: list[tuple[int, ...]],
+        assume: Assumptions,
+        specialise: bool,
+    ) -> None:
+        self.function, self.structure, self.leaves, self.shared = function, structure, leaves, shared
+        self.assume = assume
+        self.emitter = Emitter(assume)
+        self.parameters = Parameters(self.emitter, specialise)
+        self.trace = Trace(self.emitter, Environment(self.parameters))
+
+    def graph(self, python: inspect.Signature) -> SDFG:
+        emitter, parameters = self.emitter, self.parameters
+        values = unflatten(self.structure, self._leaf_values())
+        given = len(parameters.all)
+        function = Function.of(self.function, self.trace.environment)
+        emitter.attempt(lambda: run_function(self.trace, function, values, partial(_finish, emitter)))
+
+        def build() -> SDFG:
+            signature = Signature(
+                python,
+                self.structure,
+                tuple(parameters.all),
+                tuple(dict.fromkeys(self.assume.guards)),
+                tuple(emitter.results),
+                tuple(self.shared),
+                tuple(parameters.examples[given:]),
+                emitter.exceptions,
+            )
+            name = self.function.__name__.strip("<>")
+            return SDFG(name, signature, tuple(parameters.containers), tuple(emitter.nodes))
+
+        changed = written(build())
+        spans = {member: span for span, group in self._spans() for member in group}
+        for position, parameter in enumerate(parameters.all):
+            if parameter.kind is Kind.ARRAY and parameters.all[spans.get(position, position)].name in changed:
+                parameters.mark_written(position)
+        return build()
+
+    def _spans(self) -> Iterator[tuple[int, tuple[int, ...]]]:
+        """Each group of overlapping arrays, after the position of the parameter that spans it."""
+        position = len(self.leaves)
+        for group in self.shared:
+            yield position, group
+            position += 1 + len(group)
+
+    def _leaf_values(self) -> list[Value]:
+        parameters = self.parameters
+        names = list(_leaf_names(self.structure, ""))
+        for group in self.shared:
+            names += ["_".join(names[k] for k in group), *(f"{names[k]}_offset" for k in group)]
+        if (examples := arguments.share(self.leaves, self.shared)) is None:
+            cause = "Arguments that overlap in memory have different dtypes, and one is written."
+            raise UnsupportedError(cause, advice="Pass a copy of one of them.")
+        for name, example in zip(names, examples, strict=True):
+            parameters.declare(name, example)
+        values = {}
+        for position, group in self._spans():
+            span = parameters.value(position)
+            for k, member in enumerate(group, position + 1):
+                values[member] = parameters.value(member, span, as_index(self.emitter, parameters.value(k)))
+        return [values[k] if k in values else parameters.value(k) for k in range(len(self.leaves))]
+
+    def overlaps(self, sdfg: SDFG) -> list[tuple[int, ...]]:
+        """The groups of arguments that the graph takes to be apart, though they are not."""
+        examples, signature = self.parameters.examples, sdfg.signature
+        clashing = {k for pair in signature.disjoint_pairs() if arguments.overlapping(examples, pair) for k in pair}
+        if clashing and max(clashing) >= len(self.leaves):
+            cause = "A global array overlaps another array of this call, and one of them is written."
+            raise UnsupportedError(cause, advice="Pass both as arguments.")
+        arrays = [k for k in range(len(self.leaves)) if signature.parameters[k].is_array]
+        return [group for group in arguments.overlapping(examples, arrays) if clashing.intersection(group)]
+
+
+def is_observed(sdfg: SDFG, container: str) -> bool:
+    """Whether the caller could tell a copy of an argument from the argument."""
+    results = [m.container for node in sdfg.walk() if isinstance(node, n.Return) for m in node.arrays]
+    return container in written(sdfg) | memory_of(sdfg, frozenset(results))
+
+
+def _leaf_names(structure: Structure, name: str) -> Iterator[str]:
+    if isinstance(structure, Leaf):
+        yield name
+    elif isinstance(structure, Group):
+        for key, item in zip(structure.keys, structure.items, strict=True):
+            suffix = str(key) if f"_{key}".isidentifier() else "item"
+            yield from _leaf_names(item, f"{name}_{suffix}" if name else suffix)
+    elif not (is_plain(value := structure.value) or inspect.isroutine(value) or _is_constant(value)):
+        cause = f"The argument `{name}` is a {type(value).__name__}, which is not supported."
+        advice = "Pass NumPy arrays, numbers, strings, functions, or tuples, lists and dicts of them."
+        raise UnsupportedError(cause, advice=advice)
+
+
+def _is_constant(value: Any) -> bool:
+    return isinstance(value, ModuleType) or (callable(value) and hasattr(value, "__name__"))
+
+
+def _finish(emitter: Emitter, value: Value) -> NoReturn:
+    each(emitter, value, partial(_return, emitter))
+    raise PathEnds
+
+
+def _return(emitter: Emitter, value: Value) -> NoReturn:
+    leaves: list[Any] = []
+    structure = flatten(value, lambda item: isinstance(item, Dynamic | Items), leaves)
+    arrays = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Array)))
+    scalars = [leaf for leaf in leaves if isinstance(leaf, Scalar)]
+    if any(not isinstance(leaf, Array | Scalar) for leaf in leaves) or _holds_slices(structure):
+        cause = "Returning an iterator, a slice or an inner function is not supported."
+        raise UnsupportedError(cause, advice="Return arrays, numbers, or tuples, lists and dicts of them.")
+    for array in arrays:
+        emitter.require_settled(array)
+    order = [*arrays, *scalars]
+    result = Result(structure, tuple((_kind(leaf), order.index(leaf)) for leaf in leaves))
+    if result not in emitter.results:
+        emitter.results.append(result)
+    memlets, exprs = tuple(array.memlet for array in arrays), tuple(scalar.expr for scalar in scalars)
+    emitter.emit(n.Return(memlets, exprs, emitter.results.index(result)))
+    raise PathEnds
+
+
+def _holds_slices(structure: Structure) -> bool:
+    if isinstance(structure, Group):
+        return any(map(_holds_slices, structure.items))
+    return isinstance(structure, Static) and isinstance(structure.value, slice) and not is_plain(structure.value)
+
+
+def _kind(leaf: Array | Scalar) -> Kind:
+    if isinstance(leaf, Array):
+        return Kind.ARRAY if leaf.writeable else Kind.READ_ONLY
+    return Kind.PYTHON if leaf.weak else Kind.NUMPY

@@ -1,0 +1,223 @@
+"""What an expression evaluates to at compile time.
+
+Anything known then is the Python object itself. Tuples, lists, dicts and slices may hold the
+run-time values below.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dataflow.errors import UnsupportedError
+from dataflow.ir.expr import BOOL, FLOAT64, constant, value_of
+from dataflow.ir.index import INT64, Index, product
+from dataflow.ir.memory import Container, Memlet, Shape
+from dataflow.ir.structure import is_group, members
+from dataflow.ir.term import Expr
+
+Value = Any
+DType = np.dtype[Any]
+PYTHON_DTYPES = {bool: BOOL, int: INT64, float: FLOAT64, complex: np.dtype(np.complex128)}
+
+
+class Dynamic:
+    """A value that is known only at run time."""
+
+    @property
+    def names(self) -> frozenset[str]:
+        """The symbols and containers that it is made of."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Scalar(Dynamic):
+    """A number. It reads no memory. `weak` is one of Python's own, whose precision gives way."""
+
+    expr: Expr
+    weak: bool
+
+    @property
+    def dtype(self) -> DType:
+        return self.expr.dtype
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.expr.names
+
+
+@dataclass(frozen=True, eq=False)
+class Array(Dynamic):
+    """`memlet` names the whole of it, perhaps as a view; `base` is the same, on `storage`."""
+
+    memlet: Memlet
+    base: Memlet
+    storage: Container
+    writeable: bool = True
+
+    @staticmethod
+    def of(container: Container, writeable: bool = True) -> Array:
+        return Array(container.whole, container.whole, container, writeable)
+
+    @property
+    def dtype(self) -> DType:
+        return self.memlet.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.memlet.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Index:
+        return product(self.shape)
+
+    @property
+    def strides(self) -> Shape:
+        return self.storage.strides_of(self.base) or self.storage.steps(self.base)
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.memlet.names
+
+
+@dataclass(frozen=True, eq=False)
+class Choice(Dynamic):
+    """One of several values of different types: `options[tag]`.
+
+    If the options are all numbers that one dtype holds, `common` is the value in that dtype.
+    """
+
+    tag: Index
+    options: tuple[Value, ...]
+    common: Expr | None = None
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.tag.names | names_in(self.options)
+
+
+@dataclass(frozen=True, eq=False)
+class Sequence(Dynamic):
+    """A range, or another iterable whose items are computed from their positions."""
+
+    length: Index
+    item: Callable[[Index], Value]
+    made_of: Value
+    bounds: tuple[Index, Index, int] | None = None  # of a range with a constant step
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.length.names | names_in(self.made_of)
+
+
+@dataclass(frozen=True, eq=False)
+class Method(Dynamic):
+    function: Value
+    receiver: Value
+
+    @property
+    def names(self) -> frozenset[str]:
+        return names_in(self.receiver)
+
+
+class Unbound:
+    """The value of a variable that has none."""
+
+
+class Raises(Exception):
+    """The code at hand raises this exception whenever it is reached."""
+
+    def __init__(self, error: type[BaseException], message: str) -> None:
+        self.error = error
+        self.message = message
+
+
+class PathEnds(Exception):
+    """Control does not get past the code at hand."""
+
+
+class NeedsStatic(UnsupportedError):
+    """A value is needed at compile time. A loop that defines one of `names` may unroll for it."""
+
+    names: frozenset[str] = frozenset()
+
+
+def dynamic_parts(value: Value) -> Iterator[Dynamic]:
+    if isinstance(value, Dynamic):
+        yield value
+    elif isinstance(value, slice):
+        yield from dynamic_parts((value.start, value.stop, value.step))
+    elif is_group(value):
+        for item in members(value)[1]:
+            yield from dynamic_parts(item)
+
+
+def is_static(value: Value) -> bool:
+    return next(dynamic_parts(value), None) is None
+
+
+def names_in(value: Value) -> frozenset[str]:
+    return frozenset().union(*(part.names for part in dynamic_parts(value)))
+
+
+def is_number(value: Value) -> bool:
+    return type(value) in PYTHON_DTYPES or isinstance(value, Scalar | np.number | np.bool_)
+
+
+def is_weak(value: Value) -> bool:
+    return type(value) in PYTHON_DTYPES or (isinstance(value, Scalar) and value.weak)
+
+
+def dtype_of(value: Value) -> DType:
+    return PYTHON_DTYPES[type(value)] if type(value) in PYTHON_DTYPES else value.dtype
+
+
+def expr_of(number: Value) -> Expr:
+    if isinstance(number, Scalar):
+        return number.expr
+    if type(number) is int and not -(2**63) <= number < 2**63:
+        raise Raises(OverflowError, "a Python integer does not fit in 64 bits")
+    return constant(number, supported(dtype_of(number)))
+
+
+def number(expr: Expr, weak: bool = True) -> Value:
+    """An expression as a value, which is static if the expression is constant."""
+    if (known := value_of(expr)) is None:
+        return Scalar(expr, weak)
+    return known.item() if weak else known
+
+
+def supported(dtype: DType) -> DType:
+    if dtype.isnative and (dtype.kind in "biu" or dtype in (np.float32, np.float64)):
+        return np.dtype(dtype.name)
+    advice = "Use bool, an integer type, float32 or float64, in the machine's byte order."
+    raise UnsupportedError(f"The dtype {dtype} is not supported.", advice=advice)
+
+
+def type_of(value: Value) -> type:
+    """What `type(value)` is at run time."""
+    if isinstance(value, Scalar):
+        return type(value.dtype.type(0).item()) if value.weak else value.dtype.type
+    if isinstance(value, Array):
+        return np.ndarray
+    if isinstance(value, Sequence) and value.bounds:
+        return range
+    if isinstance(value, Dynamic):
+        raise UnsupportedError("This operation on an iterator or a function is not supported.")
+    return type(value)
+
+
+def statically(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Value:
+    """Run a pure function now. What it raises, the program raises when it gets there."""
+    try:
+        with np.errstate(all="ignore"):
+            return function(*args, **kwargs)
+    except Exception as error:
+        raise Raises(type(error), str(error)) from None

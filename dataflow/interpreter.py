@@ -1,0 +1,200 @@
+"""The reference interpreter: what a graph means, one element at a time.
+
+It is strict where the IR is silent, to expose wrong graphs: it checks every index, fills fresh
+memory with junk, and runs a map backwards when the order must not matter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from dataflow import arguments
+from dataflow.arguments import Array
+from dataflow.errors import InvalidGraph
+from dataflow.ir import nodes as n
+from dataflow.ir import text
+from dataflow.ir.expr import evaluate
+from dataflow.ir.index import Index
+from dataflow.ir.memory import Container, Memlet, Storage
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
+
+_JUNK = 0x7B
+_ROUTINES = {"matmul": np.matmul}
+
+
+@dataclass
+class Pointer:
+    """An element of a flat buffer. `argument` is the array that the buffer is the span of."""
+
+    buffer: Any
+    offset: int = 0
+    argument: Array | None = None
+
+
+class Interpreter:
+    """One run of a graph. The host side of a GPU program is a subclass with other buffers."""
+
+    def __init__(self, sdfg: SDFG, leaves: Sequence[Any]) -> None:
+        self.sdfg = sdfg
+        self.symbols = arguments.bind(sdfg.signature, leaves)
+        pairs = zip(sdfg.signature.parameters, leaves, strict=True)
+        self.arrays = {parameter.name: leaf for parameter, leaf in pairs if parameter.is_array}
+        self.pointers: dict[str, Pointer] = {}
+        self.result: Any = None
+
+    def run(self) -> Any:
+        for container in self.sdfg.arguments:
+            flat, (start,) = arguments.span([array := self.arrays[container.name]])
+            self.pointers[container.name] = Pointer(self.adopt(container, flat), start, array)
+        with np.errstate(all="ignore"):
+            self.region(self.sdfg.body)
+        return self.result
+
+    def adopt(self, container: Container, flat: Array) -> Any:
+        """The buffer for an argument's memory."""
+        return flat
+
+    def allocate(self, container: Container, size: int) -> Any:
+        junk = 1 if container.dtype.kind == "b" else _JUNK
+        return np.full(size * container.dtype.itemsize, junk, np.uint8).view(container.dtype)
+
+    def region(self, region: n.Region) -> str | None:
+        """Run some nodes, and give the label that they left by, if any."""
+        for node in region:
+            if label := self.node(node):
+                return label
+        return None
+
+    def node(self, node: n.Node) -> str | None:
+        match node:
+            case n.Let(name, value):
+                self.symbols[name] = self.value(value)
+            case n.Tasklet(output, value) | n.Accumulate(output, value):
+                combiner = n.combiner_of(node)
+                self.store(output, self.value(combiner(output, value) if combiner else value))
+            case n.Scope(axes, body):
+                for _ in self.iterations(axes, backwards=_is_unordered(node)):
+                    if label := self.region(body):
+                        return label
+            case n.While(body):
+                while not (label := self.region(body)):
+                    pass
+                return label
+            case n.Branch(condition, then, otherwise):
+                return self.region(then if self.value(condition) else otherwise)
+            case n.Nested(own, body):
+                return None if (label := self.region(body)) == own else label
+            case n.Exit(label):
+                return label
+            case n.Check(condition):
+                if not self.value(condition):
+                    raise self.sdfg.signature.failure(node, self.integers(node.values))
+            case n.Return(arrays, scalars, form):
+                values = [*map(self.returned, arrays), *map(self.value, scalars)]
+                self.result = self.sdfg.signature.results[form].assemble(values)
+                return n.RETURN
+            case _:
+                self.memory_node(node)
+        return None
+
+    def memory_node(self, node: n.Node) -> None:
+        match node:
+            case n.Allocate(container):
+                size = 0 if container.storage is Storage.HANDLE else self.size(container)
+                self.pointers[container.name] = Pointer(self.allocate(container, size))
+            case n.Attach(container, handle):
+                self.pointers[container.name] = self.pointers[handle.container]
+            case n.Bind(handle, target):
+                self.pointers[handle.container] = self.pointer(target)
+            case n.Fill(output, value):
+                self.write(output, np.full(self.integers(output.shape), self.value(value)))
+            case n.Copy(output, other) | n.Transfer(output, other):
+                self.write(output, self.read(other).reshape(self.integers(output.shape)))
+            case n.Library(routine, output, operands):
+                self.write(output, np.asarray(_ROUTINES[routine](*map(self.read, operands))))
+
+    def iterations(self, axes: Sequence[n.Axis], backwards: bool) -> Iterator[None]:
+        if not axes:
+            yield
+            return
+        values = range(*self.integers([axes[0].start, axes[0].stop]), axes[0].step)
+        for self.symbols[axes[0].name] in reversed(values) if backwards else values:
+            yield from self.iterations(axes[1:], backwards)
+
+    def value(self, expr: Expr) -> Any:
+        return evaluate(expr, self.symbols, self.load)
+
+    def integers(self, indices: Sequence[Index]) -> list[int]:
+        return [index.evaluate(self.symbols) for index in indices]
+
+    def size(self, container: Container) -> int:
+        return container.size.evaluate(self.symbols)
+
+    def element(self, memlet: Memlet) -> tuple[Any, int]:
+        """The buffer that holds one element, and where."""
+        container = self.sdfg.containers[memlet.container]
+        index = self.integers(memlet.index)
+        shape = self.integers(container.shape)
+        if not all(0 <= i < extent for i, extent in zip(index, shape, strict=True)):
+            raise InvalidGraph(f"{text.memlet(memlet)} is {index}, outside the shape {shape}.")
+        if isinstance(view := self.sdfg.declarations.get(memlet.container), n.View):
+            return self.element(memlet.through(view.base))
+        pointer, strides = self.pointers[memlet.container], self.integers(container.strides)
+        return pointer.buffer, pointer.offset + sum(map(int.__mul__, index, strides))
+
+    def load(self, memlet: Memlet) -> Any:
+        buffer, position = self.element(memlet)
+        return buffer[position].view(memlet.dtype)
+
+    def store(self, memlet: Memlet, value: Any) -> None:
+        buffer, position = self.element(memlet)
+        buffer[position] = value.view(buffer.dtype)
+
+    def elements(self, memlet: Memlet) -> Iterator[Memlet]:
+        for index in np.ndindex(*self.integers(memlet.shape)):
+            yield memlet.at([Index.of(i) for i in index])
+
+    def read(self, memlet: Memlet) -> Array:
+        values = np.array([self.load(element) for element in self.elements(memlet)], memlet.dtype)
+        return values.reshape(self.integers(memlet.shape))
+
+    def write(self, memlet: Memlet, values: Array) -> None:
+        for element, value in zip(self.elements(memlet), values.flat, strict=True):
+            self.store(element, value)
+
+    def pointer(self, memlet: Memlet) -> Pointer:
+        """Where a memlet starts."""
+        first = self.sdfg.resolve(memlet).first
+        base = self.pointers[first.container]
+        offset = self.sdfg.containers[first.container].offset(first.index).evaluate(self.symbols)
+        return Pointer(base.buffer, base.offset + offset, base.argument)
+
+    def returned(self, memlet: Memlet) -> Array:
+        """A memlet as a NumPy array on the same memory."""
+        pointer, shape = self.pointer(memlet), self.integers(memlet.shape)
+        memlet = self.sdfg.resolve(memlet)
+        strides = self.integers(self.sdfg.containers[memlet.container].steps(memlet))
+        flat = self.host_memory(pointer)
+        start = flat[pointer.offset if all(shape) else 0 :].view(memlet.dtype)
+        array = as_strided(start, shape, [stride * flat.itemsize for stride in strides])
+        return next((given for given in self.arrays.values() if _is_same(given, array)), array)
+
+    def host_memory(self, pointer: Pointer) -> Array:
+        return pointer.buffer
+
+
+def _is_same(first: Array, second: Array) -> bool:
+    a, b = ((x.ctypes.data, x.dtype, x.shape, arguments.element_strides(x)) for x in (first, second))
+    return a == b
+
+
+def _is_unordered(scope: n.Scope) -> bool:
+    if not isinstance(scope, n.Map) or isinstance(scope, n.Reduce):
+        return False
+    return not any(memlet.wcr for node in n.walk(scope.body) for memlet in node.outputs)

@@ -1,0 +1,108 @@
+"""Building and rewriting regions. An edit shares every node that it leaves unchanged."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, TypeVar
+
+from dataflow.errors import Source
+from dataflow.ir.index import ZERO, Index
+from dataflow.ir.memory import Memlet, Shape
+from dataflow.ir.names import Names
+from dataflow.ir.nodes import Axis, Map, Node, Reduce, Region, Schedule, walk
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Term
+
+T = TypeVar("T", bound=Term)
+
+
+def rewrite(region: Iterable[Node], rule: Callable[[Node], Iterable[Node] | None]) -> Region:
+    """Replace each node, innermost first, by the nodes that `rule` gives, unless it gives None."""
+    result: list[Node] = []
+    for node in region:
+        node = node.map_regions(lambda inner: rewrite(inner, rule))
+        new = rule(node)
+        result += [node] if new is None else new
+    return tuple(result)
+
+
+def rewrite_regions(region: Region, rule: Callable[[Region], Iterable[Node]]) -> Region:
+    """Replace each region, innermost first."""
+    return tuple(rule(tuple(n.map_regions(lambda r: rewrite_regions(r, rule)) for n in region)))
+
+
+def map_memlets(term: T, containers: Collection[str], change: Callable[[Memlet], Any]) -> T:
+    """Change the memlets on some containers, at any depth."""
+    if not any(name in containers for name in term.names):
+        return term
+    if isinstance(term, Memlet):
+        return change(term) if term.container in containers else term
+    return term.rebuild(lambda part: map_memlets(part, containers, change))
+
+
+def clone(region: Iterable[Node], names: Names) -> Region:
+    """A second copy of some nodes, with fresh names for all that they define."""
+    region = tuple(region)
+    defined = [name for n in walk(region) for name in (n.defines, *n.binds) if name]
+    fresh = {name: names.fresh(name) for name in defined}
+    return rewrite((node.renamed(fresh) for node in region), lambda node: [node.but(id=0)])
+
+
+def numbered(sdfg: SDFG) -> SDFG:
+    """Give a handle to each node that has none of its own."""
+    unused = itertools.count(1 + max((node.id for node in sdfg.walk()), default=0))
+    seen = {0}
+
+    def number(node: Node) -> Node:
+        if node.id in seen:
+            node = node.but(id=next(unused))
+        seen.add(node.id)
+        return node.map_regions(lambda region: map(number, region))
+
+    return sdfg.with_body(map(number, sdfg.body))
+
+
+def axes_over(
+    shape: Shape, names: Names, order: Sequence[int] | None = None
+) -> tuple[tuple[Axis, ...], tuple[Index, ...]]:
+    """Axes that visit a shape in `order`, and the index visited. An extent of 1 needs no axis."""
+    axes, index = [], [ZERO] * len(shape)
+    for position in range(len(shape)) if order is None else order:
+        if shape[position] != 1:
+            axes.append(Axis.over(names.fresh("ijklmn"[position % 6]), shape[position]))
+            index[position] = axes[-1].index
+    return tuple(axes), tuple(index)
+
+
+def parallel(
+    axes: Sequence[Axis],
+    body: Iterable[Node],
+    accumulators: Sequence[str] = (),
+    schedule: Schedule = Schedule.UNSCHEDULED,
+    source: Source | None = None,
+) -> Region:
+    """A Map; a Reduce if it has accumulators; the bare body if it has no axes."""
+    if not axes:
+        return tuple(body)
+    if accumulators:
+        return (Reduce(tuple(axes), tuple(body), schedule, tuple(accumulators), source=source),)
+    return (Map(tuple(axes), tuple(body), schedule, source=source),)
+
+
+def with_axes(node: Map, axes: Sequence[Axis], body: Iterable[Node]) -> Region:
+    """A map like `node`, over other axes and with another body."""
+    return (node.but(axes=tuple(axes), body=tuple(body)),) if axes else tuple(body)
+
+
+def reduction_nest(
+    axes: Sequence[Axis],
+    accumulators: Callable[[Axis], Sequence[str]],
+    body: Iterable[Node],
+    source: Source | None,
+) -> Region:
+    """Nest Maps and Reduces in the order of `axes`, given what each axis accumulates into."""
+    nest = tuple(body)
+    for into, run in itertools.groupby(reversed(axes), accumulators):
+        nest = parallel(list(run)[::-1], nest, into, source=source)
+    return nest

@@ -1,0 +1,174 @@
+"""Scalar expressions. An int64 constant or symbol is always an `Index`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from dataflow.ir import operators
+from dataflow.ir.index import INT64, Index
+from dataflow.ir.term import Expr
+
+BOOL, FLOAT64 = np.dtype(np.bool_), np.dtype(np.float64)
+
+
+@dataclass(frozen=True)
+class Const(Expr):
+    """Held as bytes, so that NaN equals itself and the two zeros differ."""
+
+    bits: bytes
+    dtype: np.dtype[Any]
+
+    @cached_property
+    def value(self) -> Any:
+        return np.frombuffer(self.bits, self.dtype)[0]
+
+
+@dataclass(frozen=True)
+class Symbol(Expr):
+    name: str
+    dtype: np.dtype[Any]
+
+    name_fields = ("name",)
+
+    def substitute(self, values: Mapping[str, Expr]) -> Expr:
+        return values.get(self.name, self)
+
+
+@dataclass(frozen=True)
+class Op(Expr):
+    """An operator whose operands have one dtype: casts are explicit. Build it with `apply`."""
+
+    operator: str
+    args: tuple[Expr, ...]
+    dtype: np.dtype[Any]
+
+    def rebuild(self, change: Callable[[Any], Any]) -> Expr:
+        new = super().rebuild(change)
+        return self if new is self else apply(new.operator, *new.args, dtype=new.dtype)
+
+
+def constant(value: Any, dtype: np.dtype[Any]) -> Expr:
+    if dtype == INT64:
+        return Index.of(int(value))
+    with np.errstate(all="ignore"):
+        return Const(np.array(value, dtype).tobytes(), dtype)
+
+
+def symbol(name: str, dtype: np.dtype[Any]) -> Expr:
+    return Index.of(name) if dtype == INT64 else Symbol(name, dtype)
+
+
+def value_of(expr: Expr) -> Any:
+    """The NumPy scalar that a constant stands for, else None."""
+    if isinstance(expr, Index) and expr.constant is not None:
+        return _int64(expr.constant)
+    return expr.value if isinstance(expr, Const) else None
+
+
+TRUE, FALSE = constant(True, BOOL), constant(False, BOOL)
+
+
+def apply(operator: str, *args: Expr, dtype: np.dtype[Any] | None = None) -> Expr:
+    """Build an operation, folding what is known. Only the two casts need `dtype`."""
+    if dtype is None:
+        dtype = BOOL if operator in operators.PREDICATES else args[-1].dtype
+    values = [value_of(arg) for arg in args]
+    if all(value is not None for value in values):
+        with np.errstate(all="ignore"):
+            return constant(operators.evaluate(operator, values, dtype), dtype)
+    match operator, args:
+        case "cast" | "bitcast", (arg,) if arg.dtype == dtype:
+            return arg
+        case "select", (test, yes, no) if values[0] is not None or yes == no:
+            return no if test == FALSE else yes
+        case "logical_and" | "logical_or", (left, right):
+            neutral = TRUE if operator == "logical_and" else FALSE
+            if neutral in args or left == right:
+                return right if left == neutral else left
+            if TRUE in args or FALSE in args:
+                return negate(neutral)
+        case "logical_not", (Op("logical_not", (arg,)),):
+            return arg
+        case _, (Index() as left, Index() as right) if operator in operators.COMPARISONS:
+            if (gap := (left - right).constant) is not None:
+                return TRUE if operators.COMPARISONS[operator](gap, 0) else FALSE
+    return Op(operator, args, dtype)
+
+
+def cast(expr: Expr, dtype: np.dtype[Any]) -> Expr:
+    return apply("cast", expr, dtype=dtype)
+
+
+def all_of(*conditions: Expr) -> Expr:
+    return reduce(lambda a, b: apply("logical_and", a, b), conditions, TRUE)
+
+
+def any_of(*conditions: Expr) -> Expr:
+    return reduce(lambda a, b: apply("logical_or", a, b), conditions, FALSE)
+
+
+def negate(condition: Expr) -> Expr:
+    match condition:
+        case Op("logical_and", args):
+            return any_of(*map(negate, args))
+        case Op("logical_or", args):
+            return all_of(*map(negate, args))
+        case Op(operator, (left, right)) if operator in _OPPOSITE and left.dtype.kind in "biu":
+            return apply(_OPPOSITE[operator], left, right)
+    return apply("logical_not", condition)
+
+
+def less(left: Index | int, right: Index | int) -> Expr:
+    return apply("less", Index.of(left), Index.of(right))
+
+
+def at_most(left: Index | int, right: Index | int) -> Expr:
+    return apply("less_equal", Index.of(left), Index.of(right))
+
+
+def equal(left: Index | int, right: Index | int) -> Expr:
+    return apply("equal", Index.of(left), Index.of(right))
+
+
+def is_index_condition(expr: Expr) -> bool:
+    """Whether this is made of comparisons between indices, which the prover understands."""
+    match expr:
+        case Op("logical_and" | "logical_or" | "logical_not", args):
+            return all(map(is_index_condition, args))
+        case Op(operator, (Index(), Index())):
+            return operator in operators.COMPARISONS
+    return expr in (TRUE, FALSE)
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    if isinstance(condition, Op) and condition.operator == "logical_and":
+        return [part for arg in condition.args for part in conjuncts(arg)]
+    return [condition]
+
+
+def evaluate(expr: Expr, symbols: Mapping[str, Any], load: Callable[[Any], Any] | None = None) -> Any:
+    """The value of an expression as a NumPy scalar. `load` reads a memlet."""
+    match expr:
+        case Op(operator, args, dtype):
+            return operators.evaluate(operator, [evaluate(a, symbols, load) for a in args], dtype)
+        case Index():
+            return _int64(expr.evaluate(symbols))
+        case Const():
+            return expr.value
+        case Symbol(name):
+            return symbols[name]
+    assert load, f"{expr} reads memory"
+    return load(expr)
+
+
+def _int64(value: int) -> np.int64:
+    return np.int64((value + 2**63) % 2**64 - 2**63)
+
+
+_OPPOSITE = {"less": "greater_equal", "greater": "less_equal", "equal": "not_equal"}
+_OPPOSITE |= {opposite: name for name, opposite in _OPPOSITE.items()}

@@ -1,0 +1,293 @@
+"""Sizes and indices: integer polynomials in a canonical form, so that equal ones compare equal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dataflow.ir.term import Expr
+
+INT64 = np.dtype(np.int64)
+
+
+class Call(str):
+    """A factor that is not a symbol: floordiv, mod, min, max or when, applied to indices.
+
+    It is its own text, so factors of both kinds hash and sort alike, and deterministically.
+    """
+
+    function: str
+    args: tuple[Index, ...]
+
+    def __new__(cls, function: str, args: tuple[Index, ...]) -> Call:
+        if function in ("floordiv", "mod"):
+            left, right = (f"{a}" if a.is_simple else f"({a})" for a in args)
+            text = f"({left} {'//' if function == 'floordiv' else '%'} {right})"
+        elif function == "when":
+            text = f"({args[1]} if {args[0]} >= 0 else {args[2]})"
+        else:
+            text = f"{function}({', '.join(map(str, args))})"
+        call = super().__new__(cls, text)
+        call.function, call.args = function, args
+        return call
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Call, (self.function, self.args)
+
+
+Monomial = tuple[str, ...]
+
+
+class Index(Expr):
+    """A sum of integer multiples of products of factors. `//` and `%` floor, as in Python."""
+
+    dtype = INT64
+    parts = ()
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms = {m: terms[m] for m in sorted(terms) if terms[m]}
+        self.constant: int | None = None if any(self.terms) else self.terms.get((), 0)
+
+    @staticmethod
+    def of(value: Index | int | str) -> Index:
+        """An integer, or the symbol with a given name."""
+        if isinstance(value, Index):
+            return value
+        return Index({(value,): 1} if isinstance(value, str) else {(): int(value)})
+
+    @cached_property
+    def factors(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(factor for monomial in self.terms for factor in monomial))
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        found: set[str] = set()
+        for factor in self.factors:
+            if isinstance(factor, Call):
+                found.update(*(arg.names for arg in factor.args))
+            else:
+                found.add(factor)
+        return frozenset(found)
+
+    @cached_property
+    def symbol(self) -> str | None:
+        """The name, if this is just a symbol."""
+        if len(self.factors) == 1 and self.terms == {self.factors: 1}:
+            return None if isinstance(self.factors[0], Call) else self.factors[0]
+        return None
+
+    @property
+    def is_simple(self) -> bool:
+        return self.constant is not None or self.terms == {self.factors[:1]: 1}
+
+    def split(self, factor: str) -> tuple[Index, Index]:
+        """`coefficient` and `rest`, such that this is `coefficient * factor + rest`."""
+        inside, rest = {}, {}
+        for monomial, weight in self.terms.items():
+            if factor in monomial:
+                at = monomial.index(factor)
+                inside[monomial[:at] + monomial[at + 1 :]] = weight
+            else:
+                rest[monomial] = weight
+        return Index(inside), Index(rest)
+
+    def slope(self, name: str) -> Index | None:
+        """How much this grows for each step of a symbol, or None if it is not linear in it."""
+        coefficient, rest = self.split(name)
+        return None if name in coefficient.names | rest.names else coefficient
+
+    def map_factors(self, change: Callable[[str], Index]) -> Index:
+        changed = {factor: change(factor) for factor in self.factors}
+        result = ZERO
+        for monomial, weight in self.terms.items():
+            result += math.prod((changed[f] for f in monomial), start=Index.of(weight))
+        return self if result == self else result
+
+    def substitute(self, values: Mapping[str, Any]) -> Any:
+        if values.keys().isdisjoint(self.names):
+            return self
+        if self.symbol:
+            return values[self.symbol]
+        return self.map_factors(
+            lambda f: FUNCTIONS[f.function](*(arg.substitute(values) for arg in f.args))
+            if isinstance(f, Call)
+            else Index.of(values.get(f, f))
+        )
+
+    def renamed(self, names: Mapping[str, str]) -> Index:
+        return self.substitute({old: Index.of(names[old]) for old in self.names if old in names})
+
+    def rebuild(self, change: Callable[[Any], Any]) -> Index:
+        return self
+
+    def evaluate(self, values: Mapping[str, Any]) -> int:
+        total = 0
+        for monomial, weight in self.terms.items():
+            for f in monomial:
+                if isinstance(f, Call):
+                    weight *= _EVALUATE[f.function](*(arg.evaluate(values) for arg in f.args))
+                else:
+                    weight *= int(values[f])
+            total += weight
+        return total
+
+    def __add__(self, other: Index | int) -> Index:
+        terms = dict(self.terms)
+        for monomial, weight in Index.of(other).terms.items():
+            terms[monomial] = terms.get(monomial, 0) + weight
+        return Index(terms)
+
+    def __mul__(self, other: Index | int) -> Index:
+        terms: dict[Monomial, int] = {}
+        for right, right_weight in Index.of(other).terms.items():
+            for left, left_weight in self.terms.items():
+                monomial = tuple(sorted(left + right))
+                terms[monomial] = terms.get(monomial, 0) + left_weight * right_weight
+        return Index(terms)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Index:
+        return Index({monomial: -weight for monomial, weight in self.terms.items()})
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Index:
+        return -self + other
+
+    def __floordiv__(self, other: Index | int) -> Index:
+        divisor = Index.of(other)
+        quotient, rest = self._divide(divisor)
+        return quotient if _is_remainder(rest, divisor) else quotient + _call("floordiv", rest, divisor)
+
+    def __mod__(self, other: Index | int) -> Index:
+        divisor = Index.of(other)
+        rest = self._divide(divisor)[1]
+        return rest if _is_remainder(rest, divisor) else _call("mod", rest, divisor)
+
+    def _divide(self, divisor: Index) -> tuple[Index, Index]:
+        """Take out the multiples of `divisor` that show in the terms."""
+        if self == divisor != 0:
+            return ONE, ZERO
+        if len(divisor.terms) != 1:
+            return ZERO, self
+        ((factors, size),) = divisor.terms.items()
+        multiples = self
+        for factor in factors:
+            multiples = multiples.split(factor)[0]
+        exact = {
+            m: weight // size
+            for m, weight in multiples.terms.items()
+            if weight % size == 0 or not (m or factors)
+        }
+        return Index(exact), self - Index(exact) * divisor
+
+    def __eq__(self, other: object) -> bool:
+        return self.terms == other.terms if isinstance(other, Index) else self.constant == other
+
+    def __hash__(self) -> int:
+        return hash(self.text if self.constant is None else self.constant)
+
+    def spell(self, factor: Callable[[str], str] = str, number: Callable[[int], str] = str) -> str:
+        text = ""
+        # Positive terms lead, and the constant comes last among its sign.
+        for monomial, weight in sorted(self.terms.items(), key=lambda t: (t[1] < 0, not t[0])):
+            scale = [number(abs(weight))] if abs(weight) != 1 or not monomial else []
+            sign = (" - " if text else "-") if weight < 0 else " + " if text else ""
+            text += sign + "*".join([*scale, *map(factor, monomial)])
+        return text or number(0)
+
+    @cached_property
+    def text(self) -> str:
+        return self.spell()
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+ZERO, ONE = Index.of(0), Index.of(1)
+
+
+def _call(function: str, *args: Index) -> Index:
+    return Index.of(Call(function, args))
+
+
+def _is_remainder(rest: Index, divisor: Index) -> bool:
+    return rest == 0 or (rest.constant is not None and bool(divisor.constant))
+
+
+def _extremum(function: str, args: Iterable[Index | int]) -> Index:
+    sign = 1 if function == "max" else -1
+    best: dict[Index, int] = {}  # of candidates a constant apart, only one can win
+    for arg in args:
+        for candidate in _candidates(function, Index.of(arg)):
+            offset = candidate.terms.get((), 0)
+            if sign * offset >= sign * best.get(candidate - offset, offset):
+                best[candidate - offset] = offset
+    kept = sorted((part + offset for part, offset in best.items()), key=str, reverse=True)
+    return kept[0] if len(kept) == 1 else _call(function, *kept)
+
+
+def _candidates(function: str, index: Index) -> list[Index]:
+    """Flatten `max(a, b) + c` into `a + c` and `b + c`."""
+    calls = [factor for factor in index.factors if isinstance(factor, Call)]
+    if len(calls) == 1 and calls[0].function in ("min", "max"):
+        coefficient, rest = index.split(calls[0])
+        if coefficient.constant and (coefficient.constant > 0) == (calls[0].function == function):
+            return [coefficient * arg + rest for arg in calls[0].args]
+    return [index]
+
+
+def minimum(*args: Index | int) -> Index:
+    return _extremum("min", args)
+
+
+def maximum(*args: Index | int) -> Index:
+    return _extremum("max", args)
+
+
+def when(test: Index, nonnegative: Index, negative: Index) -> Index:
+    """Choose by the sign of `test`."""
+    if test.constant is not None:
+        return nonnegative if test.constant >= 0 else negative
+    return nonnegative if nonnegative == negative else _call("when", test, nonnegative, negative)
+
+
+def product(factors: Iterable[Index]) -> Index:
+    return math.prod(factors, start=ONE)
+
+
+def recombined(index: Index) -> Index:
+    """Turn `(x // n)*n + x % n` back into `x`: the offset of a reshaped element is often linear."""
+    for factor in index.factors:
+        if isinstance(factor, Call) and factor.function == "mod":
+            quotient = Call("floordiv", factor.args)
+            coefficient, rest = index.split(factor)
+            value, divisor = factor.args
+            joined = rest + coefficient * (value - divisor * Index.of(quotient))
+            if quotient not in joined.factors:
+                return recombined(joined)
+    return index
+
+
+FUNCTIONS: dict[str, Callable[..., Index]] = {
+    "floordiv": Index.__floordiv__,
+    "mod": Index.__mod__,
+    "min": minimum,
+    "max": maximum,
+    "when": when,
+}
+# Division by zero gives zero, so that the strides of an empty array can be computed.
+_EVALUATE: dict[str, Callable[..., int]] = {
+    "floordiv": lambda a, b: a // b if b else 0,
+    "mod": lambda a, b: a % b if b else 0,
+    "min": min,
+    "max": max,
+    "when": lambda test, a, b: a if test >= 0 else b,
+}

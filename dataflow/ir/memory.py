@@ -1,0 +1,185 @@
+"""Containers, and the memlets that say which of their elements a node touches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dataflow.ir import operators
+from dataflow.ir.expr import Symbol, apply, constant
+from dataflow.ir.index import ONE, ZERO, Index, product, recombined
+from dataflow.ir.term import Expr, Term
+
+Shape = tuple[Index, ...]
+
+
+class Storage(StrEnum):
+    HOST = "host"
+    DEVICE = "device"
+    SHARED = "shared"
+    REGISTER = "register"
+    HANDLE = "handle"  # holds a reference to another container's memory, and no elements
+
+
+@dataclass(frozen=True)
+class Container(Term):
+    """A named array. Strides count elements; a view has none of its own."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: Shape = ()
+    strides: Shape = ()
+    storage: Storage = Storage.HOST
+
+    name_fields = ("name",)
+
+    @staticmethod
+    def dense(
+        name: str, dtype: np.dtype[Any], shape: Shape, order: Sequence[int] | None = None
+    ) -> Container:
+        return Container(name, dtype, shape, dense_strides(shape, order))
+
+    @property
+    def size(self) -> Index:
+        return product(self.shape)
+
+    @property
+    def whole(self) -> Memlet:
+        return Memlet(self.name, self.dtype, positions(len(self.shape)), self.shape)
+
+    def __getitem__(self, index: Sequence[Index]) -> Memlet:
+        return Memlet(self.name, self.dtype, tuple(index))
+
+    def offset(self, index: Sequence[Index]) -> Index:
+        return recombined(sum((i * s for i, s in zip(index, self.strides, strict=True)), ZERO))
+
+    def steps(self, memlet: Memlet) -> Shape:
+        """The distance from a memlet's first element to its neighbour along each axis."""
+        rank, start = len(memlet.shape), self.offset(memlet.first.index)
+        units = ([ONE if k == axis else ZERO for k in range(rank)] for axis in range(rank))
+        return tuple(self.offset(memlet.at(unit).index) - start for unit in units)
+
+    def strides_of(self, memlet: Memlet) -> Shape | None:
+        """The strides of a memlet on this container, or None if it is not provably strided."""
+        offset = self.offset(memlet.index)
+        slopes = [offset.slope(str(position)) for position in positions(len(memlet.shape))]
+        strides = [s for s in slopes if s is not None and not any(map(is_position, s.names))]
+        return tuple(strides) if len(strides) == len(slopes) else None
+
+
+@dataclass(frozen=True)
+class Combiner(Term):
+    """How a write combines with what is there: an expression over the symbols `old` and `new`.
+
+    It has an identity exactly when it is associative and commutative.
+    """
+
+    name: str
+    expression: Expr
+    identity: Expr | None = None
+
+    names = frozenset()  # its two symbols are its own
+
+    @staticmethod
+    def of(operator: str, dtype: np.dtype[Any]) -> Combiner:
+        identity = operators.IDENTITIES.get(operator)
+        expression = apply(operator, Symbol("old", dtype), Symbol("new", dtype))
+        return Combiner(operator, expression, identity and constant(identity(dtype), dtype))
+
+    def __call__(self, old: Expr, new: Expr) -> Expr:
+        return self.expression.substitute({"old": old, "new": new})
+
+
+@dataclass(frozen=True)
+class Memlet(Expr):
+    """Elements of a container, as an index map.
+
+    `index` has one entry for each axis of the container, written over the positions `$0, $1, ...`,
+    which range over `shape`. So `A[2:8]` is index `($0 + 2,)` and shape `(6,)`, and `A.T` has
+    index `($1, $0)`. With an empty shape it is one element, and can stand in an expression.
+    """
+
+    container: str
+    dtype: np.dtype[Any]
+    index: tuple[Index, ...] = ()
+    shape: Shape = ()
+    wcr: Combiner | None = None
+
+    name_fields = ("container",)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        symbols = (name for part in self.parts for name in part.names if not is_position(name))
+        return frozenset([self.container, *symbols])
+
+    @property
+    def size(self) -> Index:
+        return product(self.shape)
+
+    def at(self, index: Sequence[Index], shape: Shape = ()) -> Memlet:
+        """Compose index maps: the elements at `index` of this memlet, arranged as `shape`."""
+        values = dict(zip(map(str, positions(len(self.shape))), index, strict=True))
+        return self.but(index=tuple(i.substitute(values) for i in self.index), shape=shape)
+
+    def through(self, base: Memlet) -> Memlet:
+        """This memlet on a view, as a memlet on what the view is defined by."""
+        return base.at(self.index, self.shape).but(dtype=self.dtype, wcr=self.wcr)
+
+    def reshaped(self, shape: Shape) -> Memlet:
+        """The same elements in row-major order, under another shape of equal size."""
+        old, new = list(self.shape), list(shape)
+        # Axes that both shapes share at either end keep their own, affine, index.
+        head = 0
+        while head < min(len(old), len(new)) and old[head] == new[head]:
+            head += 1
+        tail = 0
+        while head + tail < min(len(old), len(new)) and old[-1 - tail] == new[-1 - tail]:
+            tail += 1
+        given, middle = positions(len(new)), slice(head, len(new) - tail)
+        moving = [(p, n) for p, n in zip(given[middle], new[middle], strict=True) if n != 1]
+        strides = dense_strides(tuple(n for _, n in moving))
+        flat = sum((p * s for (p, _), s in zip(moving, strides, strict=True)), ZERO)
+        inner = unravel(flat, tuple(old[head : len(old) - tail]))
+        return self.at((*given[:head], *inner, *given[middle.stop :]), shape)
+
+    @property
+    def first(self) -> Memlet:
+        return self.at((ZERO,) * len(self.shape))
+
+
+def positions(rank: int) -> tuple[Index, ...]:
+    return tuple(Index.of(f"${axis}") for axis in range(rank))
+
+
+def is_position(name: str) -> bool:
+    return name.startswith("$")
+
+
+def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
+    """The strides of a packed array. `order` lists its axes from the slowest to the fastest."""
+    strides, step = [ONE] * len(shape), ONE
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis], step = step, step * shape[axis]
+    return tuple(strides)
+
+
+def unravel(flat: Index, shape: Shape) -> tuple[Index, ...]:
+    """The index of the element at a row-major position."""
+    index = [ZERO] * len(shape)
+    axes = [axis for axis, extent in enumerate(shape) if extent != 1]
+    for axis in reversed(axes):
+        index[axis] = flat if axis == axes[0] else flat % shape[axis]
+        flat //= shape[axis]
+    return tuple(index)
+
+
+def loads(term: Term) -> list[Memlet]:
+    """The memlets in a term, in order."""
+    if isinstance(term, Memlet):
+        return [term]
+    return [memlet for part in term.parts for memlet in loads(part)]

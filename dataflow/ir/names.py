@@ -1,0 +1,29 @@
+"""Unique names. A second `i` becomes `i.1`, which no Python name can collide with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+class Names:
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+        self._next: dict[str, int] = {}
+
+    def fresh(self, like: str) -> str:
+        name = base = stem(like)
+        while name in self._taken:
+            self._next[base] = self._next.get(base, 0) + 1
+            name = f"{base}.{self._next[base]}"
+        self._taken.add(name)
+        return name
+
+    def copy(self) -> Names:
+        names = Names(self._taken)
+        names._next = dict(self._next)
+        return names
+
+
+def stem(name: str) -> str:
+    """The name as the user wrote it."""
+    return name.partition(".")[0]

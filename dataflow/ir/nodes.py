@@ -1,0 +1,435 @@
+"""The nodes of a graph. A region is a tuple of them, in a valid order of execution."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from operator import is_
+from typing import ClassVar, Self
+
+from dataflow.errors import Source
+from dataflow.ir.expr import all_of, at_most, equal, less, symbol
+from dataflow.ir.index import ZERO, Call, Index, maximum
+from dataflow.ir.memory import Combiner, Container, Memlet, loads
+from dataflow.ir.term import Expr, Term
+
+RETURN = "<return>"  # the label that a Return leaves by
+
+
+@dataclass(frozen=True)
+class Axis(Term):
+    """A symbol that takes the values of `range(start, stop, step)`."""
+
+    name: str
+    start: Index
+    stop: Index
+    step: int = 1
+
+    name_fields = ("name",)
+
+    def __post_init__(self) -> None:
+        # range(0, max(n, 0)) is range(0, n), which is affine.
+        call = self.stop.factors[0] if self.stop.factors and self.stop.is_simple else None
+        if self.step > 0 and isinstance(call, Call) and call.function == "max":
+            object.__setattr__(self, "stop", maximum(*(a for a in call.args if a != self.start)))
+
+    @property
+    def index(self) -> Index:
+        return Index.of(self.name)
+
+    @cached_property
+    def size(self) -> Index:
+        span = self.stop - self.start if self.step > 0 else self.start - self.stop
+        return maximum((span + abs(self.step) - 1) // abs(self.step), 0)
+
+    @cached_property
+    def condition(self) -> Expr:
+        """What holds of the symbol in every iteration."""
+        i = self.index
+        on_grid = equal((i - self.start) % abs(self.step), 0)
+        if self.step > 0:
+            return all_of(at_most(self.start, i), less(i, self.stop), on_grid)
+        return all_of(at_most(i, self.start), less(self.stop, i), on_grid)
+
+    @staticmethod
+    def over(name: str, extent: Index) -> Axis:
+        return Axis(name, ZERO, extent)
+
+
+class Schedule(StrEnum):
+    UNSCHEDULED = "unscheduled"
+    SEQUENTIAL = "sequential"
+    THREADS = "threads"
+    VECTOR = "vector"
+    GRID = "grid"
+    BLOCK = "block"
+    DYNAMIC_BLOCK = "dynamic_block"  # not in the Reduced IR
+    PERSISTENT = "persistent"  # not in the Reduced IR
+
+
+@dataclass(frozen=True, eq=False)
+class Node(Term):
+    """Nodes compare by identity. `id` is a handle that survives edits; 0 is none yet."""
+
+    source: Source | None = field(default=None, kw_only=True)
+    id: int = field(default=0, kw_only=True)
+
+    region_fields: ClassVar[tuple[str, ...]] = ()
+    output_fields: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return tuple(getattr(self, name) for name in self.region_fields)
+
+    @cached_property
+    def children(self) -> Region:
+        return tuple(child for region in self.regions for child in region)
+
+    def map_regions(self, change: Callable[[Region], Iterable[Node]]) -> Self:
+        changed = {}
+        for name, old in zip(self.region_fields, self.regions, strict=True):
+            if not same_nodes(new := tuple(change(old)), old):
+                changed[name] = new
+        return self.but(**changed) if changed else self
+
+    def map_terms(self, change: Callable[[Term], Term]) -> Self:
+        """Change what the node itself holds, and leave the nodes inside it alone."""
+        return self.rebuild(lambda part: part if isinstance(part, Node) else change(part))
+
+    @cached_property
+    def outputs(self) -> tuple[Memlet, ...]:
+        """The memlets that the node itself writes."""
+        return tuple(getattr(self, name) for name in self.output_fields)
+
+    @cached_property
+    def inputs(self) -> tuple[Memlet, ...]:
+        """The memlets that the node itself reads, not counting what a combiner reads."""
+        found = [m for part in self.parts if not isinstance(part, Node) for m in loads(part)]
+        for output in self.outputs:
+            found.remove(output)
+        return tuple(found)
+
+    @cached_property
+    def reads(self) -> frozenset[str]:
+        """The containers read at any depth, by name."""
+        combined = self.outputs if combiner_of(self) else ()
+        own = frozenset(memlet.container for memlet in (*self.inputs, *combined))
+        return own.union(*(child.reads for child in self.children))
+
+    @cached_property
+    def writes(self) -> frozenset[str]:
+        own = frozenset(memlet.container for memlet in self.outputs)
+        return own.union(*(child.writes for child in self.children))
+
+    @property
+    def defines(self) -> str | None:
+        """The name that this node makes visible to those after it in its region."""
+        return None
+
+    @property
+    def binds(self) -> tuple[str, ...]:
+        """The names that this node makes visible to those inside it."""
+        return ()
+
+    @cached_property
+    def inner_names(self) -> frozenset[str]:
+        """The names that exist only inside this node."""
+        defined = [child.defines for child in self.children if child.defines]
+        return frozenset([*self.binds, *defined]).union(*(c.inner_names for c in self.children))
+
+    @cached_property
+    def exits(self) -> frozenset[str]:
+        """The labels outside this node that it may jump to."""
+        return frozenset().union(*(child.exits for child in self.children)) - set(self.binds)
+
+    @cached_property
+    def errors(self) -> frozenset[str]:
+        """The exceptions that it may raise, by name."""
+        return frozenset().union(*(child.errors for child in self.children))
+
+    @cached_property
+    def kinds(self) -> frozenset[type[Node]]:
+        return frozenset([type(self)]).union(*(child.kinds for child in self.children))
+
+    def contains(self, *kinds: type[Node]) -> bool:
+        """Whether this node, or one inside it, is of one of these classes."""
+        return any(issubclass(kind, kinds) for kind in self.kinds)
+
+
+Region = tuple[Node, ...]
+node = dataclass(frozen=True, eq=False)
+
+
+@node
+class Let(Node):
+    """Defines a symbol, which never changes. What does change lives in a container."""
+
+    name: str
+    value: Expr
+
+    name_fields = ("name",)
+
+    @property
+    def defines(self) -> str:
+        return self.name
+
+    @property
+    def symbol(self) -> Expr:
+        return symbol(self.name, self.value.dtype)
+
+
+@node
+class Declare(Node):
+    """Defines a container until the end of the region. Inside a map it is private."""
+
+    container: Container
+
+    @property
+    def defines(self) -> str:
+        return self.container.name
+
+
+@node
+class Allocate(Declare):
+    """Fresh, packed memory with undefined contents."""
+
+
+@node
+class View(Declare):
+    """Another name for the elements of `base`. Not in the Reduced IR."""
+
+    base: Memlet
+
+
+@node
+class Attach(Declare):
+    """The memory that a handle refers to now, with a shape and strides."""
+
+    handle: Memlet
+
+
+@node
+class Bind(Node):
+    """Makes a handle refer to the first element of `target`, and keeps its memory alive."""
+
+    handle: Memlet
+    target: Memlet
+
+    output_fields = ("handle",)
+
+
+@node
+class Tasklet(Node):
+    """Writes one element. The memlets in `value` are its inputs."""
+
+    output: Memlet
+    value: Expr
+
+    output_fields = ("output",)
+
+
+@node
+class Accumulate(Node):
+    """Combines a value into one element of an accumulator of an enclosing Reduce."""
+
+    output: Memlet
+    value: Expr
+    combiner: Combiner
+
+    output_fields = ("output",)
+
+
+@node
+class Transfer(Node):
+    """An array-to-array edge, whose memlet has an `other_subset`. Not in the Reduced IR.
+
+    Elements pair up in row-major order, and all are read before any is written.
+    """
+
+    output: Memlet
+    other_subset: Memlet
+
+    output_fields = ("output",)
+
+
+@node
+class Copy(Node):
+    """Copies between memlets of one shape and dtype that do not overlap."""
+
+    output: Memlet
+    input: Memlet
+
+    output_fields = ("output",)
+
+
+@node
+class Fill(Node):
+    output: Memlet
+    value: Expr
+
+    output_fields = ("output",)
+
+
+@node
+class Library(Node):
+    """A named routine on whole operands, which do not overlap its output."""
+
+    routine: str
+    output: Memlet
+    operands: tuple[Memlet, ...]
+
+    output_fields = ("output",)
+
+
+@node
+class Check(Node):
+    """Raises `error` unless the condition holds. The message ends with the labelled values."""
+
+    condition: Expr
+    error: str
+    message: str
+    labels: tuple[str, ...] = ()
+    values: tuple[Index, ...] = ()
+
+    @cached_property
+    def errors(self) -> frozenset[str]:
+        return frozenset([self.error])
+
+
+@node
+class Barrier(Node):
+    """All threads of a block meet here. Nothing moves across it."""
+
+
+@node
+class Scope(Node):
+    """Runs its body once for each point of its axes. An axis may depend on earlier ones."""
+
+    axes: tuple[Axis, ...]
+    body: Region
+
+    region_fields = ("body",)
+
+    @property
+    def binds(self) -> tuple[str, ...]:
+        return tuple(axis.name for axis in self.axes)
+
+
+@node
+class Loop(Scope):
+    """Runs in order, over one axis."""
+
+    @property
+    def axis(self) -> Axis:
+        return self.axes[0]
+
+
+@node
+class Map(Scope):
+    """Its iterations are independent, but for writes with WCR, and may run in any order."""
+
+    schedule: Schedule = Schedule.UNSCHEDULED
+
+    @property
+    def accumulated(self) -> tuple[str, ...]:
+        return ()
+
+
+@node
+class Reduce(Map):
+    """A map whose iterations may also accumulate into the same elements of some containers.
+
+    They fold into what is already there: in any order if the combiner has an identity, else in
+    index order. Any index may be used, so this is a full, a partial and a scatter reduction.
+    """
+
+    accumulators: tuple[str, ...] = ()
+
+    name_fields = ("accumulators",)
+
+    @property
+    def accumulated(self) -> tuple[str, ...]:
+        return self.accumulators
+
+
+@node
+class While(Node):
+    """Repeats its body until an Exit or a Return leaves it."""
+
+    body: Region
+
+    region_fields = ("body",)
+
+
+@node
+class Branch(Node):
+    condition: Expr
+    then: Region
+    otherwise: Region = ()
+
+    region_fields = ("then", "otherwise")
+
+
+@node
+class Nested(Node):
+    """A nested graph. It shares the names around it, and an Exit with its label leaves it."""
+
+    label: str
+    body: Region
+
+    region_fields = ("body",)
+    name_fields = ("label",)
+
+    @property
+    def binds(self) -> tuple[str, ...]:
+        return (self.label,)
+
+
+@node
+class Exit(Node):
+    """Leaves a nested graph: Python's break and continue, and a helper's return."""
+
+    label: str
+
+    name_fields = ("label",)
+
+    @cached_property
+    def exits(self) -> frozenset[str]:
+        return frozenset([self.label])
+
+
+@node
+class Return(Node):
+    """Ends the program. The signature's result number `form` arranges the values.
+
+    An array is returned as a memlet, not copied, so it still aliases its container.
+    """
+
+    arrays: tuple[Memlet, ...] = ()
+    scalars: tuple[Expr, ...] = ()
+    form: int = 0
+
+    @cached_property
+    def exits(self) -> frozenset[str]:
+        return frozenset([RETURN])
+
+
+def combiner_of(node: Node) -> Combiner | None:
+    """How the node combines what it writes with what is there, if it does."""
+    if isinstance(node, Accumulate):
+        return node.combiner
+    return node.outputs[0].wcr if node.outputs else None
+
+
+def walk(region: Iterable[Node]) -> Iterator[Node]:
+    """Every node at any depth, in program order."""
+    pending = list(region)[::-1]
+    while pending:
+        yield (current := pending.pop())
+        pending += current.children[::-1]
+
+
+def same_nodes(first: Sequence[Node], second: Sequence[Node]) -> bool:
+    return len(first) == len(second) and all(map(is_, first, second))

@@ -1,0 +1,76 @@
+"""What each scalar operator means. Most are NumPy's ufunc of the same name."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+COMPARISONS = {
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+}
+# Whether the exact result of an operation on two int64 values fits in int64.
+FITS = {"add_fits": operator.add, "subtract_fits": operator.sub, "multiply_fits": operator.mul}
+PREDICATES = {*COMPARISONS, *FITS, "isnan", "isinf", "isfinite", "signbit"}
+# The costly functions of the C math library, under NumPy's names.
+TRANSCENDENTAL = {
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "hypot", "power"),
+    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"),
+    *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
+}
+UFUNCS = {
+    *COMPARISONS,
+    *TRANSCENDENTAL,
+    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "fmod"),
+    *("negative", "absolute", "sign", "sqrt", "floor", "ceil", "trunc", "rint"),
+    *("minimum", "maximum", "fmin", "fmax", "copysign", "nextafter"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
+    *("logical_and", "logical_or", "logical_not", "isnan", "isinf", "isfinite", "signbit"),
+}
+OPERATORS = {*UFUNCS, *FITS, "cast", "bitcast", "select"}
+
+
+def evaluate(name: str, args: Sequence[Any], dtype: np.dtype[Any]) -> Any:
+    """Apply an operator to NumPy scalars. The caller silences floating-point warnings."""
+    if name == "select":
+        return args[1] if args[0] else args[2]
+    if name == "cast":
+        return args[0].astype(dtype)
+    if name == "bitcast":
+        return args[0].view(dtype)
+    if name in FITS:
+        return np.bool_(-(2**63) <= FITS[name](int(args[0]), int(args[1])) < 2**63)
+    if name == "power" and dtype.kind == "i" and args[1] < 0:
+        return dtype.type(0)  # a check has raised, or the value is not used
+    return getattr(np, name)(*args)
+
+
+def _far_end(dtype: np.dtype[Any], sign: int) -> Any:
+    if dtype.kind == "b":
+        return sign > 0
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min
+    return sign * np.inf
+
+
+# The operators that are associative and commutative, with their identities.
+IDENTITIES: dict[str, Callable[[np.dtype[Any]], Any]] = {
+    "add": lambda dtype: 0,
+    "multiply": lambda dtype: 1,
+    "minimum": lambda dtype: _far_end(dtype, +1),
+    "maximum": lambda dtype: _far_end(dtype, -1),
+    "fmin": lambda dtype: np.nan if dtype.kind == "f" else _far_end(dtype, +1),
+    "fmax": lambda dtype: np.nan if dtype.kind == "f" else _far_end(dtype, -1),
+    "bitwise_and": lambda dtype: ~dtype.type(0),
+    "bitwise_or": lambda dtype: 0,
+    "bitwise_xor": lambda dtype: 0,
+    "logical_and": lambda dtype: True,
+    "logical_or": lambda dtype: False,
+}

@@ -1,0 +1,104 @@
+"""What a graph takes and gives back, and the guards that its arguments must meet."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from dataflow.ir.nodes import Check
+from dataflow.ir.structure import Group, Structure, unflatten
+from dataflow.ir.term import Expr
+
+
+class Kind(StrEnum):
+    ARRAY = "array"
+    READ_ONLY = "read-only array"
+    NUMPY = "NumPy scalar"
+    PYTHON = "Python scalar"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One leaf of the arguments. An array binds a symbol to each extent and each stride."""
+
+    name: str
+    kind: Kind
+    dtype: np.dtype[Any]
+    sizes: tuple[str, ...] = ()
+    strides: tuple[str, ...] = ()
+    written: bool = False
+
+    @property
+    def is_array(self) -> bool:
+        return self.kind in (Kind.ARRAY, Kind.READ_ONLY)
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        return self.sizes + self.strides if self.is_array else (self.name,)
+
+
+@dataclass(frozen=True)
+class Guard:
+    condition: Expr
+    needs: str  # completes "the graph needs ..."
+
+
+@dataclass(frozen=True)
+class Result:
+    """How the values of a Return, arrays first, become what the function returns."""
+
+    structure: Structure
+    leaves: tuple[tuple[Kind, int], ...] = ()  # the kind of each leaf, and which value it is
+
+    def assemble(self, values: Sequence[Any]) -> Any:
+        leaves = []
+        for kind, position in self.leaves:
+            value = values[position]
+            if kind is Kind.READ_ONLY and value.flags.writeable:
+                value = value.view()
+                value.flags.writeable = False
+            leaves.append(value.item() if kind is Kind.PYTHON else value)
+        return unflatten(self.structure, leaves)
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    """The parameters are the leaves of `structure`, then the parts of each group in `shared`,
+    then the `captured` arrays.
+
+    Arrays that overlap form a group in `shared`. The graph sees them as views of one more array,
+    which spans them all, and takes that array and the offset of each member.
+    """
+
+    python: inspect.Signature
+    structure: Group
+    parameters: tuple[Parameter, ...]
+    guards: tuple[Guard, ...] = ()
+    results: tuple[Result, ...] = ()
+    shared: tuple[tuple[int, ...], ...] = ()
+    captured: tuple[np.ndarray[Any, Any], ...] = ()  # the global arrays that the function uses
+    exceptions: Mapping[str, type[BaseException]] = field(default_factory=dict)  # not built in
+
+    def disjoint_pairs(self) -> list[tuple[int, int]]:
+        """The positions of the arrays that must not overlap, since one of the two is written."""
+        members = {position for group in self.shared for position in group}
+        arrays = [k for k, p in enumerate(self.parameters) if p.is_array and k not in members]
+        written = {k for k in arrays if self.parameters[k].written}
+        return [(a, b) for a in arrays for b in arrays if a < b and written & {a, b}]
+
+    def failure(self, check: Check, values: Sequence[int]) -> BaseException:
+        """The exception that a failed check stands for."""
+        details = ", ".join(f"{k} {int(v)}" for k, v in zip(check.labels, values, strict=False))
+        kind = self.exceptions.get(check.error) or getattr(builtins, check.error)
+        text = f"{check.message} ({details})" if details else check.message
+        # Not by calling the class, whose __init__ may want other arguments.
+        error = kind(text) if kind is np.exceptions.AxisError else kind.__new__(kind, text)
+        if check.source:
+            error.add_note(f"  {check.source}")
+        return error

@@ -1,0 +1,152 @@
+"""States, access nodes and edges. They are derived from the regions, so none can dangle."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import networkx
+
+from dataflow.ir import nodes as n
+from dataflow.ir import text
+from dataflow.ir.expr import FALSE, TRUE, apply, negate
+from dataflow.ir.index import Index
+from dataflow.ir.memory import Memlet, positions
+from dataflow.ir.sdfg import SDFG
+
+
+@dataclass(frozen=True)
+class AccessNode:
+    """A container as it is after a number of writes in one state."""
+
+    container: str
+    version: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class State:
+    """A longest run of nodes with no control flow between them."""
+
+    sdfg: SDFG
+    nodes: n.Region = ()
+
+    @cached_property
+    def graph(self) -> networkx.MultiDiGraph[Any]:
+        """The dataflow, frozen. An edge has a `memlet`, or None if it only orders its ends."""
+        graph: networkx.MultiDiGraph[Any] = networkx.MultiDiGraph()
+        current: dict[str, AccessNode] = {}
+        for position, node in enumerate(self.nodes):
+            graph.add_node(node)
+            edges = list(boundary(self.sdfg, node))
+            for memlet in (memlet for memlet, written in edges if not written):
+                access = current.setdefault(memlet.container, AccessNode(memlet.container, 0))
+                graph.add_edge(access, node, memlet=memlet)
+            for memlet in (memlet for memlet, written in edges if written):
+                old = current.get(memlet.container, AccessNode(memlet.container, 0))
+                current[memlet.container] = AccessNode(memlet.container, old.version + 1)
+                graph.add_edge(node, current[memlet.container], memlet=memlet)
+            for earlier in self.nodes[:position]:
+                if self._ordered(earlier, node) and not networkx.has_path(graph, earlier, node):
+                    graph.add_edge(earlier, node, memlet=None)
+        return networkx.freeze(graph)
+
+    def _ordered(self, first: n.Node, second: n.Node) -> bool:
+        if first.defines in second.names or first.errors or n.Barrier in first.kinds | second.kinds:
+            return True
+        (reads, writes), (later_reads, later_writes) = (
+            [{self._memory(name) for name in names} for names in (node.reads, node.writes)]
+            for node in (first, second)
+        )
+        return bool(writes & (later_reads | later_writes) or reads & later_writes)
+
+    def _memory(self, name: str) -> str:
+        """Equal for containers that may share memory: a handle may refer to any other."""
+        if any(node.contains(n.Bind) for node in self.sdfg.body):
+            return "any"
+        return self.sdfg.resolve(self.sdfg.containers[name].whole).container
+
+    def __repr__(self) -> str:
+        return f"State({'; '.join(map(text.headline, self.nodes))})"
+
+
+def boundary(sdfg: SDFG, node: n.Node) -> Iterator[tuple[Memlet, bool]]:
+    """The memlets into and out of a node, and whether each is written.
+
+    Those of a scope are propagated from its body. They may cover more than is touched.
+    """
+    yield from ((memlet, False) for memlet in node.inputs)
+    yield from ((memlet, True) for memlet in node.outputs)
+    if isinstance(node, n.View):
+        yield node.container.whole, True
+    inner = (edge for child in node.children for edge in boundary(sdfg, child))
+    for memlet, written in dict.fromkeys(inner):
+        while memlet.container in node.inner_names:
+            view = sdfg.declarations[memlet.container]
+            if not isinstance(view, n.View):
+                break
+            memlet = memlet.through(view.base)
+        else:
+            yield _propagated(sdfg, memlet, node), written
+
+
+def _propagated(sdfg: SDFG, memlet: Memlet, node: n.Node) -> Memlet:
+    axes = [a for a in getattr(node, "axes", ()) if a.name in memlet.names]
+    new = positions(len(axes) + len(memlet.shape))
+    memlet = memlet.at(new[len(axes) :], (*(a.size for a in axes), *memlet.shape))
+    values = {a.name: a.start + a.step * p for a, p in zip(axes, new, strict=False)}
+    memlet = memlet.but(index=tuple(index.substitute(values) for index in memlet.index))
+    if memlet.names & node.inner_names:
+        return sdfg.containers[memlet.container].whole.but(wcr=memlet.wcr)
+    return memlet
+
+
+def state_machine(sdfg: SDFG) -> networkx.MultiDiGraph[State]:
+    machine: networkx.MultiDiGraph[State] = networkx.MultiDiGraph()
+    Edge = tuple[State, Any, dict[str, Index]]  # where from, its condition and its assignments
+    exits: dict[str, list[Edge]] = {}
+
+    def enter(edges: list[Edge], state: State) -> State:
+        machine.add_node(state)
+        for origin, condition, assignments in edges:
+            machine.add_edge(origin, state, condition=condition, assignments=assignments)
+        return state
+
+    def follow(region: n.Region, edges: list[Edge]) -> list[Edge]:
+        control = (n.Loop, n.While, n.Branch, n.Nested, n.Exit)
+        for is_control, run in groupby(region, lambda node: isinstance(node, control)):
+            if is_control:
+                for node in run:
+                    edges = follow_control(node, edges)
+            else:
+                state = enter(edges, State(sdfg, tuple(run)))
+                last = state.nodes[-1]
+                ends = last.exits or (isinstance(last, n.Check) and last.condition == FALSE)
+                edges = [] if ends else [(state, TRUE, {})]
+        return edges
+
+    def follow_control(node: n.Node, edges: list[Edge]) -> list[Edge]:
+        if isinstance(node, n.Exit):
+            exits.setdefault(node.label, []).extend(edges)
+            return []
+        if isinstance(node, n.Nested):
+            return follow(node.body, edges) + exits.pop(node.label, [])
+        head = enter(edges, State(sdfg))
+        if isinstance(node, n.Branch):
+            taken = follow(node.then, [(head, node.condition, {})])
+            return taken + follow(node.otherwise, [(head, negate(node.condition), {})])
+        if isinstance(node, n.Loop):
+            i = node.axis
+            guard = enter([(head, TRUE, {i.name: i.start})], State(sdfg))
+            going = apply("less" if i.step > 0 else "greater", i.index, i.stop)
+            ends = follow(node.body, [(guard, going, {})])
+            enter([(s, c, a | {i.name: i.index + i.step}) for s, c, a in ends], guard)
+            return [(guard, negate(going), {})]
+        enter(follow(node.children, [(head, TRUE, {})]), head)
+        return []
+
+    if ends := follow(sdfg.body, []):
+        enter(ends, State(sdfg))
+    return networkx.freeze(machine)

@@ -1,0 +1,91 @@
+"""The one traversal: every value in the IR is an immutable tree of terms."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, cached_property
+from operator import is_
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+
+class Term:
+    """A frozen dataclass whose fields may hold other terms, alone or in tuples."""
+
+    # The fields that hold the name of a symbol, a container or a label, or a tuple of them.
+    name_fields: ClassVar[tuple[str, ...]] = ()
+
+    @cached_property
+    def parts(self) -> tuple[Term, ...]:
+        found: list[Term] = []
+        for name in _fields(type(self)):  # type: ignore[arg-type]
+            value = getattr(self, name)
+            if isinstance(value, Term):
+                found.append(value)
+            elif _holds_terms(value):
+                found += value
+        return tuple(found)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Every name that occurs in this term, whether it is used or defined."""
+        own = [getattr(self, field) for field in self.name_fields]
+        flat = [name for held in own for name in ((held,) if isinstance(held, str) else held)]
+        return frozenset(flat).union(*(part.names for part in self.parts))
+
+    def walk(self) -> Iterator[Term]:
+        yield self
+        for part in self.parts:
+            yield from part.walk()
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        fields = {name: getattr(self, name) for name in _fields(type(self))}  # type: ignore[arg-type]
+        return type(self)(**(fields | changes))
+
+    def rebuild(self, change: Callable[[Any], Any]) -> Any:
+        """Apply `change` to each direct part. What is unchanged stays the same object."""
+        changes = {}
+        for name in _fields(type(self)):  # type: ignore[arg-type]
+            old = getattr(self, name)
+            if isinstance(old, Term):
+                if (new := change(old)) is not old:
+                    changes[name] = new
+            elif _holds_terms(old) and not all(map(is_, new := tuple(map(change, old)), old)):
+                changes[name] = new
+        return self.but(**changes) if changes else self
+
+    def substitute(self, values: Mapping[str, Expr]) -> Any:
+        """Replace the uses of symbols, all at once."""
+        if values.keys().isdisjoint(self.names):
+            return self
+        return self.rebuild(lambda part: part.substitute(values))
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """Replace names, where they are defined and where they are used."""
+        if names.keys().isdisjoint(self.names):
+            return self
+        own: dict[str, Any] = {}
+        for field in self.name_fields:
+            old = getattr(self, field)
+            own[field] = (
+                names.get(old, old) if isinstance(old, str) else tuple(names.get(n, n) for n in old)
+            )
+        return self.rebuild(lambda part: part.renamed(names)).but(**own)
+
+
+class Expr(Term):
+    """A pure, typed, scalar expression."""
+
+    dtype: np.dtype[Any]
+
+
+@cache
+def _fields(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
+
+
+def _holds_terms(value: object) -> bool:
+    return type(value) is tuple and bool(value) and isinstance(value[0], Term)

@@ -1,0 +1,165 @@
+"""The invariants of the IR, and the further ones of the Reduced IR."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dataflow.errors import InvalidGraph
+from dataflow.ir import nodes as n
+from dataflow.ir import text
+from dataflow.ir.expr import BOOL, Op, Symbol
+from dataflow.ir.index import INT64, Index
+from dataflow.ir.memory import Combiner, Container, Memlet, Storage, is_position
+from dataflow.ir.operators import OPERATORS, PREDICATES
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Term
+
+# What a name stands for: a container, a symbol's dtype, or a nested graph.
+Visible = dict[str, Container | np.dtype[Any] | n.Nested]
+
+
+@dataclass(frozen=True)
+class Unreduced:
+    """A node that keeps a graph from being Reduced IR."""
+
+    feature: str
+    node: n.Node
+
+    def __repr__(self) -> str:
+        place = f" ({self.node.source.place})" if self.node.source else ""
+        return f"{self.feature}: {text.headline(self.node)}{place}"
+
+
+def unreduced(sdfg: SDFG) -> list[Unreduced]:
+    return [Unreduced(feature, node) for node in sdfg.walk() if (feature := _feature(node))]
+
+
+def _feature(node: n.Node) -> str | None:
+    match node:
+        case n.View():
+            return "view"
+        case n.Transfer():
+            return "other_subset"
+        case n.Map(schedule=n.Schedule.DYNAMIC_BLOCK):
+            return "dynamic_block_map"
+        case n.Map(schedule=n.Schedule.PERSISTENT):
+            return "persistent_map"
+    return "wcr" if any(memlet.wcr for memlet in node.outputs) else None
+
+
+def verify(sdfg: SDFG) -> None:
+    """Raise InvalidGraph at the first node that breaks an invariant."""
+    visible: Visible = {container.name: container for container in sdfg.arguments}
+    for parameter in sdfg.signature.parameters:
+        visible |= dict.fromkeys(parameter.symbols, INT64 if parameter.is_array else parameter.dtype)
+    _Verifier(visible).region(sdfg.body, ())
+
+
+class _Verifier:
+    def __init__(self, visible: Visible) -> None:
+        self.visible = visible
+        self.defined = set(visible)
+        self.seen: set[n.Node] = set()
+
+    def require(self, holds: object, rule: str) -> None:
+        if not holds:
+            cause = f"`{text.headline(self.node)}` is invalid: {rule}."
+            raise InvalidGraph(cause, self.node.source, "Check the step that made this graph.")
+
+    def define(self, name: str, meaning: Any) -> None:
+        self.require(name not in self.defined, f"{name} is defined twice")
+        self.defined.add(name)
+        self.visible[name] = meaning
+
+    def region(self, region: n.Region, around: tuple[n.Node, ...]) -> None:
+        for node in region:
+            self.node = node
+            self.require(node not in self.seen, "it occurs twice")
+            self.seen.add(node)
+            for part in node.parts:
+                if not isinstance(part, n.Node):
+                    self.term(part)
+                if isinstance(part, n.Axis):
+                    self.define(part.name, INT64)
+            self.rules(node, around)
+            if isinstance(node, n.Nested):
+                self.define(node.label, node)
+            for inner in node.regions:
+                self.region(inner, (*around, node))
+            for name in node.binds:
+                del self.visible[name]
+            if isinstance(node, n.Let):
+                self.define(node.name, node.value.dtype)
+            elif isinstance(node, n.Declare):
+                self.define(node.container.name, node.container)
+        for node in region:
+            self.visible.pop(node.defines or "", None)
+
+    def symbol(self, name: str, dtype: np.dtype[Any]) -> None:
+        found = self.visible.get(name)
+        self.require(isinstance(found, np.dtype), f"the symbol {name} is not defined here")
+        self.require(found == dtype, f"{name} is {found}, not {dtype}")
+
+    def term(self, term: Term, rank: int = 0) -> None:
+        match term:
+            case Index():
+                for name in sorted(term.names):
+                    if not (is_position(name) and int(name[1:]) < rank):
+                        self.symbol(name, INT64)
+            case Symbol(name, dtype):
+                self.symbol(name, dtype)
+            case Combiner():
+                return
+            case Memlet(name, dtype, index, shape):
+                found = self.visible.get(name)
+                self.require(isinstance(found, Container), f"{name} is not declared here")
+                assert isinstance(found, Container)
+                self.require(len(index) == len(found.shape), f"{name} has another rank")
+                self.require(dtype.itemsize == found.dtype.itemsize, f"{name} is not {dtype}")
+                rank = len(shape)
+            case Op(operator, args, dtype):
+                self.require(operator in OPERATORS, f"{operator} is not an operator")
+                self.require(not any(getattr(a, "shape", ()) for a in args), "an operand is an array")
+                if operator == "select":
+                    self.require(args[0].dtype == BOOL, "select needs a boolean")
+                    args = args[1:]
+                self.require(len({a.dtype for a in args}) == 1, f"{operator} mixes dtypes")
+                gives = BOOL if operator in PREDICATES else args[0].dtype
+                self.require("cast" in operator or dtype == gives, f"{operator} gives {gives}")
+        for part in term.parts:
+            self.term(part, rank)
+
+    def is_handle(self, memlet: Memlet) -> bool:
+        return getattr(self.visible[memlet.container], "storage", None) is Storage.HANDLE
+
+    def rules(self, node: n.Node, around: tuple[n.Node, ...]) -> None:
+        for memlet in (*node.inputs, *node.outputs):
+            is_handle = memlet is getattr(node, "handle", None)
+            self.require(self.is_handle(memlet) == is_handle, "only bind and attach use a handle")
+            may_combine = isinstance(node, n.Tasklet) and memlet is node.output
+            self.require(may_combine or not memlet.wcr, "only a tasklet's output can have WCR")
+        match node:
+            case n.Tasklet(output, value) | n.Accumulate(output, value) | n.Fill(output, value):
+                self.require(output.dtype == value.dtype, "the value has another dtype")
+                self.require(isinstance(node, n.Fill) or not output.shape, "it writes many elements")
+                self.require(not getattr(value, "shape", ()), "the value is an array")
+            case n.Copy(output, other) | n.Transfer(output, other):
+                self.require(output.dtype == other.dtype, "the dtypes differ")
+                self.require(isinstance(node, n.Transfer) or output.shape == other.shape, "shapes differ")
+            case n.View(declared, base):
+                self.require(declared.shape == base.shape, "the shapes differ")
+            case n.Declare(declared):
+                self.require(len(declared.strides) == len(declared.shape), "strides are missing")
+            case n.Check(condition) | n.Branch(condition):
+                self.require(condition.dtype == BOOL, "the condition is not a boolean")
+            case n.Loop(axes):
+                self.require(len(axes) == 1 and axes[0].step, "a loop has one axis, with a step")
+            case n.Map(axes):
+                self.require(not node.exits, "control flow leaves a map")
+                self.require(all(axis.step > 0 for axis in axes), "a map's steps are positive")
+                self.require(set(node.accumulated) <= set(self.visible), "it lacks an accumulator")
+            case n.Exit(label):
+                self.require(isinstance(self.visible.get(label), n.Nested), f"it is not in {label}")

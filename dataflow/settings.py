@@ -1,0 +1,106 @@
+"""Typed settings: an override, else the variable DATAFLOW_<NAME>, else the default."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+overrides: ContextVar[Mapping[str, Any]] = ContextVar("overrides", default=MappingProxyType({}))
+
+
+class Setting(Generic[T]):
+    """Looked up at each read, so that an override reaches objects that already exist."""
+
+    def __init__(self, parse: Callable[[Any], T], default: Any, changes_code: bool = True) -> None:
+        self._parse = parse
+        self._default = default
+        self.changes_code = changes_code
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+        self.variable = f"DATAFLOW_{name.upper()}"
+
+    def __get__(self, config: object, owner: type) -> T:
+        if self.name in (current := overrides.get()):
+            return current[self.name]
+        if text := os.environ.get(self.variable):
+            return self.parse(text, self.variable)
+        return self._parse(self._default() if callable(self._default) else self._default)
+
+    def __set__(self, config: object, value: object) -> None:
+        raise AttributeError(
+            f"use `with df.config.override({self.name}=...)` or set {self.variable}"
+        )
+
+    def parse(self, value: object, given_as: str) -> T:
+        try:
+            return self._parse(value)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{given_as}={value!r} is not valid: {error}") from None
+
+
+def _one_of(*choices: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if value not in choices:
+            raise ValueError(f"choose one of {', '.join(map(repr, choices))}")
+        return str(value)
+
+    return parse
+
+
+def _switch(value: Any) -> bool:
+    on, off = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
+    return _one_of(*on, *off)(str(value).lower()) in on
+
+
+def _cache_home() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dataflow"
+
+
+class Config:
+    """The settings. docs/settings.md describes each."""
+
+    __slots__ = ()
+
+    math = Setting(_one_of("strict", "default", "fast"), "default")
+    cc = Setting(str, lambda: os.environ.get("CC", ""))
+    opencl_device = Setting(str, "")
+    cache_dir = Setting(lambda path: Path(path).expanduser(), _cache_home, changes_code=False)
+    debugprint = Setting(_switch, False, changes_code=False)
+    validate = Setting(_switch, False, changes_code=False)
+
+    @contextmanager
+    def override(self, **values: Any) -> Iterator[None]:
+        """Change settings inside a `with` block, for this thread or task only."""
+        token = overrides.set({**overrides.get(), **parse_settings(values)})
+        try:
+            yield
+        finally:
+            overrides.reset(token)
+
+    def __repr__(self) -> str:
+        return f"config({', '.join(f'{name}={getattr(self, name)!r}' for name in _SETTINGS)})"
+
+
+_SETTINGS = {name: value for name, value in vars(Config).items() if isinstance(value, Setting)}
+config = Config()
+
+
+def parse_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    for name in values.keys() - _SETTINGS.keys():
+        close = difflib.get_close_matches(name, _SETTINGS, 1) or _SETTINGS
+        raise TypeError(f"there is no setting {name!r}; did you mean {' or '.join(close)}?")
+    return {name: _SETTINGS[name].parse(value, name) for name, value in values.items()}
+
+
+def code_settings() -> tuple[Any, ...]:
+    """The current value of every setting that can change what is compiled."""
+    return tuple(getattr(config, name) for name, s in _SETTINGS.items() if s.changes_code)
