@@ -22,7 +22,9 @@ _ADVICE = "Build a graph for these arguments with `program.graph(...)`, or call 
 
 def is_leaf(value: object) -> bool:
     """Whether a value is passed at run time. All others are static, Python's booleans too."""
-    return type(value) in (int, float, complex) or isinstance(value, np.ndarray | np.number | np.bool_)
+    return type(value) in (int, float, complex) or isinstance(
+        value, np.ndarray | np.number | np.bool_
+    )
 
 
 def split(
@@ -56,7 +58,8 @@ def span(arrays: Sequence[Array]) -> tuple[Array, list[int]]:
         return lowest.reshape(0), [0] * len(arrays)
     low, high = byte_bounds(lowest)[0], max(byte_bounds(array)[1] for array in arrays)
     starts = [(array.ctypes.data - low) // lowest.itemsize for array in arrays]
-    rising = lowest[(*(slice(None, None, -1 if s < 0 else 1) for s in lowest.strides), ...)]
+    forwards: Any = (*(slice(None, None, -1 if s < 0 else 1) for s in lowest.strides), ...)
+    rising = lowest[forwards]
     flat = as_strided(rising, ((high - low) // lowest.itemsize,), (lowest.itemsize,))
     if any(array.flags.writeable for array in arrays) and not flat.flags.writeable:
         flat = np.asarray(_Writeable(flat))
@@ -100,7 +103,9 @@ def share(leaves: Sequence[Any], groups: Sequence[Sequence[int]]) -> list[Any] |
 def leaves_for(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """One value for each of the signature's parameters, not yet checked against them."""
     structure, leaves = split(signature.python, args, kwargs)
-    for name, built, given in zip(structure.keys, signature.structure.items, structure.items, strict=True):
+    for name, built, given in zip(
+        structure.keys, signature.structure.items, structure.items, strict=True
+    ):
         if built != given:
             raise _refusal(f"{name} to be {_describe(built)}, but it is {_describe(given)}")
     if (extended := share(leaves, signature.shared)) is None:
@@ -150,7 +155,11 @@ def _unmet(parameter: Parameter, value: Any) -> str | None:
         return "aligned"
     if parameter.kind is Kind.READ_ONLY:
         return "read-only" if value.flags.writeable else None
-    return "writeable, but it is read-only" if parameter.written and not value.flags.writeable else None
+    return (
+        "writeable, but it is read-only"
+        if parameter.written and not value.flags.writeable
+        else None
+    )
 
 
 def _describe(structure: Structure) -> str:

@@ -47,6 +47,7 @@ class Interpreter:
         self.arrays = {parameter.name: leaf for parameter, leaf in pairs if parameter.is_array}
         self.pointers: dict[str, Pointer] = {}
         self.result: Any = None
+        self.float_errors: Any = np.geterr()
 
     def run(self) -> Any:
         for container in self.sdfg.arguments:
@@ -116,6 +117,10 @@ class Interpreter:
                 self.write(output, np.full(self.integers(output.shape), self.value(value)))
             case n.Copy(output, other) | n.Transfer(output, other):
                 self.write(output, self.read(other).reshape(self.integers(output.shape)))
+            case n.HostCall(function, arrays, scalars, written):
+                given = [*map(self.returned, arrays), *map(self.value, scalars)]
+                with np.errstate(**self.float_errors):
+                    self.sdfg.signature.callbacks[function](*given, *map(self.returned, written))
             case n.Library(routine, output, operands):
                 self.write(output, np.asarray(_ROUTINES[routine](*map(self.read, operands))))
 
@@ -123,7 +128,8 @@ class Interpreter:
         if not axes:
             yield
             return
-        values = range(*self.integers([axes[0].start, axes[0].stop]), axes[0].step)
+        start, stop = self.integers([axes[0].start, axes[0].stop])
+        values = range(start, stop, axes[0].step)
         for self.symbols[axes[0].name] in reversed(values) if backwards else values:
             yield from self.iterations(axes[1:], backwards)
 
@@ -150,11 +156,11 @@ class Interpreter:
 
     def load(self, memlet: Memlet) -> Any:
         buffer, position = self.element(memlet)
-        return buffer[position].view(memlet.dtype)
+        return buffer[position : position + 1].view(memlet.dtype)[memlet.component or 0]
 
     def store(self, memlet: Memlet, value: Any) -> None:
         buffer, position = self.element(memlet)
-        buffer[position] = value.view(buffer.dtype)
+        buffer[position : position + 1].view(memlet.dtype)[memlet.component or 0] = value
 
     def elements(self, memlet: Memlet) -> Iterator[Memlet]:
         for index in np.ndindex(*self.integers(memlet.shape)):
@@ -182,6 +188,7 @@ class Interpreter:
         strides = self.integers(self.sdfg.containers[memlet.container].steps(memlet))
         flat = self.host_memory(pointer)
         start = flat[pointer.offset if all(shape) else 0 :].view(memlet.dtype)
+        start = start[memlet.component or 0 :]
         array = as_strided(start, shape, [stride * flat.itemsize for stride in strides])
         return next((given for given in self.arrays.values() if _is_same(given, array)), array)
 
@@ -190,7 +197,9 @@ class Interpreter:
 
 
 def _is_same(first: Array, second: Array) -> bool:
-    a, b = ((x.ctypes.data, x.dtype, x.shape, arguments.element_strides(x)) for x in (first, second))
+    a, b = (
+        (x.ctypes.data, x.dtype, x.shape, arguments.element_strides(x)) for x in (first, second)
+    )
     return a == b
 
 

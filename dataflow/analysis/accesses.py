@@ -56,7 +56,9 @@ def accesses(region: n.Region) -> list[Access]:
             views[node.container.name] = node.base
         for access in node_accesses(node):
             while access.memlet.container in views:
-                access = replace(access, memlet=access.memlet.through(views[access.memlet.container]))
+                access = replace(
+                    access, memlet=access.memlet.through(views[access.memlet.container])
+                )
             if access.memlet.container not in private:
                 found.append(access if certain else replace(access, certain=False))
         certain = certain and not node.exits
@@ -72,7 +74,9 @@ def node_accesses(node: n.Node) -> tuple[Access, ...]:
 def _collect(node: n.Node) -> Iterator[Access]:
     if not isinstance(node, n.View):
         yield from (Access(memlet, False, None, node.source) for memlet in node.inputs)
-    yield from (Access(memlet, True, n.combiner_of(node), node.source) for memlet in node.outputs)
+    for memlet in node.outputs:
+        certain = not isinstance(node, n.HostCall)
+        yield Access(memlet, True, n.combiner_of(node), node.source, certain=certain)
     if isinstance(node, n.Bind):  # whoever attaches to the handle may write there
         yield Access(node.target, True, None, node.source, certain=False)
     for region in node.regions:

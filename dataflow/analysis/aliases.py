@@ -54,7 +54,7 @@ def aliases(sdfg: SDFG) -> dict[str, set[str]]:
 
 
 def escaping(sdfg: SDFG) -> frozenset[str]:
-    """The containers whose memory is seen other than by name: by the caller, or through a handle.
+    """The containers whose memory is seen other than by name: by Python, or through a handle.
 
     Their layout is fixed, and a write to one is never dead just because nothing names it later.
     """
@@ -67,6 +67,8 @@ def escaping(sdfg: SDFG) -> frozenset[str]:
                 names.add(sdfg.resolve(target).container)
             case n.Return(arrays):
                 names.update(sdfg.resolve(memlet).container for memlet in arrays)
+            case n.HostCall(_, arrays, _, written):
+                names.update(sdfg.resolve(memlet).container for memlet in (*arrays, *written))
     return frozenset(names)
 
 

@@ -76,7 +76,9 @@ class Dependence:
         line = f"line {access.source.line}" if access.source else "a node"
         if not where:
             return line
-        return f"iteration {where}" + ("" if self.first.source == self.second.source else f" of {line}")
+        return f"iteration {where}" + (
+            "" if self.first.source == self.second.source else f" of {line}"
+        )
 
 
 def find_dependence(
@@ -101,7 +103,9 @@ def find_dependence(
         by_container[access.memlet.container].append(access)
     for a in _distinct(sdfg, first):
         name = a.memlet.container
-        for b in (b for other in (name, *sorted(shared.get(name, ()))) for b in by_container[other]):
+        for b in (
+            b for other in (name, *sorted(shared.get(name, ()))) for b in by_container[other]
+        ):
             if not (a.writes or b.writes):
                 continue
             if b.memlet.container != name:
@@ -163,7 +167,11 @@ def _determined(facts: Facts, indices: list[Index], axes: Sequence[n.Axis]) -> s
         for factor in index.factors:
             if isinstance(factor, Call) and factor.function == "floordiv":
                 remainder = Index.of(Call("mod", factor.args))
-                if index == Index.of(factor) and remainder in indices and factor.args[1].names <= known:
+                if (
+                    index == Index.of(factor)
+                    and remainder in indices
+                    and factor.args[1].names <= known
+                ):
                     indices.append(factor.args[0])
                     pending.append(factor.args[0])
     for index in pending:  # grows
@@ -181,7 +189,11 @@ def _determined(facts: Facts, indices: list[Index], axes: Sequence[n.Axis]) -> s
 
 
 def carried_dependence(
-    sdfg: SDFG, facts: Facts, axes: Sequence[n.Axis], body: n.Region, commuting: Collection[str] = ()
+    sdfg: SDFG,
+    facts: Facts,
+    axes: Sequence[n.Axis],
+    body: n.Region,
+    commuting: Collection[str] = (),
 ) -> Dependence | None:
     """A dependence between two iterations of one body."""
     touched = accesses(body)
@@ -190,15 +202,23 @@ def carried_dependence(
 
 
 def may_overlap(sdfg: SDFG, facts: Facts, first: Memlet, second: Memlet) -> bool:
-    pair = [[Access(memlet, True, None, None)] for memlet in (first, second)]
-    return find_dependence(sdfg, facts, *pair) is not None
+    a, b = ([Access(memlet, True, None, None)] for memlet in (first, second))
+    return find_dependence(sdfg, facts, a, b) is not None
+
+
+def errors_conflict(first: frozenset[str], second: frozenset[str]) -> bool:
+    """Whether it shows which of two nodes that may raise these runs first."""
+    first, second = first - {n.LIMIT}, second - {n.LIMIT}
+    return bool(first and second) and len(first | second) > 1
 
 
 def obstacle(sdfg: SDFG, facts: Facts, first: n.Node, second: n.Node) -> str | Dependence | None:
     """What keeps `second` from running before `first`, which precedes it in one region."""
     if first.defines in second.names:
         return f"{stem(first.defines or '')} is defined in between"
-    if len(first.errors | second.errors) > 1 and first.errors and second.errors:
+    if first.contains(n.HostCall) or second.contains(n.HostCall):
+        return "a call to Python lies in between"
+    if errors_conflict(first.errors, second.errors):
         return "another exception could be raised first"
     if first.contains(n.Barrier) or second.contains(n.Barrier):
         return "a barrier lies in between"

@@ -8,7 +8,17 @@ from functools import cache, lru_cache
 from typing import Any
 
 from dataflow.analysis.facts import LARGEST_SIZE, Facts
-from dataflow.ir.expr import FALSE, TRUE, Op, all_of, any_of, at_most, equal, is_index_condition, negate
+from dataflow.ir.expr import (
+    FALSE,
+    TRUE,
+    Op,
+    all_of,
+    any_of,
+    at_most,
+    equal,
+    is_index_condition,
+    negate,
+)
 from dataflow.ir.index import Call, Index
 from dataflow.ir.term import Expr
 

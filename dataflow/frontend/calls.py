@@ -9,20 +9,18 @@ from types import FunctionType, MethodType
 from typing import Any, NoReturn
 
 from dataflow.errors import UnsupportedError
-from dataflow.frontend import control, python_builtins
+from dataflow.frontend import control, numpy, python_builtins
 from dataflow.frontend.environment import is_library
 from dataflow.frontend.expressions import Trace
 from dataflow.frontend.frames import Function, Variables
 from dataflow.frontend.liveness import liveness
-from dataflow.frontend.numpy import statistics
-from dataflow.frontend.numpy import reductions as _reductions
 from dataflow.frontend.operations import is_plain
 from dataflow.frontend.registry import IMPLEMENTATIONS, PRIMITIVES, PURE
 from dataflow.frontend.sequences import items
 from dataflow.frontend.statements import Statements
 from dataflow.frontend.values import Choice, Method, Raises, Value, is_number, statically, type_of
 
-_FAMILIES = (python_builtins, statistics, _reductions)  # imported to register their functions
+_FAMILIES = (python_builtins, *numpy.families())  # imported to register their functions
 _DEEPEST_RECURSION = 12
 _READING = {dict.keys, dict.values, dict.items, dict.get}
 _CHANGING = {list.append, list.extend, list.insert, list.pop, list.reverse, dict.update}
@@ -41,9 +39,13 @@ class Frame(Statements):
         emitter, environment = self.emitter, self.trace.environment
         match function:
             case Choice():
-                return control.each(emitter, function, lambda option: self.call(option, args, kwargs))
+                return control.each(
+                    emitter, function, lambda option: self.call(option, args, kwargs)
+                )
             case Method(str() as name, receiver):
-                return control.each(emitter, receiver, lambda r: self.call(self.attribute(r, name), args, kwargs))
+                return control.each(
+                    emitter, receiver, lambda r: self.call(self.attribute(r, name), args, kwargs)
+                )
             case Method(method, receiver):
                 return self.call(method, [receiver, *args], kwargs)
             case MethodType():
@@ -51,11 +53,15 @@ class Frame(Statements):
             case Inlinable():
                 return self.call(function.__wrapped__, args, kwargs)
             case partial():
-                given, keywords = environment.imported("argument", (function.args, function.keywords))
+                given, keywords = environment.imported(
+                    "argument", (function.args, function.keywords)
+                )
                 return self.call(function.func, [*given, *args], keywords | kwargs)
             case Function():
                 return self._inline(function, args, kwargs)
-            case FunctionType() if not is_library(function) or function.__module__.startswith("dataflow."):
+            case FunctionType() if not is_library(function) or function.__module__.startswith(
+                "dataflow."
+            ):
                 return self._inline(Function.of(function, environment), args, kwargs)
             case type() if issubclass(function, tuple) and hasattr(function, "_make"):
                 return statically(function, *args, **kwargs)
@@ -63,7 +69,9 @@ class Frame(Statements):
                 return self._call_library(function, args, kwargs)
         raise _not_supported(function)
 
-    def _call_library(self, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    def _call_library(
+        self, function: Any, args: Sequence[Value], kwargs: dict[str, Value]
+    ) -> Value:
         emitter = self.emitter
         is_text_method = isinstance(getattr(function, "__self__", None), str)
         if (function in PURE or is_text_method) and is_plain((list(args), kwargs)):
@@ -80,7 +88,9 @@ class Frame(Statements):
             return self.call(implementation, args, kwargs)
         if primitive := PRIMITIVES.get(function):
             _check_arguments(function, primitive, [emitter, *args], kwargs)
-            return control.each(emitter, (tuple(args), kwargs), lambda c: primitive(emitter, *c[0], **c[1]))
+            return control.each(
+                emitter, (tuple(args), kwargs), lambda c: primitive(emitter, *c[0], **c[1])
+            )
         if is_number(function) or function is None:
             raise Raises(TypeError, f"'{type_of(function).__name__}' object is not callable")
         raise _not_supported(function)
@@ -94,7 +104,9 @@ class Frame(Statements):
         bound.apply_defaults()
 
         def body(label: str) -> None:
-            run_function(self.trace, function, bound.arguments, partial(control.leave, emitter, label))
+            run_function(
+                self.trace, function, bound.arguments, partial(control.leave, emitter, label)
+            )
 
         hint = emitter.hint
         stack.append(function.definition)
@@ -106,7 +118,10 @@ class Frame(Statements):
 
 
 def run_function(
-    trace: Trace, function: Function, arguments: dict[str, Value], finish: Callable[[Value], NoReturn]
+    trace: Trace,
+    function: Function,
+    arguments: dict[str, Value],
+    finish: Callable[[Value], NoReturn],
 ) -> NoReturn:
     analysis = liveness(function.definition)
     frame = Frame(trace, function, Variables(analysis.locals, dict(arguments), function.outer))
@@ -114,16 +129,22 @@ def run_function(
     if unsupported := analysis.unsupported:
         with frame.at(unsupported):
             cause = f"`{type(unsupported).__name__.lower()}` is not supported."
-            raise UnsupportedError(cause, advice="Pass values in as arguments and return the results.")
+            raise UnsupportedError(
+                cause, advice="Pass values in as arguments and return the results."
+            )
     frame.run(analysis.body)
     finish(None)
 
 
-def _check_arguments(function: Any, ours: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> None:
+def _check_arguments(
+    function: Any, ours: Any, args: Sequence[Value], kwargs: dict[str, Value]
+) -> None:
     try:
         _signature(ours).bind(*args, **kwargs)
     except TypeError as error:
-        raise UnsupportedError(f"This call of {_name(function)} is not supported: {error}.") from None
+        raise UnsupportedError(
+            f"This call of {_name(function)} is not supported: {error}."
+        ) from None
 
 
 _signature = cache(inspect.signature)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NoReturn
 
 from dataflow.frontend.emitter import Arrival, Emitter
@@ -92,8 +93,13 @@ def leave(emitter: Emitter, label: str, value: Value) -> NoReturn:
 
 
 def nested(emitter: Emitter, name: str, code: Callable[[str], Value]) -> Value:
-    """Run code that may `leave` by the label it is given. If it leaves only at its end, inline it."""
-    mark, start, facts, source = len(emitter.names.log), len(emitter.nodes), emitter.facts, emitter.source
+    """Run code that may `leave` by the label it gets. Inline it if it leaves only at its end."""
+    mark, start, facts, source = (
+        len(emitter.names.log),
+        len(emitter.nodes),
+        emitter.facts,
+        emitter.source,
+    )
     label = emitter.names.fresh(name)
     emitter.attempt(lambda: leave(emitter, label, code(label)))
     emitter.source = source
@@ -107,7 +113,9 @@ def nested(emitter: Emitter, name: str, code: Callable[[str], Value]) -> Value:
     body, emitter.facts = emitter.nodes[start:], facts
     del emitter.nodes[start:]
     slot = _plan(emitter, mark, [arrival.value for arrival in arrivals])
-    ends: dict[n.Node, n.Region] = {a.exit: (*_stores(emitter, slot, a.value), a.exit) for a in arrivals}
+    ends: dict[n.Node, n.Region] = {
+        a.exit: (*_stores(emitter, slot, a.value), a.exit) for a in arrivals
+    }
     emitter.emit(n.Nested(label, rewrite(body, ends.get)))
     return slot.load()
 
@@ -126,8 +134,9 @@ def repeat(
         slot.store(carried)
         with emitter.region(emitter.facts.within([axis] if axis else []), loop=True) as nodes:
             goes_on, value = emitter.attempt(lambda: body(slot.load()))  # noqa: B023
-            if fits := not goes_on or slot.accepts(value):
-                emitter.attempt(lambda: goes_on and slot.store(value))  # noqa: B023
+            fits = not goes_on or slot.accepts(value)
+            if fits and goes_on:
+                emitter.attempt(partial(slot.store, value))
         if fits:
             emitter.emit(n.Loop((axis,), tuple(nodes)) if axis else n.While(tuple(nodes)))
             return slot

@@ -22,6 +22,7 @@ from dataflow.ir.signature import Result
 from dataflow.ir.term import Expr
 
 _TYPICAL_EXTENT = 1000
+TOO_BIG = "a Python integer does not fit in 64 bits"
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Emitter:
         self.arrivals: list[Arrival] = []
         self.results: list[Result] = []
         self.exceptions: dict[str, type[BaseException]] = {}
+        self.callbacks: dict[str, Callable[..., object]] = {}
         self.typical: dict[str, int] = {}  # stand-ins for stride symbols, which give the axis order
         self.fragile: set[str] = set()  # copies that NumPy might have made views, and their sources
         self._births: dict[int, tuple[Value, list[n.Node], int]] = {}
@@ -80,7 +82,9 @@ class Emitter:
         assert isinstance(named, Index)
         return named
 
-    def check(self, condition: Expr, error: type[BaseException], message: str, **shown: Index) -> None:
+    def check(
+        self, condition: Expr, error: type[BaseException], message: str, **shown: Index
+    ) -> None:
         """Go on only if the condition holds."""
         if self.facts.holds(condition):
             return
@@ -88,12 +92,36 @@ class Emitter:
         if getattr(builtins, name, None) is not error:
             name = f"{error.__module__}.{error.__qualname__}"
             if self.exceptions.setdefault(name, error) is not error:
-                raise UnsupportedError(f"Two exception classes are named {name}.", advice="Rename one.")
+                raise UnsupportedError(
+                    f"Two exception classes are named {name}.", advice="Rename one."
+                )
         self.emit(n.Check(condition, name, message, tuple(shown), tuple(shown.values())))
         if condition == FALSE:
             raise PathEnds
 
-    def allocate(self, dtype: DType, shape: Shape = (), order: Sequence[int] | None = None) -> Array:
+    def check_fits(self, condition: Expr) -> None:
+        """Go on only if a Python integer stays within 64 bits."""
+        if not self.facts.holds(condition):
+            self.emit(n.Check(condition, "OverflowError", TOO_BIG, is_limit=True))
+        if condition == FALSE:
+            raise PathEnds
+
+    def call_host(
+        self,
+        name: str,
+        function: Callable[..., object],
+        arrays: Sequence[Array] = (),
+        scalars: Sequence[Expr] = (),
+        written: Sequence[Array] = (),
+    ) -> None:
+        """At run time, call `function(*arrays, *scalars, *written)` in Python."""
+        self.callbacks[name := self.names.fresh(name)] = function
+        read, outputs = tuple(a.memlet for a in arrays), tuple(map(self.for_writing, written))
+        self.emit(n.HostCall(name, read, tuple(scalars), outputs))
+
+    def allocate(
+        self, dtype: DType, shape: Shape = (), order: Sequence[int] | None = None
+    ) -> Array:
         container = Container.dense(self.names.fresh(self.hint), supported(dtype), shape, order)
         self.emit(n.Allocate(container))
         return Array.of(container)
@@ -148,12 +176,14 @@ class Emitter:
         reducing: Sequence[int] = (),
         into: Sequence[str] = (),
     ) -> None:
-        """Emit `body` for each index of a shape. The `reducing` axes accumulate `into` containers."""
+        """Emit `body` for each index of a shape. The `reducing` axes accumulate `into` these."""
         axes, index = axes_over(shape, self.names, order)
         with self.region(self.facts.within(axes), loop=True) as nodes:
             self.attempt(lambda: body(index))
         reduced = {index[position].symbol for position in reducing}
-        self.nodes += reduction_nest(axes, lambda a: into if a.name in reduced else (), nodes, self.source)
+        self.nodes += reduction_nest(
+            axes, lambda a: into if a.name in reduced else (), nodes, self.source
+        )
 
     def simplified(self, index: Index) -> Index:
         return self.facts.simplified(index)
@@ -231,7 +261,7 @@ class Emitter:
         return group
 
     def require_mutable(self, group: Any) -> None:
-        """A list or dict changes at compile time, so the change must not depend on run-time values."""
+        """A list or dict changes at compile time, so no run-time value may decide a change."""
         kind = type(group).__name__
         if id(group) not in self._births:
             cause = f"Changing a {kind} that comes from outside or from a branch is not supported."

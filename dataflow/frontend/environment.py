@@ -28,7 +28,11 @@ def is_library(thing: Any) -> bool:
         return False
     # A user's file may have the name of one of Python's modules.
     path = getattr(module, "__file__", None)
-    return module.__name__ not in sys.stdlib_module_names or not path or path.startswith(sys.base_prefix)
+    return (
+        module.__name__ not in sys.stdlib_module_names
+        or not path
+        or path.startswith(sys.base_prefix)
+    )
 
 
 class Watches:
@@ -71,17 +75,27 @@ class Environment:
     def attribute(self, owner: Any, name: str) -> Value:
         """An attribute of an object that is known at compile time."""
         found = inspect.getattr_static(owner, name, Unbound)
-        if isinstance(owner, ModuleType | type) and is_library(owner) or isinstance(owner, _CONSTANT):
+        if (
+            isinstance(owner, ModuleType | type)
+            and is_library(owner)
+            or isinstance(owner, _CONSTANT)
+        ):
             found = getattr(owner, name, Unbound)
         elif isinstance(found, FunctionType) and name not in getattr(owner, "__dict__", ()):
-            function = self.watches.read((id(owner), name), partial(inspect.getattr_static, owner, name, None))
+            function = self.watches.read(
+                (id(owner), name), partial(inspect.getattr_static, owner, name, None)
+            )
             return function if isinstance(owner, type) else Method(function, owner)
-        elif hasattr(found, "__get__") and not (callable(found) or inspect.ismemberdescriptor(found)):
+        elif hasattr(found, "__get__") and not (
+            callable(found) or inspect.ismemberdescriptor(found)
+        ):
             found = Unbound  # a property runs code
         elif found is not Unbound:
             found = self.watches.read((id(owner), name), partial(getattr, owner, name, Unbound))
         if found is Unbound:
-            raise UnsupportedError(f"The attribute `{name}` of this {type(owner).__name__} is not supported.")
+            raise UnsupportedError(
+                f"The attribute `{name}` of this {type(owner).__name__} is not supported."
+            )
         return self.imported(name, found)
 
     def imported(self, name: str, value: Any) -> Value:

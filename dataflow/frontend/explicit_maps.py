@@ -20,7 +20,16 @@ from dataflow.frontend.frames import Variables
 from dataflow.frontend.numpy import indexing, ufuncs
 from dataflow.frontend.numpy.elementwise import as_array, copied, stretch
 from dataflow.frontend.scalars import convert, real
-from dataflow.frontend.values import Array, DType, Dynamic, Scalar, Value, dtype_of, is_number, is_weak
+from dataflow.frontend.values import (
+    Array,
+    DType,
+    Dynamic,
+    Scalar,
+    Value,
+    dtype_of,
+    is_number,
+    is_weak,
+)
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.expr import BOOL, FALSE, FLOAT64, TRUE, all_of, apply, cast, equal
@@ -59,7 +68,10 @@ def _update(trace: Trace, operator: str, array: Array, key: Value, value: Value)
     indexing.set_item(emitter, array, key, operations.in_place(emitter, operator, old, value))
     kinds = {array.dtype.kind, (dtype := ufuncs.result_type(array, value)).kind}
     is_exact = dtype == array.dtype and operator not in ("divide", "power", "matmul")
-    if not ((kinds == {"f"} and operator != "matmul") or (is_exact and (kinds != {"b"} or operator in ufuncs.ON_BOOLEANS))):
+    if not (
+        (kinds == {"f"} and operator != "matmul")
+        or (is_exact and (kinds != {"b"} or operator in ufuncs.ON_BOOLEANS))
+    ):
         trace.ordered_updates += emitter.nodes[start:]
         return
     restore()
@@ -70,7 +82,9 @@ def _update(trace: Trace, operator: str, array: Array, key: Value, value: Value)
         source = stretch(emitter, copied(emitter, value, array.dtype).memlet, target.shape)
     emitter.map(
         target.shape,
-        lambda i: _combine(emitter, operator, target.at(i), source.at(i) if isinstance(source, Memlet) else source),
+        lambda i: _combine(
+            emitter, operator, target.at(i), source.at(i) if isinstance(source, Memlet) else source
+        ),
     )
 
 
@@ -96,7 +110,9 @@ class Accumulator(Dynamic):
             cause = "In a df.map, a number can only be updated with numbers of one type."
             raise UnsupportedError(cause, advice="Start from an array, or use a `range` loop.")
         restore = emitter.checkpoint()
-        total = operations.binary(emitter, operator, Scalar(emitter.let(self.cell), self.weak), value)
+        total = operations.binary(
+            emitter, operator, Scalar(emitter.let(self.cell), self.weak), value
+        )
         restore()
         if (dtype_of(total), is_weak(total)) != (self.cell.dtype, self.weak):
             raise _Widen(self, dtype_of(total), is_weak(total))
@@ -107,9 +123,15 @@ class Accumulator(Dynamic):
             _combine(emitter, operator, self.rough, cast(term, FLOAT64))
 
     @staticmethod
-    def starting(emitter: Emitter, name: str, value: Value, dtype: DType, weak: bool) -> Accumulator:
+    def starting(
+        emitter: Emitter, name: str, value: Value, dtype: DType, weak: bool
+    ) -> Accumulator:
         emitter.hint = name
-        starts = (convert(emitter, value, dtype, is_weak(value)), FALSE, convert(emitter, value, FLOAT64, False))
+        starts = (
+            convert(emitter, value, dtype, is_weak(value)),
+            FALSE,
+            convert(emitter, value, FLOAT64, False),
+        )
         cells = [emitter.allocate(start.dtype).memlet for start in starts]
         for cell, start in zip(cells, starts, strict=True):
             emitter.emit(n.Tasklet(cell, start))
@@ -118,7 +140,7 @@ class Accumulator(Dynamic):
     def total(self, emitter: Emitter, initial: Value) -> Value:
         if self.weak and self.cell.dtype == INT64:
             fits = apply("less", apply("absolute", self.rough), real(np.nextafter(2.0**63, 0)))
-            emitter.check(fits, OverflowError, "a Python integer does not fit in 64 bits")
+            emitter.check_fits(fits)
         total = Scalar(emitter.let(self.cell), self.weak)
         if (dtype_of(initial), is_weak(initial)) == (self.cell.dtype, self.weak):
             return total
@@ -126,18 +148,26 @@ class Accumulator(Dynamic):
 
 
 def run(trace: Trace, loop: ast.For, variables: Variables, loops: Callable[[], None]) -> None:
-    """Emit a df.map as ordinary loops, with accumulators in place of the numbers that it updates."""
+    """Emit a df.map as ordinary loops, with accumulators for the numbers that it updates."""
     emitter, before = trace.emitter, dict(variables.values)
     inside = [node for statement in loop.body for node in ast.walk(statement)]
-    updates = [u.target for u in inside if isinstance(u, ast.AugAssign) and isinstance(u.op, _ACCUMULATING)]
+    updates = [
+        u.target for u in inside if isinstance(u, ast.AugAssign) and isinstance(u.op, _ACCUMULATING)
+    ]
     others = {node.id for node in inside if isinstance(node, ast.Name) and node not in updates}
     updated = {target.id for target in updates if isinstance(target, ast.Name)} - others
     if any(isinstance(node, ast.Break | ast.Return) for node in inside):
         updated = set()
-    kinds = {name: (dtype_of(v), is_weak(v)) for name in sorted(updated) if is_number(v := before.get(name))}
+    kinds = {
+        name: (dtype_of(v), is_weak(v))
+        for name in sorted(updated)
+        if is_number(v := before.get(name))
+    }
     while True:
         restore = emitter.checkpoint()
-        cells = {name: Accumulator.starting(emitter, name, before[name], *kinds[name]) for name in kinds}
+        cells = {
+            name: Accumulator.starting(emitter, name, before[name], *kinds[name]) for name in kinds
+        }
         variables.values = before | cells
         trace.map_depth += 1
         try:
@@ -155,12 +185,14 @@ def run(trace: Trace, loop: ast.For, variables: Variables, loops: Callable[[], N
 
 
 def settle(sdfg: SDFG, trace: Trace, example: Mapping[str, int]) -> SDFG:
-    """Make maps of the loops that came from df.map, unless a conflict is proved or not ruled out."""
+    """Make maps of the loops that came from df.map, where no conflict is possible."""
     declared = {id(axis) for axis in trace.map_axes}
     ordered = {node.source for node in trace.ordered_updates}
     as_called = all_of(*(equal(Index.of(name), value) for name, value in example.items()))
     independent = set()
-    for loop in (node for node in sdfg.walk() if isinstance(node, n.Loop) and id(node.axis) in declared):
+    for loop in (
+        node for node in sdfg.walk() if isinstance(node, n.Loop) and id(node.axis) in declared
+    ):
         facts, touched = facts_at(sdfg, loop), accesses(loop.body)
         question = (loop.axes, precedes(loop.axis), loop.writes)
         if not find_dependence(sdfg, facts, touched, touched, *question):
@@ -169,16 +201,24 @@ def settle(sdfg: SDFG, trace: Trace, example: Mapping[str, int]) -> SDFG:
             continue
         # Updates of different kinds are no conflict to refuse: they run in order.
         alike = Combiner.of("add", INT64)
-        touched = [replace(a, combiner=alike) if a.combiner or a.source in ordered else a for a in touched]
-        if conflict := find_dependence(sdfg, facts.assuming(as_called), touched, touched, *question, True):
+        touched = [
+            replace(a, combiner=alike) if a.combiner or a.source in ordered else a for a in touched
+        ]
+        if conflict := find_dependence(
+            sdfg, facts.assuming(as_called), touched, touched, *question, True
+        ):
             advice = "Use a `range` loop, or an augmented assignment to combine the writes."
-            raise UnsupportedError(f"The iterations of this df.map conflict. {conflict}", conflict.first.source, advice)
+            raise UnsupportedError(
+                f"The iterations of this df.map conflict. {conflict}", conflict.first.source, advice
+            )
 
     def as_map(node: n.Node) -> list[n.Node] | None:
         if not (isinstance(node, n.Loop) and node.axis.name in independent):
             return None
         match node.body:
-            case (n.Map(axes, body) as inner,) if inner.source == node.source and axes[0].name in independent:
+            case (n.Map(axes, body) as inner,) if (
+                inner.source == node.source and axes[0].name in independent
+            ):
                 return [n.Map((*node.axes, *axes), body, source=node.source)]
         return [n.Map(node.axes, node.body, source=node.source)]
 

@@ -24,6 +24,7 @@ from dataflow.frontend.values import (
     Choice,
     Dynamic,
     Method,
+    Proxy,
     Raises,
     Unbound,
     Value,
@@ -75,7 +76,9 @@ class Expressions:
             yield
         except UnsupportedError as error:
             error.source = error.source or self.emitter.source
-            error.advice = error.advice or "Rewrite it with what docs/frontend.md lists as supported."
+            error.advice = (
+                error.advice or "Rewrite it with what docs/frontend.md lists as supported."
+            )
             raise
         except Raises as raised:
             self.emitter.check(FALSE, raised.error, raised.message)
@@ -99,9 +102,13 @@ class Expressions:
             case ast.UnaryOp(ast.Not(), operand):
                 return number(emitter.let(negate(self.test(operand))))
             case ast.UnaryOp(operator, operand):
-                return operations.unary(emitter, OPERATORS[type(operator)][0], self.evaluate(operand))
+                return operations.unary(
+                    emitter, OPERATORS[type(operator)][0], self.evaluate(operand)
+                )
             case ast.BoolOp(operator, values):
-                return self._short_circuit(isinstance(operator, ast.And), [self._later(v) for v in values])
+                return self._short_circuit(
+                    isinstance(operator, ast.And), [self._later(v) for v in values]
+                )
             case ast.Compare(left, operators, operands):
                 return self._compare(self.evaluate(left), operators, operands)
             case ast.IfExp(test, then, otherwise):
@@ -114,7 +121,9 @@ class Expressions:
                 return self.attribute(self.evaluate(value), name)
             case ast.Call(function, args, keywords):
                 callee, values = self.evaluate(function), self._spread(args)
-                return self.call(callee, values, self._entries([(k.arg, k.value) for k in keywords]))
+                return self.call(
+                    callee, values, self._entries([(k.arg, k.value) for k in keywords])
+                )
             case ast.Tuple(elements):
                 return tuple(self._spread(elements))
             case ast.List(elements):
@@ -155,9 +164,13 @@ class Expressions:
                 both = (all_of if is_and else any_of)(holds, expr_of(rest))
                 return number(emitter.let(both), type_of(first) is bool)
             restore()
-        return choose(emitter, goes_on, lambda: self._short_circuit(is_and, operands[1:]), lambda: first)
+        return choose(
+            emitter, goes_on, lambda: self._short_circuit(is_and, operands[1:]), lambda: first
+        )
 
-    def _compare(self, left: Value, operators: Sequence[ast.cmpop], operands: Sequence[ast.expr]) -> Value:
+    def _compare(
+        self, left: Value, operators: Sequence[ast.cmpop], operands: Sequence[ast.expr]
+    ) -> Value:
         emitter, right = self.emitter, self.evaluate(operands[0])
 
         def first() -> Value:
@@ -173,7 +186,9 @@ class Expressions:
 
         if len(operators) == 1:
             return first()
-        return self._short_circuit(True, [first, lambda: self._compare(right, operators[1:], operands[1:])])
+        return self._short_circuit(
+            True, [first, lambda: self._compare(right, operators[1:], operands[1:])]
+        )
 
     def lookup(self, name: str) -> Value:
         scope = self.variables.owner(name)
@@ -190,11 +205,17 @@ class Expressions:
         rest = value.options[:place] + value.options[place + 1 :]
         if len(rest) == 1:
             return rest[0]
-        return Choice(self.emitter.index(apply("select", less(value.tag, place), value.tag, value.tag - 1)), rest)
+        return Choice(
+            self.emitter.index(apply("select", less(value.tag, place), value.tag, value.tag - 1)),
+            rest,
+        )
 
     def attribute(self, value: Value, name: str) -> Value:
         if isinstance(value, Choice):
-            if all(hasattr(type_of(o), name) and callable(getattr(type_of(o), name)) for o in value.options):
+            if all(
+                hasattr(type_of(o), name) and callable(getattr(type_of(o), name))
+                for o in value.options
+            ):
                 return Method(name, value)  # settled at the call, so that only its result is joined
             return each(self.emitter, value, lambda option: self.attribute(option, name))
         if isinstance(value, Array) or is_number(value):
@@ -203,6 +224,8 @@ class Expressions:
             return getattr(value, name)
         if is_group(value) or value is None:
             return Method(statically(getattr, type(value), name), value)
+        if isinstance(value, Proxy):
+            return value.attribute(self.emitter, name)
         if isinstance(value, Dynamic):
             raise UnsupportedError(f"The attribute `{name}` of this value is not supported.")
         return self.trace.environment.attribute(value, name)
@@ -213,7 +236,9 @@ class Expressions:
         defaults = list(map(self.evaluate, args.defaults))
         keywords = {arg.arg: self.evaluate(default) for arg, default in pairs if default}
         signature = signature_of(args, defaults, keywords)
-        return Function(definition, self.function.file, self.function.home, signature, self.variables)
+        return Function(
+            definition, self.function.file, self.function.home, signature, self.variables
+        )
 
     def _spread(self, nodes: Sequence[ast.expr]) -> list[Value]:
         values = []
@@ -234,7 +259,9 @@ class Expressions:
             entries |= value if key is None else {name: value}
         return entries
 
-    def _comprehension(self, element: ast.expr, generators: Sequence[ast.comprehension]) -> list[Value]:
+    def _comprehension(
+        self, element: ast.expr, generators: Sequence[ast.comprehension]
+    ) -> list[Value]:
         results: list[Value] = []
 
         def run(clauses: Sequence[ast.comprehension], iterable: Value) -> None:
@@ -262,11 +289,15 @@ class Expressions:
             case ast.Name(name):
                 self.variables.values[name] = value
             case ast.Subscript(container, key):
-                operations.set_item(self.emitter, self.evaluate(container), self.evaluate(key), value)
+                operations.set_item(
+                    self.emitter, self.evaluate(container), self.evaluate(key), value
+                )
             case ast.Tuple(targets) | ast.List(targets):
                 stars = [k for k, part in enumerate(targets) if isinstance(part, ast.Starred)]
                 if isinstance(value, Choice):
-                    values = each(self.emitter, value, lambda v: self._unpacked(v, len(targets), stars))
+                    values = each(
+                        self.emitter, value, lambda v: self._unpacked(v, len(targets), stars)
+                    )
                 else:
                     values = self._unpacked(value, len(targets), stars)
                 for part, item in zip(targets, values, strict=True):

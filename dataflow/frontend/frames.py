@@ -49,7 +49,9 @@ class Function(Dynamic):
                 environment.watches.read((id(function), name), _getter(function, name))
         defaults = [environment.imported("default", value) for value in function.__defaults__ or ()]
         keywords = environment.imported("default", function.__kwdefaults__ or ()) or {}
-        return Function(definition, file, function, signature_of(definition.args, defaults, keywords))
+        return Function(
+            definition, file, function, signature_of(definition.args, defaults, keywords)
+        )
 
     @property
     def name(self) -> str:
@@ -64,11 +66,17 @@ def _getter(owner: Any, name: str) -> Callable[[], Any]:
     return lambda: getattr(owner, name)
 
 
-def signature_of(args: ast.arguments, defaults: Sequence[Value], keywords: dict[str, Value]) -> Signature:
-    positional: list[tuple[ast.arg, Any]] = [(arg, Parameter.POSITIONAL_ONLY) for arg in args.posonlyargs]
+def signature_of(
+    args: ast.arguments, defaults: Sequence[Value], keywords: dict[str, Value]
+) -> Signature:
+    positional: list[tuple[ast.arg, Any]] = [
+        (arg, Parameter.POSITIONAL_ONLY) for arg in args.posonlyargs
+    ]
     positional += [(arg, Parameter.POSITIONAL_OR_KEYWORD) for arg in args.args]
     padded = [*[Parameter.empty] * (len(positional) - len(defaults)), *defaults]
-    parameters = [Parameter(a.arg, kind, default=d) for (a, kind), d in zip(positional, padded, strict=True)]
+    parameters = [
+        Parameter(a.arg, kind, default=d) for (a, kind), d in zip(positional, padded, strict=True)
+    ]
     if args.vararg:
         parameters.append(Parameter(args.vararg.arg, Parameter.VAR_POSITIONAL))
     for arg in args.kwonlyargs:

@@ -81,14 +81,19 @@ class Liveness:
             case ast.Return() | ast.Raise():
                 return used(statement)
             case ast.If(test, body, otherwise):
-                sides = (self._block(side, live, on_break, on_continue) for side in (body, otherwise))
+                sides = (
+                    self._block(side, live, on_break, on_continue) for side in (body, otherwise)
+                )
                 return used(test).union(*sides)
             case ast.With(items, body):
                 return used(*items) | self._block(body, live, on_break, on_continue)
             case ast.For() | ast.While():
                 header = [statement.target] if isinstance(statement, ast.For) else [statement.test]
                 head = self._block(statement.orelse, live, on_break, on_continue) | used(*header)
-                while not (new := self._block(statement.body, head, live, head) - assigned(header)) <= head:
+                while (
+                    not (new := self._block(statement.body, head, live, head) - assigned(header))
+                    <= head
+                ):
                     head |= new
                 self.at_head[statement] = head & self.locals
                 return head | used(statement.iter) if isinstance(statement, ast.For) else head

@@ -18,11 +18,13 @@ from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy import indexing, ufuncs
 from dataflow.frontend.numpy.elementwise import as_array, assign
 from dataflow.frontend.numpy.products import matmul
+from dataflow.frontend.registry import PRIMITIVES
 from dataflow.frontend.sequences import STATIC_ITERABLES, length, range_
 from dataflow.frontend.values import (
     Array,
     Choice,
     Dynamic,
+    Proxy,
     Raises,
     Scalar,
     Value,
@@ -67,7 +69,19 @@ OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
     ast.Invert: ("invert", operator.invert),
 }
 _PYTHON = dict(OPERATORS.values()) | {"absolute": abs}
-_IMMUTABLE = (int, float, complex, str, bytes, range, frozenset, type, np.generic, np.dtype, enum.Enum)
+_IMMUTABLE = (
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    range,
+    frozenset,
+    type,
+    np.generic,
+    np.dtype,
+    enum.Enum,
+)
 
 
 def is_plain(value: Value) -> bool:
@@ -83,7 +97,7 @@ def truth(emitter: Emitter, value: Value) -> Expr:
     if isinstance(value, Choice):
         return expr_of(each(emitter, value, lambda option: number(truth(emitter, option))))
     if isinstance(value, Array):
-        message = "The truth value of an array is ambiguous unless it has one element. Use a.any() or a.all()"
+        message = "The truth value of an array is ambiguous. Use a.any() or a.all()"
         emitter.check(equal(value.size, 1), ValueError, message)
         return emitter.let(ufuncs.truth(value.memlet.first))
     if isinstance(value, Scalar):
@@ -109,7 +123,9 @@ def binary(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
         return each(emitter, (left, right), lambda pair: binary(emitter, name, *pair))
     sides = (left, right)
     if any(isinstance(side, STATIC_ITERABLES) for side in sides):
-        if not any(isinstance(side, Array) or (is_number(side) and not is_weak(side)) for side in sides):
+        if not any(
+            isinstance(side, Array) or (is_number(side) and not is_weak(side)) for side in sides
+        ):
             return _on_containers(emitter, name, left, right)
         if name == "multiply" and not any(isinstance(side, Array) for side in sides):
             return _on_containers(emitter, name, left, right)
@@ -148,7 +164,12 @@ def _on_python_numbers(emitter: Emitter, name: str, left: Value, right: Value) -
 
     if name == "power" and dtype_of(left).kind != "f" and dtype_of(right) == INT64:
         stays_whole = at_most(0, scalars.as_index(emitter, right))
-        return choose(emitter, stays_whole, lambda: operate(left), lambda: operate(scalars.to_float(emitter, left)))
+        return choose(
+            emitter,
+            stays_whole,
+            lambda: operate(left),
+            lambda: operate(scalars.to_float(emitter, left)),
+        )
     return operate(left)
 
 
@@ -163,9 +184,13 @@ def _on_containers(emitter: Emitter, name: str, left: Value, right: Value) -> Va
             raise UnsupportedError("This comparison of run-time values is not supported.")
         return number(emitter.let(same if name == "equal" else negate(same)))
     if name == "multiply":
-        left, right = (scalars.static_int(emitter, v, "A repeat count") if is_number(v) else v for v in (left, right))
+        left, right = (
+            scalars.static_int(emitter, v, "A repeat count") if is_number(v) else v
+            for v in (left, right)
+        )
     elif not (is_plain((left, right)) or (name == "add" and is_group(left) and is_group(right))):
-        raise UnsupportedError(f"`{name}` on a {type_of(left).__name__} and a {type_of(right).__name__} is not supported.")
+        kinds = " and a ".join(type_of(side).__name__ for side in (left, right))
+        raise UnsupportedError(f"`{name}` on a {kinds} is not supported.")
     result = statically(_PYTHON[name], left, right)
     return emitter.mutable(result) if type(result) in (list, dict) else result
 
@@ -185,11 +210,17 @@ def in_place(emitter: Emitter, name: str, target: Value, value: Value) -> Value:
         product = as_array(emitter, matmul(emitter, target, value))
         if product.ndim != target.ndim or not np.can_cast(product.dtype, target.dtype, "same_kind"):
             raise UnsupportedError("This `@=` is not supported.", advice="Write `a[...] = a @ b`.")
-        emitter.require_same(product.shape[-1], target.shape[-1], "matmul: the output has another shape")
+        emitter.require_same(
+            product.shape[-1], target.shape[-1], "matmul: the output has another shape"
+        )
         assign(emitter, target, product)
     else:
         ufunc, operand = getattr(np, name), _untagged(emitter, value, target)
-        each(emitter, operand, lambda option: ufuncs.call_ufunc(ufunc, emitter, target, option, out=target))
+        each(
+            emitter,
+            operand,
+            lambda option: ufuncs.call_ufunc(ufunc, emitter, target, option, out=target),
+        )
     return target
 
 
@@ -203,7 +234,9 @@ def identical(emitter: Emitter, left: Value, right: Value) -> Value:
         return False
     if type_of(left) is bool:
         return binary(emitter, "equal", left, right)
-    raise UnsupportedError("`is` between run-time values is not supported.", advice="Compare with `==`.")
+    raise UnsupportedError(
+        "`is` between run-time values is not supported.", advice="Compare with `==`."
+    )
 
 
 def contains(emitter: Emitter, item: Value, group: Value) -> Value:
@@ -211,7 +244,9 @@ def contains(emitter: Emitter, item: Value, group: Value) -> Value:
         return statically(operator.contains, group, item)
     if not isinstance(group, tuple | list):
         raise UnsupportedError("`in` is supported only on tuples and lists, and on static values.")
-    return number(emitter.let(any_of(*(truth(emitter, binary(emitter, "equal", x, item)) for x in group))))
+    return number(
+        emitter.let(any_of(*(truth(emitter, binary(emitter, "equal", x, item)) for x in group)))
+    )
 
 
 def get_item(emitter: Emitter, value: Value, key: Value) -> Value:
@@ -229,7 +264,9 @@ class MapRanges(Dynamic):
         if not all(isinstance(part, slice) and part.stop is not None for part in slices):
             raise Raises(TypeError, "df.map takes slices with an end, as in df.map[0:n, 0:m]")
         self.ranges = [
-            range_(emitter, 0 if s.start is None else s.start, s.stop, 1 if s.step is None else s.step)
+            range_(
+                emitter, 0 if s.start is None else s.start, s.stop, 1 if s.step is None else s.step
+            )
             for s in slices
         ]
 
@@ -241,6 +278,10 @@ class MapRanges(Dynamic):
 def _get_item(emitter: Emitter, value: Value, key: Value) -> Value:
     if isinstance(value, Array):
         return indexing.get_item(emitter, value, key)
+    if isinstance(value, Proxy):
+        return value.get_item(emitter, key)
+    if subscript := PRIMITIVES.get(getattr(type(value), "__getitem__", None)):
+        return subscript(emitter, value, key)
     if isinstance(value, MapSpace):
         return MapRanges(emitter, key)
     if is_number(value) and not is_weak(value):
@@ -284,11 +325,22 @@ def set_item(emitter: Emitter, target: Value, key: Value, value: Value) -> None:
     def store(array: Value, settled_key: Value, settled_value: Value) -> None:
         if isinstance(array, Array):
             indexing.set_item(emitter, array, settled_key, settled_value)
+        elif isinstance(array, Proxy):
+            array.set_item(emitter, settled_key, settled_value)
         elif is_number(array) or array is None or isinstance(array, tuple | str):
-            raise Raises(TypeError, f"'{type_of(array).__name__}' object does not support item assignment")
+            raise Raises(
+                TypeError, f"'{type_of(array).__name__}' object does not support item assignment"
+            )
         else:
-            raise UnsupportedError(f"Assigning to an item of a {type_of(array).__name__} is not supported.")
+            raise UnsupportedError(
+                f"Assigning to an item of a {type_of(array).__name__} is not supported."
+            )
 
-    if isinstance(target, Array) and target.dtype.kind == "f" and isinstance(value, Choice) and value.common:
+    if (
+        isinstance(target, Array)
+        and target.dtype.kind == "f"
+        and isinstance(value, Choice)
+        and value.common
+    ):
         value = Scalar(value.common, weak=False)
     each(emitter, (target, key, value), lambda settled: store(*settled))

@@ -39,12 +39,19 @@ class Parameters:
             kind = Kind.PYTHON if is_weak(example) else Kind.NUMPY
             parameter = Parameter(names.fresh(name), kind, supported(dtype_of(example)))
         else:
-            sizes, strides = (tuple(names.fresh(f"{name}_{c}{k}") for k in range(example.ndim)) for c in "ns")
+            sizes, strides = (
+                tuple(names.fresh(f"{name}_{c}{k}") for k in range(example.ndim)) for c in "ns"
+            )
             parameter = _array_parameter(names.fresh(name), example, sizes, strides)
             for k, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
-                assume.spelling |= {size: f"{name}.shape[{k}]", stride: f"{name}.strides[{k}]/itemsize"}
+                assume.spelling |= {
+                    size: f"{name}.shape[{k}]",
+                    stride: f"{name}.strides[{k}]/itemsize",
+                }
         if parameter.is_array or parameter.dtype == INT64:
-            assume.example |= {k: int(v) for k, v in arguments.symbols_of(parameter, example).items()}
+            assume.example |= {
+                k: int(v) for k, v in arguments.symbols_of(parameter, example).items()
+            }
         self.emitter.facts = self.emitter.facts.taking(parameter)
         self.all.append(parameter)
         self.examples.append(example)
@@ -55,15 +62,23 @@ class Parameters:
         parameter, example = self.all[position], self.examples[position]
         if not parameter.is_array:
             is_index = parameter.dtype == INT64
-            expr = self._symbol(parameter.name) if is_index else symbol(parameter.name, parameter.dtype)
+            expr = (
+                self._symbol(parameter.name)
+                if is_index
+                else symbol(parameter.name, parameter.dtype)
+            )
             return number(expr, parameter.kind is Kind.PYTHON)
         for k, (name, extent) in enumerate(zip(parameter.sizes, example.shape, strict=True)):
-            is_short = 0 < k == example.ndim - 1 and extent <= _SHORT_AXIS and example.size >= _LONG_ARRAY
+            is_short = (
+                0 < k == example.ndim - 1 and extent <= _SHORT_AXIS and example.size >= _LONG_ARRAY
+            )
             if extent == 1 or (is_short and self.specialise):
                 self.emitter.assume.replaced.setdefault(name, Index.of(extent))
         shape = tuple(map(self._symbol, parameter.sizes))
         self.emitter.facts = self.emitter.facts.assuming(all_of(*(at_most(0, n) for n in shape)))
-        container = Container(parameter.name, parameter.dtype, shape, self._strides(parameter, example, shape))
+        container = Container(
+            parameter.name, parameter.dtype, shape, self._strides(parameter, example, shape)
+        )
         if span is None:
             self.containers.append(container)
             return Array.of(container, example.flags.writeable)
@@ -78,8 +93,11 @@ class Parameters:
         sizes, strides = (tuple(f"{name}{c}{k}" for k in range(example.ndim)) for c in "ns")
         self.all.append(parameter := _array_parameter(name, example, sizes, strides))
         self.examples.append(example)
-        layout = (tuple(map(Index.of, ints)) for ints in (example.shape, arguments.element_strides(example)))
-        self.containers.append(Container(name, parameter.dtype, *layout))
+        shape, steps = (
+            tuple(map(Index.of, ints))
+            for ints in (example.shape, arguments.element_strides(example))
+        )
+        self.containers.append(Container(name, parameter.dtype, shape, steps))
         return Array.of(self.containers[-1], example.flags.writeable)
 
     def _symbol(self, name: str) -> Index:
@@ -89,13 +107,19 @@ class Parameters:
 
     def _strides(self, parameter: Parameter, example: arguments.Array, shape: Shape) -> Shape:
         assume, steps = self.emitter.assume, arguments.element_strides(example)
-        sizes, strides = (tuple(map(Index.of, names)) for names in (parameter.sizes, parameter.strides))
+        sizes, strides = (
+            tuple(map(Index.of, names)) for names in (parameter.sizes, parameter.strides)
+        )
         unused = [any_of(at_most(size, 1), equal(product(sizes), 0)) for size in sizes]
         order = sorted(range(example.ndim), key=lambda k: -abs(steps[k]))
         order = list(range(example.ndim)) if example.flags.c_contiguous else order
         if example.transpose(order).flags.c_contiguous:
             packed = map(any_of, map(equal, strides, dense_strides(sizes, order)), unused)
-            kind = "C-contiguous" if example.flags.c_contiguous else f"packed with axes in the order {order}"
+            kind = (
+                "C-contiguous"
+                if example.flags.c_contiguous
+                else f"packed with axes in the order {order}"
+            )
             assume.guard(all_of(*packed), f"{parameter.name} to be {kind}")
             return dense_strides(shape, order)
         # The order of the strides decides the layout of results, so it is part of the layout.
@@ -109,7 +133,9 @@ class Parameters:
                 layout.append(any_of(less(1, strides[k]), less(strides[k], 0), unused[k]))
         for slow, fast in pairwise(order):
             layout.append(any_of(at_most(_size(strides[fast]), _size(strides[slow])), unused[slow]))
-        assume.guard(all_of(*layout), f"{parameter.name} to have strides like {steps} (in elements)")
+        assume.guard(
+            all_of(*layout), f"{parameter.name} to have strides like {steps} (in elements)"
+        )
         return tuple(self._symbol(s.symbol) if s.symbol else s for s in result)
 
     def mark_written(self, position: int) -> None:
@@ -133,11 +159,17 @@ def _size(stride: Index) -> Index:
     return maximum(stride, -stride)
 
 
-def _array_parameter(name: str, example: Any, sizes: tuple[str, ...], strides: tuple[str, ...]) -> Parameter:
+def _array_parameter(
+    name: str, example: Any, sizes: tuple[str, ...], strides: tuple[str, ...]
+) -> Parameter:
     if type(example) is not np.ndarray:
-        cause = f"{name} is a {type(example).__name__}, a subclass of ndarray with rules of its own."
+        cause = (
+            f"{name} is a {type(example).__name__}, a subclass of ndarray with rules of its own."
+        )
         raise UnsupportedError(cause, advice="Convert it with np.asarray.")
     dtype = supported(example.dtype)
     if not arguments.is_addressable(example):
         raise UnsupportedError(f"{name} is not aligned in memory.", advice="Pass a copy.")
-    return Parameter(name, Kind.ARRAY if example.flags.writeable else Kind.READ_ONLY, dtype, sizes, strides)
+    return Parameter(
+        name, Kind.ARRAY if example.flags.writeable else Kind.READ_ONLY, dtype, sizes, strides
+    )

@@ -29,7 +29,9 @@ from dataflow.ir.index import Index, maximum, minimum
 PURE.update((str, repr, complex, issubclass, frozenset, ord, chr))
 
 for _name, _function in OPERATORS.values():
-    primitive(_function)(partial(lambda name, e, *xs: (binary if xs[1:] else unary)(e, name, *xs), _name))
+    primitive(_function)(
+        partial(lambda name, e, *xs: (binary if xs[1:] else unary)(e, name, *xs), _name)
+    )
 
 
 @primitive(bool)
@@ -81,9 +83,13 @@ def _better(emitter: Emitter, beats: str, best: Value, other: Value) -> Value:
         return choose(emitter, wins, lambda: other, lambda: best)
     old, new = expr_of(best), expr_of(other)
     if isinstance(old, Index) and isinstance(new, Index):
-        return number(emitter.simplified((minimum if beats == "less" else maximum)(old, new)), is_weak(best))
+        return number(
+            emitter.simplified((minimum if beats == "less" else maximum)(old, new)), is_weak(best)
+        )
     if dtype_of(best).kind in "iu":
-        return number(emitter.let(apply("minimum" if beats == "less" else "maximum", old, new)), weak=False)
+        return number(
+            emitter.let(apply("minimum" if beats == "less" else "maximum", old, new)), weak=False
+        )
     return number(emitter.let(apply("select", wins, new, old)), is_weak(best))
 
 

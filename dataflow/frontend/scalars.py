@@ -43,7 +43,6 @@ from dataflow.ir.index import INT64, ONE, ZERO, Index, maximum
 from dataflow.ir.operators import COMPARISONS, FITS
 from dataflow.ir.term import Expr
 
-_TOO_BIG = "a Python integer does not fit in 64 bits"
 _SMALL = 2**31  # sums and products of two integers below this cannot overflow
 
 
@@ -66,7 +65,9 @@ def as_index(emitter: Emitter, value: Value) -> Index:
     """What `operator.index` gives."""
     value = element(emitter, value)
     if not is_number(value) or dtype_of(value).kind not in ("biu" if is_weak(value) else "iu"):
-        raise Raises(TypeError, f"'{type_of(value).__name__}' object cannot be interpreted as an integer")
+        raise Raises(
+            TypeError, f"'{type_of(value).__name__}' object cannot be interpreted as an integer"
+        )
     if type(value) is int:  # past 64 bits it is as far out of range as the nearest that fits
         return Index.of(min(max(value, -(2**63) + 1), 2**63 - 1))
     expr = expr_of(value)
@@ -82,18 +83,25 @@ def static_int(emitter: Emitter, value: Value, what: str) -> int:
 def convert(emitter: Emitter, value: Value, dtype: DType, checked: bool) -> Expr:
     """A number in another dtype. If `checked`, one that an integer dtype cannot hold raises."""
     if not isinstance(value, Scalar) and checked:
-        return constant(statically(np.array, value.item() if not is_weak(value) else value, dtype), dtype)
+        return constant(
+            statically(np.array, value.item() if not is_weak(value) else value, dtype), dtype
+        )
     expr = expr_of(value)
     if checked and dtype.kind in "iu" and not np.can_cast(expr.dtype, dtype):
         limits, message = np.iinfo(dtype), f"a number is out of bounds for {dtype}"
         if expr.dtype.kind == "f":
             whole = emitter.let(apply("trunc", cast(expr, FLOAT64)))
-            emitter.check(negate(apply("isnan", expr)), ValueError, "cannot convert float NaN to integer")
+            emitter.check(
+                negate(apply("isnan", expr)), ValueError, "cannot convert float NaN to integer"
+            )
             low, high = real(limits.min), real(limits.max + 1)
             fits = all_of(apply("less_equal", low, whole), apply("less", whole, high))
         else:
             own = np.iinfo(expr.dtype)
-            low, high = (constant(b, expr.dtype) for b in (max(limits.min, own.min), min(limits.max, own.max)))
+            low, high = (
+                constant(b, expr.dtype)
+                for b in (max(limits.min, own.min), min(limits.max, own.max))
+            )
             fits = all_of(apply("less_equal", low, expr), apply("less_equal", expr, high))
         emitter.check(fits, OverflowError, message)
     return emitter.let(cast(expr, supported(dtype)))
@@ -126,7 +134,7 @@ def fits_int64(emitter: Emitter, index: Index) -> bool:
 def _exactly(emitter: Emitter, name: str, left: Index, right: Index) -> Index:
     result: Index = FITS[f"{name}_fits"](left, right)
     if not fits_int64(emitter, result):
-        emitter.check(apply(f"{name}_fits", left, right), OverflowError, _TOO_BIG)
+        emitter.check_fits(apply(f"{name}_fits", left, right))
     # Expanding a long product would make more terms than the solver can use.
     if len(result.terms) > 8 or any(abs(weight) >= 2**63 for weight in result.terms.values()):
         return emitter.index(apply(name, left, right))
@@ -137,12 +145,14 @@ def integer_operation(emitter: Emitter, name: str, left: Index, right: Index) ->
     if f"{name}_fits" in FITS:
         return _exactly(emitter, name, left, right)
     if name in ("floor_divide", "remainder"):
-        emitter.check(negate(equal(right, 0)), ZeroDivisionError, "integer division or modulo by zero")
+        emitter.check(
+            negate(equal(right, 0)), ZeroDivisionError, "integer division or modulo by zero"
+        )
         if name == "remainder":
             return emitter.simplified(left % right)
         if not emitter.facts.nonnegative(left):
             wraps = all_of(equal(left, -(2**63)), equal(right, -1))
-            emitter.check(negate(wraps), OverflowError, _TOO_BIG)
+            emitter.check_fits(negate(wraps))
         return emitter.simplified(left // right)
     if name == "power":
         return _integer_power(emitter, left, right)
@@ -150,7 +160,7 @@ def integer_operation(emitter: Emitter, name: str, left: Index, right: Index) ->
         emitter.check(at_most(0, right), ValueError, "negative shift count")
     result = emitter.index(apply(name, left, right))
     if name == "left_shift":
-        emitter.check(apply("equal", apply("right_shift", result, right), left), OverflowError, _TOO_BIG)
+        emitter.check_fits(apply("equal", apply("right_shift", result, right), left))
     return result
 
 
@@ -165,7 +175,7 @@ def _integer_power(emitter: Emitter, base: Index, exponent: Index) -> Expr:
     rough = apply("absolute", apply("power", cast(base, FLOAT64), cast(exponent, FLOAT64)))
     is_negative = all_of(less(base, 0), equal(exponent % 2, 1))
     same_sign = apply("equal", apply("less", wrapped, ZERO), is_negative)
-    emitter.check(all_of(apply("less", rough, real(1.5 * 2**63)), same_sign), OverflowError, _TOO_BIG)
+    emitter.check_fits(all_of(apply("less", rough, real(1.5 * 2**63)), same_sign))
     return wrapped
 
 
@@ -177,10 +187,14 @@ def float_operation(emitter: Emitter, name: str, left: Expr, right: Expr) -> Exp
     finite = all_of(apply("isfinite", left), apply("isfinite", right))
     pole = all_of(apply("equal", left, real(0)), apply("less", right, real(0)), finite)
     emitter.check(negate(pole), ZeroDivisionError, "0.0 cannot be raised to a negative power")
-    root = all_of(apply("less", left, real(0)), apply("not_equal", apply("floor", right), right), finite)
+    root = all_of(
+        apply("less", left, real(0)), apply("not_equal", apply("floor", right), right), finite
+    )
     emitter.check(negate(root), ValueError, "a fractional power of a negative float is complex")
     result = emitter.let(apply("power", left, right))
-    emitter.check(negate(all_of(apply("isinf", result), finite)), OverflowError, "result out of range")
+    emitter.check(
+        negate(all_of(apply("isinf", result), finite)), OverflowError, "result out of range"
+    )
     return result
 
 
@@ -194,13 +208,19 @@ def python_operation(emitter: Emitter, name: str, left: Value, right: Value) -> 
         if name.startswith("bitwise") or name.endswith("shift"):
             raise Raises(TypeError, f"unsupported operand type for {name}: 'float'")
         if name == "divide" and dtype_of(right) == INT64 and isinstance(right, Scalar):
-            emitter.check(apply("not_equal", right.expr, ZERO), ZeroDivisionError, "division by zero")
+            emitter.check(
+                apply("not_equal", right.expr, ZERO), ZeroDivisionError, "division by zero"
+            )
             name, kinds = "divide", set()
         a, b = (convert(emitter, value, FLOAT64, True) for value in (left, right))
         plain = name in COMPARISONS or not kinds
-        return number(emitter.let(apply(name, a, b) if plain else float_operation(emitter, name, a, b)))
+        return number(
+            emitter.let(apply(name, a, b) if plain else float_operation(emitter, name, a, b))
+        )
     i, j = (emitter.index(cast(expr_of(value), INT64)) for value in (left, right))
-    return number(apply(name, i, j) if name in COMPARISONS else integer_operation(emitter, name, i, j))
+    return number(
+        apply(name, i, j) if name in COMPARISONS else integer_operation(emitter, name, i, j)
+    )
 
 
 def python_unary(emitter: Emitter, name: str, value: Scalar) -> Value:
@@ -256,7 +276,9 @@ def _math(name: str, pole: type[Exception], emitter: Emitter, *values: Value) ->
     finite = all_of(*(apply("isfinite", arg) for arg in args))
     if name in _PARTIAL:
         given_nan = any_of(*(apply("isnan", arg) for arg in args))
-        emitter.check(any_of(negate(apply("isnan", result)), given_nan), ValueError, "math domain error")
+        emitter.check(
+            any_of(negate(apply("isnan", result)), given_nan), ValueError, "math domain error"
+        )
     if name == "power":
         at_pole = all_of(apply("isinf", result), finite, apply("equal", args[0], real(0)))
         emitter.check(negate(at_pole), ValueError, "math domain error")
@@ -279,7 +301,10 @@ def _register(target: Callable[..., object], implementation: Callable[..., Value
 
 for _name in _PARTIAL | _GROWING | _TOTAL | {"isnan", "isinf", "isfinite"}:
     _pole = ValueError if _name in _POLES else OverflowError
-    _register(getattr(math, _MATH_NAMES.get(_name, _name.replace("arc", "a"))), partial(_math, _name, _pole))
+    _register(
+        getattr(math, _MATH_NAMES.get(_name, _name.replace("arc", "a"))),
+        partial(_math, _name, _pole),
+    )
 for _target, _name in ((math.floor, "floor"), (math.ceil, "ceil"), (round, "rint")):
     _register(_target, partial(_rounded, _name))
 PURE.update(function for function in vars(math).values() if callable(function))

@@ -23,7 +23,16 @@ from dataflow.ir.index import Index, maximum, minimum, when
 
 _LONGEST_UNROLLED = 256
 _LONGEST_GUARDED = 16  # a length that follows from the arguments costs a version for each value
-STATIC_ITERABLES = (tuple, list, dict, str, range, type({}.keys()), type({}.values()), type({}.items()))
+STATIC_ITERABLES: Any = (
+    tuple,
+    list,
+    dict,
+    str,
+    range,
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+)
 
 
 class Items:
@@ -35,7 +44,9 @@ class Items:
     def take(self) -> list[Value]:
         items, self.items = self.items, None
         if items is None:
-            raise UnsupportedError("Using an iterator twice is not supported.", advice="Make it a list.")
+            raise UnsupportedError(
+                "Using an iterator twice is not supported.", advice="Make it a list."
+            )
         return items
 
 
@@ -47,12 +58,16 @@ def range_length(emitter: Emitter, start: Index, stop: Index, step: Index) -> In
 def range_of(emitter: Emitter, start: Index, stop: Index, step: Index) -> Sequence:
     length = range_length(emitter, start, stop, step)
     bounds = (start, stop, step.constant) if step.constant else None
-    return Sequence(length, lambda k: number(start + step * k), [*map(number, (start, stop, step))], bounds)
+    return Sequence(
+        length, lambda k: number(start + step * k), [*map(number, (start, stop, step))], bounds
+    )
 
 
 @primitive(range, pure=True)
 def range_(emitter: Emitter, first: Value, stop: Value = None, step: Value = 1, /) -> Sequence:
-    bounds = [as_index(emitter, v) for v in ((0, first, step) if stop is None else (first, stop, step))]
+    bounds = [
+        as_index(emitter, v) for v in ((0, first, step) if stop is None else (first, stop, step))
+    ]
     emitter.check(negate(equal(bounds[2], 0)), ValueError, "range() arg 3 must not be zero")
     return range_of(emitter, *bounds)
 
@@ -71,7 +86,9 @@ def as_sequence(emitter: Emitter, value: Value) -> Sequence | None:
 def unrollable(emitter: Emitter, length: Index) -> bool:
     if length.constant is not None:
         return length.constant <= _LONGEST_UNROLLED
-    return emitter.assume.knows(length) and length.evaluate(emitter.assume.example) <= _LONGEST_GUARDED
+    return (
+        emitter.assume.knows(length) and length.evaluate(emitter.assume.example) <= _LONGEST_GUARDED
+    )
 
 
 def lazy_items(emitter: Emitter, value: Value) -> Any:
@@ -111,7 +128,10 @@ def length(emitter: Emitter, value: Value, /) -> Value:
 @primitive(zip)
 def zip_(emitter: Emitter, *iterables: Value, strict: Value = False) -> Value:
     sequences = [as_sequence(emitter, iterable) for iterable in iterables]
-    columns = [sequence or items(emitter, iterable) for sequence, iterable in zip(sequences, iterables, strict=True)]
+    columns = [
+        sequence or items(emitter, iterable)
+        for sequence, iterable in zip(sequences, iterables, strict=True)
+    ]
     lengths = [c.length if isinstance(c, Sequence) else Index.of(len(c)) for c in columns]
     if not columns:
         return Items([])
@@ -132,7 +152,11 @@ def zip_(emitter: Emitter, *iterables: Value, strict: Value = False) -> Value:
 def enumerate_(emitter: Emitter, iterable: Value, start: Value = 0) -> Value:
     first = as_index(emitter, start)
     if sequence := as_sequence(emitter, iterable):
-        return Sequence(sequence.length, lambda k: (number(first + k), sequence.item(k)), (iterable, number(first)))
+        return Sequence(
+            sequence.length,
+            lambda k: (number(first + k), sequence.item(k)),
+            (iterable, number(first)),
+        )
     return Items([(number(first + k), item) for k, item in enumerate(items(emitter, iterable))])
 
 

@@ -50,7 +50,9 @@ class Planner:
 
     def slot(self, samples: Sequence[Value], name: str) -> Slot:
         first = samples[0]
-        if all(_is_same(first, other) for other in samples) and self.inner.isdisjoint(names_in(first)):
+        if all(_is_same(first, other) for other in samples) and self.inner.isdisjoint(
+            names_in(first)
+        ):
             if not (self.numbers_vary and is_number(first)):
                 return _Fixed(first)
         by_kind: dict[Hashable, list[Value]] = defaultdict(list)
@@ -65,7 +67,9 @@ class Planner:
             return _Array(self, samples, name)
         if is_group(first):
             return _Group(self, samples, name)
-        cause = f"`{name}` is an iterator, a slice or a function that depends on run-time control flow."
+        cause = (
+            f"`{name}` is an iterator, a slice or a function that depends on run-time control flow."
+        )
         raise UnsupportedError(cause, advice="Create it where it is used.")
 
     def cell(self, name: str, dtype: DType, storage: Storage = Storage.HOST) -> Memlet:
@@ -84,7 +88,7 @@ def _options(value: Value) -> tuple[Value, ...]:
     return value.options if isinstance(value, Choice) else (value,)
 
 
-def _kind(emitter: Emitter, value: Value) -> Hashable:
+def _kind(emitter: Emitter, value: Value) -> Any:
     """Values of one kind can share a slot with no tag."""
     if is_number(value):
         return dtype_of(value), is_weak(value)
@@ -114,7 +118,10 @@ class _Number:
     weak: bool
 
     def accepts(self, value: Value) -> bool:
-        return is_number(value) and (dtype_of(value), is_weak(value)) == (self.cell.dtype, self.weak)
+        return is_number(value) and (dtype_of(value), is_weak(value)) == (
+            self.cell.dtype,
+            self.weak,
+        )
 
     def store(self, value: Value) -> None:
         self.emitter.emit(n.Tasklet(self.cell, expr_of(value)))
@@ -135,7 +142,9 @@ class _Group:
     def accepts(self, value: Value) -> bool:
         if type(value) is not self.kind or members(value)[0] != self.keys:
             return False
-        return all(slot.accepts(item) for slot, item in zip(self.slots, members(value)[1], strict=True))
+        return all(
+            slot.accepts(item) for slot, item in zip(self.slots, members(value)[1], strict=True)
+        )
 
     def store(self, value: Value) -> None:
         for slot, item in zip(self.slots, members(value)[1], strict=True):
@@ -157,7 +166,9 @@ class _Array:
         def plan(shapes: list[Shape], suffix: str) -> list[Index | Memlet]:
             return [
                 column[0]
-                if all(planner.inner.isdisjoint(i.names) and self._agrees(column[0], i) for i in column)
+                if all(
+                    planner.inner.isdisjoint(i.names) and self._agrees(column[0], i) for i in column
+                )
                 else planner.cell(f"{name}_{suffix}{axis}", INT64)
                 for axis, column in enumerate(zip(*shapes, strict=True))
             ]
@@ -170,7 +181,9 @@ class _Array:
         return isinstance(planned, Memlet) or self.emitter.same_extent(planned, actual)
 
     def _is_packed(self, array: Array) -> bool:
-        triples = zip(array.shape, array.strides, dense_strides(array.shape, self.order), strict=True)
+        triples = zip(
+            array.shape, array.strides, dense_strides(array.shape, self.order), strict=True
+        )
         return all(extent == 1 or stride == packed for extent, stride, packed in triples)
 
     def _pairs(self, array: Array) -> list[tuple[Index | Memlet, Index]]:
@@ -212,7 +225,9 @@ class _Choice:
         samples = [sample for group in by_kind.values() for sample in group]
         common = _common_dtype(samples)
         self.shared = None if common is None else planner.cell(name, common)
-        self.slots = [] if self.shared else [planner.slot(group, name) for group in by_kind.values()]
+        self.slots = (
+            [] if self.shared else [planner.slot(group, name) for group in by_kind.values()]
+        )
 
     def accepts(self, value: Value) -> bool:
         for option in _options(value):
@@ -220,7 +235,11 @@ class _Choice:
                 return False
             if self.shared and not _holds(self.shared.dtype, option):
                 # A choice that was loaded from this very slot is known to fit.
-                if not (isinstance(value, Choice) and value.common and value.common.dtype == self.shared.dtype):
+                if not (
+                    isinstance(value, Choice)
+                    and value.common
+                    and value.common.dtype == self.shared.dtype
+                ):
                     return False
             if not self.shared and not self.slots[self.kinds.index(kind)].accepts(option):
                 return False
@@ -257,7 +276,9 @@ class _Choice:
         if not self.shared:
             return Choice(tag, tuple(slot.load() for slot in self.slots))
         common = self.emitter.let(self.shared, self.shared.container)
-        options = (Scalar(self.emitter.let(cast(common, dtype)), weak) for dtype, weak in self.kinds)
+        options = (
+            Scalar(self.emitter.let(cast(common, dtype)), weak) for dtype, weak in self.kinds
+        )
         return Choice(tag, tuple(options), common)
 
 
@@ -279,7 +300,9 @@ def _holds(dtype: DType, value: Value) -> bool:
     """Whether a dtype holds a number exactly. For int64 in float64, a check sees to that."""
     if type(value) in (int, float) and dtype.kind == "f":
         with np.errstate(over="ignore"):
-            return abs(value) < 2**53 and float(dtype.type(value)) == value or (
-                type(value) is float and (dtype == FLOAT64 or not np.isfinite(value))
+            return (
+                abs(value) < 2**53
+                and float(dtype.type(value)) == value
+                or (type(value) is float and (dtype == FLOAT64 or not np.isfinite(value)))
             )
     return np.can_cast(dtype_of(value), dtype) and (dtype_of(value), dtype) != (np.uint64, FLOAT64)

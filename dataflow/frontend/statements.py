@@ -43,7 +43,9 @@ class Statements(Expressions):
         for statement in body:
             with self.at(statement):
                 if self.is_users:
-                    self.emitter.hint = min(assigned([statement]) if _is_simple(statement) else (), default="t")
+                    self.emitter.hint = min(
+                        assigned([statement]) if _is_simple(statement) else (), default="t"
+                    )
                 self._execute(statement)
 
     def _execute(self, statement: ast.stmt) -> None:
@@ -73,7 +75,9 @@ class Statements(Expressions):
             case ast.Assert(test, message):
                 if __debug__:
                     holds = self.test(test)
-                    self.emitter.check(holds, AssertionError, self._message([message] if message else []))
+                    self.emitter.check(
+                        holds, AssertionError, self._message([message] if message else [])
+                    )
             case ast.Raise(ast.expr() as error, None):
                 self._raise(error)
             case ast.FunctionDef(name, decorator_list=[]):
@@ -87,7 +91,9 @@ class Statements(Expressions):
                     importlib.import_module(alias.name)
                     module = alias.name if alias.asname else alias.name.partition(".")[0]
                     self.variables.values[alias.asname or module] = importlib.import_module(module)
-            case ast.With([ast.withitem(ast.Call(manager), None)], body) if self.evaluate(manager) is np.errstate:
+            case ast.With([ast.withitem(ast.Call(manager), None)], body) if (
+                self.evaluate(manager) is np.errstate
+            ):
                 self.run(body)  # floating-point warnings are not reproduced
             case ast.Pass():
                 pass
@@ -96,7 +102,7 @@ class Statements(Expressions):
                 raise UnsupportedError(cause)
 
     def _path(self, code: Code, live: Live) -> Callable[[], Value]:
-        """Code that starts from the variables as they are now, and gives the live ones at its end."""
+        """Code that starts from the variables as they are now, and ends with the live ones."""
         before = dict(self.variables.values)
 
         def run() -> Value:
@@ -114,7 +120,12 @@ class Statements(Expressions):
                 explicit_maps.update(self.trace, operator, container, key, self.evaluate(node))
                 return
             old = operations.get_item(emitter, container, key)
-            operations.set_item(emitter, container, key, operations.in_place(emitter, operator, old, self.evaluate(node)))
+            operations.set_item(
+                emitter,
+                container,
+                key,
+                operations.in_place(emitter, operator, old, self.evaluate(node)),
+            )
             return
         old, value = self.evaluate(target), self.evaluate(node)
         if isinstance(old, explicit_maps.Accumulator):
@@ -164,7 +175,9 @@ class Statements(Expressions):
             if isinstance(loop, ast.While):
                 self._while(loop)
             elif isinstance(iterable := self.evaluate(loop.iter), MapRanges):
-                explicit_maps.run(self.trace, loop, self.variables, lambda: self._map(loop, iterable, ()))
+                explicit_maps.run(
+                    self.trace, loop, self.variables, lambda: self._map(loop, iterable, ())
+                )
             else:
                 self._for(loop, iterable)
             self.targets = outer  # a break in the else clause belongs to the loop around this one
@@ -195,9 +208,17 @@ class Statements(Expressions):
 
         return resume
 
-    def _counted(self, loop: ast.For, name: ast.expr, sequence: Iterable, body: Callable[[Value], None]) -> n.Axis:
-        fresh = self.emitter.names.fresh(name.id if isinstance(name, ast.Name) and sequence.bounds else "k")
-        axis = n.Axis(fresh, *sequence.bounds) if sequence.bounds else n.Axis.over(fresh, sequence.length)
+    def _counted(
+        self, loop: ast.For, name: ast.expr, sequence: Iterable, body: Callable[[Value], None]
+    ) -> n.Axis:
+        fresh = self.emitter.names.fresh(
+            name.id if isinstance(name, ast.Name) and sequence.bounds else "k"
+        )
+        axis = (
+            n.Axis(fresh, *sequence.bounds)
+            if sequence.bounds
+            else n.Axis.over(fresh, sequence.length)
+        )
         item = (lambda k: number(k)) if sequence.bounds else sequence.item
         self._repeat(loop, axis, lambda: body(item(Index.of(fresh))))()
         return axis
@@ -210,7 +231,9 @@ class Statements(Expressions):
                 self._counted(loop, loop.target, sequence, lambda item: self._iteration(loop, item))
                 return
             except NeedsStatic as need:
-                would_help = not need.names or not need.names.isdisjoint(self.emitter.names.log[mark:])
+                would_help = not need.names or not need.names.isdisjoint(
+                    self.emitter.names.log[mark:]
+                )
                 if not (would_help and unrollable(self.emitter, sequence.length)):
                     raise
             restore()
@@ -224,7 +247,9 @@ class Statements(Expressions):
             return
         names = getattr(loop.target, "elts", [loop.target])
         name, sequence = names[min(len(point), len(names) - 1)], space.ranges[len(point)]
-        axis = self._counted(loop, name, sequence, lambda item: self._map(loop, space, (*point, item)))
+        axis = self._counted(
+            loop, name, sequence, lambda item: self._map(loop, space, (*point, item))
+        )
         self.trace.map_axes.append(axis)
 
     def _while(self, loop: ast.While) -> None:

@@ -43,7 +43,9 @@ def remember_source(function: FunctionType) -> None:
 def definition_of(function: FunctionType) -> tuple[Definition, File]:
     code = function.__code__
     for _ in range(2):
-        file = File(code.co_filename, tuple(linecache.getlines(code.co_filename, function.__globals__)))
+        file = File(
+            code.co_filename, tuple(linecache.getlines(code.co_filename, function.__globals__))
+        )
         if definition := _find(file, code):
             return definition, file
         linecache.checkcache(code.co_filename)
@@ -61,18 +63,24 @@ def _find(file: File, code: CodeType) -> Definition | None:
     here = [d for d in definitions if _first_line(d) == code.co_firstlineno]
     if any(name.startswith("@") for name in code.co_names):  # pytest has rewritten its asserts
         return next((d for d in here if getattr(d, "name", None) == code.co_name), None)
-    if not any(c.co_firstlineno == code.co_firstlineno and _gist(c) == _gist(code) for c in compiled):
+    if not any(
+        c.co_firstlineno == code.co_firstlineno and _gist(c) == _gist(code) for c in compiled
+    ):
         return None
     here = [d for d in here if getattr(d, "name", "<lambda>") == code.co_name]
     if len(here) > 1:  # lambdas on one line: take the innermost that holds all the code
-        spots = [(line, a) for line, _, a, b in code.co_positions() if line and a is not None and a != b]
+        spots = [
+            (line, a) for line, _, a, b in code.co_positions() if line and a is not None and a != b
+        ]
         here = [d for d in here if all(_covers(d, *spot) for spot in spots)]
     return here[-1] if here else None
 
 
 def _covers(definition: Any, line: int, column: int) -> bool:
     body = definition.body
-    return bool((body.lineno, body.col_offset) <= (line, column) < (body.end_lineno, body.end_col_offset))
+    return bool(
+        (body.lineno, body.col_offset) <= (line, column) < (body.end_lineno, body.end_col_offset)
+    )
 
 
 @lru_cache(maxsize=64)

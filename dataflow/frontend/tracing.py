@@ -74,7 +74,9 @@ def trace(
     except (Error, RecursionError) as error:
         cause = f"No valid graph could be built for this function: {getattr(error, 'cause', error)}"
         source = getattr(error, "source", None) or file.source(definition)
-        raise UnsupportedError(cause, source, "Try simpler control flow around this line.") from error
+        raise UnsupportedError(
+            cause, source, "Try simpler control flow around this line."
+        ) from error
 
 
 class _Pass:
@@ -89,7 +91,12 @@ class _Pass:
         assume: Assumptions,
         specialise: bool,
     ) -> None:
-        self.function, self.structure, self.leaves, self.shared = function, structure, leaves, shared
+        self.function, self.structure, self.leaves, self.shared = (
+            function,
+            structure,
+            leaves,
+            shared,
+        )
         self.assume = assume
         self.emitter = Emitter(assume)
         self.parameters = Parameters(self.emitter, specialise)
@@ -100,7 +107,9 @@ class _Pass:
         values = unflatten(self.structure, self._leaf_values())
         given = len(parameters.all)
         function = Function.of(self.function, self.trace.environment)
-        emitter.attempt(lambda: run_function(self.trace, function, values, partial(_finish, emitter)))
+        emitter.attempt(
+            lambda: run_function(self.trace, function, values, partial(_finish, emitter))
+        )
 
         def build() -> SDFG:
             signature = Signature(
@@ -112,6 +121,7 @@ class _Pass:
                 tuple(self.shared),
                 tuple(parameters.examples[given:]),
                 emitter.exceptions,
+                emitter.callbacks,
             )
             name = self.function.__name__.strip("<>")
             return SDFG(name, signature, tuple(parameters.containers), tuple(emitter.nodes))
@@ -119,7 +129,10 @@ class _Pass:
         changed = written(build())
         spans = {member: span for span, group in self._spans() for member in group}
         for position, parameter in enumerate(parameters.all):
-            if parameter.kind is Kind.ARRAY and parameters.all[spans.get(position, position)].name in changed:
+            if (
+                parameter.kind is Kind.ARRAY
+                and parameters.all[spans.get(position, position)].name in changed
+            ):
                 parameters.mark_written(position)
         return build()
 
@@ -144,23 +157,38 @@ class _Pass:
         for position, group in self._spans():
             span = parameters.value(position)
             for k, member in enumerate(group, position + 1):
-                values[member] = parameters.value(member, span, as_index(self.emitter, parameters.value(k)))
+                values[member] = parameters.value(
+                    member, span, as_index(self.emitter, parameters.value(k))
+                )
         return [values[k] if k in values else parameters.value(k) for k in range(len(self.leaves))]
 
     def overlaps(self, sdfg: SDFG) -> list[tuple[int, ...]]:
         """The groups of arguments that the graph takes to be apart, though they are not."""
         examples, signature = self.parameters.examples, sdfg.signature
-        clashing = {k for pair in signature.disjoint_pairs() if arguments.overlapping(examples, pair) for k in pair}
+        clashing = {
+            k
+            for pair in signature.disjoint_pairs()
+            if arguments.overlapping(examples, pair)
+            for k in pair
+        }
         if clashing and max(clashing) >= len(self.leaves):
-            cause = "A global array overlaps another array of this call, and one of them is written."
+            cause = (
+                "A global array overlaps another array of this call, and one of them is written."
+            )
             raise UnsupportedError(cause, advice="Pass both as arguments.")
         arrays = [k for k in range(len(self.leaves)) if signature.parameters[k].is_array]
-        return [group for group in arguments.overlapping(examples, arrays) if clashing.intersection(group)]
+        return [
+            group
+            for group in arguments.overlapping(examples, arrays)
+            if clashing.intersection(group)
+        ]
 
 
 def is_observed(sdfg: SDFG, container: str) -> bool:
     """Whether the caller could tell a copy of an argument from the argument."""
-    results = [m.container for node in sdfg.walk() if isinstance(node, n.Return) for m in node.arrays]
+    results = [
+        m.container for node in sdfg.walk() if isinstance(node, n.Return) for m in node.arrays
+    ]
     return container in written(sdfg) | memory_of(sdfg, frozenset(results))
 
 
@@ -171,9 +199,13 @@ def _leaf_names(structure: Structure, name: str) -> Iterator[str]:
         for key, item in zip(structure.keys, structure.items, strict=True):
             suffix = str(key) if f"_{key}".isidentifier() else "item"
             yield from _leaf_names(item, f"{name}_{suffix}" if name else suffix)
-    elif not (is_plain(value := structure.value) or inspect.isroutine(value) or _is_constant(value)):
+    elif not (
+        is_plain(value := structure.value) or inspect.isroutine(value) or _is_constant(value)
+    ):
         cause = f"The argument `{name}` is a {type(value).__name__}, which is not supported."
-        advice = "Pass NumPy arrays, numbers, strings, functions, or tuples, lists and dicts of them."
+        advice = (
+            "Pass NumPy arrays, numbers, strings, functions, or tuples, lists and dicts of them."
+        )
         raise UnsupportedError(cause, advice=advice)
 
 
@@ -193,14 +225,19 @@ def _return(emitter: Emitter, value: Value) -> NoReturn:
     scalars = [leaf for leaf in leaves if isinstance(leaf, Scalar)]
     if any(not isinstance(leaf, Array | Scalar) for leaf in leaves) or _holds_slices(structure):
         cause = "Returning an iterator, a slice or an inner function is not supported."
-        raise UnsupportedError(cause, advice="Return arrays, numbers, or tuples, lists and dicts of them.")
+        raise UnsupportedError(
+            cause, advice="Return arrays, numbers, or tuples, lists and dicts of them."
+        )
     for array in arrays:
         emitter.require_settled(array)
     order = [*arrays, *scalars]
     result = Result(structure, tuple((_kind(leaf), order.index(leaf)) for leaf in leaves))
     if result not in emitter.results:
         emitter.results.append(result)
-    memlets, exprs = tuple(array.memlet for array in arrays), tuple(scalar.expr for scalar in scalars)
+    memlets, exprs = (
+        tuple(array.memlet for array in arrays),
+        tuple(scalar.expr for scalar in scalars),
+    )
     emitter.emit(n.Return(memlets, exprs, emitter.results.index(result)))
     raise PathEnds
 
@@ -208,7 +245,11 @@ def _return(emitter: Emitter, value: Value) -> NoReturn:
 def _holds_slices(structure: Structure) -> bool:
     if isinstance(structure, Group):
         return any(map(_holds_slices, structure.items))
-    return isinstance(structure, Static) and isinstance(structure.value, slice) and not is_plain(structure.value)
+    return (
+        isinstance(structure, Static)
+        and isinstance(structure.value, slice)
+        and not is_plain(structure.value)
+    )
 
 
 def _kind(leaf: Array | Scalar) -> Kind:

@@ -33,6 +33,19 @@ class Dynamic:
         raise NotImplementedError
 
 
+class Proxy(Dynamic):
+    """A run-time object of a library, such as `a.flat`, that defines its own subscripts."""
+
+    def get_item(self, emitter: Any, key: Value) -> Value:
+        raise UnsupportedError("Indexing this value is not supported.")
+
+    def set_item(self, emitter: Any, key: Value, value: Value) -> None:
+        raise UnsupportedError("Assigning to an item of this value is not supported.")
+
+    def attribute(self, emitter: Any, name: str) -> Value:
+        raise UnsupportedError(f"The attribute `{name}` of this value is not supported.")
+
+
 @dataclass(frozen=True)
 class Scalar(Dynamic):
     """A number. It reads no memory. `weak` is one of Python's own, whose precision gives way."""

@@ -76,7 +76,7 @@ TRUE, FALSE = constant(True, BOOL), constant(False, BOOL)
 def apply(operator: str, *args: Expr, dtype: np.dtype[Any] | None = None) -> Expr:
     """Build an operation, folding what is known. Only the two casts need `dtype`."""
     if dtype is None:
-        dtype = BOOL if operator in operators.PREDICATES else args[-1].dtype
+        dtype = operators.result_dtype(operator, args[-1].dtype)
     values = [value_of(arg) for arg in args]
     if all(value is not None for value in values):
         with np.errstate(all="ignore"):
@@ -92,6 +92,8 @@ def apply(operator: str, *args: Expr, dtype: np.dtype[Any] | None = None) -> Exp
                 return right if left == neutral else left
             if TRUE in args or FALSE in args:
                 return negate(neutral)
+        case "real" | "imag", (Op("complex", components),):
+            return components[operator == "imag"]
         case "logical_not", (Op("logical_not", (arg,)),):
             return arg
         case _, (Index() as left, Index() as right) if operator in operators.COMPARISONS:
@@ -151,7 +153,9 @@ def conjuncts(condition: Expr) -> list[Expr]:
     return [condition]
 
 
-def evaluate(expr: Expr, symbols: Mapping[str, Any], load: Callable[[Any], Any] | None = None) -> Any:
+def evaluate(
+    expr: Expr, symbols: Mapping[str, Any], load: Callable[[Any], Any] | None = None
+) -> Any:
     """The value of an expression as a NumPy scalar. `load` reads a memlet."""
     match expr:
         case Op(operator, args, dtype):

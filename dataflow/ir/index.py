@@ -52,6 +52,9 @@ class Index(Expr):
         self.terms = {m: terms[m] for m in sorted(terms) if terms[m]}
         self.constant: int | None = None if any(self.terms) else self.terms.get((), 0)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Index, (self.terms,)
+
     @staticmethod
     def of(value: Index | int | str) -> Index:
         """An integer, or the symbol with a given name."""
@@ -113,9 +116,11 @@ class Index(Expr):
         if self.symbol:
             return values[self.symbol]
         return self.map_factors(
-            lambda f: FUNCTIONS[f.function](*(arg.substitute(values) for arg in f.args))
-            if isinstance(f, Call)
-            else Index.of(values.get(f, f))
+            lambda f: (
+                FUNCTIONS[f.function](*(arg.substitute(values) for arg in f.args))
+                if isinstance(f, Call)
+                else Index.of(values.get(f, f))
+            )
         )
 
     def renamed(self, names: Mapping[str, str]) -> Index:
@@ -164,7 +169,11 @@ class Index(Expr):
     def __floordiv__(self, other: Index | int) -> Index:
         divisor = Index.of(other)
         quotient, rest = self._divide(divisor)
-        return quotient if _is_remainder(rest, divisor) else quotient + _call("floordiv", rest, divisor)
+        return (
+            quotient
+            if _is_remainder(rest, divisor)
+            else quotient + _call("floordiv", rest, divisor)
+        )
 
     def __mod__(self, other: Index | int) -> Index:
         divisor = Index.of(other)

@@ -102,6 +102,8 @@ class Memlet(Expr):
     `index` has one entry for each axis of the container, written over the positions `$0, $1, ...`,
     which range over `shape`. So `A[2:8]` is index `($0 + 2,)` and shape `(6,)`, and `A.T` has
     index `($1, $0)`. With an empty shape it is one element, and can stand in an expression.
+
+    A dtype other than the container's reads the same bits, or a `component` of a complex number.
     """
 
     container: str
@@ -109,6 +111,7 @@ class Memlet(Expr):
     index: tuple[Index, ...] = ()
     shape: Shape = ()
     wcr: Combiner | None = None
+    component: int | None = None  # 0 is the real part, 1 the imaginary
 
     name_fields = ("container",)
 
@@ -128,7 +131,9 @@ class Memlet(Expr):
 
     def through(self, base: Memlet) -> Memlet:
         """This memlet on a view, as a memlet on what the view is defined by."""
-        return base.at(self.index, self.shape).but(dtype=self.dtype, wcr=self.wcr)
+        component = base.component if self.component is None else self.component
+        own = {"dtype": self.dtype, "wcr": self.wcr, "component": component}
+        return base.at(self.index, self.shape).but(**own)
 
     def reshaped(self, shape: Shape) -> Memlet:
         """The same elements in row-major order, under another shape of equal size."""

@@ -16,6 +16,7 @@ from dataflow.ir.memory import Combiner, Container, Memlet, loads
 from dataflow.ir.term import Expr, Term
 
 RETURN = "<return>"  # the label that a Return leaves by
+LIMIT = "<limit>"  # stands for the error of any check that is a limit
 
 
 @dataclass(frozen=True)
@@ -159,10 +160,9 @@ class Node(Term):
 
 
 Region = tuple[Node, ...]
-node = dataclass(frozen=True, eq=False)
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Let(Node):
     """Defines a symbol, which never changes. What does change lives in a container."""
 
@@ -180,7 +180,7 @@ class Let(Node):
         return symbol(self.name, self.value.dtype)
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Declare(Node):
     """Defines a container until the end of the region. Inside a map it is private."""
 
@@ -191,26 +191,26 @@ class Declare(Node):
         return self.container.name
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Allocate(Declare):
     """Fresh, packed memory with undefined contents."""
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class View(Declare):
     """Another name for the elements of `base`. Not in the Reduced IR."""
 
     base: Memlet
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Attach(Declare):
     """The memory that a handle refers to now, with a shape and strides."""
 
     handle: Memlet
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Bind(Node):
     """Makes a handle refer to the first element of `target`, and keeps its memory alive."""
 
@@ -220,7 +220,7 @@ class Bind(Node):
     output_fields = ("handle",)
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Tasklet(Node):
     """Writes one element. The memlets in `value` are its inputs."""
 
@@ -230,7 +230,7 @@ class Tasklet(Node):
     output_fields = ("output",)
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Accumulate(Node):
     """Combines a value into one element of an accumulator of an enclosing Reduce."""
 
@@ -241,7 +241,7 @@ class Accumulate(Node):
     output_fields = ("output",)
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Transfer(Node):
     """An array-to-array edge, whose memlet has an `other_subset`. Not in the Reduced IR.
 
@@ -254,7 +254,7 @@ class Transfer(Node):
     output_fields = ("output",)
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Copy(Node):
     """Copies between memlets of one shape and dtype that do not overlap."""
 
@@ -264,7 +264,7 @@ class Copy(Node):
     output_fields = ("output",)
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Fill(Node):
     output: Memlet
     value: Expr
@@ -272,7 +272,7 @@ class Fill(Node):
     output_fields = ("output",)
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Library(Node):
     """A named routine on whole operands, which do not overlap its output."""
 
@@ -283,7 +283,7 @@ class Library(Node):
     output_fields = ("output",)
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Check(Node):
     """Raises `error` unless the condition holds. The message ends with the labelled values."""
 
@@ -292,18 +292,44 @@ class Check(Node):
     message: str
     labels: tuple[str, ...] = ()
     values: tuple[Index, ...] = ()
+    is_limit: bool = False  # of the compiler, not of Python: it has no order among other errors
 
     @cached_property
     def errors(self) -> frozenset[str]:
-        return frozenset([self.error])
+        return frozenset([LIMIT if self.is_limit else self.error])
 
 
-@node
+@dataclass(frozen=True, eq=False)
+class HostCall(Node):
+    """Calls the signature's callback `function(*arrays, *scalars, *written)` in Python.
+
+    It may also read what it writes, raise anything and have any effect: nothing moves across it.
+    """
+
+    function: str
+    arrays: tuple[Memlet, ...] = ()
+    scalars: tuple[Expr, ...] = ()
+    written: tuple[Memlet, ...] = ()
+
+    @cached_property
+    def outputs(self) -> tuple[Memlet, ...]:
+        return self.written
+
+    @cached_property
+    def inputs(self) -> tuple[Memlet, ...]:
+        return tuple(memlet for part in self.parts for memlet in loads(part))
+
+    @cached_property
+    def errors(self) -> frozenset[str]:
+        return frozenset([BaseException.__name__])
+
+
+@dataclass(frozen=True, eq=False)
 class Barrier(Node):
     """All threads of a block meet here. Nothing moves across it."""
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Scope(Node):
     """Runs its body once for each point of its axes. An axis may depend on earlier ones."""
 
@@ -317,7 +343,7 @@ class Scope(Node):
         return tuple(axis.name for axis in self.axes)
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Loop(Scope):
     """Runs in order, over one axis."""
 
@@ -326,7 +352,7 @@ class Loop(Scope):
         return self.axes[0]
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Map(Scope):
     """Its iterations are independent, but for writes with WCR, and may run in any order."""
 
@@ -337,7 +363,7 @@ class Map(Scope):
         return ()
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Reduce(Map):
     """A map whose iterations may also accumulate into the same elements of some containers.
 
@@ -354,7 +380,7 @@ class Reduce(Map):
         return self.accumulators
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class While(Node):
     """Repeats its body until an Exit or a Return leaves it."""
 
@@ -363,7 +389,7 @@ class While(Node):
     region_fields = ("body",)
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Branch(Node):
     condition: Expr
     then: Region
@@ -372,7 +398,7 @@ class Branch(Node):
     region_fields = ("then", "otherwise")
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Nested(Node):
     """A nested graph. It shares the names around it, and an Exit with its label leaves it."""
 
@@ -387,7 +413,7 @@ class Nested(Node):
         return (self.label,)
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Exit(Node):
     """Leaves a nested graph: Python's break and continue, and a helper's return."""
 
@@ -400,7 +426,7 @@ class Exit(Node):
         return frozenset([self.label])
 
 
-@node
+@dataclass(frozen=True, eq=False)
 class Return(Node):
     """Ends the program. The signature's result number `form` arranges the values.
 

@@ -34,7 +34,17 @@ UFUNCS = {
     *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
     *("logical_and", "logical_or", "logical_not", "isnan", "isinf", "isfinite", "signbit"),
 }
-OPERATORS = {*UFUNCS, *FITS, "cast", "bitcast", "select"}
+# The first two are NumPy's attributes, and `complex` joins them again.
+OPERATORS = {*UFUNCS, *FITS, "cast", "bitcast", "select", "real", "imag", "complex"}
+
+
+def result_dtype(name: str, operand: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype that any operator but a cast gives."""
+    if name in PREDICATES:
+        return np.dtype(np.bool_)
+    if name in ("real", "imag", "absolute") and operand.kind == "c":
+        return np.dtype(f"f{operand.itemsize // 2}")
+    return np.dtype(f"c{operand.itemsize * 2}") if name == "complex" else operand
 
 
 def evaluate(name: str, args: Sequence[Any], dtype: np.dtype[Any]) -> Any:
@@ -42,7 +52,9 @@ def evaluate(name: str, args: Sequence[Any], dtype: np.dtype[Any]) -> Any:
     if name == "select":
         return args[1] if args[0] else args[2]
     if name == "cast":
-        return args[0].astype(dtype)
+        return (args[0] if dtype.kind in "bc" else args[0].real).astype(dtype)
+    if name == "complex":
+        return dtype.type(complex(*args))
     if name == "bitcast":
         return args[0].view(dtype)
     if name in FITS:
@@ -55,6 +67,8 @@ def evaluate(name: str, args: Sequence[Any], dtype: np.dtype[Any]) -> Any:
 def _far_end(dtype: np.dtype[Any], sign: int) -> Any:
     if dtype.kind == "b":
         return sign > 0
+    if dtype.kind == "c":
+        return complex(sign * np.inf, sign * np.inf)
     if dtype.kind in "iu":
         return np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min
     return sign * np.inf

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -84,6 +84,7 @@ class Signature:
     shared: tuple[tuple[int, ...], ...] = ()
     captured: tuple[np.ndarray[Any, Any], ...] = ()  # the global arrays that the function uses
     exceptions: Mapping[str, type[BaseException]] = field(default_factory=dict)  # not built in
+    callbacks: Mapping[str, Callable[..., object]] = field(default_factory=dict)
 
     def disjoint_pairs(self) -> list[tuple[int, int]]:
         """The positions of the arrays that must not overlap, since one of the two is written."""

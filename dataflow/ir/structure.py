@@ -48,7 +48,9 @@ Structure = Leaf | Static | Group
 
 
 def is_group(value: Any) -> bool:
-    return type(value) in (tuple, list, dict) or (isinstance(value, tuple) and hasattr(value, "_make"))
+    return type(value) in (tuple, list, dict) or (
+        isinstance(value, tuple) and hasattr(value, "_make")
+    )
 
 
 def members(group: Any) -> tuple[tuple[Any, ...], Sequence[Any]]:

@@ -35,6 +35,9 @@ class Term:
         flat = [name for held in own for name in ((held,) if isinstance(held, str) else held)]
         return frozenset(flat).union(*(part.names for part in self.parts))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _fields(type(self))}  # type: ignore[arg-type]
+
     def walk(self) -> Iterator[Term]:
         yield self
         for part in self.parts:

@@ -70,9 +70,12 @@ def headline(node: n.Node) -> str:
             return f"if {expression(condition)}"
         case n.Nested(label) | n.Exit(label):
             return f"{type(node).__name__.lower()} {label}"
+        case n.HostCall(function, arrays, scalars, written):
+            into = f" writing {', '.join(map(memlet, written))}" if written else ""
+            return f"call {function}({', '.join(map(expression, (*arrays, *scalars)))}){into}"
         case n.Return(arrays, scalars, form):
-            values = ", ".join(map(expression, (*arrays, *scalars)))
-            return f"return {values}".rstrip() + (f" as form {form}" if form else "")
+            returned = ", ".join(map(expression, (*arrays, *scalars)))
+            return f"return {returned}".rstrip() + (f" as form {form}" if form else "")
     return type(node).__name__.lower()
 
 
@@ -89,6 +92,8 @@ def container(of: Container) -> str:
 
 def memlet(of: Memlet) -> str:
     """As slices where the index map is a box, else as the map and its shape."""
+    if of.component is not None:
+        return memlet(of.but(component=None)) + (".real", ".imag")[of.component]
     entries, left = [], list(zip(map(str, positions(len(of.shape))), of.shape, strict=True))
     for index in of.index:
         slope, start = index.split(left[0][0]) if left else (None, index)

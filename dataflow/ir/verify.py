@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from dataflow.ir import text
 from dataflow.ir.expr import BOOL, Op, Symbol
 from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Combiner, Container, Memlet, Storage, is_position
-from dataflow.ir.operators import OPERATORS, PREDICATES
+from dataflow.ir.operators import OPERATORS, result_dtype
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Term
 
@@ -54,12 +55,15 @@ def verify(sdfg: SDFG) -> None:
     """Raise InvalidGraph at the first node that breaks an invariant."""
     visible: Visible = {container.name: container for container in sdfg.arguments}
     for parameter in sdfg.signature.parameters:
-        visible |= dict.fromkeys(parameter.symbols, INT64 if parameter.is_array else parameter.dtype)
-    _Verifier(visible).region(sdfg.body, ())
+        visible |= dict.fromkeys(
+            parameter.symbols, INT64 if parameter.is_array else parameter.dtype
+        )
+    _Verifier(visible, sdfg.signature.callbacks).region(sdfg.body, ())
 
 
 class _Verifier:
-    def __init__(self, visible: Visible) -> None:
+    def __init__(self, visible: Visible, callbacks: Collection[str]) -> None:
+        self.callbacks = callbacks
         self.visible = visible
         self.defined = set(visible)
         self.seen: set[n.Node] = set()
@@ -118,16 +122,19 @@ class _Verifier:
                 self.require(isinstance(found, Container), f"{name} is not declared here")
                 assert isinstance(found, Container)
                 self.require(len(index) == len(found.shape), f"{name} has another rank")
-                self.require(dtype.itemsize == found.dtype.itemsize, f"{name} is not {dtype}")
+                size = dtype.itemsize * (1 if term.component is None else 2)
+                self.require(size == found.dtype.itemsize, f"{name} is not {dtype}")
                 rank = len(shape)
             case Op(operator, args, dtype):
                 self.require(operator in OPERATORS, f"{operator} is not an operator")
-                self.require(not any(getattr(a, "shape", ()) for a in args), "an operand is an array")
+                self.require(
+                    not any(getattr(a, "shape", ()) for a in args), "an operand is an array"
+                )
                 if operator == "select":
                     self.require(args[0].dtype == BOOL, "select needs a boolean")
                     args = args[1:]
                 self.require(len({a.dtype for a in args}) == 1, f"{operator} mixes dtypes")
-                gives = BOOL if operator in PREDICATES else args[0].dtype
+                gives = result_dtype(operator, args[0].dtype)
                 self.require("cast" in operator or dtype == gives, f"{operator} gives {gives}")
         for part in term.parts:
             self.term(part, rank)
@@ -144,11 +151,15 @@ class _Verifier:
         match node:
             case n.Tasklet(output, value) | n.Accumulate(output, value) | n.Fill(output, value):
                 self.require(output.dtype == value.dtype, "the value has another dtype")
-                self.require(isinstance(node, n.Fill) or not output.shape, "it writes many elements")
+                self.require(
+                    isinstance(node, n.Fill) or not output.shape, "it writes many elements"
+                )
                 self.require(not getattr(value, "shape", ()), "the value is an array")
             case n.Copy(output, other) | n.Transfer(output, other):
                 self.require(output.dtype == other.dtype, "the dtypes differ")
-                self.require(isinstance(node, n.Transfer) or output.shape == other.shape, "shapes differ")
+                self.require(
+                    isinstance(node, n.Transfer) or output.shape == other.shape, "shapes differ"
+                )
             case n.View(declared, base):
                 self.require(declared.shape == base.shape, "the shapes differ")
             case n.Declare(declared):
@@ -159,7 +170,10 @@ class _Verifier:
                 self.require(len(axes) == 1 and axes[0].step, "a loop has one axis, with a step")
             case n.Map(axes):
                 self.require(not node.exits, "control flow leaves a map")
+                self.require(not node.contains(n.HostCall), "a map calls out to Python")
                 self.require(all(axis.step > 0 for axis in axes), "a map's steps are positive")
                 self.require(set(node.accumulated) <= set(self.visible), "it lacks an accumulator")
+            case n.HostCall(function):
+                self.require(function in self.callbacks, f"there is no callback {function}")
             case n.Exit(label):
                 self.require(isinstance(self.visible.get(label), n.Nested), f"it is not in {label}")

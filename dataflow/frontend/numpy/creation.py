@@ -17,7 +17,6 @@ from dataflow.frontend.sequences import range_length
 from dataflow.frontend.values import (
     Array,
     DType,
-
     Value,
     dtype_of,
     is_number,
@@ -45,7 +44,12 @@ def empty(emitter: Emitter, shape: Value, dtype: Value = None, order: Value = "C
 
 @primitive(np.empty_like)
 def empty_like(
-    emitter: Emitter, prototype: Value, dtype: Value = None, order: Value = "K", *, shape: Value = None
+    emitter: Emitter,
+    prototype: Value,
+    dtype: Value = None,
+    order: Value = "K",
+    *,
+    shape: Value = None,
 ) -> Array:
     like = as_array(emitter, prototype)
     extents = like.shape if shape is None else as_shape(emitter, shape)
@@ -62,24 +66,42 @@ def _filled(emitter: Emitter, array: Array, value: Value) -> Array:
 
 
 @primitive(np.full)
-def full(emitter: Emitter, shape: Value, fill_value: Value, dtype: Value = None, order: Value = "C") -> Array:
+def full(
+    emitter: Emitter, shape: Value, fill_value: Value, dtype: Value = None, order: Value = "C"
+) -> Array:
     fill_value = fill_value if is_number(fill_value) else as_array(emitter, fill_value)
-    return _filled(emitter, empty(emitter, shape, as_dtype(dtype, dtype_of(fill_value)), order), fill_value)
+    return _filled(
+        emitter, empty(emitter, shape, as_dtype(dtype, dtype_of(fill_value)), order), fill_value
+    )
 
 
 @primitive(np.full_like)
 def full_like(
-    emitter: Emitter, a: Value, fill_value: Value, dtype: Value = None, order: Value = "K", *, shape: Value = None
+    emitter: Emitter,
+    a: Value,
+    fill_value: Value,
+    dtype: Value = None,
+    order: Value = "K",
+    *,
+    shape: Value = None,
 ) -> Array:
     return _filled(emitter, empty_like(emitter, a, dtype, order, shape=shape), fill_value)
 
 
-def _constant(value: int, emitter: Emitter, shape: Value, dtype: Value = None, order: Value = "C") -> Array:
+def _constant(
+    value: int, emitter: Emitter, shape: Value, dtype: Value = None, order: Value = "C"
+) -> Array:
     return _filled(emitter, empty(emitter, shape, dtype, order), value)
 
 
 def _constant_like(
-    value: int, emitter: Emitter, a: Value, dtype: Value = None, order: Value = "K", *, shape: Value = None
+    value: int,
+    emitter: Emitter,
+    a: Value,
+    dtype: Value = None,
+    order: Value = "K",
+    *,
+    shape: Value = None,
 ) -> Array:
     return full_like(emitter, a, value, dtype, order, shape=shape)
 
@@ -90,7 +112,9 @@ for _value, _new, _like in ((0, np.zeros, np.zeros_like), (1, np.ones, np.ones_l
 
 
 @primitive(np.array)
-def array(emitter: Emitter, object: Value, dtype: Value = None, *, copy: Value = True, order: Value = "K") -> Array:
+def array(
+    emitter: Emitter, object: Value, dtype: Value = None, *, copy: Value = True, order: Value = "K"
+) -> Array:
     if copy is not True and copy is not None:
         raise UnsupportedError("`copy=False` is not supported.", advice="Use np.asarray.")
     if copy is None or not isinstance(object, Array):
@@ -135,7 +159,9 @@ def astype(emitter: Emitter, x: Value, dtype: Value, /, *, copy: Value = True) -
 
 def _scalar_type(dtype: DType, emitter: Emitter, value: Value, /) -> Value:
     if is_number(value):
-        return number(convert(emitter, value, dtype, checked=is_weak(value) or dtype.kind == "i"), weak=False)
+        return number(
+            convert(emitter, value, dtype, checked=is_weak(value) or dtype.kind == "i"), weak=False
+        )
     return decayed(emitter, as_array(emitter, value, dtype))
 
 
@@ -154,8 +180,12 @@ def result_type(emitter: Emitter, *values: Value) -> DType:
 
 
 @primitive(np.arange)
-def arange(emitter: Emitter, start: Value, stop: Value = None, step: Value = 1, dtype: Value = None) -> Array:
-    bounds = [element(emitter, v) for v in ((0, start, step) if stop is None else (start, stop, step))]
+def arange(
+    emitter: Emitter, start: Value, stop: Value = None, step: Value = 1, dtype: Value = None
+) -> Array:
+    bounds = [
+        element(emitter, v) for v in ((0, start, step) if stop is None else (start, stop, step))
+    ]
     natural = np.result_type(INT64, *map(dtype_of, bounds))
     dtype = as_dtype(dtype, natural)
     if natural == INT64:
@@ -168,19 +198,32 @@ def arange(emitter: Emitter, start: Value, stop: Value = None, step: Value = 1, 
         raise UnsupportedError(cause, advice="Scale an integer range instead.")
     low, high, delta = (convert(emitter, v, FLOAT64, True) for v in bounds)
     if not all(map(is_weak, bounds)):
-        emitter.check(apply("not_equal", delta, real(0)), ValueError, "Maximum allowed size exceeded")
+        emitter.check(
+            apply("not_equal", delta, real(0)), ValueError, "Maximum allowed size exceeded"
+        )
     emitter.check(apply("not_equal", delta, real(0)), ZeroDivisionError, "division by zero")
     count = emitter.let(apply("ceil", apply("divide", apply("subtract", high, low), delta)))
-    emitter.check(apply("less", apply("absolute", count), real(2.0**62)), ValueError, "arange: cannot compute length")
+    emitter.check(
+        apply("less", apply("absolute", count), real(2.0**62)),
+        ValueError,
+        "arange: cannot compute length",
+    )
     # As in NumPy, the step is the difference of the first two elements.
     origin = emitter.let(cast(low, dtype))
     spacing = emitter.let(apply("subtract", cast(apply("add", low, delta), dtype), origin))
     length = emitter.simplified(maximum(emitter.index(cast(count, INT64), "n"), 0))
-    return tabulate(emitter, (length,), dtype, lambda i: apply("add", origin, apply("multiply", cast(i[0], dtype), spacing)))
+    return tabulate(
+        emitter,
+        (length,),
+        dtype,
+        lambda i: apply("add", origin, apply("multiply", cast(i[0], dtype), spacing)),
+    )
 
 
 @implements(np.linspace)
-def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None) -> Any:
+def linspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None
+) -> Any:
     if num < 0:
         raise ValueError("Number of samples must be non-negative.")
     working = np.result_type(start, stop, 1.0)

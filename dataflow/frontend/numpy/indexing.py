@@ -11,7 +11,9 @@ from dataflow.ir.expr import all_of, at_most, equal, less, negate
 from dataflow.ir.index import ONE, ZERO, Index, maximum, minimum, when
 from dataflow.ir.memory import Memlet
 
-_INVALID = "only integers, slices, the ellipsis, None and integer or boolean arrays are valid indices"
+_INVALID = (
+    "only integers, slices, the ellipsis, None and integer or boolean arrays are valid indices"
+)
 
 
 def position(emitter: Emitter, index: Index, extent: Index, axis: int) -> Index:
@@ -34,7 +36,9 @@ def sliced(emitter: Emitter, key: slice, extent: Index) -> tuple[Index, Index, I
         first = ZERO if start is None else when(start, start, maximum(start + extent, 0))
         ends = [extent] if stop is None else [extent, when(stop, stop, stop + extent)]
         first = emitter.simplified(first)
-        return first, emitter.simplified(minimum(*(emitter.simplified(end) - first for end in ends)))
+        return first, emitter.simplified(
+            minimum(*(emitter.simplified(end) - first for end in ends))
+        )
 
     def forwards() -> tuple[Index, Index]:
         first, distance = span(low, high)
@@ -57,7 +61,9 @@ def selected(emitter: Emitter, array: Array, key: Value) -> tuple[Memlet, bool]:
     """The elements that a basic subscript names, and whether it names them as one scalar."""
     entries = [element(emitter, entry) for entry in (key if type(key) is tuple else (key,))]
     for entry in entries:
-        if isinstance(entry, Array | list | tuple | range) or (is_number(entry) and dtype_of(entry).kind == "b"):
+        if isinstance(entry, Array | list | tuple | range) or (
+            is_number(entry) and dtype_of(entry).kind == "b"
+        ):
             cause = "Indexing with arrays, lists or booleans is not supported."
             raise UnsupportedError(cause, advice="Use a loop over the indices, or np.where.")
     ellipses = [place for place, entry in enumerate(entries) if entry is Ellipsis]

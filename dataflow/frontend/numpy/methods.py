@@ -26,31 +26,35 @@ _ATTRIBUTES: dict[str, Callable[[Emitter, Array], Value]] = {
     "T": transpose,
     "real": lambda emitter, a: a,
 }
-# These methods are the function of the same name, with the array as its first argument.
-_LIKE_FUNCTIONS = {
-    *("sum", "prod", "max", "min", "any", "all", "argmax", "argmin", "mean", "var", "std"),
-    *("astype", "clip", "round", "conj", "conjugate", "dot", "ravel", "squeeze", "swapaxes"),
-}
+# These methods are not the function of the same name with the array as its first argument.
+_UNLIKE_FUNCTIONS = {"sort", "partition", "resize", "compress"}
 
 
 def array_attribute(emitter: Emitter, value: Value, name: str) -> Value:
     """An attribute of an array or of a number."""
     if not hasattr(type_of(value), name):
-        raise Raises(AttributeError, f"'{type_of(value).__name__}' object has no attribute '{name}'")
+        raise Raises(
+            AttributeError, f"'{type_of(value).__name__}' object has no attribute '{name}'"
+        )
     if not isinstance(value, Array) and name in ("T", "real"):
         return value
     if name == "dtype":
         return value.dtype
     if name in _ATTRIBUTES:
         return _ATTRIBUTES[name](emitter, as_array(emitter, value))
-    method = getattr(np, name) if name in _LIKE_FUNCTIONS else getattr(np.ndarray, name, None)
+    method = getattr(np.ndarray, name, None)
+    if method in PRIMITIVES and not callable(method):  # as in @primitive(np.ndarray.flat)
+        return PRIMITIVES[method](emitter, value)
+    is_own = method in PRIMITIVES or method in IMPLEMENTATIONS or name in _UNLIKE_FUNCTIONS
+    if callable(method) and not is_own:
+        method = getattr(np, name, None)
     if is_weak(value) or not (method in PRIMITIVES or method in IMPLEMENTATIONS):
         raise UnsupportedError(f"`{type_of(value).__name__}.{name}` is not supported.")
     return Method(method, value)
 
 
 @implements(np.ndarray.reshape)
-def reshape(a: Any, *shape: Any, order: str = "C") -> Any:
+def reshape(a: Any, *shape: Any, order: Any = "C") -> Any:
     return np.reshape(a, shape[0] if len(shape) == 1 else shape, order)
 
 
@@ -60,12 +64,12 @@ def transpose_method(a: Any, *axes: Any) -> Any:
 
 
 @implements(np.ndarray.copy)
-def copy(a: Any, order: str = "C") -> Any:
+def copy(a: Any, order: Any = "C") -> Any:
     return np.copy(a, order) if isinstance(a, np.ndarray) else a
 
 
 @implements(np.ndarray.flatten)
-def flatten(a: Any, order: str = "C") -> Any:
+def flatten(a: Any, order: Any = "C") -> Any:
     return np.copy(a, order).ravel(order)
 
 
@@ -77,7 +81,9 @@ def fill(a: Any, value: Any) -> None:
 @primitive(np.ndarray.item)
 def item(emitter: Emitter, value: Value, /) -> Value:
     array = as_array(emitter, value)
-    emitter.check(equal(array.size, 1), ValueError, "can only convert an array of size 1 to a Python scalar")
+    emitter.check(
+        equal(array.size, 1), ValueError, "can only convert an array of size 1 to a Python scalar"
+    )
     if array.dtype == np.uint64:
         return PRIMITIVES[int](emitter, number(emitter.let(array.memlet.first), weak=False))
     python = {"f": FLOAT64, "b": array.dtype}.get(array.dtype.kind, INT64)

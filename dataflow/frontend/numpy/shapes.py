@@ -98,7 +98,9 @@ def squeeze(emitter: Emitter, a: Value, axis: Value = None) -> Array:
         dropped = tuple(k for k in dropped if _is_unit(emitter, array.shape[k]))
     else:
         for k in dropped:
-            emitter.require_same(array.shape[k], ONE, "cannot squeeze out an axis whose size is not one")
+            emitter.require_same(
+                array.shape[k], ONE, "cannot squeeze out an axis whose size is not one"
+            )
     kept = iter(positions(array.ndim))
     index = [ZERO if k in dropped else next(kept) for k in range(array.ndim)]
     shape = tuple(extent for k, extent in enumerate(array.shape) if k not in dropped)
@@ -116,7 +118,9 @@ def _is_unit(emitter: Emitter, extent: Index) -> bool:
 def broadcast_to(emitter: Emitter, array: Value, shape: Value) -> Array:
     source, extents = as_array(emitter, array), as_shape(emitter, shape)
     if source.ndim > len(extents):
-        raise Raises(ValueError, "input operand has more dimensions than allowed by the axis remapping")
+        raise Raises(
+            ValueError, "input operand has more dimensions than allowed by the axis remapping"
+        )
     return emitter.view(source, stretch(emitter, source.memlet, extents), writeable=False)
 
 
@@ -125,7 +129,9 @@ def reshape(emitter: Emitter, a: Value, /, shape: Value, order: Value = "C") -> 
     array = as_array(emitter, a)
     if layout(emitter, order, 2) == [1, 0]:
         return transpose(emitter, reshape(emitter, transpose(emitter, array), listed(shape)[::-1]))
-    extents = _completed(emitter, [as_index(emitter, extent) for extent in listed(shape)], array.size)
+    extents = _completed(
+        emitter, [as_index(emitter, extent) for extent in listed(shape)], array.size
+    )
     return _view_or_copy(emitter, array, extents, _keeps_strides(emitter, array, extents))
 
 
@@ -139,7 +145,9 @@ def ravel(emitter: Emitter, a: Value, order: Value = "C") -> Array:
 def is_contiguous(emitter: Emitter, array: Array) -> bool | None:
     """Whether an array is packed in row-major order. None if only a run can tell."""
     triples = zip(array.shape, array.strides, dense_strides(array.shape), strict=True)
-    return emitter.decide(all_of(*(any_of(equal(s, packed), at_most(n, 1)) for n, s, packed in triples)))
+    return emitter.decide(
+        all_of(*(any_of(equal(s, packed), at_most(n, 1)) for n, s, packed in triples))
+    )
 
 
 def _view_or_copy(emitter: Emitter, array: Array, shape: Shape, is_view: bool | None) -> Array:
@@ -167,7 +175,7 @@ def _completed(emitter: Emitter, extents: list[Index], size: Index) -> Shape:
 
 
 def _keeps_strides(emitter: Emitter, array: Array, shape: Shape) -> bool | None:
-    """NumPy reshapes without a copy if each pair of axes that the new shape merges is evenly spaced."""
+    """NumPy reshapes without a copy if the axes that the new shape merges are evenly spaced."""
     cuts = [product(shape[k:]) for k in range(len(shape) + 1)]
 
     def mergeable(axes: list[tuple[Index, Index]]) -> Any:
@@ -187,7 +195,9 @@ def _keeps_strides(emitter: Emitter, array: Array, shape: Shape) -> bool | None:
     units = [emitter.decide(equal(extent, 1)) for extent, _ in axes]
     if None in units:
         return None
-    return emitter.decide(mergeable([axis for axis, unit in zip(axes, units, strict=True) if not unit]))
+    return emitter.decide(
+        mergeable([axis for axis, unit in zip(axes, units, strict=True) if not unit])
+    )
 
 
 @primitive(np.flip)

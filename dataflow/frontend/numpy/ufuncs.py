@@ -107,13 +107,17 @@ def result_type(*values: Value) -> DType:
     return supported(np.result_type(*(t(0) if isinstance(t, type) else t for t in types)))
 
 
-def _loop(ufunc: np.ufunc, operands: Sequence[Value], out: Value, dtype: Value, casting: str) -> list[DType]:
+def _loop(
+    ufunc: np.ufunc, operands: Sequence[Value], out: Value, dtype: Value, casting: str
+) -> list[DType]:
     types = [promotion_type(operand) for operand in operands]
     if ufunc.__name__ in COMPARISONS and all(dtype_of(x).kind in "biu" for x in operands):
         # Integers compare exactly, whether or not Python's fits the other's dtype.
         for position, (own, other) in enumerate((operands, operands[::-1])):
             if types[position] is int and not _fits(own, other):
-                types[position] = np.dtype(np.uint64) if type(own) is int and own >= 2**63 else INT64
+                types[position] = (
+                    np.dtype(np.uint64) if type(own) is int and own >= 2**63 else INT64
+                )
     elif all(isinstance(kind, type) for kind in types):
         types = [dtype_of(operand) for operand in operands]
     fixed = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(dtype))}
@@ -151,7 +155,9 @@ def call_ufunc(
     if name == "power" and loop[0].kind == "f" and isinstance(operands[0], Array):
         if is_static(operands[1]) and operands[1] == 0.5:  # as NumPy does; it shows at -inf
             name, operands, loop = "sqrt", operands[:1], loop[:1]
-    result = apply_elementwise(emitter, partial(operate, emitter, name), operands, loop, result_dtype)
+    result = apply_elementwise(
+        emitter, partial(operate, emitter, name), operands, loop, result_dtype
+    )
     if out is None:
         return result
     if isinstance(result, Array) and result.ndim > out.ndim:
@@ -196,9 +202,14 @@ def where(emitter: Emitter, condition: Value, x: Value, y: Value, /) -> Value:
     operands = [as_operand(emitter, value) for value in (condition, x, y)]
     dtype = result_type(*operands[1:])
     # Unlike a ufunc, it wraps a Python integer that does not fit.
-    inputs = [v if isinstance(v, Array) else convert(emitter, v, dtype_of(v), False) for v in operands]
+    inputs = [
+        v if isinstance(v, Array) else convert(emitter, v, dtype_of(v), False) for v in operands
+    ]
     return compute(
-        emitter, lambda c, a, b: apply("select", truth(c), cast(a, dtype), cast(b, dtype)), inputs, dtype
+        emitter,
+        lambda c, a, b: apply("select", truth(c), cast(a, dtype), cast(b, dtype)),
+        inputs,
+        dtype,
     )
 
 
@@ -215,8 +226,13 @@ def clip(
 ) -> Value:
     a = as_operand(emitter, a)
     a = _cast(emitter, a, dtype_of(a)) if is_weak(a) else a
-    limits = {"maximum": min if a_min is None else a_min, "minimum": max if a_max is None else a_max}
-    limits = {name: as_operand(emitter, limit) for name, limit in limits.items() if limit is not None}
+    limits = {
+        "maximum": min if a_min is None else a_min,
+        "minimum": max if a_max is None else a_max,
+    }
+    limits = {
+        name: as_operand(emitter, limit) for name, limit in limits.items() if limit is not None
+    }
     if a.dtype.kind in "iu":
         limits = {name: _clamped(emitter, name, limit, a.dtype) for name, limit in limits.items()}
     dtype = result_type(a, *limits.values())
@@ -245,7 +261,11 @@ def _clamped(emitter: Emitter, name: str, limit: Value, dtype: DType) -> Value:
 def round_(a: Any, decimals: int = 0) -> Any:
     a = np.asarray(a)
     if a.dtype.kind in "iu":
-        return a.copy()[()] if decimals >= 0 else (np.rint(a / 10.0**-decimals) * 10.0**-decimals).astype(a.dtype)
+        return (
+            a.copy()[()]
+            if decimals >= 0
+            else (np.rint(a / 10.0**-decimals) * 10.0**-decimals).astype(a.dtype)
+        )
     if decimals == 0:
         return np.rint(a)
     if decimals > 0:

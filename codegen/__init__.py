@@ -1,0 +1,1 @@
+"""From the Reduced IR to C, OpenCL C and CUDA."""

@@ -1,0 +1,145 @@
+"""Runs a function as plain Python and through the compiler, and compares all that can differ."""
+
+import copy
+import dataclasses
+import os
+import warnings
+
+import numpy as np
+import pytest
+
+import dataflow as df
+from dataflow import arguments
+from dataflow.frontend.tracing import trace
+from dataflow.interpreter import Interpreter
+
+TOLERANCES = {2: 4e-3, 4: 2e-5, 8: 1e-11}  # by the size in bytes of a real number
+
+
+def as_written(function):
+    """The graph straight from the frontend, in the interpreter."""
+
+    def run(*args, **kwargs):
+        sdfg = trace(function, args, kwargs).sdfg
+        return Interpreter(sdfg, arguments.leaves_for(sdfg.signature, args, kwargs)).run()
+
+    return run
+
+
+BACKENDS = {"written": as_written}
+
+
+def agree(function, *args, **kwargs):
+    """Assert the same result, changes to arguments, aliasing and exception type as in Python."""
+    for name in os.environ.get("TEST_BACKENDS", "written").split(","):
+        agree_with(BACKENDS[name](function), function, *args, **kwargs)
+
+
+def agree_with(compiled, function, *args, **kwargs):
+    theirs, ours = fresh((args, kwargs)), fresh((args, kwargs))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            expected = function(*theirs[0], **theirs[1])
+    except Exception as error:
+        public = next(kind for kind in type(error).__mro__ if not kind.__name__.startswith("_"))
+        public = TypeError if public.__name__ == "UFuncTypeError" else public
+        with pytest.raises(public) as raised:
+            compiled(*ours[0], **ours[1])
+        assert not isinstance(raised.value, df.Error), raised.value
+        return
+    result = compiled(*ours[0], **ours[1])
+    assert_same(result, expected)
+    assert_same(ours, theirs)
+    assert sharing(result, ours) == sharing(expected, theirs), "a result aliases otherwise"
+
+
+def refuses(function, *args, match=None, **kwargs):
+    """Assert a refusal that points at the user's line, and give it."""
+    with pytest.raises(df.UnsupportedError, match=match) as raised:
+        trace(function, args, kwargs)
+    assert raised.value.source.file == function.__code__.co_filename
+    return raised.value
+
+
+def fresh(value):
+    """A deep copy whose arrays keep their layout, their flags and their overlaps."""
+    owners, memo = {}, {}
+    for array in arrays_in(value):
+        owner = array
+        while isinstance(getattr(owner, "base", None), np.ndarray) or _wraps_array(owner):
+            owner = owner.base if isinstance(owner.base, np.ndarray) else owner.base.base
+        if type(array) is not np.ndarray or not array.size or array.dtype.hasobject:
+            continue
+        if id(owner) not in owners:
+            owners[id(owner)] = bytearray(owner.ravel("K").tobytes())
+        offset = array.ctypes.data - owner.ctypes.data
+        twin = np.ndarray(array.shape, array.dtype, owners[id(owner)], offset, array.strides)
+        twin.flags.writeable = array.flags.writeable
+        memo[id(array)] = twin
+    return copy.deepcopy(value, memo)
+
+
+def _wraps_array(array):
+    return isinstance(getattr(array.base, "base", None), np.ndarray)
+
+
+def parts(value):
+    if isinstance(value, dict):
+        return list(value.values())
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [getattr(value, field.name) for field in dataclasses.fields(value)]
+    return list(value) if isinstance(value, tuple | list) else None
+
+
+def arrays_in(value):
+    if isinstance(value, np.ndarray):
+        return [value]
+    return [array for part in parts(value) or () for array in arrays_in(part)]
+
+
+def sharing(result, given):
+    returned = arrays_in(result)
+    return [np.shares_memory(a, b) for a in returned for b in returned + arrays_in(given)]
+
+
+def assert_same(got, want):
+    if parts(want) is not None:
+        assert type(got) is type(want)
+        assert not isinstance(want, dict) or list(got) == list(want)
+        for ours, theirs in zip(parts(got), parts(want), strict=True):
+            assert_same(ours, theirs)
+    elif isinstance(want, np.ndarray | np.number | np.bool_ | int | float | complex):
+        assert isinstance(got, np.ndarray) == isinstance(want, np.ndarray)
+        _assert_same_numbers(np.asarray(got), np.asarray(want))
+    elif got is not want and got != want:
+        assert type(got) is type(want)
+        assert_same(vars(got), vars(want))
+
+
+def _assert_same_numbers(got, want):
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if want.dtype.kind not in "fc":
+        np.testing.assert_array_equal(got, want)
+        return
+    tolerance = TOLERANCES[want.real.dtype.itemsize]
+    # Sums that cancel are accurate to their terms' size, for which ordinary values stand in.
+    scale = min(float(np.abs(want[np.isfinite(want)]).max(initial=1)), 100)
+    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale)
+
+
+def sample(shape, dtype=np.float64, seed=0):
+    """Repeatable values of both signs, where the dtype has them."""
+    rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    if dtype.kind in "biu":
+        low, high = {"b": (0, 2), "i": (-9, 10), "u": (0, 10)}[dtype.kind]
+        return np.asarray(rng.integers(low, high, shape)).astype(dtype)
+    real, imaginary = rng.uniform(-3, 3, shape), rng.uniform(-3, 3, shape)
+    return np.asarray(real + 1j * imaginary if dtype.kind == "c" else real).astype(dtype)
+
+
+def layouts(array):
+    """The same values: packed, in Fortran order, strided and reversed."""
+    if not array.ndim:
+        return [array]
+    strided = np.repeat(array, 2, axis=-1)[..., ::2]
+    return [array, np.asfortranarray(array), strided, array[::-1].copy()[::-1]]
