@@ -208,9 +208,12 @@ def number(expr: Expr, weak: bool = True) -> Value:
 
 
 def supported(dtype: DType) -> DType:
-    if dtype.isnative and (dtype.kind in "biu" or dtype in (np.float32, np.float64)):
+    if dtype.isnative and (dtype.kind in "biu" or dtype.char in "efdFD"):
         return np.dtype(dtype.name)
-    advice = "Use bool, an integer type, float32 or float64, in the machine's byte order."
+    advice = (
+        "Use bool, an integer type, float16, float32, float64, complex64 or complex128, "
+        "in the machine's byte order."
+    )
     raise UnsupportedError(f"The dtype {dtype} is not supported.", advice=advice)
 
 
