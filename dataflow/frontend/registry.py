@@ -28,3 +28,9 @@ def _registrar(table: dict[Any, Any]) -> Callable[..., Callable[[F], F]]:
 primitive = _registrar(PRIMITIVES)
 # `@implements(np.f)`: plain NumPy code that is inlined wherever f is called.
 implements = _registrar(IMPLEMENTATIONS)
+
+
+def intrinsic(function: Callable[..., Any]) -> Any:
+    """A primitive that NumPy has no name for. Only compiled code can call it."""
+    PRIMITIVES[name := object()] = function
+    return name
