@@ -156,11 +156,13 @@ class Interpreter:
 
     def load(self, memlet: Memlet) -> Any:
         buffer, position = self.element(memlet)
-        return buffer[position : position + 1].view(memlet.dtype)[memlet.component or 0]
+        component = self.sdfg.resolve(memlet).component or 0
+        return buffer[position : position + 1].view(memlet.dtype)[component]
 
     def store(self, memlet: Memlet, value: Any) -> None:
         buffer, position = self.element(memlet)
-        buffer[position : position + 1].view(memlet.dtype)[memlet.component or 0] = value
+        component = self.sdfg.resolve(memlet).component or 0
+        buffer[position : position + 1].view(memlet.dtype)[component] = value
 
     def elements(self, memlet: Memlet) -> Iterator[Memlet]:
         for index in np.ndindex(*self.integers(memlet.shape)):

@@ -162,7 +162,7 @@ def _on_python_numbers(emitter: Emitter, name: str, left: Value, right: Value) -
     def operate(base: Value) -> Value:
         return scalars.python_operation(emitter, name, base, right)
 
-    if name == "power" and dtype_of(left).kind != "f" and dtype_of(right) == INT64:
+    if name == "power" and dtype_of(left).kind in "bi" and dtype_of(right) == INT64:
         stays_whole = at_most(0, scalars.as_index(emitter, right))
         return choose(
             emitter,

@@ -43,6 +43,7 @@ from dataflow.ir.index import INT64, ONE, ZERO, Index, maximum
 from dataflow.ir.operators import COMPARISONS, FITS
 from dataflow.ir.term import Expr
 
+COMPLEX128 = np.dtype(np.complex128)
 _SMALL = 2**31  # sums and products of two integers below this cannot overflow
 
 
@@ -82,6 +83,10 @@ def static_int(emitter: Emitter, value: Value, what: str) -> int:
 
 def convert(emitter: Emitter, value: Value, dtype: DType, checked: bool) -> Expr:
     """A number in another dtype. If `checked`, one that an integer dtype cannot hold raises."""
+    if dtype_of(value).kind == "c" and dtype.kind not in "bc":
+        if checked and is_weak(value):
+            raise Raises(TypeError, "a real number is required, not 'complex'")
+        value = number(emitter.let(apply("real", expr_of(value))), weak=False)
     if not isinstance(value, Scalar) and checked:
         return constant(
             statically(np.array, value.item() if not is_weak(value) else value, dtype), dtype
@@ -191,10 +196,38 @@ def float_operation(emitter: Emitter, name: str, left: Expr, right: Expr) -> Exp
         apply("less", left, real(0)), apply("not_equal", apply("floor", right), right), finite
     )
     emitter.check(negate(root), ValueError, "a fractional power of a negative float is complex")
-    result = emitter.let(apply("power", left, right))
-    emitter.check(
-        negate(all_of(apply("isinf", result), finite)), OverflowError, "result out of range"
-    )
+    return without_overflow(emitter, apply("power", left, right), left, right)
+
+
+def complex_operation(emitter: Emitter, name: str, left: Expr, right: Expr) -> Expr:
+    zero = constant(0, COMPLEX128)
+    if name == "divide":
+        emitter.check(apply("not_equal", right, zero), ZeroDivisionError, "division by zero")
+    elif name == "power":
+        is_turned = apply("not_equal", apply("imag", right), real(0))
+        is_negative = apply("less", apply("real", right), real(0))
+        pole = all_of(apply("equal", left, zero), any_of(is_turned, is_negative))
+        emitter.check(negate(pole), ZeroDivisionError, "0.0 to a negative or complex power")
+        return without_overflow(emitter, apply(name, left, right), left, right)
+    elif name not in ("add", "subtract", "multiply", "equal", "not_equal"):
+        raise Raises(TypeError, f"unsupported operand type for {name}: 'complex'")
+    return apply(name, left, right)
+
+
+def components(expr: Expr) -> list[Expr]:
+    return [apply("real", expr), apply("imag", expr)] if expr.dtype.kind == "c" else [expr]
+
+
+def all_finite(*exprs: Expr) -> Expr:
+    return all_of(*(apply("isfinite", part) for expr in exprs for part in components(expr)))
+
+
+def without_overflow(emitter: Emitter, result: Expr, *operands: Expr) -> Expr:
+    """A result, which Python does not allow to be infinite unless an operand is not finite."""
+    result = emitter.let(result)
+    is_infinite = any_of(*(apply("isinf", part) for part in components(result)))
+    overflows = all_of(is_infinite, all_finite(*operands))
+    emitter.check(negate(overflows), OverflowError, "result out of range")
     return result
 
 
@@ -204,6 +237,9 @@ def python_operation(emitter: Emitter, name: str, left: Value, right: Value) -> 
     if kinds == {"b"} and name.startswith("bitwise"):
         logical = {"bitwise_and": "logical_and", "bitwise_or": "logical_or"}.get(name, "not_equal")
         return number(emitter.let(apply(logical, expr_of(left), expr_of(right))))
+    if "c" in kinds:
+        z, w = (convert(emitter, value, COMPLEX128, True) for value in (left, right))
+        return number(emitter.let(complex_operation(emitter, name, z, w)))
     if "f" in kinds or name == "divide":
         if name.startswith("bitwise") or name.endswith("shift"):
             raise Raises(TypeError, f"unsupported operand type for {name}: 'float'")
@@ -224,9 +260,11 @@ def python_operation(emitter: Emitter, name: str, left: Value, right: Value) -> 
 
 
 def python_unary(emitter: Emitter, name: str, value: Scalar) -> Value:
-    if value.dtype.kind == "f":
+    if value.dtype.kind == "c" and name == "absolute":
+        return number(without_overflow(emitter, apply(name, value.expr), value.expr))
+    if value.dtype.kind in "fc":
         if name == "invert":
-            raise Raises(TypeError, "bad operand type for unary ~: 'float'")
+            raise Raises(TypeError, f"bad operand type for unary ~: '{type_of(value).__name__}'")
         return value if name == "positive" else number(emitter.let(apply(name, value.expr)))
     index = emitter.index(cast(value.expr, INT64))
     if name in ("positive", "invert"):
@@ -248,6 +286,19 @@ def _only_number(emitter: Emitter, value: Value) -> Value:
 @primitive(float, pure=True)
 def to_float(emitter: Emitter, value: Value, /) -> Value:
     return number(convert(emitter, _only_number(emitter, value), FLOAT64, True))
+
+
+@primitive(complex, pure=True)
+def to_complex(emitter: Emitter, real: Value = 0.0, imag: Value = None) -> Value:
+    first = _only_number(emitter, real)
+    if imag is None:
+        return number(convert(emitter, first, COMPLEX128, True))
+    given = (first, _only_number(emitter, imag))
+    if any(dtype_of(part).kind == "c" for part in given):
+        cause = "complex(a, b) with a complex `a` or `b` is not supported."
+        raise UnsupportedError(cause, advice="Write `a + 1j * b`.")
+    parts = (convert(emitter, part, FLOAT64, True) for part in given)
+    return number(emitter.let(apply("complex", *parts)))
 
 
 @primitive(int, math.trunc, pure=True)

@@ -93,7 +93,8 @@ def _kind(emitter: Emitter, value: Value) -> Any:
     if is_number(value):
         return dtype_of(value), is_weak(value)
     if isinstance(value, Array):
-        return Array, value.dtype, value.writeable, tuple(emitter.axis_order(value.ndim, [value]))
+        order = tuple(emitter.axis_order(value.ndim, [value]))
+        return Array, value.dtype, value.storage.dtype, value.base.component, value.writeable, order
     return (type(value), members(value)[0]) if is_group(value) else Static(value)
 
 
@@ -161,7 +162,8 @@ class _Array:
         self.emitter, self.name, first = planner.emitter, name, samples[0]
         self.kind, self.writeable = _kind(self.emitter, first), first.writeable
         self.order = self.emitter.axis_order(first.ndim, [first])
-        self.handle = planner.cell(name, first.dtype, Storage.HANDLE)
+        self.handle = planner.cell(name, first.storage.dtype, Storage.HANDLE)
+        self.reading = {"dtype": first.dtype, "component": first.base.component}
 
         def plan(shapes: list[Shape], suffix: str) -> list[Index | Memlet]:
             return [
@@ -197,7 +199,9 @@ class _Array:
 
     def store(self, value: Array) -> None:
         self.emitter.require_settled(value)
-        self.emitter.emit(n.Bind(self.handle, value.memlet))
+        is_plain = value.dtype == self.handle.dtype
+        stored = value.base.but(dtype=self.handle.dtype, component=None)
+        self.emitter.emit(n.Bind(self.handle, value.memlet if is_plain else stored))
         for planned, actual in self._pairs(value):
             if isinstance(planned, Memlet):
                 self.emitter.emit(n.Tasklet(planned, actual))
@@ -213,7 +217,9 @@ class _Array:
                     emitter.typical[str(strides[axis])] = 1000**place + 1
         container = Container(emitter.names.fresh(self.name), self.handle.dtype, shape, strides)
         emitter.emit(n.Attach(container, self.handle))
-        return Array.of(container, self.writeable)
+        array = Array.of(container, self.writeable)
+        read = array.memlet.but(**self.reading)
+        return array if read == array.memlet else emitter.view(array, read)
 
 
 class _Choice:

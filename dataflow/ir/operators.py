@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -34,8 +35,10 @@ UFUNCS = {
     *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
     *("logical_and", "logical_or", "logical_not", "isnan", "isinf", "isfinite", "signbit"),
 }
-# The first two are NumPy's attributes, and `complex` joins them again.
-OPERATORS = {*UFUNCS, *FITS, "cast", "bitcast", "select", "real", "imag", "complex"}
+# Functions of the C math library that NumPy lacks, under their names there. Real numbers only.
+SPECIAL = {"erf": math.erf, "erfc": math.erfc, "tgamma": math.gamma, "lgamma": math.lgamma}
+# `real` and `imag` are NumPy's attributes, and `complex` joins them again.
+OPERATORS = {*UFUNCS, *FITS, *SPECIAL, "cast", "bitcast", "select", "real", "imag", "complex"}
 
 
 def result_dtype(name: str, operand: np.dtype[Any]) -> np.dtype[Any]:
@@ -61,7 +64,18 @@ def evaluate(name: str, args: Sequence[Any], dtype: np.dtype[Any]) -> Any:
         return np.bool_(-(2**63) <= FITS[name](int(args[0]), int(args[1])) < 2**63)
     if name == "power" and dtype.kind == "i" and args[1] < 0:
         return dtype.type(0)  # a check has raised, or the value is not used
+    if name in SPECIAL:
+        return dtype.type(_as_in_c(name, float(args[0])))
     return getattr(np, name)(*args)
+
+
+def _as_in_c(name: str, x: float) -> float:
+    try:
+        return SPECIAL[name](x)
+    except (OverflowError, ValueError) as error:
+        if name == "lgamma":
+            return math.inf
+        return math.nan if isinstance(error, ValueError) and x else math.copysign(math.inf, x)
 
 
 def _far_end(dtype: np.dtype[Any], sign: int) -> Any:

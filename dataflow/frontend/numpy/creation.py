@@ -165,7 +165,7 @@ def _scalar_type(dtype: DType, emitter: Emitter, value: Value, /) -> Value:
     return decayed(emitter, as_array(emitter, value, dtype))
 
 
-for _code in "?bhilqBHILQfd":
+for _code in "?bhilqBHILQefdFD":
     primitive(np.dtype(_code).type)(partial(_scalar_type, supported(np.dtype(_code))))
 
 

@@ -24,7 +24,6 @@ _ATTRIBUTES: dict[str, Callable[[Emitter, Array], Value]] = {
     "itemsize": lambda emitter, a: a.dtype.itemsize,
     "nbytes": lambda emitter, a: number(a.size * a.dtype.itemsize),
     "T": transpose,
-    "real": lambda emitter, a: a,
 }
 # These methods are not the function of the same name with the array as its first argument.
 _UNLIKE_FUNCTIONS = {"sort", "partition", "resize", "compress"}
@@ -36,7 +35,7 @@ def array_attribute(emitter: Emitter, value: Value, name: str) -> Value:
         raise Raises(
             AttributeError, f"'{type_of(value).__name__}' object has no attribute '{name}'"
         )
-    if not isinstance(value, Array) and name in ("T", "real"):
+    if not isinstance(value, Array) and name == "T":
         return value
     if name == "dtype":
         return value.dtype
@@ -48,7 +47,8 @@ def array_attribute(emitter: Emitter, value: Value, name: str) -> Value:
     is_own = method in PRIMITIVES or method in IMPLEMENTATIONS or name in _UNLIKE_FUNCTIONS
     if callable(method) and not is_own:
         method = getattr(np, name, None)
-    if is_weak(value) or not (method in PRIMITIVES or method in IMPLEMENTATIONS):
+    is_pythons_own = is_weak(value) and name != "conjugate"
+    if is_pythons_own or not (method in PRIMITIVES or method in IMPLEMENTATIONS):
         raise UnsupportedError(f"`{type_of(value).__name__}.{name}` is not supported.")
     return Method(method, value)
 
@@ -86,5 +86,5 @@ def item(emitter: Emitter, value: Value, /) -> Value:
     )
     if array.dtype == np.uint64:
         return PRIMITIVES[int](emitter, number(emitter.let(array.memlet.first), weak=False))
-    python = {"f": FLOAT64, "b": array.dtype}.get(array.dtype.kind, INT64)
+    python = {"f": FLOAT64, "c": np.dtype(complex), "b": array.dtype}.get(array.dtype.kind, INT64)
     return number(emitter.let(cast(array.memlet.first, python)))

@@ -144,6 +144,8 @@ def ravel(emitter: Emitter, a: Value, order: Value = "C") -> Array:
 
 def is_contiguous(emitter: Emitter, array: Array) -> bool | None:
     """Whether an array is packed in row-major order. None if only a run can tell."""
+    if array.base.component is not None:  # the other parts lie in between
+        return emitter.decide(at_most(array.size, 1))
     triples = zip(array.shape, array.strides, dense_strides(array.shape), strict=True)
     return emitter.decide(
         all_of(*(any_of(equal(s, packed), at_most(n, 1)) for n, s, packed in triples))

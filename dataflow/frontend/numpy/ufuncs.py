@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.numpy.elementwise import as_operand, assign, compute, decayed
+from dataflow.frontend.numpy.elementwise import as_array, as_operand, assign, compute, decayed
+from dataflow.frontend.numpy.formulas import ON_BOOLEANS as ON_BOOLEANS
+from dataflow.frontend.numpy.formulas import operate, truth
 from dataflow.frontend.registry import implements, primitive
 from dataflow.frontend.scalars import convert, fits_int64
 from dataflow.frontend.values import (
@@ -26,75 +29,11 @@ from dataflow.frontend.values import (
     supported,
     type_of,
 )
-from dataflow.ir.expr import BOOL, FALSE, TRUE, apply, cast, constant, negate
-from dataflow.ir.index import INT64, ZERO, Index
-from dataflow.ir.operators import COMPARISONS, FITS, UFUNCS
+from dataflow.ir.expr import BOOL, apply, cast
+from dataflow.ir.index import INT64, ONE, Index
+from dataflow.ir.memory import positions
+from dataflow.ir.operators import COMPARISONS, FITS
 from dataflow.ir.term import Expr
-
-
-def like(value: float, expr: Expr) -> Expr:
-    return constant(value, expr.dtype)
-
-
-def truth(expr: Expr) -> Expr:
-    return expr if expr.dtype == BOOL else apply("not_equal", expr, like(0, expr))
-
-
-def _identity(x: Expr) -> Expr:
-    return x
-
-
-# The ufuncs that are not operators of the IR, in terms of those that are.
-_DERIVED: dict[str, Callable[..., Expr]] = {
-    "positive": _identity,
-    "conjugate": _identity,
-    "square": lambda x: apply("multiply", x, x),
-    "fabs": lambda x: apply("absolute", x),
-    "float_power": lambda x, y: apply("power", x, y),
-    "reciprocal": lambda x: cast(apply("divide", like(1, _as_float(x)), _as_float(x)), x.dtype),
-    "logical_and": lambda x, y: apply("logical_and", truth(x), truth(y)),
-    "logical_or": lambda x, y: apply("logical_or", truth(x), truth(y)),
-    "logical_xor": lambda x, y: apply("not_equal", truth(x), truth(y)),
-    "logical_not": lambda x: negate(truth(x)),
-    **dict.fromkeys(("deg2rad", "radians"), lambda x: apply("multiply", x, like(np.pi / 180, x))),
-    **dict.fromkeys(("rad2deg", "degrees"), lambda x: apply("multiply", x, like(180 / np.pi, x))),
-}
-_ON_INTEGERS: dict[str, Callable[..., Expr]] = {
-    **dict.fromkeys(("floor", "ceil", "trunc"), _identity),
-    **dict.fromkeys(("isnan", "isinf"), lambda x: FALSE),
-    "isfinite": lambda x: TRUE,
-}
-ON_BOOLEANS = {
-    **dict.fromkeys(("add", "maximum", "fmax", "bitwise_or"), "logical_or"),
-    **dict.fromkeys(("multiply", "minimum", "fmin", "bitwise_and"), "logical_and"),
-    **{"bitwise_xor": "not_equal", "invert": "logical_not", "absolute": "positive"},
-}
-
-
-def _as_float(x: Expr) -> Expr:
-    return x if x.dtype.kind == "f" else cast(x, np.dtype(np.float64))
-
-
-def operate(emitter: Emitter, name: str, *args: Expr) -> Expr:
-    """One application of a ufunc to elements that have the dtypes of its loop."""
-    kind = args[0].dtype.kind
-    name = ON_BOOLEANS.get(name, name) if kind == "b" else name
-    if kind != "f" and name in _ON_INTEGERS:
-        return _ON_INTEGERS[name](*args)
-    if name == "power" and kind == "i":
-        message = "Integers to negative integer powers are not allowed."
-        emitter.check(apply("less_equal", like(0, args[1]), args[1]), ValueError, message)
-    if name in COMPARISONS and args[0].dtype != args[1].dtype:
-        return _compare_signs(name, *args)
-    return _DERIVED[name](*args) if name in _DERIVED else apply(name, *args)
-
-
-def _compare_signs(name: str, left: Expr, right: Expr) -> Expr:
-    """Compare an int64 with a uint64, which no dtype holds both of."""
-    signed, example = (left, (-1, 0)) if left.dtype == INT64 else (right, (0, -1))
-    unsigned = apply(name, *(cast(side, np.dtype(np.uint64)) for side in (left, right)))
-    if_negative = TRUE if COMPARISONS[name](*example) else FALSE
-    return apply("select", apply("less", signed, ZERO), if_negative, unsigned)
 
 
 def promotion_type(value: Value) -> Any:
@@ -108,7 +47,7 @@ def result_type(*values: Value) -> DType:
 
 
 def _loop(
-    ufunc: np.ufunc, operands: Sequence[Value], out: Value, dtype: Value, casting: str
+    ufunc: np.ufunc, operands: Sequence[Value], outs: Sequence[Value], dtype: Value, casting: str
 ) -> list[DType]:
     types = [promotion_type(operand) for operand in operands]
     if ufunc.__name__ in COMPARISONS and all(dtype_of(x).kind in "biu" for x in operands):
@@ -120,8 +59,9 @@ def _loop(
                 )
     elif all(isinstance(kind, type) for kind in types):
         types = [dtype_of(operand) for operand in operands]
-    fixed = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(dtype))}
-    dtypes = (*types, None if out is None else out.dtype)
+    signature = (*[None] * ufunc.nin, *[dtype] * ufunc.nout)
+    fixed = {} if dtype is None else {"signature": signature}
+    dtypes = (*types, *(out and out.dtype for out in outs))
     return list(map(supported, statically(ufunc.resolve_dtypes, dtypes, casting=casting, **fixed)))
 
 
@@ -136,37 +76,89 @@ def call_ufunc(
     emitter: Emitter,
     *args: Value,
     out: Value = None,
+    where: Value = True,
     dtype: Value = None,
     casting: str = "same_kind",
 ) -> Value:
-    if not ufunc.nin <= len(args) <= ufunc.nin + (out is None):
-        raise Raises(TypeError, f"{ufunc.__name__}() takes {ufunc.nin} inputs and one output")
+    outs = _outputs(ufunc, emitter, args, out)
     operands = [as_operand(emitter, arg) for arg in args[: ufunc.nin]]
-    out = args[ufunc.nin] if len(args) > ufunc.nin else out
-    out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
-    if out is None and is_static(operands):
+    if not any(outs) and where is True and is_static(operands):
         return statically(ufunc, *operands, dtype=dtype, casting=casting)
-    if not (out is None or isinstance(out, Array)):
-        raise Raises(TypeError, "return arrays must be of ArrayType")
-    if out is not None:
-        emitter.for_writing(out)
-    *loop, result_dtype = _loop(ufunc, operands, out, dtype, casting)
-    name = ufunc.__name__
-    if name == "power" and loop[0].kind == "f" and isinstance(operands[0], Array):
+    loop = _loop(ufunc, operands, outs, dtype, casting)
+    mask = None if where is True else _mask(emitter, where)
+    if mask and ufunc is np.power and loop[0].kind == "i":  # what is masked out must not raise
+        operands[1] = where_(emitter, mask, operands[1], 1)
+    results = _results(emitter, ufunc, operands, loop)
+    pairs = zip(results, outs, strict=True)
+    delivered = [_deliver(emitter, result, target, mask) for result, target in pairs]
+    return delivered[0] if ufunc.nout == 1 else tuple(delivered)
+
+
+def _outputs(ufunc: np.ufunc, emitter: Emitter, args: Sequence[Value], out: Value) -> list[Value]:
+    if not ufunc.nin <= len(args) <= (ufunc.nargs if out is None else ufunc.nin):
+        raise Raises(TypeError, f"{ufunc.__name__}() takes {ufunc.nin} inputs")
+    if out is None:
+        out = (*args[ufunc.nin :], *[None] * (ufunc.nargs - len(args)))
+    outs = list(out) if isinstance(out, tuple) else [out]
+    if len(outs) != ufunc.nout:
+        error = ValueError if isinstance(out, tuple) else TypeError
+        raise Raises(error, "'out' must be a tuple with one entry for each output")
+    for target in outs:
+        if isinstance(target, Array):
+            emitter.for_writing(target)
+        elif target is not None:
+            raise Raises(TypeError, "return arrays must be of ArrayType")
+    return outs
+
+
+def _mask(emitter: Emitter, where: Value) -> Array:
+    if isinstance(where, Array) and where.dtype != BOOL:
+        raise Raises(TypeError, f"Cannot cast the `where` mask from {where.dtype} to bool")
+    return as_array(emitter, where, BOOL)
+
+
+def _results(
+    emitter: Emitter, ufunc: np.ufunc, operands: list[Value], loop: list[DType]
+) -> Sequence[Value]:
+    name, inputs, outputs = ufunc.__name__, loop[: ufunc.nin], loop[ufunc.nin :]
+    if name == "power" and inputs[0].kind in "fc" and isinstance(operands[0], Array):
         if is_static(operands[1]) and operands[1] == 0.5:  # as NumPy does; it shows at -inf
-            name, operands, loop = "sqrt", operands[:1], loop[:1]
-    result = apply_elementwise(
-        emitter, partial(operate, emitter, name), operands, loop, result_dtype
-    )
+            name, operands, inputs = "sqrt", operands[:1], inputs[:1]
+    return [
+        apply_elementwise(emitter, partial(operate, emitter, name, output=k), operands, inputs, to)
+        for k, to in enumerate(outputs)
+    ]
+
+
+def _deliver(emitter: Emitter, result: Value, out: Value, mask: Array | None) -> Value:
+    if mask:  # with no `out`, what is masked out is left open
+        kept = out or result
+        result = decayed(emitter, where_(emitter, mask, _cast(emitter, result, kept.dtype), kept))
     if out is None:
         return result
     if isinstance(result, Array) and result.ndim > out.ndim:
         raise Raises(ValueError, "non-broadcastable output operand")
-    assign(emitter, out, result if isinstance(result, Array) else _cast(emitter, result, out.dtype))
+    assign(emitter, out, _cast(emitter, result, out.dtype))
     return out
 
 
+def outer(ufunc: np.ufunc, emitter: Emitter, a: Value, b: Value, /, **keywords: Value) -> Value:
+    if unknown := keywords.keys() - {"out", "where", "dtype", "casting"}:
+        raise UnsupportedError(f"The keyword `{min(unknown)}` of `outer` is not supported.")
+    first, second = as_array(emitter, a), as_array(emitter, b)
+    padded = first.memlet.at(positions(first.ndim), first.shape + (ONE,) * second.ndim)
+    return call_ufunc(ufunc, emitter, emitter.view(first, padded), second, **keywords)
+
+
+def register(ufunc: np.ufunc) -> None:
+    primitive(ufunc)(partial(call_ufunc, ufunc))
+    if ufunc.nin == 2:
+        primitive(ufunc.outer)(partial(outer, ufunc))
+
+
 def _cast(emitter: Emitter, value: Value, dtype: DType) -> Value:
+    if isinstance(value, Array):
+        return as_array(emitter, value, dtype)
     return number(convert(emitter, value, dtype, checked=False), weak=False)
 
 
@@ -193,12 +185,13 @@ def apply_elementwise(
     return number(emitter.let(expr), weak=False)
 
 
-for _name in UFUNCS | _DERIVED.keys():
-    primitive(getattr(np, _name))(partial(call_ufunc, getattr(np, _name)))
+for _function in vars(np).values():
+    if isinstance(_function, np.ufunc) and not _function.signature:
+        register(_function)
 
 
 @primitive(np.where)
-def where(emitter: Emitter, condition: Value, x: Value, y: Value, /) -> Value:
+def where_(emitter: Emitter, condition: Value, x: Value, y: Value, /) -> Value:
     operands = [as_operand(emitter, value) for value in (condition, x, y)]
     dtype = result_type(*operands[1:])
     # Unlike a ufunc, it wraps a Python integer that does not fit.
