@@ -126,6 +126,7 @@ def run_function(
     analysis = liveness(function.definition)
     frame = Frame(trace, function, Variables(analysis.locals, dict(arguments), function.outer))
     frame.finish = finish
+    trace.emitter.call = frame.call
     if unsupported := analysis.unsupported:
         with frame.at(unsupported):
             cause = f"`{type(unsupported).__name__.lower()}` is not supported."

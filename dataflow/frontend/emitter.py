@@ -11,6 +11,7 @@ from typing import Any
 from dataflow.analysis.facts import Facts
 from dataflow.errors import Source, UnsupportedError
 from dataflow.frontend.guards import Assumptions
+from dataflow.frontend.predication import Compaction
 from dataflow.frontend.values import Array, DType, NeedsStatic, PathEnds, Raises, Value, supported
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, reduction_nest
@@ -63,6 +64,8 @@ class Emitter:
         self.callbacks: dict[str, Callable[..., object]] = {}
         self.typical: dict[str, int] = {}  # stand-ins for stride symbols, which give the axis order
         self.fragile: set[str] = set()  # copies that NumPy might have made views, and their sources
+        self.compactions: list[Compaction] = []
+        self.call: Callable[..., Value]  # (function, args, kwargs), as if the program called it
         self._births: dict[int, tuple[Value, list[n.Node], int]] = {}
 
     def emit(self, node: n.Node) -> n.Node:
@@ -273,7 +276,7 @@ class Emitter:
 
     def checkpoint(self) -> Callable[[], None]:
         """A way to take back all that is emitted from now on."""
-        logs: list[list[Any]] = [self.nodes, self.arrivals, self.results]
+        logs: list[list[Any]] = [self.nodes, self.arrivals, self.results, self.compactions]
         logs += [self.assume.guards, self.assume.solved]
         lengths, names = [len(log) for log in logs], len(self.names.log)
         facts, fragile = self.facts, set(self.fragile)

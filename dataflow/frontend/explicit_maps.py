@@ -50,8 +50,7 @@ def _combine(emitter: Emitter, operator: str, target: Memlet, value: Expr) -> No
 
 
 def is_array_update(target: Value, key: Value) -> bool:
-    entries = key if isinstance(key, tuple) else (key,)
-    return isinstance(target, Array) and not any(isinstance(e, Array | list) for e in entries)
+    return isinstance(target, Array) and indexing.is_basic(key)
 
 
 def update(trace: Trace, operator: str, array: Array, key: Value, value: Value) -> None:

@@ -22,6 +22,7 @@ from dataflow.frontend.frames import Function
 from dataflow.frontend.guards import Assumptions
 from dataflow.frontend.operations import is_plain
 from dataflow.frontend.parameters import Parameters
+from dataflow.frontend.predication import predicated
 from dataflow.frontend.scalars import as_index
 from dataflow.frontend.sequences import Items
 from dataflow.frontend.syntax import definition_of
@@ -64,7 +65,7 @@ def trace(
             elif overlaps := attempt.overlaps(sdfg):
                 shared = sorted(shared + overlaps)
             else:
-                verify(sdfg)
+                verify(sdfg := predicated(sdfg, attempt.emitter.compactions))
                 sdfg = explicit_maps.settle(sdfg, attempt.trace, attempt.assume.example)
                 return Traced(sdfg, attempt.trace.environment.watches)
         raise UnsupportedError("The sizes of the arguments are tied together in too many ways.")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar
 
 from dataflow.errors import Source
-from dataflow.ir.index import ZERO, Index
+from dataflow.ir.index import FUNCTIONS, ZERO, Call, Index
 from dataflow.ir.memory import Memlet, Shape
 from dataflow.ir.names import Names
 from dataflow.ir.nodes import Axis, Map, Node, Reduce, Region, Schedule, walk
@@ -39,6 +39,21 @@ def map_memlets(term: T, containers: Collection[str], change: Callable[[Memlet],
     if isinstance(term, Memlet):
         return change(term) if term.container in containers else term
     return term.rebuild(lambda part: map_memlets(part, containers, change))
+
+
+def replace_factors(term: T, rule: Callable[[Call], Index | None]) -> T:
+    """Replace the calls in all indices, outermost first, unless `rule` gives None."""
+
+    def replaced(factor: str) -> Index:
+        if not isinstance(factor, Call):
+            return Index.of(factor)
+        if (new := rule(factor)) is not None:
+            return replace_factors(new, rule)
+        return FUNCTIONS[factor.function](*(replace_factors(arg, rule) for arg in factor.args))
+
+    if isinstance(term, Index):
+        return term.map_factors(replaced)  # type: ignore[return-value]
+    return term.rebuild(lambda part: replace_factors(part, rule))
 
 
 def clone(region: Iterable[Node], names: Names) -> Region:

@@ -31,15 +31,19 @@ from dataflow.ir.term import Expr
 _MISMATCH = "operands could not be broadcast together"
 
 
-def broadcast_shapes(emitter: Emitter, shapes: Sequence[Shape]) -> Shape:
+def broadcast_shapes(
+    emitter: Emitter, shapes: Sequence[Shape], error: type[Exception] = ValueError
+) -> Shape:
     result = [ONE] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, extent in enumerate(shape, len(result) - len(shape)):
-            result[axis] = _broadcast_extents(emitter, result[axis], extent)
+            result[axis] = _broadcast_extents(emitter, result[axis], extent, error)
     return tuple(result)
 
 
-def _broadcast_extents(emitter: Emitter, first: Index, second: Index) -> Index:
+def _broadcast_extents(
+    emitter: Emitter, first: Index, second: Index, error: type[Exception]
+) -> Index:
     if first == 1 or second == 1:
         return second if first == 1 else first
     if emitter.same_extent(first, second):
@@ -49,7 +53,7 @@ def _broadcast_extents(emitter: Emitter, first: Index, second: Index) -> Index:
             if emitter.decide(equal(unit, 1)):
                 return other
     fits = any_of(equal(first, second), equal(first, 1), equal(second, 1))
-    emitter.check(fits, ValueError, _MISMATCH, size=first, against=second)
+    emitter.check(fits, error, _MISMATCH, size=first, against=second)
     if first.constant is not None or second.constant is not None:
         return second if first.constant is None else first
     return emitter.extent(apply("select", equal(first, 1), second, first))

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.numpy.elementwise import assign
+from dataflow.frontend.numpy.elementwise import assign, copied
+from dataflow.frontend.registry import PRIMITIVES
 from dataflow.frontend.scalars import as_index, element
-from dataflow.frontend.values import Array, Raises, Value, dtype_of, is_number, number
+from dataflow.frontend.values import (
+    Array,
+    Choice,
+    Dynamic,
+    Raises,
+    Value,
+    dtype_of,
+    is_number,
+    number,
+)
 from dataflow.ir.expr import all_of, at_most, equal, less, negate
 from dataflow.ir.index import ONE, ZERO, Index, maximum, minimum, when
 from dataflow.ir.memory import Memlet
 
-_INVALID = (
+INVALID = (
     "only integers, slices, the ellipsis, None and integer or boolean arrays are valid indices"
 )
 
@@ -57,27 +69,40 @@ def sliced(emitter: Emitter, key: slice, extent: Index) -> tuple[Index, Index, I
     return start, step, emitter.simplified(maximum(length, 0))
 
 
-def selected(emitter: Emitter, array: Array, key: Value) -> tuple[Memlet, bool]:
-    """The elements that a basic subscript names, and whether it names them as one scalar."""
-    entries = [element(emitter, entry) for entry in (key if type(key) is tuple else (key,))]
-    for entry in entries:
-        if isinstance(entry, Array | list | tuple | range) or (
-            is_number(entry) and dtype_of(entry).kind == "b"
-        ):
-            cause = "Indexing with arrays, lists or booleans is not supported."
-            raise UnsupportedError(cause, advice="Use a loop over the indices, or np.where.")
+def entries_of(key: Value) -> list[Value]:
+    return list(key) if isinstance(key, tuple) else [key]
+
+
+def is_advanced(entry: Value) -> bool:
+    """Whether part of a subscript is an index array or a mask, of which NumPy gives no view."""
+    if is_number(entry) or (isinstance(entry, Array) and not entry.ndim):
+        return dtype_of(entry).kind == "b"
+    return isinstance(entry, list | tuple | range | Dynamic) and not isinstance(entry, Choice)
+
+
+def is_basic(key: Value) -> bool:
+    return not any(map(is_advanced, entries_of(key)))
+
+
+def expanded(entries: list[Value], spare: int) -> list[Value]:
+    """A subscript with slices for the `spare` axes that it does not mention."""
     ellipses = [place for place, entry in enumerate(entries) if entry is Ellipsis]
-    spare = array.ndim - sum(entry is not None and entry is not Ellipsis for entry in entries)
     if len(ellipses) > 1:
         raise Raises(IndexError, "an index can only have a single ellipsis ('...')")
     if spare < 0:
-        raise Raises(IndexError, f"too many indices for array: array is {array.ndim}-dimensional")
+        raise Raises(IndexError, "too many indices for array")
     place = ellipses[0] if ellipses else len(entries)
-    entries[place : place + 1] = [slice(None)] * spare
+    return [*entries[:place], *[slice(None)] * spare, *entries[place + 1 :]]
 
+
+def selected(emitter: Emitter, array: Array, key: Value) -> tuple[Memlet, bool]:
+    """The elements that a basic subscript names, and whether it names them as one scalar."""
+    entries = [element(emitter, entry) for entry in entries_of(key)]
+    ellipses = any(entry is Ellipsis for entry in entries)
+    spare = array.ndim - sum(entry is not None and entry is not Ellipsis for entry in entries)
     index: list[Index] = []
     shape: list[Index] = []
-    for entry in entries:
+    for entry in expanded(entries, spare):
         if entry is None:
             shape.append(ONE)
         elif isinstance(entry, slice):
@@ -88,17 +113,26 @@ def selected(emitter: Emitter, array: Array, key: Value) -> tuple[Memlet, bool]:
             axis = len(index)
             index.append(position(emitter, as_index(emitter, entry), array.shape[axis], axis))
         else:
-            raise Raises(IndexError, _INVALID)
+            raise Raises(IndexError, INVALID)
     return array.memlet.at(index, tuple(shape)), not (shape or ellipses)
 
 
 def get_item(emitter: Emitter, array: Array, key: Value) -> Value:
+    if not is_basic(key):
+        return PRIMITIVES[np.ndarray.__getitem__](emitter, array, key)
     memlet, is_scalar = selected(emitter, array, key)
-    return number(emitter.let(memlet), weak=False) if is_scalar else emitter.view(array, memlet)
+    if is_scalar:
+        return number(emitter.let(memlet), weak=False)
+    view = emitter.view(array, memlet)
+    # An array without axes counts as an integer, but the result is a copy.
+    return copied(emitter, view) if any(isinstance(e, Array) for e in entries_of(key)) else view
 
 
 def set_item(emitter: Emitter, array: Array, key: Value, value: Value) -> None:
     emitter.for_writing(array)
+    if not is_basic(key):
+        PRIMITIVES[np.ndarray.__setitem__](emitter, array, key, value)
+        return
     memlet, is_scalar = selected(emitter, array, key)
     if is_scalar and not is_number(value := element(emitter, value)):
         cause = "Storing anything but a number in one element is not supported."

@@ -191,8 +191,12 @@ for _function in vars(np).values():
 
 
 @primitive(np.where)
-def where_(emitter: Emitter, condition: Value, x: Value, y: Value, /) -> Value:
-    operands = [as_operand(emitter, value) for value in (condition, x, y)]
+def where_(emitter: Emitter, condition: Value, /, *arms: Value) -> Value:
+    if not arms:
+        return emitter.call(np.nonzero, [condition], {})
+    if len(arms) != 2:
+        raise Raises(ValueError, "either both or neither of x and y should be given")
+    operands = [as_operand(emitter, value) for value in (condition, *arms)]
     dtype = result_type(*operands[1:])
     # Unlike a ufunc, it wraps a Python integer that does not fit.
     inputs = [
