@@ -53,6 +53,12 @@ def agree_with(compiled, function, *args, **kwargs):
     assert sharing(result, ours) == sharing(expected, theirs), "a result aliases otherwise"
 
 
+def cases(*rows):
+    """Parametrise `function` and `args` by rows of a function and its arguments, named by line."""
+    lines = [f"line{row[0].__code__.co_firstlineno}" for row in rows]
+    return pytest.mark.parametrize("function, args", [(f, args) for f, *args in rows], ids=lines)
+
+
 def refuses(function, *args, match=None, **kwargs):
     """Assert a refusal that points at the user's line, and give it."""
     with pytest.raises(df.UnsupportedError, match=match) as raised:

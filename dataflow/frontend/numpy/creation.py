@@ -9,11 +9,10 @@ import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.numpy.elementwise import as_array, assign, copied, decayed, tabulate
-from dataflow.frontend.numpy.shapes import as_shape, is_contiguous, layout, transpose
+from dataflow.frontend.numpy.elementwise import as_array, assign, copied, decayed
+from dataflow.frontend.numpy.shapes import as_shape, expand_dims, is_contiguous, layout, transpose
 from dataflow.frontend.registry import PURE, implements, primitive
-from dataflow.frontend.scalars import convert, element, real
-from dataflow.frontend.sequences import range_length
+from dataflow.frontend.scalars import convert, static_int
 from dataflow.frontend.values import (
     Array,
     DType,
@@ -26,8 +25,8 @@ from dataflow.frontend.values import (
     statically,
     supported,
 )
-from dataflow.ir.expr import FLOAT64, apply, cast, equal, negate
-from dataflow.ir.index import INT64, maximum
+from dataflow.ir.expr import FLOAT64
+from dataflow.ir.index import INT64
 
 PURE.update((np.dtype, np.finfo, np.iinfo, np.promote_types, np.issubdtype, np.can_cast))
 
@@ -113,8 +112,17 @@ for _value, _new, _like in ((0, np.zeros, np.zeros_like), (1, np.ones, np.ones_l
 
 @primitive(np.array)
 def array(
-    emitter: Emitter, object: Value, dtype: Value = None, *, copy: Value = True, order: Value = "K"
+    emitter: Emitter,
+    object: Value,
+    dtype: Value = None,
+    *,
+    copy: Value = True,
+    order: Value = "K",
+    ndmin: Value = 0,
 ) -> Array:
+    if rank := static_int(emitter, ndmin, "ndmin"):
+        result = array(emitter, object, dtype, copy=copy, order=order)
+        return expand_dims(emitter, result, range(rank - result.ndim))
     if copy is not True and copy is not None:
         raise UnsupportedError("`copy=False` is not supported.", advice="Use np.asarray.")
     if copy is None or not isinstance(object, Array):
@@ -139,8 +147,20 @@ def asarray(emitter: Emitter, a: Value, dtype: Value = None, order: Value = None
 
 @implements(np.ascontiguousarray)
 def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
-    result = np.asarray(a, dtype, order="C")
-    return result if result.ndim else result[None]
+    return np.atleast_1d(np.asarray(a, dtype, order="C"))
+
+
+@implements(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None) -> Any:
+    return np.atleast_1d(np.asarray(a, dtype, order="F"))
+
+
+@implements(np.fromiter)
+def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    values = np.array(list(iter), dtype)
+    if values.ndim != 1 or count > len(values):
+        raise ValueError("the iterator is too short, or its items are not numbers")
+    return values[: len(values) if count < 0 else count]
 
 
 @primitive(np.copy)
@@ -177,73 +197,3 @@ def result_type(emitter: Emitter, *values: Value) -> DType:
         return value.dtype.type(0).item() if is_weak(value) else value.dtype
 
     return statically(np.result_type, *map(stand_in, values))
-
-
-@primitive(np.arange)
-def arange(
-    emitter: Emitter, start: Value, stop: Value = None, step: Value = 1, dtype: Value = None
-) -> Array:
-    bounds = [
-        element(emitter, v) for v in ((0, start, step) if stop is None else (start, stop, step))
-    ]
-    natural = np.result_type(INT64, *map(dtype_of, bounds))
-    dtype = as_dtype(dtype, natural)
-    if natural == INT64:
-        first, last, stride = (emitter.index(convert(emitter, v, INT64, True)) for v in bounds)
-        emitter.check(negate(equal(stride, 0)), ZeroDivisionError, "division by zero")
-        length = range_length(emitter, first, last, stride)
-        return tabulate(emitter, (length,), dtype, lambda i: cast(first + stride * i[0], dtype))
-    if dtype.kind != "f" or any(dtype_of(v) == np.float32 for v in bounds):
-        cause = "np.arange over float32 bounds, or from floats to integers, is not supported."
-        raise UnsupportedError(cause, advice="Scale an integer range instead.")
-    low, high, delta = (convert(emitter, v, FLOAT64, True) for v in bounds)
-    if not all(map(is_weak, bounds)):
-        emitter.check(
-            apply("not_equal", delta, real(0)), ValueError, "Maximum allowed size exceeded"
-        )
-    emitter.check(apply("not_equal", delta, real(0)), ZeroDivisionError, "division by zero")
-    count = emitter.let(apply("ceil", apply("divide", apply("subtract", high, low), delta)))
-    emitter.check(
-        apply("less", apply("absolute", count), real(2.0**62)),
-        ValueError,
-        "arange: cannot compute length",
-    )
-    # As in NumPy, the step is the difference of the first two elements.
-    origin = emitter.let(cast(low, dtype))
-    spacing = emitter.let(apply("subtract", cast(apply("add", low, delta), dtype), origin))
-    length = emitter.simplified(maximum(emitter.index(cast(count, INT64), "n"), 0))
-    return tabulate(
-        emitter,
-        (length,),
-        dtype,
-        lambda i: apply("add", origin, apply("multiply", cast(i[0], dtype), spacing)),
-    )
-
-
-@implements(np.linspace)
-def linspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None
-) -> Any:
-    if num < 0:
-        raise ValueError("Number of samples must be non-negative.")
-    working = np.result_type(start, stop, 1.0)
-    low, high = np.asarray(start, working), np.asarray(stop, working)
-    steps = np.arange(num).astype(working).reshape((num,) + (1,) * (high - low).ndim)
-    values = steps * ((high - low) / max(num - 1 if endpoint else num, 1)) + low
-    if endpoint and num > 1:
-        values[num - 1] = high
-    if dtype is None:
-        return values
-    return (np.floor(values) if np.issubdtype(dtype, np.integer) else values).astype(dtype)
-
-
-@implements(np.eye)
-def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    result = np.empty((N, N if M is None else M), dtype)
-    result[...] = np.arange(N)[:, None] + k == np.arange(result.shape[1])
-    return result
-
-
-@implements(np.identity)
-def identity(n: Any, dtype: Any = float) -> Any:
-    return np.eye(n, dtype=dtype)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.numpy.elementwise import into
 from dataflow.frontend.registry import intrinsic
-from dataflow.frontend.scalars import static_int
-from dataflow.frontend.values import Value
+from dataflow.frontend.scalars import as_index, static_int
+from dataflow.frontend.values import Value, expr_of
+
+deliver = intrinsic(into)
 
 
 @intrinsic
@@ -19,3 +22,16 @@ def refuse(emitter: Emitter, cause: str, advice: str) -> None:
 def static(emitter: Emitter, value: Value, what: str) -> int:
     """An integer's value at compile time. `what` names it in a refusal."""
     return static_int(emitter, value, what)
+
+
+@intrinsic
+def decided(emitter: Emitter, condition: Value) -> Value:
+    """A comparison, settled at compile time if it depends on the arguments alone."""
+    verdict = emitter.decide(expr_of(condition))
+    return condition if verdict is None else verdict
+
+
+@intrinsic
+def require_same(emitter: Emitter, first: Value, second: Value, message: str) -> None:
+    """Raise ValueError unless two extents are equal. Unlike a test, it gives them one symbol."""
+    emitter.require_same(as_index(emitter, first), as_index(emitter, second), message)

@@ -9,9 +9,10 @@ import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.numpy.elementwise import as_array
-from dataflow.frontend.numpy.shapes import transpose
-from dataflow.frontend.registry import IMPLEMENTATIONS, PRIMITIVES, implements, primitive
+from dataflow.frontend.numpy.creation import as_dtype
+from dataflow.frontend.numpy.elementwise import as_array, decayed
+from dataflow.frontend.numpy.shapes import flat, swapaxes, transpose
+from dataflow.frontend.registry import IMPLEMENTATIONS, PRIMITIVES, implements, intrinsic, primitive
 from dataflow.frontend.values import Array, Method, Raises, Value, is_weak, number, type_of
 from dataflow.ir.expr import FLOAT64, cast, equal
 from dataflow.ir.index import INT64
@@ -24,6 +25,7 @@ _ATTRIBUTES: dict[str, Callable[[Emitter, Array], Value]] = {
     "itemsize": lambda emitter, a: a.dtype.itemsize,
     "nbytes": lambda emitter, a: number(a.size * a.dtype.itemsize),
     "T": transpose,
+    "mT": lambda emitter, a: swapaxes(emitter, a, -1, -2),
 }
 # These methods are not the function of the same name with the array as its first argument.
 _UNLIKE_FUNCTIONS = {"sort", "partition", "resize", "compress"}
@@ -78,8 +80,44 @@ def fill(a: Any, value: Any) -> None:
     a[...] = value
 
 
-@primitive(np.ndarray.item)
-def item(emitter: Emitter, value: Value, /) -> Value:
+@implements(np.ndarray.astype)
+def astype(
+    a: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: Any = True
+) -> Any:
+    if casting != "unsafe" and not np.can_cast(a.dtype, dtype, casting):
+        raise TypeError("Cannot cast array data according to the given rule")
+    if order == "K" or not isinstance(a, np.ndarray):
+        return np.astype(a, dtype, copy=copy)
+    return np.array(a, dtype, copy=copy or None, order=order)
+
+
+@primitive(np.ndarray.view)
+def view(emitter: Emitter, a: Value, /, dtype: Value = None) -> Value:
+    array = as_array(emitter, a)
+    dtype = array.dtype if dtype is np.ndarray else as_dtype(dtype, array.dtype)
+    kinds = {dtype.kind, array.dtype.kind}
+    if dtype != array.dtype and (dtype.itemsize != array.dtype.itemsize or kinds & {"b", "c"}):
+        cause = "A view can change the dtype only between integers and floats of one size."
+        raise UnsupportedError(cause, advice="Use astype, or shifts and masks.")
+    result = emitter.view(array, array.memlet.but(dtype=dtype))
+    return result if isinstance(a, Array) else decayed(emitter, result)
+
+
+@implements(np.ndarray.tolist)
+def tolist(a: Any) -> Any:
+    return [tolist(row) for row in a] if a.ndim else a.item()
+
+
+@implements(np.ndarray.item)
+def item(a: Any, *index: Any) -> Any:
+    place = index[0] if len(index) == 1 else index
+    if not index:
+        return _only_item(a)
+    return _only_item(a[place] if isinstance(place, tuple) else flat(a)[place])
+
+
+@intrinsic
+def _only_item(emitter: Emitter, value: Value) -> Value:
     array = as_array(emitter, value)
     emitter.check(
         equal(array.size, 1), ValueError, "can only convert an array of size 1 to a Python scalar"

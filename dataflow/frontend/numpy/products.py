@@ -1,22 +1,24 @@
-"""Matrix products."""
+"""Products of vectors, matrices and tensors."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.elementwise import as_array, broadcast_shapes, decayed, into, stretch
-from dataflow.frontend.numpy.ufuncs import call_ufunc, result_type
+from dataflow.frontend.numpy.intrinsics import decided, deliver, require_same, static
+from dataflow.frontend.numpy.shapes import flat, with_rank
+from dataflow.frontend.numpy.ufuncs import result_type
 from dataflow.frontend.registry import implements, primitive
 from dataflow.frontend.values import Raises, Value
 from dataflow.ir import nodes as n
 from dataflow.ir.memory import Memlet, Shape, positions
 
 
-@primitive(np.matmul)
+@primitive(np.matmul, np.linalg.matmul)
 def matmul(emitter: Emitter, x1: Value, x2: Value, /, out: Value = None) -> Value:
     a, b = as_array(emitter, x1), as_array(emitter, x2)
     if not (a.ndim and b.ndim):
@@ -39,17 +41,117 @@ def matmul(emitter: Emitter, x1: Value, x2: Value, /, out: Value = None) -> Valu
     return into(emitter, out, decayed(emitter, result))
 
 
-@primitive(np.dot)
-def dot(emitter: Emitter, a: Value, b: Value, out: Value = None) -> Value:
-    a, b = as_array(emitter, a), as_array(emitter, b)
+@implements(np.dot)
+def dot(a: Any, b: Any, out: Any = None) -> Any:
+    a, b = np.asarray(a), np.asarray(b)
     if not (a.ndim and b.ndim):
-        return into(emitter, out, call_ufunc(np.multiply, emitter, a, b))
+        return deliver(out, a * b)
     if b.ndim > 2 and a.ndim > 1:
-        cause = "np.dot with a second operand of more than two axes is not supported."
-        raise UnsupportedError(cause, advice="Use `@`, which broadcasts the leading axes.")
-    return matmul(emitter, a, b, out)
+        return deliver(out, np.tensordot(a, b, (-1, -2)))
+    return np.matmul(a, b, out)
+
+
+@implements(np.vdot)
+def vdot(a: Any, b: Any, /) -> Any:
+    return conjugated(flat(a)) @ flat(b)
+
+
+def conjugated(a: Any) -> Any:
+    return np.conjugate(a) if a.dtype.kind == "c" else a
+
+
+@implements(np.vecdot, np.linalg.vecdot)
+def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+    a, b = np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1)
+    require_same(a.shape[-1], b.shape[-1], "vecdot: the core dimensions do not match")
+    return np.einsum("...i,...i", conjugated(a), b)
+
+
+@implements(np.inner)
+def inner(a: Any, b: Any, /) -> Any:
+    return np.tensordot(a, b, (-1, -1))[()] if np.ndim(a) and np.ndim(b) else np.dot(a, b)
 
 
 @implements(np.outer)
-def outer(a: Any, b: Any) -> Any:
-    return np.asarray(a).flatten()[:, None] * np.asarray(b).flatten()
+def outer(a: Any, b: Any, out: Any = None) -> Any:
+    return np.multiply(flat(a)[:, None], flat(b), out=out)
+
+
+@implements(np.tensordot, np.linalg.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    a, b = np.asarray(a), np.asarray(b)
+    if not isinstance(axes, (tuple, list)):
+        count = static(axes, "The number of axes")
+        axes = range(-count, 0), range(count)
+    left, right = normalize_axis_tuple(axes[0], a.ndim), normalize_axis_tuple(axes[1], b.ndim)
+    if len(left) != len(right):
+        raise ValueError("shape-mismatch for sum")
+    labels = list(range(a.ndim, a.ndim + b.ndim))
+    for k in range(len(left)):
+        require_same(a.shape[left[k]], b.shape[right[k]], "shape-mismatch for sum")
+        labels[right[k]] = left[k]
+    kept = [k for k in (*range(a.ndim), *labels) if k not in left]
+    return np.asarray(np.einsum(a, list(range(a.ndim)), b, labels, kept))
+
+
+@implements(np.kron)
+def kron(a: Any, b: Any) -> Any:
+    rank = max(np.ndim(a), np.ndim(b))
+    a, b = with_rank(a, rank), with_rank(b, rank)
+    blocks = np.expand_dims(a, range(1, 2 * rank, 2)) * np.expand_dims(b, range(0, 2 * rank, 2))
+    return np.copy(blocks, "C").reshape([a.shape[k] * b.shape[k] for k in range(rank)])[()]
+
+
+@implements(np.cross)
+def cross(
+    a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None
+) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    dtype = np.result_type(np.asarray(a), np.asarray(b))
+    u, v = np.moveaxis(np.asarray(a, dtype), axisa, 0), np.moveaxis(np.asarray(b, dtype), axisb, 0)
+    if not (2 <= len(u) <= 3 and 2 <= len(v) <= 3):
+        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    has_u, has_v = decided(len(u) == 3), decided(len(v) == 3)
+    z = np.asarray(u[0] * v[1] - u[1] * v[0])
+    if not (has_u or has_v):
+        return z
+    x = (u[1] * v[2] if has_v else 0) - (u[2] * v[1] if has_u else 0)
+    y = (u[2] * v[0] if has_u else 0) - (u[0] * v[2] if has_v else 0)
+    return np.moveaxis(np.stack((x, y, z), -1), -1, axisc)
+
+
+@implements(np.linalg.multi_dot)
+def multi_dot(arrays: Any, *, out: Any = None) -> Any:
+    factors, count = [np.asarray(a) for a in arrays], len(arrays)
+    if count < 2:
+        raise ValueError("Expecting at least two arrays.")
+    if count == 2:
+        return np.dot(factors[0], factors[1], out)
+    first, last = [0][: factors[0].ndim - 1], [count][: factors[-1].ndim - 1]
+    labels = [[*first, 1], *[[k, k + 1] for k in range(1, count - 1)], [count - 1, *last]]
+    if any(factors[k].ndim != len(labels[k]) for k in range(count)):
+        raise np.linalg.LinAlgError("the arrays must be two-dimensional")
+    for k in range(1, count):
+        require_same(factors[k - 1].shape[-1], len(factors[k]), "shapes are not aligned")
+    operands = [part for k in range(count) for part in (factors[k], labels[k])]
+    return np.einsum(*operands, first + last, out=out)
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Any, n: Any) -> Any:
+    a = np.asarray(a)
+    if a.ndim < 2 or not decided(a.shape[-1] == a.shape[-2]):
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    if decided(n == 0):
+        return np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape).copy()
+    if decided(n < 0):
+        a, n = np.linalg.inv(a), -n
+    while n & 1 == 0:
+        a, n = a @ a, n // 2
+    result = a
+    while n > 1:
+        a, n = a @ a, n // 2
+        if n & 1:
+            result = result @ a
+    return result

@@ -2,29 +2,63 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
+from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.creation import as_dtype
-from dataflow.frontend.numpy.elementwise import as_array, as_operand, copied, decayed, into, stored
-from dataflow.frontend.numpy.shapes import static_axes
+from dataflow.frontend.numpy.elementwise import as_array, copied, decayed, into, stored
+from dataflow.frontend.numpy.shapes import broadcast_to, expand_dims, static_axes
 from dataflow.frontend.numpy.ufuncs import ON_BOOLEANS, truth
 from dataflow.frontend.registry import implements, primitive
-from dataflow.frontend.scalars import static_int
-from dataflow.frontend.values import Array, DType, Value, statically, supported
+from dataflow.frontend.scalars import element, static_int
+from dataflow.frontend.values import Array, DType, Raises, Value, number, statically, supported
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import BOOL, FLOAT64, all_of, cast, less
-from dataflow.ir.index import ONE, ZERO
-from dataflow.ir.memory import Combiner, Shape
+from dataflow.ir.expr import BOOL, FLOAT64, all_of, apply, cast, less
+from dataflow.ir.memory import Combiner, Memlet, Shape
 from dataflow.ir.operators import IDENTITIES
+from dataflow.ir.term import Expr
+
+_ON_BOOLEANS = ON_BOOLEANS | dict.fromkeys(("bitwise_xor", "logical_xor"), "bitwise_xor")
+_WIDEST = {"f": FLOAT64, "c": np.dtype(np.complex128)}
 
 
-def running_dtype(operator: str, dtype: DType) -> DType:
-    """Float32 is summed in float64: that is as accurate as NumPy's pairwise sum, in any order."""
-    return FLOAT64 if operator == "add" and dtype.kind == "f" else dtype
+def fold(
+    emitter: Emitter,
+    operator: str,
+    dtype: DType,
+    shape: Shape,
+    axes: Sequence[int],
+    element: Callable[[Shape], Expr],
+    order: Sequence[int],
+    initial: Expr | None = None,
+    mask: Memlet | None = None,
+) -> Array:
+    """A new array that combines the elements of an index space along some of its axes."""
+    operator = _ON_BOOLEANS.get(operator, operator) if dtype == BOOL else operator
+    # A sum in double precision is as accurate as NumPy's pairwise one, in any order.
+    running = _WIDEST.get(dtype.kind, dtype) if operator == "add" else dtype
+    combiner = Combiner.of(operator, running)
+    identity = combiner.identity
+    assert identity
+    kept = [k for k in range(len(shape)) if k not in axes]
+    layout = [kept.index(k) for k in order if k in kept]
+    result = emitter.allocate(running, tuple(shape[k] for k in kept), layout)
+    emitter.emit(n.Fill(result.memlet, identity if initial is None else cast(initial, running)))
+
+    def accumulate(index: Shape) -> None:
+        value = cast(truth(element(index)) if dtype == BOOL else element(index), dtype)
+        value = cast(value, running)
+        value = apply("select", mask.at(index), value, identity) if mask else value
+        emitter.emit(n.Accumulate(result.memlet.at([index[k] for k in kept]), value, combiner))
+
+    emitter.map(shape, accumulate, order, reducing=axes, into=[result.storage.name])
+    return result if running == dtype else copied(emitter, result, dtype)
 
 
 def reduce(
@@ -36,86 +70,53 @@ def reduce(
     out: Value = None,
     keepdims: Value = False,
     initial: Value = None,
+    where: Value = True,
 ) -> Value:
-    a = as_array(emitter, as_operand(emitter, array))
+    a, name = as_array(emitter, array), ufunc.__name__
     axes = () if not a.ndim and axis in (0, -1) else static_axes(emitter, axis, a.ndim)
-    keep = static_int(emitter, keepdims, "keepdims")
     dtype = supported(statically(ufunc.reduce, np.ones(1, a.dtype), dtype=as_dtype(dtype)).dtype)
-    operator = ON_BOOLEANS.get(ufunc.__name__, ufunc.__name__) if dtype == BOOL else ufunc.__name__
-    running = running_dtype(operator, dtype)
-    combiner = Combiner.of("bitwise_xor" if operator == "not_equal" else operator, running)
-    assert combiner.identity
-    start = combiner.identity if initial is None else cast(stored(emitter, initial, dtype), running)
+    if dtype.kind == "c" and name in ("fmin", "fmax"):
+        cause = f"Reducing complex numbers with {name} is not supported."
+        raise UnsupportedError(cause, advice="Reduce their real parts or their magnitudes.")
+    mask = None if where is True else _mask(emitter, where, a.shape)
     if ufunc.identity is None and initial is None:
-        message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
+        if mask:
+            raise Raises(ValueError, f"{name} has no identity, so a where mask needs 'initial'")
+        message = f"zero-size array to reduction operation {name} which has no identity"
         emitter.check(all_of(*(less(0, a.shape[k]) for k in axes)), ValueError, message)
-
-    kept = [k for k in range(a.ndim) if keep or k not in axes]
+    start = None if initial is None else stored(emitter, element(emitter, initial), dtype)
     order = emitter.axis_order(a.ndim, [a])
-    shape = tuple(ONE if k in axes else a.shape[k] for k in kept)
-    result = emitter.allocate(running, shape, [kept.index(k) for k in order if k in kept])
-    emitter.emit(n.Fill(result.memlet, start))
-
-    def accumulate(index: Shape) -> None:
-        value = truth(a.memlet.at(index)) if dtype == BOOL else cast(a.memlet.at(index), dtype)
-        place = result.memlet.at([ZERO if k in axes else index[k] for k in kept])
-        emitter.emit(n.Accumulate(place, cast(value, running), combiner))
-
-    emitter.map(a.shape, accumulate, order, reducing=axes, into=[result.storage.name])
-    narrowed: Array = result if running == dtype else copied(emitter, result, dtype)
-    return into(emitter, out, decayed(emitter, narrowed))
+    result = fold(emitter, name, dtype, a.shape, axes, a.memlet.at, order, start, mask)
+    if static_int(emitter, keepdims, "keepdims"):
+        result = expand_dims(emitter, result, axes)
+    return into(emitter, out, decayed(emitter, result))
 
 
-for _name in IDENTITIES:
+def _mask(emitter: Emitter, where: Value, shape: Shape) -> Memlet:
+    if isinstance(where, Array) and where.dtype != BOOL:
+        raise Raises(TypeError, "the where mask must be boolean")
+    return broadcast_to(emitter, as_array(emitter, where, BOOL), [*map(number, shape)]).memlet
+
+
+REORDERABLE = (*IDENTITIES, "logical_xor")
+for _name in REORDERABLE:
     primitive(getattr(np, _name).reduce)(partial(reduce, getattr(np, _name)))
 
 
-@implements(np.sum)
-def sum_(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-) -> Any:
-    return np.add.reduce(a, axis, dtype, out, keepdims, initial)
+def _total(ufunc: Any, a: Any, axis: Any = None, *args: Any, **keywords: Any) -> Any:
+    return ufunc.reduce(a, axis, *args, **keywords)
 
 
-@implements(np.prod)
-def prod(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-) -> Any:
-    return np.multiply.reduce(a, axis, dtype, out, keepdims, initial)
+def _in_dtype(ufunc: Any, dtype: Any, a: Any, axis: Any = None, *args: Any, **keywords: Any) -> Any:
+    return ufunc.reduce(a, axis, dtype, *args, **keywords)
 
 
-@implements(np.max, np.amax)
-def max_(
-    a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None
-) -> Any:
-    return np.maximum.reduce(a, axis, None, out, keepdims, initial)
-
-
-@implements(np.min, np.amin)
-def min_(
-    a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None
-) -> Any:
-    return np.minimum.reduce(a, axis, None, out, keepdims, initial)
-
-
-@implements(np.any)
-def any_(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    return np.logical_or.reduce(a, axis, bool, out, keepdims)
-
-
-@implements(np.all)
-def all_(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    return np.logical_and.reduce(a, axis, bool, out, keepdims)
+implements(np.sum)(partial(_total, np.add))
+implements(np.prod)(partial(_total, np.multiply))
+implements(np.max, np.amax)(partial(_in_dtype, np.maximum, None))
+implements(np.min, np.amin)(partial(_in_dtype, np.minimum, None))
+implements(np.any)(partial(_in_dtype, np.logical_or, bool))
+implements(np.all)(partial(_in_dtype, np.logical_and, bool))
 
 
 @implements(np.count_nonzero)
@@ -123,23 +124,19 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return np.sum(np.asarray(a) != 0, axis, keepdims=keepdims)
 
 
-def _first_position(extreme: Any, a: Any, axis: Any, keepdims: Any) -> Any:
+def _first_position(
+    extreme: Any, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
+) -> Any:
     """The first place that holds the extreme. A NaN is the extreme if there is one."""
     a = np.asarray(a)
-    found = (a == extreme(a, axis, keepdims=True)) | (a != a)
-    if axis is None:
+    if axis is None or not a.ndim:
         places = np.arange(a.size).reshape(a.shape)
     else:
-        column = np.arange(a.shape[axis])[(slice(None),) + (None,) * (a.ndim - 1)]
-        places = np.moveaxis(column, 0, axis)
-    return np.min(np.where(found, places, a.size), axis, keepdims=keepdims)
+        axis = normalize_axis_index(axis, a.ndim)
+        places = np.arange(a.shape[axis])[(slice(None),) + (None,) * (a.ndim - 1 - axis)]
+    found = (a == extreme(a, axis, keepdims=True)) | (a != a)
+    return np.min(np.where(found, places, a.size), axis, out, keepdims)
 
 
-@implements(np.argmax)
-def argmax(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return _first_position(np.max, a, axis, keepdims)
-
-
-@implements(np.argmin)
-def argmin(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return _first_position(np.min, a, axis, keepdims)
+implements(np.argmax)(partial(_first_position, np.max))
+implements(np.argmin)(partial(_first_position, np.min))

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.numpy.elementwise import as_array, copied, stretch
+from dataflow.frontend.numpy.elementwise import as_array, broadcast_shapes, copied, stretch
+from dataflow.frontend.numpy.intrinsics import static
 from dataflow.frontend.registry import implements, primitive
 from dataflow.frontend.scalars import as_index, static_int
 from dataflow.frontend.values import Array, Raises, Value, number, statically
@@ -31,10 +33,25 @@ def static_axes(emitter: Emitter, axis: Value, rank: int) -> tuple[int, ...]:
     return statically(normalize_axis_tuple, axes, rank)
 
 
+primitive(normalize_axis_tuple)(static_axes)
+
+
+@primitive(normalize_axis_index)
+def static_axis(emitter: Emitter, axis: Value, ndim: int) -> int:
+    return statically(normalize_axis_index, static_int(emitter, axis, "An axis"), ndim)
+
+
+def as_indices(emitter: Emitter, value: Value) -> list[Index]:
+    """One integer, or a sequence or a vector of them."""
+    if isinstance(value, Array) and value.ndim == 1:
+        count = emitter.static(value.shape[0], "The length of this array")
+        elements = (value.memlet.at([Index.of(k)]) for k in range(count))
+        value = [number(emitter.let(element), weak=False) for element in elements]
+    return [as_index(emitter, item) for item in listed(value)]
+
+
 def as_shape(emitter: Emitter, shape: Value) -> Shape:
-    if isinstance(shape, Array) and shape.ndim:
-        raise UnsupportedError("A shape given as an array is not supported.", advice="Use a tuple.")
-    extents = [as_index(emitter, extent) for extent in listed(shape)]
+    extents = as_indices(emitter, shape)
     for extent in extents:
         emitter.check(at_most(0, extent), ValueError, "negative dimensions are not allowed")
     return tuple(map(emitter.simplified, extents))
@@ -44,6 +61,9 @@ def layout(emitter: Emitter, order: Value, rank: int, like: Array | None = None)
     """The axes from the slowest to the fastest, for an `order` argument."""
     if order == "K" and like is not None:
         return emitter.axis_order(rank, [like]) if like.ndim == rank else list(range(rank))
+    if order == "A" and like is not None:
+        is_fortran = is_contiguous(emitter, transpose(emitter, like))
+        order = "F" if is_fortran and not is_contiguous(emitter, like) else "C"
     if order not in ("C", "F"):
         raise UnsupportedError(f"order={order!r} is not supported here.", advice="Use 'C' or 'F'.")
     return list(range(rank))[:: 1 if order == "C" else -1]
@@ -124,14 +144,27 @@ def broadcast_to(emitter: Emitter, array: Value, shape: Value) -> Array:
     return emitter.view(source, stretch(emitter, source.memlet, extents), writeable=False)
 
 
+@primitive(np.broadcast_shapes)
+def common_shape(emitter: Emitter, *shapes: Value) -> tuple[Value, ...]:
+    return tuple(map(number, broadcast_shapes(emitter, [as_shape(emitter, s) for s in shapes])))
+
+
+@primitive(np.broadcast_arrays)
+def broadcast_arrays(emitter: Emitter, *args: Value) -> tuple[Array, ...]:
+    arrays = [as_array(emitter, arg) for arg in args]
+    shape = broadcast_shapes(emitter, [array.shape for array in arrays])
+    # Writing to repeated elements, which NumPy deprecates, would be a race here.
+    views = [(a, stretch(emitter, a.memlet, shape)) for a in arrays]
+    return tuple(emitter.view(a, memlet, writeable=memlet.size == a.size) for a, memlet in views)
+
+
 @primitive(np.reshape)
 def reshape(emitter: Emitter, a: Value, /, shape: Value, order: Value = "C") -> Array:
     array = as_array(emitter, a)
+    extents = _completed(emitter, as_indices(emitter, shape), array.size)
     if layout(emitter, order, 2) == [1, 0]:
-        return transpose(emitter, reshape(emitter, transpose(emitter, array), listed(shape)[::-1]))
-    extents = _completed(
-        emitter, [as_index(emitter, extent) for extent in listed(shape)], array.size
-    )
+        backwards = [number(extent) for extent in reversed(extents)]
+        return transpose(emitter, reshape(emitter, transpose(emitter, array), backwards))
     return _view_or_copy(emitter, array, extents, _keeps_strides(emitter, array, extents))
 
 
@@ -142,6 +175,27 @@ def ravel(emitter: Emitter, a: Value, order: Value = "C") -> Array:
     return _view_or_copy(emitter, array, (array.size,), is_contiguous(emitter, array))
 
 
+def flat(a: Any) -> Any:
+    """The elements in row-major order, to be read only, so that it never matters if they alias."""
+    a = np.asarray(a)
+    return a if a.ndim == 1 else a.flatten()
+
+
+def operand(value: Any) -> Any:
+    """An array, unless it is one of Python's numbers, whose precision gives way."""
+    return value if type(value) in (int, float, complex) else np.asarray(value)
+
+
+def with_rank(a: Any, rank: Any) -> Any:
+    """A view with leading axes added, up to a rank."""
+    return np.asarray(a)[(None,) * (rank - np.ndim(a)) + (...,)]
+
+
+def along(axis: Any, key: Any) -> Any:
+    """The subscript that applies `key` to one axis, which is counted from the front."""
+    return (slice(None),) * axis + (key,)
+
+
 def is_contiguous(emitter: Emitter, array: Array) -> bool | None:
     """Whether an array is packed in row-major order. None if only a run can tell."""
     if array.base.component is not None:  # the other parts lie in between
@@ -150,6 +204,11 @@ def is_contiguous(emitter: Emitter, array: Array) -> bool | None:
     return emitter.decide(
         all_of(*(any_of(equal(s, packed), at_most(n, 1)) for n, s, packed in triples))
     )
+
+
+def regrouped(emitter: Emitter, array: Array, shape: Shape) -> Array:
+    """A reshape that is only read, so that it never matters whether it is a view."""
+    return _view_or_copy(emitter, array, shape, bool(_keeps_strides(emitter, array, shape)))
 
 
 def _view_or_copy(emitter: Emitter, array: Array, shape: Shape, is_view: bool | None) -> Array:
@@ -209,6 +268,50 @@ def flip(emitter: Emitter, m: Value, axis: Value = None) -> Array:
     pairs = enumerate(zip(positions(array.ndim), array.shape, strict=True))
     index = [extent - 1 - position if k in axes else position for k, (position, extent) in pairs]
     return emitter.view(array, array.memlet.at(index, array.shape))
+
+
+@implements(np.flipud)
+def flipud(m: Any) -> Any:
+    return np.flip(m, 0)
+
+
+@implements(np.fliplr)
+def fliplr(m: Any) -> Any:
+    return np.flip(m, 1)
+
+
+@implements(np.rot90)
+def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    first, second = normalize_axis_tuple(axes, np.ndim(m))
+    turns = static(k % 4, "The number of turns")
+    turned = np.flip(m, ((), (second,), (first, second), (first,))[turns])
+    return np.swapaxes(turned, first, second) if turns % 2 else turned
+
+
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(x: Any, /) -> Any:
+    return np.swapaxes(x, -1, -2)
+
+
+@implements(np.rollaxis)
+def rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
+    axis, start = normalize_axis_index(axis, a.ndim), static(start, "An axis")
+    start = normalize_axis_index(start - (start < 0), a.ndim + 1)
+    return np.moveaxis(a, axis, start - (axis < start))
+
+
+def _at_least(new_axes: Any, *arrays: Any) -> Any:
+    """`new_axes` says where an array of each rank that is too low gets more."""
+    results = [
+        np.expand_dims(a, new_axes[np.ndim(a)]) if np.ndim(a) < len(new_axes) else np.asarray(a)
+        for a in arrays
+    ]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+implements(np.atleast_1d)(partial(_at_least, (0,)))
+implements(np.atleast_2d)(partial(_at_least, ((0, 1), 0)))
+implements(np.atleast_3d)(partial(_at_least, ((0, 1, 2), (0, 2), 2)))
 
 
 @primitive(np.shape)

@@ -1,0 +1,166 @@
+"""Evenly spaced values, grids of them, and window functions."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dataflow.errors import UnsupportedError
+from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.numpy.creation import as_dtype
+from dataflow.frontend.numpy.elementwise import tabulate
+from dataflow.frontend.numpy.intrinsics import refuse
+from dataflow.frontend.numpy.shapes import flat, operand
+from dataflow.frontend.registry import implements, primitive
+from dataflow.frontend.scalars import convert, element, real
+from dataflow.frontend.sequences import range_length
+from dataflow.frontend.values import Array, Value, dtype_of, is_weak
+from dataflow.ir.expr import FLOAT64, apply, cast, equal, negate
+from dataflow.ir.index import INT64, maximum
+
+
+@primitive(np.arange)
+def arange(
+    emitter: Emitter, start: Value, stop: Value = None, step: Value = 1, dtype: Value = None
+) -> Array:
+    bounds = [
+        element(emitter, v) for v in ((0, start, step) if stop is None else (start, stop, step))
+    ]
+    natural = np.result_type(INT64, *map(dtype_of, bounds))
+    dtype = as_dtype(dtype, natural)
+    if natural == INT64:
+        first, last, stride = (emitter.index(convert(emitter, v, INT64, True)) for v in bounds)
+        emitter.check(negate(equal(stride, 0)), ZeroDivisionError, "division by zero")
+        length = range_length(emitter, first, last, stride)
+        return tabulate(emitter, (length,), dtype, lambda i: cast(first + stride * i[0], dtype))
+    if dtype.kind != "f" or any(dtype_of(v) == np.float32 for v in bounds):
+        cause = "np.arange over float32 bounds, or from floats to integers, is not supported."
+        raise UnsupportedError(cause, advice="Scale an integer range instead.")
+    low, high, delta = (convert(emitter, v, FLOAT64, True) for v in bounds)
+    if not all(map(is_weak, bounds)):
+        emitter.check(
+            apply("not_equal", delta, real(0)), ValueError, "Maximum allowed size exceeded"
+        )
+    emitter.check(apply("not_equal", delta, real(0)), ZeroDivisionError, "division by zero")
+    count = emitter.let(apply("ceil", apply("divide", apply("subtract", high, low), delta)))
+    emitter.check(
+        apply("less", apply("absolute", count), real(2.0**62)),
+        ValueError,
+        "arange: cannot compute length",
+    )
+    # As in NumPy, the step is the difference of the first two elements.
+    origin = emitter.let(cast(low, dtype))
+    spacing = emitter.let(apply("subtract", cast(apply("add", low, delta), dtype), origin))
+    length = emitter.simplified(maximum(emitter.index(cast(count, INT64), "n"), 0))
+    return tabulate(
+        emitter,
+        (length,),
+        dtype,
+        lambda i: apply("add", origin, apply("multiply", cast(i[0], dtype), spacing)),
+    )
+
+
+@implements(np.linspace)
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    retstep: Any = False,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    if num < 0:
+        raise ValueError("Number of samples must be non-negative.")
+    working = np.result_type(operand(start), operand(stop), 1.0)
+    low, high = np.asarray(start, working)[()], np.asarray(stop, working)[()]
+    intervals = len(range(num)) - int(endpoint)
+    step = (high - low) / max(intervals, 1)
+    places = np.arange(num)[(slice(None),) + (None,) * step.ndim]
+    values = places.astype(working) * step + low
+    if endpoint:
+        values = np.where(places == max(intervals, 1), high, values)
+    if dtype is not None:
+        values = (np.floor(values) if np.issubdtype(dtype, np.integer) else values).astype(dtype)
+    values = np.moveaxis(values, 0, axis)
+    return (values, step if intervals > 0 else np.nan) if retstep else values
+
+
+@implements(np.logspace)
+def logspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    if np.ndim(base):
+        refuse("An array of bases is not supported.", "Use np.power on a linspace.")
+    values = np.power(base, np.linspace(start, stop, num, endpoint, axis=axis))
+    return values if dtype is None else values.astype(dtype)
+
+
+@implements(np.geomspace)
+def geomspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None, axis: Any = 0
+) -> Any:
+    working = np.result_type(np.asarray(start), np.asarray(stop), 1.0, np.dtype(dtype))
+    low, high = np.asarray(start, working), np.asarray(stop, working)
+    if np.any(low == 0) or np.any(high == 0):
+        raise ValueError("Geometric sequence cannot include zero")
+    sign = np.sign(low)
+    values = sign * np.logspace(np.log10(low / sign), np.log10(high / sign), num, endpoint)
+    if num > 0:
+        values[0] = low
+    if num > 1 and endpoint:
+        values[-1] = high
+    return np.moveaxis(values, 0, axis).astype(working if dtype is None else dtype, copy=False)
+
+
+@implements(np.meshgrid)
+def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
+    if indexing not in ("xy", "ij"):
+        raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
+    rank = len(xi)
+    axes = (1, 0, *range(2, rank)) if indexing == "xy" and rank > 1 else range(rank)
+    lines = [
+        np.expand_dims(flat(xi[k]), [other for other in range(rank) if other != axes[k]])
+        for k in range(rank)
+    ]
+    grids = lines if sparse else np.broadcast_arrays(*lines)
+    return tuple(grid.copy() for grid in grids) if copy else grids
+
+
+@implements(np.fromfunction)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **keywords: Any) -> Any:
+    ranges = [np.arange(extent).astype(dtype) for extent in shape]
+    return function(*np.meshgrid(*ranges, indexing="ij"), **keywords)
+
+
+def _centred(count: Any) -> Any:
+    """Evenly spaced points from -1 to 1. A single one is 0."""
+    return np.arange(1 - count, count, 2) / max(count - 1, 1)
+
+
+def _cosine_window(weights: Any, M: Any) -> Any:
+    angle = np.pi * _centred(M)
+    return weights[0] + sum(weights[k] * np.cos(k * angle) for k in range(1, len(weights)))
+
+
+implements(np.hanning)(partial(_cosine_window, (0.5, 0.5)))
+implements(np.hamming)(partial(_cosine_window, (0.54, 0.46)))
+implements(np.blackman)(partial(_cosine_window, (0.42, 0.5, 0.08)))
+
+
+@implements(np.bartlett)
+def bartlett(M: Any) -> Any:
+    return 1 - np.abs(_centred(M))
+
+
+@implements(np.kaiser)
+def kaiser(M: Any, beta: Any) -> Any:
+    return np.i0(beta * np.sqrt(1 - _centred(M) ** 2)) / np.i0(float(beta))

@@ -1,0 +1,165 @@
+"""Joining arrays, splitting them and repeating them."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.numpy.creation import as_dtype
+from dataflow.frontend.numpy.elementwise import as_array, into
+from dataflow.frontend.numpy.intrinsics import static
+from dataflow.frontend.numpy.shapes import along, flat, operand, static_axis, with_rank
+from dataflow.frontend.registry import implements, intrinsic
+from dataflow.frontend.values import Raises, Value, statically
+from dataflow.ir import nodes as n
+from dataflow.ir.index import ZERO
+from dataflow.ir.memory import positions
+
+
+@intrinsic
+def _joined(
+    emitter: Emitter, arrays: Value, axis: Value, out: Value, dtype: Value, casting: Value
+) -> Value:
+    if not arrays:
+        raise Raises(ValueError, "need at least one array to concatenate")
+    first = arrays[0]
+    if not first.ndim or any(array.ndim != first.ndim for array in arrays):
+        raise Raises(ValueError, "the arrays must have the same number of dimensions, at least one")
+    axis, dtype = static_axis(emitter, axis, first.ndim), as_dtype(dtype)
+    samples = [np.empty(0, array.dtype) for array in arrays]
+    dtype = statically(np.concatenate, samples, dtype=dtype, casting=casting).dtype
+    shape = list(first.shape)
+    shape[axis] = sum((array.shape[axis] for array in arrays), ZERO)
+    result = emitter.allocate(dtype, tuple(shape), emitter.axis_order(first.ndim, arrays))
+    index = list(positions(first.ndim))
+    for array in arrays:
+        shape[axis] = array.shape[axis]
+        for wanted, extent in zip(shape, array.shape, strict=True):
+            emitter.require_same(wanted, extent, "the arrays must match except along the axis")
+        source = as_array(emitter, array, dtype).memlet.but(shape=tuple(shape))
+        emitter.emit(n.Transfer(result.memlet.at(index, source.shape), source))
+        index[axis] += shape[axis]
+    return into(emitter, out, result)
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    if axis is not None:
+        return _joined([np.asarray(a) for a in arrays], axis, out, dtype, casting)
+    common = np.result_type(*[operand(a) for a in arrays])
+    return _joined([flat(np.asarray(a, common)) for a in arrays], 0, out, dtype, casting)
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: Any = 0, out: Any = None, **casts: Any) -> Any:
+    return np.concatenate([np.expand_dims(a, axis) for a in arrays], axis, out, **casts)
+
+
+@implements(np.vstack)
+def vstack(tup: Any, **casts: Any) -> Any:
+    return np.concatenate([np.atleast_2d(a) for a in tup], 0, **casts)
+
+
+@implements(np.hstack)
+def hstack(tup: Any, **casts: Any) -> Any:
+    arrays = [np.atleast_1d(a) for a in tup]
+    return np.concatenate(arrays, 1 if arrays and arrays[0].ndim > 1 else 0, **casts)
+
+
+@implements(np.dstack)
+def dstack(tup: Any) -> Any:
+    return np.concatenate([np.atleast_3d(a) for a in tup], 2)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Any) -> Any:
+    return np.concatenate([a if np.ndim(a) > 1 else flat(a)[:, None] for a in tup], 1)
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return np.concatenate((np.asarray(arr), np.asarray(values)), axis)
+
+
+def _depth(blocks: Any) -> Any:
+    if isinstance(blocks, tuple):
+        raise TypeError("only lists can be used to arrange blocks")
+    if not isinstance(blocks, list):
+        return 0
+    depths = [_depth(block) for block in blocks]
+    if min(depths) != max(depths):
+        raise ValueError("list depths are mismatched")
+    return 1 + depths[0]
+
+
+def _rank(blocks: Any) -> Any:
+    return max([_rank(block) for block in blocks]) if isinstance(blocks, list) else np.ndim(blocks)
+
+
+def _assembled(blocks: Any, depth: Any, rank: Any) -> Any:
+    if not depth:
+        return with_rank(blocks, rank)
+    return np.concatenate([_assembled(block, depth - 1, rank) for block in blocks], -depth)
+
+
+@implements(np.block)
+def block(arrays: Any) -> Any:
+    depth = _depth(arrays)
+    return _assembled(arrays, depth, max(depth, _rank(arrays))) if depth else np.array(arrays)
+
+
+@implements(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    axis = normalize_axis_index(axis, ary.ndim)
+    if np.ndim(indices_or_sections):
+        cuts = [0, *indices_or_sections, None]
+    else:
+        count = static(indices_or_sections, "The number of sections")
+        if count <= 0:
+            raise ValueError("number sections must be larger than 0.")
+        least, longer = divmod(ary.shape[axis], count)
+        cuts = [k * least + min(k, longer) for k in range(count + 1)]
+    return [ary[along(axis, slice(cuts[k], cuts[k + 1]))] for k in range(len(cuts) - 1)]
+
+
+@implements(np.split)
+def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    if np.ndim(indices_or_sections):
+        return np.array_split(ary, indices_or_sections, axis)
+    count = static(indices_or_sections, "The number of sections")
+    if ary.shape[axis] % count or count < 0:
+        raise ValueError("array split does not result in an equal division")
+    length = ary.shape[axis] // count
+    return np.array_split(ary, [k * length for k in range(1, count)], axis)
+
+
+def _split_along(axis: Any, least_rank: Any, ary: Any, indices_or_sections: Any) -> Any:
+    if np.ndim(ary) < least_rank:
+        raise ValueError("the array has too few dimensions for this split")
+    return np.split(ary, indices_or_sections, min(axis, ary.ndim - 1))
+
+
+implements(np.vsplit)(partial(_split_along, 0, 2))
+implements(np.hsplit)(partial(_split_along, 1, 1))
+implements(np.dsplit)(partial(_split_along, 2, 3))
+
+
+@implements(np.unstack)
+def unstack(x: Any, /, *, axis: Any = 0) -> Any:
+    return tuple(np.moveaxis(x, axis, 0))
+
+
+@implements(np.tile)
+def tile(A: Any, reps: Any) -> Any:
+    counts = tuple(reps) if np.ndim(reps) else (reps,)
+    a = with_rank(A, len(counts))
+    counts = (1,) * (a.ndim - len(counts)) + counts
+    paired = [extent for k in range(a.ndim) for extent in (counts[k], a.shape[k])]
+    copies = np.broadcast_to(np.expand_dims(a, range(0, 2 * a.ndim, 2)), paired).copy()
+    return copies.reshape([counts[k] * a.shape[k] for k in range(a.ndim)])

@@ -1,0 +1,188 @@
+"""Functions that read an axis at shifted positions: rolling, padding and sliding windows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from dataflow.errors import UnsupportedError
+from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.numpy.elementwise import as_array, tabulate
+from dataflow.frontend.numpy.intrinsics import refuse
+from dataflow.frontend.numpy.shapes import along, as_indices, as_shape, flat, listed, static_axis
+from dataflow.frontend.registry import implements, intrinsic, primitive
+from dataflow.frontend.scalars import as_index
+from dataflow.frontend.values import Array, Raises, Value
+from dataflow.ir.expr import all_of, at_most
+from dataflow.ir.index import ZERO, Index, maximum, minimum, when
+from dataflow.ir.memory import Shape, positions
+from dataflow.ir.term import Expr
+
+
+@implements(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    a = np.asarray(a)
+    return _rolled(flat(a), shift, 0).reshape(a.shape) if axis is None else _rolled(a, shift, axis)
+
+
+@intrinsic
+def _rolled(emitter: Emitter, a: Array, shift: Value, axis: Value) -> Array:
+    shifts, axes = (
+        as_indices(emitter, shift),
+        [static_axis(emitter, k, a.ndim) for k in listed(axis)],
+    )
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise Raises(ValueError, "shift and axis cannot be broadcast together")
+    totals = [ZERO] * a.ndim
+    for k in range(max(len(shifts), len(axes)) if shifts and axes else 0):
+        totals[axes[k % len(axes)]] += shifts[k % len(shifts)]
+    sources = [_wrapping(emitter, *pair) for pair in zip(totals, a.shape, strict=True)]
+
+    def element(index: Shape) -> Expr:
+        return a.memlet.at([source(i) for source, i in zip(sources, index, strict=True)])
+
+    return tabulate(emitter, a.shape, a.dtype, element, emitter.axis_order(a.ndim, [a]))
+
+
+def _wrapping(emitter: Emitter, shift: Index, extent: Index) -> Callable[[Index], Index]:
+    """Where each element of a rolled axis comes from, with no division in the loop."""
+    if shift == 0:
+        return lambda i: i
+    is_short = all_of(at_most(-extent, shift), at_most(shift, extent))
+    if shift.constant is None or not (abs(shift.constant) == 1 or emitter.decide(is_short)):
+        shift = shift % maximum(extent, 1)
+    elif shift.constant < 0:
+        return lambda i: when(i - shift - extent, i - shift - extent, i - shift)
+    return lambda i: when(i - shift, i - shift, i - shift + extent)
+
+
+def _mirrored(i: Index, period: Index, last: Index) -> Index:
+    return minimum(i % period, last - i % period)
+
+
+# For each mode of padding that copies, the element of an axis of length n that position i holds.
+_SOURCES: dict[str, Callable[[Index, Index], Index]] = {
+    "edge": lambda i, n: maximum(minimum(i, n - 1), 0),
+    "wrap": lambda i, n: i % n,
+    "reflect": lambda i, n: _mirrored(i, maximum(2 * n - 2, 1), 2 * n - 2),
+    "symmetric": lambda i, n: _mirrored(i, 2 * n, 2 * n - 1),
+}
+_STATISTICS: dict[str, Any] = {
+    "maximum": np.max,
+    "minimum": np.min,
+    "mean": np.mean,
+    "median": np.median,
+}
+_KEYWORDS: dict[str, Any] = {
+    **dict.fromkeys(("edge", "wrap", "empty")),
+    **dict.fromkeys(("reflect", "symmetric"), "reflect_type"),
+    **dict.fromkeys(_STATISTICS, "stat_length"),
+    **{"constant": "constant_values", "linear_ramp": "end_values"},
+}
+
+
+@intrinsic
+def _continued(
+    emitter: Emitter, a: Array, axis: int, mode: str, start: Value, count: Value
+) -> Array:
+    """`count` positions from `start` on, along an axis that goes on past both its ends."""
+    first, extent = as_index(emitter, start), maximum(a.shape[axis], 1)
+    shape = (*a.shape[:axis], *as_shape(emitter, count), *a.shape[axis + 1 :])
+
+    def element(index: Shape) -> Expr:
+        source = emitter.simplified(_SOURCES[mode](first + index[axis], extent))
+        return a.memlet.at((*index[:axis], source, *index[axis + 1 :]))
+
+    return tabulate(emitter, shape, a.dtype, element, emitter.axis_order(a.ndim, [a]))
+
+
+def _stretched(values: Any, length: Any) -> Any:
+    """A number or a sequence, broadcast to a length. Unlike an array, it keeps what is static."""
+    values = tuple(values) if np.ndim(values) else (values,)
+    if len(values) not in (1, length):
+        raise ValueError("the values cannot be broadcast to a pair for each axis")
+    return values * (length // len(values))
+
+
+def _pairs(values: Any, rank: Any) -> Any:
+    rows = _stretched(values, rank) if np.ndim(values) > 1 else (values,) * rank
+    return [_stretched(row, 2) for row in rows]
+
+
+def _margin(a: Any, axis: Any, side: Any, width: Any, mode: Any, setting: Any) -> Any:
+    """What goes before (side 0) or after (side 1) an array along one axis."""
+    length = a.shape[axis]
+    if mode in ("constant", "empty"):
+        return np.asarray(0 if setting is None else setting)[()]
+    if mode in _SOURCES:
+        return _continued(a, axis, mode, length if side else -width, width)
+    inwards = np.flip(a, axis) if side else a
+    if mode == "linear_ramp":
+        end, edge = np.asarray(0 if setting is None else setting), inwards[along(axis, 0)]
+        ramp = np.linspace(end, edge, width, endpoint=False, dtype=a.dtype, axis=axis)
+        return np.flip(ramp, axis) if side else ramp
+    value = _STATISTICS[mode](inwards[along(axis, slice(setting))], axis, keepdims=True)
+    return np.round(value) if a.dtype.kind in "iu" else value
+
+
+@implements(np.pad)
+def pad(array: Any, pad_width: Any, mode: Any = "constant", **keywords: Any) -> Any:
+    a = np.asarray(array)
+    if not isinstance(mode, str) or keywords.get("reflect_type", "even") != "even":
+        refuse("Padding by a function or by odd reflection is not supported.", "Assign to slices.")
+    if mode not in _KEYWORDS or any([name != _KEYWORDS[mode] for name in keywords]):  # noqa: C419
+        raise ValueError("unknown mode of padding, or a keyword that does not go with it")
+    if np.asarray(pad_width).dtype.kind != "i":
+        raise TypeError("`pad_width` must be of integral type.")
+    given = None if mode in _SOURCES else keywords.get(_KEYWORDS[mode])
+    settings = [(None, None)] * a.ndim if given is None else _pairs(given, a.ndim)
+    widths = [(int(low), int(high)) for low, high in _pairs(pad_width, a.ndim)]
+    for axis in range(a.ndim):
+        if min(widths[axis]) < 0:
+            raise ValueError("index can't contain negative values")
+        if mode not in ("constant", "empty") and a.shape[axis] == 0 and max(widths[axis]) > 0:
+            raise ValueError("can't extend an empty axis in this mode")
+    result = np.empty_like(a, order="A", shape=[sum(widths[k]) + a.shape[k] for k in range(a.ndim)])
+    inner = tuple([slice(widths[k][0], widths[k][0] + a.shape[k]) for k in range(a.ndim)])  # noqa: C409
+    result[inner] = a
+    for axis in range(a.ndim):
+        # The axes before this one are padded already, which fills the corners.
+        band = result[(slice(None),) * (axis + 1) + inner[axis + 1 :]]
+        for side, margin in enumerate((slice(inner[axis].start), slice(inner[axis].stop, None))):
+            width = widths[axis][side]
+            if width > 0:
+                filled = band[along(axis, inner[axis])]
+                values = _margin(filled, axis, side, width, mode, settings[axis][side])
+                band[along(axis, margin)] = values
+    return result
+
+
+@implements(np.resize)
+def resize(a: Any, new_shape: Any) -> Any:
+    result = np.zeros(new_shape, np.asarray(a).dtype)
+    if np.size(a):
+        result.reshape(-1)[:] = _continued(flat(a), 0, "wrap", 0, result.size)
+    return result
+
+
+@primitive(sliding_window_view)
+def sliding_windows(
+    emitter: Emitter, x: Value, window_shape: Value, axis: Value = None, *, writeable: Value = False
+) -> Array:
+    if writeable is not False:
+        cause = "Windows overlap, so writing through them is not supported."
+        raise UnsupportedError(cause, advice="Write to slices of the array itself.")
+    a, window = as_array(emitter, x), as_shape(emitter, window_shape)
+    axes = listed(range(a.ndim) if axis is None else axis)
+    if len(axes) != len(window):
+        raise Raises(ValueError, "window_shape must have one extent for each axis")
+    shape, place = list(a.shape), positions(a.ndim + len(window))
+    index = list(place[: a.ndim])
+    for given, extent, offset in zip(axes, window, place[a.ndim :], strict=True):
+        k, message = static_axis(emitter, given, a.ndim), "the window is larger than the array"
+        emitter.check(at_most(extent, shape[k]), ValueError, message)
+        shape[k], index[k] = shape[k] - extent + 1, index[k] + offset
+    return emitter.view(a, a.memlet.at(index, (*shape, *window)), writeable=False)
