@@ -6,6 +6,7 @@ from pathlib import Path as _Path
 if (_root := _Path(__file__).parent.parent).joinpath("setup.cfg").exists():
     __path__.append(str(_root))
 
+from dataflow.callbacks import callback  # noqa: E402
 from dataflow.errors import (  # noqa: E402
     CompileError,
     DeviceError,
@@ -24,6 +25,7 @@ __all__ = [
     "FormatError",
     "Refused",
     "UnsupportedError",
+    "callback",
     "config",
     "map",
 ]

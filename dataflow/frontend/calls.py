@@ -9,18 +9,18 @@ from types import FunctionType, MethodType
 from typing import Any, NoReturn
 
 from dataflow.errors import UnsupportedError
-from dataflow.frontend import control, numpy, python_builtins
+from dataflow.frontend import control, effects, mathematics, numpy, python_builtins
 from dataflow.frontend.environment import is_library
 from dataflow.frontend.expressions import Trace
 from dataflow.frontend.frames import Function, Variables
 from dataflow.frontend.liveness import liveness
 from dataflow.frontend.operations import is_plain
-from dataflow.frontend.registry import IMPLEMENTATIONS, PRIMITIVES, PURE
+from dataflow.frontend.registry import IMPLEMENTATIONS, PRIMITIVES, PURE, register_imported
 from dataflow.frontend.sequences import items
 from dataflow.frontend.statements import Statements
 from dataflow.frontend.values import Choice, Method, Raises, Value, is_number, statically, type_of
 
-_FAMILIES = (python_builtins, *numpy.families())  # imported to register their functions
+_FAMILIES = (effects, mathematics, python_builtins, *numpy.families())  # imported to register
 _DEEPEST_RECURSION = 12
 _READING = {dict.keys, dict.values, dict.items, dict.get}
 _CHANGING = {list.append, list.extend, list.insert, list.pop, list.reverse, dict.update}
@@ -76,6 +76,11 @@ class Frame(Statements):
         is_text_method = isinstance(getattr(function, "__self__", None), str)
         if (function in PURE or is_text_method) and is_plain((list(args), kwargs)):
             return statically(function, *args, **kwargs)
+        if is_text_method:
+            function, args = getattr(str, function.__name__), [function.__self__, *args]
+        elif type(function).__call__ in PRIMITIVES:
+            function, args = type(function).__call__, [function, *args]
+        register_imported()
         if function in _CHANGING:
             emitter.require_mutable(args[0])
             args = [args[0], items(emitter, args[1])] if function is list.extend else args

@@ -58,6 +58,7 @@ class Emitter:
         self.source: Source | None = None
         self.hint = "t"  # what to call temporaries: the variable being assigned
         self.loop_depth = 0
+        self.map_depth = 0  # how many df.map loops are around the code at hand
         self.arrivals: list[Arrival] = []
         self.results: list[Result] = []
         self.exceptions: dict[str, type[BaseException]] = {}

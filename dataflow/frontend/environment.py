@@ -81,7 +81,9 @@ class Environment:
             or isinstance(owner, _CONSTANT)
         ):
             found = getattr(owner, name, Unbound)
-        elif isinstance(found, FunctionType) and name not in getattr(owner, "__dict__", ()):
+        elif isinstance(
+            found, FunctionType | type(np.random.Generator.random)
+        ) and name not in getattr(owner, "__dict__", ()):
             function = self.watches.read(
                 (id(owner), name), partial(inspect.getattr_static, owner, name, None)
             )

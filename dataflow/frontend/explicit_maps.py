@@ -168,7 +168,7 @@ def run(trace: Trace, loop: ast.For, variables: Variables, loops: Callable[[], N
             name: Accumulator.starting(emitter, name, before[name], *kinds[name]) for name in kinds
         }
         variables.values = before | cells
-        trace.map_depth += 1
+        emitter.map_depth += 1
         try:
             loops()
             break
@@ -179,7 +179,7 @@ def run(trace: Trace, loop: ast.For, variables: Variables, loops: Callable[[], N
             kinds[name] = widen.args[1:]
             restore()
         finally:
-            trace.map_depth -= 1
+            emitter.map_depth -= 1
     variables.values |= {name: cell.total(emitter, before[name]) for name, cell in cells.items()}
 
 
@@ -194,6 +194,8 @@ def settle(sdfg: SDFG, trace: Trace, example: Mapping[str, int]) -> SDFG:
     ):
         facts, touched = facts_at(sdfg, loop), accesses(loop.body)
         question = (loop.axes, precedes(loop.axis), loop.writes)
+        if loop.contains(n.HostCall):
+            continue
         if not find_dependence(sdfg, facts, touched, touched, *question):
             if not (loop.exits or len(loop.errors) > 1 or loop.axis.step < 0):
                 independent.add(loop.axis.name)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dataflow.errors import UnsupportedError
-from dataflow.frontend import operations
+from dataflow.frontend import operations, text
 from dataflow.frontend.control import choose, each
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.environment import Environment, is_library
@@ -50,7 +50,6 @@ class Trace:
     emitter: Emitter
     environment: Environment
     stack: list[Definition] = field(default_factory=list)
-    map_depth: int = 0  # how many df.map loops are around the code at hand
     map_axes: list[n.Axis] = field(default_factory=list)  # the loops that came from df.map
     ordered_updates: list[n.Node] = field(default_factory=list)  # in those, but not as WCR
 
@@ -134,6 +133,11 @@ class Expressions:
                 return emitter.mutable(self._comprehension(element, generators))
             case ast.GeneratorExp(element, generators):
                 return Items(self._comprehension(element, generators))
+            case ast.JoinedStr(parts):
+                return self.call(str.join, ["", tuple(map(self.evaluate, parts))], {})
+            case ast.FormattedValue(value, conversion, style):
+                fields = [self.evaluate(value), conversion, self.evaluate(style)]
+                return self.call(text.field, fields, {})
             case ast.Lambda():
                 return self.closure(node)
         raise UnsupportedError(f"This kind of expression ({type(node).__name__}) is not supported.")

@@ -12,7 +12,7 @@ import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.explicit import MapSpace
-from dataflow.frontend import scalars
+from dataflow.frontend import scalars, text
 from dataflow.frontend.control import choose, each
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy import indexing, ufuncs
@@ -122,6 +122,8 @@ def binary(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
     if isinstance(left, Choice) or isinstance(right, Choice):
         return each(emitter, (left, right), lambda pair: binary(emitter, name, *pair))
     sides = (left, right)
+    if text.is_text(left) and (name == "remainder" or (name == "add" and text.is_text(right))):
+        return each(emitter, sides, lambda pair: text.deferred(_PYTHON[name], emitter, *pair))
     if any(isinstance(side, STATIC_ITERABLES) for side in sides):
         if not any(
             isinstance(side, Array) or (is_number(side) and not is_weak(side)) for side in sides

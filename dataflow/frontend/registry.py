@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,6 +11,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 PRIMITIVES: dict[Any, Callable[..., Any]] = {}
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 PURE: set[Any] = set()  # may simply be called, when all their arguments are static
+# By a module's name, what registers its functions. This package never imports those modules.
+ON_IMPORT: dict[str, Callable[[Any], None]] = {}
+
+
+def register_imported() -> None:
+    for name in [name for name in ON_IMPORT if name in sys.modules]:
+        ON_IMPORT.pop(name)(sys.modules[name])
 
 
 def _registrar(table: dict[Any, Any]) -> Callable[..., Callable[[F], F]]:

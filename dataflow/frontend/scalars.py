@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.registry import PURE, primitive
+from dataflow.frontend.registry import primitive
 from dataflow.frontend.values import (
     Array,
     DType,
@@ -27,7 +23,6 @@ from dataflow.frontend.values import (
     type_of,
 )
 from dataflow.ir.expr import (
-    BOOL,
     FLOAT64,
     all_of,
     any_of,
@@ -273,7 +268,7 @@ def python_unary(emitter: Emitter, name: str, value: Scalar) -> Value:
     return number(negated if name == "negative" else emitter.simplified(maximum(index, negated)))
 
 
-def _only_number(emitter: Emitter, value: Value) -> Value:
+def only_number(emitter: Emitter, value: Value) -> Value:
     value = element(emitter, value)
     if isinstance(value, Array):
         cause = "Converting an array with axes to a Python number is not supported."
@@ -285,15 +280,15 @@ def _only_number(emitter: Emitter, value: Value) -> Value:
 
 @primitive(float, pure=True)
 def to_float(emitter: Emitter, value: Value, /) -> Value:
-    return number(convert(emitter, _only_number(emitter, value), FLOAT64, True))
+    return number(convert(emitter, only_number(emitter, value), FLOAT64, True))
 
 
 @primitive(complex, pure=True)
 def to_complex(emitter: Emitter, real: Value = 0.0, imag: Value = None) -> Value:
-    first = _only_number(emitter, real)
+    first = only_number(emitter, real)
     if imag is None:
         return number(convert(emitter, first, COMPLEX128, True))
-    given = (first, _only_number(emitter, imag))
+    given = (first, only_number(emitter, imag))
     if any(dtype_of(part).kind == "c" for part in given):
         cause = "complex(a, b) with a complex `a` or `b` is not supported."
         raise UnsupportedError(cause, advice="Write `a + 1j * b`.")
@@ -301,61 +296,6 @@ def to_complex(emitter: Emitter, real: Value = 0.0, imag: Value = None) -> Value
     return number(emitter.let(apply("complex", *parts)))
 
 
-@primitive(int, math.trunc, pure=True)
+@primitive(int, pure=True)
 def to_int(emitter: Emitter, value: Value, /) -> Value:
-    return number(convert(emitter, _only_number(emitter, value), INT64, True))
-
-
-def _rounded(name: str, emitter: Emitter, value: Value, /) -> Value:
-    value = _only_number(emitter, value)
-    if dtype_of(value).kind == "f":
-        value = Scalar(emitter.let(apply(name, expr_of(value))), weak=True)
-    return to_int(emitter, value)
-
-
-def _math(name: str, pole: type[Exception], emitter: Emitter, *values: Value) -> Value:
-    """A function of `math`, which raises where NumPy's makes a NaN or an infinity."""
-    if name == "log" and len(values) == 2:
-        top, bottom = (_math(name, pole, emitter, value) for value in values)
-        return python_operation(emitter, "divide", top, bottom)
-    if len(values) != getattr(np, name).nin:
-        raise UnsupportedError(f"This number of arguments to math's {name} is not supported.")
-    args = [expr_of(to_float(emitter, value)) for value in values]
-    result = emitter.let(apply(name, *args))
-    if result.dtype == BOOL:
-        return number(result)
-    finite = all_of(*(apply("isfinite", arg) for arg in args))
-    if name in _PARTIAL:
-        given_nan = any_of(*(apply("isnan", arg) for arg in args))
-        emitter.check(
-            any_of(negate(apply("isnan", result)), given_nan), ValueError, "math domain error"
-        )
-    if name == "power":
-        at_pole = all_of(apply("isinf", result), finite, apply("equal", args[0], real(0)))
-        emitter.check(negate(at_pole), ValueError, "math domain error")
-    if name in _POLES | _GROWING:
-        message = "math domain error" if pole is ValueError else "math range error"
-        emitter.check(negate(all_of(apply("isinf", result), finite)), pole, message)
-    return number(result)
-
-
-_POLES = {"log", "log2", "log10", "log1p", "arctanh"}
-_GROWING = {"exp", "exp2", "expm1", "sinh", "cosh", "power"}
-_PARTIAL = _POLES | {"sqrt", "sin", "cos", "tan", "arcsin", "arccos", "arccosh", "power", "fmod"}
-_TOTAL = {"arctan", "arctan2", "tanh", "arcsinh", "cbrt", "hypot", "copysign", "absolute"}
-_MATH_NAMES = {"power": "pow", "absolute": "fabs"}
-
-
-def _register(target: Callable[..., object], implementation: Callable[..., Value]) -> None:
-    primitive(target, pure=True)(implementation)
-
-
-for _name in _PARTIAL | _GROWING | _TOTAL | {"isnan", "isinf", "isfinite"}:
-    _pole = ValueError if _name in _POLES else OverflowError
-    _register(
-        getattr(math, _MATH_NAMES.get(_name, _name.replace("arc", "a"))),
-        partial(_math, _name, _pole),
-    )
-for _target, _name in ((math.floor, "floor"), (math.ceil, "ceil"), (round, "rint")):
-    _register(_target, partial(_rounded, _name))
-PURE.update(function for function in vars(math).values() if callable(function))
+    return number(convert(emitter, only_number(emitter, value), INT64, True))

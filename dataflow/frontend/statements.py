@@ -116,7 +116,7 @@ class Statements(Expressions):
         emitter = self.emitter
         if isinstance(target, ast.Subscript):
             container, key = self.evaluate(target.value), self.evaluate(target.slice)
-            if self.trace.map_depth and explicit_maps.is_array_update(container, key):
+            if self.emitter.map_depth and explicit_maps.is_array_update(container, key):
                 explicit_maps.update(self.trace, operator, container, key, self.evaluate(node))
                 return
             old = operations.get_item(emitter, container, key)
@@ -130,7 +130,7 @@ class Statements(Expressions):
         old, value = self.evaluate(target), self.evaluate(node)
         if isinstance(old, explicit_maps.Accumulator):
             old.update(emitter, operator, value)
-        elif self.trace.map_depth and explicit_maps.is_array_update(old, ...):
+        elif self.emitter.map_depth and explicit_maps.is_array_update(old, ...):
             explicit_maps.update(self.trace, operator, old, ..., value)
         else:
             self.assign(target, operations.in_place(emitter, operator, old, value))

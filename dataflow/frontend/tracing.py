@@ -9,6 +9,8 @@ from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
+from numpy.random import Generator, RandomState
+
 from dataflow import arguments
 from dataflow.analysis.aliases import memory_of, written
 from dataflow.errors import Error, UnsupportedError
@@ -211,7 +213,9 @@ def _leaf_names(structure: Structure, name: str) -> Iterator[str]:
 
 
 def _is_constant(value: Any) -> bool:
-    return isinstance(value, ModuleType) or (callable(value) and hasattr(value, "__name__"))
+    return isinstance(value, ModuleType | Generator | RandomState) or (
+        callable(value) and hasattr(value, "__name__")
+    )
 
 
 def _finish(emitter: Emitter, value: Value) -> NoReturn:

@@ -9,11 +9,19 @@ from typing import Any
 import numpy as np
 
 from dataflow.errors import UnsupportedError
+from dataflow.frontend import host
 from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.numpy.elementwise import as_array, as_operand, assign, compute, decayed
+from dataflow.frontend.numpy.elementwise import (
+    as_array,
+    as_operand,
+    assign,
+    broadcast_shapes,
+    compute,
+    decayed,
+)
 from dataflow.frontend.numpy.formulas import ON_BOOLEANS as ON_BOOLEANS
-from dataflow.frontend.numpy.formulas import operate, truth
-from dataflow.frontend.registry import implements, primitive
+from dataflow.frontend.numpy.formulas import can_operate, operate, truth
+from dataflow.frontend.registry import primitive
 from dataflow.frontend.scalars import convert, fits_int64
 from dataflow.frontend.values import (
     Array,
@@ -121,6 +129,12 @@ def _results(
     emitter: Emitter, ufunc: np.ufunc, operands: list[Value], loop: list[DType]
 ) -> Sequence[Value]:
     name, inputs, outputs = ufunc.__name__, loop[: ufunc.nin], loop[ufunc.nin :]
+    if not can_operate(name, inputs[0]):  # one of SciPy's
+        shape = broadcast_shapes(emitter, [as_array(emitter, x).shape for x in operands])
+        arrays = tuple(emitter.allocate(dtype, shape) for dtype in outputs)
+        options = {"out": arrays, "signature": tuple(loop), "casting": "unsafe"}
+        host.call(emitter, ufunc, operands, options, changes=arrays)
+        return [decayed(emitter, array) for array in arrays]
     if name == "power" and inputs[0].kind in "fc" and isinstance(operands[0], Array):
         if is_static(operands[1]) and operands[1] == 0.5:  # as NumPy does; it shows at -inf
             name, operands, inputs = "sqrt", operands[:1], inputs[:1]
@@ -252,19 +266,3 @@ def _clamped(emitter: Emitter, name: str, limit: Value, dtype: DType) -> Value:
     if not isinstance(limit, Scalar):
         return (max if name == "maximum" else min)(limit, end)
     return number(emitter.let(apply(name, limit.expr, Index.of(min(end, 2**63 - 1)))))
-
-
-@implements(np.round, np.around)
-def round_(a: Any, decimals: int = 0) -> Any:
-    a = np.asarray(a)
-    if a.dtype.kind in "iu":
-        return (
-            a.copy()[()]
-            if decimals >= 0
-            else (np.rint(a / 10.0**-decimals) * 10.0**-decimals).astype(a.dtype)
-        )
-    if decimals == 0:
-        return np.rint(a)
-    if decimals > 0:
-        return np.rint(a * 10.0**decimals) / 10.0**decimals
-    return np.rint(a / 10.0**-decimals) * 10.0**-decimals

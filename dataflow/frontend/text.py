@@ -1,0 +1,61 @@
+"""Strings made of run-time values, and `print`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from dataflow.frontend import host
+from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.numpy.elementwise import copied
+from dataflow.frontend.registry import intrinsic, primitive
+from dataflow.frontend.values import Array, Dynamic, Value, is_static
+from dataflow.ir.structure import flatten, unflatten
+
+_CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+
+
+def is_text(value: Value) -> bool:
+    return isinstance(value, str | host.Deferred)
+
+
+def deferred(function: Callable[..., Any], emitter: Emitter, /, *args: Value) -> Value:
+    """The string `function(*args)`, of the values as they are now."""
+    example = host.rehearse(function, *args)
+    if is_static(args):
+        return example
+    leaves: list[Value] = []
+    structure = flatten(args, lambda x: isinstance(x, Dynamic), leaves)
+    frozen = [copied(emitter, x) if isinstance(x, Array) else x for x in leaves]
+    return host.Deferred(function, unflatten(structure, frozen))
+
+
+def _field(value: Any, conversion: int, specification: str | None) -> str:
+    converted = _CONVERSIONS[conversion](value) if conversion in _CONVERSIONS else value
+    return format(converted, specification or "")
+
+
+field = intrinsic(partial(deferred, _field))  # one `{...}` of an f-string
+
+
+def _formatted(template: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    return template.format(*args, **kwargs)
+
+
+@primitive(str.format)
+def format_method(emitter: Emitter, template: Value, /, *args: Value, **kwargs: Value) -> Value:
+    return deferred(_formatted, emitter, template, args, kwargs)
+
+
+for _function in (str, repr, format, str.join, str.ljust, str.rjust, str.center):
+    primitive(_function)(partial(deferred, _function))
+
+
+@primitive(print)
+def print_(emitter: Emitter, /, *values: Value, **options: Value) -> None:
+    for name in ("stdout", "stderr"):
+        if options.get("file") is getattr(sys, name):  # it may be redirected by the time of a call
+            options["file"] = host.Deferred(getattr, (sys, name))
+    host.call(emitter, print, values, options)
