@@ -59,6 +59,7 @@ class Emitter:
         self.hint = "t"  # what to call temporaries: the variable being assigned
         self.loop_depth = 0
         self.map_depth = 0  # how many df.map loops are around the code at hand
+        self.is_trusting = False  # in the library's own kernels, which need no checks
         self.arrivals: list[Arrival] = []
         self.results: list[Result] = []
         self.exceptions: dict[str, type[BaseException]] = {}
@@ -90,7 +91,7 @@ class Emitter:
         self, condition: Expr, error: type[BaseException], message: str, **shown: Index
     ) -> None:
         """Go on only if the condition holds."""
-        if self.facts.holds(condition):
+        if (self.is_trusting and condition != FALSE) or self.facts.holds(condition):
             return
         name = error.__name__
         if getattr(builtins, name, None) is not error:
@@ -105,7 +106,7 @@ class Emitter:
 
     def check_fits(self, condition: Expr) -> None:
         """Go on only if a Python integer stays within 64 bits."""
-        if not self.facts.holds(condition):
+        if not (self.is_trusting or self.facts.holds(condition)):
             self.emit(n.Check(condition, "OverflowError", TOO_BIG, is_limit=True))
         if condition == FALSE:
             raise PathEnds

@@ -110,7 +110,7 @@ def convert(emitter: Emitter, value: Value, dtype: DType, checked: bool) -> Expr
 def fits_int64(emitter: Emitter, index: Index) -> bool:
     """Whether an index is proved not to overflow. In a loop, that is worth a guard."""
     fits = within(index, -(2**63), 2**63 - 1)
-    if emitter.facts.holds(fits):
+    if emitter.is_trusting or emitter.facts.holds(fits):
         return True
     if not emitter.loop_depth:
         return False

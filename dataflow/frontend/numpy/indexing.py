@@ -30,6 +30,8 @@ INVALID = (
 
 def position(emitter: Emitter, index: Index, extent: Index, axis: int) -> Index:
     """A checked index, with a negative one counted from the end."""
+    if emitter.is_trusting:
+        return index
     lowest = ZERO if emitter.facts.nonnegative(index) else -extent
     inside = all_of(*map(emitter.known, (at_most(lowest, index), less(index, extent))))
     message = f"index is out of bounds for axis {axis}"

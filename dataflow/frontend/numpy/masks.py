@@ -124,7 +124,7 @@ def nonzero(emitter: Emitter, a: Value) -> tuple[Array, ...]:
 
 @implements(np.flatnonzero)
 def flatnonzero(a: Any) -> Any:
-    return np.nonzero(np.ravel(a))[0]
+    return np.nonzero(np.asarray(a).flatten())[0]
 
 
 @implements(np.argwhere)

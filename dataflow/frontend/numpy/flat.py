@@ -1,0 +1,67 @@
+"""An array in row-major order: `.flat`, and iterating over its indices."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.numpy.elementwise import as_array, copied
+from dataflow.frontend.numpy.indexing import entries_of, get_item, is_basic
+from dataflow.frontend.numpy.shapes import as_shape
+from dataflow.frontend.registry import primitive
+from dataflow.frontend.values import Array, Proxy, Raises, Sequence, Value, number
+from dataflow.ir.index import Index, product
+from dataflow.ir.memory import unravel
+
+
+@dataclass(frozen=True, eq=False)
+class Flat(Sequence, Proxy):
+    """`made_of` is a 1-D view. It may have no strides, so it is never handed out."""
+
+    def get_item(self, emitter: Emitter, key: Value) -> Value:
+        part = get_item(emitter, self.made_of, _only(key))
+        return copied(emitter, part) if isinstance(part, Array) and is_basic(key) else part
+
+    def set_item(self, emitter: Emitter, key: Value, value: Value) -> None:
+        emitter.call(_assign_cyclically, [self.made_of, _only(key), value], {})
+
+
+def _only(key: Value) -> Value:
+    if len(entries_of(key)) != 1 or key is None:
+        raise Raises(IndexError, "a flat iterator takes one index")
+    return key
+
+
+def _assign_cyclically(flat: Any, key: Any, value: Any) -> None:
+    if not np.ndim(value):
+        flat[key] = value
+    elif np.size(value):
+        flat[key] = np.resize(np.asarray(value, flat.dtype), np.shape(flat[key]))
+
+
+@primitive(np.ndarray.flat)
+def flat(emitter: Emitter, a: Value) -> Flat:
+    array = as_array(emitter, a)
+    view = emitter.view(array, array.memlet.reshaped((array.size,)))
+    return Flat(array.size, lambda k: get_item(emitter, view, number(k)), view)
+
+
+@primitive(np.ndindex)
+def ndindex(emitter: Emitter, *extents: Value) -> Sequence:
+    is_packed = len(extents) == 1 and isinstance(extents[0], tuple)
+    shape = as_shape(emitter, extents[0] if is_packed else extents)
+    return Sequence(product(shape), lambda k: tuple(map(number, unravel(k, shape))), extents)
+
+
+@primitive(np.ndenumerate)
+def ndenumerate(emitter: Emitter, arr: Value) -> Sequence:
+    array = as_array(emitter, arr)
+
+    def item(k: Index) -> Value:
+        index = unravel(k, array.shape)
+        return tuple(map(number, index)), number(emitter.let(array.memlet.at(index)), weak=False)
+
+    return Sequence(array.size, item, array)

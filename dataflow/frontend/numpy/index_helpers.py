@@ -1,0 +1,164 @@
+"""Grids of indices, conversions between them, and the objects that build arrays from subscripts."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.numpy.indexing import entries_of
+from dataflow.frontend.numpy.intrinsics import refuse
+from dataflow.frontend.numpy.selection import bounded
+from dataflow.frontend.registry import implements, primitive
+from dataflow.frontend.values import Value
+
+
+def _crossed(lines: Any) -> tuple[Any, ...]:
+    """Each 1-D array along an axis of its own."""
+    rank = len(lines)
+    return tuple(line[*[None] * k, :, *[None] * (rank - k - 1)] for k, line in enumerate(lines))
+
+
+def _dense(lines: Any, dtype: Any) -> Any:
+    grid = np.empty((len(lines), *[len(line) for line in lines]), dtype)
+    for k, line in enumerate(_crossed(lines)):
+        grid[k] = line
+    return grid
+
+
+@implements(np.ix_)
+def ix_(*args: Any) -> Any:
+    def as_line(arg: Any) -> Any:
+        line = np.asarray(arg, np.intp if isinstance(arg, (list, tuple)) and not arg else None)
+        if line.ndim != 1:
+            raise ValueError("Cross index must be 1 dimensional")
+        return np.flatnonzero(line) if line.dtype == bool else line
+
+    return _crossed([as_line(arg) for arg in args])
+
+
+@implements(np.indices)
+def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
+    lines = [np.arange(extent).astype(dtype, copy=False) for extent in dimensions]
+    return _crossed(lines) if sparse else _dense(lines, dtype)
+
+
+@implements(np.triu_indices)
+def triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(np.arange(n)[:, None] + k <= np.arange(n if m is None else m))
+
+
+@implements(np.tril_indices)
+def tril_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(np.arange(n)[:, None] + k >= np.arange(n if m is None else m))
+
+
+def _triangle_of(triangle: Any, arr: Any, k: Any = 0) -> Any:
+    if arr.ndim != 2:
+        raise ValueError("input array must be 2-d")
+    return triangle(arr.shape[0], k, arr.shape[1])
+
+
+implements(np.triu_indices_from)(partial(_triangle_of, np.triu_indices))
+implements(np.tril_indices_from)(partial(_triangle_of, np.tril_indices))
+
+
+@implements(np.diag_indices)
+def diag_indices(n: Any, ndim: Any = 2) -> Any:
+    return (np.arange(n),) * ndim
+
+
+@implements(np.diag_indices_from)
+def diag_indices_from(arr: Any) -> Any:
+    if arr.ndim < 2 or arr.shape != (len(arr),) * arr.ndim:
+        raise ValueError("input array must be at least 2-d, with all dimensions of equal length")
+    return np.diag_indices(len(arr), arr.ndim)
+
+
+def _fastest_first(shape: Any, order: Any) -> tuple[Any, Any]:
+    if order not in ("C", "F"):
+        raise ValueError("only 'C' or 'F' order is permitted")
+    extents = [int(n) for n in (shape if np.ndim(shape) else [shape])]
+    return extents, range(len(extents))[:: -1 if order == "C" else 1]
+
+
+def _integers(indices: Any) -> Any:
+    if np.asarray(indices).dtype.kind not in "biu":
+        raise TypeError("only int indices permitted")
+    return np.asarray(indices, np.intp)[()]
+
+
+@implements(np.unravel_index)
+def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
+    extents, axes = _fastest_first(shape, order)
+    flat, size = _integers(indices), 1
+    coordinates = [flat] * len(extents)
+    for axis in tuple(axes):
+        coordinates[axis] = flat // size % extents[axis]
+        size *= extents[axis]
+    if np.any((flat < 0) | (flat >= size)):
+        raise ValueError("index is out of bounds for the array")
+    return tuple(coordinates)
+
+
+@implements(np.ravel_multi_index)
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C") -> Any:
+    extents, axes = _fastest_first(dims, order)
+    if len(multi_index) != len(extents):
+        raise ValueError("multi_index must have one entry for each dimension")
+    flat, size = np.intp(0), 1
+    for axis in tuple(axes):
+        own_mode = mode if isinstance(mode, str) else mode[axis]
+        index = bounded(_integers(multi_index[axis]), extents[axis], own_mode)
+        if np.any((index < 0) | (index >= extents[axis])):
+            raise ValueError("invalid entry in coordinates array")
+        flat, size = flat + index * size, size * extents[axis]
+    return flat
+
+
+@primitive(type(np.s_).__getitem__)
+def subscript(emitter: Emitter, maker: Any, key: Value) -> Value:
+    return (key,) if maker.maketuple and not isinstance(key, tuple) else key
+
+
+def _bounds(part: Any) -> tuple[Any, Any, Any]:
+    return 0 if part.start is None else part.start, part.stop, 1 if part.step is None else part.step
+
+
+def _steps(part: Any) -> Any:
+    """The numbers that a slice stands for. An imaginary step is their count."""
+    start, stop, step = _bounds(part)
+    if isinstance(step, (complex, np.complexfloating)):
+        return np.linspace(start, stop, int(abs(step)))
+    return np.arange(start, stop, step)
+
+
+def _grid(key: Any, sparse: bool) -> Any:
+    if isinstance(key, slice):
+        return _steps(key)
+    lines = [_steps(part) for part in key]
+    dtype = np.result_type(*lines)
+    return _crossed([line.astype(dtype) for line in lines]) if sparse else _dense(lines, dtype)
+
+
+@primitive(type(np.mgrid).__getitem__)
+def grid(emitter: Emitter, maker: Any, key: Value) -> Value:
+    return emitter.call(_grid, [key, maker.sparse], {})
+
+
+def _joined(entries: Any, as_columns: bool) -> Any:
+    if isinstance(entries[0], str):
+        refuse("A directive in np.r_ or np.c_ is not supported.", "Use np.concatenate.")
+    parts = [_steps(entry) if isinstance(entry, slice) else entry for entry in entries]
+    dtype = np.result_type(*[np.asarray(p) if np.ndim(p) else p for p in parts])
+    arrays = [np.atleast_1d(np.asarray(part, dtype)) for part in parts]
+    if as_columns:
+        return np.concatenate([a[:, None] if a.ndim == 1 else a for a in arrays], -1)
+    return np.concatenate(arrays)
+
+
+@primitive(type(np.r_).__getitem__)
+def joined(emitter: Emitter, maker: Any, key: Value) -> Value:
+    return emitter.call(_joined, [entries_of(key), maker is np.c_], {})

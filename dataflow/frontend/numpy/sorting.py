@@ -1,0 +1,152 @@
+"""Sorting. All of it is one stable merge sort, whose every pass is parallel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from dataflow.frontend.numpy.intrinsics import refuse
+from dataflow.frontend.numpy.kernels import for_each
+from dataflow.frontend.registry import implements
+
+RUN = 16  # elements that are sorted by counting, before any merge
+PIECE = 256  # elements that one thread merges; a power of two times RUN
+
+
+def precedes(x: Any, y: Any) -> Any:
+    """NumPy's order of numbers: NaN comes last, and complex numbers go by their real part first."""
+    if "c" not in (x.dtype.kind, y.dtype.kind):
+        return (x < y) | ((y != y) & (x == x)) if y.dtype.kind == "f" else x < y
+    x_nans, y_nans = (2 * np.isnan(z.real) + np.isnan(z.imag) for z in (x, y))
+    by_parts = precedes(x.real, y.real) | (~precedes(y.real, x.real) & precedes(x.imag, y.imag))
+    return (x_nans < y_nans) | ((x_nans == y_nans) & by_parts)
+
+
+def _merge_sorted(lines: Any, gives_order: bool) -> Any:
+    """The sorted values along the last axis, or the places that they came from."""
+    *rows, n = lines.shape
+    # Each pass reads one half of these, and writes the other.
+    values = np.empty((2, *lines.shape), lines.dtype)
+    origins = np.empty(values.shape if gives_order else 0, np.intp)
+
+    def place_in_run(*index: int) -> None:
+        row, i = index[:-1], index[-1]
+        line, start = lines[row], i // RUN * RUN
+        place = start
+        for j in range(start, min(start + RUN, n)):
+            place += int(precedes(line[j], line[i]) | ((j < i) & ~precedes(line[i], line[j])))
+        values[0, *row, place] = line[i]
+        if gives_order:
+            origins[0, *row, place] = i
+
+    def merge_piece(*index: int) -> None:
+        row, first = index[:-1], index[-1] * piece
+        line, start = values[half, *row], first - first % (2 * width)
+        middle, end = min(start + width, n), min(start + 2 * width, n)
+        left = _left_end(line, start, middle, end, first)
+        right = middle + first - left
+        for place in range(first, min(first + piece, end)):
+            is_less = precedes(line[min(right, end - 1)], line[min(left, middle - 1)])
+            from_right = int((left == middle) | ((right < end) & is_less))
+            source = left + from_right * (right - left)  # a branch could not be predicted
+            values[1 - half, *row, place] = line[source]
+            if gives_order:
+                origins[1 - half, *row, place] = origins[half, *row, source]
+            left, right = left + 1 - from_right, right + from_right
+
+    for_each(lines.shape, place_in_run)
+    half, width, piece = 0, RUN, 2 * RUN
+    while width < n:
+        for_each((*rows, (n + piece - 1) // piece), merge_piece)
+        half, width, piece = 1 - half, 2 * width, min(2 * piece, PIECE)
+    return (origins if gives_order else values)[half]
+
+
+def _left_end(line: Any, start: int, middle: int, end: int, place: int) -> int:
+    """How far a merge of `start:middle` with `middle:end` has read the left run at `place`."""
+    low, high = max(start, place - (end - middle)), min(middle, place)
+    while low < high:
+        left = (low + high) // 2
+        if precedes(line[middle + place - left - 1], line[left]):
+            high = left
+        else:
+            low = left + 1
+    return low
+
+
+def _check_kind(kind: Any, stable: Any) -> None:
+    if kind not in (None, "quicksort", "mergesort", "heapsort", "stable"):
+        refuse("This kind of sort is not supported.", "Leave it out: every sort is stable.")
+    if kind is not None and stable is not None:
+        raise ValueError("`kind` and `stable` can't be provided at the same time.")
+
+
+@implements(np.ndarray.sort)
+def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+    _check_kind(kind, stable)
+    lines = np.moveaxis(a, normalize_axis_index(axis, a.ndim), -1)
+    lines[...] = _merge_sorted(lines, gives_order=False)
+
+
+@implements(np.sort)
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    result = np.asarray(a).flatten() if axis is None else np.array(a)
+    result.sort(-1 if axis is None else axis, kind, stable=stable)
+    return result
+
+
+@implements(np.argsort)
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    _check_kind(kind, stable)
+    a = np.asarray(a)
+    if axis is None or not a.ndim:
+        a, axis = a.flatten(), -1
+    order = np.empty(a.shape, np.intp)
+    np.moveaxis(order, axis, -1)[...] = _merge_sorted(np.moveaxis(a, axis, -1), gives_order=True)
+    return order
+
+
+@implements(np.lexsort)
+def lexsort(keys: Any, axis: Any = -1) -> Any:
+    if not len(keys):
+        raise TypeError("need sequence of keys with len > 0 in lexsort")
+    if not np.ndim(keys[0]):
+        return np.intp(0)
+    order = np.argsort(keys[0], axis)
+    for key in keys[1:]:
+        if np.shape(key) != order.shape:
+            raise ValueError("all keys need to be the same shape")
+        refined = np.argsort(np.take_along_axis(np.asarray(key), order, axis), axis)
+        order[...] = np.take_along_axis(order, refined, axis)
+    return order
+
+
+def _check_kth(a: Any, kth: Any, axis: Any) -> None:
+    """Sorted is partitioned at every place, so this is all that `kth` is needed for."""
+    kth, n = np.asarray(kth), a.shape[-1 if axis is None else axis]
+    if kth.dtype.kind not in "iu":
+        raise TypeError("Partition index must be integer")
+    if a.size and np.any((kth < -n) | (kth >= n)):
+        raise ValueError("kth out of bounds")
+
+
+@implements(np.ndarray.partition)
+def partition_in_place(a: Any, kth: Any, axis: Any = -1) -> None:
+    _check_kth(a, kth, normalize_axis_index(axis, a.ndim))
+    a.sort(axis)
+
+
+@implements(np.partition)
+def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
+    result = np.sort(a, axis)
+    _check_kth(result, kth, axis)
+    return result
+
+
+@implements(np.argpartition)
+def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
+    order = np.argsort(a, axis)
+    _check_kth(order, kth, axis)
+    return order
