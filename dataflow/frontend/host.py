@@ -25,6 +25,7 @@ from dataflow.frontend.values import (
     statically,
     type_of,
 )
+from dataflow.frontend.values import Sequence as Iterable
 from dataflow.ir.signature import Kind, Result
 from dataflow.ir.structure import Group, Static, Structure, flatten, is_group, members, unflatten
 
@@ -110,6 +111,9 @@ def _describe(value: Value, leaves: list[Any]) -> Structure:
         return Group(type(value), keys, tuple(_describe(item, leaves) for item in items))
     if isinstance(value, slice):
         return _describe(Deferred(slice, (value.start, value.stop, value.step)), leaves)
+    if isinstance(value, Iterable) and value.bounds:
+        start, stop, step = value.bounds
+        return _describe(Deferred(range, (number(start), number(stop), step)), leaves)
     if isinstance(value, Dynamic) and not isinstance(value, Array | Scalar):
         cause = "This value exists only in compiled code, and cannot be handed to Python."
         raise UnsupportedError(

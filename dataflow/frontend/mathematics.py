@@ -220,6 +220,30 @@ def remainder(x: Any, y: Any, /) -> Any:
     return math.copysign(1.0, x) * rest
 
 
+@implements(math.ulp)
+def ulp(x: Any, /) -> Any:
+    size = min(abs(float(x)), 2.0**1023)  # the largest float has no neighbour above it
+    return math.inf if math.isinf(x) else float(np.spacing(size))
+
+
+@implements(float.is_integer, np.float32.is_integer, np.float64.is_integer)
+def is_integer(x: Any, /) -> Any:
+    return bool(x % 1 == 0)
+
+
+@implements(int.bit_count)
+def bit_count(k: Any, /) -> Any:
+    return int(np.bitwise_count(np.int64(k)))
+
+
+@implements(int.bit_length)
+def bit_length(k: Any, /) -> Any:
+    bits = np.abs(np.int64(k)).astype(np.uint64)
+    for shift in (1, 2, 4, 8, 16, 32):
+        bits = bits | bits >> shift
+    return int(np.bitwise_count(bits))
+
+
 @implements(math.gcd)
 def gcd(*integers: Any) -> Any:
     result = 0

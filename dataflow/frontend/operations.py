@@ -140,6 +140,8 @@ def binary(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
             return name == "not_equal"
     if name == "matmul":
         return matmul(emitter, left, right)
+    if is_weak(left) and type_of(left) is complex and type_of(right) is np.float64:
+        right = scalars.to_float(emitter, right)  # it is a float, so Python's complex takes it
     if is_weak(left) and is_weak(right):
         return _on_python_numbers(emitter, name, left, right)
     if name == "power" and isinstance(left, Array) and is_weak(right) and dtype_of(right) == INT64:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from dataflow.errors import UnsupportedError
@@ -23,6 +25,7 @@ from dataflow.frontend.values import (
     type_of,
 )
 from dataflow.ir.expr import (
+    BOOL,
     FLOAT64,
     all_of,
     any_of,
@@ -82,7 +85,7 @@ def convert(emitter: Emitter, value: Value, dtype: DType, checked: bool) -> Expr
         if checked and is_weak(value):
             raise Raises(TypeError, "a real number is required, not 'complex'")
         value = number(emitter.let(apply("real", expr_of(value))), weak=False)
-    if not isinstance(value, Scalar) and checked:
+    if not isinstance(value, Scalar) and (checked or (type(value) is int and dtype.kind in "fc")):
         return constant(
             statically(np.array, value.item() if not is_weak(value) else value, dtype), dtype
         )
@@ -228,30 +231,54 @@ def without_overflow(emitter: Emitter, result: Expr, *operands: Expr) -> Expr:
 
 def python_operation(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
     """A binary operator on two of Python's numbers, named as NumPy names it."""
-    kinds = {supported(dtype_of(left)).kind, supported(dtype_of(right)).kind}
+    return number(emitter.let(_operation(emitter, name, left, right)))
+
+
+def _operation(emitter: Emitter, name: str, left: Value, right: Value) -> Expr:
+    def both(dtype: DType) -> list[Any]:
+        return [convert(emitter, value, dtype, True) for value in (left, right)]
+
+    kinds = {dtype_of(left).kind, dtype_of(right).kind}
     if kinds == {"b"} and name.startswith("bitwise"):
         logical = {"bitwise_and": "logical_and", "bitwise_or": "logical_or"}.get(name, "not_equal")
-        return number(emitter.let(apply(logical, expr_of(left), expr_of(right))))
+        return apply(logical, *both(BOOL))
     if "c" in kinds:
-        z, w = (convert(emitter, value, COMPLEX128, True) for value in (left, right))
-        return number(emitter.let(complex_operation(emitter, name, z, w)))
-    if "f" in kinds or name == "divide":
-        if name.startswith("bitwise") or name.endswith("shift"):
-            raise Raises(TypeError, f"unsupported operand type for {name}: 'float'")
-        if name == "divide" and dtype_of(right) == INT64 and isinstance(right, Scalar):
-            emitter.check(
-                apply("not_equal", right.expr, ZERO), ZeroDivisionError, "division by zero"
-            )
-            name, kinds = "divide", set()
-        a, b = (convert(emitter, value, FLOAT64, True) for value in (left, right))
-        plain = name in COMPARISONS or not kinds
-        return number(
-            emitter.let(apply(name, a, b) if plain else float_operation(emitter, name, a, b))
-        )
-    i, j = (emitter.index(cast(expr_of(value), INT64)) for value in (left, right))
-    return number(
-        apply(name, i, j) if name in COMPARISONS else integer_operation(emitter, name, i, j)
+        return complex_operation(emitter, name, *both(COMPLEX128))
+    if name in COMPARISONS:
+        return _comparison(emitter, name, left, right)
+    if name == "divide" and dtype_of(right) == INT64 and isinstance(right, Scalar):
+        # Asked of the integer, this is a question that the prover can answer.
+        emitter.check(apply("not_equal", right.expr, ZERO), ZeroDivisionError, "division by zero")
+        return apply(name, *both(FLOAT64))
+    if "f" not in kinds and name != "divide":
+        return integer_operation(emitter, name, *both(INT64))
+    if name.startswith("bitwise") or name.endswith("shift"):
+        raise Raises(TypeError, f"unsupported operand type for {name}: 'float'")
+    return float_operation(emitter, name, *both(FLOAT64))
+
+
+def _comparison(emitter: Emitter, name: str, *sides: Value) -> Expr:
+    """Python compares exactly, even an integer that no float holds with a float."""
+
+    def compared(dtype: DType) -> Expr:
+        return apply(name, *(convert(emitter, side, dtype, dtype == FLOAT64) for side in sides))
+
+    known = [abs(side) for side in sides if not isinstance(side, Scalar)]
+    kinds = {dtype_of(side).kind for side in sides}
+    if "f" not in kinds:
+        if any(size > 2**63 for size in known) or 2**63 in sides:
+            stand_ins = (0 if isinstance(side, Scalar) else side for side in sides)
+            return constant(COMPARISONS[name](*stand_ins), BOOL)
+        return compared(INT64)
+    if "i" not in kinds or any(not 2**53 <= size < 2**63 for size in known):
+        return compared(FLOAT64)
+    a, b = (convert(emitter, side, FLOAT64, True) for side in sides)
+    # Rounding the integer can only make a tie, and then the float is whole.
+    past_the_end = COMPARISONS[name](*(dtype_of(side) == FLOAT64 for side in sides))
+    tie = apply(
+        "select", apply("less", a, real(2.0**63)), compared(INT64), constant(past_the_end, BOOL)
     )
+    return apply("select", apply("equal", a, b), tie, compared(FLOAT64))
 
 
 def python_unary(emitter: Emitter, name: str, value: Scalar) -> Value:

@@ -89,6 +89,15 @@ def test_python_errors(function):
     agree(function, 0j)
 
 
+def test_pythons_complex_absorbs_a_float64():
+    agree(lambda t, z: (1j * t * z, t * 1j * z), np.float64(2), sample(2, "F"))
+
+
+@pytest.mark.parametrize("x", [abs(sample(3)), sample(3, "f"), -4])
+def test_roots_that_turn_complex(x):
+    agree(lambda x: np.emath.sqrt(x), x)
+
+
 def test_conversions():
     def convert(z, x):
         x[0] = z[0]

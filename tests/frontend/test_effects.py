@@ -146,6 +146,7 @@ def test_generators_made_inside():
         return total, draw_from(np.random.default_rng(first), x)
 
     agree(two, 3, sample((2, 3)))
+    agree(lambda n: np.random.Generator(np.random.PCG64(n)).permutation(range(1, n)), 5)
 
 
 @each_backend

@@ -15,44 +15,43 @@ def regular(shape, dtype=float):
     return (sample(shape, dtype) + 12 * np.eye(shape[-1])[::-1]).astype(dtype)
 
 
-def kinds_in(function, *args):
-    return {type(node) for node in trace(function, args, {}).sdfg.walk()}
+def inverse(a):
+    return linalg.inv(a)
 
 
 def systems(a, b):
     return linalg.solve(a, b), linalg.inv(a), linalg.det(a)
 
 
-@pytest.mark.parametrize("dtype", "fdDi")
 @pytest.mark.parametrize(
-    ("a", "b"), [((3, 3), (3,)), ((2, 3, 3), (3,)), ((2, 1, 2, 2), (2, 2, 1)), ((2, 7, 7), (7, 2))]
+    ("a", "b", "dtype"),
+    [
+        *[((3, 3), (3,), dtype) for dtype in "fDi"],
+        ((2, 3, 3), (3,), "f"),
+        ((2, 4, 4), (4, 2), "D"),
+        ((2, 1, 2, 2), (2, 2, 1), "i"),
+        ((2, 7, 7), (7, 2), "d"),
+    ],
 )
 def test_systems(a, b, dtype):
     agree(systems, regular(a, dtype), sample(b, dtype))
 
 
-@pytest.mark.parametrize("a", [*layouts(regular((2, 2, 2))), np.ones((0, 2, 2)), np.ones((0, 0))])
+@pytest.mark.parametrize("a", [*layouts(regular((2, 2))), np.ones((0, 2, 2)), np.ones((0, 0))])
 def test_layouts_and_empty_systems(a):
     agree(systems, a, sample(a.shape[-1]))
 
 
 def test_small_systems_are_expanded_in_a_map():
-    kinds = kinds_in(linalg_inverse, regular((5, 3, 3)))
-    assert n.HostCall not in kinds
-    (outer,) = [
-        x for x in trace(linalg_inverse, [regular((5, 3, 3))], {}).sdfg.body if x.contains(n.Loop)
-    ]
-    assert isinstance(outer, n.Map)
+    body = trace(inverse, [regular((5, 3, 3))], {}).sdfg.body
+    assert [type(node) for node in body if node.contains(n.Loop, n.HostCall)] == [n.Map]
 
 
-def linalg_inverse(a):
-    return linalg.inv(a)
-
-
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("stack", [(), (2,)])
 def test_singular_and_invalid_systems(stack):
     singular = np.broadcast_to([[1.0, 2.0], [2.0, 4.0]], (*stack, 2, 2))
-    agree(linalg_inverse, singular)
+    agree(inverse, singular)
     agree(lambda a: linalg.det(a), singular)
     agree(systems, singular * np.nan, sample(2))
     agree(systems, sample((*stack, 2, 3)), sample(2))

@@ -92,9 +92,13 @@ def test_special_functions_that_compile(x):
 
 @pytest.mark.parametrize("x", [abs(sample((2, 2))), abs(sample(2, "f")), np.arange(3), 0.25])
 def test_special_functions_that_scipy_computes(x):
-    agree(apply, [special.j0, special.digamma, special.ndtri, special.sici, special.factorial], x)
+    agree(
+        apply,
+        [special.j0, special.digamma, special.ndtri, special.sici, special.factorial, np.i0],
+        x,
+    )
     agree(apply, [special.jv, special.eval_legendre, special.comb, special.spherical_jn], 2, x)
-    agree(lambda x: special.erf(x + 1j), x)
+    agree(lambda x: special.erf(x + 1j) * special.comb(5, 2, exact=True), x)
 
 
 @pytest.mark.parametrize("x", [sample((2, 3)) * 400, sample((2, 3), "f"), EXTREMES.reshape(4, 3)])

@@ -134,5 +134,23 @@ def test_complex_functions():
     agree(table, named(cmath, "rect log isclose"), [(2, 0.5)])
 
 
+def test_integers_and_floats_compare_exactly():
+    edges = [(2**53 + 1, 2.0**53), (2.0**63, 2**63 - 1), (-(2**63), -(2.0**63)), (3, nan), (3, 3.0)]
+    agree(table, named(operator, "eq lt ge"), edges)
+
+
+def test_constants_past_64_bits():
+    agree(
+        lambda k, x: (k < 2**70, k <= -(10**30), x < 2**70, np.where(x, 0.5, 10**30)),
+        3,
+        sample(2, int),
+    )
+
+
+def test_methods():
+    agree(lambda k: [(j.bit_length(), j.bit_count()) for j in k], (0, -5, 2**62 + 1))
+    agree(lambda x: [(y.is_integer(), math.ulp(y)) for y in x], (2.0, np.float32(0.5), inf, 0.0))
+
+
 def test_an_array_is_not_a_number():
     refuses(lambda x: float(x), sample(1), match="item")

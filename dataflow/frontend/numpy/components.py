@@ -60,9 +60,12 @@ def view(emitter: Emitter, a: Value, dtype: Value = None) -> Value:
 
 @implements(np.ndarray.conj, np.ndarray.conjugate)
 def conjugate(a: Any) -> Any:
-    if not np.iscomplexobj(a):
-        return a
-    return complex(a.real, -a.imag) if type(a) is complex else np.conjugate(a)
+    return np.conjugate(a) if np.iscomplexobj(a) else a
+
+
+@implements(int.conjugate, float.conjugate, complex.conjugate)
+def python_conjugate(z: Any) -> Any:
+    return complex(z.real, -z.imag) if isinstance(z, complex) else +z
 
 
 @implements(np.angle)

@@ -49,8 +49,9 @@ def array_attribute(emitter: Emitter, value: Value, name: str) -> Value:
     is_own = method in PRIMITIVES or method in IMPLEMENTATIONS or name in _UNLIKE_FUNCTIONS
     if callable(method) and not is_own:
         method = getattr(np, name, None)
-    is_pythons_own = is_weak(value) and name != "conjugate"
-    if is_pythons_own or not (method in PRIMITIVES or method in IMPLEMENTATIONS):
+    if is_weak(value) or getattr(type_of(value), name) in IMPLEMENTATIONS:
+        method = getattr(type_of(value), name)
+    if not (method in PRIMITIVES or method in IMPLEMENTATIONS):
         raise UnsupportedError(f"`{type_of(value).__name__}.{name}` is not supported.")
     return Method(method, value)
 

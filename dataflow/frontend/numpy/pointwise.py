@@ -62,19 +62,6 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any =
     return is_close | (np.isnan(x) & np.isnan(y)) if equal_nan else is_close
 
 
-@implements(np.allclose)
-def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
-    return bool(np.all(isclose(a, b, rtol, atol, equal_nan)))
-
-
-@implements(np.array_equal)
-def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
-    x, y = np.asarray(a1), np.asarray(a2)
-    if x.shape != y.shape:
-        return False
-    return bool(np.all((x == y) | (np.isnan(x) & np.isnan(y)) if equal_nan else x == y))
-
-
 @implements(np.nan_to_num)
 def nan_to_num(
     x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
@@ -93,6 +80,14 @@ def nan_to_num(
 def sinc(x: Any) -> Any:
     angle = np.pi * np.asarray(x)
     return np.where(angle == 0, 1, np.sin(angle) / angle)[()]
+
+
+@implements(np.emath.sqrt)
+def sqrt_of_any_sign(x: Any) -> Any:
+    x = np.asarray(x)
+    if x.dtype.kind != "c" and np.any(x < 0):
+        return np.sqrt(x.astype(np.complex64 if x.dtype.char in "fbh" else complex))
+    return np.sqrt(x)
 
 
 @implements(np.select)

@@ -6,7 +6,7 @@ import inspect
 import pickle
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, wraps
 from typing import Any
 
@@ -25,7 +25,8 @@ from dataflow.ir.index import INT64, Index, maximum
 from dataflow.ir.memory import Shape
 
 Arguments = dict[str, Value]
-_SCRATCH: dict[type, Any] = {Generator: np.random.default_rng(0), RandomState: RandomState(0)}
+_MAKERS: dict[type, Any] = {Generator: np.random.default_rng, RandomState: RandomState}
+_SCRATCH = {kind: make(0) for kind, make in _MAKERS.items()}  # where a Stream is resumed
 _SCRATCH_LOCK = threading.Lock()
 _VALID = {"low": 0, "left": 0, "right": 2, "a": 2, "p": 0.5}  # for all other parameters, 1 is
 
@@ -75,20 +76,36 @@ def _seeded(create: Callable[..., Any], seed: Any, state: Any) -> None:
     _save(create(seed), state)
 
 
-def _create(kind: type, create: Callable[..., Any], emitter: Emitter, seed: Value = None) -> Value:
+def _not_here() -> UnsupportedError:
+    cause = "Making this kind of generator in compiled code is not supported."
+    return UnsupportedError(cause, advice="Make it outside and pass it in.")
+
+
+def _create(kind: type, emitter: Emitter, seed: Value = None) -> Value:
+    create = _MAKERS[kind]
     if kind is Generator and (isinstance(seed, Generator) or getattr(seed, "kind", None) is kind):
         return seed
     if isinstance(seed, np.random.BitGenerator | RandomState):
-        cause = "Making a generator from another one in compiled code is not supported."
-        raise UnsupportedError(cause, advice="Make it outside and pass it in.")
+        raise _not_here()
     room = _saved(_SCRATCH[kind]).size + 64  # the integers in a pickle vary in length
     state = emitter.allocate(np.dtype(np.uint8), (Index.of(room),))
     host.call(emitter, wraps(create)(partial(_seeded, create)), (seed, state), changes=[state])
     return Stream(kind, state)
 
 
-primitive(np.random.default_rng)(partial(_create, Generator, np.random.default_rng))
-primitive(RandomState)(partial(_create, RandomState, RandomState))
+@primitive(np.random.PCG64)
+def pcg64(emitter: Emitter, seed: Value = None) -> Value:
+    """What `default_rng` uses."""
+    if isinstance(seed, Generator | Stream):
+        raise _not_here()
+    return replace(_create(Generator, emitter, seed), kind=np.random.PCG64)
+
+
+@primitive(Generator)
+def generator_(emitter: Emitter, bit_generator: Value) -> Value:
+    if getattr(bit_generator, "kind", None) is not np.random.PCG64:
+        raise _not_here()
+    return replace(bit_generator, kind=Generator)
 
 
 @primitive(np.random.seed)
@@ -106,7 +123,7 @@ def _draw(kind: type, name: str, emitter: Emitter, /, *args: Value, **kwargs: Va
     if changed is not None and not isinstance(changed, Array):
         cause = f"`{name}` can change only an array in compiled code."
         raise UnsupportedError(cause, advice="Convert it with np.array.")
-    example = partial(statically, method, RandomState(0) if kind is RandomState else _new())
+    example = partial(statically, method, _MAKERS[kind](0))
     result = None if changed else _RESULTS.get(name, _independent)(emitter, example, given)
     changes = [changed] if changed else []
     if isinstance(generator, Stream):
@@ -114,10 +131,6 @@ def _draw(kind: type, name: str, emitter: Emitter, /, *args: Value, **kwargs: Va
         args, changes = (generator.state, *args[1:]), [*changes, generator.state]
     drawn = host.call(emitter, method, args, kwargs, result, changes)
     return changed if changed and name != "shuffle" else drawn
-
-
-def _new() -> Generator:
-    return np.random.default_rng(0)
 
 
 def _size(emitter: Emitter, given: Arguments, otherwise: Shape = ()) -> Shape:
@@ -181,7 +194,8 @@ _RESULTS: dict[str, Callable[..., Value]] = {
     "multivariate_hypergeometric": partial(_vectors, "colors", INT64),
 }
 
-for _kind in _SCRATCH:
+for _kind, _make in _MAKERS.items():
+    primitive(_make)(partial(_create, _kind))
     for _name, _method in vars(_kind).items():
         if not _name.startswith("_") and callable(_method):
             if _name in _RESULTS or "size" in inspect.signature(_method).parameters:

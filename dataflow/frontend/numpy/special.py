@@ -16,7 +16,7 @@ from dataflow.frontend.numpy.elementwise import as_array, broadcast_shapes
 from dataflow.frontend.numpy.formulas import formula, operation, select
 from dataflow.frontend.numpy.intrinsics import refuse
 from dataflow.frontend.registry import ON_IMPORT, implements, primitive
-from dataflow.frontend.values import Value
+from dataflow.frontend.values import Value, is_static, statically
 
 erfc, gamma, log_gamma = (partial(operation, name) for name in ("erfc", "tgamma", "lgamma"))
 
@@ -111,8 +111,10 @@ def _register(special: Any) -> None:
 def _broadcasting(
     function: Any, count: int, emitter: Emitter, *args: Value, **kwargs: Value
 ) -> Value:
+    if kwargs.get("exact") and is_static((args, kwargs)):
+        return statically(function, *args, **kwargs)
     if kwargs.get("exact") or len(args) > count or "out" in kwargs:
-        cause = f"This call of scipy.special.{function.__name__} is not supported."
+        cause = f"This call of `{function.__name__}` is not supported."
         raise UnsupportedError(cause, advice="Pass options by name, and use `math` for integers.")
     shape = broadcast_shapes(
         emitter, [as_array(emitter, x).shape for x in (*args, *kwargs.values())]
@@ -126,4 +128,5 @@ def _broadcasting(
 # Functions that broadcast this many operands without being ufuncs.
 _BROADCASTING = {"factorial": 1, "factorial2": 1, "comb": 2, "perm": 2, "zeta": 2, "polygamma": 2}
 _BROADCASTING |= dict.fromkeys((f"spherical_{kind}n" for kind in "jyik"), 2) | {"lambertw": 2}
+primitive(np.i0)(partial(_broadcasting, np.i0, 1))
 ON_IMPORT["scipy.special"] = _register

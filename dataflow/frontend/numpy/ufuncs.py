@@ -92,6 +92,8 @@ def call_ufunc(
     operands = [as_operand(emitter, arg) for arg in args[: ufunc.nin]]
     if not any(outs) and where is True and is_static(operands):
         return statically(ufunc, *operands, dtype=dtype, casting=casting)
+    if ufunc.__name__ in COMPARISONS and all(dtype_of(x).kind in "iu" for x in operands):
+        operands = list(map(_infinite_if_huge, operands))
     loop = _loop(ufunc, operands, outs, dtype, casting)
     mask = None if where is True else _mask(emitter, where)
     if mask and ufunc is np.power and loop[0].kind == "i":  # what is masked out must not raise
@@ -100,6 +102,12 @@ def call_ufunc(
     pairs = zip(results, outs, strict=True)
     delivered = [_deliver(emitter, result, target, mask) for result, target in pairs]
     return delivered[0] if ufunc.nout == 1 else tuple(delivered)
+
+
+def _infinite_if_huge(x: Value) -> Value:
+    if type(x) is int and not -(2**63) <= x < 2**64:
+        return np.inf if x > 0 else -np.inf
+    return x
 
 
 def _outputs(ufunc: np.ufunc, emitter: Emitter, args: Sequence[Value], out: Value) -> list[Value]:
@@ -214,7 +222,8 @@ def where_(emitter: Emitter, condition: Value, /, *arms: Value) -> Value:
     dtype = result_type(*operands[1:])
     # Unlike a ufunc, it wraps a Python integer that does not fit.
     inputs = [
-        v if isinstance(v, Array) else convert(emitter, v, dtype_of(v), False) for v in operands
+        v if isinstance(v, Array) else convert(emitter, v, to, False)
+        for v, to in zip(operands, (BOOL, dtype, dtype), strict=True)
     ]
     return compute(
         emitter,
