@@ -61,6 +61,7 @@ def test_branch_cuts_and_infinities():
     sides = [(x, y) for x in (2, -2, np.inf, -np.inf) for y in (0.0, -0.0)] + [(0, 0), (1e-9, 1e-9)]
     agree(parts, np.array([complex(*p) for side in sides for p in (side, side[::-1])]))
     agree(lambda z: (np.tanh(z), np.tan(z), np.sign(z)), np.array([800 + 1j, -2 - 900j, 0]))
+    agree(lambda z: (np.arctanh(z), np.reciprocal(z)), np.array([1 + 1e-200j, -0.8 + 0.1j, 0]))
 
 
 def test_python_arithmetic():

@@ -15,6 +15,7 @@ join = partial(operation, "complex")
 Function = Callable[[Any], Any]
 
 on_complex("conjugate")(lambda z: join(z.real, -z.imag))
+on_complex("reciprocal")(lambda z: select(z == 0, complex(np.nan, np.nan), 1 / z))
 on_complex("rint")(lambda z: join(np.rint(z.real), np.rint(z.imag)))
 on_complex("isnan")(lambda z: np.isnan(z.real) | np.isnan(z.imag))
 on_complex("isinf")(lambda z: np.isinf(z.real) | np.isinf(z.imag))
@@ -122,9 +123,10 @@ def arccosh(z: Any) -> Any:
 def arctanh(z: Any) -> Any:
     x, y = abs(z.real), z.imag
     distance = np.hypot(1 - x, y)
-    real = select(np.isinf(z), 0, np.log1p(4 * (x / distance) / distance) / 4)
+    near = np.log(np.hypot(1 + x, y) / distance) / 2
+    far = select(np.isinf(z), 0, np.log1p(4 * (x / distance) / distance) / 4)
     angle = select(np.isinf(z), np.copysign(np.pi, y), np.arctan2(2 * y, (1 - x) * (1 + x) - y * y))
-    return join(np.copysign(real, z.real), angle / 2)
+    return join(np.copysign(select(distance < 0.5, near, far), z.real), angle / 2)
 
 
 def _mirrored(function: Function) -> Function:

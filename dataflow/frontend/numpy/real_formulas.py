@@ -12,7 +12,7 @@ from dataflow.ir import nodes as n
 formula("positive", kinds="biufc")(lambda x: x)
 formula("conjugate", kinds="biuf")(lambda x: x)
 formula("square", kinds="iufc")(lambda x: x * x)
-formula("reciprocal", kinds="fc")(lambda x: 1 / x)
+formula("reciprocal")(lambda x: 1 / x)
 formula("reciprocal", kinds="iu")(lambda x: (1 / x.astype(float)).astype(x.dtype))
 formula("float_power", kinds="fc")(np.power)
 formula("fabs")(np.absolute)
