@@ -16,16 +16,22 @@ from dataflow.errors import (  # noqa: E402
     UnsupportedError,
 )
 from dataflow.explicit import map  # noqa: E402
+from dataflow.graph import Graph  # noqa: E402
+from dataflow.jit import program  # noqa: E402
 from dataflow.settings import config  # noqa: E402
+from dataflow.transformations.registry import transformation  # noqa: E402
 
 __all__ = [
     "CompileError",
     "DeviceError",
     "Error",
     "FormatError",
+    "Graph",
     "Refused",
     "UnsupportedError",
     "callback",
     "config",
     "map",
+    "program",
+    "transformation",
 ]

@@ -61,6 +61,18 @@ def _switch(value: Any) -> bool:
     return _one_of(*on, *off)(str(value).lower()) in on
 
 
+def _positive(value: Any) -> int:
+    if int(value) < 1:
+        raise ValueError("it must be at least 1")
+    return int(value)
+
+
+def _cores() -> int:
+    if (asked := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]).isdigit() and int(asked):
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _cache_home() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dataflow"
 
@@ -71,6 +83,7 @@ class Config:
     __slots__ = ()
 
     math = Setting(_one_of("strict", "default", "fast"), "default")
+    threads = Setting(_positive, _cores)
     cc = Setting(str, lambda: os.environ.get("CC", ""))
     opencl_device = Setting(str, "")
     cache_dir = Setting(lambda path: Path(path).expanduser(), _cache_home, changes_code=False)
@@ -104,3 +117,16 @@ def parse_settings(values: Mapping[str, Any]) -> dict[str, Any]:
 def code_settings() -> tuple[Any, ...]:
     """The current value of every setting that can change what is compiled."""
     return tuple(getattr(config, name) for name, s in _SETTINGS.items() if s.changes_code)
+
+
+# os.environ encodes each key that it is asked for, which would cost more than a whole call.
+_ENVIRONMENT = getattr(os.environ, "_data", os.environ)
+_VARIABLES = [
+    getattr(os.environ, "encodekey", str)(variable)
+    for variable in ("CC", *(s.variable for s in _SETTINGS.values() if s.changes_code))
+]
+
+
+def raw_settings() -> tuple[Any, ...]:
+    """What `code_settings` depends on, unparsed and quick to get."""
+    return (overrides.get(), *map(_ENVIRONMENT.get, _VARIABLES))

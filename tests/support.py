@@ -26,7 +26,31 @@ def as_written(function):
     return run
 
 
-BACKENDS = {"written": as_written}
+def through(*steps):
+    """The graph after some of its methods, in the interpreter."""
+
+    def backend(function):
+        def run(*args, **kwargs):
+            graph = df.program(function).graph(*args, **kwargs)
+            for step in steps:
+                graph = step(graph)
+            graph.validate()
+            return graph.run(*args, **kwargs)
+
+        return run
+
+    return backend
+
+
+BACKENDS = {
+    "written": as_written,
+    "lowered": through(df.Graph.lower),
+    "optimized": through(df.Graph.optimize),
+    "gpu-optimized": through(lambda graph: graph.optimize("cuda")),
+    "cpu": df.program,
+    "opencl": df.program(target="opencl"),
+    "cuda": df.program(target="cuda"),
+}
 
 
 def agree(function, *args, **kwargs):

@@ -1,1 +1,1 @@
-"""The registry of transformations, and the pipelines that are made of them."""
+"""The transformations, and the pipelines that are made of them."""

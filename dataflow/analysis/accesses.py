@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from dataflow.errors import Source
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import is_index_condition, negate
-from dataflow.ir.index import Index
+from dataflow.ir.index import ZERO, Index
 from dataflow.ir.memory import Combiner, Memlet
 from dataflow.ir.term import Expr
 
@@ -89,3 +89,26 @@ def _collect(node: n.Node) -> Iterator[Access]:
                 yield replace(access, axes=(*node.axes, *access.axes), certain=certain)
             else:
                 yield replace(access, certain=False)
+
+
+def overwritten(node: n.Node) -> Memlet | None:
+    """Elements that a node is sure to replace, where its form shows them."""
+    match node:
+        case n.Tasklet() | n.Fill() | n.Copy() | n.Transfer() | n.Library():
+            return None if node.output.wcr else node.output
+        case n.Map(axes, (*_, last)) if (inner := overwritten(last)) and not node.accumulated:
+            if inner.names & node.inner_names != set(node.binds):
+                return None
+            if any(axis.step != 1 or axis.names & node.inner_names != {axis.name} for axis in axes):
+                return None
+            # Positions are numbered in the order of the container's axes, as in a slice.
+            spans = {axis.name: (axis.start, axis.size) for axis in axes}
+            spans |= {f"${k}": (ZERO, extent) for k, extent in enumerate(inner.shape)}
+            order = list(
+                dict.fromkeys(s for i in inner.index for s in sorted(i.names) if s in spans)
+            )
+            shape = tuple(spans[name][1] for name in order)
+            if len(order) == len(spans) and not any(e.names & node.inner_names for e in shape):
+                moved = {name: spans[name][0] + Index.of(f"${k}") for k, name in enumerate(order)}
+                return inner.but(index=tuple(i.substitute(moved) for i in inner.index), shape=shape)
+    return None

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import Op
 from dataflow.ir.index import ONE, ZERO, Index, maximum
 from dataflow.ir.memory import Memlet
 from dataflow.ir.operators import TRANSCENDENTAL
+from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Term
 
+THREADING_WORK = 60_000  # operations: fewer are done before a second thread has woken
 _UNKNOWN_TRIPS = 16
+_TYPICAL_EXTENT = 1000
 _COSTS = dict.fromkeys(TRANSCENDENTAL, 20) | {"divide": 6, "sqrt": 8}
 _COSTS |= dict.fromkeys(("floor_divide", "remainder", "fmod"), 30)
 
@@ -39,3 +44,25 @@ def work(node: n.Node) -> Index:
         case n.While():
             return _UNKNOWN_TRIPS * total
     return total + operations(node) * (node.outputs[0].size if node.outputs else ONE)
+
+
+def magnitude(index: Index) -> int:
+    """A stand-in for the size of an extent or a stride, good for comparing."""
+    return sum(abs(weight) * _TYPICAL_EXTENT ** len(m) for m, weight in index.terms.items())
+
+
+def by_stride(sdfg: SDFG, axes: Sequence[n.Axis], memlets: Iterable[Memlet]) -> list[n.Axis]:
+    """The axes, from the one that takes the longest steps through memory to the shortest."""
+    resolved = map(sdfg.resolve, dict.fromkeys(memlets))
+    offsets = [sdfg.containers[m.container].offset(m.index) for m in resolved]
+
+    def distance(axis: n.Axis) -> int:
+        slopes = [offset.slope(axis.name) for offset in offsets]
+        return sum(_TYPICAL_EXTENT if slope is None else magnitude(slope) for slope in slopes)
+
+    return sorted(axes, key=distance, reverse=True)
+
+
+def is_costly(term: Term) -> bool:
+    """Whether it calls the math library, which vector instructions speed up the most."""
+    return any(isinstance(part, Op) and part.operator in TRANSCENDENTAL for part in term.walk())

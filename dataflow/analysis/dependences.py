@@ -201,6 +201,16 @@ def carried_dependence(
     return find_dependence(sdfg, facts, touched, touched, axes, swapped, commuting)
 
 
+def contended(sdfg: SDFG, facts: Facts, axis: n.Axis, body: n.Region) -> list[str]:
+    """The containers that carry a dependence from one iteration of a body to another."""
+    touched, found = accesses(body), []
+    for name in sorted({access.memlet.container for access in touched if access.writes}):
+        writes = [a for a in touched if a.writes and a.memlet.container == name]
+        if find_dependence(sdfg, facts, writes, touched, [axis], apart([axis])):
+            found.append(name)
+    return found
+
+
 def may_overlap(sdfg: SDFG, facts: Facts, first: Memlet, second: Memlet) -> bool:
     a, b = ([Access(memlet, True, None, None)] for memlet in (first, second))
     return find_dependence(sdfg, facts, a, b) is not None
@@ -210,6 +220,14 @@ def errors_conflict(first: frozenset[str], second: frozenset[str]) -> bool:
     """Whether it shows which of two nodes that may raise these runs first."""
     first, second = first - {n.LIMIT}, second - {n.LIMIT}
     return bool(first and second) and len(first | second) > 1
+
+
+def guards(node: n.Node) -> bool:
+    """Whether what follows a node may rely on control having got past it.
+
+    A check inside a loop guards only its own iteration.
+    """
+    return bool(node.exits or (node.errors and not isinstance(node, n.Scope)))
 
 
 def obstacle(sdfg: SDFG, facts: Facts, first: n.Node, second: n.Node) -> str | Dependence | None:
@@ -225,8 +243,7 @@ def obstacle(sdfg: SDFG, facts: Facts, first: n.Node, second: n.Node) -> str | D
     is_harmless = not (second.reads or second.writes or isinstance(second, n.Allocate))
     if second.exits or (first.exits and (second.errors or not is_harmless)):
         return "control flow may leave in between"
-    # A check inside a loop guards only its own iteration; any other guards all that follows.
-    if first.errors and not isinstance(first, n.Scope) and not is_harmless:
+    if guards(first) and not is_harmless:
         return "a check lies in between"
     if not (first.writes or second.writes or first.contains(n.Bind)):
         return None

@@ -5,22 +5,37 @@ The quick proofs are sound but incomplete. They spare the frontend, and most que
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache, reduce, wraps
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import TRUE, Op, conjuncts, is_index_condition, negate
-from dataflow.ir.index import FUNCTIONS, INT64, ZERO, Call, Index
+from dataflow.ir.index import FUNCTIONS, INT64, ZERO, Call, Index, maximum
 from dataflow.ir.sdfg import SDFG
-from dataflow.ir.signature import Parameter
+from dataflow.ir.signature import Parameter, Signature
 from dataflow.ir.term import Expr, Term
 
 T = TypeVar("T", bound=Term)
+K = TypeVar("K")
+R = TypeVar("R")
 LARGEST_SIZE = 2**48  # no address space holds more
 _STEPS = 200  # for one quick proof
+
+
+def _remembered(method: Callable[[Facts, K], R]) -> Callable[[Facts, K], R]:
+    """Passes walk much the same graph again and again, and so meet the same facts."""
+
+    @wraps(method)
+    def remembering(facts: Facts, argument: K) -> R:
+        if (answer := facts.answers.get((method, argument))) is None:
+            answer = facts.answers[method, argument] = method(facts, argument)
+        return answer
+
+    return remembering
 
 
 class Bounds(NamedTuple):
@@ -35,6 +50,7 @@ class Bounds(NamedTuple):
 class Facts:
     bounds: Mapping[str, Bounds] = field(default_factory=dict)  # for every visible int64 symbol
     conditions: tuple[Expr, ...] = ()  # what is known and is not a bound
+    answers: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def defining(self, name: str, lower: Iterable[Any] = (), upper: Iterable[Any] = ()) -> Facts:
         new = Bounds(len(self.bounds), tuple(map(Index.of, lower)), tuple(map(Index.of, upper)))
@@ -50,11 +66,13 @@ class Facts:
         return facts.defining(parameter.name) if is_integer else facts
 
     def within(self, axes: Iterable[n.Axis]) -> Facts:
-        facts = self
-        for axis in axes:
-            facts = facts.defining(axis.name).assuming(axis.condition)
-        return facts
+        return reduce(Facts._entering, axes, self)
 
+    @_remembered
+    def _entering(self, axis: n.Axis) -> Facts:
+        return self.assuming(axis.is_entered).defining(axis.name).assuming(axis.condition)
+
+    @_remembered
     def assuming(self, condition: Expr) -> Facts:
         facts = self
         for part in conjuncts(condition):
@@ -82,19 +100,19 @@ class Facts:
         return Facts({**self.bounds, name: Bounds(rank, lower, upper)}, self.conditions)
 
     def after(self, node: n.Node) -> Facts:
-        match node:
-            case n.Check(condition):
-                return self.assuming(condition)
-            case n.Let(name, Index() as value):
-                return self.defining(name, [value], [value])
-            case n.Let(name, Op("cast", (narrow,))) if node.value.dtype == INT64:
-                if narrow.dtype.kind in "iu" and narrow.dtype.itemsize < 8:
-                    limits = np.iinfo(narrow.dtype)
-                    return self.defining(name, [limits.min], [limits.max])
-                return self.defining(name)
-            case n.Let(name, value) if value.dtype == INT64:
-                return self.defining(name)
-        return self
+        if isinstance(node, n.Let) and node.value.dtype == INT64:
+            return self._letting(node)
+        return self.assuming(node.condition) if isinstance(node, n.Check) else self
+
+    @_remembered
+    def _letting(self, let: n.Let) -> Facts:
+        match let.value:
+            case Index() as value:
+                return self.defining(let.name, [value], [value])
+            case Op("cast", (narrow,)) if narrow.dtype.kind in "iu" and narrow.dtype.itemsize < 8:
+                limits = np.iinfo(narrow.dtype)
+                return self.defining(let.name, [limits.min], [limits.max])
+        return self.defining(let.name)
 
     def inside(self, node: n.Node, region: n.Region) -> Facts:
         if isinstance(node, n.Branch):
@@ -115,6 +133,7 @@ class Facts:
         gaps = inequalities(condition)
         return bool(gaps) and all(map(self.nonnegative, gaps))
 
+    @_remembered
     def nonnegative(self, index: Index) -> bool:
         return self._nonnegative(index, [_STEPS])
 
@@ -160,6 +179,24 @@ class Facts:
             return [(ZERO if lower else args[1] - 1,)]
         return [(ZERO, args[0])]
 
+    def upper_bound(self, index: Index, without: frozenset[str]) -> Index | None:
+        """An index that is at least as large, and does not use some symbols."""
+        while factors := [f for f in index.factors if not without.isdisjoint(Index.of(f).names)]:
+            factor = max(factors, key=self._rank)
+            coefficient, rest = index.split(factor)
+            lower = not self.nonnegative(coefficient)
+            limits = self._limits(factor, lower, [_STEPS])
+            if not limits or (lower and not self.nonnegative(-coefficient)):
+                return None
+            ways = [[coefficient * bound + rest for bound in cases] for cases in limits]
+            if len(ways[0]) > 1:
+                each = [self.upper_bound(case, without) for case in ways[0]]
+                return None if None in each else maximum(*filter(None, each))
+            index = ways[0][0]
+        return (
+            None if any(abs(weight) >= LARGEST_SIZE for weight in index.terms.values()) else index
+        )
+
     def _rank(self, factor: str) -> int:
         if isinstance(factor, Call):
             return max((self._rank(name) for arg in factor.args for name in arg.names), default=0)
@@ -171,7 +208,12 @@ class Facts:
             return term.rebuild(self.simplified)
         if not any(isinstance(factor, Call) for factor in term.factors):
             return term
-        return term.map_factors(self._simplified_factor)  # type: ignore[return-value]
+        simpler = self._simplified_index(term)
+        return term if simpler == term else simpler  # type: ignore[return-value]
+
+    @_remembered
+    def _simplified_index(self, index: Index) -> Index:
+        return index.map_factors(self._simplified_factor)
 
     def _simplified_factor(self, factor: str) -> Index:
         if not isinstance(factor, Call):
@@ -206,16 +248,16 @@ def inequalities(condition: Expr) -> list[Index]:
 
 
 def entry_facts(sdfg: SDFG) -> Facts:
-    facts = Facts()
-    for parameter in sdfg.signature.parameters:
-        facts = facts.taking(parameter)
-    return facts
+    return _on_entry(sdfg.signature)
+
+
+@lru_cache(maxsize=4)
+def _on_entry(signature: Signature) -> Facts:
+    return reduce(Facts.taking, signature.parameters, Facts())
 
 
 def facts_at(sdfg: SDFG, node: n.Node) -> Facts:
     """What is known just before a node."""
     parent, region, position = sdfg.places[node]
-    facts = facts_at(sdfg, parent).inside(parent, region) if parent else sdfg.derived(entry_facts)
-    for earlier in region[:position]:
-        facts = facts.after(earlier)
-    return facts
+    facts = facts_at(sdfg, parent).inside(parent, region) if parent else entry_facts(sdfg)
+    return reduce(Facts.after, region[:position], facts)

@@ -23,6 +23,7 @@ from dataflow.ir.index import Call, Index
 from dataflow.ir.term import Expr
 
 _BUDGET = 300_000  # isl operations for one question; running out is "don't know"
+_CONDITIONS = 4  # of the facts, only the latest: each may double the pieces of a set
 _SPELLING = {
     **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
     **{"equal": "=", "not_equal": "!=", "logical_and": "and", "logical_or": "or"},
@@ -43,7 +44,7 @@ class System:
         self._constraints: list[str] = []
         for condition in conditions:
             self._constraints.append(self._condition(condition))
-        unused = list(facts.conditions)
+        unused = list(facts.conditions[-_CONDITIONS:])
         while related := [c for c in unused if any(Index.of(s) in self.variables for s in c.names)]:
             for condition in related:
                 unused.remove(condition)

@@ -121,3 +121,20 @@ def reduction_nest(
     for into, run in itertools.groupby(reversed(axes), accumulators):
         nest = parallel(list(run)[::-1], nest, into, source=source)
     return nest
+
+
+def split(node: Map, count: int) -> Map:
+    """The same map over its first `count` axes, around a map over the others."""
+    if count >= len(node.axes):
+        return node
+    return node.but(axes=node.axes[:count], body=(node.but(axes=node.axes[count:], id=0),))
+
+
+def rectangular(axes: Sequence[Axis]) -> int:
+    """How many axes, from the first, have bounds that do not depend on one another."""
+    seen: set[str] = set()
+    for axis in axes:
+        if not seen.isdisjoint(axis.names):
+            break
+        seen.add(axis.name)
+    return len(seen)

@@ -47,6 +47,17 @@ class Op(Expr):
     args: tuple[Expr, ...]
     dtype: np.dtype[Any]
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.operator, self.args))
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max(getattr(arg, "depth", 0) for arg in self.args)
+
     def rebuild(self, change: Callable[[Any], Any]) -> Expr:
         new = super().rebuild(change)
         return self if new is self else apply(new.operator, *new.args, dtype=new.dtype)

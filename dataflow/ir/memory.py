@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.ir import operators
-from dataflow.ir.expr import Symbol, apply, constant
+from dataflow.ir.expr import Symbol, all_of, apply, at_most, constant, less
 from dataflow.ir.index import ONE, ZERO, Index, product, recombined
 from dataflow.ir.term import Expr, Term
 
@@ -55,6 +55,11 @@ class Container(Term):
     def __getitem__(self, index: Sequence[Index]) -> Memlet:
         return Memlet(self.name, self.dtype, tuple(index))
 
+    def holds(self, index: Sequence[Index]) -> Expr:
+        """That an index is within the shape."""
+        pairs = zip(index, self.shape, strict=True)
+        return all_of(*(all_of(at_most(0, i), less(i, extent)) for i, extent in pairs))
+
     def offset(self, index: Sequence[Index]) -> Index:
         return recombined(sum((i * s for i, s in zip(index, self.strides, strict=True)), ZERO))
 
@@ -90,6 +95,13 @@ class Combiner(Term):
         identity = operators.IDENTITIES.get(operator)
         expression = apply(operator, Symbol("old", dtype), Symbol("new", dtype))
         return Combiner(operator, expression, identity and constant(identity(dtype), dtype))
+
+    @property
+    def neutral(self) -> Expr:
+        """The identity that keeps even the sign of a zero."""
+        assert self.identity
+        is_float_sum = self.name == "add" and self.identity.dtype.kind in "fc"
+        return apply("negative", self.identity) if is_float_sum else self.identity
 
     def __call__(self, old: Expr, new: Expr) -> Expr:
         return self.expression.substitute({"old": old, "new": new})

@@ -10,7 +10,7 @@ from operator import is_
 from typing import ClassVar, Self
 
 from dataflow.errors import Source
-from dataflow.ir.expr import all_of, at_most, equal, less, symbol
+from dataflow.ir.expr import FALSE, all_of, at_most, equal, less, symbol
 from dataflow.ir.index import ZERO, Call, Index, maximum
 from dataflow.ir.memory import Combiner, Container, Memlet, loads
 from dataflow.ir.term import Expr, Term
@@ -44,6 +44,11 @@ class Axis(Term):
     def size(self) -> Index:
         span = self.stop - self.start if self.step > 0 else self.start - self.stop
         return maximum((span + abs(self.step) - 1) // abs(self.step), 0)
+
+    @property
+    def is_entered(self) -> Expr:
+        """That there is at least one iteration."""
+        return less(self.start, self.stop) if self.step > 0 else less(self.stop, self.start)
 
     @cached_property
     def condition(self) -> Expr:
@@ -79,6 +84,7 @@ class Node(Term):
 
     region_fields: ClassVar[tuple[str, ...]] = ()
     output_fields: ClassVar[tuple[str, ...]] = ()
+    value_fields: ClassVar[tuple[str, ...]] = ()
 
     @property
     def regions(self) -> tuple[Region, ...]:
@@ -98,6 +104,21 @@ class Node(Term):
     def map_terms(self, change: Callable[[Term], Term]) -> Self:
         """Change what the node itself holds, and leave the nodes inside it alone."""
         return self.rebuild(lambda part: part if isinstance(part, Node) else change(part))
+
+    def map_values(self, change: Callable[[Expr], Expr]) -> Self:
+        """Change the scalar expressions that the node itself evaluates."""
+        changed = {}
+        for name in self.value_fields:
+            old = getattr(self, name)
+            new = tuple(map(change, old)) if isinstance(old, tuple) else change(old)
+            if new != old:
+                changed[name] = new
+        return self.but(**changed) if changed else self
+
+    @cached_property
+    def own_names(self) -> frozenset[str]:
+        """The names that the node itself uses, not counting the nodes inside it."""
+        return frozenset().union(*(p.names for p in self.parts if not isinstance(p, Node)))
 
     @cached_property
     def outputs(self) -> tuple[Memlet, ...]:
@@ -170,6 +191,7 @@ class Let(Node):
     value: Expr
 
     name_fields = ("name",)
+    value_fields = ("value",)
 
     @property
     def defines(self) -> str:
@@ -228,6 +250,7 @@ class Tasklet(Node):
     value: Expr
 
     output_fields = ("output",)
+    value_fields = ("value",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,6 +262,7 @@ class Accumulate(Node):
     combiner: Combiner
 
     output_fields = ("output",)
+    value_fields = ("value",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -270,6 +294,7 @@ class Fill(Node):
     value: Expr
 
     output_fields = ("output",)
+    value_fields = ("value",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -294,6 +319,8 @@ class Check(Node):
     values: tuple[Index, ...] = ()
     is_limit: bool = False  # of the compiler, not of Python: it has no order among other errors
 
+    value_fields = ("condition",)
+
     @cached_property
     def errors(self) -> frozenset[str]:
         return frozenset([LIMIT if self.is_limit else self.error])
@@ -310,6 +337,8 @@ class HostCall(Node):
     arrays: tuple[Memlet, ...] = ()
     scalars: tuple[Expr, ...] = ()
     written: tuple[Memlet, ...] = ()
+
+    value_fields = ("scalars",)
 
     @cached_property
     def outputs(self) -> tuple[Memlet, ...]:
@@ -396,6 +425,7 @@ class Branch(Node):
     otherwise: Region = ()
 
     region_fields = ("then", "otherwise")
+    value_fields = ("condition",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -437,6 +467,8 @@ class Return(Node):
     scalars: tuple[Expr, ...] = ()
     form: int = 0
 
+    value_fields = ("scalars",)
+
     @cached_property
     def exits(self) -> frozenset[str]:
         return frozenset([RETURN])
@@ -447,6 +479,16 @@ def combiner_of(node: Node) -> Combiner | None:
     if isinstance(node, Accumulate):
         return node.combiner
     return node.outputs[0].wcr if node.outputs else None
+
+
+def leaves(region: Region) -> bool:
+    """Whether control never gets past the last node of a region."""
+    match region[-1:]:
+        case (Branch(_, then, otherwise),):
+            return leaves(then) and leaves(otherwise)
+        case (Check(condition),):
+            return condition == FALSE
+    return bool(region) and isinstance(region[-1], Exit | Return)
 
 
 def walk(region: Iterable[Node]) -> Iterator[Node]:

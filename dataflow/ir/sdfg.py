@@ -58,7 +58,7 @@ class SDFG:
 
     def fresh_names(self) -> Names:
         taken = [name for p in self.signature.parameters for name in (p.name, *p.symbols)]
-        return Names(set(taken).union(*(node.names for node in self.body)))
+        return Names(set(taken).union(self.signature.callbacks, *(n.names for n in self.body)))
 
     @cached_property
     def places(self) -> dict[Node, Place]:

@@ -1,0 +1,38 @@
+/* What a program and its caller tell each other. */
+typedef signed long long df_i64;
+enum { DF_OUT_OF_MEMORY = -1, DF_HOST_FAILED = -2, DF_OTHER_ARGUMENTS = -3, DF_RANK = 32 };
+
+/* An array, or a scalar in `bytes`. `type` is NumPy's number for the dtype. */
+typedef struct {
+    int kind, type, rank;
+    void *owner, *data;
+    df_i64 shape[DF_RANK], strides[DF_RANK], bytes[2];
+} df_value;
+enum { DF_ARRAY, DF_READ_ONLY, DF_NUMPY_SCALAR, DF_PYTHON_SCALAR };
+
+/* Forms of result that need no description. Any other is a position in the signature. */
+enum { DF_NOTHING = -1, DF_ONE_VALUE = -2, DF_TUPLE = -3 };
+
+typedef struct df_call df_call;
+typedef void df_task(df_call *call, const void *captured, df_i64 begin, df_i64 end);
+typedef void df_gufunc(char **operands, const df_i64 *extents, const df_i64 *strides, void *data);
+struct df_call {
+    /* From the caller. Any of the functions but `host` may be null. */
+    void (*share_out)(df_call *call, df_task *task, const void *captured, df_i64 count);
+    int (*host)(df_call *call);
+    df_gufunc *const *matmul; /* by `type` */
+    int threads;
+    df_value *values; /* room for what is returned, or passed to the host */
+    /* From the program. */
+    int form, count; /* which result or callback the values are for, and how many there are */
+    int failure;     /* 0, one of the codes above, or the number of a check */
+    df_i64 shown[6];
+};
+
+/* Heap memory is counted, and follows this header. The owner of argument k is the number k + 1. */
+typedef struct df_block { df_i64 references, capacity; struct df_pool *pool; } df_block;
+enum { DF_HEADER = 64 };
+static inline df_block *df_block_of(const void *owner) {
+    return (__SIZE_TYPE__)owner < 4096 ? 0 : (df_block *)((char *)owner - DF_HEADER);
+}
+void free(void *);

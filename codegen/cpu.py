@@ -1,0 +1,309 @@
+"""A whole graph, control flow included, as one C file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from importlib.resources import files
+
+from dataflow.analysis.cost import THREADING_WORK, work
+from dataflow.codegen.dialects import C
+from dataflow.codegen.expressions import tag
+from dataflow.codegen.printer import SHOWN_VALUES, Printer, captured, is_variable
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import at_most
+from dataflow.ir.index import INT64, product
+from dataflow.ir.memory import Container, Memlet, Storage
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.signature import Kind, Result
+from dataflow.ir.structure import Group, Leaf, Static
+from dataflow.ir.term import Expr
+
+# Forms of result that the entry point builds without calling Python.
+NOTHING, ONE_VALUE, TUPLE = -1, -2, -3
+_KINDS = {
+    Kind.ARRAY: "DF_ARRAY",
+    Kind.READ_ONLY: "DF_READ_ONLY",
+    Kind.NUMPY: "DF_NUMPY_SCALAR",
+    Kind.PYTHON: "DF_PYTHON_SCALAR",
+}
+_VECTOR_MATH = dict.fromkeys(("sin", "cos", "exp", "log", "pow"), 22) | dict.fromkeys(
+    ["acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cosh", "erf", "erfc", "exp2", "expm1", "hypot", "log10", "log1p", "log2", "sinh", "tan", "tanh"],
+    35,
+)
+
+
+def header(name: str) -> str:
+    return files("dataflow.codegen").joinpath(name).read_text()
+
+
+def host_calls(sdfg: SDFG) -> list[n.HostCall]:
+    """Generated code names a call to Python by its position here."""
+    return [node for node in sdfg.walk() if isinstance(node, n.HostCall)]
+
+
+def c_source(sdfg: SDFG) -> str:
+    printer = _CPrinter(sdfg)
+    printer.program()
+    printer.entry()
+    prototypes = []
+    for name, prototype in sorted(printer.spell.math.items()):
+        since = _VECTOR_MATH.get(name) or _VECTOR_MATH.get(name.removesuffix("f"))
+        prototypes.append(f"DF_VECTOR_SINCE_{since} {prototype}" if since else prototype)
+    headers = map(header, ("call.h", "memory.h", "services.h"))
+    definitions = (text for name, text in printer.spell.definitions.items() if name != "df_i64")
+    return "\n".join([*headers, *prototypes, *definitions, *printer.tasks, *printer.lines, ""])
+
+
+class _CPrinter(Printer):
+    def __init__(self, sdfg: SDFG) -> None:
+        super().__init__(sdfg, C)
+        self.tasks: list[str] = []
+        self.task_count = 0
+        self.owners = {p.name: f"(void *){k}" for k, p in enumerate(sdfg.signature.parameters, 1)}
+
+    def symbols(self) -> dict[str, str]:
+        """The symbols of the signature, with their types."""
+        return {
+            name: self.spell.type(INT64 if parameter.is_array else parameter.dtype)
+            for parameter in self.sdfg.signature.parameters
+            for name in parameter.symbols
+        }
+
+    def program(self) -> None:
+        name = self.spell.name
+        # Python may reach an argument by another route.
+        restrict = "" if host_calls(self.sdfg) else "restrict "
+        arrays = [f"{self.element_type(c)} *{restrict}{name(c.name)}" for c in self.sdfg.arguments]
+        scalars = [f"{kind} {name(symbol)}" for symbol, kind in self.symbols().items()]
+        self.line("")
+        with self.block(
+            f"static void df_program({', '.join(['df_call *call', *arrays, *scalars])})"
+        ):
+            self.open_pool(self.sdfg.body)
+            self.region(self.sdfg.body)
+
+    def entry(self) -> None:
+        """Takes the arguments in slots of 8 bytes, and checks the guards.
+
+        An array fills one slot for its address and one for each symbol. A scalar fills two.
+        """
+        name, slot, addresses = self.spell.name, 0, {}
+        self.line("")
+        with self.block("void df_enter(df_call *call, const df_i64 *slots)"):
+            for parameter in self.sdfg.signature.parameters:
+                if parameter.is_array:
+                    addresses[parameter.name] = f"(void *)slots[{slot}]"
+                    for slot, symbol in enumerate(parameter.symbols, slot + 1):  # noqa: B020
+                        self.line(f"const df_i64 {name(symbol)} = slots[{slot}];")
+                else:
+                    raw, kind = f"{name(parameter.name)}raw", self.spell.type(parameter.dtype)
+                    element = self.element_type(Container("", parameter.dtype))
+                    self.line(
+                        f"{element} {raw}; __builtin_memcpy(&{raw}, slots + {slot}, sizeof {raw});"
+                    )
+                    value = self.spell.unpacked(raw, parameter.dtype)
+                    self.line(f"const {kind} {name(parameter.name)} = {value};")
+                slot += 1 if parameter.is_array else 2
+            for guard in self.sdfg.signature.guards:
+                with self.block(f"if (!({self.value(guard.condition)}))"):
+                    self.line("call->failure = DF_OTHER_ARGUMENTS; return;")
+            given = [*(addresses[c.name] for c in self.sdfg.arguments), *map(name, self.symbols())]
+            self.line(f"df_program({', '.join(['call', *given])});")
+
+    def open_pool(self, region: n.Region) -> None:
+        if any(
+            isinstance(x, n.Allocate) and x.container.storage is Storage.HOST
+            for x in n.walk(region)
+        ):
+            self.line("DF_AT_EXIT(df_drain) df_pool pool = {0};")
+
+    def failure(self, report: str) -> str:
+        return f"return df_fail(call, {report});"
+
+    def region(self, region: n.Region) -> None:
+        """Memory goes back after its last use, as in NumPy."""
+        owned = [
+            x.container.name
+            for x in region
+            if isinstance(x, n.Declare) and x.container.storage is Storage.HOST
+        ]
+        last_use = (
+            {name: node for node in region for name in node.names.intersection(owned)}
+            if owned
+            else {}
+        )
+        ending: dict[n.Node, list[str]] = {}
+        for name in owned:
+            ending.setdefault(last_use[name], []).append(name)
+        for node in region:
+            self.node(node)
+            for name in ending.get(node, ()) if node is not region[-1] else ():
+                self.line(f"df_release(&{self.owners[name]});")
+
+    def node(self, node: n.Node) -> None:
+        name = self.spell.name
+        match node:
+            case n.Allocate(container) if container.storage is Storage.HANDLE:
+                self.line(f"DF_AT_EXIT(df_unbind) df_handle {name(container.name)} = {{0}};")
+            case n.Allocate(container) if container.storage is not Storage.REGISTER:
+                # In floating point, where the product cannot wrap.
+                extents = (self.spell.expression(extent, str) for extent in container.shape)
+                size = " * ".join([f"{container.dtype.itemsize}.0", *extents])
+                self.own(container, f"df_allocate(&pool, {size})", name(container.name))
+                failure = self.failure("DF_OUT_OF_MEMORY" + ", 0" * SHOWN_VALUES)
+                self.line(f"if (!{name(container.name)}) {failure}")
+            case n.Attach(container, handle):
+                held = name(handle.container)
+                self.own(container, f"{held}.data", f"df_retain({held}.owner)")
+            case n.Bind(handle, target):
+                owner = self.owners.get(target.container, "0")
+                self.line(f"df_bind(&{name(handle.container)}, {owner}, {self.address(target)});")
+            case n.Library(_, output, operands):
+                self.matmul(output, *operands)
+            case n.HostCall(_, arrays, scalars, written):
+                given = [*((Kind.ARRAY, m) for m in arrays), *((Kind.NUMPY, s) for s in scalars)]
+                self.hand_over(
+                    host_calls(self.sdfg).index(node), [*given, *((Kind.ARRAY, m) for m in written)]
+                )
+                self.line("if (call->host(call)) return;")
+            case n.Return(arrays, scalars, form):
+                values = [*((Kind.ARRAY, m) for m in arrays), *((Kind.NUMPY, s) for s in scalars)]
+                result = self.sdfg.signature.results[form]
+                if (plain := _plain_form(result)) is not None:
+                    form, values = plain, [(kind, values[k][1]) for kind, k in result.leaves]
+                self.hand_over(form, values)
+                self.line("return;")
+            case n.Map(schedule=n.Schedule.THREADS):
+                self.on_threads(node)
+            case _:
+                super().node(node)
+
+    def own(self, container: Container, address: str, owner: str) -> None:
+        name = self.spell.name(container.name)
+        self.owners[container.name] = f"{name}owner"
+        self.line(f"{self.element_type(container)} *const {name} = {address};")
+        self.line(f"DF_AT_EXIT(df_release) void *{name}owner = {owner};")
+
+    def address(self, memlet: Memlet) -> str:
+        return f"&{self.element(memlet.first)}"
+
+    def byte_strides(self, memlet: Memlet) -> list[str]:
+        container = self.sdfg.containers[memlet.container]
+        return [self.value(step * container.dtype.itemsize) for step in container.steps(memlet)]
+
+    def hand_over(self, form: int, values: Sequence[tuple[Kind, Expr]]) -> None:
+        self.line(f"call->form = {form}, call->count = {len(values)};")
+        for k, (kind, value) in enumerate(values):
+            with self.block(""):
+                self.line(f"df_value *out = call->values + {k};")
+                self.line(f"out->kind = {_KINDS[kind]}, out->type = {value.dtype.num};")
+                if kind in (Kind.NUMPY, Kind.PYTHON):
+                    element = self.element_type(Container("", value.dtype))
+                    self.line(
+                        f"{element} value = {self.spell.packed(self.value(value), value.dtype)};"
+                    )
+                    self.line("__builtin_memcpy(out->bytes, &value, sizeof value);")
+                    continue
+                assert isinstance(value, Memlet)
+                self.line(f"out->owner = df_hand_over({self.owners[value.container]});")
+                self.line(f"out->data = {self.address(value)}, out->rank = {len(value.shape)};")
+                for axis, stride in enumerate(self.byte_strides(value)):
+                    extent = self.value(value.shape[axis])
+                    self.line(f"out->shape[{axis}] = {extent}, out->strides[{axis}] = {stride};")
+
+    def matmul(self, output: Memlet, left: Memlet, right: Memlet) -> None:
+        dtype, matrices = output.dtype, (left, right, output)
+        number = self.spell.type(dtype.type(0).real.dtype) + " _Complex" * (dtype.kind == "c")
+        function = f"df_matmul_{tag(dtype)}"
+        self.spell.definitions[function] = f"DF_MATMUL({function}, {number}, {dtype.num})"
+        addresses = ", ".join(f"(char *){self.address(matrix)}" for matrix in matrices)
+        extents = ", ".join(map(self.value, (*left.shape, right.shape[1])))
+        strides = ", ".join(stride for matrix in matrices for stride in self.byte_strides(matrix))
+        self.line(f"{function}(call, (char *[]){{{addresses}}},")
+        self.line(f"    (df_i64[]){{1, {extents}}}, (df_i64[]){{0, 0, 0, {strides}}});")
+
+    def before_innermost(self, scope: n.Scope) -> None:
+        if not (isinstance(scope, n.Map) and scope.schedule is n.Schedule.VECTOR) or scope.errors:
+            return
+        combiners = {
+            x.output.container: x.combiner
+            for x in n.walk(scope.body)
+            if isinstance(x, n.Accumulate)
+        }
+        clauses = []
+        for name in scope.accumulated:
+            combiner, container = combiners[name], self.sdfg.containers[name]
+            dtype = container.dtype
+            if not is_variable(container) or dtype.char == "e" or combiner.identity is None:
+                return
+            reduction = f"df_by_{combiner.name}_{tag(dtype)}"
+            joined = self.spell.apply(combiner.name, dtype, "omp_out", "omp_in")
+            self.spell.definitions[reduction] = (
+                f"#pragma omp declare reduction({reduction} : {self.spell.type(dtype)} : "
+                f"omp_out = {joined}) initializer(omp_priv = {self.value(combiner.neutral)})"
+            )
+            clauses.append(f" reduction({reduction} : {self.spell.name(name)})")
+        self.line("#pragma omp simd" + "".join(clauses))
+
+    def on_threads(self, node: n.Map) -> None:
+        """The body becomes a function of a range of iterations, in row-major order."""
+        containers, symbols = captured(self.sdfg, node)
+        variables = {self.spell.name(c.name): self.parameter_type(c, node) for c in containers}
+        variables |= {self.spell.name(s): f"{self.spell.type(t)} " for s, t in symbols.items()}
+        task = f"df_task{self.task_count}"
+        self.task_count += 1
+        outer = self.lines, self.depth, self.owners
+        self.lines, self.depth, self.owners = self.tasks, 0, {}
+        self.task(task, node, variables)
+        self.lines, self.depth, self.owners = outer
+        count = self.value(product(axis.size for axis in node.axes))
+        pays = self.value(at_most(THREADING_WORK, work(node)))
+        values = ", ".join(["0", *variables])
+        self.line(f"df_parallel(call, {task}, &(struct {task}){{{values}}}, {count}, {pays});")
+        if node.errors or node.contains(n.Allocate):
+            self.line("if (call->failure) return;")
+
+    def parameter_type(self, container: Container, node: n.Node) -> str:
+        if container.storage is Storage.HANDLE:
+            return "df_handle "
+        is_value = is_variable(container)
+        return (
+            f"{self.element_type(container)} " if is_value else self.pointer_type(container, node)
+        )
+
+    def task(self, task: str, node: n.Map, variables: dict[str, str]) -> None:
+        declared = [kind + name for name, kind in variables.items()]
+        fields = _joined(text.replace("restrict ", "") for text in ["char none", *declared])
+        self.line(f"\nstruct {task} {{ {fields} }};")
+        parameters = ", ".join(["df_call *call", "df_i64 begin", "df_i64 end", *declared])
+        with self.block(f"static inline void {task}_run({parameters})"):
+            self.open_pool(node.body)
+            sizes = [axis.size for axis in node.axes]
+            digits = self.unravel("begin", sizes)
+            with self.block("for (; begin < end; begin++)"):
+                self.define_axes(node.axes, digits)
+                self.region(node.body)
+                carry = f"{digits[0]}++;"
+                for digit, size in zip(digits[1:], sizes[1:], strict=True):
+                    carry = f"if (++{digit} == {self.value(size)}) {{ {digit} = 0; {carry} }}"
+                self.line(carry)
+        head = f"void {task}(df_call *call, const void *captured, df_i64 begin, df_i64 end)"
+        with self.block(f"static __attribute__((noinline)) {head}"):
+            self.line(f"const struct {task} *from = captured;")
+            given = ", ".join(["call", "begin", "end", *(f"from->{name}" for name in variables)])
+            self.line(f"{task}_run({given});")
+
+
+def _joined(declarations: Iterable[str]) -> str:
+    return " ".join(f"{declaration};" for declaration in declarations)
+
+
+def _plain_form(result: Result) -> int | None:
+    structure = result.structure
+    if isinstance(structure, Static):
+        return NOTHING if structure.value is None else None
+    if isinstance(structure, Leaf):
+        return ONE_VALUE
+    is_flat = structure == Group(tuple, structure.keys, tuple(map(Leaf, range(len(result.leaves)))))
+    is_distinct = len({position for _, position in result.leaves}) == len(result.leaves)
+    return TUPLE if is_flat and is_distinct else None

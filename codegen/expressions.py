@@ -1,0 +1,245 @@
+"""Scalar expressions as text, with the types and functions that they need."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dataflow.codegen import operators
+from dataflow.codegen.dialects import Dialect
+from dataflow.ir.expr import BOOL, Const, Op, Symbol, constant
+from dataflow.ir.index import INT64, Call, Index
+from dataflow.ir.memory import Memlet
+from dataflow.ir.names import stem
+from dataflow.ir.operators import result_dtype
+from dataflow.ir.term import Expr
+
+DType = np.dtype[Any]
+FLOAT16, FLOAT32, UINT16, INT32 = map(np.dtype, ("f2", "f4", "u2", "i4"))
+_INDEX_OPERATORS = {
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "min": "minimum",
+    "max": "maximum",
+}
+
+
+def tag(dtype: DType) -> str:
+    return "bool" if dtype == BOOL else f"{dtype.kind}{dtype.itemsize * 8}"
+
+
+def held(dtype: DType) -> DType:
+    """The dtype of a value while it is computed with."""
+    return FLOAT32 if dtype == FLOAT16 else dtype
+
+
+def stored(dtype: DType) -> DType:
+    """The dtype of an element in memory."""
+    return UINT16 if dtype == FLOAT16 else dtype
+
+
+class Speller:
+    """Spells the expressions of one file, and collects the definitions that go at its top."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.definitions: dict[str, str] = {}
+        self.math: dict[str, str] = {}  # the prototypes of the math functions in use
+        self.uses_doubles = False
+        self._names: dict[str, str] = {}
+        self._stems: dict[str, int] = {}
+        for dtype in ("i8", "u4"):
+            self.type(np.dtype(dtype))
+
+    def name(self, name: str) -> str:
+        """Lower case and ending in _ or _1, so that it is no keyword, macro or built-in."""
+        if name not in self._names:
+            plain = re.sub("[^a-z0-9]+", "_", stem(name).lower()).strip("_")
+            plain = plain if plain[:1].isalpha() else f"v{plain}"
+            count = self._stems[plain] = self._stems.get(plain, -1) + 1
+            self._names[name] = f"{plain}_{count or ''}"
+        return self._names[name]
+
+    def type(self, dtype: DType) -> str:
+        if dtype.kind == "f":
+            self.uses_doubles |= dtype.itemsize == 8
+            return "double" if dtype.itemsize == 8 else "float"
+        if (name := f"df_{tag(dtype)}") not in self.definitions:
+            if dtype.kind == "c":
+                meaning = f"struct {{ {self.type(result_dtype('real', dtype))} re, im; }}"
+            else:
+                width = {1: "char", 2: "short", 4: "int", 8: self.dialect.long}[dtype.itemsize]
+                meaning = f"{'signed' if dtype.kind == 'i' else 'unsigned'} {width}"
+            self.definitions[name] = f"typedef {meaning} {name};"
+        return name
+
+    def expression(self, expr: Expr, load: Callable[[Memlet], str]) -> str:
+        match expr:
+            case Index():
+                text = self.index(expr)
+                return text if expr.is_simple and text[0] != "-" else f"({text})"
+            case Symbol(name):
+                return self.name(name)
+            case Const():
+                return self._constant(expr.value)
+            case Op("cast", (arg,), dtype):
+                return self._cast(self.expression(arg, load), arg.dtype, dtype)
+            case Op("bitcast", (arg,), dtype):
+                bits = self.packed(self.expression(arg, load), arg.dtype)
+                return self.unpacked(self.same_bits(bits, arg.dtype, dtype), dtype)
+            case Op(operator, args):
+                return self.apply(
+                    operator, args[-1].dtype, *(self.expression(a, load) for a in args)
+                )
+        assert isinstance(expr, Memlet)
+        return load(expr)
+
+    def index(self, index: Index) -> str:
+        if index == -(2**63):
+            return f"-{2**63 - 1} - 1"
+        return index.spell(self._factor, lambda k: str(k) if k < 2**63 else f"(df_i64){k % 2**64}u")
+
+    def _factor(self, factor: str) -> str:
+        if not isinstance(factor, Call):
+            return self.name(factor)
+        first, *others = map(self.index, factor.args)
+        if factor.function == "when":
+            return f"({first} >= 0 ? {others[0]} : {others[1]})"
+        size = factor.args[-1].constant or 0
+        if factor.function in ("floordiv", "mod") and size > 0 and size.bit_count() == 1:
+            is_mod = factor.function == "mod"
+            return (
+                f"(({first}) & {size - 1})" if is_mod else f"(({first}) >> {size.bit_length() - 1})"
+            )
+        for other in others:
+            first = self.apply(_INDEX_OPERATORS[factor.function], INT64, first, other)
+        return first
+
+    def _constant(self, value: Any) -> str:
+        dtype = held(value.dtype)
+        if dtype.kind == "c":
+            return self.apply(
+                "complex", value.real.dtype, *map(self._constant, (value.real, value.imag))
+            )
+        if dtype.kind != "f":
+            return f"(({self.type(dtype)}){int(value)}{'u' * (dtype.kind == 'u')})"
+        if not np.isfinite(value):
+            bits = dtype.type(value).view(f"u{dtype.itemsize}")
+            return self.same_bits(self._constant(bits), bits.dtype, dtype)
+        self.type(dtype)
+        text = f"{np.float32(value)!s}f" if dtype == FLOAT32 else repr(float(value))
+        return f"({text})" if text[0] == "-" else text
+
+    def apply(self, operator: str, dtype: DType, *args: str) -> str:
+        """An operator on operands of one dtype."""
+        result = result_dtype(operator, dtype)
+        if dtype == FLOAT16:
+            text = self.apply("next_half" if operator == "nextafter" else operator, FLOAT32, *args)
+            return self._cast(text, FLOAT32, FLOAT16) if result == FLOAT16 else text
+        infix = operators.INFIX | (operators.FLOAT_INFIX if dtype.kind == "f" else {})
+        if operator in infix and dtype.kind != "c":
+            return f"({args[0]} {infix[operator]} {args[1]})"
+        return f"{self._function(operator, dtype, len(args))}({', '.join(args)})"
+
+    def _function(self, operator: str, dtype: DType, count: int) -> str:
+        if body := operators.BODIES[dtype.kind].get(operator):
+            given = [BOOL, dtype, dtype] if operator == "select" else [dtype] * count
+            return self._define(
+                f"{operator}_{tag(dtype)}", body, given, result_dtype(operator, dtype)
+            )
+        assert dtype.kind == "f", f"{operator} is not defined for {dtype}"
+        return self._math(operators.MATH_NAMES.get(operator, operator.replace("arc", "a")), dtype)
+
+    def _math(self, function: str, dtype: DType) -> str:
+        name = function + "f" * (dtype == FLOAT32 and not self.dialect.overloads_math)
+        real = self.type(dtype)
+        binary = ("pow", "atan2", "hypot", "fmod", "copysign", "nextafter")
+        second = ", int" if function == "ldexp" else f", {real}" * (function in binary)
+        self.math[name] = f"{'int' if function == 'ilogb' else real} {name}({real}{second});"
+        return name
+
+    def _define(self, name: str, body: str, given: list[DType], result: DType) -> str:
+        """A function, from an entry in the table of operators."""
+        if (name := f"df_{name}") in self.definitions:
+            return name
+        dtype = given[-1]
+        real = result_dtype("real", dtype)
+
+        def expand(match: re.Match[str]) -> str:
+            marker, word = match.groups()
+            if marker == "$":
+                return self._math(word, real)
+            if marker:
+                of = real if marker == "@@" else dtype
+                return self._function(word, of, 1 + _is_binary(operators.BODIES[of.kind][word]))
+            return words[word]() if word in words else word
+
+        words: dict[str, Callable[[], str]] = {
+            "T": lambda: self.type(dtype),
+            "F": lambda: self.type(real),
+            "R": lambda: self.type(result),
+            "U": lambda: self.type(np.dtype(f"u{max(dtype.itemsize, 4)}")),
+            "BITS": lambda: str(8 * dtype.itemsize),
+            "LOWEST": lambda: f"(-{np.iinfo(result).max} - 1)",
+            "INF": lambda: self._constant(real.type(np.inf)),
+            "NAN": lambda: self._constant(real.type(np.nan)),
+            "HIGH_PRODUCT": lambda: self.dialect.high_product,
+        }
+        first, _, rest = (body if ";" in body else f"return {body};").partition("\n")
+        body = re.sub(r"(\$|@*)(\w+)", expand, f"{first}\n{textwrap.dedent(rest)}".rstrip())
+        body = f"\n{textwrap.indent(body, '    ')}\n" if rest else f" {body} "
+        parameters = ", ".join(f"{self.type(d)} {x}" for d, x in zip(given, "abc", strict=False))
+        self.definitions[name] = (
+            f"{self.dialect.inline} {self.type(result)} {name}({parameters}) {{{body}}}"
+        )
+        return name
+
+    def _cast(self, text: str, old: DType, new: DType) -> str:
+        old = held(old)
+        if new == BOOL:
+            return self.apply("not_equal", old, text, self.expression(constant(0, old), str))
+        if old.kind == "c" and new.kind == "c":
+            body = "R z = {(%s)a.re, (%s)a.im}; return z;" % (
+                (self.type(result_dtype("real", new)),) * 2
+            )  # noqa: UP031
+            return f"{self._define(f'{tag(old)}_to_{tag(new)}', body, [old], new)}({text})"
+        if old.kind == "c":
+            return self._cast(f"{text}.re", result_dtype("real", old), new)
+        if new.kind == "c":
+            real = result_dtype("real", new)
+            return self.apply("complex", real, self._cast(text, old, real), "0")
+        if new == FLOAT16:
+            return f"((float){self.apply('to_half', old if old.kind == 'f' else FLOAT32, text)})"
+        if old.kind == "f" and new.kind != "f":
+            wide = new if new.itemsize == 8 else INT64 if new == np.uint32 else INT32
+            body = operators.FLOAT_TO_INTEGER if wide.kind == "i" else operators.FLOAT_TO_UINT64
+            text = f"{self._define(f'{tag(old)}_to_{tag(wide)}', body, [old], wide)}({text})"
+        return f"(({self.type(new)}){text})"
+
+    def same_bits(self, text: str, old: DType, new: DType) -> str:
+        """An element of one dtype as an element of another."""
+        if (old := stored(old)) == (new := stored(new)):
+            return text
+        name = self._define(f"{tag(old)}_as_{tag(new)}", operators.SAME_BITS, [old], new)
+        return f"{name}({text})"
+
+    def packed(self, value: str, dtype: DType) -> str:
+        """A value as an element in memory."""
+        if dtype != FLOAT16:
+            return value
+        return f"{self._define('pack_f16', operators.TO_HALF_BITS, [FLOAT32], UINT16)}({value})"
+
+    def unpacked(self, element: str, dtype: DType) -> str:
+        if dtype != FLOAT16:
+            return element
+        return (
+            f"{self._define('unpack_f16', operators.FROM_HALF_BITS, [UINT16], FLOAT32)}({element})"
+        )
+
+
+def _is_binary(body: str) -> bool:
+    return bool(re.search(r"\bb\b", body))

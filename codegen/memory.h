@@ -1,0 +1,63 @@
+/* Freed blocks wait in their function's pool, so that a loop touches no fresh pages. */
+int posix_memalign(void **, __SIZE_TYPE__, __SIZE_TYPE__);
+int madvise(void *, __SIZE_TYPE__, int);
+enum { DF_SPARES = 8 };
+typedef struct df_pool { df_block *spare[DF_SPARES]; unsigned oldest; } df_pool;
+typedef struct { void *owner, *data; } df_handle;
+#define DF_AT_EXIT(function) __attribute__((cleanup(function)))
+#define DF_RUNTIME static __attribute__((noinline, unused))
+
+DF_RUNTIME __attribute__((malloc, assume_aligned(64))) void *df_allocate(df_pool *pool, double size) {
+    if (size > 0x1p47) return 0;
+    df_i64 bytes = size > 0 ? (df_i64)size : 0;
+    df_block *block = 0;
+    for (int k = 0; k < DF_SPARES && !block; k++) {
+        df_block *spare = pool->spare[k];
+        if (spare && bytes <= spare->capacity && spare->capacity <= 2 * bytes + 4096)
+            block = spare, pool->spare[k] = 0;
+    }
+    if (!block) {
+        if (posix_memalign((void **)&block, 64, DF_HEADER + bytes)) return 0;
+        block->capacity = bytes;
+#ifdef __linux__
+        if (bytes >= 1 << 22) /* ask for huge pages, as NumPy does */
+            madvise((char *)block + (-(df_i64)block & 4095), bytes - 4096, 14);
+#endif
+    }
+    block->references = 1, block->pool = pool;
+    return (char *)block + DF_HEADER;
+}
+
+static inline void *df_retain(void *owner) {
+    df_block *block = df_block_of(owner);
+    if (block) __atomic_add_fetch(&block->references, 1, __ATOMIC_RELAXED);
+    return owner;
+}
+
+DF_RUNTIME void df_drop(void *owner) {
+    df_block *block = df_block_of(owner);
+    if (!block || __atomic_sub_fetch(&block->references, 1, __ATOMIC_ACQ_REL)) return;
+    df_pool *pool = block->pool;
+    if (!pool) return free(block);
+    int k = 0;
+    while (k < DF_SPARES && pool->spare[k]) k++;
+    if (k == DF_SPARES) free(pool->spare[k = pool->oldest++ % DF_SPARES]);
+    pool->spare[k] = block;
+}
+
+DF_RUNTIME void df_drain(df_pool *pool) {
+    for (int k = 0; k < DF_SPARES; k++) free(pool->spare[k]);
+}
+
+static inline void df_release(void **owner) { if (*owner) df_drop(*owner); *owner = 0; }
+static inline void df_unbind(df_handle *handle) { df_release(&handle->owner); }
+static inline void df_bind(df_handle *handle, void *owner, const void *data) {
+    df_retain(owner), df_unbind(handle);
+    handle->owner = owner, handle->data = (void *)data;
+}
+
+/* The caller gets a reference, which may outlive every pool. */
+static inline void *df_hand_over(void *owner) {
+    if (df_block_of(owner)) df_block_of(owner)->pool = 0;
+    return df_retain(owner);
+}

@@ -1,0 +1,147 @@
+"""NumPy's operators in the subset of C that all three dialects share. None has undefined behaviour.
+
+Each entry is the body of a function of `a` and `b`, or just the expression that it returns. In it
+T is the operand's type, U an unsigned type that is at least as wide as T and as int, R the type of
+the result and F that of a complex number's parts. `$name` is a function of the C math library,
+`@name` another entry for T, and `@@name` one for F. BITS, LOWEST, INF and NAN describe T or F.
+"""
+
+from __future__ import annotations
+
+INFIX = {
+    **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
+    **{"equal": "==", "not_equal": "!=", "logical_and": "&", "logical_or": "|"},
+}
+FLOAT_INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
+MATH_NAMES = {"power": "pow", "absolute": "fabs"}  # arcsin becomes asin, and so on
+
+_ANY = {"select": "a ? b : c"}
+_INTEGER = {
+    **_ANY,
+    **{name: f"(T)((U)a {sign} (U)b)" for name, sign in FLOAT_INFIX.items() if name != "divide"},
+    **{"bitwise_and": "a & b", "bitwise_or": "a | b", "bitwise_xor": "a ^ b", "invert": "(T)~a"},
+    **dict.fromkeys(("minimum", "fmin"), "a < b ? a : b"),
+    **dict.fromkeys(("maximum", "fmax"), "a > b ? a : b"),
+    **dict.fromkeys(("floor", "ceil", "trunc", "rint", "real"), "a"),
+    **dict.fromkeys(("isnan", "isinf", "imag"), "0"),
+    "isfinite": "1",
+    "logical_not": "!a",
+    "negative": "(T)(0 - (U)a)",
+    "left_shift": "(U)b < BITS ? (T)((U)a << b) : 0",
+    "power": """U base = (U)a, result = b < 0 ? 0 : 1;
+        for (; b > 0; b >>= 1, base *= base) result *= b & 1 ? base : 1;
+        return (T)result;""",
+}
+_UNSIGNED = {
+    **_INTEGER,
+    "absolute": "a",
+    "sign": "a > 0",
+    "floor_divide": "b ? a / b : 0",
+    **dict.fromkeys(("remainder", "fmod"), "b ? a % b : 0"),
+    "right_shift": "b < BITS ? a >> b : 0",
+}
+_SIGNED = {
+    **_INTEGER,
+    "absolute": "a < 0 ? @negative(a) : a",
+    "sign": "(a > 0) - (a < 0)",
+    "fmod": "b == 0 || b == -1 ? 0 : a % b",
+    "floor_divide": """if (b == 0 || b == -1) return b ? @negative(a) : 0;
+        return a / b - ((a % b != 0) & ((a ^ b) < 0));""",
+    "remainder": "T rest = @fmod(a, b); return (rest != 0) & ((rest ^ b) < 0) ? rest + b : rest;",
+    "right_shift": "a >> ((U)b < BITS ? b : BITS - 1)",
+    "add_fits": "T sum = @add(a, b); return ((a ^ sum) & (b ^ sum)) >= 0;",
+    "subtract_fits": "((a ^ b) & (a ^ @subtract(a, b))) >= 0",
+    "multiply_fits": "HIGH_PRODUCT == @multiply(a, b) >> 63",
+}
+_BOOLEAN = {**_UNSIGNED, "add": "a | b", "multiply": "a & b", "invert": "!a"}
+_FLOAT = {
+    **_ANY,
+    **{"negative": "-a", "real": "a", "imag": "0", "logical_not": "a == 0"},
+    "isnan": "a != a",
+    "isinf": "$fabs(a) == INF",
+    "isfinite": "$fabs(a) < INF",
+    "signbit": "$copysign((T)1, a) < 0",
+    "sign": "a > 0 ? (T)1 : a < 0 ? (T)-1 : a == 0 ? (T)0 : a",
+    "minimum": "(a < b) | (a != a) ? a : b",
+    "maximum": "(a > b) | (a != a) ? a : b",
+    "fmin": "(a < b) | (b != b) ? a : b",
+    "fmax": "(a > b) | (b != b) ? a : b",
+    "complex": "R z = {a, b}; return z;",
+    "remainder": """T rest = $fmod(a, b);
+        return rest == 0 ? $copysign((T)0, b) : (b < 0) != (rest < 0) ? rest + b : rest;""",
+    "floor_divide": """if (b == 0) return a / b;
+        T rest = $fmod(a, b), ratio = (a - rest) / b - (rest != 0 && (b < 0) != (rest < 0));
+        T whole = $floor(ratio);
+        return ratio == 0 ? $copysign((T)0, a / b) : whole + (ratio - whole > (T)0.5f);""",
+    # The nearest float16, which is held as a float32.
+    "to_half": """T size = $fabs(a);
+        if (!(size < 65520)) return a * INF;
+        T step = $ldexp((T)1, size < (T)6.103515625e-5f ? -24 : $ilogb(size) - 10);
+        return $rint(a / step) * step;""",
+    "next_half": """if (a == b || a != a || b != b) return a == b ? a : a + b;
+        if ($fabs(a) == INF) return $copysign((T)65504, a);
+        T step = @maximum($fabs(a) * 6.1e-4f, 5.9604645e-8f);
+        return $copysign(@to_half(a < b ? a + step : a - step), a == 0 ? b : a);""",
+}
+_ORDER = "(a.re {0} b.re && a.im == a.im && b.im == b.im) || (a.re == b.re && a.im {0}= b.im)"
+_COMPLEX = {
+    **_ANY,
+    **{"real": "a.re", "imag": "a.im", "absolute": "$hypot(a.re, a.im)"},
+    "equal": "a.re == b.re && a.im == b.im",
+    "not_equal": "!@equal(a, b)",
+    "minimum": f"!@equal(a, a) || {_ORDER.format('<')} ? a : b",
+    "maximum": f"!@equal(a, a) || {_ORDER.format('>')} ? a : b",
+    "negative": "@@complex(-a.re, -a.im)",
+    "add": "@@complex(a.re + b.re, a.im + b.im)",
+    "subtract": "@@complex(a.re - b.re, a.im - b.im)",
+    "multiply": "@@complex(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re)",
+    # Smith's method, which does not overflow on the way.
+    "divide": """if (b.re == 0 && b.im == 0) return @@complex(a.re / $fabs(b.re), a.im / $fabs(b.re));
+        if ($fabs(b.re) >= $fabs(b.im)) {
+            F ratio = b.im / b.re, scale = 1 / (b.re + b.im * ratio);
+            return @@complex((a.re + a.im * ratio) * scale, (a.im - a.re * ratio) * scale);
+        }
+        F ratio = b.re / b.im, scale = 1 / (b.im + b.re * ratio);
+        return @@complex((a.re * ratio + a.im) * scale, (a.im * ratio - a.re) * scale);""",
+    "sqrt": """if (@@isinf(a.im)) return @@complex(INF, a.im);
+        if (a.re == 0 && a.im == 0) return @@complex(0, a.im);
+        if (@@isinf(a.re) && a.im != a.im) return a.re > 0 ? a : @@complex(a.im, INF);
+        F scale = $fabs(a.re) + $fabs(a.im) > 1 ? (F)0.5f : (F)65536, x = a.re * scale * scale;
+        F large = $sqrt(($fabs(x) + $hypot(x, a.im * scale * scale)) / 2) / scale;
+        F small = $fabs(a.im) / (2 * large);
+        return a.re >= 0 ? @@complex(large, $copysign(small, a.im))
+                         : @@complex(small, $copysign(large, a.im));""",
+    "exp": """F size = $exp(a.re), root = $exp(a.re / 2), x = $cos(a.im), y = $sin(a.im);
+        if (@@isinf(a.re) && x != x) return @@complex(size, size == 0 ? size : x);
+        return @@complex(size < INF ? size * x : root * x * root,
+                         a.im == 0 ? a.im : size < INF ? size * y : root * y * root);""",
+    "log": """F size = $hypot(a.re, a.im), angle = $atan2(a.im, a.re);
+        F large = @@maximum($fabs(a.re), $fabs(a.im)), small = @@minimum($fabs(a.re), $fabs(a.im));
+        if (size > (F)0.5f && size < 2)
+            return @@complex($log1p((large - 1) * (large + 1) + small * small) / 2, angle);
+        return @@complex(size < INF ? $log(size) : $log($hypot(a.re / 2, a.im / 2)) + $log((F)2), angle);""",
+    "power": """T one = {1, 0}, result = one;
+        if (b.re == 0 && b.im == 0) return one;
+        if (a.re == 0 && a.im == 0) return b.re > 0 ? @@complex(0, 0) : @@complex(NAN, NAN);
+        if (b.im != 0 || !($fabs(b.re) < 100) || b.re != $floor(b.re)) return @exp(@multiply(b, @log(a)));
+        for (int left = (int)$fabs(b.re), is_first = 1; left; left >>= 1, a = @multiply(a, a))
+            if (left & 1) result = is_first ? a : @multiply(result, a), is_first = 0;
+        return b.re < 0 ? @divide(one, result) : result;""",
+}
+BODIES = {"b": _BOOLEAN, "u": _UNSIGNED, "i": _SIGNED, "f": _FLOAT, "c": _COMPLEX}
+
+# Outside its range, a float becomes the lowest integer, as in NumPy on x86.
+FLOAT_TO_INTEGER = "$fabs(a) < -(T)LOWEST ? (R)a : LOWEST"
+FLOAT_TO_UINT64 = """T top = 9223372036854775808.0f;
+    return a >= top ? (a < 2 * top ? (R)a : 0) : (R)(a > -top ? (df_i64)a : -9223372036854775807 - 1);"""
+SAME_BITS = "union { T from; R to; } both; both.from = a; return both.to;"
+# Between the 16 bits of a float16 and the float32 of the same value.
+FROM_HALF_BITS = """union { df_u32 bits; R value; } both;
+    df_u32 size = a & 0x7fff;
+    both.bits = (size << 13) + (size < 0x7c00 ? 0x38000000 : 0x70000000);
+    R value = size < 0x400 ? size * 5.9604644775390625e-8f : both.value;
+    return a & 0x8000 ? -value : value;"""
+TO_HALF_BITS = """union { T value; df_u32 bits; } both;
+    T size = both.value = $fabs(a);
+    df_u32 bits = size < 6.103515625e-5f ? (df_u32)(size * 16777216) : (both.bits - 0x38000000) >> 13;
+    return (R)((a != a ? 0x7e00 : size == INF ? 0x7c00 : bits) | (@signbit(a) ? 0x8000 : 0));"""

@@ -1,0 +1,98 @@
+"""Compiling C into a shared library, and loading it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from dataflow.codegen.runtime import cache as disk
+from dataflow.errors import CompileError
+from dataflow.settings import config
+
+_INSTALL = (
+    "Install gcc or clang (Debian and Ubuntu: `apt install gcc`; macOS: `xcode-select --install`), "
+    "or name a compiler in DATAFLOW_CC."
+)
+_MATH = {
+    "strict": ["-ffp-contract=off"],
+    "default": ["-ffp-contract=fast"],
+    "fast": ["-ffp-contract=fast", "-fassociative-math", "-freciprocal-math", "-fno-signed-zeros"],
+}
+
+
+def compiler() -> list[str]:
+    for choice in [config.cc] if config.cc else ["gcc", "clang", "cc"]:
+        name, *options = shlex.split(choice)
+        if path := shutil.which(name):
+            return [path, *options]
+    missing = (
+        f"The C compiler {config.cc!r} was not found." if config.cc else "No C compiler was found."
+    )
+    raise CompileError(missing, advice=_INSTALL)
+
+
+def program_flags() -> list[str]:
+    flags = ["-O3", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", *_MATH[config.math]]
+    # Joined into sincos, these two would have no vector form.
+    flags += [f"-fno-builtin-{name}" for name in ("sin", "cos", "sinf", "cosf")]
+    if platform.machine() not in ("x86_64", "AMD64"):
+        return [*flags, "-mcpu=native", "-lm"]
+    flags += ["-march=native", "-mprefer-vector-width=512"]
+    if version := _glibc_with_vector_math():
+        flags += [f"-DDF_LIBMVEC={version}", "-lmvec"]
+    return [*flags, "-lm"]
+
+
+@cache
+def _glibc_with_vector_math() -> int:
+    try:
+        ctypes.CDLL("libmvec.so.1")
+        return int((os.confstr("CS_GNU_LIBC_VERSION") or "").split(".")[1])
+    except (OSError, ValueError, IndexError):
+        return 0
+
+
+@cache
+def machine() -> str:
+    """What native code depends on. A cache may be shared between machines."""
+    try:
+        first_core = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    except OSError:
+        first_core = []
+    features = [line for line in first_core if line.startswith(("model name", "flags", "Features"))]
+    return "\n".join([sys.platform, platform.machine(), *(features or [platform.node()])])
+
+
+def load(source: str, flags: Sequence[str]) -> ctypes.PyDLL:
+    command = compiler()
+    linking = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
+    flags = ["-std=gnu11", "-shared", "-fPIC", "-w", *linking, *flags]
+    key = repr([source, command, os.stat(command[0]).st_mtime_ns, flags, machine()]).encode()
+
+    def build(library: Path) -> None:
+        (file := library.with_suffix(".c")).write_text(source)
+        done = subprocess.run(
+            [*command, file, "-o", library, *flags], capture_output=True, text=True
+        )
+        if done.returncode:
+            kept = disk.entry(".c", key, lambda path: path.write_text(source))
+            log = done.stderr.replace(str(file), str(kept))[:4000]
+            advice = f"If the compiler builds other C programs, report this with the file {kept}."
+            raise CompileError(f"{shlex.join(command)} failed:\n{log}", advice=advice)
+
+    path = disk.entry(".so", key, build)
+    try:
+        return ctypes.PyDLL(str(path))
+    except OSError as error:
+        advice = "Set DATAFLOW_CACHE_DIR to a folder from which programs may be run."
+        raise CompileError(
+            f"The compiled code could not be loaded: {error}", advice=advice
+        ) from None

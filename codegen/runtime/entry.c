@@ -1,0 +1,200 @@
+/* Calls a compiled program from Python. It declares the little that it needs of Python's and
+   NumPy's binary interfaces, so that no development headers need be installed. */
+typedef struct { char head[DF_OBJECT_HEAD - sizeof(void *)]; void *type; } Object;
+typedef struct { Object head; void *scalar; char kind, code, order, unused; int number; df_i64 flags, size; } Dtype;
+typedef struct { Object head; char *data; int rank; df_i64 *shape, *strides; Object *base; Dtype *dtype; int flags; } Array;
+typedef struct { Object head; int in, out, all, identity; df_gufunc **loops; void **data; int count, unused; char *name, *types; } Ufunc;
+enum { ALIGNED = 0x100, WRITEABLE = 0x400, METH_FASTCALL = 0x80, TYPES = 24 };
+
+extern Object _Py_NoneStruct, _Py_NotImplementedStruct, PyFloat_Type, PyLong_Type, PyComplex_Type;
+void Py_IncRef(void *), Py_DecRef(void *), *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
+Object *PyCFunction_NewEx(void *, Object *, Object *), *PyObject_CallObject(Object *, Object *);
+Object *PyCapsule_New(void *, const char *, void (*)(Object *)), *PyTuple_New(df_i64);
+Object *PyLong_FromLongLong(df_i64), *PyFloat_FromDouble(double), *PyBool_FromLong(long);
+Object *PyComplex_FromDoubles(double, double), *PyObject_CallFunction(Object *, const char *, ...);
+Object *PyTuple_GetItem(Object *, df_i64);
+void *PyCapsule_GetPointer(Object *, const char *), *PyLong_AsVoidPtr(Object *);
+int PyTuple_SetItem(Object *, df_i64, Object *), PyType_IsSubtype(void *, void *);
+df_i64 PyLong_AsLongLongAndOverflow(Object *, int *);
+
+static void **numpy; /* its table of functions and types */
+static df_gufunc *matmul[TYPES];
+#define NUMPY(slot, result, ...) ((result(*)(__VA_ARGS__))numpy[slot])
+#define ARRAY_TYPE numpy[2]
+#define SCALAR_TYPE numpy[10]
+#define dtype_of_number NUMPY(45, Dtype *, int)
+#define dtype_of_scalar NUMPY(57, Dtype *, Object *)
+#define new_scalar NUMPY(60, Object *, void *, Dtype *, Object *)
+#define new_array NUMPY(94, Object *, void *, Dtype *, int, df_i64 *, df_i64 *, void *, int, Object *)
+#define set_base NUMPY(282, int, Object *, Object *)
+
+/* These three mirror the structures in cpu.py. */
+typedef struct { int kind, dtype_kind, size, rank, written; } Parameter;
+typedef struct { int first, second; } Pair;
+typedef struct {
+    void (*enter)(df_call *, const df_i64 *);
+    Parameter *parameters;
+    Pair *disjoint;
+    int count, pairs, slots, values, threads;
+    Object *assemble, *fail, *host;
+} Program;
+
+typedef struct { df_call call; Program *program; Object *const *given; void *thread; } Call;
+typedef struct { char *low, *high; } Span;
+
+static Object *shared(void *object) { return Py_IncRef(object), object; }
+
+static int is_like(const Dtype *dtype, const Parameter *wanted) {
+    return dtype->kind == wanted->dtype_kind && dtype->size == wanted->size && dtype->order != '>';
+}
+
+static int take_array(const Array *array, const Parameter *wanted, df_i64 *slots, Span *span) {
+    if (array->head.type != ARRAY_TYPE || array->rank != wanted->rank) return 0;
+    if (!is_like(array->dtype, wanted) || !(array->flags & ALIGNED)) return 0;
+    if (array->flags & WRITEABLE ? wanted->kind == DF_READ_ONLY : wanted->written) return 0;
+    int rank = array->rank, is_empty = 0, shift = __builtin_ctz(wanted->size);
+    slots[0] = (df_i64)array->data;
+    *span = (Span){array->data, array->data + wanted->size};
+    for (int k = 0; k < rank; k++) is_empty |= !(slots[1 + k] = array->shape[k]);
+    for (int k = 0; k < rank; k++) {
+        df_i64 stride = array->shape[k] > 1 && !is_empty ? array->strides[k] : 0;
+        if (stride & (wanted->size - 1)) return 0;
+        slots[1 + rank + k] = stride >> shift;
+        *(stride < 0 ? &span->low : &span->high) += stride * (array->shape[k] - 1);
+    }
+    if (is_empty) *span = (Span){0};
+    return 1;
+}
+
+static int take_scalar(Object *value, const Parameter *wanted, df_i64 *slots) {
+    int fits, overflow;
+    if (wanted->kind == DF_NUMPY_SCALAR) {
+        if (!PyType_IsSubtype(value->type, SCALAR_TYPE)) return 0;
+        Dtype *dtype = dtype_of_scalar(value);
+        fits = is_like(dtype, wanted);
+        Py_DecRef(dtype);
+    } else if (wanted->dtype_kind == 'i') {
+        if (value->type != &PyLong_Type) return 0;
+        *slots = PyLong_AsLongLongAndOverflow(value, &overflow);
+        return !overflow;
+    } else {
+        fits = value->type == (wanted->dtype_kind == 'f' ? &PyFloat_Type : &PyComplex_Type);
+    }
+    if (fits) __builtin_memcpy(slots, value + 1, wanted->size); /* the number follows the head */
+    return fits;
+}
+
+static void drop(void *owner) {
+    df_block *block = df_block_of(owner);
+    if (block && !__atomic_sub_fetch(&block->references, 1, __ATOMIC_ACQ_REL)) free(block);
+}
+
+static void drop_capsule(Object *capsule) { drop(PyCapsule_GetPointer(capsule, 0)); }
+
+static int is_whole(const df_value *value, const Array *array, const Dtype *dtype) {
+    if (array->head.type != ARRAY_TYPE || array->data != value->data || array->rank != value->rank) return 0;
+    if (value->kind == DF_READ_ONLY && array->flags & WRITEABLE) return 0;
+    for (int k = 0; k < value->rank; k++)
+        if (array->shape[k] != value->shape[k] || (value->shape[k] > 1 && array->strides[k] != value->strides[k]))
+            return 0;
+    return array->dtype->kind == dtype->kind && array->dtype->size == dtype->size;
+}
+
+static Object *array_object(Call *call, df_value *value, Dtype *dtype) {
+    int flags = value->kind == DF_ARRAY ? WRITEABLE : 0;
+    Object *base;
+    if (df_block_of(value->owner) || !value->owner) {
+        base = value->owner ? PyCapsule_New(value->owner, 0, drop_capsule) : shared(&_Py_NoneStruct);
+        if (!base) return drop(value->owner), (Object *)0;
+    } else {
+        for (int k = 0; k < call->program->count; k++)
+            if (is_whole(value, (Array *)call->given[k], dtype)) return shared(call->given[k]);
+        base = shared(call->given[(df_i64)value->owner - 1]);
+        flags &= ((Array *)base)->flags;
+    }
+    Object *array = new_array(ARRAY_TYPE, (Dtype *)shared(dtype), value->rank, value->shape, value->strides, value->data, flags, 0);
+    if (!array) return Py_DecRef(base), (Object *)0;
+    set_base(array, base);
+    return array;
+}
+
+static Object *value_object(Call *call, df_value *value) {
+    Dtype *dtype = dtype_of_number(value->type);
+    double parts[2];
+    __builtin_memcpy(parts, value->bytes, sizeof parts);
+    Object *object = value->kind <= DF_READ_ONLY     ? array_object(call, value, dtype)
+                     : value->kind == DF_NUMPY_SCALAR ? new_scalar(value->bytes, dtype, 0)
+                     : dtype->kind == 'b'             ? PyBool_FromLong(*(char *)value->bytes)
+                     : dtype->kind == 'i'             ? PyLong_FromLongLong(*value->bytes)
+                     : dtype->kind == 'f'             ? PyFloat_FromDouble(parts[0])
+                                                      : PyComplex_FromDoubles(parts[0], parts[1]);
+    return Py_DecRef(dtype), object;
+}
+
+/* The values that the program has handed over, as a tuple or as a function's last argument. */
+static Object *hand_on(Call *call, Object *function) {
+    Object *tuple = PyTuple_New(call->call.count);
+    for (int k = 0; k < call->call.count; k++) {
+        df_value *value = call->call.values + k;
+        Object *object = tuple ? value_object(call, value) : 0;
+        if (!tuple && value->kind <= DF_READ_ONLY) drop(value->owner);
+        if (object) PyTuple_SetItem(tuple, k, object);
+        else Py_DecRef(tuple), tuple = 0;
+    }
+    return tuple && function ? PyObject_CallFunction(function, "iN", call->call.form, tuple) : tuple;
+}
+
+static int call_host(df_call *inner) {
+    Call *call = (Call *)inner;
+    PyEval_RestoreThread(call->thread);
+    Object *result = hand_on(call, call->program->host);
+    Py_DecRef(result);
+    call->thread = PyEval_SaveThread();
+    return inner->failure = result ? 0 : DF_HOST_FAILED;
+}
+
+/* Gives NotImplemented, and runs nothing, if the arguments do not meet the guards. */
+static Object *run(Object *self, Object *const *given, df_i64 count) {
+    Program *program = PyLong_AsVoidPtr(PyTuple_GetItem(self, 0));
+    if (count != program->count) return shared(&_Py_NotImplementedStruct);
+    df_i64 slots[program->slots + 1], *next = slots;
+    Span spans[count + 1];
+    for (int k = 0; k < count; k++) {
+        Parameter *wanted = program->parameters + k;
+        int is_array = wanted->kind <= DF_READ_ONLY;
+        if (!(is_array ? take_array((Array *)given[k], wanted, next, spans + k) : take_scalar(given[k], wanted, next)))
+            return shared(&_Py_NotImplementedStruct);
+        next += is_array ? 1 + 2 * wanted->rank : 2;
+    }
+    for (Pair *pair = program->disjoint; pair < program->disjoint + program->pairs; pair++)
+        if (spans[pair->first].low < spans[pair->second].high && spans[pair->second].low < spans[pair->first].high)
+            return shared(&_Py_NotImplementedStruct);
+
+    df_value values[program->values + 1];
+    Call call = {{share_out, call_host, matmul, program->threads, values, DF_NOTHING}, program, given};
+    call.thread = PyEval_SaveThread();
+    program->enter(&call.call, slots);
+    PyEval_RestoreThread(call.thread);
+
+    df_i64 *shown = call.call.shown;
+    if (call.call.failure == DF_OTHER_ARGUMENTS) return shared(&_Py_NotImplementedStruct);
+    if (call.call.failure == DF_HOST_FAILED) return 0;
+    if (call.call.failure)
+        return PyObject_CallFunction(program->fail, "i(LLLLLL)", call.call.failure, shown[0], shown[1], shown[2], shown[3], shown[4], shown[5]);
+    if (call.call.form == DF_NOTHING) return shared(&_Py_NoneStruct);
+    if (call.call.form == DF_ONE_VALUE) return value_object(&call, values);
+    return hand_on(&call, call.call.form == DF_TUPLE ? 0 : program->assemble);
+}
+
+/* `self` is a tuple: the address of a Program, then whatever must live as long. */
+Object *df_function(Object *self) {
+    static struct { const char *name; void *function; int flags; const char *doc; } method = {"run", run, METH_FASTCALL};
+    return PyCFunction_NewEx(&method, self, 0);
+}
+
+/* Matrix products go through NumPy's own loops, and so through whichever BLAS it has. */
+void df_start(Object *numpy_table, Ufunc *product) {
+    numpy = PyCapsule_GetPointer(numpy_table, 0);
+    for (int k = 0; k < product->count; k++)
+        if (product->types[3 * k] < TYPES) matmul[(int)product->types[3 * k]] = product->loops[k];
+}

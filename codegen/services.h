@@ -1,0 +1,43 @@
+/* Failure, threads and matrix products: the caller's where it has them, else plain C. */
+static __attribute__((noinline, cold, unused)) void df_fail(
+    df_call *call, int failure, df_i64 a, df_i64 b, df_i64 c, df_i64 d, df_i64 e, df_i64 f) {
+    int none = 0;
+    df_i64 shown[] = {a, b, c, d, e, f};
+    if (__atomic_compare_exchange_n(&call->failure, &none, failure, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        __builtin_memcpy(call->shown, shown, sizeof shown);
+}
+
+static inline void df_parallel(df_call *call, df_task *task, const void *captured, df_i64 count, int pays) {
+    if (count <= 0) return;
+    if (!pays || count == 1) return task(call, captured, 0, count);
+    if (call->share_out) return call->share_out(call, task, captured, count);
+    df_i64 length = (count + 255) / 256;
+#pragma omp parallel for
+    for (df_i64 begin = 0; begin < count; begin += length)
+        task(call, captured, begin, count - begin < length ? count : begin + length);
+}
+
+/* Extents are 1, rows, depth, columns. Strides, in bytes, are three zeros and two for each matrix. */
+#define DF_MATMUL(name, T, type)                                                                   \
+    static inline void name(df_call *call, char **m, const df_i64 *extent, const df_i64 *s) {      \
+        if (call->matmul && call->matmul[type]) return call->matmul[type](m, extent, s, 0);        \
+        for (df_i64 i = 0; i < extent[1]; i++)                                                     \
+            for (df_i64 j = 0; j < extent[3]; j++) {                                               \
+                T sum = 0;                                                                         \
+                for (df_i64 k = 0; k < extent[2]; k++)                                             \
+                    sum += *(T *)(m[0] + i * s[3] + k * s[4]) * *(T *)(m[1] + k * s[5] + j * s[6]); \
+                *(T *)(m[2] + i * s[7] + j * s[8]) = sum;                                          \
+            }                                                                                      \
+    }
+
+/* The build defines DF_LIBMVEC as the minor version of glibc, if it has vector math. */
+#if defined DF_LIBMVEC && !defined __clang__
+#define DF_VECTOR_SINCE_22 __attribute__((const, nothrow, simd("notinbranch")))
+#else
+#define DF_VECTOR_SINCE_22 __attribute__((const, nothrow))
+#endif
+#if DF_LIBMVEC + 0 >= 35
+#define DF_VECTOR_SINCE_35 DF_VECTOR_SINCE_22
+#else
+#define DF_VECTOR_SINCE_35 __attribute__((const, nothrow))
+#endif

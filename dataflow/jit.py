@@ -1,0 +1,130 @@
+"""The decorator."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType, MethodType
+from typing import Any, overload
+
+from dataflow import arguments
+from dataflow.errors import GuardError
+from dataflow.executable import Executable, known_target, optimized
+from dataflow.frontend.calls import Inlinable
+from dataflow.frontend.tracing import Traced, trace
+from dataflow.graph import Graph
+from dataflow.ir.structure import Leaf
+from dataflow.settings import code_settings, config, parse_settings, raw_settings
+
+_SPECIALISED, _KEPT = 8, 64  # versions: that may be tied to short axes, and in all
+
+
+class _Version:
+    """A program compiled for one kind of arguments, and for the globals as they were."""
+
+    def __init__(self, traced: Traced, target: str) -> None:
+        self.signature = signature = traced.sdfg.signature
+        self.is_current = traced.watches.unchanged
+        self.run = Executable(optimized(traced.sdfg, target), target)._run
+        is_flat = not signature.shared and all(
+            isinstance(item, Leaf) and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+            for item, parameter in zip(
+                signature.structure.items, signature.python.parameters.values(), strict=True
+            )
+        )
+        # So many positional arguments are the graph's parameters as they stand.
+        self.flat_count = len(signature.structure.items) if is_flat else -1
+
+    def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        try:
+            leaves = arguments.leaves_for(self.signature, args, kwargs)
+        except GuardError:
+            return NotImplemented
+        return self.run(*leaves)
+
+
+class Program(Inlinable):
+    """A function that is compiled when it is called."""
+
+    def __init__(
+        self, function: FunctionType, target: str | None, settings: dict[str, Any]
+    ) -> None:
+        functools.update_wrapper(self, function)
+        self._target, self._settings = target, settings
+        self._by_settings: dict[tuple[Any, ...], list[_Version]] = {}
+        self._latest: tuple[Any, list[_Version]] = (None, [])
+        self._lock = threading.RLock()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        raw, versions = self._latest
+        if raw != raw_settings():
+            versions = self._versions()
+        for version in versions:
+            if version.is_current():
+                if len(args) == version.flat_count and not kwargs:
+                    result = version.run(*args, *version.signature.captured)
+                else:
+                    result = version.call(args, kwargs)
+                if result is not NotImplemented:
+                    return result
+        version = self._compile(versions, args, kwargs)
+        if (result := version.call(args, kwargs)) is NotImplemented:
+            arguments.bind(version.signature, arguments.leaves_for(version.signature, args, kwargs))
+        return result
+
+    def _versions(self) -> list[_Version]:
+        with config.override(**self._settings):
+            versions = self._by_settings.setdefault(code_settings(), [])
+        self._latest = raw_settings(), versions
+        return versions
+
+    def _compile(self, versions: list[_Version], args: Any, kwargs: Any) -> _Version:
+        with self._lock, config.override(**self._settings):
+            traced = trace(self.__wrapped__, args, kwargs, len(versions) < _SPECIALISED)
+            versions.insert(0, version := _Version(traced, self._target or "cpu"))
+            del versions[_KEPT:]
+        return version
+
+    def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
+        """The graph as written, for arguments of this kind."""
+        with config.override(**self._settings):
+            return Graph._of(trace(self.__wrapped__, args, kwargs).sdfg, self._settings)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        return self.__wrapped__.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<dataflow program {self.__wrapped__.__qualname__}>"
+
+
+@overload
+def program(
+    function: Callable[..., Any], /, *, target: str | None = None, **settings: Any
+) -> Program: ...
+@overload
+def program(
+    *, target: str | None = None, **settings: Any
+) -> Callable[[Callable[..., Any]], Program]: ...
+def program(function: Any = None, /, *, target: str | None = None, **settings: Any) -> Any:
+    """Compile a NumPy function. Use it as `@program`, `@program(target=...)` or `program(f)`.
+
+    `target` is "cpu", "opencl" or "cuda". Other keywords are settings, as in `config`.
+    """
+    target, settings = target and known_target(target), parse_settings(settings)
+    if function is None:
+        return functools.partial(program, target=target, **settings)
+    if isinstance(function, Program):
+        function = function.__wrapped__
+    if inspect.ismethod(function):
+        return MethodType(program(function.__func__, target=target, **settings), function.__self__)
+    if not isinstance(function, FunctionType):
+        raise TypeError(
+            f"program takes a Python function, not a {type(function).__name__}; "
+            "call it from a function and decorate that"
+        )
+    return Program(function, target, settings)

@@ -1,0 +1,97 @@
+"""Moving a temporary into a loop, where it is smaller, or out of it."""
+
+from __future__ import annotations
+
+from dataflow.analysis.aliases import escaping
+from dataflow.analysis.cost import magnitude
+from dataflow.analysis.facts import facts_at
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import map_memlets, rectangular, split
+from dataflow.ir.index import Index, maximum
+from dataflow.ir.memory import Container, Memlet, Storage, is_position
+from dataflow.ir.names import stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.registry import transformation
+
+
+def _require_temporary(sdfg: SDFG, allocation: n.Allocate) -> None:
+    name = allocation.container.name
+    if name in sdfg.derived(escaping) or allocation.container.storage is Storage.HANDLE:
+        raise Refused(f"The memory of {stem(name)} is seen from outside.", allocation.source)
+
+
+def _slowest_first(container: Container, kept: list[int]) -> list[int]:
+    return sorted(range(len(kept)), key=lambda k: -magnitude(container.strides[kept[k]]))
+
+
+@transformation
+def shrink_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
+    """Move a temporary into the one loop that uses it, without the axes that the loop indexes.
+
+    Safe when each iteration keeps to its own slice.
+    """
+    _require_temporary(sdfg, allocation)
+    container, region = allocation.container, sdfg.places[allocation].region
+    name = container.name
+    users = [node for node in region if name in node.names and node is not allocation]
+    if len(users) != 1 or not isinstance(scope := users[0], n.Scope):
+        raise Refused(f"{stem(name)} is not used by just one loop or map.", allocation.source)
+    touched = [m for x in n.walk(users) for m in (*x.inputs, *x.outputs) if m.container == name]
+    indices = [{memlet.index[k] for memlet in touched} for k in range(len(container.shape))]
+    common = {k: index for k, (index, *others) in enumerate(filter(None, indices)) if not others}
+    count, inner = 0, set(scope.inner_names)
+    for axis in scope.axes:
+        inner.remove(axis.name)
+        if not any(
+            _is_fixed(i, inner) and getattr(i.slope(axis.name), "constant", 0)
+            for i in common.values()
+        ):
+            inner.add(axis.name)
+            break
+        count += 1
+    if not count:
+        raise Refused(f"Iterations may share elements of {stem(name)}.", scope.source)
+    kept = [
+        k for k in range(len(container.shape)) if k not in common or not _is_fixed(common[k], inner)
+    ]
+    shape = tuple(container.shape[k] for k in kept)
+    smaller = Container.dense(name, container.dtype, shape, _slowest_first(container, kept))
+
+    def shorten(memlet: Memlet) -> Memlet:
+        return memlet.but(index=tuple(memlet.index[k] for k in kept))
+
+    outer = map_memlets(split(scope, count) if isinstance(scope, n.Map) else scope, [name], shorten)
+    if name in getattr(outer, "accumulators", ()):
+        outer = outer.but(accumulators=tuple(a for a in outer.accumulators if a != name))
+    outer = outer.but(body=(allocation.but(container=smaller), *outer.body))
+    rest = (outer if node is scope else node for node in region if node is not allocation)
+    return sdfg.replace_region(allocation, rest)
+
+
+def _is_fixed(index: Index, varying: set[str]) -> bool:
+    return not any(name in varying or is_position(name) for name in index.names)
+
+
+@transformation
+def hoist_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
+    """Allocate a temporary before the node around it. Out of a map, it gains an axis for each."""
+    _require_temporary(sdfg, allocation)
+    container, parent = allocation.container, sdfg.places[allocation].parent
+    if parent is None:
+        raise Refused("The array is already outside every loop.", allocation.source)
+    axes = parent.axes if isinstance(parent, n.Map) else ()
+    facts = facts_at(sdfg, allocation)
+    largest = [facts.upper_bound(extent, parent.inner_names) for extent in container.shape]
+    if None in largest or rectangular(axes) < len(axes):
+        cause = f"The size of {stem(container.name)} is not known before the loop."
+        raise Refused(cause, allocation.source)
+    shape = (*(axis.size for axis in axes), *(maximum(e, 0) for e in largest if e is not None))
+    order = _slowest_first(container, list(range(len(largest))))
+    larger = Container.dense(
+        container.name, container.dtype, shape, [*range(len(axes)), *(len(axes) + k for k in order)]
+    )
+    own = tuple((axis.index - axis.start) // axis.step for axis in axes)
+    inner = parent.map_regions(lambda region: (node for node in region if node is not allocation))
+    inner = map_memlets(inner, [container.name], lambda m: m.but(index=own + m.index))
+    return sdfg.replace(parent, allocation.but(container=larger), inner)

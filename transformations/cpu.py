@@ -1,0 +1,107 @@
+"""The plain mapping to a CPU: threads for the outermost map, vector lanes for the innermost."""
+
+from __future__ import annotations
+
+from dataflow.analysis.cost import THREADING_WORK, work
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import rectangular, split
+from dataflow.ir.memory import Storage
+from dataflow.ir.sdfg import SDFG
+from dataflow.settings import config
+from dataflow.transformations.nests import tile
+from dataflow.transformations.reductions import accumulate_locally, split_reduction, updates
+from dataflow.transformations.registry import transformation
+from dataflow.transformations.sweeps import everywhere
+
+_RUN = 1024  # iterations of an innermost map that threads share out as one
+_FEW = 8  # iterations: too few to share out, if the work lies further in
+_SHARES = 64
+
+
+def is_straight(node: n.Scope) -> bool:
+    """Whether the body is of a kind that vector instructions can run."""
+    return all(
+        isinstance(inner, n.Let | n.Tasklet | n.Accumulate | n.Branch)
+        or (isinstance(inner, n.Allocate) and not inner.container.shape)
+        for inner in n.walk(node.body)
+    )
+
+
+def is_innermost(node: n.Node) -> bool:
+    return not any(child.contains(n.Scope, n.While, n.Library) for child in node.children)
+
+
+@transformation
+def vectorize(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Run the last axis of a map in vector lanes. A reduction must be into scalars."""
+    if node.schedule is n.Schedule.VECTOR or not is_straight(node):
+        raise Refused("The body holds a loop, a check or an array, or is vectorised.", node.source)
+    for name in node.accumulated:
+        assert isinstance(node, n.Reduce)
+        updates(sdfg, node, name)
+        if sdfg.containers[name].shape:
+            raise Refused("It accumulates into an array.", node.source, "Try accumulate_locally.")
+    inner = node.but(axes=node.axes[-1:], schedule=n.Schedule.VECTOR)
+    if len(node.axes) == 1:
+        return sdfg.replace(node, inner)
+    return sdfg.replace(node, node.but(axes=node.axes[:-1], body=(inner.but(id=0),)))
+
+
+def map_to_cpu(sdfg: SDFG) -> SDFG:
+    sdfg = everywhere(sdfg, n.Map, _assign_threads, outermost_first=True)
+    sdfg = everywhere(sdfg, n.Reduce, accumulate_locally, outermost_first=True)
+    return everywhere(sdfg, n.Map, _assign_lanes)
+
+
+def _is_threaded(node: n.Node) -> bool:
+    return getattr(node, "schedule", None) is n.Schedule.THREADS
+
+
+def _had_too_little_work(node: n.Node) -> bool:
+    is_serial = isinstance(node, n.Reduce) and node.schedule is n.Schedule.SEQUENTIAL
+    return is_serial and node.axes[0].size.constant is None  # type: ignore[attr-defined]
+
+
+def _assign_threads(sdfg: SDFG, node: n.Map) -> SDFG:
+    if isinstance(node, n.Reduce) and _is_threaded(node):  # threads need their own accumulators
+        return sdfg.replace(node, node.but(schedule=n.Schedule.UNSCHEDULED))
+    if node.schedule is not n.Schedule.UNSCHEDULED or node.contains(n.Library):
+        return sdfg
+    around = sdfg.ancestors(node)
+    if any(map(_is_threaded, [*around, *n.walk(node.body)])):
+        return sdfg
+    if any(
+        sdfg.containers[name].storage is Storage.HANDLE for name in node.writes - node.inner_names
+    ):
+        return sdfg
+    if isinstance(node, n.Reduce) and any(_had_too_little_work(outer) for outer in around):
+        return sdfg
+    if (amount := work(node).constant) is not None and amount < THREADING_WORK:
+        return sdfg
+    is_last = is_innermost(node) and len(node.axes) == 1
+    count = min(rectangular(node.axes), max(len(node.axes) - is_innermost(node), 1))
+    if isinstance(node, n.Reduce):
+        count = 1
+    if not is_last and all((axis.size.constant or _FEW) < _FEW for axis in node.axes[:count]):
+        return sdfg.replace(node, split(node, count).but(schedule=n.Schedule.SEQUENTIAL))
+    if isinstance(node, n.Reduce):
+        into_arrays = any(
+            not access.memlet.names.isdisjoint(node.inner_names)
+            for name in node.accumulators
+            for access in updates(sdfg, node, name)[1]
+        )
+        parts = config.threads if into_arrays else _SHARES
+        return split_reduction(sdfg, node, parts, THREADING_WORK // 2, schedule=n.Schedule.THREADS)
+    threaded = split(node, count).but(schedule=n.Schedule.THREADS)
+    sdfg = sdfg.replace(node, threaded)
+    return tile(sdfg, threaded, (_RUN,)) if is_last and is_straight(node) else sdfg
+
+
+def _assign_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
+    if node.schedule is not n.Schedule.UNSCHEDULED:
+        return sdfg
+    try:
+        return vectorize(sdfg, node)
+    except Refused:
+        return sdfg.replace(node, node.but(schedule=n.Schedule.SEQUENTIAL))

@@ -1,0 +1,45 @@
+"""Writing library nodes as loops."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dataflow.analysis.cost import by_stride
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import axes_over, parallel, reduction_nest
+from dataflow.ir.expr import BOOL, apply, cast
+from dataflow.ir.memory import Combiner, Container
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.copies import as_map
+from dataflow.transformations.registry import transformation
+
+
+@transformation
+def expand_library(sdfg: SDFG, node: n.Library) -> SDFG:
+    """Write a matrix product as a reduction, which can be fused and runs on every target."""
+    (left, right), names, source = node.operands, sdfg.fresh_names(), node.source
+    axes, (*outer, k) = axes_over((*node.output.shape, left.shape[-1]), names)
+    rows = len(left.shape) - 1
+    a, b = left.at((*outer[:rows], k)), right.at((k, *outer[rows:]))
+    total, before, after = node.output, [], ()
+    if total.dtype == np.float16:  # NumPy sums these in float32
+        wide = Container.dense(names.fresh(total.container), np.dtype(np.float32), total.shape)
+        total, before = wide.whole, [n.Allocate(wide, source=source)]
+        own, index = axes_over(total.shape, names)
+        narrow = n.Tasklet(node.output.at(index), cast(total.at(index), a.dtype), source=source)
+        after = parallel(own, [narrow], source=source)
+    add, multiply = ("logical_or", "logical_and") if a.dtype == BOOL else ("add", "multiply")
+    combiner, element = Combiner.of(add, total.dtype), total.at(outer)
+    assert combiner.identity
+    term = apply(multiply, cast(a, total.dtype), cast(b, total.dtype))
+    into = [sdfg.resolve(node.output).container if not before else total.container]
+    nest = reduction_nest(
+        by_stride(sdfg, axes, [node.output.at(outer), a, b]),
+        lambda axis: into if axis.index == k else (),
+        [n.Accumulate(element, term, combiner, source=source)],
+        source,
+    )
+    fill = n.Fill(total, combiner.identity, source=source)
+    return sdfg.replace(
+        node, *before, *([fill] if before else as_map(sdfg, fill, names)), *nest, *after
+    )

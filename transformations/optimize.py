@@ -1,0 +1,157 @@
+"""The automatic pipeline. Each transformation proves that it is legal; here is whether it pays."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from dataflow.analysis.accesses import accesses
+from dataflow.analysis.cost import by_stride, is_costly, magnitude, operations
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import Op
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.buffers import shrink_buffer
+from dataflow.transformations.checks import hoist_checks
+from dataflow.transformations.copies import expand_copy
+from dataflow.transformations.cpu import is_innermost, is_straight
+from dataflow.transformations.fusion import fuse_maps
+from dataflow.transformations.library import expand_library
+from dataflow.transformations.loops import detect_reduction, loop_to_map
+from dataflow.transformations.nests import collapse, interchange, perfect_nest, unroll
+from dataflow.transformations.producers import inlined, production
+from dataflow.transformations.registry import shares_data
+from dataflow.transformations.simplify import lower, simplify
+from dataflow.transformations.sweeps import everywhere
+from dataflow.transformations.targets import has_routine, scheduled
+
+_ROUNDS = 3
+_SHORT = 4  # iterations that are written out
+_UNROLLED_NODES = 64
+_TINY_PRODUCT = 512  # multiplications that cost less than a call to BLAS
+_TRIVIAL, _RECOMPUTED = 2, 48  # operations: worth repeating anywhere, and at a few places in all
+_LONGEST_BODY = 48  # nodes that inlining copies
+_FUSION_WINDOW = 6  # earlier maps that one map tries to join
+
+
+def optimize(sdfg: SDFG, target: str) -> SDFG:
+    sdfg = everywhere(lower(sdfg), n.Library, partial(_expand_small_product, target=target))
+    sdfg = everywhere(sdfg, n.Copy | n.Fill, expand_copy)
+    sdfg = everywhere(sdfg, n.Scope, hoist_checks)
+    for _ in range(_ROUNDS):
+        before = sdfg = everywhere(sdfg, n.Loop, _parallelize)
+        sdfg = everywhere(sdfg, n.Map, collapse)
+        sdfg = everywhere(sdfg, n.Map, _inline_if_cheap)
+        sdfg = everywhere(sdfg, n.Map, _unit_stride_innermost, outermost_first=True)
+        sdfg = everywhere(
+            sdfg, n.Map, partial(_fuse_with_earlier, target=target), outermost_first=True
+        )
+        sdfg = everywhere(sdfg, n.Allocate, _shrink)
+        sdfg = everywhere(sdfg, n.Scope, _unroll_if_short)
+        if (sdfg := simplify(sdfg)) is before:
+            break
+    return scheduled(everywhere(sdfg, n.Map, collapse), target)
+
+
+def _expand_small_product(sdfg: SDFG, node: n.Library, target: str) -> SDFG:
+    extents = (*node.output.shape, node.operands[0].shape[-1])
+    is_thin = any((extent.constant or _SHORT + 1) <= _SHORT for extent in extents)
+    if has_routine(node, target) and not is_thin:
+        if magnitude(node.output.size * extents[-1]) > _TINY_PRODUCT:
+            return sdfg
+    return expand_library(sdfg, node)
+
+
+def _parallelize(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    try:
+        return loop_to_map(sdfg, loop)
+    except Refused as refusal:
+        if not refusal.dependence:
+            raise
+    return detect_reduction(sdfg, loop)
+
+
+def _inline_if_cheap(sdfg: SDFG, producer: n.Map) -> SDFG:
+    found = production(sdfg, producer)
+    name, cost = found.store.output.container, sum(map(operations, producer.body)) - 1
+    reads = [access for access in accesses(found.readers) if access.memlet.container == name]
+    if cost > _TRIVIAL:
+        is_reused = any(len(read.axes) > len(producer.axes) for read in reads) or any(
+            node.contains(n.While) for node in found.readers
+        )
+        places = len({read.memlet for read in reads})
+        if (
+            is_reused
+            or (places > 1 and places * cost > _RECOMPUTED)
+            or len(found.lets) > _LONGEST_BODY
+        ):
+            return sdfg
+        if is_costly(producer) and (places > 1 or not all(map(_runs_in_lanes, found.readers))):
+            return sdfg
+        # Two loops may round differently, and `d == d.max()` would then find nothing.
+        if len({read.axes for read in reads}) > 1 and _may_contract(producer):
+            return sdfg
+    return inlined(sdfg, found)
+
+
+def _may_contract(node: n.Node) -> bool:
+    products = (
+        t for t in node.walk() if isinstance(t, Op) and t.operator in ("multiply", "divide")
+    )
+    return any(product.dtype.kind in "fc" for product in products)
+
+
+def _runs_in_lanes(node: n.Node) -> bool:
+    innermost = [x for x in n.walk([node]) if isinstance(x, n.Scope) and is_innermost(x)]
+    return all(isinstance(x, n.Map) and is_straight(x) and not _scatters(x) for x in innermost)
+
+
+def _scatters(node: n.Map) -> bool:
+    outputs = [m for x in n.walk(node.body) for m in x.outputs if m.container in node.accumulated]
+    return any(not node.inner_names.isdisjoint(memlet.names) for memlet in outputs)
+
+
+def _unit_stride_innermost(sdfg: SDFG, node: n.Map) -> SDFG:
+    nest = perfect_nest(node)
+    if not is_innermost(nest[-1]) or not all(isinstance(scope, n.Map) for scope in nest):
+        return sdfg
+    axes = [axis for scope in nest for axis in scope.axes]
+    long = [axis for axis in axes if (axis.size.constant or _SHORT + 1) > _SHORT]
+    if len(long) < 2:
+        return sdfg
+    best = by_stride(sdfg, long, (access.memlet for access in accesses(nest[-1].body)))[-1]
+    if best is long[-1]:
+        return sdfg
+    order = [k for k, axis in enumerate(axes) if axis is not best]
+    order.insert(axes.index(long[-1]), axes.index(best))
+    return interchange(sdfg, node, order)
+
+
+def _fuse_with_earlier(sdfg: SDFG, second: n.Map, target: str) -> SDFG:
+    _, region, position = sdfg.places[second]
+    earlier = [x for x in region[:position] if isinstance(x, n.Map) and shares_data(x, second)]
+    for first in earlier[::-1][:_FUSION_WINDOW]:
+        axes = None
+        if target != "cpu":  # fusing some of the axes would leave the others to one thread
+            if len(first.axes) != len(second.axes) or type(first) is not type(second):
+                continue
+            axes = len(first.axes)
+        elif is_innermost(first) and is_innermost(second):
+            fast, slow = sorted((first, second), key=_runs_in_lanes, reverse=True)
+            if _runs_in_lanes(fast) and not _runs_in_lanes(slow) and is_costly(fast):
+                continue
+        try:
+            return fuse_maps(sdfg, first, second, axes)
+        except Refused:
+            pass
+    return sdfg
+
+
+def _shrink(sdfg: SDFG, node: n.Allocate) -> SDFG:
+    return shrink_buffer(sdfg, node) if node.container.shape else sdfg
+
+
+def _unroll_if_short(sdfg: SDFG, node: n.Scope) -> SDFG:
+    count = node.axes[-1].size.constant
+    if count is None or count > _SHORT or not is_innermost(node):
+        return sdfg
+    return unroll(sdfg, node) if count * len(list(n.walk(node.body))) <= _UNROLLED_NODES else sdfg

@@ -1,0 +1,194 @@
+"""Running a reduction in parts: in a register, in vector lanes, on several threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from dataflow.analysis.accesses import Access, accesses
+from dataflow.analysis.aliases import aliases
+from dataflow.analysis.cost import work
+from dataflow.analysis.facts import Facts, facts_at
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import axes_over, clone, parallel, rewrite, split
+from dataflow.ir.expr import less
+from dataflow.ir.index import ZERO, Index, maximum, minimum, product
+from dataflow.ir.memory import Combiner, Container, Memlet
+from dataflow.ir.names import Names, stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.settings import config
+from dataflow.transformations.registry import transformation
+
+_COST_OF_A_COPY = 16  # for each element of a private accumulator: to fill it and to fold it in
+
+
+def may_reorder(combiner: Combiner) -> bool:
+    """Whether the math mode allows combining in another order."""
+    dtype = combiner.expression.dtype
+    if combiner.identity is None or dtype.kind not in "fc":
+        return combiner.identity is not None
+    if combiner.name == "add":
+        return config.math != "strict" and dtype.itemsize > 2
+    # A partial product can overflow where the whole does not.
+    return combiner.name != "multiply" or config.math == "fast"
+
+
+def updates(sdfg: SDFG, node: n.Reduce, name: str) -> tuple[Combiner, list[Access]]:
+    """The accesses to an accumulator, if they all combine alike and in any order."""
+    shared = {name, *sdfg.derived(aliases).get(name, ())}
+    found = [a for a in accesses(node.body) if sdfg.resolve(a.memlet).container in shared]
+    combiner = found[0].combiner if found else None
+    if (
+        not combiner
+        or any(
+            (a.combiner, a.memlet.container, a.memlet.dtype, a.memlet.wcr)
+            != (combiner, name, sdfg.containers[name].dtype, None)
+            for a in found
+        )
+        or node.contains(n.View)
+    ):
+        cause = f"The reduction does more with {stem(name)} than accumulate in one way."
+        raise Refused(cause, node.source, "Simplify first, or use one array for each purpose.")
+    if not may_reorder(combiner):
+        cause = f"The order in which {stem(name)} is combined must be kept."
+        raise Refused(cause, node.source, 'For floats, choose another setting of "math".')
+    return combiner, found
+
+
+def _redirected(body: n.Region, place: Callable[[Memlet], Memlet | None]) -> n.Region:
+    def redirect(node: n.Node) -> list[n.Node] | None:
+        if isinstance(node, n.Accumulate) and (output := place(node.output)):
+            return [node.but(output=output)]
+        if isinstance(node, n.Reduce):  # what was one accumulator may now be several
+            inside = [m for child in n.walk(node.body) for m in child.outputs]
+            new = [
+                m.container
+                for m in inside
+                if m.container in moved and moved[m.container] in node.accumulators
+            ]
+            kept = [name for name in node.accumulators if name in node.writes]
+            return [node.but(accumulators=tuple(dict.fromkeys([*kept, *new])))]
+        return None
+
+    outputs = [node.output for node in n.walk(body) if isinstance(node, n.Accumulate)]
+    moved = {new.container: old.container for old in outputs if (new := place(old))}
+    return rewrite(body, redirect)
+
+
+@transformation
+def accumulate_locally(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Accumulate in a scalar, which can live in a register, and fold that in at the end."""
+    names, facts = sdfg.fresh_names(), facts_at(sdfg, node)
+    cells: dict[Memlet, Memlet] = {}
+    before: list[n.Node] = []
+    after: list[n.Node] = []
+    for name in node.accumulators:
+        container = sdfg.containers[name]
+        if not container.shape and name in {other.defines for other in sdfg.places[node].region}:
+            continue
+        combiner, found = updates(sdfg, node, name)
+        for memlet in dict.fromkeys(access.memlet for access in found):
+            if memlet.names.isdisjoint(node.inner_names):
+                cells[memlet] = (cell := Container(names.fresh(name), memlet.dtype)).whole
+                before += [n.Allocate(cell), n.Tasklet(cell.whole, combiner.neutral)]
+                fold = n.Accumulate(memlet, cell.whole, combiner, source=node.source)
+                # The element need not exist if nothing was accumulated.
+                exists = container.holds(memlet.index)
+                after.append(fold if facts.holds(exists) else n.Branch(exists, (fold,)))
+    if not cells:
+        raise Refused("No accumulator is one fixed element of an array.", node.source)
+    return sdfg.replace(node, *before, *_redirected((node,), cells.get), *after)
+
+
+@transformation
+def split_reduction(
+    sdfg: SDFG,
+    node: n.Reduce,
+    parts: int = 64,
+    grain: int = 1,
+    interleaved: bool = False,
+    schedule: n.Schedule = n.Schedule.UNSCHEDULED,
+) -> SDFG:
+    """Reduce up to `parts` shares of the first axis in parallel, each into its own accumulators.
+
+    There are fewer shares if one would get less than `grain` operations. A share is a run of
+    iterations, or with `interleaved` every so many. The result does not depend on the threads.
+    """
+    if parts < 1 or grain < 1:
+        raise ValueError("parts and grain must be at least 1")
+    names, facts = sdfg.fresh_names(), facts_at(sdfg, node)
+    count, part = Index.of(names.fresh("parts")), Index.of(names.fresh("part"))
+    privates = {name: _Private(sdfg, node, name, names, count, parts) for name in node.accumulators}
+    size = sum((product(p.container.shape[1:]) for p in privates.values()), ZERO)
+    shares = minimum(work(node) // (grain + _COST_OF_A_COPY * size), node.axes[0].size, parts)
+
+    def place(memlet: Memlet) -> Memlet | None:
+        private = privates.get(memlet.container)
+        return private and private.container[part, *(memlet.index[k] for k in private.moving)]
+
+    whole = split(node.but(schedule=n.Schedule.UNSCHEDULED), 1)
+    length = n.Let(names.fresh("share"), (node.axes[0].size + count - 1) // count)
+    share = _every_nth(whole, part, count, names) if interleaved else _run(whole, part, length.name)
+    fills = [node for private in privates.values() for node in private.fill(part, names)]
+    steps = [
+        *([] if interleaved else [length]),
+        *(n.Allocate(private.container) for private in privates.values()),
+        n.Map(
+            (n.Axis.over(str(part), count),),
+            (*fills, *_redirected((share,), place)),
+            n.Schedule(schedule),
+        ),
+        *(fold for private in privates.values() for fold in private.folds(names, facts)),
+    ]
+    steps = [step.but(source=node.source) for step in steps]
+    if size.constant is None:  # the copies may cost more than all the work
+        serial = clone([split(node, 1).but(schedule=n.Schedule.SEQUENTIAL)], names)
+        steps = [n.Branch(less(1, count), tuple(steps), serial, source=node.source)]
+    return sdfg.replace(node, n.Let(str(count), maximum(shares, 1), source=node.source), *steps)
+
+
+def _every_nth(node: n.Map, part: Index, count: Index, names: Names) -> n.Map:
+    (axis,) = node.axes
+    turn = n.Axis.over(names.fresh(axis.name), (axis.size - part + count - 1) // count)
+    value = {axis.name: axis.start + axis.step * (turn.index * count + part)}
+    return node.but(axes=(turn,), body=tuple(child.substitute(value) for child in node.body))
+
+
+def _run(node: n.Map, part: Index, length: str) -> n.Map:
+    (axis,) = node.axes
+    start = axis.start + part * (span := axis.step * Index.of(length))
+    return node.but(axes=(axis.but(start=start, stop=minimum(start + span, axis.stop)),))
+
+
+class _Private:
+    """One copy for each share of the part of an accumulator that a reduction can reach."""
+
+    def __init__(
+        self, sdfg: SDFG, node: n.Reduce, name: str, names: Names, count: Index, most: int
+    ) -> None:
+        self.count = count
+        self.combiner, found = updates(sdfg, node, name)
+        self.original, self.index = sdfg.containers[name], found[0].memlet.index
+        self.moving = [
+            k
+            for k, index in enumerate(self.index)
+            if index.names & node.inner_names or any(a.memlet.index[k] != index for a in found)
+        ]
+        copies = count if self.moving else Index.of(most)  # a constant size needs no heap
+        shape = (copies, *(self.original.shape[k] for k in self.moving))
+        self.container = Container.dense(names.fresh(name), self.original.dtype, shape)
+
+    def fill(self, part: Index, names: Names) -> n.Region:
+        axes, index = axes_over(self.container.shape[1:], names)
+        return parallel(axes, [n.Tasklet(self.container[part, *index], self.combiner.neutral)])
+
+    def folds(self, names: Names, facts: Facts) -> n.Region:
+        axes, moved = axes_over(self.container.shape[1:], names)
+        index = dict(enumerate(self.index)) | dict(zip(self.moving, moved, strict=True))
+        part = n.Axis.over(names.fresh("part"), self.count)
+        element = self.original[list(index.values())]
+        fold = n.Accumulate(element, self.container[part.index, *moved], self.combiner)
+        nest = parallel([part], [fold], [self.original.name], n.Schedule.SEQUENTIAL)
+        exists = self.original.holds(element.index)
+        is_known = facts.within(axes).holds(exists)
+        return parallel(axes, nest if is_known else [n.Branch(exists, nest)])

@@ -1,0 +1,59 @@
+"""Ways to go over a whole graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from dataflow.analysis.facts import Facts, entry_facts
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.registry import reported
+
+
+def rewrite_with_facts(
+    sdfg: SDFG, rule: Callable[[Facts, n.Node], Iterable[n.Node] | None]
+) -> SDFG:
+    """Replace each node, innermost first, by what `rule` gives from the facts just before it."""
+
+    def region(nodes: n.Region, facts: Facts) -> Iterable[n.Node]:
+        for node in nodes:
+            node = inside(node, facts)
+            replacement = rule(facts, node)
+            for new in [node] if replacement is None else replacement:
+                yield new
+                facts = facts.after(new)
+
+    def inside(node: n.Node, facts: Facts) -> n.Node:
+        return node.map_regions(lambda inner: region(inner, facts.inside(node, inner)))
+
+    return sdfg.with_body(region(sdfg.body, entry_facts(sdfg)))
+
+
+def everywhere(
+    sdfg: SDFG, kind: Any, step: Callable[[SDFG, Any], SDFG], outermost_first: bool = False
+) -> SDFG:
+    """Try a step on each node of a kind, and on those that it makes, until it changes nothing."""
+    tried: set[n.Node] = set()
+    finished: set[n.Node] = set()
+
+    def next_in(region: n.Region) -> n.Node | None:
+        for node in region:
+            if node in finished:
+                continue
+            own = node if isinstance(node, kind) and node not in tried else None
+            if found := (outermost_first and own) or next_in(node.children) or own:
+                return found
+            finished.add(node)
+        return None
+
+    while node := next_in(sdfg.body):
+        tried.add(node)
+        try:
+            sdfg = reported(
+                getattr(step, "func", step).__name__.lstrip("_"), sdfg, step(sdfg, node)
+            )
+        except Refused:
+            pass
+    return sdfg
