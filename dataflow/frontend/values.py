@@ -45,6 +45,9 @@ class Proxy(Dynamic):
     def attribute(self, emitter: Any, name: str) -> Value:
         raise UnsupportedError(f"The attribute `{name}` of this value is not supported.")
 
+    def as_array(self, emitter: Any) -> Array:
+        raise UnsupportedError("Using this value as an array is not supported.")
+
 
 @dataclass(frozen=True)
 class Scalar(Dynamic):

@@ -114,7 +114,11 @@ def test_scatter_reads_before_it_writes():
         p[p] = np.arange(4)
 
     agree(permute, sample(4), np.array([1, 2, 3, 0]))
+
+
+def test_values_that_do_not_fit():
     agree(put, sample(3, np.int8), ROWS, 300)
+    agree(put, sample(3), 0, sample(2))
 
 
 @pytest.mark.parametrize(

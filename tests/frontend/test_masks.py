@@ -114,6 +114,7 @@ def test_values_must_match_the_hits(shape):
 
 def test_errors():
     agree(lambda a, m: a[m], sample(4), np.ones(3, bool))
+    agree(lambda a, m: a[m], sample(4), np.ones(0, bool))
     agree(lambda a: a[a > 9].max(), GRID)
     agree(lambda a: a[a > 0] + a[a > 2], GRID)
     agree(lambda a: np.nonzero(a), sample(()))

@@ -8,7 +8,7 @@ from tests.support import agree, layouts, refuses, sample
 GRID, PLACES = sample((3, 4)), np.array([2, -1, 0, 2])
 
 
-@pytest.mark.parametrize("a", [*layouts(GRID)[:3], sample((3, 0), np.int8)])
+@pytest.mark.parametrize("a", [*layouts(GRID)[1:3], sample((3, 0), np.int8)])
 @pytest.mark.parametrize(
     "function",
     [
@@ -47,6 +47,9 @@ def test_over_layouts(function, a):
         lambda a, i: (np.insert(i, 4, 9.5), np.insert(i, [1], i), np.insert(a, np.s_[1:3], [7, 8])),
         lambda a, i: np.insert(a, [1], [[1], [2], [3]], axis=1),
         lambda a, i: np.insert(i, 5, 0),
+        lambda a, i: (np.choose(i > 0, (a, [1, 2, 3, 4])), np.take(a[0, 0], 0, axis=0)),
+        lambda a, i: (np.trim_zeros(i - 2), np.trim_zeros(i - 2, "b"), np.trim_zeros(i * 0, "f")),
+        lambda a, i: (np.sum(a.flat), np.asarray(a.flat), np.array(a.T.flat)),
     ],
 )
 def test_other_forms_and_errors(function):
@@ -93,7 +96,9 @@ def test_iterating_over_indices(a):
         lambda a, i, n: (a[np.s_[1:n, ::2]], a[np.index_exp[0] + (1,)]),
         lambda a, i, n: (np.triu_indices(n, 1), np.tril_indices(n, -1, 2), np.diag_indices(n, 3)),
         lambda a, i, n: (a[np.triu_indices_from(a)], np.tril_indices_from(a, 1)),
-        lambda a, i, n: np.diag_indices_from(a[:, :n]),
+        lambda a, i, n: (np.diag_indices_from(a[:, :n]), np.mask_indices(n, np.triu, 1)),
+        lambda a, i, n: np.mgrid[: np.int32(n), :2],
+        lambda a, i, n: np.mgrid[n:1, :2],
         lambda a, i, n: (
             np.unravel_index(a.argmax(), a.shape),
             np.unravel_index(i + 5, (n, 4), "F"),

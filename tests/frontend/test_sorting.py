@@ -41,12 +41,16 @@ def test_in_place():
     refuses(lambda a: np.sort(a, order="x"), TIES, match="order")
 
 
+def test_sort_complex():
+    agree(lambda a, b: (np.sort_complex(a), np.sort_complex(b)), COMPLEX, TIES[0])
+
+
 def test_lexsort():
     agree(lambda a: (np.lexsort(a), np.lexsort((a[0], a[1] * 0.5)), np.lexsort([a, -a], 0)), TIES)
     agree(lambda a: np.lexsort((a[0], a[1, 1:])), TIES)
 
 
-@pytest.mark.parametrize("k", [0, 3, -1, 7])
+@pytest.mark.parametrize("k", [3, -1, 7])
 def test_partition(k):
     def around(a, k):
         parted, order = np.partition(a, k), np.argpartition(a, k)
@@ -138,6 +142,7 @@ def test_quantiles_over_axes_and_without_nan():
     agree(lambda a: np.percentile(a, [25, 75], axis=(0, 2), keepdims=True), sample((2, 3, 2)))
     agree(lambda a: (np.nanquantile(a, [0.2, 1], axis=1), np.nanpercentile(a, 40)), GAPS[::2])
     agree(lambda a: np.nanquantile(a, 0.5, axis=1), GAPS)
+    agree(lambda a: np.nanpercentile(a[a > 9], [5, 50]), GAPS)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from dataflow.frontend.scalars import convert
 from dataflow.frontend.values import (
     Array,
     DType,
+    Proxy,
     Raises,
     Value,
     dtype_of,
@@ -147,6 +148,7 @@ def stored(emitter: Emitter, value: Value, dtype: DType) -> Expr:
 
 def as_array(emitter: Emitter, value: Value, dtype: DType | None = None) -> Array:
     """What `np.asarray` gives."""
+    value = value.as_array(emitter) if isinstance(value, Proxy) else value
     if isinstance(value, Array):
         return value if dtype is None or dtype == value.dtype else copied(emitter, value, dtype)
     if isinstance(value, Iterable) and value.bounds:

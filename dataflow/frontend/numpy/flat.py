@@ -7,12 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.elementwise import as_array, copied
 from dataflow.frontend.numpy.indexing import entries_of, get_item, is_basic
 from dataflow.frontend.numpy.shapes import as_shape
 from dataflow.frontend.registry import primitive
-from dataflow.frontend.values import Array, Proxy, Raises, Sequence, Value, number
+from dataflow.frontend.values import (
+    Array,
+    Proxy,
+    Raises,
+    Sequence,
+    Value,
+    dtype_of,
+    is_number,
+    number,
+)
 from dataflow.ir.index import Index, product
 from dataflow.ir.memory import unravel
 
@@ -21,9 +31,14 @@ from dataflow.ir.memory import unravel
 class Flat(Sequence, Proxy):
     """`made_of` is a 1-D view. It may have no strides, so it is never handed out."""
 
+    array: Array | None = None
+
     def get_item(self, emitter: Emitter, key: Value) -> Value:
         part = get_item(emitter, self.made_of, _only(key))
         return copied(emitter, part) if isinstance(part, Array) and is_basic(key) else part
+
+    def as_array(self, emitter: Emitter) -> Array:
+        return emitter.call(np.ravel, [self.array], {})
 
     def set_item(self, emitter: Emitter, key: Value, value: Value) -> None:
         emitter.call(_assign_cyclically, [self.made_of, _only(key), value], {})
@@ -32,6 +47,8 @@ class Flat(Sequence, Proxy):
 def _only(key: Value) -> Value:
     if len(entries_of(key)) != 1 or key is None:
         raise Raises(IndexError, "a flat iterator takes one index")
+    if is_number(key) and dtype_of(key).kind == "b":
+        raise UnsupportedError("A lone boolean as an index of `.flat` is not supported.")
     return key
 
 
@@ -46,7 +63,7 @@ def _assign_cyclically(flat: Any, key: Any, value: Any) -> None:
 def flat(emitter: Emitter, a: Value) -> Flat:
     array = as_array(emitter, a)
     view = emitter.view(array, array.memlet.reshaped((array.size,)))
-    return Flat(array.size, lambda k: get_item(emitter, view, number(k)), view)
+    return Flat(array.size, lambda k: get_item(emitter, view, number(k)), view, array=array)
 
 
 @primitive(np.ndindex)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.frontend.numpy.intrinsics import decided, refuse, require_same, static
+from dataflow.frontend.numpy.selection import as_indices
 from dataflow.frontend.registry import implements
 
 
@@ -18,22 +19,19 @@ def _check_weights(weights: Any, shape: Any) -> None:
 
 @implements(np.bincount)
 def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    x = np.asarray(x)
+    x = as_indices(x)
     if x.ndim != 1:
         raise ValueError("bincount needs a 1-dimensional array")
-    if x.dtype.kind not in "biu":
-        raise TypeError("bincount needs an array of integers")
-    bins = x.astype(np.intp, copy=False)
-    if minlength < 0 or bins.min(initial=0) < 0:
+    if minlength < 0 or x.min(initial=0) < 0:
         raise ValueError("the argument of bincount, and its minlength, must not be negative")
     _check_weights(weights, x.shape)
     if weights is not None and np.iscomplexobj(weights):
         raise TypeError("the weights of bincount must be real")
-    length = max(int(bins.max(initial=-1)) + 1, int(minlength))
+    length = max(int(x.max(initial=-1)) + 1, int(minlength))
     if not decided(len(x) > 0):
         return np.zeros(length, np.intp)  # with weights too, as in NumPy
     counts = np.zeros(length, np.intp if weights is None else np.float64)
-    np.add.at(counts, bins, 1 if weights is None else weights)
+    np.add.at(counts, x, 1 if weights is None else weights)
     return counts
 
 
@@ -49,7 +47,8 @@ def _edges(x: Any, bins: Any, limits: Any, like_x: bool) -> Any:
     if bins < 1:
         raise ValueError("`bins` must be positive, when an integer")
     if limits is None:
-        limits = (x.min(), x.max()) if x.size else (x.dtype.type(0), x.dtype.type(1))
+        unit = x.dtype.type if like_x else np.float64
+        limits = (x.min(), x.max()) if decided(x.size > 0) else (unit(0), unit(1))
     low, high = (limit * 1.0 for limit in limits)
     if not (low <= high and np.isfinite(low) and np.isfinite(high)):
         raise ValueError("the range of a histogram must be finite and increasing")
@@ -95,6 +94,8 @@ def histogram(
 ) -> Any:
     edges = np.histogram_bin_edges(a, bins, range)
     dtype = np.dtype(np.intp) if weights is None else np.asarray(weights).dtype
+    if dtype.kind == "b":
+        refuse("Boolean weights are not supported.", "Convert them to integers.")
     summing = np.result_type(dtype, np.float64) if dtype.kind in "fc" else dtype
     counts = _counted([np.asarray(a)], [edges], not np.ndim(bins), weights, summing)
     counts = counts.astype(dtype, copy=False)

@@ -33,7 +33,7 @@ from dataflow.frontend.values import (
 )
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over
-from dataflow.ir.expr import BOOL, Symbol, apply, cast, equal, less
+from dataflow.ir.expr import BOOL, Symbol, any_of, apply, cast, equal, less
 from dataflow.ir.index import INT64, ONE, ZERO, Index, product
 from dataflow.ir.memory import Combiner, Memlet, Shape
 from dataflow.ir.operators import IDENTITIES
@@ -83,7 +83,8 @@ class Selection:
         for size, extent in zip(mask.shape, self.view.shape[axis:], strict=False):
             if not self.emitter.same_extent(size, extent):
                 self.emitter.decide(equal(size, extent))
-                self.emitter.check(equal(size, extent), IndexError, message, mask=size, size=extent)
+                fits = any_of(equal(size, extent), equal(size, 0))
+                self.emitter.check(fits, IndexError, message, mask=size, size=extent)
         compaction = compacted(self.emitter, mask)
         compaction.rows.append(row)
         return compaction

@@ -10,7 +10,7 @@ import numpy as np
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.indexing import entries_of
 from dataflow.frontend.numpy.intrinsics import refuse
-from dataflow.frontend.numpy.selection import bounded
+from dataflow.frontend.numpy.selection import bounded, common_dtype
 from dataflow.frontend.registry import implements, primitive
 from dataflow.frontend.values import Value
 
@@ -21,8 +21,8 @@ def _crossed(lines: Any) -> tuple[Any, ...]:
     return tuple(line[*[None] * k, :, *[None] * (rank - k - 1)] for k, line in enumerate(lines))
 
 
-def _dense(lines: Any, dtype: Any) -> Any:
-    grid = np.empty((len(lines), *[len(line) for line in lines]), dtype)
+def _dense(lines: Any, shape: Any, dtype: Any) -> Any:
+    grid = np.empty((len(lines), *shape), dtype)
     for k, line in enumerate(_crossed(lines)):
         grid[k] = line
     return grid
@@ -42,7 +42,7 @@ def ix_(*args: Any) -> Any:
 @implements(np.indices)
 def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
     lines = [np.arange(extent).astype(dtype, copy=False) for extent in dimensions]
-    return _crossed(lines) if sparse else _dense(lines, dtype)
+    return _crossed(lines) if sparse else _dense(lines, dimensions, dtype)
 
 
 @implements(np.triu_indices)
@@ -63,6 +63,11 @@ def _triangle_of(triangle: Any, arr: Any, k: Any = 0) -> Any:
 
 implements(np.triu_indices_from)(partial(_triangle_of, np.triu_indices))
 implements(np.tril_indices_from)(partial(_triangle_of, np.tril_indices))
+
+
+@implements(np.mask_indices)
+def mask_indices(n: Any, mask_func: Any, k: Any = 0) -> Any:
+    return np.nonzero(mask_func(np.ones((n, n), int), k))
 
 
 @implements(np.diag_indices)
@@ -127,10 +132,14 @@ def _bounds(part: Any) -> tuple[Any, Any, Any]:
     return 0 if part.start is None else part.start, part.stop, 1 if part.step is None else part.step
 
 
+def _is_count(step: Any) -> bool:
+    return isinstance(step, (complex, np.complexfloating))
+
+
 def _steps(part: Any) -> Any:
     """The numbers that a slice stands for. An imaginary step is their count."""
     start, stop, step = _bounds(part)
-    if isinstance(step, (complex, np.complexfloating)):
+    if _is_count(step):
         return np.linspace(start, stop, int(abs(step)))
     return np.arange(start, stop, step)
 
@@ -139,8 +148,13 @@ def _grid(key: Any, sparse: bool) -> Any:
     if isinstance(key, slice):
         return _steps(key)
     lines = [_steps(part) for part in key]
-    dtype = np.result_type(*lines)
-    return _crossed([line.astype(dtype) for line in lines]) if sparse else _dense(lines, dtype)
+    dtype = np.result_type(*[abs(bound) for part in key for bound in _bounds(part)])
+    if sparse:
+        return _crossed([line.astype(dtype) for line in lines])
+    for start, stop, step in [_bounds(part) for part in key]:
+        if not _is_count(step) and (stop - start) / step <= -1:
+            raise ValueError("negative dimensions are not allowed")
+    return _dense(lines, [len(line) for line in lines], dtype)
 
 
 @primitive(type(np.mgrid).__getitem__)
@@ -152,7 +166,7 @@ def _joined(entries: Any, as_columns: bool) -> Any:
     if isinstance(entries[0], str):
         refuse("A directive in np.r_ or np.c_ is not supported.", "Use np.concatenate.")
     parts = [_steps(entry) if isinstance(entry, slice) else entry for entry in entries]
-    dtype = np.result_type(*[np.asarray(p) if np.ndim(p) else p for p in parts])
+    dtype = common_dtype(parts)
     arrays = [np.atleast_1d(np.asarray(part, dtype)) for part in parts]
     if as_columns:
         return np.concatenate([a[:, None] if a.ndim == 1 else a for a in arrays], -1)

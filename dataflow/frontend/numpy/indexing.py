@@ -18,6 +18,7 @@ from dataflow.frontend.values import (
     dtype_of,
     is_number,
     number,
+    statically,
 )
 from dataflow.ir.expr import all_of, at_most, equal, less, negate
 from dataflow.ir.index import ONE, ZERO, Index, maximum, minimum, when
@@ -137,6 +138,8 @@ def set_item(emitter: Emitter, array: Array, key: Value, value: Value) -> None:
         return
     memlet, is_scalar = selected(emitter, array, key)
     if is_scalar and not is_number(value := element(emitter, value)):
+        if isinstance(value, Array):  # it depends on the dtype whether NumPy takes even one number
+            statically(np.zeros(1, array.dtype).__setitem__, 0, np.zeros((1,) * value.ndim))
         cause = "Storing anything but a number in one element is not supported."
         raise UnsupportedError(cause, advice="Index the value too, or assign to a slice.")
     base = memlet.through(array.base)

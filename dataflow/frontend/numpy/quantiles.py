@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from dataflow.frontend.numpy.intrinsics import refuse, static
+from dataflow.frontend.numpy.intrinsics import decided, refuse, static
 from dataflow.frontend.numpy.statistics import inexact
 from dataflow.frontend.registry import implements
 
@@ -79,6 +79,8 @@ def quantile(
     is_weak, q = type(q) in (int, float), np.asarray(q)
     if not np.all((q >= 0) & (q <= 1)):
         raise ValueError("Quantiles must be in the range [0, 1], and percentiles in [0, 100]")
+    if skips_nan and not decided(lines.size > 0):
+        return np.nanmean(a, axis, keepdims=keepdims)  # whatever the shape of q, as in NumPy
     n = _counts(skips_nan, lines)
     rank = _rank(q[..., *[None] * (lines.ndim - 1)], n, method)
     if rank.dtype.kind in "iu":

@@ -28,6 +28,11 @@ def bounded(indices: Any, extent: Any, mode: Any) -> Any:
     return np.asarray(indices % extent if mode == "wrap" else np.clip(indices, 0, extent - 1))
 
 
+def common_dtype(parts: Any) -> Any:
+    """As `np.result_type`, which would take a list for a dtype."""
+    return np.result_type(*[np.asarray(part) if np.ndim(part) else part for part in parts])
+
+
 def _along(a: Any, axis: Any, entry: Any) -> tuple[Any, ...]:
     """The subscript that has `entry` on one axis."""
     return (slice(None),) * normalize_axis_index(axis, a.ndim) + (entry,)
@@ -41,7 +46,7 @@ def _on_axis(a: Any, axis: Any) -> tuple[Any, int]:
 @implements(np.take)
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
     a = np.asarray(a)
-    if axis is None:
+    if axis is None or not a.ndim:
         return deliver(out, a.flat[bounded(indices, a.size, mode)])
     return deliver(out, a[_along(a, axis, bounded(indices, np.size(a, axis), mode))])
 
@@ -82,7 +87,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     if isinstance(choices, np.ndarray):
         np.broadcast_shapes(which.shape, choices.shape[1:])  # a mismatch is no IndexError here
         return deliver(out, choices[which, *np.indices(choices.shape[1:], sparse=True)])
-    result = np.zeros((), np.result_type(*choices))
+    result = np.zeros((), common_dtype(choices))
     for k, choice in enumerate(choices):
         result = np.where(which == k, choice, result)
     return deliver(out, result[()])
@@ -171,7 +176,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     n, values = a.shape[axis], np.asarray(values, a.dtype)
     places = np.arange(n)[obj] if isinstance(obj, slice) else np.asarray(obj)
     if places.ndim > 1 or places.dtype.kind not in "iu":
-        refuse("np.insert is supported only at integer places.", "Pass an integer or a 1-D array.")
+        refuse("np.insert is supported only at integer places.", "Pass integers, at most 1-D.")
     if np.any((places < -n) | (places > n)):
         raise IndexError("index is out of bounds")
     places = np.where(places < 0, places.astype(np.intp) + n, places.astype(np.intp))
@@ -188,3 +193,13 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     result[_along(a, axis, places)] = values
     result[_along(a, axis, is_old)] = a
     return result
+
+
+@implements(np.trim_zeros)
+def trim_zeros(filt: Any, trim: Any = "fb") -> Any:
+    if not isinstance(filt, np.ndarray) or filt.ndim != 1 or trim not in ("f", "b", "fb", "bf"):
+        refuse("This np.trim_zeros is not supported.", "Pass a 1-D array, and 'f', 'b' or 'fb'.")
+    places, is_kept = np.arange(len(filt)), filt != 0
+    start = np.where(is_kept, places, len(filt)).min(initial=len(filt)) if "f" in trim else 0
+    stop = np.where(is_kept, places + 1, 0).max(initial=0) if "b" in trim else len(filt)
+    return filt[start:stop]

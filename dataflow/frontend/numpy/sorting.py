@@ -97,6 +97,13 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any
     return result
 
 
+@implements(np.sort_complex)
+def sort_complex(a: Any) -> Any:
+    ordered = np.sort(a)
+    is_narrow = ordered.dtype == np.complex64 or ordered.dtype.char in "bhBH"
+    return ordered.astype(np.complex64 if is_narrow else np.complex128, copy=False)
+
+
 @implements(np.argsort)
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     _check_kind(kind, stable)
