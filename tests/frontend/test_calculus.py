@@ -43,6 +43,7 @@ def test_differences_and_integrals(function, args):
         (sample(3, np.float32), sample(4, np.complex64)),
         (V > 0, V[:1] > 0),
         (V, V[:0]),
+        (sample(19), sample(18, seed=1)),
     ],
 )
 def test_convolve_and_correlate(a, v, mode):
@@ -52,6 +53,12 @@ def test_convolve_and_correlate(a, v, mode):
 @cases(
     (lambda p, x: (np.polyval(p, x), np.polyval([1, 0, 2], x), np.polyval(p[:0], x)), V, 0.5),
     (lambda p, x: np.polyval(p, x), sample(20), V / 3),
+    (lambda x, y, k: (np.polyfit(x, y[0], k), np.polyfit(x, y.T, 1, w=x + 1)), X, M, 2),
+    (lambda x, y: series.polynomial.polyfit(x, y, 2), X, M[0]),
+    (lambda x, y: np.polyfit(x, y, 1), X, V),
+    (lambda k: (series.legendre.leggauss(k), series.hermite.hermgauss(3)), 4),
+    (lambda k: (series.chebyshev.chebgauss(k), series.laguerre.laggauss(k)), 2),
+    (lambda k: series.hermite_e.hermegauss(k), 0),
     (lambda p: (np.polyder(p), np.polyder(p, 2), np.polyint(p), np.polyint(p, 2, [1, 2])), V),
     (lambda p: (np.polyadd(p, [1, 2]), np.polysub(1, p), np.polymul([0, 1, 2], p)), V),
     (lambda x, k: (np.vander(x), np.vander(x, k, True), np.vander(x, 0)), sample(3, np.int8), 4),

@@ -50,6 +50,7 @@ def test_grids(function, args):
 @pytest.mark.parametrize("count", [0, 1, 6])
 def test_windows(count):
     agree(lambda n: (np.hanning(n), np.hamming(n), np.blackman(n), np.bartlett(n)), count)
+    agree(lambda n, beta: np.kaiser(n, beta), count, 8.6)
 
 
 @pytest.mark.parametrize("a", [*layouts(T), T[:0], T[:, :1]], ids=range(6))
@@ -72,12 +73,17 @@ def test_views_alias_as_in_numpy(a):
     (lambda a: (a.tolist(), a.view(), a.astype(np.float32, order="C", casting="same_kind")), M.T),
     (lambda a: a.astype(int, casting="safe"), M),
     (lambda a: a.fill(2), M),
+    (lambda a: (a.view(np.int64), a[0, 0].view(np.uint64), a.view(np.uint64)[0].fill(0)), M),
+    (lambda a: (np.copyto(a[0], a[1]), np.copyto(a, 7, where=a > 1)), M),
+    (lambda a: np.copyto(a, 0.5), M.astype(int)),
+    (lambda a: [(np.isscalar(x), np.iterable(x)) for x in (a, a[0], a[0, ...], [1], 2, None)], V),
 )
 def test_shapes_and_methods(function, args):
     agree(function, *args)
 
 
 def test_refusals():
+    refuses(lambda a: a.view(np.uint8), V, match="one size")
     refuses(lambda a: np.zeros(3, like=a), V, match="like")
     refuses(lambda a: np.logspace(0, 1, base=a), V, match="array of bases")
     refuses(lambda a: np.flip(a, int(a[0])), V, match="An axis")

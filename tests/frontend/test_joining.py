@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from tests.support import agree, cases, layouts, refuses, sample
 
@@ -84,6 +84,8 @@ def test_pad_modes(mode):
     (lambda a: np.pad(a, 1, "mean", stat_length=2), np.asfortranarray(M)),
     (lambda a, n: np.pad(a, n), V, -1),
     (lambda a: np.pad(a, 1.0), V),
+    (lambda a: np.pad(a, 1, "median"), M),
+    (lambda a: (np.trim_zeros(a), np.trim_zeros(a, "b"), np.trim_zeros(0 * a)), np.eye(4)[1]),
     (lambda a: np.pad(a, 1, "edge", constant_values=1), V),
     (lambda a, n: sliding_window_view(a, n).mean(axis=-1), V, 3),
     (lambda a: (sliding_window_view(a, (2, 3)), sliding_window_view(a, 2, axis=0)), M),
@@ -94,6 +96,7 @@ def test_padding_and_windows(function, args):
 
 
 def test_refusals():
+    refuses(lambda a: as_strided(a, (2, 2), (8, 8)), V, match="sliding_window_view")
     refuses(lambda a: np.pad(a, 1, "reflect", reflect_type="odd"), V, match="odd reflection")
     refuses(lambda a: sliding_window_view(a, 2, writeable=True), V, match="overlap")
     refuses(lambda a: np.split(a, int(a[0])), V, match="number of sections")

@@ -65,7 +65,9 @@ def test_einsum_multiplies_matrices_in_a_good_order():
     (lambda v: np.cross(v, v), V),
     (lambda a, v: (np.linalg.multi_dot([a, a.T, a, v]), np.linalg.multi_dot([v, a.T, a])), M, V),
     (lambda a: np.linalg.matrix_power(a, 2), M),
-    *[(lambda a, k: np.linalg.matrix_power(a, k), S / 3, k) for k in (0, 1, 6)],
+    *[(lambda a, k: np.linalg.matrix_power(a, k), S / 3, k) for k in (-2, 0, 1, 6)],
+    (lambda a, v: (np.matvec(a, v), np.vecmat(v, a.mT), np.linalg.outer(v, v)), T * 1j, V * 1j),
+    (lambda a: (np.linalg.cross(a, a.T), np.linalg.trace(a), np.linalg.diagonal(a, offset=1)), S),
 )
 def test_products(function, args):
     agree(function, *args)
@@ -81,7 +83,7 @@ def test_products(function, args):
     (lambda a: np.fill_diagonal(a, 1), T[:, :2, :2]),
     (lambda a: np.fill_diagonal(a, 1), T),
     (lambda v: [np.linalg.norm(v, k) for k in (None, 0, 1, 2, 3, -1.5, np.inf, -np.inf)], V),
-    (lambda a: [np.linalg.norm(a, k) for k in (None, "fro", 1, -1, np.inf, -np.inf)], M),
+    (lambda a: [np.linalg.norm(a, k) for k in (None, "fro", "nuc", 2, -2, 1, -1, np.inf)], M),
     (lambda a: (np.linalg.norm(a), np.linalg.norm(a, 1, (2, 0), True), np.linalg.norm(a[:0])), T),
     (lambda a, k: (np.linalg.vector_norm(a, ord=k), np.linalg.matrix_norm(a)), T, 1.0),
     (lambda a: np.linalg.norm(a, 1), T),

@@ -71,7 +71,11 @@ def test_keywords_and_ufunc_methods(function, args):
     (lambda a: (np.cov(a), np.cov(a, rowvar=False, bias=True), np.cov(a[0], a[1], ddof=2)), M),
     (lambda a: (np.cov(a[0]), np.corrcoef(a[0]), np.corrcoef(a), np.corrcoef(a, a, False)), M),
     (lambda a: (np.cov(a), np.corrcoef(a)), sample((2, 4), np.complex64)),
+    (lambda a: (np.cov(a, aweights=a[0] ** 2), np.cov(a, fweights=[1, 0, 2, 3], ddof=0)), M),
+    (lambda a: np.cov(a, aweights=[1, 2]), M),
     (lambda a: (np.array_equal(a, a), np.array_equal(a, a, True), np.array_equal(a, a.T)), GAPS),
+    (lambda a: (np.allclose(a, a + 1e-9), np.allclose(a, a + 1e-9, rtol=0, atol=0)), M),
+    (lambda a: np.apply_over_axes(np.sum, a, [0, -1]), T),
     (lambda a: np.apply_along_axis(lambda v, k: v.max() * k, 0, a, 2), M),
     (lambda a: (np.apply_along_axis(np.diag, 1, a), np.apply_along_axis(np.sum, 0, a[0, 0])), T),
 )
@@ -86,4 +90,3 @@ def test_a_long_float32_sum_stays_accurate():
 def test_refusals():
     refuses(lambda a, out: a.sum(0, out=out), M, np.zeros(4, np.float32), match="out")
     refuses(lambda a: np.hypot.reduce(a, (0, 1)), M, match="one axis")
-    refuses(lambda a: np.cov(a, aweights=a[0]), M, match="aweights")

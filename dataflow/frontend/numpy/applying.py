@@ -32,3 +32,15 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **keywords: A
     for k in range(1, count):
         result[_place(k, outer)] = np.asarray(func1d(lines[_place(k, outer)], *args, **keywords))
     return np.moveaxis(result, range(len(outer), result.ndim), range(axis, axis + first.ndim))
+
+
+@implements(np.apply_over_axes)
+def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
+    rank = np.ndim(a)
+    for given in tuple(axes) if np.ndim(axes) else (axes,):
+        axis = normalize_axis_index(given, rank)
+        a = func(a, axis)
+        a = a if a.ndim == rank else np.expand_dims(a, axis)
+        if a.ndim != rank:
+            raise ValueError("function is not returning an array of the correct shape")
+    return a

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from dataflow import explicit
 from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.numpy.elementwise import tabulate
 from dataflow.frontend.numpy.intrinsics import decided, refuse, require_same, static
 from dataflow.frontend.numpy.products import conjugated
 from dataflow.frontend.numpy.reductions import fold
@@ -17,7 +19,9 @@ from dataflow.frontend.numpy.shapes import along, flat
 from dataflow.frontend.numpy.statistics import inexact
 from dataflow.frontend.numpy.ufuncs import operate
 from dataflow.frontend.registry import implements, intrinsic
+from dataflow.frontend.sequences import unrollable
 from dataflow.frontend.values import Array
+from dataflow.ir.index import Index
 from dataflow.ir.memory import Shape
 from dataflow.ir.term import Expr
 
@@ -133,7 +137,8 @@ def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     a, v = _signals(np.atleast_1d(a), np.atleast_1d(v), mode)
-    return _convolved(a, v, mode, (min(len(a), len(v)) - 1) // 2)
+    shorter = len(v) if decided(len(a) >= len(v)) else len(a)
+    return _convolved(a, v, mode, (shorter - 1) // 2)
 
 
 @implements(np.correlate)
@@ -179,4 +184,12 @@ def _sliding_sums(emitter: Emitter, windows: Array, weights: Array) -> Array:
     def term(index: Shape) -> Expr:
         return operate(emitter, "multiply", windows.memlet.at(index), weights.memlet.at(index[1:]))
 
+    is_short = unrollable(emitter, weights.shape[0])
+    count = emitter.static(weights.shape[0], "A length") if is_short else 0
+    if taps := [Index.of(k) for k in range(count)]:  # a stencil vectorises along the signal
+
+        def total(index: Shape) -> Expr:
+            return reduce(partial(operate, emitter, "add"), (term((*index, k)) for k in taps))
+
+        return tabulate(emitter, windows.shape[:1], windows.dtype, total)
     return fold(emitter, "add", windows.dtype, windows.shape, [1], term, [0, 1])

@@ -10,7 +10,14 @@ import numpy as np
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.elementwise import as_array, assign, copied, decayed
-from dataflow.frontend.numpy.shapes import as_shape, expand_dims, is_contiguous, layout, transpose
+from dataflow.frontend.numpy.shapes import (
+    as_shape,
+    expand_dims,
+    is_contiguous,
+    layout,
+    operand,
+    transpose,
+)
 from dataflow.frontend.registry import PURE, implements, primitive
 from dataflow.frontend.scalars import convert, static_int
 from dataflow.frontend.values import (
@@ -29,6 +36,7 @@ from dataflow.ir.expr import FLOAT64
 from dataflow.ir.index import INT64
 
 PURE.update((np.dtype, np.finfo, np.iinfo, np.promote_types, np.issubdtype, np.can_cast))
+PURE.add(np.isdtype)
 
 
 def as_dtype(dtype: Value, default: Any = None) -> Any:
@@ -166,6 +174,16 @@ def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
 @primitive(np.copy)
 def copy(emitter: Emitter, a: Value, order: Value = "K") -> Array:
     return array(emitter, a, order=order)
+
+
+@implements(np.copyto)
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    source = operand(src)
+    own = source.dtype if isinstance(source, np.ndarray) else np.result_type(dst, source)
+    if not np.can_cast(own, dst.dtype, casting) or np.asarray(where).dtype != bool:
+        raise TypeError("Cannot cast according to the given rule")
+    source = np.asarray(source, dst.dtype)
+    dst[...] = source if where is True else np.where(where, source, dst)
 
 
 @primitive(np.astype)

@@ -113,12 +113,14 @@ def geomspace(
     if np.any(low == 0) or np.any(high == 0):
         raise ValueError("Geometric sequence cannot include zero")
     sign = np.sign(low)
-    values = sign * np.logspace(np.log10(low / sign), np.log10(high / sign), num, endpoint)
+    values = np.logspace(np.log10(low / sign), np.log10(high / sign), num, endpoint)
     if num > 0:
-        values[0] = low
+        values[0] = low / sign
     if num > 1 and endpoint:
-        values[-1] = high
-    return np.moveaxis(values, 0, axis).astype(working if dtype is None else dtype, copy=False)
+        values[-1] = high / sign
+    return np.moveaxis(sign * values, 0, axis).astype(
+        working if dtype is None else dtype, copy=False
+    )
 
 
 @implements(np.meshgrid)
@@ -163,4 +165,15 @@ def bartlett(M: Any) -> Any:
 
 @implements(np.kaiser)
 def kaiser(M: Any, beta: Any) -> Any:
-    return np.i0(beta * np.sqrt(1 - _centred(M) ** 2)) / np.i0(float(beta))
+    return _bessel_i0(beta * np.sqrt(1 - _centred(M) ** 2)) / _bessel_i0(np.float64(beta))
+
+
+def _bessel_i0(x: Any) -> Any:
+    """By its power series, whose terms are all positive and soon vanish."""
+    term = total = np.ones_like(x)[()]
+    k = 0
+    while np.any(term > 1e-17 * total):
+        k += 1
+        term = term * (x / (2 * k)) ** 2
+        total = total + term
+    return total

@@ -8,6 +8,7 @@ from dataflow.frontend.numpy.elementwise import into
 from dataflow.frontend.registry import intrinsic
 from dataflow.frontend.scalars import as_index, static_int
 from dataflow.frontend.values import Value, expr_of
+from dataflow.ir.expr import negate
 
 deliver = intrinsic(into)
 
@@ -27,8 +28,11 @@ def static(emitter: Emitter, value: Value, what: str) -> int:
 @intrinsic
 def decided(emitter: Emitter, condition: Value) -> Value:
     """A comparison, settled at compile time if it depends on the arguments alone."""
-    verdict = emitter.decide(expr_of(condition))
-    return condition if verdict is None else verdict
+    verdict = emitter.decide(test := expr_of(condition))
+    if verdict is None:
+        return condition
+    emitter.facts = emitter.facts.assuming(test if verdict else negate(test))
+    return verdict
 
 
 @intrinsic

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,10 @@ def trace(
     a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Any = None
 ) -> Any:
     return np.sum(np.diagonal(a, offset, axis1, axis2), -1, dtype, out)
+
+
+implements(np.linalg.diagonal)(partial(np.diagonal, axis1=-2, axis2=-1))
+implements(np.linalg.trace)(partial(np.trace, axis1=-2, axis2=-1))
 
 
 @implements(np.diag)
@@ -137,7 +142,7 @@ def _matrix_norm(x: Any, order: Any) -> Any:
         if order != "nuc":
             raise ValueError("Invalid norm order for matrices.")
         return np.sum(np.linalg.svd(x, compute_uv=False), -1)
-    if decided(abs(order) == 2):
+    if decided(abs(order) == 2):  # the only order that calls LAPACK
         sizes = np.linalg.svd(x, compute_uv=False)
     elif decided(abs(order) == 1):
         sizes = np.sum(np.abs(x), -2)

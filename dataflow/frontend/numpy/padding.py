@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
@@ -153,7 +153,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **keywords: Any) -> 
         band = result[(slice(None),) * (axis + 1) + inner[axis + 1 :]]
         for side, margin in enumerate((slice(inner[axis].start), slice(inner[axis].stop, None))):
             width = widths[axis][side]
-            if width > 0:
+            if mode == "constant" or mode in _SOURCES or width > 0:
                 filled = band[along(axis, inner[axis])]
                 values = _margin(filled, axis, side, width, mode, settings[axis][side])
                 band[along(axis, margin)] = values
@@ -186,3 +186,21 @@ def sliding_windows(
         emitter.check(at_most(extent, shape[k]), ValueError, message)
         shape[k], index[k] = shape[k] - extent + 1, index[k] + offset
     return emitter.view(a, a.memlet.at(index, (*shape, *window)), writeable=False)
+
+
+@primitive(as_strided)
+def refuse_strides(emitter: Emitter, *args: Value, **keywords: Value) -> None:
+    cause = "as_strided is not supported, as it can reach outside its array."
+    raise UnsupportedError(cause, advice="Use sliding_window_view, and slice it for a step.")
+
+
+@implements(np.trim_zeros)
+def trim_zeros(filt: Any, trim: Any = "fb") -> Any:
+    if not isinstance(filt, np.ndarray) or filt.ndim != 1:
+        refuse("Only an array of one axis can be trimmed.", "Slice between its nonzero ends.")
+    if trim.lower() not in ("fb", "bf", "f", "b"):
+        raise ValueError("unexpected characters in `trim`")
+    places, kept = np.arange(len(filt)), filt != 0
+    start = np.min(places, initial=len(filt), where=kept) if "f" in trim.lower() else 0
+    stop = np.max(places, initial=-1, where=kept) + 1 if "b" in trim.lower() else None
+    return filt[start:stop]

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial
 
 from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.numpy.intrinsics import decided, static
+from dataflow.frontend.numpy.intrinsics import decided, refuse, static
+from dataflow.frontend.numpy.linalg import on_host
 from dataflow.frontend.numpy.shapes import operand
 from dataflow.frontend.numpy.statistics import inexact
 from dataflow.frontend.registry import implements, intrinsic
@@ -53,7 +54,7 @@ def polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
     if m > 1 and decided(len(constants) == 1):
         constants = constants[0] * np.ones(m)
     for step in _unrolled(range(m)):
-        p = np.append(p / np.arange(len(p), 0, -1), constants[step])
+        p = np.concatenate((p / np.arange(len(p), 0, -1), [constants[step]]))
     return p
 
 
@@ -88,6 +89,39 @@ def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
     return result
 
 
+def _fitted(x: Any, y: Any, deg: Any, rcond: Any, w: Any, increasing: Any) -> Any:
+    x, y = np.asarray(x) + 0.0, np.asarray(y) + 0.0
+    if np.ndim(deg):
+        refuse("Fitting a list of degrees is not supported.", "Use np.linalg.lstsq.")
+    if deg < 0:
+        raise ValueError("expected deg >= 0")
+    if x.ndim != 1 or y.ndim not in (1, 2) or len(x) == 0 or not decided(len(x) == len(y)):
+        raise TypeError("expected a non-empty vector x, and a value of y for each of its points")
+    powers = np.vander(x, int(deg) + 1, increasing)
+    if increasing:  # np.polynomial stays in the precision of x
+        powers = powers.astype(x.dtype)
+    if w is not None:
+        w = np.asarray(w) + 0.0
+        if w.ndim != 1 or not decided(len(w) == len(x)):
+            raise TypeError("expected one weight for each point")
+        powers, y = powers * w[:, None], (y.T * w).T
+    # Columns of equal length keep the problem well conditioned.
+    lengths = np.linalg.norm(powers, axis=0)
+    lengths = np.where(lengths == 0, 1, lengths) if increasing else lengths
+    cutoff = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
+    return (np.linalg.lstsq(powers / lengths, y, cutoff)[0].T / lengths).T
+
+
+@implements(np.polyfit)
+def polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
+    return _fitted(x, y, deg, rcond, w, False)
+
+
+@implements(polynomial.polyfit)
+def fit_power_series(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
+    return _fitted(x, y, deg, rcond, w, True)
+
+
 def _series(x: Any, c: Any, tensor: Any) -> Any:
     x, c = operand(x), np.atleast_1d(c)
     c = np.asarray(c, inexact(c.dtype))
@@ -110,7 +144,8 @@ def _clenshaw(recurrence: Any, x: Any, c: Any, tensor: Any = True) -> Any:
     x, c = _series(x, c, tensor)
     if decided(len(c) == 1):
         return c[0] + 0 * x
-    value = c[-1] + np.zeros(np.shape(x), np.result_type(x, c))
+    x = np.asarray(x, np.result_type(x, c))[()]
+    value = c[-1] + np.zeros_like(x)
     previous = np.zeros_like(value)[()]
     for k in _unrolled(range(len(c) - 2, -1, -1)):
         step = recurrence(x, k)[0] * value - recurrence(x, k + 1)[1] * previous
@@ -119,7 +154,7 @@ def _clenshaw(recurrence: Any, x: Any, c: Any, tensor: Any = True) -> Any:
 
 
 _RECURRENCES = {
-    chebyshev.chebval: lambda x, k: (min(k + 1, 2) * 1.0 * x, 1),
+    chebyshev.chebval: lambda x, k: (min(k + 1, 2) * x, 1),
     legendre.legval: lambda x, k: ((2 * k + 1) / (k + 1) * x, k / (k + 1)),
     hermite.hermval: lambda x, k: (2.0 * x, 2 * k),
     hermite_e.hermeval: lambda x, k: (x, k),
@@ -127,3 +162,15 @@ _RECURRENCES = {
 }
 for _function, _recurrence in _RECURRENCES.items():
     implements(_function)(partial(_clenshaw, _recurrence))
+
+
+def _gauss(rule: Any, deg: Any) -> Any:
+    """The points and weights of a rule of quadrature, which come from an eigenproblem."""
+    if deg <= 0:
+        raise ValueError("deg must be a positive integer")
+    return on_host(rule, [deg, deg], deg)
+
+
+_RULES = chebyshev.chebgauss, legendre.leggauss, hermite.hermgauss, hermite_e.hermegauss
+for _rule in (*_RULES, laguerre.laggauss):
+    implements(_rule)(partial(_gauss, _rule))

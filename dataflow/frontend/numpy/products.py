@@ -67,6 +67,19 @@ def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     return np.einsum("...i,...i", conjugated(a), b)
 
 
+@implements(*[np.matvec] if hasattr(np, "matvec") else ())  # new in NumPy 2.2
+def matvec(x1: Any, x2: Any, /) -> Any:
+    if np.ndim(x1) < 2 or np.ndim(x2) < 1:
+        raise ValueError("matvec: an operand does not have enough dimensions")
+    require_same(np.shape(x1)[-1], np.shape(x2)[-1], "matvec: the core dimensions do not match")
+    return np.einsum("...ij,...j", x1, x2)
+
+
+@implements(*[np.vecmat] if hasattr(np, "vecmat") else ())
+def vecmat(x1: Any, x2: Any, /) -> Any:
+    return matvec(np.matrix_transpose(x2), conjugated(np.asarray(x1)))
+
+
 @implements(np.inner)
 def inner(a: Any, b: Any, /) -> Any:
     return np.tensordot(a, b, (-1, -1))[()] if np.ndim(a) and np.ndim(b) else np.dot(a, b)
@@ -75,6 +88,13 @@ def inner(a: Any, b: Any, /) -> Any:
 @implements(np.outer)
 def outer(a: Any, b: Any, out: Any = None) -> Any:
     return np.multiply(flat(a)[:, None], flat(b), out=out)
+
+
+@implements(np.linalg.outer)
+def outer_of_vectors(x1: Any, x2: Any, /) -> Any:
+    if np.ndim(x1) != 1 or np.ndim(x2) != 1:
+        raise ValueError("Input arrays must be one-dimensional")
+    return np.outer(x1, x2)
 
 
 @implements(np.tensordot, np.linalg.tensordot)
@@ -119,6 +139,13 @@ def cross(
     x = (u[1] * v[2] if has_v else 0) - (u[2] * v[1] if has_u else 0)
     y = (u[2] * v[0] if has_u else 0) - (u[0] * v[2] if has_v else 0)
     return np.moveaxis(np.stack((x, y, z), -1), -1, axisc)
+
+
+@implements(np.linalg.cross)
+def cross_in_space(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+    for x in (x1, x2):
+        require_same(np.shape(x)[axis], 3, "Both inputs must be 3-dimensional vectors")
+    return np.cross(x1, x2, axis=axis)
 
 
 @implements(np.linalg.multi_dot)

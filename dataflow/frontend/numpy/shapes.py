@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from dataflow.frontend.numpy.elementwise import as_array, broadcast_shapes, copi
 from dataflow.frontend.numpy.intrinsics import static
 from dataflow.frontend.registry import implements, primitive
 from dataflow.frontend.scalars import as_index, static_int
-from dataflow.frontend.values import Array, Raises, Value, number, statically
+from dataflow.frontend.values import Array, Raises, Value, is_number, number, statically
 from dataflow.ir.expr import all_of, any_of, at_most, equal, less
 from dataflow.ir.index import ONE, ZERO, Index, product
 from dataflow.ir.memory import Shape, dense_strides, positions
@@ -316,7 +316,7 @@ implements(np.atleast_3d)(partial(_at_least, ((0, 1, 2), (0, 2), 2)))
 
 @primitive(np.shape)
 def shape_of(emitter: Emitter, a: Value) -> tuple[Value, ...]:
-    return tuple(map(number, as_array(emitter, a).shape))
+    return () if is_number(a) else tuple(map(number, as_array(emitter, a).shape))
 
 
 @implements(np.ndim)
@@ -327,3 +327,13 @@ def ndim(a: Any) -> Any:
 @implements(np.size)
 def size(a: Any, axis: Any = None) -> Any:
     return np.asarray(a).size if axis is None else np.shape(a)[axis]
+
+
+@implements(np.isscalar)
+def isscalar(element: Any) -> Any:
+    return isinstance(element, (int, float, complex, str, bytes, np.generic))
+
+
+@implements(np.iterable)
+def iterable(y: Any) -> Any:
+    return y.ndim > 0 if isinstance(y, np.ndarray) else issubclass(type(y), Iterable)

@@ -163,6 +163,8 @@ def cov(
     rowvar: Any = True,
     bias: Any = False,
     ddof: Any = None,
+    fweights: Any = None,
+    aweights: Any = None,
     *,
     dtype: Any = None,
 ) -> Any:
@@ -176,10 +178,28 @@ def cov(
     if not rowvar and y is not None and decided(len(rows[1]) != 1):
         rows[1] = rows[1].T
     data = rows[0] if y is None else np.concatenate(rows)
-    centred = data - np.mean(data, 1, keepdims=True)
-    freedom = max(data.shape[1] - int(not bias if ddof is None else ddof), 0)
-    result = centred @ conjugated(centred).T / freedom
+    ddof = int(not bias if ddof is None else ddof)
+    if fweights is None and aweights is None:
+        centred = data - np.mean(data, 1, keepdims=True)
+        result = centred @ conjugated(centred).T / max(data.shape[1] - ddof, 0)
+    else:
+        counts, importance = (_observed(w, data.shape[1]) for w in (fweights, aweights))
+        if np.any(counts != np.rint(counts)):
+            raise TypeError("fweights must be integer")
+        weights = counts * importance
+        centred = (data - np.average(data, 1, weights, keepdims=True)).astype(dtype)
+        freedom = weights.sum() - ddof * np.sum(weights * importance) / weights.sum()
+        result = centred @ conjugated(centred * weights).T / np.maximum(freedom, 0)
     return result[0, 0, ...] if decided(len(result) == 1) else result
+
+
+def _observed(weights: Any, count: Any) -> Any:
+    weights = np.ones(count) if weights is None else np.asarray(weights, float)
+    if weights.ndim != 1 or not decided(len(weights) == count):
+        raise RuntimeError("there must be one weight for each observation")
+    if np.any(weights < 0):
+        raise ValueError("weights cannot be negative")
+    return weights
 
 
 @implements(np.corrcoef)
