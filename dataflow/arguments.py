@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from dataflow.errors import GuardError
+from dataflow.errors import GuardError, UnsupportedError
 from dataflow.ir.expr import evaluate
 from dataflow.ir.signature import Kind, Parameter, Signature
 from dataflow.ir.structure import Group, Static, Structure, flatten
@@ -34,7 +34,11 @@ def split(
     bound = python.bind(*args, **kwargs)
     bound.apply_defaults()
     leaves: list[Any] = []
-    structure = flatten(dict(bound.arguments), is_leaf, leaves)
+    try:
+        structure = flatten(dict(bound.arguments), is_leaf, leaves, objects=True)
+    except RecursionError:
+        cause = "An argument that refers to itself is not supported."
+        raise UnsupportedError(cause, advice="Pass the arrays and numbers in it.") from None
     assert isinstance(structure, Group)
     return structure, leaves
 

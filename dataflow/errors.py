@@ -49,6 +49,11 @@ class Error(Exception):
 class UnsupportedError(Error):
     """The function uses something that cannot be compiled. Nothing has run."""
 
+    calls: tuple[Source, ...] = ()  # the calls that led to `source`, from the innermost
+
+    def _details(self) -> str:
+        return "".join(f"\n\ncalled from\n{call.underlined()}" for call in self.calls)
+
 
 class Refused(Error):
     """A transformation does not apply, or could not be proved to keep the result."""

@@ -3,27 +3,55 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from types import FunctionType, MethodType
 from typing import Any, NoReturn
 
+import numpy as np
+
 from dataflow.errors import UnsupportedError
-from dataflow.frontend import control, effects, mathematics, numpy, python_builtins
-from dataflow.frontend.environment import is_library
+from dataflow.frontend import (
+    comprehensions,
+    containers,
+    control,
+    effects,
+    iterators,
+    mathematics,
+    numpy,
+    objects,
+    python_builtins,
+    recursion,
+    sequences,
+)
 from dataflow.frontend.expressions import Trace
 from dataflow.frontend.frames import Function, Variables
+from dataflow.frontend.list_arrays import JOINING, arrays_for, has_lists, to_array
+from dataflow.frontend.lists import new_list
 from dataflow.frontend.liveness import liveness
+from dataflow.frontend.numpy.creation import as_dtype
 from dataflow.frontend.operations import is_plain
 from dataflow.frontend.registry import IMPLEMENTATIONS, PRIMITIVES, PURE, register_imported
-from dataflow.frontend.sequences import items
 from dataflow.frontend.statements import Statements
-from dataflow.frontend.values import Choice, Method, Raises, Value, is_number, statically, type_of
+from dataflow.frontend.values import (
+    Array,
+    Choice,
+    Generator,
+    Method,
+    Raises,
+    RunTimeList,
+    Value,
+    is_number,
+    statically,
+    type_of,
+)
+from dataflow.ir.structure import is_library, is_plain_class
 
-_FAMILIES = (effects, mathematics, python_builtins, *numpy.families())  # imported to register
-_DEEPEST_RECURSION = 12
-_READING = {dict.keys, dict.values, dict.items, dict.get}
-_CHANGING = {list.append, list.extend, list.insert, list.pop, list.reverse, dict.update}
+_FAMILIES = (effects, mathematics, *numpy.families())  # imported to register their functions
+# Their functions take lists, dicts and objects as they are, and do not look at the numbers inside.
+_STRUCTURAL = {m.__name__ for m in (containers, iterators, objects, python_builtins, sequences)}
+_OF_SEVERAL = (np.dstack, np.block, np.lexsort, np.choose, np.linalg.multi_dot)  # of arrays
 
 
 class Inlinable:
@@ -39,12 +67,10 @@ class Frame(Statements):
         emitter, environment = self.emitter, self.trace.environment
         match function:
             case Choice():
-                return control.each(
-                    emitter, function, lambda option: self.call(option, args, kwargs)
-                )
+                return control.each_of(emitter, [function], lambda f: self.call(f, args, kwargs))
             case Method(str() as name, receiver):
-                return control.each(
-                    emitter, receiver, lambda r: self.call(self.attribute(r, name), args, kwargs)
+                return control.each_of(
+                    emitter, [receiver], lambda r: self.call(self.attribute(r, name), args, kwargs)
                 )
             case Method(method, receiver):
                 return self.call(method, [receiver, *args], kwargs)
@@ -59,15 +85,45 @@ class Frame(Statements):
                 return self.call(function.func, [*given, *args], keywords | kwargs)
             case Function():
                 return self._inline(function, args, kwargs)
-            case FunctionType() if not is_library(function) or function.__module__.startswith(
-                "dataflow."
-            ):
+            case FunctionType() if not is_library(function) or _is_ours(function):
                 return self._inline(Function.of(function, environment), args, kwargs)
             case type() if issubclass(function, tuple) and hasattr(function, "_make"):
+                if any(
+                    "__new__" in vars(k) and "_make" not in vars(k) for k in function.__mro__[:-2]
+                ):
+                    raise _not_supported(function)
                 return statically(function, *args, **kwargs)
+            case type() if is_plain_class(function):
+                return objects.construct(emitter, environment, function, args, kwargs)
+            case _ if objects.is_object(function):
+                return self.call(Method("__call__", function), args, kwargs)
+            case _ if any(function is special for special in (getattr, hasattr, super)):
+                return self._reflect(function, *args)
             case Hashable():
                 return self._call_library(function, args, kwargs)
         raise _not_supported(function)
+
+    def _reflect(self, function: Any, *args: Value) -> Value:
+        if function is super:
+            first = next(iter(self.function.signature.parameters))
+            return objects.Super(*args or (self.lookup("__class__"), self.lookup(first)))
+        owner, name, *default = args
+        if not isinstance(name, str):
+            raise UnsupportedError("The name of an attribute must be known at compile time.")
+
+        def read(option: Value) -> Value:
+            is_value = isinstance(option, Array | RunTimeList) or is_number(option)
+            try:
+                if is_value and function is hasattr:
+                    return hasattr(type_of(option), name)
+                found = self.attribute(option, name)
+            except Raises as raised:
+                if raised.error is not AttributeError or not (default or function is hasattr):
+                    raise
+                return default[0] if default else False
+            return found if function is getattr else True
+
+        return control.each_of(self.emitter, [owner], read)
 
     def _call_library(
         self, function: Any, args: Sequence[Value], kwargs: dict[str, Value]
@@ -75,51 +131,79 @@ class Frame(Statements):
         emitter = self.emitter
         is_text_method = isinstance(getattr(function, "__self__", None), str)
         if (function in PURE or is_text_method) and is_plain((list(args), kwargs)):
-            return statically(function, *args, **kwargs)
+            result = statically(function, *args, **kwargs)
+            return new_list(emitter, result) if type(result) is list else result
         if is_text_method:
             function, args = getattr(str, function.__name__), [function.__self__, *args]
         elif type(function).__call__ in PRIMITIVES:
             function, args = type(function).__call__, [function, *args]
         register_imported()
-        if function in _CHANGING:
-            emitter.require_mutable(args[0])
-            args = [args[0], items(emitter, args[1])] if function is list.extend else args
-        if function in _READING | _CHANGING:
-            if function in (dict.get, list.insert, list.pop) and not is_plain(list(args[1:2])):
-                raise UnsupportedError("This key or position must be known at compile time.")
-            return statically(function, *args, **kwargs)
-        if implementation := IMPLEMENTATIONS.get(function):
-            _check_arguments(function, implementation, args, kwargs)
+        implementation = IMPLEMENTATIONS.get(function)
+        if (ours := implementation or PRIMITIVES.get(function)) is None:
+            if is_number(function) or function is None:
+                raise Raises(TypeError, f"'{type_of(function).__name__}' object is not callable")
+            raise _not_supported(function)
+        module = getattr(ours, "func", ours).__module__
+        if module.startswith(numpy.__name__) and has_lists((tuple(args), kwargs)):
+            return control.each_of(emitter, args, lambda *a: self._on_lists(function, a, kwargs))
+        _check_arguments(function, ours, args if implementation else [emitter, *args], kwargs)
+        run = self.call if implementation else lambda f, a, k: f(emitter, *a, **k)
+        if module not in _STRUCTURAL:
+            return control.each(emitter, (tuple(args), kwargs), lambda given: run(ours, *given))
+        if implementation:
             return self.call(implementation, args, kwargs)
-        if primitive := PRIMITIVES.get(function):
-            _check_arguments(function, primitive, [emitter, *args], kwargs)
-            return control.each(
-                emitter, (tuple(args), kwargs), lambda c: primitive(emitter, *c[0], **c[1])
-            )
-        if is_number(function) or function is None:
-            raise Raises(TypeError, f"'{type_of(function).__name__}' object is not callable")
-        raise _not_supported(function)
+        return control.each_of(emitter, args, lambda *given: run(ours, given, kwargs))
+
+    def _on_lists(self, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+        """Call a function of NumPy's that is given lists of run-time length."""
+        emitter = self.emitter
+        if args and isinstance(args[0], RunTimeList):
+            if joining := JOINING.get(function):
+                _check_arguments(function, joining, args, kwargs)
+                return self.call(joining, args, kwargs)
+            options = [*args[1:], *kwargs.values()]
+            if function in (np.array, np.asarray) and len(options) < 2 and set(kwargs) <= {"dtype"}:
+                return to_array(emitter, args[0], as_dtype(options[0] if options else None))
+            if function in _OF_SEVERAL:
+                args = [tuple(sequences.items(emitter, args[0])), *args[1:]]
+        converted = {name: arrays_for(emitter, value) for name, value in kwargs.items()}
+        return self.call(function, arrays_for(emitter, tuple(args)), converted)
 
     def _inline(self, function: Function, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
-        emitter, stack = self.emitter, self.trace.stack
-        if stack.count(function.definition) >= _DEEPEST_RECURSION:
-            cause = f"The recursion of {function.name} does not end at compile time."
-            raise UnsupportedError(cause, advice="Rewrite it as a loop.")
+        emitter, trace, source = self.emitter, self.trace, self.emitter.source
         bound = statically(function.signature.bind, *args, **kwargs)
         bound.apply_defaults()
+        arguments = dict(bound.arguments)
+        for name, parameter in function.signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                emitter.mutable(arguments[name])
+        is_users = not is_library(function.home)
+        body = partial(run_function, trace, function)
 
-        def body(label: str) -> None:
-            run_function(
-                self.trace, function, bound.arguments, partial(control.leave, emitter, label)
-            )
+        @contextmanager
+        def inside() -> Iterator[None]:
+            hint = emitter.hint
+            try:
+                yield
+            except UnsupportedError as error:
+                if is_users and source and function.name != comprehensions.NAME:
+                    error.calls += () if source in error.calls[-1:] else (source,)
+                raise
+            finally:
+                emitter.hint = hint
 
-        hint = emitter.hint
-        stack.append(function.definition)
-        try:
-            return control.nested(emitter, function.name, body)
-        finally:
-            stack.pop()
-            emitter.hint = hint
+        def generate(consume: Callable[[Value], object]) -> None:
+            with inside():
+                recursion.inline(
+                    emitter, function.name, partial(body, consume=consume), arguments, False
+                )
+
+        if liveness(function.definition).is_generator:
+            return sequences.one_shot(emitter, Generator(generate, arguments))
+        with inside():
+            if is_users:
+                return recursion.call(emitter, trace.active, function, body, arguments)
+            return recursion.inline(emitter, function.name, body, arguments, False)
 
 
 def run_function(
@@ -127,19 +211,25 @@ def run_function(
     function: Function,
     arguments: dict[str, Value],
     finish: Callable[[Value], NoReturn],
+    is_guarded: bool = False,
+    consume: Callable[[Value], object] | None = None,
 ) -> NoReturn:
     analysis = liveness(function.definition)
     frame = Frame(trace, function, Variables(analysis.locals, dict(arguments), function.outer))
-    frame.finish = finish
-    trace.emitter.call = frame.call
-    if unsupported := analysis.unsupported:
-        with frame.at(unsupported):
-            cause = f"`{type(unsupported).__name__.lower()}` is not supported."
-            raise UnsupportedError(
-                cause, advice="Pass values in as arguments and return the results."
-            )
+    frame.variables.move_to_heap(trace.emitter.heap, analysis.volatile)
+    frame.finish, trace.emitter.call = finish, frame.call
+    frame.is_guarded |= is_guarded
+    if consume:
+        frame.consume, frame.finish = consume, lambda _: finish(None)
+    elif analysis.is_generator:
+        cause = "A generator function cannot be compiled on its own."
+        raise UnsupportedError(cause, advice="Compile a function that loops over it.")
     frame.run(analysis.body)
     finish(None)
+
+
+def _is_ours(function: FunctionType) -> bool:
+    return function.__globals__["__name__"].startswith("dataflow.")
 
 
 def _check_arguments(

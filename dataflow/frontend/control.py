@@ -7,7 +7,8 @@ from functools import partial
 from typing import NoReturn
 
 from dataflow.frontend.emitter import Arrival, Emitter
-from dataflow.frontend.slots import Planner, Slot
+from dataflow.frontend.heap import Outcome
+from dataflow.frontend.slots import Join, Planner
 from dataflow.frontend.values import (
     Choice,
     NeedsStatic,
@@ -22,7 +23,7 @@ from dataflow.ir.structure import is_group, members, regroup
 from dataflow.ir.term import Expr
 
 Code = Callable[[], Value]
-_PASSES = 8  # over a loop's body, to find the types that it carries
+PASSES = 8  # over a loop's body, to find the types that it carries
 
 
 def choose(emitter: Emitter, condition: Expr, then: Code, otherwise: Code) -> Value:
@@ -30,20 +31,22 @@ def choose(emitter: Emitter, condition: Expr, then: Code, otherwise: Code) -> Va
     condition = emitter.known(condition)
     if condition in (TRUE, FALSE):
         return then() if condition == TRUE else otherwise()
-    mark = len(emitter.names.log)
-    sides = []
+    mark, heap, sides = len(emitter.names.log), emitter.heap, []
     for code, taken in ((then, condition), (otherwise, negate(condition))):
+        start = heap.mark()
         with emitter.region(emitter.facts.assuming(taken)) as nodes:
-            sides.append((taken, nodes, *emitter.attempt(code), emitter.facts))
+            goes_on, value = emitter.attempt(code)
+            sides.append((taken, nodes, goes_on, heap.outcome(value, start), emitter.facts))
+        heap.undo(start)
     ending = [side for side in sides if not side[2]]
     if not ending:
-        slot = _plan(emitter, mark, [side[3] for side in sides])
-        regions = [(*nodes, *_stores(emitter, slot, value)) for _, nodes, _, value, _ in sides]
+        join = _plan(emitter, mark, [side[3] for side in sides])
+        regions = [(*nodes, *_stores(emitter, join, outcome)) for _, nodes, _, outcome, _ in sides]
         emitter.emit(n.Branch(condition, *regions))
-        return slot.load()
+        return join.load()
     # One side leaves, so the other simply follows it, and what that defines stays in scope.
     taken, nodes, *_ = ending[0]
-    _, rest, goes_on, value, facts = sides[ending[0] is sides[0]]
+    _, rest, goes_on, outcome, facts = sides[ending[0] is sides[0]]
     if len(nodes) == 1 and isinstance(nodes[0], n.Check):
         emitter.nodes.append(nodes[0].but(condition=negate(taken)))
     else:
@@ -52,7 +55,10 @@ def choose(emitter: Emitter, condition: Expr, then: Code, otherwise: Code) -> Va
     emitter.facts = facts
     if not goes_on:
         raise PathEnds
-    return value
+    for mutable, contents in outcome.changes.items():
+        heap.change(mutable.thing)
+        mutable.fill(contents)
+    return outcome.value
 
 
 def each(emitter: Emitter, value: Value, use: Callable[[Value], Value]) -> Value:
@@ -72,6 +78,18 @@ def each(emitter: Emitter, value: Value, use: Callable[[Value], Value]) -> Value
     return options_from(0)
 
 
+def each_of(emitter: Emitter, values: Sequence[Value], use: Callable[..., Value]) -> Value:
+    """Like `each`, on several values, but choices inside them stay as they are."""
+    if (choice := next((value for value in values if isinstance(value, Choice)), None)) is None:
+        return use(*values)
+
+    def settled(option: Value) -> Value:
+        return each_of(emitter, [option if value is choice else value for value in values], use)
+
+    places = Choice(choice.tag, tuple(range(len(choice.options))))
+    return each(emitter, places, lambda place: settled(choice.options[place]))
+
+
 def _settled(value: Value, choice: Choice, option: Value) -> Value:
     if value is choice:
         return option
@@ -88,7 +106,8 @@ def leave(emitter: Emitter, label: str, value: Value) -> NoReturn:
     """Jump to the end of the nested graph `label`, whose value this becomes."""
     exit = emitter.emit(n.Exit(label))
     assert isinstance(exit, n.Exit)
-    emitter.arrivals.append(Arrival(exit, value))
+    heap, start = emitter.heap, emitter.marks[label]
+    emitter.arrivals.append(Arrival(exit, value, heap.frozen(heap.outcome(value, start), start)))
     raise PathEnds
 
 
@@ -101,6 +120,7 @@ def nested(emitter: Emitter, name: str, code: Callable[[str], Value]) -> Value:
         emitter.source,
     )
     label = emitter.names.fresh(name)
+    emitter.marks[label] = emitter.heap.mark()
     emitter.attempt(lambda: leave(emitter, label, code(label)))
     emitter.source = source
     arrivals = [arrival for arrival in emitter.arrivals if arrival.exit.label == label]
@@ -112,46 +132,49 @@ def nested(emitter: Emitter, name: str, code: Callable[[str], Value]) -> Value:
         return arrivals[0].value
     body, emitter.facts = emitter.nodes[start:], facts
     del emitter.nodes[start:]
-    slot = _plan(emitter, mark, [arrival.value for arrival in arrivals])
+    emitter.heap.undo(emitter.marks[label])
+    join = _plan(emitter, mark, [arrival.outcome for arrival in arrivals])
     ends: dict[n.Node, n.Region] = {
-        a.exit: (*_stores(emitter, slot, a.value), a.exit) for a in arrivals
+        a.exit: (*_stores(emitter, join, a.outcome), a.exit) for a in arrivals
     }
     emitter.emit(n.Nested(label, rewrite(body, ends.get)))
-    return slot.load()
+    return join.load()
 
 
 def repeat(
     emitter: Emitter, axis: n.Axis | None, carried: Value, body: Callable[[Value], Value]
-) -> Slot:
+) -> Join:
     """Emit a loop over an axis, or an endless one. `body` maps what is carried to its next value.
 
-    The body is interpreted again until the slot holds all that it can give.
+    The body is interpreted again until the join holds all that it can give.
     """
-    samples, inner = [carried], frozenset([axis.name] if axis else [])
-    for _ in range(_PASSES):
-        restore, mark = emitter.checkpoint(), len(emitter.names.log)
-        slot = Planner(emitter, inner, numbers_vary=True).slot(samples, emitter.hint)
-        slot.store(carried)
+    samples, inner = [Outcome(carried, {})], frozenset([axis.name] if axis else [])
+    for _ in range(PASSES):
+        restore, mark, start = emitter.checkpoint(), len(emitter.names.log), emitter.heap.mark()
+        join = Join(Planner(emitter, inner, numbers_vary=True), samples, emitter.hint)
+        join.store(samples[0])
         with emitter.region(emitter.facts.within([axis] if axis else []), loop=True) as nodes:
-            goes_on, value = emitter.attempt(lambda: body(slot.load()))  # noqa: B023
-            fits = not goes_on or slot.accepts(value)
+            goes_on, value = emitter.attempt(lambda: body(join.load()))  # noqa: B023
+            outcome = emitter.heap.outcome(value, start)
+            emitter.heap.undo(start)
+            fits = not goes_on or join.accepts(outcome)
             if fits and goes_on:
-                emitter.attempt(partial(slot.store, value))
+                emitter.attempt(partial(join.store, outcome))
         if fits:
             emitter.emit(n.Loop((axis,), tuple(nodes)) if axis else n.While(tuple(nodes)))
-            return slot
-        samples.append(value)
+            return join
+        samples.append(outcome)
         inner |= set(emitter.names.log[mark:])
         restore()
     cause = "A variable of this loop takes a new type or rank in every iteration."
     raise NeedsStatic(cause, advice="Give it the same type and rank throughout.")
 
 
-def _plan(emitter: Emitter, mark: int, values: Sequence[Value]) -> Slot:
-    return Planner(emitter, frozenset(emitter.names.log[mark:])).slot(values, emitter.hint)
+def _plan(emitter: Emitter, mark: int, outcomes: Sequence[Outcome]) -> Join:
+    return Join(Planner(emitter, frozenset(emitter.names.log[mark:])), outcomes, emitter.hint)
 
 
-def _stores(emitter: Emitter, slot: Slot, value: Value) -> n.Region:
+def _stores(emitter: Emitter, join: Join, outcome: Outcome) -> n.Region:
     with emitter.region(emitter.facts) as nodes:
-        emitter.attempt(lambda: slot.store(value))
+        emitter.attempt(lambda: join.store(outcome))
     return tuple(nodes)

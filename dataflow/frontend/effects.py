@@ -49,7 +49,7 @@ class Checked:
         structure = flatten(arguments, lambda x: isinstance(x, np.ndarray), leaves)
         lent = {id(x): x if x.flags.owndata else _copy(x) for x in leaves}
         args, kwargs = given = unflatten(structure, [lent[id(x)] for x in leaves])
-        before = flatten(given, lambda _: False, [])
+        before = flatten(given, lambda _: False, [], objects=True)
         originals = [(x, lent[id(x)], x.tobytes()) for x in leaves if lent[id(x)] is not x]
         try:
             result = self.function(*args, **kwargs)
@@ -57,7 +57,7 @@ class Checked:
             for original, copy, contents in originals:
                 if copy.tobytes() != contents:  # else it could undo a write to one that overlaps
                     original[...] = copy
-        if flatten(given, lambda _: False, []) != before:
+        if flatten(given, lambda _: False, [], objects=True) != before:
             advice = "Let it change a global or a variable of a closure instead."
             raise TypeError(f"{self.__name__} changed a list or a dict that it was given. {advice}")
         if expected is not None and (got := _types(result)) != (wanted := _types(expected)):

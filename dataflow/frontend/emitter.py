@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dataflow.analysis.facts import Facts
 from dataflow.errors import Source, UnsupportedError
 from dataflow.frontend.guards import Assumptions
+from dataflow.frontend.heap import Heap, Mark, Outcome, Site
 from dataflow.frontend.predication import Compaction
 from dataflow.frontend.values import Array, DType, NeedsStatic, PathEnds, Raises, Value, supported
 from dataflow.ir import nodes as n
@@ -32,6 +34,7 @@ class Arrival:
 
     exit: n.Exit
     value: Value
+    outcome: Outcome  # unlike `value`, safe from what other paths change
 
 
 class _LoggedNames(Names):
@@ -49,8 +52,18 @@ class _LoggedNames(Names):
         del self.log[count:]
 
 
+@dataclass
+class Strategy:
+    """What earlier passes found about how to treat the program."""
+
+    unrolls: bool = False  # settle loops and branches by guards wherever that can be done
+    growing: dict[Site, list[Any]] = field(default_factory=dict)  # the forms of each list's items
+    is_outdated: bool = False  # this pass has found a new form
+
+
 class Emitter:
-    def __init__(self, assumptions: Assumptions) -> None:
+    def __init__(self, assumptions: Assumptions, strategy: Strategy) -> None:
+        self.strategy = strategy
         self.assume = assumptions
         self.names = _LoggedNames()
         self.nodes: list[n.Node] = []
@@ -68,7 +81,11 @@ class Emitter:
         self.fragile: set[str] = set()  # copies that NumPy might have made views, and their sources
         self.compactions: list[Compaction] = []
         self.call: Callable[..., Value]  # (function, args, kwargs), as if the program called it
-        self._births: dict[int, tuple[Value, list[n.Node], int]] = {}
+        self.heap = Heap()
+        self.marks: dict[str, Mark] = {}  # of the heap, where each nested graph began
+        self.path: list[ast.AST] = []  # the code being interpreted, from the outermost call in
+        self.unrollable: set[str] = set()  # the symbols of the loops that could be unrolled
+        self.pools: list[tuple[str, str, str]] = []  # (container, role, list): see list_copies
 
     def emit(self, node: n.Node) -> n.Node:
         self.nodes.append(node := node.but(source=self.source))
@@ -261,29 +278,18 @@ class Emitter:
         return fastest_first[::-1]
 
     def mutable(self, group: Any) -> Any:
-        """Note where a list or a dict was made."""
-        self._births[id(group)] = (group, self.nodes, len(self.arrivals))
-        return group
-
-    def require_mutable(self, group: Any) -> None:
-        """A list or dict changes at compile time, so no run-time value may decide a change."""
-        kind = type(group).__name__
-        if id(group) not in self._births:
-            cause = f"Changing a {kind} that comes from outside or from a branch is not supported."
-            raise UnsupportedError(cause, advice="Build a new one, or use an array.")
-        _, region, arrivals = self._births[id(group)]
-        if region is not self.nodes or arrivals != len(self.arrivals):
-            cause = f"Changing a {kind} inside a run-time loop or branch is not supported."
-            raise NeedsStatic(cause, advice="Allocate an array beforehand and fill it.")
+        """Note that the program has made a list, a dict or an object, which it may change."""
+        return self.heap.born(group)
 
     def checkpoint(self) -> Callable[[], None]:
         """A way to take back all that is emitted from now on."""
         logs: list[list[Any]] = [self.nodes, self.arrivals, self.results, self.compactions]
-        logs += [self.assume.guards, self.assume.solved]
+        logs += [self.assume.guards, self.assume.solved, self.pools, self.heap.copied]
         lengths, names = [len(log) for log in logs], len(self.names.log)
-        facts, fragile = self.facts, set(self.fragile)
+        facts, fragile, mark = self.facts, set(self.fragile), self.heap.mark()
 
         def restore() -> None:
+            self.heap.undo(mark)
             for log, length in zip(logs, lengths, strict=True):
                 del log[length:]
             for name in self.names.log[names:]:

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from dataflow.errors import UnsupportedError
-from dataflow.frontend import operations, text
-from dataflow.frontend.control import choose, each
+from dataflow.frontend import numpy, objects, operations, text
+from dataflow.frontend.comprehensions import Comprehension, as_generator
+from dataflow.frontend.control import choose, each_of
 from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.environment import Environment, is_library
+from dataflow.frontend.environment import Environment
 from dataflow.frontend.frames import Function, Variables, signature_of
-from dataflow.frontend.liveness import assigned
+from dataflow.frontend.list_arrays import tabulated
+from dataflow.frontend.lists import new_list
+from dataflow.frontend.liveness import assigned, liveness
 from dataflow.frontend.numpy.methods import array_attribute
 from dataflow.frontend.operations import OPERATORS, is_plain, truth
-from dataflow.frontend.sequences import Items, as_sequence, items, lazy_items
+from dataflow.frontend.recursion import Activation
+from dataflow.frontend.sequences import as_sequence, is_short, items, opened
 from dataflow.frontend.syntax import Definition
 from dataflow.frontend.values import (
     Array,
@@ -26,6 +30,7 @@ from dataflow.frontend.values import (
     Method,
     Proxy,
     Raises,
+    RunTimeList,
     Unbound,
     Value,
     dtype_of,
@@ -36,10 +41,11 @@ from dataflow.frontend.values import (
     statically,
     type_of,
 )
+from dataflow.frontend.values import Sequence as Iterable
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import BOOL, FALSE, TRUE, all_of, any_of, apply, equal, less, negate
-from dataflow.ir.index import Index
-from dataflow.ir.structure import is_group
+from dataflow.ir.expr import BOOL, FALSE, TRUE, all_of, any_of, equal, negate
+from dataflow.ir.index import Index, maximum, minimum
+from dataflow.ir.structure import is_library
 from dataflow.ir.term import Expr
 
 
@@ -49,7 +55,7 @@ class Trace:
 
     emitter: Emitter
     environment: Environment
-    stack: list[Definition] = field(default_factory=list)
+    active: dict[Hashable, Activation] = field(default_factory=dict)  # the calls under way
     map_axes: list[n.Axis] = field(default_factory=list)  # the loops that came from df.map
     ordered_updates: list[n.Node] = field(default_factory=list)  # in those, but not as WCR
 
@@ -61,6 +67,7 @@ class Expressions:
         self.function = function
         self.variables = variables
         self.is_users = not is_library(function.home)
+        self.is_guarded = self.is_users and self.emitter.strategy.unrolls  # see `condition`
 
     def call(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
         raise NotImplementedError
@@ -71,6 +78,7 @@ class Expressions:
         outer = self.emitter.source
         if self.is_users:
             self.emitter.source = self.function.file.source(node)
+        self.emitter.path.append(node)
         try:
             yield
         except UnsupportedError as error:
@@ -83,6 +91,7 @@ class Expressions:
             self.emitter.check(FALSE, raised.error, raised.message)
         finally:
             self.emitter.source = outer
+            self.emitter.path.pop()
 
     def evaluate(self, node: ast.expr | None) -> Value:
         if node is None or isinstance(node, ast.Constant):
@@ -111,7 +120,9 @@ class Expressions:
             case ast.Compare(left, operators, operands):
                 return self._compare(self.evaluate(left), operators, operands)
             case ast.IfExp(test, then, otherwise):
-                return choose(emitter, self.test(test), self._later(then), self._later(otherwise))
+                return choose(
+                    emitter, self.condition(test), self._later(then), self._later(otherwise)
+                )
             case ast.Subscript(value, key):
                 return operations.get_item(emitter, self.evaluate(value), self.evaluate(key))
             case ast.Slice(start, stop, step):
@@ -121,18 +132,25 @@ class Expressions:
             case ast.Call(function, args, keywords):
                 callee, values = self.evaluate(function), self._spread(args)
                 return self.call(
-                    callee, values, self._entries([(k.arg, k.value) for k in keywords])
+                    callee, values, self._entries([(k.arg, k.value) for k in keywords], True)
                 )
             case ast.Tuple(elements):
                 return tuple(self._spread(elements))
             case ast.List(elements):
-                return emitter.mutable(self._spread(elements))
+                return new_list(emitter, self._spread(elements))
+            case ast.Set(elements) if is_plain(members := self._spread(elements)):
+                return statically(frozenset, members)
             case ast.Dict(keys, values):
                 return emitter.mutable(self._entries(list(zip(keys, values, strict=True))))
-            case ast.ListComp(element, generators):
-                return emitter.mutable(self._comprehension(element, generators))
-            case ast.GeneratorExp(element, generators):
-                return Items(self._comprehension(element, generators))
+            case ast.ListComp():
+                return self._list(node)
+            case ast.GeneratorExp(_, [first, *_]):
+                return self._generator(node, self.evaluate(first.iter))
+            case ast.DictComp(_, _, [first, *_]):
+                return self.call(dict, [self._generator(node, self.evaluate(first.iter))], {})
+            case ast.NamedExpr(target, value):
+                self.assign(target, result := self.evaluate(value))
+                return result
             case ast.JoinedStr(parts):
                 return self.call(str.join, ["", tuple(map(self.evaluate, parts))], {})
             case ast.FormattedValue(value, conversion, style):
@@ -152,6 +170,12 @@ class Expressions:
                 return truth(self.emitter, self.evaluate(node))
             tests = [lambda v=value: number(self.test(v)) for value in node.values]
             return expr_of(self._short_circuit(isinstance(node.op, ast.And), tests))
+
+    def condition(self, node: ast.expr) -> Expr:
+        """The truth of what a branch tests, which in a guarded frame is settled if it can be."""
+        holds = self.test(node)
+        decided = self.emitter.decide(holds) if self.is_guarded else None
+        return holds if decided is None else TRUE if decided else FALSE
 
     def _short_circuit(self, is_and: bool, operands: Sequence[Callable[..., Value]]) -> Value:
         emitter, first = self.emitter, operands[0]()
@@ -195,44 +219,72 @@ class Expressions:
         )
 
     def lookup(self, name: str) -> Value:
-        scope = self.variables.owner(name)
+        scope = (
+            None
+            if name in liveness(self.function.definition).globals
+            else self.variables.owner(name)
+        )
         if scope is None:
             return self.trace.environment.variable(self.function.home, name)
-        value = scope.values.get(name, Unbound)
+        value = scope.get(name)
         message = f"cannot access local variable '{name}' where it is not associated with a value"
+        if isinstance(value, Choice) and not value.common:
+            value = self._narrowed(value, message)
         if value is Unbound:
             raise Raises(UnboundLocalError, message)
-        if not isinstance(value, Choice) or not any(option is Unbound for option in value.options):
-            return value
-        place = next(k for k, option in enumerate(value.options) if option is Unbound)
-        self.emitter.check(negate(equal(value.tag, place)), UnboundLocalError, message)
-        rest = value.options[:place] + value.options[place + 1 :]
-        if len(rest) == 1:
-            return rest[0]
-        return Choice(
-            self.emitter.index(apply("select", less(value.tag, place), value.tag, value.tag - 1)),
-            rest,
-        )
+        return value
+
+    def _narrowed(self, choice: Choice, message: str) -> Value:
+        """Check that a variable is bound, and drop the options that cannot be its value."""
+        emitter, kept = self.emitter, []
+        for place, option in enumerate(choice.options):
+            if option is Unbound:
+                emitter.check(negate(equal(choice.tag, place)), UnboundLocalError, message)
+            elif emitter.facts.holds(equal(choice.tag, place)):
+                return option
+            elif not emitter.facts.holds(negate(equal(choice.tag, place))):
+                kept.append(place)
+        if len(kept) in (0, len(choice.options)):
+            return choice if kept else Unbound
+        if len(kept) == 1:
+            return choice.options[kept[0]]
+        # Count the kept options that come before the tag.
+        tag = sum((minimum(maximum(choice.tag - place, 0), 1) for place in kept), Index.of(0))
+        return Choice(tag, tuple(choice.options[place] for place in kept))
 
     def attribute(self, value: Value, name: str) -> Value:
         if isinstance(value, Choice):
-            if all(
-                hasattr(type_of(o), name) and callable(getattr(type_of(o), name))
-                for o in value.options
-            ):
+            if all(callable(getattr(type_of(option), name, None)) for option in value.options):
                 return Method(name, value)  # settled at the call, so that only its result is joined
-            return each(self.emitter, value, lambda option: self.attribute(option, name))
+            return each_of(self.emitter, [value], lambda option: self.attribute(option, name))
         if isinstance(value, Array) or is_number(value):
             return array_attribute(self.emitter, value, name)
-        if name in getattr(value, "_fields", ()) and is_group(value):
-            return getattr(value, name)
-        if is_group(value) or value is None:
-            return Method(statically(getattr, type(value), name), value)
         if isinstance(value, Proxy):
             return value.attribute(self.emitter, name)
-        if isinstance(value, Dynamic):
+        if isinstance(value, Iterable) and name in ("start", "stop", "step"):
+            return value.made_of[("start", "stop", "step").index(name)]
+        if isinstance(value, slice):
+            return statically(getattr, value, name)
+        if isinstance(value, RunTimeList):
+            return Method(statically(getattr, list, name), value)
+        if isinstance(value, Dynamic) and not isinstance(value, objects.Super):
             raise UnsupportedError(f"The attribute `{name}` of this value is not supported.")
-        return self.trace.environment.attribute(value, name)
+        return objects.attribute(self.emitter, self.trace.environment, value, name)
+
+    def set_attribute(self, owner: Value, name: str, value: Value) -> None:
+        if isinstance(owner, Choice):
+            each_of(self.emitter, [owner], lambda option: self.set_attribute(option, name, value))
+        elif isinstance(owner, Array) and name in ("real", "imag"):
+            if name == "imag" and owner.dtype.kind != "c":
+                raise Raises(TypeError, "array does not have imaginary part to set")
+            operations.set_item(self.emitter, self.attribute(owner, name), ..., value)
+        elif isinstance(owner, Array) and name == "flat":
+            operations.set_item(self.emitter, self.attribute(owner, name), slice(None), value)
+        elif objects.is_object(owner) or isinstance(owner, tuple):
+            objects.set_attribute(self.emitter, self.trace.environment, owner, name, value)
+        else:
+            cause = f"Assigning to the attribute `{name}` of this value is not supported."
+            raise UnsupportedError(cause, advice="Make a new value, and bind a variable to it.")
 
     def closure(self, definition: Definition) -> Function:
         args = definition.args
@@ -253,72 +305,82 @@ class Expressions:
                 values.append(self.evaluate(node))
         return values
 
-    def _entries(self, pairs: Sequence[tuple[ast.expr | str | None, ast.expr]]) -> dict[Any, Value]:
+    def _entries(
+        self, pairs: Sequence[tuple[ast.expr | str | None, ast.expr]], is_call: bool = False
+    ) -> dict[Any, Value]:
         entries: dict[Any, Value] = {}
         for key, node in pairs:
             name = self.evaluate(key) if isinstance(key, ast.expr) else key
             value = self.evaluate(node)
             if not is_plain(name) or (key is None and not isinstance(value, dict)):
                 raise UnsupportedError("The keys of a dict must be known at compile time.")
-            entries |= value if key is None else {name: value}
+            new = value if key is None else {name: value}
+            if is_call and not new.keys().isdisjoint(entries):
+                raise Raises(TypeError, "got multiple values for a keyword argument")
+            entries |= new
         return entries
 
-    def _comprehension(
-        self, element: ast.expr, generators: Sequence[ast.comprehension]
-    ) -> list[Value]:
-        results: list[Value] = []
+    def _generator(self, node: Comprehension, iterable: Value) -> Value:
+        return self.call(self.closure(as_generator(node)), [iterable], {})
 
-        def run(clauses: Sequence[ast.comprehension], iterable: Value) -> None:
-            for item in lazy_items(self.emitter, iterable):
-                inner.assign(clauses[0].target, item)
-                if all(inner._static_test(test) for test in clauses[0].ifs):
-                    if clauses[1:]:
-                        run(clauses[1:], inner.evaluate(clauses[1].iter))
-                    else:
-                        results.append(inner.evaluate(element))
+    def unrolls(self, over: Iterable) -> bool:
+        """Whether a comprehension is unrolled. In NumPy's functions they go over axes."""
+        is_numpys = not self.is_users and self.function.home.__module__.startswith(numpy.__name__)
+        return is_numpys or is_short(self.emitter, over.length)
 
-        scope = Variables(assigned(clause.target for clause in generators), outer=self.variables)
-        inner = type(self)(self.trace, self.function, scope)
-        run(generators, self.evaluate(generators[0].iter))
-        return results
+    def _list(self, node: ast.ListComp) -> Value:
+        emitter, (clause, *others) = self.emitter, node.generators
+        source = opened(emitter, self.evaluate(clause.iter))
+        is_simple = not (others or clause.ifs or tuple(emitter.path) in emitter.strategy.growing)
+        over = as_sequence(emitter, source) if is_simple else None
 
-    def _static_test(self, node: ast.expr) -> bool:
-        if (holds := self.emitter.decide(self.test(node))) is None:
-            cause = "A comprehension that filters on run-time values is not supported."
-            raise UnsupportedError(cause, advice="Use a loop that fills an array.")
-        return holds
+        def element(item: Value) -> Value:
+            scope = Variables(assigned([clause.target]), outer=self.variables)
+            inner = type(self)(self.trace, self.function, scope)
+            inner.assign(clause.target, item)
+            return inner.evaluate(node.elt)
+
+        if over and not self.unrolls(over):
+            if rows := tabulated(emitter, over, element):
+                return rows
+        result = new_list(emitter)
+        self.call(list.extend, [result, self._generator(node, source)], {})
+        return result
+
+    def bind(self, name: str, value: Value) -> None:
+        if (scope := self.variables.owner(name)) is None:
+            cause = f"Assigning to the global variable `{name}` is not supported."
+            raise UnsupportedError(cause, advice="Return the value, or store it in an array.")
+        scope.set(self.emitter.heap, name, value)
 
     def assign(self, target: ast.expr, value: Value) -> None:
         match target:
             case ast.Name(name):
-                self.variables.values[name] = value
+                self.bind(name, value)
+            case ast.Attribute(owner, name):
+                self.set_attribute(self.evaluate(owner), name, value)
             case ast.Subscript(container, key):
                 operations.set_item(
                     self.emitter, self.evaluate(container), self.evaluate(key), value
                 )
             case ast.Tuple(targets) | ast.List(targets):
                 stars = [k for k, part in enumerate(targets) if isinstance(part, ast.Starred)]
-                if isinstance(value, Choice):
-                    values = each(
-                        self.emitter, value, lambda v: self._unpacked(v, len(targets), stars)
-                    )
-                else:
-                    values = self._unpacked(value, len(targets), stars)
+                values = each_of(
+                    self.emitter, [value], lambda v: self._unpacked(v, len(targets), stars)
+                )
                 for part, item in zip(targets, values, strict=True):
                     self.assign(part.value if isinstance(part, ast.Starred) else part, item)
-            case _:
-                cause = "Assigning to an attribute is not supported."
-                raise UnsupportedError(cause, advice="Return the value, or store it in an array.")
 
     def _unpacked(self, value: Value, count: int, stars: Sequence[int]) -> tuple[Value, ...]:
         message = f"wrong number of values to unpack (expected {count})"
+        value = opened(self.emitter, value)
         if not stars and not is_static(value) and (sequence := as_sequence(self.emitter, value)):
             self.emitter.require_same(sequence.length, Index.of(count), message)
             return tuple(sequence.item(Index.of(k)) for k in range(count))
         values = items(self.emitter, value)
         if stars and (extra := len(values) - count + 1) >= 0:
             rest = slice(stars[0], stars[0] + extra)
-            values[rest] = [self.emitter.mutable(values[rest])]
+            values[rest] = [new_list(self.emitter, values[rest])]
         if len(values) != count:
             raise Raises(ValueError, message)
         return tuple(values)

@@ -3,32 +3,50 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from inspect import Parameter, Signature
 from types import FunctionType
 from typing import Any
 
-from dataflow.frontend.environment import Environment, is_library
+from dataflow.frontend.environment import Environment
+from dataflow.frontend.heap import Heap
 from dataflow.frontend.syntax import Definition, File, definition_of
 from dataflow.frontend.values import Dynamic, Unbound, Value, names_in
+from dataflow.ir.structure import is_library
 
 
 @dataclass(eq=False)
 class Variables:
-    """One scope. A name that is not `local` to it is looked up further out."""
+    """One scope. A name that is not `local` to it is looked up further out.
+
+    A variable that changes where the scope's own joins cannot see it has a cell on the heap.
+    """
 
     local: frozenset[str]
     values: dict[str, Value] = field(default_factory=dict)
     outer: Variables | None = None
+    cells: dict[str, dict[str, Value]] = field(default_factory=dict)
 
     def owner(self, name: str) -> Variables | None:
         if name in self.local:
             return self
         return self.outer.owner(name) if self.outer else None
 
+    def get(self, name: str) -> Value:
+        return self.cells.get(name, self.values).get(name, Unbound)
+
+    def set(self, heap: Heap, name: str, value: Value) -> None:
+        if name in self.cells:
+            heap.change(self.cells[name])
+        self.cells.get(name, self.values)[name] = value
+
+    def move_to_heap(self, heap: Heap, names: frozenset[str]) -> None:
+        self.cells |= {name: heap.born({name: self.get(name)}) for name in sorted(names)}
+
     def state(self, live: frozenset[str]) -> dict[str, Value]:
-        return {name: self.values.get(name, Unbound) for name in sorted(live)}
+        return {name: self.get(name) for name in sorted(live) if name not in self.cells}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +63,8 @@ class Function(Dynamic):
     def of(function: FunctionType, environment: Environment) -> Function:
         definition, file = definition_of(function)
         if not is_library(function):
-            for name in ("__code__", "__defaults__"):
-                environment.watches.read((id(function), name), _getter(function, name))
+            for name in ("__code__", "__defaults__", "__kwdefaults__"):
+                environment.watches.read((id(function), name), partial(getattr, function, name))
         defaults = [environment.imported("default", value) for value in function.__defaults__ or ()]
         keywords = environment.imported("default", function.__kwdefaults__ or ()) or {}
         return Function(
@@ -60,10 +78,6 @@ class Function(Dynamic):
     @property
     def names(self) -> frozenset[str]:
         return names_in([parameter.default for parameter in self.signature.parameters.values()])
-
-
-def _getter(owner: Any, name: str) -> Callable[[], Any]:
-    return lambda: getattr(owner, name)
 
 
 def signature_of(

@@ -10,6 +10,8 @@ from dataflow.frontend.syntax import Definition
 
 Live = frozenset[str]
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+# These use up a generator at once.
+_CONSUMERS = {"sum", "any", "all", "min", "max", "list", "tuple", "sorted", "next", "math.prod"}
 
 
 def assigned(nodes: Iterable[ast.AST]) -> Live:
@@ -40,7 +42,7 @@ def used(*nodes: ast.AST) -> Live:
 
 
 def parameters(definition: Definition) -> Live:
-    return frozenset(arg.arg for arg in ast.walk(definition.args) if isinstance(arg, ast.arg))
+    return frozenset(a.arg for a in ast.iter_child_nodes(definition.args) if isinstance(a, ast.arg))
 
 
 def statements(definition: Definition) -> list[ast.stmt]:
@@ -49,21 +51,46 @@ def statements(definition: Definition) -> list[ast.stmt]:
     return [ast.copy_location(ast.Return(definition.body), definition.body)]
 
 
+def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """The nodes at any depth, except those of inner functions."""
+    for node in nodes:
+        yield node
+        if not isinstance(node, Definition):
+            yield from own_nodes(ast.iter_child_nodes(node))
+
+
+def _nonlocals(nodes: Iterable[ast.AST]) -> Live:
+    return frozenset(name for n in nodes if isinstance(n, ast.Nonlocal) for name in n.names)
+
+
+def _free(inner: Definition | ast.GeneratorExp) -> Live:
+    if isinstance(inner, ast.GeneratorExp):
+        return used(inner) - assigned(clause.target for clause in inner.generators)
+    body = statements(inner)
+    return used(*body) - (assigned(body) - _nonlocals(own_nodes(body))) - parameters(inner)
+
+
 class Liveness:
     def __init__(self, definition: Definition) -> None:
         self.body = statements(definition)
-        self.locals = assigned(self.body) | parameters(definition)
+        own, every = list(own_nodes(self.body)), [n for s in self.body for n in ast.walk(s)]
+        self.globals = frozenset(x for n in own if isinstance(n, ast.Global) for x in n.names)
+        named = assigned(node.target for node in own if isinstance(node, ast.NamedExpr))
+        self.locals = assigned(self.body) | parameters(definition) | named
+        self.locals -= _nonlocals(own) | self.globals
+        self.is_generator = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in own)
         self.after: dict[ast.stmt, Live] = {}
         self.at_head: dict[ast.stmt, Live] = {}  # of a loop, before each test
-        # These change what the whole function means, even where they are never reached.
-        forms = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal)
-        found = (node for statement in self.body for node in ast.walk(statement))
-        self.unsupported = next((node for node in found if isinstance(node, forms)), None)
-        # An inner function may read its free variables at any later time.
-        inner = [d for s in self.body for d in ast.walk(s) if isinstance(d, Definition)]
-        self.captured = frozenset().union(
-            *(used(d) - assigned(statements(d)) - parameters(d) for d in inner)
-        )
+        # These change in the middle of an expression, or from another function.
+        self.volatile = (_nonlocals(every) | named) & self.locals
+        # An inner function or a generator may read its free variables at any later time.
+        consumed = {
+            node.args[0]
+            for node in every
+            if isinstance(node, ast.Call) and node.args and ast.unparse(node.func) in _CONSUMERS
+        }
+        inner = [n for n in every if isinstance(n, Definition | ast.GeneratorExp)]
+        self.captured = frozenset().union(*(_free(n) for n in inner if n not in consumed))
         self._block(self.body, self.captured, frozenset(), frozenset())
 
     def _block(self, body: list[ast.stmt], live: Live, on_break: Live, on_continue: Live) -> Live:
@@ -90,6 +117,7 @@ class Liveness:
             case ast.For() | ast.While():
                 header = [statement.target] if isinstance(statement, ast.For) else [statement.test]
                 head = self._block(statement.orelse, live, on_break, on_continue) | used(*header)
+                head |= self.captured
                 while (
                     not (new := self._block(statement.body, head, live, head) - assigned(header))
                     <= head

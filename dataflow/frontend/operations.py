@@ -3,34 +3,44 @@
 from __future__ import annotations
 
 import ast
-import enum
 import operator
 from collections.abc import Callable
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.explicit import MapSpace
-from dataflow.frontend import scalars, text
-from dataflow.frontend.control import choose, each
+from dataflow.frontend import containers, scalars, text
+from dataflow.frontend.control import choose, each, each_of
 from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.frames import Function
+from dataflow.frontend.list_arrays import arrays_for, as_index_array, has_lists
+from dataflow.frontend.lists import new_list
 from dataflow.frontend.numpy import indexing, ufuncs
 from dataflow.frontend.numpy.elementwise import as_array, assign
 from dataflow.frontend.numpy.products import matmul
+from dataflow.frontend.objects import is_object
 from dataflow.frontend.registry import PRIMITIVES
 from dataflow.frontend.sequences import STATIC_ITERABLES, length, range_
 from dataflow.frontend.values import (
     Array,
     Choice,
     Dynamic,
+    Method,
+    OneShot,
     Proxy,
     Raises,
+    RunTimeList,
     Scalar,
+    Sequence,
     Value,
     dtype_of,
     expr_of,
     is_number,
+    is_plain,
     is_static,
     is_weak,
     names_in,
@@ -39,8 +49,9 @@ from dataflow.frontend.values import (
     type_of,
 )
 from dataflow.ir.expr import BOOL, FALSE, TRUE, all_of, any_of, at_most, cast, equal, negate
-from dataflow.ir.index import INT64, Index
-from dataflow.ir.structure import is_group, members
+from dataflow.ir.index import INT64
+from dataflow.ir.operators import COMPARISONS
+from dataflow.ir.structure import Record, is_group
 from dataflow.ir.term import Expr
 
 # For each operator of Python's, NumPy's name for it and Python's own function.
@@ -69,39 +80,23 @@ OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
     ast.Invert: ("invert", operator.invert),
 }
 _PYTHON = dict(OPERATORS.values()) | {"absolute": abs}
-_IMMUTABLE = (
-    int,
-    float,
-    complex,
-    str,
-    bytes,
-    range,
-    frozenset,
-    type,
-    np.generic,
-    np.dtype,
-    enum.Enum,
-)
-
-
-def is_plain(value: Value) -> bool:
-    """Whether a value is static, and operating on it runs no code of the user's."""
-    if isinstance(value, slice):
-        return is_plain((value.start, value.stop, value.step))
-    if is_group(value):
-        return all(map(is_plain, members(value)[1]))
-    return value is None or value is Ellipsis or isinstance(value, _IMMUTABLE)
+_EXTENDING: dict[Any, str] = {(list, "add"): "extend", (dict, "bitwise_or"): "update"}
 
 
 def truth(emitter: Emitter, value: Value) -> Expr:
     if isinstance(value, Choice):
-        return expr_of(each(emitter, value, lambda option: number(truth(emitter, option))))
+        return expr_of(each_of(emitter, [value], lambda option: number(truth(emitter, option))))
     if isinstance(value, Array):
         message = "The truth value of an array is ambiguous. Use a.any() or a.all()"
         emitter.check(equal(value.size, 1), ValueError, message)
         return emitter.let(ufuncs.truth(value.memlet.first))
     if isinstance(value, Scalar):
         return emitter.let(ufuncs.truth(value.expr))
+    if is_object(value):
+        method = next((m for m in ("__bool__", "__len__") if hasattr(type_of(value), m)), None)
+        return truth(emitter, emitter.call(Method(method, value), [], {})) if method else TRUE
+    if isinstance(value, Function | Method | OneShot):
+        return TRUE
     if is_group(value) or is_plain(value) or callable(value):
         return TRUE if value else FALSE
     return truth(emitter, length(emitter, value))
@@ -110,6 +105,8 @@ def truth(emitter: Emitter, value: Value) -> Expr:
 def unary(emitter: Emitter, name: str, value: Value) -> Value:
     if isinstance(value, Choice):
         return each(emitter, value, lambda option: unary(emitter, name, option))
+    if is_object(value):
+        return emitter.call(Method(_special(name), value), [], {})
     if is_plain(value) or is_group(value):
         return statically(_PYTHON[name], value)
     if is_weak(value):
@@ -120,17 +117,21 @@ def unary(emitter: Emitter, name: str, value: Value) -> Value:
 def binary(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
     left, right = _untagged(emitter, left, right), _untagged(emitter, right, left)
     if isinstance(left, Choice) or isinstance(right, Choice):
-        return each(emitter, (left, right), lambda pair: binary(emitter, name, *pair))
+        return each_of(emitter, (left, right), partial(binary, emitter, name))
     sides = (left, right)
     if text.is_text(left) and (name == "remainder" or (name == "add" and text.is_text(right))):
         return each(emitter, sides, lambda pair: text.deferred(_PYTHON[name], emitter, *pair))
-    if any(isinstance(side, STATIC_ITERABLES) for side in sides):
+    if any(map(is_object, sides)):
+        return _on_objects(emitter, name, left, right)
+    if any(isinstance(side, (*STATIC_ITERABLES, RunTimeList)) for side in sides):
         if not any(
             isinstance(side, Array) or (is_number(side) and not is_weak(side)) for side in sides
         ):
             return _on_containers(emitter, name, left, right)
         if name == "multiply" and not any(isinstance(side, Array) for side in sides):
             return _on_containers(emitter, name, left, right)
+        if has_lists(sides):
+            return binary(emitter, name, *arrays_for(emitter, sides))
     elif is_plain(sides):
         return statically(_PYTHON[name], left, right)
     if any(side is None for side in sides):
@@ -177,37 +178,68 @@ def _on_python_numbers(emitter: Emitter, name: str, left: Value, right: Value) -
     return operate(left)
 
 
+def _special(name: str, prefix: str = "") -> str:
+    """The name of the method that defines an operator."""
+    return f"__{prefix}{_PYTHON[name].__name__.rstrip('_')}__"
+
+
+def _on_objects(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
+    for owner, other, prefix in ((left, right, ""), (right, left, "r")):
+        method = getattr(type_of(owner), _special(name, prefix), None)
+        if is_object(owner) and isinstance(method, FunctionType) and not isinstance(left, Array):
+            result = emitter.call(Method(_special(name, prefix), owner), [other], {})
+            if result is not NotImplemented:
+                return result
+    raise UnsupportedError(f"`{name}` on a {type_of(left).__name__} is not supported here.")
+
+
 def _on_containers(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
-    if name in ("equal", "not_equal") and not is_plain((left, right)):
-        same = FALSE
-        if any(isinstance(left, kind) and isinstance(right, kind) for kind in (tuple, list)):
-            if len(left) == len(right):
-                pairs = zip(left, right, strict=True)
-                same = all_of(*(truth(emitter, binary(emitter, "equal", *pair)) for pair in pairs))
-        elif not (is_number(left) or is_number(right) or left is None or right is None):
-            raise UnsupportedError("This comparison of run-time values is not supported.")
-        return number(emitter.let(same if name == "equal" else negate(same)))
+    kinds = [tuple if issubclass(k := type_of(side), tuple) else k for side in (left, right)]
+    are_alike = kinds[0] is kinds[1] and kinds[0] in (tuple, list)
+    if name in COMPARISONS and not is_plain((left, right)):
+        if (
+            are_alike
+            and kinds[0] is tuple
+            and name in ("equal", "not_equal")
+            and all(map(is_number, (*left, *right)))
+        ):
+            pairs = zip(left, right, strict=False)
+            same = [truth(emitter, binary(emitter, "equal", *pair)) for pair in pairs]
+            holds = all_of(*same) if len(left) == len(right) else FALSE
+            return number(emitter.let(holds if name == "equal" else negate(holds)))
+        if are_alike:
+            return emitter.call(containers.compared, [_PYTHON[name], left, right], {})
+        if kinds[0] is not kinds[1] and name in ("equal", "not_equal"):
+            return name == "not_equal"
     if name == "multiply":
-        left, right = (
-            scalars.static_int(emitter, v, "A repeat count") if is_number(v) else v
-            for v in (left, right)
-        )
+        items, times = (right, left) if is_number(left) else (left, right)
+        if type_of(items) is list and not is_static(times) or isinstance(items, RunTimeList):
+            return emitter.call(containers.repeated, [items, times], {})
+        left, right = items, scalars.static_int(emitter, times, "A repeat count")
+    elif name == "add" and are_alike and any(isinstance(s, RunTimeList) for s in (left, right)):
+        return emitter.call(containers.joined, [left, right], {})
+    elif name == "bitwise_or" and kinds == [dict, dict]:
+        return emitter.mutable(left | right)
     elif not (is_plain((left, right)) or (name == "add" and is_group(left) and is_group(right))):
-        kinds = " and a ".join(type_of(side).__name__ for side in (left, right))
-        raise UnsupportedError(f"`{name}` on a {kinds} is not supported.")
+        named = " and a ".join(kind.__name__ for kind in kinds)
+        raise UnsupportedError(f"`{name}` on a {named} is not supported.")
     result = statically(_PYTHON[name], left, right)
-    return emitter.mutable(result) if type(result) in (list, dict) else result
+    return new_list(emitter, result) if type(result) is list else result
 
 
 def in_place(emitter: Emitter, name: str, target: Value, value: Value) -> Value:
     """What an augmented assignment binds its target to."""
     if isinstance(target, Choice) and not all(map(is_number, target.options)):
-        return each(emitter, target, lambda option: in_place(emitter, name, option, value))
-    if type(target) in (list, dict):
-        emitter.require_mutable(target)
-        if not (name == "add" and isinstance(target, list) and isinstance(value, list | tuple)):
+        return each_of(emitter, [target], lambda option: in_place(emitter, name, option, value))
+    if isinstance(target, Array):
+        value = arrays_for(emitter, value)
+    if is_object(target) and hasattr(type_of(target), _special(name, "i")):
+        return emitter.call(Method(_special(name, "i"), target), [value], {})
+    if type(target) in (list, dict) or isinstance(target, RunTimeList):
+        method = _EXTENDING.get((type_of(target), name))
+        if method is None or isinstance(value, Array):
             raise UnsupportedError("This in-place operation on a list or a dict is not supported.")
-        target.extend(value)
+        emitter.call(Method(method, target), [value], {})
     elif not isinstance(target, Array):
         return binary(emitter, name, target, value)
     elif name == "matmul":
@@ -230,33 +262,61 @@ def in_place(emitter: Emitter, name: str, target: Value, value: Value) -> Value:
 
 def identical(emitter: Emitter, left: Value, right: Value) -> Value:
     """`left is right`."""
-    if isinstance(left, Choice) or isinstance(right, Choice):
-        return each(emitter, (left, right), lambda pair: identical(emitter, *pair))
-    if left is right or is_static((left, right)) or left is None or right is None:
+    if isinstance(right, Choice):
+        left, right = right, left
+    if isinstance(left, Choice):
+        if right is None or type(right) is object:  # as a test of the tag, which branches remember
+            tags = (equal(left.tag, k) for k, option in enumerate(left.options) if option is right)
+            return number(any_of(*tags))
+        return each_of(emitter, (left, right), partial(identical, emitter))
+    if left is not right and all(map(_is_changeable, (left, right))):
+        if not (emitter.heap.is_copied(left) or emitter.heap.is_copied(right)):
+            return False
+    elif left is right or is_static((left, right)) or left is None or right is None:
         return left is right
-    if type_of(left) is not type_of(right):
+    elif (
+        type(left) is not type(right)
+        and not (is_number(left) and is_number(right))
+        or type_of(left) is not type_of(right)
+    ):
         return False
-    if type_of(left) is bool:
+    elif type_of(left) is bool:
         return binary(emitter, "equal", left, right)
     raise UnsupportedError(
         "`is` between run-time values is not supported.", advice="Compare with `==`."
     )
 
 
+def _is_changeable(value: Value) -> bool:
+    return isinstance(value, list | dict | Record | RunTimeList)
+
+
 def contains(emitter: Emitter, item: Value, group: Value) -> Value:
+    if isinstance(group, Choice):
+        return each_of(emitter, [group], partial(contains, emitter, item))
     if is_plain(item) and (is_plain(group) or isinstance(group, dict)):
         return statically(operator.contains, group, item)
-    if not isinstance(group, tuple | list):
-        raise UnsupportedError("`in` is supported only on tuples and lists, and on static values.")
+    if is_object(group):
+        return number(truth(emitter, emitter.call(Method("__contains__", group), [item], {})))
+    if not (isinstance(group, tuple | list | dict | frozenset) and is_number(item)):
+        return emitter.call(containers.holds, [group, item], {})
+    numbers = [x for x in group if not (x is None or isinstance(x, str))]
     return number(
-        emitter.let(any_of(*(truth(emitter, binary(emitter, "equal", x, item)) for x in group)))
+        emitter.let(any_of(*(truth(emitter, binary(emitter, "equal", x, item)) for x in numbers)))
     )
 
 
 def get_item(emitter: Emitter, value: Value, key: Value) -> Value:
     if isinstance(value, Choice):
-        return each(emitter, value, lambda option: get_item(emitter, option, key))
-    return each(emitter, key, lambda settled: _get_item(emitter, value, settled))
+        return each_of(emitter, [value], lambda option: get_item(emitter, option, key))
+    return each(emitter, _index(emitter, key), lambda settled: _get_item(emitter, value, settled))
+
+
+def _index(emitter: Emitter, key: Value) -> Value:
+    """A subscript with its lists made arrays. An empty one counts as integers."""
+    if isinstance(key, RunTimeList):
+        return as_index_array(emitter, key)
+    return tuple(_index(emitter, part) for part in key) if type(key) is tuple else key
 
 
 class MapRanges(Dynamic):
@@ -292,39 +352,24 @@ def _get_item(emitter: Emitter, value: Value, key: Value) -> Value:
         return indexing.get_item(emitter, as_array(emitter, value), key)
     if is_number(value) or value is None:
         raise Raises(TypeError, f"'{type_of(value).__name__}' object is not subscriptable")
-    if not isinstance(value, STATIC_ITERABLES):
+    if is_object(value):
+        return emitter.call(Method("__getitem__", value), [key], {})
+    if not isinstance(value, (*STATIC_ITERABLES, RunTimeList, Sequence)):
         raise UnsupportedError(f"Indexing a {type_of(value).__name__} is not supported.")
-    if isinstance(value, tuple | list) and isinstance(key, Scalar) and value:
-        if all(map(is_number, value)) and not emitter.assume.knows(key.expr):
-            return _looked_up(emitter, value, scalars.as_index(emitter, key))
-    result = statically(operator.getitem, value, _static_key(emitter, key))
-    return emitter.mutable(result) if isinstance(key, slice) and type(result) is list else result
-
-
-def _looked_up(emitter: Emitter, numbers: Any, index: Index) -> Value:
-    place = indexing.position(emitter, index, Index.of(len(numbers)), 0)
-    if len({type_of(item) for item in numbers}) > 1:
-        return each(emitter, Choice(place, tuple(numbers)), lambda option: option)
-    return Scalar(emitter.let(as_array(emitter, numbers).memlet.at([place])), is_weak(numbers[0]))
-
-
-def _static_key(emitter: Emitter, key: Value) -> Value:
-    if is_static(key):
-        return key
-    if isinstance(key, slice):
-        return slice(*_static_key(emitter, (key.start, key.stop, key.step)))
-    if isinstance(key, tuple):
-        return tuple(_static_key(emitter, part) for part in key)
-    if is_number(key) and dtype_of(key).kind not in "iu":
-        raise UnsupportedError("A run-time key that is not an integer is not supported.")
-    return scalars.static_int(emitter, key, "An index into a tuple, a list or a dict")
+    return containers.get_item(emitter, value, key)
 
 
 def set_item(emitter: Emitter, target: Value, key: Value, value: Value) -> None:
-    if type(target) in (list, dict):
-        emitter.require_mutable(target)
-        statically(operator.setitem, target, _static_key(emitter, key), value)
+    if isinstance(target, Choice):
+        each_of(emitter, [target], lambda option: set_item(emitter, option, key, value))
         return
+    if type(target) in (list, dict) or isinstance(target, RunTimeList):
+        each(emitter, key, lambda settled: containers.set_item(emitter, target, settled, value))
+        return
+    if is_object(target):
+        emitter.call(Method("__setitem__", target), [key, value], {})
+        return
+    key, value = _index(emitter, key), arrays_for(emitter, value)
 
     def store(array: Value, settled_key: Value, settled_value: Value) -> None:
         if isinstance(array, Array):

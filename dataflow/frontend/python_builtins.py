@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from functools import partial
 from typing import Any
 
-from dataflow.errors import UnsupportedError
 from dataflow.frontend.control import choose
 from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.operations import OPERATORS, binary, truth, unary
-from dataflow.frontend.registry import PURE, implements, primitive
-from dataflow.frontend.sequences import items
+from dataflow.frontend.frames import Function
+from dataflow.frontend.iterators import MISSING
+from dataflow.frontend.operations import OPERATORS, binary, get_item, truth, unary
+from dataflow.frontend.registry import PURE, implements, intrinsic, primitive
 from dataflow.frontend.values import (
-    Raises,
+    Array,
+    Method,
+    OneShot,
     Value,
     dtype_of,
     expr_of,
@@ -26,7 +29,7 @@ from dataflow.frontend.values import (
 from dataflow.ir.expr import apply
 from dataflow.ir.index import Index, maximum, minimum
 
-PURE.update((str, repr, complex, issubclass, frozenset, ord, chr))
+PURE.update((str, repr, complex, issubclass, frozenset, ord, chr, sorted, bin, format))
 
 for _name, _function in OPERATORS.values():
     primitive(_function)(
@@ -51,7 +54,14 @@ def type_(emitter: Emitter, value: Value, /) -> Value:
 
 @primitive(isinstance)
 def isinstance_(emitter: Emitter, value: Value, classes: Value, /) -> Value:
+    is_opaque = isinstance(value, OneShot | Function | Method)
+    if is_opaque and all(kind.__module__ in ("builtins", "numpy") for kind in _listed(classes)):
+        return object in _listed(classes)
     return statically(issubclass, type_of(value), classes)
+
+
+def _listed(classes: Any) -> tuple[Any, ...]:
+    return classes if isinstance(classes, tuple) else getattr(classes, "__args__", (classes,))
 
 
 @primitive(slice)
@@ -59,24 +69,29 @@ def slice_(emitter: Emitter, *bounds: Value) -> Value:
     return statically(slice, *bounds)
 
 
-@primitive(dict)
-def dict_(emitter: Emitter, other: Value = None, /, **entries: Value) -> Value:
-    if not (other is None or isinstance(other, dict)):
-        raise UnsupportedError("dict() of anything but a dict is not supported.")
-    return emitter.mutable({**(other or {}), **entries})
+@primitive(callable)
+def callable_(emitter: Emitter, value: Value, /) -> Value:
+    return isinstance(value, Function | Method) or "__call__" in dir(type_of(value))
 
 
-def _extreme(beats: str, emitter: Emitter, *values: Value) -> Value:
-    """As in Python, the earlier value stays unless a later one beats it. NaN beats nothing."""
-    candidates = items(emitter, values[0]) if len(values) == 1 else values
-    if not candidates:
-        raise Raises(ValueError, "min() or max() of an empty sequence")
-    best, *others = candidates
-    for other in others:
-        best = _better(emitter, beats, best, other)
-    return best
+@primitive(functools.partial)
+def partial_(emitter: Emitter, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    return emitter.call(_partial, [function, args, kwargs], {})
 
 
+def _partial(function: Any, given: Any, named: Any) -> Any:
+    return lambda *args, **kwargs: function(*given, *args, **(named | kwargs))
+
+
+@implements(operator.itemgetter)
+def itemgetter(key: Any, /) -> Any:
+    return lambda group: group[key]
+
+
+primitive(operator.getitem)(get_item)
+
+
+@intrinsic
 def _better(emitter: Emitter, beats: str, best: Value, other: Value) -> Value:
     wins = truth(emitter, binary(emitter, beats, other, best))
     if not (is_number(best) and is_number(other) and type_of(best) is type_of(other)):
@@ -93,8 +108,38 @@ def _better(emitter: Emitter, beats: str, best: Value, other: Value) -> Value:
     return number(emitter.let(apply("select", wins, new, old)), is_weak(best))
 
 
-primitive(min, pure=True)(partial(_extreme, "less"))
-primitive(max, pure=True)(partial(_extreme, "greater"))
+@intrinsic
+def _is_array(emitter: Emitter, value: Value) -> bool:
+    return isinstance(value, Array)
+
+
+def _extreme(beats: str, values: Any, key: Any, default: Any) -> Any:
+    """As in Python, the earlier value stays unless a later one beats it. NaN beats nothing."""
+    best: Any = MISSING
+    if key is None and _is_array(values) and len(values):
+        best = values[0]  # spares the loop a test
+    for value in values:
+        if key is None:
+            best = value if best is MISSING else _better(beats, best, value)
+        else:
+            score = key(value)
+            if best is MISSING or (score < best[0] if beats == "less" else score > best[0]):
+                best = score, value
+    if best is not MISSING:
+        return best if key is None else best[1]
+    if default is MISSING:
+        raise ValueError("min() or max() of an empty sequence")
+    return default
+
+
+@implements(min, pure=True)
+def min_(first: Any, /, *others: Any, key: Any = None, default: Any = MISSING) -> Any:
+    return _extreme("less", (first, *others) if others else first, key, default)
+
+
+@implements(max, pure=True)
+def max_(first: Any, /, *others: Any, key: Any = None, default: Any = MISSING) -> Any:
+    return _extreme("greater", (first, *others) if others else first, key, default)
 
 
 @implements(pow)
@@ -105,26 +150,3 @@ def pow_(base: Any, exp: Any) -> Any:
 @implements(divmod)
 def divmod_(x: Any, y: Any, /) -> Any:
     return x // y, x % y
-
-
-@implements(sum)
-def sum_(iterable: Any, /, start: Any = 0) -> Any:
-    for item in iterable:
-        start = start + item
-    return start
-
-
-@implements(any)
-def any_(iterable: Any, /) -> bool:
-    for item in iterable:  # noqa: SIM110
-        if item:
-            return True
-    return False
-
-
-@implements(all)
-def all_(iterable: Any, /) -> bool:
-    for item in iterable:  # noqa: SIM110
-        if not item:
-            return False
-    return True

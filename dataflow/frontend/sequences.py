@@ -1,7 +1,8 @@
-"""Iterables: ranges, and the built-in functions that combine them."""
+"""Ranges, and going through any iterable: in a counted loop, or item by item at compile time."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from dataflow.errors import UnsupportedError
@@ -11,7 +12,11 @@ from dataflow.frontend.registry import primitive
 from dataflow.frontend.scalars import as_index
 from dataflow.frontend.values import (
     Array,
+    Generator,
+    Method,
+    OneShot,
     Raises,
+    RunTimeList,
     Sequence,
     Value,
     is_number,
@@ -19,7 +24,7 @@ from dataflow.frontend.values import (
     type_of,
 )
 from dataflow.ir.expr import equal, negate
-from dataflow.ir.index import Index, maximum, minimum, when
+from dataflow.ir.index import Index, maximum, when
 
 _LONGEST_UNROLLED = 256
 _LONGEST_GUARDED = 16  # a length that follows from the arguments costs a version for each value
@@ -33,21 +38,6 @@ STATIC_ITERABLES: Any = (
     type({}.values()),
     type({}.items()),
 )
-
-
-class Items:
-    """The items of a one-shot iterator over static things, such as a generator or a zip."""
-
-    def __init__(self, items: list[Value]) -> None:
-        self.items: list[Value] | None = items
-
-    def take(self) -> list[Value]:
-        items, self.items = self.items, None
-        if items is None:
-            raise UnsupportedError(
-                "Using an iterator twice is not supported.", advice="Make it a list."
-            )
-        return items
 
 
 def range_length(emitter: Emitter, start: Index, stop: Index, step: Index) -> Index:
@@ -72,14 +62,33 @@ def range_(emitter: Emitter, first: Value, stop: Value = None, step: Value = 1, 
     return range_of(emitter, *bounds)
 
 
+def opened(emitter: Emitter, value: Value) -> Value:
+    """What an iterator goes through, which uses it up. Any other iterable is itself."""
+    if not isinstance(value, OneShot):
+        return value
+    if value.is_unused[0] is not True:
+        cause = "Using an iterator or a generator more than once is not supported."
+        raise UnsupportedError(cause, advice="Make it a list first.")
+    emitter.heap.change(value.is_unused)
+    value.is_unused[0] = False
+    return value.source
+
+
+def one_shot(emitter: Emitter, source: Value) -> OneShot:
+    return OneShot(source, emitter.mutable([True]))
+
+
 def as_sequence(emitter: Emitter, value: Value) -> Sequence | None:
-    """An iterable that a run-time loop can go through, or None if only unrolling can."""
+    """An iterable that a counted loop can go through, or None."""
     if isinstance(value, range):
         return range_(emitter, value.start, value.stop, value.step)
     if isinstance(value, Array):
         if not value.ndim:
             raise Raises(TypeError, "iteration over a 0-d array")
         return Sequence(value.shape[0], lambda k: get_item(emitter, value, number(k)), value)
+    if isinstance(value, RunTimeList):
+        rows = value.rows(emitter)
+        return Sequence(rows.length, partial(rows.item, emitter), (value, rows))
     return value if isinstance(value, Sequence) else None
 
 
@@ -91,10 +100,25 @@ def unrollable(emitter: Emitter, length: Index) -> bool:
     )
 
 
+def is_short(emitter: Emitter, length: Index) -> bool:
+    """Whether to unroll a loop that builds a list, rather than give that a run-time length."""
+    if emitter.strategy.unrolls:
+        return unrollable(emitter, length)
+    return length.constant is not None and length.constant <= _LONGEST_GUARDED
+
+
 def lazy_items(emitter: Emitter, value: Value) -> Any:
     """The items of an iterable of static length. Those of an array are read as they are reached."""
-    if isinstance(value, Items):
-        return value.take()
+    value = opened(emitter, value)
+    if isinstance(value, Generator):
+        found = emitter.mutable([])
+
+        def keep(item: Value) -> None:
+            emitter.heap.change(found)
+            found.append(item)
+
+        value.run(keep)
+        return found
     if sequence := as_sequence(emitter, value):
         if emitter.assume.knows(sequence.length) and not unrollable(emitter, sequence.length):
             cause = "This iterable is too long to unroll at compile time."
@@ -114,68 +138,12 @@ def items(emitter: Emitter, value: Value) -> list[Value]:
 
 @primitive(len)
 def length(emitter: Emitter, value: Value, /) -> Value:
-    if isinstance(value, (*STATIC_ITERABLES, frozenset)):
-        return len(value)
     if isinstance(value, Array) and value.ndim:
         return number(value.shape[0])
-    if isinstance(value, Array) or is_number(value) or value is None:
-        raise Raises(TypeError, f"an object of type '{type_of(value).__name__}' has no len()")
-    if type_of(value) is not range:
-        raise UnsupportedError(f"len() of a {type_of(value).__name__} is not supported.")
-    return number(value.length)
-
-
-@primitive(zip)
-def zip_(emitter: Emitter, *iterables: Value, strict: Value = False) -> Value:
-    sequences = [as_sequence(emitter, iterable) for iterable in iterables]
-    columns = [
-        sequence or items(emitter, iterable)
-        for sequence, iterable in zip(sequences, iterables, strict=True)
-    ]
-    lengths = [c.length if isinstance(c, Sequence) else Index.of(len(c)) for c in columns]
-    if not columns:
-        return Items([])
-    if strict is not False:
-        for other in lengths[1:]:
-            emitter.require_same(lengths[0], other, "zip() arguments have different lengths")
-
-    def row(k: Index) -> tuple[Value, ...]:
-        return tuple(
-            c.item(k) if isinstance(c, Sequence) else c[emitter.static(k, "A position in a list")]
-            for c in columns
-        )
-
-    return Sequence(emitter.simplified(minimum(*lengths)), row, columns)
-
-
-@primitive(enumerate)
-def enumerate_(emitter: Emitter, iterable: Value, start: Value = 0) -> Value:
-    first = as_index(emitter, start)
-    if sequence := as_sequence(emitter, iterable):
-        return Sequence(
-            sequence.length,
-            lambda k: (number(first + k), sequence.item(k)),
-            (iterable, number(first)),
-        )
-    return Items([(number(first + k), item) for k, item in enumerate(items(emitter, iterable))])
-
-
-@primitive(reversed)
-def reversed_(emitter: Emitter, iterable: Value, /) -> Value:
-    sequence = as_sequence(emitter, iterable)
-    if sequence is None:
-        return Items(items(emitter, iterable)[::-1])
-    if sequence.bounds and abs(sequence.bounds[2]) == 1:
-        start, stop, step = sequence.bounds
-        return range_of(emitter, stop - step, start - step, Index.of(-step))
-    return Sequence(sequence.length, lambda k: sequence.item(sequence.length - 1 - k), iterable)
-
-
-@primitive(tuple)
-def tuple_(emitter: Emitter, iterable: Value = (), /) -> Value:
-    return tuple(items(emitter, iterable))
-
-
-@primitive(list)
-def list_(emitter: Emitter, iterable: Value = (), /) -> Value:
-    return emitter.mutable(items(emitter, iterable))
+    if isinstance(value, Array | OneShot) or is_number(value) or value is None:
+        raise Raises(TypeError, "this object has no len()")
+    if isinstance(value, RunTimeList | Sequence):
+        return number(value.length)
+    if isinstance(value, STATIC_ITERABLES) or type(value) is frozenset:
+        return len(value)
+    return emitter.call(Method("__len__", value), [], {})

@@ -7,17 +7,22 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.heap import Mutable, Outcome, Resized
+from dataflow.frontend.rows import Rows
+from dataflow.frontend.scalars import as_index
 from dataflow.frontend.values import (
     Array,
     Choice,
     DType,
+    Dynamic,
+    NeedsStatic,
+    RunTimeList,
     Scalar,
     Value,
     dtype_of,
@@ -28,9 +33,9 @@ from dataflow.frontend.values import (
 )
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import FLOAT64, all_of, apply, at_most, cast, equal
-from dataflow.ir.index import INT64, ZERO, Index
+from dataflow.ir.index import INT64, ZERO, Index, maximum
 from dataflow.ir.memory import Container, Memlet, Shape, Storage, dense_strides
-from dataflow.ir.structure import Static, is_group, members, regroup
+from dataflow.ir.structure import Static, flatten, is_group, members, regroup
 from dataflow.ir.term import Expr
 
 
@@ -59,7 +64,7 @@ class Planner:
         for sample in samples:
             for option in _options(sample):
                 by_kind[_kind(self.emitter, option)].append(option)
-        if len(by_kind) > 1:
+        if len(by_kind) > 1 or isinstance(first, Choice):
             return _Choice(self, by_kind, name)
         if is_number(first):
             return _Number(self.emitter, self.cell(name, dtype_of(first)), is_weak(first))
@@ -67,10 +72,12 @@ class Planner:
             return _Array(self, samples, name)
         if is_group(first):
             return _Group(self, samples, name)
+        if isinstance(first, RunTimeList):
+            return _List(self, samples, name)
         cause = (
             f"`{name}` is an iterator, a slice or a function that depends on run-time control flow."
         )
-        raise UnsupportedError(cause, advice="Create it where it is used.")
+        raise NeedsStatic(cause, advice="Create it where it is used.")
 
     def cell(self, name: str, dtype: DType, storage: Storage = Storage.HOST) -> Memlet:
         container = Container(self.emitter.names.fresh(name), dtype, storage=storage)
@@ -95,7 +102,60 @@ def _kind(emitter: Emitter, value: Value) -> Any:
     if isinstance(value, Array):
         order = tuple(emitter.axis_order(value.ndim, [value]))
         return Array, value.dtype, value.storage.dtype, value.base.component, value.writeable, order
+    if isinstance(value, RunTimeList):
+        arrays: list[Array] = []
+        table = _sample_table(emitter, value)._replace(length=None)
+        structure = flatten(table, lambda part: isinstance(part, Dynamic), arrays)
+        return structure, tuple(_kind(emitter, array) for array in arrays)
     return (type(value), members(value)[0]) if is_group(value) else Static(value)
+
+
+def _sample_table(emitter: Emitter, value: RunTimeList) -> Any:
+    """A list's columns, to plan by. Their names are visible nowhere."""
+    with emitter.region(emitter.facts):
+        return value.rows(emitter).table
+
+
+class Join:
+    """A slot for what paths give, and one for each thing on the heap that any of them changes.
+
+    Plan it with the heap as it was before the paths.
+    """
+
+    def __init__(self, planner: Planner, outcomes: Sequence[Outcome], name: str) -> None:
+        self.heap = planner.emitter.heap
+        self.before = {m: m.contents() for outcome in outcomes for m in outcome.changes}
+        samples = {m: [self._contents(m, outcome) for outcome in outcomes] for m in self.before}
+        resized = [m for m in samples if len({members(s)[0] for s in samples[m]}) > 1]
+        if sites := [mutable.site for mutable in resized if mutable.site]:
+            raise Resized(sites)
+        if resized:
+            cause = f"Which items this {type(resized[0].thing).__name__} has depends on the run."
+            raise NeedsStatic(cause, advice="Give it all its items before the loop or branch.")
+        self.slot = planner.slot([outcome.value for outcome in outcomes], name)
+        exact = replace(planner, numbers_vary=False)
+        self.slots = {mutable: exact.slot(samples[mutable], name) for mutable in samples}
+
+    def _contents(self, mutable: Mutable, outcome: Outcome) -> Value:
+        return outcome.changes.get(mutable, self.before[mutable])
+
+    def accepts(self, outcome: Outcome) -> bool:
+        return (
+            outcome.changes.keys() <= self.slots.keys()
+            and self.slot.accepts(outcome.value)
+            and all(slot.accepts(self._contents(m, outcome)) for m, slot in self.slots.items())
+        )
+
+    def store(self, outcome: Outcome) -> None:
+        self.slot.store(outcome.value)
+        for mutable, slot in self.slots.items():
+            slot.store(self._contents(mutable, outcome))
+
+    def load(self) -> Value:
+        for mutable, slot in self.slots.items():
+            self.heap.change(mutable.thing)
+            mutable.fill(slot.load())
+        return self.slot.load()
 
 
 @dataclass
@@ -133,6 +193,7 @@ class _Number:
 
 class _Group:
     def __init__(self, planner: Planner, samples: Sequence[Value], name: str) -> None:
+        self.heap = planner.emitter.heap
         self.kind, self.keys = type(samples[0]), members(samples[0])[0]
         columns = zip(*(members(sample)[1] for sample in samples), strict=True)
         self.slots = [
@@ -148,11 +209,35 @@ class _Group:
         )
 
     def store(self, value: Value) -> None:
+        self.heap.note_copy(value)
         for slot, item in zip(self.slots, members(value)[1], strict=True):
             slot.store(item)
 
     def load(self) -> Value:
         return regroup(self.kind, self.keys, [slot.load() for slot in self.slots])
+
+
+class _List:
+    """A list of run-time length, as the arrays that hold it."""
+
+    def __init__(self, planner: Planner, samples: Sequence[RunTimeList], name: str) -> None:
+        self.emitter, mark = planner.emitter, len(planner.emitter.names.log)
+        self.kind = _kind(self.emitter, samples[0])
+        tables = [_sample_table(self.emitter, sample) for sample in samples]
+        inner = planner.inner.union(self.emitter.names.log[mark:])
+        self.slot = Planner(self.emitter, inner).slot(tables, name)
+
+    def accepts(self, value: Value) -> bool:
+        is_alike = _kind(self.emitter, value) == self.kind
+        return is_alike and self.slot.accepts(_sample_table(self.emitter, value))
+
+    def store(self, value: Value) -> None:
+        self.emitter.heap.note_copy(value)
+        self.slot.store(value.rows(self.emitter).table)
+
+    def load(self) -> Value:
+        length, tags, templates = self.slot.load()
+        return Rows(maximum(as_index(self.emitter, length), 0), tags, templates)
 
 
 class _Array:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType
 from typing import Any, NoReturn
-
-from numpy.random import Generator, RandomState
 
 from dataflow import arguments
 from dataflow.analysis.aliases import memory_of, written
@@ -17,26 +16,38 @@ from dataflow.errors import Error, UnsupportedError
 from dataflow.frontend import explicit_maps
 from dataflow.frontend.calls import run_function
 from dataflow.frontend.control import each
-from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.environment import Environment, Watches
+from dataflow.frontend.emitter import Emitter, Strategy
+from dataflow.frontend.environment import Environment
 from dataflow.frontend.expressions import Trace
 from dataflow.frontend.frames import Function
 from dataflow.frontend.guards import Assumptions
+from dataflow.frontend.heap import Resized
+from dataflow.frontend.list_copies import check_copies
 from dataflow.frontend.operations import is_plain
 from dataflow.frontend.parameters import Parameters
 from dataflow.frontend.predication import predicated
 from dataflow.frontend.scalars import as_index
-from dataflow.frontend.sequences import Items
 from dataflow.frontend.syntax import definition_of
-from dataflow.frontend.values import Array, Dynamic, PathEnds, Scalar, Value
+from dataflow.frontend.values import Array, Dynamic, PathEnds, RunTimeList, Scalar, Value
+from dataflow.frontend.watches import Watches
 from dataflow.ir import nodes as n
 from dataflow.ir.index import Index
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Kind, Result, Signature
-from dataflow.ir.structure import Group, Leaf, Static, Structure, flatten, unflatten
+from dataflow.ir.structure import (
+    Group,
+    Leaf,
+    Static,
+    Structure,
+    flatten,
+    is_group,
+    members,
+    regroup,
+    unflatten,
+)
 from dataflow.ir.verify import verify
 
-_PASSES = 12  # two are usual: one finds which sizes are equal, and the next starts from that
+_PASSES = 32  # two are usual: one finds which sizes are equal, and the next starts from that
 
 
 @dataclass(frozen=True)
@@ -49,28 +60,19 @@ def trace(
     function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any], specialise: bool = False
 ) -> Traced:
     """Build the graph as written. With `specialise`, also guard on sizes where that pays."""
+    plain: Any = function.__func__ if isinstance(function, MethodType) else function
     python = inspect.signature(function, follow_wrapped=False)
     structure, leaves = arguments.split(python, args, kwargs)
-    definition, file = definition_of(function)
-    replaced: dict[str, Index] = {}
-    shared: list[tuple[int, ...]] = []
+    definition, file = definition_of(plain)
+    build = partial(_build, function, python, structure, leaves, specialise)
     try:
-        for _ in range(_PASSES):
-            attempt = _Pass(function, structure, leaves, shared, Assumptions(replaced), specialise)
-            try:
-                sdfg = attempt.graph(python)
-            except UnsupportedError:
-                if not attempt.assume.solved:  # else it may have gone wrong for not knowing that
-                    raise
-            if attempt.assume.solved:
-                replaced = attempt.assume.next_replacements()
-            elif overlaps := attempt.overlaps(sdfg):
-                shared = sorted(shared + overlaps)
-            else:
-                verify(sdfg := predicated(sdfg, attempt.emitter.compactions))
-                sdfg = explicit_maps.settle(sdfg, attempt.trace, attempt.assume.example)
-                return Traced(sdfg, attempt.trace.environment.watches)
-        raise UnsupportedError("The sizes of the arguments are tied together in too many ways.")
+        try:
+            return build(Strategy())
+        except UnsupportedError as error:
+            # What needs static values may get them from guards, at the price of more versions.
+            with suppress(Error, RecursionError):
+                return build(Strategy(unrolls=True))
+            raise error from None
     except UnsupportedError as error:
         error.source = error.source or file.source(definition)
         raise
@@ -82,16 +84,50 @@ def trace(
         ) from error
 
 
+def _build(
+    function: Any,
+    python: inspect.Signature,
+    structure: Group,
+    leaves: list[Any],
+    specialise: bool,
+    strategy: Strategy,
+) -> Traced:
+    """Interpret the function until a pass finds nothing that it should have known before."""
+    replaced: dict[str, Index] = {}
+    shared: list[tuple[int, ...]] = []
+    for _ in range(_PASSES):
+        emitter, strategy.is_outdated = Emitter(Assumptions(replaced), strategy), False
+        attempt = _Pass(function, structure, leaves, shared, emitter, specialise)
+        try:
+            sdfg = attempt.graph(python)
+        except Resized as resized:
+            strategy.growing |= {site: strategy.growing.get(site, []) for site in resized.sites}
+            strategy.is_outdated = True
+        except UnsupportedError:
+            if not (emitter.assume.solved or strategy.is_outdated):  # else that may be why
+                raise
+        if emitter.assume.solved or strategy.is_outdated:
+            replaced = emitter.assume.next_replacements()
+        elif overlaps := attempt.overlaps(sdfg):
+            shared = sorted(shared + overlaps)
+        else:
+            check_copies(sdfg, emitter.pools)
+            verify(sdfg := predicated(sdfg, emitter.compactions))
+            sdfg = explicit_maps.settle(sdfg, attempt.trace, emitter.assume.example)
+            return Traced(sdfg, attempt.trace.environment.watches)
+    raise UnsupportedError("The sizes or the lists of this function do not settle on any type.")
+
+
 class _Pass:
     """One interpretation of the function, under the equalities and overlaps found so far."""
 
     def __init__(
         self,
-        function: FunctionType,
+        function: Any,
         structure: Group,
         leaves: list[Any],
         shared: list[tuple[int, ...]],
-        assume: Assumptions,
+        emitter: Emitter,
         specialise: bool,
     ) -> None:
         self.function, self.structure, self.leaves, self.shared = (
@@ -100,16 +136,19 @@ class _Pass:
             leaves,
             shared,
         )
-        self.assume = assume
-        self.emitter = Emitter(assume)
+        self.emitter, self.assume = emitter, emitter.assume
         self.parameters = Parameters(self.emitter, specialise)
         self.trace = Trace(self.emitter, Environment(self.parameters))
 
     def graph(self, python: inspect.Signature) -> SDFG:
         emitter, parameters = self.emitter, self.parameters
-        values = unflatten(self.structure, self._leaf_values())
+        values = unflatten(self.structure, self._leaf_values(), records=True)
         given = len(parameters.all)
-        function = Function.of(self.function, self.trace.environment)
+        function = Function.of(
+            getattr(self.function, "__func__", self.function), self.trace.environment
+        )
+        if isinstance(self.function, MethodType):  # its object is like a global
+            values[next(iter(function.signature.parameters))] = self.function.__self__
         emitter.attempt(
             lambda: run_function(self.trace, function, values, partial(_finish, emitter))
         )
@@ -202,30 +241,33 @@ def _leaf_names(structure: Structure, name: str) -> Iterator[str]:
         for key, item in zip(structure.keys, structure.items, strict=True):
             suffix = str(key) if f"_{key}".isidentifier() else "item"
             yield from _leaf_names(item, f"{name}_{suffix}" if name else suffix)
-    elif not (
-        is_plain(value := structure.value) or inspect.isroutine(value) or _is_constant(value)
+    elif isinstance(structure.value, Iterable) and not (
+        is_plain(structure.value) or callable(structure.value)
     ):
-        cause = f"The argument `{name}` is a {type(value).__name__}, which is not supported."
-        advice = (
-            "Pass NumPy arrays, numbers, strings, functions, or tuples, lists and dicts of them."
+        cause = (
+            f"The argument `{name}` is a {type(structure.value).__name__}, which is not supported."
         )
+        advice = "Pass NumPy arrays and numbers, or tuples, lists, dicts and dataclasses of them."
         raise UnsupportedError(cause, advice=advice)
 
 
-def _is_constant(value: Any) -> bool:
-    return isinstance(value, ModuleType | Generator | RandomState) or (
-        callable(value) and hasattr(value, "__name__")
-    )
-
-
 def _finish(emitter: Emitter, value: Value) -> NoReturn:
-    each(emitter, value, partial(_return, emitter))
+    each(emitter, value, lambda settled: _return(emitter, _as_tables(emitter, settled)))
     raise PathEnds
+
+
+def _as_tables(emitter: Emitter, value: Value) -> Value:
+    if isinstance(value, RunTimeList):
+        return value.rows(emitter).table
+    if not is_group(value):
+        return value
+    keys, items = members(value)
+    return regroup(type(value), keys, [_as_tables(emitter, item) for item in items])
 
 
 def _return(emitter: Emitter, value: Value) -> NoReturn:
     leaves: list[Any] = []
-    structure = flatten(value, lambda item: isinstance(item, Dynamic | Items), leaves)
+    structure = flatten(value, lambda item: isinstance(item, Dynamic | MappingView), leaves)
     arrays = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Array)))
     scalars = [leaf for leaf in leaves if isinstance(leaf, Scalar)]
     if any(not isinstance(leaf, Array | Scalar) for leaf in leaves) or _holds_slices(structure):

@@ -6,6 +6,7 @@ run-time values below.
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,12 +17,25 @@ from dataflow.errors import UnsupportedError
 from dataflow.ir.expr import BOOL, FLOAT64, constant, value_of
 from dataflow.ir.index import INT64, Index, product
 from dataflow.ir.memory import Container, Memlet, Shape
-from dataflow.ir.structure import is_group, members
+from dataflow.ir.structure import Record, is_group, members
 from dataflow.ir.term import Expr
 
 Value = Any
 DType = np.dtype[Any]
 PYTHON_DTYPES = {bool: BOOL, int: INT64, float: FLOAT64, complex: np.dtype(np.complex128)}
+_IMMUTABLE = (
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    range,
+    frozenset,
+    type,
+    np.generic,
+    np.dtype,
+    enum.Enum,
+)
 
 
 class Dynamic:
@@ -143,6 +157,40 @@ class Method(Dynamic):
         return names_in(self.receiver)
 
 
+class RunTimeList(Dynamic):
+    """A list whose length is known only at run time."""
+
+    length: Any
+
+    def rows(self, emitter: Any) -> Any:
+        """The items as they are now."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Generator(Dynamic):
+    """`run` interprets its code, and calls a consumer at each `yield`."""
+
+    run: Callable[[Callable[[Value], object]], object]
+    made_of: Value
+
+    @property
+    def names(self) -> frozenset[str]:
+        return names_in(self.made_of)
+
+
+@dataclass(frozen=True, eq=False)
+class OneShot(Dynamic):
+    """An iterator over a Generator, a Sequence or a tuple. Its state is on the heap."""
+
+    source: Value
+    is_unused: list[Value]
+
+    @property
+    def names(self) -> frozenset[str]:
+        return names_in(self.source)
+
+
 class Unbound:
     """The value of a variable that has none."""
 
@@ -177,6 +225,15 @@ def dynamic_parts(value: Value) -> Iterator[Dynamic]:
 
 def is_static(value: Value) -> bool:
     return next(dynamic_parts(value), None) is None
+
+
+def is_plain(value: Value) -> bool:
+    """Whether a value is static, and operating on it runs no code of the user's."""
+    if isinstance(value, slice):
+        return is_plain((value.start, value.stop, value.step))
+    if is_group(value) and not isinstance(value, Record):
+        return all(map(is_plain, members(value)[1]))
+    return value is None or value is Ellipsis or isinstance(value, _IMMUTABLE)
 
 
 def names_in(value: Value) -> frozenset[str]:
@@ -228,6 +285,10 @@ def type_of(value: Value) -> type:
         return np.ndarray
     if isinstance(value, Sequence) and value.bounds:
         return range
+    if isinstance(value, RunTimeList):
+        return list
+    if isinstance(value, Record):
+        return value.kind
     if isinstance(value, Dynamic):
         raise UnsupportedError("This operation on an iterator or a function is not supported.")
     return type(value)

@@ -1,0 +1,333 @@
+"""The operators and methods of tuples, lists and dicts, whether their length is static or not."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from dataflow.errors import UnsupportedError
+from dataflow.frontend.control import each
+from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.iterators import indexable
+from dataflow.frontend.lists import as_growing, new_list
+from dataflow.frontend.numpy.elementwise import as_array
+from dataflow.frontend.registry import implements, intrinsic, primitive
+from dataflow.frontend.rows import Rows
+from dataflow.frontend.scalars import as_index, static_int
+from dataflow.frontend.sequences import as_sequence
+from dataflow.frontend.values import (
+    Choice,
+    RunTimeList,
+    Scalar,
+    Sequence,
+    Value,
+    dtype_of,
+    expr_of,
+    is_number,
+    is_static,
+    is_weak,
+    statically,
+    type_of,
+)
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import all_of, at_most, less
+from dataflow.ir.index import Index, when
+from dataflow.ir.structure import Static, regroup
+
+
+def _position(emitter: Emitter, key: Value, length: Index) -> Index:
+    index = as_index(emitter, key)
+    inside = all_of(*map(emitter.known, (at_most(-length, index), less(index, length))))
+    emitter.check(inside, IndexError, "index out of range", index=index, length=length)
+    return emitter.simplified(when(index, index, index + length))
+
+
+def static_key(emitter: Emitter, key: Value) -> Value:
+    if is_static(key):
+        return key
+    if isinstance(key, slice):
+        return slice(*static_key(emitter, (key.start, key.stop, key.step)))
+    if isinstance(key, tuple):
+        return tuple(static_key(emitter, part) for part in key)
+    if not is_number(key) or dtype_of(key).kind not in "iu":
+        raise UnsupportedError("A run-time key that is not an integer is not supported.")
+    return static_int(emitter, key, "An index into a tuple, a list or a dict")
+
+
+def _stays_unknown(emitter: Emitter, key: Value) -> bool:
+    """Whether a key is an integer that neither guards nor unrolling could settle."""
+    if not isinstance(key, Scalar):
+        return False
+    return not as_index(emitter, key).names <= emitter.unrollable | emitter.assume.example.keys()
+
+
+def get_item(emitter: Emitter, group: Value, key: Value) -> Value:
+    if isinstance(group, RunTimeList | Sequence) or (type(group) is range and not is_static(key)):
+        if isinstance(key, slice):
+            return emitter.call(_sliced, [group, key], {})
+        assert (sequence := as_sequence(emitter, group))
+        return sequence.item(_position(emitter, key, sequence.length))
+    if isinstance(group, tuple | list) and isinstance(key, Scalar):
+        is_table = _are_alike(group) and not emitter.assume.knows(key.expr)
+        if (is_table and not emitter.strategy.unrolls) or _stays_unknown(emitter, key):
+            return _looked_up(emitter, list(group), _position(emitter, key, Index.of(len(group))))
+    if isinstance(group, dict) and _stays_unknown(emitter, key):
+        return emitter.call(_searched, [group, key], {})
+    result = statically(operator.getitem, group, static_key(emitter, key))
+    return new_list(emitter, result) if isinstance(key, slice) and type(result) is list else result
+
+
+def _are_alike(items: Any) -> bool:
+    """Whether these are numbers of one type, or tuples whose columns are."""
+    if not items or not all(is_number(x) or isinstance(x, tuple) for x in items):
+        return False
+    if len({(type_of(x), is_number(x) or len(x)) for x in items}) > 1:
+        return False
+    return is_number(items[0]) or all(map(_are_alike, zip(*items, strict=True)))
+
+
+def _looked_up(emitter: Emitter, items: Any, place: Index) -> Value:
+    if not _are_alike(items):
+        return each(emitter, Choice(place, tuple(items)), lambda option: option)
+    if is_number(items[0]):
+        return Scalar(emitter.let(as_array(emitter, items).memlet.at([place])), is_weak(items[0]))
+    columns = [_looked_up(emitter, column, place) for column in zip(*items, strict=True)]
+    return regroup(type(items[0]), (), columns)
+
+
+def _searched(entries: Any, key: Any) -> Any:
+    for known, value in entries.items():
+        if known == key:
+            return value
+    raise KeyError("the key is not in the dict")
+
+
+def _sliced(items: Any, key: Any) -> Any:
+    if isinstance(items, range):
+        part = np.arange(len(items))[key]
+        step = items.step * (key.step or 1)
+        start = items[part[0]] if len(part) else 0
+        return range(start, start + step * len(part), step)
+    return [items[k] for k in np.arange(len(items))[key]]
+
+
+def set_item(emitter: Emitter, group: Value, key: Value, value: Value) -> None:
+    if isinstance(group, Rows) and not isinstance(key, slice) and group.takes(value):
+        place = group.stacked(emitter).memlet.at([_position(emitter, key, group.length)])
+        emitter.emit(n.Tasklet(place, expr_of(value)))
+        return
+    if isinstance(group, RunTimeList) or (type(group) is list and _stays_unknown(emitter, key)):
+        growing = as_growing(emitter, group)
+        if not isinstance(key, slice):
+            growing.put(_position(emitter, key, growing.length), value)
+        elif key == slice(None):
+            emitter.call(_refill, [growing, value], {})
+        else:
+            raise UnsupportedError("Assigning to a slice of this list is not supported.")
+        return
+    key = static_key(emitter, key)
+    if isinstance(key, slice):
+        value = emitter.call(tuple, [value], {})
+    elif type(group) is list or key in group:
+        if Static(statically(operator.getitem, group, key)) == Static(value):
+            return  # the second half of `group[key] += x`, on an array
+    emitter.heap.change(group)
+    statically(operator.setitem, group, key, value)
+
+
+def _refill(items: Any, iterable: Any) -> None:
+    new = list(iterable)
+    items.clear()
+    items.extend(new)
+
+
+def _static_method(method: Any, changes: bool, keys: int = 0) -> None:
+    """Register a method that runs at compile time. Its first `keys` arguments must be static."""
+
+    def call(emitter: Emitter, group: Value, /, *args: Value) -> Value:
+        args = (*static_key(emitter, args[:keys]), *args[keys:])
+        if changes:
+            emitter.heap.change(group)
+        return statically(method, group, *args)
+
+    primitive(method)(call)
+
+
+for _method in (dict.keys, dict.values, dict.items):
+    _static_method(_method, changes=False)
+_static_method(dict.get, changes=False, keys=1)
+for _changing in (dict.pop, dict.setdefault, dict.clear, dict.__delitem__):
+    _static_method(_changing, changes=True, keys=1)
+
+
+@implements(dict.update)
+def update(entries: Any, other: Any = (), /, **named: Any) -> None:
+    for key, value in other.items() if isinstance(other, dict) else other:
+        entries[key] = value
+    for key, value in named.items():
+        entries[key] = value
+
+
+@implements(dict, dict.copy)
+def dict_(other: Any = (), /, **named: Any) -> Any:
+    entries: dict[Any, Any] = {}
+    entries.update(other, **named)
+    return entries
+
+
+@implements(list, list.copy)
+def list_(iterable: Any = (), /) -> Any:
+    return [item for item in iterable]  # noqa: C416
+
+
+@primitive(list.append)
+def append(emitter: Emitter, items: Value, item: Value, /) -> None:
+    if isinstance(items, RunTimeList):
+        as_growing(emitter, items).append(item)
+    else:
+        emitter.heap.change(items)
+        items.append(item)
+
+
+@intrinsic
+def _truncate(emitter: Emitter, items: Value, length: Value) -> None:
+    if isinstance(items, RunTimeList):
+        as_growing(emitter, items).resize(as_index(emitter, length))
+    else:
+        emitter.heap.change(items)
+        del items[length:]
+
+
+@intrinsic
+def _positions(emitter: Emitter, items: Value, *bounds: Value) -> Value:
+    """A range to loop over, which is unrolled if the list is static."""
+    found = emitter.call(range, bounds, {})
+    if isinstance(items, RunTimeList):
+        return found
+    if not is_static(found):
+        as_growing(emitter, items)
+    return tuple(found)
+
+
+@implements(list.clear)
+def clear(items: Any, /) -> None:
+    _truncate(items, 0)
+
+
+@intrinsic
+def _is_same(emitter: Emitter, first: Value, second: Value) -> bool:
+    return first is second
+
+
+@implements(list.extend)
+def extend(items: Any, iterable: Any, /) -> None:
+    for item in list(iterable) if _is_same(iterable, items) else iterable:
+        items.append(item)
+
+
+@implements(list.pop, list.__delitem__)
+def pop(items: Any, index: Any = -1, /) -> Any:
+    item, last = items[index], len(items) - 1
+    if index != -1:
+        for k in _positions(items, index if index >= 0 else index + last + 1, last):
+            items[k] = items[k + 1]
+    _truncate(items, last)
+    return item
+
+
+@implements(list.insert)
+def insert(items: Any, index: Any, item: Any, /) -> None:
+    count = len(items)
+    place = min(index, count) if index >= 0 else max(index + count, 0)
+    items.append(item)
+    for k in _positions(items, count, place, -1):
+        items[k] = items[k - 1]
+    items[place] = item
+
+
+@implements(list.reverse)
+def reverse(items: Any, /) -> None:
+    last = len(items) - 1
+    for k in _positions(items, len(items) // 2):
+        items[k], items[last - k] = items[last - k], items[k]
+
+
+@implements(list.index, tuple.index)
+def index(items: Any, wanted: Any, /) -> Any:
+    for k, item in enumerate(items):
+        if item == wanted:
+            return k
+    raise ValueError("the value is not in the sequence")
+
+
+@implements(list.count, tuple.count)
+def count(items: Any, wanted: Any, /) -> Any:
+    return sum(1 for item in items if item == wanted)
+
+
+@implements(list.remove)
+def remove(items: Any, wanted: Any, /) -> None:
+    items.pop(items.index(wanted))
+
+
+@implements(list.sort)
+def sort(items: Any, /, *, key: Any = None, reverse: Any = False) -> None:
+    items[:] = sorted(items, key=key, reverse=reverse)
+
+
+@implements(sorted)
+def sorted_(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    """A stable merge sort of the positions."""
+    items = indexable(iterable)
+    keys = items if key is None else [key(item) for item in items]
+    size, width = len(items), 1
+    order, merged = np.arange(size), np.arange(size)
+    while width < size:
+        for low in range(0, size, 2 * width):
+            middle, high = min(low + width, size), min(low + 2 * width, size)
+            left, right = low, middle
+            for k in range(low, high):
+                takes_right = left == middle
+                if left < middle and right < high:
+                    first, second = keys[order[left]], keys[order[right]]
+                    takes_right = bool(first < second if reverse else second < first)
+                merged[k] = order[right if takes_right else left]
+                left, right = left + (not takes_right), right + takes_right
+        order, merged, width = merged, order, 2 * width
+    return [items[k] for k in order]
+
+
+def joined(first: Any, second: Any) -> Any:
+    items: list[Any] = []
+    items.extend(first)
+    items.extend(second)
+    return items
+
+
+def repeated(items: Any, times: Any) -> Any:
+    if len(items) == 1:
+        return [items[0] for _ in range(times)]
+    return [item for _ in range(times) for item in items]
+
+
+def holds(group: Any, wanted: Any) -> Any:
+    if isinstance(group, np.ndarray):
+        return bool((group == wanted).any())
+    if isinstance(group, range) and isinstance(wanted, int | np.integer):
+        k = (int(wanted) - group.start) // group.step
+        return 0 <= k < len(group) and group.start + k * group.step == int(wanted)
+    return any(item == wanted for item in group)
+
+
+def compared(compare: Any, first: Any, second: Any) -> Any:
+    """Tuples and lists compare as their first items that differ do."""
+    for mine, theirs in zip(first, second, strict=False):
+        if mine != theirs:
+            return bool(
+                compare(0, 1)
+                if compare is operator.eq or compare is operator.ne
+                else compare(mine, theirs)
+            )
+    return compare(len(first), len(second))

@@ -1,0 +1,131 @@
+"""Python's lists refer to arrays, and a list of run-time length copies them. Could a run tell?
+
+It could if an item is written, if an item is read after its original was written, or if the
+caller gets an item whose original it can also reach.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from dataflow.analysis.aliases import memory_of
+from dataflow.errors import UnsupportedError
+from dataflow.ir import nodes as n
+from dataflow.ir.sdfg import SDFG
+
+
+class Fact(NamedTuple):
+    """A container reaches a list's "original" or "item", or the list is "stale" or "shared"."""
+
+    role: str
+    owner: str
+    container: str = ""
+
+
+Facts = frozenset[Fact]
+
+
+def check_copies(sdfg: SDFG, pools: Sequence[tuple[str, str, str]]) -> None:
+    """`pools` names the containers by which arrays go "in" to each list and come "out"."""
+    if pools:
+        _Flow(sdfg, pools).follow(sdfg.body, frozenset())
+
+
+class _Flow:
+    def __init__(self, sdfg: SDFG, pools: Sequence[tuple[str, str, str]]) -> None:
+        self.sdfg = sdfg
+        self.owners = {(container, role): owner for container, role, owner in pools}
+        self.at_exit: dict[str, Facts] = defaultdict(frozenset)
+        self.handles: dict[str, set[str]] = defaultdict(set)  # that may refer to each container
+        for node in sdfg.walk():
+            if isinstance(node, n.Bind):
+                self.handles[self.base(node.target.container)].add(node.handle.container)
+            elif isinstance(node, n.Attach):
+                self.handles[node.container.name].add(node.handle.container)
+
+    def base(self, name: str) -> str:
+        return self.sdfg.resolve(self.sdfg.containers[name].whole).container
+
+    def follow(self, region: n.Region, facts: Facts) -> Facts:
+        for node in region:
+            if not isinstance(node, n.Declare | n.Bind):
+                self.check(node, facts)
+            facts = _without(self.after(node, facts), node.inner_names)
+        return facts
+
+    def after(self, node: n.Node, facts: Facts) -> Facts:
+        match node:
+            case n.Allocate(container):  # of a list's length: it is a new list
+                facts = _without(facts, {container.name})
+                if any(f.owner == container.name and f.role == "item" for f in facts):
+                    return facts
+                return frozenset(fact for fact in facts if fact.owner != container.name)
+            case n.Bind(handle, target):
+                return _assigned(facts, handle.container, self.base(target.container))
+            case n.Attach(container, handle):
+                owner = self.owners.get((container.name, "out"))
+                own = {Fact("item", owner, container.name)} if owner else set()
+                return _assigned(facts, container.name, handle.container) | own
+            case n.Transfer(output, source) if owner := self.owners.get((output.container, "in")):
+                return facts | self.copied(owner, self.base(source.container), facts)
+            case n.Exit(label):
+                self.at_exit[label] |= facts
+                return frozenset()
+            case n.Nested(label, body):
+                return self.follow(body, facts) | self.at_exit.pop(label, frozenset())
+            case n.Branch(_, then, otherwise):
+                return self.follow(then, facts) | self.follow(otherwise, facts)
+            case n.Scope() | n.While():
+                while (
+                    not (new := _without(self.follow(node.body, facts), node.inner_names)) <= facts
+                ):
+                    facts |= new
+                return facts
+        changed = {self.base(memlet.container) for memlet in node.outputs}
+        return facts | {Fact("stale", f.owner) for f in facts if f.container in changed}
+
+    def copied(self, owner: str, source: str, facts: Facts) -> set[Fact]:
+        inherited = {
+            fact.owner for fact in facts if fact.container == source and fact.role == "item"
+        }
+        memory = memory_of(self.sdfg, frozenset([source]))
+        if inherited:  # what holds of the list that it comes from now holds of this one too
+            found = {
+                f._replace(owner=owner) for f in facts if f.owner in inherited and f.role != "item"
+            }
+            return found | {Fact("shared", owner)}
+        is_shared = any(fact.container == source for fact in facts) or any(
+            argument.name in memory for argument in self.sdfg.arguments
+        )
+        reaching = memory.union(*(self.handles[name] for name in memory))
+        found = {Fact("original", owner, name) for name in reaching}
+        return found | {Fact("shared", owner)} if is_shared else found
+
+    def check(self, node: n.Node, facts: Facts) -> None:
+        read = {self.base(memlet.container) for memlet in node.inputs}
+        changed = {self.base(memlet.container) for memlet in node.outputs}
+        for _, owner, name in (fact for fact in facts if fact.role == "item"):
+            if name in changed:
+                cause = "Writing to an array in a list of run-time length is not supported."
+                raise UnsupportedError(
+                    cause, node.source, "Copy it first, or use one larger array."
+                )
+            if name in read and Fact("stale", owner) in facts:
+                cause = "An array in this list is changed in place after it was put there."
+                raise UnsupportedError(cause, node.source, "Put a copy in the list: `x.copy()`.")
+            if name in read and isinstance(node, n.Return):
+                shared = (Fact("shared", owner), *(Fact("original", owner, x) for x in read))
+                if not facts.isdisjoint(shared):
+                    cause = "An array in this list may also be an argument or another result."
+                    advice = "Put a copy in the list, or return `np.array(items)`."
+                    raise UnsupportedError(cause, node.source, advice)
+
+
+def _without(facts: Facts, names: Iterable[str]) -> Facts:
+    return frozenset(fact for fact in facts if fact.container not in names)
+
+
+def _assigned(facts: Facts, new: str, old: str) -> Facts:
+    return _without(facts, {new}) | {f._replace(container=new) for f in facts if f.container == old}

@@ -1,0 +1,106 @@
+"""Generators, the built-in functions and itertools."""
+
+import functools
+import itertools
+import math
+import operator
+
+import numpy as np
+import pytest
+
+from tests.support import agree, refuses, sample
+
+EXPRESSIONS = [
+    lambda a: sum(x * x for x in a),
+    lambda a: sum((a[i] * a[j] for i in range(len(a)) for j in range(i) if i != 2), 0.5),
+    lambda a: (any(x > 1 for x in a), all(a[i] > -9 for i in range(len(a)))),
+    lambda a: any(a[i] < 0 for i in range(99)),
+    lambda a: (min(a), max(a), max(abs(x) for x in a), min(a[0], 0, 1.5)),
+    lambda a: (max(range(len(a)), key=lambda i: a[i]), min(a, default=-1)),
+    lambda a: max((x, i) for i, x in enumerate(a)),
+    lambda a: (sorted(a), sorted(range(len(a)), key=lambda i: a[i] > 0, reverse=True)),
+    lambda a: (list(reversed(a)), list(enumerate(a, 1)), list(zip(a, (1, 2), strict=False))),
+    lambda a: list(zip(a, a[1:], strict=True)),
+    lambda a: list(enumerate(x for x in a if x < 0)),
+    lambda a: (list(map(abs, a)), list(map(operator.mul, a, a)), list(filter(None, a > 0))),
+    lambda a: (next((i for i, x in enumerate(a) if x < 0), None), next(iter(a))),
+    lambda a: (math.prod(a), functools.reduce(lambda x, y: x - y, a)),
+    lambda a: (2 in range(len(a)), 0.5 in a, range(len(a))[-1], list(range(len(a))[::-2])),
+    lambda a: list(itertools.product(range(len(a)), (0.5, 1))),
+    lambda a: sum(i * j for i, j in itertools.product(range(len(a)), repeat=2)),
+    lambda a: (list(itertools.combinations(a, 2)), list(itertools.permutations(range(len(a)), 2))),
+    lambda a: list(itertools.combinations_with_replacement(range(len(a)), 2)),
+    lambda a: list(itertools.chain(a, [1], itertools.chain.from_iterable([a, a]))),
+    lambda a: (list(itertools.accumulate(a)), list(itertools.accumulate(a, max, initial=0.0))),
+    lambda a: [y - x for x, y in itertools.pairwise(a)],
+    lambda a: list(itertools.islice(itertools.count(3, 2), 1, len(a), 2)),
+    lambda a: list(zip(a, itertools.cycle((1, -1)), itertools.repeat(2))),
+    lambda a: list(itertools.starmap(operator.sub, zip(a, itertools.count()))),
+    lambda a: list(itertools.compress(a, a > 0)),
+    lambda a: list(itertools.takewhile(lambda x: x > 0, a)),
+    lambda a: list(itertools.dropwhile(lambda x: x > 0, a)),
+    lambda a: (divmod(len(a), 3), pow(len(a), 2), isinstance(a, np.ndarray), bool(len(a))),
+    lambda a: (callable(abs), callable(a), hasattr(a, "shape"), getattr(a, "none", 1)),
+    lambda a: functools.partial(np.sum, axis=0)(operator.itemgetter(slice(1))(a)),
+]
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+@pytest.mark.parametrize("size", [0, 4])
+def test_expression(expression, size):
+    agree(expression, sample(size))
+
+
+def neighbours(i, n):
+    if i > 0:
+        yield i - 1
+    yield from range(i + 1, min(i + 3, n))
+
+
+@pytest.mark.parametrize("limit", [0.0, 99.0])
+def test_a_generator_function(limit):
+    def smooth(a, limit):
+        total = 0
+        for i in range(len(a)):
+            for j in neighbours(i, len(a)):
+                if j == 1:
+                    continue
+                if total > limit:
+                    break
+                total += abs(a[j])
+                a[i] += 1
+            else:
+                total -= 1
+                continue
+            total *= 2
+        return total, j
+
+    agree(smooth, sample(4), limit)
+
+
+def test_a_generator_is_lazy():
+    def late(a):
+        scale = 1
+        scaled = (x * scale for x in a)
+        a[1] = 7
+        total = 0
+        for x in scaled:
+            total, scale = total + x, scale + 1
+        return total
+
+    agree(late, sample(3))
+
+
+def test_an_iterator_is_used_once():
+    def twice(a):
+        pairs = zip(a, a, strict=True)
+        return sum(x for x, _ in pairs) + sum(y for _, y in pairs)
+
+    def in_a_loop(a):
+        squares, total = (x * x for x in a), 0
+        for _ in range(len(a)):
+            total += sum(squares)
+        return total
+
+    refuses(twice, sample(3), match="more than once")
+    refuses(in_a_loop, sample(3), match="more than once")
