@@ -44,6 +44,8 @@ def _edges(x: Any, bins: Any, limits: Any, like_x: bool) -> Any:
         if edges.ndim != 1 or np.any(edges[1:] < edges[:-1]):
             raise ValueError("`bins` must be 1-dimensional and increase monotonically")
         return edges
+    if np.result_type(bins).kind not in "biu":
+        raise TypeError("`bins` must be an integer, a string, or an array")
     if bins < 1:
         raise ValueError("`bins` must be positive, when an integer")
     if limits is None:
@@ -54,9 +56,13 @@ def _edges(x: Any, bins: Any, limits: Any, like_x: bool) -> Any:
         raise ValueError("the range of a histogram must be finite and increasing")
     if low == high:
         low, high = low - 0.5, high + 0.5
+    # np.linspace, but `abs` stops a fused multiply-add from moving an edge past a value on it.
+    steps = np.arange(int(bins) + 1).astype(np.result_type(low, high))
+    edges = np.abs(steps * ((high - low) / steps[-1])) + low
+    edges[-1] = high
     if not like_x:
-        return np.linspace(low, high, bins + 1)
-    edges = np.linspace(low, high, bins + 1, dtype=np.result_type(low, high, x))
+        return edges
+    edges = edges.astype(np.result_type(low, high, x), copy=False)
     if np.any(edges[1:] <= edges[:-1]):
         raise ValueError("Too many bins for data range.")
     return edges

@@ -13,13 +13,12 @@ from dataflow.frontend.registry import implements
 
 
 def _place_of(x: Any, ordered: Any, after_equals: bool) -> int:
-    low, high = 0, len(ordered)
-    while low < high:
-        middle = (low + high) // 2
-        if ~precedes(x, ordered[middle]) if after_equals else precedes(ordered[middle], x):
-            low = middle + 1
-        else:
-            high = middle
+    """Every search takes the same steps, with no branch to mispredict or to diverge on."""
+    low, size = 0, len(ordered)
+    while size > 0:
+        middle = ordered[low + size // 2]
+        is_later = ~precedes(x, middle) if after_equals else precedes(middle, x)
+        low, size = low + int(is_later) * (size - size // 2), size // 2
     return low
 
 

@@ -18,7 +18,7 @@ PIECE = 256  # elements that one thread merges; a power of two times RUN
 def precedes(x: Any, y: Any) -> Any:
     """NumPy's order of numbers: NaN comes last, and complex numbers go by their real part first."""
     if "c" not in (x.dtype.kind, y.dtype.kind):
-        return (x < y) | ((y != y) & (x == x)) if y.dtype.kind == "f" else x < y
+        return ~(x >= y) & (x == x) if y.dtype.kind == "f" else x < y
     x_nans, y_nans = (2 * np.isnan(z.real) + np.isnan(z.imag) for z in (x, y))
     by_parts = precedes(x.real, y.real) | (~precedes(y.real, x.real) & precedes(x.imag, y.imag))
     return (x_nans < y_nans) | ((x_nans == y_nans) & by_parts)
@@ -48,8 +48,10 @@ def _merge_sorted(lines: Any, gives_order: bool) -> Any:
         left = _left_end(line, start, middle, end, first)
         right = middle + first - left
         for place in range(first, min(first + piece, end)):
-            is_less = precedes(line[min(right, end - 1)], line[min(left, middle - 1)])
-            from_right = int((left == middle) | ((right < end) & is_less))
+            if left < middle and right < end:
+                from_right = int(precedes(line[right], line[left]))
+            else:
+                from_right = int(left == middle)
             source = left + from_right * (right - left)  # a branch could not be predicted
             values[1 - half, *row, place] = line[source]
             if gives_order:
