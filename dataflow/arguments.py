@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -18,6 +18,12 @@ from dataflow.ir.structure import Group, Static, Structure, flatten
 
 Array = np.ndarray[Any, Any]
 _ADVICE = "Build a graph for these arguments with `program.graph(...)`, or call the program."
+
+
+class RandomGenerator(NamedTuple):
+    """Only calls to Python use one, so the graph takes its address and serves them all."""
+
+    address: int
 
 
 def is_leaf(value: object) -> bool:
@@ -34,8 +40,12 @@ def split(
     bound = python.bind(*args, **kwargs)
     bound.apply_defaults()
     leaves: list[Any] = []
+    given = {
+        name: RandomGenerator(id(value)) if type(value) is np.random.Generator else value
+        for name, value in bound.arguments.items()
+    }
     try:
-        structure = flatten(dict(bound.arguments), is_leaf, leaves, objects=True)
+        structure = flatten(given, is_leaf, leaves, objects=True)
     except RecursionError:
         cause = "An argument that refers to itself is not supported."
         raise UnsupportedError(cause, advice="Pass the arrays and numbers in it.") from None

@@ -17,7 +17,7 @@ from dataflow.frontend import host
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.registry import primitive
 from dataflow.frontend.values import Array, Proxy, Value, is_number, is_static, statically
-from dataflow.ir.structure import flatten, unflatten
+from dataflow.ir.structure import Structure, flatten, unflatten
 
 
 class Undescribed(Proxy):
@@ -27,7 +27,7 @@ class Undescribed(Proxy):
         cause = "The result of this callback is used, but its type is not known."
         raise UnsupportedError(cause, advice="Describe it, as in df.callback(f, returns=float).")
 
-    get_item = set_item = attribute = refuse
+    is_none = get_item = set_item = attribute = refuse
 
     @property
     def names(self) -> frozenset[str]:
@@ -39,6 +39,17 @@ class Checked:
     """Calls the user's function on memory that it may keep, and checks what it did."""
 
     function: Callable[..., Any]
+    outside: list[Any]  # all other lists, dicts and objects that it gets are copies
+
+    def _parts(self, value: Any, leaves: list[Any]) -> Structure:
+        def is_leaf(x: Any) -> bool:
+            return isinstance(x, np.ndarray) or any(x is thing for thing in self.outside)
+
+        return flatten(value, is_leaf, leaves, objects=True)
+
+    def _state(self, value: Any) -> tuple[Structure, list[int]]:
+        leaves: list[Any] = []
+        return self._parts(value, leaves), list(map(id, leaves))
 
     @property
     def __name__(self) -> str:
@@ -46,20 +57,21 @@ class Checked:
 
     def __call__(self, arguments: Any, expected: Any) -> Any:
         leaves: list[Any] = []
-        structure = flatten(arguments, lambda x: isinstance(x, np.ndarray), leaves)
-        lent = {id(x): x if x.flags.owndata else _copy(x) for x in leaves}
-        args, kwargs = given = unflatten(structure, [lent[id(x)] for x in leaves])
-        before = flatten(given, lambda _: False, [], objects=True)
-        originals = [(x, lent[id(x)], x.tobytes()) for x in leaves if lent[id(x)] is not x]
+        structure = self._parts(arguments, leaves)
+        borrowed = [x for x in leaves if isinstance(x, np.ndarray) and not x.flags.owndata]
+        copies = {id(x): _copy(x) for x in borrowed}
+        args, kwargs = given = unflatten(structure, [copies.get(id(x), x) for x in leaves])
+        before = self._state(given)
+        originals = [(x, copies[id(x)], x.tobytes()) for x in borrowed]
         try:
             result = self.function(*args, **kwargs)
         finally:
             for original, copy, contents in originals:
                 if copy.tobytes() != contents:  # else it could undo a write to one that overlaps
                     original[...] = copy
-        if flatten(given, lambda _: False, [], objects=True) != before:
+        if self._state(given) != before:
             advice = "Let it change a global or a variable of a closure instead."
-            raise TypeError(f"{self.__name__} changed a list or a dict that it was given. {advice}")
+            raise TypeError(f"{self.__name__} changed a list, dict or object it got. {advice}")
         if expected is not None and (got := _types(result)) != (wanted := _types(expected)):
             raise TypeError(f"{self.__name__} returned {got}, but `returns` describes {wanted}")
         return result
@@ -95,7 +107,7 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
     result = unflatten(structure, fresh)
     given = dict.fromkeys(host.split((args, kwargs))[1])
     changes = [x for x in given if isinstance(x, Array) and x.writeable]
-    checked = Checked(callback.function)
+    checked = Checked(callback.function, host.outside_objects((args, kwargs)))
     value = host.call(emitter, checked, ((args, kwargs), result), {}, result, changes)
     return Undescribed() if result is None else value
 

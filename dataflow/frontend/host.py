@@ -15,6 +15,7 @@ from dataflow.frontend.values import (
     Array,
     Dynamic,
     Proxy,
+    RunTimeList,
     Scalar,
     Value,
     dtype_of,
@@ -27,7 +28,18 @@ from dataflow.frontend.values import (
 )
 from dataflow.frontend.values import Sequence as Iterable
 from dataflow.ir.signature import Kind, Result
-from dataflow.ir.structure import Group, Static, Structure, flatten, is_group, members, unflatten
+from dataflow.ir.structure import (
+    Group,
+    Record,
+    Static,
+    Structure,
+    flatten,
+    is_group,
+    is_plain_class,
+    members,
+    regroup,
+    unflatten,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +71,24 @@ class HostFunction:
                 target[...] = value
 
 
+def outside_objects(value: Value) -> list[Any]:
+    """The user's own objects in a value, which Python gets as they are and may have changed."""
+    leaves: list[Value] = []
+    flatten(value, lambda x: not is_group(x), leaves)
+    kinds: list[Any] = list(map(type, leaves))
+    return [x for x, kind in zip(leaves, kinds, strict=True) if is_plain_class(kind)]
+
+
+def with_tables(emitter: Emitter, value: Value) -> Value:
+    """A value with its lists of run-time length as Tables, which become lists again in Python."""
+    if isinstance(value, RunTimeList):
+        return value.rows(emitter).table
+    if not is_group(value):
+        return value
+    keys, items = members(value)
+    return regroup(type(value), keys, [with_tables(emitter, item) for item in items])
+
+
 def split(value: Value) -> tuple[Structure, list[Value]]:
     """A value's structure, and the numbers and arrays in it."""
     leaves: list[Value] = []
@@ -80,13 +110,13 @@ def call(
     `result` describes that, with fresh arrays to fill and with any numbers of the right types.
     """
     leaves: list[Array | Scalar] = []
-    structure = _describe((tuple(args), dict(kwargs or {})), leaves)
+    structure = _describe(with_tables(emitter, (tuple(args), dict(kwargs or {}))), leaves)
     form, examples = split(result)
     outputs = [x if isinstance(x, Array) else emitter.allocate(dtype_of(x)) for x in examples]
     arrays = [x for x in dict.fromkeys(leaves) if isinstance(x, Array) and x not in changes]
     scalars = [x for x in leaves if isinstance(x, Scalar)]
     order = [*arrays, *scalars, *changes]
-    arguments = Result(structure, tuple((_kind(x), order.index(x)) for x in leaves))
+    arguments = Result(structure, tuple((kind_of(x), order.index(x)) for x in leaves))
     name = getattr(function, "__name__", "callback").strip("<>_")
     runner = HostFunction(function, arguments, len(outputs))
     emitter.call_host(name, runner, arrays, [x.expr for x in scalars], [*changes, *outputs])
@@ -97,7 +127,7 @@ def call(
     return unflatten(form, values)
 
 
-def _kind(leaf: Array | Scalar) -> Kind:
+def kind_of(leaf: Array | Scalar) -> Kind:
     if isinstance(leaf, Array):
         return Kind.ARRAY if leaf.writeable else Kind.READ_ONLY
     return Kind.PYTHON if leaf.weak else Kind.NUMPY
@@ -108,7 +138,8 @@ def _describe(value: Value, leaves: list[Any]) -> Structure:
         return Group(_Applied, (0, 1), (Static(value.function), _describe(value.args, leaves)))
     if is_group(value):
         keys, items = members(value)
-        return Group(type(value), keys, tuple(_describe(item, leaves) for item in items))
+        kind = value.kind if isinstance(value, Record) else type(value)
+        return Group(kind, keys, tuple(_describe(item, leaves) for item in items))
     if isinstance(value, slice):
         return _describe(Deferred(slice, (value.start, value.stop, value.step)), leaves)
     if isinstance(value, Iterable) and value.bounds:

@@ -95,7 +95,7 @@ def truth(emitter: Emitter, value: Value) -> Expr:
     if is_object(value):
         method = next((m for m in ("__bool__", "__len__") if hasattr(type_of(value), m)), None)
         return truth(emitter, emitter.call(Method(method, value), [], {})) if method else TRUE
-    if isinstance(value, Function | Method | OneShot):
+    if isinstance(value, Function | Method | OneShot) or (isinstance(value, Proxy) and value.kind):
         return TRUE
     if is_group(value) or is_plain(value) or callable(value):
         return TRUE if value else FALSE
@@ -269,6 +269,8 @@ def identical(emitter: Emitter, left: Value, right: Value) -> Value:
             tags = (equal(left.tag, k) for k, option in enumerate(left.options) if option is right)
             return number(any_of(*tags))
         return each_of(emitter, (left, right), partial(identical, emitter))
+    if isinstance(left, Proxy) and right is None:
+        return left.is_none()
     if left is not right and all(map(_is_changeable, (left, right))):
         if not (emitter.heap.is_copied(left) or emitter.heap.is_copied(right)):
             return False

@@ -11,25 +11,26 @@ from dataflow.frontend import host
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.elementwise import copied
 from dataflow.frontend.registry import intrinsic, primitive
-from dataflow.frontend.values import Array, Dynamic, Value, is_static
+from dataflow.frontend.values import Array, Value, is_static
 from dataflow.ir.structure import flatten, unflatten
 
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
 def is_text(value: Value) -> bool:
-    return isinstance(value, str | host.Deferred)
+    return isinstance(value, str) or type(value) is host.Deferred
 
 
 def deferred(function: Callable[..., Any], emitter: Emitter, /, *args: Value) -> Value:
     """The string `function(*args)`, of the values as they are now."""
+    args = host.with_tables(emitter, args)
     example = host.rehearse(function, *args)
-    if is_static(args):
+    if is_static(args) and not host.outside_objects(args):
         return example
     leaves: list[Value] = []
-    structure = flatten(args, lambda x: isinstance(x, Dynamic), leaves)
-    frozen = [copied(emitter, x) if isinstance(x, Array) else x for x in leaves]
-    return host.Deferred(function, unflatten(structure, frozen))
+    structure = flatten(args, lambda x: isinstance(x, Array), leaves)
+    frozen = [copied(emitter, array) for array in leaves]
+    return host.Deferred(function, unflatten(structure, frozen, records=True))
 
 
 def _field(value: Any, conversion: int, specification: str | None) -> str:

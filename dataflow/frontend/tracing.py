@@ -22,13 +22,15 @@ from dataflow.frontend.expressions import Trace
 from dataflow.frontend.frames import Function
 from dataflow.frontend.guards import Assumptions
 from dataflow.frontend.heap import Resized
+from dataflow.frontend.host import kind_of, with_tables
 from dataflow.frontend.list_copies import check_copies
+from dataflow.frontend.numpy.random import Lent
 from dataflow.frontend.operations import is_plain
 from dataflow.frontend.parameters import Parameters
 from dataflow.frontend.predication import predicated
 from dataflow.frontend.scalars import as_index
 from dataflow.frontend.syntax import definition_of
-from dataflow.frontend.values import Array, Dynamic, PathEnds, RunTimeList, Scalar, Value
+from dataflow.frontend.values import Array, Dynamic, PathEnds, Scalar, Value
 from dataflow.frontend.watches import Watches
 from dataflow.ir import nodes as n
 from dataflow.ir.index import Index
@@ -40,9 +42,6 @@ from dataflow.ir.structure import (
     Static,
     Structure,
     flatten,
-    is_group,
-    members,
-    regroup,
     unflatten,
 )
 from dataflow.ir.verify import verify
@@ -143,6 +142,9 @@ class _Pass:
     def graph(self, python: inspect.Signature) -> SDFG:
         emitter, parameters = self.emitter, self.parameters
         values = unflatten(self.structure, self._leaf_values(), records=True)
+        values |= {
+            k: Lent(*v) for k, v in values.items() if isinstance(v, arguments.RandomGenerator)
+        }
         given = len(parameters.all)
         function = Function.of(
             getattr(self.function, "__func__", self.function), self.trace.environment
@@ -252,17 +254,8 @@ def _leaf_names(structure: Structure, name: str) -> Iterator[str]:
 
 
 def _finish(emitter: Emitter, value: Value) -> NoReturn:
-    each(emitter, value, lambda settled: _return(emitter, _as_tables(emitter, settled)))
+    each(emitter, value, lambda settled: _return(emitter, with_tables(emitter, settled)))
     raise PathEnds
-
-
-def _as_tables(emitter: Emitter, value: Value) -> Value:
-    if isinstance(value, RunTimeList):
-        return value.rows(emitter).table
-    if not is_group(value):
-        return value
-    keys, items = members(value)
-    return regroup(type(value), keys, [_as_tables(emitter, item) for item in items])
 
 
 def _return(emitter: Emitter, value: Value) -> NoReturn:
@@ -278,7 +271,7 @@ def _return(emitter: Emitter, value: Value) -> NoReturn:
     for array in arrays:
         emitter.require_settled(array)
     order = [*arrays, *scalars]
-    result = Result(structure, tuple((_kind(leaf), order.index(leaf)) for leaf in leaves))
+    result = Result(structure, tuple((kind_of(leaf), order.index(leaf)) for leaf in leaves))
     if result not in emitter.results:
         emitter.results.append(result)
     memlets, exprs = (
@@ -297,9 +290,3 @@ def _holds_slices(structure: Structure) -> bool:
         and isinstance(structure.value, slice)
         and not is_plain(structure.value)
     )
-
-
-def _kind(leaf: Array | Scalar) -> Kind:
-    if isinstance(leaf, Array):
-        return Kind.ARRAY if leaf.writeable else Kind.READ_ONLY
-    return Kind.PYTHON if leaf.weak else Kind.NUMPY

@@ -50,6 +50,11 @@ class Dynamic:
 class Proxy(Dynamic):
     """A run-time object of a library, such as `a.flat`, that defines its own subscripts."""
 
+    kind: type | None = None  # its class, if objects of that are always true
+
+    def is_none(self) -> bool:
+        return False
+
     def get_item(self, emitter: Any, key: Value) -> Value:
         raise UnsupportedError("Indexing this value is not supported.")
 
@@ -287,7 +292,7 @@ def type_of(value: Value) -> type:
         return range
     if isinstance(value, RunTimeList):
         return list
-    if isinstance(value, Record):
+    if isinstance(value, Record | Proxy) and value.kind:
         return value.kind
     if isinstance(value, Dynamic):
         raise UnsupportedError("This operation on an iterator or a function is not supported.")

@@ -5,6 +5,7 @@ import os
 import random
 import sys
 import time
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -88,6 +89,7 @@ def test_a_callback_that_breaks_its_promise(compiled):
 
 def test_callback_refusals():
     refuses(lambda x: normalise(x) + 1, sample(2), match="type is not known")
+    refuses(lambda x: normalise(x) is None, sample(2), match="type is not known")
     refuses(lambda x: df.callback(lambda: x)(), sample(2), match="defined in compiled code")
     refuses(lambda x: print(zip(x, x, strict=True)), sample(2), match="cannot be handed")
 
@@ -106,6 +108,34 @@ def test_print(compiled, capsys):
 
     expected = report(sample(3), 2, "run"), capsys.readouterr()
     assert (compiled(report)(sample(3), 2, "run"), capsys.readouterr()) == expected
+
+
+@dataclass
+class Progress:
+    step: int
+    values: np.ndarray
+
+
+@each_backend
+def test_objects_and_growing_lists_reach_python(compiled, capsys):
+    latest = Progress(0, None)
+
+    @df.callback
+    def keep(target, progress):
+        target.step, target.values = progress.step, progress.values
+
+    def report(x):
+        positive = [v for v in x if v > -2]
+        before = f"{positive}"
+        positive.append(1.5)
+        keep(latest, Progress(len(positive), x * 2))
+        print(before, positive, Progress(1, x), f"{latest}")
+
+    compiled(report)(sample(4))
+    printed, kept = capsys.readouterr(), copy.copy(latest)
+    report(sample(4))
+    assert printed == capsys.readouterr()
+    assert_same(kept, latest)
 
 
 def test_a_bad_format_raises():
@@ -156,6 +186,17 @@ def test_a_generator_argument_advances(compiled):
     for _ in range(2):
         assert_same(compiled(draw_from)(ours, sample((2, 3))), draw_from(theirs, sample((2, 3))))
     assert ours.random() == theirs.random()
+
+
+def test_one_graph_serves_every_generator():
+    def draw(n, rng=None):
+        rng = rng or np.random.default_rng(n)
+        assert isinstance(rng, np.random.Generator) and rng is not None
+        return np.random.default_rng(rng).normal(size=n)
+
+    compiled = df.program(draw).graph(2, np.random.default_rng(0)).compile("cpu")
+    assert_same(compiled(3, np.random.default_rng(1)), draw(3, np.random.default_rng(1)))
+    agree(draw, 2)
 
 
 DISTRIBUTIONS = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import inspect
 import pickle
 import threading
@@ -20,7 +21,7 @@ from dataflow.frontend.numpy.elementwise import as_array, broadcast_shapes
 from dataflow.frontend.numpy.shapes import as_shape, static_axes
 from dataflow.frontend.registry import PRIMITIVES, primitive
 from dataflow.frontend.scalars import as_index
-from dataflow.frontend.values import Array, DType, Method, Proxy, Value, statically
+from dataflow.frontend.values import Array, DType, Method, Proxy, Value, statically, type_of
 from dataflow.ir.index import INT64, Index, maximum
 from dataflow.ir.memory import Shape
 
@@ -31,20 +32,37 @@ _SCRATCH_LOCK = threading.Lock()
 _VALID = {"low": 0, "left": 0, "right": 2, "a": 2, "p": 0.5}  # for all other parameters, 1 is
 
 
-@dataclass(frozen=True, eq=False)
-class Stream(Proxy):
-    """A generator that compiled code made. Its state lives in an array, as any variable does."""
+class Source(Proxy):
+    """A generator that is known only at run time."""
 
-    kind: type
-    state: Array
-
-    @property
-    def names(self) -> frozenset[str]:
-        return self.state.names
+    kind: type = Generator
 
     def attribute(self, emitter: Any, name: str) -> Value:
         method = statically(getattr, self.kind, name)
         return Method(method, self) if method in PRIMITIVES else super().attribute(emitter, name)
+
+
+class Lent(Source, host.Deferred):
+    """An argument, which the caller keeps alive for as long as its address is used."""
+
+    def __init__(self, address: Value) -> None:
+        super().__init__(_object_at, (address,))
+
+
+def _object_at(address: int) -> Any:
+    return ctypes.cast(address, ctypes.py_object).value
+
+
+@dataclass(frozen=True, eq=False)
+class Stream(Source):
+    """One that compiled code made. Its state lives in an array, as any variable does."""
+
+    state: Array
+    kind: type = Generator
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.state.names
 
 
 def _saved(generator: Any) -> Any:
@@ -83,20 +101,20 @@ def _not_here() -> UnsupportedError:
 
 def _create(kind: type, emitter: Emitter, seed: Value = None) -> Value:
     create = _MAKERS[kind]
-    if kind is Generator and (isinstance(seed, Generator) or getattr(seed, "kind", None) is kind):
+    if kind is Generator and isinstance(seed, Generator | Source) and type_of(seed) is Generator:
         return seed
     if isinstance(seed, np.random.BitGenerator | RandomState):
         raise _not_here()
     room = _saved(_SCRATCH[kind]).size + 64  # the integers in a pickle vary in length
     state = emitter.allocate(np.dtype(np.uint8), (Index.of(room),))
     host.call(emitter, wraps(create)(partial(_seeded, create)), (seed, state), changes=[state])
-    return Stream(kind, state)
+    return Stream(state, kind)
 
 
 @primitive(np.random.PCG64)
 def pcg64(emitter: Emitter, seed: Value = None) -> Value:
     """What `default_rng` uses."""
-    if isinstance(seed, Generator | Stream):
+    if isinstance(seed, Generator | Source):
         raise _not_here()
     return replace(_create(Generator, emitter, seed), kind=np.random.PCG64)
 
