@@ -31,6 +31,8 @@ def test_new_arrays(function, args):
     (lambda n: (np.arange(n), np.arange(n, 0, -2), np.arange(1, n, dtype=np.float32)), 5),
     (lambda x: (np.arange(0, 1, x), np.arange(x, -1), np.arange(3.0)), 0.3),
     (lambda n: np.arange(0, 3, n), 0),
+    (lambda x: np.arange(0, 3, x), 0.0),
+    (lambda a: (np.arange(a.min(), a.max(), 0.7), np.arange(-2, 5, 1.5, int)), V.astype("f")),
     (lambda x, n: (np.linspace(x, 2, n), np.linspace(0, x, n, endpoint=False)), 0.1, 4),
     (lambda n: (np.linspace(0, 1, n, retstep=True), np.linspace(2, 3, n - 1)), 1),
     (lambda n: (np.linspace(0, 1, n, retstep=True), np.linspace(-8, 0, n, dtype=int)), 5),

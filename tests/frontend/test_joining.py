@@ -22,6 +22,8 @@ V, M, T = sample(5), sample((3, 4), seed=1), sample((2, 3, 4), seed=2)
     (lambda a: np.concatenate([a, a], dtype=int), M),
     (lambda a: (np.stack([a, -a]), np.stack((a, a), axis=-1), np.stack([a[0, 0], 1])), M),
     (lambda a: np.stack([a, a[1:]]), V),
+    (lambda a: (np.stack(a, -1), np.vstack(a), np.hstack(a), np.column_stack(a[0])), T),
+    (lambda a: np.concatenate(a), M[:0]),
     (lambda a: (np.vstack([a, a[0]]), np.hstack([a, a]), np.hstack([a[0], 1.0])), M),
     (lambda a: (np.dstack([a, a]), np.column_stack([a[:, 0], a]), np.unstack(a, axis=1)), M),
     (lambda a: (np.append(a, 1), np.append(a, a[:1], axis=0)), M.astype(np.float32)),
@@ -99,4 +101,4 @@ def test_refusals():
     refuses(lambda a: as_strided(a, (2, 2), (8, 8)), V, match="sliding_window_view")
     refuses(lambda a: np.pad(a, 1, "reflect", reflect_type="odd"), V, match="odd reflection")
     refuses(lambda a: sliding_window_view(a, 2, writeable=True), V, match="overlap")
-    refuses(lambda a: np.split(a, int(a[0])), V, match="number of sections")
+    refuses(lambda a: np.split(a, np.flatnonzero(a)), V, match="number of sections")

@@ -42,6 +42,7 @@ def test_no_elements_and_no_axes(function):
     (lambda a, out: (a.sum(0, out=out[0]), a.mean(0, out=out[1]), a.std(0, out=out[2])), M, M * 0),
     (lambda a, axis: (a.sum(axis), a.argmax(axis, keepdims=True), a.cumsum(axis)), M, -2),
     (lambda a: a.sum(2), M),
+    (lambda a, out: (a.sum(0, out=out[0]), np.cumsum(a[0] > 0, out=out[1])), M.astype("f"), M),
     (lambda a: (a.mean(1, where=a > 0), a.var(ddof=1, where=a > 0), a.std(0, ddof=3)), M),
     (lambda a: (a.max(0), a.argmax(1), a.argmin(), np.ptp(a, 1, keepdims=True)), GAPS),
     (lambda a: (np.logical_xor.reduce(a > 0), np.bitwise_or.reduce(a, None)), M.astype(int)),

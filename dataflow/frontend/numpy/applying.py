@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from dataflow.frontend.numpy.shapes import as_tuple
 from dataflow.frontend.registry import implements
 
 
@@ -37,7 +38,7 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **keywords: A
 @implements(np.apply_over_axes)
 def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
     rank = np.ndim(a)
-    for given in tuple(axes) if np.ndim(axes) else (axes,):
+    for given in as_tuple(axes):
         axis = normalize_axis_index(given, rank)
         a = func(a, axis)
         a = a if a.ndim == rank else np.expand_dims(a, axis)

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from dataflow import explicit
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.elementwise import tabulate
 from dataflow.frontend.numpy.intrinsics import decided, refuse, require_same, static
@@ -170,9 +169,9 @@ def _convolved(a: Any, v: Any, mode: Any, middle: Any) -> Any:
     start, stop = (0, n + m - 1) if mode == "full" else (middle, middle + n)
     result = np.empty(stop - start, a.dtype)
     result[m - 1 - start : n - start] = inner
-    for k in explicit.map[start : m - 1]:
+    for k in range(start, m - 1):
         result[k - start] = np.sum(a[: k + 1] * v[: k + 1][::-1], dtype=a.dtype)
-    for k in explicit.map[n:stop]:
+    for k in range(n, stop):
         result[k - start] = np.sum(a[k - m + 1 :] * v[k - n + 1 :][::-1], dtype=a.dtype)
     return result
 

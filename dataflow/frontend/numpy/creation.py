@@ -139,7 +139,11 @@ def array(
 
 
 @primitive(np.asarray, np.asanyarray)
-def asarray(emitter: Emitter, a: Value, dtype: Value = None, order: Value = None) -> Array:
+def asarray(
+    emitter: Emitter, a: Value, dtype: Value = None, order: Value = None, *, copy: Value = None
+) -> Array:
+    if copy is not None:
+        return array(emitter, a, dtype, copy=copy, order=order or "K")
     result = as_array(emitter, a, as_dtype(dtype))
     if order in (None, "K"):
         return result

@@ -7,59 +7,45 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.creation import as_dtype
 from dataflow.frontend.numpy.elementwise import tabulate
 from dataflow.frontend.numpy.intrinsics import refuse
 from dataflow.frontend.numpy.shapes import flat, operand
-from dataflow.frontend.registry import implements, primitive
-from dataflow.frontend.scalars import convert, element, real
+from dataflow.frontend.registry import implements, intrinsic
+from dataflow.frontend.scalars import convert
 from dataflow.frontend.sequences import range_length
-from dataflow.frontend.values import Array, Value, dtype_of, is_weak
-from dataflow.ir.expr import FLOAT64, apply, cast, equal, negate
-from dataflow.ir.index import INT64, maximum
+from dataflow.frontend.values import Array, Value
+from dataflow.ir.expr import cast, equal, negate
+from dataflow.ir.index import INT64
 
 
-@primitive(np.arange)
-def arange(
-    emitter: Emitter, start: Value, stop: Value = None, step: Value = 1, dtype: Value = None
-) -> Array:
-    bounds = [
-        element(emitter, v) for v in ((0, start, step) if stop is None else (start, stop, step))
-    ]
-    natural = np.result_type(INT64, *map(dtype_of, bounds))
-    dtype = as_dtype(dtype, natural)
-    if natural == INT64:
-        first, last, stride = (emitter.index(convert(emitter, v, INT64, True)) for v in bounds)
-        emitter.check(negate(equal(stride, 0)), ZeroDivisionError, "division by zero")
-        length = range_length(emitter, first, last, stride)
-        return tabulate(emitter, (length,), dtype, lambda i: cast(first + stride * i[0], dtype))
-    if dtype.kind != "f" or any(dtype_of(v) == np.float32 for v in bounds):
-        cause = "np.arange over float32 bounds, or from floats to integers, is not supported."
-        raise UnsupportedError(cause, advice="Scale an integer range instead.")
-    low, high, delta = (convert(emitter, v, FLOAT64, True) for v in bounds)
-    if not all(map(is_weak, bounds)):
-        emitter.check(
-            apply("not_equal", delta, real(0)), ValueError, "Maximum allowed size exceeded"
-        )
-    emitter.check(apply("not_equal", delta, real(0)), ZeroDivisionError, "division by zero")
-    count = emitter.let(apply("ceil", apply("divide", apply("subtract", high, low), delta)))
-    emitter.check(
-        apply("less", apply("absolute", count), real(2.0**62)),
-        ValueError,
-        "arange: cannot compute length",
-    )
+@implements(np.arange)
+def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    start, stop, step = [x[()] if isinstance(x, np.ndarray) else x for x in bounds]
+    natural = np.result_type(np.int64, start, stop, step)
+    dtype = natural if dtype is None else np.dtype(dtype)
+    if natural.kind == "i":
+        return _integers(start, stop, step, dtype)
+    if natural.kind == "c":
+        refuse("np.arange over complex bounds is not supported.", "Scale a real range instead.")
+    count = np.ceil((stop - start) / step)
+    if not abs(float(count)) < 2.0**62:
+        raise ValueError("arange: cannot compute length")
     # As in NumPy, the step is the difference of the first two elements.
-    origin = emitter.let(cast(low, dtype))
-    spacing = emitter.let(apply("subtract", cast(apply("add", low, delta), dtype), origin))
-    length = emitter.simplified(maximum(emitter.index(cast(count, INT64), "n"), 0))
-    return tabulate(
-        emitter,
-        (length,),
-        dtype,
-        lambda i: apply("add", origin, apply("multiply", cast(i[0], dtype), spacing)),
+    first, second = dtype.type(start), dtype.type(start + step)
+    return first + _integers(0, int(count), 1, dtype) * (second - first)
+
+
+@intrinsic
+def _integers(emitter: Emitter, start: Value, stop: Value, step: Value, dtype: Value) -> Array:
+    first, last, stride = (
+        emitter.index(convert(emitter, bound, INT64, True)) for bound in (start, stop, step)
     )
+    emitter.check(negate(equal(stride, 0)), ZeroDivisionError, "division by zero")
+    length, dtype = range_length(emitter, first, last, stride), as_dtype(dtype)
+    return tabulate(emitter, (length,), dtype, lambda i: cast(first + stride * i[0], dtype))
 
 
 @implements(np.linspace)

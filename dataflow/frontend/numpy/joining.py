@@ -12,7 +12,7 @@ from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.creation import as_dtype
 from dataflow.frontend.numpy.elementwise import as_array, into
 from dataflow.frontend.numpy.intrinsics import static
-from dataflow.frontend.numpy.shapes import along, flat, operand, static_axis, with_rank
+from dataflow.frontend.numpy.shapes import along, as_tuple, flat, operand, static_axis, with_rank
 from dataflow.frontend.registry import implements, intrinsic
 from dataflow.frontend.values import Raises, Value, statically
 from dataflow.ir import nodes as n
@@ -46,40 +46,62 @@ def _joined(
     return into(emitter, out, result)
 
 
-@implements(np.concatenate)
-def concatenate(
-    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+def _join(
+    shaped: Any,
+    arrays: Any,
+    axis: Any,
+    out: Any = None,
+    *,
+    dtype: Any = None,
+    casting: Any = "same_kind",
 ) -> Any:
+    """Concatenate `shaped(a)` for each of the arrays. It may only add axes."""
+    if not isinstance(arrays, np.ndarray):
+        return _joined([shaped(a) for a in arrays], axis, out, dtype, casting)
+    # The rows of one array can be many, so they are rearranged at once.
+    if len(arrays) == 0:
+        raise ValueError("need at least one array to concatenate")
+    shape = shaped(arrays[0]).shape
+    axis = normalize_axis_index(axis, len(shape))
+    rows = np.moveaxis(arrays.copy().reshape((len(arrays), *shape)), 0, axis).copy()
+    merged = (*shape[:axis], len(arrays) * shape[axis], *shape[axis + 1 :])
+    return _joined([rows.reshape(merged)], axis, out, dtype, casting)
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, **casts: Any) -> Any:
     if axis is not None:
-        return _joined([np.asarray(a) for a in arrays], axis, out, dtype, casting)
-    common = np.result_type(*[operand(a) for a in arrays])
-    return _joined([flat(np.asarray(a, common)) for a in arrays], 0, out, dtype, casting)
+        return _join(np.asarray, arrays, axis, out, **casts)
+    parts = [arrays] if isinstance(arrays, np.ndarray) else [operand(a) for a in arrays]
+    common = np.result_type(*parts)
+    return _join(flat, [np.asarray(a, common) for a in parts], 0, out, **casts)
 
 
 @implements(np.stack)
 def stack(arrays: Any, axis: Any = 0, out: Any = None, **casts: Any) -> Any:
-    return np.concatenate([np.expand_dims(a, axis) for a in arrays], axis, out, **casts)
+    return _join(lambda a: np.expand_dims(a, axis), arrays, axis, out, **casts)
 
 
 @implements(np.vstack)
 def vstack(tup: Any, **casts: Any) -> Any:
-    return np.concatenate([np.atleast_2d(a) for a in tup], 0, **casts)
+    return _join(np.atleast_2d, tup, 0, **casts)
 
 
 @implements(np.hstack)
 def hstack(tup: Any, **casts: Any) -> Any:
-    arrays = [np.atleast_1d(a) for a in tup]
-    return np.concatenate(arrays, 1 if arrays and arrays[0].ndim > 1 else 0, **casts)
+    if len(tup) == 0:
+        raise ValueError("need at least one array to concatenate")
+    return _join(np.atleast_1d, tup, 1 if np.ndim(tup[0]) > 1 else 0, **casts)
 
 
 @implements(np.dstack)
 def dstack(tup: Any) -> Any:
-    return np.concatenate([np.atleast_3d(a) for a in tup], 2)
+    return _join(np.atleast_3d, tup, 2)
 
 
 @implements(np.column_stack)
 def column_stack(tup: Any) -> Any:
-    return np.concatenate([a if np.ndim(a) > 1 else flat(a)[:, None] for a in tup], 1)
+    return _join(lambda a: np.asarray(a) if np.ndim(a) > 1 else flat(a)[:, None], tup, 1)
 
 
 @implements(np.append)
@@ -118,6 +140,7 @@ def block(arrays: Any) -> Any:
 def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     axis = normalize_axis_index(axis, ary.ndim)
     if np.ndim(indices_or_sections):
+        static(len(indices_or_sections), "The number of sections")
         cuts = [0, *indices_or_sections, None]
     else:
         count = static(indices_or_sections, "The number of sections")
@@ -157,7 +180,7 @@ def unstack(x: Any, /, *, axis: Any = 0) -> Any:
 
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> Any:
-    counts = tuple(reps) if np.ndim(reps) else (reps,)
+    counts = as_tuple(reps)
     a = with_rank(A, len(counts))
     counts = (1,) * (a.ndim - len(counts)) + counts
     paired = [extent for k in range(a.ndim) for extent in (counts[k], a.shape[k])]

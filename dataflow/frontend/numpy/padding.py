@@ -12,7 +12,15 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.elementwise import as_array, tabulate
 from dataflow.frontend.numpy.intrinsics import refuse
-from dataflow.frontend.numpy.shapes import along, as_indices, as_shape, flat, listed, static_axis
+from dataflow.frontend.numpy.shapes import (
+    along,
+    as_indices,
+    as_shape,
+    as_tuple,
+    flat,
+    listed,
+    static_axis,
+)
 from dataflow.frontend.registry import implements, intrinsic, primitive
 from dataflow.frontend.scalars import as_index
 from dataflow.frontend.values import Array, Raises, Value
@@ -25,6 +33,7 @@ from dataflow.ir.term import Expr
 @implements(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     a = np.asarray(a)
+    shift = [int(k) for k in as_tuple(shift)]
     return _rolled(flat(a), shift, 0).reshape(a.shape) if axis is None else _rolled(a, shift, axis)
 
 
@@ -101,7 +110,7 @@ def _continued(
 
 def _stretched(values: Any, length: Any) -> Any:
     """A number or a sequence, broadcast to a length. Unlike an array, it keeps what is static."""
-    values = tuple(values) if np.ndim(values) else (values,)
+    values = as_tuple(values)
     if len(values) not in (1, length):
         raise ValueError("the values cannot be broadcast to a pair for each axis")
     return values * (length // len(values))

@@ -35,6 +35,32 @@ def polyval(p: Any, x: Any) -> Any:
     return value
 
 
+@implements(np.poly1d)
+def poly1d(coefficients: Any, /) -> Any:
+    """A polynomial that can only be called."""
+    if np.ndim(coefficients) > 1:
+        raise ValueError("Polynomial must be 1d only.")
+    p = np.atleast_1d(coefficients)
+    return lambda x: np.polyval(p, x)
+
+
+@implements(np.roots)
+def roots(p: Any) -> Any:
+    """The eigenvalues of the companion matrix, and a zero for each coefficient 0 at the end."""
+    p = np.atleast_1d(p)
+    if p.ndim != 1:
+        raise ValueError("Input must be a rank-1 array.")
+    if not np.any(p):
+        return np.zeros(0)
+    leading = np.trim_zeros(p, "f")
+    core = np.trim_zeros(leading, "b").astype(inexact(p.dtype))
+    if len(core) == 1:
+        return np.zeros(len(leading) - 1)
+    companion = np.eye(len(core) - 1, k=-1, dtype=core.dtype)
+    companion[0] = -core[1:] / core[0]
+    return np.pad(np.linalg.eigvals(companion), (0, len(leading) - len(core)))
+
+
 @implements(np.polyder)
 def polyder(p: Any, m: Any = 1) -> Any:
     if m < 0:

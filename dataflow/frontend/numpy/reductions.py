@@ -61,6 +61,13 @@ def fold(
     return result if running == dtype else copied(emitter, result, dtype)
 
 
+def total_dtype(emitter: Emitter, method: Any, a: Array, dtype: Value, out: Value) -> DType:
+    """The dtype that a method of a ufunc works in, which a wider `out` decides."""
+    is_wider = dtype is None and isinstance(out, Array) and np.can_cast(a.dtype, out.dtype)
+    chosen = out.dtype if is_wider and method.__self__ in (np.add, np.multiply) else as_dtype(dtype)
+    return supported(statically(method, np.ones(1, a.dtype), 0, chosen).dtype)
+
+
 def reduce(
     ufunc: np.ufunc,
     emitter: Emitter,
@@ -74,7 +81,7 @@ def reduce(
 ) -> Value:
     a, name = as_array(emitter, array), ufunc.__name__
     axes = () if not a.ndim and axis in (0, -1) else static_axes(emitter, axis, a.ndim)
-    dtype = supported(statically(ufunc.reduce, np.ones(1, a.dtype), dtype=as_dtype(dtype)).dtype)
+    dtype = total_dtype(emitter, ufunc.reduce, a, dtype, out)
     if dtype.kind == "c" and name in ("fmin", "fmax"):
         cause = f"Reducing complex numbers with {name} is not supported."
         raise UnsupportedError(cause, advice="Reduce their real parts or their magnitudes.")

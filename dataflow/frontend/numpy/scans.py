@@ -9,18 +9,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from dataflow import explicit
-from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.numpy.creation import as_dtype
 from dataflow.frontend.numpy.intrinsics import deliver, refuse
-from dataflow.frontend.numpy.reductions import REORDERABLE
+from dataflow.frontend.numpy.reductions import REORDERABLE, total_dtype
 from dataflow.frontend.numpy.shapes import along, flat
 from dataflow.frontend.registry import implements, intrinsic
-from dataflow.frontend.values import Array, DType, Value, statically, supported
 
-
-@intrinsic
-def _running_dtype(emitter: Emitter, ufunc: np.ufunc, a: Array, dtype: Value) -> DType:
-    return supported(statically(ufunc.accumulate, np.ones(1, a.dtype), 0, as_dtype(dtype)).dtype)
+_total_dtype = intrinsic(total_dtype)
 
 
 def _scan(ufunc: Any, a: Any, axis: Any, result: Any) -> None:
@@ -42,7 +36,7 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
     if not a.ndim:
         raise TypeError("cannot accumulate on a scalar")
     axis = normalize_axis_index(axis, a.ndim)
-    result = np.empty_like(a, _running_dtype(ufunc, a, dtype))
+    result = np.empty_like(a, _total_dtype(ufunc.accumulate, a, dtype, out))
     if a.shape[axis] > 0:
         _scan(ufunc, np.asarray(a, result.dtype), axis, result)
     return deliver(out, result)
@@ -60,7 +54,7 @@ def reduce_in_order(
     if isinstance(axis, tuple) or not a.ndim or (axis is None and a.ndim > 1):
         refuse("This ufunc can be reduced over one axis only.", "Reduce the axes in turn.")
     axis = normalize_axis_index(axis or 0, a.ndim)
-    rows = np.moveaxis(np.asarray(a, _running_dtype(ufunc, a, dtype)), axis, 0)
+    rows = np.moveaxis(np.asarray(a, _total_dtype(ufunc.accumulate, a, dtype, out)), axis, 0)
     total = np.empty(rows.shape[1:], rows.dtype)
     if ufunc.identity is not None:
         total[...] = ufunc.identity
@@ -86,7 +80,7 @@ def reduceat(
     if np.any((starts < 0) | (starts >= length)):
         raise IndexError("index out-of-bounds in reduceat")
     shape = a.shape[:axis] + (count,) + a.shape[axis + 1 :]
-    result = np.empty(shape, _running_dtype(ufunc, a, dtype))
+    result = np.empty(shape, _total_dtype(ufunc.accumulate, a, dtype, out))
     for k in explicit.map[0:count]:
         start, stop = int(starts[k]), int(starts[k + 1]) if k + 1 < count else length
         segment = a[along(axis, slice(start, max(stop, start + 1)))]

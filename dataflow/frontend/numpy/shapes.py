@@ -186,6 +186,11 @@ def operand(value: Any) -> Any:
     return value if type(value) in (int, float, complex) else np.asarray(value)
 
 
+def as_tuple(values: Any) -> Any:
+    """One number, or a sequence or a vector of them."""
+    return tuple(values) if np.ndim(values) else (values,)
+
+
 def with_rank(a: Any, rank: Any) -> Any:
     """A view with leading axes added, up to a rank."""
     return np.asarray(a)[(None,) * (rank - np.ndim(a)) + (...,)]
