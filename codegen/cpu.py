@@ -26,10 +26,12 @@ _KINDS = {
     Kind.NUMPY: "DF_NUMPY_SCALAR",
     Kind.PYTHON: "DF_PYTHON_SCALAR",
 }
-_VECTOR_MATH = dict.fromkeys(("sin", "cos", "exp", "log", "pow"), 22) | dict.fromkeys(
-    ["acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cosh", "erf", "erfc", "exp2", "expm1", "hypot", "log10", "log1p", "log2", "sinh", "tan", "tanh"],
-    35,
-)
+_VECTOR_MATH = {  # the minor version of glibc that brought each
+    **dict.fromkeys(("sin", "cos", "exp", "log", "pow"), 22),
+    **dict.fromkeys(("tan", "asin", "acos", "atan", "atan2", "hypot", "cbrt", "erf", "erfc"), 35),
+    **dict.fromkeys(("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"), 35),
+    **dict.fromkeys(("exp2", "expm1", "log2", "log10", "log1p"), 35),
+}
 
 
 def header(name: str) -> str:

@@ -96,7 +96,8 @@ _COMPLEX = {
     "subtract": "@@complex(a.re - b.re, a.im - b.im)",
     "multiply": "@@complex(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re)",
     # Smith's method, which does not overflow on the way.
-    "divide": """if (b.re == 0 && b.im == 0) return @@complex(a.re / $fabs(b.re), a.im / $fabs(b.re));
+    "divide": """if (b.re == 0 && b.im == 0)
+            return @@complex(a.re / $fabs(b.re), a.im / $fabs(b.re));
         if ($fabs(b.re) >= $fabs(b.im)) {
             F ratio = b.im / b.re, scale = 1 / (b.re + b.im * ratio);
             return @@complex((a.re + a.im * ratio) * scale, (a.im - a.re * ratio) * scale);
@@ -119,11 +120,13 @@ _COMPLEX = {
         F large = @@maximum($fabs(a.re), $fabs(a.im)), small = @@minimum($fabs(a.re), $fabs(a.im));
         if (size > (F)0.5f && size < 2)
             return @@complex($log1p((large - 1) * (large + 1) + small * small) / 2, angle);
-        return @@complex(size < INF ? $log(size) : $log($hypot(a.re / 2, a.im / 2)) + $log((F)2), angle);""",
+        if (size < INF) return @@complex($log(size), angle);
+        return @@complex($log($hypot(a.re / 2, a.im / 2)) + $log((F)2), angle);""",
     "power": """T one = {1, 0}, result = one;
         if (b.re == 0 && b.im == 0) return one;
         if (a.re == 0 && a.im == 0) return b.re > 0 ? @@complex(0, 0) : @@complex(NAN, NAN);
-        if (b.im != 0 || !($fabs(b.re) < 100) || b.re != $floor(b.re)) return @exp(@multiply(b, @log(a)));
+        if (b.im != 0 || !($fabs(b.re) < 100) || b.re != $floor(b.re))
+            return @exp(@multiply(b, @log(a)));
         for (int left = (int)$fabs(b.re), is_first = 1; left; left >>= 1, a = @multiply(a, a))
             if (left & 1) result = is_first ? a : @multiply(result, a), is_first = 0;
         return b.re < 0 ? @divide(one, result) : result;""",
@@ -133,7 +136,7 @@ BODIES = {"b": _BOOLEAN, "u": _UNSIGNED, "i": _SIGNED, "f": _FLOAT, "c": _COMPLE
 # Outside its range, a float becomes the lowest integer, as in NumPy on x86.
 FLOAT_TO_INTEGER = "$fabs(a) < -(T)LOWEST ? (R)a : LOWEST"
 FLOAT_TO_UINT64 = """T top = 9223372036854775808.0f;
-    return a >= top ? (a < 2 * top ? (R)a : 0) : (R)(a > -top ? (df_i64)a : -9223372036854775807 - 1);"""
+    return a >= top ? (a < 2 * top ? (R)a : 0) : a > -top ? (R)(df_i64)a : (R)top;"""
 SAME_BITS = "union { T from; R to; } both; both.from = a; return both.to;"
 # Between the 16 bits of a float16 and the float32 of the same value.
 FROM_HALF_BITS = """union { df_u32 bits; R value; } both;
@@ -143,5 +146,6 @@ FROM_HALF_BITS = """union { df_u32 bits; R value; } both;
     return a & 0x8000 ? -value : value;"""
 TO_HALF_BITS = """union { T value; df_u32 bits; } both;
     T size = both.value = $fabs(a);
-    df_u32 bits = size < 6.103515625e-5f ? (df_u32)(size * 16777216) : (both.bits - 0x38000000) >> 13;
+    df_u32 bits = (both.bits - 0x38000000) >> 13;
+    if (size < 6.103515625e-5f) bits = (df_u32)(size * 16777216);
     return (R)((a != a ? 0x7e00 : size == INF ? 0x7c00 : bits) | (@signbit(a) ? 0x8000 : 0));"""

@@ -64,6 +64,9 @@ class Printer:
         self.line("}" + tail)
 
     def value(self, expr: Expr) -> str:
+        """As text that binds more tightly than a comparison, if it is an index."""
+        if isinstance(expr, Index):
+            return self.spell.index(expr)
         return _bare(self.spell.expression(expr, self.load))
 
     def element_type(self, container: Container) -> str:

@@ -152,11 +152,9 @@ class Graph:
         transformation = registry.named(name)
         if isinstance(at, Match):
             by_id = {node.id: node for node in self._sdfg.walk()}
-            nodes = tuple(by_id.get(node.id) for node in at.nodes)
-            is_valid = len(nodes) == len(transformation.kinds)
-            places = (
-                [nodes] if is_valid and all(map(isinstance, nodes, transformation.kinds)) else []
-            )
+            nodes = tuple(by_id[node.id] for node in at.nodes if node.id in by_id)
+            fitting = sum(map(isinstance, nodes, transformation.kinds))
+            places = [nodes] if fitting == len(at.nodes) == len(transformation.kinds) else []
         else:
             places = [nodes for nodes in transformation.candidates(self._sdfg) if _is_at(nodes, at)]
         for nodes in places:

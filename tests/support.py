@@ -1,15 +1,23 @@
 """Runs a function as plain Python and through the compiler, and compares all that can differ."""
 
+import collections
 import copy
 import dataclasses
+import functools
+import importlib
 import os
+import shutil
+import sysconfig
 import warnings
+import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import dataflow as df
 from dataflow import arguments
+from dataflow.codegen.runtime import opencl
 from dataflow.frontend.tracing import trace
 from dataflow.interpreter import Interpreter
 
@@ -42,6 +50,12 @@ def through(*steps):
     return backend
 
 
+def _compiled_by_nvrtc(graph):
+    require("nvrtc")
+    assert nvrtc_cubin(graph.code("cuda"))
+    return graph
+
+
 BACKENDS = {
     "written": as_written,
     "lowered": through(df.Graph.lower),
@@ -50,13 +64,73 @@ BACKENDS = {
     "cpu": df.program,
     "opencl": df.program(target="opencl"),
     "cuda": df.program(target="cuda"),
+    "nvrtc": through(lambda graph: graph.optimize("cuda"), _compiled_by_nvrtc),
 }
+SAMPLE = {
+    "written": 1,
+    "optimized": 2,
+    "cpu": 5,
+    "gpu-optimized": 7,
+    "opencl": 23,
+}  # one in so many
+_comparisons = collections.Counter()
 
 
 def agree(function, *args, **kwargs):
     """Assert the same result, changes to arguments, aliasing and exception type as in Python."""
-    for name in os.environ.get("TEST_BACKENDS", "written").split(","):
+    for name in chosen_backends():
         agree_with(BACKENDS[name](function), function, *args, **kwargs)
+
+
+def chosen_backends():
+    """Those in TEST_BACKENDS, else a sample that is fixed for each comparison of each test."""
+    if asked := os.environ.get("TEST_BACKENDS"):
+        return asked.split(",")
+    test = os.environ.get("PYTEST_CURRENT_TEST", "")
+    _comparisons[test] += 1
+    lot = zlib.crc32(f"{test} {_comparisons[test]}".encode())
+    sampled = [name for name, one_in in SAMPLE.items() if lot % one_in == 0]
+    return [name for name in sampled if name != "opencl" or not missing("opencl")]
+
+
+@functools.cache
+def missing(tool):
+    """Why OpenCL, NVRTC or nvcc cannot be used here, or None."""
+    if tool == "opencl":
+        try:
+            opencl.device()
+        except df.DeviceError as error:
+            return str(error)
+    elif tool == "nvrtc":
+        try:
+            importlib.import_module("cuda.bindings.nvrtc").nvrtcVersion()
+        except (ImportError, RuntimeError) as error:
+            return f"NVRTC is not installed: {error}"
+    elif not find_program(tool):
+        return f"{tool} is not installed"
+    return None
+
+
+def find_program(name):
+    from_wheels = Path(sysconfig.get_path("purelib")).glob(f"nvidia/*/bin/{name}")
+    return shutil.which(name) or next(map(str, from_wheels), None)
+
+
+def require(tool):
+    """Skip a test that needs a tool which is missing. In CI that is a failure."""
+    if reason := missing(tool):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def nvrtc_cubin(source):
+    from cuda.bindings import nvrtc
+
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_90"])
+    nvrtc.nvrtcGetProgramLog(program, log := b" " * nvrtc.nvrtcGetProgramLogSize(program)[1])
+    assert not status, log.decode()
+    nvrtc.nvrtcGetCUBIN(program, cubin := b" " * nvrtc.nvrtcGetCUBINSize(program)[1])
+    return cubin
 
 
 def agree_with(compiled, function, *args, **kwargs):

@@ -62,7 +62,7 @@ def shrink_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
         return memlet.but(index=tuple(memlet.index[k] for k in kept))
 
     outer = map_memlets(split(scope, count) if isinstance(scope, n.Map) else scope, [name], shorten)
-    if name in getattr(outer, "accumulators", ()):
+    if isinstance(outer, n.Reduce):
         outer = outer.but(accumulators=tuple(a for a in outer.accumulators if a != name))
     outer = outer.but(body=(allocation.but(container=smaller), *outer.body))
     rest = (outer if node is scope else node for node in region if node is not allocation)

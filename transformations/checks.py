@@ -40,9 +40,8 @@ def hoist_checks(sdfg: SDFG, scope: n.Scope) -> SDFG:
             if isinstance(node, n.Branch) and is_index_condition(test := node.condition):
                 then = without_checks(node.then, all_of(reached, test))
                 otherwise = without_checks(node.otherwise, all_of(reached, negate(test)))
-                node = node.map_regions(
-                    lambda arm, b=node, t=then, o=otherwise: t if arm is b.then else o
-                )  # type: ignore[misc]
+                if not n.same_nodes(then + otherwise, node.children):
+                    node = node.but(then=tuple(then), otherwise=tuple(otherwise))
             elif isinstance(node, n.Check) and (condition := ahead(node, reached)):
                 if proves(facts, condition):
                     continue

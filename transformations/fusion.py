@@ -47,14 +47,11 @@ def fuse_maps(sdfg: SDFG, first: n.Map, second: n.Map, axes: int | None = None) 
         if not (conflict := _conflict(sdfg, facts, ours, body)):
             into = tuple(dict.fromkeys(first.accumulated + second.accumulated))
             parts = (ours.axes, ours.body + body, first.schedule)
-            fused = (n.Reduce(*parts, into) if into else n.Map(*parts)).but(
-                source=second.source, id=first.id
-            )
-            return sdfg.replace_region(
-                first, (*region[:start], *before, fused, *after, *region[stop + 1 :])
-            )
+            fused = n.Reduce(*parts, into) if into else n.Map(*parts)
+            middle = (*before, fused.but(source=second.source, id=first.id), *after)
+            return sdfg.replace_region(first, (*region[:start], *middle, *region[stop + 1 :]))
     advice = "If the first map is cheap to compute again, try inline_producer."
-    raise Refused("The maps cannot be fused.", conflict.second.source, advice, conflict)
+    raise Refused("The maps cannot be fused.", second.source, advice, conflict)
 
 
 def _aligned(facts: Facts, first: n.Map, second: n.Map) -> dict[str, Index]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from dataflow.analysis.cost import by_stride
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, parallel, reduction_nest
 from dataflow.ir.expr import BOOL, apply, cast
-from dataflow.ir.memory import Combiner, Container
+from dataflow.ir.memory import Combiner, Container, Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.copies import as_map
 from dataflow.transformations.registry import transformation
@@ -21,7 +23,8 @@ def expand_library(sdfg: SDFG, node: n.Library) -> SDFG:
     axes, (*outer, k) = axes_over((*node.output.shape, left.shape[-1]), names)
     rows = len(left.shape) - 1
     a, b = left.at((*outer[:rows], k)), right.at((k, *outer[rows:]))
-    total, before, after = node.output, [], ()
+    total, before = node.output, []
+    after: n.Region = ()
     if total.dtype == np.float16:  # NumPy sums these in float32
         wide = Container.dense(names.fresh(total.container), np.dtype(np.float32), total.shape)
         total, before = wide.whole, [n.Allocate(wide, source=source)]
@@ -43,3 +46,24 @@ def expand_library(sdfg: SDFG, node: n.Library) -> SDFG:
     return sdfg.replace(
         node, *before, *([fill] if before else as_map(sdfg, fill, names)), *nest, *after
     )
+
+
+def pack_operands(sdfg: SDFG, node: n.Library) -> SDFG:
+    """A routine takes addresses and strides. Go through a copy where a memlet has none."""
+    names = sdfg.fresh_names()
+    before: list[n.Node] = []
+    after: list[n.Node] = []
+
+    def strided(memlet: Any) -> Memlet:
+        if sdfg.containers[memlet.container].strides_of(memlet) is not None:
+            return memlet
+        packed = Container.dense(names.fresh(memlet.container), memlet.dtype, memlet.shape)
+        before.append(n.Allocate(packed, source=node.source))
+        if memlet is node.output:
+            after.append(n.Copy(memlet, packed.whole, source=node.source))
+        else:
+            before.append(n.Copy(packed.whole, memlet, source=node.source))
+        return packed.whole
+
+    packed = node.map_terms(strided)
+    return sdfg if packed is node else sdfg.replace(node, *before, packed, *after)

@@ -140,13 +140,13 @@ def _spelled_out(expr: Expr, values: dict[str, Expr]) -> Expr:
 
 
 def _as_update(value: Expr, cell: Memlet) -> tuple[str, Expr] | None:
-    """An operator and a term such that `value` is `operator(cell, term)`. No operator: as it was."""
+    """An operator and a term so that `value` is `operator(cell, term)`, or "" if it is `cell`."""
     if value == cell:
         return "", value
     if not isinstance(value, Op) or cell.container not in value.names:
         return None
     if value.operator == "select":
-        return _as_conditional_update(*value.args, cell)
+        return _as_conditional_update(cell, *value.args)
     operator = "add" if value.operator == "subtract" else value.operator
     if operator not in IDENTITIES:
         return None
@@ -160,7 +160,7 @@ def _as_update(value: Expr, cell: Memlet) -> tuple[str, Expr] | None:
 
 
 def _as_conditional_update(
-    test: Expr, yes: Expr, no: Expr, cell: Memlet
+    cell: Memlet, test: Expr, yes: Expr, no: Expr
 ) -> tuple[str, Expr] | None:
     if cell.container in test.names:
         return None

@@ -149,9 +149,10 @@ def unroll(sdfg: SDFG, node: n.Scope) -> SDFG:
     """Write out each iteration of the last axis, whose number must be a small constant."""
     *outer, axis = node.axes
     if (count := axis.size.constant) is None or count > _LONGEST_UNROLL:
-        cause = f"{stem(axis.name)} takes {axis.size} values, not a constant {_LONGEST_UNROLL} or fewer."
+        cause = f"{stem(axis.name)} takes {axis.size} values, not at most {_LONGEST_UNROLL}."
         raise Refused(cause, node.source, "Tile it first.")
-    names, body = sdfg.fresh_names(), []
+    names = sdfg.fresh_names()
+    body: list[n.Node] = []
     for k in range(count):
         value = {axis.name: axis.start + axis.step * Index.of(k)}
         body += clone((child.substitute(value) for child in node.body), names)

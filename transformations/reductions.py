@@ -123,8 +123,9 @@ def split_reduction(
     shares = minimum(work(node) // (grain + _COST_OF_A_COPY * size), node.axes[0].size, parts)
 
     def place(memlet: Memlet) -> Memlet | None:
-        private = privates.get(memlet.container)
-        return private and private.container[part, *(memlet.index[k] for k in private.moving)]
+        if not (private := privates.get(memlet.container)):
+            return None
+        return private.container[part, *(memlet.index[k] for k in private.moving)]
 
     whole = split(node.but(schedule=n.Schedule.UNSCHEDULED), 1)
     length = n.Let(names.fresh("share"), (node.axes[0].size + count - 1) // count)

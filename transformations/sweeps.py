@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from dataflow.analysis.facts import Facts, entry_facts
@@ -50,10 +51,8 @@ def everywhere(
 
     while node := next_in(sdfg.body):
         tried.add(node)
-        try:
+        with suppress(Refused):
             sdfg = reported(
                 getattr(step, "func", step).__name__.lstrip("_"), sdfg, step(sdfg, node)
             )
-        except Refused:
-            pass
     return sdfg

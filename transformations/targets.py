@@ -9,7 +9,7 @@ from dataflow.ir.verify import unreduced
 from dataflow.transformations.copies import expand_copy
 from dataflow.transformations.cpu import map_to_cpu
 from dataflow.transformations.gpu import map_to_gpu
-from dataflow.transformations.library import expand_library
+from dataflow.transformations.library import expand_library, pack_operands
 from dataflow.transformations.simplify import lower
 from dataflow.transformations.storage import assign_storage
 from dataflow.transformations.sweeps import everywhere
@@ -33,7 +33,7 @@ def scheduled(sdfg: SDFG, target: str) -> SDFG:
         return None
 
     def expand_missing(sdfg: SDFG, node: n.Library) -> SDFG:
-        return sdfg if has_routine(node, target) else expand_library(sdfg, node)
+        return (pack_operands if has_routine(node, target) else expand_library)(sdfg, node)
 
     sdfg = lower(sdfg) if unreduced(sdfg) else sdfg
     sdfg = everywhere(sdfg.with_body(rewrite(sdfg.body, forget_foreign)), n.Library, expand_missing)

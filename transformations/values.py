@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.ir import nodes as n
@@ -53,6 +54,7 @@ class _Propagation:
         self, region: n.Region, pure: dict[Expr, _Held], loaded: dict[Expr, _Held]
     ) -> list[n.Node]:
         """`pure` and `loaded` hold what is known: values without memlets, and with them."""
+        loaded = dict(loaded)
 
         def reuse(expr: Expr) -> Expr:
             if isinstance(expr, Op):
@@ -66,9 +68,7 @@ class _Propagation:
             if isinstance(node, n.Scope | n.While):  # a later iteration sees this one's writes
                 loaded = self.surviving(loaded, node)
             node = node.map_values(reuse)
-            node = node.map_regions(
-                lambda inner, known=loaded: self.region(inner, pure, dict(known))
-            )  # type: ignore[misc]
+            node = node.map_regions(partial(self.region, pure=pure, loaded=loaded))
             loaded = self.surviving(loaded, node)
             if isinstance(node, n.Let) and _is_trivial(node.value):
                 self.replaced[node.name] = node.value

@@ -135,7 +135,8 @@ class _Run(Interpreter):
 
     def node(self, node: n.Node) -> str | None:
         if isinstance(node, n.Map) and node in self.plan.launches:
-            return self.launch(node, *self.plan.launches[node])
+            self.launch(node, *self.plan.launches[node])
+            return None
         label = super().node(node)
         if isinstance(node, n.HostCall):
             for buffer in {self.pointers[memlet.container].buffer for memlet in node.written}:

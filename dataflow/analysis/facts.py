@@ -153,7 +153,8 @@ class Facts:
             value, divisor = factor.args
             if (size := divisor.constant or 0) > 0 and coefficient.constant:
                 worst = value - (size - 1) if sides[0] else value
-                return self._nonnegative(coefficient * worst + size * rest + size - 1, steps)
+                if self._nonnegative(coefficient * worst + size * rest + size - 1, steps):
+                    return True
         return all(
             any(
                 all(self._nonnegative(coefficient * bound + rest, steps) for bound in cases)
@@ -229,6 +230,11 @@ class Facts:
                     args = [other for other in args if other is not arg]
         elif self.nonnegative(args[0]) and self.nonnegative(args[1] - 1 - args[0]):
             return args[0] if function == "mod" else ZERO
+        elif function == "floordiv":
+            for common in args[1].factors:
+                (top, rest), (bottom, other) = (arg.split(common) for arg in args)
+                if rest == other == 0 and self.nonnegative(Index.of(common) - 1):
+                    return self.simplified(top // bottom)
         return FUNCTIONS[function](*args)
 
 

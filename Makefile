@@ -1,0 +1,43 @@
+# Each target sets up what it needs: a virtual environment in .venv, a C compiler and PoCL.
+PYTHON ?= python3
+VENV ?= .venv
+RUN := $(VENV)/bin/python
+PYTEST := $(RUN) -m pytest -q -n auto
+ALL_BACKENDS := written,lowered,optimized,gpu-optimized,cpu,opencl,nvrtc
+
+.PHONY: demo test test-full lint bench gpu-check docs system
+
+demo: $(VENV)/has-base system
+	$(RUN) notebooks/demo.py demo-output
+
+test: $(VENV)/has-test system
+	$(PYTEST)
+
+test-full: $(VENV)/has-test system
+	TEST_BACKENDS=$(ALL_BACKENDS) TEST_FULL=1 $(PYTEST)
+
+lint: $(VENV)/has-lint
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy -p dataflow
+	$(VENV)/bin/lint-imports
+
+bench: $(VENV)/has-peers system
+	$(RUN) -m benchmarks
+
+docs: $(VENV)/has-test
+	$(RUN) docs/generate.py
+
+# On a machine with a GPU, with whatever Python has CuPy, islpy and pytest. It installs nothing.
+gpu-check:
+	TEST_BACKENDS=cuda TEST_TARGET=cuda $(PYTHON) -m pytest -q tests/codegen tests/frontend
+
+system:
+	@sh .ci/system-packages
+
+$(RUN):
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: setup.cfg | $(RUN)
+	$(RUN) -m pip install -q -e '.$(if $(filter base,$*),,[$*])'
+	@touch $@
