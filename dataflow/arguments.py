@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -14,7 +14,16 @@ from numpy.lib.stride_tricks import as_strided
 from dataflow.errors import GuardError, UnsupportedError
 from dataflow.ir.expr import evaluate
 from dataflow.ir.signature import Kind, Parameter, Signature
-from dataflow.ir.structure import Group, Static, Structure, flatten
+from dataflow.ir.structure import (
+    Group,
+    Static,
+    Structure,
+    flatten,
+    is_group,
+    is_plain_class,
+    members,
+    unflatten,
+)
 
 Array = np.ndarray[Any, Any]
 _ADVICE = "Build a graph for these arguments with `program.graph(...)`, or call the program."
@@ -112,6 +121,103 @@ def share(leaves: Sequence[Any], groups: Sequence[Sequence[int]]) -> list[Any] |
         flat, starts = span(arrays)
         extended += [flat, *starts]
     return extended
+
+
+def realigned(leaves: Sequence[Any], parameters: Sequence[Parameter] = ()) -> list[Any]:
+    """The leaves, with a copy of each unaligned array that no other leaf or result refers to."""
+    found = list(leaves)
+    for k, leaf in enumerate(leaves):
+        if type(leaf) is np.ndarray and not is_addressable(leaf):
+            others = (x for x in (*leaves[:k], *leaves[k + 1 :]) if isinstance(x, np.ndarray))
+            is_returned = k < len(parameters) and parameters[k].returned
+            if not (is_returned or any(np.shares_memory(leaf, other) for other in others)):
+                found[k] = leaf.copy("K")
+                found[k].flags.writeable = leaf.flags.writeable
+    return found
+
+
+class Argument(NamedTuple):
+    """In a result, one of the `changeable_groups` of the arguments."""
+
+    place: int
+
+
+class Changed(NamedTuple):
+    """A result, and new contents for some of the `changeable_groups`, by their place."""
+
+    value: Any
+    updates: tuple[tuple[int, Any], ...]
+
+
+def changeable_groups(values: Iterable[Any]) -> list[Any]:
+    """The lists, dicts and objects in some values, at any depth."""
+    found = []
+    for value in values:
+        kind: Any = type(value)
+        if is_group(value) or is_plain_class(kind):
+            found += [] if isinstance(value, tuple) else [value]
+            found += changeable_groups(members(value)[1])
+    return found
+
+
+def changes_groups(signature: Signature) -> bool:
+    return any(getattr(result.structure, "kind", None) is Changed for result in signature.results)
+
+
+def call(
+    signature: Signature, run: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Call `run(*leaves)`, and bring back to the arguments what it did to their stand-ins.
+
+    Like `run`, it gives NotImplemented if a guard fails.
+    """
+    try:
+        given = leaves_for(signature, args, kwargs)
+    except GuardError:
+        return NotImplemented
+    groups = []
+    if changes_groups(signature):
+        bound = signature.python.bind(*args, **kwargs)
+        bound.apply_defaults()
+        groups = changeable_groups(bound.arguments.values())
+        if len(set(map(id, groups))) < len(groups):
+            cause = (
+                "The function changes its arguments, and one list, dict or object is there twice."
+            )
+            raise UnsupportedError(cause, advice="Pass a copy of it.")
+    leaves = realigned(given, signature.parameters)
+    try:
+        result = run(*leaves)
+    finally:
+        for parameter, original, leaf in zip(signature.parameters, given, leaves, strict=True):
+            if leaf is not original and parameter.written and leaf.flags.writeable:
+                original[...] = leaf
+    return _applied(result, groups) if type(result) is Changed else result
+
+
+def checked_call(
+    signature: Signature, run: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Like `call`, but a guard that fails raises GuardError."""
+    if (result := call(signature, run, args, kwargs)) is NotImplemented:
+        bind(signature, realigned(leaves_for(signature, args, kwargs), signature.parameters))
+    return result
+
+
+def _applied(changed: Changed, groups: list[Any]) -> Any:
+    found: list[Argument] = []
+    structure = flatten(tuple(changed), lambda x: type(x) is Argument, found, objects=True)
+    value, updates = unflatten(structure, [groups[argument.place] for argument in found])
+    for place, contents in updates:
+        if isinstance(group := groups[place], list):
+            group[:] = contents
+        elif isinstance(group, dict):
+            group.clear()
+            group.update(contents)
+        else:
+            for name, item in contents.items():
+                object.__setattr__(group, name, item)
+    return value
 
 
 def leaves_for(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

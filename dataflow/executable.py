@@ -49,10 +49,7 @@ class Executable:
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        leaves = arguments.leaves_for(self._signature, args, kwargs)
-        if (result := self._run(*leaves)) is NotImplemented:
-            arguments.bind(self._signature, leaves)  # says which guard
-        return result
+        return arguments.checked_call(self._signature, self._run, args, kwargs)
 
     def __repr__(self) -> str:
         return self._description

@@ -196,9 +196,10 @@ class Graph:
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run in the reference interpreter."""
-        return Interpreter(
-            self._sdfg, arguments.leaves_for(self._sdfg.signature, args, kwargs)
-        ).run()
+        sdfg = self._sdfg
+        return arguments.checked_call(
+            sdfg.signature, lambda *leaves: Interpreter(sdfg, leaves).run(), args, kwargs
+        )
 
     def compile(self, target: str = "cpu", **settings: Any) -> Executable:
         """A callable. It lowers and maps to the target, and does not optimise."""

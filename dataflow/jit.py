@@ -10,7 +10,6 @@ from types import FunctionType, MethodType
 from typing import Any, overload
 
 from dataflow import arguments
-from dataflow.errors import GuardError
 from dataflow.executable import Executable, known_target, optimized
 from dataflow.frontend.calls import Inlinable
 from dataflow.frontend.tracing import Traced, trace
@@ -38,11 +37,7 @@ class _Version:
         self.flat_count = len(signature.structure.items) if is_flat else -1
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        try:
-            leaves = arguments.leaves_for(self.signature, args, kwargs)
-        except GuardError:
-            return NotImplemented
-        return self.run(*leaves)
+        return arguments.call(self.signature, self.run, args, kwargs)
 
 
 class Program(Inlinable):
@@ -69,10 +64,14 @@ class Program(Inlinable):
                     result = version.call(args, kwargs)
                 if result is not NotImplemented:
                     return result
+        for version in versions:  # unaligned arrays need the longer way
+            if (
+                version.is_current()
+                and (result := version.call(args, kwargs)) is not NotImplemented
+            ):
+                return result
         version = self._compile(versions, args, kwargs)
-        if (result := version.call(args, kwargs)) is NotImplemented:
-            arguments.bind(version.signature, arguments.leaves_for(version.signature, args, kwargs))
-        return result
+        return arguments.checked_call(version.signature, version.run, args, kwargs)
 
     def _versions(self) -> list[_Version]:
         with config.override(**self._settings):

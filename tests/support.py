@@ -29,7 +29,9 @@ def as_written(function):
 
     def run(*args, **kwargs):
         sdfg = trace(function, args, kwargs).sdfg
-        return Interpreter(sdfg, arguments.leaves_for(sdfg.signature, args, kwargs)).run()
+        return arguments.checked_call(
+            sdfg.signature, lambda *leaves: Interpreter(sdfg, leaves).run(), args, kwargs
+        )
 
     return run
 

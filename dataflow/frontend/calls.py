@@ -13,9 +13,9 @@ import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend import (
-    comprehensions,
     containers,
     control,
+    desugaring,
     effects,
     iterators,
     mathematics,
@@ -24,6 +24,7 @@ from dataflow.frontend import (
     python_builtins,
     recursion,
     sequences,
+    standard_library,
 )
 from dataflow.frontend.expressions import Trace
 from dataflow.frontend.frames import Function, Variables
@@ -50,7 +51,10 @@ from dataflow.ir.structure import is_library, is_plain_class
 
 _FAMILIES = (effects, mathematics, *numpy.families())  # imported to register their functions
 # Their functions take lists, dicts and objects as they are, and do not look at the numbers inside.
-_STRUCTURAL = {m.__name__ for m in (containers, iterators, objects, python_builtins, sequences)}
+_STRUCTURAL = {
+    m.__name__
+    for m in (containers, iterators, objects, python_builtins, sequences, standard_library)
+}
 _OF_SEVERAL = (np.dstack, np.block, np.lexsort, np.choose, np.linalg.multi_dot)  # of arrays
 
 
@@ -186,7 +190,7 @@ class Frame(Statements):
             try:
                 yield
             except UnsupportedError as error:
-                if is_users and source and function.name != comprehensions.NAME:
+                if is_users and source and function.name != desugaring.COMPREHENSION:
                     error.calls += () if source in error.calls[-1:] else (source,)
                 raise
             finally:
@@ -256,4 +260,6 @@ def _name(function: Any) -> str:
 
 def _not_supported(function: Any) -> UnsupportedError:
     advice = "Call it outside the compiled function and pass its result in."
+    if hasattr(function, "cache_info"):
+        advice = "Remove its cache, and keep the values in an array if they are costly."
     return UnsupportedError(f"Calling {_name(function)} is not supported.", advice=advice)

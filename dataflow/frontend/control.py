@@ -7,7 +7,7 @@ from functools import partial
 from typing import NoReturn
 
 from dataflow.frontend.emitter import Arrival, Emitter
-from dataflow.frontend.heap import Outcome
+from dataflow.frontend.heap import Mark, Outcome
 from dataflow.frontend.slots import Join, Planner
 from dataflow.frontend.values import (
     Choice,
@@ -32,6 +32,7 @@ def choose(emitter: Emitter, condition: Expr, then: Code, otherwise: Code) -> Va
     if condition in (TRUE, FALSE):
         return then() if condition == TRUE else otherwise()
     mark, heap, sides = len(emitter.names.log), emitter.heap, []
+    before = heap.mark()
     for code, taken in ((then, condition), (otherwise, negate(condition))):
         start = heap.mark()
         with emitter.region(emitter.facts.assuming(taken)) as nodes:
@@ -40,7 +41,7 @@ def choose(emitter: Emitter, condition: Expr, then: Code, otherwise: Code) -> Va
         heap.undo(start)
     ending = [side for side in sides if not side[2]]
     if not ending:
-        join = _plan(emitter, mark, [side[3] for side in sides])
+        join = _plan(emitter, mark, before, [side[3] for side in sides])
         regions = [(*nodes, *_stores(emitter, join, outcome)) for _, nodes, _, outcome, _ in sides]
         emitter.emit(n.Branch(condition, *regions))
         return join.load()
@@ -133,7 +134,7 @@ def nested(emitter: Emitter, name: str, code: Callable[[str], Value]) -> Value:
     body, emitter.facts = emitter.nodes[start:], facts
     del emitter.nodes[start:]
     emitter.heap.undo(emitter.marks[label])
-    join = _plan(emitter, mark, [arrival.outcome for arrival in arrivals])
+    join = _plan(emitter, mark, emitter.marks[label], [arrival.outcome for arrival in arrivals])
     ends: dict[n.Node, n.Region] = {
         a.exit: (*_stores(emitter, join, a.outcome), a.exit) for a in arrivals
     }
@@ -149,9 +150,10 @@ def repeat(
     The body is interpreted again until the join holds all that it can give.
     """
     samples, inner = [Outcome(carried, {})], frozenset([axis.name] if axis else [])
+    before = emitter.heap.mark()
     for _ in range(PASSES):
         restore, mark, start = emitter.checkpoint(), len(emitter.names.log), emitter.heap.mark()
-        join = Join(Planner(emitter, inner, numbers_vary=True), samples, emitter.hint)
+        join = Join(Planner(emitter, inner, before, numbers_vary=True), samples, emitter.hint)
         join.store(samples[0])
         with emitter.region(emitter.facts.within([axis] if axis else []), loop=True) as nodes:
             goes_on, value = emitter.attempt(lambda: body(join.load()))  # noqa: B023
@@ -170,8 +172,10 @@ def repeat(
     raise NeedsStatic(cause, advice="Give it the same type and rank throughout.")
 
 
-def _plan(emitter: Emitter, mark: int, outcomes: Sequence[Outcome]) -> Join:
-    return Join(Planner(emitter, frozenset(emitter.names.log[mark:])), outcomes, emitter.hint)
+def _plan(emitter: Emitter, mark: int, since: Mark, outcomes: Sequence[Outcome]) -> Join:
+    return Join(
+        Planner(emitter, frozenset(emitter.names.log[mark:]), since), outcomes, emitter.hint
+    )
 
 
 def _stores(emitter: Emitter, join: Join, outcome: Outcome) -> n.Region:

@@ -10,8 +10,8 @@ from typing import Any
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend import numpy, objects, operations, text
-from dataflow.frontend.comprehensions import Comprehension, as_generator
 from dataflow.frontend.control import choose, each_of
+from dataflow.frontend.desugaring import Comprehension, as_generator
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.environment import Environment
 from dataflow.frontend.frames import Function, Variables, signature_of

@@ -84,7 +84,7 @@ class Heap:
         if mutable is None or mutable in self.copied:
             kind = type(thing).__name__ if not isinstance(thing, RunTimeList) else "list"
             cause = (
-                f"Changing this {kind} is not supported: it comes from outside the function, "
+                f"Changing this {kind} is not supported: it is a global, "
                 "is held by a list of run-time length, or was chosen by a run-time branch or loop."
             )
             error = UnsupportedError if mutable is None else NeedsStatic
@@ -93,6 +93,9 @@ class Heap:
             )
             raise error(cause, advice=advice)
         self._trail.append((mutable, mutable.contents()))
+
+    def is_older(self, thing: Any, mark: Mark) -> bool:
+        return id(thing) in self._births and self._births[id(thing)].born < mark.births
 
     def is_copied(self, thing: Any) -> bool:
         return self._births.get(id(thing)) in self.copied

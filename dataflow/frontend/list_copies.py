@@ -25,6 +25,7 @@ class Fact(NamedTuple):
 
 
 Facts = frozenset[Fact]
+_HELD = "an array in a list of run-time length or in a recursive call's frame"
 
 
 def check_copies(sdfg: SDFG, pools: Sequence[tuple[str, str, str]]) -> None:
@@ -108,18 +109,18 @@ class _Flow:
         changed = {self.base(memlet.container) for memlet in node.outputs}
         for _, owner, name in (fact for fact in facts if fact.role == "item"):
             if name in changed:
-                cause = "Writing to an array in a list of run-time length is not supported."
+                cause = f"Writing to {_HELD} is not supported."
                 raise UnsupportedError(
                     cause, node.source, "Copy it first, or use one larger array."
                 )
             if name in read and Fact("stale", owner) in facts:
-                cause = "An array in this list is changed in place after it was put there."
-                raise UnsupportedError(cause, node.source, "Put a copy in the list: `x.copy()`.")
+                cause = f"This reads {_HELD}, whose original has since been changed in place."
+                raise UnsupportedError(cause, node.source, "Keep a copy instead: `x.copy()`.")
             if name in read and isinstance(node, n.Return):
                 shared = (Fact("shared", owner), *(Fact("original", owner, x) for x in read))
                 if not facts.isdisjoint(shared):
-                    cause = "An array in this list may also be an argument or another result."
-                    advice = "Put a copy in the list, or return `np.array(items)`."
+                    cause = f"This returns {_HELD}, which may also be an argument or a result."
+                    advice = "Keep a copy instead, or return one: `np.array(items)`."
                     raise UnsupportedError(cause, node.source, advice)
 
 

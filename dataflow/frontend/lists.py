@@ -228,5 +228,5 @@ def as_growing(emitter: Emitter, items: Value) -> Growing:
         return items
     if site := (items.site if isinstance(items, Rows) else emitter.heap.site_of(items)):
         raise Resized([site])
-    cause = "Changing this list is not supported: it comes from outside, or from a run-time choice."
-    raise UnsupportedError(cause, advice="Change a copy: `list(items)`.")
+    cause = "Changing this list is not supported: it is an argument, a global or a run-time choice."
+    raise UnsupportedError(cause, advice="Change a copy, or keep one list and `.clear()` it.")

@@ -83,6 +83,8 @@ def attribute(emitter: Emitter, environment: Environment, owner: Value, name: st
         return Method(_initialise_fields, owner) if after is None else _refuse(owner, name)
     if isinstance(found, FunctionType) or (inspect.ismethoddescriptor(found) and callable(found)):
         return found if is_class else Method(found, owner)
+    if found is Unbound and kind.__module__.startswith("dataflow."):  # it stands for a class
+        return _refuse(owner, name)
     if found is Unbound and (is_group(owner) or owner is None or is_plain_class(kind)):
         raise Raises(AttributeError, f"'{kind.__name__}' object has no attribute '{name}'")
     if found is Unbound or hasattr(type(found), "__get__"):

@@ -20,7 +20,8 @@ from dataflow.ir import nodes as n
 Arguments = dict[str, Value]
 Finish = Callable[[Value], NoReturn]
 Body = Callable[[Arguments, Finish, bool], object]  # the flag says to settle branches by guards
-_DEEPEST_INLINED, _MOST_INLINED = 14, 64
+_DEEPEST_INLINED = 14
+_MOST_INLINED, _MOST_UNROLLED = 16, 128  # calls: before a stack is tried, and if that is refused
 
 
 class Way(Enum):
@@ -90,7 +91,8 @@ class Activation:
             self._start_again(
                 Way.GUARDED if has_arrays or self.emitter.strategy.unrolls else Way.STACK
             )
-        if self.depth >= _DEEPEST_INLINED or self.count >= _MOST_INLINED:
+        most = _MOST_UNROLLED if self.emitter.strategy.unrolls else _MOST_INLINED
+        if self.depth >= _DEEPEST_INLINED or self.count >= most:
             self._start_again(Way.STACK)
         self.depth, self.count = self.depth + 1, self.count + 1
         try:
@@ -112,12 +114,12 @@ class _Stacked:
         self.inner: frozenset[str] = frozenset()
 
     def emit(self, body: Body) -> Value:
-        emitter = self.emitter
+        emitter, before = self.emitter, self.emitter.heap.mark()
         for _ in range(2 * control.PASSES):
             restore, self.mark = emitter.checkpoint(), len(emitter.names.log)
             self.start, self.calls, self.fits = emitter.heap.mark(), set[str](), True
             self.joins = {
-                role: Join(Planner(emitter, self.inner), samples, self.name)
+                role: Join(Planner(emitter, self.inner, before), samples, self.name)
                 for role, samples in self.samples.items()
                 if samples
             }

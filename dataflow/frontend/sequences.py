@@ -25,6 +25,7 @@ from dataflow.frontend.values import (
 )
 from dataflow.ir.expr import equal, negate
 from dataflow.ir.index import Index, maximum, when
+from dataflow.ir.structure import Record
 
 _LONGEST_UNROLLED = 256
 _LONGEST_GUARDED = 16  # a length that follows from the arguments costs a version for each value
@@ -64,6 +65,8 @@ def range_(emitter: Emitter, first: Value, stop: Value = None, step: Value = 1, 
 
 def opened(emitter: Emitter, value: Value) -> Value:
     """What an iterator goes through, which uses it up. Any other iterable is itself."""
+    if isinstance(value, Record) and hasattr(value.kind, "__iter__"):
+        value = emitter.call(Method("__iter__", value), [], {})
     if not isinstance(value, OneShot):
         return value
     if value.is_unused[0] is not True:

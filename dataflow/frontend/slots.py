@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.heap import Mutable, Outcome, Resized
+from dataflow.frontend.heap import Mark, Mutable, Outcome, Resized
 from dataflow.frontend.rows import Rows
 from dataflow.frontend.scalars import as_index
 from dataflow.frontend.values import (
@@ -51,6 +51,7 @@ class Planner:
 
     emitter: Emitter
     inner: frozenset[str]
+    since: Mark  # of the heap, where the paths began
     numbers_vary: bool = False  # spares a loop a pass that would only find this out
 
     def slot(self, samples: Sequence[Value], name: str) -> Slot:
@@ -60,10 +61,12 @@ class Planner:
         ):
             if not (self.numbers_vary and is_number(first)):
                 return _Fixed(first)
+        options = [option for sample in samples for option in _options(sample)]
+        if all(self.emitter.heap.is_older(option, self.since) for option in options):
+            return _OneOf(self, options, name)
         by_kind: dict[Hashable, list[Value]] = defaultdict(list)
-        for sample in samples:
-            for option in _options(sample):
-                by_kind[_kind(self.emitter, option)].append(option)
+        for option in options:
+            by_kind[_kind(self.emitter, option)].append(option)
         if len(by_kind) > 1 or isinstance(first, Choice):
             return _Choice(self, by_kind, name)
         if is_number(first):
@@ -217,6 +220,25 @@ class _Group:
         return regroup(self.kind, self.keys, [slot.load() for slot in self.slots])
 
 
+class _OneOf:
+    """Lists, dicts or objects that the paths only choose among. They keep their identity."""
+
+    def __init__(self, planner: Planner, samples: Sequence[Value], name: str) -> None:
+        self.emitter, self.things = planner.emitter, {id(thing): thing for thing in samples}
+        self.tag = planner.cell(f"{name}_which", INT64)
+
+    def accepts(self, value: Value) -> bool:
+        return all(id(option) in self.things for option in _options(value))
+
+    def store(self, value: Value) -> None:
+        places = [Index.of(list(self.things).index(id(option))) for option in _options(value)]
+        tag = _pick(value.tag, places) if isinstance(value, Choice) else places[0]
+        self.emitter.emit(n.Tasklet(self.tag, tag))
+
+    def load(self) -> Value:
+        return Choice(self.emitter.index(self.tag, self.tag.container), (*self.things.values(),))
+
+
 class _List:
     """A list of run-time length, as the arrays that hold it."""
 
@@ -225,7 +247,7 @@ class _List:
         self.kind = _kind(self.emitter, samples[0])
         tables = [_sample_table(self.emitter, sample) for sample in samples]
         inner = planner.inner.union(self.emitter.names.log[mark:])
-        self.slot = Planner(self.emitter, inner).slot(tables, name)
+        self.slot = replace(planner, inner=inner, numbers_vary=False).slot(tables, name)
 
     def accepts(self, value: Value) -> bool:
         is_alike = _kind(self.emitter, value) == self.kind

@@ -12,7 +12,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from dataflow.errors import UnsupportedError
-from dataflow.frontend import comprehensions, control, explicit_maps, operations
+from dataflow.frontend import control, desugaring, explicit_maps, operations
 from dataflow.frontend.expressions import Expressions, Trace
 from dataflow.frontend.frames import Function, Variables
 from dataflow.frontend.heap import Resized
@@ -320,7 +320,7 @@ class Statements(Expressions):
 
     def _for(self, loop: ast.For, iterable: Value) -> None:
         sequence = as_sequence(self.emitter, iterable)
-        is_comprehension = self.function.name == comprehensions.NAME
+        is_comprehension = self.function.name == desugaring.COMPREHENSION
         if sequence and not (is_comprehension and self.unrolls(sequence)):
             with _unmoved(sequence):
                 if self._try_counted(loop, sequence):

@@ -13,6 +13,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from dataflow.errors import Source, UnsupportedError
+from dataflow.frontend.desugaring import MatchAsIf
 
 Definition = ast.FunctionDef | ast.Lambda
 _MEANINGFUL = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
@@ -91,6 +92,7 @@ def _parse(file: File) -> tuple[list[Definition], list[CodeType]]:
             module = compile(tree, file.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
     except SyntaxError:
         return [], []
+    tree = ast.fix_missing_locations(MatchAsIf().visit(tree))
     return [node for node in ast.walk(tree) if isinstance(node, Definition)], list(_nested(module))
 
 

@@ -3,45 +3,41 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from types import FunctionType, MethodType
-from typing import Any, NoReturn
+from types import FunctionType
+from typing import Any
 
 from dataflow import arguments
 from dataflow.analysis.aliases import memory_of, written
 from dataflow.errors import Error, UnsupportedError
 from dataflow.frontend import explicit_maps
 from dataflow.frontend.calls import run_function
-from dataflow.frontend.control import each
 from dataflow.frontend.emitter import Emitter, Strategy
 from dataflow.frontend.environment import Environment
 from dataflow.frontend.expressions import Trace
 from dataflow.frontend.frames import Function
 from dataflow.frontend.guards import Assumptions
 from dataflow.frontend.heap import Resized
-from dataflow.frontend.host import kind_of, with_tables
 from dataflow.frontend.list_copies import check_copies
 from dataflow.frontend.numpy.random import Lent
 from dataflow.frontend.operations import is_plain
 from dataflow.frontend.parameters import Parameters
 from dataflow.frontend.predication import predicated
+from dataflow.frontend.results import Results
 from dataflow.frontend.scalars import as_index
 from dataflow.frontend.syntax import definition_of
-from dataflow.frontend.values import Array, Dynamic, PathEnds, Scalar, Value
+from dataflow.frontend.values import Value
 from dataflow.frontend.watches import Watches
 from dataflow.ir import nodes as n
 from dataflow.ir.index import Index
 from dataflow.ir.sdfg import SDFG
-from dataflow.ir.signature import Kind, Result, Signature
+from dataflow.ir.signature import Kind, Signature
 from dataflow.ir.structure import (
     Group,
     Leaf,
-    Static,
     Structure,
-    flatten,
     unflatten,
 )
 from dataflow.ir.verify import verify
@@ -59,19 +55,21 @@ def trace(
     function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any], specialise: bool = False
 ) -> Traced:
     """Build the graph as written. With `specialise`, also guard on sizes where that pays."""
-    plain: Any = function.__func__ if isinstance(function, MethodType) else function
     python = inspect.signature(function, follow_wrapped=False)
     structure, leaves = arguments.split(python, args, kwargs)
-    definition, file = definition_of(plain)
-    build = partial(_build, function, python, structure, leaves, specialise)
+    definition, file = definition_of(function)
+    build = partial(_build, function, python, structure, arguments.realigned(leaves), specialise)
     try:
         try:
-            return build(Strategy())
+            traced = build(Strategy())
         except UnsupportedError as error:
             # What needs static values may get them from guards, at the price of more versions.
-            with suppress(Error, RecursionError):
-                return build(Strategy(unrolls=True))
-            raise error from None
+            try:
+                traced = build(Strategy(unrolls=True))
+            except (Error, RecursionError):
+                raise error from None
+        _check_stand_ins(traced, leaves, arguments.changeable_groups([*args, *kwargs.values()]))
+        return traced
     except UnsupportedError as error:
         error.source = error.source or file.source(definition)
         raise
@@ -81,6 +79,18 @@ def trace(
         raise UnsupportedError(
             cause, source, "Try simpler control flow around this line."
         ) from error
+
+
+def _check_stand_ins(traced: Traced, leaves: list[Any], groups: list[Any]) -> None:
+    """The graph works on copies of groups and of unaligned arrays, which must not show."""
+    signature = traced.sdfg.signature
+    for parameter, leaf in zip(signature.parameters, leaves, strict=False):
+        if parameter.returned and not arguments.is_addressable(leaf):
+            cause = f"{parameter.name} is not aligned in memory, and a result refers to it."
+            raise UnsupportedError(cause, advice="Pass a copy.")
+    if arguments.changes_groups(signature) and any(map(traced.watches.covers, groups)):
+        cause = "This function changes an argument that it also reads as a global."
+        raise UnsupportedError(cause, advice="Use the parameter throughout.")
 
 
 def _build(
@@ -146,14 +156,9 @@ class _Pass:
             k: Lent(*v) for k, v in values.items() if isinstance(v, arguments.RandomGenerator)
         }
         given = len(parameters.all)
-        function = Function.of(
-            getattr(self.function, "__func__", self.function), self.trace.environment
-        )
-        if isinstance(self.function, MethodType):  # its object is like a global
-            values[next(iter(function.signature.parameters))] = self.function.__self__
-        emitter.attempt(
-            lambda: run_function(self.trace, function, values, partial(_finish, emitter))
-        )
+        function = Function.of(self.function, self.trace.environment)
+        results = Results(emitter, list(values.values()))
+        emitter.attempt(lambda: run_function(self.trace, function, values, results.finish))
 
         def build() -> SDFG:
             signature = Signature(
@@ -170,7 +175,7 @@ class _Pass:
             name = self.function.__name__.strip("<>")
             return SDFG(name, signature, tuple(parameters.containers), tuple(emitter.nodes))
 
-        changed = written(build())
+        changed, returned = written(sdfg := build()), _returned(sdfg)
         spans = {member: span for span, group in self._spans() for member in group}
         for position, parameter in enumerate(parameters.all):
             if (
@@ -178,6 +183,8 @@ class _Pass:
                 and parameters.all[spans.get(position, position)].name in changed
             ):
                 parameters.mark_written(position)
+            if parameter.name in returned:
+                parameters.all[position] = replace(parameters.all[position], returned=True)
         return build()
 
     def _spans(self) -> Iterator[tuple[int, tuple[int, ...]]]:
@@ -230,10 +237,12 @@ class _Pass:
 
 def is_observed(sdfg: SDFG, container: str) -> bool:
     """Whether the caller could tell a copy of an argument from the argument."""
-    results = [
-        m.container for node in sdfg.walk() if isinstance(node, n.Return) for m in node.arrays
-    ]
-    return container in written(sdfg) | memory_of(sdfg, frozenset(results))
+    return container in written(sdfg) | _returned(sdfg)
+
+
+def _returned(sdfg: SDFG) -> set[str]:
+    arrays = (m for node in sdfg.walk() if isinstance(node, n.Return) for m in node.arrays)
+    return memory_of(sdfg, frozenset(memlet.container for memlet in arrays))
 
 
 def _leaf_names(structure: Structure, name: str) -> Iterator[str]:
@@ -251,42 +260,3 @@ def _leaf_names(structure: Structure, name: str) -> Iterator[str]:
         )
         advice = "Pass NumPy arrays and numbers, or tuples, lists, dicts and dataclasses of them."
         raise UnsupportedError(cause, advice=advice)
-
-
-def _finish(emitter: Emitter, value: Value) -> NoReturn:
-    each(emitter, value, lambda settled: _return(emitter, with_tables(emitter, settled)))
-    raise PathEnds
-
-
-def _return(emitter: Emitter, value: Value) -> NoReturn:
-    leaves: list[Any] = []
-    structure = flatten(value, lambda item: isinstance(item, Dynamic | MappingView), leaves)
-    arrays = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Array)))
-    scalars = [leaf for leaf in leaves if isinstance(leaf, Scalar)]
-    if any(not isinstance(leaf, Array | Scalar) for leaf in leaves) or _holds_slices(structure):
-        cause = "Returning an iterator, a slice or an inner function is not supported."
-        raise UnsupportedError(
-            cause, advice="Return arrays, numbers, or tuples, lists and dicts of them."
-        )
-    for array in arrays:
-        emitter.require_settled(array)
-    order = [*arrays, *scalars]
-    result = Result(structure, tuple((kind_of(leaf), order.index(leaf)) for leaf in leaves))
-    if result not in emitter.results:
-        emitter.results.append(result)
-    memlets, exprs = (
-        tuple(array.memlet for array in arrays),
-        tuple(scalar.expr for scalar in scalars),
-    )
-    emitter.emit(n.Return(memlets, exprs, emitter.results.index(result)))
-    raise PathEnds
-
-
-def _holds_slices(structure: Structure) -> bool:
-    if isinstance(structure, Group):
-        return any(map(_holds_slices, structure.items))
-    return (
-        isinstance(structure, Static)
-        and isinstance(structure.value, slice)
-        and not is_plain(structure.value)
-    )

@@ -45,6 +45,10 @@ class Watches:
         self._arrays.append(array)
         self._layouts.append(_layout(array))
 
+    def covers(self, thing: Any) -> bool:
+        """Whether the contents of a list, a dict or an object are watched."""
+        return any(id(thing) == (key[0] if isinstance(key, tuple) else key) for key in self._keys)
+
     def unchanged(self) -> bool:
         try:
             if not all(map(is_, map(call, self._getters), self._values)):

@@ -33,6 +33,7 @@ class Parameter:
     sizes: tuple[str, ...] = ()
     strides: tuple[str, ...] = ()
     written: bool = False
+    returned: bool = False  # a result may be a view of it
 
     @property
     def is_array(self) -> bool:

@@ -54,8 +54,10 @@ def unaligned(values):
 
 
 def test_unaligned():
-    field = np.zeros(3, [("flag", "i1"), ("x", "f8")])["x"]
+    field = np.ndarray(3, np.float64, np.zeros(27, np.uint8), 1, 9)  # as of a packed record
     for b in unaligned(sample(3)), field:
+        agree(lambda a, b: np.add(a, b, out=a).sum(), b, sample(3))
+        agree(axpy, sample(3), b)
         refuses(axpy, b, sample(3), match="not aligned")
 
 

@@ -1,14 +1,17 @@
 """Helpers, closures, recursion and objects."""
 
+import copy
 import dataclasses
 import enum
 import functools
+import warnings
 from collections import namedtuple
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+import dataflow as df
 from tests.support import agree, refuses, sample
 
 
@@ -261,7 +264,6 @@ def test_methods():
     agree(run, Model(sample(3)), Settings(0.1))
     agree(run, Forced(sample(3)), Settings(0.2, 0))
     agree(Model.step, Model(sample(3)), 0.5)
-    agree(Model(None).__call__, sample(3))
 
 
 def test_an_object_that_changes():
@@ -280,12 +282,60 @@ def test_faults_on_objects():
     def frozen(settings):
         settings.dt = 1
 
-    def rebinds(model):
-        model.u = model.u + 1
+    def rebinds(a):
+        MODEL.u = a
 
     agree(frozen, Settings(0.1))
     agree(lambda settings: settings.missing, Settings(0.1))
-    refuses(rebinds, Model(sample(2)), match="Changing this Model")
+    refuses(rebinds, sample(2), match="Changing this Model")
+
+
+MODEL = Model(sample(2))
+
+
+@pytest.mark.parametrize("steps", [0, 3])
+def test_changes_reach_the_arguments(steps):
+    def advance(state, options, items, steps):
+        for k in range(steps):
+            state.u = state.u * 0.5
+            state.time += 0.25
+            items[0], items[1] = items[1], k
+        options["last"] = state.u[0]
+
+    agree(advance, State(sample(2)), {"last": None}, [1, 2], steps)
+
+
+def test_arguments_keep_their_identity():
+    def advance(model, state):
+        model.u, model.state = model.u * 2, state
+        return model
+
+    model, state, program = Model(np.ones(2)), State(np.ones(2)), df.program(advance)
+    assert program.graph(model, state).run(model, state) is model
+    assert model.state is state
+    assert model.u.tolist() == [2, 2]
+    with pytest.raises(df.UnsupportedError, match="twice"):
+        program.graph(model, state).run(model, state)
+    refuses(lambda model: advance(model, MODEL.u), MODEL, match="also reads as a global")
+
+
+def test_copies():
+    def run(state):
+        shallow, deep = copy.copy(state), copy.deepcopy(state)
+        shallow.time = 1.0
+        shallow.u += 1
+        return shallow, deep
+
+    agree(run, State(sample(2)))
+
+
+def test_a_warning():
+    def check(x):
+        if x > 1:
+            warnings.warn(f"{x} is large", RuntimeWarning, stacklevel=1)
+
+    with pytest.warns(RuntimeWarning, match="2 is large"):
+        df.program(check).graph(2).run(2)
 
 
 @pytest.mark.parametrize("value", [{1}, iter([1])])

@@ -151,6 +151,20 @@ def test_boolean_operators_give_operands():
         agree(logic, x, y)
 
 
+@pytest.mark.parametrize("mode", ["a", "c", None, 1, 2])
+def test_match_on_constants(mode):
+    def choose(mode, x):
+        match mode:
+            case "a" | None:
+                return x
+            case 1 if x[0] > 0:
+                return -x
+            case _:
+                return 0
+
+    agree(choose, mode, sample(2))
+
+
 def test_imports_and_errstate():
     def inside(x):
         import math

@@ -1,5 +1,8 @@
 """Lists and dicts that change, comprehensions, and lists of run-time length."""
 
+import heapq
+from collections import deque
+
 import numpy as np
 import pytest
 
@@ -241,6 +244,37 @@ def test_a_list_of_levels_that_are_written():
     agree(levels, sample(8), 3)
 
 
+def test_lists_chosen_at_run_time_keep_their_identity():
+    def classify(a):
+        by_sign, cells = {"low": [], "high": []}, [[] for _ in range(3)]
+        for k, x in enumerate(a):
+            by_sign["low" if x < 0 else "high"].append(x)
+            cells[int(abs(x))].append(k)
+        return by_sign, cells
+
+    agree(classify, sample(LONG))
+
+
+def test_deques_and_heaps():
+    def queues(a):
+        recent, heap, total = deque(maxlen=3), [(0.5 + a[0], -1)], 0
+        for k, x in enumerate(a):
+            recent.append(x)
+            heapq.heappush(heap, (x, k))
+            total += recent[0]
+        first = [heapq.heappop(heap) for _ in range(len(a) // 9)]
+        return total, recent.popleft(), recent.pop(), list(recent), first, heap
+
+    def heapified(a):
+        heap = a.tolist()
+        heapq.heapify(heap)
+        return heap
+
+    agree(queues, sample(LONG))
+    agree(heapified, sample(LONG))
+    refuses(lambda a: deque(a), sample(2), match="Returning")
+
+
 def test_dicts():
     def entries(x, k):
         d = dict(a=x, b=2)  # noqa: C408
@@ -291,8 +325,8 @@ def test_copies_that_would_show_are_refused():
 
 def test_changes_that_could_be_lost_are_refused():
     def chosen(a):
-        first, second = [1.0], [2.0]
-        either = first if a[0] > 0 else second
+        first = [1.0]
+        either = first if a[0] > 0 else [2.0]
         first[0] = 5.0
         return either
 
@@ -308,4 +342,4 @@ def test_changes_that_could_be_lost_are_refused():
 
     refuses(chosen, sample(1), match="Changing this list")
     refuses(while_looping, sample(LONG), match="in a loop over it")
-    refuses(argument, [1], match="Changing this list")
+    refuses(argument, [1], match="Changing the length")

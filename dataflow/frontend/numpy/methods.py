@@ -106,7 +106,7 @@ def view(emitter: Emitter, a: Value, /, dtype: Value = None) -> Value:
 
 @implements(np.ndarray.tolist)
 def tolist(a: Any) -> Any:
-    return [tolist(row) for row in a] if a.ndim else a.item()
+    return list(map(tolist, a)) if a.ndim else a.item()
 
 
 @implements(np.ndarray.item)
