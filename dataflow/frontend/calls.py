@@ -31,10 +31,10 @@ from dataflow.frontend.frames import Function, Variables
 from dataflow.frontend.list_arrays import JOINING, arrays_for, has_lists, to_array
 from dataflow.frontend.lists import new_list
 from dataflow.frontend.liveness import liveness
+from dataflow.frontend.loops import Loops
 from dataflow.frontend.numpy.creation import as_dtype
 from dataflow.frontend.operations import is_plain
 from dataflow.frontend.registry import IMPLEMENTATIONS, PRIMITIVES, PURE, register_imported
-from dataflow.frontend.statements import Statements
 from dataflow.frontend.values import (
     Array,
     Choice,
@@ -64,7 +64,7 @@ class Inlinable:
     __wrapped__: Any
 
 
-class Frame(Statements):
+class Frame(Loops):
     """One call of a function."""
 
     def call(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:

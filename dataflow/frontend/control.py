@@ -8,7 +8,8 @@ from typing import NoReturn
 
 from dataflow.frontend.emitter import Arrival, Emitter
 from dataflow.frontend.heap import Mark, Outcome
-from dataflow.frontend.slots import Join, Planner
+from dataflow.frontend.joins import Join
+from dataflow.frontend.slots import Planner
 from dataflow.frontend.values import (
     Choice,
     NeedsStatic,
@@ -169,7 +170,9 @@ def repeat(
         inner |= set(emitter.names.log[mark:])
         restore()
     cause = "A variable of this loop takes a new type or rank in every iteration."
-    raise NeedsStatic(cause, advice="Give it the same type and rank throughout.")
+    raise NeedsStatic(
+        cause, advice="Give it one type and rank throughout, and grow a list by append."
+    )
 
 
 def _plan(emitter: Emitter, mark: int, since: Mark, outcomes: Sequence[Outcome]) -> Join:

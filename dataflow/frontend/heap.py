@@ -33,7 +33,8 @@ class Mutable:
             case list() as items:
                 items[:] = contents
             case Record(entries) | (dict() as entries):
-                entries.clear()
+                if list(entries) != list(contents):  # else a loop over it may go on
+                    entries.clear()
                 entries.update(contents)
 
 

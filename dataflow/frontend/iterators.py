@@ -49,8 +49,9 @@ def indexable(emitter: Emitter, iterable: Value) -> Value:
     return as_sequence(emitter, source) or tuple(items(emitter, source))
 
 
-def _columns(emitter: Emitter, iterables: tuple[Value, ...]) -> tuple[list[Value], list[Index]]:
-    columns = [emitter.call(indexable, [iterable], {}) for iterable in iterables]
+def _columns(emitter: Emitter, iterables: Any) -> tuple[list[Value], list[Index]]:
+    """A static list stays itself, since its items may change before they are reached."""
+    columns = [x if type(x) is list else emitter.call(indexable, [x], {}) for x in iterables]
     return columns, [c.length if isinstance(c, Sequence) else Index.of(len(c)) for c in columns]
 
 
@@ -63,7 +64,7 @@ def _at(emitter: Emitter, column: Value, k: Index) -> Value:
 def _positional(emitter: Emitter, length: Index, item: Any, columns: list[Value]) -> OneShot:
     """An iterator over `item(k)`, which only unrolling can go through if a column is static."""
     sequence = Sequence(emitter.simplified(length), item, columns)
-    is_static = any(isinstance(column, tuple) for column in columns)
+    is_static = any(isinstance(column, tuple | list) for column in columns)
     if is_static and sequence.length.constant is not None:
         positions = map(Index.of, range(sequence.length.constant))
         return one_shot(emitter, Generator(lambda use: [use(item(k)) for k in positions], columns))
@@ -72,15 +73,36 @@ def _positional(emitter: Emitter, length: Index, item: Any, columns: list[Value]
 
 @primitive(zip)
 def zip_(emitter: Emitter, *iterables: Value, strict: Value = False) -> Value:
+    iterables = tuple(opened(emitter, iterable) for iterable in iterables)
+    lazy = [k for k, iterable in enumerate(iterables) if isinstance(iterable, Generator)]
+    if len(lazy) == 1 and len(iterables) > 1 and strict is False:
+        others = zip_(emitter, *iterables[: lazy[0]], *iterables[lazy[0] + 1 :])
+        return emitter.call(_zipped, [iterables[lazy[0]], lazy[0], others], {})
     columns, lengths = _columns(emitter, iterables)
     for other in lengths[1:] if strict is not False else ():
         emitter.require_same(lengths[0], other, "zip() arguments have different lengths")
     shortest = minimum(*lengths or [Index.of(0)])
-    if (known := min((len(c) for c in columns if isinstance(c, tuple)), default=None)) is not None:
+    if (
+        known := min((len(c) for c in columns if not isinstance(c, Sequence)), default=None)
+    ) is not None:
         shortest = Index.of(known) if emitter.decide(at_most(known, shortest)) else shortest
     return _positional(
         emitter, shortest, lambda k: tuple(_at(emitter, c, k) for c in columns), columns
     )
+
+
+def _zipped(generator: Any, place: int, others: Any) -> Any:
+    """The generator drives the loop, so it runs no further than it would in Python."""
+    rows = indexable(others)
+    if place > 0 and len(rows) == 0:
+        return
+    for k, item in enumerate(generator):
+        if k >= len(rows):
+            return
+        row = rows[k]
+        yield *row[:place], item, *row[place:]
+        if place > 0 and k + 1 >= len(rows):
+            return
 
 
 @primitive(enumerate)
@@ -106,7 +128,8 @@ def reversed_(emitter: Emitter, iterable: Value, /) -> Value:
         raise Raises(TypeError, "an iterator is not reversible")
     sequence = as_sequence(emitter, iterable)
     if sequence is None:
-        return one_shot(emitter, tuple(items(emitter, iterable))[::-1])
+        (column,), (count,) = _columns(emitter, [iterable])
+        return _positional(emitter, count, lambda k: _at(emitter, column, count - 1 - k), [column])
     if sequence.bounds and abs(sequence.bounds[2]) == 1:
         start, stop, step = sequence.bounds
         return one_shot(emitter, range_of(emitter, stop - step, start - step, Index.of(-step)))
@@ -189,14 +212,14 @@ def count(emitter: Emitter, start: Value = 0, step: Value = 1) -> Value:
 @primitive(itertools.repeat)
 def repeat(emitter: Emitter, object: Value, times: Value = None) -> Value:
     length = _ENDLESS if times is None else maximum(as_index(emitter, times), 0)
-    return _positional(emitter, length, lambda k: object, [[object]])
+    return _positional(emitter, length, lambda k: object, [{0: object}])
 
 
 @primitive(itertools.cycle)
 def cycle(emitter: Emitter, iterable: Value, /) -> Value:
     (column,), (length,) = _columns(emitter, (iterable,))
     endless = _ENDLESS * minimum(length, 1)
-    return _positional(emitter, endless, lambda k: _at(emitter, column, k % length), [[column]])
+    return _positional(emitter, endless, lambda k: _at(emitter, column, k % length), [{0: column}])
 
 
 @implements(itertools.chain)

@@ -12,7 +12,8 @@ from dataflow.frontend import control
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.frames import Function
 from dataflow.frontend.heap import Outcome
-from dataflow.frontend.slots import Join, Planner
+from dataflow.frontend.joins import Join
+from dataflow.frontend.slots import Planner
 from dataflow.frontend.stack_machine import emit_machine
 from dataflow.frontend.values import Array, PathEnds, Value, dynamic_parts, is_static
 from dataflow.ir import nodes as n

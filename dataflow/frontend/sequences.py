@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from dataflow.errors import UnsupportedError
-from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.emitter import Emitter, needs_static
 from dataflow.frontend.numpy.indexing import get_item
 from dataflow.frontend.registry import primitive
 from dataflow.frontend.scalars import as_index
@@ -126,6 +126,10 @@ def lazy_items(emitter: Emitter, value: Value) -> Any:
         if emitter.assume.knows(sequence.length) and not unrollable(emitter, sequence.length):
             cause = "This iterable is too long to unroll at compile time."
             raise UnsupportedError(cause, advice="Use a `for` loop or an array operation.")
+        if sequence.length.constant is None and not emitter.assume.knows(sequence.length):
+            error = needs_static("The length of this iterable", sequence.length.names)
+            error.advice = "Index it or loop over it, or make it an array with np.array."
+            raise error
         count = emitter.static(sequence.length, "The length of this iterable")
         return (sequence.item(Index.of(k)) for k in range(count))
     if isinstance(value, STATIC_ITERABLES):

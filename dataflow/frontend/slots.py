@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.heap import Mark, Mutable, Outcome, Resized
+from dataflow.frontend.heap import Mark
 from dataflow.frontend.rows import Rows
 from dataflow.frontend.scalars import as_index
 from dataflow.frontend.values import (
@@ -67,7 +67,7 @@ class Planner:
         by_kind: dict[Hashable, list[Value]] = defaultdict(list)
         for option in options:
             by_kind[_kind(self.emitter, option)].append(option)
-        if len(by_kind) > 1 or isinstance(first, Choice):
+        if len(by_kind) > 1 or any(isinstance(sample, Choice) for sample in samples):
             return _Choice(self, by_kind, name)
         if is_number(first):
             return _Number(self.emitter, self.cell(name, dtype_of(first)), is_weak(first))
@@ -117,48 +117,6 @@ def _sample_table(emitter: Emitter, value: RunTimeList) -> Any:
     """A list's columns, to plan by. Their names are visible nowhere."""
     with emitter.region(emitter.facts):
         return value.rows(emitter).table
-
-
-class Join:
-    """A slot for what paths give, and one for each thing on the heap that any of them changes.
-
-    Plan it with the heap as it was before the paths.
-    """
-
-    def __init__(self, planner: Planner, outcomes: Sequence[Outcome], name: str) -> None:
-        self.heap = planner.emitter.heap
-        self.before = {m: m.contents() for outcome in outcomes for m in outcome.changes}
-        samples = {m: [self._contents(m, outcome) for outcome in outcomes] for m in self.before}
-        resized = [m for m in samples if len({members(s)[0] for s in samples[m]}) > 1]
-        if sites := [mutable.site for mutable in resized if mutable.site]:
-            raise Resized(sites)
-        if resized:
-            cause = f"Which items this {type(resized[0].thing).__name__} has depends on the run."
-            raise NeedsStatic(cause, advice="Give it all its items before the loop or branch.")
-        self.slot = planner.slot([outcome.value for outcome in outcomes], name)
-        exact = replace(planner, numbers_vary=False)
-        self.slots = {mutable: exact.slot(samples[mutable], name) for mutable in samples}
-
-    def _contents(self, mutable: Mutable, outcome: Outcome) -> Value:
-        return outcome.changes.get(mutable, self.before[mutable])
-
-    def accepts(self, outcome: Outcome) -> bool:
-        return (
-            outcome.changes.keys() <= self.slots.keys()
-            and self.slot.accepts(outcome.value)
-            and all(slot.accepts(self._contents(m, outcome)) for m, slot in self.slots.items())
-        )
-
-    def store(self, outcome: Outcome) -> None:
-        self.slot.store(outcome.value)
-        for mutable, slot in self.slots.items():
-            slot.store(self._contents(mutable, outcome))
-
-    def load(self) -> Value:
-        for mutable, slot in self.slots.items():
-            self.heap.change(mutable.thing)
-            mutable.fill(slot.load())
-        return self.slot.load()
 
 
 @dataclass
@@ -367,8 +325,13 @@ class _Choice:
                 tag = _pick(value.tag, [Index.of(place) for place in places])
         self.emitter.emit(n.Tasklet(self.tag, tag))
         if not self.shared:
-            for place, option in zip(places, _options(value), strict=True):
-                self.slots[place].store(option)
+            for k, (place, option) in enumerate(zip(places, _options(value), strict=True)):
+                if places.count(place) == 1:
+                    self.slots[place].store(option)
+                    continue
+                with self.emitter.region(self.emitter.facts) as nodes:
+                    self.slots[place].store(option)
+                self.emitter.emit(n.Branch(equal(value.tag, k), tuple(nodes)))
         elif isinstance(value, Choice):
             exprs = [cast(expr_of(option), self.shared.dtype) for option in value.options]
             held = value.common or _pick(value.tag, exprs)

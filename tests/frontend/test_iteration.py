@@ -91,6 +91,23 @@ def test_a_generator_is_lazy():
     agree(late, sample(3))
 
 
+def test_zip_reads_no_further_than_python():
+    def counting(counter):
+        while True:
+            counter[0] += 1
+            yield counter[0]
+
+    def run(a, counter):
+        steps = [1.0, 2.0, 3.0]
+        for k, (step, _) in enumerate(zip(steps, (0, 0), strict=False)):
+            steps[k + 1] += step
+        first = list(zip(a, counting(counter), strict=False))
+        return steps, first, list(zip(counting(counter), a, strict=False))
+
+    agree(run, sample(3), np.zeros(1))
+    agree(run, sample(0), np.zeros(1))
+
+
 def test_an_iterator_is_used_once():
     def twice(a):
         pairs = zip(a, a, strict=True)

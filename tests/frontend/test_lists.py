@@ -90,6 +90,17 @@ def test_tuples_and_nested_lists():
     agree(pairs, sample(1))
 
 
+@pytest.mark.parametrize("k", [0, 1])
+def test_tuples_of_several_types_pass_through_a_branch(k):
+    def pick(a, k):
+        rows = [(0, 1)]
+        while len(rows) < len(a):
+            rows.append((a[0], 2))
+        return rows[k] if a[1] < 9 else (3, 4)
+
+    agree(pick, sample(2), k)
+
+
 def test_a_stack_and_a_queue():
     def search(edges, start):
         seen, order = np.zeros(len(edges), bool), []
@@ -109,21 +120,22 @@ def test_a_stack_and_a_queue():
     agree(search, sample((4, 4), bool), 1)
 
 
-@pytest.mark.parametrize("n", [4, LONG])
-def test_methods(n):
-    def methods(a, n):
-        xs = [a[k % 5] + k for k in range(n)]
-        xs.insert(1, a[0])
-        first = xs.pop(0)
-        xs.reverse()
-        del xs[1]
-        xs[2] = xs[-1] * 2
-        ys = xs.copy()
-        xs.remove(xs[1])
-        ys.sort(reverse=True)
-        return first, xs + ys[1::2], xs.index(xs[1]), xs.count(a[0]), a[0] in xs, xs == ys
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda xs: (xs.insert(1, xs[-1]), xs.pop(0), xs.pop()),
+        lambda xs: (xs.reverse(), xs.index(xs[1]), xs.count(xs[0]), xs[0] in xs),
+        lambda xs: (xs.remove(xs[1]), xs + xs[1::2]),
+        lambda xs: (xs.copy() == xs, xs.extend(xs), xs.clear()),
+        lambda xs: xs.sort(reverse=True),
+    ],
+)
+def test_methods(use):
+    def run(a, use):
+        xs = [x for x in a if x > -2]
+        return use(xs), xs
 
-    agree(methods, sample(5), n)
+    agree(run, sample(LONG), use)
 
 
 def test_methods_of_static_lists():
