@@ -236,7 +236,7 @@ def python_operation(emitter: Emitter, name: str, left: Value, right: Value) -> 
 
 def _operation(emitter: Emitter, name: str, left: Value, right: Value) -> Expr:
     def both(dtype: DType) -> list[Any]:
-        return [convert(emitter, value, dtype, True) for value in (left, right)]
+        return [convert(emitter, value, dtype, dtype != INT64) for value in (left, right)]
 
     kinds = {dtype_of(left).kind, dtype_of(right).kind}
     if kinds == {"b"} and name.startswith("bitwise"):

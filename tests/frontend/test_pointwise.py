@@ -40,7 +40,7 @@ def test_options():
         close = np.isclose(x, y, atol=x, equal_nan=True), np.array_equal(x, y[1:])
         return close, np.nan_to_num(x, copy=False, nan=-1, posinf=9)
 
-    agree(options, EXTREMES, EXTREMES * 0, 1)
+    agree(options, EXTREMES, np.zeros_like(EXTREMES), 1)
 
 
 def test_invalid_choices():
