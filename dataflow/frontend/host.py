@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,7 @@ from dataflow.frontend.values import Sequence as Iterable
 from dataflow.ir.signature import Kind, Result
 from dataflow.ir.structure import (
     Group,
+    Leaf,
     Record,
     Static,
     Structure,
@@ -40,6 +43,8 @@ from dataflow.ir.structure import (
     regroup,
     unflatten,
 )
+
+_LEAVES = (float, int, complex, np.generic, np.ndarray)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,13 +67,34 @@ class HostFunction:
     arguments: Result
     result_count: int
 
+    @cached_property
+    def _arguments(self) -> Callable[[Any], Any]:
+        return _builder(self.arguments.structure, self.arguments.leaves)
+
     def __call__(self, *values: Any) -> None:
-        args, kwargs = self.arguments.assemble(values)
+        args, kwargs = self._arguments(values)
         result = self.function(*args, **kwargs)
-        if self.result_count:
+        if self.result_count == 1 and isinstance(result, _LEAVES):
+            values[-1][...] = result
+        elif self.result_count:
             targets = values[-self.result_count :]
             for target, value in zip(targets, split(result)[1], strict=True):
                 target[...] = value
+
+
+def _builder(part: Structure, leaves: tuple[tuple[Kind, int], ...]) -> Callable[[Any], Any]:
+    """`Result.assemble`, with its usual cases worked out ahead: a loop may make many calls."""
+    match part:
+        case Static(value=value):
+            return lambda _: value
+        case Leaf(k) if leaves[k][0] is not Kind.READ_ONLY:
+            kind, place = leaves[k]
+            return (lambda v: v[place].item()) if kind is Kind.PYTHON else itemgetter(place)
+        case Group(kind, keys, items) if kind in (tuple, dict, _Applied):
+            builders = [_builder(item, leaves) for item in items]
+            make = partial(regroup, dict, keys) if kind is dict else getattr(kind, "_make", kind)
+            return (lambda v: make([build(v) for build in builders])) if items else lambda _: kind()
+    return Result(part, leaves).assemble
 
 
 def outside_objects(value: Value) -> list[Any]:
