@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import dataflow as df
 from tests.support import agree, cases, layouts, refuses, sample
 
 V, M, T = sample(5), sample((3, 4), seed=1), sample((2, 3, 4), seed=2)
@@ -82,6 +83,18 @@ def test_keywords_and_ufunc_methods(function, args):
 )
 def test_statistics(function, args):
     agree(function, *args)
+
+
+def test_in_an_explicit_map():
+    def rows(a, counts):
+        out = np.zeros_like(a)
+        for i in df.map[0 : len(a)]:
+            part = a[i, :, : counts[i]]
+            out[i, :, : counts[i]] = np.cumsum(part, 1) - part.mean() + np.roll(part, i, 1)
+            out[i, 0, :2] += np.add.reduceat(a[i, 0], [0, counts[i]])
+        return out
+
+    agree(rows, T, np.array([3, 1]))
 
 
 def test_a_long_float32_sum_stays_accurate():

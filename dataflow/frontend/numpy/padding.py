@@ -24,9 +24,10 @@ from dataflow.frontend.numpy.shapes import (
 from dataflow.frontend.registry import implements, intrinsic, primitive
 from dataflow.frontend.scalars import as_index
 from dataflow.frontend.values import Array, Raises, Value
-from dataflow.ir.expr import all_of, at_most
+from dataflow.ir.expr import at_most
 from dataflow.ir.index import ZERO, Index, maximum, minimum, when
 from dataflow.ir.memory import Shape, positions
+from dataflow.ir.nodes import Transfer
 from dataflow.ir.term import Expr
 
 
@@ -39,33 +40,41 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 @intrinsic
 def _rolled(emitter: Emitter, a: Array, shift: Value, axis: Value) -> Array:
-    shifts, axes = (
-        as_indices(emitter, shift),
-        [static_axis(emitter, k, a.ndim) for k in listed(axis)],
-    )
-    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+    given, axes = as_indices(emitter, shift), listed(axis)
+    if len(given) != len(axes) and 1 not in (len(given), len(axes)):
         raise Raises(ValueError, "shift and axis cannot be broadcast together")
     totals = [ZERO] * a.ndim
-    for k in range(max(len(shifts), len(axes)) if shifts and axes else 0):
-        totals[axes[k % len(axes)]] += shifts[k % len(shifts)]
-    sources = [_wrapping(emitter, *pair) for pair in zip(totals, a.shape, strict=True)]
+    for k in range(max(len(given), len(axes)) if given and axes else 0):
+        totals[static_axis(emitter, axes[k % len(axes)], a.ndim)] += given[k % len(given)]
+    shifts = [_within_a_turn(emitter, *pair) for pair in zip(totals, a.shape, strict=True)]
+    place, order = positions(a.ndim), emitter.axis_order(a.ndim, [a])
+    sources = list(map(_wrapped, place, shifts, a.shape))
+    if not a.ndim or shifts[last := order[-1]].constant is not None:
+        return tabulate(emitter, a.shape, a.dtype, a.memlet.at(sources, a.shape).at, order)
+    # One map can fuse, but with a run-time shift in its inner loop it is slower than two copies.
+    result, cut = emitter.allocate(a.dtype, a.shape, order), shifts[last]
+    rest, targets, shape = a.shape[last] - cut, list(place), list(a.shape)
+    for target, source, length in ((ZERO, rest, cut), (cut, ZERO, rest)):
+        targets[last], sources[last] = place[last] + target, place[last] + source
+        shape[last] = length
+        part = result.memlet.at(targets, tuple(shape))
+        emitter.emit(Transfer(part, a.memlet.at(sources, part.shape)))
+    return result
 
-    def element(index: Shape) -> Expr:
-        return a.memlet.at([source(i) for source, i in zip(sources, index, strict=True)])
 
-    return tabulate(emitter, a.shape, a.dtype, element, emitter.axis_order(a.ndim, [a]))
+def _within_a_turn(emitter: Emitter, shift: Index, extent: Index) -> Index:
+    """An equivalent shift that is no longer than the axis. Only a constant can be negative."""
+    size = shift.constant
+    is_short = size is not None and (abs(size) < 2 or emitter.decide(at_most(abs(size), extent)))
+    return shift if is_short else shift % maximum(extent, 1)
 
 
-def _wrapping(emitter: Emitter, shift: Index, extent: Index) -> Callable[[Index], Index]:
-    """Where each element of a rolled axis comes from, with no division in the loop."""
+def _wrapped(i: Index, shift: Index, extent: Index) -> Index:
+    """Where an element of a rolled axis comes from, with no division in the loop."""
     if shift == 0:
-        return lambda i: i
-    is_short = all_of(at_most(-extent, shift), at_most(shift, extent))
-    if shift.constant is None or not (abs(shift.constant) == 1 or emitter.decide(is_short)):
-        shift = shift % maximum(extent, 1)
-    elif shift.constant < 0:
-        return lambda i: when(i - shift - extent, i - shift - extent, i - shift)
-    return lambda i: when(i - shift, i - shift, i - shift + extent)
+        return i
+    behind = i - shift - extent if (shift.constant or 0) < 0 else i - shift
+    return when(behind, behind, behind + extent)
 
 
 def _mirrored(i: Index, period: Index, last: Index) -> Index:

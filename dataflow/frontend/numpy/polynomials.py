@@ -66,6 +66,8 @@ def polyder(p: Any, m: Any = 1) -> Any:
     if m < 0:
         raise ValueError("Order of derivative must be positive (see polyint)")
     p = np.asarray(p)
+    if p.ndim != 1:
+        refuse("The coefficients must have one axis.", "Take one polynomial at a time.")
     for _ in _unrolled(range(m)):
         p = p[:-1] * np.arange(len(p) - 1, 0, -1)
     return p

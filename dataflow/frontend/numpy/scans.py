@@ -73,6 +73,8 @@ def reduceat(
     a, starts = np.asarray(array), np.asarray(indices)
     if starts.dtype.kind not in "biu" and (isinstance(indices, np.ndarray) or len(indices)):
         raise TypeError("the indices of reduceat must be integers")
+    if not a.ndim:
+        raise TypeError("cannot reduceat on a scalar")
     if starts.ndim != 1:
         raise ValueError("the indices of reduceat must have one dimension")
     axis = normalize_axis_index(axis, a.ndim)
