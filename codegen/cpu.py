@@ -10,7 +10,7 @@ from dataflow.codegen.dialects import C
 from dataflow.codegen.expressions import tag
 from dataflow.codegen.printer import SHOWN_VALUES, Printer, captured, is_variable
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import at_most
+from dataflow.ir.expr import at_most, value_of
 from dataflow.ir.index import INT64, product
 from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
@@ -160,6 +160,12 @@ class _CPrinter(Printer):
             case n.Bind(handle, target):
                 owner = self.owners.get(target.container, "0")
                 self.line(f"df_bind(&{name(handle.container)}, {owner}, {self.address(target)});")
+            case n.Copy(output, source):
+                ends = f"{self.address(output)}, {self.address(source)}"
+                self.on_bytes(f"__builtin_memcpy({ends}", output)
+            case n.Fill(output, value):
+                byte = value_of(value).tobytes()[0]
+                self.on_bytes(f"__builtin_memset({self.address(output)}, {byte}", output)
             case n.Library(_, output, operands):
                 self.matmul(output, *operands)
             case n.HostCall(_, arrays, scalars, written):
@@ -179,6 +185,10 @@ class _CPrinter(Printer):
                 self.on_threads(node)
             case _:
                 super().node(node)
+
+    def on_bytes(self, call: str, memlet: Memlet) -> None:
+        size = self.value(memlet.size * memlet.dtype.itemsize)
+        self.line(f"if ({size} > 0) {call}, {size});")
 
     def own(self, container: Container, address: str, owner: str) -> None:
         name = self.spell.name(container.name)

@@ -1,13 +1,15 @@
 """An optimising compiler for NumPy programs, for CPUs, OpenCL and CUDA."""
 
+# ruff: noqa: E402
 from pathlib import Path as _Path
 
 # A checkout without symbolic links still finds transformations/ and codegen/ beside it.
 if (_root := _Path(__file__).parent.parent).joinpath("setup.cfg").exists():
     __path__.append(str(_root))
 
-from dataflow.callbacks import callback  # noqa: E402
-from dataflow.errors import (  # noqa: E402
+from dataflow.builder import Builder
+from dataflow.callbacks import callback
+from dataflow.errors import (
     CompileError,
     DeviceError,
     Error,
@@ -15,13 +17,31 @@ from dataflow.errors import (  # noqa: E402
     Refused,
     UnsupportedError,
 )
-from dataflow.explicit import map  # noqa: E402
-from dataflow.graph import Graph  # noqa: E402
-from dataflow.jit import program  # noqa: E402
-from dataflow.settings import config  # noqa: E402
-from dataflow.transformations.registry import transformation  # noqa: E402
+from dataflow.explicit import map
+from dataflow.graph import Graph
+from dataflow.jit import program
+from dataflow.settings import config
+from dataflow.transformations.registry import transformation
+from dataflow.typed import (
+    bool_,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    symbol,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
 
 __all__ = [
+    "Builder",
     "CompileError",
     "DeviceError",
     "Error",
@@ -29,9 +49,24 @@ __all__ = [
     "Graph",
     "Refused",
     "UnsupportedError",
+    "bool_",
     "callback",
+    "complex128",
+    "complex64",
     "config",
+    "float16",
+    "float32",
+    "float64",
+    "int16",
+    "int32",
+    "int64",
+    "int8",
     "map",
     "program",
+    "symbol",
     "transformation",
+    "uint16",
+    "uint32",
+    "uint64",
+    "uint8",
 ]

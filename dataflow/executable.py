@@ -66,9 +66,10 @@ def optimized(sdfg: SDFG, target: str) -> SDFG:
     pickler.dump((described, target, code_settings(), np.__version__, _own_version()))
 
     def make(path: Path) -> None:
-        path.write_bytes(pickle.dumps(optimize(sdfg, target).body))
+        path.write_bytes(pickle.dumps(((done := optimize(sdfg, target)).arguments, done.body)))
 
-    return sdfg.with_body(pickle.loads(disk.entry(".graph", key.getvalue(), make).read_bytes()))
+    given, body = pickle.loads(disk.entry(".graph", key.getvalue(), make).read_bytes())
+    return SDFG(sdfg.name, sdfg.signature, given, body)
 
 
 @cache

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,6 +25,9 @@ from dataflow.transformations import registry
 from dataflow.transformations.optimize import optimize
 from dataflow.transformations.simplify import lower, simplify
 from dataflow.transformations.targets import scheduled
+
+if TYPE_CHECKING:
+    from dataflow.analysis.formulas import Cost
 
 
 @dataclass(frozen=True)
@@ -189,6 +192,18 @@ class Graph:
         ((match, sdfg),) = applied
         verify(sdfg)
         return self._after(Step(name, tuple(node.id for node in match.nodes), options), sdfg)
+
+    def cost(self, at: Any = None) -> Cost:
+        """Work, bytes moved and peak memory as sympy formulas: of the graph, or of one scope."""
+        from dataflow.analysis.formulas import cost  # sympy is slow to import
+
+        if at is None:
+            return cost(self._sdfg.body)
+        at = at.nodes[0] if isinstance(at, Match) and at.nodes else at
+        for node in self._sdfg.walk():
+            if (node.regions or isinstance(at, Node)) and _is_at((node,), at):
+                return cost((node,))
+        raise ValueError(f"there is no loop or map at {at!r}")
 
     def validate(self) -> None:
         """Raise if an invariant of the IR is broken."""

@@ -11,6 +11,7 @@ from typing import Any, overload
 
 from dataflow import arguments
 from dataflow.executable import Executable, known_target, optimized
+from dataflow.frontend.annotated import trace_annotated
 from dataflow.frontend.calls import Inlinable
 from dataflow.frontend.tracing import Traced, trace
 from dataflow.graph import Graph
@@ -87,8 +88,10 @@ class Program(Inlinable):
         return version
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
-        """The graph as written, for arguments of this kind."""
+        """The graph as written, for arguments of this kind, or as the annotations say."""
         with config.override(**self._settings):
+            if not (args or kwargs) and inspect.signature(self.__wrapped__).parameters:
+                return Graph._of(trace_annotated(self.__wrapped__), self._settings)
             return Graph._of(trace(self.__wrapped__, args, kwargs).sdfg, self._settings)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

@@ -1,1 +1,6 @@
 """The transformations, and the pipelines that are made of them."""
+
+# Importing a module registers its transformations. The pipelines import all the others.
+from dataflow.transformations import layouts, optimize
+
+__all__ = ["layouts", "optimize"]

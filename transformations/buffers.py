@@ -15,7 +15,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.registry import transformation
 
 
-def _require_temporary(sdfg: SDFG, allocation: n.Allocate) -> None:
+def require_temporary(sdfg: SDFG, allocation: n.Allocate) -> None:
     name = allocation.container.name
     if name in sdfg.derived(escaping) or allocation.container.storage is Storage.HANDLE:
         raise Refused(f"The memory of {stem(name)} is seen from outside.", allocation.source)
@@ -31,7 +31,7 @@ def shrink_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
 
     Safe when each iteration keeps to its own slice.
     """
-    _require_temporary(sdfg, allocation)
+    require_temporary(sdfg, allocation)
     container, region = allocation.container, sdfg.places[allocation].region
     name = container.name
     users = [node for node in region if name in node.names and node is not allocation]
@@ -76,7 +76,7 @@ def _is_fixed(index: Index, varying: set[str]) -> bool:
 @transformation
 def hoist_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     """Allocate a temporary before the node around it. Out of a map, it gains an axis for each."""
-    _require_temporary(sdfg, allocation)
+    require_temporary(sdfg, allocation)
     container, parent = allocation.container, sdfg.places[allocation].parent
     if parent is None:
         raise Refused("The array is already outside every loop.", allocation.source)

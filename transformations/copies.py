@@ -1,18 +1,15 @@
-"""Copies and fills: making them explicit, removing those that are redundant, expanding the rest."""
+"""Copies: making them explicit, and removing those that are redundant."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from dataflow.analysis.aliases import escaping, memory_of
-from dataflow.analysis.cost import by_stride
 from dataflow.analysis.dependences import guards, may_overlap
 from dataflow.analysis.facts import Facts
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import axes_over, parallel
 from dataflow.ir.index import ZERO
 from dataflow.ir.memory import Container, Memlet, Shape, positions
-from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.registry import transformation
 from dataflow.transformations.sweeps import rewrite_with_facts
@@ -125,20 +122,3 @@ def _redundant(sdfg: SDFG, region: n.Region) -> Iterator[tuple[str, Memlet, bool
             if not any(output.container in node.names for node in before):
                 if is_left_alone(life, source, False) and is_left_alone(life, output, False):
                     yield output.container, sdfg.resolve(source), False
-
-
-@transformation
-def expand_copy(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
-    """Write a copy or a fill as a map, which can be fused and scheduled."""
-    return sdfg.replace(node, *as_map(sdfg, node, sdfg.fresh_names()))
-
-
-def as_map(sdfg: SDFG, node: n.Copy | n.Fill, names: Names) -> n.Region:
-    axes, index = axes_over(node.output.shape, names)
-    element, before = node.output.at(index), []
-    value = node.input.at(index) if isinstance(node, n.Copy) else node.value
-    if isinstance(node, n.Fill) and node.inputs:
-        before.append(n.Let(names.fresh("value"), value, source=node.source))
-        value = before[0].symbol
-    store = n.Tasklet(element, value, source=node.source)
-    return (*before, *parallel(by_stride(sdfg, axes, [element]), [store], source=node.source))

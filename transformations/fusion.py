@@ -17,7 +17,7 @@ from dataflow.ir.edit import split
 from dataflow.ir.expr import equal
 from dataflow.ir.index import Index
 from dataflow.ir.sdfg import SDFG
-from dataflow.transformations.reductions import may_reorder
+from dataflow.transformations.reductions import reorderable
 from dataflow.transformations.registry import transformation
 
 
@@ -67,8 +67,7 @@ def _aligned(facts: Facts, first: n.Map, second: n.Map) -> dict[str, Index]:
 
 def _conflict(sdfg: SDFG, facts: Facts, first: n.Map, body: n.Region) -> Dependence | None:
     ours, theirs = accesses(first.body), accesses(body)
-    commuting = set(first.accumulated)
-    commuting -= {a.memlet.container for a in theirs if a.combiner and not may_reorder(a.combiner)}
+    commuting = reorderable(theirs).intersection(first.accumulated)
     return find_dependence(sdfg, facts, ours, theirs, first.axes, apart(first.axes), commuting)
 
 

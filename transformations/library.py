@@ -12,7 +12,7 @@ from dataflow.ir.edit import axes_over, parallel, reduction_nest
 from dataflow.ir.expr import BOOL, apply, cast
 from dataflow.ir.memory import Combiner, Container, Memlet
 from dataflow.ir.sdfg import SDFG
-from dataflow.transformations.copies import as_map
+from dataflow.transformations.copy_expansions import as_map
 from dataflow.transformations.registry import transformation
 
 

@@ -17,7 +17,7 @@ from dataflow.ir.names import stem
 from dataflow.ir.operators import IDENTITIES
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
-from dataflow.transformations.reductions import may_reorder
+from dataflow.transformations.reductions import reorderable
 from dataflow.transformations.registry import transformation
 
 
@@ -82,10 +82,7 @@ def detect_reduction(sdfg: SDFG, loop: n.Loop) -> SDFG:
         raise Refused("The loop accumulates nothing.", loop.source, "Try loop_to_map.")
     for name in shared:
         body = rewrite_regions(body, lambda region, name=name: _accumulating(region, name))  # type: ignore[misc]
-    ordered = {
-        a.memlet.container for a in accesses(body) if a.combiner and not may_reorder(a.combiner)
-    }
-    if conflict := carried_dependence(sdfg, facts, loop.axes, body, set(shared) - ordered):
+    if conflict := carried_dependence(sdfg, facts, loop.axes, body, reorderable(accesses(body))):
         cause = f"{_cannot(loop)} They do more than accumulate."
         raise Refused(
             cause, conflict.first.source or loop.source, "Try a loop inside it.", conflict

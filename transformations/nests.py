@@ -10,19 +10,20 @@ from dataflow.analysis.dependences import (
     find_dependence,
     follows,
     precedes,
+    primed,
     together,
 )
 from dataflow.analysis.facts import Facts, facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular, split
-from dataflow.ir.expr import all_of, any_of
+from dataflow.ir.expr import all_of, any_of, less
 from dataflow.ir.index import Index, maximum, minimum, product
 from dataflow.ir.memory import unravel
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.loops import require_free_order
-from dataflow.transformations.reductions import may_reorder
+from dataflow.transformations.reductions import may_reorder, reorderable
 from dataflow.transformations.registry import transformation
 
 _LONGEST_UNROLL = 64
@@ -89,20 +90,87 @@ def interchange(sdfg: SDFG, outer: n.Scope, order: Sequence[int] = (1, 0)) -> SD
             cause = f"The bounds of {stem(axis.name)} depend on {stem(needed[0])}."
             raise Refused(cause, outer.source)
     body = nest[-1].body
-    if all(type(scope) is n.Map for scope in nest):
+    if all(type(scope) is n.Map for scope in nest) and not _has_ordered_writes(body):
         return sdfg.replace(outer, outer.but(axes=tuple(new), body=body))
     require_free_order(outer)
     touched = accesses(body)
-    combined = {a.memlet.container for a in touched if a.combiner}
-    combined -= {a.memlet.container for a in touched if a.combiner and not may_reorder(a.combiner)}
     was_first = any_of(*(all_of(together(old[:k]), precedes(a)) for k, a in enumerate(old)))
     is_last = any_of(*(all_of(together(new[:k]), follows(a)) for k, a in enumerate(new)))
     swapped = all_of(was_first, is_last)
-    if conflict := find_dependence(sdfg, facts, touched, touched, old, swapped, combined):
+    if conflict := find_dependence(
+        sdfg, facts, touched, touched, old, swapped, reorderable(touched)
+    ):
         raise Refused("The new order breaks a dependence.", conflict.first.source, "", conflict)
     for k, axis in reversed(list(enumerate(new))):
         body = (_scope_like(sdfg, facts.within(new[:k]), owners[axis], axis, body),)
     return sdfg.replace(outer, body[0].but(id=outer.id))
+
+
+def _has_ordered_writes(body: n.Region) -> bool:
+    return any(access.combiner and not may_reorder(access.combiner) for access in accesses(body))
+
+
+@transformation
+def move_loop_into_map(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """Turn a loop around a map into a map around the loop: one parallel step instead of many."""
+    if len(nest := perfect_nest(loop)) < 2 or not isinstance(nest[1], n.Map):
+        raise Refused(
+            "The body of the loop is not just one map.", loop.source, "Fuse its maps first."
+        )
+    count = len(nest[1].axes)
+    result = interchange(sdfg, loop, [*range(1, count + 1), 0])
+    moved = [x for x in result.walk() if isinstance(x, n.Loop) and x.axis in nest[1].axes]
+    if moved:
+        cause = (
+            f"Iterations over {stem(moved[0].axis.name)} exchange data between turns of the loop."
+        )
+        raise Refused(cause, loop.source)
+    return result
+
+
+@transformation
+def move_loop_out_of_map(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Turn a map around a loop into a loop around the map, whose iterations then run in step."""
+    if len(nest := perfect_nest(node)) < 2 or not isinstance(nest[1], n.Loop):
+        raise Refused(
+            "The body of the map is not just one loop.", node.source, "Try fission first."
+        )
+    return interchange(sdfg, node, [len(node.axes), *range(len(node.axes))])
+
+
+@transformation
+def skew(sdfg: SDFG, outer: n.Loop, factor: int = 1) -> SDFG:
+    """Run two nested loops over i and j by wavefronts, on which `factor*i + j` is constant.
+
+    Safe when no dependence leads to an earlier front. The new inner loop is then often parallel.
+    """
+    if not isinstance(factor, int) or factor < 1:
+        raise ValueError(f"factor must be a positive integer, not {factor!r}")
+    if len(nest := perfect_nest(outer)) < 2:
+        raise Refused("The body of the loop is not just one loop or map.", outer.source)
+    inner = split(nest[1], 1) if isinstance(nest[1], n.Map) else nest[1]
+    i, j = axes = (outer.axis, *inner.axes)
+    if rectangular(axes) < 2 or (i.step, j.step) != (1, 1):
+        raise Refused("The loops must have independent bounds, and steps of 1.", outer.source)
+    require_free_order(outer)
+    touched, level = accesses(inner.body), factor * i.index + j.index
+    later = level.renamed({axis.name: primed(axis.name) for axis in axes})
+    swapped, facts = all_of(precedes(i), less(later, level)), facts_at(sdfg, outer)
+    if conflict := find_dependence(
+        sdfg, facts, touched, touched, axes, swapped, reorderable(touched)
+    ):
+        advice = "Try a larger factor."
+        raise Refused(
+            "A dependence leads to an earlier front.", conflict.first.source, advice, conflict
+        )
+    name = sdfg.fresh_names().fresh("front")
+    front = n.Axis(name, factor * i.start + j.start, factor * (i.stop - 1) + j.stop)
+    first = maximum(i.start, (front.index - j.stop) // factor + 1)
+    along = i.but(start=first, stop=minimum(i.stop, (front.index - j.start) // factor + 1))
+    body = tuple(node.substitute({j.name: front.index - factor * i.index}) for node in inner.body)
+    return sdfg.replace(
+        outer, outer.but(axes=(front,), body=(outer.but(axes=(along,), body=body, id=0),))
+    )
 
 
 def _scope_like(sdfg: SDFG, facts: Facts, old: n.Scope, axis: n.Axis, body: n.Region) -> n.Scope:
@@ -129,8 +197,7 @@ def tile(sdfg: SDFG, node: n.Scope, sizes: Sequence[int] = (32,)) -> SDFG:
         raise Refused(
             f"There are not {len(sizes)} leading axes with independent bounds.", node.source
         )
-    combiners = [a.combiner for a in accesses(node.body) if a.combiner]
-    if len(sizes) > 1 and not all(map(may_reorder, combiners)):
+    if len(sizes) > 1 and _has_ordered_writes(node.body):
         raise Refused("The order in which values are combined must be kept.", node.source)
     names, tiles, points = sdfg.fresh_names(), [], list(node.axes)
     for k, (axis, size) in enumerate(zip(node.axes, sizes, strict=False)):

@@ -12,9 +12,10 @@ from dataflow.ir.expr import Op
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.buffers import shrink_buffer
 from dataflow.transformations.checks import hoist_checks
-from dataflow.transformations.copies import expand_copy
+from dataflow.transformations.copy_expansions import copy_to_map
 from dataflow.transformations.cpu import is_innermost, is_straight
 from dataflow.transformations.fusion import fuse_maps
+from dataflow.transformations.iterations import hoist_invariants, invariants
 from dataflow.transformations.library import expand_library
 from dataflow.transformations.loops import detect_reduction, loop_to_map
 from dataflow.transformations.nests import collapse, interchange, perfect_nest, unroll
@@ -35,8 +36,9 @@ _FUSION_WINDOW = 6  # earlier maps that one map tries to join
 
 def optimize(sdfg: SDFG, target: str) -> SDFG:
     sdfg = everywhere(lower(sdfg), n.Library, partial(_expand_small_product, target=target))
-    sdfg = everywhere(sdfg, n.Copy | n.Fill, expand_copy)
+    sdfg = everywhere(sdfg, n.Copy | n.Fill, copy_to_map)
     sdfg = everywhere(sdfg, n.Scope, hoist_checks)
+    sdfg = everywhere(sdfg, n.Loop, _hoist_arrays)
     for _ in range(_ROUNDS):
         before = sdfg = everywhere(sdfg, n.Loop, _parallelize)
         sdfg = everywhere(sdfg, n.Map, collapse)
@@ -59,6 +61,15 @@ def _expand_small_product(sdfg: SDFG, node: n.Library, target: str) -> SDFG:
         if magnitude(node.output.size * extents[-1]) > _TINY_PRODUCT:
             return sdfg
     return expand_library(sdfg, node)
+
+
+def _hoist_arrays(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """A C compiler hoists scalars itself, and a cheap array is better fused than stored."""
+    if not any(child.contains(n.Map, n.Library) for child in loop.body):
+        return sdfg
+    moved = invariants(sdfg, loop)
+    pays = any(x.contains(n.Reduce, n.Library) or (x.children and is_costly(x)) for x in moved)
+    return hoist_invariants(sdfg, loop) if pays else sdfg
 
 
 def _parallelize(sdfg: SDFG, loop: n.Loop) -> SDFG:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import aliases
@@ -31,6 +31,12 @@ def may_reorder(combiner: Combiner) -> bool:
         return config.math != "strict" and dtype.itemsize > 2
     # A partial product can overflow where the whole does not.
     return combiner.name != "multiply" or config.math == "fast"
+
+
+def reorderable(touched: Iterable[Access]) -> set[str]:
+    """The containers whose combining writes may all be reordered."""
+    combining = [(a.memlet.container, a.combiner) for a in touched if a.combiner]
+    return {name for name, _ in combining} - {name for name, c in combining if not may_reorder(c)}
 
 
 def updates(sdfg: SDFG, node: n.Reduce, name: str) -> tuple[Combiner, list[Access]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from dataflow.analysis.aliases import escaping
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
@@ -24,6 +26,7 @@ def assign_storage(sdfg: SDFG, on_device: bool) -> SDFG:
 
     A scalar is passed to a kernel by value, so one that a kernel writes needs memory.
     """
+    memory = Storage.DEVICE if on_device else Storage.HOST
     launches = (n.Schedule.THREADS, n.Schedule.GRID)
     kernels = [node for node in sdfg.walk() if getattr(node, "schedule", None) in launches]
     private = frozenset().union(*(kernel.inner_names for kernel in kernels))
@@ -37,13 +40,12 @@ def assign_storage(sdfg: SDFG, on_device: bool) -> SDFG:
             is_reachable = not on_device or container.name in private
         else:
             is_reachable = container.name not in shared
-        storage = Storage.DEVICE if on_device else Storage.HOST
-        if is_reachable and is_small(sdfg, container):
-            storage = Storage.REGISTER
+        storage = Storage.REGISTER if is_reachable and is_small(sdfg, container) else memory
         return (
             None
             if storage is container.storage
             else [node.but(container=container.but(storage=storage))]
         )
 
-    return sdfg.with_body(rewrite(sdfg.body, place))
+    given = tuple(container.but(storage=memory) for container in sdfg.arguments)
+    return replace(sdfg, arguments=given, body=rewrite(sdfg.body, place))

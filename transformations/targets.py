@@ -6,7 +6,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import unreduced
-from dataflow.transformations.copies import expand_copy
+from dataflow.transformations.copy_expansions import copy_to_map, expand_copy
 from dataflow.transformations.cpu import map_to_cpu
 from dataflow.transformations.gpu import map_to_gpu
 from dataflow.transformations.library import expand_library, pack_operands
@@ -35,8 +35,13 @@ def scheduled(sdfg: SDFG, target: str) -> SDFG:
     def expand_missing(sdfg: SDFG, node: n.Library) -> SDFG:
         return (pack_operands if has_routine(node, target) else expand_library)(sdfg, node)
 
+    def expand_for_target(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
+        may_be_in_kernel = target != "cpu" and sdfg.ancestors(node)
+        return (copy_to_map if may_be_in_kernel else expand_copy)(sdfg, node)
+
     sdfg = lower(sdfg) if unreduced(sdfg) else sdfg
     sdfg = everywhere(sdfg.with_body(rewrite(sdfg.body, forget_foreign)), n.Library, expand_missing)
-    sdfg = everywhere(sdfg, n.Copy | n.Fill, expand_copy)
+    if any(node.contains(n.Copy, n.Fill) for node in sdfg.body):
+        sdfg = everywhere(assign_storage(sdfg, target != "cpu"), n.Copy | n.Fill, expand_for_target)
     sdfg = map_to_cpu(sdfg) if target == "cpu" else map_to_gpu(sdfg)
     return assign_storage(sdfg, on_device=target != "cpu")

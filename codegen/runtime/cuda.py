@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from dataflow.arguments import Array
-from dataflow.codegen.runtime.plan import Launch
+from dataflow.codegen.runtime.plan import Launch, Rows
 from dataflow.errors import CompileError, DeviceError
 from dataflow.settings import config
 
@@ -73,3 +73,16 @@ class Cuda:
     def download(self, memory: Any, offset: int, data: Array) -> None:
         with self._errors():
             memory[offset : offset + data.nbytes].get(out=data.view("uint8"))
+
+    def copy(self, output: Rows, source: Rows, width: int, rows: int) -> None:
+        runtime, stream = self.cupy.cuda.runtime, self.cupy.cuda.get_current_stream().ptr
+        ends = [
+            x
+            for memory, offset, pitch in (output, source)
+            for x in (memory.data.ptr + offset, pitch)
+        ]
+        with self._errors():
+            if rows == 1:
+                runtime.memcpyAsync(ends[0], ends[2], width, runtime.memcpyDeviceToDevice, stream)
+            else:
+                runtime.memcpy2DAsync(*ends, width, rows, runtime.memcpyDeviceToDevice, stream)

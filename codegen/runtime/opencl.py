@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from dataflow.arguments import Array
-from dataflow.codegen.runtime.plan import Launch
+from dataflow.codegen.runtime.plan import Launch, Rows
 from dataflow.errors import CompileError, DeviceError
 from dataflow.settings import config
 
@@ -87,6 +87,19 @@ class OpenCL:
     def download(self, memory: Any, offset: int, data: Array) -> None:
         with self._errors():
             self.cl.enqueue_copy(self.queue, data, memory, src_offset=offset)
+
+    def copy(self, output: Rows, source: Rows, width: int, rows: int) -> None:
+        how: dict[str, Any] = {
+            "byte_count": width,
+            "dst_offset": output[1],
+            "src_offset": source[1],
+        }
+        if rows > 1:
+            how = {"region": (width, rows)}
+            for end, (_, offset, pitch) in (("dst", output), ("src", source)):
+                how |= {f"{end}_origin": (offset, 0), f"{end}_pitches": (pitch,)}
+        with self._errors():
+            self.cl.enqueue_copy(self.queue, output[0], source[0], **how)
 
 
 def device() -> OpenCL:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from dataflow import arguments
+from dataflow.analysis.accesses import contiguous_axes
 from dataflow.analysis.aliases import written
 from dataflow.arguments import Array
 from dataflow.codegen.expressions import held
@@ -23,6 +25,7 @@ from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
 
 Launch = Callable[[int, Sequence[Any]], None]  # takes the number of threads, and the arguments
+Rows = tuple[Any, int, int]  # memory, then in bytes the first row's offset and the pitch
 
 
 class Device(Protocol):
@@ -35,6 +38,8 @@ class Device(Protocol):
     def upload(self, memory: Any, offset: int, data: Array) -> None: ...
 
     def download(self, memory: Any, offset: int, data: Array) -> None: ...
+
+    def copy(self, output: Rows, source: Rows, width: int, rows: int) -> None: ...
 
 
 @dataclass(eq=False)
@@ -137,11 +142,31 @@ class _Run(Interpreter):
         if isinstance(node, n.Map) and node in self.plan.launches:
             self.launch(node, *self.plan.launches[node])
             return None
+        if isinstance(node, n.Copy):
+            self.copy(node)
+            return None
         label = super().node(node)
         if isinstance(node, n.HostCall):
             for buffer in {self.pointers[memlet.container].buffer for memlet in node.written}:
                 self.send(buffer, buffer.on_host)
         return label
+
+    def copy(self, node: n.Copy) -> None:
+        """It is one run of memory, or rows of them."""
+        ends, shape = [node.output, node.input], self.integers(node.output.shape)
+        inside = contiguous_axes(self.sdfg, ends) or ()
+        outside = [axis for axis in range(len(shape)) if axis not in inside]
+        size, rows = node.output.dtype.itemsize, shape[outside[0]] if outside else 1
+        if not all(extent > 0 for extent in shape):
+            return
+        width, places = math.prod(shape) // rows * size, []
+        for end in ends:
+            steps = self.integers(self.sdfg.containers[end.container].steps(end))
+            pointer = self.pointer(end)
+            pitch = steps[outside[0]] * size if rows > 1 else width
+            places.append((pointer.buffer.memory, pointer.offset * size, pitch))
+        self.device.copy(places[0], places[1], width, rows)
+        self.pointer(node.output).buffer.is_fetched = False
 
     def launch(self, node: n.Map, kernel: Kernel, launch: Launch) -> None:
         if (threads := product(axis.size for axis in node.axes).evaluate(self.symbols)) <= 0:

@@ -9,8 +9,9 @@ from weakref import WeakKeyDictionary
 from dataflow.errors import Source
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import is_index_condition, negate
-from dataflow.ir.index import ZERO, Index
+from dataflow.ir.index import ONE, ZERO, Index
 from dataflow.ir.memory import Combiner, Memlet
+from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 
 
@@ -112,3 +113,21 @@ def overwritten(node: n.Node) -> Memlet | None:
                 moved = {name: spans[name][0] + Index.of(f"${k}") for k, name in enumerate(order)}
                 return inner.but(index=tuple(i.substitute(moved) for i in inner.index), shape=shape)
     return None
+
+
+def contiguous_axes(sdfg: SDFG, ends: list[Memlet]) -> list[int] | None:
+    """The axes that form one run of memory in all of these memlets alike, if they have strides."""
+    strides = [sdfg.containers[end.container].strides_of(end) for end in ends]
+    if None in strides or any(end.component is not None for end in ends):
+        return None
+    shape, length = ends[0].shape, ONE
+    common = {
+        s[0]: k
+        for k, s in enumerate(zip(*strides, strict=True))
+        if len(set(s)) == 1 and shape[k] != 1
+    }
+    found = [axis for axis, extent in enumerate(shape) if extent == 1]
+    while length in common:
+        found.append(common.pop(length))
+        length *= shape[found[-1]]
+    return found

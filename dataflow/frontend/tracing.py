@@ -52,13 +52,19 @@ class Traced:
 
 
 def trace(
-    function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any], specialise: bool = False
+    function: FunctionType,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    specialise: bool = False,
+    assumed: Mapping[str, Index] | None = None,
 ) -> Traced:
     """Build the graph as written. With `specialise`, also guard on sizes where that pays."""
     python = inspect.signature(function, follow_wrapped=False)
     structure, leaves = arguments.split(python, args, kwargs)
     definition, file = definition_of(function)
-    build = partial(_build, function, python, structure, arguments.realigned(leaves), specialise)
+    build = partial(
+        _build, function, python, structure, arguments.realigned(leaves), specialise, assumed or {}
+    )
     try:
         try:
             traced = build(Strategy())
@@ -99,10 +105,11 @@ def _build(
     structure: Group,
     leaves: list[Any],
     specialise: bool,
+    assumed: Mapping[str, Index],
     strategy: Strategy,
 ) -> Traced:
     """Interpret the function until a pass finds nothing that it should have known before."""
-    replaced: dict[str, Index] = {}
+    replaced = dict(assumed)  # sizes, in terms of others
     shared: list[tuple[int, ...]] = []
     for _ in range(_PASSES):
         emitter, strategy.is_outdated = Emitter(Assumptions(replaced), strategy), False

@@ -5,6 +5,7 @@ Only the names below are public. docs/ir.md describes them.
 
 from dataflow.ir.expr import Const, Op, Symbol, apply, cast, constant
 from dataflow.ir.index import Index
+from dataflow.ir.indices import collect_indices, replace_variable
 from dataflow.ir.memory import Combiner, Container, Memlet, Storage
 from dataflow.ir.nodes import (
     Accumulate,
@@ -74,5 +75,7 @@ __all__ = [
     "While",
     "apply",
     "cast",
+    "collect_indices",
     "constant",
+    "replace_variable",
 ]

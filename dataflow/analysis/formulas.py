@@ -1,0 +1,145 @@
+"""Work, data movement and memory as sympy formulas, for people to read."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import sympy
+
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import Op
+from dataflow.ir.index import Call, Index
+from dataflow.ir.memory import Memlet, Storage
+from dataflow.ir.term import Term
+
+
+class Cost(NamedTuple):
+    """For sizes at which no loop is empty. A branch counts as its costlier arm."""
+
+    work: Any  # scalar operations
+    bytes_moved: Any  # by every read and write of an array, with no credit for caches
+    peak_memory: Any  # bytes of temporaries and results, with one iteration of a map at a time
+
+
+def size_symbol(name: str) -> Any:
+    return sympy.Symbol(name, integer=True, nonnegative=True)
+
+
+def to_sympy(index: Index) -> Any:
+    def factor(of: str) -> Any:
+        if not isinstance(of, Call):
+            return size_symbol(of)
+        first, *others = args = [to_sympy(arg) for arg in of.args]
+        if of.function == "when":
+            return sympy.Piecewise((others[0], first >= 0), (others[1], True))
+        if of.function == "max":  # a clamp at zero matters only when something is empty
+            return sympy.Max(*(arg for arg in args if arg != 0))
+        if of.function == "min":
+            return sympy.Min(*args)
+        return sympy.floor(first / others[0]) if of.function == "floordiv" else first % others[0]
+
+    return sympy.Add(*(w * sympy.Mul(*map(factor, m)) for m, w in index.terms.items()))
+
+
+def from_sympy(formula: Any) -> Index:
+    """An integer polynomial as an index."""
+    formula = sympy.sympify(formula, strict=True)
+    if formula.is_Integer or formula.is_Symbol:
+        return Index.of(int(formula) if formula.is_Integer else formula.name)
+    symbols = sorted(formula.free_symbols, key=str)
+    polynomial = formula.as_poly(*symbols) if symbols else None
+    if polynomial is None or not all(weight.is_Integer for weight in polynomial.coeffs()):
+        raise ValueError(f"a size must be a polynomial with integer coefficients, not {formula}")
+    return Index(
+        {
+            tuple(
+                s.name for s, power in zip(symbols, powers, strict=True) for _ in range(power)
+            ): int(weight)
+            for powers, weight in polynomial.terms()
+        }
+    )
+
+
+def cost(region: n.Region) -> Cost:
+    work = moved = held = peak = sympy.Integer(0)
+    last_use = {name: node for node in region for name in node.names}
+    releases: dict[n.Node, Any] = {}
+    for node in region:
+        if isinstance(node, n.Allocate) and node.container.storage is not Storage.HANDLE:
+            size = (
+                to_sympy(node.container.size)
+                * node.container.dtype.itemsize
+                * bool(node.container.shape)
+            )
+            held += size
+            end = last_use[node.container.name]
+            releases[end] = releases.get(end, 0) + size
+        own = _node_cost(node)
+        work, moved = work + own.work, moved + own.bytes_moved
+        peak = _larger(peak, held + own.peak_memory)
+        held -= releases.pop(node, 0)
+    known = {
+        size_symbol(x.name): to_sympy(x.value)
+        for x in region
+        if isinstance(x, n.Let) and isinstance(x.value, Index)
+    }
+    return Cost(
+        *(sympy.expand(total.subs(list(known.items())[::-1])) for total in (work, moved, peak))
+    )
+
+
+def _node_cost(node: n.Node) -> Cost:
+    arms = [cost(region) for region in node.regions] or [Cost(*[sympy.Integer(0)] * 3)]
+    work, moved, peak = (_larger(of[0], of[-1]) for of in zip(*arms, strict=True))
+    for axis in reversed(getattr(node, "axes", ())):
+        work, moved, peak = _summed(work, axis), _summed(moved, axis), _highest(peak, axis)
+    if isinstance(node, n.While):
+        trips = size_symbol(f"trips_{node.source.line if node.source else node.id}")
+        work, moved = trips * work, trips * moved
+    if isinstance(node, n.Library):
+        work += 2 * to_sympy(node.output.size * node.operands[0].shape[-1])
+    combines = n.combiner_of(node) is not None
+    work += _operations(node) + combines
+    if not isinstance(node, n.Declare | n.Bind | n.Return):
+        for memlet in (*node.inputs, *node.outputs * (1 + combines)):
+            moved += to_sympy(memlet.size) * memlet.dtype.itemsize * bool(memlet.index)
+    return Cost(work, moved, peak)
+
+
+def _operations(term: Term) -> int:
+    if isinstance(term, Memlet | n.Check):
+        return 0
+    parts = (
+        (getattr(term, name) for name in term.value_fields)
+        if isinstance(term, n.Node)
+        else term.parts
+    )
+    flat = (each for part in parts for each in (part if isinstance(part, tuple) else [part]))
+    return (isinstance(term, Op) and "cast" not in term.operator) + sum(map(_operations, flat))
+
+
+def _summed(each: Any, axis: n.Axis) -> Any:
+    i, k, count = size_symbol(axis.name), sympy.Dummy(integer=True), to_sympy(axis.size)
+    if not each.has(i):
+        return each * count
+    term = each.subs(i, to_sympy(axis.start) + axis.step * k)
+    return (sympy.summation if term.is_polynomial(k) else sympy.Sum)(term, (k, 0, count - 1))
+
+
+def _highest(each: Any, axis: n.Axis) -> Any:
+    ends = (axis.start, axis.start + axis.step * (axis.size - 1))
+    return _larger(*(each.subs(size_symbol(axis.name), to_sympy(end)) for end in ends))
+
+
+def _larger(first: Any, second: Any) -> Any:
+    """sympy's Max, unless one is plainly larger for all large sizes."""
+    gap = sympy.expand(first - second)
+    weights = [term.as_coeff_Mul()[0] for term in sympy.Add.make_args(gap) if not term.is_number]
+    if len(symbols := gap.free_symbols) and gap.is_polynomial():
+        terms = gap.as_poly(*symbols).terms()
+        weights = [
+            w for p, w in terms if not any(q != p and all(map(int.__ge__, q, p)) for q, _ in terms)
+        ]
+    if all(weight >= 0 for weight in weights or [gap]):
+        return first
+    return second if all(weight <= 0 for weight in weights or [gap]) else sympy.Max(first, second)

@@ -1,0 +1,77 @@
+"""Utilities for the indices in a node, for those who write transformations."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import map_memlets
+from dataflow.ir.index import Index
+from dataflow.ir.memory import Memlet
+from dataflow.ir.term import Term
+
+T = TypeVar("T", bound=Term)
+
+
+def replace_variable(term: T, name: str, value: Index | int | str, array: str | None = None) -> T:
+    """Replace an integer symbol in a node or an expression, or only in one array's indices.
+
+    Where the symbol comes from outside, a loop that binds the same name hides it. Otherwise the
+    loops that bind it are meant, and are renamed if `value` is a symbol. It raises ValueError if
+    a name in `value` would be captured.
+    """
+    new, is_free = Index.of(value), _is_free(term, name)
+
+    def own(part: Any, bound: frozenset[str]) -> Any:
+        if array is None:
+            changed = part.substitute({name: new})
+        else:
+            changed = map_memlets(part, [array], lambda memlet: memlet.substitute({name: new}))
+        if changed != part and (captured := sorted(new.names & bound - {name})):
+            raise ValueError(
+                f"{captured[0]} would be captured by the loop or the let that binds it"
+            )
+        return changed
+
+    def visit(node: n.Node, bound: frozenset[str]) -> n.Node:
+        node = node.map_terms(lambda part: own(part, bound))
+        if name in node.binds and is_free:
+            return node
+        bound = bound.union(node.binds)
+        node = node.map_regions(lambda region: _in_region(region, bound))
+        is_renamed = name in node.binds and new.symbol and array is None
+        return node.renamed({name: str(new)}) if is_renamed else node
+
+    def _in_region(region: n.Region, bound: frozenset[str]) -> list[n.Node]:
+        nodes = []
+        for position, node in enumerate(region):
+            nodes.append(visit(node, bound))
+            if node.defines == name and is_free:
+                return [*nodes, *region[position + 1 :]]
+            bound = bound.union(filter(None, [node.defines]))
+        return nodes
+
+    return (visit if isinstance(term, n.Node) else own)(term, frozenset())  # type: ignore[arg-type,return-value]
+
+
+def _is_free(term: Term, name: str) -> bool:
+    if not isinstance(term, n.Node):
+        return name in term.names
+    if name in term.binds:
+        return any(name in a.start.names | a.stop.names for a in getattr(term, "axes", ())[:1])
+    for region in term.regions:
+        for node in region:
+            if _is_free(node, name):
+                return True
+            if node.defines == name:
+                break
+    return name in term.own_names
+
+
+def collect_indices(term: Term, array: str, writes: bool = False) -> list[tuple[Index, ...]]:
+    """The indices at which an array is read, and with `writes` written: in order, with repeats."""
+    if not isinstance(term, n.Node):
+        found = [part for part in term.walk() if isinstance(part, Memlet)]
+    else:
+        found = [m for x in n.walk([term]) for m in (*x.inputs, *x.outputs * writes)]
+    return [memlet.index for memlet in found if memlet.container == array]
