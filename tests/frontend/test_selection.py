@@ -56,6 +56,24 @@ def test_other_forms_and_errors(function):
     agree(function, GRID, PLACES)
 
 
+@pytest.mark.parametrize("limit", [0, 9])
+def test_a_list_of_indices_may_stay_empty(limit):
+    def sift(a, limit):
+        found = []
+        for i in range(len(a)):
+            if a[i] > limit:
+                found.append(i)
+        return (
+            a[found],
+            a[np.ix_(found)],
+            a.take(found),
+            np.delete(a, found),
+            np.insert(a, found, 0),
+        )
+
+    agree(sift, sample(5), limit)
+
+
 @pytest.mark.parametrize("a", layouts(GRID))
 def test_assigning_to_flat(a):
     def assign(a, i):

@@ -9,8 +9,8 @@ import numpy as np
 
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.indexing import entries_of
-from dataflow.frontend.numpy.intrinsics import refuse
-from dataflow.frontend.numpy.selection import bounded, common_dtype
+from dataflow.frontend.numpy.intrinsics import decided, refuse
+from dataflow.frontend.numpy.selection import as_subscript, bounded, common_dtype
 from dataflow.frontend.registry import implements, primitive
 from dataflow.frontend.values import Value
 
@@ -31,7 +31,7 @@ def _dense(lines: Any, shape: Any, dtype: Any) -> Any:
 @implements(np.ix_)
 def ix_(*args: Any) -> Any:
     def as_line(arg: Any) -> Any:
-        line = np.asarray(arg, np.intp if isinstance(arg, (list, tuple)) and not arg else None)
+        line = as_subscript(arg) if not decided(np.size(arg) > 0) else np.asarray(arg)
         if line.ndim != 1:
             raise ValueError("Cross index must be 1 dimensional")
         return np.flatnonzero(line) if line.dtype == bool else line

@@ -13,9 +13,19 @@ from dataflow.frontend.registry import implements
 
 
 def as_indices(indices: Any) -> Any:
-    if isinstance(indices, np.ndarray) and indices.dtype.kind not in "biu":
+    if isinstance(indices, np.ndarray) and indices.dtype.kind not in "biu" and indices.size:
         raise TypeError("indices must be integers")
     return np.asarray(indices, np.intp)
+
+
+def as_subscript(indices: Any) -> Any:
+    """An index array or a mask. An empty list comes as floats, and is an index array too."""
+    array = np.asarray(indices)
+    if array.dtype.kind in "biu":
+        return array
+    if array.size:
+        raise IndexError("arrays used as indices must be of integer or boolean type")
+    return array.astype(np.intp)
 
 
 def bounded(indices: Any, extent: Any, mode: Any) -> Any:
@@ -166,7 +176,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     if not isinstance(obj, slice) and np.asarray(obj).dtype == bool and np.shape(obj) != (n,):
         raise ValueError("a boolean argument of delete must match the length of the axis")
     keep = np.ones(n, bool)
-    keep[obj if isinstance(obj, slice) else (obj,)] = False
+    keep[obj if isinstance(obj, slice) else as_subscript(obj)] = False
     return a[_along(a, axis, keep)]
 
 
@@ -174,9 +184,11 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     a, axis = _on_axis(arr, axis)
     n, values = a.shape[axis], np.asarray(values, a.dtype)
-    places = np.arange(n)[obj] if isinstance(obj, slice) else np.asarray(obj)
-    if places.ndim > 1 or places.dtype.kind not in "iu":
-        refuse("np.insert is supported only at integer places.", "Pass integers, at most 1-D.")
+    places = np.arange(n)[obj] if isinstance(obj, slice) else as_subscript(obj)
+    if places.ndim > 1:
+        raise ValueError("the places of insert must be one dimensional or scalar")
+    if places.dtype.kind == "b":
+        refuse("np.insert at a mask is not supported.", "Use np.flatnonzero of the mask.")
     if np.any((places < -n) | (places > n)):
         raise IndexError("index is out of bounds")
     places = np.where(places < 0, places.astype(np.intp) + n, places.astype(np.intp))
