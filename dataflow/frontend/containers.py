@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from dataflow.frontend.scalars import as_index, static_int
 from dataflow.frontend.sequences import as_sequence
 from dataflow.frontend.values import (
     Choice,
+    Raises,
     RunTimeList,
     Scalar,
     Sequence,
@@ -89,6 +91,8 @@ def _are_alike(items: Any) -> bool:
 
 
 def _looked_up(emitter: Emitter, items: Any, place: Index) -> Value:
+    if not items:
+        raise Raises(IndexError, "index out of range")
     if not _are_alike(items):
         return each(emitter, Choice(place, tuple(items)), lambda option: option)
     if is_number(items[0]):
@@ -106,11 +110,12 @@ def _searched(entries: Any, key: Any) -> Any:
 
 def _sliced(items: Any, key: Any) -> Any:
     if isinstance(items, range):
-        part = np.arange(len(items))[key]
+        places = np.arange(len(items))[key]
         step = items.step * (key.step or 1)
-        start = items[part[0]] if len(part) else 0
-        return range(start, start + step * len(part), step)
-    return [items[k] for k in np.arange(len(items))[key]]
+        start = items[places[0]] if len(places) else 0
+        return range(start, start + step * len(places), step)
+    part = [items[k] for k in np.arange(len(items))[key]]
+    return _as_tuple(part) if isinstance(items, tuple) else part
 
 
 def set_item(emitter: Emitter, group: Value, key: Value, value: Value) -> None:
@@ -299,14 +304,30 @@ def sorted_(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     return [items[k] for k in order]
 
 
+def transposed(rows: Any) -> Any:
+    """`zip(*rows)`, for a list of run-time length."""
+    if not rows:
+        return ()
+    return tuple(_as_tuple([row[k] for row in rows]) for k in range(len(rows[0])))
+
+
+@intrinsic
+def _as_tuple(emitter: Emitter, items: Value) -> Value:
+    if isinstance(items, RunTimeList):
+        return replace(items.rows(emitter), is_tuple=True, site=None)
+    return tuple(items)
+
+
 def joined(first: Any, second: Any) -> Any:
     items: list[Any] = []
     items.extend(first)
     items.extend(second)
-    return items
+    return _as_tuple(items) if isinstance(first, tuple) else items
 
 
 def repeated(items: Any, times: Any) -> Any:
+    if isinstance(items, tuple):
+        return _as_tuple(list(items) * times)
     if len(items) == 1:
         return [items[0] for _ in range(times)]
     return [item for _ in range(times) for item in items]

@@ -60,6 +60,14 @@ class Strategy:
     growing: dict[Site, list[Any]] = field(default_factory=dict)  # the forms of each list's items
     is_outdated: bool = False  # this pass has found a new form
 
+    def grows(self, site: Site) -> bool:
+        """A list grows in all unrolled iterations if it does in one, which spares passes."""
+        return _code(site) in map(_code, self.growing)
+
+
+def _code(site: Site) -> list[ast.AST]:
+    return [part for part in site if isinstance(part, ast.AST)]
+
 
 class Emitter:
     def __init__(self, assumptions: Assumptions, strategy: Strategy) -> None:
@@ -83,7 +91,7 @@ class Emitter:
         self.call: Callable[..., Value]  # (function, args, kwargs), as if the program called it
         self.heap = Heap()
         self.marks: dict[str, Mark] = {}  # of the heap, where each nested graph began
-        self.path: list[ast.AST] = []  # the code being interpreted, from the outermost call in
+        self.path: list[ast.AST | int] = []  # the Site of the code at hand
         self.unrollable: set[str] = set()  # the symbols of the loops that could be unrolled
         self.pools: list[tuple[str, str, str]] = []  # (container, role, list): see list_copies
 

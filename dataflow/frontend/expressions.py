@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dataflow.errors import UnsupportedError
-from dataflow.frontend import numpy, objects, operations, text
+from dataflow.frontend import containers, numpy, objects, operations, text
 from dataflow.frontend.control import choose, each_of
 from dataflow.frontend.desugaring import Comprehension, as_generator
 from dataflow.frontend.emitter import Emitter
@@ -43,7 +43,7 @@ from dataflow.frontend.values import (
 )
 from dataflow.frontend.values import Sequence as Iterable
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import BOOL, FALSE, TRUE, all_of, any_of, equal, negate
+from dataflow.ir.expr import BOOL, FALSE, TRUE, all_of, any_of, equal, less, negate
 from dataflow.ir.index import Index, maximum, minimum
 from dataflow.ir.structure import is_library
 from dataflow.ir.term import Expr
@@ -129,6 +129,8 @@ class Expressions:
                 return slice(*map(self.evaluate, (start, stop, step)))
             case ast.Attribute(value, name):
                 return self.attribute(self.evaluate(value), name)
+            case ast.Call(ast.Name("zip"), [ast.Starred(rows)], []) if self.lookup("zip") is zip:
+                return each_of(emitter, [self.evaluate(rows)], self._unzipped)
             case ast.Call(function, args, keywords):
                 callee, values = self.evaluate(function), self._spread(args)
                 return self.call(
@@ -159,6 +161,13 @@ class Expressions:
             case ast.Lambda():
                 return self.closure(node)
         raise UnsupportedError(f"This kind of expression ({type(node).__name__}) is not supported.")
+
+    def _unzipped(self, rows: Value) -> Value:
+        if isinstance(rows, RunTimeList):
+            if self.emitter.decide(filled := less(0, rows.length)):
+                self.emitter.facts = self.emitter.facts.assuming(filled)
+            return self.call(containers.transposed, [rows], {})
+        return self.call(zip, items(self.emitter, rows), {})
 
     def _later(self, node: ast.expr) -> Callable[[], Value]:
         return lambda: self.evaluate(node)
@@ -266,7 +275,7 @@ class Expressions:
         if isinstance(value, slice):
             return statically(getattr, value, name)
         if isinstance(value, RunTimeList):
-            return Method(statically(getattr, list, name), value)
+            return Method(statically(getattr, type_of(value), name), value)
         if isinstance(value, Dynamic) and not isinstance(value, objects.Super):
             raise UnsupportedError(f"The attribute `{name}` of this value is not supported.")
         return objects.attribute(self.emitter, self.trace.environment, value, name)
@@ -331,7 +340,7 @@ class Expressions:
     def _list(self, node: ast.ListComp) -> Value:
         emitter, (clause, *others) = self.emitter, node.generators
         source = opened(emitter, self.evaluate(clause.iter))
-        is_simple = not (others or clause.ifs or tuple(emitter.path) in emitter.strategy.growing)
+        is_simple = not (others or clause.ifs or emitter.strategy.grows(tuple(emitter.path)))
         over = as_sequence(emitter, source) if is_simple else None
 
         def element(item: Value) -> Value:

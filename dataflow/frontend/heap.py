@@ -13,7 +13,8 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.values import NeedsStatic, RunTimeList, Value
 from dataflow.ir.structure import Record, is_group, members, regroup
 
-Site = tuple[ast.AST, ...]  # the code that made a value, through all calls: the same in each pass
+# The code that made a value, through all calls and unrolled iterations: the same in each pass.
+Site = tuple[ast.AST | int, ...]
 
 
 @dataclass(eq=False)

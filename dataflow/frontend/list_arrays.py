@@ -71,7 +71,7 @@ def tabulated(emitter: Emitter, over: Sequence, element: Callable[[Value], Value
 
 def _is_stackable(emitter: Emitter, part: Value) -> bool:
     if isinstance(part, Rows):
-        return part.column is not None
+        return part.column is not None and not part.is_tuple
     return is_number(part) or (isinstance(part, Array) and part.ndim > 0)
 
 

@@ -58,7 +58,11 @@ def form_of(emitter: Emitter, item: Value) -> tuple[Form, list[Value]]:
             types.append(LeafType(supported(dtype_of(leaf)), is_weak(leaf)))
         elif isinstance(leaf, Array):
             types.append(LeafType(leaf.dtype, rank=leaf.ndim))
-        elif isinstance(leaf, RunTimeList) and (column := (rows := leaf.rows(emitter)).column):
+        elif (
+            isinstance(leaf, RunTimeList)
+            and not leaf.is_tuple
+            and (column := (rows := leaf.rows(emitter)).column)
+        ):
             leaves[place] = array = rows.stacked(emitter)
             types.append(LeafType(array.dtype, column.is_python, array.ndim, column.lists + 1))
         else:
@@ -214,9 +218,9 @@ class Growing(RunTimeList):
 def new_list(emitter: Emitter, items: Iterable[Value] = ()) -> Any:
     """A list that the program makes at this point."""
     site = tuple(emitter.path)
-    if site not in emitter.strategy.growing:
+    if not emitter.strategy.grows(site):
         return emitter.heap.born(list(items), site)
-    growing = Growing(emitter, emitter.strategy.growing[site])
+    growing = Growing(emitter, emitter.strategy.growing.setdefault(site, []))
     for item in items:
         growing.append(item)
     return growing

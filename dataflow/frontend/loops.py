@@ -143,8 +143,12 @@ class Loops(Statements):
                 if self._try_counted(loop, sequence):
                     return
         with _unmoved(sequence):
-            for item in lazy_items(self.emitter, sequence or iterable):
-                self._iteration(loop, item)
+            for count, item in enumerate(lazy_items(self.emitter, sequence or iterable)):
+                self.emitter.path.append(count)  # so that its lists may differ from the others'
+                try:
+                    self._iteration(loop, item)
+                finally:
+                    self.emitter.path.pop()
 
     def _try_counted(self, loop: ast.For, sequence: Iterable) -> bool:
         """Emit a run-time loop, unless its body needs what only unrolling it gives."""

@@ -24,7 +24,7 @@ from dataflow.frontend.numpy.elementwise import as_array, assign
 from dataflow.frontend.numpy.products import matmul
 from dataflow.frontend.objects import is_object
 from dataflow.frontend.registry import PRIMITIVES
-from dataflow.frontend.sequences import STATIC_ITERABLES, length, range_
+from dataflow.frontend.sequences import STATIC_ITERABLES, length, range_, unrollable
 from dataflow.frontend.values import (
     Array,
     Choice,
@@ -199,7 +199,8 @@ def _on_containers(emitter: Emitter, name: str, left: Value, right: Value) -> Va
     if name in COMPARISONS and not is_plain((left, right)):
         if (
             are_alike
-            and kinds[0] is tuple
+            and isinstance(left, tuple)
+            and isinstance(right, tuple)
             and name in ("equal", "not_equal")
             and all(map(is_number, (*left, *right)))
         ):
@@ -213,7 +214,7 @@ def _on_containers(emitter: Emitter, name: str, left: Value, right: Value) -> Va
             return name == "not_equal"
     if name == "multiply":
         items, times = (right, left) if is_number(left) else (left, right)
-        if type_of(items) is list and not is_static(times) or isinstance(items, RunTimeList):
+        if isinstance(items, RunTimeList) or _repeats_at_run_time(emitter, items, times):
             return emitter.call(containers.repeated, [items, times], {})
         left, right = items, scalars.static_int(emitter, times, "A repeat count")
     elif name == "add" and are_alike and any(isinstance(s, RunTimeList) for s in (left, right)):
@@ -227,6 +228,14 @@ def _on_containers(emitter: Emitter, name: str, left: Value, right: Value) -> Va
     return new_list(emitter, result) if type(result) is list else result
 
 
+def _repeats_at_run_time(emitter: Emitter, items: Value, times: Value) -> bool:
+    """A few integers are likely to be a shape, which is better static."""
+    if type(items) is not list or is_static(times):
+        return False
+    count = scalars.as_index(emitter, times)
+    return not (all(type(item) is int for item in items) and unrollable(emitter, count))
+
+
 def in_place(emitter: Emitter, name: str, target: Value, value: Value) -> Value:
     """What an augmented assignment binds its target to."""
     if isinstance(target, Choice) and not all(map(is_number, target.options)):
@@ -235,7 +244,7 @@ def in_place(emitter: Emitter, name: str, target: Value, value: Value) -> Value:
         value = arrays_for(emitter, value)
     if is_object(target) and hasattr(type_of(target), _special(name, "i")):
         return emitter.call(Method(_special(name, "i"), target), [value], {})
-    if type(target) in (list, dict) or isinstance(target, RunTimeList):
+    if _is_list_or_dict(target):
         method = _EXTENDING.get((type_of(target), name))
         if method is None or isinstance(value, Array):
             raise UnsupportedError("This in-place operation on a list or a dict is not supported.")
@@ -287,6 +296,10 @@ def identical(emitter: Emitter, left: Value, right: Value) -> Value:
     raise UnsupportedError(
         "`is` between run-time values is not supported.", advice="Compare with `==`."
     )
+
+
+def _is_list_or_dict(value: Value) -> bool:
+    return type(value) in (list, dict) or (isinstance(value, RunTimeList) and not value.is_tuple)
 
 
 def _is_changeable(value: Value) -> bool:
@@ -365,7 +378,7 @@ def set_item(emitter: Emitter, target: Value, key: Value, value: Value) -> None:
     if isinstance(target, Choice):
         each_of(emitter, [target], lambda option: set_item(emitter, option, key, value))
         return
-    if type(target) in (list, dict) or isinstance(target, RunTimeList):
+    if _is_list_or_dict(target):
         each(emitter, key, lambda settled: containers.set_item(emitter, target, settled, value))
         return
     if is_object(target):
@@ -378,7 +391,7 @@ def set_item(emitter: Emitter, target: Value, key: Value, value: Value) -> None:
             indexing.set_item(emitter, array, settled_key, settled_value)
         elif isinstance(array, Proxy):
             array.set_item(emitter, settled_key, settled_value)
-        elif is_number(array) or array is None or isinstance(array, tuple | str):
+        elif is_number(array) or array is None or isinstance(array, tuple | str | RunTimeList):
             raise Raises(
                 TypeError, f"'{type_of(array).__name__}' object does not support item assignment"
             )

@@ -33,6 +33,7 @@ class Rows(RunTimeList):
     tags: Array | None
     templates: tuple[Value, ...]
     site: Site | None = None
+    is_tuple: bool = False
 
     @property
     def names(self) -> frozenset[str]:
@@ -40,7 +41,7 @@ class Rows(RunTimeList):
 
     @property
     def table(self) -> Table:
-        return Table(number(self.length), self.tags, self.templates)
+        return Table(number(self.length), self.tags, self.templates, self.is_tuple)
 
     def rows(self, emitter: Emitter) -> Rows:
         return self

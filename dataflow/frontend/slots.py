@@ -216,8 +216,8 @@ class _List:
         self.slot.store(value.rows(self.emitter).table)
 
     def load(self) -> Value:
-        length, tags, templates = self.slot.load()
-        return Rows(maximum(as_index(self.emitter, length), 0), tags, templates)
+        length, tags, templates, is_tuple = self.slot.load()
+        return Rows(maximum(as_index(self.emitter, length), 0), tags, templates, is_tuple=is_tuple)
 
 
 class _Array:

@@ -42,7 +42,7 @@ from dataflow.ir.structure import (
 )
 from dataflow.ir.verify import verify
 
-_PASSES = 32  # two are usual: one finds which sizes are equal, and the next starts from that
+_PASSES = 99  # two are usual: one finds which sizes are equal, and the next starts from that
 
 
 @dataclass(frozen=True)

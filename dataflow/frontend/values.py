@@ -166,6 +166,7 @@ class RunTimeList(Dynamic):
     """A list whose length is known only at run time."""
 
     length: Any
+    is_tuple = False  # only in name: it cannot change
 
     def rows(self, emitter: Any) -> Any:
         """The items as they are now."""
@@ -291,7 +292,7 @@ def type_of(value: Value) -> type:
     if isinstance(value, Sequence) and value.bounds:
         return range
     if isinstance(value, RunTimeList):
-        return list
+        return tuple if value.is_tuple else list
     if isinstance(value, Record | Proxy) and value.kind:
         return value.kind
     if isinstance(value, Dynamic):

@@ -171,7 +171,8 @@ def unflatten(structure: Structure, leaves: Sequence[Any], records: bool = False
         return structure.value
     kind, items = structure.kind, [unflatten(item, leaves, records) for item in structure.items]
     if kind is Table and not records:
-        return Table(*items).to_list()
+        table = Table(*items)
+        return tuple(table.to_list()) if table.is_tuple else table.to_list()
     kind = record_class(kind) if records and is_plain_class(kind) else kind
     return regroup(kind, structure.keys, items)
 
@@ -195,6 +196,7 @@ class Table(NamedTuple):
     length: Any
     tags: Any
     templates: tuple[Any, ...]
+    is_tuple: bool = False
 
     def to_list(self) -> list[Any]:
         match self.templates:

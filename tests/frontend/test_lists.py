@@ -101,6 +101,38 @@ def test_tuples_of_several_types_pass_through_a_branch(k):
     agree(pick, sample(2), k)
 
 
+@pytest.mark.parametrize("n", [0, LONG])
+def test_unzipping(n):
+    def unzip(a, n):
+        history = []
+        for k in range(n):
+            history.append((k, a * k))
+        steps, states = zip(*history)  # noqa: B905
+        return steps, steps[1:] + steps, np.array(states), isinstance(steps, tuple)
+
+    agree(unzip, sample(2), n)
+
+
+def test_sorting_a_static_list_of_arrays():
+    def contract(corners, n):
+        points = [corner.copy() for corner in (corners[0], corners[1], corners[2])]
+        for _ in range(n):
+            points.sort(key=lambda p: p @ p)
+            points[-1] = np.mean(points[:-1], axis=0)
+        return points[0] * 1
+
+    agree(contract, sample((3, 2)), LONG)
+
+
+def test_a_repeated_list_as_a_shape():
+    def column(a, rank):
+        shape = [1] * rank
+        shape[0] = -1
+        return a.reshape(shape)
+
+    agree(column, sample(3), 3)
+
+
 def test_a_stack_and_a_queue():
     def search(edges, start):
         seen, order = np.zeros(len(edges), bool), []
