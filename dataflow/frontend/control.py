@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from dataflow.frontend.emitter import Arrival, Emitter
 from dataflow.frontend.heap import Mark, Outcome
-from dataflow.frontend.joins import Join
+from dataflow.frontend.joins import Join, require_same_keys
 from dataflow.frontend.slots import Planner
 from dataflow.frontend.values import (
     Choice,
@@ -151,6 +151,8 @@ def repeat(
     The body is interpreted again until the join holds all that it can give.
     """
     samples, inner = [Outcome(carried, {})], frozenset([axis.name] if axis else [])
+    if type(carried) is dict:  # each iteration gives a new one, which need not cost a pass
+        samples.append(Outcome(dict(carried), {}))
     before = emitter.heap.mark()
     for _ in range(PASSES):
         restore, mark, start = emitter.checkpoint(), len(emitter.names.log), emitter.heap.mark()
@@ -166,6 +168,7 @@ def repeat(
         if fits:
             emitter.emit(n.Loop((axis,), tuple(nodes)) if axis else n.While(tuple(nodes)))
             return join
+        require_same_keys({m: (m.contents(), new) for m, new in outcome.changes.items()})
         samples.append(outcome)
         inner |= set(emitter.names.log[mark:])
         restore()

@@ -58,6 +58,7 @@ class Strategy:
 
     unrolls: bool = False  # settle loops and branches by guards wherever that can be done
     growing: dict[Site, list[Any]] = field(default_factory=dict)  # the forms of each list's items
+    recursions: dict[Site, Any] = field(default_factory=dict)  # the Way that each call took
     is_outdated: bool = False  # this pass has found a new form
 
     def grows(self, site: Site) -> bool:

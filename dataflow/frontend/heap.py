@@ -42,9 +42,9 @@ class Mutable:
 class Resized(NeedsStatic):
     """A run-time value decides the length of the lists made at `sites`, or which item changes."""
 
-    def __init__(self, sites: list[Site]) -> None:
+    def __init__(self, sites: dict[Site, list[Value]]) -> None:
         super().__init__("Changing this list in a run-time loop or branch is not supported.")
-        self.sites = sites
+        self.sites = sites  # each with some of its items
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,10 @@ from dataflow.frontend.values import (
     DType,
     Dynamic,
     RunTimeList,
+    Scalar,
     Value,
     dtype_of,
+    dynamic_parts,
     expr_of,
     is_number,
     is_weak,
@@ -226,11 +228,21 @@ def new_list(emitter: Emitter, items: Iterable[Value] = ()) -> Any:
     return growing
 
 
+def let_grow(emitter: Emitter, resized: Resized) -> None:
+    """Have the next pass start with these lists growing, and with the forms known so far."""
+    emitter.strategy.is_outdated = True
+    for site, items in resized.sites.items():
+        forms = emitter.strategy.growing.setdefault(site, [])
+        for item in items:
+            if all(isinstance(part, Array | Scalar) for part in dynamic_parts(item)):
+                forms += [] if (form := form_of(emitter, item)[0]) in forms else [form]
+
+
 def as_growing(emitter: Emitter, items: Value) -> Growing:
     """A list, to change in a way that run-time values decide."""
     if isinstance(items, Growing):
         return items
     if site := (items.site if isinstance(items, Rows) else emitter.heap.site_of(items)):
-        raise Resized([site])
+        raise Resized({site: []})
     cause = "Changing this list is not supported: it is an argument, a global or a run-time choice."
     raise UnsupportedError(cause, advice="Change a copy, or keep one list and `.clear()` it.")

@@ -74,7 +74,8 @@ class Activation:
 
     def __init__(self, emitter: Emitter, name: str, body: Body, arguments: Arguments) -> None:
         self.emitter, self.name, self.body, self.arguments = emitter, name, body, arguments
-        self.way = Way.INLINE
+        self.site = tuple(emitter.path)
+        self.way = emitter.strategy.recursions.get(self.site, Way.INLINE)
 
     def start(self) -> Value:
         self.depth = self.count = 0
@@ -102,7 +103,7 @@ class Activation:
             self.depth -= 1
 
     def _start_again(self, way: Way) -> NoReturn:
-        self.way = way
+        self.way = self.emitter.strategy.recursions[self.site] = way
         raise _Reconsider(self)
 
 

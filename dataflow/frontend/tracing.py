@@ -21,6 +21,7 @@ from dataflow.frontend.frames import Function
 from dataflow.frontend.guards import Assumptions
 from dataflow.frontend.heap import Resized
 from dataflow.frontend.list_copies import check_copies
+from dataflow.frontend.lists import let_grow
 from dataflow.frontend.numpy.random import Lent
 from dataflow.frontend.operations import is_plain
 from dataflow.frontend.parameters import Parameters
@@ -117,8 +118,7 @@ def _build(
         try:
             sdfg = attempt.graph(python)
         except Resized as resized:
-            strategy.growing |= {site: strategy.growing.get(site, []) for site in resized.sites}
-            strategy.is_outdated = True
+            let_grow(emitter, resized)
         except UnsupportedError:
             if not (emitter.assume.solved or strategy.is_outdated):  # else that may be why
                 raise
