@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MethodType
 from typing import Any, overload
 
+import numpy as np
+
 from dataflow import arguments
 from dataflow.executable import Executable, known_target, optimized
 from dataflow.frontend.annotated import trace_annotated
@@ -64,6 +66,10 @@ class Program(Inlinable):
                 else:
                     result = version.call(args, kwargs)
                 if result is not NotImplemented:
+                    return result
+        if not all(arguments.is_addressable(x) for x in args if type(x) is np.ndarray):
+            for version in (each for each in versions if each.is_current()):
+                if (result := version.call(args, kwargs)) is not NotImplemented:
                     return result
         for version in versions:  # unaligned arrays need the longer way
             if (

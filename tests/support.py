@@ -169,13 +169,15 @@ def refuses(function, *args, match=None, **kwargs):
 
 def fresh(value):
     """A deep copy whose arrays keep their layout, their flags and their overlaps."""
-    owners, memo = {}, {}
+    owners, wrapped, memo = {}, {}, {}
     for array in arrays_in(value):
         owner = array
         while isinstance(getattr(owner, "base", None), np.ndarray) or _wraps_array(owner):
             owner = owner.base if isinstance(owner.base, np.ndarray) else owner.base.base
         if type(array) is not np.ndarray or not array.size or array.dtype.hasobject:
             continue
+        if isinstance(owner.base, bytearray):  # it was made here
+            owner = wrapped.setdefault(id(owner.base), np.frombuffer(owner.base, np.uint8))
         if id(owner) not in owners:
             owners[id(owner)] = bytearray(owner.ravel("K").tobytes())
         offset = array.ctypes.data - owner.ctypes.data

@@ -1,0 +1,275 @@
+"""Random NumPy programs. Each statement is tried on real arrays, and kept if it runs.
+
+The numbers are integers, or floats that stay exact, so that no order of operations can show.
+"""
+
+import random
+import warnings
+
+import numpy as np
+
+import dataflow as df
+from tests.support import fresh
+
+PARAMETERS = ("a", "b", "c", "x", "y", "picks", "k", "s")
+PROLOGUE = ["n, m = a.shape"]
+SLICES = (":", ":", ":", "1:", ":-1", "1:-1", "2:", ":-2", "::-1", "::2", "k:", ":k", "-2::-2")
+
+
+def arguments(rng):
+    n, m = (rng.choice([0, 1, 1, 2, 3, 3, 4, 4, 4, 5, 5, 6, 6]) for _ in range(2))
+    m = n if rng.random() < 0.35 else m
+    dtype = rng.choice([np.int64, np.int64, np.float64, np.float64, np.int32])
+    numbers = np.random.default_rng(rng.getrandbits(32))
+
+    def array(*shape):
+        values = numbers.integers(-4, 5, shape).astype(dtype)
+        layout = rng.choice(["C"] * 7 + ["F", "reversed", "strided"])
+        if layout == "strided":
+            return np.repeat(values, 2, axis=-1)[..., ::2]
+        return values[::-1].copy()[::-1] if layout == "reversed" else values.copy(layout)
+
+    a, c, x = array(n, m), array(m, n), array(n)
+    b = rng.choice([array(n, m)] * 8 + [a, a[::-1]])
+    y = a[0] if n and rng.random() < 0.05 else array(m)
+    return a, b, c, x, y, numbers.integers(0, max(n, 1), n), rng.randrange(3), dtype(2)
+
+
+def source(statements, results):
+    lines = [line for statement in (*PROLOGUE, *statements) for line in statement.splitlines()]
+    body = "".join(
+        f"    {line}\n" for line in [*lines, f"return ({''.join(r + ', ' for r in results)})"]
+    )
+    return (
+        f"import numpy as np\nimport dataflow as df\n\ndef fuzzed({', '.join(PARAMETERS)}):\n{body}"
+    )
+
+
+def indented(head, *statements):
+    return "\n".join([head, *(f"    {line}" for s in statements for line in s.splitlines())])
+
+
+class Generator:
+    def __init__(self, rng: random.Random, given):
+        self.rng = rng
+        self.values = dict(zip(PARAMETERS, fresh(given), strict=True))
+        self.values["n"], self.values["m"] = given[0].shape
+        self.is_float = given[0].dtype.kind == "f"
+        self.count = 0
+
+    def program(self):
+        statements = []
+        for _ in range(self.rng.randint(1, 6)):
+            statements += [self.statement()]
+        made = [name for name in self.values if name[0] == "t"]
+        return statements, [name for name in made if self.rng.random() < 0.5] or made[-1:]
+
+    def evaluate(self, text):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return eval(text, {"np": np, **self.values})
+        except Exception:
+            return None
+
+    def statement(self, depth=0):
+        kinds = [self.define] * 4 + [self.assign] * 3 + [self.scalar_nest] * 3
+        kinds += [self.explicit_map, self.library, self.swap]
+        kinds += [self.compound] * (2 if depth < 2 else 0)
+        for _ in range(30):
+            before = self.values
+            self.values, self.depth = fresh(before), depth
+            text = self.rng.choice(kinds)()
+            trial, self.values = {"np": np, "df": df, **fresh(before)}, before
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    exec(text, trial)
+            except IndexError:
+                if self.rng.random() < 0.01:
+                    return text
+            except Exception:
+                pass
+            else:
+                kept = {k: v for k, v in trial.items() if k in before or k[0] == "t"}
+                if all(np.size(v) < 250 and np.all(np.abs(v) < 2**24) for v in kept.values()):
+                    self.values = kept
+                    return text
+        return "pass"
+
+    def choose(self, *options):
+        return self.rng.choice(options)
+
+    def name(self):
+        self.count += 1
+        return f"t{self.count}"
+
+    def arrays(self):
+        names = [k for k, v in self.values.items() if isinstance(v, np.ndarray) and k != "picks"]
+        return names + [name for name in names if name[0] == "t"] * 2
+
+    def view(self):
+        text = self.choose(*self.arrays())
+        for _ in range(self.choose(0, 0, 1, 1, 1, 2, 3)):
+            rank = np.ndim(self.evaluate(text))
+            entries = [self.choose(*SLICES, "0", "-1", "k", self.loop_index()) for _ in range(rank)]
+            longer = self.choose(
+                *[f"{text}[{', '.join(entries)}]"] * 5,
+                f"{text}.T",
+                f"{text}[:, None]",
+                f"{text}.reshape({self.choose('-1', 'm, n', '-1, 2', 'n, -1')})",
+            )
+            text = longer if isinstance(self.evaluate(longer), np.ndarray) else text
+        return text
+
+    def loop_index(self):
+        return "step" if "step" in self.values else "1"
+
+    def like(self, shape):
+        """An operand that broadcasts to a shape."""
+        for attempt in range(25):
+            found = np.shape(self.evaluate(text := self.view()))
+            fits = len(found) <= len(shape) and all(
+                ours in (1, theirs) for ours, theirs in zip(found[::-1], shape[::-1], strict=False)
+            )
+            if found == shape or (fits and attempt > 10):
+                return text
+        return self.scalar()
+
+    def scalar(self):
+        made = [k for k, v in self.values.items() if k[0] == "t" and np.ndim(v) == 0]
+        return self.choose("2", "-1", "s", "k", *made)
+
+    def combine(self, operand, depth):
+        if depth == 0:
+            return operand()
+        left, right = (self.combine(operand, self.rng.randrange(depth)) for _ in range(2))
+        return self.choose(
+            *(f"({left} {operator} {right})" for operator in "++-*"),
+            f"({self.scalar()} * {left})",
+            f"np.maximum({left}, {right})",
+            f"np.abs({left})",
+        )
+
+    def expression(self, shape):
+        text = self.combine(lambda: self.like(shape), self.rng.randrange(4))
+        if self.rng.random() < 0.1:
+            return f"np.where({self.like(shape)} > 0, {text}, {self.like(shape)})"
+        return text
+
+    def define(self):
+        first = self.view()
+        text = f"({first} + {self.expression(np.shape(self.evaluate(first)))})"
+        axis = self.choose("", "axis=0", "axis=-1", "axis=-1, keepdims=True")
+        value = self.choose(
+            *(text, text, text, first, f"{first}.copy()", f"np.zeros_like({first})"),
+            f"{text}.{self.choose('sum', 'sum', 'max', 'min')}({axis})",
+            f"{text}.sum({axis})",
+            f"{text} @ {self.view()}",
+            f"{self.view()} @ {self.view()}",
+        )
+        return f"{self.name()} = {value}"
+
+    def assign(self):
+        target = self.view()
+        shape = np.shape(self.evaluate(target))
+        value = self.choose(self.expression(shape), self.expression(shape), self.like(shape))
+        return f"{target}[...] {self.choose('=', '=', '+=', '-=')} {value}"
+
+    def swap(self):
+        first, second = self.choose(*self.arrays()), self.choose(*self.arrays())
+        shape = self.values[first].shape
+        if self.values[second].shape != shape or self.rng.random() < 0.4:
+            return f"{first} = {first} + {self.expression(shape)}"
+        return f"{first}, {second} = {second}, {first}"
+
+    def library(self):
+        v, new = self.view(), self.name()
+        same, whole = self.like(np.shape(self.evaluate(v))), self.choose(*self.arrays())
+        return self.choose(
+            f"{new} = np.cumsum({v}, axis={self.choose(0, -1)})",
+            f"{new} = np.roll({v}, {self.choose(1, 'k', -2)}, axis={self.choose(0, -1)})",
+            f"{new} = np.concatenate([{v}, {same}])",
+            f"{new} = np.sort({v})",
+            f"{new} = np.pad({v}, 1, mode={self.choose('constant', 'edge', 'wrap')!r})",
+            f"{new} = np.diff({v})",
+            f"{new} = {v}[{same} > 0]",
+            f"{new} = {v}[{same} > 0].sum()",
+            f"{new} = {v}[picks]",
+            f"{new} = np.argmax({v}, axis=0)",
+            f"{new} = np.bincount(picks, minlength=n)",
+            f"{new} = np.einsum('ij,kj->ik', {v}, {same})",
+            f"{new} = np.array([{whole}[i].sum() * i for i in range(1 + len({whole}) // 2)])",
+            f"{new} = []\nfor v in x:\n    if v > 0:\n        {new}.append(v)\n{new} = np.sum({new})",
+            f"{v}[{same} > 0] {self.choose('=', '+=')} {self.scalar()}",
+            f"{v}[picks] {self.choose('=', '+=')} {same}",
+            f"np.add.at({v}, picks, {same})",
+        )
+
+    def compound(self):
+        depth = self.depth + 1
+        kind = self.choose("for", "for", "for", "if", "while")
+        if kind == "for":
+            self.values["step"] = 0
+        inner = [self.statement(depth) for _ in range(self.rng.randint(1, 3))]
+        test = f"{self.view()}.sum() > {self.scalar()}"
+        if kind == "if":
+            return indented(f"if {self.choose(test, 'k > 0', 'n > m')}:", *inner)
+        if self.rng.random() < 0.2:
+            jump = indented(f"if {test}:", self.choose("break", "continue"))
+            inner.insert(self.rng.randrange(len(inner) + 1), jump)
+        if kind == "while":
+            turn = f"turn{depth}".replace("t", "w")
+            return f"{turn} = 0\n" + indented(f"while {turn} <= k:", f"{turn} += 1", *inner)
+        return indented(f"for step in range({self.choose('2', '3', 'k + 1', 'n')}):", *inner)
+
+    def element(self, variables):
+        name = self.choose(*self.arrays())
+
+        def index():
+            i, j = self.choose(*variables), self.choose(*variables)
+            return self.choose(
+                *(i, i, i, i, i, i, f"{i} - 1", f"{i} - 1", f"{i} + 1", "0", "k"),
+                *(f"{i} // 2", f"({i} + {j}) % n", f"n - 1 - {i}", f"picks[{i}]"),
+            )
+
+        rank = self.values[name].ndim
+        natural = rank == len(variables) and self.rng.random() < 0.4
+        return (
+            f"{name}[{', '.join(variables if natural else [index() for _ in range(rank)]) or '()'}]"
+        )
+
+    def scalar_nest(self):
+        variables = ["i", "j", "l"][: self.choose(1, 1, 2, 2, 2, 3)]
+        total = self.name()
+
+        def line():
+            value = self.combine(lambda: self.element(variables), self.rng.randrange(3))
+            test = self.choose(f"{self.element(variables)} > 0", f"i != {variables[-1]}", "i > k")
+            plain = self.choose(
+                *[f"{self.element(variables)} {self.choose('=', '=', '+=')} {value}"] * 4,
+                *(f"{total} += {value}", f"{total} = max({total}, {value})"),
+                f"{total} = {value} - {total}",
+                f"v = {value}\n{self.element(variables)} = v\n{self.element(variables)} += v",
+            )
+            jump = indented(f"if {test}:", self.choose("continue", "continue", "break"))
+            return self.choose(*[plain] * 6, indented(f"if {test}:", plain), f"{jump}\n{plain}")
+
+        body = [line() for _ in range(self.choose(1, 1, 2, 3))]
+        while variables:
+            i = variables.pop()
+            size = self.choose("n", "n", "m", "min(n, m)", "3", *variables)
+            bounds = self.choose(
+                *(size, size, size, f"1, {size}", f"1, {size} - 1", f"{size} - 1"),
+                *(f"{size} - 1, -1, -1", f"0, {size}, 2"),
+            )
+            body = [indented(f"for {i} in range({bounds}):", *body)]
+            if variables and self.rng.random() < 0.25:
+                body.insert(self.rng.randrange(2), line())
+        return "\n".join([f"{total} = {self.choose('s', 's - s', '0')}", *body])
+
+    def explicit_map(self):
+        new = self.name()
+        index = self.choose("i", "j", "0", "i + j", "picks[i]", "i * m + j")
+        update = f"{new}[{index}] {self.choose('+=', '+=', '-=')} {self.element(['i', 'j'])}"
+        update = self.choose(update, update, indented("if a[i, j] > 0:", update))
+        start = f"{new} = np.ones((n + 1) * (m + 1), a.dtype)"
+        return f"{start}\n" + indented("for i, j in df.map[0:n, 0:m]:", update)
