@@ -17,7 +17,7 @@ from dataflow.errors import Source
 from dataflow.graph import Graph
 from dataflow.handles import Handle, operand
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import BOOL, any_of, at_most, cast, equal, symbol
+from dataflow.ir.expr import BOOL, Symbol, any_of, at_most, cast, equal, symbol
 from dataflow.ir.index import INT64, Index, product
 from dataflow.ir.memory import Combiner, Container, Memlet, Storage, dense_strides
 from dataflow.ir.names import Names
@@ -109,7 +109,7 @@ class Builder:
         output = element._memlet
         if callable(wcr):
             combined = operand(
-                wcr(*(Handle(symbol(s, output.dtype)) for s in ("old", "new"))), output.dtype
+                wcr(*(Handle(Symbol(s, output.dtype)) for s in ("old", "new"))), output.dtype
             )
             start = None if identity is None else operand(identity, output.dtype)
             output = output.but(wcr=Combiner("custom", combined, start))

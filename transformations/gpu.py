@@ -69,7 +69,10 @@ def _maps_outermost(sdfg: SDFG, node: n.Map) -> SDFG:
     order = sorted(range(len(kinds)), key=kinds.__getitem__)
     if order == sorted(order) or any(isinstance(s, n.Loop) for s in perfect_nest(node)):
         return collapse(sdfg, node)
-    return interchange(sdfg, node, order)
+    result, place = interchange(sdfg, node, order), list(sdfg.walk()).index(node)
+    if type(list(result.walk())[place]) is not n.Map:
+        raise Refused("The axis is not parallel once it is outermost.")
+    return result
 
 
 def _assign_reduction(sdfg: SDFG, node: n.Reduce) -> SDFG:
