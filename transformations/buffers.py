@@ -32,7 +32,7 @@ def shrink_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     Safe when each iteration keeps to its own slice.
     """
     require_temporary(sdfg, allocation)
-    container, region = allocation.container, sdfg.places[allocation].region
+    container, region = allocation.container, sdfg.place(allocation).region
     name = container.name
     users = [node for node in region if name in node.names and node is not allocation]
     if len(users) != 1 or not isinstance(scope := users[0], n.Scope):
@@ -77,7 +77,7 @@ def _is_fixed(index: Index, varying: set[str]) -> bool:
 def hoist_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     """Allocate a temporary before the node around it. Out of a map, it gains an axis for each."""
     require_temporary(sdfg, allocation)
-    container, parent = allocation.container, sdfg.places[allocation].parent
+    container, parent = allocation.container, sdfg.parents[allocation]
     if parent is None:
         raise Refused("The array is already outside every loop.", allocation.source)
     axes = parent.axes if isinstance(parent, n.Map) else ()

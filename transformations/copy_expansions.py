@@ -71,7 +71,7 @@ def expand_copy(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
     if not is_one_call or Storage.REGISTER in memories or (node.output.size == 1 and not crosses):
         return copy_to_map(sdfg, node)
     is_small = less(node.output.size, _FOR_THREADS)
-    parent = sdfg.places[node].parent
+    parent = sdfg.parents[node]
     if (
         Storage.DEVICE in memories
         or value_of(is_small)

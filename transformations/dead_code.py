@@ -35,7 +35,7 @@ def remove_dead(sdfg: SDFG) -> SDFG:
         if (node := pending.pop()) not in live:
             live.add(node)
             pending += [p for name in node.own_names for p in providers.pop(name, ())]
-            pending += filter(None, [sdfg.places[node].parent])
+            pending += filter(None, [sdfg.parents[node]])
 
     def sweep(region: n.Region) -> Iterable[n.Node]:
         return (_tidied(node.map_regions(sweep)) for node in region if node in live)

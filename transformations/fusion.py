@@ -28,7 +28,7 @@ def fuse_maps(sdfg: SDFG, first: n.Map, second: n.Map, axes: int | None = None) 
     It covers a producer and its consumer, and two that only read the same data. Safe when no
     iteration of one touches what a different iteration of the other writes.
     """
-    (_, region, start), (_, other, stop) = sdfg.places[first], sdfg.places[second]
+    (_, region, start), (_, other, stop) = sdfg.place(first), sdfg.place(second)
     if region is not other or start >= stop:
         raise Refused("The second map does not follow the first in one region.", second.source)
     if first.schedule != second.schedule:

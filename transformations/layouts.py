@@ -113,7 +113,7 @@ def change_layout(
         shape = (*old.shape[:-2], *blocks, Index.of(_BLOCK), Index.of(_BLOCK))
     new = Container.dense(old.name, old.dtype, shape).but(storage=old.storage)
     region: list[n.Node] = []
-    for node in sdfg.places[allocation].region:
+    for node in sdfg.place(allocation).region:
         if node is not allocation:
             region.append(map_memlets(node, [old.name], lambda m: m.but(index=placed(m.index))))
             continue
@@ -127,7 +127,7 @@ def change_layout(
 def reuse_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     """Keep a temporary in an earlier one of the same form, which is no longer used by then."""
     require_temporary(sdfg, allocation)
-    container, (_, region, position) = allocation.container, sdfg.places[allocation]
+    container, (_, region, position) = allocation.container, sdfg.place(allocation)
     memory = [memory_of(sdfg, node.names) for node in region]
     born = next((k for k in range(position + 1, len(region)) if container.name in memory[k]), 0)
     for earlier in region[:position] if born else ():

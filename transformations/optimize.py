@@ -138,7 +138,7 @@ def _unit_stride_innermost(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def _fuse_with_earlier(sdfg: SDFG, second: n.Map, target: str) -> SDFG:
-    _, region, position = sdfg.places[second]
+    _, region, position = sdfg.place(second)
     earlier = [x for x in region[:position] if isinstance(x, n.Map) and shares_data(x, second)]
     for first in earlier[::-1][:_FUSION_WINDOW]:
         axes = None

@@ -36,7 +36,7 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
     if not isinstance(store, n.Tasklet) or not all(isinstance(let, n.Let) for let in lets):
         raise refuse("The map does more than compute one element in each iteration.")
     container = sdfg.containers[name := store.output.container]
-    _, region, position = sdfg.places[producer]
+    _, region, position = sdfg.place(producer)
     users = [node for node in region if name in node.names]
     allocation, readers = users[0], tuple(users[2:])
     if (
@@ -61,7 +61,7 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
     reads = [(node, m) for node in n.walk(readers) for m in node.inputs if m.container == name]
     if any(not node.value_fields or m != container[m.index] for node, m in reads):
         raise refuse(f"{stem(name)} is not only read element by element.")
-    life = region[position + 1 : sdfg.places[users[-1]].position + 1]
+    life = region[position + 1 : sdfg.place(users[-1]).position + 1]
     inputs = memory_of(sdfg, producer.reads)
     for node in life if inputs else ():
         if node.contains(n.HostCall) or not inputs.isdisjoint(memory_of(sdfg, node.writes)):
@@ -94,7 +94,7 @@ def inlined(sdfg: SDFG, found: Production) -> SDFG:
 
     new = {reader: rewrite([reader], inline) for reader in found.readers}
     new |= {found.producer: (), found.allocation: ()}
-    region = sdfg.places[found.producer].region
+    region = sdfg.place(found.producer).region
     return sdfg.replace_region(
         found.producer, (x for node in region for x in new.get(node, [node]))
     )

@@ -37,7 +37,7 @@ class Transformation:
             if isinstance(node, self.kinds[0]) and len(self.kinds) == 1:
                 yield (node,)
             elif isinstance(node, self.kinds[0]):
-                _, region, position = sdfg.places[node]
+                _, region, position = sdfg.place(node)
                 later = [n for n in region[position + 1 :] if isinstance(n, self.kinds[1])]
                 yield from ((node, o) for o in later if o is later[0] or shares_data(node, o))
 

@@ -8,6 +8,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 
 Pairs = frozenset[frozenset[str]]
+_FLOW = frozenset([n.Bind, n.Attach, n.Exit])
 
 
 def aliases(sdfg: SDFG) -> dict[str, set[str]]:
@@ -26,7 +27,7 @@ def aliases(sdfg: SDFG) -> dict[str, set[str]]:
         return forget(pairs, frozenset([new])) | {frozenset([new, o]) for o in others - {new}}
 
     def follow(region: n.Region, pairs: Pairs) -> Pairs:
-        for node in region:
+        for node in (node for node in region if not _FLOW.isdisjoint(node.kinds)):
             match node:
                 case n.Bind(handle, target):
                     pairs = share(pairs, handle.container, sdfg.resolve(target).container)
@@ -41,7 +42,7 @@ def aliases(sdfg: SDFG) -> dict[str, set[str]]:
                     pairs = follow(body, pairs) | at_exit.pop(label, frozenset())
                 case n.Branch(_, then, otherwise):
                     pairs = follow(then, pairs) | follow(otherwise, pairs)
-                case n.Scope() | n.While() if node.contains(n.Bind, n.Attach, n.Exit):
+                case n.Scope() | n.While():
                     while not (new := forget(follow(node.body, pairs), node.inner_names)) <= pairs:
                         pairs |= new
             if node.regions:
@@ -58,29 +59,25 @@ def escaping(sdfg: SDFG) -> frozenset[str]:
 
     Their layout is fixed, and a write to one is never dead just because nothing names it later.
     """
-    names = {container.name for container in sdfg.arguments}
-    for node in sdfg.walk():
-        match node:
-            case n.Attach(container):
-                names.add(container.name)
-            case n.Bind(_, target):
-                names.add(sdfg.resolve(target).container)
-            case n.Return(arrays):
-                names.update(sdfg.resolve(memlet).container for memlet in arrays)
-            case n.HostCall(_, arrays, _, written):
-                names.update(sdfg.resolve(memlet).container for memlet in (*arrays, *written))
-    return frozenset(names)
+    exposed = frozenset().union(*(node.exposed for node in sdfg.body))
+    return frozenset([*(c.name for c in sdfg.arguments), *(_base(sdfg, name) for name in exposed)])
+
+
+def _base(sdfg: SDFG, name: str) -> str:
+    while isinstance(view := sdfg.declarations.get(name), n.View):
+        name = view.base.container
+    return name
 
 
 def memory_of(sdfg: SDFG, names: frozenset[str]) -> set[str]:
     """The containers whose memory may be touched under these names."""
     shared = sdfg.derived(aliases)
-    bases = set()
-    for name in names:
-        while isinstance(view := sdfg.declarations.get(name), n.View):
-            name = view.base.container
-        bases.add(name)
-    return bases.union(*(shared.get(name, ()) for name in bases))
+    bases = {_base(sdfg, name) for name in names} if sdfg.derived(_has_views) else set(names)
+    return bases.union(*(shared[name] for name in bases & shared.keys())) if shared else bases
+
+
+def _has_views(sdfg: SDFG) -> bool:
+    return any(node.contains(n.View) for node in sdfg.body)
 
 
 def written(sdfg: SDFG) -> set[str]:

@@ -264,6 +264,6 @@ def _on_entry(signature: Signature) -> Facts:
 
 def facts_at(sdfg: SDFG, node: n.Node) -> Facts:
     """What is known just before a node."""
-    parent, region, position = sdfg.places[node]
+    parent, region, position = sdfg.place(node)
     facts = facts_at(sdfg, parent).inside(parent, region) if parent else entry_facts(sdfg)
     return reduce(Facts.after, region[:position], facts)

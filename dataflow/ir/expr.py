@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from dataflow.ir import operators
 from dataflow.ir.index import INT64, Index
-from dataflow.ir.term import Expr
+from dataflow.ir.term import Expr, cached
 
 BOOL, FLOAT64 = np.dtype(np.bool_), np.dtype(np.float64)
 
@@ -23,7 +23,7 @@ class Const(Expr):
     bits: bytes
     dtype: np.dtype[Any]
 
-    @cached_property
+    @cached
     def value(self) -> Any:
         return np.frombuffer(self.bits, self.dtype)[0]
 
@@ -50,11 +50,11 @@ class Op(Expr):
     def __hash__(self) -> int:
         return self._hash
 
-    @cached_property
+    @cached
     def _hash(self) -> int:
         return hash((self.operator, self.args))
 
-    @cached_property
+    @cached
     def depth(self) -> int:
         return 1 + max(getattr(arg, "depth", 0) for arg in self.args)
 

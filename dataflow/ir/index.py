@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from dataflow.ir.term import Expr
+from dataflow.ir.term import Expr, cached
 
 INT64 = np.dtype(np.int64)
 
@@ -60,13 +60,13 @@ class Index(Expr):
         """An integer, or the symbol with a given name."""
         if isinstance(value, Index):
             return value
-        return Index({(value,): 1} if isinstance(value, str) else {(): int(value)})
+        return _factor(value, type(value)) if isinstance(value, str) else _integer(int(value))
 
-    @cached_property
+    @cached
     def factors(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(factor for monomial in self.terms for factor in monomial))
 
-    @cached_property
+    @cached
     def names(self) -> frozenset[str]:
         found: set[str] = set()
         for factor in self.factors:
@@ -76,7 +76,7 @@ class Index(Expr):
                 found.add(factor)
         return frozenset(found)
 
-    @cached_property
+    @cached
     def symbol(self) -> str | None:
         """The name, if this is just a symbol."""
         if len(self.factors) == 1 and self.terms == {self.factors: 1}:
@@ -141,14 +141,21 @@ class Index(Expr):
         return total
 
     def __add__(self, other: Index | int) -> Index:
+        return self._plus(Index.of(other), 1)
+
+    def _plus(self, other: Index, sign: int) -> Index:
+        if not other.terms or (sign > 0 and not self.terms):
+            return self if self.terms else other
         terms = dict(self.terms)
-        for monomial, weight in Index.of(other).terms.items():
-            terms[monomial] = terms.get(monomial, 0) + weight
+        for monomial, weight in other.terms.items():
+            terms[monomial] = terms.get(monomial, 0) + sign * weight
         return Index(terms)
 
     def __mul__(self, other: Index | int) -> Index:
+        if 1 in (self.constant, (other := Index.of(other)).constant):
+            return other if self.constant == 1 else self
         terms: dict[Monomial, int] = {}
-        for right, right_weight in Index.of(other).terms.items():
+        for right, right_weight in other.terms.items():
             for left, left_weight in self.terms.items():
                 monomial = tuple(sorted(left + right))
                 terms[monomial] = terms.get(monomial, 0) + left_weight * right_weight
@@ -161,7 +168,7 @@ class Index(Expr):
         return Index({monomial: -weight for monomial, weight in self.terms.items()})
 
     def __sub__(self, other: Index | int) -> Index:
-        return self + -other
+        return self._plus(Index.of(other), -1)
 
     def __rsub__(self, other: int) -> Index:
         return -self + other
@@ -212,12 +219,22 @@ class Index(Expr):
             text += sign + "*".join([*scale, *map(factor, monomial)])
         return text or number(0)
 
-    @cached_property
+    @cached
     def text(self) -> str:
         return self.spell()
 
     def __repr__(self) -> str:
         return self.text
+
+
+@lru_cache(4096)
+def _factor(factor: str, kind: type) -> Index:
+    return Index({(factor,): 1})
+
+
+@lru_cache(1024)
+def _integer(value: int) -> Index:
+    return Index({(): value})
 
 
 ZERO, ONE = Index.of(0), Index.of(1)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from dataflow.ir import operators
 from dataflow.ir.expr import Symbol, all_of, apply, at_most, constant, less
 from dataflow.ir.index import ONE, ZERO, Index, product, recombined
-from dataflow.ir.term import Expr, Term
+from dataflow.ir.term import Expr, Term, cached
 
 Shape = tuple[Index, ...]
 
@@ -127,7 +126,7 @@ class Memlet(Expr):
 
     name_fields = ("container",)
 
-    @cached_property
+    @cached
     def names(self) -> frozenset[str]:
         symbols = (name for part in self.parts for name in part.names if not is_position(name))
         return frozenset([self.container, *symbols])

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
 from operator import is_
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from dataflow.errors import Source
 from dataflow.ir.expr import FALSE, all_of, at_most, equal, less, symbol
 from dataflow.ir.index import ZERO, Call, Index, maximum
 from dataflow.ir.memory import Combiner, Container, Memlet, loads
-from dataflow.ir.term import Expr, Term
+from dataflow.ir.term import Expr, Term, cached
 
 RETURN = "<return>"  # the label that a Return leaves by
 LIMIT = "<limit>"  # stands for the error of any check that is a limit
@@ -40,7 +39,7 @@ class Axis(Term):
     def index(self) -> Index:
         return Index.of(self.name)
 
-    @cached_property
+    @cached
     def size(self) -> Index:
         span = self.stop - self.start if self.step > 0 else self.start - self.stop
         return maximum((span + abs(self.step) - 1) // abs(self.step), 0)
@@ -50,7 +49,7 @@ class Axis(Term):
         """That there is at least one iteration."""
         return less(self.start, self.stop) if self.step > 0 else less(self.stop, self.start)
 
-    @cached_property
+    @cached
     def condition(self) -> Expr:
         """What holds of the symbol in every iteration."""
         i = self.index
@@ -86,15 +85,17 @@ class Node(Term):
     output_fields: ClassVar[tuple[str, ...]] = ()
     value_fields: ClassVar[tuple[str, ...]] = ()
 
-    @property
+    @cached
     def regions(self) -> tuple[Region, ...]:
         return tuple(getattr(self, name) for name in self.region_fields)
 
-    @cached_property
+    @cached
     def children(self) -> Region:
         return tuple(child for region in self.regions for child in region)
 
     def map_regions(self, change: Callable[[Region], Iterable[Node]]) -> Self:
+        if not self.region_fields:
+            return self
         changed = {}
         for name, old in zip(self.region_fields, self.regions, strict=True):
             if not same_nodes(new := tuple(change(old)), old):
@@ -115,17 +116,17 @@ class Node(Term):
                 changed[name] = new
         return self.but(**changed) if changed else self
 
-    @cached_property
+    @cached
     def own_names(self) -> frozenset[str]:
         """The names that the node itself uses, not counting the nodes inside it."""
         return frozenset().union(*(p.names for p in self.parts if not isinstance(p, Node)))
 
-    @cached_property
+    @cached
     def outputs(self) -> tuple[Memlet, ...]:
         """The memlets that the node itself writes."""
         return tuple(getattr(self, name) for name in self.output_fields)
 
-    @cached_property
+    @cached
     def inputs(self) -> tuple[Memlet, ...]:
         """The memlets that the node itself reads, not counting what a combiner reads."""
         found = [m for part in self.parts if not isinstance(part, Node) for m in loads(part)]
@@ -133,14 +134,14 @@ class Node(Term):
             found.remove(output)
         return tuple(found)
 
-    @cached_property
+    @cached
     def reads(self) -> frozenset[str]:
         """The containers read at any depth, by name."""
         combined = self.outputs if combiner_of(self) else ()
         own = frozenset(memlet.container for memlet in (*self.inputs, *combined))
         return own.union(*(child.reads for child in self.children))
 
-    @cached_property
+    @cached
     def writes(self) -> frozenset[str]:
         own = frozenset(memlet.container for memlet in self.outputs)
         return own.union(*(child.writes for child in self.children))
@@ -155,29 +156,52 @@ class Node(Term):
         """The names that this node makes visible to those inside it."""
         return ()
 
-    @cached_property
+    @cached
     def inner_names(self) -> frozenset[str]:
         """The names that exist only inside this node."""
         defined = [child.defines for child in self.children if child.defines]
         return frozenset([*self.binds, *defined]).union(*(c.inner_names for c in self.children))
 
-    @cached_property
+    @cached
     def exits(self) -> frozenset[str]:
         """The labels outside this node that it may jump to."""
         return frozenset().union(*(child.exits for child in self.children)) - set(self.binds)
 
-    @cached_property
+    @cached
     def errors(self) -> frozenset[str]:
         """The exceptions that it may raise, by name."""
         return frozenset().union(*(child.errors for child in self.children))
 
-    @cached_property
-    def kinds(self) -> frozenset[type[Node]]:
-        return frozenset([type(self)]).union(*(child.kinds for child in self.children))
+    @cached
+    def kinds(self) -> frozenset[type]:
+        return frozenset(type(self).__mro__).union(*(child.kinds for child in self.children))
 
     def contains(self, *kinds: type[Node]) -> bool:
         """Whether this node, or one inside it, is of one of these classes."""
-        return any(issubclass(kind, kinds) for kind in self.kinds)
+        return not self.kinds.isdisjoint(kinds)
+
+    @cached
+    def parents(self) -> dict[Node, Node]:
+        """For each node inside this one, the node that holds it."""
+        return merged(dict.fromkeys(self.children, self), (c.parents for c in self.children))
+
+    @cached
+    def declarations(self) -> dict[str, Declare]:
+        own = {self.container.name: self} if isinstance(self, Declare) else {}
+        return merged(own, (child.declarations for child in self.children))
+
+    @cached
+    def containers(self) -> dict[str, Container]:
+        own = {self.container.name: self.container} if isinstance(self, Declare) else {}
+        return merged(own, (child.containers for child in self.children))
+
+    @cached
+    def exposed(self) -> frozenset[str]:
+        """The containers whose memory it shows to Python or to a handle, at any depth."""
+        arrays = [*getattr(self, "arrays", ()), *getattr(self, "written", ())]
+        arrays += [self.target] if isinstance(self, Bind) else []
+        names = [self.container.name] if isinstance(self, Attach) else [m.container for m in arrays]
+        return frozenset(names).union(*(child.exposed for child in self.children))
 
 
 Region = tuple[Node, ...]
@@ -321,7 +345,7 @@ class Check(Node):
 
     value_fields = ("condition",)
 
-    @cached_property
+    @cached
     def errors(self) -> frozenset[str]:
         return frozenset([LIMIT if self.is_limit else self.error])
 
@@ -340,15 +364,15 @@ class HostCall(Node):
 
     value_fields = ("scalars",)
 
-    @cached_property
+    @cached
     def outputs(self) -> tuple[Memlet, ...]:
         return self.written
 
-    @cached_property
+    @cached
     def inputs(self) -> tuple[Memlet, ...]:
         return tuple(memlet for part in self.parts for memlet in loads(part))
 
-    @cached_property
+    @cached
     def errors(self) -> frozenset[str]:
         return frozenset([BaseException.__name__])
 
@@ -451,7 +475,7 @@ class Exit(Node):
 
     name_fields = ("label",)
 
-    @cached_property
+    @cached
     def exits(self) -> frozenset[str]:
         return frozenset([self.label])
 
@@ -469,9 +493,15 @@ class Return(Node):
 
     value_fields = ("scalars",)
 
-    @cached_property
+    @cached
     def exits(self) -> frozenset[str]:
         return frozenset([RETURN])
+
+
+def merged(first: dict[Any, Any], others: Iterable[dict[Any, Any]]) -> dict[Any, Any]:
+    for other in filter(None, others):
+        first.update(other)
+    return first
 
 
 def combiner_of(node: Node) -> Combiner | None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from dataflow.ir import text
 from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.names import Names
-from dataflow.ir.nodes import Declare, Node, Region, View, same_nodes, walk
+from dataflow.ir.nodes import Declare, Node, Region, View, merged, same_nodes, walk
 from dataflow.ir.signature import Signature
+from dataflow.ir.term import cached
 
 if TYPE_CHECKING:
     import networkx
@@ -41,14 +41,14 @@ class SDFG:
     def walk(self) -> Iterator[Node]:
         return walk(self.body)
 
-    @cached_property
+    @cached
     def declarations(self) -> dict[str, Declare]:
-        return {node.container.name: node for node in self.walk() if isinstance(node, Declare)}
+        return merged({}, (node.declarations for node in self.body))
 
-    @cached_property
+    @cached
     def containers(self) -> dict[str, Container]:
-        declared = {name: node.container for name, node in self.declarations.items()}
-        return {container.name: container for container in self.arguments} | declared
+        given = {container.name: container for container in self.arguments}
+        return merged(given, (node.containers for node in self.body))
 
     def resolve(self, memlet: Memlet) -> Memlet:
         """The same elements, named by the container that holds them rather than by a view."""
@@ -60,20 +60,18 @@ class SDFG:
         taken = [name for p in self.signature.parameters for name in (p.name, *p.symbols)]
         return Names(set(taken).union(self.signature.callbacks, *(n.names for n in self.body)))
 
-    @cached_property
-    def places(self) -> dict[Node, Place]:
-        places: dict[Node, Place] = {}
-        pending: list[tuple[Node | None, Region]] = [(None, self.body)]
-        for parent, region in pending:
-            for position, node in enumerate(region):
-                places[node] = Place(parent, region, position)
-                if node.region_fields:
-                    pending += [(node, inner) for inner in node.regions]
-        return places
+    @cached
+    def parents(self) -> dict[Node, Node | None]:
+        return merged(dict.fromkeys(self.body), (node.parents for node in self.body))
+
+    def place(self, node: Node) -> Place:
+        parent = self.parents[node]
+        region = next(r for r in parent.regions if node in r) if parent else self.body
+        return Place(parent, region, region.index(node))
 
     def ancestors(self, node: Node) -> list[Node]:
         """The nodes around `node`, from the innermost."""
-        parent = self.places[node].parent
+        parent = self.parents[node]
         return [parent, *self.ancestors(parent)] if parent else []
 
     def with_body(self, body: Iterable[Node]) -> SDFG:
@@ -82,12 +80,12 @@ class SDFG:
 
     def replace(self, node: Node, *new: Node) -> SDFG:
         """A graph with `new`, which may be no nodes at all, in the place of `node`."""
-        _, region, position = self.places[node]
+        _, region, position = self.place(node)
         return self.replace_region(node, (*region[:position], *new, *region[position + 1 :]))
 
     def replace_region(self, member: Node, new: Iterable[Node]) -> SDFG:
         """A graph with `new` in the place of the whole region that holds `member`."""
-        parent, region, _ = self.places[member]
+        parent, region, _ = self.place(member)
         if parent is None:
             return self.with_body(new)
         return self.replace(parent, parent.map_regions(lambda old: new if old is region else old))
@@ -98,11 +96,11 @@ class SDFG:
             self._derived[analysis] = analysis(self)
         return self._derived[analysis]
 
-    @cached_property
+    @cached
     def _derived(self) -> dict[Any, Any]:
         return {}
 
-    @cached_property
+    @cached
     def state_machine(self) -> networkx.MultiDiGraph[State]:
         """The states, and the interstate edges with their conditions and assignments."""
         from dataflow.ir.states import state_machine  # networkx is slow to import

@@ -4,11 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, cached_property
+from functools import cache
 from operator import is_
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
+
+
+class cached(Generic[T]):
+    """`functools.cached_property` without its lock, which costs more than most values here."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self.compute.__name__] = self.compute(instance)
+        return value
 
 
 class Term:
@@ -17,7 +32,7 @@ class Term:
     # The fields that hold the name of a symbol, a container or a label, or a tuple of them.
     name_fields: ClassVar[tuple[str, ...]] = ()
 
-    @cached_property
+    @cached
     def parts(self) -> tuple[Term, ...]:
         found: list[Term] = []
         for name in _fields(type(self)):  # type: ignore[arg-type]
@@ -28,7 +43,7 @@ class Term:
                 found += value
         return tuple(found)
 
-    @cached_property
+    @cached
     def names(self) -> frozenset[str]:
         """Every name that occurs in this term, whether it is used or defined."""
         own = [getattr(self, field) for field in self.name_fields]
