@@ -44,7 +44,7 @@ def kernel_source(sdfg: SDFG, dialect: Dialect) -> str:
     head = []
     if dialect is OPENCL:
         head += ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] * printer.spell.uses_doubles
-        head += ["#pragma OPENCL FP_CONTRACT OFF"] * (config.math == "strict")
+        head += ["#pragma OPENCL FP_CONTRACT OFF"] * (config.math != "fast")
     head += printer.spell.definitions.values()
     if any(node.errors for node in kernels):
         parameters = ", ".join(f"df_i64 v{k}" for k in range(SHOWN_VALUES))

@@ -10,6 +10,7 @@ from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import Op
 from dataflow.ir.sdfg import SDFG
+from dataflow.settings import config
 from dataflow.transformations.buffers import shrink_buffer
 from dataflow.transformations.checks import hoist_checks
 from dataflow.transformations.copy_expansions import copy_to_map
@@ -99,7 +100,11 @@ def _inline_if_cheap(sdfg: SDFG, producer: n.Map) -> SDFG:
         if is_costly(producer) and (places > 1 or not all(map(_runs_in_lanes, found.readers))):
             return sdfg
         # Two loops may round differently, and `d == d.max()` would then find nothing.
-        if len({read.axes for read in reads}) > 1 and _may_contract(producer):
+        if (
+            len({read.axes for read in reads}) > 1
+            and config.math == "fast"
+            and _may_contract(producer)
+        ):
             return sdfg
     return inlined(sdfg, found)
 

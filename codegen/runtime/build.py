@@ -23,7 +23,8 @@ _INSTALL = (
 )
 _MATH = {
     "strict": ["-ffp-contract=off"],
-    "default": ["-ffp-contract=fast"],
+    # A fused multiply-add would move grid points and thresholds by an ulp, for little gain.
+    "default": ["-ffp-contract=off"],
     "fast": ["-ffp-contract=fast", "-fassociative-math", "-freciprocal-math", "-fno-signed-zeros"],
 }
 

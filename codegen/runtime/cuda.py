@@ -12,7 +12,7 @@ from dataflow.errors import CompileError, DeviceError
 from dataflow.settings import config
 
 _BLOCK = 256
-_MATH = {"strict": ["--fmad=false"], "default": [], "fast": ["--use_fast_math"]}
+_MATH = {"strict": ["--fmad=false"], "default": ["--fmad=false"], "fast": ["--use_fast_math"]}
 
 
 class Cuda:

@@ -60,7 +60,8 @@ def _elementwise(builder, rng, matrices, x, picks):
     first, second = rng.choice(matrices), rng.choice(matrices)
     result = builder.temporary("result", df.int64[N, M])
     with builder.nested(), builder.map(i=N) as i:
-        with builder.map(rng.choice(["unscheduled", "dynamic_block"]), j=M) as j:
+        schedule = rng.choice(["unscheduled", "dynamic_block"])
+        with builder.map(schedule, j=M) as j:
             builder.write(result[i, j], first[i, j] * x[i] - second[N - 1 - i, j])
     matrices.append(result)
 

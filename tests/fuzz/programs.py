@@ -198,7 +198,8 @@ class Generator:
             f"{new} = np.bincount(picks, minlength=n)",
             f"{new} = np.einsum('ij,kj->ik', {v}, {same})",
             f"{new} = np.array([{whole}[i].sum() * i for i in range(1 + len({whole}) // 2)])",
-            f"{new} = []\nfor v in x:\n    if v > 0:\n        {new}.append(v)\n{new} = np.sum({new})",
+            f"{new} = []\nfor v in x:\n    if v > 0:\n        {new}.append(v)\n"
+            f"{new} = np.sum({new})",
             f"{v}[{same} > 0] {self.choose('=', '+=')} {self.scalar()}",
             f"{v}[picks] {self.choose('=', '+=')} {same}",
             f"np.add.at({v}, picks, {same})",
