@@ -86,7 +86,7 @@ def _redundant(sdfg: SDFG, region: n.Region) -> Iterator[tuple[str, Memlet, bool
         return
     seen_outside = sdfg.derived(escaping)
     defined = {node.defines: k for k, node in enumerate(region)}
-    last_use = {name: k for k, node in enumerate(region) for name in node.names}
+    last_use = {name: k for k, node in enumerate(region) for name in memory_of(sdfg, node.names)}
 
     def is_temporary(memlet: Memlet, other: Memlet) -> bool:
         name = memlet.container

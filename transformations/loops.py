@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from dataflow.analysis.accesses import accesses
+from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.dependences import carried_dependence, contended, errors_conflict
 from dataflow.analysis.facts import facts_at
 from dataflow.errors import Refused
@@ -81,7 +83,7 @@ def detect_reduction(sdfg: SDFG, loop: n.Loop) -> SDFG:
     if not (shared := contended(sdfg, facts, loop.axis, body)):
         raise Refused("The loop accumulates nothing.", loop.source, "Try loop_to_map.")
     for name in shared:
-        body = rewrite_regions(body, lambda region, name=name: _accumulating(region, name))  # type: ignore[misc]
+        body = rewrite_regions(body, partial(_accumulating, sdfg, name))
     if conflict := carried_dependence(sdfg, facts, loop.axes, body, reorderable(accesses(body))):
         cause = f"{_cannot(loop)} They do more than accumulate."
         raise Refused(
@@ -91,7 +93,7 @@ def detect_reduction(sdfg: SDFG, loop: n.Loop) -> SDFG:
     return sdfg.replace(loop, reduce.but(source=loop.source, id=loop.id))
 
 
-def _accumulating(region: n.Region, container: str) -> Iterator[n.Node]:
+def _accumulating(sdfg: SDFG, container: str, region: n.Region) -> Iterator[n.Node]:
     """With each update of a container as an Accumulate, and without the reads that only fed it."""
     nodes: list[n.Node] = []
     current: dict[str, Expr] = {}  # symbols computed from the container, while it is unchanged
@@ -103,8 +105,8 @@ def _accumulating(region: n.Region, container: str) -> Iterator[n.Node]:
             if update and update[0] and not node.output.wcr:
                 combiner = Combiner.of(update[0], node.output.dtype)
                 node = n.Accumulate(node.output, update[1], combiner, source=node.source)
-        if node.writes:
-            current = {k: v for k, v in current.items() if v.names.isdisjoint(node.writes)}
+        if current and (written := memory_of(sdfg, node.writes)):
+            current = {k: v for k, v in current.items() if not written & memory_of(sdfg, v.names)}
         nodes.append(node)
     used: set[str] = set()
     kept = []

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import aliases
 from dataflow.analysis.cost import work
+from dataflow.analysis.dependences import apart, find_dependence
 from dataflow.analysis.facts import Facts, facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -103,7 +104,24 @@ def accumulate_locally(sdfg: SDFG, node: n.Reduce) -> SDFG:
                 after.append(fold if facts.holds(exists) else n.Branch(exists, (fold,)))
     if not cells:
         raise Refused("No accumulator is one fixed element of an array.", node.source)
-    return sdfg.replace(node, *before, *_redirected((node,), cells.get), *after)
+    return _with_folds(sdfg, node, [*before, *_redirected((node,), cells.get), *after])
+
+
+def _with_folds(sdfg: SDFG, node: n.Reduce, steps: list[n.Node]) -> SDFG:
+    """A fold may touch elements that the reduction did not, which a map around it may mind."""
+    result = sdfg.replace(node, *steps)
+    for outer in result.ancestors(steps[0]):
+        if not isinstance(outer, n.Map) or outer.schedule is n.Schedule.SEQUENTIAL:
+            continue
+        if shared := set(node.accumulators) - outer.inner_names - set(outer.accumulated):
+            facts, touched = facts_at(result, outer), accesses(outer.body)
+            folds = [a for a in touched if a.writes and a.memlet.container in shared]
+            if conflict := find_dependence(
+                result, facts, folds, touched, outer.axes, apart(outer.axes)
+            ):
+                cause = "Folding the result in could clash with another iteration of an outer map."
+                raise Refused(cause, node.source, "Try map_to_loop on that map first.", conflict)
+    return result
 
 
 @transformation
@@ -151,7 +169,9 @@ def split_reduction(
     if size.constant is None:  # the copies may cost more than all the work
         serial = clone([split(node, 1).but(schedule=n.Schedule.SEQUENTIAL)], names)
         steps = [n.Branch(less(1, count), tuple(steps), serial, source=node.source)]
-    return sdfg.replace(node, n.Let(str(count), maximum(shares, 1), source=node.source), *steps)
+    return _with_folds(
+        sdfg, node, [n.Let(str(count), maximum(shares, 1), source=node.source), *steps]
+    )
 
 
 def _every_nth(node: n.Map, part: Index, count: Index, names: Names) -> n.Map:
