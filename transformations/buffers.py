@@ -18,7 +18,11 @@ from dataflow.transformations.registry import transformation
 def require_temporary(sdfg: SDFG, allocation: n.Allocate) -> None:
     name = allocation.container.name
     if name in sdfg.derived(escaping) or allocation.container.storage is Storage.HANDLE:
-        raise Refused(f"The memory of {stem(name)} is seen from outside.", allocation.source)
+        raise Refused(
+            f"The memory of {stem(name)} is seen from outside.",
+            allocation.source,
+            "Choose an array that is not returned or shown to Python.",
+        )
 
 
 def _slowest_first(container: Container, kept: list[int]) -> list[int]:
@@ -36,7 +40,11 @@ def shrink_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     name = container.name
     users = [node for node in region if name in node.names and node is not allocation]
     if len(users) != 1 or not isinstance(scope := users[0], n.Scope):
-        raise Refused(f"{stem(name)} is not used by just one loop or map.", allocation.source)
+        raise Refused(
+            f"{stem(name)} is not used by just one loop or map.",
+            allocation.source,
+            "Fuse its users first.",
+        )
     touched = [m for x in n.walk(users) for m in (*x.inputs, *x.outputs) if m.container == name]
     indices = [{memlet.index[k] for memlet in touched} for k in range(len(container.shape))]
     common = {k: index for k, (index, *others) in enumerate(filter(None, indices)) if not others}
@@ -51,7 +59,9 @@ def shrink_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
             break
         count += 1
     if not count:
-        raise Refused(f"Iterations may share elements of {stem(name)}.", scope.source)
+        raise Refused(
+            f"Iterations may share elements of {stem(name)}.", scope.source, "Try inline_producer."
+        )
     kept = [
         k for k in range(len(container.shape)) if k not in common or not _is_fixed(common[k], inner)
     ]
@@ -79,13 +89,17 @@ def hoist_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     require_temporary(sdfg, allocation)
     container, parent = allocation.container, sdfg.parents[allocation]
     if parent is None:
-        raise Refused("The array is already outside every loop.", allocation.source)
+        raise Refused(
+            "The array is already outside every loop.",
+            allocation.source,
+            "Choose one inside a loop.",
+        )
     axes = parent.axes if isinstance(parent, n.Map) else ()
     facts = facts_at(sdfg, allocation)
     largest = [facts.upper_bound(extent, parent.inner_names) for extent in container.shape]
     if None in largest or rectangular(axes) < len(axes):
         cause = f"The size of {stem(container.name)} is not known before the loop."
-        raise Refused(cause, allocation.source)
+        raise Refused(cause, allocation.source, "Try a loop whose bounds do not vary.")
     shape = (*(axis.size for axis in axes), *(maximum(e, 0) for e in largest if e is not None))
     order = _slowest_first(container, list(range(len(largest))))
     larger = Container.dense(

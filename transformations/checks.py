@@ -61,5 +61,7 @@ def hoist_checks(sdfg: SDFG, scope: n.Scope) -> SDFG:
 
     changed = scope.map_regions(lambda body: without_checks(body, TRUE)) if scope.errors else scope
     if changed is scope:
-        raise Refused("No check in this loop can be decided before it.", scope.source)
+        raise Refused(
+            "No check in this loop can be decided before it.", scope.source, "Try a loop inside it."
+        )
     return sdfg.replace(scope, *hoisted, changed)

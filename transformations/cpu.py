@@ -36,7 +36,11 @@ def is_innermost(node: n.Node) -> bool:
 def vectorize(sdfg: SDFG, node: n.Map) -> SDFG:
     """Run the last axis of a map in vector lanes. A reduction must be into scalars."""
     if node.schedule is n.Schedule.VECTOR or not is_straight(node):
-        raise Refused("The body holds a loop, a check or an array, or is vectorised.", node.source)
+        raise Refused(
+            "The body holds a loop, a check or an array, or is vectorised.",
+            node.source,
+            "Try the innermost map, after hoist_checks.",
+        )
     for name in node.accumulated:
         assert isinstance(node, n.Reduce)
         updates(sdfg, node, name)

@@ -30,16 +30,30 @@ def fuse_maps(sdfg: SDFG, first: n.Map, second: n.Map, axes: int | None = None) 
     """
     (_, region, start), (_, other, stop) = sdfg.place(first), sdfg.place(second)
     if region is not other or start >= stop:
-        raise Refused("The second map does not follow the first in one region.", second.source)
+        raise Refused(
+            "The second map does not follow the first in one region.",
+            second.source,
+            "Take a pair from `matches('fuse_maps')`.",
+        )
     if first.schedule != second.schedule:
-        raise Refused("The maps have different schedules.", second.source)
+        raise Refused(
+            "The maps have different schedules.",
+            second.source,
+            "Fuse them before they are scheduled.",
+        )
     if errors_conflict(first.errors, second.errors):
         raise Refused(
-            "If the maps were fused, another exception could be raised first.", second.source
+            "If the maps were fused, another exception could be raised first.",
+            second.source,
+            "Try hoist_checks first.",
         )
     facts = facts_at(sdfg, first)
     if not (shifts := _aligned(facts, first, second)) or not 0 < (axes or 1) <= len(shifts):
-        raise Refused("The maps do not run over the same range.", second.source)
+        raise Refused(
+            "The maps do not run over the same range.",
+            second.source,
+            "Try peel to even the ranges, or inline_producer.",
+        )
     before, after = _moved_aside(sdfg, facts, first, region[start + 1 : stop], second)
     for count in [axes] if axes else range(len(shifts), 0, -1):
         ours, theirs = split(first, count), split(second, count)
@@ -84,6 +98,13 @@ def _moved_aside(
         if reason := obstacle(sdfg, facts, node, second):
             cause = "The maps cannot be brought together"
             if isinstance(reason, str):
-                raise Refused(f"{cause}: {reason}.", node.source)
-            raise Refused(f"{cause}.", node.source, dependence=reason)
+                raise Refused(
+                    f"{cause}: {reason}.", node.source, "Simplify first, or try inline_producer."
+                )
+            raise Refused(
+                f"{cause}.",
+                node.source,
+                "Fuse the first with what lies between.",
+                dependence=reason,
+            )
     return before, after

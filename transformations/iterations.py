@@ -30,7 +30,9 @@ def fission(sdfg: SDFG, scope: n.Scope, after: int | None = None) -> SDFG:
         after = 1 + next((k for k, node in enumerate(scope.body) if node.writes), len(scope.body))
     head, tail = scope.body[:after], scope.body[after:]
     if not (head and tail):
-        raise Refused("The body has no two parts.", scope.source)
+        raise Refused(
+            "The body has no two parts.", scope.source, "Give `after`, or try a longer body."
+        )
     require_free_order(scope)
     needed = frozenset().union(*(node.names for node in tail))
     needed = needed.union(
@@ -42,13 +44,20 @@ def fission(sdfg: SDFG, scope: n.Scope, after: int | None = None) -> SDFG:
         raise Refused(cause, declared[0].source, "Simplify first, or try hoist_buffer.")
     if passed and rectangular(scope.axes) < len(scope.axes):
         raise Refused(
-            "The parts share a symbol, and the bounds depend on one another.", scope.source
+            "The parts share a symbol, and the bounds depend on one another.",
+            scope.source,
+            "Try expand first.",
         )
     first, second = accesses(head), accesses(tail)
     swapped = precedes(scope.axes[0]) if len(scope.axes) == 1 else apart(scope.axes)
     facts, commuting = facts_at(sdfg, scope), reorderable(first + second)
     if conflict := find_dependence(sdfg, facts, second, first, scope.axes, swapped, commuting):
-        raise Refused("The first part depends on the second.", conflict.second.source, "", conflict)
+        raise Refused(
+            "The first part depends on the second.",
+            conflict.second.source,
+            "Try another value of `after`.",
+            conflict,
+        )
 
     names, allocations, stores, loads = sdfg.fresh_names(), [], [], []
     shape = tuple(axis.size for axis in scope.axes)
@@ -86,7 +95,11 @@ def peel(sdfg: SDFG, scope: n.Scope, count: int = 1, last: bool = False) -> SDFG
 def hoist_invariants(sdfg: SDFG, scope: n.Scope) -> SDFG:
     """Compute once, before a loop, the symbols and temporaries that are the same each time."""
     if not (moved := invariants(sdfg, scope)):
-        raise Refused("Everything in the body depends on the iteration.", scope.source)
+        raise Refused(
+            "Everything in the body depends on the iteration.",
+            scope.source,
+            "Try a loop inside it.",
+        )
     rest = scope.but(body=tuple(node for node in scope.body if node not in moved))
     entered = all_of(*(axis.is_entered for axis in scope.axes))
     return sdfg.replace(scope, n.Branch(entered, (*moved, rest), source=scope.source))

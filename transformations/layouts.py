@@ -43,7 +43,11 @@ def local_storage(
         and changed.isdisjoint(memory_of(sdfg, frozenset([name])))
     ]
     if not fitting:
-        raise Refused(f"The loop does not just read {array or 'any array'}.", scope.source)
+        raise Refused(
+            f"The loop does not just read {array or 'any array'}.",
+            scope.source,
+            "Name an array that it reads and never writes.",
+        )
     original, facts = sdfg.containers[fitting[0]], facts_at(sdfg, scope)
     facts = facts if outside else facts.within(scope.axes)
     reads = [access.elementwise() for access in reads if access.memlet.container == original.name]
@@ -98,7 +102,9 @@ def change_layout(
     require_temporary(sdfg, allocation)
     if rank < 2 or sorted(order) != list(range(rank)):
         raise Refused(
-            f"{stem(old.name)} has {rank} axes, which this layout does not fit.", allocation.source
+            f"{stem(old.name)} has {rank} axes, which this layout does not fit.",
+            allocation.source,
+            "Choose an array with two or more axes, and list each once.",
         )
 
     def placed(index: Sequence[Index]) -> tuple[Index, ...]:
@@ -143,4 +149,8 @@ def reuse_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
             return sdfg.replace_region(
                 allocation, (x.renamed({container.name: name}) for x in rest)
             )
-    raise Refused(f"No earlier array like {stem(container.name)} is free.", allocation.source)
+    raise Refused(
+        f"No earlier array like {stem(container.name)} is free.",
+        allocation.source,
+        "Try shrink_buffer.",
+    )

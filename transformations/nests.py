@@ -46,7 +46,11 @@ def collapse(sdfg: SDFG, outer: n.Map) -> SDFG:
             outer.schedule,
         ):
             return sdfg.replace(outer, outer.but(axes=outer.axes + inner.axes, body=inner.body))
-    raise Refused("The body is not just one map of the same kind and schedule.", outer.source)
+    raise Refused(
+        "The body is not just one map of the same kind and schedule.",
+        outer.source,
+        "Try fission first.",
+    )
 
 
 @transformation
@@ -54,7 +58,9 @@ def expand(sdfg: SDFG, node: n.Map, axes: int = 1) -> SDFG:
     """Split a map into one over its first `axes` axes, around one over the others."""
     if not 0 < axes < len(node.axes):
         raise Refused(
-            f"The map has {len(node.axes)} axes: it cannot part after {axes}.", node.source
+            f"The map has {len(node.axes)} axes: it cannot part after {axes}.",
+            node.source,
+            "Leave an axis on each side, or try tile.",
         )
     return sdfg.replace(node, split(node, axes))
 
@@ -63,7 +69,11 @@ def expand(sdfg: SDFG, node: n.Map, axes: int = 1) -> SDFG:
 def flatten(sdfg: SDFG, node: n.Map) -> SDFG:
     """Replace the leading axes of a map by a single one that visits them in the same order."""
     if (count := rectangular(node.axes)) < 2:
-        raise Refused("The map has no two leading axes with independent bounds.", node.source)
+        raise Refused(
+            "The map has no two leading axes with independent bounds.",
+            node.source,
+            "Try collapse first.",
+        )
     axes, sizes = node.axes[:count], tuple(axis.size for axis in node.axes[:count])
     flat = n.Axis.over(sdfg.fresh_names().fresh(axes[0].name), product(sizes))
     digits = zip(axes, unravel(flat.index, sizes), strict=True)
@@ -82,13 +92,15 @@ def interchange(sdfg: SDFG, outer: n.Scope, order: Sequence[int] = (1, 0)) -> SD
     old = list(owners)
     if sorted(order) != list(range(len(order))) or len(order) > len(old):
         raise Refused(
-            f"{tuple(order)} is no order of the {len(old)} axes of this nest.", outer.source
+            f"{tuple(order)} is no order of the {len(old)} axes of this nest.",
+            outer.source,
+            "List each position once. Fission makes a nest perfect.",
         )
     new = [*(old[k] for k in order), *old[len(order) :]]
     for k, axis in enumerate(new):
         if needed := [inner.name for inner in new[k + 1 :] if inner.name in axis.names]:
             cause = f"The bounds of {stem(axis.name)} depend on {stem(needed[0])}."
-            raise Refused(cause, outer.source)
+            raise Refused(cause, outer.source, "Keep those two in their order.")
     body = nest[-1].body
     if all(type(scope) is n.Map for scope in nest) and not _has_ordered_writes(body):
         return sdfg.replace(outer, outer.but(axes=tuple(new), body=body))
@@ -100,7 +112,9 @@ def interchange(sdfg: SDFG, outer: n.Scope, order: Sequence[int] = (1, 0)) -> SD
     if conflict := find_dependence(
         sdfg, facts, touched, touched, old, swapped, reorderable(touched)
     ):
-        raise Refused("The new order breaks a dependence.", conflict.first.source, "", conflict)
+        raise Refused(
+            "The new order breaks a dependence.", conflict.first.source, "Try skew.", conflict
+        )
     for k, axis in reversed(list(enumerate(new))):
         body = (_scope_like(sdfg, facts.within(new[:k]), owners[axis], axis, body),)
     return sdfg.replace(outer, body[0].but(id=outer.id))
@@ -124,7 +138,7 @@ def move_loop_into_map(sdfg: SDFG, loop: n.Loop) -> SDFG:
         cause = (
             f"Iterations over {stem(moved[0].axis.name)} exchange data between turns of the loop."
         )
-        raise Refused(cause, loop.source)
+        raise Refused(cause, loop.source, "Leave the loop outside.")
     return result
 
 
@@ -147,11 +161,17 @@ def skew(sdfg: SDFG, outer: n.Loop, factor: int = 1) -> SDFG:
     if not isinstance(factor, int) or factor < 1:
         raise ValueError(f"factor must be a positive integer, not {factor!r}")
     if len(nest := perfect_nest(outer)) < 2:
-        raise Refused("The body of the loop is not just one loop or map.", outer.source)
+        raise Refused(
+            "The body of the loop is not just one loop or map.", outer.source, "Try fission first."
+        )
     inner = split(nest[1], 1) if isinstance(nest[1], n.Map) else nest[1]
     i, j = axes = (outer.axis, *inner.axes)
     if rectangular(axes) < 2 or (i.step, j.step) != (1, 1):
-        raise Refused("The loops must have independent bounds, and steps of 1.", outer.source)
+        raise Refused(
+            "The loops must have independent bounds, and steps of 1.",
+            outer.source,
+            "Try interchange.",
+        )
     require_free_order(outer)
     touched, level = accesses(inner.body), factor * i.index + j.index
     later = level.renamed({axis.name: primed(axis.name) for axis in axes})
@@ -195,10 +215,16 @@ def tile(sdfg: SDFG, node: n.Scope, sizes: Sequence[int] = (32,)) -> SDFG:
         raise ValueError(f"sizes must be positive integers, not {sizes!r}")
     if len(sizes) > rectangular(node.axes):
         raise Refused(
-            f"There are not {len(sizes)} leading axes with independent bounds.", node.source
+            f"There are not {len(sizes)} leading axes with independent bounds.",
+            node.source,
+            "Give fewer sizes, or try collapse first.",
         )
     if len(sizes) > 1 and _has_ordered_writes(node.body):
-        raise Refused("The order in which values are combined must be kept.", node.source)
+        raise Refused(
+            "The order in which values are combined must be kept.",
+            node.source,
+            "Tile only the first axis.",
+        )
     names, tiles, points = sdfg.fresh_names(), [], list(node.axes)
     for k, (axis, size) in enumerate(zip(node.axes, sizes, strict=False)):
         tiles.append(axis.but(name=names.fresh(f"{stem(axis.name)}_tile"), step=axis.step * size))

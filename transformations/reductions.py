@@ -103,7 +103,9 @@ def accumulate_locally(sdfg: SDFG, node: n.Reduce) -> SDFG:
                 exists = container.holds(memlet.index)
                 after.append(fold if facts.holds(exists) else n.Branch(exists, (fold,)))
     if not cells:
-        raise Refused("No accumulator is one fixed element of an array.", node.source)
+        raise Refused(
+            "No accumulator is one fixed element of an array.", node.source, "Try split_reduction."
+        )
     return _with_folds(sdfg, node, [*before, *_redirected((node,), cells.get), *after])
 
 
