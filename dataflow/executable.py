@@ -62,7 +62,7 @@ def optimized(sdfg: SDFG, target: str) -> SDFG:
     key = io.BytesIO()
     pickler = pickle.Pickler(key)
     pickler.fast = True  # equal graphs must give equal bytes, however their parts are shared
-    described = sdfg.signature.parameters, sdfg.arguments, sdfg.body
+    described = sdfg.signature.parameters, sdfg.signature.guards, sdfg.arguments, sdfg.body
     pickler.dump((described, target, code_settings(), np.__version__, _own_version()))
 
     def make(path: Path) -> None:

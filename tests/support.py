@@ -36,12 +36,12 @@ def as_written(function):
     return run
 
 
-def through(*steps):
+def through(*steps, specialise=False):
     """The graph after some of its methods, in the interpreter."""
 
     def backend(function):
         def run(*args, **kwargs):
-            graph = df.program(function).graph(*args, **kwargs)
+            graph = df.Graph(trace(function, args, kwargs, specialise).sdfg)
             for step in steps:
                 graph = step(graph)
             graph.validate()
@@ -61,7 +61,7 @@ def _compiled_by_nvrtc(graph):
 BACKENDS = {
     "written": as_written,
     "lowered": through(df.Graph.lower),
-    "optimized": through(df.Graph.optimize),
+    "optimized": through(df.Graph.optimize, specialise=True),
     "gpu-optimized": through(lambda graph: graph.optimize("cuda")),
     "cpu": df.program,
     "opencl": df.program(target="opencl"),

@@ -8,7 +8,7 @@ from dataflow.analysis.aliases import escaping
 from dataflow.analysis.cost import operations
 from dataflow.analysis.facts import Facts, entry_facts
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import rewrite
+from dataflow.ir.edit import rewrite, rewrite_regions
 from dataflow.ir.expr import FALSE, TRUE, Op, apply, is_index_condition, negate
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet
@@ -162,3 +162,31 @@ def branch_to_select(sdfg: SDFG) -> SDFG:
 
     has_branches = any(node.contains(n.Branch) for node in sdfg.body)
     return rewrite_with_facts(sdfg, convert) if has_branches else sdfg
+
+
+@transformation
+def merge_branches(sdfg: SDFG) -> SDFG:
+    """Join neighbouring branches on one condition, which must be made of symbols alone."""
+
+    def merge(region: n.Region) -> list[n.Node]:
+        nodes: list[n.Node] = []
+        for node in region:
+            at = len(nodes) - 1
+            while isinstance(node, n.Branch) and at > 0 and _is_cell(nodes[at]):
+                at -= 1
+            earlier = (
+                nodes[at] if nodes and isinstance(node, n.Branch) and not node.inputs else None
+            )
+            if isinstance(earlier, n.Branch) and earlier.condition == node.condition:  # type: ignore[attr-defined]
+                arms = zip(("then", "otherwise"), earlier.regions, node.regions, strict=True)
+                nodes[at:] = [*nodes[at + 1 :], earlier.but(**{k: a + b for k, a, b in arms})]
+            else:
+                nodes.append(node)
+        return nodes
+
+    has_branches = any(node.contains(n.Branch) for node in sdfg.body)
+    return sdfg.with_body(rewrite_regions(sdfg.body, merge)) if has_branches else sdfg
+
+
+def _is_cell(node: n.Node) -> bool:
+    return isinstance(node, n.Allocate) and not node.container.shape

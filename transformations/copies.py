@@ -75,14 +75,21 @@ def remove_copies(sdfg: SDFG) -> SDFG:
 
 
 def _unless_in_place(_: Facts, node: n.Node) -> list[n.Node] | None:
-    return [] if isinstance(node, n.Copy | n.Transfer) and node.inputs == node.outputs else None
+    return [] if _is_copy(node) and node.inputs == node.outputs else None
+
+
+def _is_copy(node: n.Node) -> bool:
+    """Of an array, or of a scalar variable."""
+    if isinstance(node, n.Tasklet):
+        return isinstance(node.value, Memlet) and not (
+            node.value.index or node.output.index or node.output.wcr
+        )
+    return isinstance(node, n.Copy | n.Transfer)
 
 
 def _redundant(sdfg: SDFG, region: n.Region) -> Iterator[tuple[str, Memlet, bool]]:
     """Temporaries that can be another name for a memlet, and whether they then write it."""
-    if not (
-        copies := [k for k, node in enumerate(region) if isinstance(node, n.Copy | n.Transfer)]
-    ):
+    if not (copies := [k for k, node in enumerate(region) if _is_copy(node)]):
         return
     seen_outside = sdfg.derived(escaping)
     defined = {node.defines: k for k, node in enumerate(region)}
@@ -112,9 +119,19 @@ def _redundant(sdfg: SDFG, region: n.Region) -> Iterator[tuple[str, Memlet, bool
     for k in copies:
         (source,), (output,) = region[k].inputs, region[k].outputs
         if is_temporary(source, output) and last_use[source.container] == k:
-            life = region[(born := defined[source.container]) : k]
-            is_visible = all(defined.get(name, -1) < born for name in output.names)
-            if is_visible and is_left_alone(life, output, True) and not any(map(guards, life)):
+            born = defined[source.container]
+            used = (source.container in memory_of(sdfg, x.names) for x in region[born + 1 : k + 1])
+            life = region[(start := born + 1 + list(used).index(True)) : k]
+            is_visible = all(defined.get(name, -1) < start for name in sdfg.resolve(output).names)
+            # It may start as a copy of what it ends as: then it is that array all along.
+            if (
+                life
+                and _is_copy(life[0])
+                and (*life[0].inputs, *life[0].outputs) == (output, source)
+            ):
+                life = life[1:]
+            is_reached = not any(guards(x) if output.index else x.exits for x in life)
+            if is_visible and is_reached and is_left_alone(life, output, True):
                 yield source.container, sdfg.resolve(output), True
         elif is_temporary(output, source):
             before = region[defined[output.container] + 1 : k]

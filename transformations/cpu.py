@@ -96,7 +96,11 @@ def _assign_threads(sdfg: SDFG, node: n.Map) -> SDFG:
             for access in updates(sdfg, node, name)[1]
         )
         parts = config.threads if into_arrays else _SHARES
-        return split_reduction(sdfg, node, parts, THREADING_WORK // 2, schedule=n.Schedule.THREADS)
+        inner = (axis for x in n.walk([node]) for axis in getattr(x, "axes", ()))
+        is_uneven = any(node.axes[0].name in axis.stop.names | axis.start.names for axis in inner)
+        return split_reduction(
+            sdfg, node, parts, THREADING_WORK // 2, is_uneven, n.Schedule.THREADS
+        )
     threaded = split(node, count).but(schedule=n.Schedule.THREADS)
     sdfg = sdfg.replace(node, threaded)
     return tile(sdfg, threaded, (_RUN,)) if is_last and is_straight(node) else sdfg

@@ -12,7 +12,7 @@ from dataflow.ir.expr import Op
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 from dataflow.transformations.buffers import shrink_buffer
-from dataflow.transformations.checks import hoist_checks
+from dataflow.transformations.checks import hoist_checks, remove_counter_checks
 from dataflow.transformations.copy_expansions import copy_to_map
 from dataflow.transformations.cpu import is_innermost, is_straight
 from dataflow.transformations.fusion import fuse_maps
@@ -38,7 +38,8 @@ _FUSION_WINDOW = 6  # earlier maps that one map tries to join
 def optimize(sdfg: SDFG, target: str) -> SDFG:
     sdfg = everywhere(lower(sdfg), n.Library, partial(_expand_small_product, target=target))
     sdfg = everywhere(sdfg, n.Copy | n.Fill, copy_to_map)
-    sdfg = everywhere(sdfg, n.Scope, hoist_checks)
+    unchecked = remove_counter_checks(everywhere(sdfg, n.Scope, hoist_checks))
+    sdfg = sdfg if unchecked is sdfg else simplify(unchecked)
     sdfg = everywhere(sdfg, n.Loop, _hoist_arrays)
     for _ in range(_ROUNDS):
         before = sdfg = everywhere(sdfg, n.Loop, _parallelize)

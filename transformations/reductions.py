@@ -172,7 +172,9 @@ def split_reduction(
         serial = clone([split(node, 1).but(schedule=n.Schedule.SEQUENTIAL)], names)
         steps = [n.Branch(less(1, count), tuple(steps), serial, source=node.source)]
     return _with_folds(
-        sdfg, node, [n.Let(str(count), maximum(shares, 1), source=node.source), *steps]
+        sdfg,
+        node,
+        [n.Let(str(count), facts.simplified(maximum(shares, 1)), source=node.source), *steps],
     )
 
 

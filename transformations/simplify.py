@@ -6,7 +6,12 @@ from collections.abc import Collection
 
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import unreduced, verify
-from dataflow.transformations.control_flow import branch_to_select, fold_conditions, inline_nested
+from dataflow.transformations.control_flow import (
+    branch_to_select,
+    fold_conditions,
+    inline_nested,
+    merge_branches,
+)
 from dataflow.transformations.copies import insert_copies, remove_copies
 from dataflow.transformations.dead_code import remove_dead, remove_overwritten
 from dataflow.transformations.device_maps import lower_dynamic_block_maps, lower_persistent_maps
@@ -24,6 +29,7 @@ PASSES = {
         inline_nested,
         propagate_values,
         fold_conditions,
+        merge_branches,
         branch_to_select,
         remove_copies,
         remove_overwritten,

@@ -68,6 +68,9 @@ class _Propagation:
             if isinstance(node, n.Scope | n.While):  # a later iteration sees this one's writes
                 loaded = self.surviving(loaded, node)
             node = node.map_values(reuse)
+            if isinstance(node, n.Tasklet) and (there := loaded.get(node.output)):
+                if there.value == node.value:
+                    continue
             node = node.map_regions(partial(self.region, pure=pure, loaded=loaded))
             loaded = self.surviving(loaded, node)
             if isinstance(node, n.Let) and _is_trivial(node.value):

@@ -214,28 +214,39 @@ class Facts:
 
     @_remembered
     def _simplified_index(self, index: Index) -> Index:
-        return index.map_factors(self._simplified_factor)
+        return decided(index, self.nonnegative)
 
-    def _simplified_factor(self, factor: str) -> Index:
+
+def decided(index: Index, nonnegative: Callable[[Index], bool], divisions: bool = True) -> Index:
+    """With every min, max, when, `//` and `%` taken out that a prover of `>= 0` decides."""
+
+    def decide(factor: str) -> Index:
         if not isinstance(factor, Call):
             return Index.of(factor)
-        function, args = factor.function, [self.simplified(arg) for arg in factor.args]
+        function, args = (
+            factor.function,
+            [decided(arg, nonnegative, divisions) for arg in factor.args],
+        )
         if function == "when":
-            if self.nonnegative(args[0]) or self.nonnegative(-args[0] - 1):
-                return args[1] if self.nonnegative(args[0]) else args[2]
+            if nonnegative(args[0]) or nonnegative(-args[0] - 1):
+                return args[1] if nonnegative(args[0]) else args[2]
         elif function in ("min", "max"):
             sign = 1 if function == "max" else -1
             for arg in list(args):
-                if any(o is not arg and self.nonnegative(sign * (o - arg)) for o in args):
+                if any(o is not arg and nonnegative(sign * (o - arg)) for o in args):
                     args = [other for other in args if other is not arg]
-        elif self.nonnegative(args[0]) and self.nonnegative(args[1] - 1 - args[0]):
+        elif not divisions:
+            pass
+        elif nonnegative(args[1] - 1 - args[0]) and nonnegative(args[0]):
             return args[0] if function == "mod" else ZERO
         elif function == "floordiv":
             for common in args[1].factors:
                 (top, rest), (bottom, other) = (arg.split(common) for arg in args)
-                if rest == other == 0 and self.nonnegative(Index.of(common) - 1):
-                    return self.simplified(top // bottom)
+                if rest == other == 0 and nonnegative(Index.of(common) - 1):
+                    return decided(top // bottom, nonnegative)
         return FUNCTIONS[function](*args)
+
+    return index.map_factors(decide) if any(isinstance(f, Call) for f in index.factors) else index
 
 
 def inequalities(condition: Expr) -> list[Index]:
@@ -259,7 +270,9 @@ def entry_facts(sdfg: SDFG) -> Facts:
 
 @lru_cache(maxsize=4)
 def _on_entry(signature: Signature) -> Facts:
-    return reduce(Facts.taking, signature.parameters, Facts())
+    facts = reduce(Facts.taking, signature.parameters, Facts())
+    parts = (part for guard in signature.guards for part in conjuncts(guard.condition))
+    return reduce(Facts.assuming, (part for part in parts if len(inequalities(part)) == 1), facts)
 
 
 def facts_at(sdfg: SDFG, node: n.Node) -> Facts:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from dataflow.analysis.facts import Facts
+from dataflow.analysis.facts import Facts, decided, inequalities
 from dataflow.errors import Source, UnsupportedError
 from dataflow.frontend.guards import Assumptions
 from dataflow.frontend.heap import Heap, Mark, Outcome, Site
@@ -17,7 +17,18 @@ from dataflow.frontend.predication import Compaction
 from dataflow.frontend.values import Array, DType, NeedsStatic, PathEnds, Raises, Value, supported
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, reduction_nest
-from dataflow.ir.expr import FALSE, TRUE, Const, Symbol, equal, is_index_condition, negate
+from dataflow.ir.expr import (
+    FALSE,
+    TRUE,
+    Const,
+    Symbol,
+    all_of,
+    at_most,
+    conjuncts,
+    equal,
+    is_index_condition,
+    negate,
+)
 from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Container, Memlet, Shape
 from dataflow.ir.names import Names
@@ -117,6 +128,11 @@ class Emitter:
         self, condition: Expr, error: type[BaseException], message: str, **shown: Index
     ) -> None:
         """Go on only if the condition holds."""
+        if self.assume.speculates and self.loop_depth:
+            parts = ((part, inequalities(part)) for part in conjuncts(condition))
+            condition = all_of(
+                *(p for p, gaps in parts if len(gaps) != 1 or not self._presumes(*gaps))
+            )
         if (self.is_trusting and condition != FALSE) or self.facts.holds(condition):
             return
         name = error.__name__
@@ -217,7 +233,27 @@ class Emitter:
         )
 
     def simplified(self, index: Index) -> Index:
-        return self.facts.simplified(index)
+        index = self.facts.simplified(index)
+        return decided(index, self._presumes, divisions=False) if self.assume.speculates else index
+
+    def _presumes(self, gap: Index) -> bool:
+        """Whether `gap >= 0`, by a proof, or by a guard that covers every turn of every loop."""
+        if self.facts.nonnegative(gap):
+            return True
+        example = self.assume.example
+        varying = frozenset(gap.names | self.facts.bounds.keys()).difference(example)
+        worst = self.facts.upper_bound(-gap, varying)
+        if worst is None or not worst.names or worst.evaluate(example) > 0:
+            return False
+        largest = 2 ** (60 // max(map(len, worst.terms)))  # guards are evaluated in 64 bits
+        integers = [Index.of(s) for s in sorted(worst.names - self.assume.spelling.keys())]
+        if any(abs(integer.evaluate(example)) > largest for integer in integers):
+            return False
+        small = (all_of(at_most(-largest, k), at_most(k, largest)) for k in integers)
+        for condition in (*small, at_most(worst, 0)):
+            self.assume.guard(condition)
+            self.facts = self.facts.assuming(condition)
+        return True
 
     def decide(self, condition: Expr) -> bool | None:
         """Settle a condition at compile time, by a proof or a guard. None if neither can."""

@@ -19,7 +19,8 @@ class Assumptions:
     replaced, so that equal sizes are the same polynomial and need no proof.
     """
 
-    def __init__(self, replaced: Mapping[str, Index]) -> None:
+    def __init__(self, replaced: Mapping[str, Index], speculates: bool = False) -> None:
+        self.speculates = speculates  # whether to guard for speed too, as on a slice not clamping
         self.replaced = dict(replaced)
         self.example: dict[str, Any] = {}  # the integer symbols of the arguments
         self.spelling: dict[str, str] = {}  # how the user would write those of shapes and strides

@@ -19,7 +19,7 @@ from dataflow.ir.memory import Container, Shape, dense_strides, positions
 from dataflow.ir.signature import Kind, Parameter
 
 # A short last axis of a long array, such as the 3 of N x 3, is worth a version of its own.
-_SHORT_AXIS, _LONG_ARRAY = 4, 1024
+_SHORT_AXIS, _LONG_ARRAY = 4, 64
 
 
 class Parameters:

@@ -294,7 +294,8 @@ class _Choice:
         self.emitter, self.kinds = planner.emitter, list(by_kind)
         self.tag = planner.cell(f"{name}_type", INT64)
         samples = [sample for group in by_kind.values() for sample in group]
-        common = _common_dtype(samples)
+        if (common := _common_dtype(samples)) is not None:
+            self.kinds.sort(key=str)  # so that a tag passes from slot to slot as it is
         self.shared = None if common is None else planner.cell(name, common)
         self.slots = (
             [] if self.shared else [planner.slot(group, name) for group in by_kind.values()]

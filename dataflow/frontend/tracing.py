@@ -113,7 +113,7 @@ def _build(
     replaced = dict(assumed)  # sizes, in terms of others
     shared: list[tuple[int, ...]] = []
     for _ in range(_PASSES):
-        emitter, strategy.is_outdated = Emitter(Assumptions(replaced), strategy), False
+        emitter, strategy.is_outdated = Emitter(Assumptions(replaced, specialise), strategy), False
         attempt = _Pass(function, structure, leaves, shared, emitter, specialise)
         try:
             sdfg = attempt.graph(python)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import dataflow as df
+from dataflow.frontend.tracing import trace
 from dataflow.transformations.registry import REGISTRY
 from tests import support
 from tests.fuzz import graphs, programs
@@ -57,7 +58,7 @@ class Case:
             graph = graphs.build(map(random.Random, self.parts))
             return graph, graph.run
         function = _function(programs.source(self.parts, self.results))
-        return df.program(function).graph(*self.arguments()), function
+        return df.Graph(trace(function, self.arguments(), {}, self.seed % 3 == 0).sdfg), function
 
     def __str__(self):
         text = self.start()[0] if self.is_built else programs.source(self.parts, self.results)

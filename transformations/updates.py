@@ -1,0 +1,142 @@
+"""Recognising updates such as `s += x`, `s = max(s, x)` and `found = True` in a loop's body."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from dataflow.analysis.aliases import memory_of
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import BOOL, TRUE, Op, apply, negate, value_of
+from dataflow.ir.index import Call, Index, maximum, minimum
+from dataflow.ir.memory import Combiner, Memlet
+from dataflow.ir.operators import IDENTITIES
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
+
+_DEEPEST = 40
+
+
+def accumulating(sdfg: SDFG, body: n.Region, container: str) -> n.Region:
+    """With each update of a container as an Accumulate."""
+
+    def accumulate(store: n.Tasklet, value: Expr) -> n.Node:
+        operator, term = _as_update(value, store.output) or ("", value)
+        if not operator:
+            return store
+        return n.Accumulate(
+            store.output, term, Combiner.of(operator, term.dtype), source=store.source
+        )
+
+    return _with_stores(sdfg, body, container, accumulate)
+
+
+def flagging(
+    sdfg: SDFG, body: n.Region, cell: Memlet, flag: Memlet
+) -> tuple[n.Region, Expr] | None:
+    """If a scalar is only ever set to one constant: the body raising a flag instead, and that."""
+    constants: list[Expr] = []
+
+    def raise_flag(store: n.Tasklet, value: Expr) -> n.Node:
+        changes = TRUE
+        if isinstance(value, Op) and value.operator == "select" and cell in value.args[1:]:
+            test, yes, no = value.args
+            changes, value = (negate(test), no) if yes == cell else (test, yes)
+        if value_of(value) is None or store.output != cell:
+            return store
+        constants.append(value)
+        return n.Accumulate(flag, changes, Combiner.of("logical_or", BOOL), source=store.source)
+
+    body = _with_stores(sdfg, body, cell.container, raise_flag)
+    is_gone = not any(cell.container in memory_of(sdfg, node.names) for node in body)
+    return (body, constants[0]) if is_gone and len(set(constants)) == 1 else None
+
+
+def _with_stores(
+    sdfg: SDFG, body: n.Region, container: str, change: Callable[[n.Tasklet, Expr], n.Node]
+) -> n.Region:
+    """Change each store to a container, given its value in terms of what the container holds.
+
+    The symbols that only fed the old stores go.
+    """
+
+    def surviving(current: dict[str, Expr], node: n.Node) -> dict[str, Expr]:
+        written = memory_of(sdfg, node.writes)
+        return {k: v for k, v in current.items() if not written & memory_of(sdfg, v.names)}
+
+    def visit(region: n.Region, current: dict[str, Expr]) -> list[n.Node]:
+        nodes = []
+        for node in region:
+            after = surviving(current, node)
+            if isinstance(node, n.Let) and (container in node.reads or node.names & current.keys()):
+                after[node.name] = _spelled_out(node.value, current)
+            elif isinstance(node, n.Tasklet) and container in node.writes and not node.output.wcr:
+                node = change(node, _spelled_out(node.value, current))
+            elif container in node.writes:
+                known = current if isinstance(node, n.Branch | n.Nested) else after
+                node = node.map_regions(lambda inner, known=known: visit(inner, known))  # type: ignore[misc]
+            nodes.append(node)
+            current = after
+        used: set[str] = set()
+        kept = []
+        for node in reversed(nodes):
+            if not isinstance(node, n.Let) or node.name in used:
+                kept.append(node)
+                used |= node.names
+        return kept[::-1]
+
+    return tuple(visit(body, {}))
+
+
+def _spelled_out(expr: Expr, values: dict[str, Expr]) -> Expr:
+    if expr.names.isdisjoint(values) or getattr(expr, "depth", 0) > _DEEPEST:
+        return expr
+    if isinstance(expr, Op):
+        return expr.rebuild(lambda arg: _spelled_out(arg, values))
+    if not isinstance(expr, Index):
+        return values.get(getattr(expr, "name", ""), expr)
+    if expr.symbol:
+        return values[expr.symbol]
+    for name in sorted(expr.names & values.keys()):
+        rest, call = expr - Index.of(name), expr.factors[0]
+        if name not in rest.names:
+            return apply("add", values[name], rest)
+        if isinstance(call, Call) and expr.is_simple and call.function in ("min", "max"):
+            others = [arg for arg in call.args if arg.symbol != name]
+            if len(others) < len(call.args):
+                join = minimum if call.function == "min" else maximum
+                return apply(join.__name__, values[name], join(*others))
+    return expr
+
+
+def _as_update(value: Expr, cell: Memlet) -> tuple[str, Expr] | None:
+    """An operator and a term so that `value` is `operator(cell, term)`, or "" if it is `cell`."""
+    if value == cell:
+        return "", value
+    if not isinstance(value, Op) or cell.container not in value.names:
+        return None
+    if value.operator == "select":
+        return _as_conditional_update(cell, *value.args)
+    operator = "add" if value.operator == "subtract" else value.operator
+    if operator not in IDENTITIES:
+        return None
+    left, right = value.args
+    right = apply("negative", right) if value.operator == "subtract" else right
+    for mine, term in ((left, right), (right, left)):
+        inner = None if cell.container in term.names else _as_update(mine, cell)
+        if inner and inner[0] in ("", operator):
+            return operator, apply(operator, inner[1], term) if inner[0] else term
+    return None
+
+
+def _as_conditional_update(
+    cell: Memlet, test: Expr, yes: Expr, no: Expr
+) -> tuple[str, Expr] | None:
+    if cell.container in test.names:
+        return None
+    first, second = _as_update(yes, cell), _as_update(no, cell)
+    if not (first and second and len(operators := {first[0], second[0]} - {""}) == 1):
+        return None
+    neutral = Combiner.of(operator := operators.pop(), cell.dtype).neutral
+    return operator, apply(
+        "select", test, *(term if op else neutral for op, term in (first, second))
+    )
