@@ -93,9 +93,10 @@ def _runs(sdfg: SDFG, ends: list[Memlet]) -> int | None:
         Container.dense("", c.dtype, c.shape).strides == c.strides
         for c in (sdfg.containers[end.container] for end in ends)
     )
-    goes_forward = not outside or (
-        is_packed and all(min(s.terms.values(), default=0) > 0 for s in steps)
-    )
+    # Only the sign of a size is known: a slice's step may be negative at run time.
+    sizes = {f for end in ends for s in sdfg.containers[end.container].strides for f in s.factors}
+    are_positive = (min(s.terms.values(), default=0) > 0 and {*s.factors} <= sizes for s in steps)
+    goes_forward = not outside or (is_packed and all(are_positive))
     is_run = any(ends[0].shape[k] != 1 for k in inside) or len(outside) <= 1
     return len(outside) if goes_forward and is_run else None
 
