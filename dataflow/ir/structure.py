@@ -88,7 +88,8 @@ def is_library(thing: Any) -> bool:
 def is_plain_class(kind: Any) -> bool:
     """Whether the objects of a class are their attributes and no more, as a dataclass's are."""
     bases = [b for b in kind.__mro__[:-1] if b.__module__ not in ("abc", "typing")]
-    hooks = {"__new__", "__getattr__", "__getattribute__", "__del__", "__array_interface__"}
+    hooks = {"__new__", "__getattr__", "__getattribute__", "__del__"}
+    hooks |= {"__array_interface__", "__array_priority__"}
     is_plain = all(not is_library(base) and hooks.isdisjoint(vars(base)) for base in bases)
     is_native = any(isinstance(x, _NATIVE) for base in bases for x in vars(base).values())
     return kind is SimpleNamespace or (bool(bases) and is_plain and not is_native)
