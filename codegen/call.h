@@ -1,6 +1,6 @@
 /* What a program and its caller tell each other. */
 typedef signed long long df_i64;
-enum { DF_OUT_OF_MEMORY = -1, DF_HOST_FAILED = -2, DF_OTHER_ARGUMENTS = -3, DF_RANK = 32 };
+enum { DF_OUT_OF_MEMORY = -1, DF_HOST_FAILED = -2, DF_OTHER_ARGUMENTS = -3, DF_RANK = 64 };
 
 /* An array, or a scalar in `bytes`. `type` is NumPy's number for the dtype. */
 typedef struct {
@@ -29,10 +29,10 @@ struct df_call {
     df_i64 shown[6];
 };
 
-/* Heap memory is counted, and follows this header. The owner of argument k is the number k + 1. */
+/* Heap memory is counted, and follows this header. The owner of argument k is the odd 2k + 1. */
 typedef struct df_block { df_i64 references, capacity; struct df_pool *pool; } df_block;
 enum { DF_HEADER = 64 };
 static inline df_block *df_block_of(const void *owner) {
-    return (__SIZE_TYPE__)owner < 4096 ? 0 : (df_block *)((char *)owner - DF_HEADER);
+    return !owner || (__SIZE_TYPE__)owner & 1 ? 0 : (df_block *)((char *)owner - DF_HEADER);
 }
 void free(void *);

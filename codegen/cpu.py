@@ -61,7 +61,8 @@ class _CPrinter(Printer):
         super().__init__(sdfg, C)
         self.tasks: list[str] = []
         self.task_count = 0
-        self.owners = {p.name: f"(void *){k}" for k, p in enumerate(sdfg.signature.parameters, 1)}
+        parameters = enumerate(sdfg.signature.parameters)
+        self.owners = {parameter.name: f"(void *){2 * k + 1}" for k, parameter in parameters}
 
     def symbols(self) -> dict[str, str]:
         """The symbols of the signature, with their types."""

@@ -109,7 +109,7 @@ static Object *array_object(Call *call, df_value *value, Dtype *dtype) {
     } else {
         for (int k = 0; k < call->program->count; k++)
             if (is_whole(value, (Array *)call->given[k], dtype)) return shared(call->given[k]);
-        base = shared(call->given[(df_i64)value->owner - 1]);
+        base = shared(call->given[(df_i64)value->owner / 2]);
         flags &= ((Array *)base)->flags;
     }
     Object *array = new_array(ARRAY_TYPE, (Dtype *)shared(dtype), value->rank, value->shape, value->strides, value->data, flags, 0);
@@ -150,6 +150,7 @@ static int call_host(df_call *inner) {
     Object *result = hand_on(call, call->program->host);
     Py_DecRef(result);
     call->thread = PyEval_SaveThread();
+    inner->form = DF_NOTHING; /* those values are spent */
     return inner->failure = result ? 0 : DF_HOST_FAILED;
 }
 
