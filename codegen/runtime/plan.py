@@ -145,11 +145,21 @@ class _Run(Interpreter):
         if isinstance(node, n.Copy):
             self.copy(node)
             return None
-        label = super().node(node)
         if isinstance(node, n.HostCall):
-            for buffer in {self.pointers[memlet.container].buffer for memlet in node.written}:
-                self.send(buffer, buffer.on_host)
-        return label
+            self.call_python(node)
+            return None
+        return super().node(node)
+
+    def call_python(self, node: n.HostCall) -> None:
+        changed = [self.pointers[memlet.container] for memlet in node.written]
+        if getattr(self.sdfg.signature.callbacks[node.function], "runs_user_code", True):
+            # It may reach any argument or global array by another route.
+            changed += [self.pointers[container.name] for container in self.sdfg.arguments]
+        for pointer in changed:
+            self.host_memory(pointer)
+        super().node(node)
+        for buffer in {pointer.buffer for pointer in changed}:
+            self.send(buffer, buffer.on_host)
 
     def copy(self, node: n.Copy) -> None:
         """It is one run of memory, or rows of them."""

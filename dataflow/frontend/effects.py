@@ -41,6 +41,8 @@ class Checked:
     function: Callable[..., Any]
     outside: list[Any]  # all other lists, dicts and objects that it gets are copies
 
+    runs_user_code = True
+
     def _parts(self, value: Any, leaves: list[Any]) -> Structure:
         def is_leaf(x: Any) -> bool:
             return isinstance(x, np.ndarray) or any(x is thing for thing in self.outside)

@@ -67,6 +67,10 @@ class HostFunction:
     arguments: Result
     result_count: int
 
+    @property
+    def runs_user_code(self) -> bool:
+        return getattr(self.function, "runs_user_code", False)
+
     @cached_property
     def _arguments(self) -> Callable[[Any], Any]:
         return _builder(self.arguments.structure, self.arguments.leaves)
