@@ -131,7 +131,8 @@ class Speller:
             bits = dtype.type(value).view(f"u{dtype.itemsize}")
             return self.same_bits(self._constant(bits), bits.dtype, dtype)
         self.type(dtype)
-        text = f"{np.float32(value)!s}f" if dtype == FLOAT32 else repr(float(value))
+        shortest = float(np.format_float_scientific(dtype.type(value)))
+        text = repr(shortest) + "f" * (dtype == FLOAT32)
         return f"({text})" if text[0] == "-" else text
 
     def apply(self, operator: str, dtype: DType, *args: str) -> str:
@@ -203,9 +204,8 @@ class Speller:
         if new == BOOL:
             return self.apply("not_equal", old, text, self.expression(constant(0, old), str))
         if old.kind == "c" and new.kind == "c":
-            body = "R z = {(%s)a.re, (%s)a.im}; return z;" % (
-                (self.type(result_dtype("real", new)),) * 2
-            )  # noqa: UP031
+            part = self.type(result_dtype("real", new))
+            body = f"R z = {{({part})a.re, ({part})a.im}}; return z;"
             return f"{self._define(f'{tag(old)}_to_{tag(new)}', body, [old], new)}({text})"
         if old.kind == "c":
             return self._cast(f"{text}.re", result_dtype("real", old), new)

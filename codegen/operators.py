@@ -122,12 +122,22 @@ _COMPLEX = {
             return @@complex($log1p((large - 1) * (large + 1) + small * small) / 2, angle);
         if (size < INF) return @@complex($log(size), angle);
         return @@complex($log($hypot(a.re / 2, a.im / 2)) + $log((F)2), angle);""",
+    # NumPy's power is C's, in which a product with an infinite factor is not NaN in both parts.
+    "direction": """if (!@@isinf(a.re) && !@@isinf(a.im))
+            return @@complex(a.re == a.re ? a.re : 0, a.im == a.im ? a.im : 0);
+        return @@complex($copysign((F)@@isinf(a.re), a.re), $copysign((F)@@isinf(a.im), a.im));""",
+    "c_multiply": """T z = @multiply(a, b);
+        if (z.re == z.re || z.im == z.im) return z;
+        if (!(@@isinf(a.re) | @@isinf(a.im) | @@isinf(b.re) | @@isinf(b.im))) return z;
+        z = @multiply(@direction(a), @direction(b));
+        return @@complex(INF * z.re, INF * z.im);""",
     "power": """T one = {1, 0}, result = one;
         if (b.re == 0 && b.im == 0) return one;
         if (a.re == 0 && a.im == 0) return b.re > 0 ? @@complex(0, 0) : @@complex(NAN, NAN);
         if (b.im != 0 || !($fabs(b.re) < 100) || b.re != $floor(b.re))
-            return @exp(@multiply(b, @log(a)));
-        for (int left = (int)$fabs(b.re), is_first = 1; left; left >>= 1, a = @multiply(a, a))
+            return @exp(@c_multiply(b, @log(a)));
+        int is_first = b.re > 0 && b.re < 4; /* for other powers NumPy multiplies by the one */
+        for (int left = (int)$fabs(b.re); left; left >>= 1, a = @multiply(a, a))
             if (left & 1) result = is_first ? a : @multiply(result, a), is_first = 0;
         return b.re < 0 ? @divide(one, result) : result;""",
 }
