@@ -16,7 +16,7 @@ from dataflow.settings import config
 
 def entry(suffix: str, key: bytes, make: Callable[[Path], object]) -> Path:
     """The file for a key. If it is missing or damaged, `make` writes it, under another name."""
-    path = _folder(config.cache_dir) / f"{_digest(key)}{suffix}"
+    path = _folder(config.cache_dir.absolute()) / f"{_digest(key)}{suffix}"
     seal = path.with_name(f"{path.name}.sha")
     with suppress(OSError):
         if _digest(path.read_bytes()) == seal.read_text(errors="replace"):

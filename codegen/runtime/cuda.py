@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from dataflow.arguments import Array
+from dataflow.codegen.runtime import cache as disk
 from dataflow.codegen.runtime.plan import Launch, Rows
 from dataflow.errors import CompileError, DeviceError
 from dataflow.settings import config
@@ -19,11 +21,10 @@ class Cuda:
     def __init__(self) -> None:
         try:
             import cupy
-        except ImportError:
+        except ImportError as error:
+            cause = f"CuPy, which runs CUDA kernels, cannot be imported: {error}"
             advice = "Install it with `pip install dataflow-sdfg[cuda]`, or use another target."
-            raise DeviceError(
-                "CuPy, which runs CUDA kernels, is not installed.", advice=advice
-            ) from None
+            raise DeviceError(cause, advice=advice) from None
         self.cupy = cupy
         try:
             cupy.cuda.runtime.getDeviceCount()
@@ -42,18 +43,29 @@ class Cuda:
             ) from None
 
     def build(self, source: str, names: Sequence[str]) -> dict[str, Launch]:
-        # Not through RawModule, which flushes float32 denormals to zero.
-        compiler = self.cupy.cuda.compiler
-        try:
-            binary, _ = compiler.compile_using_nvrtc(source, tuple(_MATH[config.math]))
-        except compiler.CompileException as error:
-            advice = 'Report this with the text of `graph.code("cuda")`.'
-            raise CompileError(
-                f"NVRTC could not build the kernels: {error}", advice=advice
-            ) from None
+        cuda, options = self.cupy.cuda, tuple(_MATH[config.math])
+
+        def make(path: Path) -> None:
+            # Not through RawModule, which flushes float32 denormals to zero.
+            try:
+                path.write_bytes(cuda.compiler.compile_using_nvrtc(source, options)[0])
+            except cuda.compiler.CompileException as error:
+                cause = f"NVRTC could not build the kernels: {error}"
+                advice = 'Report this with the text of `graph.code("cuda")`.'
+                raise CompileError(cause, advice=advice) from None
+
         with self._errors():
-            (module := self.cupy.cuda.function.Module()).load(binary)
+            machine = cuda.Device().compute_capability, cuda.runtime.driverGetVersion()
+            key = repr([source, options, machine, self._compiler_version()]).encode()
+            (module := cuda.function.Module()).load(disk.entry(".cubin", key, make).read_bytes())
             return {name: self._launcher(module.get_function(name)) for name in names}
+
+    def _compiler_version(self) -> tuple[int, int]:
+        try:
+            return self.cupy.cuda.nvrtc.getVersion()
+        except (ImportError, OSError, RuntimeError) as error:
+            advice = "Install it with `pip install nvidia-cuda-nvrtc`, or the CUDA toolkit."
+            raise CompileError(f"NVRTC cannot be loaded: {error}", advice=advice) from None
 
     def _launcher(self, kernel: Any) -> Launch:
         def launch(threads: int, given: Sequence[Any]) -> None:
@@ -64,7 +76,10 @@ class Cuda:
         return launch
 
     def allocate(self, size: int) -> Any:
-        return self.cupy.empty(size, "uint8")
+        if size >= 2**63:
+            raise MemoryError(f"no device can allocate {size} bytes")
+        with self._errors():
+            return self.cupy.empty(size, "uint8")
 
     def upload(self, memory: Any, offset: int, data: Array) -> None:
         with self._errors():

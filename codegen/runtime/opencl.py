@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -29,9 +30,17 @@ class OpenCL:
         self.context = pyopencl.Context([device])
         self.queue = pyopencl.CommandQueue(self.context)
         self.lock = threading.Lock()  # a kernel holds its arguments until it is queued
+        self.process = os.getpid()
+
+    def _check_process(self) -> None:
+        """A forked child lacks the driver's threads, and would wait for them for ever."""
+        if os.getpid() != self.process:
+            advice = 'Start processes with `multiprocessing.get_context("spawn")`.'
+            raise DeviceError("OpenCL was in use before this process was forked.", advice=advice)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
+        self._check_process()
         try:
             yield
         except self.cl.Error as error:
@@ -39,7 +48,8 @@ class OpenCL:
             raise DeviceError(f"{self.name} failed: {error}", advice=advice) from None
 
     def build(self, source: str, names: Sequence[str]) -> dict[str, Launch]:
-        if "cl_khr_fp64" in source and "cl_khr_fp64" not in self.device.extensions:
+        self._check_process()
+        if "EXTENSION cl_khr_fp64" in source and "cl_khr_fp64" not in self.device.extensions:
             advice = "Choose another device with DATAFLOW_OPENCL_DEVICE, or another target."
             raise DeviceError(
                 f"{self.name} has no float64, which this program needs.", advice=advice
@@ -65,7 +75,7 @@ class OpenCL:
 
         def launch(threads: int, given: Sequence[Any]) -> None:
             group = 1 if threads == 1 else full
-            with self.lock, self._errors():
+            with self._errors(), self.lock:
                 for position, value in enumerate(given):
                     kernel.set_arg(position, value)
                 self.cl.enqueue_nd_range_kernel(
@@ -115,10 +125,11 @@ def _device(wanted: str) -> OpenCL:
         raise DeviceError(
             f"pyopencl cannot be imported: {error}", advice="`pip install pyopencl`"
         ) from None
-    try:
-        found = [d for platform in pyopencl.get_platforms() for d in platform.get_devices()]
-    except pyopencl.Error:
-        found = []
+    found = []
+    with suppress(pyopencl.Error):
+        for platform in pyopencl.get_platforms():
+            with suppress(pyopencl.Error):  # one broken driver must not hide the others
+                found += platform.get_devices()
     reasons = []
     for candidate in sorted(found, key=lambda d: not d.type & pyopencl.device_type.GPU):
         if wanted.lower() not in f"{candidate.platform.name} {candidate.name}".lower():
