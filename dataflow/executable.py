@@ -18,7 +18,10 @@ from dataflow.codegen.kernels import kernel_source
 from dataflow.codegen.runtime import cache as disk
 from dataflow.codegen.runtime import cpu, cuda, opencl
 from dataflow.codegen.runtime.plan import Device, Plan
+from dataflow.errors import UnsupportedError
+from dataflow.ir.nodes import Return
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.structure import Static
 from dataflow.settings import code_settings, config
 from dataflow.transformations.optimize import optimize
 
@@ -40,6 +43,11 @@ class Executable:
 
     def __init__(self, scheduled: SDFG, target: str) -> None:
         self._signature = scheduled.signature
+        for result in self._signature.results:
+            if isinstance(result.structure, Static) and result.structure.value is NotImplemented:
+                returns = (node for node in scheduled.walk() if isinstance(node, Return))
+                cause = "A compiled function cannot return NotImplemented."
+                raise UnsupportedError(cause, next(returns).source, "Decide that in its caller.")
         self._description = f"<{scheduled.name} compiled for {target}>"
         # It takes one value for each parameter, and gives NotImplemented if a guard fails.
         self._run: Callable[..., Any] = (

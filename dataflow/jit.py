@@ -9,8 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MethodType
 from typing import Any, overload
 
-import numpy as np
-
 from dataflow import arguments
 from dataflow.executable import Executable, known_target, optimized
 from dataflow.frontend.annotated import trace_annotated
@@ -67,18 +65,22 @@ class Program(Inlinable):
                     result = version.call(args, kwargs)
                 if result is not NotImplemented:
                     return result
-        if not all(arguments.is_addressable(x) for x in args if type(x) is np.ndarray):
-            for version in (each for each in versions if each.is_current()):
+        return self._call_carefully(versions, args, kwargs)
+
+    def _call_carefully(self, versions: list[_Version], args: Any, kwargs: Any) -> Any:
+        """The way for unaligned arrays, and for arguments that no version may fit."""
+        tried: set[_Version] = set()
+        while True:
+            with self._lock:  # meanwhile another thread may have compiled what is needed
+                untried = [version for version in versions if version not in tried]
+                if not untried:
+                    new = self._compile(versions, args, kwargs)
+                    break
+            tried.update(untried)
+            for version in (each for each in untried if each.is_current()):
                 if (result := version.call(args, kwargs)) is not NotImplemented:
                     return result
-        for version in versions:  # unaligned arrays need the longer way
-            if (
-                version.is_current()
-                and (result := version.call(args, kwargs)) is not NotImplemented
-            ):
-                return result
-        version = self._compile(versions, args, kwargs)
-        return arguments.checked_call(version.signature, version.run, args, kwargs)
+        return arguments.checked_call(new.signature, new.run, args, kwargs)
 
     def _versions(self) -> list[_Version]:
         with config.override(**self._settings):
@@ -87,7 +89,7 @@ class Program(Inlinable):
         return versions
 
     def _compile(self, versions: list[_Version], args: Any, kwargs: Any) -> _Version:
-        with self._lock, config.override(**self._settings):
+        with config.override(**self._settings):
             traced = trace(self.__wrapped__, args, kwargs, len(versions) < _SPECIALISED)
             versions.insert(0, version := _Version(traced, self._target or "cpu"))
             del versions[_KEPT:]
