@@ -7,6 +7,8 @@ import functools
 import importlib
 import os
 import shutil
+import subprocess
+import sys
 import sysconfig
 import warnings
 import zlib
@@ -251,3 +253,14 @@ def layouts(array):
         return [array]
     strided = np.repeat(array, 2, axis=-1)[..., ::2]
     return [array, np.asfortranarray(array), strided, array[::-1].copy()[::-1]]
+
+
+def python(*arguments, **variables):
+    """Run a script, or some code, in a new process, and give what it prints."""
+    given = arguments if isinstance(arguments[0], Path) else ("-c", *arguments)
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])} | variables
+    done = subprocess.run(
+        [sys.executable, *given], env=environment, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout

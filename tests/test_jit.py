@@ -1,0 +1,198 @@
+"""The decorator, the guards of compiled callables, and the disk cache."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import dataflow as df
+from dataflow import jit
+from tests import support
+from tests.support import agree_with, assert_same, layouts, sample
+
+OFFSET = 1
+
+
+def shift(a, b, by=2):
+    a += b * by + OFFSET
+    return a.sum()
+
+
+@df.program
+def square(a):
+    """Multiply by itself."""
+    return a * a
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """The math mode of each version that is compiled."""
+    modes, make = [], jit.Executable
+    monkeypatch.setattr(jit, "Executable", lambda *x: (modes.append(df.config.math), make(*x))[1])
+    return modes
+
+
+def unaligned(values):
+    array = np.ndarray(values.shape, values.dtype, bytearray(values.nbytes + 1), 1)
+    array[...] = values
+    return array
+
+
+def test_one_version_serves_all_sizes_and_spellings(compiled):
+    program = df.program(shift)
+    for size in (50, 60):
+        agree_with(program, shift, sample(size), sample(size))
+        agree_with(program, shift, sample(size), sample(size), 3)
+        agree_with(program, shift, by=4, b=sample(size), a=sample(size))
+    array = unaligned(sample(50))
+    assert_same((program(array, sample(50), 2), array), (shift(a := sample(50), sample(50)), a))
+    assert len(compiled) == 1
+
+
+def test_other_arguments_get_other_versions(target, compiled):
+    program, a = df.program(shift, target=target), sample(20)
+    calls = [(b, a[::-1].copy(), 2) for b in layouts(a)]
+    calls += [(a, a, 2), (a[1:], a[:-1], 2), (a, sample(1), 2.5), (a[:0], a[:0], 2)]
+    calls += [(a, sample(20, np.int32), np.int8(3)), (np.broadcast_to(a, 20), a, 2)]
+    counts = []
+    for _ in range(2):
+        for args in calls:
+            agree_with(program, shift, *args)
+        counts.append(len(compiled))
+    assert counts[0] == counts[1] > 1
+
+
+def test_a_changed_global_is_noticed_by_a_program_and_not_by_a_graph(monkeypatch):
+    program, args = df.program(shift), (np.zeros(2), np.zeros(2))
+    graph = program.graph(*args)
+    agree_with(program, shift, *args)
+    monkeypatch.setitem(globals(), "OFFSET", 5)
+    agree_with(program, shift, *args)
+    assert graph.compile()(*args) == 2
+
+
+def test_settings_are_noticed(compiled, monkeypatch):
+    free, fixed = (df.program(square.__wrapped__, **given) for given in ({}, {"math": "strict"}))
+    a = sample(3)
+    free(a), fixed(a)
+    with df.config.override(math="fast"):
+        free(a), fixed(a)
+    monkeypatch.setenv("DATAFLOW_MATH", "strict")
+    free(a)
+    monkeypatch.delenv("DATAFLOW_MATH")
+    free(a)
+    assert compiled == ["default", "strict", "fast", "strict"]
+
+
+def test_threads_compile_once(compiled):
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(df.program(shift), sample((4, 9)), sample((4, 9))))
+    assert len(compiled) == 1
+
+
+def test_it_looks_like_the_function():
+    class Scaler:
+        factor = 3
+
+        @df.program
+        def scale(self, a):
+            return square(a) * self.factor
+
+    assert (square.__name__, square.__doc__) == ("square", "Multiply by itself.")
+    assert Scaler().scale(np.arange(3)).tolist() == [0, 3, 12]
+    assert pickle.loads(pickle.dumps(square)) is square
+
+
+def test_bad_uses():
+    with pytest.raises(ValueError, match="'cpu', 'opencl', 'cuda', not 'gpu'"):
+        df.program(shift, target="gpu")
+    with pytest.raises(TypeError, match="Python function"):
+        df.program(np.sin)
+    with pytest.raises(TypeError, match="missing a required argument"):
+        square()
+
+
+def test_returning_not_implemented_is_refused():
+    def decline(a):
+        a += 1
+        return NotImplemented
+
+    with pytest.raises(df.UnsupportedError, match="NotImplemented"):
+        df.program(decline)(a := np.zeros(2))
+    assert not a.any()
+
+
+def test_an_array_of_another_library_is_refused_by_name():
+    class Tensor:
+        __array_priority__ = 100
+
+    with pytest.raises(df.UnsupportedError, match="Tensor"):
+        df.program(shift)(sample(3), Tensor())
+
+
+def test_guards(target):
+    a, b = sample(9), sample(9)
+    compiled = df.program(shift).graph(a, b, 2).compile(target)
+    agree_with(compiled, shift, sample(30), sample(30), 5)
+    for args, need in [
+        ((a.astype("f4"), b, 2), "1-D float64"),
+        ((a, b.astype(">f8"), 2), "1-D float64"),
+        ((a, b[None], 2), "1-D float64"),
+        ((a, np.ma.array(b), 2), "MaskedArray"),
+        ((a, [1.0], 2), "list"),
+        ((a, b, 2.0), "Python int"),
+        ((a, b, True), "True"),
+        ((a, b, 2**63), "64 bits"),
+        ((a, a, 2), "overlap"),
+        ((np.broadcast_to(a, 9), b, 2), "read-only"),
+        ((a[::2], b[:5], 2), "needs a"),
+    ]:
+        with pytest.raises(df.Error, match=need):
+            compiled(*args)
+    assert_same(a, sample(9))
+
+
+SCRIPT = """
+import sys
+import numpy as np
+import dataflow as df
+
+@df.program
+def smooth(a):
+    for i in range(len(a)):
+        a[i, 1:] = a[i, :-1] + a[i, 1:]
+    return a.sum()
+
+started = []
+sys.addaudithook(lambda event, args: event == "subprocess.Popen" and started.append(args))
+total = smooth(np.ones((3, 20)))
+print(total, len(started), *sorted({"islpy", "sympy", "networkx", "pyopencl"} & sys.modules.keys()))
+"""
+
+
+def test_the_disk_cache(tmp_path):
+    (script := tmp_path / "smooth.py").write_text(SCRIPT)
+    cache = tmp_path / "cache"
+
+    def run(seed):
+        return support.python(script, DATAFLOW_CACHE_DIR=str(cache), PYTHONHASHSEED=seed).split()
+
+    assert run("1")[:2] == ["117.0", "2"]
+    assert run("2") == ["117.0", "0"]
+    for file in [*cache.glob("*.so"), *cache.glob("*.graph")]:
+        file.write_bytes(file.read_bytes()[:100])
+    assert run("3")[:2] == ["117.0", "2"]
+
+
+def test_a_cache_in_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert df.program(square, cache_dir=".")(3) == 9
+    assert list(tmp_path.glob("*.so"))
+
+
+def test_a_cache_that_anyone_can_write_is_not_used(tmp_path):
+    tmp_path.chmod(0o777)
+    with pytest.warns(UserWarning, match="DATAFLOW_CACHE_DIR"):
+        assert df.program(square, cache_dir=tmp_path)(3) == 9
+    assert not list(tmp_path.iterdir())
