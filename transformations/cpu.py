@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataflow.analysis.cost import THREADING_WORK, work
+from dataflow.analysis.facts import facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rectangular, split
@@ -62,6 +63,13 @@ def _is_threaded(node: n.Node) -> bool:
     return getattr(node, "schedule", None) is n.Schedule.THREADS
 
 
+def is_light(sdfg: SDFG, node: n.Node) -> bool:
+    """Whether its work is too little for threads, whatever the sizes."""
+    amount, facts = work(node), facts_at(sdfg, node)
+    most = facts.upper_bound(amount, frozenset(amount.names | facts.bounds.keys()))
+    return most is not None and (most.constant or 0) < THREADING_WORK
+
+
 def _had_too_little_work(node: n.Node) -> bool:
     is_serial = isinstance(node, n.Reduce) and node.schedule is n.Schedule.SEQUENTIAL
     return is_serial and node.axes[0].size.constant is None  # type: ignore[attr-defined]
@@ -81,7 +89,7 @@ def _assign_threads(sdfg: SDFG, node: n.Map) -> SDFG:
         return sdfg
     if isinstance(node, n.Reduce) and any(_had_too_little_work(outer) for outer in around):
         return sdfg
-    if (amount := work(node).constant) is not None and amount < THREADING_WORK:
+    if is_light(sdfg, node):
         return sdfg
     is_last = is_innermost(node) and len(node.axes) == 1
     count = min(rectangular(node.axes), max(len(node.axes) - is_innermost(node), 1))

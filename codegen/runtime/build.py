@@ -42,6 +42,8 @@ def compiler() -> list[str]:
 
 def program_flags() -> list[str]:
     flags = ["-O3", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", *_MATH[config.math]]
+    # gcc 12 may address an array from a null base, then take the function for one that never runs.
+    flags.append("-fno-delete-null-pointer-checks")
     # Joined into sincos, these two would have no vector form.
     flags += [f"-fno-builtin-{name}" for name in ("sin", "cos", "sinf", "cosf")]
     if platform.machine() not in ("x86_64", "AMD64"):
