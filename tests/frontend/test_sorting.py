@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import dataflow as df
 from dataflow.frontend.numpy.sorting import PIECE, RUN
 from tests.support import agree, layouts, refuses, sample
 
@@ -15,6 +16,14 @@ def both_sorts(a, axis=-1):
     return np.sort(a, axis), a.argsort(axis, kind="stable")
 
 
+def compiled_sorts(a, axis=-1):
+    """In a map, NumPy's routines are not called."""
+    values, order = np.empty_like(a), np.empty(a.shape, np.intp)
+    for _ in df.map[0:1]:
+        values[...], order[...] = both_sorts(a, axis)
+    return values, order
+
+
 @pytest.mark.parametrize(
     "a",
     [
@@ -24,6 +33,7 @@ def both_sorts(a, axis=-1):
 )
 def test_order(a):
     agree(both_sorts, a)
+    agree(compiled_sorts, a)
 
 
 @pytest.mark.parametrize(("a", "axis"), list(zip(layouts(TIES), [0, 1, None, 2], strict=True)))
@@ -32,8 +42,13 @@ def test_axes(a, axis):
 
 
 def test_merges_in_pieces_are_stable():
-    agree(lambda a: np.argsort(a, stable=True), sample(PIECE + 2 * RUN + 5, np.int16))
-    agree(both_sorts, sample((2, 2 * RUN + 1)))
+    agree(compiled_sorts, sample(PIECE + 2 * RUN + 5, np.int16))
+    agree(compiled_sorts, sample((2 * RUN + 1, 2)), 0)
+
+
+def test_ties_fall_as_in_numpy():
+    ties = sample(200, np.int64)
+    agree(lambda a: (np.argsort(a), np.argpartition(a, 7), np.partition(a, [3, 50])), ties)
 
 
 def test_in_place():

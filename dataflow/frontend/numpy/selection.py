@@ -197,7 +197,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
         values = np.moveaxis(values, 0, axis)
     count = values.shape[axis] if places.size == 1 else places.size
     places = np.broadcast_to(places, count).copy()
-    places[np.argsort(places)] += np.arange(count)  # each pushes the later ones along
+    places[np.argsort(places, stable=True)] += np.arange(count)  # each pushes the later ones along
 
     result = np.empty((*a.shape[:axis], n + count, *a.shape[axis + 1 :]), a.dtype)
     is_old = np.ones(n + count, bool)

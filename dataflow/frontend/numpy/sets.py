@@ -28,7 +28,7 @@ def unique(
     if is_flat and not (flags[0] or flags[1]):
         ordered = np.sort(items)
     else:
-        order = np.argsort(items) if is_flat else _order_of_rows(items)
+        order = np.argsort(items, stable=True) if is_flat else _order_of_rows(items)
         ordered = items[order]
     differs = ordered[1:] != ordered[:-1]
     if is_flat and a.dtype.kind in "fc":
@@ -109,7 +109,7 @@ def intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False, return_indices: 
 
 def _first_places(values: Any, a: Any) -> Any:
     flat = np.asarray(a).flatten()
-    order = np.argsort(flat)
+    order = np.argsort(flat, stable=True)
     return order[np.searchsorted(flat, values, sorter=order)]
 
 

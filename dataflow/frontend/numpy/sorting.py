@@ -1,4 +1,7 @@
-"""Sorting. All of it is one stable merge sort, whose every pass is parallel."""
+"""Sorting. NumPy's own routines do it, but where a call to Python would cost too much.
+
+There it is one stable merge sort, whose every pass is parallel.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from dataflow.frontend import host
+from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.intrinsics import refuse
 from dataflow.frontend.numpy.kernels import for_each
-from dataflow.frontend.registry import implements
+from dataflow.frontend.registry import implements, intrinsic
+from dataflow.frontend.values import Array, Value
 
 RUN = 16  # elements that are sorted by counting, before any merge
 PIECE = 256  # elements that one thread merges; a power of two times RUN
@@ -78,9 +84,26 @@ def _left_end(line: Any, start: int, middle: int, end: int, place: int) -> int:
     return low
 
 
+@intrinsic
+def _is_compiled(emitter: Emitter, lines: Array) -> bool:
+    """In a map, in an inner loop, or for lines that are known to be short."""
+    is_short = (lines.shape[-1].constant or RUN + 1) <= RUN
+    return is_short or emitter.map_depth > 0 or emitter.loop_depth > 1
+
+
+@intrinsic
+def _in_place(emitter: Emitter, method: Any, lines: Array, *args: Value, **kwargs: Value) -> None:
+    host.call(emitter, method, (lines, *args), kwargs, changes=[lines])
+
+
+@intrinsic
+def _into(emitter: Emitter, order: Array, function: Any, *args: Value, **kwargs: Value) -> None:
+    host.call(emitter, function, args, kwargs, result=order)
+
+
 def _check_kind(kind: Any, stable: Any) -> None:
     if kind not in (None, "quicksort", "mergesort", "heapsort", "stable"):
-        refuse("This kind of sort is not supported.", "Leave it out: every sort is stable.")
+        refuse("This kind of sort is not supported.", 'Leave it out, or use "stable".')
     if kind is not None and stable is not None:
         raise ValueError("`kind` and `stable` can't be provided at the same time.")
 
@@ -89,7 +112,10 @@ def _check_kind(kind: Any, stable: Any) -> None:
 def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
     _check_kind(kind, stable)
     lines = np.moveaxis(a, normalize_axis_index(axis, a.ndim), -1)
-    lines[...] = _merge_sorted(lines, gives_order=False)
+    if _is_compiled(lines):
+        lines[...] = _merge_sorted(lines, gives_order=False)
+    else:
+        _in_place(np.ndarray.sort, lines, kind=kind, stable=stable)
 
 
 @implements(np.sort)
@@ -113,7 +139,10 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
     if axis is None or not a.ndim:
         a, axis = a.flatten(), -1
     order = np.empty(a.shape, np.intp)
-    np.moveaxis(order, axis, -1)[...] = _merge_sorted(np.moveaxis(a, axis, -1), gives_order=True)
+    if _is_compiled(lines := np.moveaxis(a, axis, -1)):
+        np.moveaxis(order, axis, -1)[...] = _merge_sorted(lines, gives_order=True)
+    else:
+        _into(order, np.argsort, a, axis, kind, stable=stable)
     return order
 
 
@@ -123,17 +152,17 @@ def lexsort(keys: Any, axis: Any = -1) -> Any:
         raise TypeError("need sequence of keys with len > 0 in lexsort")
     if not np.ndim(keys[0]):
         return np.intp(0)
-    order = np.argsort(keys[0], axis)
+    order = np.argsort(keys[0], axis, stable=True)
     for key in keys[1:]:
         if np.shape(key) != order.shape:
             raise ValueError("all keys need to be the same shape")
-        refined = np.argsort(np.take_along_axis(np.asarray(key), order, axis), axis)
+        refined = np.argsort(np.take_along_axis(np.asarray(key), order, axis), axis, stable=True)
         order[...] = np.take_along_axis(order, refined, axis)
     return order
 
 
 def _check_kth(a: Any, kth: Any, axis: Any) -> None:
-    """Sorted is partitioned at every place, so this is all that `kth` is needed for."""
+    """Sorted is partitioned at every place, so compiled code needs `kth` for no more than this."""
     kth, n = np.asarray(kth), a.shape[-1 if axis is None else axis]
     if kth.dtype.kind not in "iu":
         raise TypeError("Partition index must be integer")
@@ -144,18 +173,27 @@ def _check_kth(a: Any, kth: Any, axis: Any) -> None:
 @implements(np.ndarray.partition)
 def partition_in_place(a: Any, kth: Any, axis: Any = -1) -> None:
     _check_kth(a, kth, normalize_axis_index(axis, a.ndim))
-    a.sort(axis)
+    if _is_compiled(lines := np.moveaxis(a, axis, -1)):
+        lines.sort()
+    else:
+        _in_place(np.ndarray.partition, lines, kth)
 
 
 @implements(np.partition)
 def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
-    result = np.sort(a, axis)
-    _check_kth(result, kth, axis)
+    result = np.asarray(a).flatten() if axis is None else np.array(a)
+    result.partition(kth, -1 if axis is None else axis)
     return result
 
 
 @implements(np.argpartition)
 def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
-    order = np.argsort(a, axis)
-    _check_kth(order, kth, axis)
+    a = np.asarray(a)
+    if axis is None or not a.ndim:
+        a, axis = a.flatten(), -1
+    lines = np.moveaxis(a, axis, -1)
+    _check_kth(lines, kth, -1)
+    if _is_compiled(lines):
+        return np.argsort(a, axis)
+    _into(order := np.empty(a.shape, np.intp), np.argpartition, a, kth, axis)
     return order
