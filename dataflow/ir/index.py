@@ -205,7 +205,9 @@ class Index(Expr):
         return Index(exact), self - Index(exact) * divisor
 
     def __eq__(self, other: object) -> bool:
-        return self.terms == other.terms if isinstance(other, Index) else self.constant == other
+        if isinstance(other, Index):
+            return self.terms == other.terms
+        return self.constant is not None and self.constant == other
 
     def __hash__(self) -> int:
         return hash(self.text if self.constant is None else self.constant)
