@@ -30,11 +30,20 @@ class Kernel:
     name: str
     containers: list[Container]
     symbols: dict[str, DType]
+    private_bytes: int  # of each thread's own arrays
 
 
 def kernels_of(sdfg: SDFG) -> dict[n.Map, Kernel]:
     grids = [x for x in sdfg.walk() if isinstance(x, n.Map) and x.schedule is n.Schedule.GRID]
-    return {node: Kernel(f"df_kernel{k}", *captured(sdfg, node)) for k, node in enumerate(grids)}
+    return {
+        node: Kernel(f"df_kernel{k}", *captured(sdfg, node), _private_bytes(node))
+        for k, node in enumerate(grids)
+    }
+
+
+def _private_bytes(node: n.Map) -> int:
+    own = (x.container for x in n.walk(node.body) if isinstance(x, n.Allocate))
+    return sum((container.size.constant or 0) * container.dtype.itemsize for container in own)
 
 
 def kernel_source(sdfg: SDFG, dialect: Dialect) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dataflow.arguments import Array
+from dataflow.codegen.kernels import Kernel
 from dataflow.codegen.runtime import cache as disk
 from dataflow.codegen.runtime.plan import Launch, Rows
 from dataflow.errors import CompileError, DeviceError
@@ -42,7 +43,7 @@ class Cuda:
                 f"The CUDA device failed: {error}", advice="Restart Python."
             ) from None
 
-    def build(self, source: str, names: Sequence[str]) -> dict[str, Launch]:
+    def build(self, source: str, kernels: Sequence[Kernel]) -> list[Launch]:
         cuda, options = self.cupy.cuda, tuple(_MATH[config.math])
 
         def make(path: Path) -> None:
@@ -58,7 +59,7 @@ class Cuda:
             machine = cuda.Device().compute_capability, cuda.runtime.driverGetVersion()
             key = repr([source, options, machine, self._compiler_version()]).encode()
             (module := cuda.function.Module()).load(disk.entry(".cubin", key, make).read_bytes())
-            return {name: self._launcher(module.get_function(name)) for name in names}
+            return [self._launcher(module.get_function(kernel.name)) for kernel in kernels]
 
     def _compiler_version(self) -> tuple[int, int]:
         try:

@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any
 
 from dataflow.arguments import Array
+from dataflow.codegen.kernels import Kernel
 from dataflow.codegen.runtime.plan import Launch, Rows
 from dataflow.errors import CompileError, DeviceError
 from dataflow.settings import config
@@ -20,6 +21,7 @@ _INSTALL = (
     "(Debian and Ubuntu: `apt install pocl-opencl-icd`)."
 )
 _GROUP = 256
+_STACK = 2**18  # bytes: a driver for CPUs keeps a whole group's private arrays on one stack
 
 
 class OpenCL:
@@ -47,7 +49,7 @@ class OpenCL:
             advice = "If it ran out of memory, use smaller arrays, or another device or target."
             raise DeviceError(f"{self.name} failed: {error}", advice=advice) from None
 
-    def build(self, source: str, names: Sequence[str]) -> dict[str, Launch]:
+    def build(self, source: str, kernels: Sequence[Kernel]) -> list[Launch]:
         self._check_process()
         if "EXTENSION cl_khr_fp64" in source and "cl_khr_fp64" not in self.device.extensions:
             advice = "Choose another device with DATAFLOW_OPENCL_DEVICE, or another target."
@@ -65,13 +67,15 @@ class OpenCL:
             raise CompileError(
                 f"{self.name} could not build the kernels: {error}", advice=advice
             ) from None
-        return {name: self._launcher(self.cl.Kernel(program, name)) for name in names}
+        return [self._launcher(self.cl.Kernel(program, k.name), k.private_bytes) for k in kernels]
 
-    def _launcher(self, kernel: Any) -> Launch:
+    def _launcher(self, kernel: Any, private_bytes: int) -> Launch:
         limit = kernel.get_work_group_info(
             self.cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device
         )
         full = min(_GROUP, limit, self.device.max_work_item_sizes[0])
+        while full > 1 and full * private_bytes > _STACK:
+            full //= 2
 
         def launch(threads: int, given: Sequence[Any]) -> None:
             group = 1 if threads == 1 else full

@@ -31,7 +31,7 @@ Rows = tuple[Any, int, int]  # memory, then in bytes the first row's offset and 
 class Device(Protocol):
     """All that differs between OpenCL and CUDA at run time. Operations happen in order."""
 
-    def build(self, source: str, names: Sequence[str]) -> dict[str, Launch]: ...
+    def build(self, source: str, kernels: Sequence[Kernel]) -> list[Launch]: ...
 
     def allocate(self, size: int) -> Any: ...
 
@@ -62,8 +62,9 @@ class Plan:
     @staticmethod
     def of(sdfg: SDFG, source: str, device: Device) -> Plan:
         kernels = kernels_of(sdfg)
-        built = device.build(source, [k.name for k in kernels.values()]) if kernels else {}
-        return Plan(sdfg, device, {node: (k, built[k.name]) for node, k in kernels.items()})
+        built = device.build(source, list(kernels.values())) if kernels else []
+        pairs = zip(kernels.values(), built, strict=True)
+        return Plan(sdfg, device, dict(zip(kernels, pairs, strict=True)))
 
     def __call__(self, *leaves: Any) -> Any:
         try:

@@ -60,7 +60,7 @@ def test_the_device_does_the_work(kernel, monkeypatch):
     for name in ("upload", "download", "copy"):
         monkeypatch.setattr(device, name, noting(getattr(device, name), transfers))
     launcher = device._launcher
-    monkeypatch.setattr(device, "_launcher", lambda built: noting(launcher(built), widths))
+    monkeypatch.setattr(device, "_launcher", lambda *built: noting(launcher(*built), widths))
     df.program(kernel.function, target="opencl")(*medium(kernel))
     assert len(transfers) <= 10
     assert 1 <= len(widths) <= 20
@@ -116,18 +116,50 @@ def test_a_long_float32_sum_is_accurate(target):
 
 
 @pytest.mark.parametrize("place", [0, 123_456, -1])
-def test_a_check_fails_in_parallel_code(target, place, programs={}):  # noqa: B006
+def test_a_check_fails_in_parallel_code(target, place):
     def gather(a, where):
         return np.sin(a[where])
 
-    program = programs.setdefault(target, df.program(gather, target=target, threads=3))
+    program = df.program(gather, target=target, threads=3)
     a, where = sample(50), np.arange(300_000) % 50
+    code = program.graph(a, where).optimize(target).code(target)
+    parallel = code.partition("struct df_task0" if target == "cpu" else "df_kernel0")[2]
+    assert "df_fail(" in parallel.partition("df_program")[0]
     where[place] = 10**12
     with pytest.raises(IndexError, match=str(10**12)) as raised:
         program(a, where)
     assert "a[where]" in raised.value.__notes__[0]
     where[place] = -50
     agree_with(program, gather, a, where)
+
+
+def test_many_private_arrays(target):
+    def tables(a):
+        for i in df.map[0 : len(a)]:
+            rows = [np.empty(250) for _ in (None,) * 20]
+            for row in rows:
+                row[0] = a[i]
+                for j in range(1, 250):
+                    row[j] = row[j - 1] + j
+            total = 0.0
+            for row in rows:
+                total += row[i % 250]
+            a[i] = total
+
+    agree_on(target, tables, sample(300))
+
+
+def test_each_iteration_has_its_own_temporary(target):
+    def correlate(a):
+        out = np.empty(len(a))
+        for i in df.map[0 : len(a)]:
+            running = np.cumsum(a * a[i])
+            out[i] = running[::-1] @ running
+        return out
+
+    agree_on(target, correlate, sample(300), threads=3)
+    code = df.program(correlate).graph(sample(300)).optimize("opencl").code("opencl")
+    assert code.count("__kernel") == 1
 
 
 def awkward(int, kernel, threadIdx, NAN, π, _, df_i64, a, A, a_, a_1, restrict, call, M_PI):
