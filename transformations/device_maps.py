@@ -6,6 +6,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.index import Index
 from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.nests import has_ordered_writes
 from dataflow.transformations.registry import transformation
 
 
@@ -13,14 +14,15 @@ from dataflow.transformations.registry import transformation
 def lower_dynamic_block_maps(sdfg: SDFG, threads: int = 0) -> SDFG:
     """Replace work that a block shares out at run time by a sequential loop.
 
-    With `threads`, by a block map of that size in which each thread takes a strided share.
+    With `threads`, by a block map of that size in which each thread takes a strided share,
+    unless values must be combined in order.
     """
     names = sdfg.fresh_names()
 
     def lower(node: n.Node) -> list[n.Node] | None:
         if not (isinstance(node, n.Map) and node.schedule is n.Schedule.DYNAMIC_BLOCK):
             return None
-        if threads < 1:
+        if threads < 1 or has_ordered_writes(sdfg, node.body):
             return [node.but(schedule=n.Schedule.SEQUENTIAL)]
         thread, (axis, *inner) = n.Axis.over(names.fresh("thread"), Index.of(threads)), node.axes
         share = axis.but(start=axis.start + axis.step * thread.index, step=axis.step * threads)

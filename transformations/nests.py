@@ -102,7 +102,7 @@ def interchange(sdfg: SDFG, outer: n.Scope, order: Sequence[int] = (1, 0)) -> SD
             cause = f"The bounds of {stem(axis.name)} depend on {stem(needed[0])}."
             raise Refused(cause, outer.source, "Keep those two in their order.")
     body = nest[-1].body
-    if all(type(scope) is n.Map for scope in nest) and not _has_ordered_writes(body):
+    if all(type(scope) is n.Map for scope in nest) and not has_ordered_writes(sdfg, body):
         return sdfg.replace(outer, outer.but(axes=tuple(new), body=body))
     require_free_order(outer)
     touched = accesses(body)
@@ -120,8 +120,10 @@ def interchange(sdfg: SDFG, outer: n.Scope, order: Sequence[int] = (1, 0)) -> SD
     return sdfg.replace(outer, body[0].but(id=outer.id))
 
 
-def _has_ordered_writes(body: n.Region) -> bool:
-    return any(access.combiner and not may_reorder(access.combiner) for access in accesses(body))
+def has_ordered_writes(sdfg: SDFG, body: n.Region) -> bool:
+    """Whether the order of a map's iterations shows in what they combine."""
+    kinds = {(sdfg.resolve(a.memlet).container, a.combiner) for a in accesses(body) if a.combiner}
+    return len(dict(kinds)) < len(kinds) or not all(may_reorder(c) for _, c in kinds)
 
 
 @transformation
@@ -219,7 +221,7 @@ def tile(sdfg: SDFG, node: n.Scope, sizes: Sequence[int] = (32,)) -> SDFG:
             node.source,
             "Give fewer sizes, or try collapse first.",
         )
-    if len(sizes) > 1 and _has_ordered_writes(node.body):
+    if len(sizes) > 1 and has_ordered_writes(sdfg, node.body):
         raise Refused(
             "The order in which values are combined must be kept.",
             node.source,

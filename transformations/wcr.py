@@ -31,6 +31,9 @@ def wcr_to_reduction(sdfg: SDFG) -> SDFG:
             colliding = contended(sdfg, facts.within(node.axes[:k]), axis, inner)
             into[axis] = [name for name in colliding if name in allowed]
         (nest,) = reduction_nest(node.axes, into.__getitem__, node.body, node.source)
-        return (nest.but(schedule=node.schedule, id=node.id),)
+        is_racing = node.schedule is n.Schedule.VECTOR and any(into.values())
+        return (
+            nest.but(schedule=n.Schedule.UNSCHEDULED if is_racing else node.schedule, id=node.id),
+        )
 
     return rewrite_with_facts(sdfg, lower) if combined else sdfg
