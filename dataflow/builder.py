@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.analysis.aliases import written
-from dataflow.errors import Source
+from dataflow.errors import InvalidGraph, Source
 from dataflow.graph import Graph
 from dataflow.handles import Handle, operand
 from dataflow.ir import nodes as n
@@ -21,6 +21,7 @@ from dataflow.ir.expr import BOOL, Symbol, any_of, at_most, cast, equal, symbol
 from dataflow.ir.index import INT64, Index, product
 from dataflow.ir.memory import Combiner, Container, Memlet, Storage, dense_strides
 from dataflow.ir.names import Names
+from dataflow.ir.operators import IDENTITIES
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Guard, Kind, Parameter, Result, Signature
 from dataflow.ir.structure import Group, Leaf, Static, Structure
@@ -43,6 +44,8 @@ class Builder:
 
     def argument(self, name: str, kind: Type | type, storage: str = "host") -> Handle:
         """The next parameter: a C-contiguous array, a NumPy scalar, an `int` or a `float`."""
+        if not isinstance(kind, Type) and kind not in (bool, int, float, complex):
+            raise TypeError(f"{name} needs a type such as df.float64[N], df.int32, int or float")
         if self._names.fresh(name) != name:
             raise ValueError(f"the name {name} is taken")
         if not isinstance(kind, Type) or kind.shape is None:
@@ -102,7 +105,7 @@ class Builder:
         wcr: str | Callable[[Any, Any], Any] | None = None,
         identity: Any = None,
     ) -> None:
-        """A tasklet. `wcr` is a ufunc's name, or a function of the old and the new value.
+        """A tasklet. `wcr` is a name such as "add", or a function of the old and the new value.
 
         Giving a function an `identity` declares it associative and commutative.
         """
@@ -114,11 +117,18 @@ class Builder:
             start = None if identity is None else operand(identity, output.dtype)
             output = output.but(wcr=Combiner("custom", combined, start))
         elif wcr:
+            if wcr not in IDENTITIES:
+                raise ValueError(f"wcr must be a function, or one of {', '.join(IDENTITIES)}")
             output = output.but(wcr=Combiner.of(wcr, output.dtype))
         self._add(n.Tasklet(output, operand(value, output.dtype)))
 
     def copy(self, output: Handle, source: Handle) -> None:
-        """An array-to-array edge."""
+        """An array-to-array edge. Unequal ranks pair their elements in row-major order."""
+        first, second = ([e for e in end._memlet.shape if e != 1] for end in (output, source))
+        pairs = zip(first, second, strict=True) if len(first) == len(second) else ()
+        if any((a - b).constant for a, b in [(product(first), product(second)), *pairs]):
+            cause = f"The ends of this copy do not fit: {first} and {second}."
+            raise InvalidGraph(cause, _caller(), "Slice or reshape one of them.")
         self._add(n.Transfer(output._memlet, source._memlet))
 
     def fill(self, output: Handle, value: Any) -> None:
@@ -149,8 +159,8 @@ class Builder:
     @contextmanager
     def map(self, schedule: str = "unscheduled", **ranges: Any) -> Iterator[Any]:
         """Each keyword is an axis: a stop, or a tuple as for `range`. It gives the indices."""
-        axes = self._axes(ranges)
-        with self._inside(lambda body: n.Map(axes, body, n.Schedule(schedule))):
+        axes, how = self._axes(ranges), n.Schedule(schedule)
+        with self._inside(lambda body: n.Map(axes, body, how)):
             indices = tuple(Handle(axis.index) for axis in axes)
             yield indices[0] if len(indices) == 1 else indices
 

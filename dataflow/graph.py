@@ -104,7 +104,7 @@ class Graph:
     def undo(self) -> Graph:
         """The graph before the last step."""
         if self._before is None:
-            raise Refused("There is no step to undo.")
+            raise Refused("There is no step to undo.", advice="See `history` for the steps.")
         return self._before
 
     def _after(self, step: Step, sdfg: SDFG, settings: Mapping[str, Any] | None = None) -> Graph:
@@ -153,6 +153,7 @@ class Graph:
 
     def _outcomes(self, name: str, at: Any, options: Any) -> Iterator[tuple[Match, SDFG | Refused]]:
         transformation = registry.named(name)
+        transformation.check_options(options)
         if isinstance(at, Match):
             by_id = {node.id: node for node in self._sdfg.walk()}
             nodes = tuple(by_id[node.id] for node in at.nodes if node.id in by_id)
@@ -172,6 +173,8 @@ class Graph:
         `at` is a node, a match, a loop variable's name or a source line number. It may be left
         out where the transformation applies at just one place.
         """
+        if not isinstance(transformation, Match | str):
+            raise TypeError(f"apply takes a name or one match, not {type(transformation).__name__}")
         name = transformation.name if isinstance(transformation, Match) else transformation
         at = transformation if isinstance(transformation, Match) else at
         with self._configured():
@@ -183,10 +186,9 @@ class Graph:
             raise Refused(f"{name} applies at {len(applied)} places:{listed}", advice=advice)
         if not outcomes:
             where = "in this graph" if at is None else f"at {at!r}"
-            raise Refused(
-                f"There is nothing for {name} {where}.",
-                advice="Print the graph, or see `matches()`.",
-            )
+            listed = "".join(f"\n  {match}" for match in self.matches(name))
+            advice = f"It applies here:{listed}" if listed else "See `matches()` for what applies."
+            raise Refused(f"There is nothing for {name} {where}.", advice=advice)
         if not applied:
             raise outcomes[0][1]  # type: ignore[misc]
         ((match, sdfg),) = applied
@@ -238,7 +240,7 @@ def _is_at(nodes: tuple[Node, ...], at: Any) -> bool:
     if isinstance(at, str):
         names = [*nodes[0].binds, *filter(None, [nodes[0].defines])]
         return at in names or at in map(stem, names)
-    if isinstance(at, int):
+    if isinstance(at, int | np.integer):
         return getattr(nodes[0].source, "line", None) == at
     raise TypeError(f"at must be a node, a match, a name or a line number, not {at!r}")
 

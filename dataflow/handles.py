@@ -34,6 +34,8 @@ def operand(value: Any, dtype: np.dtype[Any] | None = None) -> Expr:
 class Handle(np.lib.mixins.NDArrayOperatorsMixin):
     """Subscripts are taken as they are: nothing wraps and nothing is clamped."""
 
+    __iter__ = None  # Python would subscript for ever, since no index is out of range
+
     def __init__(self, expr: Expr) -> None:
         self._expr = expr
 
@@ -95,7 +97,10 @@ class Handle(np.lib.mixins.NDArrayOperatorsMixin):
     T = property(transpose)
 
     def reshape(self, *shape: Any) -> Handle:
-        return Handle(self._memlet.reshaped(tuple(map(_index, shape))))
+        result = self._memlet.reshaped(tuple(map(_index, shape)))
+        if (result.size - self._memlet.size).constant:
+            raise ValueError(f"{self._memlet.size} elements do not fit the shape {shape}")
+        return Handle(result)
 
 
 def _index(value: Any) -> Index:

@@ -36,9 +36,10 @@ class Type:
     shape: Shape | None = None
 
     def __getitem__(self, sizes: Any) -> Type:
-        return Type(
-            self.dtype, tuple(map(as_index, sizes if isinstance(sizes, tuple) else [sizes]))
-        )
+        shape = tuple(map(as_index, sizes if isinstance(sizes, tuple) else [sizes]))
+        if any((extent.constant or 0) < 0 for extent in shape):
+            raise ValueError(f"a size must not be negative: {list(shape)}")
+        return Type(self.dtype, shape)
 
     def __repr__(self) -> str:
         return f"{self.dtype}{'' if self.shape is None else list(self.shape)}"

@@ -41,14 +41,20 @@ class Transformation:
                 later = [n for n in region[position + 1 :] if isinstance(n, self.kinds[1])]
                 yield from ((node, o) for o in later if o is later[0] or shares_data(node, o))
 
-    def __call__(self, sdfg: SDFG, *nodes: n.Node, **options: Any) -> SDFG:
-        for option in options.keys() - self.options.keys():
+    def check_options(self, options: Mapping[str, Any]) -> None:
+        for option in sorted(options.keys() - self.options.keys()):
             raise TypeError(f"{self.name} has no option {option!r}{hint(option, self.options)}")
+
+    def __call__(self, sdfg: SDFG, *nodes: n.Node, **options: Any) -> SDFG:
         result = self.function(sdfg, *nodes, **options)
+        if not isinstance(result, SDFG):
+            raise TypeError(f"{self.name} must return a graph or raise Refused, not {result!r}")
         if result is sdfg:
-            raise Refused(
-                f"{self.name} finds nothing to change.", nodes[0].source if nodes else None
+            cause, source = (
+                f"{self.name} finds nothing to change.",
+                nodes[0].source if nodes else None,
             )
+            raise Refused(cause, source, "See `matches()` for what applies.")
         return reported(self.name, sdfg, result)
 
 

@@ -43,7 +43,8 @@ def to_sympy(index: Index) -> Any:
 
 def from_sympy(formula: Any) -> Index:
     """An integer polynomial as an index."""
-    formula = sympy.sympify(formula, strict=True)
+    if not isinstance(formula, sympy.Expr):
+        raise ValueError(f"a size must be made of integers and df.symbol, not {formula!r}")
     if formula.is_Integer or formula.is_Symbol:
         return Index.of(int(formula) if formula.is_Integer else formula.name)
     symbols = sorted(formula.free_symbols, key=str)
@@ -63,14 +64,13 @@ def from_sympy(formula: Any) -> Index:
 def cost(region: n.Region) -> Cost:
     work = moved = held = peak = sympy.Integer(0)
     last_use = {name: node for node in region for name in node.names}
+    for view in (node for node in reversed(region) if isinstance(node, n.View)):
+        users = last_use[view.base.container], last_use[view.container.name]
+        last_use[view.base.container] = max(users, key=region.index)
     releases: dict[n.Node, Any] = {}
     for node in region:
         if isinstance(node, n.Allocate) and node.container.storage is not Storage.HANDLE:
-            size = (
-                to_sympy(node.container.size)
-                * node.container.dtype.itemsize
-                * bool(node.container.shape)
-            )
+            size = _bytes(node.container.whole)
             held += size
             end = last_use[node.container.name]
             releases[end] = releases.get(end, 0) + size
@@ -102,8 +102,13 @@ def _node_cost(node: n.Node) -> Cost:
     work += _operations(node) + combines
     if not isinstance(node, n.Declare | n.Bind | n.Return):
         for memlet in (*node.inputs, *node.outputs * (1 + combines)):
-            moved += to_sympy(memlet.size) * memlet.dtype.itemsize * bool(memlet.index)
+            moved += _bytes(memlet)
     return Cost(work, moved, peak)
+
+
+def _bytes(memlet: Memlet) -> Any:
+    """A scalar lives in a register, and counts for nothing."""
+    return to_sympy(memlet.size) * (memlet.dtype.itemsize if memlet.index else 0)
 
 
 def _operations(term: Term) -> int:

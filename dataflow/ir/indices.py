@@ -34,12 +34,21 @@ def replace_variable(term: T, name: str, value: Index | int | str, array: str | 
         return changed
 
     def visit(node: n.Node, bound: frozenset[str]) -> n.Node:
-        node = node.map_terms(lambda part: own(part, bound))
+        original = node
+        earlier = {a: node.binds[:k] for k, a in enumerate(getattr(node, "axes", ()))}
+
+        def header(part: Term) -> Term:
+            around = earlier.get(part, ())
+            return part if is_free and name in around else own(part, bound.union(around))
+
+        node = node.map_terms(header)
         if name in node.binds and is_free:
             return node
         bound = bound.union(node.binds)
         node = node.map_regions(lambda region: _in_region(region, bound))
         is_renamed = name in node.binds and new.symbol and array is None
+        if is_renamed and new.symbol != name and new.symbol in original.names:
+            raise ValueError(f"{new} would be captured by the loop that is renamed to it")
         return node.renamed({name: str(new)}) if is_renamed else node
 
     def _in_region(region: n.Region, bound: frozenset[str]) -> list[n.Node]:

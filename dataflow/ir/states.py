@@ -54,7 +54,9 @@ class State:
         return networkx.freeze(graph)
 
     def _ordered(self, first: n.Node, second: n.Node) -> bool:
-        if first.defines in second.names or first.errors or n.Barrier in first.kinds | second.kinds:
+        if first.defines in second.names or first.errors or second.exits:
+            return True
+        if any(node.contains(n.Barrier, n.HostCall) for node in (first, second)):
             return True
         (reads, writes), (later_reads, later_writes) = (
             [{self._memory(name) for name in names} for names in (node.reads, node.writes)]

@@ -155,6 +155,15 @@ class _Verifier:
                     isinstance(node, n.Fill) or not output.shape, "it writes many elements"
                 )
                 self.require(not getattr(value, "shape", ()), "the value is an array")
+            case n.Let(_, value):
+                self.require(not getattr(value, "shape", ()), "the value is an array")
+            case n.Library(routine, output, operands):
+                self.require(routine == "matmul", "the only routine is matmul")
+                self.require(len(operands) == 2, "matmul takes two operands")
+                self.require(all(m.dtype == output.dtype for m in operands), "the dtypes differ")
+                ranks = [len(m.shape) for m in operands]
+                fits = set(ranks) <= {1, 2} and sum(ranks) - 2 == len(output.shape)
+                self.require(fits, "the ranks are not those of a matrix product")
             case n.Copy(output, other) | n.Transfer(output, other):
                 self.require(output.dtype == other.dtype, "the dtypes differ")
                 self.require(
@@ -169,6 +178,7 @@ class _Verifier:
             case n.Loop(axes):
                 self.require(len(axes) == 1 and axes[0].step, "a loop has one axis, with a step")
             case n.Map(axes):
+                self.require(axes, "a map has an axis")
                 self.require(not node.exits, "control flow leaves a map")
                 self.require(not node.contains(n.HostCall), "a map calls out to Python")
                 self.require(all(axis.step > 0 for axis in axes), "a map's steps are positive")
