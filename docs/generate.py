@@ -1,0 +1,40 @@
+"""Writes transformations.md from the registry: `python -m docs.generate`."""
+
+import inspect
+from pathlib import Path
+
+from dataflow.transformations.registry import REGISTRY
+from dataflow.transformations.simplify import PASSES
+
+PAGE = Path(__file__).with_name("transformations.md")
+OPENING = """# Transformations
+
+<!-- Written by `python -m docs.generate`. Edit the docstrings, not this page. -->
+
+`g.matches(name)` lists where one applies, `g.explain(name)` says why not elsewhere, and
+`g.apply(name, at=..., **options)` gives a new graph or raises `df.Refused`.
+You can also [write your own](writing-transformations.md)."""
+
+
+def section(transformation):
+    kinds = (
+        " or ".join(f"`{each.__name__}`" for each in getattr(kind, "__args__", [kind]))
+        for kind in transformation.kinds
+    )
+    facts = [f"Applies to: {', then '.join(kinds) or 'the whole graph'}."]
+    options = {k: str(v) if isinstance(v, str) else v for k, v in transformation.options.items()}
+    if options:
+        facts.append(f"Options: {', '.join(f'`{k}={v!r}`' for k, v in options.items())}.")
+    if transformation.name in PASSES:
+        facts.append("Part of `simplify()`.")
+    description = inspect.getdoc(transformation.function)
+    return f"## {transformation.name}\n\n{description}\n\n{' '.join(facts)}"
+
+
+def page():
+    own = (t for _, t in sorted(REGISTRY.items()) if t.function.__module__.startswith("dataflow."))
+    return "\n\n".join([OPENING, *map(section, own)]) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

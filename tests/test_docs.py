@@ -1,0 +1,30 @@
+"""The examples in the documentation run, and the generated page is current."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from docs import generate
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = {
+    page.name: blocks
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+}
+
+
+@pytest.mark.parametrize("page", EXAMPLES)
+def test_examples_run(page, tmp_path):
+    # A file, since the frontend reads source; a process, since an example may register things.
+    (script := tmp_path / "example.py").write_text("\n".join(EXAMPLES[page]))
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    subprocess.run([sys.executable, script], cwd=tmp_path, env=environment, check=True, timeout=300)
+
+
+def test_the_list_of_transformations_is_current():
+    assert generate.PAGE.read_text() == generate.page(), "run `python -m docs.generate`"
