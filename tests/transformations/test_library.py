@@ -1,0 +1,526 @@
+"""Each registered transformation: once where it applies, and once where it must refuse."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+
+import dataflow as df
+from dataflow import ir
+from dataflow.transformations.registry import REGISTRY
+from tests.graphs import M, N, building, counting, features, indices, nodes, outline
+from tests.support import agree_with, sample
+
+A = df.float64[N, M]
+SHAPES = [(5, 7), (2, 2)]
+
+
+@dataclass
+class Rule:
+    """Two programs or graphs over two matrices, and what shows that the step did its job."""
+
+    applies: Callable
+    shows: str | Callable  # an outline, or a test of the new graph
+    refuses: Callable
+    because: str
+    options: dict = field(default_factory=dict)
+
+
+def program(function, step=df.Graph.simplify):
+    def make():
+        function.__annotations__ = {"a": A, "b": A}
+        return step(df.program(function).graph())
+
+    make.reference = function
+    return make
+
+
+def built(add_nodes):
+    def make():
+        builder, a, b = building(a=(N, M), b=(N, M))
+        add_nodes(builder, a, b)
+        return builder.graph()
+
+    return make
+
+
+def written(function):
+    return program(function, lambda graph: graph)
+
+
+def lowered(function):
+    return program(function, df.Graph.lower)
+
+
+def count(kind, expected):
+    return lambda graph: len(nodes(graph, kind)) == expected
+
+
+def temporaries(*ranks):
+    return lambda graph: tuple(len(x.container.shape) for x in nodes(graph, ir.Allocate)) == ranks
+
+
+def doubled(a, b):
+    return a * 2
+
+
+def chain(a, b):
+    return a * 2 + b
+
+
+def mirrored(a, b):
+    t = a * 2
+    return t[::-1] + b
+
+
+def stale(a, b):
+    t = a * 2
+    a[...] = 0
+    b += t
+
+
+def independent(a, b):
+    for i in range(len(a)):
+        for j in range(a.shape[1]):
+            b[i, j] = a[i, j] + i
+
+
+def wavefront(a, b):
+    for i in range(1, len(a)):
+        for j in range(1, a.shape[1]):
+            a[i, j] = a[i - 1, j] + a[i, j - 1]
+
+
+def antidiagonal(a, b):
+    for i in range(1, len(a)):
+        for j in range(a.shape[1] - 1):
+            a[i, j] += a[i - 1, j + 1]
+
+
+def steep(a, b):
+    for i in range(1, len(a)):
+        for j in range(a.shape[1] - 2):
+            a[i, j] += a[i - 1, j + 2]
+
+
+def total(a, b):
+    s = np.float64(1)
+    for i in range(len(a)):
+        for j in range(a.shape[1]):
+            s += a[i, j]
+    return s
+
+
+def searching(a, b):
+    for i in range(len(a)):
+        b[i, 0] = a[i, 0]
+        if a[i, 1] > 0:
+            break
+
+
+def checked(a, b):
+    for i in range(len(a)):
+        b[i, 1] = a[i, 0]
+
+
+def copying(a, b):
+    b[...] = a
+
+
+def shifting(a, b):
+    a[1:] = a[:-1]
+
+
+def conditional(a, b):
+    for i in range(len(a)):
+        for j in range(a.shape[1]):
+            if a[i, j] > 0:  # noqa: SIM108
+                x = a[i, j]
+            else:
+                x = b[i, j] * 2
+            b[i, j] = x
+
+
+def skipping(a, b):
+    for i in range(len(a)):
+        if a[i, 0] > 0:
+            continue
+        b[i, 0] = 1
+
+
+@built
+def nothing(g, a, b):
+    pass
+
+
+@built
+def one_axis(g, a, b):
+    with g.map(i=N) as i:
+        g.write(b[i, 0], a[i, 1])
+
+
+@built
+def triangle(g, a, b):
+    with g.map(i=N) as i, g.map(j=np.minimum(i, M)) as j:
+        g.write(b[i, j], a[i, j] + 1)
+
+
+def summing(wcr, second=None):
+    def add_nodes(g, a, b):
+        with g.map(i=N, j=M) as (i, j):
+            for each in filter(None, [wcr, second]):
+                g.write(b[0, 0], a[i, j], each)
+
+    return lambda: built(add_nodes)().lower()
+
+
+def halving(old, new):
+    return old / 2 + new
+
+
+def stepping(shift):
+    @built
+    def make(g, a, b):
+        with g.loop(i=(1, N)) as i, g.map(j=(1, M)) as j:
+            g.write(a[i, j], a[i - 1, j - shift] + b[i, j])
+
+    return make
+
+
+@built
+def scanning(g, a, b):
+    with g.map(i=N) as i, g.loop(j=(1, M)) as j:
+        g.write(a[i, j], a[i, j - 1] + b[i, j])
+
+
+def two_statements(back):
+    @built
+    def make(g, a, b):
+        with g.loop(i=(1, N)) as i:
+            g.write(a[i, 0], b[i - 1, back] + 1)
+            g.write(b[i, 0], a[i, 0] * 2)
+
+    return make
+
+
+def scaling(is_changed):
+    @built
+    def make(g, a, b):
+        with g.loop(i=N) as i:
+            g.write(b[i, 0], g.let("scale", (b if is_changed else a)[0, 0] * 3) + i)
+
+    return make
+
+
+def buffered(is_shared):
+    @built
+    def make(g, a, b):
+        g.fill(b[0], 1)
+        t = g.temporary("t", A)
+        with g.loop(i=N) as i:
+            g.copy(t[i], a[i])
+            g.copy(b[i], t[0 if is_shared else i, ::-1])
+
+    return make
+
+
+@built
+def private_row(g, a, b):
+    with g.map(i=N) as i:
+        g.copy(t := g.temporary("t", df.float64[M]), a[i])
+        g.copy(b[i], t[::-1])
+
+
+def two_buffers(overlapping):
+    @built
+    def make(g, a, b):
+        g.copy(first := g.temporary("first", A), a)
+        g.copy(a, first[::-1])
+        g.copy(second := g.temporary("second", A), b)
+        g.copy(b, second[::-1])
+        if overlapping:
+            g.copy(a, first)
+
+    return make
+
+
+def overwriting(is_read):
+    @built
+    def make(g, a, b):
+        g.fill(b, 1)
+        if is_read:
+            g.copy(a, b)
+        g.fill(b, 2)
+
+    return make
+
+
+def rereading(is_changed):
+    @built
+    def make(g, a, b):
+        x = g.let("x", a[0, 0])
+        g.write((a if is_changed else b)[N - 1, 0], 7)
+        g.write(b[1, 1], x + a[0, 0])
+
+    return make
+
+
+def fixed_loop(count):
+    @built
+    def make(g, a, b):
+        with g.loop(i=count) as i:
+            g.write(a[0, 0], a[0, 0] * 2 + i)
+
+    return make
+
+
+def guarded(bound):
+    @built
+    def make(g, a, b):
+        with g.loop(i=N) as i, g.branch(i < bound):
+            g.write(b[i, 0], 1)
+
+    return make
+
+
+def scheduled(outer, inner):
+    @built
+    def make(g, a, b):
+        with g.map(outer, k=1), g.map(inner, i=N, j=M) as point:
+            g.write(b[point], a[point] + 1)
+
+    return make
+
+
+@built
+def adding(g, a, b):
+    with g.map(i=N, j=M) as (i, j):
+        g.write(b[i, 0], a[i, j], "add")
+
+
+@built
+def one_runtime_call(g, a, b):
+    g.fill(g.temporary("t", df.float64[8]), 0)
+
+
+def twice_guarded(reads):
+    @built
+    def make(g, a, b):
+        k = g.let("k", N - 2)
+        for row in (0, 1):
+            with g.branch(a[0, 0] > 0 if reads else k > 0):
+                g.fill(a[row], -1)
+
+    return make
+
+
+def stepping_counter(a, b):
+    steps = 0
+    for i in range(len(a)):
+        if a[i, 0] > 0:
+            steps += 1
+    return steps
+
+
+def doubling_counter(a, b):
+    steps = 1
+    for i in range(len(a)):
+        if a[i, 0] > 0:
+            steps += steps
+    return steps
+
+
+def has_no_limit(graph):
+    return all(check.error != "OverflowError" for check in nodes(graph, ir.Check))
+
+
+def is_reduced(graph):
+    return not features(graph)
+
+
+AT_I = {"at": "i"}
+RULES = {
+    "accumulate_locally": Rule(summing("add"), temporaries(0), summing(halving), "order"),
+    "branch_to_select": Rule(
+        program(conditional, lambda graph: graph.simplify(skip="branch_to_select")),
+        count(ir.Branch, 0),
+        guarded(1),
+        "nothing to change",
+    ),
+    "change_layout": Rule(
+        program(lambda a, b: np.copyto(b, (a * 2)[::-1])),
+        lambda graph: nodes(graph, ir.Allocate)[0].container.shape[0] == ir.Index.of("M"),
+        program(doubled),
+        "seen from outside",
+    ),
+    "collapse": Rule(triangle, "map2", scanning, "not just one map"),
+    "copy_to_map": Rule(lowered(copying), "map2", written(copying), "nothing for"),
+    "detect_reduction": Rule(
+        program(total), "reduce1(loop1)", program(wavefront), "more than accumulate", AT_I
+    ),
+    "expand": Rule(program(doubled), "map1(map1)", one_axis, "cannot part"),
+    "expand_copy": Rule(lowered(copying), "map2", one_runtime_call, "one call"),
+    "expand_library": Rule(
+        program(lambda a, b: a @ b.T),
+        lambda graph: not nodes(graph, ir.Library) and "reduce" in outline(graph),
+        program(doubled),
+        "nothing for",
+    ),
+    "fission": Rule(two_statements(1), "loop1 loop1", two_statements(0), "depends on the second"),
+    "flatten": Rule(program(doubled), "map1", one_axis, "no two leading axes"),
+    "fold_conditions": Rule(guarded(N), count(ir.Branch, 0), guarded(M), "nothing to change"),
+    "fuse_maps": Rule(program(chain), "map2", program(mirrored), "cannot be fused"),
+    "hoist_buffer": Rule(private_row, temporaries(2), buffered(False), "already outside"),
+    "hoist_checks": Rule(
+        program(checked),
+        lambda graph: not nodes(graph, ir.Loop)[0].errors,
+        program(searching),
+        "No check",
+    ),
+    "hoist_invariants": Rule(
+        scaling(False),
+        lambda graph: not nodes(graph, ir.Loop)[0].contains(ir.Let),
+        scaling(True),
+        "depends on the iteration",
+    ),
+    "inline_nested": Rule(
+        written(skipping), count(ir.Exit, 0), program(searching), "nothing to change"
+    ),
+    "inline_producer": Rule(program(mirrored), "map2", program(stale), "changes|not a temporary"),
+    "inline_symbols": Rule(rereading(False), count(ir.Let, 0), rereading(True), "nothing to"),
+    "insert_copies": Rule(program(shifting), count(ir.Copy, 2), one_axis, "nothing to change"),
+    "interchange": Rule(
+        program(wavefront),
+        lambda graph: [loop.axis.name for loop in nodes(graph, ir.Loop)] == ["j", "i"],
+        program(antidiagonal),
+        "breaks a dependence",
+        AT_I,
+    ),
+    "local_storage": Rule(
+        program(independent),
+        lambda graph: len(indices(graph, "a")) == len(nodes(graph, ir.Copy)) == 1,
+        program(wavefront),
+        "does not just read",
+        AT_I,
+    ),
+    "loop_to_map": Rule(
+        program(independent), "map1(loop1)", program(wavefront), "another order", AT_I
+    ),
+    "lower_dynamic_block_maps": Rule(
+        scheduled("grid", "dynamic_block"), is_reduced, scheduled("grid", "block"), "nothing to"
+    ),
+    "lower_persistent_maps": Rule(
+        scheduled("persistent", "block"), is_reduced, scheduled("grid", "block"), "nothing to"
+    ),
+    "map_to_loop": Rule(summing(halving), "loop1(loop1)", program(wavefront), "nothing for"),
+    "merge_branches": Rule(
+        twice_guarded(False), count(ir.Branch, 1), twice_guarded(True), "nothing to change"
+    ),
+    "move_loop_into_map": Rule(stepping(0), "map1(loop1)", stepping(1), "exchange|dependence"),
+    "move_loop_out_of_map": Rule(scanning, "loop1(map1)", one_axis, "not just one loop"),
+    "nest_graph": Rule(one_axis, count(ir.Nested, 1), nothing, "nothing for"),
+    "peel": Rule(scaling(True), count(ir.Tasklet, 3), nothing, "nothing for", {"count": 2}),
+    "propagate_values": Rule(
+        rereading(False), lambda graph: len(indices(graph, "a")) == 1, rereading(True), "nothing to"
+    ),
+    "remove_copies": Rule(
+        program(lambda a, b: a.copy() + b, lambda graph: graph.simplify(skip="remove_copies")),
+        temporaries(2),
+        two_buffers(True),
+        "nothing to change",
+    ),
+    "remove_counter_checks": Rule(
+        written(stepping_counter), has_no_limit, written(doubling_counter), "nothing to change"
+    ),
+    "remove_dead": Rule(one_runtime_call, temporaries(), one_axis, "nothing to change"),
+    "remove_overwritten": Rule(
+        overwriting(False), count(ir.Fill, 1), overwriting(True), "nothing to change"
+    ),
+    "remove_views": Rule(written(mirrored), is_reduced, one_axis, "nothing to change"),
+    "reuse_buffer": Rule(
+        two_buffers(False), temporaries(2), two_buffers(True), "is free", {"at": "second"}
+    ),
+    "shrink_buffer": Rule(buffered(False), temporaries(1), buffered(True), "may share"),
+    "skew": Rule(
+        program(wavefront),
+        lambda graph: outline(graph.apply("loop_to_map")) == "loop1(map1)",
+        program(steep),
+        "earlier front",
+        AT_I,
+    ),
+    "split_reduction": Rule(
+        summing("add"), "map1(reduce1(reduce1)) reduce1", summing("add", "maximum"), "in one way"
+    ),
+    "tile": Rule(program(doubled), "map2(map2)", summing(halving), "order", {"sizes": (2, 3)}),
+    "unroll": Rule(fixed_loop(3), count(ir.Tasklet, 3), fixed_loop(N), "Tile it first"),
+    "vectorize": Rule(
+        program(doubled),
+        lambda graph: nodes(graph, ir.Map)[1].schedule is ir.Schedule.VECTOR,
+        scanning,
+        "holds a loop",
+    ),
+    "wcr_to_reduction": Rule(adding, "map1(reduce1)", one_axis, "nothing to change"),
+}
+
+
+def test_the_table_covers_the_registry():
+    own = [name for name, t in REGISTRY.items() if t.function.__module__.startswith("dataflow.")]
+    assert sorted(RULES) == sorted(own)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_applies(name):
+    rule = RULES[name]
+    before = rule.applies()
+    after = before.apply(name, **rule.options)
+    if isinstance(rule.shows, str):
+        assert outline(after) == rule.shows != outline(before), after
+    else:
+        assert rule.shows(after), after
+    for shape in SHAPES:
+        reference = getattr(rule.applies, "reference", before.run)
+        agree_with(after.run, reference, sample(shape), counting(*shape))
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_refuses(name):
+    rule = RULES[name]
+    graph = rule.refuses()
+    text = repr(graph)
+    with pytest.raises(df.Refused, match=rule.because) as raised:
+        graph.apply(name, **rule.options)
+    assert raised.value.advice
+    assert raised.value.source is None or raised.value.source.file == __file__
+    assert repr(graph) == text
+
+
+@pytest.mark.parametrize("name, options", [("tile", {"sizes": (2, 2)}), ("interchange", {})])
+def test_two_combiners_on_one_element_keep_their_order(name, options):
+    @built
+    def mixing(g, a, b):
+        with g.map(i=N, j=M) as point:
+            g.write(b[0, 0], a[point], "add")
+            g.write(b[0, 0], a[point], "maximum")
+
+    for graph in (mixing(), mixing().lower()):
+        with pytest.raises(df.Refused):
+            graph.apply(name, **options)
+
+
+@pytest.mark.parametrize("layout", ["blocked", (1, 0)])
+def test_an_argument_can_be_copied_into_another_layout(layout):
+    graph = program(independent)().apply("local_storage", at="i", outside=True)
+    result = graph.apply("change_layout", layout=layout)
+    assert temporaries(4 if layout == "blocked" else 2)(result)
+    agree_with(result.run, independent, sample((3, 18)), counting(3, 18))
+
+
+@pytest.mark.parametrize(
+    "function, nest",
+    [(lambda a, b: (a * 2, a + b), "map2"), (lambda a, b: (a * b).sum(), "reduce2")],
+)
+def test_fusion_is_also_horizontal_and_into_reductions(function, nest):
+    result = program(function)().apply("fuse_maps")
+    assert outline(result) == nest
+    agree_with(result.run, function, sample((3, 4)), counting(3, 4))
