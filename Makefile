@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN := $(VENV)/bin/python
 PYTEST := $(RUN) -m pytest -q -n auto
-ALL_BACKENDS := written,lowered,optimized,gpu-optimized,cpu,opencl,nvrtc
+ALL_BACKENDS := written,optimized,cpu,opencl,nvrtc
 
 .PHONY: demo test test-full lint bench gpu-check docs system
 
@@ -26,7 +26,7 @@ bench: $(VENV)/has-peers system
 	$(RUN) -m benchmarks
 
 docs: $(VENV)/has-test
-	$(RUN) docs/generate.py
+	$(RUN) -m docs.generate
 
 # On a machine with a GPU, with whatever Python has CuPy, islpy and pytest. It installs nothing.
 gpu-check:
