@@ -53,14 +53,26 @@ def c_source(sdfg: SDFG) -> str:
         prototypes.append(f"DF_VECTOR_SINCE_{since} {prototype}" if since else prototype)
     headers = map(header, ("call.h", "memory.h", "services.h"))
     definitions = (text for name, text in printer.spell.definitions.items() if name != "df_i64")
-    return "\n".join([*headers, *prototypes, *definitions, *printer.tasks, *printer.lines, ""])
+    return "\n".join([*headers, *prototypes, *definitions, *_in_parts(printer), ""])
+
+
+def _in_parts(printer: _CPrinter) -> list[str]:
+    """Each function says how far into the code it lies, so that several compilers can share it."""
+    lines, done = list(printer.declarations), 0
+    functions = [printer.lines, *printer.tasks]
+    total = sum(map(len, functions))
+    for function in functions:
+        middle = (100 * done + 50 * len(function)) // total if done else 0
+        lines += ["", f"#if DF_COMPILES({middle})", *function, "#endif"]
+        done += len(function)
+    return lines
 
 
 class _CPrinter(Printer):
     def __init__(self, sdfg: SDFG) -> None:
         super().__init__(sdfg, C)
-        self.tasks: list[str] = []
-        self.task_count = 0
+        self.declarations: list[str] = []
+        self.tasks: list[list[str]] = []
         parameters = enumerate(sdfg.signature.parameters)
         self.owners = {parameter.name: f"(void *){2 * k + 1}" for k, parameter in parameters}
 
@@ -263,10 +275,10 @@ class _CPrinter(Printer):
         containers, symbols = captured(self.sdfg, node)
         variables = {self.spell.name(c.name): self.parameter_type(c, node) for c in containers}
         variables |= {self.spell.name(s): f"{self.spell.type(t)} " for s, t in symbols.items()}
-        task = f"df_task{self.task_count}"
-        self.task_count += 1
+        task = f"df_task{len(self.tasks)}"
+        self.tasks.append([])
         outer = self.lines, self.depth, self.owners
-        self.lines, self.depth, self.owners = self.tasks, 0, {}
+        self.lines, self.depth, self.owners = self.tasks[-1], 0, {}
         self.task(task, node, variables)
         self.lines, self.depth, self.owners = outer
         count = self.value(product(axis.size for axis in node.axes))
@@ -287,7 +299,7 @@ class _CPrinter(Printer):
     def task(self, task: str, node: n.Map, variables: dict[str, str]) -> None:
         declared = [kind + name for name, kind in variables.items()]
         fields = _joined(text.replace("restrict ", "") for text in ["char none", *declared])
-        self.line(f"\nstruct {task} {{ {fields} }};")
+        self.declarations += [f"struct {task} {{ {fields} }};", f"DF_INTERNAL df_task {task};"]
         parameters = ", ".join(["df_call *call", "df_i64 begin", "df_i64 end", *declared])
         with self.block(f"static inline void {task}_run({parameters})"):
             self.open_pool(node.body)
@@ -301,7 +313,7 @@ class _CPrinter(Printer):
                     carry = f"if (++{digit} == {self.value(size)}) {{ {digit} = 0; {carry} }}"
                 self.line(carry)
         head = f"void {task}(df_call *call, const void *captured, df_i64 begin, df_i64 end)"
-        with self.block(f"static __attribute__((noinline)) {head}"):
+        with self.block(f"DF_INTERNAL {head}"):
             self.line(f"const struct {task} *from = captured;")
             given = ", ".join(["call", "begin", "end", *(f"from->{name}" for name in variables)])
             self.line(f"{task}_run({given});")

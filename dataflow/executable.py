@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,19 @@ from dataflow.settings import code_settings, config
 from dataflow.transformations.optimize import optimize
 
 _DEVICES: dict[str, Callable[[], Device]] = {"opencl": opencl.device, "cuda": cuda.Cuda}
+
+
+@contextmanager
+def compiling(settings: Mapping[str, Any]) -> Iterator[None]:
+    """With these settings, and with the collector paused: it would scan the nodes over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        with config.override(**settings):
+            yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def known_target(target: str) -> str:

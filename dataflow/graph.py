@@ -11,7 +11,7 @@ import numpy as np
 
 from dataflow import arguments
 from dataflow.errors import Refused, Source
-from dataflow.executable import Executable, known_target, source_of
+from dataflow.executable import Executable, compiling, known_target, source_of
 from dataflow.frontend.tracing import is_observed
 from dataflow.interpreter import Interpreter
 from dataflow.ir import text
@@ -20,7 +20,7 @@ from dataflow.ir.names import stem
 from dataflow.ir.nodes import Node
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import Unreduced, unreduced, verify
-from dataflow.settings import config, parse_settings
+from dataflow.settings import parse_settings
 from dataflow.transformations import registry
 from dataflow.transformations.optimize import optimize
 from dataflow.transformations.simplify import lower, simplify
@@ -114,7 +114,7 @@ class Graph:
         return graph
 
     def _configured(self, **settings: Any) -> AbstractContextManager[None]:
-        return config.override(**(self._settings | settings))
+        return compiling(self._settings | settings)
 
     def simplify(self, *, skip: Collection[str] = ()) -> Graph:
         """Repeat the simplifying passes, but for those named in `skip`, until none applies."""

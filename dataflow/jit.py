@@ -10,7 +10,7 @@ from types import FunctionType, MethodType
 from typing import Any, overload
 
 from dataflow import arguments
-from dataflow.executable import Executable, known_target, optimized
+from dataflow.executable import Executable, compiling, known_target, optimized
 from dataflow.frontend.annotated import trace_annotated
 from dataflow.frontend.calls import Inlinable
 from dataflow.frontend.tracing import Traced, trace
@@ -89,7 +89,7 @@ class Program(Inlinable):
         return versions
 
     def _compile(self, versions: list[_Version], args: Any, kwargs: Any) -> _Version:
-        with config.override(**self._settings):
+        with compiling(self._settings):
             traced = trace(self.__wrapped__, args, kwargs, len(versions) < _SPECIALISED)
             versions.insert(0, version := _Version(traced, self._target or "cpu"))
             del versions[_KEPT:]

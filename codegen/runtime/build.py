@@ -10,6 +10,8 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cache
 from pathlib import Path
 
@@ -21,6 +23,7 @@ _INSTALL = (
     "Install gcc or clang (Debian and Ubuntu: `apt install gcc`; macOS: `xcode-select --install`), "
     "or name a compiler in DATAFLOW_CC."
 )
+_FUNCTIONS_EACH = 3  # for fewer, another compiler process does not pay
 _MATH = {
     "strict": ["-ffp-contract=off"],
     # A fused multiply-add would move grid points and thresholds by an ulp, for little gain.
@@ -80,16 +83,37 @@ def load(source: str, flags: Sequence[str]) -> ctypes.PyDLL:
     flags = ["-std=gnu11", "-shared", "-fPIC", "-w", *linking, *flags]
     key = repr([source, command, os.stat(command[0]).st_mtime_ns, flags, machine()]).encode()
 
-    def build(library: Path) -> None:
-        (file := library.with_suffix(".c")).write_text(source)
-        done = subprocess.run(
-            [*command, file, "-o", library, *flags], capture_output=True, text=True
-        )
+    def run(file: Path, *given: str | Path) -> None:
+        done = subprocess.run([*command, *given, *flags], capture_output=True, text=True)
         if done.returncode:
             kept = disk.entry(".c", key, lambda path: path.write_text(source))
             log = done.stderr.replace(str(file), str(kept))[:4000]
             advice = f"If the compiler builds other C programs, report this with the file {kept}."
             raise CompileError(f"{shlex.join(command)} failed:\n{log}", advice=advice)
+
+    def build(library: Path) -> None:
+        (file := library.with_suffix(".c")).write_text(source)
+        if (parts := min(config.threads, source.count("#if DF_COMPILES") // _FUNCTIONS_EACH)) < 2:
+            return run(file, file, "-o", library)
+        objects = [library.with_suffix(f".{k}.o") for k in range(parts)]
+        with ThreadPoolExecutor(parts) as pool:
+            jobs = [
+                pool.submit(
+                    copy_context().run,
+                    run,
+                    file,
+                    "-c",
+                    file,
+                    "-o",
+                    out,
+                    f"-DDF_PARTS={parts}",
+                    f"-DDF_PART={k}",
+                )
+                for k, out in enumerate(objects)
+            ]
+        for job in jobs:
+            job.result()
+        run(file, *objects, "-o", library)
 
     path = disk.entry(".so", key, build)
     try:

@@ -20,6 +20,7 @@ from dataflow.ir.signature import Kind, Parameter
 
 # A short last axis of a long array, such as the 3 of N x 3, is worth a version of its own.
 _SHORT_AXIS, _LONG_ARRAY = 4, 64
+_COINCIDENCE = 16  # a smaller integer often equals a size by chance
 
 
 class Parameters:
@@ -57,6 +58,29 @@ class Parameters:
         self.examples.append(example)
         return parameter
 
+    def presume_sizes(self, count: int) -> None:
+        """Fix short axes, and take sizes that are equal now to be always so.
+
+        Most are, and finding that out later would cost another pass over the function.
+        """
+        replaced, leaders = self.emitter.assume.replaced, dict[int, Index]()
+        given = list(zip(self.all, self.examples, strict=True))[:count] if self.specialise else []
+        for _, example in given:
+            if (
+                np.ndim(example) > 1
+                and example.shape[-1] <= _SHORT_AXIS
+                and example.size >= _LONG_ARRAY
+            ):
+                leaders[example.shape[-1]] = Index.of(example.shape[-1])
+        for parameter, example in given:
+            for name, extent in zip(parameter.sizes, np.shape(example), strict=True):
+                if extent > 1 and name not in replaced:
+                    if (leader := leaders.setdefault(extent, Index.of(name))).symbol != name:
+                        replaced[name] = leader
+        for parameter, example in given:
+            if type(example) is int and example > _COINCIDENCE and example in leaders:
+                replaced.setdefault(parameter.name, leaders[example])
+
     def value(self, position: int, span: Array | None = None, offset: Index = ZERO) -> Value:
         """What a parameter is inside the function: a view if it lies at an offset in a span."""
         parameter, example = self.all[position], self.examples[position]
@@ -68,12 +92,9 @@ class Parameters:
                 else symbol(parameter.name, parameter.dtype)
             )
             return number(expr, parameter.kind is Kind.PYTHON)
-        for k, (name, extent) in enumerate(zip(parameter.sizes, example.shape, strict=True)):
-            is_short = (
-                0 < k == example.ndim - 1 and extent <= _SHORT_AXIS and example.size >= _LONG_ARRAY
-            )
-            if extent == 1 or (is_short and self.specialise):
-                self.emitter.assume.replaced.setdefault(name, Index.of(extent))
+        for name, extent in zip(parameter.sizes, example.shape, strict=True):
+            if extent == 1:
+                self.emitter.assume.replaced.setdefault(name, ONE)
         shape = tuple(map(self._symbol, parameter.sizes))
         self.emitter.facts = self.emitter.facts.assuming(all_of(*(at_most(0, n) for n in shape)))
         container = Container(

@@ -211,6 +211,7 @@ class _Pass:
             raise UnsupportedError(cause, advice="Pass a copy of one of them.")
         for name, example in zip(names, examples, strict=True):
             parameters.declare(name, example)
+        parameters.presume_sizes(len(self.leaves))
         values = {}
         for position, group in self._spans():
             span = parameters.value(position)

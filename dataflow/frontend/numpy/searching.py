@@ -70,10 +70,14 @@ def interp(
     result = np.empty(x.shape, np.result_type(fp, np.float64))
     widen = result.dtype.type
     below, above = widen(fp[0] if left is None else left), widen(fp[-1] if right is None else right)
+    density = (len(xp) - 1) / (np.float64(xp[-1]) - np.float64(xp[0]))
 
     def look_up(*index: int) -> None:
         point = np.float64(x[index])
-        k = _place_of(point, xp, after_equals=True) - 1
+        guess = (point - np.float64(xp[0])) * density  # most tables are evenly spaced
+        k = int(np.int64(guess)) if 0 <= guess < len(xp) - 1 else -1
+        if k < 0 or not xp[k] <= point < xp[k + 1]:
+            k = _place_of(point, xp, after_equals=True) - 1
         if np.isnan(point) and len(xp) > 1:
             result[index] = point
         elif k < 0:
