@@ -129,8 +129,11 @@ def set_item(emitter: Emitter, group: Value, key: Value, value: Value) -> None:
             growing.put(_position(emitter, key, growing.length), value)
         elif key == slice(None):
             emitter.call(_refill, [growing, value], {})
+        elif key.step is None:
+            emitter.call(_splice, [growing, key, value], {})
         else:
-            raise UnsupportedError("Assigning to a slice of this list is not supported.")
+            cause = "Assigning to a slice with a step is not supported for this list."
+            raise UnsupportedError(cause, advice="Assign to each item in a loop.")
         return
     key = static_key(emitter, key)
     if isinstance(key, slice):
@@ -140,6 +143,15 @@ def set_item(emitter: Emitter, group: Value, key: Value, value: Value) -> None:
             return  # the second half of `group[key] += x`, on an array
     emitter.heap.change(group)
     statically(operator.setitem, group, key, value)
+
+
+def _splice(items: Any, key: Any, iterable: Any) -> None:
+    new = list(iterable)
+    start = 0 if key.start is None else len(range(len(items))[: key.start])
+    rest = items[start + len(range(len(items))[key]) :]
+    _truncate(items, start)
+    items.extend(new)
+    items.extend(rest)
 
 
 def _refill(items: Any, iterable: Any) -> None:
@@ -232,7 +244,17 @@ def extend(items: Any, iterable: Any, /) -> None:
         items.append(item)
 
 
-@implements(list.pop, list.__delitem__)
+@implements(list.__delitem__)
+def delete(items: Any, key: Any, /) -> None:
+    if not isinstance(key, slice):
+        items.pop(key)
+        return
+    places = range(len(items))[key]
+    for k in _positions(items, len(places)):  # from the back, so that no place moves
+        items.pop(places[-1 - k] if (key.step or 1) > 0 else places[k])
+
+
+@implements(list.pop)
 def pop(items: Any, index: Any = -1, /) -> Any:
     item, last = items[index], len(items) - 1
     if index != -1:

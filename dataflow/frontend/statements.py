@@ -135,10 +135,10 @@ class Statements(Expressions):
             case ast.Tuple(targets):
                 for part in targets:
                     self._delete(part)
-            case ast.Subscript(group, key) if not isinstance(key, ast.Slice):
+            case ast.Subscript(group, key):
                 self.call(Method("__delitem__", self.evaluate(group)), [self.evaluate(key)], {})
             case _:
-                raise UnsupportedError("Deleting a slice or an attribute is not supported.")
+                raise UnsupportedError("Deleting an attribute is not supported.")
 
     def _path(self, code: Code, live: Live) -> Callable[[], Value]:
         """Code that starts from the variables as they are now, and ends with the live ones."""

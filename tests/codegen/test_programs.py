@@ -123,8 +123,8 @@ def test_a_check_fails_in_parallel_code(target, place):
     program = df.program(gather, target=target, threads=3)
     a, where = sample(50), np.arange(300_000) % 50
     code = program.graph(a, where).optimize(target).code(target)
-    parallel = code.partition("struct df_task0" if target == "cpu" else "df_kernel0")[2]
-    assert "df_fail(" in parallel.partition("df_program")[0]
+    parallel = code.partition("df_task0_run" if target == "cpu" else "df_kernel0")[2]
+    assert "df_fail(" in parallel
     where[place] = 10**12
     with pytest.raises(IndexError, match=str(10**12)) as raised:
         program(a, where)

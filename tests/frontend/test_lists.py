@@ -387,3 +387,23 @@ def test_changes_that_could_be_lost_are_refused():
     refuses(chosen, sample(1), match="Changing this list")
     refuses(while_looping, sample(LONG), match="in a loop over it")
     refuses(argument, [1], match="Changing the length")
+
+
+@pytest.mark.parametrize("key", [slice(-3, -1), slice(None, None, 2), slice(9, 2, -3), slice(5, 1)])
+def test_deleting_a_slice(key):
+    def thinned(a):
+        grown, fixed = [x for x in a if x > -2], [a[0], 1.0, 2.0, 3.0]
+        del grown[key.start : key.stop : key.step], fixed[key]
+        return np.array(grown), fixed
+
+    agree(thinned, sample(LONG))
+
+
+@pytest.mark.parametrize(("start", "stop"), [(2, 5), (-2, 99), (6, 3)])
+def test_assigning_to_a_slice(start, stop):
+    def spliced(a, start, stop):
+        items = [x for x in a if x > -2]
+        items[start:stop] = items[:2][::-1]
+        return np.array(items)
+
+    agree(spliced, sample(LONG), start, stop)
