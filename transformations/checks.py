@@ -8,6 +8,7 @@ from typing import Any
 from dataflow.analysis.aliases import escaping
 from dataflow.analysis.dependences import errors_conflict
 from dataflow.analysis.facts import facts_at
+from dataflow.analysis.overflow import without_overflow
 from dataflow.analysis.solver import for_all, proves
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -40,8 +41,8 @@ def hoist_checks(sdfg: SDFG, scope: n.Scope) -> SDFG:
         claim = any_of(negate(reached), check.condition)
         if scope.inner_names.isdisjoint(claim.names | entered.names):
             return any_of(negate(entered), claim)
-        is_affine = is_index_condition(claim)
-        return for_all(facts, scope.binds, domain, claim) if is_affine else None
+        exact = for_all(facts, scope.binds, domain, claim) if is_index_condition(claim) else None
+        return exact and without_overflow(facts, exact)
 
     def without_checks(region: n.Region, reached: Expr) -> list[n.Node]:
         kept = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dataflow.analysis.aliases import escaping
+from dataflow.analysis.aliases import escaping, memory_of
 from dataflow.analysis.cost import operations
 from dataflow.analysis.facts import Facts, entry_facts
 from dataflow.ir import nodes as n
@@ -129,7 +129,7 @@ def branch_to_select(sdfg: SDFG) -> SDFG:
         written: set[str] = set()
         for node in arm:
             is_store = isinstance(node, n.Tasklet) and not (node.output.index or node.output.wcr)
-            if not (isinstance(node, n.Let) or is_store) or node.names & written:
+            if not (isinstance(node, n.Let) or is_store) or memory_of(sdfg, node.names) & written:
                 return False
             if any(not isinstance(sdfg.declarations.get(w), n.Allocate) for w in node.writes):
                 return False

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from dataflow.analysis.aliases import escaping, memory_of
 from dataflow.analysis.dependences import guards, may_overlap
 from dataflow.analysis.facts import Facts
+from dataflow.analysis.solver import proves
 from dataflow.ir import nodes as n
+from dataflow.ir.expr import equal
 from dataflow.ir.index import ZERO
 from dataflow.ir.memory import Container, Memlet, Shape, positions
 from dataflow.ir.sdfg import SDFG
@@ -24,7 +26,7 @@ def insert_copies(sdfg: SDFG) -> SDFG:
     def insert(facts: Facts, node: n.Node) -> list[n.Node] | None:
         if not isinstance(node, n.Transfer):
             return None
-        output, source = node.output, _paired(node.other_subset, node.output.shape)
+        output, source = node.output, _paired(facts, node.other_subset, node.output.shape)
         if not may_overlap(sdfg, facts, output, source):
             return [n.Copy(output, source, source=node.source, id=node.id)]
         old = Container.dense(names.fresh(source.container), source.dtype, source.shape)
@@ -35,22 +37,23 @@ def insert_copies(sdfg: SDFG) -> SDFG:
     return rewrite_with_facts(sdfg, insert) if has_edges else sdfg
 
 
-def _paired(memlet: Memlet, shape: Shape) -> Memlet:
+def _paired(facts: Facts, memlet: Memlet, shape: Shape) -> Memlet:
     """The same elements in row-major order, under the shape of the other end of an edge."""
-    if len(memlet.shape) == len(shape) and not _differ(memlet.shape, shape):
+    if _are_alike(facts, memlet.shape, shape):
         return memlet.but(shape=shape)
-    ours, theirs = ([extent for extent in s if extent != 1] for s in (memlet.shape, shape))
-    if len(ours) != len(theirs) or _differ(tuple(ours), tuple(theirs)):
+    ours, theirs = (tuple(extent for extent in s if extent != 1) for s in (memlet.shape, shape))
+    if not _are_alike(facts, ours, theirs):
         return memlet.reshaped(shape)
     moving = (p for p, extent in zip(positions(len(shape)), shape, strict=True) if extent != 1)
     return memlet.at([ZERO if extent == 1 else next(moving) for extent in memlet.shape], shape)
 
 
-def _differ(first: Shape, second: Shape) -> bool:
-    """Symbolic extents of equal rank are equal, though it may take a check to know that."""
-    return any((a - b).constant for a, b in zip(first, second, strict=True)) or (
-        first != second and sorted(map(str, first)) == sorted(map(str, second))
-    )
+def _are_alike(facts: Facts, first: Shape, second: Shape) -> bool:
+    """Whether two shapes of one size are equal. All extents but one need a proof."""
+    if len(first) != len(second):
+        return False
+    others = [equal(a, b) for a, b in zip(first, second, strict=True) if a != b]
+    return len(others) <= 1 or sum(not proves(facts, same) for same in others) <= 1
 
 
 @transformation

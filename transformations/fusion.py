@@ -8,6 +8,7 @@ from dataflow.analysis.dependences import (
     apart,
     errors_conflict,
     find_dependence,
+    may_hang,
     obstacle,
 )
 from dataflow.analysis.facts import Facts, facts_at
@@ -47,6 +48,9 @@ def fuse_maps(sdfg: SDFG, first: n.Map, second: n.Map, axes: int | None = None) 
             second.source,
             "Try hoist_checks first.",
         )
+    if may_hang(first, second):
+        cause = "A loop in the second map may not end on data that the first rejects."
+        raise Refused(cause, second.source, "Try hoist_checks first.")
     facts = facts_at(sdfg, first)
     if not (shifts := _aligned(facts, first, second)) or not 0 < (axes or 1) <= len(shifts):
         raise Refused(

@@ -34,6 +34,9 @@ def fission(sdfg: SDFG, scope: n.Scope, after: int | None = None) -> SDFG:
             "The body has no two parts.", scope.source, "Give `after`, or try a longer body."
         )
     require_free_order(scope)
+    if checks := [node for node in head if guards(node)]:
+        cause = "The second part may rely on a check in the first."
+        raise Refused(cause, checks[0].source, "Try hoist_checks first.")
     needed = frozenset().union(*(node.names for node in tail))
     needed = needed.union(
         *(sdfg.containers[name].names for name in needed & sdfg.containers.keys())
@@ -114,8 +117,9 @@ def invariants(sdfg: SDFG, scope: n.Scope) -> list[n.Node]:
         if guards(node):
             break
         is_pure = not (node.errors or node.contains(n.While, n.Bind, n.Attach, n.View))
-        if is_pure and node.defines not in sdfg.derived(escaping) and not node.writes & outside:
-            moved += [node] if outside.isdisjoint(memory_of(sdfg, node.reads)) else []
+        is_apart = outside.isdisjoint(memory_of(sdfg, node.reads | node.writes))
+        if is_pure and is_apart and node.defines not in sdfg.derived(escaping):
+            moved.append(node)
     while True:
         staying = [node for node in scope.body if node not in moved]
         varying = {*scope.binds, *(node.defines for node in staying)}
@@ -127,7 +131,10 @@ def invariants(sdfg: SDFG, scope: n.Scope) -> list[n.Node]:
                 varying |= node.writes & seen
             else:
                 seen |= memory_of(sdfg, node.names)
-        if len(kept := [node for node in moved if varying.isdisjoint(node.names)]) == len(moved):
+        kept = [
+            node for node in moved if varying.isdisjoint(node.names)
+        ]
+        if len(kept) == len(moved):
             return moved if any(not isinstance(node, n.Allocate) for node in moved) else []
         moved = kept
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from itertools import islice
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.ir import nodes as n
@@ -13,7 +15,7 @@ from dataflow.ir.operators import IDENTITIES
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 
-_DEEPEST = 40
+_DEEPEST, _LARGEST = 64, 2000  # of an expression that is spelled out, in terms
 
 
 def accumulating(sdfg: SDFG, body: n.Region, container: str) -> n.Region:
@@ -68,12 +70,13 @@ def _with_stores(
         for node in region:
             after = surviving(current, node)
             if isinstance(node, n.Let) and (container in node.reads or node.names & current.keys()):
-                after[node.name] = _spelled_out(node.value, current)
+                if _is_small(value := _factored(node.value, current)):
+                    after[node.name] = value
             elif isinstance(node, n.Tasklet) and container in node.writes and not node.output.wcr:
-                node = change(node, _spelled_out(node.value, current))
+                node = change(node, _factored(node.value, current))
             elif container in node.writes:
                 known = current if isinstance(node, n.Branch | n.Nested) else after
-                node = node.map_regions(lambda inner, known=known: visit(inner, known))  # type: ignore[misc]
+                node = node.map_regions(partial(visit, current=known))
             nodes.append(node)
             current = after
         used: set[str] = set()
@@ -87,8 +90,26 @@ def _with_stores(
     return tuple(visit(body, {}))
 
 
+def _is_small(expr: Expr) -> bool:
+    return getattr(expr, "depth", 0) <= _DEEPEST and not any(islice(expr.walk(), _LARGEST, None))
+
+
+def _factored(expr: Expr, values: dict[str, Expr]) -> Expr:
+    """Spelled out, and if it updates one symbol, with that symbol's value in it only once.
+
+    Else each `if c: s += x` of a series would double the expression.
+    """
+    if len(names := expr.names & values.keys()) == 1:
+        (name,) = names
+        hole = Memlet(name, values[name].dtype)
+        match _as_update(_spelled_out(expr, {name: hole}), hole):
+            case (operator, term) if operator:
+                return apply(operator, values[name], term)
+    return _spelled_out(expr, values)
+
+
 def _spelled_out(expr: Expr, values: dict[str, Expr]) -> Expr:
-    if expr.names.isdisjoint(values) or getattr(expr, "depth", 0) > _DEEPEST:
+    if expr.names.isdisjoint(values):
         return expr
     if isinstance(expr, Op):
         return expr.rebuild(lambda arg: _spelled_out(arg, values))

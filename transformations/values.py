@@ -10,7 +10,7 @@ from functools import partial
 from dataflow.analysis.aliases import memory_of
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite_regions
-from dataflow.ir.expr import Const, Op, Symbol, is_index_condition
+from dataflow.ir.expr import Op, Symbol, is_trivial
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet, loads
 from dataflow.ir.sdfg import SDFG
@@ -28,10 +28,6 @@ def propagate_values(sdfg: SDFG) -> SDFG:
     A value read from memory is forgotten at any write that may reach that memory.
     """
     return sdfg.with_body(_Propagation(sdfg).region(sdfg.body, {}, {}))
-
-
-def _is_trivial(value: Expr) -> bool:
-    return isinstance(value, Index | Const | Symbol) or is_index_condition(value)
 
 
 @dataclass
@@ -73,7 +69,7 @@ class _Propagation:
                     continue
             node = node.map_regions(partial(self.region, pure=pure, loaded=loaded))
             loaded = self.surviving(loaded, node)
-            if isinstance(node, n.Let) and _is_trivial(node.value):
+            if isinstance(node, n.Let) and is_trivial(node.value):
                 self.replaced[node.name] = node.value
                 continue
             result.append(held := _Held([node]))
@@ -95,7 +91,7 @@ class _Propagation:
             (store,) = held.nodes
             assert isinstance(store, n.Tasklet)
             held.value = store.value
-            if not _is_trivial(store.value):
+            if not is_trivial(store.value):
                 let = n.Let(
                     self.names.fresh(store.output.container), store.value, source=store.source
                 )

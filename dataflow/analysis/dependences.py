@@ -222,6 +222,11 @@ def errors_conflict(first: frozenset[str], second: frozenset[str]) -> bool:
     return bool(first and second) and len(first | second) > 1
 
 
+def may_hang(first: n.Node, second: n.Node) -> bool:
+    """Whether `second` might not end on the data that `first` rejects."""
+    return bool(first.errors - {n.LIMIT}) and second.contains(n.While)
+
+
 def guards(node: n.Node) -> bool:
     """Whether what follows a node may rely on control having got past it.
 
@@ -238,6 +243,8 @@ def obstacle(sdfg: SDFG, facts: Facts, first: n.Node, second: n.Node) -> str | D
         return "a call to Python lies in between"
     if errors_conflict(first.errors, second.errors):
         return "another exception could be raised first"
+    if may_hang(first, second):
+        return "a loop may not end unless a check has passed"
     if first.contains(n.Barrier) or second.contains(n.Barrier):
         return "a barrier lies in between"
     is_harmless = not (second.reads or second.writes or isinstance(second, n.Allocate))

@@ -20,13 +20,11 @@ from dataflow.ir.edit import axes_over, reduction_nest
 from dataflow.ir.expr import (
     FALSE,
     TRUE,
-    Const,
-    Symbol,
     all_of,
     at_most,
     conjuncts,
     equal,
-    is_index_condition,
+    is_trivial,
     negate,
 )
 from dataflow.ir.index import INT64, Index
@@ -114,7 +112,7 @@ class Emitter:
 
     def let(self, expr: Expr, name: str = "") -> Expr:
         """A name for the value that an expression has now."""
-        if isinstance(expr, Index | Const | Symbol) or is_index_condition(expr):
+        if is_trivial(expr):
             return expr
         self.emit(node := n.Let(self.names.fresh(name or self.hint), expr))
         return node.symbol

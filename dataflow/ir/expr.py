@@ -14,6 +14,7 @@ from dataflow.ir.index import INT64, Index
 from dataflow.ir.term import Expr, cached
 
 BOOL, FLOAT64 = np.dtype(np.bool_), np.dtype(np.float64)
+_LONGEST_INDEX = 600  # characters
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,13 @@ def is_index_condition(expr: Expr) -> bool:
         case Op(operator, (Index(), Index())):
             return operator in operators.COMPARISONS
     return expr in (TRUE, FALSE)
+
+
+def is_trivial(expr: Expr) -> bool:
+    """Whether it is better repeated than named. Without a limit, `k += k // 2` would double."""
+    if isinstance(expr, Index):
+        return len(expr.text) <= _LONGEST_INDEX
+    return isinstance(expr, Const | Symbol) or is_index_condition(expr)
 
 
 def conjuncts(condition: Expr) -> list[Expr]:

@@ -43,7 +43,10 @@ Monomial = tuple[str, ...]
 
 
 class Index(Expr):
-    """A sum of integer multiples of products of factors. `//` and `%` floor, as in Python."""
+    """A sum of integer multiples of products of factors. `//` and `%` floor, as in Python.
+
+    A division by zero does not fail, but its value is open: `n // n` is 1.
+    """
 
     dtype = INT64
     parts = ()
@@ -265,11 +268,27 @@ def _extremum(function: str, args: Iterable[Index | int]) -> Index:
 def _candidates(function: str, index: Index) -> list[Index]:
     """Flatten `max(a, b) + c` into `a + c` and `b + c`."""
     calls = [factor for factor in index.factors if isinstance(factor, Call)]
-    if len(calls) == 1 and calls[0].function in ("min", "max"):
-        coefficient, rest = index.split(calls[0])
-        if coefficient.constant and (coefficient.constant > 0) == (calls[0].function == function):
-            return [coefficient * arg + rest for arg in calls[0].args]
-    return [index]
+    if len(calls) != 1 or calls[0].function not in ("min", "max"):
+        return [index]
+    (inner,) = calls
+    coefficient, rest = index.split(inner)
+    scale = coefficient.constant
+    if not scale or (scale > 0) != (inner.function == function):
+        return [index]
+    if _could_overflow(inner, scale, rest):
+        return [index]
+    return [scale * arg + rest for arg in inner.args]
+
+
+def _could_overflow(extremum: Call, scale: int, shift: Index) -> bool:
+    """The argument that loses may be huge: `min(sys.maxsize, n) + 1` fits in 64 bits.
+
+    A clamp from below is let through, since the size of a slice of a slice needs its plain form.
+    """
+    if extremum.function == "max" and any(arg.constant is not None for arg in extremum.args):
+        return False
+    outwards = scale if extremum.function == "min" else -scale
+    return abs(scale) > 1 or any(outwards * weight > 0 for weight in shift.terms.values())
 
 
 def minimum(*args: Index | int) -> Index:

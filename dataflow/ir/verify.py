@@ -115,7 +115,8 @@ class _Verifier:
                         self.symbol(name, INT64)
             case Symbol(name, dtype):
                 self.symbol(name, dtype)
-            case Combiner():
+            case Combiner(_, expression):
+                self.require(expression.names <= {"old", "new"}, "a combiner uses other values")
                 return
             case Memlet(name, dtype, index, shape):
                 found = self.visible.get(name)

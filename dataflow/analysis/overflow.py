@@ -1,0 +1,66 @@
+"""The provers reason about exact integers, and a program computes in 64 bits."""
+
+from __future__ import annotations
+
+from dataflow.analysis.facts import Facts, inequalities
+from dataflow.ir.expr import Op, all_of, apply, at_most, less, negate
+from dataflow.ir.index import Index
+from dataflow.ir.term import Expr
+
+_LARGEST = 2**63 - 1
+_MODEST = 2**60  # a few such numbers can be added up
+_LONGEST_CHAIN = 16
+
+
+def without_overflow(facts: Facts, condition: Expr) -> Expr | None:
+    """A condition that gives in 64 bits what this one gives exactly. None if none is found."""
+    match condition:
+        case Op("logical_and" | "logical_or" | "logical_not", args):
+            parts = [part for arg in args if (part := without_overflow(facts, arg))]
+            return apply(condition.operator, *parts) if len(parts) == len(args) else None
+        case Op(_, (Index() as left, Index() as right)) if _fit(facts, left, right):
+            return condition
+        case Op("not_equal"):
+            same = without_overflow(facts, negate(condition))
+            return same and negate(same)
+        case Op():
+            gaps = inequalities(condition)
+            parts = [part for gap in gaps if (part := _nonnegative(facts, gap))]
+            return all_of(*parts) if len(parts) == len(gaps) else None
+    return condition
+
+
+def _is_within(facts: Facts, index: Index, limit: int) -> bool:
+    return facts.nonnegative(limit - index) and facts.nonnegative(index + limit + 1)
+
+
+def _unbounded(facts: Facts, index: Index) -> list[str]:
+    return [name for name in sorted(index.names) if not _is_within(facts, Index.of(name), _MODEST)]
+
+
+def _fit(facts: Facts, *indices: Index) -> bool:
+    return all(not _unbounded(facts, i) or _is_within(facts, i, _LARGEST) for i in indices)
+
+
+def _nonnegative(facts: Facts, gap: Index) -> Expr | None:
+    """`gap >= 0`, with each symbol that may be huge on a side of its own."""
+    names = _unbounded(facts, gap)
+    rising = [Index.of(name) for name in names if gap.slope(name) == 1]
+    falling = [Index.of(name) for name in names if gap.slope(name) == -1]
+    match len(names), rising, falling:
+        case 1, [high], []:
+            return at_most(high - gap, high)
+        case 1, [], [low]:
+            return at_most(low, gap + low)
+        case 2, [high], [low]:
+            distance = (high - low - gap).constant
+            if distance is not None and abs(distance) <= _LONGEST_CHAIN:
+                return _exceeds(high, low, distance)
+    return None
+
+
+def _exceeds(high: Index, low: Index, distance: int) -> Expr:
+    """`low + distance <= high`, by steps of which each shows that the next does not overflow."""
+    if distance <= 0:
+        return negate(_exceeds(low, high, 1 - distance))
+    return all_of(*(less(low + step, high) for step in range(distance)))
