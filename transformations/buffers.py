@@ -1,8 +1,8 @@
-"""Moving a temporary into a loop, where it is smaller, or out of it."""
+"""Moving a temporary: into a loop, where it is smaller, out of it, or into free memory."""
 
 from __future__ import annotations
 
-from dataflow.analysis.aliases import escaping
+from dataflow.analysis.aliases import escaping, memory_of
 from dataflow.analysis.cost import magnitude
 from dataflow.analysis.facts import facts_at
 from dataflow.errors import Refused
@@ -109,3 +109,27 @@ def hoist_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     inner = parent.map_regions(lambda region: (node for node in region if node is not allocation))
     inner = map_memlets(inner, [container.name], lambda m: m.but(index=own + m.index))
     return sdfg.replace(parent, allocation.but(container=larger), inner)
+
+
+@transformation
+def reuse_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
+    """Keep a temporary in an earlier one of the same form, which is no longer used by then."""
+    require_temporary(sdfg, allocation)
+    container, (_, region, position) = allocation.container, sdfg.place(allocation)
+    memory = [memory_of(sdfg, node.names) for node in region]
+    born = next((k for k in range(position + 1, len(region)) if container.name in memory[k]), 0)
+    for earlier in region[:position] if born else ():
+        if not isinstance(earlier, n.Allocate) or earlier.container.storage is Storage.HANDLE:
+            continue
+        name = earlier.container.name
+        is_free = name not in sdfg.derived(escaping) and all(name not in m for m in memory[born:])
+        if is_free and earlier.container.but(name=container.name) == container:
+            rest = (node for node in region if node is not allocation)
+            return sdfg.replace_region(
+                allocation, (x.renamed({container.name: name}) for x in rest)
+            )
+    raise Refused(
+        f"No earlier array like {stem(container.name)} is free.",
+        allocation.source,
+        "Try shrink_buffer.",
+    )

@@ -6,8 +6,8 @@ from collections import defaultdict
 from typing import Any
 
 from dataflow.analysis.aliases import escaping
-from dataflow.analysis.dependences import errors_conflict
 from dataflow.analysis.facts import facts_at
+from dataflow.analysis.ordering import errors_conflict
 from dataflow.analysis.overflow import without_overflow
 from dataflow.analysis.solver import for_all, proves
 from dataflow.errors import Refused

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from dataflow.analysis.aliases import escaping, memory_of
 from dataflow.analysis.cost import operations
-from dataflow.analysis.facts import Facts, entry_facts
+from dataflow.analysis.facts import Facts, entry_facts, remembered
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite, rewrite_regions
 from dataflow.ir.expr import FALSE, TRUE, Op, apply, is_index_condition, negate
@@ -33,6 +33,13 @@ def inline_nested(sdfg: SDFG) -> SDFG:
         return body
 
     return sdfg.with_body(rewrite(sdfg.body, inline))
+
+
+@transformation
+def nest_graph(sdfg: SDFG, node: n.Scope | n.Branch | n.While) -> SDFG:
+    """Put a node in a nested graph of its own. inline_nested undoes it."""
+    label = sdfg.fresh_names().fresh("nested")
+    return sdfg.replace(node, n.Nested(label, (node,), source=node.source))
 
 
 def _without_last_exits(region: n.Region, label: str) -> n.Region:
@@ -63,7 +70,7 @@ def fold_conditions(sdfg: SDFG) -> SDFG:
 def _folded(region: n.Region, facts: Facts, accumulators: frozenset[str]) -> Iterator[n.Node]:
     pending = list(region[::-1])
     while pending:
-        node = _with_folded_terms(pending.pop(), facts)
+        node = _with_folded_terms(facts, pending.pop())
         match node:
             case n.Check(condition) if condition == TRUE:
                 continue
@@ -75,7 +82,7 @@ def _folded(region: n.Region, facts: Facts, accumulators: frozenset[str]) -> Ite
                 continue
             case n.Scope(axes) if any(facts.holds(negate(axis.is_entered)) for axis in axes):
                 continue
-            case n.Scope(axes, body) if once := _single_trips(node):
+            case n.Scope(axes, body) if once := _single_trip(node):
                 rest = tuple(axis.substitute(once) for axis in axes if axis.name not in once)
                 body = tuple(child.substitute(once) for child in body)
                 pending += [node.but(axes=rest, body=body)] if rest else body[::-1]
@@ -93,14 +100,15 @@ def _with_folded_regions(node: n.Node, facts: Facts, accumulators: frozenset[str
     return node.map_regions(lambda inner: _folded(inner, facts.inside(node, inner), accumulators))
 
 
-def _single_trips(scope: n.Scope) -> dict[str, Index]:
+def _single_trip(scope: n.Scope) -> dict[str, Index]:
     """The first axis that has one iteration, with its value. A schedule keeps its axes."""
     if getattr(scope, "schedule", n.Schedule.UNSCHEDULED) is not n.Schedule.UNSCHEDULED:
         return {}
     return next(({axis.name: axis.start} for axis in scope.axes if axis.size == 1), {})
 
 
-def _with_folded_terms(node: n.Node, facts: Facts) -> n.Node:
+@remembered
+def _with_folded_terms(facts: Facts, node: n.Node) -> n.Node:
     def fold(term: Term) -> Term:
         if isinstance(term, Index):
             return facts.simplified(term)
@@ -109,12 +117,8 @@ def _with_folded_terms(node: n.Node, facts: Facts) -> n.Node:
             return TRUE if facts.holds(term) else FALSE if facts.holds(negate(term)) else term
         return term
 
-    if (folded := facts.answers.get(node)) is None:
-        is_known = isinstance(node, n.Check) and facts.holds(node.condition)
-        folded = facts.answers[node] = (
-            node.but(condition=TRUE) if is_known else node.map_terms(fold)
-        )
-    return folded
+    is_known = isinstance(node, n.Check) and facts.holds(node.condition)
+    return node.but(condition=TRUE) if is_known else node.map_terms(fold)
 
 
 @transformation
@@ -174,18 +178,22 @@ def merge_branches(sdfg: SDFG) -> SDFG:
             at = len(nodes) - 1
             while isinstance(node, n.Branch) and at > 0 and _is_cell(nodes[at]):
                 at -= 1
-            earlier = (
-                nodes[at] if nodes and isinstance(node, n.Branch) and not node.inputs else None
-            )
-            if isinstance(earlier, n.Branch) and earlier.condition == node.condition:  # type: ignore[attr-defined]
-                arms = zip(("then", "otherwise"), earlier.regions, node.regions, strict=True)
-                nodes[at:] = [*nodes[at + 1 :], earlier.but(**{k: a + b for k, a, b in arms})]
+            if nodes and (joined := _joined(nodes[at], node)):
+                nodes[at:] = [*nodes[at + 1 :], joined]
             else:
                 nodes.append(node)
         return nodes
 
     has_branches = any(node.contains(n.Branch) for node in sdfg.body)
     return sdfg.with_body(rewrite_regions(sdfg.body, merge)) if has_branches else sdfg
+
+
+def _joined(first: n.Node, second: n.Node) -> n.Branch | None:
+    if not (isinstance(first, n.Branch) and isinstance(second, n.Branch)):
+        return None
+    if second.inputs or first.condition != second.condition:
+        return None
+    return first.but(then=first.then + second.then, otherwise=first.otherwise + second.otherwise)
 
 
 def _is_cell(node: n.Node) -> bool:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dataflow.analysis.aliases import escaping, memory_of
-from dataflow.analysis.dependences import guards, may_overlap
+from dataflow.analysis.dependences import may_overlap
 from dataflow.analysis.facts import Facts
+from dataflow.analysis.ordering import guards_rest
 from dataflow.analysis.solver import proves
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import equal
@@ -133,7 +134,7 @@ def _redundant(sdfg: SDFG, region: n.Region) -> Iterator[tuple[str, Memlet, bool
                 and (*life[0].inputs, *life[0].outputs) == (output, source)
             ):
                 life = life[1:]
-            is_reached = not any(guards(x) if output.index else x.exits for x in life)
+            is_reached = not any(guards_rest(x) if output.index else x.exits for x in life)
             if is_visible and is_reached and is_left_alone(life, output, True):
                 yield source.container, sdfg.resolve(output), True
         elif is_temporary(output, source):

@@ -44,7 +44,8 @@ def as_map(
 def expand_copy(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
     """Expand a copy or a fill as its memories and its layout call for. docs/ir.md has the table."""
     names = sdfg.fresh_names()
-    ends = [sdfg.resolve(m) for m in (node.output, *node.inputs * isinstance(node, n.Copy))]
+    memlets = (node.output, node.input) if isinstance(node, n.Copy) else (node.output,)
+    ends = list(map(sdfg.resolve, memlets))
     memories = {sdfg.containers[end.container].storage for end in ends}
     schedules = {getattr(outer, "schedule", None) for outer in sdfg.ancestors(node)}
     if schedules & {n.Schedule.GRID, n.Schedule.BLOCK}:
@@ -65,9 +66,9 @@ def expand_copy(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
     else:
         # A runtime may refuse rows within one buffer, though they do not overlap.
         is_apart = memory_of(sdfg, node.reads).isdisjoint(memory_of(sdfg, node.writes))
-        is_one_call = runs is not None and runs <= (Storage.DEVICE in memories and is_apart)
-    if crosses and not is_one_call:
-        return sdfg.replace(node, *_across(sdfg, node, names, runs is not None))  # type: ignore[arg-type]
+        is_one_call = runs == 0 or (runs == 1 and Storage.DEVICE in memories and is_apart)
+        if crosses and not is_one_call:
+            return sdfg.replace(node, *_across(sdfg, node, names, runs is not None))
     if not is_one_call or Storage.REGISTER in memories or (node.output.size == 1 and not crosses):
         return copy_to_map(sdfg, node)
     is_small = less(node.output.size, _FOR_THREADS)

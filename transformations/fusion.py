@@ -3,15 +3,9 @@
 from __future__ import annotations
 
 from dataflow.analysis.accesses import accesses
-from dataflow.analysis.dependences import (
-    Dependence,
-    apart,
-    errors_conflict,
-    find_dependence,
-    may_hang,
-    obstacle,
-)
+from dataflow.analysis.dependences import Dependence, apart, find_dependence
 from dataflow.analysis.facts import Facts, facts_at
+from dataflow.analysis.ordering import errors_conflict, may_hang, obstacle
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import split

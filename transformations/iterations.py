@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.aliases import escaping, memory_of
-from dataflow.analysis.dependences import apart, find_dependence, guards, precedes
+from dataflow.analysis.dependences import apart, find_dependence, precedes
 from dataflow.analysis.facts import facts_at
+from dataflow.analysis.ordering import guards_rest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular, split
@@ -34,7 +35,7 @@ def fission(sdfg: SDFG, scope: n.Scope, after: int | None = None) -> SDFG:
             "The body has no two parts.", scope.source, "Give `after`, or try a longer body."
         )
     require_free_order(scope)
-    if checks := [node for node in head if guards(node)]:
+    if checks := [node for node in head if guards_rest(node)]:
         cause = "The second part may rely on a check in the first."
         raise Refused(cause, checks[0].source, "Try hoist_checks first.")
     needed = frozenset().union(*(node.names for node in tail))
@@ -114,7 +115,7 @@ def invariants(sdfg: SDFG, scope: n.Scope) -> list[n.Node]:
     outside = memory_of(sdfg, scope.writes) - scope.inner_names
     moved: list[n.Node] = []
     for node in scope.body:
-        if guards(node):
+        if guards_rest(node):
             break
         is_pure = not (node.errors or node.contains(n.While, n.Bind, n.Attach, n.View))
         is_apart = outside.isdisjoint(memory_of(sdfg, node.reads | node.writes))
@@ -131,16 +132,7 @@ def invariants(sdfg: SDFG, scope: n.Scope) -> list[n.Node]:
                 varying |= node.writes & seen
             else:
                 seen |= memory_of(sdfg, node.names)
-        kept = [
-            node for node in moved if varying.isdisjoint(node.names)
-        ]
+        kept = [node for node in moved if varying.isdisjoint(node.names)]
         if len(kept) == len(moved):
             return moved if any(not isinstance(node, n.Allocate) for node in moved) else []
         moved = kept
-
-
-@transformation
-def nest_graph(sdfg: SDFG, node: n.Scope | n.Branch | n.While) -> SDFG:
-    """Put a node in a nested graph of its own. inline_nested undoes it."""
-    label = sdfg.fresh_names().fresh("nested")
-    return sdfg.replace(node, n.Nested(label, (node,), source=node.source))

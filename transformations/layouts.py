@@ -1,18 +1,18 @@
-"""Keeping data elsewhere: in a local copy, in another layout, in memory that is free again."""
+"""Keeping data elsewhere: in a local copy, or in another layout."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from dataflow.analysis.accesses import Access, accesses
-from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.facts import Facts, facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import map_memlets
 from dataflow.ir.expr import constant
 from dataflow.ir.index import ZERO, Index, maximum, minimum
-from dataflow.ir.memory import Container, Memlet, Storage, positions
+from dataflow.ir.memory import Container, Memlet, positions
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.buffers import require_temporary
@@ -127,30 +127,3 @@ def change_layout(
         if layout == "blocked":
             region.append(n.Fill(new.whole, constant(0, new.dtype), source=allocation.source))
     return sdfg.replace_region(allocation, region)
-
-
-@transformation
-def reuse_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
-    """Keep a temporary in an earlier one of the same form, which is no longer used by then."""
-    require_temporary(sdfg, allocation)
-    container, (_, region, position) = allocation.container, sdfg.place(allocation)
-    memory = [memory_of(sdfg, node.names) for node in region]
-    born = next((k for k in range(position + 1, len(region)) if container.name in memory[k]), 0)
-    for earlier in region[:position] if born else ():
-        if not isinstance(earlier, n.Allocate) or earlier.container.storage is Storage.HANDLE:
-            continue
-        name = earlier.container.name
-        if earlier.container.but(name=container.name) != container or name in sdfg.derived(
-            escaping
-        ):
-            continue
-        if not any(name in used for used in memory[born:]):
-            rest = (node for node in region if node is not allocation)
-            return sdfg.replace_region(
-                allocation, (x.renamed({container.name: name}) for x in rest)
-            )
-    raise Refused(
-        f"No earlier array like {stem(container.name)} is free.",
-        allocation.source,
-        "Try shrink_buffer.",
-    )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataflow.analysis.accesses import accesses
-from dataflow.analysis.dependences import carried_dependence, contended, errors_conflict
+from dataflow.analysis.dependences import carried_dependence, contended
 from dataflow.analysis.facts import facts_at
+from dataflow.analysis.ordering import errors_conflict
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import BOOL, FALSE

@@ -32,7 +32,7 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
     def refuse(cause: str) -> Refused:
         return Refused(cause, producer.source, "Simplify first, or try fuse_maps.")
 
-    *lets, store = producer.body or [None]
+    lets, store = producer.body[:-1], producer.body[-1] if producer.body else None
     if not isinstance(store, n.Tasklet) or not all(isinstance(let, n.Let) for let in lets):
         raise refuse("The map does more than compute one element in each iteration.")
     container = sdfg.containers[name := store.output.container]
@@ -66,7 +66,7 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
     for node in life if inputs else ():
         if node.contains(n.HostCall) or not inputs.isdisjoint(memory_of(sdfg, node.writes)):
             raise refuse(f"What {stem(name)} is computed from changes before its last use.")
-    return Production(producer, allocation, tuple(lets), store, readers)  # type: ignore[arg-type]
+    return Production(producer, allocation, lets, store, readers)
 
 
 @transformation

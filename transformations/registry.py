@@ -38,7 +38,7 @@ class Transformation:
                 yield (node,)
             elif isinstance(node, self.kinds[0]):
                 _, region, position = sdfg.place(node)
-                later = [n for n in region[position + 1 :] if isinstance(n, self.kinds[1])]
+                later = [x for x in region[position + 1 :] if isinstance(x, self.kinds[1])]
                 yield from ((node, o) for o in later if o is later[0] or shares_data(node, o))
 
     def check_options(self, options: Mapping[str, Any]) -> None:
@@ -50,10 +50,8 @@ class Transformation:
         if not isinstance(result, SDFG):
             raise TypeError(f"{self.name} must return a graph or raise Refused, not {result!r}")
         if result is sdfg:
-            cause, source = (
-                f"{self.name} finds nothing to change.",
-                nodes[0].source if nodes else None,
-            )
+            cause = f"{self.name} finds nothing to change."
+            source = nodes[0].source if nodes else None
             raise Refused(cause, source, "See `matches()` for what applies.")
         return reported(self.name, sdfg, result)
 

@@ -9,7 +9,7 @@ from itertools import islice
 from dataflow.analysis.aliases import memory_of
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import BOOL, TRUE, Op, apply, negate, value_of
-from dataflow.ir.index import Call, Index, maximum, minimum
+from dataflow.ir.index import Index, maximum, minimum
 from dataflow.ir.memory import Combiner, Memlet
 from dataflow.ir.operators import IDENTITIES
 from dataflow.ir.sdfg import SDFG
@@ -118,10 +118,9 @@ def _spelled_out(expr: Expr, values: dict[str, Expr]) -> Expr:
     if expr.symbol:
         return values[expr.symbol]
     for name in sorted(expr.names & values.keys()):
-        rest, call = expr - Index.of(name), expr.factors[0]
-        if name not in rest.names:
+        if name not in (rest := expr - Index.of(name)).names:
             return apply("add", values[name], rest)
-        if isinstance(call, Call) and expr.is_simple and call.function in ("min", "max"):
+        if (call := expr.call) and call.function in ("min", "max"):
             others = [arg for arg in call.args if arg.symbol != name]
             if len(others) < len(call.args):
                 join = minimum if call.function == "min" else maximum

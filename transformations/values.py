@@ -10,7 +10,7 @@ from functools import partial
 from dataflow.analysis.aliases import memory_of
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite_regions
-from dataflow.ir.expr import Op, Symbol, is_trivial
+from dataflow.ir.expr import Op, Symbol, is_trivial, symbol
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet, loads
 from dataflow.ir.sdfg import SDFG
@@ -141,7 +141,7 @@ def inline_symbols(sdfg: SDFG) -> SDFG:
         for position, node in enumerate(region):
             for name in sorted(node.own_names & waiting.keys()):
                 where, value = waiting.pop(name)
-                inlined = node.map_values(lambda v, k=name, new=value: _put(v, k, new))  # type: ignore[misc]
+                inlined = node.map_values(partial(_put, name=name, value=value))
                 if _occurrences(node, name) == 1 and name not in inlined.own_names:
                     node = inlined
                     del kept[where]
@@ -166,11 +166,7 @@ def _put(expr: Expr, name: str, value: Expr) -> Expr:
     """Replace a symbol where it is an operand. Inside an index it must stay a symbol."""
     if isinstance(expr, Op) and name in expr.names:
         return expr.rebuild(lambda arg: _put(arg, name, value))
-    return (
-        value
-        if isinstance(expr, Index | Symbol) and str(getattr(expr, "name", expr)) == name
-        else expr
-    )
+    return value if expr == symbol(name, value.dtype) else expr
 
 
 def _occurrences(term: Term, name: str) -> int:

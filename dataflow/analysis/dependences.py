@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from dataflow.analysis.accesses import Access, accesses, node_accesses
+from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import aliases
 from dataflow.analysis.facts import Facts
 from dataflow.analysis.solver import System
@@ -17,6 +18,8 @@ from dataflow.ir.memory import Memlet
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
+
+E = TypeVar("E", bound=Expr)
 
 
 def primed(name: str) -> str:
@@ -103,9 +106,8 @@ def find_dependence(
         by_container[access.memlet.container].append(access)
     for a in _distinct(sdfg, first):
         name = a.memlet.container
-        for b in (
-            b for other in (name, *sorted(shared.get(name, ()))) for b in by_container[other]
-        ):
+        same_memory = (name, *sorted(shared.get(name, ())))
+        for b in (b for other in same_memory for b in by_container[other]):
             if not (a.writes or b.writes):
                 continue
             if b.memlet.container != name:
@@ -139,12 +141,12 @@ def _dependence(
         if {axis.name for axis in axes} <= _determined(facts, same, (*axes, *inner)):
             return None
 
-    def prime(term: Expr) -> Expr:
+    def prime(term: E) -> E:
         return term.renamed({name: primed(name) for name in term.names if not is_fixed(name)})
 
     ranges = [axis.condition for axis in axes]
     conditions = [*ranges, *a.domain, *map(prime, [*ranges, *b.domain]), swapped]
-    conditions += [equal(i, prime(j)) for i, j in pairs]  # type: ignore[arg-type]
+    conditions += [equal(i, prime(j)) for i, j in pairs]
     system = System(facts, conditions)
     if system.is_empty():
         return None
@@ -163,17 +165,11 @@ def _determined(facts: Facts, indices: list[Index], axes: Sequence[n.Axis]) -> s
     known = set(facts.bounds)
     digits = [axis for axis in axes if axis.start == 0 and axis.step == 1]
     pending = list(indices)
-    for index in indices:  # grows
-        for factor in index.factors:
-            if isinstance(factor, Call) and factor.function == "floordiv":
-                remainder = Index.of(Call("mod", factor.args))
-                if (
-                    index == Index.of(factor)
-                    and remainder in indices
-                    and factor.args[1].names <= known
-                ):
-                    indices.append(factor.args[0])
-                    pending.append(factor.args[0])
+    for index in pending:  # grows: a quotient and its remainder give the dividend
+        if (call := index.call) and call.function == "floordiv":
+            dividend, divisor = call.args
+            if Index.of(Call("mod", call.args)) in pending and divisor.names <= known:
+                pending.append(dividend)
     for index in pending:  # grows
         unknown = index.names - known
         if len(unknown) == 1 and (slope := index.slope(*unknown)) is not None and slope.constant:
@@ -214,44 +210,3 @@ def contended(sdfg: SDFG, facts: Facts, axis: n.Axis, body: n.Region) -> list[st
 def may_overlap(sdfg: SDFG, facts: Facts, first: Memlet, second: Memlet) -> bool:
     a, b = ([Access(memlet, True, None, None)] for memlet in (first, second))
     return find_dependence(sdfg, facts, a, b) is not None
-
-
-def errors_conflict(first: frozenset[str], second: frozenset[str]) -> bool:
-    """Whether it shows which of two nodes that may raise these runs first."""
-    first, second = first - {n.LIMIT}, second - {n.LIMIT}
-    return bool(first and second) and len(first | second) > 1
-
-
-def may_hang(first: n.Node, second: n.Node) -> bool:
-    """Whether `second` might not end on the data that `first` rejects."""
-    return bool(first.errors - {n.LIMIT}) and second.contains(n.While)
-
-
-def guards(node: n.Node) -> bool:
-    """Whether what follows a node may rely on control having got past it.
-
-    A check inside a loop guards only its own iteration.
-    """
-    return bool(node.exits or (node.errors and not isinstance(node, n.Scope)))
-
-
-def obstacle(sdfg: SDFG, facts: Facts, first: n.Node, second: n.Node) -> str | Dependence | None:
-    """What keeps `second` from running before `first`, which precedes it in one region."""
-    if first.defines in second.names:
-        return f"{stem(first.defines or '')} is defined in between"
-    if first.contains(n.HostCall) or second.contains(n.HostCall):
-        return "a call to Python lies in between"
-    if errors_conflict(first.errors, second.errors):
-        return "another exception could be raised first"
-    if may_hang(first, second):
-        return "a loop may not end unless a check has passed"
-    if first.contains(n.Barrier) or second.contains(n.Barrier):
-        return "a barrier lies in between"
-    is_harmless = not (second.reads or second.writes or isinstance(second, n.Allocate))
-    if second.exits or (first.exits and (second.errors or not is_harmless)):
-        return "control flow may leave in between"
-    if guards(first) and not is_harmless:
-        return "a check lies in between"
-    if not (first.writes or second.writes or first.contains(n.Bind)):
-        return None
-    return find_dependence(sdfg, facts, node_accesses(first), node_accesses(second))

@@ -26,7 +26,7 @@ LARGEST_SIZE = 2**48  # no address space holds more
 _STEPS = 200  # for one quick proof
 
 
-def _remembered(method: Callable[[Facts, K], R]) -> Callable[[Facts, K], R]:
+def remembered(method: Callable[[Facts, K], R]) -> Callable[[Facts, K], R]:
     """Passes walk much the same graph again and again, and so meet the same facts."""
 
     @wraps(method)
@@ -68,30 +68,28 @@ class Facts:
     def within(self, axes: Iterable[n.Axis]) -> Facts:
         return reduce(Facts._entering, axes, self)
 
-    @_remembered
+    @remembered
     def _entering(self, axis: n.Axis) -> Facts:
         return self.assuming(axis.is_entered).defining(axis.name).assuming(axis.condition)
 
-    @_remembered
+    @remembered
     def assuming(self, condition: Expr) -> Facts:
         facts = self
         for part in conjuncts(condition):
-            if part == TRUE or not is_index_condition(part):
-                continue
-            bounded = facts
-            for gap in (gaps := inequalities(part)):
-                bounded = bounded._bounded(gap)
-            if not gaps or len(bounded.conditions) > len(facts.conditions):
-                bounded = Facts(bounded.bounds, (*facts.conditions, part))
-            facts = bounded
+            if part != TRUE and is_index_condition(part):
+                before = facts
+                for gap in inequalities(part):
+                    facts = facts._bounded(gap)
+                if facts is before:
+                    facts = Facts(facts.bounds, (*facts.conditions, part))
         return facts
 
     def _bounded(self, gap: Index) -> Facts:
-        """With `gap >= 0` as a bound of its latest symbol, else with one more condition."""
+        """With `gap >= 0` as a bound of its latest symbol, if it can be written as one."""
         name = max(sorted(gap.names), key=self._rank)
         coefficient, rest = gap.split(name)
         if coefficient.constant not in (1, -1) or name in rest.names or name not in self.bounds:
-            return Facts(self.bounds, (*self.conditions, TRUE))
+            return self
         rank, lower, upper = self.bounds[name]
         if coefficient == 1:
             lower = tuple(dict.fromkeys((-rest, *lower)))
@@ -104,7 +102,7 @@ class Facts:
             return self._letting(node)
         return self.assuming(node.condition) if isinstance(node, n.Check) else self
 
-    @_remembered
+    @remembered
     def _letting(self, let: n.Let) -> Facts:
         match let.value:
             case Index() as value:
@@ -133,7 +131,7 @@ class Facts:
         gaps = inequalities(condition)
         return bool(gaps) and all(map(self.nonnegative, gaps))
 
-    @_remembered
+    @remembered
     def nonnegative(self, index: Index) -> bool:
         return self._nonnegative(index, [_STEPS])
 
@@ -146,9 +144,10 @@ class Facts:
             return False
         factor = max(index.factors, key=lambda f: (self._rank(f), len(f)))
         coefficient, rest = index.split(factor)
-        sides = [True] if self._nonnegative(coefficient, steps) else [False]
-        if sides == [False] and not self._nonnegative(-coefficient, steps):
-            sides = [True, False]
+        if self._nonnegative(coefficient, steps):
+            sides = [True]  # whether the lower bound may be the worst
+        else:
+            sides = [False] if self._nonnegative(-coefficient, steps) else [True, False]
         if isinstance(factor, Call) and factor.function == "floordiv":
             value, divisor = factor.args
             if (size := divisor.constant or 0) > 0 and coefficient.constant:
@@ -194,9 +193,8 @@ class Facts:
                 each = [self.upper_bound(case, without) for case in ways[0]]
                 return None if None in each else maximum(*filter(None, each))
             index = ways[0][0]
-        return (
-            None if any(abs(weight) >= LARGEST_SIZE for weight in index.terms.values()) else index
-        )
+        is_vacuous = any(abs(weight) >= LARGEST_SIZE for weight in index.terms.values())
+        return None if is_vacuous else index
 
     def _rank(self, factor: str) -> int:
         if isinstance(factor, Call):
@@ -212,7 +210,7 @@ class Facts:
         simpler = self._simplified_index(term)
         return term if simpler == term else simpler  # type: ignore[return-value]
 
-    @_remembered
+    @remembered
     def _simplified_index(self, index: Index) -> Index:
         return decided(index, self.nonnegative)
 
@@ -223,10 +221,8 @@ def decided(index: Index, nonnegative: Callable[[Index], bool], divisions: bool 
     def decide(factor: str) -> Index:
         if not isinstance(factor, Call):
             return Index.of(factor)
-        function, args = (
-            factor.function,
-            [decided(arg, nonnegative, divisions) for arg in factor.args],
-        )
+        function = factor.function
+        args = [decided(arg, nonnegative, divisions) for arg in factor.args]
         if function == "when":
             if nonnegative(args[0]) or nonnegative(-args[0] - 1):
                 return args[1] if nonnegative(args[0]) else args[2]
@@ -235,11 +231,9 @@ def decided(index: Index, nonnegative: Callable[[Index], bool], divisions: bool 
             for arg in list(args):
                 if any(o is not arg and nonnegative(sign * (o - arg)) for o in args):
                     args = [other for other in args if other is not arg]
-        elif not divisions:
-            pass
-        elif nonnegative(args[1] - 1 - args[0]) and nonnegative(args[0]):
+        elif divisions and nonnegative(args[1] - 1 - args[0]) and nonnegative(args[0]):
             return args[0] if function == "mod" else ZERO
-        elif function == "floordiv":
+        elif divisions and function == "floordiv":
             for common in args[1].factors:
                 (top, rest), (bottom, other) = (arg.split(common) for arg in args)
                 if rest == other == 0 and nonnegative(Index.of(common) - 1):

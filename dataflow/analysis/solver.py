@@ -19,7 +19,7 @@ from dataflow.ir.expr import (
     is_index_condition,
     negate,
 )
-from dataflow.ir.index import Call, Index
+from dataflow.ir.index import Index
 from dataflow.ir.term import Expr
 
 _BUDGET = 300_000  # isl operations for one question; running out is "don't know"
@@ -97,8 +97,7 @@ class System:
             return [f"{name} >= {self._index(bound)}" for bound in lower] + [
                 f"{name} <= {self._index(bound)}" for bound in upper if bound != LARGEST_SIZE
             ]
-        call = monomial.factors[0]
-        if isinstance(call, Call) and monomial.is_simple:
+        if call := monomial.call:
             args = [self._index(arg) for arg in call.args]
             if call.function == "when":
                 test, yes, no = args
@@ -131,7 +130,6 @@ def for_all(facts: Facts, names: Sequence[str], domain: Expr, claim: Expr) -> Ex
     if any(not set(names).isdisjoint(product.names) for product in system.opaque):
         return None
     kept = [index for index in system.variables if set(names).isdisjoint(index.names)]
-    context.variables = {}
     for index in kept:
         context._variable(index)
     kept = list(context.variables)

@@ -87,6 +87,12 @@ class Index(Expr):
         return None
 
     @property
+    def call(self) -> Call | None:
+        """The call, if this is just a call."""
+        factor = self.factors[0] if self.factors and self.is_simple else None
+        return factor if isinstance(factor, Call) else None
+
+    @property
     def is_simple(self) -> bool:
         return self.constant is not None or self.terms == {self.factors[:1]: 1}
 

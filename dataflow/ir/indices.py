@@ -33,7 +33,7 @@ def replace_variable(term: T, name: str, value: Index | int | str, array: str | 
             )
         return changed
 
-    def visit(node: n.Node, bound: frozenset[str]) -> n.Node:
+    def visit(node: n.Node, bound: frozenset[str]) -> Any:
         original = node
         earlier = {a: node.binds[:k] for k, a in enumerate(getattr(node, "axes", ()))}
 
@@ -45,13 +45,13 @@ def replace_variable(term: T, name: str, value: Index | int | str, array: str | 
         if name in node.binds and is_free:
             return node
         bound = bound.union(node.binds)
-        node = node.map_regions(lambda region: _in_region(region, bound))
+        node = node.map_regions(lambda region: in_region(region, bound))
         is_renamed = name in node.binds and new.symbol and array is None
         if is_renamed and new.symbol != name and new.symbol in original.names:
             raise ValueError(f"{new} would be captured by the loop that is renamed to it")
         return node.renamed({name: str(new)}) if is_renamed else node
 
-    def _in_region(region: n.Region, bound: frozenset[str]) -> list[n.Node]:
+    def in_region(region: n.Region, bound: frozenset[str]) -> list[n.Node]:
         nodes = []
         for position, node in enumerate(region):
             nodes.append(visit(node, bound))
@@ -60,7 +60,7 @@ def replace_variable(term: T, name: str, value: Index | int | str, array: str | 
             bound = bound.union(filter(None, [node.defines]))
         return nodes
 
-    return (visit if isinstance(term, n.Node) else own)(term, frozenset())  # type: ignore[arg-type,return-value]
+    return visit(term, frozenset()) if isinstance(term, n.Node) else own(term, frozenset())
 
 
 def _is_free(term: Term, name: str) -> bool:
@@ -82,5 +82,5 @@ def collect_indices(term: Term, array: str, writes: bool = False) -> list[tuple[
     if not isinstance(term, n.Node):
         found = [part for part in term.walk() if isinstance(part, Memlet)]
     else:
-        found = [m for x in n.walk([term]) for m in (*x.inputs, *x.outputs * writes)]
+        found = [m for x in n.walk([term]) for m in x.inputs + (x.outputs if writes else ())]
     return [memlet.index for memlet in found if memlet.container == array]

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 from dataflow.errors import Source
 from dataflow.ir.expr import FALSE, all_of, at_most, equal, less, symbol
-from dataflow.ir.index import ZERO, Call, Index, maximum
+from dataflow.ir.index import ZERO, Index, maximum
 from dataflow.ir.memory import Combiner, Container, Memlet, loads
 from dataflow.ir.term import Expr, Term, cached
 
@@ -31,8 +31,7 @@ class Axis(Term):
 
     def __post_init__(self) -> None:
         # range(0, max(n, 0)) is range(0, n), which is affine.
-        call = self.stop.factors[0] if self.stop.factors and self.stop.is_simple else None
-        if self.step > 0 and isinstance(call, Call) and call.function == "max":
+        if self.step > 0 and (call := self.stop.call) and call.function == "max":
             object.__setattr__(self, "stop", maximum(*(a for a in call.args if a != self.start)))
 
     @property

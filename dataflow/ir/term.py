@@ -35,7 +35,7 @@ class Term:
     @cached
     def parts(self) -> tuple[Term, ...]:
         found: list[Term] = []
-        for name in _fields(type(self)):  # type: ignore[arg-type]
+        for name in _fields(type(self)):
             value = getattr(self, name)
             if isinstance(value, Term):
                 found.append(value)
@@ -51,7 +51,7 @@ class Term:
         return frozenset(flat).union(*(part.names for part in self.parts))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _fields(type(self))}  # type: ignore[arg-type]
+        return {name: getattr(self, name) for name in _fields(type(self))}
 
     def walk(self) -> Iterator[Term]:
         yield self
@@ -60,13 +60,13 @@ class Term:
 
     def but(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
-        fields = {name: getattr(self, name) for name in _fields(type(self))}  # type: ignore[arg-type]
+        fields = {name: getattr(self, name) for name in _fields(type(self))}
         return type(self)(**(fields | changes))
 
     def rebuild(self, change: Callable[[Any], Any]) -> Any:
         """Apply `change` to each direct part. What is unchanged stays the same object."""
         changes = {}
-        for name in _fields(type(self)):  # type: ignore[arg-type]
+        for name in _fields(type(self)):
             old = getattr(self, name)
             if isinstance(old, Term):
                 if (new := change(old)) is not old:
@@ -100,9 +100,11 @@ class Expr(Term):
     dtype: np.dtype[Any]
 
 
-@cache
-def _fields(kind: Any) -> tuple[str, ...]:
+def _field_names(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind))
+
+
+_fields: Callable[[type], tuple[str, ...]] = cache(_field_names)
 
 
 def _holds_terms(value: object) -> bool:

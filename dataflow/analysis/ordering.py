@@ -1,0 +1,51 @@
+"""What keeps two nodes in their order: exceptions, jumps and calls to Python as well as memory."""
+
+from __future__ import annotations
+
+from dataflow.analysis.accesses import node_accesses
+from dataflow.analysis.dependences import Dependence, find_dependence
+from dataflow.analysis.facts import Facts
+from dataflow.ir import nodes as n
+from dataflow.ir.names import stem
+from dataflow.ir.sdfg import SDFG
+
+
+def errors_conflict(first: frozenset[str], second: frozenset[str]) -> bool:
+    """Whether it shows which of two nodes that may raise these runs first."""
+    first, second = first - {n.LIMIT}, second - {n.LIMIT}
+    return bool(first and second) and len(first | second) > 1
+
+
+def may_hang(first: n.Node, second: n.Node) -> bool:
+    """Whether `second` might not end on the data that `first` rejects."""
+    return bool(first.errors - {n.LIMIT}) and second.contains(n.While)
+
+
+def guards_rest(node: n.Node) -> bool:
+    """Whether what follows a node may rely on control having got past it.
+
+    A check inside a loop guards only its own iteration.
+    """
+    return bool(node.exits or (node.errors and not isinstance(node, n.Scope)))
+
+
+def obstacle(sdfg: SDFG, facts: Facts, first: n.Node, second: n.Node) -> str | Dependence | None:
+    """What keeps `second` from running before `first`, which precedes it in one region."""
+    if first.defines in second.names:
+        return f"{stem(first.defines or '')} is defined in between"
+    if first.contains(n.HostCall) or second.contains(n.HostCall):
+        return "a call to Python lies in between"
+    if errors_conflict(first.errors, second.errors):
+        return "another exception could be raised first"
+    if may_hang(first, second):
+        return "a loop may not end unless a check has passed"
+    if first.contains(n.Barrier) or second.contains(n.Barrier):
+        return "a barrier lies in between"
+    is_harmless = not (second.reads or second.writes or isinstance(second, n.Allocate))
+    if second.exits or (first.exits and (second.errors or not is_harmless)):
+        return "control flow may leave in between"
+    if guards_rest(first) and not is_harmless:
+        return "a check lies in between"
+    if not (first.writes or second.writes or first.contains(n.Bind)):
+        return None
+    return find_dependence(sdfg, facts, node_accesses(first), node_accesses(second))
