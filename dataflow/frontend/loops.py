@@ -12,21 +12,25 @@ from dataflow.frontend import control, desugaring, explicit_maps
 from dataflow.frontend.heap import Resized
 from dataflow.frontend.lists import Growing
 from dataflow.frontend.liveness import Live, assigned
-from dataflow.frontend.operations import MapRanges
+from dataflow.frontend.operations import MapRanges, get_item
 from dataflow.frontend.sequences import as_sequence, is_short, lazy_items, opened, unrollable
 from dataflow.frontend.statements import Code, Statements, Target
 from dataflow.frontend.values import (
     Generator,
     NeedsStatic,
     PathEnds,
+    Scalar,
     Value,
     dynamic_parts,
     number,
+    type_of,
 )
 from dataflow.frontend.values import Sequence as Iterable
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import FALSE, TRUE, negate
 from dataflow.ir.index import Index
+
+_MOST_UNROLLED = 300  # nodes that a loop over a list of numbers may add, which cost time to compile
 
 
 class Loops(Statements):
@@ -142,13 +146,30 @@ class Loops(Statements):
             with _unmoved(sequence):
                 if self._try_counted(loop, sequence):
                     return
+        emitter, before = self.emitter, dict(self.variables.values)
+        restore, start = emitter.checkpoint(), len(emitter.nodes)
+        may_roll = not (is_comprehension or emitter.strategy.unrolls) and _is_sweep(iterable)
+        items = tuple(iterable) if may_roll else ()
         with _unmoved(sequence):
-            for count, item in enumerate(lazy_items(self.emitter, sequence or iterable)):
-                self.emitter.path.append(count)  # so that its lists may differ from the others'
+            for count, item in enumerate(lazy_items(emitter, sequence or iterable)):
+                emitter.path.append(count)  # so that its lists may differ from the others'
                 try:
                     self._iteration(loop, item)
                 finally:
-                    self.emitter.path.pop()
+                    emitter.path.pop()
+                if may_roll and not count and items == tuple(iterable):
+                    size = sum(1 for _ in n.walk(emitter.nodes[start:]))
+                    if size * (len(items) - 1) > _MOST_UNROLLED:
+                        restore()
+                        self.variables.values = before
+                        return self._rolled(loop, items)
+
+    def _rolled(self, loop: ast.For, items: tuple[Value, ...]) -> None:
+        def item(place: Index) -> Value:
+            return get_item(self.emitter, items, number(place))
+
+        sequence = Iterable(Index.of(len(items)), item, items)
+        self._counted(loop, loop.target, sequence, partial(self._iteration, loop))
 
     def _try_counted(self, loop: ast.For, sequence: Iterable) -> bool:
         """Emit a run-time loop, unless its body needs what only unrolling it gives."""
@@ -207,6 +228,15 @@ class Loops(Statements):
             raise PathEnds
         emitter.emit(n.Nested(label, (emitter.nodes.pop(),)))
         resume()
+
+
+def _is_sweep(iterable: Value) -> bool:
+    """Whether these are run-time numbers of one type, such as a list of parameters to try."""
+    return (
+        type(iterable) in (list, tuple)
+        and all(isinstance(item, Scalar) for item in iterable)
+        and len(set(map(type_of, iterable))) == 1
+    )
 
 
 @contextmanager

@@ -234,3 +234,18 @@ def test_a_refusal_shows_the_chain_of_calls():
     error = refuses(outer, 1, match="open")
     assert [call.text.split()[1][:7] for call in error.calls] == ["[inner(", "middle("]
     assert str(error).count("called from") == 2
+
+
+def test_a_long_body_is_not_repeated_for_each_number_of_a_list():
+    def sweep(a, rates):
+        totals = []
+        for rate in rates:
+            b = np.cumsum(np.sin(a * rate) + np.roll(a, 1))
+            totals.append((np.std(b) + np.max(np.diff(b)), rate))
+        return np.array(totals), rate
+
+    def size(count):
+        return len(list(df.program(sweep).graph(sample(5), [0.5] * count).sdfg.walk()))
+
+    agree(sweep, sample(5), [0.1 * k for k in range(12)])
+    assert size(24) < 1.5 * size(12)

@@ -146,7 +146,8 @@ def _smaller(case):
             yield replace(case, **{field: items[:k] + items[k + 1 :]})
     for k, statement in enumerate(() if case.is_built else case.parts):
         lines = statement.splitlines()
-        for gone in range(len(lines)) if len(lines) > 1 else ():
+        # A while loop that lost its counter would never end.
+        for gone in (k for k, line in enumerate(lines) if "round" not in line and len(lines) > 1):
             shorter = "\n".join(lines[:gone] + lines[gone + 1 :])
             yield replace(case, parts=(*case.parts[:k], shorter, *case.parts[k + 1 :]))
 

@@ -218,7 +218,7 @@ class Generator:
             jump = indented(f"if {test}:", self.choose("break", "continue"))
             inner.insert(self.rng.randrange(len(inner) + 1), jump)
         if kind == "while":
-            turn = f"turn{depth}".replace("t", "w")
+            turn = f"round{depth}"
             return f"{turn} = 0\n" + indented(f"while {turn} <= k:", f"{turn} += 1", *inner)
         return indented(f"for step in range({self.choose('2', '3', 'k + 1', 'n')}):", *inner)
 
