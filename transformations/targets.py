@@ -7,7 +7,7 @@ from dataflow.ir.edit import rewrite
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import unreduced
 from dataflow.transformations.copy_expansions import copy_to_map, expand_copy
-from dataflow.transformations.cpu import map_to_cpu
+from dataflow.transformations.cpu import is_straight, map_to_cpu
 from dataflow.transformations.gpu import map_to_gpu
 from dataflow.transformations.library import expand_library, pack_operands
 from dataflow.transformations.simplify import lower
@@ -27,10 +27,12 @@ def scheduled(sdfg: SDFG, target: str) -> SDFG:
     """Lower, expand what the target lacks, and give every map a schedule of the target's."""
     foreign = _GPU_SCHEDULES if target == "cpu" else _CPU_SCHEDULES
 
-    def forget_foreign(node: n.Node) -> list[n.Node] | None:
-        if isinstance(node, n.Map) and node.schedule in foreign:
-            return [node.but(schedule=n.Schedule.UNSCHEDULED)]
-        return None
+    def forget_unfit(node: n.Node) -> list[n.Node] | None:
+        if not isinstance(node, n.Map):
+            return None
+        has_outgrown_lanes = node.schedule is n.Schedule.VECTOR and not is_straight(node)
+        is_unfit = has_outgrown_lanes or node.schedule in foreign
+        return [node.but(schedule=n.Schedule.UNSCHEDULED)] if is_unfit else None
 
     def expand_missing(sdfg: SDFG, node: n.Library) -> SDFG:
         return (pack_operands if has_routine(node, target) else expand_library)(sdfg, node)
@@ -40,7 +42,7 @@ def scheduled(sdfg: SDFG, target: str) -> SDFG:
         return (copy_to_map if may_be_in_kernel else expand_copy)(sdfg, node)
 
     sdfg = lower(sdfg) if unreduced(sdfg) else sdfg
-    sdfg = everywhere(sdfg.with_body(rewrite(sdfg.body, forget_foreign)), n.Library, expand_missing)
+    sdfg = everywhere(sdfg.with_body(rewrite(sdfg.body, forget_unfit)), n.Library, expand_missing)
     if any(node.contains(n.Copy, n.Fill) for node in sdfg.body):
         sdfg = everywhere(assign_storage(sdfg, target != "cpu"), n.Copy | n.Fill, expand_for_target)
     sdfg = map_to_cpu(sdfg) if target == "cpu" else map_to_gpu(sdfg)

@@ -145,3 +145,11 @@ def test_a_series_of_integer_steps_makes_a_small_graph():
     graph = traced(mix, 100_000).simplify()
     assert len(repr(graph)) < 20_000
     agree_with(graph.run, mix, 100_000)
+
+
+def test_a_vector_map_that_gains_an_array_still_compiles():
+    builder, a, out = building(a=(N,), out=(N,))
+    with builder.map("vector", i=N) as i:
+        builder.write(out[i], a[i] + a[i // 2])
+    graph = builder.graph()
+    agree_with(graph.apply("local_storage").compile(), graph.run, counting(5), np.zeros(5))
