@@ -11,6 +11,7 @@ import numpy as np
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.dependences import find_dependence, precedes
 from dataflow.analysis.facts import facts_at
+from dataflow.analysis.ordering import errors_conflict
 from dataflow.errors import UnsupportedError
 from dataflow.frontend import operations
 from dataflow.frontend.control import choose, each
@@ -188,6 +189,8 @@ def settle(sdfg: SDFG, trace: Trace, example: Mapping[str, int]) -> SDFG:
     declared = {id(axis) for axis in trace.map_axes}
     ordered = {node.source for node in trace.ordered_updates}
     as_called = all_of(*(equal(Index.of(name), value) for name, value in example.items()))
+    # A conflict for some value of these is not proved, since the data may never give that value.
+    computed = {node.name for node in sdfg.walk() if isinstance(node, n.Let)}
     independent = set()
     for loop in (
         node for node in sdfg.walk() if isinstance(node, n.Loop) and id(node.axis) in declared
@@ -197,13 +200,15 @@ def settle(sdfg: SDFG, trace: Trace, example: Mapping[str, int]) -> SDFG:
         if loop.contains(n.HostCall):
             continue
         if not find_dependence(sdfg, facts, touched, touched, *question):
-            if not (loop.exits or len(loop.errors) > 1 or loop.axis.step < 0):
+            if not (loop.exits or errors_conflict(loop.errors, loop.errors) or loop.axis.step < 0):
                 independent.add(loop.axis.name)
             continue
         # Updates of different kinds are no conflict to refuse: they run in order.
         alike = Combiner.of("add", INT64)
         touched = [
-            replace(a, combiner=alike) if a.combiner or a.source in ordered else a for a in touched
+            replace(a, combiner=alike) if a.combiner or a.source in ordered else a
+            for a in touched
+            if not any(term.names & computed for term in (a.memlet, loop.axis, *a.domain))
         ]
         if conflict := find_dependence(
             sdfg, facts.assuming(as_called), touched, touched, *question, True

@@ -32,12 +32,19 @@ def assigned(nodes: Iterable[ast.AST]) -> Live:
 
 
 def used(*nodes: ast.AST) -> Live:
-    found = set()
-    for node in (inner for outer in nodes for inner in ast.walk(outer)):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
-            found.add(node.id)
-        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-            found.add(node.target.id)
+    """The variables of the enclosing function that these nodes may read."""
+    found: set[str] = set()
+    for node in nodes:
+        inside = used(*ast.iter_child_nodes(node))
+        match node:
+            case ast.Name(name, ast.Load() | ast.Del()) | ast.AugAssign(ast.Name(name)):
+                inside |= {name}
+            case ast.Lambda():
+                inside = inside - parameters(node) | used(node.args)
+            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+                own = assigned(clause.target for clause in node.generators)
+                inside = inside - own | used(node.generators[0].iter)
+        found |= inside
     return frozenset(found)
 
 
@@ -65,7 +72,7 @@ def _nonlocals(nodes: Iterable[ast.AST]) -> Live:
 
 def _free(inner: Definition | ast.GeneratorExp) -> Live:
     if isinstance(inner, ast.GeneratorExp):
-        return used(inner) - assigned(clause.target for clause in inner.generators)
+        return used(inner)
     body = statements(inner)
     return used(*body) - (assigned(body) - _nonlocals(own_nodes(body))) - parameters(inner)
 

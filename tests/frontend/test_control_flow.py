@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import dataflow as df
+from dataflow.frontend.tracing import trace
+from dataflow.ir.nodes import Loop
 from tests.support import agree, refuses, sample
 
 
@@ -196,6 +198,39 @@ def test_map_that_may_conflict_runs_in_order():
             a[idx[k]] = k
 
     agree(scatter, np.zeros(3), np.array([1, 1, 0]))
+
+
+def test_map_with_an_offset_from_the_data():
+    def shift(a, starts):
+        start, result = int(starts[0]), np.zeros(len(a))
+        for k in df.map[start : len(a)]:
+            result[k - start] = a[k]
+        return result
+
+    def wraps_for_other_data(a):
+        start, result = len(a[a > 0]) // 2, np.zeros(len(a))
+        for k in df.map[len(a) : len(a) + start]:
+            result[k - start] = k
+        return result
+
+    agree(shift, sample(5), np.array([2]))
+    assert not has_loops(shift, sample(5), np.array([2]))
+    agree(wraps_for_other_data, sample(6))
+
+
+def test_map_whose_variables_are_named_again():
+    def double(a):
+        for i in df.map[0 : len(a)]:
+            row = 2 * a[i]
+            a[i] = row
+        return [row.sum() for row in (a[0], a[1])], (lambda i: i)(1)
+
+    agree(double, sample((3, 2)))
+    assert not has_loops(double, sample((3, 2)))
+
+
+def has_loops(function, *args):
+    return any(isinstance(node, Loop) for node in trace(function, args, {}).sdfg.walk())
 
 
 def test_map_that_conflicts_is_refused():
