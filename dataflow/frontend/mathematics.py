@@ -19,6 +19,7 @@ from dataflow.frontend.values import Raises, Scalar, Value, dtype_of, expr_of, n
 from dataflow.ir.expr import FALSE, all_of, any_of, apply, negate
 from dataflow.ir.term import Expr
 
+_MOST_PARTS = 2100  # one for each bit from the smallest float to the largest
 _DOMAIN = "math domain error"
 # By NumPy's names: the functions that may be infinite, that may overflow, and that may be NaN.
 _POLES = {"log", "log2", "log10", "log1p", "arctanh"}
@@ -150,26 +151,35 @@ def dist(p: Any, q: Any, /) -> Any:
 
 @implements(math.fsum)
 def fsum(terms: Any, /) -> Any:
-    """Accurate to twice the working precision, by summing the rounding errors too."""
-    total, error, special = 0.0, 0.0, 0.0
+    """The exact total is kept as parts whose bits do not overlap, the smallest first."""
+    parts, count, special = np.empty(_MOST_PARTS), 0, 0.0
     for term in terms:
-        x = float(term)
+        x, kept = float(term), 0
         if not math.isfinite(x):
             if math.isinf(x) and special == -x:
                 raise ValueError("-inf + inf in fsum")
-            special, x = special + x, 0.0
-        before, total = total, total + x
-        if math.isinf(total):
+            special, x, count = special + x, 0.0, 0
+        for k in range(count):
+            x, error = _two_sum(x, float(parts[k]))
+            parts[kept] = error
+            kept += error != 0
+        if math.isinf(x):
             raise OverflowError("intermediate overflow in fsum")
-        error += (before - total) + x if abs(before) >= abs(x) else (x - total) + before
-    return total + error + special
+        parts[kept], count = x, kept + (x != 0)
+    total, error = 0.0, 0.0
+    while count > 0 and error == 0:
+        count -= 1
+        total, error = _two_sum(total, float(parts[count]))
+    # What was rounded as a tie is none, if a smaller part leans the way of the error.
+    if count > 0 and (error < 0) == (parts[count - 1] < 0):
+        total += 2 * error if (total + 2 * error) - total == 2 * error else 0.0
+    return total + special
 
 
-@implements(math.prod)
-def prod(factors: Any, /, *, start: Any = 1) -> Any:
-    for factor in factors:
-        start = start * factor
-    return start
+def _two_sum(a: Any, b: Any) -> Any:
+    """A rounded sum, and exactly what it lacks."""
+    total = a + b
+    return total, (a - total) + b if abs(a) >= abs(b) else (b - total) + a
 
 
 def _is_close(a: Any, b: Any, relative: Any, absolute: Any) -> Any:

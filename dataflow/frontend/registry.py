@@ -20,9 +20,16 @@ def register_imported() -> None:
         ON_IMPORT.pop(name)(sys.modules[name])
 
 
+def _code(function: Any) -> Any:
+    return getattr(function, "func", function)
+
+
 def _registrar(table: dict[Any, Any]) -> Callable[..., Callable[[F], F]]:
     def register(*targets: Any, pure: bool = False) -> Callable[[F], F]:
         def decorate(function: F) -> F:
+            for target in targets:
+                earlier = PRIMITIVES.get(target) or IMPLEMENTATIONS.get(target, function)
+                assert _code(earlier) is _code(function), f"{target} is defined twice"
             table.update(dict.fromkeys(targets, function))
             PURE.update(targets if pure else ())
             return function

@@ -153,3 +153,24 @@ def test_ufunc_at_with_any_subscript():
         np.negative.at(a, i)
 
     agree(update, CUBE, ROWS, COLUMNS)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        (S(None), ROWS),
+        (..., COLUMNS),
+        (ROWS,),
+        (ROWS, S(None), COLUMNS),
+        (S(None), ROWS.reshape(2, 2).T),
+    ],
+)
+def test_a_gather_has_numpys_layout(key):
+    def write_through_ravel(a, key):
+        parts = a[key], np.take(a, key[-1], 2)
+        for part in parts:
+            part.ravel()[0] = part.T.ravel()[-1] = 7
+        return parts
+
+    for a in layouts(CUBE)[:2]:
+        agree(write_through_ravel, a, key)

@@ -111,6 +111,8 @@ def test_sums_and_lengths():
 
     agree(totals, sample(4, np.float32))
     agree(table, [math.fsum], [([1e100, 1.0, -1e100],), ([inf, 1.0],)])
+    for terms in [1e100, 1, 1e-100, -1e100, -1], [2.0**53, 1, 2.0**-100], [2.0**53, 1], [-0.0], []:
+        assert BACKENDS["written"](call)(math.fsum, np.array(terms)) == math.fsum(terms)
 
 
 def test_round():

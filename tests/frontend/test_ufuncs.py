@@ -154,3 +154,11 @@ def test_exponents_at_the_ends_of_the_range(dtype):
     limits = np.finfo(dtype)
     x = np.array([limits.smallest_subnormal * 3, limits.tiny, 1.7, -limits.max], dtype)
     agree(exact, x, np.array([-5000, -2090, -1074, -140, -20, -1, 0, 30, 1030, 2090]))
+
+
+@pytest.mark.parametrize("exponent", [0.5, np.float64(0.5), np.array(0.5), 1.5])
+def test_a_run_time_exponent_of_a_half_is_a_root(exponent):
+    def power(a, exponent):
+        return a**exponent, np.signbit((a**exponent)[1:])
+
+    agree(power, np.array([-np.inf, -0.0, 0.0, 2.0, np.inf]), exponent)

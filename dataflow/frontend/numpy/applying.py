@@ -39,7 +39,7 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **keywords: A
 def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
     rank = np.ndim(a)
     for given in as_tuple(axes):
-        axis = normalize_axis_index(given, rank)
+        axis = normalize_axis_index(given, max(rank, 1))
         a = func(a, axis)
         a = a if a.ndim == rank else np.expand_dims(a, axis)
         if a.ndim != rank:

@@ -27,6 +27,8 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
     natural = np.result_type(np.int64, start, stop, step)
     dtype = natural if dtype is None else np.dtype(dtype)
     if natural.kind == "i":
+        if np.result_type(start, stop).kind == "u":  # NumPy lets their difference wrap
+            stop = int(start) + int(stop - start)
         return _integers(start, stop, step, dtype)
     if natural.kind == "c":
         refuse("np.arange over complex bounds is not supported.", "Scale a real range instead.")

@@ -13,12 +13,13 @@ from dataflow.frontend.numpy.elementwise import (
     as_array,
     broadcast_shapes,
     copied,
+    decayed,
     stretch,
     tabulate,
 )
 from dataflow.frontend.numpy.masks import compacted
 from dataflow.frontend.predication import Compaction
-from dataflow.frontend.registry import primitive
+from dataflow.frontend.registry import intrinsic, primitive
 from dataflow.frontend.scalars import convert
 from dataflow.frontend.values import (
     Array,
@@ -58,6 +59,7 @@ class Selection:
         masks = {k: self._hits(x, k, row) for k, x in indexers.items() if x.dtype == BOOL}
         shapes = [masks[k].hits.shape if k in masks else x.shape for k, x in indexers.items()]
         self.space = broadcast_shapes(emitter, shapes, IndexError)
+        self.integers = [x for k, x in indexers.items() if k not in masks]
         self.is_distinct = not self.space or any(m.hits.shape == self.space for m in masks.values())
 
         # Index arrays that stand together give axes in their place, and others at the front.
@@ -77,6 +79,15 @@ class Selection:
         rest = iter(index[: self.axes.start] + index[self.axes.stop :])
         rank = len(self.view.shape)
         return self.view.at([next(found if k in self.taken else rest) for k in range(rank)])
+
+    def layout(self, array: Array) -> list[int]:
+        """NumPy's order of the axes in memory: those of the index arrays are the slowest."""
+        rank, view = len(self.view.shape), Array(self.view, self.view, array.storage)
+        sliced = [k for k in range(rank) if k not in self.taken]
+        places = [k for k in range(len(self.shape)) if k not in self.axes]
+        outer = [self.axes[k] for k in self.emitter.axis_order(len(self.axes), self.integers)]
+        inner = [k for k in self.emitter.axis_order(rank, [view]) if k in sliced]
+        return outer + [places[sliced.index(k)] for k in inner]
 
     def _hits(self, mask: Array, axis: int, row: Shape) -> Compaction:
         message = "boolean index did not match indexed array"
@@ -149,7 +160,14 @@ def _split(entries: list[Value], rank: int) -> tuple[list[Value], dict[int, Arra
 @primitive(np.ndarray.__getitem__)
 def gather(emitter: Emitter, array: Array, key: Value) -> Array:
     selection = Selection(emitter, array, key, to_write=False)
-    return tabulate(emitter, selection.shape, array.dtype, selection.at)
+    return tabulate(emitter, selection.shape, array.dtype, selection.at, selection.layout(array))
+
+
+@intrinsic
+def row_major_gather(emitter: Emitter, array: Array, key: Value) -> Value:
+    """`array[key]` in the layout that np.take gives."""
+    selection = Selection(emitter, array, key, to_write=False)
+    return decayed(emitter, tabulate(emitter, selection.shape, array.dtype, selection.at))
 
 
 @primitive(np.ndarray.__setitem__)
@@ -228,4 +246,5 @@ def _folds(operator: str, target: DType, operand: DType) -> bool:
 
 for _ufunc in vars(np).values():
     if isinstance(_ufunc, np.ufunc) and _ufunc.nout == 1 and not _ufunc.signature:
-        primitive(_ufunc.at)(partial(at, _ufunc))
+        if _ufunc is not np.isnat:  # it takes only dates
+            primitive(_ufunc.at)(partial(at, _ufunc))

@@ -158,7 +158,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any 
     x = np.asarray(x, inexact(np.asarray(x).dtype))
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
     result = _vector_norm(x, ord, axes)
-    return np.expand_dims(result, axes) if keepdims else result
+    return np.expand_dims(result, axes) if axes and keepdims else result
 
 
 @implements(np.linalg.matrix_norm)

@@ -9,10 +9,9 @@ import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.numpy.creation import as_dtype
-from dataflow.frontend.numpy.elementwise import as_array, decayed
+from dataflow.frontend.numpy.elementwise import as_array
 from dataflow.frontend.numpy.shapes import flat, swapaxes, transpose
-from dataflow.frontend.registry import IMPLEMENTATIONS, PRIMITIVES, implements, intrinsic, primitive
+from dataflow.frontend.registry import IMPLEMENTATIONS, PRIMITIVES, implements, intrinsic
 from dataflow.frontend.values import Array, Method, Raises, Value, is_weak, number, type_of
 from dataflow.ir.expr import FLOAT64, cast, equal
 from dataflow.ir.index import INT64
@@ -31,6 +30,14 @@ _ATTRIBUTES: dict[str, Callable[[Emitter, Array], Value]] = {
 _UNLIKE_FUNCTIONS = {"sort", "partition", "resize", "compress"}
 
 
+def method_named(name: str) -> Any:
+    """The function that stands for a method of arrays."""
+    method = getattr(np.ndarray, name, None)
+    if not callable(method) or method in PRIMITIVES or method in IMPLEMENTATIONS:
+        return method
+    return method if name in _UNLIKE_FUNCTIONS else getattr(np, name, None)
+
+
 def array_attribute(emitter: Emitter, value: Value, name: str) -> Value:
     """An attribute of an array or of a number."""
     if not hasattr(type_of(value), name):
@@ -46,9 +53,7 @@ def array_attribute(emitter: Emitter, value: Value, name: str) -> Value:
     method = getattr(np.ndarray, name, None)
     if method in PRIMITIVES and not callable(method):  # as in @primitive(np.ndarray.flat)
         return PRIMITIVES[method](emitter, value)
-    is_own = method in PRIMITIVES or method in IMPLEMENTATIONS or name in _UNLIKE_FUNCTIONS
-    if callable(method) and not is_own:
-        method = getattr(np, name, None)
+    method = method_named(name)
     if is_weak(value) or getattr(type_of(value), name) in IMPLEMENTATIONS:
         method = getattr(type_of(value), name)
     if not (method in PRIMITIVES or method in IMPLEMENTATIONS):
@@ -90,18 +95,6 @@ def astype(
     if order == "K" or not isinstance(a, np.ndarray):
         return np.astype(a, dtype, copy=copy)
     return np.array(a, dtype, copy=copy or None, order=order)
-
-
-@primitive(np.ndarray.view)
-def view(emitter: Emitter, a: Value, /, dtype: Value = None) -> Value:
-    array = as_array(emitter, a)
-    dtype = array.dtype if dtype is np.ndarray else as_dtype(dtype, array.dtype)
-    kinds = {dtype.kind, array.dtype.kind}
-    if dtype != array.dtype and (dtype.itemsize != array.dtype.itemsize or kinds & {"b", "c"}):
-        cause = "A view can change the dtype only between integers and floats of one size."
-        raise UnsupportedError(cause, advice="Use astype, or shifts and masks.")
-    result = emitter.view(array, array.memlet.but(dtype=dtype))
-    return result if isinstance(a, Array) else decayed(emitter, result)
 
 
 @implements(np.ndarray.tolist)

@@ -8,6 +8,7 @@ import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.numpy.shapes import operand
 from dataflow.frontend.registry import implements, intrinsic, primitive
 from dataflow.frontend.scalars import element
 from dataflow.frontend.values import Array, Method, Value, dtype_of, is_number
@@ -49,15 +50,10 @@ def isneginf(x: Any, out: Any = None) -> Any:
     return np.logical_and(np.isinf(x), np.signbit(x), out=out)
 
 
-def _operand(x: Any) -> Any:
-    """An array, but for a Python number, which stays weak."""
-    return x if isinstance(x, (int, float, complex)) else np.asarray(x)
-
-
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
-    x, y = _operand(a), _operand(b) * 1.0 if np.asarray(b).dtype.kind in "biu" else _operand(b)
-    is_near = abs(x - y) <= _operand(atol) + _operand(rtol) * abs(y)
+    x, y = operand(a), operand(b) * 1.0 if np.asarray(b).dtype.kind in "biu" else operand(b)
+    is_near = abs(x - y) <= operand(atol) + operand(rtol) * abs(y)
     is_close = (is_near & np.isfinite(y)) | (x == y)
     return is_close | (np.isnan(x) & np.isnan(y)) if equal_nan else is_close
 
@@ -94,8 +90,8 @@ def sqrt_of_any_sign(x: Any) -> Any:
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("select needs one choice for each of at least one condition")
-    choices = [_operand(choice) for choice in choicelist]
-    result = np.asarray(default).astype(np.result_type(_operand(default), *choices))
+    choices = [operand(choice) for choice in choicelist]
+    result = np.asarray(default).astype(np.result_type(operand(default), *choices))
     for condition, choice in list(zip(condlist, choices, strict=True))[::-1]:
         if np.asarray(condition).dtype != np.bool_:
             raise TypeError("invalid entry in condlist: should be boolean ndarray")

@@ -47,11 +47,11 @@ def _counts(skips_nan: bool, lines: Any) -> Any:
     return np.sum(lines == lines, -1) if skips_nan else np.intp(lines.shape[-1])
 
 
-def _spoiled(skips_nan: bool, lines: Any, result: Any) -> Any:
+def _spoiled(skips_nan: bool, lines: Any, result: Any, keepdims: Any) -> Any:
     """With NaN wherever a line has one."""
     if not skips_nan and lines.dtype.kind in "fc":
         result = np.where(np.isnan(lines[..., -1]), lines[..., -1], result)
-    return result[()]
+    return np.asarray(result) if static(keepdims, "keepdims") else result[()]
 
 
 def median(skips_nan: bool, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
@@ -61,7 +61,8 @@ def median(skips_nan: bool, a: Any, axis: Any = None, *, keepdims: Any = False) 
         return np.full(lines.shape[:-1], np.nan, dtype)[()]
     summing = np.promote_types(dtype, np.float32)
     low, high = (_at_ranks(lines, rank).astype(summing) for rank in ((n - 1) // 2, n // 2))
-    return _spoiled(skips_nan, lines, np.where(n % 2, low, (low + high) / 2).astype(dtype))
+    middle = np.where(n % 2, low, (low + high) / 2).astype(dtype)
+    return _spoiled(skips_nan, lines, middle, keepdims)
 
 
 def quantile(
@@ -84,13 +85,13 @@ def quantile(
     n = _counts(skips_nan, lines)
     rank = _rank(q[..., *[None] * (lines.ndim - 1)], n, method)
     if rank.dtype.kind in "iu":
-        return _spoiled(skips_nan, lines, _at_ranks(lines, rank))
+        return _spoiled(skips_nan, lines, _at_ranks(lines, rank), keepdims)
     below = np.floor(rank).astype(np.intp)
     low, high = _at_ranks(lines, below), _at_ranks(lines, np.minimum(below + 1, n - 1))
     dtype = np.result_type(lines, 1.0 if is_weak else rank if q.dtype.kind != "f" else q)
     part = (rank - below).astype(dtype)
     between = np.where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
-    return _spoiled(skips_nan, lines, between)
+    return _spoiled(skips_nan, lines, between, keepdims)
 
 
 def _rank(q: Any, n: Any, method: Any) -> Any:

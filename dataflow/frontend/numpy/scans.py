@@ -95,6 +95,8 @@ def reduceat(
 
 for _ufunc in vars(np).values():
     if isinstance(_ufunc, np.ufunc) and (_ufunc.nin, _ufunc.nout, _ufunc.signature) == (2, 1, None):
+        if _ufunc is np.ldexp:  # its operands are of two kinds
+            continue
         implements(_ufunc.accumulate)(partial(accumulate, _ufunc))
         implements(_ufunc.reduceat)(partial(reduceat, _ufunc))
         if _ufunc.__name__ not in REORDERABLE:

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from dataflow.frontend.numpy.index_arrays import row_major_gather
 from dataflow.frontend.numpy.intrinsics import deliver, refuse
 from dataflow.frontend.numpy.kernels import for_each
+from dataflow.frontend.numpy.shapes import along, operand
 from dataflow.frontend.registry import implements
 
 
@@ -40,12 +42,7 @@ def bounded(indices: Any, extent: Any, mode: Any) -> Any:
 
 def common_dtype(parts: Any) -> Any:
     """As `np.result_type`, which would take a list for a dtype."""
-    return np.result_type(*[np.asarray(part) if np.ndim(part) else part for part in parts])
-
-
-def _along(a: Any, axis: Any, entry: Any) -> tuple[Any, ...]:
-    """The subscript that has `entry` on one axis."""
-    return (slice(None),) * normalize_axis_index(axis, a.ndim) + (entry,)
+    return np.result_type(*[operand(part) for part in parts])
 
 
 def _on_axis(a: Any, axis: Any) -> tuple[Any, int]:
@@ -58,7 +55,8 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
     a = np.asarray(a)
     if axis is None or not a.ndim:
         return deliver(out, a.flat[bounded(indices, a.size, mode)])
-    return deliver(out, a[_along(a, axis, bounded(indices, np.size(a, axis), mode))])
+    axis = normalize_axis_index(axis, a.ndim)
+    return deliver(out, row_major_gather(a, along(axis, bounded(indices, a.shape[axis], mode))))
 
 
 @implements(np.put)
@@ -177,7 +175,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
         raise ValueError("a boolean argument of delete must match the length of the axis")
     keep = np.ones(n, bool)
     keep[obj if isinstance(obj, slice) else as_subscript(obj)] = False
-    return a[_along(a, axis, keep)]
+    return a[along(axis, keep)]
 
 
 @implements(np.insert)
@@ -202,16 +200,6 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     result = np.empty((*a.shape[:axis], n + count, *a.shape[axis + 1 :]), a.dtype)
     is_old = np.ones(n + count, bool)
     is_old[places] = False
-    result[_along(a, axis, places)] = values
-    result[_along(a, axis, is_old)] = a
+    result[along(axis, places)] = values
+    result[along(axis, is_old)] = a
     return result
-
-
-@implements(np.trim_zeros)
-def trim_zeros(filt: Any, trim: Any = "fb") -> Any:
-    if not isinstance(filt, np.ndarray) or filt.ndim != 1 or trim not in ("f", "b", "fb", "bf"):
-        refuse("This np.trim_zeros is not supported.", "Pass a 1-D array, and 'f', 'b' or 'fb'.")
-    places, is_kept = np.arange(len(filt)), filt != 0
-    start = np.where(is_kept, places, len(filt)).min(initial=len(filt)) if "f" in trim else 0
-    stop = np.where(is_kept, places + 1, 0).max(initial=0) if "b" in trim else len(filt)
-    return filt[start:stop]

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.numpy.elementwise import as_array, broadcast_shapes, copied, stretch
+from dataflow.frontend.numpy.elementwise import as_array, broadcast_shapes, copied, decayed, stretch
 from dataflow.frontend.numpy.intrinsics import static
 from dataflow.frontend.registry import implements, primitive
 from dataflow.frontend.scalars import as_index, static_int
@@ -33,12 +33,14 @@ def static_axes(emitter: Emitter, axis: Value, rank: int) -> tuple[int, ...]:
     return statically(normalize_axis_tuple, axes, rank)
 
 
-primitive(normalize_axis_tuple)(static_axes)
+@primitive(normalize_axis_tuple)
+def _normalized_axes(emitter: Emitter, axis: Value, ndim: Value) -> tuple[int, ...]:
+    return static_axes(emitter, axis, static_int(emitter, ndim, "A rank"))
 
 
 @primitive(normalize_axis_index)
-def static_axis(emitter: Emitter, axis: Value, ndim: int) -> int:
-    return statically(normalize_axis_index, static_int(emitter, axis, "An axis"), ndim)
+def static_axis(emitter: Emitter, axis: Value, ndim: Value) -> int:
+    return _normalized_axes(emitter, [axis], ndim)[0]
 
 
 def as_indices(emitter: Emitter, value: Value) -> list[Index]:
@@ -113,6 +115,9 @@ def expand_dims(emitter: Emitter, a: Value, axis: Value) -> Array:
 @primitive(np.squeeze)
 def squeeze(emitter: Emitter, a: Value, axis: Value = None) -> Array:
     array = as_array(emitter, a)
+    if not (array.ndim or isinstance(axis, tuple)):
+        static_axes(emitter, axis, 1)  # NumPy lets 0 and -1 pass
+        return array
     dropped = static_axes(emitter, axis, array.ndim)
     if axis is None:
         dropped = tuple(k for k in dropped if _is_unit(emitter, array.shape[k]))
@@ -183,7 +188,7 @@ def flat(a: Any) -> Any:
 
 def operand(value: Any) -> Any:
     """An array, unless it is one of Python's numbers, whose precision gives way."""
-    return value if type(value) in (int, float, complex) else np.asarray(value)
+    return value if type(value) in (bool, int, float, complex) else np.asarray(value)
 
 
 def as_tuple(values: Any) -> Any:
@@ -267,12 +272,12 @@ def _keeps_strides(emitter: Emitter, array: Array, shape: Shape) -> bool | None:
 
 
 @primitive(np.flip)
-def flip(emitter: Emitter, m: Value, axis: Value = None) -> Array:
+def flip(emitter: Emitter, m: Value, axis: Value = None) -> Value:
     array = as_array(emitter, m)
     axes = static_axes(emitter, axis, array.ndim)
     pairs = enumerate(zip(positions(array.ndim), array.shape, strict=True))
     index = [extent - 1 - position if k in axes else position for k, (position, extent) in pairs]
-    return emitter.view(array, array.memlet.at(index, array.shape))
+    return decayed(emitter, emitter.view(array, array.memlet.at(index, array.shape)))
 
 
 @implements(np.flipud)

@@ -20,9 +20,9 @@ from dataflow.frontend.numpy.elementwise import (
     decayed,
 )
 from dataflow.frontend.numpy.formulas import ON_BOOLEANS as ON_BOOLEANS
-from dataflow.frontend.numpy.formulas import can_operate, operate, truth
+from dataflow.frontend.numpy.formulas import can_operate, formula, operate, select, truth
 from dataflow.frontend.registry import primitive
-from dataflow.frontend.scalars import convert, fits_int64
+from dataflow.frontend.scalars import convert, element, fits_int64
 from dataflow.frontend.values import (
     Array,
     DType,
@@ -144,12 +144,19 @@ def _results(
         host.call(emitter, ufunc, operands, options, changes=arrays)
         return [decayed(emitter, array) for array in arrays]
     if name == "power" and inputs[0].kind in "fc" and isinstance(operands[0], Array):
-        if is_static(operands[1]) and operands[1] == 0.5:  # as NumPy does; it shows at -inf
+        # NumPy takes the root if the one exponent is a half, which shows at -inf and at -0.0.
+        exponent = element(emitter, operands[1])
+        if is_static(exponent) and exponent == 0.5:
             name, operands, inputs = "sqrt", operands[:1], inputs[:1]
+        elif isinstance(exponent, Scalar) and exponent.dtype.kind == inputs[0].kind == "f":
+            name = "power_or_root"
     return [
         apply_elementwise(emitter, partial(operate, emitter, name, output=k), operands, inputs, to)
         for k, to in enumerate(outputs)
     ]
+
+
+formula("power_or_root")(lambda x, y: select(y == 0.5, np.sqrt(x), np.power(x, y)))
 
 
 def _deliver(emitter: Emitter, result: Value, out: Value, mask: Array | None) -> Value:
