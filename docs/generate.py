@@ -1,10 +1,16 @@
-"""Writes transformations.md from the registry: `python -m docs.generate`."""
+"""Writes transformations.md, and the end of supported.md, from the registries."""
 
 import inspect
+import sys
+import textwrap
 from pathlib import Path
+
+import numpy as np
+import scipy
 
 from dataflow.transformations.registry import REGISTRY
 from dataflow.transformations.simplify import PASSES
+from docs.functions import GENERAL, NUMERICAL, functions_of
 
 PAGE = Path(__file__).with_name("transformations.md")
 OPENING = """# Transformations
@@ -36,5 +42,26 @@ def page():
     return "\n\n".join([OPENING, *map(section, own)]) + "\n"
 
 
+SUPPORTED = PAGE.with_name("supported.md")
+MARK = "<!-- The rest is written by `python -m docs.generate`. -->\n"
+REFUSED = {"as_strided", "isnat"}  # registered only to say why
+VERSIONS = "Python {}.{}, NumPy {} and SciPy {}".format(
+    *sys.version_info[:2], np.__version__, scipy.__version__
+)
+
+
+def supported_page():
+    parts = [
+        SUPPORTED.read_text().partition(MARK)[0] + MARK.strip(),
+        f"As of {VERSIONS}.\nNumPy's ufuncs come with `reduce`, `accumulate`, `reduceat`, `outer` "
+        "and `at`.",
+    ]
+    for path in (*NUMERICAL, *GENERAL):
+        names = ", ".join(f"`{name}`" for name in functions_of(path) if name not in REFUSED)
+        parts.append(textwrap.fill(f"**{path}**: {names}", 100))
+    return "\n\n".join(parts) + "\n"
+
+
 if __name__ == "__main__":
     PAGE.write_text(page())
+    SUPPORTED.write_text(supported_page())

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from docs import generate
+from docs.functions import functions_of, resolved
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = {
@@ -28,3 +29,15 @@ def test_examples_run(page, tmp_path):
 
 def test_the_list_of_transformations_is_current():
     assert generate.PAGE.read_text() == generate.page(), "run `python -m docs.generate`"
+
+
+def test_the_list_of_functions_is_current():
+    page = generate.SUPPORTED.read_text()
+    if generate.VERSIONS in page:
+        assert page == generate.supported_page(), "run `python -m docs.generate`"
+    # Other versions have other names, but those that they share with the page must compile.
+    lists = re.findall(r"^\*\*([\w.]+)\*\*: ([^*]+)", page.partition(generate.MARK)[2], re.M)
+    assert lists
+    for path, names in lists:
+        listed = {name for name in re.findall(r"\w+", names) if hasattr(resolved(path), name)}
+        assert listed <= functions_of(path).keys()
