@@ -2,8 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 RUN := $(VENV)/bin/python
-PYTEST := $(RUN) -m pytest -q -n auto
-ALL_BACKENDS := written,optimized,cpu,opencl,nvrtc
+PYTEST := $(RUN) -m pytest -q -n auto --dist worksteal
 
 .PHONY: demo test test-full lint bench gpu-check docs system
 
@@ -14,7 +13,7 @@ test: $(VENV)/has-test system
 	$(PYTEST)
 
 test-full: $(VENV)/has-test system
-	TEST_BACKENDS=$(ALL_BACKENDS) TEST_FULL=1 $(PYTEST)
+	TEST_FULL=1 $(PYTEST)
 
 lint: $(VENV)/has-lint
 	$(VENV)/bin/ruff check .

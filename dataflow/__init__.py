@@ -17,7 +17,7 @@ from dataflow.errors import (
     Refused,
     UnsupportedError,
 )
-from dataflow.explicit import map
+from dataflow.explicit import map as map
 from dataflow.graph import Graph
 from dataflow.jit import program
 from dataflow.settings import config
@@ -40,6 +40,7 @@ from dataflow.typed import (
     uint64,
 )
 
+# `map` is public too, but a star import must not hide the builtin.
 __all__ = [
     "Builder",
     "CompileError",
@@ -61,7 +62,6 @@ __all__ = [
     "int32",
     "int64",
     "int8",
-    "map",
     "program",
     "symbol",
     "transformation",

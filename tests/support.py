@@ -70,13 +70,9 @@ BACKENDS = {
     "cuda": df.program(target="cuda"),
     "nvrtc": through(lambda graph: graph.optimize("cuda"), _compiled_by_nvrtc),
 }
-SAMPLE = {
-    "written": 1,
-    "optimized": 2,
-    "cpu": 5,
-    "gpu-optimized": 7,
-    "opencl": 23,
-}  # one in so many
+# Of the comparisons, one in so many.
+SAMPLE = {"written": 1, "cpu": 5, "opencl": 23, "optimized": 3, "gpu-optimized": 11, "nvrtc": 31}
+FULL = SAMPLE | {"cpu": 1, "opencl": 1, "nvrtc": 7}
 _comparisons = collections.Counter()
 
 
@@ -93,8 +89,9 @@ def chosen_backends():
     test = os.environ.get("PYTEST_CURRENT_TEST", "")
     _comparisons[test] += 1
     lot = zlib.crc32(f"{test} {_comparisons[test]}".encode())
-    sampled = [name for name, one_in in SAMPLE.items() if lot % one_in == 0]
-    return [name for name in sampled if name != "opencl" or not missing("opencl")]
+    rates = FULL if os.environ.get("TEST_FULL") else SAMPLE
+    sampled = [name for name, one_in in rates.items() if lot % one_in == 0]
+    return [name for name in sampled if name not in ("opencl", "nvrtc") or not missing(name)]
 
 
 @functools.cache

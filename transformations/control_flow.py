@@ -50,13 +50,13 @@ def _without_last_exits(region: n.Region, label: str) -> n.Region:
         if isinstance(node, n.Exit):
             return before
         if not isinstance(node, n.Branch):
-            break
+            continue
         if rest and n.leaves(node.then):
             node = node.but(otherwise=node.otherwise + rest)
         elif rest and n.leaves(node.otherwise):
             node = node.but(then=node.then + rest)
         elif rest:
-            break
+            continue
         return (*before, node.map_regions(lambda arm: _without_last_exits(arm, label)))
     return region
 

@@ -18,7 +18,7 @@ _EFFECTS = (n.Check, n.HostCall, n.Barrier, n.Exit, n.Return, n.While)
 
 
 @transformation
-def remove_dead(sdfg: SDFG) -> SDFG:
+def remove_dead_code(sdfg: SDFG) -> SDFG:
     """Remove the symbols, containers, writes, loops and branches that no effect depends on."""
     seen_outside = sdfg.derived(escaping)
     providers: dict[str | None, list[n.Node]] = defaultdict(list)

@@ -17,8 +17,8 @@ from dataflow.transformations.registry import transformation
 
 
 @transformation
-def fuse_maps(sdfg: SDFG, first: n.Map, second: n.Map, axes: int | None = None) -> SDFG:
-    """Run two maps or reductions as one, over as many leading axes as possible, or over `axes`.
+def fuse_maps(sdfg: SDFG, first: n.Map, second: n.Map, depth: int | None = None) -> SDFG:
+    """Run two maps or reductions as one, over as many leading axes as possible, or over `depth`.
 
     It covers a producer and its consumer, and two that only read the same data. Safe when no
     iteration of one touches what a different iteration of the other writes.
@@ -46,14 +46,14 @@ def fuse_maps(sdfg: SDFG, first: n.Map, second: n.Map, axes: int | None = None) 
         cause = "A loop in the second map may not end on data that the first rejects."
         raise Refused(cause, second.source, "Try hoist_checks first.")
     facts = facts_at(sdfg, first)
-    if not (shifts := _aligned(facts, first, second)) or not 0 < (axes or 1) <= len(shifts):
+    if not (shifts := _aligned(facts, first, second)) or not 0 < (depth or 1) <= len(shifts):
         raise Refused(
             "The maps do not run over the same range.",
             second.source,
             "Try peel to even the ranges, or inline_producer.",
         )
     before, after = _moved_aside(sdfg, facts, first, region[start + 1 : stop], second)
-    for count in [axes] if axes else range(len(shifts), 0, -1):
+    for count in [depth] if depth else range(len(shifts), 0, -1):
         ours, theirs = split(first, count), split(second, count)
         body = tuple(node.substitute(dict(list(shifts.items())[:count])) for node in theirs.body)
         if not (conflict := _conflict(sdfg, facts, ours, body)):

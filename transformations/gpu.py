@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataflow.analysis.facts import facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rectangular, split
-from dataflow.ir.index import ONE
+from dataflow.ir.index import ONE, Index, maximum, minimum, product
 from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.buffers import hoist_buffer
@@ -15,6 +16,7 @@ from dataflow.transformations.storage import is_small
 from dataflow.transformations.sweeps import everywhere
 
 _SHARES, _GRAIN = 4096, 256  # of a reduction: how many threads, and the least work for each
+_SCRATCH = Index.of(2**25)  # elements that the threads of one launch may hold in temporaries
 
 
 def map_to_gpu(sdfg: SDFG) -> SDFG:
@@ -60,7 +62,29 @@ def _assign_grid(sdfg: SDFG, node: n.Map) -> SDFG:
             pass
     elif rectangular(node.axes) == len(node.axes):
         return sdfg
-    return sdfg.replace(node, split(node, rectangular(node.axes)).but(schedule=n.Schedule.GRID))
+    return sdfg.replace(node, *_launches(sdfg, split(node, rectangular(node.axes))))
+
+
+def _launches(sdfg: SDFG, node: n.Map) -> list[n.Node]:
+    """One kernel, or several in turn if its threads' temporaries would not fit at once."""
+    kernel, facts = node.but(schedule=n.Schedule.GRID), facts_at(sdfg, node)
+    sizes = [
+        facts_at(sdfg, inner).upper_bound(inner.container.size, node.inner_names)
+        for inner in n.walk(node.body)
+        if isinstance(inner, n.Allocate) and not is_small(sdfg, inner.container)
+    ]
+    if not sizes or None in sizes:
+        return [kernel]
+    first, *others = node.axes
+    each = sum(filter(None, sizes), ONE) * product(axis.size for axis in others)
+    names = sdfg.fresh_names()
+    batch = n.Let(names.fresh("batch"), facts.simplified(maximum(_SCRATCH // maximum(each, 1), 1)))
+    count = Index.of(batch.name)
+    turn = n.Axis.over(names.fresh("turn"), (first.size + count - 1) // count)
+    own = n.Axis.over(first.name, minimum(count, first.size - turn.index * count))
+    value = {first.name: first.start + first.step * (turn.index * count + own.index)}
+    kernel = kernel.but(axes=(own, *others), body=tuple(x.substitute(value) for x in node.body))
+    return [batch, n.Loop((turn,), (kernel,), source=node.source)]
 
 
 def _maps_outermost(sdfg: SDFG, node: n.Map) -> SDFG:

@@ -54,15 +54,15 @@ def collapse(sdfg: SDFG, outer: n.Map) -> SDFG:
 
 
 @transformation
-def expand(sdfg: SDFG, node: n.Map, axes: int = 1) -> SDFG:
-    """Split a map into one over its first `axes` axes, around one over the others."""
-    if not 0 < axes < len(node.axes):
+def expand(sdfg: SDFG, node: n.Map, depth: int = 1) -> SDFG:
+    """Split a map into one over its first `depth` axes, around one over the others."""
+    if not 0 < depth < len(node.axes):
         raise Refused(
-            f"The map has {len(node.axes)} axes: it cannot part after {axes}.",
+            f"The map has {len(node.axes)} axes: it cannot part after {depth}.",
             node.source,
             "Leave an axis on each side, or try tile.",
         )
-    return sdfg.replace(node, split(node, axes))
+    return sdfg.replace(node, split(node, depth))
 
 
 @transformation

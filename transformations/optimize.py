@@ -15,11 +15,13 @@ from dataflow.transformations.buffers import shrink_buffer
 from dataflow.transformations.checks import hoist_checks, remove_counter_checks
 from dataflow.transformations.copy_expansions import copy_to_map
 from dataflow.transformations.cpu import is_innermost, is_straight
+from dataflow.transformations.double_buffers import double_buffer
 from dataflow.transformations.fusion import fuse_maps
 from dataflow.transformations.iterations import hoist_invariants, invariants
 from dataflow.transformations.library import expand_library
 from dataflow.transformations.loops import detect_reduction, loop_to_map
 from dataflow.transformations.nests import collapse, interchange, perfect_nest, unroll
+from dataflow.transformations.powers import expand_powers
 from dataflow.transformations.producers import inlined, production
 from dataflow.transformations.registry import shares_data
 from dataflow.transformations.simplify import lower, simplify
@@ -41,14 +43,18 @@ def optimize(sdfg: SDFG, target: str) -> SDFG:
     unchecked = remove_counter_checks(everywhere(sdfg, n.Scope, hoist_checks))
     sdfg = sdfg if unchecked is sdfg else simplify(unchecked)
     sdfg = everywhere(sdfg, n.Loop, _hoist_arrays)
-    for _ in range(_ROUNDS):
+    for turn in range(_ROUNDS):
         before = sdfg = everywhere(sdfg, n.Loop, _parallelize)
         sdfg = everywhere(sdfg, n.Map, collapse)
+        if turn == 0:
+            sdfg = everywhere(sdfg, n.Map, expand_powers, outermost_first=True)
         sdfg = everywhere(sdfg, n.Map, _inline_if_cheap)
         sdfg = everywhere(sdfg, n.Map, _unit_stride_innermost, outermost_first=True)
         sdfg = everywhere(
             sdfg, n.Map, partial(_fuse_with_earlier, target=target), outermost_first=True
         )
+        if target == "cpu":
+            sdfg = everywhere(sdfg, n.Map, _swap_buffers_to_fuse)
         sdfg = everywhere(sdfg, n.Allocate, _shrink)
         sdfg = everywhere(sdfg, n.Scope, _unroll_if_short)
         if (sdfg := simplify(sdfg)) is before:
@@ -161,6 +167,23 @@ def _fuse_with_earlier(sdfg: SDFG, second: n.Map, target: str) -> SDFG:
         except Refused:
             pass
     return sdfg
+
+
+def _swap_buffers_to_fuse(sdfg: SDFG, writer: n.Map) -> SDFG:
+    """It pays if the map then fuses with the one whose temporary it was copying back."""
+    _, region, position = sdfg.place(writer)
+    earlier = (x for x in region[:position][::-1] if isinstance(x, n.Map))
+    producer = next(
+        (x for x in earlier if x.writes & writer.reads and x.reads & writer.writes), None
+    )
+    if producer is None:
+        return sdfg
+    result = double_buffer(sdfg, writer)
+    first, second = (
+        next(x for x in result.walk() if node.axes[0].name in x.binds)
+        for node in (producer, writer)
+    )
+    return fuse_maps(result, first, second, len(writer.axes))  # type: ignore[arg-type]
 
 
 def _shrink(sdfg: SDFG, node: n.Allocate) -> SDFG:

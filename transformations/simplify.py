@@ -13,7 +13,7 @@ from dataflow.transformations.control_flow import (
     merge_branches,
 )
 from dataflow.transformations.copies import insert_copies, remove_copies
-from dataflow.transformations.dead_code import remove_dead, remove_overwritten
+from dataflow.transformations.dead_code import remove_dead_code, remove_overwritten
 from dataflow.transformations.device_maps import lower_dynamic_block_maps, lower_persistent_maps
 from dataflow.transformations.registry import hint, reported
 from dataflow.transformations.values import inline_symbols, propagate_values
@@ -33,7 +33,7 @@ PASSES = {
         branch_to_select,
         remove_copies,
         remove_overwritten,
-        remove_dead,
+        remove_dead_code,
         inline_symbols,
     )
 }

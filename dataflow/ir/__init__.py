@@ -4,7 +4,7 @@ Only the names below are public. docs/ir.md describes them.
 """
 
 from dataflow.ir.expr import Const, Op, Symbol, apply, cast, constant
-from dataflow.ir.index import Index
+from dataflow.ir.index import Index, maximum, minimum
 from dataflow.ir.indices import collect_indices, replace_variable
 from dataflow.ir.memory import Combiner, Container, Memlet, Storage
 from dataflow.ir.nodes import (
@@ -29,6 +29,7 @@ from dataflow.ir.nodes import (
     Reduce,
     Return,
     Schedule,
+    Scope,
     Tasklet,
     Transfer,
     View,
@@ -67,6 +68,7 @@ __all__ = [
     "Return",
     "SDFG",
     "Schedule",
+    "Scope",
     "Storage",
     "Symbol",
     "Tasklet",
@@ -77,5 +79,7 @@ __all__ = [
     "cast",
     "collect_indices",
     "constant",
+    "maximum",
+    "minimum",
     "replace_variable",
 ]

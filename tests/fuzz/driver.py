@@ -24,7 +24,7 @@ OPTIONS = {
     "skew": [{}, {"factor": 2}],
     "peel": [{}, {"last": True}, {"count": 2}, {"count": 2, "last": True}],
     "fission": [{}, {"after": 1}, {"after": 2}, {"after": 3}],
-    "fuse_maps": [{}, {}, {"axes": 1}],
+    "fuse_maps": [{}, {}, {"depth": 1}],
     "split_reduction": [{}, {"parts": 2}, {"parts": 3, "interleaved": True}],
     "local_storage": [{}, {"outside": True}],
     "change_layout": [{}, {"layout": "blocked"}, {"layout": (1, 2, 0)}],

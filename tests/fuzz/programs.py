@@ -73,7 +73,7 @@ class Generator:
 
     def statement(self, depth=0):
         kinds = [self.define] * 4 + [self.assign] * 3 + [self.scalar_nest] * 3
-        kinds += [self.explicit_map, self.library, self.swap]
+        kinds += [self.explicit_map, self.library, self.swap, self.stencil]
         kinds += [self.compound] * (2 if depth < 2 else 0)
         for _ in range(30):
             before = self.values
@@ -147,6 +147,7 @@ class Generator:
             f"({self.scalar()} * {left})",
             f"np.maximum({left}, {right})",
             f"np.abs({left})",
+            f"({left} ** 3)" if depth == 1 else left,
         )
 
     def expression(self, shape):
@@ -180,6 +181,16 @@ class Generator:
         if self.values[second].shape != shape or self.rng.random() < 0.4:
             return f"{first} = {first} + {self.expression(shape)}"
         return f"{first}, {second} = {second}, {first}"
+
+    def stencil(self):
+        u, v = self.choose("a", "b"), self.choose("a", "b")
+        rows, columns = (
+            self.choose(*[("1:-1", ":-2", "2:")] * 2, (":", ":", "::-1")) for _ in "ij"
+        )
+        reads = (f"{w}[{self.choose(*rows)}, {self.choose(*columns)}]" for w in (u, v))
+        update = f"{u}[{rows[0]}, {columns[0]}] {self.choose('=', '+=')} {' - '.join(reads)}"
+        body = self.rng.sample([update, self.choose("pass", f"{v}[:1] = 1", self.assign())], 2)
+        return indented(f"for _ in range({self.choose('2', '3', 'k')}):", *body)
 
     def library(self):
         v, new = self.view(), self.name()

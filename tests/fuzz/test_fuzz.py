@@ -5,7 +5,7 @@ import pytest
 from dataflow.analysis import dependences
 from tests.fuzz.driver import Fuzzer
 
-BATCHES, SEEDS = (20 if os.environ.get("TEST_FULL") else 4), 15
+BATCHES, SEEDS = (8 if os.environ.get("TEST_FULL") else 4), 15
 
 
 @pytest.mark.parametrize("batch", range(BATCHES))

@@ -339,6 +339,17 @@ def is_reduced(graph):
     return not features(graph)
 
 
+def relaxing(a, b):
+    for _ in range(3):
+        for i, j in df.map[1 : a.shape[0] - 1, 1 : a.shape[1]]:
+            a[i, j] = a[i, j] * b[i, j]
+        b[0] = a[len(a) // 2]
+
+
+def potential(a, b):
+    return a**-7
+
+
 AT_I = {"at": "i"}
 RULES = {
     "accumulate_locally": Rule(summing("add"), temporaries(0), summing(halving), "order"),
@@ -358,6 +369,10 @@ RULES = {
     "copy_to_map": Rule(lowered(copying), "map2", written(copying), "nothing for"),
     "detect_reduction": Rule(
         program(total), "reduce1(loop1)", program(wavefront), "more than accumulate", AT_I
+    ),
+    "double_buffer": Rule(program(relaxing), count(ir.Bind, 2), program(doubled), "inside a loop"),
+    "expand_powers": Rule(
+        program(potential), lambda graph: "power(" not in repr(graph), program(doubled), "no power"
     ),
     "expand": Rule(program(doubled), "map1(map1)", one_axis, "cannot part"),
     "expand_copy": Rule(lowered(copying), "map2", one_runtime_call, "one call"),
@@ -433,7 +448,7 @@ RULES = {
     "remove_counter_checks": Rule(
         written(stepping_counter), has_no_limit, written(doubling_counter), "nothing to change"
     ),
-    "remove_dead": Rule(one_runtime_call, temporaries(), one_axis, "nothing to change"),
+    "remove_dead_code": Rule(one_runtime_call, temporaries(), one_axis, "nothing to change"),
     "remove_overwritten": Rule(
         overwriting(False), count(ir.Fill, 1), overwriting(True), "nothing to change"
     ),
