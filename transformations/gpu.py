@@ -62,12 +62,13 @@ def _assign_grid(sdfg: SDFG, node: n.Map) -> SDFG:
             pass
     elif rectangular(node.axes) == len(node.axes):
         return sdfg
-    return sdfg.replace(node, *_launches(sdfg, split(node, rectangular(node.axes))))
+    return sdfg.replace(node, *_launches(sdfg, node))
 
 
 def _launches(sdfg: SDFG, node: n.Map) -> list[n.Node]:
     """One kernel, or several in turn if its threads' temporaries would not fit at once."""
-    kernel, facts = node.but(schedule=n.Schedule.GRID), facts_at(sdfg, node)
+    facts, node = facts_at(sdfg, node), split(node, rectangular(node.axes))
+    kernel = node.but(schedule=n.Schedule.GRID)
     sizes = [
         facts_at(sdfg, inner).upper_bound(inner.container.size, node.inner_names)
         for inner in n.walk(node.body)
