@@ -318,4 +318,6 @@ def polar(z: Any, /) -> Any:
 
 @implements(cmath.rect)
 def rect(r: Any, phi: Any, /) -> Any:
+    if not math.isfinite(phi) and (r == 0 or math.isnan(r) or math.isnan(phi)):
+        return 0j if r == 0 else complex(math.inf if math.isinf(r) else math.nan, math.nan)
     return complex(float(r) * math.cos(phi), float(r) * math.sin(phi) if phi else 0.0)

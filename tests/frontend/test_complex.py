@@ -121,3 +121,7 @@ def test_view_as_another_dtype(x):
 
 def test_a_view_of_another_size_is_refused():
     refuses(lambda x: x.view(np.uint8), sample(2), match="view of float64 as uint8")
+
+
+def test_a_float64_dtype_is_not_taken_for_none():
+    agree(lambda k: k.view(np.dtype(np.float64)), sample(3, np.uint64))

@@ -23,7 +23,10 @@ class Draw(random.Random):
 
     def __init__(self, seed):
         super().__init__(seed)
-        self.dtype, self.n = self.choice(DTYPES), self.extent()
+        # Which part of a complex product with an infinity is NaN depends on the BLAS.
+        self.is_wild = self.random() < 0.3
+        self.dtypes = [dtype for dtype in DTYPES if not (self.is_wild and dtype.kind == "c")]
+        self.dtype, self.n = self.choice(self.dtypes), self.extent()
         self.rank = self.choice([0, 1, 1, 1, 2, 2, 2, 3])
         self.shape = (*(self.extent() for _ in range(self.rank - 1)), self.n)[: self.rank]
 
@@ -40,13 +43,13 @@ class Draw(random.Random):
         return self.choice(layouts(np.asarray(values)))
 
     def finite(self, shape=None, dtype=None):
-        dtype = dtype or (self.dtype if self.random() < 0.7 else self.choice(DTYPES))
+        dtype = dtype or (self.dtype if self.random() < 0.7 else self.choice(self.dtypes))
         shape = self.shape if shape is None else shape
         return self.laid_out(sample(shape, dtype, self.getrandbits(32)))
 
     def array(self, shape=None):
         values = self.finite(shape)
-        if values.dtype.kind == "f" and values.size and self.random() < 0.25:
+        if self.is_wild and values.dtype.kind == "f" and values.size:
             values.flat[self.randrange(values.size)] = self.choice([np.nan, np.inf, -np.inf, 0])
         return values
 
@@ -105,7 +108,7 @@ FORMS = {
     "swapaxes moveaxis": lambda d: [d.array(), d.axis(), d.axis()],
     "reshape": lambda d: [d.array(), d.choice([-1, d.shape[::-1], (d.n, -1)])],
     "broadcast_to": lambda d: [d.other(), (2, *d.shape)],
-    "astype view": lambda d: [d.array(), d.choice(DTYPES)],
+    "astype view": lambda d: [d.finite(), d.choice(DTYPES)],
     "fromiter": lambda d: [d.vector(), d.choice(DTYPES)],
     "pad": lambda d: [d.finite(), d.integer(), d.choice(PADDINGS)],
     "sliding_window_view": lambda d: [d.array(), d.integer(), d.axis()],
@@ -120,17 +123,19 @@ FORMS = {
     "take delete": lambda d: [d.array(), d.indices(d.shape[1:])],
     "take_along_axis": lambda d: [d.array(), d.indices()],
     "put insert": lambda d: [d.array(), d.indices((d.n,)), d.finite((d.n,), d.dtype)],
-    "put_along_axis": lambda d: [d.array(), d.indices(), d.finite(None, bool), d.axis()],
+    "put_along_axis": lambda d: [d.array(), d.indices(), d.finite((), bool), d.axis()],
     "putmask place": lambda d: [d.array(), d.mask(), d.vector()],
-    "numpy.compress": lambda d: [d.mask((d.extent(),)), d.array()],
-    "ndarray.compress": lambda d: [d.array(), d.mask((d.extent(),))],
+    "numpy.compress": lambda d: [d.mask((min(d.shape, default=1),)), d.array()],
+    "ndarray.compress": lambda d: [d.array(), d.mask((min(d.shape, default=1),))],
     "at": lambda d: [d.finite(), d.indices((3,)), d.finite((), d.dtype)][: d.integer(2, 3)],
     "reduceat": lambda d: [d.finite(), d.indices((d.extent(),), 3)],
     "bincount": lambda d: [d.indices((d.n,), 5), d.array((d.n,))][: d.integer(1, 2)],
     "searchsorted": lambda d: [np.sort(d.vector()), d.array()],
     "digitize": lambda d: [d.array(), d.increasing()],
     "interp": lambda d: [d.array(), d.increasing(), d.array((d.n,))],
-    "quantile percentile nanquantile nanpercentile": lambda d: [d.array(), d.fraction()],
+    "quantile percentile": lambda d: [d.array(), d.fraction()],
+    "nanquantile nanpercentile": lambda d: [d.array(), d.random()],
+    "nanvar nanstd": lambda d: [d.array() * np.float64(1)],
     "tensordot": lambda d: [d.array(), d.array(d.shape[::-1]), d.integer(0, 2)],
     "linalg.tensordot": ON_ARRAYS[1],
     "einsum": lambda d: [d.choice(["...i,...i", "i...,j...", "ij,kj->ik"]), d.array(), d.array()],
@@ -176,7 +181,7 @@ PADDINGS = ["constant", "edge", "wrap", "reflect", "symmetric", "maximum", "mean
 OPTIONS = {
     "axis": Draw.axis,
     "keepdims": lambda d: True,
-    "dtype": lambda d: np.promote_types(d.dtype, d.choice(DTYPES)),
+    "dtype": lambda d: np.promote_types(d.dtype, d.choice(d.dtypes)),
     "size": lambda d: d.shape,
 }
 # What to compare, where the result is partly left open or is not made of arrays and numbers.
@@ -237,9 +242,13 @@ def caller(name):
 
 
 def forms_of(name):
-    ufunc = getattr(FUNCTIONS[name], "__self__", FUNCTIONS[name])
-    if name.startswith("scipy") and is_ufunc(ufunc):  # some never return for other values
-        return [repeated(Draw.finite if ufunc.nin < 3 else Draw.indices, ufunc.nin)]
+    function = getattr(FUNCTIONS[name], "__self__", FUNCTIONS[name])
+    if name.startswith("scipy") and is_ufunc(function):  # some never return for other values
+        return [repeated(Draw.finite if function.nin < 3 else Draw.fraction, function.nin)]
+    if isinstance(function, type) and issubclass(
+        function, np.integer
+    ):  # NaN casts to anything
+        return [repeated(Draw.finite, 1)]
     if form := entry(FORMS, name):
         return [form]
     if name.startswith(("math", "cmath")):
@@ -282,7 +291,7 @@ def test_agrees_or_is_refused(name):
             agree_with(BACKENDS["written"](call), call, *args, **kwargs)
             agreed += 1
         except df.UnsupportedError as refusal:
-            assert "No valid graph" not in refusal.cause
+            assert "No valid graph" not in refusal.cause, (refusal.cause, args, kwargs)
         except Exception as error:
             error.add_note(f"Called with {args} and {kwargs}")
             raise

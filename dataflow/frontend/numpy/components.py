@@ -10,6 +10,7 @@ import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.numpy.creation import as_dtype
 from dataflow.frontend.numpy.elementwise import as_array, as_operand, compute, decayed
 from dataflow.frontend.registry import implements, primitive
 from dataflow.frontend.values import (
@@ -19,8 +20,6 @@ from dataflow.frontend.values import (
     expr_of,
     is_weak,
     number,
-    statically,
-    supported,
 )
 from dataflow.ir.expr import apply, constant
 from dataflow.ir.operators import result_dtype
@@ -49,7 +48,7 @@ primitive(np.imag, np.ndarray.imag)(partial(_part, "imag"))
 @primitive(np.ndarray.view)
 def view(emitter: Emitter, a: Value, dtype: Value = None) -> Value:
     array = as_array(emitter, a)
-    new = array.dtype if dtype in (None, np.ndarray) else supported(statically(np.dtype, dtype))
+    new = array.dtype if dtype is np.ndarray else as_dtype(dtype, array.dtype)
     if new.itemsize != array.dtype.itemsize or (new != array.dtype and new.kind in "bc"):
         cause = f"A view of {array.dtype} as {new} is not supported."
         advice = "View it as a real dtype of the same size, or use `.astype`, `.real` and `.imag`."

@@ -41,6 +41,7 @@ def poly1d(coefficients: Any, /) -> Any:
     if np.ndim(coefficients) > 1:
         raise ValueError("Polynomial must be 1d only.")
     p = np.atleast_1d(coefficients)
+    p = p if decided(len(p) > 0) else np.zeros(1, p.dtype)
     return lambda x: np.polyval(p, x)
 
 
@@ -170,6 +171,8 @@ def power_series(x: Any, c: Any, tensor: Any = True) -> Any:
 def _clenshaw(recurrence: Any, x: Any, c: Any, tensor: Any = True) -> Any:
     """Sum a series in P, where `recurrence(x, k)` is u and w in P[k + 1] = u P[k] - w P[k - 1]."""
     x, c = _series(x, c, tensor)
+    if np.result_type(x).kind == "u" or np.result_type(x).char in "bh":  # NumPy's would wrap
+        refuse("A series at narrow or unsigned integers is not supported.", "Convert to floats.")
     if decided(len(c) == 1):
         return c[0] + 0 * x
     x = np.asarray(x, np.result_type(x, c))[()]

@@ -17,6 +17,8 @@ from dataflow.frontend.numpy.formulas import formula, operation, select
 from dataflow.frontend.numpy.intrinsics import refuse
 from dataflow.frontend.registry import ON_IMPORT, implements, primitive
 from dataflow.frontend.values import Value, is_static, statically
+from dataflow.ir.expr import equal
+from dataflow.ir.index import product
 
 erfc, gamma, log_gamma = (partial(operation, name) for name in ("erfc", "tgamma", "lgamma"))
 
@@ -120,6 +122,9 @@ def _broadcasting(
         emitter, [as_array(emitter, x).shape for x in (*args, *kwargs.values())]
     )
     example = host.rehearse(function, *args, **kwargs)
+    if len(args) == 1 and is_static(kwargs) and emitter.decide(equal(product(shape), 0)):
+        # The factorials of no numbers have another dtype.
+        example = statically(function, np.empty(0, as_array(emitter, args[0]).dtype), **kwargs)
     is_array = isinstance(example, np.ndarray)
     result = emitter.allocate(example.dtype, shape) if is_array else example
     return host.call(emitter, function, args, kwargs, result)

@@ -138,8 +138,10 @@ def _results(
 ) -> Sequence[Value]:
     name, inputs, outputs = ufunc.__name__, loop[: ufunc.nin], loop[ufunc.nin :]
     if not can_operate(name, inputs[0]):  # one of SciPy's
-        shape = broadcast_shapes(emitter, [as_array(emitter, x).shape for x in operands])
-        arrays = tuple(emitter.allocate(dtype, shape) for dtype in outputs)
+        given = [x for x in operands if isinstance(x, Array)]
+        shape = broadcast_shapes(emitter, [x.shape for x in given])
+        order = emitter.axis_order(len(shape), given)
+        arrays = tuple(emitter.allocate(dtype, shape, order) for dtype in outputs)
         options = {"out": arrays, "signature": tuple(loop), "casting": "unsafe"}
         host.call(emitter, ufunc, operands, options, changes=arrays)
         return [decayed(emitter, array) for array in arrays]
