@@ -279,6 +279,8 @@ class Emitter:
         return value
 
     def known(self, condition: Expr) -> Expr:
+        if condition == FALSE:  # even that holds in a loop that never runs
+            return FALSE
         if self.facts.holds(condition):
             return TRUE
         return FALSE if self.facts.holds(negate(condition)) else condition

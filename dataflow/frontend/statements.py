@@ -114,9 +114,12 @@ class Statements(Expressions):
                 for alias in names:
                     found = statically(__import__, source, fromlist=[alias.name])
                     self.bind(alias.asname or alias.name, self.attribute(found, alias.name))
-            case ast.With([ast.withitem(ast.Call(manager), None)], body) if (
+            case ast.With([ast.withitem(ast.Call(manager, _, options), None)], body) if (
                 self.evaluate(manager) is np.errstate
             ):
+                if any(self.evaluate(o.value) not in ("ignore", "warn") for o in options):
+                    cause = 'np.errstate can only be given "ignore" or "warn".'
+                    raise UnsupportedError(cause, advice="Test the result with np.isfinite.")
                 self.run(body)  # floating-point warnings are not reproduced
             case ast.Pass() | ast.Global() | ast.Nonlocal():
                 pass

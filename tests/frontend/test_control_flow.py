@@ -252,6 +252,11 @@ def test_refusals_give_advice():
         global LAST
         LAST = x
 
+    def traps(x):
+        with np.errstate(divide="raise"):
+            return 1 / x
+
+    refuses(traps, sample(2), match="errstate")
     assert "`if`" in refuses(catches, 1, match="`try`").advice
     refuses(sets_global, 1, match="global variable `LAST`")
 
@@ -284,3 +289,12 @@ def test_a_long_body_is_not_repeated_for_each_number_of_a_list():
 
     agree(sweep, sample(5), [0.1 * k for k in range(12)])
     assert size(24) < 1.5 * size(12)
+
+
+def test_a_loop_that_is_known_never_to_run():
+    def later_rows(a):
+        for row in a[1:]:
+            a[0] += np.indices(row.shape)[0]
+        return np.unique(a.T, axis=0)
+
+    agree(later_rows, sample((1, 3), int))

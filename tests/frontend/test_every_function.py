@@ -165,6 +165,7 @@ FORMS = {
     "arange": lambda d: [d.number() for _ in range(d.integer(1, 3))],
     "linspace logspace geomspace": lambda d: [d.finite(), d.finite(), d.extent()],
     "math.fsum math.prod": lambda d: [d.vector()],
+    "special.perm": repeated(lambda d: d.finite(None, float), 2),
     "math.dist": lambda d: [d.array((d.n,)), d.array((d.n,))],
     "math.hypot math.log": lambda d: [d.number() for _ in range(d.integer(1, 2))],
     "reduce accumulate shuffle permutation permuted choice": ON_ARRAYS[0],
@@ -245,9 +246,7 @@ def forms_of(name):
     function = getattr(FUNCTIONS[name], "__self__", FUNCTIONS[name])
     if name.startswith("scipy") and is_ufunc(function):  # some never return for other values
         return [repeated(Draw.finite if function.nin < 3 else Draw.fraction, function.nin)]
-    if isinstance(function, type) and issubclass(
-        function, np.integer
-    ):  # NaN casts to anything
+    if isinstance(function, type) and issubclass(function, np.integer):  # NaN casts to anything
         return [repeated(Draw.finite, 1)]
     if form := entry(FORMS, name):
         return [form]
