@@ -17,7 +17,7 @@ typedef struct df_call df_call;
 typedef void df_task(df_call *call, const void *captured, df_i64 begin, df_i64 end);
 typedef void df_gufunc(char **operands, const df_i64 *extents, const df_i64 *strides, void *data);
 struct df_call {
-    /* From the caller. Any of the functions but `host` may be null. */
+    /* From the caller. The functions may be null; without `host`, a call to Python fails. */
     void (*share_out)(df_call *call, df_task *task, const void *captured, df_i64 count);
     int (*host)(df_call *call);
     df_gufunc *const *matmul; /* by `type` */

@@ -186,7 +186,8 @@ class _CPrinter(Printer):
                 self.hand_over(
                     host_calls(self.sdfg).index(node), [*given, *((Kind.ARRAY, m) for m in written)]
                 )
-                self.line("if (call->host(call)) return;")
+                failure = self.failure("DF_HOST_FAILED" + ", 0" * SHOWN_VALUES)
+                self.line(f"if (!call->host || call->host(call)) {failure}")
             case n.Return(arrays, scalars, form):
                 values = [*((Kind.ARRAY, m) for m in arrays), *((Kind.NUMPY, s) for s in scalars)]
                 result = self.sdfg.signature.results[form]

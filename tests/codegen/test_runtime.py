@@ -146,7 +146,10 @@ def test_the_file_runs_on_its_own_under_sanitizers(tmp_path, threads):
         square = a.T @ np.tanh(a)
         found = square[0]
         for row in square[:3]:
-            found = np.concatenate([found, np.sort(row[row > 0])])
+            positive = row[row > 0]
+            for _ in df.map[0:1]:  # where sorting is compiled, and is no call to Python
+                positive.sort()
+            found = np.concatenate([found, positive])
         return found * a[k, 0] + (a.astype(np.int32) << 30).sum() // -7
 
     support.require("gcc")
