@@ -188,7 +188,7 @@ def _ask(text: str, question: Any) -> Any:
         context.reset_operations()
         try:
             return question(isl.Set(text, context=context))
-        except isl.Error:
+        except (isl.Error, TypeError):  # past the budget, islpy may also pass on a None
             return None
 
 

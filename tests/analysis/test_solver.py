@@ -1,0 +1,20 @@
+from dataflow.analysis import solver
+from dataflow.analysis.facts import Facts
+from dataflow.ir import Axis, Index
+from dataflow.ir.expr import evaluate, less
+
+
+def test_running_out_of_budget_at_any_point_is_no_answer():
+    facts, axis = Facts().defining("n").defining("m"), Axis.over("i", Index.of("n"))
+    claim, context, answers = less(axis.index // 2, Index.of("m")), solver._isl()[1], []
+    try:
+        for budget in range(1, 20_000, 3):
+            context.set_max_operations(budget)
+            answers.append(solver.for_all(facts, ["i"], axis.condition, claim))
+            if answers[-1] is not None:
+                break
+    finally:
+        context.set_max_operations(solver._BUDGET)
+    assert answers[0] is None
+    for n, m in ((0, -3), (4, 2), (5, 2), (5, 3)):
+        assert evaluate(answers[-1], {"n": n, "m": m}) == all(i // 2 < m for i in range(n))
