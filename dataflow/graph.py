@@ -248,6 +248,6 @@ def _is_at(nodes: tuple[Node, ...], at: Any) -> bool:
 def _snapshot(array: arguments.Array) -> arguments.Array:
     """A copy with the same strides."""
     flat, (start,) = arguments.span([array])
-    copy = np.lib.stride_tricks.as_strided(flat.copy()[start:], array.shape, array.strides)
+    copy = np.ndarray(array.shape, array.dtype, flat.copy(), start * array.itemsize, array.strides)
     copy.flags.writeable = array.flags.writeable
     return copy

@@ -232,3 +232,12 @@ def test_the_graph_and_the_code_do_not_depend_on_the_hash_seed():
         for seed in "123"
     )
     assert first and all(other == first for other in others)
+
+
+@pytest.mark.parametrize("table", [np.arange(6.0), np.arange(12.0)[::-2], np.ones((2, 6)).T[:, 0]])
+def test_a_graph_holds_an_outside_array_as_it_was(table):
+    graph = df.program(lambda a: a * table).graph(np.ones(6))
+    before = table.copy()
+    table += 1
+    for run in (graph.run, graph.compile()):
+        np.testing.assert_array_equal(run(np.ones(6)), before)
