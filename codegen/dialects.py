@@ -14,7 +14,12 @@ class Dialect:
     kernel: str = ""
     memory: str = ""  # the address space of arrays
     restrict: str = "restrict"
-    thread: str = ""  # the position of this thread in the grid
+    shared: str = ""  # and that of a block's own
+    place: str = ""  # the position of this thread in the grid
+    block: str = ""  # that of its block
+    thread: str = ""  # its position in the block
+    threads: str = ""  # defines df_threads, the size of the block
+    barrier: str = ""
     compare_and_swap: str = ""
 
 
@@ -30,16 +35,26 @@ OPENCL = Dialect(
     overloads_math=True,
     kernel="__kernel void",
     memory="__global ",
-    thread="(df_i64)get_global_id(0)",
+    shared="__local",
+    place="(df_i64)get_global_id(0)",
+    block="(df_i64)get_group_id(0)",
+    thread="get_local_id(0)",
+    threads="const int df_threads = get_local_size(0);",
+    barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
     compare_and_swap="atomic_cmpxchg",
 )
 CUDA = Dialect(
     long="long long",
     inline="static __device__ __forceinline__",
     high_product="__mul64hi(a, b)",
-    kernel='extern "C" __global__ void',
+    kernel='extern "C" __global__ void __launch_bounds__({threads})',
     restrict="__restrict__",
-    thread="(df_i64)blockIdx.x * blockDim.x + threadIdx.x",
+    shared="__shared__",
+    place="(df_i64)blockIdx.x * blockDim.x + threadIdx.x",
+    block="blockIdx.x",
+    thread="threadIdx.x",
+    threads="const int df_threads = blockDim.x;",
+    barrier="__syncthreads();",
     compare_and_swap="atomicCAS",
 )
 DIALECTS = {"cpu": C, "opencl": OPENCL, "cuda": CUDA}

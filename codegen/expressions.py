@@ -49,7 +49,7 @@ class Speller:
         self.dialect = dialect
         self.definitions: dict[str, str] = {}
         self.math: dict[str, str] = {}  # the prototypes of the math functions in use
-        self.uses_doubles = False
+        self.extensions: set[str] = set()  # those of OpenCL that the code needs
         self._names: dict[str, str] = {}
         self._stems: dict[str, int] = {}
         for dtype in ("i8", "u4"):
@@ -66,7 +66,7 @@ class Speller:
 
     def type(self, dtype: DType) -> str:
         if dtype.kind == "f":
-            self.uses_doubles |= dtype.itemsize == 8
+            self.extensions.update(["cl_khr_fp64"] * (dtype.itemsize == 8))
             return "double" if dtype.itemsize == 8 else "float"
         if (name := f"df_{tag(dtype)}") not in self.definitions:
             if dtype.kind == "c":

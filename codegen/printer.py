@@ -72,19 +72,21 @@ class Printer:
     def element_type(self, container: Container) -> str:
         return self.spell.type(stored(container.dtype))
 
-    def pointer_type(self, container: Container, node: n.Node) -> str:
+    def pointer_type(self, container: Container, node: n.Node, is_shared: bool = False) -> str:
         """For a parameter of the function that runs a node."""
         is_alone = node.names.isdisjoint(self.sdfg.derived(aliases).get(container.name, ()))
         const = "" if container.name in node.writes or node.contains(n.Bind) else "const "
-        restrict = f"{self.dialect.restrict} " if is_alone else ""
+        restrict = f"{self.dialect.restrict} " if is_alone and not is_shared else ""
         return f"{self.dialect.memory}{const}{self.element_type(container)} *{restrict}"
 
     def element(self, memlet: Memlet) -> str:
         container = self.sdfg.containers[memlet.container]
-        text = self.spell.name(container.name)
-        if not is_variable(container):
-            text += f"[{self.spell.index(container.offset(memlet.index))}]"
+        text = self.spell.name(container.name) + self.subscript(container, memlet)
         return text if memlet.component is None else f"{text}.{('re', 'im')[memlet.component]}"
+
+    def subscript(self, container: Container, memlet: Memlet) -> str:
+        offset = container.offset(memlet.index)
+        return "" if is_variable(container) else f"[{self.spell.index(offset)}]"
 
     def element_dtype(self, memlet: Memlet) -> DType:
         dtype = self.sdfg.containers[memlet.container].dtype
@@ -135,8 +137,6 @@ class Printer:
                 failure = self.failure(f"{self.check_numbers[node]}, {', '.join(values)}")
                 test = "" if condition == FALSE else f"if ({self.value(negate(condition))}) "
                 self.line(test + failure)
-            case n.Barrier():
-                pass  # a block's maps run one after another, so all have met already
             case _:
                 raise CompileError(
                     f"This target cannot run a {type(node).__name__} here.", node.source
@@ -167,13 +167,13 @@ class Printer:
             start = "" if axis.start == 0 else f"{self.value(axis.start)} + "
             self.line(f"const df_i64 {self.spell.name(axis.name)} = {start}{steps};")
 
-    def unravel(self, flat: str, sizes: list[Index]) -> list[str]:
+    def unravel(self, flat: str, sizes: list[Index], kind: str = "df_i64") -> list[str]:
         """Define variables for the digits of a position in row-major order."""
         digits = [f"df_digit{k}" for k in range(len(sizes))]
-        self.line(f"df_i64 {digits[0]} = {flat};")
+        self.line(f"{kind} {digits[0]} = {flat};")
         for digit, size in reversed(list(zip(digits, sizes, strict=True))[1:]):
             extent = self.spell.expression(size, str) if size != 0 else "1"
-            self.line(f"df_i64 {digit} = {digits[0]} % {extent}; {digits[0]} /= {extent};")
+            self.line(f"{kind} {digit} = {digits[0]} % {extent}; {digits[0]} /= {extent};")
         return digits
 
 

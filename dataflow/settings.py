@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -67,6 +68,19 @@ def _positive(value: Any) -> int:
     return int(value)
 
 
+def _natural(value: Any) -> int:
+    if int(value) < 0:
+        raise ValueError("it must not be negative")
+    return int(value)
+
+
+def _flags(value: Any) -> tuple[str, ...]:
+    flags = tuple(shlex.split(value) if isinstance(value, str) else value)
+    if not all(isinstance(flag, str) for flag in flags):
+        raise TypeError("give a list of strings")
+    return flags
+
+
 def _cores() -> int:
     if (asked := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]).isdigit() and int(asked):
         return int(asked)
@@ -86,6 +100,15 @@ class Config:
     threads = Setting(_positive, _cores)
     cc = Setting(str, lambda: os.environ.get("CC", ""))
     opencl_device = Setting(str, "")
+    cpu_flags = Setting(_flags, ())
+    opencl_flags = Setting(_flags, ())
+    cuda_flags = Setting(_flags, ())
+    enable_atomic_add = Setting(_switch, False)
+    int64_atomics = Setting(_switch, True)
+    shared_inversed_thread_map = Setting(_switch, False)
+    shared_vector_align = Setting(_natural, 0)
+    force_swizzle = Setting(_switch, False)
+    disable_swizzle = Setting(_switch, False)
     cache_dir = Setting(lambda path: Path(path).expanduser(), _cache_home, changes_code=False)
     debugprint = Setting(_switch, False, changes_code=False)
     validate = Setting(_switch, False, changes_code=False)

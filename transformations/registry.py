@@ -6,6 +6,8 @@ import difflib
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -101,6 +103,26 @@ def reported(name: str, before: SDFG, after: SDFG) -> SDFG:
     if after is not before and config.validate:
         verify(after)
     return after
+
+
+_notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+
+
+def note(text: str) -> None:
+    """Tell the user something that the new graph does not show."""
+    if (notes := _notes.get()) is not None:
+        notes.append(text)
+    if config.debugprint:
+        print(text, file=sys.stderr)
+
+
+@contextmanager
+def taking_notes() -> Iterator[list[str]]:
+    token = _notes.set(notes := list[str]())
+    try:
+        yield notes
+    finally:
+        _notes.reset(token)
 
 
 def shares_data(first: n.Node, second: n.Node) -> bool:

@@ -28,6 +28,8 @@ def scheduled(sdfg: SDFG, target: str) -> SDFG:
     foreign = _GPU_SCHEDULES if target == "cpu" else _CPU_SCHEDULES
 
     def forget_unfit(node: n.Node) -> list[n.Node] | None:
+        if isinstance(node, n.Barrier | n.Move):
+            return []
         if not isinstance(node, n.Map):
             return None
         has_outgrown_lanes = node.schedule is n.Schedule.VECTOR and not is_straight(node)

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from dataflow.arguments import Array
-from dataflow.codegen.kernels import Kernel
+from dataflow.codegen.launches import Kernel
 from dataflow.codegen.runtime import cache as disk
 from dataflow.codegen.runtime.plan import Launch, Rows
 from dataflow.errors import CompileError, DeviceError
 from dataflow.settings import config
 
-_BLOCK = 256
 _MATH = {"strict": ["--fmad=false"], "default": ["--fmad=false"], "fast": ["--use_fast_math"]}
 
 
@@ -59,7 +58,7 @@ class Cuda:
             machine = cuda.Device().compute_capability, cuda.runtime.driverGetVersion()
             key = repr([source, options, machine, self._compiler_version()]).encode()
             (module := cuda.function.Module()).load(disk.entry(".cubin", key, make).read_bytes())
-            return [self._launcher(module.get_function(kernel.name)) for kernel in kernels]
+            return [self._launcher(module.get_function(k.name), k) for k in kernels]
 
     def _compiler_version(self) -> tuple[int, int]:
         try:
@@ -68,9 +67,9 @@ class Cuda:
             advice = "Install it with `pip install nvidia-cuda-nvrtc`, or the CUDA toolkit."
             raise CompileError(f"NVRTC cannot be loaded: {error}", advice=advice) from None
 
-    def _launcher(self, kernel: Any) -> Launch:
-        def launch(threads: int, given: Sequence[Any]) -> None:
-            block = min(threads, _BLOCK)
+    def _launcher(self, kernel: Any, described: Kernel) -> Launch:
+        def launch(count: int, block: int, given: Sequence[Any]) -> None:
+            threads = count if described.width is None else count * block
             with self._errors():
                 kernel((-(-threads // block),), (block,), tuple(given))
 

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 from dataflow.arguments import Array
-from dataflow.codegen.kernels import Kernel
+from dataflow.codegen.launches import Kernel
 from dataflow.codegen.runtime.plan import Launch, Rows
 from dataflow.errors import CompileError, DeviceError
 from dataflow.settings import config
@@ -20,7 +20,6 @@ _INSTALL = (
     "Install your GPU's OpenCL driver, or PoCL to run on the CPU "
     "(Debian and Ubuntu: `apt install pocl-opencl-icd`)."
 )
-_GROUP = 256
 _STACK = 2**18  # bytes: a driver for CPUs keeps a whole group's private arrays on one stack
 
 
@@ -67,18 +66,19 @@ class OpenCL:
             raise CompileError(
                 f"{self.name} could not build the kernels: {error}", advice=advice
             ) from None
-        return [self._launcher(self.cl.Kernel(program, k.name), k.private_bytes) for k in kernels]
+        return [self._launcher(self.cl.Kernel(program, k.name), k) for k in kernels]
 
-    def _launcher(self, kernel: Any, private_bytes: int) -> Launch:
+    def _launcher(self, kernel: Any, described: Kernel) -> Launch:
         limit = kernel.get_work_group_info(
             self.cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device
         )
-        full = min(_GROUP, limit, self.device.max_work_item_sizes[0])
-        while full > 1 and full * private_bytes > _STACK:
+        full = min(limit, self.device.max_work_item_sizes[0])
+        while full > 1 and full * described.private_bytes > _STACK:
             full //= 2
 
-        def launch(threads: int, given: Sequence[Any]) -> None:
-            group = 1 if threads == 1 else full
+        def launch(count: int, group: int, given: Sequence[Any]) -> None:
+            group = 1 if count == 1 and described.width is None else min(group, full)
+            threads = count if described.width is None else count * group
             with self._errors(), self.lock:
                 for position, value in enumerate(given):
                     kernel.set_arg(position, value)

@@ -15,16 +15,17 @@ from dataflow.analysis.accesses import contiguous_axes
 from dataflow.analysis.aliases import written
 from dataflow.arguments import Array
 from dataflow.codegen.expressions import held
-from dataflow.codegen.kernels import Kernel, kernels_of
-from dataflow.codegen.printer import SHOWN_VALUES, checks_of, is_variable
+from dataflow.codegen.launches import REPORT_SIZE, Kernel, kernels_of
+from dataflow.codegen.printer import checks_of, is_variable
 from dataflow.errors import GuardError
 from dataflow.interpreter import Interpreter, Pointer
 from dataflow.ir import nodes as n
-from dataflow.ir.index import product
 from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
 
-Launch = Callable[[int, Sequence[Any]], None]  # takes the number of threads, and the arguments
+Launch = Callable[
+    [int, int, Sequence[Any]], None
+]  # takes the iterations, a block's size, arguments
 Rows = tuple[Any, int, int]  # memory, then in bytes the first row's offset and the pitch
 
 
@@ -180,7 +181,7 @@ class _Run(Interpreter):
         self.pointer(node.output).buffer.is_fetched = False
 
     def launch(self, node: n.Map, kernel: Kernel, launch: Launch) -> None:
-        if (threads := product(axis.size for axis in node.axes).evaluate(self.symbols)) <= 0:
+        if (count := kernel.iterations.evaluate(self.symbols)) <= 0:
             return
         given: list[Any] = []
         for container in kernel.containers:
@@ -188,16 +189,17 @@ class _Run(Interpreter):
             if is_variable(container):
                 given.append(pointer.buffer[0])
                 continue
-            given += [pointer.buffer.memory, np.int64(pointer.offset)]
+            given.append(pointer.buffer.memory)
+            given += [np.int64(pointer.offset)] * (container.name in kernel.shifted)
             if container.name in node.writes:
                 pointer.buffer.is_fetched = False
         given += [held(dtype).type(self.symbols[name]) for name, dtype in kernel.symbols.items()]
-        if not node.errors:
-            return launch(threads, given)
-        report = np.zeros(1 + SHOWN_VALUES, np.int64)
+        if not kernel.reports:
+            return launch(count, kernel.block_size(self.symbols), [*given, np.int64(0)])
+        report = np.zeros(REPORT_SIZE, np.int64)
         if self.report is None:
             self.report = self.adopt(Container("", report.dtype), report)
-        launch(threads, [*given, self.report.memory])
+        launch(count, kernel.block_size(self.symbols), [*given, self.report.memory, np.int64(0)])
         self.device.download(self.report.memory, 0, report)
         if report[0]:
             raise self.sdfg.signature.failure(checks_of(self.sdfg)[report[0] - 1], list(report[1:]))

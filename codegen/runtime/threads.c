@@ -93,7 +93,7 @@ static void share_out(df_call *call, df_task *task, const void *captured, df_i64
 static void forget_workers(void) {
     pthread_mutex_init(&pool.lock, 0);
     pthread_cond_init(&pool.woken, 0);
-    pool.started = pool.busy = pool.sleeping = pool.inside = pool.job = 0;
+    pool.started = 0, pool.busy = 0, pool.sleeping = 0, pool.inside = 0, pool.job = 0;
 }
 
 __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(0, 0, forget_workers); }

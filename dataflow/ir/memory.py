@@ -22,6 +22,8 @@ class Storage(StrEnum):
     DEVICE = "device"
     SHARED = "shared"
     REGISTER = "register"
+    THREAD = "thread"  # a block's, but each slice along the first axis stays in one thread
+    VECTOR = "vector"  # a variable of 2 or 4 lanes, which is loaded and stored whole
     HANDLE = "handle"  # holds a reference to another container's memory, and no elements
 
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 from dataflow.errors import Source
 from dataflow.ir.expr import FALSE, all_of, at_most, equal, less, symbol
 from dataflow.ir.index import ZERO, Index, maximum
-from dataflow.ir.memory import Combiner, Container, Memlet, loads
+from dataflow.ir.memory import Combiner, Container, Memlet, Storage, loads
 from dataflow.ir.term import Expr, Term, cached
 
 RETURN = "<return>"  # the label that a Return leaves by
@@ -69,6 +69,7 @@ class Schedule(StrEnum):
     VECTOR = "vector"
     GRID = "grid"
     BLOCK = "block"
+    SWIZZLE = "pragma_swizzle"  # sequential, and marked for vector loads and stores
     DYNAMIC_BLOCK = "dynamic_block"  # not in the Reduced IR
     PERSISTENT = "persistent"  # not in the Reduced IR
 
@@ -382,6 +383,16 @@ class Barrier(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Move(Node):
+    """Copies an array of a GPU program to the host or back. Where there is one memory, nothing."""
+
+    array: str
+    to: Storage
+
+    name_fields = ("array",)
+
+
+@dataclass(frozen=True, eq=False)
 class Scope(Node):
     """Runs its body once for each point of its axes. An axis may depend on earlier ones."""
 
@@ -409,6 +420,7 @@ class Map(Scope):
     """Its iterations are independent, but for writes with WCR, and may run in any order."""
 
     schedule: Schedule = Schedule.UNSCHEDULED
+    threads: int = field(default=0, kw_only=True)  # in a block of a grid; 0 leaves it to the host
 
     @property
     def accumulated(self) -> tuple[str, ...]:

@@ -65,7 +65,10 @@ def headline(node: n.Node) -> str:
         case n.Map(axes, _, schedule):
             into = f" into {', '.join(node.accumulated)}" if node.accumulated else ""
             how = "" if schedule is n.Schedule.UNSCHEDULED else f" @{schedule}"
+            how += f"({node.threads})" if node.threads else ""
             return f"{type(node).__name__.lower()} {', '.join(map(axis, axes))}{into}{how}"
+        case n.Move(array, to):
+            return f"copy {array} to {to}"
         case n.Branch(condition):
             return f"if {expression(condition)}"
         case n.Nested(label) | n.Exit(label):

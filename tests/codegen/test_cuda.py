@@ -18,6 +18,7 @@ PRELUDE = """
 #include <math.h>
 #define __global__
 #define __device__
+#define __launch_bounds__(threads)
 #define __forceinline__ inline
 #define __mul64hi(a, b) (long long)((__int128)(a) * (b) >> 64)
 #define atomicCAS __sync_val_compare_and_swap

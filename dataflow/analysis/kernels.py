@@ -1,0 +1,50 @@
+"""The shape of a GPU kernel.
+
+A kernel is a map on the grid. Each iteration is a thread, unless it holds maps on the block: then
+each is a block, whose threads share out those maps and go through all the rest in step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dataflow.ir import nodes as n
+from dataflow.ir.sdfg import SDFG
+
+WARP, THREADS, MOST_THREADS = 32, 256, 1024  # in a block: a multiple, the usual number, the limit
+
+
+def is_kernel(node: n.Node) -> bool:
+    return getattr(node, "schedule", None) is n.Schedule.GRID
+
+
+def is_block_map(node: n.Node) -> bool:
+    return getattr(node, "schedule", None) is n.Schedule.BLOCK
+
+
+def kernels(sdfg: SDFG) -> list[n.Map]:
+    return [node for node in sdfg.walk() if isinstance(node, n.Map) and is_kernel(node)]
+
+
+def kernel_around(sdfg: SDFG, node: n.Node) -> n.Map | None:
+    return next((x for x in sdfg.ancestors(node) if isinstance(x, n.Map) and is_kernel(x)), None)
+
+
+def block_maps(kernel: n.Node) -> list[n.Map]:
+    return [x for x in n.walk(kernel.children) if isinstance(x, n.Map) and is_block_map(x)]
+
+
+def in_step(region: n.Region) -> Iterator[n.Node]:
+    """The nodes that a whole block goes through together: all but those inside block maps."""
+    for node in region:
+        yield node
+        if not is_block_map(node):
+            yield from in_step(node.children)
+
+
+def on_host(region: n.Region) -> Iterator[n.Node]:
+    """The nodes that the host goes through: all but those inside kernels."""
+    for node in region:
+        yield node
+        if not is_kernel(node):
+            yield from on_host(node.children)
