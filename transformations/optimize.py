@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
 from functools import partial
+from typing import Any
 
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.cost import by_stride, is_costly, magnitude, operations
@@ -28,6 +30,11 @@ from dataflow.transformations.simplify import lower, simplify
 from dataflow.transformations.sweeps import everywhere
 from dataflow.transformations.targets import has_routine, scheduled
 
+FORMING_PASSES = (
+    *("expand_library", "copy_to_map", "hoist_checks", "hoist_invariants", "loop_to_map"),
+    *("collapse", "expand_powers", "inline_producer", "interchange", "fuse_maps"),
+    *("double_buffer", "shrink_buffer", "unroll"),
+)
 _ROUNDS = 3
 _SHORT = 4  # iterations that are written out
 _UNROLLED_NODES = 64
@@ -38,28 +45,43 @@ _FUSION_WINDOW = 6  # earlier maps that one map tries to join
 
 
 def optimize(sdfg: SDFG, target: str) -> SDFG:
-    sdfg = everywhere(lower(sdfg), n.Library, partial(_expand_small_product, target=target))
-    sdfg = everywhere(sdfg, n.Copy | n.Fill, copy_to_map)
-    unchecked = remove_counter_checks(everywhere(sdfg, n.Scope, hoist_checks))
+    return schedule_kernels(form_kernels(sdfg, target), target)
+
+
+def form_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
+    """Decide which work shares a loop nest. `skip` names passes in FORMING_PASSES."""
+
+    def run(name: str, kind: Any, step: Callable[..., SDFG], outermost_first: bool = False) -> SDFG:
+        assert name in FORMING_PASSES
+        return sdfg if name in skip else everywhere(sdfg, kind, step, outermost_first)
+
+    sdfg = lower(sdfg)
+    sdfg = run("expand_library", n.Library, partial(_expand_small_product, target=target))
+    sdfg = run("copy_to_map", n.Copy | n.Fill, copy_to_map)
+    unchecked = remove_counter_checks(run("hoist_checks", n.Scope, hoist_checks))
     sdfg = sdfg if unchecked is sdfg else simplify(unchecked)
-    sdfg = everywhere(sdfg, n.Loop, _hoist_arrays)
+    sdfg = run("hoist_invariants", n.Loop, _hoist_arrays)
     for turn in range(_ROUNDS):
-        before = sdfg = everywhere(sdfg, n.Loop, _parallelize)
-        sdfg = everywhere(sdfg, n.Map, collapse)
+        before = sdfg = run("loop_to_map", n.Loop, _parallelize)
+        sdfg = run("collapse", n.Map, collapse)
         if turn == 0:
-            sdfg = everywhere(sdfg, n.Map, expand_powers, outermost_first=True)
-        sdfg = everywhere(sdfg, n.Map, _inline_if_cheap)
-        sdfg = everywhere(sdfg, n.Map, _unit_stride_innermost, outermost_first=True)
-        sdfg = everywhere(
-            sdfg, n.Map, partial(_fuse_with_earlier, target=target), outermost_first=True
-        )
+            sdfg = run("expand_powers", n.Map, expand_powers, outermost_first=True)
+        sdfg = run("inline_producer", n.Map, _inline_if_cheap)
+        sdfg = run("interchange", n.Map, _unit_stride_innermost, outermost_first=True)
+        fuse = partial(_fuse_with_earlier, target=target)
+        sdfg = run("fuse_maps", n.Map, fuse, outermost_first=True)
         if target == "cpu":
-            sdfg = everywhere(sdfg, n.Map, _swap_buffers_to_fuse)
-        sdfg = everywhere(sdfg, n.Allocate, _shrink)
-        sdfg = everywhere(sdfg, n.Scope, _unroll_if_short)
+            sdfg = run("double_buffer", n.Map, _swap_buffers_to_fuse)
+        sdfg = run("shrink_buffer", n.Allocate, _shrink)
+        sdfg = run("unroll", n.Scope, _unroll_if_short)
         if (sdfg := simplify(sdfg)) is before:
             break
-    return scheduled(everywhere(sdfg, n.Map, collapse), target)
+    return run("collapse", n.Map, collapse)
+
+
+def schedule_kernels(sdfg: SDFG, target: str) -> SDFG:
+    """Schedule the nests that have no schedule yet. Recipes come just before this."""
+    return scheduled(sdfg, target)
 
 
 def _expand_small_product(sdfg: SDFG, node: n.Library, target: str) -> SDFG:
