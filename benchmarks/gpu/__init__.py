@@ -1,0 +1,1 @@
+"""Times the kernels on an NVIDIA GPU, with their data already there."""
