@@ -4,15 +4,15 @@ VENV ?= .venv
 RUN := $(VENV)/bin/python
 PYTEST := $(RUN) -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test test-full lint bench gpu-check docs system
+.PHONY: demo test test-full lint bench gpu-check docs system test-system
 
 demo: $(VENV)/has-base system
 	$(RUN) notebooks/demo.py demo-output
 
-test: $(VENV)/has-test system
+test: $(VENV)/has-test test-system
 	$(PYTEST)
 
-test-full: $(VENV)/has-test system
+test-full: $(VENV)/has-test test-system
 	TEST_FULL=1 $(PYTEST)
 
 lint: $(VENV)/has-lint
@@ -33,6 +33,9 @@ gpu-check:
 
 system:
 	@sh .ci/system-packages
+
+test-system:
+	@sh .ci/system-packages g++ oclgrind
 
 $(RUN):
 	$(PYTHON) -m venv $(VENV)

@@ -23,6 +23,7 @@ from dataflow.codegen.runtime import opencl
 from dataflow.frontend.tracing import trace
 from dataflow.interpreter import Interpreter
 
+ARCHITECTURES = ("sm_80", "sm_90")
 TOLERANCES = {2: 4e-3, 4: 2e-5, 8: 1e-11}  # by the size in bytes of a real number
 
 
@@ -96,7 +97,7 @@ def chosen_backends():
 
 @functools.cache
 def missing(tool):
-    """Why OpenCL, NVRTC or nvcc cannot be used here, or None."""
+    """Why OpenCL, NVRTC or a program cannot be used here, or None."""
     if tool == "opencl":
         try:
             opencl.device()
@@ -124,14 +125,22 @@ def require(tool):
 
 
 def nvrtc_cubin(source):
+    return nvrtc_build(source)[0]
+
+
+def nvrtc_build(source, architecture="sm_90", *options):
+    """The machine code, and a log that holds each kernel's registers and spills."""
     from cuda.bindings import nvrtc
 
+    options = [f"-arch={architecture}", "--fmad=false", "--ptxas-options=-v", *options]
+    options += ["--no-cache"] * (nvrtc.nvrtcVersion()[1:] >= (12, 9))  # a hit gives no log
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
-    (status,) = nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_90"])
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [x.encode() for x in options])
     nvrtc.nvrtcGetProgramLog(program, log := b" " * nvrtc.nvrtcGetProgramLogSize(program)[1])
     assert not status, log.decode()
     nvrtc.nvrtcGetCUBIN(program, cubin := b" " * nvrtc.nvrtcGetCUBINSize(program)[1])
-    return cubin
+    nvrtc.nvrtcDestroyProgram(program)
+    return cubin, log.decode()
 
 
 def agree_with(compiled, function, *args, **kwargs):

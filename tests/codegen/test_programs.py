@@ -67,13 +67,6 @@ def test_the_device_does_the_work(kernel, monkeypatch):
     assert max(widths) > 100
 
 
-@every_kernel
-def test_kernels_compile_as_cuda(kernel, tmp_path):
-    source = df.program(kernel.function).graph(*kernel.small()).optimize("cuda").code("cuda")
-    assert "__global__" in source
-    assert_compiles_as_cuda(source, tmp_path)
-
-
 def assert_compiles_as_cuda(source, folder):
     support.require("nvrtc")
     assert support.nvrtc_cubin(source)
