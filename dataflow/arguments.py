@@ -11,7 +11,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from dataflow.errors import GuardError, UnsupportedError
+from dataflow import device_arrays
+from dataflow.errors import DeviceError, GuardError, UnsupportedError
 from dataflow.ir.expr import evaluate
 from dataflow.ir.signature import Kind, Parameter, Signature
 from dataflow.ir.structure import (
@@ -26,6 +27,7 @@ from dataflow.ir.structure import (
 )
 
 Array = np.ndarray[Any, Any]
+_NUMPY, _PLAIN = (np.ndarray, np.number, np.bool_), {dict, tuple, list, str, bool, type(None)}
 _ADVICE = "Build a graph for these arguments with `program.graph(...)`, or call the program."
 
 
@@ -37,15 +39,18 @@ class RandomGenerator(NamedTuple):
 
 def is_leaf(value: object) -> bool:
     """Whether a value is passed at run time. All others are static, Python's booleans too."""
-    return type(value) in (int, float, complex) or isinstance(
-        value, np.ndarray | np.number | np.bool_
-    )
+    if type(value) in (int, float, complex) or isinstance(value, _NUMPY):
+        return True
+    return type(value) not in _PLAIN and device_arrays.target_of(value) is not None
 
 
 def split(
     python: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Group, list[Any]]:
-    """The structure of a call, with one item for each parameter of the function, and its leaves."""
+    """The structure of a call, with one item for each parameter of the function, and its leaves.
+
+    Among them, stand-ins take the place of arrays on a device.
+    """
     bound = python.bind(*args, **kwargs)
     bound.apply_defaults()
     leaves: list[Any] = []
@@ -59,7 +64,16 @@ def split(
         cause = "An argument that refers to itself is not supported."
         raise UnsupportedError(cause, advice="Pass the arrays and numbers in it.") from None
     assert isinstance(structure, Group)
-    return structure, leaves
+    return structure, device_arrays.with_stand_ins(leaves)
+
+
+def target_for(leaves: Sequence[Any], asked: str | None) -> str:
+    """The target that was asked for, which must suit the arguments, else the one that does."""
+    held = next((array.target for array in device_arrays.behind(leaves)), None)
+    if held and asked and held != asked:
+        cause = f"The arguments are arrays for the target {held!r}, but this runs on {asked!r}."
+        raise DeviceError(cause, advice=f"Use the target {held!r}, or pass NumPy arrays.")
+    return held or asked or "cpu"
 
 
 def element_strides(array: Array) -> tuple[int, ...]:
@@ -154,7 +168,7 @@ def changeable_groups(values: Iterable[Any]) -> list[Any]:
     found = []
     for value in values:
         kind: Any = type(value)
-        if is_group(value) or is_plain_class(kind):
+        if is_group(value) or (is_plain_class(kind) and not is_leaf(value)):
             found += [] if isinstance(value, tuple) else [value]
             found += changeable_groups(members(value)[1])
     return found
@@ -169,11 +183,13 @@ def call(
 ) -> Any:
     """Call `run(*leaves)`, and bring back to the arguments what it did to their stand-ins.
 
-    Like `run`, it gives NotImplemented if a guard fails.
+    Like `run`, it gives NotImplemented if a guard fails. `run.target` is the CPU if there is none.
     """
     try:
         given = leaves_for(signature, args, kwargs)
     except GuardError:
+        return NotImplemented
+    if (held := device_arrays.behind(given)) and held[0].target != getattr(run, "target", "cpu"):
         return NotImplemented
     groups = []
     if changes_groups(signature):
@@ -200,14 +216,16 @@ def checked_call(
 ) -> Any:
     """Like `call`, but a guard that fails raises GuardError."""
     if (result := call(signature, run, args, kwargs)) is NotImplemented:
-        bind(signature, realigned(leaves_for(signature, args, kwargs), signature.parameters))
+        target_for(leaves := leaves_for(signature, args, kwargs), getattr(run, "target", "cpu"))
+        bind(signature, realigned(leaves, signature.parameters))
     return result
 
 
 def _applied(changed: Changed, groups: list[Any]) -> Any:
-    found: list[Argument] = []
-    structure = flatten(tuple(changed), lambda x: type(x) is Argument, found, objects=True)
-    value, updates = unflatten(structure, [groups[argument.place] for argument in found])
+    found: list[Any] = []
+    structure = flatten(tuple(changed), lambda x: type(x) is Argument or is_leaf(x), found, True)
+    leaves = [groups[x.place] if type(x) is Argument else x for x in found]
+    value, updates = unflatten(structure, leaves)
     for place, contents in updates:
         if isinstance(group := groups[place], list):
             group[:] = contents

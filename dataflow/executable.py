@@ -5,29 +5,34 @@ from __future__ import annotations
 import gc
 import io
 import pickle
-from collections.abc import Callable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dataflow import arguments
+from dataflow import arguments, device_arrays
 from dataflow.codegen.cpu import c_source
 from dataflow.codegen.dialects import DIALECTS
 from dataflow.codegen.kernels import kernel_source
 from dataflow.codegen.runtime import cache as disk
-from dataflow.codegen.runtime import cpu, cuda, opencl
-from dataflow.codegen.runtime.plan import Device, Plan
-from dataflow.errors import UnsupportedError
+from dataflow.codegen.runtime import cpu
+from dataflow.codegen.runtime.device import Device
+from dataflow.codegen.runtime.devices import device_for
+from dataflow.codegen.runtime.plan import Plan
+from dataflow.errors import GuardError, UnsupportedError
 from dataflow.ir.nodes import Return
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.structure import Static
 from dataflow.settings import code_settings, config
 from dataflow.transformations.optimize import optimize
+from dataflow.transformations.targets import scheduled as schedule
 
-_DEVICES: dict[str, Callable[[], Device]] = {"opencl": opencl.device, "cuda": cuda.Cuda}
+_PLANS = 16  # for each graph: a plan keeps its context alive
 
 
 @contextmanager
@@ -53,10 +58,46 @@ def source_of(scheduled: SDFG, target: str) -> str:
     return c_source(scheduled) if target == "cpu" else kernel_source(scheduled, DIALECTS[target])
 
 
+def device_settings(target: str, leaves: Sequence[Any]) -> dict[str, Any]:
+    """Those that keep a graph within what the device for these arguments can do."""
+    return {} if target == "cpu" else device_for(target, device_arrays.behind(leaves)).settings
+
+
+class _OnDevice:
+    """A graph's plans: one for each device or context that its arguments have been on."""
+
+    def __init__(self, scheduled: SDFG, target: str, leaves: Sequence[Any]) -> None:
+        self.sdfg, self.target, self.settings = scheduled, target, copy_context()
+        self.plans: dict[Hashable, Plan] = {}
+        self.lock = threading.Lock()
+        self.prepared(leaves)
+
+    def prepared(self, leaves: Sequence[Any]) -> tuple[Plan, Device]:
+        device = device_for(self.target, device_arrays.behind(leaves))
+        with self.lock:
+            if (plan := self.plans.get(device.key)) is None:
+                with compiling(device.settings):
+                    sdfg = schedule(self.sdfg, self.target) if device.settings else self.sdfg
+                    plan = Plan(sdfg, source_of(sdfg, self.target), device)
+                self.plans[device.key] = plan
+                if len(self.plans) > _PLANS:
+                    del self.plans[next(iter(self.plans))]
+        return plan, device
+
+    def __call__(self, *leaves: Any) -> Any:
+        try:
+            symbols = arguments.bind(self.sdfg.signature, leaves)
+        except GuardError:
+            return NotImplemented
+        plan, device = self.settings.copy().run(self.prepared, leaves)
+        return plan.run(device, leaves, symbols)
+
+
 class Executable:
     """A compiled graph. It takes the function's own arguments."""
 
-    def __init__(self, scheduled: SDFG, target: str) -> None:
+    def __init__(self, scheduled: SDFG, target: str, leaves: Sequence[Any] = ()) -> None:
+        """It is built at once for the device that holds `leaves`, else for the default one."""
         self._signature = scheduled.signature
         for result in self._signature.results:
             if isinstance(result.structure, Static) and result.structure.value is NotImplemented:
@@ -66,9 +107,7 @@ class Executable:
         self._description = f"<{scheduled.name} compiled for {target}>"
         # It takes one value for each parameter, and gives NotImplemented if a guard fails.
         self._run: Callable[..., Any] = (
-            cpu.load(scheduled)
-            if target == "cpu"
-            else Plan.of(scheduled, source_of(scheduled, target), _DEVICES[target]())
+            cpu.load(scheduled) if target == "cpu" else _OnDevice(scheduled, target, leaves)
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -40,9 +40,11 @@ class Pointer:
 class Interpreter:
     """One run of a graph. The host side of a GPU program is a subclass with other buffers."""
 
-    def __init__(self, sdfg: SDFG, leaves: Sequence[Any]) -> None:
+    def __init__(
+        self, sdfg: SDFG, leaves: Sequence[Any], symbols: dict[str, Any] | None = None
+    ) -> None:
         self.sdfg = sdfg
-        self.symbols = arguments.bind(sdfg.signature, leaves)
+        self.symbols = arguments.bind(sdfg.signature, leaves) if symbols is None else symbols
         pairs = zip(sdfg.signature.parameters, leaves, strict=True)
         self.arrays = {parameter.name: leaf for parameter, leaf in pairs if parameter.is_array}
         self.pointers: dict[str, Pointer] = {}
@@ -119,10 +121,13 @@ class Interpreter:
                 self.write(output, self.read(other).reshape(self.integers(output.shape)))
             case n.HostCall(function, arrays, scalars, written):
                 given = [*map(self.returned, arrays), *map(self.value, scalars)]
-                with np.errstate(**self.float_errors):
-                    self.sdfg.signature.callbacks[function](*given, *map(self.returned, written))
+                self.call_python(function, [*given, *map(self.returned, written)])
             case n.Library(routine, output, operands):
                 self.write(output, np.asarray(_ROUTINES[routine](*map(self.read, operands))))
+
+    def call_python(self, function: str, given: Sequence[Any]) -> None:
+        with np.errstate(**self.float_errors):
+            self.sdfg.signature.callbacks[function](*given)
 
     def iterations(self, axes: Sequence[n.Axis], backwards: bool) -> Iterator[None]:
         if not axes:
@@ -185,10 +190,13 @@ class Interpreter:
 
     def returned(self, memlet: Memlet) -> Array:
         """A memlet as a NumPy array on the same memory."""
+        return self.over(memlet, self.host_memory(self.pointer(memlet)))
+
+    def over(self, memlet: Memlet, flat: Array) -> Array:
+        """A memlet in an array that is laid out like its buffer. It may be an argument itself."""
         pointer, shape = self.pointer(memlet), self.integers(memlet.shape)
         memlet = self.sdfg.resolve(memlet)
         strides = self.integers(self.sdfg.containers[memlet.container].steps(memlet))
-        flat = self.host_memory(pointer)
         start = flat[pointer.offset if all(shape) else 0 :].view(memlet.dtype)
         start = start[memlet.component or 0 :]
         array = as_strided(start, shape, [stride * flat.itemsize for stride in strides])

@@ -10,7 +10,7 @@ from types import FunctionType, MethodType
 from typing import Any, overload
 
 from dataflow import arguments
-from dataflow.executable import Executable, compiling, known_target, optimized
+from dataflow.executable import Executable, compiling, device_settings, known_target, optimized
 from dataflow.frontend.annotated import trace_annotated
 from dataflow.frontend.calls import Inlinable
 from dataflow.frontend.tracing import Traced, trace
@@ -24,10 +24,12 @@ _SPECIALISED, _KEPT = 8, 64  # versions: that may be tied to short axes, and in 
 class _Version:
     """A program compiled for one kind of arguments, and for the globals as they were."""
 
-    def __init__(self, traced: Traced, target: str) -> None:
+    def __init__(self, traced: Traced, target: str, leaves: Sequence[Any]) -> None:
         self.signature = signature = traced.sdfg.signature
         self.is_current = traced.watches.unchanged
-        self.run = Executable(optimized(traced.sdfg, target), target)._run
+        with config.override(**device_settings(target, leaves)):
+            best = optimized(traced.sdfg, target)
+        self.run = Executable(best, target, leaves)._run
         is_flat = not signature.shared and all(
             isinstance(item, Leaf) and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
             for item, parameter in zip(
@@ -56,7 +58,8 @@ class Program(Inlinable):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         raw, versions = self._latest
         if raw != raw_settings():
-            versions = self._versions()
+            versions = self._versions(self._target or "cpu")
+            self._latest = raw_settings(), versions
         for version in versions:
             if version.is_current():
                 if len(args) == version.flat_count and not kwargs:
@@ -65,16 +68,20 @@ class Program(Inlinable):
                     result = version.call(args, kwargs)
                 if result is not NotImplemented:
                     return result
-        return self._call_carefully(versions, args, kwargs)
+        return self._call_carefully(args, kwargs)
 
-    def _call_carefully(self, versions: list[_Version], args: Any, kwargs: Any) -> Any:
-        """The way for unaligned arrays, and for arguments that no version may fit."""
+    def _call_carefully(self, args: Any, kwargs: Any) -> Any:
+        """The way for unaligned and device arrays, and for arguments that no version may fit."""
+        leaves = arguments.split(
+            inspect.signature(self.__wrapped__, follow_wrapped=False), args, kwargs
+        )[1]
+        versions = self._versions(target := arguments.target_for(leaves, self._target))
         tried: set[_Version] = set()
         while True:
             with self._lock:  # meanwhile another thread may have compiled what is needed
                 untried = [version for version in versions if version not in tried]
                 if not untried:
-                    new = self._compile(versions, args, kwargs)
+                    new = self._compile(versions, target, leaves, args, kwargs)
                     break
             tried.update(untried)
             for version in (each for each in untried if each.is_current()):
@@ -82,16 +89,16 @@ class Program(Inlinable):
                     return result
         return arguments.checked_call(new.signature, new.run, args, kwargs)
 
-    def _versions(self) -> list[_Version]:
+    def _versions(self, target: str) -> list[_Version]:
         with config.override(**self._settings):
-            versions = self._by_settings.setdefault(code_settings(), [])
-        self._latest = raw_settings(), versions
-        return versions
+            return self._by_settings.setdefault((target, *code_settings()), [])
 
-    def _compile(self, versions: list[_Version], args: Any, kwargs: Any) -> _Version:
+    def _compile(
+        self, versions: list[_Version], target: str, leaves: list[Any], args: Any, kwargs: Any
+    ) -> _Version:
         with compiling(self._settings):
             traced = trace(self.__wrapped__, args, kwargs, len(versions) < _SPECIALISED)
-            versions.insert(0, version := _Version(traced, self._target or "cpu"))
+            versions.insert(0, version := _Version(traced, target, leaves))
             del versions[_KEPT:]
         return version
 

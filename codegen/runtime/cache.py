@@ -10,8 +10,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from dataflow.settings import config
+
+T = TypeVar("T")
 
 
 def entry(suffix: str, key: bytes, make: Callable[[Path], object]) -> Path:
@@ -27,6 +30,22 @@ def entry(suffix: str, key: bytes, make: Callable[[Path], object]) -> Path:
         draft.replace(path)
         draft_seal.replace(seal)
     return path
+
+
+def loaded(
+    suffix: str,
+    key: bytes,
+    make: Callable[[Path], object],
+    load: Callable[[bytes], T],
+    rejection: type[Exception],
+) -> T:
+    """A binary as a driver loads it. One that the driver rejects is made again."""
+    binary = (path := entry(suffix, key, make)).read_bytes()
+    try:
+        return load(binary)
+    except rejection:
+        path.with_name(f"{path.name}.sha").unlink(missing_ok=True)
+        return load(entry(suffix, key, make).read_bytes())
 
 
 def _digest(data: bytes) -> str:

@@ -49,7 +49,7 @@ def load(sdfg: SDFG) -> Callable[..., Any]:
     """A function of the signature's parameters, which gives NotImplemented if a guard fails."""
     with ThreadPoolExecutor(1) as other_thread:  # the first time, there are two files to compile
         entry = other_thread.submit(copy_context().run, _entry_library) if not _started else None
-        library = build.load(c_source(sdfg), build.program_flags())
+        library = build.load(c_source(sdfg), [*build.program_flags(), *config.cpu_flags])
     signature, checks, calls = sdfg.signature, checks_of(sdfg), host_calls(sdfg)
 
     def assemble(form: int, values: Sequence[Any]) -> Any:

@@ -3,203 +3,276 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from dataflow import arguments
+from dataflow import arguments, device_arrays
 from dataflow.analysis.accesses import contiguous_axes
 from dataflow.analysis.aliases import written
+from dataflow.analysis.routines import has_device_form
 from dataflow.arguments import Array
-from dataflow.codegen.expressions import held
-from dataflow.codegen.launches import REPORT_SIZE, Kernel, kernels_of
-from dataflow.codegen.printer import checks_of, is_variable
-from dataflow.errors import GuardError
+from dataflow.codegen.printer import checks_of
+from dataflow.codegen.runtime import libraries, lifetimes, replay
+from dataflow.codegen.runtime.device import Device, View, out_of_memory
+from dataflow.codegen.runtime.launcher import launchers
+from dataflow.codegen.runtime.memory import Buffer
+from dataflow.codegen.runtime.work import Work, counting
+from dataflow.errors import DeviceError
 from dataflow.interpreter import Interpreter, Pointer
 from dataflow.ir import nodes as n
 from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.signature import Kind
+from dataflow.ir.structure import Group, Leaf, Structure, Table
 
-Launch = Callable[
-    [int, int, Sequence[Any]], None
-]  # takes the iterations, a block's size, arguments
-Rows = tuple[Any, int, int]  # memory, then in bytes the first row's offset and the pitch
-
-
-class Device(Protocol):
-    """All that differs between OpenCL and CUDA at run time. Operations happen in order."""
-
-    def build(self, source: str, kernels: Sequence[Kernel]) -> list[Launch]: ...
-
-    def allocate(self, size: int) -> Any: ...
-
-    def upload(self, memory: Any, offset: int, data: Array) -> None: ...
-
-    def download(self, memory: Any, offset: int, data: Array) -> None: ...
-
-    def copy(self, output: Rows, source: Rows, width: int, rows: int) -> None: ...
+__all__ = ["Plan", "counting"]
 
 
-@dataclass(eq=False)
-class _Buffer:
-    memory: Any
-    dtype: np.dtype[Any]
-    size: int
-    on_host: Array | None = None  # an argument's own memory, or the latest copy
-    is_fetched: bool = False  # whether that is up to date
-
-
-@dataclass(frozen=True)
 class Plan:
-    """A function of the signature's parameters, which gives NotImplemented if a guard fails."""
+    """A graph with its kernels built, for all devices with one key."""
 
-    sdfg: SDFG
-    device: Device
-    launches: dict[n.Map, tuple[Kernel, Launch]]
+    def __init__(self, sdfg: SDFG, source: str, device: Device) -> None:
+        self.sdfg = sdfg
+        with _errors(device, []), device.using(()):
+            self.launchers = launchers(sdfg, source, device)
+        self.last_uses = lifetimes.last_uses(sdfg)
+        self.unread = lifetimes.unread_arguments(sdfg)
+        self.has_moves = any(node.contains(n.Move) for node in sdfg.body)
 
-    @staticmethod
-    def of(sdfg: SDFG, source: str, device: Device) -> Plan:
-        kernels = kernels_of(sdfg)
-        built = device.build(source, list(kernels.values())) if kernels else []
-        pairs = zip(kernels.values(), built, strict=True)
-        return Plan(sdfg, device, dict(zip(kernels, pairs, strict=True)))
+    def run(self, device: Device, leaves: Sequence[Any], symbols: dict[str, Any]) -> Any:
+        """With a value for each of the signature's parameters, and the symbols that they bind."""
+        run = _Run(self, device, leaves, symbols)
+        with _errors(device, run.from_python), device.using(run.borrowed):
+            return run.run()
 
-    def __call__(self, *leaves: Any) -> Any:
-        try:
-            run = _Run(self, leaves)
-        except GuardError:
-            return NotImplemented
-        return run.run()
+
+@contextmanager
+def _errors(device: Device, from_python: list[BaseException]) -> Iterator[None]:
+    try:
+        yield
+    except device.errors as error:
+        if error in from_python:
+            raise
+        if "MemoryError" in type(error).__name__:
+            raise out_of_memory(device.name, error) from None
+        advice = "If later calls fail too, restart Python."
+        raise DeviceError(f"{device.name} failed: {error}", advice=advice) from None
 
 
 class _Run(Interpreter):
-    def __init__(self, plan: Plan, leaves: Sequence[Any]) -> None:
-        super().__init__(plan.sdfg, leaves)
-        self.plan, self.device = plan, plan.device
-        self.report: _Buffer | None = None
+    def __init__(
+        self, plan: Plan, device: Device, leaves: Sequence[Any], symbols: dict[str, Any]
+    ) -> None:
+        super().__init__(plan.sdfg, leaves, symbols)
+        self.plan, self.device, self.borrowed = plan, device, device_arrays.behind(leaves)
+        self.changeable: list[Buffer] = []  # those of the NumPy arguments that may be written
+        self.from_python: list[BaseException] = []
+        sdfg = plan.sdfg
+        self.work = Work(
+            device,
+            lambda report: sdfg.signature.failure(checks_of(sdfg)[report[0] - 1], report[1:]),
+        )
 
     def run(self) -> Any:
         try:
             return super().run()
         finally:
-            for name in self.sdfg.derived(written) & self.arrays.keys() & self.pointers.keys():
-                self.host_memory(self.pointers[name])
+            try:
+                self.work.settle()  # what failed in a kernel came before any other error
+            finally:
+                while self.changeable:
+                    self.work.fetch(self.changeable.pop())
+                self.pointers.clear()
+                self.work.close()
 
-    def adopt(self, container: Container, flat: Array) -> _Buffer:
-        buffer = self.on_device(flat.dtype, flat.size)
-        self.send(buffer, flat)
+    def adopt(self, container: Container, flat: Array) -> Buffer:
+        argument = self.arrays[container.name]
+        owner = device_arrays.owner(argument, self.borrowed)
+        if owner and flat.size:
+            start = owner.offset + flat.ctypes.data - owner.__array_interface__["data"][0]
+            buffer = Buffer(owner.memory, flat.dtype, flat.size, start=start // flat.itemsize)
+        else:
+            buffer = self.work.allocate(flat.dtype, flat.size)
+        buffer.argument, buffer.is_borrowed, buffer.is_fetched = argument, bool(owner), not owner
+        if not owner:
+            buffer.on_host = flat
+            self.changeable += [buffer] * (container.name in self.sdfg.derived(written))
+            if container.name not in self.plan.unread:
+                self.work.send(buffer)
         return buffer
 
     def allocate(self, container: Container, size: int) -> Any:
         if container.storage is Storage.DEVICE:
-            return self.on_device(container.dtype, size)
+            return self.work.allocate(container.dtype, size)
         return super().allocate(container, size)
 
-    def on_device(self, dtype: np.dtype[Any], size: int) -> _Buffer:
-        return _Buffer(self.device.allocate(max(size, 1) * dtype.itemsize), dtype, size)
-
-    def send(self, buffer: _Buffer, flat: Array) -> None:
-        if flat.size:
-            self.device.upload(buffer.memory, 0, flat)
-        buffer.on_host = flat
-        buffer.is_fetched = True
-
     def host_memory(self, pointer: Pointer) -> Array:
-        buffer, argument = pointer.buffer, pointer.argument
-        if not buffer.is_fetched:
-            fresh = np.empty(buffer.size, buffer.dtype)
-            if buffer.size:
-                self.device.download(buffer.memory, 0, fresh)
-            if argument is None:
-                buffer.on_host = fresh
-            elif argument.size:  # only its own elements, not those between them
-                start = arguments.span([argument])[1][0]
-                argument[...] = as_strided(fresh[start:], argument.shape, argument.strides)
-            buffer.is_fetched = True
-        return buffer.on_host
+        return self.work.fetch(pointer.buffer)
 
     def load(self, memlet: Memlet) -> Any:
         buffer, position = self.element(memlet)
-        if not isinstance(buffer, _Buffer):
+        if not isinstance(buffer, Buffer):
             return super().load(memlet)
+        self.work.recording = None
         if buffer.is_fetched and buffer.on_host is not None:
             element = buffer.on_host[position : position + 1]
         else:
-            element = np.empty(1, buffer.dtype)
-            self.device.download(buffer.memory, position * buffer.dtype.itemsize, element)
+            element = self.work.download(buffer, position, np.empty(1, buffer.dtype))
         return element.view(memlet.dtype)[memlet.component or 0]
 
     def store(self, memlet: Memlet, value: Any) -> None:
         buffer, position = self.element(memlet)
-        if not isinstance(buffer, _Buffer):
+        if not isinstance(buffer, Buffer):
             return super().store(memlet, value)
-        offset = position * buffer.dtype.itemsize + (memlet.component or 0) * memlet.dtype.itemsize
-        self.device.upload(buffer.memory, offset, np.array([value], memlet.dtype))
-        buffer.is_fetched = False
+        self.work.will_write(buffer)
+        offset = buffer.offset(position) + (memlet.component or 0) * memlet.dtype.itemsize
+        self.work.upload(buffer, offset, np.array([value], memlet.dtype))
+
+    def region(self, region: n.Region) -> str | None:
+        launchers, last_uses = self.plan.launchers, self.plan.last_uses
+        for node in region:
+            if node in launchers:
+                launchers[node](self.work, self.symbols, self.pointers)
+            elif label := self.node(node):
+                return label
+            for name in last_uses.get(node, ()):
+                del self.pointers[name]
+        return None
 
     def node(self, node: n.Node) -> str | None:
-        if isinstance(node, n.Map) and node in self.plan.launches:
-            self.launch(node, *self.plan.launches[node])
-            return None
-        if isinstance(node, n.Copy):
-            self.copy(node)
-            return None
-        if isinstance(node, n.HostCall):
-            self.call_python(node)
-            return None
-        return super().node(node)
+        match node:
+            case n.Scope((axis,), body) if not any(axis.name in inner.names for inner in body):
+                return self.time_loop(node, axis.size.evaluate(self.symbols))
+            case n.Copy():
+                self.copy(node)
+            case n.Library(_, output, operands):
+                self.work.will_write(self.pointer(output).buffer)
+                given = [self.device.array(self.view(x), ()) for x in (output, *operands)]
+                self.work.issue("library_calls", libraries.matmul, *given)
+            case n.Move(array, to):
+                self.move(self.pointers[array].buffer, to)
+            case n.HostCall():
+                self.host_call(node)
+            case n.Return() if self.borrowed:
+                self.return_from_device(node)
+                return n.RETURN
+            case _:
+                return super().node(node)
+        return None
 
-    def call_python(self, node: n.HostCall) -> None:
-        changed = [self.pointers[memlet.container] for memlet in node.written]
-        if getattr(self.sdfg.signature.callbacks[node.function], "runs_user_code", True):
-            # It may reach any argument or global array by another route.
-            changed += [self.pointers[container.name] for container in self.sdfg.arguments]
-        for pointer in changed:
-            self.host_memory(pointer)
-        super().node(node)
-        for buffer in {pointer.buffer for pointer in changed}:
-            self.send(buffer, buffer.on_host)
+    def time_loop(self, node: n.Scope, count: int) -> str | None:
+        if count < replay.FEWEST_TURNS:
+            return super().node(node)
+        names = sorted((node.names - node.inner_names) & self.pointers.keys())
+        return replay.run_turns(
+            self.work,
+            count,
+            lambda: self.region(node.body),
+            lambda: [self.pointers[name] for name in names],
+        )
+
+    def view(self, memlet: Memlet) -> View:
+        pointer, shape = self.pointer(memlet), tuple(self.integers(memlet.shape))
+        buffer, steps = pointer.buffer, self.sdfg.containers[memlet.container].steps(memlet)
+        strides = tuple(step * buffer.dtype.itemsize for step in self.integers(steps))
+        if not all(extent > 0 for extent in shape):
+            return View(buffer.memory, 0, memlet.dtype, shape, strides)
+        reach = [(extent - 1) * step for extent, step in zip(shape, strides, strict=True)]
+        first = buffer.offset(pointer.offset)
+        low, high = (first + sum(pick(r, 0) for r in reach) for pick in (min, max))
+        if not buffer.offset(0) <= low <= high < buffer.offset(buffer.size):
+            self.work.settle()  # a kernel has made the check that forbids this
+        first += (memlet.component or 0) * memlet.dtype.itemsize
+        return View(buffer.memory, first, memlet.dtype, shape, strides)
 
     def copy(self, node: n.Copy) -> None:
         """It is one run of memory, or rows of them."""
-        ends, shape = [node.output, node.input], self.integers(node.output.shape)
-        inside = contiguous_axes(self.sdfg, ends) or ()
-        outside = [axis for axis in range(len(shape)) if axis not in inside]
-        size, rows = node.output.dtype.itemsize, shape[outside[0]] if outside else 1
-        if not all(extent > 0 for extent in shape):
+        output, source = self.view(node.output), self.view(node.input)
+        if not all(extent > 0 for extent in output.shape):
             return
-        width, places = math.prod(shape) // rows * size, []
-        for end in ends:
-            steps = self.integers(self.sdfg.containers[end.container].steps(end))
-            pointer = self.pointer(end)
-            pitch = steps[outside[0]] * size if rows > 1 else width
-            places.append((pointer.buffer.memory, pointer.offset * size, pitch))
-        self.device.copy(places[0], places[1], width, rows)
-        self.pointer(node.output).buffer.is_fetched = False
+        inside = contiguous_axes(self.sdfg, [node.output, node.input]) or ()
+        axis = next((k for k in range(len(output.shape)) if k not in inside), None)
+        rows = 1 if axis is None else output.shape[axis]
+        width = math.prod(output.shape) // rows * output.dtype.itemsize
+        ends = [
+            (end.memory, end.offset, width if axis is None else end.strides[axis])
+            for end in (output, source)
+        ]
+        self.work.will_write(self.pointer(node.output).buffer)
+        self.work.issue("copies", self.device.copy, *ends, width, rows)
 
-    def launch(self, node: n.Map, kernel: Kernel, launch: Launch) -> None:
-        if (count := kernel.iterations.evaluate(self.symbols)) <= 0:
-            return
-        given: list[Any] = []
-        for container in kernel.containers:
-            pointer = self.pointers[container.name]
-            if is_variable(container):
-                given.append(pointer.buffer[0])
-                continue
-            given.append(pointer.buffer.memory)
-            given += [np.int64(pointer.offset)] * (container.name in kernel.shifted)
-            if container.name in node.writes:
-                pointer.buffer.is_fetched = False
-        given += [held(dtype).type(self.symbols[name]) for name, dtype in kernel.symbols.items()]
-        if not kernel.reports:
-            return launch(count, kernel.block_size(self.symbols), [*given, np.int64(0)])
-        report = np.zeros(REPORT_SIZE, np.int64)
-        if self.report is None:
-            self.report = self.adopt(Container("", report.dtype), report)
-        launch(count, kernel.block_size(self.symbols), [*given, self.report.memory, np.int64(0)])
-        self.device.download(self.report.memory, 0, report)
-        if report[0]:
-            raise self.sdfg.signature.failure(checks_of(self.sdfg)[report[0] - 1], list(report[1:]))
+    def move(self, buffer: Any, to: Storage) -> None:
+        """The host's copy of borrowed memory is made only if Python is handed it."""
+        if isinstance(buffer, Buffer) and to is Storage.DEVICE:
+            self.work.send(buffer)
+        elif isinstance(buffer, Buffer) and not buffer.is_borrowed:
+            self.work.fetch(buffer)
+
+    def host_call(self, node: n.HostCall) -> None:
+        callback, self.work.recording = self.sdfg.signature.callbacks[node.function], None
+        outputs = [self.pointers[memlet.container].buffer for memlet in node.written]
+        if has_device_form(callback, self.device.target):
+            for buffer in outputs:
+                self.work.will_write(buffer)
+            given = [self.device.array(self.view(x), ()) for x in (*node.arrays, *node.written)]
+            given[len(node.arrays) : len(node.arrays)] = map(self.value, node.scalars)
+            if libraries.call(callback, given):
+                self.work.counts.library_calls += 1
+                return
+        elif self.plan.has_moves:
+            outputs = []
+        elif getattr(callback, "runs_user_code", True):
+            names = {c.name for c in self.sdfg.arguments} & self.pointers.keys()
+            outputs += [*self.changeable, *(self.pointers[name].buffer for name in names)]
+            for buffer in outputs:
+                self.move(buffer, Storage.HOST)
+        self.work.settle()
+        super().node(node)
+        for buffer in set(outputs):
+            self.work.send(buffer)
+
+    def call_python(self, function: str, given: Sequence[Any]) -> None:
+        try:
+            super().call_python(function, given)
+        except self.device.errors as error:
+            self.from_python.append(error)
+            raise
+
+    def return_from_device(self, node: n.Return) -> None:
+        """A list of run-time length is put together on the host, from NumPy arrays."""
+        result = self.sdfg.signature.results[node.form]
+        listed = {result.leaves[leaf][1] for leaf in _in_tables(result.structure)}
+        values = [
+            self.returned(memlet) if k in listed else self.on_device(memlet)
+            for k, memlet in enumerate(node.arrays)
+        ]
+        values += map(self.value, node.scalars)
+        # Only NumPy's arrays can be made read-only.
+        leaves = [
+            (Kind.ARRAY if device_arrays.target_of(values[k]) else kind, k)
+            for kind, k in result.leaves
+        ]
+        self.result = replace(result, leaves=tuple(leaves)).assemble(values)
+
+    def on_device(self, memlet: Memlet) -> Any:
+        buffer = self.pointer(memlet).buffer
+        if buffer.is_borrowed:
+            stand_in = self.over(memlet, arguments.span([buffer.argument])[0])
+            if same := device_arrays.behind([stand_in]):
+                return same[0].original
+        elif buffer.argument is not None:  # a view of a NumPy argument is one too
+            return self.returned(memlet)
+        buffer.pool = None
+        return self.device.array(self.view(memlet), self.borrowed)
+
+
+def _in_tables(structure: Structure, is_inside: bool = False) -> Iterator[int]:
+    if isinstance(structure, Group):
+        for item in structure.items:
+            yield from _in_tables(item, is_inside or structure.kind is Table)
+    elif isinstance(structure, Leaf) and is_inside:
+        yield structure.position

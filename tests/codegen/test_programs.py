@@ -8,7 +8,7 @@ import pytest
 
 import dataflow as df
 from benchmarks.kernels import KERNELS
-from dataflow.codegen.runtime import opencl
+from dataflow.codegen.runtime import plan
 from tests import support
 from tests.support import agree_with, cases, sample
 
@@ -49,22 +49,14 @@ def test_kernels(target, kernel):
 
 
 @every_kernel
-def test_the_device_does_the_work(kernel, monkeypatch):
+def test_the_device_does_the_work(kernel):
     """The host's steps do not grow with the arrays, and the widest launch does."""
     support.require("opencl")
-    device, transfers, widths = opencl.device(), [], []
-
-    def noting(function, notes):
-        return lambda first, *others: (notes.append(first), function(first, *others))[1]
-
-    for name in ("upload", "download", "copy"):
-        monkeypatch.setattr(device, name, noting(getattr(device, name), transfers))
-    launcher = device._launcher
-    monkeypatch.setattr(device, "_launcher", lambda *built: noting(launcher(*built), widths))
-    df.program(kernel.function, target="opencl")(*medium(kernel))
-    assert len(transfers) <= 10
-    assert 1 <= len(widths) <= 20
-    assert max(widths) > 100
+    with plan.counting() as counts:
+        df.program(kernel.function, target="opencl")(*medium(kernel))
+    assert counts.uploads + counts.waits + counts.copies <= 10
+    assert 1 <= counts.launches <= 20
+    assert counts.widest > 100
 
 
 def assert_compiles_as_cuda(source, folder):

@@ -1,0 +1,510 @@
+"""A strict stand-in for the part of CuPy that the runtime uses, whose two devices are the CPU.
+
+Kernels run on the emulator, and NumPy stands in for cuBLAS, cuFFT and cuSOLVER. Where CuPy or the
+driver would fail, or do something undefined, this fails. tests/gpu/test_runtime_cupy.py holds each
+name and parameter here against the real CuPy.
+"""
+
+import contextlib
+import ctypes
+import itertools
+import sys
+import weakref
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from tests.emulator import kernels
+
+H2D, D2H, D2D = 1, 2, 3
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+class CUDADriverError(RuntimeError):
+    pass
+
+
+class CompileException(Exception):
+    pass
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+def _new_state():
+    """What tests may read or set: `builds`, `graphs`, `launches`, `synchronized` and `limit`."""
+    lists = {name: [] for name in ("builds", "graphs", "launches", "synchronized")}
+    return SimpleNamespace(
+        device=0, streams=[Stream.null], limit=2**33, linalg="ignore", pointer_mode=0, **lists
+    )
+
+
+def _require(condition, message):
+    if not condition:
+        raise CUDARuntimeError(message)
+
+
+def _not_captured(what):
+    _require(state.streams[-1].captured is None, f"{what} during stream capture")
+
+
+# Streams, graphs and devices
+
+_streams = weakref.WeakValueDictionary()
+_handles = itertools.count(100)
+
+
+class Stream:
+    def __init__(self, null=False, non_blocking=False):
+        self.ptr, self.captured = 0 if null else next(_handles), None
+        _streams[self.ptr] = self
+
+    def __enter__(self):
+        state.streams.append(self)
+        return self
+
+    def __exit__(self, *args):
+        state.streams.pop()
+
+    def synchronize(self):
+        _require(self.captured is None, "waiting during stream capture")
+        state.synchronized.append(self.ptr)
+
+    def begin_capture(self):
+        _require(self.ptr and self.captured is None, "cannot capture on this stream")
+        self.captured = []
+
+    def end_capture(self):
+        _require(self.captured is not None, "the stream is not capturing")
+        graph, self.captured = Graph(self.captured), None
+        state.graphs.append(graph)
+        return graph
+
+
+def _queue(stream, action):
+    """An action holds addresses only, so a graph that outlives its memory is caught."""
+    _require(stream == state.streams[-1].ptr, "work on a stream that is not the current one")
+    captured = _streams[stream].captured
+    action() if captured is None else captured.append(action)
+
+
+class Graph:
+    def __init__(self, actions):
+        self.actions, self.count = actions, 0
+
+    def launch(self):
+        _not_captured("a graph launch")
+        self.count += 1
+        for action in self.actions:
+            action()
+
+
+class Device:
+    compute_capability = "90"
+
+    def __init__(self, device=None):
+        self.id = state.device if device is None else device
+
+    def __enter__(self):
+        self.before, state.device = state.device, self.id
+        return self
+
+    def __exit__(self, *args):
+        state.device = self.before
+
+
+def _properties(device):
+    return {
+        "name": b"Emulated GPU",
+        "maxThreadsPerBlock": 1024,
+        "maxGridSize": (2**31 - 1, 65535, 65535),
+        "sharedMemPerBlock": 48 * 1024,
+        "totalGlobalMem": 2**33,
+    }
+
+
+# Memory
+
+_live = weakref.WeakSet()
+_FENCE = 256  # bytes around each block, which must stay as they are
+
+
+class _Memory:
+    def __init__(self, size):
+        self.bytes = np.full(size + 3 * _FENCE, 0x7B, np.uint8)
+        self.start = _FENCE + -self.bytes.ctypes.data % _FENCE
+        self.ptr = self.bytes.ctypes.data + self.start if size else 0
+        self.size, self.device_id = size, state.device
+        _live.add(self)
+
+    def check_fences(self):
+        fences = self.bytes[: self.start], self.bytes[self.start + self.size :]
+        _require(all((fence == 0x7B).all() for fence in fences), "a write outside an allocation")
+
+
+def _holder(ptr, size=0):
+    return next((m for m in _live if m.ptr <= ptr <= m.ptr + m.size - size and m.size), None)
+
+
+def _on_device(ptr, size=0):
+    _require(memory := _holder(ptr, size), f"{size} bytes at {ptr:#x} are not allocated")
+    _require(memory.device_id == state.device, "memory of another device")
+    return memory
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner):
+        _require(_holder(ptr), "not a device pointer")
+        self.ptr, self.owner, self.device_id = ptr, owner, _holder(ptr).device_id
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        assert type(offset) is int
+        assert mem.ptr or not offset
+        self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
+
+    def __add__(self, offset):
+        return MemoryPointer(self.mem, self.ptr - self.mem.ptr + offset)
+
+
+def alloc(size):
+    _not_captured("allocation")
+    if size + sum(memory.size for memory in _live) > state.limit:
+        raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+    return MemoryPointer(_Memory(size), 0)
+
+
+def memcpyAsync(dst, src, size, kind, stream):
+    assert {type(x) for x in (dst, src, size)} == {int}
+    if kind != D2D:
+        _not_captured("a transfer")
+
+    def copy():
+        for ptr, is_host in ((dst, kind == D2H), (src, kind == H2D)):
+            _require(not _holder(ptr), "not host memory") if is_host else _on_device(ptr, size)
+        _require(0 < size <= abs(dst - src), "an empty or overlapping copy")
+        ctypes.memmove(dst, src, size)
+
+    _queue(stream, copy)
+
+
+def memcpy2DAsync(dst, dpitch, src, spitch, width, height, kind, stream):
+    _require(0 < width <= min(dpitch, spitch) and max(dpitch, spitch) < 2**31, "invalid pitch")
+    for row in range(height):
+        memcpyAsync(dst + row * dpitch, src + row * spitch, width, kind, stream)
+
+
+# Kernels
+
+
+def compile_using_nvrtc(source, options=()):
+    assert type(options) is tuple
+    state.builds.append((source, options))
+    try:
+        return kernels.build(source, options), None
+    except kernels.BuildError as error:
+        raise CompileException(str(error)) from None
+
+
+class Module:
+    def load(self, cubin):
+        try:
+            self.module, self.device = kernels.Module(cubin), state.device
+        except OSError:
+            raise CUDADriverError("CUDA_ERROR_INVALID_IMAGE") from None
+
+    def get_function(self, name):
+        return Function(self, name)
+
+
+class Function:
+    def __init__(self, module, funcname):
+        self.module, self.name, self.ptr = module, funcname, self
+
+    def __call__(self, grid, block, args):
+        module, ((blocks,), (threads,)) = self.module.module, (grid, block)
+        assert type(grid) is type(block) is tuple
+        assert all(isinstance(x, MemoryPointer | np.generic) for x in args), args
+        pointers = [x.ptr for x in args if isinstance(x, MemoryPointer)]
+        values = [np.array(x.ptr if isinstance(x, MemoryPointer) else x) for x in args]
+        assert [value.nbytes for value in values] == module.parameter_sizes(self.name)
+        _require(sum(value.nbytes for value in values) <= 4096, "too many arguments")
+        _require(self.module.device == state.device, "a kernel of another device")
+        stream = state.streams[-1].ptr
+
+        def launch():
+            used = list(map(_on_device, pointers))
+            state.launches.append((stream, blocks, threads))
+            module.launch(self.name, blocks, threads, [value.ctypes.data for value in values])
+            for memory in used:
+                memory.check_fences()
+
+        _queue(stream, launch)
+
+
+def funcGetAttribute(attribute, f):
+    return f.module.module.most_threads(f.name) if attribute == 0 else 0
+
+
+# Arrays
+
+
+def _at(ptr, shape, dtype, strides):
+    interface = {"data": (ptr or 8, False), "shape": shape, "strides": strides, "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface | {"typestr": dtype.str}))
+
+
+class ndarray:
+    """It holds a NumPy array on its memory, and like CuPy's does not turn into one by itself."""
+
+    def __init__(self, shape, dtype=float, memptr=None, strides=None, order="C"):
+        self.shape, self.dtype = tuple(shape), np.dtype(dtype)
+        if strides is None:
+            strides = np.empty(shape, dtype, order).strides
+        self.size, self.ndim, self.strides = int(np.prod(shape)), len(shape), tuple(strides)
+        self.data = memptr or alloc(self.size * self.dtype.itemsize)
+        self._host = _at(self.data.ptr, self.shape, self.dtype, self.strides)
+
+    def _used(self):
+        _not_captured("an operation on arrays")
+        if self.size:
+            low, high = byte_bounds(self._host)
+            _on_device(low, high - low)
+        return self._host
+
+    def _view(self, host):
+        start = self.data + (host.ctypes.data - self._host.ctypes.data if host.size else 0)
+        return ndarray(host.shape, host.dtype, start, host.strides)
+
+    T = property(lambda self: self._view(self._host.T))
+    imag = property(lambda self: self._view(self._host.imag))
+
+    @property
+    def __cuda_array_interface__(self):
+        layout = {"shape": self.shape, "strides": self.strides, "typestr": self.dtype.str}
+        return layout | {"data": (self.data.ptr, False), "version": 3, "stream": 1}
+
+    def __dlpack_device__(self):
+        return 2, self.data.device_id
+
+    def __dlpack__(self, *, stream=None):
+        return self
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __len__(self):
+        return self.shape[0]
+
+    def __iter__(self):
+        return (self[k, ...] for k in range(len(self)))
+
+    def __bool__(self):
+        return bool(self._used())
+
+    def __getitem__(self, slices):
+        return self._view(self._host[slices])
+
+    def __setitem__(self, slices, value):
+        self._used()[slices] = value._used()
+
+    def swapaxes(self, axis1, axis2):
+        return self._view(self._host.swapaxes(axis1, axis2))
+
+    def fill(self, value):
+        self._used().fill(value)
+
+    def get(self):
+        return self._host.copy()
+
+    def copy(self):
+        return asarray(self._used().copy())
+
+    def astype(self, dtype, *, copy=True):
+        return self if dtype == self.dtype and not copy else asarray(self._used().astype(dtype))
+
+    def conj(self):
+        return asarray(self._used().conj())
+
+    def all(self):
+        return asarray(self._used().all())
+
+
+def asarray(a):
+    a = np.asarray(a)
+    array = ndarray(a.shape, a.dtype, order="F" if np.isfortran(a) else "C")
+    array._host[...] = a
+    return array
+
+
+def from_dlpack(array):
+    return array.__dlpack__(stream=state.streams[-1].ptr or 1)
+
+
+# Libraries
+
+
+def _gemm(char):
+    def matrix(ptr, is_turned, rows, columns, leading):
+        shape, size = (columns, rows) if is_turned else (rows, columns), np.dtype(char).itemsize
+        _require(shape[0] <= leading < 2**31, "CUBLAS_STATUS_INVALID_VALUE")
+        _on_device(ptr, (leading * (shape[1] - 1) + shape[0]) * size)
+        found = _at(ptr, shape, np.dtype(char), (size, leading * size))
+        return found.T if is_turned else found
+
+    def gemm(handle, transa, transb, m, n, k, alpha, A, lda, B, ldb, beta, C, ldc):
+        _not_captured("cuBLAS")
+        _require(state.pointer_mode == 0, "the factors are on the host")
+        assert [_at(x, (), np.dtype(char), ()) for x in (alpha, beta)] == [1, 0]
+        product = matrix(A, transa, m, k, lda) @ matrix(B, transb, k, n, ldb)
+        matrix(C, False, m, n, ldc)[...] = product
+
+    return gemm
+
+
+def _transform(name):
+    def transform(a, n=None, axis=-1, norm=None):
+        given = a._used()
+        assert type(n) is int
+        if name == "irfft":  # cuFFT's result is undefined unless these are real
+            ends = np.moveaxis(given, axis, 0)[: n // 2 + 1]
+            assert not np.any(ends[0].imag)
+            assert n % 2 or not np.any(ends[n // 2 :].imag)
+        return asarray(getattr(np.fft, name)(given, n, axis, norm))
+
+    return transform
+
+
+def _solver(function, *args, **kwargs):
+    """Like cuSOLVER, it gives nonsense for bad input unless it is asked to check."""
+    given = [x._used() if isinstance(x, ndarray) else x for x in args]
+    if not all(np.isfinite(x._host).all() for x in args if isinstance(x, ndarray)):
+        return asarray(0.0)
+    try:
+        result = function(*given, **kwargs)
+    except np.linalg.LinAlgError:
+        if state.linalg == "raise":
+            raise np.linalg.LinAlgError("Error reported by cuSOLVER") from None
+        return asarray(0.0)
+    return tuple(map(asarray, result)) if isinstance(result, tuple) else asarray(result)
+
+
+def solve(a, b):
+    if b.ndim > 1 and a.shape[:-1] != b.shape[:-1]:
+        raise ValueError("a must have (..., M, M) shape and b must have (..., M, K)")
+    return _solver(np.linalg.solve, a, b)
+
+
+def eigvalsh(a, UPLO="L"):
+    assert UPLO in ("L", "U")
+    return _solver(np.linalg.eigvalsh, a, UPLO)
+
+
+@contextlib.contextmanager
+def errstate(*, linalg=None):
+    before, state.linalg = state.linalg, linalg
+    try:
+        yield
+    finally:
+        state.linalg = before
+
+
+def _module(name, **members):
+    vars(module := ModuleType(name)).update(members)
+    return module
+
+
+_cuda = _module(
+    "cupy.cuda",
+    Device=Device,
+    Stream=Stream,
+    MemoryPointer=MemoryPointer,
+    UnownedMemory=UnownedMemory,
+    alloc=alloc,
+    get_current_stream=lambda: state.streams[-1],
+    get_cublas_handle=lambda: 1,
+    memory=_module("memory", OutOfMemoryError=OutOfMemoryError),
+    function=_module("function", Module=Module, Function=Function),
+    graph=_module("graph", Graph=Graph),
+    nvrtc=_module("nvrtc", getVersion=lambda: (13, 0)),
+    compiler=_module(
+        "compiler", compile_using_nvrtc=compile_using_nvrtc, CompileException=CompileException
+    ),
+    driver=_module(
+        "driver",
+        CUDADriverError=CUDADriverError,
+        CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK=0,
+        CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES=1,
+        funcGetAttribute=funcGetAttribute,
+    ),
+    runtime=_module(
+        "runtime",
+        CUDARuntimeError=CUDARuntimeError,
+        getDeviceCount=lambda: 2,
+        getDevice=lambda: state.device,
+        getDeviceProperties=_properties,
+        driverGetVersion=lambda: 13000,
+        streamSynchronize=lambda stream: state.synchronized.append(stream),
+        memcpyHostToDevice=H2D,
+        memcpyDeviceToHost=D2H,
+        memcpyDeviceToDevice=D2D,
+        memcpyAsync=memcpyAsync,
+        memcpy2DAsync=memcpy2DAsync,
+    ),
+    cublas=_module(
+        "cublas",
+        CUBLAS_OP_N=0,
+        CUBLAS_OP_T=1,
+        CUBLAS_POINTER_MODE_HOST=0,
+        getPointerMode=lambda handle: state.pointer_mode,
+        setPointerMode=lambda handle, mode: setattr(state, "pointer_mode", mode),
+        **{f"{prefix}gemm": _gemm(char) for prefix, char in zip("sdcz", "fdFD", strict=True)},
+    ),
+)
+cupy = _module(
+    "cupy",
+    cuda=_cuda,
+    ndarray=ndarray,
+    asarray=asarray,
+    from_dlpack=from_dlpack,
+    empty=lambda shape, dtype=float, order="C": ndarray(shape, dtype, order=order),
+    isfinite=lambda x: asarray(np.isfinite(x._used())),
+    broadcast_to=lambda array, shape: array._view(np.broadcast_to(array._host, shape)),
+    fft=_module("fft", **{name: _transform(name) for name in ("fft", "ifft", "rfft", "irfft")}),
+    linalg=_module(
+        "linalg",
+        solve=solve,
+        eigvalsh=eigvalsh,
+        inv=lambda a: _solver(np.linalg.inv, a),
+        det=lambda a: _solver(np.linalg.det, a),
+        slogdet=lambda a: _solver(np.linalg.slogdet, a),
+        cholesky=lambda a: _solver(np.linalg.cholesky, a),
+        svd=lambda a, full_matrices, compute_uv: _solver(
+            np.linalg.svd, a, full_matrices, compute_uv
+        ),
+    ),
+)
+cupyx = _module("cupyx", errstate=errstate)
+Stream.null = Stream(null=True)
+state = _new_state()
+
+
+@contextlib.contextmanager
+def installed():
+    """Inside, `import cupy` gives the stand-in, as does this. `state` starts afresh."""
+    ours = {"cupy": cupy, "cupyx": cupyx}
+    before = {name: sys.modules[name] for name in ours if name in sys.modules}
+    vars(state).update(vars(_new_state()))
+    sys.modules.update(ours)
+    try:
+        yield cupy
+    finally:
+        for name in ours:
+            sys.modules.pop(name, None)
+        sys.modules.update(before)
