@@ -47,11 +47,6 @@ def kernel_source(sdfg: SDFG, dialect: Dialect) -> str:
     return "\n".join([*head, *printer.lines, ""])
 
 
-def _combiners(node: n.Map) -> dict[str, Combiner]:
-    updates = (x for x in n.walk(node.body) if isinstance(x, n.Accumulate))
-    return {x.output.container: x.combiner for x in updates if x.writes & {*node.accumulated}}
-
-
 class _KernelPrinter(Printer):
     def kernel(self, node: n.Map, kernel: Kernel) -> None:
         self.grid, self.skip = node, ""
@@ -100,7 +95,7 @@ class _KernelPrinter(Printer):
             if container.storage is Storage.SHARED:
                 array = f"{self.spell.name(container.name)}[{container.size.constant or 1}]"
                 self.line(f"{shared} {self.element_type(container)} {array} {aligned};")
-        reduced = [c for inner in block_maps(node) for c in _combiners(inner).values()]
+        reduced = [c for inner in block_maps(node) for c in self.combiners(inner).values()]
         reduced += [_ANY] * any(inner.errors for inner in block_maps(node))
         size = collectives.scratch_size(self.spell, node.threads or THREADS)
         for dtype in dict.fromkeys(combiner.expression.dtype for combiner in reduced):
@@ -147,9 +142,15 @@ class _KernelPrinter(Printer):
         else:
             super().node(node)
 
+    def combiners(self, node: n.Map) -> dict[str, Combiner]:
+        """Of the variables that a block map reduces into."""
+        own = set(node.accumulated) - set(self.grid.accumulated)
+        updates = (x for x in n.walk(node.body) if isinstance(x, n.Accumulate))
+        return {x.output.container: x.combiner for x in updates if x.writes & own}
+
     def block_map(self, node: n.Map) -> None:
         """Each thread takes every so many iterations. All end with the result of a reduction."""
-        sizes, combiners = [axis.size for axis in node.axes], _combiners(node)
+        sizes, combiners = [axis.size for axis in node.axes], self.combiners(node)
         count = self.value(product(sizes))
         with self.block(""):
             for name, combiner in combiners.items():
@@ -197,7 +198,9 @@ class _KernelPrinter(Printer):
         if not isinstance(scope, n.Map) or scope.errors or scope.contains(n.Barrier):
             return
         inside = list(n.walk(scope.body))
-        if sum(map(operations, inside)) > _UNROLLED_OPERATIONS:
+        touched = (self.sdfg.containers[name] for name in scope.reads | scope.writes)
+        is_held = any(container.storage is Storage.THREAD for container in touched)
+        if sum(map(operations, inside)) > _UNROLLED_OPERATIONS and not is_held:
             return
         turns = scope.axes[-1].size.constant
         if turns and turns <= _UNROLLED_TURNS and not is_block_map(scope):

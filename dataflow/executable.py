@@ -139,6 +139,6 @@ def _own_version() -> list[tuple[str, int, int]]:
     """It changes with any edit to the code that makes decisions."""
     folders = [Path(code.__code__.co_filename).parent for code in (optimize, SDFG.walk)]
     files = [
-        f for folder in (*folders, folders[1].parent / "analysis") for f in folder.glob("*.py")
+        f for folder in (*folders, folders[1].parent / "analysis") for f in folder.rglob("*.py")
     ]
     return sorted((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files)

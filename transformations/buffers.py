@@ -14,6 +14,8 @@ from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.registry import transformation
 
+_SMALL = 2048  # bytes
+
 
 def require_temporary(sdfg: SDFG, allocation: n.Allocate) -> None:
     name = allocation.container.name
@@ -23,6 +25,14 @@ def require_temporary(sdfg: SDFG, allocation: n.Allocate) -> None:
             allocation.source,
             "Choose an array that is not returned or shown to Python.",
         )
+
+
+def is_small(sdfg: SDFG, container: Container) -> bool:
+    """Whether it can be a local variable."""
+    size = container.size.constant
+    fits = size is not None and size * container.dtype.itemsize <= _SMALL
+    is_memory = container.storage is not Storage.HANDLE
+    return fits and is_memory and container.name not in sdfg.derived(escaping)
 
 
 def _slowest_first(container: Container, kept: list[int]) -> list[int]:

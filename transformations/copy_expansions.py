@@ -5,14 +5,16 @@ from __future__ import annotations
 from dataflow.analysis.accesses import contiguous_axes
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.cost import by_stride
+from dataflow.analysis.kernels import THREADS, block_maps, kernel_around
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, parallel
-from dataflow.ir.expr import less, value_of
-from dataflow.ir.index import ONE, Index
+from dataflow.ir.expr import TRUE, all_of, less, value_of
+from dataflow.ir.index import ONE, Index, minimum
 from dataflow.ir.memory import Container, Memlet, Storage, positions
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
+from dataflow.settings import config
 from dataflow.transformations.registry import transformation
 
 _FOR_THREADS = 262_144  # elements
@@ -54,9 +56,7 @@ def expand_copy(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
             raise Refused(cause, node.source, "Copy the array to the device before the kernel.")
         if Storage.SHARED not in memories or n.Schedule.BLOCK in schedules:
             return sdfg.replace(node, *as_map(sdfg, node, names, n.Schedule.SEQUENTIAL))
-        return sdfg.replace(
-            node, n.Barrier(), *as_map(sdfg, node, names, n.Schedule.BLOCK), n.Barrier()
-        )
+        return sdfg.replace(node, n.Barrier(), *_by_block(sdfg, node, names), n.Barrier())
     runs = _runs(sdfg, ends)
     crosses = {Storage.HOST, Storage.DEVICE} <= memories
     if isinstance(node, n.Fill):
@@ -82,6 +82,44 @@ def expand_copy(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
     return sdfg.replace(
         node, n.Branch(is_small, (node,), as_map(sdfg, node, names), source=node.source)
     )
+
+
+def _by_block(sdfg: SDFG, node: n.Copy | n.Fill, names: Names) -> n.Region:
+    """By all of a block. It spans the shared tile, since dividing by a constant is cheap."""
+    *before, whole = as_map(sdfg, node, names, n.Schedule.BLOCK)
+    if not isinstance(whole, n.Map):
+        return (*before, whole)
+    ends = [
+        m for m in (*whole.body[0].inputs, *whole.body[0].outputs) if m.container in sdfg.containers
+    ]
+    tiles = [m for m in ends if sdfg.containers[m.container].storage is Storage.SHARED]
+    extents = {
+        axis: extent.constant
+        for tile in tiles
+        for index, extent in zip(tile.index, sdfg.containers[tile.container].shape, strict=True)
+        for axis in whole.axes
+        if index.slope(axis.name) == 1
+    }
+    axes = by_stride(sdfg, whole.axes, [m for m in ends if m not in tiles])
+    wide = [a.but(stop=Index.of(a.size.constant or extents.get(a) or a.stop)) for a in axes]
+    inside = all_of(*(less(a.index, a.stop) for a, w in zip(axes, wide, strict=True) if a != w))
+    body = whole.body if inside == TRUE else (n.Branch(inside, whole.body),)
+    if not config.shared_inversed_thread_map or any(a.size.constant is None for a in wide):
+        return (*before, whole.but(axes=tuple(wide), body=body))
+    outer, runs = [], []
+    for axis, threads in zip(wide, _threads_along(sdfg, node, len(wide)), strict=True):
+        length = max(1, (axis.size.constant or 0) // threads)
+        outer.append(first := axis.but(name=names.fresh(axis.name), step=length))
+        runs.append(n.Axis(axis.name, first.index, minimum(first.index + length, axis.stop)))
+    own = n.Map(tuple(runs), body, n.Schedule.SEQUENTIAL, source=node.source)
+    return (*before, whole.but(axes=tuple(outer), body=(own,)))
+
+
+def _threads_along(sdfg: SDFG, node: n.Node, rank: int) -> list[int]:
+    """How the kernel's last block map lays out its threads, over the last so many axes."""
+    maps = block_maps(kernel_around(sdfg, node) or node)
+    sizes = [axis.size.constant or THREADS for axis in maps[-1].axes] if maps else [THREADS]
+    return ([1] * rank + sizes)[-rank:]
 
 
 def _runs(sdfg: SDFG, ends: list[Memlet]) -> int | None:

@@ -19,7 +19,7 @@ Spans = dict[int, tuple[Index, Index]]  # for some axes, a start and a stop
 
 
 @transformation
-def double_buffer(sdfg: SDFG, writer: n.Map) -> SDFG:
+def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> SDFG:
     """Let a map in a loop write a fresh copy of each array that it all but overwrites.
 
     The margins are copied over, the copy takes the array's place, and after the loop it is copied
@@ -56,7 +56,7 @@ def double_buffer(sdfg: SDFG, writer: n.Map) -> SDFG:
         old, new, last = (array.but(name=names.fresh(name), storage=Storage.HOST) for _ in range(3))
         handle = Container(names.fresh(name), array.dtype, storage=Storage.HANDLE)
         before += [n.Allocate(handle), n.Bind(handle.whole, array.whole)]
-        after += [n.Attach(last, handle.whole), *_copy(array, last, names, {})]
+        after += [n.Attach(last, handle.whole), *_copy(array, last, names, {}, True)]
         head = [n.Attach(old, handle.whole), *(x.renamed({name: old.name}) for x in head)]
         head.append(n.Allocate(new))
         stores = (
@@ -66,7 +66,8 @@ def double_buffer(sdfg: SDFG, writer: n.Map) -> SDFG:
             for x in writer.body
         )
         writer = writer.but(body=tuple(stores)).renamed({name: old.name})
-        edges = [x for span in _edges(array, margins) for x in _copy(new, old, names, span)]
+        spans = _edges(array, margins)
+        edges = [x for span in spans for x in _copy(new, old, names, span, parallel_margins)]
         tail = [
             *edges,
             n.Bind(handle.whole, new.whole),
@@ -115,9 +116,9 @@ def _edges(array: Container, margins: Margins) -> Iterator[Spans]:
             yield {axis: (maximum(size - high, 0), size)}
 
 
-def _copy(to: Container, of: Container, names: Names, spans: Spans) -> n.Region:
+def _copy(to: Container, of: Container, names: Names, spans: Spans, is_parallel: bool) -> n.Region:
     bounds = dict(enumerate((ZERO, size) for size in to.shape)) | spans
     axes = [n.Axis(names.fresh("i"), *span) for span in bounds.values()]
     index = [axis.index for axis in axes]
-    schedule = n.Schedule.SEQUENTIAL if spans else n.Schedule.UNSCHEDULED
+    schedule = n.Schedule.UNSCHEDULED if is_parallel else n.Schedule.SEQUENTIAL
     return parallel(axes, [n.Tasklet(to[index], of[index])], (), schedule)

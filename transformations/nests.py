@@ -74,7 +74,8 @@ def flatten(sdfg: SDFG, node: n.Map) -> SDFG:
             node.source,
             "Try collapse first.",
         )
-    axes, sizes = node.axes[:count], tuple(axis.size for axis in node.axes[:count])
+    axes, facts = node.axes[:count], facts_at(sdfg, node)
+    sizes = tuple(facts.simplified(axis.size) for axis in axes)
     flat = n.Axis.over(sdfg.fresh_names().fresh(axes[0].name), product(sizes))
     digits = zip(axes, unravel(flat.index, sizes), strict=True)
     values = {axis.name: axis.start + axis.step * digit for axis, digit in digits}

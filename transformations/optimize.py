@@ -19,6 +19,7 @@ from dataflow.transformations.copy_expansions import copy_to_map
 from dataflow.transformations.cpu import is_innermost, is_straight
 from dataflow.transformations.double_buffers import double_buffer
 from dataflow.transformations.fusion import fuse_maps
+from dataflow.transformations.gpu.scheduler import PASSES, axes_to_fuse, coalesce
 from dataflow.transformations.iterations import hoist_invariants, invariants
 from dataflow.transformations.library import expand_library
 from dataflow.transformations.loops import detect_reduction, loop_to_map
@@ -66,12 +67,12 @@ def form_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
         sdfg = run("collapse", n.Map, collapse)
         if turn == 0:
             sdfg = run("expand_powers", n.Map, expand_powers, outermost_first=True)
-        sdfg = run("inline_producer", n.Map, _inline_if_cheap)
-        sdfg = run("interchange", n.Map, _unit_stride_innermost, outermost_first=True)
+        sdfg = run("inline_producer", n.Map, partial(_inline_if_cheap, target=target))
+        reorder = _unit_stride_innermost if target == "cpu" else coalesce
+        sdfg = run("interchange", n.Map, reorder, outermost_first=True)
         fuse = partial(_fuse_with_earlier, target=target)
         sdfg = run("fuse_maps", n.Map, fuse, outermost_first=True)
-        if target == "cpu":
-            sdfg = run("double_buffer", n.Map, _swap_buffers_to_fuse)
+        sdfg = run("double_buffer", n.Map, partial(_swap_buffers_to_fuse, target=target))
         sdfg = run("shrink_buffer", n.Allocate, _shrink)
         sdfg = run("unroll", n.Scope, _unroll_if_short)
         if (sdfg := simplify(sdfg)) is before:
@@ -79,15 +80,17 @@ def form_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
     return run("collapse", n.Map, collapse)
 
 
-def schedule_kernels(sdfg: SDFG, target: str) -> SDFG:
+def schedule_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
     """Schedule the nests that have no schedule yet. Recipes come just before this."""
+    for name, step in PASSES.items() if target != "cpu" else ():
+        sdfg = sdfg if name in skip else step(sdfg)
     return scheduled(sdfg, target)
 
 
 def _expand_small_product(sdfg: SDFG, node: n.Library, target: str) -> SDFG:
     extents = (*node.output.shape, node.operands[0].shape[-1])
     is_thin = any((extent.constant or _SHORT + 1) <= _SHORT for extent in extents)
-    if has_routine(node, target) and not is_thin:
+    if has_routine(sdfg, node, target) and not is_thin:
         if magnitude(node.output.size * extents[-1]) > _TINY_PRODUCT:
             return sdfg
     return expand_library(sdfg, node)
@@ -111,7 +114,7 @@ def _parallelize(sdfg: SDFG, loop: n.Loop) -> SDFG:
     return detect_reduction(sdfg, loop)
 
 
-def _inline_if_cheap(sdfg: SDFG, producer: n.Map) -> SDFG:
+def _inline_if_cheap(sdfg: SDFG, producer: n.Map, target: str) -> SDFG:
     found = production(sdfg, producer)
     name, cost = found.store.output.container, sum(map(operations, producer.body)) - 1
     reads = [access for access in accesses(found.readers) if access.memlet.container == name]
@@ -122,11 +125,12 @@ def _inline_if_cheap(sdfg: SDFG, producer: n.Map) -> SDFG:
         places = len({read.memlet for read in reads})
         if (
             is_reused
-            or (places > 1 and places * cost > _RECOMPUTED)
+            or (places > 1 and places * cost > _RECOMPUTED * (1 if target == "cpu" else 2))
             or len(found.lets) > _LONGEST_BODY
         ):
             return sdfg
-        if is_costly(producer) and (places > 1 or not all(map(_runs_in_lanes, found.readers))):
+        is_slower = places > 1 or not all(map(_runs_in_lanes, found.readers))
+        if target == "cpu" and is_costly(producer) and is_slower:
             return sdfg
         # Two loops may round differently, and `d == d.max()` would then find nothing.
         if (
@@ -176,10 +180,9 @@ def _fuse_with_earlier(sdfg: SDFG, second: n.Map, target: str) -> SDFG:
     earlier = [x for x in region[:position] if isinstance(x, n.Map) and shares_data(x, second)]
     for first in earlier[::-1][:_FUSION_WINDOW]:
         axes = None
-        if target != "cpu":  # fusing some of the axes would leave the others to one thread
-            if len(first.axes) != len(second.axes) or type(first) is not type(second):
+        if target != "cpu":
+            if not (axes := axes_to_fuse(sdfg, first, second)):
                 continue
-            axes = len(first.axes)
         elif is_innermost(first) and is_innermost(second):
             fast, slow = sorted((first, second), key=_runs_in_lanes, reverse=True)
             if _runs_in_lanes(fast) and not _runs_in_lanes(slow) and is_costly(fast):
@@ -191,7 +194,7 @@ def _fuse_with_earlier(sdfg: SDFG, second: n.Map, target: str) -> SDFG:
     return sdfg
 
 
-def _swap_buffers_to_fuse(sdfg: SDFG, writer: n.Map) -> SDFG:
+def _swap_buffers_to_fuse(sdfg: SDFG, writer: n.Map, target: str) -> SDFG:
     """It pays if the map then fuses with the one whose temporary it was copying back."""
     _, region, position = sdfg.place(writer)
     earlier = (x for x in region[:position][::-1] if isinstance(x, n.Map))
@@ -200,7 +203,7 @@ def _swap_buffers_to_fuse(sdfg: SDFG, writer: n.Map) -> SDFG:
     )
     if producer is None:
         return sdfg
-    result = double_buffer(sdfg, writer)
+    result = double_buffer(sdfg, writer, parallel_margins=target != "cpu")
     first, second = (
         next(x for x in result.walk() if node.axes[0].name in x.binds)
         for node in (producer, writer)
@@ -214,6 +217,7 @@ def _shrink(sdfg: SDFG, node: n.Allocate) -> SDFG:
 
 def _unroll_if_short(sdfg: SDFG, node: n.Scope) -> SDFG:
     count = node.axes[-1].size.constant
-    if count is None or count > _SHORT or not is_innermost(node):
+    is_marked = getattr(node, "schedule", None) is n.Schedule.SWIZZLE
+    if count is None or count > _SHORT or is_marked or not is_innermost(node):
         return sdfg
     return unroll(sdfg, node) if count * len(list(n.walk(node.body))) <= _UNROLLED_NODES else sdfg

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import aliases
@@ -144,28 +145,20 @@ def split_reduction(
         raise ValueError("parts and grain must be at least 1")
     names, facts = sdfg.fresh_names(), facts_at(sdfg, node)
     count, part = Index.of(names.fresh("parts")), Index.of(names.fresh("part"))
-    privates = {name: _Private(sdfg, node, name, names, count, parts) for name in node.accumulators}
-    size = sum((product(p.container.shape[1:]) for p in privates.values()), ZERO)
+    copies = PrivateCopies(sdfg, node, names, count, parts)
+    size = copies.size
     shares = minimum(work(node) // (grain + _COST_OF_A_COPY * size), node.axes[0].size, parts)
-
-    def place(memlet: Memlet) -> Memlet | None:
-        if not (private := privates.get(memlet.container)):
-            return None
-        return private.container[part, *(memlet.index[k] for k in private.moving)]
-
     whole = split(node.but(schedule=n.Schedule.UNSCHEDULED), 1)
     length = n.Let(names.fresh("share"), (node.axes[0].size + count - 1) // count)
-    share = _every_nth(whole, part, count, names) if interleaved else _run(whole, part, length.name)
-    fills = [node for private in privates.values() for node in private.fill(part, names)]
+    share = (
+        every_nth(whole, part, count, names) if interleaved else run_of(whole, part, length.name)
+    )
+    body = (*copies.fills(part), *copies.redirected(share, part))
     steps = [
         *([] if interleaved else [length]),
-        *(n.Allocate(private.container) for private in privates.values()),
-        n.Map(
-            (n.Axis.over(str(part), count),),
-            (*fills, *_redirected((share,), place)),
-            n.Schedule(schedule),
-        ),
-        *(fold for private in privates.values() for fold in private.folds(names, facts)),
+        *copies.allocations(),
+        n.Map((n.Axis.over(str(part), count),), body, n.Schedule(schedule)),
+        *copies.folds(facts, n.Schedule.SEQUENTIAL),
     ]
     steps = [step.but(source=node.source) for step in steps]
     if size.constant is None:  # the copies may cost more than all the work
@@ -178,48 +171,70 @@ def split_reduction(
     )
 
 
-def _every_nth(node: n.Map, part: Index, count: Index, names: Names) -> n.Map:
+def every_nth(node: n.Map, part: Index, count: Index, names: Names) -> n.Map:
     (axis,) = node.axes
     turn = n.Axis.over(names.fresh(axis.name), (axis.size - part + count - 1) // count)
     value = {axis.name: axis.start + axis.step * (turn.index * count + part)}
     return node.but(axes=(turn,), body=tuple(child.substitute(value) for child in node.body))
 
 
-def _run(node: n.Map, part: Index, length: str) -> n.Map:
+def run_of(node: n.Map, part: Index, length: str) -> n.Map:
     (axis,) = node.axes
     start = axis.start + part * (span := axis.step * Index.of(length))
     return node.but(axes=(axis.but(start=start, stop=minimum(start + span, axis.stop)),))
 
 
-class _Private:
-    """One copy for each share of the part of an accumulator that a reduction can reach."""
+class PrivateCopies:
+    """For each share of a reduction, a copy of the part of each accumulator that it can reach."""
 
-    def __init__(
-        self, sdfg: SDFG, node: n.Reduce, name: str, names: Names, count: Index, most: int
-    ) -> None:
-        self.count = count
-        self.combiner, found = updates(sdfg, node, name)
-        self.original, self.index = sdfg.containers[name], found[0].memlet.index
-        self.moving = [
-            k
-            for k, index in enumerate(self.index)
-            if index.names & node.inner_names or any(a.memlet.index[k] != index for a in found)
-        ]
-        copies = count if self.moving else Index.of(most)  # a constant size needs no heap
-        shape = (copies, *(self.original.shape[k] for k in self.moving))
-        self.container = Container.dense(names.fresh(name), self.original.dtype, shape)
+    def __init__(self, sdfg: SDFG, node: n.Reduce, names: Names, count: Index, most: int) -> None:
+        self.names, self.count = names, count
+        self.copies: dict[str, _Copy] = {}
+        for name in node.accumulators:
+            combiner, found = updates(sdfg, node, name)
+            original, first = sdfg.containers[name], found[0].memlet.index
+            moving = [
+                k
+                for k, index in enumerate(first)
+                if index.names & node.inner_names or any(a.memlet.index[k] != index for a in found)
+            ]
+            copies = count if moving else Index.of(most)  # a constant size needs no heap
+            shape = (copies, *(original.shape[k] for k in moving))
+            array = Container.dense(names.fresh(name), original.dtype, shape)
+            self.copies[name] = _Copy(original, array, combiner, first, moving)
+        self.size = sum((product(c.array.shape[1:]) for c in self.copies.values()), ZERO)
 
-    def fill(self, part: Index, names: Names) -> n.Region:
-        axes, index = axes_over(self.container.shape[1:], names)
-        return parallel(axes, [n.Tasklet(self.container[part, *index], self.combiner.neutral)])
+    def allocations(self) -> list[n.Node]:
+        return [n.Allocate(copy.array) for copy in self.copies.values()]
 
-    def folds(self, names: Names, facts: Facts) -> n.Region:
-        axes, moved = axes_over(self.container.shape[1:], names)
-        index = dict(enumerate(self.index)) | dict(zip(self.moving, moved, strict=True))
-        part = n.Axis.over(names.fresh("part"), self.count)
-        element = self.original[list(index.values())]
-        fold = n.Accumulate(element, self.container[part.index, *moved], self.combiner)
-        nest = parallel([part], [fold], [self.original.name], n.Schedule.SEQUENTIAL)
-        exists = self.original.holds(element.index)
-        is_known = facts.within(axes).holds(exists)
-        return parallel(axes, nest if is_known else [n.Branch(exists, nest)])
+    def fills(self, part: Index) -> Iterator[n.Node]:
+        for copy in self.copies.values():
+            axes, index = axes_over(copy.array.shape[1:], self.names)
+            yield from parallel(axes, [n.Tasklet(copy.array[part, *index], copy.combiner.neutral)])
+
+    def redirected(self, share: n.Node, part: Index) -> n.Region:
+        def place(memlet: Memlet) -> Memlet | None:
+            copy = self.copies.get(memlet.container)
+            return copy.array[part, *(memlet.index[k] for k in copy.moving)] if copy else None
+
+        return _redirected((share,), place)
+
+    def folds(self, facts: Facts, schedule: n.Schedule) -> Iterator[n.Node]:
+        for original, array, combiner, first, moving in self.copies.values():
+            axes, moved = axes_over(array.shape[1:], self.names)
+            index = dict(enumerate(first)) | dict(zip(moving, moved, strict=True))
+            part = n.Axis.over(self.names.fresh("part"), self.count)
+            element = original[list(index.values())]
+            fold = n.Accumulate(element, array[part.index, *moved], combiner)
+            nest = parallel([part], [fold], [original.name], schedule)
+            exists = original.holds(element.index)
+            is_known = facts.within(axes).holds(exists)
+            yield from parallel(axes, nest if is_known else [n.Branch(exists, nest)])
+
+
+class _Copy(NamedTuple):
+    original: Container
+    array: Container
+    combiner: Combiner
+    first: tuple[Index, ...]  # the index of one update
+    moving: list[int]  # the axes on which the updates differ

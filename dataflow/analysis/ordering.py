@@ -24,9 +24,10 @@ def may_hang(first: n.Node, second: n.Node) -> bool:
 def guards_rest(node: n.Node) -> bool:
     """Whether what follows a node may rely on control having got past it.
 
-    A check inside a loop guards only its own iteration.
+    A check inside a loop guards only its own iteration, unless there is just that one.
     """
-    return bool(node.exits or (node.errors and not isinstance(node, n.Scope)))
+    is_repeated = isinstance(node, n.Scope) and any(axis.size != 1 for axis in node.axes)
+    return bool(node.exits or (node.errors and not is_repeated))
 
 
 def obstacle(sdfg: SDFG, facts: Facts, first: n.Node, second: n.Node) -> str | Dependence | None:

@@ -436,6 +436,7 @@ class Reduce(Map):
     """
 
     accumulators: tuple[str, ...] = ()
+    atomic: bool = field(default=False, kw_only=True)  # on the grid, it may use atomics
 
     name_fields = ("accumulators",)
 

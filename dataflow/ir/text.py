@@ -66,6 +66,7 @@ def headline(node: n.Node) -> str:
             into = f" into {', '.join(node.accumulated)}" if node.accumulated else ""
             how = "" if schedule is n.Schedule.UNSCHEDULED else f" @{schedule}"
             how += f"({node.threads})" if node.threads else ""
+            how += " atomically" * getattr(node, "atomic", False)
             return f"{type(node).__name__.lower()} {', '.join(map(axis, axes))}{into}{how}"
         case n.Move(array, to):
             return f"copy {array} to {to}"

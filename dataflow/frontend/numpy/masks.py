@@ -21,7 +21,7 @@ from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Memlet, loads
 from dataflow.ir.term import Expr
 
-BLOCK = 1024  # elements that one thread goes through
+BLOCK = 256  # elements that one thread goes through
 
 
 def compacted(emitter: Emitter, mask: Array) -> Compaction:
@@ -61,8 +61,7 @@ def _list_hits(flags: Any, hits: Any) -> None:
             place += 1
 
     for_each((blocks,), count)
-    for block in range(blocks):
-        starts[block + 1] += starts[block]
+    starts[1:] = np.cumsum(starts[1:])
     for_each((blocks,), fill)
 
 

@@ -142,7 +142,7 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
     if _is_compiled(lines := np.moveaxis(a, axis, -1)):
         np.moveaxis(order, axis, -1)[...] = _merge_sorted(lines, gives_order=True)
     else:
-        _into(order, np.argsort, a, axis, kind, stable=stable)
+        _into(np.moveaxis(order, axis, -1), np.argsort, lines, -1, kind, stable=stable)
     return order
 
 
@@ -195,5 +195,6 @@ def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
     _check_kth(lines, kth, -1)
     if _is_compiled(lines):
         return np.argsort(a, axis)
-    _into(order := np.empty(a.shape, np.intp), np.argpartition, a, kth, axis)
+    order = np.empty(a.shape, np.intp)
+    _into(np.moveaxis(order, axis, -1), np.argpartition, lines, kth)
     return order

@@ -1,0 +1,1 @@
+"""Mapping a graph to a GPU, and scheduling its kernels."""

@@ -1,0 +1,101 @@
+"""The plain mapping to a GPU: each outermost map is a kernel, with a thread for each iteration."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from dataflow.analysis.facts import facts_at
+from dataflow.analysis.kernels import block_maps, is_block_map, is_kernel, kernel_around
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import rectangular, split
+from dataflow.ir.index import ONE, Index, maximum, minimum, product
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.buffers import hoist_buffer
+from dataflow.transformations.gpu.blocks import legal_block_map
+from dataflow.transformations.gpu.memory import fits_in_kernel, outgrown
+from dataflow.transformations.gpu.reductions import reduce_on_grid
+from dataflow.transformations.gpu.scatters import has_atomics, is_scatter, scatter_on_grid
+from dataflow.transformations.nests import collapse, interchange, perfect_nest
+from dataflow.transformations.reductions import accumulate_locally
+from dataflow.transformations.sweeps import everywhere
+
+_SCRATCH = Index.of(2**25)  # elements that the threads of one launch may hold in temporaries
+_SERIAL = (n.Schedule.SEQUENTIAL, n.Schedule.SWIZZLE)
+
+
+def map_to_gpu(sdfg: SDFG) -> SDFG:
+    sdfg = everywhere(sdfg, n.Map, _assign_grid, outermost_first=True)
+    sdfg = everywhere(sdfg, n.Reduce, _accumulate_in_thread, outermost_first=True)
+    return allocate_on_host(sdfg)
+
+
+def allocate_on_host(sdfg: SDFG) -> SDFG:
+    """A kernel cannot allocate, so each of its iterations gets a slice of one array."""
+
+    def hoist_if_outgrown(sdfg: SDFG, node: n.Allocate) -> SDFG:
+        kernel = kernel_around(sdfg, node)
+        return hoist_buffer(sdfg, node) if kernel and node in outgrown(sdfg, kernel) else sdfg
+
+    return everywhere(sdfg, n.Allocate, hoist_if_outgrown)
+
+
+def _assign_grid(sdfg: SDFG, node: n.Map) -> SDFG:
+    if node.schedule in _SERIAL:
+        return sdfg
+    serial = node.but(schedule=n.Schedule.SEQUENTIAL, threads=0)
+    if kernel_around(sdfg, node):
+        with suppress(Refused):
+            if is_block_map(node):
+                return legal_block_map(sdfg, node)
+        return sdfg.replace(node, serial)
+    if not fits_in_kernel(sdfg, node):
+        return sdfg.replace(node, split(node, 1).but(schedule=serial.schedule, threads=0))
+    if not is_kernel(node):
+        with suppress(Refused):
+            return maps_outermost(sdfg, node)
+    if isinstance(node, n.Reduce) and not (node.atomic and has_atomics(sdfg, node)):
+        with suppress(Refused):
+            return (scatter_on_grid if is_scatter(node) else reduce_on_grid)(sdfg, node)
+        return sdfg.replace(node, split(node, 1).but(schedule=serial.schedule, threads=0))
+    if is_kernel(node) and rectangular(node.axes) == len(node.axes):
+        return sdfg
+    return sdfg.replace(node, *launches(sdfg, node))
+
+
+def _accumulate_in_thread(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    is_shared = is_kernel(node) or is_block_map(node) or block_maps(node)
+    return sdfg if is_shared else accumulate_locally(sdfg, node)
+
+
+def launches(sdfg: SDFG, node: n.Map) -> list[n.Node]:
+    """One kernel, or several in turn if its iterations' temporaries would not fit at once."""
+    facts, inside = facts_at(sdfg, node), outgrown(sdfg, node)
+    kernel = split(node, rectangular(node.axes)).but(schedule=n.Schedule.GRID)
+    sizes = [facts_at(sdfg, x).upper_bound(x.container.size, node.inner_names) for x in inside]
+    if not sizes or None in sizes:
+        return [kernel]
+    first, *others = kernel.axes
+    each = sum(filter(None, sizes), ONE) * product(axis.size for axis in others)
+    names = sdfg.fresh_names()
+    batch = n.Let(names.fresh("batch"), facts.simplified(maximum(_SCRATCH // maximum(each, 1), 1)))
+    count = Index.of(batch.name)
+    turn = n.Axis.over(names.fresh("turn"), (first.size + count - 1) // count)
+    own = n.Axis.over(first.name, minimum(count, first.size - turn.index * count))
+    value = {first.name: first.start + first.step * (turn.index * count + own.index)}
+    kernel = kernel.but(axes=(own, *others), body=tuple(x.substitute(value) for x in kernel.body))
+    return [batch, n.Loop((turn,), (kernel,), source=node.source)]
+
+
+def maps_outermost(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Bring the parallel axes of a perfect nest together, outside those that reduce."""
+    nest = perfect_nest(node)
+    kinds = [type(scope) is not n.Map for scope in nest for _ in scope.axes]
+    order = sorted(range(len(kinds)), key=kinds.__getitem__)
+    is_free = all(getattr(s, "schedule", None) is n.Schedule.UNSCHEDULED for s in nest)
+    if order == sorted(order) or not is_free or any(map(is_scatter, nest)):
+        return collapse(sdfg, node)
+    result, place = interchange(sdfg, node, order), list(sdfg.walk()).index(node)
+    if type(list(result.walk())[place]) is not n.Map:
+        raise Refused("The axis is not parallel once it is outermost.")
+    return result

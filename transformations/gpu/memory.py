@@ -1,0 +1,108 @@
+"""Which arrays a kernel can hold itself, and where."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dataflow.analysis.aliases import escaping
+from dataflow.analysis.kernels import block_maps, in_step, is_block_map
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.index import ZERO, product
+from dataflow.ir.memory import Container, Storage
+from dataflow.ir.sdfg import SDFG
+from dataflow.settings import config
+from dataflow.transformations.buffers import hoist_buffer, is_small
+
+SHARED_BYTES = 28 * 1024  # OpenCL promises 32 KB, and reductions need some
+
+
+def size_in_bytes(container: Container) -> int:
+    return (container.size.constant or 0) * container.dtype.itemsize
+
+
+def padded(extent: int) -> int:
+    """The last extent of a shared tile. If it is odd, a column is spread over the banks."""
+    extent |= 1
+    return extent + -extent % (config.shared_vector_align or 1)
+
+
+def placed(sdfg: SDFG, kernel: n.Map) -> dict[str, Storage]:
+    """The storage of each container that a kernel declares and can hold."""
+    maps, room = block_maps(kernel), SHARED_BYTES
+    is_of_blocks = maps or any(c.storage is Storage.SHARED for c in kernel.containers.values())
+    together = set(in_step(kernel.body)) if is_of_blocks else set()
+    written = {name for inner in maps for name in inner.writes - set(inner.accumulated)}
+    found: dict[str, Storage] = {}
+    for name, node in kernel.declarations.items():
+        container = node.container
+        if node not in together or not (container.shape or name in written):
+            if is_small(sdfg, container):
+                is_vector = container.storage is Storage.VECTOR and _has_fixed_lanes(kernel, name)
+                found[name] = Storage.VECTOR if is_vector else Storage.REGISTER
+        elif container.size.constant is None or name in sdfg.derived(escaping):
+            continue
+        elif container.storage is Storage.THREAD and _stays_in_thread(kernel, container):
+            found[name] = Storage.THREAD
+        elif size_in_bytes(container) <= room:
+            found[name], room = Storage.SHARED, room - size_in_bytes(container)
+    return found
+
+
+def _has_fixed_lanes(kernel: n.Map, name: str) -> bool:
+    vector = kernel.containers[name]
+    return all(
+        m == vector.whole
+        if isinstance(node, n.Copy)
+        else m.index[0].constant in range(vector.size.constant or 0)
+        for node in n.walk(kernel.body)
+        for m in (*node.inputs, *node.outputs)
+        if m.container == name
+    )
+
+
+def _stays_in_thread(kernel: n.Map, container: Container) -> bool:
+    """Whether the first index is always the position in a block map of that very size."""
+
+    def is_own(inner: n.Map) -> bool:
+        position = ZERO
+        for axis in inner.axes:
+            position = position * axis.size + (axis.index - axis.start) // axis.step
+        touched = (m for x in n.walk(inner.body) for m in (*x.inputs, *x.outputs))
+        return product(axis.size for axis in inner.axes) == container.shape[0] and all(
+            m.index[0] == position for m in touched if m.container == container.name
+        )
+
+    def users() -> Iterator[n.Node]:
+        for node in in_step(kernel.body):
+            names = node.names if is_block_map(node) else node.own_names
+            if container.name in names and node.defines != container.name:
+                yield node
+
+    is_packed = container.strides == Container.dense("", container.dtype, container.shape).strides
+    return bool(kernel.threads and is_packed) and all(
+        isinstance(node, n.Map) and is_own(node) for node in users()
+    )
+
+
+def outgrown(sdfg: SDFG, kernel: n.Node) -> list[n.Allocate]:
+    """The arrays that would not fit if this were a kernel."""
+    inside = [node for node in kernel.declarations.values() if isinstance(node, n.Allocate)]
+    if isinstance(kernel, n.Map):
+        held = placed(sdfg, kernel)
+        return [node for node in inside if node.container.name not in held]
+    return [node for node in inside if not is_small(sdfg, node.container)]
+
+
+def fits_in_kernel(sdfg: SDFG, node: n.Node) -> bool:
+    """A kernel cannot jump out, call Python or a library, rebind a handle or allocate."""
+    if node.exits or node.contains(n.HostCall, n.Library, n.Bind, n.Attach):
+        return False
+    for inner in outgrown(sdfg, node):
+        trial, name = sdfg, inner.container.name
+        try:
+            for _ in range([inner, *sdfg.ancestors(inner)].index(node)):
+                trial = hoist_buffer(trial, trial.declarations[name])  # type: ignore[arg-type]
+        except Refused:
+            return False
+    return True

@@ -1,0 +1,157 @@
+"""Reductions into elements that depend on the iteration: by atomics, or in private copies."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.facts import facts_at
+from dataflow.analysis.kernels import is_kernel, kernel_around
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import clone, rectangular, rewrite, split
+from dataflow.ir.expr import Symbol, equal
+from dataflow.ir.index import INT64, ZERO, Index, maximum, minimum
+from dataflow.ir.memory import Combiner, Container
+from dataflow.ir.sdfg import SDFG
+from dataflow.settings import config
+from dataflow.transformations.nests import flatten, has_ordered_writes, perfect_nest
+from dataflow.transformations.reductions import PrivateCopies, every_nth, updates
+from dataflow.transformations.registry import transformation
+
+_COPIES, _ELEMENTS, _GRAIN = 8192, 2**24, 32  # at most; in all of them; iterations for each
+
+
+def _updates(node: n.Node, into: tuple[str, ...]) -> list[n.Accumulate]:
+    found = (x for x in n.walk([node]) if isinstance(x, n.Accumulate))
+    return [x for x in found if x.output.container in into]
+
+
+def is_scatter(node: n.Node) -> bool:
+    """Whether it is a reduction whose iterations do not all accumulate into the same elements."""
+    if not isinstance(node, n.Reduce):
+        return False
+    nest = perfect_nest(node)
+    own = node.inner_names - {name for x in nest if type(x) is n.Map for name in x.binds}
+    return any(x.output.names & own for x in _updates(node, node.accumulators))
+
+
+def is_atomic_type(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "iuf" and dtype.itemsize in (4, 8 * config.int64_atomics)
+
+
+def has_atomics(sdfg: SDFG, node: n.Reduce) -> bool:
+    try:
+        found = [updates(sdfg, node, name)[0] for name in node.accumulators]
+    except Refused:
+        return False
+    return all(is_atomic_type(combiner.expression.dtype) for combiner in found)
+
+
+@transformation
+def use_atomics(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Make a reduction a kernel whose threads combine into memory atomically.
+
+    A float sum then varies between runs. It takes integers and floats of 4 and 8 bytes.
+    """
+    if kernel_around(sdfg, node) or not has_atomics(sdfg, node):
+        cause = "The reduction is inside a kernel, keeps an order, or is of a type without atomics."
+        raise Refused(cause, node.source, "Try split_reduction.")
+    return sdfg if node.atomic and is_kernel(node) else sdfg.replace(node, _atomically(node))
+
+
+def _atomically(node: n.Map) -> n.Map:
+    return split(node, rectangular(node.axes)).but(schedule=n.Schedule.GRID, atomic=True)
+
+
+def is_exact(node: n.Reduce) -> bool:
+    """Whether atomics give the same result on every run, or the settings let it vary."""
+    return all(
+        x.output.dtype.kind != "f"
+        or x.combiner.name in ("minimum", "maximum", "fmin", "fmax")
+        or (x.combiner.name == "add" and config.enable_atomic_add)
+        for x in _updates(node, node.accumulators)
+    )
+
+
+def scatter_on_grid(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    match node.body:
+        case (n.Map(schedule=n.Schedule.UNSCHEDULED) as inner,) if set(inner.accumulated) <= set(
+            node.accumulators
+        ) and rectangular(node.axes + inner.axes) > len(node.axes):
+            return sdfg.replace(node, node.but(axes=node.axes + inner.axes, body=inner.body))
+    if is_exact(node) and has_atomics(sdfg, node):
+        return use_atomics(sdfg, node)
+    if rectangular(node.axes) > 1:
+        return flatten(sdfg, node)
+    return (_last_wins if has_ordered_writes(sdfg, node.body) else _in_private_copies)(sdfg, node)
+
+
+def _in_private_copies(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Each thread accumulates every so many iterations into a copy of its own."""
+    names, facts = sdfg.fresh_names(), facts_at(sdfg, node)
+    count, part = Index.of(names.fresh("parts")), Index.of(names.fresh("part"))
+    copies = PrivateCopies(sdfg, node, names, count, _COPIES)
+    room = Index.of(_ELEMENTS) // maximum(copies.size, 1)
+    parts = maximum(minimum(node.axes[0].size // _GRAIN, room, _COPIES), 1)
+    whole = split(node, 1).but(schedule=n.Schedule.SEQUENTIAL, threads=0)
+    axes = (n.Axis.over(str(part), count),)
+    share = copies.redirected(every_nth(whole, part, count, names), part)
+    steps = [
+        n.Let(str(count), facts.simplified(parts)),
+        *copies.allocations(),
+        *(x for fill in copies.fills(part) for x in clone([n.Map(axes, (fill,))], names)),
+        n.Map(axes, share),
+        *copies.folds(facts, n.Schedule.UNSCHEDULED),
+    ]
+    return sdfg.replace(node, *(step.but(source=node.source) for step in steps))
+
+
+def _last_wins(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """`a[index] = values`: find the last iteration that names each element, and let it store."""
+    stores = [x for x in n.walk(node.body) if x.outputs and not x.writes <= node.inner_names]
+    store, (axis, *others) = stores[0], node.axes
+    if (
+        not isinstance(store, n.Accumulate)
+        or store.combiner.expression != Symbol("new", store.output.dtype)
+        or store.output.component is not None
+        or len(stores) > 1
+        or others
+        or not is_atomic_type(INT64)
+        or any(
+            memory_of(sdfg, store.writes) & {m.container for m in x.inputs} for x in n.walk([node])
+        )
+        or any(
+            isinstance(x, n.Scope | n.While)
+            for x in sdfg.ancestors(store)
+            if x.inner_names < node.inner_names
+        )
+    ):
+        raise Refused("The order of the iterations must be kept.", node.source)
+    names, array = sdfg.fresh_names(), sdfg.containers[store.output.container]
+    last = Container.dense(names.fresh("last"), INT64, array.shape)
+    element, position = last[store.output.index], (axis.index - axis.start) // axis.step
+
+    def instead(*new: n.Node) -> n.Region:
+        def change(old: n.Node) -> tuple[n.Node, ...] | None:
+            return new if isinstance(old, n.Accumulate) and old.output == store.output else None
+
+        return rewrite(node.body, change)
+
+    def marking(operator: str, value: Index) -> n.Region:
+        mark = n.Accumulate(element, value, Combiner.of(operator, INT64))
+        return clone([_atomically(node.but(body=instead(mark), accumulators=(last.name,)))], names)
+
+    winner = n.Let(names.fresh("winner"), element)
+    storing = n.Branch(
+        equal(Index.of(winner.name), position), (n.Tasklet(store.output, store.value),)
+    )
+    return sdfg.replace(
+        node,
+        n.Allocate(last, source=node.source),
+        *marking("minimum", ZERO),  # clears just the elements that are named
+        *marking("maximum", position),
+        n.Map(node.axes, instead(winner, storing), n.Schedule.GRID, source=node.source),
+    )

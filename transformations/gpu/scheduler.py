@@ -1,0 +1,284 @@
+"""The automatic schedule for a GPU. Each transformation proves that it is legal; here is what pays.
+
+Sizes are symbols, so where the best schedule depends on them, the host chooses among kernels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from dataflow.analysis.accesses import accesses
+from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.cost import by_stride, operations
+from dataflow.analysis.facts import facts_at
+from dataflow.analysis.kernels import THREADS, WARP
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import clone, rectangular
+from dataflow.ir.expr import all_of, at_most, less, negate
+from dataflow.ir.index import Index, maximum, minimum, product
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
+from dataflow.settings import config
+from dataflow.transformations.control_flow import fold_conditions
+from dataflow.transformations.gpu.contractions import tile_contraction
+from dataflow.transformations.gpu.mapping import launches, maps_outermost
+from dataflow.transformations.gpu.memory import fits_in_kernel, outgrown
+from dataflow.transformations.gpu.reductions import (
+    BLOCKS,
+    in_shares,
+    reduce_on_grid,
+    reduction_in,
+    with_own_accumulators,
+)
+from dataflow.transformations.gpu.rows import coarsen, defining, inner_work, map_to_blocks
+from dataflow.transformations.gpu.scans import RUN, parallel_scan
+from dataflow.transformations.gpu.scatters import is_scatter, scatter_on_grid
+from dataflow.transformations.gpu.sorting import expand_sort
+from dataflow.transformations.gpu.swizzle import pragma_swizzle, vector_accesses
+from dataflow.transformations.gpu.tiles import tile_in_shared
+from dataflow.transformations.nests import flatten, interchange
+from dataflow.transformations.sweeps import everywhere
+
+Step = Callable[[SDFG, Any], SDFG]
+_FULL = BLOCKS * THREADS  # threads that fill a large GPU
+_LONG_ROW = 100_000  # elements that one block takes as long for as a few launches do
+_CHEAP = 48  # operations: beyond them a thread has enough to do
+_SHORT = 8
+
+
+def coalesce(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Put parallel axes outermost, and last among them the one that is contiguous in memory."""
+    if node.schedule is not n.Schedule.UNSCHEDULED:
+        return sdfg
+    with suppress(Refused):
+        return maps_outermost(sdfg, node)
+    match node.body:
+        case (*lets, n.Map(schedule=n.Schedule.UNSCHEDULED) as inner) if (
+            lets
+            and type(node) is type(inner) is n.Map
+            and all(isinstance(x, n.Let) and x.name not in inner.own_names for x in lets)
+            and all(memory_of(sdfg, x.reads).isdisjoint(inner.writes) for x in lets)
+        ):  # each thread can work out the symbols for itself
+            whole = node.but(axes=node.axes + inner.axes, body=(*lets, *inner.body))
+            return sdfg.replace(node, whole)
+    if not 1 < len(node.axes) == rectangular(node.axes) or is_scatter(node):
+        return sdfg
+    touched = accesses(node.body)
+    # Between a read and a write that disagree, the write decides.
+    stored = by_stride(sdfg, node.axes, (access.memlet for access in touched if access.writes))
+    best = by_stride(sdfg, stored, (access.memlet for access in touched))[-1]
+    if best is node.axes[-1]:
+        return sdfg
+    if isinstance(node, n.Reduce):
+        return interchange(
+            sdfg, node, sorted(range(len(stored)), key=lambda k: node.axes[k] is best)
+        )
+    return sdfg.replace(node, node.but(axes=(*(a for a in node.axes if a is not best), best)))
+
+
+def is_along_rows(sdfg: SDFG, node: n.Map) -> bool:
+    """Whether memory is more contiguous along the loops inside a map than along its last axis."""
+    scopes = [x for x in inner_work(node.body) if isinstance(x, n.Scope)]
+    balance = 0
+    for scope in scopes:
+        for memlet in {access.memlet for access in accesses(scope.body)}:
+            if scope.axes[-1].name in memlet.names:
+                offset = sdfg.containers[memlet.container].offset(memlet.index)
+                inner, outer = (offset.slope(x.axes[-1].name) in (0, 1, -1) for x in (scope, node))
+                balance += inner - outer
+    return bool(scopes) and balance >= 0
+
+
+def axes_to_fuse(sdfg: SDFG, first: n.Map, second: n.Map) -> int:
+    """All of them, or all but a row that a block will share out. Else one thread would be left
+    with the rest."""
+    outer, inner = sorted((first, second), key=lambda node: len(node.axes))
+    if is_scatter(first) or is_scatter(second):
+        return len(outer.axes) * (
+            is_scatter(first) == is_scatter(second) and len(outer.axes) == len(inner.axes)
+        )
+    if len(outer.axes) == len(inner.axes):
+        has_loops = [any(inner_work(node.body)) for node in (outer, inner)]
+        is_alike = type(outer) is type(inner) and (
+            not all(has_loops) or is_along_rows(sdfg, outer) == is_along_rows(sdfg, inner)
+        )
+        return len(outer.axes) * (is_alike or not any(has_loops))
+    rows = {_count(x) for x in inner_work(outer.body) if isinstance(x, n.Map)}
+    rest = product(axis.size for axis in inner.axes[len(outer.axes) :])
+    is_row = type(outer) is type(inner) is n.Map and rest in rows and is_along_rows(sdfg, outer)
+    return len(outer.axes) * (is_row and not any(inner_work(inner.body)))
+
+
+def _when(sdfg: SDFG, node: n.Map, condition: Expr, step: Step) -> SDFG:
+    """Apply a step to a map where a condition holds. Elsewhere the map stays as it is."""
+    facts = facts_at(sdfg, node)
+    if facts.holds(negate(condition)):
+        return sdfg
+    if facts.holds(condition):
+        return step(sdfg, node)
+    (copy,) = clone([node], sdfg.fresh_names())
+    branch = n.Branch(condition, (copy,), (node,), source=node.source)
+    return step(sdfg.replace(node, branch), copy)
+
+
+def _count(node: n.Scope) -> Index:
+    return product(axis.size for axis in node.axes)
+
+
+def _width(sdfg: SDFG, node: n.Map) -> Index:
+    """How many threads the loops inside a map could keep busy, as far as the host can tell."""
+    widths = []
+    for scope in inner_work(node.body):
+        if isinstance(scope, n.Scope):
+            most = facts_at(sdfg, scope).upper_bound(_count(scope), node.inner_names)
+            widths += [] if most is None else [most // RUN if isinstance(scope, n.Loop) else most]
+    if not widths:
+        raise Refused("The sizes depend on the data.")
+    return maximum(*widths)
+
+
+def _spread_reduction(sdfg: SDFG, node: n.Map) -> SDFG:
+    if not isinstance(node, n.Reduce):
+        return sdfg
+    return (scatter_on_grid if is_scatter(node) else reduce_on_grid)(sdfg, node)
+
+
+def _with_scalars(sdfg: SDFG, node: n.Map) -> tuple[SDFG, n.Map]:
+    sdfg = with_own_accumulators(sdfg, reduction_in(node))
+    return sdfg, defining(sdfg, node.axes[0])
+
+
+def _contract(sdfg: SDFG, node: n.Map) -> SDFG:
+    sdfg, node = _with_scalars(sdfg, node)
+    sides = (at_most(WARP, axis.size) for axis in node.axes[-2:])
+    pays = all_of(*sides, at_most(_SHORT, _count(reduction_in(node))))
+    return _when(sdfg, node, pays, tile_contraction)
+
+
+def _split_columns(sdfg: SDFG, node: n.Map) -> SDFG:
+    if is_along_rows(sdfg, node):
+        return sdfg
+    sdfg, node = _with_scalars(sdfg, node)
+    length = reduction_in(node).axes[0].size
+    if length.names & node.inner_names:
+        return sdfg
+    parts = minimum(Index.of(_FULL) // maximum(_count(node), 1), length // WARP)
+    pays = all_of(at_most(_SHORT * WARP, length), at_most(_count(node), _FULL // _SHORT))
+    return _when(sdfg, node, pays, partial(in_shares, parts=parts, by_blocks=False))
+
+
+def _rows_in_turn(sdfg: SDFG, node: n.Map) -> SDFG:
+    """A few long rows: the host goes through them, and each gets the whole grid."""
+    if not is_along_rows(sdfg, node):
+        return sdfg
+    pays = less(_count(node) * _LONG_ROW, _width(sdfg, node))
+    return _when(sdfg, node, pays, lambda g, x: g.replace(x, x.but(schedule=n.Schedule.SEQUENTIAL)))
+
+
+def _block_for_each_row(sdfg: SDFG, node: n.Map) -> SDFG:
+    is_few = (_count(node).constant or _FULL) < BLOCKS
+    if not (is_along_rows(sdfg, node) or is_few):
+        return sdfg
+
+    def on_blocks(sdfg: SDFG, node: n.Map) -> SDFG:
+        sdfg = map_to_blocks(sdfg, node)
+        if outgrown(sdfg, kernel := defining(sdfg, node.axes[0])):  # it may have to go in batches
+            return sdfg.replace(kernel, *launches(sdfg, kernel))
+        return sdfg
+
+    return _when(sdfg, node, at_most(WARP, _width(sdfg, node)), on_blocks)
+
+
+def _share_tiles(sdfg: SDFG, node: n.Map) -> SDFG:
+    is_thin = any((axis.size.constant or WARP) < WARP // 2 for axis in node.axes[-2:])
+    return sdfg if is_thin else tile_in_shared(sdfg, node)
+
+
+def _is_light(node: n.Map) -> bool:
+    """Whether its time goes to waiting for memory, and it is large enough for that to matter."""
+    if node.errors or any(child.contains(n.Scope, n.While) for child in node.body):
+        return False
+    is_small = (_count(node).constant or _FULL) < _FULL // _SHORT
+    return not is_small and sum(map(operations, n.walk(node.body))) <= _CHEAP
+
+
+def _mark_vectors(sdfg: SDFG, node: n.Map) -> SDFG:
+    if config.disable_swizzle or not (_is_light(node) or config.force_swizzle):
+        return sdfg
+    ways = [sdfg]
+    with suppress(Refused):
+        ways.insert(0, flatten(sdfg, node))
+    place = list(sdfg.walk()).index(node)
+    for way in ways:
+        own: Any = list(way.walk())[place]
+        moving = {a.memlet for a in accesses(own.body) if own.axes[-1].name in a.memlet.names}
+        lanes = 4 if all(memlet.dtype.itemsize <= 4 for memlet in moving) else 2
+        if not moving or (own.axes[-1].size.constant or WARP) < WARP:
+            continue
+        marked = pragma_swizzle(way, own, lanes)
+        reads, writes = vector_accesses(marked, defining(marked, own.axes[-1]))
+        if moving <= {*reads, *writes} or (config.force_swizzle and way is sdfg):
+            return marked
+    return sdfg
+
+
+def _several_for_each_thread(sdfg: SDFG, node: n.Map) -> SDFG:
+    has_rows = (node.axes[-2:][0].size.constant or _SHORT) >= _SHORT
+    return coarsen(sdfg, node) if _is_light(node) and has_rows else sdfg
+
+
+def _scan_on_grid(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    is_short = (loop.axis.size.constant or THREADS) < THREADS
+    return sdfg if is_short or not _is_on_host(sdfg, loop) else parallel_scan(sdfg, loop)
+
+
+def _is_on_host(sdfg: SDFG, node: n.Node) -> bool:
+    around = [x for x in sdfg.ancestors(node) if isinstance(x, n.Map)]
+    return all(x.schedule is n.Schedule.SEQUENTIAL for x in around)
+
+
+def _once_each(step: Step) -> Callable[[SDFG], SDFG]:
+    """For each map that would be a kernel, and has no schedule yet."""
+
+    def run(sdfg: SDFG) -> SDFG:
+        seen: set[str] = set()
+
+        def on_kernel(sdfg: SDFG, node: n.Map) -> SDFG:
+            is_open = node.schedule is n.Schedule.UNSCHEDULED and _is_on_host(sdfg, node)
+            is_free = not any(getattr(x, "schedule", None) in _CHOSEN for x in n.walk(node.body))
+            if (
+                not (is_open and is_free)
+                or node.axes[0].name in seen
+                or not fits_in_kernel(sdfg, node)
+            ):
+                return sdfg
+            if type(node) is n.Map:
+                seen.add(node.axes[0].name)
+            elif step is not _spread_reduction:
+                return sdfg
+            return step(sdfg, node)
+
+        on_kernel.__name__ = step.__name__
+        return everywhere(sdfg, n.Map, on_kernel, outermost_first=True)
+
+    return run
+
+
+_CHOSEN = (n.Schedule.GRID, n.Schedule.BLOCK, n.Schedule.SWIZZLE)
+PASSES: dict[str, Callable[[SDFG], SDFG]] = {
+    "expand_sort": lambda sdfg: everywhere(sdfg, n.HostCall, expand_sort),
+    "rows_in_turn": _once_each(_rows_in_turn),
+    "parallel_scan": lambda sdfg: everywhere(sdfg, n.Loop, _scan_on_grid),
+    "spread_reductions": _once_each(_spread_reduction),
+    "tile_contraction": _once_each(_contract),
+    "split_across_grid": _once_each(_split_columns),
+    "map_to_blocks": _once_each(_block_for_each_row),
+    "tile_in_shared": _once_each(_share_tiles),
+    "pragma_swizzle": _once_each(_mark_vectors),
+    "coarsen": _once_each(_several_for_each_thread),
+    "fold_conditions": fold_conditions,
+}

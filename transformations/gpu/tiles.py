@@ -1,0 +1,188 @@
+"""Tiles in shared memory, for reads that neighbours repeat or that go across the rows."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from dataflow.analysis.accesses import Access, accesses
+from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.facts import Facts, facts_at
+from dataflow.analysis.kernels import THREADS, WARP, block_maps, kernel_around
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import map_memlets, rectangular
+from dataflow.ir.expr import all_of, less
+from dataflow.ir.index import Index, maximum, minimum
+from dataflow.ir.memory import Container, Memlet, Storage, positions
+from dataflow.ir.names import Names, stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.gpu.memory import SHARED_BYTES, outgrown, padded, size_in_bytes
+from dataflow.transformations.registry import transformation
+
+_SIDE, _WIDEST_HALO = WARP, 8
+_ROWS = _SIDE * _SIDE // THREADS  # for each thread
+
+
+def require_plain_kernel(sdfg: SDFG, node: n.Map, rank: int) -> None:
+    is_box = rectangular(node.axes) == len(node.axes) >= rank
+    if not is_box or any(axis.step != 1 for axis in node.axes) or isinstance(node, n.Reduce):
+        cause = f"This is not a map of at least {rank} independent axes with steps of 1."
+        raise Refused(cause, node.source, "Try collapse first.")
+    if kernel_around(sdfg, node) or block_maps(node) or node.contains(n.View, n.Bind, n.Attach):
+        cause = "The map is part of a kernel, has its blocks already, or holds a view or a handle."
+        raise Refused(cause, node.source, "Try an outermost map, after lowering.")
+
+
+@dataclass(frozen=True)
+class _Window:
+    """Reads of one array that lie within a constant distance of one another."""
+
+    centre: Memlet
+    moving: tuple[int, ...]  # the array's axes that the tile spans, the slower first
+    reads: dict[Memlet, tuple[int, ...]]  # the least and the most offset on each of those
+    repeats: int
+
+    def reach(self, k: int) -> tuple[int, int]:
+        found = self.reads.values()
+        return min(r[2 * k] for r in found), max(r[2 * k + 1] for r in found)
+
+
+def _windows(sdfg: SDFG, node: n.Map, pair: tuple[n.Axis, n.Axis]) -> list[_Window]:
+    changed, facts = memory_of(sdfg, node.writes), facts_at(sdfg, node).within(node.axes)
+    groups: dict[tuple[Memlet, tuple[int, ...]], list[Access]] = defaultdict(list)
+    found: dict[Memlet, tuple[int, ...]] = {}
+    for access in accesses(node.body):
+        read = access.memlet
+        is_plain = read == sdfg.containers[read.container][read.index]
+        if read.container not in changed and is_plain:
+            if placing := _centred(sdfg, facts, node, access, pair):
+                groups[placing[:2]].append(access)
+                found[read] = placing[2]
+    return [
+        _Window(*key, {a.memlet: found[a.memlet] for a in reads}, _repeats(reads))
+        for key, reads in groups.items()
+    ]
+
+
+def _repeats(reads: list[Access]) -> int:
+    """How many elements one iteration reads."""
+    turns = {a.memlet: [x.size.constant for x in a.axes if x.name in a.memlet.names] for a in reads}
+    return sum(max(1, *filter(None, sizes), 1) ** min(len(sizes), 2) for sizes in turns.values())
+
+
+def _centred(
+    sdfg: SDFG, facts: Facts, node: n.Map, access: Access, pair: tuple[n.Axis, n.Axis]
+) -> tuple[Memlet, tuple[int, ...], tuple[int, ...]] | None:
+    """A read without its bounded offsets, the axes that follow the pair, and those bounds."""
+    read, inner = access.memlet, frozenset(node.inner_names - set(node.binds))
+    index, moving, reach = list(read.index), [], list[int]()
+    for axis in pair:
+        along = [k for k, i in enumerate(read.index) if axis.name in i.names]
+        if len(along) != 1 or along[0] in moving or index[along[0]].slope(axis.name) != 1:
+            return None
+        moving.append(along[0])
+    strides = sdfg.containers[read.container].strides
+    moving.sort(key=lambda k: strides[k] == 1)
+    for k in moving:
+        terms = index[k].terms.items()
+        offset = Index({m: w for m, w in terms if not m or Index({m: 1}).names & inner})
+        ends = (facts.within(access.axes).upper_bound(x, inner) for x in (-offset, offset))
+        low, high = (None if end is None else end.constant for end in ends)
+        if low is None or high is None or offset.names - inner:
+            return None
+        index[k], reach = index[k] - offset, [*reach, -low, high]
+    centre = read.but(index=tuple(index))
+    return None if centre.names & inner else (centre, tuple(moving), tuple(reach))
+
+
+def _crosswise(sdfg: SDFG, node: n.Map) -> n.Axis | None:
+    """An axis along which some read is contiguous, while the last axis goes across its rows."""
+    for access in accesses(node.body):
+        read = access.memlet
+        if not (access.writes or access.axes or read.shape):
+            offset = sdfg.containers[read.container].offset(read.index)
+            if (slope := offset.slope(node.axes[-1].name)) is not None and slope.constant is None:
+                for axis in node.axes[:-1]:
+                    if offset.slope(axis.name) == 1:
+                        return axis
+    return None
+
+
+@transformation
+def tile_in_shared(sdfg: SDFG, node: n.Map, repeats: int = 4) -> SDFG:
+    """Give each block a 32 by 32 tile of a map, and first copy what it reads to shared memory.
+
+    That is done for transposed reads, and where an iteration reads `repeats` nearby elements.
+    """
+    require_plain_kernel(sdfg, node, 2)
+    across, names = _crosswise(sdfg, node), sdfg.fresh_names()
+    pair = rows, columns = across or node.axes[-2], node.axes[-1]
+    tiles = [axis.but(name=names.fresh(f"{stem(axis.name)}_tile"), step=_SIDE) for axis in pair]
+    corner = {axis.name: tile.index for axis, tile in zip(pair, tiles, strict=True)}
+    steps: list[n.Node] = []
+    places: dict[Memlet, Memlet] = {}
+    room = SHARED_BYTES
+    for window in sorted(_windows(sdfg, node, pair), key=lambda w: -w.repeats):
+        is_transposed = across and across.name in window.centre.index[window.moving[-1]].names
+        is_near = all(high - low <= 2 * _WIDEST_HALO for low, high in map(window.reach, (0, 1)))
+        if is_near and (is_transposed or window.repeats >= repeats):
+            tile, copy, placed = _staged(sdfg, window, corner, names)
+            if size_in_bytes(tile) <= room:
+                room -= size_in_bytes(tile)
+                steps += [n.Allocate(tile, source=node.source), copy.but(source=node.source)]
+                places |= placed
+    if not steps or outgrown(sdfg, node):
+        cause = "No array is read transposed, or at several places nearby; or the map has its own."
+        raise Refused(cause, node.source, "Try coarsen.")
+    y, x, turn = (
+        n.Axis.over(names.fresh(name), Index.of(size))
+        for name, size in (("y", _SIDE // _ROWS), ("x", _SIDE), ("row", _ROWS))
+    )
+    point = {
+        rows.name: tiles[0].index + y.index * _ROWS + turn.index,
+        columns.name: tiles[1].index + x.index,
+    }
+    staged = {memlet.container for memlet in places}
+    body = tuple(map_memlets(step, staged, lambda m: places.get(m, m)) for step in node.body)
+    guarded = n.Branch(all_of(*(less(a.index, a.stop) for a in pair)), body).substitute(point)
+    steps.append(
+        n.Map((y, x), (n.Map((turn,), (guarded,), n.Schedule.SEQUENTIAL),), n.Schedule.BLOCK)
+    )
+    axes = (*(axis for axis in node.axes if axis not in pair), *tiles)
+    kernel = node.but(axes=axes, body=tuple(steps), schedule=n.Schedule.GRID, threads=THREADS)
+    return sdfg.replace(node, kernel)
+
+
+def _staged(
+    sdfg: SDFG, window: _Window, corner: dict[str, Index], names: Names
+) -> tuple[Container, n.Copy, dict[Memlet, Memlet]]:
+    """A tile, the copy of as much of it as the array has, and where each read then goes."""
+    array, index = sdfg.containers[window.centre.container], list(window.centre.index)
+    index = [i.substitute(corner) for i in index]
+    origins, extents, shape, inside = [], [], [], []
+    for place, (k, position) in enumerate(zip(window.moving, positions(2), strict=True)):
+        low, high = window.reach(place)
+        origins.append(origin := index[k] + low)
+        extents.append(extent := _SIDE + high - low)
+        start = maximum(origin, 0)
+        shape.append(maximum(minimum(origin + extent, array.shape[k]) - start, 0))
+        index[k] = start + position
+        inside.append(start - origin + position)
+    for k in set(range(len(index))) - set(window.moving):  # a guarded read may lie outside
+        shape[0] = minimum(
+            shape[0], maximum(minimum(index[k] + 1, array.shape[k] - index[k]), 0) * extents[0]
+        )
+    sizes = (Index.of(extents[0]), Index.of(padded(extents[1])))
+    tile = Container.dense(names.fresh(array.name), array.dtype, sizes).but(storage=Storage.SHARED)
+    copy = n.Copy(tile.whole.at(inside, tuple(shape)), array.whole.at(index, tuple(shape)))
+    return (
+        tile,
+        copy,
+        {
+            read: tile[
+                [read.index[k] - origin for k, origin in zip(window.moving, origins, strict=True)]
+            ]
+            for read in window.reads
+        },
+    )
