@@ -30,6 +30,12 @@ def kernel_around(sdfg: SDFG, node: n.Node) -> n.Map | None:
     return next((x for x in sdfg.ancestors(node) if isinstance(x, n.Map) and is_kernel(x)), None)
 
 
+def is_outermost(sdfg: SDFG, node: n.Node) -> bool:
+    """Whether no map around it is, or could become, a kernel."""
+    around = [x for x in sdfg.ancestors(node) if isinstance(x, n.Map)]
+    return all(x.schedule is n.Schedule.SEQUENTIAL for x in around)
+
+
 def block_maps(kernel: n.Node) -> list[n.Map]:
     return [x for x in n.walk(kernel.children) if isinstance(x, n.Map) and is_block_map(x)]
 

@@ -28,6 +28,11 @@ OPTIONS = {
     "split_reduction": [{}, {"parts": 2}, {"parts": 3, "interleaved": True}],
     "local_storage": [{}, {"outside": True}],
     "change_layout": [{}, {"layout": "blocked"}, {"layout": (1, 2, 0)}],
+    "coarsen": [{}, {"factor": 2}],
+    "pragma_swizzle": [{}, {"lanes": 2}],
+    "split_across_grid": [{"parts": 2}, {"parts": 3, "by_blocks": True}],
+    "tile_in_shared": [{}, {"repeats": 1}],
+    "double_buffer": [{}, {"parallel_margins": True}],
     "lower_dynamic_block_maps": [{}, {"threads": 2}],
 }
 PIPELINES = {

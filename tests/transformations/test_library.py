@@ -8,6 +8,7 @@ import pytest
 
 import dataflow as df
 from dataflow import ir
+from dataflow.transformations.optimize import form_kernels
 from dataflow.transformations.registry import REGISTRY
 from tests.graphs import M, N, building, counting, features, indices, nodes, outline
 from tests.support import agree_with, sample
@@ -351,7 +352,60 @@ def potential(a, b):
 
 
 AT_I = {"at": "i"}
+
+
+def formed(function):
+    """As the GPU's scheduler finds it."""
+    return program(function, lambda graph: df.Graph(form_kernels(graph.sdfg, "opencl")))
+
+
+def shows(text):
+    return lambda graph: text in repr(graph)
+
+
+def running(step):
+    def fill(a, b):
+        total = b[0, 0]
+        for i in range(len(a)):
+            b[i, 1] = total = step(total, a[i, 0])
+
+    return formed(fill)
+
+
 RULES = {
+    "coarsen": Rule(
+        program(doubled), "map2(map1)", summing("add"), "independent axes", {"factor": 3}
+    ),
+    "expand_sort": Rule(
+        lowered(lambda a, b: (np.argsort(a, axis=0, kind="stable"), b)),
+        count(ir.HostCall, 0),
+        lowered(lambda a, b: np.sort(a * 1j)),
+        "real numbers",
+    ),
+    "map_to_blocks": Rule(
+        formed(lambda a, b: a.sum(axis=1)), shows("@block"), scanning, "running total"
+    ),
+    "parallel_scan": Rule(
+        running(np.add), shows("@shared"), running(lambda s, x: s / 2 + x), "running total"
+    ),
+    "pragma_swizzle": Rule(program(doubled), "map2(map1)", scanning, "holds a branch"),
+    "split_across_grid": Rule(
+        formed(lambda a, b: np.sqrt((b * b).sum(axis=0))),
+        "map2(reduce1) map1(reduce1)",
+        program(doubled),
+        "around one reduction",
+        {"parts": 2},
+    ),
+    "tile_contraction": Rule(
+        formed(lambda a, b: np.sin(a.T @ b)),
+        shows("@thread"),
+        formed(lambda a, b: np.sin((a[:, :, None] * a[:, None, :] * b[:, 0, None, None]).sum(1))),
+        "what a row reads",
+    ),
+    "tile_in_shared": Rule(
+        formed(lambda a, b: a.T.copy()), shows("@shared"), program(doubled), "transposed"
+    ),
+    "use_atomics": Rule(summing("add"), shows("atomically"), summing(halving), "keeps an order"),
     "accumulate_locally": Rule(summing("add"), temporaries(0), summing(halving), "order"),
     "branch_to_select": Rule(
         program(conditional, lambda graph: graph.simplify(skip="branch_to_select")),

@@ -6,7 +6,7 @@ import pytest
 import dataflow as df
 from dataflow import ir
 from dataflow.ir.verify import verify
-from dataflow.transformations import gpu
+from dataflow.transformations.gpu import mapping
 from tests.support import agree_with, sample
 
 
@@ -74,7 +74,7 @@ def test_a_kernel_with_large_temporaries_is_launched_in_batches(monkeypatch):
             running = np.cumsum(a[i])
             a[i] = running[::-1] - running
 
-    monkeypatch.setattr(gpu, "_SCRATCH", ir.Index.of(20))
+    monkeypatch.setattr(mapping, "_SCRATCH", ir.Index.of(20))
     graph = df.program(smoothed_rows).graph(sample((7, 6))).optimize("opencl")
     verify(graph.sdfg)
     (kernel,) = (x for x in graph.sdfg.walk() if getattr(x, "schedule", None) == "grid")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dataflow.analysis.kernels import THREADS, block_maps, in_step, is_block_map, kernel_around
+from dataflow.analysis.kernels import THREADS, block_maps, is_block_map, is_outermost
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rectangular, split
@@ -40,7 +40,7 @@ def map_to_blocks(sdfg: SDFG, node: n.Map) -> SDFG:
 
     So a row's reductions, and what depends on them, run in one kernel with coalesced accesses.
     """
-    if type(node) is not n.Map or kernel_around(sdfg, node) or not any(inner_work(node.body)):
+    if type(node) is not n.Map or not is_outermost(sdfg, node) or not any(inner_work(node.body)):
         cause = "This is not an outermost map around other maps."
         raise Refused(cause, node.source, "Try expand first.")
     kernel = split(node, rectangular(node.axes)).but(schedule=n.Schedule.GRID)
@@ -54,7 +54,6 @@ def map_to_blocks(sdfg: SDFG, node: n.Map) -> SDFG:
         else:
             cause = "The threads would all go through a sequential loop together."
             raise Refused(cause, inner.source, "Try fission first.")
-    assert any(map(is_block_map, in_step(defining(sdfg, node.axes[0]).body)))
     return sdfg
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.facts import facts_at
-from dataflow.analysis.kernels import is_kernel, kernel_around
+from dataflow.analysis.kernels import is_kernel, is_outermost
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular, rewrite, split
@@ -56,8 +56,8 @@ def use_atomics(sdfg: SDFG, node: n.Reduce) -> SDFG:
 
     A float sum then varies between runs. It takes integers and floats of 4 and 8 bytes.
     """
-    if kernel_around(sdfg, node) or not has_atomics(sdfg, node):
-        cause = "The reduction is inside a kernel, keeps an order, or is of a type without atomics."
+    if not is_outermost(sdfg, node) or not has_atomics(sdfg, node):
+        cause = "The reduction is inside a map, keeps an order, or is of a type without atomics."
         raise Refused(cause, node.source, "Try split_reduction.")
     return sdfg if node.atomic and is_kernel(node) else sdfg.replace(node, _atomically(node))
 

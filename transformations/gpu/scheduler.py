@@ -14,7 +14,7 @@ from dataflow.analysis.accesses import accesses
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.cost import by_stride, operations
 from dataflow.analysis.facts import facts_at
-from dataflow.analysis.kernels import THREADS, WARP
+from dataflow.analysis.kernels import THREADS, WARP, is_outermost
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular
@@ -233,12 +233,7 @@ def _several_for_each_thread(sdfg: SDFG, node: n.Map) -> SDFG:
 
 def _scan_on_grid(sdfg: SDFG, loop: n.Loop) -> SDFG:
     is_short = (loop.axis.size.constant or THREADS) < THREADS
-    return sdfg if is_short or not _is_on_host(sdfg, loop) else parallel_scan(sdfg, loop)
-
-
-def _is_on_host(sdfg: SDFG, node: n.Node) -> bool:
-    around = [x for x in sdfg.ancestors(node) if isinstance(x, n.Map)]
-    return all(x.schedule is n.Schedule.SEQUENTIAL for x in around)
+    return sdfg if is_short or not is_outermost(sdfg, loop) else parallel_scan(sdfg, loop)
 
 
 def _once_each(step: Step) -> Callable[[SDFG], SDFG]:
@@ -248,7 +243,7 @@ def _once_each(step: Step) -> Callable[[SDFG], SDFG]:
         seen: set[str] = set()
 
         def on_kernel(sdfg: SDFG, node: n.Map) -> SDFG:
-            is_open = node.schedule is n.Schedule.UNSCHEDULED and _is_on_host(sdfg, node)
+            is_open = node.schedule is n.Schedule.UNSCHEDULED and is_outermost(sdfg, node)
             is_free = not any(getattr(x, "schedule", None) in _CHOSEN for x in n.walk(node.body))
             if (
                 not (is_open and is_free)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.facts import Facts, facts_at
-from dataflow.analysis.kernels import THREADS, WARP, block_maps, kernel_around
+from dataflow.analysis.kernels import THREADS, WARP, block_maps, is_outermost
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import map_memlets, rectangular
@@ -29,8 +29,8 @@ def require_plain_kernel(sdfg: SDFG, node: n.Map, rank: int) -> None:
     if not is_box or any(axis.step != 1 for axis in node.axes) or isinstance(node, n.Reduce):
         cause = f"This is not a map of at least {rank} independent axes with steps of 1."
         raise Refused(cause, node.source, "Try collapse first.")
-    if kernel_around(sdfg, node) or block_maps(node) or node.contains(n.View, n.Bind, n.Attach):
-        cause = "The map is part of a kernel, has its blocks already, or holds a view or a handle."
+    if not is_outermost(sdfg, node) or block_maps(node) or node.contains(n.View, n.Bind, n.Attach):
+        cause = "The map lies in another, has its blocks already, or holds a view or a handle."
         raise Refused(cause, node.source, "Try an outermost map, after lowering.")
 
 

@@ -61,7 +61,9 @@ def _list_hits(flags: Any, hits: Any) -> None:
             place += 1
 
     for_each((blocks,), count)
-    starts[1:] = np.cumsum(starts[1:])
+    total = np.intp(0)
+    for block in range(blocks):
+        starts[block + 1] = total = total + starts[block + 1]
     for_each((blocks,), fill)
 
 
