@@ -143,8 +143,7 @@ def test_each_iteration_has_its_own_temporary(target):
         return out
 
     agree_on(target, correlate, sample(300), threads=3)
-    code = df.program(correlate).graph(sample(300)).optimize("opencl").code("opencl")
-    assert code.count("__kernel") == 1
+    assert df.program(correlate).graph(sample(300)).code("opencl").count("__kernel") == 1
 
 
 def awkward(int, kernel, threadIdx, NAN, π, _, df_i64, a, A, a_, a_1, restrict, call, M_PI):

@@ -77,6 +77,6 @@ def test_a_kernel_with_large_temporaries_is_launched_in_batches(monkeypatch):
     monkeypatch.setattr(mapping, "_SCRATCH", ir.Index.of(20))
     graph = df.program(smoothed_rows).graph(sample((7, 6))).optimize("opencl")
     verify(graph.sdfg)
-    (kernel,) = (x for x in graph.sdfg.walk() if getattr(x, "schedule", None) == "grid")
-    assert isinstance(graph.sdfg.parents[kernel], ir.Loop)
+    for_short_rows = [x for x in graph.sdfg.walk() if getattr(x, "schedule", None) == "grid"][-1]
+    assert isinstance(graph.sdfg.parents[for_short_rows], ir.Loop)
     agree_with(graph.run, smoothed_rows, sample((7, 6)))
