@@ -27,9 +27,11 @@ bench: $(VENV)/has-peers system
 docs: $(VENV)/has-test
 	$(RUN) -m docs.generate
 
-# On a machine with a GPU, with whatever Python has CuPy, islpy and pytest. It installs nothing.
+# On a machine with an NVIDIA GPU, with whatever Python has CuPy, islpy and pytest. It installs
+# nothing. The timings are taken even if a test fails.
 gpu-check:
-	TEST_BACKENDS=cuda TEST_TARGET=cuda $(PYTHON) -m pytest -q tests/codegen tests/frontend
+	$(PYTHON) -m dataflow devices
+	$(PYTHON) -m tests.gpu.check; tested=$$?; $(PYTHON) -m benchmarks.gpu && exit $$tested
 
 system:
 	@sh .ci/system-packages

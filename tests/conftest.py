@@ -3,6 +3,9 @@ import os
 import pytest
 
 from tests import support
+from tests.emulator import cupy as emulator
+
+CHOSEN = os.environ.get("TEST_TARGET")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -11,10 +14,13 @@ def _own_cache(tmp_path_factory):
     os.environ["DATAFLOW_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
-@pytest.fixture(params=["cpu", "opencl"])
+@pytest.fixture(params=[CHOSEN] if CHOSEN else ["cpu", "opencl", "emulated"])
 def target(request):
-    """Each target that runs without a GPU. TEST_TARGET=cuda puts that in the place of both."""
-    chosen = os.environ.get("TEST_TARGET", request.param)
-    if chosen == "opencl":
-        support.require("opencl")
-    return chosen
+    """Each target, with CUDA on the emulator. TEST_TARGET=cuda chooses just that, on a GPU."""
+    if request.param in support.NEEDS:
+        support.require(support.NEEDS[request.param])
+    if request.param == "emulated":
+        with emulator.installed():
+            yield "cuda"
+    else:
+        yield request.param

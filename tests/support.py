@@ -22,6 +22,7 @@ from dataflow import arguments
 from dataflow.codegen.runtime import opencl
 from dataflow.frontend.tracing import trace
 from dataflow.interpreter import Interpreter
+from tests.emulator import cupy as emulator
 
 ARCHITECTURES = ("sm_80", "sm_90")
 TOLERANCES = {2: 4e-3, 4: 2e-5, 8: 1e-11}  # by the size in bytes of a real number
@@ -61,6 +62,47 @@ def _compiled_by_nvrtc(graph):
     return graph
 
 
+def emulated(backend):
+    """With the emulator in the place of CuPy and a GPU."""
+
+    def emulating(function):
+        compiled = backend(function)
+
+        def run(*args, **kwargs):
+            with emulator.installed():
+                return compiled(*args, **kwargs)
+
+        return run
+
+    return emulating
+
+
+def resident(function):
+    """On CUDA, given packed CuPy copies of the arrays among its arguments."""
+    compiled = df.program(function, target="cuda")
+
+    def run(*args):
+        import cupy
+
+        moved = [cupy.asarray(x) if isinstance(x, np.ndarray) else x for x in args]
+
+        def fetched(value):
+            if type(value) in (tuple, list):
+                return type(value)(map(fetched, value))
+            assert not isinstance(value, np.ndarray), "a result has left the device"
+            own = [x for x, twin in zip(args, moved, strict=True) if twin is value]
+            return own[0] if own else value.get() if isinstance(value, cupy.ndarray) else value
+
+        try:
+            return fetched(compiled(*moved))
+        finally:
+            for x, twin in zip(args, moved, strict=True):
+                if twin is not x and x.flags.writeable:
+                    x[...] = twin.get()
+
+    return run
+
+
 BACKENDS = {
     "written": as_written,
     "lowered": through(df.Graph.lower),
@@ -69,11 +111,16 @@ BACKENDS = {
     "cpu": df.program,
     "opencl": df.program(target="opencl"),
     "cuda": df.program(target="cuda"),
+    "cuda-resident": resident,
+    "emulated": emulated(df.program(target="cuda")),
+    "emulated-resident": emulated(resident),
     "nvrtc": through(lambda graph: graph.optimize("cuda"), _compiled_by_nvrtc),
 }
 # Of the comparisons, one in so many.
 SAMPLE = {"written": 1, "cpu": 5, "opencl": 23, "optimized": 3, "gpu-optimized": 11, "nvrtc": 31}
-FULL = SAMPLE | {"cpu": 1, "opencl": 1, "nvrtc": 7}
+SAMPLE |= {"emulated": 29}
+FULL = SAMPLE | {"cpu": 1, "opencl": 1, "emulated": 1, "nvrtc": 7}
+NEEDS = {"opencl": "opencl", "nvrtc": "nvrtc", "emulated": "g++", "emulated-resident": "g++"}
 _comparisons = collections.Counter()
 
 
@@ -92,7 +139,7 @@ def chosen_backends():
     lot = zlib.crc32(f"{test} {_comparisons[test]}".encode())
     rates = FULL if os.environ.get("TEST_FULL") else SAMPLE
     sampled = [name for name, one_in in rates.items() if lot % one_in == 0]
-    return [name for name in sampled if name not in ("opencl", "nvrtc") or not missing(name)]
+    return [name for name in sampled if name not in NEEDS or not missing(NEEDS[name])]
 
 
 @functools.cache

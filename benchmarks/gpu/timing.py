@@ -31,7 +31,7 @@ def card(size: int = 2**30) -> tuple[str, float]:
     runtime, stream = cupy.cuda.runtime, cupy.cuda.get_current_stream()
     name = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
     noise = np.frombuffer(np.random.default_rng(0).bytes(size), np.uint8)
-    output, source = cupy.empty(size, "uint8"), cupy.asarray(noise)
+    output, source = cupy.empty((size,), "uint8"), cupy.asarray(noise)
     how = output.data.ptr, source.data.ptr, size, runtime.memcpyDeviceToDevice, stream.ptr
     seconds = seconds_per_call(lambda: runtime.memcpyAsync(*how), lambda _: stream.synchronize())
     return name, 2 * size / seconds

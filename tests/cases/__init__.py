@@ -1,0 +1,67 @@
+"""Whole programs with their arguments, and what it takes to run them on a device.
+
+A case is a function NAME beside `args_NAME()`, which gives a list of argument tuples.
+"""
+
+import importlib.util
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from dataflow.codegen.runtime.plan import counting
+from dataflow.executable import compiling, optimized, source_of
+from dataflow.frontend.tracing import trace
+from tests import oclgrind, support
+
+
+@dataclass(frozen=True)
+class Case:
+    path: Path
+    name: str
+
+    def load(self):
+        """The function, and the arguments of each call."""
+        if (name := f"case_{self.path.parent.name}_{self.path.stem}") not in sys.modules:
+            spec = importlib.util.spec_from_file_location(name, self.path)
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[name])
+        module = vars(sys.modules[name])
+        return module[self.name], module[f"args_{self.name}"]()
+
+    def run(self, backend):
+        """Assert that each call agrees with NumPy, and give what each asked of the device."""
+        if backend == "oclgrind":
+            counts, log = oclgrind.run(self.run, "opencl")
+            assert not log, log
+            return counts
+        function, calls = self.load()
+        compiled, counts = support.BACKENDS[backend](function), []
+        for args in calls:
+            with counting() as counted:
+                support.agree_with(compiled, function, *args)
+            counts.append(counted)
+        return counts
+
+    def graphs(self, target):
+        """For each call, as the decorator schedules it. They share the cache on disk."""
+        function, calls = self.load()
+        with compiling({}):
+            return [optimized(trace(function, args, {}, True).sdfg, target) for args in calls]
+
+    def compile_with_nvrtc(self):
+        for source in {source_of(sdfg, "cuda") for sdfg in self.graphs("cuda")}:
+            for architecture in support.ARCHITECTURES:
+                support.nvrtc_build(source, architecture)
+
+
+def cases_in(path):
+    """Those of a file, or of all the files under a folder."""
+    return [
+        Case(file.resolve(), name)
+        for file in (sorted(path.rglob("*.py")) if path.is_dir() else [path])
+        for name in re.findall(r"^def args_(\w+)\(\)", file.read_text("utf-8"), re.MULTILINE)
+    ]
+
+
+APPS = {case.name: case for case in cases_in(Path(__file__).with_name("apps"))}

@@ -1,0 +1,69 @@
+"""Whole applications on each device: NumPy's answer, with the parallel work done there."""
+
+import os
+import re
+
+import pytest
+
+from dataflow.analysis.kernels import block_maps, is_kernel, kernels, on_host
+from dataflow.ir import nodes as n
+from tests import support
+from tests.cases import APPS
+from tests.cases.__main__ import main
+
+TARGET, FULL = os.environ.get("TEST_TARGET"), os.environ.get("TEST_FULL")
+NAMES = list(APPS) if FULL or TARGET else ["gray_scott", "kmeans", "pic_two_stream"]
+BACKENDS = [TARGET or "emulated", f"{TARGET or 'emulated'}-resident"] + ["opencl"] * (not TARGET)
+
+
+def assert_runs_on_device(case, backend):
+    for counts in case.run(backend):
+        assert counts.launches > 0
+        # A host that went through an array would make transfers with no launch between them.
+        assert counts.uploads + counts.downloads <= counts.launches + 16, counts
+    for sdfg in case.graphs("opencl" if backend == "opencl" else "cuda"):
+        assert not [x for x in on_host(sdfg.body) if isinstance(x, n.Map) and not is_kernel(x)]
+        assert any(map(has_many_threads, kernels(sdfg)))
+
+
+def has_many_threads(kernel):
+    return bool(block_maps(kernel)) or any(axis.size != 1 for axis in kernel.axes)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_apps(name):
+    """One test for all back ends, so that one process optimises for CUDA, once."""
+    for backend in BACKENDS:
+        if backend in support.NEEDS:
+            support.require(support.NEEDS[backend])
+        assert_runs_on_device(APPS[name], backend)
+    if not TARGET:
+        support.require("nvrtc")
+        APPS[name].compile_with_nvrtc()
+
+
+CASES = """
+import numpy as np
+
+
+def doubled(a): return a * 2
+def args_doubled(): return [(np.arange(1000.0),), (np.arange(3.0),)]
+
+def refused(a): yield a
+def args_refused(): return [(1,)]
+
+def differs(a): return a + 1
+def args_differs(): return [(np.arange(3.0),)]
+"""
+
+
+def test_the_runner(tmp_path, capsys, monkeypatch):
+    support.require("g++")
+    (tmp_path / "some.py").write_text(CASES)
+    assert main([str(tmp_path)]) == 0
+    printed = capsys.readouterr().out
+    assert re.search(r"match +doubled +launches=2 .*uploads=2 downloads=2", printed)
+    assert printed.endswith("3 cases: 2 match, 1 refused\n")
+    monkeypatch.setitem(support.BACKENDS, "emulated", lambda function: lambda a: a)
+    assert main([str(tmp_path), "-k", "differs"]) == 1
+    assert capsys.readouterr().out.startswith("FAILED")
