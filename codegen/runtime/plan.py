@@ -41,7 +41,6 @@ class Plan:
             self.launchers = launchers(sdfg, source, device)
         self.last_uses = lifetimes.last_uses(sdfg)
         self.unread = lifetimes.unread_arguments(sdfg)
-        self.has_moves = any(node.contains(n.Move) for node in sdfg.body)
 
     def run(self, device: Device, leaves: Sequence[Any], symbols: dict[str, Any]) -> Any:
         """With a value for each of the signature's parameters, and the symbols that they bind."""
@@ -214,25 +213,19 @@ class _Run(Interpreter):
 
     def host_call(self, node: n.HostCall) -> None:
         callback, self.work.recording = self.sdfg.signature.callbacks[node.function], None
-        outputs = [self.pointers[memlet.container].buffer for memlet in node.written]
+        unmoved = []
         if has_device_form(callback, self.device.target):
-            for buffer in outputs:
+            unmoved = [self.pointers[memlet.container].buffer for memlet in node.written]
+            for buffer in unmoved:
                 self.work.will_write(buffer)
             given = [self.device.array(self.view(x), ()) for x in (*node.arrays, *node.written)]
             given[len(node.arrays) : len(node.arrays)] = map(self.value, node.scalars)
             if libraries.call(callback, given):
                 self.work.counts.library_calls += 1
                 return
-        elif self.plan.has_moves:
-            outputs = []
-        elif getattr(callback, "runs_user_code", True):
-            names = {c.name for c in self.sdfg.arguments} & self.pointers.keys()
-            outputs += [*self.changeable, *(self.pointers[name].buffer for name in names)]
-            for buffer in outputs:
-                self.move(buffer, Storage.HOST)
         self.work.settle()
         super().node(node)
-        for buffer in set(outputs):
+        for buffer in unmoved:
             self.work.send(buffer)
 
     def call_python(self, function: str, given: Sequence[Any]) -> None:

@@ -130,7 +130,7 @@ def _properties(device):
 
 # Memory
 
-_live = weakref.WeakSet()
+_live = weakref.WeakValueDictionary()
 _FENCE = 256  # bytes around each block, which must stay as they are
 
 
@@ -140,21 +140,37 @@ class _Memory:
         self.start = _FENCE + -self.bytes.ctypes.data % _FENCE
         self.ptr = self.bytes.ctypes.data + self.start if size else 0
         self.size, self.device_id = size, state.device
-        _live.add(self)
+        _live[id(self)] = self
 
     def check_fences(self):
         fences = self.bytes[: self.start], self.bytes[self.start + self.size :]
         _require(all((fence == 0x7B).all() for fence in fences), "a write outside an allocation")
 
 
+def _blocks():
+    return filter(None, (reference() for reference in _live.valuerefs()))
+
+
 def _holder(ptr, size=0):
-    return next((m for m in _live if m.ptr <= ptr <= m.ptr + m.size - size and m.size), None)
+    return next((m for m in _blocks() if m.ptr <= ptr <= m.ptr + m.size - size and m.size), None)
 
 
 def _on_device(ptr, size=0):
     _require(memory := _holder(ptr, size), f"{size} bytes at {ptr:#x} are not allocated")
     _require(memory.device_id == state.device, "memory of another device")
     return memory
+
+
+@contextlib.contextmanager
+def lent(array):
+    """A flat NumPy array as one on the device, for sizes that are too large to fill."""
+    memory = _Memory(0)
+    memory.ptr, memory.size = array.ctypes.data, array.nbytes
+    memory.bytes = memory.bytes[: memory.start]
+    try:
+        yield ndarray(array.shape, array.dtype, MemoryPointer(memory, 0), array.strides)
+    finally:
+        del _live[id(memory)]
 
 
 class UnownedMemory:
@@ -175,7 +191,7 @@ class MemoryPointer:
 
 def alloc(size):
     _not_captured("allocation")
-    if size + sum(memory.size for memory in _live) > state.limit:
+    if size + sum(memory.size for memory in _blocks()) > state.limit:
         raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
     return MemoryPointer(_Memory(size), 0)
 

@@ -1,0 +1,3 @@
+from tests.gpu.runtimes import cache, cuda, gpu, opencl
+
+__all__ = ["cache", "cuda", "gpu", "opencl"]

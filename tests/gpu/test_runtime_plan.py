@@ -1,0 +1,313 @@
+"""When the host waits, what it moves, how long memory lives, and which loops are replayed."""
+
+import gc
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import dataflow as df
+from dataflow.codegen.runtime import devices, plan
+from tests import support
+from tests.emulator import cupy as emulator
+from tests.gpu.runtimes import counted, on_both
+from tests.support import agree_with, sample
+
+pytestmark = on_both
+GOOD, BAD = np.arange(300)[::-1].copy(), np.arange(1, 301)
+
+
+def as_written(gpu, function, *args):
+    return df.program(function).graph(*args).compile(gpu.target)
+
+
+def gathers(a, where, steps):
+    for _ in range(steps):
+        a[:] = a[where] + 1
+
+
+@pytest.mark.parametrize("steps", [5, 60])
+def test_checks_are_read_once(gpu, steps):
+    counts = counted(gpu.program(gathers), gathers, sample(300), GOOD, steps)
+    assert counts.launches >= steps
+    assert (counts.waits, counts.downloads) == (2, 1)
+
+
+def test_a_failure_stops_later_kernels(gpu):
+    def then_bump(a, where, b, steps):
+        for _ in range(steps):
+            a[:] = a[where]
+            where += 1
+            b += 1
+
+    program = gpu.program(then_bump)
+    for turns in (0, 2, 29):  # the last fails while the loop is replayed
+        b = np.zeros(300)
+        with pytest.raises(IndexError, match="300"):
+            program(sample(300), np.full(300, 300 - turns), b, 50)
+        assert b.max() <= turns
+    agree_with(program, then_bump, sample(300), GOOD * 0, b, 50)
+
+
+def test_a_failure_stops_copies_into_arguments(gpu):
+    def then_copy(a, where, b):
+        b[:] = a[where]
+
+    compiled = as_written(gpu, then_copy, sample(300), GOOD, b := np.zeros(300))
+    assert counted(compiled, then_copy, sample(300), GOOD, b).copies == 1
+    for given in (b, gpu.put(b)):
+        with pytest.raises(IndexError):
+            compiled(sample(300), BAD, given)
+        assert not (b if given is b else gpu.get(given)).any()
+
+
+def test_a_failure_stops_calls_to_python(gpu):
+    calls = []
+    note = df.callback(lambda: calls.append(1))
+
+    def then_call(a, where):
+        b = a[where]
+        note()
+        return b
+
+    with pytest.raises(IndexError):
+        gpu.program(then_call)(sample(300), BAD)
+    assert not calls
+
+
+def test_the_earlier_error_wins(gpu):
+    def both(a, where, k):
+        b = a[where]
+        if k > 0:
+            raise KeyError("later")
+        return b
+
+    program = gpu.program(both)
+    for where, k in ((BAD, 1), (GOOD, 1), (BAD, 0), (GOOD, 0)):
+        agree_with(program, both, sample(300), where, k)
+
+
+def test_the_host_waits_only_for_its_conditions(gpu):
+    def shrink(a):
+        turns = 0
+        while np.abs(a).max() > 0.1:
+            a *= 0.5
+            turns += 1
+        return turns
+
+    counts = counted(gpu.program(shrink), shrink, sample(3000))
+    assert counts.waits == shrink(sample(3000)) + 2
+    assert counts.uploads == 1
+
+
+def test_arguments_that_are_not_read_are_not_uploaded(gpu):
+    def into(out, a, unused):
+        out[:] = a * 2
+
+    def part(out, a):
+        out[1:] = a[1:] * 2
+
+    def after_check(out, a, where):
+        b = a[where]
+        out[:] = 1
+        return b
+
+    a, out = sample(300), sample(600, seed=1)
+    assert counted(as_written(gpu, into, out[::2], a, a), into, out[::2], a, a).uploads == 1
+    assert counted(gpu.program(part), part, out[:300], a).uploads == 2
+    with pytest.raises(IndexError):
+        as_written(gpu, after_check, out, a, BAD)(out, a, BAD)
+    support.assert_same(out, sample(600, seed=1))
+
+
+def test_python_gets_and_changes_only_what_it_must(gpu):
+    def noisy(a, b):
+        np.random.seed(0)
+        return a * np.random.standard_normal(a.shape[0]) + b
+
+    counts = counted(gpu.program(noisy), noisy, sample(300), sample(300))
+    assert (counts.uploads, counts.downloads) == (3, 1)
+
+
+def chain(a):
+    for _ in (1, 2, 3, 4, 5, 6, 7, 8):
+        a = a[::-1] + 1
+    return a
+
+
+def test_memory_is_reused_after_its_last_use(gpu, monkeypatch):
+    kind, sizes = type(devices.device_for(gpu.target)), []
+    allocate, compiled = kind.allocate, as_written(gpu, chain, sample(777))
+    monkeypatch.setattr(kind, "allocate", lambda *x: sizes.append(x[1]) or allocate(*x))
+    assert counted(compiled, chain, sample(777)).launches == 8
+    assert sizes == [777 * 8] * 2
+    if gpu.target == "opencl":  # on CUDA they have gone back to CuPy's pool
+        agree_with(compiled, chain, sample(777))
+        assert len(sizes) == 2
+
+
+def test_results_on_the_device_are_not_reused(gpu):
+    program = df.program(chain)
+    results = [program(gpu.put(sample(9, seed=seed))) for seed in range(3)]
+    support.assert_same(list(map(gpu.get, results)), [chain(sample(9, seed=k)) for k in range(3)])
+
+
+def test_the_pool_is_freed_when_memory_runs_out(gpu, monkeypatch):
+    def growing(a):
+        b = np.concatenate((a, a))
+        return np.concatenate((b, b))
+
+    kind, live = type(devices.device_for(gpu.target)), []
+    allocate, compiled = kind.allocate, as_written(gpu, growing, sample(1000))
+
+    def scarce(device, size):
+        gc.collect()
+        if size + sum(x for x, held in live if sys.getrefcount(held) > 3) > 6 * 8000:
+            raise MemoryError("none left")
+        live.append((size, allocate(device, size)))
+        return live[-1][1]
+
+    monkeypatch.setattr(kind, "allocate", scarce)
+    agree_with(compiled, growing, sample(1000))
+    with pytest.raises(df.DeviceError, match=r"too little memory: 32032 bytes .* none left"):
+        compiled(sample(1001))
+    agree_with(compiled, growing, sample(1000))
+
+
+def in_place(a, b, steps):
+    for _ in range(steps):
+        b[1:-1, 1:-1] = (a[:-2, 1:-1] + a[2:, 1:-1] + a[1:-1, :-2] + a[1:-1, 2:]) / 4
+        a[1:-1, 1:-1] = b[1:-1, 1:-1] + 1
+
+
+def swapping(a, b, steps):
+    for _ in range(steps):
+        b[1:-1] = (a[:-2] + a[2:]) / 2 + 1
+        a, b = b, a
+
+
+def rotating(a, b, steps):
+    c = a + b
+    for _ in range(steps):
+        c[1:-1] = (a[:-2] + b[2:]) / 2 + 1
+        a, b, c = b, c, a
+
+
+def fresh_each_turn(a, b, steps):
+    u = a.copy()
+    for _ in range(steps):
+        u = np.roll(u, 1, axis=0) * 0.9 + b
+    a[:], b[:] = u, 0
+
+
+@pytest.mark.parametrize("loop", [in_place, swapping, rotating, fresh_each_turn])
+def test_a_time_loop_moves_each_array_once_and_is_replayed(gpu, loop):
+    program, a, b = gpu.program(loop), sample((9, 11)), sample((9, 11), seed=1)
+    for steps in (3, 16, 17, 101, 102):
+        counts = counted(program, loop, a, b, steps)
+        assert (counts.uploads, counts.downloads, counts.waits) == (2, 2, 2)
+        assert counts.replayed >= steps - 10 if steps > 3 else not counts.replayed
+    if gpu.target == "cuda":
+        assert all(graph.count > 1 for graph in emulator.state.graphs)
+        assert len(emulator.state.graphs) == 4
+
+
+def by_number(a, steps):
+    for step in range(steps):
+        a += step
+
+
+def by_counter(a, steps):
+    scale = 1.0
+    for _ in range(steps):
+        scale *= 1.01
+        a += scale
+
+
+def until_large(a, steps):
+    for _ in range(steps):
+        a += 1
+        if a[0] > 30:
+            break
+
+
+def alternating(a, steps):
+    sign = 1.0
+    for _ in range(steps):
+        a[:] = a * 0.9 + sign
+        sign = -sign
+    return sign
+
+
+def nested(a, steps):
+    for _ in range(steps):
+        a *= 0.5
+        for _ in range(steps):
+            a[:] = a[::-1] + 1
+
+
+@pytest.mark.parametrize(
+    "loop, repeats",
+    [
+        (by_number, False),
+        (by_counter, False),
+        (until_large, False),
+        (alternating, True),
+        (nested, True),
+    ],
+)
+def test_only_turns_that_repeat_are_replayed(gpu, loop, repeats):
+    counts = counted(as_written(gpu, loop, sample(50), 41), loop, sample(50), 41)
+    assert bool(counts.replayed) == repeats
+
+
+def test_a_loop_that_calls_python_is_not_replayed(gpu):
+    calls = []
+    note = df.callback(lambda: calls.append(1))
+
+    def noting(steps):
+        a = np.zeros(9)
+        for _ in range(steps):
+            a += 1
+            note()
+        return a
+
+    assert gpu.program(noting)(40).tolist() == [40] * 9
+    assert len(calls) == 40
+
+
+def test_threads_share_a_program(gpu):
+    steps = 9 if gpu.target == "cuda" else 40  # the stand-in has one current stream for all threads
+    program, results = gpu.program(fresh_each_turn), {}
+
+    def call(seed):
+        program(a := sample((9, 11), seed=seed), sample((9, 11)), steps)
+        results[seed] = a
+
+    call(0)
+    threads = [threading.Thread(target=call, args=(seed,)) for seed in range(4)]
+    for method in (threading.Thread.start, threading.Thread.join):
+        list(map(method, threads))
+    for seed in range(4):
+        fresh_each_turn(a := sample((9, 11), seed=seed), sample((9, 11)), steps)
+        support.assert_same(results[seed], a)
+
+
+def test_errors_of_the_device_are_named_and_those_of_callbacks_pass(gpu, monkeypatch):
+    device = devices.device_for(gpu.target)
+    error = device.errors[0]("lost")
+
+    def fail(*args):
+        raise error
+
+    def calling(a):
+        df_fail(a)
+
+    df_fail = df.callback(fail)
+    with pytest.raises(type(error)):
+        gpu.program(calling)(sample(3))
+    monkeypatch.setattr(type(device), "launch", fail)
+    with plan.counting() as counts, pytest.raises(df.DeviceError, match="failed: lost"):
+        gpu.program(chain)(sample(3))
+    assert counts.downloads == 0
