@@ -29,7 +29,10 @@ from dataflow.ir.nodes import Return
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.structure import Static
 from dataflow.settings import code_settings, config
+from dataflow.transformations.dumps import dump
 from dataflow.transformations.optimize import optimize
+from dataflow.transformations.recipes.files import current_recipes
+from dataflow.transformations.recipes.search import guided, recipe_flags
 from dataflow.transformations.targets import scheduled as schedule
 
 _PLANS = 16  # for each graph: a plan keeps its context alive
@@ -55,7 +58,10 @@ def known_target(target: str) -> str:
 
 
 def source_of(scheduled: SDFG, target: str) -> str:
-    return c_source(scheduled) if target == "cpu" else kernel_source(scheduled, DIALECTS[target])
+    source = c_source(scheduled) if target == "cpu" else kernel_source(scheduled, DIALECTS[target])
+    if config.dump_code:
+        dump(scheduled.name, "source." + {"cpu": "c", "opencl": "cl", "cuda": "cu"}[target], source)
+    return source
 
 
 def device_settings(target: str, leaves: Sequence[Any]) -> dict[str, Any]:
@@ -105,10 +111,13 @@ class Executable:
                 cause = "A compiled function cannot return NotImplemented."
                 raise UnsupportedError(cause, next(returns).source, "Decide that in its caller.")
         self._description = f"<{scheduled.name} compiled for {target}>"
-        # It takes one value for each parameter, and gives NotImplemented if a guard fails.
-        self._run: Callable[..., Any] = (
-            cpu.load(scheduled) if target == "cpu" else _OnDevice(scheduled, target, leaves)
-        )
+        if target == "cpu" and config.dump_code:
+            source_of(scheduled, target)
+        with recipe_flags(scheduled, target):
+            # It takes one value for each parameter, and gives NotImplemented if a guard fails.
+            self._run: Callable[..., Any] = (
+                cpu.load(scheduled) if target == "cpu" else _OnDevice(scheduled, target, leaves)
+            )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return arguments.checked_call(self._signature, self._run, args, kwargs)
@@ -119,16 +128,19 @@ class Executable:
 
 def optimized(sdfg: SDFG, target: str) -> SDFG:
     """The result of the automatic pipeline, from the disk cache if it is there."""
-    if config.debugprint or config.validate:
-        return optimize(sdfg, target)
+    recipes = current_recipes()
+    if config.debugprint or config.validate or config.dump_ir or any(r.is_foreign for r in recipes):
+        return guided(sdfg, target, recipes)[0]
     key = io.BytesIO()
     pickler = pickle.Pickler(key)
     pickler.fast = True  # equal graphs must give equal bytes, however their parts are shared
     described = sdfg.signature.parameters, sdfg.signature.guards, sdfg.arguments, sdfg.body
     pickler.dump((described, target, code_settings(), np.__version__, _own_version()))
+    pickler.dump([(sdfg.name, recipe.is_passed, repr(recipe.data)) for recipe in recipes])
 
     def make(path: Path) -> None:
-        path.write_bytes(pickle.dumps(((done := optimize(sdfg, target)).arguments, done.body)))
+        done, _ = guided(sdfg, target, recipes)
+        path.write_bytes(pickle.dumps((done.arguments, done.body)))
 
     given, body = pickle.loads(disk.entry(".graph", key.getvalue(), make).read_bytes())
     return SDFG(sdfg.name, sdfg.signature, given, body)

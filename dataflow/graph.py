@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +25,10 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import Unreduced, unreduced, verify
 from dataflow.settings import parse_settings
 from dataflow.transformations import registry
-from dataflow.transformations.optimize import optimize
+from dataflow.transformations.recipes.files import current_recipes
+from dataflow.transformations.recipes.format import VERSION, Recipe
+from dataflow.transformations.recipes.search import guided, template
+from dataflow.transformations.recipes.steps import recorded
 from dataflow.transformations.simplify import lower, simplify
 from dataflow.transformations.targets import scheduled
 
@@ -78,6 +84,8 @@ class Graph:
         self._settings: dict[str, Any] = {}
         self._before: Graph | None = None
         self._history: tuple[Step, ...] = ()
+        self._notes: tuple[str, ...] = ()
+        self._recipes: Sequence[Recipe] = ()  # that guided the last step
 
     @staticmethod
     def _of(sdfg: SDFG, settings: dict[str, Any]) -> Graph:
@@ -101,15 +109,20 @@ class Graph:
     def history(self) -> tuple[Step, ...]:
         return self._history
 
+    @property
+    def report(self) -> str:
+        """What the last step had to say: the recipes that it used or passed over, and the like."""
+        return "\n".join(self._notes)
+
     def undo(self) -> Graph:
         """The graph before the last step."""
         if self._before is None:
             raise Refused("There is no step to undo.", advice="See `history` for the steps.")
         return self._before
 
-    def _after(self, step: Step, sdfg: SDFG, settings: Mapping[str, Any] | None = None) -> Graph:
+    def _after(self, step: Step, sdfg: SDFG, notes: Sequence[str] = ()) -> Graph:
         graph = Graph(sdfg)
-        graph._settings = self._settings | parse_settings(settings or {})
+        graph._settings, graph._notes = self._settings, tuple(notes)
         graph._before, graph._history = self, (*self._history, step)
         return graph
 
@@ -134,9 +147,11 @@ class Graph:
 
     def optimize(self, target: str = "cpu", **settings: Any) -> Graph:
         """The automatic pipeline that a decorated call uses. The new graph keeps the settings."""
-        with self._configured(**settings):
-            step = Step("optimize", (), {"target": target, **settings})
-            return self._after(step, optimize(self._sdfg, known_target(target)), settings)
+        with self._configured(**settings), registry.taking_notes() as notes:
+            sdfg, used = guided(self._sdfg, known_target(target), current_recipes())
+        graph = self._after(Step("optimize", (), {"target": target, **settings}), sdfg, notes)
+        graph._settings, graph._recipes = self._settings | parse_settings(settings), used
+        return graph
 
     def matches(self, name: str | None = None) -> list[Match]:
         """Every place where a transformation, or any, applies with its default options."""
@@ -147,7 +162,7 @@ class Graph:
 
     def explain(self, name: str) -> list[Explanation]:
         """For each candidate, why a transformation applies or not."""
-        with self._configured(debugprint=False):
+        with self._configured(debugprint=False, dump_ir=False):
             outcomes = self._outcomes(name, None, {})
             return [Explanation(m, r if isinstance(r, Refused) else None) for m, r in outcomes]
 
@@ -177,8 +192,11 @@ class Graph:
             raise TypeError(f"apply takes a name or one match, not {type(transformation).__name__}")
         name = transformation.name if isinstance(transformation, Match) else transformation
         at = transformation if isinstance(transformation, Match) else at
-        with self._configured():
-            outcomes = list(self._outcomes(name, at, options))
+        outcomes, said = [], {}
+        with self._configured(), registry.taking_notes() as notes:
+            for match, result in self._outcomes(name, at, options):
+                outcomes.append((match, result))
+                said[match], notes[:] = tuple(notes), []
         applied = [(match, sdfg) for match, sdfg in outcomes if isinstance(sdfg, SDFG)]
         if len(applied) > 1:
             listed = "".join(f"\n  {match}" for match, _ in applied)
@@ -193,7 +211,45 @@ class Graph:
             raise outcomes[0][1]  # type: ignore[misc]
         ((match, sdfg),) = applied
         verify(sdfg)
-        return self._after(Step(name, tuple(node.id for node in match.nodes), options), sdfg)
+        step = Step(name, tuple(node.id for node in match.nodes), options)
+        return self._after(step, sdfg, said[match])
+
+    def recipe(
+        self, at: Any = None, *, target: str = "cpu", path: str | os.PathLike[str] | None = None
+    ) -> dict[str, Any]:
+        """The history as a recipe, or with `at` a template for that kernel. `path` saves it too.
+
+        A template is for the target that the graph was optimised for, else for `target`.
+        """
+        data = self._steps() if at is None else self._template(at, known_target(target))
+        data = json.loads(text := json.dumps({"version": VERSION} | data, indent=2))
+        if path is not None:
+            Path(path).write_text(f"{text}\n", "utf-8")
+        return data
+
+    def _steps(self) -> dict[str, Any]:
+        graph, steps = self, list[Any]()
+        while before := graph._before:
+            if graph._recipes:
+                cause = f"The recipe {graph._recipes[0].name!r} is part of this history."
+                raise Refused(cause, advice="Keep that one, or export a kernel with `at=`.")
+            step, graph = graph._history[-1], before
+            steps.insert(0, recorded(before._sdfg, step.name, step.at, step.options))
+        return {"name": self._sdfg.name, "operator": self._sdfg.name, "steps": steps}
+
+    def _template(self, at: Any, target: str) -> dict[str, Any]:
+        start, at = self, at.nodes[0] if isinstance(at, Match) and at.nodes else at
+        if self._history and self._history[-1].name == "optimize":
+            start, target = self.undo(), self._history[-1].options["target"]
+        if any(step.name not in ("simplify", "lower") for step in start._history):
+            return self._steps()  # only they lead to this kernel
+        at = at.source.line if isinstance(at, Node) and at.source else at
+        with self._configured(debugprint=False, dump_ir=False):
+            data = template(start._sdfg, target, self._recipes, lambda node: _is_at((node,), at))
+        if data is None:
+            advice = "Give the line of a statement that becomes a loop nest."
+            raise Refused(f"There is no kernel at {at!r}.", advice=advice)
+        return data
 
     def cost(self, at: Any = None) -> Cost:
         """Work, bytes moved and peak memory as sympy formulas: of the graph, or of one scope."""
@@ -221,12 +277,23 @@ class Graph:
     def compile(self, target: str = "cpu", **settings: Any) -> Executable:
         """A callable. It lowers and maps to the target, and does not optimise."""
         with self._configured(**settings):
-            return Executable(scheduled(self._sdfg, known_target(target)), target)
+            return Executable(self._scheduled(target, settings), target)
 
     def code(self, target: str = "cpu", **settings: Any) -> str:
         """The source: a C file, or all the kernels as one OpenCL or CUDA file."""
         with self._configured(**settings):
-            return source_of(scheduled(self._sdfg, known_target(target)), target)
+            return source_of(self._scheduled(target, settings), target)
+
+    def _scheduled(self, target: str, settings: Mapping[str, Any]) -> SDFG:
+        """A graph that has a history keeps it, unless this very call names a recipe."""
+        is_open = not self._history or not settings.keys().isdisjoint(("recipe", "recipe_dir"))
+        if recipes := current_recipes() if is_open else ():
+            sdfg, used = guided(self._sdfg, known_target(target), recipes)
+            if used:
+                return sdfg
+        return registry.reported(
+            "schedule", self._sdfg, scheduled(self._sdfg, known_target(target))
+        )
 
     def __repr__(self) -> str:
         return repr(self._sdfg)

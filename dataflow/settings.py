@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import json
+import operator
 import os
 import shlex
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +13,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar
+
+from dataflow.errors import FormatError
 
 T = TypeVar("T")
 
@@ -81,6 +85,24 @@ def _flags(value: Any) -> tuple[str, ...]:
     return flags
 
 
+def _path(value: Any) -> Path | None:
+    return None if value is None else Path(value).expanduser().absolute()
+
+
+class JsonText(str):
+    """A recipe that was given as a dict, frozen at that moment."""
+
+
+def _recipe(value: Any) -> Path | JsonText | None:
+    if not isinstance(value, dict):
+        return value if isinstance(value, JsonText) else _path(value)
+    try:
+        return JsonText(json.dumps(value, default=operator.index))
+    except (TypeError, ValueError, RecursionError) as error:
+        advice = "Use dicts, lists, strings, integers and booleans."
+        raise FormatError(f"The recipe is no JSON value: {error}.", advice=advice) from None
+
+
 def _cores() -> int:
     if (asked := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]).isdigit() and int(asked):
         return int(asked)
@@ -109,6 +131,13 @@ class Config:
     shared_vector_align = Setting(_natural, 0)
     force_swizzle = Setting(_switch, False)
     disable_swizzle = Setting(_switch, False)
+    recipe = Setting(_recipe, None)
+    recipe_dir = Setting(_path, None)
+    use_recipes = Setting(_switch, True)
+    # These count as changes to the code, so that no compiled version hides them.
+    dump_ir = Setting(_switch, False)
+    dump_code = Setting(_switch, False)
+    dump_dir = Setting(lambda path: Path(path).expanduser(), "dataflow-dumps")
     cache_dir = Setting(lambda path: Path(path).expanduser(), _cache_home, changes_code=False)
     debugprint = Setting(_switch, False, changes_code=False)
     validate = Setting(_switch, False, changes_code=False)
@@ -144,6 +173,7 @@ def code_settings() -> tuple[Any, ...]:
 
 # os.environ encodes each key that it is asked for, which would cost more than a whole call.
 _ENVIRONMENT = getattr(os.environ, "_data", os.environ)
+_NAMES_SET = _ENVIRONMENT.keys()
 _VARIABLES = [
     getattr(os.environ, "encodekey", str)(variable)
     for variable in ("CC", *(s.variable for s in _SETTINGS.values() if s.changes_code))
@@ -152,4 +182,6 @@ _VARIABLES = [
 
 def raw_settings() -> tuple[Any, ...]:
     """What `code_settings` depends on, unparsed and quick to get."""
+    if _NAMES_SET.isdisjoint(_VARIABLES):
+        return (overrides.get(),)
     return (overrides.get(), *map(_ENVIRONMENT.get, _VARIABLES))

@@ -25,7 +25,7 @@ def inline_nested(sdfg: SDFG) -> SDFG:
     """Turn jumps to the end of a nested graph into conditions, and inline it once none is left."""
 
     def inline(node: n.Node) -> n.Region | None:
-        if not isinstance(node, n.Nested):
+        if not isinstance(node, n.Nested) or node.options:
             return None
         body = _without_last_exits(node.body, node.label)
         if any(node.label in child.exits for child in body):

@@ -26,7 +26,7 @@ from dataflow.transformations.loops import detect_reduction, loop_to_map
 from dataflow.transformations.nests import collapse, interchange, perfect_nest, unroll
 from dataflow.transformations.powers import expand_powers
 from dataflow.transformations.producers import inlined, production
-from dataflow.transformations.registry import shares_data
+from dataflow.transformations.registry import reported, run_pass, shares_data
 from dataflow.transformations.simplify import lower, simplify
 from dataflow.transformations.sweeps import everywhere
 from dataflow.transformations.targets import has_routine, scheduled
@@ -36,6 +36,7 @@ FORMING_PASSES = (
     *("collapse", "expand_powers", "inline_producer", "interchange", "fuse_maps"),
     *("double_buffer", "shrink_buffer", "unroll"),
 )
+LATER_PASSES = (*PASSES, "assign_threads", "assign_lanes", "swizzle")
 _ROUNDS = 3
 _SHORT = 4  # iterations that are written out
 _UNROLLED_NODES = 64
@@ -63,7 +64,7 @@ def form_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
     sdfg = sdfg if unchecked is sdfg else simplify(unchecked)
     sdfg = run("hoist_invariants", n.Loop, _hoist_arrays)
     for turn in range(_ROUNDS):
-        before = sdfg = run("loop_to_map", n.Loop, _parallelize)
+        before = sdfg = run("loop_to_map", n.Loop, parallelize)
         sdfg = run("collapse", n.Map, collapse)
         if turn == 0:
             sdfg = run("expand_powers", n.Map, expand_powers, outermost_first=True)
@@ -80,11 +81,11 @@ def form_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
     return run("collapse", n.Map, collapse)
 
 
-def schedule_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
+def schedule_kernels(sdfg: SDFG, target: str) -> SDFG:
     """Schedule the nests that have no schedule yet. Recipes come just before this."""
     for name, step in PASSES.items() if target != "cpu" else ():
-        sdfg = sdfg if name in skip else step(sdfg)
-    return scheduled(sdfg, target)
+        sdfg = run_pass(name, step, sdfg)
+    return reported("schedule", sdfg, scheduled(sdfg, target))
 
 
 def _expand_small_product(sdfg: SDFG, node: n.Library, target: str) -> SDFG:
@@ -105,7 +106,7 @@ def _hoist_arrays(sdfg: SDFG, loop: n.Loop) -> SDFG:
     return hoist_invariants(sdfg, loop) if pays else sdfg
 
 
-def _parallelize(sdfg: SDFG, loop: n.Loop) -> SDFG:
+def parallelize(sdfg: SDFG, loop: n.Loop) -> SDFG:
     try:
         return loop_to_map(sdfg, loop)
     except Refused as refusal:

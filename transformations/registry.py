@@ -5,8 +5,8 @@ from __future__ import annotations
 import difflib
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import verify
 from dataflow.settings import config
+from dataflow.transformations.dumps import dump
 
 F = TypeVar("F", bound=Callable[..., SDFG])
 
@@ -89,20 +90,47 @@ def named(name: str) -> Transformation:
     return REGISTRY[name]
 
 
-def hint(name: str, known: Mapping[str, Any]) -> str:
-    near = difflib.get_close_matches(name, known) or sorted(known)
+def hint(name: str, known: Collection[str]) -> str:
+    near = difflib.get_close_matches(name, known) or sorted(set(known))
     return f"; did you mean {' or '.join(near)}?" if near else ""
 
 
 def reported(name: str, before: SDFG, after: SDFG) -> SDFG:
-    """Log and verify one step, if the settings ask for that."""
+    """Log, dump and verify one step, if the settings ask for that."""
     if after is not before and config.debugprint:
         changes = difflib.unified_diff(repr(before).splitlines(), repr(after).splitlines(), n=0)
         lines = [line for line in list(changes)[2:] if line[0] in "+-"]
         print(f"{name} changed {before.name}:", *lines, sep="\n  ", file=sys.stderr)
+    if after is not before and config.dump_ir:
+        dump(after.name, f"{name}.txt", f"{after!r}\n")
     if after is not before and config.validate:
         verify(after)
     return after
+
+
+_running: ContextVar[str] = ContextVar("running", default="")
+
+
+def run_pass(name: str, step: Callable[[SDFG], SDFG], sdfg: SDFG) -> SDFG:
+    """Run a pass under a name by which a recipe can keep it off a kernel."""
+    token = _running.set(name)
+    try:
+        return reported(name, sdfg, step(sdfg))
+    finally:
+        _running.reset(token)
+
+
+def kernel_options(sdfg: SDFG, node: n.Node, step: str = "") -> AbstractContextManager[None]:
+    """The settings that a recipe gave the kernel around a node. It refuses a disabled step."""
+    if not any(outer.contains(n.Nested) for outer in sdfg.body):
+        return nullcontext()
+    around = (dict(x.options) for x in sdfg.ancestors(node) if isinstance(x, n.Nested))
+    if not (options := next(filter(None, around), None)):
+        return nullcontext()
+    is_optional = getattr(node, "schedule", None) is n.Schedule.UNSCHEDULED
+    if _running.get() in options["disable"] or (is_optional and step in options["disable"]):
+        raise Refused("A recipe has disabled this pass.", node.source)
+    return config.override(**dict(options["attrs"]))
 
 
 _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)

@@ -37,7 +37,7 @@ PASSES = {
         inline_symbols,
     )
 }
-_LOWERINGS = (lower_persistent_maps, lower_dynamic_block_maps, wcr_to_reduction, insert_copies)
+LOWERINGS = (lower_persistent_maps, lower_dynamic_block_maps, wcr_to_reduction, insert_copies)
 
 
 def simplify(sdfg: SDFG, skip: Collection[str] = ()) -> SDFG:
@@ -56,7 +56,7 @@ def simplify(sdfg: SDFG, skip: Collection[str] = ()) -> SDFG:
 
 def lower(sdfg: SDFG) -> SDFG:
     sdfg = simplified = simplify(sdfg)
-    for step in _LOWERINGS:
+    for step in LOWERINGS:
         sdfg = reported(step.__name__, sdfg, step(sdfg))
     if sdfg is not simplified:
         sdfg = simplify(sdfg)

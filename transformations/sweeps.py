@@ -10,7 +10,7 @@ from dataflow.analysis.facts import Facts, entry_facts
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
-from dataflow.transformations.registry import reported
+from dataflow.transformations.registry import kernel_options, reported
 
 
 def rewrite_with_facts(
@@ -49,10 +49,9 @@ def everywhere(
             finished.add(node)
         return None
 
+    name = getattr(step, "func", step).__name__.lstrip("_")
     while node := next_in(sdfg.body):
         tried.add(node)
-        with suppress(Refused):
-            sdfg = reported(
-                getattr(step, "func", step).__name__.lstrip("_"), sdfg, step(sdfg, node)
-            )
+        with suppress(Refused), kernel_options(sdfg, node, name):
+            sdfg = reported(name, sdfg, step(sdfg, node))
     return sdfg

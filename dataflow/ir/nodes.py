@@ -470,6 +470,7 @@ class Nested(Node):
 
     label: str
     body: Region
+    options: tuple[tuple[str, Any], ...] = ()  # that a recipe gives to the kernel inside
 
     region_fields = ("body",)
     name_fields = ("label",)

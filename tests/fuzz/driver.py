@@ -14,7 +14,7 @@ import dataflow as df
 from dataflow.frontend.tracing import trace
 from dataflow.transformations.registry import REGISTRY
 from tests import support
-from tests.fuzz import graphs, programs
+from tests.fuzz import graphs, programs, recipes
 
 STEPS = 16  # for one graph
 LARGEST = 400  # nodes: beyond this, unrolling and peeling only make the interpreter slow
@@ -93,6 +93,8 @@ def stepped(graph, name, pick, options):
     """The graph after one step at the first place that takes it, or None."""
     if name in PIPELINES:
         return PIPELINES[name](graph)
+    if name == "recipe":
+        return recipes.guided(graph, pick)
     places = list(REGISTRY[name].candidates(graph.sdfg))
     random.Random(pick).shuffle(places)
     for nodes in places[:8]:
@@ -160,7 +162,7 @@ def _smaller(case):
 class Fuzzer:
     def __init__(self, targets=(None,) * 7 + ("cpu",)):
         self.targets = targets
-        self.fired = collections.Counter(dict.fromkeys([*REGISTRY, *PIPELINES], 0))
+        self.fired = collections.Counter(dict.fromkeys([*REGISTRY, *PIPELINES, "recipe"], 0))
         self.graphs = self.refused = self.compiled = 0
 
     @property
@@ -181,6 +183,7 @@ class Fuzzer:
             compare(graph, oracle, case)
             opening = rng.choice([[], ["simplify"], ["lower"], ["lower"]])
             closing = rng.choice([[], ["optimize"], ["optimize"], ["optimize for a GPU"]])
+            closing = ["recipe", *closing] if seed % 3 == 1 else closing
             for names in [opening, *[None] * rng.choice([0, STEPS // 2, STEPS, STEPS]), closing]:
                 for name in self._rarest_first(rng) if names is None else names:
                     step = (name, rng.randrange(1000), rng.choice(OPTIONS.get(name, [{}])))

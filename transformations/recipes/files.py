@@ -1,0 +1,80 @@
+"""From files to recipes. A file is data from anywhere: reading it runs nothing."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from dataflow.errors import FormatError
+from dataflow.settings import JsonText, config
+from dataflow.transformations.recipes.format import Field, Recipe, parse
+
+_LARGEST, _DEEPEST = 2**20, 40  # bytes; levels of lists and objects
+
+
+def current_recipes() -> list[Recipe]:
+    """Those that the settings name, in the order in which they are tried."""
+    if not config.use_recipes:
+        return []
+    found = [load(config.recipe, is_passed=True)] if config.recipe else []
+    try:
+        paths = sorted(config.recipe_dir.iterdir()) if config.recipe_dir else []
+    except OSError as error:
+        warnings.warn(f"dataflow cannot read recipe_dir: {error}", stacklevel=1)
+        paths = []
+    for path in (path for path in paths if path.suffix.lower() == ".json"):
+        try:
+            found.append(load(path, is_passed=False))
+        except FormatError as error:
+            skip(error)
+    return found
+
+
+def skip(error: FormatError) -> None:
+    warnings.warn(f"dataflow skips a recipe. {error.cause}", stacklevel=1)
+
+
+def load(given: Path | JsonText, is_passed: bool) -> Recipe:
+    place, name = (str(given), given.stem) if isinstance(given, Path) else ("The recipe", "recipe")
+    root = Field(None, place)
+    try:
+        text = _read(given, root) if isinstance(given, Path) else given
+        if len(text) > _LARGEST:
+            root.fail(f"it is larger than the limit of {_LARGEST} bytes")
+        root = Field(json.loads(text, object_pairs_hook=_Object), place)
+    except json.JSONDecodeError as error:
+        root.fail(f"line {error.lineno}, column {error.colno} is not JSON ({error.msg})")
+    except UnicodeError as error:
+        root.fail(f"it is not text in UTF-8 or UTF-16 ({error})")
+    except RecursionError:
+        root.fail(f"it is nested deeper than the limit of {_DEEPEST}")
+    except (OSError, ValueError) as error:
+        root.fail(f"it cannot be read ({error})")
+    _check_structure(root, 0)
+    return parse(root, name, is_passed)
+
+
+def _read(path: Path, root: Field) -> bytes:
+    if not path.is_file():  # a pipe would never answer
+        root.fail("there is no such file")
+    with path.open("rb") as file:
+        return file.read(_LARGEST + 1)
+
+
+class _Object(dict[str, Any]):
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.repeated = [key for key, count in Counter(k for k, _ in pairs).items() if count > 1]
+
+
+def _check_structure(field: Field, depth: int) -> None:
+    if depth > _DEEPEST:
+        field.fail(f"it is nested deeper than the limit of {_DEEPEST}")
+    if isinstance(field.value, _Object) and field.value.repeated:
+        field.fail(f"the key {field.value.repeated[0]!r:.60} occurs twice")
+    if isinstance(field.value, dict | list):
+        for key in field.value if isinstance(field.value, dict) else range(len(field.value)):
+            _check_structure(field[key], depth + 1)

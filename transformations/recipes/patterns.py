@@ -1,0 +1,63 @@
+"""Finding kernels. A kernel is a run of sibling nests, whose axes are lettered in program order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from dataflow.ir import nodes as n
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.recipes.format import Pattern
+
+
+def scopes_in(region: Iterable[n.Node]) -> list[n.Scope]:
+    """What lies under a branch or in a while loop is no part of the structure."""
+    return [node for node in region if isinstance(node, n.Scope)]
+
+
+def axes_of(region: Iterable[n.Node]) -> list[n.Axis]:
+    return [axis for x in scopes_in(region) for axis in (*x.axes, *axes_of(x.body))]
+
+
+def binder(sdfg: SDFG, name: str) -> Any:
+    return next(node for node in sdfg.walk() if name in node.binds)
+
+
+def is_claim(node: n.Node) -> bool:
+    return isinstance(node, n.Nested) and bool(node.options)
+
+
+def is_open(sdfg: SDFG, node: n.Node) -> bool:
+    """Whether a kernel may start here: outside all maps, and apart from what recipes have taken."""
+    if not isinstance(node, n.Scope) or node not in sdfg.parents:
+        return False
+    around = sdfg.ancestors(node)
+    is_taken = any(map(is_claim, [*around, *n.walk(node.body)]))
+    return not is_taken and not any(isinstance(outer, n.Map) for outer in around)
+
+
+def _kind(scope: n.Scope) -> str:
+    return (
+        "reduce" if isinstance(scope, n.Reduce) else "map" if isinstance(scope, n.Map) else "loop"
+    )
+
+
+def has_structure(nests: Sequence[n.Scope], patterns: Sequence[Pattern]) -> bool:
+    return len(nests) == len(patterns) and all(
+        (_kind(nest), len(nest.axes)) == (pattern.kind, len(pattern.extents))
+        and has_structure(scopes_in(nest.body), pattern.body)
+        for nest, pattern in zip(nests, patterns, strict=True)
+    )
+
+
+def extents_of(patterns: Sequence[Pattern]) -> list[int | None]:
+    return [extent for x in patterns for extent in (*x.extents, *extents_of(x.body))]
+
+
+def described(region: Iterable[n.Node]) -> list[dict[str, Any]]:
+    """The pattern of some nests, as it is saved."""
+    return [
+        {_kind(x): ["*" if (size := axis.size.constant) is None else size for axis in x.axes]}
+        | ({"body": described(x.body)} if scopes_in(x.body) else {})
+        for x in scopes_in(region)
+    ]

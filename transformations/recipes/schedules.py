@@ -1,0 +1,91 @@
+"""Giving a kernel a hard schedule. Splitting keeps the order; `interchange` proves the new one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from dataflow.analysis.facts import facts_at
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.index import ZERO, Index, maximum, minimum
+from dataflow.ir.names import stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.loops import loop_to_map
+from dataflow.transformations.nests import has_ordered_writes, interchange, perfect_nest
+from dataflow.transformations.recipes.format import Part
+from dataflow.transformations.recipes.patterns import axes_of, binder, scopes_in
+
+
+def bands(region: n.Region) -> Iterator[list[n.Scope]]:
+    """The perfect nests. Axes can change places only within one."""
+    for scope in scopes_in(region):
+        yield (band := perfect_nest(scope))
+        yield from bands(band[-1].body)
+
+
+def ordered(
+    sdfg: SDFG, label: str, letters: Mapping[str, str], schedule: Sequence[Part]
+) -> tuple[SDFG, dict[Part, str]]:
+    """The kernel under `label` with its axes split and in order, and each part's symbol."""
+    body, symbols = binder(sdfg, label).body, dict[Part, str]()
+    if {part.axis for part in schedule} != set(own := [letters[a.name] for a in axes_of(body)]):
+        raise Refused(f"The schedule does not list just the kernel's axes, {', '.join(own)}.")
+    for band in bands(body):
+        axes = {letters[axis.name]: axis.name for scope in band for axis in scope.axes}
+        parts = [part for part in schedule if part.axis in axes]
+        inner = {letters[axis.name] for axis in axes_of(band[-1].body)}
+        if early := [p for p in schedule[: schedule.index(parts[-1])] if p.axis in inner]:
+            raise Refused(f"{early[0]} cannot go outside {parts[-1]}: a statement lies between.")
+        old: dict[Part, str] = {}
+        for letter, name in axes.items():
+            sdfg, made = _split(sdfg, name, [part for part in parts if part.axis == letter])
+            old |= made
+        if (order := [list(old).index(part) for part in parts]) != sorted(order):
+            sdfg = interchange(sdfg, binder(sdfg, next(iter(old.values()))), order)
+        symbols |= old
+    return sdfg, symbols
+
+
+def _split(sdfg: SDFG, name: str, parts: Sequence[Part]) -> tuple[SDFG, dict[Part, str]]:
+    """Visit an axis digit by digit. The last keeps the symbol, and stops at the axis's end."""
+    if len(parts) == 1:
+        return sdfg, {parts[0]: name}
+    sdfg = isolated(sdfg, name)
+    if list(parts) != sorted(parts, key=lambda part: -part.divisor):
+        if isinstance(loop := binder(sdfg, name), n.Loop):
+            sdfg = loop_to_map(sdfg, loop)
+        require_any_order(sdfg, binder(sdfg, name))
+    scope, names = binder(sdfg, name), sdfg.fresh_names()
+    (axis,), (*leading, last), facts = scope.axes, parts, facts_at(sdfg, scope)
+    digits, offset = [], ZERO
+    for part in leading:
+        span = Index.of(part.modulus) if part.modulus else axis.size
+        count = facts.simplified((span + part.divisor - 1) // part.divisor)
+        digits.append(n.Axis.over(names.fresh(f"{stem(name)}_part"), count))
+        offset += part.divisor * digits[-1].index
+    start, nearest = axis.start + axis.step * offset, minimum if axis.step > 0 else maximum
+    stop = nearest(start + axis.step * last.modulus, axis.stop) if last.modulus else axis.stop
+    stop = facts.within(digits).simplified(stop)
+    nest = scope.but(axes=(n.Axis(name, start, stop, axis.step * last.divisor),))
+    for digit in reversed(digits):
+        nest = scope.but(axes=(digit,), body=(nest,), id=0)
+    symbols = [*(digit.name for digit in digits), name]
+    return sdfg.replace(scope, nest), dict(zip(parts, symbols, strict=True))
+
+
+def isolated(sdfg: SDFG, name: str) -> SDFG:
+    """With a scope of its own for an axis, and for those beside it."""
+    scope = binder(sdfg, name)
+    nest = scope.body
+    for axis in reversed(scope.axes):
+        nest = (scope.but(axes=(axis,), body=nest, id=scope.id * (axis is scope.axes[0])),)
+    return sdfg.replace(scope, *nest) if len(scope.axes) > 1 else sdfg
+
+
+def require_any_order(sdfg: SDFG, node: n.Map) -> None:
+    if not has_any_order(sdfg, node):
+        raise Refused("The order in which values are combined must be kept.", node.source)
+
+
+def has_any_order(sdfg: SDFG, node: n.Map) -> bool:
+    return not (node.accumulated and has_ordered_writes(sdfg, node.body))
