@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow import arguments, device_arrays
+from dataflow import arguments, device_arrays, machine
 from dataflow.codegen.cpu import c_source
 from dataflow.codegen.dialects import DIALECTS
 from dataflow.codegen.kernels import kernel_source
@@ -135,7 +135,8 @@ def optimized(sdfg: SDFG, target: str) -> SDFG:
     pickler = pickle.Pickler(key)
     pickler.fast = True  # equal graphs must give equal bytes, however their parts are shared
     described = sdfg.signature.parameters, sdfg.signature.guards, sdfg.arguments, sdfg.body
-    pickler.dump((described, target, code_settings(), np.__version__, _own_version()))
+    pickler.dump((described, target, code_settings(), machine.tuning()))
+    pickler.dump((np.__version__, _own_version()))
     pickler.dump([(sdfg.name, recipe.is_passed, repr(recipe.data)) for recipe in recipes])
 
     def make(path: Path) -> None:

@@ -14,6 +14,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar
 
+from dataflow import machine
 from dataflow.errors import FormatError
 
 T = TypeVar("T")
@@ -106,7 +107,7 @@ def _recipe(value: Any) -> Path | JsonText | None:
 def _cores() -> int:
     if (asked := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]).isdigit() and int(asked):
         return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return machine.cores()
 
 
 def _cache_home() -> Path:

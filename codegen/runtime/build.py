@@ -15,6 +15,7 @@ from contextvars import copy_context
 from functools import cache
 from pathlib import Path
 
+from dataflow import machine
 from dataflow.codegen.runtime import cache as disk
 from dataflow.errors import CompileError
 from dataflow.settings import config
@@ -66,22 +67,12 @@ def _glibc_with_vector_math() -> int:
         return 0
 
 
-@cache
-def machine() -> str:
-    """What native code depends on. A cache may be shared between machines."""
-    try:
-        first_core = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
-    except OSError:
-        first_core = []
-    features = [line for line in first_core if line.startswith(("model name", "flags", "Features"))]
-    return "\n".join([sys.platform, platform.machine(), *(features or [platform.node()])])
-
-
 def load(source: str, flags: Sequence[str]) -> ctypes.PyDLL:
     command = compiler()
     linking = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
     flags = ["-std=gnu11", "-shared", "-fPIC", "-w", *linking, *flags]
-    key = repr([source, command, os.stat(command[0]).st_mtime_ns, flags, machine()]).encode()
+    built_by = command, os.stat(command[0]).st_mtime_ns, flags, machine.identity()
+    key = repr([source, *built_by]).encode()
 
     def run(file: Path, *given: str | Path) -> None:
         done = subprocess.run([*command, *given, *flags], capture_output=True, text=True)

@@ -1,0 +1,108 @@
+"""What this machine's processor offers, and how much of it the process may use."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+_ROOT = Path("/")
+_USUAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
+_UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+
+
+def cores() -> int:
+    """Those that the process may run on, but no more than its CPU quota keeps busy."""
+    # Not cached: a worker may be pinned after it is forked.
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([allowed or 1, *_quotas()])
+
+
+def cache_bytes(level: int) -> int:
+    """One core's data cache at levels 1 and 2. Level 3 is the shared last level."""
+    sizes = _caches()
+    if level == 3 and max(sizes, default=0) >= 2:
+        return sizes[max(sizes)]
+    return sizes.get(level, _USUAL_CACHES[level])
+
+
+def vector_bytes() -> int:
+    """On Arm this is NEON's width, which is also the least that SVE has."""
+    return 64 if "AVX512F" in _features() else 32 if "AVX" in _features() else 16
+
+
+def vector_registers() -> int:
+    return 16 if "SSE2" in _features() and "AVX512F" not in _features() else 32
+
+
+def tuning() -> tuple[int, ...]:
+    """All that a cost model can learn here."""
+    return cores(), *map(cache_bytes, _USUAL_CACHES), vector_bytes(), vector_registers()
+
+
+@cache
+def identity() -> str:
+    """What native code depends on. A cache may be shared between machines."""
+    first_core = _read(_ROOT / "proc/cpuinfo").partition("\n\n")[0].splitlines()
+    lines = [line for line in first_core if line.startswith(("model name", "flags", "Features"))]
+    return "\n".join([sys.platform, os.uname().machine, *(lines or [os.uname().nodename])])
+
+
+@cache
+def _features() -> frozenset[str]:
+    """NumPy has asked the processor already, on every system that it runs on."""
+    found = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+    return frozenset(name for name, is_present in found.items() if is_present)
+
+
+@cache
+def _caches() -> dict[int, int]:
+    sizes = {}
+    for folder in (_ROOT / "sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        level, size = _read(folder / "level"), _read(folder / "size")
+        if level and size and _read(folder / "type") != "Instruction":
+            sizes[int(level)] = int(size.rstrip("KMG")) * _UNITS.get(size[-1], 1)
+    if sys.platform == "darwin":
+        sizes = dict(enumerate(map(_sysctl, ("l1dcachesize", "l2cachesize", "l3cachesize")), 1))
+    return {level: size for level, size in sizes.items() if size}
+
+
+def _sysctl(name: str) -> int:
+    value, length = ctypes.c_int64(), ctypes.c_size_t(8)
+    ask = ctypes.CDLL(None).sysctlbyname
+    ask(f"hw.{name}".encode(), ctypes.byref(value), ctypes.byref(length), None, ctypes.c_size_t())
+    return value.value
+
+
+@cache
+def _quotas() -> list[int]:
+    """In whole cores, rounded up, for each control group above the process that has one."""
+    found = []
+    for group in _control_groups():
+        first_version = [_read(group / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
+        quota, period = _read(group / "cpu.max").split() or first_version
+        if quota.isdigit() and period.isdigit():  # none is "max" or -1
+            found.append(-(-int(quota) // int(period)))
+    return found
+
+
+def _control_groups() -> Iterator[Path]:
+    """A container may see its own group mounted as the root, so the root is always among them."""
+    for line in _read(_ROOT / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            for group in (own, *own.parents):
+                yield _ROOT / "sys/fs/cgroup" / ("cpu" if controllers else "") / group
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
