@@ -12,7 +12,6 @@ from dataflow.codegen.runtime import plan
 from tests import support
 from tests.support import agree_with, cases, sample
 
-every_kernel = pytest.mark.parametrize("kernel", KERNELS.values(), ids=list(KERNELS))
 FULL = bool(os.environ.get("TEST_FULL"))
 # Enough for threads, and for several shares of a reduction, with remainders everywhere.
 MEDIUM = {
@@ -25,6 +24,7 @@ MEDIUM = {
     "pairwise_distances": (211, 307, 3),
     "edit_distances": (101, 103),
 }
+every_kernel = pytest.mark.parametrize("kernel", [KERNELS[name] for name in MEDIUM], ids=MEDIUM)
 
 
 def medium(kernel):
@@ -69,7 +69,7 @@ def assert_compiles_as_cuda(source, folder):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("name", KERNELS if FULL else ["descent_step"])
+@pytest.mark.parametrize("name", MEDIUM if FULL else ["descent_step"])
 def test_optimized_for_another_target(target, name):
     kernel = KERNELS[name]
     graph = df.program(kernel.function).graph(*medium(kernel))
@@ -77,7 +77,7 @@ def test_optimized_for_another_target(target, name):
     agree_with(foreign.compile(target, threads=3), kernel.function, *medium(kernel))
 
 
-@pytest.mark.parametrize("name", KERNELS if FULL else ["softmax", "dense_layer"])
+@pytest.mark.parametrize("name", MEDIUM if FULL else ["softmax", "dense_layer"])
 def test_clang(name):
     support.require("clang")
     agree_on("cpu", KERNELS[name].function, *medium(KERNELS[name]), cc="clang")

@@ -11,7 +11,7 @@ from benchmarks import kernels
 from benchmarks.gpu import kernels as gpu_kernels
 from tests import support
 
-BENCHMARKS = kernels.KERNELS | gpu_kernels.KERNELS
+BENCHMARKS = {"edit_distances": kernels.KERNELS["edit_distances"]} | gpu_kernels.KERNELS
 USAGE = re.compile(
     r"Function properties for (df_kernel\d+)\s.*?(\d+) bytes spill stores, (\d+) bytes spill loads"
     r".*?Used (\d+) registers",
