@@ -10,6 +10,7 @@ class Dialect:
     long: str  # the 64-bit integer type
     inline: str
     high_product: str  # the upper half of the signed product of `a` and `b`
+    signed: str = "signed "  # in OpenCL a char is, and `vload4` takes no `signed char`
     overloads_math: bool = False  # else the float32 functions end in f
     kernel: str = ""
     memory: str = ""  # the address space of arrays
@@ -32,6 +33,7 @@ OPENCL = Dialect(
     long="long",
     inline="static inline",
     high_product="mul_hi(a, b)",
+    signed="",
     overloads_math=True,
     kernel="__kernel void",
     memory="__global ",

@@ -73,7 +73,8 @@ class Speller:
                 meaning = f"struct {{ {self.type(result_dtype('real', dtype))} re, im; }}"
             else:
                 width = {1: "char", 2: "short", 4: "int", 8: self.dialect.long}[dtype.itemsize]
-                meaning = f"{'signed' if dtype.kind == 'i' else 'unsigned'} {width}"
+                sign = self.dialect.signed if dtype.kind == "i" else "unsigned "
+                meaning = sign + width
             self.definitions[name] = f"typedef {meaning} {name};"
         return name
 

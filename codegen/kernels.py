@@ -51,7 +51,7 @@ class _KernelPrinter(Printer):
     def kernel(self, node: n.Map, kernel: Kernel) -> None:
         self.grid, self.skip = node, ""
         self.together = set(in_step(node.body)) if kernel.width is not None else set()
-        dialect, most = self.dialect, f"DF_THREADS({node.threads})" if node.threads else THREADS
+        dialect, most = self.dialect, f"DF_THREADS({kernel.threads})" if node.threads else THREADS
         self.line("")
         if node.source:
             self.line(f"// line {node.source.line}")
@@ -61,7 +61,7 @@ class _KernelPrinter(Printer):
                 self.line(f"const df_i64 df_place = df_first + {dialect.block};")
                 self.line(f"const int df_thread = {dialect.thread};")
                 self.line(f"enum {{ df_threads = {most} }};" if node.threads else dialect.threads)
-                self.shared_memory(node)
+                self.shared_memory(node, kernel.threads or THREADS)
             else:
                 self.line(f"const df_i64 df_place = df_first + {dialect.place};")
                 self.line(f"if (df_place >= {self.value(kernel.iterations)}) return;")
@@ -88,7 +88,7 @@ class _KernelPrinter(Printer):
         found += [f"{self.dialect.memory}df_i64 *df_report"] * kernel.reports
         return [*found, "const df_i64 df_first"]
 
-    def shared_memory(self, node: n.Map) -> None:
+    def shared_memory(self, node: n.Map, threads: int) -> None:
         """OpenCL wants it declared at the top of the kernel."""
         shared, aligned = self.dialect.shared, f"__attribute__((aligned({VECTOR_ALIGNMENT})))"
         for container in node.containers.values():
@@ -97,7 +97,7 @@ class _KernelPrinter(Printer):
                 self.line(f"{shared} {self.element_type(container)} {array} {aligned};")
         reduced = [c for inner in block_maps(node) for c in self.combiners(inner).values()]
         reduced += [_ANY] * any(inner.errors for inner in block_maps(node))
-        size = collectives.scratch_size(self.spell, node.threads or THREADS)
+        size = collectives.scratch_size(self.spell, threads)
         for dtype in dict.fromkeys(combiner.expression.dtype for combiner in reduced):
             self.line(f"{shared} {self.spell.type(dtype)} df_scratch_{tag(dtype)}[{size}];")
 

@@ -57,6 +57,11 @@ def kernels_of(sdfg: SDFG) -> dict[n.Map, Kernel]:
     }
 
 
+def _has_shuffles(node: n.Map) -> bool:
+    """Then a block consists of whole warps."""
+    return any(inner.accumulated or inner.errors for inner in block_maps(node))
+
+
 def _described(sdfg: SDFG, node: n.Map, name: str, reports: bool) -> Kernel:
     containers, symbols = captured(sdfg, node)
     shifted = frozenset(
@@ -74,7 +79,7 @@ def _described(sdfg: SDFG, node: n.Map, name: str, reports: bool) -> Kernel:
         reports,
         product(axis.size for axis in node.axes),
         maximum(*known) if known else None,
-        node.threads,
+        node.threads + -node.threads % (WARP if _has_shuffles(node) else 1),
         sum((c.size.constant or 0) * c.dtype.itemsize for c in own),
         shifted.intersection(name for copy in copies for name in copy.names),
     )

@@ -35,6 +35,7 @@ def _choose_driver(driver):
     os.environ.update(OCL_ICD_VENDORS=str(driver), DATAFLOW_OPENCL_DEVICE="oclgrind")
     os.environ.update(OCLGRIND_DATA_RACES="1", OCLGRIND_UNIFORM_WRITES="1")
     os.environ.update(OCLGRIND_NUM_THREADS="1")  # else its own threads may hide a race
+    os.environ.update(OCLGRIND_MAX_ERRORS=str(2**30))  # after so many it falls silent for good
     warnings.simplefilter("ignore")
 
 

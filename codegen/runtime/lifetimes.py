@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataflow.analysis.accesses import overwritten
+from dataflow.analysis.facts import entry_facts
 from dataflow.analysis.kernels import is_kernel, on_host
 from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
@@ -29,7 +30,8 @@ def unread_arguments(sdfg: SDFG) -> set[str]:
     for node in sdfg.body:
         may_have_failed |= any(is_kernel(inner) and inner.errors for inner in on_host((node,)))
         for name in pending.keys() & node.names:
-            is_replaced = overwritten(node) == pending.pop(name).whole and name not in node.reads
-            if is_replaced and not (may_have_failed or node.errors):
+            whole, replaced = pending.pop(name).whole, overwritten(node)
+            is_replaced = replaced and entry_facts(sdfg).simplified(replaced) == whole
+            if is_replaced and not (name in node.reads or may_have_failed or node.errors):
                 found.add(name)
     return found | pending.keys()

@@ -181,20 +181,21 @@ class Facts:
 
     def upper_bound(self, index: Index, without: frozenset[str]) -> Index | None:
         """An index that is at least as large, and does not use some symbols."""
-        while factors := [f for f in index.factors if not without.isdisjoint(Index.of(f).names)]:
-            factor = max(factors, key=self._rank)
-            coefficient, rest = index.split(factor)
-            lower = not self.nonnegative(coefficient)
-            limits = self._limits(factor, lower, [_STEPS])
-            if not limits or (lower and not self.nonnegative(-coefficient)):
-                return None
-            ways = [[coefficient * bound + rest for bound in cases] for cases in limits]
-            if len(ways[0]) > 1:
-                each = [self.upper_bound(case, without) for case in ways[0]]
-                return None if None in each else maximum(*filter(None, each))
-            index = ways[0][0]
-        is_vacuous = any(abs(weight) >= LARGEST_SIZE for weight in index.terms.values())
-        return None if is_vacuous else index
+        if not (factors := [f for f in index.factors if not without.isdisjoint(Index.of(f).names)]):
+            return index
+        factor = max(factors, key=self._rank)
+        coefficient, rest = index.split(factor)
+        lower = not self.nonnegative(coefficient)
+        if lower and not self.nonnegative(-coefficient):
+            return None
+        found: list[Index] = []
+        for cases in self._limits(factor, lower, [_STEPS])[
+            : None if isinstance(factor, Call) else 1
+        ]:
+            each = [self.upper_bound(coefficient * bound + rest, without) for bound in cases]
+            if len(known := [x for x in each if x is not None and not _is_vacuous(x)]) == len(each):
+                found.append(maximum(*known))
+        return min(found, key=lambda bound: (bound.constant is None, bound.constant), default=None)
 
     def _rank(self, factor: str) -> int:
         if isinstance(factor, Call):
@@ -213,6 +214,11 @@ class Facts:
     @remembered
     def _simplified_index(self, index: Index) -> Index:
         return decided(index, self.nonnegative)
+
+
+def _is_vacuous(bound: Index) -> bool:
+    """Whether it just says that the values fit their types."""
+    return any(abs(weight) >= 2**31 - 2**16 for weight in bound.terms.values())
 
 
 def decided(index: Index, nonnegative: Callable[[Index], bool], divisions: bool = True) -> Index:

@@ -10,9 +10,14 @@ parser = argparse.ArgumentParser(description="Apply random transformations to ra
 parser.add_argument("--steps", type=int, default=2000, help="stop after so many applied steps")
 parser.add_argument("--seed", type=int, default=0, help="the first seed")
 parser.add_argument("--faults", type=int, default=1, help="stop after so many faults")
+parser.add_argument(
+    "--targets",
+    default=",".join(["none"] * 11 + ["cpu"] * 3 + ["opencl", "emulated"]),
+    help="what each graph is compiled for in the end, drawn from this list",
+)
 options = parser.parse_args()
 
-fuzzer, faults = Fuzzer((None,) * 26 + ("cpu",) * 5 + ("opencl",)), 0
+fuzzer, faults = Fuzzer([x if x != "none" else None for x in options.targets.split(",")]), 0
 for seed in itertools.count(options.seed):
     if report := fuzzer.run(seed):
         faults += 1

@@ -7,6 +7,7 @@ import itertools
 import random
 import tempfile
 import traceback
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import dataflow as df
 from dataflow.frontend.tracing import trace
 from dataflow.transformations.registry import REGISTRY
 from tests import support
+from tests.emulator import cupy as emulator
 from tests.fuzz import graphs, programs, recipes
 
 STEPS = 16  # for one graph
@@ -116,7 +118,9 @@ def finish(graph, oracle, case):
     assert repr(lowered.lower()) == repr(lowered), "lowering is not idempotent"
     compare(lowered, oracle, case)
     if case.target:
-        support.agree_with(graph.compile(case.target), oracle, *case.arguments())
+        with emulator.installed() if case.target == "emulated" else nullcontext():
+            compiled = graph.compile(case.target.replace("emulated", "cuda"))
+            support.agree_with(compiled, oracle, *case.arguments())
 
 
 def fault(case):
@@ -182,7 +186,9 @@ class Fuzzer:
             graph, oracle = case.start()
             compare(graph, oracle, case)
             opening = rng.choice([[], ["simplify"], ["lower"], ["lower"]])
-            closing = rng.choice([[], ["optimize"], ["optimize"], ["optimize for a GPU"]])
+            own, other = ["optimize"], ["optimize for a GPU"]
+            own, other = (other, own) if case.target in ("opencl", "emulated") else (own, other)
+            closing = rng.choice([[], own, own, other])
             closing = ["recipe", *closing] if seed % 3 == 1 else closing
             for names in [opening, *[None] * rng.choice([0, STEPS // 2, STEPS, STEPS]), closing]:
                 for name in self._rarest_first(rng) if names is None else names:

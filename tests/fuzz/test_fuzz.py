@@ -3,6 +3,7 @@ import os
 import pytest
 
 from dataflow.analysis import dependences
+from tests import support
 from tests.fuzz.driver import Fuzzer
 
 BATCHES, SEEDS = (8 if os.environ.get("TEST_FULL") else 4), 15
@@ -14,6 +15,15 @@ def test_no_step_changes_a_result(batch):
     for seed in range(batch * SEEDS, (batch + 1) * SEEDS):
         assert not (report := fuzzer.run(seed)), report
     assert fuzzer.steps > 4 * SEEDS
+
+
+@pytest.mark.parametrize("target", ["opencl", "emulated"])
+def test_no_step_changes_a_result_on_a_device(target):
+    support.require(support.NEEDS[target])
+    fuzzer = Fuzzer([target])
+    for seed in range(1000, 1000 + 2 * BATCHES):
+        assert not (report := fuzzer.run(seed)), report
+    assert fuzzer.compiled > BATCHES
 
 
 def test_it_finds_a_wrong_result_without_the_dependence_analysis(monkeypatch):

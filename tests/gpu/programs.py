@@ -94,6 +94,10 @@ def assign(grid, where, values):
     grid[where] = values
 
 
+def assign_rows(grid, where, values):
+    grid[where] += values
+
+
 def positive(a):
     return a[a > 0]
 
@@ -147,6 +151,7 @@ KINDS = {
     "compare and swap": (peaks, (sample(11, F32), places(500, 11), sample(500, F32, 2)), {}),
     "private copies": (deposit, (sample(11), places(500, 11), sample(500)), {}),
     "last store wins": (assign, (sample(40), places(90, 40), sample(90, seed=1)), {}),
+    "last row wins": (assign_rows, (sample((40, 3)), places(90, 40), sample((90, 3))), {}),
     "compaction": (positive, (sample(700),), {}),
     "sort": (ordered, (sample(100, np.int16),), {}),
     "matrix product": (layer, (sample((33, 19)), sample((19, 66), seed=1), sample(66)), {}),

@@ -22,8 +22,15 @@ def assert_runs_on_device(case, backend):
         # A host that went through an array would make transfers with no launch between them.
         assert counts.uploads + counts.downloads <= counts.launches + 16, counts
     for sdfg in case.graphs("opencl" if backend == "opencl" else "cuda"):
-        assert not [x for x in on_host(sdfg.body) if isinstance(x, n.Map) and not is_kernel(x)]
+        for node in on_host(sdfg.body):  # the host goes through a map only to launch its rows
+            assert not isinstance(node, n.Map) or any(map(is_kernel, n.walk([node])))
+        for kernel in kernels(sdfg):  # and one thread is left only with what cannot be parallel
+            assert has_many_threads(kernel) or not any(map(is_long_map, n.walk(kernel.body)))
         assert any(map(has_many_threads, kernels(sdfg)))
+
+
+def is_long_map(node):
+    return isinstance(node, n.Map) and any(axis.size.constant is None for axis in node.axes)
 
 
 def has_many_threads(kernel):

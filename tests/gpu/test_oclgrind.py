@@ -5,11 +5,10 @@ from unittest import mock
 import pytest
 
 import dataflow as df
-from benchmarks.gpu.kernels import KERNELS
+from dataflow.codegen.dialects import OPENCL
 from dataflow.codegen.printer import Printer
 from tests import oclgrind, support
-
-KINDS = {name: (k.function, k.small(), {}) for name, k in KERNELS.items()}
+from tests.gpu.programs import KINDS
 
 
 @pytest.fixture(autouse=True)
@@ -36,5 +35,13 @@ def test_the_log_is_empty(kind):
 
 
 def test_a_missing_bound_is_seen():
-    _, log = oclgrind.run(run_edited, "wave_packet", "if (df_place >= ", "if (df_place - 50 >= ")
+    _, log = oclgrind.run(
+        run_edited, "vectors in rows", "if (df_place >= ", "if (df_place - 50 >= "
+    )
     assert "Invalid write" in log
+
+
+@pytest.mark.parametrize("kind", ["shared stencil", "transpose", "row scan", "matrix product"])
+def test_a_removed_barrier_is_seen(kind):
+    _, log = oclgrind.run(run_edited, kind, OPENCL.barrier, "")
+    assert "data race" in log

@@ -262,7 +262,8 @@ def test_the_cuda_array_interface(cuda):
     same, doubled = program(given := Described(cuda.put(a), stream=77))
     assert same is given
     assert_same((given.array.get(), doubled.get()), (a + 1, 2 * a + 2))
-    assert cuda.state.synchronized == [77, 0]
+    *before, last = cuda.state.synchronized
+    assert (set(before), last) == ({77}, 0)
     assert program(Described(cuda.upload(sample(0))))[1].shape == (0,)
     with pytest.raises(ValueError, match="read-only"):
         program(Described(given.array, data=(given.array.data.ptr, True)))

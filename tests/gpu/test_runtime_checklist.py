@@ -195,9 +195,9 @@ def test_multiply_add_is_not_fused_and_denormals_stay(gpu):
 def test_flags_reach_the_c_compiler():
     program = df.program(double)
     agree_with(program, double, sample(3))
-    with df.config.override(cpu_flags="--no-such-flag"):
-        with pytest.raises(df.CompileError, match="no-such-flag"):
-            program(sample(3))
+    failing = pytest.raises(df.CompileError, match="no-such-flag")
+    with df.config.override(cpu_flags="--no-such-flag"), failing:
+        program(sample(3))
 
 
 # Buffers
@@ -432,7 +432,7 @@ def test_no_parameter_is_a_bool_or_a_size_t(gpu):
         return np.where(flag, a, count)
 
     source = df.program(chosen).graph(sample(3), np.True_, 2).code(gpu.target)
-    long = {"opencl": "long", "cuda": "long long"}[gpu.target]
+    long = {"opencl": "long", "cuda": "signed long long"}[gpu.target]
     assert f"typedef {long} df_i64;" in source
     assert not {"bool", "size_t"} & set(source.replace("(", " ").split())
     agree_with(gpu.program(chosen), chosen, sample(3), np.False_, 2**40)

@@ -585,6 +585,21 @@ def test_an_argument_can_be_copied_into_another_layout(layout):
     agree_with(result.run, independent, sample((3, 18)), counting(3, 18))
 
 
+def test_the_blocked_layout_is_fractal_nz_with_zeros_for_padding():
+    a = counting(19, 35)
+    graph = df.program(lambda a: (a * 1)[::-1].copy()).graph(a).lower()
+    temporary = nodes(graph, ir.Allocate)[0]
+    blocked = graph.apply("change_layout", at=temporary, layout="blocked")
+    assert np.array_equal(blocked.run(a), a[::-1])
+    *steps, last = blocked.sdfg.body
+    shown = last.but(arrays=(blocked.sdfg.containers[temporary.container.name].whole,))
+    stored = df.Graph(blocked.sdfg.with_body((*steps, shown))).run(a)
+    padded = np.pad(a, ((0, 13), (0, 13)))
+    assert np.array_equal(stored, padded.reshape(2, 16, 3, 16).transpose(2, 0, 1, 3))
+    with pytest.raises(ValueError, match="layout must be"):
+        graph.apply("change_layout", at=temporary, layout="zigzag")
+
+
 @pytest.mark.parametrize(
     "function, nest",
     [(lambda a, b: (a * 2, a + b), "map2"), (lambda a, b: (a * b).sum(), "reduce2")],

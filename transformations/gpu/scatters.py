@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular, rewrite, split
 from dataflow.ir.expr import Symbol, equal
-from dataflow.ir.index import INT64, ZERO, Index, maximum, minimum
-from dataflow.ir.memory import Combiner, Container
+from dataflow.ir.index import INT64, Index, maximum, minimum
+from dataflow.ir.memory import Combiner, Container, Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 from dataflow.transformations.nests import flatten, has_ordered_writes, perfect_nest
@@ -102,56 +103,65 @@ def _in_private_copies(sdfg: SDFG, node: n.Reduce) -> SDFG:
     steps = [
         n.Let(str(count), facts.simplified(parts)),
         *copies.allocations(),
-        *(x for fill in copies.fills(part) for x in clone([n.Map(axes, (fill,))], names)),
+        *(x for fill in copies.fills(part) for x in clone([_around(axes, fill)], names)),
         n.Map(axes, share),
         *copies.folds(facts, n.Schedule.UNSCHEDULED),
     ]
     return sdfg.replace(node, *(step.but(source=node.source) for step in steps))
 
 
-def _last_wins(sdfg: SDFG, node: n.Reduce) -> SDFG:
-    """`a[index] = values`: find the last iteration that names each element, and let it store."""
+def _around(axes: tuple[n.Axis, ...], node: n.Node) -> n.Map:
+    return n.Map(axes + node.axes, node.body) if isinstance(node, n.Map) else n.Map(axes, (node,))
+
+
+def _plain_stores(sdfg: SDFG, node: n.Reduce) -> list[n.Accumulate]:
+    """Its stores, if each runs once in an iteration, and to memory that it never reads."""
     stores = [x for x in n.walk(node.body) if x.outputs and not x.writes <= node.inner_names]
-    store, (axis, *others) = stores[0], node.axes
-    if (
-        not isinstance(store, n.Accumulate)
-        or store.combiner.expression != Symbol("new", store.output.dtype)
-        or store.output.component is not None
-        or len(stores) > 1
-        or others
-        or not is_atomic_type(INT64)
-        or any(
-            memory_of(sdfg, store.writes) & {m.container for m in x.inputs} for x in n.walk([node])
-        )
-        or any(
-            isinstance(x, n.Scope | n.While)
-            for x in sdfg.ancestors(store)
-            if x.inner_names < node.inner_names
-        )
-    ):
+    read = {memlet.container for x in n.walk([node]) for memlet in x.inputs}
+    loops = [x for x in n.walk(node.body) if isinstance(x, n.Scope | n.While)]
+    plain = [
+        x
+        for x in stores
+        if isinstance(x, n.Accumulate)
+        and x.combiner.expression == Symbol("new", x.output.dtype)
+        and x.output.component is None
+        and memory_of(sdfg, x.writes) == x.writes - read
+        and not any(x in loop.parents for loop in loops)
+    ]
+    if plain != stores or len(node.axes) > 1 or not is_atomic_type(INT64):
         raise Refused("The order of the iterations must be kept.", node.source)
-    names, array = sdfg.fresh_names(), sdfg.containers[store.output.container]
-    last = Container.dense(names.fresh("last"), INT64, array.shape)
-    element, position = last[store.output.index], (axis.index - axis.start) // axis.step
+    return plain
 
-    def instead(*new: n.Node) -> n.Region:
-        def change(old: n.Node) -> tuple[n.Node, ...] | None:
-            return new if isinstance(old, n.Accumulate) and old.output == store.output else None
 
-        return rewrite(node.body, change)
+def _last_wins(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """`a[index] = values`: find the last store that names each element, and do only that."""
+    stores, names, (axis,) = _plain_stores(sdfg, node), sdfg.fresh_names(), node.axes
+    latest = {
+        name: Container.dense(names.fresh("last"), INT64, sdfg.containers[name].shape)
+        for name in dict.fromkeys(store.output.container for store in stores)
+    }
+    first_turn = (axis.index - axis.start) // axis.step * len(stores)
 
-    def marking(operator: str, value: Index) -> n.Region:
-        mark = n.Accumulate(element, value, Combiner.of(operator, INT64))
-        return clone([_atomically(node.but(body=instead(mark), accumulators=(last.name,)))], names)
+    def instead(new: Callable[[n.Accumulate, Memlet, Index], Iterable[n.Node]]) -> n.Region:
+        changed = {
+            store: new(store, latest[store.output.container][store.output.index], first_turn + k)
+            for k, store in enumerate(stores)
+        }
+        return rewrite(node.body, changed.get)  # type: ignore[arg-type]
 
-    winner = n.Let(names.fresh("winner"), element)
-    storing = n.Branch(
-        equal(Index.of(winner.name), position), (n.Tasklet(store.output, store.value),)
-    )
+    def marking(operator: str, weight: int) -> n.Region:
+        combiner, into = Combiner.of(operator, INT64), tuple(c.name for c in latest.values())
+        body = instead(lambda _, mark, turn: [n.Accumulate(mark, weight * turn, combiner)])
+        return clone([_atomically(node.but(body=body, accumulators=into))], names)
+
+    def storing(store: n.Accumulate, mark: Memlet, turn: Index) -> Iterator[n.Node]:
+        yield (winner := n.Let(names.fresh("winner"), mark))
+        yield n.Branch(equal(Index.of(winner.name), turn), (n.Tasklet(store.output, store.value),))
+
     return sdfg.replace(
         node,
-        n.Allocate(last, source=node.source),
-        *marking("minimum", ZERO),  # clears just the elements that are named
-        *marking("maximum", position),
-        n.Map(node.axes, instead(winner, storing), n.Schedule.GRID, source=node.source),
+        *(n.Allocate(array, source=node.source) for array in latest.values()),
+        *marking("minimum", 0),  # clears just the elements that are named
+        *marking("maximum", 1),
+        n.Map(node.axes, instead(storing), n.Schedule.GRID, source=node.source),
     )

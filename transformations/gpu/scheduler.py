@@ -45,9 +45,10 @@ from dataflow.transformations.sweeps import everywhere
 
 Step = Callable[[SDFG, Any], SDFG]
 _FULL = BLOCKS * THREADS  # threads that fill a large GPU
-_LONG_ROW = 100_000  # elements that one block takes as long for as a few launches do
+_LONG_ROW = 40_000  # elements that one block takes as long for as a few launches do
 _CHEAP = 48  # operations: beyond them a thread has enough to do
 _SHORT = 8
+_NEAR = 4  # elements: neighbouring threads at this stride still use most of what they fetch
 
 
 def coalesce(sdfg: SDFG, node: n.Map) -> SDFG:
@@ -88,29 +89,34 @@ def is_along_rows(sdfg: SDFG, node: n.Map) -> bool:
         for memlet in {access.memlet for access in accesses(scope.body)}:
             if scope.axes[-1].name in memlet.names:
                 offset = sdfg.containers[memlet.container].offset(memlet.index)
-                inner, outer = (offset.slope(x.axes[-1].name) in (0, 1, -1) for x in (scope, node))
+                inner, outer = (_is_near(offset.slope(x.axes[-1].name)) for x in (scope, node))
                 balance += inner - outer
     return bool(scopes) and balance >= 0
+
+
+def _is_near(stride: Index | None) -> bool:
+    return stride is not None and stride.constant is not None and abs(stride.constant) <= _NEAR
 
 
 def axes_to_fuse(sdfg: SDFG, first: n.Map, second: n.Map) -> int:
     """All of them, or all but a row that a block will share out. Else one thread would be left
     with the rest."""
     outer, inner = sorted((first, second), key=lambda node: len(node.axes))
-    if is_scatter(first) or is_scatter(second):
-        return len(outer.axes) * (
-            is_scatter(first) == is_scatter(second) and len(outer.axes) == len(inner.axes)
-        )
-    if len(outer.axes) == len(inner.axes):
-        has_loops = [any(inner_work(node.body)) for node in (outer, inner)]
-        is_alike = type(outer) is type(inner) and (
-            not all(has_loops) or is_along_rows(sdfg, outer) == is_along_rows(sdfg, inner)
-        )
-        return len(outer.axes) * (is_alike or not any(has_loops))
+    return len(outer.axes) if _share_a_schedule(sdfg, outer, inner) else 0
+
+
+def _share_a_schedule(sdfg: SDFG, outer: n.Map, inner: n.Map) -> bool:
+    is_same_rank = len(outer.axes) == len(inner.axes)
+    if is_scatter(outer) or is_scatter(inner):
+        return is_scatter(outer) and is_scatter(inner) and is_same_rank
+    looping = [node for node in (outer, inner) if any(inner_work(node.body))]
+    if is_same_rank:
+        directions = {is_along_rows(sdfg, node) for node in looping}
+        return not looping or (type(outer) is type(inner) and len(directions) == 1)
     rows = {_count(x) for x in inner_work(outer.body) if isinstance(x, n.Map)}
     rest = product(axis.size for axis in inner.axes[len(outer.axes) :])
     is_row = type(outer) is type(inner) is n.Map and rest in rows and is_along_rows(sdfg, outer)
-    return len(outer.axes) * (is_row and not any(inner_work(inner.body)))
+    return is_row and inner not in looping
 
 
 def _when(sdfg: SDFG, node: n.Map, condition: Expr, step: Step) -> SDFG:
@@ -160,7 +166,7 @@ def _contract(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def _split_columns(sdfg: SDFG, node: n.Map) -> SDFG:
-    if is_along_rows(sdfg, node):
+    if is_along_rows(sdfg, node) or len(list(inner_work(node.body))) > 1:
         return sdfg
     sdfg, node = _with_scalars(sdfg, node)
     length = reduction_in(node).axes[0].size
@@ -175,7 +181,8 @@ def _rows_in_turn(sdfg: SDFG, node: n.Map) -> SDFG:
     """A few long rows: the host goes through them, and each gets the whole grid."""
     if not is_along_rows(sdfg, node):
         return sdfg
-    pays = less(_count(node) * _LONG_ROW, _width(sdfg, node))
+    pays = less(maximum(_count(node), 1) * _LONG_ROW, _width(sdfg, node))
+    map_to_blocks(sdfg, node)  # it refuses unless the rows are parallel work
     return _when(sdfg, node, pays, lambda g, x: g.replace(x, x.but(schedule=n.Schedule.SEQUENTIAL)))
 
 

@@ -48,10 +48,10 @@ def compacted(emitter: Emitter, mask: Array) -> Compaction:
 def _list_hits(flags: Any, hits: Any) -> None:
     flat = flags.ravel()
     blocks = (len(flat) + BLOCK - 1) // BLOCK
-    starts = np.zeros(blocks + 1, np.intp)
+    counts, starts = np.empty(blocks, np.intp), np.empty(blocks + 1, np.intp)
 
     def count(block: int) -> None:
-        starts[block + 1] = flat[block * BLOCK : (block + 1) * BLOCK].sum()
+        counts[block] = flat[block * BLOCK : (block + 1) * BLOCK].sum()
 
     def fill(block: int) -> None:
         hit, place = starts[block], block * BLOCK
@@ -61,9 +61,10 @@ def _list_hits(flags: Any, hits: Any) -> None:
             place += 1
 
     for_each((blocks,), count)
-    total = np.intp(0)
+    starts[0] = total = np.intp(0)
     for block in range(blocks):
-        starts[block + 1] = total = total + starts[block + 1]
+        total += counts[block]
+        starts[block + 1] = total
     for_each((blocks,), fill)
 
 

@@ -1,0 +1,194 @@
+"""The automatic scheduler reaches each kind of kernel, and each gives NumPy's answer."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import dataflow as df
+from dataflow import ir
+from dataflow.analysis.kernels import block_maps, kernels, on_host
+from dataflow.codegen.runtime.plan import counting
+from dataflow.ir import nodes as n
+from dataflow.transformations import targets
+from tests import support
+from tests.gpu import programs
+from tests.gpu.programs import KINDS
+from tests.gpu.runtimes import counted, on_both
+from tests.graphs import traced
+from tests.support import agree_with, sample
+
+
+@functools.cache
+def scheduled(kind, target="opencl"):
+    function, args, settings = KINDS[kind]
+    return traced(function, *args).optimize(target, **settings)
+
+
+def stored(graph, storage):
+    return [c for c in graph.sdfg.containers.values() if c.storage is storage and c.shape]
+
+
+def atomics(graph):
+    return {x.output.dtype.kind for k in kernels(graph.sdfg) for x in updates(k) if k.accumulated}
+
+
+def updates(node):
+    return [x for x in n.walk(node.body) if isinstance(x, ir.Accumulate)]
+
+
+def is_serial(kernel):
+    has_loop = any(child.contains(n.Scope, n.While) for child in kernel.body)
+    return has_loop and not block_maps(kernel) and all(axis.size == 1 for axis in kernel.axes)
+
+
+@on_both
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_agrees_with_numpy(gpu, kind):
+    function, args, _ = KINDS[kind]
+    counts = counted(scheduled(kind, gpu.target).compile(gpu.target), function, *args)
+    assert counts.launches > 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_compiles_for_both_architectures(kind):
+    support.require("nvrtc")
+    for architecture in support.ARCHITECTURES:
+        assert support.nvrtc_build(scheduled(kind, "cuda").code("cuda"), architecture)[0]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_offloading_twice_changes_nothing(kind):
+    graph = scheduled(kind)
+    with df.config.override(**KINDS[kind][2]):
+        again = targets.scheduled(graph.sdfg, "opencl")
+    assert repr(again) == repr(graph.sdfg)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_only_what_is_sequential_is_left_to_one_thread(kind):
+    sdfg = scheduled(kind).sdfg
+    assert any(map(is_serial, kernels(sdfg))) == (kind == "one thread")
+    assert not [x for x in on_host(sdfg.body) if isinstance(x, n.HostCall)]
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_neighbouring_threads_touch_neighbouring_elements(order):
+    def corner(a):
+        a[1:, 1:] *= 2
+
+    graph = traced(corner, np.zeros((50, 60), order=order)).optimize("opencl")
+    (kernel,) = kernels(graph.sdfg)
+    (store,) = (x for x in n.walk(kernel.body) if x.outputs)
+    offset = graph.sdfg.containers["a"].offset(store.output.index)
+    assert offset.slope(kernel.axes[-1].name) == 1
+
+
+def test_a_light_kernel_gives_each_thread_several_elements():
+    with counting() as counts:
+        support.require("opencl")
+        scheduled("several for each thread").compile("opencl")(sample(10_001))
+    assert 10_000 / 4 <= counts.widest < 10_000 / 3
+
+
+@pytest.mark.parametrize(
+    "kind", ["shared stencil", "shared planes", "transpose", "matrix product", "contraction"]
+)
+def test_tiles_in_shared_memory(kind):
+    assert stored(scheduled(kind), ir.Storage.SHARED)
+
+
+@pytest.mark.parametrize("kind", ["full reduction", "row reduction", "column reduction"])
+def test_reductions_are_shared_by_a_block(kind):
+    assert any(inner.accumulated for k in kernels(scheduled(kind).sdfg) for inner in block_maps(k))
+    assert "__shfl_down_sync" in scheduled(kind, "cuda").code("cuda")
+
+
+@on_both
+@pytest.mark.parametrize("shape", [(300, 5), (5, 150)])
+def test_softmax_is_one_kernel(gpu, shape):
+    x = sample(shape, np.float32)
+    assert counted(gpu.program(programs.softmax), programs.softmax, x).launches == 1
+
+
+@on_both
+def test_a_few_long_rows_each_get_the_whole_grid(gpu):
+    counts = counted(gpu.program(programs.row_sums), programs.row_sums, sample((2, 100_000)))
+    assert counts.widest > 2 * 1024
+
+
+@on_both
+def test_rows_whose_length_is_data_do_not_involve_the_host(gpu):
+    def sums(values, starts):
+        return np.add.reduceat(values, starts)
+
+    starts = np.arange(0, 900, 3, dtype=np.int32)
+    assert counted(gpu.program(sums), sums, sample(900), starts).waits <= 3
+
+
+def test_a_product_is_a_library_call_on_cuda_and_tiled_in_registers_on_opencl():
+    assert any(x.contains(ir.Library) for x in scheduled("matrix product", "cuda").sdfg.body)
+    assert stored(scheduled("matrix product"), ir.Storage.THREAD)
+
+
+@pytest.mark.parametrize(
+    "without, atomic",
+    [
+        ("full reduction", "atomic reduction"),
+        ("column reduction", "atomic column reduction"),
+        ("private copies", "float atomics"),
+    ],
+)
+def test_float_atomics_are_used_only_with_enable_atomic_add(without, atomic):
+    assert atomics(scheduled(atomic)) == {"f"}
+    assert not atomics(scheduled(without))
+    assert "atomicAdd" not in scheduled(without, "cuda").code("cuda")
+
+
+@on_both
+def test_an_atomic_sum_is_initialised_at_each_call(gpu):
+    function, args, _ = KINDS["atomic column reduction"]
+    compiled = scheduled("atomic column reduction", gpu.target).compile(gpu.target)
+    for _ in range(2):
+        agree_with(compiled, function, *args)
+
+
+def test_exact_atomics_need_no_setting():
+    assert atomics(scheduled("integer atomics")) == {"i"}
+    assert atomics(scheduled("compare and swap")) == {"f"}
+
+
+@pytest.mark.parametrize("align, width", [(0, 33), (4, 36)])
+def test_shared_vector_align_rounds_up_after_the_padding(align, width):
+    graph = traced(programs.transposed, sample((35, 67)))
+    (tile,) = stored(graph.optimize("opencl", shared_vector_align=align), ir.Storage.SHARED)
+    assert tile.shape == (32, width)
+
+
+@pytest.mark.parametrize("is_inversed, runs", [(False, []), (True, [4, 1])])
+def test_shared_inversed_thread_map_gives_each_thread_a_run(is_inversed, runs):
+    """32 by 32 elements for 8 by 32 threads."""
+    graph = traced(programs.transposed, a := sample((35, 67)))
+    graph = graph.optimize("opencl", shared_inversed_thread_map=is_inversed)
+    copy, _ = block_maps(*kernels(graph.sdfg))
+    assert [axis.step for axis in copy.axes] == (runs or [1, 1])
+    assert isinstance(copy.body[0], ir.Map) == is_inversed
+    agree_with(graph.run, programs.transposed, a)
+
+
+@on_both
+def test_what_only_the_host_can_do_has_moves_in_the_graph(gpu):
+    def spectrum(a):
+        return np.linalg.eigh(a + a.T)[0] * 2
+
+    graph = traced(spectrum, a := sample((5, 5))).optimize(gpu.target)
+    steps = [x for x in graph.sdfg.walk() if isinstance(x, n.Move | n.HostCall)]
+    places = [getattr(x, "to", "call") for x in steps]
+    assert list(dict.fromkeys(places)) == [ir.Storage.HOST, "call", ir.Storage.DEVICE]
+    agree_with(graph.compile(gpu.target), spectrum, a)
+
+
+@on_both
+def test_scalars_stay_on_the_device(gpu):
+    counts = counted(gpu.program(programs.normalised), programs.normalised, sample(40), 9)
+    assert (counts.uploads, counts.downloads) == (1, 1)
