@@ -8,7 +8,7 @@ from dataflow.ir.edit import rewrite
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import unreduced
 from dataflow.transformations.copy_expansions import copy_to_map, expand_copy
-from dataflow.transformations.cpu import is_straight, map_to_cpu
+from dataflow.transformations.cpu.mapping import is_straight, map_to_cpu
 from dataflow.transformations.gpu.blocks import insert_barriers
 from dataflow.transformations.gpu.host import insert_moves, keep_on_device
 from dataflow.transformations.gpu.mapping import allocate_on_host, map_to_gpu

@@ -13,7 +13,7 @@ from dataflow.ir.expr import all_of, less
 from dataflow.ir.index import ONE, Index, product
 from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
-from dataflow.transformations.cpu import is_innermost
+from dataflow.transformations.cpu.mapping import is_innermost
 from dataflow.transformations.nests import collapse, perfect_nest
 from dataflow.transformations.optimize import parallelize
 from dataflow.transformations.recipes.format import ROLES, Part
