@@ -11,7 +11,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, parallel
 from dataflow.ir.expr import TRUE, all_of, less, value_of
 from dataflow.ir.index import ONE, Index, minimum
-from dataflow.ir.memory import Container, Memlet, Storage, positions
+from dataflow.ir.memory import Container, Memlet, Storage, is_position, positions
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
@@ -135,7 +135,8 @@ def _runs(sdfg: SDFG, ends: list[Memlet]) -> int | None:
     # Only the sign of a size is known: a slice's step may be negative at run time.
     sizes = {f for end in ends for s in sdfg.containers[end.container].strides for f in s.factors}
     are_positive = (min(s.terms.values(), default=0) > 0 and {*s.factors} <= sizes for s in steps)
-    goes_forward = not outside or (is_packed and all(are_positive))
+    may_overlap = any(sum(map(is_position, i.names)) > 1 for end in ends for i in end.index)
+    goes_forward = not outside or (is_packed and all(are_positive) and not may_overlap)
     is_run = any(ends[0].shape[k] != 1 for k in inside) or len(outside) <= 1
     return len(outside) if goes_forward and is_run else None
 

@@ -89,6 +89,7 @@ class Cuda:
             try:
                 yield
             finally:
+                self.pools.clear()  # a plan keeps the device that it was built on
                 # Another library may read or free its array on a stream that is not known here.
                 if not all(isinstance(x.original, self.cupy.ndarray) for x in arrays):
                     self.cuda.get_current_stream().synchronize()
@@ -129,12 +130,14 @@ class Cuda:
 
     def recorded(self, work: Callable[[], None]) -> Callable[[], None]:
         """On a stream of its own: the legacy default stream cannot be captured."""
-        with self.cuda.Stream(non_blocking=True) as stream:
-            stream.begin_capture()
-            try:
-                work()
-            finally:
-                graph = stream.end_capture()
+        callers, own = self.cuda.get_current_stream(), self.cuda.Stream(non_blocking=True)
+        own.begin_capture()
+        try:
+            own.use()  # leaving `with own` would forget a stream that the caller chose by `use`
+            work()
+        finally:
+            callers.use()
+            graph = own.end_capture()
         return graph.launch
 
     def array(self, view: View, arrays: Sequence[DeviceArray] = ()) -> Any:

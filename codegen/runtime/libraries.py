@@ -86,6 +86,8 @@ def call(callback: Any, values: Sequence[Any]) -> bool:
 
 
 def _transform(cupy: Any, name: str, a: Any, n: Any, axis: int, norm: str | None) -> Any:
+    if name == "rfft" and a.data.ptr % (2 * a.dtype.itemsize):
+        a = a.copy()  # cuFFT wants real input aligned like complex numbers
     if name == "irfft" and a.dtype.kind == "c":  # NumPy ignores these imaginary parts
         lines = (a := a.copy()).swapaxes(axis, -1)
         for k in {0, 0 if n % 2 else int(n) // 2}:

@@ -29,7 +29,7 @@ def run_turns(
     work.recording, done = actions, 0
     while work.recording is actions and done < _WATCHED:
         memories += [getattr(pointer.buffer, "memory", None) for pointer in outside()]
-        state = (work.may_have_failed, *map(_state, outside()))
+        state = (work.report, work.may_have_failed, *map(_state, outside()))
         if state in marks:
             since, start = marks[state]
             times = (count - done) // (done - since)

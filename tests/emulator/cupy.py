@@ -39,8 +39,9 @@ class OutOfMemoryError(MemoryError):
 def _new_state():
     """What tests may read or set: `builds`, `graphs`, `launches`, `synchronized` and `limit`."""
     lists = {name: [] for name in ("builds", "graphs", "launches", "synchronized")}
+    streams = {"stream": Stream.null, "entered": [Stream.null]}
     return SimpleNamespace(
-        device=0, streams=[Stream.null], limit=2**33, linalg="ignore", pointer_mode=0, **lists
+        device=0, limit=2**33, linalg="ignore", pointer_mode=0, **lists, **streams
     )
 
 
@@ -50,7 +51,7 @@ def _require(condition, message):
 
 
 def _not_captured(what):
-    _require(state.streams[-1].captured is None, f"{what} during stream capture")
+    _require(state.stream.captured is None, f"{what} during stream capture")
 
 
 # Streams, graphs and devices
@@ -64,12 +65,18 @@ class Stream:
         self.ptr, self.captured = 0 if null else next(_handles), None
         _streams[self.ptr] = self
 
-    def __enter__(self):
-        state.streams.append(self)
+    def use(self):
+        state.stream = self
         return self
 
+    def __enter__(self):
+        state.entered.append(self)
+        return self.use()
+
     def __exit__(self, *args):
-        state.streams.pop()
+        """As in CuPy, this forgets a stream that `use` had made current."""
+        state.entered.pop()
+        state.entered[-1].use()
 
     def synchronize(self):
         _require(self.captured is None, "waiting during stream capture")
@@ -88,7 +95,7 @@ class Stream:
 
 def _queue(stream, action):
     """An action holds addresses only, so a graph that outlives its memory is caught."""
-    _require(stream == state.streams[-1].ptr, "work on a stream that is not the current one")
+    _require(stream == state.stream.ptr, "work on a stream that is not the current one")
     captured = _streams[stream].captured
     action() if captured is None else captured.append(action)
 
@@ -252,7 +259,7 @@ class Function:
         assert [value.nbytes for value in values] == module.parameter_sizes(self.name)
         _require(sum(value.nbytes for value in values) <= 4096, "too many arguments")
         _require(self.module.device == state.device, "a kernel of another device")
-        stream = state.streams[-1].ptr
+        stream = state.stream.ptr
 
         def launch():
             used = list(map(_on_device, pointers))
@@ -360,7 +367,7 @@ def asarray(a):
 
 
 def from_dlpack(array):
-    return array.__dlpack__(stream=state.streams[-1].ptr or 1)
+    return array.__dlpack__(stream=state.stream.ptr or 1)
 
 
 # Libraries
@@ -388,6 +395,8 @@ def _transform(name):
     def transform(a, n=None, axis=-1, norm=None):
         given = a._used()
         assert type(n) is int
+        if name == "rfft" and given.dtype.char in "fd" and given.flags.c_contiguous:
+            _require(a.data.ptr % (2 * given.itemsize) == 0, "CUFFT_INVALID_VALUE")
         if name == "irfft":  # cuFFT's result is undefined unless these are real
             ends = np.moveaxis(given, axis, 0)[: n // 2 + 1]
             assert not np.any(ends[0].imag)
@@ -443,7 +452,7 @@ _cuda = _module(
     MemoryPointer=MemoryPointer,
     UnownedMemory=UnownedMemory,
     alloc=alloc,
-    get_current_stream=lambda: state.streams[-1],
+    get_current_stream=lambda: state.stream,
     get_cublas_handle=lambda: 1,
     memory=_module("memory", OutOfMemoryError=OutOfMemoryError),
     function=_module("function", Module=Module, Function=Function),

@@ -34,6 +34,28 @@ def test_the_log_is_empty(kind):
     assert oclgrind.run(compare, kind) == (None, "")
 
 
+def halved_rows(a, b, out):
+    for i in range(a.shape[0]):
+        for j in range(a.shape[1]):
+            out[i, j] = a[i, j] * 2
+        size = a[i, 0]
+        while size > 1:
+            for j in range(a.shape[1]):
+                b[i, j] += size
+            size /= 2
+        out[i, 0] += out[i, -1]
+
+
+def compare_halved_rows():
+    a, b, out = (support.sample((2, 70), seed=seed) for seed in range(3))
+    a[:, 0] = 0, 9
+    support.agree_with(df.program(halved_rows, target="opencl"), halved_rows, a, b, out)
+
+
+def test_a_loop_that_is_left_before_its_barrier_still_needs_one():
+    assert oclgrind.run(compare_halved_rows) == (None, "")
+
+
 def test_a_missing_bound_is_seen():
     _, log = oclgrind.run(
         run_edited, "vectors in rows", "if (df_place >= ", "if (df_place - 50 >= "

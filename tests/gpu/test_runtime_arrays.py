@@ -1,5 +1,7 @@
 """Arguments and results that stay on the device."""
 
+import contextlib
+import gc
 import dataclasses
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 import dataflow as df
 from dataflow.codegen.runtime import plan
+from tests.emulator import cupy as emulator
 from tests.gpu.runtimes import on_both
 from tests.support import agree_with, assert_same, sample
 
@@ -190,16 +193,26 @@ def test_arguments_on_different_devices_are_an_error(opencl, cuda):
     assert cuda.state.device == 0
 
 
-def test_the_callers_stream_is_used(cuda):
+@pytest.mark.parametrize("way", ["with", "use"])
+def test_the_callers_stream_is_used(cuda, way):
     def steps(a):
         for _ in range(40):
             a[:] = a[::-1] + 1
 
-    given = cuda.put(sample(9))
-    with cuda.cupy.cuda.Stream() as stream:  # the stand-in refuses work on any other
-        df.program(steps)(given)
+    given, stream = cuda.put(sample(9)), cuda.cupy.cuda.Stream()
+    with stream if way == "with" else contextlib.nullcontext(stream.use()):
+        df.program(steps)(given)  # the stand-in refuses work on any but the current stream
+        assert cuda.cupy.cuda.get_current_stream() is stream
     assert (cuda.state.launches[0][0], cuda.state.synchronized) == (stream.ptr, [])
     assert_same(given.get(), sample(9) + 40)
+
+
+def test_a_call_on_a_second_device_keeps_no_memory(cuda):
+    compiled = df.program(axpy).graph(2.0, sample(999), sample(999)).compile("cuda")
+    with cuda.cupy.cuda.Device(1):
+        compiled(2.0, sample(999), sample(999))
+    gc.collect()
+    assert not [memory for memory in emulator._blocks() if memory.size == 999 * 8]
 
 
 @pytest.mark.parametrize("kind", ["same", "other", "unordered", "none"])

@@ -67,6 +67,19 @@ def test_a_loop_with_products_is_replayed_without_capture(cuda):
     assert counts.replayed > 30
 
 
+def test_a_replayed_product_does_not_overwrite_the_report(cuda):
+    def cubes(a, b, c, where, steps):
+        b[:] = a
+        c[:] = a
+        for _ in range(steps):
+            np.matmul(a @ a, a, out=b)  # it frees a block of the report's size
+            c[::-1] = b
+        return c[where]
+
+    args = *(sample((4, 4), "f", seed) for seed in range(3)), np.arange(3), 40
+    assert counted(df.program(cubes).graph(*args).compile("cuda"), cubes, *args).replayed
+
+
 def test_a_failure_stops_products_into_arguments(cuda):
     def then_product(a, where, out):
         b = a[where]
@@ -90,6 +103,7 @@ COMPLEX = DEFINITE + np.triu(sample((8, 8)), 1) * 1j
     (lambda a: np.fft.fft(a), sample((3, 10), np.float32)),
     (lambda a, n: np.fft.ifft(a, n, 0, "ortho"), sample((9, 3), complex), 6),
     (lambda a: np.fft.rfft2(a[::-1]), sample((6, 7), int)),
+    (lambda a: np.fft.rfft(a[1:]), sample(9)),
     (lambda a, n: (np.fft.irfft(a), np.fft.irfft(a, n), np.fft.irfft(a, 20)), sample(6, "F"), 7),
     (lambda a, b: np.linalg.solve(a, b), SQUARE.astype("f"), sample(8, int)),
     (lambda a, b: np.linalg.solve(a, b), SQUARE, sample((2, 8, 3), complex)),

@@ -265,6 +265,13 @@ def test_only_turns_that_repeat_are_replayed(gpu, loop, repeats):
     assert bool(counts.replayed) == repeats
 
 
+def test_rows_that_overlap_are_copied(gpu):
+    def windows(a):
+        return np.lib.stride_tricks.sliding_window_view(a + 1, 3).copy()
+
+    agree_with(as_written(gpu, windows, sample(20)), windows, sample(20))
+
+
 def test_a_loop_that_calls_python_is_not_replayed(gpu):
     calls = []
     note = df.callback(lambda: calls.append(1))

@@ -36,6 +36,11 @@ def test_encodings_line_ends_and_the_case_of_the_extension_read_the_same(tmp_pat
     assert report(recipe_dir=tmp_path) == report(recipe=SAMPLE)
 
 
+def test_text_may_hold_any_space_and_joined_emoji():
+    recipe = {"name": "four\xa0each \U0001f469\u200d\U0001f4bb", "schedule": ["i\xa0// 4", "i%4"]}
+    assert "as i//4, i%4" in report(recipe=recipe)
+
+
 MALFORMED = [
     ("", "line 1, column 1 is not JSON"),
     ('{\n"name": "a",\n}', "line 3, column 1 is not JSON"),

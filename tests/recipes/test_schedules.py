@@ -117,7 +117,7 @@ def test_name_labels_the_report(target):
 def test_operator_is_the_exact_program_name(target, tmp_path):
     saved(tmp_path, a={"operator": "axp", "schedule": ["i"]}, b={"operator": "axpy", **FOUR_EACH})
     report = optimized(axpy, (VECTOR, VECTOR + 1), target, recipe_dir=tmp_path).report
-    assert "'a' was not used. It is for axp, not axpy." in report
+    assert "'a' was not used. It is for 'axp', not 'axpy'." in report
     assert "'b' was used" in report
 
 

@@ -91,7 +91,8 @@ class _Barriers:
 
     def inside(self, node: n.Node, pending: _Pending) -> tuple[n.Node, _Pending]:
         if any(child.exits for child in node.children) and not isinstance(node, n.Branch):
-            after = self.touches(node, is_whole=True)  # it may be left from anywhere
+            # It may be left from anywhere, even ahead of its first barrier.
+            after = pending | self.touches(node, is_whole=True)
         else:
             after = frozenset()
         while True:
@@ -101,7 +102,9 @@ class _Barriers:
                 break
             pending |= left  # the next turn follows this one
         bodies = dict(zip(node.region_fields, (body for body, _ in done), strict=True))
-        return node.but(**bodies), left | after | (pending if isinstance(node, n.Scope) else left)
+        if isinstance(node, n.Scope):  # it may have no turns
+            after |= pending
+        return node.but(**bodies), left | after
 
 
 def _clash(first: _Touch, second: _Touch) -> bool:

@@ -36,6 +36,7 @@ PIPELINES: dict[str, Any] = {
 }
 _FIELDS = ("version", "name", "operator", "pattern", "schedule", "soft", "gpu", "steps")
 _LARGEST, _LONGEST = 2**31 - 1, 1000  # a number; a list
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _NUMBER = "[1-9][0-9]{0,8}"
 _PART = re.compile(rf"(?:([a-z])(?:%({_NUMBER}))?|\(([a-z])%({_NUMBER})\))(?://({_NUMBER}))?")
 
@@ -75,7 +76,7 @@ class Field:
 
     def text(self) -> str:
         fits = isinstance(self.value, str) and 0 < len(self.value) <= 200
-        return self.expect(fits and self.value.isprintable(), "a short line of text")
+        return self.expect(fits and not _CONTROL.search(self.value), "a short line of text")
 
     def integer(self, least: int = 0, most: int = _LARGEST) -> int:
         fits = type(self.value) is int and least <= self.value <= most
@@ -188,7 +189,7 @@ def parse(root: Field, name: str, is_passed: bool) -> Recipe:
 
 
 def _part(field: Field) -> Part:
-    found = _PART.fullmatch(field.text().replace(" ", ""))
+    found = _PART.fullmatch("".join(field.text().split()))
     field.expect(found, "a part of an axis, such as i, i//64, (i%64)//4 or i%4")
     assert found
     part = Part(found[1] or found[3], int(found[2] or found[4] or 0), int(found[5] or 1))

@@ -84,7 +84,7 @@ def _names_program(recipe: Recipe, sdfg: SDFG) -> bool:
 
 def _mismatch(recipe: Recipe, sdfg: SDFG) -> str:
     causes = ["Its pattern matches no kernel that is still free."] if recipe.pattern else []
-    causes += [f"It is for {recipe.operator}, not {sdfg.name}."] if recipe.operator else []
+    causes += [f"It is for {recipe.operator!r}, not {sdfg.name!r}."] if recipe.operator else []
     return " ".join(causes) or "It has no pattern and no operator, and was not passed."
 
 
