@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dataflow.analysis.kernels import THREADS, WARP, block_maps, kernels
+from dataflow.analysis.kernels import THREADS, WARP, block_maps, kernels, size_in_bytes
 from dataflow.codegen.expressions import DType
 from dataflow.codegen.printer import SHOWN_VALUES, captured
 from dataflow.ir import nodes as n
@@ -80,6 +80,6 @@ def _described(sdfg: SDFG, node: n.Map, name: str, reports: bool) -> Kernel:
         product(axis.size for axis in node.axes),
         maximum(*known) if known else None,
         node.threads + -node.threads % (WARP if _has_shuffles(node) else 1),
-        sum((c.size.constant or 0) * c.dtype.itemsize for c in own),
+        sum(map(size_in_bytes, own)),
         shifted.intersection(name for copy in copies for name in copy.names),
     )

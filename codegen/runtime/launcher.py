@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.analysis.kernels import MOST_THREADS, THREADS
+from dataflow.analysis.kernels import MOST_THREADS, THREADS, size_in_bytes
 from dataflow.codegen.expressions import DType, held
 from dataflow.codegen.launches import Kernel, kernels_of
 from dataflow.codegen.printer import is_variable
@@ -69,8 +69,7 @@ class Launcher:
         self.functions: dict[bool, tuple[Any, int]] = {}
         self.require(self.parameter_bytes(), self.limits.parameters, "arguments")
         tiles = (c for c in node.containers.values() if c.storage is Storage.SHARED)
-        shared = sum((c.size.constant or 0) * c.dtype.itemsize for c in tiles)
-        self.require(shared, self.limits.shared, "shared memory")
+        self.require(sum(map(size_in_bytes, tiles)), self.limits.shared, "shared memory")
 
     def parameter_bytes(self) -> int:
         kernel, sizes = self.kernel, []

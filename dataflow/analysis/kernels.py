@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dataflow.ir import nodes as n
+from dataflow.ir.memory import Container
 from dataflow.ir.sdfg import SDFG
 
 WARP, THREADS, MOST_THREADS = 32, 256, 1024  # in a block: a multiple, the usual number, the limit
@@ -24,6 +25,16 @@ def is_block_map(node: n.Node) -> bool:
 
 def kernels(sdfg: SDFG) -> list[n.Map]:
     return [node for node in sdfg.walk() if isinstance(node, n.Map) and is_kernel(node)]
+
+
+def map_of(sdfg: SDFG, axis: n.Axis) -> n.Map:
+    """The map of an axis, in a graph that has changed since."""
+    return next(x for x in sdfg.walk() if isinstance(x, n.Map) and axis.name in x.binds)
+
+
+def size_in_bytes(container: Container) -> int:
+    """Of an array that a kernel holds, whose size is a constant."""
+    return (container.size.constant or 0) * container.dtype.itemsize
 
 
 def kernel_around(sdfg: SDFG, node: n.Node) -> n.Map | None:

@@ -19,7 +19,7 @@ _NO_TESTS = 5  # pytest's exit status for an empty share
 
 
 def pytest_collection_modifyitems(items):
-    """The apps and the kinds of kernel come first, then all that take a target, then a sample."""
+    """The apps come first, then all that take a target, then a sample."""
     target = os.environ["TEST_TARGET"]
     share, shares = map(int, os.environ["TEST_SHARE"].split("/"))
 

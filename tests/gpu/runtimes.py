@@ -1,6 +1,7 @@
 """Fixtures for tests of the runtime: each GPU target with its library, CUDA on the emulator."""
 
 import functools
+import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -89,6 +90,10 @@ def cache(monkeypatch, tmp_path):
 
 
 on_both = pytest.mark.parametrize("gpu", ["opencl", "cuda"], indirect=True)
+# For tests that need nothing of the stand-in, so that `make gpu-check` runs them on a GPU.
+on_any_cuda = pytest.mark.parametrize(
+    "target", [os.environ.get("TEST_TARGET", "emulated")], indirect=True
+)
 
 
 def counted(compiled, function, *args):

@@ -1,8 +1,8 @@
 """Arguments and results that stay on the device."""
 
 import contextlib
-import gc
 import dataclasses
+import gc
 
 import numpy as np
 import pytest

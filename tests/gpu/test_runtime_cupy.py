@@ -14,12 +14,13 @@ import dataflow as df
 from dataflow.codegen.runtime.libraries import matmul
 from tests import support
 from tests.emulator import cupy as emulator
-from tests.gpu.runtimes import counted
+from tests.gpu.runtimes import counted, on_any_cuda
 from tests.support import sample
 
 
+@on_any_cuda
 @pytest.mark.parametrize("dtype", "fdFD")
-def test_matmul_calls_cublas(cuda, dtype):
+def test_matmul_calls_cublas(target, dtype):
     def times(a, b):
         return a @ b
 
@@ -67,6 +68,18 @@ def test_a_loop_with_products_is_replayed_without_capture(cuda):
     assert counts.replayed > 30
 
 
+@on_any_cuda
+def test_a_cuda_graph_runs_on_the_callers_stream(target):
+    import cupy
+
+    def rolling(a, steps):
+        for _ in range(steps):
+            a[:] = np.roll(a, 1) + 1
+
+    with cupy.cuda.Stream(non_blocking=True):
+        assert counted(support.resident(rolling), rolling, sample(5000), 200).replayed
+
+
 def test_a_replayed_product_does_not_overwrite_the_report(cuda):
     def cubes(a, b, c, where, steps):
         b[:] = a
@@ -99,6 +112,7 @@ DEFINITE = SQUARE @ SQUARE.T
 COMPLEX = DEFINITE + np.triu(sample((8, 8)), 1) * 1j
 
 
+@on_any_cuda
 @support.cases(
     (lambda a: np.fft.fft(a), sample((3, 10), np.float32)),
     (lambda a, n: np.fft.ifft(a, n, 0, "ortho"), sample((9, 3), complex), 6),
@@ -113,15 +127,16 @@ COMPLEX = DEFINITE + np.triu(sample((8, 8)), 1) * 1j
     (lambda a: (np.linalg.eigvalsh(a), np.linalg.eigvalsh(a, "u")), COMPLEX),
     (lambda a: np.linalg.svdvals(a), sample((2, 9, 7))),
 )
-def test_routines_run_on_the_device(cuda, function, args):
-    counts = counted(cuda.program(function), function, *args)
+def test_routines_run_on_the_device(target, function, args):
+    counts = counted(df.program(function, target=target), function, *args)
     assert counts.library_calls > 0
     assert counts.uploads == sum(isinstance(x, np.ndarray) for x in args)
     results = function(*args)
     assert counts.downloads == (len(results) if type(results) is tuple else 1)
-    assert cuda.state.linalg == "ignore"
+    assert emulator.state.linalg == "ignore"
 
 
+@on_any_cuda
 @support.cases(
     (lambda a: np.linalg.inv(a), np.ones((8, 8))),
     (lambda a: np.linalg.solve(a, a[0]), np.zeros((8, 8))),
@@ -134,8 +149,8 @@ def test_routines_run_on_the_device(cuda, function, args):
     (lambda a: tuple(np.linalg.svd(a)), SQUARE),
     (lambda a: np.linalg.svd(a, compute_uv=False, hermitian=True), SQUARE),
 )
-def test_numpy_settles_what_cupy_would_get_wrong(cuda, function, args):
-    assert counted(cuda.program(function), function, *args).library_calls == 0
+def test_numpy_settles_what_cupy_would_get_wrong(target, function, args):
+    assert counted(df.program(function, target=target), function, *args).library_calls == 0
 
 
 def test_a_missing_library_is_an_error(cuda, monkeypatch):

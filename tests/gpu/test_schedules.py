@@ -14,7 +14,7 @@ from dataflow.transformations import targets
 from tests import support
 from tests.gpu import programs
 from tests.gpu.programs import KINDS
-from tests.gpu.runtimes import counted, on_both
+from tests.gpu.runtimes import counted, on_any_cuda, on_both
 from tests.graphs import traced
 from tests.support import agree_with, sample
 
@@ -42,12 +42,17 @@ def is_serial(kernel):
     return has_loop and not block_maps(kernel) and all(axis.size == 1 for axis in kernel.axes)
 
 
-@on_both
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_kind_agrees_with_numpy(gpu, kind):
+def test_each_kind_agrees_with_numpy_on_opencl(opencl, kind):
     function, args, _ = KINDS[kind]
-    counts = counted(scheduled(kind, gpu.target).compile(gpu.target), function, *args)
-    assert counts.launches > 0
+    assert counted(scheduled(kind).compile("opencl"), function, *args).launches > 0
+
+
+@on_any_cuda
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_agrees_with_numpy_on_cuda(target, kind):
+    function, args, _ = KINDS[kind]
+    assert counted(scheduled(kind, target).compile(target), function, *args).launches > 0
 
 
 @pytest.mark.parametrize("kind", KINDS)

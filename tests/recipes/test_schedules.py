@@ -335,6 +335,17 @@ def test_disable_skips_later_passes_for_this_kernel_only():
     assert len(maps(optimized(two_ranks, args, "cpu", recipe), Schedule.VECTOR)) == 1
 
 
+def test_disable_skips_tiling_on_a_gpu():
+    def turned(a):
+        return a.T.copy()
+
+    args = (sample((35, 67)),)
+    assert "__local" in automatic(turned, args, "opencl").code("opencl")
+    graph = automatic(turned, args, "opencl", recipe={"disable": ["tile_in_shared"]})
+    assert "__local" not in graph.code("opencl")
+    agree_with(graph.run, turned, *args)
+
+
 def test_disable_skips_passes_that_form_kernels(target):
     def both(x):
         return x + 1, x * 2

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dataflow.analysis.aliases import escaping
-from dataflow.analysis.kernels import block_maps, in_step, is_block_map
+from dataflow.analysis.kernels import block_maps, in_step, is_block_map, size_in_bytes
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.index import ZERO, product
@@ -15,10 +15,6 @@ from dataflow.settings import config
 from dataflow.transformations.buffers import hoist_buffer, is_small
 
 SHARED_BYTES = 28 * 1024  # OpenCL promises 32 KB, and reductions need some
-
-
-def size_in_bytes(container: Container) -> int:
-    return (container.size.constant or 0) * container.dtype.itemsize
 
 
 def padded(extent: int) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dataflow.analysis.kernels import THREADS, block_maps, is_block_map, is_outermost
+from dataflow.analysis.kernels import THREADS, block_maps, is_block_map, is_outermost, map_of
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rectangular, split
@@ -29,11 +29,6 @@ def inner_work(region: n.Region) -> Iterator[n.Scope | n.While]:
         yield from inside
 
 
-def defining(sdfg: SDFG, axis: n.Axis) -> n.Map:
-    """The map of an axis, in a graph that has changed since."""
-    return next(x for x in sdfg.walk() if isinstance(x, n.Map) and axis.name in x.binds)
-
-
 @transformation
 def map_to_blocks(sdfg: SDFG, node: n.Map) -> SDFG:
     """Give each iteration of a map a block, whose threads share out the maps and scans inside it.
@@ -45,7 +40,7 @@ def map_to_blocks(sdfg: SDFG, node: n.Map) -> SDFG:
         raise Refused(cause, node.source, "Try expand first.")
     kernel = split(node, rectangular(node.axes)).but(schedule=n.Schedule.GRID)
     sdfg = sdfg.replace(node, kernel)
-    while inner := next(inner_work(defining(sdfg, node.axes[0]).body), None):
+    while inner := next(inner_work(map_of(sdfg, node.axes[0]).body), None):
         if isinstance(inner, n.Loop):
             sdfg = parallel_scan(sdfg, inner)
         elif isinstance(inner, n.Map) and inner.schedule is n.Schedule.UNSCHEDULED:

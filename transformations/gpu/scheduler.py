@@ -14,7 +14,7 @@ from dataflow.analysis.accesses import accesses
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.cost import by_stride, operations
 from dataflow.analysis.facts import facts_at
-from dataflow.analysis.kernels import THREADS, WARP, is_outermost
+from dataflow.analysis.kernels import THREADS, WARP, is_outermost, map_of
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular
@@ -34,7 +34,7 @@ from dataflow.transformations.gpu.reductions import (
     reduction_in,
     with_own_accumulators,
 )
-from dataflow.transformations.gpu.rows import coarsen, defining, inner_work, map_to_blocks
+from dataflow.transformations.gpu.rows import coarsen, inner_work, map_to_blocks
 from dataflow.transformations.gpu.scans import RUN, parallel_scan
 from dataflow.transformations.gpu.scatters import is_scatter, scatter_on_grid
 from dataflow.transformations.gpu.sorting import expand_sort
@@ -81,7 +81,7 @@ def coalesce(sdfg: SDFG, node: n.Map) -> SDFG:
     return sdfg.replace(node, node.but(axes=(*(a for a in node.axes if a is not best), best)))
 
 
-def is_along_rows(sdfg: SDFG, node: n.Map) -> bool:
+def _is_along_rows(sdfg: SDFG, node: n.Map) -> bool:
     """Whether memory is more contiguous along the loops inside a map than along its last axis."""
     scopes = [x for x in inner_work(node.body) if isinstance(x, n.Scope)]
     balance = 0
@@ -111,11 +111,11 @@ def _share_a_schedule(sdfg: SDFG, outer: n.Map, inner: n.Map) -> bool:
         return is_scatter(outer) and is_scatter(inner) and is_same_rank
     looping = [node for node in (outer, inner) if any(inner_work(node.body))]
     if is_same_rank:
-        directions = {is_along_rows(sdfg, node) for node in looping}
+        directions = {_is_along_rows(sdfg, node) for node in looping}
         return not looping or (type(outer) is type(inner) and len(directions) == 1)
     rows = {_count(x) for x in inner_work(outer.body) if isinstance(x, n.Map)}
     rest = product(axis.size for axis in inner.axes[len(outer.axes) :])
-    is_row = type(outer) is type(inner) is n.Map and rest in rows and is_along_rows(sdfg, outer)
+    is_row = type(outer) is type(inner) is n.Map and rest in rows and _is_along_rows(sdfg, outer)
     return is_row and inner not in looping
 
 
@@ -155,7 +155,7 @@ def _spread_reduction(sdfg: SDFG, node: n.Map) -> SDFG:
 
 def _with_scalars(sdfg: SDFG, node: n.Map) -> tuple[SDFG, n.Map]:
     sdfg = with_own_accumulators(sdfg, reduction_in(node))
-    return sdfg, defining(sdfg, node.axes[0])
+    return sdfg, map_of(sdfg, node.axes[0])
 
 
 def _contract(sdfg: SDFG, node: n.Map) -> SDFG:
@@ -166,7 +166,7 @@ def _contract(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def _split_columns(sdfg: SDFG, node: n.Map) -> SDFG:
-    if is_along_rows(sdfg, node) or len(list(inner_work(node.body))) > 1:
+    if _is_along_rows(sdfg, node) or len(list(inner_work(node.body))) > 1:
         return sdfg
     sdfg, node = _with_scalars(sdfg, node)
     length = reduction_in(node).axes[0].size
@@ -179,7 +179,7 @@ def _split_columns(sdfg: SDFG, node: n.Map) -> SDFG:
 
 def _rows_in_turn(sdfg: SDFG, node: n.Map) -> SDFG:
     """A few long rows: the host goes through them, and each gets the whole grid."""
-    if not is_along_rows(sdfg, node):
+    if not _is_along_rows(sdfg, node):
         return sdfg
     pays = less(maximum(_count(node), 1) * _LONG_ROW, _width(sdfg, node))
     map_to_blocks(sdfg, node)  # it refuses unless the rows are parallel work
@@ -188,12 +188,12 @@ def _rows_in_turn(sdfg: SDFG, node: n.Map) -> SDFG:
 
 def _block_for_each_row(sdfg: SDFG, node: n.Map) -> SDFG:
     is_few = (_count(node).constant or _FULL) < BLOCKS
-    if not (is_along_rows(sdfg, node) or is_few):
+    if not (_is_along_rows(sdfg, node) or is_few):
         return sdfg
 
     def on_blocks(sdfg: SDFG, node: n.Map) -> SDFG:
         sdfg = map_to_blocks(sdfg, node)
-        if outgrown(sdfg, kernel := defining(sdfg, node.axes[0])):  # it may have to go in batches
+        if outgrown(sdfg, kernel := map_of(sdfg, node.axes[0])):  # it may have to go in batches
             return sdfg.replace(kernel, *launches(sdfg, kernel))
         return sdfg
 
@@ -227,7 +227,7 @@ def _mark_vectors(sdfg: SDFG, node: n.Map) -> SDFG:
         if not moving or (own.axes[-1].size.constant or WARP) < WARP:
             continue
         marked = pragma_swizzle(way, own, lanes)
-        reads, writes = vector_accesses(marked, defining(marked, own.axes[-1]))
+        reads, writes = vector_accesses(marked, map_of(marked, own.axes[-1]))
         if moving <= {*reads, *writes} or (config.force_swizzle and way is sdfg):
             return marked
     return sdfg

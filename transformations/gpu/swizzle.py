@@ -24,7 +24,7 @@ Aligned = dict[Memlet, Expr]  # accesses, each with what its alignment needs
 _LANES = (2, 4)
 
 
-def lanes_of(node: n.Map) -> int:
+def _lanes_of(node: n.Map) -> int:
     """2 or 4, if the last axis has so many iterations, or fewer only at the end of a range."""
     axis = node.axes[-1]
     ends = call.args if (call := axis.stop.call) and call.function == "min" else (axis.stop,)
@@ -53,7 +53,7 @@ def pragma_swizzle(sdfg: SDFG, node: n.Map, lanes: int = 4) -> SDFG:
     runs = axis.but(name=sdfg.fresh_names().fresh(f"{stem(axis.name)}_run"), step=lanes)
     inner = n.Axis(axis.name, runs.index, minimum(runs.index + lanes, axis.stop))
     loop = node.but(axes=(inner,), schedule=n.Schedule.SWIZZLE, threads=0, id=0)
-    if axis.step != 1 or not lanes_of(loop):
+    if axis.step != 1 or not _lanes_of(loop):
         cause = "The body holds a branch, a check or a loop, or the step is not 1."
         raise Refused(cause, node.source, "Try the innermost map, after hoist_checks.")
     if node.schedule is n.Schedule.SWIZZLE:
@@ -63,7 +63,7 @@ def pragma_swizzle(sdfg: SDFG, node: n.Map, lanes: int = 4) -> SDFG:
 
 def _marked(node: n.Node) -> list[n.Node] | None:
     serial = (n.Schedule.UNSCHEDULED, n.Schedule.SEQUENTIAL)
-    if not (isinstance(node, n.Map) and node.schedule in serial and lanes_of(node)):
+    if not (isinstance(node, n.Map) and node.schedule in serial and _lanes_of(node)):
         return None
     loop = node.but(axes=node.axes[-1:], schedule=n.Schedule.SWIZZLE)
     return [node.but(axes=node.axes[:-1], body=(loop.but(id=0),)) if node.axes[1:] else loop]
@@ -112,7 +112,7 @@ def _swizzle_if_marked(sdfg: SDFG, node: n.Map) -> SDFG:
     is_remainder = isinstance(parent, n.Branch) and parent.contains(n.Copy)
     if not (node.schedule is n.Schedule.SWIZZLE or (is_forced and not is_remainder)):
         return sdfg
-    if len(node.axes) > 1 and lanes_of(node):
+    if len(node.axes) > 1 and _lanes_of(node):
         outer = split(node, len(node.axes) - 1).but(schedule=n.Schedule.SEQUENTIAL)
         return sdfg.replace(node, outer)
     kernel = kernel_around(sdfg, node)
@@ -128,7 +128,7 @@ def _swizzle_if_marked(sdfg: SDFG, node: n.Map) -> SDFG:
 
 def vector_accesses(sdfg: SDFG, node: n.Map) -> tuple[Aligned, Aligned]:
     """The reads that can go ahead of all the lanes, and the writes that can follow them."""
-    if not lanes_of(node) or has_ordered_writes(sdfg, node.body):
+    if not _lanes_of(node) or has_ordered_writes(sdfg, node.body):
         return {}, {}
     kernel = kernel_around(sdfg, node)
     held = placed(sdfg, kernel) if kernel else {}
@@ -156,11 +156,11 @@ def vector_accesses(sdfg: SDFG, node: n.Map) -> tuple[Aligned, Aligned]:
 def _run(node: n.Map, element: Memlet) -> Memlet:
     axis = node.axes[-1]
     moved = element.substitute({axis.name: axis.start + positions(1)[0]})
-    return moved.but(shape=(Index.of(lanes_of(node)),))
+    return moved.but(shape=(Index.of(_lanes_of(node)),))
 
 
 def _with_vectors(sdfg: SDFG, node: n.Map, reads: Aligned, writes: Aligned) -> SDFG:
-    names, lanes, (axis,) = sdfg.fresh_names(), lanes_of(node), node.axes
+    names, lanes, (axis,) = sdfg.fresh_names(), _lanes_of(node), node.axes
 
     def vector_for(memlet: Memlet) -> Container:
         vector = Container.dense(names.fresh(memlet.container), memlet.dtype, (Index.of(lanes),))
