@@ -2,12 +2,12 @@
 
 # ruff: noqa: E402
 from pathlib import Path as _Path
+from typing import TYPE_CHECKING
 
 # A checkout without symbolic links still finds transformations/ and codegen/ beside it.
 if (_root := _Path(__file__).parent.parent).joinpath("setup.cfg").exists():
     __path__.append(str(_root))
 
-from dataflow.builder import Builder
 from dataflow.callbacks import callback
 from dataflow.errors import (
     CompileError,
@@ -18,27 +18,31 @@ from dataflow.errors import (
     UnsupportedError,
 )
 from dataflow.explicit import map as map
-from dataflow.graph import Graph
 from dataflow.jit import program
+from dataflow.lazy import import_on_use as _import_on_use
 from dataflow.settings import config
-from dataflow.transformations.registry import transformation
-from dataflow.typed import (
-    bool_,
-    complex64,
-    complex128,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    symbol,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
+
+if TYPE_CHECKING:
+    from dataflow.builder import Builder
+    from dataflow.graph import Graph
+    from dataflow.transformations.registry import transformation
+    from dataflow.typed import (
+        bool_,
+        complex64,
+        complex128,
+        float16,
+        float32,
+        float64,
+        int8,
+        int16,
+        int32,
+        int64,
+        symbol,
+        uint8,
+        uint16,
+        uint32,
+        uint64,
+    )
 
 # `map` is public too, but a star import must not hide the builtin.
 __all__ = [
@@ -70,3 +74,4 @@ __all__ = [
     "uint64",
     "uint8",
 ]
+_import_on_use(globals(), "typed", "transformations.registry", "graph", "builder")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -27,6 +28,8 @@ from dataflow.ir.structure import (
 )
 
 Array = np.ndarray[Any, Any]
+# A short last axis of a long array, such as the 3 of N x 3, is worth a version of its own.
+SHORT_AXIS, LONG_ARRAY = 4, 64
 _NUMPY, _PLAIN = (np.ndarray, np.number, np.bool_), {dict, tuple, list, str, bool, type(None)}
 _ADVICE = "Build a graph for these arguments with `program.graph(...)`, or call the program."
 
@@ -54,8 +57,9 @@ def split(
     bound = python.bind(*args, **kwargs)
     bound.apply_defaults()
     leaves: list[Any] = []
+    generator = getattr(sys.modules.get("numpy.random"), "Generator", None)  # slow to import
     given = {
-        name: RandomGenerator(id(value)) if type(value) is np.random.Generator else value
+        name: RandomGenerator(id(value)) if type(value) is generator else value
         for name, value in bound.arguments.items()
     }
     try:

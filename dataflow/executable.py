@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import gc
 import io
 import pickle
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import copy_context
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from dataflow import arguments, device_arrays, machine
+from dataflow import arguments, device_arrays
 from dataflow.codegen.cpu import c_source
 from dataflow.codegen.dialects import DIALECTS
 from dataflow.codegen.kernels import kernel_source
 from dataflow.codegen.runtime import cache as disk
-from dataflow.codegen.runtime import cpu
+from dataflow.codegen.runtime import cpu, entry
 from dataflow.codegen.runtime.device import Device
 from dataflow.codegen.runtime.devices import device_for
 from dataflow.codegen.runtime.plan import Plan
@@ -28,33 +23,13 @@ from dataflow.errors import GuardError, UnsupportedError
 from dataflow.ir.nodes import Return
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.structure import Static
-from dataflow.settings import code_settings, config
+from dataflow.settings import compiling, config
 from dataflow.transformations.dumps import dump
-from dataflow.transformations.optimize import optimize
 from dataflow.transformations.recipes.files import current_recipes
 from dataflow.transformations.recipes.search import guided, recipe_flags
 from dataflow.transformations.targets import scheduled as schedule
 
 _PLANS = 16  # for each graph: a plan keeps its context alive
-
-
-@contextmanager
-def compiling(settings: Mapping[str, Any]) -> Iterator[None]:
-    """With these settings, and with the collector paused: it would scan the nodes over and over."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        with config.override(**settings):
-            yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-def known_target(target: str) -> str:
-    if target not in DIALECTS:
-        raise ValueError(f"target must be one of {', '.join(map(repr, DIALECTS))}, not {target!r}")
-    return target
 
 
 def source_of(scheduled: SDFG, target: str) -> str:
@@ -113,11 +88,14 @@ class Executable:
         self._description = f"<{scheduled.name} compiled for {target}>"
         if target == "cpu" and config.dump_code:
             source_of(scheduled, target)
+        # It takes one value for each parameter, and gives NotImplemented if a guard fails.
+        self._run: Callable[..., Any]
         with recipe_flags(scheduled, target):
-            # It takes one value for each parameter, and gives NotImplemented if a guard fails.
-            self._run: Callable[..., Any] = (
-                cpu.load(scheduled) if target == "cpu" else _OnDevice(scheduled, target, leaves)
-            )
+            if target == "cpu":
+                self._binary = cpu.binary(scheduled)
+                self._run = entry.function(self._signature, self._binary)
+            else:
+                self._run = _OnDevice(scheduled, target, leaves)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return arguments.checked_call(self._signature, self._run, args, kwargs)
@@ -135,8 +113,7 @@ def optimized(sdfg: SDFG, target: str) -> SDFG:
     pickler = pickle.Pickler(key)
     pickler.fast = True  # equal graphs must give equal bytes, however their parts are shared
     described = sdfg.signature.parameters, sdfg.signature.guards, sdfg.arguments, sdfg.body
-    pickler.dump((described, target, code_settings(), machine.tuning()))
-    pickler.dump((np.__version__, _own_version()))
+    pickler.dump((described, target, disk.circumstances()))
     pickler.dump([(sdfg.name, recipe.is_passed, repr(recipe.data)) for recipe in recipes])
 
     def make(path: Path) -> None:
@@ -145,13 +122,3 @@ def optimized(sdfg: SDFG, target: str) -> SDFG:
 
     given, body = pickle.loads(disk.entry(".graph", key.getvalue(), make).read_bytes())
     return SDFG(sdfg.name, sdfg.signature, given, body)
-
-
-@cache
-def _own_version() -> list[tuple[str, int, int]]:
-    """It changes with any edit to the code that makes decisions."""
-    folders = [Path(code.__code__.co_filename).parent for code in (optimize, SDFG.walk)]
-    files = [
-        f for folder in (*folders, folders[1].parent / "analysis") for f in folder.rglob("*.py")
-    ]
-    return sorted((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files)

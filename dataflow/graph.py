@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dataflow import arguments
+from dataflow.codegen.dialects import known_target
 from dataflow.errors import Refused, Source
-from dataflow.executable import Executable, compiling, known_target, source_of
+from dataflow.executable import Executable, source_of
 from dataflow.frontend.tracing import is_observed
 from dataflow.interpreter import Interpreter
 from dataflow.ir import text
@@ -23,7 +24,7 @@ from dataflow.ir.names import stem
 from dataflow.ir.nodes import Node
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import Unreduced, unreduced, verify
-from dataflow.settings import parse_settings
+from dataflow.settings import compiling, parse_settings
 from dataflow.transformations import registry
 from dataflow.transformations.recipes.files import current_recipes
 from dataflow.transformations.recipes.format import VERSION, Recipe

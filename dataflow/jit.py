@@ -6,17 +6,22 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from types import FunctionType, MethodType
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from dataflow import arguments
-from dataflow.executable import Executable, compiling, device_settings, known_target, optimized
-from dataflow.frontend.annotated import trace_annotated
-from dataflow.frontend.calls import Inlinable
-from dataflow.frontend.tracing import Traced, trace
-from dataflow.graph import Graph
-from dataflow.ir.structure import Leaf
-from dataflow.settings import code_settings, config, parse_settings, raw_settings
+from dataflow.codegen.dialects import known_target
+from dataflow.codegen.runtime import entry
+from dataflow.frontend.registry import Inlinable
+from dataflow.frontend.watches import Watches
+from dataflow.ir.signature import Signature
+from dataflow.settings import code_settings, compiling, config, parse_settings, raw_settings
+from dataflow.shortcuts import Shortcut
+
+# The compiler is imported where it is used: that takes longer than to load a cached program.
+if TYPE_CHECKING:
+    from dataflow.graph import Graph
 
 _SPECIALISED, _KEPT = 8, 64  # versions: that may be tied to short axes, and in all
 
@@ -24,27 +29,23 @@ _SPECIALISED, _KEPT = 8, 64  # versions: that may be tied to short axes, and in 
 class _Version:
     """A program compiled for one kind of arguments, and for the globals as they were."""
 
-    def __init__(self, traced: Traced, target: str, leaves: Sequence[Any]) -> None:
-        self.signature = signature = traced.sdfg.signature
-        self.is_current = traced.watches.unchanged
-        with config.override(**device_settings(target, leaves)):
-            best = optimized(traced.sdfg, target)
-        self.run = Executable(best, target, leaves)._run
-        is_flat = not signature.shared and all(
-            isinstance(item, Leaf) and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
-            for item, parameter in zip(
-                signature.structure.items, signature.python.parameters.values(), strict=True
-            )
-        )
-        # So many positional arguments are the graph's parameters as they stand.
-        self.flat_count = len(signature.structure.items) if is_flat else -1
+    def __init__(self, signature: Signature, run: Callable[..., Any], watches: Watches) -> None:
+        self.signature, self.run, self.watches = signature, run, watches
+        is_on_cpu = getattr(run, "target", "cpu") == "cpu"
+        self.route = entry.route(signature, run, watches.for_dispatch()) if is_on_cpu else None
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """NotImplemented if it does not fit."""
+        if not self.watches.unchanged():
+            return NotImplemented
         return arguments.call(self.signature, self.run, args, kwargs)
 
 
 class Program(Inlinable):
     """A function that is compiled when it is called."""
+
+    __slots__ = ("__call__",)  # so that each program can have its own, written in C
+    __call__: Callable[..., Any]
 
     def __init__(
         self, function: FunctionType, target: str | None, settings: dict[str, Any]
@@ -54,24 +55,27 @@ class Program(Inlinable):
         self._by_settings: dict[tuple[Any, ...], list[_Version]] = {}
         self._latest: tuple[Any, list[_Version]] = (None, [])
         self._lock = threading.RLock()
+        self.__call__ = self._call
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The way for every call that dispatch.c has no route for."""
         raw, versions = self._latest
         if raw != raw_settings():
-            versions = self._versions(self._target or "cpu")
-            self._latest = raw_settings(), versions
+            versions = self._reroute()
         for version in versions:
-            if version.is_current():
-                if len(args) == version.flat_count and not kwargs:
-                    result = version.run(*args, *version.signature.captured)
-                else:
-                    result = version.call(args, kwargs)
-                if result is not NotImplemented:
-                    return result
+            if (result := version.call(args, kwargs)) is not NotImplemented:
+                return result
         return self._call_carefully(args, kwargs)
 
+    def _reroute(self) -> list[_Version]:
+        """Make calls go to the versions for the current settings."""
+        self._latest = raw, versions = raw_settings(), self._versions(self._target or "cpu")
+        routes = [version.route for version in versions if version.route]
+        self.__call__ = entry.dispatcher(routes, raw, self._call) if routes else self._call
+        return versions
+
     def _call_carefully(self, args: Any, kwargs: Any) -> Any:
-        """The way for unaligned and device arrays, and for arguments that no version may fit."""
+        """The way for device arrays, and for arguments that no version may fit."""
         leaves = arguments.split(
             inspect.signature(self.__wrapped__, follow_wrapped=False), args, kwargs
         )[1]
@@ -79,31 +83,48 @@ class Program(Inlinable):
         tried: set[_Version] = set()
         while True:
             with self._lock:  # meanwhile another thread may have compiled what is needed
-                untried = [version for version in versions if version not in tried]
-                if not untried:
-                    new = self._compile(versions, target, leaves, args, kwargs)
+                if not (untried := [version for version in versions if version not in tried]):
+                    with compiling(self._settings):
+                        new = self._new_version(len(versions), target, leaves, args, kwargs)
+                    versions.insert(0, new)
+                    del versions[_KEPT:]
+                    self._reroute()
                     break
             tried.update(untried)
-            for version in (each for each in untried if each.is_current()):
+            for version in untried:
                 if (result := version.call(args, kwargs)) is not NotImplemented:
                     return result
         return arguments.checked_call(new.signature, new.run, args, kwargs)
+
+    def _new_version(
+        self, count: int, target: str, leaves: list[Any], args: Any, kwargs: Any
+    ) -> _Version:
+        function, specialise = self.__wrapped__, count < _SPECIALISED
+        shortcut = Shortcut.of(function, args, kwargs) if target == "cpu" and specialise else None
+        if shortcut and (found := shortcut.load()):
+            return _Version(*found, shortcut.watches)
+        with entry.runtime_built_meanwhile() if target == "cpu" else nullcontext():
+            from dataflow.executable import Executable, device_settings, optimized
+            from dataflow.frontend.tracing import trace
+
+            traced = trace(function, args, kwargs, specialise)
+            with config.override(**device_settings(target, leaves)):
+                best = optimized(traced.sdfg, target)
+        executable = Executable(best, target, leaves)
+        if shortcut:
+            shortcut.store(best.signature, executable._binary, traced.watches)
+        return _Version(best.signature, executable._run, traced.watches)
 
     def _versions(self, target: str) -> list[_Version]:
         with config.override(**self._settings):
             return self._by_settings.setdefault((target, *code_settings()), [])
 
-    def _compile(
-        self, versions: list[_Version], target: str, leaves: list[Any], args: Any, kwargs: Any
-    ) -> _Version:
-        with compiling(self._settings):
-            traced = trace(self.__wrapped__, args, kwargs, len(versions) < _SPECIALISED)
-            versions.insert(0, version := _Version(traced, target, leaves))
-            del versions[_KEPT:]
-        return version
-
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph as written, for arguments of this kind, or as the annotations say."""
+        from dataflow.frontend.annotated import trace_annotated
+        from dataflow.frontend.tracing import trace
+        from dataflow.graph import Graph
+
         with config.override(**self._settings):
             if not (args or kwargs) and inspect.signature(self.__wrapped__).parameters:
                 return Graph._of(trace_annotated(self.__wrapped__), self._settings)

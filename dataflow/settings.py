@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import gc
 import json
 import operator
 import os
@@ -172,17 +173,25 @@ def code_settings() -> tuple[Any, ...]:
     return tuple(getattr(config, name) for name, s in _SETTINGS.items() if s.changes_code)
 
 
-# os.environ encodes each key that it is asked for, which would cost more than a whole call.
-_ENVIRONMENT = getattr(os.environ, "_data", os.environ)
-_NAMES_SET = _ENVIRONMENT.keys()
-_VARIABLES = [
-    getattr(os.environ, "encodekey", str)(variable)
-    for variable in ("CC", *(s.variable for s in _SETTINGS.values() if s.changes_code))
-]
+@contextmanager
+def compiling(settings: Mapping[str, Any]) -> Iterator[None]:
+    """With these settings, and with the collector paused: it would scan the nodes over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        with config.override(**settings):
+            yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
-def raw_settings() -> tuple[Any, ...]:
+WATCHED_PREFIXES = (b"DATAFLOW_", b"CC", b"OMP_NUM_THREADS")
+# os.environ decodes all that it gives out, which would cost more than a whole call.
+_ENVIRONMENT: Mapping[bytes, bytes] = getattr(os.environb, "_data", os.environb)
+
+
+def raw_settings() -> tuple[Mapping[str, Any], bytes]:
     """What `code_settings` depends on, unparsed and quick to get."""
-    if _NAMES_SET.isdisjoint(_VARIABLES):
-        return (overrides.get(),)
-    return (overrides.get(), *map(_ENVIRONMENT.get, _VARIABLES))
+    items = [item for item in list(_ENVIRONMENT.items()) if item[0].startswith(WATCHED_PREFIXES)]
+    return overrides.get(), b"".join([b"%b=%b\0" % item for item in items])

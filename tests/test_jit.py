@@ -1,7 +1,10 @@
 """The decorator, the guards of compiled callables, and the disk cache."""
 
 import pickle
+import sys
+from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -27,9 +30,9 @@ def square(a):
 
 @pytest.fixture
 def compiled(monkeypatch):
-    """The math mode of each version that is compiled."""
-    modes, make = [], jit.Executable
-    monkeypatch.setattr(jit, "Executable", lambda *x: (modes.append(df.config.math), make(*x))[1])
+    """The math mode of each version that is compiled or loaded."""
+    modes, make = [], jit._Version
+    monkeypatch.setattr(jit, "_Version", lambda *x: (modes.append(df.config.math), make(*x))[1])
     return modes
 
 
@@ -83,6 +86,83 @@ def test_settings_are_noticed(compiled, monkeypatch):
     monkeypatch.delenv("DATAFLOW_MATH")
     free(a)
     assert compiled == ["default", "strict", "fast", "strict"]
+
+
+def python_frames(call):
+    """How many Python functions run during a call, besides itself."""
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return events.count("call") - 1
+
+
+Point = namedtuple("Point", "x y")
+PAIR, OTHER_PAIR = (1, Point(2.0, None)), (5, Point(0.5, None))
+TAPS, WEIGHTS = [1, 2], np.array([1.0, 2.0])
+
+
+def spelled(a, /, b, mode="sum", *, pair=PAIR):
+    scaled = a * pair[0] * TAPS[1] * WEIGHTS - b * pair[1].x + OFFSET
+    return scaled.sum() if mode == "sum" else scaled
+
+
+def test_a_warm_call_runs_no_python():
+    program, a, b = df.program(spelled), sample(2), sample(2, seed=1)
+    for call in [
+        lambda f: f(a, b),
+        lambda f: f(a, b=b),
+        lambda f: f(b, a, "all"),
+        lambda f: f(b, pair=OTHER_PAIR, mode="all", b=a),
+    ]:
+        assert_same([call(program), call(program)], [call(spelled)] * 2)
+        assert python_frames(partial(call, program)) == 0
+
+
+def test_a_warm_call_refuses_what_python_does():
+    program, a = df.program(spelled), sample(2)
+    program(a, a)
+    for args, kwargs in [
+        ((a,), {}),
+        ((), {"a": a, "b": a}),
+        ((a, a), {"b": a}),
+        ((a, a), {"other": 1}),
+        ((a, a, "sum", PAIR), {}),
+    ]:
+        with pytest.raises(TypeError):
+            program(*args, **kwargs)
+    with pytest.raises(AttributeError):
+        program(a, a, pair=(1, (2.0, None)))
+
+
+def test_a_warm_call_gets_used_to_an_equal_global(monkeypatch, compiled):
+    program, a = df.program(spelled), sample(2)
+    for _ in range(2):
+        monkeypatch.setitem(globals(), "OFFSET", float("2.5"))
+        agree_with(program, spelled, a, a)
+    assert (len(compiled), python_frames(lambda: program(a, a))) == (1, 0)
+
+
+def test_each_task_has_its_own_settings(compiled):
+    program, a = df.program(square.__wrapped__), sample(3)
+    program(a)
+    with ThreadPoolExecutor(1) as other, df.config.override(math="strict"):
+        other.submit(program, a).result()
+        assert compiled == ["default"]
+        program(a)
+    assert compiled == ["default", "strict"]
+
+
+@pytest.mark.parametrize("variable", ["DATAFLOW_THREADS", "OMP_NUM_THREADS"])
+def test_a_variable_is_noticed_when_set_changed_and_removed(variable, compiled, monkeypatch):
+    monkeypatch.delenv("DATAFLOW_THREADS", raising=False)
+    program, a = df.program(square.__wrapped__), sample(3)
+    for count, value in enumerate(["771", "772", "77", None], 1):
+        monkeypatch.setenv(variable, value) if value else monkeypatch.delenv(variable)
+        program(a)
+        assert (len(compiled), python_frames(lambda: program(a))) == (count, 0)
 
 
 def test_threads_compile_once(compiled):
@@ -167,7 +247,8 @@ def smooth(a):
 started = []
 sys.addaudithook(lambda event, args: event == "subprocess.Popen" and started.append(args))
 total = smooth(np.ones((3, 20)))
-print(total, len(started), *sorted({"islpy", "sympy", "networkx", "pyopencl"} & sys.modules.keys()))
+slow = {"islpy", "sympy", "networkx", "pyopencl", "dataflow.transformations", "dataflow.ir.nodes"}
+print(total, len(started), *sorted({*slow, "dataflow.frontend.tracing"} & sys.modules.keys()))
 """
 
 

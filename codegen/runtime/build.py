@@ -7,12 +7,10 @@ import os
 import platform
 import shlex
 import shutil
-import subprocess
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from dataflow import machine
@@ -67,14 +65,25 @@ def _glibc_with_vector_math() -> int:
         return 0
 
 
-def load(source: str, flags: Sequence[str]) -> ctypes.PyDLL:
+def toolchain() -> tuple[object, ...]:
+    """What a library depends on besides its source and its flags."""
     command = compiler()
+    return command, os.stat(command[0]).st_mtime_ns, _glibc_with_vector_math(), machine.identity()
+
+
+def library(source: str, flags: Sequence[str]) -> str:
+    """The path of a shared library, from the cache if it is there."""
     linking = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
     flags = ["-std=gnu11", "-shared", "-fPIC", "-w", *linking, *flags]
-    built_by = command, os.stat(command[0]).st_mtime_ns, flags, machine.identity()
-    key = repr([source, *built_by]).encode()
+    key = repr([source, flags, toolchain()]).encode()
+    return str(disk.entry(".so", key, partial(_build, compiler(), source, flags, key)))
 
-    def run(file: Path, *given: str | Path) -> None:
+
+def _build(command: list[str], source: str, flags: list[str], key: bytes, library: Path) -> None:
+    import subprocess  # a cached program starts without these two
+    from concurrent.futures import ThreadPoolExecutor
+
+    def run(*given: str | Path) -> None:
         done = subprocess.run([*command, *given, *flags], capture_output=True, text=True)
         if done.returncode:
             kept = disk.entry(".c", key, lambda path: path.write_text(source))
@@ -82,33 +91,24 @@ def load(source: str, flags: Sequence[str]) -> ctypes.PyDLL:
             advice = f"If the compiler builds other C programs, report this with the file {kept}."
             raise CompileError(f"{shlex.join(command)} failed:\n{log}", advice=advice)
 
-    def build(library: Path) -> None:
-        (file := library.with_suffix(".c")).write_text(source)
-        if (parts := min(config.threads, source.count("#if DF_COMPILES") // _FUNCTIONS_EACH)) < 2:
-            return run(file, file, "-o", library)
-        objects = [library.with_suffix(f".{k}.o") for k in range(parts)]
-        with ThreadPoolExecutor(parts) as pool:
-            jobs = [
-                pool.submit(
-                    copy_context().run,
-                    run,
-                    file,
-                    "-c",
-                    file,
-                    "-o",
-                    out,
-                    f"-DDF_PARTS={parts}",
-                    f"-DDF_PART={k}",
-                )
-                for k, out in enumerate(objects)
-            ]
-        for job in jobs:
-            job.result()
-        run(file, *objects, "-o", library)
+    (file := library.with_suffix(".c")).write_text(source)
+    if (parts := min(config.threads, source.count("#if DF_COMPILES") // _FUNCTIONS_EACH)) < 2:
+        return run(file, "-o", library)
+    objects = [library.with_suffix(f".{k}.o") for k in range(parts)]
+    split = ["-c", str(file), f"-DDF_PARTS={parts}"]
+    with ThreadPoolExecutor(parts) as pool:
+        jobs = [
+            pool.submit(copy_context().run, partial(run, *split, f"-DDF_PART={k}", "-o", out))
+            for k, out in enumerate(objects)
+        ]
+    for job in jobs:
+        job.result()
+    run(*objects, "-o", library)
 
-    path = disk.entry(".so", key, build)
+
+def load(path: str) -> ctypes.PyDLL:
     try:
-        return ctypes.PyDLL(str(path))
+        return ctypes.PyDLL(path)
     except OSError as error:
         advice = "Set DATAFLOW_CACHE_DIR to a folder from which programs may be run."
         raise CompileError(

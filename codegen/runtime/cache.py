@@ -4,27 +4,50 @@ from __future__ import annotations
 
 import hashlib
 import os
-import tempfile
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from dataflow.settings import config
+import numpy as np
+
+from dataflow import machine
+from dataflow.settings import code_settings, config
+
+if TYPE_CHECKING:
+    from tempfile import TemporaryDirectory
 
 T = TypeVar("T")
 
+_OWN, _CODEGEN = Path(machine.__file__).resolve().parent, Path(__file__).resolve().parents[1]
+# In a checkout these lie side by side. Installed, the first holds the others.
+_HOMES = [
+    _OWN,
+    *([] if _CODEGEN.parent == _OWN else [_CODEGEN, _CODEGEN.with_name("transformations")]),
+]
+
 
 def entry(suffix: str, key: bytes, make: Callable[[Path], object]) -> Path:
-    """The file for a key. If it is missing or damaged, `make` writes it, under another name."""
-    path = _folder(config.cache_dir.absolute()) / f"{_digest(key)}{suffix}"
-    seal = path.with_name(f"{path.name}.sha")
-    with suppress(OSError):
-        if _digest(path.read_bytes()) == seal.read_text(errors="replace"):
-            return path
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+    """The file for a key. If it is missing or damaged, `make` writes it."""
+    return found(suffix, key) or store(suffix, key, make)
+
+
+def found(suffix: str, key: bytes) -> Path | None:
+    return path if is_intact(path := _path(suffix, key)) else None
+
+
+def is_intact(path: Path | str) -> bool:
+    try:
+        return _digest(Path(path).read_bytes()) == _seal(path).read_text(errors="replace")
+    except OSError:
+        return False
+
+
+def store(suffix: str, key: bytes, make: Callable[[Path], object]) -> Path:
+    """`make` writes the file under another name, so that nobody sees half of it."""
+    seal = _seal(path := _path(suffix, key))
+    with _scratch(path.parent) as scratch:
         make(draft := Path(scratch) / path.name)
         (draft_seal := Path(scratch) / seal.name).write_text(_digest(draft.read_bytes()))
         draft.replace(path)
@@ -44,8 +67,35 @@ def loaded(
     try:
         return load(binary)
     except rejection:
-        path.with_name(f"{path.name}.sha").unlink(missing_ok=True)
+        _seal(path).unlink(missing_ok=True)
         return load(entry(suffix, key, make).read_bytes())
+
+
+def circumstances() -> tuple[object, ...]:
+    """What the compiler's decisions depend on, besides the program and the recipes."""
+    return code_settings(), machine.tuning(), np.__version__, _own_version()
+
+
+@cache
+def _own_version() -> str:
+    """It changes with any edit to this package."""
+    files = []
+    for home in _HOMES:
+        for folder, inner, names in os.walk(home):  # which does not follow links
+            inner[:] = [name for name in inner if name != "__pycache__"]
+            for name in names:
+                if name.endswith((".py", ".pyc", ".c", ".h")):
+                    status = os.stat(f"{folder}/{name}")
+                    files.append((folder, name, status.st_size, status.st_mtime_ns))
+    return _digest(repr(sorted(files)).encode())
+
+
+def _path(suffix: str, key: bytes) -> Path:
+    return _folder(config.cache_dir.absolute()) / f"{_digest(key)}{suffix}"
+
+
+def _seal(path: Path | str) -> Path:
+    return Path(f"{path}.sha")
 
 
 def _digest(data: bytes) -> str:
@@ -69,10 +119,16 @@ def _folder(wanted: Path) -> Path:
 
 
 @cache
-def _stand_in(wanted: Path) -> tempfile.TemporaryDirectory[str]:
+def _stand_in(wanted: Path) -> TemporaryDirectory[str]:
     warnings.warn(
         f"dataflow cannot keep its cache in {wanted}, which must be writeable by you and not by "
         "everyone. Set DATAFLOW_CACHE_DIR; until then each process compiles afresh.",
         stacklevel=1,
     )
-    return tempfile.TemporaryDirectory(prefix="dataflow-")
+    return _scratch(None)
+
+
+def _scratch(inside: Path | None) -> TemporaryDirectory[str]:
+    import tempfile  # a cached program starts without it
+
+    return tempfile.TemporaryDirectory(prefix="dataflow-", dir=inside)

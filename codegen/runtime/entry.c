@@ -4,6 +4,7 @@ typedef struct { char head[DF_OBJECT_HEAD - sizeof(void *)]; void *type; } Objec
 typedef struct { Object head; void *scalar; char kind, code, order, unused; int number; df_i64 flags, size; } Dtype;
 typedef struct { Object head; char *data; int rank; df_i64 *shape, *strides; Object *base; Dtype *dtype; int flags; } Array;
 typedef struct { Object head; int in, out, all, identity; df_gufunc **loops; void **data; int count, unused; char *name, *types; } Ufunc;
+typedef struct { const char *name; void *function; int flags; const char *doc; } Method;
 enum { ALIGNED = 0x100, WRITEABLE = 0x400, METH_FASTCALL = 0x80, TYPES = 24 };
 
 extern Object _Py_NoneStruct, _Py_NotImplementedStruct, PyFloat_Type, PyLong_Type, PyComplex_Type;
@@ -12,7 +13,6 @@ Object *PyCFunction_NewEx(void *, Object *, Object *), *PyObject_CallObject(Obje
 Object *PyCapsule_New(void *, const char *, void (*)(Object *)), *PyTuple_New(df_i64);
 Object *PyLong_FromLongLong(df_i64), *PyFloat_FromDouble(double), *PyBool_FromLong(long);
 Object *PyComplex_FromDoubles(double, double), *PyObject_CallFunction(Object *, const char *, ...);
-Object *PyTuple_GetItem(Object *, df_i64);
 void *PyCapsule_GetPointer(Object *, const char *), *PyLong_AsVoidPtr(Object *);
 int PyTuple_SetItem(Object *, df_i64, Object *), PyType_IsSubtype(void *, void *);
 df_i64 PyLong_AsLongLongAndOverflow(Object *, int *);
@@ -28,7 +28,7 @@ static df_gufunc *matmul[TYPES];
 #define new_array NUMPY(94, Object *, void *, Dtype *, int, df_i64 *, df_i64 *, void *, int, Object *)
 #define set_base NUMPY(282, int, Object *, Object *)
 
-/* These three mirror the structures in cpu.py. */
+/* These three mirror the structures in entry.py. */
 typedef struct { int kind, dtype_kind, size, rank, written; } Parameter;
 typedef struct { int first, second; } Pair;
 typedef struct {
@@ -41,6 +41,8 @@ typedef struct {
 
 typedef struct { df_call call; Program *program; Object *const *given; void *thread; } Call;
 typedef struct { char *low, *high; } Span;
+
+static Object *at(Object *tuple, df_i64 k) { return ((Object **)((char *)tuple + DF_TUPLE_HEAD))[k]; }
 
 static Object *shared(void *object) { return Py_IncRef(object), object; }
 
@@ -156,7 +158,7 @@ static int call_host(df_call *inner) {
 
 /* Gives NotImplemented, and runs nothing, if the arguments do not meet the guards. */
 static Object *run(Object *self, Object *const *given, df_i64 count) {
-    Program *program = PyLong_AsVoidPtr(PyTuple_GetItem(self, 0));
+    Program *program = PyLong_AsVoidPtr(at(self, 0));
     if (count != program->count) return shared(&_Py_NotImplementedStruct);
     df_i64 slots[program->slots + 1], *next = slots;
     Span spans[count + 1];
@@ -189,7 +191,7 @@ static Object *run(Object *self, Object *const *given, df_i64 count) {
 
 /* `self` is a tuple: the address of a Program, then whatever must live as long. */
 Object *df_function(Object *self) {
-    static struct { const char *name; void *function; int flags; const char *doc; } method = {"run", run, METH_FASTCALL};
+    static Method method = {"run", run, METH_FASTCALL};
     return PyCFunction_NewEx(&method, self, 0);
 }
 

@@ -34,7 +34,13 @@ from dataflow.frontend.liveness import liveness
 from dataflow.frontend.loops import Loops
 from dataflow.frontend.numpy.creation import as_dtype
 from dataflow.frontend.operations import is_plain
-from dataflow.frontend.registry import IMPLEMENTATIONS, PRIMITIVES, PURE, register_imported
+from dataflow.frontend.registry import (
+    IMPLEMENTATIONS,
+    PRIMITIVES,
+    PURE,
+    Inlinable,
+    register_imported,
+)
 from dataflow.frontend.values import (
     Array,
     Choice,
@@ -58,12 +64,6 @@ _STRUCTURAL = {
 _OF_SEVERAL = (np.dstack, np.block, np.lexsort, np.choose, np.linalg.multi_dot)  # of arrays
 
 
-class Inlinable:
-    """A wrapper that behaves like its `__wrapped__` function, as a program does."""
-
-    __wrapped__: Any
-
-
 class Frame(Loops):
     """One call of a function."""
 
@@ -84,7 +84,7 @@ class Frame(Loops):
                 return self.call(function.__wrapped__, args, kwargs)
             case partial():
                 given, keywords = environment.imported(
-                    "argument", (function.args, function.keywords)
+                    "argument", (function.args, function.keywords), _is_ours(function.func)
                 )
                 return self.call(function.func, [*given, *args], keywords | kwargs)
             case Function():
@@ -232,8 +232,9 @@ def run_function(
     finish(None)
 
 
-def _is_ours(function: FunctionType) -> bool:
-    return function.__globals__["__name__"].startswith("dataflow.")
+def _is_ours(function: Any) -> bool:
+    is_python = isinstance(function, FunctionType)
+    return is_python and function.__globals__.get("__name__", "").startswith("dataflow.")
 
 
 def _check_arguments(

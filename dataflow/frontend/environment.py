@@ -28,19 +28,11 @@ class Environment:
 
     def variable(self, function: FunctionType, name: str) -> Value:
         """A free or global variable of a function."""
-        if name in function.__code__.co_freevars:
-            assert function.__closure__
-            owner: Any = function.__closure__[function.__code__.co_freevars.index(name)]
-            # Reading an empty cell raises, which a watch takes for a change.
-            getter = partial(getattr, owner, "cell_contents")
-            if _contents(owner) is Unbound:
-                getter = partial(_contents, owner)
-        else:
-            owner, getter = function.__globals__, partial(function.__globals__.get, name, Unbound)
-        value = getter() if is_library(function) else self.watches.read((id(owner), name), getter)
+        is_fixed = is_library(function)
+        value = (Watches() if is_fixed else self.watches).variable(function, name)
         if value is Unbound and (value := getattr(builtins, name, Unbound)) is Unbound:
             raise Raises(NameError, f"name '{name}' is not defined")
-        return self.imported(name, value)
+        return self.imported(name, value, is_fixed)
 
     def member(self, kind: type, name: str, after: type | None = None) -> Any:
         """What a class or one of its bases, or those `after` one, defines under a name."""
@@ -68,26 +60,19 @@ class Environment:
             return Unbound
         return self.imported(name, self.watches.read((id(owner), name), getter))
 
-    def imported(self, name: str, value: Any) -> Value:
+    def imported(self, name: str, value: Any, is_fixed: bool = False) -> Value:
         """An outside value as a compile-time one. Its arrays are passed at each call."""
         if isinstance(value, np.ndarray):
             if id(value) not in self._arrays:
                 self._arrays[id(value)] = self.parameters.captured(name, value)
                 self.watches.array(value)
             return self._arrays[id(value)]
-        if type(value) in (list, dict, set):
+        if type(value) in (list, dict, set) and not is_fixed:
             self.watches.table(value)
         if not is_group(value):
             return frozenset(value) if type(value) is set else value
         keys, items = members(value)
         try:
-            return regroup(type(value), keys, [self.imported(name, item) for item in items])
+            return regroup(type(value), keys, [self.imported(name, x, is_fixed) for x in items])
         except RecursionError:
             raise UnsupportedError(f"`{name}` holds itself, which is not supported.") from None
-
-
-def _contents(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return Unbound

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from inspect import Parameter, Signature
 from types import FunctionType
 from typing import Any
@@ -63,10 +62,12 @@ class Function(Dynamic):
     def of(function: FunctionType, environment: Environment) -> Function:
         definition, file = definition_of(function)
         if not is_library(function):
-            for name in ("__code__", "__defaults__", "__kwdefaults__"):
-                environment.watches.read((id(function), name), partial(getattr, function, name))
+            environment.watches.function(function)
         defaults = [environment.imported("default", value) for value in function.__defaults__ or ()]
-        keywords = environment.imported("default", function.__kwdefaults__ or ()) or {}
+        keywords = {
+            name: environment.imported("default", value)
+            for name, value in (function.__kwdefaults__ or {}).items()
+        }
         return Function(
             definition, file, function, signature_of(definition.args, defaults, keywords)
         )

@@ -18,8 +18,6 @@ from dataflow.ir.index import INT64, ONE, ZERO, Index, maximum, product
 from dataflow.ir.memory import Container, Shape, dense_strides, positions
 from dataflow.ir.signature import Kind, Parameter
 
-# A short last axis of a long array, such as the 3 of N x 3, is worth a version of its own.
-_SHORT_AXIS, _LONG_ARRAY = 4, 64
 _COINCIDENCE = 16  # a smaller integer often equals a size by chance
 
 
@@ -68,8 +66,8 @@ class Parameters:
         for _, example in given:
             if (
                 np.ndim(example) > 1
-                and example.shape[-1] <= _SHORT_AXIS
-                and example.size >= _LONG_ARRAY
+                and example.shape[-1] <= arguments.SHORT_AXIS
+                and example.size >= arguments.LONG_ARRAY
             ):
                 leaders[example.shape[-1]] = Index.of(example.shape[-1])
         for parameter, example in given:

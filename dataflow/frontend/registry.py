@@ -15,6 +15,12 @@ PURE: set[Any] = set()  # may simply be called, when all their arguments are sta
 ON_IMPORT: dict[str, Callable[[Any], None]] = {}
 
 
+class Inlinable:
+    """A wrapper that behaves like its `__wrapped__` function, as a program does."""
+
+    __wrapped__: Any
+
+
 def register_imported() -> None:
     for name in [name for name in ON_IMPORT if name in sys.modules]:
         ON_IMPORT.pop(name)(sys.modules[name])

@@ -36,11 +36,6 @@ class File:
         return Source(self.name, node.lineno, text, (start, stop))
 
 
-def remember_source(function: FunctionType) -> None:
-    """Read a function's file now, so that editing it later does no harm."""
-    linecache.getlines(function.__code__.co_filename, function.__globals__)
-
-
 def definition_of(function: FunctionType) -> tuple[Definition, File]:
     code = function.__code__
     for _ in range(2):

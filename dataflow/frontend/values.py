@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.errors import UnsupportedError
+from dataflow.frontend.watches import Unbound as Unbound
 from dataflow.ir.expr import BOOL, FLOAT64, constant, value_of
 from dataflow.ir.index import INT64, Index, product
 from dataflow.ir.memory import Container, Memlet, Shape
@@ -195,10 +196,6 @@ class OneShot(Dynamic):
     @property
     def names(self) -> frozenset[str]:
         return names_in(self.source)
-
-
-class Unbound:
-    """The value of a variable that has none."""
 
 
 class Raises(Exception):

@@ -3,36 +3,62 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable
+from functools import partial
 from operator import attrgetter, call, is_
+from types import FunctionType
 from typing import Any
 
 from dataflow.ir.structure import flatten
 
 _layout = attrgetter("shape", "strides", "dtype")
+_definition = attrgetter("__code__", "__defaults__", "__kwdefaults__")
+
+
+class Unbound:
+    """The value of a variable that has none."""
 
 
 class Watches:
-    """`unchanged` runs at every call. With getters written in C, it runs no Python per value."""
+    """What has been read from outside, and how to read it again."""
 
     def __init__(self) -> None:
-        self._keys: set[Hashable] = set()
+        self.keys: set[Hashable] = set()
         self._getters: list[Callable[[], Any]] = []
         self._values: list[Any] = []
+        self._functions: list[tuple[FunctionType, list[Any]]] = []
         self._tables: list[tuple[Collection[Any], list[Any]]] = []
-        self._arrays: list[Any] = []
-        self._layouts: list[Any] = []
+        self._arrays: list[tuple[Any, tuple[Any, ...]]] = []
 
     def _is_new(self, key: Hashable) -> bool:
-        count = len(self._keys)
-        self._keys.add(key)
-        return len(self._keys) > count
+        count = len(self.keys)
+        self.keys.add(key)
+        return len(self.keys) > count
 
     def read(self, key: Hashable, getter: Callable[[], Any]) -> Any:
+        """It runs again at every call, so `getter` is best written in C."""
         value = getter()
         if self._is_new(key):
             self._getters.append(getter)
             self._values.append(value)
         return value
+
+    def variable(self, function: FunctionType, name: str) -> Any:
+        """A free or global variable of a function, else Unbound."""
+        if name not in function.__code__.co_freevars:
+            space = function.__globals__
+            return self.read((id(space), name), partial(space.get, name, Unbound))
+        assert function.__closure__
+        cell = function.__closure__[function.__code__.co_freevars.index(name)]
+        if _contents(cell) is Unbound:
+            return self.read((id(cell), name), partial(_contents, cell))
+        # Reading an empty cell raises, which counts as a change.
+        return self.read((id(cell), name), partial(getattr, cell, "cell_contents"))
+
+    def function(self, function: FunctionType) -> None:
+        if self._is_new(id(function)):
+            self._functions.append((function, list(_definition(function))))
+        if function.__kwdefaults__:
+            self.table(function.__kwdefaults__)
 
     def table(self, group: Any) -> None:
         """Watch which items a list, a set or a dict holds."""
@@ -42,31 +68,48 @@ class Watches:
 
     def array(self, array: Any) -> None:
         """Watch an array's layout. Its elements are read at each call."""
-        self._arrays.append(array)
-        self._layouts.append(_layout(array))
+        if self._is_new(id(array)):
+            self._arrays.append((array, _layout(array)))
 
     def covers(self, thing: Any) -> bool:
         """Whether the contents of a list, a dict or an object are watched."""
-        return any(id(thing) == (key[0] if isinstance(key, tuple) else key) for key in self._keys)
+        return any(id(thing) == (key[0] if isinstance(key, tuple) else key) for key in self.keys)
 
     def unchanged(self) -> bool:
         try:
-            if not all(map(is_, map(call, self._getters), self._values)):
-                if not _are_equal(list(map(call, self._getters)), self._values):
-                    return False
+            if not _catch_up(self._values, list(map(call, self._getters))):
+                return False
         except ValueError:  # a closure's variable was deleted
             return False
-        for view, items in self._tables:
-            if len(view) != len(items):
-                return False
-            if not all(map(is_, view, items)) and not _are_equal(list(view), items):
-                return False
-        return not self._arrays or list(map(_layout, self._arrays)) == self._layouts
+        return (
+            all(_catch_up(parts, list(_definition(f))) for f, parts in self._functions)
+            and all(_catch_up(items, list(view)) for view, items in self._tables)
+            and all(_layout(array) == layout for array, layout in self._arrays)
+        )
+
+    def for_dispatch(self) -> tuple[Any, ...]:
+        """dispatch.c compares by identity, and asks `unchanged` only if that finds a difference."""
+        return (
+            self._getters,
+            self._values,
+            self._functions,
+            self._tables,
+            self._arrays,
+            self.unchanged,
+        )
 
 
-def _are_equal(now: list[Any], before: list[Any]) -> bool:
-    """Whether each value is the same one, or a constant that equals it."""
-    return all(a is b or _constant(a) == _constant(b) for a, b in zip(now, before, strict=True))
+def _catch_up(before: list[Any], now: list[Any]) -> bool:
+    """Whether each value is the same one, or an equal constant, which then takes its place."""
+    if len(now) != len(before):
+        return False
+    if not all(map(is_, now, before)):
+        if any(
+            a is not b and _constant(a) != _constant(b) for a, b in zip(now, before, strict=True)
+        ):
+            return False
+        before[:] = now
+    return True
 
 
 def _constant(value: Any) -> Any:
@@ -75,3 +118,10 @@ def _constant(value: Any) -> Any:
     by_value = (tuple, int, float, complex, str, bytes, range, frozenset)
     structure = flatten(value, lambda v: not isinstance(v, by_value), leaves)
     return structure, list(map(id, leaves))
+
+
+def _contents(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return Unbound

@@ -3,40 +3,45 @@
 Only the names below are public. docs/ir.md describes them.
 """
 
-from dataflow.ir.expr import Const, Op, Symbol, apply, cast, constant
-from dataflow.ir.index import Index, maximum, minimum
-from dataflow.ir.indices import collect_indices, replace_variable
-from dataflow.ir.memory import Combiner, Container, Memlet, Storage
-from dataflow.ir.nodes import (
-    Accumulate,
-    Allocate,
-    Attach,
-    Axis,
-    Barrier,
-    Bind,
-    Branch,
-    Check,
-    Copy,
-    Exit,
-    Fill,
-    HostCall,
-    Let,
-    Library,
-    Loop,
-    Map,
-    Nested,
-    Node,
-    Reduce,
-    Return,
-    Schedule,
-    Scope,
-    Tasklet,
-    Transfer,
-    View,
-    While,
-)
-from dataflow.ir.sdfg import SDFG
-from dataflow.ir.term import Expr
+from typing import TYPE_CHECKING
+
+from dataflow.lazy import import_on_use as _import_on_use
+
+if TYPE_CHECKING:
+    from dataflow.ir.expr import Const, Op, Symbol, apply, cast, constant
+    from dataflow.ir.index import Index, maximum, minimum
+    from dataflow.ir.indices import collect_indices, replace_variable
+    from dataflow.ir.memory import Combiner, Container, Memlet, Storage
+    from dataflow.ir.nodes import (
+        Accumulate,
+        Allocate,
+        Attach,
+        Axis,
+        Barrier,
+        Bind,
+        Branch,
+        Check,
+        Copy,
+        Exit,
+        Fill,
+        HostCall,
+        Let,
+        Library,
+        Loop,
+        Map,
+        Nested,
+        Node,
+        Reduce,
+        Return,
+        Schedule,
+        Scope,
+        Tasklet,
+        Transfer,
+        View,
+        While,
+    )
+    from dataflow.ir.sdfg import SDFG
+    from dataflow.ir.term import Expr
 
 __all__ = [
     "Accumulate",
@@ -83,3 +88,4 @@ __all__ = [
     "minimum",
     "replace_variable",
 ]
+_import_on_use(globals(), "term", "index", "expr", "indices", "memory", "nodes", "sdfg")

@@ -7,13 +7,15 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dataflow.ir.nodes import Check
 from dataflow.ir.structure import Group, Structure, unflatten
 from dataflow.ir.term import Expr
+
+if TYPE_CHECKING:
+    from dataflow.ir.nodes import Check
 
 
 class Kind(StrEnum):

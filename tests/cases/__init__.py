@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dataflow.codegen.runtime.plan import counting
-from dataflow.executable import compiling, optimized, source_of
+from dataflow.executable import optimized, source_of
 from dataflow.frontend.tracing import trace
+from dataflow.settings import compiling
 from tests import oclgrind, support
 
 

@@ -173,7 +173,7 @@ def test_no_compiler(monkeypatch, tmp_path):
 
 def test_a_failed_build_keeps_its_source():
     with pytest.raises(df.CompileError, match="error") as raised:
-        build.load("this is not C", [])
+        build.library("this is not C", [])
     assert Path(raised.value.advice.split()[-1].rstrip(".")).read_text() == "this is not C"
 
 

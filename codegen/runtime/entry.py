@@ -1,0 +1,150 @@
+"""Calling a library. entry.c and dispatch.c make the call; this describes the program to them."""
+
+from __future__ import annotations
+
+import ctypes
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import copy_context
+from ctypes import POINTER, c_int, c_void_p, py_object
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from dataflow.codegen.runtime import build
+from dataflow.ir.signature import Kind, Signature
+from dataflow.ir.structure import Leaf, Static, Structure
+from dataflow.settings import WATCHED_PREFIXES, config, overrides
+
+_SOURCES = ("../call.h", "threads.c", "entry.c", "dispatch.c")
+
+
+class Binary(NamedTuple):
+    """A library, and what it takes besides the graph's signature to call it."""
+
+    name: str
+    path: str
+    checks: bytes  # pickled, so that the IR is not imported until one fails
+    callbacks: tuple[str, ...]  # for each call to Python
+    values: int  # the most that it hands over at once
+
+
+class _Program(ctypes.Structure):
+    _fields_ = (
+        ("enter", c_void_p),
+        *((name, POINTER(c_int)) for name in ("parameters", "disjoint")),
+        *((name, c_int) for name in ("count", "pairs", "slots", "values", "threads")),
+        *((name, py_object) for name in ("assemble", "fail", "host")),
+    )
+
+
+_started: list[ctypes.PyDLL] = []
+
+
+def _runtime() -> ctypes.PyDLL:
+    if not _started:
+        source = "\n".join((Path(__file__).parent / name).read_text() for name in _SOURCES)
+        prefixes = ",".join(f'"{prefix.decode()}"' for prefix in WATCHED_PREFIXES)
+        defined = [f"-DDF_{k.__name__.upper()}_HEAD={k.__basicsize__}" for k in (object, tuple)]
+        defined.append(f"-DDF_WATCHED_PREFIXES={prefixes}")
+        library = build.load(
+            build.library(source, ["-O2", "-fno-strict-aliasing", "-pthread", *defined])
+        )
+        table = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+        library.df_start(py_object(table), py_object(np.matmul))
+        library.df_function.restype = library.df_dispatcher.restype = py_object
+        _started.append(library)
+    return _started[0]
+
+
+@contextmanager
+def runtime_built_meanwhile() -> Iterator[None]:
+    """An empty cache lacks it, and another core can build it while the frontend runs."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as other_thread:
+        if not _started:
+            other_thread.submit(copy_context().run, _runtime)
+        yield
+
+
+def function(signature: Signature, binary: Binary) -> Callable[..., Any]:
+    """A function of the signature's parameters, which gives NotImplemented if a guard fails."""
+
+    def assemble(form: int, values: Sequence[Any]) -> Any:
+        return signature.results[form].assemble(values)
+
+    def fail(number: int, shown: Sequence[int]) -> NoReturn:
+        if number < 0:
+            raise MemoryError(f"{binary.name} could not allocate an array")
+        raise signature.failure(pickle.loads(binary.checks)[number - 1], shown)
+
+    def host(number: int, values: Sequence[Any]) -> None:
+        signature.callbacks[binary.callbacks[number]](*values)
+
+    library = build.load(binary.path)
+    parameters, pairs = signature.parameters, signature.disjoint_pairs()
+    rows = [
+        (list(Kind).index(p.kind), ord(p.dtype.kind), p.dtype.itemsize, len(p.sizes), p.written)
+        for p in parameters
+    ]
+    program = _Program(
+        ctypes.cast(library.df_enter, c_void_p),
+        _integers(rows),
+        _integers(pairs),
+        len(parameters),
+        len(pairs),
+        sum(1 + len(p.symbols) for p in parameters),
+        binary.values,
+        config.threads,
+        assemble,
+        fail,
+        host,
+    )
+    return _runtime().df_function(py_object((ctypes.addressof(program), program, library)))
+
+
+def _integers(rows: Sequence[Sequence[int]]) -> Any:
+    flat = [value for row in rows for value in row]
+    return (c_int * len(flat))(*flat)
+
+
+def route(signature: Signature, run: Callable[..., Any], watches: Any) -> tuple[Any, ...] | None:
+    """How dispatch.c gets from a call to `run`. None if that takes Python."""
+    given = list(signature.python.parameters.values())
+    if signature.shared or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in given):
+        return None
+    if not all(map(_is_immutable, signature.structure.items)):
+        return None
+    rows = [
+        (None if p.kind is p.POSITIONAL_ONLY else p.name, _pattern(item))
+        + (() if p.default is p.empty else (p.default,))
+        for p, item in zip(given, signature.structure.items, strict=True)
+    ]
+    positional = sum(p.kind is not p.KEYWORD_ONLY for p in given)
+    return run, len(signature.parameters), positional, tuple(rows), signature.captured, watches
+
+
+def _is_immutable(structure: Structure) -> bool:
+    """Another thread could empty a list while the program works on the arrays in it."""
+    if isinstance(structure, Leaf | Static):
+        return True
+    return issubclass(structure.kind, tuple) and all(map(_is_immutable, structure.items))
+
+
+def _pattern(structure: Structure) -> Any:
+    """None for a leaf, `(value,)` for a static value, and `(class, patterns)` for a group."""
+    if isinstance(structure, Leaf):
+        return None
+    if isinstance(structure, Static):
+        return (structure.value,)
+    return structure.kind, tuple(map(_pattern, structure.items))
+
+
+def dispatcher(
+    routes: Sequence[Any], raw_settings: tuple[Any, ...], otherwise: Callable[..., Any]
+) -> Callable[..., Any]:
+    """A function that takes the first route that fits a call, while the settings stay the same."""
+    return _runtime().df_dispatcher(py_object((overrides, *raw_settings, tuple(routes), otherwise)))

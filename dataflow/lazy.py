@@ -1,0 +1,18 @@
+"""Public names that are imported on first use, so that a cached program starts quickly."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+
+def import_on_use(package: dict[str, Any], *modules: str) -> None:
+    """Take each name in a package's `__all__` from the first of its `modules` that has it."""
+
+    def find(name: str) -> Any:
+        for module in modules if name in package["__all__"] else ():
+            if name in (found := vars(import_module(f".{module}", package["__name__"]))):
+                return package.setdefault(name, found[name])
+        raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
+
+    package.update(__getattr__=find, __dir__=lambda: sorted({*package, *package["__all__"]}))
