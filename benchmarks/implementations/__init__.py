@@ -26,3 +26,8 @@ class Variant:
 def sources(namespace: dict[str, Any], kernel: Kernel) -> dict[str, Any]:
     """Find a peer's sources for a kernel: `softmax`, and alternatives like `softmax__loops`."""
     return {name: item for name, item in namespace.items() if name.split("__")[0] == kernel.name}
+
+
+def latest_grid(current: Any, previous: Any, courant: float, steps: int) -> Any:
+    """What `wave_2d` returns. It is an argument, which JAX and DaCe could return only as a copy."""
+    return previous if steps % 2 else current

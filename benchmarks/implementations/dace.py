@@ -10,20 +10,39 @@ from typing import Any
 
 import dace
 import numpy as np
-from dace import float32, float64, int64
+from dace import float32, float64, int32, int64
 from dace.transformation.auto.auto_optimize import auto_optimize
 
-from benchmarks.implementations import Variant, sources
-from benchmarks.kernels import Kernel
+from benchmarks.implementations import Outcome, Variant, latest_grid, sources
+from benchmarks.kernels import Arguments, Kernel
 
-N, M, K = (dace.symbol(name, int64) for name in "NMK")
+N, M, K, P, Q, R = (dace.symbol(name, int64) for name in "NMKPQR")
+
+# Sums may be reordered, and so vectorised, as they may in Numba. NaN and infinity still behave.
+dace.Config.append("compiler", "cpu", "args", value=" -fassociative-math")
+
+# `auto_optimize` gives these atomic updates, or threads for a tiny loop.
+ALSO_SERIAL = {"deposit_charge", "page_rank", "kalman_filter"}
 
 
 def variants(kernel: Kernel) -> list[Variant]:
-    return [Variant(name, jit(source)) for name, source in sources(globals(), kernel).items()]
+    def outcome(result: Any, arguments: Arguments) -> Outcome:
+        if kernel.name == "wave_2d":
+            result = latest_grid(*arguments)
+        if kernel.name == "sigma_clip":  # DaCe returns only arrays
+            result = tuple(result)
+        return result, arguments
+
+    found = sources(globals(), kernel)
+    return [
+        Variant(f"{name}, {mode}", jit(source, mode), outcome=outcome)
+        for name, source in found.items()
+        for mode in ("parallel", "serial")
+        if mode == "parallel" or name in ALSO_SERIAL
+    ]
 
 
-def jit(source: Callable[..., Any]) -> Callable[..., Any]:
+def jit(source: Callable[..., Any], mode: str) -> Callable[..., Any]:
     """Compile on the first call, for that call's sizes."""
     parameters = inspect.signature(source).parameters
     compiled = None
@@ -38,10 +57,345 @@ def jit(source: Callable[..., Any]) -> Callable[..., Any]:
                     symbols = map(str, parameters[name].annotation.shape)
                     sizes.update(zip(symbols, value.shape, strict=True))
             sdfg = dace.program(source).to_sdfg()
-            compiled = auto_optimize(sdfg, dace.DeviceType.CPU, symbols=sizes).compile()
+            if mode == "parallel":
+                auto_optimize(sdfg, dace.DeviceType.CPU, symbols=sizes)
+            else:
+                sdfg.specialize(sizes)
+                for node, _ in sdfg.all_nodes_recursive():
+                    if isinstance(node, dace.nodes.MapEntry):
+                        node.schedule = dace.ScheduleType.Sequential
+            compiled = sdfg.compile()
         return compiled(**named, **sizes)
 
     return call
+
+
+# Deep learning
+
+
+def softmax(x: float32[N, M]):
+    out = np.empty_like(x)
+    for i in dace.map[0:N]:
+        peak = x[i, 0]
+        for j in range(M):
+            peak = max(peak, x[i, j])
+        total = np.float32(0)
+        for j in range(M):
+            out[i, j] = np.exp(x[i, j] - peak)
+            total += out[i, j]
+        for j in range(M):
+            out[i, j] /= total
+    return out
+
+
+def dense_layer(x: float64[N, K], weights: float64[K, M], bias: float64[M]):
+    return np.maximum(x @ weights + bias, 0.0)
+
+
+def layer_norm(x: float32[N, M, K], update: float32[N, M, K], gain: float32[K], bias: float32[K]):
+    h = np.empty_like(x)
+    for b, t in dace.map[0:N, 0:M]:
+        total = np.float32(0)
+        for k in range(K):
+            h[b, t, k] = x[b, t, k] + update[b, t, k]
+            total += h[b, t, k]
+        mean = total / np.float32(K)
+        squares = np.float32(0)
+        for k in range(K):
+            squares += (h[b, t, k] - mean) * (h[b, t, k] - mean)
+        scale = np.float32(1 / np.sqrt(squares / K + 1e-5))
+        for k in range(K):
+            h[b, t, k] = gain[k] * (h[b, t, k] - mean) * scale + bias[k]
+    return h
+
+
+def convolution(images: float32[N, M, K, P], weights: float32[R, R, P, Q], bias: float32[Q]):
+    out = np.empty((N, M - R + 1, K - R + 1, Q), dtype=np.float32)
+    # Gathering an image's windows makes it one product for BLAS.
+    windows = np.empty(((M - R + 1) * (K - R + 1), R * R * P), dtype=np.float32)
+    matrix = np.reshape(weights, (R * R * P, Q))
+    for b in range(N):
+        for i, j, di, dj, c in dace.map[0 : M - R + 1, 0 : K - R + 1, 0:R, 0:R, 0:P]:
+            windows[i * (K - R + 1) + j, (di * R + dj) * P + c] = images[b, i + di, j + dj, c]
+        product = windows @ matrix
+        for i, j, f in dace.map[0 : M - R + 1, 0 : K - R + 1, 0:Q]:
+            out[b, i, j, f] = max(product[i * (K - R + 1) + j, f] + bias[f], np.float32(0))
+    return out
+
+
+# Dynamic programming
+
+
+def edit_distances(a: int64[N], b: int64[M]):
+    d = np.empty((N + 1, M + 1), dtype=np.int64)
+    for j in range(M + 1):
+        d[0, j] = j
+    for i in range(N):
+        d[i + 1, 0] = i + 1
+        for j in range(M):
+            best = min(d[i, j + 1] + 1, d[i, j] + (a[i] != b[j]))
+            d[i + 1, j + 1] = min(best, d[i + 1, j] + 1)
+    return d
+
+
+def shortest_paths(lengths: int32[N, N]):
+    d = np.copy(lengths)
+    first, onward = np.empty(N, dtype=np.int32), np.empty(N, dtype=np.int32)
+    for k in range(N):
+        first[:] = d[:, k]
+        onward[:] = d[k, :]
+        for i, j in dace.map[0:N, 0:N]:
+            d[i, j] = min(d[i, j], first[i] + onward[j])
+    return d
+
+
+def search_tree_costs(frequency: float64[N]):
+    cost = np.zeros((N + 1, N + 1), dtype=np.float64)
+    for i in range(N - 1, -1, -1):
+        weight = 0.0
+        for j in range(i + 1, N + 1):
+            weight += frequency[j - 1]
+            best = cost[i + 1, j]
+            for root in range(i + 1, j):
+                best = min(best, cost[i, root] + cost[root + 1, j])
+            cost[i, j] = best + weight
+    return cost
+
+
+# Linear algebra
+
+
+def descent_step(a: float64[N, M], b: float64[N], x: float64[M]):
+    gradient = (a @ x - b) @ a
+    image = a @ gradient
+    return x - (gradient @ gradient) / (image @ image) * gradient
+
+
+def rank_two_update(
+    jacobian: float64[N, M],
+    u: float64[N],
+    v: float64[M],
+    p: float64[N],
+    q: float64[M],
+    x: float64[M],
+):
+    for i, j in dace.map[0:N, 0:M]:
+        jacobian[i, j] = jacobian[i, j] + u[i] * v[j] - p[i] * q[j]
+    return (jacobian @ x) @ jacobian
+
+
+def covariance(data: float64[N, M]):
+    centred = data - np.ones(N, dtype=np.float64) @ data / N
+    return centred.T @ centred / (N - 1)
+
+
+def cholesky(a: float64[N, N]):
+    lower = np.zeros_like(a)
+    column = np.empty(N, dtype=np.float64)
+    for j in range(N):
+        for i in dace.map[j:N]:
+            total = 0.0
+            for k in range(j):
+                total += lower[i, k] * lower[j, k]
+            column[i] = a[i, j] - total
+        pivot = np.sqrt(column[j])
+        for i in dace.map[j:N]:
+            lower[i, j] = column[i] / pivot
+    return lower
+
+
+def ridge_regression(x: float64[N, M], y: float64[N], penalty: float64):
+    gram = x.T @ x
+    for j in range(M):
+        gram[j, j] += penalty
+    moments, column = np.zeros((M, 2), dtype=np.float64), y @ x  # `solve` fails on one column
+    moments[:, 0] = column
+    return np.linalg.solve(gram, moments)[:, 0]
+
+
+def low_rank_product(
+    u: float64[N, R],
+    v: float64[K, R],
+    b: float64[K, M],
+    c: float64[N, M],
+    alpha: float64,
+    beta: float64,
+):
+    return alpha * (u @ (v.T @ b)) + beta * c
+
+
+def kalman_filter(
+    readings: float64[M],
+    transition: float64[N, N],
+    sensor: float64[N],
+    process_noise: float64[N, N],
+    sensor_noise: float64,
+):
+    x, predicted, cross = np.zeros_like(sensor), np.empty_like(sensor), np.empty_like(sensor)
+    p, half = np.identity(N), np.empty_like(transition)
+    track = np.empty((M, N), dtype=np.float64)
+    for t in range(M):
+        variance, surprise = sensor_noise + 0.0, readings[t] + 0.0
+        for i in range(N):
+            predicted[i] = 0.0
+            for j in range(N):
+                predicted[i] += transition[i, j] * x[j]
+                half[i, j] = 0.0
+                for k in range(N):
+                    half[i, j] += transition[i, k] * p[k, j]
+        for i in range(N):
+            cross[i] = 0.0
+            for j in range(N):
+                p[i, j] = process_noise[i, j]
+                for k in range(N):
+                    p[i, j] += half[i, k] * transition[j, k]
+                cross[i] += p[i, j] * sensor[j]
+            variance += sensor[i] * cross[i]
+            surprise -= sensor[i] * predicted[i]
+        for i in range(N):
+            gain = cross[i] / variance
+            x[i] = predicted[i] + gain * surprise
+            track[t, i] = x[i]
+            for j in range(N):
+                p[i, j] -= gain * cross[j]
+    return track
+
+
+# Particles
+
+
+def pairwise_distances(p: float64[N, K], q: float64[M, K]):
+    out = np.empty((N, M), dtype=np.float64)
+    for i, j in dace.map[0:N, 0:M]:
+        total = 0.0
+        for k in range(K):
+            total += (p[i, k] - q[j, k]) ** 2
+        out[i, j] = np.sqrt(total)
+    return out
+
+
+def n_body(
+    position: float64[N, K], velocity: float64[N, K], mass: float64[N], dt: float64, steps: int64
+):
+    for _ in range(steps):
+        for i in dace.map[0:N]:
+            ax, ay, az = 0.0, 0.0, 0.0
+            for j in range(N):
+                dx = position[j, 0] - position[i, 0]
+                dy = position[j, 1] - position[i, 1]
+                dz = position[j, 2] - position[i, 2]
+                squared = dx * dx + dy * dy + dz * dz + 0.01
+                pull = mass[j] / (squared * np.sqrt(squared))
+                ax += pull * dx
+                ay += pull * dy
+                az += pull * dz
+            velocity[i, 0] = velocity[i, 0] + dt * ax
+            velocity[i, 1] = velocity[i, 1] + dt * ay
+            velocity[i, 2] = velocity[i, 2] + dt * az
+        position += dt * velocity
+
+
+def deposit_charge(x: float64[N], y: float64[N], charge: float64[N], grid: float64[M, K]):
+    for k in range(N):
+        i, j = np.int64(x[k]), np.int64(y[k])
+        fx, fy = x[k] - np.floor(x[k]), y[k] - np.floor(y[k])
+        grid[i, j] += charge[k] * (1 - fx) * (1 - fy)
+        grid[i + 1, j] += charge[k] * fx * (1 - fy)
+        grid[i, j + 1] += charge[k] * (1 - fx) * fy
+        grid[i + 1, j + 1] += charge[k] * fx * fy
+
+
+# Signals
+
+
+def wave_packet(x: float64[N], t: float64[N], wavenumber: float64, speed: float64):
+    offset = x - speed * t
+    return np.exp(-0.5 * offset**2) * np.sin(wavenumber * offset) / (1 + t)
+
+
+def fir_filter(x: float64[N], taps: float64[K]):
+    y = np.empty(N - K + 1, dtype=np.float64)
+    for i in dace.map[0 : N - K + 1]:
+        total = 0.0
+        for k in range(K):
+            total += taps[k] * x[i + k]
+        y[i] = total
+    return y
+
+
+def recursive_filter(x: float64[N, M], b: float64[K], a: float64[K]):
+    y = np.empty_like(x)
+    for c in dace.map[0:N]:
+        y[c, 0] = 0.0
+        y[c, 1] = 0.0
+        for t in range(2, M):
+            forward = b[0] * x[c, t] + b[1] * x[c, t - 1] + b[2] * x[c, t - 2]
+            y[c, t] = forward - a[2] * y[c, t - 2] - a[1] * y[c, t - 1]
+    return y
+
+
+def sigma_clip(x: float64[N], width: float64, rounds: int64):
+    level, noise = 0.0, 1e300
+    for _ in range(rounds + 1):
+        total, count, squares = 0.0, 0.0, 0.0
+        for i in range(N):
+            good = np.float64(abs(x[i] - level) < width * noise)
+            total += good * x[i]
+            count += good
+        mean = total / count
+        for i in range(N):
+            good = np.float64(abs(x[i] - level) < width * noise)
+            squares += good * (x[i] - mean) ** 2
+        level = mean
+        noise = np.sqrt(squares / count)
+    x[:] = np.where(np.abs(x - level) >= width * noise, level, x)
+    out = np.empty(2, dtype=np.float64)
+    out[0] = level
+    out[1] = noise
+    return out
+
+
+def periodogram(times: float64[N], values: float64[N], frequencies: float64[M]):
+    power = np.empty_like(frequencies)
+    for f in dace.map[0:M]:
+        real, imaginary = 0.0, 0.0
+        for k in range(N):
+            phase = -2 * np.pi * frequencies[f] * times[k]
+            real += values[k] * np.cos(phase)
+            imaginary += values[k] * np.sin(phase)
+        power[f] = (real**2 + imaginary**2) / N
+    return power
+
+
+# Sparse
+
+
+def csr_product(starts: int64[N], columns: int32[K], values: float64[K], x: float64[M]):
+    y = np.empty(N - 1, dtype=np.float64)
+    for i in dace.map[0 : N - 1]:
+        total = 0.0
+        for k in range(starts[i], starts[i + 1]):
+            total += values[k] * x[columns[k]]
+        y[i] = total
+    return y
+
+
+def page_rank(
+    sources: int64[M], targets: int64[M], rank: float64[N], damping: float64, steps: int64
+):
+    degree, out = np.zeros_like(rank), np.copy(rank)
+    for e in range(M):
+        degree[sources[e]] += 1
+    for _ in range(steps):
+        share = out / degree
+        received = np.zeros_like(rank)
+        for e in range(M):
+            received[targets[e]] += share[sources[e]]
+        out[:] = (1 - damping) / N + damping * received
+    return out
+
+
+# Stencils
 
 
 @dace.program
@@ -80,53 +434,103 @@ def heat_3d(u: float64[N, M, K], rate: float64, steps: int64):
         u[:] = v
 
 
-def wave_packet(x: float64[N], t: float64[N], wavenumber: float64, speed: float64):
-    offset = x - speed * t
-    return np.exp(-0.5 * offset**2) * np.sin(wavenumber * offset) / (1 + t)
+@dace.program
+def leap(u: float32[N, M], old: float32[N, M], courant: float32):
+    for i, j in dace.map[1 : N - 1, 1 : M - 1]:
+        around = u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1]
+        old[i, j] = 2 * u[i, j] - old[i, j] + courant * (around - 4 * u[i, j])
 
 
-def softmax(x: float32[N, M]):
-    out = np.empty_like(x)
+def wave_2d(current: float32[N, M], previous: float32[N, M], courant: float64, steps: int64):
+    c = np.float32(courant)
+    for _ in range(steps // 2):
+        leap(current, previous, c)
+        leap(previous, current, c)
+    if steps % 2 == 1:
+        leap(current, previous, c)
+
+
+def gauss_seidel(u: float64[N, M], source: float64[N, M], omega: float64, sweeps: int64):
+    for _ in range(sweeps):
+        for i in range(1, N - 1):
+            for j in range(1, M - 1):
+                # Only the last multiply-add waits for the point before.
+                rest = u[i - 1, j] + u[i + 1, j] + u[i, j + 1] - source[i, j]
+                u[i, j] = u[i, j] + omega * (0.25 * rest - u[i, j]) + 0.25 * omega * u[i, j - 1]
+
+
+# Weather
+
+
+def great_circle(
+    latitude: float64[N], longitude: float64[N], site_latitude: float64, site_longitude: float64
+):
+    distance, bearing = np.empty_like(latitude), np.empty_like(latitude)
+    site_sine, site_cosine = np.sin(site_latitude), np.cos(site_latitude)
     for i in dace.map[0:N]:
-        peak = x[i, 0]
-        for j in range(M):
-            peak = max(peak, x[i, j])
-        total = np.float32(0)
-        for j in range(M):
-            out[i, j] = np.exp(x[i, j] - peak)
-            total += out[i, j]
-        for j in range(M):
-            out[i, j] /= total
+        turn = longitude[i] - site_longitude
+        sine, cosine = np.sin(latitude[i]), np.cos(latitude[i])
+        east, along = cosine * np.sin(turn), cosine * np.cos(turn)
+        north = site_cosine * sine - site_sine * along
+        up = site_sine * sine + site_cosine * along
+        distance[i] = 6371.0 * np.arctan2(np.sqrt(east**2 + north**2), up)
+        bearing[i] = np.arctan2(east, north)
+    return distance, bearing
+
+
+def vertical_diffusion(field: float64[N, M, K], mixing: float64[N, M, P]):
+    out = np.empty_like(field)
+    for i, j in dace.map[0:N, 0:M]:
+        factor = np.empty(K, dtype=np.float64)
+        ratio, value = 0.0, 0.0
+        for k in range(K):
+            pivot = 1 + mixing[i, j, k] + mixing[i, j, k + 1] - mixing[i, j, k] * ratio
+            ratio = mixing[i, j, k + 1] / pivot
+            value = (field[i, j, k] + mixing[i, j, k] * value) / pivot
+            factor[k] = ratio
+            out[i, j, k] = value
+        for k in range(K - 2, -1, -1):
+            out[i, j, k] = out[i, j, k] + factor[k] * out[i, j, k + 1]
     return out
 
 
-def descent_step(a: float64[N, M], b: float64[N], x: float64[M]):
-    gradient = (a @ x - b) @ a
-    image = a @ gradient
-    return x - (gradient @ gradient) / (image @ image) * gradient
+@dace.program
+def limited(flux: float64, slope: float64):
+    return flux * np.float64(flux * slope < 0)
 
 
-def dense_layer(x: float64[N, K], weights: float64[K, M], bias: float64[M]):
-    return np.maximum(x @ weights + bias, 0.0)
+def hyperdiffusion(f: float64[N, M, K], strength: float64[P, Q, K]):
+    out, c = np.empty_like(strength), np.empty_like(f)
+    for i, j, k in dace.map[1 : N - 1, 1 : M - 1, 0:K]:
+        around = f[i - 1, j, k] + f[i + 1, j, k] + f[i, j - 1, k] + f[i, j + 1, k]
+        c[i, j, k] = around - 4 * f[i, j, k]
+    for i, j, k in dace.map[2 : P + 2, 2 : Q + 2, 0:K]:
+        east = limited(c[i + 1, j, k] - c[i, j, k], f[i + 1, j, k] - f[i, j, k])
+        west = limited(c[i, j, k] - c[i - 1, j, k], f[i, j, k] - f[i - 1, j, k])
+        north = limited(c[i, j + 1, k] - c[i, j, k], f[i, j + 1, k] - f[i, j, k])
+        south = limited(c[i, j, k] - c[i, j - 1, k], f[i, j, k] - f[i, j - 1, k])
+        change = strength[i - 2, j - 2, k] * (east - west + north - south)
+        out[i - 2, j - 2, k] = f[i, j, k] - change
+    return out
 
 
-def pairwise_distances(p: float64[N, K], q: float64[M, K]):
+def condensation(
+    temperature: float64[N, M, K],
+    vapour: float64[N, M, K],
+    cloud: float64[N, M, K],
+    pressure: float64[N, M, K],
+):
     out = np.empty((N, M), dtype=np.float64)
     for i, j in dace.map[0:N, 0:M]:
         total = 0.0
         for k in range(K):
-            total += (p[i, k] - q[j, k]) ** 2
-        out[i, j] = np.sqrt(total)
+            t = temperature[i, j, k]
+            saturated = 380.0 / pressure[i, j, k] * np.exp(17.27 * (t - 273.15) / (t - 35.85))
+            condensed = max(vapour[i, j, k] - saturated, 0.0) / (1 + 1.35e7 * saturated / t**2)
+            rain = max(cloud[i, j, k] + condensed - 0.001, 0.0)
+            vapour[i, j, k] = vapour[i, j, k] - condensed
+            cloud[i, j, k] = cloud[i, j, k] + condensed - rain
+            temperature[i, j, k] = t + 2490.0 * condensed
+            total += rain
+        out[i, j] = total
     return out
-
-
-def edit_distances(a: int64[N], b: int64[M]):
-    d = np.empty((N + 1, M + 1), dtype=np.int64)
-    for j in range(M + 1):
-        d[0, j] = j
-    for i in range(N):
-        d[i + 1, 0] = i + 1
-        for j in range(M):
-            best = min(d[i, j + 1] + 1, d[i, j] + (a[i] != b[j]))
-            d[i + 1, j + 1] = min(best, d[i + 1, j] + 1)
-    return d

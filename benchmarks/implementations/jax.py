@@ -8,22 +8,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from benchmarks.implementations import Outcome, Variant, sources
+from benchmarks.implementations import Outcome, Variant, latest_grid, sources
 from benchmarks.kernels import Arguments, Kernel
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_platforms", "cpu")
 
-# JAX arrays are immutable, so these kernels return the new value of the argument at this position.
-UPDATED_ARGUMENT = {"jacobi_2d": 0, "heat_3d": 0}
+# JAX arrays are immutable, so these kernels return the new values of the arguments at these
+# positions, and after them their result if they have one.
+UPDATED_ARGUMENTS = {
+    "rank_two_update": (0,),
+    "n_body": (0, 1),
+    "deposit_charge": (3,),
+    "sigma_clip": (0,),
+    "jacobi_2d": (0,),
+    "heat_3d": (0,),
+    "wave_2d": (0, 1),
+    "gauss_seidel": (0,),
+    "condensation": (0, 1, 2),
+}
 
 
 def variants(kernel: Kernel) -> list[Variant]:
-    updated = UPDATED_ARGUMENT.get(kernel.name)
+    updated = UPDATED_ARGUMENTS.get(kernel.name)
     return [variant(name, source, updated) for name, source in sources(globals(), kernel).items()]
 
 
-def variant(name: str, source: Callable[..., Any], updated: int | None) -> Variant:
+def variant(name: str, source: Callable[..., Any], updated: tuple[int, ...] | None) -> Variant:
     compiled = jax.jit(source, donate_argnums=updated)
 
     def call(*arguments: Any) -> Any:
@@ -34,11 +45,239 @@ def variant(name: str, source: Callable[..., Any], updated: int | None) -> Varia
         return jax.block_until_ready(tuple(moved))
 
     def outcome(result: Any, arguments: Arguments) -> Outcome:
-        if updated is not None:
-            result, arguments = None, (*arguments[:updated], result, *arguments[updated + 1 :])
+        if updated:
+            values = iter(result if isinstance(result, tuple) else [result])
+            arguments = tuple(next(values) if k in updated else x for k, x in enumerate(arguments))
+            result = latest_grid(*arguments) if source is wave_2d else next(values, None)
         return jax.device_get((result, arguments))
 
     return Variant(name, call, prepare, outcome)
+
+
+# Deep learning
+
+
+def softmax(x):
+    return jax.nn.softmax(x, axis=1)
+
+
+def dense_layer(x, weights, bias):
+    return jnp.maximum(x @ weights + bias, 0.0)
+
+
+def layer_norm(x, update, gain, bias):
+    return gain * jax.nn.standardize(x + update, axis=-1, epsilon=1e-5) + bias
+
+
+def convolution(images, weights, bias):
+    layout = "NHWC", "HWIO", "NHWC"
+    out = lax.conv_general_dilated(images, weights, (1, 1), "VALID", dimension_numbers=layout)
+    return jnp.maximum(out + bias, 0)
+
+
+# Dynamic programming
+
+
+def edit_distances(a, b):
+    def cell(left, best):
+        left = jnp.minimum(best, left + 1)
+        return left, left
+
+    def row(above, letter):
+        first = above[0] + 1
+        _, rest = lax.scan(cell, first, jnp.minimum(above[1:] + 1, above[:-1] + (letter != b)))
+        current = jnp.append(first, rest)
+        return current, current
+
+    top = jnp.arange(len(b) + 1)
+    return jnp.vstack([top, lax.scan(row, top, a)[1]])
+
+
+def shortest_paths(lengths):
+    return lax.fori_loop(
+        0, len(lengths), lambda k, d: jnp.minimum(d, d[:, k, None] + d[k]), lengths
+    )
+
+
+def search_tree_costs(frequency):
+    n = len(frequency)
+    keys = jnp.arange(n + 1)
+
+    # Slices cannot vary in length, so each root offers its cost to the whole row at once.
+    def fill_row(done, cost):
+        i = n - 1 - done
+        weight = jnp.append(0.0, jnp.cumsum(jnp.where(keys[:-1] >= i, frequency, 0.0)))
+
+        def offer(root, best):
+            left = best[root] + weight[root]
+            return jnp.where(keys > root, jnp.minimum(best, left + cost[root + 1]), best)
+
+        best = lax.fori_loop(i, n, offer, jnp.where(keys > i, jnp.inf, 0.0))
+        return cost.at[i].set(best + weight)
+
+    return lax.fori_loop(0, n, fill_row, jnp.zeros((n + 1, n + 1)))
+
+
+# Linear algebra
+
+
+def descent_step(a, b, x):
+    gradient = (a @ x - b) @ a
+    image = a @ gradient
+    return x - (gradient @ gradient) / (image @ image) * gradient
+
+
+def rank_two_update(jacobian, u, v, p, q, x):
+    jacobian += jnp.outer(u, v) - jnp.outer(p, q)
+    return jacobian, (jacobian @ x) @ jacobian
+
+
+def covariance(data):
+    centred = data - data.mean(axis=0)
+    return centred.T @ centred / (len(data) - 1)
+
+
+def cholesky(a):
+    n = len(a)
+    lower = jnp.zeros_like(a)
+    # Slices cannot vary in length, so each eighth of the columns has a loop with its own shape.
+    for first in range(0, n, width := -(-n // 8)):
+        last = min(first + width, n)
+
+        def fill_column(j, panel, first=first):
+            column = a[first:, first + j] - panel @ panel[j]
+            column = jnp.where(jnp.arange(n - first) >= j, column / jnp.sqrt(column[j]), 0.0)
+            return panel.at[:, first + j].set(column)
+
+        panel = lax.fori_loop(0, last - first, fill_column, lower[first:, :last])
+        lower = lower.at[first:, :last].set(panel)
+    return lower
+
+
+def ridge_regression(x, y, penalty):
+    return jnp.linalg.solve(x.T @ x + penalty * jnp.eye(x.shape[1]), y @ x)
+
+
+def low_rank_product(u, v, b, c, alpha, beta):
+    return jnp.linalg.multi_dot([alpha * u, v.T, b]) + beta * c
+
+
+def kalman_filter(readings, transition, sensor, process_noise, sensor_noise):
+    def step(state, reading):
+        x, p = state
+        x = transition @ x
+        p = transition @ p @ transition.T + process_noise
+        cross = p @ sensor
+        gain = cross / (sensor @ cross + sensor_noise)
+        x = x + gain * (reading - sensor @ x)
+        return (x, p - jnp.outer(gain, cross)), x
+
+    return lax.scan(step, (jnp.zeros_like(sensor), jnp.eye(len(sensor))), readings)[1]
+
+
+# Particles
+
+
+def pairwise_distances(p, q):
+    # Unrolling the short axis is about twice as fast as reducing over it.
+    return jnp.sqrt(sum((pk[:, None] - qk) ** 2 for pk, qk in zip(p.T, q.T, strict=True)))
+
+
+def n_body(position, velocity, mass, dt, steps):
+    def step(_, state):
+        position, velocity = state
+        offsets = [axis - axis[:, None] for axis in position.T]
+        squared = sum(offset**2 for offset in offsets) + 0.01
+        pull = mass / (squared * jnp.sqrt(squared))
+        velocity += dt * jnp.stack([(pull * offset).sum(axis=1) for offset in offsets], axis=1)
+        return position + dt * velocity, velocity
+
+    return lax.fori_loop(0, steps, step, (position, velocity))
+
+
+def deposit_charge(x, y, charge, grid):
+    i, j = x.astype(jnp.int32), y.astype(jnp.int32)
+    fx, fy = x - i, y - j
+    flat, columns = grid.ravel(), grid.shape[1]
+    for di, wx in enumerate([1 - fx, fx]):
+        for dj, wy in enumerate([1 - fy, fy]):
+            flat = flat.at[(i + di) * columns + j + dj].add(charge * wx * wy)
+    return flat.reshape(grid.shape)
+
+
+# Signals
+
+
+def wave_packet(x, t, wavenumber, speed):
+    offset = x - speed * t
+    return jnp.exp(-0.5 * offset**2) * jnp.sin(wavenumber * offset) / (1 + t)
+
+
+def fir_filter(x, taps):
+    n = len(x) - len(taps) + 1
+    return sum(taps[k] * x[k : k + n] for k in range(len(taps)))
+
+
+def fir_filter__library(x, taps):
+    return jnp.correlate(x, taps)
+
+
+def recursive_filter(x, b, a):
+    def step(state, forward):
+        last, before = state
+        y = forward - a[1] * last - a[2] * before
+        return (y, last), y
+
+    forward = b[0] * x[:, 2:] + b[1] * x[:, 1:-1] + b[2] * x[:, :-2]
+    rest = jnp.zeros(len(x))
+    return jnp.pad(lax.scan(step, (rest, rest), forward.T)[1].T, ((0, 0), (2, 0)))
+
+
+def sigma_clip(x, limit, rounds):
+    def step(_, state):
+        good = jnp.abs(x - state[0]) < limit * state[1]
+        count = good.sum()
+        level = jnp.where(good, x, 0.0).sum() / count
+        return level, jnp.sqrt(jnp.where(good, (x - level) ** 2, 0.0).sum() / count)
+
+    level, noise = lax.fori_loop(0, rounds, step, (x.mean(), x.std()))
+    return jnp.where(jnp.abs(x - level) >= limit * noise, level, x), (level, noise)
+
+
+def periodogram(times, values, frequencies):
+    phase = -2 * jnp.pi * frequencies[:, None] * times
+    return ((jnp.cos(phase) @ values) ** 2 + (jnp.sin(phase) @ values) ** 2) / len(times)
+
+
+# Sparse
+
+
+def csr_product(starts, columns, values, x):
+    n = len(starts) - 1
+    rows = jnp.zeros(len(values), jnp.int32).at[starts[1:-1]].add(1).cumsum()
+    return jax.ops.segment_sum(values * x[columns], rows, n, indices_are_sorted=True)
+
+
+def csr_product__library(starts, columns, values, x):
+    from jax.experimental.sparse import BCSR  # slow to import, and only this needs it
+
+    shape = len(starts) - 1, len(x)
+    return BCSR((values, columns, starts.astype(columns.dtype)), shape=shape) @ x
+
+
+def page_rank(sources, targets, rank, damping, steps):
+    n = len(rank)
+    degree = jnp.bincount(sources, length=n)
+
+    def step(_, rank):
+        return (1 - damping) / n + damping * jax.ops.segment_sum(
+            (rank / degree)[sources], targets, n
+        )
+
+    return lax.fori_loop(0, steps, step, rank)
+
+
+# Stencils
 
 
 def repeat(step, steps, u):
@@ -67,40 +306,81 @@ def heat_3d(u, rate, steps):
     return repeat(step, steps, u)
 
 
-def wave_packet(x, t, wavenumber, speed):
-    offset = x - speed * t
-    return jnp.exp(-0.5 * offset**2) * jnp.sin(wavenumber * offset) / (1 + t)
+def wave_2d(current, previous, courant, steps):
+    def step(u, old):
+        centre = u[1:-1, 1:-1]
+        around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+        inside = jnp.pad(jnp.ones(centre.shape, bool), 1)
+        return jnp.where(inside, 2 * u - old + courant * (jnp.pad(around, 1) - 4 * u), old)
+
+    def two_steps(_, grids):
+        following = lax.optimization_barrier(step(*grids))
+        return step(following, grids[0]), following
+
+    grids = lax.fori_loop(0, steps // 2, two_steps, (current, previous))
+    return lax.fori_loop(0, steps % 2, lambda _, grids: (grids[0], step(*grids)), grids)
 
 
-def softmax(x):
-    return jax.nn.softmax(x, axis=1)
-
-
-def descent_step(a, b, x):
-    gradient = (a @ x - b) @ a
-    image = a @ gradient
-    return x - (gradient @ gradient) / (image @ image) * gradient
-
-
-def dense_layer(x, weights, bias):
-    return jnp.maximum(x @ weights + bias, 0.0)
-
-
-def pairwise_distances(p, q):
-    # Unrolling the short axis is about twice as fast as reducing over it.
-    return jnp.sqrt(sum((pk[:, None] - qk) ** 2 for pk, qk in zip(p.T, q.T, strict=True)))
-
-
-def edit_distances(a, b):
-    def cell(left, best):
-        left = jnp.minimum(best, left + 1)
+def gauss_seidel(u, source, omega, sweeps):
+    def point(left, rest):
+        left = rest + 0.25 * omega * left
         return left, left
 
-    def row(above, letter):
-        first = above[0] + 1
-        _, rest = lax.scan(cell, first, jnp.minimum(above[1:] + 1, above[:-1] + (letter != b)))
-        current = jnp.append(first, rest)
-        return current, current
+    def line(above, lines):
+        row, below, given = lines
+        rest = row[1:-1] + omega * (0.25 * ((above + below - given)[1:-1] + row[2:]) - row[1:-1])
+        row = row.at[1:-1].set(lax.scan(point, row[0], rest)[1])
+        return row, row
 
-    top = jnp.arange(len(b) + 1)
-    return jnp.vstack([top, lax.scan(row, top, a)[1]])
+    def sweep(_, u):
+        return u.at[1:-1].set(lax.scan(line, u[0], (u[1:-1], u[2:], source[1:-1]))[1])
+
+    return lax.fori_loop(0, sweeps, sweep, u)
+
+
+# Weather
+
+
+def great_circle(latitude, longitude, site_latitude, site_longitude):
+    turn = longitude - site_longitude
+    sine, cosine = jnp.sin(latitude), jnp.cos(latitude)
+    east, along = cosine * jnp.sin(turn), cosine * jnp.cos(turn)
+    north = jnp.cos(site_latitude) * sine - jnp.sin(site_latitude) * along
+    up = jnp.sin(site_latitude) * sine + jnp.cos(site_latitude) * along
+    return 6371.0 * jnp.arctan2(jnp.sqrt(east**2 + north**2), up), jnp.arctan2(east, north)
+
+
+def vertical_diffusion(field, mixing):
+    def eliminate(state, level):
+        given, below, above = level
+        pivot = 1 + below + above - below * state[0]
+        state = above / pivot, (given + below * state[1]) / pivot
+        return state, state
+
+    def substitute(out, level):
+        out = level[1] + level[0] * out
+        return out, out
+
+    field, mixing = jnp.moveaxis(field, 2, 0), jnp.moveaxis(mixing, 2, 0)
+    zero = jnp.zeros_like(field[0])
+    _, levels = lax.scan(eliminate, (zero, zero), (field, mixing[:-1], mixing[1:]))
+    return jnp.moveaxis(lax.scan(substitute, zero, levels, reverse=True)[1], 0, 2)
+
+
+def hyperdiffusion(field, strength):
+    def limited(flux, slope):
+        return jnp.where(flux * slope < 0, flux, 0.0)
+
+    inner = field[1:-1, 1:-1]
+    curvature = field[:-2, 1:-1] + field[2:, 1:-1] + field[1:-1, :-2] + field[1:-1, 2:] - 4 * inner
+    east = limited(jnp.diff(curvature[:, 1:-1], axis=0), jnp.diff(inner[:, 1:-1], axis=0))
+    north = limited(jnp.diff(curvature[1:-1], axis=1), jnp.diff(inner[1:-1], axis=1))
+    return field[2:-2, 2:-2] - strength * (jnp.diff(east, axis=0) + jnp.diff(north, axis=1))
+
+
+def condensation(temperature, vapour, cloud, pressure):
+    saturated = 380.0 / pressure * jnp.exp(17.27 * (temperature - 273.15) / (temperature - 35.85))
+    condensed = jnp.maximum(vapour - saturated, 0.0) / (1 + 1.35e7 * saturated / temperature**2)
+    cloud += condensed
+    rain = jnp.maximum(cloud - 0.001, 0.0)
+    return temperature + 2490.0 * condensed, vapour - condensed, cloud - rain, rain.sum(axis=2)

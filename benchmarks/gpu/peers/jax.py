@@ -21,7 +21,7 @@ def variant(kernel: Kernel, device: str) -> Variant:
     source = source or FunctionType(kernel.function.__code__, {"np": jnp})
     # A loop whose count is known needs no test on the host.
     static = [k for k, argument in enumerate(kernel.small()) if type(argument) is int]
-    waiting = cpu.variant(kernel.name, source, cpu.UPDATED_ARGUMENT.get(kernel.name))
+    waiting = cpu.variant(kernel.name, source, cpu.UPDATED_ARGUMENTS.get(kernel.name))
     return replace(waiting, call=jax.jit(source, static_argnums=static))
 
 
