@@ -1,20 +1,25 @@
-"""Time dataflow beside its peers, and check every result against NumPy's."""
+"""Time dataflow beside its peers, and check its results and theirs against NumPy's."""
 
 import argparse
-import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import machine, report, runner
+from benchmarks import report, runner
 from benchmarks.implementations import BASELINE, IMPLEMENTATIONS, PRODUCT
 from benchmarks.kernels import KERNELS
+from benchmarks.measurement import Run
+from benchmarks.programs import APPS
+
+GROUPS = {"kernels": list(KERNELS), "apps": list(APPS)}
 
 
-def matching_kernels(text: str) -> list[str]:
-    if kernels := [name for name in KERNELS if text in name]:
-        return kernels
-    raise argparse.ArgumentTypeError(f"{text!r} matches none of {', '.join(KERNELS)}")
+def matching_programs(text: str) -> list[str]:
+    names, chosen = [*KERNELS, *APPS], set()
+    for part in text.split(","):
+        if not (found := GROUPS.get(part) or [name for name in names if part in name]):
+            raise argparse.ArgumentTypeError(f"{part!r} matches none of {', '.join(names)}")
+        chosen.update(found)
+    return [name for name in names if name in chosen]
 
 
 def named_implementations(text: str) -> list[str]:
@@ -26,15 +31,29 @@ def named_implementations(text: str) -> list[str]:
     return [name for name in IMPLEMENTATIONS if name in names]
 
 
-def main() -> int:
+def output_file(text: str) -> Path:
+    """Found out now, not after a run of many minutes."""
+    if not Path(text).parent.is_dir():
+        raise argparse.ArgumentTypeError(f"there is no folder {Path(text).parent}")
+    return Path(text)
+
+
+def saved_run(text: str) -> Run:
+    try:
+        return Run.load(Path(text))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise argparse.ArgumentTypeError(f"{text} is not a file from --json: {error}") from None
+
+
+def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
         "-k",
-        dest="kernels",
-        metavar="TEXT",
-        type=matching_kernels,
-        default="",
-        help="run only the kernels whose name contains TEXT",
+        dest="programs",
+        metavar="A,B",
+        type=matching_programs,
+        default="kernels,apps",
+        help="run only these: parts of names, `kernels` or `apps`",
     )
     parser.add_argument(
         "--peers",
@@ -43,20 +62,34 @@ def main() -> int:
         default=",".join(IMPLEMENTATIONS),
         help="what to run; numpy always runs (default: %(default)s)",
     )
-    parser.add_argument("--json", metavar="PATH", type=Path, help="also save the results as JSON")
-    options = parser.parse_args()
+    parser.add_argument(
+        "--tenfold",
+        action="store_true",
+        help="also run each kernel with ten times the work, in numpy and dataflow",
+    )
+    parser.add_argument("--json", metavar="PATH", type=output_file, help="also save the run")
+    parser.add_argument("--load", metavar="PATH", type=saved_run, help="report a saved run instead")
+    parser.add_argument(
+        "--chart", metavar="PATH", type=output_file, help="draw the kernels as .svg or .png"
+    )
+    options = parser.parse_args(arguments)
 
-    results = runner.run(options.kernels, options.peers)
-    facts = machine.describe(options.peers)
-    print(report.markdown(results, options.peers, facts))
+    run = options.load or runner.run(options.programs, options.peers, options.tenfold)
     if options.json:
-        document = {"machine": facts, "results": results}
-        options.json.write_text(json.dumps(document, default=asdict, indent=2) + "\n")
+        run.save(options.json)
+    print(report.markdown(run))
+    if options.chart:
+        if not run.kernels:
+            parser.error("--chart needs a run with kernels")
+        from benchmarks import chart  # only this needs matplotlib
 
-    # A peer's failure is a finding. The product's is a bug, and so is a kernel NumPy cannot run.
+        chart.draw(run, options.chart)
+
+    # A peer's failure is a finding. The product's is a bug, and so is a program NumPy cannot run.
     broken = [
-        f"{name} {kernel}: {found.status}"
-        for kernel, row in results.items()
+        f"{name} {program}: {found.status}"
+        for results in (run.kernels, run.apps, run.tenfold)
+        for program, row in results.items()
         for name, found in row.items()
         if name in (BASELINE, PRODUCT) and found.status != "ok"
     ]

@@ -1,89 +1,127 @@
-"""Times and checks one variant of one kernel, in a process that does nothing else."""
+"""Times and checks one variant of one program, in a process that does nothing else."""
 
 import copy
 import importlib
-import json
+import os
 import pickle
-import sys
 import time
-from dataclasses import asdict
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from benchmarks import memory, programs
 from benchmarks.check import Mismatch, check
 from benchmarks.implementations import BASELINE, Outcome, Variant
-from benchmarks.kernels import KERNELS, Arguments
+from benchmarks.kernels import Arguments
 from benchmarks.measurement import Measurement
 
 COUNT_FILE = "count"
-MEASUREMENT_FILE = "measurement.json"
 
 # Noise only ever adds time, so take the best of this many calls, or of more if they fit.
 MIN_CALLS = 5
-MIN_SECONDS = 1.5
-# A NumPy call this long is all interpreter: it has nothing to warm up, and is not repeated.
+MIN_SECONDS = 0.5
+# A NumPy call this long has little to warm up, and is not repeated.
 SLOW_SECONDS = 1.0
 
 
-def timed_call(variant: Variant, inputs: Arguments) -> tuple[float, Outcome]:
-    arguments = variant.prepare(copy.deepcopy(inputs))
+@dataclass(frozen=True)
+class Job:
+    program: str
+    is_tenfold: bool
+    implementation: str
+    reference: Path  # of NumPy's outcome
+
+
+def run(job: Job, index: int, folder: Path) -> Measurement:
+    """Measure one variant with its caches in `folder`, and leave the number of variants there."""
+    os.environ["DATAFLOW_CACHE_DIR"] = str(folder / "dataflow")
+    os.environ["DACE_default_build_folder"] = str(folder / "dace")  # noqa: SIM112
+    kernel = programs.load(job.program)
     start = time.perf_counter()
-    result = variant.call(*arguments)
-    seconds = time.perf_counter() - start
-    return seconds, variant.outcome(result, arguments)
-
-
-def checked_call(variant: Variant, inputs: Arguments, expected: Outcome) -> float:
-    seconds, (result, arguments) = timed_call(variant, inputs)
-    check(result, expected[0], "result")
-    check(arguments, expected[1], "arguments")
-    return seconds
-
-
-def best_time(variant: Variant, inputs: Arguments, expected: Outcome) -> float:
-    times: list[float] = []
-    deadline = time.perf_counter() + MIN_SECONDS
-    while len(times) < MIN_CALLS or time.perf_counter() < deadline:
-        times.append(checked_call(variant, inputs, expected))
-    return min(times)
-
-
-def measure(variant: Variant, inputs: Arguments, expected: Outcome) -> Measurement:
-    try:
-        first_call = checked_call(variant, inputs, expected)
-        return Measurement("ok", variant.name, best_time(variant, inputs, expected), first_call)
-    except Mismatch as error:
-        return Measurement("wrong", variant.name, detail=str(error))
-
-
-def measure_baseline(variant: Variant, inputs: Arguments, reference: Path) -> Measurement:
-    """Time NumPy, and save its outcome for the others to be checked against."""
-    first_call, expected = timed_call(variant, inputs)
-    reference.write_bytes(pickle.dumps(expected))
-    seconds = first_call if first_call > SLOW_SECONDS else best_time(variant, inputs, expected)
-    return Measurement("ok", variant.name, seconds, first_call)
-
-
-def main(kernel_name: str, implementation: str, index: int, reference: Path, folder: Path) -> None:
-    """Write the number of variants, then the measurement of one of them, into `folder`."""
-    kernel = KERNELS[kernel_name]
-    importlib.import_module(implementation)  # the one import that the first call leaves out
-    start = time.perf_counter()
-    module = importlib.import_module(f"benchmarks.implementations.{implementation}")
+    module = importlib.import_module(f"benchmarks.implementations.{job.implementation}")
     variants = module.variants(kernel)
     setup = time.perf_counter() - start
     # Written first, so that the remaining variants are tried even if this one crashes.
     (folder / COUNT_FILE).write_text(str(len(variants)))
-
     if not variants:
-        measurement = Measurement("no source")
-    elif implementation == BASELINE:
-        measurement = measure_baseline(variants[index], kernel.large(), reference)
+        return Measurement("no source")
+
+    inputs = (programs.tenfold(kernel) if job.is_tenfold else kernel).large()
+    if job.implementation == BASELINE:
+        found = measure_baseline(variants[index], inputs, job.reference)
     else:
-        measurement = measure(variants[index], kernel.large(), pickle.loads(reference.read_bytes()))
-    if measurement.first_call is not None:
-        measurement.first_call += setup
-    (folder / MEASUREMENT_FILE).write_text(json.dumps(asdict(measurement)))
+        found = measure(variants[index], inputs, load_reference(job.reference, inputs))
+    if found.first_call is not None:
+        found.first_call += setup
+    return found
 
 
-if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), Path(sys.argv[4]), Path(sys.argv[5]))
+def measure(variant: Variant, inputs: Arguments, expected: Outcome) -> Measurement:
+    """The first call and a warm one are checked, and the calls after them are timed."""
+    try:
+        before = memory.held()
+        first_call, _ = checked_call(variant, inputs, expected)
+        _, peak = checked_call(variant, inputs, expected)
+    except Mismatch as error:
+        return Measurement("wrong", variant.name, detail=str(error))
+    kept = before and max(memory.held() - before, 0)
+    return Measurement("ok", variant.name, best_time(variant, inputs), first_call, peak, kept)
+
+
+def measure_baseline(variant: Variant, inputs: Arguments, reference: Path) -> Measurement:
+    """Time NumPy, and save its outcome for the others to be checked against."""
+    seconds, peak, outcome = watched_call(variant, inputs)
+    save_reference(reference, outcome, inputs)
+    first_call = seconds
+    if first_call < SLOW_SECONDS:
+        peak = watched_call(variant, inputs)[1]
+        seconds = best_time(variant, inputs)
+    return Measurement("ok", variant.name, seconds, first_call, peak)
+
+
+def watched_call(variant: Variant, inputs: Arguments) -> tuple[float, int | None, Outcome]:
+    arguments = variant.prepare(copy.deepcopy(inputs))
+    peak = memory.watch()
+    start = time.perf_counter()
+    result = variant.call(*arguments)
+    return time.perf_counter() - start, peak(), variant.outcome(result, arguments)
+
+
+def checked_call(
+    variant: Variant, inputs: Arguments, expected: Outcome
+) -> tuple[float, int | None]:
+    seconds, peak, (result, arguments) = watched_call(variant, inputs)
+    check(result, expected[0], "result")
+    check(arguments, expected[1], "arguments")
+    return seconds, peak
+
+
+def best_time(variant: Variant, inputs: Arguments) -> float:
+    times: list[float] = []
+    deadline = time.perf_counter() + MIN_SECONDS
+    while len(times) < MIN_CALLS or time.perf_counter() < deadline:
+        arguments = variant.prepare(copy.deepcopy(inputs))
+        start = time.perf_counter()
+        result = variant.call(*arguments)
+        times.append(time.perf_counter() - start)
+        del arguments, result  # freed outside the timing
+    return min(times)
+
+
+def save_reference(path: Path, outcome: Outcome, inputs: Arguments) -> None:
+    """Leave out the arguments that did not change: they can take gigabytes."""
+    result, arguments = outcome
+    changed = {k: x for k, x in enumerate(arguments) if not is_identical(x, inputs[k])}
+    with path.open("wb") as file:
+        pickle.dump((result, changed), file, protocol=5)
+
+
+def is_identical(a: object, b: object) -> bool:
+    return isinstance(a, np.ndarray) and np.array_equal(a, b)
+
+
+def load_reference(path: Path, inputs: Arguments) -> Outcome:
+    with path.open("rb") as file:
+        result, changed = pickle.load(file)
+    return result, tuple(changed.get(k, x) for k, x in enumerate(inputs))
