@@ -10,7 +10,7 @@ from dataflow.codegen.dialects import C
 from dataflow.codegen.expressions import tag
 from dataflow.codegen.printer import SHOWN_VALUES, Printer, captured, is_variable
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import at_most, value_of
+from dataflow.ir.expr import Op, at_most, value_of
 from dataflow.ir.index import INT64, product
 from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
@@ -20,6 +20,7 @@ from dataflow.ir.term import Expr
 
 # Forms of result that the entry point builds without calling Python.
 NOTHING, ONE_VALUE, TUPLE = -1, -2, -3
+_UNROLLED = 8
 _KINDS = {
     Kind.ARRAY: "DF_ARRAY",
     Kind.READ_ONLY: "DF_READ_ONLY",
@@ -195,6 +196,10 @@ class _CPrinter(Printer):
                     form, values = plain, [(kind, values[k][1]) for kind, k in result.leaves]
                 self.hand_over(form, values)
                 self.line("return;")
+            case n.Accumulate(output, Op("multiply", factors), fused=True) if _is_float_sum(node):
+                given = ", ".join(map(self.value, (*factors, output)))
+                function = "__builtin_fma" + "f" * (output.dtype.char == "f")
+                self.line(f"{self.element(output)} = {function}({given});")
             case n.Map(schedule=n.Schedule.THREADS):
                 self.on_threads(node)
             case _:
@@ -249,6 +254,8 @@ class _CPrinter(Printer):
         self.line(f"    (df_i64[]){{1, {extents}}}, (df_i64[]){{0, 0, 0, {strides}}});")
 
     def before_innermost(self, scope: n.Scope) -> None:
+        if 1 < (turns := scope.axes[-1].size.constant or 0) <= _UNROLLED and _is_of_lanes(scope):
+            self.line(f"#pragma GCC unroll {turns}")
         if not (isinstance(scope, n.Map) and scope.schedule is n.Schedule.VECTOR) or scope.errors:
             return
         combiners = {
@@ -318,6 +325,18 @@ class _CPrinter(Printer):
             self.line(f"const struct {task} *from = captured;")
             given = ", ".join(["call", "begin", "end", *(f"from->{name}" for name in variables)])
             self.line(f"{task}_run({given});")
+
+
+def _is_of_lanes(scope: n.Scope) -> bool:
+    """Whether it repeats a few whole vectors, which can stay in registers once it is unrolled."""
+    match scope.body:
+        case (*lets, n.Map((axis,), (_,), n.Schedule.VECTOR)):
+            return bool(axis.size.constant) and all(isinstance(let, n.Let) for let in lets)
+    return False
+
+
+def _is_float_sum(node: n.Accumulate) -> bool:
+    return node.combiner.name == "add" and node.output.dtype.char in "fd"
 
 
 def _joined(declarations: Iterable[str]) -> str:

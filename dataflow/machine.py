@@ -40,9 +40,13 @@ def vector_registers() -> int:
     return 16 if "SSE2" in _features() and "AVX512F" not in _features() else 32
 
 
+def has_fma() -> bool:
+    return not _features().isdisjoint(["FMA3", "ASIMD"])
+
+
 def tuning() -> tuple[int, ...]:
     """All that a cost model can learn here."""
-    return cores(), *map(cache_bytes, _USUAL_CACHES), vector_bytes(), vector_registers()
+    return cores(), *map(cache_bytes, _USUAL_CACHES), vector_bytes(), vector_registers(), has_fma()
 
 
 @cache

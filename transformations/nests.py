@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from dataflow.analysis.accesses import accesses
+from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.dependences import (
     contended,
     find_dependence,
@@ -16,9 +17,9 @@ from dataflow.analysis.dependences import (
 from dataflow.analysis.facts import Facts, facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import clone, rectangular, split
+from dataflow.ir.edit import clone, rectangular, replace_factors, split
 from dataflow.ir.expr import all_of, any_of, less
-from dataflow.ir.index import Index, maximum, minimum, product
+from dataflow.ir.index import Call, Index, maximum, minimum, product
 from dataflow.ir.memory import unravel
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
@@ -27,6 +28,7 @@ from dataflow.transformations.reductions import may_reorder, reorderable
 from dataflow.transformations.registry import transformation
 
 _LONGEST_UNROLL = 64
+_DIGITS = ("floordiv", "mod")
 
 
 def perfect_nest(outer: n.Scope) -> list[n.Scope]:
@@ -83,6 +85,38 @@ def flatten(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 @transformation
+def unflatten(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Split an axis that is divided by a factor of its extent, as after a reshape, in two."""
+    facts, names = facts_at(sdfg, node), sdfg.fresh_names()
+    memlets = (m for x in n.walk(node.body) for m in (*x.inputs, *x.outputs))
+    calls = dict.fromkeys(call for m in memlets for index in m.index for call in _calls(index))
+    for position, axis in enumerate(node.axes):
+        for call in calls if axis == n.Axis.over(axis.name, axis.stop) else ():
+            if call.function in ("floordiv", "mod") and call.args[0] == axis.index:
+                size, count = call.args[1], axis.stop // call.args[1]
+                is_known = size.names.isdisjoint(node.inner_names) and count * size == axis.stop
+                if is_known and not any(_calls(count)) and facts.nonnegative(size):
+                    slow, fast = (n.Axis.over(names.fresh(axis.name), x) for x in (count, size))
+                    parts = {
+                        Call(f, call.args): a.index
+                        for f, a in zip(_DIGITS, (slow, fast), strict=True)
+                    }
+                    axes = (*node.axes[:position], slow, fast, *node.axes[position + 1 :])
+                    new = replace_factors(node.but(axes=axes), parts.get)
+                    return sdfg.replace(
+                        node, new.substitute({axis.name: slow.index * size + fast.index})
+                    )
+    cause = "No axis is divided by a factor of its extent."
+    raise Refused(cause, node.source, "Try tile.")
+
+
+def _calls(index: Index) -> Iterator[Call]:
+    for call in (factor for factor in index.factors if isinstance(factor, Call)):
+        yield call
+        yield from (inner for arg in call.args for inner in _calls(arg))
+
+
+@transformation
 def interchange(sdfg: SDFG, outer: n.Scope, order: Sequence[int] = (1, 0)) -> SDFG:
     """Reorder the leading axes of a perfect nest. `order` lists their old positions.
 
@@ -127,16 +161,30 @@ def has_ordered_writes(sdfg: SDFG, body: n.Region) -> bool:
     return len(dict(kinds)) < len(kinds) or not all(may_reorder(c) for _, c in kinds)
 
 
+def map_after_symbols(sdfg: SDFG, scope: n.Scope) -> n.Map | None:
+    """The map that is all the body of a scope, but for symbols that it could define itself."""
+    match scope.body:
+        case (*lets, n.Map() as inner) if all(
+            isinstance(let, n.Let)
+            and let.name not in inner.own_names
+            and memory_of(sdfg, let.reads).isdisjoint(inner.writes)
+            for let in lets
+        ):
+            return inner
+    return None
+
+
 @transformation
-def move_loop_into_map(sdfg: SDFG, loop: n.Loop) -> SDFG:
+def move_loop_into_map(sdfg: SDFG, loop: n.Loop | n.Reduce) -> SDFG:
     """Turn a loop around a map into a map around the loop: one parallel step instead of many."""
-    if len(nest := perfect_nest(loop)) < 2 or not isinstance(nest[1], n.Map):
+    if (inner := map_after_symbols(sdfg, loop)) is None:
         raise Refused(
             "The body of the loop is not just one map.", loop.source, "Fuse its maps first."
         )
-    count = len(nest[1].axes)
-    result = interchange(sdfg, loop, [*range(1, count + 1), 0])
-    moved = [x for x in result.walk() if isinstance(x, n.Loop) and x.axis in nest[1].axes]
+    nest = loop.but(body=(inner.but(body=(*loop.body[:-1], *inner.body)),))
+    ours, count = len(loop.axes), len(loop.axes) + len(inner.axes)
+    result = interchange(sdfg.replace(loop, nest), nest, [*range(ours, count), *range(ours)])
+    moved = [x for x in result.walk() if isinstance(x, n.Loop) and x.axis in inner.axes]
     if moved:
         cause = (
             f"Iterations over {stem(moved[0].axis.name)} exchange data between turns of the loop."

@@ -19,13 +19,16 @@ from dataflow.transformations.copy_expansions import copy_to_map
 from dataflow.transformations.cpu.mapping import is_innermost, is_straight
 from dataflow.transformations.double_buffers import double_buffer
 from dataflow.transformations.fusion import fuse_maps
-from dataflow.transformations.gpu.scheduler import PASSES, axes_to_fuse, coalesce
+from dataflow.transformations.cpu import scheduler as cpu
+from dataflow.transformations.gpu import scheduler as gpu
+from dataflow.transformations.gpu.scheduler import axes_to_fuse, coalesce
 from dataflow.transformations.iterations import hoist_invariants, invariants
 from dataflow.transformations.library import expand_library
 from dataflow.transformations.loops import detect_reduction, loop_to_map
 from dataflow.transformations.nests import collapse, interchange, perfect_nest, unroll
 from dataflow.transformations.powers import expand_powers
 from dataflow.transformations.producers import inlined, production
+from dataflow.transformations.products import cheapest_order
 from dataflow.transformations.registry import reported, run_pass, shares_data
 from dataflow.transformations.simplify import lower, simplify
 from dataflow.transformations.sweeps import everywhere
@@ -34,9 +37,9 @@ from dataflow.transformations.targets import has_routine, scheduled
 FORMING_PASSES = (
     *("expand_library", "copy_to_map", "hoist_checks", "hoist_invariants", "loop_to_map"),
     *("collapse", "expand_powers", "inline_producer", "interchange", "fuse_maps"),
-    *("double_buffer", "shrink_buffer", "unroll"),
+    *("move_loop_into_map", "double_buffer", "shrink_buffer", "unroll", "reorder_products"),
 )
-LATER_PASSES = (*PASSES, "assign_threads", "assign_lanes", "swizzle")
+LATER_PASSES = (*cpu.PASSES, *gpu.PASSES, "assign_threads", "assign_lanes", "swizzle")
 _ROUNDS = 3
 _SHORT = 4  # iterations that are written out
 _UNROLLED_NODES = 64
@@ -58,13 +61,16 @@ def form_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
         return sdfg if name in skip else everywhere(sdfg, kind, step, outermost_first)
 
     sdfg = lower(sdfg)
-    sdfg = run("expand_library", n.Library, partial(_expand_small_product, target=target))
+    sdfg = run("reorder_products", n.Library, cheapest_order)
+    expand = partial(_expand_small_product, target=target)
+    sdfg = run("expand_library", n.Library, expand)
     sdfg = run("copy_to_map", n.Copy | n.Fill, copy_to_map)
     unchecked = remove_counter_checks(run("hoist_checks", n.Scope, hoist_checks))
     sdfg = sdfg if unchecked is sdfg else simplify(unchecked)
     sdfg = run("hoist_invariants", n.Loop, _hoist_arrays)
     for turn in range(_ROUNDS):
         before = sdfg = run("loop_to_map", n.Loop, parallelize)
+        sdfg = run("expand_library", n.Library, expand)
         sdfg = run("collapse", n.Map, collapse)
         if turn == 0:
             sdfg = run("expand_powers", n.Map, expand_powers, outermost_first=True)
@@ -73,6 +79,8 @@ def form_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
         sdfg = run("interchange", n.Map, reorder, outermost_first=True)
         fuse = partial(_fuse_with_earlier, target=target)
         sdfg = run("fuse_maps", n.Map, fuse, outermost_first=True)
+        if target == "cpu":
+            sdfg = run("move_loop_into_map", n.Loop, cpu.sink_loop)
         sdfg = run("double_buffer", n.Map, partial(_swap_buffers_to_fuse, target=target))
         sdfg = run("shrink_buffer", n.Allocate, _shrink)
         sdfg = run("unroll", n.Scope, _unroll_if_short)
@@ -83,7 +91,7 @@ def form_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
 
 def schedule_kernels(sdfg: SDFG, target: str) -> SDFG:
     """Schedule the nests that have no schedule yet. Recipes come just before this."""
-    for name, step in PASSES.items() if target != "cpu" else ():
+    for name, step in (cpu if target == "cpu" else gpu).PASSES.items():
         sdfg = run_pass(name, step, sdfg)
     return reported("schedule", sdfg, scheduled(sdfg, target))
 
@@ -91,7 +99,11 @@ def schedule_kernels(sdfg: SDFG, target: str) -> SDFG:
 def _expand_small_product(sdfg: SDFG, node: n.Library, target: str) -> SDFG:
     extents = (*node.output.shape, node.operands[0].shape[-1])
     is_thin = any((extent.constant or _SHORT + 1) <= _SHORT for extent in extents)
-    if has_routine(sdfg, node, target) and not is_thin:
+    # Among parallel iterations, tiles of registers are as fast as BLAS, and need no calls.
+    is_repeated = any(isinstance(outer, n.Map) for outer in sdfg.ancestors(node))
+    if has_routine(sdfg, node, target) and not (
+        is_thin or is_repeated and node.output.dtype.kind == "f"
+    ):
         if magnitude(node.output.size * extents[-1]) > _TINY_PRODUCT:
             return sdfg
     return expand_library(sdfg, node)

@@ -284,6 +284,7 @@ class Accumulate(Node):
     output: Memlet
     value: Expr
     combiner: Combiner
+    fused: bool = field(default=False, kw_only=True)  # a float product may be added unrounded
 
     output_fields = ("output",)
     value_fields = ("value",)

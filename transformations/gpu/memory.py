@@ -26,7 +26,9 @@ def padded(extent: int) -> int:
 def placed(sdfg: SDFG, kernel: n.Map) -> dict[str, Storage]:
     """The storage of each container that a kernel declares and can hold."""
     maps, room = block_maps(kernel), SHARED_BYTES
-    is_of_blocks = maps or any(c.storage is Storage.SHARED for c in kernel.containers.values())
+    copies = (x for x in n.walk(kernel.body) if isinstance(x, n.Copy | n.Fill))
+    ends = [{sdfg.containers[name].storage for name in x.reads | x.writes} for x in copies]
+    is_of_blocks = maps or any(Storage.SHARED in x and Storage.VECTOR not in x for x in ends)
     together = set(in_step(kernel.body)) if is_of_blocks else set()
     written = {name for inner in maps for name in inner.writes - set(inner.accumulated)}
     found: dict[str, Storage] = {}

@@ -1,0 +1,201 @@
+"""The automatic schedule for a CPU. Each transformation proves that it is legal; here is what pays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from dataflow import machine
+from dataflow.analysis.accesses import accesses
+from dataflow.analysis.cost import is_costly, operations
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import Op
+from dataflow.ir.index import Index
+from dataflow.ir.memory import Memlet
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
+from dataflow.transformations.cpu.contractions import contractions, tile_in_registers
+from dataflow.transformations.cpu.jams import jam_in_lanes, unroll_and_jam
+from dataflow.transformations.cpu.mapping import is_innermost, is_light, is_straight
+from dataflow.transformations.nests import (
+    collapse,
+    map_after_symbols,
+    move_loop_into_map,
+    perfect_nest,
+    skew,
+    tile,
+    unflatten,
+)
+from dataflow.transformations.reductions import accumulate_locally
+from dataflow.transformations.sweeps import everywhere
+
+_SHORT = 8  # iterations: too few to fill vectors or tiles
+_STRIP = 512  # elements of a row: enough for the prefetcher, and few enough for the first cache
+_ROWS = 4  # that are read together
+_FRONT = 8  # rows of a wavefront
+_LONG_CHAIN = 3  # dependent float operations
+_SMALL_BODY = 24  # operations
+
+
+def _is_short(*axes: n.Axis) -> bool:
+    return any((axis.size.constant or _SHORT) < _SHORT for axis in axes)
+
+
+def _strides(sdfg: SDFG, scope: n.Scope, axis: n.Axis, owner: n.Node) -> dict[Memlet, int | None]:
+    """For what a scope touches outside `owner`, the step along an axis. None if it is long."""
+    outside = {
+        a.memlet for a in accesses(scope.body) if a.memlet.container not in owner.inner_names
+    }
+    found: dict[Memlet, int | None] = {}
+    for memlet in outside:
+        slope = sdfg.containers[memlet.container].offset(memlet.index).slope(axis.name)
+        is_data = any(isinstance(x, n.Let) and x.name in memlet.names for x in n.walk(scope.body))
+        step = None if slope is None or is_data else slope.constant
+        found[memlet] = abs(step) if step is not None and abs(step) <= _SHORT else None
+    return found
+
+
+def sink_loop(sdfg: SDFG, loop: n.Loop | n.Reduce) -> SDFG:
+    """Steps over independent elements or rows go inside. `_fill_lanes` then brings vectors back."""
+    inner = map_after_symbols(sdfg, loop)
+    if type(inner) is not n.Map or inner.schedule is not n.Schedule.UNSCHEDULED:
+        return sdfg
+    if not is_straight(inner) or _is_short(inner.axes[-1]) or is_light(sdfg, loop):
+        return sdfg
+    return move_loop_into_map(sdfg, loop)
+
+
+def _slide_windows(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Where the terms read shifted copies of the same data, sums can stay in registers."""
+    inner = map_after_symbols(sdfg, node)
+    if inner is None or node.schedule is not n.Schedule.UNSCHEDULED:
+        return sdfg
+    along, across = (_strides(sdfg, inner, x.axes[-1], node) for x in (node, inner))
+    is_sliding = None not in along.values() and set(across.values()) <= {0, 1}
+    return sink_loop(sdfg, node) if is_sliding else sdfg
+
+
+def _contract(sdfg: SDFG, node: n.Map) -> SDFG:
+    found = next(contractions(node), None) if node.schedule is n.Schedule.UNSCHEDULED else None
+    if not found or _is_short(found.column) or all(map(_is_short, found.rows)):
+        return sdfg
+    if is_light(sdfg, node) or all(map(_is_short, found.depth)):
+        return sdfg
+    return tile_in_registers(sdfg, node)
+
+
+def _innermost(node: n.Node) -> Iterator[n.Scope]:
+    return (x for x in n.walk(node.children) if isinstance(x, n.Scope) and is_innermost(x))
+
+
+def _fill_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Make lanes of a map's iterations where the loops inside would make poor ones, or none."""
+    inside, axis = list(_innermost(node)), node.axes[-1]
+    serial = [x for x in inside if type(x) is not n.Map]
+    if node.schedule is not n.Schedule.UNSCHEDULED or not serial or _is_short(axis):
+        return sdfg
+    if not all(map(is_straight, inside)) or node.contains(n.While, n.Library, n.Nested):
+        return sdfg
+    if any(isinstance(x, n.Branch) and x.contains(n.Scope) for x in n.walk(node.body)):
+        return sdfg
+    across = {s for x in serial for s in _strides(sdfg, x, axis, node).values()}
+    along = {s for x in serial for s in _strides(sdfg, x, x.axes[-1], node).values()}
+    sizes = [m.dtype.itemsize for x in serial for y in n.walk(x.body) for m in y.outputs]
+    lanes = machine.vector_bytes() // max(sizes, default=8)
+    loops = [x for x in serial if isinstance(x, n.Loop)]
+    if not across <= {0, 1}:  # each lane has a row of its own, which only a recurrence is worth
+        if len(loops) == len(serial) and max(map(_longest_chain, loops)) > 1:
+            return jam_in_lanes(sdfg, node, _SHORT, whole=True)
+        return sdfg
+    if not loops and (1 not in across or len(inside) > len(serial)):
+        return sdfg
+    if None in along:
+        return jam_in_lanes(sdfg, node, _STRIP)
+    for reduction in (x for x in serial if isinstance(x, n.Reduce)):
+        with suppress(Refused):
+            return accumulate_locally(sdfg, reduction)
+    vectors = max(machine.vector_registers() // 4 // max(len(sizes), 1), 2)
+    return jam_in_lanes(sdfg, node, vectors * lanes, whole=not loops)
+
+
+def _longest_chain(loop: n.Scope) -> int:
+    """The cost of the float operations that must wait for what an earlier turn has stored."""
+    waits: dict[str, int] = {}
+    own = {name for name in loop.inner_names if name in loop.writes}
+
+    def cost(expr: Expr) -> int:
+        """One more than that, or 0 if it need not wait."""
+        if isinstance(expr, Op) and (longest := max(map(cost, expr.args))):
+            return longest + (expr.dtype.kind in "fc")
+        if isinstance(expr, Memlet) and expr.container in loop.writes - own:
+            return 1
+        return max((waits.get(name, 0) for name in expr.names), default=0)
+
+    for node in n.walk(loop.body):
+        if isinstance(node, n.Let):
+            waits[node.name] = cost(node.value)
+        elif isinstance(node, n.Tasklet):
+            waits[node.output.container] = cost(node.value)
+    return max((waits.get(name, 0) for name in loop.writes - own), default=0) - 1
+
+
+def _in_wavefronts(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """A few rows of a table advance together, so that one need not wait for its last result."""
+    nest = perfect_nest(loop)
+    if len(nest) != 2 or not isinstance(inner := nest[1], n.Loop) or not is_straight(inner):
+        return sdfg
+    if loop.axis.name in inner.axis.names or _is_short(loop.axis, inner.axis):
+        return sdfg
+    if loop.axis.stop.call or _longest_chain(inner) < _LONG_CHAIN:
+        return sdfg
+    tiled = tile(sdfg, loop, (_FRONT,))
+    rows = next(x for x in tiled.walk() if isinstance(x, n.Loop) and x.axis.name == loop.axis.name)
+    with suppress(Refused):
+        return skew(tiled, rows)
+    return skew(tiled, rows, 2)
+
+
+def _share_loads(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Several rows of a matrix at a time use each element of a vector."""
+    inside, axis = [x for x in node.body if isinstance(x, n.Scope)], node.axes[-1]
+    if node.schedule is not n.Schedule.UNSCHEDULED or not inside or _is_short(axis):
+        return sdfg
+    if not all(isinstance(x, n.Map) and is_straight(x) and len(x.axes) == 1 for x in inside):
+        return sdfg
+    if any(c.shape for c in node.containers.values()) or is_costly(node) or is_light(sdfg, node):
+        return sdfg
+    if not (node.accumulated or any(x.accumulated for x in inside if isinstance(x, n.Map))):
+        return sdfg
+    for scope in inside:
+        along, across = (_strides(sdfg, scope, x, node) for x in (scope.axes[0], axis))
+        moving = {across[memlet] for memlet, step in along.items() if step}
+        is_small = sum(map(operations, n.walk(scope.body))) <= _SMALL_BODY
+        if moving != {0, None} or not is_small or not set(along.values()) <= {0, 1}:
+            return sdfg
+    return unroll_and_jam(sdfg, node, _ROWS)
+
+
+def _sweep(
+    kind: Any, step: Callable[..., SDFG], outermost_first: bool = False
+) -> Callable[[SDFG], SDFG]:
+    return lambda sdfg: everywhere(sdfg, kind, step, outermost_first)
+
+
+def _without_divisions(sdfg: SDFG, node: n.Map) -> SDFG:
+    if node.schedule is not n.Schedule.UNSCHEDULED:
+        return sdfg
+    with suppress(Refused):
+        return unflatten(sdfg, node)
+    return collapse(sdfg, node)
+
+
+PASSES: dict[str, Callable[[SDFG], SDFG]] = {
+    "unflatten": _sweep(n.Map, _without_divisions),
+    "tile_in_registers": _sweep(n.Map, _contract, outermost_first=True),
+    "slide_windows": _sweep(n.Reduce, _slide_windows),
+    "jam_in_lanes": _sweep(n.Map, _fill_lanes),
+    "unroll_and_jam": _sweep(n.Map, _share_loads),
+    "skew": _sweep(n.Loop, _in_wavefronts),
+}
