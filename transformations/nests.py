@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.aliases import memory_of
@@ -89,13 +89,13 @@ def unflatten(sdfg: SDFG, node: n.Map) -> SDFG:
     """Split an axis that is divided by a factor of its extent, as after a reshape, in two."""
     facts, names = facts_at(sdfg, node), sdfg.fresh_names()
     memlets = (m for x in n.walk(node.body) for m in (*x.inputs, *x.outputs))
-    calls = dict.fromkeys(call for m in memlets for index in m.index for call in _calls(index))
+    calls = dict.fromkeys(call for m in memlets for index in m.index for call in index.calls)
     for position, axis in enumerate(node.axes):
         for call in calls if axis == n.Axis.over(axis.name, axis.stop) else ():
             if call.function in ("floordiv", "mod") and call.args[0] == axis.index:
                 size, count = call.args[1], axis.stop // call.args[1]
                 is_known = size.names.isdisjoint(node.inner_names) and count * size == axis.stop
-                if is_known and not any(_calls(count)) and facts.nonnegative(size):
+                if is_known and not count.calls and facts.nonnegative(size):
                     slow, fast = (n.Axis.over(names.fresh(axis.name), x) for x in (count, size))
                     parts = {
                         Call(f, call.args): a.index
@@ -108,12 +108,6 @@ def unflatten(sdfg: SDFG, node: n.Map) -> SDFG:
                     )
     cause = "No axis is divided by a factor of its extent."
     raise Refused(cause, node.source, "Try tile.")
-
-
-def _calls(index: Index) -> Iterator[Call]:
-    for call in (factor for factor in index.factors if isinstance(factor, Call)):
-        yield call
-        yield from (inner for arg in call.args for inner in _calls(arg))
 
 
 @transformation

@@ -80,6 +80,12 @@ class Index(Expr):
         return frozenset(found)
 
     @cached
+    def calls(self) -> tuple[Call, ...]:
+        """At any depth, each before those inside it."""
+        own = (factor for factor in self.factors if isinstance(factor, Call))
+        return tuple(x for c in own for x in (c, *(y for arg in c.args for y in arg.calls)))
+
+    @cached
     def symbol(self) -> str | None:
         """The name, if this is just a symbol."""
         if len(self.factors) == 1 and self.terms == {self.factors: 1}:

@@ -161,7 +161,9 @@ class _Tiling:
             Index.of(self.names.fresh("rows")),
             Index.of(self.names.fresh("deep")),
         )
-        self.total = product(axis.size for axis in found.rows)
+        self.facts = facts_at(sdfg, found.outer)
+        self.sizes = tuple(self.facts.simplified(axis.size) for axis in found.rows)
+        self.total = product(self.sizes)
         self.block = self.counting("block", (self.total + self.height - 1) // self.height)
         self.first = self.block.index * self.height
         self.count = minimum(self.height, self.total - self.first)
@@ -176,7 +178,7 @@ class _Tiling:
 
     def row(self, offset: Index) -> dict[str, Index]:
         rows = self.found.rows
-        digits = unravel(self.first + offset, tuple(axis.size for axis in rows))
+        digits = unravel(self.first + offset, self.sizes)
         return {axis.name: axis.start + digit for axis, digit in zip(rows, digits, strict=True)}
 
     def nodes(self) -> list[n.Node]:
@@ -203,10 +205,11 @@ class _Tiling:
             n.Loop((slab,), tuple(x for strip in strips for x in self.strips(depth, *strip))),
         )
         body = (*ahead, self.with_sums())
-        facts = facts_at(self.sdfg, outer)
         return [
             n.Let(
-                str(self.height), facts.simplified(maximum(tiles, 1) * down), source=outer.source
+                str(self.height),
+                self.facts.simplified(maximum(tiles, 1) * down),
+                source=outer.source,
             ),
             outer.but(axes=(*batch, self.block), body=body),
         ]

@@ -10,6 +10,7 @@ from dataflow.ir.edit import rectangular, split
 from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
+from dataflow.transformations.cpu.arithmetic import compare_as_integers, hoist_divisions
 from dataflow.transformations.nests import tile
 from dataflow.transformations.reductions import accumulate_locally, split_reduction, updates
 from dataflow.transformations.registry import transformation
@@ -56,7 +57,13 @@ def vectorize(sdfg: SDFG, node: n.Map) -> SDFG:
 def map_to_cpu(sdfg: SDFG) -> SDFG:
     sdfg = everywhere(sdfg, n.Map, _assign_threads, outermost_first=True)
     sdfg = everywhere(sdfg, n.Reduce, accumulate_locally, outermost_first=True)
-    return everywhere(sdfg, n.Map, _assign_lanes)
+    sdfg = everywhere(sdfg, n.Reduce, _extremes_as_integers)
+    return hoist_divisions(everywhere(sdfg, n.Map, _assign_lanes))
+
+
+def _extremes_as_integers(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    is_free = node.schedule is n.Schedule.UNSCHEDULED and is_straight(node)
+    return compare_as_integers(sdfg, node) if is_free else sdfg
 
 
 def _is_threaded(node: n.Node) -> bool:

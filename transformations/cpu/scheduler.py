@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from dataflow import machine
 from dataflow.analysis.accesses import accesses
@@ -16,9 +16,11 @@ from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
+from dataflow.transformations.buffers import compute_in_place, hoist_buffer
 from dataflow.transformations.cpu.contractions import contractions, tile_in_registers
 from dataflow.transformations.cpu.jams import jam_in_lanes, unroll_and_jam
 from dataflow.transformations.cpu.mapping import is_innermost, is_light, is_straight
+from dataflow.transformations.cpu.time_tiles import rotate_buffers, tile_time
 from dataflow.transformations.nests import (
     collapse,
     map_after_symbols,
@@ -177,6 +179,22 @@ def _share_loads(sdfg: SDFG, node: n.Map) -> SDFG:
     return unroll_and_jam(sdfg, node, _ROWS)
 
 
+def _tile_time(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """For light stencils, which wait for memory. Costly ones gain nothing."""
+    around = sdfg.ancestors(loop)
+    has_tiles = isinstance(branch := sdfg.parents[loop], n.Branch) and branch.otherwise == (loop,)
+    if has_tiles or any(isinstance(x, n.Map) for x in around) or not loop.contains(n.Map):
+        return sdfg
+    if loop.errors or loop.contains(n.Reduce) or is_costly(loop) or is_light(sdfg, loop):
+        return sdfg
+    for name in [x.defines for x in loop.body if isinstance(x, n.Allocate)]:
+        step = rotate_buffers if name in loop.exposed else hoist_buffer
+        sdfg = step(sdfg, cast(n.Allocate, sdfg.declarations[name or ""]))
+    return tile_time(
+        sdfg, next(x for x in sdfg.walk() if isinstance(x, n.Loop) and x.axes == loop.axes)
+    )
+
+
 def _sweep(
     kind: Any, step: Callable[..., SDFG], outermost_first: bool = False
 ) -> Callable[[SDFG], SDFG]:
@@ -192,6 +210,8 @@ def _without_divisions(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 PASSES: dict[str, Callable[[SDFG], SDFG]] = {
+    "compute_in_place": _sweep(n.Map, compute_in_place),
+    "tile_time": _sweep(n.Loop, _tile_time),
     "unflatten": _sweep(n.Map, _without_divisions),
     "tile_in_registers": _sweep(n.Map, _contract, outermost_first=True),
     "slide_windows": _sweep(n.Reduce, _slide_windows),

@@ -84,6 +84,7 @@ def detached(sdfg: SDFG, kernel: n.Map, node: n.Reduce) -> tuple[n.Region, dict[
         or any(x.errors or x.writes & (reads | writes) or x.reads & writes for x in rest)
         or any(other.reads & writes for other in needed[1:])
         or rectangular(kernel.axes) < len(kernel.axes)
+        or kernel.contains(n.View)
     ):
         cause = "The reduction is tied to what comes before it, or is not into scalars."
         raise Refused(cause, node.source, "Try accumulate_locally, or fission.")

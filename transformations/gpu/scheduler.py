@@ -17,7 +17,7 @@ from dataflow.analysis.facts import facts_at
 from dataflow.analysis.kernels import THREADS, WARP, is_outermost, map_of
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import clone, rectangular
+from dataflow.ir.edit import clone, rectangular, split
 from dataflow.ir.expr import all_of, at_most, less, negate
 from dataflow.ir.index import Index, maximum, minimum, product
 from dataflow.ir.sdfg import SDFG
@@ -258,6 +258,8 @@ def _once_each(step: Step) -> Callable[[SDFG], SDFG]:
                 or not fits_in_kernel(sdfg, node)
             ):
                 return sdfg
+            if (count := rectangular(node.axes)) < len(node.axes):
+                return sdfg.replace(node, split(node, count))
             if type(node) is n.Map:
                 seen.add(node.axes[0].name)
             elif step is not _spread_reduction:

@@ -29,7 +29,8 @@ def require_plain_kernel(sdfg: SDFG, node: n.Map, rank: int) -> None:
     if not is_box or any(axis.step != 1 for axis in node.axes) or isinstance(node, n.Reduce):
         cause = f"This is not a map of at least {rank} independent axes with steps of 1."
         raise Refused(cause, node.source, "Try collapse first.")
-    if not is_outermost(sdfg, node) or block_maps(node) or node.contains(n.View, n.Bind, n.Attach):
+    has_views = any(isinstance(sdfg.declarations.get(name), n.View) for name in node.names)
+    if not is_outermost(sdfg, node) or block_maps(node) or has_views or node.contains(n.Attach):
         cause = "The map lies in another, has its blocks already, or holds a view or a handle."
         raise Refused(cause, node.source, "Try an outermost map, after lowering.")
 

@@ -1,0 +1,240 @@
+"""Several turns of a time loop on a few rows at once, while those are in the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dataflow import machine
+from dataflow.analysis.accesses import Access, accesses
+from dataflow.analysis.aliases import aliases, memory_of
+from dataflow.analysis.cost import magnitude, work
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import clone, rewrite
+from dataflow.ir.expr import all_of, at_most, less
+from dataflow.ir.index import ZERO, Index, maximum, minimum, product
+from dataflow.ir.memory import Container, Storage
+from dataflow.ir.sdfg import SDFG
+from dataflow.settings import config
+from dataflow.transformations.registry import transformation
+
+_BOOKKEEPING = n.Let | n.Attach | n.Bind
+_OLDEST = 2  # turns that an array may outlive its own by
+
+
+@transformation
+def rotate_buffers(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
+    """Take an array that a loop makes in each turn from a ring of a few, made before the loop."""
+    loop, array = sdfg.parents[allocation], allocation.container
+    if not isinstance(loop, n.Loop) or array.storage is Storage.HANDLE or not array.shape:
+        raise Refused("This is not an array of a loop's.", allocation.source, "Try another array.")
+    count = _lifetime(sdfg, loop, allocation)
+    if count is None or array.names & loop.inner_names != {array.name}:
+        cause = "The array changes its size, or may be seen for many more turns."
+        raise Refused(cause, allocation.source, "Simplify first.")
+    names = sdfg.fresh_names()
+    slots = [array.but(name=names.fresh(array.name)) for _ in range(count)]
+    ring = [Container(names.fresh("ring"), array.dtype, storage=Storage.HANDLE) for _ in slots]
+    seen = [array, *(array.but(name=names.fresh(array.name)) for _ in slots[1:])]
+    before = [*map(n.Allocate, slots + ring)]
+    binds = [n.Bind(handle.whole, slot.whole) for handle, slot in zip(ring, slots, strict=True)]
+    turn: list[n.Node] = [n.Attach(x, handle.whole) for x, handle in zip(seen, ring, strict=True)]
+    turn += [n.Bind(h.whole, x.whole) for h, x in zip(ring, seen[1:] + seen[:1], strict=True)]
+    body = tuple(x for node in loop.body for x in (turn if node is allocation else [node]))
+    return sdfg.replace(loop, *before, *binds, loop.but(body=body))
+
+
+def _lifetime(sdfg: SDFG, loop: n.Loop, allocation: n.Allocate) -> int | None:
+    """In how many turns an array can be named, found by following the handles."""
+    inside = (x for x in loop.body if x.children)
+    if any(x.contains(n.Bind, n.Attach) for x in inside) or loop.contains(n.HostCall, n.View):
+        return None
+    born: dict[str, int | None] = {}
+    oldest = 0
+    for turn in range(2 * _OLDEST + 3):
+        born = {name: when for name, when in born.items() if name not in loop.inner_names}
+        for node in loop.body:
+            if node is allocation:
+                oldest = max([oldest, *(turn - when for when in born.values() if when is not None)])
+                born[node.container.name] = turn
+            elif isinstance(node, n.Attach):
+                born[node.container.name] = born.get(node.handle.container)
+            elif isinstance(node, n.Bind):
+                born[node.handle.container] = born.get(node.target.container)
+    is_short = oldest <= _OLDEST and sum(x.contains(n.Bind) for x in loop.body) <= 2 * _OLDEST + 2
+    return oldest + 1 if is_short else None
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """A statement of the loop, each of whose stores needs only rows near its own."""
+
+    node: n.Node
+    reaches: list[tuple[Access, int]]  # what it touches of the arrays that change, and how far off
+    row: Index | None  # that an iteration of its first axis writes, if that is how it goes
+
+
+def _refusal(node: n.Node) -> Refused:
+    cause = "The turns do more than update rows from their neighbours."
+    return Refused(cause, node.source, "Simplify first, and try rotate_buffers.")
+
+
+def _stage(sdfg: SDFG, loop: n.Loop, node: n.Node, changed: set[str]) -> _Stage:
+    touched = [a for a in accesses((node,)) if a.memlet.container in changed]
+    if not isinstance(node, n.Map | n.Tasklet) or not all(a.memlet.index for a in touched):
+        raise _refusal(node)
+    rows = {access.memlet.index[0] for access in touched if access.writes}
+    if len(rows) == 1:
+        (row,) = rows
+        distances = [(access.memlet.index[0] - row).constant for access in touched]
+        if None in distances or row.names & loop.inner_names - node.inner_names:
+            raise _refusal(node)
+        reaches = [(a, abs(d or 0)) for a, d in zip(touched, distances, strict=True)]
+        if type(node) is n.Map and node.axes[0].step == 1:
+            if not (row - node.axes[0].index).names & node.inner_names:
+                return _Stage(node, reaches, row)
+    # Else it must be an edge: plain stores, each of which is then done by the tile that has its row.
+    steps = [x for x in n.walk([node]) if type(x) is not n.Map]
+    stores = [x for x in steps if isinstance(x, n.Tasklet) and x.writes <= changed]
+    if stores != steps or not stores:
+        raise _refusal(node)
+    if len(stores) == 1:
+        return _Stage(node, reaches, None)
+    if any(
+        m.index[0] != x.output.index[0] for x in stores for m in x.inputs if m.container in changed
+    ):
+        raise _refusal(node)
+    return _Stage(node, [(access, 0) for access in touched], None)
+
+
+def _stages(sdfg: SDFG, loop: n.Loop) -> list[_Stage]:
+    """Through handles, any two arrays may be one. Their rows then are the same rows."""
+    changed, shared = memory_of(sdfg, loop.writes), sdfg.derived(aliases)
+    changed |= {x.container.name for x in loop.body if isinstance(x, n.Attach)}
+    changed = memory_of(sdfg, frozenset(changed))
+    binds = [x for x in sdfg.walk() if isinstance(x, n.Bind)]
+    attached = {x.handle: x.container for x in loop.body if isinstance(x, n.Attach)}
+    steps = [x for x in loop.body if not isinstance(x, _BOOKKEEPING)]
+    forms = (
+        (sdfg.containers[name], sdfg.containers[other])
+        for name in loop.names & shared.keys()
+        for other in shared[name] & loop.names
+    )
+    if (
+        loop.axis.step != 1
+        or loop.errors
+        or loop.exits
+        or not steps
+        or any(x.contains(n.View) for x in sdfg.body)
+        or any(x.contains(n.Bind, n.Attach, n.Library) for x in steps)
+        or any(isinstance(x, n.Let) and x.reads & changed for x in loop.body)
+        or any(isinstance(x, n.Bind) and x.handle not in attached for x in loop.body)
+        or any(c.names & loop.inner_names != {c.name} for c in attached.values())
+        or any(index != 0 for x in binds for index in x.target.first.index)
+        or any(
+            a.shape and b.shape and (a.shape, a.strides) != (b.shape, b.strides) for a, b in forms
+        )
+    ):
+        raise _refusal(loop)
+    stages = [_stage(sdfg, loop, node, changed) for node in steps]
+    sizes = [
+        [magnitude(work(x.node)) for x in stages if (x.row is None) == is_edge]
+        for is_edge in (0, 1)
+    ]
+    if not sizes[0] or max(sizes[1], default=0) >= max(sizes[0]):
+        raise _refusal(loop)
+    return stages
+
+
+def _depths(sdfg: SDFG, stages: list[_Stage]) -> list[int]:
+    """How far each stage of a turn must keep from a tile's edges, and last the next turn."""
+
+    def gap(first: _Stage, second: _Stage) -> Iterator[int]:
+        for a, near in first.reaches:
+            memory = memory_of(sdfg, frozenset([a.memlet.container]))
+            for b, far in second.reaches:
+                if (a.writes or b.writes) and b.memlet.container in memory:
+                    yield max(near, far)
+
+    depths: list[int] = []
+    for stage in stages:
+        after = (
+            depth + x
+            for other, depth in zip(stages, depths, strict=False)
+            for x in gap(other, stage)
+        )
+        depths.append(max(after, default=0))
+    return [*depths, max(depths) + max(1, *(reach for x in stages for _, reach in x.reaches))]
+
+
+@transformation
+def tile_time(sdfg: SDFG, loop: n.Loop, rows: int = 0) -> SDFG:
+    """Run several turns of a loop of stencils on `rows` rows at a time; by default, a cacheful.
+
+    Tiles shrink in each step and need nothing from outside. A second phase fills the gaps.
+    """
+    if not isinstance(rows, int) or rows < 0:
+        raise ValueError(f"rows must not be negative, not {rows!r}")
+    stages, names = _stages(sdfg, loop), sdfg.fresh_names()
+    *depths, slope = _depths(sdfg, stages)
+    touched = {a.memlet.container for x in stages for a in accesses((x.node,))}
+    arrays = [sdfg.containers[name] for name in sorted(touched)]
+    written = {a.memlet.container for x in stages for a, _ in x.reaches if a.writes}
+    total = maximum(*(array.shape[0] for array in arrays if array.name in written))
+    grids = [x for x in arrays if len(x.shape) == max(len(y.shape) for y in arrays)]
+    row_bytes = sum((product(x.shape[1:]) * x.dtype.itemsize for x in grids), ZERO)
+    fitting = Index.of(machine.cache_bytes(2) * 3 // 4) // maximum(row_bytes, 1)
+    height = n.Let(
+        names.fresh("height"), Index.of(rows or minimum(fitting, total // (2 * config.threads)))
+    )
+    high = Index.of(height.name)
+    turns = n.Let(names.fresh("turns"), minimum((high - slope) // (2 * slope), loop.axis.size))
+    many = Index.of(turns.name)
+    block, phase, tile = (
+        n.Axis.over(names.fresh(name), size)
+        for name, size in [
+            ("block", (loop.axis.size + many - 1) // many),
+            ("phase", Index.of(2)),
+            ("tile", total // high + 2),
+        ]
+    )
+    start = loop.axis.start + block.index * many
+    part = loop.but(axes=(loop.axis.but(start=start, stop=minimum(start + many, loop.axis.stop)),))
+
+    def clipped(stage: _Stage, depth: int) -> n.Region:
+        inset = (loop.axis.index - start) * slope + depth
+        low = tile.index * high + (1 - 2 * phase.index) * inset
+        stop = (tile.index + 1 - phase.index) * high - (1 - 2 * phase.index) * inset
+        if isinstance(node := stage.node, n.Map) and stage.row is not None:
+            axis, shift = node.axes[0], stage.row - node.axes[0].index
+            own = axis.but(
+                start=maximum(axis.start, low - shift), stop=minimum(axis.stop, stop - shift)
+            )
+            return (node.but(axes=(own, *node.axes[1:]), schedule=n.Schedule.UNSCHEDULED),)
+
+        def guarded(x: n.Node) -> list[n.Node] | None:
+            row = x.outputs[0].index[0] if x.outputs else None
+            return (
+                None
+                if row is None
+                else [n.Branch(all_of(at_most(low, row), less(row, stop)), (x,))]
+            )
+
+        return rewrite([node], guarded)
+
+    new = {x.node: clipped(x, depth) for x, depth in zip(stages, depths, strict=True)}
+    own: list[n.Node] = []
+    inner = part.but(body=tuple(y for x in loop.body for y in new.get(x, [x])))
+    for handle, array in {
+        x.handle: x.container for x in loop.body if isinstance(x, n.Attach)
+    }.items():
+        first = array.but(name=names.fresh(array.name))
+        copy = sdfg.containers[handle.container].but(name=names.fresh(handle.container))
+        own += [n.Attach(first, handle), n.Allocate(copy), n.Bind(copy.whole, first.whole)]
+        inner = inner.renamed({handle.container: copy.name})
+    tiles = n.Map((tile,), clone([*own, inner], names), source=loop.source)
+    keeping = part.but(body=tuple(x for x in loop.body if isinstance(x, _BOOKKEEPING)))
+    steps = (n.Loop((phase,), (tiles,)), *clone([keeping] * bool(own), names))
+    tiled = n.Loop((block,), steps, source=loop.source)
+    return sdfg.replace(loop, height, turns, n.Branch(less(1, many), (tiled,), (loop,)))
