@@ -16,10 +16,10 @@ from dataflow.settings import config
 from dataflow.transformations.buffers import shrink_buffer
 from dataflow.transformations.checks import hoist_checks, remove_counter_checks
 from dataflow.transformations.copy_expansions import copy_to_map
+from dataflow.transformations.cpu import scheduler as cpu
 from dataflow.transformations.cpu.mapping import is_innermost, is_straight
 from dataflow.transformations.double_buffers import double_buffer
 from dataflow.transformations.fusion import fuse_maps
-from dataflow.transformations.cpu import scheduler as cpu
 from dataflow.transformations.gpu import scheduler as gpu
 from dataflow.transformations.gpu.scheduler import axes_to_fuse, coalesce
 from dataflow.transformations.iterations import hoist_invariants, invariants

@@ -113,6 +113,12 @@ def total(a, b):
     return s
 
 
+def alternating(a, b):
+    for _ in range(5):
+        b[1:-1] = a[:-2] - a[2:]
+        a, b = b, a
+
+
 def searching(a, b):
     for i in range(len(a)):
         b[i, 0] = a[i, 0]
@@ -354,9 +360,9 @@ def potential(a, b):
 AT_I = {"at": "i"}
 
 
-def formed(function):
-    """As the GPU's scheduler finds it."""
-    return program(function, lambda graph: df.Graph(form_kernels(graph.sdfg, "opencl")))
+def formed(function, target="opencl"):
+    """As a target's scheduler finds it."""
+    return program(function, lambda graph: df.Graph(form_kernels(graph.sdfg, target)))
 
 
 def shows(text):
@@ -404,6 +410,57 @@ RULES = {
     ),
     "tile_in_shared": Rule(
         formed(lambda a, b: a.T.copy()), shows("@shared"), program(doubled), "transposed"
+    ),
+    "tile_in_registers": Rule(
+        formed(lambda a, b: np.abs(a[:, None] - b).sum(2)),
+        shows("panel"),
+        formed(lambda a, b: (a * b).sum(1)),
+        "what a row reads",
+    ),
+    "jam_in_lanes": Rule(
+        formed(lambda a, b: np.cumsum(a, 1)),
+        "map1(map1 loop1(map1))",
+        program(doubled),
+        "same bounds",
+        {"lanes": 2},
+    ),
+    "unroll_and_jam": Rule(
+        formed(lambda a, b: a @ b[0]),
+        lambda graph: max(len(x.accumulators) for x in nodes(graph, ir.Reduce)) > 0,
+        program(doubled),
+        "same bounds",
+        {"factor": 2, "at": "i"},
+    ),
+    "tile_time": Rule(
+        formed(alternating),
+        shows("phase"),
+        program(wavefront),
+        "from their neighbours",
+        {"rows": 5},
+    ),
+    "rotate_buffers": Rule(
+        formed(relaxing, "cpu"), shows("ring"), program(doubled), "not an array of a loop"
+    ),
+    "compare_as_integers": Rule(
+        formed(lambda a, b: a.max()), shows("int64"), summing("add"), "float scalar"
+    ),
+    "hoist_divisions": Rule(
+        program(lambda a, b: a[7 % len(a)] * 2),
+        shows("digit"),
+        program(doubled),
+        "nothing to change",
+    ),
+    "compute_in_place": Rule(
+        program(lambda a, b: np.tanh(a @ b.T)), temporaries(2), program(mirrored), "not the last"
+    ),
+    "reorder_products": Rule(
+        program(lambda a, b: a @ b.T @ a[:, 0]),
+        temporaries(1, 1),
+        program(lambda a, b: a @ b.T),
+        "not another product",
+    ),
+    "unflatten": Rule(
+        program(lambda a, b: a.T.reshape(-1) * 2), "map2", program(doubled), "No axis is divided"
     ),
     "use_atomics": Rule(summing("add"), shows("atomically"), summing(halving), "keeps an order"),
     "accumulate_locally": Rule(summing("add"), temporaries(0), summing(halving), "order"),

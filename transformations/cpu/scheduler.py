@@ -9,10 +9,11 @@ from typing import Any, cast
 from dataflow import machine
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.cost import is_costly, operations
+from dataflow.analysis.kernels import map_of
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import Op
-from dataflow.ir.index import Index
+from dataflow.ir.index import minimum
 from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
@@ -21,6 +22,7 @@ from dataflow.transformations.cpu.contractions import contractions, tile_in_regi
 from dataflow.transformations.cpu.jams import jam_in_lanes, unroll_and_jam
 from dataflow.transformations.cpu.mapping import is_innermost, is_light, is_straight
 from dataflow.transformations.cpu.time_tiles import rotate_buffers, tile_time
+from dataflow.transformations.iterations import fission
 from dataflow.transformations.nests import (
     collapse,
     map_after_symbols,
@@ -35,6 +37,7 @@ from dataflow.transformations.sweeps import everywhere
 
 _SHORT = 8  # iterations: too few to fill vectors or tiles
 _STRIP = 512  # elements of a row: enough for the prefetcher, and few enough for the first cache
+_BLOCK = 48  # rows whose operands are kept for a contraction
 _ROWS = 4  # that are read together
 _FRONT = 8  # rows of a wavefront
 _LONG_CHAIN = 3  # dependent float operations
@@ -85,7 +88,30 @@ def _contract(sdfg: SDFG, node: n.Map) -> SDFG:
         return sdfg
     if is_light(sdfg, node) or all(map(_is_short, found.depth)):
         return sdfg
-    return tile_in_registers(sdfg, node)
+    with suppress(Refused):
+        return tile_in_registers(sdfg, node)
+    sdfg, rest = _operands_first(sdfg, node, found.nest)
+    return tile_in_registers(sdfg, rest)
+
+
+def _operands_first(sdfg: SDFG, node: n.Map, nest: n.Node) -> tuple[SDFG, n.Map]:
+    """For a block of rows at a time, what comes before a nest in a map, then a map of the rest."""
+    position = next(k for k, x in enumerate(node.body) if x is nest or nest in x.parents)
+    if not position or node.axes[-1].step != 1:
+        raise Refused("There is nothing to compute first.")
+    *others, axis = node.axes
+    blocks = axis.but(name=sdfg.fresh_names().fresh(axis.name), step=_BLOCK)
+    rows = n.Axis(axis.name, blocks.index, minimum(blocks.index + _BLOCK, axis.stop))
+    inner = node.but(axes=(rows,), id=0)
+    sdfg = sdfg.replace(node, node.but(axes=(*others, blocks), body=(inner,)))
+    later = frozenset().union(*(x.names for x in node.body[position:]))
+    shared = [
+        x.defines for x in node.body[:position] if isinstance(x, n.Allocate) and x.defines in later
+    ]
+    for name in shared:
+        sdfg = hoist_buffer(sdfg, cast(n.Allocate, sdfg.declarations[name]))
+    sdfg = fission(sdfg, map_of(sdfg, rows), position - len(shared))
+    return sdfg, cast(n.Map, map_of(sdfg, blocks).body[-1])
 
 
 def _innermost(node: n.Node) -> Iterator[n.Scope]:

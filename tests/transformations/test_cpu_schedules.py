@@ -1,0 +1,219 @@
+"""The CPU scheduler reaches each kind of nest, however it is spelled, and gives NumPy's answer."""
+
+import numpy as np
+import pytest
+
+import dataflow as df
+from dataflow import ir, machine
+from dataflow.ir.names import stem
+from tests.graphs import nodes, traced
+from tests.support import agree_with, cases, sample
+
+F32 = np.float32
+
+
+def names(graph):
+    return {stem(name) for node in graph.sdfg.body for name in node.names}
+
+
+def checked(function, args, *others, **settings):
+    """The optimised graph, once it agrees on these arguments and on others of their kind."""
+    graph = traced(function, *args).optimize(**settings)
+    graph.validate()
+    compiled = graph.compile()
+    for given in (args, *others):
+        agree_with(compiled, function, *given)
+    return graph
+
+
+def by_scalars(a, b):
+    c = np.zeros((len(a), b.shape[1]), a.dtype)
+    for i in range(len(a)):
+        for k in range(len(b)):
+            for j in range(b.shape[1]):
+                c[i, j] += a[i, k] * b[k, j]
+    return c
+
+
+def upper_triangle(a):
+    c = np.ones((a.shape[1], a.shape[1]))
+    for i in range(a.shape[1]):
+        c[i, i + 1 :] += a[:, i] @ a[:, i + 1 :]
+    return c
+
+
+def by_windows(images, weights):
+    size = len(weights)
+    out = np.empty((len(images), images.shape[1] - size + 1, weights.shape[2]), images.dtype)
+    for i in range(out.shape[1]):
+        out[:, i] = np.tensordot(images[:, i : i + size], weights, axes=2)
+    return out
+
+
+def attention(q, k, v):
+    weights = np.exp(q @ k.transpose(0, 2, 1) / 8)
+    return (weights / weights.sum(axis=2, keepdims=True)) @ v
+
+
+@cases(
+    (by_scalars, sample((101, 370)), sample((370, 59), seed=1)),
+    (by_scalars, sample((19, 9), np.int32), sample((9, 70), np.int32, 1)),
+    (upper_triangle, sample((30, 61))),
+    (by_windows, sample((5, 12, 6), F32), sample((5, 6, 51), F32, 1)),
+    (attention, sample((2, 57, 9)), sample((2, 30, 9), seed=1), sample((2, 30, 11), seed=2)),
+    (lambda a, b: (a[:, :, None] + b).min(axis=1), sample((13, 10)), sample((10, 27), seed=1)),
+    (lambda p, q: ((p[:, None] - q) ** 2).sum(2).min(1), sample((21, 9)), sample((10, 9), seed=1)),
+)
+def test_contractions_run_in_register_tiles(function, args):
+    assert "panel" in names(checked(function, args))
+
+
+def test_tiles_take_any_size_and_keep_nan_and_infinity_to_themselves():
+    a, b = sample((9, 9)), sample((9, 9), seed=1)
+    a[8, 3], b[2, 8] = np.inf, np.nan
+    shapes = [(0, 5, 7), (5, 0, 7), (5, 7, 0), (2, 2, 2), (97, 3, 25)]
+    others = [(sample((m, k)), sample((k, n))) for m, k, n in shapes]
+    checked(by_scalars, (a, b), *others)
+
+
+def test_tiles_fit_a_machine_with_fewer_and_shorter_vectors(monkeypatch):
+    monkeypatch.setattr(machine, "_features", lambda: frozenset(["SSE2"]))
+    graph = checked(by_scalars, args := (sample((11, 9)), sample((9, 15), seed=1)))
+    tiles = [c.shape for c in graph.sdfg.containers.values() if stem(c.name) == "held"]
+    assert tiles == [(4, 6), (4, 2)]
+    assert not any(x.fused for x in nodes(graph, ir.Accumulate))
+    agree_with(graph.run, by_scalars, *args)
+
+
+def test_strict_math_keeps_the_order_of_a_spelled_out_product():
+    a, b = sample((20, 30)), sample((30, 70), seed=1)
+    assert np.array_equal(df.program(by_scalars, math="strict")(a, b), by_scalars(a, b))
+
+
+def filtered(x, taps):
+    y = np.zeros(len(x) - len(taps) + 1)
+    for k in range(len(taps)):
+        y += taps[k] * x[k : k + len(y)]
+    return y
+
+
+def tridiagonal(d, e):
+    c, x = np.empty_like(d), d.copy()
+    c[:, 0] = e[:, 0]
+    for k in range(1, d.shape[1]):
+        c[:, k] = e[:, k] / (9 - c[:, k - 1])
+        x[:, k] -= c[:, k] * x[:, k - 1]
+    for k in range(d.shape[1] - 2, -1, -1):
+        x[:, k] += c[:, k] * x[:, k + 1]
+    return x
+
+
+def downwards(a):
+    for i in range(1, len(a)):
+        a[i] += 0.5 * a[i - 1]
+
+
+def paths(start, steps):
+    out = np.empty_like(start)
+    for i in range(len(start)):
+        x, v = start[i], 0.0
+        for _ in range(steps):
+            v -= 0.1 * np.sin(x)
+            x += 0.1 * v
+        out[i] = x
+    return out
+
+
+@cases(
+    (filtered, sample(211), sample(9)),
+    (tridiagonal, sample((21, 7)), sample((21, 7), seed=1)),
+    (downwards, sample((6, 1100))),
+    (paths, sample(150), 7),
+)
+def test_loops_run_with_a_map_s_iterations_as_lanes(function, args):
+    graph = checked(function, args)
+    (outermost, *_) = (x for x in nodes(graph, ir.Map) if x.contains(ir.Loop))
+    assert outermost.schedule is ir.Schedule.THREADS
+    lanes = [x for loop in nodes(graph, ir.Loop) for x in loop.body if isinstance(x, ir.Map)]
+    assert {x.schedule for x in lanes} == {ir.Schedule.VECTOR}
+
+
+def test_rows_share_the_loads_of_a_vector():
+    graph = checked(lambda a, x: (a @ x) @ a, (sample((23, 31)), sample(31)))
+    assert 4 in {len(x.accumulators) for x in nodes(graph, ir.Reduce)}
+
+
+def seidel(u, reach):
+    for i in range(1, len(u) - 1):
+        for j in range(1, u.shape[1] - 1):
+            u[i, j] = 0.2 * (u[i, j - 1] + u[i - 1, j + 1] + u[i + 1, j] + u[i, j + 1] + reach)
+
+
+def test_wavefronts_give_the_very_same_bits():
+    u = sample((21, 13))
+    assert "front" in names(graph := checked(seidel, (u, 0.5), (sample((3, 3)), 1.0)))
+    ours = u.copy()
+    graph.compile()(ours, 0.5)
+    seidel(u, 0.5)
+    assert np.array_equal(ours, u)
+
+
+def jacobi(u, steps):
+    for _ in range(steps):
+        u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+
+
+def leapfrog(u, steps):
+    now, before = u, u / 2
+    for t in range(steps):
+        before[2:-2] = now[:-4] / 2 + now[4:] / 2 - before[2:-2] + t
+        now, before = before, now
+    return now
+
+
+def staggered(e, steps):
+    h = np.zeros_like(e)
+    for _ in range(steps):
+        h[:-1] += 0.5 * (e[1:] - e[:-1])
+        e[1:] += 0.5 * (h[1:] - h[:-1])
+        e[0] = e[1]
+    return h
+
+
+@pytest.mark.parametrize("function", [jacobi, leapfrog, staggered])
+def test_time_tiles(function, monkeypatch):
+    """With a cache of about 40 rows, and enough work for threads."""
+    monkeypatch.setitem(machine._caches(), 2, 40 * 16 * 300)
+    sizes = [(400, 300, 45), (97, 300, 8), (64, 5, 30), (7, 9, 4), (100, 9, 0), (100, 9, 1)]
+    first, *others = ((sample((n, m)), steps) for n, m, steps in sizes)
+    assert "phase" in names(checked(function, first, *others, threads=2))
+
+
+def test_periodic_rows_are_not_tiled_in_time():
+    def wrapped(u, steps):
+        for _ in range(steps):
+            u[1:-1] = (u[:-2] + u[2:]) / 2
+            u[0] = u[-2]
+
+    assert "phase" not in names(checked(wrapped, (sample((200, 30)), 20)))
+
+
+@pytest.mark.parametrize("dtype", [F32, np.float64])
+def test_extremes_keep_nan_and_infinities(dtype):
+    a = sample((6, 70), dtype)
+    a[0, 5], a[1, 69], a[2, 0], a[3], a[4] = np.nan, -np.nan, np.inf, -np.inf, -abs(a[4])
+    graph = checked(lambda a: (a.max(axis=1), a.min(axis=1)), (a,))
+    assert any(x.output.dtype.kind == "i" for x in nodes(graph, ir.Accumulate))
+
+
+def test_a_chain_of_products_takes_the_cheaper_order_at_each_call():
+    thin = sample((60, 9)), sample((9, 70), seed=1), sample((70, 50), seed=2)
+    wide = sample((9, 60)), sample((60, 9), seed=1), sample((9, 50), seed=2)
+    (branch,) = nodes(checked(lambda a, b, c: a @ b @ c, thin, wide), ir.Branch)
+    assert all(any(isinstance(x, ir.Library) for x in arm) for arm in branch.regions)
+
+
+def test_a_vector_goes_along_a_whole_chain():
+    a = sample((12, 12))
+    graph = checked(lambda a, b, x: a @ b @ a @ x, (a, a.T.copy(), sample(12)))
+    assert not nodes(graph, ir.Library)
