@@ -15,6 +15,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 from dataflow.transformations.buffers import shrink_buffer
 from dataflow.transformations.checks import hoist_checks, remove_counter_checks
+from dataflow.transformations.control_flow import fold_conditions
 from dataflow.transformations.copy_expansions import copy_to_map
 from dataflow.transformations.cpu import scheduler as cpu
 from dataflow.transformations.cpu.mapping import is_innermost, is_straight
@@ -93,6 +94,7 @@ def schedule_kernels(sdfg: SDFG, target: str) -> SDFG:
     """Schedule the nests that have no schedule yet. Recipes come just before this."""
     for name, step in (cpu if target == "cpu" else gpu).PASSES.items():
         sdfg = run_pass(name, step, sdfg)
+    sdfg = sdfg if target == "cpu" else fold_conditions(sdfg)
     return reported("schedule", sdfg, scheduled(sdfg, target))
 
 

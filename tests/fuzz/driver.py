@@ -13,6 +13,7 @@ from pathlib import Path
 
 import dataflow as df
 from dataflow.frontend.tracing import trace
+from dataflow.transformations.optimize import form_kernels
 from dataflow.transformations.registry import REGISTRY
 from tests import support
 from tests.emulator import cupy as emulator
@@ -43,6 +44,7 @@ OPTIONS = {
 PIPELINES = {
     "simplify": df.Graph.simplify,
     "lower": df.Graph.lower,
+    "form kernels": lambda graph: df.Graph(form_kernels(graph.sdfg, "opencl")),
     "optimize": df.Graph.optimize,
     "optimize for a GPU": lambda graph: graph.optimize("cuda"),
 }
@@ -188,7 +190,7 @@ class Fuzzer:
         try:
             graph, oracle = case.start()
             compare(graph, oracle, case)
-            opening = rng.choice([[], ["simplify"], ["lower"], ["lower"]])
+            opening = rng.choice([[], ["simplify"], ["lower"], ["lower"], ["form kernels"]])
             own, other = ["optimize"], ["optimize for a GPU"]
             own, other = (other, own) if case.target in ("opencl", "emulated") else (own, other)
             closing = rng.choice([[], own, own, other])

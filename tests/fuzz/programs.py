@@ -166,6 +166,8 @@ class Generator:
             f"{text}.sum({axis})",
             f"{text} @ {self.view()}",
             f"{self.view()} @ {self.view()}",
+            f"a @ c @ {self.view()}",
+            f"({first}[:, None] - {self.view()}).{self.choose('sum', 'max')}(axis=-1)",
         )
         return f"{self.name()} = {value}"
 

@@ -119,6 +119,12 @@ def alternating(a, b):
         a, b = b, a
 
 
+def averaging(a, b):
+    for _ in range(5):
+        a = a + a[::-1]
+    return a
+
+
 def searching(a, b):
     for i in range(len(a)):
         b[i, 0] = a[i, 0]
@@ -360,9 +366,9 @@ def potential(a, b):
 AT_I = {"at": "i"}
 
 
-def formed(function, target="opencl"):
-    """As a target's scheduler finds it."""
-    return program(function, lambda graph: df.Graph(form_kernels(graph.sdfg, target)))
+def formed(function):
+    """As the GPU's scheduler finds it."""
+    return program(function, lambda graph: df.Graph(form_kernels(graph.sdfg, "opencl")))
 
 
 def shows(text):
@@ -439,7 +445,7 @@ RULES = {
         {"rows": 5},
     ),
     "rotate_buffers": Rule(
-        formed(relaxing, "cpu"), shows("ring"), program(doubled), "not an array of a loop"
+        formed(averaging), shows("ring"), program(doubled), "not an array of a loop"
     ),
     "compare_as_integers": Rule(
         formed(lambda a, b: a.max()), shows("int64"), summing("add"), "float scalar"

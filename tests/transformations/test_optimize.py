@@ -50,7 +50,12 @@ def test_a_broadcast_that_is_only_reduced_is_never_allocated():
         return ((p[:, None] - q[None]) ** 2).sum(axis=2).min(axis=1)
 
     graph = df.program(nearest).graph(sample((4, 6)), sample((5, 6))).optimize()
-    assert [len(x.container.shape) for x in arrays(graph)] == [1]
+    sizes = {"p_n0": 10**6, "q_n0": 10**6, "p_n1": 6}
+    for let in (
+        x for x in graph.sdfg.walk() if isinstance(x, ir.Let) and x.names - {x.name} <= sizes.keys()
+    ):
+        sizes[let.name] = let.value.evaluate(sizes)
+    assert sum(x.container.size.evaluate(sizes) for x in arrays(graph)) < 10 * 10**6
 
 
 def test_a_loop_that_counts_and_sums_under_a_condition_is_parallel():

@@ -9,7 +9,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.edit import replace_factors, rewrite
 from dataflow.ir.expr import apply, constant
 from dataflow.ir.index import Call, Index
-from dataflow.ir.memory import Combiner, Container
+from dataflow.ir.memory import Combiner, Container, is_position
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 from dataflow.transformations.reductions import updates
@@ -30,7 +30,8 @@ def hoist_divisions(sdfg: SDFG) -> SDFG:
         hoisted: dict[Call, Index] = {}
 
         def named(call: Call) -> Index | None:
-            if _is_division(call) and node.inner_names.isdisjoint(Index.of(call).names):
+            varies = (x in node.inner_names or is_position(x) for x in Index.of(call).names)
+            if _is_division(call) and not any(varies):
                 return hoisted.get(call) or hoisted.setdefault(call, Index.of(names.fresh("digit")))
             return None
 
@@ -56,7 +57,7 @@ def _is_division(call: Call) -> bool:
 
 @transformation
 def compare_as_integers(sdfg: SDFG, node: n.Reduce) -> SDFG:
-    """Find the least or the greatest of floats among integers of the same order, in which NaN wins."""
+    """Find the least or greatest float among integers of the same order, in which NaN wins."""
     for name in node.accumulators:
         cell, combiner = sdfg.containers[name].whole, updates(sdfg, node, name)[0]
         if not cell.shape and cell.dtype.char in "fd" and combiner.name in ("minimum", "maximum"):

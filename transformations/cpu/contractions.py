@@ -39,6 +39,12 @@ class Contraction:
     rows: tuple[n.Axis, ...]
     column: n.Axis
     depth: tuple[n.Axis, ...]
+    shift: Index  # in `term`, columns count from here, as those of `a[:, i:]` do from `i`
+
+    @property
+    def shifted(self) -> n.Axis:
+        start, stop = self.column.start + self.shift, self.column.stop + self.shift
+        return self.column.but(start=start, stop=stop)
 
     def operands(self, expr: Expr) -> Iterator[Expr]:
         """The largest parts that are the same for all rows, and differ between columns."""
@@ -75,6 +81,10 @@ def _matched(outer: n.Map, holder: n.Map, nest: n.Reduce) -> Contraction | None:
     term = _spelled_out(update.value, [x for s in (outer, holder, *scopes) for x in s.body])
     if term is None or not depth or not {*around} <= {*outer.axes}:
         return None
+    along = (i for m in loads(term) for i in m.index if i.slope(column.name) == 1)
+    terms = next(along, ZERO).terms.items()
+    shift = Index({m: w for m, w in terms if len(m) == 1 and m[0] in {a.name for a in around}})
+    term = term.substitute({column.name: column.index - shift})
     leaves = [leaf.names for leaf in _leaves(term)]
     shared = frozenset().union(*(names for names in leaves if column.name in names))
     rows = tuple(axis for axis in around if axis.name not in shared)
@@ -82,7 +92,7 @@ def _matched(outer: n.Map, holder: n.Map, nest: n.Reduce) -> Contraction | None:
     is_read_by_rows = any(x & summed and x & {axis.name for axis in rows} for x in leaves)
     if not (is_read_by_rows and shared & summed):
         return None
-    return Contraction(outer, nest, update, term, rows, column, depth)
+    return Contraction(outer, nest, update, term, rows, column, depth, shift)
 
 
 def _leaves(expr: Expr) -> list[Expr]:
@@ -120,7 +130,7 @@ def obstacle(sdfg: SDFG, found: Contraction) -> str | None:
     used = found.term.names.union(*(index.names for index in output.index))
     if used & own - axes or memory_of(sdfg, used) & memory_of(sdfg, outer.writes):
         return "The map itself computes an operand."
-    ends = [end for end in (column.start, column.stop) if end.names & own - batch]
+    ends = [end for end in (found.shifted.start, found.shifted.stop) if end.names & own - batch]
     if (
         rectangular(around) < len(around)
         or any(axis.step != 1 for axis in (*rows, column, *found.depth))
@@ -167,7 +177,7 @@ class _Tiling:
         self.block = self.counting("block", (self.total + self.height - 1) // self.height)
         self.first = self.block.index * self.height
         self.count = minimum(self.height, self.total - self.first)
-        ends = [found.column.substitute(self.row(k)) for k in (ZERO, self.count - 1)]
+        ends = [found.shifted.substitute(self.row(k)) for k in (ZERO, self.count - 1)]
         self.start = minimum(*(end.start for end in ends))
         self.width = maximum(maximum(*(end.stop for end in ends)) - self.start, 0)
         shape = (self.height, (self.width + self.lanes - 1) // self.lanes * self.lanes)
@@ -186,7 +196,10 @@ class _Tiling:
         outer, (k, *others) = found.outer, found.depth
         batch = tuple(axis for axis in outer.axes if axis not in (*found.rows, found.column))
         share = self.total * product(axis.size for axis in batch) // (2 * config.threads)
-        tiles = minimum(maximum(share // down, 2), (self.total + down - 1) // down, _TILES_DOWN)
+        widest = self.facts.within(outer.axes).upper_bound(found.column.size, outer.inner_names)
+        room = Index.of(machine.cache_bytes(2) // (down * item)) // maximum(widest or 1, 1)
+        enough = (self.total + down - 1) // down
+        tiles = minimum(maximum(share // down, 2), enough, room, _TILES_DOWN)
         # A panel may take twice the first cache, since the second keeps up with a tile.
         steps = 2 * machine.cache_bytes(1) // (_VECTORS * self.lanes * item)
         deep = maximum(Index.of(steps) // maximum(product(axis.size for axis in others), 1), 1)
@@ -263,7 +276,7 @@ class _Tiling:
         """The rows of the block as they were, but that they look their sums up."""
         found, own = self.found, self.counting(self.found.rows[-1].name, self.count)
         column, outer = found.column, found.outer
-        total: Memlet = self.sums[own.index, column.index - self.start]
+        total: Memlet = self.sums[own.index, column.index + found.shift - self.start]
         inner = [column] * (column.name in found.nest.inner_names)
         fold = parallel(inner, [found.update.but(value=total)], source=found.nest.source)
         if (output := found.update.output).index:  # it need not exist if nothing is accumulated

@@ -1,4 +1,4 @@
-"""The automatic schedule for a CPU. Each transformation proves that it is legal; here is what pays."""
+"""The automatic schedule for a CPU. Each step proves that it is legal; here is what pays."""
 
 from __future__ import annotations
 

@@ -94,7 +94,7 @@ def _stage(sdfg: SDFG, loop: n.Loop, node: n.Node, changed: set[str]) -> _Stage:
         if type(node) is n.Map and node.axes[0].step == 1:
             if not (row - node.axes[0].index).names & node.inner_names:
                 return _Stage(node, reaches, row)
-    # Else it must be an edge: plain stores, each of which is then done by the tile that has its row.
+    # Else it must be an edge: plain stores, each done by the tile that has its row.
     steps = [x for x in n.walk([node]) if type(x) is not n.Map]
     stores = [x for x in steps if isinstance(x, n.Tasklet) and x.writes <= changed]
     if stores != steps or not stores:

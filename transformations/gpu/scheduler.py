@@ -23,7 +23,6 @@ from dataflow.ir.index import Index, maximum, minimum, product
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 from dataflow.settings import config
-from dataflow.transformations.control_flow import fold_conditions
 from dataflow.transformations.gpu.contractions import tile_contraction
 from dataflow.transformations.gpu.mapping import launches, maps_outermost
 from dataflow.transformations.gpu.memory import fits_in_kernel, outgrown
@@ -284,5 +283,4 @@ PASSES: dict[str, Callable[[SDFG], SDFG]] = {
     "tile_in_shared": _once_each(_share_tiles),
     "pragma_swizzle": _once_each(_mark_vectors),
     "coarsen": _once_each(_several_for_each_thread),
-    "fold_conditions": fold_conditions,
 }
