@@ -1,8 +1,8 @@
 /* Freed blocks wait in their function's pool, so that a loop touches no fresh pages. */
 int posix_memalign(void **, __SIZE_TYPE__, __SIZE_TYPE__);
 int madvise(void *, __SIZE_TYPE__, int);
-enum { DF_SPARES = 8 };
-typedef struct df_pool { df_block *spare[DF_SPARES]; unsigned oldest; } df_pool;
+enum { DF_SPARES = 8, DF_HUGE_PAGE = 1 << 21 };
+typedef struct df_pool { df_block *spare[DF_SPARES]; unsigned oldest, made; } df_pool;
 typedef struct { void *owner, *data; } df_handle;
 #define DF_AT_EXIT(function) __attribute__((cleanup(function)))
 #define DF_RUNTIME static __attribute__((noinline, unused))
@@ -17,12 +17,18 @@ DF_RUNTIME __attribute__((malloc, assume_aligned(64))) void *df_allocate(df_pool
             block = spare, pool->spare[k] = 0;
     }
     if (!block) {
-        if (posix_memalign((void **)&block, 64, DF_HEADER + bytes)) return 0;
-        block->capacity = bytes;
+        /* A large block is whole huge pages, each one fault. Its data starts at some distance into
+           them, so that equal positions in several arrays do not compete for one place in a cache. */
+        int is_large = bytes >= 2 * DF_HUGE_PAGE;
+        df_i64 unit = is_large ? DF_HUGE_PAGE : 64, skip = is_large * (pool->made++ % 16) * 33 * 256;
+        df_i64 whole = (skip + DF_HEADER + bytes + unit - 1) / unit * unit;
+        void *memory;
+        if (posix_memalign(&memory, unit, whole)) return 0;
 #ifdef __linux__
-        if (bytes >= 1 << 22) /* ask for huge pages, as NumPy does */
-            madvise((char *)block + (-(df_i64)block & 4095), bytes - 4096, 14);
+        if (is_large) madvise(memory, whole, 14 /* MADV_HUGEPAGE */);
 #endif
+        block = (df_block *)((char *)memory + skip);
+        block->capacity = bytes, block->memory = memory;
     }
     block->references = 1, block->pool = pool;
     return (char *)block + DF_HEADER;
@@ -38,15 +44,15 @@ DF_RUNTIME void df_drop(void *owner) {
     df_block *block = df_block_of(owner);
     if (!block || __atomic_sub_fetch(&block->references, 1, __ATOMIC_ACQ_REL)) return;
     df_pool *pool = block->pool;
-    if (!pool) return free(block);
+    if (!pool) return df_free(block);
     int k = 0;
     while (k < DF_SPARES && pool->spare[k]) k++;
-    if (k == DF_SPARES) free(pool->spare[k = pool->oldest++ % DF_SPARES]);
+    if (k == DF_SPARES) df_free(pool->spare[k = pool->oldest++ % DF_SPARES]);
     pool->spare[k] = block;
 }
 
 DF_RUNTIME void df_drain(df_pool *pool) {
-    for (int k = 0; k < DF_SPARES; k++) free(pool->spare[k]);
+    for (int k = 0; k < DF_SPARES; k++) df_free(pool->spare[k]);
 }
 
 static inline void df_release(void **owner) { if (*owner) df_drop(*owner); *owner = 0; }

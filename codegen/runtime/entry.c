@@ -88,7 +88,7 @@ static int take_scalar(Object *value, const Parameter *wanted, df_i64 *slots) {
 
 static void drop(void *owner) {
     df_block *block = df_block_of(owner);
-    if (block && !__atomic_sub_fetch(&block->references, 1, __ATOMIC_ACQ_REL)) free(block);
+    if (block && !__atomic_sub_fetch(&block->references, 1, __ATOMIC_ACQ_REL)) df_free(block);
 }
 
 static void drop_capsule(Object *capsule) { drop(PyCapsule_GetPointer(capsule, 0)); }
