@@ -12,6 +12,8 @@ import numpy as np
 from dataflow.ir.term import Expr, cached
 
 INT64 = np.dtype(np.int64)
+# The same few indices meet again and again, and a result that is shared is also analysed only once.
+_remembered = lru_cache(4096)
 
 
 class Call(str):
@@ -54,6 +56,7 @@ class Index(Expr):
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = {m: terms[m] for m in sorted(terms) if terms[m]}
         self.constant: int | None = None if any(self.terms) else self.terms.get((), 0)
+        self._hash = hash(tuple(self.terms.items()) if self.constant is None else self.constant)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Index, (self.terms,)
@@ -102,6 +105,7 @@ class Index(Expr):
     def is_simple(self) -> bool:
         return self.constant is not None or self.terms == {self.factors[:1]: 1}
 
+    @_remembered
     def split(self, factor: str) -> tuple[Index, Index]:
         """`coefficient` and `rest`, such that this is `coefficient * factor + rest`."""
         inside, rest = {}, {}
@@ -158,6 +162,7 @@ class Index(Expr):
     def __add__(self, other: Index | int) -> Index:
         return self._plus(Index.of(other), 1)
 
+    @_remembered
     def _plus(self, other: Index, sign: int) -> Index:
         if not other.terms or (sign > 0 and not self.terms):
             return self if self.terms else other
@@ -167,7 +172,11 @@ class Index(Expr):
         return Index(terms)
 
     def __mul__(self, other: Index | int) -> Index:
-        if 1 in (self.constant, (other := Index.of(other)).constant):
+        return self._times(Index.of(other))
+
+    @_remembered
+    def _times(self, other: Index) -> Index:
+        if 1 in (self.constant, other.constant):
             return other if self.constant == 1 else self
         terms: dict[Monomial, int] = {}
         for right, right_weight in other.terms.items():
@@ -180,7 +189,7 @@ class Index(Expr):
     __rmul__ = __mul__
 
     def __neg__(self) -> Index:
-        return Index({monomial: -weight for monomial, weight in self.terms.items()})
+        return ZERO._plus(self, -1)
 
     def __sub__(self, other: Index | int) -> Index:
         return self._plus(Index.of(other), -1)
@@ -202,6 +211,7 @@ class Index(Expr):
         rest = self._divide(divisor)[1]
         return rest if _is_remainder(rest, divisor) else _call("mod", rest, divisor)
 
+    @_remembered
     def _divide(self, divisor: Index) -> tuple[Index, Index]:
         """Take out the multiples of `divisor` that show in the terms."""
         if self == divisor != 0:
@@ -225,7 +235,7 @@ class Index(Expr):
         return self.constant is not None and self.constant == other
 
     def __hash__(self) -> int:
-        return hash(self.text if self.constant is None else self.constant)
+        return self._hash
 
     def spell(self, factor: Callable[[str], str] = str, number: Callable[[int], str] = str) -> str:
         text = ""
@@ -244,7 +254,7 @@ class Index(Expr):
         return self.text
 
 
-@lru_cache(4096)
+@_remembered
 def _factor(factor: str, kind: type) -> Index:
     return Index({(factor,): 1})
 
@@ -257,6 +267,7 @@ def _integer(value: int) -> Index:
 ZERO, ONE = Index.of(0), Index.of(1)
 
 
+@_remembered
 def _call(function: str, *args: Index) -> Index:
     return Index.of(Call(function, args))
 
@@ -265,7 +276,8 @@ def _is_remainder(rest: Index, divisor: Index) -> bool:
     return rest == 0 or (rest.constant is not None and bool(divisor.constant))
 
 
-def _extremum(function: str, args: Iterable[Index | int]) -> Index:
+@_remembered
+def _extremum(function: str, args: tuple[Index | int, ...]) -> Index:
     sign = 1 if function == "max" else -1
     best: dict[Index, int] = {}  # of candidates a constant apart, only one can win
     for arg in args:
@@ -322,6 +334,7 @@ def product(factors: Iterable[Index]) -> Index:
     return math.prod(factors, start=ONE)
 
 
+@_remembered
 def recombined(index: Index) -> Index:
     """Turn `(x // n)*n + x % n` back into `x`: the offset of a reshaped element is often linear."""
     for factor in index.factors:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from operator import is_
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -17,12 +17,12 @@ class cached(Generic[T]):
     """`functools.cached_property` without its lock, which costs more than most values here."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
-        self.compute, self.__doc__ = compute, compute.__doc__
+        self.compute, self.name, self.__doc__ = compute, compute.__name__, compute.__doc__
 
     def __get__(self, instance: Any, owner: type | None = None) -> T:
         if instance is None:
             return self  # type: ignore[return-value]
-        value = instance.__dict__[self.compute.__name__] = self.compute(instance)
+        value = instance.__dict__[self.name] = self.compute(instance)
         return value
 
 
@@ -46,9 +46,11 @@ class Term:
     @cached
     def names(self) -> frozenset[str]:
         """Every name that occurs in this term, whether it is used or defined."""
-        own = [getattr(self, field) for field in self.name_fields]
-        flat = [name for held in own for name in ((held,) if isinstance(held, str) else held)]
-        return frozenset(flat).union(*(part.names for part in self.parts))
+        found: list[Iterable[str]] = [part.names for part in self.parts]
+        for field in self.name_fields:
+            held = getattr(self, field)
+            found.append((held,) if isinstance(held, str) else held)
+        return frozenset().union(*found)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _fields(type(self))}

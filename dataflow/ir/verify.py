@@ -68,8 +68,10 @@ class _Verifier:
         self.defined = set(visible)
         self.seen: set[n.Node] = set()
 
-    def require(self, holds: object, rule: str) -> None:
+    def require(self, holds: object, rule: str, *dtypes: object) -> None:
+        """The dtypes fill the rule's braces. To spell one takes longer than any check."""
         if not holds:
+            rule = rule.format(*dtypes) if dtypes else rule
             cause = f"`{text.headline(self.node)}` is invalid: {rule}."
             raise InvalidGraph(cause, self.node.source, "Check the step that made this graph.")
 
@@ -105,7 +107,7 @@ class _Verifier:
     def symbol(self, name: str, dtype: np.dtype[Any]) -> None:
         found = self.visible.get(name)
         self.require(isinstance(found, np.dtype), f"the symbol {name} is not defined here")
-        self.require(found == dtype, f"{name} is {found}, not {dtype}")
+        self.require(found == dtype, f"{name} is {{}}, not {{}}", found, dtype)
 
     def term(self, term: Term, rank: int = 0) -> None:
         match term:
@@ -124,7 +126,7 @@ class _Verifier:
                 assert isinstance(found, Container)
                 self.require(len(index) == len(found.shape), f"{name} has another rank")
                 size = dtype.itemsize * (1 if term.component is None else 2)
-                self.require(size == found.dtype.itemsize, f"{name} is not {dtype}")
+                self.require(size == found.dtype.itemsize, f"{name} is not {{}}", dtype)
                 rank = len(shape)
             case Op(operator, args, dtype):
                 self.require(operator in OPERATORS, f"{operator} is not an operator")
@@ -136,7 +138,7 @@ class _Verifier:
                     args = args[1:]
                 self.require(len({a.dtype for a in args}) == 1, f"{operator} mixes dtypes")
                 gives = result_dtype(operator, args[0].dtype)
-                self.require("cast" in operator or dtype == gives, f"{operator} gives {gives}")
+                self.require("cast" in operator or dtype == gives, f"{operator} gives {{}}", gives)
         for part in term.parts:
             self.term(part, rank)
 
