@@ -197,9 +197,9 @@ class _CPrinter(Printer):
                 self.hand_over(form, values)
                 self.line("return;")
             case n.Accumulate(output, Op("multiply", factors), fused=True) if _is_float_sum(node):
-                operands = ", ".join(map(self.value, (*factors, output)))
+                terms = ", ".join(map(self.value, (*factors, output)))
                 function = "__builtin_fma" + "f" * (output.dtype.char == "f")
-                self.line(f"{self.element(output)} = {function}({operands});")
+                self.line(f"{self.element(output)} = {function}({terms});")
             case n.Map(schedule=n.Schedule.THREADS):
                 self.on_threads(node)
             case _:
