@@ -67,7 +67,10 @@ _FLOAT = {
     "fmin": "(a < b) | (b != b) ? a : b",
     "fmax": "(a > b) | (b != b) ? a : b",
     "complex": "R z = {a, b}; return z;",
-    "remainder": """T rest = $fmod(a, b);
+    # Vector math libraries take a scalar path for each lane that underflows.
+    "exp": """T is_tiny = a < (BITS == 32 ? -104 : -746);
+        return $exp(is_tiny != 0 ? 0 : a) * (1 - is_tiny);""",
+    "remainder": """T rest = $fabs(a) < $fabs(b) ? a : $fmod(a, b);
         return rest == 0 ? $copysign((T)0, b) : (b < 0) != (rest < 0) ? rest + b : rest;""",
     "floor_divide": """if (b == 0) return a / b;
         T rest = $fmod(a, b), ratio = (a - rest) / b - (rest != 0 && (b < 0) != (rest < 0));

@@ -53,6 +53,8 @@ def program_flags() -> list[str]:
     flags += ["-march=native", "-mprefer-vector-width=512"]
     if version := _glibc_with_vector_math():
         flags += [f"-DDF_LIBMVEC={version}", "-lmvec"]
+        # Sunk into the arm of a select, a call to one of its functions would not be vectorised.
+        flags += ["-fno-tree-sink"] * ("gcc" in os.path.realpath(compiler()[0]).split("/")[-1])
     return [*flags, "-lm"]
 
 
