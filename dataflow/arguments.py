@@ -28,8 +28,8 @@ from dataflow.ir.structure import (
 )
 
 Array = np.ndarray[Any, Any]
-# A short last axis of a long array, such as the 3 of N x 3, is worth a version of its own.
-SHORT_AXIS, LONG_ARRAY = 4, 64
+SHORT_AXIS, _LONG_ARRAY = 4, 64
+_NARROW, _BULK = 8, 4096
 _NUMPY, _PLAIN = (np.ndarray, np.number, np.bool_), {dict, tuple, list, str, bool, type(None)}
 _ADVICE = "Build a graph for these arguments with `program.graph(...)`, or call the program."
 
@@ -312,3 +312,20 @@ def _describe(structure: Structure) -> str:
 
 def _refusal(need: str) -> GuardError:
     return GuardError(f"This graph needs {need}.", advice=_ADVICE)
+
+
+def fixed_extents(leaves: Sequence[Any]) -> set[int]:
+    """The extents that are worth a version of their own.
+
+    They are a short last axis of a long array, such as the 3 of N x 3, and the shape of a tiny
+    matrix that comes with a bulk of data.
+    """
+    arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
+    has_bulk, found = any(array.size >= _BULK for array in arrays), set()
+    for table in (array for array in arrays if array.ndim > 1):
+        longest = _NARROW if table.size >= _BULK else SHORT_AXIS
+        if table.shape[-1] <= longest and table.size >= _LONG_ARRAY:
+            found.add(table.shape[-1])
+        if has_bulk and max(table.shape) <= _NARROW:
+            found.update(table.shape)
+    return found

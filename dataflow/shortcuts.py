@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from dataflow import arguments
-from dataflow.arguments import LONG_ARRAY, SHORT_AXIS
+from dataflow.arguments import SHORT_AXIS, fixed_extents
 from dataflow.codegen.runtime import build, entry
 from dataflow.codegen.runtime import cache as disk
 from dataflow.errors import GuardError
@@ -100,9 +100,10 @@ def _outline(leaves: Sequence[Any]) -> list[Any]:
         return value if 0 <= value <= SHORT_AXIS else seen.setdefault(value, -1 - len(seen))
 
     def array(x: arguments.Array) -> tuple[Any, ...]:
-        return x.dtype, x.flags.c_contiguous, x.size >= LONG_ARRAY, *map(size, x.shape)
+        return x.dtype, x.flags.c_contiguous, *map(size, x.shape)
 
-    return [array(leaf) if type(leaf) is np.ndarray else type(leaf) for leaf in leaves]
+    forms = [array(leaf) if type(leaf) is np.ndarray else type(leaf) for leaf in leaves]
+    return [*forms, *sorted(fixed_extents(leaves))]
 
 
 class _Pickler(pickle.Pickler):

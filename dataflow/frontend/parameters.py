@@ -63,13 +63,7 @@ class Parameters:
         """
         replaced, leaders = self.emitter.assume.replaced, dict[int, Index]()
         given = list(zip(self.all, self.examples, strict=True))[:count] if self.specialise else []
-        for _, example in given:
-            if (
-                np.ndim(example) > 1
-                and example.shape[-1] <= arguments.SHORT_AXIS
-                and example.size >= arguments.LONG_ARRAY
-            ):
-                leaders[example.shape[-1]] = Index.of(example.shape[-1])
+        leaders |= {k: Index.of(k) for k in arguments.fixed_extents([x for _, x in given])}
         for parameter, example in given:
             for name, extent in zip(parameter.sizes, np.shape(example), strict=True):
                 if extent > 1 and name not in replaced:
