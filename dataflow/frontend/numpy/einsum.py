@@ -168,7 +168,8 @@ def _as_matmul(
     batch, inner = [k for k in kept if k in shared], [k for k in shared if k not in kept]
     rows, columns = ([k for k in f.labels if k not in shared] for f in (left, right))
     # Batches of dot products, or of products with a vector, are better off as sums that can fuse.
-    is_matrix_product = (rows and columns) or (not batch and len(inner) == 1)
+    is_plain = not batch and len(inner) == 1 and len(rows + columns) < 2
+    is_matrix_product = (rows and columns) or is_plain
     if not (inner and is_matrix_product and set(rows + columns) <= set(kept)):
         return None
     if rows and columns and kept.index(columns[0]) < kept.index(rows[0]):

@@ -22,12 +22,13 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     x = as_indices(x)
     if x.ndim != 1:
         raise ValueError("bincount needs a 1-dimensional array")
-    if minlength < 0 or x.min(initial=0) < 0:
+    lowest, highest = x.min(initial=0), x.max(initial=-1)
+    if minlength < 0 or lowest < 0:
         raise ValueError("the argument of bincount, and its minlength, must not be negative")
     _check_weights(weights, x.shape)
     if weights is not None and np.iscomplexobj(weights):
         raise TypeError("the weights of bincount must be real")
-    length = max(int(x.max(initial=-1)) + 1, int(minlength))
+    length = max(int(highest) + 1, int(minlength))
     if not decided(len(x) > 0):
         return np.zeros(length, np.intp)  # with weights too, as in NumPy
     counts = np.zeros(length, np.intp if weights is None else np.float64)

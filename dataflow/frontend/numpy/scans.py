@@ -84,7 +84,8 @@ def reduceat(
     shape = a.shape[:axis] + (count,) + a.shape[axis + 1 :]
     result = np.empty(shape, _total_dtype(ufunc.accumulate, a, dtype, out))
     for k in explicit.map[0:count]:
-        start, stop = int(starts[k]), int(starts[k + 1]) if k + 1 < count else length
+        start = max(int(starts[k]), 0)  # it is not negative, but the slice is simpler this way
+        stop = int(starts[k + 1]) if k + 1 < count else length
         segment = a[along(axis, slice(start, max(stop, start + 1)))]
         if ufunc.identity is None or ufunc.__name__ in REORDERABLE:
             result[along(axis, k)] = ufunc.reduce(segment, axis, result.dtype)
