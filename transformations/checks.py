@@ -5,17 +5,28 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from dataflow.analysis.aliases import escaping
-from dataflow.analysis.facts import facts_at
+from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.analysis.facts import facts_at, inequalities
 from dataflow.analysis.ordering import errors_conflict
 from dataflow.analysis.overflow import without_overflow
 from dataflow.analysis.solver import for_all, proves
+from dataflow.analysis.speculation import is_speculable
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import rewrite
-from dataflow.ir.expr import TRUE, Op, all_of, any_of, is_index_condition, less, negate
-from dataflow.ir.index import Index
-from dataflow.ir.memory import Memlet
+from dataflow.ir.edit import clone, parallel, rewrite
+from dataflow.ir.expr import (
+    TRUE,
+    Op,
+    all_of,
+    any_of,
+    apply,
+    conjuncts,
+    is_index_condition,
+    less,
+    negate,
+)
+from dataflow.ir.index import INT64, Index
+from dataflow.ir.memory import Combiner, Container, Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 from dataflow.transformations.registry import transformation
@@ -75,6 +86,58 @@ def hoist_checks(sdfg: SDFG, scope: n.Scope) -> SDFG:
             "No check in this loop can be decided before it.", scope.source, "Try a loop inside it."
         )
     return sdfg.replace(scope, *hoisted, changed)
+
+
+@transformation
+def check_extremes(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Check the least and the greatest of the indices that a map loads, before it, and not each.
+
+    Safe when the map does not write those indices, and can raise only one kind of exception.
+    """
+    found = [] if errors_conflict(node.errors, node.errors) else range_checks(sdfg, node)
+    if not found:
+        cause = "No check in this map just bounds an integer that it loads."
+        raise Refused(cause, node.source, "Try hoist_checks.")
+    names, steps = sdfg.fresh_names(), list[n.Node]()
+    for let, check in found:
+        combiners = [Combiner.of(operator, INT64) for operator in ("minimum", "maximum")]
+        cells = [Container(names.fresh(let.name), INT64) for _ in combiners]
+        ends = [n.Let(names.fresh(let.name), cell.whole) for cell in cells]
+        folds: list[n.Node] = [let]
+        for cell, combiner in zip(cells, combiners, strict=True):
+            steps += [n.Allocate(cell), n.Tasklet(cell.whole, combiner.neutral)]
+            folds.append(n.Accumulate(cell.whole, let.symbol, combiner))
+        steps += [*clone(parallel(node.axes, folds, [cell.name for cell in cells]), names), *ends]
+        is_empty = apply("greater", *(end.symbol for end in ends))
+        for end in ends:
+            at_end = check.substitute({let.name: end.symbol})
+            steps.append(at_end.but(condition=any_of(is_empty, at_end.condition), id=0))
+    checks = {check for _, check in found}
+    rest = node.but(body=tuple(child for child in node.body if child not in checks))
+    return sdfg.replace(node, *(x.but(source=x.source or node.source) for x in steps), rest)
+
+
+def range_checks(sdfg: SDFG, node: n.Map) -> list[tuple[n.Let, n.Check]]:
+    """The checks in a map's body that hold on an interval of one symbol, with its definition."""
+    if not node.errors or node.exits or node.contains(n.HostCall, n.While):
+        return []
+    facts = facts_at(sdfg, node).within(node.axes)
+    varying = memory_of(sdfg, node.writes) | node.inner_names - set(node.binds)
+    lets = {x.name: x for x in node.body if isinstance(x, n.Let) and x.value.dtype == INT64}
+    found = []
+    for check in (x for x in node.body if isinstance(x, n.Check)):
+        name, *others = sorted(check.names & node.inner_names) or [""]
+        gaps = [inequalities(part) for part in conjuncts(check.condition)]
+        if (
+            name in lets
+            and not others
+            and all(gaps)
+            and all(gap.slope(name) is not None for each in gaps for gap in each)
+            and varying.isdisjoint(memory_of(sdfg, lets[name].value.names))
+            and is_speculable(sdfg, facts, (lets[name],))
+        ):
+            found.append((lets[name], check))
+    return found
 
 
 @transformation

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataflow.analysis.aliases import escaping, memory_of
 from dataflow.analysis.cost import operations
 from dataflow.analysis.facts import Facts, entry_facts, remembered
+from dataflow.analysis.speculation import is_speculable
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite, rewrite_regions
 from dataflow.ir.expr import FALSE, TRUE, Op, apply, is_index_condition, negate
@@ -137,12 +138,8 @@ def branch_to_select(sdfg: SDFG) -> SDFG:
                 return False
             if any(not isinstance(sdfg.declarations.get(w), n.Allocate) for w in node.writes):
                 return False
-            if not all(
-                facts.holds(sdfg.containers[m.container].holds(m.index)) for m in node.inputs
-            ):
-                return False
             written |= node.writes
-        return written.isdisjoint(seen_outside)
+        return written.isdisjoint(seen_outside) and is_speculable(sdfg, facts, arm)
 
     def convert(facts: Facts, node: n.Node) -> list[n.Node] | None:
         if not isinstance(node, n.Branch) or not all(is_simple(a, facts) for a in node.regions):
@@ -170,7 +167,7 @@ def branch_to_select(sdfg: SDFG) -> SDFG:
 
 @transformation
 def merge_branches(sdfg: SDFG) -> SDFG:
-    """Join neighbouring branches on one condition, which must be made of symbols alone."""
+    """Join neighbouring branches on one condition, if the first cannot change what it reads."""
 
     def merge(region: n.Region) -> list[n.Node]:
         nodes: list[n.Node] = []
@@ -178,7 +175,7 @@ def merge_branches(sdfg: SDFG) -> SDFG:
             at = len(nodes) - 1
             while isinstance(node, n.Branch) and at > 0 and _is_cell(nodes[at]):
                 at -= 1
-            if nodes and (joined := _joined(nodes[at], node)):
+            if nodes and (joined := _joined(sdfg, nodes[at], node)):
                 nodes[at:] = [*nodes[at + 1 :], joined]
             else:
                 nodes.append(node)
@@ -188,10 +185,15 @@ def merge_branches(sdfg: SDFG) -> SDFG:
     return sdfg.with_body(rewrite_regions(sdfg.body, merge)) if has_branches else sdfg
 
 
-def _joined(first: n.Node, second: n.Node) -> n.Branch | None:
+def _joined(sdfg: SDFG, first: n.Node, second: n.Node) -> n.Branch | None:
     if not (isinstance(first, n.Branch) and isinstance(second, n.Branch)):
         return None
-    if second.inputs or first.condition != second.condition:
+    if first.condition != second.condition:
+        return None
+    if second.inputs and (
+        first.contains(n.HostCall, n.Barrier)
+        or not memory_of(sdfg, first.writes).isdisjoint(memory_of(sdfg, second.own_names))
+    ):
         return None
     return first.but(then=first.then + second.then, otherwise=first.otherwise + second.otherwise)
 

@@ -7,6 +7,7 @@ from dataflow.analysis.aliases import escaping, memory_of
 from dataflow.analysis.dependences import apart, find_dependence, precedes
 from dataflow.analysis.facts import facts_at
 from dataflow.analysis.ordering import guards_rest
+from dataflow.analysis.speculation import is_speculable
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular, split
@@ -96,8 +97,11 @@ def peel(sdfg: SDFG, scope: n.Scope, count: int = 1, last: bool = False) -> SDFG
 
 
 @transformation
-def hoist_invariants(sdfg: SDFG, scope: n.Scope) -> SDFG:
-    """Compute once, before a loop, the symbols and temporaries that are the same each time."""
+def hoist_invariants(sdfg: SDFG, scope: n.Scope | n.While) -> SDFG:
+    """Compute once, before a loop, the symbols and temporaries that are the same each time.
+
+    What follows a check or a jump moves only if it is proved safe without that.
+    """
     if not (moved := invariants(sdfg, scope)):
         raise Refused(
             "Everything in the body depends on the iteration.",
@@ -105,22 +109,25 @@ def hoist_invariants(sdfg: SDFG, scope: n.Scope) -> SDFG:
             "Try a loop inside it.",
         )
     rest = scope.but(body=tuple(node for node in scope.body if node not in moved))
-    entered = all_of(*(axis.is_entered for axis in scope.axes))
+    entered = all_of(*(axis.is_entered for axis in getattr(scope, "axes", ())))
     return sdfg.replace(scope, n.Branch(entered, (*moved, rest), source=scope.source))
 
 
-def invariants(sdfg: SDFG, scope: n.Scope) -> list[n.Node]:
-    if rectangular(scope.axes) < len(scope.axes) or scope.contains(n.HostCall, n.Barrier):
+def invariants(sdfg: SDFG, scope: n.Scope | n.While) -> list[n.Node]:
+    axes = getattr(scope, "axes", ())
+    if rectangular(axes) < len(axes) or scope.contains(n.HostCall, n.Barrier):
         return []
     outside = memory_of(sdfg, scope.writes) - scope.inner_names
+    facts = facts_at(sdfg, scope).inside(scope, scope.body)
     moved: list[n.Node] = []
+    is_guarded = False
     for node in scope.body:
-        if guards_rest(node):
-            break
+        is_guarded = is_guarded or guards_rest(node)
         is_pure = not (node.errors or node.contains(n.While, n.Bind, n.Attach, n.View))
         is_apart = outside.isdisjoint(memory_of(sdfg, node.reads | node.writes))
         if is_pure and is_apart and node.defines not in sdfg.derived(escaping):
-            moved.append(node)
+            if not is_guarded or is_speculable(sdfg, facts, (node,)):
+                moved.append(node)
     while True:
         staying = [node for node in scope.body if node not in moved]
         varying = {*scope.binds, *(node.defines for node in staying)}

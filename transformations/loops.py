@@ -8,6 +8,7 @@ from dataflow.analysis.facts import facts_at
 from dataflow.analysis.ordering import errors_conflict
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
+from dataflow.ir.edit import rewrite, with_axes
 from dataflow.ir.expr import BOOL, FALSE
 from dataflow.ir.memory import Container
 from dataflow.ir.names import stem
@@ -94,3 +95,32 @@ def detect_reduction(sdfg: SDFG, loop: n.Loop) -> SDFG:
         )
     reduce = n.Reduce((rising(loop.axis),), body, accumulators=tuple(shared))
     return sdfg.replace(loop, *before, reduce.but(source=loop.source, id=loop.id), *after)
+
+
+@transformation
+def sink_reduction(sdfg: SDFG, node: n.Reduce, depth: int = 1) -> SDFG:
+    """Put the first `depth` axes of the map in a reduction around it, past symbols and branches.
+
+    A row of the result is then finished while it is in the cache, in the same order as before.
+    """
+    inner = sole_map(node.body)
+    if not inner or not 0 < depth <= len(inner.axes):
+        cause = f"The body is not one map of {depth} or more axes, under symbols and branches."
+        raise Refused(cause, node.source, "Fuse its maps first.")
+    rows, rest = inner.axes[:depth], with_axes(inner, inner.axes[depth:], inner.body)
+    if any(axis.names & node.inner_names - set(inner.binds) for axis in rows):
+        raise Refused("The bounds of the map vary.", inner.source, "Try a smaller depth.")
+    require_free_order(node)
+    sunk = rewrite([node], lambda x: rest if x is inner else None)
+    if conflict := carried_dependence(sdfg, facts_at(sdfg, node), rows, sunk):
+        raise Refused("The rows of the map meet.", inner.source, "Try fission.", conflict)
+    return sdfg.replace(node, n.Map(rows, sunk, source=inner.source))
+
+
+def sole_map(region: n.Region) -> n.Map | None:
+    """The plain map that is all that a region does, if it does anything."""
+    if not region or not all(isinstance(node, n.Let) for node in region[:-1]):
+        return None
+    if isinstance(last := region[-1], n.Branch) and not last.otherwise:
+        return sole_map(last.then)
+    return last if type(last) is n.Map and last.schedule is n.Schedule.UNSCHEDULED else None

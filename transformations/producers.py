@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
+from dataflow.analysis.accesses import overwritten
 from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.analysis.facts import facts_at
+from dataflow.analysis.speculation import is_speculable
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, map_memlets, rewrite
 from dataflow.ir.index import maximum
-from dataflow.ir.memory import Memlet
+from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.names import Names, stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.registry import transformation
@@ -22,7 +25,7 @@ class Production:
     """A map that defines a temporary by a formula, and the later nodes that read it."""
 
     producer: n.Map
-    allocation: n.Node
+    allocation: n.Node | None  # None if the last reader fills the array anew
     lets: n.Region
     store: n.Tasklet
     readers: n.Region
@@ -32,19 +35,22 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
     def refuse(cause: str) -> Refused:
         return Refused(cause, producer.source, "Simplify first, or try fuse_maps.")
 
-    lets, store = producer.body[:-1], producer.body[-1] if producer.body else None
+    body = _unmasked(sdfg, producer)
+    lets, store = body[:-1], body[-1] if body else None
     if not isinstance(store, n.Tasklet) or not all(isinstance(let, n.Let) for let in lets):
         raise refuse("The map does more than compute one element in each iteration.")
     container = sdfg.containers[name := store.output.container]
     _, region, position = sdfg.place(producer)
     users = [node for node in region if name in node.names]
+    refill = next((k for k, x in enumerate(users) if k > 1 and _refills(x, container)), None)
+    users = users[: refill and refill + 1]
     allocation, readers = users[0], tuple(users[2:])
     if (
         not (isinstance(allocation, n.Allocate) and allocation.defines == name)
         or name in sdfg.derived(escaping)
         or users[1] is not producer
         or name in producer.reads
-        or any(name in reader.writes for reader in readers)
+        or any(name in reader.writes for reader in users[2:refill])
     ):
         raise refuse(f"{stem(name)} is not a temporary that only this map writes.")
     spans = {a.index: a.size for a in producer.axes if a.start == 0 and a.step == 1}
@@ -66,14 +72,35 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
     for node in life if inputs else ():
         if node.contains(n.HostCall) or not inputs.isdisjoint(memory_of(sdfg, node.writes)):
             raise refuse(f"What {stem(name)} is computed from changes before its last use.")
-    return Production(producer, allocation, lets, store, readers)
+    return Production(producer, None if refill else allocation, lets, store, readers)
+
+
+def _unmasked(sdfg: SDFG, producer: n.Map) -> n.Region:
+    """What a mask leaves out of a fresh array is undefined, so it may as well be computed."""
+    match producer.body:
+        case (*lets, n.Branch(_, then, ())):
+            if is_speculable(sdfg, facts_at(sdfg, producer).within(producer.axes), (*lets, *then)):
+                return (*lets, *then)
+    return producer.body
+
+
+def _refills(node: n.Node, container: Container) -> bool:
+    """Whether it is a map like that of `t += x`, whose reads all see the old elements."""
+    return (
+        isinstance(node, n.Map)
+        and container.name in node.writes
+        and overwritten(node) == container.whole
+        and isinstance(node.body[-1], n.Tasklet)
+        and not any(container.name in child.writes for child in node.body[:-1])
+    )
 
 
 @transformation
 def inline_producer(sdfg: SDFG, producer: n.Map) -> SDFG:
     """Compute each element of a temporary array where it is read, and drop the array.
 
-    Safe when nothing else writes the array, and the inputs do not change until its last use.
+    Safe when nothing else writes the array, and the inputs do not change until its last use. If a
+    later map writes all of it again, the array stays for that one.
     """
     return inlined(sdfg, production(sdfg, producer))
 
@@ -93,7 +120,7 @@ def inlined(sdfg: SDFG, found: Production) -> SDFG:
         return [*lets, node.map_values(lambda v: map_memlets(v, [name], values.__getitem__))]
 
     new = {reader: rewrite([reader], inline) for reader in found.readers}
-    new |= {found.producer: (), found.allocation: ()}
+    new |= {node: () for node in (found.producer, found.allocation) if node}
     region = sdfg.place(found.producer).region
     return sdfg.replace_region(
         found.producer, (x for node in region for x in new.get(node, [node]))

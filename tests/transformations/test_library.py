@@ -384,7 +384,64 @@ def running(step):
     return formed(fill)
 
 
+def rebinding(step):
+    def shrinking(a, b):
+        x, y = a[0] * 1, b[0] * 1
+        for _ in range(2):
+            x, y = (x + y)[1:], y[step:] * 2
+        return x
+
+    return program(shrinking)
+
+
+def turning(is_written):
+    def turn(a, b):
+        x = np.ones(2)
+        for i in range(len(a)):
+            if is_written:
+                x[0] = 3
+            x = x[::-1] * a[i, 0]
+        return x
+
+    return program(turn)
+
+
+def summed_twice(a, b):
+    return a.sum(axis=0) * a.sum(axis=0)
+
+
+def summed_again(a, b):
+    before = a.sum(axis=0)
+    a += 1
+    return before * a.sum(axis=0)
+
+
 RULES = {
+    "check_extremes": Rule(
+        program(lambda a, b: a[0][b[0].astype(int) % 2]),
+        lambda graph: not any(node.errors for node in nodes(graph, ir.Map)),
+        program(doubled),
+        "just bounds an integer",
+    ),
+    "hold_by_value": Rule(turning(False), count(ir.Bind, 0), turning(True), "may change|handle"),
+    "merge_carried_integers": Rule(
+        rebinding(1), lambda graph: "broadcast" not in repr(graph.simplify()), rebinding(2), "equal"
+    ),
+    "merge_temporaries": Rule(
+        lowered(summed_twice), count(ir.Reduce, 1), lowered(summed_again), "nothing to change"
+    ),
+    "sink_reduction": Rule(
+        lowered(lambda a, b: a.sum(axis=0)),
+        "map1(reduce1)",
+        lowered(lambda a, b: a.sum()),
+        "not one map",
+    ),
+    "split_complex": Rule(
+        formed(lambda a, b: abs(a + 1j * b)), shows("hypot"), program(doubled), "nothing complex"
+    ),
+    "split_interior": Rule(
+        program(lambda a, b: np.roll(a, 1, axis=1)), "map1(map1 map1)", program(doubled), "wraps"
+    ),
     "coarsen": Rule(
         program(doubled), "map2(map1)", summing("add"), "independent axes", {"factor": 3}
     ),

@@ -100,7 +100,7 @@ def _centred(
 def _crosswise(sdfg: SDFG, node: n.Map) -> n.Axis | None:
     """An axis along which some read is contiguous, while the last axis goes across its rows."""
     for access in accesses(node.body):
-        read = access.memlet
+        read = sdfg.resolve(access.memlet)
         if not (access.writes or access.axes or read.shape):
             offset = sdfg.containers[read.container].offset(read.index)
             if (slope := offset.slope(node.axes[-1].name)) is not None and slope.constant is None:
