@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import Unreduced, unreduced, verify
 from dataflow.settings import compiling, parse_settings
 from dataflow.transformations import registry
+from dataflow.transformations.optimize import optimize
 from dataflow.transformations.recipes.files import current_recipes
 from dataflow.transformations.recipes.format import VERSION, Recipe
 from dataflow.transformations.recipes.search import guided, template
@@ -127,6 +129,11 @@ class Graph:
         graph._before, graph._history = self, (*self._history, step)
         return graph
 
+    @property
+    def _is_automatic(self) -> bool:
+        """Whether the last step was the whole automatic pipeline."""
+        return any(s.name == "optimize" and "skip" not in s.options for s in self._history[-1:])
+
     def _configured(self, **settings: Any) -> AbstractContextManager[None]:
         return compiling(self._settings | settings)
 
@@ -146,13 +153,43 @@ class Graph:
         """What keeps this from being Reduced IR."""
         return unreduced(self._sdfg)
 
-    def optimize(self, target: str = "cpu", **settings: Any) -> Graph:
-        """The automatic pipeline that a decorated call uses. The new graph keeps the settings."""
+    def optimize(
+        self, target: str = "cpu", *, skip: Collection[str] = (), **settings: Any
+    ) -> Graph:
+        """The automatic pipeline that a decorated call uses. The new graph keeps the settings.
+
+        `skip` names passes, or the stage "forming" or "scheduling". No recipe is used with it.
+        """
+        skip, target = (skip,) if isinstance(skip, str) else tuple(skip), known_target(target)
         with self._configured(**settings), registry.taking_notes() as notes:
-            sdfg, used = guided(self._sdfg, known_target(target), current_recipes())
-        graph = self._after(Step("optimize", (), {"target": target, **settings}), sdfg, notes)
+            if skip:
+                sdfg, used = optimize(self._sdfg, target, skip), list[Recipe]()
+            else:
+                sdfg, used = guided(self._sdfg, target, current_recipes())
+        options = {"target": target, **({"skip": skip} if skip else {}), **settings}
+        graph = self._after(Step("optimize", (), options), sdfg, notes)
         graph._settings, graph._recipes = self._settings | parse_settings(settings), used
         return graph
+
+    def tune(
+        self, /, *args: Any, target: str | None = None, budget: float = 30, **kwargs: Any
+    ) -> Graph:
+        """The fastest schedule for these arguments that a search finds in `budget` seconds.
+
+        It runs on copies, and checks each candidate's result. `report` says what was gained.
+        """
+        from dataflow.tuning import Search
+
+        if not budget > 0:
+            raise ValueError(f"budget must be a positive number of seconds, not {budget!r}")
+        start = self
+        if self._is_automatic:
+            start, target = copy(self.undo()), target or self._history[-1].options["target"]
+            start._settings = self._settings
+        with self._configured():
+            best, notes = Search(start, target or "cpu", (args, kwargs), budget).finish()
+        best._notes = tuple(notes)
+        return best
 
     def matches(self, name: str | None = None) -> list[Match]:
         """Every place where a transformation, or any, applies with its default options."""
@@ -240,7 +277,7 @@ class Graph:
 
     def _template(self, at: Any, target: str) -> dict[str, Any]:
         start, at = self, at.nodes[0] if isinstance(at, Match) and at.nodes else at
-        if self._history and self._history[-1].name == "optimize":
+        if self._is_automatic:
             start, target = self.undo(), self._history[-1].options["target"]
         if any(step.name not in ("simplify", "lower") for step in start._history):
             return self._steps()  # only they lead to this kernel

@@ -10,6 +10,7 @@ from dataflow.analysis.cost import magnitude
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.verify import unreduced
 from dataflow.transformations import profit
 from dataflow.transformations.checks import hoist_checks, remove_counter_checks
 from dataflow.transformations.control_flow import fold_conditions
@@ -22,7 +23,7 @@ from dataflow.transformations.loops import detect_reduction, loop_to_map
 from dataflow.transformations.nests import collapse
 from dataflow.transformations.powers import expand_powers
 from dataflow.transformations.products import cheapest_order
-from dataflow.transformations.registry import reported, run_pass
+from dataflow.transformations.registry import hint, reported, run_pass
 from dataflow.transformations.simplify import lower, simplify
 from dataflow.transformations.sweeps import everywhere
 from dataflow.transformations.targets import has_routine, scheduled
@@ -35,12 +36,20 @@ FORMING_PASSES = (
     *("merge_temporaries", "sink_reduction", "split_complex", "split_interior", "hold_by_value"),
 )
 LATER_PASSES = (*cpu.PASSES, *gpu.PASSES, "assign_threads", "assign_lanes", "swizzle")
+SKIPPABLE = (*FORMING_PASSES, *cpu.PASSES, *gpu.PASSES, "forming", "scheduling")
 _ROUNDS = 3
 _TINY_PRODUCT = 512  # multiplications that cost less than a call to BLAS
 
 
-def optimize(sdfg: SDFG, target: str) -> SDFG:
-    return schedule_kernels(form_kernels(sdfg, target), target)
+def optimize(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
+    """`skip` names passes, or one of the two stages."""
+    for name in (name for name in skip if name not in SKIPPABLE):
+        raise ValueError(f"optimize has no pass {name!r}{hint(name, SKIPPABLE)}")
+    if "forming" not in skip:
+        sdfg = form_kernels(sdfg, target, skip)
+    elif unreduced(sdfg):
+        sdfg = lower(sdfg)
+    return sdfg if "scheduling" in skip else schedule_kernels(sdfg, target, skip)
 
 
 def form_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
@@ -48,7 +57,8 @@ def form_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
 
     def run(name: str, kind: Any, step: Callable[..., SDFG], outermost_first: bool = False) -> SDFG:
         assert name in FORMING_PASSES
-        return sdfg if name in skip else everywhere(sdfg, kind, step, outermost_first)
+        sweep = partial(everywhere, kind=kind, step=step, outermost_first=outermost_first)
+        return sdfg if name in skip else run_pass(name, sweep, sdfg)
 
     def tidied(changed: SDFG) -> SDFG:
         return sdfg if changed is sdfg else simplify(changed)
@@ -95,10 +105,10 @@ def form_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
     return sdfg
 
 
-def schedule_kernels(sdfg: SDFG, target: str) -> SDFG:
+def schedule_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
     """Schedule the nests that have no schedule yet. Recipes come just before this."""
     for name, step in (cpu if target == "cpu" else gpu).PASSES.items():
-        sdfg = run_pass(name, step, sdfg)
+        sdfg = sdfg if name in skip else run_pass(name, step, sdfg)
     sdfg = sdfg if target == "cpu" else fold_conditions(sdfg)
     return reported("schedule", sdfg, scheduled(sdfg, target))
 

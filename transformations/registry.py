@@ -105,7 +105,22 @@ def reported(name: str, before: SDFG, after: SDFG) -> SDFG:
         dump(after.name, f"{name}.txt", f"{after!r}\n")
     if after is not before and config.validate:
         verify(after)
+    if after is not before and (watcher := _watcher.get()):
+        watcher(name, after)
     return after
+
+
+_watcher: ContextVar[Callable[[str, SDFG], object] | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watching(watcher: Callable[[str, SDFG], object]) -> Iterator[None]:
+    """Call `watcher` with the name and result of each step, and of each pass after its steps."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
 
 
 _running: ContextVar[str] = ContextVar("running", default="")

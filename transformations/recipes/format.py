@@ -32,7 +32,7 @@ FLAGS = {
 PIPELINES: dict[str, Any] = {
     "lower": {},
     "simplify": {"skip": ()},
-    "optimize": {"target": "cpu", **ATTRS},
+    "optimize": {"target": "cpu", "skip": (), **ATTRS},
 }
 _FIELDS = ("version", "name", "operator", "pattern", "schedule", "soft", "gpu", "steps")
 _LARGEST, _LONGEST = 2**31 - 1, 1000  # a number; a list

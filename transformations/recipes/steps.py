@@ -66,8 +66,10 @@ def replayed(sdfg: SDFG, steps: Sequence[Step]) -> SDFG:
 
 def _applied(sdfg: SDFG, step: Step) -> SDFG:
     if step.name == "optimize":
-        with config.override(**{k: v for k, v in step.options.items() if k != "target"}):
-            return optimize(sdfg, step.options.get("target", "cpu"))
+        settings = dict(step.options)
+        target, skip = settings.pop("target", "cpu"), settings.pop("skip", ())
+        with config.override(**settings):
+            return optimize(sdfg, target, (skip,) if isinstance(skip, str) else skip)
     if step.name in PIPELINES:
         return lower(sdfg) if step.name == "lower" else simplify(sdfg, **step.options)
     transformation, nodes = REGISTRY[step.name], []
