@@ -24,7 +24,7 @@ from dataflow.settings import config
 
 if TYPE_CHECKING:
     from dataflow.builder import Builder
-    from dataflow.graph import Graph
+    from dataflow.graph import Graph, load
     from dataflow.transformations.registry import transformation
     from dataflow.typed import (
         bool_,
@@ -66,6 +66,7 @@ __all__ = [
     "int32",
     "int64",
     "int8",
+    "load",
     "program",
     "symbol",
     "transformation",

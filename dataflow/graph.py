@@ -37,6 +37,7 @@ from dataflow.transformations.targets import scheduled
 
 if TYPE_CHECKING:
     from dataflow.analysis.formulas import Cost
+    from dataflow.files.schema import Stage
 
 
 @dataclass(frozen=True)
@@ -289,6 +290,26 @@ class Graph:
             raise Refused(f"There is no kernel at {at!r}.", advice=advice)
         return data
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph and its history as JSON, for `df.load`. All of it is written, or none."""
+        from dataflow.files import documents
+
+        documents.save(Path(path), [graph._stage() for graph in self._lineage()])
+
+    def _lineage(self) -> list[Graph]:
+        """The graph as written, and the one after each step."""
+        graphs = [self]
+        while before := graphs[-1]._before:
+            graphs.append(before)
+        return graphs[::-1]
+
+    def _stage(self) -> Stage:
+        from dataflow.files.schema import Stage
+
+        step = self._history[-1] if self._history else Step("")
+        said = self._notes, tuple(self._recipes)
+        return Stage(self._sdfg, self._settings, step.name, step.at, step.options, *said)
+
     def cost(self, at: Any = None) -> Cost:
         """Work, bytes moved and peak memory as sympy formulas: of the graph, or of one scope."""
         from dataflow.analysis.formulas import cost  # sympy is slow to import
@@ -335,6 +356,27 @@ class Graph:
 
     def __repr__(self) -> str:
         return repr(self._sdfg)
+
+
+def load(path: str | os.PathLike[str], callbacks: Mapping[str, Any] | None = None) -> Graph:
+    """A saved graph, with its history. `callbacks` binds what the file holds only by name."""
+    if not isinstance(callbacks, Mapping | None):
+        raise TypeError(f"callbacks must be a dict by name, not a {type(callbacks).__name__}")
+    return opened(Path(path), callbacks or {})
+
+
+def opened(path: Path, callbacks: Mapping[str, Any] | None) -> Graph:
+    """With None for `callbacks`, it serves for all but running them."""
+    from dataflow.files import documents
+
+    with compiling({}):
+        first, *others = documents.load(path, callbacks)
+    graph = Graph(first.sdfg)
+    graph._settings = dict(first.settings)
+    for stage in others:
+        graph = graph._after(Step(stage.step, stage.at, stage.options), stage.sdfg, stage.notes)
+        graph._settings, graph._recipes = dict(stage.settings), stage.recipes
+    return graph
 
 
 def _is_at(nodes: tuple[Node, ...], at: Any) -> bool:

@@ -141,6 +141,7 @@ class Config:
     dump_code = Setting(_switch, False)
     dump_dir = Setting(lambda path: Path(path).expanduser(), "dataflow-dumps")
     cache_dir = Setting(lambda path: Path(path).expanduser(), _cache_home, changes_code=False)
+    max_file_bytes = Setting(_positive, 2**28, changes_code=False)
     debugprint = Setting(_switch, False, changes_code=False)
     validate = Setting(_switch, False, changes_code=False)
 

@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import warnings
 import zlib
 from pathlib import Path
@@ -20,6 +21,7 @@ import pytest
 import dataflow as df
 from dataflow import arguments
 from dataflow.codegen.runtime import opencl
+from dataflow.files import documents
 from dataflow.frontend.tracing import trace
 from dataflow.interpreter import Interpreter
 from tests.emulator import cupy as emulator
@@ -60,6 +62,18 @@ def _compiled_by_nvrtc(graph):
     require("nvrtc")
     assert nvrtc_cubin(graph.code("cuda"))
     return graph
+
+
+def reloaded(graph):
+    """Through a file, with all that it holds by name bound again."""
+    stages = [each._stage() for each in graph._lineage()]
+    with tempfile.TemporaryDirectory() as folder:
+        data, named = documents.encoded(stages, "")
+        (path := Path(folder) / "graph.json").write_bytes(data)
+        called = (getattr(x, "function", None) for x in graph.sdfg.signature.callbacks.values())
+        strangers = [x for x in called if any(x is thing for thing in named.values())]
+        assert not strangers, "add these to dataflow/files/known.py"
+        return df.load(path, named)
 
 
 def emulated(backend):
@@ -108,6 +122,7 @@ BACKENDS = {
     "lowered": through(df.Graph.lower),
     "optimized": through(df.Graph.optimize, specialise=True),
     "gpu-optimized": through(lambda graph: graph.optimize("cuda")),
+    "saved": through(reloaded),
     "cpu": df.program,
     "opencl": df.program(target="opencl"),
     "cuda": df.program(target="cuda"),
@@ -118,7 +133,7 @@ BACKENDS = {
 }
 # Of the comparisons, one in so many.
 SAMPLE = {"written": 1, "cpu": 5, "opencl": 23, "optimized": 3, "gpu-optimized": 11, "nvrtc": 31}
-SAMPLE |= {"emulated": 29}
+SAMPLE |= {"emulated": 29, "saved": 13}
 FULL = SAMPLE | {"cpu": 1, "opencl": 1, "emulated": 1, "nvrtc": 7}
 NEEDS = {"opencl": "opencl", "nvrtc": "nvrtc", "emulated": "g++", "emulated-resident": "g++"}
 _comparisons = collections.Counter()

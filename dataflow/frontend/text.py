@@ -54,9 +54,13 @@ for _function in (str, repr, format, str.join, str.ljust, str.rjust, str.center)
     primitive(_function)(partial(deferred, _function))
 
 
+def _stream(name: str) -> Any:
+    return sys.stdout if name == "stdout" else sys.stderr
+
+
 @primitive(print)
 def print_(emitter: Emitter, /, *values: Value, **options: Value) -> None:
     for name in ("stdout", "stderr"):
         if options.get("file") is getattr(sys, name):  # it may be redirected by the time of a call
-            options["file"] = host.Deferred(getattr, (sys, name))
+            options["file"] = host.Deferred(_stream, (name,))
     host.call(emitter, print, values, options)

@@ -16,7 +16,7 @@ from dataflow.ir.verify import verify
 from dataflow.settings import config
 from dataflow.transformations.optimize import optimize
 from dataflow.transformations.recipes.format import PIPELINES, Step
-from dataflow.transformations.registry import REGISTRY
+from dataflow.transformations.registry import REGISTRY, named
 from dataflow.transformations.simplify import lower, simplify
 
 _MOST_NODES = 50_000  # a few steps that unroll could fill any memory
@@ -45,7 +45,7 @@ def recorded(
         raise Refused(f"The options of {name} are no JSON values.", advice=advice) from None
     at = [
         next(place for place, node in _places(sdfg, kind).items() if node.id == wanted)
-        for wanted, kind in zip(ids, REGISTRY[name].kinds if ids else (), strict=True)
+        for wanted, kind in zip(ids, named(name).kinds if ids else (), strict=True)
     ]
     return {"apply": name} | ({"at": at} if at else {}) | ({"options": options} if options else {})
 

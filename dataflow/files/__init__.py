@@ -1,0 +1,1 @@
+"""Saved graphs. docs/files.md describes the format."""
