@@ -24,7 +24,7 @@ from dataflow.settings import config
 
 if TYPE_CHECKING:
     from dataflow.builder import Builder
-    from dataflow.graph import Graph, load
+    from dataflow.graph import Graph, diff, load
     from dataflow.transformations.registry import transformation
     from dataflow.typed import (
         bool_,
@@ -59,6 +59,7 @@ __all__ = [
     "complex128",
     "complex64",
     "config",
+    "diff",
     "float16",
     "float32",
     "float64",

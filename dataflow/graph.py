@@ -15,6 +15,8 @@ import numpy as np
 
 from dataflow import arguments
 from dataflow.codegen.dialects import known_target
+from dataflow.display.code import Code
+from dataflow.display.listings import Explanations, History, Matches
 from dataflow.errors import Refused, Source
 from dataflow.executable import Executable, source_of
 from dataflow.frontend.tracing import is_observed
@@ -37,6 +39,8 @@ from dataflow.transformations.targets import scheduled
 
 if TYPE_CHECKING:
     from dataflow.analysis.formulas import Cost
+    from dataflow.display.difference import Difference
+    from dataflow.display.explorer import Explorer
     from dataflow.files.schema import Stage
 
 
@@ -111,7 +115,7 @@ class Graph:
 
     @property
     def history(self) -> tuple[Step, ...]:
-        return self._history
+        return History.of(self)
 
     @property
     def report(self) -> str:
@@ -197,13 +201,19 @@ class Graph:
         names = list(registry.REGISTRY) if name is None else [name]
         found = [e.match for each in names for e in self.explain(each) if e.applies]
         order = {node: position for position, node in enumerate(self._sdfg.walk())}
-        return sorted(found, key=lambda match: [order[node] for node in match.nodes])
+        return Matches(sorted(found, key=lambda match: [order[node] for node in match.nodes]))
 
     def explain(self, name: str) -> list[Explanation]:
         """For each candidate, why a transformation applies or not."""
+        return Explanations(self._explained(name, None))
+
+    def _explained(self, name: str, at: Match | None) -> list[Explanation]:
         with self._configured(debugprint=False, dump_ir=False):
-            outcomes = self._outcomes(name, None, {})
+            outcomes = self._outcomes(name, at, {})
             return [Explanation(m, r if isinstance(r, Refused) else None) for m, r in outcomes]
+
+    def _tried(self, name: str, nodes: tuple[Node, ...]) -> Explanation:
+        return self._explained(name, Match(name, nodes))[0]
 
     def _outcomes(self, name: str, at: Any, options: Any) -> Iterator[tuple[Match, SDFG | Refused]]:
         transformation = registry.named(name)
@@ -341,7 +351,7 @@ class Graph:
     def code(self, target: str = "cpu", **settings: Any) -> str:
         """The source: a C file, or all the kernels as one OpenCL or CUDA file."""
         with self._configured(**settings):
-            return source_of(self._scheduled(target, settings), target)
+            return Code.of(source_of(self._scheduled(target, settings), target), target)
 
     def _scheduled(self, target: str, settings: Mapping[str, Any]) -> SDFG:
         """A graph that has a history keeps it, unless this very call names a recipe."""
@@ -354,8 +364,29 @@ class Graph:
             "schedule", self._sdfg, scheduled(self._sdfg, known_target(target))
         )
 
+    def explore(self) -> Explorer:
+        """A notebook widget that shows this graph and transforms it. Its `graph` is the result."""
+        from dataflow.display.explorer import Explorer  # networkx is slow to import
+
+        return Explorer(self)
+
     def __repr__(self) -> str:
         return repr(self._sdfg)
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        from dataflow.display.drawing import Drawing
+
+        return Drawing(self._sdfg).bundle(repr(self))
+
+
+def diff(before: Graph, after: Graph, /) -> Difference:
+    """What changed from one graph to another. It is false if nothing did."""
+    from dataflow.display.difference import Difference
+
+    for graph in (before, after):
+        if not isinstance(graph, Graph):
+            raise TypeError(f"diff takes two graphs, not {type(graph).__name__}")
+    return Difference(before.sdfg, after.sdfg)
 
 
 def load(path: str | os.PathLike[str], callbacks: Mapping[str, Any] | None = None) -> Graph:

@@ -17,7 +17,7 @@ SOURCES = {
     for top, prefix in FOLDERS.items()
     for folder, _, names in os.walk(ROOT / top)  # which does not follow the two links
     for name in names
-    if name.endswith((".py", ".c", ".h", ".typed"))
+    if name.endswith((".py", ".c", ".h", ".css", ".js", ".typed"))
 }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 import sympy
@@ -19,6 +20,16 @@ class Cost(NamedTuple):
     work: Any  # scalar operations
     bytes_moved: Any  # by every read and write of an array, with no credit for caches
     peak_memory: Any  # bytes of temporaries and results, with one iteration of a map at a time
+
+    def _repr_latex_(self) -> str:
+        def typeset(formula: Any) -> str:
+            names = {s: re.sub(r"[^\w.]", "", s.name) for s in formula.atoms(sympy.Symbol)}
+            names = {s: r"\mathtt{" + name.replace("_", r"\_") + "}" for s, name in names.items()}
+            return sympy.latex(formula, symbol_names=names, mul_symbol="dot")
+
+        labels = (name.replace("_", " ") for name in self._fields)
+        rows = (rf"\text{{{k}}} &= {typeset(v)}" for k, v in zip(labels, self, strict=True))
+        return r"$\displaystyle \begin{aligned}" + r" \\ ".join(rows) + r"\end{aligned}$"
 
 
 def size_symbol(name: str) -> Any:

@@ -17,6 +17,8 @@ from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet, positions
 from dataflow.ir.sdfg import SDFG
 
+CONTROL = (n.Loop, n.While, n.Branch, n.Nested, n.Exit)  # the nodes that stand between states
+
 
 @dataclass(frozen=True)
 class AccessNode:
@@ -48,7 +50,7 @@ class State:
                 old = current.get(memlet.container, AccessNode(memlet.container, 0))
                 current[memlet.container] = AccessNode(memlet.container, old.version + 1)
                 graph.add_edge(node, current[memlet.container], memlet=memlet)
-            for earlier in self.nodes[:position]:
+            for earlier in reversed(self.nodes[:position]):
                 if self._ordered(earlier, node) and not networkx.has_path(graph, earlier, node):
                     graph.add_edge(earlier, node, memlet=None)
         return networkx.freeze(graph)
@@ -58,20 +60,29 @@ class State:
             return True
         if any(node.contains(n.Barrier, n.HostCall) for node in (first, second)):
             return True
-        (reads, writes), (later_reads, later_writes) = (
-            [{self._memory(name) for name in names} for names in (node.reads, node.writes)]
-            for node in (first, second)
-        )
+        (reads, writes), (later_reads, later_writes) = self._touched[first], self._touched[second]
         return bool(writes & (later_reads | later_writes) or reads & later_writes)
+
+    @cached_property
+    def _touched(self) -> dict[n.Node, list[set[str]]]:
+        """The memory that each node reads, and that it writes."""
+        return {
+            node: [set(map(self._memory, names)) for names in (node.reads, node.writes)]
+            for node in self.nodes
+        }
 
     def _memory(self, name: str) -> str:
         """Equal for containers that may share memory: a handle may refer to any other."""
-        if any(node.contains(n.Bind) for node in self.sdfg.body):
+        if self.sdfg.derived(_has_handles):
             return "any"
         return self.sdfg.resolve(self.sdfg.containers[name].whole).container
 
     def __repr__(self) -> str:
         return f"State({'; '.join(map(text.headline, self.nodes))})"
+
+
+def _has_handles(sdfg: SDFG) -> bool:
+    return any(node.contains(n.Bind) for node in sdfg.body)
 
 
 def boundary(sdfg: SDFG, node: n.Node) -> Iterator[tuple[Memlet, bool]]:
@@ -83,7 +94,8 @@ def boundary(sdfg: SDFG, node: n.Node) -> Iterator[tuple[Memlet, bool]]:
     yield from ((memlet, True) for memlet in node.outputs)
     if isinstance(node, n.View):
         yield node.container.whole, True
-    inner = (edge for child in node.children for edge in boundary(sdfg, child))
+    users = (child for child in node.children if not isinstance(child, n.View))
+    inner = (edge for child in users for edge in boundary(sdfg, child))
     for memlet, written in dict.fromkeys(inner):
         while memlet.container in node.inner_names:
             view = sdfg.declarations[memlet.container]
@@ -117,8 +129,7 @@ def state_machine(sdfg: SDFG) -> networkx.MultiDiGraph[State]:
         return state
 
     def follow(region: n.Region, edges: list[Edge]) -> list[Edge]:
-        control = (n.Loop, n.While, n.Branch, n.Nested, n.Exit)
-        for is_control, run in groupby(region, lambda node: isinstance(node, control)):
+        for is_control, run in groupby(region, lambda node: isinstance(node, CONTROL)):
             if is_control:
                 for node in run:
                     edges = follow_control(node, edges)

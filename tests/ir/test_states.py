@@ -52,6 +52,14 @@ def test_the_memlets_of_a_map_are_propagated_from_its_body():
     assert (read.shape, written.shape, written.wcr.name) == ((4,), (10,), "add")
 
 
+def test_a_view_inside_a_map_is_not_a_write():
+    builder, a, b = building(a=N, b=N)
+    with builder.map(i=N) as i:
+        builder.write(b[i], builder.view("backwards", a[::-1])[i])
+    accesses = {x for x in builder.graph().sdfg.states[0].graph if isinstance(x, AccessNode)}
+    assert accesses == {AccessNode("a", 0), AccessNode("b", 1)}
+
+
 def test_a_loop_is_a_cycle_whose_edges_count():
     builder, a = building(a=N)
     with builder.loop(i=(1, N, 2)) as i:

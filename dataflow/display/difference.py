@@ -1,0 +1,77 @@
+"""What differs between two graphs."""
+
+from __future__ import annotations
+
+import base64
+import difflib
+
+from dataflow.display.drawing import Drawing
+from dataflow.display.extras import MissingExtra
+from dataflow.display.markup import escape
+from dataflow.ir.sdfg import SDFG
+
+_TINTS = {"+": "background:#22a04b30", "-": "background:#e5484d30", "@": "opacity:0.6"}
+_HALF = "vertical-align:top;text-align:center;width:50%"
+
+
+class Difference:
+    """A unified diff of the text forms. It is false if there is none."""
+
+    def __init__(self, before: SDFG, after: SDFG) -> None:
+        self._graphs = before, after
+        self._lines = list(difflib.unified_diff(_lines(before), _lines(after), n=2, lineterm=""))[
+            2:
+        ]
+
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+    def __repr__(self) -> str:
+        return "\n".join(self._lines) or "No difference."
+
+    def _repr_html_(self) -> str:
+        if not self:
+            return f"<p>{self}</p>"
+        lines = (f'<span style="{_TINTS.get(x[0], "")}">{escape(x)}</span>' for x in self._lines)
+        style = "font-size:12px;white-space:pre;overflow:auto;max-height:30em"
+        listing = f'<pre style="{style}">' + "\n".join(lines) + "</pre>"
+        try:
+            drawings = (
+                Drawing(sdfg, marks=dict.fromkeys(ids, mark)).svg()
+                for sdfg, ids, mark in zip(
+                    self._graphs, changed(*self._graphs), ("removed", "added"), strict=True
+                )
+            )
+            cells = "".join(map(_cell, drawings, ("before", "after")))
+        except MissingExtra as missing:
+            return f"{listing}<pre>{escape(missing)}</pre>"
+        return f'{listing}<table><tr style="background:none">{cells}</tr></table>'
+
+
+def changed(before: SDFG, after: SDFG) -> tuple[list[int], list[int]]:
+    """The ids of the nodes that are gone and of those that are new. An id may be used again."""
+    old, new = _lines(before), _lines(after)
+    old_ids, new_ids = _ids(before, old), _ids(after, new)
+    removed, added = list[int](), list[int]()
+    for verdict, a, a_end, b, b_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        if verdict != "equal":
+            removed += filter(None, old_ids[a:a_end])
+            added += filter(None, new_ids[b:b_end])
+    return removed, added
+
+
+def _lines(sdfg: SDFG) -> list[str]:
+    return repr(sdfg).split("\n")
+
+
+def _ids(sdfg: SDFG, lines: list[str]) -> list[int]:
+    """Of the node on each line, or 0."""
+    ids = (node.id for node in sdfg.walk())
+    return [0, *(0 if line.strip() == "else:" else next(ids, 0) for line in lines[1:])]
+
+
+def _cell(svg: str, name: str) -> str:
+    # As an image, since a notebook that is not yet trusted drops inline SVG.
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+    image = f'<img alt="{name}" style="max-width:100%" src="{source}">'
+    return f'<td style="{_HALF}"><b>{name}</b><br>{image}</td>'

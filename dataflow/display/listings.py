@@ -1,0 +1,90 @@
+"""The lists that a graph gives. Each is a plain list or tuple that shows as a table."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING
+
+from dataflow.display.markup import shortened
+from dataflow.display.tables import Table
+from dataflow.errors import Refused
+from dataflow.ir import text
+from dataflow.ir.nodes import Node, Region
+
+if TYPE_CHECKING:
+    from dataflow.graph import Explanation, Graph, Match, Step  # noqa: F401
+
+
+class _Tabular:
+    def _table(self) -> Table:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return repr(self._table())
+
+    def _repr_html_(self) -> str:
+        return self._table()._repr_html_()
+
+
+class Matches(_Tabular, list["Match"]):
+    def _table(self) -> Table:
+        rows = [(k, match.name, *_place(match.nodes)) for k, match in enumerate(self)]
+        return Table(("", "transformation", "at", "source"), rows, "No matches.")
+
+
+class Explanations(_Tabular, list["Explanation"]):
+    def _table(self) -> Table:
+        rows = [
+            (k, "\n".join(filter(None, _place(each.match.nodes))), _verdict(each.refusal))
+            for k, each in enumerate(self)
+        ]
+        return Table(("", "at", "verdict"), rows, "No candidates.")
+
+
+class History(_Tabular, tuple["Step", ...]):
+    _graph: Graph
+
+    @staticmethod
+    def of(graph: Graph) -> History:
+        history = History(graph._history)
+        history._graph = graph
+        return history
+
+    def __reduce__(self) -> tuple[type, tuple[tuple[Step, ...]]]:
+        return tuple, (tuple(self),)  # a copy of the steps needs none of the graphs
+
+    def _table(self) -> Table:
+        rows = []
+        for k, (step, before) in enumerate(lineage(self._graph)):
+            place = _place(nodes_of(step, before))
+            options = ", ".join(f"{name}={value!r}" for name, value in step.options.items())
+            rows.append((k, step.name, shortened(options, 60), *place))
+        return Table(("", "step", "options", "at", "source"), rows, "No steps.")
+
+
+def lineage(graph: Graph) -> list[tuple[Step, Graph]]:
+    """Each step, and the graph that it was applied to."""
+    return list(zip(graph._history, graph._lineage(), strict=False))
+
+
+def nodes_of(step: Step, before: Graph) -> tuple[Node, ...]:
+    by_id = {node.id: node for node in before.sdfg.walk()}
+    return tuple(by_id[each] for each in step.at)
+
+
+def reasons(refusal: Refused) -> list[str]:
+    """What it says, less the user's line."""
+    return [str(part) for part in (refusal.cause, refusal.dependence, refusal.advice) if part]
+
+
+def _place(nodes: Region) -> tuple[str, str]:
+    headlines = "\n".join(shortened(text.headline(node), 48) for node in nodes)
+    sources = {shortened(str(node.source), 72): None for node in nodes if node.source}
+    return headlines or "the whole graph", "\n".join(sources)
+
+
+def _verdict(refusal: Refused | None) -> str:
+    if refusal is None:
+        return "It applies."
+    lines = "\n".join(reasons(refusal)).splitlines()
+    return "\n".join(textwrap.fill(line, 72) for line in lines)

@@ -1,0 +1,38 @@
+"""A history as the Python that repeats it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from dataflow.display.listings import lineage, nodes_of
+from dataflow.ir.names import stem
+from dataflow.transformations.recipes.format import PIPELINES
+from dataflow.transformations.registry import named
+
+if TYPE_CHECKING:
+    from dataflow.graph import Graph, Step
+
+
+def script(graph: Graph, start: int = 0) -> str:
+    """One statement for each step from number `start`, on a variable `g`."""
+    steps = lineage(graph)[start:]
+    return "".join(f"g = g.{_call(step, before)}\n" for step, before in steps)
+
+
+def _call(step: Step, before: Graph) -> str:
+    options = [f"{name}={value!r}" for name, value in step.options.items()]
+    if step.name in PIPELINES:
+        return f"{step.name}({', '.join(options)})"
+    return f"apply({', '.join([_place(step, before), *options])})"
+
+
+def _place(step: Step, before: Graph) -> str:
+    """By a name where that is unambiguous, since a line number changes with the user's file."""
+    if not (nodes := nodes_of(step, before)):
+        return repr(step.name)
+    candidates = list(named(step.name).candidates(before.sdfg))
+    names = {each: list(filter(None, [*each[0].binds, each[0].defines])) for each in candidates}
+    for name in names[nodes]:
+        if sum(name in own or name in map(stem, own) for own in names.values()) == 1:
+            return f"{step.name!r}, at={name!r}"
+    return f"g.explain({step.name!r})[{candidates.index(nodes)}].match"

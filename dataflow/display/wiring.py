@@ -1,0 +1,75 @@
+"""The dataflow of a state, with fewer vertices and edges than it has, to be easy to read."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import networkx
+
+from dataflow.ir import nodes as n
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.states import AccessNode, State
+
+_FAR = 4  # nodes
+_ON_ARRAYS = (n.Map, n.View, n.Transfer, n.Copy, n.Fill, n.Library, n.HostCall, n.Return)
+
+
+def wired(sdfg: SDFG, nodes: n.Region) -> networkx.DiGraph:
+    """Each edge has a list of `memlets`, which is empty if it only orders its ends.
+
+    An allocation or a view is its access node. A run of scalar statements is one `Nested` vertex.
+    """
+    touched = {name for node in nodes for name in node.reads | node.writes}
+    kept = [x for x in nodes if not (isinstance(x, n.Allocate) and x.defines in touched)]
+    full = State(sdfg, vertices := tuple(_gathered(kept))).graph
+    views: dict[object, object] = {
+        x: next(iter(full[x])) for x in vertices if isinstance(x, n.View)
+    }
+    graph = networkx.DiGraph()
+    graph.add_nodes_from(views.get(vertex, vertex) for vertex in full)
+    edges = list(full.edges(data="memlet"))
+    for node, written, memlet in list(edges):
+        if isinstance(written, AccessNode) and written.container in node.reads:  # it accumulates
+            before = AccessNode(written.container, written.version - 1)
+            if before in full and not full.has_edge(before, node):
+                edges.append((before, node, memlet.but(wcr=None)))
+    for first, second in itertools.combinations(vertices, 2):
+        if isinstance(first, n.Nested) and first.inner_names & second.names:
+            edges.append((first, second, None))
+    for tail, head, memlet in edges:
+        if (ends := (views.get(tail, tail), views.get(head, head)))[0] != ends[1]:
+            memlets = graph.get_edge_data(*ends, {}).get("memlets", [])
+            graph.add_edge(*ends, memlets=[*memlets, memlet] if memlet else memlets)
+    needed = networkx.transitive_reduction(graph).edges
+    implied = [
+        (a, b) for a, b, own in graph.edges(data="memlets") if not own and (a, b) not in needed
+    ]
+    graph.remove_edges_from(implied)
+    _repeat_inputs(graph, {views.get(vertex, vertex): k for k, vertex in enumerate(vertices)})
+    return graph
+
+
+def _repeat_inputs(graph: networkx.DiGraph, position: dict[object, int]) -> None:
+    """What a state is given appears again beside a much later reader, in place of a long edge."""
+    for given in [x for x in graph if isinstance(x, AccessNode) and not x.version]:
+        nearest, readers = given, sorted(graph[given], key=position.__getitem__)
+        first = position[readers[0]]
+        for reader in readers:
+            if position[reader] > first + _FAR:
+                nearest, first = AccessNode(given.container, -position[reader]), position[reader]
+            if nearest is not given:
+                graph.add_edge(nearest, reader, **graph[given][reader])
+                graph.remove_edge(given, reader)
+
+
+def is_view(sdfg: SDFG, vertex: object) -> bool:
+    return isinstance(vertex, AccessNode) and isinstance(
+        sdfg.declarations.get(vertex.container), n.View
+    )
+
+
+def _gathered(nodes: list[n.Node]) -> Iterator[n.Node]:
+    for on_arrays, run in itertools.groupby(nodes, lambda node: isinstance(node, _ON_ARRAYS)):
+        members = tuple(run)
+        yield from members if on_arrays else [n.Nested("", members)]
