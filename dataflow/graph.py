@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,7 @@ from dataflow.transformations.targets import scheduled
 
 if TYPE_CHECKING:
     from dataflow.analysis.formulas import Cost
+    from dataflow.checking import Verdict
     from dataflow.display.difference import Difference
     from dataflow.display.explorer import Explorer
     from dataflow.files.schema import Stage
@@ -84,6 +85,15 @@ class Step:
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
+class _Origin(NamedTuple):
+    """The plain function. It stays behind when a graph is pickled: its name is its program's."""
+
+    function: Callable[..., Any] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Origin, ()
+
+
 class Graph:
     """An SDFG and its history. Every method that changes something gives a new graph."""
 
@@ -91,12 +101,13 @@ class Graph:
         self._sdfg = numbered(sdfg)
         self._settings: dict[str, Any] = {}
         self._before: Graph | None = None
+        self._origin = _Origin()  # of the first graph in a history
         self._history: tuple[Step, ...] = ()
         self._notes: tuple[str, ...] = ()
         self._recipes: Sequence[Recipe] = ()  # that guided the last step
 
     @staticmethod
-    def _of(sdfg: SDFG, settings: dict[str, Any]) -> Graph:
+    def _of(sdfg: SDFG, settings: dict[str, Any], function: Callable[..., Any]) -> Graph:
         """With the global arrays as they are now, unless the caller can tell them from copies."""
         held = sdfg.signature.captured
         names = [p.name for p in sdfg.signature.parameters][
@@ -106,7 +117,7 @@ class Graph:
             a if is_observed(sdfg, k) else _snapshot(a) for k, a in zip(names, held, strict=True)
         )
         graph = Graph(replace(sdfg, signature=replace(sdfg.signature, captured=tuple(frozen))))
-        graph._settings = settings
+        graph._settings, graph._origin = settings, _Origin(function)
         return graph
 
     @property
@@ -342,6 +353,25 @@ class Graph:
         return arguments.checked_call(
             sdfg.signature, lambda *leaves: Interpreter(sdfg, leaves).run(), args, kwargs
         )
+
+    def check(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Verdict:
+        """Compare with the plain function, on copies. A difference is traced to its step and pass.
+
+        The verdict is true if they agree. `target` is by default that of the last `optimize`.
+        """
+        from dataflow.checking import Inquiry
+        from dataflow.trials import Trial
+
+        trial = Trial(self._sdfg.signature, args, kwargs)
+        return Inquiry(self, self._target(target), trial).verdict()
+
+    def _target(self, asked: str | None) -> str:
+        targets = [step.options["target"] for step in self._history if step.name == "optimize"]
+        return known_target(asked or ["cpu", *targets][-1])
+
+    def _with(self, sdfg: SDFG) -> Graph:
+        """What one of the passes of a step made of this graph."""
+        return self._after(Step("pass"), sdfg)
 
     def compile(self, target: str = "cpu", **settings: Any) -> Executable:
         """A callable. It lowers and maps to the target, and does not optimise."""

@@ -125,10 +125,11 @@ class Program(Inlinable):
         from dataflow.frontend.tracing import trace
         from dataflow.graph import Graph
 
+        function = self.__wrapped__
         with config.override(**self._settings):
-            if not (args or kwargs) and inspect.signature(self.__wrapped__).parameters:
-                return Graph._of(trace_annotated(self.__wrapped__), self._settings)
-            return Graph._of(trace(self.__wrapped__, args, kwargs).sdfg, self._settings)
+            if not (args or kwargs) and inspect.signature(function).parameters:
+                return Graph._of(trace_annotated(function), self._settings, function)
+            return Graph._of(trace(function, args, kwargs).sdfg, self._settings, function)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
