@@ -30,10 +30,18 @@ struct df_call {
 };
 
 /* Heap memory is counted, and follows this header. The owner of argument k is the odd 2k + 1. */
-typedef struct df_block { df_i64 references, capacity; struct df_pool *pool; void *memory; } df_block;
+typedef struct df_block {
+    df_i64 references, capacity;
+    struct df_pool *pool;
+    void *memory;
+    struct df_twin *twin; /* on a device, in a program that is exported for one */
+} df_block;
 enum { DF_HEADER = 64 };
 static inline df_block *df_block_of(const void *owner) {
     return !owner || (__SIZE_TYPE__)owner & 1 ? 0 : (df_block *)((char *)owner - DF_HEADER);
 }
 void free(void *);
-static inline void df_free(df_block *block) { if (block) free(block->memory); }
+#ifndef DF_FREE_TWIN
+#define DF_FREE_TWIN(block) (void)0
+#endif
+static inline void df_free(df_block *block) { if (block) DF_FREE_TWIN(block), free(block->memory); }

@@ -20,6 +20,7 @@ from dataflow.ir.term import Expr
 
 # Forms of result that the entry point builds without calling Python.
 NOTHING, ONE_VALUE, TUPLE = -1, -2, -3
+HEADERS = ("call.h", "memory.h", "services.h")
 _UNROLLED = 8
 _KINDS = {
     Kind.ARRAY: "DF_ARRAY",
@@ -45,19 +46,13 @@ def host_calls(sdfg: SDFG) -> list[n.HostCall]:
 
 
 def c_source(sdfg: SDFG) -> str:
-    printer = _CPrinter(sdfg)
+    printer = CPrinter(sdfg)
     printer.program()
     printer.entry()
-    prototypes = []
-    for name, prototype in sorted(printer.spell.math.items()):
-        since = _VECTOR_MATH.get(name) or _VECTOR_MATH.get(name.removesuffix("f"))
-        prototypes.append(f"DF_VECTOR_SINCE_{since} {prototype}" if since else prototype)
-    headers = map(header, ("call.h", "memory.h", "services.h"))
-    definitions = (text for name, text in printer.spell.definitions.items() if name != "df_i64")
-    return "\n".join([*headers, *prototypes, *definitions, *_in_parts(printer), ""])
+    return "\n".join([*map(header, HEADERS), *printer.definitions(), *_in_parts(printer), ""])
 
 
-def _in_parts(printer: _CPrinter) -> list[str]:
+def _in_parts(printer: CPrinter) -> list[str]:
     """Each function says how far into the code it lies, so that several compilers can share it."""
     lines, done = list(printer.declarations), 0
     functions = [printer.lines, *printer.tasks]
@@ -69,13 +64,23 @@ def _in_parts(printer: _CPrinter) -> list[str]:
     return lines
 
 
-class _CPrinter(Printer):
+class CPrinter(Printer):
+    memory = Storage.HOST  # of the arrays that it allocates
+
     def __init__(self, sdfg: SDFG) -> None:
         super().__init__(sdfg, C)
         self.declarations: list[str] = []
         self.tasks: list[list[str]] = []
         parameters = enumerate(sdfg.signature.parameters)
         self.owners = {parameter.name: f"(void *){2 * k + 1}" for k, parameter in parameters}
+
+    def definitions(self) -> list[str]:
+        """What the lines so far need, after the headers."""
+        prototypes = []
+        for name, prototype in sorted(self.spell.math.items()):
+            since = _VECTOR_MATH.get(name) or _VECTOR_MATH.get(name.removesuffix("f"))
+            prototypes.append(f"DF_VECTOR_SINCE_{since} {prototype}" if since else prototype)
+        return [*prototypes, *(x for name, x in self.spell.definitions.items() if name != "df_i64")]
 
     def symbols(self) -> dict[str, str]:
         """The symbols of the signature, with their types."""
@@ -85,15 +90,16 @@ class _CPrinter(Printer):
             for name in parameter.symbols
         }
 
-    def program(self) -> None:
+    def program(self, *others: str) -> None:
+        """It takes the call, these other parameters, the arrays and the symbols."""
         name = self.spell.name
-        # Python may reach an argument by another route.
-        restrict = "" if host_calls(self.sdfg) else "restrict "
+        # Python, or a copy from a device, may reach an argument by another route.
+        restrict = "" if host_calls(self.sdfg) or self.memory is Storage.DEVICE else "restrict "
         arrays = [f"{self.element_type(c)} *{restrict}{name(c.name)}" for c in self.sdfg.arguments]
         scalars = [f"{kind} {name(symbol)}" for symbol, kind in self.symbols().items()]
         self.line("")
         with self.block(
-            f"static void df_program({', '.join(['df_call *call', *arrays, *scalars])})"
+            f"static void df_program({', '.join(['df_call *call', *others, *arrays, *scalars])})"
         ):
             self.open_pool(self.sdfg.body)
             self.region(self.sdfg.body)
@@ -128,8 +134,7 @@ class _CPrinter(Printer):
 
     def open_pool(self, region: n.Region) -> None:
         if any(
-            isinstance(x, n.Allocate) and x.container.storage is Storage.HOST
-            for x in n.walk(region)
+            isinstance(x, n.Allocate) and x.container.storage is self.memory for x in n.walk(region)
         ):
             self.line("DF_AT_EXIT(df_drain) df_pool pool = {0};")
 
@@ -141,7 +146,7 @@ class _CPrinter(Printer):
         owned = [
             x.container.name
             for x in region
-            if isinstance(x, n.Declare) and x.container.storage is Storage.HOST
+            if isinstance(x, n.Declare) and x.container.storage is self.memory
         ]
         last_use = (
             {name: node for node in region for name in node.names.intersection(owned)}
@@ -165,7 +170,7 @@ class _CPrinter(Printer):
                 # In floating point, where the product cannot wrap.
                 extents = (self.spell.expression(extent, str) for extent in container.shape)
                 size = " * ".join([f"{container.dtype.itemsize}.0", *extents])
-                self.own(container, f"df_allocate(&pool, {size})", name(container.name))
+                self.own(container, self.allocation(size), name(container.name))
                 failure = self.failure("DF_OUT_OF_MEMORY" + ", 0" * SHOWN_VALUES)
                 self.line(f"if (!{name(container.name)}) {failure}")
             case n.Attach(container, handle):
@@ -181,7 +186,7 @@ class _CPrinter(Printer):
                 byte = value_of(value).tobytes()[0]
                 self.on_bytes(f"__builtin_memset({self.address(output)}, {byte}", output)
             case n.Library(_, output, operands):
-                self.matmul(output, *operands)
+                self.line("{}(call, {});".format(*self.matmul(output, *operands)))
             case n.HostCall(_, arrays, scalars, written):
                 given = [*((Kind.ARRAY, m) for m in arrays), *((Kind.NUMPY, s) for s in scalars)]
                 self.hand_over(
@@ -204,6 +209,9 @@ class _CPrinter(Printer):
                 self.on_threads(node)
             case _:
                 super().node(node)
+
+    def allocation(self, size: str) -> str:
+        return f"df_allocate(&pool, {size})"
 
     def on_bytes(self, call: str, memlet: Memlet) -> None:
         size = self.value(memlet.size * memlet.dtype.itemsize)
@@ -242,7 +250,8 @@ class _CPrinter(Printer):
                     extent = self.value(value.shape[axis])
                     self.line(f"out->shape[{axis}] = {extent}, out->strides[{axis}] = {stride};")
 
-    def matmul(self, output: Memlet, left: Memlet, right: Memlet) -> None:
+    def matmul(self, output: Memlet, left: Memlet, right: Memlet) -> tuple[str, str]:
+        """The function that multiplies them, and its arguments after the call."""
         dtype, matrices = output.dtype, (left, right, output)
         number = self.spell.type(dtype.type(0).real.dtype) + " _Complex" * (dtype.kind == "c")
         function = f"df_matmul_{tag(dtype)}"
@@ -250,8 +259,8 @@ class _CPrinter(Printer):
         addresses = ", ".join(f"(char *){self.address(matrix)}" for matrix in matrices)
         extents = ", ".join(map(self.value, (*left.shape, right.shape[1])))
         strides = ", ".join(stride for matrix in matrices for stride in self.byte_strides(matrix))
-        self.line(f"{function}(call, (char *[]){{{addresses}}},")
-        self.line(f"    (df_i64[]){{1, {extents}}}, (df_i64[]){{0, 0, 0, {strides}}});")
+        layout = f"(df_i64[]){{1, {extents}}}, (df_i64[]){{0, 0, 0, {strides}}}"
+        return function, f"(char *[]){{{addresses}}}, {layout}"
 
     def before_innermost(self, scope: n.Scope) -> None:
         if 1 < (turns := scope.axes[-1].size.constant or 0) <= _UNROLLED and _is_of_lanes(scope):

@@ -3,7 +3,14 @@
 from __future__ import annotations
 
 from dataflow.analysis.cost import operations
-from dataflow.analysis.kernels import MOST_THREADS, THREADS, block_maps, in_step, is_block_map
+from dataflow.analysis.kernels import (
+    MOST_THREADS,
+    THREADS,
+    block_maps,
+    in_step,
+    is_block_map,
+    kernels,
+)
 from dataflow.codegen import collectives
 from dataflow.codegen.dialects import CUDA, OPENCL, Dialect
 from dataflow.codegen.expressions import tag
@@ -31,30 +38,34 @@ _UNROLLED_TURNS, _UNROLLED_OPERATIONS = 8, 48
 
 
 def kernel_source(sdfg: SDFG, dialect: Dialect) -> str:
-    printer = _KernelPrinter(sdfg, dialect)
-    for node, kernel in (kernels := kernels_of(sdfg)).items():
+    printer = KernelPrinter(sdfg, dialect)
+    for node, kernel in kernels_of(sdfg).items():
         printer.kernel(node, kernel)
-    head = []
+    return "\n".join([*preamble(printer), *printer.lines, ""])
+
+
+def preamble(printer: KernelPrinter) -> list[str]:
+    """What the kernels that have been printed need before them."""
+    head, dialect, nodes = [], printer.dialect, kernels(printer.sdfg)
     if dialect is OPENCL:
         head += [f"#pragma OPENCL EXTENSION {x} : enable" for x in sorted(printer.spell.extensions)]
         head += ["#pragma OPENCL FP_CONTRACT OFF"] * (config.math != "fast")
-    head += [_THREADS] * any(node.threads for node in kernels)
+    head += [_THREADS] * any(node.threads for node in nodes)
     head += printer.spell.definitions.values()
-    if any(node.errors for node in kernels):
+    if any(node.errors for node in nodes):
         parameters = ", ".join(f"df_i64 v{k}" for k in range(SHOWN_VALUES))
         stores = " ".join(f"report[{k + 1}] = v{k};" for k in range(SHOWN_VALUES))
         head.append(_FAIL.format(**vars(dialect), parameters=parameters, stores=stores))
-    return "\n".join([*head, *printer.lines, ""])
+    return head
 
 
-class _KernelPrinter(Printer):
+class KernelPrinter(Printer):
     def kernel(self, node: n.Map, kernel: Kernel) -> None:
         self.grid, self.skip = node, ""
         self.together = set(in_step(node.body)) if kernel.width is not None else set()
         dialect, most = self.dialect, f"DF_THREADS({kernel.threads})" if node.threads else THREADS
         self.line("")
-        if node.source:
-            self.line(f"// line {node.source.line}")
+        self.introduce(node)
         head = f"{dialect.kernel.format(threads=most)} {kernel.name}"
         with self.block(f"{head}({', '.join(self.parameters(node, kernel))})"):
             if self.together:
@@ -72,6 +83,10 @@ class _KernelPrinter(Printer):
                     self.line("{0} += {0}at;".format(self.spell.name(container.name)))
             self.define_axes(node.axes, self.unravel("df_place", [a.size for a in node.axes]))
             self.region(node.body)
+
+    def introduce(self, node: n.Node) -> None:
+        if node.source:
+            self.line(f"// line {node.source.line}")
 
     def parameters(self, node: n.Map, kernel: Kernel) -> list[str]:
         found, spell = [], self.spell

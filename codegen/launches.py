@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from dataflow.analysis.accesses import contiguous_axes
 from dataflow.analysis.kernels import THREADS, WARP, block_maps, kernels, size_in_bytes
 from dataflow.codegen.expressions import DType
 from dataflow.codegen.printer import SHOWN_VALUES, captured
@@ -19,7 +20,7 @@ from dataflow.ir.sdfg import SDFG
 # fail itself reads the last entry, which the host must have copied there.
 REPORT_SIZE = 2 + SHOWN_VALUES
 VECTOR_ALIGNMENT = 16  # bytes
-_PER_THREAD = 4  # iterations of a block map, where the host chooses the number of threads
+PER_THREAD = 4  # iterations of a block map, where the host chooses the number of threads
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Kernel:
         """A device may take fewer. If `threads` is set, it must then define DF_MOST_THREADS."""
         if self.threads or self.width is None:
             return self.threads or THREADS
-        wanted = -(-self.width.evaluate(symbols) // _PER_THREAD)
+        wanted = -(-self.width.evaluate(symbols) // PER_THREAD)
         return min(max(1 << (wanted - 1).bit_length(), WARP), THREADS)
 
 
@@ -55,6 +56,19 @@ def kernels_of(sdfg: SDFG) -> dict[n.Map, Kernel]:
         node: _described(sdfg, node, f"df_kernel{k}", reports)
         for k, node in enumerate(kernels(sdfg))
     }
+
+
+def copied_rows(sdfg: SDFG, node: n.Copy) -> tuple[Index, ...]:
+    """On the device it is rows of memory: how many, then in bytes their width and two pitches."""
+    ends, shape = [node.output, node.input], node.output.shape
+    inside = contiguous_axes(sdfg, ends) or ()
+    axis = next((k for k in range(len(shape)) if k not in inside), None)
+    width = product(x for k, x in enumerate(shape) if k != axis) * node.output.dtype.itemsize
+    if axis is None:
+        return Index.of(1), width, width, width
+    containers = [sdfg.containers[end.container] for end in ends]
+    pairs = zip(containers, ends, strict=True)
+    return shape[axis], width, *(c.steps(end)[axis] * c.dtype.itemsize for c, end in pairs)
 
 
 def _has_shuffles(node: n.Map) -> bool:

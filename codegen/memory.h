@@ -1,7 +1,10 @@
 /* Freed blocks wait in their function's pool, so that a loop touches no fresh pages. */
 int posix_memalign(void **, __SIZE_TYPE__, __SIZE_TYPE__);
 int madvise(void *, __SIZE_TYPE__, int);
-enum { DF_SPARES = 8, DF_HUGE_PAGE = 1 << 21 };
+#ifndef DF_SPARES
+#define DF_SPARES 8
+#endif
+enum { DF_HUGE_PAGE = 1 << 21 };
 typedef struct df_pool { df_block *spare[DF_SPARES]; unsigned oldest, made; } df_pool;
 typedef struct { void *owner, *data; } df_handle;
 #define DF_AT_EXIT(function) __attribute__((cleanup(function)))
@@ -28,7 +31,7 @@ DF_RUNTIME __attribute__((malloc, assume_aligned(64))) void *df_allocate(df_pool
         if (is_large) madvise(memory, whole, 14 /* MADV_HUGEPAGE */);
 #endif
         block = (df_block *)((char *)memory + skip);
-        block->capacity = bytes, block->memory = memory;
+        block->capacity = bytes, block->memory = memory, block->twin = 0;
     }
     block->references = 1, block->pool = pool;
     return (char *)block + DF_HEADER;

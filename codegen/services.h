@@ -21,12 +21,18 @@ static inline void df_parallel(df_call *call, df_task *task, const void *capture
 #define DF_MATMUL(name, T, type)                                                                   \
     static inline void name(df_call *call, char **m, const df_i64 *extent, const df_i64 *s) {      \
         if (call->matmul && call->matmul[type]) return call->matmul[type](m, extent, s, 0);        \
+        _Pragma("omp parallel for if (1.0 * extent[1] * extent[2] * extent[3] > 1e6)")             \
         for (df_i64 i = 0; i < extent[1]; i++)                                                     \
-            for (df_i64 j = 0; j < extent[3]; j++) {                                               \
-                T sum = 0;                                                                         \
-                for (df_i64 k = 0; k < extent[2]; k++)                                             \
-                    sum += *(T *)(m[0] + i * s[3] + k * s[4]) * *(T *)(m[1] + k * s[5] + j * s[6]); \
-                *(T *)(m[2] + i * s[7] + j * s[8]) = sum;                                          \
+            for (df_i64 first = 0; first < extent[3]; first += 64) {                               \
+                __typeof__((T)0 * 1.0) sums[64] = {0}; /* a long sum of floats needs doubles */    \
+                const df_i64 count = extent[3] - first < 64 ? extent[3] - first : 64;              \
+                for (df_i64 k = 0; k < extent[2]; k++) {                                           \
+                    const T a = *(T *)(m[0] + i * s[3] + k * s[4]);                                \
+                    const T *b = (T *)(m[1] + k * s[5] + first * s[6]);                            \
+                    for (df_i64 j = 0; j < count; j++) sums[j] += a * b[j * (s[6] / (int)sizeof a)]; \
+                }                                                                                  \
+                for (df_i64 j = 0; j < count; j++)                                                 \
+                    *(T *)(m[2] + i * s[7] + (first + j) * s[8]) = sums[j];                        \
             }                                                                                      \
     }
 

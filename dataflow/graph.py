@@ -27,12 +27,12 @@ from dataflow.ir.names import stem
 from dataflow.ir.nodes import Node
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import Unreduced, unreduced, verify
-from dataflow.settings import compiling, parse_settings
+from dataflow.settings import compiling, overrides, parse_settings
 from dataflow.transformations import registry
 from dataflow.transformations.optimize import optimize
 from dataflow.transformations.recipes.files import current_recipes
 from dataflow.transformations.recipes.format import VERSION, Recipe
-from dataflow.transformations.recipes.search import guided, template
+from dataflow.transformations.recipes.search import guided, recipe_flags, template
 from dataflow.transformations.recipes.steps import recorded
 from dataflow.transformations.simplify import lower, simplify
 from dataflow.transformations.targets import scheduled
@@ -105,6 +105,7 @@ class Graph:
         self._history: tuple[Step, ...] = ()
         self._notes: tuple[str, ...] = ()
         self._recipes: Sequence[Recipe] = ()  # that guided the last step
+        self._overrides: Mapping[str, Any] | None = None  # under which that step optimised it
 
     @staticmethod
     def _of(sdfg: SDFG, settings: dict[str, Any], function: Callable[..., Any]) -> Graph:
@@ -182,9 +183,11 @@ class Graph:
                 sdfg, used = optimize(self._sdfg, target, skip), list[Recipe]()
             else:
                 sdfg, used = guided(self._sdfg, target, current_recipes())
+            in_force = overrides.get()
         options = {"target": target, **({"skip": skip} if skip else {}), **settings}
         graph = self._after(Step("optimize", (), options), sdfg, notes)
         graph._settings, graph._recipes = self._settings | parse_settings(settings), used
+        graph._overrides = in_force
         return graph
 
     def tune(
@@ -382,6 +385,32 @@ class Graph:
         """The source: a C file, or all the kernels as one OpenCL or CUDA file."""
         with self._configured(**settings):
             return Code.of(source_of(self._scheduled(target, settings), target), target)
+
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        target: str = "cpu",
+        *,
+        name: str | None = None,
+        **settings: Any,
+    ) -> None:
+        """Write a C project that needs no Python: program.h, its sources, CMakeLists.txt, main.c.
+
+        It lowers and maps to the target, and does not optimise. `name` begins each C name, in the
+        place of the function's. No file is replaced but one that an export left as it is.
+        """
+        from dataflow.codegen.export.project import SHARES, export
+
+        graph, shares = self, {"threads": overrides.get().get("threads", SHARES)}
+        graph_settings = shares | self._settings | settings
+        if self._overrides is not None and "threads" not in self._overrides:
+            if target == self._history[-1].options["target"] == "cpu":  # for this machine's cores
+                again = {**self._history[-1].options, **self._overrides}
+                graph = self.undo().optimize(**again, threads=graph_settings["threads"])
+        with compiling(graph_settings):
+            sdfg = graph._scheduled(target, settings)
+            with recipe_flags(sdfg, target):
+                export(sdfg, Path(folder), target, name)
 
     def _scheduled(self, target: str, settings: Mapping[str, Any]) -> SDFG:
         """A graph that has a history keeps it, unless this very call names a recipe."""

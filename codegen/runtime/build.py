@@ -42,12 +42,17 @@ def compiler() -> list[str]:
     raise CompileError(missing, advice=_INSTALL)
 
 
-def program_flags() -> list[str]:
+def portable_flags() -> list[str]:
+    """Those for any processor, under the current settings."""
     flags = ["-O3", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", *_MATH[config.math]]
     # gcc 12 may address an array from a null base, then take the function for one that never runs.
     flags.append("-fno-delete-null-pointer-checks")
     # Joined into sincos, these two would have no vector form.
-    flags += [f"-fno-builtin-{name}" for name in ("sin", "cos", "sinf", "cosf")]
+    return flags + [f"-fno-builtin-{name}" for name in ("sin", "cos", "sinf", "cosf")]
+
+
+def program_flags() -> list[str]:
+    flags = portable_flags()
     if platform.machine() not in ("x86_64", "AMD64"):
         return [*flags, "-mcpu=native", "-lm"]
     flags += ["-march=native", "-mprefer-vector-width=512"]

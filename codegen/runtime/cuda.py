@@ -23,7 +23,7 @@ from dataflow.device_arrays import DeviceArray, import_cupy
 from dataflow.errors import CompileError, DeviceError
 from dataflow.settings import config
 
-_MATH = {"strict": ["--fmad=false"], "default": ["--fmad=false"], "fast": ["--use_fast_math"]}
+MATH_FLAGS = {"strict": ["--fmad=false"], "default": ["--fmad=false"], "fast": ["--use_fast_math"]}
 _PARAMETERS, _PITCH = 4096, 2**31 - 1  # bytes
 
 
@@ -46,7 +46,7 @@ class Cuda:
         self.pools: list[Any] = []
 
     def options(self) -> list[str]:
-        return [*_MATH[config.math], *config.cuda_flags]
+        return [*MATH_FLAGS[config.math], *config.cuda_flags]
 
     def build(self, source: str, options: Sequence[str]) -> Callable[[str], Function]:
         cuda, driver = self.cuda, self.cuda.driver

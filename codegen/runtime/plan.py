@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from dataflow import arguments, device_arrays
-from dataflow.analysis.accesses import contiguous_axes
 from dataflow.analysis.aliases import written
 from dataflow.analysis.routines import has_device_form
 from dataflow.arguments import Array
+from dataflow.codegen.launches import copied_rows
 from dataflow.codegen.printer import checks_of
 from dataflow.codegen.runtime import libraries, lifetimes, replay
 from dataflow.codegen.runtime.device import Device, View, out_of_memory
@@ -189,18 +188,11 @@ class _Run(Interpreter):
         return View(buffer.memory, first, memlet.dtype, shape, strides)
 
     def copy(self, node: n.Copy) -> None:
-        """It is one run of memory, or rows of them."""
         output, source = self.view(node.output), self.view(node.input)
         if not all(extent > 0 for extent in output.shape):
             return
-        inside = contiguous_axes(self.sdfg, [node.output, node.input]) or ()
-        axis = next((k for k in range(len(output.shape)) if k not in inside), None)
-        rows = 1 if axis is None else output.shape[axis]
-        width = math.prod(output.shape) // rows * output.dtype.itemsize
-        ends = [
-            (end.memory, end.offset, width if axis is None else end.strides[axis])
-            for end in (output, source)
-        ]
+        rows, width, pitch, step = self.integers(copied_rows(self.sdfg, node))
+        ends = (output.memory, output.offset, pitch), (source.memory, source.offset, step)
         self.work.will_write(self.pointer(node.output).buffer)
         self.work.issue("copies", self.device.copy, *ends, width, rows)
 

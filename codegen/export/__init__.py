@@ -1,0 +1,1 @@
+"""A graph as a C project that needs neither Python nor this package."""

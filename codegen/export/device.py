@@ -1,0 +1,200 @@
+"""A GPU program: its kernels, and the C printer as the host that launches them.
+
+Each array on the device has a twin in the host's address space, whose pages are touched only where
+the host needs them. So addresses, handles, results and callbacks are printed just as for a CPU.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from dataflow.analysis.aliases import written
+from dataflow.analysis.kernels import MOST_THREADS, THREADS, WARP, is_kernel
+from dataflow.analysis.routines import has_device_form
+from dataflow.codegen.dialects import DIALECTS
+from dataflow.codegen.export.interface import Interface
+from dataflow.codegen.export.program import Annotated, ProgramPrinter
+from dataflow.codegen.export.text import braces, comment, string, tidied
+from dataflow.codegen.kernels import KernelPrinter, preamble
+from dataflow.codegen.launches import PER_THREAD, REPORT_SIZE, Kernel, copied_rows, kernels_of
+from dataflow.codegen.printer import is_variable
+from dataflow.codegen.runtime.lifetimes import unread_arguments
+from dataflow.ir import nodes as n
+from dataflow.ir.memory import Memlet, Storage, loads
+from dataflow.ir.sdfg import SDFG
+from dataflow.settings import config
+
+_OPENCL_FAST = "-cl-fast-relaxed-math"
+
+
+class _Kernels(Annotated, KernelPrinter):
+    def kernel(self, node: n.Map, kernel: Kernel) -> None:
+        self.shown = None
+        super().kernel(node, kernel)
+
+
+def _kernels(interface: Interface) -> dict[n.Map, Kernel]:
+    """Under names that differ from another export's."""
+    found = enumerate(kernels_of(interface.sdfg).items())
+    return {node: replace(x, name=f"{interface.name}_kernel{k}") for k, (node, x) in found}
+
+
+def kernels_file(interface: Interface, target: str) -> dict[str, str]:
+    sdfg, kernels = interface.sdfg, _kernels(interface)
+    printer = _Kernels(sdfg, DIALECTS[target])
+    for node, kernel in kernels.items():
+        printer.kernel(node, kernel)
+    lines = [comment(f"The kernels of the Python function `{sdfg.name}`. program.c launches them.")]
+    lines += ["#define DF_UNALIGNED"] * (target == "cuda" and _may_be_unaligned(sdfg, kernels))
+    lines += [*preamble(printer), *tidied(printer.lines)]
+    if target == "cuda":
+        addresses = "".join(f"    (const void *){x.name},\n" for x in kernels.values())
+        lines.append(f'\nextern "C" const void *const {interface.name}_kernels[] = {{')
+        lines.append(f"{addresses}    0,\n}};")
+    return {f"kernels.{'cu' if target == 'cuda' else 'cl'}": "\n".join([*lines, ""])}
+
+
+def _may_be_unaligned(sdfg: SDFG, kernels: dict[n.Map, Kernel]) -> bool:
+    """The runtime aligns all that it allocates, arguments too. A handle may point inside them."""
+    targets = (node.target for node in sdfg.walk() if isinstance(node, n.Bind))
+    is_shifted = any(sdfg.containers[x.container].offset(x.first.index) != 0 for x in targets)
+    return is_shifted and any(x.vectors & sdfg.declarations.keys() for x in kernels.values())
+
+
+class DevicePrinter(ProgramPrinter):
+    memory = Storage.DEVICE
+
+    def __init__(self, interface: Interface, target: str) -> None:
+        super().__init__(interface)
+        self.target, self.files, self.kernels = target, [f"{target}.h"], _kernels(interface)
+        self.owners = {c.name: f"{self.spell.name(c.name)}owner" for c in self.sdfg.arguments}
+        self.given = list(self.owners.values())
+
+    def allocation(self, size: str) -> str:
+        return f"df_allocate_twins(call, &pool, {size})"
+
+    def attempt(self, function: str, *given: object) -> None:
+        self.line(f"if ({function}({', '.join(['call', *map(str, given)])})) return;")
+
+    def on_device(self, memlet: Memlet) -> bool:
+        return self.sdfg.containers[memlet.container].storage is Storage.DEVICE
+
+    def transfer(self, function: str, element: Memlet) -> None:
+        own = self.element(element)
+        self.attempt(function, self.owners[element.container], f"&{own}", f"sizeof {own}")
+
+    def whole(self, function: str, arrays: tuple[Memlet, ...]) -> None:
+        for name in dict.fromkeys(x.container for x in arrays if self.on_device(x)):
+            self.attempt(function, self.owners[name])
+
+    def statement(self, node: n.Node) -> None:
+        fields = (getattr(node, name) for name in node.value_fields)
+        values = [x for field in fields for x in (field if isinstance(field, tuple) else [field])]
+        values += node.outputs if n.combiner_of(node) else ()
+        for element in dict.fromkeys(x for v in values for x in loads(v) if self.on_device(x)):
+            self.transfer("df_read", element)
+        match node:
+            case n.Map() if is_kernel(node):
+                self.launch(node, self.kernels[node])
+            case n.Tasklet(output) | n.Accumulate(output) if self.on_device(output):
+                self.attempt("df_settle")
+                super().statement(node)
+                self.transfer("df_write", output)
+            case n.Copy(output, source):
+                rows, width, *pitches = map(self.value, copied_rows(self.sdfg, node))
+                ends = (
+                    f"(df_rows){braces([self.owners[x.container], self.address(x), pitch])}"
+                    for x, pitch in zip((output, source), pitches, strict=True)
+                )
+                self.attempt("df_copy", *ends, width, rows)
+            case n.Library(_, output, operands):
+                self.files.append("cublas.h")
+                function, given = self.matmul(output, *operands)
+                owners = (
+                    f"(void *[]){braces(self.owners[x.container] for x in (*operands, output))}"
+                )
+                self.attempt("df_multiply_twins", owners, function, f"'{output.dtype.char}'", given)
+            case n.Move(array, to):
+                function = "df_send" if to is Storage.DEVICE else "df_fetch"
+                self.whole(function, (self.sdfg.containers[array].whole,))
+            case n.HostCall(function, arrays, _, changed):
+                # The graph has no moves around a call that CuPy would make on the device.
+                is_unmoved = has_device_form(self.sdfg.signature.callbacks[function], self.target)
+                self.attempt("df_settle")
+                self.whole("df_fetch", (arrays + changed) * is_unmoved)
+                super().statement(node)
+                self.whole("df_send", changed * is_unmoved)
+            case n.Return(arrays):
+                self.whole("df_fetch", arrays)
+                super().statement(node)
+            case _:
+                super().statement(node)
+
+    def launch(self, node: n.Map, kernel: Kernel) -> None:
+        name, given = self.spell.name, []
+        for container in kernel.containers:
+            if is_variable(container):
+                given.append(f"DF_VALUE({name(container.name)})")
+                continue
+            owner = self.owners[container.name]
+            given.append(f"DF_{'OUTPUT' if container.name in node.writes else 'INPUT'}({owner})")
+            given += [f"DF_OFFSET({owner}, {name(container.name)})"] * (
+                container.name in kernel.shifted
+            )
+        given += [f"DF_VALUE({name(symbol)})" for symbol in kernel.symbols]
+        sizes = (self.value(x) if x is not None else 0 for x in (kernel.iterations, kernel.width))
+        number = list(self.kernels).index(node)
+        self.attempt("df_launch", number, *sizes, f"(df_argument[]){braces([*given, 'DF_END'])}")
+
+    def tables(self) -> list[str]:
+        name, count = self.interface.name, len(self.kernels)
+        lines = ["", "static df_kernel df_kernels[] = {"]
+        for node, kernel in self.kernels.items():
+            described = {
+                "name": string(kernel.name),
+                "threads": kernel.threads,
+                "has_blocks": int(kernel.width is not None),
+                "reports": int(kernel.reports),
+                "can_fail": int(bool(node.errors)),
+                "private_bytes": kernel.private_bytes,
+            }
+            lines.append(f"    {braces(f'.{k} = {x}' for k, x in described.items() if x)},")
+        lines += ["    {.name = 0},", "};"]
+        settings = {"kernels": "df_kernels", "count": count, "report_size": REPORT_SIZE}
+        settings |= {"warp": WARP, "threads": THREADS, "most_threads": MOST_THREADS}
+        settings |= {"per_thread": PER_THREAD}
+        if self.target == "cuda":
+            lines.append(f"extern const void *const {name}_kernels[];")
+            settings["functions"] = f"{name}_kernels"
+        else:
+            lines.append(
+                'static const unsigned char df_source[] = {\n#include "kernels.inc"\n    0};'
+            )
+            options = [*[_OPENCL_FAST] * (config.math == "fast"), *config.opencl_flags]
+            settings |= {"source": "(const char *)df_source", "options": string(" ".join(options))}
+        fields = (f"    .{key} = {value}," for key, value in settings.items())
+        return [*lines, "static const df_plan df_own_plan = {", *fields, "};"]
+
+    def extra_parameters(self) -> list[str]:
+        return [f"void *{owner}" for owner in self.given]
+
+    def before(self) -> list[str]:
+        unread = unread_arguments(self.sdfg)
+        self.line("df_open(call, &df_own_plan);")
+        for container, owner in zip(self.sdfg.arguments, self.given, strict=True):
+            view, is_read = f"&{self.spell.name(container.name)}view", container.name not in unread
+            self.line(f"void *{owner} = df_adopt(call, {view}, {str(is_read).lower()});")
+        return self.given
+
+    def after(self) -> None:
+        changed = self.sdfg.derived(written)
+        self.line("df_settle(call);  // what failed in a kernel came before any other error")
+        for container, owner in zip(self.sdfg.arguments, self.given, strict=True):
+            if container.name in changed:
+                self.line(f"if (!call->failure) df_fetch(call, {owner});")
+            self.line(f"df_release(&{owner});")
+        if count := self.interface.owners:
+            self.line(
+                f"for (int k = 0; k < {count}; k++) df_free_twin(df_block_of(result->owners[k]));"
+            )
+        self.line("df_close(call);")

@@ -1,0 +1,195 @@
+"""The rest of program.c: its tables, and the public functions that check the guards."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Iterator
+
+import numpy as np
+
+from dataflow import arguments
+from dataflow.codegen.export.program import ProgramPrinter, place, view_of
+from dataflow.codegen.export.text import WIDTH, braces, comment, prototype, string, tidied
+from dataflow.codegen.expressions import FLOAT16, FLOAT32, stored
+from dataflow.codegen.printer import SHOWN_VALUES, checks_of
+from dataflow.ir.expr import Symbol, all_of, cast, equal
+from dataflow.ir.index import Index
+from dataflow.ir.memory import Container
+from dataflow.ir.names import stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.signature import Guard, Parameter
+
+_STATUSES = {  # the first that fits
+    np.linalg.LinAlgError: "DF_LINALG_ERROR",
+    IndexError: "DF_INDEX_ERROR",
+    ValueError: "DF_VALUE_ERROR",
+    ZeroDivisionError: "DF_ZERO_DIVISION_ERROR",
+    OverflowError: "DF_OVERFLOW_ERROR",
+    AssertionError: "DF_ASSERTION_ERROR",
+    MemoryError: "DF_MEMORY_ERROR",
+    BaseException: "DF_OTHER_ERROR",
+}
+
+
+def program_source(printer: ProgramPrinter) -> str:
+    interface = printer.interface
+    printer.program(*interface.passed_on(), *printer.extra_parameters())
+    functions = [line for task in printer.tasks for line in tidied(["", *task])]
+    functions += tidied(printer.lines)
+    printer.lines = []
+    _run(printer)
+    if interface.has_result:
+        _free(printer)
+    tables = [*_checks(printer.sdfg), *_globals(printer), *printer.tables()]
+    lines = [
+        comment(f"The Python function `{printer.sdfg.name}`. program.h says how to call it."),
+        '#include "program.h"',
+        *(f'#include "runtime/{name}"' for name in dict.fromkeys(printer.files)),
+        "",
+        *printer.definitions(),
+        *tables,
+        *([""] + printer.declarations if printer.declarations else []),
+        *functions,
+        *tidied(printer.lines),
+        "",
+    ]
+    return "\n".join(lines)
+
+
+def _checks(sdfg: SDFG) -> Iterator[str]:
+    yield "\nstatic const df_check df_checks[] = {"
+    yield '    {DF_OK, ""},'
+    for check in checks_of(sdfg):
+        kind = sdfg.signature.exceptions.get(check.error) or getattr(builtins, check.error)
+        status = next(name for base, name in _STATUSES.items() if issubclass(kind, base))
+        labels = [
+            x.replace("%", "%%") for x in check.labels[: min(len(check.values), SHOWN_VALUES)]
+        ]
+        details = f" ({', '.join(f'{label} %lld' for label in labels)})" if labels else ""
+        start, end = f"{kind.__name__}: {check.message}", place(check.source)
+        text = start.replace("%", "%%") + details + end.replace("%", "%%")
+        yield f"    {{{status}, {string(text)}}},"
+    yield "};"
+
+
+def _globals(printer: ProgramPrinter) -> Iterator[str]:
+    for parameter, array in printer.interface.embedded.items():
+        flat = arguments.span([array])[0].view(stored(array.dtype))
+        kind = printer.element_type(Container("", array.dtype))
+        yield "\n" + comment(f"The global array `{stem(parameter.name)}`, as it was.")
+        yield f"static {kind} {printer.spell.name(parameter.name)}data[] = {{"
+        line = "   "
+        for text in list(map(_literal, flat)) or ["{0}" if array.dtype.kind == "c" else "0"]:
+            if len(line) + len(text) + 2 > WIDTH:
+                yield line
+                line = "   "
+            line += f" {text},"
+        yield f"{line}\n}};"
+
+
+def _literal(value: np.generic) -> str:
+    """A constant expression."""
+    if isinstance(value, np.complexfloating):
+        return braces(map(_literal, (value.real, value.imag)))
+    if not isinstance(value, np.floating):
+        number = int(value.item())
+        return "INT64_MIN" if number == -(2**63) else f"{number}{'u' * (number >= 2**63)}"
+    if np.isfinite(value):
+        return repr(float(np.format_float_scientific(value))) + "f" * (value.itemsize == 4)
+    return "-" * int(np.signbit(value)) + ("NAN" if np.isnan(value) else "INFINITY")
+
+
+def _run(printer: ProgramPrinter) -> None:
+    interface, sdfg, name = printer.interface, printer.sdfg, printer.spell.name
+
+    def need(condition: str, what: str) -> None:
+        printer.line(f"if (!({condition})) return df_needs(error, {string(what)});")
+
+    printer.line("")
+    with printer.block(prototype(f"df_status {interface.name}_run", interface.declared())):
+        if interface.has_result:
+            need("result", "a place for its result")
+            printer.line("memset(result, 0, sizeof *result);")
+        for pointer in interface.callbacks:
+            need(f"callbacks && callbacks->{pointer}", f"the callback {pointer}")
+        for parameter in interface.parameters:
+            own = name(parameter.name)
+            if parameter.is_array:
+                parts = [f"{own}.{x}" for x in ("data", "shape", "strides")]
+                _view(printer, parameter, *(parts if parameter.sizes else [own, "0", "0"]))
+                need(f"df_is_array(&{own}view)", f"{own} to have aligned data and a possible shape")
+                _symbols(printer, parameter)
+            elif parameter.dtype == FLOAT16:
+                printer.line(
+                    f"{own} = {printer.value(cast(Symbol(parameter.name, FLOAT32), FLOAT16))};"
+                )
+        for members, span, offsets in interface.shared:
+            own, views = name(span.name), [f"&{name(p.name)}view" for p in members]
+            printer.line(f"int64_t {own}size = 0;")
+            view = view_of("0", span.dtype, 1, f"&{own}size", "(int64_t[]){1}")
+            printer.line(f"df_view {own}view = {view};")
+            joined = (
+                f"df_join(&{own}view, &{own}size, (const df_view *[]){braces(views)}, {len(views)})"
+            )
+            need(joined, f"{' and '.join(p.name for p in members)} to overlap")
+            _symbols(printer, span)
+            for member, offset in zip(members, offsets, strict=True):
+                distance = (
+                    f"({name(member.name)}view.data - {own}view.data) / {span.dtype.itemsize}"
+                )
+                printer.line(f"const df_i64 {name(offset.name)} = {distance};")
+        for parameter, array in interface.embedded.items():
+            data = f"({name(parameter.name)}data + {arguments.span([array])[1][0]})"
+            lists = array.shape, arguments.element_strides(array)
+            _view(
+                printer, parameter, data, *(f"(int64_t[]){braces(x)}" if x else "0" for x in lists)
+            )
+        for guard in (*sdfg.signature.guards, *_fixed_layouts(printer)):
+            need(printer.value(guard.condition), guard.needs)
+        for pair in sdfg.signature.disjoint_pairs():
+            a, b = (sdfg.signature.parameters[k].name for k in pair)
+            overlap = f"df_overlap(&{name(a)}view, &{name(b)}view)"
+            need(f"!{overlap}", f"{stem(a)} and {stem(b)} not to overlap")
+        printer.line("df_run run = {.status = DF_OK};")
+        printer.line("df_call *call = &run.call;")
+        given = ["call", *(x.rpartition("*")[2] for x in interface.passed_on()), *printer.before()]
+        given += [f"(void *){name(c.name)}view.data" for c in sdfg.arguments]
+        printer.line(
+            f"if (!call->failure) df_program({', '.join([*given, *map(name, printer.symbols())])});"
+        )
+        printer.after()
+        if interface.has_result:
+            printer.line(f"if (call->failure) {interface.name}_free(result);")
+        printer.line("return df_outcome(&run, df_checks, error);")
+
+
+def _view(printer: ProgramPrinter, array: Parameter, data: str, shape: str, strides: str) -> None:
+    view = view_of(data, array.dtype, len(array.sizes), shape, strides)
+    printer.line(f"const df_view {printer.spell.name(array.name)}view = {view};")
+
+
+def _symbols(printer: ProgramPrinter, array: Parameter) -> None:
+    name = printer.spell.name
+    for axis, (size, stride) in enumerate(zip(array.sizes, array.strides, strict=True)):
+        printer.line(f"const df_i64 {name(size)} = {name(array.name)}view.shape[{axis}];")
+        printer.line(f"const df_i64 {name(stride)} = df_stride(&{name(array.name)}view, {axis});")
+
+
+def _fixed_layouts(printer: ProgramPrinter) -> Iterator[Guard]:
+    """A graph takes those of a global array for granted."""
+    for parameter in printer.interface.parameters:
+        if (array := printer.interface.globals.get(parameter)) is not None:
+            known, steps = arguments.symbols_of(parameter, array), arguments.element_strides(array)
+            condition = all_of(*(equal(Index.of(symbol), k) for symbol, k in known.items()))
+            layout = f"the shape {array.shape} and the strides {steps}"
+            yield Guard(condition, f"{stem(parameter.name)} to have {layout}")
+
+
+def _free(printer: ProgramPrinter) -> None:
+    name, owners = printer.interface.name, printer.interface.owners
+    printer.line("")
+    with printer.block(f"void {name}_free({name}_result *result)"):
+        printer.line("if (!result) return;")
+        if owners:
+            printer.line(f"for (int k = 0; k < {owners}; k++) df_release(&result->owners[k]);")
+        printer.line("memset(result, 0, sizeof *result);")

@@ -1,0 +1,175 @@
+"""program.h: all that a caller needs to know."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from importlib.resources import files
+
+from dataflow.analysis.aliases import memory_of
+from dataflow.codegen.export.interface import Form, Interface, Item, c_type, element_type
+from dataflow.codegen.export.text import comment, paragraph, prototype
+from dataflow.ir.names import stem
+from dataflow.ir.signature import Parameter
+from dataflow.ir.structure import Group, Static, Structure
+
+_PLACES = {
+    "cpu": "It runs on the CPU, with as many threads as OpenMP gives it.",
+    "opencl": "It runs on the first usable OpenCL device, GPUs first, whose name or platform holds "
+    "the environment's DATAFLOW_OPENCL_DEVICE. Arguments and results are in the host's memory.",
+    "cuda": "It runs on the current CUDA device. Arguments and results are in the host's memory.",
+}
+
+
+def runtime_file(name: str) -> str:
+    return files("dataflow.codegen.export.runtime").joinpath(name).read_text()
+
+
+def header(interface: Interface, target: str) -> str:
+    name = interface.name
+    lines = [
+        *paragraph(
+            f"The Python function `{interface.sdfg.name}`, exported by dataflow. {_PLACES[target]} "
+            "Several threads may call it at once."
+        ),
+        f"#ifndef DF_{name}_INCLUDED\n#define DF_{name}_INCLUDED\n",
+        runtime_file("types.h"),
+        *_array_types(interface),
+        '#ifdef __cplusplus\nextern "C" {\n#endif\n',
+        *(_callbacks(interface) if interface.callbacks else ()),
+        *(_result(interface) if interface.has_result else ()),
+        *_run(interface),
+        "#ifdef __cplusplus\n}\n#endif\n#endif\n",
+    ]
+    return "\n".join(lines)
+
+
+def _array_types(interface: Interface) -> Iterator[str]:
+    forms = [*interface.forms.values(), *interface.callbacks.values()]
+    arrays = [x.array for form in forms for x in form.items + form.outputs if x.is_array]
+    kinds = [(p.dtype, len(p.sizes)) for p in interface.parameters]
+    for dtype, rank in dict.fromkeys(kinds + [(x.dtype, len(x.shape)) for x in arrays]):
+        if rank:
+            name, extents = c_type(dtype, rank).strip(), f"shape[{rank}], strides[{rank}]"
+            yield f"#ifndef {name.upper()}\n#define {name.upper()}"
+            yield f"typedef struct {{ {element_type(dtype)} *data; int64_t {extents}; }} {name};"
+            yield "#endif\n"
+
+
+def _callbacks(interface: Interface) -> Iterator[str]:
+    yield from paragraph(
+        "The functions that the program calls, in program order and on the calling thread. Each "
+        "must be set. It gives 0, or anything else to end the run with DF_CALLBACK_ERROR. Its "
+        "arrays belong to the program, and last until it returns. Its results go in out0, out1, ..."
+    )
+    yield "typedef struct {\n    void *context;  // yours: each function gets it first"
+    for name, form in interface.callbacks.items():
+        yield from (f"    {line}" for line in _explained(form, "Its arguments in Python: "))
+        given = ["void *context", *(x.type + x.name for x in form.items + form.outputs)]
+        yield f"    int (*{name})({', '.join(given)});"
+    yield f"}} {interface.name}_callbacks;\n"
+
+
+def _explained(form: Form, label: str) -> Iterator[str]:
+    if form.source:
+        yield comment(str(form.source))
+    yield comment(label + form.sketch)
+
+
+def _result(interface: Interface) -> Iterator[str]:
+    name, has_forms = interface.name, len(interface.forms) > 1
+    yield "// What the function returns. You provide the struct, and the run fills it."
+    for number, form in enumerate(interface.forms.values()):
+        yield "//"
+        yield from _explained(form, f"Form {number}: " if has_forms else "In Python: ")
+    yield "typedef struct {"
+    if has_forms:
+        yield "    int form;  // which of the above; the fields of the others are zero"
+    for item in interface.fields.values():
+        yield f"    {item.type}{item.name};  {_ownership(interface, item)}".rstrip()
+    if interface.owners:
+        yield f"    void *owners[{interface.owners}];  // private"
+    yield f"}} {name}_result;\n"
+    yield from paragraph(
+        "Frees all that a run allocated for a result, and zeroes it. Never pass an array's data to "
+        "free(): results may share memory, as in NumPy. Zeroed results and NULL are harmless."
+    )
+    yield f"void {name}_free({name}_result *result);\n"
+
+
+def _ownership(interface: Interface, field: Item) -> str:
+    if not field.is_array:
+        return "// static: do not free" if isinstance(field.value, str) else ""
+    items = (x for form in interface.returns.values() for x in form.items if x.name == field.name)
+    held = memory_of(interface.sdfg, frozenset(x.array.container for x in items))
+    groups = {span.name: members for members, span, _ in interface.shared}
+    groups |= {p.name: [p] for p in interface.parameters}
+    given = [interface.spell.name(p.name) for name in sorted(held) for p in groups.get(name, ())]
+    choices = [f"a view of your {' or '.join(given)}, valid as long as that"] * bool(given)
+    choices += ["a view of a static array"] * any(p.name in held for p in interface.embedded)
+    if held & interface.sdfg.declarations.keys():
+        choices.append(f"allocated by {interface.name}_run, freed by {interface.name}_free")
+    return comment("; or ".join(choices))
+
+
+def _run(interface: Interface) -> Iterator[str]:
+    signature, name = interface.sdfg.signature, interface.name
+    yield from paragraph(
+        f"Runs `{interface.sdfg.name}`. The arguments stay yours: it neither keeps nor frees them."
+    )
+    yield "//"
+    rows = [(interface.spell.name(p.name), _usage(interface, p)) for p in interface.parameters]
+    rows += [("callbacks", "see above")] * bool(interface.callbacks)
+    rows += [("result", f"overwritten; pass it to {name}_free afterwards")] * interface.has_result
+    rows += [("error", "gets the status and a message; may be NULL")]
+    width = max(len(label) for label, _ in rows)
+    yield from (comment(f"  {label:{width}}  {usage}") for label, usage in rows)
+    needs = [guard.needs for guard in signature.guards]
+    names = [stem(p.name) for p in signature.parameters]
+    needs += [f"{' and '.join(names[k] for k in group)} to overlap" for group in signature.shared]
+    if signature.disjoint_pairs():
+        needs.append(
+            "an array that is written to overlap no other" + " besides" * bool(signature.shared)
+        )
+    fixed = list(_fixed(signature.structure, ""))
+    for title, lines in (
+        ("It gives DF_BAD_ARGUMENTS before anything runs, unless it has what it needs:", needs),
+        ("These arguments of the Python function are built in:", fixed),
+    ):
+        if lines:
+            yield f"//\n// {title}"
+            yield from (text for line in dict.fromkeys(lines) for text in paragraph(line, "  "))
+    yield "//"
+    yield from paragraph(
+        "After any status but DF_OK there is nothing to free, and arguments may be partly updated."
+    )
+    yield prototype(f"df_status {name}_run", interface.declared()) + ";\n"
+
+
+def _usage(interface: Interface, parameter: Parameter) -> str:
+    if not parameter.is_array:
+        python = interface.sdfg.signature.python.parameters.get(parameter.name)
+        has_default = python and type(python.default) in (int, float, complex)
+        return (
+            f"a number; in Python {python.default!r} by default"
+            if python and has_default
+            else "a number"
+        )
+    usage = "read and written" if parameter.written else "only read"
+    if parameter in interface.globals:
+        shape = interface.globals[parameter].shape
+        usage += f"; the global array `{stem(parameter.name)}`, of the shape {shape}"
+    return usage
+
+
+def _fixed(part: Structure, path: str) -> Iterator[str]:
+    if isinstance(part, Group):
+        for key, item in zip(part.keys, part.items, strict=True):
+            yield from _fixed(item, f"{path}[{key!r}]" if path else key)
+    elif isinstance(part, Static):
+        value = part.value
+        is_plain = value is None or isinstance(value, str | int)  # others may show an address
+        yield (
+            f"{path} = {value!r}"
+            if is_plain
+            else f"{path} = {getattr(value, '__name__', type(value).__name__)}"
+        )

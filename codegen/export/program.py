@@ -1,0 +1,154 @@
+"""program.c: the C printer with the user's lines, typed results and callbacks, and no Python."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dataflow.codegen.cpu import CPrinter
+from dataflow.codegen.export import routines
+from dataflow.codegen.export.interface import Interface, Item
+from dataflow.codegen.export.text import braces, comment, string
+from dataflow.codegen.expressions import tag
+from dataflow.codegen.printer import Printer
+from dataflow.errors import Source
+from dataflow.ir import nodes as n
+from dataflow.ir.memory import Memlet
+from dataflow.ir.names import stem
+from dataflow.ir.signature import Kind
+from dataflow.ir.structure import unflatten
+from dataflow.ir.term import Expr
+
+
+class Annotated(Printer):
+    """Puts each of the user's lines before the code that comes from it."""
+
+    shown: str | None = None
+
+    def introduce(self, node: n.Node) -> None:
+        if node.source and (text := comment(str(node.source))) != self.shown:
+            self.line(text)
+            self.shown = text
+
+    def node(self, node: n.Node) -> None:
+        self.introduce(node)
+        self.statement(node)
+
+    def statement(self, node: n.Node) -> None:
+        super().node(node)
+
+
+class ProgramPrinter(Annotated, CPrinter):
+    def __init__(self, interface: Interface) -> None:
+        super().__init__(interface.sdfg)
+        self.interface, self.spell = interface, interface.spell
+        self.files = ["run.h"]  # of the runtime
+        for dtype in map(np.dtype, "FD"):
+            name = f"df_{tag(dtype)}"
+            self.spell.definitions[name] = f"typedef df_{dtype.name} {name};"
+
+    def symbols(self) -> dict[str, str]:
+        used = frozenset().union(*(x.names for x in (*self.sdfg.body, *self.sdfg.arguments)))
+        return {name: kind for name, kind in super().symbols().items() if name in used}
+
+    def task(self, task: str, node: n.Map, variables: dict[str, str]) -> None:
+        self.shown = None
+        self.introduce(node)
+        super().task(task, node, variables)
+        self.shown = None
+
+    def statement(self, node: n.Node) -> None:
+        match node:
+            case n.Return():
+                self.leave(node)
+            case n.HostCall() if node in self.interface.calls:
+                self.call_back(node)
+            case n.HostCall():
+                self.call_routine(node)
+            case n.Library(_, output, operands):
+                self.files.append("blas.h")
+                function, given = self.matmul(output, *operands)
+                self.line(f"df_multiply(call, {function}, '{output.dtype.char}', {given});")
+            case _:
+                super().statement(node)
+
+    def leave(self, node: n.Return) -> None:
+        form = self.interface.returns[node]
+        if len(self.interface.forms) > 1:
+            self.line(f"result->form = {list(self.interface.forms).index(form.key)};")
+        for item in form.items:
+            self.line(f"result->{item.name} = {self.item(item)};")
+        for k, array in enumerate(item.array for item in form.items if item.is_array):
+            self.line(f"result->owners[{k}] = df_hand_over({self.owners[array.container]});")
+        self.line("return;")
+
+    def call_back(self, node: n.HostCall) -> None:
+        name, form = self.interface.calls[node]
+        given = ", ".join(["callbacks->context", *map(self.item, form.items + form.outputs)])
+        message = string(f"The callback `{stem(node.function)}` failed.{place(node.source)}")
+        self.line(f"if (callbacks->{name}({given}))")
+        self.line(f'    return (void)df_raise(call, DF_CALLBACK_ERROR, "%s", {message});')
+
+    def call_routine(self, node: n.HostCall) -> None:
+        callback: Any = self.sdfg.signature.callbacks[node.function]
+        routine, values = (
+            routines.routine_of(self.sdfg, node),
+            (*node.arrays, *node.scalars, *node.written),
+        )
+        assert routine
+        leaves = [
+            self.view(values[k]) if kind in (Kind.ARRAY, Kind.READ_ONLY) else self.value(values[k])
+            for kind, k in callback.arguments.leaves
+        ]
+        args, kwargs = unflatten(callback.arguments.structure, leaves)
+        results = list(map(self.view, values[len(values) - callback.result_count :]))
+        file, function, *given = routine(results, *args, **kwargs)
+        self.files.append(file)
+        self.line(f"if ({function}({', '.join(['call', *map(str, given)])}))")
+        self.line(f"    return df_locate(call, {string(place(node.source))});")
+
+    def strides(self, array: Memlet) -> Iterator[str]:
+        container = self.sdfg.containers[array.container]
+        parts = container.dtype.itemsize // array.dtype.itemsize  # 2 for a complex number's
+        return (self.value(step * parts) for step in container.steps(array))
+
+    def item(self, item: Item) -> str:
+        if not item.is_array:
+            return string(item.value) if isinstance(item.value, str) else self.value(item.value)
+        array, data = item.array, f"(void *){self.address(item.array)}"
+        if not array.shape:
+            return data
+        shape = array.shape if item.length is None else (item.length, *array.shape[1:])
+        parts = data, braces(map(self.value, shape)), braces(self.strides(array))
+        return f"({item.type.strip()}){braces(parts)}"
+
+    def view(self, array: Expr) -> str:
+        assert isinstance(array, Memlet)
+        lists = map(self.value, array.shape), self.strides(array)
+        layout = [f"(int64_t[]){braces(x)}" if array.shape else "0" for x in lists]
+        return f"&(df_view){view_of(self.address(array), array.dtype, len(array.shape), *layout)}"
+
+    def tables(self) -> list[str]:
+        """What the runtime needs to know of this program."""
+        return []
+
+    def extra_parameters(self) -> list[str]:
+        return []
+
+    def before(self) -> list[str]:
+        """Get ready to run, once the guards hold. It gives a value for each extra parameter."""
+        return []
+
+    def after(self) -> None:
+        pass
+
+
+def view_of(data: str, dtype: np.dtype[Any], rank: int, shape: str, strides: str) -> str:
+    return braces([f"(char *){data}", f"'{dtype.kind}'", dtype.itemsize, rank, shape, strides])
+
+
+def place(source: Source | None) -> str:
+    """The end of an error's message."""
+    return f"\n  {source}" if source else ""

@@ -1,0 +1,45 @@
+"""All the files of an export."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from dataflow.codegen import cpu
+from dataflow.codegen.export import folder
+from dataflow.codegen.export.cmake import cmake_lists
+from dataflow.codegen.export.device import DevicePrinter, kernels_file
+from dataflow.codegen.export.entry import program_source
+from dataflow.codegen.export.example import example_source
+from dataflow.codegen.export.header import header, runtime_file
+from dataflow.codegen.export.interface import Interface
+from dataflow.codegen.export.program import ProgramPrinter
+from dataflow.ir.sdfg import SDFG
+
+SHARES = (
+    16  # that work is split into where a graph fixes that, in the place of this machine's cores
+)
+
+
+def export(scheduled: SDFG, path: Path, target: str, name: str | None) -> None:
+    """Whatever is refused is refused before anything is written."""
+    interface = Interface(scheduled, name)
+    printer = ProgramPrinter(interface) if target == "cpu" else DevicePrinter(interface, target)
+    files = {"program.c": program_source(printer), "program.h": header(interface, target)}
+    if target != "cpu":
+        files |= kernels_file(interface, target)
+    runtime = _with_includes(printer.files)
+    files["main.c"] = example_source(interface)
+    files["CMakeLists.txt"] = cmake_lists(interface.name, target, runtime.keys())
+    folder.write(path, files | {f"runtime/{name}": text for name, text in runtime.items()})
+
+
+def _with_includes(names: Iterable[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    pending = list(names)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found[name] = cpu.header(name) if name in cpu.HEADERS else runtime_file(name)
+            pending += re.findall(r'^#include "(.+)"', found[name], re.MULTILINE)
+    return found

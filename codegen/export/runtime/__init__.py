@@ -1,0 +1,1 @@
+"""The C files that an export takes along."""

@@ -1,0 +1,53 @@
+/* Matrix products on CUDA: cuBLAS's where there is one and it takes the strides, else the host's. */
+#include "cuda.h"
+
+#include "blas.h"
+
+#ifdef DF_HAS_CUBLAS
+#include <cublas_v2.h>
+
+/* A handle is slow to make, so the process keeps one, for the device that it last used. */
+static int df_device_gemm(df_call *call, const df_gemm *g, char type, void **m) {
+    static cublasHandle_t handle;
+    static int its_device;
+    int device;
+    if (DF_TRY(cudaGetDevice, &device)) return 1;
+    pthread_mutex_lock(&df_lock);
+    if (handle && device != its_device) cublasDestroy(handle), handle = 0;
+    cublasStatus_t status = handle ? CUBLAS_STATUS_SUCCESS : cublasCreate(&handle);
+    its_device = device;
+#define DF_GEMM(function)                                                                      \
+    function(handle, g->turned[0] == 'T' ? CUBLAS_OP_T : CUBLAS_OP_N,                          \
+             g->turned[1] == 'T' ? CUBLAS_OP_T : CUBLAS_OP_N, g->rows, g->columns, g->depth,   \
+             df_one(type), m[g->operand[0]], g->leading[0], m[g->operand[1]], g->leading[1],   \
+             df_zero(), m[2], g->leading[2])
+    if (status) handle = 0;
+    else status = type == 'f' ? DF_GEMM(cublasSgemm) : type == 'd' ? DF_GEMM(cublasDgemm)
+                : type == 'F' ? DF_GEMM(cublasCgemm) : DF_GEMM(cublasZgemm);
+    pthread_mutex_unlock(&df_lock);
+    return status && df_raise(call, DF_DEVICE_ERROR, "cuBLAS failed with the status %d", (int)status);
+}
+#endif
+
+DF_RUNTIME int df_multiply_twins(
+    df_call *call, void **owners, df_product *plain, char type, char **m, const df_i64 *extents,
+    const df_i64 *strides) {
+#ifdef DF_HAS_CUBLAS
+    df_gemm gemm;
+    if (df_as_gemm(&gemm, type, extents, strides)) { /* so no stride that matters is negative */
+        void *there[3];
+        for (int k = 0; k < 3; k++) {
+            const df_i64 rows = extents[k == 1 ? 2 : 1], columns = extents[k ? 3 : 2], *step = strides + 3 + 2 * k;
+            const df_i64 bytes = (rows - 1) * step[0] + (columns - 1) * step[1] + df_itemsize(type);
+            if (df_will_touch(call, owners[k], m[k], bytes, k == 2)) return 1;
+            there[k] = (char *)df_twin_of(owners[k])->memory + df_offset(owners[k], m[k]);
+        }
+        return df_device_gemm(call, &gemm, type, there);
+    }
+#endif
+    if (df_settle(call)) return 1;
+    for (int k = 0; k < 3; k++)
+        if (df_fetch(call, owners[k])) return 1;
+    df_multiply(call, plain, type, m, extents, strides);
+    return df_send(call, owners[2]);
+}

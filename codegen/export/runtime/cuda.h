@@ -1,0 +1,63 @@
+/* The current CUDA device, and its default stream. */
+#ifndef DF_CUDA_H
+#define DF_CUDA_H
+#include <cuda_runtime_api.h>
+
+#include "device.h"
+
+static int df_checked(df_call *call, const char *function, cudaError_t status) {
+    if (status == cudaSuccess) return 0;
+    const int is_memory = status == cudaErrorMemoryAllocation;
+    cudaGetLastError(); /* so that the caller's own calls do not find it */
+    return df_raise(call, is_memory ? DF_MEMORY_ERROR : DF_DEVICE_ERROR, "%s%s failed: %s",
+                    is_memory ? "MemoryError: " : "", function, cudaGetErrorString(status));
+}
+#define DF_TRY(function, ...) df_checked(call, #function, function(__VA_ARGS__))
+
+/* Each kernel is compiled for the threads that it wants. */
+static int df_device_open(df_call *call, const df_plan *plan) {
+    int count = 0;
+    if (DF_TRY(cudaGetDeviceCount, &count)) return 1;
+    for (int k = 0; k < plan->count && !plan->kernels[k].function; k++) {
+        df_kernel *kernel = plan->kernels + k;
+        kernel->function = (void *)plan->functions[k];
+        kernel->most_threads = kernel->threads ? kernel->threads : plan->threads;
+        if (kernel->most_threads > plan->most_threads) kernel->most_threads = plan->most_threads;
+    }
+    return 0;
+}
+
+static void *df_device_allocate(df_call *call, df_i64 bytes) {
+    void *memory = 0;
+    return DF_TRY(cudaMalloc, &memory, bytes) ? 0 : memory;
+}
+
+static void df_device_free(void *memory) { cudaFree(memory); }
+
+static int df_device_upload(df_call *call, void *memory, df_i64 offset, const void *from, df_i64 bytes) {
+    return DF_TRY(cudaMemcpy, (char *)memory + offset, from, bytes, cudaMemcpyHostToDevice);
+}
+
+static int df_device_download(df_call *call, void *memory, df_i64 offset, void *to, df_i64 bytes) {
+    return DF_TRY(cudaMemcpy, to, (char *)memory + offset, bytes, cudaMemcpyDeviceToHost);
+}
+
+static int df_device_copy(df_call *call, df_device_rows to, df_device_rows from, df_i64 width, df_i64 rows) {
+    char *output = (char *)to.memory + to.offset;
+    const char *source = (char *)from.memory + from.offset;
+    if (rows > 1 && to.pitch <= INT32_MAX && from.pitch <= INT32_MAX)
+        return DF_TRY(cudaMemcpy2D, output, to.pitch, source, from.pitch, width, rows, cudaMemcpyDeviceToDevice);
+    for (df_i64 row = 0; row < rows; row++)
+        if (DF_TRY(cudaMemcpy, output + row * to.pitch, source + row * from.pitch, width, cudaMemcpyDeviceToDevice))
+            return 1;
+    return 0;
+}
+
+static int df_device_launch(
+    df_call *call, const df_kernel *kernel, df_i64 blocks, int threads, const df_argument *given, int count) {
+    void *values[count];
+    for (int k = 0; k < count; k++) values[k] = (void *)given[k].value;
+    const dim3 grid = {blocks, 1, 1}, block = {threads, 1, 1};
+    return DF_TRY(cudaLaunchKernel, kernel->function, grid, block, values, 0, 0);
+}
+#endif

@@ -1,0 +1,138 @@
+/* What every export needs: its errors, and arrays of any kind. */
+#ifndef DF_RUN_H
+#define DF_RUN_H
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "call.h"
+#include "memory.h"
+#include "services.h"
+
+typedef struct {
+    df_call call;
+    df_status status; /* with the message, if the failure is DF_HOST_FAILED */
+    char message[sizeof(df_error){0}.message];
+#ifdef DF_DEVICE_STATE
+    DF_DEVICE_STATE device;
+#endif
+} df_run;
+
+typedef struct { df_status status; const char *format; } df_check;
+
+/* Only the first failure counts. It gives 1, as any function here does that has failed. */
+DF_RUNTIME __attribute__((format(printf, 3, 4)))
+int df_raise(df_call *call, df_status status, const char *format, ...) {
+    df_run *run = (df_run *)call;
+    if (call->failure) return 1;
+    call->failure = DF_HOST_FAILED, run->status = status;
+    va_list values;
+    va_start(values, format);
+    vsnprintf(run->message, sizeof run->message, format, values);
+    va_end(values);
+    return 1;
+}
+
+DF_RUNTIME int df_out_of_memory(df_call *call) {
+    return df_raise(call, DF_MEMORY_ERROR, "MemoryError: an array could not be allocated");
+}
+
+DF_RUNTIME void df_locate(df_call *call, const char *place) {
+    df_run *run = (df_run *)call;
+    size_t used = strlen(run->message);
+    snprintf(run->message + used, sizeof run->message - used, "%s", place);
+}
+
+DF_RUNTIME df_status df_needs(df_error *error, const char *what) {
+    if (!error) return DF_BAD_ARGUMENTS;
+    snprintf(error->message, sizeof error->message, "This program needs %s.", what);
+    return error->status = DF_BAD_ARGUMENTS;
+}
+
+DF_RUNTIME df_status df_outcome(df_run *run, const df_check *checks, df_error *error) {
+    const int failure = run->call.failure;
+    const df_i64 *v = run->call.shown;
+    if (failure > 0 || failure == DF_OUT_OF_MEMORY) run->call.failure = 0;
+    if (failure == DF_OUT_OF_MEMORY) df_out_of_memory(&run->call);
+    if (failure > 0)
+        df_raise(&run->call, checks[failure].status, checks[failure].format, v[0], v[1], v[2], v[3], v[4], v[5]);
+    if (error) error->status = run->status, strcpy(error->message, run->message);
+    return run->status;
+}
+
+/* `kind` is NumPy's letter. Strides count elements. */
+typedef struct { char *data; char kind; int itemsize, rank; const int64_t *shape, *strides; } df_view;
+
+static inline df_i64 df_size(const df_view *a) {
+    unsigned long long size = 1;
+    for (int k = 0; k < a->rank; k++) size *= a->shape[k];
+    return size;
+}
+
+/* 0 if no access can depend on it. */
+static inline df_i64 df_stride(const df_view *a, int axis) {
+    return a->shape[axis] > 1 && df_size(a) ? a->strides[axis] : 0;
+}
+
+/* Whether it could be one of NumPy's, and its sizes in bytes cannot overflow. */
+DF_RUNTIME int df_is_array(const df_view *a) {
+    double bytes = a->itemsize, reach = 0;
+    for (int k = 0; k < a->rank; k++) {
+        if (a->shape[k] < 0) return 0;
+        bytes *= a->shape[k] ? a->shape[k] : 1;
+        reach += fabs((double)df_stride(a, k)) * a->shape[k] * a->itemsize;
+    }
+    const int alignment = a->kind == 'c' ? a->itemsize / 2 : a->itemsize;
+    return bytes < 0x1p63 && reach < 0x1p63 && (!df_size(a) || (a->data && (uintptr_t)a->data % alignment == 0));
+}
+
+/* The bytes from an array's lowest to just past its highest. */
+typedef struct { uintptr_t low, high; } df_span;
+DF_RUNTIME df_span df_span_of(const df_view *a) {
+    df_span span = {(uintptr_t)a->data, (uintptr_t)a->data + (df_size(a) ? a->itemsize : 0)};
+    for (int k = 0; k < a->rank; k++) {
+        const df_i64 reach = (a->shape[k] - 1) * df_stride(a, k) * a->itemsize;
+        *(reach < 0 ? &span.low : &span.high) += reach;
+    }
+    return span;
+}
+
+static inline int df_meet(df_span a, df_span b) {
+    return a.low < a.high && b.low < b.high && a.low < b.high && b.low < a.high;
+}
+
+static inline int df_overlap(const df_view *a, const df_view *b) {
+    return df_meet(df_span_of(a), df_span_of(b));
+}
+
+/* Makes `whole` cover some arrays, if they overlap and are one run of elements. */
+DF_RUNTIME int df_join(df_view *whole, int64_t *size, const df_view **parts, int count) {
+    df_span all = df_span_of(parts[0]);
+    int joined = 0;
+    for (int round = 0; round < count; round++) {
+        joined = 0;
+        for (int k = 0; k < count; k++) {
+            const df_span part = df_span_of(parts[k]);
+            if (!df_meet(all, part) || (part.low - all.low) % whole->itemsize) continue;
+            all.low = part.low < all.low ? part.low : all.low;
+            all.high = part.high > all.high ? part.high : all.high;
+            joined++;
+        }
+    }
+    whole->data = (char *)all.low, *size = (all.high - all.low) / whole->itemsize;
+    return joined == count;
+}
+
+/* The element at a row-major position over the first `rank` axes but `skipped`. */
+static inline char *df_at(const df_view *a, int rank, int skipped, df_i64 position) {
+    char *place = a->data;
+    for (int k = rank - 1; k >= 0; k--)
+        if (k != skipped) {
+            place += position % a->shape[k] * a->strides[k] * a->itemsize;
+            position /= a->shape[k];
+        }
+    return place;
+}
+#endif

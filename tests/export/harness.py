@@ -1,0 +1,300 @@
+"""Builds exports into one program with CMake, runs that, and puts what it gives back together.
+
+The program is a driver that is written from program.h's own text, as a user's would be.
+"""
+
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import dataflow as df
+from dataflow import arguments
+from dataflow.codegen.export.text import braces
+from tests import support
+
+WARNINGS = "-Wall -Wextra -Werror"
+_DRIVER = """#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static FILE *out;
+static char *memory;
+static void put(const void *data, size_t size) { fwrite(data, 1, size, out); }
+
+/* The elements in row-major order, after the shape and how far into the arguments they lie. */
+static __attribute__((unused)) void put_array(
+    const void *data, int64_t size, int rank, const int64_t *shape, const int64_t *strides) {
+    int64_t count = data != 0, distance = (intptr_t)data - (intptr_t)memory;
+    for (int k = 0; k < rank; k++) count *= shape[k], put(shape + k, 8);
+    put(&count, 8), put(&distance, 8);
+    for (int64_t at = 0; at < count; at++) {
+        int64_t offset = 0, rest = at;
+        for (int k = rank - 1; k >= 0; k--)
+            offset += rest % shape[k] * strides[k], rest /= shape[k];
+        put((const char *)data + offset * size, size);
+    }
+}
+@CALLS@
+int main(int count, char **given) {
+    void (*calls[])(void) = {@NAMES@};
+    FILE *in = fopen(given[count - 2], "rb");
+    fseek(in, 0, SEEK_END);
+    const size_t size = ftell(in);
+    rewind(in);
+    if (fread(memory = aligned_alloc(64, size), 1, size, in) != size) return 2;
+    out = fopen(given[count - 1], "wb");
+    calls[atoi(given[1])]();
+    put(memory, size);
+    free(memory);
+    return fclose(in) | fclose(out);
+}
+"""
+_NUMBERS = {"bool": "?", "float": "f4", "double": "f8"}
+STATUSES = {
+    5: IndexError,
+    6: ValueError,
+    7: ZeroDivisionError,
+    8: OverflowError,
+    9: AssertionError,
+    10: np.linalg.LinAlgError,
+    11: Exception,
+}
+
+
+def exported(function, args, folder, target="cpu", name=None, optimize=True):
+    graph = df.program(function).graph(*args)
+    graph = graph.optimize(target, threads=3) if optimize else graph
+    graph.export(folder, target, name=name)
+    return graph
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[:6000]
+    return done
+
+
+def configure_command(source, *options, cuda=False):
+    support.require("cmake")
+    command = ["cmake", "-S", source, "-B", source / "build", f"-DCMAKE_C_FLAGS={WARNINGS}"]
+    if cuda:
+        support.require("nvcc")
+        nvcc = Path(support.find_program("nvcc"))
+        # NVIDIA's wheels have lib where nvcc looks for lib64.
+        flags = f"-L{nvcc.parents[1] / 'lib'} -Werror all-warnings"
+        command += [f"-DCMAKE_CUDA_COMPILER={nvcc}", f"-DCMAKE_CUDA_FLAGS={flags}"]
+        command.append("-DCMAKE_CUDA_ARCHITECTURES=90-real")
+    return [*command, *options]
+
+
+def build(source, *options, cuda=False):
+    """With no warning from CMake or a compiler. It gives what CMake said."""
+    steps = (
+        run(*configure_command(source, *options, cuda=cuda)),
+        run("cmake", "--build", source / "build"),
+    )
+    assert not (said := "".join(step.stderr for step in steps)), said
+    return steps[0].stdout
+
+
+def write_project(folder, names, main, languages="C"):
+    """A user's project around some exports, each in a folder of its name."""
+    (folder / "driver.c").write_text("".join(f'#include "{x}/program.h"\n' for x in names) + main)
+    lines = ["cmake_minimum_required(VERSION 3.18)", f"project(driver {languages})"]
+    lines += [f"add_subdirectory({name})" for name in names]
+    lines += ["add_executable(driver driver.c)"]
+    lines += [f"target_link_libraries(driver {' '.join(f'df_{name}' for name in names)})"]
+    for name in names:
+        lines += [f"add_executable(example_{name} {name}/main.c)"]
+        lines += [f"target_link_libraries(example_{name} df_{name})"]
+    (folder / "CMakeLists.txt").write_text("\n".join(lines))
+
+
+def _declared(text):
+    """The dtype, the rank (None for a number) and the name of a declaration in a header."""
+    kind, star, name = re.fullmatch(r"(?:const )?(\w+) (\*?)(\w+)", text.strip()).groups()
+    if kind == "char":
+        return None, None, name
+    element, rank = re.fullmatch(r"(?:df_)?(\w+?)(?:_t|_(\d+)d)?", kind).groups()
+    return (
+        np.dtype(_NUMBERS.get(element, element)),
+        int(rank) if rank else 0 if star else None,
+        name,
+    )
+
+
+@dataclass
+class Outcome:
+    status: int
+    message: str
+    fields: dict
+    value: object  # as Python would give it
+    args: tuple  # afterwards
+
+
+class Call:
+    """One call of an export. The arguments lie in one piece of memory, as they overlap here."""
+
+    def __init__(self, folder, name, graph, args):
+        self.name, self.header = name, (folder / name / "program.h").read_text()
+        self.structure, leaves = arguments.split(graph.sdfg.signature.python, args, {})
+        arrays = [k for k, x in enumerate(leaves) if isinstance(x, np.ndarray)]
+        groups = arguments.overlapping(leaves, arrays)
+        groups += [(k,) for k in range(len(leaves)) if not any(k in group for group in groups)]
+        declared = re.search(rf"{name}_run\(([^)]*)\);", self.header)[1].split(",")
+        self.declared, self.leaves, self.places, self.memory = declared, leaves, {}, bytearray(64)
+        for group in groups:
+            held = [np.asarray(leaves[k], _declared(declared[k])[0]) for k in group]
+            flat, starts = arguments.span(held)
+            self.places |= {
+                k: len(self.memory) + x * flat.itemsize for k, x in zip(group, starts, strict=True)
+            }
+            self.memory += flat.tobytes() + bytes(64 - flat.nbytes % 64)
+        struct = re.search(rf"typedef struct {{\n([^}}]*)}} {name}_result;", self.header)
+        self.has_result, lines = (
+            bool(struct),
+            re.findall(r"^ +([^;/\n]+);", struct[1] if struct else "", re.M),
+        )
+        self.fields = [
+            _declared(x.replace("int form", "int32_t form")) for x in lines if "owners[" not in x
+        ]
+
+    def source(self, number):
+        given = []
+        for k, leaf in enumerate(self.leaves):
+            kind, (_, rank, _) = self.declared[k].split()[0], _declared(self.declared[k])
+            data = f"(void *)(memory + {self.places[k]})"
+            if rank:
+                steps = (stride // leaf.itemsize for stride in leaf.strides)
+                data = f"({kind}){braces([data, braces(leaf.shape), braces(steps)])}"
+            given.append(f"*({kind} *){data}" if rank is None else data)
+        lines = [f"{self.name}_result r;"] * self.has_result + ["df_error error;"]
+        given += ["&r"] * self.has_result
+        lines.append(f"const int64_t status = {self.name}_run({', '.join([*given, '&error'])});")
+        lines.append("put(&status, 8), put(error.message, strlen(error.message) + 1);")
+        for dtype, rank, name in self.fields:
+            if dtype is None:
+                lines.append(f'put(r.{name} ? r.{name} : "", r.{name} ? strlen(r.{name}) + 1 : 1);')
+            elif rank is None:
+                lines.append(f"put(&r.{name}, sizeof r.{name});")
+            else:
+                parts = (
+                    "{0}.data, {1}, {2}, {0}.shape, {0}.strides" if rank else "{0}, {1}, 0, 0, 0"
+                )
+                lines.append(f"put_array({parts.format(f'r.{name}', dtype.itemsize, rank)});")
+        lines += [f"{self.name}_free(&r);"] * self.has_result
+        return f"static void call{number}(void) {{\n    " + "\n    ".join(lines) + "\n}\n"
+
+    def outcome(self, data):
+        memory, at = bytearray(data[-len(self.memory) :]), 0
+
+        def take(dtype, count=1):
+            nonlocal at
+            at += (found := np.frombuffer(data, dtype, count, at)).nbytes
+            return found
+
+        def text():
+            return take("u1", data.index(0, at) - at + 1)[:-1].tobytes().decode()
+
+        status, message, fields = int(take("i8")[0]), text(), {}
+        self.is_view = {}
+        for dtype, rank, name in self.fields:
+            if rank is None:
+                fields[name] = take(dtype)[0] if dtype else text()
+                continue
+            *shape, count, distance = take("i8", rank + 2)
+            fields[name] = take(dtype, count).reshape(shape) if count or rank else None
+            self.is_view[name] = bool(count) and 0 <= distance < len(memory)
+        leaves = [
+            np.ndarray(x.shape, x.dtype, memory, self.places[k], x.strides)
+            if isinstance(x, np.ndarray)
+            else x
+            for k, x in enumerate(self.leaves)
+        ]
+        return Outcome(status, message, fields, None if status else self.assembled(fields), leaves)
+
+    def assembled(self, fields):
+        """By the header's sketch of the result, which is Python but for the names of classes."""
+        if not self.has_result:
+            return None
+        sketch = re.findall(r"^// (?:Form \d+|In Python): (.*)", self.header, re.M)[
+            fields.get("form", 0)
+        ]
+        sketch = re.sub(r"&(\w+)\.data\[(\w+\[k\])\]", r"\1[\2:]", sketch)
+        sketch = re.sub(r"(?<![\w\]])\(", "tuple(", sketch)
+        names = dict.fromkeys(re.findall(r"(\w+)\(", sketch), lambda *x, **y: (*x, *y.values()))
+        names |= {
+            "range": range,
+            "packed": lambda start, shape: start[: np.prod(shape, dtype=int)].reshape(shape),
+        }
+        return eval(sketch, names | fields)
+
+
+def outcomes(folder, calls, *options, languages="C", environment=None):
+    """Build one program for these calls, and run each in a process of its own."""
+    names = list(dict.fromkeys(call.name for call in calls))
+    main = _DRIVER.replace("@CALLS@", "\n".join(call.source(k) for k, call in enumerate(calls)))
+    write_project(
+        folder,
+        names,
+        main.replace("@NAMES@", ", ".join(f"call{k}" for k in range(len(calls)))),
+        languages,
+    )
+    build(folder, *options)
+    found = []
+    for number, call in enumerate(calls):
+        (folder / "in").write_bytes(call.memory)
+        run(
+            folder / "build" / "driver",
+            number,
+            folder / "in",
+            folder / "out",
+            env=os.environ | (environment or {}),
+        )
+        found.append(call.outcome((folder / "out").read_bytes()))
+    return found
+
+
+def _plain(value):
+    """With tuples for all groups, which C does not tell apart."""
+    return value if (parts := support.parts(value)) is None else tuple(map(_plain, parts))
+
+
+def assert_agrees(function, args, call, outcome):
+    """The same result, changes to arguments, views of them and exception as in Python."""
+    theirs = support.fresh(args)
+    try:
+        with np.errstate(all="ignore"):
+            expected = function(*theirs)
+    except Exception as error:
+        assert isinstance(error, STATUSES.get(outcome.status, ())), (error, outcome)
+        assert type(error).__name__ in outcome.message
+        return
+    assert outcome.status == 0, outcome.message
+    support.assert_same(_plain(outcome.value), _plain(expected))
+    given = support.arrays_in(theirs)
+    support.assert_same([x for x in outcome.args if isinstance(x, np.ndarray)], given)
+    views = [any(np.shares_memory(x, y) for y in given) for x in support.arrays_in(expected)]
+    assert any(call.is_view.values()) == any(views)
+
+
+def agree(folder, target, rows, *options, optimize=True, **others):
+    """Rows of a function and its arguments, all exported and linked into one program."""
+    if target == "opencl":
+        support.require("opencl")
+    calls = []
+    for k, (function, *args) in enumerate(rows):
+        graph = exported(function, args, folder / f"f{k}", target, f"f{k}", optimize)
+        calls.append(Call(folder, f"f{k}", graph, args))
+    found = outcomes(folder, calls, *options, **others)
+    for (function, *args), call, outcome in zip(rows, calls, found, strict=True):
+        try:
+            assert_agrees(function, args, call, outcome)
+        except AssertionError as error:
+            error.add_note(f"in {call.name}, from line {function.__code__.co_firstlineno}")
+            raise
+    return found
