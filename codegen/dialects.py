@@ -11,6 +11,7 @@ class Dialect:
     inline: str
     high_product: str  # the upper half of the signed product of `a` and `b`
     signed: str = "signed "  # in OpenCL a char is, and `vload4` takes no `signed char`
+    usually: str = "{}"  # a condition that is better jumped on than selected by
     overloads_math: bool = False  # else the float32 functions end in f
     kernel: str = ""
     memory: str = ""  # the address space of arrays
@@ -28,6 +29,7 @@ C = Dialect(
     long="long long",
     inline="static inline __attribute__((always_inline))",
     high_product="(df_i64)((__int128)a * b >> 64)",
+    usually="__builtin_expect_with_probability({}, 1, 0.999)",
 )
 OPENCL = Dialect(
     long="long",

@@ -109,7 +109,9 @@ class Speller:
             return self.name(factor)
         first, *others = map(self.index, factor.args)
         if factor.function == "when":
-            return f"({first} >= 0 ? {others[0]} : {others[1]})"
+            is_wrap = factor.args[0] == factor.args[1]  # of an index, which is seldom negative
+            test = (self.dialect.usually if is_wrap else "{}").format(f"{first} >= 0")
+            return f"({test} ? {others[0]} : {others[1]})"
         size = factor.args[-1].constant or 0
         if factor.function in ("floordiv", "mod") and size > 0 and size.bit_count() == 1:
             is_mod = factor.function == "mod"

@@ -143,34 +143,3 @@ def reuse_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
         allocation.source,
         "Try shrink_buffer.",
     )
-
-
-@transformation
-def compute_in_place(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Write a fresh array over the temporary that it is computed from, element by element.
-
-    Safe when the temporary has the same form, and the map is its last user.
-    """
-    (_, region, position), shown = sdfg.place(node), sdfg.derived(escaping)
-    own = {x.container.name: x for x in region[:position] if isinstance(x, n.Allocate)}
-    steps = list(n.walk(node.body))
-    for store in (x for x in node.body if isinstance(x, n.Tasklet) and x.writes <= own.keys()):
-        new = own[name := store.output.container]
-        is_fresh = [x for x in region[:position] if name in x.names] == [new]
-        is_own = set(node.binds) <= {index.symbol for index in store.output.index}
-        if not (is_fresh and is_own and [x for x in steps if name in x.own_names] == [store]):
-            continue
-        for old in sorted(node.reads & own.keys() - node.writes - shown):
-            element, later = store.output.but(container=old), steps[steps.index(store) + 1 :]
-            if (
-                own[old].container.but(name=name) == new.container
-                and all(m == element for x in steps for m in x.inputs if m.container == old)
-                and not any(
-                    old in memory_of(sdfg, x.names) for x in (*later, *region[position + 1 :])
-                )
-                and not any(isinstance(sdfg.declarations.get(x), n.View) for x in node.names)
-            ):
-                rest = (x.renamed({name: old}) for x in region if x is not new)
-                return sdfg.replace_region(node, rest)
-    cause = "The map is not the last to read a temporary like the array that it fills."
-    raise Refused(cause, node.source, "Try fuse_maps.")

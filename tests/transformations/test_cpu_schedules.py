@@ -189,6 +189,73 @@ def test_time_tiles(function, monkeypatch):
     assert "phase" in names(checked(function, first, *others, threads=2))
 
 
+def fixed_edges(u, steps):
+    for _ in range(steps):
+        u[1:-1, 1:-1] = (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2]) / 3
+
+
+def heated_edge(u, steps):
+    for _ in range(steps):
+        u[1:-1, 1:-1] = (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2]) / 3
+        u[0] += 1
+
+
+@pytest.mark.parametrize("function, is_settled", [(fixed_edges, True), (heated_edge, False)])
+def test_margins_are_copied_only_until_they_settle(function, is_settled, monkeypatch):
+    monkeypatch.setitem(machine._caches(), 2, 40 * 16 * 300)
+    first, *others = ((sample((n, 300)), k) for n, k in [(200, 45), (9, 8), (200, 2), (3, 5)])
+    assert (" < 3:" in repr(checked(function, first, *others, threads=2))) == is_settled
+
+
+def oscillating(x, steps):
+    v = np.zeros_like(x)
+    for _ in range(steps):
+        v = v - 0.1 * x
+        x = x + 0.1 * v
+    return x, v
+
+
+def closing(d, steps):
+    for k in range(steps):
+        d = np.minimum(d, d[:, k, None] + d[k])
+    return d
+
+
+def remembering(x, steps):
+    last = x
+    for _ in range(steps):
+        last, x = x, x / 2 + 1
+    return last, x
+
+
+def reading_back(x, steps):
+    total = 0.0
+    for _ in range(steps):
+        new = x / 2 + 1
+        total += (new[::-1] * x).sum()
+        x = new
+    return x, total
+
+
+def changing_the_first(x, steps):
+    y = x
+    for _ in range(steps):
+        x += 1
+        y = y / 2 + x[::-1]
+    return y
+
+
+@pytest.mark.parametrize("function", [oscillating, closing])
+def test_a_carried_array_is_updated_in_place(function):
+    graph = checked(function, *((sample((40, 40)), steps) for steps in (9, 0, 1)))
+    assert not any(loop.contains(ir.Bind) for loop in nodes(graph, ir.Loop))
+
+
+@pytest.mark.parametrize("function", [remembering, reading_back, changing_the_first])
+def test_an_old_array_that_is_still_needed_is_kept(function):
+    checked(function, *((sample((40, 40)), steps) for steps in (9, 0, 1)))
+
+
 def test_periodic_rows_are_not_tiled_in_time():
     def wrapped(u, steps):
         for _ in range(steps):

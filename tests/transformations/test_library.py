@@ -119,6 +119,19 @@ def alternating(a, b):
         a, b = b, a
 
 
+def passing_margins(a, b):
+    for _ in range(5):
+        b[1:-1] = a[:-2] - a[2:]
+        b[:1] = a[:1]
+        a, b = b, a
+
+
+def decaying(a, b):
+    for _ in range(len(b) - 1):
+        a = a / 2 + b
+    return a
+
+
 def averaging(a, b):
     for _ in range(5):
         a = a + a[::-1]
@@ -515,6 +528,15 @@ RULES = {
     ),
     "compute_in_place": Rule(
         program(lambda a, b: np.tanh(a @ b.T)), temporaries(2), program(mirrored), "not the last"
+    ),
+    "update_in_place": Rule(
+        formed(decaying), shows("if 0 < "), formed(averaging), "element by element"
+    ),
+    "copy_broadcasts": Rule(
+        formed(lambda a, b: a - a[0]), temporaries(2, 1), formed(lambda a, b: a - b[0]), "a part"
+    ),
+    "skip_settled_copies": Rule(
+        formed(passing_margins), shows("if _ < 2"), formed(alternating), "fixed margins"
     ),
     "reorder_products": Rule(
         program(lambda a, b: a @ b.T @ a[:, 0]),

@@ -17,11 +17,12 @@ from dataflow.ir.index import minimum
 from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
-from dataflow.transformations.buffers import compute_in_place, hoist_buffer
+from dataflow.transformations.buffers import hoist_buffer
 from dataflow.transformations.cpu.contractions import contractions, tile_in_registers
 from dataflow.transformations.cpu.jams import jam_in_lanes, unroll_and_jam
 from dataflow.transformations.cpu.mapping import is_innermost, is_light, is_straight
-from dataflow.transformations.cpu.time_tiles import rotate_buffers, tile_time
+from dataflow.transformations.cpu.time_tiles import rotate_buffers, skip_settled_copies, tile_time
+from dataflow.transformations.in_place import compute_in_place, copy_broadcasts, update_in_place
 from dataflow.transformations.iterations import fission
 from dataflow.transformations.nests import (
     collapse,
@@ -216,9 +217,29 @@ def _tile_time(sdfg: SDFG, loop: n.Loop) -> SDFG:
     for name in [x.defines for x in loop.body if isinstance(x, n.Allocate)]:
         step = rotate_buffers if name in loop.exposed else hoist_buffer
         sdfg = step(sdfg, cast(n.Allocate, sdfg.declarations[name or ""]))
-    return tile_time(
-        sdfg, next(x for x in sdfg.walk() if isinstance(x, n.Loop) and x.axes == loop.axes)
-    )
+    with suppress(Refused):
+        sdfg = skip_settled_copies(sdfg, _current(sdfg, loop))
+    return tile_time(sdfg, _current(sdfg, loop))
+
+
+def _current(sdfg: SDFG, loop: n.Loop) -> n.Loop:
+    return next(x for x in sdfg.walk() if isinstance(x, n.Loop) and x.axes == loop.axes)
+
+
+def _update_in_place(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """It costs one copy, so the loop must not be known to be short."""
+    if _is_short(loop.axis) or not any(isinstance(x, n.Bind) for x in loop.body):
+        return sdfg
+    try:
+        sdfg = update_in_place(sdfg, loop)
+    except Refused:
+        for node in (x for x in loop.body if isinstance(x, n.Map) and len(x.axes) > 1):
+            with suppress(Refused):
+                sdfg = copy_broadcasts(sdfg, node)
+        return update_in_place(sdfg, _current(sdfg, loop))
+    with suppress(Refused):
+        return sink_loop(sdfg, _current(sdfg, loop))
+    return sdfg
 
 
 def _sweep(
@@ -237,6 +258,7 @@ def _without_divisions(sdfg: SDFG, node: n.Map) -> SDFG:
 
 PASSES: dict[str, Callable[[SDFG], SDFG]] = {
     "compute_in_place": _sweep(n.Map, compute_in_place),
+    "update_in_place": _sweep(n.Loop, _update_in_place),
     "tile_time": _sweep(n.Loop, _tile_time),
     "unflatten": _sweep(n.Map, _without_divisions),
     "tile_in_registers": _sweep(n.Map, _contract, outermost_first=True),

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from dataflow import machine
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import aliases, memory_of
 from dataflow.analysis.cost import magnitude, work
+from dataflow.analysis.facts import Facts, facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rewrite
 from dataflow.ir.expr import all_of, at_most, less
 from dataflow.ir.index import ZERO, Index, maximum, minimum, product
-from dataflow.ir.memory import Container, Storage
+from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 from dataflow.transformations.registry import transformation
@@ -66,6 +67,65 @@ def _lifetime(sdfg: SDFG, loop: n.Loop, allocation: n.Allocate) -> int | None:
     return oldest + 1 if is_short else None
 
 
+@transformation
+def skip_settled_copies(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """Stop passing on the margins of swapped buffers once each buffer has them.
+
+    Safe when nothing else in the loop writes to those positions.
+    """
+    attached = {x.handle: x.container for x in loop.body if isinstance(x, n.Attach)}
+    binds = [x for x in loop.body if isinstance(x, n.Bind)]
+    steps = [x for x in loop.body if not isinstance(x, n.Attach | n.Bind)]
+    wholes = {array.whole: array for array in attached.values()}
+    is_swapping = (
+        loop.axis.step == 1
+        and not (loop.exits or any(x.contains(n.View) for x in sdfg.body))
+        and not any(x.contains(n.Bind, n.Attach, n.HostCall) for x in steps)
+        and len(attached) == sum(isinstance(x, n.Attach) for x in loop.body)
+        and len({x.handle for x in binds}) == len(binds)
+        and all(x.handle in attached and x.target in wholes for x in binds)
+        and len({array.but(name="") for array in attached.values()}) == 1
+        and all(array.names & loop.inner_names == {array.name} for array in attached.values())
+    )
+    guards: dict[n.Node, n.Node] = {}
+    for bind in binds if is_swapping else ():
+        new, old = wholes[bind.target].name, attached[bind.handle].name
+        copies = [x for x in steps if _only_copies(x, new, old, loop)]
+        memory = memory_of(sdfg, frozenset(array.name for array in wholes.values()))
+        others = accesses(tuple(x for x in steps if x not in copies))
+        written = [x for x in others if x.writes and x.memlet.container in memory]
+        facts = facts_at(sdfg, loop)
+        for copy in copies:
+            if all(_are_apart(facts, a, b, wholes) for a in accesses((copy,)) for b in written):
+                is_early = less(loop.axis.index - loop.axis.start, len(attached))
+                guards[copy] = n.Branch(is_early, (copy,), source=copy.source)
+    if not guards:
+        cause = "The loop does not copy fixed margins from one swapped buffer to the next."
+        raise Refused(cause, loop.source, "Try double_buffer and rotate_buffers.")
+    return sdfg.replace(loop, loop.but(body=tuple(guards.get(x, x) for x in loop.body)))
+
+
+def _only_copies(node: n.Node, new: str, old: str, loop: n.Loop) -> bool:
+    """Whether it copies the same elements in each turn, each to its own position."""
+    return node.names & loop.inner_names - node.inner_names == {new, old} and all(
+        type(x) is n.Map
+        or (
+            isinstance(x, n.Tasklet)
+            and x.writes == {new}
+            and x.value == x.output.but(container=old)
+        )
+        for x in n.walk([node])
+    )
+
+
+def _are_apart(facts: Facts, first: Access, second: Access, wholes: Collection[Memlet]) -> bool:
+    """Whether two accesses to arrays of one form never meet, even if those are one array."""
+    facts = facts.within([*first.axes, *second.axes])
+    is_alike = any(whole.container == second.memlet.container for whole in wholes)
+    pairs = zip(first.memlet.index, second.memlet.index, strict=False)
+    return is_alike and any(facts.holds(less(a, b)) or facts.holds(less(b, a)) for a, b in pairs)
+
+
 @dataclass(frozen=True)
 class _Stage:
     """A statement of the loop, each of whose stores needs only rows near its own."""
@@ -82,7 +142,10 @@ def _refusal(node: n.Node) -> Refused:
 
 def _stage(sdfg: SDFG, loop: n.Loop, node: n.Node, changed: set[str]) -> _Stage:
     touched = [a for a in accesses((node,)) if a.memlet.container in changed]
-    if not isinstance(node, n.Map | n.Tasklet) or not all(a.memlet.index for a in touched):
+    is_guarded = isinstance(node, n.Branch) and node.condition.names.isdisjoint(changed)
+    if not (is_guarded or isinstance(node, n.Map | n.Tasklet)):
+        raise _refusal(node)
+    if not all(a.memlet.index for a in touched):
         raise _refusal(node)
     rows = {access.memlet.index[0] for access in touched if access.writes}
     if len(rows) == 1:
@@ -95,7 +158,7 @@ def _stage(sdfg: SDFG, loop: n.Loop, node: n.Node, changed: set[str]) -> _Stage:
             if not (row - node.axes[0].index).names & node.inner_names:
                 return _Stage(node, reaches, row)
     # Else it must be an edge: plain stores, each done by the tile that has its row.
-    steps = [x for x in n.walk([node]) if type(x) is not n.Map]
+    steps = [x for x in n.walk(node.children if is_guarded else [node]) if type(x) is not n.Map]
     stores = [x for x in steps if isinstance(x, n.Tasklet) and x.writes <= changed]
     if stores != steps or not stores:
         raise _refusal(node)
