@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -11,9 +12,11 @@ PROCESS = Path("/proc/self")
 
 
 def held() -> int | None:
-    """The bytes in use, leaving out code and what `malloc` keeps for later."""
+    """The bytes in use, leaving out code and what `malloc` and dataflow keep for later."""
     with suppress(OSError, AttributeError):
         gc.collect()
+        if runtime := sys.modules.get("dataflow.codegen.runtime.entry"):
+            runtime.empty_reserve()
         ctypes.CDLL(None).malloc_trim(0)
         return _status("RssAnon")
     return None

@@ -13,6 +13,10 @@ enum { DF_ARRAY, DF_READ_ONLY, DF_NUMPY_SCALAR, DF_PYTHON_SCALAR };
 /* Forms of result that need no description. Any other is a position in the signature. */
 enum { DF_NOTHING = -1, DF_ONE_VALUE = -2, DF_TUPLE = -3 };
 
+/* Memory that outlasts a call. Both functions give 0 if they cannot serve. */
+struct df_block;
+typedef struct { struct df_block *(*take)(df_i64 bytes); int (*keep)(struct df_block *); } df_reserve;
+
 typedef struct df_call df_call;
 typedef void df_task(df_call *call, const void *captured, df_i64 begin, df_i64 end);
 typedef void df_gufunc(char **operands, const df_i64 *extents, const df_i64 *strides, void *data);
@@ -22,6 +26,7 @@ struct df_call {
     int (*host)(df_call *call);
     df_gufunc *const *matmul; /* by `type` */
     int threads;
+    const df_reserve *reserve;
     df_value *values; /* room for what is returned, or passed to the host */
     /* From the program. */
     int form, count; /* which result or callback the values are for, and how many there are */
@@ -33,6 +38,7 @@ struct df_call {
 typedef struct df_block {
     df_i64 references, capacity;
     struct df_pool *pool;
+    const df_reserve *reserve;
     void *memory;
     struct df_twin *twin; /* on a device, in a program that is exported for one */
 } df_block;
@@ -44,4 +50,6 @@ void free(void *);
 #ifndef DF_FREE_TWIN
 #define DF_FREE_TWIN(block) (void)0
 #endif
-static inline void df_free(df_block *block) { if (block) DF_FREE_TWIN(block), free(block->memory); }
+static inline void df_free(df_block *block) {
+    if (block && !(block->reserve && block->reserve->keep(block))) DF_FREE_TWIN(block), free(block->memory);
+}

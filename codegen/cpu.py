@@ -136,7 +136,7 @@ class CPrinter(Printer):
         if any(
             isinstance(x, n.Allocate) and x.container.storage is self.memory for x in n.walk(region)
         ):
-            self.line("DF_AT_EXIT(df_drain) df_pool pool = {0};")
+            self.line("DF_AT_EXIT(df_drain) df_pool pool = {.reserve = call->reserve};")
 
     def failure(self, report: str) -> str:
         return f"return df_fail(call, {report});"

@@ -5,7 +5,7 @@ int madvise(void *, __SIZE_TYPE__, int);
 #define DF_SPARES 8
 #endif
 enum { DF_HUGE_PAGE = 1 << 21 };
-typedef struct df_pool { df_block *spare[DF_SPARES]; unsigned oldest, made; } df_pool;
+typedef struct df_pool { const df_reserve *reserve; df_block *spare[DF_SPARES]; unsigned oldest, made; } df_pool;
 typedef struct { void *owner, *data; } df_handle;
 #define DF_AT_EXIT(function) __attribute__((cleanup(function)))
 #define DF_RUNTIME static __attribute__((noinline, unused))
@@ -19,6 +19,7 @@ DF_RUNTIME __attribute__((malloc, assume_aligned(64))) void *df_allocate(df_pool
         if (spare && bytes <= spare->capacity && spare->capacity <= 2 * bytes + 4096)
             block = spare, pool->spare[k] = 0;
     }
+    if (!block && pool->reserve) block = pool->reserve->take(bytes);
     if (!block) {
         /* A large block is whole huge pages, each one fault. Its data starts at some distance into
            them, so that equal positions in several arrays do not compete for one place in a cache. */
@@ -33,7 +34,7 @@ DF_RUNTIME __attribute__((malloc, assume_aligned(64))) void *df_allocate(df_pool
         block = (df_block *)((char *)memory + skip);
         block->capacity = bytes, block->memory = memory, block->twin = 0;
     }
-    block->references = 1, block->pool = pool;
+    block->references = 1, block->pool = pool, block->reserve = pool->reserve;
     return (char *)block + DF_HEADER;
 }
 

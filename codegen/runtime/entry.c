@@ -174,7 +174,7 @@ static Object *run(Object *self, Object *const *given, df_i64 count) {
             return shared(&_Py_NotImplementedStruct);
 
     df_value values[program->values + 1];
-    Call call = {{share_out, call_host, matmul, program->threads, values, DF_NOTHING}, program, given};
+    Call call = {{share_out, call_host, matmul, program->threads, &reserve, values, DF_NOTHING}, program, given};
     call.thread = PyEval_SaveThread();
     program->enter(&call.call, slots);
     PyEval_RestoreThread(call.thread);

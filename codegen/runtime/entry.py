@@ -18,7 +18,7 @@ from dataflow.ir.signature import Kind, Signature
 from dataflow.ir.structure import Leaf, Static, Structure
 from dataflow.settings import WATCHED_PREFIXES, config, overrides
 
-_SOURCES = ("../call.h", "threads.c", "entry.c", "dispatch.c")
+_SOURCES = ("../call.h", "threads.c", "reserve.c", "entry.c", "dispatch.c")
 
 
 class Binary(NamedTuple):
@@ -57,6 +57,12 @@ def _runtime() -> ctypes.PyDLL:
         library.df_function.restype = library.df_dispatcher.restype = py_object
         _started.append(library)
     return _started[0]
+
+
+def empty_reserve() -> None:
+    """Free the blocks that wait for a later call."""
+    for library in _started:
+        library.df_empty_reserve()
 
 
 @contextmanager

@@ -196,3 +196,35 @@ def test_no_opencl_device(tmp_path):
     printed = support.python(script)
     assert "apt install pocl-opencl-icd" in printed
     assert "pip install pyopencl" in printed
+
+
+def test_large_blocks_are_used_again_but_never_while_they_are_seen():
+    @df.program
+    def shifted(a, by):
+        return a + by
+
+    a = np.zeros(1 << 19)
+    first, second = shifted(a, 1.0), shifted(a, 2.0)
+    address, view = first.ctypes.data, second[::2]
+    del first, second
+    third, fourth = shifted(a, 3.0), shifted(a, 4.0)
+    assert third.ctypes.data == address
+    assert [set(x) for x in (view, third, fourth)] == [{2}, {3}, {4}]
+
+
+def test_little_is_kept_between_calls(tmp_path):
+    code = """
+import numpy as np, dataflow as df
+from benchmarks import memory
+
+ones = df.program(lambda n: np.ones(n))
+ones(8)
+before = memory.held()
+results = [ones(n) for n in range(1 << 20, 1 << 22, 1 << 18)]
+del results
+memory.ctypes.CDLL(None).malloc_trim(0)
+print(memory._status("RssAnon") - before, memory.held() - before)
+"""
+    (script := tmp_path / "kept.py").write_text(code)
+    kept, left = map(int, support.python(script).split())
+    assert left < 8 << 20 < kept < 72 << 20
