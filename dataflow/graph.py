@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from dataflow.checking import Verdict
     from dataflow.display.difference import Difference
     from dataflow.display.explorer import Explorer
+    from dataflow.display.profiles import Profile
     from dataflow.files.schema import Stage
 
 
@@ -367,6 +368,20 @@ class Graph:
 
         trial = Trial(self._sdfg.signature, args, kwargs)
         return Inquiry(self, self._target(target), trial).verdict()
+
+    def profile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Profile:
+        """Time, bytes and arithmetic for each kernel, against the roofline. It runs on copies.
+
+        Like `compile` it does not optimise. `target` is by default that of the last `optimize`.
+        """
+        from dataflow.display.profiles import Profile
+        from dataflow.profiling.kernels import measured
+        from dataflow.trials import Trial
+
+        trial, target = Trial(self._sdfg.signature, args, kwargs), self._target(target)
+        with self._configured():
+            sdfg = numbered(self._scheduled(target, {}))
+            return Profile(sdfg, target, *measured(sdfg, target, trial))
 
     def _target(self, asked: str | None) -> str:
         targets = [step.options["target"] for step in self._history if step.name == "optimize"]

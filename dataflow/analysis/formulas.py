@@ -110,11 +110,16 @@ def _node_cost(node: n.Node) -> Cost:
     if isinstance(node, n.Library):
         work += 2 * to_sympy(node.output.size * node.operands[0].shape[-1])
     combines = n.combiner_of(node) is not None
-    work += _operations(node) + combines
+    work += own_work(node)
     if not isinstance(node, n.Declare | n.Bind | n.Return):
         for memlet in (*node.inputs, *node.outputs * (1 + combines)):
             moved += _bytes(memlet)
     return Cost(work, moved, peak)
+
+
+def own_work(node: n.Node) -> int:
+    """The scalar operations of one run of a node, but for those of the nodes inside it."""
+    return _operations(node) + (n.combiner_of(node) is not None)
 
 
 def _bytes(memlet: Memlet) -> Any:

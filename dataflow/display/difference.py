@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import base64
 import difflib
 
 from dataflow.display.drawing import Drawing
 from dataflow.display.extras import MissingExtra
-from dataflow.display.markup import escape
+from dataflow.display.markup import escape, image
 from dataflow.ir.sdfg import SDFG
 
 _TINTS = {"+": "background:#22a04b30", "-": "background:#e5484d30", "@": "opacity:0.6"}
@@ -71,7 +70,4 @@ def _ids(sdfg: SDFG, lines: list[str]) -> list[int]:
 
 
 def _cell(svg: str, name: str) -> str:
-    # As an image, since a notebook that is not yet trusted drops inline SVG.
-    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
-    image = f'<img alt="{name}" style="max-width:100%" src="{source}">'
-    return f'<td style="{_HALF}"><b>{name}</b><br>{image}</td>'
+    return f'<td style="{_HALF}"><b>{name}</b><br>{image(svg, name)}</td>'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import html
 import re
 import textwrap
@@ -14,6 +15,12 @@ _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 def escape(text: object) -> str:
     """Safe between tags and in a quoted attribute."""
     return html.escape(_NOT_XML.sub("\ufffd", str(text)))
+
+
+def image(svg: str, name: str) -> str:
+    """A notebook that is not yet trusted drops inline SVG, but shows this."""
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+    return f'<img alt="{name}" style="max-width:100%" src="{source}">'
 
 
 def columns(text: str) -> int:
