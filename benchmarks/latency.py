@@ -1,7 +1,4 @@
-"""What a cached program costs to start, and a warm one to call: python -m benchmarks.latency
-
-A checkout under PYTHONDONTWRITEBYTECODE starts more slowly than an installed package.
-"""
+"""What a cached program costs to start, and a warm one to call: python -m benchmarks.latency"""
 
 import os
 import subprocess
@@ -16,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import dataflow as df
+from benchmarks.runner import compile_bytecode
 
 ROOT = Path(__file__).parents[1]
 APPS = ("binomial_american", "gray_scott", "kmeans", "multigrid_vcycle", "ray_spheres")
@@ -83,6 +81,7 @@ def warm_calls(function: Callable[..., Any], call: str) -> list[float]:
 
 
 if __name__ == "__main__":
+    compile_bytecode()
     print("A new process: importing NumPy, then what a cached program adds (at most 0.15 s)")
     for name, setup in {"smooth": KERNEL, **{app: APP.format(app) for app in APPS}}.items():
         numpy, added = start_up(setup)

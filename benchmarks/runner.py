@@ -1,5 +1,6 @@
 """Runs every variant in a fresh process with a cold cache, and keeps the fastest correct one."""
 
+import compileall
 import math
 import os
 import sys
@@ -20,6 +21,7 @@ Server = Callable[..., Any]
 
 def run(programs: Sequence[str], implementations: Sequence[str], tenfold: bool) -> Run:
     """NumPy must come first: the others are checked against its outcome."""
+    compile_bytecode()
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="benchmarks-")))
         servers = {
@@ -46,6 +48,13 @@ def run(programs: Sequence[str], implementations: Sequence[str], tenfold: bool) 
             if tenfold:
                 result.tenfold[program] = row(program, without_peers, is_tenfold=True)
         return result
+
+
+def compile_bytecode() -> None:
+    """As pip has done for the peers. A checkout under PYTHONDONTWRITEBYTECODE has none."""
+    package = Path(__file__).parents[1] / "dataflow"
+    for folder in (package, package / "transformations", package / "codegen"):
+        compileall.compile_dir(folder, quiet=1)
 
 
 def fastest(job: worker.Job, servers: dict[str, Server]) -> Measurement:
