@@ -47,7 +47,8 @@ _SIGNED = {
     "fmod": "b == 0 || b == -1 ? 0 : a % b",
     "floor_divide": """if (b == 0 || b == -1) return b ? @negative(a) : 0;
         return a / b - ((a % b != 0) & ((a ^ b) < 0));""",
-    "remainder": "T rest = @fmod(a, b); return (rest != 0) & ((rest ^ b) < 0) ? rest + b : rest;",
+    "remainder": """T rest = (a >= 0) & (a < b) ? a : @fmod(a, b);
+        return (rest != 0) & ((rest ^ b) < 0) ? rest + b : rest;""",
     "right_shift": "a >> ((U)b < BITS ? b : BITS - 1)",
     "add_fits": "T sum = @add(a, b); return ((a ^ sum) & (b ^ sum)) >= 0;",
     "subtract_fits": "((a ^ b) & (a ^ @subtract(a, b))) >= 0",
@@ -67,9 +68,13 @@ _FLOAT = {
     "fmin": "(a < b) | (b != b) ? a : b",
     "fmax": "(a > b) | (b != b) ? a : b",
     "complex": "R z = {a, b}; return z;",
-    # Vector math libraries take a scalar path for each lane that underflows.
-    "exp": """T is_tiny = a < (BITS == 32 ? -104 : -746);
-        return $exp(is_tiny != 0 ? 0 : a) * (1 - is_tiny);""",
+    # Vector math libraries take a scalar path for each lane that underflows. Given a select
+    # for the mask, a C compiler passes that lane on after all.
+    "exp": """union { T value; U bits; } both;
+        U mask = (U)(a < (BITS == 32 ? -104 : -746)) - 1;
+        both.value = a, both.bits &= mask;
+        both.value = $exp(both.value), both.bits &= mask;
+        return both.value;""",
     "remainder": """T rest = $fabs(a) < $fabs(b) ? a : $fmod(a, b);
         return rest == 0 ? $copysign((T)0, b) : (b < 0) != (rest < 0) ? rest + b : rest;""",
     "floor_divide": """if (b == 0) return a / b;
