@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.frontend.numpy.intrinsics import decided, refuse, require_same, static
+from dataflow.frontend.numpy.kernels import unchecked
 from dataflow.frontend.numpy.selection import as_indices
 from dataflow.frontend.registry import implements
 
@@ -32,7 +33,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     if not decided(len(x) > 0):
         return np.zeros(length, np.intp)  # with weights too, as in NumPy
     counts = np.zeros(length, np.intp if weights is None else np.float64)
-    np.add.at(counts, x, 1 if weights is None else weights)
+    unchecked(np.add.at, counts, x, 1 if weights is None else weights)
     return counts
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.registry import intrinsic
 from dataflow.frontend.scalars import as_index
@@ -16,8 +19,21 @@ def for_each(emitter: Emitter, shape: Value, body: Value) -> None:
     their indices is negative.
     """
     extents = tuple(as_index(emitter, extent) for extent in shape)
+    with _trusting(emitter):
+        emitter.map(extents, lambda index: emitter.call(body, list(map(number, index)), {}))
+
+
+@intrinsic
+def unchecked(emitter: Emitter, function: Value, *args: Value) -> Value:
+    """A call for which the caller vouches that it raises nothing, and that no index is negative."""
+    with _trusting(emitter):
+        return emitter.call(function, list(args), {})
+
+
+@contextmanager
+def _trusting(emitter: Emitter) -> Iterator[None]:
     outer, emitter.is_trusting = emitter.is_trusting, True
     try:
-        emitter.map(extents, lambda index: emitter.call(body, list(map(number, index)), {}))
+        yield
     finally:
         emitter.is_trusting = outer
