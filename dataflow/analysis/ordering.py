@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataflow.analysis.accesses import node_accesses
+from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.dependences import Dependence, find_dependence
 from dataflow.analysis.facts import Facts
 from dataflow.ir import nodes as n
@@ -47,6 +48,9 @@ def obstacle(sdfg: SDFG, facts: Facts, first: n.Node, second: n.Node) -> str | D
         return "control flow may leave in between"
     if guards_rest(first) and not is_harmless:
         return "a check lies in between"
-    if not (first.writes or second.writes or first.contains(n.Bind)):
+    if not (first.contains(n.Bind) or second.contains(n.Bind)) and all(
+        not a.writes or memory_of(sdfg, a.writes).isdisjoint(memory_of(sdfg, b.names))
+        for a, b in ((first, second), (second, first))
+    ):
         return None
     return find_dependence(sdfg, facts, node_accesses(first), node_accesses(second))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataflow.analysis.cost import THREADING_WORK, work
+from contextlib import suppress
+
+from dataflow.analysis.cost import THREADING_WORK, is_costly, work
 from dataflow.analysis.facts import facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rectangular, split
+from dataflow.ir.index import Index
 from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
@@ -72,9 +75,16 @@ def _is_threaded(node: n.Node) -> bool:
 
 def is_light(sdfg: SDFG, node: n.Node) -> bool:
     """Whether its work is too little for threads, whatever the sizes."""
-    amount, facts = work(node), facts_at(sdfg, node)
-    most = facts.upper_bound(amount, frozenset(amount.names | facts.bounds.keys()))
-    return most is not None and (most.constant or 0) < THREADING_WORK
+    facts = facts_at(sdfg, node)
+
+    def is_small(amount: Index) -> bool:
+        most = facts.upper_bound(amount, frozenset(amount.names | facts.bounds.keys()))
+        return most is not None and (most.constant or 0) < THREADING_WORK
+
+    # One long axis settles it, and is far cheaper to bound than the whole sum.
+    sizes = (axis.size for x in n.walk([node]) for axis in getattr(x, "axes", ()))
+    fixed = (size for size in sizes if size.names.isdisjoint(node.inner_names))
+    return all(map(is_small, fixed)) and is_small(work(node))
 
 
 def _had_too_little_work(node: n.Node) -> bool:
@@ -124,7 +134,16 @@ def _assign_threads(sdfg: SDFG, node: n.Map) -> SDFG:
 def _assign_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
     if node.schedule is not n.Schedule.UNSCHEDULED:
         return sdfg
-    try:
-        return vectorize(sdfg, node)
-    except Refused:
-        return sdfg.replace(node, node.but(schedule=n.Schedule.SEQUENTIAL))
+    with suppress(Refused):
+        if not _gathers_a_segment(sdfg, node):
+            return vectorize(sdfg, node)
+    return sdfg.replace(node, node.but(schedule=n.Schedule.SEQUENTIAL))
+
+
+def _gathers_a_segment(sdfg: SDFG, node: n.Map) -> bool:
+    """As a row of a sparse matrix does. Most are short, and gathers would not repay the lanes."""
+    if not node.accumulated or not (parent := sdfg.parents[node]) or is_costly(node):
+        return False
+    loaded = {x.name for x in n.walk([parent]) if isinstance(x, n.Let) and x.inputs}
+    gathers = any(m.names & loaded & node.inner_names for x in node.body for m in x.inputs)
+    return gathers and not loaded.isdisjoint(node.axes[-1].size.names)
