@@ -68,6 +68,14 @@ def test_contractions_run_in_register_tiles(function, args):
     assert "panel" in names(checked(function, args))
 
 
+def test_both_products_of_attention_are_tiled_and_divide_outside_their_tiles():
+    shapes = [((2, 57, 9), (2, 30, 9), (2, 30, 11)), ((3, 5, 2), (3, 400, 2), (3, 400, 60))]
+    graph = checked(attention, *([sample(x, seed=k) for k, x in enumerate(s)] for s in shapes))
+    sums = [x for x in nodes(graph, ir.Accumulate) if stem(x.output.container) == "held"]
+    assert len(sums) == 4  # a wide and a narrow tile of each
+    assert {t.operator for x in sums for t in x.value.walk() if isinstance(t, ir.Op)} == {"multiply"}
+
+
 def test_tiles_take_any_size_and_keep_nan_and_infinity_to_themselves():
     a, b = sample((9, 9)), sample((9, 9), seed=1)
     a[8, 3], b[2, 8] = np.inf, np.nan

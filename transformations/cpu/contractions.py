@@ -12,7 +12,7 @@ from dataflow.analysis.facts import facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, parallel, rectangular, rewrite
-from dataflow.ir.expr import Op, all_of, constant
+from dataflow.ir.expr import Op, all_of, constant, less
 from dataflow.ir.index import INT64, ZERO, Index, maximum, minimum, product
 from dataflow.ir.memory import Container, Memlet, loads, unravel
 from dataflow.ir.sdfg import SDFG
@@ -54,6 +54,16 @@ class Contraction:
             else:
                 yield expr
 
+    def row_formulas(self, expr: Expr) -> Iterator[Expr]:
+        """The largest parts that are the same for all columns, and cost more than a load."""
+        if self.column.name in expr.names:
+            if any(axis.name in expr.names for axis in self.rows) and isinstance(expr, Op):
+                yield from (part for arg in expr.args for part in self.row_formulas(arg))
+        elif summed := [axis.name for axis in self.depth if axis.name in expr.names]:
+            indices = expr.index if isinstance(expr, Memlet) else ()
+            if isinstance(expr, Op) or any(i.slope(k) is None for i in indices for k in summed):
+                yield expr
+
 
 def contractions(outer: n.Map) -> Iterator[Contraction]:
     """Those in a map, or in a map directly inside it, by their form alone."""
@@ -85,7 +95,9 @@ def _matched(outer: n.Map, holder: n.Map, nest: n.Reduce) -> Contraction | None:
     terms = next(along, ZERO).terms.items()
     shift = Index({m: w for m, w in terms if len(m) == 1 and m[0] in {a.name for a in around}})
     term = term.substitute({column.name: column.index - shift})
-    leaves = [leaf.names for leaf in _leaves(term)]
+    # What an iteration allocates differs from row to row, though no index says so.
+    own = {axis.name for axis in around}
+    leaves = [x.names | own if x.names & outer.containers.keys() else x.names for x in _leaves(term)]
     shared = frozenset().union(*(names for names in leaves if column.name in names))
     rows = tuple(axis for axis in around if axis.name not in shared)
     summed = {axis.name for axis in depth}
@@ -171,6 +183,7 @@ class _Tiling:
             Index.of(self.names.fresh("rows")),
             Index.of(self.names.fresh("deep")),
         )
+        self.offset = Index.of(self.names.fresh("offset"))  # of a row in its block
         self.facts = facts_at(sdfg, found.outer)
         self.sizes = tuple(self.facts.simplified(axis.size) for axis in found.rows)
         self.total = product(self.sizes)
@@ -211,11 +224,13 @@ class _Tiling:
         strips = [(ZERO, middle, wide), (middle, self.width, self.lanes)]
         r, c = (self.counting("i", extent) for extent in self.sums.shape)
         fill = n.Tasklet(self.sums[r.index, c.index], self.combiner.neutral)
+        packing, term = self.packed_rows(depth)
+        sweeps = (x for strip in strips for x in self.strips(depth, term, *strip))
         ahead = (
             n.Let(str(self.deep), deep),
             n.Allocate(self.sums),
             n.Map((r,), (n.Map((c,), (fill,), _LANES),), _SERIAL),
-            n.Loop((slab,), tuple(x for strip in strips for x in self.strips(depth, *strip))),
+            n.Loop((slab,), (*packing, *sweeps)),
         )
         body = (*ahead, self.with_sums())
         return [
@@ -227,7 +242,21 @@ class _Tiling:
             outer.but(axes=(*batch, self.block), body=body),
         ]
 
-    def strips(self, depth: tuple[n.Axis, ...], start: Index, stop: Index, wide: int) -> n.Region:
+    def packed_rows(self, depth: tuple[n.Axis, ...]) -> tuple[list[n.Node], Expr]:
+        """Steps that work out the rows' formulas once for all strips, and the term after them."""
+        steps: list[n.Node] = []
+        packed: dict[Expr, Expr] = {}
+        r, place = self.counting("row", self.count), [axis.index - axis.start for axis in depth]
+        shape = (self.height, self.deep, *(axis.size for axis in depth[1:]))
+        for formula in dict.fromkeys(self.found.row_formulas(self.found.term)):
+            table = Container.dense(self.names.fresh("panel"), formula.dtype, shape)
+            packed[formula] = table[self.offset, *place]
+            store = n.Tasklet(table[r.index, *place], formula.substitute(self.row(r.index)))
+            fill = n.Map((r, *depth[:-1]), (n.Map(depth[-1:], (store,), _LANES),), _SERIAL)
+            steps += [n.Allocate(table), n.Branch(less(0, self.width), clone([fill], self.names))]
+        return steps, _replaced(self.found.term, packed)
+
+    def strips(self, depth: tuple[n.Axis, ...], term: Expr, start: Index, stop: Index, wide: int) -> n.Region:
         """Pack the operands of so many columns at a time, and go down the rows."""
         found, strip = self.found, n.Axis(self.names.fresh("strip"), start, stop, wide)
         lane, place = self.counting("lane", wide), [axis.index - axis.start for axis in depth]
@@ -245,7 +274,7 @@ class _Tiling:
             steps.append(n.Allocate(panel))
             steps += clone([n.Map(depth, (zeros,), _SERIAL)] * (used is not lane), self.names)
             steps += clone([n.Map(tuple(slow), (copy,), _SERIAL)], self.names)
-        steps.append(self.tiles(depth, strip.index, lane, _replaced(found.term, packed)))
+        steps.append(self.tiles(depth, strip.index, lane, _replaced(term, packed)))
         return clone([n.Loop((strip,), tuple(steps), source=found.nest.source)], self.names)
 
     def tiles(self, depth: tuple[n.Axis, ...], column: Index, lane: n.Axis, term: Expr) -> n.Loop:
@@ -253,7 +282,9 @@ class _Tiling:
         names, r = self.names, self.counting("row", self.down)
         tile = n.Axis(names.fresh("tile"), ZERO, self.count, self.down)
         held = Container.dense(names.fresh("held"), self.sums.dtype, (r.size, lane.size))
-        point = self.row(minimum(tile.index + r.index, self.count - 1))
+        offset = minimum(tile.index + r.index, self.count - 1)
+        point = {**self.row(offset), str(self.offset): offset}
+        point = {name: value for name, value in point.items() if name in term.names}
         table = {name: Container.dense(names.fresh(name), INT64, (r.size,)) for name in point}
         element = held[r.index, lane.index]
 

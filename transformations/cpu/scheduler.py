@@ -33,6 +33,7 @@ from dataflow.transformations.nests import (
     tile,
     unflatten,
 )
+from dataflow.transformations.profit import unroll_if_short
 from dataflow.transformations.reductions import accumulate_locally
 from dataflow.transformations.sweeps import everywhere
 
@@ -256,11 +257,21 @@ def _without_divisions(sdfg: SDFG, node: n.Map) -> SDFG:
     return collapse(sdfg, node)
 
 
+def _unflatten(sdfg: SDFG) -> SDFG:
+    """The new axes may be short."""
+    result = everywhere(sdfg, n.Map, _without_divisions)
+    return sdfg if result is sdfg else everywhere(result, n.Map, _unroll_unscheduled)
+
+
+def _unroll_unscheduled(sdfg: SDFG, node: n.Map) -> SDFG:
+    return unroll_if_short(sdfg, node) if node.schedule is n.Schedule.UNSCHEDULED else sdfg
+
+
 PASSES: dict[str, Callable[[SDFG], SDFG]] = {
     "compute_in_place": _sweep(n.Map, compute_in_place),
     "update_in_place": _sweep(n.Loop, _update_in_place),
     "tile_time": _sweep(n.Loop, _tile_time),
-    "unflatten": _sweep(n.Map, _without_divisions),
+    "unflatten": _unflatten,
     "tile_in_registers": _sweep(n.Map, _contract, outermost_first=True),
     "slide_windows": _sweep(n.Reduce, _slide_windows),
     "jam_in_lanes": _sweep(n.Map, _fill_lanes),
