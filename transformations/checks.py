@@ -146,16 +146,15 @@ def remove_counter_checks(sdfg: SDFG) -> SDFG:
 
     Such a counter would need years to reach 64 bits.
     """
-    counted = {
-        x: value for x in sdfg.walk() if isinstance(x, n.Check) and (value := _counted(x.condition))
-    }
+    checks = (x for x in sdfg.walk() if isinstance(x, n.Check))
+    counted = {x: terms for x in checks if (terms := _summed(x.condition))}
     sources: dict[str, list[Any]] = defaultdict(list)
     for node in sdfg.walk() if counted else ():
         if isinstance(node, n.Let):
             sources[node.name].append(node)
         for memlet in node.outputs:
             sources[sdfg.resolve(memlet).container].append(node)
-    needed = {name for value in counted.values() for name in value.names}
+    needed = {name for terms in counted.values() for term in terms for name in term.names}
     while grown := {s for name in needed for x in sources[name] for s in x.own_names} - needed:
         needed |= grown
     modest = {
@@ -175,12 +174,16 @@ def remove_counter_checks(sdfg: SDFG) -> SDFG:
                 name = min(value.names, default="")
                 if name in modest and _is_step(value - Index.of(name)):
                     return True
+                loops = (x.axis for x in sdfg.ancestors(at) if isinstance(x, n.Loop))
+                starts = {a.name: a.start for a in loops if abs(a.step) <= _STEP}
+                if value.symbol in starts and is_modest(starts[name], at):
+                    return True
                 return facts_at(sdfg, at).holds(all_of(less(-_MODEST, value), less(value, _MODEST)))
         return False
 
     while large := {name for name in modest for x in sources[name] if not is_modest(x.value, x)}:
         modest -= large
-    safe = {check for check, value in counted.items() if is_modest(value, check)}
+    safe = {x for x, terms in counted.items() if all(is_modest(term, x) for term in terms)}
     return sdfg.with_body(rewrite(sdfg.body, lambda node: [] if node in safe else None))
 
 
@@ -188,9 +191,9 @@ def _is_step(value: Expr) -> bool:
     return isinstance(value, Index) and value.constant is not None and abs(value.constant) <= _STEP
 
 
-def _counted(condition: Expr) -> Expr | None:
-    """The operand that a tiny step must not overflow, if that is the condition."""
+def _summed(condition: Expr) -> tuple[Expr, ...]:
+    """The terms of a sum that must not overflow, if that is the condition."""
     match condition:
-        case Op("add_fits" | "subtract_fits", (value, step)) if _is_step(step):
-            return value
-    return None
+        case Op("add_fits" | "subtract_fits", terms):
+            return terms
+    return ()

@@ -12,7 +12,7 @@ from dataflow.analysis.speculation import is_speculable
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, map_memlets, rewrite
-from dataflow.ir.index import maximum
+from dataflow.ir.index import Index, maximum
 from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.names import Names, stem
 from dataflow.ir.sdfg import SDFG
@@ -69,10 +69,32 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
         raise refuse(f"{stem(name)} is not only read element by element.")
     life = region[position + 1 : sdfg.place(users[-1]).position + 1]
     inputs = memory_of(sdfg, producer.reads)
+    if life and _updates_in_place(sdfg, producer, store, life[-1]):
+        life = life[:-1]
     for node in life if inputs else ():
         if node.contains(n.HostCall) or not inputs.isdisjoint(memory_of(sdfg, node.writes)):
             raise refuse(f"What {stem(name)} is computed from changes before its last use.")
     return Production(producer, None if refill else allocation, lets, store, readers)
+
+
+def _updates_in_place(sdfg: SDFG, producer: n.Map, store: n.Tasklet, reader: n.Node) -> bool:
+    """Whether, as in `x += y`, the formula would read only the element that is then written."""
+    if type(reader) is not n.Map or not reader.body:
+        return False
+    *lets, last = reader.body
+    if not isinstance(last, n.Tasklet) or not all(isinstance(let, n.Let) for let in lets):
+        return False
+    written = memory_of(sdfg, last.writes)
+    old = [m for x in n.walk(producer.body) for m in x.inputs if memory_of(sdfg, m.names) & written]
+    reads = (m for x in reader.body for m in x.inputs if m.container == store.output.container)
+    points = [_point(producer, store, read) for read in reads]
+    return all(memlet.substitute(point) == last.output for point in points for memlet in old)
+
+
+def _point(producer: n.Map, store: n.Tasklet, element: Memlet) -> dict[str, Index]:
+    """The iteration that computes an element."""
+    pairs = zip(store.output.index, element.index, strict=True)
+    return {str(own): index for own, index in pairs if own.symbol in producer.binds}
 
 
 def _unmasked(sdfg: SDFG, producer: n.Map) -> n.Region:
@@ -129,8 +151,6 @@ def inlined(sdfg: SDFG, found: Production) -> SDFG:
 
 def _computing(found: Production, element: Memlet, names: Names) -> list[n.Let]:
     """Symbols of which the last is the value of one element."""
-    store = found.store
-    pairs = zip(store.output.index, element.index, strict=True)
-    point = {own.symbol: index for own, index in pairs if own.symbol in found.producer.binds}
+    store, point = found.store, _point(found.producer, found.store, element)
     lets = (*found.lets, n.Let(store.output.container, store.value, source=store.source))
     return [let.substitute(point) for let in clone(lets, names)]

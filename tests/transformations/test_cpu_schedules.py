@@ -73,7 +73,9 @@ def test_both_products_of_attention_are_tiled_and_divide_outside_their_tiles():
     graph = checked(attention, *([sample(x, seed=k) for k, x in enumerate(s)] for s in shapes))
     sums = [x for x in nodes(graph, ir.Accumulate) if stem(x.output.container) == "held"]
     assert len(sums) == 4  # a wide and a narrow tile of each
-    assert {t.operator for x in sums for t in x.value.walk() if isinstance(t, ir.Op)} == {"multiply"}
+    assert {t.operator for x in sums for t in x.value.walk() if isinstance(t, ir.Op)} == {
+        "multiply"
+    }
 
 
 def test_tiles_take_any_size_and_keep_nan_and_infinity_to_themselves():

@@ -54,6 +54,33 @@ def test_updates_in_place_inline_like_new_arrays():
     agree_with(graph.run, chain, sample(7))
 
 
+def test_an_update_that_reads_its_neighbours_still_sees_the_old_values():
+    def smooth(a):
+        t = 2 * a
+        t += a[::-1]
+        t[1:] += t[:-1]
+        t[:] = t[::-1] + t
+        return t
+
+    agree_with(formed(smooth, sample(7)).run, smooth, sample(7))
+
+
+def test_a_loop_index_needs_no_overflow_check_but_an_argument_does():
+    def shifted(a, count, far):
+        total = 0
+        for i in range(count):
+            if a[i % len(a)] > 0:
+                total ^= (i + len(a)) ^ (i + far)
+        return total
+
+    graph = df.Graph(form_kernels(df.program(shifted).graph(np.ones(3), 2**62, 2**62).sdfg, "cpu"))
+    (check,) = [x for x in nodes(graph, ir.Check) if x.is_limit]
+    assert "far" in check.names
+    agree_with(graph.run, shifted, np.ones(3), 4, 9)
+    with pytest.raises(OverflowError):
+        graph.run(np.ones(3), 4, 2**63 - 2)
+
+
 @pytest.mark.parametrize("shift", [1, -1, 2])
 def test_the_interior_and_the_ends_of_a_roll_cover_it_once(shift):
     def rolled(a):

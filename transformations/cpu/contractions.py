@@ -97,7 +97,9 @@ def _matched(outer: n.Map, holder: n.Map, nest: n.Reduce) -> Contraction | None:
     term = term.substitute({column.name: column.index - shift})
     # What an iteration allocates differs from row to row, though no index says so.
     own = {axis.name for axis in around}
-    leaves = [x.names | own if x.names & outer.containers.keys() else x.names for x in _leaves(term)]
+    leaves = [
+        x.names | own if x.names & outer.containers.keys() else x.names for x in _leaves(term)
+    ]
     shared = frozenset().union(*(names for names in leaves if column.name in names))
     rows = tuple(axis for axis in around if axis.name not in shared)
     summed = {axis.name for axis in depth}
@@ -256,7 +258,9 @@ class _Tiling:
             steps += [n.Allocate(table), n.Branch(less(0, self.width), clone([fill], self.names))]
         return steps, _replaced(self.found.term, packed)
 
-    def strips(self, depth: tuple[n.Axis, ...], term: Expr, start: Index, stop: Index, wide: int) -> n.Region:
+    def strips(
+        self, depth: tuple[n.Axis, ...], term: Expr, start: Index, stop: Index, wide: int
+    ) -> n.Region:
         """Pack the operands of so many columns at a time, and go down the rows."""
         found, strip = self.found, n.Axis(self.names.fresh("strip"), start, stop, wide)
         lane, place = self.counting("lane", wide), [axis.index - axis.start for axis in depth]
