@@ -6,6 +6,7 @@ import hashlib
 import os
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_DIGITS = 40  # of a hash
 _OWN, _CODEGEN = Path(machine.__file__).resolve().parent, Path(__file__).resolve().parents[1]
 # In a checkout these lie side by side. Installed, the first holds the others.
 _HOMES = [
@@ -71,6 +73,15 @@ def loaded(
         return load(entry(suffix, key, make).read_bytes())
 
 
+def files() -> dict[Path, int]:
+    """The size of each file that the cache has put in its folder. Others may be the user's."""
+    sizes = {}
+    for path in config.cache_dir.glob("[0-9a-f]" * _DIGITS + ".*"):
+        with suppress(FileNotFoundError):  # another process is clearing it
+            sizes[path] = path.stat().st_size
+    return sizes
+
+
 def circumstances() -> tuple[object, ...]:
     """What the compiler's decisions depend on, besides the program and the recipes."""
     return code_settings(), machine.tuning(), np.__version__, _own_version()
@@ -99,7 +110,7 @@ def _seal(path: Path | str) -> Path:
 
 
 def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:40]
+    return hashlib.sha256(data).hexdigest()[:_DIGITS]
 
 
 def _folder(wanted: Path) -> Path:
