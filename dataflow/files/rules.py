@@ -114,6 +114,8 @@ def _names(value: Any) -> Iterator[str]:
 def _kernel_options(options: dict[str, Any]) -> None:
     """They become settings and compiler flags, so they pass the checks of the recipe they were."""
     _require(options.keys() - {"flags"} == {"attrs", "disable"}, "the options are not a recipe's")
+    lists = (*options.values(), *(options["attrs"] if type(options["attrs"]) is tuple else ()))
+    _require(all(type(each) is tuple for each in lists), "the options are not lists")
     data = {"attrs": dict(options["attrs"]), "disable": list(options["disable"])}
     data["gpu"] = {"flags": list(options.get("flags", ()))}
     recipes.parse(recipes.Field(data, "its options"), "", False)
@@ -122,8 +124,9 @@ def _kernel_options(options: dict[str, Any]) -> None:
 def _group(group: Group) -> None:
     kind = group.kind
     _require(len(group.keys) == len(group.items), "it needs one key for each item")
-    is_record = isinstance(kind, type) and (hasattr(kind, "_make") or is_plain_class(kind))
-    _require(is_record or is_unbound(kind) or kind in (tuple, list, dict), "its kind is no group")
+    _require(isinstance(kind, type), "its kind is no class")
+    is_record = hasattr(kind, "_make") or is_plain_class(kind) or is_unbound(kind)
+    _require(is_record or kind in (tuple, list, dict), "its kind is no group")
     if kind is known.OWN["dataflow.Applied"]:
         function, _ = group.items
         _require(isinstance(function, Static) and known.name_of(function.value), "it calls a value")
@@ -138,7 +141,8 @@ def _leaves(structure: Structure) -> Iterator[int]:
 
 def _signature(signature: Signature) -> None:
     parameters, structure = signature.parameters, signature.structure
-    is_call = structure.kind is dict and structure.keys == tuple(signature.python.parameters)
+    is_call = structure.kind is dict and all(type(key) is str for key in structure.keys)
+    is_call = is_call and structure.keys == tuple(signature.python.parameters)
     _require(is_call, "the structure does not have one item for each of Python's parameters")
     leaves = list(_leaves(structure))
     _require(leaves == list(range(len(leaves))), "the leaves are out of order")
@@ -171,12 +175,14 @@ def _stage(stage: Stage) -> None:
 
 
 def _settings(settings: Mapping[str, Any]) -> None:
-    for name in settings.keys() - set(SETTINGS):
-        raise ValueError(f"a file cannot hold the setting {name!r:.60}")
-    _require(isinstance(settings.get("recipe", ""), str | None), "a recipe is held as text")
-    numbers = parse_settings({name: value for name, value in settings.items() if name != "recipe"})
-    for name, value in numbers.items():
-        _require(not isinstance(value, int) or value <= _LARGEST, f"{name} is too large")
+    for name, value in settings.items():
+        _require(name in SETTINGS, f"a file cannot hold the setting {name!r:.60}")
+        if name == "recipe":
+            _require(isinstance(value, str | None), "a recipe is held as text")
+        else:
+            _require(isinstance(value, str | int), f"{name} is a string, an integer or a boolean")
+            (parsed,) = parse_settings({name: value}).values()
+            _require(isinstance(parsed, str) or parsed <= _LARGEST, f"{name} is too large")
 
 
 def _interface(sdfg: SDFG) -> None:

@@ -1,5 +1,6 @@
 """The format stays what it was, and a file that is not in it is refused."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -141,6 +142,7 @@ def test_the_limit_on_size():
         ("Stage", {"settings": {"dump_dir": "here"}}, "cannot hold the setting 'dump_dir'"),
         ("Stage", {"step": "optimize", "options": {"target": "cpu", "cc": "false"}}, "'cc'"),
         ("Stage", {"step": "lower"}, r"history\[0\]: each graph but the first"),
+        ("Nested", {"options": [["attrs", ["cc"]], ["disable", []]]}, "are not lists"),
         ("Nested", {"options": [["attrs", [["cc", "false"]]], ["disable", []]]}, "'cc'"),
         ("Nested", {"options": [["attrs", []], ["disable", []], ["flags", ["-O0"]]]}, "'-O0'"),
     ],
@@ -172,6 +174,22 @@ def test_a_small_file_for_a_huge_tree(load, width, cause):
         objects.append(operator | {"args": [{"#": k}] * width})
     with pytest.raises(df.FormatError, match=cause):
         load({"format": "dataflow graph", "version": 1, "history": [0], "objects": objects})
+
+
+def test_no_text_from_a_file_reaches_the_code(load):
+    document, tried, survived = json.loads(SAMPLE.read_text()), set(), set()
+    for entry in document["objects"]:
+        for holder, key in _slots(entry):
+            place = entry["type"], key if holder is entry else ""
+            if isinstance(old := holder[key], str) and place not in tried:
+                tried.add(place)
+                holder[key] = old + '*/"\nMARKER('
+                with contextlib.suppress(df.FormatError):
+                    graph = load(document)
+                    assert "MARKER" not in graph.code("cpu") + graph.code("cuda")
+                    survived.add(place)
+                holder[key] = old
+    assert ("Source", "text") in survived and ("Let", "name") in tried - survived
 
 
 def _slots(value):
