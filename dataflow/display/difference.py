@@ -50,12 +50,18 @@ class Difference:
 def changed(before: SDFG, after: SDFG) -> tuple[list[int], list[int]]:
     """The ids of the nodes that are gone and of those that are new. An id may be used again."""
     old, new = _lines(before), _lines(after)
-    old_ids, new_ids = _ids(before, old), _ids(after, new)
-    removed, added = list[int](), list[int]()
+    gone, come = list[int](), list[int]()
     for verdict, a, a_end, b, b_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
         if verdict != "equal":
-            removed += filter(None, old_ids[a:a_end])
-            added += filter(None, new_ids[b:b_end])
+            gone += range(a, a_end)
+            come += range(b, b_end)
+    moved = {old[k] for k in gone} & {new[k] for k in come}
+    if all(old[k] in moved for k in gone) and all(new[k] in moved for k in come):
+        moved = set()  # that is all there is to show
+    removed, added = (
+        [ids[k] for k in found if ids[k] and lines[k] not in moved]
+        for found, lines, ids in ((gone, old, _ids(before, old)), (come, new, _ids(after, new)))
+    )
     return removed, added
 
 

@@ -20,7 +20,7 @@ from dataflow.display.figures import (
     words,
 )
 from dataflow.display.layout import Link, graphviz, layered
-from dataflow.display.markup import counted, escape, shortened, wrapped
+from dataflow.display.markup import counted, escape, place_of, shortened, wrapped
 from dataflow.display.outline import Item, Outline, Part, key
 from dataflow.display.wiring import is_view, wired
 from dataflow.ir import nodes as n
@@ -144,7 +144,8 @@ class Drawing:
             return box(head, body, corner).grouped(attributes)
         caption = words(self.captions.get(item.id, "").splitlines(), "caption")
         figure = box(column([head, caption]), body, corner, self.heat.get(item.id, 0))
-        return figure.grouped(attributes, str(item.source or ""))
+        tip = f"{place_of(item.source)}    {item.source.text}" if item.source else ""
+        return figure.grouped(attributes, tip)
 
     def _body(self, item: Item, regions: Sequence[Sequence[Item]]) -> Figure:
         if isinstance(item, Part):

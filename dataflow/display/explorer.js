@@ -4,7 +4,7 @@ const FRAME = `
   <nav class="df-tools">
     <button data-send="undo" class="df-live" title="Ctrl+Z">Undo</button>
     <button data-send="redo" class="df-live" title="Ctrl+Shift+Z">Redo</button>
-    <input type="search" placeholder="Search nodes and source" aria-label="Search">
+    <input type="search" placeholder="Search" aria-label="Search">
     <output class="df-muted"></output>
     <button data-do="unfold">Open all</button>
     <button data-do="fold">Overview</button>
@@ -67,7 +67,8 @@ class Camera {
 function render({ model, el }) {
   const root = Object.assign(document.createElement("div"), { className: "df-explorer" });
   root.innerHTML = FRAME;
-  root.dataset.lmSuppressShortcuts = "true"; // typing here is not a command to the notebook
+  // Typing here is not a command to JupyterLab, which asks the focused element itself.
+  root.addEventListener("focusin", (event) => (event.target.dataset.lmSuppressShortcuts = "true"));
   el.append(root);
   const one = (selector) => root.querySelector(selector);
   const all = (selector) => [...root.querySelectorAll(selector)];
@@ -163,6 +164,11 @@ function render({ model, el }) {
   });
   target.addEventListener("change", () => send("show", { tab: "code", target: target.value }));
 
+  panel.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || !event.target.matches("input")) return;
+    event.preventDefault(); // inside JupyterLab, the browser's own submission does not happen
+    event.target.form.requestSubmit();
+  });
   panel.addEventListener("submit", (event) => {
     event.preventDefault();
     const options = Object.fromEntries(new FormData(event.target));

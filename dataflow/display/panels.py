@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from dataflow.display.drawing import headline, unclamped
-from dataflow.display.markup import escape, shortened
+from dataflow.display.markup import escape, place_of, shortened
 from dataflow.display.outline import Outline, Part
 from dataflow.errors import Source
 from dataflow.ir import nodes as n
@@ -92,6 +93,7 @@ def _form(number: int, offer: Offer, selected: str) -> str:
     )
     button = "" if offer.objections and not fields else "<button>Apply</button>"
     said = "".join(f"<p>{escape(reason)}</p>" for reason in offer.objections or [about])
+    said = re.sub("`([^`<]+)`", r"<code>\1</code>", said)
     return (
         f'<form data-offer="{number}" data-name="{escape(offer.name)}" title="{escape(about)}" '
         f'class="{"df-refused" if offer.objections else "df-applies"}">'
@@ -110,7 +112,7 @@ def _source(source: Source, exactly: bool) -> str:
     before, own, after = map(
         escape, (source.text[:start], source.text[start:end], source.text[end:])
     )
-    place = f'<span class="df-muted">{escape(source.place)}</span>'
+    place = f'<span class="df-muted">{escape(place_of(source))}</span>'
     return f'<pre class="df-source">{place}\n{before}<mark>{own}</mark>{after}</pre>'
 
 

@@ -21,7 +21,8 @@ def wired(sdfg: SDFG, nodes: n.Region) -> networkx.DiGraph:
     An allocation or a view is its access node. A run of scalar statements is one `Nested` vertex.
     """
     touched = {name for node in nodes for name in node.reads | node.writes}
-    kept = [x for x in nodes if not (isinstance(x, n.Allocate) and x.defines in touched)]
+    fresh = [x for x in nodes if isinstance(x, n.Allocate) and x.defines in touched]
+    kept = [x for x in nodes if x not in fresh]
     full = State(sdfg, vertices := tuple(_gathered(kept))).graph
     views: dict[object, object] = {
         x: next(iter(full[x])) for x in vertices if isinstance(x, n.View)
@@ -41,6 +42,11 @@ def wired(sdfg: SDFG, nodes: n.Region) -> networkx.DiGraph:
         if (ends := (views.get(tail, tail), views.get(head, head)))[0] != ends[1]:
             memlets = graph.get_edge_data(*ends, {}).get("memlets", [])
             graph.add_edge(*ends, memlets=[*memlets, memlet] if memlet else memlets)
+    for empty in (AccessNode(x.container.name, 0) for x in fresh):
+        if empty in graph and all(
+            empty.container in getattr(x, "writes", ()) for x in graph[empty]
+        ):
+            graph.remove_node(empty)  # its reader only reads what it has written itself
     needed = networkx.transitive_reduction(graph).edges
     implied = [
         (a, b) for a, b, own in graph.edges(data="memlets") if not own and (a, b) not in needed
