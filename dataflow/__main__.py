@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import inspect
+import io
 import os
 import sys
 import textwrap
@@ -133,6 +134,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     """It gives 0 or, if the work fails, 1. A wrong command line exits with 2."""
     options = (parser := _parser()).parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack the letters of a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options.run(options)
         sys.stdout.flush()

@@ -143,6 +143,12 @@ def test_transformations(run):
     assert "for _ in range(steps)" in explained
 
 
+def test_a_terminal_that_lacks_a_letter(tmp_path):
+    df.Builder("zoë").graph().save(path := tmp_path / "graph.json")
+    printed = support.python(AS_MODULE, "lower", str(path), PYTHONIOENCODING="ascii")
+    assert printed == "sdfg zo\\xeb():\n"
+
+
 def test_the_cache(run, monkeypatch, tmp_path):
     monkeypatch.setenv("DATAFLOW_CACHE_DIR", str(folder := tmp_path / "cache"))
     assert run("cache") == (0, f"{folder}: 0 files, 0.0 MB\n", "")
