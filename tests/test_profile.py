@@ -116,6 +116,16 @@ def test_a_product_against_the_roofline():
     assert "#1  " in "".join(graph.itertext())
 
 
+def test_a_kernel_that_writes_one_array_twice_is_drawn():
+    def binned(where):
+        totals = np.zeros(5)
+        np.add.at(totals, where, 1.0)
+        return totals
+
+    where = np.arange(50) % 5
+    assert 'alt="graph"' in df.program(binned).graph(where).optimize().profile(where)._repr_html_()
+
+
 def test_no_kernel_and_an_error():
     def pick(a, i):
         return a[i]

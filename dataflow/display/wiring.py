@@ -33,7 +33,7 @@ def wired(sdfg: SDFG, nodes: n.Region) -> networkx.DiGraph:
     for node, written, memlet in list(edges):
         if isinstance(written, AccessNode) and written.container in node.reads:  # it accumulates
             before = AccessNode(written.container, written.version - 1)
-            if before in full and not full.has_edge(before, node):
+            if before in full and not (full.has_edge(before, node) or full.has_edge(node, before)):
                 edges.append((before, node, memlet.but(wcr=None)))
     for first, second in itertools.combinations(vertices, 2):
         if isinstance(first, n.Nested) and first.inner_names & second.names:
