@@ -59,7 +59,8 @@ class Speller:
         """Lower case and ending in _ or _1, so that it is no keyword, macro or built-in."""
         if name not in self._names:
             plain = re.sub("[^a-z0-9]+", "_", stem(name).lower()).strip("_")
-            plain = plain if plain[:1].isalpha() else f"v{plain}"
+            # With a suffix, a name that begins with df_ could be one of the runtime's.
+            plain = plain if re.match("(?!df(_|$))[a-z]", plain) else f"v{plain}"
             count = self._stems[plain] = self._stems.get(plain, -1) + 1
             self._names[name] = f"{plain}_{count or ''}"
         return self._names[name]

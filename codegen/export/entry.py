@@ -10,10 +10,10 @@ import numpy as np
 from dataflow import arguments
 from dataflow.codegen.export.program import ProgramPrinter, place, view_of
 from dataflow.codegen.export.text import WIDTH, braces, comment, prototype, string, tidied
-from dataflow.codegen.expressions import FLOAT16, FLOAT32, stored
+from dataflow.codegen.expressions import stored
 from dataflow.codegen.printer import SHOWN_VALUES, checks_of
-from dataflow.ir.expr import Symbol, all_of, cast, equal
-from dataflow.ir.index import Index
+from dataflow.ir.expr import all_of, equal, negate
+from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Container
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
@@ -56,20 +56,17 @@ def program_source(printer: ProgramPrinter) -> str:
     return "\n".join(lines)
 
 
-def _checks(sdfg: SDFG) -> Iterator[str]:
-    yield "\nstatic const df_check df_checks[] = {"
-    yield '    {DF_OK, ""},'
+def _checks(sdfg: SDFG) -> list[str]:
+    """The status and the format of the message of each, in the order of their numbers."""
+    rows = []
     for check in checks_of(sdfg):
         kind = sdfg.signature.exceptions.get(check.error) or getattr(builtins, check.error)
         status = next(name for base, name in _STATUSES.items() if issubclass(kind, base))
-        labels = [
-            x.replace("%", "%%") for x in check.labels[: min(len(check.values), SHOWN_VALUES)]
-        ]
-        details = f" ({', '.join(f'{label} %lld' for label in labels)})" if labels else ""
-        start, end = f"{kind.__name__}: {check.message}", place(check.source)
-        text = start.replace("%", "%%") + details + end.replace("%", "%%")
-        yield f"    {{{status}, {string(text)}}},"
-    yield "};"
+        texts = f"{kind.__name__}: {check.message}", place(check.source), *check.labels
+        start, end, *labels = (text.replace("%", "%%") for text in texts)
+        shown = ", ".join(f"{x} %lld" for x in labels[: min(len(check.values), SHOWN_VALUES)])
+        rows.append(f"    {braces([status, string(start + f' ({shown})' * bool(shown) + end)])},")
+    return ["", "static const df_check df_checks[] = {", *rows, "};"] if rows else []
 
 
 def _globals(printer: ProgramPrinter) -> Iterator[str]:
@@ -101,66 +98,64 @@ def _literal(value: np.generic) -> str:
 
 def _run(printer: ProgramPrinter) -> None:
     interface, sdfg, name = printer.interface, printer.sdfg, printer.spell.name
-
-    def need(condition: str, what: str) -> None:
-        printer.line(f"if (!({condition})) return df_needs(error, {string(what)});")
-
     printer.line("")
     with printer.block(prototype(f"df_status {interface.name}_run", interface.declared())):
         if interface.has_result:
-            need("result", "a place for its result")
+            _refuse(printer, "!result", "a place for its result")
             printer.line("memset(result, 0, sizeof *result);")
         for pointer in interface.callbacks:
-            need(f"callbacks && callbacks->{pointer}", f"the callback {pointer}")
-        for parameter in interface.parameters:
-            own = name(parameter.name)
-            if parameter.is_array:
-                parts = [f"{own}.{x}" for x in ("data", "shape", "strides")]
-                _view(printer, parameter, *(parts if parameter.sizes else [own, "0", "0"]))
-                need(f"df_is_array(&{own}view)", f"{own} to have aligned data and a possible shape")
-                _symbols(printer, parameter)
-            elif parameter.dtype == FLOAT16:
-                printer.line(
-                    f"{own} = {printer.value(cast(Symbol(parameter.name, FLOAT32), FLOAT16))};"
-                )
-        for members, span, offsets in interface.shared:
-            own, views = name(span.name), [f"&{name(p.name)}view" for p in members]
-            printer.line(f"int64_t {own}size = 0;")
-            view = view_of("0", span.dtype, 1, f"&{own}size", "(int64_t[]){1}")
-            printer.line(f"df_view {own}view = {view};")
-            joined = (
-                f"df_join(&{own}view, &{own}size, (const df_view *[]){braces(views)}, {len(views)})"
-            )
-            need(joined, f"{' and '.join(p.name for p in members)} to overlap")
-            _symbols(printer, span)
-            for member, offset in zip(members, offsets, strict=True):
-                distance = (
-                    f"({name(member.name)}view.data - {own}view.data) / {span.dtype.itemsize}"
-                )
-                printer.line(f"const df_i64 {name(offset.name)} = {distance};")
-        for parameter, array in interface.embedded.items():
-            data = f"({name(parameter.name)}data + {arguments.span([array])[1][0]})"
-            lists = array.shape, arguments.element_strides(array)
-            _view(
-                printer, parameter, data, *(f"(int64_t[]){braces(x)}" if x else "0" for x in lists)
-            )
+            _refuse(printer, f"!callbacks || !callbacks->{pointer}", f"the callback {pointer}")
+        _bind(printer)
         for guard in (*sdfg.signature.guards, *_fixed_layouts(printer)):
-            need(printer.value(guard.condition), guard.needs)
+            _refuse(printer, printer.value(negate(guard.condition)), guard.needs)
         for pair in sdfg.signature.disjoint_pairs():
             a, b = (sdfg.signature.parameters[k].name for k in pair)
             overlap = f"df_overlap(&{name(a)}view, &{name(b)}view)"
-            need(f"!{overlap}", f"{stem(a)} and {stem(b)} not to overlap")
+            _refuse(printer, overlap, f"{stem(a)} and {stem(b)} not to overlap")
+        printer.line("")
         printer.line("df_run run = {.status = DF_OK};")
         printer.line("df_call *call = &run.call;")
         given = ["call", *(x.rpartition("*")[2] for x in interface.passed_on()), *printer.before()]
         given += [f"(void *){name(c.name)}view.data" for c in sdfg.arguments]
-        printer.line(
-            f"if (!call->failure) df_program({', '.join([*given, *map(name, printer.symbols())])});"
-        )
+        dtypes = {p.name: p.dtype for p in interface.parameters}
+        given += [printer.spell.unpacked(name(x), dtypes.get(x, INT64)) for x in printer.symbols()]
+        printer.line(f"if (!call->failure) df_program({', '.join(given)});")
         printer.after()
         if interface.has_result:
             printer.line(f"if (call->failure) {interface.name}_free(result);")
-        printer.line("return df_outcome(&run, df_checks, error);")
+        printer.line(f"return df_outcome(&run, {'df_checks' if checks_of(sdfg) else 0}, error);")
+
+
+def _refuse(printer: ProgramPrinter, condition: str, need: str) -> None:
+    printer.line(f"if ({condition})")
+    printer.line(f"    return df_needs(error, {string(need)});")
+
+
+def _bind(printer: ProgramPrinter) -> None:
+    """Define a view of each array of the signature, and the symbols."""
+    interface, name = printer.interface, printer.spell.name
+    for array in (p for p in interface.parameters if p.is_array):
+        own = name(array.name)
+        parts = [f"{own}.{x}" for x in ("data", "shape", "strides")]
+        _view(printer, array, *(parts if array.sizes else [own, "0", "0"]))
+        need = f"{array.name} to have aligned data and a possible shape"
+        _refuse(printer, f"!df_is_array(&{own}view)", need)
+        _symbols(printer, array)
+    for members, span, offsets in interface.shared:
+        own, views = name(span.name), braces(f"&{name(p.name)}view" for p in members)
+        printer.line(f"int64_t {own}size = 0;")
+        view = view_of("0", span.dtype, 1, f"&{own}size", "(int64_t[]){1}")
+        printer.line(f"df_view {own}view = {view};")
+        joined = f"df_join(&{own}view, &{own}size, (const df_view *[]){views}, {len(members)})"
+        _refuse(printer, f"!{joined}", f"{' and '.join(p.name for p in members)} to overlap")
+        _symbols(printer, span)
+        for member, offset in zip(members, offsets, strict=True):
+            distance = f"{name(member.name)}view.data - {own}view.data"
+            printer.line(f"const df_i64 {name(offset.name)} = ({distance}) / {own}view.itemsize;")
+    for array, value in interface.embedded.items():
+        data = f"({name(array.name)}data + {arguments.span([value])[1][0]})"
+        lists = value.shape, arguments.element_strides(value)
+        _view(printer, array, data, *(f"(int64_t[]){braces(x)}" if x else "0" for x in lists))
 
 
 def _view(printer: ProgramPrinter, array: Parameter, data: str, shape: str, strides: str) -> None:

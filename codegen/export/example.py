@@ -11,6 +11,7 @@ import numpy as np
 from dataflow import arguments
 from dataflow.codegen.export.interface import Interface, Item, element_type, parameter_type
 from dataflow.codegen.export.text import braces, prototype
+from dataflow.codegen.expressions import stored
 from dataflow.ir.expr import Op, evaluate
 from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import dense_strides
@@ -41,7 +42,7 @@ def example_source(interface: Interface) -> str:
     for parameter in interface.parameters:
         given.append(own := spell.name(parameter.name))
         if not parameter.is_array:
-            value = symbols[parameter.name].item()
+            value = symbols[parameter.name].view(stored(parameter.dtype)).item()
             text = braces((value.real, value.imag)) if type(value) is complex else repr(value + 0)
             body.append(f"const {parameter_type(parameter)}{own} = {text};")
     if interface.callbacks:

@@ -37,7 +37,7 @@ def element_type(dtype: DType) -> str:
 def c_type(dtype: DType, rank: int | None) -> str:
     """Of an array, or without a rank of a number, as it stands before a name."""
     if rank is None:
-        return "float " if dtype == np.float16 else f"{element_type(dtype)} "
+        return f"{element_type(dtype)} "
     return f"df_{dtype.name}_{rank}d " if rank else f"{element_type(dtype)} *"
 
 

@@ -115,8 +115,10 @@ class ProgramPrinter(Annotated, CPrinter):
         return (self.value(step * parts) for step in container.steps(array))
 
     def item(self, item: Item) -> str:
+        if isinstance(item.value, str):
+            return string(item.value)
         if not item.is_array:
-            return string(item.value) if isinstance(item.value, str) else self.value(item.value)
+            return self.spell.packed(self.value(item.value), item.value.dtype)
         array, data = item.array, f"(void *){self.address(item.array)}"
         if not array.shape:
             return data

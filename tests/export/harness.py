@@ -3,13 +3,16 @@
 The program is a driver that is written from program.h's own text, as a user's would be.
 """
 
+import ctypes.util
 import os
 import re
 import subprocess
+import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import dataflow as df
 from dataflow import arguments
@@ -78,32 +81,32 @@ def run(*command, **options):
     return done
 
 
-def configure_command(source, *options, cuda=False):
+def configure_command(source, *options):
     support.require("cmake")
     command = ["cmake", "-S", source, "-B", source / "build", f"-DCMAKE_C_FLAGS={WARNINGS}"]
-    if cuda:
-        support.require("nvcc")
-        nvcc = Path(support.find_program("nvcc"))
+    if any(source.rglob("kernels.cu")):
+        nvcc = toolkit() / "bin" / "nvcc"
         # NVIDIA's wheels have lib where nvcc looks for lib64.
-        flags = f"-L{nvcc.parents[1] / 'lib'} -Werror all-warnings"
+        flags = f"-L{toolkit() / 'lib'} -Werror all-warnings"
         command += [f"-DCMAKE_CUDA_COMPILER={nvcc}", f"-DCMAKE_CUDA_FLAGS={flags}"]
         command.append("-DCMAKE_CUDA_ARCHITECTURES=90-real")
     return [*command, *options]
 
 
-def build(source, *options, cuda=False):
+def build(source, *options):
     """With no warning from CMake or a compiler. It gives what CMake said."""
     steps = (
-        run(*configure_command(source, *options, cuda=cuda)),
+        run(*configure_command(source, *options)),
         run("cmake", "--build", source / "build"),
     )
     assert not (said := "".join(step.stderr for step in steps)), said
     return steps[0].stdout
 
 
-def write_project(folder, names, main, languages="C"):
+def write_project(folder, names, main):
     """A user's project around some exports, each in a folder of its name."""
     (folder / "driver.c").write_text("".join(f'#include "{x}/program.h"\n' for x in names) + main)
+    languages = "C CUDA" if any(folder.glob("*/kernels.cu")) else "C"
     lines = ["cmake_minimum_required(VERSION 3.18)", f"project(driver {languages})"]
     lines += [f"add_subdirectory({name})" for name in names]
     lines += ["add_executable(driver driver.c)"]
@@ -234,27 +237,16 @@ class Call:
         return eval(sketch, names | fields)
 
 
-def outcomes(folder, calls, *options, languages="C", environment=None):
+def outcomes(folder, calls, *options, builder=build):
     """Build one program for these calls, and run each in a process of its own."""
-    names = list(dict.fromkeys(call.name for call in calls))
     main = _DRIVER.replace("@CALLS@", "\n".join(call.source(k) for k, call in enumerate(calls)))
-    write_project(
-        folder,
-        names,
-        main.replace("@NAMES@", ", ".join(f"call{k}" for k in range(len(calls)))),
-        languages,
-    )
-    build(folder, *options)
+    main = main.replace("@NAMES@", ", ".join(f"call{k}" for k in range(len(calls))))
+    write_project(folder, [call.name for call in calls], main)
+    builder(folder, *options)
     found = []
     for number, call in enumerate(calls):
         (folder / "in").write_bytes(call.memory)
-        run(
-            folder / "build" / "driver",
-            number,
-            folder / "in",
-            folder / "out",
-            env=os.environ | (environment or {}),
-        )
+        run(folder / "build" / "driver", number, folder / "in", folder / "out")
         found.append(call.outcome((folder / "out").read_bytes()))
     return found
 
@@ -282,7 +274,7 @@ def assert_agrees(function, args, call, outcome):
     assert any(call.is_view.values()) == any(views)
 
 
-def agree(folder, target, rows, *options, optimize=True, **others):
+def agree(folder, target, rows, *options, optimize=True, builder=build):
     """Rows of a function and its arguments, all exported and linked into one program."""
     if target == "opencl":
         support.require("opencl")
@@ -290,11 +282,29 @@ def agree(folder, target, rows, *options, optimize=True, **others):
     for k, (function, *args) in enumerate(rows):
         graph = exported(function, args, folder / f"f{k}", target, f"f{k}", optimize)
         calls.append(Call(folder, f"f{k}", graph, args))
-    found = outcomes(folder, calls, *options, **others)
+    found = outcomes(folder, calls, *options, builder=builder)
     for (function, *args), call, outcome in zip(rows, calls, found, strict=True):
         try:
             assert_agrees(function, args, call, outcome)
+            example = subprocess.run(folder / "build" / f"example_{call.name}", capture_output=True)
+            assert example.returncode in (0, 1) and b"This program needs" not in example.stderr
         except AssertionError as error:
             error.add_note(f"in {call.name}, from line {function.__code__.co_firstlineno}")
             raise
     return found
+
+
+def require_lapack():
+    _require(ctypes.util.find_library("lapack"), "LAPACK")
+
+
+def toolkit():
+    """That of NVIDIA's wheels. A system's own may lack cuBLAS."""
+    headers = list(Path(sysconfig.get_path("purelib")).glob("nvidia/*/include/cublas_v2.h"))
+    _require(headers, "nvidia-cublas")
+    return headers[0].parents[1]
+
+
+def _require(found, name):
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")

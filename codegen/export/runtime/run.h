@@ -56,8 +56,10 @@ DF_RUNTIME df_status df_outcome(df_run *run, const df_check *checks, df_error *e
     const df_i64 *v = run->call.shown;
     if (failure > 0 || failure == DF_OUT_OF_MEMORY) run->call.failure = 0;
     if (failure == DF_OUT_OF_MEMORY) df_out_of_memory(&run->call);
-    if (failure > 0)
-        df_raise(&run->call, checks[failure].status, checks[failure].format, v[0], v[1], v[2], v[3], v[4], v[5]);
+    if (failure > 0 && checks) {
+        const df_check check = checks[failure - 1];
+        df_raise(&run->call, check.status, check.format, v[0], v[1], v[2], v[3], v[4], v[5]);
+    }
     if (error) error->status = run->status, strcpy(error->message, run->message);
     return run->status;
 }

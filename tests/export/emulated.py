@@ -1,0 +1,27 @@
+"""Builds the driver of some CUDA exports without nvcc, so that it runs on the emulator."""
+
+from pathlib import Path
+
+from tests import support
+from tests.emulator import kernels
+from tests.export.harness import WARNINGS, run, toolkit
+
+HERE = Path(__file__).parent
+
+
+def build(folder, *definitions):
+    support.require("g++")
+    headers = "-isystem", toolkit() / "include"
+    (built := folder / "build").mkdir()
+    sources = HERE / "cudart.cpp", kernels.HERE / "threads.cpp"
+    shared = "-shared", "-fPIC", "-O1", "-U_FORTIFY_SOURCE", "-w"
+    run("g++", *shared, *headers, *sources, "-o", cudart := built / "cudart.so")
+    linked = [cudart]
+    for source in folder.glob("*/kernels.cu"):
+        own, export = built / source.parent.name, source.parent
+        own.with_suffix(".so").write_bytes(kernels.build(source.read_text()))
+        flags = *WARNINGS.split(), "-fopenmp-simd", *headers, *definitions
+        run("gcc", *flags, "-c", export / "program.c", "-o", own.with_suffix(".o"))
+        linked += (parts := [own.with_suffix(".o"), own.with_suffix(".so")])
+        run("gcc", export / "main.c", *parts, cudart, "-lm", "-o", built / f"example_{own.name}")
+    run("gcc", folder / "driver.c", *linked, "-lm", "-o", built / "driver")
