@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from dataflow import arguments
-from dataflow.codegen.export.interface import Interface, Item, element_type, parameter_type
+from dataflow.codegen.export.interface import Interface
+from dataflow.codegen.export.items import Item, element_type, parameter_type
 from dataflow.codegen.export.text import braces, prototype
 from dataflow.codegen.expressions import stored
 from dataflow.ir.expr import Op, evaluate
@@ -135,21 +136,17 @@ def _symbols(interface: Interface) -> dict[str, Any]:
         values |= {name: stride.evaluate(values) for name, stride in strides.items()}
         return [g.condition for g in signature.guards if not evaluate(g.condition, values)]
 
+    def badness(values: dict[str, Any]) -> tuple[int, ...]:
+        left = failing(values)
+        return unmet[0] in left, len(left), sum(values[name] < 2 for name in sizes)
+
     sizes, seen = {name for p in signature.parameters for name in p.sizes}, list[Any]()
     while (unmet := failing(guess)) and len(seen) < _REPAIRS:
         seen.append(guess)
-        choices = [
-            guess | {name: np.int64(value)}
-            for name, value in _repairs(unmet[0], guess)
-            if value >= 0 or name not in sizes
-        ]
-        ranked = [
-            (len(failing(x)), any(x[k] < 2 for k in sizes if guess[k] > 1), k)
-            for k, x in enumerate(choices)
-        ]
-        if not (fresh := [rank for rank in ranked if choices[rank[-1]] not in seen]):
-            break  # the example will then show the error
-        guess = choices[min(fresh, key=lambda rank: (rank[0] + rank[1], rank[1]))[-1]]
+        changes = ((k, x) for k, x in _repairs(unmet[0], guess) if x >= 0 or k not in sizes)
+        choices = sorted((guess | {name: np.int64(x)} for name, x in changes), key=badness)
+        # If none is new, the example will show the error.
+        guess = next((choice for choice in choices if choice not in seen), guess)
     return guess
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from importlib.resources import files
 
 from dataflow.analysis.aliases import memory_of
-from dataflow.codegen.export.interface import Form, Interface, Item, c_type, element_type
+from dataflow.codegen.export.interface import Interface
+from dataflow.codegen.export.items import Form, Item, c_type, element_type
 from dataflow.codegen.export.text import comment, paragraph, prototype
 from dataflow.ir.names import stem
 from dataflow.ir.signature import Parameter

@@ -9,7 +9,8 @@ import numpy as np
 
 from dataflow.codegen.cpu import CPrinter
 from dataflow.codegen.export import routines
-from dataflow.codegen.export.interface import Interface, Item
+from dataflow.codegen.export.interface import Interface
+from dataflow.codegen.export.items import Item
 from dataflow.codegen.export.text import braces, comment, string
 from dataflow.codegen.expressions import tag
 from dataflow.codegen.printer import Printer

@@ -66,7 +66,8 @@ cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void *
         mmap(0, stack_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     Dl_info symbol;
     require(dladdr(function, &symbol), "not a kernel");
-    auto kernel = (const long *)dlsym(RTLD_DEFAULT, (std::string("about_") + symbol.dli_sname).c_str());
+    auto kernel =
+        (const long *)dlsym(RTLD_DEFAULT, (std::string("about_") + symbol.dli_sname).c_str());
     require(grid.x && block.x && block.x <= *kernel, "a block beyond the launch bounds");
     const char *fault = launch(kernel, grid.x, block.x, given, (char *)stacks);
     return require(!fault, fault), cudaSuccess;
@@ -77,7 +78,8 @@ cublasStatus_t cublasCreate(cublasHandle_t *handle) {
 }
 cublasStatus_t cublasDestroy(cublasHandle_t) { return CUBLAS_STATUS_SUCCESS; }
 
-template <class T> static T &element(const void *matrix, bool is_turned, int leading, int i, int j) {
+template <class T>
+static T &element(const void *matrix, bool is_turned, int leading, int i, int j) {
     require((is_turned ? j : i) < leading, "a leading dimension is too small");
     T *place = (T *)matrix + (is_turned ? j + i * leading : i + j * leading);
     return require(on_device(place, sizeof(T)), "a matrix outside the device"), *place;

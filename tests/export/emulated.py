@@ -16,7 +16,7 @@ def build(folder, *definitions):
     sources = HERE / "cudart.cpp", kernels.HERE / "threads.cpp"
     shared = "-shared", "-fPIC", "-O1", "-U_FORTIFY_SOURCE", "-w"
     run("g++", *shared, *headers, *sources, "-o", cudart := built / "cudart.so")
-    linked = [cudart]
+    linked = []
     for source in folder.glob("*/kernels.cu"):
         own, export = built / source.parent.name, source.parent
         own.with_suffix(".so").write_bytes(kernels.build(source.read_text()))
@@ -24,4 +24,4 @@ def build(folder, *definitions):
         run("gcc", *flags, "-c", export / "program.c", "-o", own.with_suffix(".o"))
         linked += (parts := [own.with_suffix(".o"), own.with_suffix(".so")])
         run("gcc", export / "main.c", *parts, cudart, "-lm", "-o", built / f"example_{own.name}")
-    run("gcc", folder / "driver.c", *linked, "-lm", "-o", built / "driver")
+    run("gcc", folder / "driver.c", *linked, cudart, "-lm", "-o", built / "driver")

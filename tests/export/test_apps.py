@@ -1,11 +1,12 @@
 """Whole applications, built with CMake and run outside Python."""
 
 import os
+import shutil
 
 import pytest
 
 from tests.cases import APPS
-from tests.export import harness
+from tests.export import emulated, harness
 
 FULL = os.environ.get("TEST_FULL")
 GROUPS = [list(APPS)[k::4] for k in range(4)] if FULL else [["gray_scott"]]
@@ -19,3 +20,11 @@ def rows(names):
 @pytest.mark.parametrize("target", ["cpu", "opencl"])
 def test_they_match_numpy(names, target, tmp_path):
     harness.agree(tmp_path, target, rows(names))
+
+
+@pytest.mark.skipif(not FULL, reason="slow: set TEST_FULL")
+@pytest.mark.parametrize("names", GROUPS, ids="+".join)
+def test_nvcc_builds_them_and_they_match_numpy_on_the_emulator(names, tmp_path):
+    harness.agree(tmp_path, "cuda", rows(names), "-DDF_HAS_CUBLAS", builder=emulated.build)
+    shutil.rmtree(tmp_path / "build")
+    harness.build(tmp_path)

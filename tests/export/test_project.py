@@ -143,7 +143,7 @@ def test_callbacks_become_function_pointers(target, tmp_path):
 
 
 def changes_a_list(items):
-    items[0] = items[1]
+    items[0] = items[1] * 2
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def changes_a_list(items):
         (lambda a: np.linalg.qr(a), sample((9, 9)), "`qr` needs Python"),
         (lambda a: np.linalg.svd(a, hermitian=True), sample((9, 9)), "`svd` needs Python"),
         (lambda a: (a, np.sin), sample(3), "holds a ufunc"),
-        (changes_a_list, [1.0, 2.0], "cannot change or return a list"),
+        (changes_a_list, [sample(3), sample(3)], "cannot change or return a list"),
     ],
 )
 def test_what_c_cannot_do_is_refused_before_anything_is_written(
@@ -249,6 +249,16 @@ def test_it_does_not_depend_on_this_machines_cores(tmp_path, monkeypatch):
         graph.export(tmp_path / f"{cores}" / "plain")
         graph.optimize().export(tmp_path / f"{cores}" / "optimised")
     assert len(codes) == 2 and contents(tmp_path / "2") == contents(tmp_path / "7")
+
+
+def test_a_loaded_graph_gives_the_same_files(tmp_path):
+    def ordered(a):
+        return np.sort(np.fft.fft(a)), push(a, 1.0, label="")[0]
+
+    (graph := graph_of(ordered, sample(40))).save(tmp_path / "graph.json")
+    graph.export(tmp_path / "first")
+    df.load(tmp_path / "graph.json", callbacks={"forcing": forcing}).export(tmp_path / "second")
+    assert contents(tmp_path / "first") == contents(tmp_path / "second")
 
 
 def test_settings_reach_the_build(tmp_path):

@@ -11,19 +11,23 @@ typedef struct {
     int operand[3], leading[3]; /* which of the three matrices, and the distance between columns */
     char turned[3];             /* 'N' or 'T' */
 } df_gemm;
-typedef void df_product(df_call *call, char **matrices, const df_i64 *extents, const df_i64 *strides);
+typedef void df_product(df_call *call, char **matrices, const df_i64 *extents,
+                        const df_i64 *strides);
 
 static inline int df_itemsize(char type) { return type == 'f' ? 4 : type == 'D' ? 16 : 8; }
 
 /* The distance between columns, if each is contiguous and they follow one another; else 0. */
-static inline int df_leading(df_i64 rows, df_i64 columns, df_i64 down, df_i64 across, int itemsize) {
+static inline int df_leading(df_i64 rows, df_i64 columns, df_i64 down, df_i64 across,
+                             int itemsize) {
     const df_i64 distance = columns > 1 ? across / itemsize : rows;
-    return (rows == 1 || down == itemsize) && rows <= distance && distance <= INT_MAX ? distance : 0;
+    return (rows == 1 || down == itemsize) && rows <= distance && distance <= INT_MAX ? distance
+                                                                                      : 0;
 }
 
 /* Whether BLAS takes it. The extents and the strides are as for DF_MATMUL. */
 DF_RUNTIME int df_as_gemm(df_gemm *gemm, char type, const df_i64 *extents, const df_i64 *strides) {
-    const df_i64 shapes[3][2] = {{extents[1], extents[2]}, {extents[2], extents[3]}, {extents[1], extents[3]}};
+    const df_i64 shapes[3][2] = {
+        {extents[1], extents[2]}, {extents[2], extents[3]}, {extents[1], extents[3]}};
     const int size = df_itemsize(type);
     for (int k = 1; k <= 3; k++)
         if (extents[k] <= 0 || extents[k] > INT_MAX) return 0;
@@ -58,8 +62,8 @@ typedef void df_blas_gemm(
 df_blas_gemm sgemm_, dgemm_, cgemm_, zgemm_;
 #endif
 
-DF_RUNTIME void df_multiply(
-    df_call *call, df_product *plain, char type, char **m, const df_i64 *extents, const df_i64 *strides) {
+DF_RUNTIME void df_multiply(df_call *call, df_product *plain, char type, char **m,
+                            const df_i64 *extents, const df_i64 *strides) {
 #ifdef DF_HAS_BLAS
     df_gemm g;
     if (df_as_gemm(&g, type, extents, strides))

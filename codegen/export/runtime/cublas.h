@@ -1,4 +1,5 @@
-/* Matrix products on CUDA: cuBLAS's where there is one and it takes the strides, else the host's. */
+/* Matrix products on CUDA: cuBLAS's where there is one and it takes the strides, else the host's.
+ */
 #include "cuda.h"
 
 #include "blas.h"
@@ -25,7 +26,8 @@ static int df_device_gemm(df_call *call, const df_gemm *g, char type, void **m) 
     else status = type == 'f' ? DF_GEMM(cublasSgemm) : type == 'd' ? DF_GEMM(cublasDgemm)
                 : type == 'F' ? DF_GEMM(cublasCgemm) : DF_GEMM(cublasZgemm);
     pthread_mutex_unlock(&df_lock);
-    return status && df_raise(call, DF_DEVICE_ERROR, "cuBLAS failed with the status %d", (int)status);
+    return status &&
+           df_raise(call, DF_DEVICE_ERROR, "cuBLAS failed with the status %d", (int)status);
 }
 #endif
 
@@ -37,7 +39,8 @@ DF_RUNTIME int df_multiply_twins(
     if (df_as_gemm(&gemm, type, extents, strides)) { /* so no stride that matters is negative */
         void *there[3];
         for (int k = 0; k < 3; k++) {
-            const df_i64 rows = extents[k == 1 ? 2 : 1], columns = extents[k ? 3 : 2], *step = strides + 3 + 2 * k;
+            const df_i64 rows = extents[k == 1 ? 2 : 1], columns = extents[k ? 3 : 2],
+                         *step = strides + 3 + 2 * k;
             const df_i64 bytes = (rows - 1) * step[0] + (columns - 1) * step[1] + df_itemsize(type);
             if (df_will_touch(call, owners[k], m[k], bytes, k == 2)) return 1;
             there[k] = (char *)df_twin_of(owners[k])->memory + df_offset(owners[k], m[k]);

@@ -34,7 +34,8 @@ static void *df_device_allocate(df_call *call, df_i64 bytes) {
 
 static void df_device_free(void *memory) { cudaFree(memory); }
 
-static int df_device_upload(df_call *call, void *memory, df_i64 offset, const void *from, df_i64 bytes) {
+static int df_device_upload(df_call *call, void *memory, df_i64 offset, const void *from,
+                            df_i64 bytes) {
     return DF_TRY(cudaMemcpy, (char *)memory + offset, from, bytes, cudaMemcpyHostToDevice);
 }
 
@@ -42,19 +43,22 @@ static int df_device_download(df_call *call, void *memory, df_i64 offset, void *
     return DF_TRY(cudaMemcpy, to, (char *)memory + offset, bytes, cudaMemcpyDeviceToHost);
 }
 
-static int df_device_copy(df_call *call, df_device_rows to, df_device_rows from, df_i64 width, df_i64 rows) {
+static int df_device_copy(df_call *call, df_device_rows to, df_device_rows from, df_i64 width,
+                          df_i64 rows) {
     char *output = (char *)to.memory + to.offset;
     const char *source = (char *)from.memory + from.offset;
     if (rows > 1 && to.pitch <= INT32_MAX && from.pitch <= INT32_MAX)
-        return DF_TRY(cudaMemcpy2D, output, to.pitch, source, from.pitch, width, rows, cudaMemcpyDeviceToDevice);
+        return DF_TRY(cudaMemcpy2D, output, to.pitch, source, from.pitch, width, rows,
+                      cudaMemcpyDeviceToDevice);
     for (df_i64 row = 0; row < rows; row++)
-        if (DF_TRY(cudaMemcpy, output + row * to.pitch, source + row * from.pitch, width, cudaMemcpyDeviceToDevice))
+        if (DF_TRY(cudaMemcpy, output + row * to.pitch, source + row * from.pitch, width,
+                   cudaMemcpyDeviceToDevice))
             return 1;
     return 0;
 }
 
-static int df_device_launch(
-    df_call *call, const df_kernel *kernel, df_i64 blocks, int threads, const df_argument *given, int count) {
+static int df_device_launch(df_call *call, const df_kernel *kernel, df_i64 blocks, int threads,
+                            const df_argument *given, int count) {
     void *values[count];
     for (int k = 0; k < count; k++) values[k] = (void *)given[k].value;
     const dim3 grid = {blocks, 1, 1}, block = {threads, 1, 1};

@@ -45,11 +45,13 @@ static pthread_mutex_t df_lock = PTHREAD_MUTEX_INITIALIZER;
 static int df_device_open(df_call *call, const df_plan *plan); /* under the lock, at each call */
 static void *df_device_allocate(df_call *call, df_i64 bytes);
 static void df_device_free(void *memory);
-static int df_device_upload(df_call *call, void *memory, df_i64 offset, const void *from, df_i64 bytes);
+static int df_device_upload(df_call *call, void *memory, df_i64 offset, const void *from,
+                            df_i64 bytes);
 static int df_device_download(df_call *call, void *memory, df_i64 offset, void *to, df_i64 bytes);
-static int df_device_copy(df_call *call, df_device_rows to, df_device_rows from, df_i64 width, df_i64 rows);
-static int df_device_launch(
-    df_call *call, const df_kernel *kernel, df_i64 blocks, int threads, const df_argument *given, int count);
+static int df_device_copy(df_call *call, df_device_rows to, df_device_rows from, df_i64 width,
+                          df_i64 rows);
+static int df_device_launch(df_call *call, const df_kernel *kernel, df_i64 blocks, int threads,
+                            const df_argument *given, int count);
 
 static inline df_device_state *df_state(df_call *call) { return &((df_run *)call)->device; }
 static inline df_twin *df_twin_of(const void *owner) { return df_block_of(owner)->twin; }
@@ -119,18 +121,21 @@ DF_RUNTIME int df_fetch(df_call *call, const void *owner) {
 DF_RUNTIME int df_send(df_call *call, const void *owner) {
     const df_twin *twin = df_twin_of(owner);
     const df_i64 bytes = twin->end - twin->first;
-    return bytes && df_device_upload(call, twin->memory, twin->first, twin->host + twin->first, bytes);
+    return bytes &&
+           df_device_upload(call, twin->memory, twin->first, twin->host + twin->first, bytes);
 }
 
 /* The same two for one element. */
 DF_RUNTIME int df_read(df_call *call, const void *owner, void *element, int size) {
     const df_twin *twin = df_twin_of(owner);
     if (df_settle(call)) return 1;
-    return !twin->is_fetched && df_device_download(call, twin->memory, df_offset(owner, element), element, size);
+    return !twin->is_fetched &&
+           df_device_download(call, twin->memory, df_offset(owner, element), element, size);
 }
 
 DF_RUNTIME int df_write(df_call *call, const void *owner, const void *element, int size) {
-    return df_device_upload(call, df_twin_of(owner)->memory, df_offset(owner, element), element, size);
+    return df_device_upload(call, df_twin_of(owner)->memory, df_offset(owner, element), element,
+                            size);
 }
 
 /* An owner for an argument. On the device, its first element is aligned for vectors. */
@@ -150,7 +155,8 @@ DF_RUNTIME void *df_adopt(df_call *call, const df_view *a, bool is_read) {
 
 /* Before anything but a kernel touches these bytes. If they lie outside, a kernel has made the
    check that forbids it. Nor may an argument change after a failure. */
-DF_RUNTIME int df_will_touch(df_call *call, const void *owner, const void *low, df_i64 bytes, int writes) {
+DF_RUNTIME int df_will_touch(df_call *call, const void *owner, const void *low, df_i64 bytes,
+                             int writes) {
     df_twin *twin = df_twin_of(owner);
     const df_i64 offset = df_offset(owner, low);
     const int is_outside = offset < twin->first || offset + bytes > twin->end;
@@ -166,7 +172,8 @@ DF_RUNTIME int df_copy(df_call *call, df_rows to, df_rows from, df_i64 width, df
     for (int k = 0; k < 2; k++) {
         const df_rows end = ends[k];
         if (df_will_touch(call, end.owner, end.first, (rows - 1) * end.pitch + width, !k)) return 1;
-        there[k] = (df_device_rows){df_twin_of(end.owner)->memory, df_offset(end.owner, end.first), end.pitch};
+        there[k] = (df_device_rows){df_twin_of(end.owner)->memory, df_offset(end.owner, end.first),
+                                    end.pitch};
     }
     return df_device_copy(call, there[0], there[1], width, rows);
 }
@@ -180,14 +187,18 @@ static int df_prepare_report(df_call *call, const df_kernel *kernel) {
         if (!(state->report = df_device_allocate(call, bytes))) return 1;
         if (df_device_upload(call, state->report, 0, memset(zeros, 0, bytes), bytes)) return 1;
     }
-    const df_device_rows first = {state->report, 0, word}, last = {state->report, bytes - word, word};
-    if (kernel->can_fail && state->may_have_failed && df_device_copy(call, last, first, word, 1)) return 1;
+    const df_device_rows first = {state->report, 0, word},
+                         last = {state->report, bytes - word, word};
+    if (kernel->can_fail && state->may_have_failed && df_device_copy(call, last, first, word, 1))
+        return 1;
     state->may_have_failed |= kernel->can_fail;
     return 0;
 }
 
-/* `given` ends with room for the report and the first iteration. `width` is the widest block map's. */
-DF_RUNTIME int df_launch(df_call *call, int number, df_i64 iterations, df_i64 width, df_argument *given) {
+/* `given` ends with room for the report and the first iteration. `width` is the widest block map's.
+ */
+DF_RUNTIME int df_launch(df_call *call, int number, df_i64 iterations, df_i64 width,
+                         df_argument *given) {
     const df_plan *plan = df_state(call)->plan;
     const df_kernel *kernel = plan->kernels + number;
     if (iterations <= 0) return 0;
@@ -199,14 +210,16 @@ DF_RUNTIME int df_launch(df_call *call, int number, df_i64 iterations, df_i64 wi
         given[count++] = (df_argument){&df_state(call)->report, sizeof(void *), 0};
     }
     if (!kernel->has_blocks && iterations == 1) threads = 1;
-    while (kernel->has_blocks && !kernel->threads && threads > plan->warp && threads / 2 * plan->per_thread >= width)
+    while (kernel->has_blocks && !kernel->threads && threads > plan->warp &&
+           threads / 2 * plan->per_thread >= width)
         threads /= 2;
     /* Many drivers count a grid's threads in 32 bits. */
     const df_i64 each = kernel->has_blocks ? 1 : threads, part = INT32_MAX / threads * each;
     for (df_i64 first = 0; first < iterations; first += part) {
         const df_i64 left = iterations - first < part ? iterations - first : part;
         given[count] = (df_argument){&first, sizeof first, 0};
-        if (df_device_launch(call, kernel, (left + each - 1) / each, threads, given, count + 1)) return 1;
+        if (df_device_launch(call, kernel, (left + each - 1) / each, threads, given, count + 1))
+            return 1;
     }
     return 0;
 }
@@ -214,7 +227,8 @@ DF_RUNTIME int df_launch(df_call *call, int number, df_i64 iterations, df_i64 wi
 #define DF_VALUE(name) {&name, sizeof name, 0}
 #define DF_INPUT(owner) {&df_twin_of(owner)->memory, sizeof(void *), 0}
 #define DF_OUTPUT(owner) {&df_twin_of(owner)->memory, sizeof(void *), df_twin_of(owner)}
-#define DF_OFFSET(owner, name) {&(df_i64){df_offset(owner, name) / (df_i64)sizeof *name}, sizeof(df_i64), 0}
+#define DF_OFFSET(owner, name) \
+    {&(df_i64){df_offset(owner, name) / (df_i64)sizeof *name}, sizeof(df_i64), 0}
 #define DF_END {0, 0, 0}, {0, 0, 0}
 
 static void df_open(df_call *call, const df_plan *plan) {

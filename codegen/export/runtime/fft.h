@@ -6,7 +6,8 @@ enum { DF_BACKWARD, DF_ORTHO, DF_FORWARD };
 
 /* Without the tests for infinity that C's own product makes. */
 static inline df_number df_times(df_number a, df_number b) {
-    return df_make(creal(a) * creal(b) - cimag(a) * cimag(b), creal(a) * cimag(b) + cimag(a) * creal(b));
+    return df_make(creal(a) * creal(b) - cimag(a) * cimag(b),
+                   creal(a) * cimag(b) + cimag(a) * creal(b));
 }
 
 /* exp(-2 pi i k / n) */
@@ -38,7 +39,9 @@ DF_RUNTIME int df_transform(
     if (!df_size(out)) return 0;
     axis += axis < 0 ? a->rank : 0;
     const int is_inverse = kind == DF_IFFT || kind == DF_IRFFT, is_direct = !(n & (n - 1));
-    const double scale = norm == DF_ORTHO ? 1 / sqrt(n) : (norm == DF_FORWARD) != is_inverse ? 1.0 / n : 1;
+    const double scale = norm == DF_ORTHO                     ? 1 / sqrt(n)
+                         : (norm == DF_FORWARD) != is_inverse ? 1.0 / n
+                                                              : 1;
     df_i64 size = 1;
     while (size < (is_direct ? n : 2 * n - 1)) size *= 2;
     DF_SCRATCH(df_number, x, is_direct ? 2 * size : 3 * size);

@@ -34,7 +34,8 @@ static inline df_i64 df_items(const df_view *a, int core) {
 }
 
 /* An item of a stack, as `a` is broadcast to the stack of `whole`. */
-static inline char *df_item(const df_view *a, int core, const df_view *whole, int its_core, df_i64 item) {
+static inline char *df_item(const df_view *a, int core, const df_view *whole, int its_core,
+                            df_i64 item) {
     char *place = a->data;
     for (int k = a->rank - core - 1, other = whole->rank - its_core - 1; k >= 0; k--, other--) {
         if (a->shape[k] > 1) place += item % whole->shape[other] * df_step(a, k);
@@ -44,7 +45,8 @@ static inline char *df_item(const df_view *a, int core, const df_view *whole, in
 }
 
 /* Between a matrix and an item with `core` axes: a vector is one column. */
-DF_RUNTIME void df_exchange(const df_matrix *m, const df_view *a, int core, char *item, int is_out) {
+DF_RUNTIME void df_exchange(const df_matrix *m, const df_view *a, int core, char *item,
+                            int is_out) {
     const df_i64 down = df_step(a, -core), across = core == 2 ? df_step(a, -1) : 0;
     for (df_i64 j = 0; j < m->columns; j++)
         for (df_i64 i = 0; i < m->rows; i++) {
@@ -74,14 +76,17 @@ df_potrf dpotrf_, zpotrf_;
 
 DF_RUNTIME int df_factor(const df_matrix *a, int *pivots) {
     int info = 0;
-    if (a->rows) (a->is_complex ? zgetrf_ : dgetrf_)(&a->rows, &a->rows, a->data, &a->rows, pivots, &info);
+    if (a->rows)
+        (a->is_complex ? zgetrf_ : dgetrf_)(&a->rows, &a->rows, a->data, &a->rows, pivots, &info);
     return info;
 }
 
 DF_RUNTIME void df_substitute(const df_matrix *lu, const int *pivots, const df_matrix *b) {
     int info = 0;
     const int *n = &lu->rows;
-    if (*n) (lu->is_complex ? zgetrs_ : dgetrs_)("N", n, &b->columns, lu->data, n, pivots, b->data, n, &info, 1);
+    if (*n)
+        (lu->is_complex ? zgetrs_ : dgetrs_)("N", n, &b->columns, lu->data, n, pivots, b->data, n,
+                                             &info, 1);
 }
 
 DF_RUNTIME int df_lower_root(const df_matrix *a) {
@@ -91,13 +96,15 @@ DF_RUNTIME int df_lower_root(const df_matrix *a) {
 }
 #else
 /* Column j of `b` loses `factor` times column k of `a`, in some rows. */
-static inline void df_subtract(
-    const df_matrix *b, df_i64 j, df_number factor, const df_matrix *a, df_i64 k, int first, int end) {
+static inline void df_subtract(const df_matrix *b, df_i64 j, df_number factor, const df_matrix *a,
+                               df_i64 k, int first, int end) {
     const df_i64 to = j * b->rows, from = k * a->rows;
     if (a->is_complex)
-        for (int i = first; i < end; i++) ((df_number *)b->data)[to + i] -= factor * ((df_number *)a->data)[from + i];
+        for (int i = first; i < end; i++)
+            ((df_number *)b->data)[to + i] -= factor * ((df_number *)a->data)[from + i];
     else
-        for (int i = first; i < end; i++) ((double *)b->data)[to + i] -= creal(factor) * ((double *)a->data)[from + i];
+        for (int i = first; i < end; i++)
+            ((double *)b->data)[to + i] -= creal(factor) * ((double *)a->data)[from + i];
 }
 
 static inline void df_divide(const df_matrix *a, int i, int j, df_number by) {
@@ -161,17 +168,21 @@ DF_RUNTIME int df_solve(df_call *call, const df_view *x, const df_view *a, const
         df_exchange(&lu, a, 2, df_item(a, 2, x, core, item), 0);
         if (b) df_exchange(&sides, b, core, df_item(b, core, x, core, item), 0);
         else for (df_i64 k = 0; k < n * n; k++) df_put(&sides, k % n, k / n, k % n == k / n);
-        if (df_factor(&lu, pivots)) return df_raise(call, DF_LINALG_ERROR, "LinAlgError: Singular matrix");
+        if (df_factor(&lu, pivots))
+            return df_raise(call, DF_LINALG_ERROR, "LinAlgError: Singular matrix");
         df_substitute(&lu, pivots, &sides);
         df_scatter(x, core, item, &sides);
     }
     return 0;
 }
 
-static inline int df_inv(df_call *call, const df_view *x, const df_view *a) { return df_solve(call, x, a, 0); }
+static inline int df_inv(df_call *call, const df_view *x, const df_view *a) {
+    return df_solve(call, x, a, 0);
+}
 
 /* Without `logs`, `signs` gets the determinants themselves. */
-DF_RUNTIME int df_slogdet(df_call *call, const df_view *signs, const df_view *logs, const df_view *a) {
+DF_RUNTIME int df_slogdet(df_call *call, const df_view *signs, const df_view *logs,
+                          const df_view *a) {
     const df_i64 n = a->shape[a->rank - 1];
     DF_MATRIX(lu, n, n, a->kind == 'c');
     DF_SCRATCH(int, pivots, n);
@@ -192,7 +203,9 @@ DF_RUNTIME int df_slogdet(df_call *call, const df_view *signs, const df_view *lo
     return 0;
 }
 
-static inline int df_det(df_call *call, const df_view *out, const df_view *a) { return df_slogdet(call, out, 0, a); }
+static inline int df_det(df_call *call, const df_view *out, const df_view *a) {
+    return df_slogdet(call, out, 0, a);
+}
 
 /* The conjugate transpose of a square matrix, in place. */
 DF_RUNTIME void df_adjoin(const df_matrix *a) {

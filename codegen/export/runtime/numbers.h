@@ -60,5 +60,6 @@ static inline void df_free_scratch(void *variable) {
     free(memory);
 }
 #define DF_SCRATCH(type, name, count) \
-    DF_AT_EXIT(df_free_scratch) type *name = (double)(count) < 0x1p44 ? calloc((count) + 1, sizeof(type)) : 0
+    DF_AT_EXIT(df_free_scratch)       \
+    type *name = (double)(count) < 0x1p44 ? calloc((count) + 1, sizeof(type)) : 0
 #endif

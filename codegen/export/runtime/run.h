@@ -65,7 +65,12 @@ DF_RUNTIME df_status df_outcome(df_run *run, const df_check *checks, df_error *e
 }
 
 /* `kind` is NumPy's letter. Strides count elements. */
-typedef struct { char *data; char kind; int itemsize, rank; const int64_t *shape, *strides; } df_view;
+typedef struct {
+    char *data;
+    char kind;
+    int itemsize, rank;
+    const int64_t *shape, *strides;
+} df_view;
 
 static inline df_i64 df_size(const df_view *a) {
     unsigned long long size = 1;
@@ -87,7 +92,8 @@ DF_RUNTIME int df_is_array(const df_view *a) {
         reach += fabs((double)df_stride(a, k)) * a->shape[k] * a->itemsize;
     }
     const int alignment = a->kind == 'c' ? a->itemsize / 2 : a->itemsize;
-    return bytes < 0x1p63 && reach < 0x1p63 && (!df_size(a) || (a->data && (uintptr_t)a->data % alignment == 0));
+    return bytes < 0x1p63 && reach < 0x1p63 &&
+           (!df_size(a) || (a->data && (uintptr_t)a->data % alignment == 0));
 }
 
 /* The bytes from an array's lowest to just past its highest. */

@@ -13,7 +13,8 @@ static inline uint64_t df_real_key(double x) {
 
 /* A complex number has three keys, from the least significant. The last is which parts are NaN. */
 static inline uint64_t df_key(const df_view *a, const char *at, int which) {
-    if (a->kind != 'f' && a->kind != 'c') return df_integer(a, at) ^ (uint64_t)(a->kind == 'i') << 63;
+    if (a->kind != 'f' && a->kind != 'c')
+        return df_integer(a, at) ^ (uint64_t)(a->kind == 'i') << 63;
     const double re = creal(df_get(a, at)), im = cimag(df_get(a, at));
     if (which == 2) return 2 * (re != re) + (im != im);
     return df_real_key(a->kind == 'c' && which == 0 ? im : re);
@@ -25,7 +26,8 @@ DF_RUNTIME df_entry *df_order(const df_view *a, const char *line, df_entry *entr
     df_entry *from = entries, *to = entries + n;
     for (df_i64 k = 0; k < n; k++) from[k].place = k;
     for (int which = 0; which < (a->kind == 'c' ? 3 : 1); which++) {
-        for (df_i64 k = 0; k < n; k++) from[k].key = df_key(a, line + from[k].place * df_step(a, -1), which);
+        for (df_i64 k = 0; k < n; k++)
+            from[k].key = df_key(a, line + from[k].place * df_step(a, -1), which);
         for (df_i64 width = 1; width < n; width *= 2) {
             for (df_i64 start = 0; start < n; start += 2 * width) {
                 const df_i64 middle = start + width < n ? start + width : n;
@@ -55,11 +57,13 @@ DF_RUNTIME int df_argsort(df_call *call, const df_view *order, const df_view *a)
         df_entry *sorted = df_order(a, line, entries);
         if (order) {
             char *places = df_at(order, a->rank - 1, -1, row);
-            for (df_i64 k = 0; k < n; k++) *(df_i64 *)(places + k * df_step(order, -1)) = sorted[k].place;
+            for (df_i64 k = 0; k < n; k++)
+                *(df_i64 *)(places + k * df_step(order, -1)) = sorted[k].place;
             continue;
         }
         /* Any element fits in an entry. */
-        for (df_i64 k = 0; k < n; k++) memcpy(sorted + k, line + sorted[k].place * step, a->itemsize);
+        for (df_i64 k = 0; k < n; k++)
+            memcpy(sorted + k, line + sorted[k].place * step, a->itemsize);
         for (df_i64 k = 0; k < n; k++) memcpy(line + k * step, sorted + k, a->itemsize);
     }
     return 0;
