@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,13 @@ from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import dense_strides
 from dataflow.ir.signature import Parameter
 
-_SIZE, _COUNT, _REPAIRS = 8, 3, 200
+_GUESSES = ((8, 3), (12, 2), (24, 4), (8, 1))  # for each size, and for a number without a default
+_REPAIRS = 50
 
 
 def example_source(interface: Interface) -> str:
     name, spell = interface.name, interface.spell
-    symbols = _symbols(interface)
+    symbols = min((_symbols(interface, *guess) for guess in _GUESSES), key=itemgetter(0))[1]
     lines = [
         f"// Calls {name}_run once, on made-up arguments. Copy this file, and put in your own.",
         "#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n",
@@ -113,8 +115,8 @@ def _shown(item: Item, holder: str) -> str:
     return f'printf("  {item.name} = %g\\n", (double){own});'
 
 
-def _symbols(interface: Interface) -> dict[str, Any]:
-    """A value for each. One change at a time mends the guards that the first guess fails."""
+def _symbols(interface: Interface, size: int, count: int) -> tuple[int, dict[str, Any]]:
+    """How many guards still fail, and a value for each symbol. It mends one guard at a time."""
     signature, containers = interface.sdfg.signature, interface.sdfg.containers
     guess: dict[str, Any] = {}
     strides: dict[str, Index] = {}  # those that follow from the sizes
@@ -125,12 +127,12 @@ def _symbols(interface: Interface) -> dict[str, Any]:
             packed = dense_strides(tuple(map(Index.of, p.sizes)))
             known = containers[p.name].strides if p.name in containers else packed
             strides |= {k: x for k, x in zip(p.strides, known, strict=True) if x.symbol != k}
-            guess |= dict.fromkeys(p.sizes, _SIZE)
-            guess |= {k: 2 * _SIZE**axis for axis, k in enumerate(reversed(p.strides))}
+            guess |= dict.fromkeys(p.sizes, size)
+            guess |= {k: 2 * size**axis for axis, k in enumerate(reversed(p.strides))}
         else:
             default = getattr(signature.python.parameters.get(p.name), "default", None)
             is_usable = type(default) is type(p.dtype.type().item()) and math.isfinite(abs(default))  # type: ignore[arg-type]
-            guess[p.name] = np.array(default if is_usable else _COUNT).astype(p.dtype)[()]
+            guess[p.name] = np.array(default if is_usable else count).astype(p.dtype)[()]
 
     def failing(values: dict[str, Any]) -> list[Any]:
         values |= {name: stride.evaluate(values) for name, stride in strides.items()}
@@ -145,9 +147,8 @@ def _symbols(interface: Interface) -> dict[str, Any]:
         seen.append(guess)
         changes = ((k, x) for k, x in _repairs(unmet[0], guess) if x >= 0 or k not in sizes)
         choices = sorted((guess | {name: np.int64(x)} for name, x in changes), key=badness)
-        # If none is new, the example will show the error.
         guess = next((choice for choice in choices if choice not in seen), guess)
-    return guess
+    return len(unmet), guess
 
 
 def _repairs(condition: Any, values: dict[str, Any]) -> Iterator[tuple[str, int]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
+from itertools import product, starmap
 from typing import Any
 
 import numpy as np
@@ -111,6 +112,11 @@ def apply(operator: str, *args: Expr, dtype: np.dtype[Any] | None = None) -> Exp
         case _, (Index() as left, Index() as right) if operator in operators.COMPARISONS:
             if (gap := (left - right).constant) is not None:
                 return TRUE if operators.COMPARISONS[operator](gap, 0) else FALSE
+        case "less" | "less_equal" | "greater" | "greater_equal", (left, _) if left.dtype.kind in "iu":
+            limits = np.iinfo(left.dtype)  # a constant may lie at one, as in `unsigned < 0`
+            ranges = ((limits.min, limits.max) if x is None else (int(x),) for x in values)
+            if len(found := {*starmap(operators.COMPARISONS[operator], product(*ranges))}) == 1:
+                return TRUE if found.pop() else FALSE
     return Op(operator, args, dtype)
 
 

@@ -64,4 +64,6 @@ static int df_device_launch(df_call *call, const df_kernel *kernel, df_i64 block
     const dim3 grid = {blocks, 1, 1}, block = {threads, 1, 1};
     return DF_TRY(cudaLaunchKernel, kernel->function, grid, block, values, 0, 0);
 }
+
+static int df_device_wait(df_call *call) { return DF_TRY(cudaStreamSynchronize, 0); }
 #endif

@@ -52,9 +52,13 @@ static int df_device_copy(df_call *call, df_device_rows to, df_device_rows from,
                           df_i64 rows);
 static int df_device_launch(df_call *call, const df_kernel *kernel, df_i64 blocks, int threads,
                             const df_argument *given, int count);
+static int df_device_wait(df_call *call);
 
 static inline df_device_state *df_state(df_call *call) { return &((df_run *)call)->device; }
-static inline df_twin *df_twin_of(const void *owner) { return df_block_of(owner)->twin; }
+static inline df_twin *df_twin_of(const void *owner) {
+    static df_twin empty; /* for a handle that refers to nothing yet */
+    return owner ? df_block_of(owner)->twin : &empty;
+}
 static inline df_i64 df_offset(const void *owner, const void *at) {
     return (const char *)at - df_twin_of(owner)->host;
 }
@@ -238,6 +242,8 @@ static void df_open(df_call *call, const df_plan *plan) {
     pthread_mutex_unlock(&df_lock);
 }
 
+/* No work outlasts the call: it may yet fail, and the process may be about to end. */
 static void df_close(df_call *call) {
+    df_device_wait(call);
     if (df_state(call)->report) df_device_free(df_state(call)->report);
 }

@@ -181,5 +181,9 @@ static int df_device_launch(df_call *call, const df_kernel *kernel, df_i64 block
                0);
     const int is_far_ahead = ++df_opencl.launches % DF_AHEAD == 0;
     pthread_mutex_unlock(&df_lock);
-    return call->failure || (is_far_ahead && DF_TRY(clFinish, df_opencl.queue));
+    return call->failure || (is_far_ahead && df_device_wait(call));
+}
+
+static int df_device_wait(df_call *call) {
+    return df_opencl.queue && DF_TRY(clFinish, df_opencl.queue);
 }
