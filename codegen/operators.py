@@ -23,12 +23,12 @@ _INTEGER = {
     **dict.fromkeys(("minimum", "fmin"), "a < b ? a : b"),
     **dict.fromkeys(("maximum", "fmax"), "a > b ? a : b"),
     **dict.fromkeys(("floor", "ceil", "trunc", "rint", "real"), "a"),
-    **dict.fromkeys(("isnan", "isinf", "imag"), "0"),
-    "isfinite": "1",
+    **dict.fromkeys(("isnan", "isinf", "imag"), "(void)a, 0"),
+    "isfinite": "(void)a, 1",
     "logical_not": "!a",
     "negative": "(T)(0 - (U)a)",
     "left_shift": "(U)b < BITS ? (T)((U)a << b) : 0",
-    "power": """U base = (U)a, result = b < 0 ? 0 : 1;
+    "power": """U base = (U)a, result = @maximum(b, 0) == b;
         for (; b > 0; b >>= 1, base *= base) result *= b & 1 ? base : 1;
         return (T)result;""",
 }
@@ -47,8 +47,8 @@ _SIGNED = {
     "fmod": "b == 0 || b == -1 ? 0 : a % b",
     "floor_divide": """if (b == 0 || b == -1) return b ? @negative(a) : 0;
         return a / b - ((a % b != 0) & ((a ^ b) < 0));""",
-    "remainder": """T rest = (a >= 0) & (a < b) ? a : @fmod(a, b);
-        return (rest != 0) & ((rest ^ b) < 0) ? rest + b : rest;""",
+    "remainder": """T rest = ((a >= 0) & (a < b)) ? a : @fmod(a, b);
+        return ((rest != 0) & ((rest ^ b) < 0)) ? rest + b : rest;""",
     "right_shift": "a >> ((U)b < BITS ? b : BITS - 1)",
     "add_fits": "T sum = @add(a, b); return ((a ^ sum) & (b ^ sum)) >= 0;",
     "subtract_fits": "((a ^ b) & (a ^ @subtract(a, b))) >= 0",
@@ -57,16 +57,16 @@ _SIGNED = {
 _BOOLEAN = {**_UNSIGNED, "add": "a | b", "multiply": "a & b", "invert": "!a"}
 _FLOAT = {
     **_ANY,
-    **{"negative": "-a", "real": "a", "imag": "0", "logical_not": "a == 0"},
+    **{"negative": "-a", "real": "a", "imag": "(void)a, 0", "logical_not": "a == 0"},
     "isnan": "a != a",
     "isinf": "$fabs(a) == INF",
     "isfinite": "$fabs(a) < INF",
     "signbit": "$copysign((T)1, a) < 0",
     "sign": "a > 0 ? (T)1 : a < 0 ? (T)-1 : a == 0 ? (T)0 : a",
-    "minimum": "(a < b) | (a != a) ? a : b",
-    "maximum": "(a > b) | (a != a) ? a : b",
-    "fmin": "(a < b) | (b != b) ? a : b",
-    "fmax": "(a > b) | (b != b) ? a : b",
+    "minimum": "((a < b) | (a != a)) ? a : b",
+    "maximum": "((a > b) | (a != a)) ? a : b",
+    "fmin": "((a < b) | (b != b)) ? a : b",
+    "fmax": "((a > b) | (b != b)) ? a : b",
     "complex": "R z = {a, b}; return z;",
     # Vector math libraries take a scalar path for each lane that underflows. Given a select
     # for the mask, a C compiler passes that lane on after all.

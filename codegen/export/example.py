@@ -2,30 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
-from operator import itemgetter
 from typing import Any
 
-import numpy as np
-
-from dataflow import arguments
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.items import Item, element_type, parameter_type
+from dataflow.codegen.export.samples import sample_symbols
 from dataflow.codegen.export.text import braces, prototype
 from dataflow.codegen.expressions import stored
-from dataflow.ir.expr import Op, evaluate
-from dataflow.ir.index import INT64, Index
-from dataflow.ir.memory import dense_strides
 from dataflow.ir.signature import Parameter
-
-_GUESSES = ((8, 3), (12, 2), (24, 4), (8, 1))  # for each size, and for a number without a default
-_REPAIRS = 50
 
 
 def example_source(interface: Interface) -> str:
     name, spell = interface.name, interface.spell
-    symbols = min((_symbols(interface, *guess) for guess in _GUESSES), key=itemgetter(0))[1]
+    symbols = sample_symbols(interface)
     lines = [
         f"// Calls {name}_run once, on made-up arguments. Copy this file, and put in your own.",
         "#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n",
@@ -113,56 +103,3 @@ def _shown(item: Item, holder: str) -> str:
     if item.value.dtype.kind == "c":
         return f'printf("  {item.name} = %g%+gj\\n", {own}.re, {own}.im);'
     return f'printf("  {item.name} = %g\\n", (double){own});'
-
-
-def _symbols(interface: Interface, size: int, count: int) -> tuple[int, dict[str, Any]]:
-    """How many guards still fail, and a value for each symbol. It mends one guard at a time."""
-    signature, containers = interface.sdfg.signature, interface.sdfg.containers
-    guess: dict[str, Any] = {}
-    strides: dict[str, Index] = {}  # those that follow from the sizes
-    for p in signature.parameters:
-        if p in interface.globals:
-            guess |= arguments.symbols_of(p, interface.globals[p])
-        elif p.is_array:
-            packed = dense_strides(tuple(map(Index.of, p.sizes)))
-            known = containers[p.name].strides if p.name in containers else packed
-            strides |= {k: x for k, x in zip(p.strides, known, strict=True) if x.symbol != k}
-            guess |= dict.fromkeys(p.sizes, size)
-            guess |= {k: 2 * size**axis for axis, k in enumerate(reversed(p.strides))}
-        else:
-            default = getattr(signature.python.parameters.get(p.name), "default", None)
-            is_usable = type(default) is type(p.dtype.type().item()) and math.isfinite(abs(default))  # type: ignore[arg-type]
-            guess[p.name] = np.array(default if is_usable else count).astype(p.dtype)[()]
-
-    def failing(values: dict[str, Any]) -> list[Any]:
-        values |= {name: stride.evaluate(values) for name, stride in strides.items()}
-        return [g.condition for g in signature.guards if not evaluate(g.condition, values)]
-
-    def badness(values: dict[str, Any]) -> tuple[int, ...]:
-        left = failing(values)
-        return unmet[0] in left, len(left), sum(values[name] < 2 for name in sizes)
-
-    sizes, seen = {name for p in signature.parameters for name in p.sizes}, list[Any]()
-    while (unmet := failing(guess)) and len(seen) < _REPAIRS:
-        seen.append(guess)
-        changes = ((k, x) for k, x in _repairs(unmet[0], guess) if x >= 0 or k not in sizes)
-        choices = sorted((guess | {name: np.int64(x)} for name, x in changes), key=badness)
-        guess = next((choice for choice in choices if choice not in seen), guess)
-    return len(unmet), guess
-
-
-def _repairs(condition: Any, values: dict[str, Any]) -> Iterator[tuple[str, int]]:
-    """For each comparison and each symbol in it, the values near which its sides are equal."""
-    for term in condition.walk():
-        if (
-            isinstance(term, Op)
-            and len(term.args) == 2
-            and all(x.dtype == INT64 for x in term.args)
-        ):
-            left, right = term.args
-            if isinstance(left, Index) and isinstance(right, Index):
-                for name in sorted((gap := left - right).names):
-                    now = int(values[name])
-                    here, there = (gap.evaluate(values | {name: x}) for x in (now, now + 1))
-                    root = now - here // (there - here) if there != here else now
-                    yield from ((name, x) for x in (root, root + 1, root - 1, now + 1, 2 * now))

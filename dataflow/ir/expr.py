@@ -15,6 +15,7 @@ from dataflow.ir.index import INT64, Index
 from dataflow.ir.term import Expr, cached
 
 BOOL, FLOAT64 = np.dtype(np.bool_), np.dtype(np.float64)
+_ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 _LONGEST_INDEX = 600  # characters
 
 
@@ -112,7 +113,7 @@ def apply(operator: str, *args: Expr, dtype: np.dtype[Any] | None = None) -> Exp
         case _, (Index() as left, Index() as right) if operator in operators.COMPARISONS:
             if (gap := (left - right).constant) is not None:
                 return TRUE if operators.COMPARISONS[operator](gap, 0) else FALSE
-        case "less" | "less_equal" | "greater" | "greater_equal", (left, _) if left.dtype.kind in "iu":
+        case _, (left, _) if operator in _ORDERINGS and left.dtype.kind in "iu":
             limits = np.iinfo(left.dtype)  # a constant may lie at one, as in `unsigned < 0`
             ranges = ((limits.min, limits.max) if x is None else (int(x),) for x in values)
             if len(found := {*starmap(operators.COMPARISONS[operator], product(*ranges))}) == 1:

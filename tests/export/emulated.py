@@ -22,6 +22,5 @@ def build(folder, *definitions):
         own.with_suffix(".so").write_bytes(kernels.build(source.read_text()))
         flags = *WARNINGS.split(), "-fopenmp-simd", *headers, *definitions
         run("gcc", *flags, "-c", export / "program.c", "-o", own.with_suffix(".o"))
-        linked += (parts := [own.with_suffix(".o"), own.with_suffix(".so")])
-        run("gcc", export / "main.c", *parts, cudart, "-lm", "-o", built / f"example_{own.name}")
+        linked += [own.with_suffix(".o"), own.with_suffix(".so")]
     run("gcc", folder / "driver.c", *linked, cudart, "-lm", "-o", built / "driver")

@@ -286,8 +286,9 @@ def agree(folder, target, rows, *options, optimize=True, builder=build):
     for (function, *args), call, outcome in zip(rows, calls, found, strict=True):
         try:
             assert_agrees(function, args, call, outcome)
-            example = subprocess.run(folder / "build" / f"example_{call.name}", capture_output=True)
-            assert example.returncode in (0, 1) and b"This program needs" not in example.stderr
+            if target == "cpu":  # main.c is the same for all. Its made-up data may be unfit.
+                done = subprocess.run(folder / f"build/example_{call.name}", capture_output=True)
+                assert done.returncode in (0, 1) and b"This program needs" not in done.stderr
         except AssertionError as error:
             error.add_note(f"in {call.name}, from line {function.__code__.co_firstlineno}")
             raise
