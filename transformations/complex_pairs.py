@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from functools import partial
 
+from dataflow.analysis.aliases import escaping
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import Op, all_of, apply, cast, constant, value_of
@@ -25,24 +27,22 @@ _add, _subtract, _multiply, _select = (
 def split_complex(sdfg: SDFG, node: n.Map) -> SDFG:
     """Write a map's complex sums, products, `exp` and `abs` in real numbers, with no branches.
 
-    Infinities and NaNs give what they gave. A sum into a scalar becomes two real sums.
+    Infinities and NaNs give what they gave. A sum into a scalar becomes two real sums, and a
+    variable of the map's own two real ones.
     """
     if not any(isinstance(term, Op) and _is_complex(term) for term in node.walk()):
         raise Refused("The map computes nothing complex.", node.source, "Try another map.")
     splitter = _Splitter(sdfg)
-    is_flat = not any(child.contains(n.Scope) for child in node.body)
-    before, after, accumulators = [], [], []
-    for name in node.accumulated:
-        assert isinstance(node, n.Reduce)
+    for variable in _variables(sdfg, node):
+        splitter.variables[variable.whole] = splitter.halves(variable)
+    sums = complex_sums(sdfg, node)
+    before, after, accumulators = [], [], [name for name in node.accumulated if name not in sums]
+    for name in sums:
         total = sdfg.containers[name].whole
-        is_sum = _is_complex(total) and not total.shape and is_flat
-        if not (is_sum and updates(sdfg, node, name)[0].name == "add"):
-            accumulators.append(name)
-            continue
-        real = result_dtype("real", total.dtype)
-        cells = splitter.sums[name] = [Container(splitter.names.fresh(name), real) for _ in "ri"]
+        cells = splitter.sums[name] = splitter.halves(sdfg.containers[name])
         for cell in cells:
-            before += [n.Allocate(cell), n.Tasklet(cell.whole, Combiner.of("add", real).neutral)]
+            zero = Combiner.of("add", cell.dtype).neutral
+            before += [n.Allocate(cell), n.Tasklet(cell.whole, zero)]
             accumulators.append(cell.name)
         joined = apply("complex", *(cell.whole for cell in cells))
         after.append(n.Accumulate(total, joined, Combiner.of("add", total.dtype)))
@@ -51,17 +51,43 @@ def split_complex(sdfg: SDFG, node: n.Map) -> SDFG:
     return sdfg.replace(node, *(x.but(source=node.source) for x in (*before, changed, *after)))
 
 
+def complex_sums(sdfg: SDFG, node: n.Map) -> list[str]:
+    """The complex scalars that an innermost reduction adds to."""
+    if not isinstance(node, n.Reduce) or any(child.contains(n.Scope) for child in node.body):
+        return []
+    cells = (sdfg.containers[name] for name in node.accumulators)
+    scalars = (cell.name for cell in cells if cell.dtype.kind == "c" and not cell.shape)
+    return [name for name in scalars if updates(sdfg, node, name)[0].name == "add"]
+
+
 def _is_complex(expr: Expr) -> bool:
     return expr.dtype.kind == "c"
+
+
+def _variables(sdfg: SDFG, node: n.Map) -> Iterator[Container]:
+    """The complex scalars of an iteration that are only assigned and read, and only whole."""
+    steps = list(n.walk(node.body))
+    for cell in (x.container for x in steps if isinstance(x, n.Allocate)):
+        if cell.dtype.kind == "c" and not cell.shape and cell.name not in sdfg.derived(escaping):
+            users = [x for x in steps if cell.name in x.own_names][1:]
+            touched = {m for x in users for m in (*x.inputs, *x.outputs) if cell.name in m.names}
+            is_plain = all(isinstance(x, n.Let | n.Tasklet | n.Branch) for x in users)
+            if is_plain and touched == {cell.whole}:
+                yield cell
 
 
 class _Splitter:
     def __init__(self, sdfg: SDFG) -> None:
         self.names = sdfg.fresh_names()
         self.sums: dict[str, list[Container]] = {}
+        self.variables: dict[Expr, list[Container]] = {}
         self.symbols: dict[Expr, Pair] = {}
         self.meanings: dict[Expr, Expr] = {}
         self.lets: list[n.Let] = []
+
+    def halves(self, cell: Container) -> list[Container]:
+        real = result_dtype("real", cell.dtype)
+        return [Container(self.names.fresh(cell.name), real) for _ in ("real", "imag")]
 
     def region(self, region: n.Region) -> n.Region:
         done: list[n.Node] = []
@@ -69,6 +95,13 @@ class _Splitter:
             new = [node := node.map_values(self.rewritten)]
             if isinstance(node, n.Let) and _is_complex(node.value):
                 self.symbols[node.symbol] = self.pair(node.value)
+            elif isinstance(node, n.Allocate) and (
+                cells := self.variables.get(node.container.whole)
+            ):
+                new = [node.but(container=cell, id=0) for cell in cells]
+            elif isinstance(node, n.Tasklet) and (cells := self.variables.get(node.output)):
+                stores = zip(cells, self.pair(node.value), strict=True)
+                new = [node.but(output=cell.whole, value=part, id=0) for cell, part in stores]
             elif isinstance(node, n.Accumulate) and (cells := self.sums.get(node.output.container)):
                 add, parts = Combiner.of("add", cells[0].dtype), self.pair(node.value)
                 new = [
@@ -94,6 +127,8 @@ class _Splitter:
         )
 
     def rewritten(self, expr: Expr) -> Expr:
+        if cells := self.variables.get(expr):
+            return apply("complex", *(self.named(cell.whole) for cell in cells))
         if not isinstance(expr := expr.rebuild(self.rewritten), Op):
             return expr
         match expr.operator, expr.args:

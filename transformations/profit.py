@@ -16,7 +16,7 @@ from dataflow.transformations.checks import (
     check_extremes,
     range_checks,
 )
-from dataflow.transformations.complex_pairs import split_complex
+from dataflow.transformations.complex_pairs import complex_sums, split_complex
 from dataflow.transformations.cpu.mapping import is_innermost, is_straight
 from dataflow.transformations.double_buffers import double_buffer
 from dataflow.transformations.fusion import fuse_maps
@@ -220,10 +220,13 @@ def finish_rows_in_cache(sdfg: SDFG, node: n.Reduce) -> SDFG:
 
 
 def split_complex_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
-    """A C compiler sees through plain complex arithmetic, but not through sums and `exp`."""
-    kinds = {t.operator for t in node.walk() if isinstance(t, Op) and t.dtype.kind == "c"}
-    is_sum = any(sdfg.containers[name].dtype.kind == "c" for name in node.accumulated)
-    return split_complex(sdfg, node) if is_straight(node) and ("exp" in kinds or is_sum) else sdfg
+    """A C compiler sees through plain complex arithmetic, but not sums, `abs` and `exp`."""
+    loops = [x for x in n.walk(node.body) if isinstance(x, n.Loop) and is_straight(x)]
+    if not (is_straight(node) or loops):
+        return sdfg
+    kinds = {t.operator for t in node.walk() if isinstance(t, Op) and t.args[0].dtype.kind == "c"}
+    pays = kinds & {"exp", "absolute"} or complex_sums(sdfg, node)
+    return split_complex(sdfg, node) if pays else sdfg
 
 
 def split_interior_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:

@@ -129,7 +129,7 @@ class Emitter:
         if self.assume.speculates and self.loop_depth:
             parts = ((part, inequalities(part)) for part in conjuncts(condition))
             condition = all_of(
-                *(p for p, gaps in parts if len(gaps) != 1 or not self._presumes(*gaps))
+                *(p for p, gaps in parts if len(gaps) != 1 or not self.presumes(*gaps))
             )
         if (self.is_trusting and condition != FALSE) or self.facts.holds(condition):
             return
@@ -232,9 +232,9 @@ class Emitter:
 
     def simplified(self, index: Index) -> Index:
         index = self.facts.simplified(index)
-        return decided(index, self._presumes, divisions=False) if self.assume.speculates else index
+        return decided(index, self.presumes, divisions=False) if self.assume.speculates else index
 
-    def _presumes(self, gap: Index) -> bool:
+    def presumes(self, gap: Index) -> bool:
         """Whether `gap >= 0`, by a proof, or by a guard that covers every turn of every loop."""
         if self.facts.nonnegative(gap):
             return True

@@ -164,6 +164,63 @@ def test_complex_pairs_keep_special_values(dtype):
                 np.testing.assert_allclose(part(got), part(want), rtol=64 * np.finfo(dtype).eps)
 
 
+def test_a_complex_variable_becomes_two_real_ones():
+    def escape_times(c, steps):
+        z, times = np.zeros_like(c), np.zeros(c.shape, int)
+        for step in range(steps):
+            near = np.abs(z) < 2
+            times[near] = step
+            z[near] = z[near] ** 2 + c[near]
+        return times
+
+    def exchanged(a, steps):
+        out = np.empty(len(a))
+        for i in range(len(a)):
+            z = a[i]
+            a[i] = 0
+            for _ in range(steps):
+                z = (z.imag + z.real * np.complex128(1j)) * 0.5 + np.abs(z)
+            out[i] = np.abs(z)
+        return out
+
+    for function in (escape_times, exchanged):
+        graph = formed(function, sample(9, np.complex128), 5)
+        assert all(x.container.dtype.kind != "c" for x in nodes(graph, ir.Allocate))
+        agree_with(graph.run, function, sample(9, np.complex128), 5)
+
+
+@pytest.mark.parametrize("shape", [(2**18 + 5,), (900, 300), (3, 300, 300)])
+def test_a_long_search_finds_the_first_extreme_by_blocks(shape):
+    def search(a):
+        return a.argmax(), a.argmin(), a.T.argmax()
+
+    program, a = df.program(search), sample(shape)
+    agree_with(program, search, a)
+    for places, value in (([-1], 9), ([5000, 1024, 1023], 9), ([-1, 70_000], np.nan)):
+        a.flat[places] = value
+        agree_with(program, search, a)
+    agree_with(program, search, a[:2])
+
+
+def test_a_presumption_that_rows_are_not_empty_is_guarded():
+    def drawdown(a):
+        return np.maximum.accumulate(a.cumsum(axis=1), axis=1).sum(axis=1)
+
+    program = df.program(drawdown)
+    for shape in ((5, 7), (5, 0)):
+        agree_with(program, drawdown, sample(shape))
+
+
+def test_complex_reductions_that_are_no_scalar_sums_are_left_alone():
+    def others(z, bins):
+        totals = np.zeros(3, z.dtype)
+        np.add.at(totals, bins, z * z)
+        return (z * z).prod(), (z + z).max(), totals
+
+    args = sample(5, np.complex128), np.array([0, 2, 2, 1, 0])
+    agree_with(formed(others, *args).run, others, *args)
+
+
 def test_complex_pairs_under_a_mask():
     def mixed(z, x):
         return np.abs(np.where(x > 0, -np.exp(z) * z, x - z)), (z * z)[x > 0].sum()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataflow.analysis.facts import inequalities
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.elementwise import into
@@ -33,6 +34,15 @@ def decided(emitter: Emitter, condition: Value) -> Value:
         return condition
     emitter.facts = emitter.facts.assuming(test if verdict else negate(test))
     return verdict
+
+
+@intrinsic
+def is_presumed(emitter: Emitter, condition: Value) -> bool:
+    """Whether a comparison is known to hold, if need be by a guard that is only there for speed."""
+    gaps = inequalities(test := expr_of(condition))
+    return emitter.facts.holds(test) or (
+        emitter.assume.speculates and len(gaps) == 1 and emitter.presumes(*gaps)
+    )
 
 
 @intrinsic

@@ -13,6 +13,8 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.creation import as_dtype
 from dataflow.frontend.numpy.elementwise import as_array, copied, decayed, into, stored
+from dataflow.frontend.numpy.intrinsics import is_presumed
+from dataflow.frontend.numpy.kernels import for_each
 from dataflow.frontend.numpy.shapes import broadcast_to, expand_dims, static_axes
 from dataflow.frontend.numpy.ufuncs import ON_BOOLEANS, truth
 from dataflow.frontend.registry import implements, primitive
@@ -25,6 +27,7 @@ from dataflow.ir.operators import IDENTITIES
 from dataflow.ir.term import Expr
 
 _ON_BOOLEANS = ON_BOOLEANS | dict.fromkeys(("bitwise_xor", "logical_xor"), "bitwise_xor")
+_BLOCK = 1024  # elements that one extreme stands for in a long search
 _WIDEST = {"f": FLOAT64, "c": np.dtype(np.complex128)}
 
 
@@ -136,6 +139,28 @@ def _first_position(
 ) -> Any:
     """The first place that holds the extreme. A NaN is the extreme if there is one."""
     a = np.asarray(a)
+    is_whole = a.ndim and axis is None and out is None and not keepdims
+    if is_whole and is_presumed(a.size >= _BLOCK * _BLOCK // 4):
+        return _first_position_by_blocks(extreme, a)
+    return _searched(extreme, a, axis, out, keepdims)
+
+
+def _first_position_by_blocks(extreme: Any, a: Any) -> Any:
+    """One pass finds the first block that holds the extreme, and only that is searched."""
+    rows = max(_BLOCK // max(a[0].size, 1), 1)
+    peaks = np.empty((len(a) + rows - 1) // rows, a.dtype)
+
+    def find(block: Any) -> None:
+        peaks[block] = extreme(a[block * rows : (block + 1) * rows])
+
+    for_each(peaks.shape, find)
+    start = int(_searched(extreme, peaks)) * rows
+    return start * a[0].size + _searched(extreme, a[start : start + rows])
+
+
+def _searched(
+    extreme: Any, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False
+) -> Any:
     if axis is None or not a.ndim:
         places = np.arange(a.size).reshape(a.shape)
     else:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from dataflow import explicit
-from dataflow.frontend.numpy.intrinsics import deliver, refuse
+from dataflow.frontend.numpy.intrinsics import deliver, is_presumed, refuse
 from dataflow.frontend.numpy.reductions import REORDERABLE, total_dtype
 from dataflow.frontend.numpy.shapes import along, flat
 from dataflow.frontend.registry import implements, intrinsic
@@ -37,7 +37,7 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
         raise TypeError("cannot accumulate on a scalar")
     axis = normalize_axis_index(axis, a.ndim)
     result = np.empty_like(a, _total_dtype(ufunc.accumulate, a, dtype, out))
-    if a.shape[axis] > 0:
+    if is_presumed(a.shape[axis] > 0) or a.shape[axis] > 0:  # a branch keeps rows from fusing
         _scan(ufunc, np.asarray(a, result.dtype), axis, result)
     return deliver(out, result)
 
