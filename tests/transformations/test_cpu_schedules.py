@@ -294,3 +294,26 @@ def test_a_vector_goes_along_a_whole_chain():
     a = sample((12, 12))
     graph = checked(lambda a, b, x: a @ b @ a @ x, (a, a.T.copy(), sample(12)))
     assert not nodes(graph, ir.Library)
+
+
+def limited_twice(a):
+    first = np.tanh(a[1:] - a[:-1])
+    second = np.tanh(first[1:] + first[:-1])
+    return second[1:] * second[:-1]
+
+
+@pytest.mark.parametrize("row", [(), (9,), (9, 10)])
+def test_a_chain_of_stencils_keeps_only_tiles_of_its_temporaries(row):
+    others = [(sample((count, *row)),) for count in (5, 12, 13, 37, 4101 if not row else 69)]
+    graph = checked(limited_twice, (sample((20, *row)),), *others)
+    assert sum(isinstance(x, ir.Allocate) for x in graph.sdfg.body) == 1
+
+
+def test_rows_that_follow_one_another_make_one_loop():
+    def blend(a, b):
+        return a[:, 1:] * b[:, :-1], (a * b[:, :1]).sum()
+
+    shapes = [(3, 6, 5), (2, 9, 7), (2, 2, 0)]
+    graph = checked(blend, *((sample(shape), sample(shape, seed=1)) for shape in shapes))
+    lanes = [x for x in graph.sdfg.walk() if getattr(x, "schedule", None) is ir.Schedule.VECTOR]
+    assert [len(x.axes[0].stop.names) for x in lanes] == [2, 1]  # a broadcast row starts again

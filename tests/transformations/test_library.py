@@ -429,7 +429,20 @@ def summed_again(a, b):
     return before * a.sum(axis=0)
 
 
+def differences(a, b):
+    t = a * b
+    return t[1:] - t[:-1]
+
+
+def differences_in_place(a, b):
+    t = a * b
+    a[1:] = t[1:] - t[:-1]
+
+
 RULES = {
+    "compute_in_consumer": Rule(
+        program(differences), "map1(map2 map1)", formed(differences_in_place), "may change"
+    ),
     "check_extremes": Rule(
         program(lambda a, b: a[0][b[0].astype(int) % 2]),
         lambda graph: not any(node.errors for node in nodes(graph, ir.Map)),

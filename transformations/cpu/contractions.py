@@ -97,20 +97,20 @@ def _matched(outer: n.Map, holder: n.Map, nest: n.Reduce) -> Contraction | None:
     term = term.substitute({column.name: column.index - shift})
     # What an iteration allocates differs from row to row, though no index says so.
     own = {axis.name for axis in around}
-    leaves = [
-        x.names | own if x.names & outer.containers.keys() else x.names for x in _leaves(term)
+    sources = [
+        x.names | own if x.names & outer.containers.keys() else x.names for x in leaves(term)
     ]
-    shared = frozenset().union(*(names for names in leaves if column.name in names))
+    shared = frozenset().union(*(names for names in sources if column.name in names))
     rows = tuple(axis for axis in around if axis.name not in shared)
     summed = {axis.name for axis in depth}
-    is_read_by_rows = any(x & summed and x & {axis.name for axis in rows} for x in leaves)
+    is_read_by_rows = any(x & summed and x & {axis.name for axis in rows} for x in sources)
     if not (is_read_by_rows and shared & summed):
         return None
     return Contraction(outer, nest, update, term, rows, column, depth, shift)
 
 
-def _leaves(expr: Expr) -> list[Expr]:
-    return [leaf for arg in expr.args for leaf in _leaves(arg)] if isinstance(expr, Op) else [expr]
+def leaves(expr: Expr) -> list[Expr]:
+    return [leaf for arg in expr.args for leaf in leaves(arg)] if isinstance(expr, Op) else [expr]
 
 
 def _replaced(expr: Expr, parts: dict[Expr, Expr]) -> Expr:

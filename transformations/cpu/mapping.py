@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from contextlib import suppress
 
 from dataflow.analysis.cost import THREADING_WORK, is_costly, work
@@ -92,6 +93,12 @@ def _had_too_little_work(node: n.Node) -> bool:
     return is_serial and node.axes[0].size.constant is None  # type: ignore[attr-defined]
 
 
+def _grows(size: Index, name: str) -> bool:
+    """Whether it changes with a symbol in the midst of a long range, and not just at the ends."""
+    points = (defaultdict(lambda: _RUN**3, {name: k * _RUN}) for k in (1, 2))
+    return name in size.names and len(set(map(size.evaluate, points))) > 1
+
+
 def _assign_threads(sdfg: SDFG, node: n.Map) -> SDFG:
     if isinstance(node, n.Reduce) and _is_threaded(node):  # threads need their own accumulators
         return sdfg.replace(node, node.but(schedule=n.Schedule.UNSCHEDULED))
@@ -122,7 +129,7 @@ def _assign_threads(sdfg: SDFG, node: n.Map) -> SDFG:
         )
         parts = config.threads if into_arrays else _SHARES
         inner = (axis for x in n.walk([node]) for axis in getattr(x, "axes", ()))
-        is_uneven = any(node.axes[0].name in axis.stop.names | axis.start.names for axis in inner)
+        is_uneven = any(_grows(axis.size, node.axes[0].name) for axis in inner)
         return split_reduction(
             sdfg, node, parts, THREADING_WORK // 2, is_uneven, n.Schedule.THREADS
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, cast
@@ -9,23 +10,27 @@ from typing import Any, cast
 from dataflow import machine
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.cost import is_costly, operations
+from dataflow.analysis.facts import facts_at
 from dataflow.analysis.kernels import map_of
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
+from dataflow.ir.edit import split
 from dataflow.ir.expr import Op
-from dataflow.ir.index import minimum
+from dataflow.ir.index import Index, minimum
 from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 from dataflow.transformations.buffers import hoist_buffer
-from dataflow.transformations.cpu.contractions import contractions, tile_in_registers
+from dataflow.transformations.cpu.contractions import contractions, leaves, tile_in_registers
 from dataflow.transformations.cpu.jams import jam_in_lanes, unroll_and_jam
 from dataflow.transformations.cpu.mapping import is_innermost, is_light, is_straight
 from dataflow.transformations.cpu.time_tiles import rotate_buffers, skip_settled_copies, tile_time
+from dataflow.transformations.halos import compute_in_consumer, rows_read
 from dataflow.transformations.in_place import compute_in_place, copy_broadcasts, update_in_place
 from dataflow.transformations.iterations import fission
 from dataflow.transformations.nests import (
     collapse,
+    flatten,
     map_after_symbols,
     move_loop_into_map,
     perfect_nest,
@@ -43,6 +48,9 @@ _BLOCK = 48  # rows whose operands are kept for a contraction
 _ROWS = 4  # that are read together
 _FRONT = 8  # rows of a wavefront
 _LONG_CHAIN = 3  # dependent float operations
+_TILE_ROWS = {1: 2048, 2: 32, 3: 8}  # by the rank of the arrays
+_LONG = 2**20  # stands for any extent
+_HALO = 1.3  # rows computed for each that is needed
 _SMALL_BODY = 24  # operations
 
 
@@ -194,7 +202,11 @@ def _share_loads(sdfg: SDFG, node: n.Map) -> SDFG:
         return sdfg
     if not all(isinstance(x, n.Map) and is_straight(x) and len(x.axes) == 1 for x in inside):
         return sdfg
-    if any(c.shape for c in node.containers.values()) or is_costly(node) or is_light(sdfg, node):
+    if (
+        any(c.shape for c in node.containers.values())
+        or any(map(is_costly, inside))
+        or is_light(sdfg, node)
+    ):
         return sdfg
     if not (node.accumulated or any(x.accumulated for x in inside if isinstance(x, n.Map))):
         return sdfg
@@ -257,6 +269,60 @@ def _without_divisions(sdfg: SDFG, node: n.Map) -> SDFG:
     return collapse(sdfg, node)
 
 
+def _fuse_in_tiles(sdfg: SDFG, node: n.Map) -> SDFG:
+    """A temporary between stencils stays in the cache, for the price of a thin halo."""
+    (_, region, position), axis = sdfg.place(node), node.axes[0]
+    if any(isinstance(x, n.Map) for x in sdfg.ancestors(node)) or _is_short(axis):
+        return sdfg
+    for later in (x for x in region[position + 1 :] if isinstance(x, n.Map)):
+        if not node.writes.isdisjoint(later.reads):
+            with suppress(Refused):
+                rows_read(sdfg, node, later)
+                return sdfg  # a chain is taken up from its end
+    for first in (x for x in region[:position][::-1] if isinstance(x, n.Map)):
+        if first.writes.isdisjoint(node.reads) or is_light(sdfg, first):
+            continue
+        with suppress(Refused):
+            rows_read(sdfg, first, node)
+            tiled, outer = sdfg, node
+            if axis.step == 1:
+                rank = max(len(sdfg.containers[name].shape) for name in first.writes)
+                tiled = tile(sdfg, node, (_TILE_ROWS[min(rank, 3)],))
+                outer = cast(n.Map, tiled.place(first).region[position])
+            (low, high), tiles = rows_read(tiled, first, outer), outer.axes[0]
+            typical = defaultdict(lambda: _LONG, {tiles.name: _LONG // 2})
+            if tiles.name in low.names and (high - low + 1).evaluate(typical) <= _HALO * tiles.step:
+                return compute_in_consumer(tiled, first, outer)
+    return sdfg
+
+
+def _join_rows(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Rows that follow one another in every array make one long loop, with one remainder."""
+    if node.schedule is not n.Schedule.UNSCHEDULED or len(node.axes) < 2 or not is_straight(node):
+        return sdfg
+    facts, steps = facts_at(sdfg, node), list(n.walk(node.body))
+    memlets = {m for x in steps for m in (*x.inputs, *x.outputs)}
+    offsets = [sdfg.containers[m.container].offset(m.index) for m in memlets]
+    values = (getattr(x, field) for x in steps for field in x.value_fields)
+    counted = {s for v in values for x in leaves(v) if isinstance(x, Index) for s in x.names}
+    count, length = 0, Index.of(1)
+    for axis in reversed(node.axes):
+        slopes = ((x.slope(axis.name), x.slope(node.axes[-1].name)) for x in offsets)
+        if axis.step != 1 or axis.name in counted or axis.names & node.inner_names != {axis.name}:
+            break
+        if not all(unit in (0, 1) and slope == length * unit for slope, unit in slopes):
+            break
+        count, length = count + 1, length * facts.simplified(axis.size)
+    if count < 2 or any(sdfg.containers[name].shape for name in node.accumulated):
+        return sdfg
+    if any(facts.simplified(axis.size).calls for axis in node.axes[1 - count :]):
+        return sdfg  # the quotient and remainder might not cancel in the offsets
+    if count < len(node.axes):
+        sdfg = sdfg.replace(node, outer := split(node, len(node.axes) - count))
+        node = cast(n.Map, outer.body[0])
+    return flatten(sdfg, node)
+
+
 def _unflatten(sdfg: SDFG) -> SDFG:
     """The new axes may be short."""
     result = everywhere(sdfg, n.Map, _without_divisions)
@@ -274,7 +340,9 @@ PASSES: dict[str, Callable[[SDFG], SDFG]] = {
     "unflatten": _unflatten,
     "tile_in_registers": _sweep(n.Map, _contract, outermost_first=True),
     "slide_windows": _sweep(n.Reduce, _slide_windows),
+    "compute_in_consumer": _sweep(n.Map, _fuse_in_tiles),
     "jam_in_lanes": _sweep(n.Map, _fill_lanes),
     "unroll_and_jam": _sweep(n.Map, _share_loads),
     "skew": _sweep(n.Loop, _in_wavefronts),
+    "flatten": _sweep(n.Map, _join_rows),
 }
