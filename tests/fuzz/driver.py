@@ -13,7 +13,6 @@ from pathlib import Path
 
 import dataflow as df
 from dataflow.frontend.tracing import trace
-from dataflow.transformations.optimize import form_kernels
 from dataflow.transformations.registry import REGISTRY
 from tests import support
 from tests.emulator import cupy as emulator
@@ -45,7 +44,8 @@ OPTIONS = {
 PIPELINES = {
     "simplify": df.Graph.simplify,
     "lower": df.Graph.lower,
-    "form kernels": lambda graph: df.Graph(form_kernels(graph.sdfg, "opencl")),
+    "form kernels": lambda graph: graph.optimize(skip="scheduling"),
+    "form kernels for a GPU": lambda graph: graph.optimize("opencl", skip="scheduling"),
     "optimize": df.Graph.optimize,
     "optimize for a GPU": lambda graph: graph.optimize("cuda"),
 }
@@ -191,7 +191,9 @@ class Fuzzer:
         try:
             graph, oracle = case.start()
             compare(graph, oracle, case)
-            opening = rng.choice([[], ["simplify"], ["lower"], ["lower"], ["form kernels"]])
+            opening = rng.choice(
+                [[], ["simplify"], ["lower"], *([x] for x in PIPELINES if "form" in x)]
+            )
             own, other = ["optimize"], ["optimize for a GPU"]
             own, other = (other, own) if case.target in ("opencl", "emulated") else (own, other)
             closing = rng.choice([[], own, own, other])

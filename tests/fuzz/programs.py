@@ -19,6 +19,7 @@ SLICES = (":", ":", ":", "1:", ":-1", "1:-1", "2:", ":-2", "::-1", "::2", "k:", 
 def arguments(rng):
     n, m = (rng.choice([0, 1, 1, 2, 3, 3, 4, 4, 4, 5, 5, 6, 6]) for _ in range(2))
     m = n if rng.random() < 0.35 else m
+    n = 3 * n if rng.random() < 0.15 else n  # rows enough for tiles
     dtype = rng.choice([np.int64, np.int64, np.float64, np.float64, np.int32])
     numbers = np.random.default_rng(rng.getrandbits(32))
 
@@ -74,6 +75,7 @@ class Generator:
     def statement(self, depth=0):
         kinds = [self.define] * 4 + [self.assign] * 3 + [self.scalar_nest] * 3
         kinds += [self.explicit_map, self.library, self.swap, self.stencil]
+        kinds += [self.simulation] * (3 if depth == 0 else 0) + [self.contraction]
         kinds += [self.compound] * (2 if depth < 2 else 0)
         for _ in range(30):
             before = self.values
@@ -193,6 +195,44 @@ class Generator:
         update = f"{u}[{rows[0]}, {columns[0]}] {self.choose('=', '+=')} {' - '.join(reads)}"
         body = self.rng.sample([update, self.choose("pass", f"{v}[:1] = 1", self.assign())], 2)
         return indented(f"for _ in range({self.choose('2', '3', 'k')}):", *body)
+
+    def simulation(self):
+        """A time loop of the idioms that the CPU's scheduler looks for, and of near misses."""
+        first, second, total = self.name(), self.name(), self.name()
+        grids = self.choose(("a", "b"), (first, second), (first, "b"))
+
+        def line():
+            u, v = self.rng.sample(grids, 2)
+            w, edge = self.choose(u, v), self.choose(":1", "-1:", ":, :1", ":, -1:", "1:2")
+            inside = self.choose(f"{w}[:-2, 1:-1]", f"{u}[1:-1, 2:]")
+            return self.choose(
+                *[f"{u}[1:-1] = {w}[:-2] - {w}[2:]"] * 2,
+                *[f"{u}[1:-1, 1:-1] = {inside} - {w}[2:, 1:-1]"] * 2,
+                *[f"{u}, {v} = {v}, {u}", f"{u} = {u} - {self.choose(v, '1', 'y', f'{u}[::-1]')}"]
+                * 2,
+                f"{u} = np.minimum({u}, {w}[:, step % m, None] + {u}[step % n])",
+                f"{u} = np.roll({u}, 1, axis={self.choose(0, 1)}) - {w}",
+                f"{u} = {w}[picks] + 1",
+                f"{u} -= {u}[step % n]",
+                f"{u}[{edge}] = {self.choose(f'{v}[{edge}]', f'{v}[{edge}]', '1', 'step')}",
+                f"{total} += {self.choose(f'{w}.max()', f'({u} * {v}).sum()', f'{w}[0, 0]')}",
+                f"{u} = {v}",
+            )
+
+        body = [line() for _ in range(self.choose(1, 1, 2, 2, 3, 4))]
+        head = f"for step in range({self.choose('5', '9', '4 * k', 'n + k')}):"
+        start = f"{first}, {second}, {total} = a + 1, b * 2, s"
+        return f"{start}\n{indented(head, *body)}"
+
+    def contraction(self):
+        new, rows = self.name(), self.choose("n", "i", "i + 1")
+        term = self.choose("a[i, l] * c[l, j]", "a[i, l] * b[j, l]", "a[i, l] * c[l, j] * y[l]")
+        loops = ["for i in range(n):", f"for j in range({rows}):", "for l in range(m):"]
+        loops[1:] = self.rng.sample(loops[1:], 2)
+        body = f"{new}[i, j] += {term}"
+        for head in reversed(loops):
+            body = indented(head, body)
+        return f"{new} = np.ones((n, n), a.dtype)\n{body}"
 
     def library(self):
         v, new = self.view(), self.name()
