@@ -198,16 +198,17 @@ class Graph:
 
         It runs on copies, and checks each candidate's result. `report` says what was gained.
         """
+        from dataflow.trials import Trial
         from dataflow.tuning import Search
 
         if not budget > 0:
             raise ValueError(f"budget must be a positive number of seconds, not {budget!r}")
-        start = self
+        start, trial = self, Trial(self._sdfg.signature, args, kwargs)
         if self._is_automatic:
             start, target = copy(self.undo()), target or self._history[-1].options["target"]
             start._settings = self._settings
         with self._configured():
-            best, notes = Search(start, target or "cpu", (args, kwargs), budget).finish()
+            best, notes = Search(start, target or "cpu", trial, budget).finish()
         best._notes = tuple(notes)
         return best
 

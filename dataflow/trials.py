@@ -23,7 +23,7 @@ class Trial:
         if device_arrays.behind(leaves := arguments.leaves_for(signature, args, kwargs)):
             advice = "Pass NumPy arrays, and name the target."
             raise Refused("Arrays on a device cannot be copied for a trial run.", advice=advice)
-        arguments.bind(signature, arguments.realigned(leaves, signature.parameters))
+        self.symbols = arguments.bind(signature, arguments.realigned(leaves, signature.parameters))
         self.elements = sum(map(np.size, leaves))
         held = zip(signature.parameters[::-1], signature.captured[::-1], strict=False)
         self.globals = [(stem(parameter.name), x) for parameter, x in held if parameter.written]

@@ -5,20 +5,19 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from statistics import median
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from dataflow import arguments, device_arrays
 from dataflow.analysis.formulas import cost
-from dataflow.comparison import copied, difference
+from dataflow.comparison import difference
 from dataflow.errors import CompileError, DeviceError, Refused
 from dataflow.executable import Executable
 from dataflow.transformations.alternatives import alternatives
 from dataflow.transformations.optimize import FORMING_PASSES, SKIPPABLE
 from dataflow.transformations.registry import watching
+from dataflow.trials import Trial
 
 if TYPE_CHECKING:
     from dataflow.graph import Graph
@@ -31,44 +30,36 @@ _BAR = 30  # characters
 
 
 class _Candidate:
-    """A compiled graph, which runs on copies of the arguments and of the globals."""
-
-    def __init__(self, graph: Graph, target: str, call: Any) -> None:
-        self.graph, self.call, signature = graph, call, graph.sdfg.signature
-        self.globals = copied(signature.captured)
-        sdfg = replace(graph.sdfg, signature=replace(signature, captured=self.globals))
-        self.executable = Executable(sdfg, target)
-        self.outcome, self.seconds = self.run()
+    def __init__(self, graph: Graph, target: str, trial: Trial) -> None:
+        self.graph, self.trial, self.executable = graph, trial, Executable(graph.sdfg, target)
+        self.outcome, _ = self.run()
 
     def run(self) -> tuple[dict[str, Any], float]:
-        for own, original in zip(self.globals, self.graph.sdfg.signature.captured, strict=True):
-            if own.flags.writeable:
-                own[...] = original
-        args, kwargs = call = copied(self.call)
-        start = perf_counter()
-        result = self.executable(*args, **kwargs)
-        seconds = perf_counter() - start
-        return {"result": result, "arguments": call, "globals": self.globals}, seconds
+        """What a call gives and changes, and its seconds."""
+        clock: list[float] = []
+
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            clock.append(perf_counter())
+            result = self.executable(*args, **kwargs)
+            clock.append(perf_counter())
+            return result
+
+        return dict(self.trial.run(timed)), clock[1] - clock[0]
 
 
 class Search:
     """It leaves out passes one by one, then transforms the kernels, the costliest first."""
 
-    def __init__(self, start: Graph, target: str, call: Any, budget: float) -> None:
-        self.start, self.target, self.call, self.budget = start, target, call, budget
+    def __init__(self, start: Graph, target: str, trial: Trial, budget: float) -> None:
+        self.start, self.target, self.trial, self.budget = start, target, trial, budget
         self.began, self.tried, self.gain = perf_counter(), 0, 1.0
         self.notes: list[str] = []
-        signature = start.sdfg.signature
-        if device_arrays.behind(leaves := arguments.leaves_for(signature, *call)):
-            advice = "Pass NumPy arrays, and name the target."
-            raise Refused("tune cannot copy arrays on a device.", advice=advice)
-        self.sizes = arguments.bind(signature, arguments.realigned(leaves, signature.parameters))
         self.passes: dict[str, None] = {}
         with watching(lambda name, sdfg: self.passes.setdefault(name)):
             automatic = start.optimize(target)
-        self.best = _Candidate(automatic, target, call)
-        self.expected = copied(self.best.outcome)
-        if changed := difference(self.expected, self.best.run()[0], "the outcome"):
+        self.best = _Candidate(automatic, target, trial)
+        self.expected = self.best.outcome
+        if changed := self.difference(self.best.run()[0]):
             cause = f"Two runs on the same arguments differ: {changed}."
             raise Refused(cause, advice="Tune a function whose results can be repeated.")
         self.seen = {automatic.code(target)}
@@ -121,10 +112,10 @@ class Search:
             if self.memory(graph) > self.most_memory:
                 return False
             self.tried += 1
-            candidate = _Candidate(graph, self.target, self.call)
+            candidate = _Candidate(graph, self.target, self.trial)
         except (Refused, CompileError, DeviceError, MemoryError):
             return False
-        wrong = difference(self.expected, candidate.outcome, "the outcome")
+        wrong = self.difference(candidate.outcome)
         gain = 0 if wrong else self.duel(candidate)
         self.trial_seconds = self.elapsed - began
         if wrong:
@@ -133,6 +124,10 @@ class Search:
             self.best, self.gain = candidate, self.gain * gain
             self.notes.append(f"{gain:.2f} times as fast {label}.")
         return gain > _GAIN
+
+    def difference(self, outcome: Mapping[str, Any]) -> str | None:
+        found = (difference(value, outcome[name], name) for name, value in self.expected.items())
+        return next(filter(None, found), None)
 
     def duel(self, candidate: _Candidate) -> float:
         """The speed-up over the best so far. The two take turns, to share any noise."""
@@ -147,7 +142,7 @@ class Search:
     def memory(self, graph: Graph) -> float:
         peak = cost(graph.sdfg.body).peak_memory
         return float(
-            peak.subs({s: self.sizes.get(s.name, _UNKNOWN_SIZE) for s in peak.free_symbols})
+            peak.subs({s: self.trial.symbols.get(s.name, _UNKNOWN_SIZE) for s in peak.free_symbols})
         )
 
     def show(self, share: float, end: str = "") -> None:

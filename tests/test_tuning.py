@@ -67,7 +67,7 @@ def test_a_wrong_candidate_is_rejected_however_fast(timed, monkeypatch):
     only(monkeypatch, "interchange")
 
     def spoil(graph, outcome):
-        outcome["result"][0, 0] += len(graph.history) > 1
+        outcome["the result"][0, 0] += len(graph.history) > 1
 
     timed(lambda graph: 1 / len(graph.history), spoil)
     a = sample((20, 20))

@@ -18,12 +18,14 @@ def _can_overwrite(sdfg: SDFG, node: n.Node, new: Container, old: Container) -> 
     """Whether a map reads each element of `old` only on its way to the same element of `new`."""
     steps = list(n.walk(node.children))
     match [x for x in steps if new.name in x.writes]:
-        case [n.Tasklet(output) as store] if isinstance(node, n.Map) and store in node.body:
+        case [n.Tasklet(output) as store]:
+            nest = [x for x in n.walk([node]) if store in n.walk(x.children)]
             before, after = steps[: steps.index(store) + 1], steps[steps.index(store) + 1 :]
             read = (m for x in before for m in x.inputs if m.container in (old.name, new.name))
             return (
                 old.but(name=new.name) == new
-                and set(node.binds) <= {index.symbol for index in output.index}
+                and all(isinstance(x, n.Map) for x in nest)
+                and {name for x in nest for name in x.binds} <= {x.symbol for x in output.index}
                 and old.name not in node.writes | node.exposed
                 and all(m == output.but(container=old.name) for m in read)
                 and not any(old.name in x.names for x in after)

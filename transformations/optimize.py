@@ -72,6 +72,8 @@ def form_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
     sdfg = tidied(run("merge_carried_integers", n.Loop | n.While, merge_carried_integers))
     sdfg = tidied(remove_counter_checks(run("hoist_checks", n.Scope, hoist_checks)))
     sdfg = run("check_extremes", n.Map, profit.check_fixed_indices_once)
+    if target == "cpu":
+        sdfg = run("check_extremes", n.Map, profit.check_computed_indices_early)
     sdfg = run("hoist_invariants", n.Loop | n.While, profit.hoist_arrays)
     for turn in range(_ROUNDS):
         before = sdfg = run("loop_to_map", n.Loop, parallelize)

@@ -203,6 +203,17 @@ def check_fixed_indices_once(sdfg: SDFG, node: n.Map) -> SDFG:
     return check_extremes(sdfg, node) if is_fixed else sdfg
 
 
+def check_computed_indices_early(sdfg: SDFG, node: n.Map) -> SDFG:
+    """The map that computes the indices finds their extremes for free, and a gather gains lanes."""
+    (_, region, position), found = sdfg.place(node), range_checks(sdfg, node)
+    made = {name for x in region[:position] if isinstance(x, n.Map) for name in x.writes}
+    made &= {x.defines for x in region[:position]}
+    is_all = len(found) == sum(isinstance(x, n.Check) for x in n.walk(node.body))
+    is_gather = is_innermost(node) and not node.accumulated
+    is_computed = all(let.reads and let.reads <= made for let, _ in found)
+    return check_extremes(sdfg, node) if is_all and is_gather and is_computed else sdfg
+
+
 def finish_rows_in_cache(sdfg: SDFG, node: n.Reduce) -> SDFG:
     """A sum of whole arrays otherwise sweeps through the result once for each term."""
     if not (inner := sole_map(node.body)) or not is_innermost(inner):

@@ -317,3 +317,12 @@ def test_rows_that_follow_one_another_make_one_loop():
     graph = checked(blend, *((sample(shape), sample(shape, seed=1)) for shape in shapes))
     lanes = [x for x in graph.sdfg.walk() if getattr(x, "schedule", None) is ir.Schedule.VECTOR]
     assert [len(x.axes[0].stop.names) for x in lanes] == [2, 1]  # a broadcast row starts again
+
+
+def test_a_row_that_is_also_reduced_is_computed_in_place():
+    def residuals(a, b):
+        left = a - a @ b
+        return left, (left**2).sum(axis=1)
+
+    graph = checked(residuals, (sample((40, 30)), sample((30, 30))))
+    assert sum(len(x.container.shape) == 2 for x in nodes(graph, ir.Allocate)) == 1

@@ -8,7 +8,7 @@ import pytest
 import dataflow as df
 from dataflow import ir
 from dataflow.transformations.optimize import form_kernels
-from tests.graphs import nodes, outline
+from tests.graphs import nodes, outline, traced
 from tests.support import agree_with, sample
 
 
@@ -250,3 +250,16 @@ def test_a_tiny_state_is_held_by_value_and_compiled_for_its_size():
     graph = formed(track)
     assert not nodes(graph, ir.Bind)
     agree_with(graph.run, track, sample(3), sample((2, 2)))
+
+
+def test_a_lookup_at_computed_indices_runs_in_lanes_and_still_raises():
+    def look_up(x, table):
+        place = np.abs(x) * 3
+        low = place.astype(int)
+        return table[low] + (place - low) * (table[low + 1] - table[low])
+
+    x = sample(100)
+    graph = traced(look_up, x, sample(11)).optimize()
+    assert not any(node.errors for node in nodes(graph, ir.Map))
+    for given in (x, x * 2, x[:0], np.append(x, np.nan)):
+        agree_with(graph.compile(), look_up, given, sample(11))

@@ -77,7 +77,7 @@ def interp(
         guess = (point - np.float64(xp[0])) * density  # most tables are evenly spaced
         k = int(np.int64(guess)) if 0 <= guess < len(xp) - 1 else -1
         if k < 0 or not xp[k] <= point < xp[k + 1]:
-            k = _place_of(point, xp, after_equals=True) - 1
+            k = -1 if point < xp[0] else _place_of(point, xp, after_equals=True) - 1
         if np.isnan(point) and len(xp) > 1:
             result[index] = point
         elif k < 0:
