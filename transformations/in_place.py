@@ -17,7 +17,7 @@ from dataflow.transformations.registry import transformation
 def _can_overwrite(sdfg: SDFG, node: n.Node, new: Container, old: Container) -> bool:
     """Whether a map reads each element of `old` only on its way to the same element of `new`."""
     steps = list(n.walk(node.children))
-    match [x for x in steps if new.name in x.writes]:
+    match [x for x in steps if new.name in x.writes and not x.children]:
         case [n.Tasklet(output) as store]:
             nest = [x for x in n.walk([node]) if store in n.walk(x.children)]
             before, after = steps[: steps.index(store) + 1], steps[steps.index(store) + 1 :]

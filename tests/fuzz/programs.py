@@ -273,7 +273,8 @@ class Generator:
         if kind == "while":
             turn = f"round{depth}"
             return f"{turn} = 0\n" + indented(f"while {turn} <= k:", f"{turn} += 1", *inner)
-        return indented(f"for step in range({self.choose('2', '3', 'k + 1', 'n')}):", *inner)
+        turns = self.choose("2", "3", "k + 1", "n" if self.values["n"] <= 6 else "2")
+        return indented(f"for step in range({turns}):", *inner)
 
     def element(self, variables):
         name = self.choose(*self.arrays())
