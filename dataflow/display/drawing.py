@@ -35,7 +35,6 @@ from dataflow.ir.term import cached
 
 _WIDTH = 52  # columns of text in a node
 _PAGE = 860  # pixels that a notebook's cell is sure to have
-_ABREAST = 2  # independent nodes side by side
 _MEMLETS, _SOURCE_LINES = 5, 8  # listed on an edge, and in something folded
 _CHANGES = 12  # that a large graph opens the way to
 _KEYWORDS = "map reduce into for in if while let check else raise accumulate by return exit nested"
@@ -180,12 +179,18 @@ class Drawing:
             combines = any(memlet.wcr for memlet in memlets)
             style = "wcr" if combines else "view" if is_alias else "memlet"
             drawn.append((style if memlets else "order", label))
-        # Links that are not drawn keep independent nodes from spreading wider than a page.
+        sizes = tuple((figure.width, figure.height) for figure in figures)
         wide = [vertex for vertex in graph if not isinstance(vertex, AccessNode)]
-        for upper, lower in zip(wide, wide[_ABREAST:], strict=False):
-            if not graph.has_edge(upper, lower):
-                links.append(Link(number[upper], number[lower], None, 0))
-        layout = layered(tuple((f.width, f.height) for f in figures), tuple(links))
+        layouts = []
+        for abreast in (2, 1):  # links that are not drawn keep more from standing side by side
+            pairs = (
+                pair for pair in zip(wide, wide[abreast:], strict=False) if pair not in graph.edges
+            )
+            unseen = [Link(number[upper], number[lower], None, 8) for upper, lower in pairs]
+            layouts.append(layered(sizes, (*links, *unseen)))
+            if layouts[-1].size[0] <= _PAGE:
+                break
+        layout = min(layouts, key=lambda each: each.size)
         parts = [figure.at(*corner) for figure, corner in zip(figures, layout.corners, strict=True)]
         for (style, label), route in zip(drawn, layout.routes, strict=False):
             parts.insert(0, arrow(route.points, style))
@@ -217,7 +222,7 @@ class Drawing:
             about = f"{container.dtype}{list(unclamped(container).shape) or ''}"
             if isinstance(declared, n.View):
                 about = f"view of {declared.base.container}"
-            about = shortened(about, 28) + f" @{storage}" * (storage not in ("view", Storage.HOST))
+            about = shortened(about, 38) + f" @{storage}" * (storage not in ("view", Storage.HOST))
             head = row(
                 [words([shortened(name, 28)], f"name {storage}"), words([about], "muted")], 7
             )

@@ -40,6 +40,7 @@ class Explorer:
         self._selected, self._tab, self._target = "", "node", "cpu"
         self._notice, self._failed = "", False
         self._offers: dict[str, list[Offer]] = {}  # for each selection in this graph
+        self._about: dict[str, str] = {}  # likewise: a loop's formulas can take seconds
         self._code: dict[tuple[Graph, str], str] = {}
         self._saved: set[Path] = set()
         self._version = 0  # of the graph: a form that was made for an earlier one is ignored
@@ -143,7 +144,7 @@ class Explorer:
         old = self._drawing
         self._position += by
         self._version += 1
-        self._offers = {}
+        self._offers, self._about = {}, {}
         sdfg = self.graph.sdfg
         new = Drawing(sdfg, marks=dict.fromkeys(changed(old.sdfg, sdfg)[1], "added"))
         kept = {own for own in old.outline.inside if own not in map(str, new.marks)}
@@ -176,10 +177,10 @@ class Explorer:
 
     def _node_panel(self) -> str:
         sdfg, key = self.graph.sdfg, self._selected
-        if key not in self._offers:
+        if key not in self._about:
             self._offers[key] = list(self._offered())
-        about = panels.description(sdfg, key) + panels.volume(sdfg, key)
-        return about + panels.choices(self._offers[key], key)
+            self._about[key] = panels.description(sdfg, key) + panels.volume(sdfg, key)
+        return self._about[key] + panels.choices(self._offers[key], key)
 
     def _offered(self) -> Iterator[Offer]:
         """With nothing selected, what applies to the whole graph."""

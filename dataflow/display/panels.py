@@ -37,7 +37,7 @@ def description(sdfg: SDFG, selected: str) -> str:
     if not selected:
         scalars = [f"{p.name}: {p.dtype}" for p in sdfg.signature.parameters if not p.is_array]
         given = [*(text.container(unclamped(array)) for array in sdfg.arguments), *scalars]
-        hint = '<p class="df-muted">Select a node to see where it came from.</p>'
+        hint = '<p class="df-muted">Click a node to inspect it.</p>'
         return f"<h3>{escape(sdfg.name)}</h3>{hint}{_facts({'arguments': given})}"
     if selected.startswith("@"):
         return f"<h3>argument {escape(text.container(sdfg.containers[selected[1:]]))}</h3>"

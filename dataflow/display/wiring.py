@@ -11,7 +11,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.states import AccessNode, State
 
-_FAR = 4  # nodes
+_FAR = 3  # nodes
 _ON_ARRAYS = (n.Map, n.View, n.Transfer, n.Copy, n.Fill, n.Library, n.HostCall, n.Return)
 
 

@@ -72,17 +72,22 @@ class State:
         }
 
     def _memory(self, name: str) -> str:
-        """Equal for containers that may share memory: a handle may refer to any other."""
-        if self.sdfg.derived(_has_handles):
-            return "any"
-        return self.sdfg.resolve(self.sdfg.containers[name].whole).container
+        """Equal for containers that may share memory."""
+        base = _base(self.sdfg, name)
+        return "<handled>" if base in self.sdfg.derived(_handled) else base
 
     def __repr__(self) -> str:
         return f"State({'; '.join(map(text.headline, self.nodes))})"
 
 
-def _has_handles(sdfg: SDFG) -> bool:
-    return any(node.contains(n.Bind) for node in sdfg.body)
+def _base(sdfg: SDFG, name: str) -> str:
+    return sdfg.resolve(sdfg.containers[name].whole).container
+
+
+def _handled(sdfg: SDFG) -> set[str]:
+    """The containers whose memory some handle may refer to."""
+    ends = (node for node in sdfg.walk() if isinstance(node, n.Bind | n.Attach))
+    return {_base(sdfg, name) for node in ends for name in node.exposed}
 
 
 def boundary(sdfg: SDFG, node: n.Node) -> Iterator[tuple[Memlet, bool]]:

@@ -60,6 +60,21 @@ def test_a_view_inside_a_map_is_not_a_write():
     assert accesses == {AccessNode("a", 0), AccessNode("b", 1)}
 
 
+def test_handles_order_only_what_they_may_refer_to():
+    def function(u, v, other, steps):
+        for _ in range(steps):
+            u[:] = 1
+            v[:] = 2
+            other[:] = 3
+            u, v = v, u
+
+    sdfg = traced(function, sample(3), sample(3), sample(3), 2).simplify().sdfg
+    state = max(sdfg.states, key=lambda state: sum(type(x) is ir.Fill for x in state.nodes))
+    first, second, unrelated = (node for node in state.nodes if isinstance(node, ir.Fill))
+    assert networkx.has_path(state.graph, first, second)
+    assert not networkx.has_path(state.graph, second, unrelated)
+
+
 def test_a_loop_is_a_cycle_whose_edges_count():
     builder, a = building(a=N)
     with builder.loop(i=(1, N, 2)) as i:
