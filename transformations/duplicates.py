@@ -41,7 +41,7 @@ def _merged(sdfg: SDFG, region: n.Region) -> list[n.Node]:
         for other in earlier[key := (given, *map(type, steps))]:
             is_changed = any(
                 x.contains(n.HostCall, n.Barrier) or inputs & memory_of(sdfg, x.writes)
-                for x in region[other[1] : places[-1]]
+                for x in region[min(other[1], places[1]) : places[-1]]
             )
             is_finished = other[-1] < places[-1]
             if is_finished and not is_changed and _are_alike([nodes[k] for k in other], steps):

@@ -263,3 +263,16 @@ def test_a_lookup_at_computed_indices_runs_in_lanes_and_still_raises():
     assert not any(node.errors for node in nodes(graph, ir.Map))
     for given in (x, x * 2, x[:0], np.append(x, np.nan)):
         agree_with(graph.compile(), look_up, given, sample(11))
+
+
+def test_temporaries_that_begin_from_different_data_stay_apart():
+    def before_and_after(a):
+        u = a * 2
+        a += 1
+        v = a * 2
+        v[0] = 0
+        u[0] = 0
+        return u[::-1] - v
+
+    a = sample((20,))
+    agree_with(traced(before_and_after, a).optimize().run, before_and_after, a)
