@@ -35,6 +35,15 @@ def by_scalars(a, b):
     return c
 
 
+def into_pairs(a, b):
+    c = np.zeros((len(a), b.shape[1]))
+    for i in range(len(a)):
+        for k in range(len(b)):
+            for j in range(b.shape[1]):
+                c[i, j // 2] += a[i, k] * b[k, j]
+    return c
+
+
 def upper_triangle(a):
     c = np.ones((a.shape[1], a.shape[1]))
     for i in range(a.shape[1]):
@@ -58,6 +67,7 @@ def attention(q, k, v):
 @cases(
     (by_scalars, sample((101, 370)), sample((370, 59), seed=1)),
     (by_scalars, sample((19, 9), np.int32), sample((9, 70), np.int32, 1)),
+    (into_pairs, sample((20, 30)), sample((30, 64), seed=1)),
     (upper_triangle, sample((30, 61))),
     (by_windows, sample((5, 12, 6), F32), sample((5, 6, 51), F32, 1)),
     (attention, sample((2, 57, 9)), sample((2, 30, 9), seed=1), sample((2, 30, 11), seed=2)),
@@ -264,6 +274,17 @@ def test_a_carried_array_is_updated_in_place(function):
 @pytest.mark.parametrize("function", [remembering, reading_back, changing_the_first])
 def test_an_old_array_that_is_still_needed_is_kept(function):
     checked(function, *((sample((40, 40)), steps) for steps in (9, 0, 1)))
+
+
+def test_buffers_that_swap_rows_for_columns_are_not_tiled_in_time():
+    def alternating(u, v, weights, sources, steps):
+        for _ in range(steps):
+            v[1:-1] = (u[:-2] + u[2:]) * weights[1:-1] + sources[1:-1]
+            u, v = v.T, u.T
+        return u
+
+    u, *others = (sample((120, 120), seed=k) for k in range(4))
+    checked(alternating, (u.T, *others, 5))
 
 
 def test_periodic_rows_are_not_tiled_in_time():

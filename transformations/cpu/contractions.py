@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from dataflow import machine
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.cost import by_stride, is_costly
+from dataflow.analysis.dependences import contended
 from dataflow.analysis.facts import facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -313,10 +314,12 @@ class _Tiling:
         column, outer = found.column, found.outer
         total: Memlet = self.sums[own.index, column.index + found.shift - self.start]
         inner = [column] * (column.name in found.nest.inner_names)
-        fold = parallel(inner, [found.update.but(value=total)], source=found.nest.source)
+        update, facts = found.update.but(value=total), facts_at(self.sdfg, found.nest)
+        shared = contended(self.sdfg, facts, column, (update,)) if inner else []  # as in c[j // 2]
+        fold = parallel(inner, [update], shared, source=found.nest.source)
         if (output := found.update.output).index:  # it need not exist if nothing is accumulated
             exists = self.sdfg.containers[output.container].holds(output.index)
-            if not facts_at(self.sdfg, found.nest).within(inner).holds(exists):
+            if not facts.within(inner).holds(exists):
                 fold = (n.Branch(all_of(*(axis.is_entered for axis in found.depth)), fold),)
         body = rewrite(outer.body, lambda node: fold if node is found.nest else None)
         if column in outer.axes:

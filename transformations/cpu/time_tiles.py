@@ -67,6 +67,26 @@ def _lifetime(sdfg: SDFG, loop: n.Loop, allocation: n.Allocate) -> int | None:
     return oldest + 1 if is_short else None
 
 
+def _keeps_positions(sdfg: SDFG, loop: n.Loop) -> bool:
+    """Whether an element has one index under all its names, in this turn and in later ones."""
+    shared, binds = sdfg.derived(aliases), [x for x in sdfg.walk() if isinstance(x, n.Bind)]
+    pairs = [(a, b) for a in loop.names & shared.keys() for b in shared[a] & loop.names]
+    pairs += [
+        (bind.target.container, x.container.name)
+        for bind in binds
+        for x in loop.body
+        if bind in loop.body and isinstance(x, n.Attach) and x.handle == bind.handle
+    ]
+    arrays = ((sdfg.containers[a], sdfg.containers[b]) for a, b in pairs)
+    return (
+        not any(x.contains(n.View) for x in sdfg.body)
+        and all(index == 0 for x in binds for index in x.target.first.index)
+        and all(
+            (a.shape, a.strides) == (b.shape, b.strides) for a, b in arrays if a.shape and b.shape
+        )
+    )
+
+
 @transformation
 def skip_settled_copies(sdfg: SDFG, loop: n.Loop) -> SDFG:
     """Stop passing on the margins of swapped buffers once each buffer has them.
@@ -79,7 +99,8 @@ def skip_settled_copies(sdfg: SDFG, loop: n.Loop) -> SDFG:
     wholes = {array.whole: array for array in attached.values()}
     is_swapping = (
         loop.axis.step == 1
-        and not (loop.exits or any(x.contains(n.View) for x in sdfg.body))
+        and not loop.exits
+        and _keeps_positions(sdfg, loop)
         and not any(x.contains(n.Bind, n.Attach, n.HostCall) for x in steps)
         and len(attached) == sum(isinstance(x, n.Attach) for x in loop.body)
         and len({x.handle for x in binds}) == len(binds)
@@ -173,31 +194,21 @@ def _stage(sdfg: SDFG, loop: n.Loop, node: n.Node, changed: set[str]) -> _Stage:
 
 def _stages(sdfg: SDFG, loop: n.Loop) -> list[_Stage]:
     """Through handles, any two arrays may be one. Their rows then are the same rows."""
-    changed, shared = memory_of(sdfg, loop.writes), sdfg.derived(aliases)
+    changed = memory_of(sdfg, loop.writes)
     changed |= {x.container.name for x in loop.body if isinstance(x, n.Attach)}
     changed = memory_of(sdfg, frozenset(changed))
-    binds = [x for x in sdfg.walk() if isinstance(x, n.Bind)]
     attached = {x.handle: x.container for x in loop.body if isinstance(x, n.Attach)}
     steps = [x for x in loop.body if not isinstance(x, _BOOKKEEPING)]
-    forms = (
-        (sdfg.containers[name], sdfg.containers[other])
-        for name in loop.names & shared.keys()
-        for other in shared[name] & loop.names
-    )
     if (
         loop.axis.step != 1
         or loop.errors
         or loop.exits
         or not steps
-        or any(x.contains(n.View) for x in sdfg.body)
         or any(x.contains(n.Bind, n.Attach, n.Library) for x in steps)
         or any(isinstance(x, n.Let) and x.reads & changed for x in loop.body)
         or any(isinstance(x, n.Bind) and x.handle not in attached for x in loop.body)
         or any(c.names & loop.inner_names != {c.name} for c in attached.values())
-        or any(index != 0 for x in binds for index in x.target.first.index)
-        or any(
-            a.shape and b.shape and (a.shape, a.strides) != (b.shape, b.strides) for a, b in forms
-        )
+        or not _keeps_positions(sdfg, loop)
     ):
         raise _refusal(loop)
     stages = [_stage(sdfg, loop, node, changed) for node in steps]
