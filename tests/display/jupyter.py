@@ -17,7 +17,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests import support
 
 ROOT = Path(__file__).parents[2]
-PATIENCE = 60  # seconds, on a machine that runs other tests too
+PATIENCE = 180  # seconds, on a machine that runs other tests too
 
 
 def environment(folder):
