@@ -92,8 +92,7 @@ def _moved_aside(
     for node in between:
         is_held = any(obstacle(sdfg, facts, other, node) for other in (first, *after))
         (after if is_held else before).append(node)
-    for node in after:
-        if reason := obstacle(sdfg, facts, node, second):
+        if is_held and (reason := obstacle(sdfg, facts, node, second)):
             cause = "The maps cannot be brought together"
             if isinstance(reason, str):
                 raise Refused(
