@@ -347,3 +347,13 @@ def test_a_row_that_is_also_reduced_is_computed_in_place():
 
     graph = checked(residuals, (sample((40, 30)), sample((30, 30))))
     assert sum(len(x.container.shape) == 2 for x in nodes(graph, ir.Allocate)) == 1
+
+
+def test_a_row_wraps_around_outside_the_lanes():
+    def rolled(a):
+        return a + np.roll(a, 1, axis=0)
+
+    graph = checked(rolled, (sample((5, 9)),), (sample((2, 3)),))
+    lanes = [x for x in nodes(graph, ir.Map) if x.schedule is ir.Schedule.VECTOR]
+    indices = [t for x in lanes for t in x.walk() if isinstance(t, ir.Index)]
+    assert indices and all(call.function != "when" for index in indices for call in index.calls)

@@ -18,9 +18,9 @@ from dataflow.transformations.registry import transformation
 
 @transformation
 def hoist_divisions(sdfg: SDFG) -> SDFG:
-    """Compute before a loop the `//` and `%` of its indices that do not change in it.
+    """Compute before a loop the `//`, `%` and wrapping of its indices that do not change in it.
 
-    A C compiler leaves them where they are, since a division could trap.
+    A C compiler leaves them where they are: a division could trap, and a wrap is a jump.
     """
     names = sdfg.fresh_names()
 
@@ -31,7 +31,7 @@ def hoist_divisions(sdfg: SDFG) -> SDFG:
 
         def named(call: Call) -> Index | None:
             varies = (x in node.inner_names or is_position(x) for x in Index.of(call).names)
-            if _is_division(call) and not any(varies):
+            if _is_stubborn(call) and not any(varies):
                 return hoisted.get(call) or hoisted.setdefault(call, Index.of(names.fresh("digit")))
             return None
 
@@ -40,7 +40,7 @@ def hoist_divisions(sdfg: SDFG) -> SDFG:
                 return child
             child = child.map_regions(lambda region: map(changed, region))
             indices = (t for p in child.parts if not isinstance(p, n.Node) for t in p.walk())
-            if any(_is_division(c) for t in indices if isinstance(t, Index) for c in t.calls):
+            if any(_is_stubborn(c) for t in indices if isinstance(t, Index) for c in t.calls):
                 return child.map_terms(lambda term: replace_factors(term, named))
             return child
 
@@ -51,7 +51,9 @@ def hoist_divisions(sdfg: SDFG) -> SDFG:
     return sdfg.with_body(rewrite(sdfg.body, hoist))
 
 
-def _is_division(call: Call) -> bool:
+def _is_stubborn(call: Call) -> bool:
+    if call.function == "when":
+        return call.args[0] == call.args[1]
     return call.function in ("floordiv", "mod") and call.args[1].constant is None
 
 
