@@ -11,6 +11,13 @@
 #include "memory.h"
 #include "services.h"
 
+/* Conditions are joined by & and | on purpose: a loop without branches can be vectorised. */
+#ifdef __has_warning
+#if __has_warning("-Wbitwise-instead-of-logical")
+#pragma clang diagnostic ignored "-Wbitwise-instead-of-logical"
+#endif
+#endif
+
 typedef struct {
     df_call call;
     df_status status; /* with the message, if the failure is DF_HOST_FAILED */
