@@ -77,5 +77,7 @@ def tidied(lines: Sequence[str]) -> list[str]:
                 kept.append(f"{' ' * indent}(void){name};")
         mentioned |= dict.fromkeys(_WORD.findall(code), place)
         read |= dict.fromkeys(_WORD.findall(_ASSIGNED.sub("", code)), place)
+        if declared := _DECLARATION.match(code):
+            read.pop(declared[2], None)  # an outer variable of this name is another
         kept.append(line)
     return kept[::-1]
