@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 WIDTH = 100
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _STRING = re.compile(r'"(?:\\.|[^"\\])*"')
-_DECLARATION = re.compile(r"(?!return |goto )(const )?(?:struct )?\w+ \*?(\w+)(?: = |\[|;)")
-_ASSIGNED = re.compile(r"^\w+(?=(\[.*\])?(\.\w+)? = )")
+_DECLARATION = re.compile(r"(?!return |goto )(?:const )?(?:struct )?\w+ \*?(\w+)(?: = |\[|;)")
+_ASSIGNED = re.compile(r"\w+(\[.*\])?(\.\w+)? = ")
 _PARAMETER = re.compile(r"(\w+)(?=,|\) \{$)")
 _LABEL = re.compile(r"\} (\w+):;")
 
@@ -45,18 +46,23 @@ def prototype(head: str, parameters: Sequence[str]) -> str:
 
 
 def tidied(lines: Sequence[str]) -> list[str]:
-    """Printed functions without unused constants and labels. Other unused names are cast to void.
+    """Printed functions without unused variables and labels. What must stay is cast to void.
 
-    It goes backwards, and knows where each name is next mentioned and where each block ends.
+    It goes backwards, with the uses of each name that no declaration has claimed yet.
     """
     targets = set(re.findall(r"goto (\w+);", "\n".join(lines)))
-    mentioned: dict[str, int] = {}
-    read: dict[str, int] = {}
-    ends: dict[int, int] = {}  # by the indent of the closing brace
+    uses: dict[str, list[tuple[int, bool]]] = defaultdict(list)  # where, and whether it reads
+    ends: dict[int, int] = {}  # of the blocks at hand, by the indent of the closing brace
     kept: list[str] = []
+
+    def claimed(name: str, end: int) -> list[bool]:
+        found = []
+        while uses[name] and uses[name][-1][0] < end:
+            found.append(uses[name].pop()[1])
+        return found
+
     for place, line in reversed(list(enumerate(lines))):
-        code = _STRING.sub("", line).lstrip()
-        indent = len(line) - len(line.lstrip())
+        code, indent = _STRING.sub("", line).lstrip(), len(line) - len(line.lstrip())
         if code.startswith("//"):
             if kept and not kept[-1].lstrip().startswith(("//", "}")):
                 kept.append(line)
@@ -66,18 +72,14 @@ def tidied(lines: Sequence[str]) -> list[str]:
             if (label := _LABEL.match(code)) and label[1] not in targets:
                 line = " " * indent + "}"
         elif not indent and code.endswith(") {"):
-            names = _PARAMETER.findall(code)
-            unused = [x for x in names if mentioned.get(x, len(lines)) > ends[0]]
+            unused = [x for x in _PARAMETER.findall(code) if not claimed(x, ends[0])]
             kept += ["    " + " ".join(f"(void){x};" for x in unused)] * bool(unused)
         elif indent and (declared := _DECLARATION.match(code)):
-            is_constant, name = declared.groups()
-            if (mentioned if is_constant else read).get(name, len(lines)) > ends[indent - 4]:
-                if is_constant:
-                    continue
-                kept.append(f"{' ' * indent}(void){name};")
-        mentioned |= dict.fromkeys(_WORD.findall(code), place)
-        read |= dict.fromkeys(_WORD.findall(_ASSIGNED.sub("", code)), place)
-        if declared := _DECLARATION.match(code):
-            read.pop(declared[2], None)  # an outer variable of this name is another
+            reads, code = claimed(declared[1], ends[indent - 4]), code[declared.end(1) :]
+            if not reads and code.count(";") == 1:
+                continue
+            kept += [f"{' ' * indent}(void){declared[1]};"] * (not any(reads))
+        for word in _WORD.finditer(code):
+            uses[word[0]].append((place, bool(word.start() or not _ASSIGNED.match(code))))
         kept.append(line)
     return kept[::-1]
