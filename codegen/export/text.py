@@ -76,9 +76,12 @@ def tidied(lines: Sequence[str]) -> list[str]:
             kept += ["    " + " ".join(f"(void){x};" for x in unused)] * bool(unused)
         elif indent and (declared := _DECLARATION.match(code)):
             reads, code = claimed(declared[1], ends[indent - 4]), code[declared.end(1) :]
-            if not reads and code.count(";") == 1:
-                continue
-            kept += [f"{' ' * indent}(void){declared[1]};"] * (not any(reads))
+            if not reads:  # another statement may follow on its line
+                if not (code := code.partition("; ")[2]):
+                    continue
+                line = " " * indent + code
+            elif not any(reads):
+                kept.append(f"{' ' * indent}(void){declared[1]};")
         for word in _WORD.finditer(code):
             uses[word[0]].append((place, bool(word.start() or not _ASSIGNED.match(code))))
         kept.append(line)
