@@ -183,6 +183,6 @@ class _Splitter:
         match self.meanings.get(expr, expr):
             case Op("multiply", args):
                 return any(map(self.is_zero_or_nan, args))
-            case Op("add" | "subtract" | "negative" | "cast", args):
+            case Op("add" | "subtract" | "negative" | "cast", args) if expr.dtype.kind == "f":
                 return all(map(self.is_zero_or_nan, args))
         return bool(value_of(expr) == 0)

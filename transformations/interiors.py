@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from dataflow.analysis.cost import TYPICAL_EXTENT
+from dataflow.analysis.facts import facts_at
+from dataflow.analysis.overflow import if_modest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, replace_factors
@@ -11,8 +14,6 @@ from dataflow.ir.index import Call, Index, maximum, minimum, when
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.nests import has_ordered_writes
 from dataflow.transformations.registry import transformation
-
-_TYPICAL_EXTENT = 1000
 
 
 @transformation
@@ -41,10 +42,12 @@ def split_interior(sdfg: SDFG, node: n.Map) -> SDFG:
     if has_ordered_writes(sdfg, node.body) or node.errors:
         cause = "The order of the iterations shows in what they combine or raise."
         raise Refused(cause, node.source, "Try hoist_checks first.")
-    names = sdfg.fresh_names()
+    names, facts = sdfg.fresh_names(), facts_at(sdfg, node).within(outer)
+    bends = firsts[1:] + lasts[1:]
+    limits = {"first": (maximum(*firsts), axis.start), "last": (minimum(*lasts), axis.start - 1)}
     first, last = (
-        n.Let(names.fresh(name), value, source=node.source)
-        for name, value in (("first", maximum(*firsts)), ("last", minimum(*lasts)))
+        n.Let(names.fresh(name), if_modest(facts, bends, *values), source=node.source)
+        for name, values in limits.items()
     )
     start, stop = Index.of(first.name), Index.of(last.name) + 1
     count = maximum(stop, start) - start
@@ -64,7 +67,7 @@ def _middle_piece(call: Call, name: str) -> tuple[Index, list[Index]] | None:
     moving = [arg for arg in call.args if name in arg.names]
     if call.function == "when" and name in call.args[0].names:
         test, nonnegative, negative = call.args
-        middle = defaultdict(lambda: _TYPICAL_EXTENT, {name: _TYPICAL_EXTENT // 2})
+        middle = defaultdict(lambda: TYPICAL_EXTENT, {name: TYPICAL_EXTENT // 2})
         is_met = test.evaluate(middle) >= 0
         value, gaps = (nonnegative, [test]) if is_met else (negative, [-test - 1])
     elif call.function in ("min", "max") and len(moving) == 1:

@@ -13,8 +13,8 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Term
 
 THREADING_WORK = 60_000  # operations: fewer are done before a second thread has woken
+TYPICAL_EXTENT = 1000  # stands for a size that is not known
 _UNKNOWN_TRIPS = 16
-_TYPICAL_EXTENT = 1000
 _COSTS = dict.fromkeys(TRANSCENDENTAL, 20) | {"divide": 6, "sqrt": 8}
 _COSTS |= dict.fromkeys(("floor_divide", "remainder", "fmod"), 30)
 
@@ -48,7 +48,7 @@ def work(node: n.Node) -> Index:
 
 def magnitude(index: Index) -> int:
     """A stand-in for the size of an extent or a stride, good for comparing."""
-    return sum(abs(weight) * _TYPICAL_EXTENT ** len(m) for m, weight in index.terms.items())
+    return sum(abs(weight) * TYPICAL_EXTENT ** len(m) for m, weight in index.terms.items())
 
 
 def by_stride(sdfg: SDFG, axes: Sequence[n.Axis], memlets: Iterable[Memlet]) -> list[n.Axis]:
@@ -58,7 +58,7 @@ def by_stride(sdfg: SDFG, axes: Sequence[n.Axis], memlets: Iterable[Memlet]) -> 
 
     def distance(axis: n.Axis) -> int:
         slopes = [offset.slope(axis.name) for offset in offsets]
-        return sum(_TYPICAL_EXTENT if slope is None else magnitude(slope) for slope in slopes)
+        return sum(TYPICAL_EXTENT if slope is None else magnitude(slope) for slope in slopes)
 
     return sorted(axes, key=distance, reverse=True)
 

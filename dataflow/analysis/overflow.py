@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from dataflow.analysis.facts import Facts, inequalities
 from dataflow.ir.expr import Op, all_of, apply, at_most, less, negate
-from dataflow.ir.index import Index
+from dataflow.ir.index import Index, when
 from dataflow.ir.term import Expr
 
 _LARGEST = 2**63 - 1
@@ -28,6 +30,13 @@ def without_overflow(facts: Facts, condition: Expr) -> Expr | None:
             parts = [part for gap in gaps if (part := _nonnegative(facts, gap))]
             return all_of(*parts) if len(parts) == len(gaps) else None
     return condition
+
+
+def if_modest(facts: Facts, indices: Iterable[Index], value: Index, otherwise: Index) -> Index:
+    """`value`, unless one of these indices has a symbol so large that a sum may overflow."""
+    for x in map(Index.of, sorted({name for i in indices for name in _unbounded(facts, i)})):
+        value = when(when(x, _MODEST - x, _MODEST + x), value, otherwise)
+    return value
 
 
 def _is_within(facts: Facts, index: Index, limit: int) -> bool:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from dataflow.analysis.cost import TYPICAL_EXTENT
 from dataflow.analysis.facts import Facts, decided, inequalities
 from dataflow.errors import Source, UnsupportedError
 from dataflow.frontend.guards import Assumptions
@@ -33,7 +34,6 @@ from dataflow.ir.names import Names
 from dataflow.ir.signature import Result
 from dataflow.ir.term import Expr
 
-_TYPICAL_EXTENT = 1000
 TOO_BIG = "a Python integer does not fit in 64 bits"
 
 
@@ -300,7 +300,7 @@ class Emitter:
             total = 0
             for monomial, weight in stride.terms.items():
                 for factor in monomial:
-                    weight *= self.typical.get(factor, _TYPICAL_EXTENT)
+                    weight *= self.typical.get(factor, TYPICAL_EXTENT)
                 total += abs(weight)
             return total
 

@@ -276,3 +276,23 @@ def test_temporaries_that_begin_from_different_data_stay_apart():
 
     a = sample((20,))
     agree_with(traced(before_and_after, a).optimize().run, before_and_after, a)
+
+
+@pytest.mark.parametrize("lowest", [-3, 4, 2**63 - 1, -(2**63)])
+def test_an_interior_is_found_without_overflow(lowest):
+    def clamped(a, lowest):
+        b = np.empty_like(a)
+        for i in range(len(a)):
+            b[i] = a[min(max(i - 1, lowest, 0), len(a) - 1)]
+        return b
+
+    a = sample((20,))
+    agree_with(traced(clamped, a, 0).optimize().compile(), clamped, a, lowest)
+
+
+def test_a_nan_that_was_cast_to_a_boolean_is_no_zero_in_an_exponent():
+    def turned(x):
+        return np.exp((0.0 * x).astype(bool) + 1j)
+
+    x = np.full(20, np.nan)
+    agree_with(traced(turned, x).optimize().run, turned, x)

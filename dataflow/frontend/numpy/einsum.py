@@ -10,6 +10,7 @@ from math import prod
 
 import numpy as np
 
+from dataflow.analysis.cost import TYPICAL_EXTENT
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.creation import as_dtype
@@ -33,7 +34,6 @@ from dataflow.ir.term import Expr
 
 # A letter's code, or a number of the sublist form. An ellipsis stands for ..., -2, -1.
 Labels = Sequence[int]
-_TYPICAL_EXTENT = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +127,7 @@ def _cheapest_pair(
 
     def size(extent: Index) -> int:
         is_known = emitter.assume.knows(extent)
-        return extent.evaluate(emitter.assume.example) if is_known else _TYPICAL_EXTENT
+        return extent.evaluate(emitter.assume.example) if is_known else TYPICAL_EXTENT
 
     def cost(pair: Sequence[Factor]) -> tuple[bool, int]:
         is_outer = set(pair[0].labels).isdisjoint(pair[1].labels)
