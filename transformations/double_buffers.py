@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dataflow.analysis.aliases import aliases
+from dataflow.analysis.aliases import aliases, has_views
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import parallel
@@ -32,7 +32,7 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
         )
     around = sdfg.parents[loop]
     outer = around if isinstance(around, n.Nested) and around.body == (loop,) else loop
-    if outer.exits or outer.contains(n.HostCall) or any(x.contains(n.View) for x in sdfg.body):
+    if outer.exits or outer.contains(n.HostCall) or sdfg.derived(has_views):
         cause = "The loop returns or calls Python, or the graph has views."
         raise Refused(cause, loop.source, "Simplify first.")
     found = {

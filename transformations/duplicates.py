@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
-from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.analysis.aliases import escaping, has_views, memory_of
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite_regions
@@ -26,7 +26,7 @@ def merge_temporaries(sdfg: SDFG) -> SDFG:
 
     Safe when both are only read once they are finished, and that data does not change meanwhile.
     """
-    if any(node.contains(n.View) for node in sdfg.body):
+    if sdfg.derived(has_views):
         return sdfg
     return sdfg.with_body(rewrite_regions(sdfg.body, lambda region: _merged(sdfg, region)))
 
@@ -140,7 +140,7 @@ def _carried(sdfg: SDFG, loop: n.Loop | n.While) -> list[tuple[n.Let, Index, Ind
     outer = parent if isinstance(parent, n.Nested) and parent.body[0] is loop else loop
     _, region, position = sdfg.place(outer)
     found = []
-    for k, let in enumerate(loop.body if not any(x.contains(n.View) for x in sdfg.body) else ()):
+    for k, let in enumerate(loop.body if not sdfg.derived(has_views) else ()):
         if not (isinstance(let, n.Let) and isinstance(cell := let.value, Memlet)) or cell.index:
             continue
         before = [x for x in region[:position] if cell.container in x.writes][-1:]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataflow.analysis.aliases import has_views
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
@@ -68,5 +69,5 @@ def _is_finished(sdfg: SDFG, bind: n.Bind) -> bool:
         and declared in region
         and not any(name in node.exposed for node in region if node is not bind)
         and not any(name in node.writes for node in region[position:])
-        and not any(node.contains(n.View) for node in sdfg.body)
+        and not sdfg.derived(has_views)
     )

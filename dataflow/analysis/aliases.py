@@ -72,11 +72,11 @@ def _base(sdfg: SDFG, name: str) -> str:
 def memory_of(sdfg: SDFG, names: frozenset[str]) -> set[str]:
     """The containers whose memory may be touched under these names."""
     shared = sdfg.derived(aliases)
-    bases = {_base(sdfg, name) for name in names} if sdfg.derived(_has_views) else set(names)
+    bases = {_base(sdfg, name) for name in names} if sdfg.derived(has_views) else set(names)
     return bases.union(*(shared[name] for name in bases & shared.keys())) if shared else bases
 
 
-def _has_views(sdfg: SDFG) -> bool:
+def has_views(sdfg: SDFG) -> bool:
     return any(node.contains(n.View) for node in sdfg.body)
 
 

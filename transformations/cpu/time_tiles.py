@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dataflow import machine
 from dataflow.analysis.accesses import Access, accesses
-from dataflow.analysis.aliases import aliases, memory_of
+from dataflow.analysis.aliases import aliases, has_views, memory_of
 from dataflow.analysis.cost import magnitude, work
 from dataflow.analysis.facts import Facts, facts_at
 from dataflow.errors import Refused
@@ -79,7 +79,7 @@ def _keeps_positions(sdfg: SDFG, loop: n.Loop) -> bool:
     ]
     arrays = ((sdfg.containers[a], sdfg.containers[b]) for a, b in pairs)
     return (
-        not any(x.contains(n.View) for x in sdfg.body)
+        not sdfg.derived(has_views)
         and all(index == 0 for x in binds for index in x.target.first.index)
         and all(
             (a.shape, a.strides) == (b.shape, b.strides) for a, b in arrays if a.shape and b.shape
