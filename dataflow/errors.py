@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from pathlib import PurePath
+
+# The file of a notebook's cell is a number that means nothing to its reader.
+_CELL = re.compile(r"ipykernel_\d+/\d+\.py$|ipython-input-\d")
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,8 @@ class Source:
 
     @property
     def place(self) -> str:
+        if _CELL.search(self.file):
+            return f"line {self.line}"
         return f"{PurePath(self.file).name}:{self.line}"
 
     def __str__(self) -> str:

@@ -20,7 +20,7 @@ from dataflow.display.figures import (
     words,
 )
 from dataflow.display.layout import Link, graphviz, layered
-from dataflow.display.markup import counted, escape, place_of, shortened, wrapped
+from dataflow.display.markup import counted, escape, shortened, wrapped
 from dataflow.display.outline import Item, Outline, Part, key
 from dataflow.display.wiring import is_view, wired
 from dataflow.ir import nodes as n
@@ -143,7 +143,7 @@ class Drawing:
             return box(head, body, corner).grouped(attributes)
         caption = words(self.captions.get(item.id, "").splitlines(), "caption")
         figure = box(column([head, caption]), body, corner, self.heat.get(item.id, 0))
-        tip = f"{place_of(item.source)}    {item.source.text}" if item.source else ""
+        tip = str(item.source or "")
         return figure.grouped(attributes, tip)
 
     def _body(self, item: Item, regions: Sequence[Sequence[Item]]) -> Figure:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from typing import TYPE_CHECKING
 
-from dataflow.display.markup import place_of, shortened
+from dataflow.display.markup import shortened
 from dataflow.display.tables import Table
 from dataflow.errors import Refused
 from dataflow.ir import text
@@ -79,7 +79,7 @@ def reasons(refusal: Refused) -> list[str]:
 
 def _place(nodes: Region) -> tuple[str, str]:
     headlines = "\n".join(shortened(text.headline(node), 48) for node in nodes)
-    lines = (f"{place_of(node.source)}    {node.source.text}" for node in nodes if node.source)
+    lines = (str(node.source) for node in nodes if node.source)
     sources = {shortened(line, 72): None for line in lines}
     return headlines or "the whole graph", "\n".join(sources)
 

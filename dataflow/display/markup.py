@@ -9,8 +9,6 @@ import textwrap
 import unicodedata
 from importlib import resources
 
-from dataflow.errors import Source
-
 _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -54,11 +52,6 @@ def wrapped(text: str, width: int, most: int) -> list[str]:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
-
-
-def place_of(source: Source) -> str:
-    """The file of a notebook's cell is a number that means nothing to its reader."""
-    return re.sub(r"^\d+\.py:", "line ", source.place)
 
 
 def asset(name: str) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dataflow.display.drawing import headline, unclamped
-from dataflow.display.markup import escape, place_of, shortened
+from dataflow.display.markup import escape, shortened
 from dataflow.display.outline import Outline, Part
 from dataflow.errors import Source
 from dataflow.ir import nodes as n
@@ -112,7 +112,7 @@ def _source(source: Source, exactly: bool) -> str:
     before, own, after = map(
         escape, (source.text[:start], source.text[start:end], source.text[end:])
     )
-    place = f'<span class="df-muted">{escape(place_of(source))}</span>'
+    place = f'<span class="df-muted">{escape(source.place)}</span>'
     return f'<pre class="df-source">{place}\n{before}<mark>{own}</mark>{after}</pre>'
 
 

@@ -108,11 +108,11 @@ def _are_worth_timing(kernels: list[n.Node], counts: Counts) -> bool:
 
 
 def _sources(kernel: n.Node, counts: Counts) -> tuple[Source, ...]:
-    weights, sources = Counter[str](), dict[str, Source]()
+    weights, sources = Counter[tuple[str, int]](), dict[tuple[str, int], Source]()
     for node in n.walk([kernel]):
         if node.source and (weight := own_work(node) + len(node.inputs + node.outputs)):
-            sources.setdefault(node.source.place, node.source)
-            weights[node.source.place] += weight * counts.runs(node)
+            sources.setdefault(line := (node.source.file, node.source.line), node.source)
+            weights[line] += weight * counts.runs(node)
     busy = (
         sources[line]
         for line, weight in weights.most_common()

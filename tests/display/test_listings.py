@@ -4,6 +4,7 @@ import base64
 import copy
 import html
 import re
+import runpy
 import sys
 from xml.etree import ElementTree
 
@@ -112,3 +113,14 @@ def test_a_users_strings_stay_text():
     for value in (*places, df.diff(written, graph), graph.code()):
         assert not re.search(r"<b id|</script|</text", shown(value)["text/html"])
     assert '<b id="bold">' in without_tags(shown(df.diff(written, graph))["text/html"])
+
+
+@pytest.mark.parametrize("file, place", [("ipykernel_7/12.py", "line 2"), ("own/12.py", "12.py:2")])
+def test_tables_and_errors_name_a_cell_alike(file, place, tmp_path):
+    (path := tmp_path / file).parent.mkdir()
+    path.write_text("def sums(a):\n    for i in range(1, len(a)):\n        a[i] += a[i - 1]\n")
+    graph = df.program(runpy.run_path(str(path))["sums"]).graph(np.ones(9)).simplify()
+    assert f"  {place}    for i in" in repr(graph.explain("loop_to_map"))
+    with pytest.raises(df.Refused) as raised:
+        graph.apply("loop_to_map")
+    assert f"  {place[:-1]}" in str(raised.value)
