@@ -3,6 +3,7 @@
 import base64
 import itertools
 import re
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -114,6 +115,17 @@ def test_a_product_against_the_roofline():
     roofline, graph = (ElementTree.fromstring(base64.b64decode(image)) for image in images)
     assert len(roofline.findall("{*}circle")) == 1 and "8 Gop/s" in "".join(roofline.itertext())
     assert "#1  " in "".join(graph.itertext())
+
+
+def test_a_share_above_the_roof_is_explained():
+    a, b = np.zeros(1000), np.zeros(1000)
+    profile = df.program(relax).graph(a, b, 1).profile(a, b, 1)
+    kernel = profile.kernels[0]
+    for share in (0.5, 2):
+        seconds = kernel.bytes_moved / kernel.peak_bytes / share
+        shown = replace(profile, kernels=[replace(kernel, seconds=seconds)], seconds=seconds)
+        for text in (repr(shown), shown._repr_html_()):
+            assert f"{share:.0%} of memory" in text and ("in a cache" in text) == (share > 1)
 
 
 def test_a_kernel_that_writes_one_array_twice_is_drawn():

@@ -20,6 +20,10 @@ _HEADINGS = ("#", "Time", "Share", "Calls", "Bytes", "Operations", "Of the roof"
 _PREFIXES = dict(zip(range(-3, 6), ["n", "µ", "m", "", "k", "M", "G", "T", "P"], strict=True))
 _ROWS, _LINES, _COLUMNS = 20, 3, 72  # of the table; of the source in a row, and its width
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN = 640, 340, 92, 48, 24
+_ABOVE = {
+    "memory": "that roof is main memory's, and data that stays in a cache moves faster",
+    "arithmetic": "that roof is one of multiply-adds, and other operators can be cheaper",
+}
 _LINE = 'fill="none" stroke="#808890"'  # it shows on light and on dark paper
 
 
@@ -33,10 +37,11 @@ class Profile:
     seconds: float  # in all
 
     def __repr__(self) -> str:
-        return f"{self._summary()}\n\n{self._table()}"
+        return "\n\n".join([self._summary(), repr(self._table()), *self._remarks()])
 
     def _repr_html_(self) -> str:
         parts = [f"<p>{escape(self._summary())}</p>", self._table()._repr_html_()]
+        parts += [f"<p>{escape(remark)}</p>" for remark in self._remarks()]
         parts += [image(self._roofline(), "roofline")] if self._plotted() else []
         captions = {
             kernel.id: f"#{number}  {_amount(kernel.seconds, 's')}, {self._share(kernel.seconds)}"
@@ -57,6 +62,10 @@ class Profile:
             return summary
         peaks = " or ".join(_amount(peak, "op/s") for peak in self._arithmetic_peaks())
         return f"{summary} The roof is {_amount(self.kernels[0].peak_bytes, 'B/s')}, and {peaks}."
+
+    def _remarks(self) -> list[str]:
+        passed = {k.bound for k in self.kernels[:_ROWS] if round(k.share_of_peak, 2) > 1}
+        return [f"Over 100% of {roof}: {why}." for roof, why in _ABOVE.items() if roof in passed]
 
     def _arithmetic_peaks(self) -> list[float]:
         return sorted({kernel.peak_operations for kernel in self.kernels})
