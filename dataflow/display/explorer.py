@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import difflib
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
@@ -42,7 +41,7 @@ class Explorer:
         self._offers: dict[str, list[Offer]] = {}  # for each selection in this graph
         self._about: dict[str, str] = {}  # likewise: a loop's formulas can take seconds
         self._code: dict[tuple[Graph, str], str] = {}
-        self._saved: set[Path] = set()
+        self._saved: dict[Path, bytes] = {}
         self._version = 0  # of the graph: a form that was made for an earlier one is ignored
         self._replies = 0
         self._widget: Any = None
@@ -128,11 +127,11 @@ class Explorer:
             self._notice = f"Applied {self.graph.history[-1].name}."
 
     def _on_save(self, path: str) -> None:
-        recipe, file = self.graph.recipe(), Path(path).resolve()
-        if file.exists() and file not in self._saved:
+        file = Path(path).resolve()
+        if file.exists() and not (file in self._saved and file.read_bytes() == self._saved[file]):
             raise Error(f"{file} exists already.", advice="Choose another name.")
-        file.write_text(f"{json.dumps(recipe, indent=2)}\n", "utf-8")
-        self._saved.add(file)
+        self.graph.recipe(path=file)
+        self._saved[file] = file.read_bytes()
         self._notice = f"Saved {file}. Replay it with df.program(recipe={path!r})."
 
     def _open(self, keys: set[str]) -> None:

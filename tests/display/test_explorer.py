@@ -97,6 +97,13 @@ def test_saving_spares_a_file_of_the_users(graph, tmp_path):
     assert User(graph).does("save", path=str(tmp_path / "no" / "folder.json"))["failed"]
 
 
+def test_saving_again_spares_what_the_user_has_since_put_there(graph, tmp_path):
+    user, path = User(graph), tmp_path / "smooth.json"
+    assert not user.does("save", path=str(path))["failed"]
+    path.write_text("edited")
+    assert user.does("save", path=str(path))["failed"] and path.read_text() == "edited"
+
+
 def test_a_new_step_ends_redo_and_a_second_click_does_nothing(graph):
     user = User(graph)
     form = user.form("simplify")
