@@ -12,10 +12,11 @@ from dataflow.errors import UnsupportedError
 from dataflow.ir.names import stem
 from dataflow.ir.nodes import HostCall
 from dataflow.ir.sdfg import SDFG
-from dataflow.ir.structure import Static
+from dataflow.ir.structure import Group, Leaf, Static, Structure
 
 Call = tuple[Any, ...]  # a file, a function and its arguments
 NEED_LAPACK = "spectra.h"
+_WORDS = ("backward", "ortho", "forward", "L", "U", "l", "u")
 
 
 def _transform(kind: str, _: Any, a: str, n: Any, axis: int, norm: str | None, out: str) -> Call:
@@ -70,8 +71,19 @@ def routine_of(sdfg: SDFG, node: HostCall) -> Callable[..., Call] | None:
     routine = next((value for known, value in _table().items() if known is function), None)
     if routine is _svd and callback.arguments.structure.items[0].items[-1] != Static(False):
         return None  # hermitian, which reads one triangle
+    if routine not in (None, _sort) and not _is_plain(callback.arguments.structure):
+        return None
     is_half = any(memlet.dtype == np.float16 for memlet in node.written)
     return None if is_half and routine is not _sort else routine
+
+
+def _is_plain(part: Structure) -> bool:
+    """Static arguments go into the code, and a saved graph may have any in the place of these."""
+    if isinstance(part, Group):
+        return all(map(_is_plain, part.items))
+    if isinstance(part, Leaf) or isinstance(part.value, int | np.integer | np.bool_ | None):
+        return True
+    return isinstance(part.value, str) and part.value in _WORDS
 
 
 def refusal(node: HostCall) -> UnsupportedError:

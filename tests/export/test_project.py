@@ -267,3 +267,14 @@ def test_settings_reach_the_build(tmp_path):
     harness.run(*harness.configure_command(tmp_path, "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"))
     commands = (tmp_path / "build/compile_commands.json").read_text()
     assert "-fassociative-math" in commands and re.search(r"-DSOME=\W+a b", commands)
+
+
+def test_no_static_argument_of_a_routine_becomes_code(tmp_path):
+    def factor(a):
+        return np.linalg.cholesky(a, upper="0")  # which is true
+
+    harness.agree(tmp_path, "cpu", [(factor, (np.eye(12) + 1,))], optimize=False)
+    graph_of(lambda a: np.fft.fft(a, norm="ortho"), sample(40)).save(path := tmp_path / "g.json")
+    path.write_text(path.read_text().replace('"ortho"', '"ortho), abort("'))
+    with pytest.raises(df.UnsupportedError, match="`fft` needs Python"):
+        df.load(path).export(tmp_path / "out")

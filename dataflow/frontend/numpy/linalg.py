@@ -167,7 +167,7 @@ def slogdet(a: Any) -> Any:
 @implements(np.linalg.cholesky)
 def cholesky(a: Any, /, *, upper: Any = False) -> Any:
     a = _matrices(a)
-    return on_host(np.linalg.cholesky, [a.shape], a, upper=upper)
+    return on_host(np.linalg.cholesky, [a.shape], a, upper=bool(upper))
 
 
 @implements(np.linalg.eigh)
