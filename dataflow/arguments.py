@@ -107,6 +107,18 @@ def span(arrays: Sequence[Array]) -> tuple[Array, list[int]]:
     return flat, starts
 
 
+def snapshot(array: Array) -> Array:
+    """A copy with the same strides. What lay between the elements is not ours, and is zeroed."""
+    flat, (start,) = span([array])
+    memory = np.zeros(flat.size, array.dtype)
+    copy: Array = np.ndarray(
+        array.shape, array.dtype, memory, start * array.itemsize, array.strides
+    )
+    copy[...] = array
+    copy.flags.writeable = array.flags.writeable
+    return copy
+
+
 class _Writeable:
     """The same memory, which another array is known to have the right to write."""
 

@@ -116,7 +116,8 @@ class Graph:
             len(sdfg.signature.parameters) - len(held) :
         ]
         frozen = (
-            a if is_observed(sdfg, k) else _snapshot(a) for k, a in zip(names, held, strict=True)
+            a if is_observed(sdfg, k) else arguments.snapshot(a)
+            for k, a in zip(names, held, strict=True)
         )
         graph = Graph(replace(sdfg, signature=replace(sdfg.signature, captured=tuple(frozen))))
         graph._settings, graph._origin = settings, _Origin(function)
@@ -496,11 +497,3 @@ def _is_at(nodes: tuple[Node, ...], at: Any) -> bool:
     if isinstance(at, int | np.integer):
         return getattr(nodes[0].source, "line", None) == at
     raise TypeError(f"at must be a node, a match, a name or a line number, not {at!r}")
-
-
-def _snapshot(array: arguments.Array) -> arguments.Array:
-    """A copy with the same strides."""
-    flat, (start,) = arguments.span([array])
-    copy = np.ndarray(array.shape, array.dtype, flat.copy(), start * array.itemsize, array.strides)
-    copy.flags.writeable = array.flags.writeable
-    return copy

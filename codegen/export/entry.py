@@ -71,7 +71,7 @@ def _checks(sdfg: SDFG) -> list[str]:
 
 def _globals(printer: ProgramPrinter) -> Iterator[str]:
     for parameter, array in printer.interface.embedded.items():
-        flat = arguments.span([array])[0].view(stored(array.dtype))
+        flat = arguments.span([arguments.snapshot(array)])[0].view(stored(array.dtype))
         kind = printer.element_type(Container("", array.dtype))
         yield "\n" + comment(f"The global array `{stem(parameter.name)}`, as it was.")
         yield f"static {kind} {printer.spell.name(parameter.name)}data[] = {{"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from dataflow import arguments
 from dataflow.codegen.dialects import C
 from dataflow.codegen.export import routines
 from dataflow.codegen.export.items import Form, Item, Parts, parameter_type
@@ -16,7 +17,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Kind, Result
 from dataflow.ir.structure import Group, Leaf
 
-_MOST_EMBEDDED = 1 << 16  # elements of a global array; a compiler is slow to read more
+_MOST_EMBEDDED = 1 << 16  # elements that a global array spans; a compiler is slow to read more
 
 
 class Interface:
@@ -28,7 +29,7 @@ class Interface:
         self.embedded = {
             p: array
             for p, array in self.globals.items()
-            if not p.written and array.size <= _MOST_EMBEDDED
+            if not p.written and arguments.span([array])[0].size <= _MOST_EMBEDDED
         }
         first -= sum(1 + len(group) for group in signature.shared)
         self.parameters = list(signature.parameters[:first])

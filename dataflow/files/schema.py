@@ -16,7 +16,6 @@ from functools import partial, wraps
 from typing import Any, NamedTuple, get_origin, get_type_hints
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from dataflow import arguments
 from dataflow.errors import Source
@@ -143,11 +142,9 @@ def _span(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
 
 
 def _array_fields(array: arguments.Array) -> tuple[Any, ...]:
-    strides = arguments.element_strides(array if arguments.is_addressable(array) else array.copy())
-    start, size = _span(array.shape, strides)
-    flat = np.zeros(size, array.dtype)  # what lies between the elements is not ours to give away
-    as_strided(flat[start:], array.shape, [s * array.itemsize for s in strides])[...] = array
-    data = base64.b64encode(flat.tobytes()).decode()
+    copy = arguments.snapshot(array) if arguments.is_addressable(array) else array.copy()
+    strides = arguments.element_strides(copy)
+    data = base64.b64encode(arguments.span([copy])[0].tobytes()).decode()
     return array.dtype, array.shape, strides, array.flags.writeable, data
 
 

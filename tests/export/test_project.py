@@ -14,6 +14,8 @@ from tests.export import harness
 from tests.support import sample
 
 CALLS = np.zeros(2, np.int64)
+RECORDS = np.tile([1.25, 777.5], (40_000, 1))
+FEW, FAR_APART = RECORDS[:3, 0], RECORDS[::39_999, 0]
 
 
 def graph_of(function, *args):
@@ -273,8 +275,15 @@ def test_no_static_argument_of_a_routine_becomes_code(tmp_path):
     def factor(a):
         return np.linalg.cholesky(a, upper="0")  # which is true
 
-    harness.agree(tmp_path, "cpu", [(factor, (np.eye(12) + 1,))], optimize=False)
+    harness.agree(tmp_path, "cpu", [(factor, np.eye(12) + 1)], optimize=False)
     graph_of(lambda a: np.fft.fft(a, norm="ortho"), sample(40)).save(path := tmp_path / "g.json")
     path.write_text(path.read_text().replace('"ortho"', '"ortho), abort("'))
     with pytest.raises(df.UnsupportedError, match="`fft` needs Python"):
         df.load(path).export(tmp_path / "out")
+
+
+def test_what_lies_between_the_elements_of_a_global_array_stays_behind(tmp_path):
+    graph_of(lambda x: (FEW, FEW * x, FAR_APART * x), 2.0).export(tmp_path)
+    source = (tmp_path / "program.c").read_text()
+    assert "1.25, 0.0, 1.25, 0.0, 1.25," in source and source.count("1.25") == 3
+    assert "the global array `FAR_APART`" in (tmp_path / "program.h").read_text()
