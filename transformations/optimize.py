@@ -22,7 +22,7 @@ from dataflow.transformations.library import expand_library
 from dataflow.transformations.loops import detect_reduction, loop_to_map
 from dataflow.transformations.nests import collapse
 from dataflow.transformations.powers import expand_powers
-from dataflow.transformations.products import cheapest_order
+from dataflow.transformations.products import cheapest_orders
 from dataflow.transformations.registry import hint, reported, run_pass
 from dataflow.transformations.simplify import lower, simplify
 from dataflow.transformations.sweeps import everywhere
@@ -64,7 +64,8 @@ def form_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
         return sdfg if changed is sdfg else simplify(changed)
 
     sdfg = lower(sdfg)
-    sdfg = run("reorder_products", n.Library, cheapest_order)
+    if "reorder_products" not in skip:
+        sdfg = tidied(run_pass("reorder_products", cheapest_orders, sdfg))
     expand = partial(_expand_small_product, target=target)
     sdfg = run("expand_library", n.Library, expand)
     sdfg = tidied(run("hold_by_value", n.Allocate, profit.hold_tiny_array_by_value))

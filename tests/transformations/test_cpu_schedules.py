@@ -307,14 +307,21 @@ def test_extremes_keep_nan_and_infinities(dtype):
 def test_a_chain_of_products_takes_the_cheaper_order_at_each_call():
     thin = sample((60, 9)), sample((9, 70), seed=1), sample((70, 50), seed=2)
     wide = sample((9, 60)), sample((60, 9), seed=1), sample((9, 50), seed=2)
-    (branch,) = nodes(checked(lambda a, b, c: a @ b @ c, thin, wide), ir.Branch)
-    assert all(any(isinstance(x, ir.Library) for x in arm) for arm in branch.regions)
+    branches = nodes(checked(lambda a, b, c: a @ b @ c, thin, wide), ir.Branch)
+    assert [sum(isinstance(x, ir.Library) for x in arm.then) for arm in branches] == [2, 2]
+
+
+@pytest.mark.parametrize("shape", [(40,), (40, 2)])
+def test_another_order_of_products_does_not_cancel_infinities(shape):
+    b = np.resize([[2.0], [-1.0]], (40, 1)).repeat(40, axis=1)
+    checked(lambda a, b, c: a @ b @ c, (np.ones((50, 40)), b, np.full(shape, np.inf)))
 
 
 def test_a_vector_goes_along_a_whole_chain():
     a = sample((12, 12))
     graph = checked(lambda a, b, x: a @ b @ a @ x, (a, a.T.copy(), sample(12)))
-    assert not nodes(graph, ir.Library)
+    assert not any(isinstance(node, ir.Library) for node in graph.sdfg.body)
+    assert len(nodes(graph, ir.Library)) == 2  # for a result that is not finite
 
 
 def limited_twice(a):

@@ -553,7 +553,7 @@ RULES = {
     ),
     "reorder_products": Rule(
         program(lambda a, b: a @ b.T @ a[:, 0]),
-        temporaries(1, 1),
+        shows("if redo"),
         program(lambda a, b: a @ b.T),
         "not another product",
     ),
