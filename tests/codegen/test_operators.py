@@ -63,9 +63,10 @@ def computed(target, inputs, formulas):
     given = [array(f"in{k}", values.dtype) for k, values in enumerate(inputs)]
     dtypes = [formula(*(operand(x[0]) for x in given)).dtype for formula in formulas]
     jobs = [(array(f"out{k}", dtypes[k]), formula) for k, formula in enumerate(formulas)]
-    # A loop apiece calls the vector math functions, while one for all is quicker to build.
+    # A loop apiece calls the vector math functions, while one for many is quicker to build.
     is_vector = target == "cpu" and inputs[-1].dtype.char in "fd"
-    for group in [[job] for job in jobs] if is_vector else [jobs]:
+    size = 1 if is_vector else 40  # a kernel's arguments must fit OpenCL's 1024 bytes
+    for group in (jobs[k : k + size] for k in range(0, len(jobs), size)):
         with builder.map(i=N) as i:
             for output, formula in group:
                 builder.write(output[i], Handle(formula(*(operand(x[i]) for x in given))))

@@ -197,3 +197,12 @@ def test_what_only_the_host_can_do_has_moves_in_the_graph(gpu):
 def test_scalars_stay_on_the_device(gpu):
     counts = counted(gpu.program(programs.normalised), programs.normalised, sample(40), 9)
     assert (counts.uploads, counts.downloads) == (1, 1)
+
+
+def test_fusion_stops_before_a_kernel_has_too_many_arguments(target):
+    def shift_all(x, outputs):
+        for output in outputs:
+            output[:] = x + 1
+
+    outputs = tuple(np.zeros(5) for _ in range(70))
+    agree_with(df.program(shift_all, target=target), shift_all, sample(5), outputs)

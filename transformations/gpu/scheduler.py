@@ -43,6 +43,7 @@ from dataflow.transformations.nests import flatten, interchange
 from dataflow.transformations.sweeps import everywhere
 
 Step = Callable[[SDFG, Any], SDFG]
+_MOST_ARGUMENTS = 56  # of up to 16 bytes each: OpenCL promises a kernel only 1024
 _FULL = BLOCKS * THREADS  # threads that fill a large GPU
 _LONG_ROW = 40_000  # elements that one block takes as long for as a few launches do
 _CHEAP = 48  # operations: beyond them a thread has enough to do
@@ -101,7 +102,9 @@ def axes_to_fuse(sdfg: SDFG, first: n.Map, second: n.Map) -> int:
     """All of them, or all but a row that a block will share out. Else one thread would be left
     with the rest."""
     outer, inner = sorted((first, second), key=lambda node: len(node.axes))
-    return len(outer.axes) if _share_a_schedule(sdfg, outer, inner) else 0
+    given = (first.names | second.names) - first.inner_names - second.inner_names
+    fits = len(given) <= _MOST_ARGUMENTS
+    return len(outer.axes) if fits and _share_a_schedule(sdfg, outer, inner) else 0
 
 
 def _share_a_schedule(sdfg: SDFG, outer: n.Map, inner: n.Map) -> bool:
