@@ -84,6 +84,17 @@ class KernelPrinter(Printer):
             self.define_axes(node.axes, self.unravel("df_place", [a.size for a in node.axes]))
             self.region(node.body)
 
+    def region(self, region: n.Region) -> None:
+        """Where a barrier is conditional, PoCL may give all threads the first one's way through
+        the branches that follow it. One more barrier brings them together in time."""
+        start = len(self.lines)
+        super().region(region)
+        if self.dialect is OPENCL and region and region[-1] in self.together:
+            meets = any("barrier(" in line or "df_scratch" in line for line in self.lines[start:])
+            is_turn = isinstance(self.sdfg.parents[region[-1]], n.Loop | n.While)
+            if meets and not is_turn and not isinstance(region[-1], n.Barrier | n.Exit):
+                self.line(self.dialect.barrier)
+
     def introduce(self, node: n.Node) -> None:
         if node.source:
             self.line(f"// line {node.source.line}")

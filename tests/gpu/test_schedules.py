@@ -206,3 +206,17 @@ def test_fusion_stops_before_a_kernel_has_too_many_arguments(target):
 
     outputs = tuple(np.zeros(5) for _ in range(70))
     agree_with(df.program(shift_all, target=target), shift_all, sample(5), outputs)
+
+
+def test_a_tile_at_the_edge_stays_in_bounds_in_a_program_with_checks(target):
+    def add_transposed(total, a, picks):
+        for i, j in df.map[0 : total.shape[0], 0 : total.shape[1]]:
+            if a[j, i] > 0:
+                total[i, j] += a[j, i]
+        return total[picks]
+
+    def framed(frame, a, picks):
+        return add_transposed(frame[:4, :5], a, picks)
+
+    compiled = df.program(framed, target=target)
+    agree_with(compiled, framed, np.zeros((40, 40), int), np.ones((5, 4), int), np.arange(3))
