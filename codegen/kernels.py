@@ -180,7 +180,7 @@ class KernelPrinter(Printer):
         count = self.value(product(sizes))
         with self.block(""):
             for name, combiner in combiners.items():
-                neutral = self.value(combiner.neutral)
+                neutral = self.spell.packed(self.value(combiner.neutral), combiner.neutral.dtype)
                 self.line(f"if (df_thread) {self.spell.name(name)} = {neutral};")
             if node.errors:
                 self.line(f"{self.spell.type(BOOL)} df_failed = 0;")
@@ -200,8 +200,9 @@ class KernelPrinter(Printer):
                 self.line(f"{self.skip}: if ({self.across('df_failed', _ANY)}) return;")
                 self.skip = ""
             for name, combiner in combiners.items():
-                variable = self.spell.name(name)
-                self.line(f"{variable} = {self.across(variable, combiner)};")
+                variable = self.sdfg.containers[name].whole
+                total = self.across(self.value(variable), combiner)
+                self.line(f"{self.spell.name(name)} = {self.spell.packed(total, variable.dtype)};")
 
     def iteration(self, head: str, node: n.Map, digits: str) -> None:
         with self.block(head):

@@ -220,3 +220,10 @@ def test_a_tile_at_the_edge_stays_in_bounds_in_a_program_with_checks(target):
 
     compiled = df.program(framed, target=target)
     agree_with(compiled, framed, np.zeros((40, 40), int), np.ones((5, 4), int), np.arange(3))
+
+
+def test_a_block_reduces_half_floats(target):
+    def extremes(a):
+        return a.min(), a.max(axis=1)
+
+    agree_with(df.program(extremes, target=target), extremes, sample((3, 700), np.float16))
