@@ -104,3 +104,9 @@ def test_a_long_float32_sum_stays_accurate():
 def test_refusals():
     refuses(lambda a, out: a.sum(0, out=out), M, np.zeros(4, np.float32), match="out")
     refuses(lambda a: np.hypot.reduce(a, (0, 1)), M, match="one axis")
+
+
+def test_a_reduction_on_which_processors_disagree_is_refused():
+    refuses(lambda a: np.power.reduce(a), np.array([2.0, 3.0, 2.0]), match="processor")
+    refuses(lambda a: np.arctan2.reduceat(a, [0]), np.ones(3))
+    agree(lambda a: np.power.reduce(a), np.array([2, 3, 2]))

@@ -5,7 +5,7 @@ import pytest
 
 import dataflow as df
 from dataflow.frontend.numpy.sorting import PIECE, RUN
-from tests.support import agree, layouts, refuses, sample
+from tests.support import agree, agree_with, layouts, refuses, sample
 
 SPECIAL = np.array([np.nan, 1, -np.inf, 0.0, np.nan, -0.0, np.inf, 1])
 COMPLEX = np.array([1 + 2j, complex(np.nan, 0), 1 - 1j, complex(3, np.nan), 0, 1 - 1j])
@@ -46,9 +46,13 @@ def test_merges_in_pieces_are_stable():
     agree(compiled_sorts, sample((2 * RUN + 1, 2)), 0)
 
 
-def test_ties_fall_as_in_numpy():
+def test_ties_fall_as_in_numpy_on_a_cpu_and_in_some_valid_order_on_a_gpu():
+    def ordered(a):
+        return np.argsort(a), np.argpartition(a, 7), np.partition(a, [3, 50])
+
     ties = sample(200, np.int64)
-    agree(lambda a: (np.argsort(a), np.argpartition(a, 7), np.partition(a, [3, 50])), ties)
+    agree_with(df.program(ordered), ordered, ties)
+    agree(lambda a: (a[np.argsort(a)], np.sort(np.argsort(a)), a[np.argpartition(a, 7)[7]]), ties)
 
 
 def test_in_place():

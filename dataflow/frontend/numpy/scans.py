@@ -42,6 +42,12 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
     return deliver(out, result)
 
 
+def _require_one_answer(ufunc: Any, dtype: Any) -> None:
+    """With AVX-512, NumPy's `power.reduce([2.0, 3.0, 2.0])` is 4.0. Elsewhere it is 64.0."""
+    if ufunc is np.power and dtype.kind == "f":
+        refuse("NumPy's result for this reduction depends on the processor.", "Use `accumulate`.")
+
+
 def reduce_in_order(
     ufunc: Any,
     array: Any,
@@ -56,6 +62,7 @@ def reduce_in_order(
     axis = normalize_axis_index(axis or 0, a.ndim)
     rows = np.moveaxis(np.asarray(a, _total_dtype(ufunc.accumulate, a, dtype, out)), axis, 0)
     total = np.empty(rows.shape[1:], rows.dtype)
+    _require_one_answer(ufunc, total.dtype)
     if ufunc.identity is not None:
         total[...] = ufunc.identity
     elif len(rows):
@@ -83,6 +90,7 @@ def reduceat(
         raise IndexError("index out-of-bounds in reduceat")
     shape = a.shape[:axis] + (count,) + a.shape[axis + 1 :]
     result = np.empty(shape, _total_dtype(ufunc.accumulate, a, dtype, out))
+    _require_one_answer(ufunc, result.dtype)
     for k in explicit.map[0:count]:
         start = max(int(starts[k]), 0)  # it is not negative, but the slice is simpler this way
         stop = int(starts[k + 1]) if k + 1 < count else length
@@ -99,6 +107,8 @@ for _ufunc in vars(np).values():
         if _ufunc is np.ldexp:  # its operands are of two kinds
             continue
         implements(_ufunc.accumulate)(partial(accumulate, _ufunc))
+        if _ufunc is np.arctan2:  # it is of floats: see `_require_one_answer`
+            continue
         implements(_ufunc.reduceat)(partial(reduceat, _ufunc))
         if _ufunc.__name__ not in REORDERABLE:
             implements(_ufunc.reduce)(partial(reduce_in_order, _ufunc))
