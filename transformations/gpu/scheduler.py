@@ -112,6 +112,9 @@ def _share_a_schedule(sdfg: SDFG, outer: n.Map, inner: n.Map) -> bool:
     if is_scatter(outer) or is_scatter(inner):
         return is_scatter(outer) and is_scatter(inner) and is_same_rank
     looping = [node for node in (outer, inner) if any(inner_work(node.body))]
+    # A scan by a block has barriers in loops. PoCL miscompiles a kernel with several such.
+    if any(node.contains(n.Loop) and _is_along_rows(sdfg, node) for node in looping):
+        return False
     if is_same_rank:
         directions = {_is_along_rows(sdfg, node) for node in looping}
         return not looping or (type(outer) is type(inner) and len(directions) == 1)
