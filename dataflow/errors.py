@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -59,6 +60,18 @@ class UnsupportedError(Error):
 
     def _details(self) -> str:
         return "".join(f"\n\ncalled from\n{call.underlined()}" for call in self.calls)
+
+
+class PastLimit(UnsupportedError):
+    """The function is too large for a limit, so no other way of compiling it is tried."""
+
+
+def too_deep(source: Source | None) -> PastLimit:
+    cause = (
+        "Calls, branches or operators are nested too deeply to compile within Python's recursion "
+        f"limit of {sys.getrecursionlimit()}."
+    )
+    return PastLimit(cause, source, "Flatten this code, or raise that with sys.setrecursionlimit.")
 
 
 class Refused(Error):

@@ -13,17 +13,18 @@ from typing import TYPE_CHECKING, Any, overload
 from dataflow import arguments
 from dataflow.codegen.dialects import known_target
 from dataflow.codegen.runtime import entry
+from dataflow.errors import PastLimit, Source
 from dataflow.frontend.registry import Inlinable
 from dataflow.frontend.watches import Watches
 from dataflow.ir.signature import Signature
-from dataflow.settings import code_settings, compiling, config, parse_settings, raw_settings
+from dataflow.settings import code_settings, compiling, config, limit, parse_settings, raw_settings
 from dataflow.shortcuts import Shortcut
 
 # The compiler is imported where it is used: that takes longer than to load a cached program.
 if TYPE_CHECKING:
     from dataflow.graph import Graph
 
-_SPECIALISED, _KEPT = 8, 64  # versions: that may be tied to short axes, and in all
+_SPECIALISED, _KEPT = 8, 64  # versions: tied to short axes; kept though their globals have changed
 
 
 class _Version:
@@ -85,9 +86,10 @@ class Program(Inlinable):
             with self._lock:  # meanwhile another thread may have compiled what is needed
                 if not (untried := [version for version in versions if version not in tried]):
                     with compiling(self._settings):
+                        self._check_room(versions)
                         new = self._new_version(len(versions), target, leaves, args, kwargs)
                     versions.insert(0, new)
-                    del versions[_KEPT:]
+                    versions[_KEPT:] = [old for old in versions[_KEPT:] if old.watches.unchanged()]
                     self._reroute()
                     break
             tried.update(untried)
@@ -95,6 +97,16 @@ class Program(Inlinable):
                 if (result := version.call(args, kwargs)) is not NotImplemented:
                     return result
         return arguments.checked_call(new.signature, new.run, args, kwargs)
+
+    def _check_room(self, versions: list[_Version]) -> None:
+        if sum(version.watches.unchanged() for version in versions) >= config.max_versions:
+            code = self.__wrapped__.__code__
+            raise PastLimit(
+                f"Another version of {code.co_name} would be past {limit('max_versions')}.",
+                Source(code.co_filename, code.co_firstlineno, f"def {code.co_name}(...)"),
+                "Each new string, function or length of a list among the arguments needs one. "
+                "Pass numbers and arrays in their place, or raise the setting.",
+            )
 
     def _new_version(
         self, count: int, target: str, leaves: list[Any], args: Any, kwargs: Any

@@ -142,6 +142,11 @@ class Config:
     dump_dir = Setting(lambda path: Path(path).expanduser(), "dataflow-dumps")
     cache_dir = Setting(lambda path: Path(path).expanduser(), _cache_home, changes_code=False)
     max_file_bytes = Setting(_positive, 2**28, changes_code=False)
+    max_recipe_bytes = Setting(_positive, 2**20, changes_code=False)
+    max_file_nesting = Setting(_positive, 160, changes_code=False)
+    max_nodes = Setting(_positive, 20_000)
+    max_unroll = Setting(_positive, 256)
+    max_versions = Setting(_positive, 256, changes_code=False)
     debugprint = Setting(_switch, False, changes_code=False)
     validate = Setting(_switch, False, changes_code=False)
 
@@ -167,6 +172,19 @@ def parse_settings(values: Mapping[str, Any]) -> dict[str, Any]:
         close = difflib.get_close_matches(name, _SETTINGS, 1) or _SETTINGS
         raise TypeError(f"there is no setting {name!r}; did you mean {' or '.join(close)}?")
     return {name: _SETTINGS[name].parse(value, name) for name, value in values.items()}
+
+
+def limit(name: str) -> str:
+    """How a message names a limit."""
+    return f"the limit of {getattr(config, name)} (the setting {name})"
+
+
+def past_the_stack() -> str:
+    """Why a file gave a RecursionError."""
+    return (
+        f"it is nested deeper than {limit('max_file_nesting')}, or than Python's recursion limit "
+        "allows (see sys.setrecursionlimit)"
+    )
 
 
 def code_settings() -> tuple[Any, ...]:

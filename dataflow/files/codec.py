@@ -23,8 +23,8 @@ from dataflow.files.outside import Binder, Namer, Reference
 from dataflow.files.schema import CALLABLE, DTYPES, FORMS, tag_of
 from dataflow.ir.nodes import Node
 from dataflow.ir.sdfg import SDFG
+from dataflow.settings import config, limit, past_the_stack
 
-DEEPEST = 160  # objects inside objects
 _PLAIN = (NoneType, bool, int, str)
 _HAS_IDENTITY = ("array", "list", "dict")  # equal ones are not the same
 _WORDS: dict[Any, str] = {NoneType: "null", bool: "true or false", int: "an integer"}
@@ -99,7 +99,7 @@ class _Entry(NamedTuple):
 class Reader:
     def __init__(self, binder: Binder, budget: int) -> None:
         """`budget` bounds the sizes of the trees that are gone through, and so time and memory."""
-        self.binder, self.budget = binder, budget
+        self.binder, self.budget, self._deepest = binder, budget, config.max_file_nesting
         self.entries: list[_Entry] = []
         self._depth = self._size = 0  # of the entry at hand
 
@@ -121,6 +121,8 @@ class Reader:
             rules.check(value := form.join(**fields))
             name = value.name if isinstance(value, Reference) else ""
             value = self.binder.bound(value) if name else value
+        except RecursionError:
+            raise Damage(place, past_the_stack()) from None
         except Exception as error:  # whatever a constructor makes of odd values, the file is why
             raise Damage(place, error.cause if isinstance(error, Error) else str(error)) from None
         self.entries.append(_Entry(tag, value, name, self._depth + 1, self._size + 1))
@@ -135,7 +137,7 @@ class Reader:
     def _spend(self, size: int) -> None:
         self.budget -= size
         if self.budget < 0:
-            raise ValueError("the objects expand past the limit for a file of this size")
+            raise ValueError(f"the objects expand past what {limit('max_nodes')} allows this file")
 
     def read(self, data: Any, hint: Any, depth: int = 0) -> Any:
         (kind, inner), found = _parsed(hint), type(data)
@@ -173,8 +175,8 @@ class Reader:
     def _reach(self, depth: int) -> None:
         if depth > self._depth:
             self._depth = depth
-            if depth > DEEPEST:
-                raise ValueError(f"it is nested deeper than the limit of {DEEPEST}")
+            if depth > self._deepest:
+                raise ValueError(f"it is nested deeper than {limit('max_file_nesting')}")
 
 
 def _choices(kind: Any) -> Mapping[str, Any]:

@@ -15,15 +15,14 @@ from typing import Any
 
 from dataflow.errors import FormatError
 from dataflow.files import rules, schema
-from dataflow.files.codec import DEEPEST, Damage, Reader, Writer, require_keys
+from dataflow.files.codec import Damage, Reader, Writer, require_keys
 from dataflow.files.outside import Binder
 from dataflow.files.schema import Stage
-from dataflow.settings import JsonText, config, parse_settings
+from dataflow.settings import JsonText, config, limit, parse_settings, past_the_stack
 from dataflow.transformations.recipes import files as recipe_files
 
 FORMAT = "dataflow graph"
-_EXPANSION, _ALLOWANCE = 50, 2_000_000  # values in the trees: for each byte, and besides
-_TOO_DEEP = f"it is nested deeper than the limit of {DEEPEST}"
+_PER_BYTE, _PER_NODE = 50, 100  # values in the trees: for each of the file, and of max_nodes
 _MISSED = ("cc", "cpu_flags", "opencl_flags", "cuda_flags", "opencl_device", "recipe_dir")
 
 
@@ -59,8 +58,8 @@ def encoded(stages: Sequence[Stage], file: str) -> tuple[bytes, dict[str, Any]]:
         data = f'{head[:-1]}, "objects": [\n{objects}\n]}}\n'.encode()
         _decoded(data, Binder(writer.namer.things))
     except (Damage, RecursionError) as error:
-        cause = error.args[1] if isinstance(error, Damage) else _TOO_DEEP
-        advice = "Nothing was written. docs/files.md gives the limits of the format."
+        cause = error.args[1] if isinstance(error, Damage) else past_the_stack()
+        advice = "Nothing was written. docs/reliability.md gives the limits."
         raise FormatError(
             f"This graph cannot be saved: {cause.rstrip('.')}.", None, advice
         ) from None
@@ -94,14 +93,15 @@ def _contents(path: Path) -> bytes:
 
 
 def _check_size(size: int) -> None:
-    if size > (limit := config.max_file_bytes):
-        raise Damage("", f"its {size} bytes are past the limit, the setting max_file_bytes={limit}")
+    if size > config.max_file_bytes:
+        raise Damage("", f"its {size} bytes are past {limit('max_file_bytes')}")
 
 
 def _decoded(data: bytes, binder: Binder) -> list[Stage]:
     _check_size(len(data))
     document = _current(_parsed(data))
-    reader, stages = Reader(binder, _ALLOWANCE + _EXPANSION * len(data)), list[Stage]()
+    budget = _PER_NODE * config.max_nodes + _PER_BYTE * len(data)
+    reader, stages = Reader(binder, budget), list[Stage]()
     for entry in document["objects"]:
         reader.add(entry)
     for k, reference in enumerate(document["history"]):
@@ -129,7 +129,7 @@ def _parsed(data: bytes) -> Any:
     except UnicodeError as error:
         raise Damage("", f"it is not text in UTF-8 or UTF-16 ({error})") from None
     except RecursionError:
-        raise Damage("", _TOO_DEEP) from None
+        raise Damage("", past_the_stack()) from None
     except (ValueError, MemoryError) as error:
         raise Damage("", f"it cannot be read ({error!r})") from None
 

@@ -32,19 +32,29 @@ def as_generator(node: Comprehension) -> ast.FunctionDef:
     return ast.fix_missing_locations(ast.copy_location(definition, node))
 
 
-class MatchAsIf(ast.NodeTransformer):
-    """Rewrites each `match` on constants. Any other stays, and is refused if it is reached."""
+def rewrite_matches(tree: ast.AST) -> None:
+    """Make each `match` on constants an `if`. Any other stays, and is refused if it is reached.
 
-    def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
-        self.generic_visit(node)
-        chain: list[ast.stmt] = []
-        for case in reversed(node.cases):
-            if (test := _test(case.pattern)) is None:
-                return [node]
-            test = ast.BoolOp(ast.And(), [test, case.guard]) if case.guard else test
-            chain = [ast.copy_location(ast.If(test, case.body, chain), case.pattern)]
-        subject = ast.Assign([ast.Name(_SUBJECT, ast.Store())], node.subject)
-        return [ast.copy_location(subject, node.subject), *chain]
+    It does not recurse, since one deep expression would then rule out every function of its file.
+    """
+    for node in reversed(list(ast.walk(tree))):
+        for _, block in ast.iter_fields(node):
+            if isinstance(block, list) and ast.Match in map(type, block):
+                block[:] = [new for old in block for new in _as_if(old)]
+
+
+def _as_if(node: ast.stmt) -> list[ast.stmt]:
+    if not isinstance(node, ast.Match):
+        return [node]
+    chain: list[ast.stmt] = []
+    for case in reversed(node.cases):
+        if (test := _test(case.pattern)) is None:
+            return [node]
+        test = ast.BoolOp(ast.And(), [test, case.guard]) if case.guard else test
+        branch = ast.fix_missing_locations(ast.copy_location(ast.If(test, [], []), case.pattern))
+        branch.body, branch.orelse, chain = case.body, chain, [branch]
+    subject = ast.Assign([ast.Name(_SUBJECT, ast.Store())], node.subject)
+    return [ast.fix_missing_locations(ast.copy_location(subject, node.subject)), *chain]
 
 
 def _test(pattern: ast.pattern) -> ast.expr | None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from dataflow.analysis.cost import TYPICAL_EXTENT
 from dataflow.analysis.facts import Facts, decided, inequalities
-from dataflow.errors import Source, UnsupportedError
+from dataflow.errors import PastLimit, Source, UnsupportedError
 from dataflow.frontend.guards import Assumptions
 from dataflow.frontend.heap import Heap, Mark, Outcome, Site
 from dataflow.frontend.predication import Compaction
@@ -33,6 +33,7 @@ from dataflow.ir.memory import Container, Memlet, Shape
 from dataflow.ir.names import Names
 from dataflow.ir.signature import Result
 from dataflow.ir.term import Expr
+from dataflow.settings import config, limit
 
 TOO_BIG = "a Python integer does not fit in 64 bits"
 
@@ -104,8 +105,15 @@ class Emitter:
         self.path: list[ast.AST | int] = []  # the Site of the code at hand
         self.unrollable: set[str] = set()  # the symbols of the loops that could be unrolled
         self.pools: list[tuple[str, str, str]] = []  # (container, role, list): see list_copies
+        self._room = config.max_nodes  # what is taken back still counts, so this bounds the time
 
     def emit(self, node: n.Node) -> n.Node:
+        self._room -= 1
+        if self._room < 0:
+            raise PastLimit(
+                f"Inlining calls and unrolling loops takes more nodes than {limit('max_nodes')}.",
+                advice="Loop over ranges and arrays, which are not unrolled, or raise the setting.",
+            )
         self.nodes.append(node := node.but(source=self.source))
         self.facts = self.facts.after(node)
         return node

@@ -6,9 +6,10 @@ import ast
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from dataflow.errors import UnsupportedError
+from dataflow.errors import UnsupportedError, too_deep
 from dataflow.frontend import containers, numpy, objects, operations, text
 from dataflow.frontend.control import choose, each_of
 from dataflow.frontend.desugaring import Comprehension, as_generator
@@ -84,11 +85,13 @@ class Expressions:
         except UnsupportedError as error:
             error.source = error.source or self.emitter.source
             error.advice = (
-                error.advice or "Rewrite it with what docs/frontend.md lists as supported."
+                error.advice or "Rewrite it with what docs/supported.md lists as supported."
             )
             raise
         except Raises as raised:
             self.emitter.check(FALSE, raised.error, raised.message)
+        except RecursionError:
+            raise too_deep(self.emitter.source) from None
         finally:
             self.emitter.source = outer
             self.emitter.path.pop()
@@ -186,24 +189,28 @@ class Expressions:
         decided = self.emitter.decide(holds) if self.is_guarded else None
         return holds if decided is None else TRUE if decided else FALSE
 
-    def _short_circuit(self, is_and: bool, operands: Sequence[Callable[..., Value]]) -> Value:
+    def _short_circuit(
+        self, is_and: bool, operands: Sequence[Callable[..., Value]], is_trial: bool = False
+    ) -> Value:
+        """A trial gives up where it would branch, or each operand would double the time."""
         emitter, first = self.emitter, operands[0]()
         if len(operands) == 1:
             return first
+        others = partial(self._short_circuit, is_and, operands[1:])
         holds = truth(emitter, first)
         goes_on = emitter.known(holds if is_and else negate(holds))
         if goes_on not in (TRUE, FALSE) and is_number(first) and dtype_of(first) == BOOL:
             # If the rest computes nothing, the whole is one condition, which proofs can use.
             restore = emitter.checkpoint()
             with emitter.region(emitter.facts.assuming(goes_on)) as nodes:
-                reached, rest = emitter.attempt(lambda: self._short_circuit(is_and, operands[1:]))
+                reached, rest = emitter.attempt(partial(others, True))
             if reached and not nodes and is_number(rest) and type_of(rest) is type_of(first):
                 both = (all_of if is_and else any_of)(holds, expr_of(rest))
                 return number(emitter.let(both), type_of(first) is bool)
             restore()
-        return choose(
-            emitter, goes_on, lambda: self._short_circuit(is_and, operands[1:]), lambda: first
-        )
+        if is_trial and goes_on not in (TRUE, FALSE):
+            return None
+        return choose(emitter, goes_on, partial(others, is_trial), lambda: first)
 
     def _compare(
         self, left: Value, operators: Sequence[ast.cmpop], operands: Sequence[ast.expr]

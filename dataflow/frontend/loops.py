@@ -13,7 +13,14 @@ from dataflow.frontend.heap import Resized
 from dataflow.frontend.lists import Growing
 from dataflow.frontend.liveness import Live, assigned
 from dataflow.frontend.operations import MapRanges, get_item
-from dataflow.frontend.sequences import as_sequence, is_short, lazy_items, opened, unrollable
+from dataflow.frontend.sequences import (
+    as_sequence,
+    is_short,
+    lazy_items,
+    opened,
+    too_long,
+    unrollable,
+)
 from dataflow.frontend.statements import Code, Statements, Target
 from dataflow.frontend.values import (
     Generator,
@@ -182,6 +189,9 @@ class Loops(Statements):
             would_help = not need.names or not need.names.isdisjoint(emitter.names.log[mark:])
             is_able = is_short if isinstance(need, Resized) else unrollable
             if not (would_help and is_able(emitter, sequence.length)):
+                length = sequence.length
+                if would_help and length.constant and not unrollable(emitter, length):
+                    need.advice += f" A loop around it cannot be unrolled: {too_long(length)}"
                 raise
         restore()
         self.variables.values = before

@@ -26,8 +26,8 @@ from dataflow.frontend.values import (
 from dataflow.ir.expr import equal, negate
 from dataflow.ir.index import Index, maximum, when
 from dataflow.ir.structure import Record
+from dataflow.settings import config, limit
 
-_LONGEST_UNROLLED = 256
 _LONGEST_GUARDED = 16  # a length that follows from the arguments costs a version for each value
 STATIC_ITERABLES: Any = (
     tuple,
@@ -97,10 +97,17 @@ def as_sequence(emitter: Emitter, value: Value) -> Sequence | None:
 
 def unrollable(emitter: Emitter, length: Index) -> bool:
     if length.constant is not None:
-        return length.constant <= _LONGEST_UNROLLED
+        return length.constant <= config.max_unroll
     return (
         emitter.assume.knows(length) and length.evaluate(emitter.assume.example) <= _LONGEST_GUARDED
     )
+
+
+def too_long(length: Index) -> str:
+    """Why a known length is not `unrollable`."""
+    if length.constant is None:
+        return f"a length that follows from the arguments may be at most {_LONGEST_GUARDED}."
+    return f"its {length.constant} items are past {limit('max_unroll')}."
 
 
 def is_short(emitter: Emitter, length: Index) -> bool:
@@ -124,7 +131,7 @@ def lazy_items(emitter: Emitter, value: Value) -> Any:
         return found
     if sequence := as_sequence(emitter, value):
         if emitter.assume.knows(sequence.length) and not unrollable(emitter, sequence.length):
-            cause = "This iterable is too long to unroll at compile time."
+            cause = f"This iterable cannot be unrolled: {too_long(sequence.length)}"
             raise UnsupportedError(cause, advice="Use a `for` loop or an array operation.")
         if sequence.length.constant is None and not emitter.assume.knows(sequence.length):
             error = needs_static("The length of this iterable", sequence.length.names)

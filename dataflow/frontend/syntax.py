@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dis
+import io
 import linecache
 import warnings
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from dataflow.errors import Source, UnsupportedError
-from dataflow.frontend.desugaring import MatchAsIf
+from dataflow.frontend.desugaring import rewrite_matches
 
 Definition = ast.FunctionDef | ast.Lambda
 _MEANINGFUL = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
@@ -39,9 +40,9 @@ class File:
 def definition_of(function: FunctionType) -> tuple[Definition, File]:
     code = function.__code__
     for _ in range(2):
-        file = File(
-            code.co_filename, tuple(linecache.getlines(code.co_filename, function.__globals__))
-        )
+        text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+        # A notebook's cell comes cut at each form feed too, where Python begins no line.
+        file = File(code.co_filename, tuple(io.StringIO(text, newline=None)))
         if definition := _find(file, code):
             return definition, file
         linecache.checkcache(code.co_filename)
@@ -83,11 +84,11 @@ def _covers(definition: Any, line: int, column: int) -> bool:
 def _parse(file: File) -> tuple[list[Definition], list[CodeType]]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse("".join(file.lines))
-            module = compile(tree, file.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
+            tree = ast.parse(text := "".join(file.lines))
+            module = compile(text, file.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
     except SyntaxError:
         return [], []
-    tree = ast.fix_missing_locations(MatchAsIf().visit(tree))
+    rewrite_matches(tree)
     return [node for node in ast.walk(tree) if isinstance(node, Definition)], list(_nested(module))
 
 

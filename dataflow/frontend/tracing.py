@@ -11,7 +11,7 @@ from typing import Any
 
 from dataflow import arguments
 from dataflow.analysis.aliases import memory_of, written
-from dataflow.errors import Error, UnsupportedError
+from dataflow.errors import Error, PastLimit, UnsupportedError, too_deep
 from dataflow.frontend import explicit_maps
 from dataflow.frontend.calls import run_function
 from dataflow.frontend.emitter import Emitter, Strategy
@@ -69,6 +69,8 @@ def trace(
     try:
         try:
             traced = build(Strategy())
+        except PastLimit:
+            raise
         except UnsupportedError as error:
             # What needs static values may get them from guards, at the price of more versions.
             try:
@@ -80,9 +82,11 @@ def trace(
     except UnsupportedError as error:
         error.source = error.source or file.source(definition)
         raise
-    except (Error, RecursionError) as error:
-        cause = f"No valid graph could be built for this function: {getattr(error, 'cause', error)}"
-        source = getattr(error, "source", None) or file.source(definition)
+    except RecursionError:
+        raise too_deep(file.source(definition)) from None
+    except Error as error:
+        cause = f"No valid graph could be built for this function: {error.cause}"
+        source = error.source or file.source(definition)
         raise UnsupportedError(
             cause, source, "Try simpler control flow around this line."
         ) from error
@@ -119,6 +123,8 @@ def _build(
             sdfg = attempt.graph(python)
         except Resized as resized:
             let_grow(emitter, resized)
+        except PastLimit:
+            raise
         except UnsupportedError:
             if not (emitter.assume.solved or strategy.is_outdated):  # else that may be why
                 raise

@@ -302,5 +302,7 @@ def statically(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Value
     try:
         with np.errstate(all="ignore"):
             return function(*args, **kwargs)
+    except RecursionError:  # the compiler has used up the stack, which the program would not
+        raise
     except Exception as error:
         raise Raises(type(error), str(error)) from None

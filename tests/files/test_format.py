@@ -107,7 +107,7 @@ def test_what_is_no_file(tmp_path):
 
 
 def test_the_limit_on_size():
-    with df.config.override(max_file_bytes=9), pytest.raises(df.FormatError, match="_bytes=9"):
+    with df.config.override(max_file_bytes=9), pytest.raises(df.FormatError, match="9 .*_bytes"):
         df.load(SAMPLE, CALLBACKS)
 
 
@@ -166,7 +166,7 @@ def test_a_module_that_a_file_names_is_not_imported(load, tmp_path, monkeypatch)
     assert "not_yet_imported" not in sys.modules
 
 
-@pytest.mark.parametrize("width, cause", [(1, "nested deeper"), (2, "expand past the limit")])
+@pytest.mark.parametrize("width, cause", [(1, "max_file_nesting"), (2, "expand past.*max_nodes")])
 def test_a_small_file_for_a_huge_tree(load, width, cause):
     objects = [{"type": "Symbol", "name": "x", "dtype": "float64"}]
     for k in range(500):

@@ -79,10 +79,10 @@ MALFORMED = [
         r"at steps\[0\]: tile does not take these options",
     ),
     ("[" * 100, "not JSON"),
-    ("[" * 100 + "]" * 100, "deeper than the limit of 40"),
-    ("[" * 500_000, "deeper than the limit of 40"),
+    ("[" * 200 + "]" * 200, "deeper than the limit of 160 .the setting max_file_nesting"),
+    ("[" * 500_000, "deeper than the limit of 160"),
     ('{"version": 1' + "0" * 5000 + "}", "cannot be read"),
-    (" " * 2**20 + "{}", "larger than the limit"),
+    (" " * 2**20 + "{}", "more bytes than the limit of 1048576 .the setting max_recipe_bytes"),
 ]
 
 
@@ -141,10 +141,9 @@ def test_mutated_files_load_or_raise_a_format_error(tmp_path):
     assert 0 < loaded < 2000
 
 
-def test_steps_cannot_grow_a_graph_without_bound(monkeypatch):
-    monkeypatch.setattr("dataflow.transformations.recipes.steps._MOST_NODES", 50)
+def test_steps_cannot_grow_a_graph_without_bound():
     recipe = {"steps": [{"apply": "peel", "at": ["i"], "options": {"count": 64}}]}
-    assert "past the limit of 50 nodes" in report(recipe=recipe)
+    assert "the limit of 50 (the setting max_nodes)" in report(recipe=recipe, max_nodes=50)
 
 
 def test_a_dict_is_frozen_when_it_is_given():

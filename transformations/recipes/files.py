@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from dataflow.errors import FormatError
-from dataflow.settings import JsonText, config
+from dataflow.settings import JsonText, config, limit, past_the_stack
 from dataflow.transformations.recipes.format import Field, Recipe, parse
-
-_LARGEST, _DEEPEST = 2**20, 40  # bytes; levels of lists and objects
 
 
 def current_recipes() -> list[Recipe]:
@@ -42,18 +40,18 @@ def load(given: Path | JsonText, is_passed: bool) -> Recipe:
     root = Field(None, place)
     try:
         text = _read(given, root) if isinstance(given, Path) else given
-        if len(text) > _LARGEST:
-            root.fail(f"it is larger than the limit of {_LARGEST} bytes")
+        if len(text) > config.max_recipe_bytes:
+            root.fail(f"it has more bytes than {limit('max_recipe_bytes')}")
         root = Field(json.loads(text, object_pairs_hook=_Object), place)
+        _check_structure(root, config.max_file_nesting)
     except json.JSONDecodeError as error:
         root.fail(f"line {error.lineno}, column {error.colno} is not JSON ({error.msg})")
     except UnicodeError as error:
         root.fail(f"it is not text in UTF-8 or UTF-16 ({error})")
     except RecursionError:
-        root.fail(f"it is nested deeper than the limit of {_DEEPEST}")
+        root.fail(past_the_stack())
     except (OSError, ValueError) as error:
         root.fail(f"it cannot be read ({error})")
-    _check_structure(root, 0)
     return parse(root, name, is_passed)
 
 
@@ -61,7 +59,7 @@ def _read(path: Path, root: Field) -> bytes:
     if not path.is_file():  # a pipe would never answer
         root.fail("there is no such file")
     with path.open("rb") as file:
-        return file.read(_LARGEST + 1)
+        return file.read(min(path.stat().st_size, config.max_recipe_bytes + 1))
 
 
 class _Object(dict[str, Any]):
@@ -70,11 +68,11 @@ class _Object(dict[str, Any]):
         self.repeated = [key for key, count in Counter(k for k, _ in pairs).items() if count > 1]
 
 
-def _check_structure(field: Field, depth: int) -> None:
-    if depth > _DEEPEST:
-        field.fail(f"it is nested deeper than the limit of {_DEEPEST}")
+def _check_structure(field: Field, room: int) -> None:
+    if room < 0:
+        Field(None, field.file).fail(f"it is nested deeper than {limit('max_file_nesting')}")
     if isinstance(field.value, _Object) and field.value.repeated:
         field.fail(f"the key {field.value.repeated[0]!r:.60} occurs twice")
     if isinstance(field.value, dict | list):
         for key in field.value if isinstance(field.value, dict) else range(len(field.value)):
-            _check_structure(field[key], depth + 1)
+            _check_structure(field[key], room - 1)

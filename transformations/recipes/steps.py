@@ -13,13 +13,11 @@ from dataflow.ir import nodes as n
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import verify
-from dataflow.settings import config
+from dataflow.settings import config, limit
 from dataflow.transformations.optimize import optimize
 from dataflow.transformations.recipes.format import PIPELINES, Step
 from dataflow.transformations.registry import REGISTRY, named
 from dataflow.transformations.simplify import lower, simplify
-
-_MOST_NODES = 50_000  # a few steps that unroll could fill any memory
 
 
 def _places(sdfg: SDFG, kind: Any) -> dict[str, n.Node]:
@@ -54,8 +52,8 @@ def replayed(sdfg: SDFG, steps: Sequence[Step]) -> SDFG:
     for number, step in enumerate(steps, 1):
         try:
             verify(sdfg := _applied(sdfg, step))
-            if sum(1 for _ in sdfg.walk()) > _MOST_NODES:
-                raise Refused(f"The graph grows past the limit of {_MOST_NODES} nodes.")
+            if sum(1 for _ in sdfg.walk()) > config.max_nodes:  # unrolling could fill any memory
+                raise Refused(f"The graph gets more nodes than {limit('max_nodes')}.")
         except Refused as refusal:
             refusal.cause = f"Step {number}, {step.name}: {refusal.cause}"
             raise

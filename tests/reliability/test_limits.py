@@ -1,0 +1,148 @@
+"""Past each limit on a function, the refusal names it, and raising the setting helps."""
+
+import inspect
+import runpy
+import sys
+
+import numpy as np
+import pytest
+
+import dataflow as df
+from tests.support import agree_with, as_written
+
+X = np.arange(4.0)
+
+
+@pytest.fixture
+def defined(tmp_path):
+    def defined(*lines):
+        (path := tmp_path / "generated.py").write_text("\n".join(lines))
+        return runpy.run_path(path)["f"]
+
+    return defined
+
+
+def helpers(count, call):
+    yield "def g0(a): return a + 1"
+    yield from (f"def g{k + 1}(a): return {call.replace('g', f'g{k}')}" for k in range(count))
+    yield f"def f(a): return g{count}(a)"
+
+
+def loops(depth):
+    yield "def f(a):\n s = 0"
+    yield from (f"{' ' * k} for _ in range(len(a)):" for k in range(depth))
+    yield f"{' ' * depth} s += a[0]\n return s"
+
+
+ENDLESS = {
+    "inlining": [*helpers(30, "g(g(a))")],
+    "inlining of no work": ["\n".join(helpers(30, "g(g(a))")).replace("a + 1", "a")],
+    "unrolling": ["T = (1,) * 999", "def f(a): return sum(i for i in T for j in T for k in T)"],
+    "loops that are each interpreted twice": [*loops(19)],
+}
+
+
+@pytest.mark.parametrize("name", ENDLESS)
+def test_what_would_take_days_to_trace(defined, name):
+    with pytest.raises(df.UnsupportedError, match="limit of 300 .the setting max_nodes") as raised:
+        df.program(defined(*ENDLESS[name]), max_nodes=300)(X)
+    assert raised.value.source.file.endswith("generated.py")
+
+
+def test_a_long_condition_takes_no_more_than_its_length(defined):
+    tests = [f"n > {k}" for k in range(-20, 0)] + [f"a[0] > {k}" for k in range(-20, 0)]
+    f = defined(f"def f(a, n): return {' and '.join(tests)}")
+    with df.config.override(max_nodes=500):
+        for n in (1, -5):
+            agree_with(as_written(f), f, X, n)
+
+
+def named(a):
+    table = {f"x{k}": k for k in range(300)}
+    for k in range(300):
+        a[0] += table["x" + str(k)]
+
+
+def spread(a):
+    return len((*range(300), a))
+
+
+@pytest.mark.parametrize("function", [named, spread])
+def test_the_limit_on_unrolling_one_loop(function):
+    with pytest.raises(df.UnsupportedError, match="300 items.* 256 .the setting max_unroll"):
+        df.program(function).graph(X)
+    with df.config.override(max_unroll=300):
+        agree_with(as_written(function), function, X)
+
+
+DEEP = {
+    "calls": [*helpers(80, "g(a)")],
+    "terms": ["def f(a): return " + " + ".join(["a[1]"] * 700)],
+    "branches": [
+        "def f(a):\n x = a[1]\n if x < 0: return 0.0",
+        *(f" elif x == {k}: x += 1" for k in range(200)),
+        " return x",
+    ],
+}
+
+
+@pytest.fixture
+def recursion_limit():
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(1000)
+    yield sys.setrecursionlimit
+    sys.setrecursionlimit(before)
+
+
+@pytest.mark.parametrize("name", DEEP)
+def test_deep_source(defined, recursion_limit, name):
+    f = defined(*DEEP[name])
+    with pytest.raises(df.UnsupportedError, match="(?s)limit of 1000.*sys.setrecursionlimit"):
+        df.program(f)(X)
+    recursion_limit(4000)
+    agree_with(as_written(f), f, X)
+
+
+def test_a_deep_function_does_not_rule_out_its_neighbours(defined, recursion_limit):
+    f = defined(DEEP["terms"][0].replace("def f", "def g"), "def f(a): return a + 1")
+    agree_with(as_written(f), f, X)
+
+
+def calling(a):
+    return (lambda b, c=abs(-2): b * c)(a)  # noqa: B008
+
+
+def test_the_compilers_own_stack_never_becomes_the_programs_error(recursion_limit):
+    df.program(calling).graph(X)
+    depth, outcomes = len(inspect.stack(0)), set()
+    for room in range(40, 120):
+        recursion_limit(depth + room)
+        try:
+            graph = df.program(calling).graph(X)
+        except df.UnsupportedError as error:
+            outcomes.add("recursion limit" in error.cause and "refused")
+            continue
+        finally:
+            recursion_limit(1000)
+        outcomes.add(np.array_equal(graph.run(X), 2 * X) and "right")
+    assert outcomes == {"refused", "right"}
+
+
+SCALE = 1
+
+
+def labelled(a, label):
+    return a * SCALE
+
+
+def test_the_limit_on_versions(monkeypatch):
+    program = df.program(labelled)
+    with df.config.override(max_versions=2):
+        for label in "abab":
+            program(X, label)
+        with pytest.raises(df.UnsupportedError, match="2 .the setting max_versions") as raised:
+            program(X, "c")
+        assert raised.value.source.file == __file__
+        assert np.array_equal(program(X, "a"), X)
+        monkeypatch.setitem(globals(), "SCALE", 2)
+        assert np.array_equal(program(X, "c"), 2 * X)
