@@ -16,7 +16,7 @@ from types import MappingProxyType
 from typing import Any, Generic, TypeVar
 
 from dataflow import machine
-from dataflow.errors import FormatError
+from dataflow.errors import FormatError, too_deep
 
 T = TypeVar("T")
 
@@ -200,6 +200,10 @@ def compiling(settings: Mapping[str, Any]) -> Iterator[None]:
     try:
         with config.override(**settings):
             yield
+    except RecursionError as error:
+        if hasattr(error, "__notes__"):  # the line of a program that a tool has run
+            raise
+        raise too_deep(None) from None
     finally:
         if was_enabled:
             gc.enable()

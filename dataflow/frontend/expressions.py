@@ -192,9 +192,9 @@ class Expressions:
     def _short_circuit(
         self, is_and: bool, operands: Sequence[Callable[..., Value]], is_trial: bool = False
     ) -> Value:
-        """A trial gives up where it would branch, or each operand would double the time."""
+        """A trial stops at its first node. Otherwise each operand would double the time."""
         emitter, first = self.emitter, operands[0]()
-        if len(operands) == 1:
+        if len(operands) == 1 or (is_trial and emitter.nodes):
             return first
         others = partial(self._short_circuit, is_and, operands[1:])
         holds = truth(emitter, first)

@@ -57,17 +57,16 @@ def test_a_long_condition_takes_no_more_than_its_length(defined):
             agree_with(as_written(f), f, X, n)
 
 
-def named(a):
-    table = {f"x{k}": k for k in range(300)}
+def stacked(a):
     for k in range(300):
-        a[0] += table["x" + str(k)]
+        a[0] += np.expand_dims(a, k % 2).shape[0]
 
 
 def spread(a):
     return len((*range(300), a))
 
 
-@pytest.mark.parametrize("function", [named, spread])
+@pytest.mark.parametrize("function", [stacked, spread])
 def test_the_limit_on_unrolling_one_loop(function):
     with pytest.raises(df.UnsupportedError, match="300 items.* 256 .the setting max_unroll"):
         df.program(function).graph(X)
@@ -101,6 +100,14 @@ def test_deep_source(defined, recursion_limit, name):
         df.program(f)(X)
     recursion_limit(4000)
     agree_with(as_written(f), f, X)
+
+
+def test_a_graph_too_deep_for_its_passes(defined, recursion_limit):
+    recursion_limit(4000)
+    graph = df.program(defined(*DEEP["branches"])).graph(X)
+    recursion_limit(1000)
+    with pytest.raises(df.UnsupportedError, match="recursion limit"):
+        graph.optimize()
 
 
 def test_a_deep_function_does_not_rule_out_its_neighbours(defined, recursion_limit):
