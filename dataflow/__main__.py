@@ -80,7 +80,7 @@ def _devices(options: argparse.Namespace) -> None:
 
 def _cache(options: argparse.Namespace) -> None:
     """say where the cache is and how large, or empty it"""
-    sizes = cache.files()
+    sizes = {path: status.st_size for path, status in cache.files().items()}
     for path in sizes if options.clear else ():
         path.unlink(missing_ok=True)
     amount = f"{counted(len(sizes), 'file')}, {sum(sizes.values()) / 1e6:.1f} MB"

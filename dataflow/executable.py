@@ -7,7 +7,6 @@ import pickle
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import copy_context
-from pathlib import Path
 from typing import Any
 
 from dataflow import arguments, device_arrays
@@ -104,6 +103,13 @@ class Executable:
         return self._description
 
 
+def _kind_of(call: Callable[..., object]) -> tuple[object, ...]:
+    """A graph only names its calls to Python, but a pass may tell NumPy's `sort` from a user's."""
+    function = getattr(call, "function", call)
+    names = (getattr(function, name, None) for name in ("__module__", "__qualname__"))
+    return type(function).__qualname__, *map(str, names), getattr(call, "runs_user_code", True)
+
+
 def optimized(sdfg: SDFG, target: str) -> SDFG:
     """The result of the automatic pipeline, from the disk cache if it is there."""
     recipes = current_recipes()
@@ -114,11 +120,12 @@ def optimized(sdfg: SDFG, target: str) -> SDFG:
     pickler.fast = True  # equal graphs must give equal bytes, however their parts are shared
     described = sdfg.signature.parameters, sdfg.signature.guards, sdfg.arguments, sdfg.body
     pickler.dump((described, target, disk.circumstances()))
+    pickler.dump([(name, _kind_of(call)) for name, call in sdfg.signature.callbacks.items()])
     pickler.dump([(sdfg.name, recipe.is_passed, repr(recipe.data)) for recipe in recipes])
 
-    def make(path: Path) -> None:
+    def make() -> bytes:
         done, _ = guided(sdfg, target, recipes)
-        path.write_bytes(pickle.dumps((done.arguments, done.body)))
+        return pickle.dumps((done.arguments, done.body))
 
-    given, body = pickle.loads(disk.entry(".graph", key.getvalue(), make).read_bytes())
+    given, body = pickle.loads(disk.entry(".graph", key.getvalue(), make))
     return SDFG(sdfg.name, sdfg.signature, given, body)

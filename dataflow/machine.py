@@ -13,6 +13,7 @@ import numpy as np
 
 _ROOT = Path("/")
 _USUAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
+_IDENTIFYING = ("model name", "flags", "Features", "CPU implementer", "CPU part")
 _UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
@@ -53,8 +54,10 @@ def tuning() -> tuple[int, ...]:
 def identity() -> str:
     """What native code depends on. A cache may be shared between machines."""
     first_core = _read(_ROOT / "proc/cpuinfo").partition("\n\n")[0].splitlines()
-    lines = [line for line in first_core if line.startswith(("model name", "flags", "Features"))]
-    return "\n".join([sys.platform, os.uname().machine, *(lines or [os.uname().nodename])])
+    lines = [line for line in first_core if line.startswith(_IDENTIFYING)]
+    # An emulator or a hypervisor may offer other features than that file lists.
+    offered = " ".join(sorted(_features()))
+    return "\n".join([sys.platform, os.uname().machine, offered, *(lines or [os.uname().nodename])])
 
 
 @cache

@@ -141,6 +141,7 @@ class Config:
     dump_code = Setting(_switch, False)
     dump_dir = Setting(lambda path: Path(path).expanduser(), "dataflow-dumps")
     cache_dir = Setting(lambda path: Path(path).expanduser(), _cache_home, changes_code=False)
+    max_cache_bytes = Setting(_positive, 2**30, changes_code=False)
     max_file_bytes = Setting(_positive, 2**28, changes_code=False)
     max_recipe_bytes = Setting(_positive, 2**20, changes_code=False)
     max_file_nesting = Setting(_positive, 160, changes_code=False)

@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -18,8 +17,8 @@ import numpy as np
 
 from dataflow import arguments
 from dataflow.arguments import SHORT_AXIS, fixed_extents
-from dataflow.codegen.runtime import build, entry
 from dataflow.codegen.runtime import cache as disk
+from dataflow.codegen.runtime import entry, toolchain
 from dataflow.errors import GuardError
 from dataflow.frontend.reach import Opaque, Reach, is_constant, is_named
 from dataflow.frontend.watches import Watches
@@ -43,7 +42,7 @@ class Shortcut:
         self._of_call: dict[str, Any] = {"python": python, "structure": structure}
         self.watches = self._reach.watches
         scipy = getattr(sys.modules.get("scipy"), "__version__", None)
-        outside = sys.version, sys.getrecursionlimit(), scipy, build.toolchain()
+        outside = sys.getrecursionlimit(), scipy, toolchain.identity()
         described = self._reach.description, _outline(leaves), outside, disk.circumstances()
         self._key = repr(described).encode()
         self._slot = 0
@@ -67,15 +66,13 @@ class Shortcut:
 
     def load(self) -> tuple[Signature, Callable[..., Any]] | None:
         """A version that fits the call."""
-        while self._slot < _SLOTS and (path := disk.found(".version", self._slot_key())):
-            kept, binary = _Unpickler(path.read_bytes(), self._reach).load()
-            if not disk.is_intact(library := path.with_name(Path(binary.path).name)):
-                break
+        while self._slot < _SLOTS and (data := disk.found(".version", self._slot_key())):
+            kept, binary = _Unpickler(data, self._reach).load()
             signature = replace(kept, **self._of_call)
             with suppress(GuardError):
                 leaves = arguments.leaves_for(signature, *self._call)
                 arguments.bind(signature, arguments.realigned(leaves, signature.parameters))
-                return signature, entry.function(signature, binary._replace(path=str(library)))
+                return signature, entry.function(signature, binary)
             self._slot += 1
         return None
 
@@ -86,7 +83,7 @@ class Shortcut:
             kept, data = replace(signature, **left_out), io.BytesIO()
             with suppress(Opaque, pickle.PicklingError, AttributeError):  # as for a local function
                 _Pickler(data, self._reach).dump((kept, binary))
-                disk.store(".version", self._slot_key(), lambda to: to.write_bytes(data.getvalue()))
+                disk.store(".version", self._slot_key(), data.getvalue())
 
     def _slot_key(self) -> bytes:
         return b"%d%b" % (self._slot, self._key)

@@ -152,10 +152,10 @@ def test_a_terminal_that_lacks_a_letter(tmp_path):
 def test_the_cache(run, monkeypatch, tmp_path):
     monkeypatch.setenv("DATAFLOW_CACHE_DIR", str(folder := tmp_path / "cache"))
     assert run("cache") == (0, f"{folder}: 0 files, 0.0 MB\n", "")
-    cache.store(".so", b"key", lambda path: path.write_bytes(bytes(300_000)))
+    cache.store(".so", b"key", bytes(300_000))
     (folder / "notes.txt").write_text("mine")
-    assert run("cache")[1] == f"{folder}: 2 files, 0.3 MB\n"
-    assert "removed 2 files" in run("cache --clear")[1]
+    assert run("cache")[1] == f"{folder}: 1 file, 0.3 MB\n"
+    assert "removed 1 file" in run("cache --clear")[1]
     assert [path.name for path in folder.iterdir()] == ["notes.txt"]
 
 

@@ -261,7 +261,7 @@ def test_the_disk_cache(tmp_path):
 
     assert run("1")[:2] == ["117.0", "2"]
     assert run("2") == ["117.0", "0"]
-    for file in [*cache.glob("*.so"), *cache.glob("*.graph")]:
+    for file in cache.iterdir():
         file.write_bytes(file.read_bytes()[:100])
     assert run("3")[:2] == ["117.0", "2"]
 

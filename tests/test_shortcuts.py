@@ -183,7 +183,7 @@ def test_random_numbers_are_not_replayed():
         lambda patch: patch.setattr(np, "__version__", "2.99"),
         lambda patch: patch.setattr(sys, "getrecursionlimit", lambda: 99),
         lambda patch: patch.setattr(machine, "identity", lambda: "another"),
-        lambda patch: patch.setattr(cache, "_own_version", lambda: "another"),
+        lambda patch: patch.setattr(cache, "_IMPORTED_VERSION", "another"),
     ],
 )
 def test_other_circumstances_go_to_the_frontend(change, monkeypatch, traced):
@@ -194,11 +194,8 @@ def test_other_circumstances_go_to_the_frontend(change, monkeypatch, traced):
     assert len(traced) == 1
 
 
-def test_the_own_version_covers_every_source(monkeypatch):
-    seen, stat = set(), os.stat
-    monkeypatch.setattr(os, "stat", lambda path: (seen.add(os.path.basename(path)), stat(path))[1])
-    cache._own_version.__wrapped__()
-    monkeypatch.undo()
+def test_the_own_version_covers_every_source():
+    seen = set(map(os.path.basename, cache._own_sources()))
     assert seen >= {"jit.py", "sorting.py", "facts.py", "optimize.py", "printer.py", "memory.h"}
 
 

@@ -3,121 +3,114 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import os
-import platform
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
-from contextvars import copy_context
-from functools import cache, partial
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from dataflow import machine
 from dataflow.codegen.runtime import cache as disk
+from dataflow.codegen.runtime import toolchain
 from dataflow.errors import CompileError
 from dataflow.settings import config
 
-_INSTALL = (
-    "Install gcc or clang (Debian and Ubuntu: `apt install gcc`; macOS: `xcode-select --install`), "
-    "or name a compiler in DATAFLOW_CC."
-)
 _FUNCTIONS_EACH = 3  # for fewer, another compiler process does not pay
-_MATH = {
-    "strict": ["-ffp-contract=off"],
-    # A fused multiply-add would move grid points and thresholds by an ulp, for little gain.
-    "default": ["-ffp-contract=off"],
-    "fast": ["-ffp-contract=fast", "-fassociative-math", "-freciprocal-math", "-fno-signed-zeros"],
-}
+_ROOM = 2**24  # bytes, for the files of a build
+_loads = itertools.count()
 
 
-def compiler() -> list[str]:
-    for choice in [config.cc] if config.cc else ["gcc", "clang", "cc"]:
-        name, *options = shlex.split(choice)
-        if path := shutil.which(name):
-            return [path, *options]
-    missing = (
-        f"The C compiler {config.cc!r} was not found." if config.cc else "No C compiler was found."
-    )
-    raise CompileError(missing, advice=_INSTALL)
-
-
-def portable_flags() -> list[str]:
-    """Those for any processor, under the current settings."""
-    flags = ["-O3", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", *_MATH[config.math]]
-    # gcc 12 may address an array from a null base, then take the function for one that never runs.
-    flags.append("-fno-delete-null-pointer-checks")
-    # Joined into sincos, these two would have no vector form.
-    return flags + [f"-fno-builtin-{name}" for name in ("sin", "cos", "sinf", "cosf")]
-
-
-def program_flags() -> list[str]:
-    flags = portable_flags()
-    if platform.machine() not in ("x86_64", "AMD64"):
-        return [*flags, "-mcpu=native", "-lm"]
-    flags += ["-march=native", "-mprefer-vector-width=512"]
-    if version := _glibc_with_vector_math():
-        flags += [f"-DDF_LIBMVEC={version}", "-lmvec"]
-        # Sunk into the arm of a select, a call to one of its functions would not be vectorised.
-        flags += ["-fno-tree-sink"] * ("gcc" in os.path.realpath(compiler()[0]).split("/")[-1])
-    return [*flags, "-lm"]
-
-
-@cache
-def _glibc_with_vector_math() -> int:
-    try:
-        ctypes.CDLL("libmvec.so.1")
-        return int((os.confstr("CS_GNU_LIBC_VERSION") or "").split(".")[1])
-    except (OSError, ValueError, IndexError):
-        return 0
-
-
-def toolchain() -> tuple[object, ...]:
-    """What a library depends on besides its source and its flags."""
-    command = compiler()
-    return command, os.stat(command[0]).st_mtime_ns, _glibc_with_vector_math(), machine.identity()
-
-
-def library(source: str, flags: Sequence[str]) -> str:
-    """The path of a shared library, from the cache if it is there."""
+def library(source: str, flags: Sequence[str]) -> bytes:
+    """A shared library, from the cache if it is there."""
     linking = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
     flags = ["-std=gnu11", "-shared", "-fPIC", "-w", *linking, *flags]
-    key = repr([source, flags, toolchain()]).encode()
-    return str(disk.entry(".so", key, partial(_build, compiler(), source, flags, key)))
+    key = repr([source, flags, toolchain.identity()]).encode()
+    return disk.entry(".so", key, partial(_build, toolchain.compiler(), source, flags))
 
 
-def _build(command: list[str], source: str, flags: list[str], key: bytes, library: Path) -> None:
-    import subprocess  # a cached program starts without these two
-    from concurrent.futures import ThreadPoolExecutor
-
-    def run(*given: str | Path) -> None:
-        done = subprocess.run([*command, *given, *flags], capture_output=True, text=True)
-        if done.returncode:
-            kept = disk.entry(".c", key, lambda path: path.write_text(source))
-            log = done.stderr.replace(str(file), str(kept))[:4000]
-            advice = f"If the compiler builds other C programs, report this with the file {kept}."
-            raise CompileError(f"{shlex.join(command)} failed:\n{log}", advice=advice)
-
-    (file := library.with_suffix(".c")).write_text(source)
-    if (parts := min(config.threads, source.count("#if DF_COMPILES") // _FUNCTIONS_EACH)) < 2:
-        return run(file, "-o", library)
-    objects = [library.with_suffix(f".{k}.o") for k in range(parts)]
-    split = ["-c", str(file), f"-DDF_PARTS={parts}"]
-    with ThreadPoolExecutor(parts) as pool:
-        jobs = [
-            pool.submit(copy_context().run, partial(run, *split, f"-DDF_PART={k}", "-o", out))
-            for k, out in enumerate(objects)
-        ]
-    for job in jobs:
-        job.result()
-    run(*objects, "-o", library)
-
-
-def load(path: str) -> ctypes.PyDLL:
+def _build(command: list[str], source: str, flags: list[str]) -> bytes:
+    folder = _scratch()
+    file, output = folder / "program.c", folder / "program.so"
     try:
-        return ctypes.PyDLL(path)
+        file.write_text(source, "utf-8", "backslashreplace")
+        parts = min(config.threads, source.count("#if DF_COMPILES") // _FUNCTIONS_EACH)
+        while (log := _compile(command, flags, file, output, parts)) is not None:
+            if flags == (flags := toolchain.without_rejected(flags, log)):
+                break
+        else:
+            return output.read_bytes()
     except OSError as error:
-        advice = "Set DATAFLOW_CACHE_DIR to a folder from which programs may be run."
-        raise CompileError(
-            f"The compiled code could not be loaded: {error}", advice=advice
-        ) from None
+        log = str(error)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    kept = disk.kept(".c", source)
+    advice = f"If the compiler builds other C programs, report this with the source, {kept}."
+    raise CompileError(f"{shlex.join(command)} failed:\n{log[:4000]}", advice=advice)
+
+
+def _compile(
+    command: list[str], flags: list[str], file: Path, output: Path, parts: int
+) -> str | None:
+    """The compiler's log, if it fails."""
+    variables = toolchain.environment(file.parent)
+
+    def run(*jobs: Sequence[str | Path]) -> str | None:
+        return _failure([[*command, *given, *flags] for given in jobs], variables)
+
+    if parts < 2:
+        return run([file, "-o", output])
+    objects = [output.with_suffix(f".{k}.o") for k in range(parts)]
+    split = ["-c", str(file), f"-DDF_PARTS={parts}"]
+    log = run(*([*split, f"-DDF_PART={k}", "-o", out] for k, out in enumerate(objects)))
+    return run([*objects, "-o", output]) if log is None else log
+
+
+def _failure(commands: Sequence[Sequence[str | Path]], variables: Mapping[str, str]) -> str | None:
+    """Run them side by side, and give the log of the first that fails."""
+    from subprocess import DEVNULL, PIPE, STDOUT, Popen  # a cached program starts without it
+
+    jobs = [Popen(x, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, env=variables) for x in commands]
+    logs = [(job.communicate()[0].decode(errors="replace"), job.returncode) for job in jobs]
+    return next((log for log, status in logs if status), None)
+
+
+def _scratch() -> Path:
+    """A new private folder. It is not in the cache, which may be full or vanish meanwhile."""
+    import tempfile  # a cached program starts without it
+
+    for place in (tempfile.gettempdir, lambda: "/var/tmp", lambda: "/dev/shm"):
+        with suppress(OSError):
+            if shutil.disk_usage(place()).free >= _ROOM:
+                return Path(tempfile.mkdtemp(prefix="dataflow-", dir=place()))
+    raise CompileError("No temporary folder has room for a build.", advice="Set TMPDIR to one.")
+
+
+def load(code: bytes) -> ctypes.PyDLL:
+    """From a private copy: a process crashes if a file that it has mapped is cut short, or is
+    removed by another machine."""
+    with suppress(AttributeError, OSError):  # only Linux has files without a folder
+        return _load_from_memory(code)
+    folder = _scratch()
+    try:
+        (file := folder / f"{next(_loads)}.so").write_bytes(code)
+        return ctypes.PyDLL(str(file))
+    except OSError as error:
+        cause = f"The compiled code could not be loaded: {error}"
+        advice = "Check the compiler and its flags, and that programs may be run from TMPDIR."
+        raise CompileError(cause, advice=advice) from None
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _load_from_memory(code: bytes) -> ctypes.PyDLL:
+    with open(os.memfd_create("dataflow"), "wb") as file:
+        file.write(code)
+        file.flush()
+        # Given a name that it has seen, the loader returns the earlier library. Descriptors are
+        # used again, so the path spells a count in steps that lead nowhere.
+        count = f"{next(_loads):b}".replace("0", "/").replace("1", "./")
+        # By its number, this process is also the one that a debugger finds.
+        return ctypes.PyDLL(f"{os.path.realpath('/proc/self')}/fd/{count}{file.fileno()}")

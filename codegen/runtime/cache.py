@@ -1,145 +1,204 @@
-"""The disk cache. An entry is named by a hash of all that it depends on, and never changes."""
+"""The disk cache: bytes under a hash of all that they depend on.
+
+An entry is one file, which ends in a checksum and is renamed into place. It is read once, and what
+was verified is what is used. So nothing takes a lock, and whatever befalls the folder is a miss.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import os
+import stat
+import sys
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from dataflow import machine
 from dataflow.settings import code_settings, config
 
-if TYPE_CHECKING:
-    from tempfile import TemporaryDirectory
-
 T = TypeVar("T")
 
-_DIGITS = 40  # of a hash
+_PREFIX, _DIGITS = "df-", 40
+_SHARES = 16  # of the limit, by the first digit of a name: a write looks at one share only
+_LATELY = 600  # seconds: within them, another use is not worth recording
 _OWN, _CODEGEN = Path(machine.__file__).resolve().parent, Path(__file__).resolve().parents[1]
 # In a checkout these lie side by side. Installed, the first holds the others.
 _HOMES = [
     _OWN,
     *([] if _CODEGEN.parent == _OWN else [_CODEGEN, _CODEGEN.with_name("transformations")]),
 ]
+_complaints: set[str] = set()
 
 
-def entry(suffix: str, key: bytes, make: Callable[[Path], object]) -> Path:
-    """The file for a key. If it is missing or damaged, `make` writes it."""
-    return found(suffix, key) or store(suffix, key, make)
+def entry(suffix: str, key: bytes, make: Callable[[], bytes]) -> bytes:
+    """What is stored under a key. If that is missing or damaged, `make` gives it."""
+    if (data := found(suffix, key)) is None:
+        store(suffix, key, data := make())
+    return data
 
 
-def found(suffix: str, key: bytes) -> Path | None:
-    return path if is_intact(path := _path(suffix, key)) else None
-
-
-def is_intact(path: Path | str) -> bool:
+def found(suffix: str, key: bytes) -> bytes | None:
+    name = _name(suffix, key)
     try:
-        return _digest(Path(path).read_bytes()) == _seal(path).read_text(errors="replace")
+        # The folder may be swapped after its check, so the open file is checked too.
+        with open(path := _folder() / name, "rb", opener=_opener) as file:
+            status = os.fstat(file.fileno())
+            if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
+                return None
+            sealed = file.read(min(status.st_size, _share()))
     except OSError:
-        return False
+        return None
+    if (data := sealed[:-_DIGITS]) + _seal(name, data) != sealed:
+        return None
+    if time.time() - status.st_mtime > _LATELY:
+        with suppress(OSError):
+            os.utime(path)
+    return data
 
 
-def store(suffix: str, key: bytes, make: Callable[[Path], object]) -> Path:
-    """`make` writes the file under another name, so that nobody sees half of it."""
-    seal = _seal(path := _path(suffix, key))
-    with _scratch(path.parent) as scratch:
-        make(draft := Path(scratch) / path.name)
-        (draft_seal := Path(scratch) / seal.name).write_text(_digest(draft.read_bytes()))
-        draft.replace(path)
-        draft_seal.replace(seal)
-    return path
+def store(suffix: str, key: bytes, data: bytes) -> None:
+    # Once the package has been replaced, this process may run a mixture of two versions.
+    if _own_version() == _IMPORTED_VERSION:
+        _write(name := _name(suffix, key), data + _seal(name, data))
 
 
 def loaded(
     suffix: str,
     key: bytes,
-    make: Callable[[Path], object],
+    make: Callable[[], bytes],
     load: Callable[[bytes], T],
     rejection: type[Exception],
 ) -> T:
     """A binary as a driver loads it. One that the driver rejects is made again."""
-    binary = (path := entry(suffix, key, make)).read_bytes()
-    try:
-        return load(binary)
-    except rejection:
-        _seal(path).unlink(missing_ok=True)
-        return load(entry(suffix, key, make).read_bytes())
+    if (binary := found(suffix, key)) is not None:
+        with suppress(rejection):
+            return load(binary)
+    store(suffix, key, binary := make())
+    return load(binary)
 
 
-def files() -> dict[Path, int]:
-    """The size of each file that the cache has put in its folder. Others may be the user's."""
-    sizes = {}
-    for path in config.cache_dir.glob("[0-9a-f]" * _DIGITS + ".*"):
-        with suppress(FileNotFoundError):  # another process is clearing it
-            sizes[path] = path.stat().st_size
-    return sizes
+def kept(suffix: str, source: str) -> str:
+    """Save a source for a person to read, and say where it is."""
+    data = source.encode(errors="backslashreplace")
+    return str(_write(_name(suffix, data), data) or "which the setting dump_code writes")
+
+
+def files(digit: str = "") -> dict[Path, os.stat_result]:
+    """Those that the cache has put in its folder, drafts included. Others may be the user's."""
+    own = {}
+    for path in config.cache_dir.glob(_PREFIX + digit + "[0-9a-f]" * (_DIGITS - len(digit)) + ".*"):
+        with suppress(OSError):  # another process is removing it
+            own[path] = path.lstat()
+    return own
 
 
 def circumstances() -> tuple[object, ...]:
     """What the compiler's decisions depend on, besides the program and the recipes."""
-    return code_settings(), machine.tuning(), np.__version__, _own_version()
+    return code_settings(), machine.tuning(), sys.version, np.__version__, _IMPORTED_VERSION
 
 
-@cache
+def stamp(path: str) -> tuple[object, ...]:
+    """It changes with a file's content. Installers set the time of modification as they like."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ()
+    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def _own_version() -> str:
     """It changes with any edit to this package."""
-    files = []
+    return _digest(repr(sorted(map(stamp, _own_sources()))).encode())
+
+
+def _own_sources() -> Iterator[str]:
     for home in _HOMES:
         for folder, inner, names in os.walk(home):  # which does not follow links
             inner[:] = [name for name in inner if name != "__pycache__"]
-            for name in names:
-                if name.endswith((".py", ".pyc", ".c", ".h")):
-                    status = os.stat(f"{folder}/{name}")
-                    files.append((folder, name, status.st_size, status.st_mtime_ns))
-    return _digest(repr(sorted(files)).encode())
+            yield from (f"{folder}/{x}" for x in names if x.endswith((".py", ".pyc", ".c", ".h")))
 
 
-def _path(suffix: str, key: bytes) -> Path:
-    return _folder(config.cache_dir.absolute()) / f"{_digest(key)}{suffix}"
+def _write(name: str, data: bytes) -> Path | None:
+    """Under another name first, so that nobody sees half of it."""
+    try:
+        if len(data) > _share():
+            raise OSError(f"an entry of {len(data)} bytes needs a larger max_cache_bytes")
+        draft = (path := _folder() / name).with_name(f"{name}.{os.urandom(8).hex()}")
+        _make_room(name.removeprefix(_PREFIX)[0], len(data))
+        try:
+            with open(draft, "xb", opener=_opener) as file:
+                file.write(data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except FileNotFoundError:  # another process is clearing the cache
+        return None
+    except OSError as error:
+        _complain(error)
+        return None
+    return path
 
 
-def _seal(path: Path | str) -> Path:
-    return Path(f"{path}.sha")
+def _make_room(digit: str, wanted: int) -> None:
+    """Remove what was used longest ago, in one share."""
+    room = _share() - wanted
+    for path, status in sorted(files(digit).items(), key=lambda item: -item[1].st_mtime_ns):
+        if (room := room - status.st_size) < 0:
+            with suppress(OSError):
+                path.unlink()
+
+
+def _share() -> int:
+    return config.max_cache_bytes // _SHARES
+
+
+def _folder() -> Path:
+    """Its files are loaded as code, so it must be the user's alone."""
+    try:
+        (folder := config.cache_dir).mkdir(0o700, parents=True, exist_ok=True)
+    except (FileNotFoundError, RuntimeError) as error:  # as in /proc; or the user has no home
+        raise OSError(str(error)) from None
+    if not _is_private(folder.stat()):
+        raise OSError(f"{folder} must belong to you, and be closed to others (`chmod go-w`)")
+    return folder
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _opener(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)  # a pipe would never answer
+
+
+def _complain(error: OSError) -> None:
+    cause = f"{error.strerror} in {config.cache_dir}" if error.strerror else str(error)
+    if cause not in _complaints:
+        _complaints.add(cause)
+        warnings.warn(
+            f"dataflow cannot add to its cache: {cause}. Mend that or set DATAFLOW_CACHE_DIR; "
+            "until then each process compiles afresh.",
+            stacklevel=1,
+        )
+
+
+def _name(suffix: str, key: bytes) -> str:
+    return f"{_PREFIX}{_digest(key)}{suffix}"
+
+
+def _seal(name: str, data: bytes) -> bytes:
+    """With the name in it, so that no entry passes for another."""
+    return _digest(name.encode() + data).encode()
 
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:_DIGITS]
 
 
-def _folder(wanted: Path) -> Path:
-    """Its files are loaded as code, so it must be the user's alone."""
-    try:
-        wanted.mkdir(0o700, parents=True, exist_ok=True)
-        status = wanted.stat()
-        if (
-            status.st_uid == os.getuid()
-            and not status.st_mode & 0o002
-            and os.access(wanted, os.W_OK)
-        ):
-            return wanted
-    except OSError:
-        pass
-    return Path(_stand_in(wanted).name)
-
-
-@cache
-def _stand_in(wanted: Path) -> TemporaryDirectory[str]:
-    warnings.warn(
-        f"dataflow cannot keep its cache in {wanted}, which must be writeable by you and not by "
-        "everyone. Set DATAFLOW_CACHE_DIR; until then each process compiles afresh.",
-        stacklevel=1,
-    )
-    return _scratch(None)
-
-
-def _scratch(inside: Path | None) -> TemporaryDirectory[str]:
-    import tempfile  # a cached program starts without it
-
-    return tempfile.TemporaryDirectory(prefix="dataflow-", dir=inside)
+_IMPORTED_VERSION = _own_version()

@@ -6,15 +6,15 @@ import pickle
 
 from dataflow.codegen.cpu import c_source, host_calls
 from dataflow.codegen.printer import checks_of
-from dataflow.codegen.runtime import build, entry
+from dataflow.codegen.runtime import build, entry, toolchain
 from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 
 
 def binary(sdfg: SDFG) -> entry.Binary:
-    path = build.library(c_source(sdfg), [*build.program_flags(), *config.cpu_flags])
+    code = build.library(c_source(sdfg), [*toolchain.program_flags(), *config.cpu_flags])
     handed_over = [len(x.parts) for x in sdfg.walk() if isinstance(x, n.Return | n.HostCall)]
     callbacks = tuple(call.function for call in host_calls(sdfg))
     checks = pickle.dumps(checks_of(sdfg))
-    return entry.Binary(sdfg.name, path, checks, callbacks, max(handed_over, default=0))
+    return entry.Binary(sdfg.name, code, checks, callbacks, max(handed_over, default=0))

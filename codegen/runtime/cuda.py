@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from dataflow.arguments import Array
@@ -51,10 +50,10 @@ class Cuda:
     def build(self, source: str, options: Sequence[str]) -> Callable[[str], Function]:
         cuda, driver = self.cuda, self.cuda.driver
 
-        def make(path: Path) -> None:
+        def make() -> bytes:
             # Not through RawModule, which flushes float32 denormals to zero.
             try:
-                path.write_bytes(cuda.compiler.compile_using_nvrtc(source, tuple(options))[0])
+                return cuda.compiler.compile_using_nvrtc(source, tuple(options))[0]
             except cuda.compiler.CompileException as error:
                 raise build_failure("NVRTC", error, options, source, ".cu") from None
 

@@ -96,7 +96,7 @@ def out_of_memory(name: str, cause: object) -> OutOfMemory:
 def build_failure(
     name: str, log: object, options: Sequence[str], source: str, suffix: str
 ) -> CompileError:
-    kept = disk.entry(suffix, source.encode(), lambda path: path.write_text(source))
+    kept = disk.kept(suffix, source)
     return CompileError(
         f"{name} could not build the kernels with `{' '.join(options)}`:\n{log}",
         advice=f"If no flag of yours is at fault, report this with their source, {kept}.",

@@ -25,7 +25,7 @@ class Binary(NamedTuple):
     """A library, and what it takes besides the graph's signature to call it."""
 
     name: str
-    path: str
+    code: bytes
     checks: bytes  # pickled, so that the IR is not imported until one fails
     callbacks: tuple[str, ...]  # for each call to Python
     values: int  # the most that it hands over at once
@@ -90,7 +90,7 @@ def function(signature: Signature, binary: Binary) -> Callable[..., Any]:
     def host(number: int, values: Sequence[Any]) -> None:
         signature.callbacks[binary.callbacks[number]](*values)
 
-    library = build.load(binary.path)
+    library = build.load(binary.code)
     parameters, pairs = signature.parameters, signature.disjoint_pairs()
     rows = [
         (list(Kind).index(p.kind), ord(p.dtype.kind), p.dtype.itemsize, len(p.sizes), p.written)

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import Any
 
 from dataflow.arguments import Array
@@ -101,9 +100,9 @@ class OpenCL:
         def from_source() -> Any:
             return cl.Program(self.context, source).build(options, [device], cache_dir=False)
 
-        def make(path: Path) -> None:
+        def make() -> bytes:
             program = from_source()
-            path.write_bytes(program.binaries[program.devices.index(device)])
+            return bytes(program.binaries[program.devices.index(device)])
 
         def load(binary: bytes) -> Any:
             return cl.Program(self.context, [device], [binary]).build(options, [device])

@@ -151,10 +151,10 @@ def test_binaries_are_keyed_on_source_options_device_and_driver(gpu, binaries, m
 def test_a_rejected_binary_is_rebuilt(gpu, binaries):
     gpu.program(double)(sample(3))
     (path,) = binaries()
-    path.write_bytes(stale := b"of another driver" * 9)
-    path.with_name(f"{path.name}.sha").write_text(disk._digest(stale))
+    stale = b"of another driver" * 9
+    path.write_bytes(stale + disk._seal(path.name, stale))
     agree_with(gpu.program(double), double, sample(3))
-    assert path.read_bytes() != stale
+    assert not path.read_bytes().startswith(stale)
 
 
 @on_both
