@@ -12,7 +12,7 @@ demo: $(VENV)/has-base system
 test: $(VENV)/has-test test-system
 	$(PYTEST)
 
-test-full: $(VENV)/has-test test-system
+test-full: $(VENV)/has-test $(VENV)/has-zig test-system
 	TEST_FULL=1 $(PYTEST)
 
 lint: $(VENV)/has-lint

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
 import os
 import shlex
 import shutil
@@ -20,7 +19,6 @@ from dataflow.settings import config
 
 _FUNCTIONS_EACH = 3  # for fewer, another compiler process does not pay
 _ROOM = 2**24  # bytes, for the files of a build
-_loads = itertools.count()
 
 
 def library(source: str, flags: Sequence[str]) -> bytes:
@@ -95,7 +93,7 @@ def load(code: bytes) -> ctypes.PyDLL:
         return _load_from_memory(code)
     folder = _scratch()
     try:
-        (file := folder / f"{next(_loads)}.so").write_bytes(code)
+        (file := folder / "program.so").write_bytes(code)
         return ctypes.PyDLL(str(file))
     except OSError as error:
         cause = f"The compiled code could not be loaded: {error}"
@@ -110,7 +108,7 @@ def _load_from_memory(code: bytes) -> ctypes.PyDLL:
         file.write(code)
         file.flush()
         # Given a name that it has seen, the loader returns the earlier library. Descriptors are
-        # used again, so the path spells a count in steps that lead nowhere.
-        count = f"{next(_loads):b}".replace("0", "/").replace("1", "./")
+        # used again, so the path spells a random number in steps that lead nowhere.
+        steps = f"{int.from_bytes(os.urandom(8)):b}".replace("0", "/").replace("1", "./")
         # By its number, this process is also the one that a debugger finds.
-        return ctypes.PyDLL(f"{os.path.realpath('/proc/self')}/fd/{count}{file.fileno()}")
+        return ctypes.PyDLL(f"{os.path.realpath('/proc/self')}/fd/{steps}{file.fileno()}")

@@ -85,7 +85,7 @@ def program_flags() -> list[str]:
 def environment(scratch: Path) -> dict[str, str]:
     """What the compiler writes goes with the build's folder, but for zig's own libraries."""
     variables = dict.fromkeys(("TMPDIR", "ZIG_LOCAL_CACHE_DIR"), str(scratch))
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~")
+    home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("HOME", "")
     homeless = {} if os.access(home, os.W_OK) else {"ZIG_GLOBAL_CACHE_DIR": str(scratch)}
     return {**homeless, **os.environ, **variables}
 

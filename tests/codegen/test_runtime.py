@@ -163,6 +163,7 @@ def test_the_file_runs_on_its_own_under_sanitizers(tmp_path, threads):
 
 
 def test_no_compiler(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "ziglang", None)
     with pytest.raises(df.CompileError, match=r"(?s)'absent-cc' was not found.*DATAFLOW_CC"):
         df.program(norms, cc="absent-cc")(sample((2, 3)))
     monkeypatch.delenv("CC", raising=False)
