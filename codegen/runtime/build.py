@@ -62,7 +62,7 @@ def _compile(
         return run([file, "-o", output])
     objects = [output.with_suffix(f".{k}.o") for k in range(parts)]
     split = ["-c", str(file), f"-DDF_PARTS={parts}"]
-    log = run(*([*split, f"-DDF_PART={k}", "-o", out] for k, out in enumerate(objects)))
+    log = run(*([*split, f"-DDF_PART={k}", "-o", str(out)] for k, out in enumerate(objects)))
     return run([*objects, "-o", output]) if log is None else log
 
 
