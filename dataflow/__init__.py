@@ -76,4 +76,6 @@ __all__ = [
     "uint64",
     "uint8",
 ]
-_import_on_use(globals(), "typed", "transformations.registry", "graph", "builder")
+_import_on_use(
+    globals(), "typed", "transformations.registry", "graph", "builder", also=("ir", "map")
+)

@@ -129,7 +129,7 @@ class Graph:
 
     @property
     def history(self) -> tuple[Step, ...]:
-        return History.of(self)
+        return History._of(self)
 
     @property
     def report(self) -> str:
@@ -401,7 +401,7 @@ class Graph:
     def code(self, target: str = "cpu", **settings: Any) -> str:
         """The source: a C file, or all the kernels as one OpenCL or CUDA file."""
         with self._configured(**settings):
-            return Code.of(source_of(self._scheduled(target, settings), target), target)
+            return Code._of(source_of(self._scheduled(target, settings), target), target)
 
     def export(
         self,

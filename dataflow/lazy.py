@@ -6,8 +6,11 @@ from importlib import import_module
 from typing import Any
 
 
-def import_on_use(package: dict[str, Any], *modules: str) -> None:
-    """Take each name in a package's `__all__` from the first of its `modules` that has it."""
+def import_on_use(package: dict[str, Any], *modules: str, also: tuple[str, ...] = ()) -> None:
+    """Take each name in a package's `__all__` from the first of its `modules` that has it.
+
+    `dir` shows those, and `also` the public names that a star import leaves out.
+    """
 
     def find(name: str) -> Any:
         for module in modules if name in package["__all__"] else ():
@@ -15,4 +18,8 @@ def import_on_use(package: dict[str, Any], *modules: str) -> None:
                 return package.setdefault(name, found[name])
         raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
 
-    package.update(__getattr__=find, __dir__=lambda: sorted({*package, *package["__all__"]}))
+    def listed() -> list[str]:
+        """Without the inner modules, which importing makes attributes of their package."""
+        return [*(name for name in package if name.startswith("__")), *package["__all__"], *also]
+
+    package.update(__getattr__=find, __dir__=listed)

@@ -26,19 +26,19 @@ _BLOCK = "font-size:12px;line-height:1.35;white-space:pre;overflow:auto"
 class Code(str):
     """A string that a notebook shows as source code."""
 
-    language = "cpu"
+    _language = "cpu"
 
     @staticmethod
-    def of(source: str, language: str) -> Code:
+    def _of(source: str, language: str) -> Code:
         code = Code(source)
-        code.language = language
+        code._language = language
         return code
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
 
     def _repr_html_(self) -> str:
-        return f'<pre style="{_BLOCK};max-height:40em">{highlighted(self, self.language)}</pre>'
+        return f'<pre style="{_BLOCK};max-height:40em">{highlighted(self, self._language)}</pre>'
 
 
 def highlighted(source: str, language: str, marked: Collection[int] = ()) -> str:

@@ -45,7 +45,7 @@ class History(_Tabular, tuple["Step", ...]):
     _graph: Graph
 
     @staticmethod
-    def of(graph: Graph) -> History:
+    def _of(graph: Graph) -> History:
         history = History(graph._history)
         history._graph = graph
         return history

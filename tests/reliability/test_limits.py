@@ -153,3 +153,35 @@ def test_the_limit_on_versions(monkeypatch):
         assert np.array_equal(program(X, "a"), X)
         monkeypatch.setitem(globals(), "SCALE", 2)
         assert np.array_equal(program(X, "c"), 2 * X)
+
+
+def depth_of(n):
+    return 1 + depth_of(n - 1) if n else 0
+
+
+def root(x):
+    return x**0.5
+
+
+def squared(n):
+    return n * n
+
+
+@pytest.mark.parametrize(
+    "function, within, past, error",
+    [
+        (depth_of, 300, 10**6, RecursionError),
+        (root, 4.0, -4.0, ValueError),
+        (squared, 2**31, 2**32, OverflowError),
+    ],
+)
+def test_a_limit_that_shows_at_run_time_is_a_named_error(function, within, past, error):
+    program = df.program(function)
+    with pytest.raises(error):
+        program(past)
+    assert program(within) == function(within)
+
+
+def test_a_programs_own_recursion_error_is_no_refusal():
+    with pytest.raises(RecursionError):
+        df.program(depth_of).graph(1).profile(10**6)
