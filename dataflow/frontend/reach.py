@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import builtins
 import dis
-import linecache
 import operator
 import pickle
 import sys
@@ -19,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.frontend.registry import Inlinable
+from dataflow.frontend.sources import source_text
 from dataflow.frontend.watches import Unbound, Watches
 from dataflow.ir.structure import Group, Leaf, Static, is_library
 
@@ -125,7 +125,7 @@ class Reach:
         code = function.__code__
         if (file := code.co_filename) not in self._files:
             self._files[file] = None
-            self.description.append("".join(linecache.getlines(file, function.__globals__)))
+            self.description.append(source_text(function))
         self._visit((file, function.__name__, function.__defaults__, function.__kwdefaults__))
         self._visit(tuple(vars(function).items()))
         for name in dict.fromkeys([*code.co_freevars, *self._globals(code)]):

@@ -15,6 +15,7 @@ from typing import Any
 
 from dataflow.errors import Source, UnsupportedError
 from dataflow.frontend.desugaring import rewrite_matches
+from dataflow.frontend.sources import source_text
 
 Definition = ast.FunctionDef | ast.Lambda
 _MEANINGFUL = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
@@ -40,9 +41,8 @@ class File:
 def definition_of(function: FunctionType) -> tuple[Definition, File]:
     code = function.__code__
     for _ in range(2):
-        text = "".join(linecache.getlines(code.co_filename, function.__globals__))
-        # A notebook's cell comes cut at each form feed too, where Python begins no line.
-        file = File(code.co_filename, tuple(io.StringIO(text, newline=None)))
+        # Unlike splitlines, this begins no line at a form feed, and nor does Python.
+        file = File(code.co_filename, tuple(io.StringIO(source_text(function), newline=None)))
         if definition := _find(file, code):
             return definition, file
         linecache.checkcache(code.co_filename)
