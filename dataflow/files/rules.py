@@ -107,8 +107,8 @@ def _names(value: Any) -> Iterator[str]:
             yield from value.callbacks
         case SDFG() | Known() | Given() | Defined():
             yield value.name
-        case Stage(step=step) if step:
-            yield step
+        case Stage(step=step, options=options):
+            yield from (step, *options) if step else options
 
 
 def _kernel_options(options: dict[str, Any]) -> None:

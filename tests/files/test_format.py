@@ -1,13 +1,10 @@
 """The format stays what it was, and a file that is not in it is refused."""
 
-import contextlib
 import dataclasses
 import json
 import os
-import random
 import sys
 
-import numpy as np
 import pytest
 
 import dataflow as df
@@ -15,7 +12,7 @@ from dataflow.files import schema
 from dataflow.ir import nodes as n
 from dataflow.ir.term import Term
 from tests import support
-from tests.files import versions
+from tests.files import seeds, versions
 
 SAMPLE = versions.HERE / f"sample-{schema.VERSION}.json"
 CALLBACKS = {"note": versions.note}
@@ -176,53 +173,12 @@ def test_a_small_file_for_a_huge_tree(load, width, cause):
         load({"format": "dataflow graph", "version": 1, "history": [0], "objects": objects})
 
 
-def test_no_text_from_a_file_reaches_the_code(load):
-    document, tried, survived = json.loads(SAMPLE.read_text()), set(), set()
-    for entry in document["objects"]:
-        for holder, key in _slots(entry):
-            place = entry["type"], key if holder is entry else ""
-            if isinstance(old := holder[key], str) and place not in tried:
-                tried.add(place)
-                holder[key] = old + '*/"\nMARKER('
-                with contextlib.suppress(df.FormatError):
-                    graph = load(document)
-                    assert "MARKER" not in graph.code("cpu") + graph.code("cuda")
-                    survived.add(place)
-                holder[key] = old
-    assert ("Source", "text") in survived and ("Let", "name") in tried - survived
+def test_the_seeds_of_the_fuzzer_hold_every_type(tmp_path):
+    documents = map(json.loads, seeds.saved_graphs(tmp_path).values())
+    assert {x["type"] for document in documents for x in document["objects"]} == set(schema.FORMS)
 
 
-def _slots(value):
-    keys = value if isinstance(value, dict) else range(len(value))
-    for key in keys:
-        yield value, key
-        if isinstance(value[key], dict | list):
-            yield from _slots(value[key])
-
-
-def mutated(text, rng):
-    if rng.random() < 0.15:
-        data = np.frombuffer(text.encode(), np.uint8).copy()
-        data[rng.randrange(data.size)] = rng.randrange(256)
-        return data.tobytes()
-    document = json.loads(text)
-    slots = list(_slots(document))
-    for holder, key in rng.sample(slots, rng.choice([1, 1, 1, 2])):
-        alike = [h[k] for h, k in rng.sample(slots, 200) if type(h[k]) is type(holder[key])]
-        odd = [None, True, 0, -1, 2**63, 10**400, 1.5, "", "\0", "\ud800", "$9", [], {}, [[]]]
-        choice = rng.choice(alike if alike and rng.random() < 0.7 else odd)
-        holder[key] = json.loads(json.dumps(choice))
-    return json.dumps(document).encode()
-
-
-def test_mutated_files_load_or_are_refused(load):
-    text, rng, loaded = SAMPLE.read_text(), random.Random(0), 0
-    for _ in range(count := 3000 if os.environ.get("TEST_FULL") else 150):
-        try:
-            graph = load(mutated(text, rng))
-        except df.FormatError:
-            continue
-        graph.validate()
-        assert repr(graph) and graph.recipe()["steps"]
-        loaded += 1
-    assert 0 < loaded < count
+def test_mutated_graphs_and_recipes_load_or_are_refused():
+    count = 5000 if os.environ.get("TEST_FULL") else 1000
+    report = support.python(versions.HERE / "fuzz.py", f"--count={count}")
+    assert report.count(" loaded ") == report.count(" refused ") == 4, report

@@ -2,14 +2,12 @@
 
 import json
 import os
-import random
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow.transformations.recipes.files import load
 from tests.support import agree_with, python, sample
 
 SAMPLE = Path(__file__).with_name("sample.json")
@@ -112,33 +110,6 @@ def test_what_is_no_file_is_named(tmp_path):
         report(recipe_dir=tmp_path / "absent")
     with pytest.raises(df.FormatError, match="no JSON value"):
         df.program(recipe={"schedule": {"i"}})
-
-
-def test_mutated_files_load_or_raise_a_format_error(tmp_path):
-    rng, path, loaded = random.Random(0), tmp_path / "a.json", 0
-    pieces = [
-        b"",
-        b"[]",
-        b"{}",
-        b"null",
-        b"-1",
-        b"1e999",
-        b'"*"',
-        b'"\\ud800"',
-        b"\xff",
-        b"\0",
-        b"9",
-    ]
-    for _ in range(2000):
-        data, at = bytearray(TEXT.encode()), rng.randrange(len(TEXT))
-        ends = [at + 1, TEXT.find(",", at), TEXT.find("]", at)]
-        data[at : max(rng.choice(ends), at)] = rng.choice(pieces)
-        path.write_bytes(data)
-        try:
-            loaded += bool(load(path, is_passed=True))
-        except df.FormatError as error:
-            assert str(path) in str(error)
-    assert 0 < loaded < 2000
 
 
 def test_steps_cannot_grow_a_graph_without_bound():
