@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,7 @@ class Interpreter:
         pairs = zip(sdfg.signature.parameters, leaves, strict=True)
         self.arrays = {parameter.name: leaf for parameter, leaf in pairs if parameter.is_array}
         self.pointers: dict[str, Pointer] = {}
+        self.layouts: dict[str, tuple[list[int], list[int]]] = {}  # shapes and strides
         self.result: Any = None
         self.float_errors: Any = np.geterr()
 
@@ -79,8 +81,10 @@ class Interpreter:
             case n.Let(name, value):
                 self.symbols[name] = self.value(value)
             case n.Tasklet(output, value) | n.Accumulate(output, value):
-                combiner = n.combiner_of(node)
-                self.store(output, self.value(combiner(output, value) if combiner else value))
+                new = self.value(value)
+                if combiner := n.combiner_of(node):
+                    new = evaluate(combiner.expression, {"old": self.load(output), "new": new})
+                self.store(output, new)
             case n.Scope(axes, body):
                 for _ in self.iterations(axes, backwards=_is_unordered(node)):
                     if label := self.region(body):
@@ -107,6 +111,8 @@ class Interpreter:
         return None
 
     def memory_node(self, node: n.Node) -> None:
+        if isinstance(node, n.Declare):
+            self.layouts.pop(node.container.name, None)
         match node:
             case n.Allocate(container):
                 size = 0 if container.storage is Storage.HANDLE else self.size(container)
@@ -149,29 +155,44 @@ class Interpreter:
 
     def element(self, memlet: Memlet) -> tuple[Any, int]:
         """The buffer that holds one element, and where."""
-        container = self.sdfg.containers[memlet.container]
-        index = self.integers(memlet.index)
-        shape = self.integers(container.shape)
-        if not all(0 <= i < extent for i, extent in zip(index, shape, strict=True)):
-            raise InvalidGraph(f"{text.memlet(memlet)} is {index}, outside the shape {shape}.")
-        if isinstance(view := self.sdfg.declarations.get(memlet.container), n.View):
-            return self.element(memlet.through(view.base))
-        pointer, strides = self.pointers[memlet.container], self.integers(container.strides)
-        return pointer.buffer, pointer.offset + sum(map(int.__mul__, index, strides))
+        name, index = memlet.container, self.integers(memlet.index)
+        if name not in self.layouts:
+            container = self.sdfg.containers[name]
+            self.layouts[name] = self.integers(container.shape), self.integers(container.strides)
+        shape, strides = self.layouts[name]
+        for i, extent in zip(index, shape, strict=True):
+            if not 0 <= i < extent:
+                raise InvalidGraph(f"{text.memlet(memlet)} is {index}, outside the shape {shape}.")
+        if isinstance(view := self.sdfg.declarations.get(name), n.View):
+            self.move_to(index)
+            return self.element(view.base)
+        pointer = self.pointers[name]
+        return pointer.buffer, pointer.offset + sum(map(mul, index, strides))
+
+    def move_to(self, position: Sequence[int]) -> None:
+        """Choose the element that a memlet with a shape stands for."""
+        for axis, i in enumerate(position):
+            self.symbols[f"${axis}"] = i
 
     def load(self, memlet: Memlet) -> Any:
-        buffer, position = self.element(memlet)
-        component = self.sdfg.resolve(memlet).component or 0
-        return buffer[position : position + 1].view(memlet.dtype)[component]
+        array, position = self.typed_element(memlet)
+        return array[position]
 
     def store(self, memlet: Memlet, value: Any) -> None:
+        array, position = self.typed_element(memlet)
+        array[position] = value
+
+    def typed_element(self, memlet: Memlet) -> tuple[Array, int]:
         buffer, position = self.element(memlet)
+        if buffer.dtype == memlet.dtype:
+            return buffer, position
         component = self.sdfg.resolve(memlet).component or 0
-        buffer[position : position + 1].view(memlet.dtype)[component] = value
+        return buffer[position : position + 1].view(memlet.dtype), component
 
     def elements(self, memlet: Memlet) -> Iterator[Memlet]:
-        for index in np.ndindex(*self.integers(memlet.shape)):
-            yield memlet.at([Index.of(i) for i in index])
+        for position in np.ndindex(*self.integers(memlet.shape)):
+            self.move_to(position)
+            yield memlet
 
     def read(self, memlet: Memlet) -> Array:
         values = np.array([self.load(element) for element in self.elements(memlet)], memlet.dtype)
@@ -216,4 +237,4 @@ def _is_same(first: Array, second: Array) -> bool:
 def _is_unordered(scope: n.Scope) -> bool:
     if not isinstance(scope, n.Map) or isinstance(scope, n.Reduce):
         return False
-    return not any(memlet.wcr for node in n.walk(scope.body) for memlet in node.outputs)
+    return not scope.has_wcr

@@ -149,11 +149,13 @@ class Index(Expr):
         return self
 
     def evaluate(self, values: Mapping[str, Any]) -> int:
+        if self.constant is not None:
+            return self.constant
         total = 0
         for monomial, weight in self.terms.items():
             for f in monomial:
-                if isinstance(f, Call):
-                    weight *= _EVALUATE[f.function](*(arg.evaluate(values) for arg in f.args))
+                if type(f) is Call:
+                    weight *= _EVALUATE[f.function](*[arg.evaluate(values) for arg in f.args])
                 else:
                     weight *= int(values[f])
             total += weight

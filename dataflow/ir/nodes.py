@@ -427,6 +427,10 @@ class Map(Scope):
     def accumulated(self) -> tuple[str, ...]:
         return ()
 
+    @cached
+    def has_wcr(self) -> bool:
+        return any(memlet.wcr for node in walk(self.body) for memlet in node.outputs)
+
 
 @dataclass(frozen=True, eq=False)
 class Reduce(Map):
