@@ -15,6 +15,7 @@ from dataflow.ir.expr import (
     all_of,
     any_of,
     at_most,
+    conjuncts,
     equal,
     is_index_condition,
     negate,
@@ -28,6 +29,7 @@ _SPELLING = {
     **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
     **{"equal": "=", "not_equal": "!=", "logical_and": "and", "logical_or": "or"},
 }
+_SPLITTING = (" or ", "!=", "not", "min", "max")
 _lock = threading.Lock()
 
 
@@ -42,8 +44,10 @@ class System:
         self.opaque: list[Index] = []
         self._facts = facts
         self._constraints: list[str] = []
+        self._extrema: list[str] = []  # of which `_constraints` hold just the convex half
         for condition in conditions:
-            self._constraints.append(self._condition(condition))
+            for part in conjuncts(condition):
+                self._constraints.append(self._condition(part))
         unused = list(facts.conditions[-_CONDITIONS:])
         while related := [c for c in unused if any(Index.of(s) in self.variables for s in c.names)]:
             for condition in related:
@@ -51,12 +55,16 @@ class System:
                 self._constraints.append(self._condition(condition))
 
     def text(self, extra: Iterable[str] = ()) -> str:
-        constraints = " and ".join([*self._constraints, *extra]) or "true"
-        return f"{{ [{', '.join(self.variables.values())}] : {constraints} }}"
+        return self._set([*self._constraints, *extra, *self._extrema])
+
+    def _set(self, constraints: Iterable[str]) -> str:
+        """isl intersects as it reads, so what splits the set into pieces comes last."""
+        ordered = sorted(constraints, key=lambda text: any(x in text for x in _SPLITTING))
+        return f"{{ [{', '.join(self.variables.values())}] : {' and '.join(ordered) or 'true'} }}"
 
     def is_empty(self) -> bool:
         """Whether it is proved that nothing meets the conditions."""
-        return _is_empty(self.text())
+        return _is_empty(self._set(self._constraints)) or _is_empty(self.text())
 
     def example(self) -> dict[str, int] | None:
         """Small values of the symbols that meet the conditions."""
@@ -103,7 +111,8 @@ class System:
                 test, yes, no = args
                 return [f"(({test} >= 0 and {name} = {yes}) or ({test} < 0 and {name} = {no}))"]
             if call.function in ("min", "max"):
-                return [f"{name} = {call.function}({', '.join(args)})"]
+                self._extrema.append(f"{name} = {call.function}({', '.join(args)})")
+                return [f"{name} {'<=' if call.function == 'min' else '>='} {x}" for x in args]
             if (divisor := call.args[1].constant or 0) > 0:
                 if call.function == "mod":
                     return [f"{name} = ({args[0]}) mod {divisor}"]
