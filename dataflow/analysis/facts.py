@@ -183,15 +183,18 @@ class Facts:
         """An index that is at least as large, and does not use some symbols."""
         if not (factors := [f for f in index.factors if not without.isdisjoint(Index.of(f).names)]):
             return index
-        factor = max(factors, key=self._rank)
+        factor = max(factors, key=lambda f: (self._rank(f), isinstance(f, Call)))
         coefficient, rest = index.split(factor)
         lower = not self.nonnegative(coefficient)
         if lower and not self.nonnegative(-coefficient):
             return None
         found: list[Index] = []
-        for cases in self._limits(factor, lower, [_STEPS])[
-            : None if isinstance(factor, Call) else 1
-        ]:
+        limits = self._limits(factor, lower, [_STEPS])[: None if isinstance(factor, Call) else 1]
+        if isinstance(factor, Call) and factor.function == "floordiv" and not lower:
+            most, divisor = self.upper_bound(factor.args[0], without), factor.args[1]
+            if most is not None and not _is_vacuous(most) and (divisor.constant or 0) > 0:
+                limits.insert(0, (most // divisor,))
+        for cases in limits:
             each = [self.upper_bound(coefficient * bound + rest, without) for bound in cases]
             if len(known := [x for x in each if x is not None and not _is_vacuous(x)]) == len(each):
                 found.append(maximum(*known))

@@ -1,224 +1,174 @@
-"""Applies random transformations to random graphs, and compares after every step."""
+"""Takes each random program along several chains of random transformations."""
 
 import collections
-import functools
-import importlib.util
-import itertools
 import random
-import tempfile
+import signal
 import traceback
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from pathlib import Path
+from contextlib import contextmanager
+from dataclasses import replace
 
 import dataflow as df
-from dataflow.frontend.tracing import trace
 from dataflow.transformations.registry import REGISTRY
-from tests import support
-from tests.emulator import cupy as emulator
-from tests.fuzz import graphs, programs, recipes
+from tests.fuzz.cases import Case, check_compiled, check_lowered, fault, shrunk
+from tests.fuzz.steps import OPTIONS, applied, stepped
 
-STEPS = 16  # for one graph
+CHAINS, STEPS = 8, 16  # for one program; in one chain
+INTERVAL = 4  # steps from one run in the interpreter to the next
 LARGEST = 400  # nodes: beyond this, unrolling and peeling only make the interpreter slow
-OPTIONS = {
-    "tile": [{"sizes": (2,)}, {"sizes": (3, 2)}, {"sizes": (1,)}, {}],
-    "interchange": [{}, {}, {"order": (2, 0, 1)}, {"order": (0, 2, 1)}],
-    "sink_reduction": [{}, {"depth": 2}],
-    "skew": [{}, {"factor": 2}],
-    "peel": [{}, {"last": True}, {"count": 2}, {"count": 2, "last": True}],
-    "fission": [{}, {"after": 1}, {"after": 2}, {"after": 3}],
-    "fuse_maps": [{}, {}, {"depth": 1}],
-    "split_reduction": [{}, {"parts": 2}, {"parts": 3, "interleaved": True}],
-    "local_storage": [{}, {"outside": True}],
-    "change_layout": [{}, {"layout": "blocked"}, {"layout": (1, 2, 0)}],
-    "jam_in_lanes": [{"lanes": 2}, {"lanes": 3, "whole": True}, {"lanes": 2, "whole": True}],
-    "unroll_and_jam": [{"factor": 2}, {"factor": 3}],
-    "tile_time": [{"rows": 5}, {"rows": 5}, {}],
-    "coarsen": [{}, {"factor": 2}],
-    "pragma_swizzle": [{}, {"lanes": 2}],
-    "split_across_grid": [{"parts": 2}, {"parts": 3, "by_blocks": True}],
-    "tile_in_shared": [{}, {"repeats": 1}],
-    "double_buffer": [{}, {"parallel_margins": True}],
-    "lower_dynamic_block_maps": [{}, {"threads": 2}],
+TARGETS = ("cpu",) * 3 + ("opencl", "emulated") + (None,) * 3
+# These apply nearly anywhere, and would crowd out the others.
+COMMON = {
+    *("nest_graph", "flatten", "pragma_swizzle", "peel", "local_storage", "expand", "vectorize"),
+    *("coarsen", "map_to_loop", "tile", "change_layout", "copy_to_map", "expand_copy", "unroll"),
+    *("unroll_and_jam", "interchange", "fold_conditions", "propagate_values", "hoist_buffer"),
 }
-PIPELINES = {
-    "simplify": df.Graph.simplify,
-    "lower": df.Graph.lower,
-    "form kernels": lambda graph: graph.optimize(skip="scheduling"),
-    "form kernels for a GPU": lambda graph: graph.optimize("opencl", skip="scheduling"),
-    "optimize": df.Graph.optimize,
-    "optimize for a GPU": lambda graph: graph.optimize("cuda"),
-}
+# After these the interpreter goes through whole blocks of threads, so the chain soon ends.
+HEAVY = {"tile_contraction", "parallel_scan", "tile_in_shared", "tile_in_registers"}
 
 
-@dataclass(frozen=True)
-class Case:
-    """A program as statements, or a built graph as seeds, with what is to be done to it."""
-
-    seed: int
-    is_built: bool
-    parts: tuple
-    results: tuple = ()
-    steps: tuple = ()  # each is a name, a number that picks the place, and options
-    target: str | None = None
-
-    def arguments(self):
-        return (graphs if self.is_built else programs).arguments(random.Random(self.seed))
-
-    def start(self):
-        """The graph, and the function that says what is right."""
-        if self.is_built:
-            graph = graphs.build(map(random.Random, self.parts))
-            return graph, graph.run
-        function = _function(programs.source(self.parts, self.results))
-        return df.Graph(trace(function, self.arguments(), {}, self.seed % 3 == 0).sdfg), function
-
-    def __str__(self):
-        text = self.start()[0] if self.is_built else programs.source(self.parts, self.results)
-        given = [
-            getattr(a, "shape", 0) and (a.shape, a.strides, str(a.dtype)) or a
-            for a in self.arguments()
-        ]
-        return f"seed {self.seed}, on {self.target}\n{text}\nwith {given}\nafter {list(self.steps)}"
-
-
-@functools.cache
-def _folder():
-    return tempfile.TemporaryDirectory()
-
-
-_numbers = itertools.count()
-
-
-def _function(source):
-    (path := Path(_folder().name) / f"fuzzed{next(_numbers)}.py").write_text(source)
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module.fuzzed
-
-
-def stepped(graph, name, pick, options):
-    """The graph after one step at the first place that takes it, or None."""
-    if name in PIPELINES:
-        return PIPELINES[name](graph)
-    if name == "recipe":
-        return recipes.guided(graph, pick)
-    places = list(REGISTRY[name].candidates(graph.sdfg))
-    random.Random(pick).shuffle(places)
-    for nodes in places[:8]:
-        try:
-            return graph.apply(df.graph.Match(name, nodes), **options)
-        except df.Refused as refusal:
-            assert str(refusal)
-    return None
-
-
-def compare(graph, oracle, case):
-    graph.validate()
-    support.agree_with(graph.run, oracle, *case.arguments())
-
-
-def finish(graph, oracle, case):
-    lowered = graph.lower()
-    assert not lowered.unreduced()
-    assert repr(lowered.lower()) == repr(lowered), "lowering is not idempotent"
-    compare(lowered, oracle, case)
-    if case.target:
-        with emulator.installed() if case.target == "emulated" else nullcontext():
-            compiled = graph.compile(case.target.replace("emulated", "cuda"))
-            support.agree_with(compiled, oracle, *case.arguments())
-
-
-def fault(case):
-    """What goes wrong when a case is replayed, if anything."""
-    try:
-        graph, oracle = case.start()
-        compare(graph, oracle, case)
-        for step in case.steps:
-            compare(graph := stepped(graph, *step) or graph, oracle, case)
-        finish(graph, oracle, case)
-    except df.UnsupportedError:
-        return None
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:  # pytest's failures are no Exception
-        return error
-    return None
-
-
-def shrunk(case):
-    """Leave out steps, statements and lines for as long as it fails in the same way."""
-    kind = type(fault(case))
-    while smaller := next((c for c in _smaller(case) if type(fault(c)) is kind), None):
-        case = smaller
-    return case
-
-
-def _smaller(case):
-    if case.target:
-        yield replace(case, target=None)
-    for field in ("steps", "results", "parts"):
-        items = getattr(case, field)
-        for k in reversed(range(len(items))):
-            yield replace(case, **{field: items[:k] + items[k + 1 :]})
-    for k, statement in enumerate(() if case.is_built else case.parts):
-        lines = statement.splitlines()
-        # A while loop that lost its counter would never end.
-        for gone in (k for k, line in enumerate(lines) if "round" not in line and len(lines) > 1):
-            shorter = "\n".join(lines[:gone] + lines[gone + 1 :])
-            yield replace(case, parts=(*case.parts[:k], shorter, *case.parts[k + 1 :]))
+class Slow(BaseException):
+    """Something has used up its processor time."""
 
 
 class Fuzzer:
-    def __init__(self, targets=(None,) * 7 + ("cpu",)):
-        self.targets = targets
-        self.fired = collections.Counter(dict.fromkeys([*REGISTRY, *PIPELINES, "recipe"], 0))
-        self.graphs = self.refused = self.compiled = 0
+    """What a seed does depends on no other seed. Only steps that a run has checked are counted."""
+
+    def __init__(self, targets=TARGETS, chains=CHAINS, patience=0, replays=200):
+        self.targets, self.chains, self.patience, self.replays = targets, chains, patience, replays
+        self.counts = collections.Counter()
+        self.slow = []
 
     @property
     def steps(self):
-        return self.fired.total()
+        return sum(self.counts[name] for name in REGISTRY)
 
     def run(self, seed):
         """A report on the smallest failing case that one seed leads to, or None."""
-        rng = random.Random(f"case {seed}")
-        case = Case(seed, rng.random() < 0.15, (), target=rng.choice(self.targets))
-        if case.is_built:
-            case = replace(case, parts=tuple(rng.getrandbits(32) for _ in range(rng.randint(1, 5))))
-        else:
-            statements, results = programs.Generator(rng, case.arguments()).program()
-            case = replace(case, parts=tuple(statements), results=tuple(results))
+        self.case = program = Case.of(seed)
+        self.fired, self.refusals = collections.Counter(), set()
         try:
-            graph, oracle = case.start()
-            compare(graph, oracle, case)
-            opening = rng.choice(
-                [[], ["simplify"], ["lower"], *([x] for x in PIPELINES if "form" in x)]
-            )
-            own, other = ["optimize"], ["optimize for a GPU"]
-            own, other = (other, own) if case.target in ("opencl", "emulated") else (own, other)
-            closing = rng.choice([[], own, own, other])
-            closing = ["recipe", *closing] if seed % 3 == 1 else closing
-            for names in [opening, *[None] * rng.choice([0, STEPS // 2, STEPS, STEPS]), closing]:
-                for name in self._rarest_first(rng) if names is None else names:
-                    step = (name, rng.randrange(1000), rng.choice(OPTIONS.get(name, [{}])))
-                    before, case = case, replace(case, steps=(*case.steps, step))
-                    if (after := stepped(graph, *step)) and len(list(after.sdfg.walk())) < LARGEST:
-                        self.fired[name] += 1
-                        compare(graph := after, oracle, case)
-                        break
-                    case = before
-            finish(graph, oracle, case)
-            self.graphs += 1
-            self.compiled += case.target is not None
+            written, self.oracle = program.start()
+            written.validate()
+            self.oracle.check(written.run)
+            self.counts["programs"] += 1
+            for number in range(self.chains):
+                self.case, self.graph, self.unchecked = program, written, []
+                try:
+                    self.chain(random.Random(f"chain {number} of {seed}"), number)
+                except Slow as slow:
+                    self.slow.append(f"seed {seed}, chain {number}: {slow}")
+                    break
         except df.UnsupportedError:
-            self.refused += 1
+            self.counts["refused programs"] += 1
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            case = shrunk(case) if fault(case) else case
-            return f"{case}\n{''.join(traceback.format_exception(fault(case) or error, limit=-3))}"
+            return self.report(error)
         return None
 
-    def _rarest_first(self, rng):
-        names = [*REGISTRY, "simplify"]
-        return sorted(names, key=lambda name: rng.random() * (10 + self.fired[name]) ** 0.7)
+    def report(self, error):
+        case = self.case
+        for candidate in (replace(case, target=None), case)[: 2 if case.target else 1]:
+            if self.replays and (again := fault(candidate)):
+                case = shrunk(candidate, type(again), self.replays)
+                error = fault(case) or again
+                break
+        return f"{case}\n{''.join(traceback.format_exception(error, limit=-6))}"
+
+    def chain(self, rng, number):
+        """The first chain of a program ends in compiled code, and the second in a recipe."""
+        seed = self.case.seed
+        target = self.targets[seed % len(self.targets)]
+        is_for_gpu = target != "cpu" if target else random.Random(seed).random() < 0.5
+        own, other = ("cuda", "cpu") if is_for_gpu else ("cpu", "cuda")
+        if opening := rng.choice([None, "simplify", "lower", *["optimize part of the way"] * 5]):
+            self.pipeline(rng, opening, **({"target": own} if "optimize" in opening else {}))
+        self.transform(rng, rng.choice([0, STEPS // 2, STEPS]) if number < 2 else STEPS)
+        if number == 0 and (closing := rng.choice([None, own, own, other])):
+            self.pipeline(rng, "optimize", target=closing)
+        if number == 1 and rng.random() < 1 / 3:
+            self.pipeline(rng, "recipe")
+        self.check()
+        self.counts["chains"] += 1
+        if number in (0, 2):
+            with self.limited("lowering"):
+                check_lowered(self.graph, self.oracle)
+            self.counts["lowered graphs"] += 1
+        if number == 0 and target:
+            self.case = replace(self.case, target=target)
+            with self.limited(target, 5):
+                check_compiled(self.graph, self.oracle, target)
+            self.counts[target] += 1
+
+    def pipeline(self, rng, name, **options):
+        self.check()
+        step = (name, rng.randrange(1000), options)
+        self.case = replace(self.case, steps=(*self.case.steps, step))
+        with self.limited(name, 2):
+            after = stepped(self.graph, *step)
+        if after and _size(after) < 2 * LARGEST:
+            self.graph = after
+            self.unchecked.append(name)
+        else:
+            self.case = replace(self.case, steps=self.case.steps[:-1])
+
+    def transform(self, rng, left):
+        while left:
+            with self.limited("a step"):
+                name = next((x for x in self.rarest_first(rng) if self.attempt(rng, x)), None)
+            if not name:
+                return
+            left = min(left - 1, 2) if name in HEAVY else left - 1
+            self.fired[name] += 1
+            self.unchecked.append(name)
+            if sum(x in REGISTRY for x in self.unchecked) == INTERVAL:
+                self.check()
+
+    def rarest_first(self, rng):
+        def rank(name):
+            return rng.random() * (1 + self.fired[name]) * (4 if name in COMMON else 1)
+
+        return sorted(REGISTRY, key=rank)
+
+    def attempt(self, rng, name):
+        """Nodes that have refused a step are seldom asked again."""
+        options, before = rng.choice(OPTIONS.get(name, [{}])), self.case
+        places = list(enumerate(REGISTRY[name].candidates(self.graph.sdfg)))
+        for pick, nodes in rng.sample(places, min(len(places), 8)):
+            key = name, nodes, id(options) if options else 0
+            if key in self.refusals and rng.random() > (0.05 if nodes else 0.25):
+                continue
+            self.case = replace(before, steps=(*before.steps, (name, pick, options)))
+            after = applied(self.graph, name, nodes, options, explains=rng.random() < 0.1)
+            if after and _size(after) < LARGEST:
+                self.graph = after
+                return True
+            self.refusals.add(key)
+        self.case = before
+        return False
+
+    def check(self):
+        if self.unchecked:
+            with self.limited("the interpreter", 5):
+                self.oracle.check(self.graph.run)
+            self.counts.update([*self.unchecked, "interpreted graphs"])
+            self.unchecked = []
+
+    @contextmanager
+    def limited(self, what, factor=1):
+        def give_up(*_):
+            raise Slow(what)
+
+        if not self.patience:
+            yield
+            return
+        signal.signal(signal.SIGVTALRM, give_up)
+        signal.setitimer(signal.ITIMER_VIRTUAL, self.patience * factor)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+def _size(graph):
+    return len(graph.sdfg.parents)

@@ -76,6 +76,7 @@ class Generator:
         kinds = [self.define] * 4 + [self.assign] * 3 + [self.scalar_nest] * 3
         kinds += [self.explicit_map, self.library, self.swap, self.stencil]
         kinds += [self.simulation] * (3 if depth == 0 else 0) + [self.contraction]
+        kinds += [self.idiom] * 5
         kinds += [self.compound] * (2 if depth < 2 else 0)
         for _ in range(30):
             before = self.values
@@ -233,6 +234,67 @@ class Generator:
         for head in reversed(loops):
             body = indented(head, body)
         return f"{new} = np.ones((n, n), a.dtype)\n{body}"
+
+    def idiom(self):
+        """What one of the more particular transformations looks for, or a near miss."""
+        new, other, v = self.name(), self.name(), self.view()
+        same = self.like(np.shape(self.evaluate(v)))
+        turns = f"for step in range({self.choose('k + 1', 'n', '5')}):"
+        test = self.choose("k > 0", "n > m", "x[0] > 0")
+        extreme, entry = self.choose("max", "min"), self.element(["i"])
+        spoiler = self.choose("pass", "pass", self.assign(), "x[0] = -x[0]")
+
+        def each(*body):
+            return indented("for i in range(n):", *body)
+
+        def lines(*statements):
+            return "\n".join(statements)
+
+        return self.choose(
+            f"{new} = (({v} + 1j * {same}) * ({same} - 2j)){self.choose('', '.sum()')}\n"
+            f"{new}, {other} = {new}.real + 0, {new}.imag + 0",
+            f"{new} = ({v} * 1.0 - {same}).{extreme}()",
+            f"{new} = ({v} * 1.0) ** {self.choose(3, 4, 5)}",
+            f"{new} = a @ c @ {self.choose('x', 'a', 'b[:, 0]', 'b @ y')}",
+            f"{new} = ({self.choose('a', 'b', 'c.T')}[:, :, None] {self.choose('*', '+')} c)"
+            f".{self.choose('sum', 'sum', extreme)}(axis=1)",
+            f"{new} = {self.choose('x[picks]', 'a[picks]', 'x[picks - 1]')} + 1",
+            f"{new} = np.{self.choose('sort', 'sort', 'cumsum')}({v}, axis=-1)",
+            lines(f"{new} = {v} - {same}", spoiler, f"{other} = ({v} - {same}) * {new}.sum()"),
+            lines(f"{new} = np.ones_like({v})", spoiler, f"{new}[...] = {same}"),
+            lines(
+                f"{new} = np.ones(3, a.dtype)",
+                indented(turns, f"{new} = {new}{self.choose('', '[::-1]')} + x.sum()", spoiler),
+            ),
+            lines(
+                f"{new}, {other} = x + 1, x * 2",
+                indented(turns, f"{new}, {other} = {new}[1:] + {other}[1:], {other}[:-1] - 1"),
+            ),
+            lines(
+                f"{new} = a + 1",
+                indented(
+                    turns,
+                    f"{new} = {new} - {self.choose('b', 'y', f'{new}[0]', f'{new}[:, :1]')}",
+                    spoiler,
+                ),
+            ),
+            indented(turns, "b[1:-1] = a[:-2] - a[2:]", "b[:1] = a[:1]", spoiler, "a, b = b, a"),
+            indented(turns, "a[1:-1] = a[1:-1] - b[2:]", spoiler, "b[1:-1] = a[:-2] - a[2:]"),
+            lines(f"{new} = 0", each(indented(f"if {entry} > 0:", f"{new} += 1"))),
+            lines(
+                f"{new}, {other} = s, np.zeros_like(x)",
+                each(
+                    self.choose(f"{new} += {entry}", f"{new} = {extreme}({new}, {entry})"),
+                    f"{other}[i] = {new}",
+                ),
+            ),
+            each(
+                indented("if x[i] > 0:", f"v = {entry}"),
+                indented("else:", "v = x[i] * 2"),
+                "x[i] = v",
+            ),
+            lines(indented(f"if {test}:", "x[...] -= 3"), indented(f"if {test}:", self.assign())),
+        )
 
     def library(self):
         v, new = self.view(), self.name()

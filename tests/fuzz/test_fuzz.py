@@ -1,33 +1,88 @@
+import ast
+import json
 import os
+from pathlib import Path
 
 import pytest
 
 from dataflow.analysis import dependences
+from dataflow.codegen.printer import Printer
+from dataflow.transformations import targets
+from dataflow.transformations.registry import REGISTRY, Transformation
 from tests import support
 from tests.fuzz.driver import Fuzzer
 
-BATCHES, SEEDS = (8 if os.environ.get("TEST_FULL") else 4), 15
+BATCHES, SEEDS = (8 if os.environ.get("TEST_FULL") else 4), 6
 
 
 @pytest.mark.parametrize("batch", range(BATCHES))
 def test_no_step_changes_a_result(batch):
-    fuzzer = Fuzzer()
+    fuzzer = Fuzzer(["cpu", None, None, None], chains=3)
     for seed in range(batch * SEEDS, (batch + 1) * SEEDS):
         assert not (report := fuzzer.run(seed)), report
-    assert fuzzer.steps > 4 * SEEDS
+    assert fuzzer.steps > 16 * SEEDS
 
 
 @pytest.mark.parametrize("target", ["opencl", "emulated"])
 def test_no_step_changes_a_result_on_a_device(target):
     support.require(support.NEEDS[target])
-    fuzzer = Fuzzer([target])
+    fuzzer = Fuzzer([target], chains=1)
     for seed in range(1000, 1000 + 2 * BATCHES):
         assert not (report := fuzzer.run(seed)), report
-    assert fuzzer.compiled > BATCHES
+    assert fuzzer.counts[target] > BATCHES
+
+
+def finds(symptom, **options):
+    reports = filter(None, map(Fuzzer(**{"replays": 0} | options).run, range(100)))
+    return next(report for report in reports if symptom in report)
 
 
 def test_it_finds_a_wrong_result_without_the_dependence_analysis(monkeypatch):
     monkeypatch.setattr(dependences, "_dependence", lambda *_: None)
-    fuzzer = Fuzzer(targets=[None])
-    reports = filter(None, map(fuzzer.run, range(200)))
-    assert any("Mismatched elements" in report for report in reports)
+    assert finds("Mismatched elements", targets=[None], chains=1)
+
+
+def test_it_finds_and_shrinks_to_a_transformation_that_loses_an_iteration(monkeypatch):
+    def map_to_loop(sdfg, node):
+        first, *others = node.axes
+        shorter = node.but(axes=(first.but(stop=first.stop - 1), *others))
+        return sound.function(sdfg.replace(node, shorter), shorter)
+
+    sound = REGISTRY["map_to_loop"]
+    monkeypatch.setitem(REGISTRY, "map_to_loop", Transformation(map_to_loop, sound.kinds, {}))
+    report = finds("Mismatched elements", targets=[None], replays=30)
+    steps = ast.literal_eval(report.partition("\nafter ")[2].partition("\n")[0])
+    assert len(steps) < 4 and steps[-1][0] == "map_to_loop"
+
+
+@pytest.mark.parametrize("target", ["cpu", "opencl", "emulated"])
+def test_it_finds_a_wrong_operator_in_the_code(target, monkeypatch):
+    support.require(support.NEEDS.get(target, "gcc"))
+    line = Printer.line
+
+    def miswritten(self, text):
+        head, equals, value = text.partition("] = ")
+        line(self, f"{head}{equals}{'-' if equals else ''} {value}".rstrip())
+
+    monkeypatch.setattr(Printer, "line", miswritten)
+    assert f"on {target}" in finds("Mismatched elements", targets=[target], chains=1)
+
+
+@pytest.mark.skipif(not os.environ.get("TEST_FULL"), reason="it takes many kernels")
+def test_it_finds_a_missing_barrier(monkeypatch):
+    support.require("g++")
+    monkeypatch.setattr(targets, "insert_barriers", lambda sdfg: sdfg)
+    assert "on emulated" in finds("Mismatched elements", targets=["emulated"], chains=1)
+
+
+def test_a_run_in_slices_does_what_one_run_does(tmp_path):
+    def run(name, *slices):
+        for steps in slices:
+            options = ["--seed=1", f"--steps={steps}", "--targets=none", "--patience=0"]
+            main = Path(__file__).with_name("__main__.py")
+            support.python(main, *options, f"--state={tmp_path / name}")
+        return json.loads((tmp_path / name).read_text())
+
+    whole = run("whole", 140)
+    assert whole["seed"] > 2
+    assert run("sliced", 1, 140) == whole

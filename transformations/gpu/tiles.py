@@ -33,6 +33,9 @@ def require_plain_kernel(sdfg: SDFG, node: n.Map, rank: int) -> None:
     if not is_outermost(sdfg, node) or block_maps(node) or has_views or node.contains(n.Attach):
         cause = "The map lies in another, has its blocks already, or holds a view or a handle."
         raise Refused(cause, node.source, "Try an outermost map, after lowering.")
+    if node.has_wcr:
+        cause = "The iterations may combine into one element, and their order may matter."
+        raise Refused(cause, node.source, "Try wcr_to_reduction first.")
 
 
 @dataclass(frozen=True)
