@@ -28,11 +28,19 @@ struct df_call {
     int threads;
     const df_reserve *reserve;
     df_value *values; /* room for what is returned, or passed to the host */
+    const volatile int *due; /* while that is not 0, a poll calls `attend`. It may be null too */
+    void (*attend)(df_call *call); /* on any of the call's threads. To stop them, it sets `failure` */
     /* From the program. */
     int form, count; /* which result or callback the values are for, and how many there are */
     int failure;     /* 0, one of the codes above, or the number of a check */
     df_i64 shown[6];
 };
+
+static __attribute__((noinline, cold, unused)) int df_attend(df_call *call) {
+    if (call->attend) call->attend(call);
+    return __atomic_load_n(&call->failure, __ATOMIC_RELAXED);
+}
+#define DF_POLL if (__builtin_expect(*call->due, 0) && df_attend(call)) return
 
 /* Heap memory is counted, and follows this header. The owner of argument k is the odd 2k + 1. */
 typedef struct df_block {

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib.resources import files
 
 from dataflow.analysis.cost import THREADING_WORK, work
+from dataflow.analysis.polls import poll_periods
 from dataflow.codegen.dialects import C
 from dataflow.codegen.expressions import tag
 from dataflow.codegen.printer import SHOWN_VALUES, Printer, captured, is_variable
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import Op, at_most, value_of
-from dataflow.ir.index import INT64, product
+from dataflow.ir.index import INT64, Index, product
 from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Kind, Result
@@ -66,11 +68,13 @@ def _in_parts(printer: CPrinter) -> list[str]:
 
 class CPrinter(Printer):
     memory = Storage.HOST  # of the arrays that it allocates
+    can_be_interrupted = True
 
     def __init__(self, sdfg: SDFG) -> None:
         super().__init__(sdfg, C)
         self.declarations: list[str] = []
         self.tasks: list[list[str]] = []
+        self.periods = poll_periods(sdfg) if self.can_be_interrupted else {}
         parameters = enumerate(sdfg.signature.parameters)
         self.owners = {parameter.name: f"(void *){2 * k + 1}" for k, parameter in parameters}
 
@@ -131,6 +135,7 @@ class CPrinter(Printer):
             for guard in self.sdfg.signature.guards:
                 with self.block(f"if (!({self.value(guard.condition)}))"):
                     self.line("call->failure = DF_OTHER_ARGUMENTS; return;")
+            self.line("if (!call->due) call->due = &call->failure;")
             given = [*(addresses[c.name] for c in self.sdfg.arguments), *map(name, self.symbols())]
             self.line(f"df_program({', '.join(['call', *given])});")
 
@@ -189,6 +194,7 @@ class CPrinter(Printer):
                 self.on_bytes(f"__builtin_memset({self.address(output)}, {byte}", output)
             case n.Library(_, output, operands):
                 self.line("{}(call, {});".format(*self.matmul(output, *operands)))
+                self.line("DF_POLL;")
             case n.HostCall(_, arrays, scalars, written):
                 given = [*((Kind.ARRAY, m) for m in arrays), *((Kind.NUMPY, s) for s in scalars)]
                 self.hand_over(
@@ -207,6 +213,14 @@ class CPrinter(Printer):
                 terms = ", ".join(map(self.value, (*factors, output)))
                 function = "__builtin_fma" + "f" * (output.dtype.char == "f")
                 self.line(f"{self.element(output)} = {function}({terms});")
+            case n.While(body) if (period := self.periods.get(node, 1)) > 1:
+                with self.block("for (;;)"):
+                    with self.block(f"for (int left = {period}; left; left--)"):
+                        self.region(body)
+                    self.line("DF_POLL;")
+            case n.Check():
+                self.start_turn(node)
+                super().node(node)
             case n.Map(schedule=n.Schedule.THREADS):
                 self.on_threads(node)
             case _:
@@ -264,6 +278,30 @@ class CPrinter(Printer):
         layout = f"(df_i64[]){{1, {extents}}}, (df_i64[]){{0, 0, 0, {strides}}}"
         return function, f"(char *[]){{{addresses}}}, {layout}"
 
+    def loops(self, scope: n.Scope, axes: tuple[n.Axis, ...]) -> None:
+        if not axes or (period := self.periods.get(axes[0].name, 1)) == 1:
+            return super().loops(scope, axes)
+        axis = axes[0]
+        names = [f"{end} {axis.name}" for end in ("from", "to")]
+        first, last = map(self.spell.name, names)
+        self.line(f"df_i64 {first} = {self.value(axis.start)};")
+        with self.stretches(first, last, self.value(axis.stop), period * axis.step):
+            part = n.Axis(axis.name, Index.of(names[0]), Index.of(names[1]), axis.step)
+            super().loops(scope, (part, *axes[1:]))
+
+    @contextmanager
+    def stretches(self, first: str, last: str, stop: str, span: int) -> Iterator[None]:
+        """A loop that polls before each part of a range, so that the loop inside it need not."""
+        with self.block(f"while ({first} {'<' if span > 0 else '>'} {stop})"):
+            self.line("DF_POLL;")
+            self.line(f"const df_i64 {last} = df_stretch({first}, {stop}, {span});")
+            yield
+            self.line(f"{first} = {last};")
+
+    def start_turn(self, loop: str | n.Node) -> None:
+        if self.periods.get(loop) == 1:
+            self.line("DF_POLL;")
+
     def before_innermost(self, scope: n.Scope) -> None:
         if 1 < (turns := scope.axes[-1].size.constant or 0) <= _UNROLLED and _is_of_lanes(scope):
             self.line(f"#pragma GCC unroll {turns}")
@@ -304,7 +342,7 @@ class CPrinter(Printer):
         pays = self.value(at_most(THREADING_WORK, work(node)))
         values = ", ".join(["0", *variables])
         self.line(f"df_parallel(call, {task}, &(struct {task}){{{values}}}, {count}, {pays});")
-        if node.errors or node.contains(n.Allocate):
+        if node.errors or node.contains(n.Allocate) or node in self.periods:
             self.line("if (call->failure) return;")
 
     def parameter_type(self, container: Container, node: n.Node) -> str:
@@ -324,7 +362,10 @@ class CPrinter(Printer):
             self.open_pool(node.body)
             sizes = [axis.size for axis in node.axes]
             digits = self.unravel("begin", sizes)
-            with self.block("for (; begin < end; begin++)"):
+            period = self.periods.get(node, 1)
+            parts = self.stretches("begin", "last", "end", period) if period > 1 else nullcontext()
+            with parts, self.block(f"for (; begin < {'last' if period > 1 else 'end'}; begin++)"):
+                self.start_turn(node)
                 self.define_axes(node.axes, digits)
                 self.region(node.body)
                 carry = f"{digits[0]}++;"

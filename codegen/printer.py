@@ -120,6 +120,7 @@ class Printer:
                 self.loops(node, node.axes)
             case n.While(body):
                 with self.block("for (;;)"):
+                    self.start_turn(node)
                     self.region(body)
             case n.Branch(condition, then, otherwise):
                 with self.block(f"if ({self.value(condition)})"):
@@ -155,7 +156,11 @@ class Printer:
         if len(axes) == 1:
             self.before_innermost(scope)
         with self.block(f"for (df_i64 {i} = {self.value(axis.start)}; {test}; {step})"):
+            self.start_turn(axis.name)
             self.loops(scope, axes[1:])
+
+    def start_turn(self, loop: str | n.Node) -> None:
+        pass
 
     def before_innermost(self, scope: n.Scope) -> None:
         pass

@@ -7,6 +7,12 @@ static __attribute__((noinline, cold, unused)) void df_fail(
         __builtin_memcpy(call->shown, shown, sizeof shown);
 }
 
+/* Where a stretch of a loop ends, if it covers at most `span`. */
+static inline df_i64 df_stretch(df_i64 from, df_i64 stop, df_i64 span) {
+    const unsigned long long left = (unsigned long long)stop - from;
+    return (span > 0 ? left > (unsigned long long)span : left < (unsigned long long)span) ? from + span : stop;
+}
+
 static inline void df_parallel(df_call *call, df_task *task, const void *captured, df_i64 count, int pays) {
     if (count <= 0) return;
     if (!pays || count == 1) return task(call, captured, 0, count);

@@ -42,6 +42,8 @@ class Annotated(Printer):
 
 
 class ProgramPrinter(Annotated, CPrinter):
+    can_be_interrupted = False
+
     def __init__(self, interface: Interface) -> None:
         super().__init__(interface.sdfg)
         self.interface, self.spell = interface, interface.spell

@@ -8,7 +8,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -67,12 +67,31 @@ def _compile(
 
 
 def _failure(commands: Sequence[Sequence[str | Path]], variables: Mapping[str, str]) -> str | None:
-    """Run them side by side, and give the log of the first that fails."""
-    from subprocess import DEVNULL, PIPE, STDOUT, Popen  # a cached program starts without it
+    """Run them side by side, and give the log of the first that fails. None outlives the call.
 
-    jobs = [Popen(x, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, env=variables) for x in commands]
-    logs = [(job.communicate()[0].decode(errors="replace"), job.returncode) for job in jobs]
-    return next((log for log, status in logs if status), None)
+    Each has its own process group, so that Ctrl-C ends it only if Python's handler raises.
+    """
+    import signal  # a cached program starts without these two
+    from subprocess import DEVNULL, PIPE, STDOUT, Popen
+
+    def stop(job: Popen[bytes]) -> None:
+        if job.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(job.pid, signal.SIGTERM)
+
+    with ExitStack() as running:
+        jobs = []
+        for command in commands:
+            job = Popen(
+                command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, env=variables, process_group=0
+            )
+            jobs.append(running.enter_context(job))
+            running.callback(stop, job)
+        for job in jobs:
+            log = job.communicate()[0]
+            if job.returncode:
+                return log.decode(errors="replace")
+    return None
 
 
 def _scratch() -> Path:

@@ -139,6 +139,9 @@ class Cuda:
             graph = own.end_capture()
         return graph.launch
 
+    def mark(self) -> Callable[[], None]:
+        return self.cuda.get_current_stream().record().synchronize
+
     def array(self, view: View, arrays: Sequence[DeviceArray] = ()) -> Any:
         return self.cupy.ndarray(view.shape, view.dtype, view.memory + view.offset, view.strides)
 

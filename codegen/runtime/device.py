@@ -81,8 +81,11 @@ class Device(Protocol):
 
     def launch(self, handle: Any, blocks: int, threads: int, given: Sequence[Any]) -> None: ...
 
-    def recorded(self, work: Callable[[], None]) -> Callable[[], None]:
-        """Some launches and copies, not yet made, as something that is cheap to repeat."""
+    def recorded(self, work: Callable[[], None]) -> Callable[[], None] | None:
+        """Some launches and copies, not yet made, as something cheap to repeat, if there is one."""
+
+    def mark(self) -> Callable[[], None]:
+        """A function that waits for what has been queued up to now."""
 
     def array(self, view: View, arrays: Sequence[DeviceArray]) -> Any:
         """As an array of the device's library, in a call that has these arguments."""

@@ -14,7 +14,7 @@ Object *PyCapsule_New(void *, const char *, void (*)(Object *)), *PyTuple_New(df
 Object *PyLong_FromLongLong(df_i64), *PyFloat_FromDouble(double), *PyBool_FromLong(long);
 Object *PyComplex_FromDoubles(double, double), *PyObject_CallFunction(Object *, const char *, ...);
 void *PyCapsule_GetPointer(Object *, const char *), *PyLong_AsVoidPtr(Object *);
-int PyTuple_SetItem(Object *, df_i64, Object *), PyType_IsSubtype(void *, void *);
+int PyTuple_SetItem(Object *, df_i64, Object *), PyType_IsSubtype(void *, void *), PyErr_CheckSignals(void);
 df_i64 PyLong_AsLongLongAndOverflow(Object *, int *);
 
 static void **numpy; /* its table of functions and types */
@@ -156,6 +156,16 @@ static int call_host(df_call *inner) {
     return inner->failure = result ? 0 : DF_HOST_FAILED;
 }
 
+/* Runs Python's handlers for the signals that have come. One that raises ends the call. */
+static void attend(df_call *inner) {
+    Call *call = (Call *)inner;
+    if (!is_main_thread() || inner->failure == DF_HOST_FAILED) return;
+    PyEval_RestoreThread(call->thread);
+    if (PyErr_CheckSignals()) __atomic_store_n(&inner->failure, DF_HOST_FAILED, __ATOMIC_RELAXED);
+    call->thread = PyEval_SaveThread();
+    if (!inner->failure) wind_alarm(); /* else it stays due, until every thread has stopped */
+}
+
 /* Gives NotImplemented, and runs nothing, if the arguments do not meet the guards. */
 static Object *run(Object *self, Object *const *given, df_i64 count) {
     Program *program = PyLong_AsVoidPtr(at(self, 0));
@@ -174,7 +184,8 @@ static Object *run(Object *self, Object *const *given, df_i64 count) {
             return shared(&_Py_NotImplementedStruct);
 
     df_value values[program->values + 1];
-    Call call = {{share_out, call_host, matmul, program->threads, &reserve, values, DF_NOTHING}, program, given};
+    Call call = {{share_out, call_host, matmul, program->threads, &reserve, values, .form = DF_NOTHING}, program, given};
+    if (is_main_thread()) call.call.due = &ticks, call.call.attend = attend;
     call.thread = PyEval_SaveThread();
     program->enter(&call.call, slots);
     PyEval_RestoreThread(call.thread);
@@ -196,7 +207,8 @@ Object *df_function(Object *self) {
 }
 
 /* Matrix products go through NumPy's own loops, and so through whichever BLAS it has. */
-void df_start(Object *numpy_table, Ufunc *product) {
+void df_start(Object *numpy_table, Ufunc *product, pthread_t python_main) {
+    main_thread = python_main;
     numpy = PyCapsule_GetPointer(numpy_table, 0);
     for (int k = 0; k < product->count; k++)
         if (product->types[3 * k] < TYPES) matmul[(int)product->types[3 * k]] = product->loops[k];

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import pickle
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from ctypes import POINTER, c_int, c_void_p, py_object
 from pathlib import Path
@@ -18,7 +19,7 @@ from dataflow.ir.signature import Kind, Signature
 from dataflow.ir.structure import Leaf, Static, Structure
 from dataflow.settings import WATCHED_PREFIXES, config, overrides
 
-_SOURCES = ("../call.h", "threads.c", "reserve.c", "entry.c", "dispatch.c")
+_SOURCES = ("../call.h", "threads.c", "alarm.c", "reserve.c", "entry.c", "dispatch.c")
 
 
 class Binary(NamedTuple):
@@ -53,7 +54,8 @@ def _runtime() -> ctypes.PyDLL:
             build.library(source, ["-O2", "-fno-strict-aliasing", "-pthread", *defined])
         )
         table = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-        library.df_start(py_object(table), py_object(np.matmul))
+        main = c_void_p(threading.main_thread().ident)
+        library.df_start(py_object(table), py_object(np.matmul), main)
         library.df_function.restype = library.df_dispatcher.restype = py_object
         _started.append(library)
     return _started[0]
@@ -68,12 +70,17 @@ def empty_reserve() -> None:
 @contextmanager
 def runtime_built_meanwhile() -> Iterator[None]:
     """An empty cache lacks it, and another core can build it while the frontend runs."""
-    from concurrent.futures import ThreadPoolExecutor
 
-    with ThreadPoolExecutor(1) as other_thread:
-        if not _started:
-            other_thread.submit(copy_context().run, _runtime)
+    def attempt() -> None:
+        with suppress(Exception):  # the caller meets it again, when it needs the runtime
+            _runtime()
+
+    if _started:
         yield
+        return
+    (other := threading.Thread(target=copy_context().run, args=(attempt,))).start()
+    yield
+    other.join()  # but not after an error, which may be Ctrl-C
 
 
 def function(signature: Signature, binary: Binary) -> Callable[..., Any]:

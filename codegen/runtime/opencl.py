@@ -182,8 +182,11 @@ class OpenCL:
             if earlier is not None:
                 earlier.wait()
 
-    def recorded(self, work: Callable[[], None]) -> Callable[[], None]:
-        return work
+    def recorded(self, work: Callable[[], None]) -> None:
+        return None
+
+    def mark(self) -> Callable[[], None]:
+        return self.cl.enqueue_marker(self.queue).wait
 
     def array(self, view: View, arrays: Sequence[DeviceArray]) -> Any:
         from pyopencl.array import Array as OnDevice

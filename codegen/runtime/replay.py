@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 from dataflow.codegen.runtime.memory import Buffer
@@ -54,19 +55,23 @@ def _state(pointer: Pointer) -> Any:
 
 
 def _repeat(work: Work, cycle: Sequence[Action], times: int) -> None:
-    def run(rounds: int) -> None:
-        for _ in range(rounds):
-            for _, function, given in cycle:
-                function(*given)
+    def actions(rounds: int) -> Iterator[Action]:
+        return chain.from_iterable(repeat(cycle, rounds if cycle else 0))
+
+    def one_batch() -> None:
+        for _, function, given in actions(rounds):
+            function(*given)
 
     kinds = [kind for kind, _, _ in cycle]
     for kind in kinds:
         vars(work.counts)[kind] += times
-    if "library_calls" in kinds:  # CuPy does not let cuBLAS be captured
-        run(times)
-    elif cycle and times:
+    if cycle and times and "library_calls" not in kinds:  # CuPy does not let cuBLAS be captured
         rounds = max(min(_BATCH // len(cycle), math.isqrt(times)), 1)
-        batch = work.device.recorded(lambda: run(rounds))
-        for _ in range(times // rounds):
-            batch()
-        run(times % rounds)
+        if batch := work.device.recorded(one_batch):
+            for _ in range(times // rounds):
+                batch()
+                work.pace.after(rounds * len(cycle))
+            times %= rounds
+    for _, function, given in actions(times):
+        function(*given)
+        work.pace.after(1)

@@ -60,19 +60,21 @@ static void *serve(void *number) {
     return 0;
 }
 
-static void start_workers(int threads) {
+static int start_thread(void *(*function)(void *), long number) {
     sigset_t all, old; /* signals are for Python's threads */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &old);
-    for (pthread_t thread; pool.started + 1 < threads; pool.started++, pthread_detach(thread))
-        if (pthread_create(&thread, 0, serve, (void *)(long)(pool.started + 1))) break;
+    pthread_t thread;
+    int has_started = !pthread_create(&thread, 0, function, (void *)number);
+    if (has_started) pthread_detach(thread);
     pthread_sigmask(SIG_SETMASK, &old, 0);
+    return has_started;
 }
 
 static void share_out(df_call *call, df_task *task, const void *captured, df_i64 count) {
     int threads = call->threads < MOST_THREADS ? call->threads : MOST_THREADS;
     if (threads == 1 || atomic_exchange(&pool.busy, 1)) return task(call, captured, 0, count);
-    if (pool.started + 1 < threads) start_workers(threads);
+    while (pool.started + 1 < threads && start_thread(serve, pool.started + 1)) pool.started++;
     pool.call = call, pool.task = task, pool.captured = captured;
     pool.count = count, pool.threads = threads;
     pool.length = (count + threads * CHUNKS_EACH - 1) / (threads * CHUNKS_EACH);
@@ -85,7 +87,10 @@ static void share_out(df_call *call, df_task *task, const void *captured, df_i64
     }
     work(0);
     pool.job++;
-    for (int spins = 0; pool.inside; spins += spins < SPINS) spins < SPINS ? relax() : (void)sched_yield();
+    for (int spins = 0; pool.inside; spins += spins < SPINS) {
+        spins < SPINS ? relax() : (void)sched_yield();
+        if (*call->due) df_attend(call); /* only this thread can stop the others */
+    }
     pool.busy = 0;
 }
 

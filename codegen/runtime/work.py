@@ -16,6 +16,7 @@ from dataflow.arguments import Array
 from dataflow.codegen.launches import REPORT_SIZE
 from dataflow.codegen.runtime.device import Device, Rows
 from dataflow.codegen.runtime.memory import Buffer, Pool
+from dataflow.codegen.runtime.pace import Pace
 
 _INT64 = np.dtype(np.int64)
 
@@ -52,7 +53,7 @@ def counting() -> Iterator[Counts]:
 
 class Work:
     def __init__(self, device: Device, failure: Callable[[list[int]], BaseException]) -> None:
-        self.device, self.failure = device, failure
+        self.device, self.failure, self.pace = device, failure, Pace(device)
         self.counts = _counts.get() or Counts()
         try:
             self.pool: Pool = device.pools.pop()
@@ -74,6 +75,7 @@ class Work:
 
     def issue(self, kind: str, function: Callable[..., None], *given: Any) -> None:
         function(*given)
+        self.pace.after(1)
         vars(self.counts)[kind] += 1
         if self.recording is not None:
             self.recording.append((kind, function, given))

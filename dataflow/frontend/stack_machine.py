@@ -107,6 +107,7 @@ class _Machine:
                     lead(otherwise, sides[1], after)
                 case n.While(inner):
                     block.nodes += self.jump(block, head := self.block())
+                    head.nodes.append(self.within_limit(self.depth))
                     lead(inner, head, head)
                 case n.Loop():
                     lead(self.as_while(node), block, after)
@@ -211,12 +212,14 @@ class _Machine:
                     found.append(kind(node.container, self.homes[name]))
         return found
 
+    def within_limit(self, depth: Index) -> n.Check:
+        """Every cycle of blocks passes one of these, so Ctrl-C need be looked for only there."""
+        message = "maximum recursion depth exceeded"
+        return n.Check(less(depth, self.limit), "RecursionError", message, is_limit=True)
+
     def call(self, resumes: _Block) -> None:
         emitter = self.emitter
-        message = "maximum recursion depth exceeded"
-        emitter.emit(
-            n.Check(less(self.depth + 1, self.limit), "RecursionError", message, is_limit=True)
-        )
+        emitter.emit(self.within_limit(self.depth + 1))
         for container in self.outliving(resumes):
             self.saved[_kind(container)].append(Array.of(container))
         emitter.emit(n.Tasklet(self.return_to, Index.of(resumes.number)))

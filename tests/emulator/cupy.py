@@ -60,6 +60,11 @@ _streams = weakref.WeakValueDictionary()
 _handles = itertools.count(100)
 
 
+class Event:
+    def synchronize(self):
+        _not_captured("waiting for an event")
+
+
 class Stream:
     def __init__(self, null=False, non_blocking=False):
         self.ptr, self.captured = 0 if null else next(_handles), None
@@ -81,6 +86,10 @@ class Stream:
     def synchronize(self):
         _require(self.captured is None, "waiting during stream capture")
         state.synchronized.append(self.ptr)
+
+    def record(self):
+        _require(self.captured is None, "an event during stream capture")
+        return Event()
 
     def begin_capture(self):
         _require(self.ptr and self.captured is None, "cannot capture on this stream")
