@@ -36,7 +36,8 @@ _DISPENSABLE = {
     "mvec": ("-lmvec", "-DDF_LIBMVEC="),
 }
 # They tell gcc or clang where its parts are, or add to its arguments.
-_VARIABLES = ("GCC_EXEC_PREFIX", "COMPILER_PATH", "LIBRARY_PATH", "CCC_OVERRIDE_OPTIONS", "SDKROOT")
+_VARIABLES = ["GCC_EXEC_PREFIX", "COMPILER_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH"]
+_VARIABLES += ["CCC_OVERRIDE_OPTIONS", "SDKROOT"]
 
 
 def compiler() -> list[str]:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ast
 import dis
+import inspect
 import io
 import linecache
 import warnings
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,8 +20,8 @@ from dataflow.frontend.desugaring import rewrite_matches
 from dataflow.frontend.sources import source_text
 
 Definition = ast.FunctionDef | ast.Lambda
-_MEANINGFUL = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
-_MEANINGFUL |= {dis.opmap[name] for name in ("BINARY_OP", "UNARY_NEGATIVE", "UNARY_NOT")}
+_PADDING = {"NOP", "NOT_TAKEN", "EXTENDED_ARG", "PUSH_NULL"}
+_JUMPS = {*dis.hasjrel, *dis.hasjabs}
 
 
 @dataclass(frozen=True)
@@ -104,12 +106,20 @@ def _first_line(definition: Definition) -> int:
 
 
 def _gist(code: CodeType) -> list[Any]:
-    """The names, constants and operators of some code: the same however it was compiled."""
-    return [
-        _gist(step.argval) if isinstance(step.argval, CodeType) else _spelled(step.argval)
-        for step in dis.get_instructions(code)
-        if step.opcode in _MEANINGFUL
-    ]
+    """Its parameters and steps: the same whether it was compiled with its whole file or alone."""
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
+    offsets = [step.offset for step in steps]
+
+    def operand(step: dis.Instruction) -> object:
+        if step.opcode in _JUMPS:
+            return bisect_left(offsets, step.argval)
+        value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
+        return _gist(value) if isinstance(value, CodeType) else _spelled(value)
+
+    # A method of what the file imports is loaded as an attribute.
+    names = [step.opname.replace("METHOD", "ATTR").replace("_BORROW", "") for step in steps]
+    counts = code.co_posonlyargcount, code.co_argcount
+    return [inspect.getargs(code), counts, names, *map(operand, steps)]
 
 
 def _spelled(value: object) -> object:
