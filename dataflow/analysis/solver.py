@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
@@ -29,7 +30,7 @@ _SPELLING = {
     **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
     **{"equal": "=", "not_equal": "!=", "logical_and": "and", "logical_or": "or"},
 }
-_SPLITTING = (" or ", "!=", "not", "min", "max")
+_SPLITTING = re.compile(" or |!=|not")
 _lock = threading.Lock()
 
 
@@ -44,7 +45,6 @@ class System:
         self.opaque: list[Index] = []
         self._facts = facts
         self._constraints: list[str] = []
-        self._extrema: list[str] = []  # of which `_constraints` hold just the convex half
         for condition in conditions:
             for part in conjuncts(condition):
                 self._constraints.append(self._condition(part))
@@ -55,16 +55,22 @@ class System:
                 self._constraints.append(self._condition(condition))
 
     def text(self, extra: Iterable[str] = ()) -> str:
-        return self._set([*self._constraints, *extra, *self._extrema])
-
-    def _set(self, constraints: Iterable[str]) -> str:
-        """isl intersects as it reads, so what splits the set into pieces comes last."""
-        ordered = sorted(constraints, key=lambda text: any(x in text for x in _SPLITTING))
-        return f"{{ [{', '.join(self.variables.values())}] : {' and '.join(ordered) or 'true'} }}"
+        convex, splitting = self._parted()
+        return _set(self._space, [*convex, *extra, *splitting])
 
     def is_empty(self) -> bool:
         """Whether it is proved that nothing meets the conditions."""
-        return _is_empty(self._set(self._constraints)) or _is_empty(self.text())
+        return _is_empty(self._space, *self._parted())
+
+    @property
+    def _space(self) -> str:
+        return f"[{', '.join(self.variables.values())}]"
+
+    def _parted(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The convex constraints, and those that split the set into pieces."""
+        every = dict.fromkeys(self._constraints)
+        splitting = tuple(filter(_SPLITTING.search, every))
+        return tuple(text for text in every if text not in splitting), splitting
 
     def example(self) -> dict[str, int] | None:
         """Small values of the symbols that meet the conditions."""
@@ -111,8 +117,8 @@ class System:
                 test, yes, no = args
                 return [f"(({test} >= 0 and {name} = {yes}) or ({test} < 0 and {name} = {no}))"]
             if call.function in ("min", "max"):
-                self._extrema.append(f"{name} = {call.function}({', '.join(args)})")
-                return [f"{name} {'<=' if call.function == 'min' else '>='} {x}" for x in args]
+                halves = [f"{name} {'<=' if call.function == 'min' else '>='} {x}" for x in args]
+                return [*halves, f"({' or '.join(f'{name} = {x}' for x in args)})"]
             if (divisor := call.args[1].constant or 0) > 0:
                 if call.function == "mod":
                     return [f"{name} = ({args[0]}) mod {divisor}"]
@@ -186,9 +192,29 @@ def _lowest_point(points: Any) -> list[int] | None:
     return [point.get_coordinate_val(kind, k).to_python() for k in range(points.dim(kind))]
 
 
+def _set(space: str, constraints: Iterable[str]) -> str:
+    return f"{{ {space} : {' and '.join(constraints) or 'true'} }}"
+
+
 @lru_cache(maxsize=4096)
-def _is_empty(text: str) -> bool:
-    return bool(_ask(text, lambda points: points.is_empty()))
+def _is_empty(space: str, convex: tuple[str, ...], splitting: tuple[str, ...]) -> bool:
+    """Split only on what a sample point violates. isl would multiply out all the alternatives."""
+    isl, context = _isl()
+
+    @cache
+    def allowed(constraint: str) -> Any:
+        return isl.Set(_set(space, [constraint]), context=context)
+
+    def is_empty(points: Any) -> bool:
+        if points.is_empty():
+            return True
+        if splitting:
+            sample = isl.Set.from_point(points.sample_point())
+            for violated in (x for x in map(allowed, splitting) if not sample.is_subset(x)):
+                return all(is_empty(points & piece.to_set()) for piece in violated.get_basic_sets())
+        return False
+
+    return bool(_ask(_set(space, convex), is_empty))
 
 
 def _ask(text: str, question: Any) -> Any:

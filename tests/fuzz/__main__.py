@@ -4,6 +4,7 @@ import argparse
 import faulthandler
 import gc
 import json
+import resource
 import sys
 import time
 from pathlib import Path
@@ -38,6 +39,7 @@ state["counts"], fuzzer.slow = fuzzer.counts, state["slow"]
 deadline, most = time.monotonic() + options.seconds, len(state["faults"]) + options.faults
 
 faulthandler.enable()
+resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))  # a runaway buffer is a fault too
 gc.freeze()
 gc.disable()  # it would scan the same nodes over and over
 while fuzzer.steps < options.steps and len(state["faults"]) < most and time.monotonic() < deadline:
