@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.analysis.aliases import escaping, may_be_unbound, memory_of
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, clone, map_memlets, parallel, rectangular
@@ -96,6 +96,7 @@ def _carried(sdfg: SDFG, loop: n.Loop, bind: n.Bind) -> tuple[n.Attach, n.Alloca
             )
             is_legal = (
                 is_private
+                and not may_be_unbound(sdfg, old.name)
                 and handle not in loop.inner_names
                 and bind.target == new.whole
                 and new.names & loop.inner_names == {name}

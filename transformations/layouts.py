@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dataflow.analysis.accesses import Access, accesses
-from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.aliases import may_be_unbound, memory_of
 from dataflow.analysis.facts import Facts, facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -40,6 +40,7 @@ def local_storage(
         if array in (None, name, stem(name))
         and sdfg.containers[name].strides
         and name not in scope.inner_names
+        and not may_be_unbound(sdfg, name)
         and changed.isdisjoint(memory_of(sdfg, frozenset([name])))
     ]
     if not fitting:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 
 from dataflow.ir import nodes as n
+from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 
 Pairs = frozenset[frozenset[str]]
-_FLOW = frozenset([n.Bind, n.Attach, n.Exit])
+_FLOW = frozenset([n.Allocate, n.Bind, n.Attach, n.Exit])
+_NOTHING = ""  # what a new handle refers to
 
 
 def aliases(sdfg: SDFG) -> dict[str, set[str]]:
@@ -16,6 +18,15 @@ def aliases(sdfg: SDFG) -> dict[str, set[str]]:
 
     It follows the flow of control, so two buffers that are only ever swapped do not alias.
     """
+    return {name: others - {_NOTHING} for name, others in sdfg.derived(_sharing).items() if name}
+
+
+def may_be_unbound(sdfg: SDFG, name: str) -> bool:
+    """Whether it may be attached to nothing. Only the checks before a read then make it safe."""
+    return _base(sdfg, name) in sdfg.derived(_sharing).get(_NOTHING, ())
+
+
+def _sharing(sdfg: SDFG) -> dict[str, set[str]]:
     found: dict[str, set[str]] = defaultdict(set)
     at_exit: dict[str, Pairs] = defaultdict(frozenset)
 
@@ -29,6 +40,8 @@ def aliases(sdfg: SDFG) -> dict[str, set[str]]:
     def follow(region: n.Region, pairs: Pairs) -> Pairs:
         for node in (node for node in region if not _FLOW.isdisjoint(node.kinds)):
             match node:
+                case n.Allocate(container) if container.storage is Storage.HANDLE:
+                    pairs |= {frozenset([container.name, _NOTHING])}
                 case n.Bind(handle, target):
                     pairs = share(pairs, handle.container, sdfg.resolve(target).container)
                 case n.Attach(container, handle):

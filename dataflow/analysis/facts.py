@@ -86,7 +86,7 @@ class Facts:
 
     def _bounded(self, gap: Index) -> Facts:
         """With `gap >= 0` as a bound of its latest symbol, if it can be written as one."""
-        name = max(sorted(gap.names), key=self._rank)
+        name = max(sorted(gap.names), key=self._rank, default="")  # 1 % 0 has none
         coefficient, rest = gap.split(name)
         if coefficient.constant not in (1, -1) or name in rest.names or name not in self.bounds:
             return self
@@ -198,7 +198,9 @@ class Facts:
             each = [self.upper_bound(coefficient * bound + rest, without) for bound in cases]
             if len(known := [x for x in each if x is not None and not _is_vacuous(x)]) == len(each):
                 found.append(maximum(*known))
-        return min(found, key=lambda bound: (bound.constant is None, bound.constant), default=None)
+        if not (found := [bound for bound in found if bound.constant is not None] or found):
+            return None
+        return reduce(lambda best, other: other if self.nonnegative(best - other) else best, found)
 
     def _rank(self, factor: str) -> int:
         if isinstance(factor, Call):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataflow.analysis.aliases import may_be_unbound
 from dataflow.analysis.facts import LARGEST_SIZE, Facts
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import all_of, at_most
@@ -29,7 +30,8 @@ def _is_safe(sdfg: SDFG, facts: Facts, node: n.Node) -> bool:
             return False
         case n.Scope() | n.Branch() | n.Let() | n.Tasklet() | n.Accumulate():
             return all(
-                not m.shape and facts.holds(sdfg.containers[m.container].holds(m.index))
+                not (m.shape or may_be_unbound(sdfg, m.container))
+                and facts.holds(sdfg.containers[m.container].holds(m.index))
                 for m in (*node.inputs, *node.outputs)
             )
     return False

@@ -5,6 +5,9 @@ import pytest
 
 import dataflow as df
 from dataflow import ir
+from dataflow.analysis.facts import Facts
+from dataflow.transformations.registry import REGISTRY
+from tests.fuzz.steps import applied
 from tests.graphs import M, N, building, counting, nodes, traced
 from tests.support import agree_with
 
@@ -28,3 +31,47 @@ def test_a_hoisted_buffer_is_no_larger_than_the_tile_that_it_serves():
     graph = graph.apply("hoist_buffer", at=nodes(graph, ir.Allocate)[0])
     assert [x.constant for x in nodes(graph, ir.Allocate)[0].container.shape] == [12, 3]
     agree_with(graph.run, windows, counting(20))
+
+
+def test_a_hoisted_buffer_takes_the_least_of_its_bounds():
+    def tails(a):
+        for start in range(0, len(a), 1000):
+            a[start] = np.ones(min(start + 1000, len(a))).sum()
+
+    graph = traced(tails, counting(5)).simplify()
+    graph = graph.apply("hoist_buffer", at=nodes(graph, ir.Allocate)[0])
+    assert nodes(graph, ir.Allocate)[0].container.size.evaluate({"a_n0": 5}) == 5
+
+
+def maybe_unbound(a, k):
+    total = 0.0
+    if k > 0:
+        t = a + 1
+    for i in range(len(a)):
+        first = t[0]
+        total += first + t[i]
+    for _ in range(3):
+        t = t + 1
+    return total
+
+
+def first_bound_in_a_loop(a, k):
+    for i in range(k):
+        t = a + i
+    return t
+
+
+@pytest.mark.parametrize("function", [maybe_unbound, first_bound_in_a_loop])
+@pytest.mark.parametrize("name", ["local_storage", "update_in_place", "hoist_invariants"])
+def test_no_step_reads_a_variable_before_it_is_bound(name, function):
+    written = traced(function, counting(4), 1)
+    for graph in (written, written.lower(), written.simplify()):
+        for place in REGISTRY[name].candidates(graph.sdfg):
+            after = applied(graph, name, place, {}) or graph
+            for k in (0, 1):
+                agree_with(after.run, function, counting(4), k)
+
+
+def test_a_bound_may_divide_by_a_constant_zero():
+    never = ir.Axis.over("i", ir.Index.of(1) % 0)
+    assert Facts().within([never]).nonnegative(never.index)
