@@ -72,7 +72,8 @@ def load(path: Path, callbacks: Mapping[str, Any] | None) -> list[Stage]:
     try:
         stages = _decoded(_contents(path), binder)
     except Damage as damage:
-        place, cause = damage.args
+        # Either may quote the file, whose lone surrogates could not be printed.
+        place, cause = (text.encode(errors="backslashreplace").decode() for text in damage.args)
         advice = "If the file is damaged, save the graph again. docs/files.md gives the format."
         where = f"{path}, at {place}" if place else path
         raise FormatError(f"{where}: {cause.rstrip('.')}.", None, advice) from None
@@ -124,8 +125,7 @@ def _parsed(data: bytes) -> Any:
     try:
         return json.loads(data, object_pairs_hook=unique)
     except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise Damage(place, f"this is not JSON, or it is cut short ({error.msg})") from None
+        raise Damage("", recipe_files.why_not_json(error)) from None
     except UnicodeError as error:
         raise Damage("", f"it is not text in UTF-8 or UTF-16 ({error})") from None
     except RecursionError:

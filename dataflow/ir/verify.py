@@ -185,7 +185,8 @@ class _Verifier:
                 self.require(not node.exits, "control flow leaves a map")
                 self.require(not node.contains(n.HostCall), "a map calls out to Python")
                 self.require(all(axis.step > 0 for axis in axes), "a map's steps are positive")
-                self.require(set(node.accumulated) <= set(self.visible), "it lacks an accumulator")
+                held = map(self.visible.get, node.accumulated)
+                self.require(all(isinstance(x, Container) for x in held), "it lacks an accumulator")
             case n.HostCall(function):
                 self.require(function in self.callbacks, f"there is no callback {function}")
             case n.Exit(label):

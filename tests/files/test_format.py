@@ -78,8 +78,8 @@ def test_as_an_editor_saves_it(load, encoding):
 @pytest.mark.parametrize(
     "content, cause",
     [
-        (b"", "line 1, column 1: this is not JSON"),
-        (SAMPLE.read_bytes()[:3000], r"line \d+, column \d+: .* cut short"),
+        (b"", "line 1, column 1 is not JSON: the text is empty"),
+        (SAMPLE.read_bytes()[:3000], r"line \d+, column \d+ is not JSON: the text is cut short"),
         (b"\x80\x04pickle", "not text in UTF-8"),
         (b"[" * 100_000, "nested deeper than the limit"),
         (b"1" * 10_000, "cannot be read"),
@@ -130,6 +130,7 @@ def test_the_limit_on_size():
         ("Memlet", {"container": "nowhere"}, "nowhere is not declared"),
         ("Check", {"error": "exit"}, "not a class of exceptions"),
         ("Return", {"form": 7}, "no result of form 7"),
+        ("HostCall", {"function": "\ud800"}, r"no callback \\ud800"),
         ("Known", {"name": "eval"}, "not among the functions"),
         ("Given", {"type": "Defined", "module": "os", "path": "getpid"}, "expected a function"),
         ("array", {"strides": [2**40]}, "do not fit"),
@@ -150,6 +151,14 @@ def test_a_damaged_object(load, tag, changes, cause):
     with pytest.raises(df.FormatError, match=cause) as raised:
         load(document)
     assert "graph.json, at " in raised.value.cause
+
+
+def test_an_accumulator_that_is_a_symbol(load, tmp_path):
+    seeds.by_hand().save(path := tmp_path / "by_hand.json")
+    document = json.loads(path.read_text())
+    next(x for x in document["objects"] if x["type"] == "Reduce")["accumulators"] = ["b_s1"]
+    with pytest.raises(df.FormatError, match="it lacks an accumulator"):
+        load(document)
 
 
 def test_a_module_that_a_file_names_is_not_imported(load, tmp_path, monkeypatch):
@@ -179,6 +188,6 @@ def test_the_seeds_of_the_fuzzer_hold_every_type(tmp_path):
 
 
 def test_mutated_graphs_and_recipes_load_or_are_refused():
-    count = 5000 if os.environ.get("TEST_FULL") else 1000
+    count = 10_000 if os.environ.get("TEST_FULL") else 1500
     report = support.python(versions.HERE / "fuzz.py", f"--count={count}")
     assert report.count(" loaded ") == report.count(" refused ") == 4, report

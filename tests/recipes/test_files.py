@@ -39,9 +39,20 @@ def test_text_may_hold_any_space_and_joined_emoji():
     assert "as i//4, i%4" in report(recipe=recipe)
 
 
+@pytest.mark.parametrize("operator", ["AXPY", " axpy ", "axpy()", "\uff41xpy"])
+def test_an_operator_that_is_nearly_the_name_gets_a_warning(operator):
+    with pytest.warns(UserWarning, match="not the exact name of the program 'axpy'"):
+        assert "was not used" in report(recipe={"operator": operator, "schedule": ["i"]})
+
+
 MALFORMED = [
-    ("", "line 1, column 1 is not JSON"),
-    ('{\n"name": "a",\n}', "line 3, column 1 is not JSON"),
+    ("", "line 1, column 1 is not JSON: the text is empty"),
+    ('{\n"name": "a",}', r"line 2, column 1\d is not JSON: it allows no comma after the last"),
+    ('{\n// mine\n"name": "a"}', "line 2, column 1 is not JSON: it allows no comments"),
+    ("```json\n{}\n```", "Expecting value at '```json"),
+    ("{\u201cname\u201d: 1}", "double quotes at '\u201cname"),
+    ('{\xa0"name": 1}', r"at '\\xa0"),
+    ('{"name": "a', "cut short"),
     ('{"name": "caf\xe9"}'.encode("cp1252"), "not text in UTF-8"),
     ("[]", "expected an object"),
     ('{"gpu": {"blocks": [], "blocks": []}}', "at gpu: the key 'blocks' occurs twice"),
@@ -69,6 +80,7 @@ MALFORMED = [
     ({"attrs": {"cache_dir": "/"}}, "'cache_dir' is not known"),
     ({"attrs": {"force_swizzle": "no"}}, "true or false"),
     ({"disable": ["tiling"]}, "the pass 'tiling' is not known"),
+    ({"steps": [{"apply": "simplify", "options": {"skip": [np.nan]}}]}, "a finite number"),
     ({"steps": [{"apply": "tyle"}]}, "did you mean tile"),
     ({"steps": [{"apply": "tile"}]}, "takes 1 places"),
     ({"steps": [{"apply": "optimize", "options": {"cpu_flags": ["-o"]}}]}, "'cpu_flags' is not"),
@@ -76,7 +88,7 @@ MALFORMED = [
         {"operator": "axpy", "steps": [{"apply": "tile", "at": ["i"], "options": {"sizes": [0]}}]},
         r"at steps\[0\]: tile does not take these options",
     ),
-    ("[" * 100, "not JSON"),
+    ("[" * 100, "not JSON: the text is cut short"),
     ("[" * 200 + "]" * 200, "deeper than the limit of 160 .the setting max_file_nesting"),
     ("[" * 500_000, "deeper than the limit of 160"),
     ('{"version": 1' + "0" * 5000 + "}", "cannot be read"),

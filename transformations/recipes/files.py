@@ -45,7 +45,7 @@ def load(given: Path | JsonText, is_passed: bool) -> Recipe:
         root = Field(json.loads(text, object_pairs_hook=_Object), place)
         _check_structure(root, config.max_file_nesting)
     except json.JSONDecodeError as error:
-        root.fail(f"line {error.lineno}, column {error.colno} is not JSON ({error.msg})")
+        root.fail(why_not_json(error))
     except UnicodeError as error:
         root.fail(f"it is not text in UTF-8 or UTF-16 ({error})")
     except RecursionError:
@@ -53,6 +53,22 @@ def load(given: Path | JsonText, is_passed: bool) -> Recipe:
     except (OSError, ValueError) as error:
         root.fail(f"it cannot be read ({error})")
     return parse(root, name, is_passed)
+
+
+def why_not_json(error: json.JSONDecodeError) -> str:
+    """The parser says what it expected. People need to know what it found."""
+    before, rest = error.doc[: error.pos].strip(), error.doc[error.pos :].rstrip()
+    if not rest:
+        cause = "the text is cut short" if before else "the text is empty"
+    elif error.msg.startswith("Unterminated string"):
+        cause = "the text is cut short"
+    elif rest.startswith(("//", "/*", "#")):
+        cause = "it allows no comments"
+    elif "trailing comma" in error.msg or (before.endswith(",") and rest[0] in "]}"):
+        cause = "it allows no comma after the last item"
+    else:
+        cause = f"{error.msg.removesuffix(' at')} at {rest[:20]!r}"
+    return f"line {error.lineno}, column {error.colno} is not JSON: {cause}"
 
 
 def _read(path: Path, root: Field) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -247,6 +248,8 @@ def _option(field: Field, name: str, default: Any) -> Any:
         return field.integer(-_LARGEST)
     if isinstance(field.value, str | dict):
         return field.text()
+    if isinstance(field.value, float):
+        field.expect(math.isfinite(field.value), "a finite number")
     return field.expect(default is None or isinstance(default, float), "another type")
 
 

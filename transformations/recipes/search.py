@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
@@ -48,6 +51,7 @@ def _search(
     formed = cache(lambda skipped: form_kernels(written, target, skipped))
     sdfg, winners, uses = None, list[Recipe](), list[Use]()
     for recipe in recipes:
+        _warn_if_misspelt(recipe, written)
         skipped = frozenset(FORMING_PASSES).intersection(recipe.disable)
         try:
             with taking_notes() as notes:
@@ -80,6 +84,17 @@ def _names_program(recipe: Recipe, sdfg: SDFG) -> bool:
     if recipe.operator:
         return recipe.operator == sdfg.name
     return recipe.is_passed and not recipe.pattern
+
+
+def _warn_if_misspelt(recipe: Recipe, sdfg: SDFG) -> None:
+    """Most recipes are for other programs, and pass quietly. This one looks meant for ours."""
+
+    def letters(name: str) -> str:
+        return re.sub(r"\W", "", unicodedata.normalize("NFKC", name).casefold())
+
+    if (given := recipe.operator) and given != sdfg.name and letters(given) == letters(sdfg.name):
+        cause = f"The operator of the recipe {recipe.name!r} is {given!a}, which is not the exact"
+        warnings.warn(f"{cause} name of the program {sdfg.name!a}.", stacklevel=1)
 
 
 def _mismatch(recipe: Recipe, sdfg: SDFG) -> str:
