@@ -1,4 +1,4 @@
-"""Mutated graph and recipe files must load as valid ones or raise FormatError, within two caps."""
+"""Mutated graph and recipe files must raise FormatError or be fit for use, within two caps."""
 
 import argparse
 import collections
@@ -91,12 +91,24 @@ def mutated_structure(seed, rng):
 
 def load_graph(path):
     graph = df.load(path, seeds.CALLBACKS)
-    return lambda: (graph.validate(), repr(graph), repr(graph.history), graph.unreduced())
+
+    def use():
+        graph.validate()
+        return repr(graph), repr(graph.history), graph.code("cpu"), graph.code("cuda")
+
+    return use
 
 
 def load_recipe(path):
     recipe = recipe_files.load(path, is_passed=True)
-    return lambda: json.dumps(recipe.data, allow_nan=False)
+
+    def use():
+        json.dumps(recipe.data, allow_nan=False)
+        # Only a transformation knows which values its options take.
+        with contextlib.suppress(df.FormatError):
+            seeds.program_for(recipe.operator).optimize("cuda", recipe=path).code("cuda")
+
+    return use
 
 
 class PastCap(BaseException):
@@ -131,6 +143,7 @@ def cap_this_process():
     size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (size + MEMORY, size + MEMORY))
     warnings.simplefilter("error")
+    warnings.filterwarnings("ignore", "The operator of the recipe")
 
 
 def run(numbers, folder):

@@ -1,6 +1,7 @@
 """Small files that between them hold every type of object, and every field of a recipe."""
 
 import dataclasses
+import functools
 import json
 from pathlib import Path
 
@@ -103,20 +104,38 @@ def saved_graphs(folder):
 
 def recipes():
     wishes = {
-        "pattern": [{"loop": ["*"], "body": [{"map": [64, "*"], "body": [{"reduce": [8]}]}]}],
-        "soft": [{"axis": "j", "at": -1, "split": [64, 4]}, {"axis": "k", "tie": "j"}],
+        "operator": "row_sums",
+        "pattern": [{"map": [64], "body": [{"reduce": ["*"]}]}],
+        "soft": [{"axis": "i", "at": 0, "split": [16, 4]}, {"axis": "j"}],
     }
     steps = [
         {"apply": "simplify", "options": {"skip": ["inline_symbols"]}},
         {"apply": "tile", "at": ["i"], "options": {"sizes": [8]}},
-        {"apply": "peel", "at": ["i#2"], "options": {"count": 2, "last": True}},
+        {"apply": "peel", "at": ["i"], "options": {"count": 2, "last": True}},
         {"apply": "optimize", "options": {"target": "cuda", "shared_vector_align": 4}},
     ]
     return {
         "schedule": (versions.HERE.parent / "recipes/sample.json").read_text(),
         "wishes": json.dumps(wishes),
+        "tie": json.dumps({"operator": "row_sums", "soft": [{"axis": "j", "tie": "i"}]}),
         "steps": json.dumps({"operator": "doubled", "steps": steps}),
     }
+
+
+def axpy(x, y):
+    return 2 * x + y
+
+
+def row_sums(a):
+    return a.sum(axis=1)
+
+
+@functools.cache
+def program_for(operator):
+    x = np.ones(2048)
+    if operator == "row_sums":
+        return graph_of(row_sums, x.reshape(64, -1))
+    return graph_of(axpy, x, x + 1) if operator == "axpy" else graph_of(doubled, x)
 
 
 def places(value, path=()):
