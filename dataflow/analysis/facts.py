@@ -181,8 +181,12 @@ class Facts:
 
     def upper_bound(self, index: Index, without: frozenset[str]) -> Index | None:
         """An index that is at least as large, and does not use some symbols."""
+        return self._upper_bound(index, without, [_STEPS])
+
+    def _upper_bound(self, index: Index, without: frozenset[str], steps: list[int]) -> Index | None:
         if not (factors := [f for f in index.factors if not without.isdisjoint(Index.of(f).names)]):
             return index
+        steps[0] -= 1
         factor = max(factors, key=lambda f: (self._rank(f), isinstance(f, Call)))
         coefficient, rest = index.split(factor)
         lower = not self.nonnegative(coefficient)
@@ -191,11 +195,13 @@ class Facts:
         found: list[Index] = []
         limits = self._limits(factor, lower, [_STEPS])[: None if isinstance(factor, Call) else 1]
         if isinstance(factor, Call) and factor.function == "floordiv" and not lower:
-            most, divisor = self.upper_bound(factor.args[0], without), factor.args[1]
+            most, divisor = self._upper_bound(factor.args[0], without, steps), factor.args[1]
             if most is not None and not _is_vacuous(most) and (divisor.constant or 0) > 0:
                 limits.insert(0, (most // divisor,))
         for cases in limits:
-            each = [self.upper_bound(coefficient * bound + rest, without) for bound in cases]
+            if steps[0] < (0 if found else -_STEPS):  # first settle for any bound, then for none
+                break
+            each = [self._upper_bound(coefficient * x + rest, without, steps) for x in cases]
             if len(known := [x for x in each if x is not None and not _is_vacuous(x)]) == len(each):
                 found.append(maximum(*known))
         if not (found := [bound for bound in found if bound.constant is not None] or found):

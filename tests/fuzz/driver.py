@@ -3,6 +3,7 @@
 import collections
 import random
 import signal
+import time
 import traceback
 from contextlib import contextmanager
 from dataclasses import replace
@@ -51,7 +52,10 @@ class Fuzzer:
             written.validate()
             self.oracle.check(written.run)
             self.counts["programs"] += 1
+            start = time.process_time()
             for number in range(self.chains):
+                if self.patience and time.process_time() - start > self.patience:
+                    break  # other programs give more for the time
                 self.case, self.graph, self.unchecked = program, written, []
                 try:
                     self.chain(random.Random(f"chain {number} of {seed}"), number)

@@ -6,6 +6,7 @@ import pytest
 import dataflow as df
 from dataflow import ir
 from dataflow.analysis.facts import Facts
+from dataflow.ir.index import minimum
 from dataflow.transformations.registry import REGISTRY
 from tests.fuzz.steps import applied
 from tests.graphs import M, N, building, counting, nodes, traced
@@ -75,3 +76,12 @@ def test_no_step_reads_a_variable_before_it_is_bound(name, function):
 def test_a_bound_may_divide_by_a_constant_zero():
     never = ir.Axis.over("i", ir.Index.of(1) % 0)
     assert Facts().within([never]).nonnegative(never.index)
+
+
+def test_the_search_for_a_bound_ends_in_deep_tiles():
+    facts, size = Facts().defining("n", [0]), ir.Index.of("n")
+    for depth in range(40):
+        axis = ir.Axis.over(f"i{depth}", size)
+        facts, size = facts.within([axis]), minimum(axis.index + 2, 2 * axis.index + 1)
+    bound = facts.upper_bound(size, frozenset(facts.bounds.keys() - {"n"}))
+    assert bound.evaluate({"n": 5}) >= 45
