@@ -20,10 +20,10 @@ Spans = dict[int, tuple[Index, Index]]  # for some axes, a start and a stop
 
 @transformation
 def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> SDFG:
-    """Let a map in a loop write a fresh copy of each array that it all but overwrites.
+    """Let a map in a loop write to a twin of each array that it all but overwrites.
 
-    The margins are copied over, the copy takes the array's place, and after the loop it is copied
-    back. A stencil can then fuse with this map. Safe when nothing else can see the array meanwhile.
+    The margins are copied over, the two swap places, and after the loop the newer is copied back.
+    A stencil can then fuse with this map. Safe when nothing else can see the array meanwhile.
     """
     loop = sdfg.parents[writer]
     if not isinstance(loop, n.Loop | n.While) or isinstance(writer, n.Reduce):
@@ -53,12 +53,17 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
     after: list[n.Node] = []
     for name, margins in found.items():
         array = sdfg.containers[name]
-        old, new, last = (array.but(name=names.fresh(name), storage=Storage.HOST) for _ in range(3))
-        handle = Container(names.fresh(name), array.dtype, storage=Storage.HANDLE)
-        before += [n.Allocate(handle), n.Bind(handle.whole, array.whole)]
+        twin, old, new, last = (
+            array.but(name=names.fresh(name), storage=Storage.HOST) for _ in range(4)
+        )
+        handle, spare = (
+            Container(names.fresh(name), array.dtype, storage=Storage.HANDLE) for _ in range(2)
+        )
+        before += [n.Allocate(x) for x in (twin, handle, spare)]
+        before += [n.Bind(handle.whole, array.whole), n.Bind(spare.whole, twin.whole)]
         after += [n.Attach(last, handle.whole), *_copy(array, last, names, {}, True)]
         head = [n.Attach(old, handle.whole), *(x.renamed({name: old.name}) for x in head)]
-        head.append(n.Allocate(new))
+        head.append(n.Attach(new, spare.whole))
         stores = (
             x.but(output=x.output.but(container=new.name))
             if isinstance(x, n.Tasklet) and name in x.writes
@@ -71,6 +76,7 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
         tail = [
             *edges,
             n.Bind(handle.whole, new.whole),
+            n.Bind(spare.whole, old.whole),
             *(x.renamed({name: new.name}) for x in tail),
         ]
     swapping = loop.but(body=(*head, writer, *tail))

@@ -209,7 +209,9 @@ def check_computed_indices_early(sdfg: SDFG, node: n.Map) -> SDFG:
     made = {name for x in region[:position] if isinstance(x, n.Map) for name in x.writes}
     made &= {x.defines for x in region[:position]}
     is_all = len(found) == sum(isinstance(x, n.Check) for x in n.walk(node.body))
+    users = [node, *(x for x in region[position:] if x.reads & node.writes)]
     is_gather = is_innermost(node) and not node.accumulated
+    is_gather &= not any(isinstance(x, n.Map) and _scatters(x) for x in users)
     is_computed = all(let.reads and let.reads <= made for let, _ in found)
     return check_extremes(sdfg, node) if is_all and is_gather and is_computed else sdfg
 

@@ -1,5 +1,7 @@
 """The CPU scheduler reaches each kind of nest, however it is spelled, and gives NumPy's answer."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -224,7 +226,10 @@ def heated_edge(u, steps):
 def test_margins_are_copied_only_until_they_settle(function, is_settled, monkeypatch):
     monkeypatch.setitem(machine._caches(), 2, 40 * 16 * 300)
     first, *others = ((sample((n, 300)), k) for n, k in [(200, 45), (9, 8), (200, 2), (3, 5)])
-    assert (" < 3:" in repr(checked(function, first, *others, threads=2))) == is_settled
+    assert (
+        bool(re.search(" < [23]:", repr(checked(function, first, *others, threads=2))))
+        == is_settled
+    )
 
 
 def oscillating(x, steps):

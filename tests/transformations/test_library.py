@@ -579,7 +579,7 @@ RULES = {
     "detect_reduction": Rule(
         program(total), "reduce1(loop1)", program(wavefront), "more than accumulate", AT_I
     ),
-    "double_buffer": Rule(program(relaxing), count(ir.Bind, 2), program(doubled), "inside a loop"),
+    "double_buffer": Rule(program(relaxing), count(ir.Bind, 4), program(doubled), "inside a loop"),
     "expand_powers": Rule(
         program(potential), lambda graph: "power(" not in repr(graph), program(doubled), "no power"
     ),

@@ -45,6 +45,25 @@ def test_powers_keep_their_special_values(dtype, target):
             assert np.array_equal(np.signbit(got[:4]), np.signbit(want[:4]))
 
 
+def test_swapping_buffers_takes_one_more_array_and_allocates_nothing_in_a_turn():
+    graph = df.program(jacobi).graph(sample((9, 9)), 3).optimize("cpu", skip="scheduling")
+    assert [graph.sdfg.ancestors(twin) for twin in arrays(graph)] == [[]]
+
+
+def test_scatters_check_their_computed_indices_in_the_same_pass():
+    def deposit(grid, x, y):
+        i, j = x.astype(np.int64), y.astype(np.int64)
+        fx, fy = x - i, y - j
+        np.add.at(grid, (i, j), (1 - fx) * (1 - fy))
+        np.add.at(grid, (i + 1, j), fx * (1 - fy))
+        np.add.at(grid, (i, j + 1), (1 - fx) * fy)
+        np.add.at(grid, (i + 1, j + 1), fx * fy)
+
+    args = np.zeros((12, 13)), np.linspace(0, 10, 50), np.linspace(0, 11, 50)
+    graph = df.program(deposit).graph(*args).optimize("cpu", skip="scheduling")
+    assert sum(isinstance(x, ir.Map) for x in graph.sdfg.walk()) == 1
+
+
 def test_a_broadcast_that_is_only_reduced_is_never_allocated():
     def nearest(p, q):
         return ((p[:, None] - q[None]) ** 2).sum(axis=2).min(axis=1)
