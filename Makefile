@@ -4,7 +4,7 @@ VENV ?= .venv
 RUN := $(VENV)/bin/python
 PYTEST := $(RUN) -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test test-full lint bench gpu-check docs system test-system
+.PHONY: demo test test-full test-versions lint bench gpu-check docs system test-system
 
 demo: $(VENV)/has-base system
 	$(RUN) notebooks/demo.py demo-output
@@ -14,6 +14,11 @@ test: $(VENV)/has-test test-system
 
 test-full: $(VENV)/has-test $(VENV)/has-zig test-system
 	TEST_FULL=1 $(PYTEST)
+
+# OLDEST and NEWEST name the two Pythons, if they are not on the PATH as python3.N.
+test-versions: system
+	$(PYTHON) -m tests.versions oldest --python '$(OLDEST)'
+	$(PYTHON) -m tests.versions newest --python '$(NEWEST)'
 
 lint: $(VENV)/has-lint
 	$(VENV)/bin/ruff check .

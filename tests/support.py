@@ -229,6 +229,12 @@ def cases(*rows):
     return pytest.mark.parametrize("function, args", [(f, args) for f, *args in rows], ids=lines)
 
 
+def from_numpy(version):
+    """A mark for a known difference from an earlier NumPy, or a refusal that only it needs."""
+    is_earlier = np.lib.NumpyVersion(np.__version__) < f"{version}.0"
+    return pytest.mark.xfail(is_earlier, reason=f"before NumPy {version}", strict=True)
+
+
 def refuses(function, *args, match=None, **kwargs):
     """Assert a refusal that points at the user's line, and give it."""
     with pytest.raises(df.UnsupportedError, match=match) as raised:

@@ -46,7 +46,7 @@ def schema():
     lines += [f"{kind.__name__} {member}" for kind in (Kind, Schedule, Storage) for member in kind]
     lines += [f"dtype {name}" for name in DTYPES] + [f"operator {name}" for name in OPERATORS]
     # Other versions of Python, NumPy and SciPy add to these.
-    borrowed = r"scipy\.|numpy\.random\.\w+\.|[A-Z]"
+    borrowed = r"scipy\.|numpy\.random\.\w+\.|_?[A-Z]"
     return sorted(lines + [f"known {x}" for x in known.by_name() if not re.match(borrowed, x)])
 
 

@@ -258,6 +258,7 @@ def forms_of(name):
 def is_accepted(call, args, kwargs):
     args, kwargs = fresh((args, kwargs))
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):
+        warnings.filterwarnings("error", "Out of bound index")  # as it is from NumPy 2.3 on
         call(*args, **kwargs)
         return True
     return False

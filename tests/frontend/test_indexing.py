@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import agree, layouts, sample
+from tests.support import agree, from_numpy, layouts, sample
 
 S = slice
 CUBE = sample((3, 4, 5))
@@ -54,7 +54,7 @@ def test_views_write_through(a):
         lambda a, i: a[i, i, i, i],
         lambda a, i: a[i, i[:3]],
         lambda a, i: a[i + 1],
-        lambda a, i: a[i - 3, :0],
+        pytest.param(lambda a, i: a[i - 3, :0], marks=from_numpy("2.3")),
         lambda a, i: a[i, 4],
     ],
 )
@@ -107,6 +107,7 @@ def test_scatter_with_repeats(key, value):
     agree(add, CUBE, key, value)
 
 
+@from_numpy("2.3")
 def test_scatter_reads_before_it_writes():
     def permute(a, p):
         a[p] = a
@@ -118,6 +119,10 @@ def test_scatter_reads_before_it_writes():
 
 def test_values_that_do_not_fit():
     agree(put, sample(3, np.int8), ROWS, 300)
+
+
+@from_numpy("2.4")  # which no longer takes an array of one element, so the size does not matter
+def test_an_array_does_not_fit_in_one_element():
     agree(put, sample(3), 0, sample(2))
 
 

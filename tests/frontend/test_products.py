@@ -66,11 +66,16 @@ def test_einsum_multiplies_matrices_in_a_good_order():
     (lambda a, v: (np.linalg.multi_dot([a, a.T, a, v]), np.linalg.multi_dot([v, a.T, a])), M, V),
     (lambda a: np.linalg.matrix_power(a, 2), M),
     *[(lambda a, k: np.linalg.matrix_power(a, k), S / 3, k) for k in (-2, 0, 1, 6)],
-    (lambda a, v: (np.matvec(a, v), np.vecmat(v, a.mT), np.linalg.outer(v, v)), T * 1j, V * 1j),
+    (lambda v: np.linalg.outer(v, v), V * 1j),
     (lambda a: (np.linalg.cross(a, a.T), np.linalg.trace(a), np.linalg.diagonal(a, offset=1)), S),
 )
 def test_products(function, args):
     agree(function, *args)
+
+
+@pytest.mark.skipif(not hasattr(np, "matvec"), reason="new in NumPy 2.2")
+def test_matvec_and_vecmat():
+    agree(lambda a, v: (np.matvec(a, v), np.vecmat(v, a.mT)), T * 1j, V * 1j)
 
 
 @cases(

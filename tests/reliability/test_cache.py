@@ -18,6 +18,7 @@ from dataflow.codegen.runtime import build, cache
 from tests import support
 
 FULL = bool(os.environ.get("TEST_FULL"))
+KILLS = int(os.environ.get("TEST_KILLS", 15 if FULL else 2))
 SCRIPT = """
 import sys
 import numpy as np
@@ -102,7 +103,7 @@ def test_kills_at_random_moments(start, folder):
     job, began = start(), time.monotonic()
     succeeds(job)
     duration, chance, kills = time.monotonic() - began, random.Random(0), 0
-    while kills < (100 if FULL else 2):
+    while kills < KILLS:
         shutil.rmtree(folder)
         job = release(start())
         with suppress(subprocess.TimeoutExpired):

@@ -8,6 +8,7 @@ import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.numpy.releases import ROUND_COPIES_INTEGERS
 from dataflow.frontend.numpy.shapes import operand
 from dataflow.frontend.registry import implements, intrinsic, primitive
 from dataflow.frontend.scalars import element
@@ -22,6 +23,8 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
         rounded.real[...] = round_(a.real, decimals)
         rounded.imag[...] = round_(a.imag, decimals)
     elif a.dtype.kind in "iu":
+        if not ROUND_COPIES_INTEGERS and a.ndim and out is None and decimals >= 0:
+            return a
         rounded = a if decimals >= 0 else _to_decimals(a, decimals).astype(a.dtype)
     elif a.dtype.kind == "b" and decimals != 0:
         raise TypeError("booleans cannot be rounded to decimals")

@@ -11,6 +11,7 @@ from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, 
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.intrinsics import decided, refuse, static
 from dataflow.frontend.numpy.linalg import on_host
+from dataflow.frontend.numpy.releases import EIGENVALUES_ARE_COMPLEX
 from dataflow.frontend.numpy.shapes import operand
 from dataflow.frontend.numpy.statistics import inexact
 from dataflow.frontend.registry import implements, intrinsic
@@ -59,7 +60,10 @@ def roots(p: Any) -> Any:
         return np.zeros(len(leading) - 1)
     companion = np.eye(len(core) - 1, k=-1, dtype=core.dtype)
     companion[0] = -core[1:] / core[0]
-    return np.pad(np.linalg.eigvals(companion), (0, len(leading) - len(core)))
+    found = np.pad(np.linalg.eigvals(companion), (0, len(leading) - len(core)))
+    if EIGENVALUES_ARE_COMPLEX and not np.iscomplexobj(core) and not np.any(found.imag):
+        return found.real
+    return found
 
 
 @implements(np.polyder)

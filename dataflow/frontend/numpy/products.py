@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.elementwise import as_array, broadcast_shapes, decayed, into, stretch
 from dataflow.frontend.numpy.intrinsics import decided, deliver, require_same, static
+from dataflow.frontend.numpy.releases import CROSS_TAKES_PAIRS
 from dataflow.frontend.numpy.shapes import flat, with_rank
 from dataflow.frontend.numpy.ufuncs import result_type
 from dataflow.frontend.registry import implements, primitive
@@ -130,8 +131,9 @@ def cross(
         axisa = axisb = axisc = axis
     dtype = np.result_type(np.asarray(a), np.asarray(b))
     u, v = np.moveaxis(np.asarray(a, dtype), axisa, 0), np.moveaxis(np.asarray(b, dtype), axisb, 0)
-    if not (2 <= len(u) <= 3 and 2 <= len(v) <= 3):
-        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    least = 2 if CROSS_TAKES_PAIRS else 3
+    if not (least <= len(u) <= 3 and least <= len(v) <= 3):
+        raise ValueError("incompatible dimensions for cross product")
     has_u, has_v = decided(len(u) == 3), decided(len(v) == 3)
     z = np.asarray(u[0] * v[1] - u[1] * v[0])
     if not (has_u or has_v):
