@@ -42,7 +42,7 @@ system:
 	@sh .ci/system-packages
 
 test-system:
-	@sh .ci/system-packages g++ oclgrind chromium cmake ocl-icd-opencl-dev liblapack-dev
+	@sh .ci/system-packages g++ clang oclgrind chromium cmake ocl-icd-opencl-dev liblapack-dev
 
 $(RUN):
 	$(PYTHON) -m venv $(VENV)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import support
+from tests import support, versions
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = {"dataflow": "", "transformations": "dataflow/", "codegen": "dataflow/"}
@@ -41,3 +41,10 @@ def test_a_wheel_holds_everything_and_runs(tmp_path):
     )
     printed = support.python(script, PYTHONPATH=str(installed))
     assert printed == f"{installed / 'dataflow' / '__init__.py'} 3\n"
+
+
+def test_the_oldest_versions_that_are_tested_are_the_declared_bounds():
+    (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg")
+    python, requirements = versions.declared("oldest")
+    assert setup["options"]["python_requires"] == f">={python}"
+    assert all("==" in requirement for requirement in requirements)
