@@ -47,7 +47,7 @@ while fuzzer.steps < options.steps and len(state["faults"]) < most and time.mono
         state["faults"].append(state["seed"])
         print(report, flush=True)
     state["seed"] += 1
-    gc.collect(2 if state["seed"] % 16 == 0 else 0)
+    gc.collect(2 if state["seed"] % 128 == 0 else 0)
     if options.state:
         (draft := options.state.with_suffix(".draft")).write_text(json.dumps(state))
         draft.replace(options.state)

@@ -22,6 +22,7 @@ COMMON = {
     *("nest_graph", "flatten", "pragma_swizzle", "peel", "local_storage", "expand", "vectorize"),
     *("coarsen", "map_to_loop", "tile", "change_layout", "copy_to_map", "expand_copy", "unroll"),
     *("unroll_and_jam", "interchange", "fold_conditions", "propagate_values", "hoist_buffer"),
+    *("detect_reduction", "move_loop_into_map"),  # or are slow to refuse
 }
 # After these the interpreter goes through whole blocks of threads, so the chain soon ends.
 HEAVY = {"tile_contraction", "parallel_scan", "tile_in_shared", "tile_in_registers"}
