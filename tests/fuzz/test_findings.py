@@ -85,3 +85,17 @@ def test_the_search_for_a_bound_ends_in_deep_tiles():
         facts, size = facts.within([axis]), minimum(axis.index + 2, 2 * axis.index + 1)
     bound = facts.upper_bound(size, frozenset(facts.bounds.keys() - {"n"}))
     assert bound.evaluate({"n": 5}) >= 45
+
+
+def test_the_host_chooses_no_schedule_by_what_only_a_kernel_knows():
+    def partial_products(a, b, out):
+        for p, i, j in df.map[0 : len(out), 0 : len(a), 0 : b.shape[1]]:
+            total = 0.0
+            for k in range(min(p, len(b), a.shape[1])):
+                total += a[i, k] * b[k, j]
+            out[p, i, j] = total
+
+    given = counting(2, 3), counting(3, 2), counting(4, 2, 2)
+    graph = traced(partial_products, *given).optimize("cuda")
+    graph.validate()
+    agree_with(graph.run, partial_products, *given)

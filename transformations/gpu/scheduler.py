@@ -126,6 +126,8 @@ def _share_a_schedule(sdfg: SDFG, outer: n.Map, inner: n.Map) -> bool:
 
 def _when(sdfg: SDFG, node: n.Map, condition: Expr, step: Step) -> SDFG:
     """Apply a step to a map where a condition holds. Elsewhere the map stays as it is."""
+    if condition.names & node.inner_names:
+        raise Refused("The sizes differ from one iteration to the next.")
     facts = facts_at(sdfg, node)
     if facts.holds(negate(condition)):
         return sdfg
@@ -175,8 +177,6 @@ def _split_columns(sdfg: SDFG, node: n.Map) -> SDFG:
         return sdfg
     sdfg, node = _with_scalars(sdfg, node)
     length = reduction_in(node).axes[0].size
-    if length.names & node.inner_names:
-        return sdfg
     parts = minimum(Index.of(_FULL) // maximum(_count(node), 1), length // WARP)
     pays = all_of(at_most(_SHORT * WARP, length), at_most(_count(node), _FULL // _SHORT))
     return _when(sdfg, node, pays, partial(in_shares, parts=parts, by_blocks=False))
