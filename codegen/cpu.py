@@ -178,7 +178,8 @@ class CPrinter(Printer):
                 extents = (self.spell.expression(extent, str) for extent in container.shape)
                 size = " * ".join([f"{container.dtype.itemsize}.0", *extents])
                 self.own(container, self.allocation(size), name(container.name))
-                failure = self.failure("DF_OUT_OF_MEMORY" + ", 0" * SHOWN_VALUES)
+                shown = f"df_bytes({size})" + ", 0" * (SHOWN_VALUES - 1)
+                failure = self.failure(f"DF_OUT_OF_MEMORY, {shown}")
                 self.line(f"if (!{name(container.name)}) {failure}")
             case n.Attach(container, handle):
                 held = name(handle.container)

@@ -10,6 +10,18 @@ typedef struct { void *owner, *data; } df_handle;
 #define DF_AT_EXIT(function) __attribute__((cleanup(function)))
 #define DF_RUNTIME static __attribute__((noinline, unused))
 
+/* AddressSanitizer is told which bytes of a block are in use, else a pool would hide errors. */
+#ifdef __SANITIZE_ADDRESS__
+void __asan_poison_memory_region(const volatile void *, __SIZE_TYPE__);
+void __asan_unpoison_memory_region(const volatile void *, __SIZE_TYPE__);
+static inline void df_in_use(df_block *block, df_i64 bytes) {
+    __asan_poison_memory_region(block + 1, DF_HEADER - sizeof *block + (block->capacity + 63) / 64 * 64);
+    __asan_unpoison_memory_region((char *)block + DF_HEADER, bytes);
+}
+#else
+#define df_in_use(block, bytes) (void)0
+#endif
+
 DF_RUNTIME __attribute__((malloc, assume_aligned(64))) void *df_allocate(df_pool *pool, double size) {
     if (size > 0x1p47) return 0;
     df_i64 bytes = size > 0 ? (df_i64)size : 0;
@@ -35,8 +47,12 @@ DF_RUNTIME __attribute__((malloc, assume_aligned(64))) void *df_allocate(df_pool
         block->capacity = bytes, block->memory = memory, block->twin = 0;
     }
     block->references = 1, block->pool = pool, block->reserve = pool->reserve;
+    df_in_use(block, bytes);
     return (char *)block + DF_HEADER;
 }
+
+/* A size as a failure shows it: -1 if it does not fit. */
+static inline df_i64 df_bytes(double size) { return size < 0x1p63 ? (df_i64)size : -1; }
 
 static inline void *df_retain(void *owner) {
     df_block *block = df_block_of(owner);
@@ -49,6 +65,7 @@ DF_RUNTIME void df_drop(void *owner) {
     if (!block || __atomic_sub_fetch(&block->references, 1, __ATOMIC_ACQ_REL)) return;
     df_pool *pool = block->pool;
     if (!pool) return df_free(block);
+    df_in_use(block, 0);
     int k = 0;
     while (k < DF_SPARES && pool->spare[k]) k++;
     if (k == DF_SPARES) df_free(pool->spare[k = pool->oldest++ % DF_SPARES]);

@@ -234,6 +234,8 @@ def checked_call(
     if (result := call(signature, run, args, kwargs)) is NotImplemented:
         target_for(leaves := leaves_for(signature, args, kwargs), getattr(run, "target", "cpu"))
         bind(signature, realigned(leaves, signature.parameters))
+        # The guards hold for exact integers, so the compiled ones have overflowed.
+        raise OverflowError("a size that follows from these arguments does not fit in 64 bits")
     return result
 
 

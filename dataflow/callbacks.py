@@ -6,8 +6,10 @@ from collections.abc import Callable
 from functools import partial, update_wrapper
 from typing import Any
 
+from dataflow.pickling import Decorated
 
-class Callback:
+
+class Callback(Decorated):
     """What `callback` gives. Outside compiled code it is the function itself."""
 
     def __init__(self, function: Callable[..., Any], returns: Any) -> None:
@@ -19,6 +21,9 @@ class Callback:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
+
+    def _decorator(self) -> Callable[[Any], Callback]:
+        return partial(Callback, returns=self.returns)
 
 
 def callback(function: Callable[..., Any] | None = None, /, *, returns: Any = None) -> Any:

@@ -10,7 +10,7 @@ import mmap
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -61,7 +61,7 @@ def target_of(value: Any) -> str | None:
     return "cuda" if is_marked else None
 
 
-@cache
+@lru_cache(256)
 def _protocol(kind: Any) -> str | None:
     if issubclass(kind, np.ndarray):
         return None

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import io
 import pickle
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import copy_context
 from typing import Any
 
-from dataflow import arguments, device_arrays
+from dataflow import arguments, concurrency, device_arrays
 from dataflow.codegen.cpu import c_source
 from dataflow.codegen.dialects import DIALECTS
 from dataflow.codegen.kernels import kernel_source
@@ -22,7 +21,7 @@ from dataflow.errors import GuardError, UnsupportedError
 from dataflow.ir.nodes import Return
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.structure import Static
-from dataflow.settings import compiling, config
+from dataflow.settings import compiling, config, overrides
 from dataflow.transformations.dumps import dump
 from dataflow.transformations.recipes.files import current_recipes
 from dataflow.transformations.recipes.search import guided, recipe_flags
@@ -49,7 +48,7 @@ class _OnDevice:
     def __init__(self, scheduled: SDFG, target: str, leaves: Sequence[Any]) -> None:
         self.sdfg, self.target, self.settings = scheduled, target, copy_context()
         self.plans: dict[Hashable, Plan] = {}
-        self.lock = threading.Lock()
+        self.lock = concurrency.lock()
         self.prepared(leaves)
 
     def prepared(self, leaves: Sequence[Any]) -> tuple[Plan, Device]:
@@ -79,6 +78,7 @@ class Executable:
     def __init__(self, scheduled: SDFG, target: str, leaves: Sequence[Any] = ()) -> None:
         """It is built at once for the device that holds `leaves`, else for the default one."""
         self._signature = scheduled.signature
+        self._origin = scheduled, target, dict(overrides.get())
         for result in self._signature.results:
             if isinstance(result.structure, Static) and result.structure.value is NotImplemented:
                 returns = (node for node in scheduled.walk() if isinstance(node, Return))
@@ -101,6 +101,15 @@ class Executable:
 
     def __repr__(self) -> str:
         return self._description
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _compiled_again, self._origin
+
+
+def _compiled_again(scheduled: SDFG, target: str, settings: dict[str, Any]) -> Executable:
+    """For the machine that it has come to."""
+    with compiling(settings):
+        return Executable(scheduled, target)
 
 
 def _kind_of(call: Callable[..., object]) -> tuple[object, ...]:

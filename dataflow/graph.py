@@ -185,7 +185,7 @@ class Graph:
                 sdfg, used = optimize(self._sdfg, target, skip), list[Recipe]()
             else:
                 sdfg, used = guided(self._sdfg, target, current_recipes())
-            in_force = overrides.get()
+            in_force = dict(overrides.get())
         options = {"target": target, **({"skip": skip} if skip else {}), **settings}
         graph = self._after(Step("optimize", (), options), sdfg, notes)
         graph._settings, graph._recipes = self._settings | parse_settings(settings), used
@@ -329,6 +329,13 @@ class Graph:
         while before := graphs[-1]._before:
             graphs.append(before)
         return graphs[::-1]
+
+    def __getstate__(self) -> tuple[list[Graph], dict[str, Any]]:
+        """The earliest graphs go first, so that a long history needs no deep recursion."""
+        return self._lineage()[:-1], vars(self)
+
+    def __setstate__(self, state: tuple[list[Graph], dict[str, Any]]) -> None:
+        vars(self).update(state[1])
 
     def _stage(self) -> Stage:
         from dataflow.files.schema import Stage

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import functools
 import inspect
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
-from dataflow import arguments
+from dataflow import arguments, concurrency
 from dataflow.codegen.dialects import known_target
 from dataflow.codegen.runtime import entry
 from dataflow.errors import PastLimit, Source
 from dataflow.frontend.registry import Inlinable
 from dataflow.frontend.watches import Watches
 from dataflow.ir.signature import Signature
+from dataflow.pickling import Decorated
 from dataflow.settings import code_settings, compiling, config, limit, parse_settings, raw_settings
 from dataflow.shortcuts import Shortcut
 
@@ -42,10 +42,11 @@ class _Version:
         return arguments.call(self.signature, self.run, args, kwargs)
 
 
-class Program(Inlinable):
+class Program(Inlinable, Decorated):
     """A function that is compiled when it is called."""
 
-    __slots__ = ("__call__",)  # so that each program can have its own, written in C
+    # Each program has its own `__call__`, written in C. functools.wraps would copy a `__dict__`.
+    __slots__ = ("__call__", "_by_settings", "_latest", "_lock", "_settings", "_target")
     __call__: Callable[..., Any]
 
     def __init__(
@@ -55,7 +56,7 @@ class Program(Inlinable):
         self._target, self._settings = target, settings
         self._by_settings: dict[tuple[Any, ...], list[_Version]] = {}
         self._latest: tuple[Any, list[_Version]] = (None, [])
-        self._lock = threading.RLock()
+        self._lock = concurrency.lock()
         self.__call__ = self._call
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -116,6 +117,8 @@ class Program(Inlinable):
         if shortcut and (found := shortcut.load()):
             return _Version(*found, shortcut.watches)
         with entry.runtime_built_meanwhile() if target == "cpu" else nullcontext():
+            concurrency.import_whole("dataflow.executable")
+            concurrency.import_whole("dataflow.frontend.tracing")
             from dataflow.executable import Executable, device_settings, optimized
             from dataflow.frontend.tracing import trace
 
@@ -133,6 +136,7 @@ class Program(Inlinable):
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph as written, for arguments of this kind, or as the annotations say."""
+        concurrency.import_whole("dataflow.graph")
         from dataflow.frontend.annotated import trace_annotated
         from dataflow.frontend.tracing import trace
         from dataflow.graph import Graph
@@ -146,8 +150,8 @@ class Program(Inlinable):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def __reduce__(self) -> str:
-        return self.__wrapped__.__qualname__
+    def _decorator(self) -> Callable[[Any], Program]:
+        return functools.partial(Program, target=self._target, settings=self._settings)
 
     def __repr__(self) -> str:
         return f"<dataflow program {self.__wrapped__.__qualname__}>"

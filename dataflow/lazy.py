@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import Any
+
+from dataflow.concurrency import import_whole
 
 
 def import_on_use(package: dict[str, Any], *modules: str, also: tuple[str, ...] = ()) -> None:
@@ -14,7 +15,7 @@ def import_on_use(package: dict[str, Any], *modules: str, also: tuple[str, ...] 
 
     def find(name: str) -> Any:
         for module in modules if name in package["__all__"] else ():
-            if name in (found := vars(import_module(f".{module}", package["__name__"]))):
+            if name in (found := vars(import_whole(f"{package['__name__']}.{module}"))):
                 return package.setdefault(name, found[name])
         raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
 

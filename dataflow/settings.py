@@ -196,9 +196,11 @@ def code_settings() -> tuple[Any, ...]:
 @contextmanager
 def compiling(settings: Mapping[str, Any]) -> Iterator[None]:
     """With these settings, and with the collector paused: it would scan the nodes over and over."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    pause = object()
     try:
+        if gc.isenabled():
+            _pauses.add(pause)
+            gc.disable()
         with config.override(**settings):
             yield
     except RecursionError as error:
@@ -206,8 +208,17 @@ def compiling(settings: Mapping[str, Any]) -> Iterator[None]:
             raise
         raise too_deep(None) from None
     finally:
-        if was_enabled:
-            gc.enable()
+        _end_pauses({pause})
+
+
+def _end_pauses(ended: set[object]) -> None:
+    if _pauses & ended:
+        gc.enable()
+        _pauses.difference_update(ended)
+
+
+_pauses: set[object] = set()
+os.register_at_fork(after_in_child=lambda: _end_pauses(set(_pauses)))  # their threads are lost
 
 
 WATCHED_PREFIXES = (b"DATAFLOW_", b"CC", b"OMP_NUM_THREADS")

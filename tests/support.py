@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import importlib
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -123,6 +124,7 @@ BACKENDS = {
     "optimized": through(df.Graph.optimize, specialise=True),
     "gpu-optimized": through(lambda graph: graph.optimize("cuda")),
     "saved": through(reloaded),
+    "pickled": through(df.Graph.lower, lambda graph: pickle.loads(pickle.dumps(graph))),
     "cpu": df.program,
     "opencl": df.program(target="opencl"),
     "cuda": df.program(target="cuda"),

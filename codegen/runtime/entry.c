@@ -5,15 +5,15 @@ typedef struct { Object head; void *scalar; char kind, code, order, unused; int 
 typedef struct { Object head; char *data; int rank; df_i64 *shape, *strides; Object *base; Dtype *dtype; int flags; } Array;
 typedef struct { Object head; int in, out, all, identity; df_gufunc **loops; void **data; int count, unused; char *name, *types; } Ufunc;
 typedef struct { const char *name; void *function; int flags; const char *doc; } Method;
-enum { ALIGNED = 0x100, WRITEABLE = 0x400, METH_FASTCALL = 0x80, TYPES = 24 };
+enum { ALIGNED = 0x100, WRITEABLE = 0x400, METH_FASTCALL = 0x80, TYPES = 24, FEW_VALUES = 8 };
 
 extern Object _Py_NoneStruct, _Py_NotImplementedStruct, PyFloat_Type, PyLong_Type, PyComplex_Type;
 void Py_IncRef(void *), Py_DecRef(void *), *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
 Object *PyCFunction_NewEx(void *, Object *, Object *), *PyObject_CallObject(Object *, Object *);
 Object *PyCapsule_New(void *, const char *, void (*)(Object *)), *PyTuple_New(df_i64);
-Object *PyLong_FromLongLong(df_i64), *PyFloat_FromDouble(double), *PyBool_FromLong(long);
+Object *PyLong_FromLongLong(df_i64), *PyFloat_FromDouble(double), *PyBool_FromLong(long), *PyErr_NoMemory(void);
 Object *PyComplex_FromDoubles(double, double), *PyObject_CallFunction(Object *, const char *, ...);
-void *PyCapsule_GetPointer(Object *, const char *), *PyLong_AsVoidPtr(Object *);
+void *PyCapsule_GetPointer(Object *, const char *), *PyLong_AsVoidPtr(Object *), *malloc(__SIZE_TYPE__);
 int PyTuple_SetItem(Object *, df_i64, Object *), PyType_IsSubtype(void *, void *), PyErr_CheckSignals(void);
 df_i64 PyLong_AsLongLongAndOverflow(Object *, int *);
 
@@ -166,6 +166,23 @@ static void attend(df_call *inner) {
     if (!inner->failure) wind_alarm(); /* else it stays due, until every thread has stopped */
 }
 
+static Object *execute(Program *program, Object *const *given, const df_i64 *slots, df_value *values) {
+    Call call = {{share_out, call_host, matmul, program->threads, &reserve, values, .form = DF_NOTHING}, program, given};
+    if (is_main_thread()) call.call.due = &ticks, call.call.attend = attend;
+    call.thread = PyEval_SaveThread();
+    program->enter(&call.call, slots);
+    PyEval_RestoreThread(call.thread);
+
+    df_i64 *shown = call.call.shown;
+    if (call.call.failure == DF_OTHER_ARGUMENTS) return shared(&_Py_NotImplementedStruct);
+    if (call.call.failure == DF_HOST_FAILED) return 0;
+    if (call.call.failure)
+        return PyObject_CallFunction(program->fail, "i(LLLLLL)", call.call.failure, shown[0], shown[1], shown[2], shown[3], shown[4], shown[5]);
+    if (call.call.form == DF_NOTHING) return shared(&_Py_NoneStruct);
+    if (call.call.form == DF_ONE_VALUE) return value_object(&call, values);
+    return hand_on(&call, call.call.form == DF_TUPLE ? 0 : program->assemble);
+}
+
 /* Gives NotImplemented, and runs nothing, if the arguments do not meet the guards. */
 static Object *run(Object *self, Object *const *given, df_i64 count) {
     Program *program = PyLong_AsVoidPtr(at(self, 0));
@@ -183,21 +200,10 @@ static Object *run(Object *self, Object *const *given, df_i64 count) {
         if (spans[pair->first].low < spans[pair->second].high && spans[pair->second].low < spans[pair->first].high)
             return shared(&_Py_NotImplementedStruct);
 
-    df_value values[program->values + 1];
-    Call call = {{share_out, call_host, matmul, program->threads, &reserve, values, .form = DF_NOTHING}, program, given};
-    if (is_main_thread()) call.call.due = &ticks, call.call.attend = attend;
-    call.thread = PyEval_SaveThread();
-    program->enter(&call.call, slots);
-    PyEval_RestoreThread(call.thread);
-
-    df_i64 *shown = call.call.shown;
-    if (call.call.failure == DF_OTHER_ARGUMENTS) return shared(&_Py_NotImplementedStruct);
-    if (call.call.failure == DF_HOST_FAILED) return 0;
-    if (call.call.failure)
-        return PyObject_CallFunction(program->fail, "i(LLLLLL)", call.call.failure, shown[0], shown[1], shown[2], shown[3], shown[4], shown[5]);
-    if (call.call.form == DF_NOTHING) return shared(&_Py_NoneStruct);
-    if (call.call.form == DF_ONE_VALUE) return value_object(&call, values);
-    return hand_on(&call, call.call.form == DF_TUPLE ? 0 : program->assemble);
+    df_value few[FEW_VALUES], *values = program->values > FEW_VALUES ? malloc(program->values * sizeof *few) : few;
+    Object *result = values ? execute(program, given, slots, values) : PyErr_NoMemory();
+    if (values != few) free(values);
+    return result;
 }
 
 /* `self` is a tuple: the address of a Program, then whatever must live as long. */
@@ -205,6 +211,12 @@ Object *df_function(Object *self) {
     static Method method = {"run", run, METH_FASTCALL};
     return PyCFunction_NewEx(&method, self, 0);
 }
+
+int dlclose(void *);
+static void unload(Object *capsule) { dlclose(PyCapsule_GetPointer(capsule, 0)); }
+
+/* An object whose end unloads a library. No finaliser can run after that and still call it. */
+Object *df_keeper(void *library) { return PyCapsule_New(library, 0, unload); }
 
 /* Matrix products go through NumPy's own loops, and so through whichever BLAS it has. */
 void df_start(Object *numpy_table, Ufunc *product, pthread_t python_main) {

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from ctypes import POINTER, c_int, c_void_p, py_object
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -56,7 +57,8 @@ def _runtime() -> ctypes.PyDLL:
         table = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
         main = c_void_p(threading.main_thread().ident)
         library.df_start(py_object(table), py_object(np.matmul), main)
-        library.df_function.restype = library.df_dispatcher.restype = py_object
+        for maker in (library.df_function, library.df_dispatcher, library.df_keeper):
+            maker.restype = py_object
         _started.append(library)
     return _started[0]
 
@@ -86,18 +88,23 @@ def runtime_built_meanwhile() -> Iterator[None]:
 def function(signature: Signature, binary: Binary) -> Callable[..., Any]:
     """A function of the signature's parameters, which gives NotImplemented if a guard fails."""
 
+    checks = cache(partial(pickle.loads, binary.checks))
+
     def assemble(form: int, values: Sequence[Any]) -> Any:
         return signature.results[form].assemble(values)
 
     def fail(number: int, shown: Sequence[int]) -> NoReturn:
         if number < 0:
-            raise MemoryError(f"{binary.name} could not allocate an array")
-        raise signature.failure(pickle.loads(binary.checks)[number - 1], shown)
+            if shown[0] < 0:  # as in NumPy
+                raise ValueError(f"array is too big: {binary.name} needs one of over 2**63 bytes")
+            raise MemoryError(f"{binary.name} could not allocate {shown[0]:,} bytes for an array")
+        raise signature.failure(checks()[number - 1], shown)
 
     def host(number: int, values: Sequence[Any]) -> None:
         signature.callbacks[binary.callbacks[number]](*values)
 
-    library = build.load(binary.code)
+    runtime, library = _runtime(), build.load(binary.code)
+    keeper = runtime.df_keeper(c_void_p(library._handle))
     parameters, pairs = signature.parameters, signature.disjoint_pairs()
     rows = [
         (list(Kind).index(p.kind), ord(p.dtype.kind), p.dtype.itemsize, len(p.sizes), p.written)
@@ -116,7 +123,7 @@ def function(signature: Signature, binary: Binary) -> Callable[..., Any]:
         fail,
         host,
     )
-    return _runtime().df_function(py_object((ctypes.addressof(program), program, library)))
+    return runtime.df_function(py_object((ctypes.addressof(program), program, keeper)))
 
 
 def _integers(rows: Sequence[Sequence[int]]) -> Any:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import threading
-import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from typing import Any
 
+from dataflow import concurrency
 from dataflow.arguments import Array
 from dataflow.codegen.runtime import cache as disk
 from dataflow.codegen.runtime.device import (
@@ -34,7 +33,7 @@ _PATTERNS = (1, 2, 4, 8, 16, 32, 64, 128)  # the sizes that a fill takes
 _AHEAD = 4096  # launches: each takes memory while it waits in the queue
 _EXTENSIONS = {"cl_khr_fp64": "float64", "cl_khr_int64_base_atomics": "64-bit atomics"}
 _first_process = cache(os.getpid)
-_arguments = threading.Lock()  # a kernel holds its arguments until it is queued
+_arguments = concurrency.lock()  # a kernel holds its arguments until it is queued
 
 
 class OpenCL:
@@ -80,8 +79,8 @@ class OpenCL:
                 cause = f"{self.name} has no {feature}, which this program needs."
                 raise DeviceError(cause, advice=advice)
         try:
-            with warnings.catch_warnings(action="ignore"):  # a log is no sign of failure
-                program = self._program(source, list(options))
+            # A log is no sign of failure.
+            program = concurrency.without_warnings(lambda: self._program(source, list(options)))
         except self.cl.Error as error:
             raise build_failure(self.name, error, options, source, ".cl") from None
 
@@ -214,7 +213,7 @@ def _check_process() -> None:
 
 def _import() -> Any:
     try:
-        import pyopencl
+        pyopencl = concurrency.import_whole("pyopencl")
     except ImportError as error:
         cause = f"pyopencl cannot be imported: {error}"
         raise DeviceError(cause, advice="`pip install pyopencl`") from None

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import threading
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
+from dataflow import concurrency
 from dataflow.analysis.facts import LARGEST_SIZE, Facts
 from dataflow.ir.expr import (
     FALSE,
@@ -31,7 +31,7 @@ _SPELLING = {
     **{"equal": "=", "not_equal": "!=", "logical_and": "and", "logical_or": "or"},
 }
 _SPLITTING = re.compile(" or |!=|not")
-_lock = threading.Lock()
+_lock = concurrency.lock()
 
 
 class System:
@@ -229,8 +229,7 @@ def _ask(text: str, question: Any) -> Any:
 
 @cache
 def _isl() -> tuple[Any, Any]:
-    import islpy  # slow to import, and many programs never need it
-
+    islpy = concurrency.import_whole("islpy")  # slow to import, and many programs never need it
     context = islpy.Context()
     context.set_max_operations(_BUDGET)
     return islpy, context

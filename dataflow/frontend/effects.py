@@ -18,6 +18,7 @@ from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.registry import primitive
 from dataflow.frontend.values import Array, Proxy, Value, is_number, is_static, statically
 from dataflow.ir.structure import Structure, flatten, unflatten
+from dataflow.pickling import findable
 
 
 class Undescribed(Proxy):
@@ -42,6 +43,9 @@ class Checked:
     outside: list[Any]  # all other lists, dicts and objects that it gets are copies
 
     runs_user_code = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Checked, (findable(self.function), self.outside)
 
     def _parts(self, value: Any, leaves: list[Any]) -> Structure:
         def is_leaf(x: Any) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -43,6 +43,7 @@ from dataflow.ir.structure import (
     regroup,
     unflatten,
 )
+from dataflow.ir.term import cached
 
 _LEAVES = (float, int, complex, np.generic, np.ndarray)
 
@@ -71,7 +72,10 @@ class HostFunction:
     def runs_user_code(self) -> bool:
         return getattr(self.function, "runs_user_code", False)
 
-    @cached_property
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HostFunction, (self.function, self.arguments, self.result_count)
+
+    @cached
     def _arguments(self) -> Callable[[Any], Any]:
         return _builder(self.arguments.structure, self.arguments.leaves)
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, TypeVar
+
+from dataflow import concurrency
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -13,6 +16,7 @@ IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 PURE: set[Any] = set()  # may simply be called, when all their arguments are static
 # By a module's name, what registers its functions. This package never imports those modules.
 ON_IMPORT: dict[str, Callable[[Any], None]] = {}
+_registering = concurrency.lock()
 
 
 class Inlinable:
@@ -22,12 +26,16 @@ class Inlinable:
 
 
 def register_imported() -> None:
-    for name in [name for name in ON_IMPORT if name in sys.modules]:
-        ON_IMPORT.pop(name)(sys.modules[name])
+    for name in filter(sys.modules.__contains__, list(ON_IMPORT)):
+        with _registering:
+            if name in ON_IMPORT:  # it stays until all is done, in case that is cut short
+                ON_IMPORT[name](import_module(name))
+                del ON_IMPORT[name]
 
 
 def _code(function: Any) -> Any:
-    return getattr(function, "func", function)
+    function = getattr(function, "func", function)
+    return getattr(function, "__code__", function)
 
 
 def _registrar(table: dict[Any, Any]) -> Callable[..., Callable[[F], F]]:

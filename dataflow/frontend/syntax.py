@@ -7,17 +7,19 @@ import dis
 import inspect
 import io
 import linecache
-import warnings
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import starmap
 from types import CodeType, FunctionType
 from typing import Any
 
+from dataflow.concurrency import without_warnings
 from dataflow.errors import Source, UnsupportedError
 from dataflow.frontend.desugaring import rewrite_matches
 from dataflow.frontend.sources import source_text
+from dataflow.pickling import received_sources
 
 Definition = ast.FunctionDef | ast.Lambda
 _PADDING = {"NOP", "NOT_TAKEN", "EXTENDED_ARG", "PUSH_NULL"}
@@ -43,17 +45,24 @@ class File:
 def definition_of(function: FunctionType) -> tuple[Definition, File]:
     code = function.__code__
     for _ in range(2):
-        # Unlike splitlines, this begins no line at a form feed, and nor does Python.
-        file = File(code.co_filename, tuple(io.StringIO(source_text(function), newline=None)))
+        file = _file(code.co_filename, source_text(function))
         if definition := _find(file, code):
             return definition, file
         linecache.checkcache(code.co_filename)
+    for received in starmap(_file, received_sources()):
+        if definition := _find(received, code):
+            return definition, received
     place = Source(code.co_filename, code.co_firstlineno, f"def {function.__name__}(...)")
     if not file.lines:
         cause = f"Python keeps no source for {function.__name__}."
         raise UnsupportedError(cause, place, "Define it in a file or in a notebook cell.")
     cause = f"The source of {function.__name__} is not the code that Python loaded."
     raise UnsupportedError(cause, place, "If the file was edited, reload its module.")
+
+
+def _file(name: str, text: str) -> File:
+    # Unlike splitlines, this begins no line at a form feed, and nor does Python.
+    return File(name, tuple(io.StringIO(text, newline=None)))
 
 
 @lru_cache(maxsize=512)
@@ -84,10 +93,11 @@ def _covers(definition: Any, line: int, column: int) -> bool:
 
 @lru_cache(maxsize=64)
 def _parse(file: File) -> tuple[list[Definition], list[CodeType]]:
+    text, flags = "".join(file.lines), ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text := "".join(file.lines))
-            module = compile(text, file.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
+        tree, module = without_warnings(
+            lambda: (ast.parse(text), compile(text, file.name, "exec", flags, True))
+        )
     except SyntaxError:
         return [], []
     rewrite_matches(tree)

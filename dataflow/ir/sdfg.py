@@ -38,6 +38,10 @@ class SDFG:
     arguments: tuple[Container, ...]
     body: Region
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without what has been worked out from it."""
+        return SDFG, (self.name, self.signature, self.arguments, self.body)
+
     def walk(self) -> Iterator[Node]:
         return walk(self.body)
 

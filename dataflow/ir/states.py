@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -16,6 +15,7 @@ from dataflow.ir.expr import FALSE, TRUE, apply, negate
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet, positions
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import cached
 
 CONTROL = (n.Loop, n.While, n.Branch, n.Nested, n.Exit)  # the nodes that stand between states
 
@@ -35,7 +35,7 @@ class State:
     sdfg: SDFG
     nodes: n.Region = ()
 
-    @cached_property
+    @cached
     def graph(self) -> networkx.MultiDiGraph[Any]:
         """The dataflow, frozen. An edge has a `memlet`, or None if it only orders its ends."""
         graph: networkx.MultiDiGraph[Any] = networkx.MultiDiGraph()
@@ -63,7 +63,7 @@ class State:
         (reads, writes), (later_reads, later_writes) = self._touched[first], self._touched[second]
         return bool(writes & (later_reads | later_writes) or reads & later_writes)
 
-    @cached_property
+    @cached
     def _touched(self) -> dict[n.Node, list[set[str]]]:
         """The memory that each node reads, and that it writes."""
         return {

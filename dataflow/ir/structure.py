@@ -8,9 +8,10 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import lru_cache, partial
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -84,7 +85,7 @@ def is_library(thing: Any) -> bool:
     )
 
 
-@cache
+@lru_cache(256)
 def is_plain_class(kind: Any) -> bool:
     """Whether the objects of a class are their attributes and no more, as a dataclass's are."""
     bases = [b for b in kind.__mro__[:-1] if b.__module__ not in ("abc", "typing")]
@@ -103,9 +104,14 @@ class Record:
     kind: ClassVar[type]
 
 
-@cache
+_record_classes: WeakValueDictionary[type, type] = WeakValueDictionary()
+
+
 def record_class(kind: type) -> Any:
-    return type(kind.__name__, (Record,), {"kind": kind})
+    """The same one for as long as it is in use, and no longer: classes get redefined."""
+    return _record_classes.get(kind) or _record_classes.setdefault(
+        kind, type(kind.__name__, (Record,), {"kind": kind})
+    )
 
 
 def is_group(value: Any) -> bool:
@@ -131,7 +137,7 @@ def _attributes(thing: Any) -> dict[str, Any]:
     return found | getattr(thing, "__dict__", {})
 
 
-@cache
+@lru_cache(256)
 def _slots(kind: Any) -> list[str]:
     held = (item for base in kind.__mro__ for item in vars(base).items())
     return [k for k, v in held if isinstance(v, MemberDescriptorType) and k != "__dict__"]

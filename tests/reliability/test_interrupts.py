@@ -17,7 +17,7 @@ from dataflow.analysis.polls import poll_periods
 from dataflow.codegen.runtime import pace
 from dataflow.codegen.runtime.opencl import OpenCL
 from dataflow.transformations.targets import scheduled
-from tests.support import assert_same, require, sample
+from tests.support import assert_same, python, require, sample
 
 LONG = 10**15
 
@@ -212,6 +212,34 @@ def test_other_threads_run_on():
             program(a, LONG)
         over.set()
     assert_same(result.result(), recurrence(a, 10**6))
+
+
+AMID_IMPORT = """
+import os, signal, sys, threading, time
+import numpy as np
+import dataflow as df
+
+def watch(frame, event, _):
+    # Half of this module's functions have been registered.
+    if event == "call" and frame.f_code.co_name == "decorate":
+        if frame.f_back.f_globals["__name__"].endswith(".creation") and next(turns) == 3:
+            os.kill(os.getpid(), signal.SIGINT)
+            print(stopped.wait(30))
+
+program, stopped, turns = df.program(lambda n: np.full(n, 2)), threading.Event(), iter(range(99))
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.setprofile(watch), threading.setprofile(watch)
+try:
+    program(3)
+except KeyboardInterrupt:
+    sys.setprofile(None), stopped.set()
+print(program(3))
+"""
+
+
+def test_loading_the_compiler_is_left_to_finish(tmp_path):
+    (script := tmp_path / "amid.py").write_text(AMID_IMPORT)
+    assert python(script) == "True\n[2 2 2]\n"
 
 
 def is_running(pid):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import inspect
 import pickle
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, wraps
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator, RandomState
 
+from dataflow import concurrency
 from dataflow.errors import UnsupportedError
 from dataflow.frontend import host
 from dataflow.frontend.emitter import Emitter
@@ -28,7 +28,7 @@ from dataflow.ir.memory import Shape
 Arguments = dict[str, Value]
 _MAKERS: dict[type, Any] = {Generator: np.random.default_rng, RandomState: RandomState}
 _SCRATCH = {kind: make(0) for kind, make in _MAKERS.items()}  # where a Stream is resumed
-_SCRATCH_LOCK = threading.Lock()
+_SCRATCH_LOCK = concurrency.lock()
 _VALID = {"low": 0, "left": 0, "right": 2, "a": 2, "p": 0.5}  # for all other parameters, 1 is
 
 

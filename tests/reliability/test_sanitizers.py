@@ -1,0 +1,49 @@
+"""The generated C and the runtime under AddressSanitizer and UndefinedBehaviorSanitizer."""
+
+import os
+import sys
+
+import pytest
+
+from tests import sanitizers, support
+from tests.cases import APPS
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they need LD_PRELOAD")
+
+
+def sanitized(code, *arguments):
+    support.require("gcc")
+    return support.python(code, *arguments, **sanitizers.variables())
+
+
+@pytest.mark.parametrize("name", APPS if os.environ.get("TEST_FULL") else ["cg_csr"])
+def test_apps(name):
+    sanitized(f"from tests.cases import APPS; APPS[{name!r}].run('cpu')")
+
+
+FAULTY = """
+import os, sys
+import numpy as np
+import dataflow as df
+from dataflow.codegen.runtime import cpu
+
+def shifted(a, k):
+    return np.cumsum(a)[k + 1]
+
+def without_checks(sdfg, c_source=cpu.c_source):
+    return c_source(sdfg).replace("return df_fail(", "(void)(")
+
+cpu.c_source, program = without_checks, df.program(shifted)
+program(np.ones(9), 0), os.dup2(1, 2)
+for k in (8, -11, 2**63 - 1):
+    if not os.fork():
+        program(np.ones(9), k), os._exit(0)
+    assert os.wait()[1], k
+"""
+
+
+def test_they_see_past_both_ends_of_a_temporary_and_an_overflow(tmp_path):
+    (script := tmp_path / "faulty.py").write_text(FAULTY)
+    printed = sanitized(script)
+    assert printed.count("ERROR: AddressSanitizer: use-after-poison") == 2
+    assert "signed integer overflow" in printed
