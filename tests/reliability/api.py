@@ -80,6 +80,7 @@ def _is_record(thing):
 
 def _attributes():
     yield from (f"Error.{name}" for name in vars(df.Error("")))
+    yield from (f"Refused.{name}" for name in vars(df.Refused("")))
     for kind in (*WHOLE, *PARTS):
         fields = [field.name for field in dataclasses.fields(kind)] if _is_record(kind) else []
         has = {*fields, *dir(kind)} - set(dir(tuple) if issubclass(kind, tuple) else ())

@@ -22,6 +22,12 @@ def doubled(a):
     a *= 2
 
 
+def test_a_program_keeps_the_plain_function():
+    assert (
+        df.program(doubled).__wrapped__ is df.program(target="cpu")(doubled).__wrapped__ is doubled
+    )
+
+
 def test_what_a_graph_gives_adds_no_names_to_the_plain_types():
     graph = df.program(doubled).graph(np.ones(9))
     given = graph.history, graph.matches("tile"), graph.explain("tile"), graph.code()
