@@ -139,7 +139,7 @@ def _current(document: Any) -> dict[str, Any]:
     if type(document) is not dict or document.get("format") != FORMAT:
         raise Damage("format", f"this is no saved graph, which would say {FORMAT!r} here")
     if type(version := document.get("version")) is not int or version < 1:
-        raise Damage("version", "expected an integer from 1")
+        raise Damage("version", f"expected an integer from 1, not {version!r:.60}")
     if version > schema.VERSION:
         cause = f"it has version {version}, and this release reads up to {schema.VERSION}: upgrade"
         raise Damage("version", cause)

@@ -39,6 +39,18 @@ def test_text_may_hold_any_space_and_joined_emoji():
     assert "as i//4, i%4" in report(recipe=recipe)
 
 
+def test_a_recipes_name_reaches_no_code_and_forms_no_path(tmp_path):
+    def generated(name, dumps):
+        recipe = json.loads(TEXT) | {"name": name}
+        with df.config.override(dump_code=True, dump_ir=True, dump_dir=tmp_path / dumps):
+            graph = df.program(axpy).graph(X, X + 1).optimize("cuda", recipe=recipe)
+            assert f"{name!r} was used" in graph.report
+            return graph.code("cuda"), graph.code("cpu")
+
+    assert generated('../../up */ f("', "one") == generated("plain", "other")
+    assert {x.parent.name for x in tmp_path.rglob("*") if x.is_file()} == {"axpy"}
+
+
 @pytest.mark.parametrize("operator", ["AXPY", " axpy ", "axpy()", "\uff41xpy"])
 def test_an_operator_that_is_nearly_the_name_gets_a_warning(operator):
     with pytest.warns(UserWarning, match="not the exact name of the program 'axpy'"):
