@@ -65,7 +65,7 @@ def split(
     try:
         structure = flatten(given, is_leaf, leaves, objects=True)
     except RecursionError:
-        cause = "An argument that refers to itself is not supported."
+        cause = "An argument holds itself, or is nested past Python's recursion limit."
         raise UnsupportedError(cause, advice="Pass the arrays and numbers in it.") from None
     assert isinstance(structure, Group)
     return structure, device_arrays.with_stand_ins(leaves)

@@ -38,6 +38,8 @@ class Shortcut:
     def __init__(self, function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]):
         python = inspect.signature(function, follow_wrapped=False)
         structure, leaves = arguments.split(python, args, kwargs)
+        if len(leaves) > config.max_arguments:  # the frontend says so
+            raise Opaque
         self._call, self._reach = (args, kwargs), Reach(function, structure)
         self._of_call: dict[str, Any] = {"python": python, "structure": structure}
         self.watches = self._reach.watches

@@ -17,6 +17,7 @@ from dataflow.ir.memory import Container
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.loops import require_free_order
+from dataflow.transformations.nests import LONGEST_UNROLL
 from dataflow.transformations.reductions import reorderable
 from dataflow.transformations.registry import transformation
 
@@ -79,8 +80,8 @@ def fission(sdfg: SDFG, scope: n.Scope, after: int | None = None) -> SDFG:
 @transformation
 def peel(sdfg: SDFG, scope: n.Scope, count: int = 1, last: bool = False) -> SDFG:
     """Write out the first `count` iterations of the first axis, or the last. The order stays."""
-    if not 0 < count <= 64:
-        raise ValueError(f"count must be from 1 to 64, not {count}")
+    if not 0 < count <= LONGEST_UNROLL:
+        raise ValueError(f"count must be from 1 to {LONGEST_UNROLL}, not {count}")
     outer = split(scope, 1) if isinstance(scope, n.Map) else scope
     (axis,), names = outer.axes, sdfg.fresh_names()
     first = maximum(axis.size - count, 0) if last else Index.of(0)

@@ -27,7 +27,7 @@ from dataflow.transformations.loops import require_free_order
 from dataflow.transformations.reductions import may_reorder, reorderable
 from dataflow.transformations.registry import transformation
 
-_LONGEST_UNROLL = 64
+LONGEST_UNROLL = 64
 _DIGITS = ("floordiv", "mod")
 
 
@@ -286,8 +286,8 @@ def tile(sdfg: SDFG, node: n.Scope, sizes: Sequence[int] = (32,)) -> SDFG:
 def unroll(sdfg: SDFG, node: n.Scope) -> SDFG:
     """Write out each iteration of the last axis, whose number must be a small constant."""
     *outer, axis = node.axes
-    if (count := axis.size.constant) is None or count > _LONGEST_UNROLL:
-        cause = f"{stem(axis.name)} takes {axis.size} values, not at most {_LONGEST_UNROLL}."
+    if (count := axis.size.constant) is None or count > LONGEST_UNROLL:
+        cause = f"{stem(axis.name)} takes {axis.size} values, not at most {LONGEST_UNROLL}."
         raise Refused(cause, node.source, "Tile it first.")
     names = sdfg.fresh_names()
     body: list[n.Node] = []

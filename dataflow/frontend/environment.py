@@ -75,4 +75,5 @@ class Environment:
         try:
             return regroup(type(value), keys, [self.imported(name, x, is_fixed) for x in items])
         except RecursionError:
-            raise UnsupportedError(f"`{name}` holds itself, which is not supported.") from None
+            cause = f"`{name}` holds itself, or is nested past Python's recursion limit."
+            raise UnsupportedError(cause) from None

@@ -53,6 +53,7 @@ from dataflow.ir.index import INT64
 from dataflow.ir.operators import COMPARISONS
 from dataflow.ir.structure import Record, is_group
 from dataflow.ir.term import Expr
+from dataflow.settings import config
 
 # For each operator of Python's, NumPy's name for it and Python's own function.
 OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
@@ -230,6 +231,8 @@ def _on_containers(emitter: Emitter, name: str, left: Value, right: Value) -> Va
 
 def _repeats_at_run_time(emitter: Emitter, items: Value, times: Value) -> bool:
     """A few integers are likely to be a shape, which is better static."""
+    if type(items) in (list, tuple) and isinstance(times, int | np.integer):
+        return len(items) * int(times) > config.max_nodes  # too many to go through while compiling
     if type(items) is not list or is_static(times):
         return False
     count = scalars.as_index(emitter, times)

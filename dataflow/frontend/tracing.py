@@ -42,6 +42,7 @@ from dataflow.ir.structure import (
     unflatten,
 )
 from dataflow.ir.verify import verify
+from dataflow.settings import config, limit
 
 _PASSES = 99  # two are usual: one finds which sizes are equal, and the next starts from that
 
@@ -63,6 +64,12 @@ def trace(
     python = inspect.signature(function, follow_wrapped=False)
     structure, leaves = arguments.split(python, args, kwargs)
     definition, file = definition_of(function)
+    if len(leaves) > config.max_arguments:
+        raise PastLimit(
+            f"The arguments hold {len(leaves)} numbers and arrays, past {limit('max_arguments')}.",
+            file.source(definition),
+            "Each item of a list is an argument of its own. Pass it as one array, with np.asarray.",
+        )
     build = partial(
         _build, function, python, structure, arguments.realigned(leaves), specialise, assumed or {}
     )

@@ -20,7 +20,7 @@ from dataflow.transformations.recipes import files as recipe_files
 from tests.files import seeds, versions
 
 MEMORY, SECONDS = 256 << 20, 2  # beyond what the process has at its start; of CPU, for one file
-ODD = [None, True, False, 0, 1, -1, 2**31, 2**63, -(2**63) - 1, 10**400, 1.5, float("nan")]
+ODD = [None, True, False, 0, 1, -1, 2**30, 2**31, 2**63, -(2**63) - 1, 10**400, 1.5, float("nan")]
 ODD += ["", " ", "*", ".", "\0", "\ud800", "$9", "$\u0663", "../x", "x" * 5000, "9" * 5000]
 ODD += [[], {}, [[]], [None], {"#": 0}, {"type": "Stage"}, [2**40] * 3, [0] * 100]
 PIECES = [b"\0", b"\xff", b"\xef\xbb\xbf", b"\r\n", b"\\", b"\\ud800", b'"', b"-", b"e999", b"."]

@@ -114,10 +114,12 @@ def recipes():
         {"apply": "peel", "at": ["i"], "options": {"count": 2, "last": True}},
         {"apply": "optimize", "options": {"target": "cuda", "shared_vector_align": 4}},
     ]
+    jam = {"apply": "unroll_and_jam", "at": ["i"], "options": {"factor": 2}}
     return {
         "schedule": (versions.HERE.parent / "recipes/sample.json").read_text(),
         "wishes": json.dumps(wishes),
         "tie": json.dumps({"operator": "row_sums", "soft": [{"axis": "j", "tie": "i"}]}),
+        "jam": json.dumps({"operator": "row_sums", "steps": [{"apply": "lower"}, jam]}),
         "steps": json.dumps({"operator": "doubled", "steps": steps}),
     }
 

@@ -74,6 +74,52 @@ def test_the_limit_on_unrolling_one_loop(function):
         agree_with(as_written(function), function, X)
 
 
+def test_the_order_of_a_difference_is_unrolling_too():
+    with pytest.raises(df.UnsupportedError, match="300 items.* 256 .the setting max_unroll"):
+        df.program(lambda a: np.diff(a, 300)).graph(X)
+
+
+@pytest.mark.parametrize("name, option", [("peel", "count"), ("unroll_and_jam", "factor")])
+def test_a_transformation_writes_out_only_so_many_iterations(name, option):
+    graph = df.program(lambda a: a.sum(axis=1)).graph(np.ones((9, 9))).simplify().lower()
+    with pytest.raises(ValueError, match="64, not 65"):
+        graph.apply(graph.matches(name)[0], **{option: 65})
+
+
+def tallied(k):
+    counts, pairs = [0] * 30_000, (k, 2) * 30_000
+    counts[k] += 1
+    return sum(counts) + sum(pairs), len(pairs), pairs[-2], np.array([0.5] * 30_000).sum()
+
+
+def test_a_long_repetition_is_made_at_run_time():
+    agree_with(df.program(tallied), tallied, 7)
+
+
+def last(items):
+    return items[-1]
+
+
+def test_a_long_list_in_the_place_of_an_array():
+    items = list(range(1025))
+    for call in (df.program(last), df.program(last).graph):
+        with pytest.raises(df.UnsupportedError, match="1025 .* 1024 .*max_arguments") as raised:
+            call(items)
+        assert (raised.value.source.file, "asarray" in raised.value.advice) == (__file__, True)
+    assert df.program(last, max_arguments=1025)(items) == 1024
+
+
+def test_data_that_has_no_bottom():
+    endless, deep = [], [1.0]
+    endless.append(endless)
+    for _ in range(sys.getrecursionlimit()):
+        deep = [deep]
+    for data in (endless, deep):
+        for function, given in [(last, data), (lambda k: k + len(data), 1)]:  # noqa: B023
+            with pytest.raises(df.UnsupportedError, match="holds itself, or is nested past"):
+                df.program(function)(given)
+
+
 DEEP = {
     "calls": [*helpers(80, "g(a)")],
     "terms": ["def f(a): return " + " + ".join(["a[1]"] * 700)],

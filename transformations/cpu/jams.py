@@ -15,7 +15,7 @@ from dataflow.ir.index import Index, minimum
 from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.names import Names, stem
 from dataflow.ir.sdfg import SDFG
-from dataflow.transformations.nests import has_ordered_writes
+from dataflow.transformations.nests import LONGEST_UNROLL, has_ordered_writes
 from dataflow.transformations.registry import transformation
 
 
@@ -135,6 +135,8 @@ def unroll_and_jam(sdfg: SDFG, node: n.Map, factor: int = 4) -> SDFG:
     """
     names = sdfg.fresh_names()
     tile, points = _tiled(sdfg, node, factor, names)
+    if factor > LONGEST_UNROLL:
+        raise ValueError(f"factor must be at most {LONGEST_UNROLL}, not {factor}")
     values = ({points.name: tile.index + k} for k in range(factor))
     copies = [clone((x.substitute(value) for x in node.body), names) for value in values]
     facts = facts_at(sdfg, node).within((*node.axes[:-1], tile))

@@ -44,7 +44,8 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
         layer = a.shape[:axis] + (1,) + a.shape[axis + 1 :]
         parts = [part for part in (prepend, a, append) if part is not None]
         a = np.concatenate([p if np.ndim(p) else np.broadcast_to(p, layer) for p in parts], axis)
-    for step in [np.not_equal if a.dtype.kind == "b" else np.subtract] * n:
+    step = np.not_equal if a.dtype.kind == "b" else np.subtract
+    for _ in (*range(n),):  # unrolled, since each turn has another shape
         a = step(*_neighbours(a, axis))
     return a
 
