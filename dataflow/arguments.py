@@ -13,6 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from dataflow import device_arrays
+from dataflow.communication import Distributed, layouts
 from dataflow.errors import DeviceError, GuardError, UnsupportedError
 from dataflow.ir.expr import evaluate
 from dataflow.ir.signature import Kind, Parameter, Signature
@@ -30,7 +31,10 @@ from dataflow.ir.structure import (
 Array = np.ndarray[Any, Any]
 SHORT_AXIS, _LONG_ARRAY = 4, 64
 _NARROW, _BULK = 8, 4096
-_NUMPY, _PLAIN = (np.ndarray, np.number, np.bool_), {dict, tuple, list, str, bool, type(None)}
+_NUMPY, _PLAIN = (
+    (np.ndarray, np.number, np.bool_, Distributed),
+    {dict, tuple, list, str, bool, type(None)},
+)
 _ADVICE = "Build a graph for these arguments with `program.graph(...)`, or call the program."
 
 
@@ -69,6 +73,16 @@ def split(
         raise UnsupportedError(cause, advice="Pass the arrays and numbers in it.") from None
     assert isinstance(structure, Group)
     return structure, device_arrays.with_stand_ins(leaves)
+
+
+def distributed(leaves: Sequence[Any]) -> Distributed | None:
+    return next((leaf for leaf in leaves if isinstance(leaf, Distributed)), None)
+
+
+def as_whole(leaves: Sequence[Any]) -> list[Any]:
+    """With a stand-in for each distributed array."""
+    stand_ins = {id(leaf): leaf._stand_in() for leaf in leaves if isinstance(leaf, Distributed)}
+    return [stand_ins.get(id(leaf), leaf) for leaf in leaves]
 
 
 def target_for(leaves: Sequence[Any], asked: str | None) -> str:
@@ -231,6 +245,9 @@ def checked_call(
     signature: Signature, run: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     """Like `call`, but a guard that fails raises GuardError."""
+    if layouts(signature.callbacks):
+        if array := distributed(split(signature.python, args, kwargs)[1]):
+            return array._call(signature, run, args, kwargs)
     if (result := call(signature, run, args, kwargs)) is NotImplemented:
         target_for(leaves := leaves_for(signature, args, kwargs), getattr(run, "target", "cpu"))
         bind(signature, realigned(leaves, signature.parameters))
@@ -285,11 +302,15 @@ def bind(signature: Signature, leaves: Sequence[Any]) -> dict[str, Any]:
     for guard in signature.guards:
         if not evaluate(guard.condition, symbols):
             raise _refusal(guard.needs)
+    require_apart(signature, leaves)
+    return symbols
+
+
+def require_apart(signature: Signature, leaves: Sequence[Any]) -> None:
     for a, b in signature.disjoint_pairs():
         if np.may_share_memory(leaves[a], leaves[b]):
             names = (signature.parameters[position].name for position in (a, b))
             raise _refusal(f"{' and '.join(names)} not to overlap")
-    return symbols
 
 
 def _unmet(parameter: Parameter, value: Any) -> str | None:
@@ -303,6 +324,8 @@ def _unmet(parameter: Parameter, value: Any) -> str | None:
     if parameter.kind is Kind.NUMPY:
         fits = isinstance(value, np.generic) and value.dtype == dtype
         return None if fits else f"a NumPy {dtype} scalar, but it is of type {given}"
+    if isinstance(value, Distributed):
+        return 'a NumPy array, since `apply("distribute")` has not been used on the graph'
     if type(value) is not np.ndarray:
         return f"a NumPy array, but it is of type {given}"
     if (value.dtype, value.ndim) != (dtype, rank):

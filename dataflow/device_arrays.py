@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.communication import Distributed
 from dataflow.errors import DeviceError, UnsupportedError
 
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
@@ -86,7 +87,7 @@ def owner(array: np.ndarray[Any, Any], arrays: Sequence[DeviceArray]) -> DeviceA
 
 
 def with_stand_ins(leaves: list[Any]) -> list[Any]:
-    hosted = np.ndarray, float, int, np.generic, complex
+    hosted = np.ndarray, float, int, np.generic, complex, Distributed
     given = {id(leaf): leaf for leaf in leaves if not isinstance(leaf, hosted)}
     if not given:
         return leaves

@@ -23,6 +23,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.structure import Static
 from dataflow.settings import compiling, config, overrides
 from dataflow.transformations.dumps import dump
+from dataflow.transformations.optimize import optimize
 from dataflow.transformations.recipes.files import current_recipes
 from dataflow.transformations.recipes.search import guided, recipe_flags
 from dataflow.transformations.targets import scheduled as schedule
@@ -119,21 +120,30 @@ def _kind_of(call: Callable[..., object]) -> tuple[object, ...]:
     return type(function).__qualname__, *map(str, names), getattr(call, "runs_user_code", True)
 
 
-def optimized(sdfg: SDFG, target: str) -> SDFG:
+def optimized(sdfg: SDFG, target: str, skip: tuple[str, ...] = ()) -> SDFG:
     """The result of the automatic pipeline, from the disk cache if it is there."""
-    recipes = current_recipes()
-    if config.debugprint or config.validate or config.dump_ir or any(r.is_foreign for r in recipes):
-        return guided(sdfg, target, recipes)[0]
+    recipes = () if skip else current_recipes()
+
+    def work() -> SDFG:
+        return optimize(sdfg, target, skip) if skip else guided(sdfg, target, recipes)[0]
+
+    if (
+        config.debugprint
+        or config.validate
+        or config.dump_ir
+        or not all(r.may_cache for r in recipes)
+    ):
+        return work()
     key = io.BytesIO()
     pickler = pickle.Pickler(key)
     pickler.fast = True  # equal graphs must give equal bytes, however their parts are shared
     described = sdfg.signature.parameters, sdfg.signature.guards, sdfg.arguments, sdfg.body
-    pickler.dump((described, target, disk.circumstances()))
+    pickler.dump((described, target, skip, disk.circumstances()))
     pickler.dump([(name, _kind_of(call)) for name, call in sdfg.signature.callbacks.items()])
     pickler.dump([(sdfg.name, recipe.is_passed, repr(recipe.data)) for recipe in recipes])
 
     def make() -> bytes:
-        done, _ = guided(sdfg, target, recipes)
+        done = work()
         return pickle.dumps((done.arguments, done.body))
 
     given, body = pickle.loads(disk.entry(".graph", key.getvalue(), make))

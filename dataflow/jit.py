@@ -46,7 +46,15 @@ class Program(Inlinable, Decorated):
     """A function that is compiled when it is called."""
 
     # Each program has its own `__call__`, written in C. functools.wraps would copy a `__dict__`.
-    __slots__ = ("__call__", "_by_settings", "_latest", "_lock", "_settings", "_target")
+    __slots__ = (
+        "__call__",
+        "_by_settings",
+        "_latest",
+        "_lock",
+        "_on_ranks",
+        "_settings",
+        "_target",
+    )
     __call__: Callable[..., Any]
 
     def __init__(
@@ -55,6 +63,7 @@ class Program(Inlinable, Decorated):
         functools.update_wrapper(self, function)
         self._target, self._settings = target, settings
         self._by_settings: dict[tuple[Any, ...], list[_Version]] = {}
+        self._on_ranks: dict[Any, Any] = {}
         self._latest: tuple[Any, list[_Version]] = (None, [])
         self._lock = concurrency.lock()
         self.__call__ = self._call
@@ -77,11 +86,17 @@ class Program(Inlinable, Decorated):
         return versions
 
     def _call_carefully(self, args: Any, kwargs: Any) -> Any:
-        """The way for device arrays, and for arguments that no version may fit."""
+        """The way for device and distributed arrays, and for arguments that no version may fit."""
         leaves = arguments.split(
             inspect.signature(self.__wrapped__, follow_wrapped=False), args, kwargs
         )[1]
-        versions = self._versions(target := arguments.target_for(leaves, self._target))
+        target = arguments.target_for(leaves, self._target)
+        if arguments.distributed(leaves):
+            from dataflow.mpi.programs import call_on_ranks
+
+            with config.override(**self._settings):
+                return call_on_ranks(self.__wrapped__, self._on_ranks, target, args, kwargs)
+        versions = self._versions(target)
         tried: set[_Version] = set()
         while True:
             with self._lock:  # meanwhile another thread may have compiled what is needed

@@ -167,6 +167,7 @@ class Config:
 
 _SETTINGS = {name: value for name, value in vars(Config).items() if isinstance(value, Setting)}
 config = Config()
+_THREAD_VARIABLES = ("DATAFLOW_THREADS", "OMP_NUM_THREADS")
 
 
 def parse_settings(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -174,6 +175,10 @@ def parse_settings(values: Mapping[str, Any]) -> dict[str, Any]:
         close = difflib.get_close_matches(name, _SETTINGS, 1) or _SETTINGS
         raise TypeError(f"there is no setting {name!r}; did you mean {' or '.join(close)}?")
     return {name: _SETTINGS[name].parse(value, name) for name, value in values.items()}
+
+
+def has_chosen_threads() -> bool:
+    return "threads" in overrides.get() or any(map(os.environ.get, _THREAD_VARIABLES))
 
 
 def limit(name: str) -> str:

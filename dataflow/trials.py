@@ -23,6 +23,9 @@ class Trial:
         if device_arrays.behind(leaves := arguments.leaves_for(signature, args, kwargs)):
             advice = "Pass NumPy arrays, and name the target."
             raise Refused("Arrays on a device cannot be copied for a trial run.", advice=advice)
+        if arguments.distributed(leaves):
+            advice = "Pass NumPy arrays, with which a distributed graph runs as one rank."
+            raise Refused("Distributed arrays cannot be copied for a trial run.", advice=advice)
         self.symbols = arguments.bind(signature, arguments.realigned(leaves, signature.parameters))
         self.elements = sum(map(np.size, leaves))
         held = zip(signature.parameters[::-1], signature.captured[::-1], strict=False)

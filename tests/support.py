@@ -179,7 +179,8 @@ def missing(tool):
 
 def find_program(name):
     from_wheels = Path(sysconfig.get_path("purelib")).glob(f"nvidia/*/bin/{name}")
-    return shutil.which(name) or next(map(str, from_wheels), None)
+    beside_python = shutil.which(name, path=sysconfig.get_path("scripts"))
+    return beside_python or shutil.which(name) or next(map(str, from_wheels), None)
 
 
 def require(tool):

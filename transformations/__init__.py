@@ -2,5 +2,6 @@
 
 # Importing a module registers its transformations. The pipelines import all the others.
 from dataflow.transformations import layouts, optimize
+from dataflow.transformations.distribution import distribute
 
-__all__ = ["layouts", "optimize"]
+__all__ = ["distribute", "layouts", "optimize"]

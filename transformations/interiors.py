@@ -29,7 +29,7 @@ def split_interior(sdfg: SDFG, node: n.Map) -> SDFG:
 
     def straighten(call: Call) -> Index | None:
         if call not in linear and varying.isdisjoint(Index.of(call).names):
-            if piece := _middle_piece(call, axis.name):
+            if piece := middle_piece(call, axis.name):
                 linear[call], gaps = piece
                 for slope, rest in (gap.split(axis.name) for gap in gaps):
                     (firsts if slope == 1 else lasts).append(-slope * rest)
@@ -62,7 +62,7 @@ def split_interior(sdfg: SDFG, node: n.Map) -> SDFG:
     return sdfg.replace(node, *([node.but(axes=tuple(outer), body=steps)] if outer else steps))
 
 
-def _middle_piece(call: Call, name: str) -> tuple[Index, list[Index]] | None:
+def middle_piece(call: Call, name: str) -> tuple[Index, list[Index]] | None:
     """What a call is in the middle of a long axis, and indices that are not negative just there."""
     moving = [arg for arg in call.args if name in arg.names]
     if call.function == "when" and name in call.args[0].names:

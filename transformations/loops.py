@@ -36,10 +36,14 @@ def loop_to_map(sdfg: SDFG, loop: n.Loop) -> SDFG:
 @transformation
 def map_to_loop(sdfg: SDFG, node: n.Map) -> SDFG:
     """Run a map or a reduction in index order, which is always allowed."""
+    return sdfg.replace(node, as_loops(node))
+
+
+def as_loops(node: n.Scope) -> n.Node:
     nest = node.body
     for axis in reversed(node.axes):
         nest = (n.Loop((axis,), nest, source=node.source),)
-    return sdfg.replace(node, nest[0].but(id=node.id))
+    return nest[0].but(id=node.id)
 
 
 def _cannot(loop: n.Scope) -> str:

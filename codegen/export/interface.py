@@ -10,6 +10,7 @@ from dataflow.codegen.dialects import C
 from dataflow.codegen.export import routines
 from dataflow.codegen.export.items import Form, Item, Parts, parameter_type
 from dataflow.codegen.expressions import Speller
+from dataflow.communication import Step
 from dataflow.errors import UnsupportedError
 from dataflow.ir import nodes as n
 from dataflow.ir.names import stem
@@ -83,6 +84,9 @@ class Interface:
 
     def _called(self, node: n.HostCall) -> tuple[str, Form]:
         callback: Any = self.sdfg.signature.callbacks[node.function]
+        if isinstance(callback, Step):
+            advice = "Export the graph as it was before `distribute`."
+            raise UnsupportedError("A distributed graph needs Python for MPI.", node.source, advice)
         values = (*node.arrays, *node.scalars, *node.written)
         function, count = getattr(callback, "function", callback), 0
         if hasattr(callback, "arguments"):

@@ -96,10 +96,13 @@ static void drop_capsule(Object *capsule) { drop(PyCapsule_GetPointer(capsule, 0
 static int is_whole(const df_value *value, const Array *array, const Dtype *dtype) {
     if (array->head.type != ARRAY_TYPE || array->data != value->data || array->rank != value->rank) return 0;
     if (value->kind == DF_READ_ONLY && array->flags & WRITEABLE) return 0;
-    for (int k = 0; k < value->rank; k++)
-        if (array->shape[k] != value->shape[k] || (value->shape[k] > 1 && array->strides[k] != value->strides[k]))
-            return 0;
-    return array->dtype->kind == dtype->kind && array->dtype->size == dtype->size;
+    int is_empty = 0, steps_alike = 1;
+    for (int k = 0; k < value->rank; k++) {
+        if (array->shape[k] != value->shape[k]) return 0;
+        is_empty |= !value->shape[k];
+        steps_alike &= value->shape[k] == 1 || array->strides[k] == value->strides[k];
+    }
+    return (is_empty || steps_alike) && array->dtype->kind == dtype->kind && array->dtype->size == dtype->size;
 }
 
 static Object *array_object(Call *call, df_value *value, Dtype *dtype) {

@@ -87,7 +87,7 @@ def cost(region: n.Region) -> Cost:
             releases[end] = releases.get(end, 0) + size
         own = _node_cost(node)
         work, moved = work + own.work, moved + own.bytes_moved
-        peak = _larger(peak, held + own.peak_memory)
+        peak = larger(peak, held + own.peak_memory)
         held -= releases.pop(node, 0)
     known = {
         size_symbol(x.name): to_sympy(x.value)
@@ -101,12 +101,10 @@ def cost(region: n.Region) -> Cost:
 
 def _node_cost(node: n.Node) -> Cost:
     arms = [cost(region) for region in node.regions] or [Cost(*[sympy.Integer(0)] * 3)]
-    work, moved, peak = (_larger(of[0], of[-1]) for of in zip(*arms, strict=True))
+    work, moved, peak = (larger(of[0], of[-1]) for of in zip(*arms, strict=True))
+    work, moved = repeated(node, work), repeated(node, moved)
     for axis in reversed(getattr(node, "axes", ())):
-        work, moved, peak = _summed(work, axis), _summed(moved, axis), _highest(peak, axis)
-    if isinstance(node, n.While):
-        trips = size_symbol(f"trips_{node.source.line if node.source else node.id}")
-        work, moved = trips * work, trips * moved
+        peak = _highest(peak, axis)
     if isinstance(node, n.Library):
         work += 2 * to_sympy(node.output.size * node.operands[0].shape[-1])
     combines = n.combiner_of(node) is not None
@@ -115,6 +113,15 @@ def _node_cost(node: n.Node) -> Cost:
         for memlet in (*node.inputs, *node.outputs * (1 + combines)):
             moved += _bytes(memlet)
     return Cost(work, moved, peak)
+
+
+def repeated(node: n.Node, each: Any) -> Any:
+    """The sum of a formula over all the turns of a node."""
+    for axis in reversed(getattr(node, "axes", ())):
+        each = _summed(each, axis)
+    if isinstance(node, n.While):
+        return size_symbol(f"trips_{node.source.line if node.source else node.id}") * each
+    return each
 
 
 def own_work(node: n.Node) -> int:
@@ -149,10 +156,10 @@ def _summed(each: Any, axis: n.Axis) -> Any:
 
 def _highest(each: Any, axis: n.Axis) -> Any:
     ends = (axis.start, axis.start + axis.step * (axis.size - 1))
-    return _larger(*(each.subs(size_symbol(axis.name), to_sympy(end)) for end in ends))
+    return larger(*(each.subs(size_symbol(axis.name), to_sympy(end)) for end in ends))
 
 
-def _larger(first: Any, second: Any) -> Any:
+def larger(first: Any, second: Any) -> Any:
     """sympy's Max, unless one is plainly larger for all large sizes."""
     gap = sympy.expand(first - second)
     weights = [term.as_coeff_Mul()[0] for term in sympy.Add.make_args(gap) if not term.is_number]

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from dataflow.communication import Step
 from dataflow.display import themes
 from dataflow.display.extras import MissingExtra
 from dataflow.display.figures import (
@@ -117,6 +118,9 @@ class Drawing:
         if isinstance(item, n.Declare):
             return self._access(item.container.name, headline(item))
         kind = next((name for of, name in _KINDS.items() if isinstance(item, of)), "tasklet")
+        if isinstance(item, n.HostCall):
+            is_message = isinstance(self.sdfg.signature.callbacks[item.function], Step)
+            kind = "message" if is_message else kind
         if isinstance(item, Part):
             head, body = words([item.title], "muted"), NOTHING
         else:

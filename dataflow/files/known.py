@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow import arguments
+from dataflow import arguments, communication
 from dataflow.frontend import host, text
 from dataflow.frontend.numpy import linalg, special
 from dataflow.frontend.numpy import random as streams
@@ -28,6 +28,7 @@ OWN = {
     "dataflow.Changed": arguments.Changed,
     "dataflow.Column": structure.Column,
     "dataflow.RandomGenerator": arguments.RandomGenerator,
+    "dataflow.Returned": communication.Returned,
     "dataflow.Table": structure.Table,
     "dataflow.eig": linalg._eig,
     "dataflow.eigvals": linalg._eigvals,

@@ -13,6 +13,7 @@ import numpy as np
 
 from dataflow import arguments
 from dataflow.codegen.dialects import known_target
+from dataflow.communication import Step
 from dataflow.errors import Source
 from dataflow.files import known
 from dataflow.files.outside import Defined, Given, Known, is_unbound
@@ -220,6 +221,9 @@ def _links(node: n.Node, sdfg: SDFG) -> None:
                 _require(0 <= callback.result_count <= len(written), f"{function} lacks an output")
                 given = [True] * len(arrays) + [False] * len(scalars) + [True] * len(written)
                 _values(callback.arguments, given)
+            elif isinstance(callback, Step):
+                counts = len(arrays), len(scalars), len(written)
+                _require(callback.takes(*counts), f"{function} takes other operands")
         case n.Move(array):
             _require(array in sdfg.containers, f"{array} is not declared")
 

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, get_origin, get_type_hints
 import numpy as np
 
 from dataflow import arguments
+from dataflow.communication import AllReduce, Exchange, Halo, Layout, Receive, Split
 from dataflow.errors import Source
 from dataflow.files import known
 from dataflow.files.outside import Defined, Given, Known
@@ -233,6 +234,13 @@ FORMS = {
     "Known": _record(Known, "name"),
     "Given": _record(Given, "name"),
     "Defined": _record(Defined, "name module path"),
+    # Calls to other ranks
+    "Split": _record(Split, "axis leader scale shift"),
+    "Halo": _record(Halo, "tag split reader wraps"),
+    "Layout": _record(Layout, "direction parameters splits"),
+    "Exchange": _record(Exchange, "direction halos"),
+    "Receive": _record(Receive, "direction halo"),
+    "AllReduce": _record(AllReduce, "direction operators"),
     # Python's and NumPy's own values
     "array": _converted(_array, _array_fields),
     "scalar": _converted(_scalar, lambda x: (x.dtype, x.tobytes())),
@@ -247,7 +255,17 @@ FORMS = {
     "dict": _wrapper(dict, "items", tuple[tuple[Any, Any], ...], dict.items),
 }
 _TAGS = {form.kind: tag for tag, form in FORMS.items()}
-CALLABLE = ("Known", "Given", "HostFunction", "Checked", "Partial")
+CALLABLE = (
+    "Known",
+    "Given",
+    "HostFunction",
+    "Checked",
+    "Partial",
+    "Layout",
+    "Exchange",
+    "Receive",
+    "AllReduce",
+)
 
 
 def tag_of(value: Any) -> str | None:

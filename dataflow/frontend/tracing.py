@@ -63,6 +63,7 @@ def trace(
     """Build the graph as written. With `specialise`, also guard on sizes where that pays."""
     python = inspect.signature(function, follow_wrapped=False)
     structure, leaves = arguments.split(python, args, kwargs)
+    leaves = arguments.as_whole(leaves)
     definition, file = definition_of(function)
     if len(leaves) > config.max_arguments:
         raise PastLimit(

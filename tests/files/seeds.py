@@ -75,6 +75,10 @@ def by_hand():
     return builder.graph().lower()
 
 
+def steepest(a):
+    return (a[1:] - a[:-1]).max(), a * 2
+
+
 def graph_of(function, *args):
     return df.program(function).graph(*args)
 
@@ -90,6 +94,7 @@ def graphs():
         "stepped": graph_of(doubled, x).simplify().apply("tile", sizes=(4,)),
         "moving": df.Graph(scheduled(graph_of(calling, x).sdfg, "cuda")),
         "by hand": by_hand(),
+        "distributed": graph_of(steepest, x).apply("distribute"),
     }
 
 

@@ -21,6 +21,7 @@ OPTIONS = {
     "jam_in_lanes": [{"lanes": 2}, {"lanes": 3, "whole": True}, {"lanes": 2, "whole": True}],
     "unroll_and_jam": [{"factor": 2}, {"factor": 3}],
     "tile_time": [{"rows": 5}, {"rows": 5}, {}],
+    "distribute": [{}, {}, {"axis": 1}, {"turns": 3}],
     "coarsen": [{}, {"factor": 2}],
     "pragma_swizzle": [{}, {"lanes": 2}],
     "split_across_grid": [{"parts": 2}, {"parts": 3, "by_blocks": True}],

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import dataflow as df
 from dataflow import __main__ as command
-from dataflow import checking, graph, handles, ir, jit, settings
+from dataflow import checking, graph, handles, ir, jit, mpi, settings
 from dataflow.analysis.formulas import Cost
 from dataflow.display.explorer import Explorer
 from dataflow.display.profiles import Profile
 from dataflow.errors import Source
 from dataflow.ir.verify import Unreduced
+from dataflow.mpi.volumes import Traffic
 from dataflow.profiling.kernels import Kernel
 from dataflow.transformations import optimize
 from dataflow.transformations.recipes import format as recipes
@@ -20,10 +21,10 @@ from dataflow.transformations.registry import REGISTRY
 
 PINNED = Path(__file__).with_name("api.txt")
 # Each name in their `__all__` is public.
-MODULES = {"df": df, "ir": ir}
+MODULES = {"df": df, "ir": ir, "mpi": mpi}
 # Every attribute of these is public, unless it begins with an underscore.
 WHOLE = [df.Graph, df.Builder, jit.Program, handles.Handle, Explorer, Cost, Unreduced]
-WHOLE += [graph.Match, graph.Explanation, graph.Step]
+WHOLE += [graph.Match, graph.Explanation, graph.Step, mpi.DistributedArray, Traffic]
 # Of these, only what the docs mention. The fields of the IR's classes come on top.
 PARTS = {
     settings.Config: "override",

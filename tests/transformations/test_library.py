@@ -440,6 +440,12 @@ def differences_in_place(a, b):
 
 
 RULES = {
+    "distribute": Rule(
+        program(differences),
+        lambda graph: "call mpi_exchange" in repr(graph),
+        program(lambda a, b: a + b[::-1]),
+        "across all ranks",
+    ),
     "compute_in_consumer": Rule(
         program(differences), "map1(map2 map1)", formed(differences_in_place), "may change"
     ),

@@ -24,7 +24,12 @@ from dataflow.transformations.buffers import hoist_buffer
 from dataflow.transformations.cpu.contractions import contractions, leaves, tile_in_registers
 from dataflow.transformations.cpu.jams import jam_in_lanes, unroll_and_jam
 from dataflow.transformations.cpu.mapping import is_innermost, is_light, is_straight
-from dataflow.transformations.cpu.time_tiles import rotate_buffers, skip_settled_copies, tile_time
+from dataflow.transformations.cpu.time_tiles import (
+    Staging,
+    rotate_buffers,
+    skip_settled_copies,
+    tile_time,
+)
 from dataflow.transformations.halos import compute_in_consumer, rows_read
 from dataflow.transformations.in_place import compute_in_place, copy_broadcasts, update_in_place
 from dataflow.transformations.iterations import fission
@@ -220,19 +225,24 @@ def _share_loads(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def _tile_time(sdfg: SDFG, loop: n.Loop) -> SDFG:
-    """For light stencils, which wait for memory. Costly ones gain nothing."""
+    return tile_time(*ready_for_time_tiles(sdfg, loop))
+
+
+def ready_for_time_tiles(sdfg: SDFG, loop: n.Loop) -> tuple[SDFG, n.Loop]:
+    """They are for light stencils, which wait for memory. Costly ones gain nothing."""
     around = sdfg.ancestors(loop)
     has_tiles = isinstance(branch := sdfg.parents[loop], n.Branch) and branch.otherwise == (loop,)
     if has_tiles or any(isinstance(x, n.Map) for x in around) or not loop.contains(n.Map):
-        return sdfg
+        raise Refused("This is no outermost loop of maps.")
     if loop.errors or loop.contains(n.Reduce) or is_costly(loop) or is_light(sdfg, loop):
-        return sdfg
+        raise Refused("Tiles would not pay.")
     for name in [x.defines for x in loop.body if isinstance(x, n.Allocate)]:
         step = rotate_buffers if name in loop.exposed else hoist_buffer
         sdfg = step(sdfg, cast(n.Allocate, sdfg.declarations[name or ""]))
     with suppress(Refused):
         sdfg = skip_settled_copies(sdfg, _current(sdfg, loop))
-    return tile_time(sdfg, _current(sdfg, loop))
+    Staging.of(sdfg, loop := _current(sdfg, loop))
+    return sdfg, loop
 
 
 def _current(sdfg: SDFG, loop: n.Loop) -> n.Loop:

@@ -16,6 +16,7 @@ from dataflow.ir.edit import clone, rewrite
 from dataflow.ir.expr import all_of, at_most, less
 from dataflow.ir.index import ZERO, Index, maximum, minimum, product
 from dataflow.ir.memory import Container, Memlet, Storage
+from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 from dataflow.transformations.registry import transformation
@@ -242,6 +243,52 @@ def _depths(sdfg: SDFG, stages: list[_Stage]) -> list[int]:
     return [*depths, max(depths) + max(1, *(reach for x in stages for _, reach in x.reaches))]
 
 
+@dataclass(frozen=True)
+class Staging:
+    """A loop of stencils as stages, each of which keeps further from the edges of a tile."""
+
+    sdfg: SDFG
+    stages: list[_Stage]
+    depths: dict[n.Node, int]
+    slope: int  # rows from one turn to the next
+
+    @staticmethod
+    def of(sdfg: SDFG, loop: n.Loop) -> Staging:
+        stages = _stages(sdfg, loop)
+        *depths, slope = _depths(sdfg, stages)
+        return Staging(
+            sdfg, stages, {x.node: k for x, k in zip(stages, depths, strict=True)}, slope
+        )
+
+    @property
+    def arrays(self) -> list[Container]:
+        touched = {a.memlet.container for x in self.stages for a in accesses((x.node,))}
+        return [self.sdfg.containers[name] for name in sorted(touched)]
+
+    @property
+    def rows_in_cache(self) -> Index:
+        rank = max(len(x.shape) for x in self.arrays)
+        sizes = (
+            product(x.shape[1:]) * x.dtype.itemsize for x in self.arrays if len(x.shape) == rank
+        )
+        return Index.of(machine.cache_bytes(2) * 3 // 4) // maximum(sum(sizes, ZERO), 1)
+
+    def turns(self, height: Index) -> Index:
+        """Until nothing is left of a tile."""
+        return (height - self.slope) // (2 * self.slope)
+
+    def with_own_handles(self, loop: n.Loop, names: Names) -> list[n.Node]:
+        """So that it leaves the buffers where they were, for another pass over the same turns."""
+        own: list[n.Node] = []
+        attached = {x.handle: x.container for x in loop.body if isinstance(x, n.Attach)}
+        for handle, array in attached.items():
+            first = array.but(name=names.fresh(array.name))
+            copy = self.sdfg.containers[handle.container].but(name=names.fresh(handle.container))
+            own += [n.Attach(first, handle), n.Allocate(copy), n.Bind(copy.whole, first.whole)]
+            loop = loop.renamed({handle.container: copy.name})
+        return [*own, loop]
+
+
 @transformation
 def tile_time(sdfg: SDFG, loop: n.Loop, rows: int = 0) -> SDFG:
     """Run several turns of a loop of stencils on `rows` rows at a time; by default, a cacheful.
@@ -250,20 +297,14 @@ def tile_time(sdfg: SDFG, loop: n.Loop, rows: int = 0) -> SDFG:
     """
     if not isinstance(rows, int) or rows < 0:
         raise ValueError(f"rows must not be negative, not {rows!r}")
-    stages, names = _stages(sdfg, loop), sdfg.fresh_names()
-    *depths, slope = _depths(sdfg, stages)
-    touched = {a.memlet.container for x in stages for a in accesses((x.node,))}
-    arrays = [sdfg.containers[name] for name in sorted(touched)]
+    staging, names = Staging.of(sdfg, loop), sdfg.fresh_names()
+    stages, slope = staging.stages, staging.slope
     written = {a.memlet.container for x in stages for a, _ in x.reaches if a.writes}
-    total = maximum(*(array.shape[0] for array in arrays if array.name in written))
-    grids = [x for x in arrays if len(x.shape) == max(len(y.shape) for y in arrays)]
-    row_bytes = sum((product(x.shape[1:]) * x.dtype.itemsize for x in grids), ZERO)
-    fitting = Index.of(machine.cache_bytes(2) * 3 // 4) // maximum(row_bytes, 1)
-    height = n.Let(
-        names.fresh("height"), Index.of(rows or minimum(fitting, total // (2 * config.threads)))
-    )
+    total = maximum(*(array.shape[0] for array in staging.arrays if array.name in written))
+    fitting = minimum(staging.rows_in_cache, total // (2 * config.threads))
+    height = n.Let(names.fresh("height"), Index.of(rows or fitting))
     high = Index.of(height.name)
-    turns = n.Let(names.fresh("turns"), minimum((high - slope) // (2 * slope), loop.axis.size))
+    turns = n.Let(names.fresh("turns"), minimum(staging.turns(high), loop.axis.size))
     many = Index.of(turns.name)
     block, phase, tile = (
         n.Axis.over(names.fresh(name), size)
@@ -297,18 +338,10 @@ def tile_time(sdfg: SDFG, loop: n.Loop, rows: int = 0) -> SDFG:
 
         return rewrite([node], guarded)
 
-    new = {x.node: clipped(x, depth) for x, depth in zip(stages, depths, strict=True)}
-    own: list[n.Node] = []
+    new = {x.node: clipped(x, staging.depths[x.node]) for x in stages}
     inner = part.but(body=tuple(y for x in loop.body for y in new.get(x, [x])))
-    for handle, array in {
-        x.handle: x.container for x in loop.body if isinstance(x, n.Attach)
-    }.items():
-        first = array.but(name=names.fresh(array.name))
-        copy = sdfg.containers[handle.container].but(name=names.fresh(handle.container))
-        own += [n.Attach(first, handle), n.Allocate(copy), n.Bind(copy.whole, first.whole)]
-        inner = inner.renamed({handle.container: copy.name})
-    tiles = n.Map((tile,), clone([*own, inner], names), source=loop.source)
+    tiles = n.Map((tile,), clone(staging.with_own_handles(inner, names), names), source=loop.source)
     keeping = part.but(body=tuple(x for x in loop.body if isinstance(x, _BOOKKEEPING)))
-    steps = (n.Loop((phase,), (tiles,)), *clone([keeping] * bool(own), names))
+    steps = (n.Loop((phase,), (tiles,)), *clone([keeping] * loop.contains(n.Attach), names))
     tiled = n.Loop((block,), steps, source=loop.source)
     return sdfg.replace(loop, height, turns, n.Branch(less(1, many), (tiled,), (loop,)))

@@ -137,10 +137,11 @@ class Recipe:
     disable: tuple[str, ...]
 
     @property
-    def is_foreign(self) -> bool:
-        """Whether it replays a user's own transformation, whose code no cache key covers."""
-        used = (REGISTRY[step.name] for step in self.steps if step.name not in PIPELINES)
-        return not all(each.function.__module__.startswith("dataflow.") for each in used)
+    def may_cache(self) -> bool:
+        """No key covers a user's own transformation, and no entry holds a changed signature."""
+        used = {step.name for step in self.steps if step.name not in PIPELINES}
+        modules = (REGISTRY[name].function.__module__ for name in used)
+        return "distribute" not in used and all(x.startswith("dataflow.") for x in modules)
 
 
 def parts_of(axis: str, split: Collection[int]) -> list[Part]:

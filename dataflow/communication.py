@@ -1,0 +1,217 @@
+"""What a distributed graph calls to reach the other ranks, and what that means on a single one.
+
+The ranks stand on a grid. Along one direction of it they form a line, and share out a scale of
+positions: each has those from its edge to the next rank's. A split array's rows each have a
+position, and a row is with the rank that has it. A rank's rows are its block.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+FAR = 2**50  # the outer edges of a line, past every row
+EVERYONE = -1
+FIRST = "first"  # an operator that takes the value of the first rank
+
+
+@dataclass(frozen=True)
+class Split:
+    """Row `k` along `axis` is at `scale * k + shift`, between the edges of parameter `leader`."""
+
+    axis: int
+    leader: int
+    scale: int = 1
+    shift: int = 0
+
+    def position(self, row: Any) -> Any:
+        return self.scale * row + self.shift
+
+    def row_from(self, position: Any) -> Any:
+        """The first that is not before a position."""
+        return (position - self.shift + self.scale - 1) // self.scale
+
+
+@dataclass(frozen=True)
+class Halo:
+    """Rows that ranks need from others. What arrives is held under `tag` until it is sent again."""
+
+    tag: int
+    split: Split
+    reader: int  # the parameter whose edges share out the work, or EVERYONE does all of it
+    wraps: bool
+
+
+class Reach(NamedTuple):
+    """The work at position p, in `range(first, stop)`, reads from `p + low` to `p + high`."""
+
+    extent: Any  # of the whole array
+    first: Any
+    stop: Any
+    low: Any
+    high: Any
+
+
+def periods(first: int, stop: int, extent: int) -> Iterator[tuple[int, int, int]]:
+    """A range of rows that may wrap, in parts within the array, each with how far it was moved."""
+    for lap in range(first // extent, (stop - 1) // extent + 1) if extent and first < stop else ():
+        moved = lap * extent
+        yield max(first - moved, 0), min(stop - moved, extent), moved
+
+
+def rows(array: Array, axis: int, first: int, stop: int) -> Array:
+    return array[(*[slice(None)] * axis, slice(first, stop))]
+
+
+class Line:
+    """The ranks along one direction of the grid. This class is the line of just one."""
+
+    def bounds(self, parameter: int, extent: int) -> tuple[int, int, int]:
+        """The whole extent of an argument whose block has this one, and this rank's two edges."""
+        return extent, -FAR, FAR
+
+    def start(self, wanted: Sequence[tuple[Halo, Array, Reach]]) -> None:
+        """Send what others need of these blocks, and do not wait."""
+
+    def pieces(self, halo: Halo, block: Array, extent: int) -> list[tuple[int, Array]]:
+        """The rows at hand once the halo has arrived, in pieces with the number of the first."""
+        return [(0, block)]
+
+    def combine(self, operators: Sequence[str], arrays: Sequence[Array]) -> None:
+        """Replace each array by its fold over the ranks."""
+
+    def result(self, block: Any, split: Split | None, extent: int) -> Any:
+        return block
+
+
+lines: ContextVar[Sequence[Line]] = ContextVar("lines", default=())
+_ALONE = Line()
+
+
+def _line(direction: int) -> Line:
+    return found[direction] if 0 <= direction < len(found := lines.get()) else _ALONE
+
+
+@dataclass(frozen=True)
+class Step:
+    """The callback of a HostCall. All the ranks of a line make the same calls in the same order."""
+
+    direction: int
+
+    runs_user_code: ClassVar[bool] = False
+
+    def takes(self, arrays: int, scalars: int, written: int) -> bool:
+        """Whether a call with so many operands is well formed."""
+        raise NotImplementedError
+
+    def __call__(self, *values: Any) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Layout(Step):
+    """`(*extents, table)`: writes a row of `Line.bounds` for each split parameter."""
+
+    parameters: tuple[int, ...]
+    splits: tuple[Split, ...]
+
+    def takes(self, arrays: int, scalars: int, written: int) -> bool:
+        are_led = all(split.leader in self.parameters for split in self.splits)
+        fits = (arrays, written) == (0, 1) and scalars == len(self.parameters) == len(self.splits)
+        return are_led and fits
+
+    def __call__(self, *values: Any) -> None:
+        *extents, table = values
+        table[...] = list(map(_line(self.direction).bounds, self.parameters, map(int, extents)))
+
+
+def layouts(callbacks: Mapping[str, object]) -> list[Layout]:
+    """One for each direction along which a graph is distributed."""
+    found = [step for step in callbacks.values() if isinstance(step, Layout)]
+    return sorted(found, key=lambda step: step.direction)
+
+
+@dataclass(frozen=True)
+class Exchange(Step):
+    """`(*blocks, *reaches)`: starts one message to each rank that needs any of their rows."""
+
+    halos: tuple[Halo, ...]
+
+    def takes(self, arrays: int, scalars: int, written: int) -> bool:
+        return (arrays, scalars, written) == (len(self.halos), arrays * len(Reach._fields), 0)
+
+    def parts(self, values: Sequence[Any]) -> Iterator[tuple[Halo, Any, Reach]]:
+        numbers = iter(values[len(self.halos) :])
+        for halo, block in zip(self.halos, values, strict=False):
+            yield halo, block, Reach(*(next(numbers) for _ in Reach._fields))
+
+    def __call__(self, *values: Any) -> None:
+        count = len(self.halos)
+        _line(self.direction).start(list(self.parts([*values[:count], *map(int, values[count:])])))
+
+
+@dataclass(frozen=True)
+class Receive(Step):
+    """`(block, extent, *firsts, window)`: waits, and fills equal parts of the window with the rows
+    from each of `firsts` on, as far as those are at hand."""
+
+    halo: Halo
+
+    def takes(self, arrays: int, scalars: int, written: int) -> bool:
+        return arrays == written == 1 < scalars
+
+    def __call__(self, *values: Any) -> None:
+        extent, *firsts = map(int, values[1:-1])
+        block, window, axis = values[0], values[-1], self.halo.split.axis
+        pieces = _line(self.direction).pieces(self.halo, block, extent)
+        height = window.shape[axis] // len(firsts)
+        for part, first in enumerate(firsts):
+            for begin, end, moved in periods(first, first + height, extent):
+                offset = part * height + moved - first
+                for row, piece in pieces:
+                    a, b = max(begin, row), min(end, row + piece.shape[axis])
+                    if a < b:
+                        own = rows(piece, axis, a - row, b - row)
+                        rows(window, axis, a + offset, b + offset)[...] = own
+
+
+@dataclass(frozen=True)
+class AllReduce(Step):
+    """`(*arrays)`: folds each over the ranks with a ufunc, or with FIRST."""
+
+    operators: tuple[str, ...]
+
+    def takes(self, arrays: int, scalars: int, written: int) -> bool:
+        are_known = all(x == FIRST or isinstance(vars(np).get(x), np.ufunc) for x in self.operators)
+        return are_known and (arrays, scalars, written) == (0, 0, len(self.operators))
+
+    def __call__(self, *arrays: Array) -> None:
+        _line(self.direction).combine(self.operators, arrays)
+
+
+class Distributed:
+    """An array of which this process has a block. It is a leaf of the arguments."""
+
+    def _stand_in(self) -> Array:
+        """An array of the whole shape, over address space that holds nothing."""
+        raise NotImplementedError
+
+    def _call(self, signature: Any, run: Any, args: Any, kwargs: Any) -> Any:
+        """Like `arguments.checked_call`, on all ranks."""
+        raise NotImplementedError
+
+
+class Returned(tuple[Any, ...]):
+    """In the structure of a result: `(block, direction)`, and if it is split along that direction,
+    its whole extent and the fields of its Split."""
+
+    @staticmethod
+    def _make(items: Sequence[Any]) -> Any:
+        block, direction, *numbers = items
+        extent, split = (numbers[0], Split(*numbers[1:])) if numbers else (0, None)
+        return _line(direction).result(block, split, extent)

@@ -1,0 +1,118 @@
+"""An array of which each rank has a block."""
+
+from __future__ import annotations
+
+import math
+import mmap
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dataflow.communication import Array, Distributed
+from dataflow.mpi.grids import Cuts, Grid, shape_of, slices_at
+
+SAME_ORDER = "Every rank must make the same calls, in the same order."
+
+
+class DistributedArray(Distributed):
+    """Made by `scatter` and `from_local`, and returned by programs that are given one."""
+
+    def __init__(self, local: Array, grid: Grid, cuts: Mapping[int, Cuts]) -> None:
+        """Along a direction that has no cuts, all ranks have the same."""
+        self._local, self._grid, self._cuts = local, grid, dict(sorted(cuts.items()))
+
+    @property
+    def local(self) -> Array:
+        """This rank's block. It is no copy."""
+        return self._local
+
+    @local.setter
+    def local(self, block: Array) -> None:
+        if block is not self._local:  # as it is after `+=`
+            raise AttributeError("write into the block with `.local[...] = values`")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the whole array."""
+        extents = {axis: rows[-1] for axis, rows in self._cuts.values()}
+        return tuple(extents.get(axis, own) for axis, own in enumerate(self._local.shape))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._local.dtype
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        """Where `local` lies in the whole array."""
+        return slices_at(self._grid.place(self._grid.team.rank), self.shape, self._cuts)
+
+    def gather(self) -> Array | None:
+        """A copy of the whole array on rank 0, and None elsewhere. All ranks call it."""
+        team = self._grid.team
+        team.agree({"the call": "gather", "the array": self._described()}, SAME_ORDER)
+        return team.together(self._collect)
+
+    def _collect(self) -> Array | None:
+        grid, team = self._grid, self._grid.team
+        places = {rank: grid.place(rank) for rank in range(1, team.size)}
+        senders = [
+            rank
+            for rank, place in places.items()
+            if not any(k for direction, k in enumerate(place) if direction not in self._cuts)
+        ]
+        if team.rank in senders:
+            team.send(0, np.ascontiguousarray(self._local))
+        if team.rank:
+            return None
+        whole = np.empty(self.shape, self.dtype)
+        whole[self.slices] = self._local
+        for rank in senders:
+            slices = slices_at(places[rank], self.shape, self._cuts)
+            team.receive(rank, block := np.empty(shape_of(slices), self.dtype))
+            team.wait()
+            whole[slices] = block
+        return whole
+
+    def _described(self) -> str:
+        cuts = "".join(f", cut along axis {axis} at {rows}" for axis, rows in self._cuts.values())
+        return f"{self.dtype} of shape {self.shape}{cuts}"
+
+    def _stand_in(self) -> Array:
+        size = math.prod(self.shape) * self.dtype.itemsize
+        nothing = np.frombuffer(mmap.mmap(-1, size + 1, mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8)
+        return np.asarray(_Claimed(nothing, self))
+
+    def _call(self, signature: Any, run: Any, args: Any, kwargs: Any) -> Any:
+        from dataflow.mpi.calls import Call
+
+        return Call(signature.python, args, kwargs).run(signature, run)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if self._cuts:
+            raise TypeError(
+                "NumPy cannot use an array that is split among ranks: pass it to a function that "
+                "has @df.program, or use `.local` or `.gather()`"
+            )
+        return np.array(self._local, dtype, copy=copy)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a distributed array cannot be pickled or copied: use `.local`")
+
+    def __repr__(self) -> str:
+        held = ", ".join(f"{part.start}:{part.stop}" for part in self.slices)
+        where = f"rank {self._grid.team.rank} has [{held}]" if self._cuts else "all ranks have it"
+        return f"<distributed {self.dtype} array of shape {self.shape}; {where}>"
+
+
+class _Claimed:
+    """Address space, presented as an array that may be written if the block may."""
+
+    def __init__(self, memory: Array, like: DistributedArray) -> None:
+        self.memory = memory
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (memory.ctypes.data, not like.local.flags.writeable),
+            "typestr": like.dtype.str,
+            "shape": like.shape,
+        }

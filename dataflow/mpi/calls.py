@@ -1,0 +1,160 @@
+"""One call on all ranks: they check that they agree, then run a graph on their blocks."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from dataflow import arguments, communication, device_arrays, machine
+from dataflow.communication import Array, layouts
+from dataflow.errors import DeviceError, GuardError, UnsupportedError
+from dataflow.ir.names import stem
+from dataflow.ir.signature import Signature
+from dataflow.ir.structure import Group, Leaf, Structure
+from dataflow.mpi.arrays import SAME_ORDER, DistributedArray
+from dataflow.mpi.grids import Cuts
+from dataflow.mpi.lines import RankLine
+from dataflow.mpi.team import required
+from dataflow.settings import config
+
+SAME_VALUES = "What is not distributed must be equal on all ranks. Try `mpi.from_local` for blocks."
+
+
+class Call:
+    def __init__(self, python: inspect.Signature, args: Any, kwargs: Any, name: str = "") -> None:
+        self.args, self.kwargs = args, kwargs
+        structure, self.leaves = arguments.split(python, args, kwargs)
+        self.arrays = {k: x for k, x in enumerate(self.leaves) if isinstance(x, DistributedArray)}
+        self.grid = next(iter(self.arrays.values()))._grid
+        self.team = self.grid.team
+        self.team.agree({"the call": name or "a graph"}, SAME_ORDER)
+        self.team.agree(self.team.together(lambda: self._facts(structure)), SAME_VALUES)
+        self.directions = sorted({k for array in self.arrays.values() for k in array._cuts})
+
+    def _facts(self, structure: Group) -> dict[str, str]:
+        if any(array._grid != self.grid for array in self.arrays.values()):
+            raise ValueError("The distributed arguments of a call need one grid and communicator.")
+        if device_arrays.behind(self.leaves):
+            cause = "Some arguments are distributed, and others are on a device."
+            raise DeviceError(
+                cause, advice="Pass NumPy arrays, and name the device with `target=`."
+            )
+
+        def facts(name: str, part: Structure) -> Iterator[tuple[str, str]]:
+            if isinstance(part, Leaf):
+                yield name, described(self.leaves[part.position])
+            elif not isinstance(part, Group):  # addresses differ from rank to rank
+                value = part.value
+                shown = sorted(map(repr, value)) if isinstance(value, set | frozenset) else value
+                yield name, re.sub(r" at 0x\w+", "", repr(shown))
+            elif part.kind is not arguments.RandomGenerator:  # rank 0 draws for all
+                yield name, f"a {part.kind.__name__} of {len(part.items)}"
+                for key, item in zip(part.keys, part.items, strict=True):
+                    yield from facts(f"{name}[{key!r}]", item)
+
+        pairs = zip(structure.keys, structure.items, strict=True)
+        return dict(fact for name, item in pairs for fact in facts(name, item))
+
+    def cuts(self, direction: int) -> dict[int, Cuts]:
+        """By parameter."""
+        return {k: x._cuts[direction] for k, x in self.arrays.items() if direction in x._cuts}
+
+    def is_split_as(self, signature: Signature) -> bool:
+        steps = layouts(signature.callbacks)
+        if len(steps) != len(self.directions):
+            return False
+        for step, cuts in zip(steps, map(self.cuts, self.directions), strict=True):
+            if cuts.keys() != set(step.parameters):
+                return False
+            for k, split in zip(step.parameters, step.splits, strict=True):
+                if cuts[k] != (split.axis, cuts[split.leader].rows):
+                    return False
+        return True
+
+    def run(self, signature: Signature, run: Callable[..., Any]) -> Any:
+        if held := signature.captured:
+            named = zip(signature.parameters[-len(held) :], held, strict=True)
+            facts = {f"{stem(p.name)} (global {k})": described(x) for k, (p, x) in enumerate(named)}
+            self.team.agree(facts, SAME_VALUES)
+        blocks = self.team.together(partial(self._blocks, signature))
+
+        def on_blocks(*leaves: Any) -> Any:
+            own = [blocks.get(k, leaf) for k, leaf in enumerate(leaves)]
+            wrap = partial(self._result, {id(x): k for k, x in zip(leaves, own, strict=True)})
+            token = communication.lines.set(
+                [RankLine(self.grid, k, self.cuts(k), partial(wrap, k)) for k in self.directions]
+            )
+            try:
+                with _blas_threads():
+                    result = run(*own)
+            finally:
+                communication.lines.reset(token)
+                for k, array in self.arrays.items():
+                    if blocks[k] is not array.local and signature.parameters[k].written:
+                        array.local[...] = blocks[k]
+            if result is NotImplemented:
+                raise OverflowError("a size that follows from these blocks does not fit in 64 bits")
+            return result
+
+        return self.team.together(
+            partial(arguments.call, signature, on_blocks, self.args, self.kwargs)
+        )
+
+    def _blocks(self, signature: Signature) -> dict[int, Array]:
+        """Packed, and known to meet the guards."""
+        leaves = arguments.leaves_for(signature, self.args, self.kwargs)
+        if not self.is_split_as(signature):
+            cause = "This graph was distributed for arguments that are split in another way."
+            raise GuardError(cause, advice="See the options of `distribute`, or call the program.")
+        given = [x.local if k in self.arrays else x for k, x in enumerate(leaves)]
+        blocks, parameters = {}, signature.parameters
+        for k, array in self.arrays.items():
+            block = blocks[k] = np.require(array.local, requirements=["C", "A"])
+            if block is not array.local:
+                block.flags.writeable = array.local.flags.writeable
+                if parameters[k].returned:
+                    cause = f"A result refers to {parameters[k].name}, which is strided."
+                    raise UnsupportedError(cause, advice="Pass contiguous blocks.")
+        own = [blocks.get(k, leaf) for k, leaf in enumerate(given)]
+        arguments.bind(signature, arguments.realigned(own, parameters))
+        arguments.require_apart(signature, given)
+        return blocks
+
+    def _result(
+        self, given: Mapping[int, Any], direction: int, block: Any, cuts: Cuts | None
+    ) -> Any:
+        """Each direction adds its cuts in turn. An argument that is returned stays itself."""
+        if id(block) in given or any(block is leaf for leaf in self.leaves):
+            return given.get(id(block), block)
+        if isinstance(block, np.ndarray):
+            block = DistributedArray(block, self.grid, {})
+        own = {direction: cuts} if cuts else {}
+        return DistributedArray(block.local, self.grid, block._cuts | own)
+
+
+def described(leaf: Any) -> str:
+    """Equal on two ranks only if the values are, but for the blocks of a distributed array."""
+    if isinstance(leaf, DistributedArray):
+        return leaf._described()
+    if not isinstance(leaf, np.ndarray):
+        return repr(leaf)
+    checksum = zlib.crc32(np.ascontiguousarray(leaf).data)
+    return f"{leaf.dtype} of shape {leaf.shape} with the checksum {checksum:08x}"
+
+
+@cache
+def _libraries() -> Any:
+    return required("threadpoolctl").ThreadpoolController()
+
+
+def _blas_threads() -> AbstractContextManager[Any]:
+    if config.threads >= machine.cores():
+        return nullcontext()
+    return _libraries().limit(limits=config.threads, user_api="blas")

@@ -1,0 +1,53 @@
+"""Where the ranks stand, and where an array is cut between them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from dataflow.communication import FAR
+from dataflow.mpi.team import Team
+
+
+class Grid(NamedTuple):
+    """The ranks in row-major order, with so many along each direction."""
+
+    team: Team
+    shape: tuple[int, ...]
+
+    def place(self, rank: int) -> tuple[int, ...]:
+        return tuple(map(int, np.unravel_index(rank, self.shape)))
+
+    def line(self, direction: int) -> list[int]:
+        """The ranks that differ from this one in just that direction."""
+        own, step = self.team.rank, math.prod(self.shape[direction + 1 :])
+        first = own - step * self.place(own)[direction]
+        return list(range(first, first + step * self.shape[direction], step))
+
+
+class Cuts(NamedTuple):
+    """Rank k of a line has `rows[k]` to `rows[k + 1]` along an axis."""
+
+    axis: int
+    rows: tuple[int, ...]
+
+    @property
+    def edges(self) -> tuple[int, ...]:
+        return -FAR, *self.rows[1:-1], FAR
+
+
+def slices_at(
+    place: tuple[int, ...], shape: tuple[int, ...], cuts: Mapping[int, Cuts]
+) -> tuple[slice, ...]:
+    """The part of an array that the rank at some place has. `cuts` are by direction."""
+    slices = [slice(0, extent) for extent in shape]
+    for direction, (axis, rows) in cuts.items():
+        slices[axis] = slice(rows[place[direction]], rows[place[direction] + 1])
+    return tuple(slices)
+
+
+def shape_of(slices: tuple[slice, ...]) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in slices)

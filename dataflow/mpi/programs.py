@@ -1,0 +1,126 @@
+"""A decorated function that is given distributed arrays.
+
+Rank 0 distributes the graph, so that all ranks pass the same messages whatever their machines.
+One rank of each node then compiles it, and the others find it in the cache.
+"""
+
+from __future__ import annotations
+
+import inspect
+import io
+import pickle
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from dataflow import arguments
+from dataflow.errors import GuardError, Refused, UnsupportedError
+from dataflow.executable import Executable, device_settings, optimized
+from dataflow.frontend.tracing import Traced, trace
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.signature import Signature
+from dataflow.ir.structure import Group, Static, Structure
+from dataflow.mpi.calls import Call
+from dataflow.settings import code_settings, compiling, config, has_chosen_threads
+from dataflow.transformations.distribution.distribute import distribute
+
+_SPECIALISED = 8  # versions that are tied to short axes
+_TURNS = 64  # of a time loop, that a rank may take its interior through at once
+# The passes to leave out before distributing. If fusion hides who owns what, it waits too.
+_LATE = ("scheduling", "split_interior", "split_complex")
+_FUSING = ("expand_library", "fuse_maps", "double_buffer", "move_loop_into_map", "sink_reduction")
+_ATTEMPTS = _LATE, (*_LATE, *_FUSING, "shrink_buffer", "unroll")
+
+
+class _Version(NamedTuple):
+    whole: Traced
+    executable: Executable
+    checksum: int  # of the distributed graph
+
+    def fits(self, call: Call) -> bool:
+        signature = self.whole.sdfg.signature
+        if self.whole.watches.unchanged() and call.is_split_as(self.executable._signature):
+            with suppress(GuardError):
+                leaves = arguments.as_whole(arguments.leaves_for(signature, call.args, call.kwargs))
+                arguments.bind(signature, arguments.realigned(leaves, signature.parameters))
+                return True
+        return False
+
+
+def call_on_ranks(
+    function: FunctionType, known: dict[Any, Any], target: str, args: Any, kwargs: Any
+) -> Any:
+    """`known` keeps the function's versions."""
+    python = inspect.signature(function, follow_wrapped=False)
+    call = Call(python, args, kwargs, f"{function.__qualname__} with math={config.math!r}")
+    with config.override(**({} if has_chosen_threads() else {"threads": call.team.threads})):
+        versions = known.setdefault((call.grid.shape, target, *code_settings()), [])
+        version = next((each for each in versions if each.fits(call)), None)
+        least, greatest = call.team.extremes(version.checksum if version else -1)
+        if version is None or least != greatest:
+            with compiling({}):
+                version = _compiled(function, call, target, len(versions) < _SPECIALISED)
+            versions[:] = [version, *versions][: config.max_versions]
+        return call.run(version.executable._signature, version.executable._run)
+
+
+def _compiled(function: FunctionType, call: Call, target: str, specialise: bool) -> _Version:
+    team = call.team
+    whole = team.together(partial(trace, function, call.args, call.kwargs, specialise))
+    advice = "The function, its globals and the layout of plain arrays must be the same on all."
+    team.agree({"the graph": f"one with checksum {zlib.crc32(repr(whole.sdfg).encode())}"}, advice)
+    own = list(_of_this_process(whole.sdfg.signature))
+    sent = team.from_first(lambda: _dumps(_distributed(whole.sdfg, call, target), own))
+
+    def build() -> Executable:
+        reader = pickle.Unpickler(io.BytesIO(sent))
+        reader.persistent_load = own.__getitem__  # type: ignore[method-assign]
+        with config.override(**device_settings(target, ())):
+            best = optimized(SDFG(*reader.load()), target)
+        return Executable(best, target)
+
+    first = team.together(lambda: build() if team.leads_node else None)
+    return _Version(whole, team.together(lambda: first or build()), zlib.crc32(sent))
+
+
+def _distributed(written: SDFG, call: Call, target: str) -> SDFG:
+    names = [parameter.name for parameter in written.signature.parameters]
+    turns = _TURNS if target == "cpu" and len(call.directions) == 1 else 1
+    for skip in _ATTEMPTS:
+        sdfg = optimized(written, target, skip)
+        try:
+            for cuts in map(call.cuts, call.directions):
+                firsts = {own.rows[-1]: own.rows for own in reversed(cuts.values())}
+                apart = [names[k] for k, own in cuts.items() if own.rows != firsts[own.rows[-1]]]
+                axes = [own.axis for own in cuts.values()]
+                sdfg = distribute(sdfg, [names[k] for k in cuts], axes, apart, turns)
+            return sdfg
+        except Refused as refusal:
+            last = refusal
+    raise UnsupportedError(last.cause, last.source, last.advice)
+
+
+def _of_this_process(signature: Signature) -> Iterator[object]:
+    """The user's objects in a graph. Each rank has its own, so they are sent as their positions."""
+
+    def within(part: Structure) -> Iterator[object]:
+        if isinstance(part, Group):
+            yield from (part.kind, part.keys, *(x for item in part.items for x in within(item)))
+        elif isinstance(part, Static):
+            yield part
+
+    yield from (signature.python, signature.structure, signature.captured, signature.exceptions)
+    yield from signature.callbacks.values()
+    for result in signature.results:
+        yield from within(result.structure)
+
+
+def _dumps(sdfg: SDFG, own: list[object]) -> bytes:
+    positions = {id(thing): k for k, thing in enumerate(own)}
+    writer = pickle.Pickler(stream := io.BytesIO())
+    writer.persistent_id = lambda thing: positions.get(id(thing))  # type: ignore[method-assign]
+    writer.dump((sdfg.name, sdfg.signature, sdfg.arguments, sdfg.body))
+    return stream.getvalue()

@@ -1,0 +1,108 @@
+"""The two ways to make a distributed array."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from dataflow.communication import Array
+from dataflow.mpi.arrays import SAME_ORDER, DistributedArray
+from dataflow.mpi.grids import Cuts, Grid, shape_of, slices_at
+from dataflow.mpi.team import team_of
+
+
+def scatter(
+    array: Array | None, *, grid: Sequence[int] | None = None, comm: Any = None
+) -> DistributedArray:
+    """Share out a copy of rank 0's array, as `np.array_split` would. All ranks call it.
+
+    `grid` is the number of ranks along each axis, and by default all are along the first.
+    """
+    ranks, axes = _arranged("scatter", grid, comm)
+    team = ranks.team
+    shape, dtype = team.from_first(lambda: _kind_of(array, axes))
+    cuts = {}
+    for direction, (axis, count) in enumerate(zip(axes, ranks.shape, strict=True)):
+        each, extra = divmod(shape[axis], count)
+        cuts[direction] = Cuts(axis, tuple(k * each + min(k, extra) for k in range(count + 1)))
+
+    def part(rank: int) -> tuple[slice, ...]:
+        return slices_at(ranks.place(rank), shape, cuts)
+
+    def share_out() -> Array:
+        block = np.empty(shape_of(part(team.rank)), dtype)
+        if team.rank:
+            team.receive(0, block)
+            return block
+        assert array is not None
+        block[...] = array[part(0)]
+        for rank in range(1, team.size):
+            team.send(rank, np.ascontiguousarray(array[part(rank)]))
+            team.wait()
+        return block
+
+    return DistributedArray(team.together(share_out), ranks, cuts)
+
+
+def from_local(
+    block: Array, *, grid: Sequence[int] | None = None, comm: Any = None
+) -> DistributedArray:
+    """The array that the ranks' blocks form, in the order of the ranks. Nothing is copied.
+
+    Blocks may be of different lengths, but those in one row of the grid must line up.
+    """
+    ranks, axes = _arranged("from_local", grid, comm)
+    team = ranks.team
+    shape, dtype = team.together(lambda: _kind_of(block, axes))
+    across = ", ".join("any" if k in axes else str(extent) for k, extent in enumerate(shape))
+    advice = "Blocks may differ only in their length along a split axis."
+    team.agree({"the dtype": str(dtype), "the shape": f"({across})"}, advice)
+    shapes, cuts = team.gathered(shape), {}
+    for direction, axis in enumerate(axes):
+        firsts: dict[int, int] = {}
+        for rank, own in enumerate(shapes):
+            first = firsts.setdefault(ranks.place(rank)[direction], rank)
+            if (expected := shapes[first])[axis] != own[axis]:
+                raise ValueError(
+                    f"The blocks do not line up along axis {axis}: rank {first} has the shape "
+                    f"{expected}, and rank {rank} beside it has {own}."
+                )
+        lengths = (shapes[rank][axis] for rank in firsts.values())
+        cuts[direction] = Cuts(axis, tuple(accumulate(lengths, initial=0)))
+    return DistributedArray(np.asarray(block), ranks, cuts)
+
+
+def _arranged(call: str, grid: Sequence[int] | None, comm: Any) -> tuple[Grid, list[int]]:
+    """The grid without its trivial directions, and the axis that each of the others splits."""
+    team = team_of(comm)
+    team.agree({"the call": call}, SAME_ORDER)
+
+    def parsed() -> tuple[int, ...]:
+        if not isinstance(grid, tuple | list | None):
+            raise TypeError(f"grid must be a tuple with a number of ranks for each axis: {grid!r}")
+        shape = (team.size,) if grid is None else tuple(map(operator.index, grid))
+        if math.prod(shape) != team.size or min(shape, default=0) < 1:
+            raise ValueError(
+                f"The grid {shape} does not have one place for each of {team.size} ranks."
+            )
+        return shape
+
+    shape = team.together(parsed)
+    team.agree({"the grid": str(shape)}, "Pass the same one on every rank.")
+    axes = [axis for axis, count in enumerate(shape) if count > 1] or [0]
+    return Grid(team, tuple(shape[axis] for axis in axes)), axes
+
+
+def _kind_of(array: Any, axes: list[int]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    if type(array) not in (np.ndarray, np.memmap):
+        raise TypeError(f"Only a NumPy array can be distributed, not a {type(array).__name__}.")
+    if array.dtype.kind not in "biufc" or not array.dtype.isnative:
+        raise TypeError(f"Only numbers in native byte order can be distributed, not {array.dtype}.")
+    if array.ndim <= axes[-1]:
+        raise ValueError(f"An array of shape {array.shape} has no axis {axes[-1]} to split.")
+    return array.shape, array.dtype

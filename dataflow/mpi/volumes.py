@@ -1,0 +1,31 @@
+"""What a distributed graph sends, for people to read."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dataflow.communication import layouts
+
+if TYPE_CHECKING:
+    from dataflow.graph import Graph
+
+
+class Traffic(NamedTuple):
+    """Sympy formulas for one call, on a rank that has neighbours on all sides.
+
+    The size of an argument is that of its block. A branch counts as its costlier arm.
+    """
+
+    halo_bytes: Any  # of the rows that it receives
+    exchanges: Any  # each is one message from every rank that has some of those rows
+    reduced_bytes: Any  # that it puts into all-reduces
+    all_reduces: Any
+
+
+def traffic(graph: Graph, /) -> Traffic:
+    """The communication of a graph that `distribute` has been applied to."""
+    from dataflow.analysis.traffic import totals  # sympy is slow to import
+
+    if not layouts(graph.sdfg.signature.callbacks):
+        raise ValueError('This graph is not distributed. Use `graph.apply("distribute")` first.')
+    return Traffic(*totals(graph.sdfg))

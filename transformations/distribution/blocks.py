@@ -1,0 +1,164 @@
+"""The pieces of a rank's graph: its edges, its blocks, and the calls that reach other ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import permutations
+from typing import NamedTuple
+
+from dataflow import communication
+from dataflow.communication import AllReduce, Exchange, Halo, Reach, Receive, Split
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import apply
+from dataflow.ir.index import ZERO, Index, maximum, minimum
+from dataflow.ir.memory import Container, Memlet, Storage, dense_strides
+from dataflow.ir.names import stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.distribution.splits import Splits
+
+_EXTREMES = {"min": ("minimum", minimum), "max": ("maximum", maximum)}
+
+
+class Span(NamedTuple):
+    start: Index
+    size: Index
+
+    @property
+    def stop(self) -> Index:
+        return self.start + self.size
+
+
+def order_of(array: Container) -> tuple[int, ...] | None:
+    """The axes of a packed array, from the slowest."""
+    orders = permutations(range(len(array.shape)))
+    return next((x for x in orders if dense_strides(array.shape, x) == array.strides), None)
+
+
+def with_extent(array: Container, axis: int, extent: Index) -> Container:
+    shape = (*array.shape[:axis], extent, *array.shape[axis + 1 :])
+    return array.but(shape=shape, strides=dense_strides(shape, order_of(array)))
+
+
+def at_row(memlet: Memlet, axis: int, row: Index) -> Memlet:
+    return memlet.but(index=(*memlet.index[:axis], row, *memlet.index[axis + 1 :]))
+
+
+class Blocks:
+    """What one rank has of the split arrays. Methods add the nodes that they need to `out`."""
+
+    def __init__(self, sdfg: SDFG, splits: Splits, direction: int) -> None:
+        self.sdfg, self.splits, self.direction = sdfg, splits, direction
+        self.names = sdfg.fresh_names()
+        self.edges: dict[int, tuple[Index, Index]] = {}  # by leader
+        self.head: list[n.Node] = []  # the definitions that hold for the whole graph
+        self.callbacks: dict[str, communication.Step] = {}
+        self.spans: dict[str, Span] = {}  # by container
+        self.everywhere = {name for p in sdfg.signature.parameters for name in p.symbols}
+        self._given: dict[tuple[int, int, Index, Index], Span] = {}
+        self._defined: dict[Index, Index] = {}
+        self._tags: dict[object, int] = {}
+
+    def define(self, out: list[n.Node], name: str, value: Index) -> Index:
+        """A symbol for a minimum or a maximum. As an index it would be written out in every use."""
+        if not (call := value.call) or call.function not in _EXTREMES:
+            return value
+        if value in self._defined:
+            return self._defined[value]
+        (first, *others), (operator, join) = call.args, _EXTREMES[call.function]
+        let = n.Let(self.names.fresh(name), apply(operator, first, join(*others)))
+        if value.names <= self.everywhere:
+            out, self._defined[value] = self.head, Index.of(let.name)
+            self.everywhere.add(let.name)
+        out.append(let)
+        return Index.of(let.name)
+
+    def extent(self, name: str) -> Index:
+        return self.sdfg.containers[name].shape[self.splits[name].axis]
+
+    def is_small(self, array: Container) -> bool:
+        """Like the vector beside a split matrix."""
+        split = (x for x in self.sdfg.arguments if x.name in self.splits)
+        return len(array.shape) < max(len(x.shape) for x in split)
+
+    def adopt(self, name: str, size: Index) -> None:
+        """The rows of an argument."""
+        leader = self.splits[name].leader
+        start = self.define(self.head, "start", maximum(self.edges[leader][0], 0))
+        key = leader, 1, ZERO, self.extent(name)
+        self.spans[name] = self._given.setdefault(key, Span(start, size))
+
+    def span(self, out: list[n.Node], split: Split, extent: Index, shift: Index = ZERO) -> Span:
+        """This rank's rows of an array of some extent."""
+        if given := self._given.get((split.leader, split.scale, shift + split.shift, extent)):
+            return given
+        start, stop = (
+            self.define(out, name, maximum(minimum(split.row_from(edge - shift), extent), 0))
+            for name, edge in zip(("start", "stop"), self.edges[split.leader], strict=True)
+        )
+        return Span(start, self.define(out, "rows", maximum(stop - start, 0)))
+
+    def declare(self, out: list[n.Node], array: Container) -> Container:
+        if array.storage is not Storage.HANDLE:
+            self.spans[array.name] = self.span(
+                out, self.splits[array.name], self.extent(array.name)
+            )
+        return self.container(array.name)
+
+    def container(self, name: str) -> Container:
+        array = self.sdfg.containers[name]
+        if name not in self.spans:
+            return array
+        return with_extent(array, self.splits[name].axis, self.spans[name].size)
+
+    def own(self, memlet: Memlet) -> Memlet:
+        """An access to a row that is in this rank's block."""
+        axis = self.splits[memlet.container].axis
+        return at_row(memlet, axis, memlet.index[axis] - self.spans[memlet.container].start)
+
+    def call(self, step: communication.Step, like: n.Node, **operands: Sequence[object]) -> n.Node:
+        name = self.names.fresh(f"mpi_{type(step).__name__.lower()}")
+        self.callbacks[name] = step
+        given = {field: tuple(values) for field, values in operands.items()}
+        return n.HostCall(name, source=like.source).but(**given)
+
+    def exchange(
+        self, out: list[n.Node], like: n.Node, name: str, reader: int, wraps: bool, reach: Reach
+    ) -> Halo:
+        """Start to fetch rows. Equal requests get one tag."""
+        tag = self._tags.setdefault((name, reader, wraps, reach), len(self._tags))
+        halo = Halo(tag, self.splits[name], reader, wraps)
+        block = self.container(name).whole
+        out.append(
+            self.call(Exchange(self.direction, (halo,)), like, arrays=[block], scalars=reach)
+        )
+        return halo
+
+    def receive(
+        self, out: list[n.Node], like: n.Node, name: str, halo: Halo, height: Index, *firsts: Index
+    ) -> Container:
+        """A window with `height` rows from each of `firsts` on."""
+        block = self.container(name)
+        window = with_extent(block, halo.split.axis, len(firsts) * height)
+        window = window.but(name=self.names.fresh(f"{stem(name)}_window"))
+        numbers = self.extent(name), *firsts
+        step = Receive(self.direction, halo)
+        out.append(n.Allocate(window, source=like.source))
+        out.append(
+            self.call(step, like, arrays=[block.whole], scalars=numbers, written=[window.whole])
+        )
+        return window
+
+    def broadcast(
+        self, out: list[n.Node], like: n.Node, name: str, first: Index, height: Index
+    ) -> Container:
+        """The same rows for every rank."""
+        split = self.splits[name]
+        ends = split.position(first), split.position(first + height - 1) + 1
+        reach = Reach(self.extent(name), *ends, ZERO, ZERO)
+        halo = self.exchange(out, like, name, communication.EVERYONE, False, reach)
+        return self.receive(out, like, name, halo, height, first)
+
+    def all_reduce(
+        self, like: n.Node, operators: Sequence[str], arrays: Sequence[Memlet]
+    ) -> n.Node:
+        return self.call(AllReduce(self.direction, tuple(operators)), like, written=arrays)

@@ -1,0 +1,164 @@
+"""The transformation: prepare the graph, then partition it, mending what gets in the way."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import cast
+
+from dataflow.communication import Split, layouts
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import rewrite
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.buffers import hoist_buffer
+from dataflow.transformations.copy_expansions import copy_to_map
+from dataflow.transformations.cpu.scheduler import ready_for_time_tiles
+from dataflow.transformations.distribution.blocks import Blocks, order_of
+from dataflow.transformations.distribution.entry import Entry
+from dataflow.transformations.distribution.messages import economised
+from dataflow.transformations.distribution.nests import Share
+from dataflow.transformations.distribution.partition import Partition, Serial
+from dataflow.transformations.distribution.products import Irregular
+from dataflow.transformations.distribution.splits import Lengths, Splits, Stuck, infer_splits
+from dataflow.transformations.iterations import fission
+from dataflow.transformations.library import expand_library
+from dataflow.transformations.optimize import parallelize
+from dataflow.transformations.profit import inline_if_cheap
+from dataflow.transformations.registry import hint, transformation
+from dataflow.transformations.simplify import lower, simplify
+from dataflow.transformations.sweeps import everywhere
+
+
+@transformation
+def distribute(
+    sdfg: SDFG,
+    arrays: Sequence[str] = (),
+    axis: int | Sequence[int] = 0,
+    apart: Sequence[str] = (),
+    turns: int = 1,
+) -> SDFG:
+    """Share out some arguments and their work among a line of ranks, in blocks along `axis`.
+
+    By default `arrays` are the first with the most axes and those as long as it. Arrays of one
+    extent are cut at the same rows, unless they are `apart`. A loop of stencils may do up to
+    `turns` in its interior before any at the edges. Apply it again for each further direction of
+    a grid. Given plain arrays, the graph runs as one rank.
+    """
+    given = _seeds(sdfg, list(arrays), axis, apart)
+    sdfg = _prepared(sdfg, turns)
+    own, splits = frozenset(sdfg.containers), given
+    whole: set[str] = set()
+    serial: set[n.Node] = set()
+    while True:
+        optional: set[str] = set()
+        try:
+            # A product says how its output is split as its loops would.
+            as_loops = everywhere(sdfg, n.Library, expand_library)
+            splits, optional = infer_splits(as_loops, given, whole)
+            return _partitioned(sdfg, given, splits, turns, serial)
+        except Irregular as stuck:
+            sdfg = expand_library(sdfg, cast(n.Library, stuck.node))
+        except Stuck as stuck:
+            if isinstance(stuck.node, n.Map) and (parted := _in_two(sdfg, stuck.node, splits, own)):
+                sdfg = parted
+            elif isinstance(stuck, Serial):
+                serial.add(stuck.node)
+            elif blamed := optional & stuck.node.names or optional:
+                whole |= blamed
+            else:
+                raise Refused(stuck.cause, stuck.source, stuck.advice) from None
+
+
+def _seeds(sdfg: SDFG, names: list[str], axis: int | Sequence[int], apart: Sequence[str]) -> Splits:
+    arguments = {x.name: x for x in sdfg.arguments}
+    parameters = [p.name for p in sdfg.signature.parameters]
+    if not names and isinstance(axis, int):
+        given = parameters[: len(parameters) - len(sdfg.signature.captured)]
+        fit = [x for x in sdfg.arguments if x.name in given and 0 <= axis < len(x.shape)]
+        first = max(fit, key=lambda x: len(x.shape), default=None)
+        names = [x.name for x in fit if first and x.shape[axis] == first.shape[axis]]
+    if not names or sdfg.signature.shared:
+        cause = "There is no argument to distribute, or some overlap."
+        raise Refused(cause, advice="Pass arrays that have the axis, each with its own memory.")
+    axes = [axis] * len(names) if isinstance(axis, int) else list(axis)
+    done = {
+        (parameters[k], split.axis)
+        for step in layouts(sdfg.signature.callbacks)
+        for k, split in zip(step.parameters, step.splits, strict=True)
+    }
+    leaders: dict[object, int] = {}
+    seeds = {}
+    for name, own in zip(names, axes, strict=True):
+        if name not in arguments:
+            raise ValueError(
+                f"there is no array {name!r} among the arguments{hint(name, arguments)}"
+            )
+        array = arguments[name]
+        if not 0 <= own < len(array.shape) or (name, own) in done or order_of(array) is None:
+            cause = f"{name} is not a packed array with an axis {own} that is still whole."
+            raise Refused(cause, advice="Pass a contiguous copy, or choose another axis.")
+        key = name if name in apart else array.shape[own]
+        seeds[name] = Split(own, leaders.setdefault(key, parameters.index(name)))
+    return seeds
+
+
+def _prepared(sdfg: SDFG, turns: int) -> SDFG:
+    """Maps and products of matrices do all the work."""
+
+    def unscheduled(node: n.Node) -> list[n.Node] | None:
+        if isinstance(node, n.Map) and node.schedule is not n.Schedule.SEQUENTIAL:
+            return [node.but(schedule=n.Schedule.UNSCHEDULED, threads=0)]
+        return [] if isinstance(node, n.Barrier | n.Move) else None
+
+    def expand_thin(sdfg: SDFG, node: n.Library) -> SDFG:
+        return expand_library(sdfg, node) if len(node.output.shape) < 2 else sdfg
+
+    sdfg = lower(sdfg)
+    sdfg = everywhere(sdfg.with_body(rewrite(sdfg.body, unscheduled)), n.Library, expand_thin)
+    sdfg = everywhere(everywhere(sdfg, n.Copy | n.Fill, copy_to_map), n.Loop, parallelize)
+    # An array that is never made needs no halo.
+    while (inlined := everywhere(sdfg, n.Map, partial(inline_if_cheap, target="cpu"))) is not sdfg:
+        sdfg = simplify(inlined)
+    for axes in [x.axes for x in sdfg.walk() if isinstance(x, n.Loop) and turns > 1]:
+        with suppress(Refused):
+            loop = next(x for x in sdfg.walk() if isinstance(x, n.Loop) and x.axes == axes)
+            sdfg, _ = ready_for_time_tiles(sdfg, loop)
+    return sdfg
+
+
+def _partitioned(
+    sdfg: SDFG, given: Splits, splits: Splits, turns: int, serial: set[n.Node]
+) -> SDFG:
+    blocks = Blocks(sdfg, splits, len(layouts(sdfg.signature.callbacks)))
+    entry, partition = Entry(blocks, given), Partition(blocks, Lengths(sdfg, given), turns, serial)
+    body = partition.region(sdfg.body, Share())
+    sdfg = economised(entry.finish(body, partition.results.forms), blocks)
+    used = [x.function for x in sdfg.walk() if isinstance(x, n.HostCall)]
+    calls = dict(sdfg.signature.callbacks)
+    calls.update((name, step) for name, step in blocks.callbacks.items() if name in used)
+    return replace(sdfg, signature=replace(sdfg.signature, callbacks=calls))
+
+
+def _in_two(sdfg: SDFG, node: n.Map, splits: Splits, own: Collection[str]) -> SDFG | None:
+    """Fusion may have joined statements that belong to different ranks.
+
+    Each part must write one of the program's `own` arrays. The others only pass values on.
+    """
+    for after in range(1, len(node.body)):
+        head, tail = node.body[:after], node.body[after:]
+        earlier, later = (frozenset().union(*(x.names for x in part)) for part in (head, tail))
+        shared = [x.container for x in head if isinstance(x, n.Allocate) and x.defines in later]
+        is_local = earlier.isdisjoint(splits) or later.isdisjoint(splits)
+        is_idle = head[-1].writes.isdisjoint(own) or all(x.writes.isdisjoint(own) for x in tail)
+        if is_local or is_idle or any(x.shape for x in shared):
+            continue
+        with suppress(Refused):
+            changed = sdfg
+            for array in shared:
+                changed = hoist_buffer(changed, cast(n.Allocate, changed.declarations[array.name]))
+            scope = next(x for x in changed.walk() if isinstance(x, n.Map) and x.axes == node.axes)
+            return fission(changed, scope, after - len(shared))
+    return None

@@ -1,0 +1,58 @@
+"""Fewer messages: rows travel again only once they may have changed, and travel together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from dataflow.analysis.aliases import memory_of
+from dataflow.communication import Exchange
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import rewrite, rewrite_regions
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.distribution.blocks import Blocks
+
+
+def economised(sdfg: SDFG, blocks: Blocks) -> SDFG:
+    """Each exchange is of one halo so far."""
+
+    def exchange_of(node: n.Node) -> Exchange | None:
+        step = blocks.callbacks.get(node.function) if isinstance(node, n.HostCall) else None
+        return step if isinstance(step, Exchange) else None
+
+    def hoisted(loop: n.Node) -> list[n.Node] | None:
+        if not isinstance(loop, n.Loop | n.While):
+            return None
+        varying = loop.inner_names | memory_of(sdfg, loop.writes)
+        early = [x for x in loop.body if exchange_of(x) and x.names.isdisjoint(varying)]
+        return [*early, loop.but(body=tuple(x for x in loop.body if x not in early))]
+
+    def stale_only(region: n.Region, fresh: dict[Exchange, str]) -> Iterator[n.Node]:
+        for node in region:
+            if step := exchange_of(node):
+                if step not in fresh:
+                    yield node
+                fresh = fresh | {step: node.inputs[0].container}
+                continue
+            written = memory_of(sdfg, node.writes)
+            kept = {step: name for step, name in fresh.items() if name not in written}
+            inside = kept if isinstance(node, n.Scope | n.While) else fresh
+            yield node.map_regions(lambda inner: stale_only(inner, inside))  # noqa: B023
+            fresh = kept
+
+    def joined(region: n.Region) -> Iterator[n.Node]:
+        for is_exchange, run in groupby(region, lambda node: bool(exchange_of(node))):
+            calls = list(run)
+            if not is_exchange or len(calls) == 1:
+                yield from calls
+                continue
+            halos = [halo for step in map(exchange_of, calls) if step for halo in step.halos]
+            operands = {
+                field: [value for call in calls for value in getattr(call, field)]
+                for field in ("arrays", "scalars")
+            }
+            yield blocks.call(Exchange(blocks.direction, tuple(halos)), calls[0], **operands)
+
+    return sdfg.with_body(
+        rewrite_regions(tuple(stale_only(rewrite(sdfg.body, hoisted), {})), joined)
+    )

@@ -1,0 +1,204 @@
+"""From the graph of the whole arrays to that of one rank. All follow the same control flow."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from dataflow import communication
+from dataflow.ir import nodes as n
+from dataflow.ir.memory import Memlet, Storage, positions
+from dataflow.ir.names import stem
+from dataflow.transformations.distribution.blocks import Blocks, order_of
+from dataflow.transformations.distribution.nests import Nest, Share, broadcasts, one_turn, relocated
+from dataflow.transformations.distribution.products import product
+from dataflow.transformations.distribution.reads import Reads
+from dataflow.transformations.distribution.results import Results
+from dataflow.transformations.distribution.splits import (
+    Lengths,
+    Owner,
+    Stuck,
+    called,
+    owner_along,
+    owner_of,
+    touched,
+)
+from dataflow.transformations.distribution.time_blocks import in_blocks
+from dataflow.transformations.loops import as_loops
+
+_SEQUENTIAL = (
+    "Write it with whole-array operations, so that the rows are independent, or call `.gather()`."
+)
+
+
+class Serial(Stuck):
+    """A map would pass messages in each iteration. Its statements may do better apart."""
+
+
+class Partition:
+    def __init__(self, blocks: Blocks, lengths: Lengths, turns: int, serial: set[n.Node]) -> None:
+        """The maps in `serial` may become loops that communicate."""
+        self.blocks, self.sdfg, self.splits = blocks, blocks.sdfg, blocks.splits
+        self.lengths, self.turns, self.serial = lengths, turns, serial
+        self.results = Results(blocks)
+        self.nests = 0  # that have been shared out so far
+
+    def region(self, region: n.Region, share: Share) -> list[n.Node]:
+        return [new for node in region for new in self.node(node, share)]
+
+    def node(self, node: n.Node, share: Share) -> list[n.Node]:
+        if node.names.isdisjoint(self.splits) and not node.contains(n.HostCall, n.Return):
+            return [node]
+        match node:
+            case n.Declare():
+                return self._declaration(node)
+            case n.Bind(_, target):
+                return [node.but(target=self._block(node, target))]
+            case n.HostCall():
+                return self._host_call(node)
+            case n.Library():
+                return product(self.blocks, node)
+            case n.Map() | n.Tasklet() | n.Accumulate() if shared := self._nest(node, share):
+                return shared
+        out: list[n.Node] = []
+        new = self.results.returned(out, node) if isinstance(node, n.Return) else node
+        own = self._with_rows_at_hand(out, node, new)
+        if not node.regions:
+            return [*out, own]
+        nests = self.nests
+        own = own.map_regions(lambda region: self.region(region, share))
+        if isinstance(own, n.Scope) and own.contains(n.HostCall):
+            own = self._in_order(node, own, self.nests > nests)
+        if isinstance(node, n.Loop) and self.turns > 1 and share.inset is None:
+            return [*out, *in_blocks(self.blocks, node, own, self.turns, self.node)]
+        return [*out, own]
+
+    def _declaration(self, node: n.Declare) -> list[n.Node]:
+        out: list[n.Node] = []
+        array, split = node.container, self.splits[node.container.name]
+        if array.storage is not Storage.HANDLE:
+            if len(array.shape) <= split.axis or order_of(array) is None:
+                cause = f"the layout of {called(array.name)} changes at run time"
+                raise Stuck(cause, node, "Keep a copy in the variable, not a view.")
+            leader = self.sdfg.signature.parameters[split.leader].name
+            excess = split.scale * array.shape[split.axis] - self.blocks.extent(leader)
+            if self.lengths.is_long(excess):
+                cause = (
+                    f"{called(array.name)} is longer than {leader}, and one rank would get the rest"
+                )
+                raise Stuck(cause, node, "Keep the parts as separate arrays.")
+        own = self.blocks.declare(out, array)
+        return [*out, node.but(container=own)]
+
+    def _block(self, node: n.Node, memlet: Memlet) -> Memlet:
+        """This rank's part of a whole array."""
+        if memlet.container not in self.splits:
+            return memlet
+        if (
+            memlet.index != positions(len(memlet.index))
+            or memlet.dtype != self.sdfg.containers[memlet.container].dtype
+        ):
+            cause = f"a variable that changes holds a view of {called(memlet.container)}"
+            raise Stuck(cause, node, "Keep a copy in the variable, not a view.")
+        return self.blocks.container(memlet.container).whole
+
+    def _host_call(self, node: n.HostCall) -> list[n.Node]:
+        callback = self.sdfg.signature.callbacks[node.function]
+        if isinstance(callback, communication.Step):  # along another direction
+            arrays, written = (
+                tuple(self._block(node, m) for m in side) for side in (node.arrays, node.written)
+            )
+            return [node.but(arrays=arrays, written=written)]
+        if shared := [m for m in (*node.arrays, *node.written) if m.container in self.splits]:
+            cause = f"{stem(node.function)} needs all of {called(shared[0].container)} on one rank"
+            raise Stuck(cause, node, "Call it outside, on `.local` or on what `.gather()` gives.")
+        out: list[n.Node] = []
+        out.append(self._with_rows_at_hand(out, node, node))
+        if node.written:  # clocks and random numbers differ from rank to rank
+            out.append(
+                self.blocks.all_reduce(
+                    node, [communication.FIRST] * len(node.written), node.written
+                )
+            )
+        return out
+
+    def _with_rows_at_hand(self, out: list[n.Node], node: n.Node, new: n.Node) -> n.Node:
+        """Every rank evaluates the node's own expressions."""
+        values = [getattr(node, name) for name in node.value_fields]
+        values = [x for value in values for x in (value if isinstance(value, tuple) else [value])]
+        if all(value.names.isdisjoint(self.splits) for value in values):
+            return new
+        reader = n.Return((), tuple(values), source=node.source)
+        reads = Reads(self.sdfg.replace(node, reader), self.splits, self.lengths, reader, None)
+        places = broadcasts(self.blocks, out, node, reads.needed())
+        return new.map_values(lambda value: relocated(self.blocks, value, places))
+
+    def _nest(self, node: n.Node, share: Share) -> list[n.Node] | None:
+        """None if the ranks part ways only further inside."""
+        if not node.inner_names.isdisjoint(self.splits):
+            return None
+        writes, inputs = touched(node, self.splits)
+        found = [
+            (axis, owner)
+            for axis in _outer_axes(node)
+            if (owner := owner_along(self.sdfg, node, axis, self.splits))
+        ]
+        reads = Reads(self.sdfg, self.splits, self.lengths, node, None)
+        if found:
+            axis, owner = min(found, key=lambda each: self._misfits(each[1], writes, inputs))
+            self._require_owner(node, owner, writes)
+            self.nests += 1
+            needed = replace(reads, owner=owner, axis=axis.name).needed()
+            return Nest(self.blocks, node, axis, owner).emit(needed, share)
+        if any(owner_of(m, self.splits).position.names & node.inner_names for m in writes + inputs):
+            return None
+        if not writes:
+            out: list[n.Node] = []
+            places = broadcasts(self.blocks, out, node, reads.needed())
+            return [*out, relocated(self.blocks, node, places)]
+        self._require_owner(node, owner := owner_of(writes[0], self.splits), writes)
+        if not node.writes <= node.inner_names | self.splits.keys():
+            raise Stuck("it writes to one row and to what all ranks hold", node, _SEQUENTIAL)
+        return one_turn(self.blocks, node, owner).emit(replace(reads, owner=owner).needed(), share)
+
+    def _misfits(self, owner: Owner, writes: list[Memlet], reads: list[Memlet]) -> tuple[int, int]:
+        """No write can be on another rank. Of what is read, the larger arrays should stay put."""
+        lost, sent = ([m for m in x if owner_of(m, self.splits) != owner] for x in (writes, reads))
+        return len(lost), max((len(m.index) for m in sent), default=0)
+
+    def _require_owner(self, node: n.Node, owner: Owner, writes: list[Memlet]) -> None:
+        for memlet in (m for m in writes if owner_of(m, self.splits) != owner):
+            cause = f"it writes rows of {called(memlet.container)} that other ranks may have"
+            advice = "Compute each row from the rows that it needs, or pass a plain array."
+            writer = next(x for x in n.walk([node]) if memlet in x.outputs)
+            raise Stuck(cause, node, advice, writer)
+
+    def _in_order(self, node: n.Node, own: n.Scope, has_nests: bool) -> n.Node:
+        """A scope with messages in it. They must not be all that its iterations do."""
+        steps = [x for x in n.walk(own.body) if isinstance(x, n.HostCall)]
+        calls = [
+            x
+            for x in steps
+            if isinstance(self.blocks.callbacks.get(x.function), communication.Exchange)
+        ]
+        moving = [x for x in calls if any(s.names & own.inner_names for s in x.scalars)]
+        is_long = any(axis.size.constant is None for axis in own.axes)
+        if calls and is_long and not has_nests and (moving or isinstance(own, n.Map)):
+            name = called((moving or calls)[0].arrays[0].container)
+            cause = f"it goes through {name} in an order that no rank can follow alone"
+            raise Stuck(cause, node, _SEQUENTIAL, (moving or calls)[0])
+        if isinstance(own, n.Loop):
+            return own
+        if node not in self.serial:
+            raise Serial("", node, "")
+        return as_loops(own)
+
+
+def _outer_axes(node: n.Node) -> list[n.Axis]:
+    """Those around all the work of a nest, with bounds that are known before it."""
+    axes, inner = list[n.Axis](), node
+    while isinstance(inner, n.Map) and inner.body:
+        axes += [x for x in inner.axes if x.names & node.inner_names == {x.name}]
+        *lets, inner = inner.body
+        if not all(isinstance(x, n.Let) for x in lets):
+            break
+    return axes

@@ -1,0 +1,144 @@
+"""Where the rows that a nest reads are, compared with the rank that does the work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.facts import Facts, facts_at
+from dataflow.ir import nodes as n
+from dataflow.ir.index import ZERO, Index, maximum, minimum
+from dataflow.ir.memory import Memlet
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.distribution.splits import (
+    Lengths,
+    Owner,
+    Splits,
+    Stuck,
+    called,
+    owner_of,
+    unwrapped,
+    usual_row,
+)
+
+_NEAR = (
+    "A rank can read the rows near its own, and single rows. Pass a plain array for what all ranks "
+    "read freely, or call `.gather()`."
+)
+
+
+@dataclass
+class Rows:
+    """Some reads of one array. They are of the rows `low` to `high`, or if `is_halo`, of those that
+    lie so far from the position of the work."""
+
+    array: str
+    is_halo: bool
+    wraps: bool
+    low: Index
+    high: Index
+    reads: dict[Index, Index] = field(default_factory=dict)  # each row, before any wrapping
+
+
+def _inputs(node: n.Node, facts: Facts) -> Iterator[tuple[n.Node, Facts]]:
+    yield node, facts
+    for region in node.regions:
+        known = facts.inside(node, region)
+        for child in region:
+            yield from _inputs(child, known)
+            known = known.after(child)
+
+
+def _range(facts: Facts, index: Index, varying: frozenset[str]) -> tuple[Index, Index] | None:
+    below, above = (facts.upper_bound(x, varying) for x in (-index, index))
+    if below is None or above is None:
+        return None
+    return -facts.simplified(below), facts.simplified(above)
+
+
+@dataclass
+class Reads:
+    """The reads of one nest. With no owner, all ranks do all of it."""
+
+    sdfg: SDFG
+    splits: Splits
+    lengths: Lengths
+    node: n.Node
+    owner: Owner | None
+    axis: str = ""  # along which the position of the work advances
+
+    def needed(self) -> list[Rows]:
+        """Those that may be of another rank's rows, in groups that travel together."""
+        groups: dict[object, Rows] = {}
+        written: set[str] = set()
+        if self.node.contains(n.Loop, n.While):
+            written = memory_of(self.sdfg, self.node.writes)
+        for step, facts in _inputs(self.node, facts_at(self.sdfg, self.node)):
+            for memlet in (m for m in step.inputs if m.container in self.splits):
+                if (rows := self._place(memlet, step, facts)) is None:
+                    continue
+                if memlet.container in written and not self._is_elsewhere(rows):
+                    cause = f"it may read a row of {called(rows.array)} that it has just changed"
+                    raise Stuck(cause, self.node, "Read from a copy.", step)
+                ends = (x - x.terms.get((), 0) for x in (rows.low, rows.high))
+                key = rows.array, rows.is_halo, rows.wraps, *ends
+                group = groups.setdefault(key, rows)
+                group.low, group.high = minimum(group.low, rows.low), maximum(group.high, rows.high)
+                group.reads |= rows.reads
+            written |= memory_of(self.sdfg, frozenset(m.container for m in step.outputs))
+        return list(groups.values())
+
+    def _is_elsewhere(self, rows: Rows) -> bool:
+        """Than the row that the same iteration writes."""
+        low, high = rows.low.constant or 0, rows.high.constant or 0
+        return rows.is_halo and not rows.wraps and (low > 0 or high < 0)
+
+    def _place(self, memlet: Memlet, step: n.Node, facts: Facts) -> Rows | None:
+        name, split, varying = (
+            memlet.container,
+            self.splits[memlet.container],
+            self.node.inner_names,
+        )
+        row, extent = memlet.index[split.axis], self.sdfg.containers[name].shape[split.axis]
+        if self.owner == owner_of(memlet, self.splits):
+            return None
+        is_single = "$" not in row.text
+        if self.owner and is_single and not (self.axis and row.names.isdisjoint(varying)):
+            straight = row if row.names.isdisjoint(varying) else unwrapped(row, extent)
+            offset = split.position(straight) - self.owner.position
+            if (ends := _range(facts, offset, varying)) and self._is_near(memlet, ends):
+                return Rows(name, True, straight != row, *ends, {row: straight})
+        if is_single and (ends := _range(facts, row, varying)):
+            if (ends[1] - ends[0]).constant is not None:
+                return Rows(name, False, False, *ends, {row: row})
+        if is_single and self._is_small(memlet, row):
+            return Rows(name, False, False, ZERO, extent - 1, {row: row})
+        is_data = any(isinstance(x, n.Let) and x.name in row.names for x in n.walk([self.node]))
+        which = (
+            "the data decides which rows of {} it reads"
+            if is_data
+            else "it reads {} across all ranks"
+        )
+        raise Stuck(which.format(called(name)), self.node, _NEAR, step)
+
+    def _is_near(self, memlet: Memlet, ends: tuple[Index, Index]) -> bool:
+        """The width of a window may be a symbol, if the window moves with the work."""
+        assert self.owner
+        if (width := ends[1] - ends[0]).constant is not None:
+            return True
+        split = self.splits[memlet.container]
+        usual = split.position(usual_row(self.sdfg, memlet, split, self.axis))
+        moves_along = self.axis and self.axis not in (usual - self.owner.position).names
+        return bool(moves_along) and not self.lengths.is_long(width)
+
+    def _is_small(self, memlet: Memlet, row: Index) -> bool:
+        """Like the vector in a matrix-vector product: no larger than a row of an array at hand."""
+        moving = row.names & self.node.inner_names
+        for other in (m for x in n.walk([self.node]) for m in (*x.inputs, *x.outputs)):
+            if (split := self.splits.get(other.container)) and len(other.index) > len(memlet.index):
+                is_own = self.owner == owner_of(other, self.splits)
+                across = (x.names for k, x in enumerate(other.index) if k != split.axis)
+                if is_own and moving <= frozenset().union(*across) and row.slope(min(moving)) == 1:
+                    return True
+        return False

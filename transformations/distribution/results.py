@@ -1,0 +1,80 @@
+"""Returned arrays stay where they are. The result's structure says how they are split."""
+
+from __future__ import annotations
+
+from dataflow.communication import Returned, Split
+from dataflow.ir import nodes as n
+from dataflow.ir.index import ONE, Index
+from dataflow.ir.memory import Memlet, positions
+from dataflow.ir.signature import Kind, Result
+from dataflow.ir.structure import Group, Leaf, Static, Structure, Table
+from dataflow.transformations.distribution.blocks import Blocks, at_row
+from dataflow.transformations.distribution.splits import Stuck, called, groups_of
+
+
+class Results:
+    def __init__(self, blocks: Blocks) -> None:
+        self.blocks = blocks
+        self.forms: list[Result] = []
+
+    def returned(self, out: list[n.Node], node: n.Return) -> n.Return:
+        old = self.blocks.sdfg.signature.results[node.form]
+        arrays, scalars, leaves = list(node.arrays), list(node.scalars), list(old.leaves)
+        layouts: dict[int, list[Structure]] = {}
+        for k, memlet in enumerate(arrays):
+            if memlet.container in self.blocks.splits:
+                arrays[k], numbers = self._part(out, node, memlet)
+                for number in numbers:
+                    layouts.setdefault(k, []).append(Leaf(len(leaves)))
+                    leaves.append((Kind.PYTHON, len(arrays) + len(scalars)))
+                    scalars.append(Index.of(number))
+
+        def marked(part: Structure, is_listed: bool) -> Structure:
+            if isinstance(part, Group):
+                items = (marked(item, is_listed or part.kind is Table) for item in part.items)
+                return Group(part.kind, part.keys, tuple(items))
+            if isinstance(part, Static) or (k := leaves[part.position][1]) >= len(arrays):
+                return part
+            if is_listed and k in layouts:
+                cause = "it returns distributed arrays in a list whose length is not fixed"
+                raise Stuck(cause, node, "Return them in one array, or in a tuple.")
+            fields: tuple[Structure, ...] = (
+                part,
+                Static(self.blocks.direction),
+                *layouts.get(k, ()),
+            )
+            return part if is_listed else Group(Returned, tuple(range(len(fields))), fields)
+
+        self.forms.append(Result(marked(old.structure, False), tuple(leaves)))
+        return node.but(arrays=tuple(arrays), scalars=tuple(scalars), form=len(self.forms) - 1)
+
+    def _part(
+        self, out: list[n.Node], node: n.Return, memlet: Memlet
+    ) -> tuple[Memlet, list[Index | int]]:
+        """What this rank has of a view, and the numbers that `Returned` takes."""
+        blocks, split = self.blocks, self.blocks.splits[memlet.container]
+        row, given = memlet.index[split.axis], positions(len(memlet.shape))
+        if "$" not in row.text and self._is_unseen(node, memlet):
+            window = blocks.broadcast(out, node, memlet.container, row, ONE)
+            return at_row(memlet, split.axis, row - row).but(container=window.name), []
+        for axis, position in enumerate(given):
+            slope, rest = row.split(str(position))
+            if (step := slope.constant or 0) > 0 and "$" not in rest.text:
+                own, shift = Split(axis, split.leader, split.scale * step), split.position(rest)
+                span = blocks.span(out, own, memlet.shape[axis], shift)
+                index = [p + span.start if p is position else p for p in given]
+                shape = (*memlet.shape[:axis], span.size, *memlet.shape[axis + 1 :])
+                part = blocks.own(memlet.at(index, shape))
+                return part, [memlet.shape[axis], axis, own.leader, own.scale, shift]
+        cause = f"it returns a view of {called(memlet.container)} that does not follow its rows"
+        raise Stuck(
+            cause, node, "Return a copy of a single row. Reverse or reshape after `.gather()`."
+        )
+
+    def _is_unseen(self, node: n.Return, memlet: Memlet) -> bool:
+        """Whether the caller cannot tell a copy from the view."""
+        sdfg = self.blocks.sdfg
+        others = [x.name for x in sdfg.arguments] + [
+            m.container for m in node.arrays if m != memlet
+        ]
+        return groups_of(sdfg)[memlet.container].isdisjoint(others)

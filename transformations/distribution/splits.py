@@ -1,0 +1,204 @@
+"""Which containers are split, along which axis, and how their rows line up with the arguments'."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from dataflow.communication import Receive, Split
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import replace_factors
+from dataflow.ir.index import Call, Index
+from dataflow.ir.memory import Memlet
+from dataflow.ir.names import stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
+from dataflow.transformations.interiors import middle_piece
+
+Splits = Mapping[str, Split]
+_LONG = 2**20  # stands for the extent of a split axis
+
+
+class Stuck(Refused):
+    """A node cannot be distributed as it stands, with the arrays split as they are."""
+
+    def __init__(self, cause: str, node: n.Node, advice: str, at: n.Node | None = None) -> None:
+        source = next((x.source for x in n.walk([at or node, node]) if x.source), None)
+        super().__init__(f"This cannot be distributed: {cause}.", source, advice)
+        self.node = node
+
+
+class Owner(NamedTuple):
+    """Work is done by the rank that has `position`, between the edges of `leader`."""
+
+    leader: int
+    position: Index
+
+
+def owner_of(memlet: Memlet, splits: Splits) -> Owner:
+    split = splits[memlet.container]
+    return Owner(split.leader, split.position(memlet.index[split.axis]))
+
+
+def unwrapped(row: Index, extent: Index) -> Index:
+    """The row before it was wrapped into the array, and so equal to it modulo the extent."""
+
+    def straight(factor: str) -> Index:
+        if isinstance(factor, Call) and factor.function == "mod" and factor.args[1] == extent:
+            return unwrapped(factor.args[0], extent)
+        if isinstance(factor, Call) and factor.function == "when":
+            arms = [unwrapped(arm, extent) for arm in factor.args[1:]]
+            if arms[0] - arms[1] in (extent, -extent):
+                return min(arms, key=lambda arm: (len(arm.terms), len(arm.text)))
+        return Index.of(factor)
+
+    return row.map_factors(straight)
+
+
+def usual_row(sdfg: SDFG, memlet: Memlet, split: Split, name: str) -> Index:
+    """The row of an access in the middle of a long axis, where nothing wraps or is clamped."""
+    row = unwrapped(memlet.index[split.axis], sdfg.containers[memlet.container].shape[split.axis])
+    return replace_factors(row, lambda call: (middle_piece(call, name) or [None])[0])
+
+
+def steps_with(row: Index, name: str, varying: Collection[str]) -> int:
+    """How many rows an index advances with a symbol, if with nothing else that varies. Else 0."""
+    slope = row.slope(name)
+    is_alone = row.names.isdisjoint(set(varying) - {name}) and "$" not in row.text
+    return max(slope.constant or 0, 0) if slope is not None and is_alone else 0
+
+
+def touched(node: n.Node, splits: Splits) -> tuple[list[Memlet], list[Memlet]]:
+    """What a node writes and reads, at any depth, of the split arrays from outside it."""
+    steps, outside = list(n.walk([node])), splits.keys() - node.inner_names
+    writes = [m for x in steps for m in x.outputs if m.container in outside]
+    return writes, [m for x in steps for m in x.inputs if m.container in outside]
+
+
+def owner_along(sdfg: SDFG, node: n.Node, axis: n.Axis, splits: Splits) -> Owner | None:
+    """Who does an iteration: the rank of the row it writes, else of the middle one it reads."""
+    for memlets in touched(node, splits):
+        found = []
+        for memlet in memlets:
+            row = usual_row(sdfg, memlet, split := splits[memlet.container], axis.name)
+            if steps_with(row, axis.name, node.inner_names):
+                found.append((len(memlet.index), Owner(split.leader, split.position(row))))
+        if found:
+            rank, first = max(found, key=lambda each: each[0])
+            alike = {x for k, x in found if k == rank and x.leader == first.leader}
+            ordered = sorted(alike, key=lambda x: (x.position.terms.get((), 0), x.position.text))
+            return ordered[(len(ordered) - 1) // 2]
+    return None
+
+
+def groups_of(sdfg: SDFG) -> dict[str, set[str]]:
+    """For each container, those that must be split like it: it may be one of them, or a copy."""
+    groups: dict[str, set[str]] = {name: {name} for name in sdfg.containers}
+    for node in sdfg.walk():
+        match node:
+            case n.Bind(handle, target):
+                pair = handle.container, target.container
+            case n.Attach(container, handle):
+                pair = container.name, handle.container
+            case n.HostCall(function, (block,), _, (window,)) if isinstance(
+                sdfg.signature.callbacks[function], Receive
+            ):
+                pair = block.container, window.container
+            case _:
+                continue
+        joined = groups[pair[0]] | groups[pair[1]]
+        groups |= dict.fromkeys(joined, joined)
+    return groups
+
+
+def infer_splits(sdfg: SDFG, given: Splits, whole: Collection[str]) -> tuple[Splits, set[str]]:
+    """Split what is written row by row from split arrays, then the like that is read with them.
+
+    The second kind could also stay whole, as those in `whole` do. The second result names it.
+    """
+    groups = groups_of(sdfg)
+    splits = {name: split for seed, split in given.items() for name in groups[seed]}
+    arguments = {container.name for container in sdfg.arguments}
+    for bind in (x for x in sdfg.walk() if isinstance(x, n.Bind) and x.target.container in splits):
+        members = sorted(groups[bind.target.container] & arguments)
+        if len({given.get(name) for name in members}) > 1:
+            cause = f"{' and '.join(members)} take each other's place, and are not split alike"
+            raise Stuck(cause, bind, "Scatter them all, with the same shape and grid.")
+    fixed = {name for kept in (*arguments, *whole) for name in groups.get(kept, ())}
+    maps = [node for node in sdfg.walk() if isinstance(node, n.Map)]
+    optional: set[str] = set()
+
+    def spread(is_optional: bool) -> bool:
+        for node in (x for x in maps if not x.names.isdisjoint(splits)):
+            for name, split in _implied(sdfg, node, splits, is_optional):
+                if name not in fixed:
+                    splits.update(dict.fromkeys(groups[name], split))
+                    optional.update(groups[name] if is_optional else ())
+                    return True
+        return False
+
+    while spread(False) or spread(True):
+        pass
+    return splits, optional
+
+
+def _implied(sdfg: SDFG, node: n.Map, splits: Splits, read: bool) -> list[tuple[str, Split]]:
+    """How the map's other arrays would be split for their rows to be where its iterations are."""
+    known = [sdfg.containers[m.container] for side in touched(node, splits) for m in side]
+    like = {
+        (x.shape[splits[x.name].axis], splits[x.name].leader): splits[x.name]
+        for x in known
+        if x.shape
+    }
+    rank = max((len(x.shape) for x in known), default=0) if read else 0
+    others = [m for x in n.walk([node]) for m in (x.inputs if read else x.outputs)]
+    others = [m for m in others if m.container not in splits and len(m.index) >= rank]
+    found = []
+    for axis in node.axes:
+        owner = owner_along(sdfg, node, axis, splits)
+        for memlet in (m for m in others if owner and m.container not in node.inner_names):
+            assert owner
+            for k, extent in enumerate(sdfg.containers[memlet.container].shape):
+                row = usual_row(sdfg, memlet, Split(k, 0), axis.name)
+                step = steps_with(row, axis.name, node.inner_names)
+                if step and (pace := steps_with(owner.position, axis.name, ())) % step == 0:
+                    shift = (owner.position - pace // step * row).constant or 0
+                    twin = like.get((extent, owner.leader))
+                    is_twin = twin is not None and twin.scale == pace // step
+                    split = Split(
+                        k, owner.leader, pace // step, twin.shift if twin and is_twin else shift
+                    )
+                    found.append((not is_twin, memlet.container, split))
+    # An array as long as another is split like it, and the rest then follow the owners.
+    return [(name, split) for _, name, split in sorted(found, key=lambda each: each[0])]
+
+
+class Lengths:
+    """Tells the indices that grow with the split axes from those that do not."""
+
+    def __init__(self, sdfg: SDFG, given: Splits) -> None:
+        extents = (sdfg.containers[name].shape[split.axis] for name, split in given.items())
+        self.values = defaultdict(lambda: 1, {s: _LONG for x in extents for s in x.names})
+        for name, value in _definitions(sdfg):
+            self.values[name] = self.of(value) if isinstance(value, Index) else _LONG
+
+    def of(self, index: Index) -> int:
+        return index.evaluate(self.values)
+
+    def is_long(self, index: Index) -> bool:
+        return self.of(index) > _LONG // 16
+
+
+def _definitions(sdfg: SDFG) -> Iterator[tuple[str, Expr]]:
+    for node in sdfg.walk():
+        if isinstance(node, n.Let) and isinstance(node.symbol, Index):
+            yield node.name, node.value
+        for axis in getattr(node, "axes", ()):
+            yield axis.name, axis.stop if axis.step > 0 else axis.start
+
+
+def called(container: str) -> str:
+    """How a message names an array. The frontend's temporaries are all `t`."""
+    return "a distributed array" if stem(container) == "t" else stem(container)
