@@ -55,7 +55,7 @@ def shrink_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
             allocation.source,
             "Fuse its users first.",
         )
-    touched = [m for x in n.walk(users) for m in (*x.inputs, *x.outputs) if m.container == name]
+    touched = [m for m in n.memlets(users) if m.container == name]
     indices = [{memlet.index[k] for memlet in touched} for k in range(len(container.shape))]
     common = {k: index for k, (index, *others) in enumerate(filter(None, indices)) if not others}
     count, inner = 0, set(scope.inner_names)

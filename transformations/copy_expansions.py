@@ -8,9 +8,9 @@ from dataflow.analysis.cost import by_stride
 from dataflow.analysis.kernels import THREADS, block_maps, kernel_around
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import axes_over, parallel
+from dataflow.ir.edit import axes_over, parallel, within_tile
 from dataflow.ir.expr import TRUE, all_of, less, value_of
-from dataflow.ir.index import ONE, Index, minimum
+from dataflow.ir.index import ONE, Index
 from dataflow.ir.memory import Container, Memlet, Storage, is_position, positions
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
@@ -110,7 +110,7 @@ def _by_block(sdfg: SDFG, node: n.Copy | n.Fill, names: Names) -> n.Region:
     for axis, threads in zip(wide, _threads_along(sdfg, node, len(wide)), strict=True):
         length = max(1, (axis.size.constant or 0) // threads)
         outer.append(first := axis.but(name=names.fresh(axis.name), step=length))
-        runs.append(n.Axis(axis.name, first.index, minimum(first.index + length, axis.stop)))
+        runs.append(within_tile(axis, first))
     own = n.Map(tuple(runs), body, n.Schedule.SEQUENTIAL, source=node.source)
     return (*before, whole.but(axes=tuple(outer), body=(own,)))
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
-from dataflow.ir.index import Index
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.nests import has_ordered_writes
 from dataflow.transformations.registry import transformation
@@ -24,7 +23,7 @@ def lower_dynamic_block_maps(sdfg: SDFG, threads: int = 0) -> SDFG:
             return None
         if threads < 1 or has_ordered_writes(sdfg, node.body):
             return [node.but(schedule=n.Schedule.SEQUENTIAL)]
-        thread, (axis, *inner) = n.Axis.over(names.fresh("thread"), Index.of(threads)), node.axes
+        thread, (axis, *inner) = n.Axis.over(names.fresh("thread"), threads), node.axes
         share = axis.but(start=axis.start + axis.step * thread.index, step=axis.step * threads)
         loop = node.but(axes=(share, *inner), schedule=n.Schedule.SEQUENTIAL, id=0)
         return [node.but(axes=(thread,), body=(loop,), schedule=n.Schedule.BLOCK)]

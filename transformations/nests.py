@@ -17,7 +17,7 @@ from dataflow.analysis.dependences import (
 from dataflow.analysis.facts import Facts, facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import clone, rectangular, replace_factors, split
+from dataflow.ir.edit import clone, rectangular, replace_factors, split, tiles_of, within_tile
 from dataflow.ir.expr import all_of, any_of, less
 from dataflow.ir.index import Call, Index, maximum, minimum, product
 from dataflow.ir.memory import unravel
@@ -88,7 +88,7 @@ def flatten(sdfg: SDFG, node: n.Map) -> SDFG:
 def unflatten(sdfg: SDFG, node: n.Map) -> SDFG:
     """Split an axis that is divided by a factor of its extent, as after a reshape, in two."""
     facts, names = facts_at(sdfg, node), sdfg.fresh_names()
-    memlets = (m for x in n.walk(node.body) for m in (*x.inputs, *x.outputs))
+    memlets = n.memlets(node.body)
     calls = dict.fromkeys(call for m in memlets for index in m.index for call in index.calls)
     for position, axis in enumerate(node.axes):
         for call in calls if axis == n.Axis.over(axis.name, axis.stop) else ():
@@ -270,13 +270,9 @@ def tile(sdfg: SDFG, node: n.Scope, sizes: Sequence[int] = (32,)) -> SDFG:
             node.source,
             "Tile only the first axis.",
         )
-    names, tiles, points = sdfg.fresh_names(), [], list(node.axes)
-    for k, (axis, size) in enumerate(zip(node.axes, sizes, strict=False)):
-        tiles.append(axis.but(name=names.fresh(f"{stem(axis.name)}_tile"), step=axis.step * size))
-        nearest = minimum if axis.step > 0 else maximum
-        stop = nearest(tiles[k].index + tiles[k].step, axis.stop)
-        points[k] = axis.but(start=tiles[k].index, stop=stop)
-    inner = node.but(axes=tuple(points), id=0)
+    names = sdfg.fresh_names()
+    tiles = [tiles_of(axis, size, names) for axis, size in zip(node.axes, sizes, strict=False)]
+    inner = node.but(axes=(*map(within_tile, node.axes, tiles), *node.axes[len(tiles) :]), id=0)
     if isinstance(inner, n.Map):
         inner = inner.but(schedule=n.Schedule.UNSCHEDULED)
     return sdfg.replace(node, node.but(axes=tuple(tiles), body=(inner,)))

@@ -120,7 +120,7 @@ def _expand_small_product(sdfg: SDFG, node: n.Library, target: str) -> SDFG:
     extents = (*node.output.shape, node.operands[0].shape[-1])
     is_thin = any((extent.constant or profit.SHORT + 1) <= profit.SHORT for extent in extents)
     # Among parallel iterations, tiles of registers are as fast as BLAS, and need no calls.
-    is_repeated = any(isinstance(outer, n.Map) for outer in sdfg.ancestors(node))
+    is_repeated = sdfg.is_in_map(node)
     if has_routine(sdfg, node, target) and not (
         is_thin or is_repeated and node.output.dtype.kind == "f"
     ):

@@ -167,11 +167,8 @@ def swap_buffers_to_fuse(sdfg: SDFG, writer: n.Map, target: str) -> SDFG:
     if producer is None or max(sizes) <= _TINY_ARRAY:
         return sdfg
     result = double_buffer(sdfg, writer, parallel_margins=target != "cpu")
-    first, second = (
-        next(x for x in result.walk() if node.axes[0].name in x.binds)
-        for node in (producer, writer)
-    )
-    return fuse_maps(result, first, second, len(writer.axes))  # type: ignore[arg-type]
+    first, second = (result.binder(node.axes[0].name) for node in (producer, writer))
+    return fuse_maps(result, first, second, len(writer.axes))
 
 
 def shrink(sdfg: SDFG, node: n.Allocate) -> SDFG:
@@ -224,10 +221,7 @@ def finish_rows_in_cache(sdfg: SDFG, node: n.Reduce) -> SDFG:
     if node.body[-1] is inner and terms and terms <= _FEW_TERMS:
         if terms * len(inner.body) <= _UNROLLED_NODES and not any(map(is_costly, node.body[:-1])):
             sdfg = sink_reduction(sdfg, node, len(inner.axes))
-            return unroll(
-                sdfg,
-                next(x for x in sdfg.walk() if isinstance(x, n.Reduce) and x.axes == node.axes),
-            )
+            return unroll(sdfg, sdfg.binder(node.axes[0].name))
     is_wide = len(inner.axes) > 1 and (inner.axes[-1].size.constant or _FEW_TERMS) >= _FEW_TERMS
     return sink_reduction(sdfg, node, len(inner.axes) - 1) if is_wide else sdfg
 

@@ -24,8 +24,7 @@ _GPU_SCHEDULES = (n.Schedule.GRID, n.Schedule.BLOCK, n.Schedule.SWIZZLE)
 
 def has_routine(sdfg: SDFG, node: n.Library, target: str) -> bool:
     """BLAS multiplies matrices of floats and of complex numbers. Only the host can call cuBLAS."""
-    is_alone = not any(isinstance(outer, n.Map) for outer in sdfg.ancestors(node))
-    has_blas = target == "cpu" or (target == "cuda" and is_alone)
+    has_blas = target == "cpu" or (target == "cuda" and not sdfg.is_in_map(node))
     return has_blas and len(node.output.shape) == 2 and node.output.dtype.char in "fdFD"
 
 

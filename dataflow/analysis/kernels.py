@@ -27,11 +27,6 @@ def kernels(sdfg: SDFG) -> list[n.Map]:
     return [node for node in sdfg.walk() if isinstance(node, n.Map) and is_kernel(node)]
 
 
-def map_of(sdfg: SDFG, axis: n.Axis) -> n.Map:
-    """The map of an axis, in a graph that has changed since."""
-    return next(x for x in sdfg.walk() if isinstance(x, n.Map) and axis.name in x.binds)
-
-
 def size_in_bytes(container: Container) -> int:
     """Of an array that a kernel holds, whose size is a constant."""
     return (container.size.constant or 0) * container.dtype.itemsize

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar
 
 from dataflow.errors import Source
-from dataflow.ir.index import FUNCTIONS, ZERO, Call, Index
+from dataflow.ir.index import FUNCTIONS, ZERO, Call, Index, maximum, minimum
 from dataflow.ir.memory import Memlet, Shape
-from dataflow.ir.names import Names
+from dataflow.ir.names import Names, stem
 from dataflow.ir.nodes import Axis, Map, Node, Reduce, Region, Schedule, walk
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Term
@@ -88,6 +88,17 @@ def axes_over(
             axes.append(Axis.over(names.fresh("ijklmn"[position % 6]), shape[position]))
             index[position] = axes[-1].index
     return tuple(axes), tuple(index)
+
+
+def tiles_of(axis: Axis, size: int, names: Names) -> Axis:
+    """An axis over the first of every `size` iterations of another."""
+    return axis.but(name=names.fresh(f"{stem(axis.name)}_tile"), step=axis.step * size)
+
+
+def within_tile(axis: Axis, tiles: Axis) -> Axis:
+    """The iterations of an axis that lie in the current one of its `tiles`."""
+    nearest = minimum if axis.step > 0 else maximum
+    return axis.but(start=tiles.index, stop=nearest(tiles.index + tiles.step, axis.stop))
 
 
 def parallel(

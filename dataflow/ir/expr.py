@@ -179,6 +179,11 @@ def conjuncts(condition: Expr) -> list[Expr]:
     return [condition]
 
 
+def atoms(expr: Expr) -> list[Expr]:
+    """The constants, symbols, indices and memlets that an expression is made of."""
+    return [atom for arg in expr.args for atom in atoms(arg)] if isinstance(expr, Op) else [expr]
+
+
 def evaluate(
     expr: Expr, symbols: Mapping[str, Any], load: Callable[[Any], Any] | None = None
 ) -> Any:

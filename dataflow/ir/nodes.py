@@ -58,8 +58,8 @@ class Axis(Term):
         return all_of(at_most(i, self.start), less(self.stop, i), on_grid)
 
     @staticmethod
-    def over(name: str, extent: Index) -> Axis:
-        return Axis(name, ZERO, extent)
+    def over(name: str, extent: Index | int) -> Axis:
+        return Axis(name, ZERO, Index.of(extent))
 
 
 class Schedule(StrEnum):
@@ -545,6 +545,11 @@ def walk(region: Iterable[Node]) -> Iterator[Node]:
     while pending:
         yield (current := pending.pop())
         pending += current.children[::-1]
+
+
+def memlets(region: Iterable[Node]) -> Iterator[Memlet]:
+    """All that is read or written at any depth, in program order."""
+    return (memlet for node in walk(region) for memlet in (*node.inputs, *node.outputs))
 
 
 def same_nodes(first: Sequence[Node], second: Sequence[Node]) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from dataflow.ir import text
 from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.names import Names
-from dataflow.ir.nodes import Declare, Node, Region, View, merged, same_nodes, walk
+from dataflow.ir.nodes import Declare, Map, Node, Region, View, merged, same_nodes, walk
 from dataflow.ir.signature import Signature
 from dataflow.ir.term import cached
 
@@ -77,6 +77,13 @@ class SDFG:
         """The nodes around `node`, from the innermost."""
         parent = self.parents[node]
         return [parent, *self.ancestors(parent)] if parent else []
+
+    def is_in_map(self, node: Node) -> bool:
+        return any(isinstance(outer, Map) for outer in self.ancestors(node))
+
+    def binder(self, name: str) -> Any:
+        """The node that has an axis or a label of this name: a way to find it after an edit."""
+        return next(node for node in self.walk() if name in node.binds)
 
     def with_body(self, body: Iterable[Node]) -> SDFG:
         body = tuple(body)

@@ -9,7 +9,6 @@ from typing import Any
 
 from dataflow.executable import Executable
 from dataflow.ir import nodes as n
-from dataflow.ir.index import Index
 from dataflow.ir.sdfg import SDFG
 from dataflow.trials import Trial
 
@@ -81,7 +80,7 @@ def times(
             else:
                 yield new
 
-    calibration = n.Loop((n.Axis.over(names.fresh("k"), Index.of(_CALIBRATIONS)),), timed(_NOTHING))
+    calibration = n.Loop((n.Axis.over(names.fresh("k"), _CALIBRATIONS),), timed(_NOTHING))
     switches = {name: _Switch(clock, account) for account, name in functions.items()}
     signature = replace(sdfg.signature, callbacks={**sdfg.signature.callbacks, **switches})
     body = (calibration, *region(sdfg.body))

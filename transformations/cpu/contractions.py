@@ -13,7 +13,7 @@ from dataflow.analysis.facts import facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, parallel, rectangular, rewrite
-from dataflow.ir.expr import Op, all_of, constant, less
+from dataflow.ir.expr import Op, all_of, atoms, constant, less
 from dataflow.ir.index import INT64, ZERO, Index, maximum, minimum, product
 from dataflow.ir.memory import Container, Memlet, loads, unravel
 from dataflow.ir.sdfg import SDFG
@@ -98,9 +98,7 @@ def _matched(outer: n.Map, holder: n.Map, nest: n.Reduce) -> Contraction | None:
     term = term.substitute({column.name: column.index - shift})
     # What an iteration allocates differs from row to row, though no index says so.
     own = {axis.name for axis in around}
-    sources = [
-        x.names | own if x.names & outer.containers.keys() else x.names for x in leaves(term)
-    ]
+    sources = [x.names | own if x.names & outer.containers.keys() else x.names for x in atoms(term)]
     shared = frozenset().union(*(names for names in sources if column.name in names))
     rows = tuple(axis for axis in around if axis.name not in shared)
     summed = {axis.name for axis in depth}
@@ -108,10 +106,6 @@ def _matched(outer: n.Map, holder: n.Map, nest: n.Reduce) -> Contraction | None:
     if not (is_read_by_rows and shared & summed):
         return None
     return Contraction(outer, nest, update, term, rows, column, depth, shift)
-
-
-def leaves(expr: Expr) -> list[Expr]:
-    return [leaf for arg in expr.args for leaf in leaves(arg)] if isinstance(expr, Op) else [expr]
 
 
 def _replaced(expr: Expr, parts: dict[Expr, Expr]) -> Expr:
@@ -200,7 +194,7 @@ class _Tiling:
         self.sums = Container.dense(self.names.fresh("sums"), dtype, shape)
 
     def counting(self, name: str, size: Index | int) -> n.Axis:
-        return n.Axis.over(self.names.fresh(name), Index.of(size))
+        return n.Axis.over(self.names.fresh(name), size)
 
     def row(self, offset: Index) -> dict[str, Index]:
         rows = self.found.rows

@@ -9,9 +9,9 @@ from dataflow.analysis.dependences import contended
 from dataflow.analysis.facts import Facts, facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import clone, map_memlets, parallel
+from dataflow.ir.edit import clone, map_memlets, parallel, tiles_of, within_tile
 from dataflow.ir.expr import at_most
-from dataflow.ir.index import Index, minimum
+from dataflow.ir.index import Index
 from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.names import Names, stem
 from dataflow.ir.sdfg import SDFG
@@ -30,8 +30,8 @@ def _tiled(sdfg: SDFG, node: n.Map, count: int, names: Names) -> tuple[n.Axis, n
     if has_ordered_writes(sdfg, node.body) or any(m.wcr for x in n.walk([node]) for m in x.outputs):
         cause = "The order in which values are combined must be kept."
         raise Refused(cause, node.source, "Lower first, or try the loop inside.")
-    tile = axis.but(name=names.fresh(f"{stem(axis.name)}_tile"), step=count)
-    return tile, axis.but(start=tile.index, stop=minimum(tile.index + count, axis.stop))
+    tile = tiles_of(axis, count, names)
+    return tile, within_tile(axis, tile)
 
 
 def _with_remainder(

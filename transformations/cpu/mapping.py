@@ -38,6 +38,11 @@ def is_innermost(node: n.Node) -> bool:
     return not any(child.contains(n.Scope, n.While, n.Library) for child in node.children)
 
 
+def axes_for_threads(node: n.Map) -> int:
+    """How many axes, from the first, threads share out. An innermost one is left for lanes."""
+    return min(rectangular(node.axes), max(len(node.axes) - is_innermost(node), 1))
+
+
 @transformation
 def vectorize(sdfg: SDFG, node: n.Map) -> SDFG:
     """Run the last axis of a map in vector lanes. A reduction must be into scalars."""
@@ -116,9 +121,7 @@ def _assign_threads(sdfg: SDFG, node: n.Map) -> SDFG:
     if is_light(sdfg, node):
         return sdfg
     is_last = is_innermost(node) and len(node.axes) == 1
-    count = min(rectangular(node.axes), max(len(node.axes) - is_innermost(node), 1))
-    if isinstance(node, n.Reduce):
-        count = 1
+    count = 1 if isinstance(node, n.Reduce) else axes_for_threads(node)
     if not is_last and all((axis.size.constant or _FEW) < _FEW for axis in node.axes[:count]):
         return sdfg.replace(node, split(node, count).but(schedule=n.Schedule.SEQUENTIAL))
     if isinstance(node, n.Reduce):

@@ -11,17 +11,16 @@ from dataflow import machine
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.cost import is_costly, operations
 from dataflow.analysis.facts import facts_at
-from dataflow.analysis.kernels import map_of
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import split
-from dataflow.ir.expr import Op
-from dataflow.ir.index import Index, minimum
+from dataflow.ir.edit import split, within_tile
+from dataflow.ir.expr import Op, atoms
+from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 from dataflow.transformations.buffers import hoist_buffer
-from dataflow.transformations.cpu.contractions import contractions, leaves, tile_in_registers
+from dataflow.transformations.cpu.contractions import contractions, tile_in_registers
 from dataflow.transformations.cpu.jams import jam_in_lanes, unroll_and_jam
 from dataflow.transformations.cpu.mapping import is_innermost, is_light, is_straight
 from dataflow.transformations.cpu.time_tiles import (
@@ -116,7 +115,7 @@ def _operands_first(sdfg: SDFG, node: n.Map, nest: n.Node) -> tuple[SDFG, n.Map]
         raise Refused("There is nothing to compute first.")
     *others, axis = node.axes
     blocks = axis.but(name=sdfg.fresh_names().fresh(axis.name), step=_BLOCK)
-    rows = n.Axis(axis.name, blocks.index, minimum(blocks.index + _BLOCK, axis.stop))
+    rows = within_tile(axis, blocks)
     inner = node.but(axes=(rows,), id=0)
     sdfg = sdfg.replace(node, node.but(axes=(*others, blocks), body=(inner,)))
     later = frozenset().union(*(x.names for x in node.body[position:]))
@@ -125,8 +124,8 @@ def _operands_first(sdfg: SDFG, node: n.Map, nest: n.Node) -> tuple[SDFG, n.Map]
     ]
     for name in shared:
         sdfg = hoist_buffer(sdfg, cast(n.Allocate, sdfg.declarations[name]))
-    sdfg = fission(sdfg, map_of(sdfg, rows), position - len(shared))
-    return sdfg, cast(n.Map, map_of(sdfg, blocks).body[-1])
+    sdfg = fission(sdfg, sdfg.binder(rows.name), position - len(shared))
+    return sdfg, sdfg.binder(blocks.name).body[-1]
 
 
 def _innermost(node: n.Node) -> Iterator[n.Scope]:
@@ -194,7 +193,7 @@ def _in_wavefronts(sdfg: SDFG, loop: n.Loop) -> SDFG:
     if loop.axis.stop.call or _longest_chain(inner) < _LONG_CHAIN:
         return sdfg
     tiled = tile(sdfg, loop, (_FRONT,))
-    rows = next(x for x in tiled.walk() if isinstance(x, n.Loop) and x.axis.name == loop.axis.name)
+    rows = tiled.binder(loop.axis.name)
     with suppress(Refused):
         return skew(tiled, rows)
     return skew(tiled, rows, 2)
@@ -230,9 +229,8 @@ def _tile_time(sdfg: SDFG, loop: n.Loop) -> SDFG:
 
 def ready_for_time_tiles(sdfg: SDFG, loop: n.Loop) -> tuple[SDFG, n.Loop]:
     """They are for light stencils, which wait for memory. Costly ones gain nothing."""
-    around = sdfg.ancestors(loop)
     has_tiles = isinstance(branch := sdfg.parents[loop], n.Branch) and branch.otherwise == (loop,)
-    if has_tiles or any(isinstance(x, n.Map) for x in around) or not loop.contains(n.Map):
+    if has_tiles or sdfg.is_in_map(loop) or not loop.contains(n.Map):
         raise Refused("This is no outermost loop of maps.")
     if loop.errors or loop.contains(n.Reduce) or is_costly(loop) or is_light(sdfg, loop):
         raise Refused("Tiles would not pay.")
@@ -240,13 +238,9 @@ def ready_for_time_tiles(sdfg: SDFG, loop: n.Loop) -> tuple[SDFG, n.Loop]:
         step = rotate_buffers if name in loop.exposed else hoist_buffer
         sdfg = step(sdfg, cast(n.Allocate, sdfg.declarations[name or ""]))
     with suppress(Refused):
-        sdfg = skip_settled_copies(sdfg, _current(sdfg, loop))
-    Staging.of(sdfg, loop := _current(sdfg, loop))
+        sdfg = skip_settled_copies(sdfg, sdfg.binder(loop.axis.name))
+    Staging.of(sdfg, loop := sdfg.binder(loop.axis.name))
     return sdfg, loop
-
-
-def _current(sdfg: SDFG, loop: n.Loop) -> n.Loop:
-    return next(x for x in sdfg.walk() if isinstance(x, n.Loop) and x.axes == loop.axes)
 
 
 def _update_in_place(sdfg: SDFG, loop: n.Loop) -> SDFG:
@@ -259,9 +253,9 @@ def _update_in_place(sdfg: SDFG, loop: n.Loop) -> SDFG:
         for node in (x for x in loop.body if isinstance(x, n.Map) and len(x.axes) > 1):
             with suppress(Refused):
                 sdfg = copy_broadcasts(sdfg, node)
-        return update_in_place(sdfg, _current(sdfg, loop))
+        return update_in_place(sdfg, sdfg.binder(loop.axis.name))
     with suppress(Refused):
-        return sink_loop(sdfg, _current(sdfg, loop))
+        return sink_loop(sdfg, sdfg.binder(loop.axis.name))
     return sdfg
 
 
@@ -282,7 +276,7 @@ def _without_divisions(sdfg: SDFG, node: n.Map) -> SDFG:
 def _fuse_in_tiles(sdfg: SDFG, node: n.Map) -> SDFG:
     """A temporary between stencils stays in the cache, for the price of a thin halo."""
     (_, region, position), axis = sdfg.place(node), node.axes[0]
-    if any(isinstance(x, n.Map) for x in sdfg.ancestors(node)) or _is_short(axis):
+    if sdfg.is_in_map(node) or _is_short(axis):
         return sdfg
     for later in (x for x in region[position + 1 :] if isinstance(x, n.Map)):
         if not node.writes.isdisjoint(later.reads):
@@ -311,10 +305,9 @@ def _join_rows(sdfg: SDFG, node: n.Map) -> SDFG:
     if node.schedule is not n.Schedule.UNSCHEDULED or len(node.axes) < 2 or not is_straight(node):
         return sdfg
     facts, steps = facts_at(sdfg, node), list(n.walk(node.body))
-    memlets = {m for x in steps for m in (*x.inputs, *x.outputs)}
-    offsets = [sdfg.containers[m.container].offset(m.index) for m in memlets]
+    offsets = [sdfg.containers[m.container].offset(m.index) for m in set(n.memlets(node.body))]
     values = (getattr(x, field) for x in steps for field in x.value_fields)
-    counted = {s for v in values for x in leaves(v) if isinstance(x, Index) for s in x.names}
+    counted = {s for v in values for x in atoms(v) if isinstance(x, Index) for s in x.names}
     count, length = 0, Index.of(1)
     for axis in reversed(node.axes):
         slopes = ((x.slope(axis.name), x.slope(node.axes[-1].name)) for x in offsets)

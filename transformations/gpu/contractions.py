@@ -6,11 +6,10 @@ from dataflow.analysis.cost import by_stride
 from dataflow.analysis.kernels import THREADS
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import clone, map_memlets
+from dataflow.ir.edit import clone, map_memlets, tiles_of
 from dataflow.ir.expr import all_of, less
 from dataflow.ir.index import Index, minimum
 from dataflow.ir.memory import Container, Memlet, Storage
-from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.gpu.memory import SHARED_BYTES, outgrown, padded
 from dataflow.transformations.gpu.reductions import detached, reduction_in
@@ -60,10 +59,10 @@ def tile_contraction(sdfg: SDFG, kernel: n.Map) -> SDFG:
         raise Refused(cause, node.source, "Try fission, or map_to_blocks.")
 
     def counting(name: str, size: int) -> n.Axis:
-        return n.Axis.over(names.fresh(name), Index.of(size))
+        return n.Axis.over(names.fresh(name), size)
 
-    tiles = {a: a.but(name=names.fresh(f"{stem(a.name)}_tile"), step=_SIDE) for a in pair}
-    slab = k.but(name=names.fresh(f"{stem(k.name)}_tile"), step=depth)
+    tiles = {a: tiles_of(a, _SIDE, names) for a in pair}
+    slab = tiles_of(k, depth, names)
     y, x, r, c = (
         counting(*each) for each in zip("yxrc", [_THREADS] * 2 + [_EACH] * 2, strict=True)
     )

@@ -66,9 +66,8 @@ def _stays_in_thread(kernel: n.Map, container: Container) -> bool:
         position = ZERO
         for axis in inner.axes:
             position = position * axis.size + (axis.index - axis.start) // axis.step
-        touched = (m for x in n.walk(inner.body) for m in (*x.inputs, *x.outputs))
         return product(axis.size for axis in inner.axes) == container.shape[0] and all(
-            m.index[0] == position for m in touched if m.container == container.name
+            m.index[0] == position for m in n.memlets(inner.body) if m.container == container.name
         )
 
     def users() -> Iterator[n.Node]:

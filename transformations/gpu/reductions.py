@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.facts import facts_at
-from dataflow.analysis.kernels import THREADS, block_maps, map_of
+from dataflow.analysis.kernels import THREADS, block_maps
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular, split
@@ -35,7 +35,7 @@ def reduce_on_grid(sdfg: SDFG, node: n.Reduce) -> SDFG:
     inner = split(node, 1).but(schedule=n.Schedule.UNSCHEDULED, threads=0, atomic=False)
     kernel = once((inner,), sdfg.fresh_names())
     sdfg = with_own_accumulators(sdfg.replace(node, kernel), inner)
-    kernel = map_of(sdfg, kernel.axes[0])
+    kernel = sdfg.binder(kernel.axes[0].name)
     size = inner.axes[0].size
     if any(child.contains(n.Scope, n.While) for child in inner.body):
         return in_shares(sdfg, kernel, minimum(size, BLOCKS * THREADS), False, node.threads)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dataflow.analysis.kernels import THREADS, block_maps, is_block_map, is_outermost, map_of
+from dataflow.analysis.kernels import THREADS, block_maps, is_block_map, is_outermost
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import rectangular, split
-from dataflow.ir.index import Index, minimum
-from dataflow.ir.names import stem
+from dataflow.ir.edit import rectangular, split, tiles_of
+from dataflow.ir.index import minimum
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.gpu.blocks import legal_block_map
 from dataflow.transformations.gpu.scans import parallel_scan
@@ -40,7 +39,7 @@ def map_to_blocks(sdfg: SDFG, node: n.Map) -> SDFG:
         raise Refused(cause, node.source, "Try expand first.")
     kernel = split(node, rectangular(node.axes)).but(schedule=n.Schedule.GRID)
     sdfg = sdfg.replace(node, kernel)
-    while inner := next(inner_work(map_of(sdfg, node.axes[0]).body), None):
+    while inner := next(inner_work(sdfg.binder(node.axes[0].name).body), None):
         if isinstance(inner, n.Loop):
             sdfg = parallel_scan(sdfg, inner)
         elif isinstance(inner, n.Map) and inner.schedule is n.Schedule.UNSCHEDULED:
@@ -63,8 +62,8 @@ def coarsen(sdfg: SDFG, node: n.Map, factor: int = 4) -> SDFG:
     require_plain_kernel(sdfg, node, 1)
     names, position = sdfg.fresh_names(), max(len(node.axes) - 2, 0)
     axis, width = node.axes[position], THREADS if len(node.axes) == 1 else 1
-    tiles = [axis.but(name=names.fresh(f"{stem(axis.name)}_tile"), step=factor * width)]
-    tiles += [n.Axis.over(names.fresh("thread"), Index.of(width))] * (width > 1)
+    tiles = [tiles_of(axis, factor * width, names)]
+    tiles += [n.Axis.over(names.fresh("thread"), width)] * (width > 1)
     start = sum((tile.index for tile in tiles[1:]), tiles[0].index)
     own = n.Axis(axis.name, start, minimum(tiles[0].index + factor * width, axis.stop), width)
     body = (n.Map((own,), node.body, n.Schedule.SEQUENTIAL, source=node.source),)

@@ -59,7 +59,7 @@ class _Scan:
         self.cell = sdfg.containers[shared[0]]
         self.combiners: set[Combiner] = set()
         self.totalling = self.just_updates(accumulating(sdfg, loop.body, self.cell.name), set())
-        touched = (m for x in n.walk(loop.body) for m in (*x.inputs, *x.outputs))
+        touched = n.memlets(loop.body)
         if (
             len(self.combiners) != 1
             or not may_reorder(*self.combiners)
@@ -102,7 +102,7 @@ class _Scan:
         names, join = self.names, self.combiner
         tile = n.Axis(names.fresh("tile"), start, stop, _TILE)
         thread, step = (
-            n.Axis.over(names.fresh(name), Index.of(size))
+            n.Axis.over(names.fresh(name), size)
             for name, size in (("thread", THREADS), ("step", _DOUBLINGS))
         )
         sums = Container.dense(names.fresh("sums"), carry.dtype, (Index.of(2), thread.size))

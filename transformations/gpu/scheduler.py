@@ -11,10 +11,9 @@ from functools import partial
 from typing import Any
 
 from dataflow.analysis.accesses import accesses
-from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.cost import by_stride, operations
 from dataflow.analysis.facts import facts_at
-from dataflow.analysis.kernels import THREADS, WARP, is_outermost, map_of
+from dataflow.analysis.kernels import THREADS, WARP, is_outermost
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular, split
@@ -39,7 +38,7 @@ from dataflow.transformations.gpu.scatters import is_scatter, scatter_on_grid
 from dataflow.transformations.gpu.sorting import expand_sort
 from dataflow.transformations.gpu.swizzle import pragma_swizzle, vector_accesses
 from dataflow.transformations.gpu.tiles import tile_in_shared
-from dataflow.transformations.nests import flatten, interchange
+from dataflow.transformations.nests import flatten, interchange, map_after_symbols
 from dataflow.transformations.sweeps import everywhere
 
 Step = Callable[[SDFG, Any], SDFG]
@@ -57,15 +56,10 @@ def coalesce(sdfg: SDFG, node: n.Map) -> SDFG:
         return sdfg
     with suppress(Refused):
         return maps_outermost(sdfg, node)
-    match node.body:
-        case (*lets, n.Map(schedule=n.Schedule.UNSCHEDULED) as inner) if (
-            lets
-            and type(node) is type(inner) is n.Map
-            and all(isinstance(x, n.Let) and x.name not in inner.own_names for x in lets)
-            and all(memory_of(sdfg, x.reads).isdisjoint(inner.writes) for x in lets)
-        ):  # each thread can work out the symbols for itself
-            whole = node.but(axes=node.axes + inner.axes, body=(*lets, *inner.body))
-            return sdfg.replace(node, whole)
+    if len(node.body) > 1 and (inner := map_after_symbols(sdfg, node)):
+        if type(node) is type(inner) is n.Map and inner.schedule is n.Schedule.UNSCHEDULED:
+            body = (*node.body[:-1], *inner.body)  # each thread works out the symbols for itself
+            return sdfg.replace(node, node.but(axes=node.axes + inner.axes, body=body))
     if not 1 < len(node.axes) == rectangular(node.axes) or is_scatter(node):
         return sdfg
     touched = accesses(node.body)
@@ -162,7 +156,7 @@ def _spread_reduction(sdfg: SDFG, node: n.Map) -> SDFG:
 
 def _with_scalars(sdfg: SDFG, node: n.Map) -> tuple[SDFG, n.Map]:
     sdfg = with_own_accumulators(sdfg, reduction_in(node))
-    return sdfg, map_of(sdfg, node.axes[0])
+    return sdfg, sdfg.binder(node.axes[0].name)
 
 
 def _contract(sdfg: SDFG, node: n.Map) -> SDFG:
@@ -198,7 +192,7 @@ def _block_for_each_row(sdfg: SDFG, node: n.Map) -> SDFG:
 
     def on_blocks(sdfg: SDFG, node: n.Map) -> SDFG:
         sdfg = map_to_blocks(sdfg, node)
-        if outgrown(sdfg, kernel := map_of(sdfg, node.axes[0])):  # it may have to go in batches
+        if outgrown(sdfg, kernel := sdfg.binder(node.axes[0].name)):  # it may have to go in batches
             return sdfg.replace(kernel, *launches(sdfg, kernel))
         return sdfg
 
@@ -232,7 +226,7 @@ def _mark_vectors(sdfg: SDFG, node: n.Map) -> SDFG:
         if not moving or (own.axes[-1].size.constant or WARP) < WARP:
             continue
         marked = pragma_swizzle(way, own, lanes)
-        reads, writes = vector_accesses(marked, map_of(marked, own.axes[-1]))
+        reads, writes = vector_accesses(marked, marked.binder(own.axes[-1].name))
         if moving <= {*reads, *writes} or (config.force_swizzle and way is sdfg):
             return marked
     return sdfg

@@ -55,7 +55,7 @@ def expand_sort(sdfg: SDFG, node: n.HostCall) -> SDFG:
         return (new := n.Let(names.fresh(name), value)), Index.of(new.name)
 
     done, count = (Container(names.fresh(name), INT64) for name in ("passes", "count"))
-    merge, label = n.Axis.over(names.fresh("pass"), Index.of(_MOST_PASSES)), names.fresh("sorted")
+    merge, label = n.Axis.over(names.fresh("pass"), _MOST_PASSES), names.fresh("sorted")
     half, probe = merge.index % 2, n.Axis.over(names.fresh("probe"), merge.index + 1)
     set_width, width = let("width", apply("left_shift", ONE, merge.index))
     set_within, within = let("within", apply("bitwise_and", i, width - 1))

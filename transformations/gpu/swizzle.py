@@ -7,9 +7,9 @@ from dataflow.analysis.facts import facts_at
 from dataflow.analysis.kernels import block_maps, is_block_map, is_kernel, kernel_around
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import clone, map_memlets, rewrite, split
+from dataflow.ir.edit import clone, map_memlets, rewrite, split, within_tile
 from dataflow.ir.expr import FALSE, TRUE, all_of, at_most, equal
-from dataflow.ir.index import ZERO, Index, minimum
+from dataflow.ir.index import ZERO, Index
 from dataflow.ir.memory import Container, Memlet, Storage, positions
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
@@ -51,7 +51,7 @@ def pragma_swizzle(sdfg: SDFG, node: n.Map, lanes: int = 4) -> SDFG:
         return sdfg.replace(node, *marked)
     *outer, axis = node.axes
     runs = axis.but(name=sdfg.fresh_names().fresh(f"{stem(axis.name)}_run"), step=lanes)
-    inner = n.Axis(axis.name, runs.index, minimum(runs.index + lanes, axis.stop))
+    inner = within_tile(axis, runs)
     loop = node.but(axes=(inner,), schedule=n.Schedule.SWIZZLE, threads=0, id=0)
     if axis.step != 1 or not _lanes_of(loop):
         cause = "The body holds a branch, a check or a loop, or the step is not 1."

@@ -11,11 +11,11 @@ from dataflow.analysis.facts import Facts, facts_at
 from dataflow.analysis.kernels import THREADS, WARP, block_maps, is_outermost, size_in_bytes
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import map_memlets, rectangular
+from dataflow.ir.edit import map_memlets, rectangular, tiles_of
 from dataflow.ir.expr import all_of, less
 from dataflow.ir.index import Index, maximum, minimum
 from dataflow.ir.memory import Container, Memlet, Storage, positions
-from dataflow.ir.names import Names, stem
+from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.gpu.memory import SHARED_BYTES, outgrown, padded
 from dataflow.transformations.registry import transformation
@@ -122,7 +122,7 @@ def tile_in_shared(sdfg: SDFG, node: n.Map, repeats: int = 4) -> SDFG:
     require_plain_kernel(sdfg, node, 2)
     across, names = _crosswise(sdfg, node), sdfg.fresh_names()
     pair = rows, columns = across or node.axes[-2], node.axes[-1]
-    tiles = [axis.but(name=names.fresh(f"{stem(axis.name)}_tile"), step=_SIDE) for axis in pair]
+    tiles = [tiles_of(axis, _SIDE, names) for axis in pair]
     corner = {axis.name: tile.index for axis, tile in zip(pair, tiles, strict=True)}
     steps: list[n.Node] = []
     places: dict[Memlet, Memlet] = {}
@@ -140,7 +140,7 @@ def tile_in_shared(sdfg: SDFG, node: n.Map, repeats: int = 4) -> SDFG:
         cause = "No array is read transposed, or at several places nearby; or the map has its own."
         raise Refused(cause, node.source, "Try coarsen.")
     y, x, turn = (
-        n.Axis.over(names.fresh(name), Index.of(size))
+        n.Axis.over(names.fresh(name), size)
         for name, size in (("y", _SIDE // _ROWS), ("x", _SIDE), ("row", _ROWS))
     )
     point = {

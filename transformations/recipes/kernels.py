@@ -13,7 +13,7 @@ from dataflow.ir.expr import TRUE, all_of, equal, negate
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 from dataflow.transformations.recipes.format import AXES, Part, Recipe, Wish
-from dataflow.transformations.recipes.patterns import axes_of, binder
+from dataflow.transformations.recipes.patterns import axes_of
 from dataflow.transformations.recipes.roles import mapped
 from dataflow.transformations.recipes.schedules import ordered
 from dataflow.transformations.recipes.wishes import completions, tied
@@ -84,7 +84,7 @@ def _wished(
     if not recipe.roles and all(wish == Wish(tie=wish.tie) for wish in recipe.soft.values()):
         return sdfg, ()
     refusals = []
-    for schedule in completions(binder(sdfg, label).body, letters, recipe):
+    for schedule in completions(sdfg.binder(label).body, letters, recipe):
         try:
             return _scheduled(sdfg, label, letters, schedule, recipe, target), schedule
         except Refused as refusal:
@@ -100,7 +100,7 @@ def _scheduled(
     recipe: Recipe,
     target: str,
 ) -> SDFG:
-    maps = (x for x in n.walk(binder(sdfg, label).body) if isinstance(x, n.Map))
+    maps = (x for x in n.walk(sdfg.binder(label).body) if isinstance(x, n.Map))
     if any(node.schedule is not n.Schedule.UNSCHEDULED for node in maps):
         raise Refused("The kernel has a schedule already.")
     sdfg, symbols = ordered(sdfg, label, letters, schedule)

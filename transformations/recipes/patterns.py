@@ -19,10 +19,6 @@ def axes_of(region: Iterable[n.Node]) -> list[n.Axis]:
     return [axis for x in scopes_in(region) for axis in (*x.axes, *axes_of(x.body))]
 
 
-def binder(sdfg: SDFG, name: str) -> Any:
-    return next(node for node in sdfg.walk() if name in node.binds)
-
-
 def is_claim(node: n.Node) -> bool:
     return isinstance(node, n.Nested) and bool(node.options)
 
@@ -31,9 +27,8 @@ def is_open(sdfg: SDFG, node: n.Node) -> bool:
     """Whether a kernel may start here: outside all maps, and apart from what recipes have taken."""
     if not isinstance(node, n.Scope) or node not in sdfg.parents:
         return False
-    around = sdfg.ancestors(node)
-    is_taken = any(map(is_claim, [*around, *n.walk(node.body)]))
-    return not is_taken and not any(isinstance(outer, n.Map) for outer in around)
+    is_taken = any(map(is_claim, [*sdfg.ancestors(node), *n.walk(node.body)]))
+    return not is_taken and not sdfg.is_in_map(node)
 
 
 def _kind(scope: n.Scope) -> str:

@@ -8,16 +8,15 @@ from dataflow.analysis.facts import facts_at
 from dataflow.analysis.kernels import MOST_THREADS, block_maps, is_kernel
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import rectangular, rewrite, split
+from dataflow.ir.edit import rewrite, split
 from dataflow.ir.expr import all_of, less
 from dataflow.ir.index import ONE, Index, product
 from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
-from dataflow.transformations.cpu.mapping import is_innermost
+from dataflow.transformations.cpu.mapping import axes_for_threads, is_innermost
 from dataflow.transformations.nests import collapse, perfect_nest
 from dataflow.transformations.optimize import parallelize
 from dataflow.transformations.recipes.format import ROLES, Part
-from dataflow.transformations.recipes.patterns import binder
 from dataflow.transformations.recipes.schedules import has_any_order, isolated, require_any_order
 
 _GRID, _BLOCK, _SWIZZLE = _LEVELS = (n.Schedule.GRID, n.Schedule.BLOCK, n.Schedule.SWIZZLE)
@@ -32,14 +31,14 @@ def mapped(
         raise Refused(f"{part} is no part of the schedule.")
     for part, name in symbols.items():
         sdfg = _marked(isolated(sdfg, name), part, name, roles.get(part))
-    claim = binder(sdfg, label)
+    claim = sdfg.binder(label)
     sdfg = sdfg.replace(claim, claim.map_regions(lambda body: _with_blocks(sdfg, body)))
     counts = {name: p.modulus // p.divisor for p, name in symbols.items() if p.modulus}
     for name in symbols.values():
         node = next((x for x in sdfg.walk() if name in x.binds), None)  # padding renames
         if getattr(node, "schedule", None) in (_GRID, _BLOCK):
             sdfg = _joined(sdfg, name, counts)
-    claim = binder(sdfg, label)
+    claim = sdfg.binder(label)
     for node in n.walk(claim.body):
         if (level := getattr(node, "schedule", None)) in _LEVELS:
             inner = {getattr(x, "schedule", None) for x in n.walk(node.children)}
@@ -51,9 +50,9 @@ def mapped(
 
 
 def _marked(sdfg: SDFG, part: Part, name: str, role: str | None) -> SDFG:
-    if role and isinstance(loop := binder(sdfg, name), n.Loop):
+    if role and isinstance(loop := sdfg.binder(name), n.Loop):
         sdfg = parallelize(sdfg, loop)
-    if isinstance(node := binder(sdfg, name), n.Loop):
+    if isinstance(node := sdfg.binder(name), n.Loop):
         return sdfg
     if role == "swizzle":
         lanes = part.modulus or node.axes[0].size.constant
@@ -91,18 +90,18 @@ def _kind(node: n.Node) -> object:
 
 def _joined(sdfg: SDFG, name: str, counts: Mapping[str, int]) -> SDFG:
     """One map for adjacent parts of one role. A clipped part gets its full extent and a guard."""
-    node = binder(sdfg, name)
+    node = sdfg.binder(name)
     while isinstance(outer := sdfg.parents[node], n.Map) and outer.schedule is node.schedule:
         sdfg = collapse(sdfg, outer)
-        node = binder(sdfg, name)
+        node = sdfg.binder(name)
     while len(nest := perfect_nest(node)) > 1 and _kind(nest[1]) == _kind(node):
         sdfg = collapse(sdfg, node)
-        node = binder(sdfg, name)
+        node = sdfg.binder(name)
     names, axes, values, guards = sdfg.fresh_names(), [], dict[str, Index](), []
     for axis in node.axes:
         axis = axis.substitute(values)
         if axis.name in counts and axis.start != 0:
-            whole = n.Axis.over(names.fresh(axis.name), Index.of(counts[axis.name]))
+            whole = n.Axis.over(names.fresh(axis.name), counts[axis.name])
             values[axis.name] = axis.start + axis.step * whole.index
             guards.append(less(values[axis.name], axis.stop))
             axis = whole
@@ -132,5 +131,4 @@ def _on_cpu(sdfg: SDFG, node: n.Node) -> list[n.Node] | None:
     written = (sdfg.containers[name].storage for name in node.writes - node.inner_names)
     if node.accumulated or node.contains(n.Library) or Storage.HANDLE in written:
         return [free]  # `assign_threads` knows what these need
-    count = min(rectangular(node.axes), max(len(node.axes) - is_innermost(node), 1))
-    return [split(free, count).but(schedule=n.Schedule.THREADS)]
+    return [split(free, axes_for_threads(node)).but(schedule=n.Schedule.THREADS)]

@@ -13,7 +13,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.loops import loop_to_map
 from dataflow.transformations.nests import has_ordered_writes, interchange, perfect_nest
 from dataflow.transformations.recipes.format import Part
-from dataflow.transformations.recipes.patterns import axes_of, binder, scopes_in
+from dataflow.transformations.recipes.patterns import axes_of, scopes_in
 
 
 def bands(region: n.Region) -> Iterator[list[n.Scope]]:
@@ -27,7 +27,7 @@ def ordered(
     sdfg: SDFG, label: str, letters: Mapping[str, str], schedule: Sequence[Part]
 ) -> tuple[SDFG, dict[Part, str]]:
     """The kernel under `label` with its axes split and in order, and each part's symbol."""
-    body, symbols = binder(sdfg, label).body, dict[Part, str]()
+    body, symbols = sdfg.binder(label).body, dict[Part, str]()
     if {part.axis for part in schedule} != set(own := [letters[a.name] for a in axes_of(body)]):
         raise Refused(f"The schedule does not list just the kernel's axes, {', '.join(own)}.")
     for band in bands(body):
@@ -41,7 +41,7 @@ def ordered(
             sdfg, made = _split(sdfg, name, [part for part in parts if part.axis == letter])
             old |= made
         if (order := [list(old).index(part) for part in parts]) != sorted(order):
-            sdfg = interchange(sdfg, binder(sdfg, next(iter(old.values()))), order)
+            sdfg = interchange(sdfg, sdfg.binder(next(iter(old.values()))), order)
         symbols |= old
     return sdfg, symbols
 
@@ -52,10 +52,10 @@ def _split(sdfg: SDFG, name: str, parts: Sequence[Part]) -> tuple[SDFG, dict[Par
         return sdfg, {parts[0]: name}
     sdfg = isolated(sdfg, name)
     if list(parts) != sorted(parts, key=lambda part: -part.divisor):
-        if isinstance(loop := binder(sdfg, name), n.Loop):
+        if isinstance(loop := sdfg.binder(name), n.Loop):
             sdfg = loop_to_map(sdfg, loop)
-        require_any_order(sdfg, binder(sdfg, name))
-    scope, names = binder(sdfg, name), sdfg.fresh_names()
+        require_any_order(sdfg, sdfg.binder(name))
+    scope, names = sdfg.binder(name), sdfg.fresh_names()
     (axis,), (*leading, last), facts = scope.axes, parts, facts_at(sdfg, scope)
     digits, offset = [], ZERO
     for part in leading:
@@ -75,7 +75,7 @@ def _split(sdfg: SDFG, name: str, parts: Sequence[Part]) -> tuple[SDFG, dict[Par
 
 def isolated(sdfg: SDFG, name: str) -> SDFG:
     """With a scope of its own for an axis, and for those beside it."""
-    scope = binder(sdfg, name)
+    scope = sdfg.binder(name)
     nest = scope.body
     for axis in reversed(scope.axes):
         nest = (scope.but(axes=(axis,), body=nest, id=scope.id * (axis is scope.axes[0])),)

@@ -11,7 +11,6 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.fusion import fuse_maps
 from dataflow.transformations.nests import collapse, interchange
 from dataflow.transformations.recipes.format import ROLES, Part, Recipe, Wish, parts_of
-from dataflow.transformations.recipes.patterns import binder
 from dataflow.transformations.recipes.schedules import bands
 from dataflow.transformations.sweeps import everywhere
 
@@ -25,14 +24,14 @@ def tied(sdfg: SDFG, symbols: Mapping[str, str], wishes: Mapping[str, Wish]) -> 
         ours = ties[theirs]
         while ours in ties:
             ours = ties[ours]
-        first, second = binder(sdfg, ours), binder(sdfg, theirs)
+        first, second = sdfg.binder(ours), sdfg.binder(theirs)
         if first is second or not (isinstance(first, n.Map) and isinstance(second, n.Map)):
             raise Refused("Only the axes of two maps or reductions can be tied.", second.source)
         for name in (ours, theirs):
-            node = binder(sdfg, name)
+            node = sdfg.binder(name)
             if position := node.binds.index(name):
                 sdfg = interchange(sdfg, node, [position, *range(position)])
-        sdfg = fuse_maps(sdfg, binder(sdfg, ours), binder(sdfg, theirs), 1)
+        sdfg = fuse_maps(sdfg, sdfg.binder(ours), sdfg.binder(theirs), 1)
     return everywhere(sdfg, n.Map, collapse) if ties else sdfg
 
 
