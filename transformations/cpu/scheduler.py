@@ -23,12 +23,8 @@ from dataflow.transformations.buffers import hoist_buffer
 from dataflow.transformations.cpu.contractions import contractions, tile_in_registers
 from dataflow.transformations.cpu.jams import jam_in_lanes, unroll_and_jam
 from dataflow.transformations.cpu.mapping import is_innermost, is_light, is_straight
-from dataflow.transformations.cpu.time_tiles import (
-    Staging,
-    rotate_buffers,
-    skip_settled_copies,
-    tile_time,
-)
+from dataflow.transformations.cpu.rotation import rotate_buffers, skip_settled_copies
+from dataflow.transformations.cpu.time_tiles import Staging, tile_time
 from dataflow.transformations.halos import compute_in_consumer, rows_read
 from dataflow.transformations.in_place import compute_in_place, copy_broadcasts, update_in_place
 from dataflow.transformations.iterations import fission
