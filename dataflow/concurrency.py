@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import threading
@@ -22,6 +23,7 @@ _INDIVISIBLE = ("_find_and_load", "without_warnings", "Popen.__init__")
 _PATIENCE = 10  # seconds: they may need a lock that the forking thread holds
 
 _locks: WeakSet[Any] = WeakSet()
+_pauses: set[object] = set()
 
 
 def lock() -> threading.RLock:
@@ -53,6 +55,19 @@ def import_whole(name: str) -> ModuleType:
     return import_module(name)
 
 
+def pause_collector(pause: object) -> None:
+    """Until `resume_collector` gets the same object. One that is off already is left alone."""
+    if gc.isenabled():
+        _pauses.add(pause)
+        gc.disable()
+
+
+def resume_collector(*ended: object) -> None:
+    if not _pauses.isdisjoint(ended):
+        gc.enable()
+        _pauses.difference_update(ended)
+
+
 def _let_others_finish() -> None:
     deadline = time.monotonic() + _PATIENCE
     while time.monotonic() < deadline:
@@ -81,3 +96,4 @@ def _free_locks() -> None:
 
 
 os.register_at_fork(before=_let_others_finish, after_in_child=_free_locks)
+os.register_at_fork(after_in_child=lambda: resume_collector(*_pauses))  # their threads are lost

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import gc
 import json
 import operator
 import os
@@ -15,7 +14,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar
 
-from dataflow import machine
+from dataflow import concurrency, machine
 from dataflow.errors import FormatError, too_deep
 
 T = TypeVar("T")
@@ -204,9 +203,7 @@ def compiling(settings: Mapping[str, Any]) -> Iterator[None]:
     """With these settings, and with the collector paused: it would scan the nodes over and over."""
     pause = object()
     try:
-        if gc.isenabled():
-            _pauses.add(pause)
-            gc.disable()
+        concurrency.pause_collector(pause)
         with config.override(**settings):
             yield
     except RecursionError as error:
@@ -214,17 +211,7 @@ def compiling(settings: Mapping[str, Any]) -> Iterator[None]:
             raise
         raise too_deep(None) from None
     finally:
-        _end_pauses({pause})
-
-
-def _end_pauses(ended: set[object]) -> None:
-    if _pauses & ended:
-        gc.enable()
-        _pauses.difference_update(ended)
-
-
-_pauses: set[object] = set()
-os.register_at_fork(after_in_child=lambda: _end_pauses(set(_pauses)))  # their threads are lost
+        concurrency.resume_collector(pause)
 
 
 WATCHED_PREFIXES = (b"DATAFLOW_", b"CC", b"OMP_NUM_THREADS")
