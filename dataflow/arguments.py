@@ -51,6 +51,20 @@ def is_leaf(value: object) -> bool:
     return type(value) not in _PLAIN and device_arrays.target_of(value) is not None
 
 
+def has_members(value: Any) -> bool:
+    """Whether it is a tuple, a list, a dict or a plain object, which a call looks inside."""
+    kind: Any = type(value)
+    return is_group(value) or (is_plain_class(kind) and not is_leaf(value))
+
+
+def _by_name(
+    python: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    bound = python.bind(*args, **kwargs)
+    bound.apply_defaults()
+    return bound.arguments
+
+
 def split(
     python: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Group, list[Any]]:
@@ -58,13 +72,11 @@ def split(
 
     Among them, stand-ins take the place of arrays on a device.
     """
-    bound = python.bind(*args, **kwargs)
-    bound.apply_defaults()
     leaves: list[Any] = []
     generator = getattr(sys.modules.get("numpy.random"), "Generator", None)  # slow to import
     given = {
         name: RandomGenerator(id(value)) if type(value) is generator else value
-        for name, value in bound.arguments.items()
+        for name, value in _by_name(python, args, kwargs).items()
     }
     try:
         structure = flatten(given, is_leaf, leaves, objects=True)
@@ -197,8 +209,7 @@ def changeable_groups(values: Iterable[Any]) -> list[Any]:
     """The lists, dicts and objects in some values, at any depth."""
     found = []
     for value in values:
-        kind: Any = type(value)
-        if is_group(value) or (is_plain_class(kind) and not is_leaf(value)):
+        if has_members(value):
             found += [] if isinstance(value, tuple) else [value]
             found += changeable_groups(members(value)[1])
     return found
@@ -223,9 +234,7 @@ def call(
         return NotImplemented
     groups = []
     if changes_groups(signature):
-        bound = signature.python.bind(*args, **kwargs)
-        bound.apply_defaults()
-        groups = changeable_groups(bound.arguments.values())
+        groups = changeable_groups(_by_name(signature.python, args, kwargs).values())
         if len(set(map(id, groups))) < len(groups):
             cause = (
                 "The function changes its arguments, and one list, dict or object is there twice."

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from dataflow.arguments import Array, is_leaf, overlapping
-from dataflow.ir.structure import is_group, is_plain_class, members, regroup
+from dataflow.arguments import Array, has_members, overlapping
+from dataflow.ir.structure import members, regroup
 
 _ALIGNMENT = 64
 _AGREEING_DIGITS = 2 / 3  # of those that a float has
@@ -27,7 +27,7 @@ def copied(value: Any) -> Any:
         twins |= zip(map(id, together), _copied_together(together), strict=True)
 
     def twin(part: Any) -> Any:
-        if id(part) not in twins and _has_members(part):
+        if id(part) not in twins and has_members(part):
             keys, items = members(part)
             twins[id(part)] = regroup(type(part), keys, list(map(twin, items)))
         elif id(part) not in twins and isinstance(part, np.random.Generator):
@@ -53,14 +53,9 @@ def _copied_together(arrays: list[Array]) -> Iterator[Array]:
         yield twin
 
 
-def _has_members(value: Any) -> bool:
-    kind: Any = type(value)
-    return is_group(value) or (is_plain_class(kind) and not is_leaf(value))
-
-
 def _parts(value: Any) -> Iterator[Any]:
     yield value
-    for item in members(value)[1] if _has_members(value) else ():
+    for item in members(value)[1] if has_members(value) else ():
         yield from _parts(item)
 
 
@@ -73,7 +68,7 @@ def difference(expected: Any, actual: Any, name: str = "the result") -> str | No
         return f"{name} is of type {type(actual).__name__}, not {type(expected).__name__}"
     if isinstance(expected, np.random.Generator):
         return difference(expected.bit_generator.state, actual.bit_generator.state, name)
-    if not _has_members(expected):
+    if not has_members(expected):
         is_same = expected is actual or np.all(expected == actual)
         return None if is_same else f"{name} is {actual!r}, not {expected!r}"
     (keys, wanted), (given_keys, given) = members(expected), members(actual)

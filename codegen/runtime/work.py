@@ -31,9 +31,7 @@ class Counts:
     reports: int = 0  # copies within the report of failed checks
     library_calls: int = 0
     uploads: int = 0
-    uploaded: int = 0  # bytes
     downloads: int = 0
-    downloaded: int = 0
     waits: int = 0  # for a download or for the report
     replayed: int = 0  # turns of loops
 
@@ -117,7 +115,6 @@ class Work:
         self.recording = None
         if data.size:
             self.counts.uploads += 1
-            self.counts.uploaded += data.nbytes
             self.device.upload(buffer.memory, offset, data)
 
     def download(self, buffer: Buffer, position: int, data: Array) -> Array:
@@ -126,7 +123,6 @@ class Work:
         if data.size:
             self.counts.downloads += 1
             self.counts.waits += 1
-            self.counts.downloaded += data.nbytes
             self.device.download(buffer.memory, buffer.offset(position), data)
         return data
 

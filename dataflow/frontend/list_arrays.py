@@ -41,7 +41,7 @@ def tabulated(emitter: Emitter, over: Sequence, element: Callable[[Value], Value
             goes_on, item = emitter.attempt(lambda: element(over.item(axis.index)))
         except NeedsStatic:
             goes_on, item = False, None
-        goes_on = goes_on and all(_is_stackable(emitter, part) for part in dynamic_parts(item))
+        goes_on = goes_on and all(map(_is_stackable, dynamic_parts(item)))
         form, leaves = form_of(emitter, item if goes_on else None)
     inner = frozenset(emitter.names.log[mark:])
     fresh = {node.defines for node in nodes if isinstance(node, n.Allocate)}
@@ -69,7 +69,7 @@ def tabulated(emitter: Emitter, over: Sequence, element: Callable[[Value], Value
     return Rows(over.length, None, (template,), tuple(emitter.path))
 
 
-def _is_stackable(emitter: Emitter, part: Value) -> bool:
+def _is_stackable(part: Value) -> bool:
     if isinstance(part, Rows):
         return part.column is not None and not part.is_tuple
     return is_number(part) or (isinstance(part, Array) and part.ndim > 0)
