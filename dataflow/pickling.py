@@ -26,8 +26,9 @@ _arrivals = count()
 class Decorated:
     """It pickles wherever its plain function would have, had it not been decorated."""
 
-    __slots__ = ("_kept_twin",)
+    __slots__ = ("_came_with", "_kept_twin")
     __wrapped__: Any
+    _came_with: list[tuple[str, str]]  # sources, to send on as Dask's scheduler does
     _kept_twin: Any
 
     def _decorator(self) -> Callable[[Any], Decorated]:
@@ -49,7 +50,8 @@ class Decorated:
         if not isinstance(function := self.__wrapped__, FunctionType):
             return self._decorator(), (function,)
         files = dict.fromkeys(each.__code__.co_filename for each in _neighbours(function))
-        sources = [(file, "".join(linecache.getlines(file))) for file in files]
+        sources = [(file, "".join(lines)) for file in files if (lines := linecache.getlines(file))]
+        sources += [source for source in getattr(self, "_came_with", ()) if source not in sources]
         return _restored, (findable(function), self._decorator(), _owner(function) is self, sources)
 
     def __copy__(self) -> Self:
@@ -84,7 +86,8 @@ def _restored(
     for source in received_sources()[_MOST_RECEIVED:]:
         _received.pop(source, None)
     function.__qualname__ = function.__qualname__.removesuffix(_TWIN)
-    return decorator(function)
+    (restored := decorator(function))._came_with = sources
+    return restored
 
 
 def _owner(function: Any) -> Decorated | None:
