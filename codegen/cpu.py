@@ -12,8 +12,8 @@ from dataflow.codegen.dialects import C
 from dataflow.codegen.expressions import tag
 from dataflow.codegen.printer import SHOWN_VALUES, Printer, captured, is_variable
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import Op, at_most, value_of
-from dataflow.ir.index import INT64, Index, product
+from dataflow.ir.expr import TRUE, Op, all_of, at_most, less, value_of
+from dataflow.ir.index import INT64, ZERO, Index, product
 from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Kind, Result
@@ -241,7 +241,12 @@ class CPrinter(Printer):
         self.line(f"DF_AT_EXIT(df_release) void *{name}owner = {owner};")
 
     def address(self, memlet: Memlet) -> str:
-        return f"&{self.element(memlet.first)}"
+        """An empty slice may start anywhere, even where its offset would overflow."""
+        first, has_any = memlet.first, all_of(*(less(0, extent) for extent in memlet.shape))
+        if has_any == TRUE or not first.names - {first.container}:
+            return f"&{self.element(first)}"
+        origin = first.but(index=(ZERO,) * len(first.index))
+        return f"({self.value(has_any)} ? &{self.element(first)} : &{self.element(origin)})"
 
     def byte_strides(self, memlet: Memlet) -> list[str]:
         container = self.sdfg.containers[memlet.container]

@@ -49,10 +49,12 @@ class Decorated:
     def __reduce__(self) -> tuple[Any, ...]:
         if not isinstance(function := self.__wrapped__, FunctionType):
             return self._decorator(), (function,)
-        files = dict.fromkeys(each.__code__.co_filename for each in _neighbours(function))
-        sources = [(file, "".join(lines)) for file in files if (lines := linecache.getlines(file))]
-        sources += [source for source in getattr(self, "_came_with", ()) if source not in sources]
-        return _restored, (findable(function), self._decorator(), _owner(function) is self, sources)
+        sources = dict.fromkeys(getattr(self, "_came_with", ()))
+        for each in _neighbours(function):
+            own = _read([each.__code__.co_filename])
+            sources |= dict.fromkeys(own or possible_sources(each))
+        has_its_name = _owner(function) is self
+        return _restored, (findable(function), self._decorator(), has_its_name, list(sources))
 
     def __copy__(self) -> Self:
         return self
@@ -67,8 +69,22 @@ def findable(function: Any) -> Any:
     return owner._twin if owner and owner.__wrapped__ is function else function
 
 
-def received_sources() -> list[tuple[str, str]]:
-    """The name and text of each file or cell that has come with a function, the latest first."""
+def possible_sources(function: FunctionType) -> list[tuple[str, str]]:
+    """The name and text of each file or cell that may hold a function which has lost its own.
+
+    That befalls the sender too: a class that comes back to it replaces the original's methods.
+    """
+    cells = [name for name, entry in linecache.cache.copy().items() if entry[1:2] == (None,)]
+    here = _read([*cells, getattr(sys.modules.get("__main__"), "__file__", None) or ""])
+    name = function.__code__.co_name.strip("<>")
+    return [source for source in (*_latest_first(), *here) if name in source[1]]
+
+
+def _read(files: list[str]) -> list[tuple[str, str]]:
+    return [(file, "".join(lines)) for file in files if (lines := linecache.getlines(file))]
+
+
+def _latest_first() -> list[tuple[str, str]]:
     arrivals = _received.copy()
     return sorted(arrivals, key=lambda source: -arrivals[source])
 
@@ -83,7 +99,7 @@ def _restored(
         return owner if has_its_name else decorator(owner.__wrapped__)
     for source in sources:
         _received[source] = next(_arrivals)
-    for source in received_sources()[_MOST_RECEIVED:]:
+    for source in _latest_first()[_MOST_RECEIVED:]:
         _received.pop(source, None)
     function.__qualname__ = function.__qualname__.removesuffix(_TWIN)
     (restored := decorator(function))._came_with = sources

@@ -152,6 +152,11 @@ class Emitter:
         if condition == FALSE:
             raise PathEnds
 
+    def expect(self, condition: Expr, error: type[BaseException], message: str) -> None:
+        """A check that only absurd values fail. Where it can be a guard, it costs no node."""
+        if not (holds := self.decide(condition)):
+            self.check(condition if holds is None else FALSE, error, message)
+
     def check_fits(self, condition: Expr) -> None:
         """Go on only if a Python integer stays within 64 bits."""
         if not (self.is_trusting or self.facts.holds(condition)):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.analysis.facts import LARGEST_SIZE
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.registry import primitive
@@ -75,6 +76,13 @@ def as_index(emitter: Emitter, value: Value) -> Index:
     return emitter.index(cast(expr, INT64))
 
 
+def clamped(emitter: Emitter, index: Index) -> Index:
+    """A step or an offset, cut down to where it is still past any array but cannot overflow."""
+    if emitter.decide(within(index, -LARGEST_SIZE, LARGEST_SIZE)) is False:
+        return Index.of(LARGEST_SIZE if emitter.decide(less(0, index)) else -LARGEST_SIZE)
+    return index
+
+
 def static_int(emitter: Emitter, value: Value, what: str) -> int:
     return emitter.static(as_index(emitter, value), what)
 
@@ -112,6 +120,8 @@ def convert(emitter: Emitter, value: Value, dtype: DType, checked: bool) -> Expr
 
 def fits_int64(emitter: Emitter, index: Index) -> bool:
     """Whether an index is proved not to overflow. In a loop, that is worth a guard."""
+    if index.constant is not None:  # in a condition it would wrap around
+        return -(2**63) <= index.constant < 2**63
     fits = within(index, -(2**63), 2**63 - 1)
     if emitter.is_trusting or emitter.facts.holds(fits):
         return True

@@ -9,7 +9,7 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter, needs_static
 from dataflow.frontend.numpy.indexing import get_item
 from dataflow.frontend.registry import primitive
-from dataflow.frontend.scalars import as_index
+from dataflow.frontend.scalars import as_index, integer_operation
 from dataflow.frontend.values import (
     Array,
     Generator,
@@ -42,6 +42,11 @@ STATIC_ITERABLES: Any = (
 
 
 def range_length(emitter: Emitter, start: Index, stop: Index, step: Index) -> Index:
+    # With a long step, even a short range may span more than 64 bits hold.
+    if step.constant is None or abs(step.constant) > 2**32:
+        distance = integer_operation(emitter, "subtract", stop, start)
+        if step.constant:
+            integer_operation(emitter, "add", emitter.index(distance), step)
     count = when(step, (stop - start + step - 1) // step, (start - stop - step - 1) // -step)
     return emitter.simplified(maximum(emitter.simplified(count), 0))
 

@@ -19,7 +19,7 @@ from dataflow.concurrency import without_warnings
 from dataflow.errors import Source, UnsupportedError
 from dataflow.frontend.desugaring import rewrite_matches
 from dataflow.frontend.sources import source_text
-from dataflow.pickling import received_sources
+from dataflow.pickling import possible_sources
 
 Definition = ast.FunctionDef | ast.Lambda
 _PADDING = {"NOP", "NOT_TAKEN", "EXTENDED_ARG", "PUSH_NULL"}
@@ -49,9 +49,9 @@ def definition_of(function: FunctionType) -> tuple[Definition, File]:
         if definition := _find(file, code):
             return definition, file
         linecache.checkcache(code.co_filename)
-    for received in starmap(_file, received_sources()):
-        if definition := _find(received, code):
-            return definition, received
+    for other in starmap(_file, possible_sources(function)):
+        if definition := _find(other, code):
+            return definition, other
     place = Source(code.co_filename, code.co_firstlineno, f"def {function.__name__}(...)")
     if not file.lines:
         cause = f"Python keeps no source for {function.__name__}."

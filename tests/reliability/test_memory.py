@@ -1,5 +1,6 @@
 """Memory over many calls and definitions, at great sizes, and on a small stack."""
 
+import ctypes
 import gc
 import linecache
 import os
@@ -36,7 +37,8 @@ def eventful(a, k, size):
     return np.ones(size), out[::2], a[1:], {"last": np.cumsum(out)[k]}
 
 
-def test_100_000_calls_leave_memory_flat():
+def test_many_calls_leave_memory_flat():
+    count = 100_000 if FULL else 25_000
     program, a = df.program(eventful), sample(20)
     rounds = [(0, 5, None), (1, 5, KeyError), (2, 5, IndexError), (0, 2**50, MemoryError)]
     rounds.append((99, 5, IndexError))
@@ -51,10 +53,21 @@ def test_100_000_calls_leave_memory_flat():
             assert raised is expected
         return memory.held(), sys.getrefcount(a)
 
-    (before, references), (after, still) = held_after(1000), held_after(100_000)
+    (before, references), (after, still) = held_after(1000), held_after(count)
     print(f"grew by {after - before} bytes")
     assert still == references
-    assert after - before < 200_000  # the least leak on one of five paths would be 320,000
+    assert after - before < 2 * count  # the least leak, on one of five paths, would be 3.2 a call
+
+
+def test_what_is_kept_for_later_calls_is_bounded():
+    program, a = df.program(lambda a, n: np.full(n, a[0])), np.ones(1)
+    program(a, 9)
+    before = memory.held()
+    for megabytes in (100, *range(8, 40, 3)):
+        program(a, megabytes * 2**17)
+    ctypes.CDLL(None).malloc_trim(0)
+    kept = memory._status("RssAnon") - before
+    assert 2**25 < kept < 2**26 + 2**23  # of 378 MB that were freed; a block is whole huge pages
 
 
 DEFINITION = """
@@ -84,9 +97,11 @@ def test_redefinition_leaves_no_code_behind():
 @pytest.mark.skipif(not FULL, reason="it takes half a minute; TEST_FULL=1 runs it")
 def test_thousands_of_definitions_leave_memory_flat():
     before = held_after_redefining(range(1100))[0]  # which fills the bounded caches
+    objects = sys.getallocatedblocks()
     grown = held_after_redefining(range(1100, 3100))[0] - before
     print(f"grew by {grown} bytes")
-    assert grown < 2000 * 500  # a class that is kept takes 2 KB, and a library 12
+    assert sys.getallocatedblocks() - objects < 500  # less than one for every fourth definition
+    assert grown < 2**21  # Python takes 1 MiB at a time; kept libraries would take 24
 
 
 @pytest.mark.parametrize("size, error", [(2**50, MemoryError), (2**61, ValueError)])
@@ -95,6 +110,27 @@ def test_sizes_that_no_machine_has(size, error):
         for run in (function, df.program(function)):
             with pytest.raises(error):
                 run(size)
+
+
+@pytest.mark.parametrize(
+    "function, size, error",
+    [
+        (lambda a, n: a.reshape(n, 4)[n - 1], 2**62 + 2, ValueError),
+        (lambda a, n: a.reshape(n + int(a[0]), 4)[n - 1], 2**62 + 2, ValueError),
+        (lambda a, n: np.ones((n, n)).sum(), 2**32, ValueError),
+        (lambda a, n: np.ones(abs(n)).sum(), 2**62, ValueError),
+        (lambda a, n: len(np.concatenate([np.ones(n)] * 4)), 2**62, ValueError),
+        (lambda a, n: np.broadcast_to(a, (n, 8)).size, 2**61, ValueError),
+        (lambda a, n: np.repeat(a[:4], np.full(4, n)), 2**62, ValueError),  # this crashes NumPy
+        (lambda a, n: len(range(-n, n, n // 2)), 2**62, OverflowError),
+        (lambda a, n: len(range(-(2**62), 2**62, n)) if n > 2 else 0, 2**62, OverflowError),
+    ],
+)
+def test_a_size_never_wraps_around(function, size, error):
+    program, a = df.program(function), np.arange(8.0)
+    support.assert_same(program(a, 2), function(a, 2))
+    with pytest.raises(error):
+        program(a, size)
 
 
 def test_a_size_that_overflows_in_a_guard():

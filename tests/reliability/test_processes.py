@@ -110,6 +110,12 @@ def with_dask(calls):
     return dask.compute(*(dask.delayed(f)(*args) for f, args in calls), scheduler="processes",
                         num_workers=1)
 
+def with_distributed(calls):
+    # Its scheduler unpickles each task, and pickles it again for a worker.
+    from distributed import Client
+    with Client(n_workers=1, host="127.0.0.1", dashboard_address=None) as client:
+        return client.gather([client.submit(f, *args) for f, args in calls])
+
 if __name__ == "__main__":
     spread, args = globals()[sys.argv[1]], (np.arange(9.0), Weights(3.0))
     graph = work.graph(*args)
@@ -121,7 +127,7 @@ if __name__ == "__main__":
 '''
 
 
-@pytest.mark.parametrize("library", ["spawn", "joblib", "dask"])
+@pytest.mark.parametrize("library", ["spawn", "joblib", "dask", "distributed"])
 def test_other_processes_run_programs_and_graphs(tmp_path, library):
     (script := tmp_path / "workers.py").write_text(WORKERS)
     assert support.python(script, f"with_{library}").split() == ["True"] * 3

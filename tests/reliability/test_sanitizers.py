@@ -3,8 +3,10 @@
 import os
 import sys
 
+import numpy as np
 import pytest
 
+import dataflow as df  # noqa: F401
 from tests import sanitizers, support
 from tests.cases import APPS
 
@@ -16,9 +18,23 @@ def sanitized(code, *arguments):
     return support.python(code, *arguments, **sanitizers.variables())
 
 
-@pytest.mark.parametrize("name", APPS if os.environ.get("TEST_FULL") else ["cg_csr"])
+@pytest.mark.parametrize("name", APPS if os.environ.get("TEST_FULL") else ["game_of_life"])
 def test_apps(name):
     sanitized(f"from tests.cases import APPS; APPS[{name!r}].run('cpu')")
+
+
+def far_off(a, n):
+    steps = a[::n], a[:: sys.maxsize], a[::n, ::n].copy(), np.arange(0, 5, n | 1)
+    return *steps, a[n:], a[:n], np.roll(a, n), np.tril(a, max(n, -9)), (a * n + n).sum()
+
+
+def test_integers_at_the_ends_of_their_range():
+    code = """if True:
+        from tests.reliability.test_sanitizers import far_off, df, np, support
+        program = df.program(far_off)
+        for n in (2**63 - 1, 2**62, -(2**63) + 1, -(2**63)):
+            support.agree_with(program, far_off, np.arange(12).reshape(3, 4), n)"""
+    sanitized(code)
 
 
 FAULTY = """

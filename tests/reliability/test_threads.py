@@ -17,7 +17,7 @@ from dataflow.frontend import syntax
 from tests import support
 from tests.support import assert_same, sample
 
-CALLS = 10_000 if os.environ.get("TEST_FULL") else 1000  # for each thread
+CALLS = 10_000 if os.environ.get("TEST_FULL") else 1250  # for each thread
 
 
 def smoothed(a, steps=2):

@@ -8,7 +8,7 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.elementwise import assign, copied
 from dataflow.frontend.registry import PRIMITIVES
-from dataflow.frontend.scalars import as_index, element
+from dataflow.frontend.scalars import as_index, clamped, element
 from dataflow.frontend.values import (
     Array,
     Choice,
@@ -43,7 +43,7 @@ def position(emitter: Emitter, index: Index, extent: Index, axis: int) -> Index:
 def sliced(emitter: Emitter, key: slice, extent: Index) -> tuple[Index, Index, Index]:
     """The start, the step and the length of a slice. The start is arbitrary if the length is 0."""
     low, high = (None if v is None else as_index(emitter, v) for v in (key.start, key.stop))
-    step = ONE if key.step is None else as_index(emitter, key.step)
+    step = ONE if key.step is None else clamped(emitter, as_index(emitter, key.step))
     emitter.check(negate(equal(step, 0)), ValueError, "slice step cannot be zero")
 
     def span(start: Index | None, stop: Index | None) -> tuple[Index, Index]:

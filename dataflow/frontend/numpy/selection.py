@@ -152,7 +152,10 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     counts = np.broadcast_to(as_indices(repeats), a.shape[axis])
     if np.any(counts < 0):
         raise ValueError("repeats may not contain negative values.")
-    ends, sources = np.cumsum(counts), np.empty(counts.sum(), np.intp)
+    ends = np.cumsum(counts)
+    if np.any(ends < 0):  # the sum has wrapped around
+        raise ValueError("array is too big")
+    sources = np.empty(counts.sum(), np.intp)
 
     def spread(source: int) -> None:
         for k in range(ends[source] - counts[source], ends[source]):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,13 @@ from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.elementwise import as_array, broadcast_shapes, copied, decayed, stretch
 from dataflow.frontend.numpy.intrinsics import static
 from dataflow.frontend.registry import implements, primitive
-from dataflow.frontend.scalars import as_index, static_int
+from dataflow.frontend.scalars import as_index, real, static_int
 from dataflow.frontend.values import Array, Raises, Value, is_number, number, statically
-from dataflow.ir.expr import all_of, any_of, at_most, equal, less
+from dataflow.ir.expr import FALSE, FLOAT64, TRUE, all_of, any_of, apply, at_most, cast, equal, less
 from dataflow.ir.index import ONE, ZERO, Index, product
 from dataflow.ir.memory import Shape, dense_strides, positions
+
+_MOST_ELEMENTS = 2**60  # NumPy's limit for float64
 
 
 def listed(value: Value) -> Sequence[Value]:
@@ -56,7 +58,22 @@ def as_shape(emitter: Emitter, shape: Value) -> Shape:
     extents = as_indices(emitter, shape)
     for extent in extents:
         emitter.check(at_most(0, extent), ValueError, "negative dimensions are not allowed")
+    if not emitter.loop_depth or all(map(emitter.assume.knows, extents)):  # no check in each turn
+        _expect_countable(emitter, extents)
     return tuple(map(emitter.simplified, extents))
+
+
+def _expect_countable(emitter: Emitter, extents: Sequence[Index]) -> None:
+    """That a size does not wrap around, which no allocation may be left to notice."""
+    size = product(extents)
+    if size.constant is not None:
+        fits = TRUE if size.constant < _MOST_ELEMENTS else FALSE
+    elif size.names <= emitter.assume.spelling.keys():  # it follows from arrays that exist
+        fits = TRUE
+    elif not emitter.facts.holds(fits := less(size, _MOST_ELEMENTS)):
+        rough = reduce(partial(apply, "multiply"), (cast(x, FLOAT64) for x in extents))
+        fits = apply("less", rough, real(_MOST_ELEMENTS))
+    emitter.expect(fits, ValueError, "array is too big")
 
 
 def layout(emitter: Emitter, order: Value, rank: int, like: Array | None = None) -> list[int]:
@@ -238,6 +255,8 @@ def _completed(emitter: Emitter, extents: list[Index], size: Index) -> Shape:
     for extent in given:
         limit = "a negative extent that is computed at run time is not supported in reshape"
         emitter.check(at_most(0, extent), NotImplementedError, limit)
+    if len(given) > 1:
+        _expect_countable(emitter, given)
     if unknown:
         emitter.check(all_of(*(less(0, extent) for extent in given)), ValueError, message)
         extents[unknown[0]] = size // product(given)
