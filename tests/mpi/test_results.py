@@ -7,6 +7,7 @@ import numpy as np
 import dataflow as df
 from dataflow import mpi
 from tests import support
+from tests.cases import APPS
 from tests.cases.apps import kmeans
 from tests.mpi import programs as p
 from tests.mpi.ranks import agree, grids, lopsided, on_ranks, world
@@ -56,6 +57,16 @@ def test_kmeans():
         centres, labels, *_ = agree(kmeans.kmeans, *args)
         assert len(labels.local) <= -(-len(args[0]) // world().size)
         assert np.asarray(centres).shape == centres.shape
+
+
+@on_ranks(3, sample=None)
+def test_applications():
+    """The arrays that are as long as the largest one are scattered."""
+    names = "acoustic_shot black_scholes_book game_of_life gray_scott lbm_cylinder lennard_jones"
+    for name in [*names.split(), "pic_two_stream", "sinkhorn"]:
+        function, (args, *_) = APPS[name].load()
+        rows = max(args, key=np.size).shape[:1]
+        agree(function, *args, spread=[k for k, x in enumerate(args) if np.shape(x)[:1] == rows])
 
 
 @on_ranks(*EVERY)
