@@ -45,3 +45,13 @@ def test_a_recipe_may_distribute():
 def test_export_is_refused(tmp_path):
     with pytest.raises(df.UnsupportedError, match="before `distribute`"):
         df.program(p.corners).graph(sample((9, 9))).apply("distribute").export(tmp_path)
+
+
+def test_a_graph_that_has_been_tiled_in_time():
+    def smooth(u, steps):
+        for _ in range(steps):
+            u[1:-1] = u[:-2] + u[2:]
+
+    graph = df.program(smooth).graph(sample((9, 9)), 2).optimize()
+    assert "phase" in repr(graph)
+    agree_with(graph.apply("distribute", axis=1).run, smooth, sample((9, 9)), 2)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import permutations
 from typing import NamedTuple
 
 from dataflow import communication
@@ -14,7 +13,7 @@ from dataflow.ir.index import ZERO, Index, maximum, minimum
 from dataflow.ir.memory import Container, Memlet, Storage, dense_strides
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
-from dataflow.transformations.distribution.splits import Splits
+from dataflow.transformations.distribution.splits import Splits, order_of
 
 _EXTREMES = {"min": ("minimum", minimum), "max": ("maximum", maximum)}
 
@@ -26,12 +25,6 @@ class Span(NamedTuple):
     @property
     def stop(self) -> Index:
         return self.start + self.size
-
-
-def order_of(array: Container) -> tuple[int, ...] | None:
-    """The axes of a packed array, from the slowest."""
-    orders = permutations(range(len(array.shape)))
-    return next((x for x in orders if dense_strides(array.shape, x) == array.strides), None)
 
 
 def with_extent(array: Container, axis: int, extent: Index) -> Container:

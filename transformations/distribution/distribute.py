@@ -16,13 +16,19 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.buffers import hoist_buffer
 from dataflow.transformations.copy_expansions import copy_to_map
 from dataflow.transformations.cpu.scheduler import ready_for_time_tiles
-from dataflow.transformations.distribution.blocks import Blocks, order_of
+from dataflow.transformations.distribution.blocks import Blocks
 from dataflow.transformations.distribution.entry import Entry
 from dataflow.transformations.distribution.messages import economised
 from dataflow.transformations.distribution.nests import Share
 from dataflow.transformations.distribution.partition import Partition, Serial
 from dataflow.transformations.distribution.products import Irregular
-from dataflow.transformations.distribution.splits import Lengths, Splits, Stuck, infer_splits
+from dataflow.transformations.distribution.splits import (
+    Lengths,
+    Splits,
+    Stuck,
+    infer_splits,
+    order_of,
+)
 from dataflow.transformations.iterations import fission
 from dataflow.transformations.library import expand_library
 from dataflow.transformations.optimize import parallelize
@@ -122,10 +128,9 @@ def _prepared(sdfg: SDFG, turns: int) -> SDFG:
     # An array that is never made needs no halo.
     while (inlined := everywhere(sdfg, n.Map, partial(inline_if_cheap, target="cpu"))) is not sdfg:
         sdfg = simplify(inlined)
-    for axes in [x.axes for x in sdfg.walk() if isinstance(x, n.Loop) and turns > 1]:
+    for name in [x.axis.name for x in sdfg.walk() if isinstance(x, n.Loop) and turns > 1]:
         with suppress(Refused):
-            loop = next(x for x in sdfg.walk() if isinstance(x, n.Loop) and x.axes == axes)
-            sdfg, _ = ready_for_time_tiles(sdfg, loop)
+            sdfg, _ = ready_for_time_tiles(sdfg, sdfg.binder(name))
     return sdfg
 
 
@@ -159,6 +164,5 @@ def _in_two(sdfg: SDFG, node: n.Map, splits: Splits, own: Collection[str]) -> SD
             changed = sdfg
             for array in shared:
                 changed = hoist_buffer(changed, cast(n.Allocate, changed.declarations[array.name]))
-            scope = next(x for x in changed.walk() if isinstance(x, n.Map) and x.axes == node.axes)
-            return fission(changed, scope, after - len(shared))
+            return fission(changed, changed.binder(node.axes[0].name), after - len(shared))
     return None

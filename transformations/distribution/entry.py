@@ -10,8 +10,8 @@ from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Container, dense_strides
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Result
-from dataflow.transformations.distribution.blocks import Blocks, order_of
-from dataflow.transformations.distribution.splits import Splits
+from dataflow.transformations.distribution.blocks import Blocks
+from dataflow.transformations.distribution.splits import Splits, order_of
 
 
 class Entry:

@@ -8,7 +8,7 @@ from dataflow import communication
 from dataflow.ir import nodes as n
 from dataflow.ir.memory import Memlet, Storage, positions
 from dataflow.ir.names import stem
-from dataflow.transformations.distribution.blocks import Blocks, order_of
+from dataflow.transformations.distribution.blocks import Blocks
 from dataflow.transformations.distribution.nests import Nest, Share, broadcasts, one_turn, relocated
 from dataflow.transformations.distribution.products import product
 from dataflow.transformations.distribution.reads import Reads
@@ -76,9 +76,6 @@ class Partition:
         out: list[n.Node] = []
         array, split = node.container, self.splits[node.container.name]
         if array.storage is not Storage.HANDLE:
-            if len(array.shape) <= split.axis or order_of(array) is None:
-                cause = f"the layout of {called(array.name)} changes at run time"
-                raise Stuck(cause, node, "Keep a copy in the variable, not a view.")
             leader = self.sdfg.signature.parameters[split.leader].name
             excess = split.scale * array.shape[split.axis] - self.blocks.extent(leader)
             if self.lengths.is_long(excess):

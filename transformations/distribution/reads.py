@@ -135,7 +135,7 @@ class Reads:
     def _is_small(self, memlet: Memlet, row: Index) -> bool:
         """Like the vector in a matrix-vector product: no larger than a row of an array at hand."""
         moving = row.names & self.node.inner_names
-        for other in (m for x in n.walk([self.node]) for m in (*x.inputs, *x.outputs)):
+        for other in n.memlets([self.node]):
             if (split := self.splits.get(other.container)) and len(other.index) > len(memlet.index):
                 is_own = self.owner == owner_of(other, self.splits)
                 across = (x.names for k, x in enumerate(other.index) if k != split.axis)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from itertools import permutations
 from typing import NamedTuple
 
 from dataflow.communication import Receive, Split
@@ -11,7 +12,7 @@ from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import replace_factors
 from dataflow.ir.index import Call, Index
-from dataflow.ir.memory import Memlet
+from dataflow.ir.memory import Container, Memlet, Storage, dense_strides
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
@@ -35,6 +36,12 @@ class Owner(NamedTuple):
 
     leader: int
     position: Index
+
+
+def order_of(array: Container) -> tuple[int, ...] | None:
+    """The axes of a packed array, from the slowest."""
+    orders = permutations(range(len(array.shape)))
+    return next((x for x in orders if dense_strides(array.shape, x) == array.strides), None)
 
 
 def owner_of(memlet: Memlet, splits: Splits) -> Owner:
@@ -72,7 +79,8 @@ def steps_with(row: Index, name: str, varying: Collection[str]) -> int:
 
 def touched(node: n.Node, splits: Splits) -> tuple[list[Memlet], list[Memlet]]:
     """What a node writes and reads, at any depth, of the split arrays from outside it."""
-    steps, outside = list(n.walk([node])), splits.keys() - node.inner_names
+    steps = [x for x in n.walk([node]) if not isinstance(x, n.Bind | n.Attach)]
+    outside = splits.keys() - node.inner_names
     writes = [m for x in steps for m in x.outputs if m.container in outside]
     return writes, [m for x in steps for m in x.inputs if m.container in outside]
 
@@ -119,7 +127,19 @@ def infer_splits(sdfg: SDFG, given: Splits, whole: Collection[str]) -> tuple[Spl
     The second kind could also stay whole, as those in `whole` do. The second result names it.
     """
     groups = groups_of(sdfg)
-    splits = {name: split for seed, split in given.items() for name in groups[seed]}
+    splits: dict[str, Split] = {}
+
+    def assign(name: str, split: Split) -> None:
+        arrays = [sdfg.containers[member] for member in sorted(groups[name])]
+        for array in (x for x in arrays if x.storage is not Storage.HANDLE):
+            if len(array.shape) != len(sdfg.containers[name].shape) or order_of(array) is None:
+                cause = f"the layout of {called(array.name)} changes at run time"
+                node = sdfg.declarations.get(array.name, sdfg.body[0])
+                raise Stuck(cause, node, "Keep a copy in the variable, not a view.")
+        splits.update(dict.fromkeys(groups[name], split))
+
+    for seed, split in given.items():
+        assign(seed, split)
     arguments = {container.name for container in sdfg.arguments}
     for bind in (x for x in sdfg.walk() if isinstance(x, n.Bind) and x.target.container in splits):
         members = sorted(groups[bind.target.container] & arguments)
@@ -134,7 +154,7 @@ def infer_splits(sdfg: SDFG, given: Splits, whole: Collection[str]) -> tuple[Spl
         for node in (x for x in maps if not x.names.isdisjoint(splits)):
             for name, split in _implied(sdfg, node, splits, is_optional):
                 if name not in fixed:
-                    splits.update(dict.fromkeys(groups[name], split))
+                    assign(name, split)
                     optional.update(groups[name] if is_optional else ())
                     return True
         return False
