@@ -66,10 +66,6 @@ struct __align__({alignment}) {name} {{ {T} {lanes}; }};
 #endif"""
 
 
-def _joined(spell: Speller, combiner: Combiner) -> str:
-    return spell.apply(combiner.name, combiner.expression.dtype, "a", "b")
-
-
 def scratch_size(spell: Speller, threads: int) -> int:
     """The elements of shared memory that a reduction over a block needs."""
     return threads if spell.dialect is OPENCL else MOST_THREADS // WARP
@@ -77,9 +73,9 @@ def scratch_size(spell: Speller, threads: int) -> int:
 
 def block_reduction(spell: Speller, combiner: Combiner) -> str:
     """The name of a function that combines one value from each thread, given shared scratch."""
-    dtype = combiner.expression.dtype
-    name = f"df_block_{combiner.name}_{tag(dtype)}"
-    words = {"T": spell.type(dtype), "joined": _joined(spell, combiner), "name": name}
+    label, joined = spell.combined(combiner, "a", "b")
+    name = f"df_block_{label}"
+    words = {"T": spell.type(combiner.expression.dtype), "joined": joined, "name": name}
     template = _TREE if spell.dialect is OPENCL else _WARPS
     spell.definitions[name] = template.format(**vars(spell.dialect), **words)
     return name
@@ -88,7 +84,8 @@ def block_reduction(spell: Speller, combiner: Combiner) -> str:
 def atomic(spell: Speller, combiner: Combiner) -> str:
     """The name of a function that combines a value of 4 or 8 bytes into an address."""
     dtype, is_opencl = combiner.expression.dtype, spell.dialect is OPENCL
-    name, prefix = f"df_atomic_{combiner.name}_{tag(dtype)}", "atomic"
+    label, joined = spell.combined(combiner, "a", "b")
+    name, prefix = f"df_atomic_{label}", "atomic"
     if is_opencl and dtype.itemsize == 8:
         prefix = "atom"
         spell.extensions.add("cl_khr_int64_base_atomics")
@@ -99,7 +96,7 @@ def atomic(spell: Speller, combiner: Combiner) -> str:
         name=name,
         T=spell.type(dtype),
         U=spell.type(word),
-        joined=_joined(spell, combiner),
+        joined=joined,
         add=f"{prefix}_add" if is_opencl else "atomicAdd",
         swap=f"{prefix}_cmpxchg" if is_opencl else "atomicCAS",
     )

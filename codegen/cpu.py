@@ -324,8 +324,8 @@ class CPrinter(Printer):
             dtype = container.dtype
             if not is_variable(container) or dtype.char == "e" or combiner.identity is None:
                 return
-            reduction = f"df_by_{combiner.name}_{tag(dtype)}"
-            joined = self.spell.apply(combiner.name, dtype, "omp_out", "omp_in")
+            label, joined = self.spell.combined(combiner, "omp_out", "omp_in")
+            reduction = f"df_by_{label}"
             self.spell.definitions[reduction] = (
                 f"#pragma omp declare reduction({reduction} : {self.spell.type(dtype)} : "
                 f"omp_out = {joined}) initializer(omp_priv = {self.value(combiner.neutral)})"

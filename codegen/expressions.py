@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import textwrap
 from collections.abc import Callable
@@ -13,9 +14,9 @@ from dataflow.codegen import operators
 from dataflow.codegen.dialects import Dialect
 from dataflow.ir.expr import BOOL, Const, Op, Symbol, constant
 from dataflow.ir.index import INT64, Call, Index
-from dataflow.ir.memory import Memlet
+from dataflow.ir.memory import Combiner, Memlet
 from dataflow.ir.names import stem
-from dataflow.ir.operators import result_dtype
+from dataflow.ir.operators import IDENTITIES, result_dtype
 from dataflow.ir.term import Expr
 
 DType = np.dtype[Any]
@@ -149,6 +150,18 @@ class Speller:
         if operator in infix and dtype.kind != "c":
             return f"({args[0]} {infix[operator]} {args[1]})"
         return f"{self._function(operator, dtype, len(args))}({', '.join(args)})"
+
+    def combined(self, combiner: Combiner, a: str, b: str) -> tuple[str, str]:
+        """What tells a combiner from all others in a name, and its value for two operands."""
+        dtype = combiner.expression.dtype
+        if combiner.name in IDENTITIES:
+            return f"{combiner.name}_{tag(dtype)}", self.apply(combiner.name, dtype, a, b)
+        value, kind = self.expression(combiner.expression, str), self.type(dtype)
+        label = f"{hashlib.sha256(value.encode()).hexdigest()[:16]}_{tag(dtype)}"
+        name, operands = f"df_join_{label}", f"{kind} {self.name('old')}, {kind} {self.name('new')}"
+        head = f"{self.dialect.inline} {kind} {name}({operands})"
+        self.definitions[name] = f"{head} {{ return {value}; }}"
+        return label, f"{name}({a}, {b})"
 
     def _function(self, operator: str, dtype: DType, count: int) -> str:
         if body := operators.BODIES[dtype.kind].get(operator):

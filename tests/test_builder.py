@@ -155,3 +155,19 @@ def test_the_interpreter_catches_an_index_out_of_bounds():
     builder.write(a[N], 1)
     with pytest.raises(df.Error, match="outside the shape"):
         builder.graph().run(sample(3))
+
+
+@pytest.mark.parametrize("kind", [df.int64, df.float32])
+def test_reductions_by_functions_of_the_users(target, kind):
+    builder, size = df.Builder("folds"), df.symbol("N")
+    a = builder.argument("a", kind[size])
+    one, two = (builder.argument(name, kind[1]) for name in ("one", "two"))
+    with builder.map(i=size) as i:
+        builder.write(one[0], a[i], wcr=lambda old, new: old + new + 1, identity=-1)
+    with builder.map(i=size) as i:
+        builder.write(two[0], a[i], wcr=lambda old, new: old + new + 2, identity=-2)
+    given, *sums = (np.arange(count).astype(kind.dtype) % 5 for count in (70_000, 1, 1))
+    builder.graph().optimize(target).compile(target)(given, *sums)
+    assert np.ravel(sums).tolist() == [210_000, 280_000]
+    with pytest.raises(df.Refused, match="function of the user's"):
+        builder.graph().apply("distribute")

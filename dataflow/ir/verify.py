@@ -119,6 +119,9 @@ class _Verifier:
                 self.symbol(name, dtype)
             case Combiner(_, expression):
                 self.require(expression.names <= {"old", "new"}, "a combiner uses other values")
+                outer, self.visible = self.visible, dict.fromkeys(("old", "new"), expression.dtype)
+                self.term(expression)
+                self.visible = outer
                 return
             case Memlet(name, dtype, index, shape):
                 found = self.visible.get(name)

@@ -161,6 +161,15 @@ def test_an_accumulator_that_is_a_symbol(load, tmp_path):
         load(document)
 
 
+def test_a_combiner_of_the_wrong_type(load, tmp_path):
+    seeds.by_hand().save(path := tmp_path / "by_hand.json")
+    objects = (document := json.loads(path.read_text()))["objects"]
+    combiner = next(x for x in objects if x["type"] == "Combiner")
+    objects[combiner["expression"]["#"]]["dtype"] = "bool"
+    with pytest.raises(df.FormatError, match="add gives float32"):
+        load(document)
+
+
 def test_a_module_that_a_file_names_is_not_imported(load, tmp_path, monkeypatch):
     (tmp_path / "not_yet_imported.py").write_text("class Thing: pass")
     monkeypatch.syspath_prepend(tmp_path)

@@ -7,6 +7,7 @@ from dataflow.ir.edit import axes_over, clone, map_memlets, parallel
 from dataflow.ir.index import minimum
 from dataflow.ir.memory import Combiner, Container, Memlet
 from dataflow.ir.names import stem
+from dataflow.ir.operators import IDENTITIES
 from dataflow.transformations.distribution.blocks import Blocks, at_row
 from dataflow.transformations.distribution.splits import Stuck, steps_with
 
@@ -29,6 +30,9 @@ def with_partial_results(
             if steps_with(row, axis.name, node.inner_names)
         ]
         if not along and folds == writers and len(forms) == 1 and not is_read:
+            if folds[0].combiner.name not in IDENTITIES:
+                cause = "ranks cannot combine values by a function of the user's"
+                raise Stuck(cause, node, 'Give `wcr` a name, such as "add".', folds[0])
             partials.fold(array, folds)
         elif along and blocks.is_small(array) and len({m.index[along[0]] for m in written}) == 1:
             partials.join(array, written[0], along[0], axis, own)
