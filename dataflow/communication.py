@@ -127,7 +127,8 @@ class Layout(Step):
 
     def __call__(self, *values: Any) -> None:
         *extents, table = values
-        table[...] = list(map(_line(self.direction).bounds, self.parameters, map(int, extents)))
+        for row, parameter, extent in zip(table, self.parameters, extents, strict=True):
+            row[...] = _line(self.direction).bounds(parameter, int(extent))
 
 
 def layouts(callbacks: Mapping[str, object]) -> list[Layout]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any
@@ -36,7 +36,14 @@ class Call:
         self.team = self.grid.team
         self.team.agree({"the call": name or "a graph"}, SAME_ORDER)
         self.team.agree(self.team.together(lambda: self._facts(structure)), SAME_VALUES)
-        self.directions = sorted({k for array in self.arrays.values() for k in array._cuts})
+        self.directions = range(len(self.grid.shape))
+        for array in (x for x in self.arrays.values() if len(x._cuts) < len(self.directions)):
+            place = self.grid.place(self.team.rank)
+            copies = set(
+                self.team.gathered((*(place[k] for k in array._cuts), described(array.local)))
+            )
+            if len(copies) > len({copy[:-1] for copy in copies}):
+                raise ValueError(f"The ranks' copies of {array!r} differ. {SAME_VALUES}")
 
     def _facts(self, structure: Group) -> dict[str, str]:
         if any(array._grid != self.grid for array in self.arrays.values()):
@@ -87,10 +94,7 @@ class Call:
 
         def on_blocks(*leaves: Any) -> Any:
             own = [blocks.get(k, leaf) for k, leaf in enumerate(leaves)]
-            wrap = partial(self._result, {id(x): k for k, x in zip(leaves, own, strict=True)})
-            token = communication.lines.set(
-                [RankLine(self.grid, k, self.cuts(k), partial(wrap, k)) for k in self.directions]
-            )
+            token = communication.lines.set(list(map(self._line, self.directions)))
             try:
                 with _blas_threads():
                     result = run(*own)
@@ -105,6 +109,11 @@ class Call:
 
         return self.team.together(
             partial(arguments.call, signature, on_blocks, self.args, self.kwargs)
+        )
+
+    def _line(self, direction: int) -> RankLine:
+        return RankLine(
+            self.grid, direction, self.cuts(direction), partial(self._result, direction)
         )
 
     def _blocks(self, signature: Signature) -> dict[int, Array]:
@@ -127,16 +136,15 @@ class Call:
         arguments.require_apart(signature, given)
         return blocks
 
-    def _result(
-        self, given: Mapping[int, Any], direction: int, block: Any, cuts: Cuts | None
-    ) -> Any:
-        """Each direction adds its cuts in turn. An argument that is returned stays itself."""
-        if id(block) in given or any(block is leaf for leaf in self.leaves):
-            return given.get(id(block), block)
-        if isinstance(block, np.ndarray):
-            block = DistributedArray(block, self.grid, {})
-        own = {direction: cuts} if cuts else {}
-        return DistributedArray(block.local, self.grid, block._cuts | own)
+    def _result(self, direction: int, block: Any, cuts: Cuts | None) -> Any:
+        """The directions add their cuts in turn, from the last. An argument stays itself."""
+        local, own = (block, {}) if isinstance(block, np.ndarray) else (block.local, block._cuts)
+        own = own | ({direction: cuts} if cuts else {})
+        for k, leaf in enumerate(() if direction else self.leaves):
+            held, held_cuts = (leaf.local, leaf._cuts) if k in self.arrays else (leaf, {})
+            if held is local and held_cuts == own:
+                return leaf
+        return DistributedArray(local, self.grid, own)
 
 
 def described(leaf: Any) -> str:

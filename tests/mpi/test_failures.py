@@ -45,10 +45,16 @@ def scatters(a, order):
     a[order] = 0
 
 
+def deposits(a, order):
+    a += 1
+    np.add.at(total := np.zeros_like(a), order, a)
+    return total
+
+
 @on_ranks(1, 2, 3)
 def test_refusals_come_before_anything_runs():
     a, order = mpi.scatter(np.zeros(12)), mpi.scatter(np.arange(12))
-    for function in (gathers, scans, reverses, sorts, sweeps, scatters):
+    for function in (gathers, scans, reverses, sorts, sweeps, scatters, deposits):
         with pytest.raises(df.UnsupportedError, match="cannot be distributed") as raised:
             df.program(function)(a, order)
         assert raised.value.source.file == __file__ and raised.value.advice
@@ -122,6 +128,8 @@ def test_bad_arguments():
     if size == 4:
         with pytest.raises(ValueError, match="do not line up"):
             mpi.from_local(np.ones((2 + is_last, 2)), grid=(2, 2))
+        with pytest.raises(df.UnsupportedError, match="one axis of a result"):
+            df.program(lambda a: a.sum(0) + a.sum(1))(mpi.scatter(np.ones((9, 9)), grid=(2, 2)))
     u = mpi.scatter(np.ones(9))
     for misuse in (np.sum, pickle.dumps):
         with pytest.raises(TypeError, match=r"\.local"):

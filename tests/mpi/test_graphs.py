@@ -42,6 +42,15 @@ def test_a_recipe_may_distribute():
         agree_with(df.program(p.corners, recipe=recipe), p.corners, sample((9, 9)))
 
 
+def test_a_product_of_rows_that_lie_apart_is_refused():
+    def mismatched(a):
+        coarse = a[::2] * 2
+        return coarse.T @ a[: len(coarse)]
+
+    with pytest.raises(df.Refused, match="across all ranks"):
+        df.program(mismatched).graph(sample((40, 20))).apply("distribute")
+
+
 def test_export_is_refused(tmp_path):
     with pytest.raises(df.UnsupportedError, match="before `distribute`"):
         df.program(p.corners).graph(sample((9, 9))).apply("distribute").export(tmp_path)
@@ -54,4 +63,5 @@ def test_a_graph_that_has_been_tiled_in_time():
 
     graph = df.program(smooth).graph(sample((9, 9)), 2).optimize()
     assert "phase" in repr(graph)
-    agree_with(graph.apply("distribute", axis=1).run, smooth, sample((9, 9)), 2)
+    with pytest.raises(df.Refused, match="cannot be distributed"):
+        graph.apply("distribute", axis=1)

@@ -111,6 +111,25 @@ def test_results_of_other_lengths_are_arguments_in_turn():
         support.assert_same(other.local, (expected + p.coarsened(u))[other.slices])
 
 
+def seldom(a, totals, k):
+    for i in range(len(a)):
+        if a[i] > 5:
+            totals[k] += a[i]
+
+
+def tail_and_border(u):
+    border = np.zeros_like(u)
+    border[0] = u[0] + u[20]
+    return u[1:], border, np.ones_like(u)
+
+
+@on_ranks(2, 3, sample=None)
+def test_unusual_rows():
+    agree(seldom, sample(20), np.zeros(3), 10**9, spread=[0])
+    for result in agree(tail_and_border, sample((24, 9))):
+        assert len(result.local) <= 12
+
+
 @on_ranks(2, 4, 6, sample=4)
 def test_corners_on_a_grid():
     for grid in grids():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from unittest import mock
 
 import numpy as np
+import pytest
 
 import dataflow as df
 from dataflow import machine, mpi
@@ -63,6 +64,34 @@ def test_objects_strided_blocks_and_random_numbers():
     assert_same(whole(strided), packed)
     for got, want in ((ours, theirs), (result, expected)):
         assert_same(Fields(whole(got.u), got.total), want)
+
+
+@on_ranks(2, 3, sample=None)
+def test_what_all_ranks_hold_stays_equal():
+    sums = df.program(lambda a: a.sum(axis=0))(mpi.scatter(np.ones((9, 9))))
+    draw = df.program(lambda a, rng: a.sum() + rng.random())
+    assert draw(sums, np.random.default_rng(world().rank)) == 81 + np.random.default_rng(0).random()
+    sums.local[0] += world().rank
+    with pytest.raises(ValueError, match="copies of .* differ"):
+        draw(sums, np.random.default_rng())
+
+
+@on_ranks(2, 3, sample=None)
+def test_a_callback_may_change_a_block():
+    u, sums = mpi.scatter(np.zeros(12)), mpi.scatter(np.zeros(12))
+
+    @df.callback
+    def drive():
+        u.local += 1
+
+    @df.program
+    def driven(u, sums, steps):
+        for _ in range(steps):
+            drive()
+            sums[1:-1] += u[:-2] + u[2:]
+
+    driven(u, sums, 3)
+    assert whole(sums).tolist() == [0, *[12] * 10, 0]
 
 
 def forced(u, v, fixed, steps):

@@ -41,7 +41,7 @@ from dataflow.transformations.sweeps import everywhere
 @transformation
 def distribute(
     sdfg: SDFG,
-    arrays: Sequence[str] = (),
+    arrays: Sequence[str] | None = None,
     axis: int | Sequence[int] = 0,
     apart: Sequence[str] = (),
     turns: int = 1,
@@ -53,8 +53,8 @@ def distribute(
     `turns` in its interior before any at the edges. Apply it again for each further direction of
     a grid. Given plain arrays, the graph runs as one rank.
     """
-    given = _seeds(sdfg, list(arrays), axis, apart)
-    sdfg = _prepared(sdfg, turns)
+    given = _seeds(sdfg, arrays, axis, apart)
+    sdfg = _prepared(sdfg, turns) if given else lower(sdfg)
     own, splits = frozenset(sdfg.containers), given
     whole: set[str] = set()
     serial: set[n.Node] = set()
@@ -78,17 +78,21 @@ def distribute(
                 raise Refused(stuck.cause, stuck.source, stuck.advice) from None
 
 
-def _seeds(sdfg: SDFG, names: list[str], axis: int | Sequence[int], apart: Sequence[str]) -> Splits:
+def _seeds(
+    sdfg: SDFG, names: Sequence[str] | None, axis: int | Sequence[int], apart: Sequence[str]
+) -> Splits:
     arguments = {x.name: x for x in sdfg.arguments}
     parameters = [p.name for p in sdfg.signature.parameters]
-    if not names and isinstance(axis, int):
+    is_chosen = names is not None
+    if names is None and isinstance(axis, int):
         given = parameters[: len(parameters) - len(sdfg.signature.captured)]
         fit = [x for x in sdfg.arguments if x.name in given and 0 <= axis < len(x.shape)]
         first = max(fit, key=lambda x: len(x.shape), default=None)
         names = [x.name for x in fit if first and x.shape[axis] == first.shape[axis]]
-    if not names or sdfg.signature.shared:
+    if names is None or not (names or is_chosen) or sdfg.signature.shared:
         cause = "There is no argument to distribute, or some overlap."
         raise Refused(cause, advice="Pass arrays that have the axis, each with its own memory.")
+    names = [names] if isinstance(names, str) else names
     axes = [axis] * len(names) if isinstance(axis, int) else list(axis)
     done = {
         (parameters[k], split.axis)
@@ -137,8 +141,8 @@ def _prepared(sdfg: SDFG, turns: int) -> SDFG:
 def _partitioned(
     sdfg: SDFG, given: Splits, splits: Splits, turns: int, serial: set[n.Node]
 ) -> SDFG:
-    blocks = Blocks(sdfg, splits, len(layouts(sdfg.signature.callbacks)))
-    entry, partition = Entry(blocks, given), Partition(blocks, Lengths(sdfg, given), turns, serial)
+    blocks = Blocks(sdfg, splits, Lengths(sdfg, given), len(layouts(sdfg.signature.callbacks)))
+    entry, partition = Entry(blocks, given), Partition(blocks, turns, serial)
     body = partition.region(sdfg.body, Share())
     sdfg = economised(entry.finish(body, partition.results.forms), blocks)
     used = [x.function for x in sdfg.walk() if isinstance(x, n.HostCall)]

@@ -20,10 +20,17 @@ def economised(sdfg: SDFG, blocks: Blocks) -> SDFG:
         step = blocks.callbacks.get(node.function) if isinstance(node, n.HostCall) else None
         return step if isinstance(step, Exchange) else None
 
+    def changed_by(node: n.Node) -> set[str]:
+        """The user's own code may reach any argument."""
+        called = (x.function for x in n.walk([node]) if isinstance(x, n.HostCall))
+        steps = (sdfg.signature.callbacks[name] for name in called if name not in blocks.callbacks)
+        is_open = any(getattr(step, "runs_user_code", True) for step in steps)
+        return memory_of(sdfg, node.writes | {x.name for x in sdfg.arguments if is_open})
+
     def hoisted(loop: n.Node) -> list[n.Node] | None:
         if not isinstance(loop, n.Loop | n.While):
             return None
-        varying = loop.inner_names | memory_of(sdfg, loop.writes)
+        varying = loop.inner_names | changed_by(loop)
         early = [x for x in loop.body if exchange_of(x) and x.names.isdisjoint(varying)]
         return [*early, loop.but(body=tuple(x for x in loop.body if x not in early))]
 
@@ -34,7 +41,7 @@ def economised(sdfg: SDFG, blocks: Blocks) -> SDFG:
                     yield node
                 fresh = fresh | {step: node.inputs[0].container}
                 continue
-            written = memory_of(sdfg, node.writes)
+            written = changed_by(node)
             kept = {step: name for step, name in fresh.items() if name not in written}
             inside = kept if isinstance(node, n.Scope | n.While) else fresh
             yield node.map_regions(lambda inner: stale_only(inner, inside))  # noqa: B023

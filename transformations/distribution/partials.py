@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, clone, map_memlets, parallel
+from dataflow.ir.expr import all_of, at_most, less
 from dataflow.ir.index import minimum
 from dataflow.ir.memory import Combiner, Container, Memlet
 from dataflow.ir.names import stem
 from dataflow.ir.operators import IDENTITIES
+from dataflow.ir.term import Expr
 from dataflow.transformations.distribution.blocks import Blocks, at_row
 from dataflow.transformations.distribution.splits import Stuck, steps_with
 
@@ -21,7 +23,9 @@ def with_partial_results(
         array, steps = blocks.sdfg.containers[name], list(n.walk([node]))
         writers = [x for x in steps if any(m.container == name for m in x.outputs)]
         written = [m for x in writers for m in x.outputs if m.container == name]
-        folds = [x for x in writers if isinstance(x, n.Accumulate) and x.combiner.identity]
+        folds = [
+            x for x in writers if isinstance(x, n.Accumulate) and x.combiner.name in IDENTITIES
+        ]
         forms = {(x.combiner, x.output.dtype, x.output.component) for x in folds}
         is_read = any(m.container == name for x in steps for m in x.inputs)
         along = [
@@ -29,7 +33,9 @@ def with_partial_results(
             for k, row in enumerate(written[0].index)
             if steps_with(row, axis.name, node.inner_names)
         ]
-        if not along and folds == writers and len(forms) == 1 and not is_read:
+        computed = {x.name for x in steps if isinstance(x, n.Let)}
+        is_scattered = blocks.is_large(array) and any(m.names & computed for m in written)
+        if not (along or is_read or is_scattered) and folds == writers and len(forms) == 1:
             if folds[0].combiner.name not in IDENTITIES:
                 cause = "ranks cannot combine values by a function of the user's"
                 raise Stuck(cause, node, 'Give `wcr` a name, such as "add".', folds[0])
@@ -55,6 +61,14 @@ class _Partials:
         self.before_message: list[n.Node] = []
         self.after_message: list[n.Node] = []
 
+    def _within(self, array: Container, element: Memlet, value: Expr) -> n.Node:
+        """The nest may have written it only under a condition that kept it in bounds."""
+        pairs = zip(element.index, array.shape, strict=True)
+        inside = all_of(*(x for k, extent in pairs for x in (at_most(0, k), less(k, extent))))
+        return n.Branch(
+            inside, (n.Tasklet(element, value, source=self.source),), source=self.source
+        )
+
     def fold(self, array: Container, folds: list[n.Accumulate]) -> None:
         """Each rank folds its values apart. The total then goes into its place."""
         combiner, target, source = folds[0].combiner, folds[0].output, self.source
@@ -69,7 +83,7 @@ class _Partials:
         for k, row in zip(moving, index, strict=True):
             target = at_row(target, k, row)
         reset = n.Tasklet(partial[index], combiner.neutral, source=source)
-        fold = n.Tasklet(target, combiner(target, partial[index]), source=source)
+        fold = self._within(array, target, combiner(target, partial[index]))
         self.out += [n.Allocate(partial, source=source), *parallel(axes, [reset], source=source)]
         self.after_message += clone(parallel(axes, [fold], source=source), self.names)
         node = map_memlets(self.node, [array.name], lambda m: partial[[m.index[k] for k in moving]])
@@ -86,7 +100,7 @@ class _Partials:
         across = tuple(extent for k, extent in enumerate(array.shape) if k != along)
         axes, index = axes_over(across, self.names)
         row = array[[*index[:along], written.index[along], *index[along:]]]
-        blank = n.Tasklet(row, greatest.neutral, source=source)
+        blank = self._within(array, row, greatest.neutral)
         for others in (axis.but(stop=minimum(own.start, axis.stop)), axis.but(start=own.stop)):
             self.before_message += clone(
                 parallel([others, *axes], [blank], source=source), self.names

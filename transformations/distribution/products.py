@@ -31,8 +31,8 @@ def product(blocks: Blocks, node: n.Library) -> list[n.Node]:
     leading = 0 if 0 in along else next((k for k in along if along[k][0] == "k"), None)
     if leading is None:
         raise Irregular("", node, "")
-    letter, owner = along[leading]
-    moving = [k for k in along if along[k] != (letter, owner)]
+    letter, owner, _ = along[leading]
+    moving = [k for k in along if along[k] != along[leading]]
     passing = {along[k][0] for k in moving}
     if letter in passing or len(passing) > 1 or (moving and letter == "k"):
         raise Irregular("", node, "")
@@ -83,11 +83,13 @@ def product(blocks: Blocks, node: n.Library) -> list[n.Node]:
     return [*out, n.Loop((panels,), tuple(body), source=source)] if passing else out
 
 
-def _split_axis(blocks: Blocks, node: n.Library, memlet: Memlet, axes: str) -> tuple[str, Owner]:
-    """Which axis of the product runs along the memlet's rows, and who has the first."""
+def _split_axis(
+    blocks: Blocks, node: n.Library, memlet: Memlet, axes: str
+) -> tuple[str, Owner, int]:
+    """Which axis of the product runs along the rows, who has the first, and their scale."""
     split = blocks.splits[memlet.container]
     for letter, position in zip(axes, positions(2), strict=True):
         rest: Index = memlet.index[split.axis] - position
         if "$" not in rest.text and memlet.dtype.char != "e":
-            return letter, Owner(split.leader, split.position(rest))
+            return letter, Owner(split.leader, split.position(rest)), split.scale
     raise Irregular("", node, "")

@@ -22,6 +22,7 @@ from dataflow.transformations.distribution.splits import (
     usual_row,
 )
 
+_GAP = 8  # single rows that are further apart travel apart
 _NEAR = (
     "A rank can read the rows near its own, and single rows. Pass a plain array for what all ranks "
     "read freely, or call `.gather()`."
@@ -82,7 +83,8 @@ class Reads:
                     cause = f"it may read a row of {called(rows.array)} that it has just changed"
                     raise Stuck(cause, self.node, "Read from a copy.", step)
                 ends = (x - x.terms.get((), 0) for x in (rows.low, rows.high))
-                key = rows.array, rows.is_halo, rows.wraps, *ends
+                vicinity = 0 if rows.is_halo else rows.low.terms.get((), 0) // _GAP
+                key = rows.array, rows.is_halo, rows.wraps, vicinity, *ends
                 group = groups.setdefault(key, rows)
                 group.low, group.high = minimum(group.low, rows.low), maximum(group.high, rows.high)
                 group.reads |= rows.reads

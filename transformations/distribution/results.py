@@ -25,14 +25,22 @@ class Results:
             if memlet.container in self.blocks.splits:
                 arrays[k], numbers = self._part(out, node, memlet)
                 for number in numbers:
-                    layouts.setdefault(k, []).append(Leaf(len(leaves)))
-                    leaves.append((Kind.PYTHON, len(arrays) + len(scalars)))
-                    scalars.append(Index.of(number))
+                    is_static = isinstance(number, int)
+                    layouts.setdefault(k, []).append(
+                        Static(number) if is_static else Leaf(len(leaves))
+                    )
+                    if isinstance(number, Index):
+                        leaves.append((Kind.PYTHON, len(arrays) + len(scalars)))
+                        scalars.append(number)
 
         def marked(part: Structure, is_listed: bool) -> Structure:
             if isinstance(part, Group):
                 items = (marked(item, is_listed or part.kind is Table) for item in part.items)
-                return Group(part.kind, part.keys, tuple(items))
+                axes = _split_axes(part := Group(part.kind, part.keys, tuple(items)))
+                if len(set(axes)) < len(axes):
+                    cause = "two directions of the grid would split one axis of a result"
+                    raise Stuck(cause, node, "Return its parts apart, or split along one axis.")
+                return part
             if isinstance(part, Static) or (k := leaves[part.position][1]) >= len(arrays):
                 return part
             if is_listed and k in layouts:
@@ -78,3 +86,9 @@ class Results:
             m.container for m in node.arrays if m != memlet
         ]
         return groups_of(sdfg)[memlet.container].isdisjoint(others)
+
+
+def _split_axes(part: Structure) -> list[Structure]:
+    if not (isinstance(part, Group) and part.kind is Returned):
+        return []
+    return [*_split_axes(part.items[0]), *part.items[3:4]]

@@ -122,7 +122,7 @@ def groups_of(sdfg: SDFG) -> dict[str, set[str]]:
 
 
 def infer_splits(sdfg: SDFG, given: Splits, whole: Collection[str]) -> tuple[Splits, set[str]]:
-    """Split what is written row by row from split arrays, then the like that is read with them.
+    """Split what is written row by row from split arrays, then others that are like them.
 
     The second kind could also stay whole, as those in `whole` do. The second result names it.
     """
@@ -159,7 +159,22 @@ def infer_splits(sdfg: SDFG, given: Splits, whole: Collection[str]) -> tuple[Spl
                     return True
         return False
 
-    while spread(False) or spread(True):
+    def adopt() -> bool:
+        """An array like an argument, though no split one flows into it."""
+        for name, node in sdfg.declarations.items():
+            if isinstance(node, n.Allocate) and not (
+                name in splits or name in fixed or sdfg.is_in_map(node)
+            ):
+                for seed, split in given.items():
+                    own, like = node.container.shape, sdfg.containers[seed].shape
+                    if len(own) >= rank and own[split.axis] == like[split.axis]:
+                        assign(name, split)
+                        optional.update(groups[name])
+                        return True
+        return False
+
+    rank = max((len(sdfg.containers[seed].shape) for seed in given), default=0)
+    while spread(False) or spread(True) or adopt():
         pass
     return splits, optional
 
