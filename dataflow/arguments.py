@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from dataflow import device_arrays
-from dataflow.communication import Distributed, layouts
+from dataflow.communication import Distributed
 from dataflow.errors import DeviceError, GuardError, UnsupportedError
 from dataflow.ir.expr import evaluate
 from dataflow.ir.signature import Kind, Parameter, Signature
@@ -87,7 +88,12 @@ def split(
     return structure, device_arrays.with_stand_ins(leaves)
 
 
-def distributed(leaves: Sequence[Any]) -> Distributed | None:
+def distributed(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Distributed | None:
+    """Found without binding the arguments, which may fail on just one rank."""
+    leaves: list[Any] = []
+    if "dataflow.mpi" in sys.modules:
+        with suppress(RecursionError):
+            flatten([*args, *kwargs.values()], is_leaf, leaves, objects=True)
     return next((leaf for leaf in leaves if isinstance(leaf, Distributed)), None)
 
 
@@ -254,9 +260,8 @@ def checked_call(
     signature: Signature, run: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     """Like `call`, but a guard that fails raises GuardError."""
-    if layouts(signature.callbacks):
-        if array := distributed(split(signature.python, args, kwargs)[1]):
-            return array._call(signature, run, args, kwargs)
+    if array := distributed(args, kwargs):
+        return array._call(signature, run, args, kwargs)
     if (result := call(signature, run, args, kwargs)) is NotImplemented:
         target_for(leaves := leaves_for(signature, args, kwargs), getattr(run, "target", "cpu"))
         bind(signature, realigned(leaves, signature.parameters))
@@ -311,15 +316,11 @@ def bind(signature: Signature, leaves: Sequence[Any]) -> dict[str, Any]:
     for guard in signature.guards:
         if not evaluate(guard.condition, symbols):
             raise _refusal(guard.needs)
-    require_apart(signature, leaves)
-    return symbols
-
-
-def require_apart(signature: Signature, leaves: Sequence[Any]) -> None:
     for a, b in signature.disjoint_pairs():
         if np.may_share_memory(leaves[a], leaves[b]):
             names = (signature.parameters[position].name for position in (a, b))
             raise _refusal(f"{' and '.join(names)} not to overlap")
+    return symbols
 
 
 def _unmet(parameter: Parameter, value: Any) -> str | None:
@@ -333,8 +334,6 @@ def _unmet(parameter: Parameter, value: Any) -> str | None:
     if parameter.kind is Kind.NUMPY:
         fits = isinstance(value, np.generic) and value.dtype == dtype
         return None if fits else f"a NumPy {dtype} scalar, but it is of type {given}"
-    if isinstance(value, Distributed):
-        return 'a NumPy array, since `apply("distribute")` has not been used on the graph'
     if type(value) is not np.ndarray:
         return f"a NumPy array, but it is of type {given}"
     if (value.dtype, value.ndim) != (dtype, rank):

@@ -87,16 +87,14 @@ class Program(Inlinable, Decorated):
 
     def _call_carefully(self, args: Any, kwargs: Any) -> Any:
         """The way for device and distributed arrays, and for arguments that no version may fit."""
-        leaves = arguments.split(
-            inspect.signature(self.__wrapped__, follow_wrapped=False), args, kwargs
-        )[1]
-        target = arguments.target_for(leaves, self._target)
-        if arguments.distributed(leaves):
+        function, target = self.__wrapped__, self._target or "cpu"
+        if array := arguments.distributed(args, kwargs):
             from dataflow.mpi.programs import call_on_ranks
 
             with config.override(**self._settings):
-                return call_on_ranks(self.__wrapped__, self._on_ranks, target, args, kwargs)
-        versions = self._versions(target)
+                return call_on_ranks(function, self._on_ranks, target, array, args, kwargs)
+        leaves = arguments.split(inspect.signature(function, follow_wrapped=False), args, kwargs)[1]
+        versions = self._versions(target := arguments.target_for(leaves, self._target))
         tried: set[_Version] = set()
         while True:
             with self._lock:  # meanwhile another thread may have compiled what is needed

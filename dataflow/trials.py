@@ -23,7 +23,7 @@ class Trial:
         if device_arrays.behind(leaves := arguments.leaves_for(signature, args, kwargs)):
             advice = "Pass NumPy arrays, and name the target."
             raise Refused("Arrays on a device cannot be copied for a trial run.", advice=advice)
-        if arguments.distributed(leaves):
+        if arguments.distributed(args, kwargs):
             advice = "Pass NumPy arrays, with which a distributed graph runs as one rank."
             raise Refused("Distributed arrays cannot be copied for a trial run.", advice=advice)
         self.symbols = arguments.bind(signature, arguments.realigned(leaves, signature.parameters))

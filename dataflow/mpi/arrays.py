@@ -86,7 +86,7 @@ class DistributedArray(Distributed):
     def _call(self, signature: Any, run: Any, args: Any, kwargs: Any) -> Any:
         from dataflow.mpi.calls import Call
 
-        return Call(signature.python, args, kwargs).run(signature, run)
+        return Call(self, signature.python, args, kwargs).run(signature, run)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if self._cuts:

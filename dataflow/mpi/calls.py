@@ -28,35 +28,47 @@ SAME_VALUES = "What is not distributed must be equal on all ranks. Try `mpi.from
 
 
 class Call:
-    def __init__(self, python: inspect.Signature, args: Any, kwargs: Any, name: str = "") -> None:
-        self.args, self.kwargs = args, kwargs
-        structure, self.leaves = arguments.split(python, args, kwargs)
-        self.arrays = {k: x for k, x in enumerate(self.leaves) if isinstance(x, DistributedArray)}
-        self.grid = next(iter(self.arrays.values()))._grid
-        self.team = self.grid.team
-        self.team.agree({"the call": name or "a graph"}, SAME_ORDER)
-        self.team.agree(self.team.together(lambda: self._facts(structure)), SAME_VALUES)
+    def __init__(
+        self,
+        first: DistributedArray,
+        python: inspect.Signature,
+        args: Any,
+        kwargs: Any,
+        name: str = "a graph",
+    ) -> None:
+        self.args, self.kwargs, self.grid, self.team = args, kwargs, first._grid, first._grid.team
         self.directions = range(len(self.grid.shape))
+        self.leaves: list[Any] = []
+        self.arrays: dict[int, DistributedArray] = {}  # by parameter
+        self.team.agree({"the call": name}, SAME_ORDER)
+        self.team.agree(self.team.together(partial(self._bind, python)), SAME_VALUES)
         for array in (x for x in self.arrays.values() if len(x._cuts) < len(self.directions)):
-            place = self.grid.place(self.team.rank)
-            copies = set(
-                self.team.gathered((*(place[k] for k in array._cuts), described(array.local)))
-            )
-            if len(copies) > len({copy[:-1] for copy in copies}):
+            place = tuple(self.grid.place(self.team.rank)[k] for k in array._cuts)
+            copies = set(self.team.gathered((place, described(array.local))))
+            if len(copies) > len(dict(copies)):
                 raise ValueError(f"The ranks' copies of {array!r} differ. {SAME_VALUES}")
 
-    def _facts(self, structure: Group) -> dict[str, str]:
-        if any(array._grid != self.grid for array in self.arrays.values()):
-            raise ValueError("The distributed arguments of a call need one grid and communicator.")
+    def _bind(self, python: inspect.Signature) -> dict[str, str]:
+        """Find the leaves, and give what the ranks must agree on."""
+        structure, self.leaves = arguments.split(python, self.args, self.kwargs)
+        self.arrays = {k: x for k, x in enumerate(self.leaves) if isinstance(x, DistributedArray)}
         if device_arrays.behind(self.leaves):
-            cause = "Some arguments are distributed, and others are on a device."
+            advice = "Pass NumPy arrays, and name the device with `target=`."
             raise DeviceError(
-                cause, advice="Pass NumPy arrays, and name the device with `target=`."
+                "Some arguments are distributed, and some on a device.", advice=advice
             )
 
         def facts(name: str, part: Structure) -> Iterator[tuple[str, str]]:
             if isinstance(part, Leaf):
-                yield name, described(self.leaves[part.position])
+                if (
+                    grid := getattr(leaf := self.leaves[part.position], "_grid", self.grid)
+                ) != self.grid:
+                    raise ValueError(
+                        f"The arrays of a call need one grid and communicator, but {name} is on "
+                        f"another: {grid.shape} against {self.grid.shape}. Give all the same "
+                        "`grid` and `comm`, or pass a small one as a plain array."
+                    )
+                yield name, described(leaf)
             elif not isinstance(part, Group):  # addresses differ from rank to rank
                 value = part.value
                 shown = sorted(map(repr, value)) if isinstance(value, set | frozenset) else value
@@ -120,8 +132,8 @@ class Call:
         """Packed, and known to meet the guards."""
         leaves = arguments.leaves_for(signature, self.args, self.kwargs)
         if not self.is_split_as(signature):
-            cause = "This graph was distributed for arguments that are split in another way."
-            raise GuardError(cause, advice="See the options of `distribute`, or call the program.")
+            cause = "This graph is for arguments that are whole, or split in another way."
+            raise GuardError(cause, advice="Apply `distribute` to suit them, or call the program.")
         given = [x.local if k in self.arrays else x for k, x in enumerate(leaves)]
         blocks, parameters = {}, signature.parameters
         for k, array in self.arrays.items():
@@ -132,8 +144,13 @@ class Call:
                     cause = f"A result refers to {parameters[k].name}, which is strided."
                     raise UnsupportedError(cause, advice="Pass contiguous blocks.")
         own = [blocks.get(k, leaf) for k, leaf in enumerate(given)]
+        for a, b in signature.disjoint_pairs():
+            if np.may_share_memory(given[a], given[b]):
+                cause = (
+                    f"{parameters[a].name} and {parameters[b].name} overlap, and one is written."
+                )
+                raise UnsupportedError(cause, advice="Distribute a copy of one.")
         arguments.bind(signature, arguments.realigned(own, parameters))
-        arguments.require_apart(signature, given)
         return blocks
 
     def _result(self, direction: int, block: Any, cuts: Cuts | None) -> Any:
@@ -150,7 +167,7 @@ class Call:
 def described(leaf: Any) -> str:
     """Equal on two ranks only if the values are, but for the blocks of a distributed array."""
     if isinstance(leaf, DistributedArray):
-        return leaf._described()
+        return leaf._described() + ("" if leaf.local.flags.writeable else ", read-only")
     if not isinstance(leaf, np.ndarray):
         return repr(leaf)
     checksum = zlib.crc32(np.ascontiguousarray(leaf).data)

@@ -51,11 +51,11 @@ class _Version(NamedTuple):
 
 
 def call_on_ranks(
-    function: FunctionType, known: dict[Any, Any], target: str, args: Any, kwargs: Any
+    function: FunctionType, known: dict[Any, Any], target: str, array: Any, args: Any, kwargs: Any
 ) -> Any:
-    """`known` keeps the function's versions."""
+    """`known` keeps the function's versions. `array` is a distributed one among the arguments."""
     python = inspect.signature(function, follow_wrapped=False)
-    call = Call(python, args, kwargs, f"{function.__qualname__} with math={config.math!r}")
+    call = Call(array, python, args, kwargs, f"{function.__qualname__} with math={config.math!r}")
     with config.override(**({} if has_chosen_threads() else {"threads": call.team.threads})):
         versions = known.setdefault((call.grid.shape, target, *code_settings()), [])
         version = next((each for each in versions if each.fits(call)), None)

@@ -86,7 +86,9 @@ def _arranged(call: str, grid: Sequence[int] | None, comm: Any) -> tuple[Grid, l
         if not isinstance(grid, tuple | list | None):
             raise TypeError(f"grid must be a tuple with a number of ranks for each axis: {grid!r}")
         shape = (team.size,) if grid is None else tuple(map(operator.index, grid))
-        if math.prod(shape) != team.size or min(shape, default=0) < 1:
+        if min(shape, default=0) < 1:
+            raise ValueError(f"The grid {shape} must have at least one rank along each axis.")
+        if math.prod(shape) != team.size:
             raise ValueError(
                 f"The grid {shape} does not have one place for each of {team.size} ranks."
             )

@@ -138,7 +138,11 @@ def test_bad_arguments():
         compiled(p.added)(u, mpi.scatter(np.ones(8)))
     with pytest.raises(ValueError, match="one grid and communicator"):
         compiled(p.added)(u, mpi.scatter(np.ones(9), comm=world().Dup()))
-    with pytest.raises(ValueError, match="overlap"):
+    with pytest.raises(TypeError, match="missing a required argument"):
+        compiled(p.added)(u) if is_last else compiled(p.added)(u, 1.0)
+    with pytest.raises(df.UnsupportedError, match="a and b overlap"):
+        compiled(p.added)(u, u)
+    with pytest.raises(df.UnsupportedError, match="a and b overlap"):
         compiled(p.added)(u, mpi.from_local(u.local[::-1] if is_last else u.local.copy()))
     graph = compiled(p.added).graph(u, mpi.scatter(np.ones(9)))
     with pytest.raises(df.Error, match="distribute"):

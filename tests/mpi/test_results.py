@@ -123,8 +123,15 @@ def tail_and_border(u):
     return u[1:], border, np.ones_like(u)
 
 
-@on_ranks(2, 3, sample=None)
+def wrapped(u):
+    padded = np.pad(u, 2, mode="wrap")
+    return padded[4:, 2:-2] + padded[:-4, :-4], np.vdot(u, u), u.ravel().argmax()
+
+
+@on_ranks(3, sample=None)
 def test_unusual_rows():
+    for rows in (11, 2):
+        agree(wrapped, sample((rows, 9)))
     agree(seldom, sample(20), np.zeros(3), 10**9, spread=[0])
     for result in agree(tail_and_border, sample((24, 9))):
         assert len(result.local) <= 12

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,11 +13,11 @@ from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.sdfg import SDFG
-from dataflow.transformations.buffers import hoist_buffer
 from dataflow.transformations.copy_expansions import copy_to_map
 from dataflow.transformations.cpu.scheduler import ready_for_time_tiles
 from dataflow.transformations.distribution.blocks import Blocks
 from dataflow.transformations.distribution.entry import Entry
+from dataflow.transformations.distribution.mends import in_two, row_by_row
 from dataflow.transformations.distribution.messages import economised
 from dataflow.transformations.distribution.nests import Share
 from dataflow.transformations.distribution.partition import Partition, Serial
@@ -29,8 +29,8 @@ from dataflow.transformations.distribution.splits import (
     infer_splits,
     order_of,
 )
-from dataflow.transformations.iterations import fission
 from dataflow.transformations.library import expand_library
+from dataflow.transformations.nests import unflatten
 from dataflow.transformations.optimize import parallelize
 from dataflow.transformations.profit import inline_if_cheap
 from dataflow.transformations.registry import hint, transformation
@@ -68,8 +68,13 @@ def distribute(
         except Irregular as stuck:
             sdfg = expand_library(sdfg, cast(n.Library, stuck.node))
         except Stuck as stuck:
-            if isinstance(stuck.node, n.Map) and (parted := _in_two(sdfg, stuck.node, splits, own)):
-                sdfg = parted
+            node = stuck.node
+            if (
+                isinstance(node, n.Map)
+                and node in sdfg.parents
+                and (mended := in_two(sdfg, node, splits, own) or row_by_row(sdfg, node, splits))
+            ):
+                sdfg = mended
             elif isinstance(stuck, Serial):
                 serial.add(stuck.node)
             elif blamed := optional & stuck.node.names or optional:
@@ -89,9 +94,11 @@ def _seeds(
         fit = [x for x in sdfg.arguments if x.name in given and 0 <= axis < len(x.shape)]
         first = max(fit, key=lambda x: len(x.shape), default=None)
         names = [x.name for x in fit if first and x.shape[axis] == first.shape[axis]]
-    if names is None or not (names or is_chosen) or sdfg.signature.shared:
-        cause = "There is no argument to distribute, or some overlap."
-        raise Refused(cause, advice="Pass arrays that have the axis, each with its own memory.")
+    if names is None or not (names or is_chosen):
+        raise Refused(f"No argument has an axis {axis}.", advice="Choose `arrays` and `axis`.")
+    for group in sdfg.signature.shared:
+        cause = f"{' and '.join(parameters[k] for k in group)} overlap, and one is written."
+        raise Refused(cause, advice="Distribute a copy of one.")
     names = [names] if isinstance(names, str) else names
     axes = [axis] * len(names) if isinstance(axis, int) else list(axis)
     done = {
@@ -129,6 +136,8 @@ def _prepared(sdfg: SDFG, turns: int) -> SDFG:
     sdfg = lower(sdfg)
     sdfg = everywhere(sdfg.with_body(rewrite(sdfg.body, unscheduled)), n.Library, expand_thin)
     sdfg = everywhere(everywhere(sdfg, n.Copy | n.Fill, copy_to_map), n.Loop, parallelize)
+    while (rows := everywhere(sdfg, n.Map, unflatten)) is not sdfg:
+        sdfg = rows
     # An array that is never made needs no halo.
     while (inlined := everywhere(sdfg, n.Map, partial(inline_if_cheap, target="cpu"))) is not sdfg:
         sdfg = simplify(inlined)
@@ -149,24 +158,3 @@ def _partitioned(
     calls = dict(sdfg.signature.callbacks)
     calls.update((name, step) for name, step in blocks.callbacks.items() if name in used)
     return replace(sdfg, signature=replace(sdfg.signature, callbacks=calls))
-
-
-def _in_two(sdfg: SDFG, node: n.Map, splits: Splits, own: Collection[str]) -> SDFG | None:
-    """Fusion may have joined statements that belong to different ranks.
-
-    Each part must write one of the program's `own` arrays. The others only pass values on.
-    """
-    for after in range(1, len(node.body)):
-        head, tail = node.body[:after], node.body[after:]
-        earlier, later = (frozenset().union(*(x.names for x in part)) for part in (head, tail))
-        shared = [x.container for x in head if isinstance(x, n.Allocate) and x.defines in later]
-        is_local = earlier.isdisjoint(splits) or later.isdisjoint(splits)
-        is_idle = head[-1].writes.isdisjoint(own) or all(x.writes.isdisjoint(own) for x in tail)
-        if is_local or is_idle or any(x.shape for x in shared):
-            continue
-        with suppress(Refused):
-            changed = sdfg
-            for array in shared:
-                changed = hoist_buffer(changed, cast(n.Allocate, changed.declarations[array.name]))
-            return fission(changed, changed.binder(node.axes[0].name), after - len(shared))
-    return None

@@ -25,7 +25,8 @@ from dataflow.transformations.distribution.time_blocks import in_blocks
 from dataflow.transformations.loops import as_loops
 
 _SEQUENTIAL = (
-    "Write it with whole-array operations, so that the rows are independent, or call `.gather()`."
+    "Along a split axis, ranks can share out slices, shifts and reductions, but no scan, sweep, "
+    "selection or array of indices. Pass a plain array, or call `.gather()`."
 )
 
 
