@@ -51,6 +51,7 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
         or users[1] is not producer
         or name in producer.reads
         or any(name in reader.writes for reader in users[2:refill])
+        or any(name in getattr(x, "accumulators", ()) for x in n.walk(users[2:refill]))
     ):
         raise refuse(f"{stem(name)} is not a temporary that only this map writes.")
     spans = {a.index: a.size for a in producer.axes if a.start == 0 and a.step == 1}

@@ -75,10 +75,10 @@ class _Propagation:
             result.append(held := _Held([node]))
             if isinstance(node, n.Let):
                 held.value = node.symbol
-                if not node.inputs:
+                if not node.inputs and node.value not in pure:
                     pure[node.value] = held
                     own.append(node.value)
-                elif self.is_direct(node.inputs):
+                elif node.inputs and self.is_direct(node.inputs):
                     loaded[node.value] = held
             elif isinstance(node, n.Tasklet) and self.is_direct([node.output]):
                 loaded[node.output] = held

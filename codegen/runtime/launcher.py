@@ -110,7 +110,7 @@ class Launcher:
         kernel = self.kernel
         if (count := kernel.iterations.evaluate(symbols)) <= 0:
             return
-        given = self.arguments(pointers)
+        given = self.arguments(work, pointers)
         given += [convert(symbols[name]) for name, convert in self.symbols]
         if kernel.reports:
             given.append(work.report_for(bool(self.node.errors)))
@@ -125,13 +125,15 @@ class Launcher:
             blocks = -(-min(part, count - first) // each)
             work.launch(handle, blocks, threads, (*given, np.int64(first)))
 
-    def arguments(self, pointers: Mapping[str, Pointer]) -> list[Any]:
+    def arguments(self, work: Work, pointers: Mapping[str, Pointer]) -> list[Any]:
         given = []
         for name, is_value, is_shifted, is_written in self.containers:
             buffer = (pointer := pointers[name]).buffer
             if is_value:
                 given.append(buffer[0])
                 continue
+            if isinstance(buffer, np.ndarray) and not buffer.size:  # a handle that is not bound
+                buffer = work.allocate(buffer.dtype, 0)
             given.append(buffer.memory)
             if is_shifted:
                 given.append(np.int64(buffer.start + pointer.offset))

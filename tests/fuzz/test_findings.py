@@ -7,7 +7,7 @@ import dataflow as df
 from dataflow import ir
 from dataflow.analysis.facts import Facts
 from dataflow.ir.index import minimum
-from dataflow.transformations.registry import REGISTRY
+from dataflow.transformations.registry import REGISTRY, watching
 from tests.fuzz.steps import applied
 from tests.graphs import M, N, building, counting, nodes, traced
 from tests.support import agree_with
@@ -99,3 +99,40 @@ def test_the_host_chooses_no_schedule_by_what_only_a_kernel_knows():
     graph = traced(partial_products, *given).optimize("cuda")
     graph.validate()
     agree_with(graph.run, partial_products, *given)
+
+
+def test_two_symbols_for_one_long_index():
+    def nested(a, n):
+        for i in range(n):
+            a[i] = 1
+
+    sdfg = traced(nested, counting(4), 2).sdfg
+    long = minimum(*(ir.Index.of("n") * ir.Index.of("a_n0") // k for k in range(2, 40)))
+    lets = [ir.Let(name, long) for name in ("first", "second")]
+    graph = df.Graph(sdfg.with_body([*lets, *sdfg.body])).simplify()
+    agree_with(graph.run, nested, counting(4), 2)
+
+
+def test_an_array_that_an_empty_reduction_names_is_not_inlined():
+    def narrow(a, c):
+        return a @ c @ c.reshape(-1, 2)[:, 1:-1]
+
+    given = np.ones((0, 0), int), np.ones((0, 0), int)
+    met = []
+    with watching(lambda name, sdfg: met.append(sdfg)):
+        traced(narrow, *given).optimize()
+    for graph in map(df.Graph, dict.fromkeys(met)):
+        for match in graph.matches("inline_producer"):
+            agree_with(graph.apply(match).run, narrow, *given)
+
+
+def test_a_kernel_may_name_an_array_that_was_never_bound(target):
+    def widened(x, steps):
+        t = np.ones(3, x.dtype)
+        for _ in range(steps):
+            t = t + x.sum()
+        t[1:][...] = x[1:] * t[::2]
+        return t * 1j
+
+    for steps in (0, 2):
+        agree_with(df.program(widened, target=target), widened, np.arange(3, dtype=np.int32), steps)

@@ -228,7 +228,14 @@ def ready_for_time_tiles(sdfg: SDFG, loop: n.Loop) -> tuple[SDFG, n.Loop]:
     has_tiles = isinstance(branch := sdfg.parents[loop], n.Branch) and branch.otherwise == (loop,)
     if has_tiles or sdfg.is_in_map(loop) or not loop.contains(n.Map):
         raise Refused("This is no outermost loop of maps.")
-    if loop.errors or loop.contains(n.Reduce) or is_costly(loop) or is_light(sdfg, loop):
+    is_brief = (loop.axis.size.constant or 3) < 3
+    if (
+        is_brief
+        or loop.errors
+        or loop.contains(n.Reduce)
+        or is_costly(loop)
+        or is_light(sdfg, loop)
+    ):
         raise Refused("Tiles would not pay.")
     for name in [x.defines for x in loop.body if isinstance(x, n.Allocate)]:
         step = rotate_buffers if name in loop.exposed else hoist_buffer

@@ -57,6 +57,7 @@ def _stage(loop: n.Loop, node: n.Node, changed: set[str]) -> _Stage:
                 return _Stage(node, reaches, row)
     # Else it must be an edge: plain stores, each done by the tile that has its row.
     steps = [x for x in n.walk(node.children if is_guarded else [node]) if type(x) is not n.Map]
+    steps = [x for x in steps if x.inputs or not isinstance(x, n.Let)]
     stores = [x for x in steps if isinstance(x, n.Tasklet) and x.writes <= changed]
     if stores != steps or not stores:
         raise _refusal(node)
