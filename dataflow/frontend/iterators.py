@@ -11,7 +11,7 @@ from typing import Any
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.registry import implements, intrinsic, primitive
-from dataflow.frontend.scalars import as_index
+from dataflow.frontend.scalars import as_counter, as_index
 from dataflow.frontend.sequences import as_sequence, items, one_shot, opened, range_of
 from dataflow.frontend.values import (
     Generator,
@@ -107,7 +107,7 @@ def _zipped(generator: Any, place: int, others: Any) -> Any:
 
 @primitive(enumerate)
 def enumerate_(emitter: Emitter, iterable: Value, start: Value = 0) -> Value:
-    first, source = as_index(emitter, start), opened(emitter, iterable)
+    first, source = as_counter(emitter, start), opened(emitter, iterable)
     if sequence := as_sequence(emitter, source):
         columns = [sequence, number(first)]
         return _positional(
@@ -205,7 +205,7 @@ def count(emitter: Emitter, start: Value = 0, step: Value = 1) -> Value:
         isinstance(x, int) or isinstance(getattr(x, "expr", x), Index) for x in (start, step)
     ):
         raise UnsupportedError("itertools.count takes integers only.", advice="Scale the count.")
-    first, stride = as_index(emitter, start), as_index(emitter, step)
+    first, stride = as_counter(emitter, start), as_counter(emitter, step)
     return _positional(emitter, _ENDLESS, lambda k: number(first + stride * k), [start, step])
 
 

@@ -76,6 +76,18 @@ def as_index(emitter: Emitter, value: Value) -> Index:
     return emitter.index(cast(expr, INT64))
 
 
+def as_counter(emitter: Emitter, value: Value) -> Index:
+    """An index whose value the program will see, so that the nearest that fits will not do."""
+    index, value = as_index(emitter, value), element(emitter, value)
+    if type(value) is int and value != index.constant:
+        cause = f"Counting from, to or by {value} does not fit in 64 bits."
+        raise UnsupportedError(cause, advice="For an endless loop, use `itertools.count()`.")
+    if type(value) is not int and (expr := expr_of(value)).dtype == np.uint64:
+        fits = apply("less", expr, constant(2**63, expr.dtype))
+        emitter.check(fits, OverflowError, "a Python integer does not fit in 64 bits")
+    return index
+
+
 def clamped(emitter: Emitter, index: Index) -> Index:
     """A step or an offset, cut down to where it is still past any array but cannot overflow."""
     if emitter.decide(within(index, -LARGEST_SIZE, LARGEST_SIZE)) is False:

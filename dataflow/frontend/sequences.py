@@ -9,7 +9,7 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter, needs_static
 from dataflow.frontend.numpy.indexing import get_item
 from dataflow.frontend.registry import primitive
-from dataflow.frontend.scalars import as_index, integer_operation
+from dataflow.frontend.scalars import as_counter, integer_operation
 from dataflow.frontend.values import (
     Array,
     Generator,
@@ -62,7 +62,7 @@ def range_of(emitter: Emitter, start: Index, stop: Index, step: Index) -> Sequen
 @primitive(range, pure=True)
 def range_(emitter: Emitter, first: Value, stop: Value = None, step: Value = 1, /) -> Sequence:
     bounds = [
-        as_index(emitter, v) for v in ((0, first, step) if stop is None else (first, stop, step))
+        as_counter(emitter, v) for v in ((0, first, step) if stop is None else (first, stop, step))
     ]
     emitter.check(negate(equal(bounds[2], 0)), ValueError, "range() arg 3 must not be zero")
     return range_of(emitter, *bounds)

@@ -231,3 +231,12 @@ def test_a_limit_that_shows_at_run_time_is_a_named_error(function, within, past,
 def test_a_programs_own_recursion_error_is_no_refusal():
     with pytest.raises(RecursionError):
         df.program(depth_of).graph(1).profile(10**6)
+
+
+def test_a_counter_past_64_bits_is_not_cut_down():
+    with pytest.raises(df.UnsupportedError, match="64 bits"):
+        df.program(lambda k: [i % 7 for i in range(2**63, 2**63 + 3)][k])(1)
+    last = df.program(lambda n: range(n)[-1])
+    assert last(np.uint64(5)) == 4
+    with pytest.raises(OverflowError):
+        last(np.uint64(2**63 + 5))
