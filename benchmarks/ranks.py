@@ -75,8 +75,26 @@ def measured(
     return [name, *times, f"{threads / ranks:.0%}", *map(megabytes, peaks[::-1])]
 
 
+def maxima(u: Any, steps: int) -> Any:
+    total = 0.0
+    for _ in range(steps):
+        u *= 1.0
+        total += u.max()
+    return total
+
+
+def latency(function: Any, steps: int, calls: int) -> str:
+    """Of a step, or of a call with none, on a grid so small that only its messages count."""
+    program, u = df.program(function), mpi.scatter(np.ones((16, 16)))
+    program(u, steps)
+    seconds = timed(lambda: [program(u, steps) for _ in range(calls)])
+    return f"{1e6 * seconds / max(steps, calls):.0f} µs"
+
+
 if __name__ == "__main__":
     rows = [measured(function, *case) for function, case in CASES.items()]
+    costs = latency(periodic, 2000, 1), latency(maxima, 2000, 1), latency(periodic, 0, 500)
     if WORLD.rank == 0:
         header = ["Stencil", "Threads", "Ranks", "Speed", "Memory of the process", "Of a rank"]
         print(table(header, rows))
+        print("An exchange takes {}, an all-reduce {}, and a call {}.".format(*costs))

@@ -39,7 +39,7 @@ def test_an_array_after_thousands_of_arguments():
     def tail(*given):
         return given[-1][1:]
 
-    assert_same(df.program(tail)(*[1.0] * 4100, sample(3)), sample(3)[1:])
+    assert_same(df.program(tail, max_arguments=5000)(*[1.0] * 4100, sample(3)), sample(3)[1:])
 
 
 def resident_bytes():

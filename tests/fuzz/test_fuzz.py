@@ -18,8 +18,9 @@ BATCHES, SEEDS = (8 if os.environ.get("TEST_FULL") else 4), 6
 @pytest.mark.parametrize("batch", range(BATCHES))
 def test_no_step_changes_a_result(batch):
     fuzzer = Fuzzer(["cpu", None, None, None], chains=3)
-    for seed in range(batch * SEEDS, (batch + 1) * SEEDS):
-        assert not (report := fuzzer.run(seed)), report
+    for count in range(2 * SEEDS):  # some seeds give few steps
+        if count < SEEDS or fuzzer.steps <= 16 * SEEDS:
+            assert not (report := fuzzer.run(batch * SEEDS + count)), report
     assert fuzzer.steps > 16 * SEEDS
 
 
