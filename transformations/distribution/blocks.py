@@ -74,7 +74,9 @@ class Blocks:
         return len(array.shape) < max(len(x.shape) for x in split)
 
     def is_large(self, array: Container) -> bool:
-        return not self.is_small(array) and any(map(self.lengths.is_long, array.shape))
+        """As long as a split argument, and not merely of a length that the data decides."""
+        extents = {self.extent(x.name) for x in self.sdfg.arguments if x.name in self.splits}
+        return not self.is_small(array) and not extents.isdisjoint(array.shape)
 
     def adopt(self, name: str, size: Index) -> None:
         """The rows of an argument."""
