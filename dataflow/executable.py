@@ -8,7 +8,8 @@ from collections.abc import Callable, Hashable, Sequence
 from contextvars import copy_context
 from typing import Any
 
-from dataflow import arguments, concurrency, device_arrays
+# Importing a package by name waits for a thread that is at it. Importing its modules does not.
+from dataflow import arguments, concurrency, device_arrays, transformations
 from dataflow.codegen.cpu import c_source
 from dataflow.codegen.dialects import DIALECTS
 from dataflow.codegen.kernels import kernel_source
@@ -23,7 +24,6 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.structure import Static
 from dataflow.settings import compiling, config, overrides
 from dataflow.transformations.dumps import dump
-from dataflow.transformations.optimize import optimize
 from dataflow.transformations.recipes.files import current_recipes
 from dataflow.transformations.recipes.search import guided, recipe_flags
 from dataflow.transformations.targets import scheduled as schedule
@@ -125,7 +125,9 @@ def optimized(sdfg: SDFG, target: str, skip: tuple[str, ...] = ()) -> SDFG:
     recipes = () if skip else current_recipes()
 
     def work() -> SDFG:
-        return optimize(sdfg, target, skip) if skip else guided(sdfg, target, recipes)[0]
+        if skip:
+            return transformations.optimize.optimize(sdfg, target, skip)
+        return guided(sdfg, target, recipes)[0]
 
     if (
         config.debugprint

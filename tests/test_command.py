@@ -171,7 +171,7 @@ def test_the_cache(run, monkeypatch, tmp_path):
         ("lower cut.json --args 1", 2, "a saved graph needs none"),
         ("transformations --explain tiles", 2, "did you mean tile"),
         ("lower absent.json", 1, "absent.json: there is no such file"),
-        ("lower cut.json", 1, "cut.json, at line 1"),
+        ("lower cut.json", 1, "cut.json: line 1"),
         ("lower absent.py:f", 1, "no file absent.py"),
         ("lower broken.py:f", 1, r'broken.py", line 1.*ZeroDivisionError'),
         ("lower heat.py:stop", 1, "did you mean step"),

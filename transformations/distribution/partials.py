@@ -23,9 +23,7 @@ def with_partial_results(
         array, steps = blocks.sdfg.containers[name], list(n.walk([node]))
         writers = [x for x in steps if any(m.container == name for m in x.outputs)]
         written = [m for x in writers for m in x.outputs if m.container == name]
-        folds = [
-            x for x in writers if isinstance(x, n.Accumulate) and x.combiner.name in IDENTITIES
-        ]
+        folds = [x for x in writers if isinstance(x, n.Accumulate) and x.combiner.identity]
         forms = {(x.combiner, x.output.dtype, x.output.component) for x in folds}
         is_read = any(m.container == name for x in steps for m in x.inputs)
         along = [
