@@ -32,10 +32,9 @@ from dataflow.ir.structure import (
 Array = np.ndarray[Any, Any]
 SHORT_AXIS, _LONG_ARRAY = 4, 64
 _NARROW, _BULK = 8, 4096
-_NUMPY, _PLAIN = (
-    (np.ndarray, np.number, np.bool_, Distributed),
-    {dict, tuple, list, str, bool, type(None)},
-)
+SPECIALISED_VERSIONS = 8  # of a program, that may be tied to `fixed_extents`
+_LEAVES = np.ndarray, np.number, np.bool_, Distributed
+_PLAIN = {dict, tuple, list, str, bool, type(None)}
 _ADVICE = "Build a graph for these arguments with `program.graph(...)`, or call the program."
 
 
@@ -47,7 +46,7 @@ class RandomGenerator(NamedTuple):
 
 def is_leaf(value: object) -> bool:
     """Whether a value is passed at run time. All others are static, Python's booleans too."""
-    if type(value) in (int, float, complex) or isinstance(value, _NUMPY):
+    if type(value) in (int, float, complex) or isinstance(value, _LEAVES):
         return True
     return type(value) not in _PLAIN and device_arrays.target_of(value) is not None
 

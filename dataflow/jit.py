@@ -24,7 +24,7 @@ from dataflow.shortcuts import Shortcut
 if TYPE_CHECKING:
     from dataflow.graph import Graph
 
-_SPECIALISED, _KEPT = 8, 64  # versions: tied to short axes; kept though their globals have changed
+_KEPT = 64  # versions, though their globals have changed
 
 
 class _Version:
@@ -125,7 +125,7 @@ class Program(Inlinable, Decorated):
     def _new_version(
         self, count: int, target: str, leaves: list[Any], args: Any, kwargs: Any
     ) -> _Version:
-        function, specialise = self.__wrapped__, count < _SPECIALISED
+        function, specialise = self.__wrapped__, count < arguments.SPECIALISED_VERSIONS
         shortcut = Shortcut.of(function, args, kwargs) if target == "cpu" and specialise else None
         if shortcut and (found := shortcut.load()):
             return _Version(*found, shortcut.watches)

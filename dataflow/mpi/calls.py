@@ -60,9 +60,8 @@ class Call:
 
         def facts(name: str, part: Structure) -> Iterator[tuple[str, str]]:
             if isinstance(part, Leaf):
-                if (
-                    grid := getattr(leaf := self.leaves[part.position], "_grid", self.grid)
-                ) != self.grid:
+                leaf = self.leaves[part.position]
+                if isinstance(leaf, DistributedArray) and (grid := leaf._grid) != self.grid:
                     raise ValueError(
                         f"The arrays of a call need one grid and communicator, but {name} is on "
                         f"another: {grid.shape} against {self.grid.shape}. Give all the same "

@@ -27,7 +27,6 @@ from dataflow.mpi.calls import Call
 from dataflow.settings import code_settings, compiling, config, has_chosen_threads
 from dataflow.transformations.distribution.distribute import distribute
 
-_SPECIALISED = 8  # versions that are tied to short axes
 _TURNS = 64  # of a time loop, that a rank may take its interior through at once
 # The passes to leave out before distributing. If fusion hides who owns what, it waits too.
 _LATE = ("scheduling", "split_interior", "split_complex")
@@ -61,8 +60,9 @@ def call_on_ranks(
         version = next((each for each in versions if each.fits(call)), None)
         least, greatest = call.team.extremes(version.checksum if version else -1)
         if version is None or least != greatest:
+            specialise = len(versions) < arguments.SPECIALISED_VERSIONS
             with compiling({}):
-                version = _compiled(function, call, target, len(versions) < _SPECIALISED)
+                version = _compiled(function, call, target, specialise)
             versions[:] = [version, *versions][: config.max_versions]
         return call.run(version.executable._signature, version.executable._run)
 

@@ -24,7 +24,7 @@ from dataflow.transformations.cpu.contractions import contractions, tile_in_regi
 from dataflow.transformations.cpu.jams import jam_in_lanes, unroll_and_jam
 from dataflow.transformations.cpu.mapping import is_innermost, is_light, is_straight
 from dataflow.transformations.cpu.rotation import rotate_buffers, skip_settled_copies
-from dataflow.transformations.cpu.time_tiles import Staging, tile_time
+from dataflow.transformations.cpu.time_tiles import tile_time
 from dataflow.transformations.halos import compute_in_consumer, rows_read
 from dataflow.transformations.in_place import compute_in_place, copy_broadcasts, update_in_place
 from dataflow.transformations.iterations import fission
@@ -242,8 +242,7 @@ def ready_for_time_tiles(sdfg: SDFG, loop: n.Loop) -> tuple[SDFG, n.Loop]:
         sdfg = step(sdfg, cast(n.Allocate, sdfg.declarations[name or ""]))
     with suppress(Refused):
         sdfg = skip_settled_copies(sdfg, sdfg.binder(loop.axis.name))
-    Staging.of(sdfg, loop := sdfg.binder(loop.axis.name))
-    return sdfg, loop
+    return sdfg, sdfg.binder(loop.axis.name)
 
 
 def _update_in_place(sdfg: SDFG, loop: n.Loop) -> SDFG:

@@ -13,7 +13,7 @@ from dataflow.ir.index import ZERO, Index, maximum, minimum
 from dataflow.ir.memory import Container, Memlet, Storage, dense_strides
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
-from dataflow.transformations.distribution.splits import Lengths, Splits, order_of
+from dataflow.transformations.distribution.splits import Splits, order_of
 
 _EXTREMES = {"min": ("minimum", minimum), "max": ("maximum", maximum)}
 
@@ -39,8 +39,8 @@ def at_row(memlet: Memlet, axis: int, row: Index) -> Memlet:
 class Blocks:
     """What one rank has of the split arrays. Methods add the nodes that they need to `out`."""
 
-    def __init__(self, sdfg: SDFG, splits: Splits, lengths: Lengths, direction: int) -> None:
-        self.sdfg, self.splits, self.lengths, self.direction = sdfg, splits, lengths, direction
+    def __init__(self, sdfg: SDFG, splits: Splits, direction: int) -> None:
+        self.sdfg, self.splits, self.direction = sdfg, splits, direction
         self.names = sdfg.fresh_names()
         self.edges: dict[int, tuple[Index, Index]] = {}  # by leader
         self.head: list[n.Node] = []  # the definitions that hold for the whole graph

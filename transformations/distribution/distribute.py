@@ -15,6 +15,7 @@ from dataflow.ir.edit import rewrite
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.copy_expansions import copy_to_map
 from dataflow.transformations.cpu.scheduler import ready_for_time_tiles
+from dataflow.transformations.cpu.time_tiles import Staging
 from dataflow.transformations.distribution.blocks import Blocks
 from dataflow.transformations.distribution.entry import Entry
 from dataflow.transformations.distribution.mends import in_two, row_by_row
@@ -143,15 +144,16 @@ def _prepared(sdfg: SDFG, turns: int) -> SDFG:
         sdfg = simplify(inlined)
     for name in [x.axis.name for x in sdfg.walk() if isinstance(x, n.Loop) and turns > 1]:
         with suppress(Refused):
-            sdfg, _ = ready_for_time_tiles(sdfg, sdfg.binder(name))
+            # The new buffers are kept only if the loop can then be staged.
+            sdfg = Staging.of(*ready_for_time_tiles(sdfg, sdfg.binder(name))).sdfg
     return sdfg
 
 
 def _partitioned(
     sdfg: SDFG, given: Splits, splits: Splits, turns: int, serial: set[n.Node]
 ) -> SDFG:
-    blocks = Blocks(sdfg, splits, Lengths(sdfg, given), len(layouts(sdfg.signature.callbacks)))
-    entry, partition = Entry(blocks, given), Partition(blocks, turns, serial)
+    blocks = Blocks(sdfg, splits, len(layouts(sdfg.signature.callbacks)))
+    entry, partition = Entry(blocks, given), Partition(blocks, Lengths(sdfg, given), turns, serial)
     body = partition.region(sdfg.body, Share())
     sdfg = economised(entry.finish(body, partition.results.forms), blocks)
     used = [x.function for x in sdfg.walk() if isinstance(x, n.HostCall)]

@@ -14,6 +14,7 @@ from dataflow.transformations.distribution.products import product
 from dataflow.transformations.distribution.reads import Reads
 from dataflow.transformations.distribution.results import Results
 from dataflow.transformations.distribution.splits import (
+    Lengths,
     Owner,
     Stuck,
     called,
@@ -35,10 +36,10 @@ class Serial(Stuck):
 
 
 class Partition:
-    def __init__(self, blocks: Blocks, turns: int, serial: set[n.Node]) -> None:
+    def __init__(self, blocks: Blocks, lengths: Lengths, turns: int, serial: set[n.Node]) -> None:
         """The maps in `serial` may become loops that communicate."""
         self.blocks, self.sdfg, self.splits = blocks, blocks.sdfg, blocks.splits
-        self.lengths, self.turns, self.serial = blocks.lengths, turns, serial
+        self.lengths, self.turns, self.serial = lengths, turns, serial
         self.results = Results(blocks)
         self.nests = 0  # that have been shared out so far
 
