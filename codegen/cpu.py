@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from importlib.resources import files
 
 from dataflow.analysis.cost import THREADING_WORK, work
+from dataflow.analysis.dependences import has_hidden_order
 from dataflow.analysis.polls import poll_periods
 from dataflow.codegen.dialects import C
 from dataflow.codegen.expressions import tag
@@ -312,6 +313,9 @@ class CPrinter(Printer):
         if 1 < (turns := scope.axes[-1].size.constant or 0) <= _UNROLLED and _is_of_lanes(scope):
             self.line(f"#pragma GCC unroll {turns}")
         if not (isinstance(scope, n.Map) and scope.schedule is n.Schedule.VECTOR) or scope.errors:
+            return
+        # gcc takes the pragma to mean that accesses within one iteration may be reordered too.
+        if has_hidden_order(self.sdfg, scope):
             return
         combiners = {
             x.output.container: x.combiner

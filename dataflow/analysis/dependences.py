@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from dataflow.analysis.accesses import Access, accesses
-from dataflow.analysis.aliases import aliases
-from dataflow.analysis.facts import Facts
+from dataflow.analysis.aliases import aliases, memory_of
+from dataflow.analysis.facts import Facts, facts_at
 from dataflow.analysis.solver import System
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import TRUE, all_of, any_of, equal, less, negate
@@ -210,3 +210,22 @@ def contended(sdfg: SDFG, facts: Facts, axis: n.Axis, body: n.Region) -> list[st
 def may_overlap(sdfg: SDFG, facts: Facts, first: Memlet, second: Memlet) -> bool:
     a, b = ([Access(memlet, True, None, None)] for memlet in (first, second))
     return find_dependence(sdfg, facts, a, b) is not None
+
+
+def has_hidden_order(sdfg: SDFG, scope: n.Scope) -> bool:
+    """Whether an iteration may write an element, and then touch it again by another index."""
+
+    def address(memlet: Memlet) -> object:
+        return memlet.container, memlet.index, memlet.dtype
+
+    written: dict[object, Memlet] = {}
+    for node in n.walk(scope.body):
+        for later in (*node.inputs, *node.outputs):
+            memory = memory_of(sdfg, frozenset([later.container]))
+            others = (
+                m for at, m in written.items() if m.container in memory and at != address(later)
+            )
+            if any(may_overlap(sdfg, facts_at(sdfg, node), earlier, later) for earlier in others):
+                return True
+        written |= {address(memlet): memlet for memlet in node.outputs}
+    return False

@@ -1,6 +1,7 @@
 """Programs that a C compiler once got wrong."""
 
 import numpy as np
+import pytest
 
 import dataflow as df
 from tests.support import agree_with, sample
@@ -14,3 +15,35 @@ def test_gcc_keeps_the_tasks_of_a_small_elimination():
         return total, np.linalg.inv(a[:, :2].T @ a[:, :2])
 
     agree_with(df.program(repeated), repeated, sample((2, 2)), sample((2, 6), seed=1))
+
+
+def stores_around_a_store(b, x, k):
+    for i in range(len(b)):
+        b[i, 3] = x[i]
+        b[i, k] = x[1]
+        b[i, 2] = x[2]
+
+
+def stores_around_a_load(b, x, k):
+    for i in range(len(b)):
+        b[i, 0] = x[i]
+        x[i] = b[i, k] * 3
+        b[i, 1] = 7
+
+
+def updates_from_both_ends(b, x, k):
+    n = b.shape[1]
+    for i in range(0, len(b), 2):
+        for j in range(2):
+            b[i, j] = x[j - 1]
+            b[i, n - 1 - k - j] += x[j - 1]
+
+
+@pytest.mark.parametrize(
+    "function", [stores_around_a_store, stores_around_a_load, updates_from_both_ends]
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_gcc_keeps_the_order_within_an_iteration_in_lanes(function, dtype):
+    program = df.program(function)
+    for k in range(4):
+        agree_with(program, function, sample((67, 4), dtype), sample((67,), dtype, seed=1), k)
