@@ -12,6 +12,8 @@ from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.registry import kernel_options, reported
 
+_TRIES = 100  # for each node that a sweep starts with: far more than a step that settles needs
+
 
 def rewrite_with_facts(
     sdfg: SDFG, rule: Callable[[Facts, n.Node], Iterable[n.Node] | None]
@@ -35,7 +37,10 @@ def rewrite_with_facts(
 def everywhere(
     sdfg: SDFG, kind: Any, step: Callable[[SDFG, Any], SDFG], outermost_first: bool = False
 ) -> SDFG:
-    """Try a step on each node of a kind, and on those that it makes, until it changes nothing."""
+    """Try a step on each node of a kind, and on those that it makes, until it changes nothing.
+
+    A step that keeps undoing itself is stopped, and the graph is as right as after any other step.
+    """
     tried: set[n.Node] = set()
     finished: set[n.Node] = set()
 
@@ -50,7 +55,10 @@ def everywhere(
         return None
 
     name = getattr(step, "func", step).__name__.lstrip("_")
+    first = sdfg
     while node := next_in(sdfg.body):
+        if sdfg is not first and len(tried) > _TRIES * len(first.parents):
+            break
         tried.add(node)
         with suppress(Refused), kernel_options(sdfg, node, name):
             sdfg = reported(name, sdfg, step(sdfg, node))

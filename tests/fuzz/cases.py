@@ -42,13 +42,16 @@ class Case:
     def arguments(self):
         return (graphs if self.is_built else programs).arguments(random.Random(self.seed))
 
+    def function(self):
+        return _function(programs.source(self.parts, self.results))
+
     def start(self):
         """The graph, and what says whether another is right."""
         given = self.arguments()
         if self.is_built:
             graph = graphs.build(map(random.Random, self.parts))
             return graph, Oracle(graph.run, given)
-        function = _function(programs.source(self.parts, self.results))
+        function = self.function()
         sdfg = trace(function, given, {}, self.seed % 3 == 0).sdfg
         return df.Graph(sdfg), Oracle(function, given)
 

@@ -159,20 +159,24 @@ class Fuzzer:
             self.counts.update([*self.unchecked, "interpreted graphs"])
             self.unchecked = []
 
-    @contextmanager
     def limited(self, what, factor=1):
-        def give_up(*_):
-            raise Slow(what)
+        return limited(what, self.patience * factor)
 
-        if not self.patience:
-            yield
-            return
-        signal.signal(signal.SIGVTALRM, give_up)
-        signal.setitimer(signal.ITIMER_VIRTUAL, self.patience * factor)
-        try:
-            yield
-        finally:
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+@contextmanager
+def limited(what, seconds):
+    def give_up(*_):
+        raise Slow(what)
+
+    if not seconds:
+        yield
+        return
+    signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def _size(graph):

@@ -16,8 +16,8 @@ PROLOGUE = ["n, m = a.shape"]
 SLICES = (":", ":", ":", "1:", ":-1", "1:-1", "2:", ":-2", "::-1", "::2", "k:", ":k", "-2::-2")
 
 
-def arguments(rng):
-    n, m = (rng.choice([0, 1, 1, 2, 3, 3, 4, 4, 4, 5, 5, 6, 6]) for _ in range(2))
+def arguments(rng, sizes=(0, 1, 1, 2, 3, 3, 4, 4, 4, 5, 5, 6, 6)):
+    n, m = (rng.choice(sizes) for _ in range(2))
     m = n if rng.random() < 0.35 else m
     n = 3 * n if rng.random() < 0.15 else n  # rows enough for tiles
     dtype = rng.choice([np.int64, np.int64, np.float64, np.float64, np.int32])

@@ -8,9 +8,10 @@ from dataflow import ir
 from dataflow.analysis.facts import Facts
 from dataflow.ir.index import minimum
 from dataflow.transformations.registry import REGISTRY, watching
+from dataflow.transformations.sweeps import everywhere
 from tests.fuzz.steps import applied
 from tests.graphs import M, N, building, counting, nodes, traced
-from tests.support import agree_with
+from tests.support import agree_with, sample
 
 
 @pytest.mark.parametrize("name, options", [("tile_in_shared", {"repeats": 1}), ("coarsen", {})])
@@ -136,3 +137,31 @@ def test_a_kernel_may_name_an_array_that_was_never_bound(target):
 
     for steps in (0, 2):
         agree_with(df.program(widened, target=target), widened, np.arange(3, dtype=np.int32), steps)
+
+
+def test_a_product_of_polynomials_keeps_its_order_of_loops():
+    def product(a, b):
+        c = np.zeros(len(a) + len(b) - 1)
+        for i in range(len(a)):
+            for j in range(len(b)):
+                c[i + j] += a[i] * b[j]
+        return c
+
+    steps, given = [], (sample((40,)), sample((67,), seed=1))
+    with watching(lambda name, _: steps.append(name)):
+        graph = traced(product, *given).optimize()
+    assert "slide_windows" not in steps
+    agree_with(graph.compile(), product, *given)
+
+
+def test_a_sweep_ends_though_its_step_undoes_itself():
+    def doubled(a):
+        return 2 * a
+
+    def turn(sdfg, node):
+        return sdfg.replace(node, node.but(axes=node.axes[::-1]))
+
+    graph = traced(doubled, sample((3, 4))).lower()
+    swept = everywhere(graph.sdfg, ir.Map, turn)
+    assert swept is not graph.sdfg
+    agree_with(df.Graph(swept).run, doubled, sample((3, 4)))

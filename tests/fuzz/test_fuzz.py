@@ -10,6 +10,7 @@ from dataflow.codegen.printer import Printer
 from dataflow.transformations import targets
 from dataflow.transformations.registry import REGISTRY, Transformation
 from tests import support
+from tests.fuzz import calls
 from tests.fuzz.driver import Fuzzer
 
 BATCHES, SEEDS = (8 if os.environ.get("TEST_FULL") else 4), 6
@@ -31,6 +32,10 @@ def test_no_step_changes_a_result_on_a_device(target):
     for seed in range(1000, 1000 + 2 * BATCHES):
         assert not (report := fuzzer.run(seed)), report
     assert fuzzer.counts[target] > BATCHES
+
+
+def test_a_plain_call_agrees_at_sizes_that_fill_vectors():
+    assert not list(filter(None, map(calls.fault, range(2 * BATCHES))))
 
 
 def finds(symptom, **options):

@@ -79,7 +79,9 @@ def sink_loop(sdfg: SDFG, loop: n.Loop | n.Reduce) -> SDFG:
         return sdfg
     if not is_straight(inner) or _is_short(inner.axes[-1]) or is_light(sdfg, loop):
         return sdfg
-    return move_loop_into_map(sdfg, loop)
+    sunk = move_loop_into_map(sdfg, loop)
+    # In `c[i + j] += ...`, whichever axis is outside is the reduction, so nothing is gained.
+    return sunk if all(type(sunk.binder(x.name)) is n.Map for x in inner.axes) else sdfg
 
 
 def _slide_windows(sdfg: SDFG, node: n.Reduce) -> SDFG:
