@@ -26,7 +26,9 @@ lint: $(VENV)/has-lint
 	$(VENV)/bin/mypy -p dataflow
 	$(VENV)/bin/lint-imports
 
-bench: $(VENV)/has-peers system
+# DaCe builds with CMake and links OpenBLAS. Without them, its kernels would count as NumPy's.
+bench: $(VENV)/has-peers
+	@sh .ci/system-packages g++ cmake libopenblas-dev
 	$(RUN) -m benchmarks
 
 docs: $(VENV)/has-test
