@@ -28,7 +28,7 @@ lint: $(VENV)/has-lint
 
 # DaCe builds with CMake and links OpenBLAS. Without them, its kernels would count as NumPy's.
 bench: $(VENV)/has-peers
-	@sh .ci/system-packages g++ cmake libopenblas-dev
+	@sh .ci/system-packages g++ cmake libopenblas-openmp-dev liblapacke-dev
 	$(RUN) -m benchmarks
 
 docs: $(VENV)/has-test
