@@ -147,6 +147,18 @@ def agree(function, *args, **kwargs):
         agree_with(BACKENDS[name](function), function, *args, **kwargs)
 
 
+def agree_raising(kind, function, *args, **kwargs):
+    """Assert that Python raises an exception of this kind, and that the compiled call does too."""
+    for name in chosen_backends():
+        agree_raising_with(BACKENDS[name](function), kind, function, *args, **kwargs)
+
+
+def agree_or_raise(kinds, function, *args, **kwargs):
+    """For a sweep of inputs: `agree`, or `agree_raising` where Python raises one of these kinds."""
+    for name in chosen_backends():
+        agree_or_raise_with(BACKENDS[name](function), kinds, function, *args, **kwargs)
+
+
 def chosen_backends():
     """Those in TEST_BACKENDS, else a sample that is fixed for each comparison of each test."""
     if asked := os.environ.get("TEST_BACKENDS"):
@@ -209,21 +221,49 @@ def nvrtc_build(source, architecture="sm_90", *options):
 
 
 def agree_with(compiled, function, *args, **kwargs):
-    theirs, ours = fresh((args, kwargs)), fresh((args, kwargs))
+    """`agree`, for a function that is already compiled."""
+    _compare(compiled, function, (args, kwargs), allowed=Exception)
+
+
+def agree_raising_with(compiled, kind, function, *args, **kwargs):
+    """`agree_raising`, for a function that is already compiled."""
+    error = _compare(compiled, function, (args, kwargs), allowed=_specific(kind))
+    assert error is not None, f"Python did not raise {kind}"
+
+
+def agree_or_raise_with(compiled, kinds, function, *args, **kwargs):
+    """`agree_or_raise`, for a function that is already compiled."""
+    _compare(compiled, function, (args, kwargs), allowed=_specific(kinds))
+
+
+def _specific(kinds):
+    """The exception types, which must not cover a misspelt name in the test itself."""
+    assert not issubclass(NameError, kinds), "name the exceptions that the test expects"
+    return kinds
+
+
+def _compare(compiled, function, given, allowed):
+    """Compare the two calls, and return Python's exception if it raised an allowed one."""
+    theirs, ours = fresh(given), fresh(given)
     try:
         with warnings.catch_warnings(action="ignore"):
             expected = function(*theirs[0], **theirs[1])
-    except Exception as error:
-        public = next(kind for kind in type(error).__mro__ if not kind.__name__.startswith("_"))
-        public = TypeError if public.__name__ == "UFuncTypeError" else public
-        with pytest.raises(public) as raised:
+    except allowed as error:
+        with pytest.raises(_public_type(error)) as raised:
             compiled(*ours[0], **ours[1])
         assert not isinstance(raised.value, df.Error), raised.value
-        return
+        return error
     result = compiled(*ours[0], **ours[1])
     assert_same(result, expected)
     assert_same(ours, theirs)
     assert sharing(result, ours) == sharing(expected, theirs), "a result aliases otherwise"
+    return None
+
+
+def _public_type(error):
+    """The exception's type, or its nearest base that NumPy makes public."""
+    public = next(kind for kind in type(error).__mro__ if not kind.__name__.startswith("_"))
+    return TypeError if public.__name__ == "UFuncTypeError" else public
 
 
 def cases(*rows):
