@@ -4,7 +4,8 @@ VENV ?= .venv
 RUN := $(VENV)/bin/python
 PYTEST := $(RUN) -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test test-full test-versions lint bench gpu-check docs system test-system
+.PHONY: demo test test-full test-versions lint bench docs system test-system
+.PHONY: gpu-check gpu-tests gpu-timings
 
 demo: $(VENV)/has-base system
 	$(RUN) notebooks/demo.py demo-output
@@ -34,11 +35,18 @@ bench: $(VENV)/has-peers
 docs: $(VENV)/has-test
 	$(RUN) -m docs.generate
 
-# On a machine with an NVIDIA GPU, with whatever Python has CuPy, islpy and pytest. It installs
-# nothing. The timings are taken even if a test fails.
+# On a machine with an NVIDIA GPU, with a Python that has the packages named in docs/testing.md.
+# These install nothing. gpu-check takes the timings even if a test fails.
 gpu-check:
 	$(PYTHON) -m dataflow devices
 	$(PYTHON) -m tests.gpu.check; tested=$$?; $(PYTHON) -m benchmarks.gpu && exit $$tested
+
+gpu-tests:
+	$(PYTHON) -m dataflow devices
+	$(PYTHON) -m tests.gpu.check --seconds 420
+
+gpu-timings:
+	$(PYTHON) -m benchmarks.gpu --seconds 420
 
 system:
 	@sh .ci/system-packages

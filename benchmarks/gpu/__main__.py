@@ -25,6 +25,7 @@ def main() -> int:
         print(f"error: this needs CuPy and an NVIDIA GPU: {error}", file=sys.stderr)
         return 1
 
+    print(f"{card}: a copy moves {bandwidth / 1e9:.0f} GB/s", file=sys.stderr)
     results = workers.run(kernels, options.peers, workers.Options(options.seconds))
     facts = machine.describe(["numpy", *options.peers])
     print(report.markdown(results, card, bandwidth))

@@ -51,7 +51,8 @@ def run(kernels: Sequence[str], peers: Sequence[str], options: Options) -> Resul
                     worker.ask(None)
                     row[worker.peer] = worker.answer()
                 found = row[worker.peer]
-                print(f"{kernel}, {worker.peer}: {found.status} {found.detail}", file=sys.stderr)
+                outcome = f"{found.seconds * 1e3:.3f} ms" if found.seconds else found.status
+                print(f"{kernel}, {worker.peer}: {outcome} {found.detail}", file=sys.stderr)
     finally:
         for worker in workers:
             worker.stop()

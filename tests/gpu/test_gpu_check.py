@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import signal
+import subprocess
 from importlib.util import find_spec
 
 import pytest
@@ -14,7 +15,7 @@ from benchmarks.gpu.kernels import KERNELS
 from benchmarks.gpu.workers import Timing
 from tests import support
 from tests.emulator import cupy as emulator
-from tests.gpu import check
+from tests.gpu import check, environments
 
 NAMES = list(KERNELS) if os.environ.get("TEST_FULL") else ["transpose", "full_sum", "jacobi_2d"]
 OPTIONS = functools.partial(workers.Options, 900, small=True, device="cpu")
@@ -113,10 +114,43 @@ def test_the_tests_are_shared_out(tmp_path, capsys):
     )
     arguments = ["--target", "emulated", "--jobs", "2"]
     assert check.main([*arguments, str(tests)]) == 1
-    assert re.findall(r"(\d) (passed|failed)", capsys.readouterr().out) == [
-        *[("3", "passed"), ("1", "failed"), ("1", "passed")]
-    ]
+    totals = re.findall(r"^\[(\d)\] (\d .*) in ", capsys.readouterr().out, re.MULTILINE)
+    assert dict(totals) == {"0": "3 passed", "1": "1 failed, 1 passed"}
     assert check.main([*arguments, f"{tests}::test_one[emulated-0]"]) == 0
     assert check.main([*arguments, f"{tests}::test_one[cpu-0]"]) == 1  # nothing ran
     assert check.main([*arguments, str(tests), "--seconds", "0"]) == 1
     assert "was stopped" in capsys.readouterr().out
+
+
+def test_a_run_that_is_cut_short_has_reported_what_it_found(tmp_path, capsys):
+    (tmp_path / "test_broken.py").write_text("import a_package_that_is_absent\n")
+    (tmp_path / "test_some.py").write_text(
+        "import os, pytest\n"
+        "@pytest.mark.parametrize('k', range(3))\n"
+        "@pytest.mark.parametrize('target', ['emulated'])\n"
+        "def test_one(target, k):\n"
+        "    assert k != 1, 'the reason'\n"
+        "    if k == 2: os._exit(9)\n"
+    )
+    assert check.main(["--target", "emulated", "--jobs", "1", str(tmp_path)]) == 1
+    printed = capsys.readouterr().out
+    assert "a_package_that_is_absent" in printed and "AssertionError: the reason" in printed
+    assert re.findall(r"(PASSED|FAILED) .*-(\d)\]", printed) == [("PASSED", "0"), ("FAILED", "1")]
+
+
+def test_the_documented_packages_are_enough(tmp_path):
+    python = environments.with_only(environments.DOCUMENTED, tmp_path)
+
+    def run(*words):
+        variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        return subprocess.run(
+            [python, *words], cwd=check.ROOT, env=variables, capture_output=True, text=True
+        )
+
+    for hidden in "pyopencl", "pygraphviz", "mpi4py", "xdist", "cuda.bindings":
+        assert "ModuleNotFoundError" in run("-c", f"import {hidden}").stderr
+    assert "opencl: no device" in run("-m", "dataflow", "devices").stdout
+    assert run("-m", "benchmarks.gpu", "--help").returncode == 0
+    listed = run("-m", "tests.gpu.check", "--jobs", "1", "--list")
+    assert listed.returncode == 0, listed.stdout
+    assert "test_apps[kmeans]" in listed.stdout and "tests/frontend/" in listed.stdout

@@ -2,10 +2,10 @@
 
 import copy
 import functools
+import importlib
 import pickle
 import subprocess
 
-import cloudpickle
 import numpy as np
 import pytest
 
@@ -28,11 +28,12 @@ def centred(a, seed):
     return np.sort(a) - median(a) + np.random.default_rng(seed).random()
 
 
-def through_pickle(value, pickler=pickle):
+def through_pickle(value, module="pickle"):
+    pickler = importlib.import_module(module)
     return pickle.loads(pickler.dumps(value))
 
 
-@pytest.mark.parametrize("pickler", [pickle, cloudpickle])
+@pytest.mark.parametrize("pickler", ["pickle", "cloudpickle"])
 def test_a_program_keeps_its_name_or_else_its_settings(pickler):
     assert through_pickle(centred, pickler) is centred
     assert through_pickle(median, pickler) is median
@@ -49,7 +50,7 @@ def test_a_program_keeps_its_name_or_else_its_settings(pickler):
 def test_a_wrapper_of_a_program_takes_none_of_its_state():
     program = df.program(ramp)
     wrapper = functools.wraps(program)(lambda a: program(a) * 2)
-    assert_same(through_pickle(wrapper, cloudpickle)(sample(9)), ramp(sample(9)) * 2)
+    assert_same(through_pickle(wrapper, "cloudpickle")(sample(9)), ramp(sample(9)) * 2)
 
 
 def test_graphs_and_what_they_compile_to_after_use():
