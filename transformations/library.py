@@ -7,13 +7,32 @@ from typing import Any
 import numpy as np
 
 from dataflow.analysis.cost import by_stride
+from dataflow.analysis.facts import facts_at
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, parallel, reduction_nest
-from dataflow.ir.expr import BOOL, apply, cast
+from dataflow.ir.expr import BOOL, apply, at_most, cast
 from dataflow.ir.memory import Combiner, Container, Memlet
 from dataflow.ir.sdfg import SDFG
+from dataflow.settings import config
 from dataflow.transformations.copy_expansions import as_map
 from dataflow.transformations.registry import transformation
+
+_FEW_TERMS = 64  # that single precision can sum with no more error than BLAS makes
+_LEAST_TILE = 8  # rows and columns: a product with fewer gets no tiles
+
+
+def _running_dtype(sdfg: SDFG, node: n.Library) -> np.dtype[Any]:
+    """The dtype in which the sums of a product are as accurate as NumPy's, in any order."""
+    dtype, shape = node.output.dtype, node.output.shape
+    if dtype == np.float16:  # as in NumPy
+        return np.dtype(np.float32)
+    terms = node.operands[0].shape[-1]
+    if dtype.char not in "fF" or facts_at(sdfg, node).holds(at_most(terms, _FEW_TERMS)):
+        return dtype
+    is_wide = len(shape) == 2 and all((x.constant or _LEAST_TILE) >= _LEAST_TILE for x in shape)
+    if is_wide and dtype.kind == "f" and config.math != "strict":
+        return dtype  # tiles sum it in blocks, as BLAS does
+    return np.promote_types(dtype, np.float64)
 
 
 @transformation
@@ -25,8 +44,8 @@ def expand_library(sdfg: SDFG, node: n.Library) -> SDFG:
     a, b = left.at((*outer[:rows], k)), right.at((k, *outer[rows:]))
     total, before = node.output, []
     after: n.Region = ()
-    if total.dtype == np.float16:  # NumPy sums these in float32
-        wide = Container.dense(names.fresh(total.container), np.dtype(np.float32), total.shape)
+    if (running := _running_dtype(sdfg, node)) != total.dtype:
+        wide = Container.dense(names.fresh(total.container), running, total.shape)
         total, before = wide.whole, [n.Allocate(wide, source=source)]
         own, index = axes_over(total.shape, names)
         narrow = n.Tasklet(node.output.at(index), cast(total.at(index), a.dtype), source=source)
@@ -34,12 +53,13 @@ def expand_library(sdfg: SDFG, node: n.Library) -> SDFG:
     add, multiply = ("logical_or", "logical_and") if a.dtype == BOOL else ("add", "multiply")
     combiner, element = Combiner.of(add, total.dtype), total.at(outer)
     assert combiner.identity
-    term = apply(multiply, cast(a, total.dtype), cast(b, total.dtype))
+    working = running if a.dtype == np.float16 else a.dtype
+    term = cast(apply(multiply, cast(a, working), cast(b, working)), running)
     into = [sdfg.resolve(node.output).container if not before else total.container]
     nest = reduction_nest(
         by_stride(sdfg, axes, [node.output.at(outer), a, b]),
         lambda axis: into if axis.index == k else (),
-        [n.Accumulate(element, term, combiner, source=source)],
+        [n.Accumulate(element, term, combiner, fused=working != running, source=source)],
         source,
     )
     fill = n.Fill(total, combiner.identity, source=source)

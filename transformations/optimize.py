@@ -16,6 +16,7 @@ from dataflow.transformations.checks import hoist_checks, remove_counter_checks
 from dataflow.transformations.control_flow import fold_conditions
 from dataflow.transformations.copy_expansions import copy_to_map
 from dataflow.transformations.cpu import scheduler as cpu
+from dataflow.transformations.deferral import defer_solver_calls
 from dataflow.transformations.duplicates import merge_carried_integers, merge_temporaries
 from dataflow.transformations.gpu import scheduler as gpu
 from dataflow.transformations.library import expand_library
@@ -130,6 +131,8 @@ def _expand_small_product(sdfg: SDFG, node: n.Library, target: str) -> SDFG:
 
 
 def parallelize(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    if loop.contains(n.HostCall):
+        return defer_solver_calls(sdfg, loop, parallelize)
     try:
         return loop_to_map(sdfg, loop)
     except Refused as refusal:

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial, reduce
+
+import numpy as np
 
 from dataflow.analysis.aliases import escaping, memory_of
-from dataflow.analysis.cost import magnitude
+from dataflow.analysis.cost import by_stride, magnitude
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, clone, parallel, rewrite
-from dataflow.ir.expr import BOOL, FALSE, TRUE, apply, less
+from dataflow.ir.expr import BOOL, FLOAT64, TRUE, apply, cast, constant, less
 from dataflow.ir.index import Index
-from dataflow.ir.memory import Combiner, Container
+from dataflow.ir.memory import Combiner, Container, Memlet
+from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
 from dataflow.settings import config
 from dataflow.transformations.registry import transformation
 
@@ -42,12 +47,29 @@ def _left_factor(sdfg: SDFG, second: n.Library, end: n.Node) -> tuple[n.Node, n.
     return None
 
 
+def _is_one_expression(first: n.Library, second: n.Library) -> bool:
+    """Whether the source reads `a @ b @ c`, and so gives no order but by default.
+
+    Both products then begin at `a`. A bracket, a call or a variable would set them apart.
+    """
+    inner, outer = first.source, second.source
+    if not (inner and outer) or (inner.file, inner.line) != (outer.file, outer.line):
+        return False
+    return inner.columns[0] == outer.columns[0] and inner.columns[1] < outer.columns[1]
+
+
 @transformation
 def reorder_products(sdfg: SDFG, last: n.Library) -> SDFG:
     """Compute `(a @ b) @ c` as `a @ (b @ c)`, where that takes fewer multiplications.
 
-    A vector is passed along the whole chain. A result that is not finite is redone as written.
+    A vector is passed along the whole chain. Factors so large or so small that either order might
+    overflow or underflow are multiplied as written. `optimize` reorders only `a @ b @ c`, and
+    keeps an order that is given by brackets or by a variable.
     """
+    return _reordered(sdfg, last, keeps_brackets=False)
+
+
+def _reordered(sdfg: SDFG, last: n.Library, keeps_brackets: bool) -> SDFG:
     kind, names = last.output.dtype.kind, sdfg.fresh_names()
     if config.math == "strict" and kind in "fc" or last.output.dtype == "f2":
         cause = "The order of these products must be kept."
@@ -56,6 +78,8 @@ def reorder_products(sdfg: SDFG, last: n.Library) -> SDFG:
     while (len(chain) < 2 or len(right.shape) == 1) and (
         found := _left_factor(sdfg, chain[0], last)
     ):
+        if keeps_brackets and not _is_one_expression(found[1], chain[0]):
+            break
         temporaries, chain = [found[0], *temporaries], [found[1], *chain]
     if not temporaries:
         cause = "The left operand is not another product, used just here, of matrices that stay."
@@ -75,18 +99,61 @@ def reorder_products(sdfg: SDFG, last: n.Library) -> SDFG:
         raise Refused("The other order is no cheaper.", last.source, "Leave it as it is.")
     written = clone([*temporaries, *chain], names)
     steps: list[n.Node] = [n.Branch(pays, tuple(cheap), written)]
-    if kind in "fc" and config.math != "fast":  # in another order, infinities may cancel to NaN
+    if kind in "fc" and config.math != "fast":
+        factors = [chain[0].operands[0], *(product.operands[1] for product in chain)]
         redo = Container(names.fresh("redo"), BOOL)
-        axes, index = axes_over(last.output.shape, names)
-        is_odd = apply("logical_not", apply("isfinite", last.output.at(index)))
-        note: n.Node = n.Accumulate(redo.whole, is_odd, Combiner.of("logical_or", BOOL))
-        note = note if axes else n.Tasklet(redo.whole, is_odd)
-        cheap += [n.Tasklet(redo.whole, FALSE), *parallel(axes, [note], [redo.name])]
-        steps = [n.Allocate(redo), n.Tasklet(redo.whole, TRUE), n.Branch(pays, tuple(cheap))]
-        steps.append(n.Branch(redo.whole, written))
+        survey, is_in_range = _range_test(sdfg, factors, names)
+        verdict = n.Tasklet(redo.whole, apply("logical_not", is_in_range))
+        steps = [n.Allocate(redo), n.Tasklet(redo.whole, TRUE), n.Branch(pays, (*survey, verdict))]
+        steps.append(n.Branch(redo.whole, written, tuple(cheap)))
     steps = list(rewrite(steps, lambda node: [node.but(source=node.source or last.source)]))
     region = (x for x in sdfg.place(last).region if x is last or x not in (*temporaries, *chain))
     return sdfg.replace_region(last, (y for x in region for y in (steps if x is last else [x])))
+
+
+def _range_test(sdfg: SDFG, factors: list[Memlet], names: Names) -> tuple[list[n.Node], Expr]:
+    """Steps, and then whether every term of every partial product is zero or a normal number."""
+    limits, one = np.finfo(factors[0].dtype), constant(1, FLOAT64)
+    steps: list[n.Node] = []
+    lowest: Expr = one
+    highest: Expr = one
+    for factor in factors:
+        survey, least, most = _extreme_magnitudes(sdfg, factor, names)
+        steps += survey
+        terms = cast(factor.shape[-1], FLOAT64)
+        lowest = apply("multiply", lowest, cast(least, FLOAT64))
+        highest = apply("multiply", highest, apply("multiply", cast(most, FLOAT64), terms))
+    is_normal = apply("greater", lowest, constant(limits.tiny, FLOAT64))
+    is_finite = apply("less", highest, constant(limits.max / 2, FLOAT64))
+    return steps, apply("logical_and", is_normal, is_finite)
+
+
+def _extreme_magnitudes(
+    sdfg: SDFG, factor: Memlet, names: Names
+) -> tuple[list[n.Node], Memlet, Memlet]:
+    """Steps that find the least and the greatest magnitude among 1 and the nonzero elements."""
+    axes, index = axes_over(factor.shape, names)
+    element = factor.at(index)
+    parts = [apply(x, element) for x in ("real", "imag")] if factor.dtype.kind == "c" else [element]
+    sizes = (apply("absolute", part) for part in parts)
+    size = n.Let(names.fresh("size"), reduce(partial(apply, "add"), sizes))
+    dtype = size.value.dtype
+    least, most = (Container(names.fresh(name), dtype) for name in ("least", "most"))
+    one, is_zero = constant(1, dtype), apply("equal", size.symbol, constant(0, dtype))
+    steps: list[n.Node] = []
+    body: list[n.Node] = [size]
+    for cell, operator, value in (
+        (least, "minimum", apply("select", is_zero, one, size.symbol)),
+        (most, "maximum", size.symbol),
+    ):
+        steps += [n.Allocate(cell), n.Tasklet(cell.whole, one)]
+        combiner = Combiner.of(operator, dtype)
+        if axes:
+            body.append(n.Accumulate(cell.whole, value, combiner))
+        else:
+            body.append(n.Tasklet(cell.whole, combiner(cell.whole, value)))
+    steps += parallel(by_stride(sdfg, axes, [element]), body, [least.name, most.name])
+    return steps, least.whole, most.whole
 
 
 def cheapest_orders(sdfg: SDFG) -> SDFG:
@@ -94,5 +161,5 @@ def cheapest_orders(sdfg: SDFG) -> SDFG:
     for node in reversed([x for x in sdfg.walk() if isinstance(x, n.Library)]):
         if node in sdfg.parents:
             with suppress(Refused):
-                sdfg = reorder_products(sdfg, node)
+                sdfg = _reordered(sdfg, node, keeps_brackets=True)
     return sdfg

@@ -22,6 +22,7 @@ from dataflow.settings import config
 from dataflow.transformations.registry import transformation
 
 _COST_OF_A_COPY = 16  # for each element of a private accumulator: to fill it and to fold it in
+_COST_OF_A_SPARE_COPY = 512  # likewise, for a copy that may have no thread of its own
 
 
 def may_reorder(combiner: Combiner) -> bool:
@@ -143,11 +144,27 @@ def split_reduction(
     """
     if parts < 1 or grain < 1:
         raise ValueError("parts and grain must be at least 1")
+    return split_in_shares(sdfg, node, parts, grain, interleaved, schedule)
+
+
+def split_in_shares(
+    sdfg: SDFG,
+    node: n.Reduce,
+    parts: int,
+    grain: int,
+    interleaved: bool,
+    schedule: n.Schedule,
+    is_sparing: bool = False,
+) -> SDFG:
+    """With `is_sparing`, go past two shares only while their copies cost next to nothing."""
     names, facts = sdfg.fresh_names(), facts_at(sdfg, node)
     count, part = Index.of(names.fresh("parts")), Index.of(names.fresh("part"))
     copies = PrivateCopies(sdfg, node, names, count, parts)
     size = copies.size
     shares = minimum(work(node) // (grain + _COST_OF_A_COPY * size), node.axes[0].size, parts)
+    if is_sparing:
+        pairs = work(node) // (2 * (grain + _COST_OF_A_SPARE_COPY * size))
+        shares = minimum(shares, 2 * maximum(pairs, 1))
     whole = split(node.but(schedule=n.Schedule.UNSCHEDULED), 1)
     length = n.Let(names.fresh("share"), (node.axes[0].size + count - 1) // count)
     share = (

@@ -14,6 +14,7 @@ from dataflow.ir.signature import Kind
 from dataflow.ir.structure import unflatten
 
 _GEMM = {"f": "sgemm", "d": "dgemm", "F": "cgemm", "D": "zgemm"}
+_ILL_CONDITIONED = 2.0**26  # from here on, LAPACK decides whether a matrix is singular
 _INT = 2**31  # cuBLAS counts below this
 
 
@@ -105,6 +106,8 @@ def _solved(cupy: Any, name: str, args: Any, kwargs: Any) -> Sequence[Any] | Non
         return None
     try:
         with cupyx.errstate(linalg="raise"):
+            if name in ("solve", "inv", "det", "slogdet") and _is_ill_conditioned(cupy, a):
+                return None
             match name:
                 case "solve":
                     return [_solve(cupy, a, *others)]
@@ -119,6 +122,13 @@ def _solved(cupy: Any, name: str, args: Any, kwargs: Any) -> Sequence[Any] | Non
             return [getattr(cupy.linalg, name)(a)]
     except np.linalg.LinAlgError:
         return None
+
+
+def _is_ill_conditioned(cupy: Any, a: Any) -> bool:
+    """Whether the solution for an arbitrary right side shows that a matrix is nearly singular."""
+    side = cupy.asarray(np.sin(np.arange(1, a.shape[-1] + 1)).astype(a.dtype)[:, None])
+    solution, matrix = (abs(x).max(axis=(-2, -1)).get() for x in (_solve(cupy, a, side), a))
+    return not (solution < _ILL_CONDITIONED / matrix).all()
 
 
 def _solve(cupy: Any, a: Any, b: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Which calls to NumPy a GPU's own libraries can stand in for."""
+"""What is known of the calls to NumPy: which only solve, and which a GPU's libraries can make."""
 
 from __future__ import annotations
 
@@ -8,12 +8,20 @@ import numpy as np
 
 from dataflow.ir.structure import Static
 
+# The label of a nested graph that has LAPACK redo the ill-conditioned results of an elimination.
+RECHECK = "lapack_recheck"
+_SOLVERS = (np.linalg.solve, np.linalg.inv, np.linalg.det)
 # Not eigh, qr or svd, whose vectors may differ in sign, nor those that decide a rank.
 _ON_CUDA = (
     *(np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft),
     *(np.linalg.solve, np.linalg.inv, np.linalg.det, np.linalg.slogdet),
     *(np.linalg.cholesky, np.linalg.eigvalsh),
 )
+
+
+def is_solver(callback: Any) -> bool:
+    """Whether a HostCall with this callback is `solve`, `inv` or `det`, which change no state."""
+    return any(getattr(callback, "function", None) is solver for solver in _SOLVERS)
 
 
 def has_device_form(callback: Any, target: str) -> bool:

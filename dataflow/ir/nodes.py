@@ -284,7 +284,9 @@ class Accumulate(Node):
     output: Memlet
     value: Expr
     combiner: Combiner
-    fused: bool = field(default=False, kw_only=True)  # a float product may be added unrounded
+    # A term of a matrix product. As in BLAS, it may be added unrounded, and a block of such terms
+    # may be summed in the precision of their factors.
+    fused: bool = field(default=False, kw_only=True)
 
     output_fields = ("output",)
     value_fields = ("value",)

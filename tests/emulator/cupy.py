@@ -364,6 +364,12 @@ class ndarray:
     def conj(self):
         return asarray(self._used().conj())
 
+    def __abs__(self):
+        return asarray(abs(self._used()))
+
+    def max(self, axis=None):
+        return asarray(self._used().max(axis))
+
     def all(self):
         return asarray(self._used().all())
 

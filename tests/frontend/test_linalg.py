@@ -44,7 +44,9 @@ def test_layouts_and_empty_systems(a):
 
 def test_small_systems_are_expanded_in_a_map():
     body = trace(inverse, [regular((5, 3, 3))], {}).sdfg.body
-    assert [type(node) for node in body if node.contains(n.Loop, n.HostCall)] == [n.Map]
+    assert [type(node) for node in body if node.contains(n.Loop)] == [n.Map]
+    (recheck,) = (node for node in body if node.contains(n.HostCall))
+    assert [type(node) for node in recheck.body if node.contains(n.HostCall)] == [n.Branch]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -313,7 +313,8 @@ def test_a_chain_of_products_takes_the_cheaper_order_at_each_call():
     thin = sample((60, 9)), sample((9, 70), seed=1), sample((70, 50), seed=2)
     wide = sample((9, 60)), sample((60, 9), seed=1), sample((9, 50), seed=2)
     branches = nodes(checked(lambda a, b, c: a @ b @ c, thin, wide), ir.Branch)
-    assert [sum(isinstance(x, ir.Library) for x in arm.then) for arm in branches] == [2, 2]
+    arms = branches[-1].regions
+    assert [sum(isinstance(x, ir.Library) for x in arm) for arm in arms] == [2, 2]
 
 
 @pytest.mark.parametrize("shape", [(40,), (40, 2)])
@@ -326,7 +327,7 @@ def test_a_vector_goes_along_a_whole_chain():
     a = sample((12, 12))
     graph = checked(lambda a, b, x: a @ b @ a @ x, (a, a.T.copy(), sample(12)))
     assert not any(isinstance(node, ir.Library) for node in graph.sdfg.body)
-    assert len(nodes(graph, ir.Library)) == 2  # for a result that is not finite
+    assert len(nodes(graph, ir.Library)) == 2  # for factors of extreme size
 
 
 def limited_twice(a):

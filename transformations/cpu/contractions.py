@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dataflow import machine
 from dataflow.analysis.aliases import memory_of
@@ -13,9 +13,9 @@ from dataflow.analysis.facts import facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, parallel, rectangular, rewrite
-from dataflow.ir.expr import Op, all_of, atoms, constant, less
+from dataflow.ir.expr import Op, all_of, atoms, cast, constant, less
 from dataflow.ir.index import INT64, ZERO, Index, maximum, minimum, product
-from dataflow.ir.memory import Container, Memlet, loads, unravel
+from dataflow.ir.memory import Combiner, Container, Memlet, loads, unravel
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 from dataflow.settings import config
@@ -27,6 +27,7 @@ _SERIAL, _LANES = n.Schedule.SEQUENTIAL, n.Schedule.VECTOR
 _VECTORS = 3  # across a tile: with a row for every four registers, one in four is left
 _TILES_DOWN = 12  # in a block of rows, which shares each packed panel
 _MOST_LETS = 8
+_TYPICAL_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -172,8 +173,14 @@ def tile_in_registers(sdfg: SDFG, node: n.Map) -> SDFG:
 
 class _Tiling:
     def __init__(self, sdfg: SDFG, found: Contraction) -> None:
+        self.combiner = self.in_tile = found.update.combiner
+        total_dtype = found.term.dtype
+        match found.term:
+            case Op("cast", (narrow,)) if found.update.fused and narrow.dtype.char == "f":
+                found = replace(found, term=narrow)
+                self.in_tile = Combiner.of("add", narrow.dtype)
         self.sdfg, self.found, self.names = sdfg, found, sdfg.fresh_names()
-        self.combiner, dtype = found.update.combiner, found.term.dtype
+        dtype = found.term.dtype
         self.lanes = machine.vector_bytes() // dtype.itemsize
         self.down = machine.vector_registers() // (_VECTORS + 1)
         self.height, self.deep = (
@@ -191,7 +198,7 @@ class _Tiling:
         self.start = minimum(*(end.start for end in ends))
         self.width = maximum(maximum(*(end.stop for end in ends)) - self.start, 0)
         shape = (self.height, (self.width + self.lanes - 1) // self.lanes * self.lanes)
-        self.sums = Container.dense(self.names.fresh("sums"), dtype, shape)
+        self.sums = Container.dense(self.names.fresh("sums"), total_dtype, shape)
 
     def counting(self, name: str, size: Index | int) -> n.Axis:
         return n.Axis.over(self.names.fresh(name), size)
@@ -202,10 +209,12 @@ class _Tiling:
         return {axis.name: axis.start + digit for axis, digit in zip(rows, digits, strict=True)}
 
     def nodes(self) -> list[n.Node]:
-        found, down, item = self.found, self.down, self.sums.dtype.itemsize
+        found, down, item = self.found, self.down, self.found.term.dtype.itemsize
         outer, (k, *others) = found.outer, found.depth
         batch = tuple(axis for axis in outer.axes if axis not in (*found.rows, found.column))
-        share = self.total * product(axis.size for axis in batch) // (2 * config.threads)
+        # The blocks of a reduction set the order of its terms, which must not follow the threads.
+        threads = _TYPICAL_THREADS if outer.accumulated else config.threads
+        share = self.total * product(axis.size for axis in batch) // (2 * threads)
         widest = self.facts.within(outer.axes).upper_bound(found.column.size, outer.inner_names)
         room = Index.of(machine.cache_bytes(2) // (down * item)) // maximum(widest or 1, 1)
         enough = (self.total + down - 1) // down
@@ -280,7 +289,7 @@ class _Tiling:
         """Past the last row a tile repeats it, which needs no branch."""
         names, r = self.names, self.counting("row", self.down)
         tile = n.Axis(names.fresh("tile"), ZERO, self.count, self.down)
-        held = Container.dense(names.fresh("held"), self.sums.dtype, (r.size, lane.size))
+        held = Container.dense(names.fresh("held"), term.dtype, (r.size, lane.size))
         offset = minimum(tile.index + r.index, self.count - 1)
         point = {**self.row(offset), str(self.offset): offset}
         point = {name: value for name, value in point.items() if name in term.names}
@@ -290,15 +299,17 @@ class _Tiling:
         def each(step: n.Node, *lets: n.Node) -> n.Region:
             return clone([n.Map((r,), (*lets, n.Map((lane,), (step,), _LANES)), _SERIAL)], names)
 
-        update = self.found.update.but(output=element, value=term, fused=machine.has_fma())
+        update = self.found.update.but(
+            output=element, value=term, combiner=self.in_tile, fused=machine.has_fma()
+        )
         lookups = (n.Let(name, column[r.index,]) for name, column in table.items())
         total = self.sums[tile.index + r.index, column + lane.index]
         body = (
             *map(n.Allocate, (held, *table.values())),
             n.Map((r,), tuple(n.Tasklet(table[k][r.index,], v) for k, v in point.items()), _SERIAL),
-            *each(n.Tasklet(element, self.combiner.neutral)),
+            *each(n.Tasklet(element, self.in_tile.neutral)),
             n.Reduce(depth, each(update, *lookups), _SERIAL, (held.name,)),
-            *each(n.Tasklet(total, self.combiner(total, element))),
+            *each(n.Tasklet(total, self.combiner(total, cast(element, total.dtype)))),
         )
         return n.Loop((tile,), body)
 

@@ -16,7 +16,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 from dataflow.transformations.cpu.arithmetic import compare_as_integers, hoist_divisions
 from dataflow.transformations.nests import tile
-from dataflow.transformations.reductions import accumulate_locally, split_reduction, updates
+from dataflow.transformations.reductions import accumulate_locally, split_in_shares, updates
 from dataflow.transformations.registry import transformation
 from dataflow.transformations.sweeps import everywhere
 
@@ -125,20 +125,25 @@ def _assign_threads(sdfg: SDFG, node: n.Map) -> SDFG:
     if not is_last and all((axis.size.constant or _FEW) < _FEW for axis in node.axes[:count]):
         return sdfg.replace(node, split(node, count).but(schedule=n.Schedule.SEQUENTIAL))
     if isinstance(node, n.Reduce):
-        into_arrays = any(
-            not access.memlet.names.isdisjoint(node.inner_names)
-            for name in node.accumulators
-            for access in updates(sdfg, node, name)[1]
-        )
-        parts = config.threads if into_arrays else _SHARES
-        inner = (axis for x in n.walk([node]) for axis in getattr(x, "axes", ()))
-        is_uneven = any(_grows(axis.size, node.axes[0].name) for axis in inner)
-        return split_reduction(
-            sdfg, node, parts, THREADING_WORK // 2, is_uneven, n.Schedule.THREADS
-        )
+        return _split_among_threads(sdfg, node)
     threaded = split(node, count).but(schedule=n.Schedule.THREADS)
     sdfg = sdfg.replace(node, threaded)
     return tile(sdfg, threaded, (_RUN,)) if is_last and is_straight(node) else sdfg
+
+
+def _split_among_threads(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """The shares set the order of combining, so they follow the threads only if it cannot show."""
+    into_arrays = any(
+        not access.memlet.names.isdisjoint(node.inner_names)
+        for name in node.accumulators
+        for access in updates(sdfg, node, name)[1]
+    )
+    is_exact = all(sdfg.containers[name].dtype.kind in "biu" for name in node.accumulators)
+    parts = config.threads if into_arrays and is_exact else _SHARES
+    inner = (axis for x in n.walk([node]) for axis in getattr(x, "axes", ()))
+    is_uneven = any(_grows(axis.size, node.axes[0].name) for axis in inner)
+    grain, is_sparing = THREADING_WORK // 2, into_arrays and not is_exact
+    return split_in_shares(sdfg, node, parts, grain, is_uneven, n.Schedule.THREADS, is_sparing)
 
 
 def _assign_lanes(sdfg: SDFG, node: n.Map) -> SDFG:

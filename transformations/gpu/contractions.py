@@ -6,7 +6,7 @@ from dataflow.analysis.cost import by_stride
 from dataflow.analysis.kernels import THREADS
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import clone, map_memlets, tiles_of
+from dataflow.ir.edit import clone, map_memlets, tiles_of, within_tile
 from dataflow.ir.expr import all_of, less
 from dataflow.ir.index import Index, minimum
 from dataflow.ir.memory import Container, Memlet, Storage
@@ -18,6 +18,7 @@ from dataflow.transformations.registry import transformation
 
 _THREADS, _EACH = 16, 4  # along each side of a tile: so many threads, with so many outputs
 _SIDE, _DEEPEST = _THREADS * _EACH, 16
+_BLOCK = 256  # terms in single precision that are summed apart, as in BLAS
 assert _THREADS**2 == THREADS
 
 
@@ -104,6 +105,17 @@ def tile_contraction(sdfg: SDFG, kernel: n.Map) -> SDFG:
         places[cell] = held[y.index * _THREADS + x.index, r.index, c.index]
         starts.append(n.Tasklet(places[cell], combiner.neutral))
         folds.append(n.Accumulate(cell, places[cell], combiner))
+    restarts: list[n.Node] = []
+    flushes: list[n.Node] = []
+    for name, combiner in combiners.items():
+        cell = sdfg.containers[name].whole
+        if combiner.name == "add" and cell.dtype.char in "fF":  # a long sum needs two levels
+            total = places[cell]
+            block = Container.dense(names.fresh(name), cell.dtype, held.shape)
+            allocations.append(n.Allocate(block.but(storage=Storage.THREAD)))
+            places[cell] = total.but(container=block.name)
+            restarts.append(n.Tasklet(places[cell], combiner.neutral))
+            flushes.append(n.Tasklet(total, combiner(total, places[cell])))
     moved = {memlet.container for memlet in places}
     point = {k.name: slab.index + step.index, **clamped(own)}
     products = [
@@ -112,10 +124,16 @@ def tile_contraction(sdfg: SDFG, kernel: n.Map) -> SDFG:
     rest = tuple(new for old in kernel.body for new in (folds if old is node else [old]))
     ending = n.Branch(all_of(*(less(axis.index, axis.stop) for axis in pair)), rest)
     ending = ending.substitute({a.name: tiles[a].index + i for a, i in own.items()})
+    turn = (*loads, *for_each_result(products, step))
+    sweep = n.Loop((slab,), turn)
+    if flushes:
+        blocks = tiles_of(slab, _BLOCK // depth, names)
+        slabs = n.Loop((within_tile(slab, blocks),), turn)
+        sweep = n.Loop((blocks,), (*for_each_result(restarts), slabs, *for_each_result(flushes)))
     body = (
         *allocations,
         *for_each_result(starts),
-        *clone([*lets, n.Loop((slab,), (*loads, *for_each_result(products, step)))], names),
+        *clone([*lets, sweep], names),
         *for_each_result([ending]),
     )
     axes = (*kernel.axes[:-2], *tiles.values())

@@ -125,7 +125,10 @@ DF_RUNTIME int df_factor(const df_matrix *a, int *pivots) {
         for (int i = k + 1; i < n; i++)
             if (cabs(df_element(a, i, k)) > cabs(df_element(a, best, k))) best = i;
         pivots[k] = best + 1, df_swap_rows(a, k, best);
-        if (df_element(a, k, k) == 0) return k + 1;
+        double cancelled = 0; /* a pivot within the rounding error of these terms counts as zero */
+        for (int j = 0; j < k; j++) cancelled += cabs(df_element(a, k, j) * df_element(a, j, k));
+        if (isfinite(cancelled) && cabs(df_element(a, k, k)) <= n * 0x1p-52 * cancelled)
+            return k + 1;
         for (int i = k + 1; i < n; i++) df_divide(a, i, k, df_element(a, k, k));
         for (int j = k + 1; j < n; j++) df_subtract(a, j, df_element(a, k, j), a, k, k + 1, n);
     }

@@ -1,4 +1,7 @@
-"""np.linalg. NumPy's own LAPACK routines do the work, but for small systems and inside maps."""
+"""np.linalg. NumPy's own LAPACK routines do the work, but for small systems and inside maps.
+
+Those are eliminated in compiled code, and go to LAPACK only if they turn out ill-conditioned.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +10,24 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from dataflow.analysis.routines import RECHECK
 from dataflow.frontend import host
 from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.numpy.elimination import (
+    ILL_CONDITIONED,
+    SINGULAR,
+    SMALL_ORDER,
+    det_one,
+    solve_one,
+)
 from dataflow.frontend.numpy.intrinsics import static
 from dataflow.frontend.numpy.shapes import as_shape
 from dataflow.frontend.registry import implements, intrinsic
 from dataflow.frontend.values import Array, Value, number
+from dataflow.ir import nodes as ir
 from dataflow.ir.expr import at_most, equal, negate
 from dataflow.ir.memory import Shape, positions
 from dataflow.ir.structure import unflatten
-
-_SMALL = 6  # up to this order, eliminating in place is faster than calling LAPACK
 
 
 @intrinsic
@@ -43,7 +53,7 @@ def _is_expanded(emitter: Emitter, a: Array) -> bool:
     order = a.shape[-1]
     if order.constant is None and a.ndim == 2 and not emitter.loop_depth:
         return False  # one call is not worth a version for each order
-    if emitter.decide(at_most(order, _SMALL)):
+    if emitter.decide(at_most(order, SMALL_ORDER)):
         emitter.assume.fix(order)
         return True
     return emitter.map_depth > 0
@@ -75,53 +85,33 @@ def _for_each_matrix(emitter: Emitter, function: Any, *stacks: Array) -> None:
     emitter.map(batch, lambda i: emitter.call(function, [item(x, i) for x in stacks], {}))
 
 
-def _size(x: Any) -> Any:
-    return abs(x.real) + abs(x.imag) if np.iscomplexobj(x) else abs(x)
+@intrinsic
+def _recheck(emitter: Emitter, function: Any, *args: Value) -> None:
+    """Call a function in a nested graph of its own, which `distribute` knows and may leave out."""
+    with emitter.region(emitter.facts) as nodes:
+        emitter.call(function, list(args), {})
+    emitter.emit(ir.Nested(emitter.names.fresh(RECHECK), tuple(nodes)))
 
 
-def _eliminate(rows: Any) -> Any:
-    """Make the leading square upper triangular, and give the sign of the permutation of rows.
-
-    The pivot rises by swaps, so no index depends on the data and small systems stay in registers.
-    """
-    order, width = rows.shape
-    sign = 1.0
-    for k in range(order):
-        for i in range(k + 1, order):
-            if _size(rows[i, k]) > _size(rows[k, k]):
-                sign = -sign
-                for j in range(k, width):
-                    rows[i, j], rows[k, j] = rows[k, j], rows[i, j]
-        if rows[k, k] != 0:
-            for i in range(k + 1, order):
-                factor = rows[i, k] / rows[k, k]
-                for j in range(k + 1, width):
-                    rows[i, j] = rows[i, j] - factor * rows[k, j]
-    return sign
+def _redo_with_lapack(
+    function: Any, operands: Any, results: Any, conditions: Any, is_singular: Any
+) -> None:
+    """Rounding decides whether a nearly singular matrix has an inverse, so LAPACK must."""
+    if not np.all(conditions < ILL_CONDITIONED):
+        # Python gets copies, so that the originals may live in registers.
+        results[...] = on_host(function, [results.shape], *[x.copy() for x in operands])
+        is_singular[...] = False
 
 
-def _solve_one(a: Any, b: Any, x: Any) -> None:
-    order, count = x.shape
-    rows = np.empty((order, order + count), np.result_type(x, np.float64))
-    rows[:, :order] = a
-    rows[:, order:] = b
-    _eliminate(rows)
-    for i in range(order - 1, -1, -1):
-        if rows[i, i] == 0:
-            raise LinAlgError("Singular matrix")
-        for j in range(order, order + count):
-            for k in range(i + 1, order):
-                rows[i, j] = rows[i, j] - rows[i, k] * rows[k, j]
-            rows[i, j] = rows[i, j] / rows[i, i]
-    x[...] = rows[:, order:]
-
-
-def _det_one(a: Any, result: Any) -> None:
-    rows = np.array(a, np.result_type(result, np.float64))
-    product = rows.dtype.type(_eliminate(rows))
-    for k in range(len(rows)):
-        product = product * rows[k, k]
-    result[...] = product + 0  # never -0.0
+def _solved(function: Any, operands: Any, a: Any, b: Any, dtype: Any) -> Any:
+    """Solve stacks of one shape by elimination. `function(*operands)` is the same in LAPACK."""
+    x, conditions = np.empty(b.shape, dtype), np.empty(b.shape[:-2])
+    _for_each_matrix(solve_one, a, b, x, conditions)
+    is_singular = np.array(np.any(conditions > SINGULAR))
+    _recheck(_redo_with_lapack, function, operands, x, conditions, is_singular)
+    if is_singular:
+        raise LinAlgError("Singular matrix")
+    return x
 
 
 @implements(np.linalg.solve)
@@ -134,9 +124,8 @@ def solve(a: Any, b: Any) -> Any:
     batch = np.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
     if not _is_expanded(a):
         return on_host(np.linalg.solve, [batch + b.shape[-2:]], a, b)
-    x = np.empty(batch + columns.shape[-2:], dtype)
-    stack = np.broadcast_to(a, batch + a.shape[-2:])
-    _for_each_matrix(_solve_one, stack, np.broadcast_to(columns, x.shape), x)
+    a, columns = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, columns))
+    x = _solved(np.linalg.solve, (a, columns), a, columns, dtype)
     return x[..., 0] if b.ndim == 1 else x
 
 
@@ -145,7 +134,8 @@ def inv(a: Any) -> Any:
     a = _matrices(a)
     if not _is_expanded(a):
         return on_host(np.linalg.inv, [a.shape], a)
-    return solve(a, np.eye(a.shape[-1], dtype=a.dtype))
+    identity = np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape)
+    return _solved(np.linalg.inv, (a,), a, identity, _result_dtype(np.linalg.inv, a))
 
 
 @implements(np.linalg.det)
@@ -154,7 +144,9 @@ def det(a: Any) -> Any:
     if not _is_expanded(a):
         return on_host(np.linalg.det, [a.shape[:-2]], a)
     result = np.empty(a.shape[:-2], _result_dtype(np.linalg.det, a))
-    _for_each_matrix(_det_one, a, result)
+    conditions = np.empty(result.shape)
+    _for_each_matrix(det_one, a, result, conditions)
+    _recheck(_redo_with_lapack, np.linalg.det, (a,), result, conditions, np.empty((), bool))
     return result if result.ndim else result[()]
 
 

@@ -1,0 +1,103 @@
+"""Running a loop in parallel although a few of its iterations call LAPACK through Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.routines import is_solver
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import clone, rewrite
+from dataflow.ir.expr import BOOL, FALSE, TRUE, constant
+from dataflow.ir.memory import Combiner, Container
+from dataflow.ir.names import stem
+from dataflow.ir.sdfg import SDFG
+
+_ANY = "any_deferred"
+
+
+def defer_solver_calls(
+    sdfg: SDFG, loop: n.Loop, parallelize: Callable[[SDFG, n.Loop], SDFG]
+) -> SDFG:
+    """Abandon each iteration that is about to call a solver, and repeat those after the others.
+
+    Safe when the iterations may run in any order, and what one does before a call can be repeated.
+    """
+    if any(map(_is_second_pass, sdfg.ancestors(loop))):
+        raise Refused("These iterations have been deferred already.", loop.source)
+    calls = [node for node in n.walk(loop.body) if isinstance(node, n.HostCall)]
+    if not all(is_solver(sdfg.signature.callbacks[call.function]) for call in calls):
+        raise Refused("The loop calls out to Python.", loop.source)
+    guards = set(_guards(loop.body))
+    if not _is_repeatable(sdfg, loop):
+        raise Refused("An iteration changes what it has read before it calls.", loop.source)
+    whole = loop.but(body=rewrite(loop.body, _as_accesses))
+    parallelize(sdfg.replace(loop, whole), whole)  # it refuses unless any order will do
+
+    names, axis = sdfg.fresh_names(), loop.axis
+    flags = Container.dense(names.fresh("deferred"), BOOL, (axis.size,))
+    flag = flags[(axis.index - axis.start) // axis.step,]
+    label, has_any = names.fresh("iteration"), Container(names.fresh(_ANY), BOOL)
+
+    def abandoning(node: n.Node) -> n.Node:
+        if node in guards:
+            return node.but(then=(n.Tasklet(flag, TRUE), n.Exit(label)))
+        return node.map_regions(lambda region: map(abandoning, region))
+
+    attempt = n.Nested(label, tuple(map(abandoning, loop.body)))
+    first = loop.but(body=(n.Tasklet(flag, FALSE), attempt))
+    note = n.Accumulate(has_any.whole, flags[axis.index,], Combiner.of("logical_or", BOOL))
+    survey = n.Reduce((n.Axis.over(axis.name, axis.size),), (note,))
+    second = loop.but(body=(n.Branch(flag, loop.body),))
+    steps = (
+        n.Allocate(flags),
+        first,
+        n.Allocate(has_any),
+        n.Tasklet(has_any.whole, FALSE),
+        *clone([survey.but(accumulators=(has_any.name,), source=loop.source)], names),
+        n.Branch(has_any.whole, clone([second], names), source=loop.source),
+    )
+    return parallelize(sdfg.replace(loop, *steps), first)
+
+
+def _guards(region: n.Region) -> Iterator[n.Node]:
+    """Branches that between them hold all the calls. Each is the innermost around one of those."""
+    for node in region:
+        if isinstance(node, n.HostCall | n.Map) and node.contains(n.HostCall):
+            raise Refused("Every iteration calls out to Python.", node.source)
+        if isinstance(node, n.Branch) and _always_calls(node):
+            yield node
+        elif node.contains(n.HostCall):
+            yield from _guards(node.children)
+
+
+def _always_calls(branch: n.Branch) -> bool:
+    """Whether its first arm makes a call, or is the second pass of an inner loop."""
+    if any(node.contains(n.HostCall) for node in branch.otherwise):
+        return False
+    return _is_second_pass(branch) or any(isinstance(node, n.HostCall) for node in branch.then)
+
+
+def _is_second_pass(node: n.Node) -> bool:
+    return isinstance(node, n.Branch) and any(stem(name) == _ANY for name in node.condition.names)
+
+
+def _is_repeatable(sdfg: SDFG, loop: n.Loop) -> bool:
+    """Whether an iteration, up to its last call, writes nothing outside that it also reads."""
+    last = max(k for k, node in enumerate(loop.body) if node.contains(n.HostCall))
+    before = loop.body[: last + 1]
+    written = frozenset().union(*(node.writes for node in before)) - loop.inner_names
+    read = frozenset().union(*(node.reads for node in before))
+    is_indirect = loop.contains(n.View, n.Bind) or any(
+        isinstance(node, n.Attach) and node.defines in loop.writes for node in n.walk(loop.body)
+    )
+    return not is_indirect and memory_of(sdfg, written).isdisjoint(memory_of(sdfg, read))
+
+
+def _as_accesses(node: n.Node) -> list[n.Node] | None:
+    """Nodes that touch all that a call does, for the analysis of dependences."""
+    if not isinstance(node, n.HostCall):
+        return None
+    touches = (n.Copy(memlet, memlet) for memlet in node.arrays)
+    return [*touches, *(n.Fill(memlet, constant(0, memlet.dtype)) for memlet in node.written)]
