@@ -362,10 +362,13 @@ class Graph:
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run in the reference interpreter."""
-        sdfg = self._sdfg
-        return arguments.checked_call(
-            sdfg.signature, lambda *leaves: Interpreter(sdfg, leaves).run(), args, kwargs
-        )
+
+        def interpret(*leaves: Any) -> Any:
+            with self._configured():  # the math mode says which reductions keep their order
+                interpreter = Interpreter(self._sdfg, leaves)
+            return interpreter.run()
+
+        return arguments.checked_call(self._sdfg.signature, interpret, args, kwargs)
 
     def check(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Verdict:
         """Compare with the plain function, on copies. A difference is traced to its step and pass.

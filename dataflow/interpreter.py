@@ -1,7 +1,7 @@
 """The reference interpreter: what a graph means, one element at a time.
 
 It is strict where the IR is silent, to expose wrong graphs: it checks every index, fills fresh
-memory with junk, and runs a map backwards when the order must not matter.
+memory with junk, and runs a map or a reduction backwards when the order must not matter.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from dataflow import arguments
+from dataflow.analysis.combiners import may_run_in_any_order
 from dataflow.arguments import Array
 from dataflow.errors import InvalidGraph
 from dataflow.ir import nodes as n
@@ -52,6 +53,12 @@ class Interpreter:
         self.layouts: dict[str, tuple[list[int], list[int]]] = {}  # shapes and strides
         self.result: Any = None
         self.float_errors: Any = np.geterr()
+        self.backwards = self.scopes_to_reverse()
+
+    def scopes_to_reverse(self) -> set[n.Node]:
+        """The maps and reductions whose order the present math mode leaves open."""
+        maps = (node for node in self.sdfg.walk() if isinstance(node, n.Map))
+        return {node for node in maps if may_run_in_any_order(self.sdfg, node)}
 
     def run(self) -> Any:
         for container in self.sdfg.arguments:
@@ -86,7 +93,7 @@ class Interpreter:
                     new = evaluate(combiner.expression, {"old": self.load(output), "new": new})
                 self.store(output, new)
             case n.Scope(axes, body):
-                for _ in self.iterations(axes, backwards=_is_unordered(node)):
+                for _ in self.iterations(axes, backwards=node in self.backwards):
                     if label := self.region(body):
                         return label
             case n.While(body):
@@ -232,9 +239,3 @@ def _is_same(first: Array, second: Array) -> bool:
         (x.ctypes.data, x.dtype, x.shape, arguments.element_strides(x)) for x in (first, second)
     )
     return a == b
-
-
-def _is_unordered(scope: n.Scope) -> bool:
-    if not isinstance(scope, n.Map) or isinstance(scope, n.Reduce):
-        return False
-    return not scope.has_wcr

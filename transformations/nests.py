@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.combiners import may_reorder
 from dataflow.analysis.dependences import (
     contended,
     find_dependence,
@@ -24,7 +25,7 @@ from dataflow.ir.memory import unravel
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.loops import require_free_order
-from dataflow.transformations.reductions import may_reorder, reorderable
+from dataflow.transformations.reductions import reorderable
 from dataflow.transformations.registry import transformation
 
 LONGEST_UNROLL = 64

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import aliases
+from dataflow.analysis.combiners import may_reorder
 from dataflow.analysis.cost import work
 from dataflow.analysis.dependences import apart, find_dependence
 from dataflow.analysis.facts import Facts, facts_at
@@ -18,22 +19,10 @@ from dataflow.ir.index import ZERO, Index, maximum, minimum, product
 from dataflow.ir.memory import Combiner, Container, Memlet
 from dataflow.ir.names import Names, stem
 from dataflow.ir.sdfg import SDFG
-from dataflow.settings import config
 from dataflow.transformations.registry import transformation
 
 _COST_OF_A_COPY = 16  # for each element of a private accumulator: to fill it and to fold it in
 _COST_OF_A_SPARE_COPY = 512  # likewise, for a copy that may have no thread of its own
-
-
-def may_reorder(combiner: Combiner) -> bool:
-    """Whether the math mode allows combining in another order."""
-    dtype = combiner.expression.dtype
-    if combiner.identity is None or dtype.kind not in "fc":
-        return combiner.identity is not None
-    if combiner.name == "add":
-        return config.math != "strict" and dtype.itemsize > 2
-    # A partial product can overflow where the whole does not.
-    return combiner.name != "multiply" or config.math == "fast"
 
 
 def reorderable(touched: Iterable[Access]) -> set[str]:

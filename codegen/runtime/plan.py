@@ -75,6 +75,9 @@ class _Run(Interpreter):
             lambda report: sdfg.signature.failure(checks_of(sdfg)[report[0] - 1], report[1:]),
         )
 
+    def scopes_to_reverse(self) -> set[n.Node]:
+        return set()
+
     def run(self) -> Any:
         try:
             return super().run()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from dataflow import machine
 from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.combiners import may_reorder
 from dataflow.analysis.cost import by_stride, is_costly
 from dataflow.analysis.dependences import contended
 from dataflow.analysis.facts import facts_at
@@ -20,7 +21,6 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 from dataflow.settings import config
 from dataflow.transformations.nests import has_ordered_writes
-from dataflow.transformations.reductions import may_reorder
 from dataflow.transformations.registry import transformation
 
 _SERIAL, _LANES = n.Schedule.SEQUENTIAL, n.Schedule.VECTOR

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.combiners import may_reorder
 from dataflow.analysis.dependences import contended
 from dataflow.analysis.facts import facts_at
 from dataflow.analysis.kernels import THREADS, is_block_map, kernel_around
@@ -17,7 +18,6 @@ from dataflow.ir.memory import Combiner, Container, Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.gpu.reductions import BLOCKS, once
 from dataflow.transformations.loops import require_free_order
-from dataflow.transformations.reductions import may_reorder
 from dataflow.transformations.registry import transformation
 from dataflow.transformations.updates import accumulating
 

@@ -1,0 +1,34 @@
+"""Which combining writes may be reordered."""
+
+from __future__ import annotations
+
+from dataflow.analysis.aliases import memory_of
+from dataflow.ir import nodes as n
+from dataflow.ir.memory import Combiner
+from dataflow.ir.sdfg import SDFG
+from dataflow.settings import config
+
+
+def may_reorder(combiner: Combiner) -> bool:
+    """Whether the math mode allows combining in another order."""
+    dtype = combiner.expression.dtype
+    if combiner.identity is None or dtype.kind not in "fc":
+        return combiner.identity is not None
+    if combiner.name == "add":
+        return config.math != "strict" and dtype.itemsize > 2
+    # A partial product can overflow where the whole does not.
+    return combiner.name != "multiply" or config.math == "fast"
+
+
+def may_run_in_any_order(sdfg: SDFG, scope: n.Map) -> bool:
+    """Whether each container that iterations share has one combiner, which may be reordered."""
+    combiners: dict[str, Combiner] = {}
+    accumulators = memory_of(sdfg, frozenset(scope.accumulated))
+    for node in n.walk(scope.body):
+        if combiner := n.combiner_of(node):
+            name = sdfg.resolve(node.outputs[0]).container
+            if isinstance(node, n.Accumulate) and name not in accumulators:
+                continue  # it belongs to another reduction
+            if combiner != combiners.setdefault(name, combiner) or not may_reorder(combiner):
+                return False
+    return True
