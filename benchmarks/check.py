@@ -31,9 +31,10 @@ def check_array(actual: np.ndarray, expected: np.ndarray, where: str) -> None:
     close = actual == expected
     if not close.all() and np.issubdtype(expected.dtype, np.inexact):
         # Two thirds of the digits must agree. Values that cancel to nearly zero are judged by the
-        # size of a typical one.
+        # size of the median one, which an outlier cannot inflate.
         rtol = np.finfo(expected.dtype).eps ** (2 / 3)
-        atol = rtol * np.abs(expected).sum(where=np.isfinite(expected)) / expected.size
+        sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
+        atol = rtol * float(np.median(sizes)) if sizes.size else 0.0
         close = np.isclose(actual, expected, rtol, atol, equal_nan=True)
     if not close.all():
         raise Mismatch(f"{where} differs in {np.count_nonzero(~close)} of {close.size} elements")

@@ -94,7 +94,7 @@ def _difference_of_numbers(expected: Array, actual: Array, name: str) -> str | N
         tolerance = float(np.finfo(expected.dtype).eps) ** _AGREEING_DIGITS
         # A sum that cancels is accurate to the size of its terms, for which a typical value stands.
         sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
-        typical = float(np.median(sizes)) if sizes.size else 1.0
+        typical = float(np.median(sizes)) if sizes.size else 0.0
         with np.errstate(all="ignore"):
             agrees = np.isclose(actual, expected, tolerance, tolerance * typical, equal_nan=True)
     if agrees.all():

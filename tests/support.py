@@ -1,6 +1,8 @@
 """Runs a function as plain Python and through the compiler, and compares all that can differ."""
 
 import collections
+import contextlib
+import contextvars
 import copy
 import dataclasses
 import functools
@@ -139,10 +141,11 @@ SAMPLE |= {"emulated": 29, "saved": 13}
 FULL = SAMPLE | {"cpu": 1, "opencl": 1, "emulated": 1, "nvrtc": 7}
 NEEDS = {"opencl": "opencl", "nvrtc": "nvrtc", "emulated": "g++", "emulated-resident": "g++"}
 _comparisons = collections.Counter()
+_scale = contextvars.ContextVar("scale", default=lambda want: 0)
 
 
 def agree(function, *args, **kwargs):
-    """Assert the same result, changes to arguments, aliasing and exception type as in Python."""
+    """Assert the same result, changes to arguments and aliasing as in Python, which must return."""
     for name in chosen_backends():
         agree_with(BACKENDS[name](function), function, *args, **kwargs)
 
@@ -222,7 +225,7 @@ def nvrtc_build(source, architecture="sm_90", *options):
 
 def agree_with(compiled, function, *args, **kwargs):
     """`agree`, for a function that is already compiled."""
-    _compare(compiled, function, (args, kwargs), allowed=Exception)
+    _compare(compiled, function, (args, kwargs), allowed=())
 
 
 def agree_raising_with(compiled, kind, function, *args, **kwargs):
@@ -249,7 +252,7 @@ def _compare(compiled, function, given, allowed):
         with warnings.catch_warnings(action="ignore"):
             expected = function(*theirs[0], **theirs[1])
     except allowed as error:
-        with pytest.raises(_public_type(error)) as raised:
+        with pytest.raises(public_type(error)) as raised:
             compiled(*ours[0], **ours[1])
         assert not isinstance(raised.value, df.Error), raised.value
         return error
@@ -260,7 +263,7 @@ def _compare(compiled, function, given, allowed):
     return None
 
 
-def _public_type(error):
+def public_type(error):
     """The exception's type, or its nearest base that NumPy makes public."""
     public = next(kind for kind in type(error).__mro__ if not kind.__name__.startswith("_"))
     return TypeError if public.__name__ == "UFuncTypeError" else public
@@ -270,6 +273,13 @@ def cases(*rows):
     """Parametrise `function` and `args` by rows of a function and its arguments, named by line."""
     lines = [f"line{row[0].__code__.co_firstlineno}" for row in rows]
     return pytest.mark.parametrize("function, args", [(f, args) for f, *args in rows], ids=lines)
+
+
+def raising_cases(*rows):
+    """`cases`, with the `kind` of exception that Python raises at the head of each row."""
+    lines = [f"line{row[1].__code__.co_firstlineno}" for row in rows]
+    values = [(kind, function, args) for kind, function, *args in rows]
+    return pytest.mark.parametrize("kind, function, args", values, ids=lines)
 
 
 def from_numpy(version):
@@ -349,9 +359,29 @@ def _assert_same_numbers(got, want):
         np.testing.assert_array_equal(got, want)
         return
     tolerance = TOLERANCES[want.real.dtype.itemsize]
-    # Sums that cancel are accurate to their terms' size, for which ordinary values stand in.
-    scale = min(float(np.abs(want[np.isfinite(want)]).max(initial=1)), 100)
-    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale)
+    scale = _scale.get()(want)
+    # A subnormal number has fewer digits, and is judged like the least normal one.
+    least = float(np.finfo(want.dtype).smallest_normal)
+    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * max(scale, least))
+
+
+@contextlib.contextmanager
+def cancelling(scale):
+    """Inside, or in the test that it decorates, sums cancel terms of about this size.
+
+    Such a sum is accurate to the size of its terms, while any other float is compared relative to
+    its own size. `scale` is a number, or a function of the expected array such as `largest`.
+    """
+    token = _scale.set(scale if callable(scale) else lambda want: scale)
+    try:
+        yield
+    finally:
+        _scale.reset(token)
+
+
+def largest(array):
+    """The size of its largest element, up to 100, so that an outlier does not hide the others."""
+    return min(float(np.abs(array[np.isfinite(array)]).max(initial=0)), 100)
 
 
 def sample(shape, dtype=np.float64, seed=0):

@@ -9,6 +9,7 @@ import pytest
 import dataflow as df
 from benchmarks import memory, programs, report, server, worker
 from benchmarks.__main__ import main, matching_programs
+from benchmarks.check import Mismatch, check
 from benchmarks.implementations import Variant
 from benchmarks.kernels import KERNELS
 from benchmarks.measurement import Measurement, Peaks, Run
@@ -87,6 +88,15 @@ def test_changes_to_arguments_are_checked(tmp_path, monkeypatch):
     assert worker.measure(right, inputs, expected).status == "ok"
     for wrong in (lambda *arguments: None, spoils_an_input):
         assert worker.measure(Variant("wrong", wrong), inputs, expected).status == "wrong"
+
+
+@pytest.mark.parametrize("expected", [[1e30, 1, 1], [1e-30] * 3, [3e38, 3e38, 3e38], [0, 0, 0]])
+def test_no_size_of_the_other_elements_hides_a_wrong_one(expected):
+    expected = np.array(expected, np.float32)
+    wrong = expected.copy()
+    wrong[-1] = wrong[-1] / 2 or 1e-30
+    with pytest.raises(Mismatch, match="1 of 3"):
+        check(wrong, expected, "result")
 
 
 def test_a_server_outlives_the_failures_of_its_forks():

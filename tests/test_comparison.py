@@ -36,6 +36,8 @@ def test_a_copy_keeps_identities_and_leaves_generators_alone():
         (np.ones(3), np.ones(4), "shape (4,), not (3,)"),
         ((1, np.arange(3)), (1, np.array([0, 1, 3])), "the result[1][2] is 3, not 2 (1 of 3"),
         (np.array([1e30, 1, 1]), np.array([1e30, 1, 1.001]), "[2] is 1.001"),
+        (np.zeros(2), np.array([0, 1e-20]), "[1] is 1e-20, not 0.0"),
+        (np.full(2, 1e-20), np.zeros(2), "[0] is 0.0, not 1e-20"),
         (np.array([np.inf]), np.array([np.nan]), "nan, not inf"),
         (np.float64(1), np.ones(()), "ndarray, not float64"),
         ({"a": 1}, {"b": 1}, "keys"),

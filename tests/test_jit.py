@@ -12,7 +12,13 @@ import pytest
 import dataflow as df
 from dataflow import jit
 from tests import support
-from tests.support import agree_with, assert_same, layouts, sample
+from tests.support import (
+    agree_or_raise_with,
+    agree_with,
+    assert_same,
+    layouts,
+    sample,
+)
 
 OFFSET = 1
 
@@ -61,7 +67,8 @@ def test_other_arguments_get_other_versions(target, compiled):
     counts = []
     for _ in range(2):
         for args in calls:
-            agree_with(program, shift, *args)
+            raising = () if args[0].flags.writeable else ValueError
+            agree_or_raise_with(program, raising, shift, *args)
         counts.append(len(compiled))
     assert counts[0] == counts[1] > 1
 

@@ -30,17 +30,21 @@ class Case:
         module = vars(sys.modules[name])
         return module[self.name], module[f"args_{self.name}"]()
 
-    def run(self, backend):
-        """Assert that each call agrees with NumPy, and give what each asked of the device."""
+    def run(self, backend, raising=()):
+        """Assert that each call agrees with NumPy, and give what each asked of the device.
+
+        `raising` holds the types of exception that the plain function may raise.
+        """
         if backend == "oclgrind":
-            counts, log = oclgrind.run(self.run, "opencl")
+            counts, log = oclgrind.run(self.run, "opencl", raising)
             assert not log, log
             return counts
         function, calls = self.load()
         compiled, counts = support.BACKENDS[backend](function), []
         for args in calls:
-            with counting() as counted:
-                support.agree_with(compiled, function, *args)
+            # A whole program has sums that cancel, of terms like the results beside them.
+            with counting() as counted, support.cancelling(support.largest):
+                support.agree_or_raise_with(compiled, raising, function, *args)
             counts.append(counted)
         return counts
 

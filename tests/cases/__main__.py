@@ -3,6 +3,7 @@
 import argparse
 import collections
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -14,18 +15,34 @@ from tests.cases import cases_in
 COLUMNS = ("launches", "widest", "library_calls", "uploads", "downloads", "waits")
 
 
+def raised_by(case):
+    """The types of exception that the plain function raises. A NameError means a broken case."""
+    function, calls = case.load()
+    kinds = set()
+    for args in calls:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                function(*support.fresh(args))
+        except Exception as error:
+            if type(error) is NameError:
+                raise
+            kinds.add(support.public_type(error))
+    return tuple(kinds)
+
+
 def outcome(case, backend):
     """A verdict, and the counts or the reason."""
     try:
         if backend == "nvrtc":
             case.compile_with_nvrtc()
             return "compiles", ""
-        counts = case.run(backend)
+        counts = case.run(backend, raising := raised_by(case))
     except (Exception, pytest.fail.Exception) as error:
         verdict = "refused" if isinstance(error, df.UnsupportedError) else "FAILED"
         return verdict, " ".join(f"{type(error).__name__}: {error}".split())[:400]
     totals = {x: (max if x == "widest" else sum)(vars(c)[x] for c in counts) for x in COLUMNS}
-    return "match", " ".join(f"{name}={total}" for name, total in totals.items())
+    verdict = "raises" if raising else "match"
+    return verdict, " ".join(f"{name}={total}" for name, total in totals.items())
 
 
 def main(arguments=None):

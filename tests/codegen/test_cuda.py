@@ -9,7 +9,7 @@ import dataflow as df
 from benchmarks.kernels import KERNELS
 from tests import support
 from tests.emulator import cupy as fake
-from tests.support import agree_with, sample
+from tests.support import agree_raising_with, agree_with, sample
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_copies_scalars_and_checks(cupy):
     compiled = df.program(mixed).graph(*args).compile("cuda")
     agree_with(compiled, mixed, *args)
     args[1][1] = 400
-    agree_with(compiled, mixed, *args)
+    agree_raising_with(compiled, IndexError, mixed, *args)
 
 
 def test_binaries_are_cached_by_their_options(cupy):

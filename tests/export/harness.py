@@ -256,16 +256,23 @@ def _plain(value):
     return value if (parts := support.parts(value)) is None else tuple(map(_plain, parts))
 
 
-def assert_agrees(function, args, call, outcome):
+def _status_of(error):
+    """That of its most specific type."""
+    statuses = {kind: status for status, kind in STATUSES.items()}
+    return next(statuses[kind] for kind in type(error).__mro__ if kind in statuses)
+
+
+def assert_agrees(function, args, call, outcome, raises=None):
     """The same result, changes to arguments, views of them and exception as in Python."""
     theirs = support.fresh(args)
-    try:
-        with np.errstate(all="ignore"):
-            expected = function(*theirs)
-    except Exception as error:
-        assert isinstance(error, STATUSES.get(outcome.status, ())), (error, outcome)
-        assert type(error).__name__ in outcome.message
-        return
+    with np.errstate(all="ignore"):
+        if raises:
+            with pytest.raises(raises) as raised:
+                function(*theirs)
+            assert outcome.status == _status_of(raised.value), (raised.value, outcome)
+            assert raised.type.__name__ in outcome.message
+            return
+        expected = function(*theirs)
     assert outcome.status == 0, outcome.message
     support.assert_same(_plain(outcome.value), _plain(expected))
     given = support.arrays_in(theirs)
@@ -275,7 +282,12 @@ def assert_agrees(function, args, call, outcome):
 
 
 def agree(folder, target, rows, *options, optimize=True, builder=build):
-    """Rows of a function and its arguments, all exported and linked into one program."""
+    """Rows of a function and its arguments, all exported and linked into one program.
+
+    A row that must raise starts with the type of the exception.
+    """
+    kinds = [row[0] if isinstance(row[0], type) else None for row in rows]
+    rows = [row[1:] if kind else row for kind, row in zip(kinds, rows, strict=True)]
     if target == "opencl":
         support.require("opencl")
     calls = []
@@ -283,9 +295,9 @@ def agree(folder, target, rows, *options, optimize=True, builder=build):
         graph = exported(function, args, folder / f"f{k}", target, f"f{k}", optimize)
         calls.append(Call(folder, f"f{k}", graph, args))
     found = outcomes(folder, calls, *options, builder=builder)
-    for (function, *args), call, outcome in zip(rows, calls, found, strict=True):
+    for (function, *args), call, outcome, kind in zip(rows, calls, found, kinds, strict=True):
         try:
-            assert_agrees(function, args, call, outcome)
+            assert_agrees(function, args, call, outcome, kind)
             if target == "cpu":  # main.c is the same for all. Its made-up data may be unfit.
                 done = subprocess.run(folder / f"build/example_{call.name}", capture_output=True)
                 assert done.returncode in (0, 1) and b"This program needs" not in done.stderr

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests import support
 from tests.cases import APPS
 from tests.export import emulated, harness
 
@@ -18,12 +19,14 @@ def rows(names):
 
 @pytest.mark.parametrize("names", GROUPS, ids="+".join)
 @pytest.mark.parametrize("target", ["cpu", "opencl"])
+@support.cancelling(support.largest)
 def test_they_match_numpy(names, target, tmp_path):
     harness.agree(tmp_path, target, rows(names))
 
 
 @pytest.mark.skipif(not FULL, reason="slow: set TEST_FULL")
 @pytest.mark.parametrize("names", GROUPS, ids="+".join)
+@support.cancelling(support.largest)
 def test_nvcc_builds_them_and_they_match_numpy_on_the_emulator(names, tmp_path):
     harness.agree(tmp_path, "cuda", rows(names), "-DDF_HAS_CUBLAS", builder=emulated.build)
     shutil.rmtree(tmp_path / "build")

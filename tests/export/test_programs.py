@@ -94,12 +94,12 @@ ROWS = [
     (either, np.array([-1.0, 2])),
     (history, np.ones(6), 70),
     (globals_of_each_kind, sample(3)),
-    (picked, sample(5), np.array([0, 9])),
+    (IndexError, picked, sample(5), np.array([0, 9])),
 ]
 MORE = [
     (either, np.array([1.0, 2])),
     (numbers, np.float16(0.3), 1 + 2j, np.True_, np.int8(-3), np.array(2.0), sample(4, np.float16)),
-    (own_error, np.ones(3)),
+    (ArithmeticError, own_error, np.ones(3)),
     (rows_copied, sample((4, 6)), sample((4, 6), seed=1)),
     (searched, np.array([1.0, 2, 3, 0])),
     (swaps, np.empty(0), np.empty(0), 2),
@@ -163,7 +163,7 @@ PRODUCTS = (products, sample((6, 70)), sample((70, 67)), sample((3, 5), "F"), np
 LIBRARIES = [
     PRODUCTS,
     (systems, sample((2, 8, 8)), sample((1, 8, 3))),
-    (inverse, np.ones((9, 9))),
+    (np.linalg.LinAlgError, inverse, np.ones((9, 9))),
     *[(systems, sample((7, 7), "D"), sample((2, 7, 3), "f"))] * bool(FULL),
 ]
 

@@ -10,7 +10,13 @@ import dataflow as df
 from dataflow import arguments
 from dataflow.errors import GuardError
 from dataflow.frontend.tracing import trace
-from tests.support import agree, layouts, refuses, sample
+from tests.support import (
+    agree,
+    agree_raising,
+    layouts,
+    refuses,
+    sample,
+)
 
 
 def axpy(a, b):
@@ -33,7 +39,7 @@ def test_read_only():
     a = sample(3)
     a.flags.writeable = False
     agree(axpy, sample(3), a)
-    agree(axpy, a, sample(3))
+    agree_raising(ValueError, axpy, a, sample(3))
 
 
 def test_overlapping():

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from tests.support import agree, refuses, sample
+from tests.support import agree, agree_raising, refuses, sample
 
 
 def test_every_form_of_parameter():
@@ -23,7 +23,7 @@ def test_every_form_of_parameter():
         return helper(a, c=1), helper(a, 3, *extra, **options), helper(*(a, a), d=a, c=2, e=1, f=2)
 
     agree(caller, sample(3), 1, 2.5, c=4)
-    agree(caller, sample(3))
+    agree_raising(TypeError, caller, sample(3))
 
 
 def doubled(function):
@@ -169,7 +169,7 @@ def test_recursion_that_appends_and_counts():
 
 
 def test_too_deep_a_recursion():
-    agree(is_even, -1)
+    agree_raising(RecursionError, is_even, -1)
 
 
 def test_recursion_that_writes_to_its_own_arrays_is_refused():
@@ -285,8 +285,8 @@ def test_faults_on_objects():
     def rebinds(a):
         MODEL.u = a
 
-    agree(frozen, Settings(0.1))
-    agree(lambda settings: settings.missing, Settings(0.1))
+    agree_raising(dataclasses.FrozenInstanceError, frozen, Settings(0.1))
+    agree_raising(AttributeError, lambda settings: settings.missing, Settings(0.1))
     refuses(rebinds, sample(2), match="Changing this Model")
 
 

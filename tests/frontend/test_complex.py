@@ -3,7 +3,13 @@
 import numpy as np
 import pytest
 
-from tests.support import agree, layouts, refuses, sample
+from tests.support import (
+    agree,
+    agree_raising,
+    layouts,
+    refuses,
+    sample,
+)
 
 INVERSES = [np.arcsin, np.arccos, np.arctan, np.arcsinh, np.arccosh, np.arctanh]
 
@@ -46,7 +52,7 @@ def test_the_imaginary_part_of_reals_is_read_only():
     def write(x):
         x.imag[0] = 1
 
-    agree(write, sample(2))
+    agree_raising(ValueError, write, sample(2))
 
 
 @pytest.mark.parametrize("imaginary", [1e-20, 1e-3])
@@ -87,7 +93,7 @@ def test_python_arithmetic():
     ],
 )
 def test_python_errors(function):
-    agree(function, 0j)
+    agree_raising((OverflowError, TypeError, ZeroDivisionError), function, 0j)
 
 
 def test_pythons_complex_absorbs_a_float64():
@@ -106,7 +112,7 @@ def test_conversions():
         return z.astype(np.float32), z.astype(bool), np.complex64(x[0]), z[0].item(), float(z[1])
 
     agree(convert, sample(3, "D"), sample(3))
-    agree(lambda x, z: x.fill(z), sample(3), 1j)
+    agree_raising(TypeError, lambda x, z: x.fill(z), sample(3), 1j)
 
 
 @pytest.mark.parametrize("x", layouts(sample((2, 2), np.float32)))

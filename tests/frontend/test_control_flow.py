@@ -6,7 +6,7 @@ import pytest
 import dataflow as df
 from dataflow.frontend.tracing import trace
 from dataflow.ir.nodes import Loop
-from tests.support import agree, refuses, sample
+from tests.support import agree, agree_or_raise, agree_raising, refuses, sample
 
 
 @pytest.mark.parametrize("wanted", [8, 3])
@@ -82,7 +82,7 @@ def test_assert_and_raise(x):
             raise KeyError from None
         return 6 // x
 
-    agree(checked, x)
+    agree_or_raise((AssertionError, Diverged, KeyError, ZeroDivisionError), checked, x)
 
 
 def test_every_form_of_assignment():
@@ -99,7 +99,7 @@ def test_every_form_of_assignment():
         return p, q, r, rest, first, middle, last, u, v, k
 
     agree(assign, sample(4), sample((2, 3)))
-    agree(assign, sample(4), sample((3, 3)))
+    agree_raising(ValueError, assign, sample(4), sample((3, 3)))
 
 
 def test_assigning_to_attributes_of_arrays():
@@ -133,7 +133,7 @@ def test_an_unbound_variable(n):
             x = 1.5 if i else 1
         return x
 
-    agree(last, n)
+    agree_or_raise(UnboundLocalError, last, n)
 
 
 def test_an_array_that_shrinks():

@@ -11,7 +11,14 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from tests.support import BACKENDS, agree, assert_same, refuses, sample
+from tests.support import (
+    BACKENDS,
+    agree,
+    agree_raising,
+    assert_same,
+    refuses,
+    sample,
+)
 
 ACTIVE = os.environ.get("TEST_BACKENDS", "written").split(",")
 each_backend = pytest.mark.parametrize("compiled", [BACKENDS[name] for name in ACTIVE], ids=ACTIVE)
@@ -73,7 +80,7 @@ def test_a_callback_raises():
             fail(k)
         return x[7]
 
-    agree(loop, sample(2))
+    agree_raising(KeyError, loop, sample(2))
 
 
 @each_backend
@@ -139,8 +146,8 @@ def test_objects_and_growing_lists_reach_python(compiled, capsys):
 
 
 def test_a_bad_format_raises():
-    agree(lambda x: print(f"{x:d}"), 1.5)
-    agree(lambda x: print(f"{x:.2f}"), sample(2))
+    agree_raising(ValueError, lambda x: print(f"{x:d}"), 1.5)
+    agree_raising(TypeError, lambda x: print(f"{x:.2f}"), sample(2))
 
 
 def test_the_global_stream():
@@ -220,9 +227,9 @@ def test_every_distribution(kind):
 
 
 def test_invalid_draws():
-    agree(lambda s: np.random.default_rng(0).normal(0, s), -1.0)
-    agree(lambda n: np.random.default_rng(0).random(n), -1)
-    agree(lambda n: np.random.default_rng(n).random(), -1)
+    agree_raising(ValueError, lambda s: np.random.default_rng(0).normal(0, s), -1.0)
+    agree_raising(ValueError, lambda n: np.random.default_rng(0).random(n), -1)
+    agree_raising(ValueError, lambda n: np.random.default_rng(n).random(), -1)
     refuses(lambda: np.random.shuffle([1, 2]), match="only an array")
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import dataflow as df
 from docs.functions import GENERAL, NUMERICAL, REGISTERED, functions_of, methods_of
-from tests.support import BACKENDS, agree_with, fresh, layouts, sample
+from tests.support import BACKENDS, agree_with, cancelling, fresh, layouts, sample
 
 DRAWS = 6 if os.environ.get("TEST_FULL") else 2
 SEED = os.environ.get("TEST_SEED", "")
@@ -255,6 +255,10 @@ def forms_of(name):
     return ON_FRACTIONS if "random" in name else ON_ARRAYS
 
 
+# Their sums cancel terms of about 1.
+CANCELLING = {"numpy.blackman"}
+
+
 def is_accepted(call, args, kwargs):
     args, kwargs = fresh((args, kwargs))
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):
@@ -288,7 +292,8 @@ def test_agrees_or_is_refused(name):
     call, agreed = caller(name), 0
     for count, (args, kwargs) in enumerate(accepted_draws(name, call), 1):
         try:
-            agree_with(BACKENDS["written"](call), call, *args, **kwargs)
+            with cancelling(1 if name in CANCELLING else 0):
+                agree_with(BACKENDS["written"](call), call, *args, **kwargs)
             agreed += 1
         except df.UnsupportedError as refusal:
             assert "No valid graph" not in refusal.cause, (refusal.cause, args, kwargs)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import agree, refuses, sample
+from tests.support import agree, agree_or_raise, refuses, sample
 
 X, Y = sample(12), sample(12, seed=1)
 
@@ -12,14 +12,19 @@ X, Y = sample(12), sample(12, seed=1)
     "x", [sample(9, np.uint8), sample(4, bool), sample(0, int), sample(5, int), sample(3)]
 )
 def test_bincount(x):
-    agree(lambda x, w: (np.bincount(x), np.bincount(x, w, minlength=12)), x, sample(len(x), "f4"))
+    agree_or_raise(
+        (TypeError, ValueError),
+        lambda x, w: (np.bincount(x), np.bincount(x, w, minlength=12)),
+        x,
+        sample(len(x), "f4"),
+    )
 
 
 @pytest.mark.parametrize(
     "a", [X.reshape(3, 4).T, X.astype("f4"), sample(12, np.int8), np.ones(3), sample(0), X * np.nan]
 )
 def test_equal_bins(a):
-    agree(lambda a: np.histogram(a), a)
+    agree_or_raise(ValueError, lambda a: np.histogram(a), a)
     agree(lambda a, n: np.histogram(a, n, (-2, 2), weights=a * a), a, 4)
 
 
@@ -29,7 +34,9 @@ def test_values_on_the_edges():
 
 @pytest.mark.parametrize("bins", [np.array([-2, 0, 0.5, 2]), np.arange(3), np.array([1, 0]), 0])
 def test_given_bins(bins):
-    agree(lambda a, bins: np.histogram(a, bins, density=True), np.append(X, [2, 0]), bins)
+    agree_or_raise(
+        ValueError, lambda a, bins: np.histogram(a, bins, density=True), np.append(X, [2, 0]), bins
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,14 @@
 import numpy as np
 import pytest
 
-from tests.support import agree, from_numpy, layouts, sample
+from tests.support import (
+    agree,
+    agree_or_raise,
+    agree_raising,
+    from_numpy,
+    layouts,
+    sample,
+)
 
 S = slice
 CUBE = sample((3, 4, 5))
@@ -24,14 +31,18 @@ def add(a, key, value):
 
 @pytest.mark.parametrize("i", [0, 2, -3, 3, -4, np.uint8(1), np.array(-1)])
 def test_run_time_integers(i):
-    agree(lambda a, i: (a[i], a[i, i, i], a[..., i], a[None, :, i, None]), CUBE, i)
+    agree_or_raise(
+        IndexError, lambda a, i: (a[i], a[i, i, i], a[..., i], a[None, :, i, None]), CUBE, i
+    )
 
 
 @pytest.mark.parametrize(
     "bounds", [(1, 4, 2), (-9, 9, 1), (4, 1, 1), (5, -9, -2), (-1, 2, -1), (1, 4, -1), (0, 3, 0)]
 )
 def test_run_time_slices(bounds):
-    agree(lambda a, i, j, k: (a[i:j:k], a[i::k], a[:j:k], a[::k][::k]), sample(6), *bounds)
+    agree_or_raise(
+        ValueError, lambda a, i, j, k: (a[i:j:k], a[i::k], a[:j:k], a[::k][::k]), sample(6), *bounds
+    )
 
 
 @pytest.mark.parametrize("a", layouts(CUBE))
@@ -59,7 +70,7 @@ def test_views_write_through(a):
     ],
 )
 def test_invalid_subscripts(invalid):
-    agree(invalid, CUBE, ROWS)
+    agree_raising(IndexError, invalid, CUBE, ROWS)
 
 
 @pytest.mark.parametrize(
@@ -103,8 +114,8 @@ def test_gather_and_scatter_over_layouts(a):
     ],
 )
 def test_scatter_with_repeats(key, value):
-    agree(put, CUBE, key, value)
-    agree(add, CUBE, key, value)
+    agree_or_raise((IndexError, ValueError), put, CUBE, key, value)
+    agree_or_raise((IndexError, ValueError), add, CUBE, key, value)
 
 
 @from_numpy("2.3")
@@ -118,12 +129,12 @@ def test_scatter_reads_before_it_writes():
 
 
 def test_values_that_do_not_fit():
-    agree(put, sample(3, np.int8), ROWS, 300)
+    agree_raising(OverflowError, put, sample(3, np.int8), ROWS, 300)
 
 
 @from_numpy("2.4")  # which no longer takes an array of one element, so the size does not matter
 def test_an_array_does_not_fit_in_one_element():
-    agree(put, sample(3), 0, sample(2))
+    agree_raising(ValueError, put, sample(3), 0, sample(2))
 
 
 @pytest.mark.parametrize(
@@ -145,7 +156,9 @@ def test_an_array_does_not_fit_in_one_element():
     ],
 )
 def test_ufunc_at(ufunc, target, operand):
-    agree(lambda a, i, v: ufunc.at(a, i, v), sample(3, target), ROWS, sample(4, operand, 1))
+    agree_or_raise(
+        TypeError, lambda a, i, v: ufunc.at(a, i, v), sample(3, target), ROWS, sample(4, operand, 1)
+    )
 
 
 def test_ufunc_at_with_any_subscript():

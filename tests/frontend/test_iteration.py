@@ -8,7 +8,7 @@ import operator
 import numpy as np
 import pytest
 
-from tests.support import agree, refuses, sample
+from tests.support import agree, agree_or_raise, refuses, sample
 
 EXPRESSIONS = [
     lambda a: sum(x * x for x in a),
@@ -16,16 +16,20 @@ EXPRESSIONS = [
     lambda a: (any(x > 1 for x in a), all(a[i] > -9 for i in range(len(a)))),
     lambda a: any(a[i] < 0 for i in range(99)),
     lambda a: (min(a), max(a), max(abs(x) for x in a), min(a[0], 0, 1.5)),
-    lambda a: (max(range(len(a)), key=lambda i: a[i]), min(a, default=-1)),
+    lambda a: max(range(len(a)), key=lambda i: a[i]),
+    lambda a: min(a, default=-1),
     lambda a: max((x, i) for i, x in enumerate(a)),
     lambda a: (sorted(a), sorted(range(len(a)), key=lambda i: a[i] > 0, reverse=True)),
     lambda a: (list(reversed(a)), list(enumerate(a, 1)), list(zip(a, (1, 2), strict=False))),
     lambda a: list(zip(a, a[1:], strict=True)),
     lambda a: list(enumerate(x for x in a if x < 0)),
     lambda a: (list(map(abs, a)), list(map(operator.mul, a, a)), list(filter(None, a > 0))),
-    lambda a: (next((i for i, x in enumerate(a) if x < 0), None), next(iter(a))),
-    lambda a: (math.prod(a), functools.reduce(lambda x, y: x - y, a)),
-    lambda a: (2 in range(len(a)), 0.5 in a, range(len(a))[-1], list(range(len(a))[::-2])),
+    lambda a: next((i for i, x in enumerate(a) if x < 0), None),
+    lambda a: next(iter(a)),
+    lambda a: math.prod(a),
+    lambda a: functools.reduce(lambda x, y: x - y, a),
+    lambda a: (2 in range(len(a)), 0.5 in a, list(range(len(a))[::-2])),
+    lambda a: range(len(a))[-1],
     lambda a: list(itertools.product(range(len(a)), (0.5, 1))),
     lambda a: sum(i * j for i, j in itertools.product(range(len(a)), repeat=2)),
     lambda a: (list(itertools.combinations(a, 2)), list(itertools.permutations(range(len(a)), 2))),
@@ -48,7 +52,7 @@ EXPRESSIONS = [
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 @pytest.mark.parametrize("size", [0, 4])
 def test_expression(expression, size):
-    agree(expression, sample(size))
+    agree_or_raise((IndexError, StopIteration, TypeError, ValueError), expression, sample(size))
 
 
 def neighbours(i, n):

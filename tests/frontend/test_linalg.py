@@ -7,7 +7,7 @@ from numpy import fft, linalg
 import dataflow as df
 from dataflow.frontend.tracing import trace
 from dataflow.ir import nodes as n
-from tests.support import agree, layouts, sample
+from tests.support import agree, agree_or_raise, agree_raising, cancelling, largest, layouts, sample
 
 
 def regular(shape, dtype=float):
@@ -53,14 +53,14 @@ def test_small_systems_are_expanded_in_a_map():
 @pytest.mark.parametrize("stack", [(), (2,)])
 def test_singular_and_invalid_systems(stack):
     singular = np.broadcast_to([[1.0, 2.0], [2.0, 4.0]], (*stack, 2, 2))
-    agree(inverse, singular)
+    agree_raising(np.linalg.LinAlgError, inverse, singular)
     agree(lambda a: linalg.det(a), singular)
     agree(systems, singular * np.nan, sample(2))
-    agree(systems, sample((*stack, 2, 3)), sample(2))
-    agree(systems, regular((*stack, 2, 2)), sample(3))
-    agree(systems, regular((*stack, 2, 2), np.float16), sample(2))
-    agree(systems, sample(stack), sample(2))
-    agree(lambda a: linalg.cholesky(-a), singular)
+    agree_raising(np.linalg.LinAlgError, systems, sample((*stack, 2, 3)), sample(2))
+    agree_raising(ValueError, systems, regular((*stack, 2, 2)), sample(3))
+    agree_raising(TypeError, systems, regular((*stack, 2, 2), np.float16), sample(2))
+    agree_raising(np.linalg.LinAlgError, systems, sample(stack), sample(2))
+    agree_raising(np.linalg.LinAlgError, lambda a: linalg.cholesky(-a), singular)
 
 
 @pytest.mark.parametrize("a", [regular((3, 3)), regular((2, 2, 2), "F"), regular((2, 2), "i")])
@@ -96,10 +96,13 @@ def test_decompositions_of_any_matrix(a):
     ("a", "b"), [((4, 2), (4,)), ((4, 2), (4, 3)), ((2, 3), (2,)), ((3, 2), 2)]
 )
 def test_least_squares(a, b):
-    agree(lambda a, b: linalg.lstsq(a, b, rcond=None), sample(a), sample(b))
+    agree_or_raise(
+        np.linalg.LinAlgError, lambda a, b: linalg.lstsq(a, b, rcond=None), sample(a), sample(b)
+    )
 
 
 @pytest.mark.parametrize("x", [*layouts(sample((3, 4))), sample((2, 5), "f"), sample((2, 3), "i")])
+@cancelling(largest)  # the FFT of a GPU leaves other rounding errors in the place of zeros
 def test_transforms(x):
     def transforms(x, n):
         one = (
@@ -118,7 +121,9 @@ def test_transforms(x):
 
 @pytest.mark.parametrize("n", [4, 5, 0, 2.0])
 def test_frequencies(n):
-    agree(lambda n: (fft.fftfreq(n), fft.rfftfreq(n, d=0.1)), n)
+    agree_or_raise(
+        (ValueError, ZeroDivisionError), lambda n: (fft.fftfreq(n), fft.rfftfreq(n, d=0.1)), n
+    )
 
 
 def test_shifts():
@@ -126,10 +131,10 @@ def test_shifts():
 
 
 def test_invalid_transforms():
-    agree(lambda x: fft.fft(x), sample(0))
-    agree(lambda x: fft.fft(x, axis=1), sample(2))
-    agree(lambda x: fft.fft(x, norm="unit"), sample(2))
-    agree(lambda x: fft.rfft(x), sample(2, complex))
+    agree_raising(ValueError, lambda x: fft.fft(x), sample(0))
+    agree_raising(IndexError, lambda x: fft.fft(x, axis=1), sample(2))
+    agree_raising(ValueError, lambda x: fft.fft(x, norm="unit"), sample(2))
+    agree_raising(TypeError, lambda x: fft.rfft(x), sample(2, complex))
 
 
 def filtered_rows(x, norm):

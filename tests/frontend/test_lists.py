@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dataflow.frontend.tracing import trace
-from tests.support import agree, refuses, sample
+from tests.support import agree, agree_or_raise, agree_raising, refuses, sample
 
 LONG = 19  # too long to unroll, and longer than a list's first capacity
 
@@ -70,8 +70,8 @@ def test_joining_ragged_arrays(n):
     def stack(a, n):
         return np.array([a[:k] for k in range(n)])
 
-    agree(join, sample(3), n)
-    agree(stack, sample(3), n)
+    agree_or_raise(ValueError, join, sample(3), n)
+    agree_or_raise(ValueError, stack, sample(3), n)
 
 
 def test_tuples_and_nested_lists():
@@ -110,7 +110,7 @@ def test_unzipping(n):
         steps, states = zip(*history)  # noqa: B905
         return steps, steps[1:] + steps, np.array(states), isinstance(steps, tuple)
 
-    agree(unzip, sample(2), n)
+    agree_or_raise(ValueError, unzip, sample(2), n)
 
 
 def test_sorting_a_static_list_of_arrays():
@@ -190,7 +190,7 @@ def test_indexing(k):
             xs[i] = xs[i - 1] + i
         return xs[k]
 
-    agree(index, 3, k)
+    agree_or_raise(IndexError, index, 3, k)
 
 
 def test_a_table_of_lists():
@@ -329,7 +329,7 @@ def test_dicts():
         return {**d, "g": d.pop("e")}, d.get("z", 3), list(d.items()), table[k[0]], "a" in d
 
     agree(entries, 1.5, np.array([2]))
-    agree(entries, 1.5, np.array([3]))
+    agree_raising(KeyError, entries, 1.5, np.array([3]))
 
 
 def test_run_time_index_into_a_tuple():
@@ -338,7 +338,7 @@ def test_run_time_index_into_a_tuple():
         return dx, dy, (a, b, a + b)[which[0]] * 2
 
     agree(pick, sample(2), sample(2, seed=1), np.array([2]))
-    agree(pick, sample(2), sample(2, seed=1), np.array([3]))
+    agree_raising(IndexError, pick, sample(2), sample(2, seed=1), np.array([3]))
 
 
 def test_copies_that_would_show_are_refused():

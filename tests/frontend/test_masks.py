@@ -5,7 +5,7 @@ import pytest
 
 from dataflow.frontend.numpy.masks import BLOCK
 from dataflow.frontend.tracing import trace
-from tests.support import agree, layouts, sample
+from tests.support import agree, agree_or_raise, agree_raising, layouts, sample
 
 GRID, OTHER = sample((3, 4)), sample((3, 4), seed=1)
 
@@ -109,15 +109,21 @@ def test_values_must_match_the_hits(shape):
     def assign(a, m, v):
         a[m] = v
 
-    agree(assign, sample(4), np.array([True, False, True, True]), sample(shape))
+    agree_or_raise(
+        (TypeError, ValueError),
+        assign,
+        sample(4),
+        np.array([True, False, True, True]),
+        sample(shape),
+    )
 
 
 def test_errors():
-    agree(lambda a, m: a[m], sample(4), np.ones(3, bool))
+    agree_raising(IndexError, lambda a, m: a[m], sample(4), np.ones(3, bool))
     agree(lambda a, m: a[m], sample(4), np.ones(0, bool))
-    agree(lambda a: a[a > 9].max(), GRID)
-    agree(lambda a: a[a > 0] + a[a > 2], GRID)
-    agree(lambda a: np.nonzero(a), sample(()))
+    agree_raising(ValueError, lambda a: a[a > 9].max(), GRID)
+    agree_raising(ValueError, lambda a: a[a > 0] + a[a > 2], GRID)
+    agree_raising(ValueError, lambda a: np.nonzero(a), sample(()))
 
 
 @pytest.mark.parametrize(

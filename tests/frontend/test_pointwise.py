@@ -9,7 +9,14 @@ from scipy import special
 
 from dataflow.frontend.tracing import trace
 from dataflow.ir.nodes import HostCall
-from tests.support import agree, layouts, refuses, sample
+from tests.support import (
+    agree,
+    agree_or_raise,
+    agree_raising,
+    layouts,
+    refuses,
+    sample,
+)
 
 EXTREMES = np.array([0.0, 0.3, 0.5, 1, 2.5, -0.7, -3, 40, -800, np.inf, -np.inf, np.nan])
 INPUTS = [*layouts(sample((2, 3))), sample((0, 2)), sample(()), 1.25, EXTREMES]
@@ -44,9 +51,9 @@ def test_options():
 
 
 def test_invalid_choices():
-    agree(lambda x: np.select([x], [x]), sample(2))
-    agree(lambda x: np.select([x > 0], [x, x]), sample(2))
-    agree(lambda x: np.piecewise(x, [x > 0], [1, 2, 3]), sample(2))
+    agree_raising(TypeError, lambda x: np.select([x], [x]), sample(2))
+    agree_raising(ValueError, lambda x: np.select([x > 0], [x, x]), sample(2))
+    agree_raising(ValueError, lambda x: np.piecewise(x, [x > 0], [1, 2, 3]), sample(2))
 
 
 @pytest.mark.parametrize("x", [sample(5), sample((2, 2), int), sample(0)])
@@ -65,7 +72,7 @@ def ramp(x, slope=1):
 
 @pytest.mark.parametrize("x", [sample((2, 2), "f"), -sample(3), sample(0), 2.0])
 def test_vectorize(x):
-    agree(lambda x: ramp(x, slope=[[2], [3]]), x)
+    agree_or_raise(ValueError, lambda x: ramp(x, slope=[[2], [3]]), x)
     agree(lambda x: np.vectorize(lambda v: (v + 1, v > 0), otypes=[int, float])(x), x)
 
 

@@ -5,7 +5,15 @@ import pytest
 
 from dataflow.frontend.tracing import trace
 from dataflow.ir import nodes as n
-from tests.support import agree, cases, layouts, refuses, sample
+from tests.support import (
+    agree,
+    agree_raising,
+    cases,
+    layouts,
+    raising_cases,
+    refuses,
+    sample,
+)
 
 V, M, T = sample(4), sample((3, 4), seed=1), sample((2, 3, 4), seed=2)
 S = sample((3, 3), seed=3)
@@ -50,27 +58,33 @@ def test_einsum_multiplies_matrices_in_a_good_order():
 @cases(
     (lambda a: np.einsum("ij,ij->j", a, a[:1], optimize=True), M),
     (lambda a, out: np.einsum(a, [0, 1], a, [2, 1], [2, 0], out=out), M, S),
-    (lambda a: np.einsum("ij,jk", a, a), M),
-    (lambda a: np.einsum("ii", a), M),
-    (lambda a: np.einsum("ijk", a), M),
     (lambda a, v: (a @ v, v @ a.mT, v @ v, np.matmul(a[:, None], a.mT)), T, V),
-    (lambda a: a @ a, M),
     (lambda a, v: (a.dot(v), np.dot(a, a.mT), np.dot(v, a.mT), np.dot(2, v)), T, V),
     (lambda a, v: (np.inner(a, a), np.inner(v, v), np.outer(a, v), np.vecdot(a, v)), M, V),
     (lambda a: (np.tensordot(a, a), np.tensordot(a, a.T, 1), np.tensordot(a, a[0], 0)), M),
-    (lambda a: np.tensordot(a, a[:1]), M),
     (lambda a, v: (np.kron(v, a), np.kron(2, v), np.kron(2, 3)), M, V),
     (lambda a: (np.cross(a, a[0]), np.cross(a[0], [1, 0, 2]), np.cross(a, a.T, axis=0)), S),
     (lambda a: (np.cross(a[:, :2], a[0, :2]), np.cross(a[:, :2], a), np.cross(a, a[0, 1:])), S),
-    (lambda v: np.cross(v, v), V),
     (lambda a, v: (np.linalg.multi_dot([a, a.T, a, v]), np.linalg.multi_dot([v, a.T, a])), M, V),
-    (lambda a: np.linalg.matrix_power(a, 2), M),
     *[(lambda a, k: np.linalg.matrix_power(a, k), S / 3, k) for k in (-2, 0, 1, 6)],
     (lambda v: np.linalg.outer(v, v), V * 1j),
     (lambda a: (np.linalg.cross(a, a.T), np.linalg.trace(a), np.linalg.diagonal(a, offset=1)), S),
 )
 def test_products(function, args):
     agree(function, *args)
+
+
+@raising_cases(
+    (ValueError, lambda a: np.einsum("ij,jk", a, a), M),
+    (ValueError, lambda a: np.einsum("ii", a), M),
+    (ValueError, lambda a: np.einsum("ijk", a), M),
+    (ValueError, lambda a: a @ a, M),
+    (ValueError, lambda a: np.tensordot(a, a[:1]), M),
+    (ValueError, lambda v: np.cross(v, v), V),
+    (np.linalg.LinAlgError, lambda a: np.linalg.matrix_power(a, 2), M),
+)
+def test_errors_of_products(kind, function, args):
+    agree_raising(kind, function, *args)
 
 
 @pytest.mark.skipif(not hasattr(np, "matvec"), reason="new in NumPy 2.2")
@@ -82,19 +96,25 @@ def test_matvec_and_vecmat():
     (lambda k: (np.eye(k), np.eye(2, k, 1, int), np.identity(k, bool), np.tri(k, 2, -1)), 3),
     *[(lambda a, k: (np.diag(a, k), np.diag(a[0], k), np.tril(a, k)), M, k) for k in (-1, 2, 5)],
     (lambda a: (a.diagonal(1, 2, 0), a.trace(0, 1, 2), np.diagflat(a[0, :2, :2])), T),
-    (lambda a: np.diagonal(a).fill(0), M),
     (lambda a: np.fill_diagonal(a, np.inf), M.T),
     (lambda a: np.fill_diagonal(a, [1, 2]), M),
     (lambda a: np.fill_diagonal(a, 1), T[:, :2, :2]),
-    (lambda a: np.fill_diagonal(a, 1), T),
     (lambda v: [np.linalg.norm(v, k) for k in (None, 0, 1, 2, 3, -1.5, np.inf, -np.inf)], V),
     (lambda a: [np.linalg.norm(a, k) for k in (None, "fro", "nuc", 2, -2, 1, -1, np.inf)], M),
     (lambda a: (np.linalg.norm(a), np.linalg.norm(a, 1, (2, 0), True), np.linalg.norm(a[:0])), T),
     (lambda a, k: (np.linalg.vector_norm(a, ord=k), np.linalg.matrix_norm(a)), T, 1.0),
-    (lambda a: np.linalg.norm(a, 1), T),
 )
 def test_matrices(function, args):
     agree(function, *args)
+
+
+@raising_cases(
+    (ValueError, lambda a: np.diagonal(a).fill(0), M),
+    (ValueError, lambda a: np.fill_diagonal(a, 1), T),
+    (ValueError, lambda a: np.linalg.norm(a, 1), T),
+)
+def test_errors_of_matrices(kind, function, args):
+    agree_raising(kind, function, *args)
 
 
 def test_refusals():

@@ -8,7 +8,13 @@ from math import inf, nan
 import numpy as np
 import pytest
 
-from tests.support import BACKENDS, agree, refuses, sample
+from tests.support import (
+    BACKENDS,
+    agree,
+    agree_raising,
+    refuses,
+    sample,
+)
 
 
 def call(function, *args):
@@ -77,9 +83,7 @@ def test_arithmetic():
     ids=lambda case: case[0].__name__,
 )
 def test_errors(case):
-    with pytest.raises((ArithmeticError, TypeError, ValueError)):
-        call(*case)
-    agree(call, *case)
+    agree_raising((OverflowError, TypeError, ValueError, ZeroDivisionError), call, *case)
 
 
 @pytest.mark.parametrize("case", [(operator.mul, 2**40, 2**40), (pow, 3, 50), (math.factorial, 21)])

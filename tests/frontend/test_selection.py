@@ -3,7 +3,13 @@
 import numpy as np
 import pytest
 
-from tests.support import agree, layouts, refuses, sample
+from tests.support import (
+    agree,
+    agree_or_raise,
+    layouts,
+    refuses,
+    sample,
+)
 
 GRID, PLACES = sample((3, 4)), np.array([2, -1, 0, 2])
 
@@ -26,7 +32,7 @@ GRID, PLACES = sample((3, 4)), np.array([2, -1, 0, 2])
     ],
 )
 def test_over_layouts(function, a):
-    agree(function, a, PLACES)
+    agree_or_raise(IndexError, function, a, PLACES)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +59,7 @@ def test_over_layouts(function, a):
     ],
 )
 def test_other_forms_and_errors(function):
-    agree(function, GRID, PLACES)
+    agree_or_raise((IndexError, TypeError, ValueError), function, GRID, PLACES)
 
 
 @pytest.mark.parametrize("limit", [0, 9])
@@ -128,7 +134,7 @@ def test_iterating_over_indices(a):
     ],
 )
 def test_index_helpers(helper):
-    agree(helper, GRID, PLACES, 3)
+    agree_or_raise(ValueError, helper, GRID, PLACES, 3)
 
 
 def test_directives_are_refused():

@@ -5,7 +5,15 @@ import pytest
 
 import dataflow as df
 from dataflow.frontend.numpy.sorting import PIECE, RUN
-from tests.support import agree, agree_with, layouts, refuses, sample
+from tests.support import (
+    agree,
+    agree_or_raise,
+    agree_raising,
+    agree_with,
+    layouts,
+    refuses,
+    sample,
+)
 
 SPECIAL = np.array([np.nan, 1, -np.inf, 0.0, np.nan, -0.0, np.inf, 1])
 COMPLEX = np.array([1 + 2j, complex(np.nan, 0), 1 - 1j, complex(3, np.nan), 0, 1 - 1j])
@@ -32,13 +40,13 @@ def compiled_sorts(a, axis=-1):
     ],
 )
 def test_order(a):
-    agree(both_sorts, a)
-    agree(compiled_sorts, a)
+    agree_or_raise(np.exceptions.AxisError, both_sorts, a)
+    agree_or_raise(np.exceptions.AxisError, compiled_sorts, a)
 
 
 @pytest.mark.parametrize(("a", "axis"), list(zip(layouts(TIES), [0, 1, None, 2], strict=True)))
 def test_axes(a, axis):
-    agree(both_sorts, a, axis)
+    agree_or_raise(np.exceptions.AxisError, both_sorts, a, axis)
 
 
 def test_merges_in_pieces_are_stable():
@@ -66,7 +74,7 @@ def test_sort_complex():
 
 def test_lexsort():
     agree(lambda a: (np.lexsort(a), np.lexsort((a[0], a[1] * 0.5)), np.lexsort([a, -a], 0)), TIES)
-    agree(lambda a: np.lexsort((a[0], a[1, 1:])), TIES)
+    agree_raising(ValueError, lambda a: np.lexsort((a[0], a[1, 1:])), TIES)
 
 
 @pytest.mark.parametrize("k", [3, -1, 7])
@@ -77,7 +85,7 @@ def test_partition(k):
         copy.partition([0, k])
         return parted[k], np.sort(parted[:k]), np.sort(order[:k]), copy[k]
 
-    agree(around, sample(7), k)
+    agree_or_raise(ValueError, around, sample(7), k)
 
 
 @pytest.mark.parametrize("a", [np.sort(SPECIAL), np.sort(TIES, None), sample(0)])
@@ -92,7 +100,12 @@ def test_searchsorted_with_a_sorter():
 
 @pytest.mark.parametrize("bins", [[-1, 0, 0, 1], [1.0, 0.0, -2.0], [0, 2, 1]])
 def test_digitize(bins):
-    agree(lambda x, b: (np.digitize(x, b), np.digitize(x[1], b, True)), SPECIAL, np.array(bins))
+    agree_or_raise(
+        ValueError,
+        lambda x, b: (np.digitize(x, b), np.digitize(x[1], b, True)),
+        SPECIAL,
+        np.array(bins),
+    )
 
 
 @pytest.mark.parametrize(
@@ -108,7 +121,13 @@ def test_digitize(bins):
 )
 def test_interp(xp, fp):
     x = np.append(SPECIAL, sample(6))
-    agree(lambda x, xp, fp: (np.interp(x, xp, fp), np.interp(9, xp, fp, 5, right=-5)), x, xp, fp)
+    agree_or_raise(
+        ValueError,
+        lambda x, xp, fp: (np.interp(x, xp, fp), np.interp(9, xp, fp, 5, right=-5)),
+        x,
+        xp,
+        fp,
+    )
 
 
 def test_periodic_interp():
@@ -154,7 +173,9 @@ def test_median(a):
 @pytest.mark.parametrize("a", [TIES[:3], GAPS])
 @pytest.mark.parametrize("q", [0.3, 1, np.array([0, 0.55, 1]), np.float32(0.5), 1.5])
 def test_quantile(a, q):
-    agree(lambda a, q: (np.quantile(a, q, axis=1), np.percentile(a, q * 100)), a, q)
+    agree_or_raise(
+        ValueError, lambda a, q: (np.quantile(a, q, axis=1), np.percentile(a, q * 100)), a, q
+    )
 
 
 def test_quantiles_over_axes_and_without_nan():

@@ -3,7 +3,14 @@
 import numpy as np
 import pytest
 
-from tests.support import agree, layouts, refuses, sample
+from tests.support import (
+    agree,
+    agree_or_raise,
+    agree_raising,
+    layouts,
+    refuses,
+    sample,
+)
 
 UFUNCS = sorted(
     {f for f in vars(np).values() if isinstance(f, np.ufunc) and not f.signature} - {np.isnat},
@@ -57,7 +64,7 @@ def test_every_dtype(ufunc):
 @pytest.mark.parametrize("ufunc", [np.subtract, np.invert, np.floor, np.arctan2, np.isnat, np.gcd])
 def test_dtypes_without_a_loop(ufunc):
     dtype = bool if ufunc is np.subtract else complex
-    agree(each, ufunc, [[sample(2, dtype)] * ufunc.nin])
+    agree_raising(TypeError, each, ufunc, [[sample(2, dtype)] * ufunc.nin])
 
 
 def test_the_sign_of_zero():
@@ -83,7 +90,7 @@ def test_python_numbers_are_weak(scalar):
 
 @pytest.mark.parametrize("number", [255, 256, -1])
 def test_a_python_integer_must_fit(number):
-    agree(lambda x, k: x + k, sample(3, np.uint8), number)
+    agree_or_raise(OverflowError, lambda x, k: x + k, sample(3, np.uint8), number)
     agree(lambda x, k: (x < k, x == k, np.clip(x, None, abs(k))), sample(3, np.uint8), number)
 
 
@@ -114,7 +121,7 @@ def test_out():
 
 @pytest.mark.parametrize("out", [sample(3, int), sample(2), sample(()), 1.0, (None, None)])
 def test_an_unsuitable_out(out):
-    agree(lambda x, out: np.add(x, x, out=out), sample(3), out)
+    agree_raising((TypeError, ValueError), lambda x, out: np.add(x, x, out=out), sample(3), out)
 
 
 def test_where():
@@ -125,12 +132,12 @@ def test_where():
         return safe, np.abs(x, where=[True, False, True], out=None)[:, ::2]
 
     agree(masked, sample((2, 3)), sample(6, int))
-    agree(lambda x: np.abs(x, out=x, where=x), sample(3))
+    agree_raising(TypeError, lambda x: np.abs(x, out=x, where=x), sample(3))
 
 
 def test_dtype():
     agree(lambda k: (np.add(k, 120, dtype=np.int16), np.sqrt(k, dtype="f4")), sample(3, np.int8))
-    agree(lambda x: np.add(x, x, dtype=int), sample(3))
+    agree_raising(TypeError, lambda x: np.add(x, x, dtype=int), sample(3))
     agree(lambda x: np.add(x, x, dtype=int, casting="unsafe"), sample(3))
 
 
@@ -140,8 +147,8 @@ def test_other_keywords_are_refused():
 
 
 def test_broadcasting_errors():
-    agree(lambda x, y: x + y, sample(3), sample(2))
-    agree(lambda k: k**k, np.array([2, -1]))
+    agree_raising(ValueError, lambda x, y: x + y, sample(3), sample(2))
+    agree_raising(ValueError, lambda k: k**k, np.array([2, -1]))
 
 
 @pytest.mark.parametrize("dtype", "efd")

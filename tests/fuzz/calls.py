@@ -15,7 +15,7 @@ PATIENCE = 60  # processor seconds
 
 
 def fault(seed):
-    """A report if the plain decorated call of a seed's program differs from NumPy or hangs."""
+    """A report if the decorated call of a seed's program is wrong, is refused or hangs."""
     if (case := Case.of(seed)).is_built:
         return None
     program = df.program(function := case.function())
@@ -24,8 +24,6 @@ def fault(seed):
         try:
             with limited("the call", PATIENCE):
                 oracle.check(program)
-        except df.UnsupportedError:
-            return None
         except KeyboardInterrupt:
             raise
         except BaseException:  # pytest's failures are no Exception

@@ -19,6 +19,9 @@ from tests.emulator import cupy as emulator
 from tests.fuzz import graphs, programs
 from tests.fuzz.steps import stepped
 
+# What a random program may raise on its data. Anything else is a fault of the generator.
+RAISED = (ArithmeticError, LookupError, ValueError)
+
 
 @dataclass(frozen=True)
 class Case:
@@ -88,14 +91,14 @@ class Oracle:
         try:
             with warnings.catch_warnings(action="ignore"):
                 self.expected = function(*after), after
-        except Exception:
+        except RAISED:
             self.raises = True
         else:
             self.bits, self.sharing = _bits(self.expected), support.sharing(*self.expected)
 
     def check(self, run):
         if self.raises:
-            return support.agree_with(run, self.function, *self.given)
+            return support.agree_raising_with(run, RAISED, self.function, *self.given)
         after = support.fresh(self.given)
         outcome = run(*after), after
         if _bits(outcome) != self.bits:

@@ -11,7 +11,7 @@ from dataflow.transformations.registry import REGISTRY, watching
 from dataflow.transformations.sweeps import everywhere
 from tests.fuzz.steps import applied
 from tests.graphs import M, N, building, counting, nodes, traced
-from tests.support import agree_with, sample
+from tests.support import agree_raising_with, agree_with, sample
 
 
 @pytest.mark.parametrize("name, options", [("tile_in_shared", {"repeats": 1}), ("coarsen", {})])
@@ -70,8 +70,8 @@ def test_no_step_reads_a_variable_before_it_is_bound(name, function):
     for graph in (written, written.lower(), written.simplify()):
         for place in REGISTRY[name].candidates(graph.sdfg):
             after = applied(graph, name, place, {}) or graph
-            for k in (0, 1):
-                agree_with(after.run, function, counting(4), k)
+            agree_raising_with(after.run, UnboundLocalError, function, counting(4), 0)
+            agree_with(after.run, function, counting(4), 1)
 
 
 def test_a_bound_may_divide_by_a_constant_zero():

@@ -1,10 +1,12 @@
 import ast
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
 
+import dataflow as df
 from dataflow.analysis import dependences
 from dataflow.codegen.printer import Printer
 from dataflow.transformations import targets
@@ -41,6 +43,30 @@ def test_a_plain_call_agrees_at_sizes_that_fill_vectors():
 def finds(symptom, **options):
     reports = filter(None, map(Fuzzer(**{"replays": 0} | options).run, range(100)))
     return next(report for report in reports if symptom in report)
+
+
+def a_call_finds(symptom):
+    return any(symptom in (calls.fault(seed) or "") for seed in range(40))
+
+
+def test_a_plain_call_finds_a_refusal(monkeypatch):
+    def refuse(*_):
+        raise df.UnsupportedError("A planted refusal.")
+
+    monkeypatch.setattr(Printer, "line", refuse)
+    assert a_call_finds("A planted refusal")
+
+
+def test_a_plain_call_finds_a_fault_that_only_long_loops_have(monkeypatch):
+    line = Printer.line
+
+    def miswritten(self, text):
+        line(self, text)
+        if counter := re.match(r"for \(\w+ (\w+) = .*\{$", text):
+            line(self, f"if ({counter[1]} == {min(calls.LARGE) - 2}) continue;")
+
+    monkeypatch.setattr(Printer, "line", miswritten)
+    assert a_call_finds("Mismatched elements")
 
 
 def test_it_finds_a_wrong_result_without_the_dependence_analysis(monkeypatch):

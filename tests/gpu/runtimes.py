@@ -96,8 +96,8 @@ on_any_cuda = pytest.mark.parametrize(
 )
 
 
-def counted(compiled, function, *args):
-    """Compare with Python, and give what the call asked of the device."""
+def counted(compiled, function, *args, raising=()):
+    """Compare with Python, which may raise `raising`, and count the work of the device."""
     with plan.counting() as counts:
-        support.agree_with(compiled, function, *args)
+        support.agree_or_raise_with(compiled, raising, function, *args)
     return counts

@@ -74,3 +74,14 @@ def test_the_runner(tmp_path, capsys, monkeypatch):
     monkeypatch.setitem(support.BACKENDS, "emulated", lambda function: lambda a: a)
     assert main([str(tmp_path), "-k", "differs"]) == 1
     assert capsys.readouterr().out.startswith("FAILED")
+
+
+def test_the_runner_tells_an_exception_from_a_match(tmp_path, capsys):
+    (tmp_path / "raising.py").write_text(
+        "def divided(x): return 1 // x\n"
+        "def args_divided(): return [(1,), (0,)]\n"
+        "def misspelt(x): return y\n"
+        "def args_misspelt(): return [(1,)]\n"
+    )
+    assert main([str(tmp_path), "--backend", "written"]) == 1
+    assert capsys.readouterr().out.endswith("2 cases: 1 raises, 1 FAILED\n")

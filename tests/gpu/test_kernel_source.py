@@ -11,7 +11,7 @@ from tests.gpu import programs
 from tests.gpu.programs import KINDS, places
 from tests.gpu.runtimes import on_both
 from tests.graphs import traced
-from tests.support import agree_with, sample
+from tests.support import agree_raising_with, agree_with, sample
 
 F32 = np.float32
 
@@ -93,7 +93,9 @@ def test_64_bit_integer_atomics_need_only_the_base_extension(gpu, function):
 def test_every_thread_reaches_a_barrier_after_a_failed_check(gpu):
     where = places(200, 9).reshape(5, 40)
     where[3, 17] = 9
-    agree_with(gpu.program(programs.gathered_rows), programs.gathered_rows, sample(9), where)
+    agree_raising_with(
+        gpu.program(programs.gathered_rows), IndexError, programs.gathered_rows, sample(9), where
+    )
 
 
 def test_the_source_is_the_same_in_every_process():

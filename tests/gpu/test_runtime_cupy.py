@@ -20,6 +20,7 @@ from tests.support import sample
 
 @on_any_cuda
 @pytest.mark.parametrize("dtype", "fdFD")
+@support.cancelling(support.largest)
 def test_matmul_calls_cublas(target, dtype):
     def times(a, b):
         return a @ b
@@ -127,6 +128,7 @@ COMPLEX = DEFINITE + np.triu(sample((8, 8)), 1) * 1j
     (lambda a: (np.linalg.eigvalsh(a), np.linalg.eigvalsh(a, "u")), COMPLEX),
     (lambda a: np.linalg.svdvals(a), sample((2, 9, 7))),
 )
+@support.cancelling(support.largest)
 def test_routines_run_on_the_device(target, function, args):
     counts = counted(df.program(function, target=target), function, *args)
     assert counts.library_calls > 0
@@ -150,7 +152,8 @@ def test_routines_run_on_the_device(target, function, args):
     (lambda a: np.linalg.svd(a, compute_uv=False, hermitian=True), SQUARE),
 )
 def test_numpy_settles_what_cupy_would_get_wrong(target, function, args):
-    assert counted(df.program(function, target=target), function, *args).library_calls == 0
+    program = df.program(function, target=target)
+    assert counted(program, function, *args, raising=np.linalg.LinAlgError).library_calls == 0
 
 
 def test_a_missing_library_is_an_error(cuda, monkeypatch):

@@ -12,7 +12,7 @@ from dataflow.codegen.runtime import devices, plan
 from tests import support
 from tests.emulator import cupy as emulator
 from tests.gpu.runtimes import counted, on_both
-from tests.support import agree_with, sample
+from tests.support import agree_raising_with, agree_with, sample
 
 pytestmark = on_both
 GOOD, BAD = np.arange(300)[::-1].copy(), np.arange(1, 301)
@@ -86,8 +86,9 @@ def test_the_earlier_error_wins(gpu):
         return b
 
     program = gpu.program(both)
-    for where, k in ((BAD, 1), (GOOD, 1), (BAD, 0), (GOOD, 0)):
-        agree_with(program, both, sample(300), where, k)
+    for kind, where, k in ((IndexError, BAD, 1), (KeyError, GOOD, 1), (IndexError, BAD, 0)):
+        agree_raising_with(program, kind, both, sample(300), where, k)
+    agree_with(program, both, sample(300), GOOD, 0)
 
 
 def test_the_host_waits_only_for_its_conditions(gpu):

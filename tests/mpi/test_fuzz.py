@@ -49,10 +49,8 @@ def outcome(case, statements, rng):
             expected = function(*theirs)
     except NameError:  # of a statement that was left out
         return "incomplete"
-    except Exception:
-        with pytest.raises(
-            (ArithmeticError, LookupError, TypeError, ValueError, df.UnsupportedError)
-        ):
+    except (*cases.RAISED, TypeError) as error:
+        with pytest.raises((support.public_type(error), df.UnsupportedError)):
             df.program(function)(*ours)
         return "raised"
     try:

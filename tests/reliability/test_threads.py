@@ -67,7 +67,8 @@ def is_close(got, want):
     if isinstance(want, str):
         return isinstance(got, str)
     is_alike = (got.dtype, got.shape) == (want.dtype, want.shape)
-    return is_alike and np.abs(got - want).max() <= support.TOLERANCES[want.itemsize]
+    tolerance = support.TOLERANCES[want.itemsize] * min(support.largest(want), 1)
+    return is_alike and np.abs(got - want).max() <= tolerance
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import dataflow as df
 from dataflow import ir
 from dataflow.transformations.optimize import form_kernels
 from tests.graphs import nodes, outline, traced
-from tests.support import agree_with, sample
+from tests.support import agree_or_raise_with, agree_with, sample
 
 
 def formed(function, *args):
@@ -98,7 +98,7 @@ def test_a_length_known_only_at_run_time_still_broadcasts(mask):
         return a * np.cumsum(a[keep])
 
     args = sample(3), np.array(mask, bool)
-    agree_with(formed(scaled, *args).run, scaled, *args)
+    agree_or_raise_with(formed(scaled, *args).run, ValueError, scaled, *args)
 
 
 def propagate(x, source, target, steps):
@@ -119,7 +119,7 @@ def test_fixed_indices_are_checked_before_the_loop_and_raise_in_it(source, targe
     (scatter,) = [x for x in loop.body if isinstance(x, ir.Reduce)]
     assert not scatter.errors
     assert "source" in scatter.reads
-    agree_with(graph.run, propagate, *args)
+    agree_or_raise_with(graph.run, IndexError, propagate, *args)
 
 
 def test_what_a_check_protects_stays_behind_it():
@@ -131,7 +131,7 @@ def test_what_a_check_protects_stays_behind_it():
 
     graph = formed(guarded, sample((2, 5)), np.ones(3), 1)
     for out, k in itertools.product((np.ones(3), -np.ones(3)), (1, 7)):
-        agree_with(graph.run, guarded, sample((2, 5)), out, k)
+        agree_or_raise_with(graph.run, (IndexError, ValueError), guarded, sample((2, 5)), out, k)
 
 
 def test_a_sum_of_shifted_images_goes_row_by_row():
@@ -262,7 +262,7 @@ def test_a_lookup_at_computed_indices_runs_in_lanes_and_still_raises():
     graph = traced(look_up, x, sample(11)).optimize()
     assert not any(node.errors for node in nodes(graph, ir.Map))
     for given in (x, x * 2, x[:0], np.append(x, np.nan)):
-        agree_with(graph.compile(), look_up, given, sample(11))
+        agree_or_raise_with(graph.compile(), IndexError, look_up, given, sample(11))
 
 
 def test_temporaries_that_begin_from_different_data_stay_apart():

@@ -7,7 +7,7 @@ import dataflow as df
 from dataflow import ir
 from dataflow.ir.verify import verify
 from dataflow.transformations.gpu import mapping
-from tests.support import agree_with, sample
+from tests.support import agree_or_raise_with, agree_with, sample
 
 
 def arrays(graph):
@@ -27,8 +27,9 @@ def jacobi(u, steps):
 def test_a_stencil_in_place_swaps_buffers(shape, steps):
     graph = df.program(jacobi).graph(sample((5, 6)), 4).optimize()
     assert [x.container.shape for x in arrays(graph)] == [graph.sdfg.arguments[0].shape]
-    agree_with(graph.run, jacobi, sample(shape), steps)
-    agree_with(graph.compile(), jacobi, sample(shape), steps)
+    raising = IndexError if shape[0] == 0 else ()
+    agree_or_raise_with(graph.run, raising, jacobi, sample(shape), steps)
+    agree_or_raise_with(graph.compile(), raising, jacobi, sample(shape), steps)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

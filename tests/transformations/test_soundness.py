@@ -8,7 +8,7 @@ import pytest
 import dataflow as df
 from dataflow import ir
 from tests.graphs import M, N, building, counting, nodes, outline, traced
-from tests.support import agree_with
+from tests.support import agree_or_raise_with, agree_with
 
 
 def test_a_write_through_a_view_is_not_invariant():
@@ -87,7 +87,7 @@ def test_a_hoisted_check_does_not_overflow(function, start, stop):
     args = counting(6), np.array([start, stop])
     graph = traced(function, *args).simplify().apply("hoist_checks")
     assert "IndexError" not in nodes(graph, ir.Loop)[0].errors
-    agree_with(graph.run, function, *args)
+    agree_or_raise_with(graph.run, IndexError, function, *args)
 
 
 def test_fission_keeps_an_access_with_its_check():
