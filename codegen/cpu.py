@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib.resources import files
 
+from dataflow.analysis.angles import FOUND, angles_in, has_angles, search_for_huge_angles
 from dataflow.analysis.cost import THREADING_WORK, work
 from dataflow.analysis.dependences import has_hidden_order
 from dataflow.analysis.polls import poll_periods
 from dataflow.codegen.dialects import C
-from dataflow.codegen.expressions import tag
+from dataflow.codegen.expressions import Angles, tag
 from dataflow.codegen.printer import SHOWN_VALUES, Printer, captured, is_variable
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import TRUE, Op, all_of, at_most, less, value_of
@@ -30,12 +31,6 @@ _KINDS = {
     Kind.READ_ONLY: "DF_READ_ONLY",
     Kind.NUMPY: "DF_NUMPY_SCALAR",
     Kind.PYTHON: "DF_PYTHON_SCALAR",
-}
-_VECTOR_MATH = {  # the minor version of glibc that brought each
-    **dict.fromkeys(("sin", "cos", "exp", "log", "pow"), 22),
-    **dict.fromkeys(("tan", "asin", "acos", "atan", "atan2", "hypot", "cbrt", "erf", "erfc"), 35),
-    **dict.fromkeys(("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"), 35),
-    **dict.fromkeys(("exp2", "expm1", "log2", "log10", "log1p"), 35),
 }
 
 
@@ -73,6 +68,7 @@ class CPrinter(Printer):
 
     def __init__(self, sdfg: SDFG) -> None:
         super().__init__(sdfg, C)
+        self.spell.angles = Angles.SCALAR
         self.declarations: list[str] = []
         self.tasks: list[list[str]] = []
         self.periods = poll_periods(sdfg) if self.can_be_interrupted else {}
@@ -81,10 +77,7 @@ class CPrinter(Printer):
 
     def definitions(self) -> list[str]:
         """What the lines so far need, after the headers."""
-        prototypes = []
-        for name, prototype in sorted(self.spell.math.items()):
-            since = _VECTOR_MATH.get(name) or _VECTOR_MATH.get(name.removesuffix("f"))
-            prototypes.append(f"DF_VECTOR_SINCE_{since} {prototype}" if since else prototype)
+        prototypes = sorted(self.spell.math.values())
         return [*prototypes, *(x for name, x in self.spell.definitions.items() if name != "df_i64")]
 
     def symbols(self) -> dict[str, str]:
@@ -225,6 +218,10 @@ class CPrinter(Printer):
                 super().node(node)
             case n.Map(schedule=n.Schedule.THREADS):
                 self.on_threads(node)
+            case n.Map(schedule=n.Schedule.VECTOR) if has_angles(node):
+                self.with_angles(node)
+            case n.Accumulate(output, value) if output == FOUND:
+                self.line(f"df_huge |= {self.value(value)};")
             case _:
                 super().node(node)
 
@@ -314,6 +311,8 @@ class CPrinter(Printer):
             self.line(f"#pragma GCC unroll {turns}")
         if not (isinstance(scope, n.Map) and scope.schedule is n.Schedule.VECTOR) or scope.errors:
             return
+        if FOUND.container in scope.accumulated:
+            return self.line("#pragma omp simd reduction(| : df_huge)")
         # gcc takes the pragma to mean that accesses within one iteration may be reordered too.
         if has_hidden_order(self.sdfg, scope):
             return
@@ -336,6 +335,26 @@ class CPrinter(Printer):
             )
             clauses.append(f" reduction({reduction} : {self.spell.name(name)})")
         self.line("#pragma omp simd" + "".join(clauses))
+
+    def with_angles(self, node: n.Map) -> None:
+        """Two versions of a vector loop: a fast one, and one for when it meets a huge angle."""
+        if (search := search_for_huge_angles(self.sdfg, node)) is None:
+            return self.in_lanes(node, Angles.SCALAR if node.errors else Angles.ANY)
+        # With a flag as wide as the angles, a vector of them fills one register.
+        is_wide = any(angle.dtype.itemsize == 8 for angle in angles_in(node))
+        with self.block(""):
+            self.line(f"{'df_i64' if is_wide else 'int'} df_huge = 0;")
+            with self.block(""):
+                self.in_lanes(search, Angles.MODERATE)
+            with self.block("if (df_huge)"):
+                self.in_lanes(node, Angles.SCALAR)
+            with self.block("else"):
+                self.in_lanes(node, Angles.MODERATE)
+
+    def in_lanes(self, node: n.Map, angles: Angles) -> None:
+        outer, self.spell.angles = self.spell.angles, angles
+        self.loops(node, node.axes)
+        self.spell.angles = outer
 
     def on_threads(self, node: n.Map) -> None:
         """The body becomes a function of a range of iterations, in row-major order."""

@@ -9,7 +9,10 @@ from dataclasses import dataclass
 class Dialect:
     long: str  # the 64-bit integer type
     inline: str
+    called: str  # the qualifiers of a function without effects that is too long to inline
     high_product: str  # the upper half of the signed product of `a` and `b`
+    table: str  # the qualifiers of an array of constants
+    boolean: str = "bool"
     signed: str = "signed "  # in OpenCL a char is, and `vload4` takes no `signed char`
     usually: str = "{}"  # a condition that is better jumped on than selected by
     overloads_math: bool = False  # else the float32 functions end in f
@@ -28,13 +31,18 @@ class Dialect:
 C = Dialect(
     long="long long",
     inline="static inline __attribute__((always_inline))",
+    called="static __attribute__((noinline, const))",
     high_product="(df_i64)((__int128)a * b >> 64)",
+    table="static const",
+    boolean="_Bool",
     usually="__builtin_expect_with_probability({}, 1, 0.999)",
 )
 OPENCL = Dialect(
     long="long",
     inline="static inline",
+    called="static",
     high_product="mul_hi(a, b)",
+    table="__constant",
     signed="",
     overloads_math=True,
     kernel="__kernel void",
@@ -50,7 +58,9 @@ OPENCL = Dialect(
 CUDA = Dialect(
     long="long long",
     inline="static __device__ __forceinline__",
+    called="static __device__",
     high_product="__mul64hi(a, b)",
+    table="static __device__ const",
     kernel='extern "C" __global__ void __launch_bounds__({threads})',
     restrict="__restrict__",
     shared="__shared__",

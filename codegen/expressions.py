@@ -6,17 +6,20 @@ import hashlib
 import re
 import textwrap
 from collections.abc import Callable
+from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dataflow.codegen import operators
-from dataflow.codegen.dialects import Dialect
+from dataflow.codegen import elementary, operators
+from dataflow.codegen.dialects import C, Dialect
+from dataflow.elementary import ROUTINES, complex_numbers
 from dataflow.ir.expr import BOOL, Const, Op, Symbol, constant
 from dataflow.ir.index import INT64, Call, Index
 from dataflow.ir.memory import Combiner, Memlet
 from dataflow.ir.names import stem
-from dataflow.ir.operators import IDENTITIES, result_dtype
+from dataflow.ir.operators import IDENTITIES, PERIODIC, result_dtype
 from dataflow.ir.term import Expr
 
 DType = np.dtype[Any]
@@ -27,6 +30,13 @@ _INDEX_OPERATORS = {
     "min": "minimum",
     "max": "maximum",
 }
+_ROUNDED = """\
+/* gcc 12 fuses a * b - c and a * b + c in neighbouring lanes, even under -ffp-contract=off. */
+#if __GNUC__ == 12 && !defined __ASSOCIATIVE_MATH__
+#define DF_ROUNDED(product) __builtin_assoc_barrier(product)
+#else
+#define DF_ROUNDED(product) (product)
+#endif"""
 
 
 def tag(dtype: DType) -> str:
@@ -43,6 +53,14 @@ def stored(dtype: DType) -> DType:
     return UINT16 if dtype == FLOAT16 else dtype
 
 
+class Angles(Enum):
+    """The forms of sin, cos and tan. They give the same results."""
+
+    ANY = auto()  # inlined. In vector lanes, every angle costs as much as a huge one
+    MODERATE = auto()  # inlined, for angles that are known not to be huge
+    SCALAR = auto()  # called, which is quicker to compile
+
+
 class Speller:
     """Spells the expressions of one file, and collects the definitions that go at its top."""
 
@@ -51,6 +69,7 @@ class Speller:
         self.definitions: dict[str, str] = {}
         self.math: dict[str, str] = {}  # the prototypes of the math functions in use
         self.extensions: set[str] = set()  # those of OpenCL that the code needs
+        self.angles = Angles.ANY
         self._names: dict[str, str] = {}
         self._stems: dict[str, int] = {}
         for dtype in ("i8", "u4"):
@@ -88,12 +107,14 @@ class Speller:
             case Symbol(name):
                 return self.name(name)
             case Const():
-                return self._constant(expr.value)
+                return self.constant(expr.value)
             case Op("cast", (arg,), dtype):
                 return self._cast(self.expression(arg, load), arg.dtype, dtype)
             case Op("bitcast", (arg,), dtype):
                 bits = self.packed(self.expression(arg, load), arg.dtype)
                 return self.unpacked(self.same_bits(bits, arg.dtype, dtype), dtype)
+            case Op("power", (base, Const() as exponent), dtype) if dtype.char in "fdFD":
+                return self._constant_power(self.expression(base, load), exponent.value)
             case Op(operator, args):
                 return self.apply(
                     operator, args[-1].dtype, *(self.expression(a, load) for a in args)
@@ -124,17 +145,17 @@ class Speller:
             first = self.apply(_INDEX_OPERATORS[factor.function], INT64, first, other)
         return first
 
-    def _constant(self, value: Any) -> str:
+    def constant(self, value: Any) -> str:
         dtype = held(value.dtype)
         if dtype.kind == "c":
             return self.apply(
-                "complex", value.real.dtype, *map(self._constant, (value.real, value.imag))
+                "complex", value.real.dtype, *map(self.constant, (value.real, value.imag))
             )
         if dtype.kind != "f":
             return f"(({self.type(dtype)}){int(value)}{'u' * (dtype.kind == 'u')})"
         if not np.isfinite(value):
             bits = dtype.type(value).view(f"u{dtype.itemsize}")
-            return self.same_bits(self._constant(bits), bits.dtype, dtype)
+            return self.same_bits(self.constant(bits), bits.dtype, dtype)
         self.type(dtype)
         shortest = float(np.format_float_scientific(dtype.type(value)))
         text = repr(shortest) + "f" * (dtype == FLOAT32)
@@ -146,10 +167,19 @@ class Speller:
         if dtype == FLOAT16:
             text = self.apply("next_half" if operator == "nextafter" else operator, FLOAT32, *args)
             return self._cast(text, FLOAT32, FLOAT16) if result == FLOAT16 else text
+        if operator == "multiply" and dtype.kind == "f":
+            return self.product(*args)
         infix = operators.INFIX | (operators.FLOAT_INFIX if dtype.kind == "f" else {})
         if operator in infix and dtype.kind != "c":
             return f"({args[0]} {infix[operator]} {args[1]})"
         return f"{self._function(operator, dtype, len(args))}({', '.join(args)})"
+
+    def product(self, a: str, b: str) -> str:
+        """Of two floats, rounded before it is added to anything."""
+        if self.dialect is not C:
+            return f"({a} * {b})"
+        self.definitions["DF_ROUNDED"] = _ROUNDED
+        return f"DF_ROUNDED({a} * {b})"
 
     def combined(self, combiner: Combiner, a: str, b: str) -> tuple[str, str]:
         """What tells a combiner from all others in a name, and its value for two operands."""
@@ -169,14 +199,49 @@ class Speller:
             return self._define(
                 f"{operator}_{tag(dtype)}", body, given, result_dtype(operator, dtype)
             )
+        if dtype.kind == "c":
+            is_long = operator in ("exp", "log", "power")
+            return self._routine(
+                operator, complex_numbers.ROUTINES[operator], dtype, count, is_long
+            )
         assert dtype.kind == "f", f"{operator} is not defined for {dtype}"
-        return self._math(operators.MATH_NAMES.get(operator, operator.replace("arc", "a")), dtype)
+        if operator in PERIODIC and self.angles is Angles.MODERATE:
+            routine = partial(ROUTINES[operator], may_be_huge=False)
+            return self._routine(f"moderate_{operator}", routine, dtype)
+        if operator in PERIODIC and self.angles is Angles.SCALAR:
+            return self._routine(f"scalar_{operator}", ROUTINES[operator], dtype, is_called=True)
+        if operator in ROUTINES:
+            return self._routine(operator, ROUTINES[operator], dtype, count)
+        return self.library_function("fabs" if operator == "absolute" else operator, dtype)
 
-    def _math(self, function: str, dtype: DType) -> str:
+    def _routine(
+        self,
+        label: str,
+        routine: Callable[..., Any],
+        dtype: DType,
+        count: int = 1,
+        is_called: bool = False,
+    ) -> str:
+        if (name := f"df_{label}_{tag(dtype)}") not in self.definitions:
+            function = elementary.definition(self, name, routine, *[dtype] * count)
+            qualifiers = self.dialect.called if is_called else self.dialect.inline
+            self.definitions[name] = f"{qualifiers} {function}"
+        return name
+
+    def _constant_power(self, base: str, exponent: Any) -> str:
+        """The routine for any power, without the steps that this exponent does not take."""
+        dtype, label = exponent.dtype, f"power_{exponent.tobytes().hex()}"
+        if dtype.kind == "c":
+            routine = partial(complex_numbers.power, w=(exponent.real, exponent.imag))
+        else:
+            routine = partial(ROUTINES["power"], y=exponent)
+        return f"{self._routine(label, routine, dtype)}({base})"
+
+    def library_function(self, function: str, dtype: DType) -> str:
         name = function + "f" * (dtype == FLOAT32 and not self.dialect.overloads_math)
         real = self.type(dtype)
-        binary = ("pow", "atan2", "hypot", "fmod", "copysign", "nextafter")
-        second = ", int" if function == "ldexp" else f", {real}" * (function in binary)
+        others = {"fmod": 1, "copysign": 1, "nextafter": 1, "fma": 2}.get(function, 0)
+        second = ", int" if function == "ldexp" else f", {real}" * others
         self.math[name] = f"{'int' if function == 'ilogb' else real} {name}({real}{second});"
         return name
 
@@ -190,7 +255,7 @@ class Speller:
         def expand(match: re.Match[str]) -> str:
             marker, word = match.groups()
             if marker == "$":
-                return self._math(word, real)
+                return self.library_function(word, real)
             if marker:
                 of = real if marker == "@@" else dtype
                 return self._function(word, of, 1 + _is_binary(operators.BODIES[of.kind][word]))
@@ -203,8 +268,8 @@ class Speller:
             "U": lambda: self.type(np.dtype(f"u{max(dtype.itemsize, 4)}")),
             "BITS": lambda: str(8 * dtype.itemsize),
             "LOWEST": lambda: f"(-{np.iinfo(result).max} - 1)",
-            "INF": lambda: self._constant(real.type(np.inf)),
-            "NAN": lambda: self._constant(real.type(np.nan)),
+            "INF": lambda: self.constant(real.type(np.inf)),
+            "NAN": lambda: self.constant(real.type(np.nan)),
             "HIGH_PRODUCT": lambda: self.dialect.high_product,
         }
         first, _, rest = (body if ";" in body else f"return {body};").partition("\n")

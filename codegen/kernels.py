@@ -13,6 +13,7 @@ from dataflow.analysis.kernels import (
 )
 from dataflow.codegen import collectives
 from dataflow.codegen.dialects import CUDA, OPENCL, Dialect
+from dataflow.codegen.elementary import exact_arithmetic
 from dataflow.codegen.expressions import tag
 from dataflow.codegen.launches import REPORT_SIZE, VECTOR_ALIGNMENT, Kernel, kernels_of
 from dataflow.codegen.printer import SHOWN_VALUES, Printer, is_variable
@@ -49,7 +50,8 @@ def preamble(printer: KernelPrinter) -> list[str]:
     head, dialect, nodes = [], printer.dialect, kernels(printer.sdfg)
     if dialect is OPENCL:
         head += [f"#pragma OPENCL EXTENSION {x} : enable" for x in sorted(printer.spell.extensions)]
-        head += ["#pragma OPENCL FP_CONTRACT OFF"] * (config.math != "fast")
+        with exact_arithmetic(printer.sdfg):
+            head += ["#pragma OPENCL FP_CONTRACT OFF"] * (config.math != "fast")
     head += [_THREADS] * any(node.threads for node in nodes)
     head += printer.spell.definitions.values()
     if any(node.errors for node in nodes):

@@ -4,6 +4,7 @@ Each entry is the body of a function of `a` and `b`, or just the expression that
 T is the operand's type, U an unsigned type that is at least as wide as T and as int, R the type of
 the result and F that of a complex number's parts. `$name` is a function of the C math library,
 `@name` another entry for T, and `@@name` one for F. BITS, LOWEST, INF and NAN describe T or F.
+Operators that have no entry are routines of `dataflow.elementary`, or else the library's own.
 """
 
 from __future__ import annotations
@@ -13,7 +14,6 @@ INFIX = {
     **{"equal": "==", "not_equal": "!=", "logical_and": "&", "logical_or": "|"},
 }
 FLOAT_INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
-MATH_NAMES = {"power": "pow", "absolute": "fabs"}  # arcsin becomes asin, and so on
 
 _ANY = {"select": "a ? b : c"}
 _INTEGER = {
@@ -68,13 +68,6 @@ _FLOAT = {
     "fmin": "((a < b) | (b != b)) ? a : b",
     "fmax": "((a > b) | (b != b)) ? a : b",
     "complex": "R z = {a, b}; return z;",
-    # Vector math libraries take a scalar path for each lane that underflows. Given a select
-    # for the mask, a C compiler passes that lane on after all.
-    "exp": """union { T value; U bits; } both;
-        U mask = (U)(a < (BITS == 32 ? -104 : -746)) - 1;
-        both.value = a, both.bits &= mask;
-        both.value = $exp(both.value), both.bits &= mask;
-        return both.value;""",
     "remainder": """T rest = $fabs(a) < $fabs(b) ? a : $fmod(a, b);
         return rest == 0 ? $copysign((T)0, b) : (b < 0) != (rest < 0) ? rest + b : rest;""",
     "floor_divide": """if (b == 0) return a / b;
@@ -94,7 +87,7 @@ _FLOAT = {
 _ORDER = "(a.re {0} b.re && a.im == a.im && b.im == b.im) || (a.re == b.re && a.im {0}= b.im)"
 _COMPLEX = {
     **_ANY,
-    **{"real": "a.re", "imag": "a.im", "absolute": "$hypot(a.re, a.im)"},
+    **{"real": "a.re", "imag": "a.im"},
     "equal": "a.re == b.re && a.im == b.im",
     "not_equal": "!@equal(a, b)",
     "minimum": f"!@equal(a, a) || {_ORDER.format('<')} ? a : b",
@@ -102,52 +95,6 @@ _COMPLEX = {
     "negative": "@@complex(-a.re, -a.im)",
     "add": "@@complex(a.re + b.re, a.im + b.im)",
     "subtract": "@@complex(a.re - b.re, a.im - b.im)",
-    "multiply": "@@complex(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re)",
-    # Smith's method, which does not overflow on the way.
-    "divide": """if (b.re == 0 && b.im == 0)
-            return @@complex(a.re / $fabs(b.re), a.im / $fabs(b.re));
-        if ($fabs(b.re) >= $fabs(b.im)) {
-            F ratio = b.im / b.re, scale = 1 / (b.re + b.im * ratio);
-            return @@complex((a.re + a.im * ratio) * scale, (a.im - a.re * ratio) * scale);
-        }
-        F ratio = b.re / b.im, scale = 1 / (b.im + b.re * ratio);
-        return @@complex((a.re * ratio + a.im) * scale, (a.im * ratio - a.re) * scale);""",
-    "sqrt": """if (@@isinf(a.im)) return @@complex(INF, a.im);
-        if (a.re == 0 && a.im == 0) return @@complex(0, a.im);
-        if (@@isinf(a.re) && a.im != a.im) return a.re > 0 ? a : @@complex(a.im, INF);
-        F scale = $fabs(a.re) + $fabs(a.im) > 1 ? (F)0.5f : (F)65536, x = a.re * scale * scale;
-        F large = $sqrt(($fabs(x) + $hypot(x, a.im * scale * scale)) / 2) / scale;
-        F small = $fabs(a.im) / (2 * large);
-        return a.re >= 0 ? @@complex(large, $copysign(small, a.im))
-                         : @@complex(small, $copysign(large, a.im));""",
-    "exp": """F size = $exp(a.re), root = $exp(a.re / 2), x = $cos(a.im), y = $sin(a.im);
-        if (@@isinf(a.re) && x != x) return @@complex(size, size == 0 ? size : x);
-        return @@complex(size < INF ? size * x : root * x * root,
-                         a.im == 0 ? a.im : size < INF ? size * y : root * y * root);""",
-    "log": """F size = $hypot(a.re, a.im), angle = $atan2(a.im, a.re);
-        F large = @@maximum($fabs(a.re), $fabs(a.im)), small = @@minimum($fabs(a.re), $fabs(a.im));
-        if (size > (F)0.5f && size < 2)
-            return @@complex($log1p((large - 1) * (large + 1) + small * small) / 2, angle);
-        if (size < INF) return @@complex($log(size), angle);
-        return @@complex($log($hypot(a.re / 2, a.im / 2)) + $log((F)2), angle);""",
-    # NumPy's power is C's, in which a product with an infinite factor is not NaN in both parts.
-    "direction": """if (!@@isinf(a.re) && !@@isinf(a.im))
-            return @@complex(a.re == a.re ? a.re : 0, a.im == a.im ? a.im : 0);
-        return @@complex($copysign((F)@@isinf(a.re), a.re), $copysign((F)@@isinf(a.im), a.im));""",
-    "c_multiply": """T z = @multiply(a, b);
-        if (z.re == z.re || z.im == z.im) return z;
-        if (!(@@isinf(a.re) | @@isinf(a.im) | @@isinf(b.re) | @@isinf(b.im))) return z;
-        z = @multiply(@direction(a), @direction(b));
-        return @@complex(INF * z.re, INF * z.im);""",
-    "power": """T one = {1, 0}, result = one;
-        if (b.re == 0 && b.im == 0) return one;
-        if (a.re == 0 && a.im == 0) return b.re > 0 ? @@complex(0, 0) : @@complex(NAN, NAN);
-        if (b.im != 0 || !($fabs(b.re) < 100) || b.re != $floor(b.re))
-            return @exp(@c_multiply(b, @log(a)));
-        int is_first = b.re > 0 && b.re < 4; /* for other powers NumPy multiplies by the one */
-        for (int left = (int)$fabs(b.re); left; left >>= 1, a = @multiply(a, a))
-            if (left & 1) result = is_first ? a : @multiply(result, a), is_first = 0;
-        return b.re < 0 ? @divide(one, result) : result;""",
 }
 BODIES = {"b": _BOOLEAN, "u": _UNSIGNED, "i": _SIGNED, "f": _FLOAT, "c": _COMPLEX}
 

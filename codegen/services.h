@@ -42,18 +42,6 @@ static inline void df_parallel(df_call *call, df_task *task, const void *capture
             }                                                                                      \
     }
 
-/* The build defines DF_LIBMVEC as the minor version of glibc, if it has vector math. */
-#if defined DF_LIBMVEC && !defined __clang__
-#define DF_VECTOR_SINCE_22 __attribute__((const, nothrow, simd("notinbranch")))
-#else
-#define DF_VECTOR_SINCE_22 __attribute__((const, nothrow))
-#endif
-#if DF_LIBMVEC + 0 >= 35
-#define DF_VECTOR_SINCE_35 DF_VECTOR_SINCE_22
-#else
-#define DF_VECTOR_SINCE_35 __attribute__((const, nothrow))
-#endif
-
 /* Built in parts, each compiles the functions that lie in its share of 100. */
 #ifdef DF_PARTS
 #define DF_COMPILES(percent) ((percent) * DF_PARTS / 100 == DF_PART)

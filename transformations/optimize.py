@@ -11,6 +11,7 @@ from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import unreduced
+from dataflow.settings import config
 from dataflow.transformations import profit
 from dataflow.transformations.checks import hoist_checks, remove_counter_checks
 from dataflow.transformations.control_flow import fold_conditions
@@ -81,7 +82,7 @@ def form_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
         before = sdfg = run("loop_to_map", n.Loop, parallelize)
         sdfg = run("expand_library", n.Library, expand)
         sdfg = run("collapse", n.Map, collapse)
-        if turn == 0:
+        if turn == 0 and config.math == "fast":
             sdfg = run("expand_powers", n.Map, expand_powers, outermost_first=True)
         inline = partial(profit.inline_if_cheap, target=target)
         # Inlining into `t += x` may free the map that made `t`, which has been tried by then.

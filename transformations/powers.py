@@ -1,4 +1,4 @@
-"""Powers by small constants, without the math library."""
+"""Powers by small constants as plain products."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ _HIGHEST = 16  # the error grows by about half an ulp for each
 def expand_powers(sdfg: SDFG, node: n.Map) -> SDFG:
     """Compute float powers such as `x**6` and `x**-1.5` by products and a square root.
 
-    They differ from `pow` by a few ulp, as its vector form does. Refused under `math="strict"`.
+    They are faster than a power, and differ from it by a few ulp. So the automatic pipeline takes
+    this step only under `math="fast"`. Refused under `math="strict"`.
     """
     if config.math == "strict" or not any(map(_is_small_power, node.walk())):
         advice = 'It takes whole and half exponents up to 16, and not math="strict".'

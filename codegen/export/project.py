@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dataflow.codegen import cpu
+from dataflow.codegen.elementary import exact_arithmetic
 from dataflow.codegen.export import folder
 from dataflow.codegen.export.cmake import cmake_lists
 from dataflow.codegen.export.device import DevicePrinter, kernels_file
@@ -24,6 +25,11 @@ SHARES = (
 
 def export(scheduled: SDFG, path: Path, target: str, name: str | None) -> None:
     """Whatever is refused is refused before anything is written."""
+    with exact_arithmetic(scheduled):
+        folder.write(path, _files(scheduled, target, name))
+
+
+def _files(scheduled: SDFG, target: str, name: str | None) -> dict[str, str]:
     interface = Interface(scheduled, name)
     printer = ProgramPrinter(interface) if target == "cpu" else DevicePrinter(interface, target)
     files = {"program.c": program_source(printer), "program.h": header(interface, target)}
@@ -32,7 +38,7 @@ def export(scheduled: SDFG, path: Path, target: str, name: str | None) -> None:
     runtime = _with_includes(printer.files)
     files["main.c"] = example_source(interface)
     files["CMakeLists.txt"] = cmake_lists(interface.name, target, runtime.keys())
-    folder.write(path, files | {f"runtime/{name}": text for name, text in runtime.items()})
+    return files | {f"runtime/{name}": text for name, text in runtime.items()}
 
 
 def _with_includes(names: Iterable[str]) -> dict[str, str]:

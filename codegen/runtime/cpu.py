@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 
 from dataflow.codegen.cpu import c_source, host_calls
+from dataflow.codegen.elementary import exact_arithmetic
 from dataflow.codegen.printer import checks_of
 from dataflow.codegen.runtime import build, entry, toolchain
 from dataflow.ir import nodes as n
@@ -13,7 +14,8 @@ from dataflow.settings import config
 
 
 def binary(sdfg: SDFG) -> entry.Binary:
-    code = build.library(c_source(sdfg), [*toolchain.program_flags(), *config.cpu_flags])
+    with exact_arithmetic(sdfg):
+        code = build.library(c_source(sdfg), [*toolchain.program_flags(), *config.cpu_flags])
     handed_over = [len(x.parts) for x in sdfg.walk() if isinstance(x, n.Return | n.HostCall)]
     callbacks = tuple(call.function for call in host_calls(sdfg))
     checks = pickle.dumps(checks_of(sdfg))

@@ -13,6 +13,7 @@ from dataflow import arguments, device_arrays
 from dataflow.analysis.aliases import written
 from dataflow.analysis.routines import has_device_form
 from dataflow.arguments import Array
+from dataflow.codegen.elementary import exact_arithmetic
 from dataflow.codegen.launches import copied_rows
 from dataflow.codegen.printer import checks_of
 from dataflow.codegen.runtime import libraries, lifetimes, replay
@@ -36,7 +37,7 @@ class Plan:
 
     def __init__(self, sdfg: SDFG, source: str, device: Device) -> None:
         self.sdfg = sdfg
-        with _errors(device, []), device.using(()):
+        with _errors(device, []), device.using(()), exact_arithmetic(sdfg):
             self.launchers = launchers(sdfg, source, device)
         self.last_uses = lifetimes.last_uses(sdfg)
         self.unread = lifetimes.unread_arguments(sdfg)

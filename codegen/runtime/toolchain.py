@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import platform
 import shlex
 import shutil
 from collections.abc import Sequence
-from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -32,8 +30,6 @@ _DISPENSABLE = {
     "openmp-simd": ("-fopenmp-simd",),
     "native": ("-march=native", "-mcpu=native"),
     "prefer-vector-width": ("-mprefer-vector-width=",),
-    "tree-sink": ("-fno-tree-sink",),
-    "mvec": ("-lmvec", "-DDF_LIBMVEC="),
 }
 # They tell gcc or clang where its parts are, or add to its arguments.
 _VARIABLES = ["GCC_EXEC_PREFIX", "COMPILER_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH"]
@@ -66,21 +62,15 @@ def portable_flags() -> list[str]:
     flags = ["-O3", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", *_MATH[config.math]]
     # gcc 12 may address an array from a null base, then take the function for one that never runs.
     flags.append("-fno-delete-null-pointer-checks")
-    # Joined into sincos, these two would have no vector form.
-    return flags + [f"-fno-builtin-{name}" for name in ("sin", "cos", "sinf", "cosf")]
+    # The compiler would fold these two to other bits than the library gives.
+    return flags + [f"-fno-builtin-{name}" for name in ("tgamma", "lgamma", "tgammaf", "lgammaf")]
 
 
 def program_flags() -> list[str]:
     flags = portable_flags()
     if platform.machine() not in ("x86_64", "AMD64"):
         return [*flags, "-mcpu=native", "-lm"]
-    flags += ["-march=native", "-mprefer-vector-width=512"]
-    if version := _glibc_with_vector_math():
-        flags += [f"-DDF_LIBMVEC={version}", "-lmvec"]
-        # Sunk into the arm of a select, a call to one of its functions would not be vectorised.
-        if any("gcc" in os.path.basename(os.path.realpath(word)) for word in compiler()):
-            flags.append("-fno-tree-sink")
-    return [*flags, "-lm"]
+    return [*flags, "-march=native", "-mprefer-vector-width=512", "-lm"]
 
 
 def environment(scratch: Path) -> dict[str, str]:
@@ -107,7 +97,7 @@ def identity() -> tuple[object, ...]:
     files = [file for file in (*programs, *(x.lstrip("@") for x in words)) if os.path.isfile(file)]
     stamps = sorted({stamp(os.path.realpath(file)) for file in files})
     variables = list(map(os.environ.get, _VARIABLES))
-    return command, stamps, variables, _glibc(), _glibc_with_vector_math(), machine.identity()
+    return command, stamps, variables, _glibc(), machine.identity()
 
 
 def _glibc() -> str:
@@ -115,12 +105,3 @@ def _glibc() -> str:
         return os.confstr("CS_GNU_LIBC_VERSION") or ""
     except (OSError, ValueError):
         return ""
-
-
-@cache
-def _glibc_with_vector_math() -> int:
-    try:
-        ctypes.CDLL("libmvec.so.1")
-        return int(_glibc().split(".")[1])
-    except (OSError, ValueError, IndexError):
-        return 0

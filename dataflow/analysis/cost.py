@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from dataflow.elementary.powers import is_small_exponent
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import Op
+from dataflow.ir.expr import Op, value_of
 from dataflow.ir.index import ONE, ZERO, Index, maximum
 from dataflow.ir.memory import Memlet
 from dataflow.ir.operators import TRANSCENDENTAL
@@ -15,15 +16,28 @@ from dataflow.ir.term import Term
 THREADING_WORK = 60_000  # operations: fewer are done before a second thread has woken
 TYPICAL_EXTENT = 1000  # stands for a size that is not known
 _UNKNOWN_TRIPS = 16
+_SMALL_POWER = 8
 _COSTS = dict.fromkeys(TRANSCENDENTAL, 20) | {"divide": 6, "sqrt": 8}
 _COSTS |= dict.fromkeys(("floor_divide", "remainder", "fmod"), 30)
+
+
+def _cost(operation: Op) -> int:
+    return _SMALL_POWER if _is_small_power(operation) else _COSTS.get(operation.operator, 1)
+
+
+def _is_small_power(operation: Op) -> bool:
+    """Whether it is a float power that takes just a few products."""
+    if operation.operator != "power" or operation.dtype.char not in "fd":
+        return False
+    exponent = value_of(operation.args[1])
+    return exponent is not None and bool(is_small_exponent(exponent))
 
 
 def operations(term: Term) -> int:
     """The cost of evaluating the expressions in a term once, in units of one addition."""
     if isinstance(term, Memlet):
         return 1
-    own = _COSTS.get(term.operator, 1) if isinstance(term, Op) else 0
+    own = _cost(term) if isinstance(term, Op) else 0
     return own + sum(operations(part) for part in term.parts if not isinstance(part, n.Node))
 
 
@@ -64,5 +78,6 @@ def by_stride(sdfg: SDFG, axes: Sequence[n.Axis], memlets: Iterable[Memlet]) -> 
 
 
 def is_costly(term: Term) -> bool:
-    """Whether it calls the math library, which vector instructions speed up the most."""
-    return any(isinstance(part, Op) and part.operator in TRANSCENDENTAL for part in term.walk())
+    """Whether it calls an elementary function, which vector instructions speed up the most."""
+    calls = (x for x in term.walk() if isinstance(x, Op) and x.operator in TRANSCENDENTAL)
+    return not all(map(_is_small_power, calls))

@@ -15,7 +15,17 @@ from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.formulas import operate
 from dataflow.frontend.registry import PURE, implements, intrinsic, primitive
 from dataflow.frontend.scalars import all_finite, components, real, to_complex, to_float
-from dataflow.frontend.values import Raises, Scalar, Value, dtype_of, expr_of, number, type_of
+from dataflow.frontend.values import (
+    Raises,
+    Scalar,
+    Value,
+    dtype_of,
+    expr_of,
+    is_plain,
+    number,
+    statically,
+    type_of,
+)
 from dataflow.ir.expr import FALSE, all_of, any_of, apply, negate
 from dataflow.ir.term import Expr
 
@@ -63,12 +73,22 @@ def _outside_domain(name: str, result: Expr, *args: Expr) -> Expr:
     return any_of(undefined if is_complex or name in _PARTIAL else FALSE, at_pole)
 
 
+def _call(function: Any, name: str, convert: Any, emitter: Emitter, *values: Value) -> Value:
+    if is_plain(values):
+        result = statically(function, *values)
+        if not scalars.is_recomputed(result, *values):
+            return result
+    return _function(name, convert, emitter, *values)
+
+
+PURE.update(f for module in (math, cmath) for f in vars(module).values() if callable(f))
+PURE.difference_update((math.hypot, math.dist, cmath.phase, cmath.polar, cmath.rect))
 for _name in _PARTIAL | _GROWING | _TOTAL:
     _spelling = {"power": "pow", "tgamma": "gamma"}.get(_name, _name.replace("arc", "a"))
     for _module, _convert in ((math, to_float), (cmath, to_complex)):
-        if hasattr(_module, _spelling):
-            primitive(getattr(_module, _spelling))(partial(_function, _name, _convert))
-PURE.update(f for module in (math, cmath) for f in vars(module).values() if callable(f))
+        if _original := getattr(_module, _spelling, None):
+            PURE.remove(_original)
+            primitive(_original)(partial(_call, _original, _name, _convert))
 
 
 def _whole(name: str, emitter: Emitter, value: Value, /) -> Value:

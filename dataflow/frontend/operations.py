@@ -109,9 +109,11 @@ def unary(emitter: Emitter, name: str, value: Value) -> Value:
     if is_object(value):
         return emitter.call(Method(_special(name), value), [], {})
     if is_plain(value) or is_group(value):
-        return statically(_PYTHON[name], value)
+        result = statically(_PYTHON[name], value)
+        if name != "absolute" or not scalars.is_recomputed(result, value):
+            return result
     if is_weak(value):
-        return scalars.python_unary(emitter, name, value)
+        return scalars.python_unary(emitter, name, Scalar(expr_of(value), weak=True))
     return ufuncs.call_ufunc(getattr(np, name), emitter, value)
 
 
@@ -134,7 +136,10 @@ def binary(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
         if has_lists(sides):
             return binary(emitter, name, *arrays_for(emitter, sides))
     elif is_plain(sides):
-        return statically(_PYTHON[name], left, right)
+        result = statically(_PYTHON[name], left, right)
+        turns_complex = type(result) is complex and complex not in map(type, sides)
+        if name != "power" or turns_complex or not scalars.is_recomputed(result, left, right):
+            return result
     if any(side is None for side in sides):
         if name not in ("equal", "not_equal"):
             raise Raises(TypeError, f"unsupported operand type for {name}: 'NoneType'")

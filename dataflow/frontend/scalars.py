@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,20 @@ def real(value: float) -> Expr:
 
 def within(index: Index, low: int, high: int) -> Expr:
     return all_of(at_most(low, index), at_most(index, high))
+
+
+def is_recomputed(result: Value, *operands: Value) -> bool:
+    """Whether a math function of constants, which Python has evaluated, is to be compiled instead.
+
+    That folds to the bits that the same operands give at run time. Python's answer stands where it
+    is a special value, or one that compiled code has no type for.
+    """
+    numbers = (result, *operands)
+    if not all(map(is_number, numbers)) or any(
+        abs(x) > sys.float_info.max if type(x) is int else dtype_of(x).char in "gG" for x in numbers
+    ):
+        return False
+    return dtype_of(result).kind in "fc" and result != 0 and bool(np.isfinite(result))
 
 
 def element(emitter: Emitter, value: Value) -> Value:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,12 +19,13 @@ COMPARISONS = {
 # Whether the exact result of an operation on two int64 values fits in int64.
 FITS = {"add_fits": operator.add, "subtract_fits": operator.sub, "multiply_fits": operator.mul}
 PREDICATES = {*COMPARISONS, *FITS, "isnan", "isinf", "isfinite", "signbit"}
-# The costly functions of the C math library, under NumPy's names.
+# NumPy's costly functions. They mean the routines of `dataflow.elementary`.
 TRANSCENDENTAL = {
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "hypot", "power"),
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"),
     *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
 }
+PERIODIC = {"sin", "cos", "tan"}
 UFUNCS = {
     *COMPARISONS,
     *TRANSCENDENTAL,
@@ -36,7 +36,7 @@ UFUNCS = {
     *("logical_and", "logical_or", "logical_not", "isnan", "isinf", "isfinite", "signbit"),
 }
 # Functions of the C math library that NumPy lacks, under their names there. Real numbers only.
-SPECIAL = {"erf": math.erf, "erfc": math.erfc, "tgamma": math.gamma, "lgamma": math.lgamma}
+SPECIAL = {"erf", "erfc", "tgamma", "lgamma"}
 # `real` and `imag` are NumPy's attributes, and `complex` joins them again.
 OPERATORS = {*UFUNCS, *FITS, *SPECIAL, "cast", "bitcast", "select", "real", "imag", "complex"}
 
@@ -64,18 +64,29 @@ def evaluate(name: str, args: Sequence[Any], dtype: np.dtype[Any]) -> Any:
         return np.bool_(-(2**63) <= FITS[name](int(args[0]), int(args[1])) < 2**63)
     if name == "power" and dtype.kind == "i" and args[1] < 0:
         return dtype.type(0)  # a check has raised, or the value is not used
-    if name in SPECIAL:
-        return dtype.type(_as_in_c(name, float(args[0])))
+    if is_approximated(name, args[0].dtype):
+        return dtype.type(_approximation(name, args))
     return getattr(np, name)(*args)
 
 
-def _as_in_c(name: str, x: float) -> float:
-    try:
-        return SPECIAL[name](x)
-    except (OverflowError, ValueError) as error:
-        if name == "lgamma":
-            return math.inf
-        return math.nan if isinstance(error, ValueError) and x else math.copysign(math.inf, x)
+def is_approximated(name: str, operand: np.dtype[Any]) -> bool:
+    """Whether IEEE 754 leaves the bits of an operation open, so that they may not be NumPy's."""
+    if operand.kind == "c":
+        return name in TRANSCENDENTAL or name in ("multiply", "divide", "absolute", "sqrt")
+    return operand.kind == "f" and (name in TRANSCENDENTAL or name in SPECIAL)
+
+
+def _approximation(name: str, args: Sequence[Any]) -> Any:
+    """With the bits that generated code gives, which computes float16 in float32."""
+    # A cached program starts without these.
+    from dataflow.elementary import ROUTINES, arithmetic, complex_numbers
+
+    wide = np.promote_types(args[0].dtype, np.float32)
+    if wide.kind == "c":
+        result = complex_numbers.ROUTINES[name](*((z.real, z.imag) for z in args))
+        return complex(*result) if isinstance(result, tuple) else result
+    function = ROUTINES.get(name) or arithmetic.c_function(name, wide, 1)
+    return function(*map(wide.type, args))
 
 
 def _far_end(dtype: np.dtype[Any], sign: int) -> Any:

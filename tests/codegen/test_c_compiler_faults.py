@@ -47,3 +47,22 @@ def test_gcc_keeps_the_order_within_an_iteration_in_lanes(function, dtype):
     program = df.program(function)
     for k in range(4):
         agree_with(program, function, sample((67, 4), dtype), sample((67,), dtype, seed=1), k)
+
+
+def test_gcc_rounds_the_products_of_a_rotation():
+    def rotated(points, c, s):
+        result = np.empty_like(points)
+        for i in range(len(points) // 2):
+            result[2 * i] = points[2 * i] * c - points[2 * i + 1] * s
+            result[2 * i + 1] = points[2 * i] * s + points[2 * i + 1] * c
+        return result
+
+    points = sample(1000)
+    assert (df.program(rotated)(points, 0.6, 0.8) == rotated(points, 0.6, 0.8)).all()
+
+
+def test_gcc_rounds_the_terms_of_a_complex_product():
+    a, b = sample(1003, complex), sample(1003, complex, seed=1)
+    got = df.program(lambda a, b: a * b)(a, b)
+    assert (got.real == a.real * b.real - a.imag * b.imag).all()
+    assert (got.imag == a.real * b.imag + a.imag * b.real).all()

@@ -1,5 +1,6 @@
 """Every operator and cast of the IR against NumPy, on the values where C would differ."""
 
+import math
 import os
 
 import numpy as np
@@ -63,7 +64,7 @@ def computed(target, inputs, formulas):
     given = [array(f"in{k}", values.dtype) for k, values in enumerate(inputs)]
     dtypes = [formula(*(operand(x[0]) for x in given)).dtype for formula in formulas]
     jobs = [(array(f"out{k}", dtypes[k]), formula) for k, formula in enumerate(formulas)]
-    # A loop apiece calls the vector math functions, while one for many is quicker to build.
+    # A loop apiece runs the math functions in vector lanes, while one for many is quicker to build.
     is_vector = target == "cpu" and inputs[-1].dtype.char in "fd"
     size = 1 if is_vector else 40  # a kernel's arguments must fit OpenCL's 1024 bytes
     for group in (jobs[k : k + size] for k in range(0, len(jobs), size)):
@@ -90,6 +91,16 @@ def formulas_on(dtype):
     return made
 
 
+def special(name, x):
+    """Python's function, with C's values in the place of its exceptions."""
+    try:
+        return getattr(math, "gamma" if name == "tgamma" else name)(x)
+    except (OverflowError, ValueError) as error:
+        if name == "lgamma":
+            return math.inf
+        return math.nan if isinstance(error, ValueError) and x else math.copysign(math.inf, x)
+
+
 def expected(name, test, a, b):
     """NumPy's answer, and where it is defined."""
     name, _, other = name.partition(" ")
@@ -105,9 +116,14 @@ def expected(name, test, a, b):
             return a.astype(other), np.array([info.min <= x <= info.max for x in a.tolist()])
         return a.astype(other), everywhere
     args, result = (a, b)[: operators_on(a.dtype)[name]], operators.result_dtype(name, a.dtype)
+    if name in operators.SPECIAL:
+        return np.array([special(name, x) for x in a.tolist()]).astype(result), everywhere
     if name == "power" and a.dtype.kind == "f":  # given scalars, NumPy takes a root by sqrt
         return np.power(a, b), everywhere
-    each = [operators.evaluate(name, values, result) for values in zip(*args, strict=True)]
+    if operators.is_approximated(name, a.dtype):  # which `evaluate` computes as the target does
+        each = [getattr(np, name)(*values) for values in zip(*args, strict=True)]
+    else:
+        each = [operators.evaluate(name, values, result) for values in zip(*args, strict=True)]
     return np.array(each, result), everywhere
 
 

@@ -56,7 +56,7 @@ def test_zig_on_a_machine_with_no_compiler(tmp_path):
 
 
 def test_a_compiler_without_openmp_or_tuning_flags(tmp_path, real):
-    text = f"""for word; do case $word in -fopenmp*|-m*=*|-lmvec|-lgomp|-fno-tree-sink)
+    text = f"""for word; do case $word in -fopenmp*|-m*=*|-lgomp)
         echo "unknown argument $word"; exit 1;; esac; done; exec {real} "$@" """
     program = df.program(mixed, cc=script(tmp_path / "plain-gcc", text), threads=3)
     agree_with(program, mixed, *mixed_arguments())

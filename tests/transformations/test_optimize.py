@@ -39,9 +39,11 @@ def test_powers_keep_their_special_values(dtype, target):
 
     x = np.array([0, -0.0, np.inf, -np.inf, np.nan, -2, 0.3, 7], dtype)
     program = df.program(powers, target=target)
-    assert "power(" not in repr(program.graph(x).optimize(target))
+    with df.config.override(math="fast"):
+        expanded = program.graph(x).optimize(target)
+    assert "power(" not in repr(expanded)
     with np.errstate(all="ignore"):
-        for got, want in zip(program(x), powers(x), strict=True):
+        for got, want in zip((*program(x), *expanded.run(x)), 2 * powers(x), strict=True):
             np.testing.assert_allclose(got, want, rtol=8 * np.finfo(dtype).eps)
             assert np.array_equal(np.signbit(got[:4]), np.signbit(want[:4]))
 

@@ -22,7 +22,7 @@ from dataflow.frontend.numpy.elementwise import (
 from dataflow.frontend.numpy.formulas import ON_BOOLEANS as ON_BOOLEANS
 from dataflow.frontend.numpy.formulas import can_operate, formula, operate, select, truth
 from dataflow.frontend.registry import primitive
-from dataflow.frontend.scalars import convert, element, fits_int64
+from dataflow.frontend.scalars import convert, element, fits_int64, is_recomputed
 from dataflow.frontend.values import (
     Array,
     DType,
@@ -91,7 +91,9 @@ def call_ufunc(
     outs = _outputs(ufunc, emitter, args, out)
     operands = [as_operand(emitter, arg) for arg in args[: ufunc.nin]]
     if not any(outs) and where is True and is_static(operands):
-        return statically(ufunc, *operands, dtype=dtype, casting=casting)
+        result = statically(ufunc, *operands, dtype=dtype, casting=casting)
+        if not (is_recomputed(result, *operands) and can_operate(ufunc.__name__, result.dtype)):
+            return result
     if ufunc.__name__ in COMPARISONS and all(dtype_of(x).kind in "iu" for x in operands):
         operands = list(map(_infinite_if_huge, operands))
     loop = _loop(ufunc, operands, outs, dtype, casting)

@@ -1,0 +1,113 @@
+"""The arguments of sin, cos and tan in a map, computed ahead of it.
+
+Huge angles need a costly reduction, which vector code would pay for in every lane. Whether a map
+has any can be found first, by the slice of its body that computes the angles and stores nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dataflow.analysis.aliases import memory_of
+from dataflow.elementary.reduction import HUGE
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import BOOL, Op, apply, constant
+from dataflow.ir.memory import Combiner, Container, Memlet, loads
+from dataflow.ir.operators import PERIODIC
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr, Term
+
+FOUND = Container("huge angle found", BOOL).whole  # a variable that is in no graph
+
+
+def angles_in(term: Term) -> Iterator[Expr]:
+    return (x.args[0] for x in term.walk() if isinstance(x, Op) and x.operator in PERIODIC)
+
+
+def has_angles(term: Term | None) -> bool:
+    return term is not None and next(angles_in(term), None) is not None
+
+
+def search_for_huge_angles(sdfg: SDFG, node: n.Map) -> n.Reduce | None:
+    """A map that accumulates into FOUND, if the angles can be computed ahead."""
+    try:
+        body = _without_unused(_Slicer(sdfg, node).region(node.body, {}))
+    except _Unknown:
+        return None
+    return n.Reduce(node.axes, body, node.schedule, (FOUND.container,))
+
+
+class _Unknown(Exception):
+    """A value cannot be computed without running the map."""
+
+
+class _Slicer:
+    """Copies a body, with the values that it stores forwarded to the loads that follow."""
+
+    def __init__(self, sdfg: SDFG, node: n.Map) -> None:
+        self.sdfg, self.names = sdfg, sdfg.fresh_names()
+        self.changed = memory_of(sdfg, frozenset(node.accumulated))  # containers
+        self.unknown: set[str] = set()  # symbols
+
+    def forwarded(self, expr: Expr, stored: dict[Expr, Expr]) -> Expr:
+        if expr in stored:
+            return stored[expr]
+        if isinstance(expr, Op):
+            return expr.rebuild(lambda part: self.forwarded(part, stored))
+        if self.unknown & expr.names or any(m.container in self.changed for m in loads(expr)):
+            raise _Unknown
+        return expr
+
+    def region(self, region: n.Region, stored: dict[Expr, Expr]) -> n.Region:
+        copied: list[n.Node] = []
+        for node in region:
+            if node.errors or node.exits or has_angles(n.combiner_of(node)):
+                raise _Unknown
+            own = (part for part in node.parts if not isinstance(part, n.Node))
+            for angle in dict.fromkeys(angle for part in own for angle in angles_in(part)):
+                copied.append(self.test(self.forwarded(angle, stored)))
+            if any(map(has_angles, node.children)):
+                if not isinstance(node, n.Branch):
+                    raise _Unknown
+                condition = self.forwarded(node.condition, stored)
+                arms = (self.region(arm, dict(stored)) for arm in node.regions)
+                copied.append(n.Branch(condition, *arms))
+            copied += self.effect(node, stored)
+        return tuple(copied)
+
+    def test(self, angle: Expr) -> n.Node:
+        limit = constant(HUGE[max(8 * angle.dtype.itemsize, 32)], angle.dtype)
+        is_huge = apply("greater", apply("absolute", angle), limit)
+        return n.Accumulate(FOUND, is_huge, Combiner.of("logical_or", BOOL))
+
+    def effect(self, node: n.Node, stored: dict[Expr, Expr]) -> list[n.Let]:
+        """Note what a node defines or stores, and give a Let for that value if it is known."""
+        lets = []
+        try:
+            if isinstance(node, n.Let):
+                lets.append(node.but(value=self.forwarded(node.value, stored)))
+            elif isinstance(node, n.Tasklet | n.Accumulate):
+                combiner = n.combiner_of(node)
+                value = combiner(node.output, node.value) if combiner else node.value
+                lets.append(n.Let(self.names.fresh("stored"), self.forwarded(value, stored)))
+        except _Unknown:
+            pass
+        if node.defines and not lets:
+            self.unknown.add(node.defines)
+        written = memory_of(self.sdfg, node.writes)
+        self.changed |= written
+        for memlet in [m for m in stored if isinstance(m, Memlet) and m.container in written]:
+            del stored[memlet]
+        if lets and node.outputs:
+            stored[node.outputs[0]] = lets[0].symbol
+        return lets
+
+
+def _without_unused(region: n.Region) -> n.Region:
+    kept: list[n.Node] = []
+    used: set[str] = set()
+    for node in reversed(region):
+        if not isinstance(node, n.Let) or node.name in used:
+            kept.append(node := node.map_regions(_without_unused))
+            used |= node.names
+    return tuple(reversed(kept))
