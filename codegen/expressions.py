@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.analysis.booleans import is_unnormalized
 from dataflow.codegen import elementary, operators
 from dataflow.codegen.dialects import C, Dialect
 from dataflow.elementary import ROUTINES, complex_numbers
-from dataflow.ir.expr import BOOL, Const, Op, Symbol, constant
+from dataflow.ir.expr import BOOL, FALSE, Const, Op, Symbol, constant
 from dataflow.ir.index import INT64, Call, Index
 from dataflow.ir.memory import Combiner, Memlet
 from dataflow.ir.names import stem
@@ -64,8 +65,10 @@ class Angles(Enum):
 class Speller:
     """Spells the expressions of one file, and collects the definitions that go at its top."""
 
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: Dialect, unnormalized: frozenset[str] = frozenset()) -> None:
         self.dialect = dialect
+        # The booleans that may be any byte, with the operands of a combiner.
+        self.unnormalized = unnormalized | {"old", "new"}
         self.definitions: dict[str, str] = {}
         self.math: dict[str, str] = {}  # the prototypes of the math functions in use
         self.extensions: set[str] = set()  # those of OpenCL that the code needs
@@ -109,18 +112,29 @@ class Speller:
             case Const():
                 return self.constant(expr.value)
             case Op("cast", (arg,), dtype):
-                return self._cast(self.expression(arg, load), arg.dtype, dtype)
+                return self._cast(self.operand(arg, load), arg.dtype, dtype)
             case Op("bitcast", (arg,), dtype):
                 bits = self.packed(self.expression(arg, load), arg.dtype)
                 return self.unpacked(self.same_bits(bits, arg.dtype, dtype), dtype)
             case Op("power", (base, Const() as exponent), dtype) if dtype.char in "fdFD":
                 return self._constant_power(self.expression(base, load), exponent.value)
+            case Op("not_equal", (arg, other)) if other == FALSE:
+                return self.operand(arg, load)
+            case Op("select", args, dtype):
+                return self.apply("select", dtype, *(self.expression(a, load) for a in args))
             case Op(operator, args):
-                return self.apply(
-                    operator, args[-1].dtype, *(self.expression(a, load) for a in args)
-                )
+                return self.apply(operator, args[-1].dtype, *(self.operand(a, load) for a in args))
         assert isinstance(expr, Memlet)
         return load(expr)
+
+    def operand(self, expr: Expr, load: Callable[[Memlet], str]) -> str:
+        """An expression to compute with: a boolean is 0 or 1, whatever byte it was stored as."""
+        text = self.expression(expr, load)
+        return self._normalized(text) if is_unnormalized(expr, self.unnormalized) else text
+
+    def _normalized(self, boolean: str) -> str:
+        """A minimum is one vector instruction, where a comparison with 0 takes two."""
+        return self.apply("minimum", BOOL, boolean, "1")
 
     def index(self, index: Index) -> str:
         if index == -(2**63):
@@ -185,6 +199,7 @@ class Speller:
         """What tells a combiner from all others in a name, and its value for two operands."""
         dtype = combiner.expression.dtype
         if combiner.name in IDENTITIES:
+            a, b = (self._normalized(x) if dtype == BOOL else x for x in (a, b))
             return f"{combiner.name}_{tag(dtype)}", self.apply(combiner.name, dtype, a, b)
         value, kind = self.expression(combiner.expression, str), self.type(dtype)
         label = f"{hashlib.sha256(value.encode()).hexdigest()[:16]}_{tag(dtype)}"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dataflow.analysis.aliases import aliases
+from dataflow.analysis.booleans import unnormalized
 from dataflow.codegen.dialects import Dialect
 from dataflow.codegen.expressions import DType, Speller, stored
 from dataflow.errors import CompileError
@@ -47,7 +48,8 @@ class Printer:
         if found := unreduced(sdfg):
             cause = f"Code is generated from the Reduced IR only, and this graph has a {found[0]}."
             raise CompileError(cause, found[0].node.source, "Lower it first.")
-        self.sdfg, self.dialect, self.spell = sdfg, dialect, Speller(dialect)
+        self.sdfg, self.dialect = sdfg, dialect
+        self.spell = Speller(dialect, sdfg.derived(unnormalized))
         self.check_numbers = {check: k for k, check in enumerate(checks_of(sdfg), 1)}
         self.lines: list[str] = []
         self.depth = 0

@@ -20,7 +20,7 @@ from dataflow.arguments import Array
 from dataflow.errors import InvalidGraph
 from dataflow.ir import nodes as n
 from dataflow.ir import text
-from dataflow.ir.expr import evaluate
+from dataflow.ir.expr import BOOL, evaluate
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
@@ -183,11 +183,13 @@ class Interpreter:
 
     def load(self, memlet: Memlet) -> Any:
         array, position = self.typed_element(memlet)
+        if array.dtype == BOOL and array.view(np.uint8)[position] > 1:
+            return array[position, ...].copy()  # a scalar would not keep the byte
         return array[position]
 
     def store(self, memlet: Memlet, value: Any) -> None:
         array, position = self.typed_element(memlet)
-        array[position] = value
+        array[position, ...] = value
 
     def typed_element(self, memlet: Memlet) -> tuple[Array, int]:
         buffer, position = self.element(memlet)
@@ -202,12 +204,14 @@ class Interpreter:
             yield memlet
 
     def read(self, memlet: Memlet) -> Array:
-        values = np.array([self.load(element) for element in self.elements(memlet)], memlet.dtype)
-        return values.reshape(self.integers(memlet.shape))
+        values = np.empty(shape := self.integers(memlet.shape), memlet.dtype)
+        for element, position in zip(self.elements(memlet), np.ndindex(*shape), strict=True):
+            values[*position, ...] = self.load(element)
+        return values
 
     def write(self, memlet: Memlet, values: Array) -> None:
-        for element, value in zip(self.elements(memlet), values.flat, strict=True):
-            self.store(element, value)
+        for element, position in zip(self.elements(memlet), np.ndindex(values.shape), strict=True):
+            self.store(element, values[*position, ...])
 
     def pointer(self, memlet: Memlet) -> Pointer:
         """Where a memlet starts."""

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from dataflow import arguments
+from dataflow.analysis.booleans import unnormalized
 from dataflow.codegen.dialects import C
 from dataflow.codegen.export import routines
 from dataflow.codegen.export.items import Form, Item, Parts, parameter_type
@@ -24,7 +25,7 @@ _MOST_EMBEDDED = 1 << 16  # elements that a global array spans; a compiler is sl
 class Interface:
     def __init__(self, sdfg: SDFG, name: str | None) -> None:
         self.sdfg, self.name = sdfg, _prefix(sdfg.name, name)
-        signature, self.spell = sdfg.signature, Speller(C)
+        signature, self.spell = sdfg.signature, Speller(C, sdfg.derived(unnormalized))
         first = len(signature.parameters) - len(signature.captured)
         self.globals = dict(zip(signature.parameters[first:], signature.captured, strict=True))
         self.embedded = {

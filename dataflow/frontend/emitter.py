@@ -27,6 +27,7 @@ from dataflow.ir.expr import (
     equal,
     is_trivial,
     negate,
+    normalized,
 )
 from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Container, Memlet, Shape
@@ -122,6 +123,8 @@ class Emitter:
         """A name for the value that an expression has now."""
         if is_trivial(expr):
             return expr
+        if isinstance(expr, Memlet):  # a scalar does not keep the byte of a boolean element
+            expr = normalized(expr)
         self.emit(node := n.Let(self.names.fresh(name or self.hint), expr))
         return node.symbol
 

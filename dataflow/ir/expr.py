@@ -91,6 +91,8 @@ def apply(operator: str, *args: Expr, dtype: np.dtype[Any] | None = None) -> Exp
     """Build an operation, folding what is known. Only the two casts need `dtype`."""
     if dtype is None:
         dtype = operators.result_dtype(operator, args[-1].dtype)
+    if operator not in ("select", "bitcast") and not (operator == "cast" and dtype == BOOL):
+        args = tuple(map(_without_normalizing, args))  # the operator reads only their truth
     values = [value_of(arg) for arg in args]
     if all(value is not None for value in values):
         with np.errstate(all="ignore"):
@@ -103,12 +105,14 @@ def apply(operator: str, *args: Expr, dtype: np.dtype[Any] | None = None) -> Exp
         case "logical_and" | "logical_or", (left, right):
             neutral = TRUE if operator == "logical_and" else FALSE
             if neutral in args or left == right:
-                return right if left == neutral else left
+                return normalized(right if left == neutral else left)
             if TRUE in args or FALSE in args:
                 return negate(neutral)
         case "real" | "imag", (Op("complex", components),):
             return components[operator == "imag"]
         case "logical_not", (Op("logical_not", (arg,)),):
+            return normalized(arg)
+        case "not_equal", (arg, other) if other == FALSE and not may_be_any_byte(arg):
             return arg
         case _, (Index() as left, Index() as right) if operator in operators.COMPARISONS:
             if (gap := (left - right).constant) is not None:
@@ -119,6 +123,30 @@ def apply(operator: str, *args: Expr, dtype: np.dtype[Any] | None = None) -> Exp
             if len(found := {*starmap(operators.COMPARISONS[operator], product(*ranges))}) == 1:
                 return TRUE if found.pop() else FALSE
     return Op(operator, args, dtype)
+
+
+def may_be_any_byte(expr: Expr) -> bool:
+    """Whether it is a boolean that may be held as another byte than 0 or 1.
+
+    As in NumPy, any byte but 0 is true, a copy keeps the byte, and an operator gives 0 or 1.
+    """
+    match expr:
+        case Op("select", (_, yes, no)):
+            return may_be_any_byte(yes) or may_be_any_byte(no)
+        case Op(operator):
+            return operator == "bitcast" and expr.dtype == BOOL
+    return expr.dtype == BOOL and not isinstance(expr, Const)
+
+
+def normalized(expr: Expr) -> Expr:
+    """The same value, with 1 as the byte of a true boolean."""
+    return Op("not_equal", (expr, FALSE), BOOL) if may_be_any_byte(expr) else expr
+
+
+def _without_normalizing(expr: Expr) -> Expr:
+    if isinstance(expr, Op) and expr.operator == "not_equal" and expr.args[1] == FALSE:
+        return expr.args[0]
+    return expr
 
 
 def cast(expr: Expr, dtype: np.dtype[Any]) -> Expr:

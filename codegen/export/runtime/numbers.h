@@ -36,6 +36,7 @@ static inline df_number df_get(const df_view *a, const char *at) {
     const int half = a->itemsize / 2;
     if (a->kind == 'c') return df_make(df_real(at, half), df_real(at + half, half));
     if (a->kind == 'f') return df_real(at, a->itemsize);
+    if (a->kind == 'b') return *at != 0;
     return a->kind == 'u' ? (double)(uint64_t)df_integer(a, at) : (double)df_integer(a, at);
 }
 

@@ -49,7 +49,7 @@ primitive(np.imag, np.ndarray.imag)(partial(_part, "imag"))
 def view(emitter: Emitter, a: Value, dtype: Value = None) -> Value:
     array = as_array(emitter, a)
     new = array.dtype if dtype is np.ndarray else as_dtype(dtype, array.dtype)
-    if new.itemsize != array.dtype.itemsize or (new != array.dtype and new.kind in "bc"):
+    if new.itemsize != array.dtype.itemsize or (new != array.dtype and new.kind == "c"):
         cause = f"A view of {array.dtype} as {new} is not supported."
         advice = "View it as a real dtype of the same size, or use `.astype`, `.real` and `.imag`."
         raise UnsupportedError(cause, advice=advice)

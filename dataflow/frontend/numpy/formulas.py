@@ -24,7 +24,7 @@ FORMULAS: dict[tuple[str, str], list[Callable[..., Any]]] = {}
 ON_BOOLEANS = {
     **dict.fromkeys(("add", "maximum", "fmax", "bitwise_or"), "logical_or"),
     **dict.fromkeys(("multiply", "minimum", "fmin", "bitwise_and"), "logical_and"),
-    **{"bitwise_xor": "not_equal", "invert": "logical_not", "absolute": "positive"},
+    **{"bitwise_xor": "not_equal", "invert": "logical_not"},
 }
 
 

@@ -24,6 +24,7 @@ formula("logical_and", kinds="iufc")(lambda x, y: (x != 0) & (y != 0))
 formula("logical_or", kinds="iufc")(lambda x, y: (x != 0) | (y != 0))
 formula("logical_xor", kinds="iufc")(lambda x, y: (x != 0) != (y != 0))
 formula("logical_xor", kinds="b")(np.not_equal)
+formula("absolute", kinds="b")(lambda x: x & x)
 formula("logical_not", kinds="iufc")(lambda x: x == 0)
 
 formula("floor", "ceil", "trunc", kinds="biu")(lambda x: x)

@@ -31,6 +31,8 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
         raise ValueError("search side must be 'left' or 'right'")
     if sorter is not None and len(sorter) != len(a):
         raise ValueError("sorter.size must equal a.size")
+    if a.dtype == v.dtype == np.bool_:  # NumPy orders booleans by their bytes
+        a, v = a.view(np.uint8), v.view(np.uint8)
     ordered = a if sorter is None else a[sorter]
     places = np.empty(v.shape, np.intp)
 

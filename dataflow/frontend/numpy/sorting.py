@@ -32,6 +32,9 @@ def precedes(x: Any, y: Any) -> Any:
 
 def _merge_sorted(lines: Any, gives_order: bool) -> Any:
     """The sorted values along the last axis, or the places that they came from."""
+    if lines.dtype == np.bool_:  # NumPy orders booleans by their bytes
+        found = _merge_sorted(lines.view(np.uint8), gives_order)
+        return found if gives_order else found.view(np.bool_)
     *rows, n = lines.shape
     # Each pass reads one half of these, and writes the other.
     values = np.empty((2, *lines.shape), lines.dtype)
