@@ -33,6 +33,7 @@ from dataflow.frontend.lists import new_list
 from dataflow.frontend.liveness import liveness
 from dataflow.frontend.loops import Loops
 from dataflow.frontend.numpy.creation import as_dtype
+from dataflow.frontend.numpy.layouts import call_in_numpy_layout, follows_numpy
 from dataflow.frontend.operations import is_plain
 from dataflow.frontend.registry import (
     IMPLEMENTATIONS,
@@ -152,6 +153,8 @@ class Frame(Loops):
             return control.each_of(emitter, args, lambda *a: self._on_lists(function, a, kwargs))
         _check_arguments(function, ours, args if implementation else [emitter, *args], kwargs)
         run = self.call if implementation else lambda f, a, k: f(emitter, *a, **k)
+        if self.is_users and follows_numpy(function, module):
+            run = partial(call_in_numpy_layout, emitter, function, run)
         if module not in _STRUCTURAL:
             return control.each(emitter, (tuple(args), kwargs), lambda given: run(ours, *given))
         if implementation:

@@ -304,12 +304,24 @@ def sort(items: Any, /, *, key: Any = None, reverse: Any = False) -> None:
     items[:] = sorted(items, key=key, reverse=reverse)
 
 
+def _require_ordered(key: Any) -> None:
+    """With a NaN among the keys, the result depends on each comparison that Python's sort makes."""
+    if isinstance(key, (tuple, list)):
+        for part in key:
+            _require_ordered(part)
+    elif isinstance(key, (float, np.floating)) and key != key:
+        raise NotImplementedError("sorting a list that has a NaN is not supported; use np.sort")
+
+
 @implements(sorted)
 def sorted_(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     """A stable merge sort of the positions."""
     items = indexable(iterable)
     keys = items if key is None else [key(item) for item in items]
     size, width = len(items), 1
+    if size > 1:
+        for k in range(size):
+            _require_ordered(keys[k])
     order, merged = np.arange(size), np.arange(size)
     while width < size:
         for low in range(0, size, 2 * width):

@@ -99,6 +99,7 @@ class Emitter:
         self.callbacks: dict[str, Callable[..., object]] = {}
         self.typical: dict[str, int] = {}  # stand-ins for stride symbols, which give the axis order
         self.fragile: set[str] = set()  # copies that NumPy might have made views, and their sources
+        self.allocated: set[str] = set()  # the containers that are neither arguments nor handles
         self.compactions: list[Compaction] = []
         self.call: Callable[..., Value]  # (function, args, kwargs), as if the program called it
         self.heap = Heap()
@@ -185,6 +186,7 @@ class Emitter:
     ) -> Array:
         container = Container.dense(self.names.fresh(self.hint), supported(dtype), shape, order)
         self.emit(n.Allocate(container))
+        self.allocated.add(container.name)
         return Array.of(container)
 
     def view(self, array: Array, memlet: Memlet, writeable: bool = True) -> Array:
@@ -199,6 +201,13 @@ class Emitter:
             raise Raises(ValueError, "assignment destination is read-only")
         self.require_settled(array)
         return array.memlet
+
+    def require_returnable(self, arrays: Sequence[Array]) -> None:
+        """Whether a result is a view shows only if the caller can reach its source too."""
+        reached = {array.storage.name for array in arrays} | (self.fragile - self.allocated)
+        for array in arrays:
+            if len(reached & self.fragile) > 1 or array.storage.name not in self.allocated:
+                self.require_settled(array)
 
     def require_settled(self, array: Array) -> None:
         if array.storage.name in self.fragile:
@@ -355,6 +364,7 @@ class Emitter:
                 del log[length:]
             for name in self.names.log[names:]:
                 self.typical.pop(name, None)
+                self.allocated.discard(name)
             self.names.forget(names)
             self.facts, self.fragile = facts, set(fragile)
 

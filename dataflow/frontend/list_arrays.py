@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from dataflow.frontend.rows import Rows
 from dataflow.frontend.values import (
     Array,
     Choice,
+    ConvertedList,
     DType,
     NeedsStatic,
     RunTimeList,
@@ -170,12 +172,18 @@ def _stacked(emitter: Emitter, rows: Rows, dtype: DType) -> Value:
 def arrays_for(emitter: Emitter, value: Value, dtype: DType | None = None) -> Value:
     """A value that NumPy is to convert, with each list of run-time length made an array."""
     if isinstance(value, RunTimeList):
-        return to_array(emitter, value, dtype)
+        return _as_converted(to_array(emitter, value, dtype))
     if isinstance(value, Choice) and has_lists(value):
         return each(emitter, value, lambda option: arrays_for(emitter, option, dtype))
     if type(value) in (tuple, list) and has_lists(value):
         return type(value)(arrays_for(emitter, item, dtype) for item in value)
     return value
+
+
+def _as_converted(value: Value) -> Value:
+    if isinstance(value, Choice):
+        return replace(value, options=tuple(map(_as_converted, value.options)))
+    return ConvertedList(value.memlet, value.base, value.storage, value.writeable)
 
 
 def has_lists(value: Value) -> bool:

@@ -53,8 +53,7 @@ class Results:
             raise UnsupportedError(cause, advice=advice)
         arrays = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Array)))
         scalars = [leaf for leaf in leaves if isinstance(leaf, Scalar)]
-        for array in arrays:
-            emitter.require_settled(array)
+        emitter.require_returnable(arrays)
         order = [*arrays, *scalars]
         result = Result(structure, tuple((kind_of(leaf), order.index(leaf)) for leaf in leaves))
         if result not in emitter.results:

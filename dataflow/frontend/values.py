@@ -123,6 +123,10 @@ class Array(Dynamic):
         return self.memlet.names
 
 
+class ConvertedList(Array):
+    """A list of run-time length as a function of NumPy's gets it. Empty, it is valid as indices."""
+
+
 @dataclass(frozen=True, eq=False)
 class Choice(Dynamic):
     """One of several values of different types: `options[tag]`.

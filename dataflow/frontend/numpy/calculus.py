@@ -20,6 +20,7 @@ from dataflow.frontend.numpy.ufuncs import operate
 from dataflow.frontend.registry import implements, intrinsic
 from dataflow.frontend.sequences import unrollable
 from dataflow.frontend.values import Array
+from dataflow.ir.expr import constant
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Shape
 from dataflow.ir.term import Expr
@@ -187,9 +188,10 @@ def _sliding_sums(emitter: Emitter, windows: Array, weights: Array) -> Array:
     is_short = unrollable(emitter, weights.shape[0])
     count = emitter.static(weights.shape[0], "A length") if is_short else 0
     if taps := [Index.of(k) for k in range(count)]:  # a stencil vectorises along the signal
+        zero: Expr = constant(0, windows.dtype)  # as in NumPy, no sum is -0.0
 
         def total(index: Shape) -> Expr:
-            return reduce(partial(operate, emitter, "add"), (term((*index, k)) for k in taps))
+            return reduce(partial(operate, emitter, "add"), (term((*index, k)) for k in taps), zero)
 
         return tabulate(emitter, windows.shape[:1], windows.dtype, total)
     return fold(emitter, "add", windows.dtype, windows.shape, [1], term, [0, 1])

@@ -12,6 +12,7 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.creation import as_dtype
 from dataflow.frontend.numpy.elementwise import as_array, as_operand, compute, decayed
+from dataflow.frontend.numpy.shapes import layout
 from dataflow.frontend.registry import implements, primitive
 from dataflow.frontend.values import (
     Array,
@@ -36,7 +37,8 @@ def _part(name: str, emitter: Emitter, val: Value) -> Value:
     if name == "real":
         return value
     if isinstance(value, Array):
-        zeros = compute(emitter, lambda _: constant(0, dtype), [value], dtype)
+        order = layout(emitter, "A", value.ndim, value)
+        zeros = compute(emitter, lambda _: constant(0, dtype), [value], dtype, order)
         return replace(zeros, writeable=False)
     return number(constant(0, dtype), is_weak(value))
 

@@ -28,6 +28,7 @@ from dataflow.frontend.numpy.shapes import permuted, regrouped
 from dataflow.frontend.numpy.ufuncs import operate
 from dataflow.frontend.registry import primitive
 from dataflow.frontend.values import Array, Raises, Value, is_static, statically
+from dataflow.ir.expr import apply, constant
 from dataflow.ir.index import Index, product
 from dataflow.ir.memory import Shape, positions
 from dataflow.ir.term import Expr
@@ -70,11 +71,17 @@ def einsum(
     if not is_view:
         while len(factors) > 2 and len(output) < len(extents):
             pair = _cheapest_pair(emitter, factors, extents)
+            if tuple(pair) != tuple(factors[:2]) and optimize is False and common.char in "efF":
+                # NumPy multiplies from the left. Doubles keep another order within range.
+                wide = np.promote_types(common, np.float64)
+                widened = {f: Factor(as_array(emitter, f.array, wide), f.labels) for f in factors}
+                factors, pair = list(widened.values()), [widened[f] for f in pair]
             factors = [factor for factor in factors if factor not in pair]
             needed = {*output, *(label for factor in factors for label in factor.labels)}
             kept = [label for label in _labels(pair) if label in needed]
-            factors.append(_contracted(emitter, pair, kept, extents))
-        factors = [_contracted(emitter, factors, output, extents)]
+            factors.insert(0, _contracted(emitter, pair, kept, extents))
+        last = _contracted(emitter, factors, output, extents)
+        factors = [Factor(as_array(emitter, last.array, common), last.labels)]
     return into(emitter, out, decayed(emitter, factors[0].arranged(emitter, output)))
 
 
@@ -150,8 +157,13 @@ def _contracted(
         values: list[Expr] = [f.array.memlet.at([place[k] for k in f.labels]) for f in factors]
         return reduce(lambda x, y: operate(emitter, "multiply", x, y), values)
 
+    def added_to_zero(index: Shape) -> Expr:
+        """As NumPy does, which turns -0.0 into 0.0."""
+        value = element(index)
+        return apply("add", value, constant(0, dtype)) if dtype.kind in "fc" else value
+
     if len(labels) == len(kept):
-        return Factor(tabulate(emitter, shape, dtype, element), kept)
+        return Factor(tabulate(emitter, shape, dtype, added_to_zero), kept)
     # Go through the operand with the most axes in the order that it is stored.
     largest = max(factors, key=lambda factor: factor.array.ndim)
     stored = [largest.labels[k] for k in emitter.axis_order(largest.array.ndim, [largest.array])]

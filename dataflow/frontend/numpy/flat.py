@@ -35,7 +35,9 @@ class Flat(Sequence, Proxy):
 
     def get_item(self, emitter: Emitter, key: Value) -> Value:
         part = get_item(emitter, self.made_of, _only(key))
-        return copied(emitter, part) if isinstance(part, Array) and is_basic(key) else part
+        if isinstance(part, Array) and (is_basic(key) or part.ndim > 1):
+            return copied(emitter, part, order=range(part.ndim))
+        return part
 
     def as_array(self, emitter: Emitter) -> Array:
         return emitter.call(np.ravel, [self.array], {})

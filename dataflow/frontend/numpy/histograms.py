@@ -80,12 +80,11 @@ def _bins_of(x: Any, edges: Any, are_equal: bool) -> Any:
     return guess - (x < edges[guess]) + ((x >= edges[guess + 1]) & (guess < last))
 
 
-def _counted(columns: Any, edges: Any, are_equal: bool, weights: Any, dtype: Any) -> Any:
+def _counted(columns: Any, edges: Any, are_equal: bool, weights: Any, counts: Any) -> Any:
     inside = np.ones(columns[0].shape, bool)
     for x, own in zip(columns, edges, strict=True):
         inside &= (own[0] <= x) & (x <= own[-1])
     _check_weights(weights, inside.shape)
-    counts = np.zeros([len(own) - 1 for own in edges], dtype)
     bins = [_bins_of(x[inside], own, are_equal) for x, own in zip(columns, edges, strict=True)]
     np.add.at(counts, tuple(bins), 1 if weights is None else np.asarray(weights)[inside])
     return counts
@@ -105,7 +104,9 @@ def histogram(
     if dtype.kind == "b":
         refuse("Boolean weights are not supported.", "Convert them to integers.")
     summing = np.result_type(dtype, np.float64) if dtype.kind in "fc" else dtype
-    counts = _counted([np.asarray(a)], [edges], not np.ndim(bins), weights, summing)
+    counts = _counted(
+        [np.asarray(a)], [edges], not np.ndim(bins), weights, np.zeros(len(edges) - 1, summing)
+    )
     counts = counts.astype(dtype, copy=False)
     if density:
         return counts / (edges[1:] - edges[:-1]).astype(np.float64) / counts.sum(), edges
@@ -121,8 +122,11 @@ def histogramdd(
     bins = list(bins) if isinstance(bins, (tuple, list)) or np.ndim(bins) else [bins] * len(columns)
     limits = [None] * len(columns) if range is None else list(range)
     edges = [_edges(*given, like_x=False) for given in zip(columns, bins, limits, strict=True)]
-    counts = _counted(columns, edges, False, weights, np.float64)
+    # NumPy's counts are a view that leaves out a bin for outliers at each end.
+    padded = np.zeros([len(own) + 1 for own in edges])
+    counts = _counted(columns, edges, False, weights, padded[(slice(1, -1),) * len(edges)])
     if density:
+        counts = counts.copy()
         counts /= counts.sum()
         for axis, own in enumerate(edges):
             lines = np.moveaxis(counts, axis, -1)

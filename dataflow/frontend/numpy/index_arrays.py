@@ -85,7 +85,9 @@ class Selection:
         rank, view = len(self.view.shape), Array(self.view, self.view, array.storage)
         sliced = [k for k in range(rank) if k not in self.taken]
         places = [k for k in range(len(self.shape)) if k not in self.axes]
-        outer = [self.axes[k] for k in self.emitter.axis_order(len(self.axes), self.integers)]
+        # It follows the layout of the index arrays only if each of them picks single elements.
+        followed = self.integers if all(self.view.shape[k] == 1 for k in sliced) else []
+        outer = [self.axes[k] for k in self.emitter.axis_order(len(self.axes), followed)]
         inner = [k for k in self.emitter.axis_order(rank, [view]) if k in sliced]
         return outer + [places[sliced.index(k)] for k in inner]
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.indexing import entries_of
-from dataflow.frontend.numpy.intrinsics import decided, refuse
-from dataflow.frontend.numpy.selection import as_subscript, bounded, common_dtype
+from dataflow.frontend.numpy.intrinsics import decided, is_given_as_array, refuse
+from dataflow.frontend.numpy.masks import coordinates, side_by_side
+from dataflow.frontend.numpy.selection import bounded, common_dtype
 from dataflow.frontend.registry import implements, primitive
 from dataflow.frontend.values import Value
 
@@ -31,7 +32,8 @@ def _dense(lines: Any, shape: Any, dtype: Any) -> Any:
 @implements(np.ix_)
 def ix_(*args: Any) -> Any:
     def as_line(arg: Any) -> Any:
-        line = as_subscript(arg) if not decided(np.size(arg) > 0) else np.asarray(arg)
+        is_empty_list = not is_given_as_array(arg) and not decided(np.size(arg) > 0)
+        line = np.asarray(arg, np.intp) if is_empty_list else np.asarray(arg)
         if line.ndim != 1:
             raise ValueError("Cross index must be 1 dimensional")
         return np.flatnonzero(line) if line.dtype == bool else line
@@ -47,12 +49,12 @@ def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
 
 @implements(np.triu_indices)
 def triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
-    return np.nonzero(np.arange(n)[:, None] + k <= np.arange(n if m is None else m))
+    return coordinates(~np.tri(n, m, k - 1, bool))
 
 
 @implements(np.tril_indices)
 def tril_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
-    return np.nonzero(np.arange(n)[:, None] + k >= np.arange(n if m is None else m))
+    return coordinates(np.tri(n, m, k, bool))
 
 
 def _triangle_of(triangle: Any, arr: Any, k: Any = 0) -> Any:
@@ -99,13 +101,13 @@ def _integers(indices: Any) -> Any:
 def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
     extents, axes = _fastest_first(shape, order)
     flat, size = _integers(indices), 1
-    coordinates = [flat] * len(extents)
+    digits = [flat] * len(extents)
     for axis in tuple(axes):
-        coordinates[axis] = flat // size % extents[axis]
+        digits[axis] = flat // size % extents[axis]
         size *= extents[axis]
     if np.any((flat < 0) | (flat >= size)):
         raise ValueError("index is out of bounds for the array")
-    return tuple(coordinates)
+    return side_by_side(tuple(digits)) if np.ndim(flat) else tuple(digits)
 
 
 @implements(np.ravel_multi_index)

@@ -8,7 +8,7 @@ from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.elementwise import into
 from dataflow.frontend.registry import intrinsic
 from dataflow.frontend.scalars import as_index, static_int
-from dataflow.frontend.values import Value, expr_of
+from dataflow.frontend.values import Array, ConvertedList, Value, expr_of
 from dataflow.ir.expr import negate
 
 deliver = intrinsic(into)
@@ -43,6 +43,18 @@ def is_presumed(emitter: Emitter, condition: Value) -> bool:
     return emitter.facts.holds(test) or (
         emitter.assume.speculates and len(gaps) == 1 and emitter.presumes(*gaps)
     )
+
+
+@intrinsic
+def is_row_major(emitter: Emitter, array: Array) -> bool:
+    """Whether its strides fall from each axis to the next, with or without gaps."""
+    return emitter.axis_order(array.ndim, [array]) == list(range(array.ndim))
+
+
+@intrinsic
+def is_given_as_array(emitter: Emitter, value: Value) -> bool:
+    """Whether the program passed an array, and not a list that has been converted on the way."""
+    return isinstance(value, Array) and not isinstance(value, ConvertedList)
 
 
 @intrinsic

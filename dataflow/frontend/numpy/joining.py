@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.creation import as_dtype
 from dataflow.frontend.numpy.elementwise import as_array, into
-from dataflow.frontend.numpy.intrinsics import static
+from dataflow.frontend.numpy.intrinsics import decided, is_row_major, static
 from dataflow.frontend.numpy.shapes import along, as_tuple, flat, operand, static_axis, with_rank
 from dataflow.frontend.registry import implements, intrinsic
 from dataflow.frontend.values import Raises, Value, statically
@@ -183,6 +183,8 @@ def tile(A: Any, reps: Any) -> Any:
     counts = as_tuple(reps)
     a = with_rank(A, len(counts))
     counts = (1,) * (a.ndim - len(counts)) + counts
+    if not is_row_major(a) and all([decided(count == 1) for count in counts]):  # noqa: C419
+        return np.array(a)  # unlike several copies, one keeps its layout
     paired = [extent for k in range(a.ndim) for extent in (counts[k], a.shape[k])]
     copies = np.broadcast_to(np.expand_dims(a, range(0, 2 * a.ndim, 2)), paired).copy()
     return copies.reshape([counts[k] * a.shape[k] for k in range(a.ndim)])

@@ -189,20 +189,25 @@ def _eigvals(a: Any) -> Any:
     return _as_complex(np.linalg.eigvals, a)
 
 
+def _real_part(z: Any) -> Any:
+    """NumPy takes it in double precision, so it is a view unless it is then narrowed."""
+    return z.real if z.dtype == np.complex128 else z.real.copy()
+
+
 @implements(np.linalg.eig)
 def eig(a: Any) -> Any:
     a = _matrices(a)
     is_complex, result = on_host(_eig, [(), a.shape[:-1], a.shape], a)
     if np.iscomplexobj(a) or is_complex:
         return result
-    return type(result)(result[0].real, result[1].real)
+    return type(result)(_real_part(result[0]), _real_part(result[1]))
 
 
 @implements(np.linalg.eigvals)
 def eigvals(a: Any) -> Any:
     a = _matrices(a)
     is_complex, values = on_host(_eigvals, [(), a.shape[:-1]], a)
-    return values if np.iscomplexobj(a) or is_complex else values.real
+    return values if np.iscomplexobj(a) or is_complex else _real_part(values)
 
 
 @implements(np.linalg.svd)

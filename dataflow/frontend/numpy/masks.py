@@ -12,7 +12,7 @@ from dataflow.frontend.numpy.elementwise import as_array, compute, tabulate
 from dataflow.frontend.numpy.kernels import for_each
 from dataflow.frontend.numpy.ufuncs import truth
 from dataflow.frontend.predication import Compaction
-from dataflow.frontend.registry import implements, primitive
+from dataflow.frontend.registry import implements, intrinsic
 from dataflow.frontend.values import Array, Raises, Value
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import map_memlets
@@ -110,8 +110,9 @@ def _may_alias(first: Memlet, second: Memlet) -> bool:
     return first.dtype.itemsize == second.dtype.itemsize or "c" in kinds
 
 
-@primitive(np.nonzero)
-def nonzero(emitter: Emitter, a: Value) -> tuple[Array, ...]:
+@intrinsic
+def coordinates(emitter: Emitter, a: Value) -> tuple[Array, ...]:
+    """What `np.nonzero` gives, but each in an array of its own."""
     mask = as_array(emitter, a)
     if not mask.ndim:
         raise Raises(ValueError, "Calling nonzero on 0d arrays is not allowed.")
@@ -124,6 +125,19 @@ def nonzero(emitter: Emitter, a: Value) -> tuple[Array, ...]:
     return tuple(map(along, range(mask.ndim)))
 
 
+def side_by_side(columns: Any) -> Any:
+    """NumPy keeps the coordinates of each element together, and gives strided views of them."""
+    if len(columns) == 1:
+        return columns
+    table = np.stack(columns, -1)
+    return tuple(table[..., axis] for axis in tuple(range(len(columns))))
+
+
+@implements(np.nonzero)
+def nonzero(a: Any) -> Any:
+    return side_by_side(coordinates(a))
+
+
 @implements(np.flatnonzero)
 def flatnonzero(a: Any) -> Any:
     return np.nonzero(np.asarray(a).flatten())[0]
@@ -133,8 +147,4 @@ def flatnonzero(a: Any) -> Any:
 def argwhere(a: Any) -> Any:
     if np.ndim(a) == 0:
         return np.empty((int(a != 0), 0), np.intp)
-    coordinates = np.nonzero(a)
-    result = np.empty((len(coordinates), len(coordinates[0])), np.intp)
-    for axis, along in enumerate(coordinates):
-        result[axis] = along
-    return result.T
+    return np.stack(coordinates(a)).T

@@ -16,6 +16,7 @@ from dataflow.frontend.numpy.statistics import inexact, squared_magnitude
 from dataflow.frontend.registry import implements, primitive
 from dataflow.frontend.scalars import as_index, clamped
 from dataflow.frontend.values import Array, Value
+from dataflow.ir.expr import all_of, at_most
 from dataflow.ir.index import maximum, minimum
 from dataflow.ir.memory import positions
 
@@ -34,7 +35,10 @@ def identity(n: Any, dtype: Any = float) -> Any:
 
 @implements(np.tri)
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    return (np.arange(N if M is None else M) - np.arange(N)[:, None] <= k).astype(dtype, copy=False)
+    M = N if M is None else M
+    if decided(k < -(2**62)) and k <= M - 2**62 - 2**62:  # NumPy counts columns up to M - k
+        raise OverflowError("the offset of the triangle is too large")
+    return (np.arange(M) - np.arange(N)[:, None] <= k).astype(dtype, copy=False)
 
 
 @implements(np.tril)
@@ -53,7 +57,10 @@ def triu(m: Any, k: Any = 0) -> Any:
 def diagonal(
     emitter: Emitter, a: Value, offset: Value = 0, axis1: Value = 0, axis2: Value = 1
 ) -> Array:
-    array, k = as_array(emitter, a), clamped(emitter, as_index(emitter, offset))
+    array, k = as_array(emitter, a), as_index(emitter, offset)
+    fits = all_of(at_most(-(2**31), k), at_most(k, 2**31 - 1))
+    emitter.expect(fits, OverflowError, "the offset of a diagonal must fit in 32 bits")
+    k = clamped(emitter, k)
     axes = static_axes(emitter, (axis1, axis2), array.ndim)
     starts = dict(zip(axes, (maximum(-k, 0), maximum(k, 0)), strict=True))
     length = maximum(minimum(*(array.shape[axis] - start for axis, start in starts.items())), 0)

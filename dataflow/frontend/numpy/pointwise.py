@@ -8,6 +8,7 @@ import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.numpy.intrinsics import decided, is_row_major
 from dataflow.frontend.numpy.releases import ROUND_COPIES_INTEGERS
 from dataflow.frontend.numpy.shapes import operand
 from dataflow.frontend.registry import implements, intrinsic, primitive
@@ -18,6 +19,9 @@ from dataflow.frontend.values import Array, Method, Value, dtype_of, is_number
 @implements(np.round, np.around)
 def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     a = np.asarray(a)
+    if not is_row_major(a):  # NumPy's layout then follows the sign of `decimals`
+        decided(decimals == 0)
+        decided(decimals < 0)
     if a.dtype.kind == "c":
         rounded = np.empty_like(a)
         rounded.real[...] = round_(a.real, decimals)

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from dataflow.analysis.cost import TYPICAL_EXTENT
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.elementwise import as_array, broadcast_shapes, decayed, into, stretch
 from dataflow.frontend.numpy.intrinsics import decided, deliver, require_same, static
 from dataflow.frontend.numpy.releases import CROSS_TAKES_PAIRS
 from dataflow.frontend.numpy.shapes import flat, with_rank
 from dataflow.frontend.numpy.ufuncs import result_type
-from dataflow.frontend.registry import implements, primitive
-from dataflow.frontend.values import Raises, Value
+from dataflow.frontend.registry import implements, intrinsic, primitive
+from dataflow.frontend.values import Array, Raises, Value
 from dataflow.ir import nodes as n
+from dataflow.ir.expr import less
+from dataflow.ir.index import ONE, ZERO, Index
 from dataflow.ir.memory import Memlet, Shape, positions
 
 
@@ -24,12 +29,14 @@ def matmul(emitter: Emitter, x1: Value, x2: Value, /, out: Value = None) -> Valu
     a, b = as_array(emitter, x1), as_array(emitter, x2)
     if not (a.ndim and b.ndim):
         raise Raises(ValueError, "matmul: an operand does not have enough dimensions")
-    dtype = result_type(a, b)
+    dtype, given = result_type(a, b), (a, b)
     a, b = as_array(emitter, a, dtype), as_array(emitter, b, dtype)
     emitter.require_same(a.shape[-1], b.shape[-2:][0], "matmul: the core dimensions do not match")
     batch = broadcast_shapes(emitter, [a.shape[:-2], b.shape[:-2]])
     operands = [stretch(emitter, x.memlet, batch + x.shape[-2:]) for x in (a, b)]
-    result = emitter.allocate(dtype, batch + a.shape[-2:-1] + b.shape[-2:][1:])
+    shape = batch + a.shape[-2:-1] + b.shape[-2:][1:]
+    order = [*_order_of_stack(emitter, len(batch), given), *range(len(batch), len(shape))]
+    result = emitter.allocate(dtype, shape, order)
 
     def multiply(index: Shape) -> None:
         def matrix(memlet: Memlet) -> Memlet:
@@ -40,6 +47,16 @@ def matmul(emitter: Emitter, x1: Value, x2: Value, /, out: Value = None) -> Valu
 
     emitter.map(batch, multiply)
     return into(emitter, out, decayed(emitter, result))
+
+
+def _order_of_stack(emitter: Emitter, rank: int, operands: Sequence[Array]) -> list[int]:
+    """A stack of results is laid out like the stacks of matrices that it comes from."""
+
+    def corners(x: Array) -> Array:
+        base = x.base.at((*positions(x.ndim - 2), ZERO, ZERO), x.shape[:-2])
+        return Array(base, base, x.storage)
+
+    return emitter.axis_order(rank, [corners(x) for x in operands if x.ndim > 2])
 
 
 @implements(np.dot)
@@ -157,14 +174,45 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Any:
         raise ValueError("Expecting at least two arrays.")
     if count == 2:
         return np.dot(factors[0], factors[1], out)
-    first, last = [0][: factors[0].ndim - 1], [count][: factors[-1].ndim - 1]
-    labels = [[*first, 1], *[[k, k + 1] for k in range(1, count - 1)], [count - 1, *last]]
-    if any(factors[k].ndim != len(labels[k]) for k in range(count)):
+    if any(x.ndim != 2 for x in factors[1:-1]) or not (
+        factors[0].ndim in (1, 2) and factors[-1].ndim in (1, 2)
+    ):
         raise np.linalg.LinAlgError("the arrays must be two-dimensional")
     for k in range(1, count):
         require_same(factors[k - 1].shape[-1], len(factors[k]), "shapes are not aligned")
-    operands = [part for k in range(count) for part in (factors[k], labels[k])]
-    return np.einsum(*operands, first + last, out=out)
+    return deliver(out, _in_cheapest_order(factors))
+
+
+@intrinsic
+def _in_cheapest_order(emitter: Emitter, factors: Sequence[Array]) -> Value:
+    """The order that NumPy takes, in which the same products overflow and underflow.
+
+    Guards hold it fixed. Sizes that depend on the data are taken to be typical ones.
+    """
+    rows = factors[0].shape[0] if factors[0].ndim == 2 else ONE
+    columns = factors[-1].shape[1] if factors[-1].ndim == 2 else ONE
+    extents = [rows, *(x.shape[0] for x in factors[1:]), columns]
+    extents = [x if emitter.assume.knows(x) else Index.of(TYPICAL_EXTENT) for x in extents]
+
+    @cache
+    def best(start: int, stop: int) -> tuple[Index, int]:
+        """The least cost of the product of some factors, and where to cut them in two."""
+        found = None
+        # Among equal costs NumPy takes the first cut.
+        for cut in range(start + 1, stop):
+            own = extents[start] * extents[cut] * extents[stop]
+            cost = best(start, cut)[0] + best(cut, stop)[0] + own
+            if found is None or emitter.decide(less(cost, found[0])):
+                found = cost, cut
+        return found or (ZERO, start)
+
+    def multiplied(start: int, stop: int) -> Value:
+        if stop - start == 1:
+            return factors[start]
+        cut = best(start, stop)[1]
+        return matmul(emitter, multiplied(start, cut), multiplied(cut, stop))
+
+    return multiplied(0, len(factors))
 
 
 @implements(np.linalg.matrix_power)

@@ -62,6 +62,7 @@ def median(skips_nan: bool, a: Any, axis: Any = None, *, keepdims: Any = False) 
     summing = np.promote_types(dtype, np.float32)
     low, high = (_at_ranks(lines, rank).astype(summing) for rank in ((n - 1) // 2, n // 2))
     middle = np.where(n % 2, low, (low + high) / 2).astype(dtype)
+    middle = np.asarray(middle + 0)  # NumPy takes a mean, which is never -0.0
     return _spoiled(skips_nan, lines, middle, keepdims)
 
 
@@ -91,6 +92,9 @@ def quantile(
     dtype = np.result_type(lines, 1.0 if is_weak else rank if q.dtype.kind != "f" else q)
     part = (rank - below).astype(dtype)
     between = np.where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
+    if skips_nan and lines.dtype.kind == "f" and between.dtype != lines.dtype:
+        if n[(0,) * n.ndim] == 0:  # in NumPy the first line sets the dtype, and NaNs keep theirs
+            return _spoiled(skips_nan, lines, between.astype(lines.dtype), keepdims)
     return _spoiled(skips_nan, lines, between, keepdims)
 
 

@@ -196,14 +196,22 @@ def _choice(emitter: Emitter, example: Callable[..., Any], given: Arguments) -> 
 def _permutation(emitter: Emitter, example: Callable[..., Any], given: Arguments) -> Value:
     items = as_array(emitter, given["x"])
     if items.ndim:
-        return emitter.allocate(items.dtype, items.shape)
+        (axis,) = static_axes(emitter, given.get("axis", 0), items.ndim)
+        others = (k for k in emitter.axis_order(items.ndim, [items]) if k != axis)
+        return emitter.allocate(items.dtype, items.shape, [axis, *others])  # as from indexing
     count = emitter.simplified(maximum(as_index(emitter, given["x"]), 0))
     return emitter.allocate(np.result_type(items.dtype, INT64), (count,))
 
 
+def _permuted(emitter: Emitter, example: Callable[..., Any], given: Arguments) -> Value:
+    items = as_array(emitter, given["x"])
+    return emitter.allocate(items.dtype, items.shape, emitter.axis_order(items.ndim, [items]))
+
+
 _RESULTS: dict[str, Callable[..., Value]] = {
     **dict.fromkeys(("rand", "randn"), _with_dimensions),
-    **dict.fromkeys(("permutation", "permuted"), _permutation),
+    "permutation": _permutation,
+    "permuted": _permuted,
     **dict.fromkeys(("seed", "shuffle"), lambda *_: None),
     "choice": _choice,
     "multivariate_normal": partial(_vectors, "mean", np.dtype(float)),

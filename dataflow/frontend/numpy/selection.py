@@ -8,14 +8,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from dataflow.frontend.numpy.index_arrays import row_major_gather
-from dataflow.frontend.numpy.intrinsics import deliver, refuse
+from dataflow.frontend.numpy.intrinsics import deliver, is_given_as_array, refuse
 from dataflow.frontend.numpy.kernels import for_each
 from dataflow.frontend.numpy.shapes import along, operand
 from dataflow.frontend.registry import implements
 
 
 def as_indices(indices: Any) -> Any:
-    if isinstance(indices, np.ndarray) and indices.dtype.kind not in "biu" and indices.size:
+    is_fractional = isinstance(indices, np.ndarray) and indices.dtype.kind not in "biu"
+    if is_fractional and (is_given_as_array(indices) or indices.size):
         raise TypeError("indices must be integers")
     return np.asarray(indices, np.intp)
 
@@ -25,7 +26,7 @@ def as_subscript(indices: Any) -> Any:
     array = np.asarray(indices)
     if array.dtype.kind in "biu":
         return array
-    if array.size:
+    if is_given_as_array(indices) or array.size:
         raise IndexError("arrays used as indices must be of integer or boolean type")
     return array.astype(np.intp)
 
@@ -89,7 +90,7 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 
 @implements(np.choose)
 def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
-    which = bounded(a, len(choices), mode)
+    which = bounded(a if np.isscalar(a) else np.asarray(a), len(choices), mode)
     if mode == "raise" and np.any((which < 0) | (which >= len(choices))):
         raise ValueError("invalid entry in choice array")
     if isinstance(choices, np.ndarray):

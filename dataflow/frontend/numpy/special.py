@@ -15,7 +15,7 @@ from dataflow.frontend.numpy import ufuncs
 from dataflow.frontend.numpy.elementwise import as_array, broadcast_shapes
 from dataflow.frontend.numpy.formulas import formula, operation, select
 from dataflow.frontend.numpy.intrinsics import refuse
-from dataflow.frontend.registry import ON_IMPORT, implements, primitive
+from dataflow.frontend.registry import ON_IMPORT, implements, intrinsic, primitive
 from dataflow.frontend.values import Value, is_static, statically
 from dataflow.ir.expr import equal
 from dataflow.ir.index import product
@@ -107,7 +107,16 @@ def _register(special: Any) -> None:
         implements(getattr(special, function.__name__))(function)
     for name, count in _BROADCASTING.items():
         function = getattr(special, name)
-        primitive(function)(partial(_broadcasting, function, count))
+        if name == "perm":
+            implements(function)(partial(_perm, intrinsic(partial(_broadcasting, function, count))))
+        else:
+            primitive(function)(partial(_broadcasting, function, count))
+
+
+def _perm(in_python: Any, N: Any, k: Any, exact: Any = False) -> Any:
+    """Outside its domain, a single result is a float64 whatever the operands are."""
+    result = in_python(N, k, exact=exact)
+    return np.float64(0) if isinstance(result, np.float32) and not 0 <= k <= N else result
 
 
 def _broadcasting(

@@ -154,12 +154,16 @@ def _results(
             name, operands, inputs = "sqrt", operands[:1], inputs[:1]
         elif isinstance(exponent, Scalar) and exponent.dtype.kind == inputs[0].kind == "f":
             name = "power_or_root"
+    if name in ("maximum", "minimum") and inputs[0] == np.float16:
+        name = f"first_{name}"  # of two zeros, NumPy's loop for this dtype takes the first
     return [
         apply_elementwise(emitter, partial(operate, emitter, name, output=k), operands, inputs, to)
         for k, to in enumerate(outputs)
     ]
 
 
+formula("first_maximum")(lambda x, y: select((x >= y) | np.isnan(x), x, y))
+formula("first_minimum")(lambda x, y: select((x <= y) | np.isnan(x), x, y))
 formula("power_or_root")(lambda x, y: select(y == 0.5, np.sqrt(x), np.power(x, y)))
 
 
@@ -268,9 +272,18 @@ def clip(
         limits = {name: _clamped(emitter, name, limit, a.dtype) for name, limit in limits.items()}
     dtype = result_type(a, *limits.values())
 
+    # Between two numbers, NumPy keeps a zero that equals a limit. Otherwise it is as `maximum`.
+    are_numbers = all(not isinstance(x, Array) or x.size == 1 for x in limits.values())
+    keeps_ties = dtype.kind == "f" and (dtype.itemsize == 2 or (len(limits) == 2 and are_numbers))
+
     def clipped(value: Expr, *bounds: Expr) -> Expr:
         for name, bound in zip(limits, bounds, strict=True):
-            value = operate(emitter, name, value, bound)
+            if keeps_ties:
+                is_past = apply("less" if name == "maximum" else "greater", value, bound)
+                is_replaced = apply("logical_or", is_past, apply("isnan", bound))
+                value = emitter.let(apply("select", is_replaced, bound, value))
+            else:
+                value = operate(emitter, name, value, bound)
         return value
 
     operands = [a, *limits.values()]
