@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib.resources import files
 
-from dataflow.analysis.angles import FOUND, angles_in, has_angles, search_for_huge_angles
 from dataflow.analysis.cost import THREADING_WORK, work
 from dataflow.analysis.dependences import has_hidden_order
 from dataflow.analysis.polls import poll_periods
+from dataflow.analysis.rare_operands import FOUND, has_rare_method, search_for_rare_operands
 from dataflow.codegen.dialects import C
-from dataflow.codegen.expressions import Angles, tag
+from dataflow.codegen.expressions import Form, tag
 from dataflow.codegen.printer import SHOWN_VALUES, Printer, captured, is_variable
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import TRUE, Op, all_of, at_most, less, value_of
+from dataflow.ir.expr import FLOAT64, TRUE, Op, all_of, at_most, less, value_of
 from dataflow.ir.index import INT64, ZERO, Index, product
 from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
@@ -68,7 +68,6 @@ class CPrinter(Printer):
 
     def __init__(self, sdfg: SDFG) -> None:
         super().__init__(sdfg, C)
-        self.spell.angles = Angles.SCALAR
         self.declarations: list[str] = []
         self.tasks: list[list[str]] = []
         self.periods = poll_periods(sdfg) if self.can_be_interrupted else {}
@@ -218,10 +217,10 @@ class CPrinter(Printer):
                 super().node(node)
             case n.Map(schedule=n.Schedule.THREADS):
                 self.on_threads(node)
-            case n.Map(schedule=n.Schedule.VECTOR) if has_angles(node):
-                self.with_angles(node)
+            case n.Map(schedule=n.Schedule.VECTOR) if not node.errors:
+                self.in_lanes(node)
             case n.Accumulate(output, value) if output == FOUND:
-                self.line(f"df_huge |= {self.value(value)};")
+                self.line(f"df_rare |= {self.value(value)};")
             case _:
                 super().node(node)
 
@@ -312,7 +311,7 @@ class CPrinter(Printer):
         if not (isinstance(scope, n.Map) and scope.schedule is n.Schedule.VECTOR) or scope.errors:
             return
         if FOUND.container in scope.accumulated:
-            return self.line("#pragma omp simd reduction(| : df_huge)")
+            return self.line("#pragma omp simd reduction(| : df_rare)")
         # gcc takes the pragma to mean that accesses within one iteration may be reordered too.
         if has_hidden_order(self.sdfg, scope):
             return
@@ -336,25 +335,26 @@ class CPrinter(Printer):
             clauses.append(f" reduction({reduction} : {self.spell.name(name)})")
         self.line("#pragma omp simd" + "".join(clauses))
 
-    def with_angles(self, node: n.Map) -> None:
-        """Two versions of a vector loop: a fast one, and one for when it meets a huge angle."""
-        if (search := search_for_huge_angles(self.sdfg, node)) is None:
-            return self.in_lanes(node, Angles.SCALAR if node.errors else Angles.ANY)
-        # With a flag as wide as the angles, a vector of them fills one register.
-        is_wide = any(angle.dtype.itemsize == 8 for angle in angles_in(node))
+    def in_lanes(self, node: n.Map) -> None:
+        """With a faster version for when no math function meets a rare operand, if that shows."""
+        search = search_for_rare_operands(self.sdfg, node) if has_rare_method(node) else None
+        if search is None:
+            return self.loops_in_form(node, Form.VECTOR)
+        # With a flag as wide as the operands, a vector of them fills one register.
+        is_wide = any(isinstance(term, Op) and term.dtype == FLOAT64 for term in search.walk())
         with self.block(""):
-            self.line(f"{'df_i64' if is_wide else 'int'} df_huge = 0;")
+            self.line(f"{'df_i64' if is_wide else 'int'} df_rare = 0;")
             with self.block(""):
-                self.in_lanes(search, Angles.MODERATE)
-            with self.block("if (df_huge)"):
-                self.in_lanes(node, Angles.SCALAR)
+                self.loops_in_form(search, Form.COMMON)
+            with self.block("if (df_rare)"):
+                self.loops_in_form(node, Form.VECTOR)
             with self.block("else"):
-                self.in_lanes(node, Angles.MODERATE)
+                self.loops_in_form(node, Form.COMMON)
 
-    def in_lanes(self, node: n.Map, angles: Angles) -> None:
-        outer, self.spell.angles = self.spell.angles, angles
+    def loops_in_form(self, node: n.Map, form: Form) -> None:
+        outer, self.spell.form = self.spell.form, form
         self.loops(node, node.axes)
-        self.spell.angles = outer
+        self.spell.form = outer
 
     def on_threads(self, node: n.Map) -> None:
         """The body becomes a function of a range of iterations, in row-major order."""

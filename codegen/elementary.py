@@ -91,8 +91,8 @@ class Branch:
 class Body:
     """The statements of one function."""
 
-    def __init__(self, spell: Speller) -> None:
-        self.spell, self.count = spell, 0
+    def __init__(self, spell: Speller, by_masks: bool) -> None:
+        self.spell, self.by_masks, self.count = spell, by_masks, 0
         self.statements: list[Definition | Branch] = []
 
     def variable(self, dtype: DType) -> Variable:
@@ -116,7 +116,9 @@ class Body:
         return [x.name if isinstance(x, Variable) else constant(dtype.type(x)) for x in values]
 
     def select(self, test: Variable, dtype: DType, yes: str, no: str) -> Variable:
-        """By a mask. gcc copies code into the arms of a `?:`, and may then fail to vectorise it."""
+        """gcc copies code into the arms of a `?:`, and may then fail to vectorise it."""
+        if not self.by_masks:
+            return self.let(dtype, f"{test.name} ? {yes} : {no}")
         bits = np.dtype(f"u{dtype.itemsize}")
         yes, no = (self.spell.same_bits(text, dtype, bits) for text in (yes, no))
         mask = self.let(bits, f"-({self.spell.type(bits)}){test.name}").name
@@ -170,9 +172,11 @@ class Body:
         yield "}"
 
 
-def definition(spell: Speller, name: str, routine: Callable[..., Value], *dtypes: DType) -> str:
+def definition(
+    spell: Speller, name: str, routine: Callable[..., Value], dtypes: list[DType], by_masks: bool
+) -> str:
     """A function, without qualifiers, that computes a routine from operands of these dtypes."""
-    body = Body(spell)
+    body = Body(spell, by_masks)
     parameters = [body.variable(dtype) for dtype in dtypes]
     with np.errstate(all="ignore"):
         result = routine(*map(body.operand, parameters))

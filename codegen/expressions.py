@@ -6,7 +6,7 @@ import hashlib
 import re
 import textwrap
 from collections.abc import Callable
-from enum import Enum, auto
+from enum import StrEnum
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,7 @@ from dataflow.ir.expr import BOOL, FALSE, Const, Op, Symbol, constant
 from dataflow.ir.index import INT64, Call, Index
 from dataflow.ir.memory import Combiner, Memlet
 from dataflow.ir.names import stem
-from dataflow.ir.operators import IDENTITIES, PERIODIC, result_dtype
+from dataflow.ir.operators import IDENTITIES, PERIODIC, TRANSCENDENTAL, result_dtype
 from dataflow.ir.term import Expr
 
 DType = np.dtype[Any]
@@ -54,12 +54,12 @@ def stored(dtype: DType) -> DType:
     return UINT16 if dtype == FLOAT16 else dtype
 
 
-class Angles(Enum):
-    """The forms of sin, cos and tan. They give the same results."""
+class Form(StrEnum):
+    """The forms of a math function. They give the same results."""
 
-    ANY = auto()  # inlined. In vector lanes, every angle costs as much as a huge one
-    MODERATE = auto()  # inlined, for angles that are known not to be huge
-    SCALAR = auto()  # called, which is quicker to compile
+    SCALAR = "scalar"  # with jumps
+    VECTOR = "vector"  # with masks, so that every lane pays for the methods of rare operands
+    COMMON = "common"  # with masks, where it is known that no operand is rare
 
 
 class Speller:
@@ -72,7 +72,7 @@ class Speller:
         self.definitions: dict[str, str] = {}
         self.math: dict[str, str] = {}  # the prototypes of the math functions in use
         self.extensions: set[str] = set()  # those of OpenCL that the code needs
-        self.angles = Angles.ANY
+        self.form = Form.SCALAR
         self._names: dict[str, str] = {}
         self._stems: dict[str, int] = {}
         for dtype in ("i8", "u4"):
@@ -116,7 +116,7 @@ class Speller:
             case Op("bitcast", (arg,), dtype):
                 bits = self.packed(self.expression(arg, load), arg.dtype)
                 return self.unpacked(self.same_bits(bits, arg.dtype, dtype), dtype)
-            case Op("power", (base, Const() as exponent), dtype) if dtype.char in "fdFD":
+            case Op("power", (base, Const() as exponent), dtype) if dtype.kind in "fc":
                 return self._constant_power(self.expression(base, load), exponent.value)
             case Op("not_equal", (arg, other)) if other == FALSE:
                 return self.operand(arg, load)
@@ -215,42 +215,40 @@ class Speller:
                 f"{operator}_{tag(dtype)}", body, given, result_dtype(operator, dtype)
             )
         if dtype.kind == "c":
-            is_long = operator in ("exp", "log", "power")
-            return self._routine(
-                operator, complex_numbers.ROUTINES[operator], dtype, count, is_long
-            )
+            routine, is_long = complex_numbers.ROUTINES[operator], operator in TRANSCENDENTAL
+            return self._routine(operator, routine, [dtype] * count, is_long)
         assert dtype.kind == "f", f"{operator} is not defined for {dtype}"
-        if operator in PERIODIC and self.angles is Angles.MODERATE:
-            routine = partial(ROUTINES[operator], may_be_huge=False)
-            return self._routine(f"moderate_{operator}", routine, dtype)
-        if operator in PERIODIC and self.angles is Angles.SCALAR:
-            return self._routine(f"scalar_{operator}", ROUTINES[operator], dtype, is_called=True)
-        if operator in ROUTINES:
-            return self._routine(operator, ROUTINES[operator], dtype, count)
-        return self.library_function("fabs" if operator == "absolute" else operator, dtype)
+        if operator not in ROUTINES:
+            return self.library_function("fabs" if operator == "absolute" else operator, dtype)
+        routine, has_two_methods = ROUTINES[operator], operator in (*PERIODIC, "power")
+        if has_two_methods and self.form is Form.COMMON:
+            return self._routine(
+                f"common_{operator}", partial(routine, may_be_rare=False), [dtype] * count
+            )
+        is_long = has_two_methods and self.form is Form.SCALAR
+        return self._routine(operator, routine, [dtype] * count, is_long)
 
     def _routine(
-        self,
-        label: str,
-        routine: Callable[..., Any],
-        dtype: DType,
-        count: int = 1,
-        is_called: bool = False,
+        self, label: str, routine: Callable[..., Any], given: list[DType], is_long: bool = False
     ) -> str:
-        if (name := f"df_{label}_{tag(dtype)}") not in self.definitions:
-            function = elementary.definition(self, name, routine, *[dtype] * count)
-            qualifiers = self.dialect.called if is_called else self.dialect.inline
+        """A function, from a routine. Complex ones are never in vector lanes."""
+        by_masks = self.form is not Form.SCALAR and given[0].kind == "f"
+        if (name := f"df_{'vector_' * by_masks}{label}_{tag(given[0])}") not in self.definitions:
+            function = elementary.definition(self, name, routine, given, by_masks)
+            qualifiers = self.dialect.called if is_long else self.dialect.inline
             self.definitions[name] = f"{qualifiers} {function}"
         return name
 
     def _constant_power(self, base: str, exponent: Any) -> str:
         """The routine for any power, without the steps that this exponent does not take."""
-        dtype, label = exponent.dtype, f"power_{exponent.tobytes().hex()}"
+        dtype = exponent.dtype
+        if dtype == FLOAT16:
+            return self._cast(self._constant_power(base, np.float32(exponent)), FLOAT32, FLOAT16)
         if dtype.kind == "c":
             routine = partial(complex_numbers.power, w=(exponent.real, exponent.imag))
         else:
             routine = partial(ROUTINES["power"], y=exponent)
-        return f"{self._routine(label, routine, dtype)}({base})"
+        return f"{self._routine(f'power_{exponent.tobytes().hex()}', routine, [dtype])}({base})"
 
     def library_function(self, function: str, dtype: DType) -> str:
         name = function + "f" * (dtype == FLOAT32 and not self.dialect.overloads_math)

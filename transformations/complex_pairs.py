@@ -175,7 +175,7 @@ class _Splitter:
         is_gone = apply("less", size, infinity)
         return [
             _select(is_lost, size, re),
-            _select(all_of(is_lost, is_gone), size, _select(is_real, y, im)),
+            _select(all_of(is_lost, is_gone), apply("copysign", size, y), _select(is_real, y, im)),
         ]
 
     def is_zero_or_nan(self, expr: Expr) -> bool:

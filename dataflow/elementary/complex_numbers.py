@@ -56,7 +56,7 @@ def absolute(z: Complex) -> Value:
 
 def root(z: Complex) -> Complex:
     x, y = z
-    scale = select(abs(x) + abs(y) > 1, format_of(x).number(0.5), 65536)
+    scale = select(abs(x) + abs(y) <= 1, 65536, format_of(x).number(0.5))
     scaled = x * scale * scale, y * scale * scale
     large = sqrt((abs(scaled[0]) + hypot(*scaled)) / 2) / scale
     small = select(_is_zero(z), 0, abs(y) / (2 * large))
@@ -72,7 +72,8 @@ def exp(z: Complex) -> Complex:
     size = exponentials.exp(select(x > 64, x * 0.5, x))
     rest = select(x > 64, size, 1)
     is_lost = _is_infinite(x) & (cosine != cosine)
-    imaginary = select(is_lost & (size < math.inf), size, select(y == 0, y, size * sine * rest))
+    imaginary = select(y == 0, y, size * sine * rest)
+    imaginary = select(is_lost & (size < math.inf), copysign(size, y), imaginary)
     return select(is_lost, size, size * cosine * rest), imaginary
 
 

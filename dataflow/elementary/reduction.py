@@ -24,9 +24,9 @@ _ROW_SHIFT = {32: 3, 64: 5}
 _ROW_WORDS = 4
 
 
-def reduced(size: Value, may_be_huge: bool) -> tuple[Value, ...]:
+def reduced(size: Value, may_be_rare: bool) -> tuple[Value, ...]:
     """For an angle that is not negative: an integer that ends in the bits of k, and r as a pair."""
-    if not may_be_huge:
+    if not may_be_rare:
         return _cody_waite(size)
     is_huge = (size > HUGE[format_of(size).width]) & (size < math.inf)
     return branch(is_huge, lambda: _payne_hanek(size), lambda: _cody_waite(size))

@@ -20,31 +20,31 @@ from dataflow.elementary.formats import format_of, is_odd, with_sign_flipped
 from dataflow.elementary.reduction import reduced
 
 
-def _sine_and_cosine(x: Value, may_be_huge: bool) -> tuple[Value, Pair, Pair]:
+def _sine_and_cosine(x: Value, may_be_rare: bool) -> tuple[Value, Pair, Pair]:
     """k, sin(r) and cos(r), with |x| = k * pi/2 + r. The low words may be a tenth of the sums."""
     form = format_of(x)
-    k, r, r_low = reduced(abs(x), may_be_huge)
+    k, r, r_low = reduced(abs(x), may_be_rare)
     z = r * r
     cosine, cosine_low = multiply_add(-0.5 * r, r, 1)
     sine_low = fma(r * z, polynomial(z, form["sin"]), r_low * cosine)
-    cosine_low = fma(z * z, polynomial(z, form["cos"]), fma(-r, r_low, cosine_low))
+    cosine_low = fma(z, z * polynomial(z, form["cos"]), fma(-r, r_low, cosine_low))
     return k, (r, sine_low), (cosine, cosine_low)
 
 
-def sin(x: Value, may_be_huge: bool = True) -> Value:
-    k, sine, cosine = _sine_and_cosine(x, may_be_huge)
+def sin(x: Value, may_be_rare: bool = True) -> Value:
+    k, sine, cosine = _sine_and_cosine(x, may_be_rare)
     result = select(is_odd(k), rounded(cosine), rounded(sine))
     return with_sign_flipped(result, (k << (format_of(x).width - 2)) ^ to_bits(x))
 
 
-def cos(x: Value, may_be_huge: bool = True) -> Value:
-    k, sine, cosine = _sine_and_cosine(x, may_be_huge)
+def cos(x: Value, may_be_rare: bool = True) -> Value:
+    k, sine, cosine = _sine_and_cosine(x, may_be_rare)
     result = select(is_odd(k), rounded(sine), rounded(cosine))
     return with_sign_flipped(result, (k + 1) << (format_of(x).width - 2))
 
 
-def tan(x: Value, may_be_huge: bool = True) -> Value:
-    k, sine, cosine = _sine_and_cosine(x, may_be_huge)
+def tan(x: Value, may_be_rare: bool = True) -> Value:
+    k, sine, cosine = _sine_and_cosine(x, may_be_rare)
     sine, cosine, swaps = fast_two_sum(*sine), fast_two_sum(*cosine), is_odd(k)
     top = select(swaps, cosine[0], sine[0]), select(swaps, cosine[1], sine[1])
     bottom = select(swaps, sine[0], cosine[0]), select(swaps, sine[1], cosine[1])

@@ -17,7 +17,9 @@ import numpy as np
 import scipy.special
 
 import dataflow as df
-from dataflow.codegen.runtime import build
+from dataflow.codegen.dialects import C
+from dataflow.codegen.expressions import Form, Speller
+from dataflow.codegen.runtime import build, toolchain
 from dataflow.elementary import ROUTINES
 
 BINARY = ("power", "hypot", "arctan2")
@@ -27,6 +29,29 @@ RANGES = dict.fromkeys(("sin", "cos", "tanh", "erf"), (-1, 1)) | {"erfc": (0, 2)
 RANGES |= dict.fromkeys(("exp", "exp2", "arccos", "arccosh", "hypot"), (0, np.inf))
 RANGES |= {"cosh": (1, np.inf), "expm1": (-1, np.inf)}
 _BATCH = 10**6
+# The error is that of `errors`, in a form that compiles to vector code.
+_SWEEP = """
+typedef unsigned long long bits;
+static inline bits bits_of(double x) {{ bits b; __builtin_memcpy(&b, &x, 8); return b; }}
+static inline double value_of(bits b) {{ double x; __builtin_memcpy(&x, &b, 8); return x; }}
+static inline __attribute__((always_inline)) bits error(float x) {{
+    const double got = {got}, want = {want}, size = __builtin_fabs(want);
+    const bits binade = bits_of(size > 0x1p-126 ? size : 0x1p-126) >> 52;
+    const double found = __builtin_fabs((got - want) * value_of((2 * 1023 + 23 - binade) << 52));
+    const bits both_nan = -(bits)(got != got) & -(bits)(want != want);
+    const bits both_large = -(bits)(__builtin_fabs(got) > 0x1p128) & -(bits)(size > 0x1.ffffffp127);
+    const bits other_sign = -((bits_of(got) ^ bits_of(want)) >> 63) & ~both_nan;
+    const bits outside = -(bits)(got < {low}) | -(bits)(got > {high});
+    return (bits_of(found) & ~(both_nan | both_large)) | (other_sign | outside) >> 1;
+}}
+void sweep(double *restrict errors, int count, unsigned first, unsigned step) {{
+    for (int i = 0; i < count; i++) {{
+        const union {{ unsigned bits; float value; }} x = {{first + i * step}};
+        const bits positive = error(x.value), negative = error(-x.value);
+        errors[i] = value_of(positive > negative ? positive : negative);
+    }}
+}}
+"""
 
 
 def ufunc(name):
@@ -163,28 +188,29 @@ def worst_of_samples(name, dtype, count, run=applied):
     return worst
 
 
-@df.program
-def _float32_errors(function, bits, low, high):
-    x = bits.view(np.float32)
-    got, want = function(x), function(x.astype(np.float64))
-    nearest = want.astype(np.float32)
-    binade = (np.maximum(np.abs(want), 2.0**-126).view(np.int64) >> 52) - 1023
-    found = np.abs(got - want) * ((1023 + 23 - binade) << 52).view(np.float64)
-    found = np.where(np.isinf(nearest) | (want == 0), np.where(got == nearest, 0.0, np.inf), found)
-    is_wrong = np.isnan(got) | (np.signbit(got) != np.signbit(want)) | (got < low) | (got > high)
-    return np.where(np.isnan(got) & np.isnan(want), 0.0, np.where(is_wrong, np.inf, found))
+def _float32_sweep(name):
+    """A C function that fills an array with errors, for x and -x at once.
+
+    In one loop, an odd or an even function does most of its work once.
+    """
+    spell, single, double = Speller(C), np.dtype("f4"), np.dtype("f8")
+    spell.form = Form.VECTOR
+    low, high = (spell.constant(np.float64(x)) for x in RANGES.get(name, (-np.inf, np.inf)))
+    got, want = spell.apply(name, single, "x"), spell.apply(name, double, "x")
+    function = _SWEEP.format(got=got, want=want, low=low, high=high)
+    source = "\n".join([*spell.math.values(), *spell.definitions.values(), function])
+    return build.load(build.library(source, toolchain.program_flags())).sweep
 
 
 def worst_of_float32(name, step=1):
-    """The largest error on every so many float32 inputs, and its operand."""
-    worst, limits = (0.0, ()), map(float, RANGES.get(name, (-np.inf, np.inf)))
-    measure = functools.partial(_float32_errors, ufunc(name), low=next(limits), high=next(limits))
-    span = min(2**16 * step, 2**32)
-    offsets = np.arange(0, span, step, dtype=np.uint32)
-    for first in range(0, 2**32, span):
-        found = measure(bits := offsets + np.uint32(first))
-        k = found.argmax()
-        worst = max(worst, (found[k], (bits.view(np.float32)[k],)))
+    """The largest error on every so many float32 inputs, and the size of its operand."""
+    sweep, found, worst = _float32_sweep(name), np.empty(2**14), (0.0, ())
+    for first in range(0, 2**31, step * len(found)):
+        sweep(ctypes.c_void_p(found.ctypes.data), len(found), first, step)
+        k = found.argmax()  # a NaN comes first
+        if not found[k] <= worst[0]:
+            error = np.inf if np.isnan(found[k]) else found[k]
+            worst = max(worst, (error, (np.uint32(first + k * step).view(np.float32),)))
     return worst
 
 

@@ -194,6 +194,14 @@ def test_exact_results(dtype):
         assert_same_bits(folded(name, *(x.astype(dtype) for x in operands)), want.astype(dtype))
 
 
+def test_a_small_exponent_leaves_its_neighbours_alone():
+    x, y = np.random.default_rng(0).uniform(0, 9, (2, 1003))
+    usual = accuracy.applied(np.power, x, y)
+    y[500] = 2
+    usual[500] = x[500] * x[500]
+    assert_same_bits(accuracy.applied(np.power, x, y), usual)
+
+
 def leapfrog(x, v, mask):
     x += v
     v -= np.sin(x)
@@ -217,6 +225,6 @@ def test_a_huge_angle_is_found_and_leaves_its_neighbours_alone(function):
     v[1500], mask[1500] = 1e200, True  # the angle is huge only once it has been stored
     got = program(x.copy(), v.copy(), mask)
     assert_same_bits(np.delete(got, 1500), np.delete(usual, 1500))
-    alone = df.program(function)(x[1500:1501].copy(), v[1500:1501].copy(), mask[1500:1501])
+    alone = program(x[1500:1501].copy(), v[1500:1501].copy(), mask[1500:1501])
     assert_same_bits(got[1500], alone[0])
     support.agree(lambda x, v: np.sin(x + v).sum(), x, v)

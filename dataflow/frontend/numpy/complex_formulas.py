@@ -15,11 +15,19 @@ join = partial(operation, "complex")
 Function = Callable[[Any], Any]
 
 on_complex("conjugate")(lambda z: join(z.real, -z.imag))
-on_complex("reciprocal")(lambda z: select(z == 0, complex(np.nan, np.nan), 1 / z))
 on_complex("rint")(lambda z: join(np.rint(z.real), np.rint(z.imag)))
 on_complex("isnan")(lambda z: np.isnan(z.real) | np.isnan(z.imag))
 on_complex("isinf")(lambda z: np.isinf(z.real) | np.isinf(z.imag))
 on_complex("isfinite")(lambda z: np.isfinite(z.real) & np.isfinite(z.imag))
+
+
+@on_complex("reciprocal")
+def reciprocal(z: Any) -> Any:
+    is_flat = abs(z.imag) <= abs(z.real)
+    large, small = select(is_flat, z.real, z.imag), select(is_flat, z.imag, z.real)
+    ratio = small / large
+    size = large + small * ratio
+    return join(select(is_flat, 1, ratio) / size, -select(is_flat, ratio, 1) / size)
 
 
 def _precedes(on_ties: np.ufunc, z: Any, w: Any) -> Any:
@@ -59,21 +67,33 @@ def sign(z: Any) -> Any:
     return select(is_on_axis | (size == 0), along_axis, _by_parts(z, lambda part: part / size))
 
 
-def _times(a: Any, b: Any) -> Any:
-    """A product in which zero beats infinity and NaN, as it does on the axes."""
-    return select(((a == 0) | (b == 0)) & np.isnan(a * b), 0, a * b)
+def _hyperbolic_parts(x: Any) -> tuple[Any, Any, Any]:
+    """sinh(x) and cosh(x), less a factor that is applied last, in case they overflow alone."""
+    is_large, root = abs(x) > 64, np.exp(abs(x) / 2)
+    odd = select(is_large, np.copysign(root / 2, x), np.sinh(x))
+    return odd, select(is_large, root / 2, np.cosh(x)), select(is_large, root, 1)
 
 
 @on_complex("sinh")
 def sinh(z: Any) -> Any:
     x, y = z.real, z.imag
-    return join(_times(np.sinh(x), np.cos(y)), _times(np.cosh(x), np.sin(y)))
+    odd, even, rest = _hyperbolic_parts(x)
+    has_no_phase = ~np.isfinite(y)
+    real = select(has_no_phase & np.isinf(x), np.inf, odd * np.cos(y) * rest)
+    return join(
+        select(has_no_phase & (x == 0), x, real), select(y == 0, y, even * np.sin(y) * rest)
+    )
 
 
 @on_complex("cosh")
 def cosh(z: Any) -> Any:
     x, y = z.real, z.imag
-    return join(np.cosh(x) * np.cos(y), _times(np.sinh(x), np.sin(y)))
+    odd, even, rest = _hyperbolic_parts(x)
+    has_no_phase = ~np.isfinite(y)
+    real = select(has_no_phase & np.isinf(x), np.inf, even * np.cos(y) * rest)
+    on_axis = select(np.signbit(x) & ~np.isnan(x), -y, y)
+    imaginary = select(y == 0, on_axis, odd * np.sin(y) * rest)
+    return join(real, select(has_no_phase & (x == 0), 0, imaginary))
 
 
 @on_complex("tanh")
@@ -81,16 +101,24 @@ def tanh(z: Any) -> Any:
     x, y = z.real, z.imag
     sech, cos = 1 / np.cosh(x), np.cos(y)  # dividing through by cosh(x)**2 avoids overflow
     scale = np.square(np.tanh(x)) + np.square(cos * sech)
-    return join(np.tanh(x) / scale, _times(np.sin(y) * cos, sech * sech / scale))
+    real = select(np.isinf(x) | (x == 0), np.tanh(x), np.tanh(x) / scale)
+    is_flat = (y == 0) | (np.isinf(x) & ~np.isfinite(y))
+    return join(real, select(is_flat, np.copysign(0, y), np.sin(y) * cos * (sech * sech / scale)))
 
 
 def _roots(z: Any) -> tuple[Any, Any, Any]:
     """z, and the roots of 1 - z and 1 + z, which put the inverse functions on the right branch.
 
-    An infinite part is replaced by a huge one, which gives the same angles.
+    An infinite part is replaced by a huge one, and a finite one beside it by zero. That gives the
+    same angles.
     """
     huge = np.finfo(z.dtype).max / 8
-    z = _by_parts(z, lambda part: select(np.isinf(part), np.copysign(huge, part), part))
+    is_infinite = np.isinf(z)
+
+    def replaced(part: Any) -> Any:
+        return select(np.isinf(part), np.copysign(huge, part), select(is_infinite, 0 * part, part))
+
+    z = _by_parts(z, replaced)
     return z, np.sqrt(join(1 - z.real, -z.imag)), np.sqrt(join(1 + z.real, z.imag))
 
 
@@ -104,13 +132,14 @@ def _height(z: Any, below: Any, above: Any) -> Any:
 def arcsin(z: Any) -> Any:
     finite, below, above = _roots(z)
     angle = np.arctan2(finite.real, below.real * above.real - below.imag * above.imag)
-    return join(angle, _height(z, below, above))
+    return join(select(z.real == 0, z.real, angle), _height(z, below, above))
 
 
 @on_complex("arccos")
 def arccos(z: Any) -> Any:
     _, below, above = _roots(z)
-    return join(2 * np.arctan2(below.real, above.real), -_height(z, below, above))
+    angle = select(z.real == 0, np.pi / 2, 2 * np.arctan2(below.real, above.real))
+    return join(angle, -_height(z, below, above))
 
 
 @on_complex("arccosh")
@@ -124,8 +153,9 @@ def arctanh(z: Any) -> Any:
     x, y = abs(z.real), z.imag
     distance = np.hypot(1 - x, y)
     near = np.log(np.hypot(1 + x, y) / distance) / 2
-    far = select(np.isinf(z), 0, np.log1p(4 * (x / distance) / distance) / 4)
-    angle = select(np.isinf(z), np.copysign(np.pi, y), np.arctan2(2 * y, (1 - x) * (1 + x) - y * y))
+    far = select(np.isinf(z) | (x == 0), 0, np.log1p(4 * (x / distance) / distance) / 4)
+    angle = np.arctan2(2 * y, (1 - x) * (1 + x) - y * y)
+    angle = select(np.isinf(z) & ~np.isnan(y), np.copysign(np.pi, y), angle)
     return join(np.copysign(select(distance < 0.5, near, far), z.real), angle / 2)
 
 

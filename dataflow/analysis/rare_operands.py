@@ -1,7 +1,8 @@
-"""The arguments of sin, cos and tan in a map, computed ahead of it.
+"""Whether a map will give a math function an operand that takes a method of its own.
 
-Huge angles need a costly reduction, which vector code would pay for in every lane. Whether a map
-has any can be found first, by the slice of its body that computes the angles and stores nothing.
+Huge angles need a costly reduction, and whole or half exponents take products. Vector code would
+pay for both methods in every lane. Whether a map has any such operand can be found first, by the
+slice of its body that computes the operands and stores nothing.
 """
 
 from __future__ import annotations
@@ -9,27 +10,40 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dataflow.analysis.aliases import memory_of
+from dataflow.elementary.powers import LARGEST_SMALL_EXPONENT
 from dataflow.elementary.reduction import HUGE
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import BOOL, Op, apply, constant
+from dataflow.ir.expr import BOOL, Const, Op, all_of, apply, constant
 from dataflow.ir.memory import Combiner, Container, Memlet, loads
 from dataflow.ir.operators import PERIODIC
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr, Term
 
-FOUND = Container("huge angle found", BOOL).whole  # a variable that is in no graph
+FOUND = Container("rare operand found", BOOL).whole  # a variable that is in no graph
+_ANY = Combiner.of("logical_or", BOOL)
 
 
-def angles_in(term: Term) -> Iterator[Expr]:
-    return (x.args[0] for x in term.walk() if isinstance(x, Op) and x.operator in PERIODIC)
+def rarity_tests(term: Term) -> Iterator[Expr]:
+    """For each call in a term that has two methods, the condition for the rare one."""
+    for call in term.walk():
+        if not isinstance(call, Op) or (dtype := call.dtype).kind != "f":
+            continue
+        operand = call.args[-1]
+        if call.operator in PERIODIC:
+            limit = constant(HUGE[max(8 * dtype.itemsize, 32)], dtype)
+            yield apply("greater", apply("absolute", operand), limit)
+        elif call.operator == "power" and not isinstance(operand, Const):
+            limit, twice = constant(LARGEST_SMALL_EXPONENT, dtype), apply("add", operand, operand)
+            is_small = apply("less_equal", apply("absolute", operand), limit)
+            yield all_of(is_small, apply("equal", apply("rint", twice), twice))
 
 
-def has_angles(term: Term | None) -> bool:
-    return term is not None and next(angles_in(term), None) is not None
+def has_rare_method(term: Term | None) -> bool:
+    return term is not None and next(rarity_tests(term), None) is not None
 
 
-def search_for_huge_angles(sdfg: SDFG, node: n.Map) -> n.Reduce | None:
-    """A map that accumulates into FOUND, if the angles can be computed ahead."""
+def search_for_rare_operands(sdfg: SDFG, node: n.Map) -> n.Reduce | None:
+    """A map that accumulates into FOUND, if the operands can be computed ahead."""
     try:
         body = _without_unused(_Slicer(sdfg, node).region(node.body, {}))
     except _Unknown:
@@ -61,12 +75,12 @@ class _Slicer:
     def region(self, region: n.Region, stored: dict[Expr, Expr]) -> n.Region:
         copied: list[n.Node] = []
         for node in region:
-            if node.errors or node.exits or has_angles(n.combiner_of(node)):
+            if node.errors or node.exits or has_rare_method(n.combiner_of(node)):
                 raise _Unknown
             own = (part for part in node.parts if not isinstance(part, n.Node))
-            for angle in dict.fromkeys(angle for part in own for angle in angles_in(part)):
-                copied.append(self.test(self.forwarded(angle, stored)))
-            if any(map(has_angles, node.children)):
+            for test in dict.fromkeys(test for part in own for test in rarity_tests(part)):
+                copied.append(n.Accumulate(FOUND, self.forwarded(test, stored), _ANY))
+            if any(map(has_rare_method, node.children)):
                 if not isinstance(node, n.Branch):
                     raise _Unknown
                 condition = self.forwarded(node.condition, stored)
@@ -74,11 +88,6 @@ class _Slicer:
                 copied.append(n.Branch(condition, *arms))
             copied += self.effect(node, stored)
         return tuple(copied)
-
-    def test(self, angle: Expr) -> n.Node:
-        limit = constant(HUGE[max(8 * angle.dtype.itemsize, 32)], angle.dtype)
-        is_huge = apply("greater", apply("absolute", angle), limit)
-        return n.Accumulate(FOUND, is_huge, Combiner.of("logical_or", BOOL))
 
     def effect(self, node: n.Node, stored: dict[Expr, Expr]) -> list[n.Let]:
         """Note what a node defines or stores, and give a Let for that value if it is known."""
