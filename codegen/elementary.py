@@ -9,19 +9,14 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dataflow.elementary import ROUTINES
 from dataflow.elementary.arithmetic import Arm, Symbolic, Value
-from dataflow.ir.expr import BOOL, Op, value_of
+from dataflow.ir.expr import BOOL
 from dataflow.ir.operators import result_dtype
-from dataflow.ir.sdfg import SDFG
-from dataflow.ir.term import Term
-from dataflow.settings import config
 
 if TYPE_CHECKING:
     from dataflow.codegen.expressions import DType, Speller
@@ -191,24 +186,3 @@ def definition(
     head = f"{spell.type(dtype)} {name}({', '.join(map(body.declared, parameters))})"
     inside = "".join(f"    {line}\n" for line in (*lines, f"return {value};"))
     return f"{head} {{\n{inside}}}"
-
-
-def exact_arithmetic(sdfg: SDFG) -> AbstractContextManager[object]:
-    """The settings under which to build a graph that may call a routine.
-
-    Routines compute their own rounding errors. A compiler that may reassociate or fuse operations
-    would take those for zero, so it gets no such leave under `math="fast"`.
-    """
-    if config.math == "fast" and any(map(_calls_routine, sdfg.body)):
-        return config.override(math="default")
-    return nullcontext()
-
-
-def _calls_routine(term: Term) -> bool:
-    if isinstance(term, Op) and (kind := term.args[0].dtype.kind) in "fc":
-        is_square = term.operator == "power" and value_of(term.args[1]) == 2 and kind == "f"
-        if term.operator in ROUTINES and not is_square:
-            return True
-        if kind == "c" and term.operator in ("absolute", "sqrt"):
-            return True
-    return any(map(_calls_routine, term.parts))

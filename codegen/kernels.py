@@ -13,7 +13,7 @@ from dataflow.analysis.kernels import (
 )
 from dataflow.codegen import collectives
 from dataflow.codegen.dialects import CUDA, OPENCL, Dialect
-from dataflow.codegen.elementary import exact_arithmetic
+from dataflow.codegen.exact_arithmetic import exact_arithmetic
 from dataflow.codegen.expressions import tag
 from dataflow.codegen.launches import REPORT_SIZE, VECTOR_ALIGNMENT, Kernel, kernels_of
 from dataflow.codegen.printer import SHOWN_VALUES, Printer, is_variable

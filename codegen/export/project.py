@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dataflow.codegen import cpu
-from dataflow.codegen.elementary import exact_arithmetic
+from dataflow.codegen.exact_arithmetic import exact_arithmetic
 from dataflow.codegen.export import folder
 from dataflow.codegen.export.cmake import cmake_lists
 from dataflow.codegen.export.device import DevicePrinter, kernels_file

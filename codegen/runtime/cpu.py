@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 
 from dataflow.codegen.cpu import c_source, host_calls
-from dataflow.codegen.elementary import exact_arithmetic
+from dataflow.codegen.exact_arithmetic import exact_arithmetic
 from dataflow.codegen.printer import checks_of
 from dataflow.codegen.runtime import build, entry, toolchain
 from dataflow.ir import nodes as n

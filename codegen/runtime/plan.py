@@ -13,7 +13,7 @@ from dataflow import arguments, device_arrays
 from dataflow.analysis.aliases import written
 from dataflow.analysis.routines import has_device_form
 from dataflow.arguments import Array
-from dataflow.codegen.elementary import exact_arithmetic
+from dataflow.codegen.exact_arithmetic import exact_arithmetic
 from dataflow.codegen.launches import copied_rows
 from dataflow.codegen.printer import checks_of
 from dataflow.codegen.runtime import libraries, lifetimes, replay

@@ -87,15 +87,16 @@ def mixture(x):
     "settings",
     [
         {"math": "strict"},
-        {"cc": "clang"},
+        {"cc": "clang", "cpu_flags": ["-fassociative-math", "-fno-signed-zeros"]},
+        {"cpu_flags": ["-fassociative-math", "-fno-signed-zeros", "-ffp-contract=fast"]},
         {"cpu_flags": ["-mno-fma", "-mno-avx512f", "-mno-fma4"]},
     ],
-    ids=["strict", "clang", "without FMA"],
+    ids=["strict", "clang", "relaxed", "without FMA"],
 )
 def test_every_build_gives_the_same_bits(settings):
     if "cc" in settings:
         support.require("clang")
-    if "cpu_flags" in settings and os.uname().machine != "x86_64":
+    if "-mno-fma" in settings.get("cpu_flags", ()) and os.uname().machine != "x86_64":
         pytest.skip("the flags are for x86")
     x = np.random.default_rng(0).uniform(0, 9, 1003)
     assert_same_bits(df.program(mixture, **settings)(x), df.program(mixture)(x))
