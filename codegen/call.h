@@ -30,7 +30,9 @@ struct df_call {
     df_value *values; /* room for what is returned, or passed to the host */
     const volatile int *due; /* while that is not 0, a poll calls `attend`. It may be null too */
     void (*attend)(df_call *call); /* on any of the call's threads. To stop them, it sets `failure` */
+    int is_interrupted; /* `attend` sets it to have the program end at its next safepoint */
     /* From the program. */
+    int needs_safepoint; /* stopped anywhere else, it may leave the arguments half-written */
     int form, count; /* which result or callback the values are for, and how many there are */
     int failure;     /* 0, one of the codes above, or the number of a check */
     df_i64 shown[6];

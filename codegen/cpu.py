@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib.resources import files
 
+from dataflow.analysis.aliases import writes_arguments
 from dataflow.analysis.cost import THREADING_WORK, work
 from dataflow.analysis.dependences import has_hidden_order
 from dataflow.analysis.polls import poll_periods
@@ -129,6 +130,8 @@ class CPrinter(Printer):
                 with self.block(f"if (!({self.value(guard.condition)}))"):
                     self.line("call->failure = DF_OTHER_ARGUMENTS; return;")
             self.line("if (!call->due) call->due = &call->failure;")
+            if any(x.contains(n.Poll) or writes_arguments(self.sdfg, x) for x in self.sdfg.body):
+                self.line("call->needs_safepoint = 1;")
             given = [*(addresses[c.name] for c in self.sdfg.arguments), *map(name, self.symbols())]
             self.line(f"df_program({', '.join(['call', *given])});")
 
@@ -215,6 +218,11 @@ class CPrinter(Printer):
             case n.Check():
                 self.start_turn(node)
                 super().node(node)
+            case n.Poll(body):
+                self.line("DF_POLL;")
+                with self.block("if (__builtin_expect(call->is_interrupted, 0))"):
+                    self.region(body)
+                    self.line(self.failure("DF_HOST_FAILED" + ", 0" * SHOWN_VALUES))
             case n.Map(schedule=n.Schedule.THREADS):
                 self.on_threads(node)
             case n.Map(schedule=n.Schedule.VECTOR) if not node.errors:

@@ -14,6 +14,7 @@ from dataflow.errors import (
     DeviceError,
     Error,
     FormatError,
+    PerformanceWarning,
     Refused,
     UnsupportedError,
 )
@@ -52,6 +53,7 @@ __all__ = [
     "Error",
     "FormatError",
     "Graph",
+    "PerformanceWarning",
     "Refused",
     "UnsupportedError",
     "bool_",

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from dataflow import device_arrays
+from dataflow import device_arrays, float_errors
 from dataflow.communication import Distributed
 from dataflow.errors import DeviceError, GuardError, UnsupportedError
 from dataflow.ir.expr import evaluate
@@ -26,8 +26,8 @@ from dataflow.ir.structure import (
     is_group,
     is_plain_class,
     members,
-    unflatten,
 )
+from dataflow.write_back import Changed, Groups, finished, lending, write_back
 
 Array = np.ndarray[Any, Any]
 SHORT_AXIS, _LONG_ARRAY = 4, 64
@@ -94,6 +94,13 @@ def distributed(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Distributed |
         with suppress(RecursionError):
             flatten([*args, *kwargs.values()], is_leaf, leaves, objects=True)
     return next((leaf for leaf in leaves if isinstance(leaf, Distributed)), None)
+
+
+def holds_device_arrays(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    leaves: list[Any] = []
+    with suppress(RecursionError):
+        flatten([*args, *kwargs.values()], is_leaf, leaves, objects=True)
+    return any(map(device_arrays.target_of, leaves))
 
 
 def as_whole(leaves: Sequence[Any]) -> list[Any]:
@@ -197,19 +204,6 @@ def realigned(leaves: Sequence[Any], parameters: Sequence[Parameter] = ()) -> li
     return found
 
 
-class Argument(NamedTuple):
-    """In a result, one of the `changeable_groups` of the arguments."""
-
-    place: int
-
-
-class Changed(NamedTuple):
-    """A result, and new contents for some of the `changeable_groups`, by their place."""
-
-    value: Any
-    updates: tuple[tuple[int, Any], ...]
-
-
 def changeable_groups(values: Iterable[Any]) -> list[Any]:
     """The lists, dicts and objects in some values, at any depth."""
     found = []
@@ -238,27 +232,43 @@ def call(
     if (held := device_arrays.behind(given)) and held[0].target != getattr(run, "target", "cpu"):
         return NotImplemented
     groups = []
-    if changes_groups(signature):
-        groups = changeable_groups(_by_name(signature.python, args, kwargs).values())
-        if len(set(map(id, groups))) < len(groups):
-            cause = (
-                "The function changes its arguments, and one list, dict or object is there twice."
-            )
-            raise UnsupportedError(cause, advice="Pass a copy of it.")
+    if changes_groups(signature) or any(map(_may_write_back, signature.callbacks.values())):
+        groups = groups_of_call(signature, args, kwargs)
+    if changes_groups(signature) and len(set(map(id, groups))) < len(groups):
+        cause = (
+            "The function changes or compares its arguments, "
+            "and one list, dict or object is there twice."
+        )
+        raise UnsupportedError(cause, advice="Pass a copy of it.")
     leaves = realigned(given, signature.parameters)
     try:
-        result = run(*leaves)
+        if not groups:
+            return run(*leaves)
+        with lending(Groups(groups, has_members)):
+            return finished(run(*leaves))
     finally:
         for parameter, original, leaf in zip(signature.parameters, given, leaves, strict=True):
             if leaf is not original and parameter.written and leaf.flags.writeable:
                 original[...] = leaf
-    return _applied(result, groups) if type(result) is Changed else result
+
+
+def _may_write_back(callback: Any) -> bool:
+    function = getattr(callback, "function", None)
+    return function is write_back or getattr(callback, "runs_user_code", False)
+
+
+def groups_of_call(
+    signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Any]:
+    return changeable_groups(_by_name(signature.python, args, kwargs).values())
 
 
 def checked_call(
     signature: Signature, run: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     """Like `call`, but a guard that fails raises GuardError."""
+    if (modes := float_errors.active()) and not holds_device_arrays(args, kwargs):
+        raise float_errors.refusal(modes)
     if array := distributed(args, kwargs):
         return array._call(signature, run, args, kwargs)
     if (result := call(signature, run, args, kwargs)) is NotImplemented:
@@ -267,23 +277,6 @@ def checked_call(
         # The guards hold for exact integers, so the compiled ones have overflowed.
         raise OverflowError("a size that follows from these arguments does not fit in 64 bits")
     return result
-
-
-def _applied(changed: Changed, groups: list[Any]) -> Any:
-    found: list[Any] = []
-    structure = flatten(tuple(changed), lambda x: type(x) is Argument or is_leaf(x), found, True)
-    leaves = [groups[x.place] if type(x) is Argument else x for x in found]
-    value, updates = unflatten(structure, leaves)
-    for place, contents in updates:
-        if isinstance(group := groups[place], list):
-            group[:] = contents
-        elif isinstance(group, dict):
-            group.clear()
-            group.update(contents)
-        else:
-            for name, item in contents.items():
-                object.__setattr__(group, name, item)
-    return value
 
 
 def leaves_for(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

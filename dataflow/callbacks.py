@@ -29,9 +29,9 @@ class Callback(Decorated):
 def callback(function: Callable[..., Any] | None = None, /, *, returns: Any = None) -> Any:
     """Mark a function that a program calls in Python instead of compiling it.
 
-    Calls happen in program order, and what they raise passes through. The function may change the
-    arrays that it is given. One that it keeps may be a copy. The program does not notice, until
-    its next call, a global that the function rebinds.
+    Calls happen in program order, and what they raise passes through. The function sees all that
+    the program has changed so far, and may change the elements of arrays. To change a global, an
+    attribute or an item that the program reads afterwards is an error, which names that value.
 
     To use the result, describe it with `returns`: a type of number such as `float` or `np.int32`,
     a tuple of those, or a function of the same arguments that builds a value of the right types

@@ -9,6 +9,8 @@ from pathlib import PurePath
 
 # The file of a notebook's cell is a number that means nothing to its reader.
 _CELL = re.compile(r"ipykernel_\d+/\d+\.py$|ipython-input-\d")
+# A note on the exception of a signal, such as KeyboardInterrupt.
+HALF_WRITTEN = "Compiled code was stopped in mid-statement, so its arguments may be half-written."
 
 
 @dataclass(frozen=True)
@@ -105,3 +107,7 @@ class GuardError(Error, TypeError, ValueError):
 
 class InvalidGraph(Error):
     """A graph breaks an invariant of the IR."""
+
+
+class PerformanceWarning(UserWarning):
+    """A program gives the right answer, but at the speed of Python."""

@@ -104,6 +104,8 @@ class Interpreter:
                 return self.region(then if self.value(condition) else otherwise)
             case n.Nested(own, body):
                 return None if (label := self.region(body)) == own else label
+            case n.Poll():
+                pass  # Python interrupts the interpreter wherever it is
             case n.Exit(label):
                 return label
             case n.Check(condition):

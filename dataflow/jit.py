@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
-from dataflow import arguments, concurrency
+from dataflow import arguments, concurrency, float_errors
 from dataflow.codegen.dialects import known_target
 from dataflow.codegen.runtime import entry
-from dataflow.errors import PastLimit, Source
+from dataflow.errors import PastLimit, PerformanceWarning, Source
 from dataflow.frontend.registry import Inlinable
 from dataflow.frontend.watches import Watches
 from dataflow.ir.signature import Signature
 from dataflow.pickling import Decorated
-from dataflow.settings import code_settings, compiling, config, limit, parse_settings, raw_settings
+from dataflow.settings import (
+    code_settings,
+    compiling,
+    config,
+    has_recipes,
+    limit,
+    parse_settings,
+    raw_settings,
+)
 from dataflow.shortcuts import Shortcut
 
 # The compiler is imported where it is used: that takes longer than to load a cached program.
@@ -32,14 +41,21 @@ class _Version:
 
     def __init__(self, signature: Signature, run: Callable[..., Any], watches: Watches) -> None:
         self.signature, self.run, self.watches = signature, run, watches
+        self.changes_groups = arguments.changes_groups(signature)
         is_on_cpu = getattr(run, "target", "cpu") == "cpu"
         self.route = entry.route(signature, run, watches.for_dispatch()) if is_on_cpu else None
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """NotImplemented if it does not fit."""
-        if not self.watches.unchanged():
+        if not self.watches.unchanged() or self.changes_a_global(args, kwargs):
             return NotImplemented
         return arguments.call(self.signature, self.run, args, kwargs)
+
+    def changes_a_global(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        """Whether it would change a group that it also reads as a global. The frontend says so."""
+        if not self.changes_groups:
+            return False
+        return any(map(self.watches.covers, arguments.groups_of_call(self.signature, args, kwargs)))
 
 
 class Program(Inlinable, Decorated):
@@ -49,6 +65,7 @@ class Program(Inlinable, Decorated):
     __slots__ = (
         "__call__",
         "_by_settings",
+        "_has_warned",
         "_latest",
         "_lock",
         "_on_ranks",
@@ -66,10 +83,13 @@ class Program(Inlinable, Decorated):
         self._on_ranks: dict[Any, Any] = {}
         self._latest: tuple[Any, list[_Version]] = (None, [])
         self._lock = concurrency.lock()
+        self._has_warned = False
         self.__call__ = self._call
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """The way for every call that dispatch.c has no route for."""
+        if (modes := float_errors.active()) and not arguments.holds_device_arrays(args, kwargs):
+            return self._call_plain_function(modes, args, kwargs)
         raw, versions = self._latest
         if raw != raw_settings():
             versions = self._reroute()
@@ -77,6 +97,19 @@ class Program(Inlinable, Decorated):
             if (result := version.call(args, kwargs)) is not NotImplemented:
                 return result
         return self._call_carefully(args, kwargs)
+
+    def _call_plain_function(self, modes: str, args: Any, kwargs: Any) -> Any:
+        """NumPy has been told to act on floating-point errors, which only NumPy can do."""
+        if arguments.distributed(args, kwargs):
+            raise float_errors.refusal(modes)
+        if not self._has_warned:
+            self._has_warned = True
+            message = (
+                f"{self.__wrapped__.__qualname__} runs in Python while NumPy's error state has "
+                f"{modes}. To compile it, call it under np.errstate(all='ignore')."
+            )
+            warnings.warn(message, PerformanceWarning, stacklevel=3)
+        return self.__wrapped__(*args, **kwargs)
 
     def _reroute(self) -> list[_Version]:
         """Make calls go to the versions for the current settings."""
@@ -128,14 +161,17 @@ class Program(Inlinable, Decorated):
         function, specialise = self.__wrapped__, count < arguments.SPECIALISED_VERSIONS
         shortcut = Shortcut.of(function, args, kwargs) if target == "cpu" and specialise else None
         if shortcut and (found := shortcut.load()):
-            return _Version(*found, shortcut.watches)
+            if not (version := _Version(*found, shortcut.watches)).changes_a_global(args, kwargs):
+                return version
         with entry.runtime_built_meanwhile() if target == "cpu" else nullcontext():
             concurrency.import_whole("dataflow.executable")
             concurrency.import_whole("dataflow.frontend.tracing")
             from dataflow.executable import Executable, device_settings, optimized
             from dataflow.frontend.tracing import trace
 
-            traced = trace(function, args, kwargs, specialise)
+            # A recipe's steps are written for a graph that has no safepoints.
+            polls = target == "cpu" and not has_recipes()
+            traced = trace(function, args, kwargs, specialise, polls)
             with config.override(**device_settings(target, leaves)):
                 best = optimized(traced.sdfg, target)
         executable = Executable(best, target, leaves)

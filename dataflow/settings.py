@@ -176,6 +176,10 @@ def parse_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _SETTINGS[name].parse(value, name) for name, value in values.items()}
 
 
+def has_recipes() -> bool:
+    return bool(config.use_recipes and (config.recipe or config.recipe_dir))
+
+
 def has_chosen_threads() -> bool:
     return "threads" in overrides.get() or any(map(os.environ.get, _THREAD_VARIABLES))
 

@@ -23,7 +23,7 @@ from dataflow.errors import GuardError
 from dataflow.frontend.reach import Opaque, Reach, is_constant, is_named
 from dataflow.frontend.watches import Watches
 from dataflow.ir.signature import Signature
-from dataflow.settings import config
+from dataflow.settings import config, has_recipes
 
 _SLOTS = 8  # under one key, for versions that differ only in their guards
 
@@ -52,9 +52,8 @@ class Shortcut:
     @staticmethod
     def of(function: FunctionType, args: Sequence[Any], kwargs: Any) -> Shortcut | None:
         """None if the function is opaque, or if a setting needs the compiler to run."""
-        has_recipes = config.use_recipes and (config.recipe or config.recipe_dir)
         if (
-            has_recipes
+            has_recipes()
             or config.debugprint
             or config.validate
             or config.dump_ir

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import copy
 import dataclasses
+import dis
 import functools
 import importlib
 import os
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import traceback
 import warnings
 import zlib
 from pathlib import Path
@@ -27,6 +29,7 @@ from dataflow.codegen.runtime import opencl
 from dataflow.files import documents
 from dataflow.frontend.tracing import trace
 from dataflow.interpreter import Interpreter
+from dataflow.ir.structure import members
 from tests.emulator import cupy as emulator
 
 ARCHITECTURES = ("sm_80", "sm_90")
@@ -255,12 +258,21 @@ def _compare(compiled, function, given, allowed):
         with pytest.raises(public_type(error)) as raised:
             compiled(*ours[0], **ours[1])
         assert not isinstance(raised.value, df.Error), raised.value
+        if _is_own_raise(error):
+            assert_same(ours, theirs)
         return error
     result = compiled(*ours[0], **ours[1])
     assert_same(result, expected)
     assert_same(ours, theirs)
     assert sharing(result, ours) == sharing(expected, theirs), "a result aliases otherwise"
     return None
+
+
+def _is_own_raise(error):
+    """Whether an exception comes from a `raise` or an `assert` outside the libraries."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    is_raise = frame.f_code.co_code[frame.f_lasti] == dis.opmap["RAISE_VARARGS"]
+    return is_raise and not frame.f_globals.get("__name__", "").startswith(("numpy", "scipy"))
 
 
 def public_type(error):
@@ -350,7 +362,7 @@ def assert_same(got, want):
         _assert_same_numbers(np.asarray(got), np.asarray(want))
     elif got is not want and got != want:
         assert type(got) is type(want)
-        assert_same(vars(got), vars(want))
+        assert_same(*(dict(zip(*members(x), strict=True)) for x in (got, want)))
 
 
 def _assert_same_numbers(got, want):

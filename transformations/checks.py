@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import takewhile
 from typing import Any
 
-from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.analysis.aliases import escaping, memory_of, writes_arguments
 from dataflow.analysis.facts import facts_at, inequalities
 from dataflow.analysis.ordering import errors_conflict
 from dataflow.analysis.overflow import without_overflow
@@ -38,13 +39,18 @@ _MODEST, _STEP = 2**60, 8
 def hoist_checks(sdfg: SDFG, scope: n.Scope) -> SDFG:
     """Replace checks in a loop by checks before it, which fail exactly when an iteration would.
 
-    Safe when the loop can end in no other way than by raising the same kind of exception.
+    Safe when the loop can end in no other way than by raising the same kind of exception, and no
+    `raise` of the program's own would show which arguments it had written by then.
     """
     facts, hoisted = facts_at(sdfg, scope), []
     entered = all_of(*(axis.is_entered for axis in scope.axes))
     domain = all_of(*(axis.condition for axis in scope.axes))
     varying = scope.inner_names - set(scope.binds)
-    is_certain = not scope.exits and not errors_conflict(scope.errors, scope.errors)
+    opening = _opening_checks(scope)
+    rest = scope.but(body=tuple(node for node in scope.body if node not in opening))
+    is_certain = not rest.exits and not errors_conflict(rest.errors, rest.errors)
+    if any(isinstance(node, n.Check) and node.is_precise for node in n.walk(rest.body)):
+        is_certain = is_certain and not writes_arguments(sdfg, scope)
 
     def ahead(check: n.Check, reached: Expr) -> Expr | None:
         if check.inputs or not varying.isdisjoint(check.condition.names | reached.names):
@@ -66,7 +72,7 @@ def hoist_checks(sdfg: SDFG, scope: n.Scope) -> SDFG:
             elif isinstance(node, n.Check) and (condition := ahead(node, reached)):
                 if proves(facts, condition):
                     continue
-                if is_certain:
+                if is_certain or node in opening:
                     shown = [
                         k
                         for k, v in enumerate(node.values)
@@ -86,6 +92,14 @@ def hoist_checks(sdfg: SDFG, scope: n.Scope) -> SDFG:
             "No check in this loop can be decided before it.", scope.source, "Try a loop inside it."
         )
     return sdfg.replace(scope, *hoisted, changed)
+
+
+def _opening_checks(scope: n.Scope) -> list[n.Check]:
+    """The checks that the first iteration makes before anything else, and the others repeat."""
+    passive = n.Let | n.Attach | n.Check | n.Poll
+    start = takewhile(lambda node: isinstance(node, passive), scope.body)
+    checks = (node for node in start if isinstance(node, n.Check))
+    return list(takewhile(lambda x: not x.inputs and scope.inner_names.isdisjoint(x.names), checks))
 
 
 @transformation

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataflow.analysis.aliases import escaping, memory_of
 from dataflow.analysis.dependences import may_overlap
 from dataflow.analysis.facts import Facts
-from dataflow.analysis.ordering import guards_rest
+from dataflow.analysis.ordering import guards_rest, shows_order
 from dataflow.analysis.solver import proves
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import equal
@@ -135,6 +135,7 @@ def _redundant(sdfg: SDFG, region: n.Region) -> Iterator[tuple[str, Memlet, bool
             ):
                 life = life[1:]
             is_reached = not any(guards_rest(x) if output.index else x.exits for x in life)
+            is_reached = is_reached and not any(shows_order(sdfg, x, region[k]) for x in life)
             if is_visible and is_reached and is_left_alone(life, output, True):
                 yield source.container, sdfg.resolve(output), True
         elif is_temporary(output, source):

@@ -14,7 +14,7 @@ from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.registry import transformation
 
-_EFFECTS = (n.Check, n.HostCall, n.Barrier, n.Exit, n.Return, n.While)
+_EFFECTS = (n.Check, n.HostCall, n.Barrier, n.Exit, n.Return, n.While, n.Poll)
 
 
 @transformation
@@ -73,6 +73,9 @@ def remove_overwritten(sdfg: SDFG) -> SDFG:
                 doomed[memlet.container].add(memlet)
             if node.exits or node.contains(n.HostCall, n.Barrier):
                 doomed.clear()
+            for container in sdfg.arguments if node.shows_arguments else ():
+                for name in memory_of(sdfg, frozenset([container.name])):
+                    doomed.pop(name, None)
             for name in memory_of(sdfg, node.reads):
                 doomed.pop(name, None)
         return kept[::-1]

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataflow.analysis.aliases import aliases, has_views
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import parallel
+from dataflow.ir.edit import parallel, rewrite
+from dataflow.ir.expr import FALSE, negate
 from dataflow.ir.index import ZERO, Index, maximum, minimum
 from dataflow.ir.memory import Container, Storage, dense_strides
 from dataflow.ir.names import Names
@@ -35,6 +36,9 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
     if outer.exits or outer.contains(n.HostCall) or sdfg.derived(has_views):
         cause = "The loop returns or calls Python, or the graph has views."
         raise Refused(cause, loop.source, "Simplify first.")
+    if any(isinstance(x, n.Map) and x.shows_arguments for x in n.walk(loop.body)):
+        cause = "A map in the loop may raise, and the array could not be copied back from there."
+        raise Refused(cause, loop.source, "Try hoist_checks first.")
     found = {
         name: margins
         for name in sorted(writer.writes - outer.inner_names - outer.exposed)
@@ -62,7 +66,7 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
         before += [n.Allocate(x) for x in (twin, handle, spare)]
         before += [n.Bind(handle.whole, array.whole), n.Bind(spare.whole, twin.whole)]
         after += [n.Attach(last, handle.whole), *_copy(array, last, names, {}, True)]
-        head = [n.Attach(old, handle.whole), *(x.renamed({name: old.name}) for x in head)]
+        head = [n.Attach(old, handle.whole), *_reading(sdfg, head, array, old, names)]
         head.append(n.Attach(new, spare.whole))
         stores = (
             x.but(output=x.output.but(container=new.name))
@@ -77,12 +81,29 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
             *edges,
             n.Bind(handle.whole, new.whole),
             n.Bind(spare.whole, old.whole),
-            *(x.renamed({name: new.name}) for x in tail),
+            *_reading(sdfg, tail, array, new, names),
         ]
     swapping = loop.but(body=(*head, writer, *tail))
     return sdfg.replace(
         outer, *before, swapping if outer is loop else outer.but(body=(swapping,)), *after
     )
+
+
+def _reading(
+    sdfg: SDFG, nodes: list[n.Node], array: Container, current: Container, names: Names
+) -> n.Region:
+    """Nodes that use the current buffer. Where they end the program, it is first copied back."""
+
+    def copying_back(node: n.Node) -> list[n.Node] | None:
+        if isinstance(node, n.Poll):
+            return [node.but(body=(*_copy(array, current, names, {}, False), *node.body))]
+        if isinstance(node, n.Check) and node.is_precise:
+            failing = (*_copy(array, current, names, {}, False), node.but(condition=FALSE))
+            return [n.Branch(negate(node.condition), failing, source=node.source)]
+        return None
+
+    renamed = tuple(node.renamed({array.name: current.name}) for node in nodes)
+    return rewrite(renamed, copying_back) if array in sdfg.arguments else renamed
 
 
 def _margins(array: Container, writer: n.Map) -> Margins | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.dependences import Dependence, apart, find_dependence
 from dataflow.analysis.facts import Facts, facts_at
-from dataflow.analysis.ordering import errors_conflict, may_hang, obstacle
+from dataflow.analysis.ordering import errors_conflict, may_hang, obstacle, shows_order
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import split
@@ -42,6 +42,9 @@ def fuse_maps(sdfg: SDFG, first: n.Map, second: n.Map, depth: int | None = None)
             second.source,
             "Try hoist_checks first.",
         )
+    if shows_order(sdfg, first, second):
+        cause = "One map may raise, and the other writes an argument, which would show the order."
+        raise Refused(cause, second.source, "Try hoist_checks first.")
     if may_hang(first, second):
         cause = "A loop in the second map may not end on data that the first rejects."
         raise Refused(cause, second.source, "Try hoist_checks first.")

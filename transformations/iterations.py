@@ -36,7 +36,7 @@ def fission(sdfg: SDFG, scope: n.Scope, after: int | None = None) -> SDFG:
         raise Refused(
             "The body has no two parts.", scope.source, "Give `after`, or try a longer body."
         )
-    require_free_order(scope)
+    require_free_order(sdfg, scope)
     if checks := [node for node in head if guards_rest(node)]:
         cause = "The second part may rely on a check in the first."
         raise Refused(cause, checks[0].source, "Try hoist_checks first.")
@@ -124,7 +124,7 @@ def invariants(sdfg: SDFG, scope: n.Scope | n.While) -> list[n.Node]:
     is_guarded = False
     for node in scope.body:
         is_guarded = is_guarded or guards_rest(node)
-        is_pure = not (node.errors or node.contains(n.While, n.Bind, n.Attach, n.View))
+        is_pure = not (node.errors or node.contains(n.While, n.Bind, n.Attach, n.View, n.Poll))
         is_apart = outside.isdisjoint(memory_of(sdfg, node.reads | node.writes))
         if is_pure and is_apart and node.defines not in sdfg.derived(escaping):
             if not is_guarded or is_speculable(sdfg, facts, (node,)):

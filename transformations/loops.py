@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.dependences import carried_dependence, contended
 from dataflow.analysis.facts import facts_at
-from dataflow.analysis.ordering import errors_conflict
+from dataflow.analysis.ordering import errors_conflict, shows_order
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite, with_axes
@@ -24,7 +24,7 @@ def loop_to_map(sdfg: SDFG, loop: n.Loop) -> SDFG:
 
     Safe when every iteration runs and none writes what another touches.
     """
-    require_free_order(loop)
+    require_free_order(sdfg, loop)
     if conflict := carried_dependence(sdfg, facts_at(sdfg, loop), loop.axes, loop.body):
         advice = "If the loop only accumulates, try detect_reduction. Else try a loop inside it."
         raise Refused(_cannot(loop), conflict.first.source or loop.source, advice, conflict)
@@ -50,13 +50,15 @@ def _cannot(loop: n.Scope) -> str:
     return f"The iterations over {stem(loop.axes[0].name)} cannot run in another order."
 
 
-def require_free_order(loop: n.Scope) -> None:
+def require_free_order(sdfg: SDFG, loop: n.Scope) -> None:
     """Refuse if anything but memory shows the order of the iterations."""
     for has, reason in (
         (loop.exits, "The loop can end early"),
         (loop.contains(n.HostCall), "It calls out to Python"),
         (loop.contains(n.Barrier) and isinstance(loop, n.Loop), "It holds a barrier"),
         (errors_conflict(loop.errors, loop.errors), "Another exception could be raised first"),
+        (shows_order(sdfg, loop, loop), "It may raise, and writes an argument"),
+        (loop.contains(n.Poll), "It holds a safepoint"),
     ):
         if has:
             raise Refused(f"{_cannot(loop)} {reason}.", loop.source, "Try a loop inside it.")
@@ -77,7 +79,7 @@ def detect_reduction(sdfg: SDFG, loop: n.Loop) -> SDFG:
     Safe when the updates of an element all use one associative and commutative operator, and
     nothing else in the loop touches it. Under `math="strict"` a float sum keeps its order.
     """
-    require_free_order(loop)
+    require_free_order(sdfg, loop)
     facts, body = facts_at(sdfg, loop), loop.body
     if not (shared := contended(sdfg, facts, loop.axis, body)):
         raise Refused("The loop accumulates nothing.", loop.source, "Try loop_to_map.")
@@ -114,7 +116,7 @@ def sink_reduction(sdfg: SDFG, node: n.Reduce, depth: int = 1) -> SDFG:
     rows, rest = inner.axes[:depth], with_axes(inner, inner.axes[depth:], inner.body)
     if any(axis.names & node.inner_names - set(inner.binds) for axis in rows):
         raise Refused("The bounds of the map vary.", inner.source, "Try a smaller depth.")
-    require_free_order(node)
+    require_free_order(sdfg, node)
     sunk = rewrite([node], lambda x: rest if x is inner else None)
     if conflict := carried_dependence(sdfg, facts_at(sdfg, node), rows, sunk):
         raise Refused("The rows of the map meet.", inner.source, "Try fission.", conflict)

@@ -134,7 +134,7 @@ def interchange(sdfg: SDFG, outer: n.Scope, order: Sequence[int] = (1, 0)) -> SD
     body = nest[-1].body
     if all(type(scope) is n.Map for scope in nest) and not has_ordered_writes(sdfg, body):
         return sdfg.replace(outer, outer.but(axes=tuple(new), body=body))
-    require_free_order(outer)
+    require_free_order(sdfg, outer)
     touched = accesses(body)
     was_first = any_of(*(all_of(together(old[:k]), precedes(a)) for k, a in enumerate(old)))
     is_last = any_of(*(all_of(together(new[:k]), follows(a)) for k, a in enumerate(new)))
@@ -218,7 +218,7 @@ def skew(sdfg: SDFG, outer: n.Loop, factor: int = 1) -> SDFG:
             outer.source,
             "Try interchange.",
         )
-    require_free_order(outer)
+    require_free_order(sdfg, outer)
     touched, level = accesses(inner.body), factor * i.index + j.index
     later = level.renamed({axis.name: primed(axis.name) for axis in axes})
     swapped, facts = all_of(precedes(i), less(later, level)), facts_at(sdfg, outer)

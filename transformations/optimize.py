@@ -26,6 +26,7 @@ from dataflow.transformations.nests import collapse
 from dataflow.transformations.powers import expand_powers
 from dataflow.transformations.products import cheapest_orders
 from dataflow.transformations.registry import hint, reported, run_pass
+from dataflow.transformations.safepoints import keep_polls_of_time_loops, strip_mine_polls
 from dataflow.transformations.simplify import lower, simplify
 from dataflow.transformations.sweeps import everywhere
 from dataflow.transformations.targets import has_routine, scheduled
@@ -65,7 +66,7 @@ def form_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
     def tidied(changed: SDFG) -> SDFG:
         return sdfg if changed is sdfg else simplify(changed)
 
-    sdfg = lower(sdfg)
+    sdfg = lower(keep_polls_of_time_loops(sdfg))
     if "reorder_products" not in skip:
         sdfg = tidied(run_pass("reorder_products", cheapest_orders, sdfg))
     expand = partial(_expand_small_product, target=target)
@@ -78,6 +79,7 @@ def form_kernels(sdfg: SDFG, target: str, skip: Collection[str] = ()) -> SDFG:
     if target == "cpu":
         sdfg = run("check_extremes", n.Map, profit.check_computed_indices_early)
     sdfg = run("hoist_invariants", n.Loop | n.While, profit.hoist_arrays)
+    sdfg = reported("strip_mine_polls", sdfg, strip_mine_polls(sdfg))
     for turn in range(_ROUNDS):
         before = sdfg = run("loop_to_map", n.Loop, parallelize)
         sdfg = run("expand_library", n.Library, expand)

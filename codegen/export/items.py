@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.arguments import Argument, Changed
 from dataflow.codegen.expressions import DType, Speller
 from dataflow.errors import Source, UnsupportedError
 from dataflow.ir.expr import constant
@@ -16,6 +15,7 @@ from dataflow.ir.memory import Memlet
 from dataflow.ir.signature import Kind, Parameter, Result
 from dataflow.ir.structure import Column, Group, Leaf, Static, Structure, Table
 from dataflow.ir.term import Expr
+from dataflow.write_back import Argument, Changed, lent
 
 Path = tuple[Any, ...]  # the keys that lead to a part of a structure
 
@@ -112,6 +112,8 @@ class Parts:
                 return self.table(path, *items)
             case Group(kind, _, items) if kind is Column:
                 return self.column(path, *items)
+            case Group(_, _, (Static(value=function), Group(_, _, (_, copy)))) if function is lent:
+                return self.sketch(copy, path)
             case Group(kind, _, (Static(value=function), args)) if _is_deferred(kind):
                 was_deferred, self.is_deferred = self.is_deferred, True
                 shown, self.is_deferred = self.sketch(args, path), was_deferred

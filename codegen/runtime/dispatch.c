@@ -1,6 +1,6 @@
 /* A warm call of a decorated function, with no Python code on the way. Whatever is not plainly
    the same as before goes to Python, which decides. entry.py and watches.py make the tuples. */
-enum { VARIABLE, OVERRIDES, ENVIRONMENT, ROUTES, OTHERWISE }; /* a dispatcher */
+enum { VARIABLE, OVERRIDES, ENVIRONMENT, ERROR_STATE, PASSIVE, ACTIVE, ROUTES, OTHERWISE }; /* a dispatcher */
 enum { RUN, LEAVES, POSITIONAL, ROWS, CAPTURED, WATCHES };    /* a route */
 enum { NAME, PATTERN, DEFAULT };                              /* a row, for one parameter */
 enum { GETTERS, VALUES, FUNCTIONS, TABLES, ARRAYS, UNCHANGED }; /* watches */
@@ -15,7 +15,6 @@ Object *PyErr_Occurred(void);
 df_i64 PyLong_AsLongLong(Object *);
 int PyContextVar_Get(Object *, Object *, Object **), PyObject_RichCompareBool(Object *, Object *, int);
 int PyErr_ExceptionMatches(Object *);
-void PyErr_Clear(void);
 char *PyBytes_AsString(Object *);
 
 typedef struct { Object head; df_i64 length; Object **items; } List;
@@ -55,6 +54,15 @@ static int has_settings(Object *self) {
 static int is_item(Object *value, Object *list, df_i64 k) {
     int is_same = value && value == item(list, k);
     return Py_DecRef(value), is_same;
+}
+
+/* Whether NumPy is to do no more than warn of floating-point errors. See float_errors.py. */
+static int ignores_float_errors(Object *self) {
+    Object *state;
+    if (PyContextVar_Get(at(self, ERROR_STATE), 0, &state)) return 0;
+    if (is_item(state, at(self, PASSIVE), 0)) return 1;
+    Object *modes = PyObject_Vectorcall(at(self, ACTIVE), 0, 0, 0);
+    return Py_DecRef(modes), modes == &_Py_NoneStruct;
 }
 
 static int has_definition(Object *function, Object *parts) {
@@ -138,7 +146,7 @@ static int bind(Object *route, Object *const *given, df_i64 count, Object *names
 
 static Object *dispatch(Object *self, Object *const *given, df_i64 count, Object *names) {
     Object *routes = at(self, ROUTES);
-    for (df_i64 k = 0, all = has_settings(self) ? length_of(routes) : 0; k < all; k++) {
+    for (df_i64 k = 0, all = has_settings(self) && ignores_float_errors(self) ? length_of(routes) : 0; k < all; k++) {
         Object *route = at(routes, k);
         df_i64 size = PyLong_AsLongLong(at(route, LEAVES));
         Object *leaves[size + 1];

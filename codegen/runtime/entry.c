@@ -6,6 +6,7 @@ typedef struct { Object head; char *data; int rank; df_i64 *shape, *strides; Obj
 typedef struct { Object head; int in, out, all, identity; df_gufunc **loops; void **data; int count, unused; char *name, *types; } Ufunc;
 typedef struct { const char *name; void *function; int flags; const char *doc; } Method;
 enum { ALIGNED = 0x100, WRITEABLE = 0x400, METH_FASTCALL = 0x80, TYPES = 24, FEW_VALUES = 8 };
+enum { PATIENT_TICKS = 10 }; /* how long an interrupt waits for a safepoint */
 
 extern Object _Py_NoneStruct, _Py_NotImplementedStruct, PyFloat_Type, PyLong_Type, PyComplex_Type;
 void Py_IncRef(void *), Py_DecRef(void *), *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
@@ -15,6 +16,9 @@ Object *PyLong_FromLongLong(df_i64), *PyFloat_FromDouble(double), *PyBool_FromLo
 Object *PyComplex_FromDoubles(double, double), *PyObject_CallFunction(Object *, const char *, ...);
 void *PyCapsule_GetPointer(Object *, const char *), *PyLong_AsVoidPtr(Object *), *malloc(__SIZE_TYPE__);
 int PyTuple_SetItem(Object *, df_i64, Object *), PyType_IsSubtype(void *, void *), PyErr_CheckSignals(void);
+void PyErr_Fetch(Object **, Object **, Object **), PyErr_Restore(Object *, Object *, Object *);
+void PyErr_NormalizeException(Object **, Object **, Object **), PyErr_Clear(void);
+Object *PyObject_CallMethod(Object *, const char *, const char *, ...);
 df_i64 PyLong_AsLongLongAndOverflow(Object *, int *);
 
 static void **numpy; /* its table of functions and types */
@@ -39,7 +43,14 @@ typedef struct {
     Object *assemble, *fail, *host;
 } Program;
 
-typedef struct { df_call call; Program *program; Object *const *given; void *thread; } Call;
+typedef struct {
+    df_call call;
+    Program *program;
+    Object *const *given;
+    void *thread;
+    Object *interrupt[3]; /* the type, value and traceback of one that waits for a safepoint */
+    int waited;           /* ticks since then */
+} Call;
 typedef struct { char *low, *high; } Span;
 
 static Object *at(Object *tuple, df_i64 k) { return ((Object **)((char *)tuple + DF_TUPLE_HEAD))[k]; }
@@ -149,9 +160,28 @@ static Object *hand_on(Call *call, Object *function) {
     return tuple && function ? PyObject_CallFunction(function, "iN", call->call.form, tuple) : tuple;
 }
 
+/* Runs Python's handlers for the signals that have come, and keeps the exception of the first that
+   raises. It gives 0 if the call is to stop at once, wherever it is. */
+static int handle_signals(Call *call) {
+    Object **held = call->interrupt;
+    if (!PyErr_CheckSignals()) return call->waited < PATIENT_TICKS;
+    if (held[0]) return PyErr_Clear(), 0; /* the user insists */
+    PyErr_Fetch(held, held + 1, held + 2);
+    PyErr_NormalizeException(held, held + 1, held + 2);
+    call->call.is_interrupted = 1;
+    return call->call.needs_safepoint;
+}
+
+static void stop_at_once(Call *call) {
+    if (call->call.needs_safepoint)
+        Py_DecRef(PyObject_CallMethod(call->interrupt[1], "add_note", "s", DF_HALF_WRITTEN)), PyErr_Clear();
+    __atomic_store_n(&call->call.failure, DF_HOST_FAILED, __ATOMIC_RELAXED);
+}
+
 static int call_host(df_call *inner) {
     Call *call = (Call *)inner;
     PyEval_RestoreThread(call->thread);
+    if (inner->needs_safepoint && !inner->is_interrupted) handle_signals(call); /* else Python would */
     Object *result = hand_on(call, call->program->host);
     Py_DecRef(result);
     call->thread = PyEval_SaveThread();
@@ -159,14 +189,28 @@ static int call_host(df_call *inner) {
     return inner->failure = result ? 0 : DF_HOST_FAILED;
 }
 
-/* Runs Python's handlers for the signals that have come. One that raises ends the call. */
 static void attend(df_call *inner) {
     Call *call = (Call *)inner;
     if (!is_main_thread() || inner->failure == DF_HOST_FAILED) return;
     PyEval_RestoreThread(call->thread);
-    if (PyErr_CheckSignals()) __atomic_store_n(&inner->failure, DF_HOST_FAILED, __ATOMIC_RELAXED);
+    if (inner->is_interrupted) call->waited += ticks;
+    if (!handle_signals(call)) stop_at_once(call);
     call->thread = PyEval_SaveThread();
     if (!inner->failure) wind_alarm(); /* else it stays due, until every thread has stopped */
+}
+
+static Object *outcome(Call *call) {
+    Program *program = call->program;
+    df_i64 *shown = call->call.shown;
+    if (call->call.failure == DF_OTHER_ARGUMENTS) return shared(&_Py_NotImplementedStruct);
+    if (call->call.failure == DF_HOST_FAILED) return 0;
+    if (call->call.failure)
+        return PyObject_CallFunction(program->fail, "i(LLLLLL)", call->call.failure, shown[0], shown[1], shown[2], shown[3], shown[4], shown[5]);
+    if (call->call.form == DF_NOTHING) return shared(&_Py_NoneStruct);
+    if (call->call.form == DF_ONE_VALUE) return value_object(call, call->call.values);
+    if (call->call.form == DF_TUPLE) return hand_on(call, 0);
+    if (!call->call.is_interrupted) handle_signals(call); /* none may cut the write-back short */
+    return hand_on(call, program->assemble);
 }
 
 static Object *execute(Program *program, Object *const *given, const df_i64 *slots, df_value *values) {
@@ -175,15 +219,11 @@ static Object *execute(Program *program, Object *const *given, const df_i64 *slo
     call.thread = PyEval_SaveThread();
     program->enter(&call.call, slots);
     PyEval_RestoreThread(call.thread);
-
-    df_i64 *shown = call.call.shown;
-    if (call.call.failure == DF_OTHER_ARGUMENTS) return shared(&_Py_NotImplementedStruct);
-    if (call.call.failure == DF_HOST_FAILED) return 0;
-    if (call.call.failure)
-        return PyObject_CallFunction(program->fail, "i(LLLLLL)", call.call.failure, shown[0], shown[1], shown[2], shown[3], shown[4], shown[5]);
-    if (call.call.form == DF_NOTHING) return shared(&_Py_NoneStruct);
-    if (call.call.form == DF_ONE_VALUE) return value_object(&call, values);
-    return hand_on(&call, call.call.form == DF_TUPLE ? 0 : program->assemble);
+    Object *result = outcome(&call);
+    if (!call.call.is_interrupted) return result;
+    Py_DecRef(result);
+    PyErr_Restore(call.interrupt[0], call.interrupt[1], call.interrupt[2]);
+    return 0;
 }
 
 /* Gives NotImplemented, and runs nothing, if the arguments do not meet the guards. */

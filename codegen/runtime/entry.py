@@ -15,7 +15,9 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from dataflow import float_errors, write_back
 from dataflow.codegen.runtime import build
+from dataflow.errors import HALF_WRITTEN
 from dataflow.ir.signature import Kind, Signature
 from dataflow.ir.structure import Leaf, Static, Structure
 from dataflow.settings import WATCHED_PREFIXES, config, overrides
@@ -51,6 +53,7 @@ def _runtime() -> ctypes.PyDLL:
         prefixes = ",".join(f'"{prefix.decode()}"' for prefix in WATCHED_PREFIXES)
         defined = [f"-DDF_{k.__name__.upper()}_HEAD={k.__basicsize__}" for k in (object, tuple)]
         defined.append(f"-DDF_WATCHED_PREFIXES={prefixes}")
+        defined.append(f'-DDF_HALF_WRITTEN="{HALF_WRITTEN}"')
         library = build.load(
             build.library(source, ["-O2", "-fno-strict-aliasing", "-pthread", *defined])
         )
@@ -91,7 +94,7 @@ def function(signature: Signature, binary: Binary) -> Callable[..., Any]:
     checks = cache(partial(pickle.loads, binary.checks))
 
     def assemble(form: int, values: Sequence[Any]) -> Any:
-        return signature.results[form].assemble(values)
+        return write_back.finished(signature.results[form].assemble(values))
 
     def fail(number: int, shown: Sequence[int]) -> NoReturn:
         if number < 0:
@@ -101,7 +104,14 @@ def function(signature: Signature, binary: Binary) -> Callable[..., Any]:
         raise signature.failure(checks()[number - 1], shown)
 
     def host(number: int, values: Sequence[Any]) -> None:
-        signature.callbacks[binary.callbacks[number]](*values)
+        callback = signature.callbacks[binary.callbacks[number]]
+        try:
+            callback(*values)
+        except KeyboardInterrupt as interrupt:
+            # Only the user's code is called with the arguments' attributes up to date.
+            if write_back.current.get().groups and not getattr(callback, "runs_user_code", True):
+                interrupt.add_note(HALF_WRITTEN)
+            raise
 
     runtime, library = _runtime(), build.load(binary.code)
     keeper = runtime.df_keeper(c_void_p(library._handle))
@@ -167,4 +177,6 @@ def dispatcher(
     routes: Sequence[Any], raw_settings: tuple[Any, ...], otherwise: Callable[..., Any]
 ) -> Callable[..., Any]:
     """A function that takes the first route that fits a call, while the settings stay the same."""
-    return _runtime().df_dispatcher(py_object((overrides, *raw_settings, tuple(routes), otherwise)))
+    errors = float_errors.STATE, float_errors.passive, float_errors.active
+    parts = overrides, *raw_settings, *errors, tuple(routes), otherwise
+    return _runtime().df_dispatcher(py_object(parts))

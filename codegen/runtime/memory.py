@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,6 +66,13 @@ class Buffer:
     def offset(self, position: int) -> int:
         """In bytes from the start of its memory."""
         return (self.start + position) * self.dtype.itemsize
+
+    def is_kept(self) -> bool:
+        """Whether Python still refers to the host's copy. If not, that is let go."""
+        if self.on_host is not None:
+            copy, self.on_host = weakref.ref(self.on_host), None
+            self.on_host = copy()
+        return self.on_host is not None
 
     def __del__(self) -> None:
         if self.pool:

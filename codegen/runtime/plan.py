@@ -21,7 +21,7 @@ from dataflow.codegen.runtime.device import Device, View, out_of_memory
 from dataflow.codegen.runtime.launcher import launchers
 from dataflow.codegen.runtime.memory import Buffer
 from dataflow.codegen.runtime.work import Work, counting
-from dataflow.errors import DeviceError
+from dataflow.errors import HALF_WRITTEN, DeviceError
 from dataflow.interpreter import Interpreter, Pointer
 from dataflow.ir import nodes as n
 from dataflow.ir.memory import Container, Memlet, Storage
@@ -69,6 +69,7 @@ class _Run(Interpreter):
         super().__init__(plan.sdfg, leaves, symbols)
         self.plan, self.device, self.borrowed = plan, device, device_arrays.behind(leaves)
         self.changeable: list[Buffer] = []  # those of the NumPy arguments that may be written
+        self.shown: list[Buffer] = []  # the temporaries that the user's code may have kept
         self.from_python: list[BaseException] = []
         sdfg = plan.sdfg
         self.work = Work(
@@ -82,10 +83,15 @@ class _Run(Interpreter):
     def run(self) -> Any:
         try:
             return super().run()
+        except KeyboardInterrupt as interrupt:
+            if any(parameter.written for parameter in self.sdfg.signature.parameters):
+                interrupt.add_note(HALF_WRITTEN)
+            raise
         finally:
             try:
                 self.work.settle()  # what failed in a kernel came before any other error
             finally:
+                self.update_kept()
                 while self.changeable:
                     self.work.fetch(self.changeable.pop())
                 self.pointers.clear()
@@ -220,9 +226,25 @@ class _Run(Interpreter):
                 self.work.counts.library_calls += 1
                 return
         self.work.settle()
+        if getattr(callback, "runs_user_code", True):
+            unmoved = self.update_kept()
+            for memlet in (*node.arrays, *node.written):
+                buffer = self.pointer(memlet).buffer
+                if isinstance(buffer, Buffer) and buffer.argument is None:
+                    unmoved = [kept for kept in unmoved if kept is not buffer]
+                    self.shown += [buffer] * (buffer not in self.shown)
         super().node(node)
         for buffer in unmoved:
             self.work.send(buffer)
+
+    def update_kept(self) -> list[Buffer]:
+        """Bring up to date the arrays that callbacks have kept, and give those still in use."""
+        for buffer in self.shown:
+            if not buffer.is_fetched and buffer.is_kept():
+                self.work.fetch(buffer)
+        in_use = {id(pointer.buffer) for pointer in self.pointers.values()}
+        self.shown = [buffer for buffer in self.shown if buffer.is_fetched and id(buffer) in in_use]
+        return list(self.shown)
 
     def call_python(self, function: str, given: Sequence[Any]) -> None:
         try:

@@ -70,8 +70,8 @@ def _repeat(work: Work, cycle: Sequence[Action], times: int) -> None:
         if batch := work.device.recorded(one_batch):
             for _ in range(times // rounds):
                 batch()
-                work.pace.after(rounds * len(cycle))
+                work.queued(rounds * len(cycle))
             times %= rounds
     for _, function, given in actions(times):
         function(*given)
-        work.pace.after(1)
+        work.queued(1)

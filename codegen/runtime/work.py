@@ -21,6 +21,7 @@ from dataflow.codegen.runtime.pace import Pace
 _INT64 = np.dtype(np.int64)
 
 Action = tuple[str, Callable[..., None], tuple[Any, ...]]  # what it counts as, and a call
+_MOST_UNSETTLED = 4096
 
 
 @dataclass
@@ -59,6 +60,7 @@ class Work:
             self.pool = Pool()
         self.report: Buffer | None = None
         self.may_have_failed = False
+        self.unsettled = 0  # actions since a kernel that may have failed
         self.recording: list[Action] | None = None  # None again once the host has taken part
 
     def close(self) -> None:
@@ -73,10 +75,18 @@ class Work:
 
     def issue(self, kind: str, function: Callable[..., None], *given: Any) -> None:
         function(*given)
-        self.pace.after(1)
+        self.queued(1)
         vars(self.counts)[kind] += 1
         if self.recording is not None:
             self.recording.append((kind, function, given))
+
+    def queued(self, actions: int) -> None:
+        """Keep in step with the device. A loop that only a failed check ends must learn of it."""
+        self.pace.after(actions)
+        self.unsettled = self.unsettled + actions if self.may_have_failed else 0
+        if self.unsettled >= _MOST_UNSETTLED:
+            self.settle()
+            self.may_have_failed, self.unsettled = True, 0  # a replay does not say so again
 
     def launch(self, handle: Any, blocks: int, threads: int, given: Sequence[Any]) -> None:
         self.counts.widest = max(self.counts.widest, blocks * threads)
@@ -129,7 +139,7 @@ class Work:
     def fetch(self, buffer: Buffer) -> Array:
         """The host's copy, up to date."""
         argument = None if buffer.is_borrowed else buffer.argument
-        if buffer.on_host is None or (argument is None and not buffer.is_fetched):
+        if buffer.on_host is None or (buffer.is_borrowed and not buffer.is_fetched):
             buffer.on_host = np.empty(buffer.size, buffer.dtype)
         if buffer.is_fetched:
             return buffer.on_host

@@ -96,3 +96,9 @@ def has_views(sdfg: SDFG) -> bool:
 def written(sdfg: SDFG) -> set[str]:
     """The containers that a run may write to."""
     return memory_of(sdfg, frozenset().union(*(node.writes for node in sdfg.body)))
+
+
+def writes_arguments(sdfg: SDFG, node: n.Node) -> bool:
+    """Whether a node may write to memory of the caller's."""
+    memory = memory_of(sdfg, node.writes)
+    return any(container.name in memory for container in sdfg.arguments)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataflow.analysis.accesses import node_accesses
-from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.aliases import memory_of, writes_arguments
 from dataflow.analysis.dependences import Dependence, find_dependence
 from dataflow.analysis.facts import Facts
 from dataflow.ir import nodes as n
@@ -15,6 +15,12 @@ def errors_conflict(first: frozenset[str], second: frozenset[str]) -> bool:
     """Whether it shows which of two nodes that may raise these runs first."""
     first, second = first - {n.LIMIT}, second - {n.LIMIT}
     return bool(first and second) and len(first | second) > 1
+
+
+def shows_order(sdfg: SDFG, first: n.Node, second: n.Node) -> bool:
+    """Whether the arguments tell, after a `raise` or an interrupt, which of two nodes ran first."""
+    pairs = ((first, second), (second, first))
+    return any(a.shows_arguments and writes_arguments(sdfg, b) for a, b in pairs)
 
 
 def may_hang(first: n.Node, second: n.Node) -> bool:
@@ -39,6 +45,8 @@ def obstacle(sdfg: SDFG, facts: Facts, first: n.Node, second: n.Node) -> str | D
         return "a call to Python lies in between"
     if errors_conflict(first.errors, second.errors):
         return "another exception could be raised first"
+    if shows_order(sdfg, first, second):
+        return "an argument is written on one side of a `raise`"
     if may_hang(first, second):
         return "a loop may not end unless a check has passed"
     if first.contains(n.Barrier) or second.contains(n.Barrier):

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow import arguments, communication
+from dataflow import arguments, communication, write_back
 from dataflow.frontend import host, text
 from dataflow.frontend.numpy import linalg, special
 from dataflow.frontend.numpy import random as streams
@@ -24,21 +24,24 @@ from dataflow.ir.operators import UFUNCS
 
 OWN = {
     "dataflow.Applied": host._Applied,
-    "dataflow.Argument": arguments.Argument,
-    "dataflow.Changed": arguments.Changed,
+    "dataflow.Argument": write_back.Argument,
+    "dataflow.Changed": write_back.Changed,
     "dataflow.Column": structure.Column,
     "dataflow.RandomGenerator": arguments.RandomGenerator,
     "dataflow.Returned": communication.Returned,
     "dataflow.Table": structure.Table,
+    "dataflow.Unchanged": write_back.Unchanged,
     "dataflow.eig": linalg._eig,
     "dataflow.eigvals": linalg._eigvals,
     "dataflow.field": text._field,
     "dataflow.formatted": text._formatted,
     "dataflow.lent": streams._object_at,
+    "dataflow.lent_group": write_back.lent,
     "dataflow.lstsq": linalg._lstsq,
     "dataflow.resumed": streams._resumed,
     "dataflow.seeded": streams._seeded,
     "dataflow.stream": text._stream,
+    "dataflow.write_back": write_back.write_back,
 }
 _BUILTINS = "Ellipsis NotImplemented ascii bool complex dict float format int list print range "
 _BUILTINS += "repr slice str str.center str.join str.ljust str.rjust tuple"

@@ -35,8 +35,22 @@ from dataflow.settings import JsonText
 from dataflow.transformations.recipes import files as recipe_files
 from dataflow.transformations.recipes.format import Recipe
 
+
+def _to_version_2(document: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had no precise checks, and its callbacks watched nothing of the arguments."""
+    added: dict[str, dict[str, Any]] = {
+        "Check": {"is_precise": False},
+        "Checked": {"entries": [], "source": None, "result_is_written": False},
+    }
+    entries = document.get("objects")
+    for entry in entries if isinstance(entries, list) else ():  # any damage is reported later
+        if isinstance(entry, dict):
+            entry |= added.get(str(entry.get("type")), {})
+    return document
+
+
 # The first takes a document of version 1 to version 2, and so on.
-MIGRATIONS: tuple[Callable[[dict[str, Any]], dict[str, Any]], ...] = ()
+MIGRATIONS: tuple[Callable[[dict[str, Any]], dict[str, Any]], ...] = (_to_version_2,)
 VERSION = 1 + len(MIGRATIONS)
 DTYPES = {dtype.name: dtype for dtype in map(np.dtype, "?bBhHiIlLefdFD")}
 
@@ -196,7 +210,7 @@ FORMS = {
     "Copy": _node(n.Copy, "output input"),
     "Fill": _node(n.Fill, "output value"),
     "Library": _node(n.Library, "routine output operands"),
-    "Check": _node(n.Check, "condition error message labels values is_limit"),
+    "Check": _node(n.Check, "condition error message labels values is_limit is_precise"),
     "HostCall": _node(n.HostCall, "function arrays scalars written"),
     "Barrier": _node(n.Barrier, ""),
     "Move": _node(n.Move, "array to"),
@@ -229,7 +243,7 @@ FORMS = {
         lambda x: (x.name, x.kind.name.lower(), () if x.default is x.empty else (x.default,)),
     ),
     "HostFunction": _record(HostFunction, "function arguments result_count"),
-    "Checked": _record(Checked, "function outside"),
+    "Checked": _record(Checked, "function outside entries source result_is_written"),
     "Partial": _converted(_partial, lambda x: (x.func, x.args)),
     "Known": _record(Known, "name"),
     "Given": _record(Given, "name"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from functools import cache, partial
 from types import FunctionType, MethodType
 from typing import Any, NoReturn
@@ -13,6 +14,7 @@ import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend import (
+    construction,
     containers,
     control,
     desugaring,
@@ -21,10 +23,14 @@ from dataflow.frontend import (
     mathematics,
     numpy,
     objects,
+    overloading,
+    protocols,
     python_builtins,
     recursion,
     sequences,
     standard_library,
+    text,
+    zipping,
 )
 from dataflow.frontend.expressions import Trace
 from dataflow.frontend.frames import Function, Variables
@@ -35,6 +41,7 @@ from dataflow.frontend.loops import Loops
 from dataflow.frontend.numpy.creation import as_dtype
 from dataflow.frontend.numpy.layouts import call_in_numpy_layout, follows_numpy
 from dataflow.frontend.operations import is_plain
+from dataflow.frontend.protocols import bind, catching, is_native, numpy_operand, special
 from dataflow.frontend.registry import (
     IMPLEMENTATIONS,
     PRIMITIVES,
@@ -45,23 +52,25 @@ from dataflow.frontend.registry import (
 from dataflow.frontend.values import (
     Array,
     Choice,
+    Collection,
     Generator,
     Method,
     Raises,
     RunTimeList,
+    Unbound,
     Value,
     is_number,
     statically,
     type_of,
 )
-from dataflow.ir.structure import is_library, is_plain_class
+from dataflow.ir.structure import Record, is_library, is_plain_class
 
 _FAMILIES = (effects, mathematics, *numpy.families())  # imported to register their functions
 # Their functions take lists, dicts and objects as they are, and do not look at the numbers inside.
 _STRUCTURAL = {
-    m.__name__
-    for m in (containers, iterators, objects, python_builtins, sequences, standard_library)
-}
+    m.__name__ for m in (construction, containers, iterators, objects, python_builtins, sequences)
+} | {m.__name__ for m in (overloading, protocols, standard_library, zipping)}
+_APPLYING = (np.apply_along_axis, np.piecewise, np.fromfunction)  # they pass arguments on
 _OF_SEVERAL = (np.dstack, np.block, np.lexsort, np.choose, np.linalg.multi_dot)  # of arrays
 
 
@@ -80,7 +89,10 @@ class Frame(Loops):
             case Method(method, receiver):
                 return self.call(method, [receiver, *args], kwargs)
             case MethodType():
-                return self.call(function.__func__, [function.__self__, *args], kwargs)
+                receiver = environment.imported("self", function.__self__)
+                return self.call(function.__func__, [receiver, *args], kwargs)
+            case _ if hook := special(emitter, function, "__call__"):
+                return self.call(hook, args, kwargs)
             case Inlinable():
                 return self.call(function.__wrapped__, args, kwargs)
             case partial():
@@ -90,19 +102,17 @@ class Frame(Loops):
                 return self.call(function.func, [*given, *args], keywords | kwargs)
             case Function():
                 return self._inline(function, args, kwargs)
+            case FunctionType() if _is_dataclass_initialiser(function, args):
+                return construction.initialise_fields(emitter, function, *args, **kwargs)
             case FunctionType() if not is_library(function) or _is_ours(function):
                 return self._inline(Function.of(function, environment), args, kwargs)
-            case type() if issubclass(function, tuple) and hasattr(function, "_make"):
-                if any(
-                    "__new__" in vars(k) and "_make" not in vars(k) for k in function.__mro__[:-2]
-                ):
-                    raise _not_supported(function)
-                return statically(function, *args, **kwargs)
-            case type() if is_plain_class(function):
-                return objects.construct(emitter, environment, function, args, kwargs)
-            case _ if objects.is_object(function):
-                return self.call(Method("__call__", function), args, kwargs)
-            case _ if any(function is special for special in (getattr, hasattr, super)):
+            case type() if is_plain_class(function) or (
+                issubclass(function, tuple) and hasattr(function, "_make")
+            ):
+                return construction.construct(emitter, function, args, kwargs)
+            case Record():
+                raise Raises(TypeError, f"'{function.kind.__name__}' object is not callable")
+            case _ if any(function is reflective for reflective in (getattr, hasattr, super)):
                 return self._reflect(function, *args)
             case Hashable():
                 return self._call_library(function, args, kwargs)
@@ -118,15 +128,14 @@ class Frame(Loops):
 
         def read(option: Value) -> Value:
             is_value = isinstance(option, Array | RunTimeList) or is_number(option)
-            try:
-                if is_value and function is hasattr:
-                    return hasattr(type_of(option), name)
-                found = self.attribute(option, name)
-            except Raises as raised:
-                if raised.error is not AttributeError or not (default or function is hasattr):
-                    raise
-                return default[0] if default else False
-            return found if function is getattr else True
+            if is_value and function is hasattr:
+                return hasattr(type_of(option), name)
+            if function is getattr and not default:
+                return self.attribute(option, name)
+            missing = default[0] if default else Unbound
+            look_up = partial(self.attribute, option, name)
+            found = catching(self.emitter, AttributeError, look_up, lambda: missing)
+            return found if function is getattr else found is not Unbound
 
         return control.each_of(self.emitter, [owner], read)
 
@@ -135,12 +144,21 @@ class Frame(Loops):
     ) -> Value:
         emitter = self.emitter
         is_text_method = isinstance(getattr(function, "__self__", None), str)
-        if (function in PURE or is_text_method) and is_plain((list(args), kwargs)):
+        if is_native(function) and args and isinstance(args[0], Collection):
+            if issubclass(function.__objclass__, dict | list | tuple):  # as in list.index(self, x)
+                method = bind(emitter, function, args[0], type_of(args[0]), function.__name__)
+                if method.receiver is not args[0]:
+                    return self.call(method, args[1:], kwargs)
+        if is_native(function) and function.__objclass__ is str and is_plain(tuple(args[:1])):
+            function, args, is_text_method = function.__get__(args[0]), args[1:], True
+        given = (tuple(args), kwargs)
+        may_fold = function in PURE or is_text_method
+        if may_fold and is_plain(given) and not text.has_own_spelling(given):
             result = statically(function, *args, **kwargs)
             return new_list(emitter, result) if type(result) is list else result
         if is_text_method:
             function, args = getattr(str, function.__name__), [function.__self__, *args]
-        elif type(function).__call__ in PRIMITIVES:
+        elif type(function).__call__ in PRIMITIVES and not isinstance(function, type):
             function, args = type(function).__call__, [function, *args]
         register_imported()
         implementation = IMPLEMENTATIONS.get(function)
@@ -149,6 +167,9 @@ class Frame(Loops):
                 raise Raises(TypeError, f"'{type_of(function).__name__}' object is not callable")
             raise _not_supported(function)
         module = getattr(ours, "func", ours).__module__
+        if module.startswith(numpy.__name__) and function not in _APPLYING:
+            args = numpy_operand(emitter, tuple(args))
+            kwargs = {name: numpy_operand(emitter, value) for name, value in kwargs.items()}
         if module.startswith(numpy.__name__) and has_lists((tuple(args), kwargs)):
             return control.each_of(emitter, args, lambda *a: self._on_lists(function, a, kwargs))
         _check_arguments(function, ours, args if implementation else [emitter, *args], kwargs)
@@ -156,10 +177,10 @@ class Frame(Loops):
         if self.is_users and follows_numpy(function, module):
             run = partial(call_in_numpy_layout, emitter, function, run)
         if module not in _STRUCTURAL:
-            return control.each(emitter, (tuple(args), kwargs), lambda given: run(ours, *given))
+            return control.each(emitter, (tuple(args), kwargs), lambda settled: run(ours, *settled))
         if implementation:
             return self.call(implementation, args, kwargs)
-        return control.each_of(emitter, args, lambda *given: run(ours, given, kwargs))
+        return control.each_of(emitter, args, lambda *settled: run(ours, settled, kwargs))
 
     def _on_lists(self, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
         """Call a function of NumPy's that is given lists of run-time length."""
@@ -233,6 +254,11 @@ def run_function(
         raise UnsupportedError(cause, advice="Compile a function that loops over it.")
     frame.run(analysis.body)
     finish(None)
+
+
+def _is_dataclass_initialiser(function: FunctionType, args: Sequence[Value]) -> bool:
+    is_method = bool(args) and isinstance(args[0], Record) and is_dataclass(args[0].kind)
+    return is_method and function.__name__ == "__init__" and objects.is_generated(function)
 
 
 def _is_ours(function: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.iterators import indexable
 from dataflow.frontend.lists import as_growing, new_list
 from dataflow.frontend.numpy.elementwise import as_array
+from dataflow.frontend.protocols import defines, is_object, is_opaque
 from dataflow.frontend.registry import implements, intrinsic, primitive
 from dataflow.frontend.rows import Rows
 from dataflow.frontend.scalars import as_index, static_int
@@ -27,9 +29,11 @@ from dataflow.frontend.values import (
     Value,
     dtype_of,
     expr_of,
+    is_key,
     is_number,
     is_static,
     is_weak,
+    number,
     statically,
     type_of,
 )
@@ -47,10 +51,13 @@ def _position(emitter: Emitter, key: Value, length: Index) -> Index:
 
 
 def static_key(emitter: Emitter, key: Value) -> Value:
-    if is_static(key):
-        return key
     if isinstance(key, slice):
         return slice(*static_key(emitter, (key.start, key.stop, key.step)))
+    if is_key(key):
+        return key
+    if is_object(key):
+        cause = f"A {type_of(key).__name__} as a key is not supported."
+        raise UnsupportedError(cause, advice="Use strings, numbers, enums or tuples of them.")
     if isinstance(key, tuple):
         return tuple(static_key(emitter, part) for part in key)
     if not is_number(key) or dtype_of(key).kind not in "iu":
@@ -65,7 +72,22 @@ def _stays_unknown(emitter: Emitter, key: Value) -> bool:
     return not as_index(emitter, key).names <= emitter.unrollable | emitter.assume.example.keys()
 
 
-def get_item(emitter: Emitter, group: Value, key: Value) -> Value:
+def _subscript(emitter: Emitter, group: Value, key: Value) -> Value:
+    """A key, with the objects that stand for positions in a sequence as integers."""
+    if isinstance(group, dict):
+        return key
+    if isinstance(key, slice):
+        return slice(*(_subscript(emitter, group, x) for x in (key.start, key.stop, key.step)))
+    return number(as_index(emitter, key)) if is_opaque(key) else key
+
+
+@primitive(dict.__getitem__, list.__getitem__, tuple.__getitem__)
+def get_item(emitter: Emitter, group: Value, key: Value, /) -> Value:
+    key, reads = _subscript(emitter, group, key), emitter.environment.reads
+    if isinstance(group, dict) and is_key(key) and isinstance(key, Hashable):
+        reads.note_entry(group, key)
+    else:
+        reads.note_whole(group)
     if isinstance(group, RunTimeList | Sequence) or (type(group) is range and not is_static(key)):
         if isinstance(key, slice):
             return emitter.call(_sliced, [group, key], {})
@@ -119,6 +141,9 @@ def _sliced(items: Any, key: Any) -> Any:
 
 
 def set_item(emitter: Emitter, group: Value, key: Value, value: Value) -> None:
+    key = _subscript(emitter, group, key)
+    if not isinstance(group, dict):
+        emitter.environment.reads.note_whole(group)
     if isinstance(group, Rows) and not isinstance(key, slice) and group.takes(value):
         place = group.stacked(emitter).memlet.at([_position(emitter, key, group.length)])
         emitter.emit(n.Tasklet(place, expr_of(value)))
@@ -167,6 +192,8 @@ def _static_method(method: Any, changes: bool, keys: int = 0) -> None:
         args = (*static_key(emitter, args[:keys]), *args[keys:])
         if changes:
             emitter.heap.change(group)
+        if keys and args and isinstance(args[0], Hashable):
+            emitter.environment.reads.note_entry(group, args[0])
         return statically(method, group, *args)
 
     primitive(method)(call)
@@ -179,10 +206,19 @@ for _changing in (dict.pop, dict.setdefault, dict.clear, dict.__delitem__):
     _static_method(_changing, changes=True, keys=1)
 
 
+@intrinsic
+def _is_mapping(emitter: Emitter, value: Value) -> bool:
+    return type(value) is dict or (is_object(value) and defines(emitter, value, "keys"))
+
+
 @implements(dict.update)
 def update(entries: Any, other: Any = (), /, **named: Any) -> None:
-    for key, value in other.items() if isinstance(other, dict) else other:
-        entries[key] = value
+    if _is_mapping(other):
+        for key in other.keys():  # noqa: SIM118
+            entries[key] = other[key]
+    else:
+        for key, value in other:
+            entries[key] = value
     for key, value in named.items():
         entries[key] = value
 
@@ -238,6 +274,11 @@ def _is_same(emitter: Emitter, first: Value, second: Value) -> bool:
     return first is second
 
 
+def _matches(item: Any, wanted: Any) -> Any:
+    """A container takes an object to be equal to itself, whatever its `__eq__` says."""
+    return _is_same(item, wanted) or item == wanted
+
+
 @implements(list.extend)
 def extend(items: Any, iterable: Any, /) -> None:
     for item in list(iterable) if _is_same(iterable, items) else iterable:
@@ -284,14 +325,14 @@ def reverse(items: Any, /) -> None:
 @implements(list.index, tuple.index)
 def index(items: Any, wanted: Any, /) -> Any:
     for k, item in enumerate(items):
-        if item == wanted:
+        if _matches(item, wanted):
             return k
     raise ValueError("the value is not in the sequence")
 
 
 @implements(list.count, tuple.count)
 def count(items: Any, wanted: Any, /) -> Any:
-    return sum(1 for item in items if item == wanted)
+    return sum(1 for item in items if _matches(item, wanted))
 
 
 @implements(list.remove)
@@ -373,13 +414,13 @@ def holds(group: Any, wanted: Any) -> Any:
     if isinstance(group, range) and isinstance(wanted, int | np.integer):
         k = (int(wanted) - group.start) // group.step
         return 0 <= k < len(group) and group.start + k * group.step == int(wanted)
-    return any(item == wanted for item in group)
+    return any(_matches(item, wanted) for item in group)
 
 
 def compared(compare: Any, first: Any, second: Any) -> Any:
     """Tuples and lists compare as their first items that differ do."""
     for mine, theirs in zip(first, second, strict=False):
-        if mine != theirs:
+        if not _matches(mine, theirs):
             return bool(
                 compare(0, 1)
                 if compare is operator.eq or compare is operator.ne

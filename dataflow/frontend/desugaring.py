@@ -1,4 +1,4 @@
-"""Comprehensions as generator functions, and `match` as `if`."""
+"""Comprehensions as generator functions, `match` as `if`, and private names in full."""
 
 from __future__ import annotations
 
@@ -9,6 +9,15 @@ Comprehension = ast.ListComp | ast.DictComp | ast.GeneratorExp
 ITERABLE = "__iterable__"  # the parameter, which is the first clause's iterable
 COMPREHENSION = "comprehension"  # the name of such a function
 _SUBJECT = "__subject__"
+_IDENTIFIERS: dict[type, tuple[str, ...]] = {
+    ast.Name: ("id",),
+    ast.Attribute: ("attr",),
+    ast.arg: ("arg",),
+    ast.FunctionDef: ("name",),
+    ast.alias: ("name", "asname"),
+    ast.Global: ("names",),
+    ast.Nonlocal: ("names",),
+}
 
 
 @lru_cache(maxsize=1024)
@@ -24,12 +33,47 @@ def as_generator(node: Comprehension) -> ast.FunctionDef:
             body = ast.If(test, [body], [])
         source = ast.Name(ITERABLE, ast.Load()) if clause is node.generators[0] else clause.iter
         body = ast.For(clause.target, source, [body], [], None)
+    return _function(node, [body])
+
+
+@lru_cache(maxsize=1024)
+def as_element_function(node: ast.GeneratorExp) -> ast.FunctionDef:
+    """For a generator expression of one clause, the function from an item to what it yields."""
+    bind = ast.Assign([node.generators[0].target], ast.Name(ITERABLE, ast.Load()))
+    return _function(node, [bind, ast.Return(node.elt)])
+
+
+def _function(node: Comprehension, body: list[ast.stmt]) -> ast.FunctionDef:
     outer = {part.target.id for part in ast.walk(node) if isinstance(part, ast.NamedExpr)}
     parameters = ast.arguments([], [ast.arg(ITERABLE)], None, [], [], None, [])
     definition = ast.parse(f"def {COMPREHENSION}(): pass").body[0]
     assert isinstance(definition, ast.FunctionDef)
-    definition.args, definition.body = parameters, [ast.Nonlocal(sorted(outer)), body]
+    definition.args, definition.body = parameters, [ast.Nonlocal(sorted(outer)), *body]
     return ast.fix_missing_locations(ast.copy_location(definition, node))
+
+
+def mangle_private_names(tree: ast.AST) -> None:
+    """Spell `__name` inside `class C` as `_C__name`, as Python's compiler does.
+
+    The keywords of a call are left as they are, and a function keeps its `written_name`.
+    """
+    pending = [(tree, "")]
+    while pending:
+        node, prefix = pending.pop()
+        if isinstance(node, ast.FunctionDef):
+            node.written_name = node.name  # type: ignore[attr-defined]
+        for field in _IDENTIFIERS.get(type(node), ()) if prefix else ():
+            old = getattr(node, field)
+            new = [_mangled(prefix, x) for x in old] if field == "names" else _mangled(prefix, old)
+            setattr(node, field, new)
+        for child in ast.iter_child_nodes(node):
+            is_member = isinstance(node, ast.ClassDef) and child in node.body
+            pending.append((child, node.name.lstrip("_") if is_member else prefix))  # type: ignore[attr-defined]
+
+
+def _mangled(prefix: str, name: str | None) -> str | None:
+    is_private = name and name.startswith("__") and not name.endswith("__")
+    return f"_{prefix}{name}" if is_private else name
 
 
 def rewrite_matches(tree: ast.AST) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import random
 import time
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,14 +13,18 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from dataflow import float_errors, write_back
 from dataflow.callbacks import Callback
-from dataflow.errors import UnsupportedError
+from dataflow.errors import Source, UnsupportedError
 from dataflow.frontend import host
+from dataflow.frontend.control import each
 from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.reads import Probe
 from dataflow.frontend.registry import primitive
 from dataflow.frontend.values import Array, Proxy, Value, is_number, is_static, statically
-from dataflow.ir.structure import Structure, flatten, unflatten
+from dataflow.ir.structure import Structure, flatten, is_same, unflatten
 from dataflow.pickling import findable
+from dataflow.write_back import Entry, Groups, Updates
 
 
 class Undescribed(Proxy):
@@ -35,58 +41,80 @@ class Undescribed(Proxy):
         return frozenset()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Checked:
-    """Calls the user's function on memory that it may keep, and checks what it did."""
+    """Calls the user's function with the arguments up to date, and checks what it did.
+
+    It must not change a copy, nor a value that the graph has already taken for later use.
+    """
 
     function: Callable[..., Any]
-    outside: list[Any]  # all other lists, dicts and objects that it gets are copies
+    outside: list[Any]  # objects that it gets as they are, as it does the arguments' groups
+    entries: tuple[tuple[str, int, tuple[Any, ...]], ...] = ()  # each an Entry that is read later
+    source: Source | None = None
+    result_is_written: bool = False  # by the graph, which has a copy of it
 
     runs_user_code = True
 
+    def __post_init__(self) -> None:
+        self.probes: tuple[Probe, ...] = ()  # the globals read later, which no file can hold
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Checked, (findable(self.function), self.outside)
-
-    def _parts(self, value: Any, leaves: list[Any]) -> Structure:
-        def is_leaf(x: Any) -> bool:
-            return isinstance(x, np.ndarray) or any(x is thing for thing in self.outside)
-
-        return flatten(value, is_leaf, leaves, objects=True)
-
-    def _state(self, value: Any) -> tuple[Structure, list[int]]:
-        leaves: list[Any] = []
-        return self._parts(value, leaves), list(map(id, leaves))
+        rest = self.outside, self.entries, self.source, self.result_is_written
+        return Checked, (findable(self.function), *rest)
 
     @property
     def __name__(self) -> str:
         return getattr(self.function, "__name__", "callback")
 
-    def __call__(self, arguments: Any, expected: Any) -> Any:
-        leaves: list[Any] = []
-        structure = self._parts(arguments, leaves)
-        borrowed = [x for x in leaves if isinstance(x, np.ndarray) and not x.flags.owndata]
-        copies = {id(x): _copy(x) for x in borrowed}
-        args, kwargs = given = unflatten(structure, [copies.get(id(x), x) for x in leaves])
-        before = self._state(given)
-        originals = [(x, copies[id(x)], x.tobytes()) for x in borrowed]
-        try:
-            result = self.function(*args, **kwargs)
-        finally:
-            for original, copy, contents in originals:
-                if copy.tobytes() != contents:  # else it could undo a write to one that overlaps
-                    original[...] = copy
-        if self._state(given) != before:
-            advice = "Let it change a global or a variable of a closure instead."
+    def __call__(self, arguments: Any, expected: Any, updates: Updates = ()) -> Any:
+        groups = write_back.current.get()
+        write_back.write_back(updates)
+        entries = [*map(Entry._make, self.entries), *groups.overwritten()]
+        probes = [*(Probe(x.name, partial(groups.read, x)) for x in entries), *self.probes]
+        values, copies = [probe.read() for probe in probes], self._copies(arguments, groups)
+        (args, kwargs), was_active = arguments, float_errors.active()
+        result = self.function(*args, **kwargs)
+        for probe, value in zip(probes, values, strict=True):
+            if not is_same(probe.read(), value):
+                raise UnsupportedError(
+                    f"The callback {self.__name__} changed {probe.name}, "
+                    "and compiled code cannot see that in the middle of a call.",
+                    self.source,
+                    "Return the new value, with `returns`, or keep it in an array.",
+                )
+        if not was_active and (modes := float_errors.active()):
+            raise float_errors.refusal(modes)
+        if self._copies(arguments, groups) != copies:
+            advice = "Return the new value, with `returns`, or keep it in an array."
             raise TypeError(f"{self.__name__} changed a list, dict or object it got. {advice}")
         if expected is not None and (got := _types(result)) != (wanted := _types(expected)):
             raise TypeError(f"{self.__name__} returned {got}, but `returns` describes {wanted}")
+        if not self.result_is_written:
+            return result
+        structure, leaves = host.split(result)
+        owners = [weakref.ref(_owner(x)) for x in leaves if isinstance(x, np.ndarray)]
+        result = unflatten(structure, leaves := list(map(copy.copy, leaves)))
+        if any(owner() is not None for owner in owners):
+            raise UnsupportedError(
+                f"The callback {self.__name__} returned an array that is also held elsewhere, "
+                "and compiled code would write to a copy of it.",
+                self.source,
+                "Return a copy, or pass the array to the program and let the callback fill it.",
+            )
         return result
 
+    def _copies(self, value: Any, groups: Groups) -> tuple[Structure, list[int]]:
+        """The state of the lists, dicts and objects that were made for this call alone."""
+        real, leaves = {*map(id, self.outside), *map(id, groups.groups)}, list[Any]()
+        structure = flatten(value, lambda x: type(x) is np.ndarray or id(x) in real, leaves, True)
+        return structure, list(map(id, leaves))
 
-def _copy(array: Any) -> Any:
-    copy = array.copy("K")
-    copy.flags.writeable = array.flags.writeable
-    return copy
+
+def _owner(array: Any) -> Any:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
 
 
 def _types(value: Any) -> str:
@@ -108,13 +136,36 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
             return zero
         return None if returns is None else emitter.call(returns, args, kwargs)
 
-    structure, leaves = host.split(example(callback.returns))
+    function, described = callback.function, callback.returns
+    structure, leaves = host.split(example(described))
     fresh = [emitter.allocate(x.dtype, x.shape) if isinstance(x, Array) else x for x in leaves]
     result = unflatten(structure, fresh)
-    given = dict.fromkeys(host.split((args, kwargs))[1])
-    changes = [x for x in given if isinstance(x, Array) and x.writeable]
-    checked = Checked(callback.function, host.outside_objects((args, kwargs)))
-    value = host.call(emitter, checked, ((args, kwargs), result), {}, result, changes)
+    results = emitter.exits
+
+    def finish(checked: Checked, since: int) -> None:
+        reads = emitter.environment.reads.since(since)
+        checked.entries = tuple((x.name, x.place, x.keys) for x in reads if isinstance(x, Entry))
+        checked.probes = tuple(x for x in reads if isinstance(x, Probe))
+        changed = {memory for name in emitter.assigned for memory in emitter.memory_of(name)}
+        checked.result_is_written = any(
+            x.storage.name in changed for x in fresh if type(x) is Array
+        )
+
+    def call(updates: Value) -> Value:
+        updates = results.exported(updates)
+        results.is_written_back |= bool(updates)
+        given = dict.fromkeys(host.split((args, kwargs, updates))[1])
+        changes = [x for x in given if isinstance(x, Array) and x.writeable]
+        outside = host.outside_objects((args, kwargs))
+        checked = Checked(function, outside, source=emitter.source)
+        handed = (results.lent((args, kwargs)), result, *[updates] * bool(updates))
+        value = host.call(emitter, checked, handed, {}, result, changes)
+        # In a loop, what is read before the call is read after it too.
+        since = emitter.loop_start if emitter.loop_depth else emitter.clock
+        emitter.at_end.append(partial(finish, checked, since))
+        return value
+
+    value = each(emitter, results.updates(), call)
     return Undescribed() if result is None else value
 
 

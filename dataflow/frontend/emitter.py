@@ -7,7 +7,7 @@ import builtins
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from dataflow.analysis.cost import TYPICAL_EXTENT
 from dataflow.analysis.facts import Facts, decided, inequalities
@@ -35,6 +35,10 @@ from dataflow.ir.names import Names
 from dataflow.ir.signature import Result
 from dataflow.ir.term import Expr
 from dataflow.settings import config, limit
+
+if TYPE_CHECKING:
+    from dataflow.frontend.environment import Environment
+    from dataflow.frontend.results import Results
 
 TOO_BIG = "a Python integer does not fit in 64 bits"
 
@@ -65,8 +69,9 @@ class _LoggedNames(Names):
 
 @dataclass
 class Strategy:
-    """What earlier passes found about how to treat the program."""
+    """How to treat the program, and what earlier passes found about that."""
 
+    polls: bool = False  # give the user's loops safepoints
     unrolls: bool = False  # settle loops and branches by guards wherever that can be done
     growing: dict[Site, list[Any]] = field(default_factory=dict)  # the forms of each list's items
     recursions: dict[Site, Any] = field(default_factory=dict)  # the Way that each call took
@@ -102,23 +107,43 @@ class Emitter:
         self.allocated: set[str] = set()  # the containers that are neither arguments nor handles
         self.compactions: list[Compaction] = []
         self.call: Callable[..., Value]  # (function, args, kwargs), as if the program called it
+        self.environment: Environment
+        self.exits: Results
         self.heap = Heap()
+        self.compares_arguments = False  # by `is`, taking no list, dict or object to be there twice
         self.marks: dict[str, Mark] = {}  # of the heap, where each nested graph began
         self.path: list[ast.AST | int] = []  # the Site of the code at hand
         self.unrollable: set[str] = set()  # the symbols of the loops that could be unrolled
         self.pools: list[tuple[str, str, str]] = []  # (container, role, list): see list_copies
-        self._room = config.max_nodes  # what is taken back still counts, so this bounds the time
+        self.clock = 0  # the nodes emitted so far, with those taken back, so it bounds the time
+        self.loop_start = 0  # the clock where the outermost loop around the code at hand began
+        self.assigned: set[str] = set()  # the arrays that the program writes, other than by a call
+        self.at_end: list[Callable[[], None]] = []  # what needs the whole program to be known
+        self._refers_to: dict[str, set[str]] = {}  # for each view, handle and attached array
+        self._max_nodes = config.max_nodes
 
     def emit(self, node: n.Node) -> n.Node:
-        self._room -= 1
-        if self._room < 0:
+        self.clock += 1
+        if self.clock > self._max_nodes:
             raise PastLimit(
                 f"Inlining calls and unrolling loops takes more nodes than {limit('max_nodes')}.",
                 advice="Loop over ranges and arrays, which are not unrolled, or raise the setting.",
             )
         self.nodes.append(node := node.but(source=self.source))
         self.facts = self.facts.after(node)
+        match node:
+            case n.View(named, memlet) | n.Attach(named, memlet):
+                self._refers_to[named.name] = {memlet.container}
+            case n.Bind(handle, target):
+                self._refers_to.setdefault(handle.container, set()).add(target.container)
         return node
+
+    def memory_of(self, name: str) -> set[str]:
+        """The containers that own the memory which a name may refer to, on any path so far."""
+        reached = [name]
+        for each in reached:
+            reached += self._refers_to.get(each, set()).difference(reached)
+        return set(reached).difference(self._refers_to)
 
     def let(self, expr: Expr, name: str = "") -> Expr:
         """A name for the value that an expression has now."""
@@ -145,6 +170,18 @@ class Emitter:
             )
         if (self.is_trusting and condition != FALSE) or self.facts.holds(condition):
             return
+        name = self._exception_name(error)
+        self.emit(n.Check(condition, name, message, tuple(shown), tuple(shown.values())))
+        if condition == FALSE:
+            raise PathEnds
+
+    def raise_precisely(self, error: type[BaseException], message: str) -> NoReturn:
+        """The program's own `raise`, which leaves the arguments exactly as Python would."""
+        self.exits.write_back()
+        self.emit(n.Check(FALSE, self._exception_name(error), message, is_precise=True))
+        raise PathEnds
+
+    def _exception_name(self, error: type[BaseException]) -> str:
         name = error.__name__
         if getattr(builtins, name, None) is not error:
             name = f"{error.__module__}.{error.__qualname__}"
@@ -152,9 +189,11 @@ class Emitter:
                 raise UnsupportedError(
                     f"Two exception classes are named {name}.", advice="Rename one."
                 )
-        self.emit(n.Check(condition, name, message, tuple(shown), tuple(shown.values())))
-        if condition == FALSE:
-            raise PathEnds
+        return name
+
+    def exception(self, name: str) -> type[BaseException]:
+        """The class that a check names."""
+        return self.exceptions.get(name) or getattr(builtins, name)
 
     def expect(self, condition: Expr, error: type[BaseException], message: str) -> None:
         """A check that only absurd values fail. Where it can be a guard, it costs no node."""
@@ -178,7 +217,7 @@ class Emitter:
     ) -> None:
         """At run time, call `function(*arrays, *scalars, *written)` in Python."""
         self.callbacks[name := self.names.fresh(name)] = function
-        read, outputs = tuple(a.memlet for a in arrays), tuple(map(self.for_writing, written))
+        read, outputs = tuple(a.memlet for a in arrays), tuple(map(self._writeable, written))
         self.emit(n.HostCall(name, read, tuple(scalars), outputs))
 
     def allocate(
@@ -197,6 +236,10 @@ class Emitter:
         return Array(container.whole, base, array.storage, array.writeable and writeable)
 
     def for_writing(self, array: Array) -> Memlet:
+        self.assigned.add(array.storage.name)
+        return self._writeable(array)
+
+    def _writeable(self, array: Array) -> Memlet:
         if not array.writeable:
             raise Raises(ValueError, "assignment destination is read-only")
         self.require_settled(array)
@@ -221,6 +264,8 @@ class Emitter:
     def region(self, facts: Facts, loop: bool = False) -> Iterator[list[n.Node]]:
         """Collect the nodes of an inner region."""
         outer = self.nodes, self.facts, self.source, self.loop_depth
+        if not self.loop_depth:
+            self.loop_start = self.clock
         self.nodes, self.facts, self.loop_depth = [], facts, self.loop_depth + loop
         try:
             yield self.nodes

@@ -11,7 +11,7 @@ import numpy as np
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.dependences import find_dependence, precedes
 from dataflow.analysis.facts import facts_at
-from dataflow.analysis.ordering import errors_conflict
+from dataflow.analysis.ordering import errors_conflict, shows_order
 from dataflow.errors import UnsupportedError
 from dataflow.frontend import operations
 from dataflow.frontend.control import choose, each
@@ -199,8 +199,9 @@ def settle(sdfg: SDFG, trace: Trace, example: Mapping[str, int]) -> SDFG:
         question = (loop.axes, precedes(loop.axis), loop.writes)
         if loop.contains(n.HostCall):
             continue
+        ends_early = loop.exits or shows_order(sdfg, loop, loop)
         if not find_dependence(sdfg, facts, touched, touched, *question):
-            if not (loop.exits or errors_conflict(loop.errors, loop.errors) or loop.axis.step < 0):
+            if not (ends_early or errors_conflict(loop.errors, loop.errors) or loop.axis.step < 0):
                 independent.add(loop.axis.name)
             continue
         # Updates of different kinds are no conflict to refuse: they run in order.

@@ -5,14 +5,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from types import FunctionType, ModuleType
 from typing import Any
 
 from dataflow.errors import UnsupportedError, too_deep
 from dataflow.frontend import containers, numpy, objects, operations, text
 from dataflow.frontend.control import choose, each_of
-from dataflow.frontend.desugaring import Comprehension, as_generator
+from dataflow.frontend.desugaring import Comprehension, as_element_function, as_generator
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.environment import Environment
 from dataflow.frontend.frames import Function, Variables, signature_of
@@ -21,14 +22,18 @@ from dataflow.frontend.lists import new_list
 from dataflow.frontend.liveness import assigned, liveness
 from dataflow.frontend.numpy.methods import array_attribute
 from dataflow.frontend.operations import OPERATORS, is_plain, truth
+from dataflow.frontend.protocols import is_object
 from dataflow.frontend.recursion import Activation
 from dataflow.frontend.sequences import as_sequence, is_short, items, opened
 from dataflow.frontend.syntax import Definition
 from dataflow.frontend.values import (
     Array,
     Choice,
+    Collection,
     Dynamic,
+    Generator,
     Method,
+    OneShot,
     Proxy,
     Raises,
     RunTimeList,
@@ -36,6 +41,7 @@ from dataflow.frontend.values import (
     Value,
     dtype_of,
     expr_of,
+    is_key,
     is_number,
     is_static,
     number,
@@ -100,6 +106,16 @@ class Expressions:
         if node is None or isinstance(node, ast.Constant):
             return node and node.value
         with self.at(node):
+            value = self._evaluate(node)
+        if self.is_users and isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+            self.trace.environment.reads.note_whole(value)
+        return value
+
+    def container(self, node: ast.expr) -> Value:
+        """Evaluate a value of which only an item or an attribute is about to be used."""
+        if not isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+            return self.evaluate(node)
+        with self.at(node):
             return self._evaluate(node)
 
     def _evaluate(self, node: ast.expr) -> Value:
@@ -127,11 +143,11 @@ class Expressions:
                     emitter, self.condition(test), self._later(then), self._later(otherwise)
                 )
             case ast.Subscript(value, key):
-                return operations.get_item(emitter, self.evaluate(value), self.evaluate(key))
+                return operations.get_item(emitter, self.container(value), self.evaluate(key))
             case ast.Slice(start, stop, step):
                 return slice(*map(self.evaluate, (start, stop, step)))
             case ast.Attribute(value, name):
-                return self.attribute(self.evaluate(value), name)
+                return self.attribute(self.container(value), name)
             case ast.Call(ast.Name("zip"), [ast.Starred(rows)], []) if self.lookup("zip") is zip:
                 return each_of(emitter, [self.evaluate(rows)], self._unzipped)
             case ast.Call(function, args, keywords):
@@ -150,7 +166,7 @@ class Expressions:
             case ast.ListComp():
                 return self._list(node)
             case ast.GeneratorExp(_, [first, *_]):
-                return self._generator(node, self.evaluate(first.iter))
+                return self._generator_expression(node, self.evaluate(first.iter))
             case ast.DictComp(_, _, [first, *_]):
                 return self.call(dict, [self._generator(node, self.evaluate(first.iter))], {})
             case ast.NamedExpr(target, value):
@@ -243,6 +259,7 @@ class Expressions:
         if scope is None:
             return self.trace.environment.variable(self.function.home, name)
         value = scope.get(name)
+        self.emitter.heap.note_consulted(scope.cells.get(name, value))
         message = f"cannot access local variable '{name}' where it is not associated with a value"
         if isinstance(value, Choice) and not value.common:
             value = self._narrowed(value, message)
@@ -283,9 +300,11 @@ class Expressions:
             return statically(getattr, value, name)
         if isinstance(value, RunTimeList):
             return Method(statically(getattr, type_of(value), name), value)
-        if isinstance(value, Dynamic) and not isinstance(value, objects.Super):
+        if isinstance(value, Dynamic) and not isinstance(value, objects.Super | Collection):
             raise UnsupportedError(f"The attribute `{name}` of this value is not supported.")
-        return objects.attribute(self.emitter, self.trace.environment, value, name)
+        if isinstance(value, ModuleType) and not self.is_users:
+            return _of_library(value, name)
+        return objects.attribute(self.emitter, value, name)
 
     def set_attribute(self, owner: Value, name: str, value: Value) -> None:
         if isinstance(owner, Choice):
@@ -296,8 +315,8 @@ class Expressions:
             operations.set_item(self.emitter, self.attribute(owner, name), ..., value)
         elif isinstance(owner, Array) and name == "flat":
             operations.set_item(self.emitter, self.attribute(owner, name), slice(None), value)
-        elif objects.is_object(owner) or isinstance(owner, tuple):
-            objects.set_attribute(self.emitter, self.trace.environment, owner, name, value)
+        elif is_object(owner) or isinstance(owner, tuple):
+            objects.set_attribute(self.emitter, owner, name, value)
         else:
             cause = f"Assigning to the attribute `{name}` of this value is not supported."
             raise UnsupportedError(cause, advice="Make a new value, and bind a variable to it.")
@@ -328,7 +347,9 @@ class Expressions:
         for key, node in pairs:
             name = self.evaluate(key) if isinstance(key, ast.expr) else key
             value = self.evaluate(node)
-            if not is_plain(name) or (key is None and not isinstance(value, dict)):
+            if key is None and isinstance(value, Collection):
+                value = self.call(dict, [value], {})
+            if not is_key(name) or (key is None and not isinstance(value, dict)):
                 raise UnsupportedError("The keys of a dict must be known at compile time.")
             new = value if key is None else {name: value}
             if is_call and not new.keys().isdisjoint(entries):
@@ -338,6 +359,14 @@ class Expressions:
 
     def _generator(self, node: Comprehension, iterable: Value) -> Value:
         return self.call(self.closure(as_generator(node)), [iterable], {})
+
+    def _generator_expression(self, node: ast.GeneratorExp, iterable: Value) -> Value:
+        iterator, (clause, *others) = self._generator(node, iterable), node.generators
+        source = iterable.source if isinstance(iterable, OneShot) else iterable
+        if others or clause.ifs or isinstance(source, Generator | Choice) or is_object(source):
+            return iterator
+        mapping = self.closure(as_element_function(node)), iterable
+        return replace(iterator, source=replace(iterator.source, mapping=mapping))
 
     def unrolls(self, over: Iterable) -> bool:
         """Whether a comprehension is unrolled. In NumPy's functions they go over axes."""
@@ -377,7 +406,7 @@ class Expressions:
                 self.set_attribute(self.evaluate(owner), name, value)
             case ast.Subscript(container, key):
                 operations.set_item(
-                    self.emitter, self.evaluate(container), self.evaluate(key), value
+                    self.emitter, self.container(container), self.evaluate(key), value
                 )
             case ast.Tuple(targets) | ast.List(targets):
                 stars = [k for k, part in enumerate(targets) if isinstance(part, ast.Starred)]
@@ -400,3 +429,13 @@ class Expressions:
         if len(values) != count:
             raise Raises(ValueError, message)
         return tuple(values)
+
+
+def _of_library(module: ModuleType, name: str) -> Value:
+    """What our own implementation of a function takes from a library. It is not watched."""
+    value = getattr(module, name)
+    is_replaced = isinstance(value, FunctionType) and not is_library(value)
+    if is_replaced or type(value).__module__ == "unittest.mock":
+        cause = f"`{module.__name__}.{name}` is patched, and this call compiles through it."
+        raise UnsupportedError(cause, advice="Call the function once before it is patched.")
+    return value

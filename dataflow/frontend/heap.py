@@ -6,11 +6,13 @@ Each path of control changes them as it likes. A join then undoes that, and stor
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from dataflow.errors import UnsupportedError
-from dataflow.frontend.values import NeedsStatic, RunTimeList, Value
+from dataflow.frontend.values import NeedsStatic, Value, type_of
 from dataflow.ir.structure import Record, is_group, members, regroup
 
 # The code that made a value, through all calls and unrolled iterations: the same in each pass.
@@ -66,6 +68,20 @@ class Heap:
         self._births: dict[int, Mutable] = {}
         self._trail: list[tuple[Mutable, Value]] = []
         self.copied: list[Mutable] = []  # a change would not reach the copy
+        self._consulted: list[Value] | None = None
+
+    @contextmanager
+    def consulting(self) -> Iterator[list[Value]]:
+        """Collect the values, or the cells, of the variables that are read meanwhile."""
+        outer, self._consulted = self._consulted, []
+        try:
+            yield self._consulted
+        finally:
+            self._consulted = None if outer is None else outer + self._consulted
+
+    def note_consulted(self, value: Value) -> None:
+        if self._consulted is not None:
+            self._consulted.append(value)
 
     def born(self, thing: Any, site: Site | None = None) -> Any:
         self._births[id(thing)] = Mutable(thing, len(self._births), site)
@@ -84,7 +100,7 @@ class Heap:
         """Call this before changing a thing."""
         mutable = self._births.get(id(thing))
         if mutable is None or mutable in self.copied:
-            kind = type(thing).__name__ if not isinstance(thing, RunTimeList) else "list"
+            kind = type_of(thing).__name__
             cause = (
                 f"Changing this {kind} is not supported: it is a global, "
                 "is held by a list of run-time length, or was chosen by a run-time branch or loop."

@@ -15,6 +15,7 @@ from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.registry import intrinsic
 from dataflow.frontend.values import (
     Array,
+    Collection,
     Dynamic,
     Proxy,
     RunTimeList,
@@ -71,6 +72,10 @@ class HostFunction:
     @property
     def runs_user_code(self) -> bool:
         return getattr(self.function, "runs_user_code", False)
+
+    @property
+    def touches_memory(self) -> bool:
+        return getattr(self.function, "touches_memory", True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return HostFunction, (self.function, self.arguments, self.result_count)
@@ -174,6 +179,8 @@ def _describe(value: Value, leaves: list[Any]) -> Structure:
         keys, items = members(value)
         kind = value.kind if isinstance(value, Record) else type(value)
         return Group(kind, keys, tuple(_describe(item, leaves) for item in items))
+    if isinstance(value, Collection):
+        return Static(value.original)
     if isinstance(value, slice):
         return _describe(Deferred(slice, (value.start, value.stop, value.step)), leaves)
     if isinstance(value, Iterable) and value.bounds:

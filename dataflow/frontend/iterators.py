@@ -10,9 +10,10 @@ from typing import Any
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.protocols import special, unsupported_use
 from dataflow.frontend.registry import implements, intrinsic, primitive
 from dataflow.frontend.scalars import as_counter, as_index
-from dataflow.frontend.sequences import as_sequence, items, one_shot, opened, range_of
+from dataflow.frontend.sequences import as_sequence, items, length, one_shot, opened, range_of
 from dataflow.frontend.values import (
     Generator,
     OneShot,
@@ -23,10 +24,10 @@ from dataflow.frontend.values import (
     is_weak,
     number,
 )
-from dataflow.ir.expr import at_most
 from dataflow.ir.index import Index, maximum, minimum
+from dataflow.ir.structure import Record
 
-_ENDLESS = Index.of(2**62)
+ENDLESS = Index.of(2**62)
 MISSING = object()
 
 
@@ -49,21 +50,21 @@ def indexable(emitter: Emitter, iterable: Value) -> Value:
     return as_sequence(emitter, source) or tuple(items(emitter, source))
 
 
-def _columns(emitter: Emitter, iterables: Any) -> tuple[list[Value], list[Index]]:
+def columns_of(emitter: Emitter, iterables: Any) -> tuple[list[Value], list[Index]]:
     """A static list stays itself, since its items may change before they are reached."""
     columns = [x if type(x) is list else emitter.call(indexable, [x], {}) for x in iterables]
     return columns, [c.length if isinstance(c, Sequence) else Index.of(len(c)) for c in columns]
 
 
-def _at(emitter: Emitter, column: Value, k: Index) -> Value:
+def at(emitter: Emitter, column: Value, k: Index) -> Value:
     if isinstance(column, Sequence):
         return column.item(k)
     return emitter.call(operator.getitem, [column, number(k)], {})
 
 
-def _positional(emitter: Emitter, length: Index, item: Any, columns: list[Value]) -> OneShot:
+def positional(emitter: Emitter, size: Index, item: Any, columns: list[Value]) -> OneShot:
     """An iterator over `item(k)`, which only unrolling can go through if a column is static."""
-    sequence = Sequence(emitter.simplified(length), item, columns)
+    sequence = Sequence(emitter.simplified(size), item, columns)
     is_static = any(isinstance(column, tuple | list) for column in columns)
     if is_static and sequence.length.constant is not None:
         positions = map(Index.of, range(sequence.length.constant))
@@ -71,46 +72,12 @@ def _positional(emitter: Emitter, length: Index, item: Any, columns: list[Value]
     return one_shot(emitter, sequence)
 
 
-@primitive(zip)
-def zip_(emitter: Emitter, *iterables: Value, strict: Value = False) -> Value:
-    iterables = tuple(opened(emitter, iterable) for iterable in iterables)
-    lazy = [k for k, iterable in enumerate(iterables) if isinstance(iterable, Generator)]
-    if len(lazy) == 1 and len(iterables) > 1 and strict is False:
-        others = zip_(emitter, *iterables[: lazy[0]], *iterables[lazy[0] + 1 :])
-        return emitter.call(_zipped, [iterables[lazy[0]], lazy[0], others], {})
-    columns, lengths = _columns(emitter, iterables)
-    for other in lengths[1:] if strict is not False else ():
-        emitter.require_same(lengths[0], other, "zip() arguments have different lengths")
-    shortest = minimum(*lengths or [Index.of(0)])
-    if (
-        known := min((len(c) for c in columns if not isinstance(c, Sequence)), default=None)
-    ) is not None:
-        shortest = Index.of(known) if emitter.decide(at_most(known, shortest)) else shortest
-    return _positional(
-        emitter, shortest, lambda k: tuple(_at(emitter, c, k) for c in columns), columns
-    )
-
-
-def _zipped(generator: Any, place: int, others: Any) -> Any:
-    """The generator drives the loop, so it runs no further than it would in Python."""
-    rows = indexable(others)
-    if place > 0 and len(rows) == 0:
-        return
-    for k, item in enumerate(generator):
-        if k >= len(rows):
-            return
-        row = rows[k]
-        yield *row[:place], item, *row[place:]
-        if place > 0 and k + 1 >= len(rows):
-            return
-
-
 @primitive(enumerate)
 def enumerate_(emitter: Emitter, iterable: Value, start: Value = 0) -> Value:
     first, source = as_counter(emitter, start), opened(emitter, iterable)
     if sequence := as_sequence(emitter, source):
         columns = [sequence, number(first)]
-        return _positional(
+        return positional(
             emitter, sequence.length, lambda k: (number(first + k), sequence.item(k)), columns
         )
     return emitter.call(_numbered, [source, number(first)], {})
@@ -126,19 +93,35 @@ def _numbered(iterable: Any, k: int) -> Any:
 def reversed_(emitter: Emitter, iterable: Value, /) -> Value:
     if isinstance(iterable, OneShot):
         raise Raises(TypeError, "an iterator is not reversible")
+    if hook := special(emitter, iterable, "__reversed__"):
+        return emitter.call(hook, [], {})
+    if isinstance(iterable, Record) or special(emitter, iterable, "__getitem__"):
+        return emitter.call(_backwards, [iterable, length(emitter, iterable)], {})
     sequence = as_sequence(emitter, iterable)
     if sequence is None:
-        (column,), (count,) = _columns(emitter, [iterable])
-        return _positional(emitter, count, lambda k: _at(emitter, column, count - 1 - k), [column])
+        (column,), (count,) = columns_of(emitter, [iterable])
+        return positional(emitter, count, lambda k: at(emitter, column, count - 1 - k), [column])
     if sequence.bounds and abs(sequence.bounds[2]) == 1:
         start, stop, step = sequence.bounds
         return one_shot(emitter, range_of(emitter, stop - step, start - step, Index.of(-step)))
     last = sequence.length - 1
-    return _positional(emitter, sequence.length, lambda k: sequence.item(last - k), [sequence])
+    return positional(emitter, sequence.length, lambda k: sequence.item(last - k), [sequence])
+
+
+def _backwards(sequence: Any, count: int) -> Any:
+    for k in range(count - 1, -1, -1):
+        yield sequence[k]
+
+
+@intrinsic
+def _require_iterator(emitter: Emitter, value: Value) -> None:
+    if not isinstance(value, OneShot):
+        raise unsupported_use(value, "an iterator")
 
 
 @implements(next)
 def next_(iterator: Any, default: Any = MISSING, /) -> Any:
+    _require_iterator(iterator)
     for item in iterator:
         return item
     if default is MISSING:
@@ -206,20 +189,31 @@ def count(emitter: Emitter, start: Value = 0, step: Value = 1) -> Value:
     ):
         raise UnsupportedError("itertools.count takes integers only.", advice="Scale the count.")
     first, stride = as_counter(emitter, start), as_counter(emitter, step)
-    return _positional(emitter, _ENDLESS, lambda k: number(first + stride * k), [start, step])
+    return positional(emitter, ENDLESS, lambda k: number(first + stride * k), [start, step])
 
 
 @primitive(itertools.repeat)
 def repeat(emitter: Emitter, object: Value, times: Value = None) -> Value:
-    length = _ENDLESS if times is None else maximum(as_index(emitter, times), 0)
-    return _positional(emitter, length, lambda k: object, [{0: object}])
+    size = ENDLESS if times is None else maximum(as_index(emitter, times), 0)
+    return positional(emitter, size, lambda k: object, [{0: object}])
 
 
 @primitive(itertools.cycle)
 def cycle(emitter: Emitter, iterable: Value, /) -> Value:
-    (column,), (length,) = _columns(emitter, (iterable,))
-    endless = _ENDLESS * minimum(length, 1)
-    return _positional(emitter, endless, lambda k: _at(emitter, column, k % length), [{0: column}])
+    if isinstance(source := opened(emitter, iterable), Generator):
+        return emitter.call(_cycled, [source], {})
+    (column,), (count,) = columns_of(emitter, (source,))
+    endless = ENDLESS * minimum(count, 1)
+    return positional(emitter, endless, lambda k: at(emitter, column, k % count), [{0: column}])
+
+
+def _cycled(generator: Any) -> Any:
+    seen = []
+    for item in generator:
+        seen.append(item)
+        yield item
+    while seen:
+        yield from seen
 
 
 @implements(itertools.chain)

@@ -116,6 +116,7 @@ class Loops(Statements):
 
         def step(state: Value) -> Value:
             self.variables.values = before | state
+            self._poll()
             body()
             return self.variables.state(carried)
 
@@ -125,6 +126,21 @@ class Loops(Statements):
             self.variables.values = before | slot.load()
 
         return resume
+
+    def _poll(self) -> None:
+        """Emit a safepoint, if this loop is one of the user's statements."""
+        emitter = self.emitter
+        is_statement = self.is_users and not self.liveness.is_generator
+        if not (emitter.strategy.polls and is_statement) or emitter.map_depth:
+            return
+        restore = emitter.checkpoint()
+        try:
+            with emitter.region(emitter.facts) as nodes:
+                emitter.attempt(emitter.exits.write_back)
+        except UnsupportedError:  # for the time being, an argument holds what Python cannot
+            restore()
+        else:
+            emitter.emit(n.Poll(tuple(nodes)))
 
     def _counted(
         self, loop: ast.For, name: ast.expr, sequence: Iterable, body: Callable[[Value], None]

@@ -13,6 +13,7 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend import scalars
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.formulas import operate
+from dataflow.frontend.protocols import special, special_method
 from dataflow.frontend.registry import PURE, implements, intrinsic, primitive
 from dataflow.frontend.scalars import all_finite, components, real, to_complex, to_float
 from dataflow.frontend.values import (
@@ -92,7 +93,9 @@ for _name in _PARTIAL | _GROWING | _TOTAL:
 
 
 def _whole(name: str, emitter: Emitter, value: Value, /) -> Value:
-    value = scalars.only_number(emitter, value)
+    if hook := special(emitter, value, f"__{name}__"):
+        return emitter.call(hook, [], {})
+    value = scalars.only_number(emitter, value, float)
     if dtype_of(value).kind == "f":
         value = Scalar(emitter.let(apply(name, expr_of(value))), weak=False)
     return scalars.to_int(emitter, value)
@@ -104,6 +107,8 @@ primitive(math.ceil)(partial(_whole, "ceil"))
 
 @primitive(math.trunc)
 def trunc(emitter: Emitter, value: Value, /) -> Value:
+    if hook := special(emitter, value, "__trunc__"):
+        return emitter.call(hook, [], {})
     if not hasattr(type_of(value), "__trunc__"):
         raise Raises(TypeError, f"type {type_of(value).__name__} doesn't define __trunc__ method")
     return scalars.to_int(emitter, value)
@@ -117,7 +122,9 @@ def _integer(emitter: Emitter, value: Value) -> Value:
 
 @implements(round, pure=True)
 def round_(number: Any, ndigits: Any = None) -> Any:
-    if isinstance(number, (np.ndarray, complex)):
+    if method := special_method(number, "__round__"):
+        return method() if ndigits is None else method(ndigits)
+    if not hasattr(type(number), "__round__"):
         raise TypeError("this type doesn't define __round__ method")
     if ndigits is None:
         return int(np.rint(number) if isinstance(number, (float, np.floating)) else number)

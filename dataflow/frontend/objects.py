@@ -1,37 +1,49 @@
-"""Attributes, methods and construction of plain objects, dataclasses and named tuples."""
+"""Reading, setting and deleting attributes, by the rules of `object.__getattribute__`."""
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import enum
-import inspect
+import functools
+import sys
 from dataclasses import dataclass
-from types import FunctionType, SimpleNamespace
+from functools import partial
+from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
-from dataflow.frontend.environment import Environment
+from dataflow.frontend.protocols import (
+    bind,
+    catching,
+    class_of,
+    is_native,
+    is_object,
+    special,
+    unsupported_attribute,
+)
 from dataflow.frontend.registry import intrinsic, primitive
 from dataflow.frontend.values import (
+    Collection,
     Dynamic,
     Method,
+    Proxy,
     Raises,
     Unbound,
     Value,
     names_in,
     statically,
-    type_of,
 )
-from dataflow.ir.structure import (
-    Record,
-    Static,
-    is_group,
-    is_library,
-    is_plain_class,
-    members,
-    record_class,
-)
+from dataflow.ir.structure import Record, is_group, is_library, is_same
+
+# The attributes of these never change.
+_CONSTANT = (np.ufunc, np.dtype, np.finfo, np.iinfo, slice, range, str, type(sys.float_info))
+_FIELD_OF_TUPLE = type(collections.namedtuple("Example", "field").field)  # type: ignore[attr-defined]
+# The classes in C that are known to look attributes up as `object` does.
+_ORDINARY = (object, tuple, list, dict, type(None), SimpleNamespace)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,131 +56,252 @@ class Super(Dynamic):
         return names_in(self.receiver)
 
 
-def is_object(value: Value) -> bool:
-    """Whether a value's class is the user's, and may define operators."""
-    kind: Any = type(value)
-    return issubclass(kind, Record) or is_plain_class(kind)
+@dataclass(frozen=True, eq=False)
+class Namespace(Proxy):
+    """The `__dict__` of an object."""
+
+    owner: Value
+
+    @property
+    def names(self) -> frozenset[str]:
+        return names_in(self.owner)
+
+    def get_item(self, emitter: Emitter, key: Value) -> Value:
+        if (value := _stored(emitter, self.owner, _static_name(key))) is Unbound:
+            raise Raises(KeyError, repr(key))
+        return value
+
+    def set_item(self, emitter: Emitter, key: Value, value: Value) -> None:
+        _store(emitter, self.owner, _static_name(key), value)
+
+    def attribute(self, emitter: Emitter, name: str) -> Value:
+        return Method(_get, self.owner) if name == "get" else super().attribute(emitter, name)
 
 
-def attribute(emitter: Emitter, environment: Environment, owner: Value, name: str) -> Value:
-    after, owner = (owner.after, owner.receiver) if isinstance(owner, Super) else (None, owner)
-    is_class = isinstance(owner, type)
-    kind = owner if is_class else type_of(owner)
-    if name == "__class__":
-        return type_of(owner)
-    if (
-        is_class
-        and name == "__name__"
-        or isinstance(owner, enum.Enum)
-        and name in ("name", "value")
-    ):
-        return environment.imported(name, getattr(owner, name))
-    if is_class and issubclass(kind, enum.Enum):
-        return statically(getattr, kind, name)
-    found = environment.member(kind, name, after)
-    if isinstance(found, property) and not (is_class or is_library(found.fget)):
-        return emitter.call(found.fget, [owner], {})
-    if after is None and is_group(owner):
-        if name in (entries := dict(zip(*members(owner), strict=True))) and type(owner) is not dict:
-            return entries[name]
-    elif after is None and (own := environment.own_attribute(owner, name)) is not Unbound:
-        return own
-    if isinstance(owner, tuple) and name in _OF_NAMED_TUPLES and hasattr(owner, name):
-        return Method(_OF_NAMED_TUPLES[name], owner)
-    if isinstance(found, staticmethod):
-        return found.__func__
-    if isinstance(found, classmethod):
-        return Method(found.__func__, kind)
-    if name == "__init__" and _is_generated(found):
-        return Method(_initialise_fields, owner) if after is None else _refuse(owner, name)
-    if isinstance(found, FunctionType) or (inspect.ismethoddescriptor(found) and callable(found)):
-        return found if is_class else Method(found, owner)
-    if found is Unbound and kind.__module__.startswith("dataflow."):  # it stands for a class
-        return _refuse(owner, name)
-    if found is Unbound and (is_group(owner) or owner is None or is_plain_class(kind)):
-        raise Raises(AttributeError, f"'{kind.__name__}' object has no attribute '{name}'")
-    if found is Unbound or hasattr(type(found), "__get__"):
-        return _refuse(owner, name)
-    return environment.imported(name, found)
+@intrinsic
+def _get(emitter: Emitter, owner: Value, key: Value, default: Value = None, /) -> Value:
+    value = _stored(emitter, owner, _static_name(key))
+    return default if value is Unbound else value
 
 
-def _refuse(owner: Value, name: str) -> Value:
-    cause = f"The attribute `{name}` of this {type(owner).__name__} is not supported."
-    raise UnsupportedError(cause, advice="Read it outside the compiled function and pass it in.")
+def _static_name(name: Value) -> str:
+    if type(name) is not str:
+        raise UnsupportedError("The name of an attribute must be known at compile time.")
+    return name
 
 
-def set_attribute(
-    emitter: Emitter, environment: Environment, owner: Value, name: str, value: Value
-) -> None:
-    kind = type_of(owner)
-    if isinstance(owner, tuple):
-        raise Raises(AttributeError, "can't set attribute")
-    if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False):
-        raise Raises(dataclasses.FrozenInstanceError, f"cannot assign to field '{name}'")
-    found = environment.member(kind, name)
-    if isinstance(found, property):
-        if found.fset is None:
-            raise Raises(AttributeError, f"property '{name}' has no setter")
-        emitter.call(found.fset, [owner, value], {})
-        return
-    is_slot = inspect.ismemberdescriptor(found)
-    if not inspect.ismethoddescriptor(kind.__setattr__) or (
-        hasattr(found, "__set__") and not is_slot
-    ):
-        raise UnsupportedError(f"{kind.__name__} has its own rules for setting attributes.")
-    if not (is_slot or kind.__dictoffset__):
-        raise Raises(AttributeError, f"'{kind.__name__}' object has no attribute '{name}'")
+def is_generated(function: Any) -> bool:
+    """Whether a method was written by `dataclass`."""
+    return isinstance(function, FunctionType) and function.__code__.co_filename == "<string>"
+
+
+def _stored(emitter: Emitter, owner: Value, name: str) -> Value:
+    """What an object itself holds under a name, else Unbound."""
+    if isinstance(owner, Record):
+        emitter.environment.reads.note_entry(owner, name)
+        return owner.fields.get(name, Unbound)
+    if is_group(owner):
+        return Unbound
+    outside = owner.original if isinstance(owner, Collection) else owner
+    return emitter.environment.stored(outside, name)
+
+
+def _store(emitter: Emitter, owner: Value, name: str, value: Value) -> None:
     is_record = isinstance(owner, Record)
-    old = owner.fields.get(name, Unbound) if is_record else environment.own_attribute(owner, name)
-    if Static(old) != Static(value):  # else the second half of `owner.name += x`, on an array
+    old = owner.fields.get(name, Unbound) if is_record else _stored(emitter, owner, name)
+    if not is_same(old, value):  # else it is the second half of `owner.name += x`, on an array
         emitter.heap.change(owner)
         owner.fields[name] = value
 
 
-def construct(
-    emitter: Emitter, environment: Environment, kind: type, args: Any, kwargs: Any
-) -> Value:
-    if inspect.isabstract(kind):
-        raise Raises(TypeError, f"Can't instantiate abstract class {kind.__name__}")
-    record = emitter.mutable(record_class(kind)({}))
-    if kind is SimpleNamespace and not args:
-        record.fields |= kwargs
-    elif environment.member(kind, "__init__") is not object.__init__:
-        emitter.call(attribute(emitter, environment, record, "__init__"), args, kwargs)
-    elif args or kwargs:
-        raise Raises(TypeError, f"{kind.__name__}() takes no arguments")
-    return record
+def attribute(emitter: Emitter, owner: Value, name: str) -> Value:
+    """`owner.name`, for anything but an array, a number or a list of run-time length."""
+    if isinstance(owner, Super):
+        return _inherited(emitter, owner, name)
+    if type(owner) is ModuleType:
+        return _of_module(emitter, owner, name)
+    if not is_object(owner) and isinstance(owner, _CONSTANT):
+        return emitter.environment.imported(name, statically(getattr, owner, name))
+
+    def look_up() -> Value:
+        if hook := special(emitter, owner, "__getattribute__"):
+            return emitter.call(hook, [name], {})
+        return (_of_class if isinstance(owner, type) else _of_instance)(emitter, owner, name)
+
+    if fallback := special(emitter, owner, "__getattr__"):
+        handler = partial(emitter.call, fallback, [name], {})
+        return catching(emitter, AttributeError, look_up, handler)
+    return look_up()
 
 
-def _is_generated(function: Any) -> bool:
-    return isinstance(function, FunctionType) and function.__code__.co_filename == "<string>"
+def _is_data_descriptor(emitter: Emitter, member: Any) -> bool:
+    """Whether a member of a class takes precedence over what an instance holds."""
+    environment = emitter.environment
+    kind = environment.class_of(member)
+    has = [environment.member(kind, x) is not Unbound for x in ("__get__", "__set__", "__delete__")]
+    return has[0] and any(has[1:])
 
 
-@intrinsic
-def _initialise_fields(emitter: Emitter, record: Record, /, *args: Value, **kwargs: Value) -> None:
-    """What a dataclass's own `__init__` does."""
-    kind: Any = record.kind
-    given = statically(inspect.signature(kind).bind, *args, **kwargs).arguments
-    fields = dataclasses.fields(kind)
-    if inspect.signature(kind).parameters.keys() != {f.name for f in fields if f.init}:
-        raise UnsupportedError(f"Making a {kind.__name__}, with its InitVar, is not supported.")
-    emitter.heap.change(record)
-    for field in fields:
-        if field.name in given:
-            record.fields[field.name] = given[field.name]
-        elif field.default_factory is not dataclasses.MISSING:
-            record.fields[field.name] = emitter.call(field.default_factory, [], {})
-        elif field.default is not dataclasses.MISSING and (field.init or "__slots__" in vars(kind)):
-            record.fields[field.name] = field.default
-    if hasattr(kind, "__post_init__"):
-        emitter.call(Method("__post_init__", record), [], {})
+@primitive(object.__getattribute__)
+def _of_instance(emitter: Emitter, owner: Value, name: Value, /) -> Value:
+    kind, name = class_of(emitter, owner), _static_name(name)
+    found = emitter.environment.member(kind, name)
+    if found is Unbound or not _is_data_descriptor(emitter, found):
+        if (own := _stored(emitter, owner, name)) is not Unbound:
+            return own
+    if found is Unbound:
+        raise _missing(kind, name)
+    return _through_instance(emitter, found, owner, kind, name)
 
 
-@primitive(dataclasses.replace)
-def replace(emitter: Emitter, record: Value, /, **changes: Value) -> Value:
-    fields = statically(dataclasses.fields, kind := type_of(record))
-    kept = {f.name: emitter.call(getattr, [record, f.name], {}) for f in fields if f.init}
-    return emitter.call(kind, [], kept | changes)
+def _missing(kind: type, name: str) -> Exception:
+    """AttributeError, unless a class of some library may provide the attribute in its own way."""
+    bases = [
+        base
+        for base in kind.__mro__
+        if (is_library(base) or is_native(vars(base).get("__getattribute__")))
+        and base not in _ORDINARY
+    ]
+    if any(base.__module__ not in ("abc", "typing", "enum") for base in bases):
+        return unsupported_attribute(kind, name)
+    return Raises(AttributeError, f"'{kind.__name__}' object has no attribute '{name}'")
+
+
+def _through_instance(emitter: Emitter, member: Any, owner: Value, kind: type, name: str) -> Value:
+    """Bind a member of a class, which may be one of the descriptors of Python's own library."""
+    member_class = type(member)
+    if member is vars(object)["__class__"]:
+        return kind
+    if name == "__dict__" and not hasattr(kind, "__slots__") and is_object(owner):
+        return Namespace(owner)
+    if member_class is _FIELD_OF_TUPLE and is_group(owner):
+        return member.__get__(owner)
+    if member_class is MemberDescriptorType:
+        is_record = isinstance(owner, Record)
+        value = (
+            _stored(emitter, owner, member.__name__)
+            if is_record
+            else emitter.environment.slot(getattr(owner, "original", owner), member)
+        )
+        if value is Unbound:
+            raise Raises(AttributeError, f"'{kind.__name__}' object has no attribute '{name}'")
+        return value
+    if member_class is functools.cached_property:
+        _store(emitter, owner, member.attrname, value := emitter.call(member.func, [owner], {}))
+        return value
+    if member_class is enum.property and name in ("name", "value"):
+        return _stored(emitter, owner, f"_{name}_")
+    if isinstance(member, FunctionType) and is_library(member) and name in _OF_NAMED_TUPLES:
+        return Method(_OF_NAMED_TUPLES[name], owner)
+    return bind(emitter, member, owner, kind, name)
+
+
+def _of_class(emitter: Emitter, kind: type, name: str) -> Value:
+    """As for an instance of its metaclass, but its own members are bound too."""
+    environment, metaclass = emitter.environment, class_of(emitter, kind)
+    if name in ("__name__", "__qualname__"):
+        return environment.read(kind, name, partial(vars(type)[name].__get__, kind))
+    if is_library(kind):
+        return environment.imported(name, statically(environment.attribute, kind, name))
+    if isinstance(kind, enum.EnumType) and name in kind.__members__:
+        return kind.__members__[name]  # which cannot be assigned to
+    of_metaclass = environment.member(metaclass, name)
+    if of_metaclass is Unbound or not _is_data_descriptor(emitter, of_metaclass):
+        if (found := environment.member(kind, name)) is not Unbound:
+            return bind(emitter, found, None, kind, name)
+    if of_metaclass is Unbound:
+        raise Raises(AttributeError, f"type object '{kind.__name__}' has no attribute '{name}'")
+    if of_metaclass is vars(object)["__class__"]:
+        return metaclass
+    return bind(emitter, of_metaclass, kind, metaclass, name)
+
+
+def _of_module(emitter: Emitter, module: ModuleType, name: str) -> Value:
+    environment = emitter.environment
+    if name not in vars(module) and is_library(module):
+        return environment.imported(name, statically(environment.attribute, module, name))
+    if (value := environment.stored(module, name)) is not Unbound:
+        return value
+    if (fallback := environment.stored(module, "__getattr__")) is not Unbound:
+        return emitter.call(fallback, [name], {})
+    if hasattr(ModuleType, name):
+        raise unsupported_attribute(ModuleType, name)
+    raise Raises(AttributeError, f"module '{module.__name__}' has no attribute '{name}'")
+
+
+def _inherited(emitter: Emitter, parent: Super, name: str) -> Value:
+    receiver = parent.receiver
+    is_class = isinstance(receiver, type) and issubclass(receiver, parent.after)
+    kind = receiver if is_class else class_of(emitter, receiver)
+    if (found := emitter.environment.member(kind, name, parent.after)) is Unbound:
+        raise Raises(AttributeError, f"'super' object has no attribute '{name}'")
+    if is_class:
+        return bind(emitter, found, None, kind, name)
+    return _through_instance(emitter, found, receiver, kind, name)
+
+
+def _hook_for_change(emitter: Emitter, owner: Value, hook: str, name: str) -> Value | None:
+    """The user's `__setattr__` or `__delattr__`, if there is one."""
+    kind = class_of(emitter, owner)
+    if is_generated(emitter.environment.member(kind, hook)) and dataclasses.is_dataclass(kind):
+        if "__dataclass_fields__" in vars(kind) or name in kind.__dataclass_fields__:
+            raise Raises(dataclasses.FrozenInstanceError, f"cannot change field '{name}'")
+        return None  # a plain subclass of a frozen dataclass may have other attributes
+    return special(emitter, owner, hook)
+
+
+def set_attribute(emitter: Emitter, owner: Value, name: str, value: Value) -> None:
+    if hook := _hook_for_change(emitter, owner, "__setattr__", name):
+        emitter.call(hook, [name, value], {})
+    else:
+        set_on_instance(emitter, owner, name, value)
+
+
+@primitive(object.__setattr__)
+def set_on_instance(emitter: Emitter, owner: Value, name: Value, value: Value, /) -> None:
+    if not _change_through_descriptor(emitter, owner, _static_name(name), "set", [value]):
+        _store(emitter, owner, name, value)
+
+
+def delete_attribute(emitter: Emitter, owner: Value, name: str) -> None:
+    if hook := _hook_for_change(emitter, owner, "__delattr__", name):
+        emitter.call(hook, [name], {})
+    else:
+        _delete_from_instance(emitter, owner, name)
+
+
+@primitive(object.__delattr__)
+def _delete_from_instance(emitter: Emitter, owner: Value, name: Value, /) -> None:
+    if not _change_through_descriptor(emitter, owner, _static_name(name), "delete", []):
+        if _stored(emitter, owner, name) is Unbound:
+            raise Raises(AttributeError, name)
+        emitter.heap.change(owner)
+        del owner.fields[name]
+
+
+def _change_through_descriptor(
+    emitter: Emitter, owner: Value, name: str, action: str, args: list[Value]
+) -> bool:
+    """Let a descriptor set or delete an attribute. False if the instance is to do that itself."""
+    environment, kind = emitter.environment, class_of(emitter, owner)
+    found = environment.member(kind, name)
+    found_class = environment.class_of(found)
+    hooks = {x: environment.member(found_class, f"__{x}__") for x in ("set", "delete")}
+    if found_class is MemberDescriptorType and found.__name__ == name:
+        return False
+    if found is Unbound or all(hook is Unbound for hook in hooks.values()):
+        if not kind.__dictoffset__:
+            raise Raises(AttributeError, f"'{kind.__name__}' object has no attribute '{name}'")
+        return False
+    hook, receivers = hooks[action], [found, owner]
+    if hook is getattr(property, f"__{action}__"):
+        hook, receivers = found.fset if action == "set" else found.fdel, [owner]
+    if hook is Unbound or hook is None or found_class is _FIELD_OF_TUPLE:
+        raise Raises(AttributeError, f"can't {action} attribute '{name}'")
+    if is_native(hook):
+        raise unsupported_attribute(kind, name)
+    emitter.call(hook, [*receivers, *args], {})
+    return True
 
 
 @intrinsic

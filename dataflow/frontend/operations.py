@@ -3,31 +3,43 @@
 from __future__ import annotations
 
 import ast
+import enum
 import operator
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.explicit import MapSpace
-from dataflow.frontend import containers, scalars, text
+from dataflow.frontend import containers, host, scalars, text
 from dataflow.frontend.control import choose, each, each_of
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.frames import Function
 from dataflow.frontend.list_arrays import arrays_for, as_index_array, has_lists
 from dataflow.frontend.lists import new_list
 from dataflow.frontend.numpy import indexing, ufuncs
-from dataflow.frontend.numpy.elementwise import as_array, assign
+from dataflow.frontend.numpy.elementwise import as_array, as_operand, assign
 from dataflow.frontend.numpy.products import matmul
-from dataflow.frontend.objects import is_object
+from dataflow.frontend.objects import Namespace
+from dataflow.frontend.overloading import BUILT_IN, is_implemented, overloaded
+from dataflow.frontend.protocols import (
+    defines,
+    is_object,
+    is_opaque,
+    numpy_operand,
+    python_number,
+    special,
+    unsupported_use,
+)
 from dataflow.frontend.registry import PRIMITIVES
 from dataflow.frontend.sequences import STATIC_ITERABLES, length, range_, unrollable
 from dataflow.frontend.values import (
     Array,
     Choice,
+    Collection,
     Dynamic,
     Method,
     OneShot,
@@ -36,9 +48,11 @@ from dataflow.frontend.values import (
     RunTimeList,
     Scalar,
     Sequence,
+    Unbound,
     Value,
     dtype_of,
     expr_of,
+    is_key,
     is_number,
     is_plain,
     is_static,
@@ -51,7 +65,7 @@ from dataflow.frontend.values import (
 from dataflow.ir.expr import BOOL, FALSE, TRUE, all_of, any_of, at_most, cast, equal, negate
 from dataflow.ir.index import INT64
 from dataflow.ir.operators import COMPARISONS
-from dataflow.ir.structure import Record, is_group
+from dataflow.ir.structure import Record, is_group, is_named_tuple
 from dataflow.ir.term import Expr
 from dataflow.settings import config
 
@@ -81,6 +95,8 @@ OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
     ast.Invert: ("invert", operator.invert),
 }
 _PYTHON = dict(OPERATORS.values()) | {"absolute": abs}
+_SCALARS = (int, float, complex, str, bytes)
+_CONSTANTS = (*_SCALARS, np.generic, np.dtype, enum.Enum, type(None))
 _EXTENDING: dict[Any, str] = {(list, "add"): "extend", (dict, "bitwise_or"): "update"}
 
 
@@ -93,22 +109,33 @@ def truth(emitter: Emitter, value: Value) -> Expr:
         return emitter.let(ufuncs.truth(value.memlet.first))
     if isinstance(value, Scalar):
         return emitter.let(ufuncs.truth(value.expr))
-    if is_object(value):
-        method = next((m for m in ("__bool__", "__len__") if hasattr(type_of(value), m)), None)
-        return truth(emitter, emitter.call(Method(method, value), [], {})) if method else TRUE
+    if hook := special(emitter, value, "__bool__"):
+        return expr_of(each_of(emitter, [emitter.call(hook, [], {})], _checked_bool))
+    if special(emitter, value, "__len__") and not defines(emitter, value, "__bool__"):
+        return truth(emitter, length(emitter, value))
     if isinstance(value, Function | Method | OneShot) or (isinstance(value, Proxy) and value.kind):
         return TRUE
-    if is_group(value) or is_plain(value) or callable(value):
+    if type(value) in (list, dict) or isinstance(value, _CONSTANTS):
         return TRUE if value else FALSE
-    return truth(emitter, length(emitter, value))
+    if isinstance(value, Dynamic) or defines(emitter, value, "__len__"):
+        return truth(emitter, length(emitter, value))
+    if defines(emitter, value, "__bool__"):
+        raise unsupported_use(value, "a condition")
+    return TRUE
+
+
+def _checked_bool(result: Value) -> Value:
+    if type_of(result) is not bool:
+        raise Raises(TypeError, f"__bool__ should return bool, returned {type_of(result).__name__}")
+    return result
 
 
 def unary(emitter: Emitter, name: str, value: Value) -> Value:
     if isinstance(value, Choice):
         return each(emitter, value, lambda option: unary(emitter, name, option))
-    if is_object(value):
-        return emitter.call(Method(_special(name), value), [], {})
-    if is_plain(value) or is_group(value):
+    if hook := special(emitter, value, f"__{_dunder(name)}__"):
+        return emitter.call(hook, [], {})
+    if is_plain(value) or is_group(value) or python_number(value) is not value:
         result = statically(_PYTHON[name], value)
         if name != "absolute" or not scalars.is_recomputed(result, value):
             return result
@@ -121,11 +148,13 @@ def binary(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
     left, right = _untagged(emitter, left, right), _untagged(emitter, right, left)
     if isinstance(left, Choice) or isinstance(right, Choice):
         return each_of(emitter, (left, right), partial(binary, emitter, name))
+    if (is_object(left) or is_object(right)) and type(left) is not host.Deferred:
+        if (result := overloaded(emitter, _dunder(name), left, right)) is not BUILT_IN:
+            return result
+        left, right = _built_in_operands(emitter, name, left, right)
     sides = (left, right)
     if text.is_text(left) and (name == "remainder" or (name == "add" and text.is_text(right))):
         return each(emitter, sides, lambda pair: text.deferred(_PYTHON[name], emitter, *pair))
-    if any(map(is_object, sides)):
-        return _on_objects(emitter, name, left, right)
     if any(isinstance(side, (*STATIC_ITERABLES, RunTimeList)) for side in sides):
         if not any(
             isinstance(side, Array) or (is_number(side) and not is_weak(side)) for side in sides
@@ -184,19 +213,28 @@ def _on_python_numbers(emitter: Emitter, name: str, left: Value, right: Value) -
     return operate(left)
 
 
-def _special(name: str, prefix: str = "") -> str:
-    """The name of the method that defines an operator."""
-    return f"__{prefix}{_PYTHON[name].__name__.rstrip('_')}__"
+def _dunder(name: str) -> str:
+    """Python's name for an operator, as in its special method."""
+    return _PYTHON[name].__name__.rstrip("_")
 
 
-def _on_objects(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
-    for owner, other, prefix in ((left, right, ""), (right, left, "r")):
-        method = getattr(type_of(owner), _special(name, prefix), None)
-        if is_object(owner) and isinstance(method, FunctionType) and not isinstance(left, Array):
-            result = emitter.call(Method(_special(name, prefix), owner), [other], {})
-            if result is not NotImplemented:
-                return result
-    raise UnsupportedError(f"`{name}` on a {type_of(left).__name__} is not supported here.")
+def _built_in_operands(emitter: Emitter, name: str, *sides: Value) -> tuple[Value, ...]:
+    """Operands whose classes leave an operator to their built-in bases, as values of those."""
+    if is_plain(sides) or (text.is_text(sides[0]) and name == "remainder"):
+        return sides
+    if any(isinstance(side, Array) or (is_number(side) and not is_weak(side)) for side in sides):
+        # NumPy repeats a sequence only if that has no product of its own.
+        hooks = (special(emitter, side, x) for side in sides for x in ("__mul__", "__rmul__"))
+        operands = numpy_operand(emitter, sides)
+        return tuple(as_operand(emitter, x) for x in operands) if any(hooks) else operands
+    if any(isinstance(side, enum.Flag) for side in sides) and name.startswith("bitwise"):
+        raise UnsupportedError(
+            "Combining a flag with a run-time integer is not supported.", advice="Use its `.value`."
+        )
+    if any(isinstance(side, enum.Enum) and not isinstance(side, _SCALARS) for side in sides):
+        if name in ("equal", "not_equal"):  # it is equal to itself alone
+            return 0, int(sides[0] is not sides[1])
+    return tuple(tuple(side) if is_named_tuple(side) else python_number(side) for side in sides)
 
 
 def _on_containers(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
@@ -249,12 +287,16 @@ def in_place(emitter: Emitter, name: str, target: Value, value: Value) -> Value:
     if isinstance(target, Choice) and not all(map(is_number, target.options)):
         return each_of(emitter, [target], lambda option: in_place(emitter, name, option, value))
     if isinstance(target, Array):
-        value = arrays_for(emitter, value)
-    if is_object(target) and hasattr(type_of(target), _special(name, "i")):
-        return emitter.call(Method(_special(name, "i"), target), [value], {})
+        value = arrays_for(emitter, numpy_operand(emitter, value))
+    if hook := special(emitter, target, f"__i{_dunder(name)}__"):
+        if is_implemented(result := emitter.call(hook, [value], {})):
+            return result
+    if isinstance(target, Collection):
+        emitter.heap.change(target)  # which refuses it
     if _is_list_or_dict(target):
         method = _EXTENDING.get((type_of(target), name))
-        if method is None or isinstance(value, Array):
+        reflected = special(emitter, value, f"__r{_dunder(name)}__")
+        if method is None or isinstance(value, Array) or reflected:
             raise UnsupportedError("This in-place operation on a list or a dict is not supported.")
         emitter.call(Method(method, target), [value], {})
     elif not isinstance(target, Array):
@@ -288,6 +330,12 @@ def identical(emitter: Emitter, left: Value, right: Value) -> Value:
         return each_of(emitter, (left, right), partial(identical, emitter))
     if isinstance(left, Proxy) and right is None:
         return left.is_none()
+    if left is not right and _may_be_one_object(emitter, left, right):
+        if not all(map(emitter.environment.reads.is_argument, (left, right))):
+            cause = "Whether an argument is also a global is not known at compile time."
+            raise UnsupportedError(cause, advice="Use None as the default, and test for that.")
+        emitter.compares_arguments = True
+        return False
     if left is not right and all(map(_is_changeable, (left, right))):
         if not (emitter.heap.is_copied(left) or emitter.heap.is_copied(right)):
             return False
@@ -306,6 +354,18 @@ def identical(emitter: Emitter, left: Value, right: Value) -> Value:
     )
 
 
+def _may_be_one_object(emitter: Emitter, left: Value, right: Value) -> bool:
+    """Whether one is in the arguments, and the caller may have the other in that place too."""
+    reads = emitter.environment.reads
+    if not (reads.is_argument(left) or reads.is_argument(right)):
+        return False
+    are_from_outside = all(
+        reads.is_from_outside(side) or not (is_group(side) or isinstance(side, Dynamic))
+        for side in (left, right)
+    )
+    return are_from_outside and type_of(left) is type_of(right)
+
+
 def _is_list_or_dict(value: Value) -> bool:
     return type(value) in (list, dict) or (isinstance(value, RunTimeList) and not value.is_tuple)
 
@@ -317,10 +377,15 @@ def _is_changeable(value: Value) -> bool:
 def contains(emitter: Emitter, item: Value, group: Value) -> Value:
     if isinstance(group, Choice):
         return each_of(emitter, [group], partial(contains, emitter, item))
-    if is_plain(item) and (is_plain(group) or isinstance(group, dict)):
+    if hook := special(emitter, group, "__contains__"):
+        return number(truth(emitter, emitter.call(hook, [item], {})))
+    group = group.contents if isinstance(group, Collection) else group
+    if isinstance(group, dict) and not is_number(item):
+        item = containers.static_key(emitter, item)
+    if is_plain((item, group)) or (isinstance(group, dict) and is_key(item)):
         return statically(operator.contains, group, item)
-    if is_object(group):
-        return number(truth(emitter, emitter.call(Method("__contains__", group), [item], {})))
+    if isinstance(group, str):
+        raise UnsupportedError("A search in a string must be known at compile time.")
     if not (isinstance(group, tuple | list | dict | frozenset) and is_number(item)):
         return emitter.call(containers.holds, [group, item], {})
     numbers = [x for x in group if not (x is None or isinstance(x, str))]
@@ -332,14 +397,20 @@ def contains(emitter: Emitter, item: Value, group: Value) -> Value:
 def get_item(emitter: Emitter, value: Value, key: Value) -> Value:
     if isinstance(value, Choice):
         return each_of(emitter, [value], lambda option: get_item(emitter, option, key))
-    return each(emitter, _index(emitter, key), lambda settled: _get_item(emitter, value, settled))
+    if hook := special(emitter, value, "__getitem__"):
+        emitter.environment.reads.note_whole(value)
+        return emitter.call(hook, [key], {})
+    key = _array_index(emitter, key) if isinstance(value, Array | Proxy) else key
+    return each(emitter, key, lambda settled: _get_item(emitter, value, settled))
 
 
-def _index(emitter: Emitter, key: Value) -> Value:
+def _array_index(emitter: Emitter, key: Value) -> Value:
     """A subscript with its lists made arrays. An empty one counts as integers."""
     if isinstance(key, RunTimeList):
         return as_index_array(emitter, key)
-    return tuple(_index(emitter, part) for part in key) if type(key) is tuple else key
+    if type(key := numpy_operand(emitter, key)) is tuple:
+        return tuple(_array_index(emitter, part) for part in key)
+    return number(scalars.as_index(emitter, key)) if is_opaque(key) else key
 
 
 class MapRanges(Dynamic):
@@ -375,11 +446,35 @@ def _get_item(emitter: Emitter, value: Value, key: Value) -> Value:
         return indexing.get_item(emitter, as_array(emitter, value), key)
     if is_number(value) or value is None:
         raise Raises(TypeError, f"'{type_of(value).__name__}' object is not subscriptable")
-    if is_object(value):
-        return emitter.call(Method("__getitem__", value), [key], {})
+    if isinstance(value, Record):
+        raise Raises(TypeError, f"'{value.kind.__name__}' object is not subscriptable")
+    if isinstance(value, Collection) and defines(emitter, value, "__getitem__"):
+        return _item_of_collection(emitter, value, key)
     if not isinstance(value, (*STATIC_ITERABLES, RunTimeList, Sequence)):
         raise UnsupportedError(f"Indexing a {type_of(value).__name__} is not supported.")
     return containers.get_item(emitter, value, key)
+
+
+def _item_of_collection(emitter: Emitter, collection: Collection, key: Value) -> Value:
+    contents, kind = collection.contents, type_of(collection)
+    missing = emitter.environment.member(kind, "__missing__")
+    if isinstance(contents, dict) and missing is not Unbound:
+        emitter.environment.reads.note_entry(contents, key := containers.static_key(emitter, key))
+        if key not in contents:
+            if missing is Counter.__missing__:
+                return 0
+            if missing is defaultdict.__missing__:
+                cause = f"The global defaultdict lacks the key {key!r}, and would gain it here."
+                raise UnsupportedError(cause, advice="Add the key before the call, or use `.get`.")
+            return emitter.call(special(emitter, collection, "__missing__"), [key], {})
+    return containers.get_item(emitter, contents, key)
+
+
+def delete_item(emitter: Emitter, target: Value, key: Value) -> None:
+    if isinstance(target, Record) and not defines(emitter, target, "__delitem__"):
+        raise Raises(TypeError, f"'{target.kind.__name__}' object doesn't support item deletion")
+    method = special(emitter, target, "__delitem__") or Method("__delitem__", target)
+    emitter.call(method, [key], {})
 
 
 def set_item(emitter: Emitter, target: Value, key: Value, value: Value) -> None:
@@ -389,17 +484,23 @@ def set_item(emitter: Emitter, target: Value, key: Value, value: Value) -> None:
     if _is_list_or_dict(target):
         each(emitter, key, lambda settled: containers.set_item(emitter, target, settled, value))
         return
-    if is_object(target):
-        emitter.call(Method("__setitem__", target), [key, value], {})
+    if hook := special(emitter, target, "__setitem__"):
+        emitter.call(hook, [key, value], {})
         return
-    key, value = _index(emitter, key), arrays_for(emitter, value)
+    if isinstance(target, Collection):
+        set_item(emitter, target.contents, key, value)
+        return
+    if isinstance(target, Namespace):
+        target.set_item(emitter, key, value)
+        return
+    key, value = _array_index(emitter, key), arrays_for(emitter, numpy_operand(emitter, value))
 
     def store(array: Value, settled_key: Value, settled_value: Value) -> None:
         if isinstance(array, Array):
             indexing.set_item(emitter, array, settled_key, settled_value)
         elif isinstance(array, Proxy):
             array.set_item(emitter, settled_key, settled_value)
-        elif is_number(array) or array is None or isinstance(array, tuple | str | RunTimeList):
+        elif is_number(array) or isinstance(array, tuple | str | Record | RunTimeList | None):
             raise Raises(
                 TypeError, f"'{type_of(array).__name__}' object does not support item assignment"
             )

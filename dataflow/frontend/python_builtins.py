@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import functools
 import operator
+from abc import ABCMeta
 from functools import partial
+from types import UnionType
 from typing import Any
 
+from dataflow.errors import UnsupportedError
 from dataflow.frontend.control import choose
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.frames import Function
 from dataflow.frontend.iterators import MISSING
+from dataflow.frontend.objects import set_attribute
 from dataflow.frontend.operations import OPERATORS, binary, get_item, truth, unary
+from dataflow.frontend.overloading import BUILT_IN, overloaded
+from dataflow.frontend.protocols import class_of, defines, is_object, special, unsupported_use
 from dataflow.frontend.registry import PURE, implements, intrinsic, primitive
 from dataflow.frontend.values import (
     Array,
@@ -29,7 +35,7 @@ from dataflow.frontend.values import (
 from dataflow.ir.expr import apply
 from dataflow.ir.index import Index, maximum, minimum
 
-PURE.update((str, repr, complex, issubclass, frozenset, ord, chr, sorted, bin, format))
+PURE.update((str, repr, complex, frozenset, ord, chr, sorted, bin, format))
 
 for _name, _function in OPERATORS.values():
     primitive(_function)(
@@ -49,7 +55,7 @@ def abs_(emitter: Emitter, value: Value, /) -> Value:
 
 @primitive(type)
 def type_(emitter: Emitter, value: Value, /) -> Value:
-    return type_of(value)
+    return class_of(emitter, value)
 
 
 @primitive(isinstance)
@@ -57,11 +63,65 @@ def isinstance_(emitter: Emitter, value: Value, classes: Value, /) -> Value:
     is_opaque = isinstance(value, OneShot | Function | Method)
     if is_opaque and all(kind.__module__ in ("builtins", "numpy") for kind in _listed(classes)):
         return object in _listed(classes)
-    return statically(issubclass, type_of(value), classes)
+    kind = class_of(emitter, value)
+    if emitter.environment.member(kind, "__class__") is not vars(object)["__class__"]:
+        raise unsupported_use(value, "an instance of another class")
+    for candidate in _listed(classes):
+        if hook := special(emitter, candidate, "__instancecheck__"):
+            found = kind is candidate or number(truth(emitter, emitter.call(hook, [value], {})))
+        elif getattr(candidate, "_is_runtime_protocol", False):
+            raise unsupported_use(candidate, "a class in `isinstance`")
+        else:
+            found = _is_subclass(emitter, kind, candidate)
+        if not isinstance(found, bool):
+            raise UnsupportedError("The answer of `isinstance` must be known at compile time.")
+        if found:
+            return True
+    return False
+
+
+def _is_subclass(emitter: Emitter, kind: type, base: Value) -> bool:
+    environment = emitter.environment
+    if type(base) is type:
+        return base in environment.bases(statically(_checked_class, kind))
+    if special(emitter, base, "__subclasscheck__") and not isinstance(base, ABCMeta):
+        return statically(type.__subclasscheck__, base, kind)
+    # An abstract class may have others registered with it, or a hook of its own.
+    return statically(environment.read, kind, repr(base), partial(issubclass, kind, base))
+
+
+def _checked_class(kind: Any) -> type:
+    if not isinstance(kind, type):
+        raise TypeError("issubclass() arg 1 must be a class")
+    return kind
+
+
+@primitive(issubclass)
+def issubclass_(emitter: Emitter, kind: Value, classes: Value, /) -> Value:
+    for candidate in _listed(classes):
+        if special(emitter, candidate, "__subclasscheck__"):
+            raise unsupported_use(candidate, "a class in `issubclass`")
+    return any(_is_subclass(emitter, kind, candidate) for candidate in _listed(classes))
 
 
 def _listed(classes: Any) -> tuple[Any, ...]:
-    return classes if isinstance(classes, tuple) else getattr(classes, "__args__", (classes,))
+    """The classes in nested tuples and unions."""
+    if isinstance(classes, tuple | UnionType):
+        parts = classes if isinstance(classes, tuple) else classes.__args__
+        return tuple(kind for part in parts for kind in _listed(part))
+    return (classes,)
+
+
+@primitive(vars)
+def vars_(emitter: Emitter, value: Value, /) -> Value:
+    return emitter.call(getattr, [value, "__dict__"], {})
+
+
+@primitive(setattr)
+def setattr_(emitter: Emitter, owner: Value, name: Value, value: Value, /) -> None:
+    if not (is_object(owner) and type(name) is str):
+        raise UnsupportedError("`setattr` takes an object of yours, and a constant name.")
+    set_attribute(emitter, owner, name, value)
 
 
 @primitive(slice)
@@ -71,7 +131,7 @@ def slice_(emitter: Emitter, *bounds: Value) -> Value:
 
 @primitive(callable)
 def callable_(emitter: Emitter, value: Value, /) -> Value:
-    return isinstance(value, Function | Method) or "__call__" in dir(type_of(value))
+    return isinstance(value, Function | Method) or defines(emitter, value, "__call__")
 
 
 @primitive(functools.partial)
@@ -149,4 +209,10 @@ def pow_(base: Any, exp: Any) -> Any:
 
 @implements(divmod)
 def divmod_(x: Any, y: Any, /) -> Any:
-    return x // y, x % y
+    result = _overloaded_divmod(x, y)
+    return (x // y, x % y) if result is BUILT_IN else result
+
+
+@intrinsic
+def _overloaded_divmod(emitter: Emitter, x: Value, y: Value) -> Value:
+    return overloaded(emitter, "divmod", x, y) if is_object(x) or is_object(y) else BUILT_IN

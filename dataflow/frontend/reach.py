@@ -6,7 +6,6 @@ from every module in reach. What it does not know how to describe in full, it re
 
 from __future__ import annotations
 
-import builtins
 import dis
 import operator
 import pickle
@@ -19,14 +18,13 @@ import numpy as np
 
 from dataflow.frontend.registry import Inlinable
 from dataflow.frontend.sources import source_text
-from dataflow.frontend.watches import Unbound, Watches
-from dataflow.ir.structure import Group, Leaf, Static, is_library
+from dataflow.frontend.watches import Watches
+from dataflow.ir.structure import Group, Leaf, Static, is_immutable_class, is_library
 
 _ATOMS = {type(None), type(...), bool, int, float, complex, str, bytes, range}
 _REFLECTIVE = (getattr, hasattr, vars, operator.attrgetter, operator.methodcaller)
 _SUBSCRIPTED = ("dataflow.explicit", "numpy.lib._index_tricks_impl")  # df.map, np.mgrid and such
 _TRUSTED = ("numpy", "dataflow")  # to keep no state in the attributes of their classes
-_IMMUTABLE_TYPE = 1 << 8
 
 
 class Opaque(Exception):
@@ -56,12 +54,11 @@ class Reach:
         return [(module, name) for module in modules for name in self._attributes]
 
     def _attribute(self, module: ModuleType, name: str) -> None:
-        getter = partial(vars(module).get, name, Unbound)
-        if (value := getter()) is not Unbound:
+        if name not in vars(module) and is_library(module) and name in dir(module):
+            getattr(module, name)  # NumPy imports some of its modules on first use
+        if name in vars(module):
             self.description += (self.places[id(module)], name)
-            self._visit(
-                value if is_library(module) else self.watches.read((id(module), name), getter)
-            )
+            self._visit(self.watches.entry(module, name))
 
     def _visit(self, value: Any) -> None:
         kind, say = type(value), self.description.append
@@ -129,8 +126,7 @@ class Reach:
         self._visit((file, function.__name__, function.__defaults__, function.__kwdefaults__))
         self._visit(tuple(vars(function).items()))
         for name in dict.fromkeys([*code.co_freevars, *self._globals(code)]):
-            value = self.watches.variable(function, name)
-            self._visit((name, getattr(builtins, name, Unbound) if value is Unbound else value))
+            self._visit((name, self.watches.variable(function, name)))
 
     def _globals(self, code: CodeType) -> list[str]:
         """Describe some code, note the attributes that it names, and give its other names."""
@@ -162,8 +158,8 @@ def is_constant(value: Any) -> bool:
 def is_named(thing: Any) -> bool:
     """Whether it is a library's, and has no state: its name means the same in another process."""
     if isinstance(thing, type):
-        is_fixed = thing.__flags__ & _IMMUTABLE_TYPE or thing.__module__.startswith(_TRUSTED)
-        return bool(is_fixed) and is_library(thing)
+        is_fixed = is_immutable_class(thing) or thing.__module__.startswith(_TRUSTED)
+        return is_fixed and is_library(thing)
     if isinstance(thing, BuiltinFunctionType) and not isinstance(thing.__self__, ModuleType | None):
         return is_named(thing.__self__)
     if isinstance(thing, np.ufunc | MethodDescriptorType):

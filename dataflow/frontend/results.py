@@ -1,50 +1,85 @@
-"""Returning from the program: its value, and what it has changed in the groups it was given."""
+"""Leaving the program: its value, and what it has changed in the groups that it was given."""
 
 from __future__ import annotations
 
-from collections.abc import MappingView
+from collections.abc import Iterator, Mapping, MappingView
 from typing import Any, NoReturn
 
-from dataflow.arguments import Argument, Changed, changeable_groups
+from dataflow.arguments import changeable_groups, has_members
 from dataflow.errors import UnsupportedError
+from dataflow.frontend import host
 from dataflow.frontend.control import each
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.host import kind_of, with_tables
 from dataflow.frontend.values import Array, Dynamic, PathEnds, Scalar, Value, is_plain
 from dataflow.ir import nodes as n
 from dataflow.ir.signature import Result
-from dataflow.ir.structure import Record, flatten, is_group, members, regroup
+from dataflow.ir.structure import Record, flatten, is_group, is_same, members, regroup
+from dataflow.write_back import Argument, Changed, Unchanged, lent, write_back
 
 
 class Results:
-    def __init__(self, emitter: Emitter, arguments: list[Value]) -> None:
-        self.emitter, self.groups = emitter, changeable_groups(arguments)
+    def __init__(self, emitter: Emitter, arguments: Mapping[str, Value]) -> None:
+        self.emitter, self.groups = emitter, changeable_groups(arguments.values())
         self.places = {id(emitter.mutable(group)): k for k, group in enumerate(self.groups)}
-        self.lengths = [len(members(group)[1]) for group in self.groups]
-        self.start = emitter.heap.mark()
+        self.on_entry = [dict(zip(*members(group), strict=True)) for group in self.groups]
+        self.is_written_back = False  # whether a callback may have been shown some changes
+        for name, value in arguments.items():
+            for path, group in _paths(name, value):
+                if id(group) in self.places:
+                    emitter.environment.reads.add_argument(group, self.places[id(group)], path)
+
+    def updates(self) -> tuple[tuple[int, Value], ...]:
+        """The new contents of each group that differs now from what it was on entry."""
+        found: list[tuple[int, Value]] = []
+        for place, (group, before) in enumerate(zip(self.groups, self.on_entry, strict=True)):
+            now = {
+                key: Unchanged if key in before and is_same(before[key], item) else item
+                for key, item in zip(*members(group), strict=True)
+            }
+            if isinstance(group, list) and len(now) != len(before):
+                cause = "Changing the length of a list that is an argument is not supported."
+                raise UnsupportedError(cause, advice="Return the new items, and add them outside.")
+            if list(now) != list(before) or any(item is not Unchanged for item in now.values()):
+                found.append((place, tuple(now.values()) if isinstance(group, list) else now))
+        return self.exported(tuple(found))
 
     def finish(self, value: Value) -> NoReturn:
-        changes = self.emitter.heap.outcome(None, self.start).changes
-        changes = {m: new for m, new in changes.items() if id(m.thing) in self.places}
-        updates = tuple((self.places[id(m.thing)], new) for m, new in changes.items())
-        if any(isinstance(new, tuple) and len(new) != self.lengths[k] for k, new in updates):
-            cause = "Changing the length of a list that is an argument is not supported."
-            raise UnsupportedError(cause, advice="Return the new items, and add them outside.")
-        each(self.emitter, self._exported((value, updates)), self._return)
+        each(self.emitter, (self.exported(value), self.updates()), self._return)
         raise PathEnds
 
-    def _exported(self, value: Value) -> Value:
+    def write_back(self) -> None:
+        """Bring the arguments up to date, on a path that is about to raise."""
+
+        def call(updates: Value) -> None:
+            host.call(self.emitter, write_back, [self.exported(updates)])
+
+        if (updates := self.updates()) or self.is_written_back:
+            each(self.emitter, updates, call)
+
+    def exported(self, value: Value) -> Value:
         """A value that names the groups among the arguments by their place."""
         if id(value) in self.places:
             return Argument(self.places[id(value)])
         if not is_group(value):
             return value
         keys, items = members(value)
-        return regroup(type(value), keys, [self._exported(item) for item in items])
+        return regroup(type(value), keys, [self.exported(item) for item in items])
+
+    def lent(self, value: Value) -> Value:
+        """A value in which Python is to find the groups among the arguments themselves."""
+        if id(value) in self.places:
+            return host.Deferred(lent, (self.places[id(value)], value))
+        if not is_group(value):
+            return value
+        keys, items = members(value)
+        return regroup(type(value), keys, [self.lent(item) for item in items])
 
     def _return(self, settled: Value) -> NoReturn:
-        emitter, (value, updates) = self.emitter, with_tables(self.emitter, self._exported(settled))
-        value = Changed(value, updates) if updates or _refers(value) else value
+        emitter, (value, updates) = self.emitter, with_tables(self.emitter, self.exported(settled))
+        # With that form, a call checks that no group is among the arguments twice.
+        if updates or _refers(value) or emitter.compares_arguments or self.is_written_back:
+            value = Changed(value, updates)
         leaves: list[Any] = []
         structure = flatten(value, _is_leaf, leaves)
         if any(not isinstance(leaf, Array | Scalar) for leaf in leaves):
@@ -61,6 +96,15 @@ class Results:
         memlets, exprs = tuple(a.memlet for a in arrays), tuple(s.expr for s in scalars)
         emitter.emit(n.Return(memlets, exprs, emitter.results.index(result)))
         raise PathEnds
+
+
+def _paths(path: str, value: Value) -> Iterator[tuple[str, Value]]:
+    """Each group in a value, with the expression that leads to it."""
+    if has_members(value):
+        yield path, value
+        is_named = isinstance(value, Record) or hasattr(value, "_fields")
+        for key, item in zip(*members(value), strict=True):
+            yield from _paths(f"{path}.{key}" if is_named else f"{path}[{key!r}]", item)
 
 
 def _refers(value: Value) -> bool:

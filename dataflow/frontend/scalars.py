@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from typing import Any
 
@@ -10,9 +11,11 @@ import numpy as np
 from dataflow.analysis.facts import LARGEST_SIZE
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.protocols import is_opaque, python_number, special, unsupported_use
 from dataflow.frontend.registry import primitive
 from dataflow.frontend.values import (
     Array,
+    Choice,
     DType,
     Raises,
     Scalar,
@@ -76,9 +79,29 @@ def element(emitter: Emitter, value: Value) -> Value:
     return value
 
 
+def _integer_in(emitter: Emitter, value: Value) -> Value:
+    """The number that an object, or an array without axes, stands for as an index."""
+    value = python_number(element(emitter, value))
+    if hook := special(emitter, value, "__index__"):
+        return _returned(emitter.call(hook, [], {}), "__index__", int)
+    if is_opaque(value):
+        raise unsupported_use(value, "a number")
+    return value
+
+
+def _returned(result: Value, method: str, kind: type) -> Value:
+    """What a special method gave, which Python wants to be of one type."""
+    if isinstance(result, Choice):
+        cause = f"The type that `{method}` returns must be known at compile time."
+        raise UnsupportedError(cause, advice=f"Convert its result with `{kind.__name__}`.")
+    if not issubclass(type_of(result), kind):
+        raise Raises(TypeError, f"{method} returned non-{kind.__name__}")
+    return python_number(result)
+
+
 def as_index(emitter: Emitter, value: Value) -> Index:
     """What `operator.index` gives."""
-    value = element(emitter, value)
+    value = _integer_in(emitter, value)
     if not is_number(value) or dtype_of(value).kind not in ("biu" if is_weak(value) else "iu"):
         raise Raises(
             TypeError, f"'{type_of(value).__name__}' object cannot be interpreted as an integer"
@@ -93,7 +116,7 @@ def as_index(emitter: Emitter, value: Value) -> Index:
 
 def as_counter(emitter: Emitter, value: Value) -> Index:
     """An index whose value the program will see, so that the nearest that fits will not do."""
-    index, value = as_index(emitter, value), element(emitter, value)
+    index = as_index(emitter, value := _integer_in(emitter, value))
     if type(value) is int and value != index.constant:
         cause = f"Counting from, to or by {value} does not fit in 64 bits."
         raise UnsupportedError(cause, advice="For an endless loop, use `itertools.count()`.")
@@ -332,8 +355,12 @@ def python_unary(emitter: Emitter, name: str, value: Scalar) -> Value:
     return number(negated if name == "negative" else emitter.simplified(maximum(index, negated)))
 
 
-def only_number(emitter: Emitter, value: Value) -> Value:
-    value = element(emitter, value)
+def only_number(emitter: Emitter, value: Value, *conversions: type) -> Value:
+    """A number, or what an object's method for one of these conversions gives, or its index."""
+    for kind in conversions:
+        if hook := special(emitter, value, method := f"__{kind.__name__}__"):
+            return _returned(emitter.call(hook, [], {}), method, kind)
+    value = _integer_in(emitter, value)
     if isinstance(value, Array):
         cause = "Converting an array with axes to a Python number is not supported."
         raise UnsupportedError(cause, advice="Index it, or use `.item()`.")
@@ -342,17 +369,22 @@ def only_number(emitter: Emitter, value: Value) -> Value:
     return value
 
 
+@primitive(operator.index, pure=True)
+def index_(emitter: Emitter, value: Value, /) -> Value:
+    return number(as_counter(emitter, value))
+
+
 @primitive(float, pure=True)
 def to_float(emitter: Emitter, value: Value, /) -> Value:
-    return number(convert(emitter, only_number(emitter, value), FLOAT64, True))
+    return number(convert(emitter, only_number(emitter, value, float), FLOAT64, True))
 
 
 @primitive(complex, pure=True)
 def to_complex(emitter: Emitter, real: Value = 0.0, imag: Value = None) -> Value:
-    first = only_number(emitter, real)
+    first = only_number(emitter, real, complex, float)
     if imag is None:
         return number(convert(emitter, first, COMPLEX128, True))
-    given = (first, only_number(emitter, imag))
+    given = (first, only_number(emitter, imag, float))
     if any(dtype_of(part).kind == "c" for part in given):
         cause = "complex(a, b) with a complex `a` or `b` is not supported."
         raise UnsupportedError(cause, advice="Write `a + 1j * b`.")
@@ -362,4 +394,4 @@ def to_complex(emitter: Emitter, real: Value = 0.0, imag: Value = None) -> Value
 
 @primitive(int, pure=True)
 def to_int(emitter: Emitter, value: Value, /) -> Value:
-    return number(convert(emitter, only_number(emitter, value), INT64, True))
+    return number(convert(emitter, only_number(emitter, value, int), INT64, True))

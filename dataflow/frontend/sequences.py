@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from enum import EnumType
 from functools import partial
 from typing import Any
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.emitter import Emitter, needs_static
 from dataflow.frontend.numpy.indexing import get_item
+from dataflow.frontend.protocols import defines, special, unsupported_use
 from dataflow.frontend.registry import primitive
-from dataflow.frontend.scalars import as_counter, integer_operation
+from dataflow.frontend.scalars import as_counter, as_index, integer_operation
 from dataflow.frontend.values import (
     Array,
+    Collection,
+    Dynamic,
     Generator,
-    Method,
     OneShot,
     Raises,
     RunTimeList,
@@ -23,9 +26,8 @@ from dataflow.frontend.values import (
     number,
     type_of,
 )
-from dataflow.ir.expr import equal, negate
+from dataflow.ir.expr import at_most, equal, negate
 from dataflow.ir.index import Index, maximum, when
-from dataflow.ir.structure import Record
 from dataflow.settings import config, limit
 
 _LONGEST_GUARDED = 16  # a length that follows from the arguments costs a version for each value
@@ -39,6 +41,7 @@ STATIC_ITERABLES: Any = (
     type({}.values()),
     type({}.items()),
 )
+_SIZED: Any = (*STATIC_ITERABLES, frozenset, bytes, EnumType)
 
 
 def range_length(emitter: Emitter, start: Index, stop: Index, step: Index) -> Index:
@@ -70,8 +73,12 @@ def range_(emitter: Emitter, first: Value, stop: Value = None, step: Value = 1, 
 
 def opened(emitter: Emitter, value: Value) -> Value:
     """What an iterator goes through, which uses it up. Any other iterable is itself."""
-    if isinstance(value, Record) and hasattr(value.kind, "__iter__"):
-        value = emitter.call(Method("__iter__", value), [], {})
+    if hook := special(emitter, value, "__iter__"):
+        if not isinstance(value := emitter.call(hook, [], {}), OneShot):
+            cause = "An `__iter__` must give a generator or a built-in iterator to be compiled."
+            raise UnsupportedError(cause, advice="Write it with `yield`, in place of `__next__`.")
+    if isinstance(value, Collection):
+        return value.contents
     if not isinstance(value, OneShot):
         return value
     if value.is_unused[0] is not True:
@@ -163,6 +170,14 @@ def length(emitter: Emitter, value: Value, /) -> Value:
         raise Raises(TypeError, "this object has no len()")
     if isinstance(value, RunTimeList | Sequence):
         return number(value.length)
-    if isinstance(value, STATIC_ITERABLES) or type(value) is frozenset:
+    if hook := special(emitter, value, "__len__"):
+        size = as_index(emitter, emitter.call(hook, [], {}))
+        emitter.check(at_most(0, size), ValueError, "__len__() should return >= 0")
+        return number(size)
+    if isinstance(value, Collection):
+        return len(value.contents)
+    if isinstance(value, _SIZED):
         return len(value)
-    return emitter.call(Method("__len__", value), [], {})
+    if isinstance(value, Dynamic) or defines(emitter, value, "__len__"):
+        raise unsupported_use(value, "a sequence")
+    raise Raises(TypeError, f"object of type '{type_of(value).__name__}' has no len()")

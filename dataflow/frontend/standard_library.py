@@ -14,10 +14,12 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend import host
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.lists import new_list
-from dataflow.frontend.objects import is_object
+from dataflow.frontend.protocols import special
 from dataflow.frontend.registry import implements, primitive
-from dataflow.frontend.values import Array, RunTimeList, Value, is_number, is_plain, type_of
+from dataflow.frontend.values import Array, RunTimeList, Value, is_number, is_plain
 from dataflow.ir.structure import is_group, members, record_class, regroup
+
+_COPYING_HOOKS = ("__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
 
 
 class Deque:
@@ -116,11 +118,12 @@ def _copied(emitter: Emitter, value: Value, memo: dict[int, Value] | None) -> Va
         return emitter.call(np.copy, [value], {})
     if isinstance(value, RunTimeList) and memo is None:
         return emitter.call(list, [value], {})
-    has_hooks = is_object(value) and {"__copy__", "__deepcopy__", "__getstate__"} & {
-        name for base in type_of(value).__mro__[:-1] for name in vars(base)
-    }
+    if hook := special(emitter, value, "__copy__") if memo is None else None:
+        return emitter.call(hook, [], {})
+    has_hooks = any(special(emitter, value, name) for name in _COPYING_HOOKS)
     if has_hooks or not is_group(value):
         raise UnsupportedError("Copying this value is not supported.", advice="Copy its arrays.")
+    emitter.environment.reads.note_whole(value, objects=True)
     keys, items = members(value)
     if memo is not None:
         for item in items:

@@ -5,24 +5,26 @@ from __future__ import annotations
 import ast
 import importlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from dataflow.errors import UnsupportedError
-from dataflow.frontend import control, explicit_maps, operations
+from dataflow.frontend import control, explicit_maps, objects, operations
 from dataflow.frontend.expressions import Expressions, Trace
 from dataflow.frontend.frames import Function, Variables
 from dataflow.frontend.liveness import Live, assigned, liveness
 from dataflow.frontend.operations import OPERATORS, is_plain
+from dataflow.frontend.protocols import is_object
 from dataflow.frontend.sequences import opened
 from dataflow.frontend.values import (
-    Method,
     Raises,
     Unbound,
     Value,
     statically,
 )
+from dataflow.ir.expr import negate
 
 Code = Callable[[], object]
 _ADVICE = {
@@ -90,10 +92,8 @@ class Statements(Expressions):
                 self.finish(self.evaluate(value))
             case ast.Assert(test, message):
                 if __debug__:
-                    holds = self.test(test)
-                    self.emitter.check(
-                        holds, AssertionError, self._message([message] if message else [])
-                    )
+                    fail = partial(self._fail, AssertionError, [message] if message else [])
+                    control.choose(self.emitter, negate(self.test(test)), fail, lambda: None)
             case ast.Raise(ast.expr() as error):
                 self._raise(error)
             case ast.FunctionDef(name):
@@ -109,10 +109,11 @@ class Statements(Expressions):
                 for alias in names:
                     statically(importlib.import_module, alias.name)
                     module = alias.name if alias.asname else alias.name.partition(".")[0]
-                    self.bind(alias.asname or module, importlib.import_module(module))
+                    self.bind(alias.asname or module, self.trace.environment.module(module))
             case ast.ImportFrom(str() as source, names, 0):
                 for alias in names:
-                    found = statically(__import__, source, fromlist=[alias.name])
+                    statically(__import__, source, fromlist=[alias.name])
+                    found = self.trace.environment.module(source)
                     self.bind(alias.asname or alias.name, self.attribute(found, alias.name))
             case ast.With([ast.withitem(ast.Call(manager, _, options), None)], body) if (
                 self.evaluate(manager) is np.errstate
@@ -135,13 +136,15 @@ class Statements(Expressions):
             case ast.Name(name):
                 self.lookup(name)
                 self.bind(name, Unbound)
-            case ast.Tuple(targets):
+            case ast.Tuple(targets) | ast.List(targets):
                 for part in targets:
                     self._delete(part)
             case ast.Subscript(group, key):
-                self.call(Method("__delitem__", self.evaluate(group)), [self.evaluate(key)], {})
+                operations.delete_item(self.emitter, self.evaluate(group), self.evaluate(key))
+            case ast.Attribute(owner, name) if is_object(value := self.evaluate(owner)):
+                objects.delete_attribute(self.emitter, value, name)
             case _:
-                raise UnsupportedError("Deleting an attribute is not supported.")
+                raise UnsupportedError("Deleting an attribute of this value is not supported.")
 
     def _path(self, code: Code, live: Live) -> Callable[[], Value]:
         """Code that starts from the variables as they are now, and ends with the live ones."""
@@ -157,7 +160,7 @@ class Statements(Expressions):
     def _update(self, target: ast.expr, operator: str, node: ast.expr) -> None:
         emitter = self.emitter
         if isinstance(target, ast.Subscript):
-            container, key = self.evaluate(target.value), self.evaluate(target.slice)
+            container, key = self.container(target.value), self.evaluate(target.slice)
             if self.emitter.map_depth and explicit_maps.is_array_update(container, key):
                 explicit_maps.update(self.trace, operator, container, key, self.evaluate(node))
                 return
@@ -186,7 +189,13 @@ class Statements(Expressions):
         kind = self.evaluate(node.func if isinstance(node, ast.Call) else node)
         if not (isinstance(kind, type) and issubclass(kind, BaseException)):
             raise UnsupportedError("Only an exception class, or a call of one, can be raised.")
-        raise Raises(kind, self._message(node.args if isinstance(node, ast.Call) else []))
+        self._fail(kind, node.args if isinstance(node, ast.Call) else [])
+
+    def _fail(self, error: type[BaseException], arguments: Sequence[ast.expr]) -> NoReturn:
+        """In our own implementations of functions, that is a check like any other."""
+        if self.is_users:
+            self.emitter.raise_precisely(error, self._message(arguments))
+        raise Raises(error, self._message(arguments))
 
     def _message(self, parts: Sequence[ast.expr]) -> str:
         """An exception's message. What is not known at compile time shows as its source."""

@@ -17,7 +17,7 @@ from typing import Any
 
 from dataflow.concurrency import without_warnings
 from dataflow.errors import Source, UnsupportedError
-from dataflow.frontend.desugaring import rewrite_matches
+from dataflow.frontend.desugaring import mangle_private_names, rewrite_matches
 from dataflow.frontend.sources import source_text
 from dataflow.pickling import possible_sources
 
@@ -70,12 +70,12 @@ def _find(file: File, code: CodeType) -> Definition | None:
     definitions, compiled = _parse(file)
     here = [d for d in definitions if _first_line(d) == code.co_firstlineno]
     if any(name.startswith("@") for name in code.co_names):  # pytest has rewritten its asserts
-        return next((d for d in here if getattr(d, "name", None) == code.co_name), None)
+        return next((d for d in here if getattr(d, "written_name", None) == code.co_name), None)
     if not any(
         c.co_firstlineno == code.co_firstlineno and _gist(c) == _gist(code) for c in compiled
     ):
         return None
-    here = [d for d in here if getattr(d, "name", "<lambda>") == code.co_name]
+    here = [d for d in here if getattr(d, "written_name", "<lambda>") == code.co_name]
     if len(here) > 1:  # lambdas on one line: take the innermost that holds all the code
         spots = [
             (line, a) for line, _, a, b in code.co_positions() if line and a is not None and a != b
@@ -100,6 +100,7 @@ def _parse(file: File) -> tuple[list[Definition], list[CodeType]]:
         )
     except SyntaxError:
         return [], []
+    mangle_private_names(tree)
     rewrite_matches(tree)
     return [node for node in ast.walk(tree) if isinstance(node, Definition)], list(_nested(module))
 

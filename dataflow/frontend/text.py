@@ -5,14 +5,16 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from dataflow.frontend import host
 from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.numpy.elementwise import copied
+from dataflow.frontend.protocols import is_object
 from dataflow.frontend.registry import intrinsic, primitive
-from dataflow.frontend.values import Array, Value, is_static
-from dataflow.ir.structure import flatten, unflatten
+from dataflow.frontend.values import Array, Value, is_plain, is_static, type_of
+from dataflow.ir.structure import flatten, is_group, is_library, members, unflatten
 
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
@@ -21,12 +23,25 @@ def is_text(value: Value) -> bool:
     return isinstance(value, str) or type(value) is host.Deferred
 
 
+def has_own_spelling(value: Value) -> bool:
+    """Whether to make text of a value may run code of the user's, which must wait for run time."""
+    if isinstance(value, host.Deferred):
+        return has_own_spelling(value.args)
+    if is_object(value):
+        methods = (getattr(type_of(value), name) for name in ("__repr__", "__str__", "__format__"))
+        if any(isinstance(method, FunctionType) and not is_library(method) for method in methods):
+            return True
+    return is_group(value) and any(map(has_own_spelling, members(value)[1]))
+
+
 def deferred(function: Callable[..., Any], emitter: Emitter, /, *args: Value) -> Value:
     """The string `function(*args)`, of the values as they are now."""
     args = host.with_tables(emitter, args)
-    example = host.rehearse(function, *args)
-    if is_static(args) and not host.outside_objects(args):
-        return example
+    emitter.environment.reads.note_whole(args, objects=True)
+    if not has_own_spelling(args):
+        example = host.rehearse(function, *args)
+        if is_static(args) and is_plain(args):
+            return example
     leaves: list[Value] = []
     structure = flatten(args, lambda x: isinstance(x, Array), leaves)
     frozen = [copied(emitter, array) for array in leaves]
@@ -63,4 +78,5 @@ def print_(emitter: Emitter, /, *values: Value, **options: Value) -> None:
     for name in ("stdout", "stderr"):
         if options.get("file") is getattr(sys, name):  # it may be redirected by the time of a call
             options["file"] = host.Deferred(_stream, (name,))
+    emitter.environment.reads.note_whole(values, objects=True)
     host.call(emitter, print, values, options)

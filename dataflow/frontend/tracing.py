@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -26,6 +27,7 @@ from dataflow.frontend.numpy.random import Lent
 from dataflow.frontend.operations import is_plain
 from dataflow.frontend.parameters import Parameters
 from dataflow.frontend.predication import predicated
+from dataflow.frontend.reads import Reads
 from dataflow.frontend.results import Results
 from dataflow.frontend.scalars import as_index
 from dataflow.frontend.syntax import definition_of
@@ -58,9 +60,13 @@ def trace(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     specialise: bool = False,
+    polls: bool = False,
     assumed: Mapping[str, Index] | None = None,
 ) -> Traced:
-    """Build the graph as written. With `specialise`, also guard on sizes where that pays."""
+    """Build the graph as written.
+
+    With `specialise`, also guard on sizes where that pays. With `polls`, give loops safepoints.
+    """
     python = inspect.signature(function, follow_wrapped=False)
     structure, leaves = arguments.split(python, args, kwargs)
     leaves = arguments.as_whole(leaves)
@@ -76,13 +82,13 @@ def trace(
     )
     try:
         try:
-            traced = build(Strategy())
+            traced = build(Strategy(polls))
         except PastLimit:
             raise
         except UnsupportedError as error:
             # What needs static values may get them from guards, at the price of more versions.
             try:
-                traced = build(Strategy(unrolls=True))
+                traced = build(Strategy(polls, unrolls=True))
             except (Error, RecursionError):
                 raise error from None
         _check_stand_ins(traced, leaves, arguments.changeable_groups([*args, *kwargs.values()]))
@@ -168,7 +174,8 @@ class _Pass:
         )
         self.emitter, self.assume = emitter, emitter.assume
         self.parameters = Parameters(self.emitter, specialise)
-        self.trace = Trace(self.emitter, Environment(self.parameters))
+        emitter.environment = Environment(self.parameters, Reads(lambda: emitter.clock))
+        self.trace = Trace(emitter, emitter.environment)
 
     def graph(self, python: inspect.Signature) -> SDFG:
         emitter, parameters = self.emitter, self.parameters
@@ -178,8 +185,10 @@ class _Pass:
         }
         given = len(parameters.all)
         function = Function.of(self.function, self.trace.environment)
-        results = Results(emitter, list(values.values()))
+        results = emitter.exits = Results(emitter, values)
         emitter.attempt(lambda: run_function(self.trace, function, values, results.finish))
+        for finish in emitter.at_end:
+            finish()
 
         def build() -> SDFG:
             signature = Signature(
@@ -275,7 +284,7 @@ def _leaf_names(structure: Structure, name: str) -> Iterator[str]:
             suffix = str(key) if f"_{key}".isidentifier() else "item"
             yield from _leaf_names(item, f"{name}_{suffix}" if name else suffix)
     elif isinstance(structure.value, Iterable) and not (
-        is_plain(structure.value) or callable(structure.value)
+        is_plain(structure.value) or isinstance(structure.value, Enum) or callable(structure.value)
     ):
         cause = (
             f"The argument `{name}` is a {type(structure.value).__name__}, which is not supported."

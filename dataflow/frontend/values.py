@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from dataflow.frontend.watches import Unbound as Unbound
 from dataflow.ir.expr import BOOL, FLOAT64, constant, value_of
 from dataflow.ir.index import INT64, Index, product
 from dataflow.ir.memory import Container, Memlet, Shape
-from dataflow.ir.structure import Record, is_group, members
+from dataflow.ir.structure import Record, is_group, is_immutable_class, is_library, members
 from dataflow.ir.term import Expr
 
 Value = Any
@@ -37,6 +38,8 @@ _IMMUTABLE = (
     np.dtype,
     enum.Enum,
 )
+# The special methods that have no part in operations on an object that exists already.
+_INERT = frozenset(["__init__", "__repr__", "__str__", "__format__", "__annotate_func__"])
 
 
 class Dynamic:
@@ -158,6 +161,21 @@ class Sequence(Dynamic):
 
 
 @dataclass(frozen=True, eq=False)
+class Collection(Dynamic):
+    """A collection from outside that is no plain tuple, list or dict, such as an OrderedDict.
+
+    `contents` is a dict, a list or a tuple of its items, on which its built-in methods work.
+    """
+
+    original: Any
+    contents: Value
+
+    @property
+    def names(self) -> frozenset[str]:
+        return names_in(self.contents)
+
+
+@dataclass(frozen=True, eq=False)
 class Method(Dynamic):
     function: Value
     receiver: Value
@@ -184,6 +202,7 @@ class Generator(Dynamic):
 
     run: Callable[[Callable[[Value], object]], object]
     made_of: Value
+    mapping: tuple[Value, Value] | None = None  # a function and a sequence, if it is their `map`
 
     @property
     def names(self) -> frozenset[str]:
@@ -238,9 +257,35 @@ def is_plain(value: Value) -> bool:
     """Whether a value is static, and operating on it runs no code of the user's."""
     if isinstance(value, slice):
         return is_plain((value.start, value.stop, value.step))
+    if _has_special_methods(type(value)):
+        return False
     if is_group(value) and not isinstance(value, Record):
         return all(map(is_plain, members(value)[1]))
-    return value is None or value is Ellipsis or isinstance(value, _IMMUTABLE)
+    return value is None or value is Ellipsis or issubclass(type(value), _IMMUTABLE)
+
+
+def is_key(value: Value) -> bool:
+    """Whether a value is static, and hashing it and testing it for equality run no user's code."""
+    kind = type(value)
+    if issubclass(kind, Dynamic | Record):
+        return False
+    methods = (getattr(kind, name) for name in ("__hash__", "__eq__"))
+    if any(isinstance(method, FunctionType) and not is_library(method) for method in methods):
+        return False
+    return not is_group(value) or all(map(is_key, members(value)[1]))
+
+
+def _has_special_methods(kind: type) -> bool:
+    """Whether the user has given a class any that an operation may run."""
+    if is_immutable_class(kind):
+        return False
+    return any(
+        name.startswith("__") and name not in _INERT
+        for base in kind.__mro__
+        if not is_library(base)
+        for name, member in vars(base).items()
+        if isinstance(member, FunctionType) and not is_library(member)
+    )
 
 
 def names_in(value: Value) -> frozenset[str]:
@@ -294,6 +339,8 @@ def type_of(value: Value) -> type:
         return range
     if isinstance(value, RunTimeList):
         return tuple if value.is_tuple else list
+    if isinstance(value, Collection):
+        return type(value.original)
     if isinstance(value, Record | Proxy) and value.kind:
         return value.kind
     if isinstance(value, Dynamic):

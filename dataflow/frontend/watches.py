@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Hashable
 from functools import partial
 from operator import attrgetter, call, is_
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
-from dataflow.ir.structure import flatten
+from dataflow.ir.structure import is_same
 
 _layout = attrgetter("shape", "strides", "dtype")
 _definition = attrgetter("__code__", "__defaults__", "__kwdefaults__")
@@ -18,41 +19,57 @@ class Unbound:
     """The value of a variable that has none."""
 
 
+def base_class(collection: Any) -> Any:
+    """The class written in C that holds the items of a collection."""
+    bases = (OrderedDict, dict, list, tuple, set, frozenset, deque)
+    return next((base for base in bases if issubclass(type(collection), base)), type(collection))
+
+
 class Watches:
-    """What has been read from outside, and how to read it again."""
+    """What has been read from outside, and how to read it again.
+
+    A key is the id of what holds a value, alone for all that it holds or paired with a name.
+    """
 
     def __init__(self) -> None:
         self.keys: set[Hashable] = set()
-        self._getters: list[Callable[[], Any]] = []
+        self.getters: dict[Hashable, Callable[[], Any]] = {}
+        self._owners: set[int] = set()
         self._values: list[Any] = []
         self._functions: list[tuple[FunctionType, list[Any]]] = []
         self._tables: list[tuple[Collection[Any], list[Any]]] = []
         self._arrays: list[tuple[Any, tuple[Any, ...]]] = []
 
-    def _is_new(self, key: Hashable) -> bool:
+    def _is_new(self, key: Any) -> bool:
         count = len(self.keys)
         self.keys.add(key)
+        self._owners.add(key[0] if isinstance(key, tuple) else key)
         return len(self.keys) > count
 
-    def read(self, key: Hashable, getter: Callable[[], Any]) -> Any:
-        """It runs again at every call, so `getter` is best written in C."""
+    def read(self, owner: Any, name: str, getter: Callable[[], Any]) -> Any:
+        """Watch one name. It runs again at every call, so `getter` is best written in C."""
         value = getter()
-        if self._is_new(key):
-            self._getters.append(getter)
+        if self._is_new(key := (id(owner), name)):
+            self.getters[key] = getter
             self._values.append(value)
         return value
 
+    def entry(self, namespace: Any, name: str) -> Any:
+        """What a module or a dict of variables holds under a name, else Unbound."""
+        namespace = vars(namespace) if isinstance(namespace, ModuleType) else namespace
+        return self.read(namespace, name, partial(dict.get, namespace, name, Unbound))
+
     def variable(self, function: FunctionType, name: str) -> Any:
-        """A free or global variable of a function, else Unbound."""
+        """A free, global or built-in variable of a function, else Unbound."""
         if name not in function.__code__.co_freevars:
-            space = function.__globals__
-            return self.read((id(space), name), partial(space.get, name, Unbound))
+            value = self.entry(function.__globals__, name)
+            return self.entry(function.__builtins__, name) if value is Unbound else value
         assert function.__closure__
         cell = function.__closure__[function.__code__.co_freevars.index(name)]
         if _contents(cell) is Unbound:
-            return self.read((id(cell), name), partial(_contents, cell))
+            return self.read(cell, name, partial(_contents, cell))
         # Reading an empty cell raises, which counts as a change.
-        return self.read((id(cell), name), partial(getattr, cell, "cell_contents"))
+        return self.read(cell, name, partial(getattr, cell, "cell_contents"))
 
     def function(self, function: FunctionType) -> None:
         if self._is_new(id(function)):
@@ -60,10 +77,15 @@ class Watches:
         if function.__kwdefaults__:
             self.table(function.__kwdefaults__)
 
-    def table(self, group: Any) -> None:
-        """Watch which items a list, a set or a dict holds."""
-        if self._is_new(id(group)):
-            views = (group.keys(), group.values()) if isinstance(group, dict) else (group,)
+    def table(self, collection: Any) -> None:
+        """Watch which items a collection holds, and in which order."""
+        if self._is_new(id(collection)):
+            base = base_class(collection)
+            views = (
+                (base.keys(collection), base.values(collection))
+                if hasattr(base, "keys")
+                else (collection,)
+            )
             self._tables += [(view, list(view)) for view in views]
 
     def array(self, array: Any) -> None:
@@ -73,11 +95,11 @@ class Watches:
 
     def covers(self, thing: Any) -> bool:
         """Whether the contents of a list, a dict or an object are watched."""
-        return any(id(thing) == (key[0] if isinstance(key, tuple) else key) for key in self.keys)
+        return id(thing) in self._owners
 
     def unchanged(self) -> bool:
         try:
-            if not _catch_up(self._values, list(map(call, self._getters))):
+            if not _catch_up(self._values, list(map(call, self.getters.values()))):
                 return False
         except ValueError:  # a closure's variable was deleted
             return False
@@ -90,7 +112,7 @@ class Watches:
     def for_dispatch(self) -> tuple[Any, ...]:
         """dispatch.c compares by identity, and asks `unchanged` only if that finds a difference."""
         return (
-            self._getters,
+            list(self.getters.values()),
             self._values,
             self._functions,
             self._tables,
@@ -104,20 +126,10 @@ def _catch_up(before: list[Any], now: list[Any]) -> bool:
     if len(now) != len(before):
         return False
     if not all(map(is_, now, before)):
-        if any(
-            a is not b and _constant(a) != _constant(b) for a, b in zip(now, before, strict=True)
-        ):
+        if not all(map(is_same, now, before)):
             return False
         before[:] = now
     return True
-
-
-def _constant(value: Any) -> Any:
-    """What can change is a leaf, and is compared by identity."""
-    leaves: list[Any] = []
-    by_value = (tuple, int, float, complex, str, bytes, range, frozenset)
-    structure = flatten(value, lambda v: not isinstance(v, by_value), leaves)
-    return structure, list(map(id, leaves))
 
 
 def _contents(cell: Any) -> Any:

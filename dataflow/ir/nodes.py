@@ -173,6 +173,11 @@ class Node(Term):
         return frozenset().union(*(child.errors for child in self.children))
 
     @cached
+    def shows_arguments(self) -> bool:
+        """Whether it may end the program where the arguments must be as in program order."""
+        return any(child.shows_arguments for child in self.children)
+
+    @cached
     def kinds(self) -> frozenset[type]:
         return frozenset(type(self).__mro__).union(*(child.kinds for child in self.children))
 
@@ -345,12 +350,43 @@ class Check(Node):
     labels: tuple[str, ...] = ()
     values: tuple[Index, ...] = ()
     is_limit: bool = False  # of the compiler, not of Python: it has no order among other errors
+    is_precise: bool = False  # the program's own `raise`: no write to an argument moves across it
 
     value_fields = ("condition",)
 
     @cached
     def errors(self) -> frozenset[str]:
         return frozenset([LIMIT if self.is_limit else self.error])
+
+    @cached
+    def shows_arguments(self) -> bool:
+        return self.is_precise
+
+
+@dataclass(frozen=True, eq=False)
+class Poll(Node):
+    """A safepoint. If an interrupt is waiting, the body runs and the program ends.
+
+    Only the graph of a decorated call on a CPU has these.
+    """
+
+    body: Region = ()
+
+    region_fields = ("body",)
+
+    @cached
+    def shows_arguments(self) -> bool:
+        return True
+
+    # No other node runs after the body, so its call to Python is no obstacle to any.
+    @cached
+    def errors(self) -> frozenset[str]:
+        return frozenset()
+
+    @cached
+    def kinds(self) -> frozenset[type]:
+        inner = frozenset().union(*(child.kinds for child in self.children)) - {HostCall}
+        return inner.union(type(self).__mro__)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,18 @@ Arguments and results take this form.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, ClassVar, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -17,6 +25,8 @@ import numpy as np
 
 _LIBRARIES = {"numpy", "scipy", "dataflow", *sys.stdlib_module_names} - {"__main__"}
 _NATIVE = (type(object.__init__), type(str.join))  # the methods of a class written in C
+_IMMUTABLE_TYPE = 1 << 8
+_TUPLE_READERS = ("__iter__", "__len__", "__getitem__", "__getattribute__")
 
 
 @dataclass(frozen=True)
@@ -31,25 +41,7 @@ class Static:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Static) or type(self.value) is not type(other.value):
-            return False
-        if isinstance(self.value, float | complex | np.inexact):  # for NaN and the two zeros
-            return repr(self.value) == repr(other.value)
-        by_value = (
-            int,
-            str,
-            bytes,
-            range,
-            slice,
-            frozenset,
-            np.generic,
-            np.dtype,
-            Group,
-            MethodType,
-        )
-        if isinstance(self.value, by_value):
-            return bool(self.value == other.value)
-        return self.value is other.value
+        return isinstance(other, Static) and is_same(self.value, other.value)
 
     def __hash__(self) -> int:
         return hash(type(self.value))
@@ -60,12 +52,47 @@ class Static:
 
 @dataclass(frozen=True)
 class Group:
+    """A tuple, a list, a dict or an object. The keys 0 and 0.0 make two different dicts."""
+
     kind: Any
     keys: tuple[Any, ...]
     items: tuple[Structure, ...]
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Group) or self.kind is not other.kind:
+            return False
+        has_same_keys = (
+            is_same(self.keys, other.keys) if self.kind is dict else self.keys == other.keys
+        )
+        return has_same_keys and self.items == other.items
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.items))
+
 
 Structure = Leaf | Static | Group
+
+
+def is_same(first: Any, second: Any) -> bool:
+    """Whether two values are one object, or equal constants of one type.
+
+    Unlike `==`, it runs no code of the user's, and tells 0 from 0.0 and -0.0 at any depth.
+    """
+    if first is second:
+        return True
+    if (kind := type(first)) is not type(second):
+        return False
+    if kind in (int, str, bytes, Group) or issubclass(kind, np.dtype):
+        return bool(first == second)
+    if kind in (float, complex) or (issubclass(kind, np.generic) and is_library(kind)):
+        return repr(first) == repr(second)
+    if kind in (range, slice):
+        return is_same(*((x.start, x.stop, x.step) for x in (first, second)))
+    if kind in (MethodType, BuiltinMethodType):
+        return bool(first == second)  # each access to a method makes a new object
+    if kind in (tuple, frozenset) or is_named_tuple(first):
+        return len(first) == len(second) and all(map(is_same, first, second))
+    return False
 
 
 def is_library(thing: Any) -> bool:
@@ -83,6 +110,11 @@ def is_library(thing: Any) -> bool:
         or not path
         or path.startswith(sys.base_prefix)
     )
+
+
+def is_immutable_class(kind: type) -> bool:
+    """Whether no attribute of a class can be set, as holds for most that are written in C."""
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE)
 
 
 @lru_cache(256)
@@ -114,44 +146,73 @@ def record_class(kind: type) -> Any:
     )
 
 
-def is_group(value: Any) -> bool:
+def is_named_tuple(value: Any) -> bool:
+    """Whether a value is a named tuple whose items are all that it holds, and read as usual."""
+    kind: Any = type(value)
     return (
-        type(value) in (tuple, list, dict)
-        or isinstance(value, Record)
-        or (isinstance(value, tuple) and hasattr(value, "_make"))
+        issubclass(kind, tuple)
+        and hasattr(kind, "_make")
+        and all(getattr(kind, hook) is getattr(tuple, hook) for hook in _TUPLE_READERS)
+        and not (kind.__dictoffset__ and vars(value))
     )
+
+
+def is_group(value: Any) -> bool:
+    kind = type(value)
+    return kind in (tuple, list, dict) or issubclass(kind, Record) or is_named_tuple(value)
 
 
 def members(group: Any) -> tuple[tuple[Any, ...], Sequence[Any]]:
     """The keys and the items of a group, or the attributes of a plain object."""
-    if isinstance(group, tuple | list):
-        return getattr(group, "_fields", None) or tuple(range(len(group))), group
-    if not isinstance(group, dict):
-        group = group.fields if isinstance(group, Record) else _attributes(group)
+    kind = type(group)
+    if issubclass(kind, tuple | list):
+        return getattr(kind, "_fields", None) or tuple(range(len(group))), group
+    if not issubclass(kind, dict):
+        group = group.fields if issubclass(kind, Record) else _attributes(group)
     return tuple(group), list(group.values())
 
 
 def _attributes(thing: Any) -> dict[str, Any]:
+    """What an object stores. No descriptor or hook of its class is run."""
     kind: Any = type(thing)
-    found = {name: getattr(thing, name) for name in _slots(kind) if hasattr(thing, name)}
-    return found | getattr(thing, "__dict__", {})
+    found = {}
+    for name, slot in _slots(kind).items():
+        with suppress(AttributeError):
+            found[name] = slot.__get__(thing)
+    return found | vars(thing) if kind.__dictoffset__ else found
+
+
+def set_attributes(thing: Any, attributes: Mapping[str, Any]) -> None:
+    """Make an object store just these attributes. No descriptor or hook of its class is run."""
+    kind: Any = type(thing)
+    slots = _slots(kind)
+    for name in _attributes(thing).keys() - attributes.keys():
+        if name in slots:
+            slots[name].__delete__(thing)
+        else:
+            del vars(thing)[name]
+    for name, item in attributes.items():
+        if name in slots:
+            slots[name].__set__(thing, item)
+        else:
+            vars(thing)[name] = item
 
 
 @lru_cache(256)
-def _slots(kind: Any) -> list[str]:
-    held = (item for base in kind.__mro__ for item in vars(base).items())
-    return [k for k, v in held if isinstance(v, MemberDescriptorType) and k != "__dict__"]
+def _slots(kind: Any) -> dict[str, MemberDescriptorType]:
+    held = (item for base in reversed(kind.__mro__) for item in vars(base).items())
+    return {k: v for k, v in held if isinstance(v, MemberDescriptorType) and k != "__dict__"}
 
 
 def regroup(kind: Any, keys: Sequence[Any], items: Sequence[Any]) -> Any:
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return tuple.__new__(kind, items)  # the class may have a `_make` of the user's
     if issubclass(kind, tuple | list):
         return getattr(kind, "_make", kind)(items)
     entries = dict(zip(keys, items, strict=True))
     if kind is dict or issubclass(kind, Record):
         return kind(entries)
-    thing = kind.__new__(kind)
-    for name, item in entries.items():
-        object.__setattr__(thing, name, item)
+    set_attributes(thing := kind.__new__(kind), entries)
     return thing
 
 

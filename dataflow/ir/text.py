@@ -59,7 +59,8 @@ def headline(node: n.Node) -> str:
             return f"{memlet(output)} = {routine}({', '.join(map(memlet, operands))})"
         case n.Check(condition, error, message, _, values):
             guard = "" if condition == FALSE else f"check {expression(condition)} else "
-            return f"{guard}raise {error}({', '.join([repr(message), *map(str, values)])})"
+            raised = f"{error}({', '.join([repr(message), *map(str, values)])})"
+            return f"{guard}raise {raised}" + " precisely" * node.is_precise
         case n.Loop():
             return f"for {axis(node.axis)}"
         case n.Map(axes, _, schedule):

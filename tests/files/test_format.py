@@ -30,7 +30,8 @@ def test_the_schema_has_every_class_and_field_of_the_ir():
 
     terms = {x for x in below(Term) if x.__module__.startswith("dataflow.ir.")}
     saved = {form.kind: form for form in schema.FORMS.values()}
-    assert terms - saved.keys() == {Term, df.ir.Expr, n.Node, n.Scope, n.Declare}, STEPS
+    abstract = {Term, df.ir.Expr, n.Node, n.Scope, n.Declare}
+    assert terms - saved.keys() == abstract | {n.Poll}, STEPS  # no Graph has a safepoint
     for kind, form in saved.items():
         if form.join is kind:
             assert {field.name for field in dataclasses.fields(kind)} == set(form.fields), STEPS

@@ -20,7 +20,7 @@ from tests.fuzz import graphs, programs
 from tests.fuzz.steps import stepped
 
 # What a random program may raise on its data. Anything else is a fault of the generator.
-RAISED = (ArithmeticError, LookupError, ValueError)
+RAISED = (ArithmeticError, LookupError, ValueError, AssertionError)
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class Case:
         if rng.random() < 0.15:
             return Case(seed, True, tuple(rng.getrandbits(32) for _ in range(rng.randint(1, 5))))
         statements, results = programs.Generator(rng, Case(seed, False, ()).arguments()).program()
+        if seed % 7 == 6:
+            statements = programs.with_assertion(rng, statements)
         return Case(seed, False, tuple(statements), tuple(results))
 
     def arguments(self):

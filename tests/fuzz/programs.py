@@ -4,6 +4,7 @@ The numbers are integers, or floats that stay exact, so that no order of operati
 """
 
 import random
+import re
 import warnings
 
 import numpy as np
@@ -44,6 +45,21 @@ def source(statements, results):
     return (
         f"import numpy as np\nimport dataflow as df\n\ndef fuzzed({', '.join(PARAMETERS)}):\n{body}"
     )
+
+
+def with_assertion(rng, statements):
+    """The statements, with an `assert` at some depth that may fail part of the way through."""
+    lines = "\n".join(statements).splitlines()
+    indents = [line[: len(line) - len(line.lstrip())] for line in lines]
+    place = rng.choice([k for k, line in enumerate(lines) if not line.strip().startswith("el")])
+    tests, indent = ["k < 1", "a.sum() > 0", "b.sum() < 0"], indents[place]
+    for line, outer in reversed(list(zip(lines[:place], indents, strict=False))):
+        if len(outer) < len(indent):
+            indent = outer
+            for name in re.findall(r"^\s*for (\w+)", line):
+                tests += [f"{name} < 2", f"{name} < n // 2", f"a[{name} % n, -1] < 3"] * 2
+    lines.insert(place, f"{indents[place]}assert {rng.choice(tests)}")
+    return ("\n".join(lines),)
 
 
 def indented(head, *statements):

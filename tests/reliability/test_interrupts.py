@@ -119,6 +119,69 @@ def test_a_long_run_stops_and_the_program_works_afterwards(function):
     assert_same((program(ours, 3), ours), (function(theirs, 3), theirs))
 
 
+def two_stencils(u, v, n):
+    for _ in range(n):
+        u[1:-1] = (u[:-2] + u[2:]) * 0.5 + 1
+        v[1:-1] = (v[:-2] + v[2:]) * 0.5 + 1
+
+
+def two_counters(u, v, n):
+    for _ in range(n):
+        u += 1
+        v[:] = v + 1
+
+
+def until_the_last(u, v, n):
+    while v[1] < n:
+        u[1:-1] = (u[:-2] + u[2:]) * 0.5 + 1
+        v += 1
+    v[0] = -1
+
+
+@pytest.mark.parametrize("function", [two_stencils, two_counters, until_the_last])
+def test_the_arguments_are_as_at_the_end_of_a_step(function):
+    """Far from its ends, each array counts the steps."""
+    program, u, v = df.program(function), np.zeros(200_001), np.zeros(200_001)
+    program(u.copy(), v.copy(), 3)
+    with ctrl_c_once_working(), pytest.raises(KeyboardInterrupt) as raised:
+        program(u, v, LONG)
+    middle = slice(90_000, 110_000)
+    assert u[100_000] > 0 and set(u[middle]) == set(v[middle]) == {u[100_000]}
+    assert not hasattr(raised.value, "__notes__")
+
+
+class Simulation:
+    def __init__(self):
+        self.u, self.t = np.zeros(100_001), 0
+
+    def in_place(self, n):
+        for _ in range(n):
+            self.u += 1
+            self.t += 1
+
+    def rebinding(self, n):
+        while self.t < n:
+            self.u, self.t = self.u + 1, self.t + 1
+
+
+@pytest.mark.parametrize("method", [Simulation.in_place, Simulation.rebinding])
+@pytest.mark.parametrize("steps", [LONG, 20], ids=["one long call", "many short ones"])
+def test_attributes_are_as_at_the_end_of_a_step(method, steps):
+    program, sim = df.program(method), Simulation()
+    program(Simulation(), 3)
+    with ctrl_c_once_working(), pytest.raises(KeyboardInterrupt):
+        while True:
+            program(sim, sim.t + steps)
+    assert sim.t > 0 and set(sim.u) == {sim.t}
+
+
+def test_a_stop_in_mid_statement_says_so():
+    program = df.program(uneven_rows)
+    program(a := sample(2000), 3)
+    with ctrl_c_once_working(), pytest.raises(KeyboardInterrupt, match="half-written"):
+        program(a, LONG)
+
+
 def test_a_device_is_never_left_with_a_long_queue(monkeypatch):
     def relaxed(a, n):
         for _ in range(n):

@@ -42,7 +42,7 @@ def parallel_scan(sdfg: SDFG, loop: n.Loop) -> SDFG:
 
 class _Scan:
     def __init__(self, sdfg: SDFG, loop: n.Loop) -> None:
-        require_free_order(loop)
+        require_free_order(sdfg, loop)
         self.sdfg, self.loop, self.names = sdfg, loop, sdfg.fresh_names()
         self.refusal = Refused(
             "The iterations share more than a running total that may be reordered.",

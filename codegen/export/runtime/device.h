@@ -23,7 +23,7 @@ typedef struct {
     const void *const *functions;    /* for CUDA */
 } df_plan;
 
-typedef struct { const df_plan *plan; void *report; int may_have_failed; } df_device_state;
+typedef struct { const df_plan *plan; void *report; int may_have_failed, unsettled; } df_device_state;
 struct df_block;
 static void df_free_twin(struct df_block *block);
 #define DF_DEVICE_STATE df_device_state
@@ -95,7 +95,7 @@ DF_RUNTIME int df_settle(df_call *call) {
     df_device_state *state = df_state(call);
     df_i64 report[1 + sizeof call->shown / sizeof *call->shown];
     if (!state->may_have_failed) return 0;
-    state->may_have_failed = 0;
+    state->may_have_failed = state->unsettled = 0;
     if (df_device_download(call, state->report, 0, report, sizeof report)) return 1;
     if (report[0]) call->failure = report[0], memcpy(call->shown, report + 1, sizeof call->shown);
     return report[0] != 0;
@@ -191,6 +191,8 @@ static int df_prepare_report(df_call *call, const df_kernel *kernel) {
         if (!(state->report = df_device_allocate(call, bytes))) return 1;
         if (df_device_upload(call, state->report, 0, memset(zeros, 0, bytes), bytes)) return 1;
     }
+    /* A loop that only a failed check ends must learn of it. */
+    if (state->may_have_failed && ++state->unsettled > 4096 && df_settle(call)) return 1;
     const df_device_rows first = {state->report, 0, word},
                          last = {state->report, bytes - word, word};
     if (kernel->can_fail && state->may_have_failed && df_device_copy(call, last, first, word, 1))

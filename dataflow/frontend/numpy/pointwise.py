@@ -178,7 +178,9 @@ def vectorize(emitter: Emitter, pyfunc: Value, otypes: Value = None) -> Value:
 
 @primitive(np.vectorize.__call__)
 def call_vectorized(emitter: Emitter, function: Any, /, *args: Value, **kwargs: Value) -> Value:
-    if function.excluded or function.signature or function.cache:
+    names = ("pyfunc", "otypes", "excluded", "signature", "cache")
+    pyfunc, otypes, *options = (emitter.environment.stored(function, name) for name in names)
+    if any(getattr(option, "contents", option) for option in options):
         cause = "np.vectorize with `excluded`, `signature` or `cache` is not supported."
         raise UnsupportedError(cause, advice="Close over the other arguments, or write a loop.")
-    return emitter.call(_vectorized, [function.pyfunc, function.otypes, *args], kwargs)
+    return emitter.call(_vectorized, [pyfunc, otypes, *args], kwargs)

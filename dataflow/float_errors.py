@@ -1,0 +1,33 @@
+"""Whether NumPy has been told to act on floating-point errors, which compiled code cannot do."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from dataflow.errors import UnsupportedError
+
+# NumPy puts a new object here for each `np.seterr` and `np.errstate`.
+STATE: ContextVar[Any] = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
+_PASSIVE = ("ignore", "warn")
+# The latest state that was found to be passive, for dispatch.c and for `active` to compare with.
+passive: list[Any] = [None]
+
+
+def active() -> str | None:
+    """The settings that ask for more than a warning, as in "divide='raise'", or None."""
+    if (state := STATE.get()) is passive[0]:
+        return None
+    modes = np.geterr().items()
+    if found := [f"{error}={mode!r}" for error, mode in modes if mode not in _PASSIVE]:
+        return ", ".join(found)
+    passive[0] = state
+    return None
+
+
+def refusal(modes: str) -> UnsupportedError:
+    cause = f"NumPy's error state has {modes}, and compiled code reports no floating-point errors."
+    advice = "Put `with np.errstate(all='ignore'):` around the call, and test with np.isfinite."
+    return UnsupportedError(cause, advice=advice)
