@@ -183,7 +183,9 @@ def test_routines_with_blas_and_lapack(tmp_path):
 
 def test_routines_without_them(tmp_path):
     absent = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("BLAS", "LAPACK", "OpenMP")]
-    harness.agree(tmp_path, "cpu", LIBRARIES, *absent, "-DCMAKE_BUILD_TYPE=Debug", optimize=False)
+    singular = np.linalg.LinAlgError, inverse, np.arange(1.0, 10).reshape(1, 3, 3)
+    rows = [*LIBRARIES, singular]  # its last pivot is rounding error
+    harness.agree(tmp_path, "cpu", rows, *absent, "-DCMAKE_BUILD_TYPE=Debug", optimize=False)
     needed = harness.run("nm", "-u", tmp_path / "build/driver").stdout
     assert not any(name in needed for name in ("gemm_", "getrf_", "GOMP"))
 

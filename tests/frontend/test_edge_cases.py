@@ -67,6 +67,10 @@ def test_an_empty_list_is_an_index(limit):
     agree(picked, sample(6), limit)
 
 
+def test_a_python_number_is_weak_in_a_union():
+    agree(lambda a, x: np.union1d(a, x), sample((2, 3), np.float16), 0.5)
+
+
 def test_huge_offsets():
     a = sample((2, 3))
     agree_raising(OverflowError, lambda a, k: np.diagonal(a, k), a, 2**31)

@@ -95,7 +95,7 @@ def _as_set(a: Any, assume_unique: Any) -> Any:
 
 @implements(np.union1d)
 def union1d(ar1: Any, ar2: Any) -> Any:
-    return np.unique(np.append(ar1, ar2))
+    return np.unique(np.concatenate((ar1, ar2), axis=None))
 
 
 @implements(np.intersect1d)
