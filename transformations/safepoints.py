@@ -10,7 +10,8 @@ from dataflow.analysis.aliases import writes_arguments
 from dataflow.analysis.cost import work
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rewrite
-from dataflow.ir.index import Index, maximum, minimum
+from dataflow.ir.expr import FLOAT64, apply, cast, constant
+from dataflow.ir.index import INT64, Index, maximum, minimum
 from dataflow.ir.sdfg import SDFG
 
 _STRIP_WORK = 2**32  # operations from one safepoint to the next: some tenths of a second
@@ -73,17 +74,17 @@ def strip_mine_polls(sdfg: SDFG) -> SDFG:
             return None
         axis, body = loop.axis, (*loads, *loop.body[position + 1 :])
         first_iteration = loop.but(axes=(axis.but(stop=axis.start + axis.step),), body=body)
-        cost = maximum(work(first_iteration), 1)
-        length = n.Let(names.fresh("strip_length"), maximum(Index.of(_STRIP_WORK) // cost, 1))
-        full = Index.of(length.name)
+        # In floating point, it stays a symbol and is not expanded into every bound that uses it.
+        cost = cast(maximum(work(first_iteration), 1), FLOAT64)
+        fitting = apply("divide", constant(_STRIP_WORK, FLOAT64), cost)
+        length = n.Let(names.fresh("strip_length"), cast(fitting, INT64))
+        full = maximum(Index.of(length.name), 1)
         strips = n.Axis.over(names.fresh("strip"), (axis.size - 1) // full + 1)
         done = strips.index * full
-        start = n.Let(names.fresh(axis.name), axis.start + axis.step * done)
-        count = n.Let(names.fresh("count"), minimum(full, axis.size - done))
-        first = Index.of(start.name)
-        part = axis.but(start=first, stop=first + axis.step * Index.of(count.name))
+        first, count = axis.start + axis.step * done, minimum(full, axis.size - done)
+        part = axis.but(start=first, stop=first + axis.step * count)
         head = clone((node.substitute({axis.name: first}) for node in (*loads, poll)), names)
-        steps = (start, count, *head, loop.but(axes=(part,), body=body))
+        steps = (*head, loop.but(axes=(part,), body=body))
         return [length, n.Loop((strips,), steps, source=loop.source)]
 
     has_polls = any(node.contains(n.Poll) for node in sdfg.body)
