@@ -27,7 +27,7 @@ from dataflow.ir.structure import (
     is_plain_class,
     members,
 )
-from dataflow.write_back import Changed, Groups, finished, lending, write_back
+from dataflow.write_back import Changed, Groups, finished, lending, raise_, write_back
 
 Array = np.ndarray[Any, Any]
 SHORT_AXIS, _LONG_ARRAY = 4, 64
@@ -254,7 +254,9 @@ def call(
 
 def _may_write_back(callback: Any) -> bool:
     function = getattr(callback, "function", None)
-    return function is write_back or getattr(callback, "runs_user_code", False)
+    return (
+        function is write_back or function is raise_ or getattr(callback, "runs_user_code", False)
+    )
 
 
 def groups_of_call(

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from dataflow.ir.structure import members, regroup, set_attributes
 
@@ -151,3 +151,13 @@ def finished(result: Any) -> Any:
 def lent(place: int, copy: Any) -> Any:
     """The group at a place, for a callback. An export has only the copy to give."""
     return current.get().groups[place]
+
+
+def raise_(kind: type[BaseException], args: Sequence[Any], kwargs: dict[str, Any]) -> NoReturn:
+    """What a graph calls for an exception that carries values. An export has only its class."""
+    if not issubclass(kind, BaseException):  # a saved graph may name any class
+        raise TypeError("exceptions must derive from BaseException")
+    raise kind(*args, **kwargs)
+
+
+raise_.touches_memory = False  # type: ignore[attr-defined]

@@ -16,7 +16,10 @@ from dataflow.codegen.export.example import example_source
 from dataflow.codegen.export.header import header, runtime_file
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.program import ProgramPrinter
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import rewrite
 from dataflow.ir.sdfg import SDFG
+from dataflow.write_back import raise_
 
 SHARES = (
     16  # that work is split into where a graph fixes that, in the place of this machine's cores
@@ -26,7 +29,17 @@ SHARES = (
 def export(scheduled: SDFG, path: Path, target: str, name: str | None) -> None:
     """Whatever is refused is refused before anything is written."""
     with exact_arithmetic(scheduled):
-        folder.write(path, _files(scheduled, target, name))
+        folder.write(path, _files(_without_python_exceptions(scheduled), target, name))
+
+
+def _without_python_exceptions(sdfg: SDFG) -> SDFG:
+    """Drop each call that makes an exception with values. The check after it reports its class."""
+
+    def dropped(node: n.Node) -> list[n.Node] | None:
+        callback = sdfg.signature.callbacks[node.function] if isinstance(node, n.HostCall) else None
+        return [] if getattr(callback, "function", None) is raise_ else None
+
+    return sdfg.with_body(rewrite(sdfg.body, dropped))
 
 
 def _files(scheduled: SDFG, target: str, name: str | None) -> dict[str, str]:

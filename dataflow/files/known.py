@@ -38,6 +38,7 @@ OWN = {
     "dataflow.lent": streams._object_at,
     "dataflow.lent_group": write_back.lent,
     "dataflow.lstsq": linalg._lstsq,
+    "dataflow.raise": write_back.raise_,
     "dataflow.resumed": streams._resumed,
     "dataflow.seeded": streams._seeded,
     "dataflow.stream": text._stream,

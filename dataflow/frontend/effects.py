@@ -136,7 +136,7 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
             return zero
         return None if returns is None else emitter.call(returns, args, kwargs)
 
-    function, described = callback.function, callback.returns
+    function, described = (emitter.environment.stored(callback, x) for x in ("function", "returns"))
     structure, leaves = host.split(example(described))
     fresh = [emitter.allocate(x.dtype, x.shape) if isinstance(x, Array) else x for x in leaves]
     result = unflatten(structure, fresh)

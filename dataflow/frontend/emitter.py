@@ -176,8 +176,7 @@ class Emitter:
             raise PathEnds
 
     def raise_precisely(self, error: type[BaseException], message: str) -> NoReturn:
-        """The program's own `raise`, which leaves the arguments exactly as Python would."""
-        self.exits.write_back()
+        """The program's own `raise`, which leaves its arrays exactly as Python would."""
         self.emit(n.Check(FALSE, self._exception_name(error), message, is_precise=True))
         raise PathEnds
 

@@ -15,7 +15,7 @@ from dataflow.frontend.values import Array, Dynamic, PathEnds, Scalar, Value, is
 from dataflow.ir import nodes as n
 from dataflow.ir.signature import Result
 from dataflow.ir.structure import Record, flatten, is_group, is_same, members, regroup
-from dataflow.write_back import Argument, Changed, Unchanged, lent, write_back
+from dataflow.write_back import Argument, Changed, Unchanged, lent, raise_, write_back
 
 
 class Results:
@@ -56,6 +56,15 @@ class Results:
 
         if (updates := self.updates()) or self.is_written_back:
             each(self.emitter, updates, call)
+
+    def raise_in_python(self, error: type, args: list[Value], kwargs: dict[str, Value]) -> None:
+        """Bring the arguments up to date, and have Python make an exception and raise it."""
+
+        def call(given: Value) -> None:
+            host.call(self.emitter, raise_, [error, *self.lent(given)])
+
+        self.write_back()
+        each(self.emitter, (tuple(args), kwargs), call)
 
     def exported(self, value: Value) -> Value:
         """A value that names the groups among the arguments by their place."""

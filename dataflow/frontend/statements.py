@@ -6,12 +6,13 @@ import ast
 import importlib
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import FunctionType
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from dataflow.errors import UnsupportedError
-from dataflow.frontend import control, explicit_maps, objects, operations
+from dataflow.frontend import control, explicit_maps, objects, operations, text
 from dataflow.frontend.expressions import Expressions, Trace
 from dataflow.frontend.frames import Function, Variables
 from dataflow.frontend.liveness import Live, assigned, liveness
@@ -19,6 +20,7 @@ from dataflow.frontend.operations import OPERATORS, is_plain
 from dataflow.frontend.protocols import is_object
 from dataflow.frontend.sequences import opened
 from dataflow.frontend.values import (
+    PathEnds,
     Raises,
     Unbound,
     Value,
@@ -189,13 +191,41 @@ class Statements(Expressions):
         kind = self.evaluate(node.func if isinstance(node, ast.Call) else node)
         if not (isinstance(kind, type) and issubclass(kind, BaseException)):
             raise UnsupportedError("Only an exception class, or a call of one, can be raised.")
-        self._fail(kind, node.args if isinstance(node, ast.Call) else [])
+        arguments, keywords = (node.args, node.keywords) if isinstance(node, ast.Call) else ([], [])
+        self._fail(kind, arguments, keywords)
 
-    def _fail(self, error: type[BaseException], arguments: Sequence[ast.expr]) -> NoReturn:
-        """In our own implementations of functions, that is a check like any other."""
-        if self.is_users:
-            self.emitter.raise_precisely(error, self._message(arguments))
-        raise Raises(error, self._message(arguments))
+    def _fail(
+        self,
+        error: type[BaseException],
+        arguments: Sequence[ast.expr],
+        keywords: Sequence[ast.keyword] = (),
+    ) -> NoReturn:
+        """In our own implementations of functions, that is a check like any other.
+
+        Python makes an exception that carries more than a message, for a handler to look into.
+        """
+        emitter, message = self.emitter, self._message(arguments)
+        if not self.is_users:
+            raise Raises(error, message)
+        if keywords or not (_takes_only_a_message(error) and self._is_message(arguments)):
+            given = self._spread(arguments), self._entries([(k.arg, k.value) for k in keywords])
+            emitter.exits.raise_in_python(error, *given)
+        else:
+            emitter.exits.write_back()
+        emitter.raise_precisely(error, message)
+
+    def _is_message(self, arguments: Sequence[ast.expr]) -> bool:
+        """Whether an exception's arguments are one string, or none."""
+        if len(arguments) != 1 or isinstance(arguments[0], ast.JoinedStr):
+            return len(arguments) <= 1
+        restore = self.emitter.checkpoint()
+        try:
+            with self.emitter.region(self.emitter.facts):
+                return text.is_text(self.evaluate(arguments[0]))
+        except (UnsupportedError, PathEnds):  # most of what cannot be compiled here makes text
+            return not isinstance(arguments[0], ast.Starred)
+        finally:
+            restore()
 
     def _message(self, parts: Sequence[ast.expr]) -> str:
         """An exception's message. What is not known at compile time shows as its source."""
@@ -214,6 +244,12 @@ class Statements(Expressions):
 
     def jump(self, target: Target) -> NoReturn:
         control.leave(self.emitter, target.label, {x: self.variables.get(x) for x in target.live})
+
+
+def _takes_only_a_message(error: type[BaseException]) -> bool:
+    """Whether making an exception does no more than store its arguments."""
+    has_own_code = any(isinstance(x, FunctionType) for x in (error.__new__, error.__init__))
+    return not (has_own_code or issubclass(error, SystemExit | StopIteration))
 
 
 def _each(iterable: Value) -> Value:

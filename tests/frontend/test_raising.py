@@ -142,6 +142,46 @@ def test_the_state_is_pythons(function, args, target):
     assert_same(ours, theirs)
 
 
+class Diverged(ArithmeticError):
+    def __init__(self, step, *, field):
+        super().__init__(f"at step {step}")
+        self.step, self.field = step, field
+
+
+def with_values(u, sim, kind):
+    for step in range(9):
+        u *= 2
+        sim.t += 1
+        if u[0] > 4:
+            if kind == "own class":
+                raise Diverged(step, field=u * 2)
+            if kind == "number":
+                raise ValueError(step)
+            if kind == "exit":
+                raise SystemExit(3)
+            raise ValueError("too large", u[0], sim)
+
+
+@pytest.mark.parametrize("kind", ["own class", "number", "exit", "several"])
+def test_an_exception_carries_its_values(kind, target):
+    def outcome(function):
+        with pytest.raises((ArithmeticError, ValueError, SystemExit)) as raised:
+            function(u := np.ones(3), sim := Simulation(), kind)
+        error = raised.value
+        return raised.type, error.args, vars(error), getattr(error, "code", None), u, sim
+
+    assert_same(outcome(df.program(with_values, target=target)), outcome(with_values))
+
+
+def test_an_export_keeps_the_class_of_such_an_exception(tmp_path):
+    def checked(u):
+        if u[0] > 4:
+            raise Diverged(1, field=u)
+
+    df.program(checked).graph(np.ones(3)).export(tmp_path)
+    assert "Diverged" in (tmp_path / "program.c").read_text()
+
+
 def test_a_check_costs_no_parallelism_where_no_state_can_show():
     def logarithms(x, out, floor):
         total = 0.0
