@@ -215,7 +215,10 @@ def changeable_groups(values: Iterable[Any]) -> list[Any]:
 
 
 def changes_groups(signature: Signature) -> bool:
-    return any(getattr(result.structure, "kind", None) is Changed for result in signature.results)
+    """Whether a graph changes a list, dict or object of its arguments, to return or to raise."""
+    kinds = (getattr(result.structure, "kind", None) for result in signature.results)
+    called = (getattr(callback, "function", None) for callback in signature.callbacks.values())
+    return Changed in kinds or any(function is write_back for function in called)
 
 
 def call(
@@ -254,9 +257,7 @@ def call(
 
 def _may_write_back(callback: Any) -> bool:
     function = getattr(callback, "function", None)
-    return (
-        function is write_back or function is raise_ or getattr(callback, "runs_user_code", False)
-    )
+    return function is raise_ or getattr(callback, "runs_user_code", False)
 
 
 def groups_of_call(

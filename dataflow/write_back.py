@@ -53,6 +53,7 @@ class Groups:
         self._first_keys = [members(group)[0] for group in groups]
         # By place and key, what each item was before the graph first changed it.
         self._overwritten: dict[int, dict[Any, Any]] = {}
+        self.is_up_to_date = False  # from a write-back until the graph runs on
 
     def resolved(self, value: Any) -> Any:
         """A value with the groups themselves in the place of each Argument."""
@@ -71,6 +72,7 @@ class Groups:
         for place in given.keys() | self._overwritten.keys():
             contents = given.get(place, dict.fromkeys(self._first_keys[place], Unchanged))
             self._update(place, dict(enumerate(contents)) if type(contents) is tuple else contents)
+        self.is_up_to_date = True
 
     def _update(self, place: int, contents: dict[Any, Any]) -> None:
         group, overwritten = self.groups[place], self._overwritten.setdefault(place, {})
@@ -120,7 +122,7 @@ current: ContextVar[Groups] = ContextVar("groups", default=_NONE)
 
 
 @contextmanager
-def lending(groups: Groups) -> Iterator[None]:
+def lending(groups: Groups = _NONE) -> Iterator[None]:
     token = current.set(groups)
     try:
         yield
@@ -132,7 +134,7 @@ def write_back(updates: Updates) -> None:
     """What a graph calls before it raises."""
     try:
         current.get().apply(updates)
-    except KeyboardInterrupt:  # which must not leave some attributes old and others new
+    except BaseException:  # a signal's handler must not leave some attributes old and others new
         current.get().apply(updates)
         raise
 

@@ -104,12 +104,10 @@ def function(signature: Signature, binary: Binary) -> Callable[..., Any]:
         raise signature.failure(checks()[number - 1], shown)
 
     def host(number: int, values: Sequence[Any]) -> None:
-        callback = signature.callbacks[binary.callbacks[number]]
         try:
-            callback(*values)
+            signature.callbacks[binary.callbacks[number]](*values)
         except KeyboardInterrupt as interrupt:
-            # Only the user's code is called with the arguments' attributes up to date.
-            if write_back.current.get().groups and not getattr(callback, "runs_user_code", True):
+            if (held := write_back.current.get()).groups and not held.is_up_to_date:
                 interrupt.add_note(HALF_WRITTEN)
             raise
 

@@ -99,6 +99,7 @@ class Frame(Loops):
                 given, keywords = environment.imported(
                     "argument", (function.args, function.keywords), _is_ours(function.func)
                 )
+                environment.reads.note_whole(keywords)
                 return self.call(function.func, [*given, *args], keywords | kwargs)
             case Function():
                 return self._inline(function, args, kwargs)

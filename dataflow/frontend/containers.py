@@ -163,8 +163,10 @@ def set_item(emitter: Emitter, group: Value, key: Value, value: Value) -> None:
     key = static_key(emitter, key)
     if isinstance(key, slice):
         value = emitter.call(tuple, [value], {})
-    elif type(group) is list or key in group:
-        if Static(statically(operator.getitem, group, key)) == Static(value):
+    else:
+        emitter.environment.reads.note_store(group, key, value)
+        is_there = type(group) is list or key in group
+        if is_there and Static(statically(operator.getitem, group, key)) == Static(value):
             return  # the second half of `group[key] += x`, on an array
     emitter.heap.change(group)
     statically(operator.setitem, group, key, value)

@@ -6,7 +6,7 @@ import copy
 import random
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
@@ -22,6 +22,7 @@ from dataflow.frontend.emitter import Emitter
 from dataflow.frontend.reads import Probe
 from dataflow.frontend.registry import primitive
 from dataflow.frontend.values import Array, Proxy, Value, is_number, is_static, statically
+from dataflow.ir import nodes as n
 from dataflow.ir.structure import Structure, flatten, is_same, unflatten
 from dataflow.pickling import findable
 from dataflow.write_back import Entry, Groups, Updates
@@ -52,7 +53,7 @@ class Checked:
     outside: list[Any]  # objects that it gets as they are, as it does the arguments' groups
     entries: tuple[tuple[str, int, tuple[Any, ...]], ...] = ()  # each an Entry that is read later
     source: Source | None = None
-    result_is_written: bool = False  # by the graph, which has a copy of it
+    needs_own_result: bool = False  # else the graph's copy and the original could come to differ
 
     runs_user_code = True
 
@@ -60,7 +61,7 @@ class Checked:
         self.probes: tuple[Probe, ...] = ()  # the globals read later, which no file can hold
 
     def __reduce__(self) -> tuple[Any, ...]:
-        rest = self.outside, self.entries, self.source, self.result_is_written
+        rest = self.outside, self.entries, self.source, self.needs_own_result
         return Checked, (findable(self.function), *rest)
 
     @property
@@ -74,7 +75,9 @@ class Checked:
         probes = [*(Probe(x.name, partial(groups.read, x)) for x in entries), *self.probes]
         values, copies = [probe.read() for probe in probes], self._copies(arguments, groups)
         (args, kwargs), was_active = arguments, float_errors.active()
-        result = self.function(*args, **kwargs)
+        with write_back.lending():  # a program that it calls has groups of its own
+            result = self.function(*args, **kwargs)
+        groups.is_up_to_date = False
         for probe, value in zip(probes, values, strict=True):
             if not is_same(probe.read(), value):
                 raise UnsupportedError(
@@ -90,7 +93,7 @@ class Checked:
             raise TypeError(f"{self.__name__} changed a list, dict or object it got. {advice}")
         if expected is not None and (got := _types(result)) != (wanted := _types(expected)):
             raise TypeError(f"{self.__name__} returned {got}, but `returns` describes {wanted}")
-        if not self.result_is_written:
+        if not self.needs_own_result:
             return result
         structure, leaves = host.split(result)
         owners = [weakref.ref(_owner(x)) for x in leaves if isinstance(x, np.ndarray)]
@@ -98,7 +101,7 @@ class Checked:
         if any(owner() is not None for owner in owners):
             raise UnsupportedError(
                 f"The callback {self.__name__} returned an array that is also held elsewhere, "
-                "and compiled code would write to a copy of it.",
+                "and compiled code would use a copy of it after one of the two may have changed.",
                 self.source,
                 "Return a copy, or pass the array to the program and let the callback fill it.",
             )
@@ -142,31 +145,59 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
     result = unflatten(structure, fresh)
     results = emitter.exits
 
-    def finish(checked: Checked, since: int) -> None:
+    def finish(checked: Checked, since: int, node: n.Node) -> None:
         reads = emitter.environment.reads.since(since)
         checked.entries = tuple((x.name, x.place, x.keys) for x in reads if isinstance(x, Entry))
         checked.probes = tuple(x for x in reads if isinstance(x, Probe))
-        changed = {memory for name in emitter.assigned for memory in emitter.memory_of(name)}
-        checked.result_is_written = any(
-            x.storage.name in changed for x in fresh if type(x) is Array
-        )
+        copies = {x.storage.name for x in fresh if type(x) is Array}
+        checked.needs_own_result = bool(copies) and _may_diverge(emitter, node, copies)
 
     def call(updates: Value) -> Value:
         updates = results.exported(updates)
-        results.is_written_back |= bool(updates)
         given = dict.fromkeys(host.split((args, kwargs, updates))[1])
         changes = [x for x in given if isinstance(x, Array) and x.writeable]
         outside = host.outside_objects((args, kwargs))
         checked = Checked(function, outside, source=emitter.source)
         handed = (results.lent((args, kwargs)), result, *[updates] * bool(updates))
         value = host.call(emitter, checked, handed, {}, result, changes)
+        node = next(x for x in reversed(emitter.nodes) if isinstance(x, n.HostCall))
         # In a loop, what is read before the call is read after it too.
-        since = emitter.loop_start if emitter.loop_depth else emitter.clock
-        emitter.at_end.append(partial(finish, checked, since))
+        since = emitter.loop_start if emitter.loop_depth else emitter.environment.reads.advance()
+        emitter.at_end.append(partial(finish, checked, since, node))
         return value
 
     value = each(emitter, results.updates(), call)
     return Undescribed() if result is None else value
+
+
+def _may_diverge(emitter: Emitter, call: n.Node, copies: set[str]) -> bool:
+    """Whether the copy of a callback's result, or what it was made of, may change while in use."""
+
+    def memory(names: Iterable[str]) -> set[str]:
+        return {owner for name in names for owner in emitter.memory_of(name)}
+
+    def changes_what_python_holds(node: n.Node) -> bool:
+        return bool(memory(node.writes) & visible) or any(map(emitter.is_callback, n.walk([node])))
+
+    if copies & memory(emitter.assigned):
+        return True
+    nodes = list(n.walk(emitter.nodes))
+    regions = [emitter.nodes, *(region for node in nodes for region in node.regions)]
+    if not (region := next((region for region in regions if call in region), None)):
+        return False  # it was emitted by an attempt that was taken back
+    later = region[region.index(call) + 1 :]
+    parameters = {container.name for container in emitter.environment.parameters.containers}
+    visible = parameters | memory(
+        x for node in nodes if emitter.is_callback(node) for x in node.exposed
+    )
+    if any(isinstance(x, n.Bind) and copies & memory(x.exposed) for x in n.walk(later)):
+        outermost = next(k for k, x in enumerate(emitter.nodes) if x is call or call in x.parents)
+        return any(map(changes_what_python_holds, emitter.nodes[outermost:]))  # it may be anywhere
+    uses = [k for k, node in enumerate(later) if copies & memory(node.reads | node.exposed)]
+    in_use = later[: max(uses, default=-1) + 1]
+    if in_use and isinstance(in_use[-1], n.Map):  # an array operation reads before it writes
+        in_use = in_use[:-1]
+    return any(map(changes_what_python_holds, in_use))
 
 
 @primitive(Callback)

@@ -116,7 +116,7 @@ class Emitter:
         self.unrollable: set[str] = set()  # the symbols of the loops that could be unrolled
         self.pools: list[tuple[str, str, str]] = []  # (container, role, list): see list_copies
         self.clock = 0  # the nodes emitted so far, with those taken back, so it bounds the time
-        self.loop_start = 0  # the clock where the outermost loop around the code at hand began
+        self.loop_start = 0  # when the outermost loop around the code at hand began: see Reads
         self.assigned: set[str] = set()  # the arrays that the program writes, other than by a call
         self.at_end: list[Callable[[], None]] = []  # what needs the whole program to be known
         self._refers_to: dict[str, set[str]] = {}  # for each view, handle and attached array
@@ -144,6 +144,17 @@ class Emitter:
         for each in reached:
             reached += self._refers_to.get(each, set()).difference(reached)
         return set(reached).difference(self._refers_to)
+
+    def has_effects(self, nodes: Sequence[n.Node]) -> bool:
+        """Whether some nodes call the user's code, or write memory that they did not allocate."""
+        own = {name for node in nodes for name in (node.defines, *node.inner_names)}
+        written = (owner for node in nodes for x in node.writes for owner in self.memory_of(x))
+        return not own.issuperset(written) or any(map(self.is_callback, n.walk(nodes)))
+
+    def is_callback(self, node: n.Node) -> bool:
+        """Whether a node calls the user's code."""
+        function = self.callbacks[node.function] if isinstance(node, n.HostCall) else None
+        return getattr(function, "runs_user_code", False)
 
     def let(self, expr: Expr, name: str = "") -> Expr:
         """A name for the value that an expression has now."""
@@ -263,8 +274,8 @@ class Emitter:
     def region(self, facts: Facts, loop: bool = False) -> Iterator[list[n.Node]]:
         """Collect the nodes of an inner region."""
         outer = self.nodes, self.facts, self.source, self.loop_depth
-        if not self.loop_depth:
-            self.loop_start = self.clock
+        if loop and not self.loop_depth:
+            self.loop_start = self.environment.reads.advance()
         self.nodes, self.facts, self.loop_depth = [], facts, self.loop_depth + loop
         try:
             yield self.nodes

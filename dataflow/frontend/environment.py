@@ -6,6 +6,7 @@ opaque object, on which every operation is refused.
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections import deque
 from collections.abc import ItemsView, KeysView, ValuesView
@@ -20,7 +21,14 @@ from dataflow.frontend.parameters import Parameters
 from dataflow.frontend.reads import Reads
 from dataflow.frontend.values import Collection, Raises, Unbound, Value
 from dataflow.frontend.watches import Watches, base_class
-from dataflow.ir.structure import is_group, is_immutable_class, is_library, members, regroup
+from dataflow.ir.structure import (
+    is_group,
+    is_immutable_class,
+    is_library,
+    is_named_tuple,
+    members,
+    regroup,
+)
 
 _COLLECTIONS = (dict, list, tuple, set, deque, MappingProxyType)
 _VIEWS = (KeysView, ValuesView, ItemsView)
@@ -129,11 +137,16 @@ class Environment:
         if not (is_fixed or isinstance(value, tuple)):
             self.watches.table(value)
             self.reads.add_global(copy, value, name)
+        if not is_fixed and is_named_tuple(value) and type(value).__dictoffset__:
+            self.watches.table(vars(value))  # it is a named tuple while that is empty
         return copy if group is value else Collection(value, copy)
 
     def _contents(self, name: str, collection: Any) -> Any:
         """The items of a collection, read without running any code of the user's."""
         base = base_class(collection)
+        if base is MappingProxyType and type(gc.get_referents(collection)[0]) is not dict:
+            cause = f"`{name}` is a mappingproxy of something other than a plain dict."
+            raise UnsupportedError(cause, advice="Convert it to a dict outside the function.")
         if hasattr(base, "keys"):
             return dict(zip(base.keys(collection), base.values(collection), strict=True))
         if self.member(self.class_of(collection), "__iter__") is not base.__iter__:

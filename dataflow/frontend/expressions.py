@@ -10,6 +10,7 @@ from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
 
+from dataflow.callbacks import Callback
 from dataflow.errors import UnsupportedError, too_deep
 from dataflow.frontend import containers, numpy, objects, operations, text
 from dataflow.frontend.control import choose, each_of
@@ -103,18 +104,16 @@ class Expressions:
             self.emitter.path.pop()
 
     def evaluate(self, node: ast.expr | None) -> Value:
-        if node is None or isinstance(node, ast.Constant):
-            return node and node.value
-        with self.at(node):
-            value = self._evaluate(node)
-        if self.is_users and isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+        """The value of an expression. If that is a list or a dict, all of it counts as read."""
+        value = self.reference(node)
+        if self.is_users:
             self.trace.environment.reads.note_whole(value)
         return value
 
-    def container(self, node: ast.expr) -> Value:
-        """Evaluate a value of which only an item or an attribute is about to be used."""
-        if not isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
-            return self.evaluate(node)
+    def reference(self, node: ast.expr | None) -> Value:
+        """The value of an expression that is only passed on, or of which one item is used."""
+        if node is None or isinstance(node, ast.Constant):
+            return node and node.value
         with self.at(node):
             return self._evaluate(node)
 
@@ -143,15 +142,16 @@ class Expressions:
                     emitter, self.condition(test), self._later(then), self._later(otherwise)
                 )
             case ast.Subscript(value, key):
-                return operations.get_item(emitter, self.container(value), self.evaluate(key))
+                return operations.get_item(emitter, self.reference(value), self.evaluate(key))
             case ast.Slice(start, stop, step):
                 return slice(*map(self.evaluate, (start, stop, step)))
             case ast.Attribute(value, name):
-                return self.attribute(self.container(value), name)
+                return self.attribute(self.reference(value), name)
             case ast.Call(ast.Name("zip"), [ast.Starred(rows)], []) if self.lookup("zip") is zip:
                 return each_of(emitter, [self.evaluate(rows)], self._unzipped)
             case ast.Call(function, args, keywords):
-                callee, values = self.evaluate(function), self._spread(args)
+                callee = self.evaluate(function)
+                values = self._spread(args, by_reference=_is_users_code(callee))
                 return self.call(
                     callee, values, self._entries([(k.arg, k.value) for k in keywords], True)
                 )
@@ -331,13 +331,13 @@ class Expressions:
             definition, self.function.file, self.function.home, signature, self.variables
         )
 
-    def _spread(self, nodes: Sequence[ast.expr]) -> list[Value]:
+    def _spread(self, nodes: Sequence[ast.expr], by_reference: bool = False) -> list[Value]:
         values = []
         for node in nodes:
             if isinstance(node, ast.Starred):
                 values += items(self.emitter, self.evaluate(node.value))
             else:
-                values.append(self.evaluate(node))
+                values.append(self.reference(node) if by_reference else self.evaluate(node))
         return values
 
     def _entries(
@@ -406,7 +406,7 @@ class Expressions:
                 self.set_attribute(self.evaluate(owner), name, value)
             case ast.Subscript(container, key):
                 operations.set_item(
-                    self.emitter, self.container(container), self.evaluate(key), value
+                    self.emitter, self.reference(container), self.evaluate(key), value
                 )
             case ast.Tuple(targets) | ast.List(targets):
                 stars = [k for k, part in enumerate(targets) if isinstance(part, ast.Starred)]
@@ -429,6 +429,13 @@ class Expressions:
         if len(values) != count:
             raise Raises(ValueError, message)
         return tuple(values)
+
+
+def _is_users_code(callee: Value) -> bool:
+    """Whether a call runs code of the user's, which notes its own reads."""
+    callee = callee.function if isinstance(callee, Method) else callee
+    function = callee.home if isinstance(callee, Function) else callee
+    return type(callee) is Callback or (type(function) is FunctionType and not is_library(function))
 
 
 def _of_library(module: ModuleType, name: str) -> Value:

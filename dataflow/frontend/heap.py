@@ -68,6 +68,7 @@ class Heap:
         self._births: dict[int, Mutable] = {}
         self._trail: list[tuple[Mutable, Value]] = []
         self.copied: list[Mutable] = []  # a change would not reach the copy
+        self.ever_changed: set[int] = set()  # by id, on any path
         self._consulted: list[Value] | None = None
 
     @contextmanager
@@ -111,6 +112,7 @@ class Heap:
             )
             raise error(cause, advice=advice)
         self._trail.append((mutable, mutable.contents()))
+        self.ever_changed.add(id(thing))
 
     def is_older(self, thing: Any, mark: Mark) -> bool:
         return id(thing) in self._births and self._births[id(thing)].born < mark.births

@@ -109,6 +109,7 @@ def _stored(emitter: Emitter, owner: Value, name: str) -> Value:
 def _store(emitter: Emitter, owner: Value, name: str, value: Value) -> None:
     is_record = isinstance(owner, Record)
     old = owner.fields.get(name, Unbound) if is_record else _stored(emitter, owner, name)
+    emitter.environment.reads.note_store(owner, name, value)
     if not is_same(old, value):  # else it is the second half of `owner.name += x`, on an array
         emitter.heap.change(owner)
         owner.fields[name] = value

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import enum
 import operator
-from collections import Counter, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -234,7 +234,22 @@ def _built_in_operands(emitter: Emitter, name: str, *sides: Value) -> tuple[Valu
     if any(isinstance(side, enum.Enum) and not isinstance(side, _SCALARS) for side in sides):
         if name in ("equal", "not_equal"):  # it is equal to itself alone
             return 0, int(sides[0] is not sides[1])
+    if name in COMPARISONS and any(isinstance(side, Collection) for side in sides):
+        return _compared_contents(sides)
     return tuple(tuple(side) if is_named_tuple(side) else python_number(side) for side in sides)
+
+
+def _compared_contents(sides: tuple[Value, ...]) -> tuple[Value, ...]:
+    """The plain lists, tuples and dicts that two collections compare as."""
+    kinds = [type_of(side) for side in sides if isinstance(side, Collection)]
+    is_ordered = len(kinds) > 1 and all(issubclass(kind, OrderedDict) for kind in kinds)
+    is_plain_like = all(issubclass(kind, list | tuple | dict) for kind in kinds)
+    if any(side is None or is_number(side) or isinstance(side, str) for side in sides):
+        return sides
+    if is_ordered or not is_plain_like:
+        cause = f"Comparing this {kinds[0].__name__} is not supported."
+        raise UnsupportedError(cause, advice="Compare it outside the compiled function.")
+    return tuple(side.contents if isinstance(side, Collection) else side for side in sides)
 
 
 def _on_containers(emitter: Emitter, name: str, left: Value, right: Value) -> Value:

@@ -25,8 +25,10 @@ from dataflow.frontend.values import (
     type_of,
 )
 from dataflow.ir import nodes as n
+from dataflow.ir.edit import rewrite
 from dataflow.ir.expr import FALSE
 from dataflow.ir.structure import Record, is_group, is_library, is_named_tuple
+from dataflow.write_back import raise_
 
 if TYPE_CHECKING:
     from dataflow.frontend.emitter import Emitter
@@ -136,6 +138,11 @@ def catching(
     def is_caught(node: n.Node) -> bool:
         return isinstance(node, n.Check) and issubclass(emitter.exception(node.error), error)
 
+    def without_raising(node: n.Node) -> n.Region | None:
+        call = emitter.callbacks[node.function] if isinstance(node, n.HostCall) else None
+        is_raise = getattr(call, "function", None) is raise_
+        return () if is_raise and node.source == caught[0].source else None
+
     start, facts = len(emitter.nodes), emitter.facts
     goes_on, value = emitter.attempt(code)
     caught = list(filter(is_caught, n.walk(emitter.nodes[start:])))
@@ -147,6 +154,7 @@ def catching(
         cause = f"Whether this raises {error.__name__}, which Python would catch, depends on data."
         raise UnsupportedError(cause, advice="Test for the condition with `if`.")
     emitter.nodes.pop()
+    emitter.nodes[start:] = rewrite(emitter.nodes[start:], without_raising)
     for node in emitter.nodes[start:]:
         facts = facts.after(node)
     emitter.facts = facts

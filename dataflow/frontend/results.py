@@ -23,11 +23,15 @@ class Results:
         self.emitter, self.groups = emitter, changeable_groups(arguments.values())
         self.places = {id(emitter.mutable(group)): k for k, group in enumerate(self.groups)}
         self.on_entry = [dict(zip(*members(group), strict=True)) for group in self.groups]
-        self.is_written_back = False  # whether a callback may have been shown some changes
         for name, value in arguments.items():
             for path, group in _paths(name, value):
                 if id(group) in self.places:
                     emitter.environment.reads.add_argument(group, self.places[id(group)], path)
+
+    @property
+    def changes_arguments(self) -> bool:
+        """Whether any path so far stores to a group among the arguments, if only for a while."""
+        return not self.emitter.heap.ever_changed.isdisjoint(self.places)
 
     def updates(self) -> tuple[tuple[int, Value], ...]:
         """The new contents of each group that differs now from what it was on entry."""
@@ -37,14 +41,15 @@ class Results:
                 key: Unchanged if key in before and is_same(before[key], item) else item
                 for key, item in zip(*members(group), strict=True)
             }
-            if isinstance(group, list) and len(now) != len(before):
-                cause = "Changing the length of a list that is an argument is not supported."
-                raise UnsupportedError(cause, advice="Return the new items, and add them outside.")
             if list(now) != list(before) or any(item is not Unchanged for item in now.values()):
                 found.append((place, tuple(now.values()) if isinstance(group, list) else now))
         return self.exported(tuple(found))
 
     def finish(self, value: Value) -> NoReturn:
+        for group, before in zip(self.groups, self.on_entry, strict=True):
+            if isinstance(group, list) and len(group) != len(before):
+                cause = "Changing the length of a list that is an argument is not supported."
+                raise UnsupportedError(cause, advice="Return the new items, and add them outside.")
         each(self.emitter, (self.exported(value), self.updates()), self._return)
         raise PathEnds
 
@@ -54,8 +59,8 @@ class Results:
         def call(updates: Value) -> None:
             host.call(self.emitter, write_back, [self.exported(updates)])
 
-        if (updates := self.updates()) or self.is_written_back:
-            each(self.emitter, updates, call)
+        if self.changes_arguments:
+            each(self.emitter, self.updates(), call)
 
     def raise_in_python(self, error: type, args: list[Value], kwargs: dict[str, Value]) -> None:
         """Bring the arguments up to date, and have Python make an exception and raise it."""
@@ -81,13 +86,15 @@ class Results:
             return host.Deferred(lent, (self.places[id(value)], value))
         if not is_group(value):
             return value
+        if self.emitter.environment.reads.is_from_outside(value):  # Python gets a copy
+            self.emitter.environment.reads.note_whole(value)
         keys, items = members(value)
         return regroup(type(value), keys, [self.lent(item) for item in items])
 
     def _return(self, settled: Value) -> NoReturn:
         emitter, (value, updates) = self.emitter, with_tables(self.emitter, self.exported(settled))
         # With that form, a call checks that no group is among the arguments twice.
-        if updates or _refers(value) or emitter.compares_arguments or self.is_written_back:
+        if self.changes_arguments or emitter.compares_arguments or _refers(value):
             value = Changed(value, updates)
         leaves: list[Any] = []
         structure = flatten(value, _is_leaf, leaves)

@@ -20,7 +20,6 @@ from dataflow.frontend.operations import OPERATORS, is_plain
 from dataflow.frontend.protocols import is_object
 from dataflow.frontend.sequences import opened
 from dataflow.frontend.values import (
-    PathEnds,
     Raises,
     Unbound,
     Value,
@@ -58,16 +57,19 @@ class Statements(Expressions):
     def run(self, body: Sequence[ast.stmt]) -> None:
         for statement in body:
             with self.at(statement):
-                if self.is_users:
-                    self.emitter.hint = min(
-                        assigned([statement]) if _is_simple(statement) else (), default="t"
-                    )
-                self._execute(statement)
+                if not self.is_users:
+                    self._execute(statement)
+                    continue
+                targets = assigned([statement]) if _is_simple(statement) else ()
+                self.emitter.hint = min(targets, default="t")
+                with self.trace.environment.reads.statement():
+                    self._execute(statement)
 
     def _execute(self, statement: ast.stmt) -> None:
         match statement:
             case ast.Assign(targets, value):
-                result = self.evaluate(value)
+                is_alias = all(isinstance(target, ast.Name) for target in targets)
+                result = self.reference(value) if is_alias else self.evaluate(value)
                 for target in targets:
                     self.assign(target, result)
             case ast.AnnAssign(target, _, value):
@@ -162,7 +164,7 @@ class Statements(Expressions):
     def _update(self, target: ast.expr, operator: str, node: ast.expr) -> None:
         emitter = self.emitter
         if isinstance(target, ast.Subscript):
-            container, key = self.container(target.value), self.evaluate(target.slice)
+            container, key = self.reference(target.value), self.evaluate(target.slice)
             if self.emitter.map_depth and explicit_maps.is_array_update(container, key):
                 explicit_maps.update(self.trace, operator, container, key, self.evaluate(node))
                 return
@@ -207,23 +209,30 @@ class Statements(Expressions):
         emitter, message = self.emitter, self._message(arguments)
         if not self.is_users:
             raise Raises(error, message)
-        if keywords or not (_takes_only_a_message(error) and self._is_message(arguments)):
-            given = self._spread(arguments), self._entries([(k.arg, k.value) for k in keywords])
-            emitter.exits.raise_in_python(error, *given)
-        else:
+        is_plain_message = not keywords and _takes_only_a_message(error)
+        restore = emitter.checkpoint()
+        try:
+            if is_plain_message and self._is_message(arguments):
+                emitter.exits.write_back()
+            else:
+                given = self._spread(arguments), self._entries([(k.arg, k.value) for k in keywords])
+                emitter.exits.raise_in_python(error, *given)
+        except UnsupportedError:  # most of what cannot be compiled here makes text
+            restore()
             emitter.exits.write_back()
         emitter.raise_precisely(error, message)
 
     def _is_message(self, arguments: Sequence[ast.expr]) -> bool:
-        """Whether an exception's arguments are one string, or none."""
-        if len(arguments) != 1 or isinstance(arguments[0], ast.JoinedStr):
-            return len(arguments) <= 1
-        restore = self.emitter.checkpoint()
+        """Whether an exception's arguments are none, or one string that is made without effects."""
+        if len(arguments) != 1 or isinstance(arguments[0], ast.Starred):
+            return not arguments
+        emitter = self.emitter
+        restore, mark = emitter.checkpoint(), emitter.heap.mark()
         try:
-            with self.emitter.region(self.emitter.facts):
-                return text.is_text(self.evaluate(arguments[0]))
-        except (UnsupportedError, PathEnds):  # most of what cannot be compiled here makes text
-            return not isinstance(arguments[0], ast.Starred)
+            with emitter.region(emitter.facts) as nodes:
+                goes_on, value = emitter.attempt(partial(self.evaluate, arguments[0]))
+            has_effects = emitter.heap.outcome(None, mark).changes or emitter.has_effects(nodes)
+            return goes_on and text.is_text(value) and not has_effects
         finally:
             restore()
 

@@ -174,7 +174,7 @@ class _Pass:
         )
         self.emitter, self.assume = emitter, emitter.assume
         self.parameters = Parameters(self.emitter, specialise)
-        emitter.environment = Environment(self.parameters, Reads(lambda: emitter.clock))
+        emitter.environment = Environment(self.parameters, Reads())
         self.trace = Trace(emitter, emitter.environment)
 
     def graph(self, python: inspect.Signature) -> SDFG:

@@ -11,11 +11,12 @@ from typing import Any
 
 from dataflow.arguments import changeable_groups
 from dataflow.errors import UnsupportedError
-from dataflow.frontend.emitter import Emitter
+from dataflow.frontend.emitter import Emitter, needs_static
 from dataflow.frontend.iterators import ENDLESS, at, columns_of, indexable, positional
+from dataflow.frontend.operations import truth
 from dataflow.frontend.registry import primitive
 from dataflow.frontend.sequences import one_shot, opened
-from dataflow.frontend.values import Generator, OneShot, Value
+from dataflow.frontend.values import Generator, OneShot, Value, names_in
 from dataflow.frontend.values import Sequence as Iterable
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import at_most
@@ -26,12 +27,15 @@ _UNEQUAL = "zip() arguments have different lengths"
 
 @primitive(zip)
 def zip_(emitter: Emitter, *iterables: Value, strict: Value = False) -> Value:
+    is_strict = emitter.decide(truth(emitter, strict))
+    if is_strict is None:
+        raise needs_static("The `strict` of a zip", names_in(strict))
     sources = [opened(emitter, iterable) for iterable in iterables]
     if not any(isinstance(source, Generator) for source in sources):
-        return _of_sequences(emitter, sources, strict is not False)
+        return _of_sequences(emitter, sources, is_strict)
 
     def run(consume: Callable[[Value], object]) -> None:
-        _run_in_turns(emitter, sources, strict is not False, consume)
+        _run_in_turns(emitter, sources, is_strict, consume)
 
     return one_shot(emitter, Generator(run, sources))
 
@@ -66,29 +70,34 @@ def _run_in_turns(
         return None, columns_of(emitter, [source])[0][0]
 
     before, after = (tuple(map(lane, part)) for part in (sources[:place], sources[place + 1 :]))
-    has_effects = any(function is not None for function, _ in before)
-    rows = emitter.call(_in_turns, [before, sources[place], after, has_effects, strict], {})
+    reads_ahead = any(function is not None or not _is_range(column) for function, column in before)
+    rows = emitter.call(_in_turns, [before, sources[place], after, reads_ahead, strict], {})
     try:
         opened(emitter, rows).run(consume)
     finally:
         early.check_unnoticed()
 
 
-def _in_turns(before: Any, driver: Any, after: Any, has_effects: bool, strict: bool) -> Any:
-    """The lanes before the driver are evaluated ahead of it, if that can have effects."""
+def _is_range(column: Value) -> bool:
+    return isinstance(column, range) or (isinstance(column, Iterable) and bool(column.bounds))
+
+
+def _in_turns(before: Any, driver: Any, after: Any, reads_ahead: bool, strict: bool) -> Any:
+    """The lanes before the driver are evaluated ahead of it, where the order could show."""
     if not (strict or _has_row(before, 0)):
         return
-    ahead = _row(before, 0) if has_effects and (not strict or _has_row(before, 0)) else ()
+    ahead = _row(before, 0) if reads_ahead and (not strict or _has_row(before, 0)) else ()
     count = 0
     for item in driver:
         if (strict and not _has_row(before, count, False)) or not _has_row(after, count):
             if strict:
                 raise ValueError("zip() arguments have different lengths")
             return
-        yield *(ahead if has_effects else _row(before, count)), item, *_row(after, count)
+        row = [ahead[k] for k in range(len(before))] if reads_ahead else _row(before, count)
+        yield *row, item, *_row(after, count)
         count += 1
         if _has_row(before, count):
-            ahead = _row(before, count) if has_effects else ()
+            ahead = _row(before, count) if reads_ahead else ()
         elif not strict:
             return
     if strict and any(len(column) > count for _, column in before + after):

@@ -156,3 +156,110 @@ def test_a_loaded_graph_keeps_both_directions():
     with pytest.raises(df.UnsupportedError, match=r"sim\.dt"):
         graph.run(sim)
     assert sim.history == [1, 2]
+
+
+def test_a_store_of_the_value_on_entry_is_not_lost():
+    hook, outside = df.callback(lambda: setattr(outside, "phase", "saved")), Simulation()
+
+    def run(sim):
+        hook()
+        sim.phase = "idle"
+
+    with pytest.raises(df.UnsupportedError, match=r"changed sim\.phase"):
+        df.program(run).graph(outside).run(outside)
+
+
+def test_a_result_that_is_held_elsewhere_and_may_change():
+    buffer = np.zeros(3)
+
+    def fill(x):
+        buffer[:] = x
+        return buffer
+
+    reused, view = (df.callback(f, returns=np.empty_like) for f in (fill, lambda x: x[::-1]))
+
+    def used_at_once(x):
+        for _ in range(3):
+            x += 0.5 * reused(x * x)
+            x += reused(x)
+
+    def two_calls(x):
+        first, second = reused(x), reused(2 * x)
+        return first + second
+
+    def source_is_written(x):
+        mirrored = view(x)
+        x += 1
+        return mirrored.sum()
+
+    def carried(x):
+        last = x.copy()
+        for k in range(3):
+            new = reused(x + k)
+            x += new - last
+            last = new
+
+    agree(used_at_once, x := np.arange(3.0))
+    for function in (two_calls, source_is_written, carried):
+        with pytest.raises(df.UnsupportedError, match="also held elsewhere"):
+            df.program(function).graph(x).run(x)
+
+
+def test_passing_a_collection_on_does_not_read_it():
+    def make(outside):
+        log = df.callback(lambda history, t: history.append(t))
+        count = df.callback(lambda: outside.options.update(seen=outside.options["seen"] + 1))
+
+        def gain(options):
+            return options["gain"]
+
+        def run(sim, steps):
+            sim.u += len(sim.history)
+            for k in range(steps):
+                options = sim.options
+                sim.u *= gain(options)
+                log(sim.history, k)
+                count()
+
+        return run
+
+    assert_same(*outcomes(make, "cpu"))
+
+
+@pytest.mark.parametrize("through", [lambda items: items, enumerate, lambda x: (y for y in x)])
+def test_a_change_to_a_list_that_is_being_looped_over(through):
+    items = [1.0, 2.0]
+    hook = df.callback(lambda: items.__setitem__(1, items[1] + 1))
+
+    def run(x):
+        iterable = through(items)
+        for _ in iterable:
+            hook()
+
+    with pytest.raises(df.UnsupportedError, match="changed items"):
+        df.program(run).graph(x := np.ones(2)).run(x)
+
+
+def test_a_program_that_a_callback_calls_has_its_own_arguments():
+    def make(outside):
+        note = df.callback(lambda: outside.history.append(outside.t))
+        inner = df.callback(df.program(lambda k: (note(), k)[1]))
+
+        def run(sim, steps):
+            for k in range(steps):
+                sim.t += 1
+                inner(k)
+
+        return run
+
+    assert_same(*outcomes(make, "cpu"))
+
+
+def test_one_object_passed_twice_and_changed_for_a_while():
+    def run(a, b):
+        a.phase = "busy"
+        b.u[0] = b.phase == "busy"
+        a.phase = "idle"
+
+    with pytest.raises(df.UnsupportedError, match="there twice"):
+        df.program(run)(sim := Simulation(), sim)

@@ -204,3 +204,26 @@ def test_an_argument_that_turns_out_to_be_a_global_too():
     assert program({"t": 0}) == 0
     with pytest.raises(df.UnsupportedError, match="also reads as a global"):
         program(shared)
+
+
+def test_a_subclass_compares_as_its_base():
+    row, table = Row([1, 2]), collections.OrderedDict(a=1)
+    agree(lambda x: (row == [1, 2], row != [1, 2], row == (1, 2), row in [[1, 2]]), X)
+    agree(lambda x: (row == [1, x[0]], table == {"a": 1}, table != {"a": 1}), X)
+    names = {"a"}
+    refuses(lambda x: names == {"a"}, X, match="Comparing this set")
+
+
+def test_an_attribute_that_a_named_tuple_gains():
+    class Point(collections.namedtuple("Point", "x y")):
+        scale = 1
+
+    point = Point(1, 2)
+    watches = trace(lambda x: x * point.scale, (X,), {}).watches
+    point.scale = 2
+    assert not watches.unchanged()
+
+
+def test_a_proxy_of_a_mapping_with_code_of_its_own():
+    proxy = types.MappingProxyType(Options(a=1))
+    refuses(lambda x: x * proxy["a"], X, match="mappingproxy")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from tests.support import assert_same, cases, fresh
+from tests.support import agree, agree_raising, assert_same, cases, fresh
 
 
 def stencil(u, v, steps):
@@ -194,3 +194,50 @@ def test_a_check_costs_no_parallelism_where_no_state_can_show():
 
     graph = df.program(logarithms).graph(RAMP, ZEROS, 1.0).optimize("cpu", skip=("scheduling",))
     assert not any(isinstance(node, df.ir.Loop) for node in graph.sdfg.walk())
+
+
+def described(x):
+    x += 1
+    return "bad"
+
+
+def message_with_an_effect(x):
+    if x[0] > 0:
+        raise ValueError(described(x))
+
+
+class Failure(Exception):
+    def __init__(self, reason):
+        super().__init__(reason)
+
+
+def reason_that_does_not_compile(x):
+    if x[0] > 0:
+        raise Failure(np.array2string(x))
+    return x + 1
+
+
+def between_append_and_pop(stack, x):
+    stack.append(1.0)
+    assert x[0] < 0
+    stack.pop()
+
+
+def test_what_surrounds_a_raise():
+    for x, compare in (
+        (-np.ones(2), lambda kind, *rest: agree(*rest)),
+        (np.ones(2), agree_raising),
+    ):
+        compare(ValueError, message_with_an_effect, x)
+        compare(Failure, reason_that_does_not_compile, x)
+        compare(AssertionError, between_append_and_pop, [2.0], x)
+
+
+class Lazy:
+    @property
+    def size(self):
+        raise AttributeError("size", 3)
+
+
+def test_a_caught_exception_with_values_is_not_raised():
+    agree(lambda thing, x: x * getattr(thing, "size", 2), Lazy(), np.ones(2))

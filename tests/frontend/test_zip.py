@@ -102,3 +102,17 @@ def test_cycle_runs_a_generator_no_further_than_it_must():
 
     for n in (2, 7):
         agree(run, n)
+
+
+def test_an_array_is_read_before_a_generator_that_follows_it():
+    def clearing(x):
+        for k in range(len(x)):
+            x[k] = 0
+            yield k
+
+    for strict in (False, True):
+        agree(lambda x, s: sum(v * k for v, k in zip(x, clearing(x), strict=s)), sample(4), strict)
+
+
+def test_any_false_value_of_strict():
+    agree(lambda x: sum(a * b for a, b in zip(x, x[1:], strict=0)), sample(4))
