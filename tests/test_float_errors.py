@@ -61,3 +61,19 @@ def test_a_callback_that_changes_the_state():
     tighten = df.callback(np.seterr)
     with np.errstate(), pytest.raises(df.UnsupportedError, match="divide='raise'"):
         df.program(lambda a, b: (tighten(divide="raise"), a / b)[1])(ONES, ZEROS)
+
+
+def test_a_callback_sees_the_state_of_a_block_in_the_program():
+    seen = []
+    look = df.callback(lambda: seen.append(np.geterr()))
+
+    def function(x):
+        with np.errstate(over="warn", all="ignore"):
+            look()
+            with np.errstate(invalid="warn"):
+                look()
+        look()
+
+    function(x := np.ones(2))
+    df.program(function)(x)
+    assert seen[:3] == seen[3:]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from contextlib import suppress
 from functools import partial, reduce
 
@@ -55,7 +56,12 @@ def _is_one_expression(first: n.Library, second: n.Library) -> bool:
     inner, outer = first.source, second.source
     if not (inner and outer) or (inner.file, inner.line) != (outer.file, outer.line):
         return False
-    return inner.columns[0] == outer.columns[0] and inner.columns[1] < outer.columns[1]
+    if inner.columns[0] != outer.columns[0] or inner.columns[1] >= outer.columns[1]:
+        return False
+    with suppress(SyntaxError):  # the expression goes on in the next line
+        product = ast.parse(outer.text[slice(*outer.columns)], mode="eval").body
+        return isinstance(product, ast.BinOp) and isinstance(product.left, ast.BinOp)
+    return False
 
 
 @transformation

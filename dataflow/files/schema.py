@@ -40,7 +40,7 @@ def _to_version_2(document: dict[str, Any]) -> dict[str, Any]:
     """Version 1 had no precise checks, and its callbacks watched nothing of the arguments."""
     added: dict[str, dict[str, Any]] = {
         "Check": {"is_precise": False},
-        "Checked": {"entries": [], "source": None, "needs_own_result": False},
+        "Checked": {"entries": [], "source": None, "needs_own_result": False, "error_modes": []},
     }
     entries = document.get("objects")
     for entry in entries if isinstance(entries, list) else ():  # any damage is reported later
@@ -243,7 +243,7 @@ FORMS = {
         lambda x: (x.name, x.kind.name.lower(), () if x.default is x.empty else (x.default,)),
     ),
     "HostFunction": _record(HostFunction, "function arguments result_count"),
-    "Checked": _record(Checked, "function outside entries source needs_own_result"),
+    "Checked": _record(Checked, "function outside entries source needs_own_result error_modes"),
     "Partial": _converted(_partial, lambda x: (x.func, x.args)),
     "Known": _record(Known, "name"),
     "Given": _record(Given, "name"),

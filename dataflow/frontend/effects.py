@@ -6,7 +6,8 @@ import copy
 import random
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
@@ -54,6 +55,7 @@ class Checked:
     entries: tuple[tuple[str, int, tuple[Any, ...]], ...] = ()  # each an Entry that is read later
     source: Source | None = None
     needs_own_result: bool = False  # else the graph's copy and the original could come to differ
+    error_modes: tuple[tuple[str, str], ...] = ()  # of each `with np.errstate` around the call
 
     runs_user_code = True
 
@@ -61,7 +63,7 @@ class Checked:
         self.probes: tuple[Probe, ...] = ()  # the globals read later, which no file can hold
 
     def __reduce__(self) -> tuple[Any, ...]:
-        rest = self.outside, self.entries, self.source, self.needs_own_result
+        rest = self.outside, self.entries, self.source, self.needs_own_result, self.error_modes
         return Checked, (findable(self.function), *rest)
 
     @property
@@ -75,7 +77,8 @@ class Checked:
         probes = [*(Probe(x.name, partial(groups.read, x)) for x in entries), *self.probes]
         values, copies = [probe.read() for probe in probes], self._copies(arguments, groups)
         (args, kwargs), was_active = arguments, float_errors.active()
-        with write_back.lending():  # a program that it calls has groups of its own
+        # A program that it calls has groups of its own.
+        with write_back.lending(), _error_states(self.error_modes):
             result = self.function(*args, **kwargs)
         groups.is_up_to_date = False
         for probe, value in zip(probes, values, strict=True):
@@ -112,6 +115,15 @@ class Checked:
         real, leaves = {*map(id, self.outside), *map(id, groups.groups)}, list[Any]()
         structure = flatten(value, lambda x: type(x) is np.ndarray or id(x) in real, leaves, True)
         return structure, list(map(id, leaves))
+
+
+@contextmanager
+def _error_states(modes: Iterable[tuple[str, str]]) -> Iterator[None]:
+    """Enter `np.errstate` for each pair of a kind of error and its mode, in order."""
+    with ExitStack() as entered:
+        for kind, mode in modes:
+            entered.enter_context(np.errstate(**{kind: mode}))  # type: ignore[arg-type]
+        yield
 
 
 def _owner(array: Any) -> Any:
@@ -157,7 +169,7 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
         given = dict.fromkeys(host.split((args, kwargs, updates))[1])
         changes = [x for x in given if isinstance(x, Array) and x.writeable]
         outside = host.outside_objects((args, kwargs))
-        checked = Checked(function, outside, source=emitter.source)
+        checked = Checked(function, outside, source=emitter.source, error_modes=emitter.error_modes)
         handed = (results.lent((args, kwargs)), result, *[updates] * bool(updates))
         value = host.call(emitter, checked, handed, {}, result, changes)
         node = next(x for x in reversed(emitter.nodes) if isinstance(x, n.HostCall))

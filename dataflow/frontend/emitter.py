@@ -95,6 +95,7 @@ class Emitter:
         self.facts = Facts()
         self.source: Source | None = None
         self.hint = "t"  # what to call temporaries: the variable being assigned
+        self.error_modes: tuple[tuple[str, str], ...] = ()  # of the `np.errstate` blocks around it
         self.loop_depth = 0
         self.map_depth = 0  # how many df.map loops are around the code at hand
         self.is_trusting = False  # in the library's own kernels, which need no checks

@@ -122,10 +122,7 @@ class Statements(Expressions):
             case ast.With([ast.withitem(ast.Call(manager, _, options), None)], body) if (
                 self.evaluate(manager) is np.errstate
             ):
-                if any(self.evaluate(o.value) not in ("ignore", "warn") for o in options):
-                    cause = 'np.errstate can only be given "ignore" or "warn".'
-                    raise UnsupportedError(cause, advice="Test the result with np.isfinite.")
-                self.run(body)  # floating-point warnings are not reproduced
+                self._with_error_state(self._entries([(o.arg, o.value) for o in options]), body)
             case ast.Pass() | ast.Global() | ast.Nonlocal():
                 pass
             case _:
@@ -134,6 +131,19 @@ class Statements(Expressions):
                 raise UnsupportedError(
                     f"This `{keyword}` statement is not supported.", advice=advice
                 )
+
+    def _with_error_state(self, modes: dict[str, Value], body: Sequence[ast.stmt]) -> None:
+        """Run a block under `np.errstate`. Only callbacks see it: compiled code does not warn."""
+        if any(mode not in ("ignore", "warn") for mode in modes.values()):
+            cause = 'np.errstate can only be given "ignore" or "warn".'
+            raise UnsupportedError(cause, advice="Test the result with np.isfinite.")
+        statically(np.errstate, **modes)
+        outer = self.emitter.error_modes
+        self.emitter.error_modes += tuple(sorted(modes.items()))  # `all` comes first
+        try:
+            self.run(body)
+        finally:
+            self.emitter.error_modes = outer
 
     def _delete(self, target: ast.expr) -> None:
         match target:

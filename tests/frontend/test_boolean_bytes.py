@@ -50,6 +50,7 @@ COMPUTED = [
     lambda m, k, x: (x[m], x[:, m[0]], np.where(m, x, 0), x.sum(where=m), np.compress(m[0], x[0])),
     lambda m, k, x: (np.nonzero(m), np.flatnonzero(m), np.argwhere(m), np.bincount(m[0])),
     lambda m, k, x: (m.argmax(), m.argmax(1), m.argmin(1), np.diff(m), np.isin(m, k[2])),
+    lambda m, k, x: (np.isin(m, [True]), np.isin([True, False], m[m])),
     lambda m, k, x: (m @ k.T, m @ x.T, np.dot(m[2], k[0]), np.einsum("ij,ij", m, x), m.trace()),
     lambda m, k, x: (np.outer(m[0], k[0]), np.choose(m, [x, -x]), np.take(x[0], m[0])),
     lambda m, k, x: (np.logical_xor.reduce(m), np.logical_or.accumulate(m[0]), np.abs(m)),

@@ -78,6 +78,8 @@ def named(a, b, x):
     [
         (chain, False),
         (lambda a, b, x: (a @ b) @ x, True),
+        (lambda a, b, x: a.dot(b).dot(x), True),
+        (lambda a, b, x: np.dot(a, b) @ x, True),
         (lambda a, b, x: np.dot(np.dot(a, b), x), True),
         (named, True),
     ],

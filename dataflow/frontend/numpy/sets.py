@@ -83,10 +83,16 @@ def unique_all(x: Any, /) -> Any:
 
 @implements(np.isin)
 def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Any:
-    element, members = np.asarray(element), np.sort(test_elements, None)
+    element, members = _by_truth(element), np.sort(_by_truth(test_elements), None)
     places = np.searchsorted(members, element)
     padded = np.append(members, np.zeros(1, members.dtype))
     return np.asarray(((places < len(members)) & (padded[places] == element)) != bool(invert))
+
+
+def _by_truth(a: Any) -> Any:
+    """Convert booleans to 0 and 1, since a sort and a search would go by their bytes."""
+    a = np.asarray(a)
+    return a.astype(np.uint8) if a.dtype == np.bool_ else a
 
 
 def _as_set(a: Any, assume_unique: Any) -> Any:
