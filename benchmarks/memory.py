@@ -15,7 +15,7 @@ def held() -> int | None:
     """The bytes in use, leaving out code and what `malloc` and dataflow keep for later."""
     with suppress(OSError, AttributeError):
         gc.collect()
-        if runtime := sys.modules.get("dataflow.codegen.runtime.entry"):
+        if runtime := sys.modules.get("dataflow.codegen.runtime.cpu.entry"):
             runtime.empty_reserve()
         ctypes.CDLL(None).malloc_trim(0)
         return _status("RssAnon")

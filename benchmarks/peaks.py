@@ -10,7 +10,10 @@ ORDER = 2000
 
 
 def measure() -> Peaks:
-    from dataflow.peaks import arithmetic, bandwidth  # no other worker may start with it loaded
+    from dataflow.tools.roofline import (  # no other worker may start with it loaded
+        arithmetic,
+        bandwidth,
+    )
 
     operations = (arithmetic(dtype, ORDER) for dtype in (np.float32, np.float64))
     return Peaks(bandwidth(usable_cores(), STREAM_BYTES), *operations)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 if (_root := _Path(__file__).parent.parent).joinpath("setup.cfg").exists():
     __path__.append(str(_root))
 
-from dataflow.callbacks import callback
+from dataflow.api.callbacks import callback
+from dataflow.api.parallel_range import map as map
 from dataflow.errors import (
     CompileError,
     DeviceError,
@@ -18,16 +19,12 @@ from dataflow.errors import (
     Refused,
     UnsupportedError,
 )
-from dataflow.explicit import map as map
 from dataflow.jit import program
-from dataflow.lazy import import_on_use as _import_on_use
 from dataflow.settings import config
+from dataflow.support.lazy import import_on_use as _import_on_use
 
 if TYPE_CHECKING:
-    from dataflow.builder import Builder
-    from dataflow.graph import Graph, diff, load
-    from dataflow.transformations.registry import transformation
-    from dataflow.typed import (
+    from dataflow.api.annotations import (
         bool_,
         complex64,
         complex128,
@@ -44,6 +41,9 @@ if TYPE_CHECKING:
         uint32,
         uint64,
     )
+    from dataflow.api.builder import Builder
+    from dataflow.graph import Graph, diff, load
+    from dataflow.transformations.framework.registry import transformation
 
 # `map` is public too, but a star import must not hide the builtin.
 __all__ = [
@@ -79,5 +79,10 @@ __all__ = [
     "uint8",
 ]
 _import_on_use(
-    globals(), "typed", "transformations.registry", "graph", "builder", also=("ir", "map")
+    globals(),
+    "api.annotations",
+    "transformations.framework.registry",
+    "graph",
+    "api.builder",
+    also=("ir", "map"),
 )

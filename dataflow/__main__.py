@@ -11,16 +11,16 @@ import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from dataflow.codegen.dialects import DIALECTS
-from dataflow.codegen.runtime import cache
-from dataflow.codegen.runtime.devices import listing
+from dataflow.cache import disk
+from dataflow.codegen.c.dialects import DIALECTS
+from dataflow.codegen.runtime.gpu.devices import listing
 from dataflow.display.markup import counted
 from dataflow.display.tables import Table
 from dataflow.errors import Error
 from dataflow.graph import Graph
 from dataflow.settings import config
-from dataflow.specifiers import graph_at
-from dataflow.transformations import registry
+from dataflow.tools.graph_spec import graph_at
+from dataflow.transformations.framework import registry
 
 
 def _show(options: argparse.Namespace) -> None:
@@ -80,7 +80,7 @@ def _devices(options: argparse.Namespace) -> None:
 
 def _cache(options: argparse.Namespace) -> None:
     """say where the cache is and how large, or empty it"""
-    sizes = {path: status.st_size for path, status in cache.files().items()}
+    sizes = {path: status.st_size for path, status in disk.files().items()}
     for path in sizes if options.clear else ():
         path.unlink(missing_ok=True)
     amount = f"{counted(len(sizes), 'file')}, {sum(sizes.values()) / 1e6:.1f} MB"

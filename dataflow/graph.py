@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from dataflow import arguments
-from dataflow.codegen.dialects import known_target
+from dataflow.calling import arguments
+from dataflow.calling.executable import Executable, source_of
+from dataflow.codegen.c.dialects import known_target
 from dataflow.display.code import Code
 from dataflow.display.listings import Explanations, History, Matches
 from dataflow.errors import Refused, Source
-from dataflow.executable import Executable, source_of
-from dataflow.frontend.tracing import is_observed
+from dataflow.frontend.build_graph import is_observed
 from dataflow.interpreter import Interpreter
 from dataflow.ir import text
 from dataflow.ir.edit import numbered
@@ -28,22 +28,22 @@ from dataflow.ir.nodes import Node
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import Unreduced, unreduced, verify
 from dataflow.settings import compiling, overrides, parse_settings
-from dataflow.transformations import registry
-from dataflow.transformations.optimize import optimize
+from dataflow.transformations.framework import registry
+from dataflow.transformations.pipelines.legalize import scheduled
+from dataflow.transformations.pipelines.optimize import optimize
+from dataflow.transformations.pipelines.simplify import lower, simplify
 from dataflow.transformations.recipes.files import current_recipes
 from dataflow.transformations.recipes.format import VERSION, Recipe
 from dataflow.transformations.recipes.search import guided, recipe_flags, template
 from dataflow.transformations.recipes.steps import recorded
-from dataflow.transformations.simplify import lower, simplify
-from dataflow.transformations.targets import scheduled
 
 if TYPE_CHECKING:
-    from dataflow.analysis.formulas import Cost
-    from dataflow.checking import Verdict
+    from dataflow.analysis.symbolic_cost import Cost
     from dataflow.display.difference import Difference
     from dataflow.display.explorer import Explorer
     from dataflow.display.profiles import Profile
-    from dataflow.files.schema import Stage
+    from dataflow.serialize.schema import Stage
+    from dataflow.tools.check import Verdict
 
 
 @dataclass(frozen=True)
@@ -199,8 +199,8 @@ class Graph:
 
         It runs on copies, and checks each candidate's result. `report` says what was gained.
         """
-        from dataflow.trials import Trial
-        from dataflow.tuning import Search
+        from dataflow.tools.isolated_call import Trial
+        from dataflow.tools.tune import Search
 
         if not budget > 0:
             raise ValueError(f"budget must be a positive number of seconds, not {budget!r}")
@@ -319,7 +319,7 @@ class Graph:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph and its history as JSON, for `df.load`. All of it is written, or none."""
-        from dataflow.files import documents
+        from dataflow.serialize import documents
 
         documents.save(Path(path), [graph._stage() for graph in self._lineage()])
 
@@ -338,7 +338,7 @@ class Graph:
         vars(self).update(state[1])
 
     def _stage(self) -> Stage:
-        from dataflow.files.schema import Stage
+        from dataflow.serialize.schema import Stage
 
         step = self._history[-1] if self._history else Step("")
         said = self._notes, tuple(self._recipes)
@@ -346,7 +346,7 @@ class Graph:
 
     def cost(self, at: Any = None) -> Cost:
         """Work, bytes moved and peak memory as sympy formulas: of the graph, or of one scope."""
-        from dataflow.analysis.formulas import cost  # sympy is slow to import
+        from dataflow.analysis.symbolic_cost import cost  # sympy is slow to import
 
         if at is None:
             return cost(self._sdfg.body)
@@ -375,8 +375,8 @@ class Graph:
 
         The verdict is true if they agree. `target` is by default that of the last `optimize`.
         """
-        from dataflow.checking import Inquiry
-        from dataflow.trials import Trial
+        from dataflow.tools.check import Inquiry
+        from dataflow.tools.isolated_call import Trial
 
         trial = Trial(self._sdfg.signature, args, kwargs)
         return Inquiry(self, self._target(target), trial).verdict()
@@ -387,8 +387,8 @@ class Graph:
         Like `compile` it does not optimise. `target` is by default that of the last `optimize`.
         """
         from dataflow.display.profiles import Profile
-        from dataflow.profiling.kernels import measured
-        from dataflow.trials import Trial
+        from dataflow.tools.isolated_call import Trial
+        from dataflow.tools.profiling.kernels import measured
 
         trial, target = Trial(self._sdfg.signature, args, kwargs), self._target(target)
         with self._configured():
@@ -484,7 +484,7 @@ def load(path: str | os.PathLike[str], callbacks: Mapping[str, Any] | None = Non
 
 def opened(path: Path, callbacks: Mapping[str, Any] | None) -> Graph:
     """With None for `callbacks`, it serves for all but running them."""
-    from dataflow.files import documents
+    from dataflow.serialize import documents
 
     with compiling({}):
         first, *others = documents.load(path, callbacks)

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from dataflow import arguments
 from dataflow.analysis.combiners import may_run_in_any_order
-from dataflow.arguments import Array
+from dataflow.calling import arguments
+from dataflow.calling.arguments import Array
 from dataflow.errors import InvalidGraph
 from dataflow.ir import nodes as n
 from dataflow.ir import text

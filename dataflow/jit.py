@@ -10,14 +10,14 @@ from contextlib import nullcontext
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
-from dataflow import arguments, concurrency, float_errors
-from dataflow.codegen.dialects import known_target
-from dataflow.codegen.runtime import entry
+from dataflow.cache.global_guards import Watches
+from dataflow.cache.versions import Shortcut
+from dataflow.calling import arguments, float_errors
+from dataflow.codegen.c.dialects import known_target
+from dataflow.codegen.runtime.cpu import entry
 from dataflow.errors import PastLimit, PerformanceWarning, Source
 from dataflow.frontend.registry import Inlinable
-from dataflow.frontend.watches import Watches
 from dataflow.ir.signature import Signature
-from dataflow.pickling import Decorated
 from dataflow.settings import (
     code_settings,
     compiling,
@@ -27,7 +27,8 @@ from dataflow.settings import (
     parse_settings,
     raw_settings,
 )
-from dataflow.shortcuts import Shortcut
+from dataflow.support import concurrency
+from dataflow.support.pickling import Decorated
 
 # The compiler is imported where it is used: that takes longer than to load a cached program.
 if TYPE_CHECKING:
@@ -164,10 +165,10 @@ class Program(Inlinable, Decorated):
             if not (version := _Version(*found, shortcut.watches)).changes_a_global(args, kwargs):
                 return version
         with entry.runtime_built_meanwhile() if target == "cpu" else nullcontext():
-            concurrency.import_whole("dataflow.executable")
-            concurrency.import_whole("dataflow.frontend.tracing")
-            from dataflow.executable import Executable, device_settings, optimized
-            from dataflow.frontend.tracing import trace
+            concurrency.import_whole("dataflow.calling.executable")
+            concurrency.import_whole("dataflow.frontend.build_graph")
+            from dataflow.calling.executable import Executable, device_settings, optimized
+            from dataflow.frontend.build_graph import trace
 
             # A recipe's steps are written for a graph that has no safepoints.
             polls = target == "cpu" and not has_recipes()
@@ -187,7 +188,7 @@ class Program(Inlinable, Decorated):
         """The graph as written, for arguments of this kind, or as the annotations say."""
         concurrency.import_whole("dataflow.graph")
         from dataflow.frontend.annotated import trace_annotated
-        from dataflow.frontend.tracing import trace
+        from dataflow.frontend.build_graph import trace
         from dataflow.graph import Graph
 
         function = self.__wrapped__

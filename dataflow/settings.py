@@ -14,8 +14,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar
 
-from dataflow import concurrency, machine
 from dataflow.errors import FormatError, too_deep
+from dataflow.support import concurrency, machine
 
 T = TypeVar("T")
 

@@ -6,8 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 import scipy.special  # noqa: F401  (its functions register once it is imported)
 
-from dataflow.frontend import calls  # noqa: F401  (it imports every family)
-from dataflow.frontend.numpy.methods import method_named
+from dataflow.frontend.numpy.primitives.attributes import method_named
 from dataflow.frontend.registry import IMPLEMENTATIONS, PRIMITIVES, register_imported
 
 register_imported()

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import scipy
 
-from dataflow.transformations.registry import REGISTRY
-from dataflow.transformations.simplify import PASSES
+from dataflow.transformations.framework.registry import REGISTRY
+from dataflow.transformations.pipelines.simplify import PASSES
 from docs.functions import GENERAL, NUMERICAL, functions_of
 
 PAGE = Path(__file__).with_name("transformations.md")

@@ -24,12 +24,12 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow import arguments
-from dataflow.codegen.runtime import opencl
-from dataflow.files import documents
-from dataflow.frontend.tracing import trace
+from dataflow.calling import arguments
+from dataflow.codegen.runtime.gpu import opencl
+from dataflow.frontend.build_graph import trace
 from dataflow.interpreter import Interpreter
-from dataflow.ir.structure import members
+from dataflow.ir.pytree import members
+from dataflow.serialize import documents
 from tests.emulator import cupy as emulator
 
 ARCHITECTURES = ("sm_80", "sm_90")
@@ -78,7 +78,7 @@ def reloaded(graph):
         (path := Path(folder) / "graph.json").write_bytes(data)
         called = (getattr(x, "function", None) for x in graph.sdfg.signature.callbacks.values())
         strangers = [x for x in called if any(x is thing for thing in named.values())]
-        assert not strangers, "add these to dataflow/files/known.py"
+        assert not strangers, "add these to dataflow/serialize/allowlist.py"
         return df.load(path, named)
 
 

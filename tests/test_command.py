@@ -13,8 +13,8 @@ import pytest
 
 import dataflow as df
 from dataflow.__main__ import main
-from dataflow.codegen.runtime import cache
-from dataflow.transformations.registry import REGISTRY
+from dataflow.cache import disk
+from dataflow.transformations.framework.registry import REGISTRY
 from tests import support
 from tests.emulator import cupy as emulator
 
@@ -152,7 +152,7 @@ def test_a_terminal_that_lacks_a_letter(tmp_path):
 def test_the_cache(run, monkeypatch, tmp_path):
     monkeypatch.setenv("DATAFLOW_CACHE_DIR", str(folder := tmp_path / "cache"))
     assert run("cache") == (0, f"{folder}: 0 files, 0.0 MB\n", "")
-    cache.store(".so", b"key", bytes(300_000))
+    disk.store(".so", b"key", bytes(300_000))
     (folder / "notes.txt").write_text("mine")
     assert run("cache")[1] == f"{folder}: 1 file, 0.3 MB\n"
     assert "removed 1 file" in run("cache --clear")[1]

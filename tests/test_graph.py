@@ -10,7 +10,7 @@ import pytest
 
 import dataflow as df
 from dataflow import ir
-from dataflow.transformations.registry import REGISTRY
+from dataflow.transformations.framework.registry import REGISTRY
 from tests.graphs import M, N, outline, traced
 from tests.support import agree_with, sample
 

@@ -255,7 +255,7 @@ started = []
 sys.addaudithook(lambda event, args: event == "subprocess.Popen" and started.append(args))
 total = smooth(np.ones((3, 20)))
 slow = {"islpy", "sympy", "networkx", "pyopencl", "dataflow.transformations", "dataflow.ir.nodes"}
-print(total, len(started), *sorted({*slow, "dataflow.frontend.tracing"} & sys.modules.keys()))
+print(total, len(started), *sorted({*slow, "dataflow.frontend.build_graph"} & sys.modules.keys()))
 """
 
 

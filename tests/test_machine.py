@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow import executable, machine
+from dataflow.calling import executable
+from dataflow.support import machine
 
 
 def forget():

@@ -15,16 +15,17 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 # What leans on Python's bytecode and objects, on NumPy's release, or on another requirement.
-_FRONTEND = "calculus calls every_function indexing pointwise products"
+_OF_NUMPY = "calculus every_function indexing pointwise products"
 SAMPLE = [
-    *(f"tests/frontend/test_{name}.py" for name in _FRONTEND.split()),
+    *(f"tests/frontend/numpy/test_{name}.py" for name in _OF_NUMPY.split()),
+    "tests/frontend/interpret/test_calls.py",
     "tests/analysis",
     "tests/codegen/test_runtime.py",
-    "tests/files/test_format.py",
+    "tests/serialize/test_format.py",
     "tests/gpu/test_runtime_arrays.py",
-    "tests/reliability/test_staleness.py",
+    "tests/cache/test_staleness.py",
     "tests/test_jit.py",
-    "tests/test_shortcuts.py",
+    "tests/cache/test_versions.py",
     "tests/transformations/test_library.py",
 ]
 

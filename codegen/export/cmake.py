@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Collection, Sequence
 
 from dataflow.codegen.export.routines import NEED_LAPACK
-from dataflow.codegen.runtime.cuda import MATH_FLAGS
-from dataflow.codegen.runtime.toolchain import portable_flags
+from dataflow.codegen.runtime.gpu.cuda import MATH_FLAGS
+from dataflow.codegen.toolchain.compilers import portable_flags
 from dataflow.settings import config
 
 _LIBRARY = """\

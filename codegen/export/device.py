@@ -11,14 +11,14 @@ from dataclasses import replace
 from dataflow.analysis.aliases import written
 from dataflow.analysis.kernels import MOST_THREADS, THREADS, WARP, is_kernel
 from dataflow.analysis.routines import has_device_form
-from dataflow.codegen.dialects import DIALECTS
+from dataflow.codegen.c.dialects import DIALECTS
+from dataflow.codegen.c.printer import is_variable
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.program import Annotated, ProgramPrinter
 from dataflow.codegen.export.text import braces, comment, string, tidied
-from dataflow.codegen.kernels import KernelPrinter, preamble
-from dataflow.codegen.launches import PER_THREAD, REPORT_SIZE, Kernel, copied_rows, kernels_of
-from dataflow.codegen.printer import is_variable
-from dataflow.codegen.runtime.lifetimes import unread_arguments
+from dataflow.codegen.gpu.kernels import KernelPrinter, preamble
+from dataflow.codegen.gpu.launches import PER_THREAD, REPORT_SIZE, Kernel, copied_rows, kernels_of
+from dataflow.codegen.runtime.gpu.lifetimes import unread_arguments
 from dataflow.ir import nodes as n
 from dataflow.ir.memory import Memlet, Storage, loads
 from dataflow.ir.sdfg import SDFG

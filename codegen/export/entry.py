@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dataflow import arguments
+from dataflow.calling import arguments
+from dataflow.codegen.c.expressions import stored
+from dataflow.codegen.c.printer import SHOWN_VALUES, checks_of
 from dataflow.codegen.export.program import ProgramPrinter, place, view_of
 from dataflow.codegen.export.text import WIDTH, braces, comment, prototype, string, tidied
-from dataflow.codegen.expressions import stored
-from dataflow.codegen.printer import SHOWN_VALUES, checks_of
 from dataflow.ir.expr import all_of, equal, negate
 from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Container

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from dataflow.codegen.c.expressions import stored
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.items import Item, element_type, parameter_type
 from dataflow.codegen.export.samples import sample_symbols
 from dataflow.codegen.export.text import braces, prototype
-from dataflow.codegen.expressions import stored
 from dataflow.ir.signature import Parameter
 
 

@@ -10,8 +10,8 @@ from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.items import Form, Item, c_type, element_type
 from dataflow.codegen.export.text import comment, paragraph, prototype
 from dataflow.ir.names import stem
+from dataflow.ir.pytree import Group, Static, Structure
 from dataflow.ir.signature import Parameter
-from dataflow.ir.structure import Group, Static, Structure
 
 _PLACES = {
     "cpu": "It runs on the CPU, with as many threads as OpenMP gives it.",

@@ -5,19 +5,19 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from dataflow import arguments
 from dataflow.analysis.booleans import unnormalized
-from dataflow.codegen.dialects import C
+from dataflow.calling import arguments
+from dataflow.codegen.c.dialects import C
+from dataflow.codegen.c.expressions import Speller
 from dataflow.codegen.export import routines
 from dataflow.codegen.export.items import Form, Item, Parts, parameter_type
-from dataflow.codegen.expressions import Speller
-from dataflow.communication import Step
 from dataflow.errors import UnsupportedError
 from dataflow.ir import nodes as n
+from dataflow.ir.collectives import Step
 from dataflow.ir.names import stem
+from dataflow.ir.pytree import Group, Leaf
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Kind, Result
-from dataflow.ir.structure import Group, Leaf
 
 _MOST_EMBEDDED = 1 << 16  # elements that a global array spans; a compiler is slow to read more
 

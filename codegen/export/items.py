@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.codegen.expressions import DType, Speller
+from dataflow.calling.write_back import Argument, Changed, lent
+from dataflow.codegen.c.expressions import DType, Speller
 from dataflow.errors import Source, UnsupportedError
 from dataflow.ir.expr import constant
 from dataflow.ir.memory import Memlet
+from dataflow.ir.pytree import Column, Group, Leaf, Static, Structure, Table
 from dataflow.ir.signature import Kind, Parameter, Result
-from dataflow.ir.structure import Column, Group, Leaf, Static, Structure, Table
 from dataflow.ir.term import Expr
-from dataflow.write_back import Argument, Changed, lent
 
 Path = tuple[Any, ...]  # the keys that lead to a part of a structure
 

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.codegen.cpu import CPrinter
+from dataflow.codegen.c.expressions import tag
+from dataflow.codegen.c.printer import Printer
+from dataflow.codegen.cpu.program import CPrinter
 from dataflow.codegen.export import routines
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.items import Item
 from dataflow.codegen.export.text import braces, comment, string
-from dataflow.codegen.expressions import tag
-from dataflow.codegen.printer import Printer
 from dataflow.errors import Source
 from dataflow.ir import nodes as n
 from dataflow.ir.memory import Memlet
 from dataflow.ir.names import stem
+from dataflow.ir.pytree import unflatten
 from dataflow.ir.signature import Kind
-from dataflow.ir.structure import unflatten
 from dataflow.ir.term import Expr
 
 

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from dataflow.codegen import cpu
-from dataflow.codegen.exact_arithmetic import exact_arithmetic
+from dataflow.calling.write_back import raise_
+from dataflow.codegen.c.exact_arithmetic import exact_arithmetic
+from dataflow.codegen.cpu import program
 from dataflow.codegen.export import folder
 from dataflow.codegen.export.cmake import cmake_lists
 from dataflow.codegen.export.device import DevicePrinter, kernels_file
@@ -19,7 +20,6 @@ from dataflow.codegen.export.program import ProgramPrinter
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.sdfg import SDFG
-from dataflow.write_back import raise_
 
 SHARES = (
     16  # that work is split into where a graph fixes that, in the place of this machine's cores
@@ -59,6 +59,6 @@ def _with_includes(names: Iterable[str]) -> dict[str, str]:
     pending = list(names)
     while pending:
         if (name := pending.pop()) not in found:
-            found[name] = cpu.header(name) if name in cpu.HEADERS else runtime_file(name)
+            found[name] = program.header(name) if name in program.HEADERS else runtime_file(name)
             pending += re.findall(r'^#include "(.+)"', found[name], re.MULTILINE)
     return found

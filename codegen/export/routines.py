@@ -11,8 +11,8 @@ import numpy as np
 from dataflow.errors import UnsupportedError
 from dataflow.ir.names import stem
 from dataflow.ir.nodes import HostCall
+from dataflow.ir.pytree import Group, Leaf, Static, Structure
 from dataflow.ir.sdfg import SDFG
-from dataflow.ir.structure import Group, Leaf, Static, Structure
 
 Call = tuple[Any, ...]  # a file, a function and its arguments
 NEED_LAPACK = "spectra.h"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow import arguments
+from dataflow.calling import arguments
 from dataflow.codegen.export.interface import Interface
 from dataflow.ir.expr import Op, evaluate
 from dataflow.ir.index import Index

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import aliases, memory_of
-from dataflow.analysis.facts import Facts, facts_at
+from dataflow.analysis.bounds import Facts, facts_at
 from dataflow.analysis.solver import System
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import TRUE, all_of, any_of, equal, less, negate

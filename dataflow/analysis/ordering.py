@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataflow.analysis.accesses import node_accesses
 from dataflow.analysis.aliases import memory_of, writes_arguments
+from dataflow.analysis.bounds import Facts
 from dataflow.analysis.dependences import Dependence, find_dependence
-from dataflow.analysis.facts import Facts
 from dataflow.ir import nodes as n
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG

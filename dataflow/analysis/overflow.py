@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from dataflow.analysis.facts import Facts, inequalities
+from dataflow.analysis.bounds import Facts, inequalities
 from dataflow.ir.expr import Op, all_of, apply, at_most, less, negate
 from dataflow.ir.index import Index, when
 from dataflow.ir.term import Expr

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.ir.structure import Static
+from dataflow.ir.pytree import Static
 
 # The label of a nested graph that has LAPACK redo the ill-conditioned results of an elimination.
 RECHECK = "lapack_recheck"

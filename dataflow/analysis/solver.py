@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from dataflow import concurrency
-from dataflow.analysis.facts import LARGEST_SIZE, Facts
+from dataflow.analysis.bounds import LARGEST_SIZE, Facts
 from dataflow.ir.expr import (
     FALSE,
     TRUE,
@@ -23,6 +22,7 @@ from dataflow.ir.expr import (
 )
 from dataflow.ir.index import Index
 from dataflow.ir.term import Expr
+from dataflow.support import concurrency
 
 _BUDGET = 300_000  # isl operations for one question; running out is "don't know"
 _CONDITIONS = 4  # of the facts, only the latest: each may double the pieces of a set

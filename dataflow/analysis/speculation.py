@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataflow.analysis.aliases import may_be_unbound
-from dataflow.analysis.facts import LARGEST_SIZE, Facts
+from dataflow.analysis.bounds import LARGEST_SIZE, Facts
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import all_of, at_most
 from dataflow.ir.sdfg import SDFG

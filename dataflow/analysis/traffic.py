@@ -6,9 +6,9 @@ from typing import Any
 
 import sympy
 
-from dataflow.analysis.formulas import larger, repeated, to_sympy
-from dataflow.communication import EVERYONE, AllReduce, Exchange, Halo, Reach
+from dataflow.analysis.symbolic_cost import larger, repeated, to_sympy
 from dataflow.ir import nodes as n
+from dataflow.ir.collectives import EVERYONE, AllReduce, Exchange, Halo, Reach
 from dataflow.ir.index import product
 from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG

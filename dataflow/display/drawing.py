@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dataflow.communication import Step
 from dataflow.display import themes
 from dataflow.display.extras import MissingExtra
 from dataflow.display.figures import (
@@ -26,6 +25,7 @@ from dataflow.display.outline import Item, Outline, Part, key
 from dataflow.display.wiring import is_view, wired
 from dataflow.ir import nodes as n
 from dataflow.ir import text
+from dataflow.ir.collectives import Step
 from dataflow.ir.edit import replace_factors
 from dataflow.ir.index import ZERO, Call, Index, maximum
 from dataflow.ir.memory import Container, Memlet, Storage

@@ -21,7 +21,7 @@ from dataflow.display.markup import asset, escape
 from dataflow.display.panels import Offer
 from dataflow.display.scripts import script
 from dataflow.errors import Error
-from dataflow.transformations.registry import REGISTRY
+from dataflow.transformations.framework.registry import REGISTRY
 
 if TYPE_CHECKING:
     from dataflow.graph import Graph

@@ -54,7 +54,7 @@ def description(sdfg: SDFG, selected: str) -> str:
 
 def volume(sdfg: SDFG, selected: str) -> str:
     """The size of a container, or the cost of running anything else once."""
-    from dataflow.analysis.formulas import cost, to_sympy  # sympy is slow to import
+    from dataflow.analysis.symbolic_cost import cost, to_sympy  # sympy is slow to import
 
     def size(container: Container) -> str:
         return _facts({"bytes": [(to_sympy(container.size) * container.dtype.itemsize).factor()]})

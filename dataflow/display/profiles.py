@@ -14,7 +14,7 @@ from dataflow.display.markup import escape, image, shortened
 from dataflow.display.tables import Table
 from dataflow.ir import text
 from dataflow.ir.sdfg import SDFG
-from dataflow.profiling.kernels import Kernel
+from dataflow.tools.profiling.kernels import Kernel
 
 _HEADINGS = ("#", "Time", "Share", "Calls", "Bytes", "Operations", "Of the roof", "Source")
 _PREFIXES = dict(zip(range(-3, 6), ["n", "µ", "m", "", "k", "M", "G", "T", "P"], strict=True))

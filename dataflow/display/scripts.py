@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from dataflow.display.listings import lineage, nodes_of
 from dataflow.ir.names import stem
+from dataflow.transformations.framework.registry import named
 from dataflow.transformations.recipes.format import PIPELINES
-from dataflow.transformations.registry import named
 
 if TYPE_CHECKING:
     from dataflow.graph import Graph, Step

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.frontend.tracing import trace
+from dataflow.api.annotations import Type
+from dataflow.frontend.build_graph import trace
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Guard
-from dataflow.typed import Type
 
 
 def trace_annotated(function: FunctionType) -> SDFG:

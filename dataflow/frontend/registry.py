@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, TypeVar
 
-from dataflow import concurrency
+from dataflow.support import concurrency
 
 F = TypeVar("F", bound=Callable[..., Any])
 

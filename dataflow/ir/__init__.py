@@ -5,12 +5,11 @@ Only the names below are public. docs/ir.md describes them.
 
 from typing import TYPE_CHECKING
 
-from dataflow.lazy import import_on_use as _import_on_use
+from dataflow.support.lazy import import_on_use as _import_on_use
 
 if TYPE_CHECKING:
     from dataflow.ir.expr import Const, Op, Symbol, apply, cast, constant
     from dataflow.ir.index import Index, maximum, minimum
-    from dataflow.ir.indices import collect_indices, replace_variable
     from dataflow.ir.memory import Combiner, Container, Memlet, Storage
     from dataflow.ir.nodes import (
         Accumulate,
@@ -42,6 +41,7 @@ if TYPE_CHECKING:
         While,
     )
     from dataflow.ir.sdfg import SDFG
+    from dataflow.ir.substitute import collect_indices, replace_variable
     from dataflow.ir.term import Expr
 
 __all__ = [
@@ -90,4 +90,4 @@ __all__ = [
     "minimum",
     "replace_variable",
 ]
-_import_on_use(globals(), "term", "index", "expr", "indices", "memory", "nodes", "sdfg")
+_import_on_use(globals(), "term", "index", "expr", "substitute", "memory", "nodes", "sdfg")

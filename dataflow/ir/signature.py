@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dataflow.ir.structure import Group, Structure, unflatten
+from dataflow.ir.pytree import Group, Structure, unflatten
 from dataflow.ir.term import Expr
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from dataflow.communication import Array, Distributed
+from dataflow.ir.collectives import Array, Distributed
 from dataflow.mpi.grids import Cuts, Grid, shape_of, slices_at
 
 SAME_ORDER = "Every rank must make the same calls, in the same order."

@@ -12,17 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from dataflow import arguments, communication, device_arrays, machine
-from dataflow.communication import Array, layouts
+from dataflow.calling import arguments, device_arrays
 from dataflow.errors import DeviceError, GuardError, UnsupportedError
+from dataflow.ir import collectives
+from dataflow.ir.collectives import Array, layouts
 from dataflow.ir.names import stem
+from dataflow.ir.pytree import Group, Leaf, Structure
 from dataflow.ir.signature import Signature
-from dataflow.ir.structure import Group, Leaf, Structure
 from dataflow.mpi.arrays import SAME_ORDER, DistributedArray
 from dataflow.mpi.grids import Cuts
-from dataflow.mpi.lines import RankLine
+from dataflow.mpi.halo_exchange import RankLine
 from dataflow.mpi.team import required
 from dataflow.settings import config
+from dataflow.support import machine
 
 SAME_VALUES = "What is not distributed must be equal on all ranks. Try `mpi.from_local` for blocks."
 
@@ -105,12 +107,12 @@ class Call:
 
         def on_blocks(*leaves: Any) -> Any:
             own = [blocks.get(k, leaf) for k, leaf in enumerate(leaves)]
-            token = communication.lines.set(list(map(self._line, self.directions)))
+            token = collectives.lines.set(list(map(self._line, self.directions)))
             try:
                 with _blas_threads():
                     result = run(*own)
             finally:
-                communication.lines.reset(token)
+                collectives.lines.reset(token)
                 for k, array in self.arrays.items():
                     if blocks[k] is not array.local and signature.parameters[k].written:
                         array.local[...] = blocks[k]

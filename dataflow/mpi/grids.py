@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dataflow.communication import FAR
+from dataflow.ir.collectives import FAR
 from dataflow.mpi.team import Team
 
 

@@ -16,13 +16,13 @@ from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from dataflow import arguments
+from dataflow.calling import arguments
+from dataflow.calling.executable import Executable, device_settings, optimized
 from dataflow.errors import GuardError, Refused, UnsupportedError
-from dataflow.executable import Executable, device_settings, optimized
-from dataflow.frontend.tracing import Traced, trace
+from dataflow.frontend.build_graph import Traced, trace
+from dataflow.ir.pytree import Group, Static, Structure
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Signature
-from dataflow.ir.structure import Group, Static, Structure
 from dataflow.mpi.calls import Call
 from dataflow.settings import code_settings, compiling, config, has_chosen_threads
 from dataflow.transformations.distribution.distribute import distribute

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.communication import Array
+from dataflow.ir.collectives import Array
 from dataflow.mpi.arrays import SAME_ORDER, DistributedArray
 from dataflow.mpi.grids import Cuts, Grid, shape_of, slices_at
 from dataflow.mpi.team import team_of

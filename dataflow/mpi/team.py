@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dataflow import machine
-from dataflow.communication import Array
 from dataflow.errors import DeviceError
+from dataflow.ir.collectives import Array
+from dataflow.support import machine
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dataflow.communication import layouts
+from dataflow.ir.collectives import layouts
 
 if TYPE_CHECKING:
     from dataflow.graph import Graph

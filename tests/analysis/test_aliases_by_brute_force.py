@@ -16,7 +16,7 @@ from dataflow.ir.edit import rewrite
 from dataflow.ir.expr import TRUE
 from dataflow.ir.index import ONE
 from dataflow.ir.memory import Container, Storage
-from tests.random_indices import seeds
+from tests.ir.random_indices import seeds
 
 FLOAT = np.dtype(float)
 PATHS = 25  # through each graph

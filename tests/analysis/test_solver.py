@@ -1,5 +1,5 @@
 from dataflow.analysis import solver
-from dataflow.analysis.facts import Facts
+from dataflow.analysis.bounds import Facts
 from dataflow.ir import Axis, Index
 from dataflow.ir.expr import equal, evaluate, less, negate
 

@@ -9,9 +9,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from dataflow.codegen.runtime.plan import counting
-from dataflow.executable import optimized, source_of
-from dataflow.frontend.tracing import trace
+from dataflow.calling.executable import optimized, source_of
+from dataflow.codegen.runtime.gpu.plan import counting
+from dataflow.frontend.build_graph import trace
 from dataflow.settings import compiling
 from tests import oclgrind, support
 

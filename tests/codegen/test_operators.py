@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow.handles import Handle, operand
+from dataflow.api.proxies import Handle, operand
 from dataflow.ir import operators
 from dataflow.ir.expr import apply, constant
 from tests import support

@@ -8,7 +8,7 @@ import pytest
 
 import dataflow as df
 from benchmarks.kernels import KERNELS
-from dataflow.codegen.runtime import plan
+from dataflow.codegen.runtime.gpu import plan
 from tests import support
 from tests.support import agree_with, cases, sample
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow.codegen.runtime import build
+from dataflow.codegen.toolchain import build
 from tests import support
 from tests.support import assert_same, sample
 

@@ -9,7 +9,7 @@ import pytest
 
 import dataflow as df
 from dataflow import ir
-from dataflow.transformations.registry import REGISTRY
+from dataflow.transformations.framework.registry import REGISTRY
 from tests.display import programs
 from tests.graphs import nodes, traced
 from tests.support import agree_with, sample

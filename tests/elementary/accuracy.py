@@ -17,9 +17,9 @@ import numpy as np
 import scipy.special
 
 import dataflow as df
-from dataflow.codegen.dialects import C
-from dataflow.codegen.expressions import Form, Speller
-from dataflow.codegen.runtime import build, toolchain
+from dataflow.codegen.c.dialects import C
+from dataflow.codegen.c.expressions import Form, Speller
+from dataflow.codegen.toolchain import build, compilers
 from dataflow.elementary import ROUTINES
 
 BINARY = ("power", "hypot", "arctan2")
@@ -199,7 +199,7 @@ def _float32_sweep(name):
     got, want = spell.apply(name, single, "x"), spell.apply(name, double, "x")
     function = _SWEEP.format(got=got, want=want, low=low, high=high)
     source = "\n".join([*spell.math.values(), *spell.definitions.values(), function])
-    return build.load(build.library(source, toolchain.program_flags())).sweep
+    return build.load(build.library(source, compilers.program_flags())).sweep
 
 
 def worst_of_float32(name, step=1):

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow import arguments
+from dataflow.calling import arguments
 from dataflow.codegen.export.text import braces
 from tests import support
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from dataflow.codegen.dialects import C
-from dataflow.codegen.expressions import Form, Speller
+from dataflow.codegen.c.dialects import C
+from dataflow.codegen.c.expressions import Form, Speller
 from dataflow.ir.expr import BOOL, Symbol, apply, constant, evaluate, value_of
 from dataflow.ir.operators import COMPARISONS
 from tests import support

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow import machine
+from dataflow.support import machine
 from tests import support
 from tests.export import harness
 from tests.support import sample

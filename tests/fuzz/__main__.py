@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from dataflow.transformations.registry import REGISTRY
+from dataflow.transformations.framework.registry import REGISTRY
 from tests.fuzz.driver import TARGETS, Fuzzer
 from tests.fuzz.steps import PIPELINES
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import dataflow as df
-from dataflow.frontend.tracing import trace
+from dataflow.frontend.build_graph import trace
 from tests import support
 from tests.emulator import cupy as emulator
 from tests.fuzz import graphs, programs

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import dataflow as df
-from dataflow.transformations.registry import REGISTRY
+from dataflow.transformations.framework.registry import REGISTRY
 from tests.fuzz.cases import Case, check_compiled, check_lowered, fault, shrunk
 from tests.fuzz.steps import OPTIONS, applied, stepped
 

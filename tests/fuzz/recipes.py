@@ -2,7 +2,7 @@
 
 import random
 
-from dataflow.transformations.optimize import FORMING_PASSES, LATER_PASSES, form_kernels
+from dataflow.transformations.pipelines.optimize import FORMING_PASSES, LATER_PASSES, form_kernels
 from dataflow.transformations.recipes.format import ATTRS, AXES, parts_of
 from dataflow.transformations.recipes.patterns import axes_of, described, is_open, scopes_in
 from dataflow.transformations.recipes.schedules import bands

@@ -4,7 +4,7 @@ import functools
 import random
 
 import dataflow as df
-from dataflow.transformations.registry import REGISTRY, watching
+from dataflow.transformations.framework.registry import REGISTRY, watching
 from tests.fuzz import recipes
 
 OPTIONS = {

@@ -5,10 +5,10 @@ import pytest
 
 import dataflow as df
 from dataflow import ir
-from dataflow.analysis.facts import Facts
+from dataflow.analysis.bounds import Facts
 from dataflow.ir.index import minimum
-from dataflow.transformations.registry import REGISTRY, watching
-from dataflow.transformations.sweeps import everywhere
+from dataflow.transformations.framework.driver import everywhere
+from dataflow.transformations.framework.registry import REGISTRY, watching
 from tests.fuzz.steps import applied
 from tests.graphs import M, N, building, counting, nodes, traced
 from tests.support import agree_raising_with, agree_with, sample

@@ -8,9 +8,9 @@ import pytest
 
 import dataflow as df
 from dataflow.analysis import dependences
-from dataflow.codegen.printer import Printer
-from dataflow.transformations import targets
-from dataflow.transformations.registry import REGISTRY, Transformation
+from dataflow.codegen.c.printer import Printer
+from dataflow.transformations.framework.registry import REGISTRY, Transformation
+from dataflow.transformations.pipelines import legalize
 from tests import support
 from tests.fuzz import calls
 from tests.fuzz.driver import Fuzzer
@@ -103,7 +103,7 @@ def test_it_finds_a_wrong_operator_in_the_code(target, monkeypatch):
 @pytest.mark.skipif(not os.environ.get("TEST_FULL"), reason="it takes many kernels")
 def test_it_finds_a_missing_barrier(monkeypatch):
     support.require("g++")
-    monkeypatch.setattr(targets, "insert_barriers", lambda sdfg: sdfg)
+    monkeypatch.setattr(legalize, "insert_barriers", lambda sdfg: sdfg)
     assert "on emulated" in finds("Mismatched elements", targets=["emulated"], chains=1)
 
 

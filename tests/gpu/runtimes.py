@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow import arguments
-from dataflow.codegen.runtime import cuda as cuda_runtime
-from dataflow.codegen.runtime import opencl as opencl_runtime
-from dataflow.codegen.runtime import plan
+from dataflow.calling import arguments
+from dataflow.codegen.runtime.gpu import cuda as cuda_runtime
+from dataflow.codegen.runtime.gpu import opencl as opencl_runtime
+from dataflow.codegen.runtime.gpu import plan
 from tests import support
 from tests.emulator import cupy as emulator
 

@@ -5,8 +5,8 @@ from unittest import mock
 import pytest
 
 import dataflow as df
-from dataflow.codegen.dialects import OPENCL
-from dataflow.codegen.printer import Printer
+from dataflow.codegen.c.dialects import OPENCL
+from dataflow.codegen.c.printer import Printer
 from tests import oclgrind, support
 from tests.gpu.programs import KINDS
 

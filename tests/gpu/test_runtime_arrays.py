@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow.codegen.runtime import plan
+from dataflow.codegen.runtime.gpu import plan
 from tests.emulator import cupy as emulator
 from tests.gpu.runtimes import on_both
 from tests.support import agree_with, assert_same, sample

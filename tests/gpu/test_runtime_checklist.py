@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow.codegen.runtime import cache as disk
-from dataflow.codegen.runtime import devices, launcher
-from dataflow.codegen.runtime.opencl import OpenCL
+from dataflow.cache import disk
+from dataflow.codegen.runtime.gpu import devices, launcher
+from dataflow.codegen.runtime.gpu.opencl import OpenCL
 from tests import support
 from tests.emulator import cupy as emulator
 from tests.gpu.runtimes import counted, on_both

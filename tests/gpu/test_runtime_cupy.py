@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow.codegen.runtime.libraries import matmul
+from dataflow.codegen.runtime.gpu.libraries import matmul
 from tests import support
 from tests.emulator import cupy as emulator
 from tests.gpu.runtimes import counted, on_any_cuda

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow.codegen.runtime import devices, plan
+from dataflow.codegen.runtime.gpu import devices, plan
 from tests import support
 from tests.emulator import cupy as emulator
 from tests.gpu.runtimes import counted, on_both

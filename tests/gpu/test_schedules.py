@@ -8,9 +8,9 @@ import pytest
 import dataflow as df
 from dataflow import ir
 from dataflow.analysis.kernels import block_maps, kernels, on_host
-from dataflow.codegen.runtime.plan import counting
+from dataflow.codegen.runtime.gpu.plan import counting
 from dataflow.ir import nodes as n
-from dataflow.transformations import targets
+from dataflow.transformations.pipelines import legalize
 from tests import support
 from tests.gpu import programs
 from tests.gpu.programs import KINDS
@@ -66,7 +66,7 @@ def test_each_kind_compiles_for_both_architectures(kind):
 def test_offloading_twice_changes_nothing(kind):
     graph = scheduled(kind)
     with df.config.override(**KINDS[kind][2]):
-        again = targets.scheduled(graph.sdfg, "opencl")
+        again = legalize.scheduled(graph.sdfg, "opencl")
     assert repr(again) == repr(graph.sdfg)
 
 

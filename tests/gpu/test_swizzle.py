@@ -8,8 +8,8 @@ import pytest
 import dataflow as df
 from dataflow import ir
 from dataflow.analysis.kernels import kernels
-from dataflow.transformations.registry import taking_notes
-from dataflow.transformations.targets import scheduled
+from dataflow.transformations.framework.registry import taking_notes
+from dataflow.transformations.pipelines.legalize import scheduled
 from tests.gpu import programs
 from tests.gpu.runtimes import on_both
 from tests.graphs import N, building, nodes, traced

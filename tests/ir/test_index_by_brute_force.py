@@ -7,7 +7,7 @@ import pytest
 
 from dataflow.ir import index as module
 from dataflow.ir.index import Index, recombined
-from tests.random_indices import as_index, formula, in_python, seeds
+from tests.ir.random_indices import as_index, formula, in_python, seeds
 
 NAMES = ["i", "j", "n"]
 POINTS = [dict(zip(NAMES, x, strict=True)) for x in itertools.product(range(-3, 5), repeat=3)]

@@ -1,4 +1,4 @@
-"""Rules that only a faulty transformation can break. tests/test_builder.py has the others."""
+"""Rules that only a faulty transformation can break. tests/api/test_builder.py has the others."""
 
 import numpy as np
 import pytest

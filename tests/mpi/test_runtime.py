@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow import machine, mpi
-from dataflow.codegen.runtime import build
+from dataflow import mpi
+from dataflow.codegen.toolchain import build
 from dataflow.mpi import programs as distributing
 from dataflow.mpi.team import Team
+from dataflow.support import machine
 from tests.mpi import programs as p
 from tests.mpi.ranks import agree, compiled, grids, on_ranks, whole, world
 from tests.support import assert_same, sample

@@ -7,28 +7,30 @@ from pathlib import Path
 
 import dataflow as df
 from dataflow import __main__ as command
-from dataflow import checking, graph, handles, ir, jit, mpi, settings
-from dataflow.analysis.formulas import Cost
+from dataflow import graph, ir, jit, mpi, settings
+from dataflow.analysis.symbolic_cost import Cost
+from dataflow.api import proxies
 from dataflow.display.explorer import Explorer
 from dataflow.display.profiles import Profile
 from dataflow.errors import Source
 from dataflow.ir.verify import Unreduced
 from dataflow.mpi.volumes import Traffic
-from dataflow.profiling.kernels import Kernel
-from dataflow.transformations import optimize
+from dataflow.tools import check
+from dataflow.tools.profiling.kernels import Kernel
+from dataflow.transformations.framework.registry import REGISTRY
+from dataflow.transformations.pipelines import optimize
 from dataflow.transformations.recipes import format as recipes
-from dataflow.transformations.registry import REGISTRY
 
 PINNED = Path(__file__).with_name("api.txt")
 # Each name in their `__all__` is public.
 MODULES = {"df": df, "ir": ir, "mpi": mpi}
 # Every attribute of these is public, unless it begins with an underscore.
-WHOLE = [df.Graph, df.Builder, jit.Program, handles.Handle, Explorer, Cost, Unreduced]
+WHOLE = [df.Graph, df.Builder, jit.Program, proxies.Handle, Explorer, Cost, Unreduced]
 WHOLE += [graph.Match, graph.Explanation, graph.Step, mpi.DistributedArray, Traffic]
 # Of these, only what the docs mention. The fields of the IR's classes come on top.
 PARTS = {
     settings.Config: "override",
-    checking.Verdict: "difference step failed_pass",
+    check.Verdict: "difference step failed_pass",
     Profile: "sdfg kernels seconds",
     Kernel: "node id sources calls seconds operations bytes_moved share_of_peak bound",
     Source: "file line text",

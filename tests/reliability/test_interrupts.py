@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow.analysis.polls import poll_periods
-from dataflow.codegen.runtime import pace
-from dataflow.codegen.runtime.opencl import OpenCL
-from dataflow.transformations.targets import scheduled
+from dataflow.codegen.cpu.interrupts import poll_periods
+from dataflow.codegen.runtime.gpu import throttle
+from dataflow.codegen.runtime.gpu.opencl import OpenCL
+from dataflow.transformations.pipelines.legalize import scheduled
 from tests.support import assert_same, python, require, sample
 
 LONG = 10**15
@@ -198,7 +198,7 @@ def test_a_device_is_never_left_with_a_long_queue(monkeypatch):
     program, original, queued, backlog = df.program(relaxed, target="opencl"), OpenCL.launch, [], []
     program(sample(2**18), 1)
     monkeypatch.setattr(OpenCL, "launch", launch)
-    monkeypatch.setattr(pace, "_SECONDS", 0)  # so that every kernel counts as a long one
+    monkeypatch.setattr(throttle, "_SECONDS", 0)  # so that every kernel counts as a long one
     with pytest.raises(KeyboardInterrupt):
         program(sample(2**18), LONG)
     assert len(backlog) <= 3

@@ -173,7 +173,7 @@ print(os.waitpid(child, 0)[1], check())
 
 @pytest.mark.parametrize(
     "place",
-    ["dataflow.frontend.numpy.creation", "_Pass.graph", "_resumed"],
+    ["dataflow.frontend.numpy.primitives.creation", "_Pass.graph", "_resumed"],
     ids=["an import", "the frontend", "a call to Python"],
 )
 def test_fork_while_another_thread_is_in(tmp_path, place):

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow.frontend import syntax
+from dataflow.frontend.source import syntax
 from tests import support
 from tests.support import assert_same, sample
 

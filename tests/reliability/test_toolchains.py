@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow.codegen.runtime import build, toolchain
+from dataflow.codegen.toolchain import build, compilers
 from tests import support
 from tests.support import agree_with, assert_same, sample
 
@@ -41,7 +41,7 @@ def script(path, text):
 
 @pytest.fixture
 def real():
-    return shlex.join(toolchain.compiler())
+    return shlex.join(compilers.compiler())
 
 
 def test_clang_through_cc():
@@ -85,11 +85,11 @@ def test_cc_is_a_path_or_a_command(tmp_path):
     cc = str(script(tmp_path / "my tools" / "cc", ""))
     for named, command in [(cc, [cc]), (f" '{cc}' -DA='b c' ", [cc, "-DA=b c"])]:
         with df.config.override(cc=named):
-            assert toolchain.compiler() == command
+            assert compilers.compiler() == command
     with df.config.override(cc=" "):
-        assert os.path.exists(toolchain.compiler()[0])
+        assert os.path.exists(compilers.compiler()[0])
     with df.config.override(cc="'gcc"), pytest.raises(df.CompileError, match="not found"):
-        toolchain.compiler()
+        compilers.compiler()
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow import ir, machine
+from dataflow import ir
 from dataflow.ir.names import stem
+from dataflow.support import machine
 from tests.graphs import nodes, traced
 from tests.support import agree_with, cases, sample
 

@@ -7,7 +7,7 @@ import pytest
 
 import dataflow as df
 from dataflow import ir
-from dataflow.transformations.optimize import form_kernels
+from dataflow.transformations.pipelines.optimize import form_kernels
 from tests.graphs import nodes, outline, traced
 from tests.support import agree_or_raise_with, agree_with, sample
 

@@ -8,8 +8,8 @@ import pytest
 
 import dataflow as df
 from dataflow import ir
-from dataflow.transformations.optimize import form_kernels
-from dataflow.transformations.registry import REGISTRY
+from dataflow.transformations.framework.registry import REGISTRY
+from dataflow.transformations.pipelines.optimize import form_kernels
 from tests.graphs import M, N, building, counting, features, indices, nodes, outline
 from tests.support import agree_with, sample
 

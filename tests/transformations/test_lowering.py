@@ -6,7 +6,7 @@ import pytest
 
 import dataflow as df
 from dataflow import ir
-from dataflow.transformations.simplify import PASSES
+from dataflow.transformations.pipelines.simplify import PASSES
 from tests.graphs import M, N, building, counting, features, lowered, nodes, outline, traced
 from tests.support import agree_with, sample
 

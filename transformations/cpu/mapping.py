@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from contextlib import suppress
 
+from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.cost import THREADING_WORK, is_costly, work
-from dataflow.analysis.facts import facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rectangular, split
@@ -14,11 +14,11 @@ from dataflow.ir.index import Index
 from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
-from dataflow.transformations.cpu.arithmetic import compare_as_integers, hoist_divisions
-from dataflow.transformations.nests import tile
-from dataflow.transformations.reductions import accumulate_locally, split_in_shares, updates
-from dataflow.transformations.registry import transformation
-from dataflow.transformations.sweeps import everywhere
+from dataflow.transformations.cpu.vector_idioms import compare_as_integers, hoist_divisions
+from dataflow.transformations.framework.driver import everywhere
+from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.loops.nests import tile
+from dataflow.transformations.loops.reductions import accumulate_locally, split_in_shares, updates
 
 _RUN = 1024  # iterations of an innermost map that threads share out as one
 _FEW = 8  # iterations: too few to share out, if the work lies further in

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from dataflow import machine
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.cost import magnitude, work
@@ -18,8 +17,9 @@ from dataflow.ir.memory import Container
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
-from dataflow.transformations.cpu.rotation import attachments, keeps_positions
-from dataflow.transformations.registry import transformation
+from dataflow.support import machine
+from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.memory.ring_buffers import attachments, keeps_positions
 
 _BOOKKEEPING = n.Let | n.Attach | n.Bind
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dataflow import communication
-from dataflow.communication import AllReduce, Exchange, Halo, Reach, Receive, Split
+from dataflow.ir import collectives
 from dataflow.ir import nodes as n
+from dataflow.ir.collectives import AllReduce, Exchange, Halo, Reach, Receive, Split
 from dataflow.ir.expr import apply
 from dataflow.ir.index import ZERO, Index, maximum, minimum
 from dataflow.ir.memory import Container, Memlet, Storage, dense_strides
@@ -44,7 +44,7 @@ class Blocks:
         self.names = sdfg.fresh_names()
         self.edges: dict[int, tuple[Index, Index]] = {}  # by leader
         self.head: list[n.Node] = []  # the definitions that hold for the whole graph
-        self.callbacks: dict[str, communication.Step] = {}
+        self.callbacks: dict[str, collectives.Step] = {}
         self.spans: dict[str, Span] = {}  # by container
         self.everywhere = {name for p in sdfg.signature.parameters for name in p.symbols}
         self._given: dict[tuple[int, int, Index, Index], Span] = {}
@@ -113,7 +113,7 @@ class Blocks:
         axis = self.splits[memlet.container].axis
         return at_row(memlet, axis, memlet.index[axis] - self.spans[memlet.container].start)
 
-    def call(self, step: communication.Step, like: n.Node, **operands: Sequence[object]) -> n.Node:
+    def call(self, step: collectives.Step, like: n.Node, **operands: Sequence[object]) -> n.Node:
         name = self.names.fresh(f"mpi_{type(step).__name__.lower()}")
         self.callbacks[name] = step
         given = {field: tuple(values) for field, values in operands.items()}
@@ -153,7 +153,7 @@ class Blocks:
         split = self.splits[name]
         ends = split.position(first), split.position(first + height - 1) + 1
         reach = Reach(self.extent(name), *ends, ZERO, ZERO)
-        halo = self.exchange(out, like, name, communication.EVERYONE, False, reach)
+        halo = self.exchange(out, like, name, collectives.EVERYONE, False, reach)
         return self.receive(out, like, name, halo, height, first)
 
     def all_reduce(

@@ -9,22 +9,20 @@ from functools import partial
 from typing import cast
 
 from dataflow.analysis.routines import RECHECK
-from dataflow.communication import Split, layouts
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
+from dataflow.ir.collectives import Split, layouts
 from dataflow.ir.edit import rewrite
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
-from dataflow.transformations.copy_expansions import copy_to_map
-from dataflow.transformations.cpu.scheduler import ready_for_time_tiles
 from dataflow.transformations.cpu.time_tiles import Staging
 from dataflow.transformations.distribution.blocks import Blocks
-from dataflow.transformations.distribution.entry import Entry
-from dataflow.transformations.distribution.mends import in_two, row_by_row
+from dataflow.transformations.distribution.fallbacks import in_two, row_by_row
 from dataflow.transformations.distribution.messages import economised
 from dataflow.transformations.distribution.nests import Share
 from dataflow.transformations.distribution.partition import Partition, Serial
 from dataflow.transformations.distribution.products import Irregular
+from dataflow.transformations.distribution.signature import Entry
 from dataflow.transformations.distribution.splits import (
     Lengths,
     Splits,
@@ -32,13 +30,15 @@ from dataflow.transformations.distribution.splits import (
     infer_splits,
     order_of,
 )
-from dataflow.transformations.library import expand_library
-from dataflow.transformations.nests import unflatten
-from dataflow.transformations.optimize import parallelize
-from dataflow.transformations.profit import inline_if_cheap
-from dataflow.transformations.registry import hint, transformation
-from dataflow.transformations.simplify import lower, simplify
-from dataflow.transformations.sweeps import everywhere
+from dataflow.transformations.framework.driver import everywhere
+from dataflow.transformations.framework.registry import hint, transformation
+from dataflow.transformations.loops.nests import unflatten
+from dataflow.transformations.lower.copy_expansions import copy_to_map
+from dataflow.transformations.lower.library import expand_library
+from dataflow.transformations.pipelines.cpu import ready_for_time_tiles
+from dataflow.transformations.pipelines.optimize import parallelize
+from dataflow.transformations.pipelines.profitability import inline_if_cheap
+from dataflow.transformations.pipelines.simplify import lower, simplify
 
 
 @transformation

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from dataflow.analysis.aliases import memory_of
-from dataflow.communication import Exchange
 from dataflow.ir import nodes as n
+from dataflow.ir.collectives import Exchange
 from dataflow.ir.edit import rewrite, rewrite_regions
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.distribution.blocks import Blocks

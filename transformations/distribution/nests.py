@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from dataflow.communication import Halo, Reach
 from dataflow.ir import nodes as n
+from dataflow.ir.collectives import Halo, Reach
 from dataflow.ir.edit import clone, map_memlets, rewrite
 from dataflow.ir.expr import apply, less
 from dataflow.ir.index import ZERO, Index, maximum, minimum

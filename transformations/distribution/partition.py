@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dataflow import communication
+from dataflow.ir import collectives
 from dataflow.ir import nodes as n
 from dataflow.ir.memory import Memlet, Storage, positions
 from dataflow.ir.names import stem
@@ -23,7 +23,7 @@ from dataflow.transformations.distribution.splits import (
     touched,
 )
 from dataflow.transformations.distribution.time_blocks import in_blocks
-from dataflow.transformations.loops import as_loops
+from dataflow.transformations.loops.parallelize import as_loops
 
 _SEQUENTIAL = (
     "Along a split axis, ranks can share out slices, shifts and reductions, but no scan, sweep, "
@@ -101,7 +101,7 @@ class Partition:
 
     def _host_call(self, node: n.HostCall) -> list[n.Node]:
         callback = self.sdfg.signature.callbacks[node.function]
-        if isinstance(callback, communication.Step):  # along another direction
+        if isinstance(callback, collectives.Step):  # along another direction
             arrays, written = (
                 tuple(self._block(node, m) for m in side) for side in (node.arrays, node.written)
             )
@@ -113,9 +113,7 @@ class Partition:
         out.append(self._with_rows_at_hand(out, node, node))
         if node.written:  # clocks and random numbers differ from rank to rank
             out.append(
-                self.blocks.all_reduce(
-                    node, [communication.FIRST] * len(node.written), node.written
-                )
+                self.blocks.all_reduce(node, [collectives.FIRST] * len(node.written), node.written)
             )
         return out
 
@@ -176,7 +174,7 @@ class Partition:
         calls = [
             x
             for x in steps
-            if isinstance(self.blocks.callbacks.get(x.function), communication.Exchange)
+            if isinstance(self.blocks.callbacks.get(x.function), collectives.Exchange)
         ]
         moving = [x for x in calls if any(s.names & own.inner_names for s in x.scalars)]
         is_long = any(axis.size.constant is None for axis in own.axes)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from dataflow.analysis.aliases import memory_of
-from dataflow.analysis.facts import Facts, facts_at
+from dataflow.analysis.bounds import Facts, facts_at
 from dataflow.ir import nodes as n
 from dataflow.ir.index import ZERO, Index, maximum, minimum
 from dataflow.ir.memory import Memlet

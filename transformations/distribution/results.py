@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataflow.communication import Returned, Split
 from dataflow.ir import nodes as n
+from dataflow.ir.collectives import Returned, Split
 from dataflow.ir.index import ONE, Index
 from dataflow.ir.memory import Memlet, positions
+from dataflow.ir.pytree import Group, Leaf, Static, Structure, Table
 from dataflow.ir.signature import Kind, Result
-from dataflow.ir.structure import Group, Leaf, Static, Structure, Table
 from dataflow.transformations.distribution.blocks import Blocks, at_row
 from dataflow.transformations.distribution.splits import Stuck, called, groups_of
 

@@ -7,16 +7,16 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import permutations
 from typing import NamedTuple
 
-from dataflow.communication import Receive, Split
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
+from dataflow.ir.collectives import Receive, Split
 from dataflow.ir.edit import replace_factors
 from dataflow.ir.index import Call, Index
 from dataflow.ir.memory import Container, Memlet, Storage, dense_strides
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
-from dataflow.transformations.interiors import middle_piece
+from dataflow.transformations.loops.index_set_splitting import middle_piece
 
 Splits = Mapping[str, Split]
 _LONG = 2**20  # stands for the extent of a split axis

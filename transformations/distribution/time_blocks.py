@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dataflow.communication import EVERYONE, Exchange, Receive
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
+from dataflow.ir.collectives import EVERYONE, Exchange, Receive
 from dataflow.ir.edit import clone
 from dataflow.ir.expr import less
 from dataflow.ir.index import Index, minimum

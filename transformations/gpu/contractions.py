@@ -11,10 +11,10 @@ from dataflow.ir.expr import all_of, less
 from dataflow.ir.index import Index, minimum
 from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.gpu.memory import SHARED_BYTES, outgrown, padded
 from dataflow.transformations.gpu.reductions import detached, reduction_in
 from dataflow.transformations.gpu.tiles import require_plain_kernel
-from dataflow.transformations.registry import transformation
 
 _THREADS, _EACH = 16, 4  # along each side of a tile: so many threads, with so many outputs
 _SIDE, _DEEPEST = _THREADS * _EACH, 16

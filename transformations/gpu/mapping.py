@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from dataflow.analysis.facts import facts_at
+from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.kernels import block_maps, is_block_map, is_kernel, kernel_around
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rectangular, split
 from dataflow.ir.index import ONE, Index, maximum, minimum, product
 from dataflow.ir.sdfg import SDFG
-from dataflow.transformations.buffers import hoist_buffer
-from dataflow.transformations.gpu.blocks import legal_block_map
+from dataflow.transformations.framework.driver import everywhere
+from dataflow.transformations.gpu.barriers import legal_block_map
 from dataflow.transformations.gpu.memory import fits_in_kernel, outgrown
 from dataflow.transformations.gpu.reductions import reduce_on_grid
 from dataflow.transformations.gpu.scatters import has_atomics, is_scatter, scatter_on_grid
-from dataflow.transformations.nests import collapse, interchange, perfect_nest
-from dataflow.transformations.reductions import accumulate_locally
-from dataflow.transformations.sweeps import everywhere
+from dataflow.transformations.loops.nests import collapse, interchange, perfect_nest
+from dataflow.transformations.loops.reductions import accumulate_locally
+from dataflow.transformations.memory.buffers import hoist_buffer
 
 _SCRATCH = Index.of(2**25)  # elements that the threads of one launch may hold in temporaries
 _SERIAL = (n.Schedule.SEQUENTIAL, n.Schedule.SWIZZLE)

@@ -12,7 +12,7 @@ from dataflow.ir.index import ZERO, product
 from dataflow.ir.memory import Container, Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
-from dataflow.transformations.buffers import hoist_buffer, is_small
+from dataflow.transformations.memory.buffers import hoist_buffer, is_small
 
 SHARED_BYTES = 28 * 1024  # OpenCL promises 32 KB, and reductions need some
 

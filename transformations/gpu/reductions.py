@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataflow.analysis.aliases import memory_of
-from dataflow.analysis.facts import facts_at
+from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.kernels import THREADS, block_maps
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -13,10 +13,10 @@ from dataflow.ir.memory import Combiner, Container
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
+from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.gpu.scatters import is_atomic_type
-from dataflow.transformations.nests import flatten
-from dataflow.transformations.reductions import accumulate_locally, every_nth, run_of, updates
-from dataflow.transformations.registry import transformation
+from dataflow.transformations.loops.nests import flatten
+from dataflow.transformations.loops.reductions import accumulate_locally, every_nth, run_of, updates
 
 BLOCKS = 1024  # that fill a large GPU
 _GRAIN = 8 * THREADS  # the least iterations for a block

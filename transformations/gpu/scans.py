@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.combiners import may_reorder
 from dataflow.analysis.dependences import contended
-from dataflow.analysis.facts import facts_at
 from dataflow.analysis.kernels import THREADS, is_block_map, kernel_around
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -16,10 +16,10 @@ from dataflow.ir.expr import apply, less
 from dataflow.ir.index import ONE, ZERO, Index, maximum, minimum
 from dataflow.ir.memory import Combiner, Container, Storage
 from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.gpu.reductions import BLOCKS, once
-from dataflow.transformations.loops import require_free_order
-from dataflow.transformations.registry import transformation
-from dataflow.transformations.updates import accumulating
+from dataflow.transformations.loops.parallelize import require_free_order
+from dataflow.transformations.loops.updates import accumulating
 
 RUN = 8  # consecutive iterations for one thread
 _TILE, _DOUBLINGS = RUN * THREADS, THREADS.bit_length() - 1

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.analysis.aliases import memory_of
-from dataflow.analysis.facts import facts_at
+from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.kernels import is_kernel, is_outermost
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -18,9 +18,9 @@ from dataflow.ir.index import INT64, Index, maximum, minimum
 from dataflow.ir.memory import Combiner, Container, Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
-from dataflow.transformations.nests import flatten, has_ordered_writes, perfect_nest
-from dataflow.transformations.reductions import PrivateCopies, every_nth, updates
-from dataflow.transformations.registry import transformation
+from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.loops.nests import flatten, has_ordered_writes, perfect_nest
+from dataflow.transformations.loops.reductions import PrivateCopies, every_nth, updates
 
 _COPIES, _ELEMENTS, _GRAIN = 8192, 2**24, 32  # at most; in all of them; iterations for each
 

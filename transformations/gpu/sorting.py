@@ -12,7 +12,7 @@ from dataflow.ir.index import INT64, ONE, ZERO, Index, minimum
 from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
-from dataflow.transformations.registry import transformation
+from dataflow.transformations.framework.registry import transformation
 
 # Each works along the last axis of its first operand. Sorted is partitioned at every place.
 _IN_PLACE, _ORDERING = (np.ndarray.sort, np.ndarray.partition), (np.argsort, np.argpartition)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataflow.analysis.aliases import memory_of
-from dataflow.analysis.facts import facts_at
+from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.kernels import block_maps, is_block_map, is_kernel, kernel_around
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -15,10 +15,10 @@ from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 from dataflow.settings import config
+from dataflow.transformations.framework.driver import everywhere
+from dataflow.transformations.framework.registry import note, transformation
 from dataflow.transformations.gpu.memory import placed
-from dataflow.transformations.nests import has_ordered_writes
-from dataflow.transformations.registry import note, transformation
-from dataflow.transformations.sweeps import everywhere
+from dataflow.transformations.loops.nests import has_ordered_writes
 
 Aligned = dict[Memlet, Expr]  # accesses, each with what its alignment needs
 _LANES = (2, 4)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import memory_of
-from dataflow.analysis.facts import Facts, facts_at
+from dataflow.analysis.bounds import Facts, facts_at
 from dataflow.analysis.kernels import THREADS, WARP, block_maps, is_outermost, size_in_bytes
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -17,8 +17,8 @@ from dataflow.ir.index import Index, maximum, minimum
 from dataflow.ir.memory import Container, Memlet, Storage, positions
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.gpu.memory import SHARED_BYTES, outgrown, padded
-from dataflow.transformations.registry import transformation
 
 _SIDE, _WIDEST_HALO = WARP, 8
 _ROWS = _SIDE * _SIDE // THREADS  # for each thread

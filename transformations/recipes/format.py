@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 from dataflow.errors import FormatError
-from dataflow.transformations import optimize, simplify
-from dataflow.transformations.registry import REGISTRY, hint
+from dataflow.transformations.framework.registry import REGISTRY, hint
+from dataflow.transformations.pipelines import optimize, simplify
 
 VERSION = 1
 AXES = "ijklmnopqrstuvwxyzabcdefgh"  # a kernel's axes, in program order

@@ -18,16 +18,20 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.text import expression
 from dataflow.ir.verify import unreduced, verify
 from dataflow.settings import config
-from dataflow.transformations.optimize import FORMING_PASSES, form_kernels, schedule_kernels
+from dataflow.transformations.framework.registry import note, reported, taking_notes
+from dataflow.transformations.pipelines.legalize import scheduled
+from dataflow.transformations.pipelines.optimize import (
+    FORMING_PASSES,
+    form_kernels,
+    schedule_kernels,
+)
+from dataflow.transformations.pipelines.simplify import lower
 from dataflow.transformations.recipes import patterns
+from dataflow.transformations.recipes.application import Use, applied
 from dataflow.transformations.recipes.files import skip
 from dataflow.transformations.recipes.format import AXES, FLAGS, Recipe
-from dataflow.transformations.recipes.kernels import Use, applied
 from dataflow.transformations.recipes.patterns import axes_of, is_claim, is_open, scopes_in
 from dataflow.transformations.recipes.steps import replayed
-from dataflow.transformations.registry import note, reported, taking_notes
-from dataflow.transformations.simplify import lower
-from dataflow.transformations.targets import scheduled
 
 
 def guided(sdfg: SDFG, target: str, recipes: Sequence[Recipe]) -> tuple[SDFG, list[Recipe]]:

@@ -14,10 +14,10 @@ from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import verify
 from dataflow.settings import config, limit
-from dataflow.transformations.optimize import optimize
+from dataflow.transformations.framework.registry import REGISTRY, named
+from dataflow.transformations.pipelines.optimize import optimize
+from dataflow.transformations.pipelines.simplify import lower, simplify
 from dataflow.transformations.recipes.format import PIPELINES, Step
-from dataflow.transformations.registry import REGISTRY, named
-from dataflow.transformations.simplify import lower, simplify
 
 
 def _places(sdfg: SDFG, kind: Any) -> dict[str, n.Node]:

@@ -7,5 +7,5 @@ from types import ModuleType
 
 def families() -> list[ModuleType]:
     """Every module here. Importing one registers its functions."""
-    names = (module.name for module in pkgutil.iter_modules(__path__))
-    return [importlib.import_module(f"{__name__}.{name}") for name in names]
+    modules = pkgutil.walk_packages(__path__, f"{__name__}.")
+    return [importlib.import_module(module.name) for module in modules]

@@ -1,0 +1,188 @@
+"""The routines of `dataflow.elementary` as functions, in any dialect.
+
+A routine runs on variables, which record a statement for each operation. Constant operands are
+computed with as it runs, and statements that the result does not need are left out.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dataflow.elementary.arithmetic import Arm, Symbolic, Value
+from dataflow.ir.expr import BOOL
+from dataflow.ir.operators import result_dtype
+
+if TYPE_CHECKING:
+    from dataflow.codegen.c.expressions import DType, Speller
+
+_VARIABLE = re.compile(r"\bv\d+\b")
+
+
+def _infix(sign: str, is_reflected: bool = False) -> Callable[[Variable, Value], Any]:
+    def method(self: Variable, other: Value) -> Variable:
+        operands = (other, self) if is_reflected else (self, other)
+        dtype = BOOL if sign in ("<", "<=", ">", ">=", "==", "!=") else self.dtype
+        texts = self.body.texts(self.dtype, *operands)
+        text = self.body.spell.product(*texts) if sign == "*" else f" {sign} ".join(texts)
+        return self.body.let(dtype, text)
+
+    return method
+
+
+class Variable(Symbolic):
+    def __init__(self, body: Body, name: str, dtype: DType) -> None:
+        self.body, self.name, self.dtype = body, name, dtype
+
+    __add__, __sub__, __mul__, __truediv__ = map(_infix, "+-*/")
+    __radd__, __rsub__, __rmul__, __rtruediv__ = (_infix(sign, True) for sign in "+-*/")
+    __and__, __or__, __xor__, __lshift__, __rshift__ = map(_infix, ("&", "|", "^", "<<", ">>"))
+    __rand__, __ror__, __rxor__ = (_infix(sign, True) for sign in "&|^")
+    __lt__, __le__, __gt__, __ge__ = map(_infix, ("<", "<=", ">", ">="))
+    __eq__, __ne__ = _infix("=="), _infix("!=")
+
+    def __neg__(self) -> Variable:
+        return self.body.let(self.dtype, f"-{self.name}")
+
+    def __abs__(self) -> Variable:
+        return self.apply("fabs", self)
+
+    def apply(self, operation: str, *operands: Value) -> Value:
+        body, spell, dtype = self.body, self.body.spell, self.dtype
+        match operation, operands:
+            case "to_bits" | "from_bits", _:
+                other = np.dtype(f"{'u' if dtype.kind == 'f' else 'f'}{dtype.itemsize}")
+                return body.let(other, spell.same_bits(self.name, dtype, other))
+            case "select", (_, yes, no):
+                dtype = (yes if hasattr(yes, "dtype") else no).dtype
+                return body.select(self, dtype, *body.texts(dtype, yes, no))
+            case "branch", (_, yes, no):
+                return body.branch(self, yes, no)
+            case "look_up", (table, _):
+                signed = spell.type(np.dtype(f"i{dtype.itemsize}"))  # as a gather's indices are
+                return body.let(table[0].dtype, f"{body.table(table)}[({signed}){self.name}]")
+        arguments = ", ".join(body.texts(dtype, *operands))
+        return body.let(dtype, f"{spell.library_function(operation, dtype)}({arguments})")
+
+
+@dataclass
+class Definition:
+    variable: Variable
+    value: str
+
+
+@dataclass
+class Branch:
+    test: Variable
+    results: list[Variable]
+    arms: list[tuple[list[Definition | Branch], list[str]]]  # statements, and the results' values
+
+
+class Body:
+    """The statements of one function."""
+
+    def __init__(self, spell: Speller, by_masks: bool) -> None:
+        self.spell, self.by_masks, self.count = spell, by_masks, 0
+        self.statements: list[Definition | Branch] = []
+
+    def variable(self, dtype: DType) -> Variable:
+        self.count += 1
+        return Variable(self, f"v{self.count}", dtype)
+
+    def let(self, dtype: DType, value: str) -> Variable:
+        self.statements.append(Definition(variable := self.variable(dtype), value))
+        return variable
+
+    def operand(self, parameter: Variable) -> Variable | tuple[Variable, ...]:
+        """Routines take a complex number as its two parts."""
+        if parameter.dtype.kind != "c":
+            return parameter
+        real = result_dtype("real", parameter.dtype)
+        return tuple(self.let(real, f"{parameter.name}.{part}") for part in ("re", "im"))
+
+    def texts(self, dtype: DType, *values: Value) -> list[str]:
+        """Variables by name, and anything else as a constant of this dtype."""
+        constant = self.spell.constant if dtype != BOOL else lambda truth: str(int(truth))
+        return [x.name if isinstance(x, Variable) else constant(dtype.type(x)) for x in values]
+
+    def select(self, test: Variable, dtype: DType, yes: str, no: str) -> Variable:
+        """gcc copies code into the arms of a `?:`, and may then fail to vectorise it."""
+        if not self.by_masks:
+            return self.let(dtype, f"{test.name} ? {yes} : {no}")
+        bits = np.dtype(f"u{dtype.itemsize}")
+        yes, no = (self.spell.same_bits(text, dtype, bits) for text in (yes, no))
+        mask = self.let(bits, f"-({self.spell.type(bits)}){test.name}").name
+        chosen = f"({yes} & {mask}) | ({no} & ~{mask})"
+        return self.let(dtype, self.spell.same_bits(chosen, bits, dtype))
+
+    def branch(self, test: Variable, *arms: Arm) -> tuple[Variable, ...]:
+        outer, recorded = self.statements, []
+        for arm in arms:
+            self.statements = []
+            values = arm()
+            recorded.append((self.statements, [self.texts(x.dtype, x)[0] for x in values]))
+        self.statements = outer
+        results = [self.variable(x.dtype) for x in values]
+        outer.append(Branch(test, results, recorded))
+        return tuple(results)
+
+    def table(self, numbers: Sequence[Value]) -> str:
+        items = ", ".join(map(self.spell.constant, numbers))
+        name = f"df_table_{hashlib.sha256(items.encode()).hexdigest()[:8]}"
+        head = f"{self.spell.dialect.table} {self.spell.type(numbers[0].dtype)} {name}[]"
+        self.spell.definitions[name] = f"{head} = {{{items}}};"
+        return name
+
+    def declared(self, variable: Variable) -> str:
+        is_test = variable.dtype == BOOL
+        kind = self.spell.dialect.boolean if is_test else self.spell.type(variable.dtype)
+        return f"{kind} {variable.name}"
+
+    def lines(self, statements: list[Definition | Branch], needed: set[str]) -> list[str]:
+        """The statements that define these variables. Those that they use are added to the set."""
+        backwards: list[str] = []
+        for statement in reversed(statements):
+            match statement:
+                case Definition(variable, value) if variable.name in needed:
+                    needed.update(_VARIABLE.findall(value))
+                    backwards.append(f"const {self.declared(variable)} = {value};")
+                case Branch(results=results) if any(x.name in needed for x in results):
+                    backwards += reversed(list(self._branch_lines(statement, needed)))
+        return backwards[::-1]
+
+    def _branch_lines(self, branch: Branch, needed: set[str]) -> Iterator[str]:
+        needed.add(branch.test.name)
+        yield from (f"{self.declared(result)};" for result in branch.results)
+        heads = (f"if ({branch.test.name}) {{", "} else {")
+        for head, (statements, values) in zip(heads, branch.arms, strict=True):
+            needed.update(values)
+            stores = [f"{x.name} = {v};" for x, v in zip(branch.results, values, strict=True)]
+            yield head
+            yield from (f"    {line}" for line in (*self.lines(statements, needed), *stores))
+        yield "}"
+
+
+def definition(
+    spell: Speller, name: str, routine: Callable[..., Value], dtypes: list[DType], by_masks: bool
+) -> str:
+    """A function, without qualifiers, that computes a routine from operands of these dtypes."""
+    body = Body(spell, by_masks)
+    parameters = [body.variable(dtype) for dtype in dtypes]
+    with np.errstate(all="ignore"):
+        result = routine(*map(body.operand, parameters))
+    if isinstance(result, tuple):
+        part = result[0].dtype
+        dtype, value = dtypes[0], spell.apply("complex", part, *body.texts(part, *result))
+    else:
+        dtype, value = result.dtype, body.texts(result.dtype, result)[0]
+    needed = set(_VARIABLE.findall(value))
+    lines = body.lines(body.statements, needed)
+    lines += [f"(void){x.name};" for x in parameters if x.name not in needed]
+    head = f"{spell.type(dtype)} {name}({', '.join(map(body.declared, parameters))})"
+    inside = "".join(f"    {line}\n" for line in (*lines, f"return {value};"))
+    return f"{head} {{\n{inside}}}"

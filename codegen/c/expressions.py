@@ -1,0 +1,340 @@
+"""Scalar expressions as text, with the types and functions that they need."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import textwrap
+from collections.abc import Callable
+from enum import StrEnum
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dataflow.analysis.booleans import is_unnormalized
+from dataflow.codegen.c import elementary, operators
+from dataflow.codegen.c.dialects import C, Dialect
+from dataflow.elementary import ROUTINES, complex_numbers
+from dataflow.ir.expr import BOOL, FALSE, Const, Op, Symbol, constant
+from dataflow.ir.index import INT64, Call, Index
+from dataflow.ir.memory import Combiner, Memlet
+from dataflow.ir.names import stem
+from dataflow.ir.operators import IDENTITIES, PERIODIC, TRANSCENDENTAL, result_dtype
+from dataflow.ir.term import Expr
+
+DType = np.dtype[Any]
+FLOAT16, FLOAT32, UINT16, INT32 = map(np.dtype, ("f2", "f4", "u2", "i4"))
+_INDEX_OPERATORS = {
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "min": "minimum",
+    "max": "maximum",
+}
+_ROUNDED = """\
+/* gcc 12 fuses a * b - c and a * b + c in neighbouring lanes, even under -ffp-contract=off. */
+#if __GNUC__ == 12 && !defined __ASSOCIATIVE_MATH__
+#define DF_ROUNDED(product) __builtin_assoc_barrier(product)
+#else
+#define DF_ROUNDED(product) (product)
+#endif"""
+
+
+def tag(dtype: DType) -> str:
+    return "bool" if dtype == BOOL else f"{dtype.kind}{dtype.itemsize * 8}"
+
+
+def held(dtype: DType) -> DType:
+    """The dtype of a value while it is computed with."""
+    return FLOAT32 if dtype == FLOAT16 else dtype
+
+
+def stored(dtype: DType) -> DType:
+    """The dtype of an element in memory."""
+    return UINT16 if dtype == FLOAT16 else dtype
+
+
+class Form(StrEnum):
+    """The forms of a math function. They give the same results."""
+
+    SCALAR = "scalar"  # with jumps
+    VECTOR = "vector"  # with masks, so that every lane pays for the methods of rare operands
+    COMMON = "common"  # with masks, where it is known that no operand is rare
+
+
+class Speller:
+    """Spells the expressions of one file, and collects the definitions that go at its top."""
+
+    def __init__(self, dialect: Dialect, unnormalized: frozenset[str] = frozenset()) -> None:
+        self.dialect = dialect
+        # The booleans that may be any byte, with the operands of a combiner.
+        self.unnormalized = unnormalized | {"old", "new"}
+        self.definitions: dict[str, str] = {}
+        self.math: dict[str, str] = {}  # the prototypes of the math functions in use
+        self.extensions: set[str] = set()  # those of OpenCL that the code needs
+        self.form = Form.SCALAR
+        self._names: dict[str, str] = {}
+        self._stems: dict[str, int] = {}
+        for dtype in ("i8", "u4"):
+            self.type(np.dtype(dtype))
+
+    def name(self, name: str) -> str:
+        """Lower case and ending in _ or _1, so that it is no keyword, macro or built-in."""
+        if name not in self._names:
+            plain = re.sub("[^a-z0-9]+", "_", stem(name).lower()).strip("_")
+            # With a suffix, a name that begins with df_ could be one of the runtime's.
+            plain = plain if re.match("(?!df(_|$))[a-z]", plain) else f"v{plain}"
+            count = self._stems[plain] = self._stems.get(plain, -1) + 1
+            self._names[name] = f"{plain}_{count or ''}"
+        return self._names[name]
+
+    def type(self, dtype: DType) -> str:
+        if dtype.kind == "f":
+            self.extensions.update(["cl_khr_fp64"] * (dtype.itemsize == 8))
+            return "double" if dtype.itemsize == 8 else "float"
+        if (name := f"df_{tag(dtype)}") not in self.definitions:
+            if dtype.kind == "c":
+                meaning = f"struct {{ {self.type(result_dtype('real', dtype))} re, im; }}"
+            else:
+                width = {1: "char", 2: "short", 4: "int", 8: self.dialect.long}[dtype.itemsize]
+                sign = self.dialect.signed if dtype.kind == "i" else "unsigned "
+                meaning = sign + width
+            self.definitions[name] = f"typedef {meaning} {name};"
+        return name
+
+    def expression(self, expr: Expr, load: Callable[[Memlet], str]) -> str:
+        match expr:
+            case Index():
+                text = self.index(expr)
+                return text if expr.is_simple and text[0] != "-" else f"({text})"
+            case Symbol(name):
+                return self.name(name)
+            case Const():
+                return self.constant(expr.value)
+            case Op("cast", (arg,), dtype):
+                return self._cast(self.operand(arg, load), arg.dtype, dtype)
+            case Op("bitcast", (arg,), dtype):
+                bits = self.packed(self.expression(arg, load), arg.dtype)
+                return self.unpacked(self.same_bits(bits, arg.dtype, dtype), dtype)
+            case Op("power", (base, Const() as exponent), dtype) if dtype.kind in "fc":
+                return self._constant_power(self.expression(base, load), exponent.value)
+            case Op("not_equal", (arg, other)) if other == FALSE:
+                return self.operand(arg, load)
+            case Op("select", args, dtype):
+                return self.apply("select", dtype, *(self.expression(a, load) for a in args))
+            case Op(operator, args):
+                return self.apply(operator, args[-1].dtype, *(self.operand(a, load) for a in args))
+        assert isinstance(expr, Memlet)
+        return load(expr)
+
+    def operand(self, expr: Expr, load: Callable[[Memlet], str]) -> str:
+        """An expression to compute with: a boolean is 0 or 1, whatever byte it was stored as."""
+        text = self.expression(expr, load)
+        return self._normalized(text) if is_unnormalized(expr, self.unnormalized) else text
+
+    def _normalized(self, boolean: str) -> str:
+        """A minimum is one vector instruction, where a comparison with 0 takes two."""
+        return self.apply("minimum", BOOL, boolean, "1")
+
+    def index(self, index: Index) -> str:
+        if index == -(2**63):
+            return f"-{2**63 - 1} - 1"
+        return index.spell(self._factor, lambda k: str(k) if k < 2**63 else f"(df_i64){k % 2**64}u")
+
+    def _factor(self, factor: str) -> str:
+        if not isinstance(factor, Call):
+            return self.name(factor)
+        first, *others = map(self.index, factor.args)
+        if factor.function == "when":
+            is_wrap = factor.args[0] == factor.args[1]  # of an index, which is seldom negative
+            test = (self.dialect.usually if is_wrap else "{}").format(f"{first} >= 0")
+            return f"({test} ? {others[0]} : {others[1]})"
+        size = factor.args[-1].constant or 0
+        if factor.function in ("floordiv", "mod") and size > 0 and size.bit_count() == 1:
+            is_mod = factor.function == "mod"
+            return (
+                f"(({first}) & {size - 1})" if is_mod else f"(({first}) >> {size.bit_length() - 1})"
+            )
+        for other in others:
+            first = self.apply(_INDEX_OPERATORS[factor.function], INT64, first, other)
+        return first
+
+    def constant(self, value: Any) -> str:
+        dtype = held(value.dtype)
+        if dtype.kind == "c":
+            return self.apply(
+                "complex", value.real.dtype, *map(self.constant, (value.real, value.imag))
+            )
+        if dtype.kind != "f":
+            return f"(({self.type(dtype)}){int(value)}{'u' * (dtype.kind == 'u')})"
+        if not np.isfinite(value):
+            bits = dtype.type(value).view(f"u{dtype.itemsize}")
+            return self.same_bits(self.constant(bits), bits.dtype, dtype)
+        self.type(dtype)
+        shortest = float(np.format_float_scientific(dtype.type(value)))
+        text = repr(shortest) + "f" * (dtype == FLOAT32)
+        return f"({text})" if text[0] == "-" else text
+
+    def apply(self, operator: str, dtype: DType, *args: str) -> str:
+        """An operator on operands of one dtype."""
+        result = result_dtype(operator, dtype)
+        if dtype == FLOAT16:
+            text = self.apply("next_half" if operator == "nextafter" else operator, FLOAT32, *args)
+            return self._cast(text, FLOAT32, FLOAT16) if result == FLOAT16 else text
+        if operator == "multiply" and dtype.kind == "f":
+            return self.product(*args)
+        infix = operators.INFIX | (operators.FLOAT_INFIX if dtype.kind == "f" else {})
+        if operator in infix and dtype.kind != "c":
+            return f"({args[0]} {infix[operator]} {args[1]})"
+        return f"{self._function(operator, dtype, len(args))}({', '.join(args)})"
+
+    def product(self, a: str, b: str) -> str:
+        """Of two floats, rounded before it is added to anything."""
+        if self.dialect is not C:
+            return f"({a} * {b})"
+        self.definitions["DF_ROUNDED"] = _ROUNDED
+        return f"DF_ROUNDED({a} * {b})"
+
+    def combined(self, combiner: Combiner, a: str, b: str) -> tuple[str, str]:
+        """What tells a combiner from all others in a name, and its value for two operands."""
+        dtype = combiner.expression.dtype
+        if combiner.name in IDENTITIES:
+            a, b = (self._normalized(x) if dtype == BOOL else x for x in (a, b))
+            return f"{combiner.name}_{tag(dtype)}", self.apply(combiner.name, dtype, a, b)
+        value, kind = self.expression(combiner.expression, str), self.type(dtype)
+        label = f"{hashlib.sha256(value.encode()).hexdigest()[:16]}_{tag(dtype)}"
+        name, operands = f"df_join_{label}", f"{kind} {self.name('old')}, {kind} {self.name('new')}"
+        head = f"{self.dialect.inline} {kind} {name}({operands})"
+        self.definitions[name] = f"{head} {{ return {value}; }}"
+        return label, f"{name}({a}, {b})"
+
+    def _function(self, operator: str, dtype: DType, count: int) -> str:
+        if body := operators.BODIES[dtype.kind].get(operator):
+            given = [BOOL, dtype, dtype] if operator == "select" else [dtype] * count
+            return self._define(
+                f"{operator}_{tag(dtype)}", body, given, result_dtype(operator, dtype)
+            )
+        if dtype.kind == "c":
+            routine, is_long = complex_numbers.ROUTINES[operator], operator in TRANSCENDENTAL
+            return self._routine(operator, routine, [dtype] * count, is_long)
+        assert dtype.kind == "f", f"{operator} is not defined for {dtype}"
+        if operator not in ROUTINES:
+            return self.library_function("fabs" if operator == "absolute" else operator, dtype)
+        routine, has_two_methods = ROUTINES[operator], operator in (*PERIODIC, "power")
+        if has_two_methods and self.form is Form.COMMON:
+            return self._routine(
+                f"common_{operator}", partial(routine, may_be_rare=False), [dtype] * count
+            )
+        is_long = has_two_methods and self.form is Form.SCALAR
+        return self._routine(operator, routine, [dtype] * count, is_long)
+
+    def _routine(
+        self, label: str, routine: Callable[..., Any], given: list[DType], is_long: bool = False
+    ) -> str:
+        """A function, from a routine. Complex ones are never in vector lanes."""
+        by_masks = self.form is not Form.SCALAR and given[0].kind == "f"
+        if (name := f"df_{'vector_' * by_masks}{label}_{tag(given[0])}") not in self.definitions:
+            function = elementary.definition(self, name, routine, given, by_masks)
+            qualifiers = self.dialect.called if is_long else self.dialect.inline
+            self.definitions[name] = f"{qualifiers} {function}"
+        return name
+
+    def _constant_power(self, base: str, exponent: Any) -> str:
+        """The routine for any power, without the steps that this exponent does not take."""
+        dtype = exponent.dtype
+        if dtype == FLOAT16:
+            return self._cast(self._constant_power(base, np.float32(exponent)), FLOAT32, FLOAT16)
+        if dtype.kind == "c":
+            routine = partial(complex_numbers.power, w=(exponent.real, exponent.imag))
+        else:
+            routine = partial(ROUTINES["power"], y=exponent)
+        return f"{self._routine(f'power_{exponent.tobytes().hex()}', routine, [dtype])}({base})"
+
+    def library_function(self, function: str, dtype: DType) -> str:
+        name = function + "f" * (dtype == FLOAT32 and not self.dialect.overloads_math)
+        real = self.type(dtype)
+        others = {"fmod": 1, "copysign": 1, "nextafter": 1, "fma": 2}.get(function, 0)
+        second = ", int" if function == "ldexp" else f", {real}" * others
+        self.math[name] = f"{'int' if function == 'ilogb' else real} {name}({real}{second});"
+        return name
+
+    def _define(self, name: str, body: str, given: list[DType], result: DType) -> str:
+        """A function, from an entry in the table of operators."""
+        if (name := f"df_{name}") in self.definitions:
+            return name
+        dtype = given[-1]
+        real = result_dtype("real", dtype)
+
+        def expand(match: re.Match[str]) -> str:
+            marker, word = match.groups()
+            if marker == "$":
+                return self.library_function(word, real)
+            if marker:
+                of = real if marker == "@@" else dtype
+                return self._function(word, of, 1 + _is_binary(operators.BODIES[of.kind][word]))
+            return words[word]() if word in words else word
+
+        words: dict[str, Callable[[], str]] = {
+            "T": lambda: self.type(dtype),
+            "F": lambda: self.type(real),
+            "R": lambda: self.type(result),
+            "U": lambda: self.type(np.dtype(f"u{max(dtype.itemsize, 4)}")),
+            "BITS": lambda: str(8 * dtype.itemsize),
+            "LOWEST": lambda: f"(-{np.iinfo(result).max} - 1)",
+            "INF": lambda: self.constant(real.type(np.inf)),
+            "NAN": lambda: self.constant(real.type(np.nan)),
+            "HIGH_PRODUCT": lambda: self.dialect.high_product,
+        }
+        first, _, rest = (body if ";" in body else f"return {body};").partition("\n")
+        body = re.sub(r"(\$|@*)(\w+)", expand, f"{first}\n{textwrap.dedent(rest)}".rstrip())
+        body = f"\n{textwrap.indent(body, '    ')}\n" if rest else f" {body} "
+        parameters = ", ".join(f"{self.type(d)} {x}" for d, x in zip(given, "abc", strict=False))
+        self.definitions[name] = (
+            f"{self.dialect.inline} {self.type(result)} {name}({parameters}) {{{body}}}"
+        )
+        return name
+
+    def _cast(self, text: str, old: DType, new: DType) -> str:
+        old = held(old)
+        if new == BOOL:
+            return self.apply("not_equal", old, text, self.expression(constant(0, old), str))
+        if old.kind == "c" and new.kind == "c":
+            part = self.type(result_dtype("real", new))
+            body = f"R z = {{({part})a.re, ({part})a.im}}; return z;"
+            return f"{self._define(f'{tag(old)}_to_{tag(new)}', body, [old], new)}({text})"
+        if old.kind == "c":
+            return self._cast(f"{text}.re", result_dtype("real", old), new)
+        if new.kind == "c":
+            real = result_dtype("real", new)
+            return self.apply("complex", real, self._cast(text, old, real), "0")
+        if new == FLOAT16:
+            return f"((float){self.apply('to_half', old if old.kind == 'f' else FLOAT32, text)})"
+        if old.kind == "f" and new.kind != "f":
+            wide = new if new.itemsize == 8 else INT64 if new == np.uint32 else INT32
+            body = operators.FLOAT_TO_INTEGER if wide.kind == "i" else operators.FLOAT_TO_UINT64
+            text = f"{self._define(f'{tag(old)}_to_{tag(wide)}', body, [old], wide)}({text})"
+        return f"(({self.type(new)}){text})"
+
+    def same_bits(self, text: str, old: DType, new: DType) -> str:
+        """An element of one dtype as an element of another."""
+        if (old := stored(old)) == (new := stored(new)):
+            return text
+        name = self._define(f"{tag(old)}_as_{tag(new)}", operators.SAME_BITS, [old], new)
+        return f"{name}({text})"
+
+    def packed(self, value: str, dtype: DType) -> str:
+        """A value as an element in memory."""
+        if dtype != FLOAT16:
+            return value
+        return f"{self._define('pack_f16', operators.TO_HALF_BITS, [FLOAT32], UINT16)}({value})"
+
+    def unpacked(self, element: str, dtype: DType) -> str:
+        if dtype != FLOAT16:
+            return element
+        return (
+            f"{self._define('unpack_f16', operators.FROM_HALF_BITS, [UINT16], FLOAT32)}({element})"
+        )
+
+
+def _is_binary(body: str) -> bool:
+    return bool(re.search(r"\bb\b", body))

@@ -1,0 +1,194 @@
+"""The printer: the nodes of the Reduced IR as statements, in any dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dataflow.analysis.aliases import aliases
+from dataflow.analysis.booleans import unnormalized
+from dataflow.codegen.c.dialects import Dialect
+from dataflow.codegen.c.expressions import DType, Speller, stored
+from dataflow.errors import CompileError
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import FALSE, Symbol, negate
+from dataflow.ir.index import INT64, Index
+from dataflow.ir.memory import Container, Memlet, Storage
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
+from dataflow.ir.verify import unreduced
+
+SHOWN_VALUES = 6  # that a failed check reports
+
+
+def checks_of(sdfg: SDFG) -> list[n.Check]:
+    """Generated code reports a failed check by its position here, counted from 1."""
+    return [node for node in sdfg.walk() if isinstance(node, n.Check)]
+
+
+def is_variable(container: Container) -> bool:
+    """Whether it is a plain variable, which is passed by value."""
+    return container.storage is Storage.REGISTER and not container.shape
+
+
+def captured(sdfg: SDFG, node: n.Node) -> tuple[list[Container], dict[str, DType]]:
+    """The containers and the symbols from outside that a node's code uses."""
+    names = sorted(node.names - node.inner_names)
+    containers = [sdfg.containers[name] for name in names if name in sdfg.containers]
+    strides = (name for c in containers for stride in c.strides for name in stride.names)
+    symbols = dict.fromkeys(sorted({*names, *strides} - sdfg.containers.keys()), INT64)
+    symbols |= {t.name: t.dtype for t in node.walk() if isinstance(t, Symbol) and t.name in symbols}
+    return containers, symbols
+
+
+class Printer:
+    """Prints what all targets share. A subclass adds functions, memory and failure."""
+
+    def __init__(self, sdfg: SDFG, dialect: Dialect) -> None:
+        if found := unreduced(sdfg):
+            cause = f"Code is generated from the Reduced IR only, and this graph has a {found[0]}."
+            raise CompileError(cause, found[0].node.source, "Lower it first.")
+        self.sdfg, self.dialect = sdfg, dialect
+        self.spell = Speller(dialect, sdfg.derived(unnormalized))
+        self.check_numbers = {check: k for k, check in enumerate(checks_of(sdfg), 1)}
+        self.lines: list[str] = []
+        self.depth = 0
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self.depth + text)
+
+    @contextmanager
+    def block(self, head: str, tail: str = "") -> Iterator[None]:
+        self.line(f"{head} {{".lstrip())
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.line("}" + tail)
+
+    def value(self, expr: Expr) -> str:
+        """As text that binds more tightly than a comparison, if it is an index."""
+        if isinstance(expr, Index):
+            return self.spell.index(expr)
+        return _bare(self.spell.expression(expr, self.load))
+
+    def element_type(self, container: Container) -> str:
+        return self.spell.type(stored(container.dtype))
+
+    def pointer_type(self, container: Container, node: n.Node, is_shared: bool = False) -> str:
+        """For a parameter of the function that runs a node."""
+        is_alone = node.names.isdisjoint(self.sdfg.derived(aliases).get(container.name, ()))
+        const = "" if container.name in node.writes or node.contains(n.Bind) else "const "
+        restrict = f"{self.dialect.restrict} " if is_alone and not is_shared else ""
+        return f"{self.dialect.memory}{const}{self.element_type(container)} *{restrict}"
+
+    def element(self, memlet: Memlet) -> str:
+        container = self.sdfg.containers[memlet.container]
+        text = self.spell.name(container.name) + self.subscript(container, memlet)
+        return text if memlet.component is None else f"{text}.{('re', 'im')[memlet.component]}"
+
+    def subscript(self, container: Container, memlet: Memlet) -> str:
+        offset = container.offset(memlet.index)
+        return "" if is_variable(container) else f"[{self.spell.index(offset)}]"
+
+    def element_dtype(self, memlet: Memlet) -> DType:
+        dtype = self.sdfg.containers[memlet.container].dtype
+        return dtype if memlet.component is None else dtype.type(0).real.dtype
+
+    def load(self, memlet: Memlet) -> str:
+        bits = self.spell.same_bits(self.element(memlet), self.element_dtype(memlet), memlet.dtype)
+        return self.spell.unpacked(bits, memlet.dtype)
+
+    def region(self, region: n.Region) -> None:
+        for node in region:
+            self.node(node)
+
+    def node(self, node: n.Node) -> None:
+        name = self.spell.name
+        match node:
+            case n.Let(symbol, value):
+                self.line(
+                    f"const {self.spell.type(value.dtype)} {name(symbol)} = {self.value(value)};"
+                )
+            case n.Allocate(container) if container.storage is Storage.REGISTER:
+                extent = f"[{container.size.constant or 1}]" if container.shape else " = {0}"
+                self.line(f"{self.element_type(container)} {name(container.name)}{extent};")
+            case n.Tasklet(output, value) | n.Accumulate(output, value):
+                combiner = n.combiner_of(node)
+                text = self.value(combiner(output, value) if combiner else value)
+                bits = self.spell.packed(text, output.dtype)
+                bits = self.spell.same_bits(bits, output.dtype, self.element_dtype(output))
+                self.line(f"{self.element(output)} = {bits};")
+            case n.Scope():
+                self.loops(node, node.axes)
+            case n.While(body):
+                with self.block("for (;;)"):
+                    self.start_turn(node)
+                    self.region(body)
+            case n.Branch(condition, then, otherwise):
+                with self.block(f"if ({self.value(condition)})"):
+                    self.region(then)
+                if otherwise:
+                    with self.block("else"):
+                        self.region(otherwise)
+            case n.Nested(label, body):
+                with self.block("", f" {name(label)}:;"):
+                    self.region(body)
+            case n.Exit(label):
+                self.line(f"goto {name(label)};")
+            case n.Check(condition):
+                values = [*map(self.value, node.values), *["0"] * SHOWN_VALUES][:SHOWN_VALUES]
+                failure = self.failure(f"{self.check_numbers[node]}, {', '.join(values)}")
+                test = "" if condition == FALSE else f"if ({self.value(negate(condition))}) "
+                self.line(test + failure)
+            case _:
+                raise CompileError(
+                    f"This target cannot run a {type(node).__name__} here.", node.source
+                )
+
+    def failure(self, report: str) -> str:
+        """The statement that reports a failed check and leaves the function."""
+        raise NotImplementedError
+
+    def loops(self, scope: n.Scope, axes: tuple[n.Axis, ...]) -> None:
+        if not axes:
+            return self.region(scope.body)
+        axis, i = axes[0], self.spell.name(axes[0].name)
+        test = f"{i} {'<' if axis.step > 0 else '>'} {self.value(axis.stop)}"
+        step = f"{i}++" if axis.step == 1 else f"{i} += {axis.step}"
+        if len(axes) == 1:
+            self.before_innermost(scope)
+        with self.block(f"for (df_i64 {i} = {self.value(axis.start)}; {test}; {step})"):
+            self.start_turn(axis.name)
+            self.loops(scope, axes[1:])
+
+    def start_turn(self, loop: str | n.Node) -> None:
+        pass
+
+    def before_innermost(self, scope: n.Scope) -> None:
+        pass
+
+    def define_axes(self, axes: tuple[n.Axis, ...], counts: list[str]) -> None:
+        """Define the symbols of some axes, from how many steps each has taken."""
+        for axis, count in zip(axes, counts, strict=True):
+            steps = count if axis.step == 1 else f"{axis.step} * {count}"
+            start = "" if axis.start == 0 else f"{self.value(axis.start)} + "
+            self.line(f"const df_i64 {self.spell.name(axis.name)} = {start}{steps};")
+
+    def unravel(self, flat: str, sizes: list[Index], kind: str = "df_i64") -> list[str]:
+        """Define variables for the digits of a position in row-major order."""
+        digits = [f"df_digit{k}" for k in range(len(sizes))]
+        self.line(f"{kind} {digits[0]} = {flat};")
+        for digit, size in reversed(list(zip(digits, sizes, strict=True))[1:]):
+            extent = self.spell.expression(size, str) if size != 0 else "1"
+            self.line(f"{kind} {digit} = {digits[0]} % {extent}; {digits[0]} /= {extent};")
+        return digits
+
+
+def _bare(text: str) -> str:
+    """Without parentheses around the whole."""
+    depth = 0
+    for character in text[:-1]:
+        depth += (character == "(") - (character == ")")
+        if depth == 0:
+            return text
+    return text[1:-1] if text[0] == "(" else text

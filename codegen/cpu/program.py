@@ -1,0 +1,443 @@
+"""A whole graph, control flow included, as one C file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from importlib.resources import files
+
+from dataflow.analysis.aliases import writes_arguments
+from dataflow.analysis.cost import THREADING_WORK, work
+from dataflow.analysis.dependences import has_hidden_order
+from dataflow.codegen.c.dialects import C
+from dataflow.codegen.c.expressions import Form, tag
+from dataflow.codegen.c.printer import SHOWN_VALUES, Printer, captured, is_variable
+from dataflow.codegen.cpu.interrupts import poll_periods
+from dataflow.codegen.cpu.rare_operands import FOUND, has_rare_method, search_for_rare_operands
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import FLOAT64, TRUE, Op, all_of, at_most, less, value_of
+from dataflow.ir.index import INT64, ZERO, Index, product
+from dataflow.ir.memory import Container, Memlet, Storage
+from dataflow.ir.pytree import Group, Leaf, Static
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.signature import Kind, Result
+from dataflow.ir.term import Expr
+
+# Forms of result that the entry point builds without calling Python.
+NOTHING, ONE_VALUE, TUPLE = -1, -2, -3
+HEADERS = ("call.h", "memory.h", "services.h")
+_UNROLLED = 8
+_KINDS = {
+    Kind.ARRAY: "DF_ARRAY",
+    Kind.READ_ONLY: "DF_READ_ONLY",
+    Kind.NUMPY: "DF_NUMPY_SCALAR",
+    Kind.PYTHON: "DF_PYTHON_SCALAR",
+}
+
+
+def header(name: str) -> str:
+    return files("dataflow.codegen.cpu").joinpath(name).read_text()
+
+
+def host_calls(sdfg: SDFG) -> list[n.HostCall]:
+    """Generated code names a call to Python by its position here."""
+    return [node for node in sdfg.walk() if isinstance(node, n.HostCall)]
+
+
+def c_source(sdfg: SDFG) -> str:
+    printer = CPrinter(sdfg)
+    printer.program()
+    printer.entry()
+    return "\n".join([*map(header, HEADERS), *printer.definitions(), *_in_parts(printer), ""])
+
+
+def _in_parts(printer: CPrinter) -> list[str]:
+    """Each function says how far into the code it lies, so that several compilers can share it."""
+    lines, done = list(printer.declarations), 0
+    functions = [printer.lines, *printer.tasks]
+    total = sum(map(len, functions))
+    for function in functions:
+        middle = (100 * done + 50 * len(function)) // total if done else 0
+        lines += ["", f"#if DF_COMPILES({middle})", *function, "#endif"]
+        done += len(function)
+    return lines
+
+
+class CPrinter(Printer):
+    memory = Storage.HOST  # of the arrays that it allocates
+    can_be_interrupted = True
+
+    def __init__(self, sdfg: SDFG) -> None:
+        super().__init__(sdfg, C)
+        self.declarations: list[str] = []
+        self.tasks: list[list[str]] = []
+        self.periods = poll_periods(sdfg) if self.can_be_interrupted else {}
+        parameters = enumerate(sdfg.signature.parameters)
+        self.owners = {parameter.name: f"(void *){2 * k + 1}" for k, parameter in parameters}
+
+    def definitions(self) -> list[str]:
+        """What the lines so far need, after the headers."""
+        prototypes = sorted(self.spell.math.values())
+        return [*prototypes, *(x for name, x in self.spell.definitions.items() if name != "df_i64")]
+
+    def symbols(self) -> dict[str, str]:
+        """The symbols of the signature, with their types."""
+        return {
+            name: self.spell.type(INT64 if parameter.is_array else parameter.dtype)
+            for parameter in self.sdfg.signature.parameters
+            for name in parameter.symbols
+        }
+
+    def program(self, *others: str) -> None:
+        """It takes the call, these other parameters, the arrays and the symbols."""
+        name = self.spell.name
+        # Python, or a copy from a device, may reach an argument by another route.
+        called = (self.sdfg.signature.callbacks[call.function] for call in host_calls(self.sdfg))
+        is_exposed = any(getattr(function, "touches_memory", True) for function in called)
+        restrict = "" if is_exposed or self.memory is Storage.DEVICE else "restrict "
+        arrays = [f"{self.element_type(c)} *{restrict}{name(c.name)}" for c in self.sdfg.arguments]
+        scalars = [f"{kind} {name(symbol)}" for symbol, kind in self.symbols().items()]
+        self.line("")
+        with self.block(
+            f"static void df_program({', '.join(['df_call *call', *others, *arrays, *scalars])})"
+        ):
+            self.open_pool(self.sdfg.body)
+            self.region(self.sdfg.body)
+
+    def entry(self) -> None:
+        """Takes the arguments in slots of 8 bytes, and checks the guards.
+
+        An array fills one slot for its address and one for each symbol. A scalar fills two.
+        """
+        name, slot, addresses = self.spell.name, 0, {}
+        self.line("")
+        with self.block("void df_enter(df_call *call, const df_i64 *slots)"):
+            for parameter in self.sdfg.signature.parameters:
+                if parameter.is_array:
+                    addresses[parameter.name] = f"(void *)slots[{slot}]"
+                    for slot, symbol in enumerate(parameter.symbols, slot + 1):  # noqa: B020
+                        self.line(f"const df_i64 {name(symbol)} = slots[{slot}];")
+                else:
+                    raw, kind = f"{name(parameter.name)}raw", self.spell.type(parameter.dtype)
+                    element = self.element_type(Container("", parameter.dtype))
+                    self.line(
+                        f"{element} {raw}; __builtin_memcpy(&{raw}, slots + {slot}, sizeof {raw});"
+                    )
+                    value = self.spell.unpacked(raw, parameter.dtype)
+                    self.line(f"const {kind} {name(parameter.name)} = {value};")
+                slot += 1 if parameter.is_array else 2
+            for guard in self.sdfg.signature.guards:
+                with self.block(f"if (!({self.value(guard.condition)}))"):
+                    self.line("call->failure = DF_OTHER_ARGUMENTS; return;")
+            self.line("if (!call->due) call->due = &call->failure;")
+            if any(x.contains(n.Poll) or writes_arguments(self.sdfg, x) for x in self.sdfg.body):
+                self.line("call->needs_safepoint = 1;")
+            given = [*(addresses[c.name] for c in self.sdfg.arguments), *map(name, self.symbols())]
+            self.line(f"df_program({', '.join(['call', *given])});")
+
+    def open_pool(self, region: n.Region) -> None:
+        if any(
+            isinstance(x, n.Allocate) and x.container.storage is self.memory for x in n.walk(region)
+        ):
+            self.line("DF_AT_EXIT(df_drain) df_pool pool = {.reserve = call->reserve};")
+
+    def failure(self, report: str) -> str:
+        return f"return df_fail(call, {report});"
+
+    def region(self, region: n.Region) -> None:
+        """Memory goes back after its last use, as in NumPy."""
+        owned = [
+            x.container.name
+            for x in region
+            if isinstance(x, n.Declare) and x.container.storage is self.memory
+        ]
+        last_use = (
+            {name: node for node in region for name in node.names.intersection(owned)}
+            if owned
+            else {}
+        )
+        ending: dict[n.Node, list[str]] = {}
+        for name in owned:
+            ending.setdefault(last_use[name], []).append(name)
+        for node in region:
+            self.node(node)
+            for name in ending.get(node, ()) if node is not region[-1] else ():
+                self.line(f"df_release(&{self.owners[name]});")
+
+    def node(self, node: n.Node) -> None:
+        name = self.spell.name
+        match node:
+            case n.Allocate(container) if container.storage is Storage.HANDLE:
+                self.line(f"DF_AT_EXIT(df_unbind) df_handle {name(container.name)} = {{0}};")
+            case n.Allocate(container) if container.storage is not Storage.REGISTER:
+                # In floating point, where the product cannot wrap.
+                extents = (self.spell.expression(extent, str) for extent in container.shape)
+                size = " * ".join([f"{container.dtype.itemsize}.0", *extents])
+                self.own(container, self.allocation(size), name(container.name))
+                shown = f"df_bytes({size})" + ", 0" * (SHOWN_VALUES - 1)
+                failure = self.failure(f"DF_OUT_OF_MEMORY, {shown}")
+                self.line(f"if (!{name(container.name)}) {failure}")
+            case n.Attach(container, handle):
+                held = name(handle.container)
+                self.own(container, f"{held}.data", f"df_retain({held}.owner)")
+            case n.Bind(handle, target):
+                owner = self.owners.get(target.container, "0")
+                self.line(f"df_bind(&{name(handle.container)}, {owner}, {self.address(target)});")
+            case n.Copy(output, source):
+                ends = f"{self.address(output)}, {self.address(source)}"
+                self.on_bytes(f"__builtin_memcpy({ends}", output)
+            case n.Fill(output, value):
+                byte = value_of(value).tobytes()[0]
+                self.on_bytes(f"__builtin_memset({self.address(output)}, {byte}", output)
+            case n.Library(_, output, operands):
+                self.line("{}(call, {});".format(*self.matmul(output, *operands)))
+                self.line("DF_POLL;")
+            case n.HostCall(_, arrays, scalars, written):
+                given = [*((Kind.ARRAY, m) for m in arrays), *((Kind.NUMPY, s) for s in scalars)]
+                self.hand_over(
+                    host_calls(self.sdfg).index(node), [*given, *((Kind.ARRAY, m) for m in written)]
+                )
+                failure = self.failure("DF_HOST_FAILED" + ", 0" * SHOWN_VALUES)
+                self.line(f"if (!call->host || call->host(call)) {failure}")
+            case n.Return(arrays, scalars, form):
+                values = [*((Kind.ARRAY, m) for m in arrays), *((Kind.NUMPY, s) for s in scalars)]
+                result = self.sdfg.signature.results[form]
+                if (plain := _plain_form(result)) is not None:
+                    form, values = plain, [(kind, values[k][1]) for kind, k in result.leaves]
+                self.hand_over(form, values)
+                self.line("return;")
+            case n.Accumulate(output, Op("multiply", factors), fused=True) if _is_float_sum(node):
+                terms = ", ".join(map(self.value, (*factors, output)))
+                function = "__builtin_fma" + "f" * (output.dtype.char == "f")
+                self.line(f"{self.element(output)} = {function}({terms});")
+            case n.While(body) if (period := self.periods.get(node, 1)) > 1:
+                with self.block("for (;;)"):
+                    with self.block(f"for (int left = {period}; left; left--)"):
+                        self.region(body)
+                    self.line("DF_POLL;")
+            case n.Check():
+                self.start_turn(node)
+                super().node(node)
+            case n.Poll(body):
+                self.line("DF_POLL;")
+                with self.block("if (__builtin_expect(call->is_interrupted, 0))"):
+                    self.region(body)
+                    self.line(self.failure("DF_HOST_FAILED" + ", 0" * SHOWN_VALUES))
+            case n.Map(schedule=n.Schedule.THREADS):
+                self.on_threads(node)
+            case n.Map(schedule=n.Schedule.VECTOR) if not node.errors:
+                self.in_lanes(node)
+            case n.Accumulate(output, value) if output == FOUND:
+                self.line(f"df_rare |= {self.value(value)};")
+            case _:
+                super().node(node)
+
+    def allocation(self, size: str) -> str:
+        return f"df_allocate(&pool, {size})"
+
+    def on_bytes(self, call: str, memlet: Memlet) -> None:
+        size = self.value(memlet.size * memlet.dtype.itemsize)
+        self.line(f"if ({size} > 0) {call}, {size});")
+
+    def own(self, container: Container, address: str, owner: str) -> None:
+        name = self.spell.name(container.name)
+        self.owners[container.name] = f"{name}owner"
+        self.line(f"{self.element_type(container)} *const {name} = {address};")
+        self.line(f"DF_AT_EXIT(df_release) void *{name}owner = {owner};")
+
+    def address(self, memlet: Memlet) -> str:
+        """An empty slice may start anywhere, even where its offset would overflow."""
+        first, has_any = memlet.first, all_of(*(less(0, extent) for extent in memlet.shape))
+        if has_any == TRUE or not first.names - {first.container}:
+            return f"&{self.element(first)}"
+        origin = first.but(index=(ZERO,) * len(first.index))
+        return f"({self.value(has_any)} ? &{self.element(first)} : &{self.element(origin)})"
+
+    def byte_strides(self, memlet: Memlet) -> list[str]:
+        container = self.sdfg.containers[memlet.container]
+        return [self.value(step * container.dtype.itemsize) for step in container.steps(memlet)]
+
+    def hand_over(self, form: int, values: Sequence[tuple[Kind, Expr]]) -> None:
+        self.line(f"call->form = {form}, call->count = {len(values)};")
+        for k, (kind, value) in enumerate(values):
+            with self.block(""):
+                self.line(f"df_value *out = call->values + {k};")
+                self.line(f"out->kind = {_KINDS[kind]}, out->type = {value.dtype.num};")
+                if kind in (Kind.NUMPY, Kind.PYTHON):
+                    element = self.element_type(Container("", value.dtype))
+                    self.line(
+                        f"{element} value = {self.spell.packed(self.value(value), value.dtype)};"
+                    )
+                    self.line("__builtin_memcpy(out->bytes, &value, sizeof value);")
+                    continue
+                assert isinstance(value, Memlet)
+                self.line(f"out->owner = df_hand_over({self.owners[value.container]});")
+                self.line(f"out->data = {self.address(value)}, out->rank = {len(value.shape)};")
+                for axis, stride in enumerate(self.byte_strides(value)):
+                    extent = self.value(value.shape[axis])
+                    self.line(f"out->shape[{axis}] = {extent}, out->strides[{axis}] = {stride};")
+
+    def matmul(self, output: Memlet, left: Memlet, right: Memlet) -> tuple[str, str]:
+        """The function that multiplies them, and its arguments after the call."""
+        dtype, matrices = output.dtype, (left, right, output)
+        number = self.spell.type(dtype.type(0).real.dtype) + " _Complex" * (dtype.kind == "c")
+        function = f"df_matmul_{tag(dtype)}"
+        self.spell.definitions[function] = f"DF_MATMUL({function}, {number}, {dtype.num})"
+        addresses = ", ".join(f"(char *){self.address(matrix)}" for matrix in matrices)
+        extents = ", ".join(map(self.value, (*left.shape, right.shape[1])))
+        strides = ", ".join(stride for matrix in matrices for stride in self.byte_strides(matrix))
+        layout = f"(df_i64[]){{1, {extents}}}, (df_i64[]){{0, 0, 0, {strides}}}"
+        return function, f"(char *[]){{{addresses}}}, {layout}"
+
+    def loops(self, scope: n.Scope, axes: tuple[n.Axis, ...]) -> None:
+        if not axes or (period := self.periods.get(axes[0].name, 1)) == 1:
+            return super().loops(scope, axes)
+        axis = axes[0]
+        names = [f"{end} {axis.name}" for end in ("from", "to")]
+        first, last = map(self.spell.name, names)
+        self.line(f"df_i64 {first} = {self.value(axis.start)};")
+        with self.stretches(first, last, self.value(axis.stop), period * axis.step):
+            part = n.Axis(axis.name, Index.of(names[0]), Index.of(names[1]), axis.step)
+            super().loops(scope, (part, *axes[1:]))
+
+    @contextmanager
+    def stretches(self, first: str, last: str, stop: str, span: int) -> Iterator[None]:
+        """A loop that polls before each part of a range, so that the loop inside it need not."""
+        with self.block(f"while ({first} {'<' if span > 0 else '>'} {stop})"):
+            self.line("DF_POLL;")
+            self.line(f"const df_i64 {last} = df_stretch({first}, {stop}, {span});")
+            yield
+            self.line(f"{first} = {last};")
+
+    def start_turn(self, loop: str | n.Node) -> None:
+        if self.periods.get(loop) == 1:
+            self.line("DF_POLL;")
+
+    def before_innermost(self, scope: n.Scope) -> None:
+        if 1 < (turns := scope.axes[-1].size.constant or 0) <= _UNROLLED and _is_of_lanes(scope):
+            self.line(f"#pragma GCC unroll {turns}")
+        if not (isinstance(scope, n.Map) and scope.schedule is n.Schedule.VECTOR) or scope.errors:
+            return
+        if FOUND.container in scope.accumulated:
+            return self.line("#pragma omp simd reduction(| : df_rare)")
+        # gcc takes the pragma to mean that accesses within one iteration may be reordered too.
+        if has_hidden_order(self.sdfg, scope):
+            return
+        combiners = {
+            x.output.container: x.combiner
+            for x in n.walk(scope.body)
+            if isinstance(x, n.Accumulate)
+        }
+        clauses = []
+        for name in scope.accumulated:
+            combiner, container = combiners[name], self.sdfg.containers[name]
+            dtype = container.dtype
+            if not is_variable(container) or dtype.char == "e" or combiner.identity is None:
+                return
+            label, joined = self.spell.combined(combiner, "omp_out", "omp_in")
+            reduction = f"df_by_{label}"
+            self.spell.definitions[reduction] = (
+                f"#pragma omp declare reduction({reduction} : {self.spell.type(dtype)} : "
+                f"omp_out = {joined}) initializer(omp_priv = {self.value(combiner.neutral)})"
+            )
+            clauses.append(f" reduction({reduction} : {self.spell.name(name)})")
+        self.line("#pragma omp simd" + "".join(clauses))
+
+    def in_lanes(self, node: n.Map) -> None:
+        """With a faster version for when no math function meets a rare operand, if that shows."""
+        search = search_for_rare_operands(self.sdfg, node) if has_rare_method(node) else None
+        if search is None:
+            return self.loops_in_form(node, Form.VECTOR)
+        # With a flag as wide as the operands, a vector of them fills one register.
+        is_wide = any(isinstance(term, Op) and term.dtype == FLOAT64 for term in search.walk())
+        with self.block(""):
+            self.line(f"{'df_i64' if is_wide else 'int'} df_rare = 0;")
+            with self.block(""):
+                self.loops_in_form(search, Form.COMMON)
+            with self.block("if (df_rare)"):
+                self.loops_in_form(node, Form.VECTOR)
+            with self.block("else"):
+                self.loops_in_form(node, Form.COMMON)
+
+    def loops_in_form(self, node: n.Map, form: Form) -> None:
+        outer, self.spell.form = self.spell.form, form
+        self.loops(node, node.axes)
+        self.spell.form = outer
+
+    def on_threads(self, node: n.Map) -> None:
+        """The body becomes a function of a range of iterations, in row-major order."""
+        containers, symbols = captured(self.sdfg, node)
+        variables = {self.spell.name(c.name): self.parameter_type(c, node) for c in containers}
+        variables |= {self.spell.name(s): f"{self.spell.type(t)} " for s, t in symbols.items()}
+        task = f"df_task{len(self.tasks)}"
+        self.tasks.append([])
+        outer = self.lines, self.depth, self.owners
+        self.lines, self.depth, self.owners = self.tasks[-1], 0, {}
+        self.task(task, node, variables)
+        self.lines, self.depth, self.owners = outer
+        count = self.value(product(axis.size for axis in node.axes))
+        pays = self.value(at_most(THREADING_WORK, work(node)))
+        values = ", ".join(["0", *variables])
+        self.line(f"df_parallel(call, {task}, &(struct {task}){{{values}}}, {count}, {pays});")
+        if node.errors or node.contains(n.Allocate) or node in self.periods:
+            self.line("if (call->failure) return;")
+
+    def parameter_type(self, container: Container, node: n.Node) -> str:
+        if container.storage is Storage.HANDLE:
+            return "df_handle "
+        is_value = is_variable(container)
+        return (
+            f"{self.element_type(container)} " if is_value else self.pointer_type(container, node)
+        )
+
+    def task(self, task: str, node: n.Map, variables: dict[str, str]) -> None:
+        declared = [kind + name for name, kind in variables.items()]
+        fields = _joined(text.replace("restrict ", "") for text in ["char none", *declared])
+        self.declarations += [f"struct {task} {{ {fields} }};", f"DF_INTERNAL df_task {task};"]
+        parameters = ", ".join(["df_call *call", "df_i64 begin", "df_i64 end", *declared])
+        with self.block(f"static inline void {task}_run({parameters})"):
+            self.open_pool(node.body)
+            sizes = [axis.size for axis in node.axes]
+            digits = self.unravel("begin", sizes)
+            period = self.periods.get(node, 1)
+            parts = self.stretches("begin", "last", "end", period) if period > 1 else nullcontext()
+            with parts, self.block(f"for (; begin < {'last' if period > 1 else 'end'}; begin++)"):
+                self.start_turn(node)
+                self.define_axes(node.axes, digits)
+                self.region(node.body)
+                carry = f"{digits[0]}++;"
+                for digit, size in zip(digits[1:], sizes[1:], strict=True):
+                    carry = f"if (++{digit} == {self.value(size)}) {{ {digit} = 0; {carry} }}"
+                self.line(carry)
+        head = f"void {task}(df_call *call, const void *captured, df_i64 begin, df_i64 end)"
+        with self.block(f"DF_INTERNAL {head}"):
+            self.line(f"const struct {task} *from = captured;")
+            given = ", ".join(["call", "begin", "end", *(f"from->{name}" for name in variables)])
+            self.line(f"{task}_run({given});")
+
+
+def _is_of_lanes(scope: n.Scope) -> bool:
+    """Whether it repeats a few whole vectors, which can stay in registers once it is unrolled."""
+    match scope.body:
+        case (*lets, n.Map((axis,), (_,), n.Schedule.VECTOR)):
+            return bool(axis.size.constant) and all(isinstance(let, n.Let) for let in lets)
+    return False
+
+
+def _is_float_sum(node: n.Accumulate) -> bool:
+    return node.combiner.name == "add" and node.output.dtype.char in "fd"
+
+
+def _joined(declarations: Iterable[str]) -> str:
+    return " ".join(f"{declaration};" for declaration in declarations)
+
+
+def _plain_form(result: Result) -> int | None:
+    structure = result.structure
+    if isinstance(structure, Static):
+        return NOTHING if structure.value is None else None
+    if isinstance(structure, Leaf):
+        return ONE_VALUE
+    is_flat = structure == Group(tuple, structure.keys, tuple(map(Leaf, range(len(result.leaves)))))
+    is_distinct = len({position for _, position in result.leaves}) == len(result.leaves)
+    return TUPLE if is_flat and is_distinct else None

@@ -1,0 +1,125 @@
+"""What a GPU's threads do together, in each dialect: reductions, atomics and vector accesses."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dataflow.analysis.kernels import MOST_THREADS, WARP
+from dataflow.codegen.c.dialects import OPENCL
+from dataflow.codegen.c.expressions import DType, Speller, stored, tag
+from dataflow.codegen.gpu.launches import VECTOR_ALIGNMENT
+from dataflow.ir.memory import Combiner
+
+LANES = "xyzw"
+
+# Every thread gets the very same bits, so all take the same branches afterwards.
+_TREE = """{inline} {T} {name}({T} a, __local {T} *scratch) {{
+    const int thread = get_local_id(0);
+    scratch[thread] = a;
+    for (int left = get_local_size(0); left > 1; left = (left + 1) / 2) {{
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (thread < left / 2) {{
+            const {T} b = scratch[thread + (left + 1) / 2];
+            scratch[thread] = a = {joined};
+        }}
+    }}
+    barrier(CLK_LOCAL_MEM_FENCE);
+    a = scratch[0];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return a;
+}}"""
+_WARPS = """{inline} {T} {name}({T} a, {T} *scratch) {{
+    for (int distance = 16; distance; distance /= 2) {{
+        union {{ {T} value; int words[(sizeof({T}) + 3) / 4]; }} other = {{a}};
+        for (int &word : other.words) word = __shfl_down_sync(~0u, word, distance);
+        const {T} b = other.value;
+        a = {joined};
+    }}
+    if (threadIdx.x % 32 == 0) scratch[threadIdx.x / 32] = a;
+    __syncthreads();
+    a = scratch[0];
+    for (unsigned warp = 1; warp < blockDim.x / 32; warp++) {{
+        const {T} b = scratch[warp];
+        a = {joined};
+    }}
+    __syncthreads();
+    return a;
+}}"""
+# It compares bits, since NaN would never equal itself. The first guess saves a plain read.
+_COMPARE_AND_SWAP = """{inline} void {name}({memory}{T} *place, {T} b) {{
+    union {{ {U} bits; {T} value; }} seen = {{0}}, next;
+    for (;;) {{
+        const {T} a = seen.value;
+        next.value = {joined};
+        const {U} found = {swap}(({memory}{U} *)place, seen.bits, next.bits);
+        if (found == seen.bits) return;
+        seen.bits = found;
+    }}
+}}"""
+_NATIVE_ADD = (
+    "{inline} void {name}({memory}{T} *place, {T} b) {{ {add}(({memory}{U} *)place, b); }}"
+)
+_VECTOR = """#ifdef DF_UNALIGNED
+struct {name} {{ {T} {lanes}; }};
+#else
+struct __align__({alignment}) {name} {{ {T} {lanes}; }};
+#endif"""
+
+
+def scratch_size(spell: Speller, threads: int) -> int:
+    """The elements of shared memory that a reduction over a block needs."""
+    return threads if spell.dialect is OPENCL else MOST_THREADS // WARP
+
+
+def block_reduction(spell: Speller, combiner: Combiner) -> str:
+    """The name of a function that combines one value from each thread, given shared scratch."""
+    label, joined = spell.combined(combiner, "a", "b")
+    name = f"df_block_{label}"
+    words = {"T": spell.type(combiner.expression.dtype), "joined": joined, "name": name}
+    template = _TREE if spell.dialect is OPENCL else _WARPS
+    spell.definitions[name] = template.format(**vars(spell.dialect), **words)
+    return name
+
+
+def atomic(spell: Speller, combiner: Combiner) -> str:
+    """The name of a function that combines a value of 4 or 8 bytes into an address."""
+    dtype, is_opencl = combiner.expression.dtype, spell.dialect is OPENCL
+    label, joined = spell.combined(combiner, "a", "b")
+    name, prefix = f"df_atomic_{label}", "atomic"
+    if is_opencl and dtype.itemsize == 8:
+        prefix = "atom"
+        spell.extensions.add("cl_khr_int64_base_atomics")
+    is_native = combiner.name == "add" and not (is_opencl and dtype.kind == "f")
+    word = dtype if is_native and dtype.kind == "f" else np.dtype(f"u{dtype.itemsize}")
+    spell.definitions[name] = (_NATIVE_ADD if is_native else _COMPARE_AND_SWAP).format(
+        **vars(spell.dialect),
+        name=name,
+        T=spell.type(dtype),
+        U=spell.type(word),
+        joined=joined,
+        add=f"{prefix}_add" if is_opencl else "atomicAdd",
+        swap=f"{prefix}_cmpxchg" if is_opencl else "atomicCAS",
+    )
+    return name
+
+
+def vector_type(spell: Speller, dtype: DType, lanes: int) -> str:
+    element = spell.type(dtype := stored(dtype))
+    if spell.dialect is OPENCL:
+        integer = {1: "char", 2: "short", 4: "int", 8: "long"}[dtype.itemsize]
+        return f"{element if dtype.kind == 'f' else 'u' * (dtype.kind != 'i') + integer}{lanes}"
+    name = f"df_{tag(dtype)}x{lanes}"
+    alignment = min(lanes * dtype.itemsize, VECTOR_ALIGNMENT)
+    words = {"T": element, "lanes": ", ".join(LANES[:lanes]), "alignment": alignment}
+    spell.definitions[name] = _VECTOR.format(name=name, **words)
+    return name
+
+
+def vector_load(spell: Speller, kind: str, address: str) -> str:
+    return f"vload{kind[-1]}(0, {address})" if spell.dialect is OPENCL else f"*({kind} *){address}"
+
+
+def vector_store(spell: Speller, kind: str, address: str, value: str) -> str:
+    if spell.dialect is OPENCL:
+        return f"vstore{kind[-1]}({value}, 0, {address});"
+    return f"*({kind} *){address} = {value};"

@@ -1,0 +1,251 @@
+"""The kernels of a graph, as one OpenCL or CUDA file."""
+
+from __future__ import annotations
+
+from dataflow.analysis.cost import operations
+from dataflow.analysis.kernels import (
+    MOST_THREADS,
+    THREADS,
+    block_maps,
+    in_step,
+    is_block_map,
+    kernels,
+)
+from dataflow.codegen.c.dialects import CUDA, OPENCL, Dialect
+from dataflow.codegen.c.exact_arithmetic import exact_arithmetic
+from dataflow.codegen.c.expressions import tag
+from dataflow.codegen.c.printer import SHOWN_VALUES, Printer, is_variable
+from dataflow.codegen.gpu import collectives
+from dataflow.codegen.gpu.launches import REPORT_SIZE, VECTOR_ALIGNMENT, Kernel, kernels_of
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import BOOL
+from dataflow.ir.index import ZERO, product
+from dataflow.ir.memory import Combiner, Container, Memlet, Storage
+from dataflow.ir.sdfg import SDFG
+from dataflow.settings import config
+
+_FAIL = """\
+{inline} void df_fail({memory}df_i64 *report, int check, {parameters}) {{
+    if ({compare_and_swap}(({memory}int *)report, 0, check)) return;
+    {stores}
+}}"""
+_THREADS = f"""\
+#ifndef DF_MOST_THREADS
+#define DF_MOST_THREADS {MOST_THREADS}
+#endif
+#define DF_THREADS(wanted) ((wanted) < DF_MOST_THREADS ? (wanted) : DF_MOST_THREADS)"""
+_ANY = Combiner.of("logical_or", BOOL)
+_UNROLLED_TURNS, _UNROLLED_OPERATIONS = 8, 48
+
+
+def kernel_source(sdfg: SDFG, dialect: Dialect) -> str:
+    printer = KernelPrinter(sdfg, dialect)
+    for node, kernel in kernels_of(sdfg).items():
+        printer.kernel(node, kernel)
+    return "\n".join([*preamble(printer), *printer.lines, ""])
+
+
+def preamble(printer: KernelPrinter) -> list[str]:
+    """What the kernels that have been printed need before them."""
+    head, dialect, nodes = [], printer.dialect, kernels(printer.sdfg)
+    if dialect is OPENCL:
+        head += [f"#pragma OPENCL EXTENSION {x} : enable" for x in sorted(printer.spell.extensions)]
+        with exact_arithmetic(printer.sdfg):
+            head += ["#pragma OPENCL FP_CONTRACT OFF"] * (config.math != "fast")
+    head += [_THREADS] * any(node.threads for node in nodes)
+    head += printer.spell.definitions.values()
+    if any(node.errors for node in nodes):
+        parameters = ", ".join(f"df_i64 v{k}" for k in range(SHOWN_VALUES))
+        stores = " ".join(f"report[{k + 1}] = v{k};" for k in range(SHOWN_VALUES))
+        head.append(_FAIL.format(**vars(dialect), parameters=parameters, stores=stores))
+    return head
+
+
+class KernelPrinter(Printer):
+    def kernel(self, node: n.Map, kernel: Kernel) -> None:
+        self.grid, self.skip = node, ""
+        self.together = set(in_step(node.body)) if kernel.width is not None else set()
+        dialect, most = self.dialect, f"DF_THREADS({kernel.threads})" if node.threads else THREADS
+        self.line("")
+        self.introduce(node)
+        head = f"{dialect.kernel.format(threads=most)} {kernel.name}"
+        with self.block(f"{head}({', '.join(self.parameters(node, kernel))})"):
+            if self.together:
+                self.line(f"const df_i64 df_place = df_first + {dialect.block};")
+                self.line(f"const int df_thread = {dialect.thread};")
+                self.line(f"enum {{ df_threads = {most} }};" if node.threads else dialect.threads)
+                self.shared_memory(node, kernel.threads or THREADS)
+            else:
+                self.line(f"const df_i64 df_place = df_first + {dialect.place};")
+                self.line(f"if (df_place >= {self.value(kernel.iterations)}) return;")
+            if kernel.reports:
+                self.line(f"if (df_report[{REPORT_SIZE - 1 if node.errors else 0}]) return;")
+            for container in kernel.containers:
+                if container.name in kernel.shifted:
+                    self.line("{0} += {0}at;".format(self.spell.name(container.name)))
+            self.define_axes(node.axes, self.unravel("df_place", [a.size for a in node.axes]))
+            self.region(node.body)
+
+    def region(self, region: n.Region) -> None:
+        """Where a barrier is conditional, PoCL may give all threads the first one's way through
+        the branches that follow it. One more barrier brings them together in time."""
+        start = len(self.lines)
+        super().region(region)
+        if self.dialect is OPENCL and region and region[-1] in self.together:
+            meets = any("barrier(" in line or "df_scratch" in line for line in self.lines[start:])
+            is_turn = isinstance(self.sdfg.parents[region[-1]], n.Loop | n.While)
+            if meets and not is_turn and not isinstance(region[-1], n.Barrier | n.Exit):
+                self.line(self.dialect.barrier)
+
+    def introduce(self, node: n.Node) -> None:
+        if node.source:
+            self.line(f"// line {node.source.line}")
+
+    def parameters(self, node: n.Map, kernel: Kernel) -> list[str]:
+        found, spell = [], self.spell
+        # A compiler may move an access through a restricted pointer across a barrier.
+        exchanged = node.writes if node.contains(n.Barrier) else node.accumulated
+        for container in kernel.containers:
+            name = spell.name(container.name)
+            if is_variable(container):
+                found.append(f"const {self.element_type(container)} {name}")
+            else:
+                found.append(self.pointer_type(container, node, container.name in exchanged) + name)
+                found += [f"const df_i64 {name}at"] * (container.name in kernel.shifted)
+        found += [f"const {spell.type(t)} {spell.name(s)}" for s, t in kernel.symbols.items()]
+        found += [f"{self.dialect.memory}df_i64 *df_report"] * kernel.reports
+        return [*found, "const df_i64 df_first"]
+
+    def shared_memory(self, node: n.Map, threads: int) -> None:
+        """OpenCL wants it declared at the top of the kernel."""
+        shared, aligned = self.dialect.shared, f"__attribute__((aligned({VECTOR_ALIGNMENT})))"
+        for container in node.containers.values():
+            if container.storage is Storage.SHARED:
+                array = f"{self.spell.name(container.name)}[{container.size.constant or 1}]"
+                self.line(f"{shared} {self.element_type(container)} {array} {aligned};")
+        reduced = [c for inner in block_maps(node) for c in self.combiners(inner).values()]
+        reduced += [_ANY] * any(inner.errors for inner in block_maps(node))
+        size = collectives.scratch_size(self.spell, threads)
+        for dtype in dict.fromkeys(combiner.expression.dtype for combiner in reduced):
+            self.line(f"{shared} {self.spell.type(dtype)} df_scratch_{tag(dtype)}[{size}];")
+
+    def node(self, node: n.Node) -> None:
+        name = self.spell.name
+        match node:
+            case n.Allocate(Container(storage=Storage.SHARED)):
+                pass
+            case n.Allocate(Container(storage=Storage.THREAD, shape=(owners, *own)) as array):
+                size = f"({owners} + df_threads - 1) / df_threads][{product(own)}"
+                self.line(f"{self.element_type(array)} {name(array.name)}[{size}];")
+            case n.Allocate(Container(storage=Storage.VECTOR) as vector):
+                self.line(f"{self.vector_type(vector.whole)} {name(vector.name)};")
+            case n.Copy(output, source) if self.storage(output) is Storage.VECTOR:
+                load = collectives.vector_load(
+                    self.spell, self.vector_type(output), f"&{self.element(source.first)}"
+                )
+                self.line(f"{name(output.container)} = {load};")
+            case n.Copy(output, source):
+                kind, address = self.vector_type(source), f"&{self.element(output.first)}"
+                self.line(
+                    collectives.vector_store(self.spell, kind, address, name(source.container))
+                )
+            case n.Tasklet() | n.Accumulate() if node in self.together and not is_variable(
+                self.sdfg.containers[node.output.container]
+            ):
+                with self.block("if (df_thread == 0)"):
+                    self.store(node)
+            case n.Tasklet() | n.Accumulate():
+                self.store(node)
+            case n.Barrier():
+                self.line(self.dialect.barrier)
+            case n.Map() if is_block_map(node):
+                self.block_map(node)
+            case _:
+                super().node(node)
+
+    def store(self, node: n.Tasklet | n.Accumulate) -> None:
+        if isinstance(node, n.Accumulate) and node.output.container in self.grid.accumulated:
+            function = collectives.atomic(self.spell, node.combiner)
+            self.line(f"{function}(&{self.element(node.output)}, {self.value(node.value)});")
+        else:
+            super().node(node)
+
+    def combiners(self, node: n.Map) -> dict[str, Combiner]:
+        """Of the variables that a block map reduces into."""
+        own = set(node.accumulated) - set(self.grid.accumulated)
+        updates = (x for x in n.walk(node.body) if isinstance(x, n.Accumulate))
+        return {x.output.container: x.combiner for x in updates if x.writes & own}
+
+    def block_map(self, node: n.Map) -> None:
+        """Each thread takes every so many iterations. All end with the result of a reduction."""
+        sizes, combiners = [axis.size for axis in node.axes], self.combiners(node)
+        count = self.value(product(sizes))
+        with self.block(""):
+            for name, combiner in combiners.items():
+                neutral = self.spell.packed(self.value(combiner.neutral), combiner.neutral.dtype)
+                self.line(f"if (df_thread) {self.spell.name(name)} = {neutral};")
+            if node.errors:
+                self.line(f"{self.spell.type(BOOL)} df_failed = 0;")
+                self.skip = f"df_skip{len(self.lines)}"
+            if self.grid.threads and 0 < (product(sizes).constant or 0) < 2**30:
+                if (product(sizes).constant or 0) <= _UNROLLED_TURNS * self.grid.threads:
+                    self.line("#pragma unroll")
+                head = f"for (int df_turn = 0; df_turn * df_threads < {count}; df_turn++)"
+                with self.block(head):
+                    self.line("const df_u32 df_at = df_thread + df_turn * df_threads;")
+                    self.iteration(f"if (df_at < {count})", node, "df_u32")
+            else:
+                self.before_innermost(node)
+                head = f"for (df_i64 df_at = df_thread; df_at < {count}; df_at += df_threads)"
+                self.iteration(head, node, "df_i64")
+            if self.skip:
+                self.line(f"{self.skip}: if ({self.across('df_failed', _ANY)}) return;")
+                self.skip = ""
+            for name, combiner in combiners.items():
+                variable = self.sdfg.containers[name].whole
+                total = self.across(self.value(variable), combiner)
+                self.line(f"{self.spell.name(name)} = {self.spell.packed(total, variable.dtype)};")
+
+    def iteration(self, head: str, node: n.Map, digits: str) -> None:
+        with self.block(head):
+            sizes = [axis.size for axis in node.axes]
+            counts = [f"(df_i64){digit}" for digit in self.unravel("df_at", sizes, digits)]
+            self.define_axes(node.axes, counts)
+            self.region(node.body)
+
+    def across(self, value: str, combiner: Combiner) -> str:
+        function = collectives.block_reduction(self.spell, combiner)
+        return f"{function}({value}, df_scratch_{tag(combiner.expression.dtype)})"
+
+    def failure(self, report: str) -> str:
+        """A thread in a block map must still meet the others."""
+        leave = f"df_failed = 1; goto {self.skip};" if self.skip else "return;"
+        return f"{{ df_fail(df_report, {report}); {leave} }}"
+
+    def before_innermost(self, scope: n.Scope) -> None:
+        """Unrolled, a loop can keep several loads in flight, and its arrays in registers."""
+        if not isinstance(scope, n.Map) or scope.errors or scope.contains(n.Barrier):
+            return
+        inside = list(n.walk(scope.body))
+        touched = (self.sdfg.containers[name] for name in scope.reads | scope.writes)
+        is_held = any(container.storage is Storage.THREAD for container in touched)
+        if sum(map(operations, inside)) > _UNROLLED_OPERATIONS and not is_held:
+            return
+        turns = scope.axes[-1].size.constant
+        if turns and turns <= _UNROLLED_TURNS and not is_block_map(scope):
+            self.line("#pragma unroll")
+        elif self.dialect is CUDA and not any(isinstance(x, n.Scope | n.While) for x in inside):
+            self.line("#pragma unroll 4")
+
+    def storage(self, memlet: Memlet) -> Storage:
+        return self.sdfg.containers[memlet.container].storage
+
+    def vector_type(self, whole: Memlet) -> str:
+        return collectives.vector_type(self.spell, whole.dtype, whole.size.constant or 0)
+
+    def subscript(self, container: Container, memlet: Memlet) -> str:
+        if container.storage is Storage.VECTOR:
+            return f".{collectives.LANES[memlet.index[0].constant or 0]}"
+        if container.storage is Storage.THREAD:
+            return f"[df_turn][{self.spell.index(container.offset((ZERO, *memlet.index[1:])))}]"
+        return super().subscript(container, memlet)

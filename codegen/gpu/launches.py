@@ -1,0 +1,99 @@
+"""What the host needs to know of each kernel: its parameters, and how many threads run it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dataflow.analysis.accesses import contiguous_axes
+from dataflow.analysis.kernels import THREADS, WARP, block_maps, kernels, size_in_bytes
+from dataflow.codegen.c.expressions import DType
+from dataflow.codegen.c.printer import SHOWN_VALUES, captured
+from dataflow.ir import nodes as n
+from dataflow.ir.index import Index, maximum, product
+from dataflow.ir.memory import Container, Storage
+from dataflow.ir.sdfg import SDFG
+
+# A report is so many int64: the number of the check that failed, its values, and the number again
+# as it stood before this launch. A kernel stops at once if an earlier one has failed; one that can
+# fail itself reads the last entry, which the host must have copied there.
+REPORT_SIZE = 2 + SHOWN_VALUES
+VECTOR_ALIGNMENT = 16  # bytes
+PER_THREAD = 4  # iterations of a block map, where the host chooses the number of threads
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """It takes the containers, the symbols, the report if it `reports`, and its first iteration.
+
+    A variable goes by value. An array is a buffer, then an offset in elements if it is `shifted`.
+    A grid that is too large for the device runs in parts, each from another first iteration.
+    """
+
+    name: str
+    containers: list[Container]
+    shifted: frozenset[str]
+    symbols: dict[str, DType]
+    reports: bool
+    iterations: Index
+    width: Index | None  # of its widest block map; None if each iteration is a thread, not a block
+    threads: int  # in a block, where the code depends on that; else 0
+    private_bytes: int  # of each thread's own arrays
+    vectors: frozenset[str]  # these must start at VECTOR_ALIGNMENT, unless DF_UNALIGNED is defined
+
+    def block_size(self, symbols: Mapping[str, Any]) -> int:
+        """A device may take fewer. If `threads` is set, it must then define DF_MOST_THREADS."""
+        if self.threads or self.width is None:
+            return self.threads or THREADS
+        wanted = -(-self.width.evaluate(symbols) // PER_THREAD)
+        return min(max(1 << (wanted - 1).bit_length(), WARP), THREADS)
+
+
+def kernels_of(sdfg: SDFG) -> dict[n.Map, Kernel]:
+    reports = any(node.errors for node in kernels(sdfg))
+    return {
+        node: _described(sdfg, node, f"df_kernel{k}", reports)
+        for k, node in enumerate(kernels(sdfg))
+    }
+
+
+def copied_rows(sdfg: SDFG, node: n.Copy) -> tuple[Index, ...]:
+    """On the device it is rows of memory: how many, then in bytes their width and two pitches."""
+    ends, shape = [node.output, node.input], node.output.shape
+    inside = contiguous_axes(sdfg, ends) or ()
+    axis = next((k for k in range(len(shape)) if k not in inside), None)
+    width = product(x for k, x in enumerate(shape) if k != axis) * node.output.dtype.itemsize
+    if axis is None:
+        return Index.of(1), width, width, width
+    containers = [sdfg.containers[end.container] for end in ends]
+    pairs = zip(containers, ends, strict=True)
+    return shape[axis], width, *(c.steps(end)[axis] * c.dtype.itemsize for c, end in pairs)
+
+
+def _has_shuffles(node: n.Map) -> bool:
+    """Then a block consists of whole warps."""
+    return any(inner.accumulated or inner.errors for inner in block_maps(node))
+
+
+def _described(sdfg: SDFG, node: n.Map, name: str, reports: bool) -> Kernel:
+    containers, symbols = captured(sdfg, node)
+    shifted = frozenset(
+        c.name for c in containers if not isinstance(sdfg.declarations.get(c.name), n.Allocate)
+    )
+    sizes = [product(axis.size for axis in inner.axes) for inner in block_maps(node)]
+    known = [Index.of(THREADS) if size.names & node.inner_names else size for size in sizes]
+    own = (c for c in node.containers.values() if c.storage is Storage.REGISTER)
+    copies = (x for x in n.walk(node.body) if isinstance(x, n.Copy))
+    return Kernel(
+        name,
+        containers,
+        shifted,
+        symbols,
+        reports,
+        product(axis.size for axis in node.axes),
+        maximum(*known) if known else None,
+        node.threads + -node.threads % (WARP if _has_shuffles(node) else 1),
+        sum(map(size_in_bytes, own)),
+        shifted.intersection(name for copy in copies for name in copy.names),
+    )

@@ -1,0 +1,182 @@
+"""Calling a library. entry.c and dispatch.c make the call; this describes the program to them."""
+
+from __future__ import annotations
+
+import ctypes
+import pickle
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from ctypes import POINTER, c_int, c_void_p, py_object
+from functools import cache, partial
+from pkgutil import get_data
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from dataflow.calling import float_errors, write_back
+from dataflow.codegen.toolchain import build
+from dataflow.errors import HALF_WRITTEN
+from dataflow.ir.pytree import Leaf, Static, Structure
+from dataflow.ir.signature import Kind, Signature
+from dataflow.settings import WATCHED_PREFIXES, config, overrides
+
+_SOURCES = ("threads.c", "signal_timer.c", "block_cache.c", "entry.c", "dispatch.c")
+
+
+class Binary(NamedTuple):
+    """A library, and what it takes besides the graph's signature to call it."""
+
+    name: str
+    code: bytes
+    checks: bytes  # pickled, so that the IR is not imported until one fails
+    callbacks: tuple[str, ...]  # for each call to Python
+    values: int  # the most that it hands over at once
+
+
+class _Program(ctypes.Structure):
+    _fields_ = (
+        ("enter", c_void_p),
+        *((name, POINTER(c_int)) for name in ("parameters", "disjoint")),
+        *((name, c_int) for name in ("count", "pairs", "slots", "values", "threads")),
+        *((name, py_object) for name in ("assemble", "fail", "host")),
+    )
+
+
+_started: list[ctypes.PyDLL] = []
+
+
+def _runtime() -> ctypes.PyDLL:
+    if not _started:
+        parts = [get_data("dataflow.codegen.cpu", "call.h")]
+        parts += [get_data("dataflow.codegen.runtime.cpu", name) for name in _SOURCES]
+        source = b"\n".join(filter(None, parts)).decode()
+        prefixes = ",".join(f'"{prefix.decode()}"' for prefix in WATCHED_PREFIXES)
+        defined = [f"-DDF_{k.__name__.upper()}_HEAD={k.__basicsize__}" for k in (object, tuple)]
+        defined.append(f"-DDF_WATCHED_PREFIXES={prefixes}")
+        defined.append(f'-DDF_HALF_WRITTEN="{HALF_WRITTEN}"')
+        library = build.load(
+            build.library(source, ["-O2", "-fno-strict-aliasing", "-pthread", *defined])
+        )
+        table = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+        main = c_void_p(threading.main_thread().ident)
+        library.df_start(py_object(table), py_object(np.matmul), main)
+        for maker in (library.df_function, library.df_dispatcher, library.df_keeper):
+            maker.restype = py_object
+        _started.append(library)
+    return _started[0]
+
+
+def empty_reserve() -> None:
+    """Free the blocks that wait for a later call."""
+    for library in _started:
+        library.df_empty_reserve()
+
+
+@contextmanager
+def runtime_built_meanwhile() -> Iterator[None]:
+    """An empty cache lacks it, and another core can build it while the frontend runs."""
+
+    def attempt() -> None:
+        with suppress(Exception):  # the caller meets it again, when it needs the runtime
+            _runtime()
+
+    if _started:
+        yield
+        return
+    (other := threading.Thread(target=copy_context().run, args=(attempt,))).start()
+    yield
+    other.join()  # but not after an error, which may be Ctrl-C
+
+
+def function(signature: Signature, binary: Binary) -> Callable[..., Any]:
+    """A function of the signature's parameters, which gives NotImplemented if a guard fails."""
+
+    checks = cache(partial(pickle.loads, binary.checks))
+
+    def assemble(form: int, values: Sequence[Any]) -> Any:
+        return write_back.finished(signature.results[form].assemble(values))
+
+    def fail(number: int, shown: Sequence[int]) -> NoReturn:
+        if number < 0:
+            if shown[0] < 0:  # as in NumPy
+                raise ValueError(f"array is too big: {binary.name} needs one of over 2**63 bytes")
+            raise MemoryError(f"{binary.name} could not allocate {shown[0]:,} bytes for an array")
+        raise signature.failure(checks()[number - 1], shown)
+
+    def host(number: int, values: Sequence[Any]) -> None:
+        try:
+            signature.callbacks[binary.callbacks[number]](*values)
+        except KeyboardInterrupt as interrupt:
+            if (held := write_back.current.get()).groups and not held.is_up_to_date:
+                interrupt.add_note(HALF_WRITTEN)
+            raise
+
+    runtime, library = _runtime(), build.load(binary.code)
+    keeper = runtime.df_keeper(c_void_p(library._handle))
+    parameters, pairs = signature.parameters, signature.disjoint_pairs()
+    rows = [
+        (list(Kind).index(p.kind), ord(p.dtype.kind), p.dtype.itemsize, len(p.sizes), p.written)
+        for p in parameters
+    ]
+    program = _Program(
+        ctypes.cast(library.df_enter, c_void_p),
+        _integers(rows),
+        _integers(pairs),
+        len(parameters),
+        len(pairs),
+        sum(1 + len(p.symbols) for p in parameters),
+        binary.values,
+        config.threads,
+        assemble,
+        fail,
+        host,
+    )
+    return runtime.df_function(py_object((ctypes.addressof(program), program, keeper)))
+
+
+def _integers(rows: Sequence[Sequence[int]]) -> Any:
+    flat = [value for row in rows for value in row]
+    return (c_int * len(flat))(*flat)
+
+
+def route(signature: Signature, run: Callable[..., Any], watches: Any) -> tuple[Any, ...] | None:
+    """How dispatch.c gets from a call to `run`. None if that takes Python."""
+    given = list(signature.python.parameters.values())
+    if signature.shared or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in given):
+        return None
+    if not all(map(_is_immutable, signature.structure.items)):
+        return None
+    rows = [
+        (None if p.kind is p.POSITIONAL_ONLY else p.name, _pattern(item))
+        + (() if p.default is p.empty else (p.default,))
+        for p, item in zip(given, signature.structure.items, strict=True)
+    ]
+    positional = sum(p.kind is not p.KEYWORD_ONLY for p in given)
+    return run, len(signature.parameters), positional, tuple(rows), signature.captured, watches
+
+
+def _is_immutable(structure: Structure) -> bool:
+    """Another thread could empty a list while the program works on the arrays in it."""
+    if isinstance(structure, Leaf | Static):
+        return True
+    return issubclass(structure.kind, tuple) and all(map(_is_immutable, structure.items))
+
+
+def _pattern(structure: Structure) -> Any:
+    """None for a leaf, `(value,)` for a static value, and `(class, patterns)` for a group."""
+    if isinstance(structure, Leaf):
+        return None
+    if isinstance(structure, Static):
+        return (structure.value,)
+    return structure.kind, tuple(map(_pattern, structure.items))
+
+
+def dispatcher(
+    routes: Sequence[Any], raw_settings: tuple[Any, ...], otherwise: Callable[..., Any]
+) -> Callable[..., Any]:
+    """A function that takes the first route that fits a call, while the settings stay the same."""
+    errors = float_errors.STATE, float_errors.passive, float_errors.active
+    parts = overrides, *raw_settings, *errors, tuple(routes), otherwise
+    return _runtime().df_dispatcher(py_object(parts))

@@ -1,0 +1,1 @@
+"""Running a graph on a device: the host plan, memory, launches and libraries."""

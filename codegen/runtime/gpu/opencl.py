@@ -1,0 +1,275 @@
+"""An OpenCL device, through pyopencl."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
+from typing import Any
+
+from dataflow.cache import disk
+from dataflow.calling.arguments import Array
+from dataflow.calling.device_arrays import DeviceArray
+from dataflow.codegen.runtime.gpu.device import (
+    Function,
+    Limits,
+    Rows,
+    View,
+    build_failure,
+    on_different_devices,
+)
+from dataflow.errors import CompileError, DeviceError
+from dataflow.settings import config
+from dataflow.support import concurrency
+
+_INSTALL = (
+    "Install your GPU's OpenCL driver, or PoCL to run on the CPU "
+    "(Debian and Ubuntu: `apt install pocl-opencl-icd`)."
+)
+_STACK = 2**18  # bytes: a driver for CPUs keeps a whole group's private arrays on one stack
+_GRID = 2**31 - 1  # threads: many drivers count them in 32 bits, whatever they report
+_PATTERNS = (1, 2, 4, 8, 16, 32, 64, 128)  # the sizes that a fill takes
+_AHEAD = 4096  # launches: each takes memory while it waits in the queue
+_EXTENSIONS = {"cl_khr_fp64": "float64", "cl_khr_int64_base_atomics": "64-bit atomics"}
+_first_process = cache(os.getpid)
+_arguments = concurrency.lock()  # a kernel holds its arguments until it is queued
+
+
+class OpenCL:
+    target = "opencl"
+
+    def __init__(self, context: Any, device: Any, queue: Any = None) -> None:
+        """It works on the caller's queue, if there is one that keeps order."""
+        self.cl = cl = _import()
+        _check_process()
+        self.context, self.device, self.name = context, device, device.name.strip()
+        unordered = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        is_fit = queue is not None and not queue.properties & unordered
+        self.queue = queue if is_fit else cl.CommandQueue(context, device)
+        self.key: Hashable = context, device
+        self.errors: tuple[type[Exception], ...] = (cl.Error,)
+        self.pools: list[Any] = []
+        self.extensions = set(device.extensions.split())
+        has_atomics = "cl_khr_int64_base_atomics" in self.extensions
+        self.settings: dict[str, Any] = {} if has_atomics else {"int64_atomics": False}
+        self.limits = Limits(
+            threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+            blocks=_GRID,
+            grid=_GRID,
+            shared=device.local_mem_size,
+            private=_STACK if device.type & cl.device_type.CPU else 2**63,
+            parameters=device.max_parameter_size,
+            memory=device.global_mem_size,
+        )
+        self.launches = 0
+        self.milestone: Any = None
+
+    def options(self) -> list[str]:
+        options = ["-cl-std=CL1.2", "-w", *["-cl-fast-relaxed-math"] * (config.math == "fast")]
+        if self.device.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        return [*options, *config.opencl_flags]
+
+    def build(self, source: str, options: Sequence[str]) -> Callable[[str], Function]:
+        _check_process()
+        for extension, feature in _EXTENSIONS.items():
+            if f"EXTENSION {extension}" in source and extension not in self.extensions:
+                advice = "Choose another device with DATAFLOW_OPENCL_DEVICE, or another target."
+                cause = f"{self.name} has no {feature}, which this program needs."
+                raise DeviceError(cause, advice=advice)
+        try:
+            # A log is no sign of failure.
+            program = concurrency.without_warnings(lambda: self._program(source, list(options)))
+        except self.cl.Error as error:
+            raise build_failure(self.name, error, options, source, ".cl") from None
+
+        def function(name: str) -> Function:
+            kernel, info = self.cl.Kernel(program, name), self.cl.kernel_work_group_info
+            wanted = info.WORK_GROUP_SIZE, info.LOCAL_MEM_SIZE
+            return Function(kernel, *(kernel.get_work_group_info(x, self.device) for x in wanted))
+
+        return function
+
+    def _program(self, source: str, options: list[str]) -> Any:
+        from pyopencl.characterize import has_src_build_cache
+
+        cl, device = self.cl, self.device
+
+        def from_source() -> Any:
+            return cl.Program(self.context, source).build(options, [device], cache_dir=False)
+
+        def make() -> bytes:
+            program = from_source()
+            return bytes(program.binaries[program.devices.index(device)])
+
+        def load(binary: bytes) -> Any:
+            return cl.Program(self.context, [device], [binary]).build(options, [device])
+
+        if has_src_build_cache(device):  # asked for a binary, PoCL would compile everything twice
+            return from_source()
+        machine = device.platform.name, device.platform.version, device.name, device.driver_version
+        return disk.loaded(".bin", repr([source, options, machine]).encode(), make, load, cl.Error)
+
+    @contextmanager
+    def using(self, arrays: Sequence[DeviceArray]) -> Iterator[None]:
+        _check_process()
+        cl, given = self.cl, [array.original for array in arrays]
+        others = {array.queue for array in given} - {None, self.queue}
+        events = [event for array in given for event in array.events]
+        if events := events + list(map(cl.enqueue_marker, others)):
+            for queue in others:
+                queue.flush()
+            cl.enqueue_barrier(self.queue, events)
+        try:
+            yield
+        finally:
+            if given:
+                done = cl.enqueue_marker(self.queue)
+                self.queue.flush()
+                for queue in others:
+                    cl.enqueue_barrier(queue, [done])
+                for array in {id(array.events): array for array in given}.values():
+                    array.add_event(done)
+
+    def allocate(self, size: int) -> Any:
+        if size > self.device.max_mem_alloc_size:
+            raise MemoryError(f"a buffer holds at most {self.device.max_mem_alloc_size} bytes")
+        cl = self.cl
+        try:
+            memory = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
+            # A driver allocates at the first use, and this is a better place to fail.
+            undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
+            cl.enqueue_migrate_mem_objects(self.queue, [memory], undefined)
+        except cl.Error as error:
+            raise (MemoryError(error) if error.what.is_out_of_memory() else error) from None
+        return memory
+
+    def is_aligned(self, memory: Any, offset: int) -> bool:
+        return True
+
+    def upload(self, memory: Any, offset: int, data: Array) -> None:
+        if data.nbytes in _PATTERNS and offset % data.nbytes == 0:  # a fill does not block
+            self.cl.enqueue_fill_buffer(self.queue, memory, data, offset, data.nbytes)
+        else:
+            self.cl.enqueue_copy(self.queue, memory, data, dst_offset=offset)
+
+    def download(self, memory: Any, offset: int, data: Array) -> None:
+        self.cl.enqueue_copy(self.queue, data, memory, src_offset=offset)
+
+    def copy(self, output: Rows, source: Rows, width: int, rows: int) -> None:
+        (to, at, pitch), (origin, start, step) = output, source
+        if rows > 1 and to.int_ptr != origin.int_ptr:  # a driver may refuse rows in one buffer
+            ends = {"dst_origin": (at, 0), "dst_pitches": (pitch,)}
+            ends |= {"src_origin": (start, 0), "src_pitches": (step,)}
+            self.cl.enqueue_copy(self.queue, to, origin, region=(width, rows), **ends)
+            return
+        for row in range(rows):
+            places = {"dst_offset": at + row * pitch, "src_offset": start + row * step}
+            self.cl.enqueue_copy(self.queue, to, origin, byte_count=width, **places)
+
+    def launch(self, handle: Any, blocks: int, threads: int, given: Sequence[Any]) -> None:
+        with _arguments:
+            for position, value in enumerate(given):
+                handle.set_arg(position, value)
+            done = self.cl.enqueue_nd_range_kernel(
+                self.queue, handle, (blocks * threads,), (threads,)
+            )
+        self.launches += 1
+        if self.launches % _AHEAD == 0:
+            earlier, self.milestone = self.milestone, done
+            if earlier is not None:
+                earlier.wait()
+
+    def recorded(self, work: Callable[[], None]) -> None:
+        return None
+
+    def mark(self) -> Callable[[], None]:
+        return self.cl.enqueue_marker(self.queue).wait
+
+    def array(self, view: View, arrays: Sequence[DeviceArray]) -> Any:
+        from pyopencl.array import Array as OnDevice
+
+        queue = next((x.original.queue for x in arrays if x.original.queue is not None), None)
+        # Views of one buffer share their events, and the end of the call adds to an argument's.
+        shared = [x.original.events for x in arrays if x.memory is view.memory]
+        return OnDevice(
+            self.context if queue is None else queue,
+            view.shape,
+            view.dtype,
+            data=view.memory,
+            offset=view.offset,
+            strides=view.strides,
+            events=shared[0] if shared else [self.cl.enqueue_marker(self.queue)],
+        )
+
+
+def _check_process() -> None:
+    """A forked child lacks the driver's threads, and would wait for them for ever."""
+    if os.getpid() != _first_process():
+        advice = 'Start processes with `multiprocessing.get_context("spawn")`.'
+        raise DeviceError("OpenCL was in use before this process was forked.", advice=advice)
+
+
+def _import() -> Any:
+    try:
+        pyopencl = concurrency.import_whole("pyopencl")
+    except ImportError as error:
+        cause = f"pyopencl cannot be imported: {error}"
+        raise DeviceError(cause, advice="`pip install pyopencl`") from None
+    return pyopencl
+
+
+def device(arrays: Sequence[DeviceArray] = ()) -> OpenCL:
+    if not arrays:
+        return _default(config.opencl_device)
+    contexts = list(dict.fromkeys(array.original.context for array in arrays))
+    queues = [array.original.queue for array in arrays if array.original.queue is not None]
+    for places in (contexts, list(dict.fromkeys(queue.device for queue in queues))):
+        if len(places) > 1:
+            raise on_different_devices(places)
+    return _of_caller(contexts[0], queues[0] if queues else None)
+
+
+@lru_cache(8)
+def _of_caller(context: Any, queue: Any) -> OpenCL:
+    return OpenCL(context, context.devices[0] if queue is None else queue.device, queue)
+
+
+def candidates() -> list[tuple[str, Any]]:
+    """Every device with its name, GPUs first."""
+    cl, found = _import(), []
+    with suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):  # one broken driver must not hide the others
+                found += platform.get_devices()
+    if not found:
+        raise DeviceError("No usable OpenCL device was found.", advice=_INSTALL)
+    found.sort(key=lambda device: not device.type & cl.device_type.GPU)
+    return [(f"{device.name.strip()} ({device.platform.name})", device) for device in found]
+
+
+def tried(candidate: Any) -> OpenCL:
+    """Some drivers list devices that cannot build a kernel."""
+    cl = _import()
+    try:
+        chosen = OpenCL(cl.Context([candidate]), candidate)
+    except cl.Error as error:
+        raise DeviceError(f"{candidate.name} cannot be opened: {error}") from None
+    chosen.build("__kernel void trial(void) {}", ["-cl-std=CL1.2"])
+    return chosen
+
+
+@cache
+def _default(wanted: str) -> OpenCL:
+    _check_process()
+    reasons = []
+    for name, candidate in candidates():
+        if wanted.lower() not in f"{candidate.platform.name} {name}".lower():
+            reasons.append(f"{name} does not match the setting opencl_device={wanted!r}.")
+            continue
+        try:
+            return tried(candidate)
+        except (CompileError, DeviceError):
+            reasons.append(f"{name} cannot build a kernel; `dataflow devices` says why.")
+    raise DeviceError(" ".join(["No usable OpenCL device was found.", *reasons]), advice=_INSTALL)

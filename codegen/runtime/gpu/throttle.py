@@ -1,0 +1,32 @@
+"""Keeps the host from running far ahead of a device: what is queued cannot be interrupted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from time import perf_counter
+
+from dataflow.codegen.runtime.gpu.device import Device
+
+_SECONDS = 0.1  # of work between two marks
+_FIRST, _MOST = 4, 1024  # actions between two marks
+
+
+class Pace:
+    """It waits for the mark before the latest, so the device never runs out of work."""
+
+    def __init__(self, device: Device) -> None:
+        self.device, self.allowed, self.queued = device, _FIRST, 0
+        self.earlier: tuple[Callable[[], None], int] | None = None
+        self.reached = perf_counter()
+
+    def after(self, actions: int) -> None:
+        self.queued += actions
+        if self.queued < self.allowed:
+            return
+        earlier, self.earlier, self.queued = self.earlier, (self.device.mark(), self.queued), 0
+        if earlier:
+            wait, count = earlier
+            wait()
+            before, self.reached = self.reached, perf_counter()
+            fitting = int(count * _SECONDS / max(self.reached - before, 1e-9))
+            self.allowed = max(min(fitting, 4 * self.allowed, _MOST), 1)

@@ -1,0 +1,1 @@
+"""Finding a C compiler and building shared libraries with it."""

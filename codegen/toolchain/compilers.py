@@ -1,0 +1,107 @@
+"""Which C compiler there is, and the flags that it gets."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shlex
+import shutil
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from dataflow.cache.disk import stamp
+from dataflow.errors import CompileError
+from dataflow.settings import config
+from dataflow.support import machine
+
+_INSTALL = (
+    "Install gcc or clang (Debian and Ubuntu: `apt install gcc`; macOS: `xcode-select --install`) "
+    "or this package's extra `zig` (`pip install ziglang`), or name a compiler in DATAFLOW_CC."
+)
+_MATH = {
+    "strict": ["-ffp-contract=off"],
+    # A fused multiply-add would move grid points and thresholds by an ulp, for little gain.
+    "default": ["-ffp-contract=off"],
+    "fast": ["-ffp-contract=fast", "-fassociative-math", "-freciprocal-math", "-fno-signed-zeros"],
+}
+# Flags that only make the code faster, by the word with which a compiler turns them down.
+_DISPENSABLE = {
+    "openmp-simd": ("-fopenmp-simd",),
+    "native": ("-march=native", "-mcpu=native"),
+    "prefer-vector-width": ("-mprefer-vector-width=",),
+}
+# They tell gcc or clang where its parts are, or add to its arguments.
+_VARIABLES = ["GCC_EXEC_PREFIX", "COMPILER_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH"]
+_VARIABLES += ["CCC_OVERRIDE_OPTIONS", "SDKROOT"]
+
+
+def compiler() -> list[str]:
+    if named := config.cc.strip():
+        return _command(named)
+    if path := next(filter(None, map(shutil.which, ("gcc", "clang", "cc"))), None):
+        return [path]
+    if (zig := find_spec("ziglang")) and zig.origin:
+        return [os.path.join(os.path.dirname(zig.origin), "zig"), "cc", "-s"]
+    raise CompileError("No C compiler was found.", advice=_INSTALL)
+
+
+def _command(named: str) -> list[str]:
+    """A path, spaces and all, or else a command as a shell would split it."""
+    try:
+        name, *options = [named] if shutil.which(named) else shlex.split(named)
+    except ValueError:  # a quote is left open
+        name, options = named, []
+    if path := shutil.which(os.path.expanduser(name)):
+        return [path, *options]
+    raise CompileError(f"The C compiler {named!r} was not found.", advice=_INSTALL)
+
+
+def portable_flags() -> list[str]:
+    """Those for any processor, under the current settings."""
+    flags = ["-O3", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", *_MATH[config.math]]
+    # gcc 12 may address an array from a null base, then take the function for one that never runs.
+    flags.append("-fno-delete-null-pointer-checks")
+    # The compiler would fold these two to other bits than the library gives.
+    return flags + [f"-fno-builtin-{name}" for name in ("tgamma", "lgamma", "tgammaf", "lgammaf")]
+
+
+def program_flags() -> list[str]:
+    flags = portable_flags()
+    if platform.machine() not in ("x86_64", "AMD64"):
+        return [*flags, "-mcpu=native", "-lm"]
+    return [*flags, "-march=native", "-mprefer-vector-width=512", "-lm"]
+
+
+def environment(scratch: Path) -> dict[str, str]:
+    """What the compiler writes goes with the build's folder, but for zig's own libraries."""
+    variables = dict.fromkeys(("TMPDIR", "ZIG_LOCAL_CACHE_DIR"), str(scratch))
+    home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("HOME", "")
+    homeless = {} if os.access(home, os.W_OK) else {"ZIG_GLOBAL_CACHE_DIR": str(scratch)}
+    return {**homeless, **os.environ, **variables}
+
+
+def without_rejected(flags: Sequence[str], log: str) -> list[str]:
+    """The flags, less those that a failed build complains of and can do without."""
+    rejected = tuple(flag for word, group in _DISPENSABLE.items() if word in log for flag in group)
+    return [flag for flag in flags if not flag.startswith(rejected)]
+
+
+def identity() -> tuple[object, ...]:
+    """What a library depends on besides its source and its flags."""
+    command = compiler()
+    words = [*command, *config.cpu_flags]
+    # A wrapper such as ccache names the compiler, or stands ahead of it on the PATH by its name.
+    names = [os.path.basename(command[0]), *(word for word in command[1:] if word[:1] != "-")]
+    programs = [os.path.join(folder, name) for folder in os.get_exec_path() for name in names]
+    files = [file for file in (*programs, *(x.lstrip("@") for x in words)) if os.path.isfile(file)]
+    stamps = sorted({stamp(os.path.realpath(file)) for file in files})
+    variables = list(map(os.environ.get, _VARIABLES))
+    return command, stamps, variables, _glibc(), machine.identity()
+
+
+def _glibc() -> str:
+    try:
+        return os.confstr("CS_GNU_LIBC_VERSION") or ""
+    except (OSError, ValueError):
+        return ""

@@ -1,0 +1,1 @@
+"""The API beside the decorator: annotations, `df.map`, callbacks and the builder."""

@@ -1,0 +1,227 @@
+"""Making a graph by hand. Nothing is inferred and no check is added: each call adds one node."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dataflow.analysis.aliases import written
+from dataflow.api.annotations import Type, as_index
+from dataflow.api.proxies import Handle, operand
+from dataflow.errors import InvalidGraph, Source
+from dataflow.graph import Graph
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import BOOL, Symbol, any_of, at_most, cast, equal, symbol
+from dataflow.ir.index import INT64, Index, product
+from dataflow.ir.memory import Combiner, Container, Memlet, Storage, dense_strides
+from dataflow.ir.names import Names
+from dataflow.ir.operators import IDENTITIES
+from dataflow.ir.pytree import Group, Leaf, Static, Structure
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.signature import Guard, Kind, Parameter, Result, Signature
+from dataflow.ir.verify import verify
+
+
+class Builder:
+    """Adds nodes in the order of the calls. docs/builder.md has an example."""
+
+    def __init__(self, name: str = "graph") -> None:
+        self._name = name
+        self._names = Names()
+        self._parameters: list[Parameter] = []
+        self._arguments: list[Container] = []
+        self._guards: list[Guard] = []
+        self._results: list[Result] = []
+        self._sizes: set[str] = set()
+        self._nodes: list[n.Node] = []
+
+    def argument(self, name: str, kind: Type | type, storage: str = "host") -> Handle:
+        """The next parameter: a C-contiguous array, a NumPy scalar, an `int` or a `float`."""
+        if not isinstance(kind, Type) and kind not in (bool, int, float, complex):
+            raise TypeError(f"{name} needs a type such as df.float64[N], df.int32, int or float")
+        if self._names.fresh(name) != name:
+            raise ValueError(f"the name {name} is taken")
+        if not isinstance(kind, Type) or kind.shape is None:
+            dtype, sort = (
+                (kind.dtype, Kind.NUMPY)
+                if isinstance(kind, Type)
+                else (np.dtype(kind), Kind.PYTHON)
+            )
+            self._parameters.append(Parameter(name, sort, dtype))
+            return Handle(symbol(name, dtype))
+        sizes = []
+        for k, extent in enumerate(kind.shape):
+            is_new = extent.symbol and extent.symbol not in self._sizes
+            sizes.append(self._names.fresh(str(extent) if is_new else f"{name}_n{k}"))
+            self._sizes.add(sizes[-1])
+            self._guards.append(Guard(equal(Index.of(sizes[-1]), extent), f"{name} to be {kind}"))
+        strides = tuple(self._names.fresh(f"{name}_s{k}") for k in range(len(sizes)))
+        for extent, stride, packed in zip(
+            kind.shape, strides, dense_strides(kind.shape), strict=True
+        ):
+            unused = any_of(at_most(extent, 1), equal(product(kind.shape), 0))
+            self._guards.append(
+                Guard(any_of(unused, equal(Index.of(stride), packed)), f"{name} to be C-contiguous")
+            )
+        self._parameters.append(Parameter(name, Kind.ARRAY, kind.dtype, tuple(sizes), strides))
+        self._arguments.append(
+            Container.dense(name, kind.dtype, kind.shape).but(storage=Storage(storage))
+        )
+        return Handle(self._arguments[-1].whole)
+
+    def temporary(self, name: str, kind: Type, storage: str = "host") -> Handle:
+        container = Container.dense(self._names.fresh(name), kind.dtype, kind.shape or ())
+        self._add(n.Allocate(container.but(storage=Storage(storage))))
+        return Handle(container.whole)
+
+    def view(self, name: str, of: Handle) -> Handle:
+        base = of._memlet
+        self._add(
+            n.View(container := Container(self._names.fresh(name), base.dtype, base.shape), base)
+        )
+        return Handle(container.whole)
+
+    def let(self, name: str, value: Any) -> Handle:
+        """A symbol for the value that an expression has now. An integer can then be an index."""
+        expr = operand(value)
+        self._add(
+            let := n.Let(
+                self._names.fresh(name), cast(expr, INT64) if expr.dtype.kind in "iu" else expr
+            )
+        )
+        return Handle(let.symbol)
+
+    def write(
+        self,
+        element: Handle,
+        value: Any,
+        wcr: str | Callable[[Any, Any], Any] | None = None,
+        identity: Any = None,
+    ) -> None:
+        """A tasklet. `wcr` is a name such as "add", or a function of the old and the new value.
+
+        Giving a function an `identity` declares it associative and commutative.
+        """
+        output = element._memlet
+        if callable(wcr):
+            combined = operand(
+                wcr(*(Handle(Symbol(s, output.dtype)) for s in ("old", "new"))), output.dtype
+            )
+            start = None if identity is None else operand(identity, output.dtype)
+            output = output.but(wcr=Combiner("custom", combined, start))
+        elif wcr:
+            if wcr not in IDENTITIES:
+                raise ValueError(f"wcr must be a function, or one of {', '.join(IDENTITIES)}")
+            output = output.but(wcr=Combiner.of(wcr, output.dtype))
+        self._add(n.Tasklet(output, operand(value, output.dtype)))
+
+    def copy(self, output: Handle, source: Handle) -> None:
+        """An array-to-array edge. Unequal ranks pair their elements in row-major order."""
+        first, second = ([e for e in end._memlet.shape if e != 1] for end in (output, source))
+        pairs = zip(first, second, strict=True) if len(first) == len(second) else ()
+        if any((a - b).constant for a, b in [(product(first), product(second)), *pairs]):
+            cause = f"The ends of this copy do not fit: {first} and {second}."
+            raise InvalidGraph(cause, _caller(), "Slice or reshape one of them.")
+        self._add(n.Transfer(output._memlet, source._memlet))
+
+    def fill(self, output: Handle, value: Any) -> None:
+        self._add(n.Fill(output._memlet, operand(value, output._memlet.dtype)))
+
+    def library(self, routine: str, output: Handle, *operands: Handle) -> None:
+        self._add(n.Library(routine, output._memlet, tuple(each._memlet for each in operands)))
+
+    def barrier(self) -> None:
+        self._add(n.Barrier())
+
+    def returns(self, *values: Any) -> None:
+        """Ends the program with one value, or a tuple of them."""
+        exprs = [operand(value) for value in values]
+        arrays = [expr for expr in exprs if isinstance(expr, Memlet) and expr.shape]
+        scalars = [expr for expr in exprs if expr not in arrays]
+        order = [*arrays, *scalars]
+        leaves = tuple(
+            (Kind.ARRAY if expr in arrays else Kind.NUMPY, order.index(expr)) for expr in exprs
+        )
+        items = tuple(map(Leaf, range(len(exprs))))
+        structure: Structure = (
+            Group(tuple, tuple(range(len(items))), items) if items else Static(None)
+        )
+        self._results.append(Result(items[0] if len(items) == 1 else structure, leaves))
+        self._add(n.Return(tuple(arrays), tuple(scalars), len(self._results) - 1))
+
+    @contextmanager
+    def map(self, schedule: str = "unscheduled", **ranges: Any) -> Iterator[Any]:
+        """Each keyword is an axis: a stop, or a tuple as for `range`. It gives the indices."""
+        axes, how = self._axes(ranges), n.Schedule(schedule)
+        with self._inside(lambda body: n.Map(axes, body, how)):
+            indices = tuple(Handle(axis.index) for axis in axes)
+            yield indices[0] if len(indices) == 1 else indices
+
+    @contextmanager
+    def loop(self, **range: Any) -> Iterator[Handle]:
+        axes = self._axes(range)
+        with self._inside(lambda body: n.Loop(axes, body)):
+            yield Handle(axes[0].index)
+
+    @contextmanager
+    def branch(self, condition: Any) -> Iterator[None]:
+        with self._inside(lambda body: n.Branch(operand(condition, BOOL), body)):
+            yield
+
+    @contextmanager
+    def nested(self, name: str = "nested") -> Iterator[None]:
+        with self._inside(lambda body: n.Nested(self._names.fresh(name), body)):
+            yield
+
+    def graph(self) -> Graph:
+        """The graph so far. It raises if that breaks an invariant."""
+        names = tuple(parameter.name for parameter in self._parameters)
+        python = inspect.Signature(
+            [inspect.Parameter(x, inspect.Parameter.POSITIONAL_OR_KEYWORD) for x in names]
+        )
+        structure = Group(dict, names, tuple(map(Leaf, range(len(names)))))
+        signature = Signature(
+            python, structure, tuple(self._parameters), tuple(self._guards), tuple(self._results)
+        )
+        verify(sdfg := SDFG(self._name, signature, tuple(self._arguments), tuple(self._nodes)))
+        parameters = tuple(replace(p, written=p.name in written(sdfg)) for p in self._parameters)
+        return Graph(replace(sdfg, signature=replace(signature, parameters=parameters)))
+
+    def _axes(self, ranges: dict[str, Any]) -> tuple[n.Axis, ...]:
+        axes = []
+        for name, bounds in ranges.items():
+            start, stop, *step = bounds if isinstance(bounds, tuple) else (0, bounds)
+            ends = (
+                end._index if isinstance(end, Handle) else as_index(end) for end in (start, stop)
+            )
+            axes.append(n.Axis(self._names.fresh(name), *ends, *map(operator.index, step)))  # type: ignore[arg-type]
+        return tuple(axes)
+
+    @contextmanager
+    def _inside(self, make: Callable[[n.Region], n.Node]) -> Iterator[None]:
+        outer, self._nodes, source = self._nodes, [], _caller()
+        try:
+            yield
+            outer.append(make(tuple(self._nodes)).but(source=source))
+        finally:
+            self._nodes = outer
+
+    def _add(self, node: n.Node) -> None:
+        self._nodes.append(node.but(source=_caller()))
+
+
+def _caller() -> Source | None:
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") in (__name__, "contextlib"):
+        frame = frame.f_back
+    if not frame:
+        return None
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    return Source(file, line, linecache.getline(file, line).strip())

@@ -1,0 +1,42 @@
+"""Calls out to Python from a compiled function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from typing import Any
+
+from dataflow.support.pickling import Decorated
+
+
+class Callback(Decorated):
+    """What `callback` gives. Outside compiled code it is the function itself."""
+
+    def __init__(self, function: Callable[..., Any], returns: Any) -> None:
+        if not callable(function):
+            raise TypeError(f"df.callback takes a function, not a {type(function).__name__}")
+        update_wrapper(self, function, updated=())
+        self.function = function
+        self.returns = returns
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def _decorator(self) -> Callable[[Any], Callback]:
+        return partial(Callback, returns=self.returns)
+
+
+def callback(function: Callable[..., Any] | None = None, /, *, returns: Any = None) -> Any:
+    """Mark a function that a program calls in Python instead of compiling it.
+
+    Calls happen in program order, and what they raise passes through. The function sees all that
+    the program has changed so far, and may change the elements of arrays. To change a global, an
+    attribute or an item that the program reads afterwards is an error, which names that value.
+
+    To use the result, describe it with `returns`: a type of number such as `float` or `np.int32`,
+    a tuple of those, or a function of the same arguments that builds a value of the right types
+    and shapes, such as `np.empty_like`. A result that does not fit raises TypeError.
+    """
+    if function is None:
+        return partial(callback, returns=returns)
+    return Callback(function, returns)

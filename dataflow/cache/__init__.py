@@ -1,0 +1,1 @@
+"""The disk cache, its keys, and the guards that invalidate a compiled version."""

@@ -1,0 +1,180 @@
+"""A description of all that the frontend could read from a function, made without running it.
+
+It errs on the side of more: each name in the bytecode counts as read, and each attribute as read
+from every module in reach. What it does not know how to describe in full, it refuses.
+"""
+
+from __future__ import annotations
+
+import dis
+import operator
+import pickle
+import sys
+from functools import partial
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from dataflow.cache.global_guards import Watches
+from dataflow.frontend.registry import Inlinable
+from dataflow.ir.pytree import Group, Leaf, Static, is_immutable_class, is_library
+from dataflow.support.source_text import source_text
+
+_ATOMS = {type(None), type(...), bool, int, float, complex, str, bytes, range}
+_REFLECTIVE = (getattr, hasattr, vars, operator.attrgetter, operator.methodcaller)
+# The modules of df.map, np.mgrid and the like.
+_SUBSCRIPTED = (
+    "dataflow.api.parallel_range",
+    "numpy.lib._index_tricks_impl",
+)
+_TRUSTED = ("numpy", "dataflow")  # to keep no state in the attributes of their classes
+
+
+class Opaque(Exception):
+    """Only the frontend can tell what a function depends on."""
+
+
+class Reach:
+    """Equal `description`s give equal graphs, but for the `things`, which correspond in order."""
+
+    def __init__(self, function: FunctionType, structure: Group) -> None:
+        self.watches = Watches()
+        self.description: list[Any] = []
+        self.things: list[Any] = []  # those whose identity matters
+        self.places: dict[int, int] = {}
+        self._attributes: dict[str, None] = {}
+        self._files: dict[str, None] = {}
+        self._inlined(function)
+        self._visit(structure)
+        done: set[tuple[ModuleType, str]] = set()
+        while pending := [pair for pair in self._attributes_of_modules() if pair not in done]:
+            done.update(pending)
+            for module, name in pending:
+                self._attribute(module, name)
+
+    def _attributes_of_modules(self) -> list[tuple[ModuleType, str]]:
+        modules = (thing for thing in self.things if type(thing) is ModuleType)
+        return [(module, name) for module in modules for name in self._attributes]
+
+    def _attribute(self, module: ModuleType, name: str) -> None:
+        if name not in vars(module) and is_library(module) and name in dir(module):
+            getattr(module, name)  # NumPy imports some of its modules on first use
+        if name in vars(module):
+            self.description += (self.places[id(module)], name)
+            self._visit(self.watches.entry(module, name))
+
+    def _visit(self, value: Any) -> None:
+        kind, say = type(value), self.description.append
+        if is_constant(value):
+            say(pickle.dumps(value))
+        elif kind in (tuple, frozenset, slice, Group, Leaf, Static):
+            self._group(value)
+        elif id(value) in self.places:
+            say(self.places[id(value)])
+        else:
+            self.places[id(value)] = len(self.things)
+            self.things.append(value)
+            self._thing(value)
+
+    def _group(self, group: Any) -> None:
+        match group:
+            case slice():
+                items = [group.start, group.stop, group.step]
+            case Group() | Leaf() | Static():
+                items = list(vars(group).values())
+            case _:
+                items = list(group.items() if isinstance(group, dict) else group)
+        self.description.append((type(group).__name__, len(items)))
+        for item in items:
+            self._visit(item)
+
+    def _thing(self, thing: Any) -> None:
+        kind, say = type(thing), self.description.append
+        say(kind.__name__)
+        if kind in (list, dict, set):
+            self.watches.table(thing)
+            self._group(thing)
+        elif kind is np.ndarray:
+            self.watches.array(thing)
+            self._visit((thing.dtype, thing.shape, thing.strides, thing.flags.writeable))
+        elif kind is ModuleType:
+            say((thing.__name__, is_library(thing)))
+        elif kind is np.ufunc:
+            say(_ufunc_name(thing))
+        elif kind is partial:
+            self._visit((thing.func, thing.args, thing.keywords))
+        elif isinstance(thing, Inlinable):
+            self._inlined(thing.__wrapped__)
+        elif kind is FunctionType and not is_library(thing):
+            self._function(thing)
+        elif is_named(thing) and not any(thing is function for function in _REFLECTIVE):
+            try:
+                say(pickle.dumps(thing))  # which checks that its name leads to it
+            except (pickle.PicklingError, AttributeError, TypeError):
+                raise Opaque from None
+        else:
+            raise Opaque
+
+    def _inlined(self, function: FunctionType) -> None:
+        if is_library(function):  # its name would not say what it reads
+            raise Opaque
+        self._visit(function)
+
+    def _function(self, function: FunctionType) -> None:
+        self.watches.function(function)
+        code = function.__code__
+        if (file := code.co_filename) not in self._files:
+            self._files[file] = None
+            self.description.append(source_text(function))
+        self._visit((file, function.__name__, function.__defaults__, function.__kwdefaults__))
+        self._visit(tuple(vars(function).items()))
+        for name in dict.fromkeys([*code.co_freevars, *self._globals(code)]):
+            self._visit((name, self.watches.variable(function, name)))
+
+    def _globals(self, code: CodeType) -> list[str]:
+        """Describe some code, note the attributes that it names, and give its other names."""
+        self.description += (code.co_code, code.co_exceptiontable, code.co_linetable, code.co_flags)
+        self.description += (code.co_firstlineno, code.co_names, code.co_varnames, code.co_cellvars)
+        names = []
+        for step in dis.get_instructions(code):
+            if step.opcode in dis.hasname:
+                if "IMPORT" in step.opname or step.argval.startswith("__"):
+                    raise Opaque
+                if "ATTR" in step.opname or "METHOD" in step.opname:
+                    self._attributes[step.argval] = None
+                else:
+                    names.append(step.argval)
+        for constant in code.co_consts:
+            if isinstance(constant, CodeType):
+                names += self._globals(constant)
+            else:
+                self._visit(constant)
+        return names
+
+
+def is_constant(value: Any) -> bool:
+    if type(value) in _ATOMS or isinstance(value, np.dtype):
+        return True
+    return isinstance(value, np.number | np.bool_) and type(value) is value.dtype.type
+
+
+def is_named(thing: Any) -> bool:
+    """Whether it is a library's, and has no state: its name means the same in another process."""
+    if isinstance(thing, type):
+        is_fixed = is_immutable_class(thing) or thing.__module__.startswith(_TRUSTED)
+        return is_fixed and is_library(thing)
+    if isinstance(thing, BuiltinFunctionType) and not isinstance(thing.__self__, ModuleType | None):
+        return is_named(thing.__self__)
+    if isinstance(thing, np.ufunc | MethodDescriptorType):
+        return True
+    if isinstance(thing, BuiltinFunctionType | FunctionType | type(np.concatenate)):
+        return is_library(thing)
+    return type(thing).__module__ in _SUBSCRIPTED
+
+
+def _ufunc_name(ufunc: np.ufunc) -> str:
+    for home in ("numpy", "scipy.special"):
+        if getattr(sys.modules.get(home), ufunc.__name__, None) is ufunc:
+            return f"{home}.{ufunc.__name__}"
+    raise Opaque

@@ -1,0 +1,139 @@
+"""Noticing that a value from outside, which a graph has built in, has changed."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, deque
+from collections.abc import Callable, Collection, Hashable
+from functools import partial
+from operator import attrgetter, call, is_
+from types import FunctionType, ModuleType
+from typing import Any
+
+from dataflow.ir.pytree import is_same
+
+_layout = attrgetter("shape", "strides", "dtype")
+_definition = attrgetter("__code__", "__defaults__", "__kwdefaults__")
+
+
+class Unbound:
+    """The value of a variable that has none."""
+
+
+def base_class(collection: Any) -> Any:
+    """The class written in C that holds the items of a collection."""
+    bases = (OrderedDict, dict, list, tuple, set, frozenset, deque)
+    return next((base for base in bases if issubclass(type(collection), base)), type(collection))
+
+
+class Watches:
+    """What has been read from outside, and how to read it again.
+
+    A key is the id of what holds a value, alone for all that it holds or paired with a name.
+    """
+
+    def __init__(self) -> None:
+        self.keys: set[Hashable] = set()
+        self.getters: dict[Hashable, Callable[[], Any]] = {}
+        self._owners: set[int] = set()
+        self._values: list[Any] = []
+        self._functions: list[tuple[FunctionType, list[Any]]] = []
+        self._tables: list[tuple[Collection[Any], list[Any]]] = []
+        self._arrays: list[tuple[Any, tuple[Any, ...]]] = []
+
+    def _is_new(self, key: Any) -> bool:
+        count = len(self.keys)
+        self.keys.add(key)
+        self._owners.add(key[0] if isinstance(key, tuple) else key)
+        return len(self.keys) > count
+
+    def read(self, owner: Any, name: str, getter: Callable[[], Any]) -> Any:
+        """Watch one name. It runs again at every call, so `getter` is best written in C."""
+        value = getter()
+        if self._is_new(key := (id(owner), name)):
+            self.getters[key] = getter
+            self._values.append(value)
+        return value
+
+    def entry(self, namespace: Any, name: str) -> Any:
+        """What a module or a dict of variables holds under a name, else Unbound."""
+        namespace = vars(namespace) if isinstance(namespace, ModuleType) else namespace
+        return self.read(namespace, name, partial(dict.get, namespace, name, Unbound))
+
+    def variable(self, function: FunctionType, name: str) -> Any:
+        """A free, global or built-in variable of a function, else Unbound."""
+        if name not in function.__code__.co_freevars:
+            value = self.entry(function.__globals__, name)
+            return self.entry(function.__builtins__, name) if value is Unbound else value
+        assert function.__closure__
+        cell = function.__closure__[function.__code__.co_freevars.index(name)]
+        if _contents(cell) is Unbound:
+            return self.read(cell, name, partial(_contents, cell))
+        # Reading an empty cell raises, which counts as a change.
+        return self.read(cell, name, partial(getattr, cell, "cell_contents"))
+
+    def function(self, function: FunctionType) -> None:
+        if self._is_new(id(function)):
+            self._functions.append((function, list(_definition(function))))
+        if function.__kwdefaults__:
+            self.table(function.__kwdefaults__)
+
+    def table(self, collection: Any) -> None:
+        """Watch which items a collection holds, and in which order."""
+        if self._is_new(id(collection)):
+            base = base_class(collection)
+            views = (
+                (base.keys(collection), base.values(collection))
+                if hasattr(base, "keys")
+                else (collection,)
+            )
+            self._tables += [(view, list(view)) for view in views]
+
+    def array(self, array: Any) -> None:
+        """Watch an array's layout. Its elements are read at each call."""
+        if self._is_new(id(array)):
+            self._arrays.append((array, _layout(array)))
+
+    def covers(self, thing: Any) -> bool:
+        """Whether the contents of a list, a dict or an object are watched."""
+        return id(thing) in self._owners
+
+    def unchanged(self) -> bool:
+        try:
+            if not _catch_up(self._values, list(map(call, self.getters.values()))):
+                return False
+        except ValueError:  # a closure's variable was deleted
+            return False
+        return (
+            all(_catch_up(parts, list(_definition(f))) for f, parts in self._functions)
+            and all(_catch_up(items, list(view)) for view, items in self._tables)
+            and all(_layout(array) == layout for array, layout in self._arrays)
+        )
+
+    def for_dispatch(self) -> tuple[Any, ...]:
+        """dispatch.c compares by identity, and asks `unchanged` only if that finds a difference."""
+        return (
+            list(self.getters.values()),
+            self._values,
+            self._functions,
+            self._tables,
+            self._arrays,
+            self.unchanged,
+        )
+
+
+def _catch_up(before: list[Any], now: list[Any]) -> bool:
+    """Whether each value is the same one, or an equal constant, which then takes its place."""
+    if len(now) != len(before):
+        return False
+    if not all(map(is_, now, before)):
+        if not all(map(is_same, now, before)):
+            return False
+        before[:] = now
+    return True
+
+
+def _contents(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return Unbound

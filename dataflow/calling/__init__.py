@@ -1,0 +1,1 @@
+"""The calling convention: binding arguments, checking guards, and writing results back."""

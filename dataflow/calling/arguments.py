@@ -1,0 +1,371 @@
+"""From a call's arguments to the arrays and symbols of a graph, checking its guards."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
+
+from dataflow.calling import device_arrays, float_errors
+from dataflow.calling.write_back import Changed, Groups, finished, lending, raise_, write_back
+from dataflow.errors import DeviceError, GuardError, UnsupportedError
+from dataflow.ir.collectives import Distributed
+from dataflow.ir.expr import evaluate
+from dataflow.ir.pytree import (
+    Group,
+    Static,
+    Structure,
+    flatten,
+    is_group,
+    is_plain_class,
+    members,
+)
+from dataflow.ir.signature import Kind, Parameter, Signature
+
+Array = np.ndarray[Any, Any]
+SHORT_AXIS, _LONG_ARRAY = 4, 64
+_NARROW, _BULK = 8, 4096
+SPECIALISED_VERSIONS = 8  # of a program, that may be tied to `fixed_extents`
+_LEAVES = np.ndarray, np.number, np.bool_, Distributed
+_PLAIN = {dict, tuple, list, str, bool, type(None)}
+_ADVICE = "Build a graph for these arguments with `program.graph(...)`, or call the program."
+
+
+class RandomGenerator(NamedTuple):
+    """Only calls to Python use one, so the graph takes its address and serves them all."""
+
+    address: int
+
+
+def is_leaf(value: object) -> bool:
+    """Whether a value is passed at run time. All others are static, Python's booleans too."""
+    if type(value) in (int, float, complex) or isinstance(value, _LEAVES):
+        return True
+    return type(value) not in _PLAIN and device_arrays.target_of(value) is not None
+
+
+def has_members(value: Any) -> bool:
+    """Whether it is a tuple, a list, a dict or a plain object, which a call looks inside."""
+    kind: Any = type(value)
+    return is_group(value) or (is_plain_class(kind) and not is_leaf(value))
+
+
+def _by_name(
+    python: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    bound = python.bind(*args, **kwargs)
+    bound.apply_defaults()
+    return bound.arguments
+
+
+def split(
+    python: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Group, list[Any]]:
+    """The structure of a call, with one item for each parameter of the function, and its leaves.
+
+    Among them, stand-ins take the place of arrays on a device.
+    """
+    leaves: list[Any] = []
+    generator = getattr(sys.modules.get("numpy.random"), "Generator", None)  # slow to import
+    given = {
+        name: RandomGenerator(id(value)) if type(value) is generator else value
+        for name, value in _by_name(python, args, kwargs).items()
+    }
+    try:
+        structure = flatten(given, is_leaf, leaves, objects=True)
+    except RecursionError:
+        cause = "An argument holds itself, or is nested past Python's recursion limit."
+        raise UnsupportedError(cause, advice="Pass the arrays and numbers in it.") from None
+    assert isinstance(structure, Group)
+    return structure, device_arrays.with_stand_ins(leaves)
+
+
+def distributed(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Distributed | None:
+    """Found without binding the arguments, which may fail on just one rank."""
+    leaves: list[Any] = []
+    if "dataflow.mpi" in sys.modules:
+        with suppress(RecursionError):
+            flatten([*args, *kwargs.values()], is_leaf, leaves, objects=True)
+    return next((leaf for leaf in leaves if isinstance(leaf, Distributed)), None)
+
+
+def holds_device_arrays(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    leaves: list[Any] = []
+    with suppress(RecursionError):
+        flatten([*args, *kwargs.values()], is_leaf, leaves, objects=True)
+    return any(map(device_arrays.target_of, leaves))
+
+
+def as_whole(leaves: Sequence[Any]) -> list[Any]:
+    """With a stand-in for each distributed array."""
+    stand_ins = {id(leaf): leaf._stand_in() for leaf in leaves if isinstance(leaf, Distributed)}
+    return [stand_ins.get(id(leaf), leaf) for leaf in leaves]
+
+
+def target_for(leaves: Sequence[Any], asked: str | None) -> str:
+    """The target that was asked for, which must suit the arguments, else the one that does."""
+    held = next((array.target for array in device_arrays.behind(leaves)), None)
+    if held and asked and held != asked:
+        cause = f"The arguments are arrays for the target {held!r}, but this runs on {asked!r}."
+        raise DeviceError(cause, advice=f"Use the target {held!r}, or pass NumPy arrays.")
+    return held or asked or "cpu"
+
+
+def element_strides(array: Array) -> tuple[int, ...]:
+    """Strides in elements, with 0 for those that no access can depend on."""
+    pairs = zip(array.shape, array.strides, strict=True)
+    return tuple(s // array.itemsize if n > 1 and array.size else 0 for n, s in pairs)
+
+
+def is_addressable(array: Array) -> bool:
+    """Whether every element lies a whole number of elements from the first."""
+    used = [s for n, s in zip(array.shape, array.strides, strict=True) if n > 1]
+    return array.flags.aligned and not (array.size and any(s % array.itemsize for s in used))
+
+
+def span(arrays: Sequence[Array]) -> tuple[Array, list[int]]:
+    """A flat view of all the memory that overlapping arrays cover, and where each starts in it."""
+    lowest = min(arrays, key=lambda array: byte_bounds(array)[0])
+    if not lowest.size:
+        return lowest.reshape(0), [0] * len(arrays)
+    low, high = byte_bounds(lowest)[0], max(byte_bounds(array)[1] for array in arrays)
+    starts = [(array.ctypes.data - low) // lowest.itemsize for array in arrays]
+    forwards: Any = (*(slice(None, None, -1 if s < 0 else 1) for s in lowest.strides), ...)
+    rising = lowest[forwards]
+    flat = as_strided(rising, ((high - low) // lowest.itemsize,), (lowest.itemsize,))
+    if any(array.flags.writeable for array in arrays) and not flat.flags.writeable:
+        flat = np.asarray(_Writeable(flat))
+    return flat, starts
+
+
+def snapshot(array: Array) -> Array:
+    """A copy with the same strides. What lay between the elements is not ours, and is zeroed."""
+    flat, (start,) = span([array])
+    memory = np.zeros(flat.size, array.dtype)
+    copy: Array = np.ndarray(
+        array.shape, array.dtype, memory, start * array.itemsize, array.strides
+    )
+    copy[...] = array
+    copy.flags.writeable = array.flags.writeable
+    return copy
+
+
+class _Writeable:
+    """The same memory, which another array is known to have the right to write."""
+
+    def __init__(self, array: Array) -> None:
+        self.base = array
+        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+
+
+def overlapping(leaves: Sequence[Any], positions: Sequence[int]) -> list[tuple[int, ...]]:
+    """The groups of arrays, by position, whose spans of memory meet."""
+    groups = {position: {position} for position in positions}
+    for a, b in combinations(positions, 2):
+        if np.may_share_memory(leaves[a], leaves[b]):
+            joined = groups[a] | groups[b]
+            groups |= dict.fromkeys(joined, joined)
+    return sorted({tuple(sorted(group)) for group in groups.values() if len(group) > 1})
+
+
+def share(leaves: Sequence[Any], groups: Sequence[Sequence[int]]) -> list[Any] | None:
+    """The leaves, then each group's span and offsets. None if a group is not one run of memory."""
+    extended = list(leaves)
+    for group in groups:
+        arrays = [leaves[position] for position in group]
+        if not all(type(a) is np.ndarray and a.dtype == arrays[0].dtype for a in arrays):
+            return None
+        if overlapping(leaves, group) != [tuple(group)]:
+            return None
+        if any((a.ctypes.data - arrays[0].ctypes.data) % a.itemsize for a in arrays):
+            return None
+        flat, starts = span(arrays)
+        extended += [flat, *starts]
+    return extended
+
+
+def realigned(leaves: Sequence[Any], parameters: Sequence[Parameter] = ()) -> list[Any]:
+    """The leaves, with a copy of each unaligned array that no other leaf or result refers to."""
+    found = list(leaves)
+    for k, leaf in enumerate(leaves):
+        if type(leaf) is np.ndarray and not is_addressable(leaf):
+            others = (x for x in (*leaves[:k], *leaves[k + 1 :]) if isinstance(x, np.ndarray))
+            is_returned = k < len(parameters) and parameters[k].returned
+            if not (is_returned or any(np.shares_memory(leaf, other) for other in others)):
+                found[k] = leaf.copy("K")
+                found[k].flags.writeable = leaf.flags.writeable
+    return found
+
+
+def changeable_groups(values: Iterable[Any]) -> list[Any]:
+    """The lists, dicts and objects in some values, at any depth."""
+    found = []
+    for value in values:
+        if has_members(value):
+            found += [] if isinstance(value, tuple) else [value]
+            found += changeable_groups(members(value)[1])
+    return found
+
+
+def changes_groups(signature: Signature) -> bool:
+    """Whether a graph changes a list, dict or object of its arguments, to return or to raise."""
+    kinds = (getattr(result.structure, "kind", None) for result in signature.results)
+    called = (getattr(callback, "function", None) for callback in signature.callbacks.values())
+    return Changed in kinds or any(function is write_back for function in called)
+
+
+def call(
+    signature: Signature, run: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Call `run(*leaves)`, and bring back to the arguments what it did to their stand-ins.
+
+    Like `run`, it gives NotImplemented if a guard fails. `run.target` is the CPU if there is none.
+    """
+    try:
+        given = leaves_for(signature, args, kwargs)
+    except GuardError:
+        return NotImplemented
+    if (held := device_arrays.behind(given)) and held[0].target != getattr(run, "target", "cpu"):
+        return NotImplemented
+    groups = []
+    if changes_groups(signature) or any(map(_may_write_back, signature.callbacks.values())):
+        groups = groups_of_call(signature, args, kwargs)
+    if changes_groups(signature) and len(set(map(id, groups))) < len(groups):
+        cause = (
+            "The function changes or compares its arguments, "
+            "and one list, dict or object is there twice."
+        )
+        raise UnsupportedError(cause, advice="Pass a copy of it.")
+    leaves = realigned(given, signature.parameters)
+    try:
+        if not groups:
+            return run(*leaves)
+        with lending(Groups(groups, has_members)):
+            return finished(run(*leaves))
+    finally:
+        for parameter, original, leaf in zip(signature.parameters, given, leaves, strict=True):
+            if leaf is not original and parameter.written and leaf.flags.writeable:
+                original[...] = leaf
+
+
+def _may_write_back(callback: Any) -> bool:
+    function = getattr(callback, "function", None)
+    return function is raise_ or getattr(callback, "runs_user_code", False)
+
+
+def groups_of_call(
+    signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Any]:
+    return changeable_groups(_by_name(signature.python, args, kwargs).values())
+
+
+def checked_call(
+    signature: Signature, run: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Like `call`, but a guard that fails raises GuardError."""
+    if (modes := float_errors.active()) and not holds_device_arrays(args, kwargs):
+        raise float_errors.refusal(modes)
+    if array := distributed(args, kwargs):
+        return array._call(signature, run, args, kwargs)
+    if (result := call(signature, run, args, kwargs)) is NotImplemented:
+        target_for(leaves := leaves_for(signature, args, kwargs), getattr(run, "target", "cpu"))
+        bind(signature, realigned(leaves, signature.parameters))
+        # The guards hold for exact integers, so the compiled ones have overflowed.
+        raise OverflowError("a size that follows from these arguments does not fit in 64 bits")
+    return result
+
+
+def leaves_for(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """One value for each of the signature's parameters, not yet checked against them."""
+    structure, leaves = split(signature.python, args, kwargs)
+    for name, built, given in zip(
+        structure.keys, signature.structure.items, structure.items, strict=True
+    ):
+        if built != given:
+            raise _refusal(f"{name} to be {_describe(built)}, but it is {_describe(given)}")
+    if (extended := share(leaves, signature.shared)) is None:
+        raise _refusal("its arrays to overlap, as they did when it was built")
+    return [*extended, *signature.captured]
+
+
+def symbols_of(parameter: Parameter, value: Any) -> dict[str, Any]:
+    if not parameter.is_array:
+        return {parameter.name: parameter.dtype.type(value)}
+    return dict(zip(parameter.symbols, (*value.shape, *element_strides(value)), strict=True))
+
+
+def bind(signature: Signature, leaves: Sequence[Any]) -> dict[str, Any]:
+    """The value of every symbol of the signature. Raises GuardError if a guard fails."""
+    symbols: dict[str, Any] = {}
+    for parameter, value in zip(signature.parameters, leaves, strict=True):
+        if need := _unmet(parameter, value):
+            raise _refusal(f"{parameter.name} to be {need}")
+        symbols |= symbols_of(parameter, value)
+    for guard in signature.guards:
+        if not evaluate(guard.condition, symbols):
+            raise _refusal(guard.needs)
+    for a, b in signature.disjoint_pairs():
+        if np.may_share_memory(leaves[a], leaves[b]):
+            names = (signature.parameters[position].name for position in (a, b))
+            raise _refusal(f"{' and '.join(names)} not to overlap")
+    return symbols
+
+
+def _unmet(parameter: Parameter, value: Any) -> str | None:
+    dtype, rank = parameter.dtype, len(parameter.sizes)
+    given = type(value).__name__
+    if parameter.kind is Kind.PYTHON:
+        python = type(dtype.type(0).item())
+        if type(value) is not python:
+            return f"a Python {python.__name__}, but it is of type {given}"
+        return "an integer of 64 bits" if python is int and not -(2**63) <= value < 2**63 else None
+    if parameter.kind is Kind.NUMPY:
+        fits = isinstance(value, np.generic) and value.dtype == dtype
+        return None if fits else f"a NumPy {dtype} scalar, but it is of type {given}"
+    if type(value) is not np.ndarray:
+        return f"a NumPy array, but it is of type {given}"
+    if (value.dtype, value.ndim) != (dtype, rank):
+        return f"a {rank}-D {dtype} array, but it is a {value.ndim}-D {value.dtype} array"
+    if not is_addressable(value):
+        return "aligned"
+    if parameter.kind is Kind.READ_ONLY:
+        return "read-only" if value.flags.writeable else None
+    return (
+        "writeable, but it is read-only"
+        if parameter.written and not value.flags.writeable
+        else None
+    )
+
+
+def _describe(structure: Structure) -> str:
+    if isinstance(structure, Group):
+        return f"a {structure.kind.__name__} of ({', '.join(map(_describe, structure.items))})"
+    return repr(structure) if isinstance(structure, Static) else "an array or a number"
+
+
+def _refusal(need: str) -> GuardError:
+    return GuardError(f"This graph needs {need}.", advice=_ADVICE)
+
+
+def fixed_extents(leaves: Sequence[Any]) -> set[int]:
+    """The extents that are worth a version of their own.
+
+    They are a short last axis of a long array, such as the 3 of N x 3, and the shape of a tiny
+    matrix that comes with a bulk of data.
+    """
+    arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
+    has_bulk, found = any(array.size >= _BULK for array in arrays), set()
+    for table in (array for array in arrays if array.ndim > 1):
+        longest = _NARROW if table.size >= _BULK else SHORT_AXIS
+        if table.shape[-1] <= longest and table.size >= _LONG_ARRAY:
+            found.add(table.shape[-1])
+        if has_bulk and max(table.shape) <= _NARROW:
+            found.update(table.shape)
+    return found

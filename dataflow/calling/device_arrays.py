@@ -1,0 +1,181 @@
+"""Arguments that are on a device already.
+
+Each gets a NumPy array to stand in for it, with the same layout, flags and overlaps, over address
+space that holds nothing. So the frontend and the guards see only NumPy arrays.
+"""
+
+from __future__ import annotations
+
+import mmap
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from dataflow.errors import DeviceError, UnsupportedError
+from dataflow.ir.collectives import Distributed
+
+_DLPACK_CUDA = (2, 13)  # device memory and managed memory
+_GAP = 64  # bytes between stand-ins that do not overlap, and a multiple of every element's size
+
+
+@dataclass(eq=False)
+class DeviceArray:
+    """The `base` of a stand-in."""
+
+    original: Any
+    target: str
+    memory: Any  # a buffer of pyopencl or a pointer of CuPy; None if there are no elements
+    offset: int  # in bytes, of the first element in `memory`
+    space: int  # addresses in different spaces never meet
+    address: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    is_writeable: bool
+    backing: Any = None
+    __array_interface__: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        if not all(self.shape):
+            return self.address, self.address
+        reach = [(extent - 1) * step for extent, step in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(min(r, 0) for r in reach), sum(max(r, 0) for r in reach)
+        return self.address + low, self.address + high + self.dtype.itemsize
+
+
+def target_of(value: Any) -> str | None:
+    """The target whose memory a value is in, if it is an array on a device."""
+    kind: Any = type(value)
+    match _protocol(kind):
+        case "pyopencl":
+            return "opencl"
+        case "dlpack":
+            return "cuda" if value.__dlpack_device__()[0] in _DLPACK_CUDA else None
+        case "interface":
+            return "cuda"
+    is_marked = kind is not type and "__cuda_array_interface__" in getattr(value, "__dict__", ())
+    return "cuda" if is_marked else None
+
+
+@lru_cache(256)
+def _protocol(kind: Any) -> str | None:
+    if issubclass(kind, np.ndarray):
+        return None
+    if issubclass(kind, getattr(sys.modules.get("pyopencl.array"), "Array", ())):
+        return "pyopencl"
+    if hasattr(kind, "__dlpack_device__"):
+        return "dlpack"
+    return "interface" if hasattr(kind, "__cuda_array_interface__") else None
+
+
+def behind(leaves: Sequence[Any]) -> list[DeviceArray]:
+    """What the stand-ins among some leaves stand for."""
+    return [x.base for x in leaves if type(x) is np.ndarray and type(x.base) is DeviceArray]
+
+
+def owner(array: np.ndarray[Any, Any], arrays: Sequence[DeviceArray]) -> DeviceArray | None:
+    """What a stand-in stands for, or for the span of several, one of them."""
+    if type(array.base) is DeviceArray:
+        return array.base
+    alike = (x for x in arrays if x.dtype == array.dtype)
+    return next((x for x in alike if np.may_share_memory(array, np.asarray(x))), None)
+
+
+def with_stand_ins(leaves: list[Any]) -> list[Any]:
+    hosted = np.ndarray, float, int, np.generic, complex, Distributed
+    given = {id(leaf): leaf for leaf in leaves if not isinstance(leaf, hosted)}
+    if not given:
+        return leaves
+    targets = set(map(target_of, given.values()))
+    if len(targets) > 1:
+        cause = "Some arguments are on an OpenCL device, and others on a CUDA device."
+        raise DeviceError(cause, advice="Move them to one device.")
+    arrays = list(map(_of_opencl if "opencl" in targets else _of_cuda, given.values()))
+    _lay_out(arrays)
+    stand_ins = dict(zip(given, map(np.asarray, arrays), strict=True))
+    return [stand_ins.get(id(leaf), leaf) for leaf in leaves]
+
+
+def _lay_out(arrays: list[DeviceArray]) -> None:
+    """Arrays that overlap keep their distance, and all others close up."""
+    places, end, shift, space = {}, 0, 0, None
+    for array in sorted(arrays, key=lambda array: (array.space, array.bounds)):
+        steps = [
+            step for extent, step in zip(array.shape, array.strides, strict=True) if extent > 1
+        ]
+        if all(array.shape) and any(x % array.dtype.itemsize for x in (array.address, *steps)):
+            cause = "An argument on the device is not aligned to the size of its elements."
+            raise UnsupportedError(cause, advice="Pass a copy.")
+        low, high = array.bounds
+        if array.space != space or low + shift >= end:
+            space, shift = array.space, (end - low) // _GAP * _GAP + 2 * _GAP
+        places[array], end = array.address + shift, max(end, high + shift)
+    backing = np.frombuffer(mmap.mmap(-1, end, mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8)
+    for array, place in places.items():
+        array.backing = backing
+        array.__array_interface__ = {
+            "version": 3,
+            "data": (backing.ctypes.data + place, not array.is_writeable),
+            "typestr": array.dtype.str,
+            "shape": array.shape,
+            "strides": array.strides,
+        }
+
+
+def _of_opencl(array: Any) -> DeviceArray:
+    import pyopencl as cl
+
+    memory, offset, is_writeable = array.base_data if array.size else None, int(array.offset), True
+    if memory is not None:
+        if not isinstance(memory, cl.MemoryObjectHolder):
+            cause = "A pyopencl array in shared virtual memory is not supported."
+            raise UnsupportedError(cause, advice="Allocate it in a buffer, as is the default.")
+        is_writeable = not memory.get_info(cl.mem_info.FLAGS) & cl.mem_flags.READ_ONLY
+        if (parent := memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
+            memory, offset = parent, offset + memory.get_info(cl.mem_info.OFFSET)
+    space = 0 if memory is None else memory.int_ptr
+    layout = array.dtype, tuple(map(int, array.shape)), tuple(map(int, array.strides))
+    return DeviceArray(array, "opencl", memory, offset, space, offset, *layout, is_writeable)
+
+
+def _of_cuda(original: Any) -> DeviceArray:
+    cupy, array, interface = import_cupy(), original, dict[str, Any]()
+    if not isinstance(original, cupy.ndarray):
+        try:
+            interface = getattr(original, "__cuda_array_interface__", {})
+            is_dlpack = hasattr(original, "__dlpack__")  # which orders streams without waiting
+            array = cupy.from_dlpack(original) if is_dlpack else _of_interface(original, interface)
+        except (BufferError, KeyError, RuntimeError, TypeError, ValueError) as error:
+            cause = f"A {type(original).__name__} cannot be used as a CUDA array: {error}"
+            raise DeviceError(cause, advice="Pass a CuPy array.") from None
+    is_read_only = interface.get("data", (0, False))[1]
+    memory, layout = array.data if array.size else None, (array.dtype, array.shape, array.strides)
+    return DeviceArray(original, "cuda", memory, 0, 0, array.data.ptr, *layout, not is_read_only)
+
+
+def _of_interface(owner: Any, interface: dict[str, Any]) -> Any:
+    """Not through `cupy.asarray`, which copies an array that is on another device."""
+    cupy, shape, dtype = import_cupy(), interface["shape"], np.dtype(interface["typestr"])
+    if interface.get("mask") is not None:
+        raise ValueError("it has a mask")
+    if not all(shape):
+        return cupy.ndarray(shape, dtype)
+    if interface.get("stream") is not None:
+        cupy.cuda.runtime.streamSynchronize(interface["stream"])
+    memory = cupy.cuda.UnownedMemory(interface["data"][0], 0, owner)
+    return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), interface.get("strides"))
+
+
+def import_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        cause = f"CuPy, which runs CUDA kernels, cannot be imported: {error}"
+        advice = "Install it with `pip install dataflow-sdfg[cuda]`, or use another target."
+        raise DeviceError(cause, advice=advice) from None
+    return cupy

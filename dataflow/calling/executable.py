@@ -1,0 +1,155 @@
+"""From a graph to code, and to something that can be called."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import copy_context
+from typing import Any
+
+from dataflow.cache import disk
+
+# Importing a package by name waits for a thread that is at it. Importing its modules does not.
+from dataflow.calling import arguments, device_arrays
+from dataflow.codegen.c.dialects import DIALECTS
+from dataflow.codegen.cpu.program import c_source
+from dataflow.codegen.gpu.kernels import kernel_source
+from dataflow.codegen.runtime.cpu import binary, entry
+from dataflow.codegen.runtime.gpu.device import Device
+from dataflow.codegen.runtime.gpu.devices import device_for
+from dataflow.codegen.runtime.gpu.plan import Plan
+from dataflow.errors import GuardError, UnsupportedError
+from dataflow.ir.nodes import Return
+from dataflow.ir.pytree import Static
+from dataflow.ir.sdfg import SDFG
+from dataflow.settings import compiling, config, overrides
+from dataflow.support import concurrency
+from dataflow.transformations.framework.dumps import dump
+from dataflow.transformations.pipelines.legalize import scheduled as schedule
+from dataflow.transformations.pipelines.optimize import optimize
+from dataflow.transformations.recipes.files import current_recipes
+from dataflow.transformations.recipes.search import guided, recipe_flags
+
+_PLANS = 16  # for each graph: a plan keeps its context alive
+
+
+def source_of(scheduled: SDFG, target: str) -> str:
+    source = c_source(scheduled) if target == "cpu" else kernel_source(scheduled, DIALECTS[target])
+    if config.dump_code:
+        dump(scheduled.name, "source." + {"cpu": "c", "opencl": "cl", "cuda": "cu"}[target], source)
+    return source
+
+
+def device_settings(target: str, leaves: Sequence[Any]) -> dict[str, Any]:
+    """Those that keep a graph within what the device for these arguments can do."""
+    return {} if target == "cpu" else device_for(target, device_arrays.behind(leaves)).settings
+
+
+class _OnDevice:
+    """A graph's plans: one for each device or context that its arguments have been on."""
+
+    def __init__(self, scheduled: SDFG, target: str, leaves: Sequence[Any]) -> None:
+        self.sdfg, self.target, self.settings = scheduled, target, copy_context()
+        self.plans: dict[Hashable, Plan] = {}
+        self.lock = concurrency.lock()
+        self.prepared(leaves)
+
+    def prepared(self, leaves: Sequence[Any]) -> tuple[Plan, Device]:
+        device = device_for(self.target, device_arrays.behind(leaves))
+        with self.lock:
+            if (plan := self.plans.get(device.key)) is None:
+                with compiling(device.settings):
+                    sdfg = schedule(self.sdfg, self.target) if device.settings else self.sdfg
+                    plan = Plan(sdfg, source_of(sdfg, self.target), device)
+                self.plans[device.key] = plan
+                if len(self.plans) > _PLANS:
+                    del self.plans[next(iter(self.plans))]
+        return plan, device
+
+    def __call__(self, *leaves: Any) -> Any:
+        try:
+            symbols = arguments.bind(self.sdfg.signature, leaves)
+        except GuardError:
+            return NotImplemented
+        plan, device = self.settings.copy().run(self.prepared, leaves)
+        return plan.run(device, leaves, symbols)
+
+
+class Executable:
+    """A compiled graph. It takes the function's own arguments."""
+
+    def __init__(self, scheduled: SDFG, target: str, leaves: Sequence[Any] = ()) -> None:
+        """It is built at once for the device that holds `leaves`, else for the default one."""
+        self._signature = scheduled.signature
+        self._origin = scheduled, target, dict(overrides.get())
+        for result in self._signature.results:
+            if isinstance(result.structure, Static) and result.structure.value is NotImplemented:
+                returns = (node for node in scheduled.walk() if isinstance(node, Return))
+                cause = "A compiled function cannot return NotImplemented."
+                raise UnsupportedError(cause, next(returns).source, "Decide that in its caller.")
+        self._description = f"<{scheduled.name} compiled for {target}>"
+        if target == "cpu" and config.dump_code:
+            source_of(scheduled, target)
+        # It takes one value for each parameter, and gives NotImplemented if a guard fails.
+        self._run: Callable[..., Any]
+        with recipe_flags(scheduled, target):
+            if target == "cpu":
+                self._binary = binary.binary(scheduled)
+                self._run = entry.function(self._signature, self._binary)
+            else:
+                self._run = _OnDevice(scheduled, target, leaves)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return arguments.checked_call(self._signature, self._run, args, kwargs)
+
+    def __repr__(self) -> str:
+        return self._description
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _compiled_again, self._origin
+
+
+def _compiled_again(scheduled: SDFG, target: str, settings: dict[str, Any]) -> Executable:
+    """For the machine that it has come to."""
+    with compiling(settings):
+        return Executable(scheduled, target)
+
+
+def _kind_of(call: Callable[..., object]) -> tuple[object, ...]:
+    """A graph only names its calls to Python, but a pass may tell NumPy's `sort` from a user's."""
+    function = getattr(call, "function", call)
+    names = (getattr(function, name, None) for name in ("__module__", "__qualname__"))
+    return type(function).__qualname__, *map(str, names), getattr(call, "runs_user_code", True)
+
+
+def optimized(sdfg: SDFG, target: str, skip: tuple[str, ...] = ()) -> SDFG:
+    """The result of the automatic pipeline, from the disk cache if it is there."""
+    recipes = () if skip else current_recipes()
+
+    def work() -> SDFG:
+        if skip:
+            return optimize(sdfg, target, skip)
+        return guided(sdfg, target, recipes)[0]
+
+    if (
+        config.debugprint
+        or config.validate
+        or config.dump_ir
+        or not all(r.may_cache for r in recipes)
+    ):
+        return work()
+    key = io.BytesIO()
+    pickler = pickle.Pickler(key)
+    pickler.fast = True  # equal graphs must give equal bytes, however their parts are shared
+    described = sdfg.signature.parameters, sdfg.signature.guards, sdfg.arguments, sdfg.body
+    pickler.dump((described, target, skip, disk.circumstances()))
+    pickler.dump([(name, _kind_of(call)) for name, call in sdfg.signature.callbacks.items()])
+    pickler.dump([(sdfg.name, recipe.is_passed, repr(recipe.data)) for recipe in recipes])
+
+    def make() -> bytes:
+        done = work()
+        return pickle.dumps((done.arguments, done.body))
+
+    given, body = pickle.loads(disk.entry(".graph", key.getvalue(), make))
+    return SDFG(sdfg.name, sdfg.signature, given, body)

@@ -1,0 +1,293 @@
+"""The frontend's entry: a function and the arguments of one call become a graph."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+from dataflow.analysis.aliases import memory_of, written
+from dataflow.cache.global_guards import Watches
+from dataflow.calling import arguments
+from dataflow.errors import Error, PastLimit, UnsupportedError, too_deep
+from dataflow.frontend.core.emitter import Emitter, Strategy
+from dataflow.frontend.core.environment import Environment
+from dataflow.frontend.core.frames import Function
+from dataflow.frontend.core.guards import Assumptions
+from dataflow.frontend.core.heap import Resized
+from dataflow.frontend.core.parameters import Parameters
+from dataflow.frontend.core.reads import Reads
+from dataflow.frontend.core.results import Results
+from dataflow.frontend.core.scalars import as_index
+from dataflow.frontend.core.values import Value
+from dataflow.frontend.interpret import explicit_maps
+from dataflow.frontend.interpret.calls import run_function
+from dataflow.frontend.interpret.expressions import Trace
+from dataflow.frontend.numpy.functions.random import Lent
+from dataflow.frontend.passes.list_aliasing import check_copies
+from dataflow.frontend.passes.predication import predicated
+from dataflow.frontend.python.operations import is_plain
+from dataflow.frontend.sequences.lists import let_grow
+from dataflow.frontend.source.syntax import definition_of
+from dataflow.ir import nodes as n
+from dataflow.ir.index import Index
+from dataflow.ir.pytree import (
+    Group,
+    Leaf,
+    Structure,
+    unflatten,
+)
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.signature import Kind, Signature
+from dataflow.ir.verify import verify
+from dataflow.settings import config, limit
+
+_PASSES = 99  # two are usual: one finds which sizes are equal, and the next starts from that
+
+
+@dataclass(frozen=True)
+class Traced:
+    sdfg: SDFG
+    watches: Watches
+
+
+def trace(
+    function: FunctionType,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    specialise: bool = False,
+    polls: bool = False,
+    assumed: Mapping[str, Index] | None = None,
+) -> Traced:
+    """Build the graph as written.
+
+    With `specialise`, also guard on sizes where that pays. With `polls`, give loops safepoints.
+    """
+    python = inspect.signature(function, follow_wrapped=False)
+    structure, leaves = arguments.split(python, args, kwargs)
+    leaves = arguments.as_whole(leaves)
+    definition, file = definition_of(function)
+    if len(leaves) > config.max_arguments:
+        raise PastLimit(
+            f"The arguments hold {len(leaves)} numbers and arrays, past {limit('max_arguments')}.",
+            file.source(definition),
+            "Each item of a list is an argument of its own. Pass it as one array, with np.asarray.",
+        )
+    build = partial(
+        _build, function, python, structure, arguments.realigned(leaves), specialise, assumed or {}
+    )
+    try:
+        try:
+            traced = build(Strategy(polls))
+        except PastLimit:
+            raise
+        except UnsupportedError as error:
+            # What needs static values may get them from guards, at the price of more versions.
+            try:
+                traced = build(Strategy(polls, unrolls=True))
+            except (Error, RecursionError):
+                raise error from None
+        _check_stand_ins(traced, leaves, arguments.changeable_groups([*args, *kwargs.values()]))
+        return traced
+    except UnsupportedError as error:
+        error.source = error.source or file.source(definition)
+        raise
+    except RecursionError:
+        raise too_deep(file.source(definition)) from None
+    except Error as error:
+        cause = f"No valid graph could be built for this function: {error.cause}"
+        source = error.source or file.source(definition)
+        raise UnsupportedError(
+            cause, source, "Try simpler control flow around this line."
+        ) from error
+
+
+def _check_stand_ins(traced: Traced, leaves: list[Any], groups: list[Any]) -> None:
+    """The graph works on copies of groups and of unaligned arrays, which must not show."""
+    signature = traced.sdfg.signature
+    for parameter, leaf in zip(signature.parameters, leaves, strict=False):
+        if parameter.returned and not arguments.is_addressable(leaf):
+            cause = f"{parameter.name} is not aligned in memory, and a result refers to it."
+            raise UnsupportedError(cause, advice="Pass a copy.")
+    if arguments.changes_groups(signature) and any(map(traced.watches.covers, groups)):
+        cause = "This function changes an argument that it also reads as a global."
+        raise UnsupportedError(cause, advice="Use the parameter throughout.")
+
+
+def _build(
+    function: Any,
+    python: inspect.Signature,
+    structure: Group,
+    leaves: list[Any],
+    specialise: bool,
+    assumed: Mapping[str, Index],
+    strategy: Strategy,
+) -> Traced:
+    """Interpret the function until a pass finds nothing that it should have known before."""
+    replaced = dict(assumed)  # sizes, in terms of others
+    shared: list[tuple[int, ...]] = []
+    for _ in range(_PASSES):
+        emitter, strategy.is_outdated = Emitter(Assumptions(replaced, specialise), strategy), False
+        attempt = _Pass(function, structure, leaves, shared, emitter, specialise)
+        try:
+            sdfg = attempt.graph(python)
+        except Resized as resized:
+            let_grow(emitter, resized)
+        except PastLimit:
+            raise
+        except UnsupportedError:
+            if not (emitter.assume.solved or strategy.is_outdated):  # else that may be why
+                raise
+        if emitter.assume.solved or strategy.is_outdated:
+            replaced = emitter.assume.next_replacements()
+        elif overlaps := attempt.overlaps(sdfg):
+            shared = sorted(shared + overlaps)
+        else:
+            check_copies(sdfg, emitter.pools)
+            verify(sdfg := predicated(sdfg, emitter.compactions))
+            sdfg = explicit_maps.settle(sdfg, attempt.trace, emitter.assume.example)
+            return Traced(sdfg, attempt.trace.environment.watches)
+    raise UnsupportedError("The sizes or the lists of this function do not settle on any type.")
+
+
+class _Pass:
+    """One interpretation of the function, under the equalities and overlaps found so far."""
+
+    def __init__(
+        self,
+        function: Any,
+        structure: Group,
+        leaves: list[Any],
+        shared: list[tuple[int, ...]],
+        emitter: Emitter,
+        specialise: bool,
+    ) -> None:
+        self.function, self.structure, self.leaves, self.shared = (
+            function,
+            structure,
+            leaves,
+            shared,
+        )
+        self.emitter, self.assume = emitter, emitter.assume
+        self.parameters = Parameters(self.emitter, specialise)
+        emitter.environment = Environment(self.parameters, Reads())
+        self.trace = Trace(emitter, emitter.environment)
+
+    def graph(self, python: inspect.Signature) -> SDFG:
+        emitter, parameters = self.emitter, self.parameters
+        values = unflatten(self.structure, self._leaf_values(), records=True)
+        values |= {
+            k: Lent(*v) for k, v in values.items() if isinstance(v, arguments.RandomGenerator)
+        }
+        given = len(parameters.all)
+        function = Function.of(self.function, self.trace.environment)
+        results = emitter.exits = Results(emitter, values)
+        emitter.attempt(lambda: run_function(self.trace, function, values, results.finish))
+        for finish in emitter.at_end:
+            finish()
+
+        def build() -> SDFG:
+            signature = Signature(
+                python,
+                self.structure,
+                tuple(parameters.all),
+                tuple(dict.fromkeys(self.assume.guards)),
+                tuple(emitter.results),
+                tuple(self.shared),
+                tuple(parameters.examples[given:]),
+                emitter.exceptions,
+                emitter.callbacks,
+            )
+            name = self.function.__name__.strip("<>")
+            return SDFG(name, signature, tuple(parameters.containers), tuple(emitter.nodes))
+
+        changed, returned = written(sdfg := build()), _returned(sdfg)
+        spans = {member: span for span, group in self._spans() for member in group}
+        for position, parameter in enumerate(parameters.all):
+            if (
+                parameter.kind is Kind.ARRAY
+                and parameters.all[spans.get(position, position)].name in changed
+            ):
+                parameters.mark_written(position)
+            if parameter.name in returned:
+                parameters.all[position] = replace(parameters.all[position], returned=True)
+        return build()
+
+    def _spans(self) -> Iterator[tuple[int, tuple[int, ...]]]:
+        """Each group of overlapping arrays, after the position of the parameter that spans it."""
+        position = len(self.leaves)
+        for group in self.shared:
+            yield position, group
+            position += 1 + len(group)
+
+    def _leaf_values(self) -> list[Value]:
+        parameters = self.parameters
+        names = list(_leaf_names(self.structure, ""))
+        for group in self.shared:
+            names += ["_".join(names[k] for k in group), *(f"{names[k]}_offset" for k in group)]
+        if (examples := arguments.share(self.leaves, self.shared)) is None:
+            cause = "Arguments that overlap in memory have different dtypes, and one is written."
+            raise UnsupportedError(cause, advice="Pass a copy of one of them.")
+        for name, example in zip(names, examples, strict=True):
+            parameters.declare(name, example)
+        parameters.presume_sizes(len(self.leaves))
+        values = {}
+        for position, group in self._spans():
+            span = parameters.value(position)
+            for k, member in enumerate(group, position + 1):
+                values[member] = parameters.value(
+                    member, span, as_index(self.emitter, parameters.value(k))
+                )
+        return [values[k] if k in values else parameters.value(k) for k in range(len(self.leaves))]
+
+    def overlaps(self, sdfg: SDFG) -> list[tuple[int, ...]]:
+        """The groups of arguments that the graph takes to be apart, though they are not."""
+        examples, signature = self.parameters.examples, sdfg.signature
+        clashing = {
+            k
+            for pair in signature.disjoint_pairs()
+            if arguments.overlapping(examples, pair)
+            for k in pair
+        }
+        if clashing and max(clashing) >= len(self.leaves):
+            cause = (
+                "A global array overlaps another array of this call, and one of them is written."
+            )
+            raise UnsupportedError(cause, advice="Pass both as arguments.")
+        arrays = [k for k in range(len(self.leaves)) if signature.parameters[k].is_array]
+        return [
+            group
+            for group in arguments.overlapping(examples, arrays)
+            if clashing.intersection(group)
+        ]
+
+
+def is_observed(sdfg: SDFG, container: str) -> bool:
+    """Whether the caller could tell a copy of an argument from the argument."""
+    return container in written(sdfg) | _returned(sdfg)
+
+
+def _returned(sdfg: SDFG) -> set[str]:
+    arrays = (m for node in sdfg.walk() if isinstance(node, n.Return) for m in node.arrays)
+    return memory_of(sdfg, frozenset(memlet.container for memlet in arrays))
+
+
+def _leaf_names(structure: Structure, name: str) -> Iterator[str]:
+    if isinstance(structure, Leaf):
+        yield name
+    elif isinstance(structure, Group):
+        for key, item in zip(structure.keys, structure.items, strict=True):
+            suffix = str(key) if f"_{key}".isidentifier() else "item"
+            yield from _leaf_names(item, f"{name}_{suffix}" if name else suffix)
+    elif isinstance(structure.value, Iterable) and not (
+        is_plain(structure.value) or isinstance(structure.value, Enum) or callable(structure.value)
+    ):
+        cause = (
+            f"The argument `{name}` is a {type(structure.value).__name__}, which is not supported."
+        )
+        advice = "Pass NumPy arrays and numbers, or tuples, lists, dicts and dataclasses of them."
+        raise UnsupportedError(cause, advice=advice)

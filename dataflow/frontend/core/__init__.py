@@ -1,0 +1,1 @@
+"""Abstract values, the graph builder, and joins of control flow."""

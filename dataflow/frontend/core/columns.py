@@ -1,0 +1,92 @@
+"""Lists of run-time length, held as a column for each number and array in their items."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.heap import Site
+from dataflow.frontend.core.values import (
+    Array,
+    Choice,
+    Raises,
+    RunTimeList,
+    Scalar,
+    Value,
+    dtype_of,
+    is_number,
+    is_weak,
+    names_in,
+    number,
+)
+from dataflow.ir.index import Index
+from dataflow.ir.memory import Container, positions
+from dataflow.ir.pytree import Column, Table, filled
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(RunTimeList):
+    """A list as it is at one moment. `site` made it, if it may still be made one that grows."""
+
+    length: Index
+    tags: Array | None
+    templates: tuple[Value, ...]
+    site: Site | None = None
+    is_tuple: bool = False
+
+    @property
+    def names(self) -> frozenset[str]:
+        return names_in(self.table)
+
+    @property
+    def table(self) -> Table:
+        return Table(number(self.length), self.tags, self.templates, self.is_tuple)
+
+    def rows(self, emitter: Emitter) -> Rows:
+        return self
+
+    @property
+    def column(self) -> Column | None:
+        """The one array whose first axis holds all the items, if there is one."""
+        match self.templates:
+            case (Column(start=None) as column,):
+                return column
+        return None
+
+    def takes(self, item: Value) -> bool:
+        """Whether an item can be stored in place."""
+        if not (self.column and self.column.data.ndim == 1 and is_number(item)):
+            return False
+        return (dtype_of(item), is_weak(item)) == (self.column.data.dtype, self.column.is_python)
+
+    def stacked(self, emitter: Emitter) -> Array:
+        assert self.column
+        data = self.column.data
+        shape = (self.length, *data.shape[1:])
+        return emitter.view(data, data.memlet.at(positions(len(shape)), shape))
+
+    def item(self, emitter: Emitter, k: Index) -> Value:
+        if not self.templates:
+            raise Raises(IndexError, "list index out of range")
+        options = tuple(filled(t, lambda c: _entry(emitter, c, k)) for t in self.templates)
+        if self.tags is None:
+            return options[0]
+        return Choice(emitter.index(self.tags.memlet.at([k]), "type"), options)
+
+
+def _entry(emitter: Emitter, column: Column, k: Index) -> Value:
+    data: Any = column.data
+    if column.start is not None:
+        start = emitter.extent(column.start.memlet.at([k]))
+        shape = tuple(emitter.extent(extents.memlet.at([k])) for extents in column.shape)
+        offset = Container.dense("", data.dtype, shape).offset(positions(len(shape)))
+        memlet = data.memlet.at([start + offset], shape)
+    elif data.ndim > 1:
+        memlet = data.memlet.at([k, *positions(data.ndim - 1)], data.shape[1:])
+    else:
+        return Scalar(emitter.let(data.memlet.at([k])), column.is_python)
+    array = emitter.view(data, memlet)
+    if not column.lists:
+        return array
+    return Rows(array.shape[0], None, (Column(array, column.is_python, column.lists - 1),))

@@ -1,0 +1,190 @@
+"""Branches, nested graphs and loops over compile-time values, joining what their paths give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NoReturn
+
+from dataflow.frontend.core.emitter import Arrival, Emitter
+from dataflow.frontend.core.heap import Mark, Outcome
+from dataflow.frontend.core.join_storage import Planner
+from dataflow.frontend.core.joins import Join, require_same_keys
+from dataflow.frontend.core.values import (
+    Choice,
+    NeedsStatic,
+    PathEnds,
+    Value,
+    dynamic_parts,
+)
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import rewrite
+from dataflow.ir.expr import FALSE, TRUE, equal, negate
+from dataflow.ir.pytree import is_group, members, regroup
+from dataflow.ir.term import Expr
+
+Code = Callable[[], Value]
+PASSES = 8  # over a loop's body, to find the types that it carries
+
+
+def choose(emitter: Emitter, condition: Expr, then: Code, otherwise: Code) -> Value:
+    """The value of one piece of code or the other."""
+    condition = emitter.known(condition)
+    if condition in (TRUE, FALSE):
+        return then() if condition == TRUE else otherwise()
+    mark, heap, sides = len(emitter.names.log), emitter.heap, []
+    before = heap.mark()
+    for code, taken in ((then, condition), (otherwise, negate(condition))):
+        start = heap.mark()
+        with emitter.region(emitter.facts.assuming(taken)) as nodes:
+            goes_on, value = emitter.attempt(code)
+            sides.append((taken, nodes, goes_on, heap.outcome(value, start), emitter.facts))
+        heap.undo(start)
+    ending = [side for side in sides if not side[2]]
+    if not ending:
+        join = _plan(emitter, mark, before, [side[3] for side in sides])
+        regions = [(*nodes, *_stores(emitter, join, outcome)) for _, nodes, _, outcome, _ in sides]
+        emitter.emit(n.Branch(condition, *regions))
+        return join.load()
+    # One side leaves, so the other simply follows it, and what that defines stays in scope.
+    taken, nodes, *_ = ending[0]
+    _, rest, goes_on, outcome, facts = sides[ending[0] is sides[0]]
+    if len(nodes) == 1 and isinstance(nodes[0], n.Check):
+        emitter.nodes.append(nodes[0].but(condition=negate(taken)))
+    else:
+        emitter.emit(n.Branch(taken, tuple(nodes)))
+    emitter.nodes += rest
+    emitter.facts = facts
+    if not goes_on:
+        raise PathEnds
+    for mutable, contents in outcome.changes.items():
+        heap.change(mutable.thing)
+        mutable.fill(contents)
+    return outcome.value
+
+
+def each(emitter: Emitter, value: Value, use: Callable[[Value], Value]) -> Value:
+    """Apply `use` to a value with every choice in it settled, branching on their tags."""
+    choice = next((part for part in dynamic_parts(value) if isinstance(part, Choice)), None)
+    if choice is None:
+        return use(value)
+
+    def options_from(place: int) -> Value:
+        def this() -> Value:
+            return each(emitter, _settled(value, choice, choice.options[place]), use)
+
+        if place == len(choice.options) - 1:
+            return this()
+        return choose(emitter, equal(choice.tag, place), this, lambda: options_from(place + 1))
+
+    return options_from(0)
+
+
+def each_of(emitter: Emitter, values: Sequence[Value], use: Callable[..., Value]) -> Value:
+    """Like `each`, on several values, but choices inside them stay as they are."""
+    if (choice := next((value for value in values if isinstance(value, Choice)), None)) is None:
+        return use(*values)
+
+    def settled(option: Value) -> Value:
+        return each_of(emitter, [option if value is choice else value for value in values], use)
+
+    places = Choice(choice.tag, tuple(range(len(choice.options))))
+    return each(emitter, places, lambda place: settled(choice.options[place]))
+
+
+def _settled(value: Value, choice: Choice, option: Value) -> Value:
+    if value is choice:
+        return option
+    if choice not in dynamic_parts(value):
+        return value
+    if isinstance(value, slice):
+        return slice(*_settled((value.start, value.stop, value.step), choice, option))
+    assert is_group(value)
+    keys, items = members(value)
+    return regroup(type(value), keys, [_settled(item, choice, option) for item in items])
+
+
+def leave(emitter: Emitter, label: str, value: Value) -> NoReturn:
+    """Jump to the end of the nested graph `label`, whose value this becomes."""
+    exit = emitter.emit(n.Exit(label))
+    assert isinstance(exit, n.Exit)
+    heap, start = emitter.heap, emitter.marks[label]
+    emitter.arrivals.append(Arrival(exit, value, heap.frozen(heap.outcome(value, start), start)))
+    raise PathEnds
+
+
+def nested(emitter: Emitter, name: str, code: Callable[[str], Value]) -> Value:
+    """Run code that may `leave` by the label it gets. Inline it if it leaves only at its end."""
+    mark, start, facts, source = (
+        len(emitter.names.log),
+        len(emitter.nodes),
+        emitter.facts,
+        emitter.source,
+    )
+    label = emitter.names.fresh(name)
+    emitter.marks[label] = emitter.heap.mark()
+    emitter.attempt(lambda: leave(emitter, label, code(label)))
+    emitter.source = source
+    arrivals = [arrival for arrival in emitter.arrivals if arrival.exit.label == label]
+    emitter.arrivals[:] = [arrival for arrival in emitter.arrivals if arrival.exit.label != label]
+    if not arrivals:
+        raise PathEnds
+    if len(arrivals) == 1 and arrivals[0].exit is emitter.nodes[-1]:
+        emitter.nodes.pop()
+        return arrivals[0].value
+    body, emitter.facts = emitter.nodes[start:], facts
+    del emitter.nodes[start:]
+    emitter.heap.undo(emitter.marks[label])
+    join = _plan(emitter, mark, emitter.marks[label], [arrival.outcome for arrival in arrivals])
+    ends: dict[n.Node, n.Region] = {
+        a.exit: (*_stores(emitter, join, a.outcome), a.exit) for a in arrivals
+    }
+    emitter.emit(n.Nested(label, rewrite(body, ends.get)))
+    return join.load()
+
+
+def repeat(
+    emitter: Emitter, axis: n.Axis | None, carried: Value, body: Callable[[Value], Value]
+) -> Join:
+    """Emit a loop over an axis, or an endless one. `body` maps what is carried to its next value.
+
+    The body is interpreted again until the join holds all that it can give.
+    """
+    samples, inner = [Outcome(carried, {})], frozenset([axis.name] if axis else [])
+    if type(carried) is dict:  # each iteration gives a new one, which need not cost a pass
+        samples.append(Outcome(dict(carried), {}))
+    before = emitter.heap.mark()
+    for _ in range(PASSES):
+        restore, mark, start = emitter.checkpoint(), len(emitter.names.log), emitter.heap.mark()
+        join = Join(Planner(emitter, inner, before, numbers_vary=True), samples, emitter.hint)
+        join.store(samples[0])
+        with emitter.region(emitter.facts.within([axis] if axis else []), loop=True) as nodes:
+            goes_on, value = emitter.attempt(lambda: body(join.load()))  # noqa: B023
+            outcome = emitter.heap.outcome(value, start)
+            emitter.heap.undo(start)
+            fits = not goes_on or join.accepts(outcome)
+            if fits and goes_on:
+                emitter.attempt(partial(join.store, outcome))
+        if fits:
+            emitter.emit(n.Loop((axis,), tuple(nodes)) if axis else n.While(tuple(nodes)))
+            return join
+        require_same_keys({m: (m.contents(), new) for m, new in outcome.changes.items()})
+        samples.append(outcome)
+        inner |= set(emitter.names.log[mark:])
+        restore()
+    cause = "A variable of this loop takes a new type or rank in every iteration."
+    raise NeedsStatic(
+        cause, advice="Give it one type and rank throughout, and grow a list by append."
+    )
+
+
+def _plan(emitter: Emitter, mark: int, since: Mark, outcomes: Sequence[Outcome]) -> Join:
+    return Join(
+        Planner(emitter, frozenset(emitter.names.log[mark:]), since), outcomes, emitter.hint
+    )
+
+
+def _stores(emitter: Emitter, join: Join, outcome: Outcome) -> n.Region:
+    with emitter.region(emitter.facts) as nodes:
+        emitter.attempt(lambda: join.store(outcome))
+    return tuple(nodes)

@@ -1,0 +1,442 @@
+"""The graph under construction, and what is known at the point where nodes are being added."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from dataflow.analysis.bounds import Facts, decided, inequalities
+from dataflow.analysis.cost import TYPICAL_EXTENT
+from dataflow.errors import PastLimit, Source, UnsupportedError
+from dataflow.frontend.core.guards import Assumptions
+from dataflow.frontend.core.heap import Heap, Mark, Outcome, Site
+from dataflow.frontend.core.values import (
+    Array,
+    DType,
+    NeedsStatic,
+    PathEnds,
+    Raises,
+    Value,
+    supported,
+)
+from dataflow.frontend.passes.predication import Compaction
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import axes_over, reduction_nest
+from dataflow.ir.expr import (
+    FALSE,
+    TRUE,
+    all_of,
+    at_most,
+    conjuncts,
+    equal,
+    is_trivial,
+    negate,
+    normalized,
+)
+from dataflow.ir.index import INT64, Index
+from dataflow.ir.memory import Container, Memlet, Shape
+from dataflow.ir.names import Names
+from dataflow.ir.signature import Result
+from dataflow.ir.term import Expr
+from dataflow.settings import config, limit
+
+if TYPE_CHECKING:
+    from dataflow.frontend.core.environment import Environment
+    from dataflow.frontend.core.results import Results
+
+TOO_BIG = "a Python integer does not fit in 64 bits"
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """A jump to the end of a nested graph that is still being built, and what it brings."""
+
+    exit: n.Exit
+    value: Value
+    outcome: Outcome  # unlike `value`, safe from what other paths change
+
+
+class _LoggedNames(Names):
+    def __init__(self) -> None:
+        super().__init__()
+        self.log: list[str] = []
+
+    def fresh(self, like: str) -> str:
+        self.log.append(super().fresh(like))
+        return self.log[-1]
+
+    def forget(self, count: int) -> None:
+        self._taken.difference_update(self.log[count:])
+        self._next.clear()
+        del self.log[count:]
+
+
+@dataclass
+class Strategy:
+    """How to treat the program, and what earlier passes found about that."""
+
+    polls: bool = False  # give the user's loops safepoints
+    unrolls: bool = False  # settle loops and branches by guards wherever that can be done
+    growing: dict[Site, list[Any]] = field(default_factory=dict)  # the forms of each list's items
+    recursions: dict[Site, Any] = field(default_factory=dict)  # the Way that each call took
+    is_outdated: bool = False  # this pass has found a new form
+
+    def grows(self, site: Site) -> bool:
+        """A list grows in all unrolled iterations if it does in one, which spares passes."""
+        return _code(site) in map(_code, self.growing)
+
+
+def _code(site: Site) -> list[ast.AST]:
+    return [part for part in site if isinstance(part, ast.AST)]
+
+
+class Emitter:
+    def __init__(self, assumptions: Assumptions, strategy: Strategy) -> None:
+        self.strategy = strategy
+        self.assume = assumptions
+        self.names = _LoggedNames()
+        self.nodes: list[n.Node] = []
+        self.facts = Facts()
+        self.source: Source | None = None
+        self.hint = "t"  # what to call temporaries: the variable being assigned
+        self.error_modes: tuple[tuple[str, str], ...] = ()  # of the `np.errstate` blocks around it
+        self.loop_depth = 0
+        self.map_depth = 0  # how many df.map loops are around the code at hand
+        self.is_trusting = False  # in the library's own kernels, which need no checks
+        self.arrivals: list[Arrival] = []
+        self.results: list[Result] = []
+        self.exceptions: dict[str, type[BaseException]] = {}
+        self.callbacks: dict[str, Callable[..., object]] = {}
+        self.typical: dict[str, int] = {}  # stand-ins for stride symbols, which give the axis order
+        self.fragile: set[str] = set()  # copies that NumPy might have made views, and their sources
+        self.allocated: set[str] = set()  # the containers that are neither arguments nor handles
+        self.compactions: list[Compaction] = []
+        self.call: Callable[..., Value]  # (function, args, kwargs), as if the program called it
+        self.environment: Environment
+        self.exits: Results
+        self.heap = Heap()
+        self.compares_arguments = False  # by `is`, taking no list, dict or object to be there twice
+        self.marks: dict[str, Mark] = {}  # of the heap, where each nested graph began
+        self.path: list[ast.AST | int] = []  # the Site of the code at hand
+        self.unrollable: set[str] = set()  # the symbols of the loops that could be unrolled
+        self.pools: list[tuple[str, str, str]] = []  # (container, role, list): see list_copies
+        self.clock = 0  # the nodes emitted so far, with those taken back, so it bounds the time
+        self.loop_start = 0  # when the outermost loop around the code at hand began: see Reads
+        self.assigned: set[str] = set()  # the arrays that the program writes, other than by a call
+        self.at_end: list[Callable[[], None]] = []  # what needs the whole program to be known
+        self._refers_to: dict[str, set[str]] = {}  # for each view, handle and attached array
+        self._max_nodes = config.max_nodes
+
+    def emit(self, node: n.Node) -> n.Node:
+        self.clock += 1
+        if self.clock > self._max_nodes:
+            raise PastLimit(
+                f"Inlining calls and unrolling loops takes more nodes than {limit('max_nodes')}.",
+                advice="Loop over ranges and arrays, which are not unrolled, or raise the setting.",
+            )
+        self.nodes.append(node := node.but(source=self.source))
+        self.facts = self.facts.after(node)
+        match node:
+            case n.View(named, memlet) | n.Attach(named, memlet):
+                self._refers_to[named.name] = {memlet.container}
+            case n.Bind(handle, target):
+                self._refers_to.setdefault(handle.container, set()).add(target.container)
+        return node
+
+    def memory_of(self, name: str) -> set[str]:
+        """The containers that own the memory which a name may refer to, on any path so far."""
+        reached = [name]
+        for each in reached:
+            reached += self._refers_to.get(each, set()).difference(reached)
+        return set(reached).difference(self._refers_to)
+
+    def has_effects(self, nodes: Sequence[n.Node]) -> bool:
+        """Whether some nodes call the user's code, or write memory that they did not allocate."""
+        own = {name for node in nodes for name in (node.defines, *node.inner_names)}
+        written = (owner for node in nodes for x in node.writes for owner in self.memory_of(x))
+        return not own.issuperset(written) or any(map(self.is_callback, n.walk(nodes)))
+
+    def is_callback(self, node: n.Node) -> bool:
+        """Whether a node calls the user's code."""
+        function = self.callbacks[node.function] if isinstance(node, n.HostCall) else None
+        return getattr(function, "runs_user_code", False)
+
+    def let(self, expr: Expr, name: str = "") -> Expr:
+        """A name for the value that an expression has now."""
+        if is_trivial(expr):
+            return expr
+        if isinstance(expr, Memlet):  # a scalar does not keep the byte of a boolean element
+            expr = normalized(expr)
+        self.emit(node := n.Let(self.names.fresh(name or self.hint), expr))
+        return node.symbol
+
+    def index(self, expr: Expr, name: str = "") -> Index:
+        named = self.let(expr, name)
+        assert isinstance(named, Index)
+        return named
+
+    def check(
+        self, condition: Expr, error: type[BaseException], message: str, **shown: Index
+    ) -> None:
+        """Go on only if the condition holds."""
+        if self.assume.speculates and self.loop_depth:
+            parts = ((part, inequalities(part)) for part in conjuncts(condition))
+            condition = all_of(
+                *(p for p, gaps in parts if len(gaps) != 1 or not self.presumes(*gaps))
+            )
+        if (self.is_trusting and condition != FALSE) or self.facts.holds(condition):
+            return
+        name = self._exception_name(error)
+        self.emit(n.Check(condition, name, message, tuple(shown), tuple(shown.values())))
+        if condition == FALSE:
+            raise PathEnds
+
+    def raise_precisely(self, error: type[BaseException], message: str) -> NoReturn:
+        """The program's own `raise`, which leaves its arrays exactly as Python would."""
+        self.emit(n.Check(FALSE, self._exception_name(error), message, is_precise=True))
+        raise PathEnds
+
+    def _exception_name(self, error: type[BaseException]) -> str:
+        name = error.__name__
+        if getattr(builtins, name, None) is not error:
+            name = f"{error.__module__}.{error.__qualname__}"
+            if self.exceptions.setdefault(name, error) is not error:
+                raise UnsupportedError(
+                    f"Two exception classes are named {name}.", advice="Rename one."
+                )
+        return name
+
+    def exception(self, name: str) -> type[BaseException]:
+        """The class that a check names."""
+        return self.exceptions.get(name) or getattr(builtins, name)
+
+    def expect(self, condition: Expr, error: type[BaseException], message: str) -> None:
+        """A check that only absurd values fail. Where it can be a guard, it costs no node."""
+        if not (holds := self.decide(condition)):
+            self.check(condition if holds is None else FALSE, error, message)
+
+    def check_fits(self, condition: Expr) -> None:
+        """Go on only if a Python integer stays within 64 bits."""
+        if not (self.is_trusting or self.facts.holds(condition)):
+            self.emit(n.Check(condition, "OverflowError", TOO_BIG, is_limit=True))
+        if condition == FALSE:
+            raise PathEnds
+
+    def call_host(
+        self,
+        name: str,
+        function: Callable[..., object],
+        arrays: Sequence[Array] = (),
+        scalars: Sequence[Expr] = (),
+        written: Sequence[Array] = (),
+    ) -> None:
+        """At run time, call `function(*arrays, *scalars, *written)` in Python."""
+        self.callbacks[name := self.names.fresh(name)] = function
+        read, outputs = tuple(a.memlet for a in arrays), tuple(map(self._writeable, written))
+        self.emit(n.HostCall(name, read, tuple(scalars), outputs))
+
+    def allocate(
+        self, dtype: DType, shape: Shape = (), order: Sequence[int] | None = None
+    ) -> Array:
+        container = Container.dense(self.names.fresh(self.hint), supported(dtype), shape, order)
+        self.emit(n.Allocate(container))
+        self.allocated.add(container.name)
+        return Array.of(container)
+
+    def view(self, array: Array, memlet: Memlet, writeable: bool = True) -> Array:
+        """A view of `array`, given as a memlet on it."""
+        container = Container(self.names.fresh(array.memlet.container), memlet.dtype, memlet.shape)
+        self.emit(n.View(container, memlet))
+        base = memlet.through(array.base)
+        return Array(container.whole, base, array.storage, array.writeable and writeable)
+
+    def for_writing(self, array: Array) -> Memlet:
+        self.assigned.add(array.storage.name)
+        return self._writeable(array)
+
+    def _writeable(self, array: Array) -> Memlet:
+        if not array.writeable:
+            raise Raises(ValueError, "assignment destination is read-only")
+        self.require_settled(array)
+        return array.memlet
+
+    def require_returnable(self, arrays: Sequence[Array]) -> None:
+        """Whether a result is a view shows only if the caller can reach its source too."""
+        reached = {array.storage.name for array in arrays} | (self.fragile - self.allocated)
+        for array in arrays:
+            if len(reached & self.fragile) > 1 or array.storage.name not in self.allocated:
+                self.require_settled(array)
+
+    def require_settled(self, array: Array) -> None:
+        if array.storage.name in self.fragile:
+            raise UnsupportedError(
+                "Whether NumPy's reshape gives a view or a copy of this array depends on run-time "
+                "values, and here the difference would show.",
+                advice="Copy the array before reshaping it.",
+            )
+
+    @contextmanager
+    def region(self, facts: Facts, loop: bool = False) -> Iterator[list[n.Node]]:
+        """Collect the nodes of an inner region."""
+        outer = self.nodes, self.facts, self.source, self.loop_depth
+        if loop and not self.loop_depth:
+            self.loop_start = self.environment.reads.advance()
+        self.nodes, self.facts, self.loop_depth = [], facts, self.loop_depth + loop
+        try:
+            yield self.nodes
+        finally:
+            self.nodes, self.facts, self.source, self.loop_depth = outer
+
+    def attempt(self, code: Callable[[], Value]) -> tuple[bool, Value]:
+        """Whether control gets past some code, and its value if so."""
+        try:
+            try:
+                return True, code()
+            except Raises as raised:
+                self.check(FALSE, raised.error, raised.message)
+        except PathEnds:
+            pass
+        return False, None
+
+    def map(
+        self,
+        shape: Shape,
+        body: Callable[[tuple[Index, ...]], object],
+        order: Sequence[int] | None = None,
+        reducing: Sequence[int] = (),
+        into: Sequence[str] = (),
+    ) -> None:
+        """Emit `body` for each index of a shape. The `reducing` axes accumulate `into` these."""
+        axes, index = axes_over(shape, self.names, order)
+        with self.region(self.facts.within(axes), loop=True) as nodes:
+            self.attempt(lambda: body(index))
+        reduced = {index[position].symbol for position in reducing}
+        self.nodes += reduction_nest(
+            axes, lambda a: into if a.name in reduced else (), nodes, self.source
+        )
+
+    def simplified(self, index: Index) -> Index:
+        index = self.facts.simplified(index)
+        return decided(index, self.presumes, divisions=False) if self.assume.speculates else index
+
+    def presumes(self, gap: Index) -> bool:
+        """Whether `gap >= 0`, by a proof, or by a guard that covers every turn of every loop."""
+        if self.facts.nonnegative(gap):
+            return True
+        example = self.assume.example
+        varying = frozenset(gap.names | self.facts.bounds.keys()).difference(example)
+        worst = self.facts.upper_bound(-gap, varying)
+        if worst is None or not worst.names or worst.evaluate(example) > 0:
+            return False
+        largest = 2 ** (60 // max(map(len, worst.terms)))  # guards are evaluated in 64 bits
+        integers = [Index.of(s) for s in sorted(worst.names - self.assume.spelling.keys())]
+        if any(abs(integer.evaluate(example)) > largest for integer in integers):
+            return False
+        small = (all_of(at_most(-largest, k), at_most(k, largest)) for k in integers)
+        for condition in (*small, at_most(worst, 0)):
+            self.assume.guard(condition)
+            self.facts = self.facts.assuming(condition)
+        return True
+
+    def decide(self, condition: Expr) -> bool | None:
+        """Settle a condition at compile time, by a proof or a guard. None if neither can."""
+        if self.facts.holds(condition) or self.facts.holds(negate(condition)):
+            return self.facts.holds(condition)
+        return self.assume.decide(condition)
+
+    def same_extent(self, first: Index, second: Index) -> bool:
+        """Whether two extents are equal, by a proof or a guard."""
+        if first == second or self.facts.holds(equal(first, second)):
+            return True
+        return self.assume.equate(first, second)
+
+    def require_same(self, first: Index, second: Index, message: str) -> None:
+        if not self.same_extent(first, second):
+            self.decide(equal(first, second))  # so that calls that pass get a version of their own
+            self.check(equal(first, second), ValueError, message, size=first, against=second)
+
+    def static(self, index: Index, what: str) -> int:
+        """The value of an integer that the graph's structure depends on."""
+        if index.constant is not None:
+            return index.constant
+        if (value := self.assume.fix(index)) is None:
+            raise needs_static(what, index.names)
+        return value
+
+    def known(self, condition: Expr) -> Expr:
+        if condition == FALSE:  # even that holds in a loop that never runs
+            return FALSE
+        if self.facts.holds(condition):
+            return TRUE
+        return FALSE if self.facts.holds(negate(condition)) else condition
+
+    def extent(self, expr: Expr) -> Index:
+        """A symbol for a value that is known not to be negative."""
+        assert expr.dtype == INT64
+        extent = self.index(expr, "n")
+        if extent.symbol and extent is not expr:
+            self.facts = self.facts.defining(extent.symbol, [0], [2**48])
+        return extent
+
+    def spacing(self, array: Array) -> list[int]:
+        """Stand-ins for the sizes of the strides, good for comparing. 0 where there is none."""
+
+        def typical(stride: Index) -> int:
+            total = 0
+            for monomial, weight in stride.terms.items():
+                for factor in monomial:
+                    weight *= self.typical.get(factor, TYPICAL_EXTENT)
+                total += abs(weight)
+            return total
+
+        strides = array.storage.strides_of(array.base)
+        sizes = list(map(typical, strides)) if strides else range(array.ndim, 0, -1)
+        return [0 if extent == 1 else size for extent, size in zip(array.shape, sizes, strict=True)]
+
+    def axis_order(self, rank: int, arrays: Sequence[Array]) -> list[int]:
+        """The layout that NumPy gives a result: its operands', or row-major where they disagree."""
+        spacings = [[0] * (rank - a.ndim) + self.spacing(a) for a in arrays] if rank > 1 else []
+        fastest_first: list[int] = []
+        for axis in reversed(range(rank)):
+            place = len(fastest_first)
+            for position, other in reversed(list(enumerate(fastest_first))):
+                votes = [s[axis] < s[other] for s in spacings if s[axis] and s[other]]
+                if not all(votes):
+                    break
+                place = position if votes else place
+            fastest_first.insert(place, axis)
+        return fastest_first[::-1]
+
+    def mutable(self, group: Any) -> Any:
+        """Note that the program has made a list, a dict or an object, which it may change."""
+        return self.heap.born(group)
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A way to take back all that is emitted from now on."""
+        logs: list[list[Any]] = [self.nodes, self.arrivals, self.results, self.compactions]
+        logs += [self.assume.guards, self.assume.solved, self.pools, self.heap.copied]
+        lengths, names = [len(log) for log in logs], len(self.names.log)
+        facts, fragile, mark = self.facts, set(self.fragile), self.heap.mark()
+
+        def restore() -> None:
+            self.heap.undo(mark)
+            for log, length in zip(logs, lengths, strict=True):
+                del log[length:]
+            for name in self.names.log[names:]:
+                self.typical.pop(name, None)
+                self.allocated.discard(name)
+            self.names.forget(names)
+            self.facts, self.fragile = facts, set(fragile)
+
+        return restore
+
+
+def needs_static(what: str, names: frozenset[str]) -> NeedsStatic:
+    advice = "Make it a constant, or compute it from the integer arguments and the shapes alone."
+    error = NeedsStatic(f"{what} must be known when the function is compiled.", advice=advice)
+    error.names = names
+    return error

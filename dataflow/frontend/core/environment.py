@@ -1,0 +1,169 @@
+"""What a function reads from outside: globals, closures, attributes and the items of collections.
+
+Every such read goes through this module, which watches the value. What it cannot watch stays an
+opaque object, on which every operation is refused.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections import deque
+from collections.abc import ItemsView, KeysView, ValuesView
+from functools import partial
+from types import FunctionType, MappingProxyType, MemberDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from dataflow.cache.global_guards import Watches, base_class
+from dataflow.errors import UnsupportedError
+from dataflow.frontend.core.parameters import Parameters
+from dataflow.frontend.core.reads import Reads
+from dataflow.frontend.core.values import Collection, Raises, Unbound, Value
+from dataflow.ir.pytree import (
+    is_group,
+    is_immutable_class,
+    is_library,
+    is_named_tuple,
+    members,
+    regroup,
+)
+
+_COLLECTIONS = (dict, list, tuple, set, deque, MappingProxyType)
+_VIEWS = (KeysView, ValuesView, ItemsView)
+
+
+class Environment:
+    def __init__(self, parameters: Parameters, reads: Reads) -> None:
+        self.parameters = parameters
+        self.watches = Watches()
+        self.reads = reads
+        self._imported: dict[int, tuple[Any, Value]] = {}  # by id, with what has that id
+
+    def variable(self, function: FunctionType, name: str) -> Value:
+        """A free, global or built-in variable of a function."""
+        is_fixed = is_library(function)
+        watches = Watches() if is_fixed else self.watches
+        if (value := watches.variable(function, name)) is Unbound:
+            raise Raises(NameError, f"name '{name}' is not defined")
+        if not is_fixed:
+            read_again = partial(Watches().variable, function, name)
+            self.reads.note((id(function), name), name, read_again)
+        return self.imported(name, value, is_fixed)
+
+    def read(self, owner: Any, name: str, getter: partial[Any]) -> Any:
+        """Watch an attribute, and give its value as it is outside."""
+        shown = getattr(owner, "__name__", "") if isinstance(owner, type | ModuleType) else ""
+        self.reads.note((id(owner), name), f"{shown or type(owner).__name__}.{name}", getter)
+        return self.watches.read(owner, name, getter)
+
+    def class_of(self, thing: Any) -> type:
+        """The class of an object from outside, to whose `__class__` another may be assigned."""
+        if is_immutable_class(type(thing)):
+            return type(thing)
+        return self.read(thing, "__class__", partial(type, thing))
+
+    def bases(self, kind: type) -> tuple[type, ...]:
+        """The method resolution order of a class, which follows an assignment to `__bases__`."""
+        getter = partial(vars(type)["__mro__"].__get__, kind)
+        return getter() if is_library(kind) else self.read(kind, "__mro__", getter)
+
+    def member(self, kind: type, name: str, after: type | None = None) -> Any:
+        """What a class or one of its bases, or those `after` one, defines under a name."""
+        bases = self.bases(kind)
+        for base in bases[bases.index(after) + 1 :] if after else bases:
+            getter = partial(vars(base).get, name, Unbound)
+            is_fixed = is_immutable_class(base) or base.__module__.startswith("dataflow.")
+            if (found := getter() if is_fixed else self.read(base, name, getter)) is not Unbound:
+                return found
+        return Unbound
+
+    def stored(self, owner: Any, name: str) -> Value:
+        """What the `__dict__` of a module or an object from outside holds, else Unbound."""
+        if not type(owner).__dictoffset__:
+            return Unbound
+        getter = partial(object.__getattribute__, owner, "__dict__")
+        if isinstance(owner, ModuleType):
+            namespace = getter()  # which cannot be replaced
+        else:
+            namespace = self.read(owner, "__dict__", getter)
+        value = self.watches.entry(namespace, name)
+        shown = owner.__name__ if isinstance(owner, ModuleType) else type(owner).__name__
+        read_again = partial(dict.get, namespace, name, Unbound)
+        self.reads.note((id(owner), name), f"{shown}.{name}", read_again)
+        return self.imported(name, value)
+
+    def slot(self, owner: Any, slot: MemberDescriptorType) -> Value:
+        """What a slot of an object from outside holds, else Unbound."""
+        name = slot.__name__
+        return self.imported(name, self.read(owner, name, partial(_slot_value, slot, owner)))
+
+    def attribute(self, owner: type | ModuleType, name: str) -> Any:
+        """An attribute of a class or a module of a library, which a test may have patched."""
+        getattr(owner, name)  # a module may make it on first use
+        if isinstance(owner, ModuleType):
+            self.watches.entry(owner, name)
+        else:
+            self.member(owner, name)
+        return getattr(owner, name)
+
+    def module(self, name: str) -> Any:
+        """A module that has been imported."""
+        return self.watches.entry(sys.modules, name)
+
+    def imported(self, name: str, value: Any, is_fixed: bool = False) -> Value:
+        """An outside value as a compile-time one. Its arrays are passed at each call.
+
+        One object always gives the same value, so that `is` holds. What is fixed is not watched.
+        """
+        if not (issubclass(type(value), np.ndarray) or is_group(value) or _is_collection(value)):
+            return value
+        if id(value) not in self._imported:
+            try:
+                self._imported[id(value)] = value, self._converted(name, value, is_fixed)
+            except RecursionError:
+                cause = f"`{name}` holds itself, or is nested past Python's recursion limit."
+                raise UnsupportedError(cause) from None
+        return self._imported[id(value)][1]
+
+    def _converted(self, name: str, value: Any, is_fixed: bool) -> Value:
+        if isinstance(value, np.ndarray):
+            self.watches.array(value)
+            return self.parameters.captured(name, value)
+        group = value if is_group(value) else self._contents(name, value)
+        keys, items = members(group)
+        copy = regroup(type(group), keys, [self.imported(name, x, is_fixed) for x in items])
+        if not (is_fixed or isinstance(value, tuple)):
+            self.watches.table(value)
+            self.reads.add_global(copy, value, name)
+        if not is_fixed and is_named_tuple(value) and type(value).__dictoffset__:
+            self.watches.table(vars(value))  # it is a named tuple while that is empty
+        return copy if group is value else Collection(value, copy)
+
+    def _contents(self, name: str, collection: Any) -> Any:
+        """The items of a collection, read without running any code of the user's."""
+        base = base_class(collection)
+        if base is MappingProxyType and type(gc.get_referents(collection)[0]) is not dict:
+            cause = f"`{name}` is a mappingproxy of something other than a plain dict."
+            raise UnsupportedError(cause, advice="Convert it to a dict outside the function.")
+        if hasattr(base, "keys"):
+            return dict(zip(base.keys(collection), base.values(collection), strict=True))
+        if self.member(self.class_of(collection), "__iter__") is not base.__iter__:
+            cause = f"`{name}` is a {base.__name__} with an `__iter__` of its own."
+            raise UnsupportedError(cause, advice="Convert it to a list outside the function.")
+        return list(collection) if base is list else tuple(collection)
+
+
+def _is_collection(value: Any) -> bool:
+    kind = type(value)
+    if issubclass(kind, tuple) and is_immutable_class(kind):  # such as sys.float_info
+        return False
+    return issubclass(kind, _COLLECTIONS) or (is_immutable_class(kind) and issubclass(kind, _VIEWS))
+
+
+def _slot_value(slot: MemberDescriptorType, owner: Any) -> Any:
+    try:
+        return slot.__get__(owner)
+    except AttributeError:
+        return Unbound

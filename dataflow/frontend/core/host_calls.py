@@ -1,0 +1,226 @@
+"""Calls that are left to Python at run time, with run-time values anywhere in their arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from dataflow.errors import UnsupportedError
+from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.values import (
+    Array,
+    Collection,
+    Dynamic,
+    Proxy,
+    RunTimeList,
+    Scalar,
+    Value,
+    dtype_of,
+    is_number,
+    is_weak,
+    names_in,
+    number,
+    statically,
+    type_of,
+)
+from dataflow.frontend.core.values import Sequence as Iterable
+from dataflow.frontend.registry import intrinsic
+from dataflow.ir.pytree import (
+    Group,
+    Leaf,
+    Record,
+    Static,
+    Structure,
+    flatten,
+    is_group,
+    is_plain_class,
+    members,
+    regroup,
+    unflatten,
+)
+from dataflow.ir.signature import Kind, Result
+from dataflow.ir.term import cached
+
+_LEAVES = (float, int, complex, np.generic, np.ndarray)
+
+
+@dataclass(frozen=True, eq=False)
+class Deferred(Proxy):
+    """`function(*args)`, such as a string, which Python works out when a call needs it."""
+
+    function: Callable[..., Any]
+    args: tuple[Value, ...]
+
+    @property
+    def names(self) -> frozenset[str]:
+        return names_in(self.args)
+
+
+@dataclass(frozen=True)
+class HostFunction:
+    """What a HostCall runs: it arranges the arguments, calls `function` and stores the results."""
+
+    function: Callable[..., Any]
+    arguments: Result
+    result_count: int
+
+    @property
+    def runs_user_code(self) -> bool:
+        return getattr(self.function, "runs_user_code", False)
+
+    @property
+    def touches_memory(self) -> bool:
+        return getattr(self.function, "touches_memory", True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HostFunction, (self.function, self.arguments, self.result_count)
+
+    @cached
+    def _arguments(self) -> Callable[[Any], Any]:
+        return _builder(self.arguments.structure, self.arguments.leaves)
+
+    def __call__(self, *values: Any) -> None:
+        args, kwargs = self._arguments(values)
+        result = self.function(*args, **kwargs)
+        if self.result_count == 1 and isinstance(result, _LEAVES):
+            values[-1][...] = result
+        elif self.result_count:
+            targets = values[-self.result_count :]
+            for target, value in zip(targets, split(result)[1], strict=True):
+                target[...] = value
+
+
+def _builder(part: Structure, leaves: tuple[tuple[Kind, int], ...]) -> Callable[[Any], Any]:
+    """`Result.assemble`, with its usual cases worked out ahead: a loop may make many calls."""
+    match part:
+        case Static(value=value):
+            return lambda _: value
+        case Leaf(k) if leaves[k][0] is not Kind.READ_ONLY:
+            kind, place = leaves[k]
+            return (lambda v: v[place].item()) if kind is Kind.PYTHON else itemgetter(place)
+        case Group(kind, keys, items) if kind in (tuple, dict, _Applied):
+            builders = [_builder(item, leaves) for item in items]
+            make = partial(regroup, dict, keys) if kind is dict else getattr(kind, "_make", kind)
+            return (lambda v: make([build(v) for build in builders])) if items else lambda _: kind()
+    return Result(part, leaves).assemble
+
+
+def outside_objects(value: Value) -> list[Any]:
+    """The user's own objects in a value, which Python gets as they are and may have changed."""
+    leaves: list[Value] = []
+    flatten(value, lambda x: not is_group(x), leaves)
+    kinds: list[Any] = list(map(type, leaves))
+    return [x for x, kind in zip(leaves, kinds, strict=True) if is_plain_class(kind)]
+
+
+def with_tables(emitter: Emitter, value: Value) -> Value:
+    """A value with its lists of run-time length as Tables, which become lists again in Python."""
+    if isinstance(value, RunTimeList):
+        return value.rows(emitter).table
+    if not is_group(value):
+        return value
+    keys, items = members(value)
+    return regroup(type(value), keys, [with_tables(emitter, item) for item in items])
+
+
+def split(value: Value) -> tuple[Structure, list[Value]]:
+    """A value's structure, and the numbers and arrays in it."""
+    leaves: list[Value] = []
+    return flatten(
+        value, lambda x: is_number(x) or isinstance(x, Array | np.ndarray), leaves
+    ), leaves
+
+
+def call(
+    emitter: Emitter,
+    function: Callable[..., Any],
+    args: Sequence[Value] = (),
+    kwargs: Mapping[str, Value] | None = None,
+    result: Value = None,
+    changes: Sequence[Array] = (),
+) -> Value:
+    """Emit a call, which may write to the arrays in `changes`, and give its result.
+
+    `result` describes that, with fresh arrays to fill and with any numbers of the right types.
+    """
+    leaves: list[Array | Scalar] = []
+    structure = _describe(with_tables(emitter, (tuple(args), dict(kwargs or {}))), leaves)
+    form, examples = split(result)
+    outputs = [x if isinstance(x, Array) else emitter.allocate(dtype_of(x)) for x in examples]
+    arrays = [x for x in dict.fromkeys(leaves) if isinstance(x, Array) and x not in changes]
+    scalars = [x for x in leaves if isinstance(x, Scalar)]
+    order = [*arrays, *scalars, *changes]
+    arguments = Result(structure, tuple((kind_of(x), order.index(x)) for x in leaves))
+    name = getattr(function, "__name__", "callback").strip("<>_")
+    runner = HostFunction(function, arguments, len(outputs))
+    emitter.call_host(name, runner, arrays, [x.expr for x in scalars], [*changes, *outputs])
+    values = [
+        output if output is example else number(emitter.let(output.memlet), is_weak(example))
+        for example, output in zip(examples, outputs, strict=True)
+    ]
+    return unflatten(form, values)
+
+
+def kind_of(leaf: Array | Scalar) -> Kind:
+    if isinstance(leaf, Array):
+        return Kind.ARRAY if leaf.writeable else Kind.READ_ONLY
+    return Kind.PYTHON if leaf.weak else Kind.NUMPY
+
+
+def _describe(value: Value, leaves: list[Any]) -> Structure:
+    if isinstance(value, Deferred):
+        return Group(_Applied, (0, 1), (Static(value.function), _describe(value.args, leaves)))
+    if is_group(value):
+        keys, items = members(value)
+        kind = value.kind if isinstance(value, Record) else type(value)
+        return Group(kind, keys, tuple(_describe(item, leaves) for item in items))
+    if isinstance(value, Collection):
+        return Static(value.original)
+    if isinstance(value, slice):
+        return _describe(Deferred(slice, (value.start, value.stop, value.step)), leaves)
+    if isinstance(value, Iterable) and value.bounds:
+        start, stop, step = value.bounds
+        return _describe(Deferred(range, (number(start), number(stop), step)), leaves)
+    if isinstance(value, Dynamic) and not isinstance(value, Array | Scalar):
+        cause = "This value exists only in compiled code, and cannot be handed to Python."
+        raise UnsupportedError(
+            cause, advice="Hand over arrays, numbers, strings, or tuples of them."
+        )
+    return flatten(value, lambda x: isinstance(x, Dynamic), leaves)
+
+
+class _Applied(tuple[Any, ...]):
+    """A group that is put together by calling its first item."""
+
+    @staticmethod
+    def _make(items: Sequence[Any]) -> Any:
+        function, args = items
+        return function(*args)
+
+
+def rehearse(function: Callable[..., Any], /, *args: Value, **kwargs: Value) -> Any:
+    """Call a pure function now, on stand-ins, to see the types that it gives or what it raises.
+
+    Numbers are 1, and arrays are stacks of 2 by 2 identity matrices.
+    """
+
+    def stand_in(leaf: Array | Scalar) -> Any:
+        if isinstance(leaf, Scalar):
+            return type_of(leaf)(1)
+        return np.full((2,) * leaf.ndim, np.eye(2) if leaf.ndim > 1 else 1, leaf.dtype)
+
+    leaves: list[Array | Scalar] = []
+    structure = _describe((args, kwargs), leaves)
+    given, keywords = statically(unflatten, structure, list(map(stand_in, leaves)))
+    return statically(function, *given, **keywords)
+
+
+@intrinsic
+def in_map(emitter: Emitter) -> bool:
+    """Whether the code at hand is in a df.map, which a call to Python would make sequential."""
+    return emitter.map_depth > 0

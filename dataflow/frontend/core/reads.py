@@ -1,0 +1,149 @@
+"""When the program reads each value that a callback could change.
+
+The graph holds globals as constants, and takes the attributes and items of its arguments once, on
+entry. So a callback must leave alone whatever is read after it, which is checked at run time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, MappingView
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+from dataflow.cache.global_guards import base_class
+from dataflow.calling.write_back import Entry
+from dataflow.frontend.core.values import Collection, OneShot, Unbound, Value
+from dataflow.ir.pytree import Record, is_group, is_same, members
+
+
+class Probe(NamedTuple):
+    """A value from outside, by the name that the user knows, and how to read it now."""
+
+    name: str
+    read: Callable[[], Any]
+
+
+class _Origin(NamedTuple):
+    """Where a compile-time group comes from: a global, or a place among the arguments' groups."""
+
+    group: Value
+    name: str
+    on_entry: dict[Any, Value]
+    place: int | None = None
+    original: Any = None
+
+    def whole(self) -> Probe | Entry:
+        if self.place is None:
+            return Probe(self.name, partial(_items, self.original))
+        return Entry(self.name, self.place, ())
+
+    def entry(self, key: Hashable) -> Probe | Entry:
+        name = self.name + (f".{key}" if isinstance(self.group, Record) else f"[{key!r}]")
+        if self.place is None:
+            return Probe(name, partial(_item, self.original, key))
+        return Entry(name, self.place, (key,))
+
+
+class Reads:
+    """The time of the last read of each value, on a clock that callbacks and loops advance."""
+
+    def __init__(self) -> None:
+        self._now = 0
+        self._origins: dict[int, _Origin] = {}
+        self._last: dict[Hashable, tuple[int, Probe | Entry]] = {}
+        # For the groups that are read whole, by their id and whether that includes objects.
+        self._last_whole: dict[tuple[int, bool], int] = {}
+        self._in_statement: set[tuple[int, bool]] = set()
+
+    def advance(self) -> int:
+        """A time that is later than every read so far."""
+        self._now += 1
+        return self._now
+
+    def add_global(self, copy: Value, original: Any, name: str) -> None:
+        self._origins[id(copy)] = _Origin(copy, name, _contents(copy), original=original)
+
+    def add_argument(self, group: Value, place: int, name: str) -> None:
+        self._origins[id(group)] = _Origin(group, name, _contents(group), place)
+
+    def is_from_outside(self, group: Value) -> bool:
+        return id(group) in self._origins
+
+    def is_argument(self, group: Value) -> bool:
+        return id(group) in self._origins and self._origins[id(group)].place is not None
+
+    def note(self, key: Hashable, name: str, read: Callable[[], Any]) -> None:
+        """Note a read of a variable, or of an attribute of a global."""
+        self._last[key] = self._now, Probe(name, read)
+
+    def note_entry(self, group: Value, key: Hashable) -> None:
+        """Note a read of one attribute of an object, or of one item of a dict."""
+        if origin := self._origins.get(id(group)):
+            self._last[id(group), key] = self._now, origin.entry(key)
+
+    def note_store(self, group: Value, key: Hashable, value: Value) -> None:
+        """Note a store of the value that an item had on entry as a read.
+
+        The graph writes back only what differs, so it relies on the item still being that value.
+        """
+        origin = self._origins.get(id(group))
+        if origin and is_same(origin.on_entry.get(key, Unbound), value):
+            self.note_entry(group, key)
+
+    def note_whole(self, value: Value, objects: bool = False) -> None:
+        """Note that all of a list or a dict may be read, until the end of the statement.
+
+        With `objects`, the same goes for the attributes of objects.
+        """
+        value = value.contents if isinstance(value, Collection) else value
+        if isinstance(value, OneShot | MappingView):  # which does not tell what it goes through
+            self._in_statement |= self._last_whole.keys()
+        elif id(value) in self._origins:
+            self._last_whole[id(value), objects] = self._now
+            self._in_statement.add((id(value), objects))
+        elif is_group(value) and (objects or not isinstance(value, Record)):
+            for item in members(value)[1]:
+                self.note_whole(item, objects)
+
+    @contextmanager
+    def statement(self) -> Iterator[None]:
+        """Delimit one of the user's statements, which may be a loop over what it names."""
+        outer, self._in_statement = self._in_statement, set()
+        try:
+            yield
+        finally:
+            self._last_whole |= dict.fromkeys(self._in_statement, self._now)
+            self._in_statement = outer
+
+    def since(self, time: int) -> list[Probe | Entry]:
+        """What is read at or after a time."""
+        found = [read for last, read in self._last.values() if last >= time]
+        for (group, objects), last in self._last_whole.items():
+            if last >= time:
+                found += self._all_of(self._origins[group].group, objects)
+        return found
+
+    def _all_of(self, value: Value, objects: bool) -> Iterator[Probe | Entry]:
+        value = value.contents if isinstance(value, Collection) else value
+        if not is_group(value) or (isinstance(value, Record) and not objects):
+            return
+        items = {id(item): item for item in members(value)[1]}
+        if origin := self._origins.get(id(value)):
+            yield origin.whole()
+            items |= {id(item): item for item in origin.on_entry.values()}
+        for item in items.values():
+            yield from self._all_of(item, objects)
+
+
+def _contents(group: Value) -> dict[Any, Value]:
+    return dict(zip(*members(group), strict=True))
+
+
+def _item(mapping: Any, key: Hashable) -> Any:
+    return base_class(mapping).get(mapping, key, Unbound)
+
+
+def _items(collection: Any) -> tuple[Any, ...]:
+    base = base_class(collection)
+    return tuple(base.items(collection) if hasattr(base, "keys") else collection)

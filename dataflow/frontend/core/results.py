@@ -1,0 +1,136 @@
+"""Leaving the program: its value, and what it has changed in the groups that it was given."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, MappingView
+from typing import Any, NoReturn
+
+from dataflow.calling.arguments import changeable_groups, has_members
+from dataflow.calling.write_back import Argument, Changed, Unchanged, lent, raise_, write_back
+from dataflow.errors import UnsupportedError
+from dataflow.frontend.core import host_calls
+from dataflow.frontend.core.control import each
+from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.host_calls import kind_of, with_tables
+from dataflow.frontend.core.values import Array, Dynamic, PathEnds, Scalar, Value, is_plain
+from dataflow.ir import nodes as n
+from dataflow.ir.pytree import Record, flatten, is_group, is_same, members, regroup
+from dataflow.ir.signature import Result
+
+
+class Results:
+    def __init__(self, emitter: Emitter, arguments: Mapping[str, Value]) -> None:
+        self.emitter, self.groups = emitter, changeable_groups(arguments.values())
+        self.places = {id(emitter.mutable(group)): k for k, group in enumerate(self.groups)}
+        self.on_entry = [dict(zip(*members(group), strict=True)) for group in self.groups]
+        for name, value in arguments.items():
+            for path, group in _paths(name, value):
+                if id(group) in self.places:
+                    emitter.environment.reads.add_argument(group, self.places[id(group)], path)
+
+    @property
+    def changes_arguments(self) -> bool:
+        """Whether any path so far stores to a group among the arguments, if only for a while."""
+        return not self.emitter.heap.ever_changed.isdisjoint(self.places)
+
+    def updates(self) -> tuple[tuple[int, Value], ...]:
+        """The new contents of each group that differs now from what it was on entry."""
+        found: list[tuple[int, Value]] = []
+        for place, (group, before) in enumerate(zip(self.groups, self.on_entry, strict=True)):
+            now = {
+                key: Unchanged if key in before and is_same(before[key], item) else item
+                for key, item in zip(*members(group), strict=True)
+            }
+            if list(now) != list(before) or any(item is not Unchanged for item in now.values()):
+                found.append((place, tuple(now.values()) if isinstance(group, list) else now))
+        return self.exported(tuple(found))
+
+    def finish(self, value: Value) -> NoReturn:
+        for group, before in zip(self.groups, self.on_entry, strict=True):
+            if isinstance(group, list) and len(group) != len(before):
+                cause = "Changing the length of a list that is an argument is not supported."
+                raise UnsupportedError(cause, advice="Return the new items, and add them outside.")
+        each(self.emitter, (self.exported(value), self.updates()), self._return)
+        raise PathEnds
+
+    def write_back(self) -> None:
+        """Bring the arguments up to date, on a path that is about to raise."""
+
+        def call(updates: Value) -> None:
+            host_calls.call(self.emitter, write_back, [self.exported(updates)])
+
+        if self.changes_arguments:
+            each(self.emitter, self.updates(), call)
+
+    def raise_in_python(self, error: type, args: list[Value], kwargs: dict[str, Value]) -> None:
+        """Bring the arguments up to date, and have Python make an exception and raise it."""
+
+        def call(given: Value) -> None:
+            host_calls.call(self.emitter, raise_, [error, *self.lent(given)])
+
+        self.write_back()
+        each(self.emitter, (tuple(args), kwargs), call)
+
+    def exported(self, value: Value) -> Value:
+        """A value that names the groups among the arguments by their place."""
+        if id(value) in self.places:
+            return Argument(self.places[id(value)])
+        if not is_group(value):
+            return value
+        keys, items = members(value)
+        return regroup(type(value), keys, [self.exported(item) for item in items])
+
+    def lent(self, value: Value) -> Value:
+        """A value in which Python is to find the groups among the arguments themselves."""
+        if id(value) in self.places:
+            return host_calls.Deferred(lent, (self.places[id(value)], value))
+        if not is_group(value):
+            return value
+        if self.emitter.environment.reads.is_from_outside(value):  # Python gets a copy
+            self.emitter.environment.reads.note_whole(value)
+        keys, items = members(value)
+        return regroup(type(value), keys, [self.lent(item) for item in items])
+
+    def _return(self, settled: Value) -> NoReturn:
+        emitter, (value, updates) = self.emitter, with_tables(self.emitter, self.exported(settled))
+        # With that form, a call checks that no group is among the arguments twice.
+        if self.changes_arguments or emitter.compares_arguments or _refers(value):
+            value = Changed(value, updates)
+        leaves: list[Any] = []
+        structure = flatten(value, _is_leaf, leaves)
+        if any(not isinstance(leaf, Array | Scalar) for leaf in leaves):
+            cause = "Returning an iterator, a deque, a slice or an inner function is not supported."
+            advice = "Return arrays and numbers, or tuples, lists, dicts and dataclasses of them."
+            raise UnsupportedError(cause, advice=advice)
+        arrays = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Array)))
+        scalars = [leaf for leaf in leaves if isinstance(leaf, Scalar)]
+        emitter.require_returnable(arrays)
+        order = [*arrays, *scalars]
+        result = Result(structure, tuple((kind_of(leaf), order.index(leaf)) for leaf in leaves))
+        if result not in emitter.results:
+            emitter.results.append(result)
+        memlets, exprs = tuple(a.memlet for a in arrays), tuple(s.expr for s in scalars)
+        emitter.emit(n.Return(memlets, exprs, emitter.results.index(result)))
+        raise PathEnds
+
+
+def _paths(path: str, value: Value) -> Iterator[tuple[str, Value]]:
+    """Each group in a value, with the expression that leads to it."""
+    if has_members(value):
+        yield path, value
+        is_named = isinstance(value, Record) or hasattr(value, "_fields")
+        for key, item in zip(*members(value), strict=True):
+            yield from _paths(f"{path}.{key}" if is_named else f"{path}[{key!r}]", item)
+
+
+def _refers(value: Value) -> bool:
+    found: list[Argument] = []
+    flatten(value, lambda part: isinstance(part, Argument), found)
+    return bool(found)
+
+
+def _is_leaf(value: Value) -> bool:
+    if isinstance(value, Record):
+        return value.kind.__module__.startswith("dataflow.")
+    is_slice = isinstance(value, slice) and not is_plain(value)
+    return is_slice or isinstance(value, Dynamic | MappingView)

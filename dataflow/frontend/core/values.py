@@ -1,0 +1,359 @@
+"""What an expression evaluates to at compile time.
+
+Anything known then is the Python object itself. Tuples, lists, dicts and slices may hold the
+run-time values below.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from dataflow.cache.global_guards import Unbound as Unbound
+from dataflow.errors import UnsupportedError
+from dataflow.ir.expr import BOOL, FLOAT64, constant, value_of
+from dataflow.ir.index import INT64, Index, product
+from dataflow.ir.memory import Container, Memlet, Shape
+from dataflow.ir.pytree import Record, is_group, is_immutable_class, is_library, members
+from dataflow.ir.term import Expr
+
+Value = Any
+DType = np.dtype[Any]
+PYTHON_DTYPES = {bool: BOOL, int: INT64, float: FLOAT64, complex: np.dtype(np.complex128)}
+_IMMUTABLE = (
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    range,
+    frozenset,
+    type,
+    np.generic,
+    np.dtype,
+    enum.Enum,
+)
+# The special methods that have no part in operations on an object that exists already.
+_INERT = frozenset(["__init__", "__repr__", "__str__", "__format__", "__annotate_func__"])
+
+
+class Dynamic:
+    """A value that is known only at run time."""
+
+    @property
+    def names(self) -> frozenset[str]:
+        """The symbols and containers that it is made of."""
+        raise NotImplementedError
+
+
+class Proxy(Dynamic):
+    """A run-time object of a library, such as `a.flat`, that defines its own subscripts."""
+
+    kind: type | None = None  # its class, if objects of that are always true
+
+    def is_none(self) -> bool:
+        return False
+
+    def get_item(self, emitter: Any, key: Value) -> Value:
+        raise UnsupportedError("Indexing this value is not supported.")
+
+    def set_item(self, emitter: Any, key: Value, value: Value) -> None:
+        raise UnsupportedError("Assigning to an item of this value is not supported.")
+
+    def attribute(self, emitter: Any, name: str) -> Value:
+        raise UnsupportedError(f"The attribute `{name}` of this value is not supported.")
+
+    def as_array(self, emitter: Any) -> Array:
+        raise UnsupportedError("Using this value as an array is not supported.")
+
+
+@dataclass(frozen=True)
+class Scalar(Dynamic):
+    """A number. It reads no memory. `weak` is one of Python's own, whose precision gives way."""
+
+    expr: Expr
+    weak: bool
+
+    @property
+    def dtype(self) -> DType:
+        return self.expr.dtype
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.expr.names
+
+
+@dataclass(frozen=True, eq=False)
+class Array(Dynamic):
+    """`memlet` names the whole of it, perhaps as a view; `base` is the same, on `storage`."""
+
+    memlet: Memlet
+    base: Memlet
+    storage: Container
+    writeable: bool = True
+
+    @staticmethod
+    def of(container: Container, writeable: bool = True) -> Array:
+        return Array(container.whole, container.whole, container, writeable)
+
+    @property
+    def dtype(self) -> DType:
+        return self.memlet.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.memlet.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Index:
+        return product(self.shape)
+
+    @property
+    def strides(self) -> Shape:
+        return self.storage.strides_of(self.base) or self.storage.steps(self.base)
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.memlet.names
+
+
+class ConvertedList(Array):
+    """A list of run-time length as a function of NumPy's gets it. Empty, it is valid as indices."""
+
+
+@dataclass(frozen=True, eq=False)
+class Choice(Dynamic):
+    """One of several values of different types: `options[tag]`.
+
+    If the options are all numbers that one dtype holds, `common` is the value in that dtype.
+    """
+
+    tag: Index
+    options: tuple[Value, ...]
+    common: Expr | None = None
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.tag.names | names_in(self.options)
+
+
+@dataclass(frozen=True, eq=False)
+class Sequence(Dynamic):
+    """A range, or another iterable whose items are computed from their positions."""
+
+    length: Index
+    item: Callable[[Index], Value]
+    made_of: Value
+    bounds: tuple[Index, Index, int] | None = None  # of a range with a constant step
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.length.names | names_in(self.made_of)
+
+
+@dataclass(frozen=True, eq=False)
+class Collection(Dynamic):
+    """A collection from outside that is no plain tuple, list or dict, such as an OrderedDict.
+
+    `contents` is a dict, a list or a tuple of its items, on which its built-in methods work.
+    """
+
+    original: Any
+    contents: Value
+
+    @property
+    def names(self) -> frozenset[str]:
+        return names_in(self.contents)
+
+
+@dataclass(frozen=True, eq=False)
+class Method(Dynamic):
+    function: Value
+    receiver: Value
+
+    @property
+    def names(self) -> frozenset[str]:
+        return names_in(self.receiver)
+
+
+class RunTimeList(Dynamic):
+    """A list whose length is known only at run time."""
+
+    length: Any
+    is_tuple = False  # only in name: it cannot change
+
+    def rows(self, emitter: Any) -> Any:
+        """The items as they are now."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Generator(Dynamic):
+    """`run` interprets its code, and calls a consumer at each `yield`."""
+
+    run: Callable[[Callable[[Value], object]], object]
+    made_of: Value
+    mapping: tuple[Value, Value] | None = None  # a function and a sequence, if it is their `map`
+
+    @property
+    def names(self) -> frozenset[str]:
+        return names_in(self.made_of)
+
+
+@dataclass(frozen=True, eq=False)
+class OneShot(Dynamic):
+    """An iterator over a Generator, a Sequence or a tuple. Its state is on the heap."""
+
+    source: Value
+    is_unused: list[Value]
+
+    @property
+    def names(self) -> frozenset[str]:
+        return names_in(self.source)
+
+
+class Raises(Exception):
+    """The code at hand raises this exception whenever it is reached."""
+
+    def __init__(self, error: type[BaseException], message: str) -> None:
+        self.error = error
+        self.message = message
+
+
+class PathEnds(Exception):
+    """Control does not get past the code at hand."""
+
+
+class NeedsStatic(UnsupportedError):
+    """A value is needed at compile time. A loop that defines one of `names` may unroll for it."""
+
+    names: frozenset[str] = frozenset()
+
+
+def dynamic_parts(value: Value) -> Iterator[Dynamic]:
+    if isinstance(value, Dynamic):
+        yield value
+    elif isinstance(value, slice):
+        yield from dynamic_parts((value.start, value.stop, value.step))
+    elif is_group(value):
+        for item in members(value)[1]:
+            yield from dynamic_parts(item)
+
+
+def is_static(value: Value) -> bool:
+    return next(dynamic_parts(value), None) is None
+
+
+def is_plain(value: Value) -> bool:
+    """Whether a value is static, and operating on it runs no code of the user's."""
+    if isinstance(value, slice):
+        return is_plain((value.start, value.stop, value.step))
+    if _has_special_methods(type(value)):
+        return False
+    if is_group(value) and not isinstance(value, Record):
+        return all(map(is_plain, members(value)[1]))
+    return value is None or value is Ellipsis or issubclass(type(value), _IMMUTABLE)
+
+
+def is_key(value: Value) -> bool:
+    """Whether a value is static, and hashing it and testing it for equality run no user's code."""
+    kind = type(value)
+    if issubclass(kind, Dynamic | Record):
+        return False
+    methods = (getattr(kind, name) for name in ("__hash__", "__eq__"))
+    if any(isinstance(method, FunctionType) and not is_library(method) for method in methods):
+        return False
+    return not is_group(value) or all(map(is_key, members(value)[1]))
+
+
+def _has_special_methods(kind: type) -> bool:
+    """Whether the user has given a class any that an operation may run."""
+    if is_immutable_class(kind):
+        return False
+    return any(
+        name.startswith("__") and name not in _INERT
+        for base in kind.__mro__
+        if not is_library(base)
+        for name, member in vars(base).items()
+        if isinstance(member, FunctionType) and not is_library(member)
+    )
+
+
+def names_in(value: Value) -> frozenset[str]:
+    return frozenset().union(*(part.names for part in dynamic_parts(value)))
+
+
+def is_number(value: Value) -> bool:
+    return type(value) in PYTHON_DTYPES or isinstance(value, Scalar | np.number | np.bool_)
+
+
+def is_weak(value: Value) -> bool:
+    return type(value) in PYTHON_DTYPES or (isinstance(value, Scalar) and value.weak)
+
+
+def dtype_of(value: Value) -> DType:
+    return PYTHON_DTYPES[type(value)] if type(value) in PYTHON_DTYPES else value.dtype
+
+
+def expr_of(number: Value) -> Expr:
+    if isinstance(number, Scalar):
+        return number.expr
+    if type(number) is int and not -(2**63) <= number < 2**63:
+        raise Raises(OverflowError, "a Python integer does not fit in 64 bits")
+    return constant(number, supported(dtype_of(number)))
+
+
+def number(expr: Expr, weak: bool = True) -> Value:
+    """An expression as a value, which is static if the expression is constant."""
+    if (known := value_of(expr)) is None:
+        return Scalar(expr, weak)
+    return known.item() if weak else known
+
+
+def supported(dtype: DType) -> DType:
+    if dtype.isnative and (dtype.kind in "biu" or dtype.char in "efdFD"):
+        return np.dtype(dtype.name)
+    advice = (
+        "Use bool, an integer type, float16, float32, float64, complex64 or complex128, "
+        "in the machine's byte order."
+    )
+    raise UnsupportedError(f"The dtype {dtype} is not supported.", advice=advice)
+
+
+def type_of(value: Value) -> type:
+    """What `type(value)` is at run time."""
+    if isinstance(value, Scalar):
+        return type(value.dtype.type(0).item()) if value.weak else value.dtype.type
+    if isinstance(value, Array):
+        return np.ndarray
+    if isinstance(value, Sequence) and value.bounds:
+        return range
+    if isinstance(value, RunTimeList):
+        return tuple if value.is_tuple else list
+    if isinstance(value, Collection):
+        return type(value.original)
+    if isinstance(value, Record | Proxy) and value.kind:
+        return value.kind
+    if isinstance(value, Dynamic):
+        raise UnsupportedError("This operation on an iterator or a function is not supported.")
+    return type(value)
+
+
+def statically(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Value:
+    """Run a pure function now. What it raises, the program raises when it gets there."""
+    try:
+        with np.errstate(all="ignore"):
+            return function(*args, **kwargs)
+    except RecursionError:  # the compiler has used up the stack, which the program would not
+        raise
+    except Exception as error:
+        raise Raises(type(error), str(error)) from None

@@ -1,0 +1,1 @@
+"""The abstract interpreter: expressions, statements, loops and calls."""

@@ -1,0 +1,1 @@
+"""NumPy's functions, written in the compiled subset of NumPy and inlined where they are called."""

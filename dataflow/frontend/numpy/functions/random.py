@@ -1,0 +1,230 @@
+"""Random numbers. NumPy draws them, in program order, so the stream is its own."""
+
+from __future__ import annotations
+
+import ctypes
+import inspect
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, wraps
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator, RandomState
+
+from dataflow.errors import UnsupportedError
+from dataflow.frontend.core import host_calls
+from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.scalars import as_index
+from dataflow.frontend.core.values import Array, DType, Method, Proxy, Value, statically, type_of
+from dataflow.frontend.numpy.primitives.elementwise import as_array, broadcast_shapes
+from dataflow.frontend.numpy.primitives.shapes import as_shape, static_axes
+from dataflow.frontend.registry import PRIMITIVES, primitive
+from dataflow.ir.index import INT64, Index, maximum
+from dataflow.ir.memory import Shape
+from dataflow.support import concurrency
+
+Arguments = dict[str, Value]
+_MAKERS: dict[type, Any] = {Generator: np.random.default_rng, RandomState: RandomState}
+_SCRATCH = {kind: make(0) for kind, make in _MAKERS.items()}  # where a Stream is resumed
+_SCRATCH_LOCK = concurrency.lock()
+_VALID = {"low": 0, "left": 0, "right": 2, "a": 2, "p": 0.5}  # for all other parameters, 1 is
+
+
+class Source(Proxy):
+    """A generator that is known only at run time."""
+
+    kind: type = Generator
+
+    def attribute(self, emitter: Any, name: str) -> Value:
+        method = statically(getattr, self.kind, name)
+        return Method(method, self) if method in PRIMITIVES else super().attribute(emitter, name)
+
+
+class Lent(Source, host_calls.Deferred):
+    """An argument, which the caller keeps alive for as long as its address is used."""
+
+    def __init__(self, address: Value) -> None:
+        super().__init__(_object_at, (address,))
+
+
+def _object_at(address: int) -> Any:
+    return ctypes.cast(address, ctypes.py_object).value
+
+
+@dataclass(frozen=True, eq=False)
+class Stream(Source):
+    """One that compiled code made. Its state lives in an array, as any variable does."""
+
+    state: Array
+    kind: type = Generator
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.state.names
+
+
+def _saved(generator: Any) -> Any:
+    is_legacy = isinstance(generator, RandomState)
+    state = generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
+    return np.frombuffer(pickle.dumps(state), np.uint8)
+
+
+def _save(generator: Any, state: Any) -> None:
+    saved = _saved(generator)
+    state[: saved.size] = saved
+
+
+def _resumed(
+    kind: type, method: Callable[..., Any], state: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    with _SCRATCH_LOCK:
+        generator = _SCRATCH[kind]
+        if kind is RandomState:
+            generator.set_state(pickle.loads(state.tobytes()))
+        else:
+            generator.bit_generator.state = pickle.loads(state.tobytes())
+        result = method(generator, *args, **kwargs)
+        _save(generator, state)
+        return result
+
+
+def _seeded(create: Callable[..., Any], seed: Any, state: Any) -> None:
+    _save(create(seed), state)
+
+
+def _not_here() -> UnsupportedError:
+    cause = "Making this kind of generator in compiled code is not supported."
+    return UnsupportedError(cause, advice="Make it outside and pass it in.")
+
+
+def _create(kind: type, emitter: Emitter, seed: Value = None) -> Value:
+    create = _MAKERS[kind]
+    if kind is Generator and isinstance(seed, Generator | Source) and type_of(seed) is Generator:
+        return seed
+    if isinstance(seed, np.random.BitGenerator | RandomState):
+        raise _not_here()
+    room = _saved(_SCRATCH[kind]).size + 64  # the integers in a pickle vary in length
+    state = emitter.allocate(np.dtype(np.uint8), (Index.of(room),))
+    host_calls.call(
+        emitter, wraps(create)(partial(_seeded, create)), (seed, state), changes=[state]
+    )
+    return Stream(state, kind)
+
+
+@primitive(np.random.PCG64)
+def pcg64(emitter: Emitter, seed: Value = None) -> Value:
+    """What `default_rng` uses."""
+    if isinstance(seed, Generator | Source):
+        raise _not_here()
+    return replace(_create(Generator, emitter, seed), kind=np.random.PCG64)
+
+
+@primitive(Generator)
+def generator_(emitter: Emitter, bit_generator: Value) -> Value:
+    if getattr(bit_generator, "kind", None) is not np.random.PCG64:
+        raise _not_here()
+    return replace(bit_generator, kind=Generator)
+
+
+@primitive(np.random.seed)
+def seed_(emitter: Emitter, seed: Value = None) -> None:
+    host_calls.call(emitter, np.random.seed, [seed])
+
+
+def _draw(kind: type, name: str, emitter: Emitter, /, *args: Value, **kwargs: Value) -> Value:
+    method = getattr(kind, name)
+    bound = statically(inspect.signature(method).bind, *args, **kwargs)
+    bound.apply_defaults()
+    (_, generator), *others = bound.arguments.items()
+    given = dict(others)
+    changed = given.get("x" if name == "shuffle" else "out")
+    if changed is not None and not isinstance(changed, Array):
+        cause = f"`{name}` can change only an array in compiled code."
+        raise UnsupportedError(cause, advice="Convert it with np.array.")
+    example = partial(statically, method, _MAKERS[kind](0))
+    result = None if changed else _RESULTS.get(name, _independent)(emitter, example, given)
+    changes = [changed] if changed else []
+    if isinstance(generator, Stream):
+        method = wraps(method)(partial(_resumed, kind, method))
+        args, changes = (generator.state, *args[1:]), [*changes, generator.state]
+    drawn = host_calls.call(emitter, method, args, kwargs, result, changes)
+    return changed if changed and name != "shuffle" else drawn
+
+
+def _size(emitter: Emitter, given: Arguments, otherwise: Shape = ()) -> Shape:
+    return otherwise if given["size"] is None else as_shape(emitter, given["size"])
+
+
+def _independent(emitter: Emitter, example: Callable[..., Any], given: Arguments) -> Value:
+    """Numbers from a distribution whose parameters, those before `size`, broadcast."""
+    parameters = list(given)[: list(given).index("size")]
+    arrays = [given[name] for name in parameters if isinstance(given[name], Array | list | tuple)]
+    shape = _size(emitter, given, broadcast_shapes(emitter, [_shape(emitter, x) for x in arrays]))
+    valid = {name: _VALID.get(name, 1) for name in parameters}
+    valid |= {"dtype": given["dtype"]} if "dtype" in given else {}
+    if not shape and given["size"] is None:
+        return example(**valid)
+    return emitter.allocate(example(**valid, size=1).dtype, shape)
+
+
+def _shape(emitter: Emitter, value: Value) -> Shape:
+    return as_array(emitter, value).shape
+
+
+def _with_dimensions(emitter: Emitter, example: Callable[..., Any], given: Arguments) -> Value:
+    shape = as_shape(emitter, given["args"])
+    return emitter.allocate(np.dtype(float), shape) if shape else 0.0
+
+
+def _vectors(parameter: str, dtype: DType, emitter: Emitter, _: Any, given: Arguments) -> Value:
+    vector = _shape(emitter, given[parameter])
+    batch = broadcast_shapes(emitter, [vector[:-1], _shape(emitter, given.get("n", 0))])
+    return emitter.allocate(dtype, _size(emitter, given, batch) + vector[-1:])
+
+
+def _choice(emitter: Emitter, example: Callable[..., Any], given: Arguments) -> Value:
+    population, size = as_array(emitter, given["a"]), _size(emitter, given)
+    if given["size"] is None and population.ndim < 2:
+        return population.dtype.type(0) if population.ndim else example(1)
+    if not population.ndim:
+        return emitter.allocate(INT64, size)
+    (axis,) = static_axes(emitter, given.get("axis", 0), population.ndim)
+    shape = population.shape[:axis] + size + population.shape[axis + 1 :]
+    return emitter.allocate(population.dtype, shape)
+
+
+def _permutation(emitter: Emitter, example: Callable[..., Any], given: Arguments) -> Value:
+    items = as_array(emitter, given["x"])
+    if items.ndim:
+        (axis,) = static_axes(emitter, given.get("axis", 0), items.ndim)
+        others = (k for k in emitter.axis_order(items.ndim, [items]) if k != axis)
+        return emitter.allocate(items.dtype, items.shape, [axis, *others])  # as from indexing
+    count = emitter.simplified(maximum(as_index(emitter, given["x"]), 0))
+    return emitter.allocate(np.result_type(items.dtype, INT64), (count,))
+
+
+def _permuted(emitter: Emitter, example: Callable[..., Any], given: Arguments) -> Value:
+    items = as_array(emitter, given["x"])
+    return emitter.allocate(items.dtype, items.shape, emitter.axis_order(items.ndim, [items]))
+
+
+_RESULTS: dict[str, Callable[..., Value]] = {
+    **dict.fromkeys(("rand", "randn"), _with_dimensions),
+    "permutation": _permutation,
+    "permuted": _permuted,
+    **dict.fromkeys(("seed", "shuffle"), lambda *_: None),
+    "choice": _choice,
+    "multivariate_normal": partial(_vectors, "mean", np.dtype(float)),
+    "dirichlet": partial(_vectors, "alpha", np.dtype(float)),
+    "multinomial": partial(_vectors, "pvals", INT64),
+    "multivariate_hypergeometric": partial(_vectors, "colors", INT64),
+}
+
+for _kind, _make in _MAKERS.items():
+    primitive(_make)(partial(_create, _kind))
+    for _name, _method in vars(_kind).items():
+        if not _name.startswith("_") and callable(_method):
+            if _name in _RESULTS or "size" in inspect.signature(_method).parameters:
+                primitive(_method)(partial(_draw, _kind, _name))

@@ -1,0 +1,132 @@
+"""Distinct values, and arrays as sets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dataflow.frontend.numpy.primitives.intrinsics import static
+from dataflow.frontend.registry import implements
+
+
+@implements(np.unique)
+def unique(
+    ar: Any,
+    return_index: Any = False,
+    return_inverse: Any = False,
+    return_counts: Any = False,
+    axis: Any = None,
+    *,
+    equal_nan: Any = True,
+    sorted: Any = True,
+) -> Any:
+    a = np.asarray(ar)
+    flags = [static(flag, "A flag") for flag in (return_index, return_inverse, return_counts)]
+    is_flat = axis is None or a.ndim == 1
+    items = a.flatten() if axis is None else np.moveaxis(a, axis, 0)
+    if is_flat and not (flags[0] or flags[1]):
+        ordered = np.sort(items)
+    else:
+        order = np.argsort(items, stable=True) if is_flat else _order_of_rows(items)
+        ordered = items[order]
+    differs = ordered[1:] != ordered[:-1]
+    if is_flat and a.dtype.kind in "fc":
+        differs &= ~(np.isnan(ordered[:-1]) & bool(equal_nan))
+    is_first = np.ones(len(items), bool)
+    is_first[1:] = differs if is_flat else differs.any(tuple(range(1, a.ndim)))
+
+    starts = np.flatnonzero(is_first)
+    results = [ordered[starts] if is_flat else np.moveaxis(ordered[starts], 0, axis)]
+    if flags[0]:
+        results.append(order[starts])
+    if flags[1]:
+        inverse = np.empty(len(items), np.intp)
+        inverse[order] = np.cumsum(is_first) - 1
+        results.append(inverse.reshape(a.shape) if is_flat else inverse)
+    if flags[2]:
+        results.append(np.append(starts, len(items))[1:] - starts)
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def _order_of_rows(items: Any) -> Any:
+    if not items.size:
+        return np.arange(len(items))
+    return np.lexsort(items.copy().reshape(len(items), -1).T[::-1])
+
+
+# NumPy does not export these classes.
+_Counts = type(np.unique_counts([0]))
+_Inverse = type(np.unique_inverse([0]))
+_All = type(np.unique_all([0]))
+
+
+@implements(np.unique_values)
+def unique_values(x: Any, /) -> Any:
+    return np.unique(x, equal_nan=False)
+
+
+@implements(np.unique_counts)
+def unique_counts(x: Any, /) -> Any:
+    return _Counts(*np.unique(x, return_counts=True, equal_nan=False))
+
+
+@implements(np.unique_inverse)
+def unique_inverse(x: Any, /) -> Any:
+    return _Inverse(*np.unique(x, return_inverse=True, equal_nan=False))
+
+
+@implements(np.unique_all)
+def unique_all(x: Any, /) -> Any:
+    return _All(*np.unique(x, True, True, True, equal_nan=False))
+
+
+@implements(np.isin)
+def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Any:
+    element, members = _by_truth(element), np.sort(_by_truth(test_elements), None)
+    places = np.searchsorted(members, element)
+    padded = np.append(members, np.zeros(1, members.dtype))
+    return np.asarray(((places < len(members)) & (padded[places] == element)) != bool(invert))
+
+
+def _by_truth(a: Any) -> Any:
+    """Convert booleans to 0 and 1, since a sort and a search would go by their bytes."""
+    a = np.asarray(a)
+    return a.astype(np.uint8) if a.dtype == np.bool_ else a
+
+
+def _as_set(a: Any, assume_unique: Any) -> Any:
+    return np.asarray(a).flatten() if static(assume_unique, "`assume_unique`") else np.unique(a)
+
+
+@implements(np.union1d)
+def union1d(ar1: Any, ar2: Any) -> Any:
+    return np.unique(np.concatenate((ar1, ar2), axis=None))
+
+
+@implements(np.intersect1d)
+def intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False, return_indices: Any = False) -> Any:
+    both = np.sort(np.append(_as_set(ar1, assume_unique), _as_set(ar2, assume_unique)))
+    common = both[:-1][both[1:] == both[:-1]]
+    if not static(return_indices, "`return_indices`"):
+        return common
+    return common, _first_places(common, ar1), _first_places(common, ar2)
+
+
+def _first_places(values: Any, a: Any) -> Any:
+    flat = np.asarray(a).flatten()
+    order = np.argsort(flat, stable=True)
+    return order[np.searchsorted(flat, values, sorter=order)]
+
+
+@implements(np.setdiff1d)
+def setdiff1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+    first = _as_set(ar1, assume_unique)
+    return first[np.isin(first, ar2, invert=True)]
+
+
+@implements(np.setxor1d)
+def setxor1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+    both = np.append(_as_set(ar1, assume_unique), _as_set(ar2, assume_unique))
+    values, counts = np.unique(both, return_counts=True, equal_nan=False)
+    return values[counts == 1]

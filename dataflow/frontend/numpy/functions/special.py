@@ -1,0 +1,146 @@
+"""scipy.special. Its common ufuncs are formulas; a call to Python runs any of the others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dataflow.errors import UnsupportedError
+from dataflow.frontend.core import host_calls
+from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.values import Value, is_static, statically
+from dataflow.frontend.numpy.primitives import ufuncs
+from dataflow.frontend.numpy.primitives.elementwise import as_array, broadcast_shapes
+from dataflow.frontend.numpy.primitives.formulas import formula, operation, select
+from dataflow.frontend.numpy.primitives.intrinsics import refuse
+from dataflow.frontend.registry import ON_IMPORT, implements, intrinsic, primitive
+from dataflow.ir.expr import equal
+from dataflow.ir.index import product
+
+erfc, gamma, log_gamma = (partial(operation, name) for name in ("erfc", "tgamma", "lgamma"))
+
+
+def _in_double(name: str, function: Callable[..., Any]) -> None:
+    formula(name)(lambda *xs: function(*(x.astype(float) for x in xs)).astype(xs[0].dtype))
+
+
+def _unless_zero(x: Any, y: Any, logarithm: Any) -> Any:
+    return select((x == 0) & ~np.isnan(y), 0, x * logarithm)
+
+
+def _relative_entropy(x: Any, y: Any) -> Any:
+    ratio = x / y
+    is_near, is_normal = (ratio > 0.5) & (ratio < 2), (ratio > 1e-300) & (ratio < np.inf)
+    far = select(is_normal, np.log(ratio), np.log(x) - np.log(y))
+    inside = x * select(is_near, np.log1p((x - y) / y), far)
+    return select((x < 0) | (y < 0), np.inf, select(x == 0, 0, inside)) + _nan_if_any(x, y)
+
+
+def _nan_if_any(x: Any, y: Any) -> Any:
+    return select(np.isnan(x) | np.isnan(y), np.nan, 0)
+
+
+def _logit(p: Any) -> Any:
+    return select(abs(p - 0.5) < 0.25, 2 * np.arctanh(2 * p - 1), np.log(p / (1 - p)))
+
+
+_IN_DOUBLE: dict[str, Callable[..., Any]] = {
+    "gamma": gamma,
+    "gammaln": lambda x: select(np.isinf(x), x, log_gamma(x)),
+    "ndtr": lambda x: erfc(x * -np.sqrt(0.5)) / 2,
+    "logit": _logit,
+    "xlogy": lambda x, y: _unless_zero(x, y, np.log(y)),
+    "xlog1py": lambda x, y: _unless_zero(x, y, np.log1p(y)),
+    "entr": lambda x: select(x < 0, -np.inf, select(x == 0, 0, -x * np.log(x))),
+    "rel_entr": _relative_entropy,
+    "exprel": lambda x: select(x == 0, 1, select(x == np.inf, x, np.expm1(x) / x)),
+}
+for _name, _function in _IN_DOUBLE.items():
+    _in_double(_name, _function)
+formula("expit")(lambda x: 1 / (1 + np.exp(-x)))
+formula("log_expit")(lambda x: np.minimum(x, 0) - np.log1p(np.exp(-abs(x))))
+formula("exp10")(lambda x: 10**x)
+
+
+def _peak(x: Any, axis: Any) -> Any:
+    """What to subtract before taking exponentials, so that they do not overflow."""
+    peak = np.max(x, axis, keepdims=True, initial=-np.inf)
+    return np.where(np.isfinite(peak), peak, 0)
+
+
+def _floats(x: Any) -> Any:
+    if np.iscomplexobj(x):
+        refuse("This function of complex numbers is not supported.", "Write it out with np.exp.")
+    return np.asarray(x, np.result_type(np.asarray(x), 1.0))
+
+
+def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -> Any:
+    x = np.atleast_1d(_floats(a))
+    if b is not None:
+        weights = b if isinstance(b, (int, float)) else np.asarray(b)
+        x = np.where(weights == 0, -np.inf, x).astype(np.result_type(np.asarray(a), weights, 1.0))
+    peak = _peak(x, axis)
+    terms = np.exp(x - peak) if b is None else np.exp(x - peak) * _floats(b).astype(x.dtype)
+    result = np.log(np.sum(terms, axis, keepdims=True)) + peak
+    return result if keepdims else np.sum(result, axis)
+
+
+def softmax(x: Any, axis: Any = None) -> Any:
+    terms = np.exp(x - np.max(x, axis, keepdims=True))
+    return terms / np.sum(terms, axis, keepdims=True)
+
+
+def log_softmax(x: Any, axis: Any = None) -> Any:
+    peak = np.max(x, axis, keepdims=True)
+    shifted = x - np.where(np.isfinite(peak), peak, 0)
+    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+
+
+def _register(special: Any) -> None:
+    for function in vars(special).values():
+        if isinstance(function, np.ufunc) and not function.signature:
+            ufuncs.register(function)
+    for function in (logsumexp, softmax, log_softmax):
+        implements(getattr(special, function.__name__))(function)
+    for name, count in _BROADCASTING.items():
+        function = getattr(special, name)
+        if name == "perm":
+            implements(function)(partial(_perm, intrinsic(partial(_broadcasting, function, count))))
+        else:
+            primitive(function)(partial(_broadcasting, function, count))
+
+
+def _perm(in_python: Any, N: Any, k: Any, exact: Any = False) -> Any:
+    """Outside its domain, a single result is a float64 whatever the operands are."""
+    result = in_python(N, k, exact=exact)
+    return np.float64(0) if isinstance(result, np.float32) and not 0 <= k <= N else result
+
+
+def _broadcasting(
+    function: Any, count: int, emitter: Emitter, *args: Value, **kwargs: Value
+) -> Value:
+    if kwargs.get("exact") and is_static((args, kwargs)):
+        return statically(function, *args, **kwargs)
+    if kwargs.get("exact") or len(args) > count or "out" in kwargs:
+        cause = f"This call of `{function.__name__}` is not supported."
+        raise UnsupportedError(cause, advice="Pass options by name, and use `math` for integers.")
+    shape = broadcast_shapes(
+        emitter, [as_array(emitter, x).shape for x in (*args, *kwargs.values())]
+    )
+    example = host_calls.rehearse(function, *args, **kwargs)
+    if len(args) == 1 and is_static(kwargs) and emitter.decide(equal(product(shape), 0)):
+        # The factorials of no numbers have another dtype.
+        example = statically(function, np.empty(0, as_array(emitter, args[0]).dtype), **kwargs)
+    is_array = isinstance(example, np.ndarray)
+    result = emitter.allocate(example.dtype, shape) if is_array else example
+    return host_calls.call(emitter, function, args, kwargs, result)
+
+
+# Functions that broadcast this many operands without being ufuncs.
+_BROADCASTING = {"factorial": 1, "factorial2": 1, "comb": 2, "perm": 2, "zeta": 2, "polygamma": 2}
+_BROADCASTING |= dict.fromkeys((f"spherical_{kind}n" for kind in "jyik"), 2) | {"lambertw": 2}
+primitive(np.i0)(partial(_broadcasting, np.i0, 1))
+ON_IMPORT["scipy.special"] = _register

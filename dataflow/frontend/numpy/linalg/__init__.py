@@ -1,0 +1,1 @@
+"""Products, `einsum` and `numpy.linalg`."""

@@ -1,0 +1,269 @@
+"""np.linalg. NumPy's own LAPACK routines do the work, but for small systems and inside maps.
+
+Those are eliminated in compiled code, and go to LAPACK only if they turn out ill-conditioned.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from dataflow.analysis.routines import RECHECK
+from dataflow.frontend.core import host_calls
+from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.values import Array, Value, number
+from dataflow.frontend.numpy.linalg.elimination import (
+    ILL_CONDITIONED,
+    SINGULAR,
+    SMALL_ORDER,
+    det_one,
+    solve_one,
+)
+from dataflow.frontend.numpy.primitives.intrinsics import static
+from dataflow.frontend.numpy.primitives.shapes import as_shape
+from dataflow.frontend.registry import implements, intrinsic
+from dataflow.ir import nodes as ir
+from dataflow.ir.expr import at_most, equal, negate
+from dataflow.ir.memory import Shape, positions
+from dataflow.ir.pytree import unflatten
+
+
+@intrinsic
+def on_host(
+    emitter: Emitter, function: Any, shapes: Value, /, *args: Value, **kwargs: Value
+) -> Any:
+    """Call a pure function in Python. Its results have these shapes, and the dtypes it shows."""
+    structure, examples = host_calls.split(host_calls.rehearse(function, *args, **kwargs))
+    results = [
+        emitter.allocate(x.dtype, as_shape(emitter, shape)) if isinstance(x, np.ndarray) else x
+        for x, shape in zip(examples, shapes, strict=True)
+    ]
+    return host_calls.call(emitter, function, args, kwargs, unflatten(structure, results))
+
+
+@intrinsic
+def _result_dtype(emitter: Emitter, function: Any, *arrays: Array) -> Any:
+    return host_calls.rehearse(function, *arrays).dtype
+
+
+@intrinsic
+def _is_expanded(emitter: Emitter, a: Array) -> bool:
+    order = a.shape[-1]
+    if order.constant is None and a.ndim == 2 and not emitter.loop_depth:
+        return False  # one call is not worth a version for each order
+    if emitter.decide(at_most(order, SMALL_ORDER)):
+        emitter.assume.fix(order)
+        return True
+    return emitter.map_depth > 0
+
+
+def _matrices(a: Any, square: bool = True) -> Any:
+    a = np.asarray(a)
+    if a.ndim < 2:
+        raise LinAlgError("Array must be at least two-dimensional")
+    if square and _differ(a.shape[-2], a.shape[-1]):
+        raise LinAlgError("Last 2 dimensions of the array must be square")
+    return a
+
+
+@intrinsic
+def _differ(emitter: Emitter, first: Value, second: Value) -> Value:
+    one, other = as_shape(emitter, (first, second))
+    return not emitter.same_extent(one, other) and number(negate(equal(one, other)))
+
+
+@intrinsic
+def _for_each_matrix(emitter: Emitter, function: Any, *stacks: Array) -> None:
+    batch = stacks[0].shape[:-2]
+
+    def item(stack: Array, index: Shape) -> Array:
+        core = stack.shape[len(batch) :]
+        return emitter.view(stack, stack.memlet.at((*index, *positions(len(core))), core))
+
+    emitter.map(batch, lambda i: emitter.call(function, [item(x, i) for x in stacks], {}))
+
+
+@intrinsic
+def _recheck(emitter: Emitter, function: Any, *args: Value) -> None:
+    """Call a function in a nested graph of its own, which `distribute` knows and may leave out."""
+    with emitter.region(emitter.facts) as nodes:
+        emitter.call(function, list(args), {})
+    emitter.emit(ir.Nested(emitter.names.fresh(RECHECK), tuple(nodes)))
+
+
+def _redo_with_lapack(
+    function: Any, operands: Any, results: Any, conditions: Any, is_singular: Any
+) -> None:
+    """Rounding decides whether a nearly singular matrix has an inverse, so LAPACK must."""
+    if not np.all(conditions < ILL_CONDITIONED):
+        # Python gets copies, so that the originals may live in registers.
+        results[...] = on_host(function, [results.shape], *[x.copy() for x in operands])
+        is_singular[...] = False
+
+
+def _solved(function: Any, operands: Any, a: Any, b: Any, dtype: Any) -> Any:
+    """Solve stacks of one shape by elimination. `function(*operands)` is the same in LAPACK."""
+    x, conditions = np.empty(b.shape, dtype), np.empty(b.shape[:-2])
+    _for_each_matrix(solve_one, a, b, x, conditions)
+    is_singular = np.array(np.any(conditions > SINGULAR))
+    _recheck(_redo_with_lapack, function, operands, x, conditions, is_singular)
+    if is_singular:
+        raise LinAlgError("Singular matrix")
+    return x
+
+
+@implements(np.linalg.solve)
+def solve(a: Any, b: Any) -> Any:
+    a, b = _matrices(a), np.asarray(b)
+    dtype = _result_dtype(np.linalg.solve, a, b)
+    columns = b[:, None] if b.ndim == 1 else b
+    if _differ(a.shape[-1], columns.shape[-2]):
+        raise ValueError("solve: the core dimensions do not match")
+    batch = np.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
+    if not _is_expanded(a):
+        return on_host(np.linalg.solve, [batch + b.shape[-2:]], a, b)
+    a, columns = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, columns))
+    x = _solved(np.linalg.solve, (a, columns), a, columns, dtype)
+    return x[..., 0] if b.ndim == 1 else x
+
+
+@implements(np.linalg.inv)
+def inv(a: Any) -> Any:
+    a = _matrices(a)
+    if not _is_expanded(a):
+        return on_host(np.linalg.inv, [a.shape], a)
+    identity = np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape)
+    return _solved(np.linalg.inv, (a,), a, identity, _result_dtype(np.linalg.inv, a))
+
+
+@implements(np.linalg.det)
+def det(a: Any) -> Any:
+    a = _matrices(a)
+    if not _is_expanded(a):
+        return on_host(np.linalg.det, [a.shape[:-2]], a)
+    result = np.empty(a.shape[:-2], _result_dtype(np.linalg.det, a))
+    conditions = np.empty(result.shape)
+    _for_each_matrix(det_one, a, result, conditions)
+    _recheck(_redo_with_lapack, np.linalg.det, (a,), result, conditions, np.empty((), bool))
+    return result if result.ndim else result[()]
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Any) -> Any:
+    a = _matrices(a)
+    return on_host(np.linalg.slogdet, [a.shape[:-2]] * 2, a)
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Any, /, *, upper: Any = False) -> Any:
+    a = _matrices(a)
+    return on_host(np.linalg.cholesky, [a.shape], a, upper=bool(upper))
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Any, UPLO: Any = "L") -> Any:
+    a = _matrices(a)
+    return on_host(np.linalg.eigh, [a.shape[:-1], a.shape], a, UPLO)
+
+
+@implements(np.linalg.eigvalsh)
+def eigvalsh(a: Any, UPLO: Any = "L") -> Any:
+    a = _matrices(a)
+    return on_host(np.linalg.eigvalsh, [a.shape[:-1]], a, UPLO)
+
+
+def _as_complex(function: Any, a: Any) -> Any:
+    """Runs in Python. Whether the results are complex, which depends on the data, and they."""
+    structure, results = host_calls.split(function(a))
+    widened = [x.astype(np.result_type(x, 1j)) for x in results]
+    return np.iscomplexobj(results[0]), unflatten(structure, widened)
+
+
+def _eig(a: Any) -> Any:
+    return _as_complex(np.linalg.eig, a)
+
+
+def _eigvals(a: Any) -> Any:
+    return _as_complex(np.linalg.eigvals, a)
+
+
+def _real_part(z: Any) -> Any:
+    """NumPy takes it in double precision, so it is a view unless it is then narrowed."""
+    return z.real if z.dtype == np.complex128 else z.real.copy()
+
+
+@implements(np.linalg.eig)
+def eig(a: Any) -> Any:
+    a = _matrices(a)
+    is_complex, result = on_host(_eig, [(), a.shape[:-1], a.shape], a)
+    if np.iscomplexobj(a) or is_complex:
+        return result
+    return type(result)(_real_part(result[0]), _real_part(result[1]))
+
+
+@implements(np.linalg.eigvals)
+def eigvals(a: Any) -> Any:
+    a = _matrices(a)
+    is_complex, values = on_host(_eigvals, [(), a.shape[:-1]], a)
+    return values if np.iscomplexobj(a) or is_complex else _real_part(values)
+
+
+@implements(np.linalg.svd)
+def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Any:
+    a = _matrices(a, square=False)
+    batch, (m, n), k = a.shape[:-2], a.shape[-2:], min(a.shape[-2:])
+    shapes = [(*batch, k)]
+    if static(compute_uv, "compute_uv"):
+        left, right = (m, n) if static(full_matrices, "full_matrices") else (k, k)
+        shapes = [(*batch, m, left), (*batch, k), (*batch, right, n)]
+    return on_host(np.linalg.svd, shapes, a, full_matrices, len(shapes) > 1, hermitian)
+
+
+@implements(np.linalg.svdvals)
+def svdvals(x: Any, /) -> Any:
+    return svd(x, compute_uv=False)
+
+
+@implements(np.linalg.qr)
+def qr(a: Any, mode: Any = "reduced") -> Any:
+    a = _matrices(a, square=False)
+    batch, (m, n) = a.shape[:-2], a.shape[-2:]
+    k = m if mode == "complete" else min(m, n)
+    q, r = (*batch, m, k), (*batch, k, n)
+    special = {"r": [r], "raw": [(*batch, n, m), (*batch, k)], "economic": [a.shape]}
+    return on_host(np.linalg.qr, special.get(mode, [q, r]), a, mode)
+
+
+def _lstsq(a: Any, b: Any, rcond: Any) -> Any:
+    """Runs in Python. The residuals, of which there may be none, are padded and counted."""
+    x, residuals, rank, singular_values = np.linalg.lstsq(a, b, rcond)
+    padded = np.resize(residuals, b.shape[1:] or 1)
+    return x, padded, residuals.size, rank, singular_values
+
+
+@implements(np.linalg.lstsq)
+def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    a, b = _matrices(a, square=False), np.asarray(b)
+    shapes = [a.shape[1:] + b.shape[1:], b.shape[1:] or 1, (), (), min(a.shape)]
+    x, residuals, count, rank, singular_values = on_host(_lstsq, shapes, a, b, rcond)
+    return x, residuals[:count], rank, singular_values
+
+
+@implements(np.linalg.pinv)
+def pinv(a: Any, *args: Any, **options: Any) -> Any:
+    a = _matrices(a, square=False)
+    return on_host(np.linalg.pinv, [(*a.shape[:-2], a.shape[-1], a.shape[-2])], a, *args, **options)
+
+
+@implements(np.linalg.matrix_rank)
+def matrix_rank(A: Any, *args: Any, **options: Any) -> Any:
+    A = np.asarray(A)
+    return on_host(np.linalg.matrix_rank, [A.shape[:-2]], A, *args, **options)
+
+
+@implements(np.linalg.cond)
+def cond(x: Any, p: Any = None) -> Any:
+    x = _matrices(x, square=False)
+    return on_host(np.linalg.cond, [x.shape[:-2]], x, p)

@@ -1,0 +1,1 @@
+"""The NumPy operations that emit nodes, on which all others are built."""

@@ -1,0 +1,150 @@
+"""Giving results the layout in memory that they have in NumPy.
+
+It shows in their strides, and in whether a later `reshape` or `ravel` is a view. For most functions
+it follows from how NumPy happens to be written, so NumPy is asked: it makes the same call on small
+arrays of the same layouts.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dataflow.frontend.core.control import each
+from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.values import (
+    Array,
+    Choice,
+    Scalar,
+    Value,
+    dynamic_parts,
+    is_plain,
+    type_of,
+)
+from dataflow.frontend.numpy.primitives.elementwise import copied
+from dataflow.frontend.numpy.primitives.shapes import is_contiguous, permuted
+from dataflow.ir.index import Index
+from dataflow.ir.pytree import flatten, is_group, unflatten
+
+# These families have effects, or take the layout as an argument.
+_NOT_REHEARSED = {"random", "creation", "shapes", "methods"}
+_SHORT = 3  # extent of a stand-in, which is what `np.cross` takes
+_LARGEST = 8  # integer that is passed on as it is, since it may be an axis
+
+
+def follows_numpy(function: Any, module: str) -> bool:
+    """Whether a function, which that module implements, takes its layouts from a rehearsal."""
+    package, _, family = module.rpartition(".")
+    is_elementwise = isinstance(function, np.ufunc) and not function.signature
+    return package == __package__ and family not in _NOT_REHEARSED and not is_elementwise
+
+
+def call_in_numpy_layout(
+    emitter: Emitter,
+    function: Any,
+    run: Callable[..., Value],
+    implementation: Any,
+    args: Sequence[Value],
+    kwargs: dict[str, Value],
+) -> Value:
+    """`run` the implementation of a function, and put each new array in NumPy's order of axes."""
+    result = run(implementation, args, kwargs)
+    if not (callable(function) and _arrays_in(arguments := (tuple(args), kwargs))):
+        return result
+
+    choices = [part for part in dynamic_parts(result) if isinstance(part, Choice)]
+    if any(x.ndim > 1 for choice in choices for x in _arrays_in(choice.options)):
+        return each(emitter, result, partial(_laid_out, emitter, function, arguments))
+    return _laid_out(emitter, function, arguments, result)
+
+
+def _arrays_in(value: Value) -> list[Array]:
+    return [part for part in dynamic_parts(value) if isinstance(part, Array)]
+
+
+def _laid_out(emitter: Emitter, function: Any, arguments: Value, result: Value) -> Value:
+    structure, leaves = _leaves(result)
+    old = {x.storage.name for x in _arrays_in(arguments)} | emitter.fragile
+    is_new = [isinstance(x, Array) and x.ndim > 1 and x.storage.name not in old for x in leaves]
+    if not any(is_new):
+        return result
+    examples = _leaves(_rehearsed(emitter, function, arguments))[1]
+    if len(examples) != len(leaves):
+        return result
+    arranged = [
+        _arranged(emitter, leaf, example) if new else leaf
+        for leaf, example, new in zip(leaves, examples, is_new, strict=True)
+    ]
+    if all(new is leaf for new, leaf in zip(arranged, leaves, strict=True)):
+        return result
+    changed = unflatten(structure, arranged)
+    return emitter.mutable(changed) if isinstance(changed, list) else changed
+
+
+def _leaves(value: Value) -> tuple[Any, list[Value]]:
+    leaves: list[Value] = []
+    return flatten(value, lambda part: not is_group(part), leaves), leaves
+
+
+def _arranged(emitter: Emitter, array: Array, example: Any) -> Array:
+    if not isinstance(example, np.ndarray) or example.ndim != array.ndim:
+        return array
+    spacing = emitter.spacing(array)
+    axes = [
+        k for k in range(array.ndim) if spacing[k] and example.shape[k] > 1 and example.strides[k]
+    ]
+    order = sorted(range(array.ndim), key=lambda k: -abs(example.strides[k]))
+    if [k for k in order if k in axes] == sorted(axes, key=lambda k: -spacing[k]):
+        return array
+    return replace(copied(emitter, array, order=order), writeable=array.writeable)
+
+
+def _rehearsed(emitter: Emitter, function: Any, arguments: Value) -> Any:
+    """What NumPy gives for stand-ins, or None if there are none that it accepts."""
+    structure, leaves = _leaves(arguments)
+    if not all(isinstance(x, Array | Scalar) or is_plain(x) for x in leaves):
+        return None
+    for longest in (_SHORT, _LARGEST + 1):  # the second has room for any index among the integers
+        args, kwargs = unflatten(structure, [_stand_in(emitter, x, longest) for x in leaves])
+        with (
+            suppress(Exception),
+            warnings.catch_warnings(action="ignore"),
+            np.errstate(all="ignore"),
+        ):
+            return function(*args, **kwargs)
+    return None
+
+
+def _stand_in(emitter: Emitter, value: Value, longest: int) -> Any:
+    if isinstance(value, Array):
+        return _small_array(emitter, value, longest)
+    if isinstance(value, Scalar):
+        is_index = isinstance(value.expr, Index)
+        value = type_of(value)(_example(emitter, value.expr) if is_index else 1)
+    is_large = isinstance(value, int | np.integer) and not -_LARGEST <= value <= _LARGEST
+    return type(value)(_SHORT) if is_large else value
+
+
+def _example(emitter: Emitter, index: Any) -> int:
+    """The value of an integer in the call at hand, or any if it depends on the data."""
+    return index.evaluate(emitter.assume.example) if emitter.assume.knows(index) else _SHORT
+
+
+def _small_array(emitter: Emitter, array: Array, longest: int) -> Any:
+    """One of the same dtype and order of axes, which has gaps and repeats where the array does."""
+    spacing, order = emitter.spacing(array), emitter.axis_order(array.ndim, [array])
+    shape = [1 if x == 1 else min(max(_example(emitter, x), 2), longest) for x in array.shape]
+    stored = [shape[k] if spacing[k] else 1 for k in order]
+    # Gaps show only in that an array is not in Fortran order, so row-major ones need no guard.
+    is_packed = order == sorted(order) or is_contiguous(emitter, permuted(emitter, array, order))
+    small = np.empty([*stored, 1 if is_packed else 2], array.dtype)[..., 0]
+    small = small.transpose(np.argsort(order))
+    # These are valid as indices, counts, weights and quantiles, and as matrices to invert.
+    small[...] = np.eye(*small.shape[-2:]) if array.ndim > 1 else 1
+    return small if list(small.shape) == shape else np.broadcast_to(small, shape)

@@ -1,0 +1,39 @@
+"""Parallel loops for the library's own algorithms, which are trusted rather than proved."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.scalars import as_index
+from dataflow.frontend.core.values import Value, number
+from dataflow.frontend.registry import intrinsic
+
+
+@intrinsic
+def for_each(emitter: Emitter, shape: Value, body: Value) -> None:
+    """A Map, with no checks in it, that calls `body` with each index of a shape.
+
+    The caller vouches that the calls are independent, that they raise nothing, and that none of
+    their indices is negative.
+    """
+    extents = tuple(as_index(emitter, extent) for extent in shape)
+    with _trusting(emitter):
+        emitter.map(extents, lambda index: emitter.call(body, list(map(number, index)), {}))
+
+
+@intrinsic
+def unchecked(emitter: Emitter, function: Value, *args: Value) -> Value:
+    """A call for which the caller vouches that it raises nothing, and that no index is negative."""
+    with _trusting(emitter):
+        return emitter.call(function, list(args), {})
+
+
+@contextmanager
+def _trusting(emitter: Emitter) -> Iterator[None]:
+    outer, emitter.is_trusting = emitter.is_trusting, True
+    try:
+        yield
+    finally:
+        emitter.is_trusting = outer

@@ -1,0 +1,1 @@
+"""The semantics of Python's operators, objects, builtins and standard library."""

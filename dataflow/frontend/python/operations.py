@@ -1,0 +1,536 @@
+"""Python's operators on any values: truth, arithmetic, comparison and subscripts."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import operator
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dataflow.api.parallel_range import MapSpace
+from dataflow.errors import UnsupportedError
+from dataflow.frontend.core import host_calls, scalars
+from dataflow.frontend.core.control import choose, each, each_of
+from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.frames import Function
+from dataflow.frontend.core.protocols import (
+    defines,
+    is_object,
+    is_opaque,
+    numpy_operand,
+    python_number,
+    special,
+    unsupported_use,
+)
+from dataflow.frontend.core.values import (
+    Array,
+    Choice,
+    Collection,
+    Dynamic,
+    Method,
+    OneShot,
+    Proxy,
+    Raises,
+    RunTimeList,
+    Scalar,
+    Sequence,
+    Unbound,
+    Value,
+    dtype_of,
+    expr_of,
+    is_key,
+    is_number,
+    is_plain,
+    is_static,
+    is_weak,
+    names_in,
+    number,
+    statically,
+    type_of,
+)
+from dataflow.frontend.numpy.linalg.products import matmul
+from dataflow.frontend.numpy.primitives import indexing, ufuncs
+from dataflow.frontend.numpy.primitives.elementwise import as_array, as_operand, assign
+from dataflow.frontend.python import text
+from dataflow.frontend.python.objects import Namespace
+from dataflow.frontend.python.overloading import BUILT_IN, is_implemented, overloaded
+from dataflow.frontend.registry import PRIMITIVES
+from dataflow.frontend.sequences import methods
+from dataflow.frontend.sequences.iterables import STATIC_ITERABLES, length, range_, unrollable
+from dataflow.frontend.sequences.list_arrays import arrays_for, as_index_array, has_lists
+from dataflow.frontend.sequences.lists import new_list
+from dataflow.ir.expr import BOOL, FALSE, TRUE, all_of, any_of, at_most, cast, equal, negate
+from dataflow.ir.index import INT64
+from dataflow.ir.operators import COMPARISONS
+from dataflow.ir.pytree import Record, is_group, is_named_tuple
+from dataflow.ir.term import Expr
+from dataflow.settings import config
+
+# For each operator of Python's, NumPy's name for it and Python's own function.
+OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
+    ast.Add: ("add", operator.add),
+    ast.Sub: ("subtract", operator.sub),
+    ast.Mult: ("multiply", operator.mul),
+    ast.Div: ("divide", operator.truediv),
+    ast.FloorDiv: ("floor_divide", operator.floordiv),
+    ast.Mod: ("remainder", operator.mod),
+    ast.Pow: ("power", operator.pow),
+    ast.MatMult: ("matmul", operator.matmul),
+    ast.LShift: ("left_shift", operator.lshift),
+    ast.RShift: ("right_shift", operator.rshift),
+    ast.BitAnd: ("bitwise_and", operator.and_),
+    ast.BitOr: ("bitwise_or", operator.or_),
+    ast.BitXor: ("bitwise_xor", operator.xor),
+    ast.Lt: ("less", operator.lt),
+    ast.LtE: ("less_equal", operator.le),
+    ast.Gt: ("greater", operator.gt),
+    ast.GtE: ("greater_equal", operator.ge),
+    ast.Eq: ("equal", operator.eq),
+    ast.NotEq: ("not_equal", operator.ne),
+    ast.USub: ("negative", operator.neg),
+    ast.UAdd: ("positive", operator.pos),
+    ast.Invert: ("invert", operator.invert),
+}
+_PYTHON = dict(OPERATORS.values()) | {"absolute": abs}
+_SCALARS = (int, float, complex, str, bytes)
+_CONSTANTS = (*_SCALARS, np.generic, np.dtype, enum.Enum, type(None))
+_EXTENDING: dict[Any, str] = {(list, "add"): "extend", (dict, "bitwise_or"): "update"}
+
+
+def truth(emitter: Emitter, value: Value) -> Expr:
+    if isinstance(value, Choice):
+        return expr_of(each_of(emitter, [value], lambda option: number(truth(emitter, option))))
+    if isinstance(value, Array):
+        message = "The truth value of an array is ambiguous. Use a.any() or a.all()"
+        emitter.check(equal(value.size, 1), ValueError, message)
+        return emitter.let(ufuncs.truth(value.memlet.first))
+    if isinstance(value, Scalar):
+        return emitter.let(ufuncs.truth(value.expr))
+    if hook := special(emitter, value, "__bool__"):
+        return expr_of(each_of(emitter, [emitter.call(hook, [], {})], _checked_bool))
+    if special(emitter, value, "__len__") and not defines(emitter, value, "__bool__"):
+        return truth(emitter, length(emitter, value))
+    if isinstance(value, Function | Method | OneShot) or (isinstance(value, Proxy) and value.kind):
+        return TRUE
+    if type(value) in (list, dict) or isinstance(value, _CONSTANTS):
+        return TRUE if value else FALSE
+    if isinstance(value, Dynamic) or defines(emitter, value, "__len__"):
+        return truth(emitter, length(emitter, value))
+    if defines(emitter, value, "__bool__"):
+        raise unsupported_use(value, "a condition")
+    return TRUE
+
+
+def _checked_bool(result: Value) -> Value:
+    if type_of(result) is not bool:
+        raise Raises(TypeError, f"__bool__ should return bool, returned {type_of(result).__name__}")
+    return result
+
+
+def unary(emitter: Emitter, name: str, value: Value) -> Value:
+    if isinstance(value, Choice):
+        return each(emitter, value, lambda option: unary(emitter, name, option))
+    if hook := special(emitter, value, f"__{_dunder(name)}__"):
+        return emitter.call(hook, [], {})
+    if is_plain(value) or is_group(value) or python_number(value) is not value:
+        result = statically(_PYTHON[name], value)
+        if name != "absolute" or not scalars.is_recomputed(result, value):
+            return result
+    if is_weak(value):
+        return scalars.python_unary(emitter, name, Scalar(expr_of(value), weak=True))
+    return ufuncs.call_ufunc(getattr(np, name), emitter, value)
+
+
+def binary(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
+    left, right = _untagged(emitter, left, right), _untagged(emitter, right, left)
+    if isinstance(left, Choice) or isinstance(right, Choice):
+        return each_of(emitter, (left, right), partial(binary, emitter, name))
+    if (is_object(left) or is_object(right)) and type(left) is not host_calls.Deferred:
+        if (result := overloaded(emitter, _dunder(name), left, right)) is not BUILT_IN:
+            return result
+        left, right = _built_in_operands(emitter, name, left, right)
+    sides = (left, right)
+    if text.is_text(left) and (name == "remainder" or (name == "add" and text.is_text(right))):
+        return each(emitter, sides, lambda pair: text.deferred(_PYTHON[name], emitter, *pair))
+    if any(isinstance(side, (*STATIC_ITERABLES, RunTimeList)) for side in sides):
+        if not any(
+            isinstance(side, Array) or (is_number(side) and not is_weak(side)) for side in sides
+        ):
+            return _on_containers(emitter, name, left, right)
+        if name == "multiply" and not any(isinstance(side, Array) for side in sides):
+            return _on_containers(emitter, name, left, right)
+        if has_lists(sides):
+            return binary(emitter, name, *arrays_for(emitter, sides))
+    elif is_plain(sides):
+        result = statically(_PYTHON[name], left, right)
+        turns_complex = type(result) is complex and complex not in map(type, sides)
+        if name != "power" or turns_complex or not scalars.is_recomputed(result, left, right):
+            return result
+    if any(side is None for side in sides):
+        if name not in ("equal", "not_equal"):
+            raise Raises(TypeError, f"unsupported operand type for {name}: 'NoneType'")
+        if any(map(is_number, sides)):
+            return name == "not_equal"
+    if name == "matmul":
+        return matmul(emitter, left, right)
+    if is_weak(left) and type_of(left) is complex and type_of(right) is np.float64:
+        right = scalars.to_float(emitter, right)  # it is a float, so Python's complex takes it
+    if is_weak(left) and is_weak(right):
+        return _on_python_numbers(emitter, name, left, right)
+    if name == "power" and isinstance(left, Array) and is_weak(right) and dtype_of(right) == INT64:
+        if left.dtype == BOOL:  # NumPy squares it instead, which gives another dtype
+            right = scalars.static_int(emitter, right, "The exponent of a boolean array")
+        if is_static(right) and right == 2:
+            return ufuncs.call_ufunc(np.square, emitter, left)
+    return ufuncs.call_ufunc(getattr(np, name), emitter, left, right)
+
+
+def _untagged(emitter: Emitter, value: Value, other: Value) -> Value:
+    """A choice of numbers as one number, if promotion with `other` hides which it was."""
+    is_strong = isinstance(other, Array) or (is_number(other) and not is_weak(other))
+    if isinstance(value, Choice) and value.common and is_strong:
+        dtype, *others = {ufuncs.result_type(option, other) for option in value.options}
+        if not others and (dtype.kind == "f" or dtype == value.common.dtype == INT64):
+            return Scalar(emitter.let(cast(value.common, dtype)), weak=False)
+    return value
+
+
+def _on_python_numbers(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
+    def operate(base: Value) -> Value:
+        return scalars.python_operation(emitter, name, base, right)
+
+    if name == "power" and dtype_of(left).kind in "bi" and dtype_of(right) == INT64:
+        stays_whole = at_most(0, scalars.as_index(emitter, right))
+        return choose(
+            emitter,
+            stays_whole,
+            lambda: operate(left),
+            lambda: operate(scalars.to_float(emitter, left)),
+        )
+    return operate(left)
+
+
+def _dunder(name: str) -> str:
+    """Python's name for an operator, as in its special method."""
+    return _PYTHON[name].__name__.rstrip("_")
+
+
+def _built_in_operands(emitter: Emitter, name: str, *sides: Value) -> tuple[Value, ...]:
+    """Operands whose classes leave an operator to their built-in bases, as values of those."""
+    if is_plain(sides) or (text.is_text(sides[0]) and name == "remainder"):
+        return sides
+    if any(isinstance(side, Array) or (is_number(side) and not is_weak(side)) for side in sides):
+        # NumPy repeats a sequence only if that has no product of its own.
+        hooks = (special(emitter, side, x) for side in sides for x in ("__mul__", "__rmul__"))
+        operands = numpy_operand(emitter, sides)
+        return tuple(as_operand(emitter, x) for x in operands) if any(hooks) else operands
+    if any(isinstance(side, enum.Flag) for side in sides) and name.startswith("bitwise"):
+        raise UnsupportedError(
+            "Combining a flag with a run-time integer is not supported.", advice="Use its `.value`."
+        )
+    if any(isinstance(side, enum.Enum) and not isinstance(side, _SCALARS) for side in sides):
+        if name in ("equal", "not_equal"):  # it is equal to itself alone
+            return 0, int(sides[0] is not sides[1])
+    if name in COMPARISONS and any(isinstance(side, Collection) for side in sides):
+        return _compared_contents(sides)
+    return tuple(tuple(side) if is_named_tuple(side) else python_number(side) for side in sides)
+
+
+def _compared_contents(sides: tuple[Value, ...]) -> tuple[Value, ...]:
+    """The plain lists, tuples and dicts that two collections compare as."""
+    kinds = [type_of(side) for side in sides if isinstance(side, Collection)]
+    is_ordered = len(kinds) > 1 and all(issubclass(kind, OrderedDict) for kind in kinds)
+    is_plain_like = all(issubclass(kind, list | tuple | dict) for kind in kinds)
+    if any(side is None or is_number(side) or isinstance(side, str) for side in sides):
+        return sides
+    if is_ordered or not is_plain_like:
+        cause = f"Comparing this {kinds[0].__name__} is not supported."
+        raise UnsupportedError(cause, advice="Compare it outside the compiled function.")
+    return tuple(side.contents if isinstance(side, Collection) else side for side in sides)
+
+
+def _on_containers(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
+    kinds = [tuple if issubclass(k := type_of(side), tuple) else k for side in (left, right)]
+    are_alike = kinds[0] is kinds[1] and kinds[0] in (tuple, list)
+    if name in COMPARISONS and not is_plain((left, right)):
+        if (
+            are_alike
+            and isinstance(left, tuple)
+            and isinstance(right, tuple)
+            and name in ("equal", "not_equal")
+            and all(map(is_number, (*left, *right)))
+        ):
+            pairs = zip(left, right, strict=False)
+            same = [truth(emitter, binary(emitter, "equal", *pair)) for pair in pairs]
+            holds = all_of(*same) if len(left) == len(right) else FALSE
+            return number(emitter.let(holds if name == "equal" else negate(holds)))
+        if are_alike:
+            return emitter.call(methods.compared, [_PYTHON[name], left, right], {})
+        if kinds[0] is not kinds[1] and name in ("equal", "not_equal"):
+            return name == "not_equal"
+    if name == "multiply":
+        items, times = (right, left) if is_number(left) else (left, right)
+        if isinstance(items, RunTimeList) or _repeats_at_run_time(emitter, items, times):
+            return emitter.call(methods.repeated, [items, times], {})
+        left, right = items, scalars.static_int(emitter, times, "A repeat count")
+    elif name == "add" and are_alike and any(isinstance(s, RunTimeList) for s in (left, right)):
+        return emitter.call(methods.joined, [left, right], {})
+    elif name == "bitwise_or" and kinds == [dict, dict]:
+        return emitter.mutable(left | right)
+    elif not (is_plain((left, right)) or (name == "add" and is_group(left) and is_group(right))):
+        named = " and a ".join(kind.__name__ for kind in kinds)
+        raise UnsupportedError(f"`{name}` on a {named} is not supported.")
+    result = statically(_PYTHON[name], left, right)
+    return new_list(emitter, result) if type(result) is list else result
+
+
+def _repeats_at_run_time(emitter: Emitter, items: Value, times: Value) -> bool:
+    """A few integers are likely to be a shape, which is better static."""
+    if type(items) in (list, tuple) and isinstance(times, int | np.integer):
+        return len(items) * int(times) > config.max_nodes  # too many to go through while compiling
+    if type(items) is not list or is_static(times):
+        return False
+    count = scalars.as_index(emitter, times)
+    return not (all(type(item) is int for item in items) and unrollable(emitter, count))
+
+
+def in_place(emitter: Emitter, name: str, target: Value, value: Value) -> Value:
+    """What an augmented assignment binds its target to."""
+    if isinstance(target, Choice) and not all(map(is_number, target.options)):
+        return each_of(emitter, [target], lambda option: in_place(emitter, name, option, value))
+    if isinstance(target, Array):
+        value = arrays_for(emitter, numpy_operand(emitter, value))
+    if hook := special(emitter, target, f"__i{_dunder(name)}__"):
+        if is_implemented(result := emitter.call(hook, [value], {})):
+            return result
+    if isinstance(target, Collection):
+        emitter.heap.change(target)  # which refuses it
+    if _is_list_or_dict(target):
+        method = _EXTENDING.get((type_of(target), name))
+        reflected = special(emitter, value, f"__r{_dunder(name)}__")
+        if method is None or isinstance(value, Array) or reflected:
+            raise UnsupportedError("This in-place operation on a list or a dict is not supported.")
+        emitter.call(Method(method, target), [value], {})
+    elif not isinstance(target, Array):
+        return binary(emitter, name, target, value)
+    elif name == "matmul":
+        product = as_array(emitter, matmul(emitter, target, value))
+        if product.ndim != target.ndim or not np.can_cast(product.dtype, target.dtype, "same_kind"):
+            raise UnsupportedError("This `@=` is not supported.", advice="Write `a[...] = a @ b`.")
+        emitter.require_same(
+            product.shape[-1], target.shape[-1], "matmul: the output has another shape"
+        )
+        assign(emitter, target, product)
+    else:
+        ufunc, operand = getattr(np, name), _untagged(emitter, value, target)
+        each(
+            emitter,
+            operand,
+            lambda option: ufuncs.call_ufunc(ufunc, emitter, target, option, out=target),
+        )
+    return target
+
+
+def identical(emitter: Emitter, left: Value, right: Value) -> Value:
+    """`left is right`."""
+    if isinstance(right, Choice):
+        left, right = right, left
+    if isinstance(left, Choice):
+        if right is None or type(right) is object:  # as a test of the tag, which branches remember
+            tags = (equal(left.tag, k) for k, option in enumerate(left.options) if option is right)
+            return number(any_of(*tags))
+        return each_of(emitter, (left, right), partial(identical, emitter))
+    if isinstance(left, Proxy) and right is None:
+        return left.is_none()
+    if left is not right and _may_be_one_object(emitter, left, right):
+        if not all(map(emitter.environment.reads.is_argument, (left, right))):
+            cause = "Whether an argument is also a global is not known at compile time."
+            raise UnsupportedError(cause, advice="Use None as the default, and test for that.")
+        emitter.compares_arguments = True
+        return False
+    if left is not right and all(map(_is_changeable, (left, right))):
+        if not (emitter.heap.is_copied(left) or emitter.heap.is_copied(right)):
+            return False
+    elif left is right or is_static((left, right)) or left is None or right is None:
+        return left is right
+    elif (
+        type(left) is not type(right)
+        and not (is_number(left) and is_number(right))
+        or type_of(left) is not type_of(right)
+    ):
+        return False
+    elif type_of(left) is bool:
+        return binary(emitter, "equal", left, right)
+    raise UnsupportedError(
+        "`is` between run-time values is not supported.", advice="Compare with `==`."
+    )
+
+
+def _may_be_one_object(emitter: Emitter, left: Value, right: Value) -> bool:
+    """Whether one is in the arguments, and the caller may have the other in that place too."""
+    reads = emitter.environment.reads
+    if not (reads.is_argument(left) or reads.is_argument(right)):
+        return False
+    are_from_outside = all(
+        reads.is_from_outside(side) or not (is_group(side) or isinstance(side, Dynamic))
+        for side in (left, right)
+    )
+    return are_from_outside and type_of(left) is type_of(right)
+
+
+def _is_list_or_dict(value: Value) -> bool:
+    return type(value) in (list, dict) or (isinstance(value, RunTimeList) and not value.is_tuple)
+
+
+def _is_changeable(value: Value) -> bool:
+    return isinstance(value, list | dict | Record | RunTimeList)
+
+
+def contains(emitter: Emitter, item: Value, group: Value) -> Value:
+    if isinstance(group, Choice):
+        return each_of(emitter, [group], partial(contains, emitter, item))
+    if hook := special(emitter, group, "__contains__"):
+        return number(truth(emitter, emitter.call(hook, [item], {})))
+    group = group.contents if isinstance(group, Collection) else group
+    if isinstance(group, dict) and not is_number(item):
+        item = methods.static_key(emitter, item)
+    if is_plain((item, group)) or (isinstance(group, dict) and is_key(item)):
+        return statically(operator.contains, group, item)
+    if isinstance(group, str):
+        raise UnsupportedError("A search in a string must be known at compile time.")
+    if not (isinstance(group, tuple | list | dict | frozenset) and is_number(item)):
+        return emitter.call(methods.holds, [group, item], {})
+    numbers = [x for x in group if not (x is None or isinstance(x, str))]
+    return number(
+        emitter.let(any_of(*(truth(emitter, binary(emitter, "equal", x, item)) for x in numbers)))
+    )
+
+
+def get_item(emitter: Emitter, value: Value, key: Value) -> Value:
+    if isinstance(value, Choice):
+        return each_of(emitter, [value], lambda option: get_item(emitter, option, key))
+    if hook := special(emitter, value, "__getitem__"):
+        emitter.environment.reads.note_whole(value)
+        return emitter.call(hook, [key], {})
+    key = _array_index(emitter, key) if isinstance(value, Array | Proxy) else key
+    return each(emitter, key, lambda settled: _get_item(emitter, value, settled))
+
+
+def _array_index(emitter: Emitter, key: Value) -> Value:
+    """A subscript with its lists made arrays. An empty one counts as integers."""
+    if isinstance(key, RunTimeList):
+        return as_index_array(emitter, key)
+    if type(key := numpy_operand(emitter, key)) is tuple:
+        return tuple(_array_index(emitter, part) for part in key)
+    return number(scalars.as_index(emitter, key)) if is_opaque(key) else key
+
+
+class MapRanges(Dynamic):
+    """What `df.map[...]` gives."""
+
+    def __init__(self, emitter: Emitter, key: Value) -> None:
+        self.is_tuple = isinstance(key, tuple)
+        slices = key if self.is_tuple else (key,)
+        if not all(isinstance(part, slice) and part.stop is not None for part in slices):
+            raise Raises(TypeError, "df.map takes slices with an end, as in df.map[0:n, 0:m]")
+        self.ranges = [
+            range_(
+                emitter, 0 if s.start is None else s.start, s.stop, 1 if s.step is None else s.step
+            )
+            for s in slices
+        ]
+
+    @property
+    def names(self) -> frozenset[str]:
+        return names_in(self.ranges)
+
+
+def _get_item(emitter: Emitter, value: Value, key: Value) -> Value:
+    if isinstance(value, Array):
+        return indexing.get_item(emitter, value, key)
+    if isinstance(value, Proxy):
+        return value.get_item(emitter, key)
+    if subscript := PRIMITIVES.get(getattr(type(value), "__getitem__", None)):
+        return subscript(emitter, value, key)
+    if isinstance(value, MapSpace):
+        return MapRanges(emitter, key)
+    if is_number(value) and not is_weak(value):
+        return indexing.get_item(emitter, as_array(emitter, value), key)
+    if is_number(value) or value is None:
+        raise Raises(TypeError, f"'{type_of(value).__name__}' object is not subscriptable")
+    if isinstance(value, Record):
+        raise Raises(TypeError, f"'{value.kind.__name__}' object is not subscriptable")
+    if isinstance(value, Collection) and defines(emitter, value, "__getitem__"):
+        return _item_of_collection(emitter, value, key)
+    if not isinstance(value, (*STATIC_ITERABLES, RunTimeList, Sequence)):
+        raise UnsupportedError(f"Indexing a {type_of(value).__name__} is not supported.")
+    return methods.get_item(emitter, value, key)
+
+
+def _item_of_collection(emitter: Emitter, collection: Collection, key: Value) -> Value:
+    contents, kind = collection.contents, type_of(collection)
+    missing = emitter.environment.member(kind, "__missing__")
+    if isinstance(contents, dict) and missing is not Unbound:
+        emitter.environment.reads.note_entry(contents, key := methods.static_key(emitter, key))
+        if key not in contents:
+            if missing is Counter.__missing__:
+                return 0
+            if missing is defaultdict.__missing__:
+                cause = f"The global defaultdict lacks the key {key!r}, and would gain it here."
+                raise UnsupportedError(cause, advice="Add the key before the call, or use `.get`.")
+            return emitter.call(special(emitter, collection, "__missing__"), [key], {})
+    return methods.get_item(emitter, contents, key)
+
+
+def delete_item(emitter: Emitter, target: Value, key: Value) -> None:
+    if isinstance(target, Record) and not defines(emitter, target, "__delitem__"):
+        raise Raises(TypeError, f"'{target.kind.__name__}' object doesn't support item deletion")
+    method = special(emitter, target, "__delitem__") or Method("__delitem__", target)
+    emitter.call(method, [key], {})
+
+
+def set_item(emitter: Emitter, target: Value, key: Value, value: Value) -> None:
+    if isinstance(target, Choice):
+        each_of(emitter, [target], lambda option: set_item(emitter, option, key, value))
+        return
+    if _is_list_or_dict(target):
+        each(emitter, key, lambda settled: methods.set_item(emitter, target, settled, value))
+        return
+    if hook := special(emitter, target, "__setitem__"):
+        emitter.call(hook, [key, value], {})
+        return
+    if isinstance(target, Collection):
+        set_item(emitter, target.contents, key, value)
+        return
+    if isinstance(target, Namespace):
+        target.set_item(emitter, key, value)
+        return
+    key, value = _array_index(emitter, key), arrays_for(emitter, numpy_operand(emitter, value))
+
+    def store(array: Value, settled_key: Value, settled_value: Value) -> None:
+        if isinstance(array, Array):
+            indexing.set_item(emitter, array, settled_key, settled_value)
+        elif isinstance(array, Proxy):
+            array.set_item(emitter, settled_key, settled_value)
+        elif is_number(array) or isinstance(array, tuple | str | Record | RunTimeList | None):
+            raise Raises(
+                TypeError, f"'{type_of(array).__name__}' object does not support item assignment"
+            )
+        else:
+            raise UnsupportedError(
+                f"Assigning to an item of a {type_of(array).__name__} is not supported."
+            )
+
+    if (
+        isinstance(target, Array)
+        and target.dtype.kind == "f"
+        and isinstance(value, Choice)
+        and value.common
+    ):
+        value = Scalar(value.common, weak=False)
+    each(emitter, (target, key, value), lambda settled: store(*settled))

@@ -1,0 +1,152 @@
+"""Queues, heaps, copies and warnings from Python's own library."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import heapq
+import warnings
+from typing import Any
+
+import numpy as np
+
+from dataflow.errors import UnsupportedError
+from dataflow.frontend.core import host_calls
+from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.protocols import special
+from dataflow.frontend.core.values import Array, RunTimeList, Value, is_number, is_plain
+from dataflow.frontend.registry import implements, primitive
+from dataflow.frontend.sequences.lists import new_list
+from dataflow.ir.pytree import is_group, members, record_class, regroup
+
+_COPYING_HOOKS = ("__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
+
+
+class Deque:
+    """The items of a list from `head` on. Those before it are dropped once they are the most."""
+
+    def __init__(self, iterable: Any = (), maxlen: Any = None) -> None:
+        self.items: list[Any] = []
+        self.head, self.maxlen = 0, maxlen
+        self.extend(iterable)
+
+    def __len__(self) -> int:
+        return len(self.items) - self.head
+
+    def __iter__(self) -> Any:
+        return iter(self.items[self.head :])
+
+    def __getitem__(self, k: Any) -> Any:
+        if not -len(self) <= k < len(self):
+            raise IndexError("deque index out of range")
+        return self.items[k if k < 0 else self.head + k]
+
+    def append(self, item: Any) -> None:
+        self.items.append(item)
+        if self.maxlen is not None and len(self) > self.maxlen:
+            self.popleft()
+
+    def extend(self, iterable: Any) -> None:
+        for item in iterable:
+            self.append(item)
+
+    def pop(self) -> Any:
+        if not self:
+            raise IndexError("pop from an empty deque")
+        return self.items.pop()
+
+    def popleft(self) -> Any:
+        item = self[0]
+        self.head += 1
+        if self.head > len(self) + 64:
+            self.items[:] = self.items[self.head :]
+            self.head = 0
+        return item
+
+
+@primitive(collections.deque)
+def deque(emitter: Emitter, iterable: Value = (), maxlen: Value = None) -> Value:
+    record = emitter.mutable(record_class(Deque)({}))
+    emitter.call(Deque.__init__, [record, iterable, maxlen], {})
+    return record
+
+
+def _rise(heap: Any, k: Any, top: Any, item: Any) -> None:
+    while k > top and item < heap[(k - 1) // 2]:
+        heap[k] = heap[(k - 1) // 2]
+        k = (k - 1) // 2
+    heap[k] = item
+
+
+def _sink(heap: Any, top: Any, item: Any) -> None:
+    """The hole goes all the way down before the item rises, which gives Python's own order."""
+    k = top
+    while 2 * k + 1 < len(heap):
+        child = 2 * k + 1
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[k] = heap[child]
+        k = child
+    _rise(heap, k, top, item)
+
+
+@implements(heapq.heappush)
+def heappush(heap: Any, item: Any, /) -> None:
+    heap.append(item)
+    _rise(heap, len(heap) - 1, 0, item)
+
+
+@implements(heapq.heappop)
+def heappop(heap: Any, /) -> Any:
+    least, last = heap[0], heap.pop()
+    if heap:
+        _sink(heap, 0, last)
+    return least
+
+
+@implements(heapq.heapify)
+def heapify(heap: Any, /) -> None:
+    for k in range(len(heap) // 2 - 1, -1, -1):
+        _sink(heap, k, heap[k])
+
+
+def _copied(emitter: Emitter, value: Value, memo: dict[int, Value] | None) -> Value:
+    """A shallow copy, or with a memo a deep one."""
+    if is_number(value) or (is_plain(value) and not is_group(value)):
+        return value
+    if isinstance(value, Array):
+        return emitter.call(np.copy, [value], {})
+    if isinstance(value, RunTimeList) and memo is None:
+        return emitter.call(list, [value], {})
+    if hook := special(emitter, value, "__copy__") if memo is None else None:
+        return emitter.call(hook, [], {})
+    has_hooks = any(special(emitter, value, name) for name in _COPYING_HOOKS)
+    if has_hooks or not is_group(value):
+        raise UnsupportedError("Copying this value is not supported.", advice="Copy its arrays.")
+    emitter.environment.reads.note_whole(value, objects=True)
+    keys, items = members(value)
+    if memo is not None:
+        for item in items:
+            memo[id(item)] = memo[id(item)] if id(item) in memo else _copied(emitter, item, memo)
+        items = [memo[id(item)] for item in items]
+    if type(value) is list:
+        return new_list(emitter, items)
+    group = regroup(type(value), keys, items)
+    return group if isinstance(group, tuple) else emitter.mutable(group)
+
+
+@primitive(copy.copy)
+def shallow_copy(emitter: Emitter, x: Value) -> Value:
+    return _copied(emitter, x, None)
+
+
+@primitive(copy.deepcopy)
+def deep_copy(emitter: Emitter, x: Value) -> Value:
+    return _copied(emitter, x, {})
+
+
+@primitive(warnings.warn)
+def warn(emitter: Emitter, message: Value, category: Value = None, stacklevel: Value = 1) -> None:
+    """The warning is given at this line, whatever `stacklevel` is."""
+    place = (emitter.source.file, emitter.source.line) if emitter.source else ("", 0)
+    host_calls.call(emitter, warnings.warn_explicit, [message, category or UserWarning, *place])

@@ -1,0 +1,1 @@
+"""Ranges, iterators, tuples, dicts and lists, of static or of run-time length."""

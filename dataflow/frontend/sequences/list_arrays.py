@@ -1,0 +1,265 @@
+"""Between lists of run-time length and arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dataflow.frontend.core.columns import Rows
+from dataflow.frontend.core.control import choose, each
+from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.values import (
+    Array,
+    Choice,
+    ConvertedList,
+    DType,
+    NeedsStatic,
+    RunTimeList,
+    Sequence,
+    Value,
+    dynamic_parts,
+    expr_of,
+    is_number,
+)
+from dataflow.frontend.numpy.primitives.elementwise import as_array, copied
+from dataflow.frontend.registry import intrinsic
+from dataflow.frontend.sequences.lists import form_of, note_copies
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import FALSE, FLOAT64, TRUE, equal, less
+from dataflow.ir.index import INT64, ZERO, Index
+from dataflow.ir.memory import positions
+from dataflow.ir.pytree import Column, is_group, members, unflatten
+
+
+def tabulated(emitter: Emitter, over: Sequence, element: Callable[[Value], Value]) -> Rows | None:
+    """`[element(x) for x in over]` as plain arrays, if its items are new and all alike."""
+    restore, mark, start = emitter.checkpoint(), len(emitter.names.log), emitter.heap.mark()
+    axis = n.Axis.over(emitter.names.fresh("k"), over.length)
+    with emitter.region(emitter.facts.within([axis]), loop=True) as nodes:
+        try:
+            goes_on, item = emitter.attempt(lambda: element(over.item(axis.index)))
+        except NeedsStatic:
+            goes_on, item = False, None
+        goes_on = goes_on and all(map(_is_stackable, dynamic_parts(item)))
+        form, leaves = form_of(emitter, item if goes_on else None)
+    inner = frozenset(emitter.names.log[mark:])
+    fresh = {node.defines for node in nodes if isinstance(node, n.Allocate)}
+    arrays = [leaf for leaf in leaves if isinstance(leaf, Array)]
+    if (
+        not goes_on
+        or emitter.heap.outcome(None, start).changes
+        or len(fresh.intersection(a.storage.name for a in arrays) - emitter.fragile) < len(arrays)
+        or any(extent.names & inner for array in arrays for extent in array.shape)
+    ):
+        restore()
+        return None
+    note_copies(emitter, item)
+    columns = []
+    for kind, leaf in zip(form.leaves, leaves, strict=True):
+        shape = () if is_number(leaf) else leaf.shape
+        order = [k + 1 for k in emitter.axis_order(len(shape), [leaf])]
+        data = emitter.allocate(kind.dtype, (over.length, *shape), [0, *order])
+        row = data.memlet.at([axis.index, *positions(len(shape))], shape)
+        store = n.Tasklet(row, expr_of(leaf)) if is_number(leaf) else n.Transfer(row, leaf.memlet)
+        nodes.append(store.but(source=emitter.source))
+        columns.append(Column(data, kind.is_python, kind.lists))
+    emitter.emit(n.Loop((axis,), tuple(nodes)))
+    template = unflatten(form.structure, columns, records=True)
+    return Rows(over.length, None, (template,), tuple(emitter.path))
+
+
+def _is_stackable(part: Value) -> bool:
+    if isinstance(part, Rows):
+        return part.column is not None and not part.is_tuple
+    return is_number(part) or (isinstance(part, Array) and part.ndim > 0)
+
+
+def is_filled(emitter: Emitter, rows: Rows) -> Any:
+    """The condition that a list has items, settled by a guard where one can."""
+    condition = less(0, rows.length) if rows.templates else FALSE
+    return {True: TRUE, False: FALSE, None: condition}[emitter.decide(condition)]
+
+
+def to_array(emitter: Emitter, items: RunTimeList, dtype: DType | None = None) -> Value:
+    """`np.array(items, dtype)`. With no items it has one axis and is of float64, as in NumPy."""
+    rows: Rows = items.rows(emitter)
+    dtypes = [_dtype(template) for template in rows.templates]
+    empty = FLOAT64 if dtype is None else dtype
+
+    def present(place: int, found: tuple[DType, ...]) -> Value:
+        """The dtype follows from the forms of item that the list really holds."""
+        if len({np.result_type(*found, *dtypes[place:]), *found[:1]} | set(dtypes[place:])) == 1:
+            return _stacked(emitter, rows, np.result_type(*found, *dtypes[place:]))
+        assert rows.tags
+        tags = emitter.view(rows.tags, rows.tags.memlet.at(positions(1), (rows.length,)))
+        holds = expr_of(emitter.call(_holds, [tags, place], {}))
+        joined = (np.result_type(*found, dtypes[place]),)
+        return choose(
+            emitter, holds, lambda: present(place + 1, joined), lambda: present(place + 1, found)
+        )
+
+    def full() -> Value:
+        return present(0, ()) if dtype is None else _stacked(emitter, rows, dtype)
+
+    are_numbers = all(_is_number_column(template) for template in rows.templates)
+    if are_numbers and (dtype is not None or set(dtypes) == {FLOAT64}) and dtypes:
+        return full()
+    return choose(emitter, is_filled(emitter, rows), full, lambda: emitter.allocate(empty, (ZERO,)))
+
+
+def as_index_array(emitter: Emitter, items: RunTimeList) -> Value:
+    dtypes = [_dtype(template) for template in items.rows(emitter).templates]
+    return to_array(emitter, items, np.result_type(*dtypes or [INT64]))
+
+
+def _holds(tags: Any, tag: int) -> Any:
+    return np.any(tags == tag)
+
+
+def _is_number_column(template: Value) -> bool:
+    return isinstance(template, Column) and template.start is None and template.data.ndim == 1
+
+
+def _dtype(template: Value) -> DType:
+    if isinstance(template, Column):
+        return template.data.dtype
+    if not is_group(template):
+        return FLOAT64  # refused when the item is converted
+    return np.result_type(*map(_dtype, members(template)[1]) if members(template)[1] else [FLOAT64])
+
+
+def _stacked(emitter: Emitter, rows: Rows, dtype: DType) -> Value:
+    if rows.column and (rows.column.data.dtype == dtype or not rows.column.is_python):
+        source = rows.stacked(emitter)
+        if not rows.column.lists or all(emitter.decide(less(0, k)) for k in source.shape):
+            return copied(emitter, source, dtype, range(source.ndim))
+    are_numbers = all(_is_number_column(template) for template in rows.templates)
+
+    def row(k: Index, use: Callable[[Array], Value]) -> Value:
+        def converted(item: Value) -> Value:
+            return each(
+                emitter, arrays_for(emitter, item), lambda x: use(as_array(emitter, x, dtype))
+            )
+
+        return each(emitter, rows.item(emitter, k), converted)
+
+    def fill(shape: tuple[Index, ...]) -> Array:
+        result = emitter.allocate(dtype, (rows.length, *shape))
+        ragged = "setting an array element with a sequence: the shape is inhomogeneous"
+
+        def store(k: Index, array: Array) -> None:
+            emitter.check(TRUE if array.ndim == len(shape) else FALSE, ValueError, ragged)
+            for first, other in zip(shape, array.shape, strict=True):
+                emitter.check(equal(first, other), ValueError, ragged)
+            part = result.memlet.at([k, *positions(len(shape))], shape)
+            emitter.emit(n.Transfer(part, array.memlet.but(shape=shape)))
+
+        axis = n.Axis.over(emitter.names.fresh("k"), rows.length)
+        with emitter.region(emitter.facts.within([axis]), loop=True) as nodes:
+            emitter.attempt(lambda: row(axis.index, lambda array: store(axis.index, array)))
+        emitter.emit(n.Loop((axis,), tuple(nodes)))
+        return result
+
+    if are_numbers:
+        return fill(())
+    shape = row(ZERO, lambda array: emitter.call(np.shape, [array], {}))
+    return each(emitter, shape, lambda s: fill(tuple(emitter.extent(expr_of(k)) for k in s)))
+
+
+def arrays_for(emitter: Emitter, value: Value, dtype: DType | None = None) -> Value:
+    """A value that NumPy is to convert, with each list of run-time length made an array."""
+    if isinstance(value, RunTimeList):
+        return _as_converted(to_array(emitter, value, dtype))
+    if isinstance(value, Choice) and has_lists(value):
+        return each(emitter, value, lambda option: arrays_for(emitter, option, dtype))
+    if type(value) in (tuple, list) and has_lists(value):
+        return type(value)(arrays_for(emitter, item, dtype) for item in value)
+    return value
+
+
+def _as_converted(value: Value) -> Value:
+    if isinstance(value, Choice):
+        return replace(value, options=tuple(map(_as_converted, value.options)))
+    return ConvertedList(value.memlet, value.base, value.storage, value.writeable)
+
+
+def has_lists(value: Value) -> bool:
+    return any(
+        has_lists(part.options) if isinstance(part, Choice) else isinstance(part, RunTimeList)
+        for part in dynamic_parts(value)
+    )
+
+
+@intrinsic
+def _common_dtype(emitter: Emitter, items: RunTimeList) -> Value:
+    dtypes = {_dtype(template) for template in items.rows(emitter).templates}
+    if len(dtypes) > 1:
+        cause = "Joining a list of run-time length whose arrays differ in dtype is not supported."
+        raise NeedsStatic(cause, advice="Convert them to one dtype.")
+    return dtypes.pop()
+
+
+def _as_is(item: Any) -> Any:
+    return np.asarray(item)
+
+
+def _as_column(item: Any) -> Any:
+    array = np.asarray(item)
+    return array.reshape(-1, 1) if array.ndim < 2 else array
+
+
+def _stack(arrays: Any, axis: Any = 0) -> Any:
+    if not arrays:
+        raise ValueError("need at least one array to stack")
+    stacked = np.array(arrays)
+    return stacked if axis == 0 else np.moveaxis(stacked, 0, axis).copy()
+
+
+def _concatenate(arrays: Any, axis: Any = 0, part_of: Any = _as_is) -> Any:
+    if not arrays:
+        raise ValueError("need at least one array to concatenate")
+    if axis is None:
+        return _concatenate(arrays, 0, np.ravel)
+    if part_of(arrays[0]).ndim == 0:
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
+    others, total = np.moveaxis(part_of(arrays[0]), axis, 0).shape[1:], 0
+    for item in arrays:
+        part = np.moveaxis(part_of(item), axis, 0)
+        if part.shape[1:] != others:
+            raise ValueError("the dimensions except for the concatenation axis must match exactly")
+        total += len(part)
+    place = axis % (len(others) + 1)
+    result = np.empty((*others[:place], total, *others[place:]), _common_dtype(arrays))
+    start = 0
+    for item in arrays:
+        part = np.moveaxis(part_of(item), axis, 0)
+        np.moveaxis(result, axis, 0)[start : start + len(part)] = part
+        start += len(part)
+    return result
+
+
+def _vstack(arrays: Any, /) -> Any:
+    return _concatenate(arrays, 0, np.atleast_2d)
+
+
+def _hstack(arrays: Any, /) -> Any:
+    if not arrays:
+        raise ValueError("need at least one array to concatenate")
+    return _concatenate(arrays, 1 if np.ndim(arrays[0]) > 1 else 0, np.atleast_1d)
+
+
+def _column_stack(arrays: Any, /) -> Any:
+    return _concatenate(arrays, 1, _as_column)
+
+
+# These take a list as several arrays, where every other function takes it as one.
+JOINING: dict[Any, Callable[..., Any]] = {
+    np.stack: _stack,
+    np.concatenate: _concatenate,
+    np.vstack: _vstack,
+    np.hstack: _hstack,
+    np.column_stack: _column_stack,
+}

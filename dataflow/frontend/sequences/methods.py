@@ -1,0 +1,431 @@
+"""The operators and methods of tuples, lists and dicts, whether their length is static or not."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dataflow.errors import UnsupportedError
+from dataflow.frontend.core.columns import Rows
+from dataflow.frontend.core.control import each
+from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.protocols import defines, is_object, is_opaque
+from dataflow.frontend.core.scalars import as_index, static_int
+from dataflow.frontend.core.values import (
+    Choice,
+    Raises,
+    RunTimeList,
+    Scalar,
+    Sequence,
+    Value,
+    dtype_of,
+    expr_of,
+    is_key,
+    is_number,
+    is_static,
+    is_weak,
+    number,
+    statically,
+    type_of,
+)
+from dataflow.frontend.numpy.primitives.elementwise import as_array
+from dataflow.frontend.registry import implements, intrinsic, primitive
+from dataflow.frontend.sequences.iterables import as_sequence
+from dataflow.frontend.sequences.iterators import indexable
+from dataflow.frontend.sequences.lists import as_growing, new_list
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import all_of, at_most, less
+from dataflow.ir.index import Index, when
+from dataflow.ir.pytree import Static, regroup
+
+
+def _position(emitter: Emitter, key: Value, length: Index) -> Index:
+    index = as_index(emitter, key)
+    inside = all_of(*map(emitter.known, (at_most(-length, index), less(index, length))))
+    emitter.check(inside, IndexError, "index out of range", index=index, length=length)
+    return emitter.simplified(when(index, index, index + length))
+
+
+def static_key(emitter: Emitter, key: Value) -> Value:
+    if isinstance(key, slice):
+        return slice(*static_key(emitter, (key.start, key.stop, key.step)))
+    if is_key(key):
+        return key
+    if is_object(key):
+        cause = f"A {type_of(key).__name__} as a key is not supported."
+        raise UnsupportedError(cause, advice="Use strings, numbers, enums or tuples of them.")
+    if isinstance(key, tuple):
+        return tuple(static_key(emitter, part) for part in key)
+    if not is_number(key) or dtype_of(key).kind not in "iu":
+        raise UnsupportedError("A run-time key that is not an integer is not supported.")
+    return static_int(emitter, key, "An index into a tuple, a list or a dict")
+
+
+def _stays_unknown(emitter: Emitter, key: Value) -> bool:
+    """Whether a key is an integer that neither guards nor unrolling could settle."""
+    if not isinstance(key, Scalar):
+        return False
+    return not as_index(emitter, key).names <= emitter.unrollable | emitter.assume.example.keys()
+
+
+def _subscript(emitter: Emitter, group: Value, key: Value) -> Value:
+    """A key, with the objects that stand for positions in a sequence as integers."""
+    if isinstance(group, dict):
+        return key
+    if isinstance(key, slice):
+        return slice(*(_subscript(emitter, group, x) for x in (key.start, key.stop, key.step)))
+    return number(as_index(emitter, key)) if is_opaque(key) else key
+
+
+@primitive(dict.__getitem__, list.__getitem__, tuple.__getitem__)
+def get_item(emitter: Emitter, group: Value, key: Value, /) -> Value:
+    key, reads = _subscript(emitter, group, key), emitter.environment.reads
+    if isinstance(group, dict) and is_key(key) and isinstance(key, Hashable):
+        reads.note_entry(group, key)
+    else:
+        reads.note_whole(group)
+    if isinstance(group, RunTimeList | Sequence) or (type(group) is range and not is_static(key)):
+        if isinstance(key, slice):
+            return emitter.call(_sliced, [group, key], {})
+        assert (sequence := as_sequence(emitter, group))
+        return sequence.item(_position(emitter, key, sequence.length))
+    if isinstance(group, tuple | list) and isinstance(key, Scalar):
+        is_table = _are_alike(group) and not emitter.assume.knows(key.expr)
+        if (is_table and not emitter.strategy.unrolls) or _stays_unknown(emitter, key):
+            return _looked_up(emitter, list(group), _position(emitter, key, Index.of(len(group))))
+    if isinstance(group, dict) and _stays_unknown(emitter, key):
+        return emitter.call(_searched, [group, key], {})
+    result = statically(operator.getitem, group, static_key(emitter, key))
+    return new_list(emitter, result) if isinstance(key, slice) and type(result) is list else result
+
+
+def _are_alike(items: Any) -> bool:
+    """Whether these are numbers of one type, or tuples whose columns are."""
+    if not items or not all(is_number(x) or isinstance(x, tuple) for x in items):
+        return False
+    if len({(type_of(x), is_number(x) or len(x)) for x in items}) > 1:
+        return False
+    return is_number(items[0]) or all(map(_are_alike, zip(*items, strict=True)))
+
+
+def _looked_up(emitter: Emitter, items: Any, place: Index) -> Value:
+    if not items:
+        raise Raises(IndexError, "index out of range")
+    if not _are_alike(items):
+        return each(emitter, Choice(place, tuple(items)), lambda option: option)
+    if is_number(items[0]):
+        return Scalar(emitter.let(as_array(emitter, items).memlet.at([place])), is_weak(items[0]))
+    columns = [_looked_up(emitter, column, place) for column in zip(*items, strict=True)]
+    return regroup(type(items[0]), (), columns)
+
+
+def _searched(entries: Any, key: Any) -> Any:
+    for known, value in entries.items():
+        if known == key:
+            return value
+    raise KeyError("the key is not in the dict")
+
+
+def _sliced(items: Any, key: Any) -> Any:
+    if isinstance(items, range):
+        places = np.arange(len(items))[key]
+        step = items.step * (key.step or 1)
+        start = items[places[0]] if len(places) else 0
+        return range(start, start + step * len(places), step)
+    part = [items[k] for k in np.arange(len(items))[key]]
+    return _as_tuple(part) if isinstance(items, tuple) else part
+
+
+def set_item(emitter: Emitter, group: Value, key: Value, value: Value) -> None:
+    key = _subscript(emitter, group, key)
+    if not isinstance(group, dict):
+        emitter.environment.reads.note_whole(group)
+    if isinstance(group, Rows) and not isinstance(key, slice) and group.takes(value):
+        place = group.stacked(emitter).memlet.at([_position(emitter, key, group.length)])
+        emitter.emit(n.Tasklet(place, expr_of(value)))
+        return
+    if isinstance(group, RunTimeList) or (type(group) is list and _stays_unknown(emitter, key)):
+        growing = as_growing(emitter, group)
+        if not isinstance(key, slice):
+            growing.put(_position(emitter, key, growing.length), value)
+        elif key == slice(None):
+            emitter.call(_refill, [growing, value], {})
+        elif key.step is None:
+            emitter.call(_splice, [growing, key, value], {})
+        else:
+            cause = "Assigning to a slice with a step is not supported for this list."
+            raise UnsupportedError(cause, advice="Assign to each item in a loop.")
+        return
+    key = static_key(emitter, key)
+    if isinstance(key, slice):
+        value = emitter.call(tuple, [value], {})
+    else:
+        emitter.environment.reads.note_store(group, key, value)
+        is_there = type(group) is list or key in group
+        if is_there and Static(statically(operator.getitem, group, key)) == Static(value):
+            return  # the second half of `group[key] += x`, on an array
+    emitter.heap.change(group)
+    statically(operator.setitem, group, key, value)
+
+
+def _splice(items: Any, key: Any, iterable: Any) -> None:
+    new = list(iterable)
+    start = 0 if key.start is None else len(range(len(items))[: key.start])
+    rest = items[start + len(range(len(items))[key]) :]
+    _truncate(items, start)
+    items.extend(new)
+    items.extend(rest)
+
+
+def _refill(items: Any, iterable: Any) -> None:
+    new = list(iterable)
+    items.clear()
+    items.extend(new)
+
+
+def _static_method(method: Any, changes: bool, keys: int = 0) -> None:
+    """Register a method that runs at compile time. Its first `keys` arguments must be static."""
+
+    def call(emitter: Emitter, group: Value, /, *args: Value) -> Value:
+        args = (*static_key(emitter, args[:keys]), *args[keys:])
+        if changes:
+            emitter.heap.change(group)
+        if keys and args and isinstance(args[0], Hashable):
+            emitter.environment.reads.note_entry(group, args[0])
+        return statically(method, group, *args)
+
+    primitive(method)(call)
+
+
+for _method in (dict.keys, dict.values, dict.items):
+    _static_method(_method, changes=False)
+_static_method(dict.get, changes=False, keys=1)
+for _changing in (dict.pop, dict.setdefault, dict.clear, dict.__delitem__):
+    _static_method(_changing, changes=True, keys=1)
+
+
+@intrinsic
+def _is_mapping(emitter: Emitter, value: Value) -> bool:
+    return type(value) is dict or (is_object(value) and defines(emitter, value, "keys"))
+
+
+@implements(dict.update)
+def update(entries: Any, other: Any = (), /, **named: Any) -> None:
+    if _is_mapping(other):
+        for key in other.keys():  # noqa: SIM118
+            entries[key] = other[key]
+    else:
+        for key, value in other:
+            entries[key] = value
+    for key, value in named.items():
+        entries[key] = value
+
+
+@implements(dict, dict.copy)
+def dict_(other: Any = (), /, **named: Any) -> Any:
+    entries: dict[Any, Any] = {}
+    entries.update(other, **named)
+    return entries
+
+
+@implements(list, list.copy)
+def list_(iterable: Any = (), /) -> Any:
+    return [item for item in iterable]  # noqa: C416
+
+
+@primitive(list.append)
+def append(emitter: Emitter, items: Value, item: Value, /) -> None:
+    if isinstance(items, RunTimeList):
+        as_growing(emitter, items).append(item)
+    else:
+        emitter.heap.change(items)
+        items.append(item)
+
+
+@intrinsic
+def _truncate(emitter: Emitter, items: Value, length: Value) -> None:
+    if isinstance(items, RunTimeList):
+        as_growing(emitter, items).resize(as_index(emitter, length))
+    else:
+        emitter.heap.change(items)
+        del items[length:]
+
+
+@intrinsic
+def _positions(emitter: Emitter, items: Value, *bounds: Value) -> Value:
+    """A range to loop over, which is unrolled if the list is static."""
+    found = emitter.call(range, bounds, {})
+    if isinstance(items, RunTimeList):
+        return found
+    if not is_static(found):
+        as_growing(emitter, items)
+    return tuple(found)
+
+
+@implements(list.clear)
+def clear(items: Any, /) -> None:
+    _truncate(items, 0)
+
+
+@intrinsic
+def _is_same(emitter: Emitter, first: Value, second: Value) -> bool:
+    return first is second
+
+
+def _matches(item: Any, wanted: Any) -> Any:
+    """A container takes an object to be equal to itself, whatever its `__eq__` says."""
+    return _is_same(item, wanted) or item == wanted
+
+
+@implements(list.extend)
+def extend(items: Any, iterable: Any, /) -> None:
+    for item in list(iterable) if _is_same(iterable, items) else iterable:
+        items.append(item)
+
+
+@implements(list.__delitem__)
+def delete(items: Any, key: Any, /) -> None:
+    if not isinstance(key, slice):
+        items.pop(key)
+        return
+    places = range(len(items))[key]
+    for k in _positions(items, len(places)):  # from the back, so that no place moves
+        items.pop(places[-1 - k] if (key.step or 1) > 0 else places[k])
+
+
+@implements(list.pop)
+def pop(items: Any, index: Any = -1, /) -> Any:
+    item, last = items[index], len(items) - 1
+    if index != -1:
+        for k in _positions(items, index if index >= 0 else index + last + 1, last):
+            items[k] = items[k + 1]
+    _truncate(items, last)
+    return item
+
+
+@implements(list.insert)
+def insert(items: Any, index: Any, item: Any, /) -> None:
+    count = len(items)
+    place = min(index, count) if index >= 0 else max(index + count, 0)
+    items.append(item)
+    for k in _positions(items, count, place, -1):
+        items[k] = items[k - 1]
+    items[place] = item
+
+
+@implements(list.reverse)
+def reverse(items: Any, /) -> None:
+    last = len(items) - 1
+    for k in _positions(items, len(items) // 2):
+        items[k], items[last - k] = items[last - k], items[k]
+
+
+@implements(list.index, tuple.index)
+def index(items: Any, wanted: Any, /) -> Any:
+    for k, item in enumerate(items):
+        if _matches(item, wanted):
+            return k
+    raise ValueError("the value is not in the sequence")
+
+
+@implements(list.count, tuple.count)
+def count(items: Any, wanted: Any, /) -> Any:
+    return sum(1 for item in items if _matches(item, wanted))
+
+
+@implements(list.remove)
+def remove(items: Any, wanted: Any, /) -> None:
+    items.pop(items.index(wanted))
+
+
+@implements(list.sort)
+def sort(items: Any, /, *, key: Any = None, reverse: Any = False) -> None:
+    items[:] = sorted(items, key=key, reverse=reverse)
+
+
+def _require_ordered(key: Any) -> None:
+    """With a NaN among the keys, the result depends on each comparison that Python's sort makes."""
+    if isinstance(key, (tuple, list)):
+        for part in key:
+            _require_ordered(part)
+    elif isinstance(key, (float, np.floating)) and key != key:
+        raise NotImplementedError("sorting a list that has a NaN is not supported; use np.sort")
+
+
+@implements(sorted)
+def sorted_(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    """A stable merge sort of the positions."""
+    items = indexable(iterable)
+    keys = items if key is None else [key(item) for item in items]
+    size, width = len(items), 1
+    if size > 1:
+        for k in range(size):
+            _require_ordered(keys[k])
+    order, merged = np.arange(size), np.arange(size)
+    while width < size:
+        for low in range(0, size, 2 * width):
+            middle, high = min(low + width, size), min(low + 2 * width, size)
+            left, right = low, middle
+            for k in range(low, high):
+                takes_right = left == middle
+                if left < middle and right < high:
+                    first, second = keys[order[left]], keys[order[right]]
+                    takes_right = bool(first < second if reverse else second < first)
+                merged[k] = order[right if takes_right else left]
+                left, right = left + (not takes_right), right + takes_right
+        order, merged, width = merged, order, 2 * width
+    return [items[k] for k in order]
+
+
+def transposed(rows: Any) -> Any:
+    """`zip(*rows)`, for a list of run-time length."""
+    if not rows:
+        return ()
+    return tuple(_as_tuple([row[k] for row in rows]) for k in range(len(rows[0])))
+
+
+@intrinsic
+def _as_tuple(emitter: Emitter, items: Value) -> Value:
+    if isinstance(items, RunTimeList):
+        return replace(items.rows(emitter), is_tuple=True, site=None)
+    return tuple(items)
+
+
+def joined(first: Any, second: Any) -> Any:
+    items: list[Any] = []
+    items.extend(first)
+    items.extend(second)
+    return _as_tuple(items) if isinstance(first, tuple) else items
+
+
+def repeated(items: Any, times: Any) -> Any:
+    if isinstance(items, tuple):
+        return _as_tuple(list(items) * times)
+    if len(items) == 1:
+        return [items[0] for _ in range(times)]
+    return [item for _ in range(times) for item in items]
+
+
+def holds(group: Any, wanted: Any) -> Any:
+    if isinstance(group, np.ndarray):
+        return bool((group == wanted).any())
+    if isinstance(group, range) and isinstance(wanted, int | np.integer):
+        k = (int(wanted) - group.start) // group.step
+        return 0 <= k < len(group) and group.start + k * group.step == int(wanted)
+    return any(_matches(item, wanted) for item in group)
+
+
+def compared(compare: Any, first: Any, second: Any) -> Any:
+    """Tuples and lists compare as their first items that differ do."""
+    for mine, theirs in zip(first, second, strict=False):
+        if not _matches(mine, theirs):
+            return bool(
+                compare(0, 1)
+                if compare is operator.eq or compare is operator.ne
+                else compare(mine, theirs)
+            )
+    return compare(len(first), len(second))

@@ -1,0 +1,105 @@
+"""The functions and classes that a file may name without the user's leave, by lasting names."""
+
+from __future__ import annotations
+
+import builtins
+import operator
+import random
+import sys
+import time
+import warnings
+from collections.abc import Iterable
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from dataflow.calling import arguments, write_back
+from dataflow.frontend.core import host_calls
+from dataflow.frontend.numpy.functions import random as streams
+from dataflow.frontend.numpy.functions import special
+from dataflow.frontend.numpy.linalg import solvers
+from dataflow.frontend.python import text
+from dataflow.ir import collectives, pytree
+from dataflow.ir.operators import UFUNCS
+
+OWN = {
+    "dataflow.Applied": host_calls._Applied,
+    "dataflow.Argument": write_back.Argument,
+    "dataflow.Changed": write_back.Changed,
+    "dataflow.Column": pytree.Column,
+    "dataflow.RandomGenerator": arguments.RandomGenerator,
+    "dataflow.Returned": collectives.Returned,
+    "dataflow.Table": pytree.Table,
+    "dataflow.Unchanged": write_back.Unchanged,
+    "dataflow.eig": solvers._eig,
+    "dataflow.eigvals": solvers._eigvals,
+    "dataflow.field": text._field,
+    "dataflow.formatted": text._formatted,
+    "dataflow.lent": streams._object_at,
+    "dataflow.lent_group": write_back.lent,
+    "dataflow.lstsq": solvers._lstsq,
+    "dataflow.raise": write_back.raise_,
+    "dataflow.resumed": streams._resumed,
+    "dataflow.seeded": streams._seeded,
+    "dataflow.stream": text._stream,
+    "dataflow.write_back": write_back.write_back,
+}
+_BUILTINS = "Ellipsis NotImplemented ascii bool complex dict float format int list print range "
+_BUILTINS += "repr slice str str.center str.join str.ljust str.rjust tuple"
+_NUMPY = """
+    argpartition argsort i0 ndarray.partition ndarray.sort exceptions.AxisError
+    bool int8 int16 int32 int64 uint8 uint16 uint32 uint64
+    float16 float32 float64 complex64 complex128
+    fft.fft fft.ifft fft.irfft fft.rfft
+    linalg.LinAlgError linalg.cholesky linalg.cond linalg.det linalg.eigh linalg.eigvalsh linalg.inv
+    linalg.matrix_rank linalg.pinv linalg.qr linalg.slogdet linalg.solve linalg.svd
+    polynomial.chebyshev.chebgauss polynomial.hermite.hermgauss polynomial.hermite_e.hermegauss
+    polynomial.laguerre.laggauss polynomial.legendre.leggauss
+    random.Generator random.RandomState random.default_rng random.seed
+"""
+_RESULTS = "EigResult EighResult QRResult SVDResult SlogdetResult"
+_DRAWS = "uniform gauss normalvariate lognormvariate expovariate randint randrange seed"
+
+
+def by_name() -> dict[str, Any]:
+    return _tables(sys.modules.get("scipy.special"))[0]
+
+
+def name_of(thing: object) -> str | None:
+    return _tables(sys.modules.get("scipy.special"))[1].get(id(thing))
+
+
+@cache
+def _tables(scipy_special: Any) -> tuple[dict[str, Any], dict[int, str]]:
+    errors = [k for k, v in vars(builtins).items() if is_exception(v) and k == v.__name__]
+    table = {
+        **OWN,
+        **_members("", builtins, [*_BUILTINS.split(), *errors]),
+        **_members("numpy.", np, [*_NUMPY.split(), *sorted(UFUNCS)]),
+        **_members("numpy.linalg.", sys.modules["numpy.linalg._linalg"], _RESULTS.split()),
+        **_members("operator.", operator, ["add", "mod"]),
+        **_members("random.Random.", random.Random, _DRAWS.split()),
+        **_members("time.", time, ["monotonic", "perf_counter", "process_time", "sleep", "time"]),
+        "numpy.random": np.random.mtrand._rand,  # the generators behind these modules' functions
+        "random": random._inst,
+        "random.random": random.random,
+        "types.SimpleNamespace": SimpleNamespace,
+        "warnings.warn_explicit": warnings.warn_explicit,
+    }
+    for kind in (np.random.Generator, np.random.RandomState):
+        methods = [k for k, v in vars(kind).items() if k[0] != "_" and callable(v)]
+        table |= _members(f"numpy.random.{kind.__name__}.", kind, methods)
+    if scipy_special:
+        ufuncs = [k for k, v in vars(scipy_special).items() if isinstance(v, np.ufunc)]
+        table |= _members("scipy.special.", scipy_special, [*ufuncs, *special._BROADCASTING])
+    return table, {id(thing): name for name, thing in reversed(table.items())}
+
+
+def _members(prefix: str, owner: object, names: Iterable[str]) -> dict[str, Any]:
+    return {prefix + name: operator.attrgetter(name)(owner) for name in names}
+
+
+def is_exception(thing: object) -> bool:
+    return isinstance(thing, type) and issubclass(thing, BaseException)

@@ -1,0 +1,1 @@
+"""Utilities that know nothing of graphs: threads, imports, pickling and the processor."""

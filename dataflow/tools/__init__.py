@@ -1,0 +1,1 @@
+"""Tools that run or measure a graph: checking, tuning, profiling and cost formulas."""

@@ -1,0 +1,104 @@
+"""Calling something twice on the same arguments, and telling how the outcomes differ."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from dataflow.calling.arguments import Array, has_members, overlapping
+from dataflow.ir.pytree import members, regroup
+
+_ALIGNMENT = 64
+_AGREEING_DIGITS = 2 / 3  # of those that a float has
+
+
+def copied(value: Any) -> Any:
+    """A deep copy in which arrays keep their strides, flags and overlaps. Functions are shared."""
+    arrays = list({id(x): x for x in _parts(value) if type(x) is np.ndarray}.values())
+    groups = overlapping(arrays, range(len(arrays)))
+    groups += [(k,) for k in range(len(arrays)) if not any(k in group for group in groups)]
+    twins: dict[int, Any] = {}
+    for group in groups:
+        together = [arrays[k] for k in group]
+        twins |= zip(map(id, together), _copied_together(together), strict=True)
+
+    def twin(part: Any) -> Any:
+        if id(part) not in twins and has_members(part):
+            keys, items = members(part)
+            twins[id(part)] = regroup(type(part), keys, list(map(twin, items)))
+        elif id(part) not in twins and isinstance(part, np.random.Generator):
+            twins[id(part)] = copy.deepcopy(part)
+        return twins.get(id(part), part)
+
+    return twin(value)
+
+
+def _copied_together(arrays: list[Array]) -> Iterator[Array]:
+    if arrays[0].dtype.hasobject or not arrays[0].size:
+        yield from (array.copy() for array in arrays)
+        return
+    lows, highs = zip(*map(byte_bounds, arrays), strict=True)
+    memory = np.empty(max(highs) - min(lows) + _ALIGNMENT, np.uint8)
+    start = min(lows) - (min(lows) - memory.ctypes.data) % _ALIGNMENT
+    for array in arrays:
+        twin = np.ndarray(
+            array.shape, array.dtype, memory, array.ctypes.data - start, array.strides
+        )
+        twin[...] = array
+        twin.flags.writeable = array.flags.writeable
+        yield twin
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    yield value
+    for item in members(value)[1] if has_members(value) else ():
+        yield from _parts(item)
+
+
+def difference(expected: Any, actual: Any, name: str = "the result") -> str | None:
+    """A sentence on the first place where two values differ by more than rounding, or None."""
+    if _is_numeric(expected) and _is_numeric(actual):
+        if isinstance(expected, np.ndarray) == isinstance(actual, np.ndarray):
+            return _difference_of_numbers(np.asarray(expected), np.asarray(actual), name)
+    if type(expected) is not type(actual):
+        return f"{name} is of type {type(actual).__name__}, not {type(expected).__name__}"
+    if isinstance(expected, np.random.Generator):
+        return difference(expected.bit_generator.state, actual.bit_generator.state, name)
+    if not has_members(expected):
+        is_same = expected is actual or np.all(expected == actual)
+        return None if is_same else f"{name} is {actual!r}, not {expected!r}"
+    (keys, wanted), (given_keys, given) = members(expected), members(actual)
+    if len(keys) != len(given_keys):
+        return f"{name} has {len(given_keys)} items, not {len(keys)}"
+    if keys != given_keys:
+        return f"{name} has the keys {given_keys}, not {keys}"
+    found = map(difference, wanted, given, (f"{name}[{key!r}]" for key in keys))
+    return next(filter(None, found), None)
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.number | np.bool_ | int | float | complex)
+
+
+def _difference_of_numbers(expected: Array, actual: Array, name: str) -> str | None:
+    if expected.dtype != actual.dtype:
+        return f"{name} has the dtype {actual.dtype}, not {expected.dtype}"
+    if expected.shape != actual.shape:
+        return f"{name} has the shape {actual.shape}, not {expected.shape}"
+    agrees = np.asarray(actual == expected)
+    if expected.dtype.kind in "fc" and not agrees.all():
+        tolerance = float(np.finfo(expected.dtype).eps) ** _AGREEING_DIGITS
+        # A sum that cancels is accurate to the size of its terms, for which a typical value stands.
+        sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
+        typical = float(np.median(sizes)) if sizes.size else 0.0
+        with np.errstate(all="ignore"):
+            agrees = np.isclose(actual, expected, tolerance, tolerance * typical, equal_nan=True)
+    if agrees.all():
+        return None
+    first = tuple(map(int, np.unravel_index(np.argmin(agrees), expected.shape)))
+    wrong = f"{name}{list(first) or ''} is {actual[first]}, not {expected[first]}"
+    return f"{wrong} ({np.count_nonzero(~agrees)} of {agrees.size} differ)" if first else wrong

@@ -1,0 +1,53 @@
+"""Calling a graph, or its function, again and again without leaving a trace."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dataflow.calling import arguments, device_arrays
+from dataflow.errors import Refused
+from dataflow.ir.names import stem
+from dataflow.ir.signature import Signature
+from dataflow.tools.compare import copied
+
+
+class Trial:
+    """One call, whose arguments meet a graph's guards."""
+
+    def __init__(self, signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]):
+        self.python, self.call = signature.python, (args, kwargs)
+        if device_arrays.behind(leaves := arguments.leaves_for(signature, args, kwargs)):
+            advice = "Pass NumPy arrays, and name the target."
+            raise Refused("Arrays on a device cannot be copied for a trial run.", advice=advice)
+        if arguments.distributed(args, kwargs):
+            advice = "Pass NumPy arrays, with which a distributed graph runs as one rank."
+            raise Refused("Distributed arrays cannot be copied for a trial run.", advice=advice)
+        self.symbols = arguments.bind(signature, arguments.realigned(leaves, signature.parameters))
+        self.elements = sum(map(np.size, leaves))
+        held = zip(signature.parameters[::-1], signature.captured[::-1], strict=False)
+        self.globals = [(stem(parameter.name), x) for parameter, x in held if parameter.written]
+
+    def run(self, function: Callable[..., Any]) -> list[tuple[str, Any]]:
+        """The result, the arguments and the written global arrays, each under its name.
+
+        The arguments are copies. Those arrays, and the random states of NumPy and Python, are put
+        back afterwards.
+        """
+        args, kwargs = copied(self.call)
+        before = [array.copy() for _, array in self.globals]
+        states = np.random.get_state(), random.getstate()
+        try:
+            result = function(*args, **kwargs)
+            given = self.python.bind(*args, **kwargs).arguments.items()
+            if self.globals:  # a result may be a view of one
+                result = copied(result)
+            return [("the result", result), *given, *copied(self.globals)]
+        finally:
+            for (_, array), contents in zip(self.globals, before, strict=True):
+                array[...] = contents
+            np.random.set_state(states[0])
+            random.setstate(states[1])

@@ -1,0 +1,95 @@
+"""How long each kernel takes. A copy of the graph reads a clock before and after each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any
+
+from dataflow.calling.executable import Executable
+from dataflow.ir import nodes as n
+from dataflow.ir.sdfg import SDFG
+from dataflow.tools.isolated_call import Trial
+
+_OUTSIDE, _NOTHING = -1, -2  # accounts: all else, and an empty kernel that shows what timing costs
+_CALIBRATIONS = 32
+_MOST_RUNS, _ENOUGH_SECONDS = 7, 1.0
+
+
+class _Clock:
+    """Time goes to one account after another."""
+
+    def __init__(self, kernels: int, wait: Callable[[], None] | None) -> None:
+        self.kernels, self.wait = kernels, wait
+
+    def measured(self, run: Callable[[], object]) -> list[float]:
+        """The seconds of each kernel and then of all else, less those of the clock itself."""
+        self.seconds, self.laps = [0.0] * (self.kernels + 2), [0] * (self.kernels + 2)
+        self.account, self.since, self.cost = _OUTSIDE, perf_counter(), float("inf")
+        run()
+        self.switch(_OUTSIDE)
+        net = [max(s - k * self.cost, 0) for s, k in zip(self.seconds, self.laps, strict=True)]
+        return [*net[: self.kernels], net[_OUTSIDE]]
+
+    def switch(self, account: int) -> None:
+        if self.wait:
+            self.wait()
+        lap = (now := perf_counter()) - self.since
+        self.seconds[self.account] += lap
+        self.laps[self.account] += 1
+        self.cost = min(self.cost, lap) if self.account == _NOTHING else self.cost
+        self.account, self.since = account, now
+
+
+@dataclass(frozen=True)
+class _Switch:
+    clock: _Clock
+    account: int
+
+    runs_user_code = touches_memory = False
+
+    def __call__(self) -> None:
+        self.clock.switch(self.account)
+
+
+def times(
+    sdfg: SDFG,
+    target: str,
+    kernels: Sequence[n.Node],
+    trial: Trial,
+    wait: Callable[[], None] | None,
+) -> list[float]:
+    """For each kernel, and last for all else, the least time in a few runs."""
+    clock, names = _Clock(len(kernels), wait), sdfg.fresh_names()
+    accounts = {kernel: k for k, kernel in enumerate(kernels)}
+    functions = {k: names.fresh("clock") for k in (_OUTSIDE, _NOTHING, *accounts.values())}
+
+    def timed(account: int, *nodes: n.Node) -> n.Region:
+        return n.HostCall(functions[account]), *nodes, n.HostCall(functions[_OUTSIDE])
+
+    def region(nodes: n.Region) -> Iterator[n.Node]:
+        for node in nodes:
+            if node in accounts:
+                yield from timed(accounts[node], node)
+            elif isinstance(new := node.map_regions(region), n.Map) and new is not node:
+                body = new.body  # it is sequential, but no map may call Python
+                for axis in reversed(new.axes):
+                    body = (n.Loop((axis,), body),)
+                yield from body
+            else:
+                yield new
+
+    calibration = n.Loop((n.Axis.over(names.fresh("k"), _CALIBRATIONS),), timed(_NOTHING))
+    switches = {name: _Switch(clock, account) for account, name in functions.items()}
+    signature = replace(sdfg.signature, callbacks={**sdfg.signature.callbacks, **switches})
+    body = (calibration, *region(sdfg.body))
+    executable = Executable(replace(sdfg, signature=signature, body=body), target)
+    runs: list[list[float]] = []
+
+    def run(*args: Any, **kwargs: Any) -> None:
+        runs.append(clock.measured(lambda: executable(*args, **kwargs)))
+
+    while len(runs) < 2 or (len(runs) < _MOST_RUNS and sum(map(sum, runs)) < _ENOUGH_SECONDS):
+        trial.run(run)
+    return [min(seconds) for seconds in zip(*runs, strict=True)]

@@ -1,0 +1,125 @@
+"""Measures the roofline of a CPU or a device: its memory bandwidth and its arithmetic peak."""
+
+from __future__ import annotations
+
+import timeit
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dataflow.analysis.kernels import THREADS
+from dataflow.codegen.c.dialects import DIALECTS
+from dataflow.settings import config
+from dataflow.support import machine
+
+if TYPE_CHECKING:
+    from dataflow.codegen.runtime.gpu.device import Device
+
+_LEAST_STREAM, _MOST_STREAM = 2**28, 2**30  # bytes
+_ORDER = 1000
+_BLOCKS, _CHAINS = 2048, 8
+_LONG_ENOUGH, _FEWEST_TURNS = 0.02, 64  # for the time to be that of the arithmetic
+_VECTOR_BYTES = 64  # an OpenCL device may be a CPU, which needs vectors to reach its peak
+_CHAINS_OF_PRODUCTS = """
+{preamble}
+typedef {long} df_i64;
+{kernel} df_peak({memory}{real} *out, int turns, {real} seed) {{
+    {vector} factor = seed, {starts};
+    for (int turn = 0; turn < turns; turn++) {{ {steps} }}
+    {vector} sum = {total};
+    out[{place}] = {folded};
+}}
+"""
+_measured: dict[Any, float] = {}
+
+
+def peak(device: Device | None, dtype: Any = None) -> float:
+    """Bytes a second, or with a dtype operations a second. It is measured once in a process."""
+    if (key := ((device.target, device.key) if device else config.threads, dtype)) not in _measured:
+        if device:
+            with device.using(()):
+                found = _device_arithmetic(device, dtype) if dtype else _device_bandwidth(device)
+        else:
+            size = min(max(4 * machine.cache_bytes(3), _LEAST_STREAM), _MOST_STREAM)
+            found = arithmetic(dtype, _ORDER) if dtype else bandwidth(config.threads, size)
+        _measured[key] = found
+    return _measured[key]
+
+
+def bandwidth(cores: int, size: int) -> float:
+    """Bytes read plus bytes written, by the better of a reduction and an update in place."""
+    with ThreadPoolExecutor(cores) as pool:
+        parts = list(pool.map(np.ones, [size // 8 // cores] * cores))
+        read = _best_time(lambda: list(pool.map(np.max, parts)))
+        update = _best_time(lambda: list(pool.map(np.add, parts, parts, parts)))
+    return size * max(1 / read, 2 / update)
+
+
+def arithmetic(dtype: Any, order: int) -> float:
+    """Operations of a large matrix product in BLAS."""
+    a, b, out = np.ones((3, order, order), np.dtype(dtype))
+    return 2 * order**3 / _best_time(lambda: np.matmul(a, b, out))
+
+
+def waiter(device: Device) -> Callable[[], None]:
+    """A function that returns once the device has done all that it was asked."""
+    device.upload(memory := device.allocate(1), 0, byte := np.zeros(1, np.uint8))
+    return partial(device.download, memory, 0, byte)
+
+
+def _device_bandwidth(device: Device) -> float:
+    size, wait = min(_LEAST_STREAM, device.limits.memory // 8), waiter(device)
+    here, there = ((device.allocate(size), 0, size) for _ in range(2))
+
+    def copy_both_ways() -> None:
+        device.copy(here, there, size, 1)
+        device.copy(there, here, size, 1)
+        wait()
+
+    return 4 * size / _best_time(copy_both_ways)
+
+
+def _device_arithmetic(device: Device, dtype: Any) -> float:
+    size = np.dtype(dtype).itemsize
+    lanes = _VECTOR_BYTES // size if device.target == "opencl" else 1
+    source = _peak_source(device.target, "double" if size == 8 else "float", lanes)
+    function, wait = device.build(source, device.options())("df_peak"), waiter(device)
+    threads, turns = min(function.threads, THREADS), _FEWEST_TURNS
+    out = device.allocate(_BLOCKS * threads * size)
+
+    def run() -> None:
+        device.launch(function.handle, _BLOCKS, threads, (out, np.int32(turns), dtype(0.5)))
+        wait()
+
+    while _best_time(run, 2) < _LONG_ENOUGH:
+        turns *= 4
+    return 2 * _CHAINS * lanes * turns * _BLOCKS * threads / _best_time(run, 3)
+
+
+def _peak_source(target: str, real: str, lanes: int) -> str:
+    dialect, chains = DIALECTS[target], [f"x{k}" for k in range(_CHAINS)]
+    vector = f"{real}{lanes}" if lanes > 1 else real
+    ramp = f"({vector})({', '.join(f'{k}.0f' for k in range(lanes))})"  # no two lanes are alike
+    return _CHAINS_OF_PRODUCTS.format_map(
+        vars(dialect)
+        | {
+            "kernel": dialect.kernel.format(threads=THREADS),
+            "preamble": "#pragma OPENCL EXTENSION cl_khr_fp64 : enable" * (vector == "double8"),
+            "real": real,
+            "vector": vector,
+            "starts": ", ".join(
+                f"{x} = {ramp} + ({real})((int)({dialect.place}) + {k})"
+                for k, x in enumerate(chains)
+            ),
+            "steps": " ".join(f"{x} = fma({x}, factor, factor);" for x in chains),
+            "total": " + ".join(chains),
+            "folded": " + ".join(f"sum.s{k:x}" for k in range(lanes)) if lanes > 1 else "sum",
+        }
+    )
+
+
+def _best_time(call: Callable[[], object], repeat: int = 5) -> float:
+    return min(timeit.repeat(call, number=1, repeat=repeat))

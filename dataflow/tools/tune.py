@@ -1,0 +1,161 @@
+"""A search for a faster schedule than the automatic one, among neighbours of the best so far."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from statistics import median
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from dataflow.analysis.symbolic_cost import cost
+from dataflow.calling.executable import Executable
+from dataflow.errors import CompileError, DeviceError, Refused
+from dataflow.tools.compare import difference
+from dataflow.tools.isolated_call import Trial
+from dataflow.transformations.framework.registry import watching
+from dataflow.transformations.pipelines.optimize import FORMING_PASSES, SKIPPABLE
+from dataflow.transformations.pipelines.tuning_space import alternatives
+
+if TYPE_CHECKING:
+    from dataflow.graph import Graph
+
+_GAIN = 1.05  # less is hard to tell from noise
+_ROUNDS, _SHORTEST_DUEL = 3, 0.2  # at least so many runs of each, for so many seconds
+_SPARE_MEMORY = 256 << 20  # bytes that a candidate may need beyond twice the first one's
+_UNKNOWN_SIZE = 16
+_BAR = 30  # characters
+
+
+class _Candidate:
+    def __init__(self, graph: Graph, target: str, trial: Trial) -> None:
+        self.graph, self.trial, self.executable = graph, trial, Executable(graph.sdfg, target)
+        self.outcome, _ = self.run()
+
+    def run(self) -> tuple[dict[str, Any], float]:
+        """What a call gives and changes, and its seconds."""
+        clock: list[float] = []
+
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            clock.append(perf_counter())
+            result = self.executable(*args, **kwargs)
+            clock.append(perf_counter())
+            return result
+
+        return dict(self.trial.run(timed)), clock[1] - clock[0]
+
+
+class Search:
+    """It leaves out passes one by one, then transforms the kernels, the costliest first."""
+
+    def __init__(self, start: Graph, target: str, trial: Trial, budget: float) -> None:
+        self.start, self.target, self.trial, self.budget = start, target, trial, budget
+        self.began, self.tried, self.gain = perf_counter(), 0, 1.0
+        self.notes: list[str] = []
+        self.passes: dict[str, None] = {}
+        with watching(lambda name, sdfg: self.passes.setdefault(name)):
+            automatic = start.optimize(target)
+        self.best = _Candidate(automatic, target, trial)
+        self.expected = self.best.outcome
+        if changed := self.difference(self.best.run()[0]):
+            cause = f"Two runs on the same arguments differ: {changed}."
+            raise Refused(cause, advice="Tune a function whose results can be repeated.")
+        self.seen = {automatic.code(target)}
+        self.most_memory = 2 * self.memory(automatic) + _SPARE_MEMORY
+        self.trial_seconds = self.elapsed
+
+    @property
+    def elapsed(self) -> float:
+        return perf_counter() - self.began
+
+    def finish(self) -> tuple[Graph, list[str]]:
+        """The fastest graph, and a report. Ctrl-C ends the search early."""
+        with suppress(KeyboardInterrupt, TimeoutError):
+            self.transform_kernels(self.drop_passes())
+        self.show(1, end="\n")
+        summary = f"Of {self.tried} other schedules, tried in {self.elapsed:.1f} s, "
+        verdict = f"this is {self.gain:.2f} times as fast as" if self.gain > 1 else "none beat"
+        return self.best.graph, [f"{summary}{verdict} the automatic one.", *self.notes]
+
+    def drop_passes(self) -> tuple[str, ...]:
+        skip: tuple[str, ...] = ()
+        for name in reversed([name for name in self.passes if name in SKIPPABLE]):
+            fewer = partial(self.start.optimize, self.target, skip=(*skip, name))
+            skip += (name,) * self.wins(fewer, f"without {name}")
+        return skip
+
+    def transform_kernels(self, skip: Sequence[str]) -> None:
+        early = [name for name in skip if name in FORMING_PASSES]
+        late = ("forming", *(name for name in skip if name not in early))
+        formed = self.start.optimize(self.target, skip=(*early, "scheduling"))
+        for name, node, choices in alternatives(formed.sdfg, self.target):
+            before = formed
+            for options in choices:
+                with suppress(Refused):
+                    changed = before.apply(name, at=node, **options)
+                    finished = partial(changed.optimize, self.target, skip=late)
+                    if self.wins(finished, _spelled(name, options, node.source)):
+                        formed = changed
+
+    def wins(self, make: Callable[[], Graph], label: str) -> bool:
+        """Try a candidate, and keep it if it is right and clearly the faster."""
+        if (began := self.elapsed) + self.trial_seconds > self.budget:
+            raise TimeoutError
+        self.show(began / self.budget)
+        try:
+            graph = make()
+            if (code := graph.code(self.target)) in self.seen:
+                return False
+            self.seen.add(code)
+            if self.memory(graph) > self.most_memory:
+                return False
+            self.tried += 1
+            candidate = _Candidate(graph, self.target, self.trial)
+        except (Refused, CompileError, DeviceError, MemoryError):
+            return False
+        wrong = self.difference(candidate.outcome)
+        gain = 0 if wrong else self.duel(candidate)
+        self.trial_seconds = self.elapsed - began
+        if wrong:
+            self.notes.append(f"Rejected, {label}: {wrong}.")
+        elif gain > _GAIN:
+            self.best, self.gain = candidate, self.gain * gain
+            self.notes.append(f"{gain:.2f} times as fast {label}.")
+        return gain > _GAIN
+
+    def difference(self, outcome: Mapping[str, Any]) -> str | None:
+        found = (difference(value, outcome[name], name) for name, value in self.expected.items())
+        return next(filter(None, found), None)
+
+    def duel(self, candidate: _Candidate) -> float:
+        """The speed-up over the best so far. The two take turns, to share any noise."""
+        ratios: list[float] = []
+        until = perf_counter() + _SHORTEST_DUEL
+        while len(ratios) < _ROUNDS or perf_counter() < until:
+            ratios.append(self.best.run()[1] / candidate.run()[1])
+            if max(ratios) < 1 / _GAIN:
+                break
+        return median(ratios)
+
+    def memory(self, graph: Graph) -> float:
+        peak = cost(graph.sdfg.body).peak_memory
+        return float(
+            peak.subs({s: self.trial.symbols.get(s.name, _UNKNOWN_SIZE) for s in peak.free_symbols})
+        )
+
+    def show(self, share: float, end: str = "") -> None:
+        bar = ("#" * round(share * _BAR)).ljust(_BAR, ".")
+        status = f"{self.elapsed:3.0f} s, {self.tried} tried, best {self.gain:.2f}x"
+        print(
+            f"\rtuning {self.start.sdfg.name} [{bar}] {status}",
+            end=end,
+            file=sys.stderr,
+            flush=True,
+        )
+
+
+def _spelled(name: str, options: Mapping[str, Any], source: Any) -> str:
+    call = ", ".join(f"{option}={value}" for option, value in options.items())
+    return f"with {name}({call})" + (f" at {source.place}" if source else "")

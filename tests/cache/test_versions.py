@@ -1,0 +1,218 @@
+"""A version from the disk is used without the frontend, and never when anything has changed."""
+
+import importlib
+import os
+import sys
+
+import numpy as np
+import pytest
+
+import dataflow as df
+from dataflow.cache import disk
+from dataflow.frontend import build_graph
+from dataflow.support import machine
+from tests import support
+from tests.support import agree_with, assert_same, sample
+
+HELPERS = """
+GAIN = 2.0
+def amplified(x, by=1, *, more=0):
+    return x * GAIN * by + more
+"""
+MODEL = """
+import math
+from functools import partial
+import numpy as np
+import dataflow as df
+import own_helpers
+
+SCALE, TAPS, TABLE, WEIGHTS = 3, [1, 2], {"k": (1, 0.0)}, np.arange(2.0)
+SAME = WEIGHTS
+rounded, clipped = np.floor, partial(np.clip, a_min=-99, a_max=99)
+
+def adder(amount):
+    return lambda x: x + amount
+
+lowered = (lambda amount: lambda x: x - amount)(0)
+shifted, nested = adder(1), df.program(adder(5))
+
+def f(a, mode="up", then=adder(0)):
+    b = own_helpers.amplified(a) * SCALE + sum(k * SCALE for k in TAPS) + WEIGHTS.sum() + SAME[0]
+    b = rounded(clipped(shifted(nested(b)))) * math.tau + abs(-1)
+    return then(b if mode == "up" else -b), math.copysign(1, TABLE["k"][1])
+"""
+CHANGES = [
+    "SCALE = 4",
+    "TAPS.append(3)",
+    "TAPS[0] = 7",
+    "TABLE['k'] = (1, -0.0)",
+    "WEIGHTS = np.arange(2.0) + 5",
+    "WEIGHTS = SAME = np.arange(3.0)",
+    "WEIGHTS.dtype = np.float32",
+    "rounded = np.ceil",
+    "clipped.keywords['a_max'] = 0",
+    "shifted.__closure__[0].cell_contents = 2",
+    "shifted.__code__ = lowered.__code__",
+    "nested = df.program(adder(6))",
+    "abs = int",
+    "f.__defaults__ = ('down', adder(0))",
+    "f.__defaults__[1].__closure__[0].cell_contents = 9",
+    "own_helpers.GAIN = 5.0",
+    "own_helpers.amplified.__defaults__ = (3,)",
+    "own_helpers.amplified.__kwdefaults__['more'] = 3",
+]
+
+
+@pytest.fixture
+def traced(monkeypatch):
+    """One item for each run of the frontend."""
+    runs, trace = [], build_graph.trace
+    monkeypatch.setattr(build_graph, "trace", lambda *x: (runs.append(x), trace(*x))[1])
+    return runs
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("model")
+
+
+@pytest.fixture
+def fresh(folder, monkeypatch):
+    """It imports the two modules anew, so that no object is one that a version was built from."""
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def load(model=MODEL, helpers=HELPERS):
+        for name, source in {"own_helpers": helpers, "own_model": model}.items():
+            (folder / f"{name}.py").write_text(source)
+            monkeypatch.delitem(sys.modules, name, raising=False)
+        importlib.invalidate_caches()
+        return importlib.import_module("own_model")
+
+    return load
+
+
+def check(function, *args, **kwargs):
+    agree_with(program := df.program(function), function, *args or [sample(9)], **kwargs)
+    return program
+
+
+def test_it_serves_other_objects_sizes_and_contents(fresh, traced):
+    check(fresh().f)
+    traced.clear()
+    (model := fresh()).WEIGHTS[:] = 7
+    check(model.f, sample(30))
+    assert not traced
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_is_noticed_by_a_warm_call_and_by_a_new_program(fresh, change):
+    check(fresh().f)
+    warm, before = check((model := fresh()).f), model.f(sample(9))
+    exec(change, vars(model))
+    assert repr(model.f(sample(9))) != repr(before)
+    agree_with(warm, model.f, sample(9))
+    check(model.f)
+    check(fresh().f)
+
+
+def test_a_changed_constant_of_a_library_is_noticed(fresh, monkeypatch):
+    check(fresh().f)
+    monkeypatch.setattr("math.tau", 6.0)
+    check(fresh().f)
+
+
+def test_versions_that_differ_in_their_guards_are_all_kept(traced):
+    def add(a, b):
+        a += b
+
+    calls = [(sample(9), sample(9)), ((a := sample(10))[1:], a[:-1]), (a[::2], a[::-2].copy())]
+    for count in (3, 0):
+        for args in calls:
+            check(add, *args)
+        assert len(traced) == count
+        traced.clear()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return getattr(own_helpers, 'GA' + 'IN') * a",
+        "import own_helpers as other; return other.GAIN * a",
+        "return Holder().gain() * a",
+    ],
+)
+def test_what_cannot_be_described_goes_to_the_frontend(fresh, traced, body):
+    model = "import own_helpers\nclass Holder:\n def gain(self): return own_helpers.GAIN\n"
+    for gain in (2.0, 2.0, 3.0):
+        (module := fresh(f"{model}def f(a): {body}")).own_helpers.GAIN = gain
+        check(module.f)
+    assert len(traced) == 3
+
+
+def test_calls_to_python_errors_and_results_survive(traced, capsys):
+    def helper(x):
+        return x
+
+    def f(a, k):
+        print("at", a[k] > 9)
+        return {"sorted": np.sort(a), "by": helper, "kind": np.float32}
+
+    for _ in range(2):
+        result = (program := df.program(f))(sample(9), 1)
+        assert_same(result.pop("sorted"), np.sort(sample(9)))
+        assert result == {"by": helper, "kind": np.float32}
+        with pytest.raises(IndexError, match=r"a\[k\] > 9"):
+            program(sample(9), 9)
+    assert (len(traced), capsys.readouterr().out) == (1, "at False\n" * 2)
+
+
+def test_random_numbers_are_not_replayed():
+    def draw(a):
+        return a + np.random.random()
+
+    assert len({df.program(draw)(0.0) for _ in range(3)}) == 3
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda patch: patch.setenv("DATAFLOW_MATH", "strict"),
+        lambda patch: patch.setenv("DATAFLOW_CPU_FLAGS", "-O2"),
+        lambda patch: patch.setenv("DATAFLOW_RECIPE_DIR", os.path.dirname(__file__)),
+        lambda patch: patch.setattr(np, "__version__", "2.99"),
+        lambda patch: patch.setattr(sys, "getrecursionlimit", lambda: 99),
+        lambda patch: patch.setattr(machine, "identity", lambda: "another"),
+        lambda patch: patch.setattr(disk, "_IMPORTED_VERSION", "another"),
+    ],
+)
+def test_other_circumstances_go_to_the_frontend(change, monkeypatch, traced):
+    check(double := lambda a: 2 * a)
+    traced.clear()
+    change(monkeypatch)
+    check(double)
+    assert len(traced) == 1
+
+
+def test_the_own_version_covers_every_source():
+    seen = set(map(os.path.basename, disk._own_sources()))
+    assert seen >= {"jit.py", "sorting.py", "facts.py", "optimize.py", "printer.py", "memory.h"}
+
+
+def test_an_edited_helper_is_noticed_in_a_new_process(tmp_path):
+    (script := tmp_path / "main.py").write_text(
+        "import sys, dataflow as df, own_helpers\n"
+        "print(df.program(lambda x: own_helpers.amplified(x))(3), end=' ')\n"
+        "print('dataflow.frontend.build_graph' in sys.modules)"
+    )
+    printed = []
+    for source in (HELPERS, HELPERS, HELPERS.replace("x * GAIN", "x + GAIN")):
+        (tmp_path / "own_helpers.py").write_text(source)
+        printed.append(support.python(script, PYTHONDONTWRITEBYTECODE="1").strip())
+    assert printed == ["6.0 True", "6.0 False", "5.0 True"]
+
+
+def test_every_public_name_is_there():
+    for package in (df, df.ir):
+        assert all(hasattr(package, name) and name in dir(package) for name in package.__all__)
+        assert not hasattr(package, "absent")

@@ -1,0 +1,1 @@
+"""Algebraic rewrites: strength reduction, matrix chain ordering and complex lowering."""

@@ -1,0 +1,188 @@
+"""Complex arithmetic as pairs of real numbers, which vector instructions can work on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+from dataflow.analysis.aliases import escaping
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import Op, all_of, apply, cast, constant, value_of
+from dataflow.ir.memory import Combiner, Container, Memlet
+from dataflow.ir.operators import result_dtype
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
+from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.loops.reductions import updates
+
+Pair = tuple[Expr, Expr]
+_add, _subtract, _multiply, _select = (
+    partial(apply, name) for name in ("add", "subtract", "multiply", "select")
+)
+
+
+@transformation
+def split_complex(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Write a map's complex sums, products, `exp` and `abs` in real numbers, with no branches.
+
+    Infinities and NaNs give what they gave. A sum into a scalar becomes two real sums, and a
+    variable of the map's own two real ones.
+    """
+    if not any(isinstance(term, Op) and _is_complex(term) for term in node.walk()):
+        raise Refused("The map computes nothing complex.", node.source, "Try another map.")
+    splitter = _Splitter(sdfg)
+    for variable in _variables(sdfg, node):
+        splitter.variables[variable.whole] = splitter.halves(variable)
+    sums = complex_sums(sdfg, node)
+    before, after, accumulators = [], [], [name for name in node.accumulated if name not in sums]
+    for name in sums:
+        total = sdfg.containers[name].whole
+        cells = splitter.sums[name] = splitter.halves(sdfg.containers[name])
+        for cell in cells:
+            zero = Combiner.of("add", cell.dtype).neutral
+            before += [n.Allocate(cell), n.Tasklet(cell.whole, zero)]
+            accumulators.append(cell.name)
+        joined = apply("complex", *(cell.whole for cell in cells))
+        after.append(n.Accumulate(total, joined, Combiner.of("add", total.dtype)))
+    changed = node.but(body=splitter.region(node.body))
+    changed = changed.but(accumulators=tuple(accumulators)) if accumulators else changed
+    return sdfg.replace(node, *(x.but(source=node.source) for x in (*before, changed, *after)))
+
+
+def complex_sums(sdfg: SDFG, node: n.Map) -> list[str]:
+    """The complex scalars that an innermost reduction adds to."""
+    if not isinstance(node, n.Reduce) or any(child.contains(n.Scope) for child in node.body):
+        return []
+    cells = (sdfg.containers[name] for name in node.accumulators)
+    scalars = (cell.name for cell in cells if cell.dtype.kind == "c" and not cell.shape)
+    return [name for name in scalars if updates(sdfg, node, name)[0].name == "add"]
+
+
+def _is_complex(expr: Expr) -> bool:
+    return expr.dtype.kind == "c"
+
+
+def _variables(sdfg: SDFG, node: n.Map) -> Iterator[Container]:
+    """The complex scalars of an iteration that are only assigned and read, and only whole."""
+    steps = list(n.walk(node.body))
+    for cell in (x.container for x in steps if isinstance(x, n.Allocate)):
+        if cell.dtype.kind == "c" and not cell.shape and cell.name not in sdfg.derived(escaping):
+            users = [x for x in steps if cell.name in x.own_names][1:]
+            touched = {m for x in users for m in (*x.inputs, *x.outputs) if cell.name in m.names}
+            is_plain = all(isinstance(x, n.Let | n.Tasklet | n.Branch) for x in users)
+            if is_plain and touched == {cell.whole}:
+                yield cell
+
+
+class _Splitter:
+    def __init__(self, sdfg: SDFG) -> None:
+        self.names = sdfg.fresh_names()
+        self.sums: dict[str, list[Container]] = {}
+        self.variables: dict[Expr, list[Container]] = {}
+        self.symbols: dict[Expr, Pair] = {}
+        self.meanings: dict[Expr, Expr] = {}
+        self.lets: list[n.Let] = []
+
+    def halves(self, cell: Container) -> list[Container]:
+        real = result_dtype("real", cell.dtype)
+        return [Container(self.names.fresh(cell.name), real) for _ in ("real", "imag")]
+
+    def region(self, region: n.Region) -> n.Region:
+        done: list[n.Node] = []
+        for node in region:
+            new = [node := node.map_values(self.rewritten)]
+            if isinstance(node, n.Let) and _is_complex(node.value):
+                self.symbols[node.symbol] = self.pair(node.value)
+            elif isinstance(node, n.Allocate) and (
+                cells := self.variables.get(node.container.whole)
+            ):
+                new = [node.but(container=cell, id=0) for cell in cells]
+            elif isinstance(node, n.Tasklet) and (cells := self.variables.get(node.output)):
+                stores = zip(cells, self.pair(node.value), strict=True)
+                new = [node.but(output=cell.whole, value=part, id=0) for cell, part in stores]
+            elif isinstance(node, n.Accumulate) and (cells := self.sums.get(node.output.container)):
+                add, parts = Combiner.of("add", cells[0].dtype), self.pair(node.value)
+                new = [
+                    node.but(output=cell.whole, value=part, combiner=add, id=0)
+                    for cell, part in zip(cells, parts, strict=True)
+                ]
+            done += [let.but(source=node.source) for let in self.lets]
+            self.lets = []
+            done += [x.map_regions(self.region) for x in new]
+        return tuple(done)
+
+    def named(self, value: Expr) -> Expr:
+        if not isinstance(value, Op | Memlet):  # memory may change before a part is used
+            return value
+        self.lets.append(let := n.Let(self.names.fresh("part"), value))
+        self.meanings[let.symbol] = value
+        return let.symbol
+
+    def pair(self, value: Expr) -> Pair:
+        return self.symbols.get(value) or (
+            self.named(apply("real", value)),
+            self.named(apply("imag", value)),
+        )
+
+    def rewritten(self, expr: Expr) -> Expr:
+        if cells := self.variables.get(expr):
+            return apply("complex", *(self.named(cell.whole) for cell in cells))
+        if not isinstance(expr := expr.rebuild(self.rewritten), Op):
+            return expr
+        match expr.operator, expr.args:
+            case "absolute", (z,) if _is_complex(z):
+                return apply("hypot", *self.pair(z))
+            case "real" | "imag", (z,) if z in self.symbols:
+                return self.symbols[z][expr.operator == "imag"]
+        parts = self.formula(expr) if _is_complex(expr) else None
+        return apply("complex", *map(self.named, parts)) if parts else expr
+
+    def formula(self, expr: Op) -> list[Expr] | None:
+        real = result_dtype("real", expr.dtype)
+        match expr.operator, expr.args:
+            case "cast", (x,):
+                parts = self.pair(x) if _is_complex(x) else (x, constant(0, real))
+                return [cast(part, real) for part in parts]
+            case "add" | "subtract" | "negative", args:
+                return list(map(partial(apply, expr.operator), *map(self.pair, args)))
+            case "select", (test, *args):
+                return list(map(partial(_select, self.named(test)), *map(self.pair, args)))
+            case "multiply", args:
+                (a, b), (c, d) = map(self.pair, args)
+                return [
+                    _subtract(_multiply(a, c), _multiply(b, d)),
+                    _add(_multiply(a, d), _multiply(b, c)),
+                ]
+            case "exp", (z,):
+                return self.exponential(*self.pair(z))
+        return None
+
+    def exponential(self, x: Expr, y: Expr) -> list[Expr]:
+        zero, one, half, infinity = (constant(k, x.dtype) for k in (0, 1, 0.5, math.inf))
+        cos, sin = self.named(apply("cos", y)), self.named(apply("sin", y))
+        is_real = apply("equal", y, zero)
+        if self.is_zero_or_nan(x):
+            size = self.named(_add(one, x))
+            return [_multiply(size, cos), _select(is_real, y, _multiply(size, sin))]
+        # Where exp(x) overflows, its product with a sine need not: take it in two halves.
+        is_large = self.named(apply("greater", x, constant(64, x.dtype)))
+        size = self.named(apply("exp", _select(is_large, _multiply(x, half), x)))
+        rest = self.named(_select(is_large, size, one))
+        re, im = (_multiply(_multiply(size, part), rest) for part in (cos, sin))
+        is_lost = self.named(all_of(apply("isinf", x), apply("isnan", cos)))
+        is_gone = apply("less", size, infinity)
+        return [
+            _select(is_lost, size, re),
+            _select(all_of(is_lost, is_gone), apply("copysign", size, y), _select(is_real, y, im)),
+        ]
+
+    def is_zero_or_nan(self, expr: Expr) -> bool:
+        """True of the real part of `1j * x`, which is NaN where `x` is not finite."""
+        match self.meanings.get(expr, expr):
+            case Op("multiply", args):
+                return any(map(self.is_zero_or_nan, args))
+            case Op("add" | "subtract" | "negative" | "cast", args) if expr.dtype.kind == "f":
+                return all(map(self.is_zero_or_nan, args))
+        return bool(value_of(expr) == 0)

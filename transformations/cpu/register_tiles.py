@@ -1,0 +1,333 @@
+"""Matrix products and their kin, however they are spelled, in tiles of registers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.bounds import facts_at
+from dataflow.analysis.combiners import may_reorder
+from dataflow.analysis.cost import by_stride, is_costly
+from dataflow.analysis.dependences import contended
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import clone, parallel, rectangular, rewrite
+from dataflow.ir.expr import Op, all_of, atoms, cast, constant, less
+from dataflow.ir.index import INT64, ZERO, Index, maximum, minimum, product
+from dataflow.ir.memory import Combiner, Container, Memlet, loads, unravel
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
+from dataflow.settings import config
+from dataflow.support import machine
+from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.loops.nests import has_ordered_writes
+
+_SERIAL, _LANES = n.Schedule.SEQUENTIAL, n.Schedule.VECTOR
+_VECTORS = 3  # across a tile: with a row for every four registers, one in four is left
+_TILES_DOWN = 12  # in a block of rows, which shares each packed panel
+_MOST_LETS = 8
+_TYPICAL_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A reduction whose terms combine what a row reads with what a column reads."""
+
+    outer: n.Map  # over the batch and the rows
+    nest: n.Reduce
+    update: n.Accumulate
+    term: Expr  # its value, with the map's own symbols spelled out
+    rows: tuple[n.Axis, ...]
+    column: n.Axis
+    depth: tuple[n.Axis, ...]
+    shift: Index  # in `term`, columns count from here, as those of `a[:, i:]` do from `i`
+
+    @property
+    def shifted(self) -> n.Axis:
+        start, stop = self.column.start + self.shift, self.column.stop + self.shift
+        return self.column.but(start=start, stop=stop)
+
+    def operands(self, expr: Expr) -> Iterator[Expr]:
+        """The largest parts that are the same for all rows, and differ between columns."""
+        if self.column.name in expr.names:
+            if any(axis.name in expr.names for axis in self.rows):
+                yield from (part for arg in expr.parts for part in self.operands(arg))  # type: ignore[arg-type]
+            else:
+                yield expr
+
+    def row_formulas(self, expr: Expr) -> Iterator[Expr]:
+        """The largest parts that are the same for all columns, and cost more than a load."""
+        if self.column.name in expr.names:
+            if any(axis.name in expr.names for axis in self.rows) and isinstance(expr, Op):
+                yield from (part for arg in expr.args for part in self.row_formulas(arg))
+        elif summed := [axis.name for axis in self.depth if axis.name in expr.names]:
+            indices = expr.index if isinstance(expr, Memlet) else ()
+            if isinstance(expr, Op) or any(i.slope(k) is None for i in indices for k in summed):
+                yield expr
+
+
+def contractions(outer: n.Map) -> Iterator[Contraction]:
+    """Those in a map, or in a map directly inside it, by their form alone."""
+    for holder in (outer, *(x for x in outer.body if isinstance(x, n.Map) and len(x.axes) == 1)):
+        for nest in holder.body:
+            if isinstance(nest, n.Reduce) and (found := _matched(outer, holder, nest)):
+                yield found
+
+
+def _matched(outer: n.Map, holder: n.Map, nest: n.Reduce) -> Contraction | None:
+    scopes: list[n.Map] = []
+    update: n.Node = nest
+    while isinstance(update, n.Map) and update.schedule is n.Schedule.UNSCHEDULED and update.body:
+        scopes.append(update)
+        *lets, update = update.body
+        if not all(isinstance(let, n.Let) for let in lets):
+            return None
+    if not isinstance(update, n.Accumulate) or is_costly(nest):
+        return None
+    axes = [axis for scope in scopes for axis in scope.axes]
+    depth = tuple(axis for axis in axes if axis.name not in update.output.names)
+    *around, column = (
+        a for a in dict.fromkeys([*outer.axes, *holder.axes, *axes]) if a not in depth
+    )
+    term = _spelled_out(update.value, [x for s in (outer, holder, *scopes) for x in s.body])
+    if term is None or not depth or not {*around} <= {*outer.axes}:
+        return None
+    along = (i for m in loads(term) for i in m.index if i.slope(column.name) == 1)
+    terms = next(along, ZERO).terms.items()
+    shift = Index({m: w for m, w in terms if len(m) == 1 and m[0] in {a.name for a in around}})
+    term = term.substitute({column.name: column.index - shift})
+    # What an iteration allocates differs from row to row, though no index says so.
+    own = {axis.name for axis in around}
+    sources = [x.names | own if x.names & outer.containers.keys() else x.names for x in atoms(term)]
+    shared = frozenset().union(*(names for names in sources if column.name in names))
+    rows = tuple(axis for axis in around if axis.name not in shared)
+    summed = {axis.name for axis in depth}
+    is_read_by_rows = any(x & summed and x & {axis.name for axis in rows} for x in sources)
+    if not (is_read_by_rows and shared & summed):
+        return None
+    return Contraction(outer, nest, update, term, rows, column, depth, shift)
+
+
+def _replaced(expr: Expr, parts: dict[Expr, Expr]) -> Expr:
+    if expr in parts or not isinstance(expr, Op):
+        return parts.get(expr, expr)
+    return expr.rebuild(lambda arg: _replaced(arg, parts))
+
+
+def _spelled_out(expr: Expr, nodes: Sequence[n.Node]) -> Expr | None:
+    values = {x.symbol: x.value for x in nodes if isinstance(x, n.Let)}
+    for _ in range(_MOST_LETS):
+        if (longer := _replaced(expr, values)) == expr:
+            return expr
+        expr = longer
+    return None
+
+
+def obstacle(sdfg: SDFG, found: Contraction) -> str | None:
+    """Why the sums of a block of rows cannot all be computed ahead of those rows."""
+    outer, column, rows = found.outer, found.column, found.rows
+    axes = {axis.name for axis in (*outer.axes, column, *found.depth)}
+    around = [axis for axis in outer.axes if axis is not column]
+    own, batch = outer.inner_names, {axis.name for axis in around if axis not in rows}
+    if not may_reorder(found.update.combiner) or has_ordered_writes(sdfg, outer.body):
+        return "The order in which values are combined must be kept."
+    if outer.errors or outer.contains(n.View, n.Bind, n.Attach):
+        return "The map holds a check, a view or a handle."
+    if found.term.dtype.kind not in "iuf" or found.term.dtype.char == "e":
+        return "Vectors do not hold this type."
+    output = found.update.output
+    used = found.term.names.union(*(index.names for index in output.index))
+    if used & own - axes or memory_of(sdfg, used) & memory_of(sdfg, outer.writes):
+        return "The map itself computes an operand."
+    ends = [end for end in (found.shifted.start, found.shifted.stop) if end.names & own - batch]
+    if (
+        rectangular(around) < len(around)
+        or any(axis.step != 1 for axis in (*rows, column, *found.depth))
+        or any(a.names & own - batch != {a.name} for a in found.depth)
+        or (ends and (len(ends), len(rows)) != (1, 1))
+        or any(end.names & own - batch != {rows[0].name} for end in ends)
+        or any(getattr(end.slope(rows[0].name), "constant", None) is None for end in ends)
+    ):
+        return "The rows and columns form no rectangle or triangle."
+    inside = facts_at(sdfg, outer).within((*around, *found.depth))
+    read = [m for m in loads(found.term) if column.name not in m.names]
+    exists = all_of(*(sdfg.containers[m.container].holds(m.index) for m in read))
+    if ends and not (inside.holds(column.is_entered) or inside.holds(exists)):
+        return "A row with no columns may have nothing to read."
+    return None
+
+
+@transformation
+def tile_in_registers(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Compute a reduction over rows and columns, such as a matrix product, in register tiles.
+
+    Each block of rows first gets all its sums, from operands packed to fit the caches.
+    """
+    cause = "No reduction here combines what a row reads with what a column reads."
+    for found in contractions(node):
+        if not (cause := obstacle(sdfg, found) or ""):
+            return sdfg.replace(node, *_Tiling(sdfg, found).nodes())
+    raise Refused(cause, node.source, "Try fission, or collapse.")
+
+
+class _Tiling:
+    def __init__(self, sdfg: SDFG, found: Contraction) -> None:
+        self.combiner = self.in_tile = found.update.combiner
+        total_dtype = found.term.dtype
+        match found.term:
+            case Op("cast", (narrow,)) if found.update.fused and narrow.dtype.char == "f":
+                found = replace(found, term=narrow)
+                self.in_tile = Combiner.of("add", narrow.dtype)
+        self.sdfg, self.found, self.names = sdfg, found, sdfg.fresh_names()
+        dtype = found.term.dtype
+        self.lanes = machine.vector_bytes() // dtype.itemsize
+        self.down = machine.vector_registers() // (_VECTORS + 1)
+        self.height, self.deep = (
+            Index.of(self.names.fresh("rows")),
+            Index.of(self.names.fresh("deep")),
+        )
+        self.offset = Index.of(self.names.fresh("offset"))  # of a row in its block
+        self.facts = facts_at(sdfg, found.outer)
+        self.sizes = tuple(self.facts.simplified(axis.size) for axis in found.rows)
+        self.total = product(self.sizes)
+        self.block = self.counting("block", (self.total + self.height - 1) // self.height)
+        self.first = self.block.index * self.height
+        self.count = minimum(self.height, self.total - self.first)
+        ends = [found.shifted.substitute(self.row(k)) for k in (ZERO, self.count - 1)]
+        self.start = minimum(*(end.start for end in ends))
+        self.width = maximum(maximum(*(end.stop for end in ends)) - self.start, 0)
+        shape = (self.height, (self.width + self.lanes - 1) // self.lanes * self.lanes)
+        self.sums = Container.dense(self.names.fresh("sums"), total_dtype, shape)
+
+    def counting(self, name: str, size: Index | int) -> n.Axis:
+        return n.Axis.over(self.names.fresh(name), size)
+
+    def row(self, offset: Index) -> dict[str, Index]:
+        rows = self.found.rows
+        digits = unravel(self.first + offset, self.sizes)
+        return {axis.name: axis.start + digit for axis, digit in zip(rows, digits, strict=True)}
+
+    def nodes(self) -> list[n.Node]:
+        found, down, item = self.found, self.down, self.found.term.dtype.itemsize
+        outer, (k, *others) = found.outer, found.depth
+        batch = tuple(axis for axis in outer.axes if axis not in (*found.rows, found.column))
+        # The blocks of a reduction set the order of its terms, which must not follow the threads.
+        threads = _TYPICAL_THREADS if outer.accumulated else config.threads
+        share = self.total * product(axis.size for axis in batch) // (2 * threads)
+        widest = self.facts.within(outer.axes).upper_bound(found.column.size, outer.inner_names)
+        room = Index.of(machine.cache_bytes(2) // (down * item)) // maximum(widest or 1, 1)
+        enough = (self.total + down - 1) // down
+        tiles = minimum(maximum(share // down, 2), enough, room, _TILES_DOWN)
+        # A panel may take twice the first cache, since the second keeps up with a tile.
+        steps = 2 * machine.cache_bytes(1) // (_VECTORS * self.lanes * item)
+        deep = maximum(Index.of(steps) // maximum(product(axis.size for axis in others), 1), 1)
+        slab = self.counting("slab", (k.size + self.deep - 1) // self.deep)
+        begin = k.start + slab.index * self.deep
+        depth = (k.but(start=begin, stop=minimum(begin + self.deep, k.stop)), *others)
+        wide = _VECTORS * self.lanes
+        middle = self.width // wide * wide
+        strips = [(ZERO, middle, wide), (middle, self.width, self.lanes)]
+        r, c = (self.counting("i", extent) for extent in self.sums.shape)
+        fill = n.Tasklet(self.sums[r.index, c.index], self.combiner.neutral)
+        packing, term = self.packed_rows(depth)
+        sweeps = (x for strip in strips for x in self.strips(depth, term, *strip))
+        ahead = (
+            n.Let(str(self.deep), deep),
+            n.Allocate(self.sums),
+            n.Map((r,), (n.Map((c,), (fill,), _LANES),), _SERIAL),
+            n.Loop((slab,), (*packing, *sweeps)),
+        )
+        body = (*ahead, self.with_sums())
+        return [
+            n.Let(
+                str(self.height),
+                self.facts.simplified(maximum(tiles, 1) * down),
+                source=outer.source,
+            ),
+            outer.but(axes=(*batch, self.block), body=body),
+        ]
+
+    def packed_rows(self, depth: tuple[n.Axis, ...]) -> tuple[list[n.Node], Expr]:
+        """Steps that work out the rows' formulas once for all strips, and the term after them."""
+        steps: list[n.Node] = []
+        packed: dict[Expr, Expr] = {}
+        r, place = self.counting("row", self.count), [axis.index - axis.start for axis in depth]
+        shape = (self.height, self.deep, *(axis.size for axis in depth[1:]))
+        for formula in dict.fromkeys(self.found.row_formulas(self.found.term)):
+            table = Container.dense(self.names.fresh("panel"), formula.dtype, shape)
+            packed[formula] = table[self.offset, *place]
+            store = n.Tasklet(table[r.index, *place], formula.substitute(self.row(r.index)))
+            fill = n.Map((r, *depth[:-1]), (n.Map(depth[-1:], (store,), _LANES),), _SERIAL)
+            steps += [n.Allocate(table), n.Branch(less(0, self.width), clone([fill], self.names))]
+        return steps, _replaced(self.found.term, packed)
+
+    def strips(
+        self, depth: tuple[n.Axis, ...], term: Expr, start: Index, stop: Index, wide: int
+    ) -> n.Region:
+        """Pack the operands of so many columns at a time, and go down the rows."""
+        found, strip = self.found, n.Axis(self.names.fresh("strip"), start, stop, wide)
+        lane, place = self.counting("lane", wide), [axis.index - axis.start for axis in depth]
+        used = lane.but(stop=minimum(wide, stop - strip.index)) if wide == self.lanes else lane
+        shape = (self.deep, *(axis.size for axis in depth[1:]), lane.size)
+        steps: list[n.Node] = []
+        packed: dict[Expr, Expr] = {}
+        for operand in dict.fromkeys(found.operands(found.term)):
+            panel = Container.dense(self.names.fresh("panel"), operand.dtype, shape)
+            packed[operand] = element = panel[*place, lane.index]
+            value = operand.substitute({found.column.name: self.start + strip.index + lane.index})
+            *slow, fast = by_stride(self.sdfg, (*depth, used), loads(value))
+            copy = n.Map((fast,), (n.Tasklet(element, value),), _LANES)
+            zeros = n.Map((lane,), (n.Tasklet(element, constant(0, operand.dtype)),), _LANES)
+            steps.append(n.Allocate(panel))
+            steps += clone([n.Map(depth, (zeros,), _SERIAL)] * (used is not lane), self.names)
+            steps += clone([n.Map(tuple(slow), (copy,), _SERIAL)], self.names)
+        steps.append(self.tiles(depth, strip.index, lane, _replaced(term, packed)))
+        return clone([n.Loop((strip,), tuple(steps), source=found.nest.source)], self.names)
+
+    def tiles(self, depth: tuple[n.Axis, ...], column: Index, lane: n.Axis, term: Expr) -> n.Loop:
+        """Past the last row a tile repeats it, which needs no branch."""
+        names, r = self.names, self.counting("row", self.down)
+        tile = n.Axis(names.fresh("tile"), ZERO, self.count, self.down)
+        held = Container.dense(names.fresh("held"), term.dtype, (r.size, lane.size))
+        offset = minimum(tile.index + r.index, self.count - 1)
+        point = {**self.row(offset), str(self.offset): offset}
+        point = {name: value for name, value in point.items() if name in term.names}
+        table = {name: Container.dense(names.fresh(name), INT64, (r.size,)) for name in point}
+        element = held[r.index, lane.index]
+
+        def each(step: n.Node, *lets: n.Node) -> n.Region:
+            return clone([n.Map((r,), (*lets, n.Map((lane,), (step,), _LANES)), _SERIAL)], names)
+
+        update = self.found.update.but(
+            output=element, value=term, combiner=self.in_tile, fused=machine.has_fma()
+        )
+        lookups = (n.Let(name, column[r.index,]) for name, column in table.items())
+        total = self.sums[tile.index + r.index, column + lane.index]
+        body = (
+            *map(n.Allocate, (held, *table.values())),
+            n.Map((r,), tuple(n.Tasklet(table[k][r.index,], v) for k, v in point.items()), _SERIAL),
+            *each(n.Tasklet(element, self.in_tile.neutral)),
+            n.Reduce(depth, each(update, *lookups), _SERIAL, (held.name,)),
+            *each(n.Tasklet(total, self.combiner(total, cast(element, total.dtype)))),
+        )
+        return n.Loop((tile,), body)
+
+    def with_sums(self) -> n.Map:
+        """The rows of the block as they were, but that they look their sums up."""
+        found, own = self.found, self.counting(self.found.rows[-1].name, self.count)
+        column, outer = found.column, found.outer
+        total: Memlet = self.sums[own.index, column.index + found.shift - self.start]
+        inner = [column] * (column.name in found.nest.inner_names)
+        update, facts = found.update.but(value=total), facts_at(self.sdfg, found.nest)
+        shared = contended(self.sdfg, facts, column, (update,)) if inner else []  # as in c[j // 2]
+        fold = parallel(inner, [update], shared, source=found.nest.source)
+        if (output := found.update.output).index:  # it need not exist if nothing is accumulated
+            exists = self.sdfg.containers[output.container].holds(output.index)
+            if not facts.within(inner).holds(exists):
+                fold = (n.Branch(all_of(*(axis.is_entered for axis in found.depth)), fold),)
+        body = rewrite(outer.body, lambda node: fold if node is found.nest else None)
+        if column in outer.axes:
+            body = (outer.but(axes=(column,), body=body, id=0),)
+        point = self.row(own.index)
+        return outer.but(axes=(own,), body=tuple(x.substitute(point) for x in body), id=0)

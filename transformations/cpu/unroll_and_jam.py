@@ -1,0 +1,164 @@
+"""Running several iterations of a map in step, through the loops inside it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.bounds import Facts, facts_at
+from dataflow.analysis.dependences import contended
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import clone, map_memlets, parallel, tiles_of, within_tile
+from dataflow.ir.expr import at_most
+from dataflow.ir.index import Index
+from dataflow.ir.memory import Container, Memlet
+from dataflow.ir.names import Names, stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.loops.nests import LONGEST_UNROLL, has_ordered_writes
+
+
+def _tiled(sdfg: SDFG, node: n.Map, count: int, names: Names) -> tuple[n.Axis, n.Axis]:
+    """The last axis as one over its tiles and one over a tile."""
+    if not isinstance(count, int) or count < 2:
+        raise ValueError(f"the number of iterations must be at least 2, not {count!r}")
+    axis = node.axes[-1]
+    if node.errors or node.contains(n.View, n.Bind, n.Attach, n.Barrier) or axis.step != 1:
+        cause = "The map holds a check, a view or a handle, or its step is not 1."
+        raise Refused(cause, node.source, "Try hoist_checks first.")
+    if has_ordered_writes(sdfg, node.body) or any(m.wcr for x in n.walk([node]) for m in x.outputs):
+        cause = "The order in which values are combined must be kept."
+        raise Refused(cause, node.source, "Lower first, or try the loop inside.")
+    tile = tiles_of(axis, count, names)
+    return tile, within_tile(axis, tile)
+
+
+def _with_remainder(
+    node: n.Map, tile: n.Axis, points: n.Axis, whole: n.Region, names: Names
+) -> n.Map:
+    rest = clone([node.but(axes=(points,), schedule=n.Schedule.SEQUENTIAL)], names)
+    branch = n.Branch(at_most(tile.index + tile.step, tile.stop), whole, rest, source=node.source)
+    return node.but(axes=(*node.axes[:-1], tile), body=(branch,))
+
+
+def _nothing_to_share(node: n.Map) -> Refused:
+    cause = "No loop inside has the same bounds in all iterations."
+    return Refused(cause, node.source, "Try the map around a loop or a reduction.")
+
+
+@transformation
+def jam_in_lanes(sdfg: SDFG, node: n.Map, lanes: int = 8, whole: bool = False) -> SDFG:
+    """Take `lanes` iterations of a map through its loops and reductions together, as vector lanes.
+
+    So recurrences overlap. With `whole`, the last tile runs apart, and others have a fixed size.
+    """
+    names = sdfg.fresh_names()
+    tile, points = _tiled(sdfg, node, lanes, names)
+    own = points.but(stop=tile.index + lanes) if whole else points
+    sinking = _Sinking(sdfg, node, own, lanes, names)
+    body = tuple(sinking.region(node.body))
+    if not any(isinstance(step, n.Loop) for step in body):
+        raise _nothing_to_share(node)
+    if whole:
+        return sdfg.replace(node, _with_remainder(node, tile, points, clone(body, names), names))
+    return sdfg.replace(node, node.but(axes=(*node.axes[:-1], tile), body=body))
+
+
+class _Sinking:
+    """Each run of statements gets a map over the lanes. What later runs need gains an axis."""
+
+    def __init__(self, sdfg: SDFG, node: n.Map, axis: n.Axis, lanes: int, names: Names) -> None:
+        self.sdfg, self.node, self.axis, self.names = sdfg, node, axis, names
+        self.lanes, self.lane = Index.of(lanes), axis.index - axis.start
+        self.varying = {axis.name, *memory_of(sdfg, node.writes), *node.containers}
+        self.spilled: dict[str, Memlet] = {}
+        self.widened: set[str] = set()
+
+    def region(self, region: n.Region) -> Iterator[n.Node]:
+        run: list[n.Node] = []
+        for position, node in enumerate(region):
+            is_uniform = self.varying.isdisjoint(
+                node.own_names - {*getattr(node, "accumulated", ())}
+            )
+            if isinstance(node, n.Let) and is_uniform:
+                yield node
+            elif (
+                is_uniform
+                and node.contains(n.Loop, n.Reduce)
+                and isinstance(node, n.Scope)
+                and not node.exits
+            ):
+                yield from self.in_lanes(run, region[position:])
+                body, run = tuple(self.region(node.body)), []
+                for axis in reversed(node.axes):
+                    body = (n.Loop((axis,), body, source=node.source),)
+                yield from body
+            else:
+                run.append(node)
+                self.varying.update(filter(None, [node.defines]))
+        yield from self.in_lanes(run, ())
+
+    def in_lanes(self, run: Sequence[n.Node], later: n.Region) -> Iterator[n.Node]:
+        needed, body = frozenset().union(*(node.names for node in later)), list[n.Node]()
+        used = frozenset().union(*(node.names for node in run))
+        body += [n.Let(name, cell) for name, cell in self.spilled.items() if name in used]
+        for node in run:
+            if isinstance(node, n.Allocate) and node.defines in needed:
+                yield node.but(container=self.wider(node.container))
+                self.widened.add(node.container.name)
+                continue
+            body.append(
+                map_memlets(node, self.widened, lambda m: m.but(index=(*m.index, self.lane)))
+            )
+            if isinstance(node, n.Let) and node.name in needed:
+                array = self.wider(Container(self.names.fresh(node.name), node.value.dtype))
+                yield n.Allocate(array, source=node.source)
+                self.spilled[node.name] = array[self.lane,]
+                body.append(n.Tasklet(array[self.lane,], node.symbol, source=node.source))
+        into = [name for name in self.node.accumulated if name in used]
+        if body:
+            yield from clone(parallel([self.axis], body, into, source=self.node.source), self.names)
+
+    def wider(self, container: Container) -> Container:
+        if not self.varying.isdisjoint(container.names - {container.name}):
+            cause = f"The size of {stem(container.name)} differs between iterations."
+            raise Refused(cause, self.node.source, "Try hoist_buffer first.")
+        return Container.dense(container.name, container.dtype, (*container.shape, self.lanes))
+
+
+@transformation
+def unroll_and_jam(sdfg: SDFG, node: n.Map, factor: int = 4) -> SDFG:
+    """Write out `factor` iterations of a map, and join the copies of each loop inside it.
+
+    What they all read is then loaded once, as a vector is for the rows of a matrix.
+    """
+    names = sdfg.fresh_names()
+    tile, points = _tiled(sdfg, node, factor, names)
+    if factor > LONGEST_UNROLL:
+        raise ValueError(f"factor must be at most {LONGEST_UNROLL}, not {factor}")
+    values = ({points.name: tile.index + k} for k in range(factor))
+    copies = [clone((x.substitute(value) for x in node.body), names) for value in values]
+    facts = facts_at(sdfg, node).within((*node.axes[:-1], tile))
+    body = tuple(_zipped(sdfg, facts, node, copies))
+    if len(body) == factor * len(node.body):
+        raise _nothing_to_share(node)
+    return sdfg.replace(node, _with_remainder(node, tile, points, body, names))
+
+
+def _zipped(sdfg: SDFG, facts: Facts, outer: n.Map, copies: Sequence[n.Region]) -> Iterator[n.Node]:
+    for first, *others in zip(*copies, strict=True):
+        maps = [x for x in (first, *others) if isinstance(x, n.Map) and len(x.axes) == 1]
+        if not maps or len({x.axes[0].but(name="") for x in maps}) > 1:
+            yield from (first, *others)
+            continue
+        (axis,) = maps[0].axes
+        body = tuple(y.renamed({x.axes[0].name: axis.name}) for x in maps for y in x.body)
+        into = [name for x in maps for name in x.accumulated]
+        if not maps[0].writes.isdisjoint(outer.accumulated):  # the copies may now collide
+            shared = tuple(
+                x for x in body if isinstance(x, n.Accumulate) and x.writes & {*outer.accumulated}
+            )
+            is_plain = sum(bool(x.writes & {*outer.accumulated}) for x in body) == len(shared)
+            into += contended(sdfg, facts, axis, shared) if is_plain else outer.accumulated
+        yield from parallel([axis], body, [*dict.fromkeys(into)], source=first.source)

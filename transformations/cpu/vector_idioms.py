@@ -1,0 +1,94 @@
+"""Arithmetic in the forms that C compilers turn into vector instructions."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import replace_factors, rewrite
+from dataflow.ir.expr import apply, constant
+from dataflow.ir.index import Call, Index
+from dataflow.ir.memory import Combiner, Container, is_position
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
+from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.loops.reductions import updates
+
+
+@transformation
+def hoist_divisions(sdfg: SDFG) -> SDFG:
+    """Compute before a loop the `//`, `%` and wrapping of its indices that do not change in it.
+
+    A C compiler leaves them where they are: a division could trap, and a wrap is a jump.
+    """
+    names = sdfg.fresh_names()
+
+    def hoist(node: n.Node) -> list[n.Node] | None:
+        if not isinstance(node, n.Scope):
+            return None
+        hoisted: dict[Call, Index] = {}
+
+        def named(call: Call) -> Index | None:
+            varies = (x in node.inner_names or is_position(x) for x in Index.of(call).names)
+            if _is_stubborn(call) and not any(varies):
+                return hoisted.get(call) or hoisted.setdefault(call, Index.of(names.fresh("digit")))
+            return None
+
+        def changed(child: n.Node) -> n.Node:
+            if isinstance(child, n.Scope | n.Declare):  # a scope's have been taken out already
+                return child
+            child = child.map_regions(lambda region: map(changed, region))
+            indices = (t for p in child.parts if not isinstance(p, n.Node) for t in p.walk())
+            if any(_is_stubborn(c) for t in indices if isinstance(t, Index) for c in t.calls):
+                return child.map_terms(lambda term: replace_factors(term, named))
+            return child
+
+        new = node.map_regions(lambda region: map(changed, region))
+        lets = [n.Let(str(name), Index.of(call)) for call, name in hoisted.items()]
+        return [*lets, new] if lets else None
+
+    return sdfg.with_body(rewrite(sdfg.body, hoist))
+
+
+def _is_stubborn(call: Call) -> bool:
+    if call.function == "when":
+        return call.args[0] == call.args[1]
+    return call.function in ("floordiv", "mod") and call.args[1].constant is None
+
+
+@transformation
+def compare_as_integers(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Find the least or greatest float among integers of the same order, in which NaN wins."""
+    for name in node.accumulators:
+        cell, combiner = sdfg.containers[name].whole, updates(sdfg, node, name)[0]
+        if not cell.shape and cell.dtype.char in "fd" and combiner.name in ("minimum", "maximum"):
+            break
+    else:
+        cause = "No accumulator is a float scalar for `minimum` or `maximum`."
+        raise Refused(cause, node.source, "Try accumulate_locally.")
+    names, integer = sdfg.fresh_names(), np.dtype(f"i{cell.dtype.itemsize}")
+    best, by = Container(names.fresh(name), integer), Combiner.of(combiner.name, integer)
+    limits = np.iinfo(integer)
+    of_nan = constant(limits.max if combiner.name == "maximum" else limits.min, integer)
+
+    def reordered(bits: Expr) -> Expr:
+        """Negative floats count upwards as they fall. It is its own inverse."""
+        sign = apply("right_shift", bits, constant(limits.bits - 1, integer))
+        return apply("bitwise_xor", bits, apply("bitwise_and", sign, constant(limits.max, integer)))
+
+    def by_key(update: n.Node) -> list[n.Node] | None:
+        if isinstance(update, n.Reduce):
+            into = (best.name if x == name else x for x in update.accumulators)
+            return [update.but(accumulators=tuple(into))]
+        if not isinstance(update, n.Accumulate) or update.output != cell:
+            return None
+        value = n.Let(names.fresh(name), update.value, source=update.source)
+        key = reordered(apply("bitcast", value.symbol, dtype=integer))
+        key = apply("select", apply("isnan", value.symbol), of_nan, key)
+        return [value, update.but(output=best.whole, value=key, combiner=by)]
+
+    start = n.Tasklet(best.whole, reordered(apply("bitcast", combiner.neutral, dtype=integer)))
+    found = apply("bitcast", reordered(best.whole), dtype=cell.dtype)
+    fold = n.Accumulate(cell, found, combiner, source=node.source)
+    return sdfg.replace(node, n.Allocate(best), start, *rewrite([node], by_key), fold)

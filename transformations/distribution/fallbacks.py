@@ -1,0 +1,49 @@
+"""Other forms of a map that cannot be shared out as it stands."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import cast
+
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.distribution.splits import Splits, owner_of, touched
+from dataflow.transformations.loops.iterations import fission
+from dataflow.transformations.memory.buffers import hoist_buffer
+
+_FEW = 16  # rows that may each have a message of their own
+
+
+def in_two(sdfg: SDFG, node: n.Map, splits: Splits, own: Collection[str]) -> SDFG | None:
+    """Fusion may have joined statements that belong to different ranks.
+
+    Each part must write one of the program's `own` arrays. The others only pass values on.
+    """
+    for after in range(1, len(node.body)):
+        head, tail = node.body[:after], node.body[after:]
+        earlier, later = (frozenset().union(*(x.names for x in part)) for part in (head, tail))
+        shared = [x.container for x in head if isinstance(x, n.Allocate) and x.defines in later]
+        is_local = earlier.isdisjoint(splits) or later.isdisjoint(splits)
+        is_idle = head[-1].writes.isdisjoint(own) or all(x.writes.isdisjoint(own) for x in tail)
+        if is_local or is_idle or any(x.shape for x in shared):
+            continue
+        with suppress(Refused):
+            changed = sdfg
+            for array in shared:
+                changed = hoist_buffer(changed, cast(n.Allocate, changed.declarations[array.name]))
+            return fission(changed, changed.binder(node.axes[0].name), after - len(shared))
+    return None
+
+
+def row_by_row(sdfg: SDFG, node: n.Map, splits: Splits) -> SDFG | None:
+    """A few rows, such as a wrapped margin, may each come from anywhere."""
+    rows = [owner_of(m, splits).position for side in touched(node, splits) for m in side]
+    for axis in node.axes[:1] if isinstance(node, n.Reduce) else node.axes:
+        is_few = axis.names == {axis.name} and (axis.size.constant or 0) <= _FEW
+        if is_few and any(axis.name in row.names for row in rows):
+            others = tuple(x for x in node.axes if x != axis)
+            body = (node.but(axes=others),) if others else node.body
+            return sdfg.replace(node, n.Loop((axis,), body, source=node.source))
+    return None

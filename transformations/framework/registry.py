@@ -1,0 +1,173 @@
+"""The registry. A transformation is a function that gives a new graph or raises `Refused`."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.verify import verify
+from dataflow.settings import config
+from dataflow.transformations.framework.dumps import dump
+
+F = TypeVar("F", bound=Callable[..., SDFG])
+
+
+@dataclass(frozen=True)
+class Transformation:
+    function: Callable[..., SDFG]
+    kinds: tuple[Any, ...]  # the class of each node that it takes
+    options: Mapping[str, Any]  # with their defaults
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    def candidates(self, sdfg: SDFG) -> Iterator[tuple[n.Node, ...]]:
+        """The nodes to try it on, in program order. A pair stands in one region."""
+        if not self.kinds:
+            yield ()
+            return
+        for node in sdfg.walk():
+            if isinstance(node, self.kinds[0]) and len(self.kinds) == 1:
+                yield (node,)
+            elif isinstance(node, self.kinds[0]):
+                _, region, position = sdfg.place(node)
+                later = [x for x in region[position + 1 :] if isinstance(x, self.kinds[1])]
+                yield from ((node, o) for o in later if o is later[0] or shares_data(node, o))
+
+    def check_options(self, options: Mapping[str, Any]) -> None:
+        for option in sorted(options.keys() - self.options.keys()):
+            raise TypeError(f"{self.name} has no option {option!r}{hint(option, self.options)}")
+
+    def __call__(self, sdfg: SDFG, *nodes: n.Node, **options: Any) -> SDFG:
+        result = self.function(sdfg, *nodes, **options)
+        if not isinstance(result, SDFG):
+            raise TypeError(f"{self.name} must return a graph or raise Refused, not {result!r}")
+        if result is sdfg:
+            cause = f"{self.name} finds nothing to change."
+            source = nodes[0].source if nodes else None
+            raise Refused(cause, source, "See `matches()` for what applies.")
+        return reported(self.name, sdfg, result)
+
+
+REGISTRY: dict[str, Transformation] = {}
+
+
+def transformation(function: F) -> F:
+    """Register `function(sdfg, *nodes, **options)` under its name.
+
+    It takes up to two nodes, each annotated with its class, and every option has a default.
+    It returns a new graph, or raises `Refused`.
+    """
+    name = function.__name__
+    _, *parameters = inspect.signature(function, eval_str=True).parameters.values()
+    options = {p.name: p.default for p in parameters if p.default is not p.empty}
+    kinds = tuple(p.annotation for p in parameters if p.default is p.empty)
+    classes = [c for kind in kinds for c in getattr(kind, "__args__", [kind])]
+    if len(kinds) > 2 or not all(isinstance(c, type) and issubclass(c, n.Node) for c in classes):
+        raise TypeError(
+            f"{name} must take a graph, then up to two nodes annotated with classes from "
+            "dataflow.ir, then options with defaults"
+        )
+    if name in REGISTRY and REGISTRY[name].function.__module__.startswith("dataflow."):
+        raise ValueError(f"{name} is the name of a built-in transformation; choose another")
+    REGISTRY[name] = Transformation(function, kinds, options)
+    return function
+
+
+def named(name: str) -> Transformation:
+    if name not in REGISTRY:
+        raise ValueError(f"there is no transformation {name!r}{hint(name, REGISTRY)}")
+    return REGISTRY[name]
+
+
+def hint(name: str, known: Collection[str]) -> str:
+    near = difflib.get_close_matches(name, known) or sorted(set(known))
+    return f"; did you mean {' or '.join(near)}?" if near else ""
+
+
+def reported(name: str, before: SDFG, after: SDFG) -> SDFG:
+    """Log, dump and verify one step, if the settings ask for that."""
+    if after is not before and config.debugprint:
+        changes = difflib.unified_diff(repr(before).splitlines(), repr(after).splitlines(), n=0)
+        lines = [line for line in list(changes)[2:] if line[0] in "+-"]
+        print(f"{name} changed {before.name}:", *lines, sep="\n  ", file=sys.stderr)
+    if after is not before and config.dump_ir:
+        dump(after.name, f"{name}.txt", f"{after!r}\n")
+    if after is not before and config.validate:
+        verify(after)
+    if after is not before and (watcher := _watcher.get()):
+        watcher(name, after)
+    return after
+
+
+_watcher: ContextVar[Callable[[str, SDFG], object] | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watching(watcher: Callable[[str, SDFG], object]) -> Iterator[None]:
+    """Call `watcher` with the name and result of each step, and of each pass after its steps."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+_running: ContextVar[str] = ContextVar("running", default="")
+
+
+def run_pass(name: str, step: Callable[[SDFG], SDFG], sdfg: SDFG) -> SDFG:
+    """Run a pass under a name by which a recipe can keep it off a kernel."""
+    token = _running.set(name)
+    try:
+        return reported(name, sdfg, step(sdfg))
+    finally:
+        _running.reset(token)
+
+
+def kernel_options(sdfg: SDFG, node: n.Node, step: str = "") -> AbstractContextManager[None]:
+    """The settings that a recipe gave the kernel around a node. It refuses a disabled step."""
+    if not any(outer.contains(n.Nested) for outer in sdfg.body):
+        return nullcontext()
+    around = (dict(x.options) for x in sdfg.ancestors(node) if isinstance(x, n.Nested))
+    if not (options := next(filter(None, around), None)):
+        return nullcontext()
+    is_optional = getattr(node, "schedule", None) is n.Schedule.UNSCHEDULED
+    if _running.get() in options["disable"] or (is_optional and step in options["disable"]):
+        raise Refused("A recipe has disabled this pass.", node.source)
+    return config.override(**dict(options["attrs"]))
+
+
+_notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+
+
+def note(text: str) -> None:
+    """Tell the user something that the new graph does not show."""
+    if (notes := _notes.get()) is not None:
+        notes.append(text)
+    if config.debugprint:
+        print(text, file=sys.stderr)
+
+
+@contextmanager
+def taking_notes() -> Iterator[list[str]]:
+    token = _notes.set(notes := list[str]())
+    try:
+        yield notes
+    finally:
+        _notes.reset(token)
+
+
+def shares_data(first: n.Node, second: n.Node) -> bool:
+    common = (first.reads | first.writes) & (second.reads | second.writes)
+    return bool(common)

@@ -1,0 +1,164 @@
+"""What is left for the host: control flow, sizes and calls to Python. The rest joins the device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.analysis.kernels import block_maps, is_kernel, kernels, on_host
+from dataflow.analysis.routines import has_device_form
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import rewrite, rewrite_regions
+from dataflow.ir.expr import conjuncts
+from dataflow.ir.memory import Container, Storage
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.gpu.memory import fits_in_kernel
+from dataflow.transformations.gpu.reductions import once
+from dataflow.transformations.memory.buffers import is_small
+
+
+def keep_on_device(sdfg: SDFG) -> SDFG:
+    """Run serial loops, and scalar code on the device's data, in kernels of one thread.
+
+    Else the host would wait for every value. A symbol that moves is kept in a scalar there.
+    """
+    moved, names = _moved(sdfg), sdfg.fresh_names()
+    cells = {
+        node.name: Container(names.fresh(node.name), node.value.dtype)
+        for node in on_host(sdfg.body)
+        if node in moved and isinstance(node, n.Let)
+    }
+
+    def loading(kernel: n.Map) -> n.Map:
+        own = {name: names.fresh(name) for name in sorted(kernel.names & cells.keys())}
+        loads = (n.Let(new, cells[old].whole) for old, new in own.items())
+        return kernel.but(body=(*loads, *kernel.renamed(own).body)) if own else kernel
+
+    def region(nodes: n.Region) -> Iterator[n.Node]:
+        for node in nodes:
+            if isinstance(node, n.Let) and node in moved:
+                yield n.Allocate(cell := cells[node.name], source=node.source)
+                yield loading(once((n.Tasklet(cell.whole, node.value, source=node.source),), names))
+            elif node in moved:
+                yield loading(once((node,), names))
+            elif isinstance(node, n.Map) and is_kernel(node):
+                yield loading(node)
+            else:
+                yield node.map_regions(region)
+
+    sdfg = sdfg.with_body(region(sdfg.body))
+    sdfg = sdfg.with_body(rewrite_regions(sdfg.body, lambda nodes: _merged(sdfg, nodes)))
+    return sdfg.with_body(rewrite_regions(sdfg.body, lambda nodes: _with_own_scalars(sdfg, nodes)))
+
+
+def _moved(sdfg: SDFG) -> set[n.Node]:
+    """Each node that moves puts more on the device. A symbol that the host needs cannot move."""
+    arrays = {name for name, container in sdfg.containers.items() if container.shape}
+    given = arrays.union(sdfg.derived(escaping), *(kernel.writes for kernel in kernels(sdfg)))
+    free = {
+        node
+        for node in on_host(sdfg.body)
+        if not isinstance(node, n.Declare | n.Copy)
+        and not any(map(is_kernel, n.walk([node])))
+        and fits_in_kernel(sdfg, node)
+    }
+    needed: set[str] = set()
+    while True:
+        there, count = set(given), -1
+        while count < len(there):
+            count, moved = len(there), set[n.Node]()
+            stays = list(_staying(sdfg.body, free, there, needed, moved))
+        wanted = {name for node in stays for name in node.own_names - {node.defines or ""}}
+        if not (more := wanted & {node.name for node in moved if isinstance(node, n.Let)}):
+            return moved
+        needed |= more
+
+
+def _staying(
+    region: n.Region, free: set[n.Node], there: set[str], needed: set[str], moved: set[n.Node]
+) -> Iterator[n.Node]:
+    """The nodes that the host evaluates. It adds the others to `moved`, and theirs to `there`."""
+    for node in region:
+        is_drawn = node.contains(n.Scope, n.While) or not there.isdisjoint(node.names)
+        if isinstance(node, n.Check):  # what it says of the host's own symbols guards the host
+            is_drawn = all(not there.isdisjoint(part.names) for part in conjuncts(node.condition))
+        if node in free and is_drawn and node.defines not in needed:
+            moved.add(node)
+            there.update(node.writes, filter(None, [node.defines]))
+            continue
+        yield node
+        if not is_kernel(node):
+            yield from _staying(node.children, free, there, needed, moved)
+
+
+def _is_single(node: n.Node) -> bool:
+    return type(node) is n.Map and is_kernel(node) and all(a.size == 1 for a in node.axes)
+
+
+def _merged(sdfg: SDFG, region: n.Region) -> list[n.Node]:
+    """Join each kernel of one iteration with the next, if it can wait for what lies between."""
+    nodes: list[n.Node] = []
+    for node in region:
+        if isinstance(node, n.Map) and _is_single(node):
+            for position in reversed(range(len(nodes))):
+                first, between = nodes[position], nodes[position + 1 :]
+                if isinstance(first, n.Map) and _is_single(first):
+                    if _can_join(first, node) and all(_can_wait(sdfg, first, x) for x in between):
+                        start = {axis.name: axis.start for axis in first.axes}
+                        body = (*(x.substitute(start) for x in first.body), *node.body)
+                        node = node.but(body=body, threads=max(first.threads, node.threads))
+                        del nodes[position]
+                    break
+        nodes.append(node)
+    return nodes
+
+
+def _can_join(*pair: n.Map) -> bool:
+    """A block would go through a serial loop with a barrier at every turn."""
+    serial = [kernel for kernel in pair if not block_maps(kernel)]
+    has_loops = any(x.contains(n.Scope, n.While, n.Nested) for k in serial for x in k.body)
+    return len(serial) == 2 or not (has_loops or pair[0].threads or pair[1].threads)
+
+
+def _can_wait(sdfg: SDFG, kernel: n.Map, other: n.Node) -> bool:
+    if isinstance(other, n.Allocate) or (isinstance(other, n.Let) and not other.reads):
+        return True
+    if kernel.errors or other.errors or other.exits or other.contains(n.Bind, n.Attach):
+        return False
+    return not any(
+        memory_of(sdfg, a.writes) & memory_of(sdfg, b.reads | b.writes)
+        for a, b in ((kernel, other), (other, kernel))
+    )
+
+
+def _with_own_scalars(sdfg: SDFG, region: n.Region) -> n.Region:
+    """What just one kernel of one iteration uses needs no memory."""
+    for node in region if any(map(_is_single, region)) else ():
+        if isinstance(node, n.Allocate) and is_small(sdfg, node.container):
+            users = [x for x in region if node.container.name in x.names and x is not node]
+            if len(users) == 1 and isinstance(kernel := users[0], n.Map) and _is_single(kernel):
+                own = kernel.but(body=(node, *kernel.body))
+                region = tuple(own if x is kernel else x for x in region if x is not node)
+    return region
+
+
+def insert_moves(sdfg: SDFG, target: str) -> SDFG:
+    """Copy to the host what a call to Python may touch, and back what it may write."""
+
+    def around(node: n.Node) -> Iterable[n.Node] | None:
+        if not isinstance(node, n.HostCall):
+            return None
+        callback = sdfg.signature.callbacks[node.function]
+        if has_device_form(callback, target):
+            return None
+        written = [memlet.container for memlet in node.written]
+        if getattr(callback, "runs_user_code", True):  # it may reach these by another route
+            written += [container.name for container in sdfg.arguments]
+        given = dict.fromkeys([*(memlet.container for memlet in node.arrays), *written])
+        return [
+            *(n.Move(name, Storage.HOST, source=node.source) for name in given),
+            node,
+            *(n.Move(name, Storage.DEVICE, source=node.source) for name in dict.fromkeys(written)),
+        ]
+
+    return sdfg.with_body(rewrite(sdfg.body, around))

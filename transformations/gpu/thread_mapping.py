@@ -1,0 +1,71 @@
+"""Sharing out a kernel's iterations in other ways than one to a thread."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dataflow.analysis.kernels import THREADS, block_maps, is_block_map, is_outermost
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import rectangular, split, tiles_of
+from dataflow.ir.index import minimum
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.gpu.barriers import legal_block_map
+from dataflow.transformations.gpu.scans import parallel_scan
+from dataflow.transformations.gpu.tiles import require_plain_kernel
+
+
+def inner_work(region: n.Region) -> Iterator[n.Scope | n.While]:
+    """The outermost unscheduled maps, and the loops that hold none."""
+    for node in region:
+        is_free = getattr(node, "schedule", None) is n.Schedule.UNSCHEDULED
+        inside = [] if is_free or is_block_map(node) else list(inner_work(node.children))
+        if isinstance(node, n.Scope | n.While) and not (
+            inside or block_maps(node) or is_block_map(node)
+        ):
+            yield node
+        yield from inside
+
+
+@transformation
+def map_to_blocks(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Give each iteration of a map a block, whose threads share out the maps and scans inside it.
+
+    So a row's reductions, and what depends on them, run in one kernel with coalesced accesses.
+    """
+    if type(node) is not n.Map or not is_outermost(sdfg, node) or not any(inner_work(node.body)):
+        cause = "This is not an outermost map around other maps."
+        raise Refused(cause, node.source, "Try expand first.")
+    kernel = split(node, rectangular(node.axes)).but(schedule=n.Schedule.GRID)
+    sdfg = sdfg.replace(node, kernel)
+    while inner := next(inner_work(sdfg.binder(node.axes[0].name).body), None):
+        if isinstance(inner, n.Loop):
+            sdfg = parallel_scan(sdfg, inner)
+        elif isinstance(inner, n.Map) and inner.schedule is n.Schedule.UNSCHEDULED:
+            sdfg = sdfg.replace(inner, shared := inner.but(schedule=n.Schedule.BLOCK))
+            sdfg = legal_block_map(sdfg, shared)
+        else:
+            cause = "The threads would all go through a sequential loop together."
+            raise Refused(cause, inner.source, "Try fission first.")
+    return sdfg
+
+
+@transformation
+def coarsen(sdfg: SDFG, node: n.Map, factor: int = 4) -> SDFG:
+    """Give each thread `factor` iterations, while neighbouring threads keep neighbouring elements.
+
+    They lie in consecutive rows or, on a single axis, a block's width apart.
+    """
+    if factor < 1:
+        raise ValueError("factor must be at least 1")
+    require_plain_kernel(sdfg, node, 1)
+    names, position = sdfg.fresh_names(), max(len(node.axes) - 2, 0)
+    axis, width = node.axes[position], THREADS if len(node.axes) == 1 else 1
+    tiles = [tiles_of(axis, factor * width, names)]
+    tiles += [n.Axis.over(names.fresh("thread"), width)] * (width > 1)
+    start = sum((tile.index for tile in tiles[1:]), tiles[0].index)
+    own = n.Axis(axis.name, start, minimum(tiles[0].index + factor * width, axis.stop), width)
+    body = (n.Map((own,), node.body, n.Schedule.SEQUENTIAL, source=node.source),)
+    axes = (*node.axes[:position], *tiles, *node.axes[position + 1 :])
+    return sdfg.replace(node, node.but(axes=axes, body=body, schedule=n.Schedule.GRID))

@@ -1,0 +1,1 @@
+"""Loop transformations: parallelisation, fusion, fission, LICM, tiling and interchange."""

@@ -1,0 +1,213 @@
+"""Getting checks out of loops."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from itertools import takewhile
+from typing import Any
+
+from dataflow.analysis.aliases import escaping, memory_of, writes_arguments
+from dataflow.analysis.bounds import facts_at, inequalities
+from dataflow.analysis.ordering import errors_conflict
+from dataflow.analysis.overflow import without_overflow
+from dataflow.analysis.solver import for_all, proves
+from dataflow.analysis.speculation import is_speculable
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import clone, parallel, rewrite
+from dataflow.ir.expr import (
+    TRUE,
+    Op,
+    all_of,
+    any_of,
+    apply,
+    conjuncts,
+    is_index_condition,
+    less,
+    negate,
+)
+from dataflow.ir.index import INT64, Index
+from dataflow.ir.memory import Combiner, Container, Memlet
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
+from dataflow.transformations.framework.registry import transformation
+
+_MODEST, _STEP = 2**60, 8
+
+
+@transformation
+def hoist_checks(sdfg: SDFG, scope: n.Scope) -> SDFG:
+    """Replace checks in a loop by checks before it, which fail exactly when an iteration would.
+
+    Safe when the loop can end in no other way than by raising the same kind of exception, and no
+    `raise` of the program's own would show which arguments it had written by then.
+    """
+    facts, hoisted = facts_at(sdfg, scope), []
+    entered = all_of(*(axis.is_entered for axis in scope.axes))
+    domain = all_of(*(axis.condition for axis in scope.axes))
+    varying = scope.inner_names - set(scope.binds)
+    opening = _opening_checks(scope)
+    rest = scope.but(body=tuple(node for node in scope.body if node not in opening))
+    is_certain = not rest.exits and not errors_conflict(rest.errors, rest.errors)
+    if any(isinstance(node, n.Check) and node.is_precise for node in n.walk(rest.body)):
+        is_certain = is_certain and not writes_arguments(sdfg, scope)
+
+    def ahead(check: n.Check, reached: Expr) -> Expr | None:
+        if check.inputs or not varying.isdisjoint(check.condition.names | reached.names):
+            return None
+        claim = any_of(negate(reached), check.condition)
+        if scope.inner_names.isdisjoint(claim.names | entered.names):
+            return any_of(negate(entered), claim)
+        exact = for_all(facts, scope.binds, domain, claim) if is_index_condition(claim) else None
+        return exact and without_overflow(facts, exact)
+
+    def without_checks(region: n.Region, reached: Expr) -> list[n.Node]:
+        kept = []
+        for node in region:
+            if isinstance(node, n.Branch) and is_index_condition(test := node.condition):
+                then = without_checks(node.then, all_of(reached, test))
+                otherwise = without_checks(node.otherwise, all_of(reached, negate(test)))
+                if not n.same_nodes(then + otherwise, node.children):
+                    node = node.but(then=tuple(then), otherwise=tuple(otherwise))
+            elif isinstance(node, n.Check) and (condition := ahead(node, reached)):
+                if proves(facts, condition):
+                    continue
+                if is_certain or node in opening:
+                    shown = [
+                        k
+                        for k, v in enumerate(node.values)
+                        if scope.inner_names.isdisjoint(v.names)
+                    ]
+                    labels, values = (
+                        tuple(of[k] for k in shown) for of in (node.labels, node.values)
+                    )
+                    hoisted.append(node.but(condition=condition, labels=labels, values=values))
+                    continue
+            kept.append(node)
+        return kept
+
+    changed = scope.map_regions(lambda body: without_checks(body, TRUE)) if scope.errors else scope
+    if changed is scope:
+        raise Refused(
+            "No check in this loop can be decided before it.", scope.source, "Try a loop inside it."
+        )
+    return sdfg.replace(scope, *hoisted, changed)
+
+
+def _opening_checks(scope: n.Scope) -> list[n.Check]:
+    """The checks that the first iteration makes before anything else, and the others repeat."""
+    passive = n.Let | n.Attach | n.Check | n.Poll
+    start = takewhile(lambda node: isinstance(node, passive), scope.body)
+    checks = (node for node in start if isinstance(node, n.Check))
+    return list(takewhile(lambda x: not x.inputs and scope.inner_names.isdisjoint(x.names), checks))
+
+
+@transformation
+def check_extremes(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Check the least and the greatest of the indices that a map loads, before it, and not each.
+
+    Safe when the map does not write those indices, and can raise only one kind of exception.
+    """
+    found = [] if errors_conflict(node.errors, node.errors) else range_checks(sdfg, node)
+    if not found:
+        cause = "No check in this map just bounds an integer that it loads."
+        raise Refused(cause, node.source, "Try hoist_checks.")
+    names, steps = sdfg.fresh_names(), list[n.Node]()
+    for let, check in found:
+        combiners = [Combiner.of(operator, INT64) for operator in ("minimum", "maximum")]
+        cells = [Container(names.fresh(let.name), INT64) for _ in combiners]
+        ends = [n.Let(names.fresh(let.name), cell.whole) for cell in cells]
+        folds: list[n.Node] = [let]
+        for cell, combiner in zip(cells, combiners, strict=True):
+            steps += [n.Allocate(cell), n.Tasklet(cell.whole, combiner.neutral)]
+            folds.append(n.Accumulate(cell.whole, let.symbol, combiner))
+        steps += [*clone(parallel(node.axes, folds, [cell.name for cell in cells]), names), *ends]
+        is_empty = apply("greater", *(end.symbol for end in ends))
+        for end in ends:
+            at_end = check.substitute({let.name: end.symbol})
+            steps.append(at_end.but(condition=any_of(is_empty, at_end.condition), id=0))
+    checks = {check for _, check in found}
+    rest = node.but(body=tuple(child for child in node.body if child not in checks))
+    return sdfg.replace(node, *(x.but(source=x.source or node.source) for x in steps), rest)
+
+
+def range_checks(sdfg: SDFG, node: n.Map) -> list[tuple[n.Let, n.Check]]:
+    """The checks in a map's body that hold on an interval of one symbol, with its definition."""
+    if not node.errors or node.exits or node.contains(n.HostCall, n.While):
+        return []
+    facts = facts_at(sdfg, node).within(node.axes)
+    varying = memory_of(sdfg, node.writes) | node.inner_names - set(node.binds)
+    lets = {x.name: x for x in node.body if isinstance(x, n.Let) and x.value.dtype == INT64}
+    found = []
+    for check in (x for x in node.body if isinstance(x, n.Check)):
+        name, *others = sorted(check.names & node.inner_names) or [""]
+        gaps = [inequalities(part) for part in conjuncts(check.condition)]
+        if (
+            name in lets
+            and not others
+            and all(gaps)
+            and all(gap.slope(name) is not None for each in gaps for gap in each)
+            and varying.isdisjoint(memory_of(sdfg, lets[name].value.names))
+            and is_speculable(sdfg, facts, (lets[name],))
+        ):
+            found.append((lets[name], check))
+    return found
+
+
+@transformation
+def remove_counter_checks(sdfg: SDFG) -> SDFG:
+    """Remove the overflow checks on Python integers that start small and move in tiny steps.
+
+    Such a counter would need years to reach 64 bits.
+    """
+    checks = (x for x in sdfg.walk() if isinstance(x, n.Check))
+    counted = {x: terms for x in checks if (terms := _summed(x.condition))}
+    sources: dict[str, list[Any]] = defaultdict(list)
+    for node in sdfg.walk() if counted else ():
+        if isinstance(node, n.Let):
+            sources[node.name].append(node)
+        for memlet in node.outputs:
+            sources[sdfg.resolve(memlet).container].append(node)
+    needed = {name for terms in counted.values() for term in terms for name in term.names}
+    while grown := {s for name in needed for x in sources[name] for s in x.own_names} - needed:
+        needed |= grown
+    modest = {
+        name
+        for name in needed - sdfg.derived(escaping)
+        if sources[name]
+        and all(isinstance(x, n.Let | n.Tasklet) and not n.combiner_of(x) for x in sources[name])
+    }
+
+    def is_modest(value: Expr, at: n.Node) -> bool:
+        match value:
+            case Op("select", (_, *args)) | Op("minimum" | "maximum", (*args,)):
+                return all(is_modest(arg, at) for arg in args)
+            case Memlet(container, _, ()):
+                return container in modest
+            case Index():
+                name = min(value.names, default="")
+                if name in modest and _is_step(value - Index.of(name)):
+                    return True
+                loops = (x.axis for x in sdfg.ancestors(at) if isinstance(x, n.Loop))
+                starts = {a.name: a.start for a in loops if abs(a.step) <= _STEP}
+                if value.symbol in starts and is_modest(starts[name], at):
+                    return True
+                return facts_at(sdfg, at).holds(all_of(less(-_MODEST, value), less(value, _MODEST)))
+        return False
+
+    while large := {name for name in modest for x in sources[name] if not is_modest(x.value, x)}:
+        modest -= large
+    safe = {x for x, terms in counted.items() if all(is_modest(term, x) for term in terms)}
+    return sdfg.with_body(rewrite(sdfg.body, lambda node: [] if node in safe else None))
+
+
+def _is_step(value: Expr) -> bool:
+    return isinstance(value, Index) and value.constant is not None and abs(value.constant) <= _STEP
+
+
+def _summed(condition: Expr) -> tuple[Expr, ...]:
+    """The terms of a sum that must not overflow, if that is the condition."""
+    match condition:
+        case Op("add_fits" | "subtract_fits", terms):
+            return terms
+    return ()

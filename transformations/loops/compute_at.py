@@ -1,0 +1,81 @@
+"""Fusing a chain of stencils: each tile computes the rows that it reads, with their halo."""
+
+from __future__ import annotations
+
+from dataflow.analysis.accesses import accesses
+from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.analysis.bounds import facts_at
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import map_memlets, split
+from dataflow.ir.index import Index, maximum, minimum
+from dataflow.ir.memory import Container, Memlet
+from dataflow.ir.names import stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
+
+
+@transformation
+def compute_in_consumer(sdfg: SDFG, first: n.Map, second: n.Map) -> SDFG:
+    """In each iteration of the second map's first axis, run the rows of the first that it reads.
+
+    Tile the second map first, since neighbours compute shared rows twice. Safe when the first
+    writes only temporaries that no other node uses, and its inputs do not change meanwhile.
+    """
+    low, high = rows_read(sdfg, first, second)
+    (axis, *others), arrays = first.axes, first.writes - first.inner_names
+
+    def shifted(memlet: Memlet) -> Memlet:
+        return memlet.but(index=(memlet.index[0] - low, *memlet.index[1:]))
+
+    def shortened(array: Container) -> n.Allocate:
+        shape = (maximum(high - low + 1, 0), *array.shape[1:])
+        return n.Allocate(Container.dense(array.name, array.dtype, shape), source=first.source)
+
+    rows = axis.but(start=maximum(axis.start, low), stop=minimum(axis.stop, high + 1))
+    outer = split(second, 1)
+    steps = (first.but(axes=(rows, *others)), *outer.body)
+    body = [shortened(sdfg.containers[name]) for name in sorted(arrays)]
+    fused = outer.but(body=(*body, *(map_memlets(step, arrays, shifted) for step in steps)))
+    kept = (x for x in sdfg.place(first).region if x is not first and x.defines not in arrays)
+    return sdfg.replace_region(first, (fused if x is second else x for x in kept))
+
+
+def rows_read(sdfg: SDFG, first: n.Map, second: n.Map) -> tuple[Index, Index]:
+    """Bounds on the rows of the first map that one iteration of the second needs."""
+
+    def refuse(cause: str) -> Refused:
+        return Refused(cause, first.source, "Try fuse_maps, or inline_producer.")
+
+    (_, region, start), (_, other, stop) = sdfg.place(first), sdfg.place(second)
+    if region is not other or start >= stop:
+        raise refuse("The second map does not follow the first in one region.")
+    is_free = first.schedule == second.schedule == n.Schedule.UNSCHEDULED
+    if not is_free or first.accumulated or first.errors or first.axes[0].step != 1:
+        raise refuse("A map is scheduled, or the first reduces, checks or skips rows.")
+    arrays = first.writes - first.inner_names
+    for name in arrays:
+        users = [x for x in region if name in x.names]
+        is_own = isinstance(users[0], n.Allocate) and users[1:] == [first, second]
+        if not is_own or name in second.writes or name in sdfg.derived(escaping):
+            raise refuse(f"{stem(name)} is not a temporary that only passes between the two maps.")
+    inputs, life = memory_of(sdfg, first.reads - arrays), region[start : stop + 1]
+    if any(x.contains(n.HostCall, n.View) or inputs & memory_of(sdfg, x.writes) for x in life):
+        raise refuse("What the first map reads may change before the second has ended.")
+    own = (a.memlet for a in accesses(first.body) if a.memlet.container in arrays)
+    if not arrays or any(memlet.index[:1] != (first.axes[0].index,) for memlet in own):
+        raise refuse("The first map does not keep each iteration to a row of its own.")
+    outer = split(second, 1)
+    facts, varying = facts_at(sdfg, second).within(outer.axes), outer.inner_names - {*outer.binds}
+    lows, highs = [], []
+    for read in (a.elementwise() for a in accesses(outer.body) if a.memlet.container in arrays):
+        inside, row = facts.within(read.axes), read.memlet.index[0]
+        unknown = varying.union(axis.name for axis in read.axes)
+        below, above = (inside.upper_bound(index, unknown) for index in (-row, row))
+        if below is None or above is None:
+            raise refuse("The rows that the second map reads have no bounds.")
+        lows.append(-below)
+        highs.append(above)
+    if not lows:
+        raise refuse("The second map reads nothing of the first.")
+    return facts.simplified(minimum(*lows)), facts.simplified(maximum(*highs))

@@ -1,0 +1,110 @@
+"""Fusing maps."""
+
+from __future__ import annotations
+
+from dataflow.analysis.accesses import accesses
+from dataflow.analysis.bounds import Facts, facts_at
+from dataflow.analysis.dependences import Dependence, apart, find_dependence
+from dataflow.analysis.ordering import errors_conflict, may_hang, obstacle, shows_order
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import split
+from dataflow.ir.expr import equal
+from dataflow.ir.index import Index
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.loops.reductions import reorderable
+
+
+@transformation
+def fuse_maps(sdfg: SDFG, first: n.Map, second: n.Map, depth: int | None = None) -> SDFG:
+    """Run two maps or reductions as one, over as many leading axes as possible, or over `depth`.
+
+    It covers a producer and its consumer, and two that only read the same data. Safe when no
+    iteration of one touches what a different iteration of the other writes.
+    """
+    (_, region, start), (_, other, stop) = sdfg.place(first), sdfg.place(second)
+    if region is not other or start >= stop:
+        raise Refused(
+            "The second map does not follow the first in one region.",
+            second.source,
+            "Take a pair from `matches('fuse_maps')`.",
+        )
+    if first.schedule != second.schedule:
+        raise Refused(
+            "The maps have different schedules.",
+            second.source,
+            "Fuse them before they are scheduled.",
+        )
+    if errors_conflict(first.errors, second.errors):
+        raise Refused(
+            "If the maps were fused, another exception could be raised first.",
+            second.source,
+            "Try hoist_checks first.",
+        )
+    if shows_order(sdfg, first, second):
+        cause = "One map may raise, and the other writes an argument, which would show the order."
+        raise Refused(cause, second.source, "Try hoist_checks first.")
+    if may_hang(first, second):
+        cause = "A loop in the second map may not end on data that the first rejects."
+        raise Refused(cause, second.source, "Try hoist_checks first.")
+    facts = facts_at(sdfg, first)
+    if not (shifts := _aligned(facts, first, second)) or not 0 < (depth or 1) <= len(shifts):
+        raise Refused(
+            "The maps do not run over the same range.",
+            second.source,
+            "Try peel to even the ranges, or inline_producer.",
+        )
+    before, after = _moved_aside(sdfg, facts, first, region[start + 1 : stop], second)
+    for count in [depth] if depth else range(len(shifts), 0, -1):
+        ours, theirs = split(first, count), split(second, count)
+        body = tuple(node.substitute(dict(list(shifts.items())[:count])) for node in theirs.body)
+        if not (conflict := _conflict(sdfg, facts, ours, body)):
+            into = tuple(dict.fromkeys(first.accumulated + second.accumulated))
+            parts = (ours.axes, ours.body + body, first.schedule)
+            fused = n.Reduce(*parts, into) if into else n.Map(*parts)
+            middle = (*before, fused.but(source=second.source, id=first.id), *after)
+            return sdfg.replace_region(first, (*region[:start], *middle, *region[stop + 1 :]))
+    advice = "If the first map is cheap to compute again, try inline_producer."
+    raise Refused("The maps cannot be fused.", second.source, advice, conflict)
+
+
+def _aligned(facts: Facts, first: n.Map, second: n.Map) -> dict[str, Index]:
+    """The second map's leading symbols in terms of the first's, as far as the ranges agree."""
+    shifts: dict[str, Index] = {}
+    for ours, theirs in zip(first.axes, second.axes, strict=False):
+        theirs = theirs.substitute(shifts)
+        if ours.step != theirs.step or not facts.holds(equal(ours.size, theirs.size)):
+            break
+        shifts[theirs.name] = ours.index + theirs.start - ours.start
+    return shifts
+
+
+def _conflict(sdfg: SDFG, facts: Facts, first: n.Map, body: n.Region) -> Dependence | None:
+    ours, theirs = accesses(first.body), accesses(body)
+    commuting = reorderable(theirs).intersection(first.accumulated)
+    return find_dependence(sdfg, facts, ours, theirs, first.axes, apart(first.axes), commuting)
+
+
+def _moved_aside(
+    sdfg: SDFG, facts: Facts, first: n.Node, between: n.Region, second: n.Node
+) -> tuple[list[n.Node], list[n.Node]]:
+    """The nodes in between, as those that can go before both maps and those that go after."""
+    before: list[n.Node] = []
+    after: list[n.Node] = []
+    for node in between:
+        is_held = any(obstacle(sdfg, facts, other, node) for other in (first, *after))
+        (after if is_held else before).append(node)
+        if is_held and (reason := obstacle(sdfg, facts, node, second)):
+            cause = "The maps cannot be brought together"
+            if isinstance(reason, str):
+                raise Refused(
+                    f"{cause}: {reason}.", node.source, "Simplify first, or try inline_producer."
+                )
+            raise Refused(
+                f"{cause}.",
+                node.source,
+                "Fuse the first with what lies between.",
+                dependence=reason,
+            )
+    return before, after

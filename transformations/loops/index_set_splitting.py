@@ -1,0 +1,78 @@
+"""Parting the interior of a range, where indices are linear, from the ends where they bend."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from dataflow.analysis.bounds import facts_at
+from dataflow.analysis.cost import TYPICAL_EXTENT
+from dataflow.analysis.overflow import if_modest
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import clone, replace_factors
+from dataflow.ir.index import Call, Index, maximum, minimum, when
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.loops.nests import has_ordered_writes
+
+
+@transformation
+def split_interior(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Run apart the iterations of the last axis in which no index wraps around or is clamped.
+
+    They then step evenly through memory. The few others follow in one sequential map.
+    """
+    *outer, axis = node.axes
+    varying = node.inner_names - set(node.binds)
+    linear: dict[Call, Index] = {}
+    firsts, lasts = [axis.start], [axis.stop - 1]
+
+    def straighten(call: Call) -> Index | None:
+        if call not in linear and varying.isdisjoint(Index.of(call).names):
+            if piece := middle_piece(call, axis.name):
+                linear[call], gaps = piece
+                for slope, rest in (gap.split(axis.name) for gap in gaps):
+                    (firsts if slope == 1 else lasts).append(-slope * rest)
+        return linear.get(call)
+
+    body = tuple(replace_factors(child, straighten) for child in node.body)
+    if not linear or axis.step != 1:
+        cause = "No index wraps or is clamped along the last axis, or its step is not 1."
+        raise Refused(cause, node.source, "Try the innermost map, or interchange first.")
+    if has_ordered_writes(sdfg, node.body) or node.errors:
+        cause = "The order of the iterations shows in what they combine or raise."
+        raise Refused(cause, node.source, "Try hoist_checks first.")
+    names, facts = sdfg.fresh_names(), facts_at(sdfg, node).within(outer)
+    bends = firsts[1:] + lasts[1:]
+    limits = {"first": (maximum(*firsts), axis.start), "last": (minimum(*lasts), axis.start - 1)}
+    first, last = (
+        n.Let(names.fresh(name), if_modest(facts, bends, *values), source=node.source)
+        for name, values in limits.items()
+    )
+    start, stop = Index.of(first.name), Index.of(last.name) + 1
+    count = maximum(stop, start) - start
+    interior = node.but(axes=(axis.but(start=start, stop=stop),), body=body, id=0)
+    skipping = {axis.name: when(axis.index - start, axis.index + count, axis.index)}
+    ends = node.but(
+        axes=(axis.but(stop=axis.stop - count),),
+        body=tuple(child.substitute(skipping) for child in node.body),
+        schedule=n.Schedule.SEQUENTIAL,
+    )
+    steps = (first, last, interior, *clone([ends], names))
+    return sdfg.replace(node, *([node.but(axes=tuple(outer), body=steps)] if outer else steps))
+
+
+def middle_piece(call: Call, name: str) -> tuple[Index, list[Index]] | None:
+    """What a call is in the middle of a long axis, and indices that are not negative just there."""
+    moving = [arg for arg in call.args if name in arg.names]
+    if call.function == "when" and name in call.args[0].names:
+        test, nonnegative, negative = call.args
+        middle = defaultdict(lambda: TYPICAL_EXTENT, {name: TYPICAL_EXTENT // 2})
+        is_met = test.evaluate(middle) >= 0
+        value, gaps = (nonnegative, [test]) if is_met else (negative, [-test - 1])
+    elif call.function in ("min", "max") and len(moving) == 1:
+        (value,), sign = moving, 1 if call.function == "max" else -1
+        gaps = [sign * (value - arg) for arg in call.args if arg is not value]
+    else:
+        return None
+    return (value, gaps) if all(gap.slope(name) in (1, -1) for gap in gaps) else None

@@ -1,0 +1,146 @@
+"""Cutting a loop's work in two: by statements, by iterations, or into what varies and what not."""
+
+from __future__ import annotations
+
+from dataflow.analysis.accesses import accesses
+from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.analysis.bounds import facts_at
+from dataflow.analysis.dependences import apart, find_dependence, precedes
+from dataflow.analysis.ordering import guards_rest
+from dataflow.analysis.speculation import is_speculable
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import clone, rectangular, split
+from dataflow.ir.expr import all_of, less
+from dataflow.ir.index import Index, maximum
+from dataflow.ir.memory import Container
+from dataflow.ir.names import stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.loops.nests import LONGEST_UNROLL
+from dataflow.transformations.loops.parallelize import require_free_order
+from dataflow.transformations.loops.reductions import reorderable
+
+
+@transformation
+def fission(sdfg: SDFG, scope: n.Scope, after: int | None = None) -> SDFG:
+    """Split a loop or a map in two, after so many nodes of its body, or after its first write.
+
+    Safe when no later iteration of the first part depends on the second. A symbol that both parts
+    use passes through an array.
+    """
+    if after is None:
+        after = 1 + next((k for k, node in enumerate(scope.body) if node.writes), len(scope.body))
+    head, tail = scope.body[:after], scope.body[after:]
+    if not (head and tail):
+        raise Refused(
+            "The body has no two parts.", scope.source, "Give `after`, or try a longer body."
+        )
+    require_free_order(sdfg, scope)
+    if checks := [node for node in head if guards_rest(node)]:
+        cause = "The second part may rely on a check in the first."
+        raise Refused(cause, checks[0].source, "Try hoist_checks first.")
+    needed = frozenset().union(*(node.names for node in tail))
+    needed = needed.union(
+        *(sdfg.containers[name].names for name in needed & sdfg.containers.keys())
+    )
+    passed = [node for node in head if node.defines in needed]
+    if declared := [node for node in passed if not isinstance(node, n.Let)]:
+        cause = f"Both parts use {stem(declared[0].defines or '')}, which is declared in the body."
+        raise Refused(cause, declared[0].source, "Simplify first, or try hoist_buffer.")
+    if passed and rectangular(scope.axes) < len(scope.axes):
+        raise Refused(
+            "The parts share a symbol, and the bounds depend on one another.",
+            scope.source,
+            "Try expand first.",
+        )
+    first, second = accesses(head), accesses(tail)
+    swapped = precedes(scope.axes[0]) if len(scope.axes) == 1 else apart(scope.axes)
+    facts, commuting = facts_at(sdfg, scope), reorderable(first + second)
+    if conflict := find_dependence(sdfg, facts, second, first, scope.axes, swapped, commuting):
+        raise Refused(
+            "The first part depends on the second.",
+            conflict.second.source,
+            "Try another value of `after`.",
+            conflict,
+        )
+
+    names, allocations, stores, loads = sdfg.fresh_names(), [], [], []
+    shape = tuple(axis.size for axis in scope.axes)
+    index = [(axis.index - axis.start) // axis.step for axis in scope.axes]
+    for let in (node for node in passed if isinstance(node, n.Let)):
+        array = Container.dense(names.fresh(let.name), let.value.dtype, shape)
+        allocations.append(n.Allocate(array, source=let.source))
+        stores.append(n.Tasklet(array[index], let.symbol, source=let.source))
+        loads.append(let.but(value=array[index]))
+    rest = clone([scope.but(body=(*loads, *tail))], names)
+    return sdfg.replace(scope, *allocations, scope.but(body=(*head, *stores)), *rest)
+
+
+@transformation
+def peel(sdfg: SDFG, scope: n.Scope, count: int = 1, last: bool = False) -> SDFG:
+    """Write out the first `count` iterations of the first axis, or the last. The order stays."""
+    if not 0 < count <= LONGEST_UNROLL:
+        raise ValueError(f"count must be from 1 to {LONGEST_UNROLL}, not {count}")
+    outer = split(scope, 1) if isinstance(scope, n.Map) else scope
+    (axis,), names = outer.axes, sdfg.fresh_names()
+    first = maximum(axis.size - count, 0) if last else Index.of(0)
+    peeled = []
+    for k in range(count):
+        value = {axis.name: axis.start + axis.step * (first + k)}
+        body = clone((node.substitute(value) for node in outer.body), names)
+        peeled.append(n.Branch(less(k, axis.size), body, source=scope.source))
+    if last:
+        rest = outer.but(axes=(axis.but(stop=axis.start + axis.step * first),))
+        return sdfg.replace(scope, rest, *peeled)
+    rest = outer.but(axes=(axis.but(start=axis.start + axis.step * count),))
+    return sdfg.replace(scope, *peeled, rest)
+
+
+@transformation
+def hoist_invariants(sdfg: SDFG, scope: n.Scope | n.While) -> SDFG:
+    """Compute once, before a loop, the symbols and temporaries that are the same each time.
+
+    What follows a check or a jump moves only if it is proved safe without that.
+    """
+    if not (moved := invariants(sdfg, scope)):
+        raise Refused(
+            "Everything in the body depends on the iteration.",
+            scope.source,
+            "Try a loop inside it.",
+        )
+    rest = scope.but(body=tuple(node for node in scope.body if node not in moved))
+    entered = all_of(*(axis.is_entered for axis in getattr(scope, "axes", ())))
+    return sdfg.replace(scope, n.Branch(entered, (*moved, rest), source=scope.source))
+
+
+def invariants(sdfg: SDFG, scope: n.Scope | n.While) -> list[n.Node]:
+    axes = getattr(scope, "axes", ())
+    if rectangular(axes) < len(axes) or scope.contains(n.HostCall, n.Barrier):
+        return []
+    outside = memory_of(sdfg, scope.writes) - scope.inner_names
+    facts = facts_at(sdfg, scope).inside(scope, scope.body)
+    moved: list[n.Node] = []
+    is_guarded = False
+    for node in scope.body:
+        is_guarded = is_guarded or guards_rest(node)
+        is_pure = not (node.errors or node.contains(n.While, n.Bind, n.Attach, n.View, n.Poll))
+        is_apart = outside.isdisjoint(memory_of(sdfg, node.reads | node.writes))
+        if is_pure and is_apart and node.defines not in sdfg.derived(escaping):
+            if not is_guarded or is_speculable(sdfg, facts, (node,)):
+                moved.append(node)
+    while True:
+        staying = [node for node in scope.body if node not in moved]
+        varying = {*scope.binds, *(node.defines for node in staying)}
+        varying |= memory_of(sdfg, frozenset().union(*(node.writes for node in staying)))
+        # What stays must not see a temporary before it is finished.
+        seen: set[str] = set()
+        for node in scope.body:
+            if node in moved:
+                varying |= node.writes & seen
+            else:
+                seen |= memory_of(sdfg, node.names)
+        kept = [node for node in moved if varying.isdisjoint(node.names)]
+        if len(kept) == len(moved):
+            return moved if any(not isinstance(node, n.Allocate) for node in moved) else []
+        moved = kept

@@ -1,0 +1,294 @@
+"""Reshaping nests of loops and maps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dataflow.analysis.accesses import accesses
+from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.bounds import Facts, facts_at
+from dataflow.analysis.combiners import may_reorder
+from dataflow.analysis.dependences import (
+    contended,
+    find_dependence,
+    follows,
+    precedes,
+    primed,
+    together,
+)
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import clone, rectangular, replace_factors, split, tiles_of, within_tile
+from dataflow.ir.expr import all_of, any_of, less
+from dataflow.ir.index import Call, Index, maximum, minimum, product
+from dataflow.ir.memory import unravel
+from dataflow.ir.names import stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.loops.parallelize import require_free_order
+from dataflow.transformations.loops.reductions import reorderable
+
+LONGEST_UNROLL = 64
+_DIGITS = ("floordiv", "mod")
+
+
+def perfect_nest(outer: n.Scope) -> list[n.Scope]:
+    """A scope, and each further one that is all the body of the last."""
+    match outer.body:
+        case (n.Scope() as inner,):
+            return [outer, *perfect_nest(inner)]
+    return [outer]
+
+
+@transformation
+def collapse(sdfg: SDFG, outer: n.Map) -> SDFG:
+    """Join a map and the map of the same kind that is all its body."""
+    match outer.body:
+        case (n.Map() as inner,) if (inner.accumulated, inner.schedule) == (
+            outer.accumulated,
+            outer.schedule,
+        ):
+            return sdfg.replace(outer, outer.but(axes=outer.axes + inner.axes, body=inner.body))
+    raise Refused(
+        "The body is not just one map of the same kind and schedule.",
+        outer.source,
+        "Try fission first.",
+    )
+
+
+@transformation
+def expand(sdfg: SDFG, node: n.Map, depth: int = 1) -> SDFG:
+    """Split a map into one over its first `depth` axes, around one over the others."""
+    if not 0 < depth < len(node.axes):
+        raise Refused(
+            f"The map has {len(node.axes)} axes: it cannot part after {depth}.",
+            node.source,
+            "Leave an axis on each side, or try tile.",
+        )
+    return sdfg.replace(node, split(node, depth))
+
+
+@transformation
+def flatten(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Replace the leading axes of a map by a single one that visits them in the same order."""
+    if (count := rectangular(node.axes)) < 2:
+        raise Refused(
+            "The map has no two leading axes with independent bounds.",
+            node.source,
+            "Try collapse first.",
+        )
+    axes, facts = node.axes[:count], facts_at(sdfg, node)
+    sizes = tuple(facts.simplified(axis.size) for axis in axes)
+    flat = n.Axis.over(sdfg.fresh_names().fresh(axes[0].name), product(sizes))
+    digits = zip(axes, unravel(flat.index, sizes), strict=True)
+    values = {axis.name: axis.start + axis.step * digit for axis, digit in digits}
+    return sdfg.replace(node, node.but(axes=(flat, *node.axes[count:])).substitute(values))
+
+
+@transformation
+def unflatten(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Split an axis that is divided by a factor of its extent, as after a reshape, in two."""
+    facts, names = facts_at(sdfg, node), sdfg.fresh_names()
+    memlets = n.memlets(node.body)
+    calls = dict.fromkeys(call for m in memlets for index in m.index for call in index.calls)
+    for position, axis in enumerate(node.axes):
+        for call in calls if axis == n.Axis.over(axis.name, axis.stop) else ():
+            if call.function in ("floordiv", "mod") and call.args[0] == axis.index:
+                size, count = call.args[1], axis.stop // call.args[1]
+                is_known = size.names.isdisjoint(node.inner_names) and count * size == axis.stop
+                if is_known and not count.calls and facts.nonnegative(size):
+                    slow, fast = (n.Axis.over(names.fresh(axis.name), x) for x in (count, size))
+                    parts = {
+                        Call(f, call.args): a.index
+                        for f, a in zip(_DIGITS, (slow, fast), strict=True)
+                    }
+                    axes = (*node.axes[:position], slow, fast, *node.axes[position + 1 :])
+                    new = replace_factors(node.but(axes=axes), parts.get)
+                    return sdfg.replace(
+                        node, new.substitute({axis.name: slow.index * size + fast.index})
+                    )
+    cause = "No axis is divided by a factor of its extent."
+    raise Refused(cause, node.source, "Try tile.")
+
+
+@transformation
+def interchange(sdfg: SDFG, outer: n.Scope, order: Sequence[int] = (1, 0)) -> SDFG:
+    """Reorder the leading axes of a perfect nest. `order` lists their old positions.
+
+    Safe when no two iterations that touch one element, one by a write, change their order.
+    """
+    nest, facts = perfect_nest(outer), facts_at(sdfg, outer)
+    owners = {axis: scope for scope in nest for axis in scope.axes}
+    old = list(owners)
+    if sorted(order) != list(range(len(order))) or len(order) > len(old):
+        raise Refused(
+            f"{tuple(order)} is no order of the {len(old)} axes of this nest.",
+            outer.source,
+            "List each position once. Fission makes a nest perfect.",
+        )
+    new = [*(old[k] for k in order), *old[len(order) :]]
+    for k, axis in enumerate(new):
+        if needed := [inner.name for inner in new[k + 1 :] if inner.name in axis.names]:
+            cause = f"The bounds of {stem(axis.name)} depend on {stem(needed[0])}."
+            raise Refused(cause, outer.source, "Keep those two in their order.")
+    body = nest[-1].body
+    if all(type(scope) is n.Map for scope in nest) and not has_ordered_writes(sdfg, body):
+        return sdfg.replace(outer, outer.but(axes=tuple(new), body=body))
+    require_free_order(sdfg, outer)
+    touched = accesses(body)
+    was_first = any_of(*(all_of(together(old[:k]), precedes(a)) for k, a in enumerate(old)))
+    is_last = any_of(*(all_of(together(new[:k]), follows(a)) for k, a in enumerate(new)))
+    swapped = all_of(was_first, is_last)
+    if conflict := find_dependence(
+        sdfg, facts, touched, touched, old, swapped, reorderable(touched)
+    ):
+        raise Refused(
+            "The new order breaks a dependence.", conflict.first.source, "Try skew.", conflict
+        )
+    for k, axis in reversed(list(enumerate(new))):
+        body = (_scope_like(sdfg, facts.within(new[:k]), owners[axis], axis, body),)
+    return sdfg.replace(outer, body[0].but(id=outer.id))
+
+
+def has_ordered_writes(sdfg: SDFG, body: n.Region) -> bool:
+    """Whether the order of a map's iterations shows in what they combine."""
+    kinds = {(sdfg.resolve(a.memlet).container, a.combiner) for a in accesses(body) if a.combiner}
+    return len(dict(kinds)) < len(kinds) or not all(may_reorder(c) for _, c in kinds)
+
+
+def map_after_symbols(sdfg: SDFG, scope: n.Scope) -> n.Map | None:
+    """The map that is all the body of a scope, but for symbols that it could define itself."""
+    match scope.body:
+        case (*lets, n.Map() as inner) if all(
+            isinstance(let, n.Let)
+            and let.name not in inner.own_names
+            and memory_of(sdfg, let.reads).isdisjoint(inner.writes)
+            for let in lets
+        ):
+            return inner
+    return None
+
+
+@transformation
+def move_loop_into_map(sdfg: SDFG, loop: n.Loop | n.Reduce) -> SDFG:
+    """Turn a loop around a map into a map around the loop: one parallel step instead of many."""
+    if (inner := map_after_symbols(sdfg, loop)) is None:
+        raise Refused(
+            "The body of the loop is not just one map.", loop.source, "Fuse its maps first."
+        )
+    nest = loop.but(body=(inner.but(body=(*loop.body[:-1], *inner.body)),))
+    ours, count = len(loop.axes), len(loop.axes) + len(inner.axes)
+    result = interchange(sdfg.replace(loop, nest), nest, [*range(ours, count), *range(ours)])
+    moved = [x for x in result.walk() if isinstance(x, n.Loop) and x.axis in inner.axes]
+    if moved:
+        cause = (
+            f"Iterations over {stem(moved[0].axis.name)} exchange data between turns of the loop."
+        )
+        raise Refused(cause, loop.source, "Leave the loop outside.")
+    return result
+
+
+@transformation
+def move_loop_out_of_map(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Turn a map around a loop into a loop around the map, whose iterations then run in step."""
+    if len(nest := perfect_nest(node)) < 2 or not isinstance(nest[1], n.Loop):
+        raise Refused(
+            "The body of the map is not just one loop.", node.source, "Try fission first."
+        )
+    return interchange(sdfg, node, [len(node.axes), *range(len(node.axes))])
+
+
+@transformation
+def skew(sdfg: SDFG, outer: n.Loop, factor: int = 1) -> SDFG:
+    """Run two nested loops over i and j by wavefronts, on which `factor*i + j` is constant.
+
+    Safe when no dependence leads to an earlier front. The new inner loop is then often parallel.
+    """
+    if not isinstance(factor, int) or factor < 1:
+        raise ValueError(f"factor must be a positive integer, not {factor!r}")
+    if len(nest := perfect_nest(outer)) < 2:
+        raise Refused(
+            "The body of the loop is not just one loop or map.", outer.source, "Try fission first."
+        )
+    inner = split(nest[1], 1) if isinstance(nest[1], n.Map) else nest[1]
+    i, j = axes = (outer.axis, *inner.axes)
+    if rectangular(axes) < 2 or (i.step, j.step) != (1, 1):
+        raise Refused(
+            "The loops must have independent bounds, and steps of 1.",
+            outer.source,
+            "Try interchange.",
+        )
+    require_free_order(sdfg, outer)
+    touched, level = accesses(inner.body), factor * i.index + j.index
+    later = level.renamed({axis.name: primed(axis.name) for axis in axes})
+    swapped, facts = all_of(precedes(i), less(later, level)), facts_at(sdfg, outer)
+    if conflict := find_dependence(
+        sdfg, facts, touched, touched, axes, swapped, reorderable(touched)
+    ):
+        advice = "Try a larger factor."
+        raise Refused(
+            "A dependence leads to an earlier front.", conflict.first.source, advice, conflict
+        )
+    name = sdfg.fresh_names().fresh("front")
+    front = n.Axis(name, factor * i.start + j.start, factor * (i.stop - 1) + j.stop)
+    first = maximum(i.start, (front.index - j.stop) // factor + 1)
+    along = i.but(start=first, stop=minimum(i.stop, (front.index - j.start) // factor + 1))
+    body = tuple(node.substitute({j.name: front.index - factor * i.index}) for node in inner.body)
+    return sdfg.replace(
+        outer, outer.but(axes=(front,), body=(outer.but(axes=(along,), body=body, id=0),))
+    )
+
+
+def _scope_like(sdfg: SDFG, facts: Facts, old: n.Scope, axis: n.Axis, body: n.Region) -> n.Scope:
+    """A scope over one axis, as parallel as it was where its new place allows."""
+    if isinstance(old, n.Map):
+        shared, touched = contended(sdfg, facts, axis, body), accesses(body)
+        if not shared:
+            return n.Map((axis,), body, source=old.source)
+        kinds = {(a.memlet.container, a.combiner) for a in touched if a.memlet.container in shared}
+        if len(kinds) == len(shared) and all(c and may_reorder(c) for _, c in kinds):
+            return n.Reduce((axis,), body, accumulators=tuple(shared), source=old.source)
+    return n.Loop((axis,), body, source=old.source)
+
+
+@transformation
+def tile(sdfg: SDFG, node: n.Scope, sizes: Sequence[int] = (32,)) -> SDFG:
+    """Visit the leading axes in tiles of these sizes. The last tile may be smaller.
+
+    Safe for a loop, which keeps its order, and for a map, which has none.
+    """
+    if not sizes or any(not isinstance(size, int) or size < 1 for size in sizes):
+        raise ValueError(f"sizes must be positive integers, not {sizes!r}")
+    if len(sizes) > rectangular(node.axes):
+        raise Refused(
+            f"There are not {len(sizes)} leading axes with independent bounds.",
+            node.source,
+            "Give fewer sizes, or try collapse first.",
+        )
+    if len(sizes) > 1 and has_ordered_writes(sdfg, node.body):
+        raise Refused(
+            "The order in which values are combined must be kept.",
+            node.source,
+            "Tile only the first axis.",
+        )
+    names = sdfg.fresh_names()
+    tiles = [tiles_of(axis, size, names) for axis, size in zip(node.axes, sizes, strict=False)]
+    inner = node.but(axes=(*map(within_tile, node.axes, tiles), *node.axes[len(tiles) :]), id=0)
+    if isinstance(inner, n.Map):
+        inner = inner.but(schedule=n.Schedule.UNSCHEDULED)
+    return sdfg.replace(node, node.but(axes=tuple(tiles), body=(inner,)))
+
+
+@transformation
+def unroll(sdfg: SDFG, node: n.Scope) -> SDFG:
+    """Write out each iteration of the last axis, whose number must be a small constant."""
+    *outer, axis = node.axes
+    if (count := axis.size.constant) is None or count > LONGEST_UNROLL:
+        cause = f"{stem(axis.name)} takes {axis.size} values, not at most {LONGEST_UNROLL}."
+        raise Refused(cause, node.source, "Tile it first.")
+    names = sdfg.fresh_names()
+    body: list[n.Node] = []
+    for k in range(count):
+        value = {axis.name: axis.start + axis.step * Index.of(k)}
+        body += clone((child.substitute(value) for child in node.body), names)
+    return sdfg.replace(node, *([node.but(axes=tuple(outer), body=tuple(body))] if outer else body))

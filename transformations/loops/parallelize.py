@@ -1,0 +1,132 @@
+"""From sequential loops to maps and reductions, and back."""
+
+from __future__ import annotations
+
+from dataflow.analysis.accesses import accesses
+from dataflow.analysis.bounds import facts_at
+from dataflow.analysis.dependences import carried_dependence, contended
+from dataflow.analysis.ordering import errors_conflict, shows_order
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import rewrite, with_axes
+from dataflow.ir.expr import BOOL, FALSE
+from dataflow.ir.memory import Container
+from dataflow.ir.names import stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.loops.reductions import reorderable
+from dataflow.transformations.loops.updates import accumulating, flagging
+
+
+@transformation
+def loop_to_map(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """Run the iterations of a counted loop in parallel.
+
+    Safe when every iteration runs and none writes what another touches.
+    """
+    require_free_order(sdfg, loop)
+    if conflict := carried_dependence(sdfg, facts_at(sdfg, loop), loop.axes, loop.body):
+        advice = "If the loop only accumulates, try detect_reduction. Else try a loop inside it."
+        raise Refused(_cannot(loop), conflict.first.source or loop.source, advice, conflict)
+    return sdfg.replace(
+        loop, n.Map((rising(loop.axis),), loop.body, source=loop.source, id=loop.id)
+    )
+
+
+@transformation
+def map_to_loop(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Run a map or a reduction in index order, which is always allowed."""
+    return sdfg.replace(node, as_loops(node))
+
+
+def as_loops(node: n.Scope) -> n.Node:
+    nest = node.body
+    for axis in reversed(node.axes):
+        nest = (n.Loop((axis,), nest, source=node.source),)
+    return nest[0].but(id=node.id)
+
+
+def _cannot(loop: n.Scope) -> str:
+    return f"The iterations over {stem(loop.axes[0].name)} cannot run in another order."
+
+
+def require_free_order(sdfg: SDFG, loop: n.Scope) -> None:
+    """Refuse if anything but memory shows the order of the iterations."""
+    for has, reason in (
+        (loop.exits, "The loop can end early"),
+        (loop.contains(n.HostCall), "It calls out to Python"),
+        (loop.contains(n.Barrier) and isinstance(loop, n.Loop), "It holds a barrier"),
+        (errors_conflict(loop.errors, loop.errors), "Another exception could be raised first"),
+        (shows_order(sdfg, loop, loop), "It may raise, and writes an argument"),
+        (loop.contains(n.Poll), "It holds a safepoint"),
+    ):
+        if has:
+            raise Refused(f"{_cannot(loop)} {reason}.", loop.source, "Try a loop inside it.")
+
+
+def rising(axis: n.Axis) -> n.Axis:
+    """The same values, in increasing order."""
+    if axis.step > 0:
+        return axis
+    lowest = axis.stop + 1 + (axis.start - axis.stop - 1) % -axis.step
+    return n.Axis(axis.name, lowest, axis.start + 1, -axis.step)
+
+
+@transformation
+def detect_reduction(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """Turn a loop whose iterations meet only in updates such as `s += x` into a reduction.
+
+    Safe when the updates of an element all use one associative and commutative operator, and
+    nothing else in the loop touches it. Under `math="strict"` a float sum keeps its order.
+    """
+    require_free_order(sdfg, loop)
+    facts, body = facts_at(sdfg, loop), loop.body
+    if not (shared := contended(sdfg, facts, loop.axis, body)):
+        raise Refused("The loop accumulates nothing.", loop.source, "Try loop_to_map.")
+    names = sdfg.fresh_names()
+    before: list[n.Node] = []
+    after: list[n.Node] = []
+    for position, name in enumerate(shared):
+        cell, flag = sdfg.containers[name].whole, Container(names.fresh(f"{stem(name)}_set"), BOOL)
+        if not cell.shape and (flagged := flagging(sdfg, body, cell, flag.whole)):
+            body, shared[position] = flagged[0], flag.name
+            before += [n.Allocate(flag), n.Tasklet(flag.whole, FALSE)]
+            after.append(n.Branch(flag.whole, (n.Tasklet(cell, flagged[1], source=loop.source),)))
+        else:
+            body = accumulating(sdfg, body, name)
+    if conflict := carried_dependence(sdfg, facts, loop.axes, body, reorderable(accesses(body))):
+        cause = f"{_cannot(loop)} They do more than accumulate."
+        raise Refused(
+            cause, conflict.first.source or loop.source, "Try a loop inside it.", conflict
+        )
+    reduce = n.Reduce((rising(loop.axis),), body, accumulators=tuple(shared))
+    return sdfg.replace(loop, *before, reduce.but(source=loop.source, id=loop.id), *after)
+
+
+@transformation
+def sink_reduction(sdfg: SDFG, node: n.Reduce, depth: int = 1) -> SDFG:
+    """Put the first `depth` axes of the map in a reduction around it, past symbols and branches.
+
+    A row of the result is then finished while it is in the cache, in the same order as before.
+    """
+    inner = sole_map(node.body)
+    if not inner or not 0 < depth <= len(inner.axes):
+        cause = f"The body is not one map of {depth} or more axes, under symbols and branches."
+        raise Refused(cause, node.source, "Fuse its maps first.")
+    rows, rest = inner.axes[:depth], with_axes(inner, inner.axes[depth:], inner.body)
+    if any(axis.names & node.inner_names - set(inner.binds) for axis in rows):
+        raise Refused("The bounds of the map vary.", inner.source, "Try a smaller depth.")
+    require_free_order(sdfg, node)
+    sunk = rewrite([node], lambda x: rest if x is inner else None)
+    if conflict := carried_dependence(sdfg, facts_at(sdfg, node), rows, sunk):
+        raise Refused("The rows of the map meet.", inner.source, "Try fission.", conflict)
+    return sdfg.replace(node, n.Map(rows, sunk, source=inner.source))
+
+
+def sole_map(region: n.Region) -> n.Map | None:
+    """The plain map that is all that a region does, if it does anything."""
+    if not region or not all(isinstance(node, n.Let) for node in region[:-1]):
+        return None
+    if isinstance(last := region[-1], n.Branch) and not last.otherwise:
+        return sole_map(last.then)
+    return last if type(last) is n.Map and last.schedule is n.Schedule.UNSCHEDULED else None

@@ -1,0 +1,157 @@
+"""Computing an array's elements where they are read, so that the array is never stored."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from dataflow.analysis.accesses import overwritten
+from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.analysis.bounds import facts_at
+from dataflow.analysis.speculation import is_speculable
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import clone, map_memlets, rewrite
+from dataflow.ir.index import Index, maximum
+from dataflow.ir.memory import Container, Memlet
+from dataflow.ir.names import Names, stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.simplify.value_numbering import DEEPEST
+
+
+@dataclass(frozen=True)
+class Production:
+    """A map that defines a temporary by a formula, and the later nodes that read it."""
+
+    producer: n.Map
+    allocation: n.Node | None  # None if the last reader fills the array anew
+    lets: n.Region
+    store: n.Tasklet
+    readers: n.Region
+
+
+def production(sdfg: SDFG, producer: n.Map) -> Production:
+    def refuse(cause: str) -> Refused:
+        return Refused(cause, producer.source, "Simplify first, or try fuse_maps.")
+
+    body = _unmasked(sdfg, producer)
+    lets, store = body[:-1], body[-1] if body else None
+    if not isinstance(store, n.Tasklet) or not all(isinstance(let, n.Let) for let in lets):
+        raise refuse("The map does more than compute one element in each iteration.")
+    container = sdfg.containers[name := store.output.container]
+    _, region, position = sdfg.place(producer)
+    users = [node for node in region if name in node.names]
+    refill = next((k for k, x in enumerate(users) if k > 1 and _refills(x, container)), None)
+    users = users[: refill and refill + 1]
+    allocation, readers = users[0], tuple(users[2:])
+    if (
+        not (isinstance(allocation, n.Allocate) and allocation.defines == name)
+        or name in sdfg.derived(escaping)
+        or users[1] is not producer
+        or name in producer.reads
+        or any(name in reader.writes for reader in users[2:refill])
+        or any(name in getattr(x, "accumulators", ()) for x in n.walk(users[2:refill]))
+    ):
+        raise refuse(f"{stem(name)} is not a temporary that only this map writes.")
+    spans = {a.index: a.size for a in producer.axes if a.start == 0 and a.step == 1}
+    pairs = list(zip(store.output.index, container.shape, strict=True))
+    moving = [index for index, extent in pairs if extent != 1]
+    if (
+        sorted(map(str, moving)) != sorted(producer.binds)
+        or any(
+            spans.get(i) not in (extent, maximum(extent, 0)) for i, extent in pairs if extent != 1
+        )
+        or store.output != container[store.output.index]
+    ):
+        raise refuse(f"The map does not write all of {stem(name)}, element by element.")
+    reads = [(node, m) for node in n.walk(readers) for m in node.inputs if m.container == name]
+    if any(not node.value_fields or m != container[m.index] for node, m in reads):
+        raise refuse(f"{stem(name)} is not only read element by element.")
+    life = region[position + 1 : sdfg.place(users[-1]).position + 1]
+    inputs = memory_of(sdfg, producer.reads)
+    if life and _updates_in_place(sdfg, producer, store, life[-1]):
+        life = life[:-1]
+    for node in life if inputs else ():
+        if node.contains(n.HostCall) or not inputs.isdisjoint(memory_of(sdfg, node.writes)):
+            raise refuse(f"What {stem(name)} is computed from changes before its last use.")
+    return Production(producer, None if refill else allocation, lets, store, readers)
+
+
+def _updates_in_place(sdfg: SDFG, producer: n.Map, store: n.Tasklet, reader: n.Node) -> bool:
+    """Whether, as in `x += y`, the formula would read only the element that is then written."""
+    if type(reader) is not n.Map or not reader.body:
+        return False
+    *lets, last = reader.body
+    if not isinstance(last, n.Tasklet) or not all(isinstance(let, n.Let) for let in lets):
+        return False
+    written = memory_of(sdfg, last.writes)
+    old = [m for x in n.walk(producer.body) for m in x.inputs if memory_of(sdfg, m.names) & written]
+    reads = (m for x in reader.body for m in x.inputs if m.container == store.output.container)
+    points = [_point(producer, store, read) for read in reads]
+    return all(memlet.substitute(point) == last.output for point in points for memlet in old)
+
+
+def _point(producer: n.Map, store: n.Tasklet, element: Memlet) -> dict[str, Index]:
+    """The iteration that computes an element."""
+    pairs = zip(store.output.index, element.index, strict=True)
+    return {str(own): index for own, index in pairs if own.symbol in producer.binds}
+
+
+def _unmasked(sdfg: SDFG, producer: n.Map) -> n.Region:
+    """What a mask leaves out of a fresh array is undefined, so it may as well be computed."""
+    match producer.body:
+        case (*lets, n.Branch(_, then, ())):
+            if is_speculable(sdfg, facts_at(sdfg, producer).within(producer.axes), (*lets, *then)):
+                return (*lets, *then)
+    return producer.body
+
+
+def _refills(node: n.Node, container: Container) -> bool:
+    """Whether it is a map like that of `t += x`, whose reads all see the old elements."""
+    return (
+        isinstance(node, n.Map)
+        and container.name in node.writes
+        and overwritten(node) == container.whole
+        and isinstance(node.body[-1], n.Tasklet)
+        and not any(container.name in child.writes for child in node.body[:-1])
+    )
+
+
+@transformation
+def inline_producer(sdfg: SDFG, producer: n.Map) -> SDFG:
+    """Compute each element of a temporary array where it is read, and drop the array.
+
+    Safe when nothing else writes the array, and the inputs do not change until its last use. If a
+    later map writes all of it again, the array stays for that one.
+    """
+    return inlined(sdfg, production(sdfg, producer))
+
+
+def inlined(sdfg: SDFG, found: Production) -> SDFG:
+    names, name = sdfg.fresh_names(), found.store.output.container
+
+    def inline(node: n.Node) -> list[n.Node] | None:
+        if not (reads := Counter(m for m in node.inputs if m.container == name)):
+            return None
+        lets, values = [], {}
+        for memlet, count in reads.items():
+            *needed, last = _computing(found, memlet, names)
+            is_small = count == 1 and getattr(last.value, "depth", 0) < DEEPEST
+            lets += needed if is_small else [*needed, last]
+            values[memlet] = last.value if is_small else last.symbol
+        return [*lets, node.map_values(lambda v: map_memlets(v, [name], values.__getitem__))]
+
+    new = {reader: rewrite([reader], inline) for reader in found.readers}
+    new |= {node: () for node in (found.producer, found.allocation) if node}
+    region = sdfg.place(found.producer).region
+    return sdfg.replace_region(
+        found.producer, (x for node in region for x in new.get(node, [node]))
+    )
+
+
+def _computing(found: Production, element: Memlet, names: Names) -> list[n.Let]:
+    """Symbols of which the last is the value of one element."""
+    store, point = found.store, _point(found.producer, found.store, element)
+    lets = (*found.lets, n.Let(store.output.container, store.value, source=store.source))
+    return [let.substitute(point) for let in clone(lets, names)]

@@ -1,0 +1,246 @@
+"""Running a reduction in parts: in a register, in vector lanes, on several threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from dataflow.analysis.accesses import Access, accesses
+from dataflow.analysis.aliases import aliases
+from dataflow.analysis.bounds import Facts, facts_at
+from dataflow.analysis.combiners import may_reorder
+from dataflow.analysis.cost import work
+from dataflow.analysis.dependences import apart, find_dependence
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import axes_over, clone, parallel, rewrite, split
+from dataflow.ir.expr import less
+from dataflow.ir.index import ZERO, Index, maximum, minimum, product
+from dataflow.ir.memory import Combiner, Container, Memlet
+from dataflow.ir.names import Names, stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
+
+_COST_OF_A_COPY = 16  # for each element of a private accumulator: to fill it and to fold it in
+_COST_OF_A_SPARE_COPY = 512  # likewise, for a copy that may have no thread of its own
+
+
+def reorderable(touched: Iterable[Access]) -> set[str]:
+    """The containers whose combining writes may all be reordered."""
+    combining = [(a.memlet.container, a.combiner) for a in touched if a.combiner]
+    return {name for name, _ in combining} - {name for name, c in combining if not may_reorder(c)}
+
+
+def updates(sdfg: SDFG, node: n.Reduce, name: str) -> tuple[Combiner, list[Access]]:
+    """The accesses to an accumulator, if they all combine alike and in any order."""
+    shared = {name, *sdfg.derived(aliases).get(name, ())}
+    found = [a for a in accesses(node.body) if sdfg.resolve(a.memlet).container in shared]
+    combiner = found[0].combiner if found else None
+    if (
+        not combiner
+        or any(
+            (a.combiner, a.memlet.container, a.memlet.dtype, a.memlet.wcr)
+            != (combiner, name, sdfg.containers[name].dtype, None)
+            for a in found
+        )
+        or node.contains(n.View)
+    ):
+        cause = f"The reduction does more with {stem(name)} than accumulate in one way."
+        raise Refused(cause, node.source, "Simplify first, or use one array for each purpose.")
+    if not may_reorder(combiner):
+        cause = f"The order in which {stem(name)} is combined must be kept."
+        raise Refused(cause, node.source, 'For floats, choose another setting of "math".')
+    return combiner, found
+
+
+def _redirected(body: n.Region, place: Callable[[Memlet], Memlet | None]) -> n.Region:
+    def redirect(node: n.Node) -> list[n.Node] | None:
+        if isinstance(node, n.Accumulate) and (output := place(node.output)):
+            return [node.but(output=output)]
+        if isinstance(node, n.Reduce):  # what was one accumulator may now be several
+            inside = [m for child in n.walk(node.body) for m in child.outputs]
+            new = [
+                m.container
+                for m in inside
+                if m.container in moved and moved[m.container] in node.accumulators
+            ]
+            kept = [name for name in node.accumulators if name in node.writes]
+            return [node.but(accumulators=tuple(dict.fromkeys([*kept, *new])))]
+        return None
+
+    outputs = [node.output for node in n.walk(body) if isinstance(node, n.Accumulate)]
+    moved = {new.container: old.container for old in outputs if (new := place(old))}
+    return rewrite(body, redirect)
+
+
+@transformation
+def accumulate_locally(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Accumulate in a scalar, which can live in a register, and fold that in at the end."""
+    names, facts = sdfg.fresh_names(), facts_at(sdfg, node)
+    cells: dict[Memlet, Memlet] = {}
+    before: list[n.Node] = []
+    after: list[n.Node] = []
+    for name in node.accumulators:
+        container = sdfg.containers[name]
+        if not container.shape and name in {other.defines for other in sdfg.place(node).region}:
+            continue
+        combiner, found = updates(sdfg, node, name)
+        for memlet in dict.fromkeys(access.memlet for access in found):
+            if memlet.names.isdisjoint(node.inner_names):
+                cells[memlet] = (cell := Container(names.fresh(name), memlet.dtype)).whole
+                before += [n.Allocate(cell), n.Tasklet(cell.whole, combiner.neutral)]
+                fold = n.Accumulate(memlet, cell.whole, combiner, source=node.source)
+                # The element need not exist if nothing was accumulated.
+                exists = container.holds(memlet.index)
+                after.append(fold if facts.holds(exists) else n.Branch(exists, (fold,)))
+    if not cells:
+        raise Refused(
+            "No accumulator is one fixed element of an array.", node.source, "Try split_reduction."
+        )
+    return _with_folds(sdfg, node, [*before, *_redirected((node,), cells.get), *after])
+
+
+def _with_folds(sdfg: SDFG, node: n.Reduce, steps: list[n.Node]) -> SDFG:
+    """A fold may touch elements that the reduction did not, which a map around it may mind."""
+    result = sdfg.replace(node, *steps)
+    for outer in result.ancestors(steps[0]):
+        if not isinstance(outer, n.Map) or outer.schedule is n.Schedule.SEQUENTIAL:
+            continue
+        if shared := set(node.accumulators) - outer.inner_names - set(outer.accumulated):
+            facts, touched = facts_at(result, outer), accesses(outer.body)
+            folds = [a for a in touched if a.writes and a.memlet.container in shared]
+            if conflict := find_dependence(
+                result, facts, folds, touched, outer.axes, apart(outer.axes)
+            ):
+                cause = "Folding the result in could clash with another iteration of an outer map."
+                raise Refused(cause, node.source, "Try map_to_loop on that map first.", conflict)
+    return result
+
+
+@transformation
+def split_reduction(
+    sdfg: SDFG,
+    node: n.Reduce,
+    parts: int = 64,
+    grain: int = 1,
+    interleaved: bool = False,
+    schedule: n.Schedule = n.Schedule.UNSCHEDULED,
+) -> SDFG:
+    """Reduce up to `parts` shares of the first axis in parallel, each into its own accumulators.
+
+    There are fewer shares if one would get less than `grain` operations. A share is a run of
+    iterations, or with `interleaved` every so many. The result does not depend on the threads.
+    """
+    if parts < 1 or grain < 1:
+        raise ValueError("parts and grain must be at least 1")
+    return split_in_shares(sdfg, node, parts, grain, interleaved, schedule)
+
+
+def split_in_shares(
+    sdfg: SDFG,
+    node: n.Reduce,
+    parts: int,
+    grain: int,
+    interleaved: bool,
+    schedule: n.Schedule,
+    is_sparing: bool = False,
+) -> SDFG:
+    """With `is_sparing`, go past two shares only while their copies cost next to nothing."""
+    names, facts = sdfg.fresh_names(), facts_at(sdfg, node)
+    count, part = Index.of(names.fresh("parts")), Index.of(names.fresh("part"))
+    copies = PrivateCopies(sdfg, node, names, count, parts)
+    size = copies.size
+    shares = minimum(work(node) // (grain + _COST_OF_A_COPY * size), node.axes[0].size, parts)
+    if is_sparing:
+        pairs = work(node) // (2 * (grain + _COST_OF_A_SPARE_COPY * size))
+        shares = minimum(shares, 2 * maximum(pairs, 1))
+    whole = split(node.but(schedule=n.Schedule.UNSCHEDULED), 1)
+    length = n.Let(names.fresh("share"), (node.axes[0].size + count - 1) // count)
+    share = (
+        every_nth(whole, part, count, names) if interleaved else run_of(whole, part, length.name)
+    )
+    body = (*copies.fills(part), *copies.redirected(share, part))
+    steps = [
+        *([] if interleaved else [length]),
+        *copies.allocations(),
+        n.Map((n.Axis.over(str(part), count),), body, n.Schedule(schedule)),
+        *copies.folds(facts, n.Schedule.SEQUENTIAL),
+    ]
+    steps = [step.but(source=node.source) for step in steps]
+    if size.constant is None:  # the copies may cost more than all the work
+        serial = clone([split(node, 1).but(schedule=n.Schedule.SEQUENTIAL)], names)
+        steps = [n.Branch(less(1, count), tuple(steps), serial, source=node.source)]
+    return _with_folds(
+        sdfg,
+        node,
+        [n.Let(str(count), facts.simplified(maximum(shares, 1)), source=node.source), *steps],
+    )
+
+
+def every_nth(node: n.Map, part: Index, count: Index, names: Names) -> n.Map:
+    (axis,) = node.axes
+    turn = n.Axis.over(names.fresh(axis.name), (axis.size - part + count - 1) // count)
+    value = {axis.name: axis.start + axis.step * (turn.index * count + part)}
+    return node.but(axes=(turn,), body=tuple(child.substitute(value) for child in node.body))
+
+
+def run_of(node: n.Map, part: Index, length: str) -> n.Map:
+    (axis,) = node.axes
+    start = axis.start + part * (span := axis.step * Index.of(length))
+    return node.but(axes=(axis.but(start=start, stop=minimum(start + span, axis.stop)),))
+
+
+class PrivateCopies:
+    """For each share of a reduction, a copy of the part of each accumulator that it can reach."""
+
+    def __init__(self, sdfg: SDFG, node: n.Reduce, names: Names, count: Index, most: int) -> None:
+        self.names, self.count = names, count
+        self.copies: dict[str, _Copy] = {}
+        for name in node.accumulators:
+            combiner, found = updates(sdfg, node, name)
+            original, first = sdfg.containers[name], found[0].memlet.index
+            moving = [
+                k
+                for k, index in enumerate(first)
+                if index.names & node.inner_names or any(a.memlet.index[k] != index for a in found)
+            ]
+            copies = count if moving else Index.of(most)  # a constant size needs no heap
+            shape = (copies, *(original.shape[k] for k in moving))
+            array = Container.dense(names.fresh(name), original.dtype, shape)
+            self.copies[name] = _Copy(original, array, combiner, first, moving)
+        self.size = sum((product(c.array.shape[1:]) for c in self.copies.values()), ZERO)
+
+    def allocations(self) -> list[n.Node]:
+        return [n.Allocate(copy.array) for copy in self.copies.values()]
+
+    def fills(self, part: Index) -> Iterator[n.Node]:
+        for copy in self.copies.values():
+            axes, index = axes_over(copy.array.shape[1:], self.names)
+            yield from parallel(axes, [n.Tasklet(copy.array[part, *index], copy.combiner.neutral)])
+
+    def redirected(self, share: n.Node, part: Index) -> n.Region:
+        def place(memlet: Memlet) -> Memlet | None:
+            copy = self.copies.get(memlet.container)
+            return copy.array[part, *(memlet.index[k] for k in copy.moving)] if copy else None
+
+        return _redirected((share,), place)
+
+    def folds(self, facts: Facts, schedule: n.Schedule) -> Iterator[n.Node]:
+        for original, array, combiner, first, moving in self.copies.values():
+            axes, moved = axes_over(array.shape[1:], self.names)
+            index = dict(enumerate(first)) | dict(zip(moving, moved, strict=True))
+            part = n.Axis.over(self.names.fresh("part"), self.count)
+            element = original[list(index.values())]
+            fold = n.Accumulate(element, array[part.index, *moved], combiner)
+            nest = parallel([part], [fold], [original.name], schedule)
+            exists = original.holds(element.index)
+            is_known = facts.within(axes).holds(exists)
+            yield from parallel(axes, nest if is_known else [n.Branch(exists, nest)])
+
+
+class _Copy(NamedTuple):
+    original: Container
+    array: Container
+    combiner: Combiner
+    first: tuple[Index, ...]  # the index of one update
+    moving: list[int]  # the axes on which the updates differ

@@ -1,0 +1,1 @@
+"""Lowering of the nodes that the Reduced IR or a target lacks."""

@@ -1,0 +1,167 @@
+"""Expanding copies and fills, until each is a loop or one call of the runtime."""
+
+from __future__ import annotations
+
+from dataflow.analysis.accesses import contiguous_axes
+from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.cost import by_stride
+from dataflow.analysis.kernels import THREADS, block_maps, kernel_around
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import axes_over, parallel, within_tile
+from dataflow.ir.expr import TRUE, all_of, less, value_of
+from dataflow.ir.index import ONE, Index
+from dataflow.ir.memory import Container, Memlet, Storage, is_position, positions
+from dataflow.ir.names import Names
+from dataflow.ir.sdfg import SDFG
+from dataflow.settings import config
+from dataflow.transformations.framework.registry import transformation
+
+_FOR_THREADS = 262_144  # elements
+
+
+@transformation
+def copy_to_map(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
+    """Write a copy or a fill as a map, which can be fused and scheduled."""
+    return sdfg.replace(node, *as_map(sdfg, node, sdfg.fresh_names()))
+
+
+def as_map(
+    sdfg: SDFG, node: n.Copy | n.Fill, names: Names, schedule: n.Schedule = n.Schedule.UNSCHEDULED
+) -> n.Region:
+    axes, index = axes_over(node.output.shape, names)
+    element, before = node.output.at(index), []
+    value = node.input.at(index) if isinstance(node, n.Copy) else node.value
+    if isinstance(node, n.Fill) and node.inputs:
+        before.append(n.Let(names.fresh("value"), value, source=node.source))
+        value = before[0].symbol
+    store = n.Tasklet(element, value, source=node.source)
+    return (
+        *before,
+        *parallel(by_stride(sdfg, axes, [element]), [store], (), schedule, node.source),
+    )
+
+
+@transformation
+def expand_copy(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
+    """Expand a copy or a fill as its memories and its layout call for. docs/ir.md has the table."""
+    names = sdfg.fresh_names()
+    memlets = (node.output, node.input) if isinstance(node, n.Copy) else (node.output,)
+    ends = list(map(sdfg.resolve, memlets))
+    memories = {sdfg.containers[end.container].storage for end in ends}
+    schedules = {getattr(outer, "schedule", None) for outer in sdfg.ancestors(node)}
+    if schedules & {n.Schedule.GRID, n.Schedule.BLOCK}:
+        if Storage.HOST in memories:
+            cause = "A kernel cannot copy to or from the host's memory."
+            raise Refused(cause, node.source, "Copy the array to the device before the kernel.")
+        if Storage.SHARED not in memories or n.Schedule.BLOCK in schedules:
+            return sdfg.replace(node, *as_map(sdfg, node, names, n.Schedule.SEQUENTIAL))
+        return sdfg.replace(node, n.Barrier(), *_by_block(sdfg, node, names), n.Barrier())
+    runs = _runs(sdfg, ends)
+    crosses = {Storage.HOST, Storage.DEVICE} <= memories
+    if isinstance(node, n.Fill):
+        value = value_of(node.value)
+        is_one_call = runs == 0 and value is not None and len(set(value.tobytes())) == 1
+        is_one_call = is_one_call and memories == {Storage.HOST}
+    else:
+        # A runtime may refuse rows within one buffer, though they do not overlap.
+        is_apart = memory_of(sdfg, node.reads).isdisjoint(memory_of(sdfg, node.writes))
+        is_one_call = runs == 0 or (runs == 1 and Storage.DEVICE in memories and is_apart)
+        if crosses and not is_one_call:
+            return sdfg.replace(node, *_across(sdfg, node, names, runs is not None))
+    if not is_one_call or Storage.REGISTER in memories or (node.output.size == 1 and not crosses):
+        return copy_to_map(sdfg, node)
+    is_small = less(node.output.size, _FOR_THREADS)
+    parent = sdfg.parents[node]
+    if (
+        Storage.DEVICE in memories
+        or value_of(is_small)
+        or getattr(parent, "condition", None) == is_small
+    ):
+        raise Refused("This is one call of the runtime already.", node.source, "Try copy_to_map.")
+    return sdfg.replace(
+        node, n.Branch(is_small, (node,), as_map(sdfg, node, names), source=node.source)
+    )
+
+
+def _by_block(sdfg: SDFG, node: n.Copy | n.Fill, names: Names) -> n.Region:
+    """By all of a block. It spans the shared tile, since dividing by a constant is cheap."""
+    *before, whole = as_map(sdfg, node, names, n.Schedule.BLOCK)
+    if not isinstance(whole, n.Map):
+        return (*before, whole)
+    ends = [
+        m for m in (*whole.body[0].inputs, *whole.body[0].outputs) if m.container in sdfg.containers
+    ]
+    tiles = [m for m in ends if sdfg.containers[m.container].storage is Storage.SHARED]
+    extents = {
+        axis: extent.constant
+        for tile in tiles
+        for index, extent in zip(tile.index, sdfg.containers[tile.container].shape, strict=True)
+        for axis in whole.axes
+        if index.slope(axis.name) == 1
+    }
+    axes = by_stride(sdfg, whole.axes, [m for m in ends if m not in tiles])
+    wide = [a.but(stop=Index.of(a.size.constant or extents.get(a) or a.stop)) for a in axes]
+    inside = all_of(*(less(a.index, a.stop) for a, w in zip(axes, wide, strict=True) if a != w))
+    body = whole.body if inside == TRUE else (n.Branch(inside, whole.body),)
+    if not config.shared_inversed_thread_map or any(a.size.constant is None for a in wide):
+        return (*before, whole.but(axes=tuple(wide), body=body))
+    outer, runs = [], []
+    for axis, threads in zip(wide, _threads_along(sdfg, node, len(wide)), strict=True):
+        length = max(1, (axis.size.constant or 0) // threads)
+        outer.append(first := axis.but(name=names.fresh(axis.name), step=length))
+        runs.append(within_tile(axis, first))
+    own = n.Map(tuple(runs), body, n.Schedule.SEQUENTIAL, source=node.source)
+    return (*before, whole.but(axes=tuple(outer), body=(own,)))
+
+
+def _threads_along(sdfg: SDFG, node: n.Node, rank: int) -> list[int]:
+    """How the kernel's last block map lays out its threads, over the last so many axes."""
+    maps = block_maps(kernel_around(sdfg, node) or node)
+    sizes = [axis.size.constant or THREADS for axis in maps[-1].axes] if maps else [THREADS]
+    return ([1] * rank + sizes)[-rank:]
+
+
+def _runs(sdfg: SDFG, ends: list[Memlet]) -> int | None:
+    """How many axes lie outside the contiguous run. None if that is no way to copy."""
+    if (inside := contiguous_axes(sdfg, ends)) is None:
+        return None
+    outside = [k for k in range(len(ends[0].shape)) if k not in inside]
+    steps = [sdfg.containers[end.container].steps(end)[k] for end in ends for k in outside]
+    is_packed = all(
+        Container.dense("", c.dtype, c.shape).strides == c.strides
+        for c in (sdfg.containers[end.container] for end in ends)
+    )
+    # Only the sign of a size is known: a slice's step may be negative at run time.
+    sizes = {f for end in ends for s in sdfg.containers[end.container].strides for f in s.factors}
+    are_positive = (min(s.terms.values(), default=0) > 0 and {*s.factors} <= sizes for s in steps)
+    may_overlap = any(sum(map(is_position, i.names)) > 1 for end in ends for i in end.index)
+    goes_forward = not outside or (is_packed and all(are_positive) and not may_overlap)
+    is_run = any(ends[0].shape[k] != 1 for k in inside) or len(outside) <= 1
+    return len(outside) if goes_forward and is_run else None
+
+
+def _across(sdfg: SDFG, node: n.Copy, names: Names, has_runs: bool) -> list[n.Node]:
+    """Between the host and the device: a copy for each run, else pack, transfer and unpack."""
+    output, source = sdfg.resolve(node.output), sdfg.resolve(node.input)
+    if has_runs:
+        inside = sorted(contiguous_axes(sdfg, [output, source]) or ())
+        axes, index = axes_over(
+            tuple(ONE if k in inside else e for k, e in enumerate(output.shape)), names
+        )
+        within: dict[int, Index] = dict(zip(inside, positions(len(inside)), strict=True))
+        run = (
+            [within.get(k, i) for k, i in enumerate(index)],
+            tuple(output.shape[k] for k in inside),
+        )
+        copy = node.but(output=output.at(*run), input=source.at(*run))
+        return list(parallel(axes, [copy], (), n.Schedule.SEQUENTIAL, node.source))
+    packed = [
+        Container.dense(names.fresh(end.container), end.dtype, end.shape).but(
+            storage=sdfg.containers[end.container].storage
+        )
+        for end in (source, output)
+    ]
+    stops = [source, *(container.whole for container in packed), output]
+    steps = [*map(n.Allocate, packed), *map(n.Copy, stops[1:], stops)]
+    return [step.but(source=node.source) for step in steps]

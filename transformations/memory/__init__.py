@@ -1,0 +1,1 @@
+"""Buffer transformations: contraction, reuse, double buffering and layouts."""

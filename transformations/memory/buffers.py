@@ -1,0 +1,145 @@
+"""Moving a temporary: into a loop, where it is smaller, out of it, or into free memory."""
+
+from __future__ import annotations
+
+from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.analysis.bounds import facts_at
+from dataflow.analysis.cost import magnitude
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import map_memlets, rectangular, split
+from dataflow.ir.index import Index, maximum
+from dataflow.ir.memory import Container, Memlet, Storage, is_position
+from dataflow.ir.names import stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
+
+_SMALL = 2048  # bytes
+
+
+def require_temporary(sdfg: SDFG, allocation: n.Allocate) -> None:
+    name = allocation.container.name
+    if name in sdfg.derived(escaping) or allocation.container.storage is Storage.HANDLE:
+        raise Refused(
+            f"The memory of {stem(name)} is seen from outside.",
+            allocation.source,
+            "Choose an array that is not returned or shown to Python.",
+        )
+
+
+def is_small(sdfg: SDFG, container: Container) -> bool:
+    """Whether it can be a local variable."""
+    size = container.size.constant
+    fits = size is not None and size * container.dtype.itemsize <= _SMALL
+    is_memory = container.storage is not Storage.HANDLE
+    return fits and is_memory and container.name not in sdfg.derived(escaping)
+
+
+def _slowest_first(container: Container, kept: list[int]) -> list[int]:
+    return sorted(range(len(kept)), key=lambda k: -magnitude(container.strides[kept[k]]))
+
+
+@transformation
+def shrink_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
+    """Move a temporary into the one loop that uses it, without the axes that the loop indexes.
+
+    Safe when each iteration keeps to its own slice.
+    """
+    require_temporary(sdfg, allocation)
+    container, region = allocation.container, sdfg.place(allocation).region
+    name = container.name
+    users = [node for node in region if name in node.names and node is not allocation]
+    if len(users) != 1 or not isinstance(scope := users[0], n.Scope):
+        raise Refused(
+            f"{stem(name)} is not used by just one loop or map.",
+            allocation.source,
+            "Fuse its users first.",
+        )
+    touched = [m for m in n.memlets(users) if m.container == name]
+    indices = [{memlet.index[k] for memlet in touched} for k in range(len(container.shape))]
+    common = {k: index for k, (index, *others) in enumerate(filter(None, indices)) if not others}
+    count, inner = 0, set(scope.inner_names)
+    for axis in scope.axes:
+        inner.remove(axis.name)
+        if not any(
+            _is_fixed(i, inner) and getattr(i.slope(axis.name), "constant", 0)
+            for i in common.values()
+        ):
+            inner.add(axis.name)
+            break
+        count += 1
+    if not count:
+        raise Refused(
+            f"Iterations may share elements of {stem(name)}.", scope.source, "Try inline_producer."
+        )
+    kept = [
+        k for k in range(len(container.shape)) if k not in common or not _is_fixed(common[k], inner)
+    ]
+    shape = tuple(container.shape[k] for k in kept)
+    smaller = Container.dense(name, container.dtype, shape, _slowest_first(container, kept))
+
+    def shorten(memlet: Memlet) -> Memlet:
+        return memlet.but(index=tuple(memlet.index[k] for k in kept))
+
+    outer = map_memlets(split(scope, count) if isinstance(scope, n.Map) else scope, [name], shorten)
+    if isinstance(outer, n.Reduce):
+        outer = outer.but(accumulators=tuple(a for a in outer.accumulators if a != name))
+    outer = outer.but(body=(allocation.but(container=smaller), *outer.body))
+    rest = (outer if node is scope else node for node in region if node is not allocation)
+    return sdfg.replace_region(allocation, rest)
+
+
+def _is_fixed(index: Index, varying: set[str]) -> bool:
+    return not any(name in varying or is_position(name) for name in index.names)
+
+
+@transformation
+def hoist_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
+    """Allocate a temporary before the node around it. Out of a map, it gains an axis for each."""
+    require_temporary(sdfg, allocation)
+    container, parent = allocation.container, sdfg.parents[allocation]
+    if parent is None:
+        raise Refused(
+            "The array is already outside every loop.",
+            allocation.source,
+            "Choose one inside a loop.",
+        )
+    axes = parent.axes if isinstance(parent, n.Map) else ()
+    facts = facts_at(sdfg, allocation)
+    largest = [facts.upper_bound(extent, parent.inner_names) for extent in container.shape]
+    if None in largest or rectangular(axes) < len(axes):
+        cause = f"The size of {stem(container.name)} is not known before the loop."
+        raise Refused(cause, allocation.source, "Try a loop whose bounds do not vary.")
+    shape = (*(axis.size for axis in axes), *(maximum(e, 0) for e in largest if e is not None))
+    order = _slowest_first(container, list(range(len(largest))))
+    larger = Container.dense(
+        container.name, container.dtype, shape, [*range(len(axes)), *(len(axes) + k for k in order)]
+    )
+    own = tuple((axis.index - axis.start) // axis.step for axis in axes)
+    inner = parent.map_regions(lambda region: (node for node in region if node is not allocation))
+    inner = map_memlets(inner, [container.name], lambda m: m.but(index=own + m.index))
+    return sdfg.replace(parent, allocation.but(container=larger), inner)
+
+
+@transformation
+def reuse_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
+    """Keep a temporary in an earlier one of the same form, which is no longer used by then."""
+    require_temporary(sdfg, allocation)
+    container, (_, region, position) = allocation.container, sdfg.place(allocation)
+    memory = [memory_of(sdfg, node.names) for node in region]
+    born = next((k for k in range(position + 1, len(region)) if container.name in memory[k]), 0)
+    for earlier in region[:position] if born else ():
+        if not isinstance(earlier, n.Allocate) or earlier.container.storage is Storage.HANDLE:
+            continue
+        name = earlier.container.name
+        is_free = name not in sdfg.derived(escaping) and all(name not in m for m in memory[born:])
+        if is_free and earlier.container.but(name=container.name) == container:
+            rest = (node for node in region if node is not allocation)
+            return sdfg.replace_region(
+                allocation, (x.renamed({container.name: name}) for x in rest)
+            )
+    raise Refused(
+        f"No earlier array like {stem(container.name)} is free.",
+        allocation.source,
+        "Try shrink_buffer.",
+    )

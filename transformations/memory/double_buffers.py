@@ -1,0 +1,151 @@
+"""Swapping buffers in a time loop, instead of writing over what is still to be read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dataflow.analysis.aliases import aliases, has_views
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import parallel, rewrite
+from dataflow.ir.expr import FALSE, negate
+from dataflow.ir.index import ZERO, Index, maximum, minimum
+from dataflow.ir.memory import Container, Storage, dense_strides
+from dataflow.ir.names import Names
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
+
+Margins = list[tuple[int, int]]
+Spans = dict[int, tuple[Index, Index]]  # for some axes, a start and a stop
+
+
+@transformation
+def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> SDFG:
+    """Let a map in a loop write to a twin of each array that it all but overwrites.
+
+    The margins are copied over, the two swap places, and after the loop the newer is copied back.
+    A stencil can then fuse with this map. Safe when nothing else can see the array meanwhile.
+    """
+    loop = sdfg.parents[writer]
+    if not isinstance(loop, n.Loop | n.While) or isinstance(writer, n.Reduce):
+        raise Refused(
+            "This is not a map directly inside a loop.", writer.source, "Try another map."
+        )
+    around = sdfg.parents[loop]
+    outer = around if isinstance(around, n.Nested) and around.body == (loop,) else loop
+    if outer.exits or outer.contains(n.HostCall) or sdfg.derived(has_views):
+        cause = "The loop returns or calls Python, or the graph has views."
+        raise Refused(cause, loop.source, "Simplify first.")
+    if any(isinstance(x, n.Map) and x.shows_arguments for x in n.walk(loop.body)):
+        cause = "A map in the loop may raise, and the array could not be copied back from there."
+        raise Refused(cause, loop.source, "Try hoist_checks first.")
+    found = {
+        name: margins
+        for name in sorted(writer.writes - outer.inner_names - outer.exposed)
+        if name not in sdfg.derived(aliases)
+        and (margins := _margins(sdfg.containers[name], writer)) is not None
+    }
+    if not found:
+        cause = (
+            "The map does not write all but the margins of a packed array from outside the loop."
+        )
+        raise Refused(cause, writer.source, "Simplify first.")
+
+    names, position = sdfg.fresh_names(), loop.body.index(writer)
+    head, tail = list(loop.body[:position]), list(loop.body[position + 1 :])
+    before: list[n.Node] = []
+    after: list[n.Node] = []
+    for name, margins in found.items():
+        array = sdfg.containers[name]
+        twin, old, new, last = (
+            array.but(name=names.fresh(name), storage=Storage.HOST) for _ in range(4)
+        )
+        handle, spare = (
+            Container(names.fresh(name), array.dtype, storage=Storage.HANDLE) for _ in range(2)
+        )
+        before += [n.Allocate(x) for x in (twin, handle, spare)]
+        before += [n.Bind(handle.whole, array.whole), n.Bind(spare.whole, twin.whole)]
+        after += [n.Attach(last, handle.whole), *_copy(array, last, names, {}, True)]
+        head = [n.Attach(old, handle.whole), *_reading(sdfg, head, array, old, names)]
+        head.append(n.Attach(new, spare.whole))
+        stores = (
+            x.but(output=x.output.but(container=new.name))
+            if isinstance(x, n.Tasklet) and name in x.writes
+            else x
+            for x in writer.body
+        )
+        writer = writer.but(body=tuple(stores)).renamed({name: old.name})
+        spans = _edges(array, margins)
+        edges = [x for span in spans for x in _copy(new, old, names, span, parallel_margins)]
+        tail = [
+            *edges,
+            n.Bind(handle.whole, new.whole),
+            n.Bind(spare.whole, old.whole),
+            *_reading(sdfg, tail, array, new, names),
+        ]
+    swapping = loop.but(body=(*head, writer, *tail))
+    return sdfg.replace(
+        outer, *before, swapping if outer is loop else outer.but(body=(swapping,)), *after
+    )
+
+
+def _reading(
+    sdfg: SDFG, nodes: list[n.Node], array: Container, current: Container, names: Names
+) -> n.Region:
+    """Nodes that use the current buffer. Where they end the program, it is first copied back."""
+
+    def copying_back(node: n.Node) -> list[n.Node] | None:
+        if isinstance(node, n.Poll):
+            return [node.but(body=(*_copy(array, current, names, {}, False), *node.body))]
+        if isinstance(node, n.Check) and node.is_precise:
+            failing = (*_copy(array, current, names, {}, False), node.but(condition=FALSE))
+            return [n.Branch(negate(node.condition), failing, source=node.source)]
+        return None
+
+    renamed = tuple(node.renamed({array.name: current.name}) for node in nodes)
+    return rewrite(renamed, copying_back) if array in sdfg.arguments else renamed
+
+
+def _margins(array: Container, writer: n.Map) -> Margins | None:
+    """How many elements at each end of each axis the map leaves out, if it writes all others."""
+    users = [node for node in writer.body if array.name in node.names]
+    store = users[-1]
+    if not isinstance(store, n.Tasklet) or any(array.name in x.writes for x in users[:-1]):
+        return None
+    is_plain = store.output == array[store.output.index] and array.storage is not Storage.HANDLE
+    if (
+        not is_plain
+        or array.strides != dense_strides(array.shape)
+        or len(writer.axes) != len(array.shape)
+    ):
+        return None
+    margins = []
+    for axis, index, size in zip(writer.axes, store.output.index, array.shape, strict=True):
+        shift = index - axis.index
+        low, high = (axis.start + shift).constant, (size - axis.stop - shift).constant
+        if (
+            axis.step != 1
+            or shift.constant is None
+            or low is None
+            or high is None
+            or min(low, high) < 0
+        ):
+            return None
+        margins.append((low, high))
+    return margins
+
+
+def _edges(array: Container, margins: Margins) -> Iterator[Spans]:
+    for axis, ((low, high), size) in enumerate(zip(margins, array.shape, strict=True)):
+        if low:
+            yield {axis: (ZERO, minimum(low, size))}
+        if high:
+            yield {axis: (maximum(size - high, 0), size)}
+
+
+def _copy(to: Container, of: Container, names: Names, spans: Spans, is_parallel: bool) -> n.Region:
+    bounds = dict(enumerate((ZERO, size) for size in to.shape)) | spans
+    axes = [n.Axis(names.fresh("i"), *span) for span in bounds.values()]
+    index = [axis.index for axis in axes]
+    schedule = n.Schedule.UNSCHEDULED if is_parallel else n.Schedule.SEQUENTIAL
+    return parallel(axes, [n.Tasklet(to[index], of[index])], (), schedule)

@@ -1,0 +1,152 @@
+"""Writing a result over the array that it is computed from, which halves the memory in use."""
+
+from __future__ import annotations
+
+from dataflow.analysis.aliases import escaping, may_be_unbound, memory_of
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import axes_over, clone, map_memlets, parallel, rectangular
+from dataflow.ir.expr import all_of, less
+from dataflow.ir.index import ZERO, maximum
+from dataflow.ir.memory import Container, Memlet
+from dataflow.ir.names import Names
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
+
+
+def _can_overwrite(sdfg: SDFG, node: n.Node, new: Container, old: Container) -> bool:
+    """Whether a map reads each element of `old` only on its way to the same element of `new`."""
+    steps = list(n.walk(node.children))
+    match [x for x in steps if new.name in x.writes and not x.children]:
+        case [n.Tasklet(output) as store]:
+            nest = [x for x in n.walk([node]) if store in n.walk(x.children)]
+            before, after = steps[: steps.index(store) + 1], steps[steps.index(store) + 1 :]
+            read = (m for x in before for m in x.inputs if m.container in (old.name, new.name))
+            return (
+                old.but(name=new.name) == new
+                and all(isinstance(x, n.Map) for x in nest)
+                and {name for x in nest for name in x.binds} <= {x.symbol for x in output.index}
+                and old.name not in node.writes | node.exposed
+                and all(m == output.but(container=old.name) for m in read)
+                and not any(old.name in x.names for x in after)
+                and not any(isinstance(sdfg.declarations.get(x), n.View) for x in node.names)
+            )
+    return False
+
+
+@transformation
+def compute_in_place(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Write a fresh array over the temporary that it is computed from, element by element.
+
+    Safe when the temporary has the same form, and the map is its last user.
+    """
+    (_, region, position), shown = sdfg.place(node), sdfg.derived(escaping)
+    own = {x.container.name: x for x in region[:position] if isinstance(x, n.Allocate)}
+    for name in sorted(node.writes & own.keys()):
+        if [x for x in region[:position] if name in x.names] != [own[name]]:
+            continue
+        for old in sorted(node.reads & own.keys() - node.writes - shown):
+            is_dead = not any(old in memory_of(sdfg, x.names) for x in region[position + 1 :])
+            if is_dead and _can_overwrite(sdfg, node, own[name].container, own[old].container):
+                rest = (x.renamed({name: old}) for x in region if x is not own[name])
+                return sdfg.replace_region(node, rest)
+    cause = "The map is not the last to read a temporary like the array that it fills."
+    raise Refused(cause, node.source, "Try fuse_maps.")
+
+
+@transformation
+def update_in_place(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """Keep one array for a loop that makes a new one from the last in each turn: `x = x + v`.
+
+    It starts as a copy. Safe when a turn needs an old element only for the same new one.
+    """
+    names, body = sdfg.fresh_names(), loop.body
+    before: list[n.Node] = []
+    after: list[n.Node] = []
+    for bind in (x for x in loop.body if isinstance(x, n.Bind) and not loop.exits):
+        if found := _carried(sdfg, loop, bind):
+            attach, allocation = found
+            old, new = attach.container, allocation.container
+            axes, index = axes_over(new.shape, names)
+            copy = parallel(axes, [n.Tasklet(new[index], old[index])], source=bind.source)
+            before += [attach, allocation, *copy]
+            after.append(bind)
+            body = tuple(x for x in body if x not in (attach, allocation, bind))
+    if not before:
+        cause = "No array of this loop is made, element by element, from that of the last turn."
+        raise Refused(cause, loop.source, "Try fuse_maps and copy_broadcasts.")
+    olds = [x.container.name for x in before if isinstance(x, n.Attach)]
+    news = [x.container.name for x in before if isinstance(x, n.Allocate)]
+    turns = loop.but(body=body).renamed(dict(zip(olds, news, strict=True)))
+    runs = less(0, loop.axis.size)
+    return sdfg.replace(loop, n.Branch(runs, (*before, turns, *after), source=loop.source))
+
+
+def _carried(sdfg: SDFG, loop: n.Loop, bind: n.Bind) -> tuple[n.Attach, n.Allocate] | None:
+    """Where a turn takes the old array from a handle, and where it makes the new one."""
+    handle, name = bind.handle.container, bind.target.container
+    match [x for x in loop.body if handle in x.names], [x for x in loop.body if name in x.names]:
+        case [n.Attach(old) as attach, n.Bind()], [n.Allocate(new) as allocation, writer, *_]:
+            others = [x for x in loop.body if x not in (attach, bind)]
+            later = others[others.index(writer) + 1 :] if writer in others else others
+            is_private = not any(
+                {name, old.name} & x.exposed or memory_of(sdfg, frozenset([old.name])) & x.writes
+                for x in others
+                if x is not writer
+            )
+            is_legal = (
+                is_private
+                and not may_be_unbound(sdfg, old.name)
+                and handle not in loop.inner_names
+                and bind.target == new.whole
+                and new.names & loop.inner_names == {name}
+                and not any(old.name in x.names for x in later)
+                and memory_of(sdfg, frozenset([old.name])) & writer.writes <= {name}
+                and name not in writer.exposed
+                and _can_overwrite(sdfg, writer, new, old)
+            )
+            return (attach, allocation) if is_legal else None
+    return None
+
+
+def _broadcasts(node: n.Map) -> list[Memlet]:
+    """The elements that a map always reads, and that stay the same along one of its axes."""
+    inner, axes = node.inner_names - set(node.binds), set(node.binds)
+    read = (m for x in node.body if isinstance(x, n.Let | n.Tasklet) for m in x.inputs)
+    return [
+        memlet
+        for memlet in dict.fromkeys(read)
+        if memlet.index and not memlet.shape and not axes <= memlet.names
+        if memlet.names.isdisjoint(inner)
+    ]
+
+
+@transformation
+def copy_broadcasts(sdfg: SDFG, node: n.Map) -> SDFG:
+    """First copy the rows and columns that a map broadcasts from an array that it also reads whole.
+
+    In `a -= np.outer(a[:, k], a[k])`, the array can then be updated in place.
+    """
+    repeated = _broadcasts(node)
+    whole = {m.container for x in node.body for m in x.inputs if m not in repeated}
+    chosen = [m for m in repeated if m.container in whole - memory_of(sdfg, node.writes)]
+    is_plain = rectangular(node.axes) == len(node.axes) and not (node.errors or node.exits)
+    if not (chosen and is_plain and all(axis.step == 1 for axis in node.axes)):
+        cause = "The map does not broadcast a part of an array that it reads."
+        raise Refused(cause, node.source, "Try inline_producer.")
+    names = sdfg.fresh_names()
+    parts = {memlet: _copied(node, memlet, names) for memlet in chosen}
+    runs = all_of(*(less(0, axis.size) for axis in node.axes))
+    copies = n.Branch(runs, tuple(x for *_, copy in parts.values() for x in copy))
+    redirected = map_memlets(node, whole, lambda m: parts[m][1] if m in parts else m)
+    return sdfg.replace(node, *(n.Allocate(x[0]) for x in parts.values()), copies, redirected)
+
+
+def _copied(node: n.Map, memlet: Memlet, names: Names) -> tuple[Container, Memlet, n.Region]:
+    """An array for what a memlet reads, the element that stands for it, and the copying."""
+    axes = [axis for axis in node.axes if axis.name in memlet.names]
+    shape = tuple(maximum(axis.size, ZERO) for axis in axes)
+    array = Container.dense(names.fresh(memlet.container), memlet.dtype, shape)
+    element = array[tuple(axis.index - axis.start for axis in axes)]
+    copy = parallel(axes, [n.Tasklet(element, memlet)], source=node.source)
+    return array, element, clone(copy, names)

@@ -1,0 +1,130 @@
+"""Keeping data elsewhere: in a local copy, or in another layout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dataflow.analysis.accesses import Access, accesses
+from dataflow.analysis.aliases import may_be_unbound, memory_of
+from dataflow.analysis.bounds import Facts, facts_at
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import map_memlets
+from dataflow.ir.expr import constant
+from dataflow.ir.index import ZERO, Index, maximum, minimum
+from dataflow.ir.memory import Container, Memlet, positions
+from dataflow.ir.names import stem
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.memory.buffers import require_temporary
+
+_BLOCK = 16
+
+
+@transformation
+def local_storage(
+    sdfg: SDFG, scope: n.Scope, array: str | None = None, outside: bool = False
+) -> SDFG:
+    """Copy the box of an array that one iteration reads into a packed local array.
+
+    With `outside`, what all iterations read, once. Safe when the loop does not write the array.
+    """
+    if scope.contains(n.View, n.HostCall, n.Bind, n.Return):
+        cause = "The loop holds a view, a handle, a return or a call to Python."
+        raise Refused(cause, scope.source, "Simplify first.")
+    region = (scope,) if outside else scope.body
+    reads, changed = accesses(region), memory_of(sdfg, scope.writes)
+    fitting = [
+        name
+        for name in dict.fromkeys(access.memlet.container for access in reads)
+        if array in (None, name, stem(name))
+        and sdfg.containers[name].strides
+        and name not in scope.inner_names
+        and not may_be_unbound(sdfg, name)
+        and changed.isdisjoint(memory_of(sdfg, frozenset([name])))
+    ]
+    if not fitting:
+        raise Refused(
+            f"The loop does not just read {array or 'any array'}.",
+            scope.source,
+            "Name an array that it reads and never writes.",
+        )
+    original, facts = sdfg.containers[fitting[0]], facts_at(sdfg, scope)
+    facts = facts if outside else facts.within(scope.axes)
+    reads = [access.elementwise() for access in reads if access.memlet.container == original.name]
+    lows, highs = zip(
+        *(_span(facts, reads, k, e) for k, e in enumerate(original.shape)), strict=True
+    )
+    shape = tuple(facts.simplified(maximum(b - a, 0)) for a, b in zip(lows, highs, strict=True))
+    local = Container.dense(sdfg.fresh_names().fresh(original.name), original.dtype, shape)
+    box = original.whole.at(
+        [a + p for a, p in zip(lows, positions(len(shape)), strict=True)], shape
+    )
+
+    def redirect(memlet: Memlet) -> Memlet:
+        index = tuple(i - low for i, low in zip(memlet.index, lows, strict=True))
+        return memlet.but(container=local.name, index=index)
+
+    steps: list[n.Node] = [
+        node.but(source=scope.source) for node in (n.Allocate(local), n.Copy(local.whole, box))
+    ]
+    steps += [map_memlets(node, [original.name], redirect) for node in region]
+    return sdfg.replace(scope, *(steps if outside else [scope.but(body=tuple(steps))]))
+
+
+def _span(facts: Facts, reads: list[Access], axis: int, extent: Index) -> tuple[Index, Index]:
+    """A range, within the extent, that covers the indices on one axis."""
+    lows, highs = [], []
+    for read in reads:
+        index, inner = read.memlet.index[axis], facts.within(read.axes)
+        varying = frozenset(index.names.union(*(a.names for a in read.axes)) - facts.bounds.keys())
+        low, high = inner.upper_bound(-index, varying), inner.upper_bound(index, varying)
+        lows.append(ZERO if low is None else -low)
+        highs.append(extent if high is None else high + 1)
+    low, high = maximum(minimum(*lows), 0), minimum(maximum(*highs), extent)
+    return facts.simplified(low), facts.simplified(high)
+
+
+@transformation
+def change_layout(
+    sdfg: SDFG, allocation: n.Allocate, layout: str | Sequence[int] = "transposed"
+) -> SDFG:
+    """Store a temporary "transposed", with its axes in a given order, or "blocked".
+
+    Blocked, `[..., m, n]` lies at `[..., n // 16, m // 16, m % 16, n % 16]`, and padding is zero.
+    For an argument, apply local_storage with `outside=True` first.
+    """
+    old, rank = allocation.container, len(allocation.container.shape)
+    order = tuple(range(rank))[::-1] if layout in ("transposed", "blocked") else layout
+    if isinstance(order, str):
+        raise ValueError(
+            f'layout must be "transposed", "blocked" or an order of axes, not {layout!r}'
+        )
+    require_temporary(sdfg, allocation)
+    if rank < 2 or sorted(order) != list(range(rank)):
+        raise Refused(
+            f"{stem(old.name)} has {rank} axes, which this layout does not fit.",
+            allocation.source,
+            "Choose an array with two or more axes, and list each once.",
+        )
+
+    def placed(index: Sequence[Index]) -> tuple[Index, ...]:
+        if layout != "blocked":
+            return tuple(index[k] for k in order)
+        *batch, row, column = index
+        return (*batch, column // _BLOCK, row // _BLOCK, row % _BLOCK, column % _BLOCK)
+
+    shape = placed(old.shape)
+    if layout == "blocked":
+        blocks = ((extent + _BLOCK - 1) // _BLOCK for extent in old.shape[:-3:-1])
+        shape = (*old.shape[:-2], *blocks, Index.of(_BLOCK), Index.of(_BLOCK))
+    new = Container.dense(old.name, old.dtype, shape).but(storage=old.storage)
+    region: list[n.Node] = []
+    for node in sdfg.place(allocation).region:
+        if node is not allocation:
+            region.append(map_memlets(node, [old.name], lambda m: m.but(index=placed(m.index))))
+            continue
+        region.append(allocation.but(container=new))
+        if layout == "blocked":
+            region.append(n.Fill(new.whole, constant(0, new.dtype), source=allocation.source))
+    return sdfg.replace_region(allocation, region)

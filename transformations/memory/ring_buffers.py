@@ -1,0 +1,145 @@
+"""The arrays that a time loop passes from turn to turn, as a ring of buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from dataflow.analysis.accesses import Access, accesses
+from dataflow.analysis.aliases import aliases, has_views, memory_of
+from dataflow.analysis.bounds import Facts, facts_at
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import less
+from dataflow.ir.memory import Container, Memlet, Storage
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
+
+_OLDEST = 2  # turns that an array may outlive its own by
+
+
+@transformation
+def rotate_buffers(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
+    """Take an array that a loop makes in each turn from a ring of a few, made before the loop."""
+    loop, array = sdfg.parents[allocation], allocation.container
+    if not isinstance(loop, n.Loop) or array.storage is Storage.HANDLE or not array.shape:
+        raise Refused("This is not an array of a loop's.", allocation.source, "Try another array.")
+    count = _lifetime(loop, allocation)
+    if count is None or array.names & loop.inner_names != {array.name}:
+        cause = "The array changes its size, or may be seen for many more turns."
+        raise Refused(cause, allocation.source, "Simplify first.")
+    names = sdfg.fresh_names()
+    slots = [array.but(name=names.fresh(array.name)) for _ in range(count)]
+    ring = [Container(names.fresh("ring"), array.dtype, storage=Storage.HANDLE) for _ in slots]
+    seen = [array, *(array.but(name=names.fresh(array.name)) for _ in slots[1:])]
+    before = [*map(n.Allocate, slots + ring)]
+    binds = [n.Bind(handle.whole, slot.whole) for handle, slot in zip(ring, slots, strict=True)]
+    turn: list[n.Node] = [n.Attach(x, handle.whole) for x, handle in zip(seen, ring, strict=True)]
+    turn += [n.Bind(h.whole, x.whole) for h, x in zip(ring, seen[1:] + seen[:1], strict=True)]
+    body = tuple(x for node in loop.body for x in (turn if node is allocation else [node]))
+    return sdfg.replace(loop, *before, *binds, loop.but(body=body))
+
+
+def _lifetime(loop: n.Loop, allocation: n.Allocate) -> int | None:
+    """In how many turns an array can be named, found by following the handles."""
+    inside = (x for x in loop.body if x.children)
+    if any(x.contains(n.Bind, n.Attach) for x in inside) or loop.contains(n.HostCall, n.View):
+        return None
+    born: dict[str, int | None] = {}
+    oldest = 0
+    for turn in range(2 * _OLDEST + 3):
+        born = {name: when for name, when in born.items() if name not in loop.inner_names}
+        for node in loop.body:
+            if node is allocation:
+                oldest = max([oldest, *(turn - when for when in born.values() if when is not None)])
+                born[node.container.name] = turn
+            elif isinstance(node, n.Attach):
+                born[node.container.name] = born.get(node.handle.container)
+            elif isinstance(node, n.Bind):
+                born[node.handle.container] = born.get(node.target.container)
+    is_short = oldest <= _OLDEST and sum(x.contains(n.Bind) for x in loop.body) <= 2 * _OLDEST + 2
+    return oldest + 1 if is_short else None
+
+
+def attachments(loop: n.Loop) -> dict[Memlet, Container]:
+    """The array that a turn sees through each handle."""
+    return {x.handle: x.container for x in loop.body if isinstance(x, n.Attach)}
+
+
+def keeps_positions(sdfg: SDFG, loop: n.Loop) -> bool:
+    """Whether an element has one index under all its names, in this turn and in later ones."""
+    shared, binds = sdfg.derived(aliases), [x for x in sdfg.walk() if isinstance(x, n.Bind)]
+    pairs = [(a, b) for a in loop.names & shared.keys() for b in shared[a] & loop.names]
+    pairs += [
+        (bind.target.container, x.container.name)
+        for bind in binds
+        for x in loop.body
+        if bind in loop.body and isinstance(x, n.Attach) and x.handle == bind.handle
+    ]
+    arrays = ((sdfg.containers[a], sdfg.containers[b]) for a, b in pairs)
+    return (
+        not sdfg.derived(has_views)
+        and all(index == 0 for x in binds for index in x.target.first.index)
+        and all(
+            (a.shape, a.strides) == (b.shape, b.strides) for a, b in arrays if a.shape and b.shape
+        )
+    )
+
+
+@transformation
+def skip_settled_copies(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """Stop passing on the margins of swapped buffers once each buffer has them.
+
+    Safe when nothing else in the loop writes to those positions.
+    """
+    attached = attachments(loop)
+    binds = [x for x in loop.body if isinstance(x, n.Bind)]
+    steps = [x for x in loop.body if not isinstance(x, n.Attach | n.Bind)]
+    wholes = {array.whole: array for array in attached.values()}
+    is_swapping = (
+        loop.axis.step == 1
+        and not loop.exits
+        and keeps_positions(sdfg, loop)
+        and not any(x.contains(n.Bind, n.Attach, n.HostCall) for x in steps)
+        and len(attached) == sum(isinstance(x, n.Attach) for x in loop.body)
+        and len({x.handle for x in binds}) == len(binds)
+        and all(x.handle in attached and x.target in wholes for x in binds)
+        and len({array.but(name="") for array in attached.values()}) == 1
+        and all(array.names & loop.inner_names == {array.name} for array in attached.values())
+    )
+    guards: dict[n.Node, n.Node] = {}
+    for bind in binds if is_swapping else ():
+        new, old = wholes[bind.target].name, attached[bind.handle].name
+        copies = [x for x in steps if _only_copies(x, new, old, loop)]
+        memory = memory_of(sdfg, frozenset(array.name for array in wholes.values()))
+        others = accesses(tuple(x for x in steps if x not in copies))
+        written = [x for x in others if x.writes and x.memlet.container in memory]
+        facts = facts_at(sdfg, loop)
+        for copy in copies:
+            if all(_are_apart(facts, a, b, wholes) for a in accesses((copy,)) for b in written):
+                is_early = less(loop.axis.index - loop.axis.start, len(attached))
+                guards[copy] = n.Branch(is_early, (copy,), source=copy.source)
+    if not guards:
+        cause = "The loop does not copy fixed margins from one swapped buffer to the next."
+        raise Refused(cause, loop.source, "Try double_buffer and rotate_buffers.")
+    return sdfg.replace(loop, loop.but(body=tuple(guards.get(x, x) for x in loop.body)))
+
+
+def _only_copies(node: n.Node, new: str, old: str, loop: n.Loop) -> bool:
+    """Whether it copies the same elements in each turn, each to its own position."""
+    return node.names & loop.inner_names - node.inner_names == {new, old} and all(
+        type(x) is n.Map
+        or (
+            isinstance(x, n.Tasklet)
+            and x.writes == {new}
+            and x.value == x.output.but(container=old)
+        )
+        for x in n.walk([node])
+    )
+
+
+def _are_apart(facts: Facts, first: Access, second: Access, wholes: Collection[Memlet]) -> bool:
+    """Whether two accesses to arrays of one form never meet, even if those are one array."""
+    facts = facts.within([*first.axes, *second.axes])
+    is_alike = any(whole.container == second.memlet.container for whole in wholes)
+    pairs = zip(first.memlet.index, second.memlet.index, strict=False)
+    return is_alike and any(facts.holds(less(a, b)) or facts.holds(less(b, a)) for a, b in pairs)

@@ -1,0 +1,1 @@
+"""Pass pipelines, and the heuristics that decide whether a legal step is profitable."""

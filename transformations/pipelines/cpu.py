@@ -1,0 +1,359 @@
+"""The automatic schedule for a CPU. Each step proves that it is legal; here is what pays."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, cast
+
+from dataflow.analysis.accesses import accesses
+from dataflow.analysis.bounds import facts_at
+from dataflow.analysis.cost import is_costly, operations
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import split, within_tile
+from dataflow.ir.expr import Op, atoms
+from dataflow.ir.index import Index
+from dataflow.ir.memory import Memlet
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
+from dataflow.support import machine
+from dataflow.transformations.cpu.mapping import is_innermost, is_light, is_straight
+from dataflow.transformations.cpu.register_tiles import contractions, tile_in_registers
+from dataflow.transformations.cpu.time_tiles import tile_time
+from dataflow.transformations.cpu.unroll_and_jam import jam_in_lanes, unroll_and_jam
+from dataflow.transformations.framework.driver import everywhere
+from dataflow.transformations.loops.compute_at import compute_in_consumer, rows_read
+from dataflow.transformations.loops.iterations import fission
+from dataflow.transformations.loops.nests import (
+    collapse,
+    flatten,
+    map_after_symbols,
+    move_loop_into_map,
+    perfect_nest,
+    skew,
+    tile,
+    unflatten,
+)
+from dataflow.transformations.loops.reductions import accumulate_locally
+from dataflow.transformations.memory.buffers import hoist_buffer
+from dataflow.transformations.memory.in_place import (
+    compute_in_place,
+    copy_broadcasts,
+    update_in_place,
+)
+from dataflow.transformations.memory.ring_buffers import rotate_buffers, skip_settled_copies
+from dataflow.transformations.pipelines.profitability import unroll_if_short
+
+_SHORT = 8  # iterations: too few to fill vectors or tiles
+_STRIP = 512  # elements of a row: enough for the prefetcher, and few enough for the first cache
+_BLOCK = 48  # rows whose operands are kept for a contraction
+_ROWS = 4  # that are read together
+_FRONT = 8  # rows of a wavefront
+_LONG_CHAIN = 3  # dependent float operations
+_TILE_ROWS = {1: 2048, 2: 32, 3: 8}  # by the rank of the arrays
+_LONG = 2**20  # stands for any extent
+_HALO = 1.3  # rows computed for each that is needed
+_SMALL_BODY = 24  # operations
+
+
+def _is_short(*axes: n.Axis) -> bool:
+    return any((axis.size.constant or _SHORT) < _SHORT for axis in axes)
+
+
+def _strides(sdfg: SDFG, scope: n.Scope, axis: n.Axis, owner: n.Node) -> dict[Memlet, int | None]:
+    """For what a scope touches outside `owner`, the step along an axis. None if it is long."""
+    outside = {
+        a.memlet for a in accesses(scope.body) if a.memlet.container not in owner.inner_names
+    }
+    found: dict[Memlet, int | None] = {}
+    for memlet in outside:
+        slope = sdfg.containers[memlet.container].offset(memlet.index).slope(axis.name)
+        is_data = any(isinstance(x, n.Let) and x.name in memlet.names for x in n.walk(scope.body))
+        step = None if slope is None or is_data else slope.constant
+        found[memlet] = abs(step) if step is not None and abs(step) <= _SHORT else None
+    return found
+
+
+def sink_loop(sdfg: SDFG, loop: n.Loop | n.Reduce) -> SDFG:
+    """Steps over independent elements or rows go inside. `_fill_lanes` then brings vectors back."""
+    inner = map_after_symbols(sdfg, loop)
+    if type(inner) is not n.Map or inner.schedule is not n.Schedule.UNSCHEDULED:
+        return sdfg
+    if not is_straight(inner) or _is_short(inner.axes[-1]) or is_light(sdfg, loop):
+        return sdfg
+    sunk = move_loop_into_map(sdfg, loop)
+    # In `c[i + j] += ...`, whichever axis is outside is the reduction, so nothing is gained.
+    return sunk if all(type(sunk.binder(x.name)) is n.Map for x in inner.axes) else sdfg
+
+
+def _slide_windows(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Where the terms read shifted copies of the same data, sums can stay in registers."""
+    inner = map_after_symbols(sdfg, node)
+    if inner is None or node.schedule is not n.Schedule.UNSCHEDULED:
+        return sdfg
+    along, across = (_strides(sdfg, inner, x.axes[-1], node) for x in (node, inner))
+    is_sliding = None not in along.values() and set(across.values()) <= {0, 1}
+    return sink_loop(sdfg, node) if is_sliding else sdfg
+
+
+def _contract(sdfg: SDFG, node: n.Map) -> SDFG:
+    found = next(contractions(node), None) if node.schedule is n.Schedule.UNSCHEDULED else None
+    if not found or _is_short(found.column) or all(map(_is_short, found.rows)):
+        return sdfg
+    if is_light(sdfg, node) or all(map(_is_short, found.depth)):
+        return sdfg
+    with suppress(Refused):
+        return tile_in_registers(sdfg, node)
+    sdfg, rest = _operands_first(sdfg, node, found.nest)
+    return tile_in_registers(sdfg, rest)
+
+
+def _operands_first(sdfg: SDFG, node: n.Map, nest: n.Node) -> tuple[SDFG, n.Map]:
+    """For a block of rows at a time, what comes before a nest in a map, then a map of the rest."""
+    position = next(k for k, x in enumerate(node.body) if x is nest or nest in x.parents)
+    if not position or node.axes[-1].step != 1:
+        raise Refused("There is nothing to compute first.")
+    *others, axis = node.axes
+    blocks = axis.but(name=sdfg.fresh_names().fresh(axis.name), step=_BLOCK)
+    rows = within_tile(axis, blocks)
+    inner = node.but(axes=(rows,), id=0)
+    sdfg = sdfg.replace(node, node.but(axes=(*others, blocks), body=(inner,)))
+    later = frozenset().union(*(x.names for x in node.body[position:]))
+    shared = [
+        x.defines for x in node.body[:position] if isinstance(x, n.Allocate) and x.defines in later
+    ]
+    for name in shared:
+        sdfg = hoist_buffer(sdfg, cast(n.Allocate, sdfg.declarations[name]))
+    sdfg = fission(sdfg, sdfg.binder(rows.name), position - len(shared))
+    return sdfg, sdfg.binder(blocks.name).body[-1]
+
+
+def _innermost(node: n.Node) -> Iterator[n.Scope]:
+    return (x for x in n.walk(node.children) if isinstance(x, n.Scope) and is_innermost(x))
+
+
+def _fill_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Make lanes of a map's iterations where the loops inside would make poor ones, or none."""
+    inside, axis = list(_innermost(node)), node.axes[-1]
+    serial = [x for x in inside if type(x) is not n.Map]
+    if node.schedule is not n.Schedule.UNSCHEDULED or not serial or _is_short(axis):
+        return sdfg
+    if not all(map(is_straight, inside)) or node.contains(n.While, n.Library, n.Nested):
+        return sdfg
+    if any(isinstance(x, n.Branch) and x.contains(n.Scope) for x in n.walk(node.body)):
+        return sdfg
+    across = {s for x in serial for s in _strides(sdfg, x, axis, node).values()}
+    along = {s for x in serial for s in _strides(sdfg, x, x.axes[-1], node).values()}
+    sizes = [m.dtype.itemsize for x in serial for y in n.walk(x.body) for m in y.outputs]
+    lanes = machine.vector_bytes() // max(sizes, default=8)
+    loops = [x for x in serial if isinstance(x, n.Loop)]
+    if not across <= {0, 1}:  # each lane has a row of its own, which only a recurrence is worth
+        if len(loops) == len(serial) and max(map(_longest_chain, loops)) > 1:
+            return jam_in_lanes(sdfg, node, _SHORT, whole=True)
+        return sdfg
+    if not loops and (1 not in across or len(inside) > len(serial)):
+        return sdfg
+    if None in along:
+        return jam_in_lanes(sdfg, node, _STRIP)
+    for reduction in (x for x in serial if isinstance(x, n.Reduce)):
+        with suppress(Refused):
+            return accumulate_locally(sdfg, reduction)
+    vectors = max(machine.vector_registers() // 4 // max(len(sizes), 1), 2)
+    return jam_in_lanes(sdfg, node, vectors * lanes, whole=not loops)
+
+
+def _longest_chain(loop: n.Scope) -> int:
+    """The cost of the float operations that must wait for what an earlier turn has stored."""
+    waits: dict[str, int] = {}
+    own = {name for name in loop.inner_names if name in loop.writes}
+
+    def cost(expr: Expr) -> int:
+        """One more than that, or 0 if it need not wait."""
+        if isinstance(expr, Op) and (longest := max(map(cost, expr.args))):
+            return longest + (expr.dtype.kind in "fc")
+        if isinstance(expr, Memlet) and expr.container in loop.writes - own:
+            return 1
+        return max((waits.get(name, 0) for name in expr.names), default=0)
+
+    for node in n.walk(loop.body):
+        if isinstance(node, n.Let):
+            waits[node.name] = cost(node.value)
+        elif isinstance(node, n.Tasklet):
+            waits[node.output.container] = cost(node.value)
+    return max((waits.get(name, 0) for name in loop.writes - own), default=0) - 1
+
+
+def _in_wavefronts(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """A few rows of a table advance together, so that one need not wait for its last result."""
+    nest = perfect_nest(loop)
+    if len(nest) != 2 or not isinstance(inner := nest[1], n.Loop) or not is_straight(inner):
+        return sdfg
+    if loop.axis.name in inner.axis.names or _is_short(loop.axis, inner.axis):
+        return sdfg
+    if loop.axis.stop.call or _longest_chain(inner) < _LONG_CHAIN:
+        return sdfg
+    tiled = tile(sdfg, loop, (_FRONT,))
+    rows = tiled.binder(loop.axis.name)
+    with suppress(Refused):
+        return skew(tiled, rows)
+    return skew(tiled, rows, 2)
+
+
+def _share_loads(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Several rows of a matrix at a time use each element of a vector."""
+    inside, axis = [x for x in node.body if isinstance(x, n.Scope)], node.axes[-1]
+    if node.schedule is not n.Schedule.UNSCHEDULED or not inside or _is_short(axis):
+        return sdfg
+    if not all(isinstance(x, n.Map) and is_straight(x) and len(x.axes) == 1 for x in inside):
+        return sdfg
+    if (
+        any(c.shape for c in node.containers.values())
+        or any(map(is_costly, inside))
+        or is_light(sdfg, node)
+    ):
+        return sdfg
+    if not (node.accumulated or any(x.accumulated for x in inside if isinstance(x, n.Map))):
+        return sdfg
+    for scope in inside:
+        along, across = (_strides(sdfg, scope, x, node) for x in (scope.axes[0], axis))
+        moving = {across[memlet] for memlet, step in along.items() if step}
+        is_small = sum(map(operations, n.walk(scope.body))) <= _SMALL_BODY
+        if moving != {0, None} or not is_small or not set(along.values()) <= {0, 1}:
+            return sdfg
+    return unroll_and_jam(sdfg, node, _ROWS)
+
+
+def _tile_time(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    return tile_time(*ready_for_time_tiles(sdfg, loop))
+
+
+def ready_for_time_tiles(sdfg: SDFG, loop: n.Loop) -> tuple[SDFG, n.Loop]:
+    """They are for light stencils, which wait for memory. Costly ones gain nothing."""
+    has_tiles = isinstance(branch := sdfg.parents[loop], n.Branch) and branch.otherwise == (loop,)
+    if has_tiles or sdfg.is_in_map(loop) or not loop.contains(n.Map):
+        raise Refused("This is no outermost loop of maps.")
+    is_brief = (loop.axis.size.constant or 3) < 3
+    if (
+        is_brief
+        or loop.errors
+        or loop.contains(n.Reduce)
+        or is_costly(loop)
+        or is_light(sdfg, loop)
+    ):
+        raise Refused("Tiles would not pay.")
+    for name in [x.defines for x in loop.body if isinstance(x, n.Allocate)]:
+        step = rotate_buffers if name in loop.exposed else hoist_buffer
+        sdfg = step(sdfg, cast(n.Allocate, sdfg.declarations[name or ""]))
+    with suppress(Refused):
+        sdfg = skip_settled_copies(sdfg, sdfg.binder(loop.axis.name))
+    return sdfg, sdfg.binder(loop.axis.name)
+
+
+def _update_in_place(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """It costs one copy, so the loop must not be known to be short."""
+    if _is_short(loop.axis) or not any(isinstance(x, n.Bind) for x in loop.body):
+        return sdfg
+    try:
+        sdfg = update_in_place(sdfg, loop)
+    except Refused:
+        for node in (x for x in loop.body if isinstance(x, n.Map) and len(x.axes) > 1):
+            with suppress(Refused):
+                sdfg = copy_broadcasts(sdfg, node)
+        return update_in_place(sdfg, sdfg.binder(loop.axis.name))
+    with suppress(Refused):
+        return sink_loop(sdfg, sdfg.binder(loop.axis.name))
+    return sdfg
+
+
+def _sweep(
+    kind: Any, step: Callable[..., SDFG], outermost_first: bool = False
+) -> Callable[[SDFG], SDFG]:
+    return lambda sdfg: everywhere(sdfg, kind, step, outermost_first)
+
+
+def _without_divisions(sdfg: SDFG, node: n.Map) -> SDFG:
+    if node.schedule is not n.Schedule.UNSCHEDULED:
+        return sdfg
+    with suppress(Refused):
+        return unflatten(sdfg, node)
+    return collapse(sdfg, node)
+
+
+def _fuse_in_tiles(sdfg: SDFG, node: n.Map) -> SDFG:
+    """A temporary between stencils stays in the cache, for the price of a thin halo."""
+    (_, region, position), axis = sdfg.place(node), node.axes[0]
+    if sdfg.is_in_map(node) or _is_short(axis):
+        return sdfg
+    for later in (x for x in region[position + 1 :] if isinstance(x, n.Map)):
+        if not node.writes.isdisjoint(later.reads):
+            with suppress(Refused):
+                rows_read(sdfg, node, later)
+                return sdfg  # a chain is taken up from its end
+    for first in (x for x in region[:position][::-1] if isinstance(x, n.Map)):
+        if first.writes.isdisjoint(node.reads) or is_light(sdfg, first):
+            continue
+        with suppress(Refused):
+            rows_read(sdfg, first, node)
+            tiled, outer = sdfg, node
+            if axis.step == 1:
+                rank = max(len(sdfg.containers[name].shape) for name in first.writes)
+                tiled = tile(sdfg, node, (_TILE_ROWS[min(rank, 3)],))
+                outer = cast(n.Map, tiled.place(first).region[position])
+            (low, high), tiles = rows_read(tiled, first, outer), outer.axes[0]
+            typical = defaultdict(lambda: _LONG, {tiles.name: _LONG // 2})
+            if tiles.name in low.names and (high - low + 1).evaluate(typical) <= _HALO * tiles.step:
+                return compute_in_consumer(tiled, first, outer)
+    return sdfg
+
+
+def _join_rows(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Rows that follow one another in every array make one long loop, with one remainder."""
+    if node.schedule is not n.Schedule.UNSCHEDULED or len(node.axes) < 2 or not is_straight(node):
+        return sdfg
+    facts, steps = facts_at(sdfg, node), list(n.walk(node.body))
+    offsets = [sdfg.containers[m.container].offset(m.index) for m in set(n.memlets(node.body))]
+    values = (getattr(x, field) for x in steps for field in x.value_fields)
+    counted = {s for v in values for x in atoms(v) if isinstance(x, Index) for s in x.names}
+    count, length = 0, Index.of(1)
+    for axis in reversed(node.axes):
+        slopes = ((x.slope(axis.name), x.slope(node.axes[-1].name)) for x in offsets)
+        if axis.step != 1 or axis.name in counted or axis.names & node.inner_names != {axis.name}:
+            break
+        if not all(unit in (0, 1) and slope == length * unit for slope, unit in slopes):
+            break
+        count, length = count + 1, length * facts.simplified(axis.size)
+    if count < 2 or any(sdfg.containers[name].shape for name in node.accumulated):
+        return sdfg
+    if any(facts.simplified(axis.size).calls for axis in node.axes[1 - count :]):
+        return sdfg  # the quotient and remainder might not cancel in the offsets
+    if count < len(node.axes):
+        sdfg = sdfg.replace(node, outer := split(node, len(node.axes) - count))
+        node = cast(n.Map, outer.body[0])
+    return flatten(sdfg, node)
+
+
+def _unflatten(sdfg: SDFG) -> SDFG:
+    """The new axes may be short."""
+    result = everywhere(sdfg, n.Map, _without_divisions)
+    return sdfg if result is sdfg else everywhere(result, n.Map, _unroll_unscheduled)
+
+
+def _unroll_unscheduled(sdfg: SDFG, node: n.Map) -> SDFG:
+    return unroll_if_short(sdfg, node) if node.schedule is n.Schedule.UNSCHEDULED else sdfg
+
+
+PASSES: dict[str, Callable[[SDFG], SDFG]] = {
+    "compute_in_place": _sweep(n.Map, compute_in_place),
+    "update_in_place": _sweep(n.Loop, _update_in_place),
+    "tile_time": _sweep(n.Loop, _tile_time),
+    "unflatten": _unflatten,
+    "tile_in_registers": _sweep(n.Map, _contract, outermost_first=True),
+    "slide_windows": _sweep(n.Reduce, _slide_windows),
+    "compute_in_consumer": _sweep(n.Map, _fuse_in_tiles),
+    "jam_in_lanes": _sweep(n.Map, _fill_lanes),
+    "unroll_and_jam": _sweep(n.Map, _share_loads),
+    "skew": _sweep(n.Loop, _in_wavefronts),
+    "flatten": _sweep(n.Map, _join_rows),
+}

@@ -1,0 +1,286 @@
+"""The automatic schedule for a GPU. Each transformation proves that it is legal; here is what pays.
+
+Sizes are symbols, so where the best schedule depends on them, the host chooses among kernels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from dataflow.analysis.accesses import accesses
+from dataflow.analysis.bounds import facts_at
+from dataflow.analysis.cost import by_stride, operations
+from dataflow.analysis.kernels import THREADS, WARP, is_outermost
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import clone, rectangular, split
+from dataflow.ir.expr import all_of, at_most, less, negate
+from dataflow.ir.index import Index, maximum, minimum, product
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
+from dataflow.settings import config
+from dataflow.transformations.framework.driver import everywhere
+from dataflow.transformations.gpu.contractions import tile_contraction
+from dataflow.transformations.gpu.mapping import launches, maps_outermost
+from dataflow.transformations.gpu.memory import fits_in_kernel, outgrown
+from dataflow.transformations.gpu.reductions import (
+    BLOCKS,
+    in_shares,
+    reduce_on_grid,
+    reduction_in,
+    with_own_accumulators,
+)
+from dataflow.transformations.gpu.scans import RUN, parallel_scan
+from dataflow.transformations.gpu.scatters import is_scatter, scatter_on_grid
+from dataflow.transformations.gpu.sorting import expand_sort
+from dataflow.transformations.gpu.swizzle import pragma_swizzle, vector_accesses
+from dataflow.transformations.gpu.thread_mapping import coarsen, inner_work, map_to_blocks
+from dataflow.transformations.gpu.tiles import tile_in_shared
+from dataflow.transformations.loops.nests import flatten, interchange, map_after_symbols
+
+Step = Callable[[SDFG, Any], SDFG]
+_MOST_ARGUMENTS = 56  # of up to 16 bytes each: OpenCL promises a kernel only 1024
+_FULL = BLOCKS * THREADS  # threads that fill a large GPU
+_LONG_ROW = 40_000  # elements that one block takes as long for as a few launches do
+_CHEAP = 48  # operations: beyond them a thread has enough to do
+_SHORT = 8
+_NEAR = 4  # elements: neighbouring threads at this stride still use most of what they fetch
+
+
+def coalesce(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Put parallel axes outermost, and last among them the one that is contiguous in memory."""
+    if node.schedule is not n.Schedule.UNSCHEDULED:
+        return sdfg
+    with suppress(Refused):
+        return maps_outermost(sdfg, node)
+    if len(node.body) > 1 and (inner := map_after_symbols(sdfg, node)):
+        if type(node) is type(inner) is n.Map and inner.schedule is n.Schedule.UNSCHEDULED:
+            body = (*node.body[:-1], *inner.body)  # each thread works out the symbols for itself
+            return sdfg.replace(node, node.but(axes=node.axes + inner.axes, body=body))
+    if not 1 < len(node.axes) == rectangular(node.axes) or is_scatter(node):
+        return sdfg
+    touched = accesses(node.body)
+    # Between a read and a write that disagree, the write decides.
+    stored = by_stride(sdfg, node.axes, (access.memlet for access in touched if access.writes))
+    best = by_stride(sdfg, stored, (access.memlet for access in touched))[-1]
+    if best is node.axes[-1]:
+        return sdfg
+    if isinstance(node, n.Reduce):
+        return interchange(
+            sdfg, node, sorted(range(len(stored)), key=lambda k: node.axes[k] is best)
+        )
+    return sdfg.replace(node, node.but(axes=(*(a for a in node.axes if a is not best), best)))
+
+
+def _is_along_rows(sdfg: SDFG, node: n.Map) -> bool:
+    """Whether memory is more contiguous along the loops inside a map than along its last axis."""
+    scopes = [x for x in inner_work(node.body) if isinstance(x, n.Scope)]
+    balance = 0
+    for scope in scopes:
+        for memlet in {access.memlet for access in accesses(scope.body)}:
+            if scope.axes[-1].name in memlet.names:
+                offset = sdfg.containers[memlet.container].offset(memlet.index)
+                inner, outer = (_is_near(offset.slope(x.axes[-1].name)) for x in (scope, node))
+                balance += inner - outer
+    return bool(scopes) and balance >= 0
+
+
+def _is_near(stride: Index | None) -> bool:
+    return stride is not None and stride.constant is not None and abs(stride.constant) <= _NEAR
+
+
+def axes_to_fuse(sdfg: SDFG, first: n.Map, second: n.Map) -> int:
+    """All of them, or all but a row that a block will share out. Else one thread would be left
+    with the rest."""
+    outer, inner = sorted((first, second), key=lambda node: len(node.axes))
+    given = (first.names | second.names) - first.inner_names - second.inner_names
+    fits = len(given) <= _MOST_ARGUMENTS
+    return len(outer.axes) if fits and _share_a_schedule(sdfg, outer, inner) else 0
+
+
+def _share_a_schedule(sdfg: SDFG, outer: n.Map, inner: n.Map) -> bool:
+    is_same_rank = len(outer.axes) == len(inner.axes)
+    if is_scatter(outer) or is_scatter(inner):
+        return is_scatter(outer) and is_scatter(inner) and is_same_rank
+    looping = [node for node in (outer, inner) if any(inner_work(node.body))]
+    # A scan by a block has barriers in loops. PoCL miscompiles a kernel with several such.
+    if any(node.contains(n.Loop) and _is_along_rows(sdfg, node) for node in looping):
+        return False
+    if is_same_rank:
+        directions = {_is_along_rows(sdfg, node) for node in looping}
+        return not looping or (type(outer) is type(inner) and len(directions) == 1)
+    rows = {_count(x) for x in inner_work(outer.body) if isinstance(x, n.Map)}
+    rest = product(axis.size for axis in inner.axes[len(outer.axes) :])
+    is_row = type(outer) is type(inner) is n.Map and rest in rows and _is_along_rows(sdfg, outer)
+    return is_row and inner not in looping
+
+
+def _when(sdfg: SDFG, node: n.Map, condition: Expr, step: Step) -> SDFG:
+    """Apply a step to a map where a condition holds. Elsewhere the map stays as it is."""
+    if condition.names & node.inner_names:
+        raise Refused("The sizes differ from one iteration to the next.")
+    facts = facts_at(sdfg, node)
+    if facts.holds(negate(condition)):
+        return sdfg
+    if facts.holds(condition):
+        return step(sdfg, node)
+    (copy,) = clone([node], sdfg.fresh_names())
+    branch = n.Branch(condition, (copy,), (node,), source=node.source)
+    return step(sdfg.replace(node, branch), copy)
+
+
+def _count(node: n.Scope) -> Index:
+    return product(axis.size for axis in node.axes)
+
+
+def _width(sdfg: SDFG, node: n.Map) -> Index:
+    """How many threads the loops inside a map could keep busy, as far as the host can tell."""
+    widths = []
+    for scope in inner_work(node.body):
+        if isinstance(scope, n.Scope):
+            most = facts_at(sdfg, scope).upper_bound(_count(scope), node.inner_names)
+            widths += [] if most is None else [most // RUN if isinstance(scope, n.Loop) else most]
+    if not widths:
+        raise Refused("The sizes depend on the data.")
+    return maximum(*widths)
+
+
+def _spread_reduction(sdfg: SDFG, node: n.Map) -> SDFG:
+    if not isinstance(node, n.Reduce):
+        return sdfg
+    return (scatter_on_grid if is_scatter(node) else reduce_on_grid)(sdfg, node)
+
+
+def _with_scalars(sdfg: SDFG, node: n.Map) -> tuple[SDFG, n.Map]:
+    sdfg = with_own_accumulators(sdfg, reduction_in(node))
+    return sdfg, sdfg.binder(node.axes[0].name)
+
+
+def _contract(sdfg: SDFG, node: n.Map) -> SDFG:
+    sdfg, node = _with_scalars(sdfg, node)
+    sides = (at_most(WARP, axis.size) for axis in node.axes[-2:])
+    pays = all_of(*sides, at_most(_SHORT, _count(reduction_in(node))))
+    return _when(sdfg, node, pays, tile_contraction)
+
+
+def _split_columns(sdfg: SDFG, node: n.Map) -> SDFG:
+    if _is_along_rows(sdfg, node) or len(list(inner_work(node.body))) > 1:
+        return sdfg
+    sdfg, node = _with_scalars(sdfg, node)
+    length = reduction_in(node).axes[0].size
+    parts = minimum(Index.of(_FULL) // maximum(_count(node), 1), length // WARP)
+    pays = all_of(at_most(_SHORT * WARP, length), at_most(_count(node), _FULL // _SHORT))
+    return _when(sdfg, node, pays, partial(in_shares, parts=parts, by_blocks=False))
+
+
+def _rows_in_turn(sdfg: SDFG, node: n.Map) -> SDFG:
+    """A few long rows: the host goes through them, and each gets the whole grid."""
+    if not _is_along_rows(sdfg, node):
+        return sdfg
+    pays = less(maximum(_count(node), 1) * _LONG_ROW, _width(sdfg, node))
+    map_to_blocks(sdfg, node)  # it refuses unless the rows are parallel work
+    return _when(sdfg, node, pays, lambda g, x: g.replace(x, x.but(schedule=n.Schedule.SEQUENTIAL)))
+
+
+def _block_for_each_row(sdfg: SDFG, node: n.Map) -> SDFG:
+    is_few = (_count(node).constant or _FULL) < BLOCKS
+    if not (_is_along_rows(sdfg, node) or is_few):
+        return sdfg
+
+    def on_blocks(sdfg: SDFG, node: n.Map) -> SDFG:
+        sdfg = map_to_blocks(sdfg, node)
+        if outgrown(sdfg, kernel := sdfg.binder(node.axes[0].name)):  # it may have to go in batches
+            return sdfg.replace(kernel, *launches(sdfg, kernel))
+        return sdfg
+
+    return _when(sdfg, node, at_most(WARP, _width(sdfg, node)), on_blocks)
+
+
+def _share_tiles(sdfg: SDFG, node: n.Map) -> SDFG:
+    is_thin = any((axis.size.constant or WARP) < WARP // 2 for axis in node.axes[-2:])
+    return sdfg if is_thin else tile_in_shared(sdfg, node)
+
+
+def _is_light(node: n.Map) -> bool:
+    """Whether its time goes to waiting for memory, and it is large enough for that to matter."""
+    if node.errors or any(child.contains(n.Scope, n.While) for child in node.body):
+        return False
+    is_small = (_count(node).constant or _FULL) < _FULL // _SHORT
+    return not is_small and sum(map(operations, n.walk(node.body))) <= _CHEAP
+
+
+def _mark_vectors(sdfg: SDFG, node: n.Map) -> SDFG:
+    if config.disable_swizzle or not (_is_light(node) or config.force_swizzle):
+        return sdfg
+    ways = [sdfg]
+    with suppress(Refused):
+        ways.insert(0, flatten(sdfg, node))
+    place = list(sdfg.walk()).index(node)
+    for way in ways:
+        own: Any = list(way.walk())[place]
+        moving = {a.memlet for a in accesses(own.body) if own.axes[-1].name in a.memlet.names}
+        lanes = 4 if all(memlet.dtype.itemsize <= 4 for memlet in moving) else 2
+        if not moving or (own.axes[-1].size.constant or WARP) < WARP:
+            continue
+        marked = pragma_swizzle(way, own, lanes)
+        reads, writes = vector_accesses(marked, marked.binder(own.axes[-1].name))
+        if moving <= {*reads, *writes} or (config.force_swizzle and way is sdfg):
+            return marked
+    return sdfg
+
+
+def _several_for_each_thread(sdfg: SDFG, node: n.Map) -> SDFG:
+    has_rows = (node.axes[-2:][0].size.constant or _SHORT) >= _SHORT
+    return coarsen(sdfg, node) if _is_light(node) and has_rows else sdfg
+
+
+def _scan_on_grid(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    is_short = (loop.axis.size.constant or THREADS) < THREADS
+    return sdfg if is_short or not is_outermost(sdfg, loop) else parallel_scan(sdfg, loop)
+
+
+def _once_each(step: Step) -> Callable[[SDFG], SDFG]:
+    """For each map that would be a kernel, and has no schedule yet."""
+
+    def run(sdfg: SDFG) -> SDFG:
+        seen: set[str] = set()
+
+        def on_kernel(sdfg: SDFG, node: n.Map) -> SDFG:
+            is_open = node.schedule is n.Schedule.UNSCHEDULED and is_outermost(sdfg, node)
+            is_free = not any(getattr(x, "schedule", None) in _CHOSEN for x in n.walk(node.body))
+            if (
+                not (is_open and is_free)
+                or node.axes[0].name in seen
+                or not fits_in_kernel(sdfg, node)
+            ):
+                return sdfg
+            if (count := rectangular(node.axes)) < len(node.axes):
+                return sdfg.replace(node, split(node, count))
+            if type(node) is n.Map:
+                seen.add(node.axes[0].name)
+            elif step is not _spread_reduction:
+                return sdfg
+            return step(sdfg, node)
+
+        on_kernel.__name__ = step.__name__
+        return everywhere(sdfg, n.Map, on_kernel, outermost_first=True)
+
+    return run
+
+
+_CHOSEN = (n.Schedule.GRID, n.Schedule.BLOCK, n.Schedule.SWIZZLE)
+PASSES: dict[str, Callable[[SDFG], SDFG]] = {
+    "expand_sort": lambda sdfg: everywhere(sdfg, n.HostCall, expand_sort),
+    "rows_in_turn": _once_each(_rows_in_turn),
+    "parallel_scan": lambda sdfg: everywhere(sdfg, n.Loop, _scan_on_grid),
+    "spread_reductions": _once_each(_spread_reduction),
+    "tile_contraction": _once_each(_contract),
+    "split_across_grid": _once_each(_split_columns),
+    "map_to_blocks": _once_each(_block_for_each_row),
+    "tile_in_shared": _once_each(_share_tiles),
+    "pragma_swizzle": _once_each(_mark_vectors),
+    "coarsen": _once_each(_several_for_each_thread),
+}

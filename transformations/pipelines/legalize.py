@@ -1,0 +1,68 @@
+"""From any valid graph to one that a target's code generator takes."""
+
+from __future__ import annotations
+
+from dataflow.analysis.kernels import is_kernel
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import rewrite
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.verify import unreduced
+from dataflow.transformations.cpu.mapping import is_straight, map_to_cpu
+from dataflow.transformations.framework.driver import everywhere
+from dataflow.transformations.gpu.barriers import insert_barriers
+from dataflow.transformations.gpu.mapping import allocate_on_host, map_to_gpu
+from dataflow.transformations.gpu.offload import insert_moves, keep_on_device
+from dataflow.transformations.gpu.swizzle import is_vector_access, swizzle
+from dataflow.transformations.lower.copy_expansions import copy_to_map, expand_copy
+from dataflow.transformations.lower.library import expand_library, pack_operands
+from dataflow.transformations.lower.storage import assign_storage
+from dataflow.transformations.pipelines.simplify import lower
+
+_CPU_SCHEDULES = (n.Schedule.THREADS, n.Schedule.VECTOR)
+_GPU_SCHEDULES = (n.Schedule.GRID, n.Schedule.BLOCK, n.Schedule.SWIZZLE)
+
+
+def has_routine(sdfg: SDFG, node: n.Library, target: str) -> bool:
+    """BLAS multiplies matrices of floats and of complex numbers. Only the host can call cuBLAS."""
+    has_blas = target == "cpu" or (target == "cuda" and not sdfg.is_in_map(node))
+    return has_blas and len(node.output.shape) == 2 and node.output.dtype.char in "fdFD"
+
+
+def scheduled(sdfg: SDFG, target: str) -> SDFG:
+    """Lower, expand what the target lacks, and give every map a schedule of the target's."""
+    foreign = _GPU_SCHEDULES if target == "cpu" else _CPU_SCHEDULES
+
+    def forget_unfit(node: n.Node) -> list[n.Node] | None:
+        if isinstance(node, n.Barrier | n.Move):  # those that are needed come back at the end
+            return []
+        if not isinstance(node, n.Map):
+            return None
+        has_outgrown_lanes = node.schedule is n.Schedule.VECTOR and not is_straight(node)
+        is_unfit = has_outgrown_lanes or node.schedule in foreign
+        return [node.but(schedule=n.Schedule.UNSCHEDULED, threads=0)] if is_unfit else None
+
+    def expand_missing(sdfg: SDFG, node: n.Library) -> SDFG:
+        return (pack_operands if has_routine(sdfg, node, target) else expand_library)(sdfg, node)
+
+    sdfg = lower(sdfg) if unreduced(sdfg) else sdfg
+    sdfg = everywhere(sdfg.with_body(rewrite(sdfg.body, forget_unfit)), n.Library, expand_missing)
+    if target != "cpu":
+        return _offloaded(sdfg, target)
+    if any(node.contains(n.Copy, n.Fill) for node in sdfg.body):
+        sdfg = everywhere(assign_storage(sdfg, on_device=False), n.Copy | n.Fill, expand_copy)
+    return assign_storage(map_to_cpu(sdfg), on_device=False)
+
+
+def _offloaded(sdfg: SDFG, target: str) -> SDFG:
+    def expand_for_device(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
+        around = sdfg.ancestors(node)
+        if is_vector_access(sdfg, node):
+            return sdfg
+        may_join_kernel = around and not any(map(is_kernel, around))
+        return (copy_to_map if may_join_kernel else expand_copy)(sdfg, node)
+
+    if any(node.contains(n.Copy, n.Fill) for node in sdfg.body):
+        sdfg = everywhere(assign_storage(sdfg, on_device=True), n.Copy | n.Fill, expand_for_device)
+    sdfg = allocate_on_host(keep_on_device(map_to_gpu(sdfg)))
+    sdfg = assign_storage(swizzle(sdfg), on_device=True)
+    return insert_moves(insert_barriers(sdfg), target)

@@ -1,0 +1,241 @@
+"""Whether a step that forms kernels pays. Each function takes its step only where it does."""
+
+from __future__ import annotations
+
+from dataflow.analysis.accesses import Access, accesses
+from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.cost import by_stride, is_costly, magnitude, operations
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import Op
+from dataflow.ir.memory import Storage
+from dataflow.ir.sdfg import SDFG
+from dataflow.settings import config
+from dataflow.transformations.algebra.complex_pairs import complex_sums, split_complex
+from dataflow.transformations.cpu.mapping import is_innermost, is_straight
+from dataflow.transformations.framework.registry import shares_data
+from dataflow.transformations.loops.checks import (
+    check_extremes,
+    range_checks,
+)
+from dataflow.transformations.loops.fusion import fuse_maps
+from dataflow.transformations.loops.index_set_splitting import split_interior
+from dataflow.transformations.loops.iterations import hoist_invariants, invariants
+from dataflow.transformations.loops.nests import interchange, perfect_nest, unroll
+from dataflow.transformations.loops.parallelize import sink_reduction, sole_map
+from dataflow.transformations.loops.producers import Production, inlined, production
+from dataflow.transformations.memory.buffers import shrink_buffer
+from dataflow.transformations.memory.double_buffers import double_buffer
+from dataflow.transformations.memory.handle_to_value import hold_by_value
+from dataflow.transformations.pipelines.gpu import axes_to_fuse
+
+SHORT = 4  # iterations that are written out
+_FEW_TERMS = 12  # of a sum of whole arrays that is written out
+_TINY_ARRAY = 64  # elements: cheaper to copy than to allocate
+_WORTH_LANES = 24  # operations that gain more from vector lanes than from staying in registers
+_UNROLLED_NODES = 64
+_TRIVIAL, _RECOMPUTED = 2, 48  # operations: worth repeating anywhere, and at a few places in all
+_LONGEST_BODY = 48  # nodes that inlining copies
+_FUSION_WINDOW = 6  # earlier maps that one map tries to join
+
+
+def hoist_arrays(sdfg: SDFG, loop: n.Loop | n.While) -> SDFG:
+    """A C compiler hoists scalars itself, and a cheap array is better fused than stored."""
+    if not any(child.contains(n.Map, n.Library) for child in loop.body):
+        return sdfg
+    moved = invariants(sdfg, loop)
+    pays = any(x.contains(n.Reduce, n.Library) or (x.children and is_costly(x)) for x in moved)
+    return hoist_invariants(sdfg, loop) if pays else sdfg
+
+
+def inline_if_cheap(sdfg: SDFG, producer: n.Map, target: str) -> SDFG:
+    found = production(sdfg, producer)
+    name, cost = found.store.output.container, sum(map(operations, producer.body)) - 1
+    reads = [access for access in accesses(found.readers) if access.memlet.container == name]
+    if cost > _TRIVIAL:
+        is_reused = any(_is_repeated(sdfg, found, read) for read in reads) or any(
+            node.contains(n.While) for node in found.readers
+        )
+        places = len({read.memlet for read in reads})
+        if (
+            is_reused
+            or (places > 1 and places * cost > _RECOMPUTED * (1 if target == "cpu" else 2))
+            or len(found.lets) > _LONGEST_BODY
+        ):
+            return sdfg
+        loses_lanes = _is_heavy(producer) and not all(map(_runs_in_lanes, found.readers))
+        if target == "cpu" and (loses_lanes or (places > 1 and is_costly(producer))):
+            return sdfg
+        # Two loops may round differently, and `d == d.max()` would then find nothing.
+        if (
+            len({read.axes for read in reads}) > 1
+            and config.math == "fast"
+            and _may_contract(producer)
+        ):
+            return sdfg
+    return inlined(sdfg, found)
+
+
+def _is_repeated(sdfg: SDFG, found: Production, read: Access) -> bool:
+    """Whether one access is likely to read each element several times."""
+    inner = frozenset().union(*(reader.inner_names for reader in found.readers))
+    loaded = inner - {axis.name for axis in read.axes}
+    if any(axis.stop.names & loaded and axis.name in read.memlet.names for axis in read.axes):
+        return len(read.axes) > len(found.producer.axes) + 1  # segments, as of a sparse matrix
+    # A gather takes fewer elements than there are if a mask has chosen them.
+    given = {name for array in sdfg.arguments for name in array.names}
+    is_lookup = read.memlet.names & loaded and all(a.stop.names <= given for a in read.axes)
+    return bool(is_lookup) or len(read.axes) > len(found.producer.axes)
+
+
+def _may_contract(node: n.Node) -> bool:
+    products = (
+        t for t in node.walk() if isinstance(t, Op) and t.operator in ("multiply", "divide")
+    )
+    return any(product.dtype.kind in "fc" for product in products)
+
+
+def _runs_in_lanes(node: n.Node) -> bool:
+    if node.contains(n.While):
+        return False
+    innermost = [x for x in n.walk([node]) if isinstance(x, n.Scope) and is_innermost(x)]
+    return all(isinstance(x, n.Map) and is_straight(x) and not _scatters(x) for x in innermost)
+
+
+def _is_heavy(node: n.Map) -> bool:
+    return is_costly(node) or sum(map(operations, n.walk(node.body))) > _WORTH_LANES
+
+
+def _scatters(node: n.Map) -> bool:
+    outputs = [m for x in n.walk(node.body) for m in x.outputs if m.container in node.accumulated]
+    return any(not node.inner_names.isdisjoint(memlet.names) for memlet in outputs)
+
+
+def unit_stride_innermost(sdfg: SDFG, node: n.Map) -> SDFG:
+    nest = perfect_nest(node)
+    if not is_innermost(nest[-1]) or not all(isinstance(scope, n.Map) for scope in nest):
+        return sdfg
+    axes = [axis for scope in nest for axis in scope.axes]
+    long = [axis for axis in axes if (axis.size.constant or SHORT + 1) > SHORT]
+    if len(long) < 2:
+        return sdfg
+    best = by_stride(sdfg, long, (access.memlet for access in accesses(nest[-1].body)))[-1]
+    if best is long[-1]:
+        return sdfg
+    order = [k for k, axis in enumerate(axes) if axis is not best]
+    order.insert(axes.index(long[-1]), axes.index(best))
+    return interchange(sdfg, node, order)
+
+
+def fuse_with_earlier(sdfg: SDFG, second: n.Map, target: str) -> SDFG:
+    _, region, position = sdfg.place(second)
+    earlier = [x for x in region[:position] if isinstance(x, n.Map) and shares_data(x, second)]
+    for first in earlier[::-1][:_FUSION_WINDOW]:
+        axes = None
+        if target != "cpu":
+            if not (axes := axes_to_fuse(sdfg, first, second)):
+                continue
+        elif _would_slow(first, second) or _would_slow(second, first):
+            continue
+        try:
+            return fuse_maps(sdfg, first, second, axes)
+        except Refused:
+            pass
+    return sdfg
+
+
+def _would_slow(node: n.Map, other: n.Map) -> bool:
+    """Whether fusing with `other` costs an innermost map its lanes, or gains it next to nothing."""
+    if not is_innermost(node):
+        return False
+    inside = [x for x in n.walk(other.body) if isinstance(x, n.Scope)]
+    if other.accumulated and any(len(x.axes) > 1 for x in inside):
+        return True  # it would keep the reduction from sinking
+    has_long_loop = any(isinstance(x, n.Scope | n.Library) for x in other.body)
+    is_scalar = not has_long_loop and not (is_straight(other) and not _scatters(other))
+    return is_scalar and _runs_in_lanes(node) and _is_heavy(node)
+
+
+def swap_buffers_to_fuse(sdfg: SDFG, writer: n.Map, target: str) -> SDFG:
+    """It pays if the map then fuses with the one whose temporary it was copying back."""
+    _, region, position = sdfg.place(writer)
+    earlier = (x for x in region[:position][::-1] if isinstance(x, n.Map))
+    producer = next(
+        (x for x in earlier if x.writes & writer.reads and x.reads & writer.writes), None
+    )
+    sizes = (magnitude(sdfg.containers[name].size) for name in writer.writes)
+    if producer is None or max(sizes) <= _TINY_ARRAY:
+        return sdfg
+    result = double_buffer(sdfg, writer, parallel_margins=target != "cpu")
+    first, second = (result.binder(node.axes[0].name) for node in (producer, writer))
+    return fuse_maps(result, first, second, len(writer.axes))
+
+
+def shrink(sdfg: SDFG, node: n.Allocate) -> SDFG:
+    return shrink_buffer(sdfg, node) if node.container.shape else sdfg
+
+
+def unroll_if_short(sdfg: SDFG, node: n.Scope) -> SDFG:
+    count = node.axes[-1].size.constant
+    is_marked = getattr(node, "schedule", None) is n.Schedule.SWIZZLE
+    if count is None or count > SHORT or is_marked or not is_innermost(node):
+        return sdfg
+    return unroll(sdfg, node) if count * len(list(n.walk(node.body))) <= _UNROLLED_NODES else sdfg
+
+
+def hold_tiny_array_by_value(sdfg: SDFG, node: n.Allocate) -> SDFG:
+    if node.container.storage is not Storage.HANDLE:
+        return sdfg
+    name, result = node.container.name, hold_by_value(sdfg, node)
+    return result if magnitude(result.containers[name].size) <= _TINY_ARRAY else sdfg
+
+
+def check_fixed_indices_once(sdfg: SDFG, node: n.Map) -> SDFG:
+    """It pays where the extremes can then leave a loop. The map is also free to fuse."""
+    if not isinstance(loop := sdfg.parents[node], n.Loop | n.While):
+        return sdfg
+    varying = memory_of(sdfg, loop.writes) | loop.inner_names - set(node.binds)
+    terms = [*node.axes, *(let.value for let, _ in range_checks(sdfg, node))]
+    is_fixed = all(varying.isdisjoint(term.names) for term in terms)
+    return check_extremes(sdfg, node) if is_fixed else sdfg
+
+
+def check_computed_indices_early(sdfg: SDFG, node: n.Map) -> SDFG:
+    """The map that computes the indices finds their extremes for free, and a gather gains lanes."""
+    (_, region, position), found = sdfg.place(node), range_checks(sdfg, node)
+    made = {name for x in region[:position] if isinstance(x, n.Map) for name in x.writes}
+    made &= {x.defines for x in region[:position]}
+    is_all = len(found) == sum(isinstance(x, n.Check) for x in n.walk(node.body))
+    users = [node, *(x for x in region[position:] if x.reads & node.writes)]
+    is_gather = is_innermost(node) and not node.accumulated
+    is_gather &= not any(isinstance(x, n.Map) and _scatters(x) for x in users)
+    is_computed = all(let.reads and let.reads <= made for let, _ in found)
+    return check_extremes(sdfg, node) if is_all and is_gather and is_computed else sdfg
+
+
+def finish_rows_in_cache(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """A sum of whole arrays otherwise sweeps through the result once for each term."""
+    if not (inner := sole_map(node.body)) or not is_innermost(inner):
+        return sdfg
+    terms = node.axes[0].size.constant if len(node.axes) == 1 else None
+    if node.body[-1] is inner and terms and terms <= _FEW_TERMS:
+        if terms * len(inner.body) <= _UNROLLED_NODES and not any(map(is_costly, node.body[:-1])):
+            sdfg = sink_reduction(sdfg, node, len(inner.axes))
+            return unroll(sdfg, sdfg.binder(node.axes[0].name))
+    is_wide = len(inner.axes) > 1 and (inner.axes[-1].size.constant or _FEW_TERMS) >= _FEW_TERMS
+    return sink_reduction(sdfg, node, len(inner.axes) - 1) if is_wide else sdfg
+
+
+def split_complex_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
+    """A C compiler sees through plain complex arithmetic, but not sums, `abs` and `exp`."""
+    loops = [x for x in n.walk(node.body) if isinstance(x, n.Loop) and is_straight(x)]
+    if not (is_straight(node) or loops):
+        return sdfg
+    kinds = {t.operator for t in node.walk() if isinstance(t, Op) and t.args[0].dtype.kind == "c"}
+    pays = kinds & {"exp", "absolute"} or complex_sums(sdfg, node)
+    return split_complex(sdfg, node) if pays else sdfg
+
+
+def split_interior_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
+    pays = node.schedule is n.Schedule.UNSCHEDULED and is_straight(node) and not _scatters(node)
+    return split_interior(sdfg, node) if pays else sdfg

@@ -1,0 +1,68 @@
+"""The simplify pipeline, and lowering to the Reduced IR."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.verify import unreduced, verify
+from dataflow.transformations.framework.registry import hint, reported
+from dataflow.transformations.lower.device_maps import (
+    lower_dynamic_block_maps,
+    lower_persistent_maps,
+)
+from dataflow.transformations.lower.wcr import wcr_to_reduction
+from dataflow.transformations.simplify.control_flow import (
+    branch_to_select,
+    fold_conditions,
+    inline_nested,
+    merge_branches,
+)
+from dataflow.transformations.simplify.copies import insert_copies, remove_copies
+from dataflow.transformations.simplify.dead_code import remove_dead_code, remove_overwritten
+from dataflow.transformations.simplify.value_numbering import inline_symbols, propagate_values
+from dataflow.transformations.simplify.views import remove_views
+
+# Each lowers the number of views, jumps, branches, copies, reads of memory or nodes, and raises
+# none that comes earlier in this list. So the pipeline ends.
+PASSES = {
+    step.__name__: step
+    for step in (
+        remove_views,
+        inline_nested,
+        propagate_values,
+        fold_conditions,
+        merge_branches,
+        branch_to_select,
+        remove_copies,
+        remove_overwritten,
+        remove_dead_code,
+        inline_symbols,
+    )
+}
+LOWERINGS = (lower_persistent_maps, lower_dynamic_block_maps, wcr_to_reduction, insert_copies)
+
+
+def simplify(sdfg: SDFG, skip: Collection[str] = ()) -> SDFG:
+    """Repeat the passes until none changes the graph."""
+    for name in set(skip) - PASSES.keys():
+        raise ValueError(f"simplify has no pass {name!r}{hint(name, PASSES)}")
+    settled: dict[str, SDFG] = {}
+    while waiting := [
+        name for name in PASSES if name not in skip and settled.get(name) is not sdfg
+    ]:
+        for name in waiting:
+            settled[name] = sdfg
+            sdfg = reported(name, sdfg, PASSES[name](sdfg))
+    return sdfg
+
+
+def lower(sdfg: SDFG) -> SDFG:
+    sdfg = simplified = simplify(sdfg)
+    for step in LOWERINGS:
+        sdfg = reported(step.__name__, sdfg, step(sdfg))
+    if sdfg is not simplified:
+        sdfg = simplify(sdfg)
+    verify(sdfg)
+    assert not unreduced(sdfg)
+    return sdfg

@@ -1,0 +1,107 @@
+"""One recipe on one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from dataflow.analysis.bounds import facts_at
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import clone
+from dataflow.ir.expr import TRUE, all_of, equal, negate
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
+from dataflow.transformations.recipes.bind_hardware import mapped
+from dataflow.transformations.recipes.format import AXES, Part, Recipe, Wish
+from dataflow.transformations.recipes.patterns import axes_of
+from dataflow.transformations.recipes.schedules import ordered
+from dataflow.transformations.recipes.soft_constraints import completions, tied
+
+
+@dataclass(frozen=True)
+class Use:
+    recipe: Recipe
+    nests: Sequence[n.Scope]  # as they were
+    condition: Expr  # on the sizes, left to run time
+    schedule: Sequence[Part]  # none if it was left to the automatic scheduler
+    unmet: Refused | None  # why the wishes were passed over
+
+
+def applied(
+    sdfg: SDFG, recipe: Recipe, nests: Sequence[n.Scope], extents: Mapping[n.Axis, int], target: str
+) -> tuple[SDFG, Use]:
+    """Wrap the kernel in a nested graph that holds the recipe's options, and schedule it."""
+    (_, region, start), stop = sdfg.place(nests[0]), sdfg.place(nests[-1]).position + 1
+    arrays = [node for node in region[start:stop] if node.defines]
+    for node in (x for x in region[start:stop] if not isinstance(x, n.Allocate | n.Scope)):
+        if node.defines or node.errors or node.exits:
+            raise Refused("A value, a check or a jump lies between the statements.", node.source)
+    body = tuple(node for node in region[start:stop] if not node.defines)
+    facts, names = facts_at(sdfg, nests[0]), sdfg.fresh_names()
+    tests = (equal(facts.simplified(axis.size), extent) for axis, extent in extents.items())
+    condition = all_of(*(test for test in tests if not facts.holds(test)))
+    if not condition.names <= facts.bounds.keys() or facts.holds(negate(condition)):
+        raise Refused("The extents are not those of the pattern.", nests[0].source)
+    attrs = {**recipe.attrs, **({"disable_swizzle": True} if "swizzle" in recipe.disable else {})}
+    options = (("disable", recipe.disable), ("attrs", (*attrs.items(),)))
+    exact = tuple(_with_extents(node, extents) for node in body)
+    claim = n.Nested(names.fresh("recipe"), exact, options, source=nests[0].source)
+    kernel: n.Node = claim
+    if condition != TRUE:
+        kernel = n.Branch(condition, (claim,), clone(body, names), source=claim.source)
+    sdfg = sdfg.replace_region(nests[0], (*region[:start], *arrays, kernel, *region[stop:]))
+    unmet = None
+    if len(axes := axes_of(nests)) > len(AXES):
+        raise Refused(f"The kernel has more than {len(AXES)} axes.", claim.source)
+    letters = {axis.name: letter for axis, letter in zip(axes, AXES, strict=False)}
+    if recipe.soft or not recipe.schedule:
+        try:
+            result, schedule = _wished(sdfg, claim.label, letters, recipe, target)
+            return result, Use(recipe, nests, condition, schedule, None)
+        except Refused as refusal:
+            if not recipe.schedule:
+                raise
+            unmet = refusal
+    result = _scheduled(sdfg, claim.label, letters, recipe.schedule, recipe, target)
+    return result, Use(recipe, nests, condition, recipe.schedule, unmet)
+
+
+def _with_extents(node: n.Node, extents: Mapping[n.Axis, int]) -> n.Node:
+    if not isinstance(node, n.Scope) or not extents:
+        return node
+    axes = (a.but(stop=a.start + a.step * extents[a]) if a in extents else a for a in node.axes)
+    return node.but(axes=tuple(axes), body=tuple(_with_extents(x, extents) for x in node.body))
+
+
+def _wished(
+    sdfg: SDFG, label: str, letters: Mapping[str, str], recipe: Recipe, target: str
+) -> tuple[SDFG, Sequence[Part]]:
+    symbols = {letter: name for name, letter in letters.items()}
+    for axis in sorted(recipe.soft.keys() - symbols.keys()):
+        raise Refused(f"The kernel has no axis {axis}.")
+    sdfg = tied(sdfg, symbols, recipe.soft)
+    if not recipe.roles and all(wish == Wish(tie=wish.tie) for wish in recipe.soft.values()):
+        return sdfg, ()
+    refusals = []
+    for schedule in completions(sdfg.binder(label).body, letters, recipe):
+        try:
+            return _scheduled(sdfg, label, letters, schedule, recipe, target), schedule
+        except Refused as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
+
+
+def _scheduled(
+    sdfg: SDFG,
+    label: str,
+    letters: Mapping[str, str],
+    schedule: Sequence[Part],
+    recipe: Recipe,
+    target: str,
+) -> SDFG:
+    maps = (x for x in n.walk(sdfg.binder(label).body) if isinstance(x, n.Map))
+    if any(node.schedule is not n.Schedule.UNSCHEDULED for node in maps):
+        raise Refused("The kernel has a schedule already.")
+    sdfg, symbols = ordered(sdfg, label, letters, schedule)
+    return mapped(sdfg, label, symbols, recipe.roles, target)

@@ -1,0 +1,72 @@
+"""Completing soft wishes into hard schedules."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+from dataflow.errors import Refused
+from dataflow.ir import nodes as n
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.driver import everywhere
+from dataflow.transformations.loops.fusion import fuse_maps
+from dataflow.transformations.loops.nests import collapse, interchange
+from dataflow.transformations.recipes.format import ROLES, Part, Recipe, Wish, parts_of
+from dataflow.transformations.recipes.schedules import bands
+
+_TRIES = 24
+
+
+def tied(sdfg: SDFG, symbols: Mapping[str, str], wishes: Mapping[str, Wish]) -> SDFG:
+    """Fuse statements, so that each tied axis and the one that it is tied to are one loop."""
+    ties = {symbols[axis]: symbols[wish.tie] for axis, wish in wishes.items() if wish.tie}
+    for theirs in sorted(ties, key=list(symbols.values()).index):
+        ours = ties[theirs]
+        while ours in ties:
+            ours = ties[ours]
+        first, second = sdfg.binder(ours), sdfg.binder(theirs)
+        if first is second or not (isinstance(first, n.Map) and isinstance(second, n.Map)):
+            raise Refused("Only the axes of two maps or reductions can be tied.", second.source)
+        for name in (ours, theirs):
+            node = sdfg.binder(name)
+            if position := node.binds.index(name):
+                sdfg = interchange(sdfg, node, [position, *range(position)])
+        sdfg = fuse_maps(sdfg, sdfg.binder(ours), sdfg.binder(theirs), 1)
+    return everywhere(sdfg, n.Map, collapse) if ties else sdfg
+
+
+def completions(
+    region: n.Region, letters: Mapping[str, str], recipe: Recipe
+) -> Iterator[list[Part]]:
+    """Schedules that meet the wishes, from the closest to the optimiser's own order."""
+    groups = [[letters[a.name] for x in band for a in x.axes] for band in bands(region)]
+    choices = [list(itertools.islice(_orders(axes, recipe.soft), _TRIES)) for axes in groups]
+    for orders in itertools.islice(itertools.product(*choices), _TRIES):
+        yield [part for order in orders for part in _tiled(order, recipe)]
+
+
+def _orders(axes: Sequence[str], wishes: Mapping[str, Wish]) -> Iterator[list[str]]:
+    fixed: dict[int, str] = {}
+    for axis in axes:
+        if (at := wishes.get(axis, Wish()).at) is not None:
+            if not -len(axes) <= at < len(axes) or fixed.setdefault(at % len(axes), axis) != axis:
+                raise Refused(f"There is no free position {at} for {axis}.")
+    for free in map(iter, itertools.permutations(a for a in axes if a not in fixed.values())):
+        yield [fixed.get(position) or next(free) for position in range(len(axes))]
+
+
+def _tiled(order: Sequence[str], recipe: Recipe) -> list[Part]:
+    """The leading part of each axis takes its place, and the others follow the last split axis."""
+    split = []
+    for axis in order:
+        implied = [cut for part in recipe.roles if part.axis == axis for cut in part[1:]]
+        split.append(parts_of(axis, recipe.soft.get(axis, Wish()).split or implied))
+    end = max((k + 1 for k, parts in enumerate(split) if len(parts) > 1), default=0)
+    levels = itertools.zip_longest(*split[:end])
+    parts = [part for level in (*levels, *split[end:]) for part in level if part]
+    if any(part.modulus % part.divisor for part in parts):
+        raise Refused("The parts in `gpu` do not divide one another.")
+    if any(wish.at is not None for wish in recipe.soft.values()):
+        return parts
+    rank = dict(zip(ROLES, (0, 1, 3), strict=True))
+    return sorted(parts, key=lambda part: rank.get(recipe.roles.get(part, ""), 2))

@@ -1,0 +1,1 @@
+"""Canonicalisation: value numbering, CSE, if-conversion, copy propagation and DCE."""

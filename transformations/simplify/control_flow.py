@@ -1,0 +1,202 @@
+"""Simplifying control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.analysis.bounds import Facts, entry_facts, remembered
+from dataflow.analysis.cost import operations
+from dataflow.analysis.speculation import is_speculable
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import rewrite, rewrite_regions
+from dataflow.ir.expr import FALSE, TRUE, Op, apply, is_index_condition, negate
+from dataflow.ir.index import Index
+from dataflow.ir.memory import Memlet
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr, Term
+from dataflow.transformations.framework.driver import rewrite_with_facts
+from dataflow.transformations.framework.registry import transformation
+
+_SPECULATED = 40  # operations that may run in vain to spare a branch
+
+
+@transformation
+def inline_nested(sdfg: SDFG) -> SDFG:
+    """Turn jumps to the end of a nested graph into conditions, and inline it once none is left."""
+
+    def inline(node: n.Node) -> n.Region | None:
+        if not isinstance(node, n.Nested) or node.options:
+            return None
+        body = _without_last_exits(node.body, node.label)
+        if any(node.label in child.exits for child in body):
+            return (node.map_regions(lambda _: body),)
+        return body
+
+    return sdfg.with_body(rewrite(sdfg.body, inline))
+
+
+@transformation
+def nest_graph(sdfg: SDFG, node: n.Scope | n.Branch | n.While) -> SDFG:
+    """Put a node in a nested graph of its own. inline_nested undoes it."""
+    label = sdfg.fresh_names().fresh("nested")
+    return sdfg.replace(node, n.Nested(label, (node,), source=node.source))
+
+
+def _without_last_exits(region: n.Region, label: str) -> n.Region:
+    for position, node in enumerate(region):
+        if label not in node.exits:
+            continue
+        before, rest = region[:position], region[position + 1 :]
+        if isinstance(node, n.Exit):
+            return before
+        if not isinstance(node, n.Branch):
+            continue
+        if rest and n.leaves(node.then):
+            node = node.but(otherwise=node.otherwise + rest)
+        elif rest and n.leaves(node.otherwise):
+            node = node.but(then=node.then + rest)
+        elif rest:
+            continue
+        return (*before, node.map_regions(lambda arm: _without_last_exits(arm, label)))
+    return region
+
+
+@transformation
+def fold_conditions(sdfg: SDFG) -> SDFG:
+    """Remove the checks, branches, clamps and loops that the bounds of the symbols decide."""
+    return sdfg.with_body(_folded(sdfg.body, entry_facts(sdfg), frozenset()))
+
+
+def _folded(region: n.Region, facts: Facts, accumulators: frozenset[str]) -> Iterator[n.Node]:
+    pending = list(region[::-1])
+    while pending:
+        node = _with_folded_terms(facts, pending.pop())
+        match node:
+            case n.Check(condition) if condition == TRUE:
+                continue
+            case n.Branch(condition, then, otherwise) if condition in (TRUE, FALSE):
+                pending += (then if condition == TRUE else otherwise)[::-1]
+                continue
+            case n.Branch(condition, (n.Check(ok) as error,), otherwise) if ok == FALSE:
+                pending += [*otherwise[::-1], error.but(condition=negate(condition))]
+                continue
+            case n.Scope(axes) if any(facts.holds(negate(axis.is_entered)) for axis in axes):
+                continue
+            case n.Scope(axes, body) if once := _single_trip(node):
+                rest = tuple(axis.substitute(once) for axis in axes if axis.name not in once)
+                body = tuple(child.substitute(once) for child in body)
+                pending += [node.but(axes=rest, body=body)] if rest else body[::-1]
+                continue
+            case n.Accumulate(output, value, combiner) if not accumulators:
+                node = n.Tasklet(output, combiner(output, value), source=node.source, id=node.id)
+        yield _with_folded_regions(node, facts, accumulators)
+        if n.leaves((node,)):
+            return
+        facts = facts.after(node)
+
+
+def _with_folded_regions(node: n.Node, facts: Facts, accumulators: frozenset[str]) -> n.Node:
+    accumulators = accumulators.union(getattr(node, "accumulators", ()))
+    return node.map_regions(lambda inner: _folded(inner, facts.inside(node, inner), accumulators))
+
+
+def _single_trip(scope: n.Scope) -> dict[str, Index]:
+    """The first axis that has one iteration, with its value. A schedule keeps its axes."""
+    if getattr(scope, "schedule", n.Schedule.UNSCHEDULED) is not n.Schedule.UNSCHEDULED:
+        return {}
+    return next(({axis.name: axis.start} for axis in scope.axes if axis.size == 1), {})
+
+
+@remembered
+def _with_folded_terms(facts: Facts, node: n.Node) -> n.Node:
+    def fold(term: Term) -> Term:
+        if isinstance(term, Index):
+            return facts.simplified(term)
+        term = term.rebuild(fold)
+        if isinstance(term, Op) and isinstance(term.args[0], Index) and is_index_condition(term):
+            return TRUE if facts.holds(term) else FALSE if facts.holds(negate(term)) else term
+        return term
+
+    is_known = isinstance(node, n.Check) and facts.holds(node.condition)
+    return node.but(condition=TRUE) if is_known else node.map_terms(fold)
+
+
+@transformation
+def branch_to_select(sdfg: SDFG) -> SDFG:
+    """Replace a branch whose arms only compute the same few scalars by selects.
+
+    Safe since no operator can fail, and whatever the arms read is proved to be within bounds.
+    """
+    names, seen_outside = sdfg.fresh_names(), sdfg.derived(escaping)
+
+    def is_simple(arm: n.Region, facts: Facts) -> bool:
+        written: set[str] = set()
+        for node in arm:
+            is_store = isinstance(node, n.Tasklet) and not (node.output.index or node.output.wcr)
+            if not (isinstance(node, n.Let) or is_store) or memory_of(sdfg, node.names) & written:
+                return False
+            if any(not isinstance(sdfg.declarations.get(w), n.Allocate) for w in node.writes):
+                return False
+            written |= node.writes
+        return written.isdisjoint(seen_outside) and is_speculable(sdfg, facts, arm)
+
+    def convert(facts: Facts, node: n.Node) -> list[n.Node] | None:
+        if not isinstance(node, n.Branch) or not all(is_simple(a, facts) for a in node.regions):
+            return None
+        cells = [{m for child in arm for m in child.outputs} for arm in node.regions]
+        if cells[0] != cells[1] or sum(map(operations, node.children)) > _SPECULATED:
+            return None
+        test = n.Let(names.fresh("test"), node.condition, source=node.source)
+        lets: list[n.Node] = [test]
+        values: dict[Memlet, list[Expr]] = {}
+        for child in node.children:
+            if isinstance(child, n.Tasklet):
+                cell = child.output
+                child = n.Let(names.fresh(cell.container), child.value, source=child.source)
+                values.setdefault(cell, []).append(child.symbol)
+            lets.append(child)
+        return lets + [
+            n.Tasklet(cell, apply("select", test.symbol, *pair), source=node.source)
+            for cell, pair in values.items()
+        ]
+
+    has_branches = any(node.contains(n.Branch) for node in sdfg.body)
+    return rewrite_with_facts(sdfg, convert) if has_branches else sdfg
+
+
+@transformation
+def merge_branches(sdfg: SDFG) -> SDFG:
+    """Join neighbouring branches on one condition, if the first cannot change what it reads."""
+
+    def merge(region: n.Region) -> list[n.Node]:
+        nodes: list[n.Node] = []
+        for node in region:
+            at = len(nodes) - 1
+            while isinstance(node, n.Branch) and at > 0 and _is_cell(nodes[at]):
+                at -= 1
+            if nodes and (joined := _joined(sdfg, nodes[at], node)):
+                nodes[at:] = [*nodes[at + 1 :], joined]
+            else:
+                nodes.append(node)
+        return nodes
+
+    has_branches = any(node.contains(n.Branch) for node in sdfg.body)
+    return sdfg.with_body(rewrite_regions(sdfg.body, merge)) if has_branches else sdfg
+
+
+def _joined(sdfg: SDFG, first: n.Node, second: n.Node) -> n.Branch | None:
+    if not (isinstance(first, n.Branch) and isinstance(second, n.Branch)):
+        return None
+    if first.condition != second.condition:
+        return None
+    if second.inputs and (
+        first.contains(n.HostCall, n.Barrier)
+        or not memory_of(sdfg, first.writes).isdisjoint(memory_of(sdfg, second.own_names))
+    ):
+        return None
+    return first.but(then=first.then + second.then, otherwise=first.otherwise + second.otherwise)
+
+
+def _is_cell(node: n.Node) -> bool:
+    return isinstance(node, n.Allocate) and not node.container.shape

@@ -1,0 +1,89 @@
+"""Removing what cannot affect the result."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from dataflow.analysis.accesses import node_accesses, overwritten
+from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import rewrite, rewrite_regions
+from dataflow.ir.expr import negate
+from dataflow.ir.memory import Memlet
+from dataflow.ir.sdfg import SDFG
+from dataflow.transformations.framework.registry import transformation
+
+_EFFECTS = (n.Check, n.HostCall, n.Barrier, n.Exit, n.Return, n.While, n.Poll)
+
+
+@transformation
+def remove_dead_code(sdfg: SDFG) -> SDFG:
+    """Remove the symbols, containers, writes, loops and branches that no effect depends on."""
+    seen_outside = sdfg.derived(escaping)
+    providers: dict[str | None, list[n.Node]] = defaultdict(list)
+    pending: list[n.Node] = []
+    for node in sdfg.walk():
+        providers[node.defines].append(node)
+        written = {sdfg.resolve(memlet).container for memlet in node.outputs}
+        for name in written:
+            providers[name].append(node)
+        if isinstance(node, _EFFECTS) or not written.isdisjoint(seen_outside):
+            pending.append(node)
+    live: set[n.Node] = set()
+    while pending:
+        if (node := pending.pop()) not in live:
+            live.add(node)
+            pending += [p for name in node.own_names for p in providers.pop(name, ())]
+            pending += filter(None, [sdfg.parents[node]])
+
+    def sweep(region: n.Region) -> Iterable[n.Node]:
+        return (_tidied(node.map_regions(sweep)) for node in region if node in live)
+
+    return sdfg.with_body(sweep(sdfg.body))
+
+
+def _tidied(node: n.Node) -> n.Node:
+    match node:
+        case n.Branch(condition, (), otherwise):
+            return node.but(condition=negate(condition), then=otherwise, otherwise=())
+        case n.Reduce(axes, body, schedule, accumulators):
+            used = frozenset().union(*(child.names for child in body))
+            if not (kept := tuple(name for name in accumulators if name in used)):
+                return n.Map(axes, body, schedule, source=node.source, id=node.id)
+            return node if kept == accumulators else node.but(accumulators=kept)
+    return node
+
+
+@transformation
+def remove_overwritten(sdfg: SDFG) -> SDFG:
+    """Remove a write whose elements are all written again before anything can read them."""
+
+    def remove(region: n.Region) -> Iterable[n.Node]:
+        kept: list[n.Node] = []
+        doomed: dict[str, set[Memlet]] = defaultdict(set)
+        for node in reversed(region):
+            memlet = overwritten(node)
+            if memlet and not node.errors and sum(a.writes for a in node_accesses(node)) == 1:
+                whole = sdfg.containers[memlet.container].whole
+                if not doomed[memlet.container].isdisjoint([memlet, whole]):
+                    continue
+            kept.append(node)
+            if memlet and not isinstance(sdfg.declarations.get(memlet.container), n.View):
+                doomed[memlet.container].add(memlet)
+            if node.exits or node.contains(n.HostCall, n.Barrier):
+                doomed.clear()
+            for container in sdfg.arguments if node.shows_arguments else ():
+                for name in memory_of(sdfg, frozenset([container.name])):
+                    doomed.pop(name, None)
+            for name in memory_of(sdfg, node.reads):
+                doomed.pop(name, None)
+        return kept[::-1]
+
+    def is_self_copy(node: n.Node) -> list[n.Node] | None:
+        match node:
+            case n.Tasklet(output, value) | n.Transfer(output, value) if output == value:
+                return []
+        return None
+
+    return sdfg.with_body(rewrite_regions(rewrite(sdfg.body, is_self_copy), remove))

@@ -1,0 +1,175 @@
+"""Following scalar values from where they are computed to where they are used."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+from dataflow.analysis.aliases import memory_of
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import rewrite_regions
+from dataflow.ir.expr import Op, Symbol, is_trivial, symbol
+from dataflow.ir.index import Index
+from dataflow.ir.memory import Memlet, loads
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr, Term
+from dataflow.transformations.framework.registry import transformation
+
+DEEPEST = 24  # of an expression: every traversal is recursive
+
+
+@transformation
+def propagate_values(sdfg: SDFG) -> SDFG:
+    """Replace what is read or computed again by the symbol or the constant that already holds it.
+
+    This promotes scalars to symbols, propagates constants and merges common subexpressions.
+    A value read from memory is forgotten at any write that may reach that memory.
+    """
+    return sdfg.with_body(_Propagation(sdfg).region(sdfg.body, {}, {}))
+
+
+@dataclass
+class _Held:
+    """A node that holds a value. A tasklet's value gets a symbol once something wants it."""
+
+    nodes: list[n.Node]
+    value: Expr | None = None
+
+
+@dataclass
+class _Propagation:
+    sdfg: SDFG
+    replaced: dict[str, Expr] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.names = self.sdfg.fresh_names()
+
+    def region(
+        self, region: n.Region, pure: dict[Expr, _Held], loaded: dict[Expr, _Held]
+    ) -> list[n.Node]:
+        """`pure` and `loaded` hold what is known: values without memlets, and with them."""
+        loaded = dict(loaded)
+
+        def reuse(expr: Expr) -> Expr:
+            if isinstance(expr, Op):
+                expr = expr.rebuild(reuse)
+            held = isinstance(expr, Op | Memlet) and (pure.get(expr) or loaded.get(expr))
+            return self.value_of(held) if held else expr
+
+        result, own = [], []
+        for node in region:
+            node = node.map_terms(lambda term: term.substitute(self.replaced))
+            if isinstance(node, n.Scope | n.While):  # a later iteration sees this one's writes
+                loaded = self.surviving(loaded, node)
+            node = node.map_values(reuse)
+            if isinstance(node, n.Tasklet) and (there := loaded.get(node.output)):
+                if there.value == node.value:
+                    continue
+            node = node.map_regions(partial(self.region, pure=pure, loaded=loaded))
+            loaded = self.surviving(loaded, node)
+            if isinstance(node, n.Let) and is_trivial(node.value):
+                self.replaced[node.name] = node.value
+                continue
+            result.append(held := _Held([node]))
+            if isinstance(node, n.Let):
+                held.value = node.symbol
+                if not node.inputs and node.value not in pure:
+                    pure[node.value] = held
+                    own.append(node.value)
+                elif node.inputs and self.is_direct(node.inputs):
+                    loaded[node.value] = held
+            elif isinstance(node, n.Tasklet) and self.is_direct([node.output]):
+                loaded[node.output] = held
+        for value in own:
+            del pure[value]
+        return [node for held in result for node in held.nodes]
+
+    def value_of(self, held: _Held) -> Expr:
+        if held.value is None:
+            (store,) = held.nodes
+            assert isinstance(store, n.Tasklet)
+            held.value = store.value
+            if not is_trivial(store.value):
+                let = n.Let(
+                    self.names.fresh(store.output.container), store.value, source=store.source
+                )
+                held.nodes, held.value = [let, store.but(value=let.symbol)], let.symbol
+        return held.value
+
+    def is_direct(self, memlets: Iterable[Memlet]) -> bool:
+        declared = self.sdfg.declarations
+        return not any(m.wcr or isinstance(declared.get(m.container), n.View) for m in memlets)
+
+    def surviving(self, loaded: dict[Expr, _Held], node: n.Node) -> dict[Expr, _Held]:
+        if node.contains(n.HostCall, n.Barrier):
+            return {}
+        if not (loaded and node.writes):
+            return loaded
+        written = memory_of(self.sdfg, node.writes)
+        return {
+            value: held
+            for value, held in loaded.items()
+            if value.names.isdisjoint(written) or _misses(node, loads(value), written)
+        }
+
+
+def _misses(node: n.Node, memlets: list[Memlet], written: set[str]) -> bool:
+    """Whether a node writes one element that is a constant distance from each of these."""
+    return isinstance(node, n.Tasklet | n.Accumulate) and all(
+        memlet.container == node.output.container
+        and any((i - j).constant for i, j in zip(memlet.index, node.output.index, strict=True))
+        for memlet in memlets
+        if memlet.container in written
+    )
+
+
+@transformation
+def inline_symbols(sdfg: SDFG) -> SDFG:
+    """Write a symbol's expression in the place of its only use, in the same region.
+
+    Safe when nothing in between may write what the expression reads.
+    """
+    if not (lets := {node.name for node in sdfg.walk() if isinstance(node, n.Let)}):
+        return sdfg
+    uses = Counter(name for node in sdfg.walk() for name in node.own_names & lets)
+
+    def inline(region: n.Region) -> Iterable[n.Node]:
+        kept: dict[int, n.Node] = {}
+        waiting: dict[str, tuple[int, Expr]] = {}
+        for position, node in enumerate(region):
+            for name in sorted(node.own_names & waiting.keys()):
+                where, value = waiting.pop(name)
+                inlined = node.map_values(partial(_put, name=name, value=value))
+                if _occurrences(node, name) == 1 and name not in inlined.own_names:
+                    node = inlined
+                    del kept[where]
+            kept[position] = node
+            if node.contains(n.HostCall, n.Barrier):
+                waiting = {}
+            elif waiting and (written := memory_of(sdfg, node.writes)):
+                waiting = {
+                    name: entry
+                    for name, entry in waiting.items()
+                    if written.isdisjoint(memory_of(sdfg, entry[1].names))
+                }
+            if isinstance(node, n.Let) and uses[node.name] == 1:
+                if getattr(node.value, "depth", 0) < DEEPEST:
+                    waiting[node.name] = position, node.value
+        return kept.values()
+
+    return sdfg.with_body(rewrite_regions(sdfg.body, inline))
+
+
+def _put(expr: Expr, name: str, value: Expr) -> Expr:
+    """Replace a symbol where it is an operand. Inside an index it must stay a symbol."""
+    if isinstance(expr, Op) and name in expr.names:
+        return expr.rebuild(lambda arg: _put(arg, name, value))
+    return value if expr == symbol(name, value.dtype) else expr
+
+
+def _occurrences(term: Term, name: str) -> int:
+    if isinstance(term, Index | Symbol) or name not in term.names:
+        return name in term.names
+    return sum(_occurrences(part, name) for part in term.parts if not isinstance(part, n.Node))
