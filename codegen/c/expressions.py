@@ -20,7 +20,7 @@ from dataflow.ir.expr import BOOL, FALSE, Const, Op, Symbol, constant
 from dataflow.ir.index import INT64, Call, Index
 from dataflow.ir.memory import Combiner, Memlet
 from dataflow.ir.names import stem
-from dataflow.ir.operators import IDENTITIES, PERIODIC, TRANSCENDENTAL, result_dtype
+from dataflow.ir.operators import IDENTITIES, OPERATORS, PERIODIC, TRANSCENDENTAL, result_dtype
 from dataflow.ir.term import Expr
 
 DType = np.dtype[Any]
@@ -183,9 +183,9 @@ class Speller:
             return self._cast(text, FLOAT32, FLOAT16) if result == FLOAT16 else text
         if operator == "multiply" and dtype.kind == "f":
             return self.product(*args)
-        infix = operators.INFIX | (operators.FLOAT_INFIX if dtype.kind == "f" else {})
-        if operator in infix and dtype.kind != "c":
-            return f"({args[0]} {infix[operator]} {args[1]})"
+        sign = OPERATORS[operator].infix if operator in OPERATORS else ""
+        if sign and operator not in operators.BODIES[dtype.kind] and dtype.kind != "c":
+            return f"({args[0]} {sign} {args[1]})"
         return f"{self._function(operator, dtype, len(args))}({', '.join(args)})"
 
     def product(self, a: str, b: str) -> str:

@@ -9,16 +9,10 @@ Operators that have no entry are routines of `dataflow.elementary`, or else the 
 
 from __future__ import annotations
 
-INFIX = {
-    **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
-    **{"equal": "==", "not_equal": "!=", "logical_and": "&", "logical_or": "|"},
-}
-FLOAT_INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
-
 _ANY = {"select": "a ? b : c"}
 _INTEGER = {
     **_ANY,
-    **{name: f"(T)((U)a {sign} (U)b)" for name, sign in FLOAT_INFIX.items() if name != "divide"},
+    **{"add": "(T)((U)a + (U)b)", "subtract": "(T)((U)a - (U)b)", "multiply": "(T)((U)a * (U)b)"},
     **{"bitwise_and": "a & b", "bitwise_or": "a | b", "bitwise_xor": "a ^ b", "invert": "(T)~a"},
     **dict.fromkeys(("minimum", "fmin"), "a < b ? a : b"),
     **dict.fromkeys(("maximum", "fmax"), "a > b ? a : b"),

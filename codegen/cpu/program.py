@@ -92,8 +92,7 @@ class CPrinter(Printer):
         """It takes the call, these other parameters, the arrays and the symbols."""
         name = self.spell.name
         # Python, or a copy from a device, may reach an argument by another route.
-        called = (self.sdfg.signature.callbacks[call.function] for call in host_calls(self.sdfg))
-        is_exposed = any(getattr(function, "touches_memory", True) for function in called)
+        is_exposed = any(call.callee.touches_arrays for call in host_calls(self.sdfg))
         restrict = "" if is_exposed or self.memory is Storage.DEVICE else "restrict "
         arrays = [f"{self.element_type(c)} *{restrict}{name(c.name)}" for c in self.sdfg.arguments]
         scalars = [f"{kind} {name(symbol)}" for symbol, kind in self.symbols().items()]

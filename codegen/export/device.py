@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from dataflow.analysis.aliases import written
 from dataflow.analysis.kernels import MOST_THREADS, THREADS, WARP, is_kernel
-from dataflow.analysis.routines import has_device_form
 from dataflow.codegen.c.dialects import DIALECTS
 from dataflow.codegen.c.printer import is_variable
 from dataflow.codegen.export.interface import Interface
@@ -117,9 +116,9 @@ class DevicePrinter(ProgramPrinter):
             case n.Move(array, to):
                 function = "df_send" if to is Storage.DEVICE else "df_fetch"
                 self.whole(function, (self.sdfg.containers[array].whole,))
-            case n.HostCall(function, arrays, _, changed):
+            case n.HostCall(_, arrays, _, changed):
                 # The graph has no moves around a call that CuPy would make on the device.
-                is_unmoved = has_device_form(self.sdfg.signature.callbacks[function], self.target)
+                is_unmoved = node.callee.runs_on_device(self.target)
                 self.attempt("df_settle")
                 self.whole("df_fetch", (arrays + changed) * is_unmoved)
                 super().statement(node)

@@ -14,6 +14,7 @@ from dataflow.codegen.export.items import Form, Item, Parts, parameter_type
 from dataflow.errors import UnsupportedError
 from dataflow.ir import nodes as n
 from dataflow.ir.collectives import Step
+from dataflow.ir.effects import Effect
 from dataflow.ir.names import stem
 from dataflow.ir.pytree import Group, Leaf
 from dataflow.ir.sdfg import SDFG
@@ -93,7 +94,9 @@ class Interface:
         if hasattr(callback, "arguments"):
             result, count = callback.arguments, callback.result_count
             given = result.structure
-            if callback.runs_user_code:  # a wrapper, which also takes an example of the result
+            if node.has(
+                Effect.RUNS_USER_CODE
+            ):  # a wrapper, which also takes an example of the result
                 function, given = function.function, given.items[0].items[0]
             elif function is not print:
                 raise routines.refusal(node)

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from dataflow.calling.write_back import raise_
 from dataflow.codegen.c.exact_arithmetic import exact_arithmetic
 from dataflow.codegen.cpu import program
 from dataflow.codegen.export import folder
@@ -36,8 +35,7 @@ def _without_python_exceptions(sdfg: SDFG) -> SDFG:
     """Drop each call that makes an exception with values. The check after it reports its class."""
 
     def dropped(node: n.Node) -> list[n.Node] | None:
-        callback = sdfg.signature.callbacks[node.function] if isinstance(node, n.HostCall) else None
-        return [] if getattr(callback, "function", None) is raise_ else None
+        return [] if isinstance(node, n.HostCall) and node.routine == "raise" else None
 
     return sdfg.with_body(rewrite(sdfg.body, dropped))
 

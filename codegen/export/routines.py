@@ -11,7 +11,7 @@ import numpy as np
 from dataflow.errors import UnsupportedError
 from dataflow.ir.names import stem
 from dataflow.ir.nodes import HostCall
-from dataflow.ir.pytree import Group, Leaf, Static, Structure
+from dataflow.ir.pytree import Group, Leaf, Structure
 from dataflow.ir.sdfg import SDFG
 
 Call = tuple[Any, ...]  # a file, a function and its arguments
@@ -44,33 +44,22 @@ def _svd(results: list[str], a: str, *_: Any) -> Call:
     return NEED_LAPACK, "df_svd", *(results if len(results) > 1 else ["0", *results, "0"]), a
 
 
-def _table() -> dict[Any, Callable[..., Call]]:
-    fft, linalg = np.fft, np.linalg
-    return {
-        **{
-            f: partial(_transform, f"DF_{f.__name__.upper()}")
-            for f in (fft.fft, fft.ifft, fft.rfft, fft.irfft)
-        },
-        **dict.fromkeys(
-            (np.ndarray.sort, np.ndarray.partition, np.argsort, np.argpartition), _sort
-        ),
-        **{
-            f: partial(_linear, f"df_{f.__name__}")
-            for f in (linalg.solve, linalg.inv, linalg.det, linalg.slogdet)
-        },
-        linalg.cholesky: _cholesky,
-        **dict.fromkeys((linalg.eigh, linalg.eigvalsh), _eigh),
-        linalg.svd: _svd,
-    }
+_IN_C: dict[str, Callable[..., Call]] = {
+    **{
+        name: partial(_transform, f"DF_{name.upper()}") for name in ("fft", "ifft", "rfft", "irfft")
+    },
+    **dict.fromkeys(("sort", "partition", "argsort", "argpartition"), _sort),
+    **{name: partial(_linear, f"df_{name}") for name in ("solve", "inv", "det", "slogdet")},
+    "cholesky": _cholesky,
+    **dict.fromkeys(("eigh", "eigvalsh"), _eigh),
+    **dict.fromkeys(("svd", "svdvals"), _svd),
+}
 
 
 def routine_of(sdfg: SDFG, node: HostCall) -> Callable[..., Call] | None:
     """It takes the C text of the results, then the call's own arguments."""
     callback: Any = sdfg.signature.callbacks[node.function]
-    function = callback.function if hasattr(callback, "arguments") else None
-    routine = next((value for known, value in _table().items() if known is function), None)
-    if routine is _svd and callback.arguments.structure.items[0].items[-1] != Static(False):
-        return None  # hermitian, which reads one triangle
+    routine = _IN_C.get(node.routine)
     if routine not in (None, _sort) and not _is_plain(callback.arguments.structure):
         return None
     is_half = any(memlet.dtype == np.float16 for memlet in node.written)

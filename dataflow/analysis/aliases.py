@@ -70,10 +70,16 @@ def _sharing(sdfg: SDFG) -> dict[str, set[str]]:
 def escaping(sdfg: SDFG) -> frozenset[str]:
     """The containers whose memory is seen other than by name: by Python, or through a handle.
 
-    Their layout is fixed, and a write to one is never dead just because nothing names it later.
+    Their layout is fixed.
     """
     exposed = frozenset().union(*(node.exposed for node in sdfg.body))
     return frozenset([*(c.name for c in sdfg.arguments), *(_base(sdfg, name) for name in exposed)])
+
+
+def observable(sdfg: SDFG) -> frozenset[str]:
+    """The escaping containers whose elements may be read without a node that names them."""
+    retained = frozenset().union(*(node.retained for node in sdfg.body))
+    return frozenset([*(c.name for c in sdfg.arguments), *(_base(sdfg, name) for name in retained)])
 
 
 def _base(sdfg: SDFG, name: str) -> str:

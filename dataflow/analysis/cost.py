@@ -9,7 +9,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.expr import Op, value_of
 from dataflow.ir.index import ONE, ZERO, Index, maximum
 from dataflow.ir.memory import Memlet
-from dataflow.ir.operators import TRANSCENDENTAL
+from dataflow.ir.operators import OPERATORS, TRANSCENDENTAL
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Term
 
@@ -17,12 +17,10 @@ THREADING_WORK = 60_000  # operations: fewer are done before a second thread has
 TYPICAL_EXTENT = 1000  # stands for a size that is not known
 _UNKNOWN_TRIPS = 16
 _SMALL_POWER = 8
-_COSTS = dict.fromkeys(TRANSCENDENTAL, 20) | {"divide": 6, "sqrt": 8}
-_COSTS |= dict.fromkeys(("floor_divide", "remainder", "fmod"), 30)
 
 
 def _cost(operation: Op) -> int:
-    return _SMALL_POWER if _is_small_power(operation) else _COSTS.get(operation.operator, 1)
+    return _SMALL_POWER if _is_small_power(operation) else OPERATORS[operation.operator].cost
 
 
 def _is_small_power(operation: Op) -> bool:

@@ -7,6 +7,7 @@ from dataflow.analysis.aliases import memory_of, writes_arguments
 from dataflow.analysis.bounds import Facts
 from dataflow.analysis.dependences import Dependence, find_dependence
 from dataflow.ir import nodes as n
+from dataflow.ir.effects import Effect
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 
@@ -20,12 +21,12 @@ def errors_conflict(first: frozenset[str], second: frozenset[str]) -> bool:
 def shows_order(sdfg: SDFG, first: n.Node, second: n.Node) -> bool:
     """Whether the arguments tell, after a `raise` or an interrupt, which of two nodes ran first."""
     pairs = ((first, second), (second, first))
-    return any(a.shows_arguments and writes_arguments(sdfg, b) for a, b in pairs)
+    return any(a.has(Effect.SHOWS_ARGUMENTS) and writes_arguments(sdfg, b) for a, b in pairs)
 
 
 def may_hang(first: n.Node, second: n.Node) -> bool:
     """Whether `second` might not end on the data that `first` rejects."""
-    return bool(first.errors - {n.LIMIT}) and second.contains(n.While)
+    return bool(first.errors - {n.LIMIT}) and second.has(Effect.DIVERGES)
 
 
 def guards_rest(node: n.Node) -> bool:
@@ -41,7 +42,7 @@ def obstacle(sdfg: SDFG, facts: Facts, first: n.Node, second: n.Node) -> str | D
     """What keeps `second` from running before `first`, which precedes it in one region."""
     if first.defines in second.names:
         return f"{stem(first.defines or '')} is defined in between"
-    if first.contains(n.HostCall) or second.contains(n.HostCall):
+    if first.has(Effect.OPAQUE) or second.has(Effect.OPAQUE):
         return "a call to Python lies in between"
     if errors_conflict(first.errors, second.errors):
         return "another exception could be raised first"
@@ -49,7 +50,7 @@ def obstacle(sdfg: SDFG, facts: Facts, first: n.Node, second: n.Node) -> str | D
         return "an argument is written on one side of a `raise`"
     if may_hang(first, second):
         return "a loop may not end unless a check has passed"
-    if first.contains(n.Barrier) or second.contains(n.Barrier):
+    if first.has(Effect.SYNCHRONIZES) or second.has(Effect.SYNCHRONIZES):
         return "a barrier lies in between"
     is_harmless = not (second.reads or second.writes or isinstance(second, n.Allocate))
     if second.exits or (first.exits and (second.errors or not is_harmless)):

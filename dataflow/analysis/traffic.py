@@ -9,6 +9,7 @@ import sympy
 from dataflow.analysis.symbolic_cost import larger, repeated, to_sympy
 from dataflow.ir import nodes as n
 from dataflow.ir.collectives import EVERYONE, AllReduce, Exchange, Halo, Reach
+from dataflow.ir.effects import Effect
 from dataflow.ir.index import product
 from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
@@ -18,7 +19,7 @@ def totals(sdfg: SDFG) -> list[Any]:
     """The bytes and the number of its exchanges, then those of its all-reduces."""
 
     def of_region(region: n.Region) -> list[Any]:
-        found = [of_node(node) for node in region if node.contains(n.HostCall)]
+        found = [of_node(node) for node in region if node.has(Effect.CALLS_PYTHON)]
         return [sympy.Add(*(each[k] for each in found)) for k in range(4)]
 
     def of_node(node: n.Node) -> list[Any]:

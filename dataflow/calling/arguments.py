@@ -14,7 +14,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from dataflow.calling import device_arrays, float_errors
-from dataflow.calling.write_back import Changed, Groups, finished, lending, raise_, write_back
+from dataflow.calling.write_back import Changed, Groups, finished, lending
 from dataflow.errors import DeviceError, GuardError, UnsupportedError
 from dataflow.ir.collectives import Distributed
 from dataflow.ir.expr import evaluate
@@ -217,8 +217,7 @@ def changeable_groups(values: Iterable[Any]) -> list[Any]:
 def changes_groups(signature: Signature) -> bool:
     """Whether a graph changes a list, dict or object of its arguments, to return or to raise."""
     kinds = (getattr(result.structure, "kind", None) for result in signature.results)
-    called = (getattr(callback, "function", None) for callback in signature.callbacks.values())
-    return Changed in kinds or any(function is write_back for function in called)
+    return Changed in kinds or "write_back" in signature.routines
 
 
 def call(
@@ -235,7 +234,7 @@ def call(
     if (held := device_arrays.behind(given)) and held[0].target != getattr(run, "target", "cpu"):
         return NotImplemented
     groups = []
-    if changes_groups(signature) or any(map(_may_write_back, signature.callbacks.values())):
+    if changes_groups(signature) or not signature.routines.isdisjoint(["raise", "callback"]):
         groups = groups_of_call(signature, args, kwargs)
     if changes_groups(signature) and len(set(map(id, groups))) < len(groups):
         cause = (
@@ -253,11 +252,6 @@ def call(
         for parameter, original, leaf in zip(signature.parameters, given, leaves, strict=True):
             if leaf is not original and parameter.written and leaf.flags.writeable:
                 original[...] = leaf
-
-
-def _may_write_back(callback: Any) -> bool:
-    function = getattr(callback, "function", None)
-    return function is raise_ or getattr(callback, "runs_user_code", False)
 
 
 def groups_of_call(

@@ -116,13 +116,6 @@ def _compiled_again(scheduled: SDFG, target: str, settings: dict[str, Any]) -> E
         return Executable(scheduled, target)
 
 
-def _kind_of(call: Callable[..., object]) -> tuple[object, ...]:
-    """A graph only names its calls to Python, but a pass may tell NumPy's `sort` from a user's."""
-    function = getattr(call, "function", call)
-    names = (getattr(function, name, None) for name in ("__module__", "__qualname__"))
-    return type(function).__qualname__, *map(str, names), getattr(call, "runs_user_code", True)
-
-
 def optimized(sdfg: SDFG, target: str, skip: tuple[str, ...] = ()) -> SDFG:
     """The result of the automatic pipeline, from the disk cache if it is there."""
     recipes = () if skip else current_recipes()
@@ -144,7 +137,7 @@ def optimized(sdfg: SDFG, target: str, skip: tuple[str, ...] = ()) -> SDFG:
     pickler.fast = True  # equal graphs must give equal bytes, however their parts are shared
     described = sdfg.signature.parameters, sdfg.signature.guards, sdfg.arguments, sdfg.body
     pickler.dump((described, target, skip, disk.circumstances()))
-    pickler.dump([(name, _kind_of(call)) for name, call in sdfg.signature.callbacks.items()])
+    pickler.dump(list(sdfg.signature.callbacks))  # new names must differ from these
     pickler.dump([(sdfg.name, recipe.is_passed, repr(recipe.data)) for recipe in recipes])
 
     def make() -> bytes:

@@ -139,7 +139,7 @@ def write_back(updates: Updates) -> None:
         raise
 
 
-write_back.touches_memory = False  # type: ignore[attr-defined]
+write_back.routine = "write_back"  # type: ignore[attr-defined]
 
 
 def finished(result: Any) -> Any:
@@ -162,4 +162,4 @@ def raise_(kind: type[BaseException], args: Sequence[Any], kwargs: dict[str, Any
     raise kind(*args, **kwargs)
 
 
-raise_.touches_memory = False  # type: ignore[attr-defined]
+raise_.routine = "raise"  # type: ignore[attr-defined]

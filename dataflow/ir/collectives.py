@@ -103,7 +103,7 @@ class Step:
 
     direction: int
 
-    runs_user_code: ClassVar[bool] = False
+    routine: ClassVar[str] = "python"
 
     def takes(self, arrays: int, scalars: int, written: int) -> bool:
         """Whether a call with so many operands is well formed."""

@@ -18,6 +18,9 @@ class Names:
         self._taken.add(name)
         return name
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._taken
+
     def copy(self) -> Names:
         names = Names(self._taken)
         names._next = dict(self._next)

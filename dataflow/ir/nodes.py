@@ -9,9 +9,11 @@ from operator import is_
 from typing import Any, ClassVar, Self
 
 from dataflow.errors import Source
+from dataflow.ir.effects import Effect, Effects
 from dataflow.ir.expr import FALSE, all_of, at_most, equal, less, symbol
 from dataflow.ir.index import ZERO, Index, maximum
 from dataflow.ir.memory import Combiner, Container, Memlet, Storage, loads
+from dataflow.ir.routines import ROUTINES, Routine
 from dataflow.ir.term import Expr, Term, cached
 
 RETURN = "<return>"  # the label that a Return leaves by
@@ -172,10 +174,20 @@ class Node(Term):
         """The exceptions that it may raise, by name."""
         return frozenset().union(*(child.errors for child in self.children))
 
+    @property
+    def own_effects(self) -> Effects:
+        """The side effects of the node itself, not counting the nodes inside it."""
+        return frozenset()
+
     @cached
-    def shows_arguments(self) -> bool:
-        """Whether it may end the program where the arguments must be as in program order."""
-        return any(child.shows_arguments for child in self.children)
+    def effects(self) -> Effects:
+        """The side effects at any depth. A jump that stays inside the node is none."""
+        found = self.own_effects.union(*(child.effects for child in self.children))
+        return found - {Effect.JUMPS} if Effect.JUMPS in found and not self.exits else found
+
+    def has(self, *effects: Effect) -> bool:
+        """Whether this node, or one inside it, has one of these effects."""
+        return not self.effects.isdisjoint(effects)
 
     @cached
     def kinds(self) -> frozenset[type]:
@@ -207,6 +219,13 @@ class Node(Term):
         arrays += [self.target] if isinstance(self, Bind) else []
         names = [self.container.name] if isinstance(self, Attach) else [m.container for m in arrays]
         return frozenset(names).union(*(child.exposed for child in self.children))
+
+    @cached
+    def retained(self) -> frozenset[str]:
+        """Those of `exposed` that may be seen later too: all but the operands of pure routines."""
+        if self.children:
+            return frozenset().union(*(child.retained for child in self.children))
+        return frozenset() if isinstance(self, HostCall) and self.callee.is_pure else self.exposed
 
 
 Region = tuple[Node, ...]
@@ -358,9 +377,10 @@ class Check(Node):
     def errors(self) -> frozenset[str]:
         return frozenset([LIMIT if self.is_limit else self.error])
 
-    @cached
-    def shows_arguments(self) -> bool:
-        return self.is_precise
+    @property
+    def own_effects(self) -> Effects:
+        shown = [Effect.SHOWS_ARGUMENTS] if self.is_precise else []
+        return frozenset([Effect.RAISES, *shown])
 
 
 @dataclass(frozen=True, eq=False)
@@ -374,34 +394,36 @@ class Poll(Node):
 
     region_fields = ("body",)
 
-    @cached
-    def shows_arguments(self) -> bool:
-        return True
+    own_effects = frozenset([Effect.SHOWS_ARGUMENTS])
 
-    # No other node runs after the body, so its call to Python is no obstacle to any.
-    @cached
-    def errors(self) -> frozenset[str]:
-        return frozenset()
-
-    @cached
-    def kinds(self) -> frozenset[type]:
-        inner = frozenset().union(*(child.kinds for child in self.children)) - {HostCall}
-        return inner.union(type(self).__mro__)
+    # No other node runs after the body, so what the body does is no obstacle to any.
+    effects = own_effects
+    errors = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
 class HostCall(Node):
     """Calls the signature's callback `function(*arrays, *scalars, *written)` in Python.
 
-    It may also read what it writes, raise anything and have any effect: nothing moves across it.
+    It may also read what it writes. `routine` names its entry in the routine table, which gives
+    its effects. By default it may do anything, and nothing moves across it.
     """
 
     function: str
     arrays: tuple[Memlet, ...] = ()
     scalars: tuple[Expr, ...] = ()
     written: tuple[Memlet, ...] = ()
+    routine: str = field(default="callback", kw_only=True)
 
     value_fields = ("scalars",)
+
+    @property
+    def callee(self) -> Routine:
+        return ROUTINES[self.routine]
+
+    @property
+    def own_effects(self) -> Effects:
+        return self.callee.effects
 
     @cached
     def outputs(self) -> tuple[Memlet, ...]:
@@ -413,12 +435,14 @@ class HostCall(Node):
 
     @cached
     def errors(self) -> frozenset[str]:
-        return frozenset([BaseException.__name__])
+        return self.callee.errors
 
 
 @dataclass(frozen=True, eq=False)
 class Barrier(Node):
     """All threads of a block meet here. Nothing moves across it."""
+
+    own_effects = frozenset([Effect.SYNCHRONIZES])
 
 
 @dataclass(frozen=True, eq=False)
@@ -495,6 +519,7 @@ class While(Node):
     body: Region
 
     region_fields = ("body",)
+    own_effects = frozenset([Effect.DIVERGES])
 
 
 @dataclass(frozen=True, eq=False)
@@ -530,6 +555,7 @@ class Exit(Node):
     label: str
 
     name_fields = ("label",)
+    own_effects = frozenset([Effect.JUMPS])
 
     @cached
     def exits(self) -> frozenset[str]:
@@ -548,6 +574,7 @@ class Return(Node):
     form: int = 0
 
     value_fields = ("scalars",)
+    own_effects = frozenset([Effect.JUMPS])
 
     @cached
     def exits(self) -> frozenset[str]:

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dataflow.ir.pytree import Group, Structure, unflatten
-from dataflow.ir.term import Expr
+from dataflow.ir.routines import routine_for
+from dataflow.ir.term import Expr, cached
 
 if TYPE_CHECKING:
     from dataflow.ir.nodes import Check
@@ -88,6 +89,11 @@ class Signature:
     captured: tuple[np.ndarray[Any, Any], ...] = ()  # the global arrays that the function uses
     exceptions: Mapping[str, type[BaseException]] = field(default_factory=dict)  # not built in
     callbacks: Mapping[str, Callable[..., object]] = field(default_factory=dict)
+
+    @cached
+    def routines(self) -> frozenset[str]:
+        """The names of the routines that the callbacks implement."""
+        return frozenset(routine_for(callback).name for callback in self.callbacks.values())
 
     def disjoint_pairs(self) -> list[tuple[int, int]]:
         """The positions of the arrays that must not overlap, since one of the two is written."""

@@ -11,6 +11,7 @@ import networkx
 
 from dataflow.ir import nodes as n
 from dataflow.ir import text
+from dataflow.ir.effects import FENCE
 from dataflow.ir.expr import FALSE, TRUE, apply, negate
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet, positions
@@ -58,7 +59,7 @@ class State:
     def _ordered(self, first: n.Node, second: n.Node) -> bool:
         if first.defines in second.names or first.errors or second.exits:
             return True
-        if any(node.contains(n.Barrier, n.HostCall) for node in (first, second)):
+        if any(node.has(*FENCE) for node in (first, second)):
             return True
         (reads, writes), (later_reads, later_writes) = self._touched[first], self._touched[second]
         return bool(writes & (later_reads | later_writes) or reads & later_writes)

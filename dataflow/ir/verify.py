@@ -11,10 +11,12 @@ import numpy as np
 from dataflow.errors import InvalidGraph
 from dataflow.ir import nodes as n
 from dataflow.ir import text
+from dataflow.ir.effects import Effect
 from dataflow.ir.expr import BOOL, Op, Symbol
 from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Combiner, Container, Memlet, Storage, is_position
 from dataflow.ir.operators import OPERATORS, result_dtype
+from dataflow.ir.routines import ROUTINES
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Term
 
@@ -186,11 +188,12 @@ class _Verifier:
             case n.Map(axes):
                 self.require(axes, "a map has an axis")
                 self.require(not node.exits, "control flow leaves a map")
-                self.require(not node.contains(n.HostCall), "a map calls out to Python")
+                self.require(not node.has(Effect.CALLS_PYTHON), "a map calls out to Python")
                 self.require(all(axis.step > 0 for axis in axes), "a map's steps are positive")
                 held = map(self.visible.get, node.accumulated)
                 self.require(all(isinstance(x, Container) for x in held), "it lacks an accumulator")
             case n.HostCall(function):
                 self.require(function in self.callbacks, f"there is no callback {function}")
+                self.require(node.routine in ROUTINES, f"there is no routine {node.routine}")
             case n.Exit(label):
                 self.require(isinstance(self.visible.get(label), n.Nested), f"it is not in {label}")

@@ -23,10 +23,12 @@ from dataflow.frontend.core.host_calls import HostFunction
 from dataflow.frontend.python.callbacks import Checked
 from dataflow.ir import nodes as n
 from dataflow.ir.collectives import AllReduce, Exchange, Halo, Layout, Receive, Split
+from dataflow.ir.edit import rewrite
 from dataflow.ir.expr import Const, Op, Symbol
 from dataflow.ir.index import Call, Index
 from dataflow.ir.memory import Combiner, Container, Memlet
 from dataflow.ir.pytree import Group, Leaf, Static
+from dataflow.ir.routines import routine_for
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Guard, Parameter, Result, Signature
 from dataflow.serialize import allowlist
@@ -102,6 +104,21 @@ def _converted(join: Callable[..., Any], split: Callable[[Any], tuple[Any, ...]]
 def _wrapper(kind: type, name: str, hint: Any, content: Callable[[Any], Any]) -> Form:
     """A class that is made from one value."""
     return Form(kind, {name: hint}, lambda value: (content(value),), lambda **x: kind(x[name]))
+
+
+def _graph(
+    name: str, signature: Signature, arguments: tuple[Container, ...], body: n.Region
+) -> SDFG:
+    """A file does not say which routine a call is, since it could claim any to be pure."""
+
+    def classified(node: n.Node) -> list[n.Node] | None:
+        if not (isinstance(node, n.HostCall) and node.function in signature.callbacks):
+            return None
+        return [node.but(routine=routine_for(signature.callbacks[node.function]).name)]
+
+    return SDFG(
+        name, signature, arguments, rewrite(body, classified) if signature.callbacks else body
+    )
 
 
 def _index(terms: tuple[tuple[int, tuple[str | Call, ...]], ...]) -> Index:
@@ -185,7 +202,7 @@ def _slice(start: Any, stop: Any, step: Any) -> slice:
 
 FORMS = {
     "Stage": _record(Stage, "step at options notes recipes settings sdfg"),
-    "SDFG": _record(SDFG, "name signature arguments body"),
+    "SDFG": _converted(_graph, lambda x: (x.name, x.signature, x.arguments, x.body)),
     "Source": _record(Source, "file line text columns"),
     "Recipe": _converted(_recipe, lambda x: (x.name, x.is_passed, json.dumps(x.data))),
     # Values

@@ -9,8 +9,6 @@ import builtins
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from dataflow.calling import arguments
 from dataflow.codegen.c.dialects import known_target
 from dataflow.errors import Source
@@ -20,7 +18,7 @@ from dataflow.ir.collectives import Step
 from dataflow.ir.expr import BOOL, Const, Op
 from dataflow.ir.index import INT64, Call, Index
 from dataflow.ir.memory import Combiner, Memlet, is_position
-from dataflow.ir.operators import FITS, IDENTITIES, OPERATORS, UFUNCS
+from dataflow.ir.operators import IDENTITIES, OPERATORS
 from dataflow.ir.pytree import Group, Leaf, Static, Structure, is_plain_class
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Guard, Kind, Parameter, Result, Signature
@@ -37,8 +35,6 @@ from dataflow.transformations.recipes import format as recipes
 SETTINGS = ("math", "threads", "int64_atomics", "use_recipes", "recipe", *recipes.ATTRS)
 LONGEST_NAME = 200
 _LARGEST = 2**16  # a count of threads, a column, a number in the settings
-_OPERANDS = {name: getattr(np, name).nin for name in UFUNCS} | dict.fromkeys(FITS, 2)
-_OPERANDS |= {"complex": 2, "select": 3}  # the others take one
 
 
 def check(value: Any) -> None:
@@ -56,7 +52,7 @@ def check(value: Any) -> None:
             _require(len(bits) == dtype.itemsize, f"the bits are not those of a {dtype}")
         case Op(operator, args, dtype):
             _require(operator in OPERATORS, f"{operator!r:.60} is not an operator")
-            _require(len(args) == _OPERANDS.get(operator, 1), f"{operator} has another arity")
+            _require(len(args) == OPERATORS[operator].arity, f"{operator} has another arity")
             _require(
                 operator != "bitcast" or args[0].dtype.itemsize == dtype.itemsize, "bits differ"
             )

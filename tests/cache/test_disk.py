@@ -117,12 +117,12 @@ def test_kills_at_random_moments(start, folder):
 def test_a_kill_in_the_middle_of_a_write(folder):
     code = """if True:
         import os, resource, signal
-        from dataflow.codegen.runtime import cache
+        from dataflow.cache import disk
         if not os.fork():
             signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
-            cache.store(".so", b"key", bytes(1000))
+            disk.store(".so", b"key", bytes(1000))
         print(os.wait()[1] & 127)"""
     assert int(support.python(code)) == signal.SIGXFSZ
     (draft,) = disk.files()
@@ -201,9 +201,9 @@ def test_a_folder_that_takes_no_more_still_serves(folder, monkeypatch, code):
 def test_a_write_that_fails_part_way_leaves_nothing(folder):
     code = """if True:
         import resource
-        from dataflow.codegen.runtime import cache
+        from dataflow.cache import disk
         resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
-        print(len(cache.entry(".so", b"key", lambda: bytes(1000))))"""
+        print(len(disk.entry(".so", b"key", lambda: bytes(1000))))"""
     assert (support.python(code), list(folder.iterdir())) == ("1000\n", [])
 
 

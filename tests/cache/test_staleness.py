@@ -51,7 +51,7 @@ def package(tmp_path):
 def test_an_edit_to_this_package(package, tmp_path):
     """Though it keeps the file's size and time, as a reproducible build does."""
     assert package() == "6\n"
-    status = (header := tmp_path / "copy/codegen/services.h").stat()
+    status = (header := tmp_path / "copy/codegen/cpu/services.h").stat()
     _, rest = (text := header.read_text()).split("\n", 1)
     header.write_text("#error".ljust(len(text) - len(rest) - 1) + "\n" + rest)
     os.utime(header, ns=(status.st_atime_ns, status.st_mtime_ns))

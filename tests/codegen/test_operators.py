@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
+from dataflow.api.annotations import Type
 from dataflow.api.proxies import Handle, operand
 from dataflow.ir import operators
 from dataflow.ir.expr import apply, constant
@@ -59,7 +60,7 @@ def computed(target, inputs, formulas):
     builder = df.Builder()
 
     def array(name, dtype):
-        return builder.argument(name, df.typed.Type(dtype)[N])
+        return builder.argument(name, Type(dtype)[N])
 
     given = [array(f"in{k}", values.dtype) for k, values in enumerate(inputs)]
     dtypes = [formula(*(operand(x[0]) for x in given)).dtype for formula in formulas]

@@ -37,7 +37,9 @@ def pytest_collection_modifyitems(items):
 
     chosen = [x for x in items if x.path.name == "test_apps.py" and given(x, "name")]
     chosen += [x for x in items if given(x, "target") == target]
-    chosen += [x for x in items if x.path.is_relative_to(ROOT / "tests" / "frontend")][::FRONTEND_ONE_IN]
+    chosen += [x for x in items if x.path.is_relative_to(ROOT / "tests" / "frontend")][
+        ::FRONTEND_ONE_IN
+    ]
     items[:] = list(dict.fromkeys(chosen))[share::shares]
 
 

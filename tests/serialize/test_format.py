@@ -34,7 +34,8 @@ def test_the_schema_has_every_class_and_field_of_the_ir():
     assert terms - saved.keys() == abstract | {n.Poll}, STEPS  # no Graph has a safepoint
     for kind, form in saved.items():
         if form.join is kind:
-            assert {field.name for field in dataclasses.fields(kind)} == set(form.fields), STEPS
+            derived = {"routine"} if kind is n.HostCall else set()  # from the callback, on loading
+            assert {x.name for x in dataclasses.fields(kind)} - derived == set(form.fields), STEPS
 
 
 @pytest.mark.parametrize("version", range(1, schema.VERSION + 1))

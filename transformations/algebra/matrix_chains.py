@@ -13,6 +13,7 @@ from dataflow.analysis.cost import by_stride, magnitude
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, clone, parallel, rewrite
+from dataflow.ir.effects import Effect
 from dataflow.ir.expr import BOOL, FLOAT64, TRUE, apply, cast, constant, less
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Combiner, Container, Memlet
@@ -43,7 +44,7 @@ def _left_factor(sdfg: SDFG, second: n.Library, end: n.Node) -> tuple[n.Node, n.
             and len(first.operands[1].shape) == 2
         ):
             later, inputs = region[region.index(first) + 1 : position + 1], first.reads
-            if not any(x.contains(n.HostCall) or memory_of(sdfg, x.writes) & inputs for x in later):
+            if not any(x.has(Effect.OPAQUE) or memory_of(sdfg, x.writes) & inputs for x in later):
                 return allocation, first
     return None
 

@@ -117,7 +117,7 @@ class Blocks:
         name = self.names.fresh(f"mpi_{type(step).__name__.lower()}")
         self.callbacks[name] = step
         given = {field: tuple(values) for field, values in operands.items()}
-        return n.HostCall(name, source=like.source).but(**given)
+        return n.HostCall(name, routine=step.routine, source=like.source).but(**given)
 
     def exchange(
         self, out: list[n.Node], like: n.Node, name: str, reader: int, wraps: bool, reach: Reach

@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import partial
 from typing import cast
 
-from dataflow.analysis.routines import RECHECK
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.collectives import Split, layouts
 from dataflow.ir.edit import rewrite
 from dataflow.ir.names import stem
+from dataflow.ir.routines import LAPACK_RECHECK
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.cpu.time_tiles import Staging
 from dataflow.transformations.distribution.blocks import Blocks
@@ -138,7 +138,7 @@ def _prepared(sdfg: SDFG, turns: int) -> SDFG:
 
     def without_recheck(node: n.Node) -> list[n.Node] | None:
         """LAPACK would need all the matrices on one rank. The elimination's own verdict stands."""
-        return [] if isinstance(node, n.Nested) and stem(node.label) == RECHECK else None
+        return [] if isinstance(node, n.Nested) and stem(node.label) == LAPACK_RECHECK else None
 
     sdfg = lower(sdfg.with_body(rewrite(sdfg.body, without_recheck)))
     sdfg = everywhere(sdfg.with_body(rewrite(sdfg.body, unscheduled)), n.Library, expand_thin)

@@ -9,6 +9,7 @@ from dataflow.analysis.aliases import memory_of
 from dataflow.ir import nodes as n
 from dataflow.ir.collectives import Exchange
 from dataflow.ir.edit import rewrite, rewrite_regions
+from dataflow.ir.effects import Effect
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.distribution.blocks import Blocks
 
@@ -22,9 +23,7 @@ def economised(sdfg: SDFG, blocks: Blocks) -> SDFG:
 
     def changed_by(node: n.Node) -> set[str]:
         """The user's own code may reach any argument."""
-        called = (x.function for x in n.walk([node]) if isinstance(x, n.HostCall))
-        steps = (sdfg.signature.callbacks[name] for name in called if name not in blocks.callbacks)
-        is_open = any(getattr(step, "runs_user_code", True) for step in steps)
+        is_open = node.has(Effect.RUNS_USER_CODE)
         return memory_of(sdfg, node.writes | {x.name for x in sdfg.arguments if is_open})
 
     def hoisted(loop: n.Node) -> list[n.Node] | None:

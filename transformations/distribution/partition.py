@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from dataflow.ir import collectives
 from dataflow.ir import nodes as n
+from dataflow.ir.effects import Effect
 from dataflow.ir.memory import Memlet, Storage, positions
 from dataflow.ir.names import stem
 from dataflow.transformations.distribution.blocks import Blocks
@@ -47,7 +48,9 @@ class Partition:
         return [new for node in region for new in self.node(node, share)]
 
     def node(self, node: n.Node, share: Share) -> list[n.Node]:
-        if node.names.isdisjoint(self.splits) and not node.contains(n.HostCall, n.Return):
+        if node.names.isdisjoint(self.splits) and not (
+            node.has(Effect.CALLS_PYTHON) or node.contains(n.Return)
+        ):
             return [node]
         match node:
             case n.Declare():
@@ -67,7 +70,7 @@ class Partition:
             return [*out, own]
         nests = self.nests
         own = own.map_regions(lambda region: self.region(region, share))
-        if isinstance(own, n.Scope) and own.contains(n.HostCall):
+        if isinstance(own, n.Scope) and own.has(Effect.CALLS_PYTHON):
             own = self._in_order(node, own, self.nests > nests)
         if isinstance(node, n.Loop) and self.turns > 1 and share.inset is None:
             return [*out, *in_blocks(self.blocks, node, own, self.turns, self.node)]

@@ -8,6 +8,7 @@ from dataflow.analysis.aliases import escaping
 from dataflow.analysis.kernels import block_maps, in_step, is_block_map, size_in_bytes
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
+from dataflow.ir.effects import Effect
 from dataflow.ir.index import ZERO, product
 from dataflow.ir.memory import Container, Storage
 from dataflow.ir.sdfg import SDFG
@@ -93,7 +94,7 @@ def outgrown(sdfg: SDFG, kernel: n.Node) -> list[n.Allocate]:
 
 def fits_in_kernel(sdfg: SDFG, node: n.Node) -> bool:
     """A kernel cannot jump out, call Python or a library, rebind a handle or allocate."""
-    if node.exits or node.contains(n.HostCall, n.Library, n.Bind, n.Attach):
+    if node.has(Effect.JUMPS, Effect.CALLS_PYTHON) or node.contains(n.Library, n.Bind, n.Attach):
         return False
     for inner in outgrown(sdfg, node):
         trial, name = sdfg, inner.container.name

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from dataflow.analysis.aliases import escaping, memory_of
 from dataflow.analysis.kernels import block_maps, is_kernel, kernels, on_host
-from dataflow.analysis.routines import has_device_form
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite, rewrite_regions
+from dataflow.ir.effects import Effect
 from dataflow.ir.expr import conjuncts
 from dataflow.ir.memory import Container, Storage
 from dataflow.ir.sdfg import SDFG
@@ -148,11 +148,10 @@ def insert_moves(sdfg: SDFG, target: str) -> SDFG:
     def around(node: n.Node) -> Iterable[n.Node] | None:
         if not isinstance(node, n.HostCall):
             return None
-        callback = sdfg.signature.callbacks[node.function]
-        if has_device_form(callback, target):
+        if node.callee.runs_on_device(target):
             return None
         written = [memlet.container for memlet in node.written]
-        if getattr(callback, "runs_user_code", True):  # it may reach these by another route
+        if node.has(Effect.RUNS_USER_CODE):  # it may reach these by another route
             written += [container.name for container in sdfg.arguments]
         given = dict.fromkeys([*(memlet.container for memlet in node.arrays), *written])
         return [

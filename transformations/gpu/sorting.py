@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, clone, parallel
 from dataflow.ir.expr import all_of, apply, at_most, less, negate
 from dataflow.ir.index import INT64, ONE, ZERO, Index, minimum
 from dataflow.ir.memory import Container, Memlet
+from dataflow.ir.routines import Family
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 from dataflow.transformations.framework.registry import transformation
 
-# Each works along the last axis of its first operand. Sorted is partitioned at every place.
-_IN_PLACE, _ORDERING = (np.ndarray.sort, np.ndarray.partition), (np.argsort, np.argpartition)
 _MOST_PASSES = 62
 
 
@@ -32,9 +29,9 @@ def expand_sort(sdfg: SDFG, node: n.HostCall) -> SDFG:
 
     In each pass an element finds its place by a binary search of the run that its own merges with.
     """
-    function = getattr(sdfg.signature.callbacks[node.function], "function", None)
-    gives_order = any(function is known for known in _ORDERING)
-    is_sort = gives_order or any(function is known for known in _IN_PLACE)
+    gives_order = node.routine in ("argsort", "argpartition")
+    # Each works along the last axis of its first operand. Sorted is partitioned at every place.
+    is_sort = node.callee.family is Family.SORT
     lines = (node.arrays if gives_order else node.written)[0] if is_sort else None
     if lines is None or lines.dtype.kind == "c":
         raise Refused("This is not a sort of real numbers.", node.source, "Choose another call.")

@@ -15,6 +15,7 @@ from dataflow.analysis.speculation import is_speculable
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, parallel, rewrite
+from dataflow.ir.effects import Effect
 from dataflow.ir.expr import (
     TRUE,
     Op,
@@ -133,7 +134,7 @@ def check_extremes(sdfg: SDFG, node: n.Map) -> SDFG:
 
 def range_checks(sdfg: SDFG, node: n.Map) -> list[tuple[n.Let, n.Check]]:
     """The checks in a map's body that hold on an interval of one symbol, with its definition."""
-    if not node.errors or node.exits or node.contains(n.HostCall, n.While):
+    if not node.errors or node.has(Effect.JUMPS, Effect.CALLS_PYTHON, Effect.DIVERGES):
         return []
     facts = facts_at(sdfg, node).within(node.axes)
     varying = memory_of(sdfg, node.writes) | node.inner_names - set(node.binds)

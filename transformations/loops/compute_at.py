@@ -8,6 +8,7 @@ from dataflow.analysis.bounds import facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import map_memlets, split
+from dataflow.ir.effects import Effect
 from dataflow.ir.index import Index, maximum, minimum
 from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.names import stem
@@ -60,7 +61,10 @@ def rows_read(sdfg: SDFG, first: n.Map, second: n.Map) -> tuple[Index, Index]:
         if not is_own or name in second.writes or name in sdfg.derived(escaping):
             raise refuse(f"{stem(name)} is not a temporary that only passes between the two maps.")
     inputs, life = memory_of(sdfg, first.reads - arrays), region[start : stop + 1]
-    if any(x.contains(n.HostCall, n.View) or inputs & memory_of(sdfg, x.writes) for x in life):
+    if any(
+        x.has(Effect.OPAQUE) or x.contains(n.View) or inputs & memory_of(sdfg, x.writes)
+        for x in life
+    ):
         raise refuse("What the first map reads may change before the second has ended.")
     own = (a.memlet for a in accesses(first.body) if a.memlet.container in arrays)
     if not arrays or any(memlet.index[:1] != (first.axes[0].index,) for memlet in own):

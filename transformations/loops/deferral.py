@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from dataflow.analysis.aliases import memory_of
-from dataflow.analysis.routines import is_solver
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rewrite
+from dataflow.ir.effects import Effect
 from dataflow.ir.expr import BOOL, FALSE, TRUE, constant
 from dataflow.ir.memory import Combiner, Container
 from dataflow.ir.names import stem
+from dataflow.ir.routines import Family
 from dataflow.ir.sdfg import SDFG
 
 _ANY = "any_deferred"
@@ -27,7 +28,7 @@ def defer_solver_calls(
     if any(map(_is_second_pass, sdfg.ancestors(loop))):
         raise Refused("These iterations have been deferred already.", loop.source)
     calls = [node for node in n.walk(loop.body) if isinstance(node, n.HostCall)]
-    if not all(is_solver(sdfg.signature.callbacks[call.function]) for call in calls):
+    if not all(call.callee.family is Family.SOLVER for call in calls):
         raise Refused("The loop calls out to Python.", loop.source)
     guards = set(_guards(loop.body))
     if not _is_repeatable(sdfg, loop):
@@ -64,17 +65,17 @@ def defer_solver_calls(
 def _guards(region: n.Region) -> Iterator[n.Node]:
     """Branches that between them hold all the calls. Each is the innermost around one of those."""
     for node in region:
-        if isinstance(node, n.HostCall | n.Map) and node.contains(n.HostCall):
+        if isinstance(node, n.HostCall | n.Map) and node.has(Effect.CALLS_PYTHON):
             raise Refused("Every iteration calls out to Python.", node.source)
         if isinstance(node, n.Branch) and _always_calls(node):
             yield node
-        elif node.contains(n.HostCall):
+        elif node.has(Effect.CALLS_PYTHON):
             yield from _guards(node.children)
 
 
 def _always_calls(branch: n.Branch) -> bool:
     """Whether its first arm makes a call, or is the second pass of an inner loop."""
-    if any(node.contains(n.HostCall) for node in branch.otherwise):
+    if any(node.has(Effect.CALLS_PYTHON) for node in branch.otherwise):
         return False
     return _is_second_pass(branch) or any(isinstance(node, n.HostCall) for node in branch.then)
 
@@ -85,7 +86,7 @@ def _is_second_pass(node: n.Node) -> bool:
 
 def _is_repeatable(sdfg: SDFG, loop: n.Loop) -> bool:
     """Whether an iteration, up to its last call, writes nothing outside that it also reads."""
-    last = max(k for k, node in enumerate(loop.body) if node.contains(n.HostCall))
+    last = max(k for k, node in enumerate(loop.body) if node.has(Effect.CALLS_PYTHON))
     before = loop.body[: last + 1]
     written = frozenset().union(*(node.writes for node in before)) - loop.inner_names
     read = frozenset().union(*(node.reads for node in before))

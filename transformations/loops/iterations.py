@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataflow.analysis.accesses import accesses
-from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.analysis.aliases import memory_of, observable
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.dependences import apart, find_dependence, precedes
 from dataflow.analysis.ordering import guards_rest
@@ -11,6 +11,7 @@ from dataflow.analysis.speculation import is_speculable
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular, split
+from dataflow.ir.effects import FENCE, OBSERVABLE
 from dataflow.ir.expr import all_of, less
 from dataflow.ir.index import Index, maximum
 from dataflow.ir.memory import Container
@@ -116,7 +117,7 @@ def hoist_invariants(sdfg: SDFG, scope: n.Scope | n.While) -> SDFG:
 
 def invariants(sdfg: SDFG, scope: n.Scope | n.While) -> list[n.Node]:
     axes = getattr(scope, "axes", ())
-    if rectangular(axes) < len(axes) or scope.contains(n.HostCall, n.Barrier):
+    if rectangular(axes) < len(axes) or scope.has(*FENCE):
         return []
     outside = memory_of(sdfg, scope.writes) - scope.inner_names
     facts = facts_at(sdfg, scope).inside(scope, scope.body)
@@ -124,9 +125,9 @@ def invariants(sdfg: SDFG, scope: n.Scope | n.While) -> list[n.Node]:
     is_guarded = False
     for node in scope.body:
         is_guarded = is_guarded or guards_rest(node)
-        is_pure = not (node.errors or node.contains(n.While, n.Bind, n.Attach, n.View, n.Poll))
+        is_pure = not (node.has(*OBSERVABLE) or node.contains(n.Bind, n.Attach, n.View))
         is_apart = outside.isdisjoint(memory_of(sdfg, node.reads | node.writes))
-        if is_pure and is_apart and node.defines not in sdfg.derived(escaping):
+        if is_pure and is_apart and node.defines not in sdfg.derived(observable):
             if not is_guarded or is_speculable(sdfg, facts, (node,)):
                 moved.append(node)
     while True:

@@ -9,6 +9,7 @@ from dataflow.analysis.ordering import errors_conflict, shows_order
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite, with_axes
+from dataflow.ir.effects import Effect
 from dataflow.ir.expr import BOOL, FALSE
 from dataflow.ir.memory import Container
 from dataflow.ir.names import stem
@@ -54,7 +55,7 @@ def require_free_order(sdfg: SDFG, loop: n.Scope) -> None:
     """Refuse if anything but memory shows the order of the iterations."""
     for has, reason in (
         (loop.exits, "The loop can end early"),
-        (loop.contains(n.HostCall), "It calls out to Python"),
+        (loop.has(Effect.CALLS_PYTHON), "It calls out to Python"),
         (loop.contains(n.Barrier) and isinstance(loop, n.Loop), "It holds a barrier"),
         (errors_conflict(loop.errors, loop.errors), "Another exception could be raised first"),
         (shows_order(sdfg, loop, loop), "It may raise, and writes an argument"),

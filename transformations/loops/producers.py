@@ -12,6 +12,7 @@ from dataflow.analysis.speculation import is_speculable
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, map_memlets, rewrite
+from dataflow.ir.effects import Effect
 from dataflow.ir.index import Index, maximum
 from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.names import Names, stem
@@ -73,7 +74,7 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
     if life and _updates_in_place(sdfg, producer, store, life[-1]):
         life = life[:-1]
     for node in life if inputs else ():
-        if node.contains(n.HostCall) or not inputs.isdisjoint(memory_of(sdfg, node.writes)):
+        if node.has(Effect.OPAQUE) or not inputs.isdisjoint(memory_of(sdfg, node.writes)):
             raise refuse(f"What {stem(name)} is computed from changes before its last use.")
     return Production(producer, None if refill else allocation, lets, store, readers)
 

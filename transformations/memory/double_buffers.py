@@ -8,6 +8,7 @@ from dataflow.analysis.aliases import aliases, has_views
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import parallel, rewrite
+from dataflow.ir.effects import Effect
 from dataflow.ir.expr import FALSE, negate
 from dataflow.ir.index import ZERO, Index, maximum, minimum
 from dataflow.ir.memory import Container, Storage, dense_strides
@@ -33,10 +34,10 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
         )
     around = sdfg.parents[loop]
     outer = around if isinstance(around, n.Nested) and around.body == (loop,) else loop
-    if outer.exits or outer.contains(n.HostCall) or sdfg.derived(has_views):
+    if outer.has(Effect.JUMPS, Effect.CALLS_PYTHON) or sdfg.derived(has_views):
         cause = "The loop returns or calls Python, or the graph has views."
         raise Refused(cause, loop.source, "Simplify first.")
-    if any(isinstance(x, n.Map) and x.shows_arguments for x in n.walk(loop.body)):
+    if any(isinstance(x, n.Map) and x.has(Effect.SHOWS_ARGUMENTS) for x in n.walk(loop.body)):
         cause = "A map in the loop may raise, and the array could not be copied back from there."
         raise Refused(cause, loop.source, "Try hoist_checks first.")
     found = {

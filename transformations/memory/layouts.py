@@ -10,6 +10,7 @@ from dataflow.analysis.bounds import Facts, facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import map_memlets
+from dataflow.ir.effects import Effect
 from dataflow.ir.expr import constant
 from dataflow.ir.index import ZERO, Index, maximum, minimum
 from dataflow.ir.memory import Container, Memlet, positions
@@ -29,7 +30,7 @@ def local_storage(
 
     With `outside`, what all iterations read, once. Safe when the loop does not write the array.
     """
-    if scope.contains(n.View, n.HostCall, n.Bind, n.Return):
+    if scope.has(Effect.CALLS_PYTHON) or scope.contains(n.View, n.Bind, n.Return):
         cause = "The loop holds a view, a handle, a return or a call to Python."
         raise Refused(cause, scope.source, "Simplify first.")
     region = (scope,) if outside else scope.body

@@ -9,6 +9,7 @@ from dataflow.analysis.aliases import aliases, has_views, memory_of
 from dataflow.analysis.bounds import Facts, facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
+from dataflow.ir.effects import Effect
 from dataflow.ir.expr import less
 from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
@@ -42,7 +43,11 @@ def rotate_buffers(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
 def _lifetime(loop: n.Loop, allocation: n.Allocate) -> int | None:
     """In how many turns an array can be named, found by following the handles."""
     inside = (x for x in loop.body if x.children)
-    if any(x.contains(n.Bind, n.Attach) for x in inside) or loop.contains(n.HostCall, n.View):
+    if (
+        any(x.contains(n.Bind, n.Attach) for x in inside)
+        or loop.has(Effect.CALLS_PYTHON)
+        or loop.contains(n.View)
+    ):
         return None
     born: dict[str, int | None] = {}
     oldest = 0
@@ -99,7 +104,7 @@ def skip_settled_copies(sdfg: SDFG, loop: n.Loop) -> SDFG:
         loop.axis.step == 1
         and not loop.exits
         and keeps_positions(sdfg, loop)
-        and not any(x.contains(n.Bind, n.Attach, n.HostCall) for x in steps)
+        and not any(x.has(Effect.CALLS_PYTHON) or x.contains(n.Bind, n.Attach) for x in steps)
         and len(attached) == sum(isinstance(x, n.Attach) for x in loop.body)
         and len({x.handle for x in binds}) == len(binds)
         and all(x.handle in attached and x.target in wholes for x in binds)

@@ -9,6 +9,7 @@ from typing import Any
 from dataflow.analysis.cost import magnitude
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
+from dataflow.ir.effects import Effect
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import unreduced
 from dataflow.settings import config
@@ -136,7 +137,7 @@ def _expand_small_product(sdfg: SDFG, node: n.Library, target: str) -> SDFG:
 
 
 def parallelize(sdfg: SDFG, loop: n.Loop) -> SDFG:
-    if loop.contains(n.HostCall):
+    if loop.has(Effect.CALLS_PYTHON):
         return defer_solver_calls(sdfg, loop, parallelize)
     try:
         return loop_to_map(sdfg, loop)

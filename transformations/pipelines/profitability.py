@@ -41,10 +41,12 @@ _FUSION_WINDOW = 6  # earlier maps that one map tries to join
 
 def hoist_arrays(sdfg: SDFG, loop: n.Loop | n.While) -> SDFG:
     """A C compiler hoists scalars itself, and a cheap array is better fused than stored."""
-    if not any(child.contains(n.Map, n.Library) for child in loop.body):
+    if not any(child.contains(n.Map, n.Library, n.HostCall) for child in loop.body):
         return sdfg
     moved = invariants(sdfg, loop)
-    pays = any(x.contains(n.Reduce, n.Library) or (x.children and is_costly(x)) for x in moved)
+    pays = any(
+        x.contains(n.Reduce, n.Library, n.HostCall) or (x.children and is_costly(x)) for x in moved
+    )
     return hoist_invariants(sdfg, loop) if pays else sdfg
 
 

@@ -7,17 +7,18 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
-from dataflow.analysis.aliases import escaping, has_views, memory_of
+from dataflow.analysis.aliases import escaping, has_views, memory_of, observable
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite_regions
+from dataflow.ir.effects import FENCE, Effect
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet, Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 from dataflow.transformations.framework.registry import transformation
 
-_OPAQUE = (n.HostCall, n.Barrier, n.Bind, n.Attach, n.View, n.Move)
+_INDIRECT = (n.Bind, n.Attach, n.View, n.Move)
 
 
 @transformation
@@ -40,7 +41,7 @@ def _merged(sdfg: SDFG, region: n.Region) -> list[n.Node]:
         inputs = memory_of(sdfg, given)
         for other in earlier[key := (given, *map(type, steps))]:
             is_changed = any(
-                x.contains(n.HostCall, n.Barrier) or inputs & memory_of(sdfg, x.writes)
+                x.has(*FENCE) or inputs & memory_of(sdfg, x.writes)
                 for x in region[min(other[1], places[1]) : places[-1]]
             )
             is_finished = other[-1] < places[-1]
@@ -66,7 +67,7 @@ def _definitions(sdfg: SDFG, region: n.Region) -> list[tuple[str, list[int]]]:
         for name in node.names & users.keys():
             users[name].append(position)
     found = []
-    for name in users.keys() - sdfg.derived(escaping):
+    for name in users.keys() - sdfg.derived(observable):
         writers = [k for k in users[name] if name in region[k].writes]
         if (
             writers
@@ -78,7 +79,9 @@ def _definitions(sdfg: SDFG, region: n.Region) -> list[tuple[str, list[int]]]:
 
 
 def _only_writes(node: n.Node, name: str) -> bool:
-    return node.writes - node.inner_names == {name} and not (node.exits or node.contains(*_OPAQUE))
+    return node.writes - node.inner_names == {name} and not (
+        node.has(Effect.JUMPS, *FENCE) or node.contains(*_INDIRECT)
+    )
 
 
 def _are_alike(first: list[n.Node], second: list[n.Node]) -> bool:

@@ -10,6 +10,7 @@ from dataflow.analysis.cost import operations
 from dataflow.analysis.speculation import is_speculable
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite, rewrite_regions
+from dataflow.ir.effects import FENCE
 from dataflow.ir.expr import FALSE, TRUE, Op, apply, is_index_condition, negate
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet
@@ -191,7 +192,7 @@ def _joined(sdfg: SDFG, first: n.Node, second: n.Node) -> n.Branch | None:
     if first.condition != second.condition:
         return None
     if second.inputs and (
-        first.contains(n.HostCall, n.Barrier)
+        first.has(*FENCE)
         or not memory_of(sdfg, first.writes).isdisjoint(memory_of(sdfg, second.own_names))
     ):
         return None

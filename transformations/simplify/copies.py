@@ -10,6 +10,7 @@ from dataflow.analysis.dependences import may_overlap
 from dataflow.analysis.ordering import guards_rest, shows_order
 from dataflow.analysis.solver import proves
 from dataflow.ir import nodes as n
+from dataflow.ir.effects import FENCE
 from dataflow.ir.expr import equal
 from dataflow.ir.index import ZERO
 from dataflow.ir.memory import Container, Memlet, Shape, positions
@@ -115,7 +116,7 @@ def _redundant(sdfg: SDFG, region: n.Region) -> Iterator[tuple[str, Memlet, bool
     def is_left_alone(nodes: n.Region, memlet: Memlet, even_read: bool) -> bool:
         memory = memory_of(sdfg, frozenset([memlet.container]))
         return not any(
-            node.contains(n.HostCall, n.Barrier)
+            node.has(*FENCE)
             or not memory.isdisjoint(memory_of(sdfg, node.names if even_read else node.writes))
             for node in nodes
         )

@@ -6,21 +6,20 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from dataflow.analysis.accesses import node_accesses, overwritten
-from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.analysis.aliases import memory_of, observable
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite, rewrite_regions
+from dataflow.ir.effects import FENCE, OBSERVABLE, Effect
 from dataflow.ir.expr import negate
 from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
 
-_EFFECTS = (n.Check, n.HostCall, n.Barrier, n.Exit, n.Return, n.While, n.Poll)
-
 
 @transformation
 def remove_dead_code(sdfg: SDFG) -> SDFG:
     """Remove the symbols, containers, writes, loops and branches that no effect depends on."""
-    seen_outside = sdfg.derived(escaping)
+    seen_outside = sdfg.derived(observable)
     providers: dict[str | None, list[n.Node]] = defaultdict(list)
     pending: list[n.Node] = []
     for node in sdfg.walk():
@@ -28,7 +27,7 @@ def remove_dead_code(sdfg: SDFG) -> SDFG:
         written = {sdfg.resolve(memlet).container for memlet in node.outputs}
         for name in written:
             providers[name].append(node)
-        if isinstance(node, _EFFECTS) or not written.isdisjoint(seen_outside):
+        if not node.own_effects.isdisjoint(OBSERVABLE) or not written.isdisjoint(seen_outside):
             pending.append(node)
     live: set[n.Node] = set()
     while pending:
@@ -71,9 +70,9 @@ def remove_overwritten(sdfg: SDFG) -> SDFG:
             kept.append(node)
             if memlet and not isinstance(sdfg.declarations.get(memlet.container), n.View):
                 doomed[memlet.container].add(memlet)
-            if node.exits or node.contains(n.HostCall, n.Barrier):
+            if node.has(Effect.JUMPS, *FENCE):
                 doomed.clear()
-            for container in sdfg.arguments if node.shows_arguments else ():
+            for container in sdfg.arguments if node.has(Effect.SHOWS_ARGUMENTS) else ():
                 for name in memory_of(sdfg, frozenset([container.name])):
                     doomed.pop(name, None)
             for name in memory_of(sdfg, node.reads):

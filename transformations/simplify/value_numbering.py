@@ -10,6 +10,7 @@ from functools import partial
 from dataflow.analysis.aliases import memory_of
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite_regions
+from dataflow.ir.effects import FENCE
 from dataflow.ir.expr import Op, Symbol, is_trivial, symbol
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet, loads
@@ -103,7 +104,7 @@ class _Propagation:
         return not any(m.wcr or isinstance(declared.get(m.container), n.View) for m in memlets)
 
     def surviving(self, loaded: dict[Expr, _Held], node: n.Node) -> dict[Expr, _Held]:
-        if node.contains(n.HostCall, n.Barrier):
+        if node.has(*FENCE):
             return {}
         if not (loaded and node.writes):
             return loaded
@@ -146,7 +147,7 @@ def inline_symbols(sdfg: SDFG) -> SDFG:
                     node = inlined
                     del kept[where]
             kept[position] = node
-            if node.contains(n.HostCall, n.Barrier):
+            if node.has(*FENCE):
                 waiting = {}
             elif waiting and (written := memory_of(sdfg, node.writes)):
                 waiting = {

@@ -66,7 +66,7 @@ def _leading(matrix: Any) -> int:
 
 
 def call(callback: Any, values: Sequence[Any]) -> bool:
-    """Run a callback that `has_device_form`, on CuPy's arrays.
+    """Run a callback whose routine runs on the device, on CuPy's arrays.
 
     False leaves it to NumPy, which alone knows what to give or raise for such input.
     """

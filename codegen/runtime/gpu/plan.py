@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from dataflow.analysis.aliases import written
-from dataflow.analysis.routines import has_device_form
 from dataflow.calling import arguments, device_arrays
 from dataflow.calling.arguments import Array
 from dataflow.codegen.c.exact_arithmetic import exact_arithmetic
@@ -24,6 +23,7 @@ from dataflow.codegen.runtime.gpu.memory import Buffer
 from dataflow.errors import HALF_WRITTEN, DeviceError
 from dataflow.interpreter import Interpreter, Pointer
 from dataflow.ir import nodes as n
+from dataflow.ir.effects import Effect
 from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.pytree import Group, Leaf, Structure, Table
 from dataflow.ir.sdfg import SDFG
@@ -216,7 +216,7 @@ class _Run(Interpreter):
     def host_call(self, node: n.HostCall) -> None:
         callback, self.work.recording = self.sdfg.signature.callbacks[node.function], None
         unmoved = []
-        if has_device_form(callback, self.device.target):
+        if node.callee.runs_on_device(self.device.target):
             unmoved = [self.pointers[memlet.container].buffer for memlet in node.written]
             for buffer in unmoved:
                 self.work.will_write(buffer)
@@ -226,7 +226,7 @@ class _Run(Interpreter):
                 self.work.counts.library_calls += 1
                 return
         self.work.settle()
-        if getattr(callback, "runs_user_code", True):
+        if node.has(Effect.RUNS_USER_CODE):
             unmoved = self.update_kept()
             for memlet in (*node.arrays, *node.written):
                 buffer = self.pointer(memlet).buffer

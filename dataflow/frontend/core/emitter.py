@@ -26,6 +26,7 @@ from dataflow.frontend.core.values import (
 from dataflow.frontend.passes.predication import Compaction
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, reduction_nest
+from dataflow.ir.effects import Effect
 from dataflow.ir.expr import (
     FALSE,
     TRUE,
@@ -40,6 +41,7 @@ from dataflow.ir.expr import (
 from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Container, Memlet, Shape
 from dataflow.ir.names import Names
+from dataflow.ir.routines import routine_for
 from dataflow.ir.signature import Result
 from dataflow.ir.term import Expr
 from dataflow.settings import config, limit
@@ -158,12 +160,7 @@ class Emitter:
         """Whether some nodes call the user's code, or write memory that they did not allocate."""
         own = {name for node in nodes for name in (node.defines, *node.inner_names)}
         written = (owner for node in nodes for x in node.writes for owner in self.memory_of(x))
-        return not own.issuperset(written) or any(map(self.is_callback, n.walk(nodes)))
-
-    def is_callback(self, node: n.Node) -> bool:
-        """Whether a node calls the user's code."""
-        function = self.callbacks[node.function] if isinstance(node, n.HostCall) else None
-        return getattr(function, "runs_user_code", False)
+        return not own.issuperset(written) or any(x.has(Effect.RUNS_USER_CODE) for x in nodes)
 
     def let(self, expr: Expr, name: str = "") -> Expr:
         """A name for the value that an expression has now."""
@@ -235,9 +232,13 @@ class Emitter:
         written: Sequence[Array] = (),
     ) -> None:
         """At run time, call `function(*arrays, *scalars, *written)` in Python."""
-        self.callbacks[name := self.names.fresh(name)] = function
+        routine = routine_for(function)
+        # Equal calls of a pure routine share a name, so that CSE can merge them.
+        shared = (k for k, known in self.callbacks.items() if k in self.names and known == function)
+        name = (routine.is_pure and next(shared, None)) or self.names.fresh(name)
+        self.callbacks[name] = function
         read, outputs = tuple(a.memlet for a in arrays), tuple(map(self._writeable, written))
-        self.emit(n.HostCall(name, read, tuple(scalars), outputs))
+        self.emit(n.HostCall(name, read, tuple(scalars), outputs, routine=routine.name))
 
     def allocate(
         self, dtype: DType, shape: Shape = (), order: Sequence[int] | None = None

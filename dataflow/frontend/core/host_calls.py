@@ -69,14 +69,6 @@ class HostFunction:
     arguments: Result
     result_count: int
 
-    @property
-    def runs_user_code(self) -> bool:
-        return getattr(self.function, "runs_user_code", False)
-
-    @property
-    def touches_memory(self) -> bool:
-        return getattr(self.function, "touches_memory", True)
-
     def __reduce__(self) -> tuple[Any, ...]:
         return HostFunction, (self.function, self.arguments, self.result_count)
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dataflow.calling.write_back import raise_
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.values import (
     Collection,
@@ -139,8 +138,7 @@ def catching(
         return isinstance(node, n.Check) and issubclass(emitter.exception(node.error), error)
 
     def without_raising(node: n.Node) -> n.Region | None:
-        call = emitter.callbacks[node.function] if isinstance(node, n.HostCall) else None
-        is_raise = getattr(call, "function", None) is raise_
+        is_raise = isinstance(node, n.HostCall) and node.routine == "raise"
         return () if is_raise and node.source == caught[0].source else None
 
     start, facts = len(emitter.nodes), emitter.facts

@@ -33,6 +33,7 @@ from dataflow.frontend.numpy.primitives.elementwise import as_array, copied, str
 from dataflow.frontend.python import operations
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
+from dataflow.ir.effects import Effect
 from dataflow.ir.expr import BOOL, FALSE, FLOAT64, TRUE, all_of, apply, cast, equal
 from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Combiner, Memlet
@@ -197,7 +198,7 @@ def settle(sdfg: SDFG, trace: Trace, example: Mapping[str, int]) -> SDFG:
     ):
         facts, touched = facts_at(sdfg, loop), accesses(loop.body)
         question = (loop.axes, precedes(loop.axis), loop.writes)
-        if loop.contains(n.HostCall):
+        if loop.has(Effect.CALLS_PYTHON):
             continue
         ends_early = loop.exits or shows_order(sdfg, loop, loop)
         if not find_dependence(sdfg, facts, touched, touched, *question):

@@ -25,6 +25,7 @@ from dataflow.frontend.core.reads import Probe
 from dataflow.frontend.core.values import Array, Proxy, Value, is_number, is_static, statically
 from dataflow.frontend.registry import primitive
 from dataflow.ir import nodes as n
+from dataflow.ir.effects import Effect
 from dataflow.ir.pytree import Structure, flatten, is_same, unflatten
 from dataflow.support.pickling import findable
 
@@ -57,7 +58,7 @@ class Checked:
     needs_own_result: bool = False  # else the graph's copy and the original could come to differ
     error_modes: tuple[tuple[str, str], ...] = ()  # of each `with np.errstate` around the call
 
-    runs_user_code = True
+    routine = "callback"
 
     def __post_init__(self) -> None:
         self.probes: tuple[Probe, ...] = ()  # the globals read later, which no file can hold
@@ -189,7 +190,7 @@ def _may_diverge(emitter: Emitter, call: n.Node, copies: set[str]) -> bool:
         return {owner for name in names for owner in emitter.memory_of(name)}
 
     def changes_what_python_holds(node: n.Node) -> bool:
-        return bool(memory(node.writes) & visible) or any(map(emitter.is_callback, n.walk([node])))
+        return bool(memory(node.writes) & visible) or node.has(Effect.RUNS_USER_CODE)
 
     if copies & memory(emitter.assigned):
         return True
@@ -200,7 +201,7 @@ def _may_diverge(emitter: Emitter, call: n.Node, copies: set[str]) -> bool:
     later = region[region.index(call) + 1 :]
     parameters = {container.name for container in emitter.environment.parameters.containers}
     visible = parameters | memory(
-        x for node in nodes if emitter.is_callback(node) for x in node.exposed
+        x for node in nodes if Effect.RUNS_USER_CODE in node.own_effects for x in node.exposed
     )
     if any(isinstance(x, n.Bind) and copies & memory(x.exposed) for x in n.walk(later)):
         outermost = next(k for k, x in enumerate(emitter.nodes) if x is call or call in x.parents)

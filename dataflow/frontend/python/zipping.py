@@ -19,6 +19,7 @@ from dataflow.frontend.registry import primitive
 from dataflow.frontend.sequences.iterables import one_shot, opened
 from dataflow.frontend.sequences.iterators import ENDLESS, at, columns_of, indexable, positional
 from dataflow.ir import nodes as n
+from dataflow.ir.effects import Effect
 from dataflow.ir.expr import at_most
 from dataflow.ir.index import Index, minimum
 
@@ -139,7 +140,7 @@ class _RunEarly:
         changed = [m for m in heap.outcome(None, mark).changes if id(m.thing) not in states]
         if (
             changed
-            or any(node.errors - {n.LIMIT} or node.contains(n.While) for node in nodes)
+            or any(node.errors - {n.LIMIT} or node.has(Effect.DIVERGES) for node in nodes)
             or any(axis.size == ENDLESS for axis in axes)
             or not self._memory(nodes, "writes") <= own
         ):
@@ -154,7 +155,7 @@ class _RunEarly:
         later = self.region[self.end :]
         changed = {id(m.thing) for m in self.emitter.heap.outcome(None, self.mark).changes}
         if (
-            any(node.contains(n.HostCall) for node in later)
+            any(node.has(Effect.OPAQUE) for node in later)
             or self.read & self._memory(later, "writes")
             or changed.intersection(map(id, self.consulted))
         ):

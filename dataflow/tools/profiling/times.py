@@ -47,7 +47,7 @@ class _Switch:
     clock: _Clock
     account: int
 
-    runs_user_code = touches_memory = False
+    routine = "timer"
 
     def __call__(self) -> None:
         self.clock.switch(self.account)
@@ -66,7 +66,10 @@ def times(
     functions = {k: names.fresh("clock") for k in (_OUTSIDE, _NOTHING, *accounts.values())}
 
     def timed(account: int, *nodes: n.Node) -> n.Region:
-        return n.HostCall(functions[account]), *nodes, n.HostCall(functions[_OUTSIDE])
+        start, stop = (
+            n.HostCall(functions[k], routine=_Switch.routine) for k in (account, _OUTSIDE)
+        )
+        return start, *nodes, stop
 
     def region(nodes: n.Region) -> Iterator[n.Node]:
         for node in nodes:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from dataflow.analysis.routines import RECHECK
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.values import Array, Value, number
@@ -28,6 +27,7 @@ from dataflow.ir import nodes as ir
 from dataflow.ir.expr import at_most, equal, negate
 from dataflow.ir.memory import Shape, positions
 from dataflow.ir.pytree import unflatten
+from dataflow.ir.routines import LAPACK_RECHECK
 
 
 @intrinsic
@@ -90,7 +90,7 @@ def _recheck(emitter: Emitter, function: Any, *args: Value) -> None:
     """Call a function in a nested graph of its own, which `distribute` knows and may leave out."""
     with emitter.region(emitter.facts) as nodes:
         emitter.call(function, list(args), {})
-    emitter.emit(ir.Nested(emitter.names.fresh(RECHECK), tuple(nodes)))
+    emitter.emit(ir.Nested(emitter.names.fresh(LAPACK_RECHECK), tuple(nodes)))
 
 
 def _redo_with_lapack(

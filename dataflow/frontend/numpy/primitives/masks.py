@@ -16,6 +16,7 @@ from dataflow.frontend.passes.predication import Compaction
 from dataflow.frontend.registry import implements, intrinsic
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import map_memlets
+from dataflow.ir.effects import Effect
 from dataflow.ir.expr import BOOL
 from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Memlet, loads
@@ -99,7 +100,7 @@ def _is_unchanged(expr: Expr, label: str, nodes: Sequence[n.Node]) -> bool:
     since = list(n.walk(nodes[place + 1 :]))
     fresh = {node.defines for node in since if isinstance(node, n.Allocate)}
     written = [m for node in since for m in node.outputs if m.container not in fresh]
-    if any(isinstance(node, n.HostCall) for node in since):
+    if any(node.has(Effect.OPAQUE) for node in since):
         return False
     return not any(_may_alias(write, read) for write in written for read in loads(expr))
 

@@ -1,0 +1,128 @@
+"""The routine table: what each `Library` and `HostCall` node computes, and its effects.
+
+Passes ask a node for its routine. Only `routine_for` looks at which Python function is called.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from dataflow.ir.effects import Effect, Effects
+from dataflow.ir.pytree import Static
+
+# The label of a nested graph that has LAPACK redo the ill-conditioned results of an elimination.
+LAPACK_RECHECK = "lapack_recheck"
+
+
+class Family(StrEnum):
+    PRODUCT = "product"
+    SOLVER = "solver"
+    FACTORIZATION = "factorization"
+    FFT = "fft"
+    SORT = "sort"
+    PYTHON = "python"  # not a computation that the compiler knows
+
+
+@dataclass(frozen=True)
+class Routine:
+    """One kind of call. A pure one depends only on its operands, and changes only its outputs."""
+
+    name: str
+    family: Family
+    function: str = ""  # its path in `numpy`, if it is called through Python
+    effects: Effects = frozenset()
+    errors: frozenset[str] = frozenset()  # the exceptions that it may raise, by name
+    on_device: bool = False  # whether CUDA's libraries compute it with NumPy's result
+    touches_arrays: bool = True  # whether it may read or write the elements of any array
+
+    @property
+    def is_pure(self) -> bool:
+        return Effect.OPAQUE not in self.effects
+
+    def runs_on_device(self, target: str) -> bool:
+        """Whether it works on the target's own memory, so that nothing is copied to the host."""
+        return self.on_device and target == "cuda"
+
+
+def _of_numpy(function: str, family: Family, on_device: bool = False, name: str = "") -> Routine:
+    is_lapack = family in (Family.SOLVER, Family.FACTORIZATION)
+    effects = [Effect.CALLS_PYTHON, Effect.RAISES] if is_lapack else [Effect.CALLS_PYTHON]
+    errors = frozenset(["numpy.linalg.LinAlgError"] if is_lapack else [])
+    name = name or function.rpartition(".")[2]
+    return Routine(name, family, function, frozenset(effects), errors, on_device)
+
+
+def _opaque(name: str, *others: Effect, touches_arrays: bool = True) -> Routine:
+    effects = frozenset([Effect.CALLS_PYTHON, Effect.OPAQUE, Effect.RAISES, *others])
+    errors = frozenset([BaseException.__name__])
+    return Routine(name, Family.PYTHON, "", effects, errors, touches_arrays=touches_arrays)
+
+
+_TABLE = (
+    Routine("matmul", Family.PRODUCT, on_device=True),
+    _of_numpy("linalg.solve", Family.SOLVER, on_device=True),
+    _of_numpy("linalg.inv", Family.SOLVER, on_device=True),
+    _of_numpy("linalg.det", Family.SOLVER, on_device=True),
+    _of_numpy("linalg.slogdet", Family.FACTORIZATION, on_device=True),
+    _of_numpy("linalg.cholesky", Family.FACTORIZATION, on_device=True),
+    _of_numpy("linalg.eigvalsh", Family.FACTORIZATION, on_device=True),
+    _of_numpy("linalg.svd", Family.FACTORIZATION, on_device=True, name="svdvals"),
+    # On a device, the vectors of these could differ in sign, or a rank could be another.
+    _of_numpy("linalg.svd", Family.FACTORIZATION, name="hermitian_svd"),
+    _of_numpy("linalg.svd", Family.FACTORIZATION),
+    _of_numpy("linalg.eigh", Family.FACTORIZATION),
+    _of_numpy("linalg.qr", Family.FACTORIZATION),
+    _of_numpy("linalg.pinv", Family.FACTORIZATION),
+    _of_numpy("fft.fft", Family.FFT, on_device=True),
+    _of_numpy("fft.ifft", Family.FFT, on_device=True),
+    _of_numpy("fft.rfft", Family.FFT, on_device=True),
+    _of_numpy("fft.irfft", Family.FFT, on_device=True),
+    _of_numpy("ndarray.sort", Family.SORT),
+    _of_numpy("ndarray.partition", Family.SORT),
+    _of_numpy("argsort", Family.SORT),
+    _of_numpy("argpartition", Family.SORT),
+    _opaque("callback", Effect.RUNS_USER_CODE),
+    _opaque("python"),  # any other function of a library, such as `print` or a random draw
+    _opaque("write_back", touches_arrays=False),  # updates the objects among the arguments
+    _opaque("raise", touches_arrays=False),  # makes an exception that carries values
+    _opaque("timer", touches_arrays=False),  # the profiler's
+)
+ROUTINES = {routine.name: routine for routine in _TABLE}
+
+
+def routine_for(callback: Callable[..., object]) -> Routine:
+    """The routine that a callback of a signature implements. Any unknown one is the user's code.
+
+    The package's own callables name theirs in the attribute `routine`. A wrapper that arranges the
+    arguments has `function` and `arguments`.
+    """
+    wrapper: Any = callback
+    is_wrapper = _is_own(wrapper) and hasattr(wrapper, "arguments")
+    function = wrapper.function if is_wrapper else wrapper
+    if _is_own(function) and hasattr(function, "routine"):
+        return ROUTINES[function.routine]
+    if not is_wrapper:
+        return ROUTINES["callback"]
+    routine = _by_function().get(id(function), ROUTINES["python"])
+    if routine.name == "svd":
+        _, _, compute_uv, hermitian = wrapper.arguments.structure.items[0].items
+        if hermitian != Static(False):
+            return ROUTINES["hermitian_svd"]
+        return ROUTINES["svdvals" if compute_uv == Static(False) else "svd"]
+    return routine
+
+
+def _is_own(thing: object) -> bool:
+    return str(getattr(thing, "__module__", "")).startswith("dataflow.")
+
+
+@cache
+def _by_function() -> dict[int, Routine]:
+    return {id(attrgetter(x.function)(np)): x for x in _TABLE if x.function}
