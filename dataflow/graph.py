@@ -15,7 +15,6 @@ import numpy as np
 
 from dataflow.calling import arguments
 from dataflow.calling.executable import Executable, source_of
-from dataflow.codegen.c.dialects import known_target
 from dataflow.display.code import Code
 from dataflow.display.listings import Explanations, History, Matches
 from dataflow.errors import Refused, Source
@@ -26,6 +25,7 @@ from dataflow.ir.edit import numbered
 from dataflow.ir.names import stem
 from dataflow.ir.nodes import Node
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.target import Target, known_target
 from dataflow.ir.verify import Unreduced, unreduced, verify
 from dataflow.settings import compiling, overrides, parse_settings
 from dataflow.transformations.framework import registry
@@ -34,7 +34,7 @@ from dataflow.transformations.pipelines.optimize import optimize
 from dataflow.transformations.pipelines.simplify import lower, simplify
 from dataflow.transformations.recipes.files import current_recipes
 from dataflow.transformations.recipes.format import VERSION, Recipe
-from dataflow.transformations.recipes.search import guided, recipe_flags, template
+from dataflow.transformations.recipes.search import optimize_with_recipes, recipe_flags, template
 from dataflow.transformations.recipes.steps import recorded
 
 if TYPE_CHECKING:
@@ -182,9 +182,9 @@ class Graph:
         skip, target = (skip,) if isinstance(skip, str) else tuple(skip), known_target(target)
         with self._configured(**settings), registry.taking_notes() as notes:
             if skip:
-                sdfg, used = optimize(self._sdfg, target, skip), list[Recipe]()
+                sdfg, used = optimize(self._sdfg, Target.of(target), skip), list[Recipe]()
             else:
-                sdfg, used = guided(self._sdfg, target, current_recipes())
+                sdfg, used = optimize_with_recipes(self._sdfg, Target.of(target), current_recipes())
             in_force = dict(overrides.get())
         options = {"target": target, **({"skip": skip} if skip else {}), **settings}
         graph = self._after(Step("optimize", (), options), sdfg, notes)
@@ -311,7 +311,9 @@ class Graph:
             return self._steps()  # only they lead to this kernel
         at = at.source.line if isinstance(at, Node) and at.source else at
         with self._configured(debugprint=False, dump_ir=False):
-            data = template(start._sdfg, target, self._recipes, lambda node: _is_at((node,), at))
+            data = template(
+                start._sdfg, Target.of(target), self._recipes, lambda node: _is_at((node,), at)
+            )
         if data is None:
             advice = "Give the line of a statement that becomes a loop nest."
             raise Refused(f"There is no kernel at {at!r}.", advice=advice)
@@ -443,11 +445,11 @@ class Graph:
         """A graph that has a history keeps it, unless this very call names a recipe."""
         is_open = not self._history or not settings.keys().isdisjoint(("recipe", "recipe_dir"))
         if recipes := current_recipes() if is_open else ():
-            sdfg, used = guided(self._sdfg, known_target(target), recipes)
+            sdfg, used = optimize_with_recipes(self._sdfg, Target.of(target), recipes)
             if used:
                 return sdfg
-        return registry.reported(
-            "schedule", self._sdfg, scheduled(self._sdfg, known_target(target))
+        return registry.log_and_verify(
+            "schedule", self._sdfg, scheduled(self._sdfg, Target.of(target))
         )
 
     def explore(self) -> Explorer:

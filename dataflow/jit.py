@@ -11,13 +11,13 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
 from dataflow.cache.global_guards import Watches
-from dataflow.cache.versions import Shortcut
+from dataflow.cache.versions import VersionCache
 from dataflow.calling import arguments, float_errors
-from dataflow.codegen.c.dialects import known_target
 from dataflow.codegen.runtime.cpu import entry
 from dataflow.errors import PastLimit, PerformanceWarning, Source
 from dataflow.frontend.registry import Inlinable
 from dataflow.ir.signature import Signature
+from dataflow.ir.target import known_target
 from dataflow.settings import (
     code_settings,
     compiling,
@@ -160,7 +160,9 @@ class Program(Inlinable, Decorated):
         self, count: int, target: str, leaves: list[Any], args: Any, kwargs: Any
     ) -> _Version:
         function, specialise = self.__wrapped__, count < arguments.SPECIALISED_VERSIONS
-        shortcut = Shortcut.of(function, args, kwargs) if target == "cpu" and specialise else None
+        shortcut = (
+            VersionCache.of(function, args, kwargs) if target == "cpu" and specialise else None
+        )
         if shortcut and (found := shortcut.load()):
             if not (version := _Version(*found, shortcut.watches)).changes_a_global(args, kwargs):
                 return version
@@ -168,17 +170,17 @@ class Program(Inlinable, Decorated):
             concurrency.import_whole("dataflow.calling.executable")
             concurrency.import_whole("dataflow.frontend.build_graph")
             from dataflow.calling.executable import Executable, device_settings, optimized
-            from dataflow.frontend.build_graph import trace
+            from dataflow.frontend.build_graph import build_graph
 
             # A recipe's steps are written for a graph that has no safepoints.
             polls = target == "cpu" and not has_recipes()
-            traced = trace(function, args, kwargs, specialise, polls)
+            built = build_graph(function, args, kwargs, specialise, polls)
             with config.override(**device_settings(target, leaves)):
-                best = optimized(traced.sdfg, target)
+                best = optimized(built.sdfg, target)
         executable = Executable(best, target, leaves)
         if shortcut:
-            shortcut.store(best.signature, executable._binary, traced.watches)
-        return _Version(best.signature, executable._run, traced.watches)
+            shortcut.store(best.signature, executable._binary, built.watches)
+        return _Version(best.signature, executable._run, built.watches)
 
     def _versions(self, target: str) -> list[_Version]:
         with config.override(**self._settings):
@@ -187,15 +189,15 @@ class Program(Inlinable, Decorated):
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph as written, for arguments of this kind, or as the annotations say."""
         concurrency.import_whole("dataflow.graph")
-        from dataflow.frontend.annotated import trace_annotated
-        from dataflow.frontend.build_graph import trace
+        from dataflow.frontend.annotated import build_annotated_graph
+        from dataflow.frontend.build_graph import build_graph
         from dataflow.graph import Graph
 
         function = self.__wrapped__
         with config.override(**self._settings):
             if not (args or kwargs) and inspect.signature(function).parameters:
-                return Graph._of(trace_annotated(function), self._settings, function)
-            return Graph._of(trace(function, args, kwargs).sdfg, self._settings, function)
+                return Graph._of(build_annotated_graph(function), self._settings, function)
+            return Graph._of(build_graph(function, args, kwargs).sdfg, self._settings, function)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

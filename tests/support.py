@@ -26,7 +26,7 @@ import pytest
 import dataflow as df
 from dataflow.calling import arguments
 from dataflow.codegen.runtime.gpu import opencl
-from dataflow.frontend.build_graph import trace
+from dataflow.frontend.build_graph import build_graph
 from dataflow.interpreter import Interpreter
 from dataflow.ir.pytree import members
 from dataflow.serialize import documents
@@ -40,7 +40,7 @@ def as_written(function):
     """The graph straight from the frontend, in the interpreter."""
 
     def run(*args, **kwargs):
-        sdfg = trace(function, args, kwargs).sdfg
+        sdfg = build_graph(function, args, kwargs).sdfg
         return arguments.checked_call(
             sdfg.signature, lambda *leaves: Interpreter(sdfg, leaves).run(), args, kwargs
         )
@@ -53,7 +53,7 @@ def through(*steps, specialise=False):
 
     def backend(function):
         def run(*args, **kwargs):
-            graph = df.Graph(trace(function, args, kwargs, specialise).sdfg)
+            graph = df.Graph(build_graph(function, args, kwargs, specialise).sdfg)
             for step in steps:
                 graph = step(graph)
             graph.validate()
@@ -303,7 +303,7 @@ def from_numpy(version):
 def refuses(function, *args, match=None, **kwargs):
     """Assert a refusal that points at the user's line, and give it."""
     with pytest.raises(df.UnsupportedError, match=match) as raised:
-        trace(function, args, kwargs)
+        build_graph(function, args, kwargs)
     assert raised.value.source.file == function.__code__.co_filename
     return raised.value
 

@@ -72,9 +72,3 @@ CUDA = Dialect(
     compare_and_swap="atomicCAS",
 )
 DIALECTS = {"cpu": C, "opencl": OPENCL, "cuda": CUDA}
-
-
-def known_target(target: str) -> str:
-    if target not in DIALECTS:
-        raise ValueError(f"target must be one of {', '.join(map(repr, DIALECTS))}, not {target!r}")
-    return target

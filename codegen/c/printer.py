@@ -122,7 +122,7 @@ class Printer:
                 self.loops(node, node.axes)
             case n.While(body):
                 with self.block("for (;;)"):
-                    self.start_turn(node)
+                    self.start_iteration(node)
                     self.region(body)
             case n.Branch(condition, then, otherwise):
                 with self.block(f"if ({self.value(condition)})"):
@@ -158,10 +158,10 @@ class Printer:
         if len(axes) == 1:
             self.before_innermost(scope)
         with self.block(f"for (df_i64 {i} = {self.value(axis.start)}; {test}; {step})"):
-            self.start_turn(axis.name)
+            self.start_iteration(axis.name)
             self.loops(scope, axes[1:])
 
-    def start_turn(self, loop: str | n.Node) -> None:
+    def start_iteration(self, loop: str | n.Node) -> None:
         pass
 
     def before_innermost(self, scope: n.Scope) -> None:

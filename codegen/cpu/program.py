@@ -215,7 +215,7 @@ class CPrinter(Printer):
                         self.region(body)
                     self.line("DF_POLL;")
             case n.Check():
-                self.start_turn(node)
+                self.start_iteration(node)
                 super().node(node)
             case n.Poll(body):
                 self.line("DF_POLL;")
@@ -308,7 +308,7 @@ class CPrinter(Printer):
             yield
             self.line(f"{first} = {last};")
 
-    def start_turn(self, loop: str | n.Node) -> None:
+    def start_iteration(self, loop: str | n.Node) -> None:
         if self.periods.get(loop) == 1:
             self.line("DF_POLL;")
 
@@ -401,7 +401,7 @@ class CPrinter(Printer):
             period = self.periods.get(node, 1)
             parts = self.stretches("begin", "last", "end", period) if period > 1 else nullcontext()
             with parts, self.block(f"for (; begin < {'last' if period > 1 else 'end'}; begin++)"):
-                self.start_turn(node)
+                self.start_iteration(node)
                 self.define_axes(node.axes, digits)
                 self.region(node.body)
                 carry = f"{digits[0]}++;"

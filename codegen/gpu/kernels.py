@@ -7,7 +7,7 @@ from dataflow.analysis.kernels import (
     MOST_THREADS,
     THREADS,
     block_maps,
-    in_step,
+    block_uniform_nodes,
     is_block_map,
     kernels,
 )
@@ -64,7 +64,7 @@ def preamble(printer: KernelPrinter) -> list[str]:
 class KernelPrinter(Printer):
     def kernel(self, node: n.Map, kernel: Kernel) -> None:
         self.grid, self.skip = node, ""
-        self.together = set(in_step(node.body)) if kernel.width is not None else set()
+        self.together = set(block_uniform_nodes(node.body)) if kernel.width is not None else set()
         dialect, most = self.dialect, f"DF_THREADS({kernel.threads})" if node.threads else THREADS
         self.line("")
         self.introduce(node)

@@ -26,7 +26,7 @@ LARGEST_SIZE = 2**48  # no address space holds more
 _STEPS = 200  # for one quick proof
 
 
-def remembered(method: Callable[[Facts, K], R]) -> Callable[[Facts, K], R]:
+def memoized(method: Callable[[Facts, K], R]) -> Callable[[Facts, K], R]:
     """Passes walk much the same graph again and again, and so meet the same facts."""
 
     @wraps(method)
@@ -68,11 +68,11 @@ class Facts:
     def within(self, axes: Iterable[n.Axis]) -> Facts:
         return reduce(Facts._entering, axes, self)
 
-    @remembered
+    @memoized
     def _entering(self, axis: n.Axis) -> Facts:
         return self.assuming(axis.is_entered).defining(axis.name).assuming(axis.condition)
 
-    @remembered
+    @memoized
     def assuming(self, condition: Expr) -> Facts:
         facts = self
         for part in conjuncts(condition):
@@ -102,7 +102,7 @@ class Facts:
             return self._letting(node)
         return self.assuming(node.condition) if isinstance(node, n.Check) else self
 
-    @remembered
+    @memoized
     def _letting(self, let: n.Let) -> Facts:
         match let.value:
             case Index() as value:
@@ -131,7 +131,7 @@ class Facts:
         gaps = inequalities(condition)
         return bool(gaps) and all(map(self.nonnegative, gaps))
 
-    @remembered
+    @memoized
     def nonnegative(self, index: Index) -> bool:
         return self._nonnegative(index, [_STEPS])
 
@@ -222,7 +222,7 @@ class Facts:
         simpler = self._simplified_index(term)
         return term if simpler == term else simpler  # type: ignore[return-value]
 
-    @remembered
+    @memoized
     def _simplified_index(self, index: Index) -> Index:
         return decided(index, self.nonnegative)
 

@@ -197,7 +197,7 @@ def carried_dependence(
     return find_dependence(sdfg, facts, touched, touched, axes, swapped, commuting)
 
 
-def contended(sdfg: SDFG, facts: Facts, axis: n.Axis, body: n.Region) -> list[str]:
+def carried_containers(sdfg: SDFG, facts: Facts, axis: n.Axis, body: n.Region) -> list[str]:
     """The containers that carry a dependence from one iteration of a body to another."""
     touched, found = accesses(body), []
     for name in sorted({access.memlet.container for access in touched if access.writes}):

@@ -46,12 +46,12 @@ def block_maps(kernel: n.Node) -> list[n.Map]:
     return [x for x in n.walk(kernel.children) if isinstance(x, n.Map) and is_block_map(x)]
 
 
-def in_step(region: n.Region) -> Iterator[n.Node]:
+def block_uniform_nodes(region: n.Region) -> Iterator[n.Node]:
     """The nodes that a whole block goes through together: all but those inside block maps."""
     for node in region:
         yield node
         if not is_block_map(node):
-            yield from in_step(node.children)
+            yield from block_uniform_nodes(node.children)
 
 
 def on_host(region: n.Region) -> Iterator[n.Node]:

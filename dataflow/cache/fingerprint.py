@@ -35,7 +35,7 @@ class Opaque(Exception):
     """Only the frontend can tell what a function depends on."""
 
 
-class Reach:
+class Fingerprint:
     """Equal `description`s give equal graphs, but for the `things`, which correspond in order."""
 
     def __init__(self, function: FunctionType, structure: Group) -> None:

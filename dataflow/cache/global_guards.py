@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable
 from functools import partial
 from operator import attrgetter, call, is_
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from dataflow.ir.pytree import is_same
 
@@ -63,7 +63,7 @@ class Watches:
         """A free, global or built-in variable of a function, else Unbound."""
         if name not in function.__code__.co_freevars:
             value = self.entry(function.__globals__, name)
-            return self.entry(function.__builtins__, name) if value is Unbound else value
+            return self.entry(cast(Any, function).__builtins__, name) if value is Unbound else value
         assert function.__closure__
         cell = function.__closure__[function.__code__.co_freevars.index(name)]
         if _contents(cell) is Unbound:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.cache import disk
-from dataflow.cache.fingerprint import Opaque, Reach, is_constant, is_named
+from dataflow.cache.fingerprint import Fingerprint, Opaque, is_constant, is_named
 from dataflow.cache.global_guards import Watches
 from dataflow.calling import arguments
 from dataflow.calling.arguments import SHORT_AXIS, fixed_extents
@@ -29,7 +29,7 @@ from dataflow.settings import config, has_recipes
 _SLOTS = 8  # under one key, for versions that differ only in their guards
 
 
-class Shortcut:
+class VersionCache:
     """The versions on disk for one function, with its globals and settings as they are now.
 
     They are as good as this process's own versions: the key stands for their watches, and each
@@ -41,7 +41,7 @@ class Shortcut:
         structure, leaves = arguments.split(python, args, kwargs)
         if len(leaves) > config.max_arguments:  # the frontend says so
             raise Opaque
-        self._call, self._reach = (args, kwargs), Reach(function, structure)
+        self._call, self._reach = (args, kwargs), Fingerprint(function, structure)
         self._of_call: dict[str, Any] = {"python": python, "structure": structure}
         self.watches = self._reach.watches
         scipy = getattr(sys.modules.get("scipy"), "__version__", None)
@@ -51,7 +51,7 @@ class Shortcut:
         self._slot = 0
 
     @staticmethod
-    def of(function: FunctionType, args: Sequence[Any], kwargs: Any) -> Shortcut | None:
+    def of(function: FunctionType, args: Sequence[Any], kwargs: Any) -> VersionCache | None:
         """None if the function is opaque, or if a setting needs the compiler to run."""
         if (
             has_recipes()
@@ -62,7 +62,7 @@ class Shortcut:
         ):
             return None
         try:
-            return Shortcut(function, args, kwargs)
+            return VersionCache(function, args, kwargs)
         except (Opaque, RecursionError):
             return None
 
@@ -108,7 +108,7 @@ def _outline(leaves: Sequence[Any]) -> list[Any]:
 class _Pickler(pickle.Pickler):
     """What the function reaches goes by its place. Nothing else with a state of its own may go."""
 
-    def __init__(self, file: io.BytesIO, reach: Reach) -> None:
+    def __init__(self, file: io.BytesIO, reach: Fingerprint) -> None:
         super().__init__(file)
         self.places = reach.places
 
@@ -123,7 +123,7 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, reach: Reach) -> None:
+    def __init__(self, data: bytes, reach: Fingerprint) -> None:
         super().__init__(io.BytesIO(data))
         self.things = reach.things
 

@@ -23,13 +23,14 @@ from dataflow.errors import GuardError, UnsupportedError
 from dataflow.ir.nodes import Return
 from dataflow.ir.pytree import Static
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.target import Target
 from dataflow.settings import compiling, config, overrides
 from dataflow.support import concurrency
 from dataflow.transformations.framework.dumps import dump
 from dataflow.transformations.pipelines.legalize import scheduled as schedule
 from dataflow.transformations.pipelines.optimize import optimize
 from dataflow.transformations.recipes.files import current_recipes
-from dataflow.transformations.recipes.search import guided, recipe_flags
+from dataflow.transformations.recipes.search import optimize_with_recipes, recipe_flags
 
 _PLANS = 16  # for each graph: a plan keeps its context alive
 
@@ -60,7 +61,11 @@ class _OnDevice:
         with self.lock:
             if (plan := self.plans.get(device.key)) is None:
                 with compiling(device.settings):
-                    sdfg = schedule(self.sdfg, self.target) if device.settings else self.sdfg
+                    sdfg = (
+                        schedule(self.sdfg, Target.of(self.target))
+                        if device.settings
+                        else self.sdfg
+                    )
                     plan = Plan(sdfg, source_of(sdfg, self.target), device)
                 self.plans[device.key] = plan
                 if len(self.plans) > _PLANS:
@@ -122,8 +127,8 @@ def optimized(sdfg: SDFG, target: str, skip: tuple[str, ...] = ()) -> SDFG:
 
     def work() -> SDFG:
         if skip:
-            return optimize(sdfg, target, skip)
-        return guided(sdfg, target, recipes)[0]
+            return optimize(sdfg, Target.of(target), skip)
+        return optimize_with_recipes(sdfg, Target.of(target), recipes)[0]
 
     if (
         config.debugprint

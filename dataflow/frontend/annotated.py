@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from dataflow.api.annotations import Type
-from dataflow.frontend.build_graph import trace
+from dataflow.frontend.build_graph import build_graph
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Guard
 
 
-def trace_annotated(function: FunctionType) -> SDFG:
+def build_annotated_graph(function: FunctionType) -> SDFG:
     """Trace on made-up arguments whose sizes are tied as annotated, and use the symbols' names."""
     parameters = inspect.signature(function, eval_str=True).parameters.values()
     arrays = {
@@ -34,7 +34,7 @@ def trace_annotated(function: FunctionType) -> SDFG:
         {p.name: _example(p, sizes) for p in parameters},
     )
     tied = {name: e.renamed(owners) for name, e in extents.items() if name not in owners.values()}
-    sdfg = trace(function, given.args, given.kwargs, assumed=tied).sdfg
+    sdfg = build_graph(function, given.args, given.kwargs, assumed=tied).sdfg
     unique = sdfg.fresh_names()
     return _renamed(sdfg, {name: unique.fresh(symbol) for symbol, name in owners.items()})
 

@@ -50,19 +50,19 @@ _PASSES = 99  # two are usual: one finds which sizes are equal, and the next sta
 
 
 @dataclass(frozen=True)
-class Traced:
+class BuiltGraph:
     sdfg: SDFG
     watches: Watches
 
 
-def trace(
+def build_graph(
     function: FunctionType,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     specialise: bool = False,
     polls: bool = False,
     assumed: Mapping[str, Index] | None = None,
-) -> Traced:
+) -> BuiltGraph:
     """Build the graph as written.
 
     With `specialise`, also guard on sizes where that pays. With `polls`, give loops safepoints.
@@ -82,17 +82,17 @@ def trace(
     )
     try:
         try:
-            traced = build(Strategy(polls))
+            built = build(Strategy(polls))
         except PastLimit:
             raise
         except UnsupportedError as error:
             # What needs static values may get them from guards, at the price of more versions.
             try:
-                traced = build(Strategy(polls, unrolls=True))
+                built = build(Strategy(polls, unrolls=True))
             except (Error, RecursionError):
                 raise error from None
-        _check_stand_ins(traced, leaves, arguments.changeable_groups([*args, *kwargs.values()]))
-        return traced
+        _check_stand_ins(built, leaves, arguments.changeable_groups([*args, *kwargs.values()]))
+        return built
     except UnsupportedError as error:
         error.source = error.source or file.source(definition)
         raise
@@ -106,14 +106,14 @@ def trace(
         ) from error
 
 
-def _check_stand_ins(traced: Traced, leaves: list[Any], groups: list[Any]) -> None:
+def _check_stand_ins(built: BuiltGraph, leaves: list[Any], groups: list[Any]) -> None:
     """The graph works on copies of groups and of unaligned arrays, which must not show."""
-    signature = traced.sdfg.signature
+    signature = built.sdfg.signature
     for parameter, leaf in zip(signature.parameters, leaves, strict=False):
         if parameter.returned and not arguments.is_addressable(leaf):
             cause = f"{parameter.name} is not aligned in memory, and a result refers to it."
             raise UnsupportedError(cause, advice="Pass a copy.")
-    if arguments.changes_groups(signature) and any(map(traced.watches.covers, groups)):
+    if arguments.changes_groups(signature) and any(map(built.watches.covers, groups)):
         cause = "This function changes an argument that it also reads as a global."
         raise UnsupportedError(cause, advice="Use the parameter throughout.")
 
@@ -126,7 +126,7 @@ def _build(
     specialise: bool,
     assumed: Mapping[str, Index],
     strategy: Strategy,
-) -> Traced:
+) -> BuiltGraph:
     """Interpret the function until a pass finds nothing that it should have known before."""
     replaced = dict(assumed)  # sizes, in terms of others
     shared: list[tuple[int, ...]] = []
@@ -150,7 +150,7 @@ def _build(
             check_copies(sdfg, emitter.pools)
             verify(sdfg := predicated(sdfg, emitter.compactions))
             sdfg = explicit_maps.settle(sdfg, attempt.trace, emitter.assume.example)
-            return Traced(sdfg, attempt.trace.environment.watches)
+            return BuiltGraph(sdfg, attempt.trace.environment.watches)
     raise UnsupportedError("The sizes or the lists of this function do not settle on any type.")
 
 

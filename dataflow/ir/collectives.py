@@ -47,7 +47,7 @@ class Halo:
     wraps: bool
 
 
-class Reach(NamedTuple):
+class Fingerprint(NamedTuple):
     """The work at position p, in `range(first, stop)`, reads from `p + low` to `p + high`."""
 
     extent: Any  # of the whole array
@@ -75,7 +75,7 @@ class Line:
         """The whole extent of an argument whose block has this one, and this rank's two edges."""
         return extent, -FAR, FAR
 
-    def start(self, wanted: Sequence[tuple[Halo, Array, Reach]]) -> None:
+    def start(self, wanted: Sequence[tuple[Halo, Array, Fingerprint]]) -> None:
         """Send what others need of these blocks, and do not wait."""
 
     def pieces(self, halo: Halo, block: Array, extent: int) -> list[tuple[int, Array]]:
@@ -144,12 +144,12 @@ class Exchange(Step):
     halos: tuple[Halo, ...]
 
     def takes(self, arrays: int, scalars: int, written: int) -> bool:
-        return (arrays, scalars, written) == (len(self.halos), arrays * len(Reach._fields), 0)
+        return (arrays, scalars, written) == (len(self.halos), arrays * len(Fingerprint._fields), 0)
 
-    def parts(self, values: Sequence[Any]) -> Iterator[tuple[Halo, Any, Reach]]:
+    def parts(self, values: Sequence[Any]) -> Iterator[tuple[Halo, Any, Fingerprint]]:
         numbers = iter(values[len(self.halos) :])
         for halo, block in zip(self.halos, values, strict=False):
-            yield halo, block, Reach(*(next(numbers) for _ in Reach._fields))
+            yield halo, block, Fingerprint(*(next(numbers) for _ in Fingerprint._fields))
 
     def __call__(self, *values: Any) -> None:
         count = len(self.halos)

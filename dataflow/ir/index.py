@@ -13,7 +13,7 @@ from dataflow.ir.term import Expr, cached
 
 INT64 = np.dtype(np.int64)
 # The same few indices meet again and again, and a result that is shared is also analysed only once.
-_remembered = lru_cache(4096)
+_memoized = lru_cache(4096)
 
 
 class Call(str):
@@ -105,7 +105,7 @@ class Index(Expr):
     def is_simple(self) -> bool:
         return self.constant is not None or self.terms == {self.factors[:1]: 1}
 
-    @_remembered
+    @_memoized
     def split(self, factor: str) -> tuple[Index, Index]:
         """`coefficient` and `rest`, such that this is `coefficient * factor + rest`."""
         inside, rest = {}, {}
@@ -164,7 +164,7 @@ class Index(Expr):
     def __add__(self, other: Index | int) -> Index:
         return self._plus(Index.of(other), 1)
 
-    @_remembered
+    @_memoized
     def _plus(self, other: Index, sign: int) -> Index:
         if not other.terms or (sign > 0 and not self.terms):
             return self if self.terms else other
@@ -176,7 +176,7 @@ class Index(Expr):
     def __mul__(self, other: Index | int) -> Index:
         return self._times(Index.of(other))
 
-    @_remembered
+    @_memoized
     def _times(self, other: Index) -> Index:
         if 1 in (self.constant, other.constant):
             return other if self.constant == 1 else self
@@ -213,7 +213,7 @@ class Index(Expr):
         rest = self._divide(divisor)[1]
         return rest if _is_remainder(rest, divisor) else _call("mod", rest, divisor)
 
-    @_remembered
+    @_memoized
     def _divide(self, divisor: Index) -> tuple[Index, Index]:
         """Take out the multiples of `divisor` that show in the terms."""
         if self == divisor != 0:
@@ -256,7 +256,7 @@ class Index(Expr):
         return self.text
 
 
-@_remembered
+@_memoized
 def _factor(factor: str, kind: type) -> Index:
     return Index({(factor,): 1})
 
@@ -269,7 +269,7 @@ def _integer(value: int) -> Index:
 ZERO, ONE = Index.of(0), Index.of(1)
 
 
-@_remembered
+@_memoized
 def _call(function: str, *args: Index) -> Index:
     return Index.of(Call(function, args))
 
@@ -278,7 +278,7 @@ def _is_remainder(rest: Index, divisor: Index) -> bool:
     return rest == 0 or (rest.constant is not None and bool(divisor.constant))
 
 
-@_remembered
+@_memoized
 def _extremum(function: str, args: tuple[Index | int, ...]) -> Index:
     sign = 1 if function == "max" else -1
     best: dict[Index, int] = {}  # of candidates a constant apart, only one can win
@@ -336,7 +336,7 @@ def product(factors: Iterable[Index]) -> Index:
     return math.prod(factors, start=ONE)
 
 
-@_remembered
+@_memoized
 def recombined(index: Index) -> Index:
     """Turn `(x // n)*n + x % n` back into `x`: the offset of a reshaped element is often linear."""
     for factor in index.factors:

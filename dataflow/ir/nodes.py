@@ -594,11 +594,11 @@ def combiner_of(node: Node) -> Combiner | None:
     return node.outputs[0].wcr if node.outputs else None
 
 
-def leaves(region: Region) -> bool:
+def never_falls_through(region: Region) -> bool:
     """Whether control never gets past the last node of a region."""
     match region[-1:]:
         case (Branch(_, then, otherwise),):
-            return leaves(then) and leaves(otherwise)
+            return never_falls_through(then) and never_falls_through(otherwise)
         case (Check(condition),):
             return condition == FALSE
     return bool(region) and isinstance(region[-1], Exit | Return)

@@ -10,7 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.ir.collectives import EVERYONE, FIRST, Array, Halo, Line, Reach, Split, periods, rows
+from dataflow.ir.collectives import (
+    EVERYONE,
+    FIRST,
+    Array,
+    Fingerprint,
+    Halo,
+    Line,
+    Split,
+    periods,
+    rows,
+)
 from dataflow.mpi.grids import Cuts, Grid
 
 Route = tuple[int, int, int]  # the place of the other rank, the first row, and the end
@@ -32,7 +42,7 @@ class RankLine(Line):
         edges = self.edges[parameter]
         return self.cuts[parameter].rows[-1], edges[self.place], edges[self.place + 1]
 
-    def start(self, wanted: Sequence[tuple[Halo, Array, Reach]]) -> None:
+    def start(self, wanted: Sequence[tuple[Halo, Array, Fingerprint]]) -> None:
         leaving, coming = defaultdict(list), defaultdict(list)
         for halo, block, reach in wanted:
             axis, self.held[halo.tag] = halo.split.axis, []
@@ -110,7 +120,7 @@ def _row_at(split: Split, edge: int, extent: int) -> int:
 
 
 def _routes(
-    edges: Edges, own: int, halo: Halo, reach: Reach
+    edges: Edges, own: int, halo: Halo, reach: Fingerprint
 ) -> tuple[int, list[Route], list[Route]]:
     """The first row of this rank's block, the rows that it sends, and those that it receives."""
     split, extent = halo.split, reach.extent

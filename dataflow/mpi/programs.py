@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from dataflow.calling import arguments
 from dataflow.calling.executable import Executable, device_settings, optimized
 from dataflow.errors import GuardError, Refused, UnsupportedError
-from dataflow.frontend.build_graph import Traced, trace
+from dataflow.frontend.build_graph import BuiltGraph, build_graph
 from dataflow.ir.pytree import Group, Static, Structure
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Signature
@@ -35,7 +35,7 @@ _ATTEMPTS = _LATE, (*_LATE, *_FUSING, "shrink_buffer", "unroll")
 
 
 class _Version(NamedTuple):
-    whole: Traced
+    whole: BuiltGraph
     executable: Executable
     checksum: int  # of the distributed graph
 
@@ -69,7 +69,7 @@ def call_on_ranks(
 
 def _compiled(function: FunctionType, call: Call, target: str, specialise: bool) -> _Version:
     team = call.team
-    whole = team.together(partial(trace, function, call.args, call.kwargs, specialise))
+    whole = team.together(partial(build_graph, function, call.args, call.kwargs, specialise))
     advice = "The function, its globals and the layout of plain arrays must be the same on all."
     team.agree({"the graph": f"one with checksum {zlib.crc32(repr(whole.sdfg).encode())}"}, advice)
     own = list(_of_this_process(whole.sdfg.signature))

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from dataflow.calling import arguments
-from dataflow.codegen.c.dialects import known_target
 from dataflow.errors import Source
 from dataflow.frontend.core.host_calls import HostFunction
 from dataflow.ir import nodes as n
@@ -22,6 +21,7 @@ from dataflow.ir.operators import IDENTITIES, OPERATORS
 from dataflow.ir.pytree import Group, Leaf, Static, Structure, is_plain_class
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Guard, Kind, Parameter, Result, Signature
+from dataflow.ir.target import known_target
 from dataflow.ir.term import Term
 from dataflow.ir.verify import verify
 from dataflow.serialize import allowlist

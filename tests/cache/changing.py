@@ -149,8 +149,11 @@ OPAQUE = {
 }
 
 if __name__ == "__main__":
-    trace, traced = build_graph.trace, set()
-    build_graph.trace = lambda function, *rest: (traced.add(function), trace(function, *rest))[1]
+    trace, traced = build_graph.build_graph, set()
+    build_graph.build_graph = lambda function, *rest: (
+        traced.add(function),
+        trace(function, *rest),
+    )[1]
     for name, function in (DESCRIBED | OPAQUE).items():
         results = [np.asarray(f(np.arange(9.0) - 2)) for f in (df.program(function), function)]
         ours, theirs = (f"{x.dtype} {x.tolist()}" for x in results)

@@ -66,8 +66,8 @@ CHANGES = [
 @pytest.fixture
 def traced(monkeypatch):
     """One item for each run of the frontend."""
-    runs, trace = [], build_graph.trace
-    monkeypatch.setattr(build_graph, "trace", lambda *x: (runs.append(x), trace(*x))[1])
+    runs, trace = [], build_graph.build_graph
+    monkeypatch.setattr(build_graph, "build_graph", lambda *x: (runs.append(x), trace(*x))[1])
     return runs
 
 

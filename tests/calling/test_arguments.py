@@ -9,7 +9,7 @@ import pytest
 import dataflow as df
 from dataflow.calling import arguments
 from dataflow.errors import GuardError
-from dataflow.frontend.build_graph import trace
+from dataflow.frontend.build_graph import build_graph
 from tests.support import (
     agree,
     agree_raising,
@@ -76,7 +76,7 @@ def test_subclasses_are_refused(make):
 
 
 def test_a_graph_checks_its_arguments():
-    signature = trace(axpy, (sample(3), sample(3)), {}).sdfg.signature
+    signature = build_graph(axpy, (sample(3), sample(3)), {}).sdfg.signature
     x = sample(3)
     for args in (x, x), (x, 1.0), (x, None), (x, sample(3, np.float32)), (x, sample(6)[::2]):
         with pytest.raises(GuardError):
@@ -102,7 +102,7 @@ def test_a_function_from_a_notebook_cell(monkeypatch):
 
 def test_a_function_without_source():
     with pytest.raises(df.UnsupportedError, match="keeps no source"):
-        trace(defined("def f(a):\n    return a\n", "<string>")["f"], (1,), {})
+        build_graph(defined("def f(a):\n    return a\n", "<string>")["f"], (1,), {})
 
 
 PROGRAM = """
@@ -149,7 +149,7 @@ def f(a):
 def test_changes_are_noticed(change, is_noticed, monkeypatch):
     namespace = in_a_cell(PROGRAM, monkeypatch)
     namespace.update(space=SimpleNamespace(x=1), WEIGHTS=sample(2))
-    watches = trace(namespace["f"], (sample(2),), {}).watches
+    watches = build_graph(namespace["f"], (sample(2),), {}).watches
     assert watches.unchanged()
     exec(change, namespace)
     assert watches.unchanged() is not is_noticed

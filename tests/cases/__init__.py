@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dataflow.calling.executable import optimized, source_of
 from dataflow.codegen.runtime.gpu.plan import counting
-from dataflow.frontend.build_graph import trace
+from dataflow.frontend.build_graph import build_graph
 from dataflow.settings import compiling
 from tests import oclgrind, support
 
@@ -52,7 +52,7 @@ class Case:
         """For each call, as the decorator schedules it. They share the cache on disk."""
         function, calls = self.load()
         with compiling({}):
-            return [optimized(trace(function, args, {}, True).sdfg, target) for args in calls]
+            return [optimized(build_graph(function, args, {}, True).sdfg, target) for args in calls]
 
     def compile_with_nvrtc(self):
         for source in {source_of(sdfg, "cuda") for sdfg in self.graphs("cuda")}:

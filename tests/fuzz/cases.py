@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import dataflow as df
-from dataflow.frontend.build_graph import trace
+from dataflow.frontend.build_graph import build_graph
 from tests import support
 from tests.emulator import cupy as emulator
 from tests.fuzz import graphs, programs
@@ -57,7 +57,7 @@ class Case:
             graph = graphs.build(map(random.Random, self.parts))
             return graph, Oracle(graph.run, given)
         function = self.function()
-        sdfg = trace(function, given, {}, self.seed % 3 == 0).sdfg
+        sdfg = build_graph(function, given, {}, self.seed % 3 == 0).sdfg
         return df.Graph(sdfg), Oracle(function, given)
 
     def __str__(self):

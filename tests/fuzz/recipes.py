@@ -2,6 +2,7 @@
 
 import random
 
+from dataflow.ir.target import Target
 from dataflow.transformations.pipelines.optimize import FORMING_PASSES, LATER_PASSES, form_kernels
 from dataflow.transformations.recipes.format import ATTRS, AXES, parts_of
 from dataflow.transformations.recipes.patterns import axes_of, described, is_open, scopes_in
@@ -14,7 +15,7 @@ def guided(graph, seed):
     """The graph under the first of some random recipes that is used, or None."""
     rng = random.Random(seed)
     target = rng.choice(["cpu", "opencl"])
-    formed = form_kernels(graph.sdfg, target)
+    formed = form_kernels(graph.sdfg, Target.of(target))
     starts = [node for node in formed.walk() if is_open(formed, node)]
     for first in rng.choices(starts, k=4) if starts else ():
         _, region, position = formed.place(first)

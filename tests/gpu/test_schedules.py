@@ -10,6 +10,7 @@ from dataflow import ir
 from dataflow.analysis.kernels import block_maps, kernels, on_host
 from dataflow.codegen.runtime.gpu.plan import counting
 from dataflow.ir import nodes as n
+from dataflow.ir.target import Target
 from dataflow.transformations.pipelines import legalize
 from tests import support
 from tests.gpu import programs
@@ -66,7 +67,7 @@ def test_each_kind_compiles_for_both_architectures(kind):
 def test_offloading_twice_changes_nothing(kind):
     graph = scheduled(kind)
     with df.config.override(**KINDS[kind][2]):
-        again = legalize.scheduled(graph.sdfg, "opencl")
+        again = legalize.scheduled(graph.sdfg, Target.of("opencl"))
     assert repr(again) == repr(graph.sdfg)
 
 

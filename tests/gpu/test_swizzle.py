@@ -8,6 +8,7 @@ import pytest
 import dataflow as df
 from dataflow import ir
 from dataflow.analysis.kernels import kernels
+from dataflow.ir.target import Target
 from dataflow.transformations.framework.registry import taking_notes
 from dataflow.transformations.pipelines.legalize import scheduled
 from tests.gpu import programs
@@ -32,7 +33,7 @@ def doubling(builder, a, out, i, j):
 def vectors(graph, **settings):
     """How many vector reads and writes the graph gets. The report must say the same."""
     with df.config.override(**settings), taking_notes() as notes:
-        sdfg = scheduled(graph.sdfg, "opencl")
+        sdfg = scheduled(graph.sdfg, Target.of("opencl"))
     copies = [x for kernel in kernels(sdfg) for x in kernel.parents if isinstance(x, ir.Copy)]
     reads = sum(sdfg.containers[x.output.container].storage is ir.Storage.VECTOR for x in copies)
     said = re.findall(r"(\d+) vector reads, (\d+) vector writes", "\n".join(notes))
@@ -113,7 +114,7 @@ def test_invariant_and_strided_reads_stay_scalar(gpu):
 def test_a_strided_write_stays_scalar_and_the_loop_is_unrolled(gpu):
     graph = rows(lambda builder, a, out, i, j: builder.write(out[i, 2 * j], a[i, j]), width=8)
     assert vectors(graph) == (1, 0)
-    (kernel,) = kernels(scheduled(graph.sdfg, "opencl"))
+    (kernel,) = kernels(scheduled(graph.sdfg, Target.of("opencl")))
     assert sum("out" in x.writes for x in kernel.body) == 4
     check(gpu, graph, width=8)
 
@@ -139,7 +140,9 @@ def test_a_small_temporary_becomes_a_vector_variable(gpu):
         with builder.map("pragma_swizzle", k=4) as k:
             builder.write(out[i, k], held[k] + held[0])
     graph = builder.graph()
-    assert scheduled(graph.sdfg, "opencl").containers["held"].storage is ir.Storage.VECTOR
+    assert (
+        scheduled(graph.sdfg, Target.of("opencl")).containers["held"].storage is ir.Storage.VECTOR
+    )
     check(gpu, graph)
 
 

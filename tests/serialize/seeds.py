@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import dataflow as df
+from dataflow.ir.target import Target
 from dataflow.transformations.pipelines.legalize import scheduled
 from tests.serialize import versions
 
@@ -92,7 +93,7 @@ def graphs():
         "drawing": graph_of(drawing, 2),
         "guided": graph_of(doubled, x).optimize(recipe=recipe, math="strict"),
         "stepped": graph_of(doubled, x).simplify().apply("tile", sizes=(4,)),
-        "moving": df.Graph(scheduled(graph_of(calling, x).sdfg, "cuda")),
+        "moving": df.Graph(scheduled(graph_of(calling, x).sdfg, Target.of("cuda"))),
         "by hand": by_hand(),
         "distributed": graph_of(steepest, x).apply("distribute"),
     }
@@ -121,7 +122,7 @@ def recipes():
     ]
     jam = {"apply": "unroll_and_jam", "at": ["i"], "options": {"factor": 2}}
     return {
-        "schedule": (versions.HERE.parent / "recipes/sample.json").read_text(),
+        "schedule": (versions.HERE.parent / "transformations/recipes/sample.json").read_text(),
         "wishes": json.dumps(wishes),
         "tie": json.dumps({"operator": "row_sums", "soft": [{"axis": "j", "tie": "i"}]}),
         "jam": json.dumps({"operator": "row_sums", "steps": [{"apply": "lower"}, jam]}),

@@ -11,6 +11,7 @@ from dataflow.ir import Op, Tasklet
 from dataflow.ir.edit import rewrite
 from dataflow.transformations.framework import registry
 from dataflow.transformations.framework.driver import everywhere
+from dataflow.transformations.framework.passes import Pass, whole
 from dataflow.transformations.pipelines import cpu, legalize, simplify
 
 CALLS = np.zeros(1)
@@ -62,7 +63,7 @@ def test_a_wrong_step_is_named(faulty, size):
 
 
 def test_a_wrong_pass_of_optimize_is_named(monkeypatch):
-    monkeypatch.setitem(cpu.PASSES, "last", subtracting)
+    monkeypatch.setattr(cpu, "PASSES", (*cpu.PASSES, Pass("last", whole(subtracting))))
     verdict = blend.graph(*given()).simplify().optimize().check(*given())
     assert (verdict.step.name, verdict.failed_pass) == ("optimize", "last")
 
@@ -74,12 +75,12 @@ def test_a_wrong_pass_of_simplify_is_named(monkeypatch):
 
 
 def test_a_wrong_mapping_is_told_from_wrong_code(monkeypatch):
-    graph, binary = blend.graph(*given()).lower(), executable.cpu.binary
+    graph, binary = blend.graph(*given()).lower(), executable.binary.binary
     with monkeypatch.context() as patch:
         patch.setattr(legalize, "map_to_cpu", lambda sdfg: everywhere(sdfg, Tasklet, subtracting))
         verdict = graph.check(*given())
     assert (verdict.step, verdict.failed_pass) == (None, "subtracting")
-    monkeypatch.setattr(executable.cpu, "binary", lambda sdfg: binary(subtracting(sdfg)))
+    monkeypatch.setattr(executable.binary, "binary", lambda sdfg: binary(subtracting(sdfg)))
     verdict = graph.check(*given())
     assert not verdict and "the fault is in the code for cpu" in repr(verdict)
 

@@ -7,13 +7,14 @@ import pytest
 
 import dataflow as df
 from dataflow import ir
+from dataflow.ir.target import Target
 from dataflow.transformations.pipelines.optimize import form_kernels
 from tests.graphs import nodes, outline, traced
 from tests.support import agree_or_raise_with, agree_with, sample
 
 
 def formed(function, *args):
-    return df.Graph(form_kernels(df.program(function).graph(*args).sdfg, "cpu"))
+    return df.Graph(form_kernels(df.program(function).graph(*args).sdfg, Target.of("cpu")))
 
 
 def arrays(graph):
@@ -73,7 +74,9 @@ def test_a_loop_index_needs_no_overflow_check_but_an_argument_does():
                 total ^= (i + len(a)) ^ (i + far)
         return total
 
-    graph = df.Graph(form_kernels(df.program(shifted).graph(np.ones(3), 2**62, 2**62).sdfg, "cpu"))
+    graph = df.Graph(
+        form_kernels(df.program(shifted).graph(np.ones(3), 2**62, 2**62).sdfg, Target.of("cpu"))
+    )
     (check,) = [x for x in nodes(graph, ir.Check) if x.is_limit]
     assert "far" in check.names
     agree_with(graph.run, shifted, np.ones(3), 4, 9)

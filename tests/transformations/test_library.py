@@ -8,6 +8,7 @@ import pytest
 
 import dataflow as df
 from dataflow import ir
+from dataflow.ir.target import Target
 from dataflow.transformations.framework.registry import REGISTRY
 from dataflow.transformations.pipelines.optimize import form_kernels
 from tests.graphs import M, N, building, counting, features, indices, nodes, outline
@@ -381,7 +382,7 @@ AT_I = {"at": "i"}
 
 def formed(function):
     """As the GPU's scheduler finds it."""
-    return program(function, lambda graph: df.Graph(form_kernels(graph.sdfg, "opencl")))
+    return program(function, lambda graph: df.Graph(form_kernels(graph.sdfg, Target.of("opencl"))))
 
 
 def shows(text):

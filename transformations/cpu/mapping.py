@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.cost import THREADING_WORK, is_costly, work
@@ -13,7 +14,7 @@ from dataflow.ir.edit import rectangular, split
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
-from dataflow.settings import config
+from dataflow.ir.target import Target
 from dataflow.transformations.cpu.vector_idioms import compare_as_integers, hoist_divisions
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.registry import transformation
@@ -25,7 +26,7 @@ _FEW = 8  # iterations: too few to share out, if the work lies further in
 _SHARES = 64
 
 
-def is_straight(node: n.Scope) -> bool:
+def is_vectorizable_body(node: n.Scope) -> bool:
     """Whether the body is of a kind that vector instructions can run."""
     return all(
         isinstance(inner, n.Let | n.Tasklet | n.Accumulate | n.Branch)
@@ -46,7 +47,7 @@ def axes_for_threads(node: n.Map) -> int:
 @transformation
 def vectorize(sdfg: SDFG, node: n.Map) -> SDFG:
     """Run the last axis of a map in vector lanes. A reduction must be into scalars."""
-    if node.schedule is n.Schedule.VECTOR or not is_straight(node):
+    if node.schedule is n.Schedule.VECTOR or not is_vectorizable_body(node):
         raise Refused(
             "The body holds a loop, a check or an array, or is vectorised.",
             node.source,
@@ -63,15 +64,16 @@ def vectorize(sdfg: SDFG, node: n.Map) -> SDFG:
     return sdfg.replace(node, node.but(axes=node.axes[:-1], body=(inner.but(id=0),)))
 
 
-def map_to_cpu(sdfg: SDFG) -> SDFG:
-    sdfg = everywhere(sdfg, n.Map, _assign_threads, outermost_first=True)
+def map_to_cpu(sdfg: SDFG, target: Target) -> SDFG:
+    assign_threads = partial(_assign_threads, target=target)
+    sdfg = everywhere(sdfg, n.Map, assign_threads, outermost_first=True, name="assign_threads")
     sdfg = everywhere(sdfg, n.Reduce, accumulate_locally, outermost_first=True)
     sdfg = everywhere(sdfg, n.Reduce, _extremes_as_integers)
-    return hoist_divisions(everywhere(sdfg, n.Map, _assign_lanes))
+    return hoist_divisions(everywhere(sdfg, n.Map, _assign_lanes, name="assign_lanes"))
 
 
 def _extremes_as_integers(sdfg: SDFG, node: n.Reduce) -> SDFG:
-    is_free = node.schedule is n.Schedule.UNSCHEDULED and is_straight(node)
+    is_free = node.schedule is n.Schedule.UNSCHEDULED and is_vectorizable_body(node)
     return compare_as_integers(sdfg, node) if is_free else sdfg
 
 
@@ -79,7 +81,7 @@ def _is_threaded(node: n.Node) -> bool:
     return getattr(node, "schedule", None) is n.Schedule.THREADS
 
 
-def is_light(sdfg: SDFG, node: n.Node) -> bool:
+def is_too_small_for_threads(sdfg: SDFG, node: n.Node) -> bool:
     """Whether its work is too little for threads, whatever the sizes."""
     facts = facts_at(sdfg, node)
 
@@ -104,7 +106,7 @@ def _grows(size: Index, name: str) -> bool:
     return name in size.names and len(set(map(size.evaluate, points))) > 1
 
 
-def _assign_threads(sdfg: SDFG, node: n.Map) -> SDFG:
+def _assign_threads(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
     if isinstance(node, n.Reduce) and _is_threaded(node):  # threads need their own accumulators
         return sdfg.replace(node, node.but(schedule=n.Schedule.UNSCHEDULED))
     if node.schedule is not n.Schedule.UNSCHEDULED or node.contains(n.Library):
@@ -118,20 +120,20 @@ def _assign_threads(sdfg: SDFG, node: n.Map) -> SDFG:
         return sdfg
     if isinstance(node, n.Reduce) and any(_had_too_little_work(outer) for outer in around):
         return sdfg
-    if is_light(sdfg, node):
+    if is_too_small_for_threads(sdfg, node):
         return sdfg
     is_last = is_innermost(node) and len(node.axes) == 1
     count = 1 if isinstance(node, n.Reduce) else axes_for_threads(node)
     if not is_last and all((axis.size.constant or _FEW) < _FEW for axis in node.axes[:count]):
         return sdfg.replace(node, split(node, count).but(schedule=n.Schedule.SEQUENTIAL))
     if isinstance(node, n.Reduce):
-        return _split_among_threads(sdfg, node)
+        return _split_among_threads(sdfg, node, target)
     threaded = split(node, count).but(schedule=n.Schedule.THREADS)
     sdfg = sdfg.replace(node, threaded)
-    return tile(sdfg, threaded, (_RUN,)) if is_last and is_straight(node) else sdfg
+    return tile(sdfg, threaded, (_RUN,)) if is_last and is_vectorizable_body(node) else sdfg
 
 
-def _split_among_threads(sdfg: SDFG, node: n.Reduce) -> SDFG:
+def _split_among_threads(sdfg: SDFG, node: n.Reduce, target: Target) -> SDFG:
     """The shares set the order of combining, so they follow the threads only if it cannot show."""
     into_arrays = any(
         not access.memlet.names.isdisjoint(node.inner_names)
@@ -139,7 +141,7 @@ def _split_among_threads(sdfg: SDFG, node: n.Reduce) -> SDFG:
         for access in updates(sdfg, node, name)[1]
     )
     is_exact = all(sdfg.containers[name].dtype.kind in "biu" for name in node.accumulators)
-    parts = config.threads if into_arrays and is_exact else _SHARES
+    parts = target.threads if into_arrays and is_exact else _SHARES
     inner = (axis for x in n.walk([node]) for axis in getattr(x, "axes", ()))
     is_uneven = any(_grows(axis.size, node.axes[0].name) for axis in inner)
     grain, is_sparing = THREADING_WORK // 2, into_arrays and not is_exact

@@ -9,7 +9,7 @@ from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.combiners import may_reorder
 from dataflow.analysis.cost import by_stride, is_costly
-from dataflow.analysis.dependences import contended
+from dataflow.analysis.dependences import carried_containers
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, parallel, rectangular, rewrite
@@ -17,9 +17,8 @@ from dataflow.ir.expr import Op, all_of, atoms, cast, constant, less
 from dataflow.ir.index import INT64, ZERO, Index, maximum, minimum, product
 from dataflow.ir.memory import Combiner, Container, Memlet, loads, unravel
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.target import Target
 from dataflow.ir.term import Expr
-from dataflow.settings import config
-from dataflow.support import machine
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.nests import has_ordered_writes
 
@@ -164,15 +163,21 @@ def tile_in_registers(sdfg: SDFG, node: n.Map) -> SDFG:
 
     Each block of rows first gets all its sums, from operands packed to fit the caches.
     """
+    return register_tiled(sdfg, node, Target.of("cpu"))
+
+
+def register_tiled(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
+    """`tile_in_registers`, with a microkernel and panels that fit a target."""
     cause = "No reduction here combines what a row reads with what a column reads."
     for found in contractions(node):
         if not (cause := obstacle(sdfg, found) or ""):
-            return sdfg.replace(node, *_Tiling(sdfg, found).nodes())
+            return sdfg.replace(node, *_Tiling(sdfg, found, target).nodes())
     raise Refused(cause, node.source, "Try fission, or collapse.")
 
 
 class _Tiling:
-    def __init__(self, sdfg: SDFG, found: Contraction) -> None:
+    def __init__(self, sdfg: SDFG, found: Contraction, target: Target) -> None:
+        self.target = target
         self.combiner = self.in_tile = found.update.combiner
         total_dtype = found.term.dtype
         match found.term:
@@ -181,8 +186,8 @@ class _Tiling:
                 self.in_tile = Combiner.of("add", narrow.dtype)
         self.sdfg, self.found, self.names = sdfg, found, sdfg.fresh_names()
         dtype = found.term.dtype
-        self.lanes = machine.vector_bytes() // dtype.itemsize
-        self.down = machine.vector_registers() // (_VECTORS + 1)
+        self.lanes = target.vector_bytes // dtype.itemsize
+        self.down = target.vector_registers // (_VECTORS + 1)
         self.height, self.deep = (
             Index.of(self.names.fresh("rows")),
             Index.of(self.names.fresh("deep")),
@@ -213,14 +218,14 @@ class _Tiling:
         outer, (k, *others) = found.outer, found.depth
         batch = tuple(axis for axis in outer.axes if axis not in (*found.rows, found.column))
         # The blocks of a reduction set the order of its terms, which must not follow the threads.
-        threads = _TYPICAL_THREADS if outer.accumulated else config.threads
+        threads = _TYPICAL_THREADS if outer.accumulated else self.target.threads
         share = self.total * product(axis.size for axis in batch) // (2 * threads)
         widest = self.facts.within(outer.axes).upper_bound(found.column.size, outer.inner_names)
-        room = Index.of(machine.cache_bytes(2) // (down * item)) // maximum(widest or 1, 1)
+        room = Index.of(self.target.l2_bytes // (down * item)) // maximum(widest or 1, 1)
         enough = (self.total + down - 1) // down
         tiles = minimum(maximum(share // down, 2), enough, room, _TILES_DOWN)
         # A panel may take twice the first cache, since the second keeps up with a tile.
-        steps = 2 * machine.cache_bytes(1) // (_VECTORS * self.lanes * item)
+        steps = 2 * self.target.l1_bytes // (_VECTORS * self.lanes * item)
         deep = maximum(Index.of(steps) // maximum(product(axis.size for axis in others), 1), 1)
         slab = self.counting("slab", (k.size + self.deep - 1) // self.deep)
         begin = k.start + slab.index * self.deep
@@ -300,7 +305,7 @@ class _Tiling:
             return clone([n.Map((r,), (*lets, n.Map((lane,), (step,), _LANES)), _SERIAL)], names)
 
         update = self.found.update.but(
-            output=element, value=term, combiner=self.in_tile, fused=machine.has_fma()
+            output=element, value=term, combiner=self.in_tile, fused=self.target.has_fma
         )
         lookups = (n.Let(name, column[r.index,]) for name, column in table.items())
         total = self.sums[tile.index + r.index, column + lane.index]
@@ -320,7 +325,9 @@ class _Tiling:
         total: Memlet = self.sums[own.index, column.index + found.shift - self.start]
         inner = [column] * (column.name in found.nest.inner_names)
         update, facts = found.update.but(value=total), facts_at(self.sdfg, found.nest)
-        shared = contended(self.sdfg, facts, column, (update,)) if inner else []  # as in c[j // 2]
+        shared = (
+            carried_containers(self.sdfg, facts, column, (update,)) if inner else []
+        )  # as in c[j // 2]
         fold = parallel(inner, [update], shared, source=found.nest.source)
         if (output := found.update.output).index:  # it need not exist if nothing is accumulated
             exists = self.sdfg.containers[output.container].holds(output.index)

@@ -16,8 +16,7 @@ from dataflow.ir.index import ZERO, Index, maximum, minimum, product
 from dataflow.ir.memory import Container
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
-from dataflow.settings import config
-from dataflow.support import machine
+from dataflow.ir.target import Target
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.memory.ring_buffers import attachments, keeps_positions
 
@@ -142,13 +141,12 @@ class Staging:
         touched = {a.memlet.container for x in self.stages for a in accesses((x.node,))}
         return [self.sdfg.containers[name] for name in sorted(touched)]
 
-    @property
-    def rows_in_cache(self) -> Index:
+    def rows_in_cache(self, target: Target) -> Index:
         rank = max(len(x.shape) for x in self.arrays)
         sizes = (
             product(x.shape[1:]) * x.dtype.itemsize for x in self.arrays if len(x.shape) == rank
         )
-        return Index.of(machine.cache_bytes(2) * 3 // 4) // maximum(sum(sizes, ZERO), 1)
+        return Index.of(target.l2_bytes * 3 // 4) // maximum(sum(sizes, ZERO), 1)
 
     def turns(self, height: Index) -> Index:
         """Until nothing is left of a tile."""
@@ -173,11 +171,16 @@ def tile_time(sdfg: SDFG, loop: n.Loop, rows: int = 0) -> SDFG:
     """
     if not isinstance(rows, int) or rows < 0:
         raise ValueError(f"rows must not be negative, not {rows!r}")
+    return time_tiled(sdfg, loop, Target.of("cpu"), rows)
+
+
+def time_tiled(sdfg: SDFG, loop: n.Loop, target: Target, rows: int = 0) -> SDFG:
+    """`tile_time`, by default with tiles that fit a target's L2 cache."""
     staging, names = Staging.of(sdfg, loop), sdfg.fresh_names()
     stages, slope = staging.stages, staging.slope
     written = {a.memlet.container for x in stages for a, _ in x.reaches if a.writes}
     total = maximum(*(array.shape[0] for array in staging.arrays if array.name in written))
-    fitting = minimum(staging.rows_in_cache, total // (2 * config.threads))
+    fitting = minimum(staging.rows_in_cache(target), total // (2 * target.threads))
     height = n.Let(names.fresh("height"), Index.of(rows or fitting))
     high = Index.of(height.name)
     turns = n.Let(names.fresh("turns"), minimum(staging.turns(high), loop.axis.size))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.bounds import Facts, facts_at
-from dataflow.analysis.dependences import contended
+from dataflow.analysis.dependences import carried_containers
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, map_memlets, parallel, tiles_of, within_tile
@@ -160,5 +160,5 @@ def _zipped(sdfg: SDFG, facts: Facts, outer: n.Map, copies: Sequence[n.Region]) 
                 x for x in body if isinstance(x, n.Accumulate) and x.writes & {*outer.accumulated}
             )
             is_plain = sum(bool(x.writes & {*outer.accumulated}) for x in body) == len(shared)
-            into += contended(sdfg, facts, axis, shared) if is_plain else outer.accumulated
+            into += carried_containers(sdfg, facts, axis, shared) if is_plain else outer.accumulated
         yield from parallel([axis], body, [*dict.fromkeys(into)], source=first.source)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dataflow.ir import collectives
 from dataflow.ir import nodes as n
-from dataflow.ir.collectives import AllReduce, Exchange, Halo, Reach, Receive, Split
+from dataflow.ir.collectives import AllReduce, Exchange, Fingerprint, Halo, Receive, Split
 from dataflow.ir.expr import apply
 from dataflow.ir.index import ZERO, Index, maximum, minimum
 from dataflow.ir.memory import Container, Memlet, Storage, dense_strides
@@ -120,7 +120,13 @@ class Blocks:
         return n.HostCall(name, routine=step.routine, source=like.source).but(**given)
 
     def exchange(
-        self, out: list[n.Node], like: n.Node, name: str, reader: int, wraps: bool, reach: Reach
+        self,
+        out: list[n.Node],
+        like: n.Node,
+        name: str,
+        reader: int,
+        wraps: bool,
+        reach: Fingerprint,
     ) -> Halo:
         """Start to fetch rows. Equal requests get one tag."""
         tag = self._tags.setdefault((name, reader, wraps, reach), len(self._tags))
@@ -152,7 +158,7 @@ class Blocks:
         """The same rows for every rank."""
         split = self.splits[name]
         ends = split.position(first), split.position(first + height - 1) + 1
-        reach = Reach(self.extent(name), *ends, ZERO, ZERO)
+        reach = Fingerprint(self.extent(name), *ends, ZERO, ZERO)
         halo = self.exchange(out, like, name, collectives.EVERYONE, False, reach)
         return self.receive(out, like, name, halo, height, first)
 

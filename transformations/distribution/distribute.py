@@ -15,6 +15,7 @@ from dataflow.ir.edit import rewrite
 from dataflow.ir.names import stem
 from dataflow.ir.routines import LAPACK_RECHECK
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.target import Target
 from dataflow.transformations.cpu.time_tiles import Staging
 from dataflow.transformations.distribution.blocks import Blocks
 from dataflow.transformations.distribution.fallbacks import in_two, row_by_row
@@ -146,7 +147,9 @@ def _prepared(sdfg: SDFG, turns: int) -> SDFG:
     while (rows := everywhere(sdfg, n.Map, unflatten)) is not sdfg:
         sdfg = rows
     # An array that is never made needs no halo.
-    while (inlined := everywhere(sdfg, n.Map, partial(inline_if_cheap, target="cpu"))) is not sdfg:
+    while (
+        inlined := everywhere(sdfg, n.Map, partial(inline_if_cheap, target=Target.of("cpu")))
+    ) is not sdfg:
         sdfg = simplify(inlined)
     for name in [x.axis.name for x in sdfg.walk() if isinstance(x, n.Loop) and turns > 1]:
         with suppress(Refused):

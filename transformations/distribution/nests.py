@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from dataflow.ir import nodes as n
-from dataflow.ir.collectives import Halo, Reach
+from dataflow.ir.collectives import Fingerprint, Halo
 from dataflow.ir.edit import clone, map_memlets, rewrite
 from dataflow.ir.expr import apply, less
 from dataflow.ir.index import ZERO, Index, maximum, minimum
@@ -122,7 +122,9 @@ class Nest:
         return left - rows.low, right - rows.high
 
     def _exchange(self, out: list[n.Node], rows: Rows) -> Halo:
-        reach = Reach(self.blocks.extent(rows.array), self.first, self.stop, rows.low, rows.high)
+        reach = Fingerprint(
+            self.blocks.extent(rows.array), self.first, self.stop, rows.low, rows.high
+        )
         return self.blocks.exchange(
             out, self.node, rows.array, self.owner.leader, rows.wraps, reach
         )

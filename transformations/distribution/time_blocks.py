@@ -14,6 +14,7 @@ from dataflow.ir.collectives import EVERYONE, Exchange, Receive
 from dataflow.ir.edit import clone
 from dataflow.ir.expr import less
 from dataflow.ir.index import Index, minimum
+from dataflow.ir.target import Target
 from dataflow.transformations.cpu.time_tiles import Staging
 from dataflow.transformations.distribution.blocks import Blocks
 from dataflow.transformations.distribution.nests import Share
@@ -35,7 +36,9 @@ def in_blocks(blocks: Blocks, loop: n.Loop, plain: n.Node, most: int, emit: Emit
         return [plain]
 
     names = blocks.names
-    turns = n.Let(names.fresh("turns"), minimum(staging.turns(staging.rows_in_cache), most))
+    turns = n.Let(
+        names.fresh("turns"), minimum(staging.turns(staging.rows_in_cache(Target.of("cpu"))), most)
+    )
     many = Index.of(turns.name)
     block = n.Axis.over(names.fresh("block"), (loop.axis.size + many - 1) // many)
     start = loop.axis.start + block.index * many

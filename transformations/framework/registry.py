@@ -45,7 +45,7 @@ class Transformation:
                 yield from ((node, o) for o in later if o is later[0] or shares_data(node, o))
 
     def check_options(self, options: Mapping[str, Any]) -> None:
-        for option in sorted(options.keys() - self.options.keys()):
+        if option := min(options.keys() - self.options.keys(), default=None):
             raise TypeError(f"{self.name} has no option {option!r}{hint(option, self.options)}")
 
     def __call__(self, sdfg: SDFG, *nodes: n.Node, **options: Any) -> SDFG:
@@ -56,7 +56,7 @@ class Transformation:
             cause = f"{self.name} finds nothing to change."
             source = nodes[0].source if nodes else None
             raise Refused(cause, source, "See `matches()` for what applies.")
-        return reported(self.name, sdfg, result)
+        return log_and_verify(self.name, sdfg, result)
 
 
 REGISTRY: dict[str, Transformation] = {}
@@ -95,7 +95,7 @@ def hint(name: str, known: Collection[str]) -> str:
     return f"; did you mean {' or '.join(near)}?" if near else ""
 
 
-def reported(name: str, before: SDFG, after: SDFG) -> SDFG:
+def log_and_verify(name: str, before: SDFG, after: SDFG) -> SDFG:
     """Log, dump and verify one step, if the settings ask for that."""
     if after is not before and config.debugprint:
         changes = difflib.unified_diff(repr(before).splitlines(), repr(after).splitlines(), n=0)
@@ -130,14 +130,14 @@ def run_pass(name: str, step: Callable[[SDFG], SDFG], sdfg: SDFG) -> SDFG:
     """Run a pass under a name by which a recipe can keep it off a kernel."""
     token = _running.set(name)
     try:
-        return reported(name, sdfg, step(sdfg))
+        return log_and_verify(name, sdfg, step(sdfg))
     finally:
         _running.reset(token)
 
 
 def kernel_options(sdfg: SDFG, node: n.Node, step: str = "") -> AbstractContextManager[None]:
     """The settings that a recipe gave the kernel around a node. It refuses a disabled step."""
-    if not any(outer.contains(n.Nested) for outer in sdfg.body):
+    if not sdfg.derived(_has_recipe_options):
         return nullcontext()
     around = (dict(x.options) for x in sdfg.ancestors(node) if isinstance(x, n.Nested))
     if not (options := next(filter(None, around), None)):
@@ -146,6 +146,11 @@ def kernel_options(sdfg: SDFG, node: n.Node, step: str = "") -> AbstractContextM
     if _running.get() in options["disable"] or (is_optional and step in options["disable"]):
         raise Refused("A recipe has disabled this pass.", node.source)
     return config.override(**dict(options["attrs"]))
+
+
+def _has_recipe_options(sdfg: SDFG) -> bool:
+    nested = (node for outer in sdfg.body if outer.contains(n.Nested) for node in n.walk([outer]))
+    return any(isinstance(node, n.Nested) and node.options for node in nested)
 
 
 _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)

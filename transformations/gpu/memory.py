@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dataflow.analysis.aliases import escaping
-from dataflow.analysis.kernels import block_maps, in_step, is_block_map, size_in_bytes
+from dataflow.analysis.kernels import block_maps, block_uniform_nodes, is_block_map, size_in_bytes
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.effects import Effect
@@ -30,7 +30,7 @@ def placed(sdfg: SDFG, kernel: n.Map) -> dict[str, Storage]:
     copies = (x for x in n.walk(kernel.body) if isinstance(x, n.Copy | n.Fill))
     ends = [{sdfg.containers[name].storage for name in x.reads | x.writes} for x in copies]
     is_of_blocks = maps or any(Storage.SHARED in x and Storage.VECTOR not in x for x in ends)
-    together = set(in_step(kernel.body)) if is_of_blocks else set()
+    together = set(block_uniform_nodes(kernel.body)) if is_of_blocks else set()
     written = {name for inner in maps for name in inner.writes - set(inner.accumulated)}
     found: dict[str, Storage] = {}
     for name, node in kernel.declarations.items():
@@ -72,7 +72,7 @@ def _stays_in_thread(kernel: n.Map, container: Container) -> bool:
         )
 
     def users() -> Iterator[n.Node]:
-        for node in in_step(kernel.body):
+        for node in block_uniform_nodes(kernel.body):
             names = node.names if is_block_map(node) else node.own_names
             if container.name in names and node.defines != container.name:
                 yield node

@@ -7,7 +7,7 @@ from functools import partial
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.combiners import may_reorder
-from dataflow.analysis.dependences import contended
+from dataflow.analysis.dependences import carried_containers
 from dataflow.analysis.kernels import THREADS, is_block_map, kernel_around
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -53,7 +53,9 @@ class _Scan:
             isinstance(x, n.Let | n.Tasklet | n.Branch) and not n.combiner_of(x)
             for x in n.walk(loop.body)
         )
-        shared = contended(sdfg, facts_at(sdfg, loop), loop.axis, loop.body) if is_plain else []
+        shared = (
+            carried_containers(sdfg, facts_at(sdfg, loop), loop.axis, loop.body) if is_plain else []
+        )
         if len(shared) != 1 or sdfg.containers[shared[0]].shape:
             raise self.refusal
         self.cell = sdfg.containers[shared[0]]

@@ -9,7 +9,7 @@ from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.bounds import Facts, facts_at
 from dataflow.analysis.combiners import may_reorder
 from dataflow.analysis.dependences import (
-    contended,
+    carried_containers,
     find_dependence,
     follows,
     precedes,
@@ -242,7 +242,7 @@ def skew(sdfg: SDFG, outer: n.Loop, factor: int = 1) -> SDFG:
 def _scope_like(sdfg: SDFG, facts: Facts, old: n.Scope, axis: n.Axis, body: n.Region) -> n.Scope:
     """A scope over one axis, as parallel as it was where its new place allows."""
     if isinstance(old, n.Map):
-        shared, touched = contended(sdfg, facts, axis, body), accesses(body)
+        shared, touched = carried_containers(sdfg, facts, axis, body), accesses(body)
         if not shared:
             return n.Map((axis,), body, source=old.source)
         kinds = {(a.memlet.container, a.combiner) for a in touched if a.memlet.container in shared}

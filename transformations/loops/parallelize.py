@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.bounds import facts_at
-from dataflow.analysis.dependences import carried_dependence, contended
+from dataflow.analysis.dependences import carried_containers, carried_dependence
 from dataflow.analysis.ordering import errors_conflict, shows_order
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -82,7 +82,7 @@ def detect_reduction(sdfg: SDFG, loop: n.Loop) -> SDFG:
     """
     require_free_order(sdfg, loop)
     facts, body = facts_at(sdfg, loop), loop.body
-    if not (shared := contended(sdfg, facts, loop.axis, body)):
+    if not (shared := carried_containers(sdfg, facts, loop.axis, body)):
         raise Refused("The loop accumulates nothing.", loop.source, "Try loop_to_map.")
     names = sdfg.fresh_names()
     before: list[n.Node] = []

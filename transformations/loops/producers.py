@@ -44,7 +44,8 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
     _, region, position = sdfg.place(producer)
     users = [node for node in region if name in node.names]
     refill = next((k for k, x in enumerate(users) if k > 1 and _refills(x, container)), None)
-    users = users[: refill and refill + 1]
+    if refill is not None:
+        users = users[: refill + 1]
     allocation, readers = users[0], tuple(users[2:])
     if (
         not (isinstance(allocation, n.Allocate) and allocation.defines == name)
@@ -55,16 +56,7 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
         or any(name in getattr(x, "accumulators", ()) for x in n.walk(users[2:refill]))
     ):
         raise refuse(f"{stem(name)} is not a temporary that only this map writes.")
-    spans = {a.index: a.size for a in producer.axes if a.start == 0 and a.step == 1}
-    pairs = list(zip(store.output.index, container.shape, strict=True))
-    moving = [index for index, extent in pairs if extent != 1]
-    if (
-        sorted(map(str, moving)) != sorted(producer.binds)
-        or any(
-            spans.get(i) not in (extent, maximum(extent, 0)) for i, extent in pairs if extent != 1
-        )
-        or store.output != container[store.output.index]
-    ):
+    if not writes_every_element(sdfg, producer, store):
         raise refuse(f"The map does not write all of {stem(name)}, element by element.")
     reads = [(node, m) for node in n.walk(readers) for m in node.inputs if m.container == name]
     if any(not node.value_fields or m != container[m.index] for node, m in reads):
@@ -79,6 +71,19 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
     return Production(producer, None if refill else allocation, lets, store, readers)
 
 
+def writes_every_element(sdfg: SDFG, producer: n.Map, store: n.Tasklet) -> bool:
+    """Whether the iterations of a map correspond one to one to the elements of its output."""
+    container = sdfg.containers[store.output.container]
+    spans = {a.index: a.size for a in producer.axes if a.start == 0 and a.step == 1}
+    pairs = zip(store.output.index, container.shape, strict=True)
+    moving = [(index, extent) for index, extent in pairs if extent != 1]
+    return (
+        sorted(str(index) for index, _ in moving) == sorted(producer.binds)
+        and all(spans.get(index) in (extent, maximum(extent, 0)) for index, extent in moving)
+        and store.output == container[store.output.index]
+    )
+
+
 def _updates_in_place(sdfg: SDFG, producer: n.Map, store: n.Tasklet, reader: n.Node) -> bool:
     """Whether, as in `x += y`, the formula would read only the element that is then written."""
     if type(reader) is not n.Map or not reader.body:
@@ -89,11 +94,11 @@ def _updates_in_place(sdfg: SDFG, producer: n.Map, store: n.Tasklet, reader: n.N
     written = memory_of(sdfg, last.writes)
     old = [m for x in n.walk(producer.body) for m in x.inputs if memory_of(sdfg, m.names) & written]
     reads = (m for x in reader.body for m in x.inputs if m.container == store.output.container)
-    points = [_point(producer, store, read) for read in reads]
+    points = [iteration_of(producer, store, read) for read in reads]
     return all(memlet.substitute(point) == last.output for point in points for memlet in old)
 
 
-def _point(producer: n.Map, store: n.Tasklet, element: Memlet) -> dict[str, Index]:
+def iteration_of(producer: n.Map, store: n.Tasklet, element: Memlet) -> dict[str, Index]:
     """The iteration that computes an element."""
     pairs = zip(store.output.index, element.index, strict=True)
     return {str(own): index for own, index in pairs if own.symbol in producer.binds}
@@ -153,6 +158,6 @@ def inlined(sdfg: SDFG, found: Production) -> SDFG:
 
 def _computing(found: Production, element: Memlet, names: Names) -> list[n.Let]:
     """Symbols of which the last is the value of one element."""
-    store, point = found.store, _point(found.producer, found.store, element)
+    store, point = found.store, iteration_of(found.producer, found.store, element)
     lets = (*found.lets, n.Let(store.output.container, store.value, source=store.source))
     return [let.substitute(point) for let in clone(lets, names)]

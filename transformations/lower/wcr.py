@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataflow.analysis.bounds import Facts
-from dataflow.analysis.dependences import contended
+from dataflow.analysis.dependences import carried_containers
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import parallel, reduction_nest
 from dataflow.ir.sdfg import SDFG
@@ -28,7 +28,7 @@ def wcr_to_reduction(sdfg: SDFG) -> SDFG:
         into, allowed = {}, combined.union(node.accumulated)
         for k, axis in enumerate(node.axes):
             inner = parallel(node.axes[k + 1 :], node.body)
-            colliding = contended(sdfg, facts.within(node.axes[:k]), axis, inner)
+            colliding = carried_containers(sdfg, facts.within(node.axes[:k]), axis, inner)
             into[axis] = [name for name in colliding if name in allowed]
         (nest,) = reduction_nest(node.axes, into.__getitem__, node.body, node.source)
         is_racing = node.schedule is n.Schedule.VECTOR and any(into.values())

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, cast
+from typing import cast
 
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.bounds import facts_at
@@ -17,13 +17,18 @@ from dataflow.ir.expr import Op, atoms
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.target import Target
 from dataflow.ir.term import Expr
-from dataflow.support import machine
-from dataflow.transformations.cpu.mapping import is_innermost, is_light, is_straight
-from dataflow.transformations.cpu.register_tiles import contractions, tile_in_registers
-from dataflow.transformations.cpu.time_tiles import tile_time
+from dataflow.transformations.cpu.mapping import (
+    is_innermost,
+    is_too_small_for_threads,
+    is_vectorizable_body,
+)
+from dataflow.transformations.cpu.register_tiles import contractions, register_tiled
+from dataflow.transformations.cpu.time_tiles import time_tiled
 from dataflow.transformations.cpu.unroll_and_jam import jam_in_lanes, unroll_and_jam
 from dataflow.transformations.framework.driver import everywhere
+from dataflow.transformations.framework.passes import Pass, sweep, whole
 from dataflow.transformations.loops.compute_at import compute_in_consumer, rows_read
 from dataflow.transformations.loops.iterations import fission
 from dataflow.transformations.loops.nests import (
@@ -81,7 +86,11 @@ def sink_loop(sdfg: SDFG, loop: n.Loop | n.Reduce) -> SDFG:
     inner = map_after_symbols(sdfg, loop)
     if type(inner) is not n.Map or inner.schedule is not n.Schedule.UNSCHEDULED:
         return sdfg
-    if not is_straight(inner) or _is_short(inner.axes[-1]) or is_light(sdfg, loop):
+    if (
+        not is_vectorizable_body(inner)
+        or _is_short(inner.axes[-1])
+        or is_too_small_for_threads(sdfg, loop)
+    ):
         return sdfg
     sunk = move_loop_into_map(sdfg, loop)
     # In `c[i + j] += ...`, whichever axis is outside is the reduction, so nothing is gained.
@@ -98,16 +107,16 @@ def _slide_windows(sdfg: SDFG, node: n.Reduce) -> SDFG:
     return sink_loop(sdfg, node) if is_sliding else sdfg
 
 
-def _contract(sdfg: SDFG, node: n.Map) -> SDFG:
+def _contract(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
     found = next(contractions(node), None) if node.schedule is n.Schedule.UNSCHEDULED else None
     if not found or _is_short(found.column) or all(map(_is_short, found.rows)):
         return sdfg
-    if is_light(sdfg, node) or all(map(_is_short, found.depth)):
+    if is_too_small_for_threads(sdfg, node) or all(map(_is_short, found.depth)):
         return sdfg
     with suppress(Refused):
-        return tile_in_registers(sdfg, node)
+        return register_tiled(sdfg, node, target)
     sdfg, rest = _operands_first(sdfg, node, found.nest)
-    return tile_in_registers(sdfg, rest)
+    return register_tiled(sdfg, rest, target)
 
 
 def _operands_first(sdfg: SDFG, node: n.Map, nest: n.Node) -> tuple[SDFG, n.Map]:
@@ -134,20 +143,20 @@ def _innermost(node: n.Node) -> Iterator[n.Scope]:
     return (x for x in n.walk(node.children) if isinstance(x, n.Scope) and is_innermost(x))
 
 
-def _fill_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
+def _fill_lanes(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
     """Make lanes of a map's iterations where the loops inside would make poor ones, or none."""
     inside, axis = list(_innermost(node)), node.axes[-1]
     serial = [x for x in inside if type(x) is not n.Map]
     if node.schedule is not n.Schedule.UNSCHEDULED or not serial or _is_short(axis):
         return sdfg
-    if not all(map(is_straight, inside)) or node.contains(n.While, n.Library, n.Nested):
+    if not all(map(is_vectorizable_body, inside)) or node.contains(n.While, n.Library, n.Nested):
         return sdfg
     if any(isinstance(x, n.Branch) and x.contains(n.Scope) for x in n.walk(node.body)):
         return sdfg
     across = {s for x in serial for s in _strides(sdfg, x, axis, node).values()}
     along = {s for x in serial for s in _strides(sdfg, x, x.axes[-1], node).values()}
     sizes = [m.dtype.itemsize for x in serial for y in n.walk(x.body) for m in y.outputs]
-    lanes = machine.vector_bytes() // max(sizes, default=8)
+    lanes = target.vector_bytes // max(sizes, default=8)
     loops = [x for x in serial if isinstance(x, n.Loop)]
     if not across <= {0, 1}:  # each lane has a row of its own, which only a recurrence is worth
         if len(loops) == len(serial) and max(map(_longest_chain, loops)) > 1:
@@ -160,7 +169,7 @@ def _fill_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
     for reduction in (x for x in serial if isinstance(x, n.Reduce)):
         with suppress(Refused):
             return accumulate_locally(sdfg, reduction)
-    vectors = max(machine.vector_registers() // 4 // max(len(sizes), 1), 2)
+    vectors = max(target.vector_registers // 4 // max(len(sizes), 1), 2)
     return jam_in_lanes(sdfg, node, vectors * lanes, whole=not loops)
 
 
@@ -188,7 +197,11 @@ def _longest_chain(loop: n.Scope) -> int:
 def _in_wavefronts(sdfg: SDFG, loop: n.Loop) -> SDFG:
     """A few rows of a table advance together, so that one need not wait for its last result."""
     nest = perfect_nest(loop)
-    if len(nest) != 2 or not isinstance(inner := nest[1], n.Loop) or not is_straight(inner):
+    if (
+        len(nest) != 2
+        or not isinstance(inner := nest[1], n.Loop)
+        or not is_vectorizable_body(inner)
+    ):
         return sdfg
     if loop.axis.name in inner.axis.names or _is_short(loop.axis, inner.axis):
         return sdfg
@@ -206,12 +219,14 @@ def _share_loads(sdfg: SDFG, node: n.Map) -> SDFG:
     inside, axis = [x for x in node.body if isinstance(x, n.Scope)], node.axes[-1]
     if node.schedule is not n.Schedule.UNSCHEDULED or not inside or _is_short(axis):
         return sdfg
-    if not all(isinstance(x, n.Map) and is_straight(x) and len(x.axes) == 1 for x in inside):
+    if not all(
+        isinstance(x, n.Map) and is_vectorizable_body(x) and len(x.axes) == 1 for x in inside
+    ):
         return sdfg
     if (
         any(c.shape for c in node.containers.values())
         or any(map(is_costly, inside))
-        or is_light(sdfg, node)
+        or is_too_small_for_threads(sdfg, node)
     ):
         return sdfg
     if not (node.accumulated or any(x.accumulated for x in inside if isinstance(x, n.Map))):
@@ -225,8 +240,8 @@ def _share_loads(sdfg: SDFG, node: n.Map) -> SDFG:
     return unroll_and_jam(sdfg, node, _ROWS)
 
 
-def _tile_time(sdfg: SDFG, loop: n.Loop) -> SDFG:
-    return tile_time(*ready_for_time_tiles(sdfg, loop))
+def _tile_time(sdfg: SDFG, loop: n.Loop, target: Target) -> SDFG:
+    return time_tiled(*ready_for_time_tiles(sdfg, loop), target)
 
 
 def ready_for_time_tiles(sdfg: SDFG, loop: n.Loop) -> tuple[SDFG, n.Loop]:
@@ -240,7 +255,7 @@ def ready_for_time_tiles(sdfg: SDFG, loop: n.Loop) -> tuple[SDFG, n.Loop]:
         or loop.errors
         or loop.contains(n.Reduce)
         or is_costly(loop)
-        or is_light(sdfg, loop)
+        or is_too_small_for_threads(sdfg, loop)
     ):
         raise Refused("Tiles would not pay.")
     for name in [x.defines for x in loop.body if isinstance(x, n.Allocate)]:
@@ -267,12 +282,6 @@ def _update_in_place(sdfg: SDFG, loop: n.Loop) -> SDFG:
     return sdfg
 
 
-def _sweep(
-    kind: Any, step: Callable[..., SDFG], outermost_first: bool = False
-) -> Callable[[SDFG], SDFG]:
-    return lambda sdfg: everywhere(sdfg, kind, step, outermost_first)
-
-
 def _without_divisions(sdfg: SDFG, node: n.Map) -> SDFG:
     if node.schedule is not n.Schedule.UNSCHEDULED:
         return sdfg
@@ -292,7 +301,7 @@ def _fuse_in_tiles(sdfg: SDFG, node: n.Map) -> SDFG:
                 rows_read(sdfg, node, later)
                 return sdfg  # a chain is taken up from its end
     for first in (x for x in region[:position][::-1] if isinstance(x, n.Map)):
-        if first.writes.isdisjoint(node.reads) or is_light(sdfg, first):
+        if first.writes.isdisjoint(node.reads) or is_too_small_for_threads(sdfg, first):
             continue
         with suppress(Refused):
             rows_read(sdfg, first, node)
@@ -310,7 +319,11 @@ def _fuse_in_tiles(sdfg: SDFG, node: n.Map) -> SDFG:
 
 def _join_rows(sdfg: SDFG, node: n.Map) -> SDFG:
     """Rows that follow one another in every array make one long loop, with one remainder."""
-    if node.schedule is not n.Schedule.UNSCHEDULED or len(node.axes) < 2 or not is_straight(node):
+    if (
+        node.schedule is not n.Schedule.UNSCHEDULED
+        or len(node.axes) < 2
+        or not is_vectorizable_body(node)
+    ):
         return sdfg
     facts, steps = facts_at(sdfg, node), list(n.walk(node.body))
     offsets = [sdfg.containers[m.container].offset(m.index) for m in set(n.memlets(node.body))]
@@ -344,16 +357,16 @@ def _unroll_unscheduled(sdfg: SDFG, node: n.Map) -> SDFG:
     return unroll_if_short(sdfg, node) if node.schedule is n.Schedule.UNSCHEDULED else sdfg
 
 
-PASSES: dict[str, Callable[[SDFG], SDFG]] = {
-    "compute_in_place": _sweep(n.Map, compute_in_place),
-    "update_in_place": _sweep(n.Loop, _update_in_place),
-    "tile_time": _sweep(n.Loop, _tile_time),
-    "unflatten": _unflatten,
-    "tile_in_registers": _sweep(n.Map, _contract, outermost_first=True),
-    "slide_windows": _sweep(n.Reduce, _slide_windows),
-    "compute_in_consumer": _sweep(n.Map, _fuse_in_tiles),
-    "jam_in_lanes": _sweep(n.Map, _fill_lanes),
-    "unroll_and_jam": _sweep(n.Map, _share_loads),
-    "skew": _sweep(n.Loop, _in_wavefronts),
-    "flatten": _sweep(n.Map, _join_rows),
-}
+PASSES = (
+    Pass("compute_in_place", sweep(n.Map, compute_in_place)),
+    Pass("update_in_place", sweep(n.Loop, _update_in_place)),
+    Pass("tile_time", sweep(n.Loop, _tile_time)),
+    Pass("unflatten", whole(_unflatten)),
+    Pass("tile_in_registers", sweep(n.Map, _contract, outermost_first=True)),
+    Pass("slide_windows", sweep(n.Reduce, _slide_windows)),
+    Pass("compute_in_consumer", sweep(n.Map, _fuse_in_tiles)),
+    Pass("jam_in_lanes", sweep(n.Map, _fill_lanes)),
+    Pass("unroll_and_jam", sweep(n.Map, _share_loads)),
+    Pass("skew", sweep(n.Loop, _in_wavefronts)),
+    Pass("flatten", sweep(n.Map, _join_rows)),
+)

@@ -20,9 +20,11 @@ from dataflow.ir.edit import clone, rectangular, split
 from dataflow.ir.expr import all_of, at_most, less, negate
 from dataflow.ir.index import Index, maximum, minimum, product
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.target import Target
 from dataflow.ir.term import Expr
 from dataflow.settings import config
 from dataflow.transformations.framework.driver import everywhere
+from dataflow.transformations.framework.passes import Pass, sweep, whole
 from dataflow.transformations.gpu.contractions import tile_contraction
 from dataflow.transformations.gpu.mapping import launches, maps_outermost
 from dataflow.transformations.gpu.memory import fits_in_kernel, outgrown
@@ -40,6 +42,7 @@ from dataflow.transformations.gpu.swizzle import pragma_swizzle, vector_accesses
 from dataflow.transformations.gpu.thread_mapping import coarsen, inner_work, map_to_blocks
 from dataflow.transformations.gpu.tiles import tile_in_shared
 from dataflow.transformations.loops.nests import flatten, interchange, map_after_symbols
+from dataflow.transformations.simplify.control_flow import fold_conditions
 
 Step = Callable[[SDFG, Any], SDFG]
 _MOST_ARGUMENTS = 56  # of up to 16 bytes each: OpenCL promises a kernel only 1024
@@ -242,10 +245,10 @@ def _scan_on_grid(sdfg: SDFG, loop: n.Loop) -> SDFG:
     return sdfg if is_short or not is_outermost(sdfg, loop) else parallel_scan(sdfg, loop)
 
 
-def _once_each(step: Step) -> Callable[[SDFG], SDFG]:
+def _once_each(step: Step) -> Callable[[SDFG, Target], SDFG]:
     """For each map that would be a kernel, and has no schedule yet."""
 
-    def run(sdfg: SDFG) -> SDFG:
+    def run(sdfg: SDFG, target: Target) -> SDFG:
         seen: set[str] = set()
 
         def on_kernel(sdfg: SDFG, node: n.Map) -> SDFG:
@@ -265,22 +268,24 @@ def _once_each(step: Step) -> Callable[[SDFG], SDFG]:
                 return sdfg
             return step(sdfg, node)
 
-        on_kernel.__name__ = step.__name__
-        return everywhere(sdfg, n.Map, on_kernel, outermost_first=True)
+        return everywhere(
+            sdfg, n.Map, on_kernel, outermost_first=True, name=step.__name__.lstrip("_")
+        )
 
     return run
 
 
 _CHOSEN = (n.Schedule.GRID, n.Schedule.BLOCK, n.Schedule.SWIZZLE)
-PASSES: dict[str, Callable[[SDFG], SDFG]] = {
-    "expand_sort": lambda sdfg: everywhere(sdfg, n.HostCall, expand_sort),
-    "rows_in_turn": _once_each(_rows_in_turn),
-    "parallel_scan": lambda sdfg: everywhere(sdfg, n.Loop, _scan_on_grid),
-    "spread_reductions": _once_each(_spread_reduction),
-    "tile_contraction": _once_each(_contract),
-    "split_across_grid": _once_each(_split_columns),
-    "map_to_blocks": _once_each(_block_for_each_row),
-    "tile_in_shared": _once_each(_share_tiles),
-    "pragma_swizzle": _once_each(_mark_vectors),
-    "coarsen": _once_each(_several_for_each_thread),
-}
+PASSES = (
+    Pass("expand_sort", sweep(n.HostCall, expand_sort)),
+    Pass("rows_in_turn", _once_each(_rows_in_turn)),
+    Pass("parallel_scan", sweep(n.Loop, _scan_on_grid)),
+    Pass("spread_reductions", _once_each(_spread_reduction)),
+    Pass("tile_contraction", _once_each(_contract)),
+    Pass("split_across_grid", _once_each(_split_columns)),
+    Pass("map_to_blocks", _once_each(_block_for_each_row)),
+    Pass("tile_in_shared", _once_each(_share_tiles)),
+    Pass("pragma_swizzle", _once_each(_mark_vectors)),
+    Pass("coarsen", _once_each(_several_for_each_thread)),
+    Pass("fold_conditions", whole(fold_conditions)),
+)

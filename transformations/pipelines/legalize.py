@@ -6,8 +6,9 @@ from dataflow.analysis.kernels import is_kernel
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.target import Target
 from dataflow.ir.verify import unreduced
-from dataflow.transformations.cpu.mapping import is_straight, map_to_cpu
+from dataflow.transformations.cpu.mapping import is_vectorizable_body, map_to_cpu
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.gpu.barriers import insert_barriers
 from dataflow.transformations.gpu.mapping import allocate_on_host, map_to_gpu
@@ -22,22 +23,22 @@ _CPU_SCHEDULES = (n.Schedule.THREADS, n.Schedule.VECTOR)
 _GPU_SCHEDULES = (n.Schedule.GRID, n.Schedule.BLOCK, n.Schedule.SWIZZLE)
 
 
-def has_routine(sdfg: SDFG, node: n.Library, target: str) -> bool:
+def has_routine(sdfg: SDFG, node: n.Library, target: Target) -> bool:
     """BLAS multiplies matrices of floats and of complex numbers. Only the host can call cuBLAS."""
-    has_blas = target == "cpu" or (target == "cuda" and not sdfg.is_in_map(node))
+    has_blas = not target.is_gpu or (target.name == "cuda" and not sdfg.is_in_map(node))
     return has_blas and len(node.output.shape) == 2 and node.output.dtype.char in "fdFD"
 
 
-def scheduled(sdfg: SDFG, target: str) -> SDFG:
+def scheduled(sdfg: SDFG, target: Target) -> SDFG:
     """Lower, expand what the target lacks, and give every map a schedule of the target's."""
-    foreign = _GPU_SCHEDULES if target == "cpu" else _CPU_SCHEDULES
+    foreign = _CPU_SCHEDULES if target.is_gpu else _GPU_SCHEDULES
 
     def forget_unfit(node: n.Node) -> list[n.Node] | None:
         if isinstance(node, n.Barrier | n.Move):  # those that are needed come back at the end
             return []
         if not isinstance(node, n.Map):
             return None
-        has_outgrown_lanes = node.schedule is n.Schedule.VECTOR and not is_straight(node)
+        has_outgrown_lanes = node.schedule is n.Schedule.VECTOR and not is_vectorizable_body(node)
         is_unfit = has_outgrown_lanes or node.schedule in foreign
         return [node.but(schedule=n.Schedule.UNSCHEDULED, threads=0)] if is_unfit else None
 
@@ -46,14 +47,14 @@ def scheduled(sdfg: SDFG, target: str) -> SDFG:
 
     sdfg = lower(sdfg) if unreduced(sdfg) else sdfg
     sdfg = everywhere(sdfg.with_body(rewrite(sdfg.body, forget_unfit)), n.Library, expand_missing)
-    if target != "cpu":
+    if target.is_gpu:
         return _offloaded(sdfg, target)
     if any(node.contains(n.Copy, n.Fill) for node in sdfg.body):
         sdfg = everywhere(assign_storage(sdfg, on_device=False), n.Copy | n.Fill, expand_copy)
-    return assign_storage(map_to_cpu(sdfg), on_device=False)
+    return assign_storage(map_to_cpu(sdfg, target), on_device=False)
 
 
-def _offloaded(sdfg: SDFG, target: str) -> SDFG:
+def _offloaded(sdfg: SDFG, target: Target) -> SDFG:
     def expand_for_device(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
         around = sdfg.ancestors(node)
         if is_vector_access(sdfg, node):
@@ -65,4 +66,4 @@ def _offloaded(sdfg: SDFG, target: str) -> SDFG:
         sdfg = everywhere(assign_storage(sdfg, on_device=True), n.Copy | n.Fill, expand_for_device)
     sdfg = allocate_on_host(keep_on_device(map_to_gpu(sdfg)))
     sdfg = assign_storage(swizzle(sdfg), on_device=True)
-    return insert_moves(insert_barriers(sdfg), target)
+    return insert_moves(insert_barriers(sdfg), target.name)

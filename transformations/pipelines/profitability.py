@@ -10,9 +10,10 @@ from dataflow.ir import nodes as n
 from dataflow.ir.expr import Op
 from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.target import Target
 from dataflow.settings import config
 from dataflow.transformations.algebra.complex_pairs import complex_sums, split_complex
-from dataflow.transformations.cpu.mapping import is_innermost, is_straight
+from dataflow.transformations.cpu.mapping import is_innermost, is_vectorizable_body
 from dataflow.transformations.framework.registry import shares_data
 from dataflow.transformations.loops.checks import (
     check_extremes,
@@ -50,7 +51,7 @@ def hoist_arrays(sdfg: SDFG, loop: n.Loop | n.While) -> SDFG:
     return hoist_invariants(sdfg, loop) if pays else sdfg
 
 
-def inline_if_cheap(sdfg: SDFG, producer: n.Map, target: str) -> SDFG:
+def inline_if_cheap(sdfg: SDFG, producer: n.Map, target: Target) -> SDFG:
     found = production(sdfg, producer)
     name, cost = found.store.output.container, sum(map(operations, producer.body)) - 1
     reads = [access for access in accesses(found.readers) if access.memlet.container == name]
@@ -61,12 +62,12 @@ def inline_if_cheap(sdfg: SDFG, producer: n.Map, target: str) -> SDFG:
         places = len({read.memlet for read in reads})
         if (
             is_reused
-            or (places > 1 and places * cost > _RECOMPUTED * (1 if target == "cpu" else 2))
+            or (places > 1 and places * cost > _RECOMPUTED * (2 if target.is_gpu else 1))
             or len(found.lets) > _LONGEST_BODY
         ):
             return sdfg
         loses_lanes = _is_heavy(producer) and not all(map(_runs_in_lanes, found.readers))
-        if target == "cpu" and (loses_lanes or (places > 1 and is_costly(producer))):
+        if not target.is_gpu and (loses_lanes or (places > 1 and is_costly(producer))):
             return sdfg
         # Two loops may round differently, and `d == d.max()` would then find nothing.
         if (
@@ -101,7 +102,9 @@ def _runs_in_lanes(node: n.Node) -> bool:
     if node.contains(n.While):
         return False
     innermost = [x for x in n.walk([node]) if isinstance(x, n.Scope) and is_innermost(x)]
-    return all(isinstance(x, n.Map) and is_straight(x) and not _scatters(x) for x in innermost)
+    return all(
+        isinstance(x, n.Map) and is_vectorizable_body(x) and not _scatters(x) for x in innermost
+    )
 
 
 def _is_heavy(node: n.Map) -> bool:
@@ -129,12 +132,12 @@ def unit_stride_innermost(sdfg: SDFG, node: n.Map) -> SDFG:
     return interchange(sdfg, node, order)
 
 
-def fuse_with_earlier(sdfg: SDFG, second: n.Map, target: str) -> SDFG:
+def fuse_with_earlier(sdfg: SDFG, second: n.Map, target: Target) -> SDFG:
     _, region, position = sdfg.place(second)
     earlier = [x for x in region[:position] if isinstance(x, n.Map) and shares_data(x, second)]
     for first in earlier[::-1][:_FUSION_WINDOW]:
         axes = None
-        if target != "cpu":
+        if target.is_gpu:
             if not (axes := axes_to_fuse(sdfg, first, second)):
                 continue
         elif _would_slow(first, second) or _would_slow(second, first):
@@ -154,11 +157,11 @@ def _would_slow(node: n.Map, other: n.Map) -> bool:
     if other.accumulated and any(len(x.axes) > 1 for x in inside):
         return True  # it would keep the reduction from sinking
     has_long_loop = any(isinstance(x, n.Scope | n.Library) for x in other.body)
-    is_scalar = not has_long_loop and not (is_straight(other) and not _scatters(other))
+    is_scalar = not has_long_loop and not (is_vectorizable_body(other) and not _scatters(other))
     return is_scalar and _runs_in_lanes(node) and _is_heavy(node)
 
 
-def swap_buffers_to_fuse(sdfg: SDFG, writer: n.Map, target: str) -> SDFG:
+def swap_buffers_to_fuse(sdfg: SDFG, writer: n.Map, target: Target) -> SDFG:
     """It pays if the map then fuses with the one whose temporary it was copying back."""
     _, region, position = sdfg.place(writer)
     earlier = (x for x in region[:position][::-1] if isinstance(x, n.Map))
@@ -168,7 +171,7 @@ def swap_buffers_to_fuse(sdfg: SDFG, writer: n.Map, target: str) -> SDFG:
     sizes = (magnitude(sdfg.containers[name].size) for name in writer.writes)
     if producer is None or max(sizes) <= _TINY_ARRAY:
         return sdfg
-    result = double_buffer(sdfg, writer, parallel_margins=target != "cpu")
+    result = double_buffer(sdfg, writer, parallel_margins=target.is_gpu)
     first, second = (result.binder(node.axes[0].name) for node in (producer, writer))
     return fuse_maps(result, first, second, len(writer.axes))
 
@@ -230,8 +233,8 @@ def finish_rows_in_cache(sdfg: SDFG, node: n.Reduce) -> SDFG:
 
 def split_complex_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
     """A C compiler sees through plain complex arithmetic, but not sums, `abs` and `exp`."""
-    loops = [x for x in n.walk(node.body) if isinstance(x, n.Loop) and is_straight(x)]
-    if not (is_straight(node) or loops):
+    loops = [x for x in n.walk(node.body) if isinstance(x, n.Loop) and is_vectorizable_body(x)]
+    if not (is_vectorizable_body(node) or loops):
         return sdfg
     kinds = {t.operator for t in node.walk() if isinstance(t, Op) and t.args[0].dtype.kind == "c"}
     pays = kinds & {"exp", "absolute"} or complex_sums(sdfg, node)
@@ -239,5 +242,9 @@ def split_complex_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def split_interior_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
-    pays = node.schedule is n.Schedule.UNSCHEDULED and is_straight(node) and not _scatters(node)
+    pays = (
+        node.schedule is n.Schedule.UNSCHEDULED
+        and is_vectorizable_body(node)
+        and not _scatters(node)
+    )
     return split_interior(sdfg, node) if pays else sdfg

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import unreduced, verify
-from dataflow.transformations.framework.registry import hint, reported
+from dataflow.transformations.framework.registry import hint, log_and_verify
 from dataflow.transformations.lower.device_maps import (
     lower_dynamic_block_maps,
     lower_persistent_maps,
@@ -45,7 +45,7 @@ LOWERINGS = (lower_persistent_maps, lower_dynamic_block_maps, wcr_to_reduction, 
 
 def simplify(sdfg: SDFG, skip: Collection[str] = ()) -> SDFG:
     """Repeat the passes until none changes the graph."""
-    for name in set(skip) - PASSES.keys():
+    if name := min(set(skip) - PASSES.keys(), default=None):
         raise ValueError(f"simplify has no pass {name!r}{hint(name, PASSES)}")
     settled: dict[str, SDFG] = {}
     while waiting := [
@@ -53,14 +53,14 @@ def simplify(sdfg: SDFG, skip: Collection[str] = ()) -> SDFG:
     ]:
         for name in waiting:
             settled[name] = sdfg
-            sdfg = reported(name, sdfg, PASSES[name](sdfg))
+            sdfg = log_and_verify(name, sdfg, PASSES[name](sdfg))
     return sdfg
 
 
 def lower(sdfg: SDFG) -> SDFG:
     sdfg = simplified = simplify(sdfg)
     for step in LOWERINGS:
-        sdfg = reported(step.__name__, sdfg, step(sdfg))
+        sdfg = log_and_verify(step.__name__, sdfg, step(sdfg))
     if sdfg is not simplified:
         sdfg = simplify(sdfg)
     verify(sdfg)

@@ -11,6 +11,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone
 from dataflow.ir.expr import TRUE, all_of, equal, negate
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.target import Target
 from dataflow.ir.term import Expr
 from dataflow.transformations.recipes.bind_hardware import mapped
 from dataflow.transformations.recipes.format import AXES, Part, Recipe, Wish
@@ -29,7 +30,11 @@ class Use:
 
 
 def applied(
-    sdfg: SDFG, recipe: Recipe, nests: Sequence[n.Scope], extents: Mapping[n.Axis, int], target: str
+    sdfg: SDFG,
+    recipe: Recipe,
+    nests: Sequence[n.Scope],
+    extents: Mapping[n.Axis, int],
+    target: Target,
 ) -> tuple[SDFG, Use]:
     """Wrap the kernel in a nested graph that holds the recipe's options, and schedule it."""
     (_, region, start), stop = sdfg.place(nests[0]), sdfg.place(nests[-1]).position + 1
@@ -75,7 +80,7 @@ def _with_extents(node: n.Node, extents: Mapping[n.Axis, int]) -> n.Node:
 
 
 def _wished(
-    sdfg: SDFG, label: str, letters: Mapping[str, str], recipe: Recipe, target: str
+    sdfg: SDFG, label: str, letters: Mapping[str, str], recipe: Recipe, target: Target
 ) -> tuple[SDFG, Sequence[Part]]:
     symbols = {letter: name for name, letter in letters.items()}
     for axis in sorted(recipe.soft.keys() - symbols.keys()):
@@ -98,7 +103,7 @@ def _scheduled(
     letters: Mapping[str, str],
     schedule: Sequence[Part],
     recipe: Recipe,
-    target: str,
+    target: Target,
 ) -> SDFG:
     maps = (x for x in n.walk(sdfg.binder(label).body) if isinstance(x, n.Map))
     if any(node.schedule is not n.Schedule.UNSCHEDULED for node in maps):

@@ -13,6 +13,7 @@ from dataflow.ir.expr import all_of, less
 from dataflow.ir.index import ONE, Index, product
 from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.target import Target
 from dataflow.transformations.cpu.mapping import axes_for_threads, is_innermost
 from dataflow.transformations.loops.nests import collapse, perfect_nest
 from dataflow.transformations.pipelines.optimize import parallelize
@@ -24,7 +25,7 @@ _SERIAL = n.Schedule.SEQUENTIAL
 
 
 def mapped(
-    sdfg: SDFG, label: str, symbols: Mapping[Part, str], roles: Mapping[Part, str], target: str
+    sdfg: SDFG, label: str, symbols: Mapping[Part, str], roles: Mapping[Part, str], target: Target
 ) -> SDFG:
     """It is built for a GPU and then translated, so a recipe is valid on every target or none."""
     for part in sorted(roles.keys() - symbols.keys()):
@@ -45,7 +46,7 @@ def mapped(
             if inner.intersection(_LEVELS[: _LEVELS.index(level) + 1]):
                 raise Refused("Blocks must be adjacent and outside threads, and threads adjacent.")
     body = rewrite(claim.body, _sized)
-    body = rewrite(body, lambda node: _on_cpu(sdfg, node)) if target == "cpu" else body
+    body = rewrite(body, lambda node: _on_cpu(sdfg, node)) if not target.is_gpu else body
     return sdfg.replace(claim, claim.but(body=body))
 
 

@@ -15,10 +15,11 @@ from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.expr import TRUE
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.target import Target
 from dataflow.ir.text import expression
 from dataflow.ir.verify import unreduced, verify
 from dataflow.settings import config
-from dataflow.transformations.framework.registry import note, reported, taking_notes
+from dataflow.transformations.framework.registry import log_and_verify, note, taking_notes
 from dataflow.transformations.pipelines.legalize import scheduled
 from dataflow.transformations.pipelines.optimize import (
     FORMING_PASSES,
@@ -34,7 +35,9 @@ from dataflow.transformations.recipes.patterns import axes_of, is_claim, is_open
 from dataflow.transformations.recipes.steps import replayed
 
 
-def guided(sdfg: SDFG, target: str, recipes: Sequence[Recipe]) -> tuple[SDFG, list[Recipe]]:
+def optimize_with_recipes(
+    sdfg: SDFG, target: Target, recipes: Sequence[Recipe]
+) -> tuple[SDFG, list[Recipe]]:
     """The automatic pipeline under some recipes, and those that it used."""
     sdfg, winners, _ = _search(sdfg, target, recipes)
     finish = scheduled if any(recipe.steps for recipe in winners) else schedule_kernels
@@ -50,7 +53,7 @@ def recipe_flags(sdfg: SDFG, target: str) -> AbstractContextManager[None]:
 
 
 def _search(
-    written: SDFG, target: str, recipes: Sequence[Recipe]
+    written: SDFG, target: Target, recipes: Sequence[Recipe]
 ) -> tuple[SDFG, list[Recipe], list[Use]]:
     formed = cache(lambda skipped: form_kernels(written, target, skipped))
     sdfg, winners, uses = None, list[Recipe](), list[Use]()
@@ -74,7 +77,7 @@ def _search(
                 skip(error)
             note(f"Recipe {recipe.name!r} was not used. {_reason(error)}")
             continue
-        verify(sdfg := reported("recipe", start, result))
+        verify(sdfg := log_and_verify("recipe", start, result))
         winners.append(recipe)
         uses += found
         for text in notes:
@@ -111,7 +114,7 @@ def _reason(error: Refused | FormatError) -> str:
     return f"{error.cause} {getattr(error, 'dependence', None) or ''}".strip()
 
 
-def _attempt(sdfg: SDFG, recipe: Recipe, target: str) -> tuple[SDFG, list[Use]]:
+def _attempt(sdfg: SDFG, recipe: Recipe, target: Target) -> tuple[SDFG, list[Use]]:
     uses, refusals = list[Use](), list[Refused]()
     matched = list(_kernels(sdfg, recipe, by_pattern=True)) if recipe.pattern else []
     if not matched and not _names_program(recipe, sdfg):
@@ -183,7 +186,7 @@ def _unwrapped(node: Any) -> n.Region | None:
 
 
 def template(
-    sdfg: SDFG, target: str, recipes: Sequence[Recipe], is_at: Callable[[n.Node], bool]
+    sdfg: SDFG, target: Target, recipes: Sequence[Recipe], is_at: Callable[[n.Node], bool]
 ) -> dict[str, Any] | None:
     """A recipe for the kernel at some place, which gives it the schedule that it has now."""
     if recipes and recipes[0].steps:

@@ -12,6 +12,7 @@ from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.target import Target
 from dataflow.ir.verify import verify
 from dataflow.settings import config, limit
 from dataflow.transformations.framework.registry import REGISTRY, named
@@ -67,7 +68,7 @@ def _applied(sdfg: SDFG, step: Step) -> SDFG:
         settings = dict(step.options)
         target, skip = settings.pop("target", "cpu"), settings.pop("skip", ())
         with config.override(**settings):
-            return optimize(sdfg, target, (skip,) if isinstance(skip, str) else skip)
+            return optimize(sdfg, Target.of(target), (skip,) if isinstance(skip, str) else skip)
     if step.name in PIPELINES:
         return lower(sdfg) if step.name == "lower" else simplify(sdfg, **step.options)
     transformation, nodes = REGISTRY[step.name], []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dataflow.analysis.aliases import escaping, memory_of
-from dataflow.analysis.bounds import Facts, entry_facts, remembered
+from dataflow.analysis.bounds import Facts, entry_facts, memoized
 from dataflow.analysis.cost import operations
 from dataflow.analysis.speculation import is_speculable
 from dataflow.ir import nodes as n
@@ -53,9 +53,9 @@ def _without_last_exits(region: n.Region, label: str) -> n.Region:
             return before
         if not isinstance(node, n.Branch):
             continue
-        if rest and n.leaves(node.then):
+        if rest and n.never_falls_through(node.then):
             node = node.but(otherwise=node.otherwise + rest)
-        elif rest and n.leaves(node.otherwise):
+        elif rest and n.never_falls_through(node.otherwise):
             node = node.but(then=node.then + rest)
         elif rest:
             continue
@@ -92,7 +92,7 @@ def _folded(region: n.Region, facts: Facts, accumulators: frozenset[str]) -> Ite
             case n.Accumulate(output, value, combiner) if not accumulators:
                 node = n.Tasklet(output, combiner(output, value), source=node.source, id=node.id)
         yield _with_folded_regions(node, facts, accumulators)
-        if n.leaves((node,)):
+        if n.never_falls_through((node,)):
             return
         facts = facts.after(node)
 
@@ -109,7 +109,7 @@ def _single_trip(scope: n.Scope) -> dict[str, Index]:
     return next(({axis.name: axis.start} for axis in scope.axes if axis.size == 1), {})
 
 
-@remembered
+@memoized
 def _with_folded_terms(facts: Facts, node: n.Node) -> n.Node:
     def fold(term: Term) -> Term:
         if isinstance(term, Index):

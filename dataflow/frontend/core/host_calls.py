@@ -16,6 +16,7 @@ from dataflow.frontend.core.values import (
     Array,
     Collection,
     Dynamic,
+    IndexedIterable,
     Proxy,
     RunTimeList,
     Scalar,
@@ -28,7 +29,6 @@ from dataflow.frontend.core.values import (
     statically,
     type_of,
 )
-from dataflow.frontend.core.values import Sequence as Iterable
 from dataflow.frontend.registry import intrinsic
 from dataflow.ir.pytree import (
     Group,
@@ -175,7 +175,7 @@ def _describe(value: Value, leaves: list[Any]) -> Structure:
         return Static(value.original)
     if isinstance(value, slice):
         return _describe(Deferred(slice, (value.start, value.stop, value.step)), leaves)
-    if isinstance(value, Iterable) and value.bounds:
+    if isinstance(value, IndexedIterable) and value.bounds:
         start, stop, step = value.bounds
         return _describe(Deferred(range, (number(start), number(stop), step)), leaves)
     if isinstance(value, Dynamic) and not isinstance(value, Array | Scalar):

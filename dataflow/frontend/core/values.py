@@ -147,7 +147,7 @@ class Choice(Dynamic):
 
 
 @dataclass(frozen=True, eq=False)
-class Sequence(Dynamic):
+class IndexedIterable(Dynamic):
     """A range, or another iterable whose items are computed from their positions."""
 
     length: Index
@@ -211,7 +211,7 @@ class Generator(Dynamic):
 
 @dataclass(frozen=True, eq=False)
 class OneShot(Dynamic):
-    """An iterator over a Generator, a Sequence or a tuple. Its state is on the heap."""
+    """An iterator over a Generator, a IndexedIterable or a tuple. Its state is on the heap."""
 
     source: Value
     is_unused: list[Value]
@@ -335,7 +335,7 @@ def type_of(value: Value) -> type:
         return type(value.dtype.type(0).item()) if value.weak else value.dtype.type
     if isinstance(value, Array):
         return np.ndarray
-    if isinstance(value, Sequence) and value.bounds:
+    if isinstance(value, IndexedIterable) and value.bounds:
         return range
     if isinstance(value, RunTimeList):
         return tuple if value.is_tuple else list

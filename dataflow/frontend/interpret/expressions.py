@@ -24,6 +24,7 @@ from dataflow.frontend.core.values import (
     Collection,
     Dynamic,
     Generator,
+    IndexedIterable,
     Method,
     OneShot,
     Proxy,
@@ -40,7 +41,6 @@ from dataflow.frontend.core.values import (
     statically,
     type_of,
 )
-from dataflow.frontend.core.values import Sequence as Iterable
 from dataflow.frontend.interpret.recursion import Activation
 from dataflow.frontend.numpy.primitives.attributes import array_attribute
 from dataflow.frontend.python import objects, operations, text
@@ -296,7 +296,7 @@ class Expressions:
             return array_attribute(self.emitter, value, name)
         if isinstance(value, Proxy):
             return value.attribute(self.emitter, name)
-        if isinstance(value, Iterable) and name in ("start", "stop", "step"):
+        if isinstance(value, IndexedIterable) and name in ("start", "stop", "step"):
             return value.made_of[("start", "stop", "step").index(name)]
         if isinstance(value, slice):
             return statically(getattr, value, name)
@@ -370,7 +370,7 @@ class Expressions:
         mapping = self.closure(as_element_function(node)), iterable
         return replace(iterator, source=replace(iterator.source, mapping=mapping))
 
-    def unrolls(self, over: Iterable) -> bool:
+    def unrolls(self, over: IndexedIterable) -> bool:
         """Whether a comprehension is unrolled. In NumPy's functions they go over axes."""
         is_numpys = not self.is_users and self.function.home.__module__.startswith(numpy.__name__)
         return is_numpys or is_short(self.emitter, over.length)

@@ -12,6 +12,7 @@ from dataflow.frontend.core import control
 from dataflow.frontend.core.heap import Resized
 from dataflow.frontend.core.values import (
     Generator,
+    IndexedIterable,
     NeedsStatic,
     PathEnds,
     Scalar,
@@ -20,7 +21,6 @@ from dataflow.frontend.core.values import (
     number,
     type_of,
 )
-from dataflow.frontend.core.values import Sequence as Iterable
 from dataflow.frontend.interpret import explicit_maps
 from dataflow.frontend.interpret.statements import Code, Statements, Target
 from dataflow.frontend.python.operations import MapRanges, get_item
@@ -145,7 +145,11 @@ class Loops(Statements):
             emitter.emit(n.Poll(tuple(nodes)))
 
     def _counted(
-        self, loop: ast.For, name: ast.expr, sequence: Iterable, body: Callable[[Value], None]
+        self,
+        loop: ast.For,
+        name: ast.expr,
+        sequence: IndexedIterable,
+        body: Callable[[Value], None],
     ) -> n.Axis:
         fresh = self.emitter.names.fresh(
             name.id if isinstance(name, ast.Name) and sequence.bounds else "k"
@@ -193,10 +197,10 @@ class Loops(Statements):
         def item(place: Index) -> Value:
             return get_item(self.emitter, items, number(place))
 
-        sequence = Iterable(Index.of(len(items)), item, items)
+        sequence = IndexedIterable(Index.of(len(items)), item, items)
         self._counted(loop, loop.target, sequence, partial(self._iteration, loop))
 
-    def _try_counted(self, loop: ast.For, sequence: Iterable) -> bool:
+    def _try_counted(self, loop: ast.For, sequence: IndexedIterable) -> bool:
         """Emit a run-time loop, unless its body needs what only unrolling it gives."""
         emitter, before = self.emitter, dict(self.variables.values)
         restore, mark = emitter.checkpoint(), len(emitter.names.log)
@@ -268,13 +272,13 @@ def _is_sweep(iterable: Value) -> bool:
 
 
 @contextmanager
-def _unmoved(sequence: Iterable | None) -> Iterator[None]:
+def _unmoved(sequence: IndexedIterable | None) -> Iterator[None]:
     """Refuse a loop that changes the length of a list that it goes through."""
     pending: list[Value] = [sequence]
     moves: dict[Growing, int] = {}
     for value in pending:
         for part in dynamic_parts(value):
-            pending += [part.made_of] if isinstance(part, Iterable) else []
+            pending += [part.made_of] if isinstance(part, IndexedIterable) else []
             moves |= {part: part.moves} if isinstance(part, Growing) else {}
     try:
         yield

@@ -32,13 +32,13 @@ from dataflow.frontend.core.values import (
     Choice,
     Collection,
     Dynamic,
+    IndexedIterable,
     Method,
     OneShot,
     Proxy,
     Raises,
     RunTimeList,
     Scalar,
-    Sequence,
     Unbound,
     Value,
     dtype_of,
@@ -467,7 +467,7 @@ def _get_item(emitter: Emitter, value: Value, key: Value) -> Value:
         raise Raises(TypeError, f"'{value.kind.__name__}' object is not subscriptable")
     if isinstance(value, Collection) and defines(emitter, value, "__getitem__"):
         return _item_of_collection(emitter, value, key)
-    if not isinstance(value, (*STATIC_ITERABLES, RunTimeList, Sequence)):
+    if not isinstance(value, (*STATIC_ITERABLES, RunTimeList, IndexedIterable)):
         raise UnsupportedError(f"Indexing a {type_of(value).__name__} is not supported.")
     return methods.get_item(emitter, value, key)
 

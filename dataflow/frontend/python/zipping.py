@@ -12,8 +12,7 @@ from typing import Any
 from dataflow.calling.arguments import changeable_groups
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter, needs_static
-from dataflow.frontend.core.values import Generator, OneShot, Value, names_in
-from dataflow.frontend.core.values import Sequence as Iterable
+from dataflow.frontend.core.values import Generator, IndexedIterable, OneShot, Value, names_in
 from dataflow.frontend.python.operations import truth
 from dataflow.frontend.registry import primitive
 from dataflow.frontend.sequences.iterables import one_shot, opened
@@ -46,7 +45,7 @@ def _of_sequences(emitter: Emitter, sources: Sequence[Value], strict: bool) -> V
     for other in lengths[1:] if strict else ():
         emitter.require_same(lengths[0], other, _UNEQUAL)
     shortest = minimum(*lengths or [Index.of(0)])
-    known = min((len(c) for c in columns if not isinstance(c, Iterable)), default=None)
+    known = min((len(c) for c in columns if not isinstance(c, IndexedIterable)), default=None)
     if known is not None and emitter.decide(at_most(known, shortest)):
         shortest = Index.of(known)
     return positional(
@@ -80,7 +79,9 @@ def _run_in_turns(
 
 
 def _is_range(column: Value) -> bool:
-    return isinstance(column, range) or (isinstance(column, Iterable) and bool(column.bounds))
+    return isinstance(column, range) or (
+        isinstance(column, IndexedIterable) and bool(column.bounds)
+    )
 
 
 def _in_turns(before: Any, driver: Any, after: Any, reads_ahead: bool, strict: bool) -> Any:

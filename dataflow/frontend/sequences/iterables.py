@@ -15,10 +15,10 @@ from dataflow.frontend.core.values import (
     Collection,
     Dynamic,
     Generator,
+    IndexedIterable,
     OneShot,
     Raises,
     RunTimeList,
-    Sequence,
     Value,
     is_number,
     number,
@@ -54,16 +54,18 @@ def range_length(emitter: Emitter, start: Index, stop: Index, step: Index) -> In
     return emitter.simplified(maximum(emitter.simplified(count), 0))
 
 
-def range_of(emitter: Emitter, start: Index, stop: Index, step: Index) -> Sequence:
+def range_of(emitter: Emitter, start: Index, stop: Index, step: Index) -> IndexedIterable:
     length = range_length(emitter, start, stop, step)
     bounds = (start, stop, step.constant) if step.constant else None
-    return Sequence(
+    return IndexedIterable(
         length, lambda k: number(start + step * k), [*map(number, (start, stop, step))], bounds
     )
 
 
 @primitive(range, pure=True)
-def range_(emitter: Emitter, first: Value, stop: Value = None, step: Value = 1, /) -> Sequence:
+def range_(
+    emitter: Emitter, first: Value, stop: Value = None, step: Value = 1, /
+) -> IndexedIterable:
     bounds = [
         as_counter(emitter, v) for v in ((0, first, step) if stop is None else (first, stop, step))
     ]
@@ -93,18 +95,18 @@ def one_shot(emitter: Emitter, source: Value) -> OneShot:
     return OneShot(source, emitter.mutable([True]))
 
 
-def as_sequence(emitter: Emitter, value: Value) -> Sequence | None:
+def as_sequence(emitter: Emitter, value: Value) -> IndexedIterable | None:
     """An iterable that a counted loop can go through, or None."""
     if isinstance(value, range):
         return range_(emitter, value.start, value.stop, value.step)
     if isinstance(value, Array):
         if not value.ndim:
             raise Raises(TypeError, "iteration over a 0-d array")
-        return Sequence(value.shape[0], lambda k: get_item(emitter, value, number(k)), value)
+        return IndexedIterable(value.shape[0], lambda k: get_item(emitter, value, number(k)), value)
     if isinstance(value, RunTimeList):
         rows = value.rows(emitter)
-        return Sequence(rows.length, partial(rows.item, emitter), (value, rows))
-    return value if isinstance(value, Sequence) else None
+        return IndexedIterable(rows.length, partial(rows.item, emitter), (value, rows))
+    return value if isinstance(value, IndexedIterable) else None
 
 
 def unrollable(emitter: Emitter, length: Index) -> bool:
@@ -168,7 +170,7 @@ def length(emitter: Emitter, value: Value, /) -> Value:
         return number(value.shape[0])
     if isinstance(value, Array | OneShot) or is_number(value) or value is None:
         raise Raises(TypeError, "this object has no len()")
-    if isinstance(value, RunTimeList | Sequence):
+    if isinstance(value, RunTimeList | IndexedIterable):
         return number(value.length)
     if hook := special(emitter, value, "__len__"):
         size = as_index(emitter, emitter.call(hook, [], {}))

@@ -14,9 +14,9 @@ from dataflow.frontend.core.protocols import special, unsupported_use
 from dataflow.frontend.core.scalars import as_counter, as_index
 from dataflow.frontend.core.values import (
     Generator,
+    IndexedIterable,
     OneShot,
     Raises,
-    Sequence,
     Value,
     is_number,
     is_weak,
@@ -60,18 +60,20 @@ def indexable(emitter: Emitter, iterable: Value) -> Value:
 def columns_of(emitter: Emitter, iterables: Any) -> tuple[list[Value], list[Index]]:
     """A static list stays itself, since its items may change before they are reached."""
     columns = [x if type(x) is list else emitter.call(indexable, [x], {}) for x in iterables]
-    return columns, [c.length if isinstance(c, Sequence) else Index.of(len(c)) for c in columns]
+    return columns, [
+        c.length if isinstance(c, IndexedIterable) else Index.of(len(c)) for c in columns
+    ]
 
 
 def at(emitter: Emitter, column: Value, k: Index) -> Value:
-    if isinstance(column, Sequence):
+    if isinstance(column, IndexedIterable):
         return column.item(k)
     return emitter.call(operator.getitem, [column, number(k)], {})
 
 
 def positional(emitter: Emitter, size: Index, item: Any, columns: list[Value]) -> OneShot:
     """An iterator over `item(k)`, which only unrolling can go through if a column is static."""
-    sequence = Sequence(emitter.simplified(size), item, columns)
+    sequence = IndexedIterable(emitter.simplified(size), item, columns)
     is_static = any(isinstance(column, tuple | list) for column in columns)
     if is_static and sequence.length.constant is not None:
         positions = map(Index.of, range(sequence.length.constant))

@@ -16,9 +16,9 @@ from dataflow.frontend.core.values import (
     Choice,
     ConvertedList,
     DType,
+    IndexedIterable,
     NeedsStatic,
     RunTimeList,
-    Sequence,
     Value,
     dynamic_parts,
     expr_of,
@@ -34,7 +34,9 @@ from dataflow.ir.memory import positions
 from dataflow.ir.pytree import Column, is_group, members, unflatten
 
 
-def tabulated(emitter: Emitter, over: Sequence, element: Callable[[Value], Value]) -> Rows | None:
+def tabulated(
+    emitter: Emitter, over: IndexedIterable, element: Callable[[Value], Value]
+) -> Rows | None:
     """`[element(x) for x in over]` as plain arrays, if its items are new and all alike."""
     restore, mark, start = emitter.checkpoint(), len(emitter.names.log), emitter.heap.mark()
     axis = n.Axis.over(emitter.names.fresh("k"), over.length)

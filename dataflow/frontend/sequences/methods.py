@@ -17,10 +17,10 @@ from dataflow.frontend.core.protocols import defines, is_object, is_opaque
 from dataflow.frontend.core.scalars import as_index, static_int
 from dataflow.frontend.core.values import (
     Choice,
+    IndexedIterable,
     Raises,
     RunTimeList,
     Scalar,
-    Sequence,
     Value,
     dtype_of,
     expr_of,
@@ -88,7 +88,9 @@ def get_item(emitter: Emitter, group: Value, key: Value, /) -> Value:
         reads.note_entry(group, key)
     else:
         reads.note_whole(group)
-    if isinstance(group, RunTimeList | Sequence) or (type(group) is range and not is_static(key)):
+    if isinstance(group, RunTimeList | IndexedIterable) or (
+        type(group) is range and not is_static(key)
+    ):
         if isinstance(key, slice):
             return emitter.call(_sliced, [group, key], {})
         assert (sequence := as_sequence(emitter, group))

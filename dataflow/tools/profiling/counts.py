@@ -17,6 +17,7 @@ from dataflow.ir.index import INT64, ONE, Index
 from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Kind, Parameter
+from dataflow.ir.target import Target
 from dataflow.tools.isolated_call import Trial
 from dataflow.transformations.pipelines.legalize import scheduled
 
@@ -49,7 +50,9 @@ class Counts:
             captured=(*sdfg.signature.captured, self._counted),
         )
         given = (*sdfg.arguments, Container.dense(self._array, INT64, (Index.of(self._length),)))
-        trial.run(Executable(scheduled(SDFG(sdfg.name, signature, given, body), "cpu"), "cpu"))
+        trial.run(
+            Executable(scheduled(SDFG(sdfg.name, signature, given, body), Target.of("cpu")), "cpu")
+        )
 
     def runs(self, node: n.Node) -> int:
         return self._value(self._runs[node])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow.frontend.build_graph import trace
+from dataflow.frontend.build_graph import build_graph
 from dataflow.ir.nodes import Loop
 from tests.support import agree, agree_or_raise, agree_raising, refuses, sample
 
@@ -230,7 +230,7 @@ def test_map_whose_variables_are_named_again():
 
 
 def has_loops(function, *args):
-    return any(isinstance(node, Loop) for node in trace(function, args, {}).sdfg.walk())
+    return any(isinstance(node, Loop) for node in build_graph(function, args, {}).sdfg.walk())
 
 
 def test_map_that_conflicts_is_refused():

@@ -5,7 +5,7 @@ import pytest
 from numpy import fft, linalg
 
 import dataflow as df
-from dataflow.frontend.build_graph import trace
+from dataflow.frontend.build_graph import build_graph
 from dataflow.ir import nodes as n
 from tests.support import agree, agree_or_raise, agree_raising, cancelling, largest, layouts, sample
 
@@ -43,7 +43,7 @@ def test_layouts_and_empty_systems(a):
 
 
 def test_small_systems_are_expanded_in_a_map():
-    body = trace(inverse, [regular((5, 3, 3))], {}).sdfg.body
+    body = build_graph(inverse, [regular((5, 3, 3))], {}).sdfg.body
     assert [type(node) for node in body if node.contains(n.Loop)] == [n.Map]
     (recheck,) = (node for node in body if node.contains(n.HostCall))
     assert [type(node) for node in recheck.body if node.contains(n.HostCall)] == [n.Branch]
@@ -151,5 +151,5 @@ def test_transforms_in_a_map(size, norm):
 
 
 def test_a_map_with_transforms_stays_parallel():
-    body = trace(filtered_rows, [sample((2, 6)), None], {}).sdfg.body
+    body = build_graph(filtered_rows, [sample((2, 6)), None], {}).sdfg.body
     assert [type(node) for node in body if node.contains(n.While)] == [n.Map]

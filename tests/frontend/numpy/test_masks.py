@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dataflow.frontend.build_graph import trace
+from dataflow.frontend.build_graph import build_graph
 from dataflow.frontend.numpy.primitives.masks import BLOCK
 from tests.support import agree, agree_or_raise, agree_raising, layouts, sample
 
@@ -11,7 +11,7 @@ GRID, OTHER = sample((3, 4)), sample((3, 4), seed=1)
 
 
 def is_compacted(function, *args):
-    return any(name.startswith("hits") for name in trace(function, args, {}).sdfg.containers)
+    return any(name.startswith("hits") for name in build_graph(function, args, {}).sdfg.containers)
 
 
 def fill(a, b):

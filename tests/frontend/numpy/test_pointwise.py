@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from dataflow.frontend.build_graph import trace
+from dataflow.frontend.build_graph import build_graph
 from dataflow.ir.nodes import HostCall
 from tests.support import (
     agree,
@@ -94,7 +94,9 @@ def test_special_functions_that_compile(x):
     unary = [getattr(special, name) for name in UNARY.split()]
     agree(apply, unary, x)
     agree(apply, [special.xlogy, special.xlog1py, special.rel_entr], EXTREMES[:, None], x)
-    assert not any(isinstance(node, HostCall) for node in trace(apply, [unary, x], {}).sdfg.walk())
+    assert not any(
+        isinstance(node, HostCall) for node in build_graph(apply, [unary, x], {}).sdfg.walk()
+    )
 
 
 @pytest.mark.parametrize("x", [abs(sample((2, 2))), abs(sample(2, "f")), np.arange(3), 0.25])

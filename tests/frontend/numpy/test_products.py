@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dataflow.frontend.build_graph import trace
+from dataflow.frontend.build_graph import build_graph
 from dataflow.ir import nodes as n
 from tests.support import (
     agree,
@@ -50,7 +50,9 @@ def test_layouts(a):
 
 
 def test_einsum_multiplies_matrices_in_a_good_order():
-    graph = trace(lambda a, v: np.einsum("ij,jk,k", a, a, v), (np.eye(9), np.ones(9)), {}).sdfg
+    graph = build_graph(
+        lambda a, v: np.einsum("ij,jk,k", a, a, v), (np.eye(9), np.ones(9)), {}
+    ).sdfg
     products = [node for node in graph.walk() if isinstance(node, n.Library)]
     assert [len(product.output.shape) for product in products] == [1, 1]
 

@@ -8,7 +8,7 @@ from numpy import linalg
 
 import dataflow as df
 from dataflow import ir
-from dataflow.frontend.build_graph import trace
+from dataflow.frontend.build_graph import build_graph
 from tests.support import BACKENDS, require, sample
 
 TEXTBOOK = np.arange(1.0, 10).reshape(3, 3)
@@ -124,7 +124,7 @@ def test_the_cuda_library_leaves_them_to_lapack():
 @pytest.mark.parametrize("function", [in_a_loop, in_a_map, in_two_loops, summed])
 def test_the_loop_stays_parallel(function):
     a = np.resize(TEXTBOOK, (50, 3, 3))
-    graph = df.Graph(trace(function, (a, np.ones((50, 3))), {}, True).sdfg).optimize("cpu")
+    graph = df.Graph(build_graph(function, (a, np.ones((50, 3))), {}, True).sdfg).optimize("cpu")
     loops = [node for node in graph.sdfg.body if isinstance(node, ir.Loop)]
     assert not any(loop.contains(ir.HostCall) for loop in loops)
 

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow.frontend.build_graph import trace
+from dataflow.frontend.build_graph import build_graph
 from tests.support import agree, assert_same, refuses, sample
 
 X = sample(3)
@@ -23,7 +23,7 @@ X = sample(3)
 
 def assert_noticed(function, change):
     """The result changes in Python, the watches tell, and a new graph has the new result."""
-    before, watches = function(X), trace(function, (X,), {}).watches
+    before, watches = function(X), build_graph(function, (X,), {}).watches
     agree(function, X)
     assert watches.unchanged()
     with change() or contextlib.nullcontext():
@@ -219,7 +219,7 @@ def test_an_attribute_that_a_named_tuple_gains():
         scale = 1
 
     point = Point(1, 2)
-    watches = trace(lambda x: x * point.scale, (X,), {}).watches
+    watches = build_graph(lambda x: x * point.scale, (X,), {}).watches
     point.scale = 2
     assert not watches.unchanged()
 

@@ -6,7 +6,7 @@ from collections import deque
 import numpy as np
 import pytest
 
-from dataflow.frontend.build_graph import trace
+from dataflow.frontend.build_graph import build_graph
 from tests.support import agree, agree_or_raise, agree_raising, refuses, sample
 
 LONG = 19  # too long to unroll, and longer than a list's first capacity
@@ -32,7 +32,7 @@ def test_the_length_of_a_list_is_not_a_guard():
         return np.array(seen), [k * k for k in range(n)]
 
     assert not any(
-        "3" in guard.needs.split() for guard in trace(history, (3,), {}).sdfg.signature.guards
+        "3" in guard.needs.split() for guard in build_graph(history, (3,), {}).sdfg.signature.guards
     )
 
 

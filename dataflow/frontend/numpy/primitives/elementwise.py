@@ -12,6 +12,7 @@ from dataflow.frontend.core.scalars import convert
 from dataflow.frontend.core.values import (
     Array,
     DType,
+    IndexedIterable,
     Proxy,
     Raises,
     Value,
@@ -22,7 +23,6 @@ from dataflow.frontend.core.values import (
     supported,
     type_of,
 )
-from dataflow.frontend.core.values import Sequence as Iterable
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import any_of, apply, cast, equal
 from dataflow.ir.index import ONE, ZERO, Index, minimum
@@ -151,7 +151,7 @@ def as_array(emitter: Emitter, value: Value, dtype: DType | None = None) -> Arra
     value = value.as_array(emitter) if isinstance(value, Proxy) else value
     if isinstance(value, Array):
         return value if dtype is None or dtype == value.dtype else copied(emitter, value, dtype)
-    if isinstance(value, Iterable) and value.bounds:
+    if isinstance(value, IndexedIterable) and value.bounds:
         start, _, step = value.bounds
         steps = tabulate(emitter, (value.length,), start.dtype, lambda i: start + step * i[0])
         return as_array(emitter, steps, dtype)

@@ -11,9 +11,9 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.values import (
     Array,
+    IndexedIterable,
     Proxy,
     Raises,
-    Sequence,
     Value,
     dtype_of,
     is_number,
@@ -28,7 +28,7 @@ from dataflow.ir.memory import unravel
 
 
 @dataclass(frozen=True, eq=False)
-class Flat(Sequence, Proxy):
+class Flat(IndexedIterable, Proxy):
     """`made_of` is a 1-D view. It may have no strides, so it is never handed out."""
 
     array: Array | None = None
@@ -69,18 +69,18 @@ def flat(emitter: Emitter, a: Value) -> Flat:
 
 
 @primitive(np.ndindex)
-def ndindex(emitter: Emitter, *extents: Value) -> Sequence:
+def ndindex(emitter: Emitter, *extents: Value) -> IndexedIterable:
     is_packed = len(extents) == 1 and isinstance(extents[0], tuple)
     shape = as_shape(emitter, extents[0] if is_packed else extents)
-    return Sequence(product(shape), lambda k: tuple(map(number, unravel(k, shape))), extents)
+    return IndexedIterable(product(shape), lambda k: tuple(map(number, unravel(k, shape))), extents)
 
 
 @primitive(np.ndenumerate)
-def ndenumerate(emitter: Emitter, arr: Value) -> Sequence:
+def ndenumerate(emitter: Emitter, arr: Value) -> IndexedIterable:
     array = as_array(emitter, arr)
 
     def item(k: Index) -> Value:
         index = unravel(k, array.shape)
         return tuple(map(number, index)), number(emitter.let(array.memlet.at(index)), weak=False)
 
-    return Sequence(array.size, item, array)
+    return IndexedIterable(array.size, item, array)

@@ -1,0 +1,66 @@
+"""The pass manager: a pipeline is a list of named passes, each for some targets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from functools import partial
+from inspect import signature
+from typing import Any
+
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.target import Target
+from dataflow.transformations.framework.driver import everywhere
+from dataflow.transformations.framework.registry import run_pass
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One entry of a pipeline. `skip=` and a recipe's `disable` refer to it by its name."""
+
+    name: str
+    run: Callable[[SDFG, Target], SDFG]
+    applies: Callable[[Target], bool] = lambda target: True
+    cleanup: Callable[[SDFG], SDFG] | None = None  # runs afterwards, if the graph has changed
+
+
+def on_cpu(target: Target) -> bool:
+    return not target.is_gpu
+
+
+def on_gpu(target: Target) -> bool:
+    return target.is_gpu
+
+
+def whole(step: Callable[..., SDFG]) -> Callable[[SDFG, Target], SDFG]:
+    """A pass that applies a step to the graph. The step gets the `target` if it takes one."""
+    takes_target = "target" in signature(step).parameters
+    return lambda sdfg, target: step(sdfg, target=target) if takes_target else step(sdfg)
+
+
+def sweep(
+    kind: Any, step: Callable[..., SDFG], outermost_first: bool = False
+) -> Callable[[SDFG, Target], SDFG]:
+    """A pass that tries a step on each node of a kind. It gets the `target` if it takes one."""
+    takes_target = "target" in signature(step).parameters
+
+    def run(sdfg: SDFG, target: Target) -> SDFG:
+        bound = partial(step, target=target) if takes_target else step
+        return everywhere(sdfg, kind, bound, outermost_first)
+
+    return run
+
+
+def run_passes(
+    sdfg: SDFG, passes: Iterable[Pass], target: Target, skip: Collection[str] = ()
+) -> SDFG:
+    for each in passes:
+        if each.name in skip or not each.applies(target):
+            continue
+        changed = run_pass(each.name, partial(_run, each, target), sdfg)
+        sdfg = each.cleanup(changed) if each.cleanup and changed is not sdfg else changed
+    return sdfg
+
+
+def _run(each: Pass, target: Target, sdfg: SDFG) -> SDFG:
+    return each.run(sdfg, target)

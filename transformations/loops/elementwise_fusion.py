@@ -1,0 +1,146 @@
+"""Fusion of elementwise maps in one batch, before anything else looks at them.
+
+The frontend emits one map and one temporary for each ufunc. A producer joins the map that
+post-dominates it, which is the one that all uses of its elements end up in. So an expression DAG
+becomes one map in time linear in its size, and a shared term is computed once.
+
+    map i: t[i] = a[i] + 1              map k:
+    map j: u[j] = t[j] * t[j]     =>        let t = a[k] + 1
+    map k: v[k] = u[k] / t[k]               v[k] = (t * t) / t
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dataflow.analysis.aliases import escaping, has_views, memory_of
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import map_memlets, rewrite_regions
+from dataflow.ir.effects import FENCE
+from dataflow.ir.index import Index
+from dataflow.ir.memory import Memlet
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
+from dataflow.transformations.loops.producers import iteration_of, writes_every_element
+from dataflow.transformations.simplify.value_numbering import DEEPEST
+
+
+@dataclass(frozen=True)
+class _Use:
+    """A read of a temporary, as it would be in the map at position `root` of the region."""
+
+    root: int | None  # None if the reader is no elementwise map
+    element: Memlet | None = None
+
+
+def fuse_elementwise(sdfg: SDFG) -> SDFG:
+    """Inline each temporary of which one later elementwise map needs one element an iteration.
+
+    Safe when only its producer writes the temporary, and nothing writes what that reads until the
+    consumer has run.
+    """
+    if sdfg.derived(has_views):
+        return sdfg
+    return sdfg.with_body(rewrite_regions(sdfg.body, lambda region: _fused(sdfg, region)))
+
+
+def _store_of(node: n.Node) -> n.Tasklet | None:
+    """The one store of an elementwise map, which otherwise only defines symbols."""
+    if type(node) is not n.Map or node.schedule is not n.Schedule.UNSCHEDULED or not node.body:
+        return None
+    *lets, store = node.body
+    is_plain = isinstance(store, n.Tasklet) and not store.output.wcr
+    return store if is_plain and all(isinstance(let, n.Let) for let in lets) else None  # type: ignore[return-value]
+
+
+def _fused(sdfg: SDFG, region: n.Region) -> Iterator[n.Node]:
+    if sum(type(node) is n.Map for node in region) < 2:
+        yield from region
+        return
+    members, counts = _partition(sdfg, region)
+    absorbed = {producer for group in members.values() for producer, _ in group}
+    for position, node in enumerate(region):
+        if position in members:
+            yield _merged(node, members[position][::-1], counts)
+        elif node not in absorbed and node.defines not in counts:
+            yield node
+
+
+_Member = tuple[n.Map, dict[str, Index]]  # a producer, and its axes in terms of its root's
+
+
+def _partition(sdfg: SDFG, region: n.Region) -> tuple[dict[int, list[_Member]], dict[str, int]]:
+    """Scan backwards for the producers of each root, and the number of reads of each temporary."""
+    private = {x.container.name for x in region if isinstance(x, n.Allocate)} - sdfg.derived(
+        escaping
+    )
+    first_use: dict[str, n.Node] = {}
+    for node in region:
+        for name in node.names & private - {node.defines}:
+            first_use.setdefault(name, node)
+    uses: dict[str, list[_Use]] = defaultdict(list)
+    next_write: dict[str, int] = {}
+    next_fence = len(region)
+    members: dict[int, list[_Member]] = defaultdict(list)
+    counts: dict[str, int] = {}
+
+    def sole_use(producer: n.Map, store: n.Tasklet) -> _Use | None:
+        name = store.output.container
+        if first_use.get(name) is not producer or name in next_write or name in producer.reads:
+            return None
+        use, *others = set(uses[name]) or [_Use(None)]
+        if others or use.root is None or use.element is None or use.root > next_fence:
+            return None
+        if any(next_write.get(x, len(region)) <= use.root for x in memory_of(sdfg, producer.reads)):
+            return None
+        container, root = sdfg.containers[name], region[use.root]
+        # A broadcast or a gather would compute an element many times.
+        axes = {name for index in use.element.index for name in index.names} & root.inner_names
+        is_once = axes == set(root.binds) and len(root.binds) <= len(producer.axes)
+        is_element = use.element == container[use.element.index]
+        return (
+            use if is_once and is_element and writes_every_element(sdfg, producer, store) else None
+        )
+
+    for position, node in reversed(list(enumerate(region))):
+        if (store := _store_of(node)) is None:
+            for name in node.names & private:
+                uses[name].append(_Use(None))
+        else:
+            assert isinstance(node, n.Map)
+            root, point = position, {}
+            if (use := sole_use(node, store)) and use.root is not None and use.element:
+                root, point = use.root, iteration_of(node, store, use.element)
+                members[root].append((node, point))
+                counts[store.output.container] = len(uses[store.output.container])
+            for memlet in (m for inner in node.body for m in inner.inputs):
+                if memlet.container in private:
+                    uses[memlet.container].append(_Use(root, memlet.substitute(point)))
+            if root != position:
+                continue
+        next_write |= dict.fromkeys(memory_of(sdfg, node.writes), position)
+        next_fence = position if node.has(*FENCE) else next_fence
+    return dict(members), counts
+
+
+def _merged(root: n.Node, members: list[_Member], counts: dict[str, int]) -> n.Node:
+    """The root, with the bodies of its producers before its own."""
+    values: dict[str, Expr] = {}
+    body: list[n.Node] = []
+
+    def forwarded(node: n.Node) -> n.Node:
+        return node.map_values(lambda x: map_memlets(x, values, lambda m: values[m.container]))
+
+    for producer, point in members:
+        *lets, store = (forwarded(node.substitute(point)) for node in producer.body)
+        assert isinstance(store, n.Tasklet)
+        name = store.output.container
+        body += lets
+        if counts[name] == 1 and getattr(store.value, "depth", 0) < DEEPEST:
+            values[name] = store.value
+        else:
+            body.append(let := n.Let(name, store.value, source=store.source))
+            values[name] = let.symbol
+    return root.but(body=(*body, *map(forwarded, root.children)))
