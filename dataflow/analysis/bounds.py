@@ -5,7 +5,7 @@ The quick proofs are sound but incomplete. They spare the frontend, and most que
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce, wraps
 from typing import Any, NamedTuple, TypeVar
@@ -98,25 +98,27 @@ class Facts:
         return Facts({**self.bounds, name: Bounds(rank, lower, upper)}, self.conditions)
 
     def after(self, node: n.Node) -> Facts:
-        if isinstance(node, n.Let) and node.value.dtype == INT64:
-            return self._letting(node)
-        return self.assuming(node.condition) if isinstance(node, n.Check) else self
+        if type(node) is n.Let:
+            return self._letting((node.name, node.value)) if node.value.dtype == INT64 else self
+        return self.assuming(node.condition) if type(node) is n.Check else self
 
     @memoized
-    def _letting(self, let: n.Let) -> Facts:
-        match let.value:
+    def _letting(self, definition: tuple[str, Expr]) -> Facts:
+        name, defined = definition
+        match defined:
             case Index() as value:
-                return self.defining(let.name, [value], [value])
+                return self.defining(name, [value], [value])
             case Op("cast", (narrow,)) if narrow.dtype.kind in "iu" and narrow.dtype.itemsize < 8:
                 limits = np.iinfo(narrow.dtype)
-                return self.defining(let.name, [limits.min], [limits.max])
-        return self.defining(let.name)
+                return self.defining(name, [limits.min], [limits.max])
+        return self.defining(name)
 
     def inside(self, node: n.Node, region: n.Region) -> Facts:
         if isinstance(node, n.Branch):
             return self.assuming(node.condition if region is node.then else negate(node.condition))
         return self.within(node.axes) if isinstance(node, n.Scope) else self
 
+    @memoized
     def holds(self, condition: Expr) -> bool:
         """Whether a quick proof shows the condition."""
         match condition:
@@ -260,7 +262,8 @@ def decided(index: Index, nonnegative: Callable[[Index], bool], divisions: bool 
     return index.map_factors(decide) if any(isinstance(f, Call) for f in index.factors) else index
 
 
-def inequalities(condition: Expr) -> list[Index]:
+@lru_cache(4096)
+def inequalities(condition: Expr) -> Sequence[Index]:
     """Indices that are all non-negative exactly when a comparison holds. Empty for others."""
     match condition:
         case Op(operator, (Index() as left, Index() as right)):
@@ -288,6 +291,14 @@ def _on_entry(signature: Signature) -> Facts:
 
 def facts_at(sdfg: SDFG, node: n.Node) -> Facts:
     """What is known just before a node."""
-    parent, region, position = sdfg.place(node)
-    facts = facts_at(sdfg, parent).inside(parent, region) if parent else entry_facts(sdfg)
-    return reduce(Facts.after, region[:position], facts)
+    known = sdfg.derived(_facts_by_node)
+    if node not in known:
+        parent, region, _ = sdfg.place(node)
+        facts = facts_at(sdfg, parent).inside(parent, region) if parent else entry_facts(sdfg)
+        for sibling in region:
+            known[sibling], facts = facts, facts.after(sibling)
+    return known[node]
+
+
+def _facts_by_node(sdfg: SDFG) -> dict[n.Node, Facts]:
+    return {}  # filled a region at a time

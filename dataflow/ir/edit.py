@@ -17,24 +17,41 @@ from dataflow.ir.term import Term
 T = TypeVar("T", bound=Term)
 
 
-def rewrite(region: Iterable[Node], rule: Callable[[Node], Iterable[Node] | None]) -> Region:
-    """Replace each node, innermost first, by the nodes that `rule` gives, unless it gives None."""
+def rewrite(
+    region: Iterable[Node], rule: Callable[[Node], Iterable[Node] | None], kind: type[Node] = Node
+) -> Region:
+    """Replace each node, innermost first, by the nodes that `rule` gives, unless it gives None.
+
+    Nodes that hold none of this `kind` are left as they are.
+    """
     result: list[Node] = []
     for node in region:
-        node = node.map_regions(lambda inner: rewrite(inner, rule))
+        if kind not in node.kinds:
+            result.append(node)
+            continue
+        if node.region_fields:
+            node = node.map_regions(lambda inner: rewrite(inner, rule, kind))
         new = rule(node)
         result += [node] if new is None else new
     return tuple(result)
 
 
-def rewrite_regions(region: Region, rule: Callable[[Region], Iterable[Node]]) -> Region:
-    """Replace each region, innermost first."""
-    return tuple(rule(tuple(n.map_regions(lambda r: rewrite_regions(r, rule)) for n in region)))
+def rewrite_regions(
+    region: Region, rule: Callable[[Region], Iterable[Node]], kind: type[Node] = Node
+) -> Region:
+    """Replace each region that holds a node of this `kind` at any depth, innermost first."""
+
+    def inside(node: Node) -> Node:
+        if not (node.region_fields and kind in node.kinds):
+            return node
+        return node.map_regions(lambda inner: rewrite_regions(inner, rule, kind))
+
+    return tuple(rule(tuple(map(inside, region))))
 
 
 def map_memlets(term: T, containers: Collection[str], change: Callable[[Memlet], Any]) -> T:
     """Change the memlets on some containers, at any depth."""
-    if not any(name in containers for name in term.names):
+    if not any(map(containers.__contains__, term.names)):
         return term
     if isinstance(term, Memlet):
         return change(term) if term.container in containers else term

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import product, starmap
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ class Const(Expr):
     bits: bytes
     dtype: np.dtype[Any]
 
+    parts = ()
+
     @cached
     def value(self) -> Any:
         return np.frombuffer(self.bits, self.dtype)[0]
@@ -36,6 +39,7 @@ class Symbol(Expr):
     name: str
     dtype: np.dtype[Any]
 
+    parts = ()
     name_fields = ("name",)
 
     def substitute(self, values: Mapping[str, Expr]) -> Expr:
@@ -61,9 +65,13 @@ class Op(Expr):
     def depth(self) -> int:
         return 1 + max(getattr(arg, "depth", 0) for arg in self.args)
 
+    @property
+    def parts(self) -> tuple[Expr, ...]:  # type: ignore[override]
+        return self.args
+
     def rebuild(self, change: Callable[[Any], Any]) -> Expr:
-        new = super().rebuild(change)
-        return self if new is self else apply(new.operator, *new.args, dtype=new.dtype)
+        args = tuple(map(change, self.args))
+        return self if all(map(is_, args, self.args)) else _folded(self.operator, args, self.dtype)
 
 
 def constant(value: Any, dtype: np.dtype[Any]) -> Expr:
@@ -89,6 +97,12 @@ TRUE, FALSE = constant(True, BOOL), constant(False, BOOL)
 
 def apply(operator: str, *args: Expr, dtype: np.dtype[Any] | None = None) -> Expr:
     """Build an operation, folding what is known. Only the two casts need `dtype`."""
+    return _folded(operator, args, dtype)
+
+
+@lru_cache(8192)
+def _folded(operator: str, args: tuple[Expr, ...], dtype: np.dtype[Any] | None) -> Expr:
+    """Equal operations share one object, and so the facts that are cached on it."""
     if dtype is None:
         dtype = operators.result_dtype(operator, args[-1].dtype)
     if operator not in ("select", "bitcast") and not (operator == "cast" and dtype == BOOL):

@@ -124,6 +124,8 @@ class Index(Expr):
 
     def map_factors(self, change: Callable[[str], Index]) -> Index:
         changed = {factor: change(factor) for factor in self.factors}
+        if all(new is _factor(old, type(old)) for old, new in changed.items()):
+            return self
         result = ZERO
         for monomial, weight in self.terms.items():
             result += math.prod((changed[f] for f in monomial), start=Index.of(weight))
@@ -162,7 +164,7 @@ class Index(Expr):
         return total
 
     def __add__(self, other: Index | int) -> Index:
-        return self._plus(Index.of(other), 1)
+        return self._plus(other if type(other) is Index else Index.of(other), 1)
 
     @_memoized
     def _plus(self, other: Index, sign: int) -> Index:
@@ -194,7 +196,7 @@ class Index(Expr):
         return ZERO._plus(self, -1)
 
     def __sub__(self, other: Index | int) -> Index:
-        return self._plus(Index.of(other), -1)
+        return self._plus(other if type(other) is Index else Index.of(other), -1)
 
     def __rsub__(self, other: int) -> Index:
         return -self + other

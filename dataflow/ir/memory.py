@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -45,11 +46,11 @@ class Container(Term):
     ) -> Container:
         return Container(name, dtype, shape, dense_strides(shape, order))
 
-    @property
+    @cached
     def size(self) -> Index:
         return product(self.shape)
 
-    @property
+    @cached
     def whole(self) -> Memlet:
         return Memlet(self.name, self.dtype, positions(len(self.shape)), self.shape)
 
@@ -128,6 +129,13 @@ class Memlet(Expr):
 
     name_fields = ("container",)
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached
+    def _hash(self) -> int:
+        return hash((self.container, self.index, self.shape))
+
     @cached
     def names(self) -> frozenset[str]:
         symbols = (name for part in self.parts for name in part.names if not is_position(name))
@@ -170,6 +178,7 @@ class Memlet(Expr):
         return self.at((ZERO,) * len(self.shape))
 
 
+@cache
 def positions(rank: int) -> tuple[Index, ...]:
     return tuple(Index.of(f"${axis}") for axis in range(rank))
 

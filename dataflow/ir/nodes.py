@@ -36,7 +36,7 @@ class Axis(Term):
         if self.step > 0 and (call := self.stop.call) and call.function == "max":
             object.__setattr__(self, "stop", maximum(*(a for a in call.args if a != self.start)))
 
-    @property
+    @cached
     def index(self) -> Index:
         return Index.of(self.name)
 
@@ -45,7 +45,7 @@ class Axis(Term):
         span = self.stop - self.start if self.step > 0 else self.start - self.stop
         return maximum((span + abs(self.step) - 1) // abs(self.step), 0)
 
-    @property
+    @cached
     def is_entered(self) -> Expr:
         """That there is at least one iteration."""
         return less(self.start, self.stop) if self.step > 0 else less(self.stop, self.start)

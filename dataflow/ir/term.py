@@ -56,9 +56,11 @@ class Term:
         return {name: getattr(self, name) for name in _fields(type(self))}
 
     def walk(self) -> Iterator[Term]:
-        yield self
-        for part in self.parts:
-            yield from part.walk()
+        """This term and all inside it, in pre-order."""
+        pending = [self]
+        while pending:
+            yield (term := pending.pop())
+            pending += term.parts[::-1]  # type: ignore[arg-type]
 
     def but(self, **changes: Any) -> Self:
         """A copy with some fields changed."""

@@ -290,5 +290,5 @@ def test_dlpack(cuda):
         df.program(bump)(given)
     assert_same(given.array.get(), sample(5) + 1)
     assert set(given.streams) == set(cuda.state.synchronized) == {stream.ptr}
-    with pytest.raises(df.UnsupportedError):
+    with pytest.raises(TypeError, match="unsupported operand"):  # as in Python: it is on the host
         df.program(double)(Packed(sample(5), (1, 0)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -17,14 +17,16 @@ _TRIES = 100  # for each node that a sweep starts with: far more than a step tha
 
 
 def rewrite_with_facts(
-    sdfg: SDFG, rule: Callable[[Facts, n.Node], Iterable[n.Node] | None]
+    sdfg: SDFG,
+    rule: Callable[[Facts, n.Node], Iterable[n.Node] | None],
+    kind: type[n.Node] = n.Node,
 ) -> SDFG:
-    """Replace each node, innermost first, by what `rule` gives from the facts just before it."""
+    """Replace each node of a kind, innermost first, by what `rule` gives from the facts there."""
 
     def region(nodes: n.Region, facts: Facts) -> Iterable[n.Node]:
         for node in nodes:
-            node = inside(node, facts)
-            replacement = rule(facts, node)
+            node = inside(node, facts) if node.contains(kind) else node
+            replacement = rule(facts, node) if isinstance(node, kind) else None
             for new in [node] if replacement is None else replacement:
                 yield new
                 facts = facts.after(new)
@@ -32,6 +34,8 @@ def rewrite_with_facts(
     def inside(node: n.Node, facts: Facts) -> n.Node:
         return node.map_regions(lambda inner: region(inner, facts.inside(node, inner)))
 
+    if not any(node.contains(kind) for node in sdfg.body):
+        return sdfg
     return sdfg.with_body(region(sdfg.body, entry_facts(sdfg)))
 
 
@@ -47,28 +51,33 @@ def everywhere(
     A recipe may disable the step by `name`. One that keeps undoing itself is a fault, which the
     setting `validate` reports. Otherwise it is stopped, with a graph that is still correct.
     """
-    tried: set[n.Node] = set()
-    finished: set[n.Node] = set()
     kinds = getattr(kind, "__args__", (kind,))
+    tried: set[n.Node] = set()
 
-    def next_in(region: n.Region) -> n.Node | None:
+    def untried(region: n.Region) -> Iterator[n.Node]:
         for node in region:
-            if node in finished or not node.contains(*kinds):
-                continue
-            own = node if isinstance(node, kind) and node not in tried else None
-            if found := (outermost_first and own) or next_in(node.children) or own:
-                return found
+            if node not in finished and node.contains(*kinds):
+                is_own = isinstance(node, kind) and node not in tried
+                if is_own and outermost_first:
+                    yield node
+                yield from untried(node.children)
+                if is_own and not outermost_first:
+                    yield node
             finished.add(node)
-        return None
 
     label = name or getattr(step, "func", step).__name__.lstrip("_")
-    first = sdfg
-    while node := next_in(sdfg.body):
-        if sdfg is not first and len(tried) > _TRIES * len(first.parents):
+    first, finished = sdfg, set[n.Node]()
+    candidates = untried(sdfg.body)
+    while node := next(candidates, None):
+        tried.add(node)
+        before = sdfg
+        with suppress(Refused), kernel_options(sdfg, node, name):
+            sdfg = log_and_verify(label, sdfg, step(sdfg, node))
+        if sdfg is before:
+            continue
+        if len(tried) > _TRIES * len(first.parents):
             if config.validate:
                 raise InvalidGraph(f"The step {label} does not reach a fixed point.", node.source)
             break
-        tried.add(node)
-        with suppress(Refused), kernel_options(sdfg, node, name):
-            sdfg = log_and_verify(label, sdfg, step(sdfg, node))
+        candidates = untried(sdfg.body)
     return sdfg

@@ -47,14 +47,20 @@ def simplify(sdfg: SDFG, skip: Collection[str] = ()) -> SDFG:
     """Repeat the passes until none changes the graph."""
     if name := min(set(skip) - PASSES.keys(), default=None):
         raise ValueError(f"simplify has no pass {name!r}{hint(name, PASSES)}")
-    settled: dict[str, SDFG] = {}
-    while waiting := [
-        name for name in PASSES if name not in skip and settled.get(name) is not sdfg
-    ]:
-        for name in waiting:
-            settled[name] = sdfg
-            sdfg = log_and_verify(name, sdfg, PASSES[name](sdfg))
-    return sdfg
+    while True:
+        before = sdfg
+        for name, step in PASSES.items():
+            if name not in skip and step not in (at_fixed_point := sdfg.derived(_exhausted)):
+                if (changed := step(sdfg)) is sdfg:
+                    at_fixed_point.add(step)
+                sdfg = log_and_verify(name, sdfg, changed)
+        if sdfg is before:
+            return sdfg
+
+
+def _exhausted(sdfg: SDFG) -> set[object]:
+    """The passes that are known to leave this very graph unchanged."""
+    return set()
 
 
 def lower(sdfg: SDFG) -> SDFG:

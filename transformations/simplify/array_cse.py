@@ -29,7 +29,9 @@ def merge_temporaries(sdfg: SDFG) -> SDFG:
     """
     if sdfg.derived(has_views):
         return sdfg
-    return sdfg.with_body(rewrite_regions(sdfg.body, lambda region: _merged(sdfg, region)))
+    return sdfg.with_body(
+        rewrite_regions(sdfg.body, lambda region: _merged(sdfg, region), n.Allocate)
+    )
 
 
 def _merged(sdfg: SDFG, region: n.Region) -> list[n.Node]:

@@ -34,7 +34,7 @@ def inline_nested(sdfg: SDFG) -> SDFG:
             return (node.map_regions(lambda _: body),)
         return body
 
-    return sdfg.with_body(rewrite(sdfg.body, inline))
+    return sdfg.with_body(rewrite(sdfg.body, inline, n.Nested))
 
 
 @transformation
@@ -91,14 +91,15 @@ def _folded(region: n.Region, facts: Facts, accumulators: frozenset[str]) -> Ite
                 continue
             case n.Accumulate(output, value, combiner) if not accumulators:
                 node = n.Tasklet(output, combiner(output, value), source=node.source, id=node.id)
-        yield _with_folded_regions(node, facts, accumulators)
+        yield _with_folded_regions(facts, (node, accumulators)) if node.regions else node
         if n.never_falls_through((node,)):
             return
         facts = facts.after(node)
 
 
-def _with_folded_regions(node: n.Node, facts: Facts, accumulators: frozenset[str]) -> n.Node:
-    accumulators = accumulators.union(getattr(node, "accumulators", ()))
+@memoized
+def _with_folded_regions(facts: Facts, place: tuple[n.Node, frozenset[str]]) -> n.Node:
+    node, accumulators = place[0], place[1].union(getattr(place[0], "accumulators", ()))
     return node.map_regions(lambda inner: _folded(inner, facts.inside(node, inner), accumulators))
 
 
@@ -162,8 +163,7 @@ def branch_to_select(sdfg: SDFG) -> SDFG:
             for cell, pair in values.items()
         ]
 
-    has_branches = any(node.contains(n.Branch) for node in sdfg.body)
-    return rewrite_with_facts(sdfg, convert) if has_branches else sdfg
+    return rewrite_with_facts(sdfg, convert, n.Branch)
 
 
 @transformation
@@ -182,8 +182,7 @@ def merge_branches(sdfg: SDFG) -> SDFG:
                 nodes.append(node)
         return nodes
 
-    has_branches = any(node.contains(n.Branch) for node in sdfg.body)
-    return sdfg.with_body(rewrite_regions(sdfg.body, merge)) if has_branches else sdfg
+    return sdfg.with_body(rewrite_regions(sdfg.body, merge, n.Branch))
 
 
 def _joined(sdfg: SDFG, first: n.Node, second: n.Node) -> n.Branch | None:

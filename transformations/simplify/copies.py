@@ -10,6 +10,7 @@ from dataflow.analysis.dependences import may_overlap
 from dataflow.analysis.ordering import guards_rest, shows_order
 from dataflow.analysis.solver import proves
 from dataflow.ir import nodes as n
+from dataflow.ir.edit import rewrite
 from dataflow.ir.effects import FENCE
 from dataflow.ir.expr import equal
 from dataflow.ir.index import ZERO
@@ -35,8 +36,7 @@ def insert_copies(sdfg: SDFG) -> SDFG:
         steps = [n.Allocate(old), n.Copy(old.whole, source), n.Copy(output, old.whole)]
         return [step.but(source=node.source) for step in steps]
 
-    has_edges = any(node.contains(n.Transfer) for node in sdfg.body)
-    return rewrite_with_facts(sdfg, insert) if has_edges else sdfg
+    return rewrite_with_facts(sdfg, insert, n.Transfer)
 
 
 def _paired(facts: Facts, memlet: Memlet, shape: Shape) -> Memlet:
@@ -75,11 +75,14 @@ def remove_copies(sdfg: SDFG) -> SDFG:
             if agree and temporary not in is_written and temporary not in bases:
                 bases[temporary] = other
                 is_written |= dict.fromkeys(memory, writes)
-    result = without_views(sdfg, bases)
-    return rewrite_with_facts(result, _unless_in_place) if bases else sdfg
+    return (
+        sdfg.with_body(rewrite(without_views(sdfg, bases).body, _unless_in_place))
+        if bases
+        else sdfg
+    )
 
 
-def _unless_in_place(_: Facts, node: n.Node) -> list[n.Node] | None:
+def _unless_in_place(node: n.Node) -> list[n.Node] | None:
     return [] if _is_copy(node) and node.inputs == node.outputs else None
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.ir import nodes as n
@@ -19,6 +20,8 @@ from dataflow.ir.term import Expr, Term
 from dataflow.transformations.framework.registry import transformation
 
 DEEPEST = 24  # of an expression: every traversal is recursive
+# A store has a constant cost: only so many of the latest values are tested against it, or kept.
+_ALIAS_QUERIES, _AVAILABLE_LOADS = 32, 256
 
 
 @transformation
@@ -61,7 +64,8 @@ class _Propagation:
 
         result, own = [], []
         for node in region:
-            node = node.map_terms(lambda term: term.substitute(self.replaced))
+            if not self.replaced.keys().isdisjoint(node.own_names):
+                node = node.map_terms(lambda term: term.substitute(self.replaced))
             if isinstance(node, n.Scope | n.While):  # a later iteration sees this one's writes
                 loaded = self.surviving(loaded, node)
             node = node.map_values(reuse)
@@ -109,11 +113,17 @@ class _Propagation:
         if not (loaded and node.writes):
             return loaded
         written = memory_of(self.sdfg, node.writes)
-        return {
-            value: held
-            for value, held in loaded.items()
-            if value.names.isdisjoint(written) or _misses(node, loads(value), written)
-        }
+        clobbered = [value for value in loaded if not value.names.isdisjoint(written)]
+        killed = clobbered[:-_ALIAS_QUERIES] + [
+            value
+            for value in clobbered[-_ALIAS_QUERIES:]
+            if not _misses(node, loads(value), written)
+        ]
+        killed += islice(loaded, max(len(loaded) - _AVAILABLE_LOADS, 0))
+        survivors = dict(loaded)
+        for value in killed:
+            survivors.pop(value, None)
+        return survivors
 
 
 def _misses(node: n.Node, memlets: list[Memlet], written: set[str]) -> bool:
@@ -160,7 +170,7 @@ def inline_symbols(sdfg: SDFG) -> SDFG:
                     waiting[node.name] = position, node.value
         return kept.values()
 
-    return sdfg.with_body(rewrite_regions(sdfg.body, inline))
+    return sdfg.with_body(rewrite_regions(sdfg.body, inline, n.Let))
 
 
 def _put(expr: Expr, name: str, value: Expr) -> Expr:

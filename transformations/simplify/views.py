@@ -25,6 +25,8 @@ def without_views(sdfg: SDFG, bases: dict[str, Memlet]) -> SDFG:
     def redirect(node: n.Node) -> list[n.Node]:
         if node.defines in bases:
             return []
+        if bases.keys().isdisjoint(node.names):
+            return [node]
         if any(name in bases for name in getattr(node, "accumulators", ())):
             assert isinstance(node, n.Reduce)
             into = (bases[name].container if name in bases else name for name in node.accumulators)

@@ -16,35 +16,43 @@ _CONSUMERS = {"sum", "any", "all", "min", "max", "list", "tuple", "sorted", "nex
 
 def assigned(nodes: Iterable[ast.AST]) -> Live:
     """The variables of the enclosing function that these nodes bind."""
+    return frozenset().union(*map(_bound_by, nodes))
 
-    def names(node: ast.AST) -> Iterator[str]:
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            yield node.id
+
+@lru_cache(maxsize=4096)
+def _bound_by(root: ast.AST) -> Live:
+    found, pending = set(), [root]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Name):
+            found.update(() if isinstance(node.ctx, ast.Load) else [node.id])
         elif isinstance(node, ast.FunctionDef):
-            yield node.name
+            found.add(node.name)
         elif isinstance(node, ast.alias):
-            yield node.asname or node.name.partition(".")[0]
+            found.add(node.asname or node.name.partition(".")[0])
         elif not isinstance(node, (ast.Lambda, *_COMPREHENSIONS)):
-            for child in ast.iter_child_nodes(node):
-                yield from names(child)
-
-    return frozenset(name for node in nodes for name in names(node))
+            pending += ast.iter_child_nodes(node)
+    return frozenset(found)
 
 
 def used(*nodes: ast.AST) -> Live:
     """The variables of the enclosing function that these nodes may read."""
     found: set[str] = set()
-    for node in nodes:
-        inside = used(*ast.iter_child_nodes(node))
-        match node:
-            case ast.Name(name, ast.Load() | ast.Del()) | ast.AugAssign(ast.Name(name)):
-                inside |= {name}
+    pending = list(nodes)
+    while pending:
+        match node := pending.pop():
+            case ast.Name(name, ast.Load() | ast.Del()):
+                found.add(name)
+            case ast.AugAssign(ast.Name(name), _, value):
+                found.add(name)
+                pending.append(value)
             case ast.Lambda():
-                inside = inside - parameters(node) | used(node.args)
+                found |= used(node.body) - parameters(node) | used(node.args)
             case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
                 own = assigned(clause.target for clause in node.generators)
-                inside = inside - own | used(node.generators[0].iter)
-        found |= inside
+                found |= used(*ast.iter_child_nodes(node)) - own | used(node.generators[0].iter)
+            case _:
+                pending += ast.iter_child_nodes(node)
     return frozenset(found)
 
 
@@ -60,10 +68,11 @@ def statements(definition: Definition) -> list[ast.stmt]:
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """The nodes at any depth, except those of inner functions."""
-    for node in nodes:
-        yield node
+    pending = list(nodes)
+    while pending:
+        yield (node := pending.pop())
         if not isinstance(node, Definition):
-            yield from own_nodes(ast.iter_child_nodes(node))
+            pending += ast.iter_child_nodes(node)
 
 
 def _nonlocals(nodes: Iterable[ast.AST]) -> Live:

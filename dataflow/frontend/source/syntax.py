@@ -7,6 +7,7 @@ import dis
 import inspect
 import io
 import linecache
+import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,8 +27,10 @@ _PADDING = {"NOP", "NOT_TAKEN", "EXTENDED_ARG", "PUSH_NULL"}
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class File:
+    """A source file or a notebook cell."""
+
     name: str
     lines: tuple[str, ...]
 
@@ -60,6 +63,7 @@ def definition_of(function: FunctionType) -> tuple[Definition, File]:
     raise UnsupportedError(cause, place, "If the file was edited, reload its module.")
 
 
+@lru_cache(maxsize=64)
 def _file(name: str, text: str) -> File:
     # Unlike splitlines, this begins no line at a form feed, and nor does Python.
     return File(name, tuple(io.StringIO(text, newline=None)))
@@ -67,15 +71,15 @@ def _file(name: str, text: str) -> File:
 
 @lru_cache(maxsize=512)
 def _find(file: File, code: CodeType) -> Definition | None:
-    definitions, compiled = _parse(file)
+    """The definition of a code object in a file, if it compiles to that very code."""
+    definitions, compiled = _statements_at(file, code.co_firstlineno)
     here = [d for d in definitions if _first_line(d) == code.co_firstlineno]
     if any(name.startswith("@") for name in code.co_names):  # pytest has rewritten its asserts
-        return next((d for d in here if getattr(d, "written_name", None) == code.co_name), None)
-    if not any(
-        c.co_firstlineno == code.co_firstlineno and _gist(c) == _gist(code) for c in compiled
-    ):
+        return next((d for d in here if _written_name(d) == code.co_name), None)
+    candidates = [other for other in compiled if other.co_firstlineno == code.co_firstlineno]
+    if code not in candidates and _normalized(code) not in map(_normalized, candidates):
         return None
-    here = [d for d in here if getattr(d, "written_name", "<lambda>") == code.co_name]
+    here = [d for d in here if _written_name(d) == code.co_name]
     if len(here) > 1:  # lambdas on one line: take the innermost that holds all the code
         spots = [
             (line, a) for line, _, a, b in code.co_positions() if line and a is not None and a != b
@@ -91,18 +95,50 @@ def _covers(definition: Any, line: int, column: int) -> bool:
     )
 
 
+def _written_name(definition: Definition) -> str:
+    """Its name before mangling."""
+    return getattr(definition, "written_name", getattr(definition, "name", "<lambda>"))
+
+
 @lru_cache(maxsize=64)
-def _parse(file: File) -> tuple[list[Definition], list[CodeType]]:
-    text, flags = "".join(file.lines), ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+def _parse(file: File) -> list[ast.stmt]:
     try:
-        tree, module = without_warnings(
-            lambda: (ast.parse(text), compile(text, file.name, "exec", flags, True))
-        )
+        return without_warnings(lambda: ast.parse("".join(file.lines))).body
+    except SyntaxError:
+        return []
+
+
+def _statements_at(file: File, line: int) -> tuple[list[Definition], list[CodeType]]:
+    """The definitions in the top-level statements on a line, and the code that they compile to.
+
+    The rest of the file is not looked at, since a program uses few of its functions.
+    """
+    spans = ((_first_line(x), x.end_lineno or line) for x in _parse(file))
+    parts = [_compiled(file, k) for k, (first, last) in enumerate(spans) if first <= line <= last]
+    return [d for part, _ in parts for d in part], [code for _, part in parts for code in part]
+
+
+@lru_cache(maxsize=512)
+def _compiled(file: File, position: int) -> tuple[list[Definition], list[CodeType]]:
+    """Compile one statement after the imports, which affect its bytecode. Then desugar it."""
+    statement = _parse(file)[position]
+    imports = [x for x in _parse(file) if isinstance(x, ast.Import | ast.ImportFrom)]
+    module, flags = ast.Module([*imports, statement], []), ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    try:
+        code = without_warnings(lambda: compile(module, file.name, "exec", flags, True))
     except SyntaxError:
         return [], []
-    mangle_private_names(tree)
-    rewrite_matches(tree)
-    return [node for node in ast.walk(tree) if isinstance(node, Definition)], list(_nested(module))
+    except RecursionError:  # a tree is converted with less stack than a text is parsed
+        code = without_warnings(
+            lambda: compile("".join(file.lines), file.name, "exec", flags, True)
+        )
+    text = "".join(file.lines[_first_line(statement) - 1 : statement.end_lineno])
+    if re.search(r"\b(class|match)\b", text):
+        # Another thread may compile the same tree, so it must not change.
+        statement = _parse.__wrapped__(file)[position]
+        mangle_private_names(statement)
+        rewrite_matches(statement)
+    return [x for x in ast.walk(statement) if isinstance(x, Definition)], list(_nested(code))
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -112,11 +148,11 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _first_line(definition: Definition) -> int:
-    return min(node.lineno for node in (definition, *getattr(definition, "decorator_list", ())))
+def _first_line(statement: ast.stmt | Definition) -> int:
+    return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
 
 
-def _gist(code: CodeType) -> list[Any]:
+def _normalized(code: CodeType) -> list[Any]:
     """Its parameters and steps: the same whether it was compiled with its whole file or alone."""
     steps = [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
     offsets = [step.offset for step in steps]
@@ -125,7 +161,7 @@ def _gist(code: CodeType) -> list[Any]:
         if step.opcode in _JUMPS:
             return bisect_left(offsets, step.argval)
         value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
-        return _gist(value) if isinstance(value, CodeType) else _spelled(value)
+        return _normalized(value) if isinstance(value, CodeType) else _spelled(value)
 
     # A method of what the file imports is loaded as an attribute.
     names = [step.opname.replace("METHOD", "ATTR").replace("_BORROW", "") for step in steps]

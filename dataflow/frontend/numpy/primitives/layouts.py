@@ -33,16 +33,16 @@ from dataflow.ir.index import Index
 from dataflow.ir.pytree import flatten, is_group, unflatten
 
 # These families have effects, or take the layout as an argument.
-_NOT_REHEARSED = {"random", "creation", "shapes", "methods"}
+_NOT_REHEARSED = {"random", "creation", "shapes", "attributes"}
 _SHORT = 3  # extent of a stand-in, which is what `np.cross` takes
 _LARGEST = 8  # integer that is passed on as it is, since it may be an axis
 
 
 def follows_numpy(function: Any, module: str) -> bool:
     """Whether a function, which that module implements, takes its layouts from a rehearsal."""
-    package, _, family = module.rpartition(".")
+    is_numpys, family = module.startswith("dataflow.frontend.numpy."), module.rpartition(".")[2]
     is_elementwise = isinstance(function, np.ufunc) and not function.signature
-    return package == __package__ and family not in _NOT_REHEARSED and not is_elementwise
+    return is_numpys and family not in _NOT_REHEARSED and not is_elementwise
 
 
 def call_in_numpy_layout(
