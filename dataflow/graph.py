@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from dataflow.analysis.legality import verify_parallelism
 from dataflow.calling import arguments
 from dataflow.calling.executable import Executable, source_of
 from dataflow.display.code import Code
@@ -358,9 +359,11 @@ class Graph:
                 return cost((node,))
         raise ValueError(f"there is no loop or map at {at!r}")
 
-    def validate(self) -> None:
-        """Raise if an invariant of the IR is broken."""
+    def validate(self, *, deep: bool = False) -> None:
+        """Raise if an invariant of the IR is broken. `deep` also analyses each map for races."""
         verify(self._sdfg)
+        if deep:
+            verify_parallelism(self._sdfg)
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run in the reference interpreter."""

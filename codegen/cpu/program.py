@@ -9,6 +9,7 @@ from importlib.resources import files
 from dataflow.analysis.aliases import writes_arguments
 from dataflow.analysis.cost import THREADING_WORK, work
 from dataflow.analysis.dependences import has_hidden_order
+from dataflow.analysis.liveness import last_uses
 from dataflow.codegen.c.dialects import C
 from dataflow.codegen.c.expressions import Form, tag
 from dataflow.codegen.c.printer import SHOWN_VALUES, Printer, captured, is_variable
@@ -150,14 +151,7 @@ class CPrinter(Printer):
             for x in region
             if isinstance(x, n.Declare) and x.container.storage is self.memory
         ]
-        last_use = (
-            {name: node for node in region for name in node.names.intersection(owned)}
-            if owned
-            else {}
-        )
-        ending: dict[n.Node, list[str]] = {}
-        for name in owned:
-            ending.setdefault(last_use[name], []).append(name)
+        ending = last_uses(region, owned)
         for node in region:
             self.node(node)
             for name in ending.get(node, ()) if node is not region[-1] else ():

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import memory_of
 from dataflow.ir import nodes as n
 from dataflow.ir.memory import Combiner
@@ -18,6 +21,18 @@ def may_reorder(combiner: Combiner) -> bool:
         return config.math != "strict" and dtype.itemsize > 2
     # A partial product can overflow where the whole does not.
     return combiner.name != "multiply" or config.math == "fast"
+
+
+def reorderable(touched: Iterable[Access]) -> set[str]:
+    """The containers whose combining writes may all be reordered."""
+    combining = [(a.memlet.container, a.combiner) for a in touched if a.combiner]
+    return {name for name, _ in combining} - {name for name, c in combining if not may_reorder(c)}
+
+
+def has_ordered_writes(sdfg: SDFG, body: n.Region) -> bool:
+    """Whether the order of a map's iterations shows in what they combine."""
+    kinds = {(sdfg.resolve(a.memlet).container, a.combiner) for a in accesses(body) if a.combiner}
+    return len(dict(kinds)) < len(kinds) or not all(may_reorder(c) for _, c in kinds)
 
 
 def may_run_in_any_order(sdfg: SDFG, scope: n.Map) -> bool:

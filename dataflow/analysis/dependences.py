@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -46,6 +46,24 @@ def apart(axes: Iterable[n.Axis]) -> Expr:
     return any_of(*(negate(together([axis])) for axis in axes))
 
 
+def lexicographic(axes: Sequence[n.Axis], relation: Callable[[n.Axis], Expr]) -> Expr:
+    """That two iterations stand in a relation on the first axis on which they differ."""
+    return any_of(*(all_of(together(axes[:k]), relation(axis)) for k, axis in enumerate(axes)))
+
+
+@dataclass(frozen=True)
+class EffectDependence:
+    """An order that a side effect, a jump or a definition fixes."""
+
+    reason: str
+
+    kind = "effect"
+    distance = None
+
+    def __str__(self) -> str:
+        return f"{self.reason[0].upper()}{self.reason[1:]}."
+
+
 @dataclass(frozen=True)
 class Dependence:
     """Two accesses that may touch one element. Printing it finds a concrete example."""
@@ -55,6 +73,24 @@ class Dependence:
     axes: tuple[n.Axis, ...]
     system: System | None  # None if they are to two containers that may share memory
     proved: bool
+
+    @property
+    def kind(self) -> str:
+        """Flow for a write and then a read, anti for the reverse, and output for two writes."""
+        if not self.first.writes:
+            return "anti"
+        return "output" if self.second.writes else "flow"
+
+    @property
+    def distance(self) -> tuple[int, ...] | None:
+        """The iterations between the two accesses along each axis, if that is proved constant."""
+        if self.system is None or (point := self.system.example()) is None:
+            return None
+        gaps = [Index.of(primed(axis.name)) - axis.index for axis in self.axes]
+        found = [gap.evaluate(defaultdict(int, point)) for gap in gaps]
+        if not self.system.with_condition(negate(all_of(*map(equal, gaps, found)))).is_empty():
+            return None
+        return tuple(gap // axis.step for gap, axis in zip(found, self.axes, strict=True))
 
     def __str__(self) -> str:
         name = stem(self.first.memlet.container)

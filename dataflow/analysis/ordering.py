@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataflow.analysis.accesses import node_accesses
 from dataflow.analysis.aliases import memory_of, writes_arguments
 from dataflow.analysis.bounds import Facts
-from dataflow.analysis.dependences import Dependence, find_dependence
+from dataflow.analysis.dependences import Dependence, EffectDependence, find_dependence
 from dataflow.ir import nodes as n
 from dataflow.ir.effects import Effect
 from dataflow.ir.names import stem
@@ -38,25 +38,42 @@ def guards_rest(node: n.Node) -> bool:
     return bool(node.exits or (node.errors and not is_repeated))
 
 
-def obstacle(sdfg: SDFG, facts: Facts, first: n.Node, second: n.Node) -> str | Dependence | None:
+def carried_effect(sdfg: SDFG, scope: n.Scope) -> EffectDependence | None:
+    """What, other than memory, shows the order of a scope's iterations."""
+    for holds, reason in (
+        (scope.exits, "the loop can end early"),
+        (scope.has(Effect.CALLS_PYTHON), "it calls out to Python"),
+        (scope.has(Effect.SYNCHRONIZES) and isinstance(scope, n.Loop), "it holds a barrier"),
+        (errors_conflict(scope.errors, scope.errors), "another exception could be raised first"),
+        (shows_order(sdfg, scope, scope), "it may raise, and writes an argument"),
+        (scope.contains(n.Poll), "it holds a safepoint"),
+    ):
+        if holds:
+            return EffectDependence(reason)
+    return None
+
+
+def obstacle(
+    sdfg: SDFG, facts: Facts, first: n.Node, second: n.Node
+) -> Dependence | EffectDependence | None:
     """What keeps `second` from running before `first`, which precedes it in one region."""
     if first.defines in second.names:
-        return f"{stem(first.defines or '')} is defined in between"
+        return EffectDependence(f"{stem(first.defines or '')} is defined in between")
     if first.has(Effect.OPAQUE) or second.has(Effect.OPAQUE):
-        return "a call to Python lies in between"
+        return EffectDependence("a call to Python lies in between")
     if errors_conflict(first.errors, second.errors):
-        return "another exception could be raised first"
+        return EffectDependence("another exception could be raised first")
     if shows_order(sdfg, first, second):
-        return "an argument is written on one side of a `raise`"
+        return EffectDependence("an argument is written on one side of a `raise`")
     if may_hang(first, second):
-        return "a loop may not end unless a check has passed"
+        return EffectDependence("a loop may not end unless a check has passed")
     if first.has(Effect.SYNCHRONIZES) or second.has(Effect.SYNCHRONIZES):
-        return "a barrier lies in between"
+        return EffectDependence("a barrier lies in between")
     is_harmless = not (second.reads or second.writes or isinstance(second, n.Allocate))
     if second.exits or (first.exits and (second.errors or not is_harmless)):
-        return "control flow may leave in between"
+        return EffectDependence("control flow may leave in between")
     if guards_rest(first) and not is_harmless:
-        return "a check lies in between"
+        return EffectDependence("a check lies in between")
     if not (first.contains(n.Bind) or second.contains(n.Bind)) and all(
         not a.writes or memory_of(sdfg, a.writes).isdisjoint(memory_of(sdfg, b.names))
         for a, b in ((first, second), (second, first))

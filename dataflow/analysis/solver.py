@@ -43,9 +43,9 @@ class System:
     def __init__(self, facts: Facts, conditions: Iterable[Expr]) -> None:
         self.variables: dict[Index, str] = {}
         self.opaque: list[Index] = []
-        self._facts = facts
+        self._facts, self._conditions = facts, list(conditions)
         self._constraints: list[str] = []
-        for condition in conditions:
+        for condition in self._conditions:
             for part in conjuncts(condition):
                 self._constraints.append(self._condition(part))
         unused = list(facts.conditions[-_CONDITIONS:])
@@ -53,6 +53,9 @@ class System:
             for condition in related:
                 unused.remove(condition)
                 self._constraints.append(self._condition(condition))
+
+    def with_condition(self, condition: Expr) -> System:
+        return System(self._facts, [*self._conditions, condition])
 
     def text(self, extra: Iterable[str] = ()) -> str:
         convex, splitting = self._parted()

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import dataflow as df
 from dataflow import __main__ as command
-from dataflow import graph, ir, jit, mpi, settings
+from dataflow import analysis, graph, ir, jit, mpi, settings
+from dataflow.analysis.dependences import Dependence
+from dataflow.analysis.legality import Legality
 from dataflow.analysis.symbolic_cost import Cost
 from dataflow.api import proxies
 from dataflow.display.explorer import Explorer
@@ -23,7 +25,7 @@ from dataflow.transformations.recipes import format as recipes
 
 PINNED = Path(__file__).with_name("api.txt")
 # Each name in their `__all__` is public.
-MODULES = {"df": df, "ir": ir, "mpi": mpi}
+MODULES = {"df": df, "analysis": analysis, "ir": ir, "mpi": mpi}
 # Every attribute of these is public, unless it begins with an underscore.
 WHOLE = [df.Graph, df.Builder, jit.Program, proxies.Handle, Explorer, Cost, Unreduced]
 WHOLE += [graph.Match, graph.Explanation, graph.Step, mpi.DistributedArray, Traffic]
@@ -39,6 +41,8 @@ PARTS = {
     ir.Loop: "axis",
     ir.Axis: "over but size index",
     ir.Index: "of",
+    Dependence: "kind distance",
+    Legality: "dependence",
 }
 
 

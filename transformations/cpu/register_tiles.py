@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.bounds import facts_at
-from dataflow.analysis.combiners import may_reorder
+from dataflow.analysis.combiners import has_ordered_writes, may_reorder
 from dataflow.analysis.cost import by_stride, is_costly
 from dataflow.analysis.dependences import carried_containers
 from dataflow.errors import Refused
@@ -20,7 +20,6 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.ir.term import Expr
 from dataflow.transformations.framework.registry import transformation
-from dataflow.transformations.loops.nests import has_ordered_writes
 
 _SERIAL, _LANES = n.Schedule.SEQUENTIAL, n.Schedule.VECTOR
 _VECTORS = 3  # across a tile: with a row for every four registers, one in four is left

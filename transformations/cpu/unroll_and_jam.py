@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.bounds import Facts, facts_at
+from dataflow.analysis.combiners import has_ordered_writes
 from dataflow.analysis.dependences import carried_containers
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -16,7 +17,7 @@ from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.names import Names, stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
-from dataflow.transformations.loops.nests import LONGEST_UNROLL, has_ordered_writes
+from dataflow.transformations.loops.nests import LONGEST_UNROLL
 
 
 def _tiled(sdfg: SDFG, node: n.Map, count: int, names: Names) -> tuple[n.Axis, n.Axis]:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.kernels import block_maps, is_block_map, is_kernel, kernel_around
+from dataflow.analysis.legality import perfect_nest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rectangular, split
@@ -16,7 +17,7 @@ from dataflow.transformations.gpu.barriers import legal_block_map
 from dataflow.transformations.gpu.memory import fits_in_kernel, outgrown
 from dataflow.transformations.gpu.reductions import reduce_on_grid
 from dataflow.transformations.gpu.scatters import has_atomics, is_scatter, scatter_on_grid
-from dataflow.transformations.loops.nests import collapse, interchange, perfect_nest
+from dataflow.transformations.loops.nests import collapse, interchange
 from dataflow.transformations.loops.reductions import accumulate_locally
 from dataflow.transformations.memory.buffers import hoist_buffer
 

@@ -9,7 +9,9 @@ import numpy as np
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.bounds import facts_at
+from dataflow.analysis.combiners import has_ordered_writes
 from dataflow.analysis.kernels import is_kernel, is_outermost
+from dataflow.analysis.legality import perfect_nest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular, rewrite, split
@@ -19,7 +21,7 @@ from dataflow.ir.memory import Combiner, Container, Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 from dataflow.transformations.framework.registry import transformation
-from dataflow.transformations.loops.nests import flatten, has_ordered_writes, perfect_nest
+from dataflow.transformations.loops.nests import flatten
 from dataflow.transformations.loops.reductions import PrivateCopies, every_nth, updates
 
 _COPIES, _ELEMENTS, _GRAIN = 8192, 2**24, 32  # at most; in all of them; iterations for each

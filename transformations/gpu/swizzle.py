@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.bounds import facts_at
+from dataflow.analysis.combiners import has_ordered_writes
 from dataflow.analysis.kernels import block_maps, is_block_map, is_kernel, kernel_around
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -18,7 +19,6 @@ from dataflow.settings import config
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.registry import note, transformation
 from dataflow.transformations.gpu.memory import placed
-from dataflow.transformations.loops.nests import has_ordered_writes
 
 Aligned = dict[Memlet, Expr]  # accesses, each with what its alignment needs
 _LANES = (2, 4)

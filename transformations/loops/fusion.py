@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.bounds import Facts, facts_at
-from dataflow.analysis.dependences import Dependence, apart, find_dependence
-from dataflow.analysis.ordering import errors_conflict, may_hang, obstacle, shows_order
+from dataflow.analysis.combiners import reorderable
+from dataflow.analysis.dependences import Dependence, EffectDependence, apart, find_dependence
+from dataflow.analysis.legality import can_reorder
+from dataflow.analysis.ordering import errors_conflict, may_hang, shows_order
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import split
@@ -13,7 +15,6 @@ from dataflow.ir.expr import equal
 from dataflow.ir.index import Index
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
-from dataflow.transformations.loops.reductions import reorderable
 
 
 @transformation
@@ -55,7 +56,7 @@ def fuse_maps(sdfg: SDFG, first: n.Map, second: n.Map, depth: int | None = None)
             second.source,
             "Try peel to even the ranges, or inline_producer.",
         )
-    before, after = _moved_aside(sdfg, facts, first, region[start + 1 : stop], second)
+    before, after = _moved_aside(sdfg, first, region[start + 1 : stop], second)
     for count in [depth] if depth else range(len(shifts), 0, -1):
         ours, theirs = split(first, count), split(second, count)
         body = tuple(node.substitute(dict(list(shifts.items())[:count])) for node in theirs.body)
@@ -87,19 +88,21 @@ def _conflict(sdfg: SDFG, facts: Facts, first: n.Map, body: n.Region) -> Depende
 
 
 def _moved_aside(
-    sdfg: SDFG, facts: Facts, first: n.Node, between: n.Region, second: n.Node
+    sdfg: SDFG, first: n.Node, between: n.Region, second: n.Node
 ) -> tuple[list[n.Node], list[n.Node]]:
     """The nodes in between, as those that can go before both maps and those that go after."""
     before: list[n.Node] = []
     after: list[n.Node] = []
     for node in between:
-        is_held = any(obstacle(sdfg, facts, other, node) for other in (first, *after))
+        is_held = not all(can_reorder(sdfg, other, node) for other in (first, *after))
         (after if is_held else before).append(node)
-        if is_held and (reason := obstacle(sdfg, facts, node, second)):
+        if is_held and (reason := can_reorder(sdfg, node, second).dependence):
             cause = "The maps cannot be brought together"
-            if isinstance(reason, str):
+            if isinstance(reason, EffectDependence):
                 raise Refused(
-                    f"{cause}: {reason}.", node.source, "Simplify first, or try inline_producer."
+                    f"{cause}: {reason.reason}.",
+                    node.source,
+                    "Simplify first, or try inline_producer.",
                 )
             raise Refused(
                 f"{cause}.",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from dataflow.analysis.bounds import facts_at
+from dataflow.analysis.combiners import has_ordered_writes
 from dataflow.analysis.cost import TYPICAL_EXTENT
 from dataflow.analysis.overflow import if_modest
 from dataflow.errors import Refused
@@ -13,7 +14,6 @@ from dataflow.ir.edit import clone, replace_factors
 from dataflow.ir.index import Call, Index, maximum, minimum, when
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
-from dataflow.transformations.loops.nests import has_ordered_writes
 
 
 @transformation

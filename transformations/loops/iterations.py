@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.aliases import memory_of, observable
 from dataflow.analysis.bounds import facts_at
+from dataflow.analysis.combiners import reorderable
 from dataflow.analysis.dependences import apart, find_dependence, precedes
 from dataflow.analysis.ordering import guards_rest
 from dataflow.analysis.speculation import is_speculable
@@ -20,7 +21,6 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.nests import LONGEST_UNROLL
 from dataflow.transformations.loops.parallelize import require_free_order
-from dataflow.transformations.loops.reductions import reorderable
 
 
 @transformation

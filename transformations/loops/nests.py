@@ -7,37 +7,29 @@ from collections.abc import Sequence
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.bounds import Facts, facts_at
-from dataflow.analysis.combiners import may_reorder
+from dataflow.analysis.combiners import has_ordered_writes, may_reorder, reorderable
 from dataflow.analysis.dependences import (
+    Dependence,
+    EffectDependence,
     carried_containers,
     find_dependence,
-    follows,
     precedes,
     primed,
-    together,
 )
+from dataflow.analysis.legality import perfect_nest, preserves
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular, replace_factors, split, tiles_of, within_tile
-from dataflow.ir.expr import all_of, any_of, less
+from dataflow.ir.expr import all_of, less
 from dataflow.ir.index import Call, Index, maximum, minimum, product
 from dataflow.ir.memory import unravel
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.parallelize import require_free_order
-from dataflow.transformations.loops.reductions import reorderable
 
 LONGEST_UNROLL = 64
 _DIGITS = ("floordiv", "mod")
-
-
-def perfect_nest(outer: n.Scope) -> list[n.Scope]:
-    """A scope, and each further one that is all the body of the last."""
-    match outer.body:
-        case (n.Scope() as inner,):
-            return [outer, *perfect_nest(inner)]
-    return [outer]
 
 
 @transformation
@@ -134,26 +126,18 @@ def interchange(sdfg: SDFG, outer: n.Scope, order: Sequence[int] = (1, 0)) -> SD
     body = nest[-1].body
     if all(type(scope) is n.Map for scope in nest) and not has_ordered_writes(sdfg, body):
         return sdfg.replace(outer, outer.but(axes=tuple(new), body=body))
-    require_free_order(sdfg, outer)
-    touched = accesses(body)
-    was_first = any_of(*(all_of(together(old[:k]), precedes(a)) for k, a in enumerate(old)))
-    is_last = any_of(*(all_of(together(new[:k]), follows(a)) for k, a in enumerate(new)))
-    swapped = all_of(was_first, is_last)
-    if conflict := find_dependence(
-        sdfg, facts, touched, touched, old, swapped, reorderable(touched)
-    ):
-        raise Refused(
-            "The new order breaks a dependence.", conflict.first.source, "Try skew.", conflict
-        )
+    match preserves(sdfg, outer, order).dependence:
+        case EffectDependence() as effect:
+            cause = f"The iterations cannot run in another order. {effect}"
+            raise Refused(cause, outer.source, "Keep the order.")
+        case Dependence() as conflict:
+            advice = "Keep the order, or skew the nest first."
+            raise Refused(
+                "The new order breaks a dependence.", conflict.first.source, advice, conflict
+            )
     for k, axis in reversed(list(enumerate(new))):
         body = (_scope_like(sdfg, facts.within(new[:k]), owners[axis], axis, body),)
     return sdfg.replace(outer, body[0].but(id=outer.id))
-
-
-def has_ordered_writes(sdfg: SDFG, body: n.Region) -> bool:
-    """Whether the order of a map's iterations shows in what they combine."""
-    kinds = {(sdfg.resolve(a.memlet).container, a.combiner) for a in accesses(body) if a.combiner}
-    return len(dict(kinds)) < len(kinds) or not all(may_reorder(c) for _, c in kinds)
 
 
 def map_after_symbols(sdfg: SDFG, scope: n.Scope) -> n.Map | None:

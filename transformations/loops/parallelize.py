@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.bounds import facts_at
-from dataflow.analysis.dependences import carried_containers, carried_dependence
-from dataflow.analysis.ordering import errors_conflict, shows_order
+from dataflow.analysis.combiners import reorderable
+from dataflow.analysis.dependences import (
+    Dependence,
+    EffectDependence,
+    carried_containers,
+    carried_dependence,
+)
+from dataflow.analysis.legality import carried
+from dataflow.analysis.ordering import carried_effect
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite, with_axes
-from dataflow.ir.effects import Effect
 from dataflow.ir.expr import BOOL, FALSE
 from dataflow.ir.memory import Container
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
-from dataflow.transformations.loops.reductions import reorderable
 from dataflow.transformations.loops.updates import accumulating, flagging
 
 
@@ -25,10 +30,17 @@ def loop_to_map(sdfg: SDFG, loop: n.Loop) -> SDFG:
 
     Safe when every iteration runs and none writes what another touches.
     """
-    require_free_order(sdfg, loop)
-    if conflict := carried_dependence(sdfg, facts_at(sdfg, loop), loop.axes, loop.body):
-        advice = "If the loop only accumulates, try detect_reduction. Else try a loop inside it."
-        raise Refused(_cannot(loop), conflict.first.source or loop.source, advice, conflict)
+    match carried(sdfg, loop):
+        case EffectDependence() as effect:
+            raise Refused(f"{_cannot(loop)} {effect}", loop.source, _inner_advice(loop))
+        case Dependence() as conflict:
+            is_update = conflict.first.memlet == conflict.second.memlet
+            advice = (
+                "If it only accumulates, try detect_reduction."
+                if is_update
+                else _inner_advice(loop)
+            )
+            raise Refused(_cannot(loop), conflict.first.source or loop.source, advice, conflict)
     return sdfg.replace(
         loop, n.Map((rising(loop.axis),), loop.body, source=loop.source, id=loop.id)
     )
@@ -53,16 +65,13 @@ def _cannot(loop: n.Scope) -> str:
 
 def require_free_order(sdfg: SDFG, loop: n.Scope) -> None:
     """Refuse if anything but memory shows the order of the iterations."""
-    for has, reason in (
-        (loop.exits, "The loop can end early"),
-        (loop.has(Effect.CALLS_PYTHON), "It calls out to Python"),
-        (loop.contains(n.Barrier) and isinstance(loop, n.Loop), "It holds a barrier"),
-        (errors_conflict(loop.errors, loop.errors), "Another exception could be raised first"),
-        (shows_order(sdfg, loop, loop), "It may raise, and writes an argument"),
-        (loop.contains(n.Poll), "It holds a safepoint"),
-    ):
-        if has:
-            raise Refused(f"{_cannot(loop)} {reason}.", loop.source, "Try a loop inside it.")
+    if effect := carried_effect(sdfg, loop):
+        raise Refused(f"{_cannot(loop)} {effect}", loop.source, _inner_advice(loop))
+
+
+def _inner_advice(loop: n.Scope) -> str:
+    has_inner_loop = any(child.contains(n.Loop) for child in loop.body)
+    return "Try a loop inside it." if has_inner_loop else "Leave it as a loop."
 
 
 def rising(axis: n.Axis) -> n.Axis:
@@ -97,9 +106,7 @@ def detect_reduction(sdfg: SDFG, loop: n.Loop) -> SDFG:
             body = accumulating(sdfg, body, name)
     if conflict := carried_dependence(sdfg, facts, loop.axes, body, reorderable(accesses(body))):
         cause = f"{_cannot(loop)} They do more than accumulate."
-        raise Refused(
-            cause, conflict.first.source or loop.source, "Try a loop inside it.", conflict
-        )
+        raise Refused(cause, conflict.first.source or loop.source, _inner_advice(loop), conflict)
     reduce = n.Reduce((rising(loop.axis),), body, accumulators=tuple(shared))
     return sdfg.replace(loop, *before, reduce.but(source=loop.source, id=loop.id), *after)
 

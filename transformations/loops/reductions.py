@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from dataflow.analysis.accesses import Access, accesses
@@ -23,12 +23,6 @@ from dataflow.transformations.framework.registry import transformation
 
 _COST_OF_A_COPY = 16  # for each element of a private accumulator: to fill it and to fold it in
 _COST_OF_A_SPARE_COPY = 512  # likewise, for a copy that may have no thread of its own
-
-
-def reorderable(touched: Iterable[Access]) -> set[str]:
-    """The containers whose combining writes may all be reordered."""
-    combining = [(a.memlet.container, a.combiner) for a in touched if a.combiner]
-    return {name for name, _ in combining} - {name for name, c in combining if not may_reorder(c)}
 
 
 def updates(sdfg: SDFG, node: n.Reduce, name: str) -> tuple[Combiner, list[Access]]:

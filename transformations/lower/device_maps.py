@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from dataflow.analysis.combiners import has_ordered_writes
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
-from dataflow.transformations.loops.nests import has_ordered_writes
 
 
 @transformation

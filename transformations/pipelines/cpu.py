@@ -10,6 +10,7 @@ from typing import cast
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.cost import is_costly, operations
+from dataflow.analysis.legality import perfect_nest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import split, within_tile
@@ -36,7 +37,6 @@ from dataflow.transformations.loops.nests import (
     flatten,
     map_after_symbols,
     move_loop_into_map,
-    perfect_nest,
     skew,
     tile,
     unflatten,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.cost import by_stride, is_costly, magnitude, operations
+from dataflow.analysis.legality import perfect_nest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import Op
@@ -22,7 +23,7 @@ from dataflow.transformations.loops.checks import (
 from dataflow.transformations.loops.fusion import fuse_maps
 from dataflow.transformations.loops.index_set_splitting import split_interior
 from dataflow.transformations.loops.iterations import hoist_invariants, invariants
-from dataflow.transformations.loops.nests import interchange, perfect_nest, unroll
+from dataflow.transformations.loops.nests import interchange, unroll
 from dataflow.transformations.loops.parallelize import sink_reduction, sole_map
 from dataflow.transformations.loops.producers import Production, inlined, production
 from dataflow.transformations.memory.buffers import shrink_buffer

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.kernels import MOST_THREADS, block_maps, is_kernel
+from dataflow.analysis.legality import perfect_nest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite, split
@@ -15,7 +16,7 @@ from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.transformations.cpu.mapping import axes_for_threads, is_innermost
-from dataflow.transformations.loops.nests import collapse, perfect_nest
+from dataflow.transformations.loops.nests import collapse
 from dataflow.transformations.pipelines.optimize import parallelize
 from dataflow.transformations.recipes.format import ROLES, Part
 from dataflow.transformations.recipes.schedules import has_any_order, isolated, require_any_order

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from dataflow.analysis.bounds import facts_at
+from dataflow.analysis.combiners import has_ordered_writes
+from dataflow.analysis.legality import perfect_nest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.index import ZERO, Index, maximum, minimum
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
-from dataflow.transformations.loops.nests import has_ordered_writes, interchange, perfect_nest
+from dataflow.transformations.loops.nests import interchange
 from dataflow.transformations.loops.parallelize import loop_to_map
 from dataflow.transformations.recipes.format import Part
 from dataflow.transformations.recipes.patterns import axes_of, scopes_in
