@@ -1,1 +1,1 @@
-"""A graph as a C project that needs neither Python nor this package."""
+"""Export of a graph as a C project that needs neither Python nor this package."""

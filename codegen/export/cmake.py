@@ -1,4 +1,4 @@
-"""CMakeLists.txt: a library, and the example where the folder is built on its own."""
+"""Generates CMakeLists.txt: a library, and the example if the folder is built on its own."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ if(CMAKE_BUILD_TYPE STREQUAL "Debug")
 endif()
 """
 _CPU = """\
-option(DF_NATIVE "Use all that the building machine's processor has" ON)
+option(DF_NATIVE "Use every instruction set of the build machine's processor" ON)
 if(DF_NATIVE AND NOT CMAKE_CROSSCOMPILING)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     list(APPEND flags -march=native -mprefer-vector-width=512)
@@ -107,7 +107,7 @@ endif()
 
 
 def cmake_lists(name: str, target: str, runtime: Collection[str]) -> str:
-    """`runtime` names the files that the program includes."""
+    """Return the text of CMakeLists.txt. `runtime` names the headers that the program includes."""
     parts = [_LIBRARY, {"cpu": _CPU, "opencl": _OPENCL, "cuda": _CUDA}[target]]
     if "cublas.h" in runtime:
         parts.append(_CUBLAS)
@@ -126,5 +126,9 @@ def cmake_lists(name: str, target: str, runtime: Collection[str]) -> str:
 
 
 def _flags(own: Sequence[str], users: Sequence[str]) -> str:
-    quoted = re.sub(r'[\\"$;]', r"\\\g<0>", shlex.join(users))
-    return "\n  ".join([*own, *[f'"SHELL:{quoted}"'] * bool(users)])
+    """Format compiler flags as a CMake list. The user's flags are quoted as one shell string."""
+    flags = list(own)
+    if users:
+        quoted = re.sub(r'[\\"$;]', r"\\\g<0>", shlex.join(users))
+        flags.append(f'"SHELL:{quoted}"')
+    return "\n  ".join(flags)

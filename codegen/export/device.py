@@ -1,7 +1,7 @@
-"""A GPU program: its kernels, and the C printer as the host that launches them.
+"""Exports a GPU program: its kernels, and the C host code that launches them.
 
-Each array on the device has a twin in the host's address space, whose pages are touched only where
-the host needs them. So addresses, handles, results and callbacks are printed just as for a CPU.
+Each device array is mirrored by a host allocation, whose pages are touched only when the host needs
+the data. So addresses, handles, results and callbacks are printed just as for a CPU.
 """
 
 from __future__ import annotations
@@ -26,25 +26,29 @@ from dataflow.settings import config
 _OPENCL_FAST = "-cl-fast-relaxed-math"
 
 
-class _Kernels(Annotated, KernelPrinter):
+class _AnnotatedKernelPrinter(Annotated, KernelPrinter):
+    """Prints kernels with the user's source lines as comments."""
+
     def kernel(self, node: n.Map, kernel: Kernel) -> None:
         self.shown = None
         super().kernel(node, kernel)
 
 
 def _kernels(interface: Interface) -> dict[n.Map, Kernel]:
-    """Under names that differ from another export's."""
+    """Describe the kernels, with names prefixed so that several exports can be linked together."""
     found = enumerate(kernels_of(interface.sdfg).items())
     return {node: replace(x, name=f"{interface.name}_kernel{k}") for k, (node, x) in found}
 
 
 def kernels_file(interface: Interface, target: str) -> dict[str, str]:
+    """Return the name and the text of the file that holds the kernels."""
     sdfg, kernels = interface.sdfg, _kernels(interface)
-    printer = _Kernels(sdfg, DIALECTS[target])
+    printer = _AnnotatedKernelPrinter(sdfg, DIALECTS[target])
     for node, kernel in kernels.items():
         printer.kernel(node, kernel)
     lines = [comment(f"The kernels of the Python function `{sdfg.name}`. program.c launches them.")]
-    lines += ["#define DF_UNALIGNED"] * (target == "cuda" and _may_be_unaligned(sdfg, kernels))
+    if target == "cuda" and _may_be_unaligned(sdfg, kernels):
+        lines.append("#define DF_UNALIGNED")
     lines += [*preamble(printer), *tidied(printer.lines)]
     if target == "cuda":
         addresses = "".join(f"    (const void *){x.name},\n" for x in kernels.values())
@@ -54,13 +58,19 @@ def kernels_file(interface: Interface, target: str) -> dict[str, str]:
 
 
 def _may_be_unaligned(sdfg: SDFG, kernels: dict[n.Map, Kernel]) -> bool:
-    """The runtime aligns all that it allocates, arguments too. A handle may point inside them."""
+    """Whether a vector access may be unaligned.
+
+    The runtime aligns every device buffer, including those of arguments. But a handle may point
+    into the middle of one.
+    """
     targets = (node.target for node in sdfg.walk() if isinstance(node, n.Bind))
     is_shifted = any(sdfg.containers[x.container].offset(x.first.index) != 0 for x in targets)
     return is_shifted and any(x.vectors & sdfg.declarations.keys() for x in kernels.values())
 
 
 class DevicePrinter(ProgramPrinter):
+    """Prints the host side of a GPU program: kernel launches, transfers and error checks."""
+
     memory = Storage.DEVICE
 
     def __init__(self, interface: Interface, target: str) -> None:
@@ -70,66 +80,76 @@ class DevicePrinter(ProgramPrinter):
         self.given = list(self.owners.values())
 
     def allocation(self, size: str) -> str:
-        return f"df_allocate_twins(call, &pool, {size})"
+        return f"df_allocate_mirrored(call, &pool, {size})"
 
-    def attempt(self, function: str, *given: object) -> None:
+    def checked_call(self, function: str, *given: object) -> None:
+        """Print a call to the runtime, and return from the program if it fails."""
         self.line(f"if ({function}({', '.join(['call', *map(str, given)])})) return;")
 
     def on_device(self, memlet: Memlet) -> bool:
         return self.sdfg.containers[memlet.container].storage is Storage.DEVICE
 
-    def transfer(self, function: str, element: Memlet) -> None:
+    def transfer_element(self, function: str, element: Memlet) -> None:
+        """Print the upload or download of one element."""
         own = self.element(element)
-        self.attempt(function, self.owners[element.container], f"&{own}", f"sizeof {own}")
+        self.checked_call(function, self.owners[element.container], f"&{own}", f"sizeof {own}")
 
-    def whole(self, function: str, arrays: tuple[Memlet, ...]) -> None:
+    def transfer_arrays(self, function: str, arrays: tuple[Memlet, ...]) -> None:
+        """Print the upload or download of each of the arrays that lives on the device."""
         for name in dict.fromkeys(x.container for x in arrays if self.on_device(x)):
-            self.attempt(function, self.owners[name])
+            self.checked_call(function, self.owners[name])
 
     def statement(self, node: n.Node) -> None:
+        """Print a node, after downloading the device elements that it reads on the host."""
         fields = (getattr(node, name) for name in node.value_fields)
         values = [x for field in fields for x in (field if isinstance(field, tuple) else [field])]
-        values += node.outputs if n.combiner_of(node) else ()
+        if n.combiner_of(node):
+            values += node.outputs
         for element in dict.fromkeys(x for v in values for x in loads(v) if self.on_device(x)):
-            self.transfer("df_read", element)
+            self.transfer_element("df_read", element)
         match node:
             case n.Map() if is_kernel(node):
                 self.launch(node, self.kernels[node])
             case n.Tasklet(output) | n.Accumulate(output) if self.on_device(output):
-                self.attempt("df_settle")
+                self.checked_call("df_check_report")
                 super().statement(node)
-                self.transfer("df_write", output)
+                self.transfer_element("df_write", output)
             case n.Copy(output, source):
                 rows, width, *pitches = map(self.value, copied_rows(self.sdfg, node))
                 ends = (
                     f"(df_rows){braces([self.owners[x.container], self.address(x), pitch])}"
                     for x, pitch in zip((output, source), pitches, strict=True)
                 )
-                self.attempt("df_copy", *ends, width, rows)
+                self.checked_call("df_copy", *ends, width, rows)
             case n.Library(_, output, operands):
                 self.files.append("cublas.h")
                 function, given = self.matmul(output, *operands)
                 owners = (
                     f"(void *[]){braces(self.owners[x.container] for x in (*operands, output))}"
                 )
-                self.attempt("df_multiply_twins", owners, function, f"'{output.dtype.char}'", given)
+                self.checked_call(
+                    "df_multiply_on_device", owners, function, f"'{output.dtype.char}'", given
+                )
             case n.Move(array, to):
                 function = "df_send" if to is Storage.DEVICE else "df_fetch"
-                self.whole(function, (self.sdfg.containers[array].whole,))
+                self.transfer_arrays(function, (self.sdfg.containers[array].whole,))
             case n.HostCall(_, arrays, _, changed):
                 # The graph has no moves around a call that CuPy would make on the device.
-                is_unmoved = node.callee.runs_on_device(self.target)
-                self.attempt("df_settle")
-                self.whole("df_fetch", (arrays + changed) * is_unmoved)
+                needs_transfers = node.callee.runs_on_device(self.target)
+                self.checked_call("df_check_report")
+                if needs_transfers:
+                    self.transfer_arrays("df_fetch", arrays + changed)
                 super().statement(node)
-                self.whole("df_send", changed * is_unmoved)
+                if needs_transfers:
+                    self.transfer_arrays("df_send", changed)
             case n.Return(arrays):
-                self.whole("df_fetch", arrays)
+                self.transfer_arrays("df_fetch", arrays)
                 super().statement(node)
             case _:
                 super().statement(node)
 
     def launch(self, node: n.Map, kernel: Kernel) -> None:
+        """Print a kernel launch, with its arguments in the order that `Kernel` describes."""
         name, given = self.spell.name, []
         for container in kernel.containers:
             if is_variable(container):
@@ -137,15 +157,17 @@ class DevicePrinter(ProgramPrinter):
                 continue
             owner = self.owners[container.name]
             given.append(f"DF_{'OUTPUT' if container.name in node.writes else 'INPUT'}({owner})")
-            given += [f"DF_OFFSET({owner}, {name(container.name)})"] * (
-                container.name in kernel.shifted
-            )
+            if container.name in kernel.shifted:
+                given.append(f"DF_OFFSET({owner}, {name(container.name)})")
         given += [f"DF_VALUE({name(symbol)})" for symbol in kernel.symbols]
         sizes = (self.value(x) if x is not None else 0 for x in (kernel.iterations, kernel.width))
         number = list(self.kernels).index(node)
-        self.attempt("df_launch", number, *sizes, f"(df_argument[]){braces([*given, 'DF_END'])}")
+        self.checked_call(
+            "df_launch", number, *sizes, f"(df_argument[]){braces([*given, 'DF_END'])}"
+        )
 
     def tables(self) -> list[str]:
+        """Return the definitions of the kernel table and of the runtime's `df_plan`."""
         name, count = self.interface.name, len(self.kernels)
         lines = ["", "static df_kernel df_kernels[] = {"]
         for node, kernel in self.kernels.items():
@@ -169,7 +191,8 @@ class DevicePrinter(ProgramPrinter):
             lines.append(
                 'static const unsigned char df_source[] = {\n#include "kernels.inc"\n    0};'
             )
-            options = [*[_OPENCL_FAST] * (config.math == "fast"), *config.opencl_flags]
+            options = [_OPENCL_FAST] if config.math == "fast" else []
+            options += config.opencl_flags
             settings |= {"source": "(const char *)df_source", "options": string(" ".join(options))}
         fields = (f"    .{key} = {value}," for key, value in settings.items())
         return [*lines, "static const df_plan df_own_plan = {", *fields, "};"]
@@ -178,6 +201,7 @@ class DevicePrinter(ProgramPrinter):
         return [f"void *{owner}" for owner in self.given]
 
     def before(self) -> list[str]:
+        """Open the device, and give each array argument a device buffer."""
         unread = unread_arguments(self.sdfg)
         self.line("df_open(call, &df_own_plan);")
         for container, owner in zip(self.sdfg.arguments, self.given, strict=True):
@@ -186,14 +210,15 @@ class DevicePrinter(ProgramPrinter):
         return self.given
 
     def after(self) -> None:
+        """Download the arguments that were written, and free the device buffers."""
         changed = self.sdfg.derived(written)
-        self.line("df_settle(call);  // what failed in a kernel came before any other error")
+        self.line("df_check_report(call);  // a kernel's failure precedes any other error")
         for container, owner in zip(self.sdfg.arguments, self.given, strict=True):
             if container.name in changed:
                 self.line(f"if (!call->failure) df_fetch(call, {owner});")
             self.line(f"df_release(&{owner});")
         if count := self.interface.owners:
             self.line(
-                f"for (int k = 0; k < {count}; k++) df_free_twin(df_block_of(result->owners[k]));"
+                f"for (int k = 0; k < {count}; k++) df_free_buffer(df_block_of(result->owners[k]));"
             )
         self.line("df_close(call);")

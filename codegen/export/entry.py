@@ -1,4 +1,4 @@
-"""The rest of program.c: its tables, and the public functions that check the guards."""
+"""Assembles program.c, and prints its tables and the public functions that check the guards."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Guard, Parameter
 
-_STATUSES = {  # the first that fits
+_STATUSES = {  # the first matching class wins
     np.linalg.LinAlgError: "DF_LINALG_ERROR",
     IndexError: "DF_INDEX_ERROR",
     ValueError: "DF_VALUE_ERROR",
@@ -32,6 +32,7 @@ _STATUSES = {  # the first that fits
 
 
 def program_source(printer: ProgramPrinter) -> str:
+    """Return the text of program.c."""
     interface = printer.interface
     printer.program(*interface.passed_on(), *printer.extra_parameters())
     functions = [line for task in printer.tasks for line in tidied(["", *task])]
@@ -57,7 +58,7 @@ def program_source(printer: ProgramPrinter) -> str:
 
 
 def _checks(sdfg: SDFG) -> list[str]:
-    """The status and the format of the message of each, in the order of their numbers."""
+    """Return the table of each check's status and message format, in the order of their numbers."""
     rows = []
     for check in checks_of(sdfg):
         kind = sdfg.signature.exceptions.get(check.error) or getattr(builtins, check.error)
@@ -65,15 +66,17 @@ def _checks(sdfg: SDFG) -> list[str]:
         texts = f"{kind.__name__}: {check.message}", place(check.source), *check.labels
         start, end, *labels = (text.replace("%", "%%") for text in texts)
         shown = ", ".join(f"{x} %lld" for x in labels[: min(len(check.values), SHOWN_VALUES)])
-        rows.append(f"    {braces([status, string(start + f' ({shown})' * bool(shown) + end)])},")
+        message = f"{start} ({shown}){end}" if shown else start + end
+        rows.append(f"    {braces([status, string(message)])},")
     return ["", "static const df_check df_checks[] = {", *rows, "};"] if rows else []
 
 
 def _globals(printer: ProgramPrinter) -> Iterator[str]:
+    """Yield the static C arrays that hold the embedded global arrays."""
     for parameter, array in printer.interface.embedded.items():
         flat = arguments.span([arguments.snapshot(array)])[0].view(stored(array.dtype))
         kind = printer.element_type(Container("", array.dtype))
-        yield "\n" + comment(f"The global array `{stem(parameter.name)}`, as it was.")
+        yield "\n" + comment(f"The global array `{stem(parameter.name)}`, at the time of export.")
         yield f"static {kind} {printer.spell.name(parameter.name)}data[] = {{"
         line = "   "
         for text in list(map(_literal, flat)) or ["{0}" if array.dtype.kind == "c" else "0"]:
@@ -85,33 +88,38 @@ def _globals(printer: ProgramPrinter) -> Iterator[str]:
 
 
 def _literal(value: np.generic) -> str:
-    """A constant expression."""
+    """Spell a NumPy scalar as a C constant expression."""
     if isinstance(value, np.complexfloating):
         return braces(map(_literal, (value.real, value.imag)))
     if not isinstance(value, np.floating):
         number = int(value.item())
-        return "INT64_MIN" if number == -(2**63) else f"{number}{'u' * (number >= 2**63)}"
+        if number == -(2**63):
+            return "INT64_MIN"
+        return f"{number}u" if number >= 2**63 else str(number)
     if np.isfinite(value):
-        return repr(float(np.format_float_scientific(value))) + "f" * (value.itemsize == 4)
-    return "-" * int(np.signbit(value)) + ("NAN" if np.isnan(value) else "INFINITY")
+        suffix = "f" if value.itemsize == 4 else ""
+        return repr(float(np.format_float_scientific(value))) + suffix
+    sign = "-" if np.signbit(value) else ""
+    return sign + ("NAN" if np.isnan(value) else "INFINITY")
 
 
 def _run(printer: ProgramPrinter) -> None:
+    """Print `<name>_run`, which checks the guards, runs the program and reports its status."""
     interface, sdfg, name = printer.interface, printer.sdfg, printer.spell.name
     printer.line("")
     with printer.block(prototype(f"df_status {interface.name}_run", interface.declared())):
         if interface.has_result:
-            _refuse(printer, "!result", "a place for its result")
+            _reject_if(printer, "!result", "a place for its result")
             printer.line("memset(result, 0, sizeof *result);")
         for pointer in interface.callbacks:
-            _refuse(printer, f"!callbacks || !callbacks->{pointer}", f"the callback {pointer}")
+            _reject_if(printer, f"!callbacks || !callbacks->{pointer}", f"the callback {pointer}")
         _bind(printer)
         for guard in (*sdfg.signature.guards, *_fixed_layouts(printer)):
-            _refuse(printer, printer.value(negate(guard.condition)), guard.needs)
+            _reject_if(printer, printer.value(negate(guard.condition)), guard.needs)
         for pair in sdfg.signature.disjoint_pairs():
             a, b = (sdfg.signature.parameters[k].name for k in pair)
             overlap = f"df_overlap(&{name(a)}view, &{name(b)}view)"
-            _refuse(printer, overlap, f"{stem(a)} and {stem(b)} not to overlap")
+            _reject_if(printer, overlap, f"{stem(a)} and {stem(b)} not to overlap")
         printer.line("")
         printer.line("df_run run = {.status = DF_OK};")
         printer.line("df_call *call = &run.call;")
@@ -126,20 +134,21 @@ def _run(printer: ProgramPrinter) -> None:
         printer.line(f"return df_outcome(&run, {'df_checks' if checks_of(sdfg) else 0}, error);")
 
 
-def _refuse(printer: ProgramPrinter, condition: str, need: str) -> None:
+def _reject_if(printer: ProgramPrinter, condition: str, need: str) -> None:
+    """Print a test that returns DF_BAD_ARGUMENTS, with `need` in the message."""
     printer.line(f"if ({condition})")
     printer.line(f"    return df_needs(error, {string(need)});")
 
 
 def _bind(printer: ProgramPrinter) -> None:
-    """Define a view of each array of the signature, and the symbols."""
+    """Define a `df_view` of each array of the signature, and the size and stride symbols."""
     interface, name = printer.interface, printer.spell.name
     for array in (p for p in interface.parameters if p.is_array):
         own = name(array.name)
         parts = [f"{own}.{x}" for x in ("data", "shape", "strides")]
         _view(printer, array, *(parts if array.sizes else [own, "0", "0"]))
         need = f"{array.name} to have aligned data and a possible shape"
-        _refuse(printer, f"!df_is_array(&{own}view)", need)
+        _reject_if(printer, f"!df_is_array(&{own}view)", need)
         _symbols(printer, array)
     for members, span, offsets in interface.shared:
         own, views = name(span.name), braces(f"&{name(p.name)}view" for p in members)
@@ -147,7 +156,7 @@ def _bind(printer: ProgramPrinter) -> None:
         view = view_of("0", span.dtype, 1, f"&{own}size", "(int64_t[]){1}")
         printer.line(f"df_view {own}view = {view};")
         joined = f"df_join(&{own}view, &{own}size, (const df_view *[]){views}, {len(members)})"
-        _refuse(printer, f"!{joined}", f"{' and '.join(p.name for p in members)} to overlap")
+        _reject_if(printer, f"!{joined}", f"{' and '.join(p.name for p in members)} to overlap")
         _symbols(printer, span)
         for member, offset in zip(members, offsets, strict=True):
             distance = f"{name(member.name)}view.data - {own}view.data"
@@ -171,7 +180,10 @@ def _symbols(printer: ProgramPrinter, array: Parameter) -> None:
 
 
 def _fixed_layouts(printer: ProgramPrinter) -> Iterator[Guard]:
-    """A graph takes those of a global array for granted."""
+    """Yield a guard on the layout of each global array that is passed as a parameter.
+
+    The graph has no such guards, because it treats these shapes and strides as constants.
+    """
     for parameter in printer.interface.parameters:
         if (array := printer.interface.globals.get(parameter)) is not None:
             known, steps = arguments.symbols_of(parameter, array), arguments.element_strides(array)
@@ -181,6 +193,7 @@ def _fixed_layouts(printer: ProgramPrinter) -> Iterator[Guard]:
 
 
 def _free(printer: ProgramPrinter) -> None:
+    """Print `<name>_free`, which releases the memory of a result."""
     name, owners = printer.interface.name, printer.interface.owners
     printer.line("")
     with printer.block(f"void {name}_free({name}_result *result)"):

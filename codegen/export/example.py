@@ -1,4 +1,4 @@
-"""main.c: one call, on made-up arguments that meet the guards."""
+"""Generates main.c, which makes one call on sample arguments that satisfy the guards."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from dataflow.ir.signature import Parameter
 
 
 def example_source(interface: Interface) -> str:
+    """Return the text of main.c."""
     name, spell = interface.name, interface.spell
     symbols = sample_symbols(interface)
     lines = [
@@ -24,12 +25,12 @@ def example_source(interface: Interface) -> str:
         "int main(void) {",
     ]
     body, given, owned = list[str](), [], []
-    groups = [([p], p, [""]) for p in interface.parameters if p.is_array]
-    shared = [
+    groups = [
         (members, span, [x.name for x in offsets]) for members, span, offsets in interface.shared
     ]
-    members_of_shared = {p for members, _, _ in shared for p in members}
-    for members, owner, offsets in shared + [x for x in groups if x[1] not in members_of_shared]:
+    overlapping = {p for members, _, _ in groups for p in members}
+    groups += [([p], p, [""]) for p in interface.parameters if p.is_array and p not in overlapping]
+    for members, owner, offsets in groups:
         owned.append(memory := f"{spell.name(owner.name)}memory")
         body += _arrays(interface, memory, dict(zip(members, offsets, strict=True)), symbols)
     for parameter in interface.parameters:
@@ -41,12 +42,17 @@ def example_source(interface: Interface) -> str:
     if interface.callbacks:
         pointers = braces(f".{x} = on_{x}" for x in interface.callbacks)
         body.append(f"const {name}_callbacks callbacks = {pointers};")
-    given += ["&callbacks"] * bool(interface.callbacks) + ["&result"] * interface.has_result
-    body += ["", *[f"{name}_result result;"] * interface.has_result, "df_error error;"]
+        given.append("&callbacks")
+    body.append("")
+    if interface.has_result:
+        given.append("&result")
+        body.append(f"{name}_result result;")
+    body.append("df_error error;")
     body.append(f"const df_status status = {name}_run({', '.join([*given, '&error'])});")
     body += ["if (status == DF_OK) {", f'    puts("{name}_run succeeded");']
-    body += [f"    {_shown(item, 'result.')}" for item in interface.fields.values()]
-    body += [f"    {name}_free(&result);"] * interface.has_result
+    body += [f"    {_print_statement(item, 'result.')}" for item in interface.fields.values()]
+    if interface.has_result:
+        body.append(f"    {name}_free(&result);")
     body += ["} else {", '    fprintf(stderr, "%s\\n", error.message);', "}"]
     body += [*(f"free({memory});" for memory in owned), "return status != DF_OK;"]
     return "\n".join([*lines, *(f"    {line}".rstrip() for line in body), "}", ""])
@@ -55,13 +61,16 @@ def example_source(interface: Interface) -> str:
 def _arrays(
     interface: Interface, memory: str, offsets: dict[Parameter, str], symbols: dict[str, Any]
 ) -> Iterator[str]:
-    """Some arrays in one piece of memory. Integers are zero, which any index may be."""
+    """Yield the declarations of arrays that share one allocation.
+
+    Integer arrays are filled with zeros, which are valid if they are used as indices.
+    """
     dtype, size, declared = next(iter(offsets)).dtype, 1, []
     for array, offset in offsets.items():
         shape, strides = ([int(symbols[x]) for x in xs] for xs in (array.sizes, array.strides))
-        reach = [max(extent - 1, 0) * stride for extent, stride in zip(shape, strides, strict=True)]
-        start = max(int(symbols.get(offset, 0)), -sum(min(r, 0) for r in reach))
-        size = max(size, start + 1 + sum(max(r, 0) for r in reach))
+        spans = [max(extent - 1, 0) * stride for extent, stride in zip(shape, strides, strict=True)]
+        start = max(int(symbols.get(offset, 0)), -sum(min(r, 0) for r in spans))
+        size = max(size, start + 1 + sum(max(r, 0) for r in spans))
         data = f"{memory} + {start}" if start else memory
         value = braces(
             [f".data = {data}", f".shape = {braces(shape)}", f".strides = {braces(strides)}"]
@@ -71,25 +80,27 @@ def _arrays(
     yield f"{element_type(dtype)} *{memory} = calloc({size}, sizeof *{memory});"
     yield f"if (!{memory}) return 1;"
     if dtype.char in "fdFD":
-        element = f"{memory}[k]" + ".re" * (dtype.kind == "c")
+        element = f"{memory}[k].re" if dtype.kind == "c" else f"{memory}[k]"
         yield f"for (int64_t k = 0; k < {size}; k++) {element} = (1 + k * k % 97) / 97.0;"
     yield from declared
 
 
 def _callbacks(interface: Interface) -> Iterator[str]:
+    """Yield a stub for each callback, which prints its arguments and zeroes its outputs."""
     for name, form in interface.callbacks.items():
-        given = ["void *context", *(x.type + x.name for x in form.items + form.outputs)]
-        yield prototype(f"static int on_{name}", given) + " {"
+        yield prototype(f"static int on_{name}", form.callback_parameters) + " {"
         yield f'    (void)context;\n    puts("{name} is called");'
-        yield from (f"    {_shown(item, '')}" for item in form.items)
-        for item in form.outputs:  # each is packed
-            rank, data = len(item.array.shape), item.name + ".data" * bool(item.array.shape)
+        yield from (f"    {_print_statement(item, '')}" for item in form.items)
+        for item in form.outputs:  # each is contiguous
+            rank = len(item.array.shape)
+            data = f"{item.name}.data" if rank else item.name
             size = "".join(f" * {item.name}.shape[{k}]" for k in range(rank))
             yield f"    memset({data}, 0, sizeof *{data}{size});"
         yield "    return 0;\n}\n"
 
 
-def _shown(item: Item, holder: str) -> str:
+def _print_statement(item: Item, holder: str) -> str:
+    """Return a `printf` statement for an item. `holder` is the prefix of its name."""
     own = holder + item.name
     if isinstance(item.value, str):
         return f'printf("  {item.name} = %s\\n", {own} ? {own} : "");'

@@ -1,6 +1,7 @@
-"""Writing an export's files, and over nothing else.
+"""Writes an export's files without overwriting anything of the user's.
 
-Each ends with a checksum of the rest, which tells it from a user's file and from an edited one.
+Each file ends with a checksum of the rest, which distinguishes it from a user's file and from an
+edited one.
 """
 
 from __future__ import annotations
@@ -16,10 +17,11 @@ _MARK = b" Written by dataflow, which replaces this file only while it has the c
 
 
 class WouldOverwrite(Error, FileExistsError):
-    """Something of the user's is in the way. Nothing has been written."""
+    """A file of the user's is in the way. Nothing has been written."""
 
 
 def write(folder: Path, files: Mapping[str, str]) -> None:
+    """Write all of the files, or none if any would replace a user's file."""
     contents = {
         folder / name: _signed(text.encode(), name.endswith(".txt")) for name, text in files.items()
     }
@@ -40,11 +42,13 @@ def write(folder: Path, files: Mapping[str, str]) -> None:
 
 
 def _signed(body: bytes, is_cmake: bool) -> bytes:
+    """Append the checksum comment."""
     digest = hashlib.sha256(body).hexdigest()[:16].encode()
     return body + (b"\n#" if is_cmake else b"\n//") + _MARK + digest + b"\n"
 
 
 def _is_untouched(path: Path) -> bool:
+    """Whether a path is a file that an earlier export wrote, and that has not been edited."""
     if path.is_symlink() or not path.is_file():
         return False
     data = path.read_bytes()

@@ -1,4 +1,4 @@
-"""program.h: all that a caller needs to know."""
+"""Generates program.h, which declares and documents the exported function."""
 
 from __future__ import annotations
 
@@ -22,10 +22,12 @@ _PLACES = {
 
 
 def runtime_file(name: str) -> str:
+    """Return the text of one of the export runtime's C headers."""
     return files("dataflow.codegen.export.runtime").joinpath(name).read_text()
 
 
 def header(interface: Interface, target: str) -> str:
+    """Return the text of program.h."""
     name = interface.name
     lines = [
         *paragraph(
@@ -45,6 +47,7 @@ def header(interface: Interface, target: str) -> str:
 
 
 def _array_types(interface: Interface) -> Iterator[str]:
+    """Yield a struct definition for each dtype and rank of array in the interface."""
     forms = [*interface.forms.values(), *interface.callbacks.values()]
     arrays = [x.array for form in forms for x in form.items + form.outputs if x.is_array]
     kinds = [(p.dtype, len(p.sizes)) for p in interface.parameters]
@@ -57,26 +60,28 @@ def _array_types(interface: Interface) -> Iterator[str]:
 
 
 def _callbacks(interface: Interface) -> Iterator[str]:
+    """Yield the struct of callback function pointers."""
     yield from paragraph(
         "The functions that the program calls, in program order and on the calling thread. Each "
-        "must be set. It gives 0, or anything else to end the run with DF_CALLBACK_ERROR. Its "
+        "must be set. It returns 0, or nonzero to end the run with DF_CALLBACK_ERROR. Its "
         "arrays belong to the program, and last until it returns. Its results go in out0, out1, ..."
     )
     yield "typedef struct {\n    void *context;  // yours: each function gets it first"
     for name, form in interface.callbacks.items():
         yield from (f"    {line}" for line in _explained(form, "Its arguments in Python: "))
-        given = ["void *context", *(x.type + x.name for x in form.items + form.outputs)]
-        yield f"    int (*{name})({', '.join(given)});"
+        yield f"    int (*{name})({', '.join(form.callback_parameters)});"
     yield f"}} {interface.name}_callbacks;\n"
 
 
 def _explained(form: Form, label: str) -> Iterator[str]:
+    """Yield comments with a form's source line and its Python structure."""
     if form.source:
         yield comment(str(form.source))
     yield comment(label + form.sketch)
 
 
 def _result(interface: Interface) -> Iterator[str]:
+    """Yield the result struct and the prototype of `<name>_free`."""
     name, has_forms = interface.name, len(interface.forms) > 1
     yield "// What the function returns. You provide the struct, and the run fills it."
     for number, form in enumerate(interface.forms.values()):
@@ -98,6 +103,7 @@ def _result(interface: Interface) -> Iterator[str]:
 
 
 def _ownership(interface: Interface, field: Item) -> str:
+    """Return a comment that says who owns the memory of a result field."""
     if not field.is_array:
         return "// static: do not free" if isinstance(field.value, str) else ""
     items = (x for form in interface.returns.values() for x in form.items if x.name == field.name)
@@ -105,35 +111,40 @@ def _ownership(interface: Interface, field: Item) -> str:
     groups = {span.name: members for members, span, _ in interface.shared}
     groups |= {p.name: [p] for p in interface.parameters}
     given = [interface.spell.name(p.name) for name in sorted(held) for p in groups.get(name, ())]
-    choices = [f"a view of your {' or '.join(given)}, valid as long as that"] * bool(given)
-    choices += ["a view of a static array"] * any(p.name in held for p in interface.embedded)
+    choices = []
+    if given:
+        choices.append(f"a view of your {' or '.join(given)}, valid as long as that")
+    if any(p.name in held for p in interface.embedded):
+        choices.append("a view of a static array")
     if held & interface.sdfg.declarations.keys():
         choices.append(f"allocated by {interface.name}_run, freed by {interface.name}_free")
     return comment("; or ".join(choices))
 
 
 def _run(interface: Interface) -> Iterator[str]:
+    """Yield the documentation and the prototype of `<name>_run`."""
     signature, name = interface.sdfg.signature, interface.name
     yield from paragraph(
         f"Runs `{interface.sdfg.name}`. The arguments stay yours: it neither keeps nor frees them."
     )
     yield "//"
     rows = [(interface.spell.name(p.name), _usage(interface, p)) for p in interface.parameters]
-    rows += [("callbacks", "see above")] * bool(interface.callbacks)
-    rows += [("result", f"overwritten; pass it to {name}_free afterwards")] * interface.has_result
-    rows += [("error", "gets the status and a message; may be NULL")]
+    if interface.callbacks:
+        rows.append(("callbacks", "see above"))
+    if interface.has_result:
+        rows.append(("result", f"overwritten; pass it to {name}_free afterwards"))
+    rows.append(("error", "receives the status and a message; may be NULL"))
     width = max(len(label) for label, _ in rows)
     yield from (comment(f"  {label:{width}}  {usage}") for label, usage in rows)
     needs = [guard.needs for guard in signature.guards]
     names = [stem(p.name) for p in signature.parameters]
     needs += [f"{' and '.join(names[k] for k in group)} to overlap" for group in signature.shared]
     if signature.disjoint_pairs():
-        needs.append(
-            "an array that is written to overlap no other" + " besides" * bool(signature.shared)
-        )
-    fixed = list(_fixed(signature.structure, ""))
+        besides = " besides" if signature.shared else ""
+        needs.append(f"an array that is written to overlap no other{besides}")
+    fixed = list(_static_arguments(signature.structure, ""))
     for title, lines in (
-        ("It gives DF_BAD_ARGUMENTS before anything runs, unless it has what it needs:", needs),
+        ("It returns DF_BAD_ARGUMENTS at once unless these hold. It needs:", needs),
         ("These arguments of the Python function are built in:", fixed),
     ):
         if lines:
@@ -147,14 +158,12 @@ def _run(interface: Interface) -> Iterator[str]:
 
 
 def _usage(interface: Interface, parameter: Parameter) -> str:
+    """Describe how the program uses a parameter."""
     if not parameter.is_array:
         python = interface.sdfg.signature.python.parameters.get(parameter.name)
-        has_default = python and type(python.default) in (int, float, complex)
-        return (
-            f"a number; in Python {python.default!r} by default"
-            if python and has_default
-            else "a number"
-        )
+        if python and type(python.default) in (int, float, complex):
+            return f"a number; in Python {python.default!r} by default"
+        return "a number"
     usage = "read and written" if parameter.written else "only read"
     if parameter in interface.globals:
         shape = interface.globals[parameter].shape
@@ -162,15 +171,14 @@ def _usage(interface: Interface, parameter: Parameter) -> str:
     return usage
 
 
-def _fixed(part: Structure, path: str) -> Iterator[str]:
+def _static_arguments(part: Structure, path: str) -> Iterator[str]:
+    """Yield `name = value` for each argument that is a compile-time constant."""
     if isinstance(part, Group):
         for key, item in zip(part.keys, part.items, strict=True):
-            yield from _fixed(item, f"{path}[{key!r}]" if path else key)
+            yield from _static_arguments(item, f"{path}[{key!r}]" if path else key)
     elif isinstance(part, Static):
         value = part.value
-        is_plain = value is None or isinstance(value, str | int)  # others may show an address
-        yield (
-            f"{path} = {value!r}"
-            if is_plain
-            else f"{path} = {getattr(value, '__name__', type(value).__name__)}"
-        )
+        if value is None or isinstance(value, str | int):
+            yield f"{path} = {value!r}"
+        else:  # its repr may contain an address
+            yield f"{path} = {getattr(value, '__name__', type(value).__name__)}"

@@ -1,4 +1,4 @@
-"""A graph's parameters, results and callbacks as its callers in C see them."""
+"""The C interface of an exported graph: its parameters, results and callbacks."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dataflow.calling import arguments
 from dataflow.codegen.c.dialects import C
 from dataflow.codegen.c.expressions import Speller
 from dataflow.codegen.export import routines
-from dataflow.codegen.export.items import Form, Item, Parts, parameter_type
+from dataflow.codegen.export.items import Flattener, Form, Item, parameter_type
 from dataflow.errors import UnsupportedError
 from dataflow.ir import nodes as n
 from dataflow.ir.collectives import Step
@@ -20,10 +20,16 @@ from dataflow.ir.pytree import Group, Leaf
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Kind, Result
 
-_MOST_EMBEDDED = 1 << 16  # elements that a global array spans; a compiler is slow to read more
+_MAX_EMBEDDED = 1 << 16  # elements that a global array spans; a compiler is slow to read more
 
 
 class Interface:
+    """Maps a graph's signature to C parameters, result fields and callback pointers.
+
+    Small read-only global arrays are `embedded` in the code, and the others become parameters.
+    Constructing it raises UnsupportedError for anything that C cannot represent.
+    """
+
     def __init__(self, sdfg: SDFG, name: str | None) -> None:
         self.sdfg, self.name = sdfg, _prefix(sdfg.name, name)
         signature, self.spell = sdfg.signature, Speller(C, sdfg.derived(unnormalized))
@@ -32,19 +38,21 @@ class Interface:
         self.embedded = {
             p: array
             for p, array in self.globals.items()
-            if not p.written and arguments.span([array])[0].size <= _MOST_EMBEDDED
+            if not p.written and arguments.span([array])[0].size <= _MAX_EMBEDDED
         }
         first -= sum(1 + len(group) for group in signature.shared)
         self.parameters = list(signature.parameters[:first])
         self.parameters += [p for p in self.globals if p not in self.embedded]
         for parameter in self.parameters:  # so that these get the plainest names
             self.spell.name(parameter.name)
-        self.shared = []  # for each group of overlapping arrays: they, their span and their offsets
+        self.shared = []  # (members, span, offsets) for each set of overlapping arrays
         for group in signature.shared:
-            span, *offsets = signature.parameters[first : (first := first + 1 + len(group))]
+            end = first + 1 + len(group)
+            span, *offsets = signature.parameters[first:end]
+            first = end
             self.shared.append(([signature.parameters[k] for k in group], span, offsets))
         self._words = Speller(C)
-        self.returns = {x: self._returned(x) for x in sdfg.walk() if isinstance(x, n.Return)}
+        self.returns = {x: self._result_form(x) for x in sdfg.walk() if isinstance(x, n.Return)}
         self.forms = {form.key: form for form in self.returns.values()}
         self.fields = {x.name: x for form in self.returns.values() for x in form.items}
         self.has_result = bool(self.fields) or len(self.forms) > 1
@@ -55,11 +63,11 @@ class Interface:
         self._functions: dict[Any, str] = {}
         for node in sdfg.walk():
             if isinstance(node, n.HostCall) and not routines.routine_of(sdfg, node):
-                self.calls[node] = self._called(node)
+                self.calls[node] = self._callback_form(node)
         self.callbacks = dict(self.calls.values())
 
     def declared(self) -> list[str]:
-        """The parameters of the function that runs the program."""
+        """Return the parameter declarations of `<name>_run`."""
         return [
             *(parameter_type(p) + self.spell.name(p.name) for p in self.parameters),
             *self.passed_on(),
@@ -67,14 +75,18 @@ class Interface:
         ]
 
     def passed_on(self) -> list[str]:
-        found = [f"const {self.name}_callbacks *callbacks"] * bool(self.callbacks)
-        return found + [f"{self.name}_result *result"] * self.has_result
+        """Return the parameters that `<name>_run` forwards unchanged to the program's body."""
+        found = [f"const {self.name}_callbacks *callbacks"] if self.callbacks else []
+        if self.has_result:
+            found.append(f"{self.name}_result *result")
+        return found
 
-    def _returned(self, node: n.Return) -> Form:
+    def _result_form(self, node: n.Return) -> Form:
+        """Flatten the value of a `return` into result fields."""
         result = self.sdfg.signature.results[node.form]
-        # A function that just ends has no line for that.
+        # An implicit return has no source line, so use the last statement's.
         source = node.source or next((x.source for x in self.sdfg.body[::-1] if x.source), None)
-        parts = Parts(result, (*node.arrays, *node.scalars), source, "item", self._words)
+        parts = Flattener(result, (*node.arrays, *node.scalars), source, "item", self._words)
         form = Form(parts.sketch(result.structure, ()), parts.items, node.source)
         if parts.left_out:
             cause = (
@@ -84,7 +96,8 @@ class Interface:
             raise UnsupportedError(cause, source, advice)
         return form
 
-    def _called(self, node: n.HostCall) -> tuple[str, Form]:
+    def _callback_form(self, node: n.HostCall) -> tuple[str, Form]:
+        """Return the name of the function pointer for a call to Python, and its arguments."""
         callback: Any = self.sdfg.signature.callbacks[node.function]
         if isinstance(callback, Step):
             advice = "Export the graph as it was before `distribute`."
@@ -94,9 +107,8 @@ class Interface:
         if hasattr(callback, "arguments"):
             result, count = callback.arguments, callback.result_count
             given = result.structure
-            if node.has(
-                Effect.RUNS_USER_CODE
-            ):  # a wrapper, which also takes an example of the result
+            if node.has(Effect.RUNS_USER_CODE):
+                # Unwrap `Checked`, which also takes an example of the result.
                 function, given = function.function, given.items[0].items[0]
             elif function is not print:
                 raise routines.refusal(node)
@@ -108,7 +120,7 @@ class Interface:
             places = tuple(range(len(values)))
             given = Group(tuple, places, tuple(map(Leaf, places)))
             result = Result(given, tuple(zip(kinds, places, strict=True)))
-        parts = Parts(result, values, node.source, "arg", Speller(C))
+        parts = Flattener(result, values, node.source, "arg", Speller(C))
         outputs = [Item(f"out{k}", x, True) for k, x in enumerate(values[len(values) - count :])]
         form = Form(parts.sketch(given, ()), parts.items, node.source, outputs)
         key = id(function), form.key, *map(id, parts.left_out)
@@ -117,12 +129,12 @@ class Interface:
 
 
 def _prefix(own: str, asked: str | None) -> str:
-    """It begins every public name. Those that begin with df_ are the runtime's."""
-    is_fit = re.compile(r"(?!df(_|$))[A-Za-z][A-Za-z0-9_]{0,99}").fullmatch
+    """Return the prefix of all public C names. The prefix `df_` is reserved for the runtime."""
+    is_valid = re.compile(r"(?!df(_|$))[A-Za-z][A-Za-z0-9_]{0,99}").fullmatch
     if asked is None:
         plain = re.sub("[^A-Za-z0-9]+", "_", own).strip("_")[:64]
-        return plain if is_fit(plain) else f"program_{plain}".rstrip("_")
-    if not (isinstance(asked, str) and is_fit(asked)):
+        return plain if is_valid(plain) else f"program_{plain}".rstrip("_")
+    if not (isinstance(asked, str) and is_valid(asked)):
         wanted = "up to 100 ASCII letters, digits and underscores that begin with a letter, not df_"
         raise ValueError(f"name must be {wanted}; it is {asked!r}")
     return asked

@@ -1,4 +1,4 @@
-"""Python's tuples, lists and dicts as the flat, typed items that C can hold."""
+"""Flattens pytrees (Python's tuples, lists and dicts) into typed items that C can hold."""
 
 from __future__ import annotations
 
@@ -21,13 +21,14 @@ Path = tuple[Any, ...]  # the keys that lead to a part of a structure
 
 
 def element_type(dtype: DType) -> str:
+    """Return the public C type of one element."""
     if dtype.kind in "iu":
         return f"{dtype.name}_t"
     return {"?": "bool", "f": "float", "d": "double"}.get(dtype.char, f"df_{dtype.name}")
 
 
 def c_type(dtype: DType, rank: int | None) -> str:
-    """Of an array, or without a rank of a number, as it stands before a name."""
+    """Return the C type of an array, or of a scalar if `rank` is None, ready to prefix a name."""
     if rank is None:
         return f"{element_type(dtype)} "
     return f"df_{dtype.name}_{rank}d " if rank else f"{element_type(dtype)} *"
@@ -39,7 +40,7 @@ def parameter_type(parameter: Parameter) -> str:
 
 @dataclass(frozen=True)
 class Item:
-    """A number, an array or a string that leaves the program: a result, or for a callback."""
+    """A number, array or string that the program returns or passes to a callback."""
 
     name: str
     value: Expr | str
@@ -60,7 +61,7 @@ class Item:
 
 @dataclass
 class Form:
-    """Some items, and how Python would put them together."""
+    """The items of one result or callback, with a sketch of their Python structure."""
 
     sketch: str
     items: list[Item]
@@ -69,11 +70,16 @@ class Form:
 
     @property
     def key(self) -> tuple[Any, ...]:
+        """The structure and the types, by which equal forms are merged."""
         return self.sketch, *((x.type, x.name) for x in self.items + self.outputs)
 
+    @property
+    def callback_parameters(self) -> list[str]:
+        return ["void *context", *(x.type + x.name for x in self.items + self.outputs)]
 
-class Parts:
-    """Goes through a structure, and collects its items."""
+
+class Flattener:
+    """Traverses a pytree and collects its items. What C cannot hold goes in `left_out`."""
 
     def __init__(
         self,
@@ -89,10 +95,11 @@ class Parts:
         self.source, self.word, self.words = source, word, words
         self.items: list[Item] = []
         self.left_out: list[Any] = []
-        self.length: Expr | None = None  # of the list at hand
-        self.is_deferred = False  # then only the values of the run are items
+        self.length: Expr | None = None  # of the list being traversed
+        self.is_deferred = False  # inside a deferred call, constants are not items
 
     def sketch(self, part: Structure, path: Path) -> str:
+        """Collect the items of a subtree, and return Python-like text for its structure."""
         match part:
             case Leaf(position):
                 return self.add(path, *self.leaves[position])
@@ -120,25 +127,31 @@ class Parts:
                 return getattr(function, "__name__", "function").strip("_") + shown
             case Group(kind, keys, items):
                 entries = (
-                    f"{key}=" * (key != place) + self.sketch(item, (*path, key))
+                    ("" if key == place else f"{key}=") + self.sketch(item, (*path, key))
                     for place, (key, item) in enumerate(zip(keys, items, strict=True))
                 )
-                return f"{kind.__name__ * (kind is not tuple)}({', '.join(entries)})"
+                constructor = "" if kind is tuple else kind.__name__
+                return f"{constructor}({', '.join(entries)})"
         self.left_out.append(part.value)
         return f"<{type(part.value).__name__}>"
 
     def add(self, path: Path, value: Expr | str, is_array: bool = False) -> str:
+        """Record an item and return its C name."""
         item = Item("", value, is_array)
         self.items.append(replace(item, name=self.name(path, item.type)))
         return self.items[-1].name
 
     def name(self, path: Path, kind: str) -> str:
-        """A place has one name for each type that it holds, in whichever result."""
+        """Return a C name that is unique to a path and a type, across all results."""
         text = "_".join(map(str, path)).replace(".", "_")
-        text = text if path and type(path[0]) is str else f"{self.word}{text}" if path else "value"
+        if not path:
+            text = "value"
+        elif type(path[0]) is not str:
+            text = self.word + text
         return self.words.name(f"{text}.{path!r} {kind}")
 
     def table(self, path: Path, length: Any, tags: Any, templates: Any, _: Any) -> str:
+        """Sketch a list of run-time length as a comprehension over its columns."""
         count = self.sketch(length, (*path, "length"))
         assert not isinstance(value := self.items[-1].value, str)
         self.length, choices = value, templates.items
@@ -148,6 +161,7 @@ class Parts:
         return f"[{self.sketch(templates, path)}[{choice}] for k in range({count})]"
 
     def column(self, path: Path, data: Any, _: Any, __: Any, start: Any, shape: Any) -> str:
+        """Sketch element `k` of one column of a list of run-time length."""
         if isinstance(start, Static):
             return self.per_item(data, path)
         whole, first = self.sketch(data, path), self.per_item(start, (*path, "start"))
@@ -155,11 +169,12 @@ class Parts:
         return f"packed(start=&{whole}.data[{first}], shape=({', '.join(extents)}))"
 
     def per_item(self, part: Structure, path: Path) -> str:
+        """Collect an array that has one row for each list element, and sketch row `k`."""
         name = self.sketch(part, path)
         self.items[-1] = replace(self.items[-1], length=self.length)
         return f"{name}[k]"
 
 
 def _is_deferred(kind: type) -> bool:
-    """Whether a group is a value that Python would work out by a call, such as an f-string."""
+    """Whether a pytree node stands for a deferred call, such as an f-string."""
     return hasattr(kind, "_make") and not hasattr(kind, "_fields")

@@ -1,4 +1,4 @@
-"""program.c: the C printer with the user's lines, typed results and callbacks, and no Python."""
+"""Prints the body of program.c, with typed results and callbacks and no calls to Python."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from dataflow.ir.term import Expr
 
 
 class Annotated(Printer):
-    """Puts each of the user's lines before the code that comes from it."""
+    """A mixin that prints each of the user's source lines as a comment before its code."""
 
     shown: str | None = None
 
@@ -42,6 +42,8 @@ class Annotated(Printer):
 
 
 class ProgramPrinter(Annotated, CPrinter):
+    """The C printer for exports. `files` collects the runtime headers that the code needs."""
+
     can_be_interrupted = False
 
     def __init__(self, interface: Interface) -> None:
@@ -53,6 +55,7 @@ class ProgramPrinter(Annotated, CPrinter):
             self.spell.definitions[name] = f"typedef df_{dtype.name} {name};"
 
     def symbols(self) -> dict[str, str]:
+        """Return only the symbols that the program uses."""
         used = frozenset().union(*(x.names for x in (*self.sdfg.body, *self.sdfg.arguments)))
         return {name: kind for name, kind in super().symbols().items() if name in used}
 
@@ -78,6 +81,7 @@ class ProgramPrinter(Annotated, CPrinter):
                 super().statement(node)
 
     def leave(self, node: n.Return) -> None:
+        """Print a return, which fills the result struct and hands over ownership of its arrays."""
         form = self.interface.returns[node]
         if len(self.interface.forms) > 1:
             self.line(f"result->form = {list(self.interface.forms).index(form.key)};")
@@ -88,6 +92,7 @@ class ProgramPrinter(Annotated, CPrinter):
         self.line("return;")
 
     def call_back(self, node: n.HostCall) -> None:
+        """Print a call through one of the user's function pointers."""
         name, form = self.interface.calls[node]
         given = ", ".join(["callbacks->context", *map(self.item, form.items + form.outputs)])
         message = string(f"The callback `{stem(node.function)}` failed.{place(node.source)}")
@@ -95,11 +100,10 @@ class ProgramPrinter(Annotated, CPrinter):
         self.line(f'    return (void)df_raise(call, DF_CALLBACK_ERROR, "%s", {message});')
 
     def call_routine(self, node: n.HostCall) -> None:
+        """Print a call to the runtime's C version of a NumPy routine."""
         callback: Any = self.sdfg.signature.callbacks[node.function]
-        routine, values = (
-            routines.routine_of(self.sdfg, node),
-            (*node.arrays, *node.scalars, *node.written),
-        )
+        routine = routines.routine_of(self.sdfg, node)
+        values = (*node.arrays, *node.scalars, *node.written)
         assert routine
         leaves = [
             self.view(values[k]) if kind in (Kind.ARRAY, Kind.READ_ONLY) else self.value(values[k])
@@ -113,11 +117,13 @@ class ProgramPrinter(Annotated, CPrinter):
         self.line(f"    return df_locate(call, {string(place(node.source))});")
 
     def strides(self, array: Memlet) -> Iterator[str]:
+        """Yield the strides of an array, in elements of its own dtype."""
         container = self.sdfg.containers[array.container]
         parts = container.dtype.itemsize // array.dtype.itemsize  # 2 for a complex number's
         return (self.value(step * parts) for step in container.steps(array))
 
     def item(self, item: Item) -> str:
+        """Return the C value of a result field or a callback argument."""
         if isinstance(item.value, str):
             return string(item.value)
         if not item.is_array:
@@ -130,30 +136,34 @@ class ProgramPrinter(Annotated, CPrinter):
         return f"({item.type.strip()}){braces(parts)}"
 
     def view(self, array: Expr) -> str:
+        """Return a pointer to a `df_view` of an array."""
         assert isinstance(array, Memlet)
         lists = map(self.value, array.shape), self.strides(array)
         layout = [f"(int64_t[]){braces(x)}" if array.shape else "0" for x in lists]
         return f"&(df_view){view_of(self.address(array), array.dtype, len(array.shape), *layout)}"
 
     def tables(self) -> list[str]:
-        """What the runtime needs to know of this program."""
+        """Return the static tables that describe this program to the runtime."""
         return []
 
     def extra_parameters(self) -> list[str]:
+        """Return the target's additional parameters of the program's body."""
         return []
 
     def before(self) -> list[str]:
-        """Get ready to run, once the guards hold. It gives a value for each extra parameter."""
+        """Print the setup that follows the guards, and return a value for each extra parameter."""
         return []
 
     def after(self) -> None:
+        """Print the cleanup that follows the run."""
         pass
 
 
 def view_of(data: str, dtype: np.dtype[Any], rank: int, shape: str, strides: str) -> str:
+    """Return the initialiser of a `df_view`."""
     return braces([f"(char *){data}", f"'{dtype.kind}'", dtype.itemsize, rank, shape, strides])
 
 
 def place(source: Source | None) -> str:
-    """The end of an error's message."""
+    """Return the source location that ends an error message."""
     return f"\n  {source}" if source else ""

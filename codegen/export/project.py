@@ -1,4 +1,4 @@
-"""All the files of an export."""
+"""Generates all the files of an export."""
 
 from __future__ import annotations
 
@@ -20,19 +20,18 @@ from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.sdfg import SDFG
 
-SHARES = (
-    16  # that work is split into where a graph fixes that, in the place of this machine's cores
-)
+# The number of chunks where a schedule must fix one, in place of the exporting machine's cores.
+SHARES = 16
 
 
 def export(scheduled: SDFG, path: Path, target: str, name: str | None) -> None:
-    """Whatever is refused is refused before anything is written."""
+    """Write a graph as a C project. Any refusal comes before anything is written."""
     with exact_arithmetic(scheduled):
         folder.write(path, _files(_without_python_exceptions(scheduled), target, name))
 
 
 def _without_python_exceptions(sdfg: SDFG) -> SDFG:
-    """Drop each call that makes an exception with values. The check after it reports its class."""
+    """Drop the calls that build exception objects. The check after each still reports its class."""
 
     def dropped(node: n.Node) -> list[n.Node] | None:
         return [] if isinstance(node, n.HostCall) and node.routine == "raise" else None
@@ -41,6 +40,7 @@ def _without_python_exceptions(sdfg: SDFG) -> SDFG:
 
 
 def _files(scheduled: SDFG, target: str, name: str | None) -> dict[str, str]:
+    """Return the text of each file, by relative path."""
     interface = Interface(scheduled, name)
     printer = ProgramPrinter(interface) if target == "cpu" else DevicePrinter(interface, target)
     files = {"program.c": program_source(printer), "program.h": header(interface, target)}
@@ -53,6 +53,7 @@ def _files(scheduled: SDFG, target: str, name: str | None) -> dict[str, str]:
 
 
 def _with_includes(names: Iterable[str]) -> dict[str, str]:
+    """Return the text of these runtime headers and of those that they include, transitively."""
     found: dict[str, str] = {}
     pending = list(names)
     while pending:

@@ -1,4 +1,4 @@
-"""The calls to NumPy that have a routine in C. Each gives its file there, and a call."""
+"""Maps library routines to their C versions in the export runtime."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from dataflow.ir.sdfg import SDFG
 
 Call = tuple[Any, ...]  # a file, a function and its arguments
 NEED_LAPACK = "spectra.h"
-_WORDS = ("backward", "ortho", "forward", "L", "U", "l", "u")
+_SAFE_STRINGS = ("backward", "ortho", "forward", "L", "U", "l", "u")
 
 
 def _transform(kind: str, _: Any, a: str, n: Any, axis: int, norm: str | None, out: str) -> Call:
@@ -24,7 +24,7 @@ def _transform(kind: str, _: Any, a: str, n: Any, axis: int, norm: str | None, o
 
 
 def _sort(results: list[str], a: str, *_: Any, **__: Any) -> Call:
-    """Sorted is partitioned, and a stable order is right for every kind."""
+    """Map any sort or partition to the stable sort, whose result is valid for all of them."""
     return ("sort.h", "df_argsort", *results, a) if results else ("sort.h", "df_sort", a)
 
 
@@ -57,25 +57,29 @@ _IN_C: dict[str, Callable[..., Call]] = {
 
 
 def routine_of(sdfg: SDFG, node: HostCall) -> Callable[..., Call] | None:
-    """It takes the C text of the results, then the call's own arguments."""
+    """Return a function that builds the C call for a node, or None if there is no C version.
+
+    That function takes the C text of the results, then the call's own arguments.
+    """
     callback: Any = sdfg.signature.callbacks[node.function]
     routine = _IN_C.get(node.routine)
-    if routine not in (None, _sort) and not _is_plain(callback.arguments.structure):
+    if routine not in (None, _sort) and not _has_safe_constants(callback.arguments.structure):
         return None
     is_half = any(memlet.dtype == np.float16 for memlet in node.written)
     return None if is_half and routine is not _sort else routine
 
 
-def _is_plain(part: Structure) -> bool:
-    """Static arguments go into the code, and a saved graph may have any in the place of these."""
+def _has_safe_constants(part: Structure) -> bool:
+    """Whether every static argument is safe to print as C. A saved graph may hold any value."""
     if isinstance(part, Group):
-        return all(map(_is_plain, part.items))
+        return all(map(_has_safe_constants, part.items))
     if isinstance(part, Leaf) or isinstance(part.value, int | np.integer | np.bool_ | None):
         return True
-    return isinstance(part.value, str) and part.value in _WORDS
+    return isinstance(part.value, str) and part.value in _SAFE_STRINGS
 
 
 def refusal(node: HostCall) -> UnsupportedError:
+    """Return the error for a call that only Python can make."""
     cause = f"This call of `{stem(node.function)}` needs Python, so it cannot be exported."
     advice = (
         "Pass its result as an argument, or make the call in a `df.callback`, "

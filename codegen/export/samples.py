@@ -1,4 +1,4 @@
-"""Sizes, strides and numbers that meet a graph's guards, for its example."""
+"""Searches for sizes, strides and numbers that satisfy a graph's guards, for its example."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ _REPAIRS, _SMALL = 40, range(2, 49)
 
 
 def sample_symbols(interface: Interface) -> Values:
-    """It mends one guard at a time. If some still fail, the example will show that error."""
+    """Return a value for each symbol, by a local search that fixes one failing guard at a time.
+
+    If some guards still fail, running the example reports that error.
+    """
     signature, containers = interface.sdfg.signature, interface.sdfg.containers
     sizes = {name for p in signature.parameters for name in p.sizes}
     strides: dict[str, Index] = {}  # those that follow from the sizes
@@ -49,6 +52,7 @@ def sample_symbols(interface: Interface) -> Values:
 
 
 def _guess(interface: Interface, size: int, count: int) -> Values:
+    """Return the starting point of the search."""
     signature, values = interface.sdfg.signature, Values()
     for p in signature.parameters:
         if p in interface.globals:
@@ -64,7 +68,10 @@ def _guess(interface: Interface, size: int, count: int) -> Values:
 
 
 def _changes(condition: Expr, values: Values) -> Iterator[tuple[str, int]]:
-    """For each symbol of each comparison, values near which its sides are equal, and small ones."""
+    """Yield candidate values for each symbol in each comparison of a condition.
+
+    They are the values near which the two sides are equal, and small ones.
+    """
     for term in condition.walk():
         match term:
             case Op(_, (Index() as left, Index() as right)):

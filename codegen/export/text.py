@@ -1,4 +1,4 @@
-"""A user's words as C that means nothing else, and functions without what they never use."""
+"""Utilities for C text: safe quoting of the user's strings, and removal of unused variables."""
 
 from __future__ import annotations
 
@@ -17,17 +17,22 @@ _LABEL = re.compile(r"\} (\w+):;")
 
 
 def comment(text: str) -> str:
-    """One line. A backslash at its end, or the trigraph for one, would take in the next."""
+    """Return a one-line C comment.
+
+    A trailing backslash, or its trigraph, would continue the comment, so a full stop follows it.
+    """
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     return re.sub(r"(\\|\?\?/)$", r"\1.", f"// {shown}".rstrip())
 
 
 def paragraph(text: str, indent: str = "") -> list[str]:
+    """Wrap text into comment lines."""
     lines = textwrap.wrap(text, WIDTH - 3, initial_indent=indent, subsequent_indent=indent * 2)
     return list(map(comment, lines))
 
 
 def string(text: str) -> str:
+    """Return a C string literal."""
     plain = {ord("\n"): "\\n", ord('"'): '\\"', ord("\\"): "\\\\"}
     escaped = "".join(
         plain.get(byte) or (chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}")
@@ -41,21 +46,23 @@ def braces(items: Iterable[object]) -> str:
 
 
 def prototype(head: str, parameters: Sequence[str]) -> str:
+    """Return a function prototype, with one parameter a line if it is too long."""
     line = f"{head}({', '.join(parameters)})"
     return line if len(line) < WIDTH - 2 else f"{head}(\n    " + ",\n    ".join(parameters) + ")"
 
 
 def tidied(lines: Sequence[str]) -> list[str]:
-    """Printed functions without unused variables and labels. What must stay is cast to void.
+    """Remove unused variables and labels from printed functions, so they compile without warnings.
 
-    It goes backwards, with the uses of each name that no declaration has claimed yet.
+    Unused parameters and variables that are only assigned are cast to void. The scan goes
+    backwards, and matches each declaration with the pending uses of its name in its block.
     """
     targets = set(re.findall(r"goto (\w+);", "\n".join(lines)))
     uses: dict[str, list[tuple[int, bool]]] = defaultdict(list)  # where, and whether it reads
-    ends: dict[int, int] = {}  # of the blocks at hand, by the indent of the closing brace
+    ends: dict[int, int] = {}  # of the enclosing blocks, by the indent of the closing brace
     kept: list[str] = []
 
-    def claimed(name: str, end: int) -> list[bool]:
+    def take_uses(name: str, end: int) -> list[bool]:
         found = []
         while uses[name] and uses[name][-1][0] < end:
             found.append(uses[name].pop()[1])
@@ -72,10 +79,11 @@ def tidied(lines: Sequence[str]) -> list[str]:
             if (label := _LABEL.match(code)) and label[1] not in targets:
                 line = " " * indent + "}"
         elif not indent and code.endswith(") {"):
-            unused = [x for x in _PARAMETER.findall(code) if not claimed(x, ends[0])]
-            kept += ["    " + " ".join(f"(void){x};" for x in unused)] * bool(unused)
+            unused = [x for x in _PARAMETER.findall(code) if not take_uses(x, ends[0])]
+            if unused:
+                kept.append("    " + " ".join(f"(void){x};" for x in unused))
         elif indent and (declared := _DECLARATION.match(code)):
-            reads, code = claimed(declared[1], ends[indent - 4]), code[declared.end(1) :]
+            reads, code = take_uses(declared[1], ends[indent - 4]), code[declared.end(1) :]
             if not reads:  # another statement may follow on its line
                 if not (code := code.partition("; ")[2]):
                     continue

@@ -1,1 +1,1 @@
-"""Code generation for the kernels of a GPU, in OpenCL C or CUDA."""
+"""Code generation for GPU kernels, in OpenCL C or CUDA."""

@@ -1,4 +1,4 @@
-"""What a GPU's threads do together, in each dialect: reductions, atomics and vector accesses."""
+"""Block reductions, atomics and vector loads and stores, in each GPU dialect."""
 
 from __future__ import annotations
 
@@ -67,12 +67,15 @@ struct __align__({alignment}) {name} {{ {T} {lanes}; }};
 
 
 def scratch_size(spell: Speller, threads: int) -> int:
-    """The elements of shared memory that a reduction over a block needs."""
+    """Return the number of shared-memory elements that a block reduction needs."""
     return threads if spell.dialect is OPENCL else MOST_THREADS // WARP
 
 
 def block_reduction(spell: Speller, combiner: Combiner) -> str:
-    """The name of a function that combines one value from each thread, given shared scratch."""
+    """Define a function that all-reduces one value from each thread, and return its name.
+
+    OpenCL uses a tree in local memory, and CUDA uses warp shuffles.
+    """
     label, joined = spell.combined(combiner, "a", "b")
     name = f"df_block_{label}"
     words = {"T": spell.type(combiner.expression.dtype), "joined": joined, "name": name}
@@ -82,7 +85,10 @@ def block_reduction(spell: Speller, combiner: Combiner) -> str:
 
 
 def atomic(spell: Speller, combiner: Combiner) -> str:
-    """The name of a function that combines a value of 4 or 8 bytes into an address."""
+    """Define an atomic update of a 4- or 8-byte element, and return the function's name.
+
+    It is a native atomic add where there is one, and otherwise a compare-and-swap loop.
+    """
     dtype, is_opencl = combiner.expression.dtype, spell.dialect is OPENCL
     label, joined = spell.combined(combiner, "a", "b")
     name, prefix = f"df_atomic_{label}", "atomic"
@@ -104,10 +110,13 @@ def atomic(spell: Speller, combiner: Combiner) -> str:
 
 
 def vector_type(spell: Speller, dtype: DType, lanes: int) -> str:
+    """Return the name of a vector type, which is defined first if the dialect lacks it."""
     element = spell.type(dtype := stored(dtype))
     if spell.dialect is OPENCL:
-        integer = {1: "char", 2: "short", 4: "int", 8: "long"}[dtype.itemsize]
-        return f"{element if dtype.kind == 'f' else 'u' * (dtype.kind != 'i') + integer}{lanes}"
+        if dtype.kind != "f":
+            integer = {1: "char", 2: "short", 4: "int", 8: "long"}[dtype.itemsize]
+            element = integer if dtype.kind == "i" else f"u{integer}"
+        return f"{element}{lanes}"
     name = f"df_{tag(dtype)}x{lanes}"
     alignment = min(lanes * dtype.itemsize, VECTOR_ALIGNMENT)
     words = {"T": element, "lanes": ", ".join(LANES[:lanes]), "alignment": alignment}

@@ -1,4 +1,4 @@
-"""The kernels of a graph, as one OpenCL or CUDA file."""
+"""Prints the kernels of a graph as one OpenCL or CUDA source file."""
 
 from __future__ import annotations
 
@@ -35,10 +35,11 @@ _THREADS = f"""\
 #endif
 #define DF_THREADS(wanted) ((wanted) < DF_MOST_THREADS ? (wanted) : DF_MOST_THREADS)"""
 _ANY = Combiner.of("logical_or", BOOL)
-_UNROLLED_TURNS, _UNROLLED_OPERATIONS = 8, 48
+_UNROLLED_ITERATIONS, _UNROLLED_OPERATIONS = 8, 48
 
 
 def kernel_source(sdfg: SDFG, dialect: Dialect) -> str:
+    """Return the source of all the kernels of a graph."""
     printer = KernelPrinter(sdfg, dialect)
     for node, kernel in kernels_of(sdfg).items():
         printer.kernel(node, kernel)
@@ -46,13 +47,15 @@ def kernel_source(sdfg: SDFG, dialect: Dialect) -> str:
 
 
 def preamble(printer: KernelPrinter) -> list[str]:
-    """What the kernels that have been printed need before them."""
+    """Return the pragmas and helper definitions that the printed kernels need."""
     head, dialect, nodes = [], printer.dialect, kernels(printer.sdfg)
     if dialect is OPENCL:
         head += [f"#pragma OPENCL EXTENSION {x} : enable" for x in sorted(printer.spell.extensions)]
         with exact_arithmetic(printer.sdfg):
-            head += ["#pragma OPENCL FP_CONTRACT OFF"] * (config.math != "fast")
-    head += [_THREADS] * any(node.threads for node in nodes)
+            if config.math != "fast":
+                head.append("#pragma OPENCL FP_CONTRACT OFF")
+    if any(node.threads for node in nodes):
+        head.append(_THREADS)
     head += printer.spell.definitions.values()
     if any(node.errors for node in nodes):
         parameters = ", ".join(f"df_i64 v{k}" for k in range(SHOWN_VALUES))
@@ -62,15 +65,25 @@ def preamble(printer: KernelPrinter) -> list[str]:
 
 
 class KernelPrinter(Printer):
+    """Prints GPU kernels.
+
+    An iteration of a kernel's map is one thread, or one block if the map contains block maps. In a
+    block, the nodes outside the block maps are `block_uniform`: every thread executes them, and
+    only thread 0 stores to arrays.
+    """
+
     def kernel(self, node: n.Map, kernel: Kernel) -> None:
+        """Print one kernel: its signature, its thread or block index, and its body."""
         self.grid, self.skip = node, ""
-        self.together = set(block_uniform_nodes(node.body)) if kernel.width is not None else set()
+        self.block_uniform = (
+            set(block_uniform_nodes(node.body)) if kernel.width is not None else set()
+        )
         dialect, most = self.dialect, f"DF_THREADS({kernel.threads})" if node.threads else THREADS
         self.line("")
         self.introduce(node)
         head = f"{dialect.kernel.format(threads=most)} {kernel.name}"
         with self.block(f"{head}({', '.join(self.parameters(node, kernel))})"):
-            if self.together:
+            if self.block_uniform:
                 self.line(f"const df_i64 df_place = df_first + {dialect.block};")
                 self.line(f"const int df_thread = {dialect.thread};")
                 self.line(f"enum {{ df_threads = {most} }};" if node.threads else dialect.threads)
@@ -87,14 +100,19 @@ class KernelPrinter(Printer):
             self.region(node.body)
 
     def region(self, region: n.Region) -> None:
-        """Where a barrier is conditional, PoCL may give all threads the first one's way through
-        the branches that follow it. One more barrier brings them together in time."""
+        """Print a region, with a trailing barrier where that works around a fault in PoCL.
+
+        After a conditional barrier, PoCL may send all threads down the first thread's side of later
+        branches. One more barrier makes them reconverge in time.
+        """
         start = len(self.lines)
         super().region(region)
-        if self.dialect is OPENCL and region and region[-1] in self.together:
-            meets = any("barrier(" in line or "df_scratch" in line for line in self.lines[start:])
-            is_turn = isinstance(self.sdfg.parents[region[-1]], n.Loop | n.While)
-            if meets and not is_turn and not isinstance(region[-1], n.Barrier | n.Exit):
+        if self.dialect is OPENCL and region and region[-1] in self.block_uniform:
+            has_barrier = any(
+                "barrier(" in line or "df_scratch" in line for line in self.lines[start:]
+            )
+            is_loop_body = isinstance(self.sdfg.parents[region[-1]], n.Loop | n.While)
+            if has_barrier and not is_loop_body and not isinstance(region[-1], n.Barrier | n.Exit):
                 self.line(self.dialect.barrier)
 
     def introduce(self, node: n.Node) -> None:
@@ -102,6 +120,7 @@ class KernelPrinter(Printer):
             self.line(f"// line {node.source.line}")
 
     def parameters(self, node: n.Map, kernel: Kernel) -> list[str]:
+        """Return a kernel's parameter declarations, in the order that `Kernel` describes."""
         found, spell = [], self.spell
         # A compiler may move an access through a restricted pointer across a barrier.
         exchanged = node.writes if node.contains(n.Barrier) else node.accumulated
@@ -111,20 +130,23 @@ class KernelPrinter(Printer):
                 found.append(f"const {self.element_type(container)} {name}")
             else:
                 found.append(self.pointer_type(container, node, container.name in exchanged) + name)
-                found += [f"const df_i64 {name}at"] * (container.name in kernel.shifted)
+                if container.name in kernel.shifted:
+                    found.append(f"const df_i64 {name}at")
         found += [f"const {spell.type(t)} {spell.name(s)}" for s, t in kernel.symbols.items()]
-        found += [f"{self.dialect.memory}df_i64 *df_report"] * kernel.reports
+        if kernel.reports:
+            found.append(f"{self.dialect.memory}df_i64 *df_report")
         return [*found, "const df_i64 df_first"]
 
     def shared_memory(self, node: n.Map, threads: int) -> None:
-        """OpenCL wants it declared at the top of the kernel."""
+        """Declare the shared arrays and reduction scratch. OpenCL requires them at kernel scope."""
         shared, aligned = self.dialect.shared, f"__attribute__((aligned({VECTOR_ALIGNMENT})))"
         for container in node.containers.values():
             if container.storage is Storage.SHARED:
                 array = f"{self.spell.name(container.name)}[{container.size.constant or 1}]"
                 self.line(f"{shared} {self.element_type(container)} {array} {aligned};")
         reduced = [c for inner in block_maps(node) for c in self.combiners(inner).values()]
-        reduced += [_ANY] * any(inner.errors for inner in block_maps(node))
+        if any(inner.errors for inner in block_maps(node)):
+            reduced.append(_ANY)
         size = collectives.scratch_size(self.spell, threads)
         for dtype in dict.fromkeys(combiner.expression.dtype for combiner in reduced):
             self.line(f"{shared} {self.spell.type(dtype)} df_scratch_{tag(dtype)}[{size}];")
@@ -149,7 +171,7 @@ class KernelPrinter(Printer):
                 self.line(
                     collectives.vector_store(self.spell, kind, address, name(source.container))
                 )
-            case n.Tasklet() | n.Accumulate() if node in self.together and not is_variable(
+            case n.Tasklet() | n.Accumulate() if node in self.block_uniform and not is_variable(
                 self.sdfg.containers[node.output.container]
             ):
                 with self.block("if (df_thread == 0)"):
@@ -164,6 +186,7 @@ class KernelPrinter(Printer):
                 super().node(node)
 
     def store(self, node: n.Tasklet | n.Accumulate) -> None:
+        """Print a write, which is atomic if it accumulates across the grid."""
         if isinstance(node, n.Accumulate) and node.output.container in self.grid.accumulated:
             function = collectives.atomic(self.spell, node.combiner)
             self.line(f"{function}(&{self.element(node.output)}, {self.value(node.value)});")
@@ -171,15 +194,15 @@ class KernelPrinter(Printer):
             super().node(node)
 
     def combiners(self, node: n.Map) -> dict[str, Combiner]:
-        """Of the variables that a block map reduces into."""
+        """Return the combiner of each variable that a block map reduces into."""
         own = set(node.accumulated) - set(self.grid.accumulated)
         updates = (x for x in n.walk(node.body) if isinstance(x, n.Accumulate))
         return {x.output.container: x.combiner for x in updates if x.writes & own}
 
     def block_map(self, node: n.Map) -> None:
-        """Each thread takes every so many iterations. All end with the result of a reduction."""
+        """Print a block map as a block-stride loop, then an all-reduce of each reduction."""
         sizes, combiners = [axis.size for axis in node.axes], self.combiners(node)
-        count = self.value(product(sizes))
+        count, trip_count = self.value(product(sizes)), product(sizes).constant
         with self.block(""):
             for name, combiner in combiners.items():
                 neutral = self.spell.packed(self.value(combiner.neutral), combiner.neutral.dtype)
@@ -187,52 +210,64 @@ class KernelPrinter(Printer):
             if node.errors:
                 self.line(f"{self.spell.type(BOOL)} df_failed = 0;")
                 self.skip = f"df_skip{len(self.lines)}"
-            if self.grid.threads and 0 < (product(sizes).constant or 0) < 2**30:
-                if (product(sizes).constant or 0) <= _UNROLLED_TURNS * self.grid.threads:
+            if self.grid.threads and trip_count is not None and 0 < trip_count < 2**30:
+                if trip_count <= _UNROLLED_ITERATIONS * self.grid.threads:
                     self.line("#pragma unroll")
-                head = f"for (int df_turn = 0; df_turn * df_threads < {count}; df_turn++)"
+                head = f"for (int df_step = 0; df_step * df_threads < {count}; df_step++)"
                 with self.block(head):
-                    self.line("const df_u32 df_at = df_thread + df_turn * df_threads;")
+                    self.line("const df_u32 df_at = df_thread + df_step * df_threads;")
                     self.iteration(f"if (df_at < {count})", node, "df_u32")
             else:
                 self.before_innermost(node)
                 head = f"for (df_i64 df_at = df_thread; df_at < {count}; df_at += df_threads)"
                 self.iteration(head, node, "df_i64")
             if self.skip:
-                self.line(f"{self.skip}: if ({self.across('df_failed', _ANY)}) return;")
+                self.line(f"{self.skip}: if ({self.all_reduce('df_failed', _ANY)}) return;")
                 self.skip = ""
             for name, combiner in combiners.items():
                 variable = self.sdfg.containers[name].whole
-                total = self.across(self.value(variable), combiner)
+                total = self.all_reduce(self.value(variable), combiner)
                 self.line(f"{self.spell.name(name)} = {self.spell.packed(total, variable.dtype)};")
 
     def iteration(self, head: str, node: n.Map, digits: str) -> None:
+        """Print the body of a block map under `head`.
+
+        `digits` is the C type for index arithmetic.
+        """
         with self.block(head):
             sizes = [axis.size for axis in node.axes]
             counts = [f"(df_i64){digit}" for digit in self.unravel("df_at", sizes, digits)]
             self.define_axes(node.axes, counts)
             self.region(node.body)
 
-    def across(self, value: str, combiner: Combiner) -> str:
+    def all_reduce(self, value: str, combiner: Combiner) -> str:
+        """Return a call that combines a value over the block, and gives every thread the result."""
         function = collectives.block_reduction(self.spell, combiner)
         return f"{function}({value}, df_scratch_{tag(combiner.expression.dtype)})"
 
     def failure(self, report: str) -> str:
-        """A thread in a block map must still meet the others."""
+        """Return the code that reports a failed check.
+
+        A thread in a block map cannot simply return, since it must still reach the block's
+        barriers.
+        """
         leave = f"df_failed = 1; goto {self.skip};" if self.skip else "return;"
         return f"{{ df_fail(df_report, {report}); {leave} }}"
 
     def before_innermost(self, scope: n.Scope) -> None:
-        """Unrolled, a loop can keep several loads in flight, and its arrays in registers."""
+        """Print an unroll pragma where it pays.
+
+        An unrolled loop can keep several loads in flight, and its arrays in registers.
+        """
         if not isinstance(scope, n.Map) or scope.errors or scope.contains(n.Barrier):
             return
         inside = list(n.walk(scope.body))
         touched = (self.sdfg.containers[name] for name in scope.reads | scope.writes)
-        is_held = any(container.storage is Storage.THREAD for container in touched)
-        if sum(map(operations, inside)) > _UNROLLED_OPERATIONS and not is_held:
+        uses_thread_storage = any(container.storage is Storage.THREAD for container in touched)
+        if sum(map(operations, inside)) > _UNROLLED_OPERATIONS and not uses_thread_storage:
             return
-        turns = scope.axes[-1].size.constant
-        if turns and turns <= _UNROLLED_TURNS and not is_block_map(scope):
+        trip_count = scope.axes[-1].size.constant
+        if trip_count and trip_count <= _UNROLLED_ITERATIONS and not is_block_map(scope):
             self.line("#pragma unroll")
         elif self.dialect is CUDA and not any(isinstance(x, n.Scope | n.While) for x in inside):
             self.line("#pragma unroll 4")
@@ -247,5 +282,5 @@ class KernelPrinter(Printer):
         if container.storage is Storage.VECTOR:
             return f".{collectives.LANES[memlet.index[0].constant or 0]}"
         if container.storage is Storage.THREAD:
-            return f"[df_turn][{self.spell.index(container.offset((ZERO, *memlet.index[1:])))}]"
+            return f"[df_step][{self.spell.index(container.offset((ZERO, *memlet.index[1:])))}]"
         return super().subscript(container, memlet)

@@ -1,4 +1,4 @@
-"""What the host needs to know of each kernel: its parameters, and how many threads run it."""
+"""Launch descriptions: the parameters of each kernel, and how many threads run it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dataflow.ir.index import Index, maximum, product
 from dataflow.ir.memory import Container, Storage
 from dataflow.ir.sdfg import SDFG
 
-# A report is so many int64: the number of the check that failed, its values, and the number again
+# An error report's length in int64s: the failed check's number, its values, and the number again
 # as it stood before this launch. A kernel stops at once if an earlier one has failed; one that can
 # fail itself reads the last entry, which the host must have copied there.
 REPORT_SIZE = 2 + SHOWN_VALUES
@@ -25,10 +25,12 @@ PER_THREAD = 4  # iterations of a block map, where the host chooses the number o
 
 @dataclass(frozen=True)
 class Kernel:
-    """It takes the containers, the symbols, the report if it `reports`, and its first iteration.
+    """Describes how to launch one kernel.
 
-    A variable goes by value. An array is a buffer, then an offset in elements if it is `shifted`.
-    A grid that is too large for the device runs in parts, each from another first iteration.
+    Its parameters are the containers, the symbols, the error report if it `reports`, and its first
+    iteration. A scalar is passed by value. An array is passed as a buffer, followed by an offset in
+    elements if it is `shifted`. A grid that is too large for the device is launched in parts, each
+    with its own first iteration.
     """
 
     name: str
@@ -43,7 +45,10 @@ class Kernel:
     vectors: frozenset[str]  # these must start at VECTOR_ALIGNMENT, unless DF_UNALIGNED is defined
 
     def block_size(self, symbols: Mapping[str, Any]) -> int:
-        """A device may take fewer. If `threads` is set, it must then define DF_MOST_THREADS."""
+        """Return the preferred number of threads in a block.
+
+        A device may use fewer. If `threads` is set, it must then define DF_MOST_THREADS.
+        """
         if self.threads or self.width is None:
             return self.threads or THREADS
         wanted = -(-self.width.evaluate(symbols) // PER_THREAD)
@@ -51,15 +56,16 @@ class Kernel:
 
 
 def kernels_of(sdfg: SDFG) -> dict[n.Map, Kernel]:
+    """Describe each kernel of a graph."""
     reports = any(node.errors for node in kernels(sdfg))
     return {
-        node: _described(sdfg, node, f"df_kernel{k}", reports)
+        node: _describe(sdfg, node, f"df_kernel{k}", reports)
         for k, node in enumerate(kernels(sdfg))
     }
 
 
 def copied_rows(sdfg: SDFG, node: n.Copy) -> tuple[Index, ...]:
-    """On the device it is rows of memory: how many, then in bytes their width and two pitches."""
+    """Describe a copy as a pitched 2-D copy: the row count, then width and two pitches in bytes."""
     ends, shape = [node.output, node.input], node.output.shape
     inside = contiguous_axes(sdfg, ends) or ()
     axis = next((k for k in range(len(shape)) if k not in inside), None)
@@ -72,11 +78,11 @@ def copied_rows(sdfg: SDFG, node: n.Copy) -> tuple[Index, ...]:
 
 
 def _has_shuffles(node: n.Map) -> bool:
-    """Then a block consists of whole warps."""
+    """Whether a kernel has block reductions, which need a block of whole warps."""
     return any(inner.accumulated or inner.errors for inner in block_maps(node))
 
 
-def _described(sdfg: SDFG, node: n.Map, name: str, reports: bool) -> Kernel:
+def _describe(sdfg: SDFG, node: n.Map, name: str, reports: bool) -> Kernel:
     containers, symbols = captured(sdfg, node)
     shifted = frozenset(
         c.name for c in containers if not isinstance(sdfg.declarations.get(c.name), n.Allocate)

@@ -1,4 +1,4 @@
-"""Types with symbolic sizes, such as `df.float64[N, M]`."""
+"""Type annotations with symbolic sizes, such as `df.float64[N, M]`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dataflow.ir.memory import Shape
 
 
 def symbol(name: str) -> Any:
-    """A size, as a sympy symbol."""
+    """Return a sympy symbol that stands for an array size."""
     from dataflow.analysis.symbolic_cost import size_symbol  # sympy is slow to import
 
     if not (isinstance(name, str) and name.isidentifier()):
@@ -21,6 +21,7 @@ def symbol(name: str) -> Any:
 
 
 def as_index(size: Any) -> Index:
+    """Convert an integer or a sympy expression to an Index."""
     if isinstance(size, Index | int | np.integer):
         return Index.of(size)  # type: ignore[arg-type]
     from dataflow.analysis.symbolic_cost import from_sympy
@@ -30,14 +31,14 @@ def as_index(size: Any) -> Index:
 
 @dataclass(frozen=True)
 class Type:
-    """A NumPy scalar type. Subscripted with sizes, it is a packed array of them."""
+    """A NumPy scalar type. Subscripted with sizes, it is the type of a C-contiguous array."""
 
     dtype: np.dtype[Any]
     shape: Shape | None = None
 
     def __getitem__(self, sizes: Any) -> Type:
         shape = tuple(map(as_index, sizes if isinstance(sizes, tuple) else [sizes]))
-        if any((extent.constant or 0) < 0 for extent in shape):
+        if any(extent.constant is not None and extent.constant < 0 for extent in shape):
             raise ValueError(f"a size must not be negative: {list(shape)}")
         return Type(self.dtype, shape)
 

@@ -1,4 +1,4 @@
-"""Making a graph by hand. Nothing is inferred and no check is added: each call adds one node."""
+"""Builds a graph by hand. Nothing is inferred and no check is added: each call adds one node."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from dataflow.ir.verify import verify
 
 
 class Builder:
-    """Adds nodes in the order of the calls. docs/builder.md has an example."""
+    """Builds a graph by adding nodes in the order of the calls. docs/builder.md has an example."""
 
     def __init__(self, name: str = "graph") -> None:
         self._name = name
@@ -43,17 +43,16 @@ class Builder:
         self._nodes: list[n.Node] = []
 
     def argument(self, name: str, kind: Type | type, storage: str = "host") -> Handle:
-        """The next parameter: a C-contiguous array, a NumPy scalar, an `int` or a `float`."""
+        """Add a parameter: a C-contiguous array, a NumPy scalar, an `int` or a `float`."""
         if not isinstance(kind, Type) and kind not in (bool, int, float, complex):
             raise TypeError(f"{name} needs a type such as df.float64[N], df.int32, int or float")
         if self._names.fresh(name) != name:
             raise ValueError(f"the name {name} is taken")
         if not isinstance(kind, Type) or kind.shape is None:
-            dtype, sort = (
-                (kind.dtype, Kind.NUMPY)
-                if isinstance(kind, Type)
-                else (np.dtype(kind), Kind.PYTHON)
-            )
+            if isinstance(kind, Type):
+                dtype, sort = kind.dtype, Kind.NUMPY
+            else:
+                dtype, sort = np.dtype(kind), Kind.PYTHON
             self._parameters.append(Parameter(name, sort, dtype))
             return Handle(symbol(name, dtype))
         sizes = []
@@ -77,25 +76,25 @@ class Builder:
         return Handle(self._arguments[-1].whole)
 
     def temporary(self, name: str, kind: Type, storage: str = "host") -> Handle:
+        """Allocate a C-contiguous array or a scalar."""
         container = Container.dense(self._names.fresh(name), kind.dtype, kind.shape or ())
         self._add(n.Allocate(container.but(storage=Storage(storage))))
         return Handle(container.whole)
 
     def view(self, name: str, of: Handle) -> Handle:
+        """Give a name to part of an array, without copying it."""
         base = of._memlet
-        self._add(
-            n.View(container := Container(self._names.fresh(name), base.dtype, base.shape), base)
-        )
+        container = Container(self._names.fresh(name), base.dtype, base.shape)
+        self._add(n.View(container, base))
         return Handle(container.whole)
 
     def let(self, name: str, value: Any) -> Handle:
-        """A symbol for the value that an expression has now. An integer can then be an index."""
+        """Bind a symbol to the current value of an expression. An integer can then be an index."""
         expr = operand(value)
-        self._add(
-            let := n.Let(
-                self._names.fresh(name), cast(expr, INT64) if expr.dtype.kind in "iu" else expr
-            )
-        )
+        if expr.dtype.kind in "iu":
+            expr = cast(expr, INT64)
+        let = n.Let(self._names.fresh(name), expr)
+        self._add(let)
         return Handle(let.symbol)
 
     def write(
@@ -105,9 +104,10 @@ class Builder:
         wcr: str | Callable[[Any, Any], Any] | None = None,
         identity: Any = None,
     ) -> None:
-        """A tasklet. `wcr` is a name such as "add", or a function of the old and the new value.
+        """Add a tasklet that stores a value in one element.
 
-        Giving a function an `identity` declares it associative and commutative.
+        `wcr` (write-conflict resolution) is a name such as "add", or a function of the old and the
+        new value. Giving a function an `identity` declares it associative and commutative.
         """
         output = element._memlet
         if callable(wcr):
@@ -123,7 +123,7 @@ class Builder:
         self._add(n.Tasklet(output, operand(value, output.dtype)))
 
     def copy(self, output: Handle, source: Handle) -> None:
-        """An array-to-array edge. Unequal ranks pair their elements in row-major order."""
+        """Copy one array to another. Unequal ranks pair their elements in row-major order."""
         first, second = ([e for e in end._memlet.shape if e != 1] for end in (output, source))
         pairs = zip(first, second, strict=True) if len(first) == len(second) else ()
         if any((a - b).constant for a, b in [(product(first), product(second)), *pairs]):
@@ -132,16 +132,19 @@ class Builder:
         self._add(n.Transfer(output._memlet, source._memlet))
 
     def fill(self, output: Handle, value: Any) -> None:
+        """Set every element of an array to a value."""
         self._add(n.Fill(output._memlet, operand(value, output._memlet.dtype)))
 
     def library(self, routine: str, output: Handle, *operands: Handle) -> None:
+        """Add a call of a library routine, such as "matmul"."""
         self._add(n.Library(routine, output._memlet, tuple(each._memlet for each in operands)))
 
     def barrier(self) -> None:
+        """Add a barrier for the threads of a GPU block."""
         self._add(n.Barrier())
 
     def returns(self, *values: Any) -> None:
-        """Ends the program with one value, or a tuple of them."""
+        """End the program with one value, or a tuple of them."""
         exprs = [operand(value) for value in values]
         arrays = [expr for expr in exprs if isinstance(expr, Memlet) and expr.shape]
         scalars = [expr for expr in exprs if expr not in arrays]
@@ -158,7 +161,10 @@ class Builder:
 
     @contextmanager
     def map(self, schedule: str = "unscheduled", **ranges: Any) -> Iterator[Any]:
-        """Each keyword is an axis: a stop, or a tuple as for `range`. It gives the indices."""
+        """Open a parallel map, and yield its indices.
+
+        Each keyword is an axis: a stop, or a tuple as for `range`.
+        """
         axes, how = self._axes(ranges), n.Schedule(schedule)
         with self._inside(lambda body: n.Map(axes, body, how)):
             indices = tuple(Handle(axis.index) for axis in axes)
@@ -166,22 +172,25 @@ class Builder:
 
     @contextmanager
     def loop(self, **range: Any) -> Iterator[Handle]:
+        """Open a sequential loop, and yield its index. The keyword is an axis, as for `map`."""
         axes = self._axes(range)
         with self._inside(lambda body: n.Loop(axes, body)):
             yield Handle(axes[0].index)
 
     @contextmanager
     def branch(self, condition: Any) -> Iterator[None]:
+        """Open a region that runs only if the condition holds."""
         with self._inside(lambda body: n.Branch(operand(condition, BOOL), body)):
             yield
 
     @contextmanager
     def nested(self, name: str = "nested") -> Iterator[None]:
+        """Open a nested graph."""
         with self._inside(lambda body: n.Nested(self._names.fresh(name), body)):
             yield
 
     def graph(self) -> Graph:
-        """The graph so far. It raises if that breaks an invariant."""
+        """Return the graph built so far. Raises InvalidGraph if it breaks an invariant."""
         names = tuple(parameter.name for parameter in self._parameters)
         python = inspect.Signature(
             [inspect.Parameter(x, inspect.Parameter.POSITIONAL_OR_KEYWORD) for x in names]
@@ -190,7 +199,8 @@ class Builder:
         signature = Signature(
             python, structure, tuple(self._parameters), tuple(self._guards), tuple(self._results)
         )
-        verify(sdfg := SDFG(self._name, signature, tuple(self._arguments), tuple(self._nodes)))
+        sdfg = SDFG(self._name, signature, tuple(self._arguments), tuple(self._nodes))
+        verify(sdfg)
         parameters = tuple(replace(p, written=p.name in written(sdfg)) for p in self._parameters)
         return Graph(replace(sdfg, signature=replace(signature, parameters=parameters)))
 
@@ -206,6 +216,7 @@ class Builder:
 
     @contextmanager
     def _inside(self, make: Callable[[n.Region], n.Node]) -> Iterator[None]:
+        """Collect the nodes added in a `with` block, and add the node that `make` wraps them in."""
         outer, self._nodes, source = self._nodes, [], _caller()
         try:
             yield
@@ -218,6 +229,7 @@ class Builder:
 
 
 def _caller() -> Source | None:
+    """Return the source line of the user's call to the builder."""
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__") in (__name__, "contextlib"):
         frame = frame.f_back

@@ -1,4 +1,4 @@
-"""Calls out to Python from a compiled function."""
+"""`df.callback`: calls from a compiled function back to Python."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dataflow.support.pickling import Decorated
 
 
 class Callback(Decorated):
-    """What `callback` gives. Outside compiled code it is the function itself."""
+    """A function marked by `callback`. Outside compiled code it behaves as the function itself."""
 
     def __init__(self, function: Callable[..., Any], returns: Any) -> None:
         if not callable(function):

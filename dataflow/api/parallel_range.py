@@ -1,4 +1,4 @@
-"""Explicit dataflow that also runs as plain Python."""
+"""`df.map`: an explicitly parallel loop range that also runs as plain Python."""
 
 from __future__ import annotations
 

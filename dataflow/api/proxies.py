@@ -1,4 +1,4 @@
-"""What a Builder gives out: parts of arrays and scalar values, with Python's operators."""
+"""The Builder's proxies for arrays, parts of arrays and scalars, with Python's operators."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _ON_INDICES: dict[str, Any] = {
 
 
 def operand(value: Any, dtype: np.dtype[Any] | None = None) -> Expr:
+    """Convert a proxy, a number or a sympy size to an expression, of `dtype` if that is given."""
     if isinstance(value, Handle):
         expr = value._expr
     elif isinstance(value, int | float | complex | np.generic):
@@ -32,7 +33,10 @@ def operand(value: Any, dtype: np.dtype[Any] | None = None) -> Expr:
 
 
 class Handle(np.lib.mixins.NDArrayOperatorsMixin):
-    """Subscripts are taken as they are: nothing wraps and nothing is clamped."""
+    """A proxy for an expression in a graph under construction.
+
+    Subscripts are used as they are: negative indices do not wrap, and slices are not clamped.
+    """
 
     __iter__ = None  # Python would subscript for ever, since no index is out of range
 
@@ -108,6 +112,7 @@ def _index(value: Any) -> Index:
 
 
 def _sliced(entry: slice, extent: Index) -> Axis:
+    """Convert a slice to an axis, with the defaults of its missing ends."""
     step = entry.step or 1
     whole = (Index.of(0), extent) if step > 0 else (extent - 1, Index.of(-1))
     start, stop = (

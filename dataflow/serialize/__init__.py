@@ -1,1 +1,1 @@
-"""Saved graphs. docs/files.md describes the format."""
+"""Saving and loading of graphs. docs/files.md describes the format."""

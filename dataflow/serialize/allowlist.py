@@ -1,4 +1,7 @@
-"""The functions and classes that a file may name without the user's leave, by lasting names."""
+"""The allowlist of functions and classes that a saved graph may name.
+
+The names are part of the file format, so they stay the same when the code moves.
+"""
 
 from __future__ import annotations
 
@@ -64,15 +67,18 @@ _DRAWS = "uniform gauss normalvariate lognormvariate expovariate randint randran
 
 
 def by_name() -> dict[str, Any]:
+    """Return the allowed objects by name. SciPy's are included only if it has been imported."""
     return _tables(sys.modules.get("scipy.special"))[0]
 
 
 def name_of(thing: object) -> str | None:
+    """Return the name of an allowed object, or None if it is not on the list."""
     return _tables(sys.modules.get("scipy.special"))[1].get(id(thing))
 
 
 @cache
 def _tables(scipy_special: Any) -> tuple[dict[str, Any], dict[int, str]]:
+    """Build the table from names to objects, and its inverse by `id`."""
     errors = [k for k, v in vars(builtins).items() if is_exception(v) and k == v.__name__]
     table = {
         **OWN,

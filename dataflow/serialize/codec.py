@@ -1,4 +1,4 @@
-"""Objects as a flat table of JSON entries, and back. A field's type says how it is spelled.
+"""Encodes objects as a flat table of JSON entries, and decodes them by their fields' types.
 
 An entry refers to others as `{"#": position}`, and only to earlier ones. So there are no cycles,
 and what several graphs share is stored once.
@@ -26,14 +26,14 @@ from dataflow.serialize.schema import CALLABLE, DTYPES, FORMS, tag_of
 from dataflow.settings import config, limit, past_the_stack
 
 _PLAIN = (NoneType, bool, int, str)
-_HAS_IDENTITY = ("array", "list", "dict")  # equal ones are not the same
+_HAS_IDENTITY = ("array", "list", "dict")  # equal ones are distinct objects, never shared
 _WORDS: dict[Any, str] = {NoneType: "null", bool: "true or false", int: "an integer"}
 _WORDS |= {str: "a string", bytes: "hexadecimal digits", tuple: "a list", Mapping: "an object"}
 _WORDS |= {Any: "a value", Callable: "a function", type: "a class of exceptions"}
 
 
-class Damage(Exception):
-    """The place in a document, and what is wrong there."""
+class Malformed(Exception):
+    """A fault in a document. Its arguments are the location and the cause."""
 
 
 def _parts(hint: Any) -> tuple[Any, tuple[Any, ...]]:
@@ -44,10 +44,13 @@ _parsed: Callable[[Any], tuple[Any, tuple[Any, ...]]] = cache(_parts)
 
 
 def _item_hints(inner: tuple[Any, ...]) -> Iterable[Any]:
+    """Return the type of each item of a tuple, from the arguments of its annotation."""
     return repeat(inner[0]) if inner[-1] is Ellipsis else inner
 
 
 class Writer:
+    """Builds the table of entries, in which equal values are stored once."""
+
     def __init__(self) -> None:
         self.entries: list[str] = []
         self.namer = Namer()
@@ -55,6 +58,7 @@ class Writer:
         self._by_id: dict[int, tuple[int, object]] = {}  # an id is unique while its object lives
 
     def written(self, value: Any, hint: Any) -> Any:
+        """Return the JSON for a value of the type `hint`, adding entries for the objects in it."""
         kind, inner = _parsed(hint)
         if kind in (Any, UnionType) and type(value) in _PLAIN:
             return value
@@ -81,6 +85,7 @@ class Writer:
         return {"#": self._by_id[id(value)][0]}
 
     def _position(self, entry: dict[str, Any]) -> int:
+        """Add an entry unless an equal one can be shared, and return its position."""
         text = json.dumps(entry, separators=(",", ":"))
         if text not in self._by_text or entry["type"] in _HAS_IDENTITY:
             self._by_text[text] = len(self.entries)
@@ -89,6 +94,8 @@ class Writer:
 
 
 class _Entry(NamedTuple):
+    """A decoded entry of the table."""
+
     tag: str
     value: Any
     name: str  # if it was bound by one
@@ -97,13 +104,16 @@ class _Entry(NamedTuple):
 
 
 class Reader:
+    """Decodes and validates the entries of a table, one at a time."""
+
     def __init__(self, binder: Binder, budget: int) -> None:
-        """`budget` bounds the sizes of the trees that are gone through, and so time and memory."""
+        """`budget` bounds the total size of the objects expanded as trees, so time and memory."""
         self.binder, self.budget, self._deepest = binder, budget, config.max_file_nesting
         self.entries: list[_Entry] = []
-        self._depth = self._size = 0  # of the entry at hand
+        self._depth = self._size = 0  # of the entry being decoded
 
     def add(self, entry: Any) -> None:
+        """Decode the next entry. Raises Malformed, with its location, if it is invalid."""
         place = own = f"objects[{len(self.entries)}]"
         self._depth = self._size = 0
         try:
@@ -117,32 +127,35 @@ class Reader:
                 fields[name] = self.read(entry[name], hint)
             place = f"{own} ({tag})"
             if not issubclass(form.kind, Node | SDFG):  # these count when their Stage is verified
-                self._spend(self._size)
+                self._charge(self._size)
             validate.check(value := form.join(**fields))
             name = value.name if isinstance(value, Reference) else ""
             value = self.binder.bound(value) if name else value
         except RecursionError:
-            raise Damage(place, past_the_stack()) from None
-        except Exception as error:  # whatever a constructor makes of odd values, the file is why
-            raise Damage(place, error.cause if isinstance(error, Error) else str(error)) from None
+            raise Malformed(place, past_the_stack()) from None
+        except Exception as error:  # a constructor may raise anything for invalid values
+            raise Malformed(
+                place, error.cause if isinstance(error, Error) else str(error)
+            ) from None
         self.entries.append(_Entry(tag, value, name, self._depth + 1, self._size + 1))
 
     def whole(self, reference: Any, kind: type) -> Any:
-        """An object that the caller will go through."""
+        """Return an object that the caller will traverse, and charge its size to the budget."""
         self._size = 0
         value = self.read(reference, kind)
-        self._spend(self._size)
+        self._charge(self._size)
         return value
 
-    def _spend(self, size: int) -> None:
+    def _charge(self, size: int) -> None:
         self.budget -= size
         if self.budget < 0:
             raise ValueError(f"the objects expand past what {limit('max_nodes')} allows this file")
 
     def read(self, data: Any, hint: Any, depth: int = 0) -> Any:
+        """Decode JSON as a value of the type `hint`. Raises ValueError if it does not fit."""
         (kind, inner), found = _parsed(hint), type(data)
         self._size += 1 + (min(len(data), validate.LONGEST_NAME) // 8 if found is str else 0)
-        self._reach(depth)
+        self._check_depth(depth)
         if found in _PLAIN and (kind in (found, Any) or (kind is UnionType and found in inner)):
             return data
         if found is list and kind in (tuple, Any):
@@ -169,10 +182,10 @@ class Reader:
         if not _fits(entry, hint):
             raise ValueError(f"expected {_described(hint)}, not the {entry.tag} at {data['#']}")
         self._size += entry.size
-        self._reach(depth + entry.depth)
+        self._check_depth(depth + entry.depth)
         return entry.value
 
-    def _reach(self, depth: int) -> None:
+    def _check_depth(self, depth: int) -> None:
         if depth > self._depth:
             self._depth = depth
             if depth > self._deepest:
@@ -184,6 +197,7 @@ def _choices(kind: Any) -> Mapping[str, Any]:
 
 
 def _fits(entry: _Entry, hint: Any) -> bool:
+    """Whether an entry is a value of the type `hint`."""
     kind, inner = _parsed(hint)
     if kind is Callable:
         return entry.tag in CALLABLE
@@ -196,6 +210,7 @@ def _fits(entry: _Entry, hint: Any) -> bool:
 
 
 def _described(hint: Any) -> str:
+    """Describe a type for an error message."""
     kind, inner = _parsed(hint)
     if kind is UnionType:
         return " or ".join(map(_described, inner))
@@ -207,7 +222,8 @@ def _unexpected(data: Any, wanted: str) -> ValueError:
 
 
 def require_keys(data: dict[str, Any], keys: list[str]) -> None:
-    for key in (key for key in data if key not in keys):
-        raise ValueError(f"the key {key!r:.60} is not one of {', '.join(keys)}")
-    for key in (key for key in keys if key not in data):
-        raise ValueError(f"the key {key!r} is missing")
+    """Raise ValueError unless `data` has exactly these keys."""
+    if unknown := [key for key in data if key not in keys]:
+        raise ValueError(f"the key {unknown[0]!r:.60} is not one of {', '.join(keys)}")
+    if missing := [key for key in keys if key not in data]:
+        raise ValueError(f"the key {missing[0]!r} is missing")

@@ -1,4 +1,4 @@
-"""What a file holds only by name: callbacks, and the user's own classes and objects."""
+"""References to what a file holds only by name: callbacks, and the user's classes and objects."""
 
 from __future__ import annotations
 
@@ -18,19 +18,21 @@ from dataflow.serialize import allowlist
 
 @dataclass(frozen=True)
 class Known:
+    """A reference to an object on the allowlist."""
+
     name: str
 
 
 @dataclass(frozen=True)
 class Given:
-    """Only the user can bind this. A graph calls nothing but what is known or given."""
+    """A reference that only the user can bind. A graph calls only what is Known or Given."""
 
     name: str
 
 
 @dataclass(frozen=True)
 class Defined:
-    """A class or a static argument. Unless it is given, a module that is imported may have it."""
+    """A reference to a class or a static argument. If not given, it is sought in loaded modules."""
 
     name: str
     module: str
@@ -41,7 +43,10 @@ Reference = Known | Given | Defined
 
 
 class Unbound(BaseException):
-    """A subclass of this stands in for what is missing, be it a function, a class or an error."""
+    """The base of the placeholders for missing functions, classes and exceptions.
+
+    Calling a placeholder raises an error that names what is missing.
+    """
 
     reference: ClassVar[Reference]
 
@@ -55,13 +60,14 @@ def is_unbound(thing: object) -> bool:
 
 
 class Namer:
-    """Names things as a graph is saved. Two of one name become `f` and `f.1`."""
+    """Names objects as a graph is saved. Two of one name become `f` and `f.1`."""
 
     def __init__(self) -> None:
         self.things: dict[str, Any] = {}
         self._names, self._by_id = Names(), dict[int, str]()
 
     def reference(self, thing: Any, is_called: bool) -> Reference:
+        """Return the reference that a file holds for an object."""
         if is_unbound(thing):
             return thing.reference
         if name := allowlist.name_of(thing):
@@ -85,13 +91,14 @@ def _plain_name(thing: Any) -> str:
 
 
 class Binder:
-    """Finds things as a graph is loaded, and keeps track of those that are missing."""
+    """Resolves references as a graph is loaded, and records those that are missing."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         self.given = given
         self.missing: dict[Reference, type[Unbound]] = {}
 
     def bound(self, reference: Reference) -> Any:
+        """Return the object for a reference, or a placeholder if it is missing."""
         match reference:
             case Known(name) if name in allowlist.by_name():
                 return allowlist.by_name()[name]
@@ -101,10 +108,11 @@ class Binder:
                 return self.given[name]
             case Defined(_, module, path) if (found := _imported(module, path)) is not None:
                 return found
-        stand_in = type(reference.name, (Unbound,), {"reference": reference})
-        return self.missing.setdefault(reference, stand_in)
+        placeholder = type(reference.name, (Unbound,), {"reference": reference})
+        return self.missing.setdefault(reference, placeholder)
 
     def advice(self) -> str:
+        """Say how the user can supply the missing objects."""
         modules = {"scipy.special" for x in self.missing if isinstance(x, Known)}
         modules |= {x.module for x in self.missing if isinstance(x, Defined)} - {"__main__"}
         names = dict.fromkeys(x.name for x in self.missing if not isinstance(x, Known))
@@ -115,9 +123,11 @@ class Binder:
 
 
 def _imported(module: str, path: str) -> Any:
-    """A function, a class or a member of an enum. Nothing is imported, and no property is run."""
+    """Look up a function, class or enum member, without importing or running anything."""
     found: Any = sys.modules.get(module)
-    for name in path.split(".") if found is not None else ():
+    if found is None:
+        return None
+    for name in path.split("."):
         if type(found) is EnumType:
             found = found.__members__.get(name)
         else:

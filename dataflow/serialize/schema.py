@@ -1,4 +1,4 @@
-"""Each kind of object that a file may hold: its tag, its fields, and their types.
+"""The file schema: the tag, fields and field types of each kind of object that a file may hold.
 
 Tags and field names are the format, and never change within a version. The types are those of the
 annotations. To change any of them, add a migration: docs/files.md has the steps.
@@ -39,7 +39,7 @@ from dataflow.transformations.recipes.format import Recipe
 
 
 def _to_version_2(document: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 had no precise checks, and its callbacks watched nothing of the arguments."""
+    """Add the fields that version 1 lacked, for precise checks and for the checks on callbacks."""
     added: dict[str, dict[str, Any]] = {
         "Check": {"is_precise": False},
         "Checked": {"entries": [], "source": None, "needs_own_result": False, "error_modes": []},
@@ -59,7 +59,7 @@ DTYPES = {dtype.name: dtype for dtype in map(np.dtype, "?bBhHiIlLefdFD")}
 
 @dataclass(frozen=True)
 class Stage:
-    """A graph of a history, and the step that made it. The first has none."""
+    """One graph of a history, and the step that made it. The first has no step."""
 
     sdfg: SDFG
     settings: Mapping[str, Any]
@@ -71,12 +71,14 @@ class Stage:
 
     @property
     def given_settings(self) -> dict[str, Any]:
-        """Those among the options of the step."""
+        """The settings among the options of the step."""
         names = self.options if self.step == "optimize" else ()
         return {name: self.options[name] for name in names if name not in ("target", "skip")}
 
 
 class Form(NamedTuple):
+    """The schema of one class: its fields, and how to split an object into them and rejoin it."""
+
     kind: type
     fields: dict[str, Any]  # with their types
     split: Callable[[Any], tuple[Any, ...]]  # into a value for each field
@@ -84,7 +86,7 @@ class Form(NamedTuple):
 
 
 def _record(kind: type, names: str) -> Form:
-    """A dataclass, field for field."""
+    """Return the schema of a dataclass that is stored field for field."""
     hints = get_type_hints(kind)
     fields = {name: hints[name] for name in names.split()}
     return Form(kind, fields, lambda value: tuple(getattr(value, name) for name in fields), kind)
@@ -95,21 +97,24 @@ def _node(kind: type, names: str) -> Form:
 
 
 def _converted(join: Callable[..., Any], split: Callable[[Any], tuple[Any, ...]]) -> Form:
-    """A class that is built from other values than it holds. They are the parameters of `join`."""
+    """Return the schema of a class whose stored fields are the parameters of `join`."""
     fields = get_type_hints(join)
     kind = fields.pop("return")
     return Form(get_origin(kind) or kind, fields, split, join)
 
 
 def _wrapper(kind: type, name: str, hint: Any, content: Callable[[Any], Any]) -> Form:
-    """A class that is made from one value."""
+    """Return the schema of a class that is constructed from one value."""
     return Form(kind, {name: hint}, lambda value: (content(value),), lambda **x: kind(x[name]))
 
 
 def _graph(
     name: str, signature: Signature, arguments: tuple[Container, ...], body: n.Region
 ) -> SDFG:
-    """A file does not say which routine a call is, since it could claim any to be pure."""
+    """Build a graph, and work out which routine each host call is.
+
+    A file does not store that, since it could declare any function pure.
+    """
 
     def classified(node: n.Node) -> list[n.Node] | None:
         if not (isinstance(node, n.HostCall) and node.function in signature.callbacks):
@@ -156,7 +161,7 @@ def _array(
     writeable: bool,
     base64_data: str,
 ) -> np.ndarray[Any, Any]:
-    """The data is all the memory that the array spans, so that it keeps its strides."""
+    """Rebuild an array. The data is all the memory that it spans, so it keeps its strides."""
     flat = np.frombuffer(base64.b64decode(base64_data, validate=True), dtype).copy()
     start, size = _span(shape, strides)
     if size != flat.size or min(shape, default=0) < 0:
@@ -168,9 +173,11 @@ def _array(
 
 
 def _span(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
-    """Where the first element lies in the memory that an array spans, and its size."""
-    reach = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
-    return (-sum(r for r in reach if r < 0), 1 + sum(map(abs, reach))) if all(shape) else (0, 0)
+    """Return the offset of an array's first element in the memory it spans, and that size."""
+    offsets = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    if 0 in shape:
+        return 0, 0
+    return -sum(x for x in offsets if x < 0), 1 + sum(map(abs, offsets))
 
 
 def _array_fields(array: arguments.Array) -> tuple[Any, ...]:
@@ -300,13 +307,15 @@ CALLABLE = (
 
 
 def tag_of(value: Any) -> str | None:
-    """None for what can be saved only by name."""
+    """Return the tag of a value's schema, or None if it can be saved only by name."""
     kind = type(value)
     if kind is np.ndarray or isinstance(value, np.generic | np.dtype):
         dtype = value if isinstance(value, np.dtype) else value.dtype
         if dtype not in DTYPES.values():
             return None
-        return "dtype" if value is dtype else "array" if kind is np.ndarray else "scalar"
+        if value is dtype:
+            return "dtype"
+        return "array" if kind is np.ndarray else "scalar"
     if kind is partial and not (allowlist.name_of(value.func) and hasattr(value, "__wrapped__")):
         return None
     return _TAGS.get(kind)

@@ -1,6 +1,6 @@
-"""What must hold of an object from a file, beyond the types of its fields.
+"""Validates the objects of a file, beyond the types of their fields.
 
-The compiler's own graphs have all this by construction, so the verifier does not ask for it.
+The compiler's own graphs satisfy these rules by construction, so the verifier does not check them.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ _LARGEST = 2**16  # a count of threads, a column, a number in the settings
 
 
 def check(value: Any) -> None:
-    """Raise ValueError, or an error of the verifier's."""
+    """Validate one decoded object. Raises ValueError, or an error of the verifier's."""
     for name in _names(value):
         is_safe = len(name) <= LONGEST_NAME and f"_{name}".replace(".", "_").isidentifier()
         _require(name and is_safe, f"{name!r:.60} is not a name: use letters, digits and _")
@@ -69,20 +69,20 @@ def check(value: Any) -> None:
         case n.Map():
             _require(0 <= value.threads <= _LARGEST, "the number of threads is out of range")
         case n.Nested(_, _, options) if options:
-            _kernel_options(dict(options))
+            _check_kernel_options(dict(options))
         case Parameter():
             rank = len(value.sizes) if value.is_array else 0
             _require(len(value.sizes) == len(value.strides) == rank, "it has the wrong symbols")
         case Guard(condition):
             _require(condition.dtype == BOOL, "the condition is not a boolean")
         case Group():
-            _group(value)
+            _check_pytree_node(value)
         case Result(structure, leaves):
             _require(all(0 <= k < len(leaves) for k in _leaves(structure)), "a leaf is missing")
         case Signature():
-            _signature(value)
+            _check_signature(value)
         case Stage():
-            _stage(value)
+            _check_stage(value)
 
 
 def _require(holds: object, rule: str) -> None:
@@ -91,6 +91,7 @@ def _require(holds: object, rule: str) -> None:
 
 
 def _names(value: Any) -> Iterator[str]:
+    """Yield the names in an object, which may end up in generated code."""
     match value:
         case Index():
             own = (factor for factor in value.factors if not isinstance(factor, Call))
@@ -108,8 +109,8 @@ def _names(value: Any) -> Iterator[str]:
             yield from (step, *options) if step else options
 
 
-def _kernel_options(options: dict[str, Any]) -> None:
-    """They become settings and compiler flags, so they pass the checks of the recipe they were."""
+def _check_kernel_options(options: dict[str, Any]) -> None:
+    """Check a nested graph's options as a recipe, since they become settings and compiler flags."""
     _require(options.keys() - {"flags"} == {"attrs", "disable"}, "the options are not a recipe's")
     lists = (*options.values(), *(options["attrs"] if type(options["attrs"]) is tuple else ()))
     _require(all(type(each) is tuple for each in lists), "the options are not lists")
@@ -118,7 +119,7 @@ def _kernel_options(options: dict[str, Any]) -> None:
     recipes.parse(recipes.Field(data, "its options"), "", False)
 
 
-def _group(group: Group) -> None:
+def _check_pytree_node(group: Group) -> None:
     kind = group.kind
     _require(len(group.keys) == len(group.items), "it needs one key for each item")
     _require(isinstance(kind, type), "its kind is no class")
@@ -138,7 +139,8 @@ def _leaves(structure: Structure) -> Iterator[int]:
         yield from _leaves(item)
 
 
-def _signature(signature: Signature) -> None:
+def _check_signature(signature: Signature) -> None:
+    """Check that the parameters match the argument structure, overlaps and captured arrays."""
     parameters, structure = signature.parameters, signature.structure
     is_call = structure.kind is dict and all(type(key) is str for key in structure.keys)
     is_call = is_call and structure.keys == tuple(signature.python.parameters)
@@ -157,23 +159,24 @@ def _signature(signature: Signature) -> None:
         _require(parameter.is_array and fits, f"the array held for {parameter.name} does not fit")
 
 
-def _stage(stage: Stage) -> None:
-    _settings(stage.settings)
-    _settings(stage.given_settings)
+def _check_stage(stage: Stage) -> None:
+    """Check the settings, options and graph of a stage."""
+    _check_settings(stage.settings)
+    _check_settings(stage.given_settings)
     if stage.step == "optimize":
         known_target(stage.options.get("target", ""))
     if stage.step in recipes.PIPELINES:
         known_options = {*recipes.PIPELINES[stage.step], *stage.given_settings}
         _require(known_options.issuperset(stage.options), f"{stage.step} has no such options")
-    _interface(stage.sdfg)
+    _check_interface(stage.sdfg)
     verify(stage.sdfg)
     ids = [node.id for node in stage.sdfg.walk()]
     _require(len(set(ids)) == len(ids) and min(ids, default=1) > 0, "each node needs its own id")
     for node in stage.sdfg.walk():
-        _links(node, stage.sdfg)
+        _check_references(node, stage.sdfg)
 
 
-def _settings(settings: Mapping[str, Any]) -> None:
+def _check_settings(settings: Mapping[str, Any]) -> None:
     for name, value in settings.items():
         _require(name in SETTINGS, f"a file cannot hold the setting {name!r:.60}")
         if name == "recipe":
@@ -184,7 +187,8 @@ def _settings(settings: Mapping[str, Any]) -> None:
             _require(isinstance(parsed, str) or parsed <= _LARGEST, f"{name} is too large")
 
 
-def _interface(sdfg: SDFG) -> None:
+def _check_interface(sdfg: SDFG) -> None:
+    """Check that a graph's arguments match its signature, and verify its sizes and guards."""
     signature = sdfg.signature
     arrays = {p.name: p for p in signature.parameters if p.is_array}
     held = dict(zip(reversed(arrays), reversed(signature.captured), strict=False))
@@ -202,8 +206,8 @@ def _interface(sdfg: SDFG) -> None:
     verify(SDFG(sdfg.name, signature, (), (*sizes, *guards)))
 
 
-def _links(node: n.Node, sdfg: SDFG) -> None:
-    """What a node names outside itself, and the verifier does not follow."""
+def _check_references(node: n.Node, sdfg: SDFG) -> None:
+    """Check what a node refers to outside itself, where the verifier does not."""
     signature = sdfg.signature
     match node:
         case n.Check(_, error):
@@ -213,12 +217,12 @@ def _links(node: n.Node, sdfg: SDFG) -> None:
             _require(is_known, f"{error!r:.60} is not a class of exceptions")
         case n.Return(arrays, scalars, form):
             _require(0 <= form < len(signature.results), f"there is no result of form {form}")
-            _values(signature.results[form], [True] * len(arrays) + [False] * len(scalars))
+            _check_leaves(signature.results[form], [True] * len(arrays) + [False] * len(scalars))
         case n.HostCall(function, arrays, scalars, written):
             if isinstance(callback := signature.callbacks[function], HostFunction):
                 _require(0 <= callback.result_count <= len(written), f"{function} lacks an output")
                 given = [True] * len(arrays) + [False] * len(scalars) + [True] * len(written)
-                _values(callback.arguments, given)
+                _check_leaves(callback.arguments, given)
             elif isinstance(callback, Step):
                 counts = len(arrays), len(scalars), len(written)
                 _require(callback.takes(*counts), f"{function} takes other operands")
@@ -226,7 +230,8 @@ def _links(node: n.Node, sdfg: SDFG) -> None:
             _require(array in sdfg.containers, f"{array} is not declared")
 
 
-def _values(result: Result, are_arrays: Sequence[bool]) -> None:
+def _check_leaves(result: Result, are_arrays: Sequence[bool]) -> None:
+    """Check that each leaf of a result refers to an operand of the right kind."""
     for kind, position in result.leaves:
         is_array = kind in (Kind.ARRAY, Kind.READ_ONLY)
         fits = 0 <= position < len(are_arrays) and are_arrays[position] == is_array
@@ -234,7 +239,7 @@ def _values(result: Result, are_arrays: Sequence[bool]) -> None:
 
 
 def check_step(before: Stage | None, stage: Stage) -> None:
-    """That a step could have been taken from the graph before it."""
+    """Check that a step could have been applied to the graph before it."""
     _require(bool(before) == bool(stage.step), "each graph but the first needs a step")
     nodes = {node.id: node for node in before.sdfg.walk()} if before and stage.at else {}
     _require(nodes.keys() >= set(stage.at), "the step is at a node that the graph before it lacks")

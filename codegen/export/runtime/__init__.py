@@ -1,1 +1,1 @@
-"""The C files that an export takes along."""
+"""The C headers that are copied into an export."""

@@ -1,5 +1,4 @@
-/* Matrix products on CUDA: cuBLAS's where there is one and it takes the strides, else the host's.
- */
+/* Matrix products, by cuBLAS if it is available and supports the strides, else on the host. */
 #include "cuda.h"
 
 #include "blas.h"
@@ -18,8 +17,9 @@ static int df_device_gemm(df_call *call, const df_gemm *g, char type, void **m) 
     cublasStatus_t status = handle ? CUBLAS_STATUS_SUCCESS : cublasCreate(&handle);
     its_device = device;
 #define DF_GEMM(function)                                                                      \
-    function(handle, g->turned[0] == 'T' ? CUBLAS_OP_T : CUBLAS_OP_N,                          \
-             g->turned[1] == 'T' ? CUBLAS_OP_T : CUBLAS_OP_N, g->rows, g->columns, g->depth,   \
+    function(handle, g->transposed[0] == 'T' ? CUBLAS_OP_T : CUBLAS_OP_N,                      \
+             g->transposed[1] == 'T' ? CUBLAS_OP_T : CUBLAS_OP_N, g->rows, g->columns,         \
+             g->depth,                                                                         \
              df_one(type), m[g->operand[0]], g->leading[0], m[g->operand[1]], g->leading[1],   \
              df_zero(), m[2], g->leading[2])
     if (status) handle = 0;
@@ -31,7 +31,7 @@ static int df_device_gemm(df_call *call, const df_gemm *g, char type, void **m) 
 }
 #endif
 
-DF_RUNTIME int df_multiply_twins(
+DF_RUNTIME int df_multiply_on_device(
     df_call *call, void **owners, df_product *plain, char type, char **m, const df_i64 *extents,
     const df_i64 *strides) {
 #ifdef DF_HAS_CUBLAS
@@ -43,12 +43,12 @@ DF_RUNTIME int df_multiply_twins(
                          *step = strides + 3 + 2 * k;
             const df_i64 bytes = (rows - 1) * step[0] + (columns - 1) * step[1] + df_itemsize(type);
             if (df_will_touch(call, owners[k], m[k], bytes, k == 2)) return 1;
-            there[k] = (char *)df_twin_of(owners[k])->memory + df_offset(owners[k], m[k]);
+            there[k] = (char *)df_buffer_of(owners[k])->memory + df_offset(owners[k], m[k]);
         }
         return df_device_gemm(call, &gemm, type, there);
     }
 #endif
-    if (df_settle(call)) return 1;
+    if (df_check_report(call)) return 1;
     for (int k = 0; k < 3; k++)
         if (df_fetch(call, owners[k])) return 1;
     df_multiply(call, plain, type, m, extents, strides);

@@ -1,4 +1,4 @@
-/* The current CUDA device, and its default stream. */
+/* Implements device.h on the current CUDA device and its default stream. */
 #ifndef DF_CUDA_H
 #define DF_CUDA_H
 #include <cuda_runtime_api.h>
@@ -14,7 +14,7 @@ static int df_checked(df_call *call, const char *function, cudaError_t status) {
 }
 #define DF_TRY(function, ...) df_checked(call, #function, function(__VA_ARGS__))
 
-/* Each kernel is compiled for the threads that it wants. */
+/* Sets each kernel's block size, which is the one that it was compiled for. */
 static int df_device_open(df_call *call, const df_plan *plan) {
     int count = 0;
     if (DF_TRY(cudaGetDeviceCount, &count)) return 1;

@@ -4,7 +4,7 @@
 enum { DF_FFT, DF_IFFT, DF_RFFT, DF_IRFFT };
 enum { DF_BACKWARD, DF_ORTHO, DF_FORWARD };
 
-/* Without the tests for infinity that C's own product makes. */
+/* Complex multiplication without the tests for infinity that C's operator makes. */
 static inline df_number df_times(df_number a, df_number b) {
     return df_make(creal(a) * creal(b) - cimag(a) * cimag(b),
                    creal(a) * cimag(b) + cimag(a) * creal(b));
@@ -29,8 +29,8 @@ DF_RUNTIME void df_radix2(df_number *x, df_i64 n, const df_number *roots) {
     for (df_i64 half = 1, step = n / 2; half < n; half *= 2, step /= 2)
         for (df_number *low = x, *high = x + half; low < x + n; low += 2 * half, high += 2 * half)
             for (df_i64 k = 0; k < half; k++) {
-                const df_number turned = k ? df_times(high[k], roots[k * step]) : high[k];
-                high[k] = low[k] - turned, low[k] += turned;
+                const df_number twiddled = k ? df_times(high[k], roots[k * step]) : high[k];
+                high[k] = low[k] - twiddled, low[k] += twiddled;
             }
 }
 

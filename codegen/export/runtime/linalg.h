@@ -5,7 +5,7 @@
 
 #include "numbers.h"
 
-/* One matrix of a stack, by columns, in doubles or complex doubles: NumPy computes in those too. */
+/* One matrix of a stack, column-major, in real or complex double precision as in NumPy. */
 typedef struct { void *data; int rows, columns, is_complex; } df_matrix;
 
 static inline df_number df_element(const df_matrix *m, df_i64 i, df_i64 j) {
@@ -18,8 +18,9 @@ static inline void df_put(const df_matrix *m, df_i64 i, df_i64 j, df_number z) {
     else ((double *)m->data)[i + j * m->rows] = creal(z);
 }
 
-/* Its data is null if there is too little memory. */
 static inline void df_free_matrix(df_matrix *m) { free(m->data); }
+
+/* Allocates a zeroed matrix. Its data is null if there is too little memory. */
 static inline df_matrix df_new_matrix(df_i64 rows, df_i64 columns, int is_complex) {
     if (rows > INT_MAX || columns > INT_MAX) return (df_matrix){0, 0, 0, 0};
     return (df_matrix){calloc(rows * columns + 1, 8 << is_complex), rows, columns, is_complex};
@@ -44,7 +45,7 @@ static inline char *df_item(const df_view *a, int core, const df_view *whole, in
     return place;
 }
 
-/* Between a matrix and an item with `core` axes: a vector is one column. */
+/* Copies between a matrix and an item with `core` axes. A vector is one column. */
 DF_RUNTIME void df_exchange(const df_matrix *m, const df_view *a, int core, char *item,
                             int is_out) {
     const df_i64 down = df_step(a, -core), across = core == 2 ? df_step(a, -1) : 0;
@@ -63,7 +64,7 @@ static inline void df_scatter(const df_view *out, int core, df_i64 item, const d
     df_exchange(m, out, core, df_item(out, core, out, core, item), 1);
 }
 
-/* Three steps, as LAPACK defines them. The first and the last give nonzero if they break down. */
+/* LAPACK's getrf, getrs and potrf. The two factorisations return nonzero if they break down. */
 #ifdef DF_HAS_LAPACK
 typedef void df_getrf(const int *, const int *, void *, const int *, int *, int *);
 typedef void df_getrs(
@@ -89,13 +90,13 @@ DF_RUNTIME void df_substitute(const df_matrix *lu, const int *pivots, const df_m
                                              &info, 1);
 }
 
-DF_RUNTIME int df_lower_root(const df_matrix *a) {
+DF_RUNTIME int df_cholesky_lower(const df_matrix *a) {
     int info = 0;
     if (a->rows) (a->is_complex ? zpotrf_ : dpotrf_)("L", &a->rows, a->data, &a->rows, &info, 1);
     return info;
 }
 #else
-/* Column j of `b` loses `factor` times column k of `a`, in some rows. */
+/* Subtracts `factor` times column k of `a` from column j of `b`, in rows first to end - 1. */
 static inline void df_subtract(const df_matrix *b, df_i64 j, df_number factor, const df_matrix *a,
                                df_i64 k, int first, int end) {
     const df_i64 to = j * b->rows, from = k * a->rows;
@@ -147,7 +148,7 @@ DF_RUNTIME void df_substitute(const df_matrix *lu, const int *pivots, const df_m
     }
 }
 
-DF_RUNTIME int df_lower_root(const df_matrix *a) {
+DF_RUNTIME int df_cholesky_lower(const df_matrix *a) {
     const int n = a->rows;
     for (int j = 0; j < n; j++) {
         for (int k = 0; k < j; k++) df_subtract(a, j, conj(df_element(a, j, k)), a, k, j, n);
@@ -159,7 +160,7 @@ DF_RUNTIME int df_lower_root(const df_matrix *a) {
 }
 #endif
 
-/* Without `b`, it inverts. */
+/* Solves a x = b for each matrix of a stack, or inverts `a` if `b` is null. */
 DF_RUNTIME int df_solve(df_call *call, const df_view *x, const df_view *a, const df_view *b) {
     const int core = b && b->rank == 1 ? 1 : 2;
     const df_i64 n = a->shape[a->rank - 1];
@@ -183,7 +184,7 @@ static inline int df_inv(df_call *call, const df_view *x, const df_view *a) {
     return df_solve(call, x, a, 0);
 }
 
-/* Without `logs`, `signs` gets the determinants themselves. */
+/* np.linalg.slogdet. If `logs` is null, `signs` receives the determinants themselves. */
 DF_RUNTIME int df_slogdet(df_call *call, const df_view *signs, const df_view *logs,
                           const df_view *a) {
     const df_i64 n = a->shape[a->rank - 1];
@@ -211,7 +212,7 @@ static inline int df_det(df_call *call, const df_view *out, const df_view *a) {
 }
 
 /* The conjugate transpose of a square matrix, in place. */
-DF_RUNTIME void df_adjoin(const df_matrix *a) {
+DF_RUNTIME void df_conjugate_transpose(const df_matrix *a) {
     for (int j = 0; j < a->rows; j++)
         for (int i = 0; i <= j; i++) {
             const df_number above = df_element(a, i, j), below = df_element(a, j, i);
@@ -225,12 +226,12 @@ DF_RUNTIME int df_cholesky(df_call *call, const df_view *out, const df_view *a, 
     if (!root.data) return df_out_of_memory(call);
     for (df_i64 item = 0; item < df_items(a, 2); item++) {
         df_gather(&root, a, item);
-        if (is_upper) df_adjoin(&root);
-        if (df_lower_root(&root))
+        if (is_upper) df_conjugate_transpose(&root);
+        if (df_cholesky_lower(&root))
             return df_raise(call, DF_LINALG_ERROR, "LinAlgError: Matrix is not positive definite");
         for (int j = 0; j < n; j++)
             for (int i = 0; i < j; i++) df_put(&root, i, j, 0);
-        if (is_upper) df_adjoin(&root);
+        if (is_upper) df_conjugate_transpose(&root);
         df_scatter(out, 2, item, &root);
     }
     return 0;

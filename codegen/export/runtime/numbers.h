@@ -1,4 +1,4 @@
-/* Elements of any dtype as complex doubles, in which the routines compute. */
+/* Loads and stores elements of any dtype as complex doubles, in which the routines compute. */
 #ifndef DF_NUMBERS_H
 #define DF_NUMBERS_H
 #include <complex.h>
@@ -40,7 +40,7 @@ static inline df_number df_get(const df_view *a, const char *at) {
     return a->kind == 'u' ? (double)(uint64_t)df_integer(a, at) : (double)df_integer(a, at);
 }
 
-/* Into float32, float64 or a complex dtype. */
+/* Stores an element of float32, float64 or a complex dtype. */
 static inline void df_set(const df_view *a, char *at, df_number z) {
     const int parts = a->kind == 'c' ? 2 : 1;
     for (int k = 0; k < parts; k++) {
@@ -49,12 +49,12 @@ static inline void df_set(const df_view *a, char *at, df_number z) {
     }
 }
 
-/* In bytes. A negative axis counts from the last. */
+/* The stride of an axis in bytes. A negative axis counts from the last. */
 static inline df_i64 df_step(const df_view *a, int axis) {
     return a->strides[axis < 0 ? axis + a->rank : axis] * a->itemsize;
 }
 
-/* Scratch memory goes back at the end of its block. It is null if there is too little. */
+/* Scratch memory is freed at the end of its scope. It is null if the allocation fails. */
 static inline void df_free_scratch(void *variable) {
     void *memory;
     memcpy(&memory, variable, sizeof memory);

@@ -1,5 +1,5 @@
-/* An OpenCL device. The first call chooses it and builds the kernels, which the process then keeps.
- */
+/* Implements device.h with OpenCL. The first call chooses a device and builds the kernels, which
+   the process then keeps. */
 #define CL_TARGET_OPENCL_VERSION 120
 #ifdef __APPLE__
 #include <OpenCL/opencl.h>
@@ -12,8 +12,7 @@
 
 enum {
     DF_MOST_DEVICES = 32,
-    DF_STACK = 1
-        << 18, /* bytes: a driver for CPUs keeps a whole group's private arrays on one stack */
+    DF_STACK = 1 << 18, /* bytes: a CPU driver keeps a work-group's private arrays on one stack */
     DF_AHEAD = 4096, /* launches: each takes memory while it waits in the queue */
 };
 static struct { cl_context context; cl_command_queue queue; unsigned launches; } df_opencl;
@@ -107,7 +106,7 @@ static int df_try_device(df_call *call, const df_plan *plan, cl_device_id device
     return 0;
 }
 
-/* Some drivers list devices that cannot build a kernel, so it goes on to the next. */
+/* Opens the first device that builds the kernels, GPUs first. Some listed devices cannot. */
 static int df_device_open(df_call *call, const df_plan *plan) {
     cl_platform_id platforms[DF_MOST_DEVICES];
     cl_uint count = 0;

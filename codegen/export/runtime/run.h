@@ -1,4 +1,4 @@
-/* What every export needs: its errors, and arrays of any kind. */
+/* The core of the export runtime: error reporting, and views of arrays of any dtype. */
 #ifndef DF_RUN_H
 #define DF_RUN_H
 #include <math.h>
@@ -29,7 +29,7 @@ typedef struct {
 
 typedef struct { df_status status; const char *format; } df_check;
 
-/* Only the first failure counts. It gives 1, as any function here does that has failed. */
+/* Records an error unless one is already set. Returns 1, which means failure in this runtime. */
 DF_RUNTIME __attribute__((format(printf, 3, 4)))
 int df_raise(df_call *call, df_status status, const char *format, ...) {
     df_run *run = (df_run *)call;
@@ -85,21 +85,21 @@ static inline df_i64 df_size(const df_view *a) {
     return size;
 }
 
-/* 0 if no access can depend on it. */
+/* The stride of an axis, or 0 if no access can depend on it. */
 static inline df_i64 df_stride(const df_view *a, int axis) {
     return a->shape[axis] > 1 && df_size(a) ? a->strides[axis] : 0;
 }
 
-/* Whether it could be one of NumPy's, and its sizes in bytes cannot overflow. */
+/* Whether a view is a valid, aligned NumPy array whose sizes in bytes cannot overflow. */
 DF_RUNTIME int df_is_array(const df_view *a) {
-    double bytes = a->itemsize, reach = 0;
+    double bytes = a->itemsize, extent = 0;
     for (int k = 0; k < a->rank; k++) {
         if (a->shape[k] < 0) return 0;
         bytes *= a->shape[k] ? a->shape[k] : 1;
-        reach += fabs((double)df_stride(a, k)) * a->shape[k] * a->itemsize;
+        extent += fabs((double)df_stride(a, k)) * a->shape[k] * a->itemsize;
     }
     const int alignment = a->kind == 'c' ? a->itemsize / 2 : a->itemsize;
-    return bytes < 0x1p63 && reach < 0x1p63 &&
+    return bytes < 0x1p63 && extent < 0x1p63 &&
            (!df_size(a) || (a->data && (uintptr_t)a->data % alignment == 0));
 }
 
@@ -108,18 +108,18 @@ typedef struct { uintptr_t low, high; } df_span;
 DF_RUNTIME df_span df_span_of(const df_view *a) {
     df_span span = {(uintptr_t)a->data, (uintptr_t)a->data + (df_size(a) ? a->itemsize : 0)};
     for (int k = 0; k < a->rank; k++) {
-        const df_i64 reach = (a->shape[k] - 1) * df_stride(a, k) * a->itemsize;
-        *(reach < 0 ? &span.low : &span.high) += reach;
+        const df_i64 extent = (a->shape[k] - 1) * df_stride(a, k) * a->itemsize;
+        *(extent < 0 ? &span.low : &span.high) += extent;
     }
     return span;
 }
 
-static inline int df_meet(df_span a, df_span b) {
+static inline int df_spans_overlap(df_span a, df_span b) {
     return a.low < a.high && b.low < b.high && a.low < b.high && b.low < a.high;
 }
 
 static inline int df_overlap(const df_view *a, const df_view *b) {
-    return df_meet(df_span_of(a), df_span_of(b));
+    return df_spans_overlap(df_span_of(a), df_span_of(b));
 }
 
 /* Makes `whole` cover some arrays, if they overlap and are one run of elements. */
@@ -130,7 +130,7 @@ DF_RUNTIME int df_join(df_view *whole, int64_t *size, const df_view **parts, int
         joined = 0;
         for (int k = 0; k < count; k++) {
             const df_span part = df_span_of(parts[k]);
-            if (!df_meet(all, part) || (part.low - all.low) % whole->itemsize) continue;
+            if (!df_spans_overlap(all, part) || (part.low - all.low) % whole->itemsize) continue;
             all.low = part.low < all.low ? part.low : all.low;
             all.high = part.high > all.high ? part.high : all.high;
             joined++;

@@ -20,7 +20,7 @@ static inline uint64_t df_key(const df_view *a, const char *at, int which) {
     return df_real_key(a->kind == 'c' && which == 0 ? im : re);
 }
 
-/* Sorts the places in one line. `entries` has room for it twice, and one half is the result. */
+/* Merge-sorts the indices of one line. `entries` holds 2n entries; the result is one half of it. */
 DF_RUNTIME df_entry *df_order(const df_view *a, const char *line, df_entry *entries) {
     const df_i64 n = a->shape[a->rank - 1];
     df_entry *from = entries, *to = entries + n;
@@ -46,7 +46,7 @@ DF_RUNTIME df_entry *df_order(const df_view *a, const char *line, df_entry *entr
     return from;
 }
 
-/* Without `order`, it sorts `a` itself. */
+/* np.argsort along the last axis. If `order` is null, it sorts `a` in place. */
 DF_RUNTIME int df_argsort(df_call *call, const df_view *order, const df_view *a) {
     if (!df_size(a)) return 0;
     const df_i64 n = a->shape[a->rank - 1], step = df_step(a, -1);

@@ -8,7 +8,7 @@ typedef enum {
     DF_BAD_ARGUMENTS = 1,   // they are not of the kind that the program was exported for
     DF_MEMORY_ERROR = 2,    // on the host or on the device
     DF_DEVICE_ERROR = 3,    // there is no usable device, or it failed
-    DF_CALLBACK_ERROR = 4,  // a callback did not give 0
+    DF_CALLBACK_ERROR = 4,  // a callback did not return 0
     // Python would have raised this exception, or a subclass of it.
     DF_INDEX_ERROR = 5,
     DF_VALUE_ERROR = 6,
