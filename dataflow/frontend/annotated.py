@@ -1,4 +1,4 @@
-"""A graph from a function's annotations, without example arguments."""
+"""Builds a graph from a function's annotations, without example arguments."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from dataflow.ir.signature import Guard
 
 
 def build_annotated_graph(function: FunctionType) -> SDFG:
-    """Trace on made-up arguments whose sizes are tied as annotated, and use the symbols' names."""
+    """Build the graph on sample arguments whose sizes are related as annotated.
+
+    The size symbols are then renamed to the user's own.
+    """
     parameters = inspect.signature(function, eval_str=True).parameters.values()
     arrays = {
         p.name: p.annotation.shape
@@ -25,8 +28,10 @@ def build_annotated_graph(function: FunctionType) -> SDFG:
     }
     extents = {f"{name}_n{k}": e for name, shape in arrays.items() for k, e in enumerate(shape)}
     owners = {extent.symbol: name for name, extent in reversed(extents.items()) if extent.symbol}
-    for missing in sorted({s for extent in extents.values() for s in extent.names} - owners.keys()):
-        raise TypeError(f"the symbol {missing} must be the whole size of an axis of some argument")
+    if missing := {s for extent in extents.values() for s in extent.names} - owners.keys():
+        raise TypeError(
+            f"the symbol {min(missing)} must be the whole size of an axis of some argument"
+        )
     # Sizes with many divisors, so that reshapes succeed, and no two alike.
     sizes = {symbol: 12 * (k + 1) for k, symbol in enumerate(sorted(owners))}
     given = inspect.BoundArguments(
@@ -40,6 +45,7 @@ def build_annotated_graph(function: FunctionType) -> SDFG:
 
 
 def _example(parameter: inspect.Parameter, sizes: dict[str, int]) -> Any:
+    """Return a sample argument for a parameter, from its annotation or its default."""
     kind = parameter.annotation
     if isinstance(kind, Type) and kind.shape is not None:
         return np.empty([extent.evaluate(sizes) for extent in kind.shape], kind.dtype)
@@ -54,6 +60,7 @@ def _example(parameter: inspect.Parameter, sizes: dict[str, int]) -> Any:
 
 
 def _renamed(sdfg: SDFG, names: dict[str, str]) -> SDFG:
+    """Rename size symbols throughout a graph and its signature."""
     signature = replace(
         sdfg.signature,
         parameters=tuple(

@@ -1,4 +1,8 @@
-"""The library functions that compile: primitives, and those written in the compiled subset."""
+"""The registry of supported library functions.
+
+A primitive emits IR directly. An implementation is written in the compiled subset of Python and
+NumPy, and is inlined at each call.
+"""
 
 from __future__ import annotations
 
@@ -13,22 +17,23 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 PRIMITIVES: dict[Any, Callable[..., Any]] = {}
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
-PURE: set[Any] = set()  # may simply be called, when all their arguments are static
+PURE: set[Any] = set()  # constant-folded when all their arguments are static
 # By a module's name, what registers its functions. This package never imports those modules.
 ON_IMPORT: dict[str, Callable[[Any], None]] = {}
 _registering = concurrency.lock()
 
 
 class Inlinable:
-    """A wrapper that behaves like its `__wrapped__` function, as a program does."""
+    """A wrapper, such as a `df.program`, whose calls inline its `__wrapped__` function."""
 
     __wrapped__: Any
 
 
 def register_imported() -> None:
+    """Register the functions of each optional module that the user has imported."""
     for name in filter(sys.modules.__contains__, list(ON_IMPORT)):
         with _registering:
-            if name in ON_IMPORT:  # it stays until all is done, in case that is cut short
+            if name in ON_IMPORT:  # removed only afterwards, in case of an interrupt
                 ON_IMPORT[name](import_module(name))
                 del ON_IMPORT[name]
 
@@ -39,6 +44,8 @@ def _code(function: Any) -> Any:
 
 
 def _registrar(table: dict[Any, Any]) -> Callable[..., Callable[[F], F]]:
+    """Return a decorator factory that registers a function in `table` for its targets."""
+
     def register(*targets: Any, pure: bool = False) -> Callable[[F], F]:
         def decorate(function: F) -> F:
             for target in targets:
@@ -53,13 +60,16 @@ def _registrar(table: dict[Any, Any]) -> Callable[..., Callable[[F], F]]:
     return register
 
 
-# `@primitive(np.f)`: takes the emitter and then f's arguments, with no choice left in them.
+# `@primitive(np.f)`: takes the emitter and then f's arguments, none of which is a Choice.
 primitive = _registrar(PRIMITIVES)
 # `@implements(np.f)`: plain NumPy code that is inlined wherever f is called.
 implements = _registrar(IMPLEMENTATIONS)
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:
-    """A primitive that NumPy has no name for. Only compiled code can call it."""
+    """Register a primitive that has no NumPy counterpart.
+
+    Only compiled code can call the result.
+    """
     PRIMITIVES[name := object()] = function
     return name

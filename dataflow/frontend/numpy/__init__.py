@@ -1,4 +1,4 @@
-"""NumPy's functions, a family to a file. Importing a family registers it."""
+"""NumPy's functions, one family to a module. Importing a module registers its functions."""
 
 import importlib
 import pkgutil
@@ -6,6 +6,6 @@ from types import ModuleType
 
 
 def families() -> list[ModuleType]:
-    """Every module here. Importing one registers its functions."""
+    """Import every module of this package, which registers its functions, and return them."""
     modules = pkgutil.walk_packages(__path__, f"{__name__}.")
     return [importlib.import_module(module.name) for module in modules]

@@ -1,7 +1,8 @@
-"""Python's lists refer to arrays, and a list of run-time length copies them. Could a run tell?
+"""Alias analysis that refuses programs which could observe that run-time lists copy their arrays.
 
-It could if an item is written, if an item is read after its original was written, or if the
-caller gets an item whose original it can also reach.
+Python's lists refer to arrays, but a list of run-time length holds copies. The difference shows if
+an item is written, if an item is read after its original was written, or if the caller gets an item
+whose original it can also reach.
 """
 
 from __future__ import annotations
@@ -17,7 +18,11 @@ from dataflow.ir.sdfg import SDFG
 
 
 class Fact(NamedTuple):
-    """A container reaches a list's "original" or "item", or the list is "stale" or "shared"."""
+    """A dataflow fact about the list `owner`.
+
+    Either `container` may refer to an "original" or an "item" of it, or the list is "stale" (an
+    original has been written) or "shared" (an original is reachable in another way).
+    """
 
     role: str
     owner: str
@@ -29,12 +34,17 @@ _HELD = "an array in a list of run-time length or in a recursive call's frame"
 
 
 def check_copies(sdfg: SDFG, pools: Sequence[tuple[str, str, str]]) -> None:
-    """`pools` names the containers by which arrays go "in" to each list and come "out"."""
+    """Raise UnsupportedError if a program could observe the copies in its lists.
+
+    `pools` names the containers by which arrays go "in" to each list and come "out".
+    """
     if pools:
-        _Flow(sdfg, pools).follow(sdfg.body, frozenset())
+        _AliasAnalysis(sdfg, pools).follow(sdfg.body, frozenset())
 
 
-class _Flow:
+class _AliasAnalysis:
+    """A forward may-analysis of Facts, iterated to a fixed point in loops."""
+
     def __init__(self, sdfg: SDFG, pools: Sequence[tuple[str, str, str]]) -> None:
         self.sdfg = sdfg
         self.owners = {(container, role): owner for container, role, owner in pools}
@@ -50,6 +60,7 @@ class _Flow:
         return self.sdfg.resolve(self.sdfg.containers[name].whole).container
 
     def follow(self, region: n.Region, facts: Facts) -> Facts:
+        """Check each node of a region, and return the facts at its end."""
         for node in region:
             if not isinstance(node, n.Declare | n.Bind):
                 self.check(node, facts)
@@ -57,6 +68,7 @@ class _Flow:
         return facts
 
     def after(self, node: n.Node, facts: Facts) -> Facts:
+        """Return the facts after a node (the transfer function)."""
         match node:
             case n.Allocate(container):  # of a list's length: it is a new list
                 facts = _without(facts, {container.name})
@@ -79,15 +91,16 @@ class _Flow:
             case n.Branch(_, then, otherwise):
                 return self.follow(then, facts) | self.follow(otherwise, facts)
             case n.Scope() | n.While():
-                while (
-                    not (new := _without(self.follow(node.body, facts), node.inner_names)) <= facts
-                ):
+                while True:
+                    new = _without(self.follow(node.body, facts), node.inner_names)
+                    if new <= facts:
+                        return facts
                     facts |= new
-                return facts
         changed = {self.base(memlet.container) for memlet in node.outputs}
         return facts | {Fact("stale", f.owner) for f in facts if f.container in changed}
 
     def copied(self, owner: str, source: str, facts: Facts) -> set[Fact]:
+        """Return the facts that arise from copying `source` into the list `owner`."""
         inherited = {
             fact.owner for fact in facts if fact.container == source and fact.role == "item"
         }
@@ -105,6 +118,7 @@ class _Flow:
         return found | {Fact("shared", owner)} if is_shared else found
 
     def check(self, node: n.Node, facts: Facts) -> None:
+        """Refuse a node that could observe a copy."""
         read = {self.base(memlet.container) for memlet in node.inputs}
         changed = {self.base(memlet.container) for memlet in node.outputs}
         for _, owner, name in (fact for fact in facts if fact.role == "item"):
@@ -129,4 +143,5 @@ def _without(facts: Facts, names: Iterable[str]) -> Facts:
 
 
 def _assigned(facts: Facts, new: str, old: str) -> Facts:
+    """Return the facts after `new` is made to refer to what `old` does."""
     return _without(facts, {new}) | {f._replace(container=new) for f in facts if f.container == old}

@@ -1,4 +1,4 @@
-"""Masks without compaction: maps over the hits of a mask become maps over all of it, with a test.
+"""Predication: a map over the true elements (hits) of a mask becomes a guarded map over all of it.
 
 `a[m] = f(a[m])` is first built literally: list the hits, gather, compute and scatter. If hit `k`
 only ever meets element `k` of arrays that have one element for each hit, nothing depends on the
@@ -28,7 +28,7 @@ Repeats = tuple[Index | None, ...]  # the extents of the loops around a node, wh
 
 @dataclass(frozen=True)
 class Compaction:
-    """`hits` lists the row-major positions at which `flags` is true."""
+    """A compacted mask: `hits` lists the row-major positions at which `flags` is true."""
 
     flags: Memlet
     hits: Memlet
@@ -41,6 +41,7 @@ class Compaction:
         return self.hits.shape[0]
 
     def place(self, emitter: Emitter, hit: Index) -> Shape:
+        """Return the coordinates in the mask of one hit."""
         return unravel(emitter.index(self.hits.at([hit]), "hit"), self.flags.shape)
 
 
@@ -49,14 +50,17 @@ class _NeedsList(Exception):
 
 
 def predicated(sdfg: SDFG, compactions: Sequence[Compaction]) -> SDFG:
+    """Replace each compaction by predication, where that is legal and profitable."""
     # A later mask may be over the hits of an earlier one, whose axis it must not use to list them.
     for compaction in reversed(compactions):
         with suppress(_NeedsList):
-            sdfg = sdfg.with_body(_Expansion(sdfg, compaction).region(sdfg.body, ()))
+            sdfg = sdfg.with_body(_Predicator(sdfg, compaction).region(sdfg.body, ()))
     return sdfg
 
 
-class _Expansion:
+class _Predicator:
+    """Rewrites the uses of one compaction, or raises _NeedsList if it cannot."""
+
     def __init__(self, sdfg: SDFG, compaction: Compaction) -> None:
         self.sdfg, self.compaction, self.names = sdfg, compaction, sdfg.fresh_names()
         self.count = compaction.count
@@ -90,13 +94,17 @@ class _Expansion:
         return tuple(done)
 
     def _placed(self, node: n.Node, name: str, point: Shape) -> n.Node:
-        """With the coordinates of the row-major position `name` replaced by those of a point."""
+        """Replace the row-major position `name`, and its coordinates, by those of a point."""
         shape = self.compaction.flags.shape
         coordinates = dict(zip(unravel(Index.of(name), shape), point, strict=True))
         node = replace_factors(node, lambda call: coordinates.get(Index.of(call)))
         return node.substitute({name: Container.dense(name, INT64, shape).offset(point)})
 
     def _node(self, node: n.Node, repeats: Repeats) -> n.Region:
+        """Rewrite one node.
+
+        Compact arrays take the mask's shape, and the list of hits is dropped.
+        """
         compaction = self.compaction
         if not self.points and self.affected.isdisjoint(node.names):
             return (node,)
@@ -120,6 +128,7 @@ class _Expansion:
         return (node.map_terms(self._term).map_regions(lambda r: self.region(r, repeats)),)
 
     def _as_map(self, node: n.Fill | n.Transfer) -> n.Region:
+        """Expand a fill or a copy into a map, so that it can be predicated."""
         axes, index = axes_over(node.output.shape, self.names)
         if isinstance(node, n.Fill):
             value = node.value
@@ -132,6 +141,7 @@ class _Expansion:
         return parallel(axes, [tasklet], source=node.source)
 
     def _over_mask(self, node: n.Map, repeats: Repeats) -> n.Region:
+        """Turn a map over the hits into a map over the mask, with a branch on the flag."""
         flags, place = self.compaction.flags, [axis.stop for axis in node.axes].index(self.count)
         before, hit, after = node.axes[:place], node.axes[place], node.axes[place + 1 :]
         if self.points or hit.start != 0 or hit.step != 1:
@@ -146,6 +156,7 @@ class _Expansion:
         return with_axes(node, (*before, *axes), [test])
 
     def _term(self, term: Term) -> Any:
+        """Index each compact array by the point in the mask rather than by the hit's number."""
         if not isinstance(term, Memlet):
             return term.rebuild(self._term)
         if not self._is_compact(term):

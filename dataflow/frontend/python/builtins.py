@@ -37,10 +37,15 @@ from dataflow.ir.index import Index, maximum, minimum
 
 PURE.update((str, repr, complex, frozenset, ord, chr, sorted, bin, format))
 
+
+def _operator(name: str, emitter: Emitter, *operands: Value) -> Value:
+    if len(operands) > 1:
+        return binary(emitter, name, *operands)
+    return unary(emitter, name, *operands)
+
+
 for _name, _function in OPERATORS.values():
-    primitive(_function)(
-        partial(lambda name, e, *xs: (binary if xs[1:] else unary)(e, name, *xs), _name)
-    )
+    primitive(_function)(partial(_operator, _name))
 
 
 @primitive(bool)
@@ -61,12 +66,14 @@ def type_(emitter: Emitter, value: Value, /) -> Value:
 @primitive(isinstance)
 def isinstance_(emitter: Emitter, value: Value, classes: Value, /) -> Value:
     is_opaque = isinstance(value, OneShot | Function | Method)
-    if is_opaque and all(kind.__module__ in ("builtins", "numpy") for kind in _listed(classes)):
-        return object in _listed(classes)
+    if is_opaque and all(
+        kind.__module__ in ("builtins", "numpy") for kind in _flat_classes(classes)
+    ):
+        return object in _flat_classes(classes)
     kind = class_of(emitter, value)
     if emitter.environment.member(kind, "__class__") is not vars(object)["__class__"]:
         raise unsupported_use(value, "an instance of another class")
-    for candidate in _listed(classes):
+    for candidate in _flat_classes(classes):
         if hook := special(emitter, candidate, "__instancecheck__"):
             found = kind is candidate or number(truth(emitter, emitter.call(hook, [value], {})))
         elif getattr(candidate, "_is_runtime_protocol", False):
@@ -81,6 +88,7 @@ def isinstance_(emitter: Emitter, value: Value, classes: Value, /) -> Value:
 
 
 def _is_subclass(emitter: Emitter, kind: type, base: Value) -> bool:
+    """Evaluate `issubclass` at compile time, and record what the answer depends on."""
     environment = emitter.environment
     if type(base) is type:
         return base in environment.bases(statically(_checked_class, kind))
@@ -98,17 +106,17 @@ def _checked_class(kind: Any) -> type:
 
 @primitive(issubclass)
 def issubclass_(emitter: Emitter, kind: Value, classes: Value, /) -> Value:
-    for candidate in _listed(classes):
+    for candidate in _flat_classes(classes):
         if special(emitter, candidate, "__subclasscheck__"):
             raise unsupported_use(candidate, "a class in `issubclass`")
-    return any(_is_subclass(emitter, kind, candidate) for candidate in _listed(classes))
+    return any(_is_subclass(emitter, kind, candidate) for candidate in _flat_classes(classes))
 
 
-def _listed(classes: Any) -> tuple[Any, ...]:
-    """The classes in nested tuples and unions."""
+def _flat_classes(classes: Any) -> tuple[Any, ...]:
+    """Flatten nested tuples and unions of classes."""
     if isinstance(classes, tuple | UnionType):
         parts = classes if isinstance(classes, tuple) else classes.__args__
-        return tuple(kind for part in parts for kind in _listed(part))
+        return tuple(kind for part in parts for kind in _flat_classes(part))
     return (classes,)
 
 
@@ -145,7 +153,7 @@ def _partial(function: Any, given: Any, named: Any) -> Any:
 
 @implements(operator.itemgetter)
 def itemgetter(key: Any, /) -> Any:
-    return lambda group: group[key]
+    return lambda container: container[key]
 
 
 primitive(operator.getitem)(get_item)
@@ -153,18 +161,17 @@ primitive(operator.getitem)(get_item)
 
 @intrinsic
 def _better(emitter: Emitter, beats: str, best: Value, other: Value) -> Value:
+    """Return `other` if it beats `best`, else `best`, without a branch where possible."""
     wins = truth(emitter, binary(emitter, beats, other, best))
     if not (is_number(best) and is_number(other) and type_of(best) is type_of(other)):
         return choose(emitter, wins, lambda: other, lambda: best)
     old, new = expr_of(best), expr_of(other)
+    extreme = minimum if beats == "less" else maximum
     if isinstance(old, Index) and isinstance(new, Index):
-        return number(
-            emitter.simplified((minimum if beats == "less" else maximum)(old, new)), is_weak(best)
-        )
+        return number(emitter.simplified(extreme(old, new)), is_weak(best))
     if dtype_of(best).kind in "iu":
-        return number(
-            emitter.let(apply("minimum" if beats == "less" else "maximum", old, new)), weak=False
-        )
+        name = "minimum" if beats == "less" else "maximum"
+        return number(emitter.let(apply(name, old, new)), weak=False)
     return number(emitter.let(apply("select", wins, new, old)), is_weak(best))
 
 
@@ -174,7 +181,10 @@ def _is_array(emitter: Emitter, value: Value) -> bool:
 
 
 def _extreme(beats: str, values: Any, key: Any, default: Any) -> Any:
-    """As in Python, the earlier value stays unless a later one beats it. NaN beats nothing."""
+    """Implement `min` or `max`.
+
+    The earlier value stays unless a later one beats it; NaN never does.
+    """
     best: Any = MISSING
     if key is None and _is_array(values) and len(values):
         best = values[0]  # spares the loop a test

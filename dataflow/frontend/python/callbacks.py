@@ -1,4 +1,4 @@
-"""`df.callback`, and the clocks and random numbers of Python's own library."""
+"""Compiles calls of `df.callback`, and of the standard library's clocks and random numbers."""
 
 from __future__ import annotations
 
@@ -46,13 +46,13 @@ class Undescribed(Proxy):
 
 @dataclass
 class Checked:
-    """Calls the user's function with the arguments up to date, and checks what it did.
+    """Calls a callback at run time, after writing back the arguments, and checks its effects.
 
-    It must not change a copy, nor a value that the graph has already taken for later use.
+    The callback must not change a copy, nor a value that the graph has already read for later use.
     """
 
     function: Callable[..., Any]
-    outside: list[Any]  # objects that it gets as they are, as it does the arguments' groups
+    outside: list[Any]  # objects that are passed by reference, like containers among the arguments
     entries: tuple[tuple[str, int, tuple[Any, ...]], ...] = ()  # each an Entry that is read later
     source: Source | None = None
     needs_own_result: bool = False  # else the graph's copy and the original could come to differ
@@ -78,7 +78,7 @@ class Checked:
         probes = [*(Probe(x.name, partial(groups.read, x)) for x in entries), *self.probes]
         values, copies = [probe.read() for probe in probes], self._copies(arguments, groups)
         (args, kwargs), was_active = arguments, float_errors.active()
-        # A program that it calls has groups of its own.
+        # A program that it calls has its own argument containers.
         with write_back.lending(), _error_states(self.error_modes):
             result = self.function(*args, **kwargs)
         groups.is_up_to_date = False
@@ -101,7 +101,8 @@ class Checked:
             return result
         structure, leaves = host_calls.split(result)
         owners = [weakref.ref(_owner(x)) for x in leaves if isinstance(x, np.ndarray)]
-        result = unflatten(structure, leaves := list(map(copy.copy, leaves)))
+        leaves = list(map(copy.copy, leaves))  # drops the references to the originals
+        result = unflatten(structure, leaves)
         if any(owner() is not None for owner in owners):
             raise UnsupportedError(
                 f"The callback {self.__name__} returned an array that is also held elsewhere, "
@@ -112,7 +113,7 @@ class Checked:
         return result
 
     def _copies(self, value: Any, groups: Groups) -> tuple[Structure, list[int]]:
-        """The state of the lists, dicts and objects that were made for this call alone."""
+        """Snapshot the lists, dicts and objects that were made for this call alone."""
         real, leaves = {*map(id, self.outside), *map(id, groups.groups)}, list[Any]()
         structure = flatten(value, lambda x: type(x) is np.ndarray or id(x) in real, leaves, True)
         return structure, list(map(id, leaves))
@@ -128,12 +129,14 @@ def _error_states(modes: Iterable[tuple[str, str]]) -> Iterator[None]:
 
 
 def _owner(array: Any) -> Any:
+    """Return the array that owns a view's memory."""
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array
 
 
 def _types(value: Any) -> str:
+    """Describe the structure, dtypes and shapes of a value."""
     if isinstance(value, tuple | list):
         return f"({', '.join(map(_types, value))})"
     if isinstance(value, dict):
@@ -145,6 +148,8 @@ def _types(value: Any) -> str:
 
 @primitive(Callback.__call__)
 def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: Value) -> Value:
+    """Emit a call of a callback, with a result shaped as its `returns` describes."""
+
     def example(returns: Value) -> Value:
         if isinstance(returns, tuple):
             return tuple(map(example, returns))
@@ -159,6 +164,7 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
     results = emitter.exits
 
     def finish(checked: Checked, since: int, node: n.Node) -> None:
+        """Once the graph is built, record what it reads after the call."""
         reads = emitter.environment.reads.since(since)
         checked.entries = tuple((x.name, x.place, x.keys) for x in reads if isinstance(x, Entry))
         checked.probes = tuple(x for x in reads if isinstance(x, Probe))
@@ -171,7 +177,9 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
         changes = [x for x in given if isinstance(x, Array) and x.writeable]
         outside = host_calls.outside_objects((args, kwargs))
         checked = Checked(function, outside, source=emitter.source, error_modes=emitter.error_modes)
-        handed = (results.lent((args, kwargs)), result, *[updates] * bool(updates))
+        handed: tuple[Value, ...] = (results.lent((args, kwargs)), result)
+        if updates:
+            handed += (updates,)
         value = host_calls.call(emitter, checked, handed, {}, result, changes)
         node = next(x for x in reversed(emitter.nodes) if isinstance(x, n.HostCall))
         # In a loop, what is read before the call is read after it too.
@@ -184,7 +192,7 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
 
 
 def _may_diverge(emitter: Emitter, call: n.Node, copies: set[str]) -> bool:
-    """Whether the copy of a callback's result, or what it was made of, may change while in use."""
+    """Whether the copy of a callback's result, or its original, may change while it is in use."""
 
     def memory(names: Iterable[str]) -> set[str]:
         return {owner for name in names for owner in emitter.memory_of(name)}
@@ -197,7 +205,7 @@ def _may_diverge(emitter: Emitter, call: n.Node, copies: set[str]) -> bool:
     nodes = list(n.walk(emitter.nodes))
     regions = [emitter.nodes, *(region for node in nodes for region in node.regions)]
     if not (region := next((region for region in regions if call in region), None)):
-        return False  # it was emitted by an attempt that was taken back
+        return False  # it was emitted by an attempt that was rolled back
     later = region[region.index(call) + 1 :]
     parameters = {container.name for container in emitter.environment.parameters.containers}
     visible = parameters | memory(
@@ -221,7 +229,10 @@ def wrap(emitter: Emitter, function: Value, returns: Value) -> Value:
     return statically(Callback, function, returns)
 
 
-def _giving(example: Any, function: Any, emitter: Emitter, /, *args: Value, **kwargs: Value) -> Any:
+def _call_returning(
+    example: Any, function: Any, emitter: Emitter, /, *args: Value, **kwargs: Value
+) -> Any:
+    """Emit a call to Python whose result has the type of `example`."""
     return host_calls.call(emitter, function, args, kwargs, example)
 
 
@@ -234,4 +245,4 @@ for _example_result, _functions in (
 ):
     for _function in _functions:
         _function = getattr(_function, "__func__", _function)
-        primitive(_function)(partial(_giving, _example_result, _function))
+        primitive(_function)(partial(_call_returning, _example_result, _function))

@@ -1,4 +1,4 @@
-"""Making plain objects, dataclasses and named tuples."""
+"""Construction of plain objects, dataclasses and named tuples."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from dataflow.ir.pytree import Record, is_named_tuple, is_plain_class, record_cl
 def construct(
     emitter: Emitter, kind: type, args: Sequence[Value], kwargs: dict[str, Value]
 ) -> Value:
-    """What calling a class gives."""
+    """Evaluate a call of a class."""
     member = emitter.environment.member
     if issubclass(kind, tuple):
         return _named_tuple(emitter, kind, args, kwargs)
@@ -41,7 +41,7 @@ def construct(
 
 @primitive(type.__call__)
 def _call_class(emitter: Emitter, kind: type, /, *args: Value, **kwargs: Value) -> Value:
-    """What a metaclass gets from `super().__call__`."""
+    """Implement `type.__call__`, which a metaclass reaches through `super().__call__`."""
     if not is_plain_class(kind):
         raise _unsupported(kind, "its objects are more than their attributes")
     return construct(emitter, kind, args, kwargs)
@@ -58,7 +58,7 @@ def _unsupported(kind: type, reason: str) -> UnsupportedError:
 
 
 def _bound(emitter: Emitter, function: FunctionType, args: Any, kwargs: Any) -> dict[str, Value]:
-    """The arguments of a generated method, with its defaults, and without its first parameter."""
+    """Bind the arguments and defaults of a generated method, without its first parameter."""
     environment, signature = emitter.environment, inspect.signature(function)
     environment.watches.function(function)
     given = statically(signature.bind, None, *args, **kwargs).arguments
@@ -71,9 +71,8 @@ def _bound(emitter: Emitter, function: FunctionType, args: Any, kwargs: Any) -> 
 def _named_tuple(emitter: Emitter, kind: Any, args: Any, kwargs: Any) -> Value:
     member = emitter.environment.member
     generated: Any = next((vars(base) for base in kind.__mro__ if "_fields" in vars(base)), {})
-    if member(kind, "__new__") is not generated.get("__new__") or not is_named_tuple(
-        tuple.__new__(kind)
-    ):
+    has_own_new = member(kind, "__new__") is not generated.get("__new__")
+    if has_own_new or not is_named_tuple(tuple.__new__(kind)):
         raise _unsupported(kind, "it is a tuple that makes or reads its items in its own way")
     fields = _bound(emitter, kind.__new__, args, kwargs)
     named = regroup(kind, kind._fields, list(fields.values()))
@@ -85,7 +84,7 @@ def _named_tuple(emitter: Emitter, kind: Any, args: Any, kwargs: Any) -> Value:
 def initialise_fields(
     emitter: Emitter, function: FunctionType, record: Record, /, *args: Value, **kwargs: Value
 ) -> None:
-    """What the `__init__` does that `dataclass` has generated."""
+    """Emulate the `__init__` that `dataclass` has generated."""
     kind: Any = next(x for x in record.kind.__mro__ if vars(x).get("__init__") is function)
     given = _bound(emitter, function, args, kwargs)
     fields = dataclasses.fields(kind)

@@ -46,6 +46,7 @@ def _any(predicate: str, *exprs: Expr) -> Expr:
 
 
 def _function(name: str, convert: Any, emitter: Emitter, *values: Value) -> Value:
+    """Emit a function of `math` or `cmath`, with Python's domain and overflow checks."""
     if name == "log" and len(values) == 2:
         top, bottom = (_function(name, convert, emitter, value) for value in values)
         return scalars.python_operation(emitter, "divide", top, bottom)
@@ -61,6 +62,7 @@ def _function(name: str, convert: Any, emitter: Emitter, *values: Value) -> Valu
 
 
 def _outside_domain(name: str, result: Expr, *args: Expr) -> Expr:
+    """Return the condition under which Python raises "math domain error"."""
     x, is_complex = args[0], result.dtype.kind == "c"
     if name in ("tgamma", "lgamma"):
         at_pole = all_of(apply("less_equal", x, real(0)), apply("equal", apply("floor", x), x))
@@ -75,6 +77,7 @@ def _outside_domain(name: str, result: Expr, *args: Expr) -> Expr:
 
 
 def _call(function: Any, name: str, convert: Any, emitter: Emitter, *values: Value) -> Value:
+    """Constant-fold a function where possible, and otherwise emit it."""
     if is_plain(values):
         result = statically(function, *values)
         if not scalars.is_recomputed(result, *values):
@@ -92,7 +95,7 @@ for _name in _PARTIAL | _GROWING | _TOTAL:
             primitive(_original)(partial(_call, _original, _name, _convert))
 
 
-def _whole(name: str, emitter: Emitter, value: Value, /) -> Value:
+def _round_to_int(name: str, emitter: Emitter, value: Value, /) -> Value:
     if hook := special(emitter, value, f"__{name}__"):
         return emitter.call(hook, [], {})
     value = scalars.only_number(emitter, value, float)
@@ -101,8 +104,8 @@ def _whole(name: str, emitter: Emitter, value: Value, /) -> Value:
     return scalars.to_int(emitter, value)
 
 
-primitive(math.floor)(partial(_whole, "floor"))
-primitive(math.ceil)(partial(_whole, "ceil"))
+primitive(math.floor)(partial(_round_to_int, "floor"))
+primitive(math.ceil)(partial(_round_to_int, "ceil"))
 
 
 @primitive(math.trunc)
@@ -139,21 +142,24 @@ def round_(number: Any, ndigits: Any = None) -> Any:
     return unit * (below + (2 * rest + below % 2 > unit))
 
 
-def _halves(x: Any) -> Any:
-    """Two short numbers that add up to x, so that their products are exact."""
+def _split_float(x: Any) -> Any:
+    """Split x into two floats with short mantissas, whose products are exact."""
     high = (x.view(np.int64) & -(2**27)).view(np.float64)
     return high, x - high
 
 
 def _round_decimal(x: Any, digits: Any) -> Any:
-    """Python rounds the exact value, so the error in scaling it decides what looks like a tie."""
+    """Round to decimal digits as Python does, which rounds the exact value.
+
+    The rounding error of the scaling therefore decides an apparent tie.
+    """
     scale = np.power(10.0, abs(digits))
     if digits < 0:
         return np.rint(x / scale) * scale
     below = np.floor(x * scale)
     if not abs(below) < 2.0**52:
         return x
-    (a, b), (c, d) = _halves(x), _halves(scale)
+    (a, b), (c, d) = _split_float(x), _split_float(scale)
     excess = a * c - (below + 0.5) + a * d + b * c + b * d
     return np.copysign((below + (excess > 0 or (excess == 0 and below % 2 == 1))) / scale, x)
 
@@ -178,7 +184,7 @@ def dist(p: Any, q: Any, /) -> Any:
 
 @implements(math.fsum)
 def fsum(terms: Any, /) -> Any:
-    """The exact total is kept as parts whose bits do not overlap, the smallest first."""
+    """Sum exactly by Shewchuk's algorithm, in non-overlapping parts with the smallest first."""
     parts, count, special = np.empty(_MOST_PARTS), 0, 0.0
     for term in terms:
         x, kept = float(term), 0
@@ -204,7 +210,7 @@ def fsum(terms: Any, /) -> Any:
 
 
 def _two_sum(a: Any, b: Any) -> Any:
-    """A rounded sum, and exactly what it lacks."""
+    """Return a rounded sum and its exact rounding error (Fast2Sum)."""
     total = a + b
     return total, (a - total) + b if abs(a) >= abs(b) else (b - total) + a
 

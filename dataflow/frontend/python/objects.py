@@ -48,6 +48,8 @@ _ORDINARY = (object, tuple, list, dict, type(None), SimpleNamespace)
 
 @dataclass(frozen=True, eq=False)
 class Super(Dynamic):
+    """The value of `super()`: lookups on `receiver` start after the class `after`."""
+
     after: type
     receiver: Value
 
@@ -96,7 +98,7 @@ def is_generated(function: Any) -> bool:
 
 
 def _stored(emitter: Emitter, owner: Value, name: str) -> Value:
-    """What an object itself holds under a name, else Unbound."""
+    """Return an instance's own attribute, or Unbound if it has none of that name."""
     if isinstance(owner, Record):
         emitter.environment.reads.note_entry(owner, name)
         return owner.fields.get(name, Unbound)
@@ -107,6 +109,7 @@ def _stored(emitter: Emitter, owner: Value, name: str) -> Value:
 
 
 def _store(emitter: Emitter, owner: Value, name: str, value: Value) -> None:
+    """Set an instance's own attribute, and record the change."""
     is_record = isinstance(owner, Record)
     old = owner.fields.get(name, Unbound) if is_record else _stored(emitter, owner, name)
     emitter.environment.reads.note_store(owner, name, value)
@@ -139,12 +142,15 @@ def _is_data_descriptor(emitter: Emitter, member: Any) -> bool:
     """Whether a member of a class takes precedence over what an instance holds."""
     environment = emitter.environment
     kind = environment.class_of(member)
-    has = [environment.member(kind, x) is not Unbound for x in ("__get__", "__set__", "__delete__")]
-    return has[0] and any(has[1:])
+    has_get, has_set, has_delete = (
+        environment.member(kind, x) is not Unbound for x in ("__get__", "__set__", "__delete__")
+    )
+    return has_get and (has_set or has_delete)
 
 
 @primitive(object.__getattribute__)
 def _of_instance(emitter: Emitter, owner: Value, name: Value, /) -> Value:
+    """Implement `object.__getattribute__`: data descriptors, then the instance, then the class."""
     kind, name = class_of(emitter, owner), _static_name(name)
     found = emitter.environment.member(kind, name)
     if found is Unbound or not _is_data_descriptor(emitter, found):
@@ -156,7 +162,7 @@ def _of_instance(emitter: Emitter, owner: Value, name: Value, /) -> Value:
 
 
 def _missing(kind: type, name: str) -> Exception:
-    """AttributeError, unless a class of some library may provide the attribute in its own way."""
+    """Return AttributeError, or a refusal if a library base class may provide the attribute."""
     bases = [
         base
         for base in kind.__mro__
@@ -178,17 +184,16 @@ def _through_instance(emitter: Emitter, member: Any, owner: Value, kind: type, n
     if member_class is _FIELD_OF_TUPLE and is_group(owner):
         return member.__get__(owner)
     if member_class is MemberDescriptorType:
-        is_record = isinstance(owner, Record)
-        value = (
-            _stored(emitter, owner, member.__name__)
-            if is_record
-            else emitter.environment.slot(getattr(owner, "original", owner), member)
-        )
+        if isinstance(owner, Record):
+            value = _stored(emitter, owner, member.__name__)
+        else:
+            value = emitter.environment.slot(getattr(owner, "original", owner), member)
         if value is Unbound:
             raise Raises(AttributeError, f"'{kind.__name__}' object has no attribute '{name}'")
         return value
     if member_class is functools.cached_property:
-        _store(emitter, owner, member.attrname, value := emitter.call(member.func, [owner], {}))
+        value = emitter.call(member.func, [owner], {})
+        _store(emitter, owner, member.attrname, value)
         return value
     if member_class is enum.property and name in ("name", "value"):
         return _stored(emitter, owner, f"_{name}_")
@@ -198,7 +203,7 @@ def _through_instance(emitter: Emitter, member: Any, owner: Value, kind: type, n
 
 
 def _of_class(emitter: Emitter, kind: type, name: str) -> Value:
-    """As for an instance of its metaclass, but its own members are bound too."""
+    """Look up an attribute of a class, as `type.__getattribute__` does."""
     environment, metaclass = emitter.environment, class_of(emitter, kind)
     if name in ("__name__", "__qualname__"):
         return environment.read(kind, name, partial(vars(type)[name].__get__, kind))
@@ -218,6 +223,7 @@ def _of_class(emitter: Emitter, kind: type, name: str) -> Value:
 
 
 def _of_module(emitter: Emitter, module: ModuleType, name: str) -> Value:
+    """Look up an attribute of a module, with its `__getattr__` as a fallback."""
     environment = emitter.environment
     if name not in vars(module) and is_library(module):
         return environment.imported(name, statically(environment.attribute, module, name))
@@ -231,6 +237,7 @@ def _of_module(emitter: Emitter, module: ModuleType, name: str) -> Value:
 
 
 def _inherited(emitter: Emitter, parent: Super, name: str) -> Value:
+    """Look up an attribute through `super()`."""
     receiver = parent.receiver
     is_class = isinstance(receiver, type) and issubclass(receiver, parent.after)
     kind = receiver if is_class else class_of(emitter, receiver)
@@ -242,7 +249,7 @@ def _inherited(emitter: Emitter, parent: Super, name: str) -> Value:
 
 
 def _hook_for_change(emitter: Emitter, owner: Value, hook: str, name: str) -> Value | None:
-    """The user's `__setattr__` or `__delattr__`, if there is one."""
+    """Return the user's `__setattr__` or `__delattr__`, if there is one."""
     kind = class_of(emitter, owner)
     if is_generated(emitter.environment.member(kind, hook)) and dataclasses.is_dataclass(kind):
         if "__dataclass_fields__" in vars(kind) or name in kind.__dataclass_fields__:

@@ -58,7 +58,12 @@ from dataflow.frontend.numpy.primitives import indexing, ufuncs
 from dataflow.frontend.numpy.primitives.elementwise import as_array, as_operand, assign
 from dataflow.frontend.python import text
 from dataflow.frontend.python.objects import Namespace
-from dataflow.frontend.python.overloading import BUILT_IN, is_implemented, overloaded
+from dataflow.frontend.python.overloading import (
+    BUILT_IN,
+    is_implemented,
+    is_numpy_value,
+    overloaded,
+)
 from dataflow.frontend.registry import PRIMITIVES
 from dataflow.frontend.sequences import methods
 from dataflow.frontend.sequences.iterables import STATIC_ITERABLES, length, range_, unrollable
@@ -103,6 +108,7 @@ _EXTENDING: dict[Any, str] = {(list, "add"): "extend", (dict, "bitwise_or"): "up
 
 
 def truth(emitter: Emitter, value: Value) -> Expr:
+    """Evaluate `bool(value)` to a boolean expression."""
     if isinstance(value, Choice):
         return expr_of(each_of(emitter, [value], lambda option: number(truth(emitter, option))))
     if isinstance(value, Array):
@@ -133,6 +139,7 @@ def _checked_bool(result: Value) -> Value:
 
 
 def unary(emitter: Emitter, name: str, value: Value) -> Value:
+    """Apply a unary operator, given by NumPy's name for it."""
     if isinstance(value, Choice):
         return each(emitter, value, lambda option: unary(emitter, name, option))
     if hook := special(emitter, value, f"__{_dunder(name)}__"):
@@ -147,6 +154,7 @@ def unary(emitter: Emitter, name: str, value: Value) -> Value:
 
 
 def binary(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
+    """Apply a binary operator or a comparison, given by NumPy's name for it."""
     left, right = _untagged(emitter, left, right), _untagged(emitter, right, left)
     if isinstance(left, Choice) or isinstance(right, Choice):
         return each_of(emitter, (left, right), partial(binary, emitter, name))
@@ -158,9 +166,7 @@ def binary(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
     if text.is_text(left) and (name == "remainder" or (name == "add" and text.is_text(right))):
         return each(emitter, sides, lambda pair: text.deferred(_PYTHON[name], emitter, *pair))
     if any(isinstance(side, (*STATIC_ITERABLES, RunTimeList)) for side in sides):
-        if not any(
-            isinstance(side, Array) or (is_number(side) and not is_weak(side)) for side in sides
-        ):
+        if not any(map(is_numpy_value, sides)):
             return _on_containers(emitter, name, left, right)
         if name == "multiply" and not any(isinstance(side, Array) for side in sides):
             return _on_containers(emitter, name, left, right)
@@ -168,8 +174,8 @@ def binary(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
             return binary(emitter, name, *arrays_for(emitter, sides))
     elif is_plain(sides):
         result = statically(_PYTHON[name], left, right)
-        turns_complex = type(result) is complex and complex not in map(type, sides)
-        if name != "power" or turns_complex or not scalars.is_recomputed(result, left, right):
+        becomes_complex = type(result) is complex and complex not in map(type, sides)
+        if name != "power" or becomes_complex or not scalars.is_recomputed(result, left, right):
             return result
     if any(side is None for side in sides):
         if name not in ("equal", "not_equal"):
@@ -191,9 +197,8 @@ def binary(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
 
 
 def _untagged(emitter: Emitter, value: Value, other: Value) -> Value:
-    """A choice of numbers as one number, if promotion with `other` hides which it was."""
-    is_strong = isinstance(other, Array) or (is_number(other) and not is_weak(other))
-    if isinstance(value, Choice) and value.common and is_strong:
+    """Collapse a Choice of numbers into one, if promotion with `other` hides which type it had."""
+    if isinstance(value, Choice) and value.common and is_numpy_value(other):
         dtype, *others = {ufuncs.result_type(option, other) for option in value.options}
         if not others and (dtype.kind == "f" or dtype == value.common.dtype == INT64):
             return Scalar(emitter.let(cast(value.common, dtype)), weak=False)
@@ -201,6 +206,8 @@ def _untagged(emitter: Emitter, value: Value, other: Value) -> Value:
 
 
 def _on_python_numbers(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
+    """Apply an operator to Python numbers. An integer to a negative power is a float."""
+
     def operate(base: Value) -> Value:
         return scalars.python_operation(emitter, name, base, right)
 
@@ -216,15 +223,15 @@ def _on_python_numbers(emitter: Emitter, name: str, left: Value, right: Value) -
 
 
 def _dunder(name: str) -> str:
-    """Python's name for an operator, as in its special method."""
+    """Return Python's name for an operator, as in its special method."""
     return _PYTHON[name].__name__.rstrip("_")
 
 
 def _built_in_operands(emitter: Emitter, name: str, *sides: Value) -> tuple[Value, ...]:
-    """Operands whose classes leave an operator to their built-in bases, as values of those."""
+    """Convert operands whose classes inherit an operator from a built-in base to that base."""
     if is_plain(sides) or (text.is_text(sides[0]) and name == "remainder"):
         return sides
-    if any(isinstance(side, Array) or (is_number(side) and not is_weak(side)) for side in sides):
+    if any(map(is_numpy_value, sides)):
         # NumPy repeats a sequence only if that has no product of its own.
         hooks = (special(emitter, side, x) for side in sides for x in ("__mul__", "__rmul__"))
         operands = numpy_operand(emitter, sides)
@@ -242,7 +249,7 @@ def _built_in_operands(emitter: Emitter, name: str, *sides: Value) -> tuple[Valu
 
 
 def _compared_contents(sides: tuple[Value, ...]) -> tuple[Value, ...]:
-    """The plain lists, tuples and dicts that two collections compare as."""
+    """Return the plain lists, tuples and dicts that two collections compare as."""
     kinds = [type_of(side) for side in sides if isinstance(side, Collection)]
     is_ordered = len(kinds) > 1 and all(issubclass(kind, OrderedDict) for kind in kinds)
     is_plain_like = all(issubclass(kind, list | tuple | dict) for kind in kinds)
@@ -255,6 +262,7 @@ def _compared_contents(sides: tuple[Value, ...]) -> tuple[Value, ...]:
 
 
 def _on_containers(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
+    """Apply an operator to containers: comparison, repetition, concatenation or union."""
     kinds = [tuple if issubclass(k := type_of(side), tuple) else k for side in (left, right)]
     are_alike = kinds[0] is kinds[1] and kinds[0] in (tuple, list)
     if name in COMPARISONS and not is_plain((left, right)):
@@ -290,7 +298,10 @@ def _on_containers(emitter: Emitter, name: str, left: Value, right: Value) -> Va
 
 
 def _repeats_at_run_time(emitter: Emitter, items: Value, times: Value) -> bool:
-    """A few integers are likely to be a shape, which is better static."""
+    """Whether `items * times` should be a list of run-time length.
+
+    A few integers are likely to be a shape, which is better static.
+    """
     if type(items) in (list, tuple) and isinstance(times, int | np.integer):
         return len(items) * int(times) > config.max_nodes  # too many to go through while compiling
     if type(items) is not list or is_static(times):
@@ -300,7 +311,7 @@ def _repeats_at_run_time(emitter: Emitter, items: Value, times: Value) -> bool:
 
 
 def in_place(emitter: Emitter, name: str, target: Value, value: Value) -> Value:
-    """What an augmented assignment binds its target to."""
+    """Apply an augmented assignment, and return the value that its target is bound to."""
     if isinstance(target, Choice) and not all(map(is_number, target.options)):
         return each_of(emitter, [target], lambda option: in_place(emitter, name, option, value))
     if isinstance(target, Array):
@@ -337,7 +348,7 @@ def in_place(emitter: Emitter, name: str, target: Value, value: Value) -> Value:
 
 
 def identical(emitter: Emitter, left: Value, right: Value) -> Value:
-    """`left is right`."""
+    """Evaluate `left is right`."""
     if isinstance(right, Choice):
         left, right = right, left
     if isinstance(left, Choice):
@@ -353,7 +364,7 @@ def identical(emitter: Emitter, left: Value, right: Value) -> Value:
             raise UnsupportedError(cause, advice="Use None as the default, and test for that.")
         emitter.compares_arguments = True
         return False
-    if left is not right and all(map(_is_changeable, (left, right))):
+    if left is not right and all(map(_is_mutable, (left, right))):
         if not (emitter.heap.is_copied(left) or emitter.heap.is_copied(right)):
             return False
     elif left is right or is_static((left, right)) or left is None or right is None:
@@ -387,42 +398,44 @@ def _is_list_or_dict(value: Value) -> bool:
     return type(value) in (list, dict) or (isinstance(value, RunTimeList) and not value.is_tuple)
 
 
-def _is_changeable(value: Value) -> bool:
+def _is_mutable(value: Value) -> bool:
     return isinstance(value, list | dict | Record | RunTimeList)
 
 
-def contains(emitter: Emitter, item: Value, group: Value) -> Value:
-    if isinstance(group, Choice):
-        return each_of(emitter, [group], partial(contains, emitter, item))
-    if hook := special(emitter, group, "__contains__"):
+def contains(emitter: Emitter, item: Value, container: Value) -> Value:
+    """Evaluate `item in container`."""
+    if isinstance(container, Choice):
+        return each_of(emitter, [container], partial(contains, emitter, item))
+    if hook := special(emitter, container, "__contains__"):
         return number(truth(emitter, emitter.call(hook, [item], {})))
-    group = group.contents if isinstance(group, Collection) else group
-    if isinstance(group, dict) and not is_number(item):
+    container = container.contents if isinstance(container, Collection) else container
+    if isinstance(container, dict) and not is_number(item):
         item = methods.static_key(emitter, item)
-    if is_plain((item, group)) or (isinstance(group, dict) and is_key(item)):
-        return statically(operator.contains, group, item)
-    if isinstance(group, str):
+    if is_plain((item, container)) or (isinstance(container, dict) and is_key(item)):
+        return statically(operator.contains, container, item)
+    if isinstance(container, str):
         raise UnsupportedError("A search in a string must be known at compile time.")
-    if not (isinstance(group, tuple | list | dict | frozenset) and is_number(item)):
-        return emitter.call(methods.holds, [group, item], {})
-    numbers = [x for x in group if not (x is None or isinstance(x, str))]
+    if not (isinstance(container, tuple | list | dict | frozenset) and is_number(item)):
+        return emitter.call(methods.holds, [container, item], {})
+    numbers = [x for x in container if not (x is None or isinstance(x, str))]
     return number(
         emitter.let(any_of(*(truth(emitter, binary(emitter, "equal", x, item)) for x in numbers)))
     )
 
 
 def get_item(emitter: Emitter, value: Value, key: Value) -> Value:
+    """Evaluate `value[key]`."""
     if isinstance(value, Choice):
         return each_of(emitter, [value], lambda option: get_item(emitter, option, key))
     if hook := special(emitter, value, "__getitem__"):
         emitter.environment.reads.note_whole(value)
         return emitter.call(hook, [key], {})
     key = _array_index(emitter, key) if isinstance(value, Array | Proxy) else key
-    return each(emitter, key, lambda settled: _get_item(emitter, value, settled))
+    return each(emitter, key, lambda resolved: _get_item(emitter, value, resolved))
 
 
 def _array_index(emitter: Emitter, key: Value) -> Value:
-    """A subscript with its lists made arrays. An empty one counts as integers."""
+    """Convert the lists in a subscript to arrays. An empty one counts as integers."""
     if isinstance(key, RunTimeList):
         return as_index_array(emitter, key)
     if type(key := numpy_operand(emitter, key)) is tuple:
@@ -431,7 +444,7 @@ def _array_index(emitter: Emitter, key: Value) -> Value:
 
 
 class MapRanges(Dynamic):
-    """What `df.map[...]` gives."""
+    """The value of `df.map[...]`: a range for each axis."""
 
     def __init__(self, emitter: Emitter, key: Value) -> None:
         self.is_tuple = isinstance(key, tuple)
@@ -473,6 +486,7 @@ def _get_item(emitter: Emitter, value: Value, key: Value) -> Value:
 
 
 def _item_of_collection(emitter: Emitter, collection: Collection, key: Value) -> Value:
+    """Index a subclass of a built-in container, honouring `__missing__`."""
     contents, kind = collection.contents, type_of(collection)
     missing = emitter.environment.member(kind, "__missing__")
     if isinstance(contents, dict) and missing is not Unbound:
@@ -495,11 +509,12 @@ def delete_item(emitter: Emitter, target: Value, key: Value) -> None:
 
 
 def set_item(emitter: Emitter, target: Value, key: Value, value: Value) -> None:
+    """Evaluate `target[key] = value`."""
     if isinstance(target, Choice):
         each_of(emitter, [target], lambda option: set_item(emitter, option, key, value))
         return
     if _is_list_or_dict(target):
-        each(emitter, key, lambda settled: methods.set_item(emitter, target, settled, value))
+        each(emitter, key, lambda resolved: methods.set_item(emitter, target, resolved, value))
         return
     if hook := special(emitter, target, "__setitem__"):
         emitter.call(hook, [key, value], {})
@@ -512,11 +527,11 @@ def set_item(emitter: Emitter, target: Value, key: Value, value: Value) -> None:
         return
     key, value = _array_index(emitter, key), arrays_for(emitter, numpy_operand(emitter, value))
 
-    def store(array: Value, settled_key: Value, settled_value: Value) -> None:
+    def store(array: Value, resolved_key: Value, resolved_value: Value) -> None:
         if isinstance(array, Array):
-            indexing.set_item(emitter, array, settled_key, settled_value)
+            indexing.set_item(emitter, array, resolved_key, resolved_value)
         elif isinstance(array, Proxy):
-            array.set_item(emitter, settled_key, settled_value)
+            array.set_item(emitter, resolved_key, resolved_value)
         elif is_number(array) or isinstance(array, tuple | str | Record | RunTimeList | None):
             raise Raises(
                 TypeError, f"'{type_of(array).__name__}' object does not support item assignment"
@@ -533,4 +548,4 @@ def set_item(emitter: Emitter, target: Value, key: Value, value: Value) -> None:
         and value.common
     ):
         value = Scalar(value.common, weak=False)
-    each(emitter, (target, key, value), lambda settled: store(*settled))
+    each(emitter, (target, key, value), lambda resolved: store(*resolved))

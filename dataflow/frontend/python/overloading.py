@@ -39,7 +39,7 @@ BUILT_IN = object()  # the result is that of the built-in types that the operand
 
 
 def overloaded(emitter: Emitter, operator: str, left: Value, right: Value) -> Value:
-    """The result of an operator such as "add" or "lt", or BUILT_IN."""
+    """Dispatch an operator such as "add" or "lt" to special methods, or return BUILT_IN."""
     reflected = _MIRRORED.get(operator, f"r{operator}")
     attempts = [(left, operator, right), (right, reflected, left)]
     left_class, right_class = class_of(emitter, left), class_of(emitter, right)
@@ -56,8 +56,8 @@ def overloaded(emitter: Emitter, operator: str, left: Value, right: Value) -> Va
             if is_implemented(result := method(other)):
                 return result
             has_declined = True
-        elif _is_numpys(owner):
-            if _gives_way(emitter, owner, other):
+        elif is_numpy_value(owner):
+            if _defers(emitter, owner, other):
                 continue
             if isinstance(other, _BUILT_IN):
                 return BUILT_IN
@@ -65,7 +65,7 @@ def overloaded(emitter: Emitter, operator: str, left: Value, right: Value) -> Va
                 raise _unsupported(operator, left, right)
             # NumPy makes an array of one object, and hands that object a number of Python's.
             attempts[1] = right, reflected, emitter.call(Method("item", owner), [], {})
-        elif _takes(owner, name, other):
+        elif _built_in_accepts(owner, name, other):
             return BUILT_IN
         elif is_opaque(owner) and not is_object(owner):
             raise _unsupported(operator, left, right)
@@ -84,6 +84,7 @@ def overloaded(emitter: Emitter, operator: str, left: Value, right: Value) -> Va
 
 
 def is_implemented(result: Value) -> bool:
+    """Whether a special method's result is other than NotImplemented. This must be static."""
     if isinstance(result, Choice) and any(x is NotImplemented for x in result.options):
         cause = "Whether this special method gives NotImplemented depends on run-time values."
         raise UnsupportedError(cause, advice="Raise TypeError in its place.")
@@ -95,12 +96,13 @@ def _is(left: Any, right: Any) -> bool:
 
 
 def _differs(equals: Any, other: Any) -> Any:
-    """What `object.__ne__` does."""
+    """Implement `object.__ne__`."""
     result = equals(other)
     return result if result is NotImplemented else not result
 
 
 def _method(emitter: Emitter, owner: Value, name: str) -> Callable[[Value], Value] | None:
+    """Return a function that calls the user's special method, or None if there is none."""
     if hook := special(emitter, owner, f"__{name}__"):
         return lambda other: emitter.call(hook, [other], {})
     if name == "ne" and (equals := special(emitter, owner, "__eq__")):
@@ -118,11 +120,12 @@ def _is_understood(emitter: Emitter, value: Value, operator: str) -> bool:
     return is_plain_class(kind) or (operator in ("eq", "ne") and is_by_identity)
 
 
-def _is_numpys(value: Value) -> bool:
+def is_numpy_value(value: Value) -> bool:
+    """Whether a value is an array or a NumPy scalar."""
     return isinstance(value, Array) or (is_number(value) and not is_weak(value))
 
 
-def _gives_way(emitter: Emitter, owner: Value, other: Value) -> bool:
+def _defers(emitter: Emitter, owner: Value, other: Value) -> bool:
     """Whether an array or a scalar of NumPy's leaves the operation to the other operand."""
     kind = class_of(emitter, other)
     if (hook := emitter.environment.member(kind, "__array_ufunc__")) is not Unbound:
@@ -143,7 +146,7 @@ def _is_one_element(emitter: Emitter, owner: Value, other: Value) -> bool:
     return is_number(owner) and not any(defines(emitter, other, hook) for hook in hooks)
 
 
-def _takes(owner: Value, name: str, other: Value) -> bool:
+def _built_in_accepts(owner: Value, name: str, other: Value) -> bool:
     """Whether the built-in method of `owner` gives a result, rather than NotImplemented.
 
     Sequences are joined and repeated only after both operands have declined.

@@ -23,7 +23,10 @@ _COPYING_HOOKS = ("__deepcopy__", "__getstate__", "__setstate__", "__reduce__", 
 
 
 class Deque:
-    """The items of a list from `head` on. Those before it are dropped once they are the most."""
+    """`collections.deque` in the compiled subset: the items of a list from `head` on.
+
+    The items before `head` are dropped once they outnumber the rest.
+    """
 
     def __init__(self, iterable: Any = (), maxlen: Any = None) -> None:
         self.items: list[Any] = []
@@ -71,15 +74,15 @@ def deque(emitter: Emitter, iterable: Value = (), maxlen: Value = None) -> Value
     return record
 
 
-def _rise(heap: Any, k: Any, top: Any, item: Any) -> None:
+def _sift_up(heap: Any, k: Any, top: Any, item: Any) -> None:
     while k > top and item < heap[(k - 1) // 2]:
         heap[k] = heap[(k - 1) // 2]
         k = (k - 1) // 2
     heap[k] = item
 
 
-def _sink(heap: Any, top: Any, item: Any) -> None:
-    """The hole goes all the way down before the item rises, which gives Python's own order."""
+def _sift_down(heap: Any, top: Any, item: Any) -> None:
+    """Move the hole down to a leaf and then sift the item up, which gives `heapq`'s own order."""
     k = top
     while 2 * k + 1 < len(heap):
         child = 2 * k + 1
@@ -87,38 +90,38 @@ def _sink(heap: Any, top: Any, item: Any) -> None:
             child += 1
         heap[k] = heap[child]
         k = child
-    _rise(heap, k, top, item)
+    _sift_up(heap, k, top, item)
 
 
 @implements(heapq.heappush)
 def heappush(heap: Any, item: Any, /) -> None:
     heap.append(item)
-    _rise(heap, len(heap) - 1, 0, item)
+    _sift_up(heap, len(heap) - 1, 0, item)
 
 
 @implements(heapq.heappop)
 def heappop(heap: Any, /) -> Any:
     least, last = heap[0], heap.pop()
     if heap:
-        _sink(heap, 0, last)
+        _sift_down(heap, 0, last)
     return least
 
 
 @implements(heapq.heapify)
 def heapify(heap: Any, /) -> None:
     for k in range(len(heap) // 2 - 1, -1, -1):
-        _sink(heap, k, heap[k])
+        _sift_down(heap, k, heap[k])
 
 
 def _copied(emitter: Emitter, value: Value, memo: dict[int, Value] | None) -> Value:
-    """A shallow copy, or with a memo a deep one."""
+    """Make a shallow copy, or a deep one if there is a memo."""
     if is_number(value) or (is_plain(value) and not is_group(value)):
         return value
     if isinstance(value, Array):
         return emitter.call(np.copy, [value], {})
     if isinstance(value, RunTimeList) and memo is None:
         return emitter.call(list, [value], {})
-    if hook := special(emitter, value, "__copy__") if memo is None else None:
+    if memo is None and (hook := special(emitter, value, "__copy__")):
         return emitter.call(hook, [], {})
     has_hooks = any(special(emitter, value, name) for name in _COPYING_HOOKS)
     if has_hooks or not is_group(value):
@@ -127,12 +130,13 @@ def _copied(emitter: Emitter, value: Value, memo: dict[int, Value] | None) -> Va
     keys, items = members(value)
     if memo is not None:
         for item in items:
-            memo[id(item)] = memo[id(item)] if id(item) in memo else _copied(emitter, item, memo)
+            if id(item) not in memo:
+                memo[id(item)] = _copied(emitter, item, memo)
         items = [memo[id(item)] for item in items]
     if type(value) is list:
         return new_list(emitter, items)
-    group = regroup(type(value), keys, items)
-    return group if isinstance(group, tuple) else emitter.mutable(group)
+    duplicate = regroup(type(value), keys, items)
+    return duplicate if isinstance(duplicate, tuple) else emitter.mutable(duplicate)
 
 
 @primitive(copy.copy)
@@ -147,6 +151,6 @@ def deep_copy(emitter: Emitter, x: Value) -> Value:
 
 @primitive(warnings.warn)
 def warn(emitter: Emitter, message: Value, category: Value = None, stacklevel: Value = 1) -> None:
-    """The warning is given at this line, whatever `stacklevel` is."""
+    """Emit a warning that is attributed to this line, whatever `stacklevel` is."""
     place = (emitter.source.file, emitter.source.line) if emitter.source else ("", 0)
     host_calls.call(emitter, warnings.warn_explicit, [message, category or UserWarning, *place])

@@ -24,7 +24,7 @@ def is_text(value: Value) -> bool:
 
 
 def has_own_spelling(value: Value) -> bool:
-    """Whether to make text of a value may run code of the user's, which must wait for run time."""
+    """Whether formatting a value may run the user's code, which must wait for run time."""
     if isinstance(value, host_calls.Deferred):
         return has_own_spelling(value.args)
     if is_object(value):
@@ -35,7 +35,7 @@ def has_own_spelling(value: Value) -> bool:
 
 
 def deferred(function: Callable[..., Any], emitter: Emitter, /, *args: Value) -> Value:
-    """The string `function(*args)`, of the values as they are now."""
+    """Return the string `function(*args)`: a constant, or a deferred call on copied values."""
     args = host_calls.with_tables(emitter, args)
     emitter.environment.reads.note_whole(args, objects=True)
     if not has_own_spelling(args):

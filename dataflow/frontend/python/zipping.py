@@ -1,7 +1,7 @@
-"""`zip`, whose generators must take turns although the frontend can suspend none.
+"""`zip`, which must interleave generators although the frontend cannot suspend any.
 
-One generator drives the loop. Any other is indexed, if it is an expression over a sequence, and
-else is run to its end beforehand, provided that nothing could tell.
+One generator drives the loop. Any other is indexed if it is an expression over a sequence.
+Otherwise it is run to its end beforehand, provided that this cannot be observed.
 """
 
 from __future__ import annotations
@@ -35,12 +35,13 @@ def zip_(emitter: Emitter, *iterables: Value, strict: Value = False) -> Value:
         return _of_sequences(emitter, sources, is_strict)
 
     def run(consume: Callable[[Value], object]) -> None:
-        _run_in_turns(emitter, sources, is_strict, consume)
+        _interleave(emitter, sources, is_strict, consume)
 
     return one_shot(emitter, Generator(run, sources))
 
 
 def _of_sequences(emitter: Emitter, sources: Sequence[Value], strict: bool) -> Value:
+    """Zip iterables that can all be indexed."""
     columns, lengths = columns_of(emitter, sources)
     for other in lengths[1:] if strict else ():
         emitter.require_same(lengths[0], other, _UNEQUAL)
@@ -53,15 +54,16 @@ def _of_sequences(emitter: Emitter, sources: Sequence[Value], strict: bool) -> V
     )
 
 
-def _run_in_turns(
+def _interleave(
     emitter: Emitter, sources: Sequence[Value], strict: bool, consume: Callable[[Value], object]
 ) -> None:
+    """Call `consume` with each row, where at least one of the sources is a generator."""
     generators = [k for k, source in enumerate(sources) if isinstance(source, Generator)]
     place = next((k for k in generators if not sources[k].mapping), generators[0])
-    early = _RunEarly(emitter)
+    early = _EagerGenerators(emitter)
 
-    def lane(source: Value) -> tuple[Value, Value]:
-        """A function and a column, of which it makes the items."""
+    def as_input(source: Value) -> tuple[Value, Value]:
+        """Return a function, or None, and the column that it maps to the source's items."""
         if isinstance(source, Generator) and source.mapping:
             function, iterable = source.mapping
             return function, emitter.call(indexable, [iterable], {})
@@ -69,13 +71,13 @@ def _run_in_turns(
             return None, early.items(source)
         return None, columns_of(emitter, [source])[0][0]
 
-    before, after = (tuple(map(lane, part)) for part in (sources[:place], sources[place + 1 :]))
+    before, after = (tuple(map(as_input, part)) for part in (sources[:place], sources[place + 1 :]))
     reads_ahead = any(function is not None or not _is_range(column) for function, column in before)
-    rows = emitter.call(_in_turns, [before, sources[place], after, reads_ahead, strict], {})
+    rows = emitter.call(_interleaved, [before, sources[place], after, reads_ahead, strict], {})
     try:
         opened(emitter, rows).run(consume)
     finally:
-        early.check_unnoticed()
+        early.check_unobservable()
 
 
 def _is_range(column: Value) -> bool:
@@ -84,8 +86,8 @@ def _is_range(column: Value) -> bool:
     )
 
 
-def _in_turns(before: Any, driver: Any, after: Any, reads_ahead: bool, strict: bool) -> Any:
-    """The lanes before the driver are evaluated ahead of it, where the order could show."""
+def _interleaved(before: Any, driver: Any, after: Any, reads_ahead: bool, strict: bool) -> Any:
+    """Yield the rows. The inputs before the driver are evaluated first, where the order shows."""
     if not (strict or _has_row(before, 0)):
         return
     ahead = _row(before, 0) if reads_ahead and (not strict or _has_row(before, 0)) else ()
@@ -106,22 +108,22 @@ def _in_turns(before: Any, driver: Any, after: Any, reads_ahead: bool, strict: b
         raise ValueError("zip() arguments have different lengths")
 
 
-def _row(lanes: Any, k: Any) -> Any:
-    return tuple([column[k] if f is None else f(column[k]) for f, column in lanes])
+def _row(inputs: Any, k: Any) -> Any:
+    return tuple([column[k] if f is None else f(column[k]) for f, column in inputs])
 
 
-def _has_row(lanes: Any, k: Any, advances: bool = True) -> Any:
-    """Whether all lanes reach a position. If not, those before the first to end still advance."""
-    for count, (_, column) in enumerate(lanes):
+def _has_row(inputs: Any, k: Any, advances: bool = True) -> Any:
+    """Whether all inputs have an item `k`. If not, those before the first to end still advance."""
+    for count, (_, column) in enumerate(inputs):
         if k >= len(column):
             if advances:
-                _row(lanes[:count], k)
+                _row(inputs[:count], k)
             return False
     return True
 
 
-class _RunEarly:
-    """Generators that are run to their end before their turn, and the proof that none can tell."""
+class _EagerGenerators:
+    """Runs generators to their end ahead of time, and checks that this cannot be observed."""
 
     def __init__(self, emitter: Emitter) -> None:
         self.emitter, self.region, self.mark = emitter, emitter.nodes, emitter.heap.mark()
@@ -130,6 +132,10 @@ class _RunEarly:
         self.end = len(self.region)
 
     def items(self, generator: Generator) -> Value:
+        """Collect a generator's items.
+
+        It is refused if it has effects, may raise or may not end.
+        """
         emitter, heap, start = self.emitter, self.emitter.heap, len(self.region)
         mark = heap.mark()
         with heap.consulting() as consulted:
@@ -139,18 +145,18 @@ class _RunEarly:
         axes = (axis for node in n.walk(nodes) if isinstance(node, n.Loop) for axis in node.axes)
         states = {id(x.is_unused) for x in consulted if isinstance(x, OneShot)}
         changed = [m for m in heap.outcome(None, mark).changes if id(m.thing) not in states]
-        if (
-            changed
-            or any(node.errors - {n.LIMIT} or node.has(Effect.DIVERGES) for node in nodes)
-            or any(axis.size == ENDLESS for axis in axes)
-            or not self._memory(nodes, "writes") <= own
-        ):
-            raise _refusal("One has effects, may raise, or may not end")
+        if changed or not self._memory(nodes, "writes") <= own:
+            raise _refusal("One of them has side effects")
+        if any(node.errors - {n.LIMIT} for node in nodes):
+            raise _refusal("One of them may raise an exception")
+        if any(x.has(Effect.DIVERGES) for x in nodes) or any(x.size == ENDLESS for x in axes):
+            raise _refusal("One of them may not end")
         self.read |= self._memory(nodes, "reads") - own
         self.consulted += changeable_groups(consulted)
         return column
 
-    def check_unnoticed(self) -> None:
+    def check_unobservable(self) -> None:
+        """Refuse the loop if it may change anything that the generators have already read."""
         if not (self.read or self.consulted):
             return
         later = self.region[self.end :]
@@ -168,5 +174,5 @@ class _RunEarly:
 
 
 def _refusal(reason: str) -> UnsupportedError:
-    cause = f"The generators of this `zip` cannot take turns in compiled code. {reason}."
+    cause = f"The generators of this `zip` cannot be interleaved in compiled code. {reason}."
     return UnsupportedError(cause, advice="Make all but one of them lists, or write one loop.")

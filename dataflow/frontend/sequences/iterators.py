@@ -50,7 +50,7 @@ def tuple_(emitter: Emitter, iterable: Value = (), /) -> Value:
 
 @intrinsic
 def indexable(emitter: Emitter, iterable: Value) -> Value:
-    """The items of an iterable, in a form that has a length and can be gone through again."""
+    """Return the items of an iterable in a form that has a length and can be iterated again."""
     source = opened(emitter, iterable)
     if isinstance(source, Generator):
         source = emitter.call(list, [source], {})
@@ -58,7 +58,10 @@ def indexable(emitter: Emitter, iterable: Value) -> Value:
 
 
 def columns_of(emitter: Emitter, iterables: Any) -> tuple[list[Value], list[Index]]:
-    """A static list stays itself, since its items may change before they are reached."""
+    """Return each iterable in an indexable form, and their lengths.
+
+    A static list stays itself, since its items may change before they are reached.
+    """
     columns = [x if type(x) is list else emitter.call(indexable, [x], {}) for x in iterables]
     return columns, [
         c.length if isinstance(c, IndexedIterable) else Index.of(len(c)) for c in columns
@@ -66,13 +69,17 @@ def columns_of(emitter: Emitter, iterables: Any) -> tuple[list[Value], list[Inde
 
 
 def at(emitter: Emitter, column: Value, k: Index) -> Value:
+    """Return item `k` of a column."""
     if isinstance(column, IndexedIterable):
         return column.item(k)
     return emitter.call(operator.getitem, [column, number(k)], {})
 
 
 def positional(emitter: Emitter, size: Index, item: Any, columns: list[Value]) -> OneShot:
-    """An iterator over `item(k)`, which only unrolling can go through if a column is static."""
+    """Return an iterator over `item(k)` for k below `size`.
+
+    It is unrolled if a column is static.
+    """
     sequence = IndexedIterable(emitter.simplified(size), item, columns)
     is_static = any(isinstance(column, tuple | list) for column in columns)
     if is_static and sequence.length.constant is not None:
@@ -250,6 +257,7 @@ def _product(columns: Any) -> Any:
 
 
 def _increasing(column: Any, count: int, start: int, gap: int) -> Any:
+    """Yield the tuples of `count` items whose positions increase by at least `gap`."""
     if count == 0:
         yield ()
         return
@@ -282,6 +290,7 @@ def permutations(iterable: Any, r: Any = None) -> Any:
 
 
 def _distinct(column: Any, count: int, taken: Any) -> Any:
+    """Yield the permutations that extend the positions `taken` by `count` more."""
     if count == 0:
         yield tuple([column[k] for k in taken])
         return

@@ -1,4 +1,4 @@
-"""Between lists of run-time length and arrays."""
+"""Conversions between lists of run-time length and arrays."""
 
 from __future__ import annotations
 
@@ -37,21 +37,24 @@ from dataflow.ir.pytree import Column, is_group, members, unflatten
 def tabulated(
     emitter: Emitter, over: IndexedIterable, element: Callable[[Value], Value]
 ) -> Rows | None:
-    """`[element(x) for x in over]` as plain arrays, if its items are new and all alike."""
+    """Emit `[element(x) for x in over]` into preallocated arrays.
+
+    Returns None, and emits nothing, unless the items are newly made and all of one type and shape.
+    """
     restore, mark, start = emitter.checkpoint(), len(emitter.names.log), emitter.heap.mark()
     axis = n.Axis.over(emitter.names.fresh("k"), over.length)
     with emitter.region(emitter.facts.within([axis]), loop=True) as nodes:
         try:
-            goes_on, item = emitter.attempt(lambda: element(over.item(axis.index)))
+            succeeded, item = emitter.attempt(lambda: element(over.item(axis.index)))
         except NeedsStatic:
-            goes_on, item = False, None
-        goes_on = goes_on and all(map(_is_stackable, dynamic_parts(item)))
-        form, leaves = form_of(emitter, item if goes_on else None)
+            succeeded, item = False, None
+        succeeded = succeeded and all(map(_is_stackable, dynamic_parts(item)))
+        form, leaves = form_of(emitter, item if succeeded else None)
     inner = frozenset(emitter.names.log[mark:])
     fresh = {node.defines for node in nodes if isinstance(node, n.Allocate)}
     arrays = [leaf for leaf in leaves if isinstance(leaf, Array)]
     if (
-        not goes_on
+        not succeeded
         or emitter.heap.outcome(None, start).changes
         or len(fresh.intersection(a.storage.name for a in arrays) - emitter.fragile) < len(arrays)
         or any(extent.names & inner for array in arrays for extent in array.shape)
@@ -80,19 +83,22 @@ def _is_stackable(part: Value) -> bool:
 
 
 def is_filled(emitter: Emitter, rows: Rows) -> Any:
-    """The condition that a list has items, settled by a guard where one can."""
+    """Return the condition that a list is not empty, resolved by a guard where possible."""
     condition = less(0, rows.length) if rows.templates else FALSE
-    return {True: TRUE, False: FALSE, None: condition}[emitter.decide(condition)]
+    verdict = emitter.decide(condition)
+    if verdict is None:
+        return condition
+    return TRUE if verdict else FALSE
 
 
 def to_array(emitter: Emitter, items: RunTimeList, dtype: DType | None = None) -> Value:
-    """`np.array(items, dtype)`. With no items it has one axis and is of float64, as in NumPy."""
+    """Emit `np.array(items, dtype)`. An empty list gives a 1-D float64 array, as in NumPy."""
     rows: Rows = items.rows(emitter)
     dtypes = [_dtype(template) for template in rows.templates]
     empty = FLOAT64 if dtype is None else dtype
 
     def present(place: int, found: tuple[DType, ...]) -> Value:
-        """The dtype follows from the forms of item that the list really holds."""
+        """Branch on which item types the list holds at run time, since they decide the dtype."""
         if len({np.result_type(*found, *dtypes[place:]), *found[:1]} | set(dtypes[place:])) == 1:
             return _stacked(emitter, rows, np.result_type(*found, *dtypes[place:]))
         assert rows.tags
@@ -130,10 +136,12 @@ def _dtype(template: Value) -> DType:
         return template.data.dtype
     if not is_group(template):
         return FLOAT64  # refused when the item is converted
-    return np.result_type(*map(_dtype, members(template)[1]) if members(template)[1] else [FLOAT64])
+    parts = members(template)[1]
+    return np.result_type(*map(_dtype, parts)) if parts else FLOAT64
 
 
 def _stacked(emitter: Emitter, rows: Rows, dtype: DType) -> Value:
+    """Copy the items of a list into one array, and check that their shapes agree."""
     if rows.column and (rows.column.data.dtype == dtype or not rows.column.is_python):
         source = rows.stacked(emitter)
         if not rows.column.lists or all(emitter.decide(less(0, k)) for k in source.shape):
@@ -172,7 +180,7 @@ def _stacked(emitter: Emitter, rows: Rows, dtype: DType) -> Value:
 
 
 def arrays_for(emitter: Emitter, value: Value, dtype: DType | None = None) -> Value:
-    """A value that NumPy is to convert, with each list of run-time length made an array."""
+    """Convert each list of run-time length in an operand of NumPy to an array."""
     if isinstance(value, RunTimeList):
         return _as_converted(to_array(emitter, value, dtype))
     if isinstance(value, Choice) and has_lists(value):
@@ -204,10 +212,6 @@ def _common_dtype(emitter: Emitter, items: RunTimeList) -> Value:
     return dtypes.pop()
 
 
-def _as_is(item: Any) -> Any:
-    return np.asarray(item)
-
-
 def _as_column(item: Any) -> Any:
     array = np.asarray(item)
     return array.reshape(-1, 1) if array.ndim < 2 else array
@@ -220,7 +224,7 @@ def _stack(arrays: Any, axis: Any = 0) -> Any:
     return stacked if axis == 0 else np.moveaxis(stacked, 0, axis).copy()
 
 
-def _concatenate(arrays: Any, axis: Any = 0, part_of: Any = _as_is) -> Any:
+def _concatenate(arrays: Any, axis: Any = 0, part_of: Any = np.asarray) -> Any:
     if not arrays:
         raise ValueError("need at least one array to concatenate")
     if axis is None:

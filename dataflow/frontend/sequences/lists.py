@@ -1,4 +1,4 @@
-"""Lists that grow at run time: a length, and a handle for each column of their items.
+"""Lists that grow at run time, stored as a length and a struct of arrays.
 
 A list is first taken to be static. If that fails, the next pass makes it a Growing one from the
 start, and later passes give it a column for each form of item that was found to go into it.
@@ -39,6 +39,8 @@ _FIRST_CAPACITY = Index.of(16)
 
 
 class LeafType(NamedTuple):
+    """The type of one number or array in an item."""
+
     dtype: DType
     is_python: bool = False
     rank: int | None = None  # None for a number
@@ -46,12 +48,14 @@ class LeafType(NamedTuple):
 
 
 class Form(NamedTuple):
+    """The type of an item: its pytree structure, and the types of its leaves."""
+
     structure: Structure
     leaves: tuple[LeafType, ...]
 
 
 def form_of(emitter: Emitter, item: Value) -> tuple[Form, list[Value]]:
-    """The type of an item, and its numbers and arrays."""
+    """Return the type of an item, and its numbers and arrays."""
     leaves: list[Value] = []
     structure = flatten(item, lambda part: is_number(part) or isinstance(part, Dynamic), leaves)
     types = []
@@ -75,29 +79,32 @@ def form_of(emitter: Emitter, item: Value) -> tuple[Form, list[Value]]:
 
 
 def note_copies(emitter: Emitter, item: Value) -> None:
+    """Record that an item and the containers in it have been copied into a list."""
     emitter.heap.note_copy(item)
     for part in members(item)[1] if is_group(item) else ():
         note_copies(emitter, part)
 
 
-def _cell(emitter: Emitter, name: str, value: Index) -> Memlet:
-    emitter.emit(n.Allocate(cell := Container(emitter.names.fresh(name), INT64)))
-    emitter.emit(n.Tasklet(cell.whole, value))
-    return cell.whole
+def _scalar_variable(emitter: Emitter, name: str, value: Index) -> Memlet:
+    scalar = Container(emitter.names.fresh(name), INT64)
+    emitter.emit(n.Allocate(scalar))
+    emitter.emit(n.Tasklet(scalar.whole, value))
+    return scalar.whole
 
 
 class _Buffer:
-    """A vector that doubles when it is too short."""
+    """A dynamic array, which doubles its capacity when it is too short."""
 
     def __init__(self, emitter: Emitter, name: str, dtype: DType) -> None:
         self.emitter, self.name = emitter, name
         handle = Container(emitter.names.fresh(name), dtype, storage=Storage.HANDLE)
         emitter.emit(n.Allocate(handle))
         self.handle = handle.whole
-        self.capacity = _cell(emitter, f"{name}_capacity", _FIRST_CAPACITY)
+        self.capacity = _scalar_variable(emitter, f"{name}_capacity", _FIRST_CAPACITY)
         emitter.emit(n.Bind(self.handle, emitter.allocate(dtype, (_FIRST_CAPACITY,)).memlet))
 
     def attach(self) -> Array:
+        """Return the current allocation as an array."""
         emitter = self.emitter
         shape = (emitter.extent(self.capacity),)
         container = Container.dense(emitter.names.fresh(self.name), self.handle.dtype, shape)
@@ -105,6 +112,7 @@ class _Buffer:
         return Array.of(container)
 
     def reserve(self, size: Index) -> Array:
+        """Emit code that grows the buffer to hold `size` elements, and return its array."""
         emitter = self.emitter
 
         def grow() -> None:
@@ -122,18 +130,21 @@ class _Buffer:
 
 
 class _Column:
-    """Numbers, or copies of arrays: those lie end to end in a pool, and never move within it."""
+    """Stores one leaf of every item: numbers, or copies of arrays.
+
+    The arrays lie end to end in a pool, and never move within it.
+    """
 
     def __init__(self, emitter: Emitter, owner: str, name: str, kind: LeafType) -> None:
         self.emitter, self.owner, self.kind = emitter, owner, kind
         self.data = _Buffer(emitter, name, kind.dtype)
         self.places: list[_Buffer] = []  # where each array starts, then its extents
         if kind.rank is not None:
-            self.used = _cell(emitter, f"{name}_used", ZERO)
+            self.used = _scalar_variable(emitter, f"{name}_used", ZERO)
             self.places = [_Buffer(emitter, f"{name}_at", INT64) for _ in range(kind.rank + 1)]
 
     def put(self, k: Index, leaf: Value, is_new: bool) -> None:
-        """None leaves an empty place."""
+        """Store the leaf of item `k`. None stores an empty placeholder."""
         emitter = self.emitter
         if not self.places:
             zero = self.kind.dtype.type(0)
@@ -162,9 +173,11 @@ class _Column:
 
 
 class Growing(RunTimeList):
+    """A list of run-time length: columns for each form of item, and a tag if there are several."""
+
     def __init__(self, emitter: Emitter, forms: list[Form]) -> None:
         self.emitter, self.forms, name = emitter, forms, emitter.hint
-        self.cell = _cell(emitter, f"{name}_length", ZERO)
+        self.cell = _scalar_variable(emitter, f"{name}_length", ZERO)
         self.tags = _Buffer(emitter, f"{name}_type", INT64) if len(forms) > 1 else None
         self.columns = {
             form: [_Column(emitter, self.cell.container, name, kind) for kind in form.leaves]
@@ -182,6 +195,7 @@ class Growing(RunTimeList):
         return self.emitter.extent(self.cell)
 
     def rows(self, emitter: Emitter) -> Rows:
+        """Return a snapshot of the list's current columns and length."""
         templates = tuple(
             unflatten(form.structure, [column.attach() for column in columns], records=True)
             for form, columns in self.columns.items()
@@ -200,15 +214,18 @@ class Growing(RunTimeList):
     def put(self, k: Index, item: Value, is_new: bool = False) -> None:
         self.emitter.heap.change(self)
         note_copies(self.emitter, item)
-        each(self.emitter, item, lambda settled: self._put(k, settled, is_new))
+        each(self.emitter, item, lambda resolved: self._put(k, resolved, is_new))
 
     def _put(self, k: Index, item: Value, is_new: bool) -> None:
+        """Store an item. One of a new form is recorded instead, and the graph is built again."""
         form, leaves = form_of(self.emitter, item)
         if form not in self.columns:
-            self.forms += [] if form in self.forms else [form]
+            if form not in self.forms:
+                self.forms.append(form)
             self.emitter.strategy.is_outdated = True
             return
-        self.moves += any(kind.rank is not None for kind in form.leaves)
+        if any(kind.rank is not None for kind in form.leaves):
+            self.moves += 1
         if self.tags:
             self.tags.put(k, Index.of(self.forms.index(form)), is_new)
         for other, columns in self.columns.items():
@@ -218,7 +235,7 @@ class Growing(RunTimeList):
 
 
 def new_list(emitter: Emitter, items: Iterable[Value] = ()) -> Any:
-    """A list that the program makes at this point."""
+    """Create a list at this point of the program: static, unless it is known to grow."""
     site = tuple(emitter.path)
     if not emitter.strategy.grows(site):
         return emitter.heap.born(list(items), site)
@@ -235,11 +252,13 @@ def let_grow(emitter: Emitter, resized: Resized) -> None:
         forms = emitter.strategy.growing.setdefault(site, [])
         for item in items:
             if all(isinstance(part, Array | Scalar) for part in dynamic_parts(item)):
-                forms += [] if (form := form_of(emitter, item)[0]) in forms else [form]
+                form = form_of(emitter, item)[0]
+                if form not in forms:
+                    forms.append(form)
 
 
 def as_growing(emitter: Emitter, items: Value) -> Growing:
-    """A list, to change in a way that run-time values decide."""
+    """Return a list as a Growing one, or raise Resized so that the next pass makes it one."""
     if isinstance(items, Growing):
         return items
     if site := (items.site if isinstance(items, Rows) else emitter.heap.site_of(items)):

@@ -44,6 +44,7 @@ from dataflow.ir.pytree import Static, regroup
 
 
 def _position(emitter: Emitter, key: Value, length: Index) -> Index:
+    """Emit a bounds check, and return the index with a negative one counted from the end."""
     index = as_index(emitter, key)
     inside = all_of(*map(emitter.known, (at_most(-length, index), less(index, length))))
     emitter.check(inside, IndexError, "index out of range", index=index, length=length)
@@ -51,6 +52,7 @@ def _position(emitter: Emitter, key: Value, length: Index) -> Index:
 
 
 def static_key(emitter: Emitter, key: Value) -> Value:
+    """Return the compile-time value of a key or a slice, or refuse it."""
     if isinstance(key, slice):
         return slice(*static_key(emitter, (key.start, key.stop, key.step)))
     if is_key(key):
@@ -66,42 +68,45 @@ def static_key(emitter: Emitter, key: Value) -> Value:
 
 
 def _stays_unknown(emitter: Emitter, key: Value) -> bool:
-    """Whether a key is an integer that neither guards nor unrolling could settle."""
+    """Whether a key is an integer that neither guards nor unrolling could make a constant."""
     if not isinstance(key, Scalar):
         return False
     return not as_index(emitter, key).names <= emitter.unrollable | emitter.assume.example.keys()
 
 
-def _subscript(emitter: Emitter, group: Value, key: Value) -> Value:
-    """A key, with the objects that stand for positions in a sequence as integers."""
-    if isinstance(group, dict):
+def _subscript(emitter: Emitter, container: Value, key: Value) -> Value:
+    """Convert objects with `__index__` in the key of a sequence to integers."""
+    if isinstance(container, dict):
         return key
     if isinstance(key, slice):
-        return slice(*(_subscript(emitter, group, x) for x in (key.start, key.stop, key.step)))
+        return slice(*(_subscript(emitter, container, x) for x in (key.start, key.stop, key.step)))
     return number(as_index(emitter, key)) if is_opaque(key) else key
 
 
 @primitive(dict.__getitem__, list.__getitem__, tuple.__getitem__)
-def get_item(emitter: Emitter, group: Value, key: Value, /) -> Value:
-    key, reads = _subscript(emitter, group, key), emitter.environment.reads
-    if isinstance(group, dict) and is_key(key) and isinstance(key, Hashable):
-        reads.note_entry(group, key)
+def get_item(emitter: Emitter, container: Value, key: Value, /) -> Value:
+    key, reads = _subscript(emitter, container, key), emitter.environment.reads
+    if isinstance(container, dict) and is_key(key) and isinstance(key, Hashable):
+        reads.note_entry(container, key)
     else:
-        reads.note_whole(group)
-    if isinstance(group, RunTimeList | IndexedIterable) or (
-        type(group) is range and not is_static(key)
+        reads.note_whole(container)
+    if isinstance(container, RunTimeList | IndexedIterable) or (
+        type(container) is range and not is_static(key)
     ):
         if isinstance(key, slice):
-            return emitter.call(_sliced, [group, key], {})
-        assert (sequence := as_sequence(emitter, group))
+            return emitter.call(_sliced, [container, key], {})
+        sequence = as_sequence(emitter, container)
+        assert sequence
         return sequence.item(_position(emitter, key, sequence.length))
-    if isinstance(group, tuple | list) and isinstance(key, Scalar):
-        is_table = _are_alike(group) and not emitter.assume.knows(key.expr)
+    if isinstance(container, tuple | list) and isinstance(key, Scalar):
+        is_table = _are_alike(container) and not emitter.assume.knows(key.expr)
         if (is_table and not emitter.strategy.unrolls) or _stays_unknown(emitter, key):
-            return _looked_up(emitter, list(group), _position(emitter, key, Index.of(len(group))))
-    if isinstance(group, dict) and _stays_unknown(emitter, key):
-        return emitter.call(_searched, [group, key], {})
-    result = statically(operator.getitem, group, static_key(emitter, key))
+            return _looked_up(
+                emitter, list(container), _position(emitter, key, Index.of(len(container)))
+            )
+    if isinstance(container, dict) and _stays_unknown(emitter, key):
+        return emitter.call(_searched, [container, key], {})
+    result = statically(operator.getitem, container, static_key(emitter, key))
     return new_list(emitter, result) if isinstance(key, slice) and type(result) is list else result
 
 
@@ -115,6 +120,7 @@ def _are_alike(items: Any) -> bool:
 
 
 def _looked_up(emitter: Emitter, items: Any, place: Index) -> Value:
+    """Index a static sequence at run time: by a table if its items are alike, else by branches."""
     if not items:
         raise Raises(IndexError, "index out of range")
     if not _are_alike(items):
@@ -142,16 +148,18 @@ def _sliced(items: Any, key: Any) -> Any:
     return _as_tuple(part) if isinstance(items, tuple) else part
 
 
-def set_item(emitter: Emitter, group: Value, key: Value, value: Value) -> None:
-    key = _subscript(emitter, group, key)
-    if not isinstance(group, dict):
-        emitter.environment.reads.note_whole(group)
-    if isinstance(group, Rows) and not isinstance(key, slice) and group.takes(value):
-        place = group.stacked(emitter).memlet.at([_position(emitter, key, group.length)])
+def set_item(emitter: Emitter, container: Value, key: Value, value: Value) -> None:
+    key = _subscript(emitter, container, key)
+    if not isinstance(container, dict):
+        emitter.environment.reads.note_whole(container)
+    if isinstance(container, Rows) and not isinstance(key, slice) and container.takes(value):
+        place = container.stacked(emitter).memlet.at([_position(emitter, key, container.length)])
         emitter.emit(n.Tasklet(place, expr_of(value)))
         return
-    if isinstance(group, RunTimeList) or (type(group) is list and _stays_unknown(emitter, key)):
-        growing = as_growing(emitter, group)
+    if isinstance(container, RunTimeList) or (
+        type(container) is list and _stays_unknown(emitter, key)
+    ):
+        growing = as_growing(emitter, container)
         if not isinstance(key, slice):
             growing.put(_position(emitter, key, growing.length), value)
         elif key == slice(None):
@@ -166,12 +174,12 @@ def set_item(emitter: Emitter, group: Value, key: Value, value: Value) -> None:
     if isinstance(key, slice):
         value = emitter.call(tuple, [value], {})
     else:
-        emitter.environment.reads.note_store(group, key, value)
-        is_there = type(group) is list or key in group
-        if is_there and Static(statically(operator.getitem, group, key)) == Static(value):
-            return  # the second half of `group[key] += x`, on an array
-    emitter.heap.change(group)
-    statically(operator.setitem, group, key, value)
+        emitter.environment.reads.note_store(container, key, value)
+        is_there = type(container) is list or key in container
+        if is_there and Static(statically(operator.getitem, container, key)) == Static(value):
+            return  # the second half of `container[key] += x`, on an array
+    emitter.heap.change(container)
+    statically(operator.setitem, container, key, value)
 
 
 def _splice(items: Any, key: Any, iterable: Any) -> None:
@@ -192,13 +200,13 @@ def _refill(items: Any, iterable: Any) -> None:
 def _static_method(method: Any, changes: bool, keys: int = 0) -> None:
     """Register a method that runs at compile time. Its first `keys` arguments must be static."""
 
-    def call(emitter: Emitter, group: Value, /, *args: Value) -> Value:
+    def call(emitter: Emitter, container: Value, /, *args: Value) -> Value:
         args = (*static_key(emitter, args[:keys]), *args[keys:])
         if changes:
-            emitter.heap.change(group)
+            emitter.heap.change(container)
         if keys and args and isinstance(args[0], Hashable):
-            emitter.environment.reads.note_entry(group, args[0])
-        return statically(method, group, *args)
+            emitter.environment.reads.note_entry(container, args[0])
+        return statically(method, container, *args)
 
     primitive(method)(call)
 
@@ -259,7 +267,7 @@ def _truncate(emitter: Emitter, items: Value, length: Value) -> None:
 
 @intrinsic
 def _positions(emitter: Emitter, items: Value, *bounds: Value) -> Value:
-    """A range to loop over, which is unrolled if the list is static."""
+    """Return a range to loop over, which is unrolled if the list is static."""
     found = emitter.call(range, bounds, {})
     if isinstance(items, RunTimeList):
         return found
@@ -279,7 +287,7 @@ def _is_same(emitter: Emitter, first: Value, second: Value) -> bool:
 
 
 def _matches(item: Any, wanted: Any) -> Any:
-    """A container takes an object to be equal to itself, whatever its `__eq__` says."""
+    """Compare as containers do: an object equals itself, whatever its `__eq__` says."""
     return _is_same(item, wanted) or item == wanted
 
 
@@ -350,7 +358,7 @@ def sort(items: Any, /, *, key: Any = None, reverse: Any = False) -> None:
 
 
 def _require_ordered(key: Any) -> None:
-    """With a NaN among the keys, the result depends on each comparison that Python's sort makes."""
+    """Raise for a NaN key, with which the result depends on each comparison of Python's sort."""
     if isinstance(key, (tuple, list)):
         for part in key:
             _require_ordered(part)
@@ -360,7 +368,7 @@ def _require_ordered(key: Any) -> None:
 
 @implements(sorted)
 def sorted_(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
-    """A stable merge sort of the positions."""
+    """Implement `sorted` by a stable merge sort of the positions."""
     items = indexable(iterable)
     keys = items if key is None else [key(item) for item in items]
     size, width = len(items), 1
@@ -384,7 +392,7 @@ def sorted_(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
 
 
 def transposed(rows: Any) -> Any:
-    """`zip(*rows)`, for a list of run-time length."""
+    """Implement `zip(*rows)` for a list of run-time length."""
     if not rows:
         return ()
     return tuple(_as_tuple([row[k] for row in rows]) for k in range(len(rows[0])))
@@ -398,6 +406,7 @@ def _as_tuple(emitter: Emitter, items: Value) -> Value:
 
 
 def joined(first: Any, second: Any) -> Any:
+    """Implement `first + second` for tuples and lists."""
     items: list[Any] = []
     items.extend(first)
     items.extend(second)
@@ -405,6 +414,7 @@ def joined(first: Any, second: Any) -> Any:
 
 
 def repeated(items: Any, times: Any) -> Any:
+    """Implement `items * times` for tuples and lists."""
     if isinstance(items, tuple):
         return _as_tuple(list(items) * times)
     if len(items) == 1:
@@ -412,17 +422,18 @@ def repeated(items: Any, times: Any) -> Any:
     return [item for _ in range(times) for item in items]
 
 
-def holds(group: Any, wanted: Any) -> Any:
-    if isinstance(group, np.ndarray):
-        return bool((group == wanted).any())
-    if isinstance(group, range) and isinstance(wanted, int | np.integer):
-        k = (int(wanted) - group.start) // group.step
-        return 0 <= k < len(group) and group.start + k * group.step == int(wanted)
-    return any(_matches(item, wanted) for item in group)
+def holds(container: Any, wanted: Any) -> Any:
+    """Implement `wanted in container`."""
+    if isinstance(container, np.ndarray):
+        return bool((container == wanted).any())
+    if isinstance(container, range) and isinstance(wanted, int | np.integer):
+        k = (int(wanted) - container.start) // container.step
+        return 0 <= k < len(container) and container.start + k * container.step == int(wanted)
+    return any(_matches(item, wanted) for item in container)
 
 
 def compared(compare: Any, first: Any, second: Any) -> Any:
-    """Tuples and lists compare as their first items that differ do."""
+    """Compare two tuples or lists lexicographically."""
     for mine, theirs in zip(first, second, strict=False):
         if not _matches(mine, theirs):
             return bool(

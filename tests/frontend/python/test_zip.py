@@ -1,4 +1,4 @@
-"""The generators of a `zip` take turns."""
+"""The generators of a `zip` are interleaved."""
 
 import itertools
 
@@ -92,7 +92,7 @@ def test_any_other_is_refused():
         (written, sample(5)),
         (rebound, sample(5)),
     ]:
-        refuses(function, argument, match="take turns")
+        refuses(function, argument, match="cannot be interleaved")
 
 
 def test_cycle_runs_a_generator_no_further_than_it_must():

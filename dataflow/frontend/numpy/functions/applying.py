@@ -1,4 +1,4 @@
-"""Functions that apply one of the user's own."""
+"""Functions that apply a user's function along axes."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from dataflow.frontend.numpy.primitives.shapes import as_tuple
 from dataflow.frontend.registry import implements
 
 
-def _place(count: Any, shape: Any) -> Any:
-    """The index that comes after `count` others in row-major order."""
+def _unravel(count: Any, shape: Any) -> Any:
+    """Convert a row-major position to an index into `shape`."""
     if len(shape) < 2:
         return (count,) * len(shape)
-    return (*_place(count // shape[-1], shape[:-1]), count % shape[-1])
+    return (*_unravel(count // shape[-1], shape[:-1]), count % shape[-1])
 
 
 @implements(np.apply_along_axis)
@@ -31,7 +31,9 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **keywords: A
     result = np.empty(outer + first.shape, first.dtype)
     result[(0,) * len(outer)] = first
     for k in range(1, count):
-        result[_place(k, outer)] = np.asarray(func1d(lines[_place(k, outer)], *args, **keywords))
+        result[_unravel(k, outer)] = np.asarray(
+            func1d(lines[_unravel(k, outer)], *args, **keywords)
+        )
     return np.moveaxis(result, range(len(outer), result.ndim), range(axis, axis + first.ndim))
 
 

@@ -27,7 +27,7 @@ from dataflow.ir.term import Expr
 
 
 def _neighbours(a: Any, axis: Any) -> Any:
-    """Each element after the first along an axis, and the one before it."""
+    """Return the views `a[1:]` and `a[:-1]` along an axis."""
     axis = normalize_axis_index(axis, a.ndim)
     return a[along(axis, slice(1, None))], a[along(axis, slice(-1))]
 
@@ -46,7 +46,7 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
         parts = [part for part in (prepend, a, append) if part is not None]
         a = np.concatenate([p if np.ndim(p) else np.broadcast_to(p, layer) for p in parts], axis)
     step = np.not_equal if a.dtype.kind == "b" else np.subtract
-    for _ in (*range(n),):  # unrolled, since each turn has another shape
+    for _ in (*range(n),):  # unrolled, since each iteration has another shape
         a = step(*_neighbours(a, axis))
     return a
 
@@ -75,6 +75,7 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> A
 
 
 def _slope(f: Any, axis: Any, spacing: Any, order: Any) -> Any:
+    """Differentiate along one axis: central differences inside, and one-sided ones at the ends."""
     if f.shape[axis] <= max(order, 1):
         raise ValueError("the array is too small to calculate a numerical gradient")
     result = np.empty_like(f, inexact(f.dtype))
@@ -101,7 +102,7 @@ def _slope(f: Any, axis: Any, spacing: Any, order: Any) -> Any:
 
 
 def _end_slope(y: Any, p: Any, q: Any, order: Any) -> Any:
-    """The slope at the first sample, of the line or parabola through those p and p + q on."""
+    """Return the one-sided difference at the first sample. The next two are at p and p + q."""
     if order == 1:
         return (y[..., 1] - y[..., 0]) / p
     near, far = np.divide(p + q, p * q) * y[..., 1], np.divide(p, q * (p + q)) * y[..., 2]
@@ -150,6 +151,7 @@ def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
 
 
 def _signals(a: Any, v: Any, mode: Any) -> Any:
+    """Validate the operands of a convolution, and promote them to a common dtype."""
     if not isinstance(mode, str):
         refuse("A mode given as a number is not supported.", "Use 'valid', 'same' or 'full'.")
     if mode not in ("valid", "same", "full"):
@@ -160,7 +162,7 @@ def _signals(a: Any, v: Any, mode: Any) -> Any:
 
 
 def _convolved(a: Any, v: Any, mode: Any, middle: Any) -> Any:
-    """The part of the full convolution that a mode asks for. 'same' starts at `middle`."""
+    """Compute the part of the full convolution that a mode asks for. 'same' starts at `middle`."""
     if decided(len(a) < len(v)):
         a, v = v, a
     n, m = len(a), len(v)
@@ -180,7 +182,7 @@ def _convolved(a: Any, v: Any, mode: Any, middle: Any) -> Any:
 
 @intrinsic
 def _sliding_sums(emitter: Emitter, windows: Array, weights: Array) -> Array:
-    """`windows @ weights`, which neither a library nor a temporary should be given."""
+    """Emit `windows @ weights` as a stencil or a reduction, without BLAS or a temporary."""
 
     def term(index: Shape) -> Expr:
         return operate(emitter, "multiply", windows.memlet.at(index), weights.memlet.at(index[1:]))

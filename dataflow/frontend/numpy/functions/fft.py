@@ -1,4 +1,7 @@
-"""np.fft. NumPy's own routines transform each axis, but inside a map."""
+"""np.fft.
+
+Each axis is transformed by a call to NumPy, or inside a map by a compiled Stockham FFT.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,11 @@ def _fill(emitter: Emitter, function: Any, out: Array, *args: Value) -> None:
 
 @intrinsic
 def _require_points(emitter: Emitter, n: Value) -> None:
-    """A guard where possible: a map that may raise errors of two kinds has to run in order."""
+    """Check that the length is positive, by a guard where possible.
+
+    A run-time check could serialise a map, which must run in order if it may raise two kinds of
+    error.
+    """
     has_points = less(0, as_index(emitter, n))
     if emitter.decide(has_points):
         emitter.facts = emitter.facts.assuming(has_points)
@@ -33,7 +40,7 @@ def _require_points(emitter: Emitter, n: Value) -> None:
 
 
 def _transform(function: Any, a: Any, n: Any, axis: Any, norm: Any) -> Any:
-    """One of fft, ifft, rfft and irfft."""
+    """Apply one of fft, ifft, rfft and irfft along an axis."""
     a, axis = np.asarray(a), static(axis, "An axis")
     if n is None:
         n = 2 * (a.shape[axis] - 1) if function is np.fft.irfft else a.shape[axis]
@@ -54,6 +61,7 @@ def _transform(function: Any, a: Any, n: Any, axis: Any, norm: Any) -> Any:
 
 
 def _expanded(function: Any, out: Any, a: Any, n: Any, norm: Any) -> None:
+    """Transform the last axis in compiled code, with NumPy's padding and scaling."""
     is_inverse = function is np.fft.ifft or function is np.fft.irfft
     x = np.zeros((*a.shape[:-1], n), complex)
     for k in range(min(a.shape[-1], n // 2 + 1 if function is np.fft.irfft else n, n)):
@@ -66,7 +74,7 @@ def _expanded(function: Any, out: Any, a: Any, n: Any, norm: Any) -> None:
 
 
 def _stockham(x: Any, sign: int) -> Any:
-    """The transform of the last axis, in one pass for each prime factor of its length.
+    """Transform the last axis by a mixed-radix Stockham FFT, one pass for each prime factor.
 
     Between passes, `x[k * stride + j]` is frequency k of the input's elements `j::stride`.
     """
@@ -102,7 +110,7 @@ def ihfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
 
 
 def _along_many(last: Any, a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
-    """`last` transforms the last of the axes, and its complex counterpart the others."""
+    """Transform several axes: the last by `last`, and the others by its complex counterpart."""
     a = np.asarray(a)
     if axes is None:
         axes = range(-a.ndim if s is None else -len(s), 0)
@@ -110,10 +118,12 @@ def _along_many(last: Any, a: Any, s: Any = None, axes: Any = None, norm: Any = 
         raise ValueError("Shape and axes have different lengths.")
     other = np.fft.fft if last is np.fft.fft or last is np.fft.rfft else np.fft.ifft
     places = list(range(len(axes)))
-    return _in_turn(a, last, other, places if last is np.fft.irfft else places[::-1], s, axes, norm)
+    return _axis_by_axis(
+        a, last, other, places if last is np.fft.irfft else places[::-1], s, axes, norm
+    )
 
 
-def _in_turn(a: Any, last: Any, other: Any, places: Any, s: Any, axes: Any, norm: Any) -> Any:
+def _axis_by_axis(a: Any, last: Any, other: Any, places: Any, s: Any, axes: Any, norm: Any) -> Any:
     for k in places:
         n = None if s is None else s[k]
         if n is not None:

@@ -42,6 +42,7 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
 
 @intrinsic
 def _integers(emitter: Emitter, start: Value, stop: Value, step: Value, dtype: Value) -> Array:
+    """Emit an integer `arange`, cast to `dtype`."""
     first, last, stride = (
         emitter.index(convert(emitter, bound, INT64, True)) for bound in (start, stop, step)
     )
@@ -132,7 +133,7 @@ def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **keywords: A
 
 
 def _centred(count: Any) -> Any:
-    """Evenly spaced points from -1 to 1. A single one is 0."""
+    """Return evenly spaced points from -1 to 1. A single point is 0."""
     return np.arange(1 - count, count, 2) / max(count - 1, 1)
 
 
@@ -157,7 +158,7 @@ def kaiser(M: Any, beta: Any) -> Any:
 
 
 def _bessel_i0(x: Any) -> Any:
-    """By its power series, whose terms are all positive and soon vanish."""
+    """Evaluate the Bessel function I0 by its power series, whose terms are all positive."""
     term = total = np.ones_like(x)[()]
     k = 0
     while np.any(term > 1e-17 * total):

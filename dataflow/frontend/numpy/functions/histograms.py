@@ -1,4 +1,4 @@
-"""Counting into bins."""
+"""Histograms and `bincount`."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
 
 
 def _edges(x: Any, bins: Any, limits: Any, like_x: bool) -> Any:
-    """The edges of `bins`. Those of equal bins may be made `like_x` in precision."""
+    """Return the bin edges. With `like_x`, those of equal bins take the precision of `x`."""
     if isinstance(bins, str) or x.dtype.kind == "c":
         refuse("Named bin estimators and complex data are not supported.", "Give the bins.")
     if np.ndim(bins):
@@ -71,7 +71,7 @@ def _edges(x: Any, bins: Any, limits: Any, like_x: bool) -> Any:
 
 
 def _bins_of(x: Any, edges: Any, are_equal: bool) -> Any:
-    """For values between the outer edges. The last bin includes both of its edges."""
+    """Return the bin of each value between the outer edges. The last bin includes both edges."""
     last = len(edges) - 2
     if not are_equal:
         return np.minimum(np.searchsorted(edges, x, "right") - 1, last)
@@ -81,6 +81,7 @@ def _bins_of(x: Any, edges: Any, are_equal: bool) -> Any:
 
 
 def _counted(columns: Any, edges: Any, are_equal: bool, weights: Any, counts: Any) -> Any:
+    """Add the samples that lie within the edges to `counts`."""
     inside = np.ones(columns[0].shape, bool)
     for x, own in zip(columns, edges, strict=True):
         inside &= (own[0] <= x) & (x <= own[-1])

@@ -16,15 +16,16 @@ from dataflow.frontend.numpy.primitives.masks import coordinates, side_by_side
 from dataflow.frontend.registry import implements, primitive
 
 
-def _crossed(lines: Any) -> tuple[Any, ...]:
-    """Each 1-D array along an axis of its own."""
+def _open_grid(lines: Any) -> tuple[Any, ...]:
+    """Put each 1-D array along an axis of its own, as `np.ix_` does."""
     rank = len(lines)
     return tuple(line[*[None] * k, :, *[None] * (rank - k - 1)] for k, line in enumerate(lines))
 
 
-def _dense(lines: Any, shape: Any, dtype: Any) -> Any:
+def _dense_grid(lines: Any, shape: Any, dtype: Any) -> Any:
+    """Broadcast 1-D arrays into one stacked grid, as `np.mgrid` does."""
     grid = np.empty((len(lines), *shape), dtype)
-    for k, line in enumerate(_crossed(lines)):
+    for k, line in enumerate(_open_grid(lines)):
         grid[k] = line
     return grid
 
@@ -38,13 +39,13 @@ def ix_(*args: Any) -> Any:
             raise ValueError("Cross index must be 1 dimensional")
         return np.flatnonzero(line) if line.dtype == bool else line
 
-    return _crossed([as_line(arg) for arg in args])
+    return _open_grid([as_line(arg) for arg in args])
 
 
 @implements(np.indices)
 def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
     lines = [np.arange(extent).astype(dtype, copy=False) for extent in dimensions]
-    return _crossed(lines) if sparse else _dense(lines, dimensions, dtype)
+    return _open_grid(lines) if sparse else _dense_grid(lines, dimensions, dtype)
 
 
 @implements(np.triu_indices)
@@ -85,6 +86,7 @@ def diag_indices_from(arr: Any) -> Any:
 
 
 def _fastest_first(shape: Any, order: Any) -> tuple[Any, Any]:
+    """Return the extents, and the axes from the fastest varying to the slowest."""
     if order not in ("C", "F"):
         raise ValueError("only 'C' or 'F' order is permitted")
     extents = [int(n) for n in (shape if np.ndim(shape) else [shape])]
@@ -139,7 +141,7 @@ def _is_count(step: Any) -> bool:
 
 
 def _steps(part: Any) -> Any:
-    """The numbers that a slice stands for. An imaginary step is their count."""
+    """Return the numbers that a slice stands for. An imaginary step is their count."""
     start, stop, step = _bounds(part)
     if _is_count(step):
         return np.linspace(start, stop, int(abs(step)))
@@ -152,11 +154,11 @@ def _grid(key: Any, sparse: bool) -> Any:
     lines = [_steps(part) for part in key]
     dtype = np.result_type(*[abs(bound) for part in key for bound in _bounds(part)])
     if sparse:
-        return _crossed([line.astype(dtype) for line in lines])
+        return _open_grid([line.astype(dtype) for line in lines])
     for start, stop, step in [_bounds(part) for part in key]:
         if not _is_count(step) and (stop - start) / step <= -1:
             raise ValueError("negative dimensions are not allowed")
-    return _dense(lines, [len(line) for line in lines], dtype)
+    return _dense_grid(lines, [len(line) for line in lines], dtype)
 
 
 @primitive(type(np.mgrid).__getitem__)
@@ -165,6 +167,7 @@ def grid(emitter: Emitter, maker: Any, key: Value) -> Value:
 
 
 def _joined(entries: Any, as_columns: bool) -> Any:
+    """Implement `np.r_`, or `np.c_` if `as_columns`."""
     if isinstance(entries[0], str):
         refuse("A directive in np.r_ or np.c_ is not supported.", "Use np.concatenate.")
     parts = [_steps(entry) if isinstance(entry, slice) else entry for entry in entries]

@@ -31,6 +31,7 @@ from dataflow.ir.memory import positions
 def _joined(
     emitter: Emitter, arrays: Value, axis: Value, out: Value, dtype: Value, casting: Value
 ) -> Value:
+    """Emit a concatenation as one allocation and a copy of each array into its slice."""
     if not arrays:
         raise Raises(ValueError, "need at least one array to concatenate")
     first = arrays[0]
@@ -62,7 +63,7 @@ def _join(
     dtype: Any = None,
     casting: Any = "same_kind",
 ) -> Any:
-    """Concatenate `shaped(a)` for each of the arrays. It may only add axes."""
+    """Concatenate `shaped(a)` for each of the arrays. `shaped` may only add axes."""
     if not isinstance(arrays, np.ndarray):
         return _joined([shaped(a) for a in arrays], axis, out, dtype, casting)
     # The rows of one array can be many, so they are rearranged at once.
@@ -117,6 +118,7 @@ def append(arr: Any, values: Any, axis: Any = None) -> Any:
 
 
 def _depth(blocks: Any) -> Any:
+    """Return the nesting depth of the lists given to `np.block`."""
     if isinstance(blocks, tuple):
         raise TypeError("only lists can be used to arrange blocks")
     if not isinstance(blocks, list):
@@ -132,6 +134,7 @@ def _rank(blocks: Any) -> Any:
 
 
 def _assembled(blocks: Any, depth: Any, rank: Any) -> Any:
+    """Concatenate nested lists of blocks, from the innermost outwards."""
     if not depth:
         return with_rank(blocks, rank)
     return np.concatenate([_assembled(block, depth - 1, rank) for block in blocks], -depth)

@@ -40,13 +40,14 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 @intrinsic
 def _rolled(emitter: Emitter, a: Array, shift: Value, axis: Value) -> Array:
+    """Emit `np.roll` as one map, or as two copies if the innermost shift is not a constant."""
     given, axes = as_indices(emitter, shift), listed(axis)
     if len(given) != len(axes) and 1 not in (len(given), len(axes)):
         raise Raises(ValueError, "shift and axis cannot be broadcast together")
     totals = [ZERO] * a.ndim
     for k in range(max(len(given), len(axes)) if given and axes else 0):
         totals[static_axis(emitter, axes[k % len(axes)], a.ndim)] += given[k % len(given)]
-    shifts = [_within_a_turn(emitter, *pair) for pair in zip(totals, a.shape, strict=True)]
+    shifts = [_reduced_shift(emitter, *pair) for pair in zip(totals, a.shape, strict=True)]
     place, order = positions(a.ndim), emitter.axis_order(a.ndim, [a])
     sources = list(map(_wrapped, place, shifts, a.shape))
     if not a.ndim or shifts[last := order[-1]].constant is not None:
@@ -62,15 +63,18 @@ def _rolled(emitter: Emitter, a: Array, shift: Value, axis: Value) -> Array:
     return result
 
 
-def _within_a_turn(emitter: Emitter, shift: Index, extent: Index) -> Index:
-    """An equivalent shift that is no longer than the axis. Only a constant can be negative."""
+def _reduced_shift(emitter: Emitter, shift: Index, extent: Index) -> Index:
+    """Return an equivalent shift that is no longer than the axis.
+
+    Only a constant can be negative.
+    """
     size = shift.constant
     is_short = size is not None and (abs(size) < 2 or emitter.decide(at_most(abs(size), extent)))
     return shift if is_short else shift % maximum(extent, 1)
 
 
 def _wrapped(i: Index, shift: Index, extent: Index) -> Index:
-    """Where an element of a rolled axis comes from, with no division in the loop."""
+    """Return the source index of element `i` of a rolled axis, without a division."""
     if shift == 0:
         return i
     behind = i - shift - extent if (shift.constant or 0) < 0 else i - shift
@@ -103,10 +107,10 @@ _KEYWORDS: dict[str, Any] = {
 
 
 @intrinsic
-def _continued(
+def _extended(
     emitter: Emitter, a: Array, axis: int, mode: str, start: Value, count: Value
 ) -> Array:
-    """`count` positions from `start` on, along an axis that goes on past both its ends."""
+    """Emit `count` positions from `start` of an axis that `mode` extends past both its ends."""
     first, extent = as_index(emitter, start), maximum(a.shape[axis], 1)
     shape = (*a.shape[:axis], *as_shape(emitter, count), *a.shape[axis + 1 :])
 
@@ -117,8 +121,8 @@ def _continued(
     return tabulate(emitter, shape, a.dtype, element, emitter.axis_order(a.ndim, [a]))
 
 
-def _stretched(values: Any, length: Any) -> Any:
-    """A number or a sequence, broadcast to a length. Unlike an array, it keeps what is static."""
+def _broadcast_items(values: Any, length: Any) -> Any:
+    """Broadcast a number or a sequence to a tuple. Unlike an array, that keeps constants static."""
     values = as_tuple(values)
     if len(values) not in (1, length):
         raise ValueError("the values cannot be broadcast to a pair for each axis")
@@ -126,17 +130,18 @@ def _stretched(values: Any, length: Any) -> Any:
 
 
 def _pairs(values: Any, rank: Any) -> Any:
-    rows = _stretched(values, rank) if np.ndim(values) > 1 else (values,) * rank
-    return [_stretched(row, 2) for row in rows]
+    """Broadcast an argument of `np.pad` to a (before, after) pair for each axis."""
+    rows = _broadcast_items(values, rank) if np.ndim(values) > 1 else (values,) * rank
+    return [_broadcast_items(row, 2) for row in rows]
 
 
 def _margin(a: Any, axis: Any, side: Any, width: Any, mode: Any, setting: Any) -> Any:
-    """What goes before (side 0) or after (side 1) an array along one axis."""
+    """Return the padding before (side 0) or after (side 1) an array along one axis."""
     length = a.shape[axis]
     if mode in ("constant", "empty"):
         return np.asarray(0 if setting is None else setting)[()]
     if mode in _SOURCES:
-        return _continued(a, axis, mode, length if side else -width, width)
+        return _extended(a, axis, mode, length if side else -width, width)
     inwards = np.flip(a, axis) if side else a
     if mode == "linear_ramp":
         end, edge = np.asarray(0 if setting is None else setting), inwards[along(axis, 0)]
@@ -182,7 +187,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **keywords: Any) -> 
 def resize(a: Any, new_shape: Any) -> Any:
     result = np.zeros(new_shape, np.asarray(a).dtype)
     if np.size(a):
-        result.reshape(-1)[:] = _continued(flat(a), 0, "wrap", 0, result.size)
+        result.reshape(-1)[:] = _extended(flat(a), 0, "wrap", 0, result.size)
     return result
 
 

@@ -1,4 +1,4 @@
-"""Functions that work element by element, but are not ufuncs."""
+"""Elementwise functions that are not ufuncs."""
 
 from __future__ import annotations
 
@@ -130,6 +130,7 @@ def _is_function(emitter: Emitter, value: Value) -> bool:
 
 
 def _vectorized(function: Any, otypes: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Implement a call of `np.vectorize(function, otypes)`."""
     arrays = [np.asarray(x) for x in (*args, *kwargs.values())]
     shape = np.broadcast_shapes(*[x.shape for x in arrays])
 
@@ -155,6 +156,7 @@ def _vectorized(function: Any, otypes: Any, /, *args: Any, **kwargs: Any) -> Any
 
 @intrinsic
 def _with_dtypes(emitter: Emitter, use: Value, numbers: Value) -> Value:
+    """Call `use` with the dtypes of a vectorized function's first results."""
     if not all(is_number(element(emitter, x)) for x in numbers):
         cause = "A vectorized function that gives anything but numbers is not supported."
         raise UnsupportedError(cause, advice="Write a loop.")
@@ -162,6 +164,7 @@ def _with_dtypes(emitter: Emitter, use: Value, numbers: Value) -> Value:
 
 
 def _each_element(call: Any, arrays: Any, outs: Any) -> None:
+    """Store `call` of each element in `outs`, with one loop for each axis."""
     if outs[0].ndim:
         for i in range(len(outs[0])):
             _each_element(call, [x[i, ...] for x in arrays], [x[i, ...] for x in outs])

@@ -21,7 +21,7 @@ from dataflow.frontend.sequences.iterables import as_sequence, items, unrollable
 
 @intrinsic
 def _unrolled(emitter: Emitter, iterable: Value) -> Value:
-    """A short iterable as a list, so that a loop over it becomes one expression, which fuses."""
+    """Return a short iterable as a list, so that a loop over it is unrolled and can fuse."""
     sequence = as_sequence(emitter, iterable)
     is_short = sequence and unrollable(emitter, sequence.length)
     return items(emitter, iterable) if is_short else iterable
@@ -38,7 +38,7 @@ def polyval(p: Any, x: Any) -> Any:
 
 @implements(np.poly1d)
 def poly1d(coefficients: Any, /) -> Any:
-    """A polynomial that can only be called."""
+    """Return the polynomial as a function. Calling it is the only supported use."""
     if np.ndim(coefficients) > 1:
         raise ValueError("Polynomial must be 1d only.")
     p = np.atleast_1d(coefficients)
@@ -48,7 +48,7 @@ def poly1d(coefficients: Any, /) -> Any:
 
 @implements(np.roots)
 def roots(p: Any) -> Any:
-    """The eigenvalues of the companion matrix, and a zero for each coefficient 0 at the end."""
+    """Return the eigenvalues of the companion matrix, and a zero for each trailing 0 in `p`."""
     p = np.atleast_1d(p)
     if p.ndim != 1:
         raise ValueError("Input must be a rank-1 array.")
@@ -123,6 +123,7 @@ def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
 
 
 def _fitted(x: Any, y: Any, deg: Any, rcond: Any, w: Any, increasing: Any) -> Any:
+    """Fit a polynomial by least squares on a Vandermonde matrix with scaled columns."""
     x, y = np.asarray(x) + 0.0, np.asarray(y) + 0.0
     if np.ndim(deg):
         refuse("Fitting a list of degrees is not supported.", "Use np.linalg.lstsq.")
@@ -156,6 +157,7 @@ def fit_power_series(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = No
 
 
 def _series(x: Any, c: Any, tensor: Any) -> Any:
+    """Convert the points and the coefficients of a series so that they broadcast."""
     x, c = operand(x), np.atleast_1d(c)
     c = np.asarray(c, inexact(c.dtype))
     if len(c) == 0:
@@ -173,7 +175,10 @@ def power_series(x: Any, c: Any, tensor: Any = True) -> Any:
 
 
 def _clenshaw(recurrence: Any, x: Any, c: Any, tensor: Any = True) -> Any:
-    """Sum a series in P, where `recurrence(x, k)` is u and w in P[k + 1] = u P[k] - w P[k - 1]."""
+    """Evaluate an orthogonal series by Clenshaw's algorithm.
+
+    `recurrence(x, k)` returns u and w in P[k + 1] = u P[k] - w P[k - 1].
+    """
     x, c = _series(x, c, tensor)
     if np.result_type(x).kind == "u" or np.result_type(x).char in "bh":  # NumPy's would wrap
         refuse("A series at narrow or unsigned integers is not supported.", "Convert to floats.")
@@ -200,7 +205,7 @@ for _function, _recurrence in _RECURRENCES.items():
 
 
 def _gauss(rule: Any, deg: Any) -> Any:
-    """The points and weights of a rule of quadrature, which come from an eigenproblem."""
+    """Call NumPy for the points and weights of a Gauss rule, which come from an eigenproblem."""
     if deg <= 0:
         raise ValueError("deg must be a positive integer")
     return on_host(rule, [deg, deg], deg)

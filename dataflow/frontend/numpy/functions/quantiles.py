@@ -24,7 +24,7 @@ _ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
 
 
 def _sorted_lines(a: Any, axis: Any, keepdims: Any) -> Any:
-    """One line, along the last axis, for each result."""
+    """Merge the reduced axes into one last axis, and sort along it."""
     a = np.asarray(a)
     axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
     kept = [k for k in range(a.ndim) if k not in axes]
@@ -39,7 +39,7 @@ def _sorted_lines(a: Any, axis: Any, keepdims: Any) -> Any:
 
 
 def _at_ranks(lines: Any, ranks: Any) -> Any:
-    """An element of each line. The ranks broadcast against the other axes."""
+    """Pick one element of each line by rank. The ranks broadcast against the other axes."""
     return lines[*np.indices(lines.shape[:-1], sparse=True), ranks]
 
 
@@ -47,8 +47,8 @@ def _counts(skips_nan: bool, lines: Any) -> Any:
     return np.sum(lines == lines, -1) if skips_nan else np.intp(lines.shape[-1])
 
 
-def _spoiled(skips_nan: bool, lines: Any, result: Any, keepdims: Any) -> Any:
-    """With NaN wherever a line has one."""
+def _propagate_nan(skips_nan: bool, lines: Any, result: Any, keepdims: Any) -> Any:
+    """Make the result NaN for each line that has a NaN, unless NaNs are skipped."""
     if not skips_nan and lines.dtype.kind in "fc":
         result = np.where(np.isnan(lines[..., -1]), lines[..., -1], result)
     return np.asarray(result) if static(keepdims, "keepdims") else result[()]
@@ -63,7 +63,7 @@ def median(skips_nan: bool, a: Any, axis: Any = None, *, keepdims: Any = False) 
     low, high = (_at_ranks(lines, rank).astype(summing) for rank in ((n - 1) // 2, n // 2))
     middle = np.where(n % 2, low, (low + high) / 2).astype(dtype)
     middle = np.asarray(middle + 0)  # NumPy takes a mean, which is never -0.0
-    return _spoiled(skips_nan, lines, middle, keepdims)
+    return _propagate_nan(skips_nan, lines, middle, keepdims)
 
 
 def quantile(
@@ -86,7 +86,7 @@ def quantile(
     n = _counts(skips_nan, lines)
     rank = _rank(q[..., *[None] * (lines.ndim - 1)], n, method)
     if rank.dtype.kind in "iu":
-        return _spoiled(skips_nan, lines, _at_ranks(lines, rank), keepdims)
+        return _propagate_nan(skips_nan, lines, _at_ranks(lines, rank), keepdims)
     below = np.floor(rank).astype(np.intp)
     low, high = _at_ranks(lines, below), _at_ranks(lines, np.minimum(below + 1, n - 1))
     dtype = np.result_type(lines, 1.0 if is_weak else rank if q.dtype.kind != "f" else q)
@@ -94,11 +94,12 @@ def quantile(
     between = np.where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
     if skips_nan and lines.dtype.kind == "f" and between.dtype != lines.dtype:
         if n[(0,) * n.ndim] == 0:  # in NumPy the first line sets the dtype, and NaNs keep theirs
-            return _spoiled(skips_nan, lines, between.astype(lines.dtype), keepdims)
-    return _spoiled(skips_nan, lines, between, keepdims)
+            return _propagate_nan(skips_nan, lines, between.astype(lines.dtype), keepdims)
+    return _propagate_nan(skips_nan, lines, between, keepdims)
 
 
 def _rank(q: Any, n: Any, method: Any) -> Any:
+    """Return the rank of quantile `q` among `n` values, which may be fractional."""
     last = np.maximum(n - 1, 0)
     if method == "linear":
         return q * last

@@ -1,4 +1,4 @@
-"""Random numbers. NumPy draws them, in program order, so the stream is its own."""
+"""np.random. Each draw is a call to NumPy, in program order, so the stream is exactly NumPy's."""
 
 from __future__ import annotations
 
@@ -29,11 +29,11 @@ Arguments = dict[str, Value]
 _MAKERS: dict[type, Any] = {Generator: np.random.default_rng, RandomState: RandomState}
 _SCRATCH = {kind: make(0) for kind, make in _MAKERS.items()}  # where a Stream is resumed
 _SCRATCH_LOCK = concurrency.lock()
-_VALID = {"low": 0, "left": 0, "right": 2, "a": 2, "p": 0.5}  # for all other parameters, 1 is
+_VALID = {"low": 0, "left": 0, "right": 2, "a": 2, "p": 0.5}  # sample values; the default is 1
 
 
 class Source(Proxy):
-    """A generator that is known only at run time."""
+    """A random generator that is known only at run time."""
 
     kind: type = Generator
 
@@ -43,7 +43,7 @@ class Source(Proxy):
 
 
 class Lent(Source, host_calls.Deferred):
-    """An argument, which the caller keeps alive for as long as its address is used."""
+    """A generator that is an argument, passed by address. The caller keeps it alive."""
 
     def __init__(self, address: Value) -> None:
         super().__init__(_object_at, (address,))
@@ -55,7 +55,7 @@ def _object_at(address: int) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Stream(Source):
-    """One that compiled code made. Its state lives in an array, as any variable does."""
+    """A generator that compiled code created. Its pickled state lives in a byte array."""
 
     state: Array
     kind: type = Generator
@@ -66,6 +66,7 @@ class Stream(Source):
 
 
 def _saved(generator: Any) -> Any:
+    """Return a generator's pickled state as a byte array."""
     is_legacy = isinstance(generator, RandomState)
     state = generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
     return np.frombuffer(pickle.dumps(state), np.uint8)
@@ -79,6 +80,7 @@ def _save(generator: Any, state: Any) -> None:
 def _resumed(
     kind: type, method: Callable[..., Any], state: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
+    """At run time, restore a generator from `state`, call a method, and save the state again."""
     with _SCRATCH_LOCK:
         generator = _SCRATCH[kind]
         if kind is RandomState:
@@ -91,6 +93,7 @@ def _resumed(
 
 
 def _seeded(create: Callable[..., Any], seed: Any, state: Any) -> None:
+    """At run time, create a generator and save its initial state."""
     _save(create(seed), state)
 
 
@@ -100,6 +103,7 @@ def _not_here() -> UnsupportedError:
 
 
 def _create(kind: type, emitter: Emitter, seed: Value = None) -> Value:
+    """Implement `default_rng` and `RandomState`."""
     create = _MAKERS[kind]
     if kind is Generator and isinstance(seed, Generator | Source) and type_of(seed) is Generator:
         return seed
@@ -115,7 +119,7 @@ def _create(kind: type, emitter: Emitter, seed: Value = None) -> Value:
 
 @primitive(np.random.PCG64)
 def pcg64(emitter: Emitter, seed: Value = None) -> Value:
-    """What `default_rng` uses."""
+    """Create a Stream for PCG64, the bit generator that `default_rng` uses."""
     if isinstance(seed, Generator | Source):
         raise _not_here()
     return replace(_create(Generator, emitter, seed), kind=np.random.PCG64)
@@ -134,6 +138,7 @@ def seed_(emitter: Emitter, seed: Value = None) -> None:
 
 
 def _draw(kind: type, name: str, emitter: Emitter, /, *args: Value, **kwargs: Value) -> Value:
+    """Emit a call of a generator's method, with a result of the inferred shape and dtype."""
     method = getattr(kind, name)
     bound = statically(inspect.signature(method).bind, *args, **kwargs)
     bound.apply_defaults()
@@ -158,12 +163,13 @@ def _size(emitter: Emitter, given: Arguments, otherwise: Shape = ()) -> Shape:
 
 
 def _independent(emitter: Emitter, example: Callable[..., Any], given: Arguments) -> Value:
-    """Numbers from a distribution whose parameters, those before `size`, broadcast."""
+    """Allocate the result of a distribution whose parameters, those before `size`, broadcast."""
     parameters = list(given)[: list(given).index("size")]
     arrays = [given[name] for name in parameters if isinstance(given[name], Array | list | tuple)]
     shape = _size(emitter, given, broadcast_shapes(emitter, [_shape(emitter, x) for x in arrays]))
     valid = {name: _VALID.get(name, 1) for name in parameters}
-    valid |= {"dtype": given["dtype"]} if "dtype" in given else {}
+    if "dtype" in given:
+        valid["dtype"] = given["dtype"]
     if not shape and given["size"] is None:
         return example(**valid)
     return emitter.allocate(example(**valid, size=1).dtype, shape)
@@ -174,11 +180,13 @@ def _shape(emitter: Emitter, value: Value) -> Shape:
 
 
 def _with_dimensions(emitter: Emitter, example: Callable[..., Any], given: Arguments) -> Value:
+    """Allocate the result of `rand` or `randn`, whose arguments are the extents."""
     shape = as_shape(emitter, given["args"])
     return emitter.allocate(np.dtype(float), shape) if shape else 0.0
 
 
 def _vectors(parameter: str, dtype: DType, emitter: Emitter, _: Any, given: Arguments) -> Value:
+    """Allocate the result of a multivariate distribution, whose last axis is `parameter`'s."""
     vector = _shape(emitter, given[parameter])
     batch = broadcast_shapes(emitter, [vector[:-1], _shape(emitter, given.get("n", 0))])
     return emitter.allocate(dtype, _size(emitter, given, batch) + vector[-1:])

@@ -1,4 +1,4 @@
-"""Running totals, and the reductions that go through an axis in order."""
+"""Scans (prefix sums and the like), and the reductions that must run in order."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ _total_dtype = intrinsic(total_dtype)
 
 
 def _scan(ufunc: Any, a: Any, axis: Any, result: Any) -> None:
+    """Scan sequentially along `axis`, with a parallel map over each axis before it."""
     if axis:
         for k in parallel_range.map[0 : len(a)]:
             _scan(ufunc, a[k], axis - 1, result[k])
@@ -42,8 +43,11 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
     return deliver(out, result)
 
 
-def _require_one_answer(ufunc: Any, dtype: Any) -> None:
-    """With AVX-512, NumPy's `power.reduce([2.0, 3.0, 2.0])` is 4.0. Elsewhere it is 64.0."""
+def _refuse_if_cpu_dependent(ufunc: Any, dtype: Any) -> None:
+    """Refuse a reduction whose result in NumPy depends on the processor.
+
+    With AVX-512, `power.reduce([2.0, 3.0, 2.0])` is 4.0. Elsewhere it is 64.0.
+    """
     if ufunc is np.power and dtype.kind == "f":
         refuse("NumPy's result for this reduction depends on the processor.", "Use `accumulate`.")
 
@@ -56,13 +60,14 @@ def reduce_in_order(
     out: Any = None,
     keepdims: Any = False,
 ) -> Any:
+    """Implement `ufunc.reduce` as a left fold, for a ufunc that cannot be reordered."""
     a = np.asarray(array)
     if isinstance(axis, tuple) or not a.ndim or (axis is None and a.ndim > 1):
         refuse("This ufunc can be reduced over one axis only.", "Reduce the axes in turn.")
     axis = normalize_axis_index(axis or 0, a.ndim)
     rows = np.moveaxis(np.asarray(a, _total_dtype(ufunc.accumulate, a, dtype, out)), axis, 0)
     total = np.empty(rows.shape[1:], rows.dtype)
-    _require_one_answer(ufunc, total.dtype)
+    _refuse_if_cpu_dependent(ufunc, total.dtype)
     if ufunc.identity is not None:
         total[...] = ufunc.identity
     elif len(rows):
@@ -90,7 +95,7 @@ def reduceat(
         raise IndexError("index out-of-bounds in reduceat")
     shape = a.shape[:axis] + (count,) + a.shape[axis + 1 :]
     result = np.empty(shape, _total_dtype(ufunc.accumulate, a, dtype, out))
-    _require_one_answer(ufunc, result.dtype)
+    _refuse_if_cpu_dependent(ufunc, result.dtype)
     for k in parallel_range.map[0:count]:
         start = max(int(starts[k]), 0)  # it is not negative, but the slice is simpler this way
         stop = int(starts[k + 1]) if k + 1 < count else length
@@ -107,7 +112,7 @@ for _ufunc in vars(np).values():
         if _ufunc is np.ldexp:  # its operands are of two kinds
             continue
         implements(_ufunc.accumulate)(partial(accumulate, _ufunc))
-        if _ufunc is np.arctan2:  # it is of floats: see `_require_one_answer`
+        if _ufunc is np.arctan2:  # it is of floats: see `_refuse_if_cpu_dependent`
             continue
         implements(_ufunc.reduceat)(partial(reduceat, _ufunc))
         if _ufunc.__name__ not in REORDERABLE:

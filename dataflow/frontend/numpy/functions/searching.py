@@ -12,8 +12,8 @@ from dataflow.frontend.numpy.primitives.unchecked import for_each
 from dataflow.frontend.registry import implements
 
 
-def _place_of(x: Any, ordered: Any, after_equals: bool) -> int:
-    """Every search takes the same steps, with no branch to mispredict or to diverge on."""
+def _binary_search(x: Any, ordered: Any, after_equals: bool) -> int:
+    """Return the insertion point of `x`, with no branch to mispredict or to diverge on."""
     low, size = 0, len(ordered)
     while size > 0:
         middle = ordered[low + size // 2]
@@ -37,7 +37,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     places = np.empty(v.shape, np.intp)
 
     def search(*index: int) -> None:
-        places[index] = _place_of(v[index], ordered, side == "right")
+        places[index] = _binary_search(v[index], ordered, side == "right")
 
     for_each(v.shape, search)
     return places if v.ndim else places[()]
@@ -79,7 +79,7 @@ def interp(
         guess = (point - np.float64(xp[0])) * density  # most tables are evenly spaced
         k = int(np.int64(guess)) if 0 <= guess < len(xp) - 1 else -1
         if k < 0 or not xp[k] <= point < xp[k + 1]:
-            k = -1 if point < xp[0] else _place_of(point, xp, after_equals=True) - 1
+            k = -1 if point < xp[0] else _binary_search(point, xp, after_equals=True) - 1
         if np.isnan(point) and len(xp) > 1:
             result[index] = point
         elif k < 0:
@@ -95,6 +95,7 @@ def interp(
 
 
 def _on_line(x: Any, x0: Any, x1: Any, y0: Any, y1: Any) -> Any:
+    """Interpolate linearly between (x0, y0) and (x1, y1)."""
     if x == x0 or y0 == y1:
         return y0
     slope = (y1 - y0) / (x1 - x0)
@@ -103,10 +104,10 @@ def _on_line(x: Any, x0: Any, x1: Any, y0: Any, y1: Any) -> Any:
 
 
 def _one_period(x: Any, xp: Any, fp: Any, period: Any) -> tuple[Any, Any, Any]:
-    """The same problem within one period, with the table continued by a point on each side."""
+    """Reduce a periodic interpolation to one period, with one more point on each side."""
     if period == 0:
         raise ValueError("period must be a non-zero value")
     period = np.float64(abs(period))
-    turns, places = np.divmod(np.arange(-1, len(xp) + 1), len(xp))
+    periods, places = np.divmod(np.arange(-1, len(xp) + 1), len(xp))
     order = np.argsort(xp % period)[places]
-    return x % period, xp[order] % period + turns * period, fp[order]
+    return x % period, xp[order] % period + periods * period, fp[order]

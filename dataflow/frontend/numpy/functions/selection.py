@@ -15,6 +15,7 @@ from dataflow.frontend.registry import implements
 
 
 def as_indices(indices: Any) -> Any:
+    """Convert indices to an `intp` array. Floats raise TypeError, unless from an empty list."""
     is_fractional = isinstance(indices, np.ndarray) and indices.dtype.kind not in "biu"
     if is_fractional and (is_given_as_array(indices) or indices.size):
         raise TypeError("indices must be integers")
@@ -22,7 +23,10 @@ def as_indices(indices: Any) -> Any:
 
 
 def as_subscript(indices: Any) -> Any:
-    """An index array or a mask. An empty list comes as floats, and is an index array too."""
+    """Convert to an index array or a mask.
+
+    An empty list, which comes as floats, is an index array.
+    """
     array = np.asarray(indices)
     if array.dtype.kind in "biu":
         return array
@@ -32,7 +36,7 @@ def as_subscript(indices: Any) -> Any:
 
 
 def bounded(indices: Any, extent: Any, mode: Any) -> Any:
-    """Indices brought into range, unless the mode is to raise."""
+    """Wrap or clip indices into range. The mode "raise" leaves them for the subscript to check."""
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError("mode must be one of 'clip', 'raise', or 'wrap'")
     indices = as_indices(indices)
@@ -42,7 +46,7 @@ def bounded(indices: Any, extent: Any, mode: Any) -> Any:
 
 
 def common_dtype(parts: Any) -> Any:
-    """As `np.result_type`, which would take a list for a dtype."""
+    """Return `np.result_type` of the values, treating a list as an array rather than as a dtype."""
     return np.result_type(*[operand(part) for part in parts])
 
 
@@ -66,7 +70,7 @@ def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
 
 
 def _paired(a: Any, indices: Any, axis: Any) -> tuple[Any, ...]:
-    """The subscript that pairs each line of `a` with a line of indices."""
+    """Return the subscript that pairs each line of `a` with a line of indices."""
     if indices.dtype.kind not in "iu":
         raise IndexError("`indices` must be an integer array")
     if indices.ndim != a.ndim:

@@ -1,4 +1,4 @@
-"""Distinct values, and arrays as sets."""
+"""`np.unique`, and set operations on arrays."""
 
 from __future__ import annotations
 

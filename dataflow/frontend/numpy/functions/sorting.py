@@ -1,6 +1,7 @@
-"""Sorting. NumPy's own routines do it, but where a call to Python would cost too much.
+"""Sorting and partitioning, by a call to NumPy or by a compiled merge sort.
 
-There it is one stable merge sort, whose every pass is parallel.
+The merge sort is used where a call to Python would cost too much. It is stable, and each of its
+passes is parallel.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ PIECE = 256  # elements that one thread merges; a power of two times RUN
 
 
 def precedes(x: Any, y: Any) -> Any:
-    """NumPy's order of numbers: NaN comes last, and complex numbers go by their real part first."""
+    """Whether x sorts before y in NumPy: NaN comes last, and complex numbers are lexicographic."""
     if "c" not in (x.dtype.kind, y.dtype.kind):
         return ~(x >= y) & (x == x) if y.dtype.kind == "f" else x < y
     x_nans, y_nans = (2 * np.isnan(z.real) + np.isnan(z.imag) for z in (x, y))
@@ -31,7 +32,7 @@ def precedes(x: Any, y: Any) -> Any:
 
 
 def _merge_sorted(lines: Any, gives_order: bool) -> Any:
-    """The sorted values along the last axis, or the places that they came from."""
+    """Merge-sort along the last axis. Returns the values, or their indices if `gives_order`."""
     if lines.dtype == np.bool_:  # NumPy orders booleans by their bytes
         found = _merge_sorted(lines.view(np.uint8), gives_order)
         return found if gives_order else found.view(np.bool_)
@@ -54,7 +55,7 @@ def _merge_sorted(lines: Any, gives_order: bool) -> Any:
         row, first = index[:-1], index[-1] * piece
         line, start = values[half, *row], first - first % (2 * width)
         middle, end = min(start + width, n), min(start + 2 * width, n)
-        left = _left_end(line, start, middle, end, first)
+        left = _merge_path(line, start, middle, end, first)
         right = middle + first - left
         for place in range(first, min(first + piece, end)):
             if left < middle and right < end:
@@ -75,8 +76,11 @@ def _merge_sorted(lines: Any, gives_order: bool) -> Any:
     return (origins if gives_order else values)[half]
 
 
-def _left_end(line: Any, start: int, middle: int, end: int, place: int) -> int:
-    """How far a merge of `start:middle` with `middle:end` has read the left run at `place`."""
+def _merge_path(line: Any, start: int, middle: int, end: int, place: int) -> int:
+    """Return how far a merge of `start:middle` with `middle:end` has read the left run at `place`.
+
+    This binary search lets each thread start in the middle of a merge.
+    """
     low, high = max(start, place - (end - middle)), min(middle, place)
     while low < high:
         left = (low + high) // 2
@@ -89,8 +93,9 @@ def _left_end(line: Any, start: int, middle: int, end: int, place: int) -> int:
 
 @intrinsic
 def _is_compiled(emitter: Emitter, lines: Array) -> bool:
-    """In a map, in an inner loop, or for lines that are known to be short."""
-    is_short = (lines.shape[-1].constant or RUN + 1) <= RUN
+    """Whether to use the merge sort: in a map, in an inner loop, or for known short lines."""
+    length = lines.shape[-1].constant
+    is_short = length is not None and 0 < length <= RUN
     return is_short or emitter.map_depth > 0 or emitter.loop_depth > 1
 
 
@@ -165,7 +170,7 @@ def lexsort(keys: Any, axis: Any = -1) -> Any:
 
 
 def _check_kth(a: Any, kth: Any, axis: Any) -> None:
-    """Sorted is partitioned at every place, so compiled code needs `kth` for no more than this."""
+    """Validate `kth`. Compiled code needs it for nothing else, since it partitions by sorting."""
     kth, n = np.asarray(kth), a.shape[-1 if axis is None else axis]
     if kth.dtype.kind not in "iu":
         raise TypeError("Partition index must be integer")

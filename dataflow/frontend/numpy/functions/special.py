@@ -1,4 +1,4 @@
-"""scipy.special. Its common ufuncs are formulas; a call to Python runs any of the others."""
+"""scipy.special. The common ufuncs are compiled as formulas, and the others call SciPy."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ erfc, gamma, log_gamma = (partial(operation, name) for name in ("erfc", "tgamma"
 
 
 def _in_double(name: str, function: Callable[..., Any]) -> None:
+    """Register a formula that is evaluated in float64 and rounded to its first operand's dtype."""
     formula(name)(lambda *xs: function(*(x.astype(float) for x in xs)).astype(xs[0].dtype))
 
 
@@ -66,7 +67,7 @@ formula("exp10")(lambda x: 10**x)
 
 
 def _peak(x: Any, axis: Any) -> Any:
-    """What to subtract before taking exponentials, so that they do not overflow."""
+    """Return the maximum to subtract before taking exponentials, so that they do not overflow."""
     peak = np.max(x, axis, keepdims=True, initial=-np.inf)
     return np.where(np.isfinite(peak), peak, 0)
 
@@ -114,7 +115,7 @@ def _register(special: Any) -> None:
 
 
 def _perm(in_python: Any, N: Any, k: Any, exact: Any = False) -> Any:
-    """Outside its domain, a single result is a float64 whatever the operands are."""
+    """Call SciPy's `perm`. Outside its domain, a scalar result is float64 for any operands."""
     result = in_python(N, k, exact=exact)
     return np.float64(0) if isinstance(result, np.float32) and not 0 <= k <= N else result
 
@@ -122,6 +123,7 @@ def _perm(in_python: Any, N: Any, k: Any, exact: Any = False) -> Any:
 def _broadcasting(
     function: Any, count: int, emitter: Emitter, *args: Value, **kwargs: Value
 ) -> Value:
+    """Emit a call of a function that broadcasts `count` operands but is not a ufunc."""
     if kwargs.get("exact") and is_static((args, kwargs)):
         return statically(function, *args, **kwargs)
     if kwargs.get("exact") or len(args) > count or "out" in kwargs:

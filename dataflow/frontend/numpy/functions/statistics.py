@@ -1,4 +1,4 @@
-"""Means, spreads and correlations, with and without NaNs, and comparisons of whole arrays."""
+"""Means, variances and correlations, with and without NaNs, and comparisons of whole arrays."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from dataflow.frontend.registry import implements
 
 
 def inexact(dtype: Any) -> Any:
+    """Return a floating or complex dtype as it is, and float64 for any other."""
     return dtype if dtype.kind in "fc" else np.dtype(np.float64)
 
 
@@ -22,7 +23,7 @@ def squared_magnitude(a: Any) -> Any:
 
 
 def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
-    """How many elements go into each result of a reduction."""
+    """Return how many elements go into each result of a reduction."""
     if where is not True:
         return np.sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims)
     total = 1
@@ -95,6 +96,7 @@ def nanmean(a: Any, *args: Any, where: Any = True, **keywords: Any) -> Any:
 
 
 def _nans_as(value: Any, function: Any, a: Any, *args: Any, **keywords: Any) -> Any:
+    """Call `function` on an array whose NaNs are replaced by `value`."""
     a = np.asarray(a)
     return function(np.where(a == a, a, value) if a.dtype.kind in "fc" else a, *args, **keywords)
 
@@ -145,7 +147,7 @@ def average(
 
 
 def _aligned(weights: Any, a: Any, axis: Any) -> Any:
-    """Weights for a whole array, or for some of its axes, with the array's rank."""
+    """Give the weights of a whole array, or of some of its axes, the array's rank."""
     if axis is None and weights.shape != a.shape:
         raise TypeError("Axis must be specified when shapes of a and weights differ.")
     axes = range(a.ndim) if weights.ndim == a.ndim else normalize_axis_tuple(axis, a.ndim)
@@ -194,6 +196,7 @@ def cov(
 
 
 def _observed(weights: Any, count: Any) -> Any:
+    """Validate one weight for each observation. They default to ones."""
     weights = np.ones(count) if weights is None else np.asarray(weights, float)
     if weights.ndim != 1 or not decided(len(weights) == count):
         raise RuntimeError("there must be one weight for each observation")

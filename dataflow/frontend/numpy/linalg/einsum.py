@@ -1,4 +1,4 @@
-"""`np.einsum`, as contractions of pairs: matrix products where they are, else plain sums."""
+"""`np.einsum`, lowered to pairwise contractions: matrix products where possible, else sums."""
 
 from __future__ import annotations
 
@@ -39,10 +39,13 @@ Labels = Sequence[int]
 
 @dataclass(frozen=True, eq=False)
 class Factor:
+    """An operand or an intermediate result, with a label for each axis."""
+
     array: Array
     labels: Labels
 
     def arranged(self, emitter: Emitter, labels: Labels) -> Array:
+        """Return a view with the axes in the order of `labels`."""
         return permuted(emitter, self.array, [self.labels.index(label) for label in labels])
 
 
@@ -50,7 +53,7 @@ class Factor:
 def einsum(
     emitter: Emitter, *args: Value, out: Value = None, dtype: Value = None, optimize: Value = False
 ) -> Value:
-    """The order of the contractions is chosen here, whatever `optimize` says."""
+    """Emit `np.einsum`. The contraction order is chosen greedily, whatever `optimize` says."""
     arrays, inputs, output = _parsed(emitter, args)
     own = np.result_type(*(array.dtype for array in arrays))
     if not np.can_cast(own, common := as_dtype(dtype, own)):
@@ -86,6 +89,7 @@ def einsum(
 
 
 def _parsed(emitter: Emitter, args: Sequence[Value]) -> tuple[list[Array], list[Labels], Labels]:
+    """Parse either calling form into the operands, their labels and the output's labels."""
     if isinstance(args[0], str):
         operands, sides = args[1:], args[0].replace(" ", "").replace("...", "*").split("->")
         terms = [
@@ -99,10 +103,10 @@ def _parsed(emitter: Emitter, args: Sequence[Value]) -> tuple[list[Array], list[
             raise UnsupportedError(cause, advice="Write them as a string.")
     arrays = [as_array(emitter, operand) for operand in operands]
     # NumPy finds the faults in the subscripts, given operands of one element.
-    stand_ins = iter(np.ones((1,) * array.ndim) for array in arrays)
+    placeholders = iter(np.ones((1,) * array.ndim) for array in arrays)
     places = range(1, len(args)) if isinstance(args[0], str) else range(0, len(args) - 1, 2)
-    rehearsal = [next(stand_ins) if k in places else arg for k, arg in enumerate(args)]
-    rank = np.ndim(statically(np.einsum, *rehearsal))
+    trial_args = [next(placeholders) if k in places else arg for k, arg in enumerate(args)]
+    rank = np.ndim(statically(np.einsum, *trial_args))
     inputs = [_expanded(term, array.ndim) for term, array in zip(terms, arrays, strict=False)]
     if len(terms) > len(arrays):
         return arrays, inputs, _expanded(terms[-1], rank)
@@ -111,11 +115,12 @@ def _parsed(emitter: Emitter, args: Sequence[Value]) -> tuple[list[Array], list[
 
 
 def _expanded(term: Sequence[Value], rank: int) -> Labels:
+    """Replace the ellipsis of a term by negative labels."""
     return [k for part in term for k in (range(len(term) - 1 - rank, 0) if part is ... else [part])]
 
 
 def _factor(emitter: Emitter, array: Array, labels: Labels, extents: dict[int, Index]) -> Factor:
-    """An operand at its full extents, with the diagonal taken wherever a label repeats."""
+    """Broadcast an operand to its full extents, and take the diagonal where a label repeats."""
     distinct = list(dict.fromkeys(labels))
     index = [positions(len(distinct))[distinct.index(label)] for label in labels]
     memlet = stretch(emitter, array.memlet, tuple(extents[label] for label in labels))
@@ -130,7 +135,7 @@ def _labels(factors: Sequence[Factor]) -> Labels:
 def _cheapest_pair(
     emitter: Emitter, factors: Sequence[Factor], extents: dict[int, Index]
 ) -> Sequence[Factor]:
-    """The pair that takes the least work at the example's sizes. Outer products come last."""
+    """Return the pair that is cheapest to contract at the example's sizes, outer products last."""
 
     def size(extent: Index) -> int:
         is_known = emitter.assume.knows(extent)
@@ -146,7 +151,7 @@ def _cheapest_pair(
 def _contracted(
     emitter: Emitter, factors: Sequence[Factor], kept: Labels, extents: dict[int, Index]
 ) -> Factor:
-    """The product of some factors, summed over the labels that are not kept."""
+    """Emit the product of some factors, summed over the labels that are not kept."""
     if len(factors) == 2 and (result := _as_matmul(emitter, factors, kept, extents)):
         return result
     labels = [*kept, *(label for label in _labels(factors) if label not in kept)]
@@ -158,7 +163,7 @@ def _contracted(
         return reduce(lambda x, y: operate(emitter, "multiply", x, y), values)
 
     def added_to_zero(index: Shape) -> Expr:
-        """As NumPy does, which turns -0.0 into 0.0."""
+        """Add the element to zero as NumPy does, which turns -0.0 into 0.0."""
         value = element(index)
         return apply("add", value, constant(0, dtype)) if dtype.kind in "fc" else value
 
@@ -175,6 +180,7 @@ def _contracted(
 def _as_matmul(
     emitter: Emitter, pair: Sequence[Factor], kept: Labels, extents: dict[int, Index]
 ) -> Factor | None:
+    """Emit a contraction as a (batched) matrix product, or return None if that does not suit it."""
     left, right = pair
     shared = [label for label in left.labels if label in right.labels]
     batch, inner = [k for k in kept if k in shared], [k for k in shared if k not in kept]

@@ -16,20 +16,22 @@ ILL_CONDITIONED, SINGULAR = 2.0**26, 2.0**48
 _LARGEST = 2.0**1000  # of the partial products of a determinant, and of their reciprocals
 
 
-def _size(x: Any) -> Any:
+def _magnitude(x: Any) -> Any:
+    """Return |re| + |im|, the cheap magnitude that LAPACK pivots on."""
     return abs(x.real) + abs(x.imag) if np.iscomplexobj(x) else abs(x)
 
 
 def _eliminate(rows: Any) -> Any:
-    """Make the leading square upper triangular, and give the sign of the permutation of rows.
+    """Make the leading square upper triangular, and return the sign of the row permutation.
 
-    The pivot rises by swaps, so no index depends on the data and small systems stay in registers.
+    Pivoting is by conditional swaps, so no index depends on the data and small systems stay in
+    registers.
     """
     order, width = rows.shape
     sign = 1.0
     for k in range(order):
         for i in range(k + 1, order):
-            if _size(rows[i, k]) > _size(rows[k, k]):
+            if _magnitude(rows[i, k]) > _magnitude(rows[k, k]):
                 sign = -sign
                 for j in range(k, width):
                     rows[i, j], rows[k, j] = rows[k, j], rows[i, j]
@@ -43,28 +45,28 @@ def _eliminate(rows: Any) -> Any:
 
 @intrinsic
 def _steps(emitter: Emitter, count: Value) -> Value:
-    """A range, which is written out if its length is a small constant."""
+    """Return `range(count)`, as a tuple that unrolls if `count` is a small constant."""
     is_short = isinstance(count, int) and count <= SMALL_ORDER
     return tuple(range(count)) if is_short else emitter.call(range, [count], {})
 
 
-def _column_size(rows: Any, k: Any) -> Any:
-    total = _size(rows[k, k])
+def _column_magnitude(rows: Any, k: Any) -> Any:
+    total = _magnitude(rows[k, k])
     for i in _steps(k):
-        total = total + _size(rows[i, k])
+        total = total + _magnitude(rows[i, k])
     return total
 
 
 def _condition(rows: Any) -> Any:
-    """A measure of how near the triangle is to singular. Its determinant settles most cases."""
+    """Estimate the condition number of the triangle, or return 1 if its determinant is large."""
     pivots = columns = np.float64(1)
     for k in _steps(len(rows)):
-        pivots, columns = pivots * _size(rows[k, k]), columns * _column_size(rows, k)
+        pivots, columns = pivots * _magnitude(rows[k, k]), columns * _column_magnitude(rows, k)
     return np.float64(1) if pivots * ILL_CONDITIONED > columns else _estimated_condition(rows)
 
 
 def _estimated_condition(rows: Any) -> Any:
-    """An estimate of the condition number of the triangle, whatever the scales of its columns.
+    """Estimate the condition number of the triangle, whatever the scales of its columns.
 
     It solves for a right side of ones, each with the sign that makes the solution grow. A zero
     pivot gives infinity, and an element that is not finite gives NaN.
@@ -77,12 +79,13 @@ def _estimated_condition(rows: Any) -> Any:
         for k in range(i + 1, order):
             total = total - rows[i, k] * solution[k]
         solution[i] = (total + np.copysign(1.0, total.real)) / rows[i, i]
-        estimate = estimate + _column_size(rows, i) * _size(solution[i])
+        estimate = estimate + _column_magnitude(rows, i) * _magnitude(solution[i])
         has_zero = has_zero | (rows[i, i] == 0)
     return np.float64(np.inf) if has_zero else estimate
 
 
 def solve_one(a: Any, b: Any, x: Any, condition: Any) -> None:
+    """Solve `a @ x = b` for one matrix, and store an estimate of its condition number."""
     order, count = x.shape
     rows = np.empty((order, order + count), np.result_type(x, np.float64))
     rows[:, :order] = a
@@ -98,12 +101,14 @@ def solve_one(a: Any, b: Any, x: Any, condition: Any) -> None:
 
 
 def det_one(a: Any, result: Any, condition: Any) -> None:
-    """A product of pivots that overflows or underflows on the way counts as ill-conditioned."""
+    """Compute one determinant. An intermediate overflow or underflow counts as ill-conditioned."""
     rows = np.array(a, np.result_type(result, np.float64))
     product, is_in_range = rows.dtype.type(_eliminate(rows)), np.True_
     for k in range(len(rows)):
         product = product * rows[k, k]
-        is_in_range = is_in_range & (_size(product) > 1 / _LARGEST) & (_size(product) < _LARGEST)
+        is_in_range = (
+            is_in_range & (_magnitude(product) > 1 / _LARGEST) & (_magnitude(product) < _LARGEST)
+        )
     result[...] = product + 0  # never -0.0
     estimate = _condition(rows)
     condition[...] = estimate if is_in_range else np.float64(np.inf)

@@ -32,6 +32,7 @@ from dataflow.ir.memory import Memlet, Shape, positions
 
 @primitive(np.matmul, np.linalg.matmul)
 def matmul(emitter: Emitter, x1: Value, x2: Value, /, out: Value = None) -> Value:
+    """Emit a matrix product as a library node, inside a map over any batch axes."""
     a, b = as_array(emitter, x1), as_array(emitter, x2)
     if not (a.ndim and b.ndim):
         raise Raises(ValueError, "matmul: an operand does not have enough dimensions")
@@ -56,7 +57,7 @@ def matmul(emitter: Emitter, x1: Value, x2: Value, /, out: Value = None) -> Valu
 
 
 def _order_of_stack(emitter: Emitter, rank: int, operands: Sequence[Array]) -> list[int]:
-    """A stack of results is laid out like the stacks of matrices that it comes from."""
+    """Return the memory order of the result's batch axes, which follows that of the operands."""
 
     def corners(x: Array) -> Array:
         base = x.base.at((*positions(x.ndim - 2), ZERO, ZERO), x.shape[:-2])
@@ -191,9 +192,10 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Any:
 
 @intrinsic
 def _in_cheapest_order(emitter: Emitter, factors: Sequence[Array]) -> Value:
-    """The order that NumPy takes, in which the same products overflow and underflow.
+    """Multiply a matrix chain in the cheapest order, which is found by dynamic programming.
 
-    Guards hold it fixed. Sizes that depend on the data are taken to be typical ones.
+    It is NumPy's order, so the same products overflow and underflow. Guards keep it valid. Sizes
+    that depend on the data are taken to be typical ones.
     """
     rows = factors[0].shape[0] if factors[0].ndim == 2 else ONE
     columns = factors[-1].shape[1] if factors[-1].ndim == 2 else ONE
@@ -202,7 +204,7 @@ def _in_cheapest_order(emitter: Emitter, factors: Sequence[Array]) -> Value:
 
     @cache
     def best(start: int, stop: int) -> tuple[Index, int]:
-        """The least cost of the product of some factors, and where to cut them in two."""
+        """Return the least cost of the product of `factors[start:stop]`, and where to split it."""
         found = None
         # Among equal costs NumPy takes the first cut.
         for cut in range(start + 1, stop):

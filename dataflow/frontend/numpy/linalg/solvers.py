@@ -1,6 +1,7 @@
-"""np.linalg. NumPy's own LAPACK routines do the work, but for small systems and inside maps.
+"""np.linalg's solvers and factorisations, most of which call LAPACK through NumPy.
 
-Those are eliminated in compiled code, and go to LAPACK only if they turn out ill-conditioned.
+Small systems and those inside maps use compiled Gaussian elimination, and fall back to LAPACK only
+if they turn out ill-conditioned.
 """
 
 from __future__ import annotations
@@ -34,7 +35,10 @@ from dataflow.ir.routines import LAPACK_RECHECK
 def on_host(
     emitter: Emitter, function: Any, shapes: Value, /, *args: Value, **kwargs: Value
 ) -> Any:
-    """Call a pure function in Python. Its results have these shapes, and the dtypes it shows."""
+    """Emit a call of a pure function in Python, whose results have the given shapes.
+
+    Their dtypes come from a trial call at compile time.
+    """
     structure, examples = host_calls.split(host_calls.rehearse(function, *args, **kwargs))
     results = [
         emitter.allocate(x.dtype, as_shape(emitter, shape)) if isinstance(x, np.ndarray) else x
@@ -50,6 +54,7 @@ def _result_dtype(emitter: Emitter, function: Any, *arrays: Array) -> Any:
 
 @intrinsic
 def _is_expanded(emitter: Emitter, a: Array) -> bool:
+    """Whether to use compiled elimination rather than LAPACK. A small order becomes a constant."""
     order = a.shape[-1]
     if order.constant is None and a.ndim == 2 and not emitter.loop_depth:
         return False  # one call is not worth a version for each order
@@ -70,12 +75,14 @@ def _matrices(a: Any, square: bool = True) -> Any:
 
 @intrinsic
 def _differ(emitter: Emitter, first: Value, second: Value) -> Value:
+    """Whether two extents differ. This is a run-time value unless they are known to be equal."""
     one, other = as_shape(emitter, (first, second))
     return not emitter.same_extent(one, other) and number(negate(equal(one, other)))
 
 
 @intrinsic
 def _for_each_matrix(emitter: Emitter, function: Any, *stacks: Array) -> None:
+    """Emit a map over the batch axes that calls `function` on the items of the stacks."""
     batch = stacks[0].shape[:-2]
 
     def item(stack: Array, index: Shape) -> Array:
@@ -87,7 +94,7 @@ def _for_each_matrix(emitter: Emitter, function: Any, *stacks: Array) -> None:
 
 @intrinsic
 def _recheck(emitter: Emitter, function: Any, *args: Value) -> None:
-    """Call a function in a nested graph of its own, which `distribute` knows and may leave out."""
+    """Call a function in a nested graph of its own, which `distribute` recognises and may drop."""
     with emitter.region(emitter.facts) as nodes:
         emitter.call(function, list(args), {})
     emitter.emit(ir.Nested(emitter.names.fresh(LAPACK_RECHECK), tuple(nodes)))
@@ -96,7 +103,11 @@ def _recheck(emitter: Emitter, function: Any, *args: Value) -> None:
 def _redo_with_lapack(
     function: Any, operands: Any, results: Any, conditions: Any, is_singular: Any
 ) -> None:
-    """Rounding decides whether a nearly singular matrix has an inverse, so LAPACK must."""
+    """Recompute the results with LAPACK if any matrix is ill-conditioned.
+
+    Rounding decides whether a nearly singular matrix has an inverse, so only LAPACK can match
+    NumPy.
+    """
     if not np.all(conditions < ILL_CONDITIONED):
         # Python gets copies, so that the originals may live in registers.
         results[...] = on_host(function, [results.shape], *[x.copy() for x in operands])
@@ -175,7 +186,7 @@ def eigvalsh(a: Any, UPLO: Any = "L") -> Any:
 
 
 def _as_complex(function: Any, a: Any) -> Any:
-    """Runs in Python. Whether the results are complex, which depends on the data, and they."""
+    """At run time, return whether the results are complex, and the results cast to complex."""
     structure, results = host_calls.split(function(a))
     widened = [x.astype(np.result_type(x, 1j)) for x in results]
     return np.iscomplexobj(results[0]), unflatten(structure, widened)
@@ -190,7 +201,7 @@ def _eigvals(a: Any) -> Any:
 
 
 def _real_part(z: Any) -> Any:
-    """NumPy takes it in double precision, so it is a view unless it is then narrowed."""
+    """Return the real part as NumPy does: a view in double precision, and a copy otherwise."""
     return z.real if z.dtype == np.complex128 else z.real.copy()
 
 
@@ -237,7 +248,7 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
 
 
 def _lstsq(a: Any, b: Any, rcond: Any) -> Any:
-    """Runs in Python. The residuals, of which there may be none, are padded and counted."""
+    """At run time, call `lstsq`. The residuals, which may be empty, are padded and counted."""
     x, residuals, rank, singular_values = np.linalg.lstsq(a, b, rcond)
     padded = np.resize(residuals, b.shape[1:] or 1)
     return x, padded, residuals.size, rank, singular_values

@@ -1,1 +1,1 @@
-"""The NumPy operations that emit nodes, on which all others are built."""
+"""The NumPy operations that emit IR directly, on which all others are built."""

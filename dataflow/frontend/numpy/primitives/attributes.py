@@ -31,7 +31,7 @@ _UNLIKE_FUNCTIONS = {"sort", "partition", "resize", "compress"}
 
 
 def method_named(name: str) -> Any:
-    """The function that stands for a method of arrays."""
+    """Return the registered function that implements an array method."""
     method = getattr(np.ndarray, name, None)
     if not callable(method) or method in PRIMITIVES or method in IMPLEMENTATIONS:
         return method
@@ -39,7 +39,7 @@ def method_named(name: str) -> Any:
 
 
 def array_attribute(emitter: Emitter, value: Value, name: str) -> Value:
-    """An attribute of an array or of a number."""
+    """Evaluate an attribute of an array or of a number."""
     if not hasattr(type_of(value), name):
         raise Raises(
             AttributeError, f"'{type_of(value).__name__}' object has no attribute '{name}'"
@@ -112,6 +112,7 @@ def item(a: Any, *index: Any) -> Any:
 
 @intrinsic
 def _only_item(emitter: Emitter, value: Value) -> Value:
+    """Convert an array of size 1 to a Python number."""
     array = as_array(emitter, value)
     emitter.check(
         equal(array.size, 1), ValueError, "can only convert an array of size 1 to a Python scalar"

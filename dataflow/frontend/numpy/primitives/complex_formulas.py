@@ -1,4 +1,4 @@
-"""The ufuncs on complex numbers that back ends lack, from real ones and the complex root."""
+"""The complex ufuncs that the back ends lack, as formulas over real ones and the complex `sqrt`."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ def reciprocal(z: Any) -> Any:
 
 
 def _precedes(on_ties: np.ufunc, z: Any, w: Any) -> Any:
+    """Compare lexicographically. `on_ties` compares the imaginary parts."""
     by_real = (z.real < w.real) & ~np.isnan(z.imag) & ~np.isnan(w.imag)
     return by_real | ((z.real == w.real) & on_ties(z.imag, w.imag))
 
@@ -68,7 +69,10 @@ def sign(z: Any) -> Any:
 
 
 def _hyperbolic_parts(x: Any) -> tuple[Any, Any, Any]:
-    """sinh(x) and cosh(x), less a factor that is applied last, in case they overflow alone."""
+    """Return sinh(x) and cosh(x) divided by a factor, and that factor.
+
+    The caller applies the factor last, which avoids a premature overflow.
+    """
     is_large, root = abs(x) > 64, np.exp(abs(x) / 2)
     odd = select(is_large, np.copysign(root / 2, x), np.sinh(x))
     return odd, select(is_large, root / 2, np.cosh(x)), select(is_large, root, 1)
@@ -107,7 +111,7 @@ def tanh(z: Any) -> Any:
 
 
 def _roots(z: Any) -> tuple[Any, Any, Any]:
-    """z, and the roots of 1 - z and 1 + z, which put the inverse functions on the right branch.
+    """Return z, sqrt(1 - z) and sqrt(1 + z), which put the inverse functions on the right branch.
 
     An infinite part is replaced by a huge one, and a finite one beside it by zero. That gives the
     same angles.
@@ -123,7 +127,7 @@ def _roots(z: Any) -> tuple[Any, Any, Any]:
 
 
 def _height(z: Any, below: Any, above: Any) -> Any:
-    """The imaginary part of arcsin(z)."""
+    """Return the imaginary part of arcsin(z)."""
     finite = np.arcsinh(below.real * above.imag - below.imag * above.real)
     return select(np.isinf(z), np.copysign(np.inf, z.imag), finite)
 
@@ -144,8 +148,8 @@ def arccos(z: Any) -> Any:
 
 @on_complex("arccosh")
 def arccosh(z: Any) -> Any:
-    turned = arccos(z)
-    return join(abs(turned.imag), np.copysign(turned.real, z.imag))
+    angle = arccos(z)
+    return join(abs(angle.imag), np.copysign(angle.real, z.imag))
 
 
 @on_complex("arctanh")
@@ -160,7 +164,7 @@ def arctanh(z: Any) -> Any:
 
 
 def _mirrored(function: Function) -> Function:
-    """Swapping the parts of the argument and the result turns sinh into sin, and so on."""
+    """Wrap a function to swap the parts of its argument and result, which turns sinh into sin."""
 
     def swap(z: Any) -> Any:
         return join(z.imag, z.real)

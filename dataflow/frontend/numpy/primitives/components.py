@@ -1,4 +1,4 @@
-"""Other readings of an array's memory: the parts of complex numbers, and other dtypes."""
+"""Views that reinterpret an array's memory: the parts of complex numbers, and other dtypes."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ from dataflow.ir.operators import result_dtype
 
 
 def _part(name: str, emitter: Emitter, val: Value) -> Value:
+    """Implement `.real` or `.imag`. For a complex array the result is a view."""
     value = as_operand(emitter, val)
     dtype = dtype_of(value)
     if dtype.kind == "c" and isinstance(value, Array):

@@ -40,6 +40,7 @@ PURE.add(np.isdtype)
 
 
 def as_dtype(dtype: Value, default: Any = None) -> Any:
+    """Convert a `dtype` argument to a supported dtype, or return `default` for None."""
     return default if dtype is None else supported(statically(np.dtype, dtype))
 
 
@@ -200,6 +201,7 @@ def astype(emitter: Emitter, x: Value, dtype: Value, /, *, copy: Value = True) -
 
 
 def _scalar_type(dtype: DType, emitter: Emitter, value: Value, /) -> Value:
+    """Implement a call of a NumPy scalar type, such as `np.float32(x)`."""
     if is_number(value):
         return number(
             convert(emitter, value, dtype, checked=is_weak(value) or dtype.kind == "i"), weak=False
@@ -213,9 +215,9 @@ for _code in "?bhilqBHILQefdFD":
 
 @primitive(np.result_type)
 def result_type(emitter: Emitter, *values: Value) -> DType:
-    def stand_in(value: Value) -> Any:
+    def placeholder(value: Value) -> Any:
         if is_static(value):
             return value
         return value.dtype.type(0).item() if is_weak(value) else value.dtype
 
-    return statically(np.result_type, *map(stand_in, values))
+    return statically(np.result_type, *map(placeholder, values))

@@ -1,4 +1,4 @@
-"""An array in row-major order: `.flat`, and iterating over its indices."""
+"""Row-major iteration over an array: `.flat`, `np.ndindex` and `np.ndenumerate`."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ from dataflow.ir.memory import unravel
 
 @dataclass(frozen=True, eq=False)
 class Flat(IndexedIterable, Proxy):
-    """`made_of` is a 1-D view. It may have no strides, so it is never handed out."""
+    """The value of `a.flat`.
+
+    `made_of` is a 1-D view that may have no strides, so it never escapes.
+    """
 
     array: Array | None = None
 

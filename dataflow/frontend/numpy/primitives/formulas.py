@@ -1,11 +1,10 @@
-"""Ufuncs on single elements. One that is no operator of the IR is a formula over those that are."""
+"""Ufuncs on single elements. One that is not an IR operator is a formula over those that are."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -42,7 +41,7 @@ def formula(*names: str, kinds: str = "f") -> Callable[[F], F]:
 
 @dataclass(frozen=True, eq=False)
 class Element(NDArrayOperatorsMixin):
-    """An expression that Python's operators and NumPy's ufuncs extend."""
+    """A proxy for a scalar expression, on which operators and ufuncs build larger ones."""
 
     emitter: Emitter
     expr: Expr
@@ -70,13 +69,13 @@ class Element(NDArrayOperatorsMixin):
 
 
 def _promoted(*operands: Any) -> list[Expr]:
-    """Constants take the dtype of the elements, or float64 if there are none."""
+    """Cast operands to the common dtype of the Elements among them, or else to float64."""
     dtype = np.result_type(*[x.dtype for x in operands if isinstance(x, Element)] or [FLOAT64])
     return [cast(x.expr, dtype) if isinstance(x, Element) else constant(x, dtype) for x in operands]
 
 
 def operation(name: str, *operands: Any) -> Any:
-    """An operator or a ufunc, by name, on elements and constants."""
+    """Apply an operator or a ufunc, by name, to Elements and constants."""
     emitter = next(x.emitter for x in operands if isinstance(x, Element))
     return Element(emitter, _expanded(emitter, name, _promoted(*operands)))
 
@@ -85,31 +84,28 @@ def select(test: Any, yes: Any, no: Any) -> Any:
     return Element(test.emitter, apply("select", test.expr, *_promoted(yes, no)))
 
 
-def polynomial(x: Any, *coefficients: float) -> Any:
-    """The highest power comes first."""
-    return reduce(lambda total, coefficient: total * x + coefficient, coefficients)
-
-
 def truth(expr: Expr) -> Expr:
     return expr if expr.dtype == BOOL else apply("not_equal", expr, constant(0, expr.dtype))
 
 
 def can_operate(name: str, dtype: DType) -> bool:
+    """Whether a ufunc has an operator or a formula for a dtype."""
     is_operator = name in UFUNCS or (name in SPECIAL and dtype.kind == "f")
     return is_operator or (name, dtype.kind) in FORMULAS
 
 
 def operate(emitter: Emitter, name: str, *args: Expr, output: int = 0) -> Expr:
-    """One application of a ufunc to elements that have the dtypes of its loop."""
+    """Apply a ufunc to expressions that already have the dtypes of its loop."""
     if name == "power" and args[0].dtype.kind == "i":
         message = "Integers to negative integer powers are not allowed."
         emitter.check(apply("less_equal", constant(0, args[1].dtype), args[1]), ValueError, message)
     if name in COMPARISONS and args[0].dtype != args[1].dtype:
         return _compare_signs(name, *args)
-    return _named_once(emitter, _expanded(emitter, name, list(args), output))
+    return _bind_shared(emitter, _expanded(emitter, name, list(args), output))
 
 
 def _expanded(emitter: Emitter, name: str, args: list[Expr], output: int = 0) -> Expr:
+    """Apply a ufunc's formula if it has one, and otherwise the operator of that name."""
     kind = args[0].dtype.kind
     name = ON_BOOLEANS.get(name, name) if kind == "b" else name
     if formulas := FORMULAS.get((name, kind)):
@@ -118,15 +114,16 @@ def _expanded(emitter: Emitter, name: str, args: list[Expr], output: int = 0) ->
     return apply(name, *args)
 
 
-def _named_once(emitter: Emitter, expr: Expr) -> Expr:
-    """Give a symbol to each operation that is used twice, so that the rest is a tree."""
+def _bind_shared(emitter: Emitter, expr: Expr) -> Expr:
+    """Bind each shared subexpression to a symbol, which turns a DAG into trees."""
     uses: Counter[int] = Counter()
     done: dict[int, Expr] = {}
 
     def count(part: Expr) -> None:
         uses[id(part)] += 1
-        for arg in part.args if isinstance(part, Op) and uses[id(part)] == 1 else ():
-            count(arg)
+        if isinstance(part, Op) and uses[id(part)] == 1:
+            for arg in part.args:
+                count(arg)
 
     def rebuilt(part: Expr) -> Expr:
         if isinstance(part, Op) and id(part) not in done:

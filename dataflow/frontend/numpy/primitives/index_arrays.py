@@ -1,4 +1,4 @@
-"""Subscripts with index arrays and masks: gather, scatter and `ufunc.at`."""
+"""Advanced indexing with index arrays and masks: gather, scatter and `ufunc.at`."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ Finder = Callable[[Shape], Shape]  # from an index into the index arrays to some
 
 
 class Selection:
-    """The elements that a subscript names, arranged as `shape`.
+    """The elements that an advanced subscript selects, arranged as `shape`.
 
     The index arrays broadcast to the `axes` of that shape, and the slices give the others.
     """
@@ -73,7 +73,7 @@ class Selection:
         ]
 
     def at(self, index: Shape) -> Memlet:
-        """One element, by its storage. This emits the loads of its coordinates."""
+        """Return the memlet of one selected element, and emit the loads of its coordinates."""
         own = index[self.axes.start : self.axes.stop]
         found = iter([coordinate for find in self.finders for coordinate in find(own)])
         rest = iter(index[: self.axes.start] + index[self.axes.stop :])
@@ -81,7 +81,7 @@ class Selection:
         return self.view.at([next(found if k in self.taken else rest) for k in range(rank)])
 
     def layout(self, array: Array) -> list[int]:
-        """NumPy's order of the axes in memory: those of the index arrays are the slowest."""
+        """Return NumPy's memory order for the result, with the index arrays' axes the slowest."""
         rank, view = len(self.view.shape), Array(self.view, self.view, array.storage)
         sliced = [k for k in range(rank) if k not in self.taken]
         places = [k for k in range(len(self.shape)) if k not in self.axes]
@@ -92,6 +92,7 @@ class Selection:
         return outer + [places[sliced.index(k)] for k in inner]
 
     def _hits(self, mask: Array, axis: int, row: Shape) -> Compaction:
+        """Check a mask's shape against the axes that it indexes, and return its compaction."""
         message = "boolean index did not match indexed array"
         for size, extent in zip(mask.shape, self.view.shape[axis:], strict=False):
             if not self.emitter.same_extent(size, extent):
@@ -107,6 +108,7 @@ class Selection:
         return lambda index: compaction.place(self.emitter, hits.at(index).index[0])
 
     def _by_integers(self, indices: Array, axis: int) -> Finder:
+        """Return the Finder of an index array, with its bounds checks."""
         emitter, extent = self.emitter, self.view.shape[axis]
 
         def checked(index: Shape) -> Index:
@@ -137,14 +139,17 @@ def _as_entry(emitter: Emitter, entry: Value) -> Value:
 
 
 def _span(entry: Value) -> int:
-    """How many axes an entry stands for."""
+    """Return how many axes an entry of a subscript consumes."""
     if isinstance(entry, Array) and entry.dtype == BOOL:
         return entry.ndim
     return entry is not None and entry is not Ellipsis
 
 
 def _split(entries: list[Value], rank: int) -> tuple[list[Value], dict[int, Array]]:
-    """A basic subscript that keeps the axes of the index arrays, and those by their first axis."""
+    """Split a subscript into a basic one, and its index arrays keyed by their first axis.
+
+    The basic subscript keeps the axes of the index arrays whole.
+    """
     basic: list[Value] = []
     indexers = {}
     for entry in indexing.expanded(entries, rank - sum(map(_span, entries))):
@@ -167,7 +172,7 @@ def gather(emitter: Emitter, array: Array, key: Value) -> Array:
 
 @intrinsic
 def row_major_gather(emitter: Emitter, array: Array, key: Value) -> Value:
-    """`array[key]` in the layout that np.take gives."""
+    """Emit `array[key]` in the row-major layout that np.take gives."""
     selection = Selection(emitter, array, key, to_write=False)
     return decayed(emitter, tabulate(emitter, selection.shape, array.dtype, selection.at))
 
@@ -188,7 +193,7 @@ def scatter(emitter: Emitter, array: Array, key: Value, value: Value) -> None:
 
 
 def _values(selection: Selection, value: Value, dtype: DType) -> Callable[[Shape], Expr]:
-    """What goes to each element, from a copy, since it may overlap them."""
+    """Return the value to write at each index. An array is copied, as it may overlap the target."""
     emitter = selection.emitter
     if is_number(value):
         expr = convert(emitter, value, dtype, checked=is_weak(value))
@@ -197,6 +202,7 @@ def _values(selection: Selection, value: Value, dtype: DType) -> Callable[[Shape
 
 
 def _combine(selection: Selection, combiner: Combiner, value: Callable[[Shape], Expr]) -> None:
+    """Emit a scatter, with write-conflict resolution unless the targets are known to differ."""
     emitter = selection.emitter
 
     def update(index: Shape) -> None:
@@ -220,7 +226,7 @@ def at(ufunc: np.ufunc, emitter: Emitter, a: Value, indices: Value, b: Value = N
     if any(x.ndim > len(selection.shape) for x in operands):
         raise Raises(ValueError, "array is not broadcastable to correct shape")
     operator = "add" if ufunc is np.subtract else ufunc.__name__
-    if operator in IDENTITIES and _folds(operator, a.dtype, operands[0].dtype):
+    if operator in IDENTITIES and _is_reorderable(operator, a.dtype, operands[0].dtype):
         given = _values(selection, operands[0], a.dtype)
         value = (lambda i: apply("negative", given(i))) if ufunc is np.subtract else given
         _combine(selection, Combiner.of(operator, a.dtype), value)
@@ -236,7 +242,7 @@ def at(ufunc: np.ufunc, emitter: Emitter, a: Value, indices: Value, b: Value = N
     emitter.nodes += body
 
 
-def _folds(operator: str, target: DType, operand: DType) -> bool:
+def _is_reorderable(operator: str, target: DType, operand: DType) -> bool:
     """Whether the operands may be cast to the target's dtype first, and combined in any order."""
     if target == BOOL or operator.startswith("logical"):
         return target == operand == BOOL and operator.startswith("logical")

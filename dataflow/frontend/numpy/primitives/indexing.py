@@ -1,4 +1,4 @@
-"""Subscripts of arrays: integers, slices, new axes and the ellipsis."""
+"""Basic indexing of arrays: integers, slices, new axes and the ellipsis."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ INVALID = (
 
 
 def position(emitter: Emitter, index: Index, extent: Index, axis: int) -> Index:
-    """A checked index, with a negative one counted from the end."""
+    """Emit a bounds check, and return the index with a negative one counted from the end."""
     if emitter.is_trusting:
         return index
     lowest = ZERO if emitter.facts.nonnegative(index) else -extent
@@ -41,13 +41,13 @@ def position(emitter: Emitter, index: Index, extent: Index, axis: int) -> Index:
 
 
 def sliced(emitter: Emitter, key: slice, extent: Index) -> tuple[Index, Index, Index]:
-    """The start, the step and the length of a slice. The start is arbitrary if the length is 0."""
+    """Return the start, step and length of a slice. The start is arbitrary if the length is 0."""
     low, high = (None if v is None else as_index(emitter, v) for v in (key.start, key.stop))
     step = ONE if key.step is None else clamped(emitter, as_index(emitter, key.step))
     emitter.check(negate(equal(step, 0)), ValueError, "slice step cannot be zero")
 
     def span(start: Index | None, stop: Index | None) -> tuple[Index, Index]:
-        """Where a forward slice starts, and how far its end is from there."""
+        """Return where a forward slice starts, and the distance to its end."""
         first = ZERO if start is None else when(start, start, maximum(start + extent, 0))
         ends = [extent] if stop is None else [extent, when(stop, stop, stop + extent)]
         first = emitter.simplified(first)
@@ -88,7 +88,7 @@ def is_basic(key: Value) -> bool:
 
 
 def expanded(entries: list[Value], spare: int) -> list[Value]:
-    """A subscript with slices for the `spare` axes that it does not mention."""
+    """Replace the ellipsis, explicit or implied, by slices for the `spare` axes."""
     ellipses = [place for place, entry in enumerate(entries) if entry is Ellipsis]
     if len(ellipses) > 1:
         raise Raises(IndexError, "an index can only have a single ellipsis ('...')")
@@ -99,7 +99,7 @@ def expanded(entries: list[Value], spare: int) -> list[Value]:
 
 
 def selected(emitter: Emitter, array: Array, key: Value) -> tuple[Memlet, bool]:
-    """The elements that a basic subscript names, and whether it names them as one scalar."""
+    """Return the memlet of a basic subscript, and whether the result is a scalar."""
     entries = [element(emitter, entry) for entry in entries_of(key)]
     ellipses = any(entry is Ellipsis for entry in entries)
     spare = array.ndim - sum(entry is not None and entry is not Ellipsis for entry in entries)

@@ -1,4 +1,4 @@
-"""What functions written in the compiled subset may ask of the compiler."""
+"""Intrinsics by which functions written in the compiled subset query and direct the compiler."""
 
 from __future__ import annotations
 
@@ -16,19 +16,19 @@ deliver = intrinsic(into)
 
 @intrinsic
 def refuse(emitter: Emitter, cause: str, advice: str) -> None:
-    """A `raise` would wait until the program runs."""
+    """Raise UnsupportedError at compile time. A `raise` would wait until the program runs."""
     raise UnsupportedError(cause, advice=advice)
 
 
 @intrinsic
 def static(emitter: Emitter, value: Value, what: str) -> int:
-    """An integer's value at compile time. `what` names it in a refusal."""
+    """Return an integer's value at compile time. `what` names it in a refusal."""
     return static_int(emitter, value, what)
 
 
 @intrinsic
 def decided(emitter: Emitter, condition: Value) -> Value:
-    """A comparison, settled at compile time if it depends on the arguments alone."""
+    """Resolve a condition at compile time, under a guard, if it depends only on the arguments."""
     verdict = emitter.decide(test := expr_of(condition))
     if verdict is None:
         return condition

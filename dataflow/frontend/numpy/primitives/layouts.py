@@ -1,8 +1,8 @@
-"""Giving results the layout in memory that they have in NumPy.
+"""Gives results the memory layout that they have in NumPy.
 
-It shows in their strides, and in whether a later `reshape` or `ravel` is a view. For most functions
-it follows from how NumPy happens to be written, so NumPy is asked: it makes the same call on small
-arrays of the same layouts.
+The layout shows in their strides, and in whether a later `reshape` or `ravel` is a view. For most
+functions it follows from how NumPy happens to be written, so it is found by a trial call: NumPy
+makes the same call on small placeholder arrays of the same layouts.
 """
 
 from __future__ import annotations
@@ -33,16 +33,16 @@ from dataflow.ir.index import Index
 from dataflow.ir.pytree import flatten, is_group, unflatten
 
 # These families have effects, or take the layout as an argument.
-_NOT_REHEARSED = {"random", "creation", "shapes", "attributes"}
-_SHORT = 3  # extent of a stand-in, which is what `np.cross` takes
+_WITHOUT_TRIAL_CALL = {"random", "creation", "shapes", "attributes"}
+_SHORT = 3  # extent of a placeholder, which is what `np.cross` takes
 _LARGEST = 8  # integer that is passed on as it is, since it may be an axis
 
 
 def follows_numpy(function: Any, module: str) -> bool:
-    """Whether a function, which that module implements, takes its layouts from a rehearsal."""
+    """Whether a function, which `module` implements, takes its layouts from a trial call."""
     is_numpys, family = module.startswith("dataflow.frontend.numpy."), module.rpartition(".")[2]
     is_elementwise = isinstance(function, np.ufunc) and not function.signature
-    return is_numpys and family not in _NOT_REHEARSED and not is_elementwise
+    return is_numpys and family not in _WITHOUT_TRIAL_CALL and not is_elementwise
 
 
 def call_in_numpy_layout(
@@ -69,12 +69,13 @@ def _arrays_in(value: Value) -> list[Array]:
 
 
 def _laid_out(emitter: Emitter, function: Any, arguments: Value, result: Value) -> Value:
+    """Rearrange the newly allocated arrays of a result to match those of a trial call."""
     structure, leaves = _leaves(result)
     old = {x.storage.name for x in _arrays_in(arguments)} | emitter.fragile
     is_new = [isinstance(x, Array) and x.ndim > 1 and x.storage.name not in old for x in leaves]
     if not any(is_new):
         return result
-    examples = _leaves(_rehearsed(emitter, function, arguments))[1]
+    examples = _leaves(_trial_call(emitter, function, arguments))[1]
     if len(examples) != len(leaves):
         return result
     arranged = [
@@ -93,6 +94,7 @@ def _leaves(value: Value) -> tuple[Any, list[Value]]:
 
 
 def _arranged(emitter: Emitter, array: Array, example: Any) -> Array:
+    """Return the array, or a copy of it if its order of axes differs from the example's."""
     if not isinstance(example, np.ndarray) or example.ndim != array.ndim:
         return array
     spacing = emitter.spacing(array)
@@ -105,13 +107,13 @@ def _arranged(emitter: Emitter, array: Array, example: Any) -> Array:
     return replace(copied(emitter, array, order=order), writeable=array.writeable)
 
 
-def _rehearsed(emitter: Emitter, function: Any, arguments: Value) -> Any:
-    """What NumPy gives for stand-ins, or None if there are none that it accepts."""
+def _trial_call(emitter: Emitter, function: Any, arguments: Value) -> Any:
+    """Return NumPy's result for placeholder arguments, or None if it accepts none."""
     structure, leaves = _leaves(arguments)
     if not all(isinstance(x, Array | Scalar) or is_plain(x) for x in leaves):
         return None
     for longest in (_SHORT, _LARGEST + 1):  # the second has room for any index among the integers
-        args, kwargs = unflatten(structure, [_stand_in(emitter, x, longest) for x in leaves])
+        args, kwargs = unflatten(structure, [_placeholder(emitter, x, longest) for x in leaves])
         with (
             suppress(Exception),
             warnings.catch_warnings(action="ignore"),
@@ -121,7 +123,7 @@ def _rehearsed(emitter: Emitter, function: Any, arguments: Value) -> Any:
     return None
 
 
-def _stand_in(emitter: Emitter, value: Value, longest: int) -> Any:
+def _placeholder(emitter: Emitter, value: Value, longest: int) -> Any:
     if isinstance(value, Array):
         return _small_array(emitter, value, longest)
     if isinstance(value, Scalar):
@@ -132,12 +134,12 @@ def _stand_in(emitter: Emitter, value: Value, longest: int) -> Any:
 
 
 def _example(emitter: Emitter, index: Any) -> int:
-    """The value of an integer in the call at hand, or any if it depends on the data."""
+    """Return an integer's value in the example call, or a small one if it depends on the data."""
     return index.evaluate(emitter.assume.example) if emitter.assume.knows(index) else _SHORT
 
 
 def _small_array(emitter: Emitter, array: Array, longest: int) -> Any:
-    """One of the same dtype and order of axes, which has gaps and repeats where the array does."""
+    """Return a small array with the same dtype, order of axes, gaps and broadcast axes."""
     spacing, order = emitter.spacing(array), emitter.axis_order(array.ndim, [array])
     shape = [1 if x == 1 else min(max(_example(emitter, x), 2), longest) for x in array.shape]
     stored = [shape[k] if spacing[k] else 1 for k in order]

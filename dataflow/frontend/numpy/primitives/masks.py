@@ -1,4 +1,4 @@
-"""Compaction: counting the true elements of a mask, and listing where they are."""
+"""Stream compaction: counting the true elements of a mask, and listing their positions."""
 
 from __future__ import annotations
 
@@ -26,8 +26,11 @@ BLOCK = 256  # elements that one thread goes through
 
 
 def compacted(emitter: Emitter, mask: Array) -> Compaction:
-    """Equal masks share a compaction, so that what they select has provably one length."""
-    spellings = _spellings(emitter.nodes, mask)
+    """Emit the compaction of a mask, or reuse that of an equal one.
+
+    Sharing it makes the selections by equal masks provably equal in length.
+    """
+    spellings = _equivalent_forms(emitter.nodes, mask)
     for earlier in reversed(emitter.compactions):
         if earlier.flags.shape == mask.shape:
             for spelling in spellings & earlier.spellings:
@@ -47,6 +50,7 @@ def compacted(emitter: Emitter, mask: Array) -> Compaction:
 
 
 def _list_hits(flags: Any, hits: Any) -> None:
+    """List the true positions in parallel: count each block, scan the counts, and fill."""
     flat = flags.ravel()
     blocks = (len(flat) + BLOCK - 1) // BLOCK
     counts, starts = np.empty(blocks, np.intp), np.empty(blocks + 1, np.intp)
@@ -69,8 +73,8 @@ def _list_hits(flags: Any, hits: Any) -> None:
     for_each((blocks,), fill)
 
 
-def _spellings(nodes: Sequence[n.Node], mask: Array) -> frozenset[Expr]:
-    """An element of a mask: as it is stored, and as the last few nodes have computed it."""
+def _equivalent_forms(nodes: Sequence[n.Node], mask: Array) -> frozenset[Expr]:
+    """Return expressions for an element of a mask: its load, and how recent nodes computed it."""
     stored = mask.base.at([Index.of(f"${axis}") for axis in range(mask.ndim)])
     computed: Expr = stored
     for end in range(len(nodes), 1, -2):
@@ -85,6 +89,8 @@ def _spellings(nodes: Sequence[n.Node], mask: Array) -> frozenset[Expr]:
 
 
 def _inlined(expr: Expr, output: Memlet, value: Expr) -> Expr:
+    """Replace the loads of a map's output by the value that the map stores there."""
+
     def defined(load: Memlet) -> Expr:
         places = {i.symbol: j for i, j in zip(output.index, load.index, strict=True) if i.symbol}
         return value.substitute(places) if load.dtype == output.dtype else load
@@ -106,14 +112,17 @@ def _is_unchanged(expr: Expr, label: str, nodes: Sequence[n.Node]) -> bool:
 
 
 def _may_alias(first: Memlet, second: Memlet) -> bool:
-    """No view changes the size of an element, but for a component of a complex number."""
+    """Whether two accesses may alias, judged by dtype alone.
+
+    No view changes the size of an element, except for a component of a complex number.
+    """
     kinds = first.dtype.kind + second.dtype.kind
     return first.dtype.itemsize == second.dtype.itemsize or "c" in kinds
 
 
 @intrinsic
 def coordinates(emitter: Emitter, a: Value) -> tuple[Array, ...]:
-    """What `np.nonzero` gives, but each in an array of its own."""
+    """Return what `np.nonzero` does, but with each coordinate in an array of its own."""
     mask = as_array(emitter, a)
     if not mask.ndim:
         raise Raises(ValueError, "Calling nonzero on 0d arrays is not allowed.")
@@ -127,7 +136,7 @@ def coordinates(emitter: Emitter, a: Value) -> tuple[Array, ...]:
 
 
 def side_by_side(columns: Any) -> Any:
-    """NumPy keeps the coordinates of each element together, and gives strided views of them."""
+    """Interleave coordinates as NumPy does, and return strided views of them."""
     if len(columns) == 1:
         return columns
     table = np.stack(columns, -1)

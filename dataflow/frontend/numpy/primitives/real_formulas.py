@@ -38,7 +38,7 @@ formula("modf")(np.trunc)
 
 
 def _widened(x: Any) -> Any:
-    """NumPy rounds to float16 once, at the end."""
+    """Widen float16 to float32, since NumPy rounds to float16 only once, at the end."""
     return x.astype(np.promote_types(x.dtype, np.float32))
 
 
@@ -62,7 +62,7 @@ def spacing(x: Any) -> Any:
 
 
 def _power_of_two(exponent: Any) -> Any:
-    """As a float64, for an exponent in the normal range."""
+    """Return 2**exponent as a float64, for an exponent in the normal range."""
     return ((exponent + 1023) << 52).view(np.float64)
 
 
@@ -80,7 +80,7 @@ def ldexp(x: Any, exponent: Any) -> Any:
 
 def _binary_exponent(x: Any) -> Any:
     wide = abs(x.astype(float))
-    is_small = wide < 1  # perhaps subnormal, which scaling up mends
+    is_small = wide < 1  # perhaps subnormal, so it is scaled up first
     biased = select(is_small, wide * 2.0**64, wide).view(np.int64) >> 52
     exponent = select(is_small, biased - 64, biased) - 1022
     return select(np.isfinite(x) & (x != 0), exponent, 0).astype(np.intc)
@@ -104,13 +104,14 @@ def bitwise_count(x: Any) -> Any:
 
 
 def _euclid(x: Any, y: Any) -> Any:
+    """Emit Euclid's algorithm as a while loop."""
     emitter = x.emitter
-    cells = [emitter.allocate(x.dtype).memlet for _ in range(2)]
-    a, b = (Element(emitter, cell) for cell in cells)
+    scalars = [emitter.allocate(x.dtype).memlet for _ in range(2)]
+    a, b = (Element(emitter, scalar) for scalar in scalars)
 
     def move(*values: Any) -> None:
-        for cell, value in zip(cells, [emitter.let(v.expr) for v in values], strict=True):
-            emitter.emit(n.Tasklet(cell, value))
+        for scalar, value in zip(scalars, [emitter.let(v.expr) for v in values], strict=True):
+            emitter.emit(n.Tasklet(scalar, value))
 
     move(x, y)
     label = emitter.names.fresh("gcd")

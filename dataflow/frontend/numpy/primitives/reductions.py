@@ -15,9 +15,10 @@ from dataflow.frontend.core.scalars import element, static_int
 from dataflow.frontend.core.values import Array, DType, Raises, Value, number, statically, supported
 from dataflow.frontend.numpy.primitives.creation import as_dtype
 from dataflow.frontend.numpy.primitives.elementwise import as_array, copied, decayed, into, stored
+from dataflow.frontend.numpy.primitives.formulas import ON_BOOLEANS, truth
 from dataflow.frontend.numpy.primitives.intrinsics import is_presumed
 from dataflow.frontend.numpy.primitives.shapes import broadcast_to, expand_dims, static_axes
-from dataflow.frontend.numpy.primitives.ufuncs import ON_BOOLEANS, truth
+from dataflow.frontend.numpy.primitives.ufuncs import where_mask
 from dataflow.frontend.numpy.primitives.unchecked import for_each
 from dataflow.frontend.registry import implements, primitive
 from dataflow.ir import nodes as n
@@ -42,7 +43,7 @@ def fold(
     initial: Expr | None = None,
     mask: Memlet | None = None,
 ) -> Array:
-    """A new array that combines the elements of an index space along some of its axes."""
+    """Emit a reduction of `element(index)` along some axes of a shape, into a new array."""
     operator = _ON_BOOLEANS.get(operator, operator) if dtype == BOOL else operator
     # A sum in double precision is as accurate as NumPy's pairwise one, in any order.
     running = _WIDEST.get(dtype.kind, dtype) if operator == "add" else dtype
@@ -65,7 +66,7 @@ def fold(
 
 
 def total_dtype(emitter: Emitter, method: Any, a: Array, dtype: Value, out: Value) -> DType:
-    """The dtype that a method of a ufunc works in, which a wider `out` decides."""
+    """Return the dtype that a ufunc's method accumulates in, which a wider `out` decides."""
     is_wider = dtype is None and isinstance(out, Array) and np.can_cast(a.dtype, out.dtype)
     chosen = out.dtype if is_wider and method.__self__ in (np.add, np.multiply) else as_dtype(dtype)
     return supported(statically(method, np.ones(1, a.dtype), 0, chosen).dtype)
@@ -103,9 +104,7 @@ def reduce(
 
 
 def _mask(emitter: Emitter, where: Value, shape: Shape) -> Memlet:
-    if isinstance(where, Array) and where.dtype != BOOL:
-        raise Raises(TypeError, "the where mask must be boolean")
-    return broadcast_to(emitter, as_array(emitter, where, BOOL), [*map(number, shape)]).memlet
+    return broadcast_to(emitter, where_mask(emitter, where), [*map(number, shape)]).memlet
 
 
 REORDERABLE = (*IDENTITIES, "logical_xor")
@@ -137,16 +136,16 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 def _first_position(
     extreme: Any, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
 ) -> Any:
-    """The first place that holds the extreme. A NaN is the extreme if there is one."""
+    """Implement `argmax` or `argmin`: the first position of the extreme, or of a NaN."""
     a = np.asarray(a)
     is_whole = a.ndim and axis is None and out is None and not keepdims
     if is_whole and is_presumed(a.size >= _BLOCK * _BLOCK // 4):
         return _first_position_by_blocks(extreme, a)
-    return _searched(extreme, a, axis, out, keepdims)
+    return _search(extreme, a, axis, out, keepdims)
 
 
 def _first_position_by_blocks(extreme: Any, a: Any) -> Any:
-    """One pass finds the first block that holds the extreme, and only that is searched."""
+    """Find the first block that holds the extreme in one pass, then search only that block."""
     rows = max(_BLOCK // max(a[0].size, 1), 1)
     peaks = np.empty((len(a) + rows - 1) // rows, a.dtype)
 
@@ -154,13 +153,12 @@ def _first_position_by_blocks(extreme: Any, a: Any) -> Any:
         peaks[block] = extreme(a[block * rows : (block + 1) * rows])
 
     for_each(peaks.shape, find)
-    start = int(_searched(extreme, peaks)) * rows
-    return start * a[0].size + _searched(extreme, a[start : start + rows])
+    start = int(_search(extreme, peaks)) * rows
+    return start * a[0].size + _search(extreme, a[start : start + rows])
 
 
-def _searched(
-    extreme: Any, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False
-) -> Any:
+def _search(extreme: Any, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    """Find the first position of the extreme by two reductions."""
     if axis is None or not a.ndim:
         places = np.arange(a.size).reshape(a.shape)
     else:

@@ -1,4 +1,4 @@
-"""Where the releases of NumPy differ, the one that is installed decides."""
+"""Flags for behaviour that differs between NumPy releases. The installed release decides."""
 
 import numpy as np
 

@@ -34,7 +34,7 @@ def listed(value: Value) -> Sequence[Value]:
 
 
 def static_axes(emitter: Emitter, axis: Value, rank: int) -> tuple[int, ...]:
-    """One axis or several, counted from the front. None is all of them."""
+    """Normalise one axis or several to non-negative constants. None means all of them."""
     if axis is None:
         return tuple(range(rank))
     axes = [static_int(emitter, item, "An axis") for item in listed(axis)]
@@ -52,7 +52,7 @@ def static_axis(emitter: Emitter, axis: Value, ndim: Value) -> int:
 
 
 def as_indices(emitter: Emitter, value: Value) -> list[Index]:
-    """One integer, or a sequence or a vector of them."""
+    """Convert an integer, or a sequence or a vector of them, to a list of Index."""
     if isinstance(value, Array) and value.ndim == 1:
         count = emitter.static(value.shape[0], "The length of this array")
         elements = (value.memlet.at([Index.of(k)]) for k in range(count))
@@ -61,16 +61,20 @@ def as_indices(emitter: Emitter, value: Value) -> list[Index]:
 
 
 def as_shape(emitter: Emitter, shape: Value) -> Shape:
+    """Convert a `shape` argument, with checks that it is neither negative nor too large."""
     extents = as_indices(emitter, shape)
     for extent in extents:
         emitter.check(at_most(0, extent), ValueError, "negative dimensions are not allowed")
-    if not emitter.loop_depth or all(map(emitter.assume.knows, extents)):  # no check in each turn
+    if not emitter.loop_depth or all(map(emitter.assume.knows, extents)):  # not in every iteration
         _expect_countable(emitter, extents)
     return tuple(map(emitter.simplified, extents))
 
 
 def _expect_countable(emitter: Emitter, extents: Sequence[Index]) -> None:
-    """That a size does not wrap around, which no allocation may be left to notice."""
+    """Check that the product of the extents does not overflow.
+
+    The allocation cannot be left to notice, since it may be optimised away.
+    """
     size = product(extents)
     if size.constant is not None:
         fits = TRUE if size.constant < _MOST_ELEMENTS else FALSE
@@ -83,7 +87,7 @@ def _expect_countable(emitter: Emitter, extents: Sequence[Index]) -> None:
 
 
 def layout(emitter: Emitter, order: Value, rank: int, like: Array | None = None) -> list[int]:
-    """The axes from the slowest to the fastest, for an `order` argument."""
+    """Return the axes from the slowest to the fastest, for an `order` argument."""
     if order == "K" and like is not None:
         return emitter.axis_order(rank, [like]) if like.ndim == rank else list(range(rank))
     if order == "A" and like is not None:
@@ -120,7 +124,7 @@ def swapaxes(emitter: Emitter, a: Value, axis1: Value, axis2: Value) -> Array:
 def moveaxis(emitter: Emitter, a: Value, source: Value, destination: Value) -> Array:
     array = as_array(emitter, a)
     old, new = (static_axes(emitter, axes, array.ndim) for axes in (source, destination))
-    # Each axis of this stand-in is as long as its number, so NumPy's own answer names them.
+    # Each axis of the placeholder has its number as its extent, so the new shape is the order.
     moved = statically(np.moveaxis, np.empty(range(array.ndim)), old, new)
     return permuted(emitter, array, moved.shape)
 
@@ -204,33 +208,33 @@ def ravel(emitter: Emitter, a: Value, order: Value = "C") -> Array:
 
 
 def flat(a: Any) -> Any:
-    """The elements in row-major order, to be read only, so that it never matters if they alias."""
+    """Flatten in row-major order. The result may alias `a`, so it must only be read."""
     a = np.asarray(a)
     return a if a.ndim == 1 else a.flatten()
 
 
 def operand(value: Any) -> Any:
-    """An array, unless it is one of Python's numbers, whose precision gives way."""
+    """Convert to an array, except for a Python number, which stays weakly typed."""
     return value if type(value) in (bool, int, float, complex) else np.asarray(value)
 
 
 def as_tuple(values: Any) -> Any:
-    """One number, or a sequence or a vector of them."""
+    """Convert a number, or a sequence or a vector of them, to a tuple."""
     return tuple(values) if np.ndim(values) else (values,)
 
 
 def with_rank(a: Any, rank: Any) -> Any:
-    """A view with leading axes added, up to a rank."""
+    """Return a view with leading axes added, up to a rank."""
     return np.asarray(a)[(None,) * (rank - np.ndim(a)) + (...,)]
 
 
 def along(axis: Any, key: Any) -> Any:
-    """The subscript that applies `key` to one axis, which is counted from the front."""
+    """Return the subscript that applies `key` to one axis, which must not be negative."""
     return (slice(None),) * axis + (key,)
 
 
 def is_contiguous(emitter: Emitter, array: Array) -> bool | None:
-    """Whether an array is packed in row-major order. None if only a run can tell."""
+    """Whether an array is C-contiguous, or None if that is known only at run time."""
     if array.base.component is not None:  # the other parts lie in between
         return emitter.decide(at_most(array.size, 1))
     triples = zip(array.shape, array.strides, dense_strides(array.shape), strict=True)
@@ -240,11 +244,12 @@ def is_contiguous(emitter: Emitter, array: Array) -> bool | None:
 
 
 def regrouped(emitter: Emitter, array: Array, shape: Shape) -> Array:
-    """A reshape that is only read, so that it never matters whether it is a view."""
+    """Reshape an array that is only read, so that it does not matter whether it is a view."""
     return _view_or_copy(emitter, array, shape, bool(_keeps_strides(emitter, array, shape)))
 
 
 def _view_or_copy(emitter: Emitter, array: Array, shape: Shape, is_view: bool | None) -> Array:
+    """Reshape as a view or through a copy. If NumPy's choice is unknown, writes are refused."""
     source = array if is_view else copied(emitter, array, order=range(array.ndim))
     if is_view is None:
         emitter.fragile |= {array.storage.name, source.storage.name}
@@ -252,7 +257,7 @@ def _view_or_copy(emitter: Emitter, array: Array, shape: Shape, is_view: bool | 
 
 
 def _completed(emitter: Emitter, extents: list[Index], size: Index) -> Shape:
-    """A new shape, with its negative extent worked out."""
+    """Return a new shape with its negative extent inferred, and check its size."""
     message = "cannot reshape an array into a shape of another size"
     unknown = [k for k, extent in enumerate(extents) if emitter.decide(less(extent, 0))]
     if len(unknown) > 1:
@@ -271,19 +276,17 @@ def _completed(emitter: Emitter, extents: list[Index], size: Index) -> Shape:
 
 
 def _keeps_strides(emitter: Emitter, array: Array, shape: Shape) -> bool | None:
-    """NumPy reshapes without a copy if the axes that the new shape merges are evenly spaced."""
+    """Whether NumPy reshapes without a copy, which it does if merged axes are evenly spaced."""
     cuts = [product(shape[k:]) for k in range(len(shape) + 1)]
 
     def mergeable(axes: list[tuple[Index, Index]]) -> Any:
-        return all_of(
-            *(
-                any_of(
-                    equal(stride, axes[k + 1][0] * axes[k + 1][1]),
-                    *(equal(product(n for n, _ in axes[k + 1 :]), cut) for cut in cuts),
-                )
-                for k, (_, stride) in enumerate(axes[:-1])
-            )
-        )
+        conditions = []
+        for k, (_, stride) in enumerate(axes[:-1]):
+            next_extent, next_stride = axes[k + 1]
+            inner_size = product(extent for extent, _ in axes[k + 1 :])
+            stays_apart = [equal(inner_size, cut) for cut in cuts]
+            conditions.append(any_of(equal(stride, next_extent * next_stride), *stays_apart))
+        return all_of(*conditions)
 
     axes = [axis for axis in zip(array.shape, array.strides, strict=True) if axis[0] != 1]
     if emitter.facts.holds(mergeable(axes)):
@@ -318,9 +321,9 @@ def fliplr(m: Any) -> Any:
 @implements(np.rot90)
 def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
     first, second = normalize_axis_tuple(axes, np.ndim(m))
-    turns = static(k % 4, "The number of turns")
-    turned = np.flip(m, ((), (second,), (first, second), (first,))[turns])
-    return np.swapaxes(turned, first, second) if turns % 2 else turned
+    rotations = static(k % 4, "The number of rotations")
+    flipped = np.flip(m, ((), (second,), (first, second), (first,))[rotations])
+    return np.swapaxes(flipped, first, second) if rotations % 2 else flipped
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose)
@@ -336,7 +339,7 @@ def rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
 
 
 def _at_least(new_axes: Any, *arrays: Any) -> Any:
-    """`new_axes` says where an array of each rank that is too low gets more."""
+    """Implement `np.atleast_*d`. `new_axes[rank]` says where an array of that rank gains axes."""
     results = [
         np.expand_dims(a, new_axes[np.ndim(a)]) if np.ndim(a) < len(new_axes) else np.asarray(a)
         for a in arrays

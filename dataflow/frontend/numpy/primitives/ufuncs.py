@@ -1,4 +1,4 @@
-"""NumPy's ufuncs, with its promotion, and `where`."""
+"""NumPy's ufuncs with its type promotion, and `where` and `clip`."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ from dataflow.ir.term import Expr
 
 
 def promotion_type(value: Value) -> Any:
-    """What NumPy's promotion sees: a dtype, or the class of a Python number."""
+    """Return what NumPy's promotion sees: a dtype, or the class of a Python number."""
     return type_of(value) if is_weak(value) and dtype_of(value) != BOOL else dtype_of(value)
 
 
@@ -57,6 +57,7 @@ def result_type(*values: Value) -> DType:
 def _loop(
     ufunc: np.ufunc, operands: Sequence[Value], outs: Sequence[Value], dtype: Value, casting: str
 ) -> list[DType]:
+    """Return the input and output dtypes of the ufunc loop that NumPy would choose."""
     types = [promotion_type(operand) for operand in operands]
     if ufunc.__name__ in COMPARISONS and all(dtype_of(x).kind in "biu" for x in operands):
         # Integers compare exactly, whether or not Python's fits the other's dtype.
@@ -74,6 +75,7 @@ def _loop(
 
 
 def _fits(integer: Value, other: Value) -> bool:
+    """Whether a constant Python integer is in the range of the other operand's dtype."""
     if type(integer) is not int or is_weak(other) or dtype_of(other) == BOOL:
         return False
     return bool(np.iinfo(other.dtype).min <= integer <= np.iinfo(other.dtype).max)
@@ -88,6 +90,7 @@ def call_ufunc(
     dtype: Value = None,
     casting: str = "same_kind",
 ) -> Value:
+    """Emit a call of a ufunc, or constant-fold it if its operands are static."""
     outs = _outputs(ufunc, emitter, args, out)
     operands = [as_operand(emitter, arg) for arg in args[: ufunc.nin]]
     if not any(outs) and where is True and is_static(operands):
@@ -97,7 +100,7 @@ def call_ufunc(
     if ufunc.__name__ in COMPARISONS and all(dtype_of(x).kind in "iu" for x in operands):
         operands = list(map(_infinite_if_huge, operands))
     loop = _loop(ufunc, operands, outs, dtype, casting)
-    mask = None if where is True else _mask(emitter, where)
+    mask = None if where is True else where_mask(emitter, where)
     if mask and ufunc is np.power and loop[0].kind == "i":  # what is masked out must not raise
         operands[1] = where_(emitter, mask, operands[1], 1)
     results = _results(emitter, ufunc, operands, loop)
@@ -107,12 +110,14 @@ def call_ufunc(
 
 
 def _infinite_if_huge(x: Value) -> Value:
+    """Replace an integer past 64 bits by an infinity, which compares the same way."""
     if type(x) is int and not -(2**63) <= x < 2**64:
         return np.inf if x > 0 else -np.inf
     return x
 
 
 def _outputs(ufunc: np.ufunc, emitter: Emitter, args: Sequence[Value], out: Value) -> list[Value]:
+    """Validate the outputs of a call, and return an array or None for each."""
     if not ufunc.nin <= len(args) <= (ufunc.nargs if out is None else ufunc.nin):
         raise Raises(TypeError, f"{ufunc.__name__}() takes {ufunc.nin} inputs")
     if out is None:
@@ -129,7 +134,8 @@ def _outputs(ufunc: np.ufunc, emitter: Emitter, args: Sequence[Value], out: Valu
     return outs
 
 
-def _mask(emitter: Emitter, where: Value) -> Array:
+def where_mask(emitter: Emitter, where: Value) -> Array:
+    """Convert a `where` argument to a boolean array. An array of another dtype is an error."""
     if isinstance(where, Array) and where.dtype != BOOL:
         raise Raises(TypeError, f"Cannot cast the `where` mask from {where.dtype} to bool")
     return as_array(emitter, where, BOOL)
@@ -138,6 +144,7 @@ def _mask(emitter: Emitter, where: Value) -> Array:
 def _results(
     emitter: Emitter, ufunc: np.ufunc, operands: list[Value], loop: list[DType]
 ) -> Sequence[Value]:
+    """Compute each output of a ufunc in a new value, by a call to Python if it has no formula."""
     name, inputs, outputs = ufunc.__name__, loop[: ufunc.nin], loop[ufunc.nin :]
     if not can_operate(name, inputs[0]):  # one of SciPy's
         given = [x for x in operands if isinstance(x, Array)]
@@ -168,6 +175,7 @@ formula("power_or_root")(lambda x, y: select(y == 0.5, np.sqrt(x), np.power(x, y
 
 
 def _deliver(emitter: Emitter, result: Value, out: Value, mask: Array | None) -> Value:
+    """Apply the `where` mask to a result, and store it in `out` if that is given."""
     if mask:  # with no `out`, what is masked out is left open
         kept = out or result
         result = decayed(emitter, where_(emitter, mask, _cast(emitter, result, kept.dtype), kept))
@@ -292,7 +300,7 @@ def clip(
 
 
 def _clamped(emitter: Emitter, name: str, limit: Value, dtype: DType) -> Value:
-    """A Python integer past the dtype's end, on the side where it changes nothing, is that end."""
+    """Clamp a Python integer bound of `clip` to the dtype's range, where that changes nothing."""
     if promotion_type(limit) is not int:
         return limit
     end = np.iinfo(dtype).min if name == "maximum" else np.iinfo(dtype).max

@@ -1,4 +1,4 @@
-"""Parallel loops for the library's own algorithms, which are trusted rather than proved."""
+"""Parallel loops for the library's own algorithms, which are trusted rather than proved safe."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from dataflow.frontend.registry import intrinsic
 
 @intrinsic
 def for_each(emitter: Emitter, shape: Value, body: Value) -> None:
-    """A Map, with no checks in it, that calls `body` with each index of a shape.
+    """Emit a Map, with no checks in it, that calls `body` with each index of a shape.
 
-    The caller vouches that the calls are independent, that they raise nothing, and that none of
+    The caller guarantees that the calls are independent, that they raise nothing, and that none of
     their indices is negative.
     """
     extents = tuple(as_index(emitter, extent) for extent in shape)
@@ -25,7 +25,7 @@ def for_each(emitter: Emitter, shape: Value, body: Value) -> None:
 
 @intrinsic
 def unchecked(emitter: Emitter, function: Value, *args: Value) -> Value:
-    """A call for which the caller vouches that it raises nothing, and that no index is negative."""
+    """Call a function without checks. It must raise nothing, and use no negative index."""
     with _trusting(emitter):
         return emitter.call(function, list(args), {})
 
