@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import is_dataclass
@@ -279,15 +280,32 @@ _signature = cache(inspect.signature)
 
 
 def _name(function: Any) -> str:
+    """Name a function for an error message, as the user would import it."""
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
     module = getattr(function, "__module__", None)
     if name is None:
         return f"a {type(function).__name__}"
-    return f"`{name}`" if module in (None, "builtins") else f"`{module}.{name}`"
+    if module is None or module == "builtins":
+        return f"`{name}`"
+    return f"`{_public_module(module, name.partition('.')[0])}.{name}`"
+
+
+def _public_module(module: str, name: str) -> str:
+    """Return the outermost package that re-exports a name of `module`, or else `module`."""
+
+    def member(owner: str) -> Any:
+        return getattr(sys.modules.get(owner), "__dict__", {}).get(name)
+
+    parts = module.lstrip("_").split(".")  # `heapq` re-exports `_heapq`, and so on
+    packages = (".".join(parts[: k + 1]) for k in range(len(parts)))
+    defined = member(module)
+    return next((x for x in packages if defined is not None and member(x) is defined), module)
 
 
 def _not_supported(function: Any) -> UnsupportedError:
     advice = "Call it outside the compiled function and pass its result in."
     if hasattr(function, "cache_info"):
         advice = "Remove its cache, and keep the values in an array if they are costly."
+    elif callable(function) and not isinstance(function, type):  # a callback cannot return objects
+        advice = "Wrap it in `df.callback`, or call it outside and pass its result in."
     return UnsupportedError(f"Calling {_name(function)} is not supported.", advice=advice)

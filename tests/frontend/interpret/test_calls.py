@@ -3,13 +3,16 @@
 import copy
 import dataclasses
 import enum
+import fractions
 import functools
+import heapq
 import warnings
 from collections import namedtuple
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 import dataflow as df
 from tests.support import agree, agree_raising, refuses, sample
@@ -341,3 +344,16 @@ def test_a_warning():
 @pytest.mark.parametrize("value", [{1}, iter([1])])
 def test_other_containers_are_refused(value):
     refuses(lambda x: x, value, match="not supported")
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "suggests_callback"),
+    [
+        (scipy.linalg.expm, "scipy.linalg.expm", True),
+        (heapq.heapreplace, "heapq.heapreplace", True),
+        (fractions.Fraction, "fractions.Fraction", False),
+    ],
+)
+def test_an_unsupported_call_is_refused_by_its_public_name(function, name, suggests_callback):
+    error = refuses(lambda a: function(a), np.eye(2), match=f"Calling `{name}` is not supported")
+    assert ("df.callback" in error.advice) == suggests_callback

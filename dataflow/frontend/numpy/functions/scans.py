@@ -63,7 +63,7 @@ def reduce_in_order(
     """Implement `ufunc.reduce` as a left fold, for a ufunc that cannot be reordered."""
     a = np.asarray(array)
     if isinstance(axis, tuple) or not a.ndim or (axis is None and a.ndim > 1):
-        refuse("This ufunc can be reduced over one axis only.", "Reduce the axes in turn.")
+        refuse("This ufunc can be reduced over one axis only.", "Reduce one axis at a time.")
     axis = normalize_axis_index(axis or 0, a.ndim)
     rows = np.moveaxis(np.asarray(a, _total_dtype(ufunc.accumulate, a, dtype, out)), axis, 0)
     total = np.empty(rows.shape[1:], rows.dtype)
