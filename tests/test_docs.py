@@ -31,6 +31,19 @@ def test_the_list_of_transformations_is_current():
     assert generate.PAGE.read_text() == generate.page(), "run `python -m docs.generate`"
 
 
+def test_every_transformation_shows_a_change():
+    sections = generate.PAGE.read_text().split("\n### ")[1:]
+    assert sorted(section.split()[0] for section in sections) == sorted(generate.RULES)
+    for section in sections:
+        assert re.search(r"^[-+] ", section.partition("```diff")[2], re.M), section
+
+
+def test_an_excerpt_has_the_changed_lines_and_marks_what_it_omits():
+    assert generate.excerpt("a\nb\nc\nd", "a\nb\nx\nd") == "  b\n- c\n+ x\n  d"
+    long = generate.excerpt("a", "\n".join(map(str, range(50)))).splitlines()
+    assert long == ["- a", *(f"+ {k}" for k in range(generate.MOST_LINES)), "  ..."]
+
+
 def test_the_list_of_functions_is_current():
     page = generate.SUPPORTED.read_text()
     if generate.VERSIONS in page:
