@@ -18,6 +18,7 @@ from dataflow.display.markup import counted
 from dataflow.display.tables import Table
 from dataflow.errors import Error
 from dataflow.graph import Graph
+from dataflow.history import target_of
 from dataflow.settings import config
 from dataflow.tools.graph_spec import graph_at
 from dataflow.transformations.framework import registry
@@ -50,7 +51,7 @@ def _lower(options: argparse.Namespace) -> None:
 def _export(options: argparse.Namespace) -> None:
     """write a C project that needs no Python"""
     graph = _graph(options)
-    graph.export(options.folder, graph._target(options.target), name=options.name)
+    graph.export(options.folder, target_of(graph.history, options.target), name=options.name)
 
 
 def _transformations(options: argparse.Namespace) -> None:
@@ -89,7 +90,7 @@ def _cache(options: argparse.Namespace) -> None:
 
 def _graph(options: argparse.Namespace) -> Graph:
     graph = graph_at(options.graph, options.args)
-    return graph.optimize(graph._target(options.target)) if options.optimize else graph
+    return graph.optimize(target_of(graph.history, options.target)) if options.optimize else graph
 
 
 def _ending_in(*suffixes: str) -> Callable[[str], Path]:

@@ -27,6 +27,7 @@ import dataflow as df
 from dataflow.calling import arguments
 from dataflow.codegen.runtime.gpu import opencl
 from dataflow.frontend.build_graph import build_graph
+from dataflow.history import to_stages
 from dataflow.interpreter import Interpreter
 from dataflow.ir.pytree import members
 from dataflow.serialize import documents
@@ -72,7 +73,7 @@ def _compiled_by_nvrtc(graph):
 
 def reloaded(graph):
     """Through a file, with all that it holds by name bound again."""
-    stages = [each._stage() for each in graph._lineage()]
+    stages = to_stages(graph._revision)
     with tempfile.TemporaryDirectory() as folder:
         data, named = documents.encoded(stages, "")
         (path := Path(folder) / "graph.json").write_bytes(data)

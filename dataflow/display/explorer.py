@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, TypeVar
 
 from dataflow.display import panels, themes
 from dataflow.display.code import highlighted
@@ -21,40 +21,46 @@ from dataflow.display.markup import asset, escape
 from dataflow.display.panels import Offer
 from dataflow.display.scripts import script
 from dataflow.errors import Error
+from dataflow.history import Revision, history_recipe, save_recipe
+from dataflow.matching import Match
 from dataflow.transformations.framework.registry import REGISTRY
 
-if TYPE_CHECKING:
-    from dataflow.graph import Graph
+G = TypeVar("G")  # `Graph`, whose module imports this one
 
 _PIPELINES: dict[str, dict[str, Any]] = {"simplify": {}, "lower": {}, "optimize": {"target": "cpu"}}
 _SHOWN = ("picture", "index", "panel", "status")
 
 
-class Explorer:
+class Explorer(Generic[G]):
     """Shows a graph in a notebook, and transforms it by hand."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graphs, self._position = [graph], 0  # those after the position can be redone
-        self._drawing = Drawing(graph.sdfg)
+    def __init__(self, start: Revision, graph_of: Callable[[Revision], G]) -> None:
+        self._graph_of = graph_of
+        self._revisions, self._position = [start], 0  # those after the position can be redone
+        self._drawing = Drawing(start.sdfg)
         self._selected, self._tab, self._target = "", "node", "cpu"
         self._notice, self._failed = "", False
         self._offers: dict[str, list[Offer]] = {}  # for each selection in this graph
         self._about: dict[str, str] = {}  # likewise: a loop's formulas can take seconds
-        self._code: dict[tuple[Graph, str], str] = {}
+        self._code: dict[tuple[Revision, str], str] = {}
         self._saved: dict[Path, bytes] = {}
         self._version = 0  # of the graph: a form that was made for an earlier one is ignored
         self._replies = 0
         self._widget: Any = None
 
     @property
-    def graph(self) -> Graph:
-        """As it is now."""
-        return self._graphs[self._position]
+    def graph(self) -> G:
+        """The graph after the steps taken so far."""
+        return self._graph_of(self._current)
+
+    @property
+    def _current(self) -> Revision:
+        return self._revisions[self._position]
 
     @property
     def python(self) -> str:
         """Statements that take the steps taken here, on a variable `g`."""
-        return script(self.graph, len(self._graphs[0].history))
+        return script(self._current, len(self._revisions[0].steps))
 
     def __repr__(self) -> str:
         return repr(self.graph)
@@ -109,28 +115,28 @@ class Explorer:
             if typed.strip() not in ("", repr(chosen.options[name]))
         }
         if chosen.name in _PIPELINES:
-            result = getattr(self.graph, chosen.name)(**values)
+            result = getattr(self._current, chosen.name)(**{**chosen.options, **values})
         else:
-            result = self.graph.apply(self.graph._tried(chosen.name, chosen.nodes).match, **values)
-        self._graphs[self._position + 1 :] = [result]
+            result = self._current.apply(chosen.name, Match(chosen.name, chosen.nodes), values)
+        self._revisions[self._position + 1 :] = [result]
         self._move(1)
-        self._notice = f"Applied {chosen.name}.\n{result.report}".strip()
+        self._notice = "\n".join([f"Applied {chosen.name}.", *result.notes]).strip()
 
     def _on_undo(self) -> None:
         if self._position:
-            self._notice = f"Undid {self.graph.history[-1].name}."
+            self._notice = f"Undid {self._current.step.name}."
             self._move(-1)
 
     def _on_redo(self) -> None:
-        if self._position + 1 < len(self._graphs):
+        if self._position + 1 < len(self._revisions):
             self._move(1)
-            self._notice = f"Applied {self.graph.history[-1].name}."
+            self._notice = f"Applied {self._current.step.name}."
 
     def _on_save(self, path: str) -> None:
         file = Path(path).resolve()
         if file.exists() and not (file in self._saved and file.read_bytes() == self._saved[file]):
             raise Error(f"{file} exists already.", advice="Choose another name.")
-        self.graph.recipe(path=file)
+        save_recipe(history_recipe(self._current), file)
         self._saved[file] = file.read_bytes()
         self._notice = f"Saved {file}. Replay it with df.program(recipe={path!r})."
 
@@ -144,7 +150,7 @@ class Explorer:
         self._position += by
         self._version += 1
         self._offers, self._about = {}, {}
-        sdfg = self.graph.sdfg
+        sdfg = self._current.sdfg
         new = Drawing(sdfg, marks=dict.fromkeys(changed(old.sdfg, sdfg)[1], "added"))
         kept = {own for own in old.outline.inside if own not in map(str, new.marks)}
         self._drawing = replace(new, opened=(set(new.open) - kept) | (kept & set(old.open)))
@@ -152,7 +158,7 @@ class Explorer:
         self._on_select(self._selected)
 
     def _exists(self, key: str) -> bool:
-        arguments = (f"@{array.name}" for array in self.graph.sdfg.arguments)
+        arguments = (f"@{array.name}" for array in self._current.sdfg.arguments)
         return not key or key in self._drawing.outline.items or key in arguments
 
     def _view(self) -> dict[str, Any]:
@@ -167,15 +173,15 @@ class Explorer:
             "notice": self._notice,
             "failed": self._failed,
             "undo": self._position > 0,
-            "redo": self._position + 1 < len(self._graphs),
+            "redo": self._position + 1 < len(self._revisions),
             "version": self._version,
             "replies": self._replies,
         }
-        index = self.graph.sdfg.derived(panels.search_index)
+        index = self._current.sdfg.derived(panels.search_index)
         return {"picture": self._drawing.bare, "index": index, "panel": panel, "status": status}
 
     def _node_panel(self) -> str:
-        sdfg, key = self.graph.sdfg, self._selected
+        sdfg, key = self._current.sdfg, self._selected
         if key not in self._about:
             self._offers[key] = list(self._offered())
             self._about[key] = panels.description(sdfg, key) + panels.volume(sdfg, key)
@@ -183,14 +189,16 @@ class Explorer:
 
     def _offered(self) -> Iterator[Offer]:
         """With nothing selected, what applies to the whole graph."""
-        graph, node = self.graph, self._drawing.outline.items.get(self._selected)
+        node = self._drawing.outline.items.get(self._selected)
         if not self._selected:
-            yield from (Offer(name, getattr(graph, name), own) for name, own in _PIPELINES.items())
+            yield from (
+                Offer(name, getattr(self.graph, name), own) for name, own in _PIPELINES.items()
+            )
         for name, each in sorted(REGISTRY.items()):
-            for nodes in each.candidates(graph.sdfg):
+            for nodes in each.candidates(self._current.sdfg):
                 if node in nodes or not (nodes or self._selected):
                     try:
-                        refusal = graph._tried(name, nodes).refusal
+                        refusal = self._current.explain(name, Match(name, nodes))[0].refusal
                         objections = reasons(refusal) if refusal else []
                     except Exception as error:  # of a transformation that is still being written
                         objections = [_described(error)]
@@ -198,8 +206,8 @@ class Explorer:
 
     def _code_panel(self) -> str:
         """Marks the lines that the last step changed."""
-        graphs = self._graphs[max(self._position - 1, 0) : self._position + 1]
-        keys = [(graph, self._target) for graph in graphs]
+        revisions = self._revisions[max(self._position - 1, 0) : self._position + 1]
+        keys = [(revision, self._target) for revision in revisions]
         self._code = {key: self._code.get(key) or key[0].code(key[1]) for key in keys}
         old, new = (self._code[key].split("\n") for key in (keys[0], keys[-1]))
         edits = difflib.SequenceMatcher(None, old, new).get_opcodes()
@@ -209,7 +217,7 @@ class Explorer:
 
     def _steps_panel(self) -> str:
         source = highlighted(self.python or "# No steps yet.", "python")
-        name = escape(f"{self.graph.sdfg.name}.json")
+        name = escape(f"{self._current.sdfg.name}.json")
         return (
             f'<h4>As Python</h4><pre class="df-source" data-copy>{source}</pre>'
             "<h4>As a recipe, with the steps before these</h4><form data-save><header>"

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import textwrap
-from typing import TYPE_CHECKING
 
 from dataflow.display.markup import shortened
 from dataflow.display.tables import Table
 from dataflow.errors import Refused
+from dataflow.history import Revision, Step
 from dataflow.ir import text
 from dataflow.ir.nodes import Node, Region
-
-if TYPE_CHECKING:
-    from dataflow.graph import Explanation, Graph, Match, Step  # noqa: F401
+from dataflow.matching import Explanation, Match
 
 
 class _Tabular:
@@ -26,13 +24,13 @@ class _Tabular:
         return self._table()._repr_html_()
 
 
-class Matches(_Tabular, list["Match"]):
+class Matches(_Tabular, list[Match]):
     def _table(self) -> Table:
         rows = [(k, match.name, *_place(match.nodes)) for k, match in enumerate(self)]
         return Table(("", "transformation", "at", "source"), rows, "No matches.")
 
 
-class Explanations(_Tabular, list["Explanation"]):
+class Explanations(_Tabular, list[Explanation]):
     def _table(self) -> Table:
         rows = [
             (k, "\n".join(filter(None, _place(each.match.nodes))), _verdict(each.refusal))
@@ -41,13 +39,13 @@ class Explanations(_Tabular, list["Explanation"]):
         return Table(("", "at", "verdict"), rows, "No candidates.")
 
 
-class History(_Tabular, tuple["Step", ...]):
-    _graph: Graph
+class History(_Tabular, tuple[Step, ...]):
+    _last: Revision
 
     @staticmethod
-    def _of(graph: Graph) -> History:
-        history = History(graph._history)
-        history._graph = graph
+    def _of(last: Revision) -> History:
+        history = History(last.steps)
+        history._last = last
         return history
 
     def __reduce__(self) -> tuple[type, tuple[tuple[Step, ...]]]:
@@ -55,19 +53,19 @@ class History(_Tabular, tuple["Step", ...]):
 
     def _table(self) -> Table:
         rows = []
-        for k, (step, before) in enumerate(lineage(self._graph)):
+        for k, (step, before) in enumerate(applied_steps(self._last)):
             place = _place(nodes_of(step, before))
             options = ", ".join(f"{name}={value!r}" for name, value in step.options.items())
             rows.append((k, step.name, shortened(options, 60), *place))
         return Table(("", "step", "options", "at", "source"), rows, "No steps.")
 
 
-def lineage(graph: Graph) -> list[tuple[Step, Graph]]:
+def applied_steps(last: Revision) -> list[tuple[Step, Revision]]:
     """Each step, and the graph that it was applied to."""
-    return list(zip(graph._history, graph._lineage(), strict=False))
+    return list(zip(last.steps, last.lineage(), strict=False))
 
 
-def nodes_of(step: Step, before: Graph) -> tuple[Node, ...]:
+def nodes_of(step: Step, before: Revision) -> tuple[Node, ...]:
     by_id = {node.id: node for node in before.sdfg.walk()}
     return tuple(by_id[each] for each in step.at)
 

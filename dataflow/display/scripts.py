@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from dataflow.display.listings import lineage, nodes_of
+from dataflow.display.listings import applied_steps, nodes_of
+from dataflow.history import Revision, Step
 from dataflow.ir.names import stem
 from dataflow.transformations.framework.registry import named
 from dataflow.transformations.recipes.format import PIPELINES
 
-if TYPE_CHECKING:
-    from dataflow.graph import Graph, Step
 
-
-def script(graph: Graph, start: int = 0) -> str:
+def script(last: Revision, start: int = 0) -> str:
     """One statement for each step from number `start`, on a variable `g`."""
-    steps = lineage(graph)[start:]
+    steps = applied_steps(last)[start:]
     return "".join(f"g = g.{_call(step, before)}\n" for step, before in steps)
 
 
-def _call(step: Step, before: Graph) -> str:
+def _call(step: Step, before: Revision) -> str:
     options = [f"{name}={value!r}" for name, value in step.options.items()]
     if step.name in PIPELINES:
         return f"{step.name}({', '.join(options)})"
     return f"apply({', '.join([_place(step, before), *options])})"
 
 
-def _place(step: Step, before: Graph) -> str:
+def _place(step: Step, before: Revision) -> str:
     """By a name where that is unambiguous, since a line number changes with the user's file."""
     if not (nodes := nodes_of(step, before)):
         return repr(step.name)

@@ -6,12 +6,13 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from dataflow.calling import arguments
 from dataflow.errors import CompileError, DeviceError, Error
+from dataflow.history import Revision, Step
 from dataflow.interpreter import Interpreter
 from dataflow.ir import nodes as n
 from dataflow.ir.memory import Memlet
@@ -20,9 +21,6 @@ from dataflow.tools.compare import difference
 from dataflow.tools.isolated_call import Trial
 from dataflow.transformations.framework.registry import watching
 from dataflow.transformations.recipes.format import PIPELINES
-
-if TYPE_CHECKING:
-    from dataflow.graph import Graph, Step
 
 Outcome = list[tuple[str, Any]] | Exception
 _PATIENCE = 60_000  # nodes and elements that the interpreter goes through in about a second
@@ -66,25 +64,25 @@ class _Impatient(Interpreter):
         return super().element(memlet)
 
 
-class Inquiry:
+class Checker:
     """Graphs run in the interpreter while that is quick: it trusts no pass, and cannot crash."""
 
-    def __init__(self, graph: Graph, target: str, trial: Trial) -> None:
-        self.graph, self.target, self.trial = graph, target, trial
-        self.graphs = graph._lineage()
+    def __init__(self, revision: Revision, target: str, trial: Trial) -> None:
+        self.revision, self.target, self.trial = revision, target, trial
+        self.revisions = revision.lineage()
         self.interprets = trial.elements < _PATIENCE
-        if (function := self.graphs[0]._origin.function) is not None:
+        if (function := self.revisions[0].function) is not None:
             self.reference, self.expect = "the plain function", partial(self.outcome, function)
         else:
             self.reference = "the first graph of its history (it has no plain function)"
-            self.expect = partial(self.outcome_of, self.graphs[0], "cpu")
+            self.expect = partial(self.outcome_of, self.revisions[0], "cpu")
         self.expected = self.expect()
 
     def verdict(self) -> Verdict:
-        found = self.differs(self.graph)
+        found = self.differs(self.revision)
         is_interpreted_well = self.interprets and not found
         if is_interpreted_well:
-            found = _difference(self.expected, self.compiled(self.graph, self.target))
+            found = _difference(self.expected, self.compiled(self.revision, self.target))
         if not found:
             raised = type(self.expected).__name__ if isinstance(self.expected, Exception) else ""
             text = f"On {self.target}, the graph agrees with {self.reference}"
@@ -96,7 +94,9 @@ class Inquiry:
         if is_interpreted_well:
             return self.blame_compiling(head, found)
         position = next(
-            k for k, graph in enumerate(self.graphs) if graph is self.graph or self.differs(graph)
+            k
+            for k, each in enumerate(self.revisions)
+            if each is self.revision or self.differs(each)
         )
         return self.blame_step(position, head, found)
 
@@ -104,8 +104,8 @@ class Inquiry:
         if position == 0:
             text = "It differs as written, before any step. A global may have changed since then."
             return Verdict(head + text + self.caveat(), found)
-        before, after = self.graphs[position - 1 : position + 1]
-        step, name, ends = after.history[-1], None, (before.sdfg, after.sdfg)
+        before, after = self.revisions[position - 1 : position + 1]
+        step, name, ends = after.step, None, (before.sdfg, after.sdfg)
         if step.name in PIPELINES:
             name, ends = self.first_pass(ends, partial(getattr(before, step.name), **step.options))
         text = f"The first step that differs is number {position}, {step.name}"
@@ -113,12 +113,13 @@ class Inquiry:
         return Verdict(head + text + _changed_lines(*ends) + self.caveat(), found, step, name)
 
     def blame_compiling(self, head: str, found: str) -> Verdict:
-        schedule = partial(self.graph._scheduled, self.target, {})
-        with self.graph._configured():
-            if not self.differs(self.graph._with(mapped := schedule())):
+        schedule = partial(self.revision.scheduled, self.target)
+        with self.revision.configured():
+            mapped = schedule()
+            if not self.sdfg_differs(mapped):
                 text = f"The interpreter agrees, so the fault is in the code for {self.target}"
                 return Verdict(f"{head}{text}, in its compiler or in its flags.", found)
-            name, ends = self.first_pass((self.graph.sdfg, mapped), schedule)
+            name, ends = self.first_pass((self.revision.sdfg, mapped), schedule)
         text = f"Every step agrees. The difference comes with the mapping to {self.target}"
         text += f", in its pass {name}." if name else "."
         return Verdict(head + text + _changed_lines(*ends), found, None, name)
@@ -130,7 +131,7 @@ class Inquiry:
         passes: list[tuple[str | None, SDFG]] = [(None, ends[0])]
         with watching(lambda name, sdfg: passes.append((name, sdfg))):
             repeat()
-        k = bisect_left(passes, True, 1, key=lambda x: bool(self.differs(self.graph._with(x[1]))))
+        k = bisect_left(passes, True, 1, key=lambda x: self.sdfg_differs(x[1]))
         if k == len(passes):
             return None, ends
         return passes[k][0], (passes[k - 1][1], passes[k][1])
@@ -139,12 +140,15 @@ class Inquiry:
         text = "\nEach graph was compiled, so the fault may lie in compiling. "
         return "" if self.interprets else f"{text}With small arguments, the interpreter would tell."
 
-    def differs(self, graph: Graph) -> str | None:
-        return _difference(self.expected, self.outcome_of(graph, self.target))
+    def differs(self, revision: Revision) -> str | None:
+        return _difference(self.expected, self.outcome_of(revision, self.target))
 
-    def outcome_of(self, graph: Graph, target: str) -> Outcome:
+    def sdfg_differs(self, sdfg: SDFG) -> bool:
+        return bool(self.differs(self.revision.after(Step("pass"), sdfg)))
+
+    def outcome_of(self, revision: Revision, target: str) -> Outcome:
         def interpreted(*args: Any, **kwargs: Any) -> Any:
-            sdfg = graph.sdfg
+            sdfg = revision.sdfg
             return arguments.checked_call(
                 sdfg.signature, lambda *leaves: _Impatient(sdfg, leaves).run(), args, kwargs
             )
@@ -154,10 +158,10 @@ class Inquiry:
                 return self.outcome(interpreted)
             except _TooSlow:
                 self.interprets = False
-        return self.compiled(graph, target)
+        return self.compiled(revision, target)
 
-    def compiled(self, graph: Graph, target: str) -> Outcome:
-        return self.outcome(graph.compile(target))
+    def compiled(self, revision: Revision, target: str) -> Outcome:
+        return self.outcome(revision.compile(target))
 
     def outcome(self, function: Callable[..., Any]) -> Outcome:
         try:

@@ -5,22 +5,21 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from statistics import median
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dataflow.analysis.symbolic_cost import cost
 from dataflow.calling.executable import Executable
 from dataflow.errors import CompileError, DeviceError, Refused
+from dataflow.history import Revision
 from dataflow.tools.compare import difference
 from dataflow.tools.isolated_call import Trial
 from dataflow.transformations.framework.registry import watching
 from dataflow.transformations.pipelines.optimize import FORMING_PASSES, SKIPPABLE
 from dataflow.transformations.pipelines.tuning_space import alternatives
-
-if TYPE_CHECKING:
-    from dataflow.graph import Graph
 
 _GAIN = 1.05  # less is hard to tell from noise
 _ROUNDS, _SHORTEST_DUEL = 3, 0.2  # at least so many runs of each, for so many seconds
@@ -29,9 +28,19 @@ _UNKNOWN_SIZE = 16
 _BAR = 30  # characters
 
 
+def tune(start: Revision, target: str | None, trial: Trial, budget: float) -> Revision:
+    """Return the fastest schedule found. A last step `optimize` is replaced, not built upon."""
+    if previous := start.before_optimize:
+        target = target or start.step.options["target"]
+        start = replace(previous, settings=start.settings)
+    with start.configured():
+        return _Search(start, target or "cpu", trial, budget).finish()
+
+
 class _Candidate:
-    def __init__(self, graph: Graph, target: str, trial: Trial) -> None:
-        self.graph, self.trial, self.executable = graph, trial, Executable(graph.sdfg, target)
+    def __init__(self, revision: Revision, target: str, trial: Trial) -> None:
+        self.revision, self.trial = revision, trial
+        self.executable = Executable(revision.sdfg, target)
         self.outcome, _ = self.run()
 
     def run(self) -> tuple[dict[str, Any], float]:
@@ -47,10 +56,10 @@ class _Candidate:
         return dict(self.trial.run(timed)), clock[1] - clock[0]
 
 
-class Search:
+class _Search:
     """It leaves out passes one by one, then transforms the kernels, the costliest first."""
 
-    def __init__(self, start: Graph, target: str, trial: Trial, budget: float) -> None:
+    def __init__(self, start: Revision, target: str, trial: Trial, budget: float) -> None:
         self.start, self.target, self.trial, self.budget = start, target, trial, budget
         self.began, self.tried, self.gain = perf_counter(), 0, 1.0
         self.notes: list[str] = []
@@ -70,14 +79,15 @@ class Search:
     def elapsed(self) -> float:
         return perf_counter() - self.began
 
-    def finish(self) -> tuple[Graph, list[str]]:
-        """The fastest graph, and a report. Ctrl-C ends the search early."""
+    def finish(self) -> Revision:
+        """The fastest revision, and a report. Ctrl-C ends the search early."""
         with suppress(KeyboardInterrupt, TimeoutError):
             self.transform_kernels(self.drop_passes())
         self.show(1, end="\n")
         summary = f"Of {self.tried} other schedules, tried in {self.elapsed:.1f} s, "
         verdict = f"this is {self.gain:.2f} times as fast as" if self.gain > 1 else "none beat"
-        return self.best.graph, [f"{summary}{verdict} the automatic one.", *self.notes]
+        notes = (f"{summary}{verdict} the automatic one.", *self.notes)
+        return replace(self.best.revision, notes=notes)
 
     def drop_passes(self) -> tuple[str, ...]:
         skip: tuple[str, ...] = ()
@@ -94,25 +104,25 @@ class Search:
             before = formed
             for options in choices:
                 with suppress(Refused):
-                    changed = before.apply(name, at=node, **options)
+                    changed = before.apply(name, node, options)
                     finished = partial(changed.optimize, self.target, skip=late)
                     if self.wins(finished, _spelled(name, options, node.source)):
                         formed = changed
 
-    def wins(self, make: Callable[[], Graph], label: str) -> bool:
+    def wins(self, make: Callable[[], Revision], label: str) -> bool:
         """Try a candidate, and keep it if it is right and clearly the faster."""
         if (began := self.elapsed) + self.trial_seconds > self.budget:
             raise TimeoutError
         self.show(began / self.budget)
         try:
-            graph = make()
-            if (code := graph.code(self.target)) in self.seen:
+            revision = make()
+            if (code := revision.code(self.target)) in self.seen:
                 return False
             self.seen.add(code)
-            if self.memory(graph) > self.most_memory:
+            if self.memory(revision) > self.most_memory:
                 return False
             self.tried += 1
-            candidate = _Candidate(graph, self.target, self.trial)
+            candidate = _Candidate(revision, self.target, self.trial)
         except (Refused, CompileError, DeviceError, MemoryError):
             return False
         wrong = self.difference(candidate.outcome)
@@ -139,8 +149,8 @@ class Search:
                 break
         return median(ratios)
 
-    def memory(self, graph: Graph) -> float:
-        peak = cost(graph.sdfg.body).peak_memory
+    def memory(self, revision: Revision) -> float:
+        peak = cost(revision.sdfg.body).peak_memory
         return float(
             peak.subs({s: self.trial.symbols.get(s.name, _UNKNOWN_SIZE) for s in peak.free_symbols})
         )

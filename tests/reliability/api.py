@@ -7,7 +7,7 @@ from pathlib import Path
 
 import dataflow as df
 from dataflow import __main__ as command
-from dataflow import analysis, graph, ir, jit, mpi, settings
+from dataflow import analysis, history, ir, jit, matching, mpi, settings
 from dataflow.analysis.dependences import Dependence
 from dataflow.analysis.legality import Legality
 from dataflow.analysis.symbolic_cost import Cost
@@ -28,7 +28,7 @@ PINNED = Path(__file__).with_name("api.txt")
 MODULES = {"df": df, "analysis": analysis, "ir": ir, "mpi": mpi}
 # Every attribute of these is public, unless it begins with an underscore.
 WHOLE = [df.Graph, df.Builder, jit.Program, proxies.Handle, Explorer, Cost, Unreduced]
-WHOLE += [graph.Match, graph.Explanation, graph.Step, mpi.DistributedArray, Traffic]
+WHOLE += [matching.Match, matching.Explanation, history.Step, mpi.DistributedArray, Traffic]
 # Of these, only what the docs mention. The fields of the IR's classes come on top.
 PARTS = {
     settings.Config: "override",

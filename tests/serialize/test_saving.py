@@ -62,8 +62,8 @@ def test_the_history(again):
     loaded = again(graph)
     assert loaded.history == graph.history
     assert loaded.undo().recipe() == graph.undo().recipe()
-    for ours, theirs in zip(loaded._lineage(), graph._lineage(), strict=True):
-        assert (repr(ours), ours._settings) == (repr(theirs), theirs._settings)
+    for ours, theirs in zip(loaded._revision.lineage(), graph._revision.lineage(), strict=True):
+        assert (repr(ours.sdfg), ours.settings) == (repr(theirs.sdfg), theirs.settings)
         places = [[(node.id, node.source) for node in g.sdfg.walk()] for g in (ours, theirs)]
         assert places[0] == places[1]
 
@@ -237,7 +237,7 @@ def test_flags_and_paths_stay_behind(again, path, tmp_path):
     graph = smoothed(cpu_flags=["-DSECRET"]).optimize(cache_dir=tmp_path / "SECRET", math="fast")
     with pytest.warns(UserWarning, match="leaves out cpu_flags"):
         loaded = again(graph)
-    assert "SECRET" not in path.read_text() and loaded._settings == {"math": "fast"}
+    assert "SECRET" not in path.read_text() and loaded._revision.settings == {"math": "fast"}
 
 
 def test_a_failed_save_leaves_the_old_file(path, monkeypatch):

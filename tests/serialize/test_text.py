@@ -115,7 +115,7 @@ def test_text_in_html_and_in_the_explorers_python(texts, tmp_path, name):
         shown += [panels.description(graph.sdfg, k) for k in keys if k in drawing.outline.items]
         tables = graph.history, graph.explain("tile"), df.diff(graph, graph.lower())
         shown += [table._repr_html_() for table in tables]
-        calls = [type(node) for node in ast.walk(ast.parse(scripts.script(graph)))]
+        calls = [type(node) for node in ast.walk(ast.parse(scripts.script(graph._revision)))]
         return list(map(tags, shown)), calls
 
     assert list(map(structure, AWKWARD)) == [structure(HARMLESS)] * len(AWKWARD)

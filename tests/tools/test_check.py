@@ -77,7 +77,9 @@ def test_a_wrong_pass_of_simplify_is_named(monkeypatch):
 def test_a_wrong_mapping_is_told_from_wrong_code(monkeypatch):
     graph, binary = blend.graph(*given()).lower(), executable.binary.binary
     with monkeypatch.context() as patch:
-        patch.setattr(legalize, "map_to_cpu", lambda sdfg: everywhere(sdfg, Tasklet, subtracting))
+        patch.setattr(
+            legalize, "map_to_cpu", lambda sdfg, _: everywhere(sdfg, Tasklet, subtracting)
+        )
         verdict = graph.check(*given())
     assert (verdict.step, verdict.failed_pass) == (None, "subtracting")
     monkeypatch.setattr(executable.binary, "binary", lambda sdfg: binary(subtracting(sdfg)))

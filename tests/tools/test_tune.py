@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
+from dataflow.graph import graph_of
 from dataflow.tools import tune
 from tests.support import agree_with, sample
 
@@ -32,8 +33,8 @@ def timed(monkeypatch):
     def use(seconds, spoil=lambda graph, outcome: None):
         def fake(self):
             outcome, _ = run(self)
-            spoil(self.graph, outcome)
-            return outcome, seconds(self.graph)
+            spoil(graph_of(self.revision), outcome)
+            return outcome, seconds(graph_of(self.revision))
 
         monkeypatch.setattr(tune._Candidate, "run", fake)
         monkeypatch.setattr(tune, "_SHORTEST_DUEL", 0)
@@ -55,7 +56,7 @@ def test_the_fastest_candidate_wins_and_its_recipe_replays(timed, monkeypatch, t
     written = df.program(smooth).graph(a, b)
     tuned = written.optimize().tune(a, b, budget=1e6)
     assert [step for step in steps(tuned) if step[0] != "optimize"] == [wanted]
-    assert "2.00 times as fast with tile(sizes=(8, 512)) at test_tuning.py" in tuned.report
+    assert "2.00 times as fast with tile(sizes=(8, 512)) at test_tune.py" in tuned.report
     assert "#" * 30 in capsys.readouterr().err
     tuned.recipe(path=(path := tmp_path / "smooth.json"))
     assert written.code(recipe=path) == tuned.code() != written.optimize().code()
