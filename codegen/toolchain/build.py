@@ -7,6 +7,7 @@ import os
 import shlex
 import shutil
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -16,6 +17,7 @@ from dataflow.cache import disk
 from dataflow.codegen.toolchain import compilers
 from dataflow.errors import CompileError
 from dataflow.settings import config
+from dataflow.support.concurrency import delaying_forks
 
 _FUNCTIONS_EACH = 3  # for fewer, another compiler process does not pay
 _ROOM = 2**24  # bytes, for the files of a build
@@ -71,8 +73,9 @@ def _failure(commands: Sequence[Sequence[str | Path]], variables: Mapping[str, s
 
     Each has its own process group, so that Ctrl-C ends it only if Python's handler raises.
     """
-    import signal  # a cached program starts without these two
-    from subprocess import DEVNULL, PIPE, STDOUT, Popen
+    with delaying_forks():
+        import signal  # a cached program starts without these two
+        from subprocess import DEVNULL, PIPE, STDOUT, Popen
 
     def stop(job: Popen[bytes]) -> None:
         if job.poll() is None:
@@ -82,11 +85,17 @@ def _failure(commands: Sequence[Sequence[str | Path]], variables: Mapping[str, s
     with ExitStack() as running:
         jobs = []
         for command in commands:
-            job = Popen(
-                command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, env=variables, process_group=0
-            )
-            jobs.append(running.enter_context(job))
-            running.callback(stop, job)
+            with delaying_forks():
+                job = Popen(
+                    command,
+                    stdin=DEVNULL,
+                    stdout=PIPE,
+                    stderr=STDOUT,
+                    env=variables,
+                    process_group=0,
+                )
+                jobs.append(running.enter_context(job))
+                running.callback(stop, job)
         for job in jobs:
             log = job.communicate()[0]
             if job.returncode:
@@ -96,8 +105,6 @@ def _failure(commands: Sequence[Sequence[str | Path]], variables: Mapping[str, s
 
 def _scratch() -> Path:
     """A new private folder. It is not in the cache, which may be full or vanish meanwhile."""
-    import tempfile  # a cached program starts without it
-
     for place in (tempfile.gettempdir, lambda: "/var/tmp", lambda: "/dev/shm"):
         with suppress(OSError):
             if shutil.disk_usage(place()).free >= _ROOM:
@@ -106,9 +113,12 @@ def _scratch() -> Path:
 
 
 def load(code: bytes) -> ctypes.PyDLL:
-    """From a private copy: a process crashes if a file that it has mapped is cut short, or is
-    removed by another machine."""
-    with suppress(AttributeError, OSError):  # only Linux has files without a folder
+    """Load a shared library from a private copy of its bytes.
+
+    The cache's own file is never mapped: a process crashes if such a file is truncated, or is
+    removed by another machine.
+    """
+    with suppress(AttributeError, OSError):  # only Linux has memfd_create
         return _load_from_memory(code)
     folder = _scratch()
     try:
@@ -123,11 +133,21 @@ def load(code: bytes) -> ctypes.PyDLL:
 
 
 def _load_from_memory(code: bytes) -> ctypes.PyDLL:
+    """Load from an anonymous file, which works even where TMPDIR is mounted noexec.
+
+    Given a path that it has seen, the loader returns the earlier library, and the numbers of closed
+    descriptors are reused. So it is given a symbolic link in a new folder.
+    """
+    descriptors = Path("/proc/self").resolve() / "fd"  # by process id, for a debugger
     with open(os.memfd_create("dataflow"), "wb") as file:
         file.write(code)
         file.flush()
-        # Given a name that it has seen, the loader returns the earlier library. Descriptors are
-        # used again, so the path spells a random number in steps that lead nowhere.
-        steps = f"{int.from_bytes(os.urandom(8)):b}".replace("0", "/").replace("1", "./")
-        # By its number, this process is also the one that a debugger finds.
-        return ctypes.PyDLL(f"{os.path.realpath('/proc/self')}/fd/{steps}{file.fileno()}")
+        try:
+            folder = _scratch()
+        except CompileError:  # a descriptor that is never closed has a unique path too
+            return ctypes.PyDLL(f"{descriptors}/{os.dup(file.fileno())}")
+        try:
+            (link := folder / "program.so").symlink_to(f"{descriptors}/{file.fileno()}")
+            return ctypes.PyDLL(str(link))
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)

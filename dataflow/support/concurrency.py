@@ -1,4 +1,4 @@
-"""Keeps what a process shares whole, whatever other threads, Ctrl-C or a fork do meanwhile."""
+"""Keeps process-wide state consistent under threads, Ctrl-C and `os.fork`."""
 
 from __future__ import annotations
 
@@ -6,94 +6,132 @@ import gc
 import os
 import sys
 import threading
-import time
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
-from types import FrameType, ModuleType
+from operator import attrgetter
+from types import ModuleType
 from typing import Any, TypeVar
 from weakref import WeakSet
 
 T = TypeVar("T")
 
-# A fork waits for these. Else a module stays half imported in the child, or warnings stay off, or
-# the child holds a compiler's pipe open and the parent waits for its end.
-_INDIVISIBLE = ("_find_and_load", "without_warnings", "Popen.__init__")
-_PATIENCE = 10  # seconds: they may need a lock that the forking thread holds
+_FORK_TIMEOUT = 10  # seconds: another thread may need a lock that the forking thread holds
 
-_locks: WeakSet[Any] = WeakSet()
+_fork_lock = threading.RLock()  # held across a fork; it guards `_delaying`
+_delay_ended = threading.Condition(_fork_lock)
+_delaying: list[int] = []  # the threads that are inside `delaying_forks`, once for each entry
+_locks: WeakSet[_Lock] = WeakSet()
 _pauses: set[object] = set()
 
 
-def lock() -> threading.RLock:
-    """One that a forked child finds free. So what it guards must be usable at any moment."""
-    _locks.add(new := threading.RLock())
+class _Lock:
+    """A context manager around an `RLock`, which a forked child can replace."""
+
+    def __init__(self) -> None:
+        self.inner = threading.RLock()
+
+    # These are the RLock's own methods. Ctrl-C could interrupt ones written in Python, and so
+    # leave the lock held.
+    __enter__: Any = property(attrgetter("inner.__enter__"))
+    __exit__: Any = property(attrgetter("inner.__exit__"))
+
+
+def lock() -> _Lock:
+    """Return a reentrant lock that is free in a forked child, even if another thread held it.
+
+    So the state that it guards must be usable at any point of an update.
+    """
+    _locks.add(new := _Lock())
     return new
+
+
+@contextmanager
+def delaying_forks() -> Iterator[None]:
+    """Make a fork on another thread wait for the end of the block. Blocks may overlap.
+
+    It is for work that a child must not inherit half done: an import, a change to the warning
+    filters, or the start of a subprocess, whose pipe the child would hold open.
+    """
+    thread = threading.get_ident()
+    with _fork_lock:
+        _delaying.append(thread)
+    try:
+        yield
+    finally:
+        with _fork_lock:
+            _delaying.remove(thread)
+            _delay_ended.notify_all()
 
 
 _filters = lock()
 
 
 def without_warnings(function: Callable[[], T]) -> T:
-    """One thread at a time: two that overlap would leave the process's warnings off for good."""
-    with _filters, warnings.catch_warnings(action="ignore"):
+    """Call a function with warnings ignored.
+
+    Threads take turns, since two overlapping `catch_warnings` would leave warnings off for good.
+    """
+    with _filters, delaying_forks(), warnings.catch_warnings(action="ignore"):
         return function()
 
 
 def import_whole(name: str) -> ModuleType:
-    """On a thread that Ctrl-C does not reach, since few modules can be imported a second time."""
+    """Import a module so that neither Ctrl-C nor a fork leaves it half imported.
+
+    Few modules can be imported a second time. So the main thread, which alone receives Ctrl-C,
+    hands the import to another thread.
+    """
 
     def attempt() -> None:
-        with suppress(Exception):  # the caller meets it again
+        with suppress(Exception), delaying_forks():  # the import below raises the error again
             import_module(name)
 
-    if name not in sys.modules and threading.current_thread() is threading.main_thread():
+    if name in sys.modules:
+        return import_module(name)
+    if threading.current_thread() is threading.main_thread():
         with suppress(RuntimeError):  # no thread can be started
             (other := threading.Thread(target=attempt)).start()
             other.join()
-    return import_module(name)
+    with delaying_forks():
+        return import_module(name)
 
 
 def pause_collector(pause: object) -> None:
-    """Until `resume_collector` gets the same object. One that is off already is left alone."""
+    """Disable the garbage collector, if it is on, until `resume_collector` gets the same token."""
     if gc.isenabled():
         _pauses.add(pause)
         gc.disable()
 
 
 def resume_collector(*ended: object) -> None:
+    """Enable the garbage collector if one of these tokens disabled it."""
     if not _pauses.isdisjoint(ended):
         gc.enable()
         _pauses.difference_update(ended)
 
 
-def _let_others_finish() -> None:
-    deadline = time.monotonic() + _PATIENCE
-    while time.monotonic() < deadline:
-        others = sys._current_frames()
-        del others[threading.get_ident()]
-        if not any(map(_is_amid_our_step, others.values())):
-            return
-        time.sleep(0.002)
+def _before_fork() -> None:
+    _fork_lock.acquire()
+    _delay_ended.wait_for(lambda: set(_delaying) <= {threading.get_ident()}, _FORK_TIMEOUT)
 
 
-def _is_amid_our_step(frame: FrameType | None) -> bool:
-    """Whether a thread does something indivisible that this package has asked for."""
-    while frame and frame.f_code.co_qualname not in _INDIVISIBLE:
-        frame = frame.f_back
-    while frame and not str(frame.f_globals.get("__name__")).startswith("dataflow."):
-        frame = frame.f_back
-    return frame is not None
-
-
-def _free_locks() -> None:
+def _after_fork_in_child() -> None:
+    """Give up whatever the parent's other threads held, since the child lacks those threads."""
+    global _fork_lock, _delay_ended
+    _delay_ended = threading.Condition(_fork_lock := threading.RLock())
+    _delaying[:] = [thread for thread in _delaying if thread == threading.get_ident()]
     for each in _locks:
-        if each.acquire(blocking=False):  # the thread that forked goes on, and keeps its own
-            each.release()
+        if each.inner.acquire(blocking=False):  # it is free, or this thread holds it
+            each.inner.release()
         else:
-            each._at_fork_reinit()
+            each.inner = threading.RLock()
+    resume_collector(*_pauses)
 
 
-os.register_at_fork(before=_let_others_finish, after_in_child=_free_locks)
-os.register_at_fork(after_in_child=lambda: resume_collector(*_pauses))  # their threads are lost
+os.register_at_fork(
+    before=_before_fork,
+    after_in_parent=lambda: _fork_lock.release(),
+    after_in_child=_after_fork_in_child,
+)

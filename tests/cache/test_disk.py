@@ -163,15 +163,20 @@ def test_a_running_process_outlives_its_files(folder, tmp_path):
     assert support.python(script) == "27\n"
 
 
-@pytest.mark.parametrize("in_memory", [True, False])
-def test_each_library_is_itself(monkeypatch, in_memory):
-    if not in_memory:
-        monkeypatch.delattr(os, "memfd_create", raising=False)
+@pytest.mark.parametrize(
+    "lacking", [None, "memfd", *(["room"] if hasattr(os, "memfd_create") else [])]
+)
+def test_each_library_is_itself(monkeypatch, lacking):
     codes = [build.library(f"int number(void) {{ return {k}; }}", []) for k in range(2)]
+    if lacking == "memfd":
+        monkeypatch.delattr(os, "memfd_create", raising=False)
+    if lacking == "room":
+        monkeypatch.setattr(build, "_ROOM", 2**80)
     loaded = [build.load(code) for code in codes * 3]
     assert [library.number() for library in loaded] == [0, 1] * 3
-    with pytest.raises(df.CompileError, match="could not be loaded"):
-        build.load(b"no library")
+    if lacking != "room":
+        with pytest.raises(df.CompileError, match="could not be loaded"):
+            build.load(b"no library")
 
 
 def test_a_folder_that_is_deleted_again_and_again(folder, monkeypatch):

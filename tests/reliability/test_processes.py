@@ -189,3 +189,35 @@ def test_fork_after_openmp_has_run(tmp_path):
     command = ["gcc", "-fopenmp", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "team.so"]
     subprocess.run(command, input=team + "n++; return n; }", text=True, check=True)
     assert support.python(script, tmp_path / "team.so").split() == ["True", "0", "True"]
+
+
+HELD = """
+import os, signal, threading, time
+from dataflow.support import concurrency
+
+lock, inside, done = concurrency.lock(), threading.Event(), []
+
+def hold():
+    with lock:
+        with concurrency.delaying_forks():
+            inside.set()
+            time.sleep(0.3)
+            done.append(True)
+        time.sleep(60)
+
+threading.Thread(target=hold, daemon=True).start()
+inside.wait()
+with concurrency.delaying_forks():  # its own block does not delay the thread that forks
+    began, child = time.monotonic(), os.fork()
+if not child:
+    signal.alarm(20)
+    with lock:
+        print(done, time.monotonic() - began < 9, flush=True)
+    os._exit(0)
+print(os.waitpid(child, 0)[1])
+"""
+
+
+def test_a_fork_waits_for_a_block_and_frees_the_locks(tmp_path):
+    (script := tmp_path / "held.py").write_text(HELD)
+    assert support.python(script).split() == ["[True]", "True", "0"]
