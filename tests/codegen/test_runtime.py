@@ -1,5 +1,6 @@
 """Memory, threads and processes around a compiled call."""
 
+import ctypes
 import gc
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
+from dataflow.codegen.runtime.cpu import entry
 from dataflow.codegen.toolchain import build
 from tests import support
 from tests.support import assert_same, sample
@@ -229,3 +231,42 @@ print(memory._status("RssAnon") - before, memory.held() - before)
     (script := tmp_path / "kept.py").write_text(code)
     kept, left = map(int, support.python(script).split())
     assert left < 8 << 20 < kept < 72 << 20
+
+
+def test_another_abi_of_numpy_is_refused(monkeypatch):
+    runtime = entry._runtime()
+    version = ctypes.CFUNCTYPE(ctypes.c_uint)(lambda: 0x03000000)
+    table = (ctypes.c_void_p * 1)(ctypes.cast(version, ctypes.c_void_p))
+    new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+    capsule = new_capsule(("PyCapsule_New", ctypes.pythonapi))(table, None, None)
+    monkeypatch.setattr(entry, "_started", [])  # a second copy is loaded, and then refused
+    monkeypatch.setattr(np._core._multiarray_umath, "_ARRAY_API", capsule)
+    with pytest.raises(df.CompileError, match="the version of NumPy's ABI is unknown"):
+        entry._runtime()
+    monkeypatch.undo()
+    assert entry._runtime() is runtime
+
+
+def test_another_layout_is_refused(monkeypatch):
+    def with_longer_heads(source, flags, library=build.library):
+        return library(source, [*flags, f"-DDF_OBJECT_HEAD={object.__basicsize__ + 8}"])
+
+    monkeypatch.setattr(entry, "_started", [])
+    monkeypatch.setattr(build, "library", with_longer_heads)
+    with pytest.raises(df.CompileError, match="the layout of a tuple is unknown"):
+        entry._runtime()
+
+
+def test_the_dispatcher_for_free_threading_notices_changes(monkeypatch):
+    def scaled(x):
+        return x * factors[0]
+
+    monkeypatch.setattr(entry, "_started", [])
+    monkeypatch.setattr(entry, "_IS_FREE_THREADED", True)
+    factors, program = [2], df.program(scaled)
+    assert [program(3), program(3)] == [6, 6]
+    factors[0] = 5
+    assert [program(3), program(3)] == [15, 15]
+    monkeypatch.setenv("DATAFLOW_CC", "absent")
+    with pytest.raises(df.CompileError, match="absent"):
+        program(3)

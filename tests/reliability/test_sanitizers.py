@@ -41,15 +41,15 @@ FAULTY = """
 import os, sys
 import numpy as np
 import dataflow as df
-from dataflow.codegen.runtime import cpu
+from dataflow.codegen.runtime.cpu import binary
 
 def shifted(a, k):
     return np.cumsum(a)[k + 1]
 
-def without_checks(sdfg, c_source=cpu.c_source):
+def without_checks(sdfg, c_source=binary.c_source):
     return c_source(sdfg).replace("return df_fail(", "(void)(")
 
-cpu.c_source, program = without_checks, df.program(shifted)
+binary.c_source, program = without_checks, df.program(shifted)
 program(np.ones(9), 0), os.dup2(1, 2)
 for k in (8, -11, 2**63 - 1):
     if not os.fork():

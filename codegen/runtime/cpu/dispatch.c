@@ -1,25 +1,35 @@
 /* A warm call of a decorated function, with no Python code on the way. Whatever is not plainly
    the same as before goes to Python, which decides. entry.py and watches.py make the tuples. */
-enum { VARIABLE, OVERRIDES, ENVIRONMENT, ERROR_STATE, PASSIVE, ACTIVE, ROUTES, OTHERWISE }; /* a dispatcher */
+enum { VARIABLE, OVERRIDES, ENVIRONMENT, RAW_SETTINGS, ERROR_STATE, PASSIVE, ACTIVE, ROUTES, OTHERWISE }; /* a dispatcher */
 enum { RUN, LEAVES, POSITIONAL, ROWS, CAPTURED, WATCHES };    /* a route */
 enum { NAME, PATTERN, DEFAULT };                              /* a row, for one parameter */
 enum { GETTERS, VALUES, FUNCTIONS, TABLES, ARRAYS, UNCHANGED }; /* watches */
 enum { METH_KEYWORDS = 2 };
 
+#ifdef __APPLE__ /* where a shared library cannot link to `environ` */
+char ***_NSGetEnviron(void);
+#define environ (*_NSGetEnviron())
+#else
 extern char **environ;
+#endif
 extern Object *PyExc_ValueError;
 Object *PyObject_Vectorcall(Object *, Object *const *, __SIZE_TYPE__, Object *);
-Object *PyObject_GetIter(Object *), *PyIter_Next(Object *);
+Object *PyObject_GetIter(Object *), *PyIter_Next(Object *), *PySequence_GetItem(Object *, df_i64);
 Object *PyFunction_GetCode(Object *), *PyFunction_GetDefaults(Object *), *PyFunction_GetKwDefaults(Object *);
 Object *PyErr_Occurred(void);
-df_i64 PyLong_AsLongLong(Object *);
 int PyContextVar_Get(Object *, Object *, Object **), PyObject_RichCompareBool(Object *, Object *, int);
 int PyErr_ExceptionMatches(Object *);
 char *PyBytes_AsString(Object *);
 
-typedef struct { Object head; df_i64 length; Object **items; } List;
-static df_i64 length_of(Object *sequence) { return ((List *)sequence)->length; } /* a tuple's too */
-static Object *item(Object *list, df_i64 k) { return k < length_of(list) ? ((List *)list)->items[k] : 0; }
+/* A borrowed item of a list, or null past its end. Python code may replace the items of these lists,
+   but never shortens them. Without a GIL that can happen meanwhile, so the list is asked. */
+static Object *item(Object *list, df_i64 k) {
+    if (k >= length_of(list)) return 0;
+    if (!DF_FREE_THREADED) return ((List *)list)->items[k];
+    Object *found = PySequence_GetItem(list, k);
+    Py_DecRef(found);
+    return found;
+}
 
 static int is_watched(const char *entry) {
     static const char *const prefixes[] = {DF_WATCHED_PREFIXES};
@@ -47,7 +57,13 @@ static int has_settings(Object *self) {
     if (PyContextVar_Get(at(self, VARIABLE), 0, &overrides)) return 0;
     int are_equal = PyObject_RichCompareBool(overrides, at(self, OVERRIDES), 2 /* == */) > 0;
     Py_DecRef(overrides);
-    return are_equal && has_environment(PyBytes_AsString(at(self, ENVIRONMENT)));
+    if (!are_equal) return 0;
+    if (!DF_FREE_THREADED) return has_environment(PyBytes_AsString(at(self, ENVIRONMENT)));
+    /* Only the GIL keeps os.putenv from changing `environ` during the scan, so Python reads it. */
+    Object *now = PyObject_Vectorcall(at(self, RAW_SETTINGS), 0, 0, 0);
+    are_equal = now && PyObject_RichCompareBool(at(now, 1), at(self, ENVIRONMENT), 2 /* == */) > 0;
+    Py_DecRef(now);
+    return are_equal;
 }
 
 /* It takes over the reference to `value`, which is null after an error. */

@@ -1,11 +1,14 @@
-/* Calls a compiled program from Python. It declares the little that it needs of Python's and
-   NumPy's binary interfaces, so that no development headers need be installed. */
+/* Calls a compiled program from Python: it checks and unpacks the arguments, releases the GIL, and
+   boxes the results. It declares the little that it needs of Python's and NumPy's binary interfaces,
+   so that no development headers need be installed. df_abi_mismatch checks those declarations. */
 typedef struct { char head[DF_OBJECT_HEAD - sizeof(void *)]; void *type; } Object;
 typedef struct { Object head; void *scalar; char kind, code, order, unused; int number; df_i64 flags, size; } Dtype;
 typedef struct { Object head; char *data; int rank; df_i64 *shape, *strides; Object *base; Dtype *dtype; int flags; } Array;
 typedef struct { Object head; int in, out, all, identity; df_gufunc **loops; void **data; int count, unused; char *name, *types; } Ufunc;
+typedef struct { Object head; df_i64 length; Object **items; } List; /* a tuple has its length there too */
 typedef struct { const char *name; void *function; int flags; const char *doc; } Method;
 enum { ALIGNED = 0x100, WRITEABLE = 0x400, METH_FASTCALL = 0x80, TYPES = 24, FEW_VALUES = 8 };
+enum { NUMPY_2_ABI = 0x02000000 };
 enum { PATIENT_TICKS = 10 }; /* how long an interrupt waits for a safepoint */
 
 extern Object _Py_NoneStruct, _Py_NotImplementedStruct, PyFloat_Type, PyLong_Type, PyComplex_Type;
@@ -19,11 +22,13 @@ int PyTuple_SetItem(Object *, df_i64, Object *), PyType_IsSubtype(void *, void *
 void PyErr_Fetch(Object **, Object **, Object **), PyErr_Restore(Object *, Object *, Object *);
 void PyErr_NormalizeException(Object **, Object **, Object **), PyErr_Clear(void);
 Object *PyObject_CallMethod(Object *, const char *, const char *, ...);
-df_i64 PyLong_AsLongLongAndOverflow(Object *, int *);
+df_i64 PyLong_AsLongLongAndOverflow(Object *, int *), PyLong_AsLongLong(Object *), PyObject_Size(Object *);
+Object *PyTuple_GetItem(Object *, df_i64), *PyList_GetItem(Object *, df_i64);
 
-static void **numpy; /* its table of functions and types */
+static void **numpy; /* the table of its C API */
 static df_gufunc *matmul[TYPES];
 #define NUMPY(slot, result, ...) ((result(*)(__VA_ARGS__))numpy[slot])
+#define abi_version NUMPY(0, unsigned, void)
 #define ARRAY_TYPE numpy[2]
 #define SCALAR_TYPE numpy[10]
 #define dtype_of_number NUMPY(45, Dtype *, int)
@@ -54,6 +59,8 @@ typedef struct {
 typedef struct { char *low, *high; } Span;
 
 static Object *at(Object *tuple, df_i64 k) { return ((Object **)((char *)tuple + DF_TUPLE_HEAD))[k]; }
+
+static df_i64 length_of(Object *sequence) { return ((List *)sequence)->length; }
 
 static Object *shared(void *object) { return Py_IncRef(object), object; }
 
@@ -261,10 +268,33 @@ static void unload(Object *capsule) { dlclose(PyCapsule_GetPointer(capsule, 0));
 /* An object whose end unloads a library. No finaliser can run after that and still call it. */
 Object *df_keeper(void *library) { return PyCapsule_New(library, 0, unload); }
 
-/* Matrix products go through NumPy's own loops, and so through whichever BLAS it has. */
-void df_start(Object *numpy_table, Ufunc *product, pthread_t python_main) {
-    main_thread = python_main;
+/* Names the first declaration above that does not fit this Python and NumPy, or returns null.
+   entry.py makes the samples. No pointer is followed until the fields around it have been checked. */
+const char *df_abi_mismatch(Object *numpy_table, Object *samples, Object *list, Ufunc *product, char *data, int loops) {
     numpy = PyCapsule_GetPointer(numpy_table, 0);
+    if (abi_version() != NUMPY_2_ABI) return "the version of NumPy's ABI";
+    Array *array = (Array *)PyTuple_GetItem(samples, 0); /* float32[3, 5], transposed */
+    Object *base = PyTuple_GetItem(samples, 1), *real = PyTuple_GetItem(samples, 3);
+    Object *scalar = PyTuple_GetItem(samples, 4), *pair = PyTuple_GetItem(samples, 5);
+    Dtype *dtype = (Dtype *)PyTuple_GetItem(samples, 2);
+    if (length_of(samples) != PyObject_Size(samples) || at(samples, 1) != base) return "the layout of a tuple";
+    if (length_of(list) != PyObject_Size(list) || ((List *)list)->items[1] != PyList_GetItem(list, 1))
+        return "the layout of a list";
+    if (real->type != &PyFloat_Type || *(double *)(real + 1) != 1.5 || *(float *)(scalar + 1) != 2.5f ||
+        ((double *)(pair + 1))[1] != 3.5)
+        return "the layout of a scalar";
+    if (dtype->kind != 'f' || dtype->order != '=' || dtype->size != 4) return "the layout of a dtype";
+    if (array->head.type != ARRAY_TYPE || array->data != data || array->rank != 2 || array->base != base ||
+        array->dtype != dtype || (~array->flags & (ALIGNED | WRITEABLE)) || array->shape[0] != 5 || array->strides[1] != 20)
+        return "the layout of an array";
+    if (product->in != 2 || product->out != 1 || product->count != loops || __builtin_strcmp(product->name, "matmul"))
+        return "the layout of a ufunc";
+    return 0;
+}
+
+/* Matrix products go through NumPy's own loops, and so through whichever BLAS it has. */
+void df_start(Ufunc *product, pthread_t python_main) {
+    main_thread = python_main;
     for (int k = 0; k < product->count; k++)
         if (product->types[3 * k] < TYPES) matmul[(int)product->types[3 * k]] = product->loops[k];
 }

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import pickle
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from ctypes import POINTER, c_int, c_void_p, py_object
+from ctypes import POINTER, c_char_p, c_int, c_void_p, py_object
 from functools import cache, partial
 from pkgutil import get_data
 from typing import Any, NamedTuple, NoReturn
@@ -17,12 +18,13 @@ import numpy as np
 
 from dataflow.calling import float_errors, write_back
 from dataflow.codegen.toolchain import build
-from dataflow.errors import HALF_WRITTEN
+from dataflow.errors import HALF_WRITTEN, CompileError
 from dataflow.ir.pytree import Leaf, Static, Structure
 from dataflow.ir.signature import Kind, Signature
-from dataflow.settings import WATCHED_PREFIXES, config, overrides
+from dataflow.settings import WATCHED_PREFIXES, config, overrides, raw_settings
 
 _SOURCES = ("threads.c", "signal_timer.c", "block_cache.c", "entry.c", "dispatch.c")
+_IS_FREE_THREADED = "t" in sys.abiflags
 
 
 class Binary(NamedTuple):
@@ -54,18 +56,33 @@ def _runtime() -> ctypes.PyDLL:
         source = b"\n".join(filter(None, parts)).decode()
         prefixes = ",".join(f'"{prefix.decode()}"' for prefix in WATCHED_PREFIXES)
         defined = [f"-DDF_{k.__name__.upper()}_HEAD={k.__basicsize__}" for k in (object, tuple)]
+        defined.append(f"-DDF_FREE_THREADED={_IS_FREE_THREADED:d}")
         defined.append(f"-DDF_WATCHED_PREFIXES={prefixes}")
         defined.append(f'-DDF_HALF_WRITTEN="{HALF_WRITTEN}"')
         library = build.load(
             build.library(source, ["-O2", "-fno-strict-aliasing", "-pthread", *defined])
         )
-        table = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+        _check_abi(library)
         main = c_void_p(threading.main_thread().ident)
-        library.df_start(py_object(table), py_object(np.matmul), main)
+        library.df_start(py_object(np.matmul), main)
         for maker in (library.df_function, library.df_dispatcher, library.df_keeper):
             maker.restype = py_object
         _started.append(library)
     return _started[0]
+
+
+def _check_abi(library: ctypes.PyDLL) -> None:
+    """Hand entry.c the table of NumPy's C API, and raise if its declarations do not fit."""
+    # NumPy's own `import_array` reads the table from this attribute, so its ABI includes the name.
+    table = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    array = np.zeros((3, 5), np.float32).T
+    samples = array, array.base, array.dtype, 1.5, np.float32(2.5), 3.5j
+    objects = map(py_object, (table, samples, list(samples), np.matmul))
+    library.df_abi_mismatch.restype = c_char_p
+    if mismatch := library.df_abi_mismatch(*objects, c_void_p(array.ctypes.data), np.matmul.ntypes):
+        versions = f"Python {sys.version.split()[0]} and NumPy {np.__version__}"
+        cause = f"Compiled code cannot be called with {versions}: {mismatch.decode()} is unknown."
+        raise CompileError(cause, advice="Use CPython with NumPy 2, or upgrade dataflow.")
 
 
 def empty_reserve() -> None:
@@ -174,9 +191,9 @@ def _pattern(structure: Structure) -> Any:
 
 
 def dispatcher(
-    routes: Sequence[Any], raw_settings: tuple[Any, ...], otherwise: Callable[..., Any]
+    routes: Sequence[Any], settings: tuple[Any, ...], otherwise: Callable[..., Any]
 ) -> Callable[..., Any]:
     """A function that takes the first route that fits a call, while the settings stay the same."""
     errors = float_errors.STATE, float_errors.passive, float_errors.active
-    parts = overrides, *raw_settings, *errors, tuple(routes), otherwise
+    parts = overrides, *settings, raw_settings, *errors, tuple(routes), otherwise
     return _runtime().df_dispatcher(py_object(parts))
