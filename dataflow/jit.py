@@ -6,15 +6,15 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
 from dataflow.cache.global_guards import Watches
 from dataflow.cache.versions import VersionCache
-from dataflow.calling import arguments, float_errors
+from dataflow.calling import arguments, float_errors, long_lists
 from dataflow.codegen.runtime.cpu import entry
-from dataflow.errors import PastLimit, PerformanceWarning, Source
+from dataflow.errors import PastLimit, PerformanceWarning, Source, UnsupportedError
 from dataflow.frontend.registry import Inlinable
 from dataflow.ir.signature import Signature
 from dataflow.ir.target import known_target
@@ -43,14 +43,19 @@ class _Version:
     def __init__(self, signature: Signature, run: Callable[..., Any], watches: Watches) -> None:
         self.signature, self.run, self.watches = signature, run, watches
         self.changes_groups = arguments.changes_groups(signature)
-        is_on_cpu = getattr(run, "target", "cpu") == "cpu"
-        self.route = entry.route(signature, run, watches.for_dispatch()) if is_on_cpu else None
+        self.takes_long_lists = bool(long_lists.among(signature))
+        is_direct = getattr(run, "target", "cpu") == "cpu" and not self.takes_long_lists
+        self.route = entry.route(signature, run, watches.for_dispatch()) if is_direct else None
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """NotImplemented if it does not fit."""
         if not self.watches.unchanged() or self.changes_a_global(args, kwargs):
             return NotImplemented
-        return arguments.call(self.signature, self.run, args, kwargs)
+        if not self.takes_long_lists:
+            return arguments.call(self.signature, self.run, args, kwargs)
+        if (call := long_lists.packed(args, kwargs)) and call.fits(self.signature):
+            return arguments.call(self.signature, self.run, call.args, call.kwargs)
+        return NotImplemented
 
     def changes_a_global(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         """Whether it would change a group that it also reads as a global. The frontend says so."""
@@ -144,6 +149,8 @@ class Program(Inlinable, Decorated):
             for version in untried:
                 if (result := version.call(args, kwargs)) is not NotImplemented:
                     return result
+        if new.takes_long_lists and (call := long_lists.packed(args, kwargs)):
+            args, kwargs = call.args, call.kwargs
         return arguments.checked_call(new.signature, new.run, args, kwargs)
 
     def _check_room(self, versions: list[_Version]) -> None:
@@ -159,12 +166,33 @@ class Program(Inlinable, Decorated):
     def _new_version(
         self, count: int, target: str, leaves: list[Any], args: Any, kwargs: Any
     ) -> _Version:
-        function, specialise = self.__wrapped__, count < arguments.SPECIALISED_VERSIONS
-        shortcut = (
-            VersionCache.of(function, args, kwargs) if target == "cpu" and specialise else None
-        )
-        if shortcut and (found := shortcut.load()):
-            if not (version := _Version(*found, shortcut.watches)).changes_a_global(args, kwargs):
+        """Load or compile a version, with loops over any long lists if that can be done."""
+        specialise = count < arguments.SPECIALISED_VERSIONS
+        # A recipe's steps are written for the graph that `graph` gives, which unrolls them.
+        if target == "cpu" and not has_recipes() and (call := long_lists.packed(args, kwargs)):
+            with suppress(UnsupportedError):
+                if version := self._built(
+                    target, specialise, [], call.args, call.kwargs, call.suits
+                ):
+                    return version
+        version = self._built(target, specialise, leaves, args, kwargs)
+        assert version
+        return version
+
+    def _built(
+        self,
+        target: str,
+        specialise: bool,
+        leaves: list[Any],
+        args: Any,
+        kwargs: Any,
+        is_usable: Callable[[Signature], bool] = lambda signature: True,
+    ) -> _Version | None:
+        function = self.__wrapped__
+        stored = VersionCache.of(function, args, kwargs) if target == "cpu" and specialise else None
+        if stored and (found := stored.load()):
+            version = _Version(*found, stored.watches)
+            if is_usable(version.signature) and not version.changes_a_global(args, kwargs):
                 return version
         with entry.runtime_built_meanwhile() if target == "cpu" else nullcontext():
             concurrency.import_whole("dataflow.calling.executable")
@@ -175,11 +203,13 @@ class Program(Inlinable, Decorated):
             # A recipe's steps are written for a graph that has no safepoints.
             polls = target == "cpu" and not has_recipes()
             built = build_graph(function, args, kwargs, specialise, polls)
+            if not is_usable(built.sdfg.signature):
+                return None
             with config.override(**device_settings(target, leaves)):
                 best = optimized(built.sdfg, target)
         executable = Executable(best, target, leaves)
-        if shortcut:
-            shortcut.store(best.signature, executable._binary, built.watches)
+        if stored:
+            stored.store(best.signature, executable._binary, built.watches)
         return _Version(best.signature, executable._run, built.watches)
 
     def _versions(self, target: str) -> list[_Version]:

@@ -13,7 +13,9 @@ from typing import Any
 from dataflow.analysis.aliases import memory_of, written
 from dataflow.cache.global_guards import Watches
 from dataflow.calling import arguments
+from dataflow.calling.long_lists import LongList
 from dataflow.errors import Error, PastLimit, UnsupportedError, too_deep
+from dataflow.frontend.core.columns import rows_of_argument
 from dataflow.frontend.core.emitter import Emitter, Strategy
 from dataflow.frontend.core.environment import Environment
 from dataflow.frontend.core.frames import Function
@@ -39,6 +41,8 @@ from dataflow.ir.pytree import (
     Group,
     Leaf,
     Structure,
+    is_group,
+    members,
     unflatten,
 )
 from dataflow.ir.sdfg import SDFG
@@ -183,6 +187,13 @@ class _Pass:
         values |= {
             k: Lent(*v) for k, v in values.items() if isinstance(v, arguments.RandomGenerator)
         }
+        values |= {
+            k: rows_of_argument(emitter, v) for k, v in values.items() if isinstance(v, LongList)
+        }
+        if any(
+            isinstance(x, LongList) for v in values.values() if is_group(v) for x in members(v)[1]
+        ):
+            raise UnsupportedError("A long list in `*args` or `**kwargs` is unrolled.")
         given = len(parameters.all)
         function = Function.of(self.function, self.trace.environment)
         results = emitter.exits = Results(emitter, values)
@@ -258,7 +269,8 @@ class _Pass:
                 "A global array overlaps another array of this call, and one of them is written."
             )
             raise UnsupportedError(cause, advice="Pass both as arguments.")
-        arrays = [k for k in range(len(self.leaves)) if signature.parameters[k].is_array]
+        given = signature.parameters[: len(self.leaves)]
+        arrays = [k for k, x in enumerate(given) if x.is_array and not x.has_gaps]
         return [
             group
             for group in arguments.overlapping(examples, arrays)

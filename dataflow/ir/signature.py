@@ -37,6 +37,7 @@ class Parameter:
     strides: tuple[str, ...] = ()
     written: bool = False
     returned: bool = False  # a result may be a view of it
+    has_gaps: bool = False  # other arrays may lie within it: see calling/long_lists.py
 
     @property
     def is_array(self) -> bool:
@@ -99,6 +100,7 @@ class Signature:
         """The positions of the arrays that must not overlap, since one of the two is written."""
         members = {position for group in self.shared for position in group}
         arrays = [k for k, p in enumerate(self.parameters) if p.is_array and k not in members]
+        arrays = [k for k in arrays if not self.parameters[k].has_gaps]
         written = {k for k in arrays if self.parameters[k].written}
         return [(a, b) for a in arrays for b in arrays if a < b and written & {a, b}]
 

@@ -101,7 +101,7 @@ def last(items):
 
 
 def test_a_long_list_in_the_place_of_an_array():
-    items = list(range(1025))
+    items = [*range(1024), 1024.0]  # of two types, so that they are not like items
     for call in (df.program(last), df.program(last).graph):
         with pytest.raises(df.UnsupportedError, match="1025 .* 1024 .*max_arguments") as raised:
             call(items)

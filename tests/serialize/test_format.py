@@ -9,6 +9,7 @@ import pytest
 
 import dataflow as df
 from dataflow.ir import nodes as n
+from dataflow.ir.signature import Parameter
 from dataflow.ir.term import Term
 from dataflow.serialize import schema
 from tests import support
@@ -34,7 +35,8 @@ def test_the_schema_has_every_class_and_field_of_the_ir():
     assert terms - saved.keys() == abstract | {n.Poll}, STEPS  # no Graph has a safepoint
     for kind, form in saved.items():
         if form.join is kind:
-            derived = {"routine"} if kind is n.HostCall else set()  # from the callback, on loading
+            # Loading derives the routine from the callback, and no Graph has a long list.
+            derived = {n.HostCall: {"routine"}, Parameter: {"has_gaps"}}.get(kind, set())
             assert {x.name for x in dataclasses.fields(kind)} - derived == set(form.fields), STEPS
 
 

@@ -5,8 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from dataflow.calling.arguments import SHORT_AXIS
+from dataflow.calling.long_lists import LongList, Numbers
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.heap import Site
+from dataflow.frontend.core.scalars import as_index
 from dataflow.frontend.core.values import (
     Array,
     Choice,
@@ -20,9 +23,10 @@ from dataflow.frontend.core.values import (
     names_in,
     number,
 )
+from dataflow.ir.expr import at_most
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Container, positions
-from dataflow.ir.pytree import Column, Table, filled
+from dataflow.ir.pytree import Column, Table, filled, unflatten
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,11 +79,38 @@ class Rows(RunTimeList):
         return Choice(emitter.index(self.tags.memlet.at([k]), "type"), options)
 
 
+def rows_of_argument(emitter: Emitter, given: LongList) -> Rows:
+    """A long list among the arguments, from the parameters that hold its columns."""
+
+    def common_extent(value: Value) -> Index:
+        extent = as_index(emitter, value)
+        if emitter.decide(at_most(extent, SHORT_AXIS)):
+            return Index.of(emitter.static(extent, "A short extent"))
+        emitter.facts = emitter.facts.assuming(at_most(SHORT_AXIS, extent))
+        return extent
+
+    columns = []
+    for column in given.columns:
+        if isinstance(column, Numbers):
+            columns.append(Column(column.values, column.is_python))
+            length = column.values.shape[0]
+        else:
+            shape = tuple(x if isinstance(x, Array) else common_extent(x) for x in column.shape)
+            columns.append(Column(column.span, start=column.starts, shape=shape))
+            length = column.starts.shape[0]
+            emitter.environment.parameters.mark_gapped(column.span)
+    emitter.facts = emitter.facts.assuming(at_most(2, length))
+    (template,) = unflatten(given.item, columns, records=True)
+    return Rows(length, None, (template,), is_tuple=given.is_tuple)
+
+
 def _entry(emitter: Emitter, column: Column, k: Index) -> Value:
     data: Any = column.data
     if column.start is not None:
         start = emitter.extent(column.start.memlet.at([k]))
-        shape = tuple(emitter.extent(extents.memlet.at([k])) for extents in column.shape)
+        shape = tuple(
+            emitter.extent(x.memlet.at([k]) if isinstance(x, Array) else x) for x in column.shape
+        )
         offset = Container.dense("", data.dtype, shape).offset(positions(len(shape)))
         memlet = data.memlet.at([start + offset], shape)
     elif data.ndim > 1:

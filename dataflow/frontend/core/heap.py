@@ -117,6 +117,10 @@ class Heap:
     def is_older(self, thing: Any, mark: Mark) -> bool:
         return id(thing) in self._births and self._births[id(thing)].born < mark.births
 
+    def is_born(self, thing: Any) -> bool:
+        """Whether the program made it, or was given it as an argument."""
+        return id(thing) in self._births
+
     def is_copied(self, thing: Any) -> bool:
         return self._births.get(id(thing)) in self.copied
 

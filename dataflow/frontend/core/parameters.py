@@ -151,6 +151,11 @@ class Parameters:
         )
         return tuple(self._symbol(s.symbol) if s.symbol else s for s in result)
 
+    def mark_gapped(self, span: Array) -> None:
+        """Note that a parameter spans the items of a long list, and other memory between them."""
+        position = next(k for k, x in enumerate(self.all) if x.name == span.storage.name)
+        self.all[position] = replace(self.all[position], has_gaps=True)
+
     def mark_written(self, position: int) -> None:
         """A written array must hold each element once, or its maps would not be independent."""
         parameter, example = self.all[position], self.examples[position]

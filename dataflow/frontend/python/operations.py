@@ -365,7 +365,10 @@ def identical(emitter: Emitter, left: Value, right: Value) -> Value:
         emitter.compares_arguments = True
         return False
     if left is not right and all(map(_is_mutable, (left, right))):
-        if not (emitter.heap.is_copied(left) or emitter.heap.is_copied(right)):
+        reads, heap = emitter.environment.reads, emitter.heap
+        # What was loaded from a list of run-time length is a new object at each access.
+        is_known = [heap.is_born(x) or reads.is_from_outside(x) for x in (left, right)]
+        if all(is_known) and not (heap.is_copied(left) or heap.is_copied(right)):
             return False
     elif left is right or is_static((left, right)) or left is None or right is None:
         return left is right

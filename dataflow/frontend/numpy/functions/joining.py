@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from dataflow.frontend.core.columns import Rows
 from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.values import Raises, Value, statically
+from dataflow.frontend.core.scalars import as_index
+from dataflow.frontend.core.values import Array, Raises, Scalar, Value, statically
 from dataflow.frontend.numpy.primitives.creation import as_dtype
 from dataflow.frontend.numpy.primitives.elementwise import as_array, into
 from dataflow.frontend.numpy.primitives.intrinsics import decided, is_row_major, static
@@ -23,8 +25,12 @@ from dataflow.frontend.numpy.primitives.shapes import (
 )
 from dataflow.frontend.registry import implements, intrinsic
 from dataflow.ir import nodes as n
-from dataflow.ir.index import ZERO
+from dataflow.ir.expr import less
+from dataflow.ir.index import INT64, ZERO
 from dataflow.ir.memory import positions
+from dataflow.ir.pytree import Column
+
+_FEW_SECTIONS = 8
 
 
 @intrinsic
@@ -161,14 +167,39 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     return [ary[along(axis, slice(cuts[k], cuts[k + 1]))] for k in range(len(cuts) - 1)]
 
 
+@intrinsic
+def _are_many(emitter: Emitter, count: Value) -> bool:
+    """Whether a number of sections is a large integer argument, so that loops over them pay."""
+    if emitter.strategy.unrolls or not (isinstance(count, Scalar) and count.dtype == INT64):
+        return False
+    if is_many := bool(emitter.decide(condition := less(_FEW_SECTIONS, as_index(emitter, count)))):
+        emitter.facts = emitter.facts.assuming(condition)
+    return is_many
+
+
+@intrinsic
+def _sections(emitter: Emitter, array: Array, count: Value, length: Value, axis: int) -> Value:
+    """Equal sections of an array along an axis, as a list of views of run-time length."""
+    number, extent = as_index(emitter, count), as_index(emitter, length)
+    section, *index = positions(array.ndim + 1)
+    index[axis] += section * extent
+    shape = (number, *array.shape[:axis], extent, *array.shape[axis + 1 :])
+    return Rows(number, None, (Column(emitter.view(array, array.memlet.at(index, shape))),))
+
+
 @implements(np.split)
 def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     if np.ndim(indices_or_sections):
         return np.array_split(ary, indices_or_sections, axis)
-    count = static(indices_or_sections, "The number of sections")
+    is_rolled = _are_many(indices_or_sections)
+    count = (
+        indices_or_sections if is_rolled else static(indices_or_sections, "The number of sections")
+    )
     if ary.shape[axis] % count or count < 0:
         raise ValueError("array split does not result in an equal division")
     length = ary.shape[axis] // count
+    if is_rolled:
+        return _sections(ary, count, length, normalize_axis_index(axis, ary.ndim))
     return np.array_split(ary, [k * length for k in range(1, count)], axis)
 
 

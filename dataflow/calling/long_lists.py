@@ -1,0 +1,172 @@
+"""Long lists of like items among the arguments, as a few arrays with one row for each item.
+
+A loop over such a list then stays a loop, and one version serves every length. No array is copied:
+the graph gets a flat view that spans all the items, and the offset of each. Only the items may be
+touched, so a graph that would write to such a view, return it or show it to the user's code is not
+used, and the list is unrolled instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dataflow.calling import arguments
+from dataflow.calling.arguments import Array
+from dataflow.errors import GuardError
+from dataflow.ir.pytree import Group, Structure, flatten
+from dataflow.ir.signature import Signature
+
+# Up to these lengths a list is unrolled, which lets the work on its items fuse.
+_FEW_ITEMS, _FEW_NUMBERS = 8, 32
+
+
+class Numbers(NamedTuple):
+    """One number of each item."""
+
+    values: Any
+    is_python: bool
+
+
+class Arrays(NamedTuple):
+    """One C-contiguous array of each item, at `span[starts[k]]`."""
+
+    span: Any
+    starts: Any
+    shape: tuple[Any, ...]  # for each axis the common extent, or an array of them
+
+
+class LongList(NamedTuple):
+    item: Group  # a 1-tuple of the structure of an item, whose leaves number the columns
+    columns: tuple[Numbers | Arrays, ...]
+    is_tuple: bool
+
+
+class PackedCall(NamedTuple):
+    """The arguments of a call with each long list replaced, and the arrays in those lists."""
+
+    args: list[Any]
+    kwargs: dict[str, Any]
+    arrays: list[Array]
+
+    def fits(self, signature: Signature) -> bool:
+        """Whether it has the structure of a graph, and no item overlaps what that writes."""
+        try:
+            leaves = arguments.leaves_for(signature, self.args, self.kwargs)
+        except GuardError:
+            return False
+        written = [x for x, p in zip(leaves, signature.parameters, strict=True) if p.written]
+        return not any(np.may_share_memory(x, item) for x in written for item in self.arrays)
+
+    def suits(self, signature: Signature) -> bool:
+        """Whether a graph that was built for this call may be used."""
+        return _cannot_tell(signature) and self.fits(signature)
+
+
+def packed(args: Sequence[Any], kwargs: Mapping[str, Any]) -> PackedCall | None:
+    """None if no argument is a long list of like items."""
+    arrays: list[Array] = []
+    given = [*args, *kwargs.values()]
+    values = [_as_columns(value, arrays) or value for value in given]
+    if all(new is old for new, old in zip(values, given, strict=True)):
+        return None
+    named = dict(zip(kwargs, values[len(args) :], strict=True))
+    return PackedCall(values[: len(args)], named, arrays)
+
+
+def _as_columns(items: Any, arrays: list[Array]) -> LongList | None:
+    if type(items) not in (list, tuple) or len(items) <= _FEW_ITEMS:
+        return None
+    structure, first = _split(items[0])
+    if not any(isinstance(leaf, np.ndarray) for leaf in first) and len(items) <= _FEW_NUMBERS:
+        return None
+    if first and first[0] is items[0]:
+        leaves = [items]
+    else:
+        structures, rows = zip(*map(_split, items), strict=True)
+        if any(other != structure for other in structures):
+            return None
+        leaves = list(zip(*rows, strict=True))
+    columns = [column for column in map(_column, leaves) if column]
+    if not columns or len(columns) < len(leaves):
+        return None
+    arrays += (leaf for column in leaves if isinstance(column[0], np.ndarray) for leaf in column)
+    return LongList(Group(tuple, (0,), (structure,)), tuple(columns), type(items) is tuple)
+
+
+def _split(item: Any) -> tuple[Structure | None, list[Any]]:
+    leaves: list[Any] = []
+    try:
+        return flatten(item, arguments.is_leaf, leaves, objects=True), leaves
+    except RecursionError:  # the ordinary way reports it
+        return None, []
+
+
+def _column(leaves: Sequence[Any]) -> Numbers | Arrays | None:
+    """None unless the leaves are numbers of one type, or arrays of one dtype and rank."""
+    kind, *others = set(map(type, leaves))
+    if others:
+        return None
+    if kind is np.ndarray:
+        return _arrays(leaves)
+    is_python = kind in (int, float, complex)
+    if not (is_python or issubclass(kind, np.number | np.bool_)):
+        return None
+    try:
+        return Numbers(np.array(leaves, kind), is_python)
+    except OverflowError:
+        return None
+
+
+def _arrays(leaves: Sequence[Array]) -> Arrays | None:
+    if len({(x.dtype, x.ndim) for x in leaves}) > 1 or not leaves[0].ndim:
+        return None
+    if not all(x.flags.c_contiguous and x.flags.behaved for x in leaves):
+        return None
+    filled = [x for x in leaves if x.size]
+    if not filled or leaves[0].dtype.kind not in "biufc":
+        return None
+    addresses = np.array([(x if x.size else filled[0]).ctypes.data for x in leaves])
+    starts, misfits = np.divmod(addresses - addresses.min(), leaves[0].itemsize)
+    if misfits.any():
+        return None
+    extents = np.array([x.shape for x in leaves]).T.copy()
+    lowest = next(x for x, start in zip(leaves, starts, strict=True) if x.size and not start)
+    size = (starts + extents.prod(axis=0)).max()
+    span = np.lib.stride_tricks.as_strided(lowest, (size,), (lowest.itemsize,))
+    return Arrays(span, starts, tuple(int(x[0]) if (x == x[0]).all() else x for x in extents))
+
+
+def among(signature: Signature) -> list[Group]:
+    """The structures of the long lists that a graph takes."""
+    return [x for x in signature.structure.items if isinstance(x, Group) and x.kind is LongList]
+
+
+def _cannot_tell(signature: Signature) -> bool:
+    """Whether no run of a graph could tell its long lists from the real ones."""
+    lists = among(signature)
+    parameters = [signature.parameters[k] for part in lists for k in _positions(part)]
+    if any(parameter.written or parameter.returned for parameter in parameters):
+        return False
+    if signature.shared or arguments.changes_groups(signature):
+        return False
+    if not signature.routines.isdisjoint(["callback", "raise"]):
+        return False
+    # A list, a dict or an object in the result could be a copy of one in an item.
+    items = (part.items[0].value for part in lists)  # type: ignore[union-attr]
+    results = (result.structure for result in signature.results)
+    return not (any(map(_has_identity, items)) and any(map(_has_identity, results)))
+
+
+def _positions(structure: Structure) -> list[int]:
+    if isinstance(structure, Group):
+        return [position for item in structure.items for position in _positions(item)]
+    return [structure.position] if hasattr(structure, "position") else []
+
+
+def _has_identity(structure: Structure) -> bool:
+    if not isinstance(structure, Group):
+        return False
+    return not issubclass(structure.kind, tuple) or any(map(_has_identity, structure.items))
