@@ -28,7 +28,7 @@ def in_a_new_process(**variables):
     code = f"""if True:
         from {__name__} import *
         agree_with(df.program(mixed, threads=3), mixed, *mixed_arguments())
-        print(*toolchain.compiler(), sep="\\n")"""
+        print(*compilers.compiler(), sep="\\n")"""
     return support.python(code, **variables).splitlines()
 
 
@@ -115,10 +115,10 @@ def test_a_replaced_compiler_builds_again(tmp_path, monkeypatch, real, named):
 
 
 def test_a_header_that_a_flag_names_is_part_of_the_key(tmp_path):
-    def root(x):
-        return np.cbrt(x)
+    def rounded(x):
+        return np.floor(x)
 
     header = tmp_path / "mine.h"
-    for text, expected in [("", 4.0), ("#define cbrt sqrt", 8.0)]:
+    for text, expected in [("", 4.0), ("#define floor ceil", 5.0)]:
         header.write_text(text)
-        assert_same(df.program(root, cpu_flags=["-include", str(header)])(64.0), expected)
+        assert_same(df.program(rounded, cpu_flags=["-include", str(header)])(4.5), expected)

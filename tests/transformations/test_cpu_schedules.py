@@ -10,7 +10,7 @@ from dataflow import ir
 from dataflow.ir.names import stem
 from dataflow.support import machine
 from tests.graphs import nodes, traced
-from tests.support import agree_with, cases, sample
+from tests.support import agree_with, cancelling, cases, sample
 
 F32 = np.float32
 
@@ -77,6 +77,7 @@ def attention(q, k, v):
     (lambda a, b: (a[:, :, None] + b).min(axis=1), sample((13, 10)), sample((10, 27), seed=1)),
     (lambda p, q: ((p[:, None] - q) ** 2).sum(2).min(1), sample((21, 9)), sample((10, 9), seed=1)),
 )
+@cancelling(1)
 def test_contractions_run_in_register_tiles(function, args):
     assert "panel" in names(checked(function, args))
 
@@ -338,6 +339,7 @@ def limited_twice(a):
 
 
 @pytest.mark.parametrize("row", [(), (9,), (9, 10)])
+@cancelling(1)
 def test_a_chain_of_stencils_keeps_only_tiles_of_its_temporaries(row):
     others = [(sample((count, *row)),) for count in (5, 12, 13, 37, 4101 if not row else 69)]
     graph = checked(limited_twice, (sample((20, *row)),), *others)

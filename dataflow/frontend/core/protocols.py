@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import inspect
 from collections.abc import Callable
+from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -21,13 +22,14 @@ from dataflow.frontend.core.values import (
     Value,
     is_number,
     is_plain,
+    statically,
     type_of,
 )
 from dataflow.frontend.registry import Inlinable, intrinsic
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.expr import FALSE
-from dataflow.ir.pytree import Record, is_group, is_library, is_named_tuple
+from dataflow.ir.pytree import Record, is_group, is_library, is_named_tuple, is_same
 
 if TYPE_CHECKING:
     from dataflow.frontend.core.emitter import Emitter
@@ -100,6 +102,7 @@ def bind(emitter: Emitter, member: Any, instance: Value, kind: type, name: str) 
     if is_object(member) and not is_native(getter):
         return emitter.call(getter, [member, instance, kind], {})
     is_function = issubclass(member_class, FunctionType | Inlinable) or is_native(member)
+    is_function = is_function or member_class.__name__ == "cython_function_or_method"
     if instance is None and (is_function or getter is property.__get__):
         return member
     if isinstance(instance, Collection) and is_native(member) and member.__name__ != "copy":
@@ -113,6 +116,11 @@ def bind(emitter: Emitter, member: Any, instance: Value, kind: type, name: str) 
         raise Raises(AttributeError, f"property '{name}' of '{kind.__name__}' object has no getter")
     if getter is property.__get__ and not is_library(member.fget):
         return emitter.call(member.fget, [instance], {})
+    if getter is property.__get__ and not isinstance(instance, Dynamic | Record):
+        # A library's property, such as the shape of a sparse matrix, if it gives a stored value.
+        read = partial(member.fget, instance)
+        if is_same(statically(read), read()):
+            return environment.imported(name, environment.read(instance, name, read))
     raise unsupported_attribute(kind, name)
 
 

@@ -227,3 +227,17 @@ def test_an_attribute_that_a_named_tuple_gains():
 def test_a_proxy_of_a_mapping_with_code_of_its_own():
     proxy = types.MappingProxyType(Options(a=1))
     refuses(lambda x: x * proxy["a"], X, match="mappingproxy")
+
+
+def test_the_methods_of_a_global_generator():
+    generator, legacy = np.random.default_rng(0), np.random.RandomState(0)
+    drawn = df.program(lambda: (generator.random(), legacy.rand()))()
+    assert drawn == (np.random.default_rng(0).random(), np.random.RandomState(0).rand())
+
+
+def test_a_property_of_a_library_class():
+    polynomial = np.poly1d([1.0, 2.0])
+    assert_noticed(
+        lambda x: x * polynomial.coeffs[0] + polynomial.order,
+        lambda: polynomial.__setitem__(2, 5.0),
+    )
