@@ -29,7 +29,8 @@ def _show(options: argparse.Namespace) -> None:
     from dataflow.display.drawing import Drawing  # networkx is slow to import
     from dataflow.display.page import page
 
-    drawing = Drawing((graph := _graph(options)).sdfg)
+    graph = _graph(options)
+    drawing = Drawing(graph.sdfg)
     if options.output:
         is_page = options.output.suffix.lower() == ".html"
         options.output.write_text(page(drawing) if is_page else drawing.svg(), "utf-8")
@@ -82,18 +83,23 @@ def _devices(options: argparse.Namespace) -> None:
 def _cache(options: argparse.Namespace) -> None:
     """say where the cache is and how large, or empty it"""
     sizes = {path: status.st_size for path, status in disk.files().items()}
-    for path in sizes if options.clear else ():
-        path.unlink(missing_ok=True)
     amount = f"{counted(len(sizes), 'file')}, {sum(sizes.values()) / 1e6:.1f} MB"
-    print(f"{config.cache_dir}: {'removed ' * options.clear}{amount}")
+    if options.clear:
+        for path in sizes:
+            path.unlink(missing_ok=True)
+        amount = f"removed {amount}"
+    print(f"{config.cache_dir}: {amount}")
 
 
 def _graph(options: argparse.Namespace) -> Graph:
+    """Return the graph that the command line names, optimised if it asks for that."""
     graph = graph_at(options.graph, options.args)
     return graph.optimize(target_of(graph.history, options.target)) if options.optimize else graph
 
 
 def _ending_in(*suffixes: str) -> Callable[[str], Path]:
+    """Return an argparse type for a path with one of these suffixes."""
+
     def path(text: str) -> Path:
         if Path(text).suffix.lower() not in suffixes:
             raise argparse.ArgumentTypeError(f"{text} must end in {' or '.join(suffixes)}")
@@ -124,7 +130,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-o", "--output", type=_ending_in(".json"), help="a .json file to save it in")
     add = on_graph(command(_export))
     add("folder", type=Path, help="where the project goes")
-    add("--name", help="begins each C name, in the place of the function's")
+    add("--name", help="the prefix of each C name, by default the function's")
     add = on_graph(command(_transformations), "?")
     add("--explain", metavar="NAME", help="describe one, or say why it applies in the graph or not")
     command(_devices)
@@ -133,14 +139,15 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """It gives 0 or, if the work fails, 1. A wrong command line exits with 2."""
-    options = (parser := _parser()).parse_args(arguments)
+    """Run the command. Return 0, or 1 if the work fails. A wrong command line exits with 2."""
+    parser = _parser()
+    options = parser.parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack the letters of a name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options.run(options)
         sys.stdout.flush()
-    except BrokenPipeError:  # as into `head`. Python would flush again on its way out
+    except BrokenPipeError:  # as when piped into `head`. Python would flush again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (Error, OSError) as error:

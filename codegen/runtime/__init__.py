@@ -1,1 +1,1 @@
-"""Building, caching and running generated code."""
+"""The runtimes that call generated code, on the CPU and on GPUs."""

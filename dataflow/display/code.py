@@ -42,7 +42,7 @@ class Code(str):
 
 
 def highlighted(source: str, language: str, marked: Collection[int] = ()) -> str:
-    """The content of a <pre>, with the `marked` lines, counted from 0, in a <mark>."""
+    """Return highlighted HTML for a <pre>. The `marked` lines, counted from 0, get a <mark>."""
     try:
         lexers = needed("pygments.lexers", "Highlighting")
         tokens = lexers.get_lexer_by_name(_LANGUAGES[language], stripnl=False).get_tokens(source)

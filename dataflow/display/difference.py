@@ -18,9 +18,8 @@ class Difference:
 
     def __init__(self, before: SDFG, after: SDFG) -> None:
         self._graphs = before, after
-        self._lines = list(difflib.unified_diff(_lines(before), _lines(after), n=2, lineterm=""))[
-            2:
-        ]
+        diff = difflib.unified_diff(_lines(before), _lines(after), n=2, lineterm="")
+        self._lines = list(diff)[2:]  # without the names of files
 
     def __bool__(self) -> bool:
         return bool(self._lines)
@@ -48,19 +47,19 @@ class Difference:
 
 
 def changed(before: SDFG, after: SDFG) -> tuple[list[int], list[int]]:
-    """The ids of the nodes that are gone and of those that are new. An id may be used again."""
+    """Return the ids of the removed nodes and of the added ones. An id may be in both."""
     old, new = _lines(before), _lines(after)
-    gone, come = list[int](), list[int]()
-    for verdict, a, a_end, b, b_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
-        if verdict != "equal":
+    gone, fresh = list[int](), list[int]()
+    for tag, a, a_end, b, b_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        if tag != "equal":
             gone += range(a, a_end)
-            come += range(b, b_end)
-    moved = {old[k] for k in gone} & {new[k] for k in come}
-    if all(old[k] in moved for k in gone) and all(new[k] in moved for k in come):
+            fresh += range(b, b_end)
+    moved = {old[k] for k in gone} & {new[k] for k in fresh}
+    if all(old[k] in moved for k in gone) and all(new[k] in moved for k in fresh):
         moved = set()  # that is all there is to show
     removed, added = (
         [ids[k] for k in found if ids[k] and lines[k] not in moved]
-        for found, lines, ids in ((gone, old, _ids(before, old)), (come, new, _ids(after, new)))
+        for found, lines, ids in ((gone, old, _ids(before, old)), (fresh, new, _ids(after, new)))
     )
     return removed, added
 
@@ -70,7 +69,7 @@ def _lines(sdfg: SDFG) -> list[str]:
 
 
 def _ids(sdfg: SDFG, lines: list[str]) -> list[int]:
-    """Of the node on each line, or 0."""
+    """Return the id of the node on each line of the text form, or 0 for a line without one."""
     ids = (node.id for node in sdfg.walk())
     return [0, *(0 if line.strip() == "else:" else next(ids, 0) for line in lines[1:])]
 

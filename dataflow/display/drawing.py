@@ -1,4 +1,4 @@
-"""A graph as SVG. Each state is laid out on its own, so the time grows only with the size."""
+"""Draws a graph as SVG. Each state is laid out on its own, so the time is linear in the size."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from dataflow.display.figures import (
     words,
 )
 from dataflow.display.layout import Link, graphviz, layered
-from dataflow.display.markup import counted, escape, shortened, wrapped
+from dataflow.display.markup import abridged, counted, escape, shortened, wrapped
 from dataflow.display.outline import Item, Outline, Part, key
 from dataflow.display.wiring import is_view, wired
 from dataflow.ir import nodes as n
@@ -36,8 +36,8 @@ from dataflow.ir.term import cached
 
 _WIDTH = 52  # columns of text in a node
 _PAGE = 860  # pixels that a notebook's cell is sure to have
-_MEMLETS, _SOURCE_LINES = 5, 8  # listed on an edge, and in something folded
-_CHANGES = 12  # that a large graph opens the way to
+_MEMLETS, _SOURCE_LINES = 5, 8  # the most that an edge, and a folded item, list
+_CHANGES = 12  # the most marked nodes that are unfolded in a large graph
 _KEYWORDS = "map reduce into for in if while let check else raise accumulate by return exit nested"
 _KINDS: dict[type, str] = {
     Part: "state",
@@ -60,15 +60,15 @@ class Drawing:
     opened: Collection[str] | None = None  # keys of the outline; by default, what fits
 
     def svg(self) -> str:
-        """A whole document, or `MissingExtra`."""
+        """Return a standalone SVG document, or raise `MissingExtra`."""
         around = (self.outline.around[str(node.id)] for node in self.sdfg.walk())
         hidden = sum(not all(outer in self.open for outer in path) for path in around)
-        note = [f"{counted(hidden, 'node')} folded; explore() opens them"] * bool(hidden)
+        note = [f"{counted(hidden, 'node')} folded; explore() opens them"] if hidden else []
         return self._document(f"<style>{themes.standalone()}</style>", words(note, "muted"))
 
     @cached
     def bare(self) -> str:
-        """For a page that has the styles."""
+        """The SVG without its style sheet, for a page that has it already."""
         return self._document("", NOTHING)
 
     def _document(self, style: str, note: Figure) -> str:
@@ -85,7 +85,7 @@ class Drawing:
         )
 
     def bundle(self, plain: str) -> dict[str, str]:
-        """For a notebook: the picture and a text form, or the text and what to install."""
+        """Return a notebook's MIME bundle: the picture and text, or text and what to install."""
         try:
             return {"image/svg+xml": self.svg(), "text/plain": plain}
         except MissingExtra as missing:
@@ -97,6 +97,7 @@ class Drawing:
 
     @cached
     def open(self) -> Collection[str]:
+        """The keys of the unfolded items."""
         if self.opened is not None:
             return self.opened
         return self.outline.opening([*self.captions, *self.heat, *list(self.marks)[:_CHANGES]])
@@ -114,6 +115,7 @@ class Drawing:
         return self.sdfg.containers[container].storage
 
     def _item(self, item: Item) -> Figure:
+        """Draw a node or a state: its heading, and its body or, if folded, an excerpt."""
         own = key(item)
         if isinstance(item, n.Declare):
             return self._access(item.container.name, headline(item))
@@ -126,7 +128,8 @@ class Drawing:
         else:
             lines, body = wrapped(headline(item), _WIDTH, 6), NOTHING
             head = words(lines, "muted") if kind == "check" else words(lines, "", self._styles)
-            kind += " wcr" * any(memlet.wcr is not None for memlet in item.outputs)
+            if any(memlet.wcr is not None for memlet in item.outputs):
+                kind += " wcr"
         if own in self.outline.inside:
             head = row([_handle(own, own in self.open), head], 4)
             if own in self.open:
@@ -137,7 +140,7 @@ class Drawing:
         return self._box(item, kind, head, body, -9 if isinstance(item, n.Map) else 4)
 
     def _box(self, item: Item, kind: str, head: Figure, body: Figure, corner: float) -> Figure:
-        """Something folded takes the mark of what it hides."""
+        """Draw the frame of an item. A folded one takes the mark of any node that it hides."""
         ids = [] if isinstance(item, Part) else [item.id]
         if self.marks and key(item) not in self.open:
             ids += [node.id for node in n.walk(item.children)]
@@ -151,6 +154,7 @@ class Drawing:
         return figure.grouped(attributes, tip)
 
     def _body(self, item: Item, regions: Sequence[Sequence[Item]]) -> Figure:
+        """Draw the regions of an unfolded item."""
         if isinstance(item, Part):
             return self._state(item.children)
         path = [self.outline.items[outer] for outer in self.outline.around[key(item)]]
@@ -169,6 +173,7 @@ class Drawing:
         return side_by_side if side_by_side.width < _PAGE - 160 else column(arms, 8, not in_map)
 
     def _state(self, nodes: n.Region) -> Figure:
+        """Draw the dataflow graph of a state, laid out by Graphviz."""
         graph = wired(self.sdfg, nodes)
         figures = [self._vertex(vertex) for vertex in graph]
         if len(figures) == 1:
@@ -186,7 +191,7 @@ class Drawing:
         sizes = tuple((figure.width, figure.height) for figure in figures)
         wide = [vertex for vertex in graph if not isinstance(vertex, AccessNode)]
         layouts = []
-        for abreast in (2, 1):  # links that are not drawn keep more from standing side by side
+        for abreast in (2, 1):  # invisible links limit how many nodes stand side by side
             pairs = (
                 pair for pair in zip(wide, wide[abreast:], strict=False) if pair not in graph.edges
             )
@@ -217,7 +222,7 @@ class Drawing:
         return self._item(vertex)
 
     def _access(self, name: str, declaration: str = "") -> Figure:
-        """Every access node of a container stands for its declaration."""
+        """Draw an access node. Selecting it selects the container's declaration."""
         container, storage = self.sdfg.containers[name], self._storage(name)
         declared = self.sdfg.declarations.get(name)
         if declaration:
@@ -226,7 +231,9 @@ class Drawing:
             about = f"{container.dtype}{list(unclamped(container).shape) or ''}"
             if isinstance(declared, n.View):
                 about = f"view of {declared.base.container}"
-            about = shortened(about, 38) + f" @{storage}" * (storage not in ("view", Storage.HOST))
+            about = shortened(about, 38)
+            if storage not in ("view", Storage.HOST):
+                about += f" @{storage}"
             head = row(
                 [words([shortened(name, 28)], f"name {storage}"), words([about], "muted")], 7
             )
@@ -236,7 +243,7 @@ class Drawing:
         return box(head, corner=12).grouped(attributes, text.container(container))
 
     def _legend(self) -> Figure:
-        """Only of what this graph has, beyond plain arrays."""
+        """Draw a legend of the storage kinds, other than plain arrays, and WCR in this graph."""
         kinds = sorted({self._storage(name) for name in self.sdfg.containers} - {Storage.HOST})
         samples = [
             box(words([kind], f"name {kind}"), corner=12).grouped(f'class="access {kind}"')
@@ -249,11 +256,12 @@ class Drawing:
 
 
 def headline(node: n.Node) -> str:
+    """Return a node's line of the text form, with its extents shortened by `unclamped`."""
     return text.headline(node.map_terms(unclamped))
 
 
 def unclamped(term: Any) -> Any:
-    """With an extent `max(n - 2, 0)` as `n - 2`. As in a slice, a negative one means empty."""
+    """Shorten each extent `max(n - 2, 0)` to `n - 2`. As in a slice, a negative one is empty."""
 
     def unclamp(call: Call) -> Index | None:
         is_clamp = call.function == "max" and ZERO in call.args
@@ -268,30 +276,29 @@ def unclamped(term: Any) -> Any:
 
 
 def _handle(own: str, is_open: bool) -> Figure:
+    """Draw the triangle that folds or unfolds an item."""
     shape = "M2 5h10l-5 7z" if is_open else "M4 3v10l7-5z"
     target = '<rect x="-6" y="-4" width="24" height="24"/>'
     return Figure(14, 16, f'<g class="fold" data-fold="{own}">{target}<path d="{shape}"/></g>')
 
 
 def _excerpt(item: Item) -> Figure:
-    """The user's lines that something folded came from."""
+    """Draw the source lines that a folded item came from."""
     own = item.source and item.source.line if isinstance(item, CONTROL) else None
     sources = [x.source for x in n.walk(item.children) if x.source and x.source.line != own]
     lines = list({(source.line, source.text): None for source in sources})
-    shown = lines if len(lines) <= _SOURCE_LINES else lines[: _SOURCE_LINES - 1]
+    shown, more = abridged(lines, _SOURCE_LINES, "lines")
     numbers = words([f"{number:3}" for number, _ in shown], "muted")
     listing = row([numbers, words([shortened(line, _WIDTH + 24) for _, line in shown])], 10)
-    more = [f"and {len(lines) - len(shown)} more lines"] * (len(lines) > len(shown))
     return column([listing, words(more, "muted")])
 
 
 def _label(memlets: Sequence[Memlet]) -> Figure:
-    """The subsets. The access node at one end has the name."""
+    """Draw the subsets on an edge. The access node at one end shows the container's name."""
     subsets = [text.memlet(unclamped(m)).removeprefix(m.container) for m in memlets]
     subsets = list(filter(None, dict.fromkeys(subsets)))
-    shown = subsets if len(subsets) <= _MEMLETS else subsets[: _MEMLETS - 1]
-    lines = [line for subset in shown for line in wrapped(subset, 36, 3)]
-    lines += [f"and {len(subsets) - len(shown)} more"] * (len(subsets) > len(shown))
+    shown, more = abridged(subsets, _MEMLETS)
+    lines = [line for subset in shown for line in wrapped(subset, 36, 3)] + more
     combiners = {f"wcr {memlet.wcr.name}": None for memlet in memlets if memlet.wcr}
     label = column([words(lines, "subset"), words(list(combiners), "wcr")])
     return label.padded(5, 0)

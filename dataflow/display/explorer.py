@@ -1,4 +1,4 @@
-"""`Graph.explore()`. Its state is all here: the browser shows it, and sends back what was done."""
+"""The widget of `Graph.explore()`. Python holds its state; the browser draws and sends events."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class Explorer(Generic[G]):
 
     @property
     def python(self) -> str:
-        """Statements that take the steps taken here, on a variable `g`."""
+        """Python statements that repeat the steps taken here, on a variable `g`."""
         return script(self._current, len(self._revisions[0].steps))
 
     def __repr__(self) -> str:
@@ -77,6 +77,7 @@ class Explorer(Generic[G]):
         return live | self._drawing.bundle(repr(self))  # the picture is for a saved notebook
 
     def _receive(self, message: dict[str, Any]) -> None:
+        """Handle an event from the browser, and send it the new view."""
         self._handle(**message)
         with self._widget.hold_sync():
             for name, value in self._view().items():
@@ -145,7 +146,10 @@ class Explorer(Generic[G]):
             self._drawing = replace(self._drawing, opened=keys)
 
     def _move(self, by: int) -> None:
-        """Marks what is new. What was folded stays so, and the rest opens as it would at first."""
+        """Move through the history, and mark the nodes that are new.
+
+        What was folded stays folded, and the rest opens as it would at first.
+        """
         old = self._drawing
         self._position += by
         self._version += 1
@@ -162,6 +166,7 @@ class Explorer(Generic[G]):
         return not key or key in self._drawing.outline.items or key in arguments
 
     def _view(self) -> dict[str, Any]:
+        """Return the widget's state, as the browser needs it."""
         try:
             panel = getattr(self, f"_{self._tab}_panel")()
         except Exception as error:
@@ -188,7 +193,7 @@ class Explorer(Generic[G]):
         return self._about[key] + panels.choices(self._offers[key], key)
 
     def _offered(self) -> Iterator[Offer]:
-        """With nothing selected, what applies to the whole graph."""
+        """Yield the steps to offer for the selected node or, without one, for the whole graph."""
         node = self._drawing.outline.items.get(self._selected)
         if not self._selected:
             yield from (
@@ -205,7 +210,7 @@ class Explorer(Generic[G]):
                     yield Offer(name, each.function, each.options, nodes, objections)
 
     def _code_panel(self) -> str:
-        """Marks the lines that the last step changed."""
+        """Show the generated code, and mark the lines that the last step changed."""
         revisions = self._revisions[max(self._position - 1, 0) : self._position + 1]
         keys = [(revision, self._target) for revision in revisions]
         self._code = {key: self._code.get(key) or key[0].code(key[1]) for key in keys}
@@ -227,7 +232,7 @@ class Explorer(Generic[G]):
 
 
 def _literal(name: str, typed: str, default: Any) -> Any:
-    """A bare word stands for a string, where one may be meant."""
+    """Parse an option's text. A bare word is a string, if the default is a string or None."""
     try:
         return ast.literal_eval(typed.strip())
     except (ValueError, SyntaxError):

@@ -9,10 +9,11 @@ from dataflow.errors import Error
 
 
 class MissingExtra(Error):
-    """Only the text form can be shown."""
+    """An optional package is missing, so only the text form can be shown."""
 
 
 def needed(module: str, purpose: str) -> Any:
+    """Import an optional module, or raise `MissingExtra` with advice on installing it."""
     try:
         return import_module(module)
     except ImportError as error:

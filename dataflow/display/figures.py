@@ -16,6 +16,8 @@ _WORD = re.compile(r"(<wcr \w+>=|@?\w[\w.]*)")
 
 
 class Figure(NamedTuple):
+    """A fragment of SVG with its size in pixels."""
+
     width: float
     height: float
     svg: str = ""
@@ -35,7 +37,7 @@ NOTHING = Figure(0, 0)
 
 
 def words(lines: Sequence[str], style: str = "", styles: Mapping[str, str] | None = None) -> Figure:
-    """Lines of text. `styles` gives a class to some of the words."""
+    """Draw lines of text. `styles` gives a CSS class to some of the words."""
 
     def word(text: str) -> str:
         if own := styles and styles.get(text):
@@ -51,15 +53,17 @@ def words(lines: Sequence[str], style: str = "", styles: Mapping[str, str] | Non
 
 
 def column(figures: Sequence[Figure], gap: float = 0, centred: bool = False) -> Figure:
+    """Stack figures from top to bottom, leaving out the empty ones."""
     figures = [figure for figure in figures if figure.height]
     width, y, parts = max((f.width for f in figures), default=0), 0.0, []
     for figure in figures:
-        parts.append(figure.at((width - figure.width) / 2 * centred, y))
+        parts.append(figure.at((width - figure.width) / 2 if centred else 0, y))
         y += figure.height + gap
     return Figure(width, max(y - gap, 0), "".join(parts))
 
 
 def row(figures: Sequence[Figure], gap: float = 0) -> Figure:
+    """Place figures from left to right."""
     x, parts = 0.0, []
     for figure in figures:
         parts.append(figure.at(x, 0))
@@ -68,7 +72,7 @@ def row(figures: Sequence[Figure], gap: float = 0) -> Figure:
 
 
 def arrow(points: Sequence[Point], style: str) -> str:
-    """Along a chain of cubic Bézier curves."""
+    """Draw an arrow along a chain of cubic Bézier curves."""
     x, y = points[-1]
     before = next((p for p in reversed(points) if math.dist(p, (x, y)) > 6), (x, y - 1))
     dx, dy = ((a - b) / math.dist(before, (x, y)) for a, b in zip((x, y), before, strict=True))
@@ -79,13 +83,13 @@ def arrow(points: Sequence[Point], style: str) -> str:
 
 
 def flow(figures: Sequence[Figure]) -> Figure:
-    """One after another, with an arrow from each to the next."""
+    """Stack figures, with an arrow from each to the next."""
     down = Figure(0, 22, arrow([(0, 0), (0, 7), (0, 14), (0, 22)], "control"))
     return column([part for figure in figures for part in (down, figure)][1:], centred=True)
 
 
 def repeated(body: Figure) -> Figure:
-    """With an arrow from its end back to its start."""
+    """Draw a loop body, with a back edge from its end to its start."""
     x, top, end = body.width / 2 + 14, 18, body.height + 18
     corners = [(x, end), (x, end + 8), (2, end + 8), (2, 2), (x, 2), (x, top)]
     points = [corners[0]]
@@ -95,7 +99,7 @@ def repeated(body: Figure) -> Figure:
 
 
 def box(head: Figure, body: Figure = NOTHING, corner: float = 4, heat: float = 0) -> Figure:
-    """A head, and under it perhaps a body. A negative corner is cut off instead of rounded."""
+    """Frame a heading and an optional body. A negative `corner` is cut off, not rounded."""
     head = head.padded(max(abs(corner), 8), 4)
     body = body.padded(MARGIN, MARGIN - 2) if body.height else body
     width, height = math.ceil(max(head.width, body.width)), head.height + body.height
@@ -112,14 +116,16 @@ def box(head: Figure, body: Figure = NOTHING, corner: float = 4, heat: float = 0
 
 
 def _outline(width: float, height: float, top: float, bottom: float) -> str:
-    def turn(corner: float, x: int, y: int) -> str:
+    """Return the SVG path of a rectangle with the given top and bottom corners."""
+
+    def bend(corner: float, x: int, y: int) -> str:
         r = abs(corner)
         return f"{f'a{r:g} {r:g} 0 0 1 ' if corner > 0 else 'l'}{r * x:g} {r * y:g}"
 
     a, b = abs(top), abs(bottom)
     return (
-        f"M{a:g} 0H{width - a:g}{turn(top, 1, 1)}V{height - b:g}{turn(bottom, -1, 1)}"
-        f"H{b:g}{turn(bottom, -1, -1)}V{a:g}{turn(top, 1, -1)}z"
+        f"M{a:g} 0H{width - a:g}{bend(top, 1, 1)}V{height - b:g}{bend(bottom, -1, 1)}"
+        f"H{b:g}{bend(bottom, -1, -1)}V{a:g}{bend(top, 1, -1)}z"
     )
 
 

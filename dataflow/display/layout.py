@@ -1,4 +1,4 @@
-"""Graphviz places boxes and routes edges. It is given only numbers, and never a user's text."""
+"""Places boxes and routes edges with Graphviz, which is given only numbers, never user text."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ _GRAPH = "nodesep=0.22; ranksep=0.3; nslimit=8; node [shape=box fixedsize=true l
 
 
 class Link(NamedTuple):
+    """An edge between two boxes, by their positions in the list."""
+
     tail: int
     head: int
     label: Size | None = None
@@ -22,11 +24,15 @@ class Link(NamedTuple):
 
 
 class Route(NamedTuple):
+    """The path of an edge, and the place of its label."""
+
     points: list[Point]  # a chain of cubic Bézier curves
     label: Point | None  # its centre
 
 
 class Layout(NamedTuple):
+    """The size of a drawing, the top left corner of each box, and the route of each link."""
+
     size: Size
     corners: list[Point]
     routes: list[Route]
@@ -38,7 +44,7 @@ def graphviz() -> Any:
 
 @lru_cache(maxsize=1024)  # an edit leaves most states as they were
 def layered(boxes: tuple[Size, ...], links: tuple[Link, ...]) -> Layout:
-    """From top to bottom. No two links may join the same boxes."""
+    """Lay out a graph from top to bottom. No two links may join the same boxes."""
     lines = [
         f"{k} [width={w / _INCH:.3f} height={h / _INCH:.3f}]" for k, (w, h) in enumerate(boxes)
     ]
@@ -64,6 +70,7 @@ def layered(boxes: tuple[Size, ...], links: tuple[Link, ...]) -> Layout:
 
 
 def _room_for(label: Size | None) -> str:
+    """Return a Graphviz attribute that reserves space for a label."""
     if label is None:
         return ""
     size = f'width="{label[0]:.0f}" height="{label[1]:.0f}"'

@@ -1,4 +1,4 @@
-"""The lists that a graph gives. Each is a plain list or tuple that shows as a table."""
+"""The lists that `Graph` returns. Each is a plain list or tuple that displays as a table."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from dataflow.matching import Explanation, Match
 
 
 class _Tabular:
+    """A mixin that displays an object as its `_table`."""
+
     def _table(self) -> Table:
         raise NotImplementedError
 
@@ -25,12 +27,16 @@ class _Tabular:
 
 
 class Matches(_Tabular, list[Match]):
+    """The result of `Graph.matches`."""
+
     def _table(self) -> Table:
         rows = [(k, match.name, *_place(match.nodes)) for k, match in enumerate(self)]
         return Table(("", "transformation", "at", "source"), rows, "No matches.")
 
 
 class Explanations(_Tabular, list[Explanation]):
+    """The result of `Graph.explain`."""
+
     def _table(self) -> Table:
         rows = [
             (k, "\n".join(filter(None, _place(each.match.nodes))), _verdict(each.refusal))
@@ -40,6 +46,8 @@ class Explanations(_Tabular, list[Explanation]):
 
 
 class History(_Tabular, tuple[Step, ...]):
+    """The steps of a graph. It keeps the revisions, to show the nodes that each step took."""
+
     _last: Revision
 
     @staticmethod
@@ -61,7 +69,7 @@ class History(_Tabular, tuple[Step, ...]):
 
 
 def applied_steps(last: Revision) -> list[tuple[Step, Revision]]:
-    """Each step, and the graph that it was applied to."""
+    """Return each step of a history, with the revision that it was applied to."""
     return list(zip(last.steps, last.lineage(), strict=False))
 
 
@@ -71,7 +79,7 @@ def nodes_of(step: Step, before: Revision) -> tuple[Node, ...]:
 
 
 def reasons(refusal: Refused) -> list[str]:
-    """What it says, less the user's line."""
+    """Return a refusal's cause, dependence and advice, without its source line."""
     return [str(part) for part in (refusal.cause, refusal.dependence, refusal.advice) if part]
 
 

@@ -11,8 +11,8 @@ from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.states import CONTROL
 
-_FITS = 60  # so many nodes and folded parts can be taken in at once
-_LONG = 20  # a part of a state has up to twice so many nodes, which bounds the cost of a layout
+_FITS = 60  # the most nodes and folded parts that a drawing shows at first
+_LONG = 20  # a part of a state has up to twice this many nodes, which bounds the cost of a layout
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +27,12 @@ Item = n.Node | Part
 
 
 def key(item: Item) -> str:
-    """What names an item in a drawing. It survives edits, as ids do."""
+    """Return the name of an item in a drawing. It survives edits, as node ids do."""
     return f"s{item.children[0].id}" if isinstance(item, Part) else str(item.id)
 
 
 class Outline:
-    """Inside a map there are no states: its body reads as a list of statements."""
+    """The tree of foldable items. A map's body is a list of statements, without states."""
 
     def __init__(self, sdfg: SDFG) -> None:
         self._numbers = itertools.count(1)
@@ -45,7 +45,8 @@ class Outline:
         found = []
         for item in self._grouped(region) if with_states else region:
             found.append(item)
-            self.items[own := key(item)], self.around[own] = item, around
+            own = key(item)
+            self.items[own], self.around[own] = item, around
             regions = (item.children,) if isinstance(item, Part) else item.regions
             has_states = with_states and not isinstance(item, Part)
             if regions:
@@ -53,6 +54,7 @@ class Outline:
         return found
 
     def _grouped(self, region: n.Region) -> Iterator[Item]:
+        """Yield the control-flow nodes of a region, and the states between them."""
         for is_control, run in itertools.groupby(region, lambda node: isinstance(node, CONTROL)):
             if is_control:
                 yield from run
@@ -62,21 +64,21 @@ class Outline:
                 yield Part(f"{title}, continued" if k else title, nodes)
 
     def overview(self) -> set[str]:
-        """Only the control flow that the user wrote is open."""
+        """Return the keys to unfold so that only the user's own control flow is open."""
         return {own for own in self.inside if not self._depth(own)}
 
     def _depth(self, own: str) -> int:
-        """How far something lies below the overview."""
+        """Return how many levels below the overview an item lies."""
         path = (self.items[each] for each in (*self.around[own], own))
         return sum(isinstance(item, Part | n.Map) or self._is_one_line(item) for item in path)
 
     def _is_one_line(self, node: n.Node) -> bool:
-        """As is the control flow inside a NumPy function."""
+        """Return whether a node comes from one source line, as a NumPy function's loops do."""
         lines = (inner.source.line for inner in n.walk(node.children) if inner.source)
         return node.source is not None and all(line == node.source.line for line in lines)
 
     def opening(self, shown: Collection[int] = ()) -> set[str]:
-        """What is open at first: the way to some nodes, then whole levels while they fit."""
+        """Return the keys to unfold at first: the ancestors of `shown`, then levels that fit."""
         opened = {outer for node in shown for outer in self.around.get(str(node), ())}
         levels = defaultdict(list)
         for own in self.inside.keys() - opened:
@@ -96,7 +98,7 @@ class Outline:
 
 
 def _stretches(nodes: n.Region) -> Iterator[n.Region]:
-    """A long state is cut between two of the user's lines, if that comes soon enough."""
+    """Split a long state into parts, between two source lines where possible."""
     while len(nodes) > 2 * _LONG:
         lines = [node.source and node.source.line for node in nodes[: 2 * _LONG]]
         cuts = range(_LONG, min(2 * _LONG, len(nodes) - _LONG // 2))

@@ -1,4 +1,4 @@
-"""A graph as one HTML file: the explorer, less what needs Python."""
+"""Renders a graph as one HTML file: the explorer, without the features that need Python."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dataflow.display.markup import asset, escape
 
 
 def page(drawing: Drawing) -> str:
-    """It pans, zooms, searches and shows each node's source. Or `MissingExtra`."""
+    """Return a page that pans, zooms, searches and shows source lines, or raise `MissingExtra`."""
     sdfg, outline = drawing.sdfg, drawing.outline
     keys = ["", *outline.items, *(f"@{array.name}" for array in sdfg.arguments)]
     data = {

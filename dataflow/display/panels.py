@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dataflow.display.drawing import headline, unclamped
-from dataflow.display.markup import escape, shortened
+from dataflow.display.markup import abridged, escape, shortened
 from dataflow.display.outline import Outline, Part
 from dataflow.errors import Source
 from dataflow.ir import nodes as n
@@ -23,7 +23,7 @@ _MOST = 12  # source lines, or memlets
 
 @dataclass(frozen=True)
 class Offer:
-    """A step that could be taken, and what speaks against it with its default options."""
+    """A step that the explorer offers, and any reasons why its default options are refused."""
 
     name: str
     function: Any  # whose docstring says what it does
@@ -33,7 +33,7 @@ class Offer:
 
 
 def description(sdfg: SDFG, selected: str) -> str:
-    """Its text, its source and its memlets. With no selection, the graph's arguments."""
+    """Show a selection's text, source and memlets or, with none, the graph's arguments."""
     if not selected:
         scalars = [f"{p.name}: {p.dtype}" for p in sdfg.signature.parameters if not p.is_array]
         given = [*(text.container(unclamped(array)) for array in sdfg.arguments), *scalars]
@@ -53,7 +53,7 @@ def description(sdfg: SDFG, selected: str) -> str:
 
 
 def volume(sdfg: SDFG, selected: str) -> str:
-    """The size of a container, or the cost of running anything else once."""
+    """Show the size of a container, or the cost of running any other selection once."""
     from dataflow.analysis.symbolic_cost import cost, to_sympy  # sympy is slow to import
 
     def size(container: Container) -> str:
@@ -72,7 +72,7 @@ def volume(sdfg: SDFG, selected: str) -> str:
 
 
 def choices(offers: Sequence[Offer], selected: str) -> str:
-    """A form for each. One that is refused has it too, since other options may do."""
+    """Show a form for each offer. A refused one has a form too, since other options may work."""
     found = ""
     for title, wanted in (("Applies here", False), ("Does not apply", True)):
         forms = [
@@ -119,14 +119,14 @@ def _source(source: Source, exactly: bool) -> str:
 def _facts(facts: Mapping[str, Sequence[object]]) -> str:
     entries = ""
     for name, values in facts.items():
-        lines = list(dict.fromkeys(map(escape, values)))
-        lines[_MOST:] = [f"and {len(lines) - _MOST} more"] * (len(lines) > _MOST)
-        entries += f"<dt>{name}</dt><dd>{'<br>'.join(lines)}</dd>" if lines else ""
+        shown, more = abridged(list(dict.fromkeys(map(escape, values))), _MOST)
+        if shown:
+            entries += f"<dt>{name}</dt><dd>{'<br>'.join([*shown, *more])}</dd>"
     return f"<dl>{entries}</dl>"
 
 
 def search_index(sdfg: SDFG) -> list[tuple[str, str, tuple[str, ...]]]:
-    """For each node, folded or not: its key, its text, and the keys of those around it."""
+    """List the key, the text and the ancestors' keys of each node, folded or not."""
     outline = sdfg.derived(Outline)
     return [
         (own, f"{headline(item)}\n{item.source or ''}".lower(), outline.around[own])

@@ -1,4 +1,4 @@
-"""A profile: as a table, on the graph, and on a roofline chart."""
+"""Displays a profile as a table, as a heat map on the graph, and on a roofline chart."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dataflow.display import themes
 from dataflow.display.drawing import Drawing
 from dataflow.display.extras import MissingExtra
 from dataflow.display.figures import words
-from dataflow.display.markup import escape, image, shortened
+from dataflow.display.markup import abridged, escape, image, shortened
 from dataflow.display.tables import Table
 from dataflow.ir import text
 from dataflow.ir.sdfg import SDFG
@@ -29,7 +29,7 @@ _LINE = 'fill="none" stroke="#808890"'  # it shows on light and on dark paper
 
 @dataclass(frozen=True)
 class Profile:
-    """The kernels are nodes of `sdfg`, the graph as it was mapped to the target."""
+    """The result of `Graph.profile`. Its kernels are nodes of `sdfg`, the scheduled graph."""
 
     sdfg: SDFG
     target: str
@@ -92,7 +92,7 @@ class Profile:
         return Table(_HEADINGS, [*rows, rest(outside, "outside the kernels")])
 
     def _plotted(self) -> list[tuple[int, float, float]]:
-        """Each kernel's number, its operations for a byte, and those in a second."""
+        """Return each kernel's number, its operations per byte, and its operations per second."""
         return [
             (number, k.operations / k.bytes_moved, k.operations / k.seconds)
             for number, k in enumerate(self.kernels[:_ROWS], 1)
@@ -100,6 +100,7 @@ class Profile:
         ]
 
     def _roofline(self) -> str:
+        """Draw the roofline chart, with a circle for each kernel."""
         points, peaks = self._plotted(), self._arithmetic_peaks()
         bandwidth = self.kernels[0].peak_bytes
         across = _decades(
@@ -116,7 +117,7 @@ class Profile:
             for tick in up:
                 yield f'<path {_LINE} opacity=".3" d="M{x(across[0])} {y(tick)}H{x(across[-1])}"/>'
                 yield _label(_amount(tick, "op/s"), _LEFT - 6, y(tick) - 8, 1)
-            yield _label("operations for a byte", (_LEFT + _WIDTH) / 2, _HEIGHT - 24, 0.5)
+            yield _label("operations per byte", (_LEFT + _WIDTH) / 2, _HEIGHT - 24, 0.5)
             for peak in peaks:
                 slope = (
                     f"M{x(across[0])} {y(across[0] * bandwidth)}L{x(peak / bandwidth)} {y(peak)}"
@@ -126,7 +127,8 @@ class Profile:
                 yield _label(_amount(peak, "op/s"), x(across[-1]) - 4, y(peak) + side, 1)
             labelled: list[tuple[int, int]] = []
             for number, intensity, rate in points:
-                kernel, (cx, cy) = self.kernels[number - 1], (at := (x(intensity), y(rate)))
+                kernel = self.kernels[number - 1]
+                at = cx, cy = x(intensity), y(rate)
                 radius = 3 + round(7 * math.sqrt(kernel.seconds / self.seconds))
                 yield f'<circle class="heat" opacity=".7" cx="{cx}" cy="{cy}" r="{radius}"/>'
                 if all(math.dist(at, other) > 18 for other in labelled):  # the slowest come first
@@ -142,6 +144,7 @@ class Profile:
 
 
 def _amount(value: float, unit: str) -> str:
+    """Format a quantity with three digits and an SI prefix."""
     value = float(f"{value:.3g}")
     power = min(max(math.floor(math.log10(value) / 3), -3), 5) if value else 0
     return f"{value / 1000**power:.3g} {_PREFIXES[power]}{unit}".rstrip()
@@ -149,17 +152,18 @@ def _amount(value: float, unit: str) -> str:
 
 def _lines(kernel: Kernel) -> str:
     lines = list(map(str, kernel.sources)) or [text.headline(kernel.node)]
-    shown = lines if len(lines) <= _LINES else lines[: _LINES - 1]
-    more = [f"and {len(lines) - len(shown)} more lines"] * (len(lines) > len(shown))
+    shown, more = abridged(lines, _LINES, "lines")
     return "\n".join([*(shortened(line, _COLUMNS) for line in shown), *more])
 
 
 def _decades(values: Sequence[float]) -> list[float]:
+    """Return the powers of ten that span some values."""
     low, high = math.floor(math.log10(min(values))), math.floor(math.log10(max(values))) + 1
     return [10.0**power for power in range(low, high + 1)]
 
 
 def _scale(ticks: Sequence[float], start: int, end: int) -> Callable[[float], int]:
+    """Return the function from a value to its pixel on a logarithmic axis."""
     return lambda value: round(
         start + (end - start) * math.log(value / ticks[0], ticks[-1] / ticks[0])
     )

@@ -1,4 +1,4 @@
-"""A history as the Python that repeats it."""
+"""Prints a history as the Python statements that repeat it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dataflow.transformations.recipes.format import PIPELINES
 
 
 def script(last: Revision, start: int = 0) -> str:
-    """One statement for each step from number `start`, on a variable `g`."""
+    """Return one statement for each step from number `start`, on a variable `g`."""
     steps = applied_steps(last)[start:]
     return "".join(f"g = g.{_call(step, before)}\n" for step, before in steps)
 
@@ -23,7 +23,10 @@ def _call(step: Step, before: Revision) -> str:
 
 
 def _place(step: Step, before: Revision) -> str:
-    """By a name where that is unambiguous, since a line number changes with the user's file."""
+    """Return the arguments of `apply` that select a step's nodes.
+
+    It uses a name where that is unambiguous, since a line number changes with the user's file.
+    """
     if not (nodes := nodes_of(step, before)):
         return repr(step.name)
     candidates = list(named(step.name).candidates(before.sdfg))

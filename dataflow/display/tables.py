@@ -14,7 +14,7 @@ _MONOSPACE = "margin:0;padding:0;background:none;white-space:pre-wrap;font-size:
 
 @dataclass(frozen=True)
 class Table:
-    """Each cell is shown as its `str`, which may have several lines."""
+    """A table whose cells are shown as their `str`, which may have several lines."""
 
     headings: Sequence[str]
     rows: Sequence[Sequence[object]]

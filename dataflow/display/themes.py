@@ -33,14 +33,14 @@ _COLOURS = {
 
 @cache
 def standalone() -> str:
-    """For an image, in rules that any renderer knows. It follows the viewer's preference."""
+    """Return the style sheet for an image, in plain CSS that follows the viewer's theme."""
     sheet = _sheet("graph.css")
     light, dark = (sheet.substitute({k: v[t] for k, v in _COLOURS.items()}) for t in (0, 1))
     return f"{light}@media (prefers-color-scheme:dark){{{dark}}}"
 
 
 def embedded(*sheets: str) -> str:
-    """For a page. It follows the `color-scheme` of the element around it."""
+    """Return style sheets for a page, which follow the enclosing element's `color-scheme`."""
     both = {name: f"light-dark({light},{dark})" for name, (light, dark) in _COLOURS.items()}
     return "".join(_sheet(name).substitute(both) for name in sheets)
 

@@ -1,4 +1,4 @@
-"""The dataflow of a state, with fewer vertices and edges than it has, to be easy to read."""
+"""Simplifies the dataflow graph of a state for drawing, to fewer vertices and edges."""
 
 from __future__ import annotations
 
@@ -11,19 +11,21 @@ from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.states import AccessNode, State
 
-_FAR = 3  # nodes
+_FAR = 3  # an edge from an input may pass this many nodes
 _ON_ARRAYS = (n.Map, n.View, n.Transfer, n.Copy, n.Fill, n.Library, n.HostCall, n.Return)
 
 
 def wired(sdfg: SDFG, nodes: n.Region) -> networkx.DiGraph:
-    """Each edge has a list of `memlets`, which is empty if it only orders its ends.
+    """Return the graph to draw for the nodes of a state.
 
-    An allocation or a view is its access node. A run of scalar statements is one `Nested` vertex.
+    Each edge has a list of `memlets`, which is empty if it only orders its ends. An allocation or a
+    view is merged with its access node. A run of scalar statements is one `Nested` vertex.
     """
     touched = {name for node in nodes for name in node.reads | node.writes}
     fresh = [x for x in nodes if isinstance(x, n.Allocate) and x.defines in touched]
     kept = [x for x in nodes if x not in fresh]
-    full = State(sdfg, vertices := tuple(_gathered(kept))).graph
+    vertices = tuple(_gathered(kept))
+    full = State(sdfg, vertices).graph
     views: dict[object, object] = {
         x: next(iter(full[x])) for x in vertices if isinstance(x, n.View)
     }
@@ -39,7 +41,8 @@ def wired(sdfg: SDFG, nodes: n.Region) -> networkx.DiGraph:
         if isinstance(first, n.Nested) and first.inner_names & second.names:
             edges.append((first, second, None))
     for tail, head, memlet in edges:
-        if (ends := (views.get(tail, tail), views.get(head, head)))[0] != ends[1]:
+        ends = views.get(tail, tail), views.get(head, head)
+        if ends[0] != ends[1]:
             memlets = graph.get_edge_data(*ends, {}).get("memlets", [])
             graph.add_edge(*ends, memlets=[*memlets, memlet] if memlet else memlets)
     for empty in (AccessNode(x.container.name, 0) for x in fresh):
@@ -57,7 +60,7 @@ def wired(sdfg: SDFG, nodes: n.Region) -> networkx.DiGraph:
 
 
 def _repeat_inputs(graph: networkx.DiGraph, position: dict[object, int]) -> None:
-    """What a state is given appears again beside a much later reader, in place of a long edge."""
+    """Duplicate an input's access node beside a much later reader, to avoid a long edge."""
     for given in [x for x in graph if isinstance(x, AccessNode) and not x.version]:
         nearest, readers = given, sorted(graph[given], key=position.__getitem__)
         first = position[readers[0]]
@@ -76,6 +79,7 @@ def is_view(sdfg: SDFG, vertex: object) -> bool:
 
 
 def _gathered(nodes: list[n.Node]) -> Iterator[n.Node]:
+    """Yield the array operations as they are, and each run of other nodes as one `Nested`."""
     for on_arrays, run in itertools.groupby(nodes, lambda node: isinstance(node, _ON_ARRAYS)):
         members = tuple(run)
         yield from members if on_arrays else [n.Nested("", members)]

@@ -8,19 +8,22 @@ from dataflow.support.concurrency import import_whole
 
 
 def import_on_use(package: dict[str, Any], *modules: str, also: tuple[str, ...] = ()) -> None:
-    """Take each name in a package's `__all__` from the first of its `modules` that has it.
+    """Make a package import each name in its `__all__` when that is first used.
 
-    `dir` shows those, and `also` the public names that a star import leaves out.
+    The name comes from the first of `modules` that has it. `dir` shows those names, and `also` the
+    public names that a star import leaves out.
     """
 
     def find(name: str) -> Any:
-        for module in modules if name in package["__all__"] else ():
-            if name in (found := vars(import_whole(f"{package['__name__']}.{module}"))):
-                return package.setdefault(name, found[name])
+        if name in package["__all__"]:
+            for module in modules:
+                found = vars(import_whole(f"{package['__name__']}.{module}"))
+                if name in found:
+                    return package.setdefault(name, found[name])
         raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
 
     def listed() -> list[str]:
-        """Without the inner modules, which importing makes attributes of their package."""
+        """List the public names, without the submodules that importing adds to a package."""
         return [*(name for name in package if name.startswith("__")), *package["__all__"], *also]
 
     package.update(__getattr__=find, __dir__=listed)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -18,14 +19,14 @@ _UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
 def cores() -> int:
-    """Those that the process may run on, but no more than its CPU quota keeps busy."""
+    """Return the number of usable cores: the process's affinity, capped by its CPU quota."""
     # Not cached: a worker may be pinned after it is forked.
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min([allowed or 1, *_quotas()])
 
 
 def cache_bytes(level: int) -> int:
-    """One core's data cache at levels 1 and 2. Level 3 is the shared last level."""
+    """Return the size of one core's L1 or L2 data cache or, for level 3, of the last level."""
     sizes = _caches()
     if level == 3 and max(sizes, default=0) >= 2:
         return sizes[max(sizes)]
@@ -33,7 +34,7 @@ def cache_bytes(level: int) -> int:
 
 
 def vector_bytes() -> int:
-    """On Arm this is NEON's width, which is also the least that SVE has."""
+    """Return the SIMD width. On Arm this is NEON's, which is also the least that SVE has."""
     return 64 if "AVX512F" in _features() else 32 if "AVX" in _features() else 16
 
 
@@ -46,13 +47,13 @@ def has_fma() -> bool:
 
 
 def tuning() -> tuple[int, ...]:
-    """All that a cost model can learn here."""
+    """Return every property of this machine that a cost model may depend on."""
     return cores(), *map(cache_bytes, _USUAL_CACHES), vector_bytes(), vector_registers(), has_fma()
 
 
 @cache
 def identity() -> str:
-    """What native code depends on. A cache may be shared between machines."""
+    """Describe the processor and system, for the keys of a cache that machines may share."""
     first_core = _read(_ROOT / "proc/cpuinfo").partition("\n\n")[0].splitlines()
     lines = [line for line in first_core if line.startswith(_IDENTIFYING)]
     # An emulator or a hypervisor may offer other features than that file lists.
@@ -62,13 +63,14 @@ def identity() -> str:
 
 @cache
 def _features() -> frozenset[str]:
-    """NumPy has asked the processor already, on every system that it runs on."""
+    """Return the processor's features, as NumPy has detected them on any system."""
     found = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
     return frozenset(name for name, is_present in found.items() if is_present)
 
 
 @cache
 def _caches() -> dict[int, int]:
+    """Return the size of the data cache at each level that the system reports."""
     sizes = {}
     for folder in (_ROOT / "sys/devices/system/cpu/cpu0/cache").glob("index*"):
         level, size = _read(folder / "level"), _read(folder / "size")
@@ -88,18 +90,21 @@ def _sysctl(name: str) -> int:
 
 @cache
 def _quotas() -> list[int]:
-    """In whole cores, rounded up, for each control group above the process that has one."""
+    """Return the CPU quota of each enclosing cgroup that has one, rounded up to whole cores."""
     found = []
     for group in _control_groups():
-        first_version = [_read(group / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
-        quota, period = _read(group / "cpu.max").split() or first_version
-        if quota.isdigit() and period.isdigit():  # none is "max" or -1
-            found.append(-(-int(quota) // int(period)))
+        cgroup_v1 = [_read(group / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
+        quota, period = _read(group / "cpu.max").split() or cgroup_v1
+        if quota.isdigit() and period.isdigit():  # no limit is written "max" or -1
+            found.append(math.ceil(int(quota) / int(period)))
     return found
 
 
 def _control_groups() -> Iterator[Path]:
-    """A container may see its own group mounted as the root, so the root is always among them."""
+    """Yield the folders of the process's CPU cgroups and of their ancestors.
+
+    The root is always among them, since a container may see its own cgroup mounted there.
+    """
     for line in _read(_ROOT / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or "cpu" in controllers.split(","):

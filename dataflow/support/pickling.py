@@ -1,4 +1,4 @@
-"""What lets another process compile a decorated function, whichever pickler sends it.
+"""Pickles decorated functions with their source, so that another process can compile them.
 
 `pickle` sends a function by its name, which leads to the decorator's result. `cloudpickle` sends
 those of scripts and notebooks as bytecode with no file name, which is not enough to compile.
@@ -15,7 +15,7 @@ from itertools import count
 from types import FunctionType
 from typing import Any, Self
 
-_TWIN = "._twin"
+_ALIAS = "._alias"
 _COPIED = (*WRAPPER_ASSIGNMENTS, "__code__", "__defaults__", "__kwdefaults__", "__dict__")
 _MOST_RECEIVED = 1024
 
@@ -24,33 +24,33 @@ _arrivals = count()
 
 
 class Decorated:
-    """It pickles wherever its plain function would have, had it not been decorated."""
+    """A base class for a decorator's result, which pickles wherever its plain function would."""
 
-    __slots__ = ("_came_with", "_kept_twin")
+    __slots__ = ("_received_sources", "_cached_alias")
     __wrapped__: Any
-    _came_with: list[tuple[str, str]]  # sources, to send on as Dask's scheduler does
-    _kept_twin: Any
+    _received_sources: list[tuple[str, str]]  # kept to send on, as Dask's scheduler does
+    _cached_alias: Any
 
     def _decorator(self) -> Callable[[Any], Decorated]:
-        """What makes its like from the function. It must pickle."""
+        """Return a picklable decorator that rebuilds this object from the plain function."""
         raise NotImplementedError
 
     @property
-    def _twin(self) -> FunctionType:
-        """The function again, under a name that leads to it."""
+    def _alias(self) -> FunctionType:
+        """A copy of the plain function, with a qualified name by which `pickle` finds it."""
         function = self.__wrapped__
-        twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-        twin = self._kept_twin = getattr(self, "_kept_twin", twin)
+        alias = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+        alias = self._cached_alias = getattr(self, "_cached_alias", alias)  # pickle checks identity
         for name in _COPIED:
-            setattr(twin, name, getattr(function, name))
-        twin.__qualname__ = function.__qualname__ + _TWIN
-        return twin
+            setattr(alias, name, getattr(function, name))
+        alias.__qualname__ = function.__qualname__ + _ALIAS
+        return alias
 
     def __reduce__(self) -> tuple[Any, ...]:
         if not isinstance(function := self.__wrapped__, FunctionType):
             return self._decorator(), (function,)
-        sources = dict.fromkeys(getattr(self, "_came_with", ()))
-        for each in _neighbours(function):
+        sources = dict.fromkeys(getattr(self, "_received_sources", ()))
+        for each in _related_functions(function):
             own = _read([each.__code__.co_filename])
             sources |= dict.fromkeys(own or possible_sources(each))
         has_its_name = _owner(function) is self
@@ -64,15 +64,16 @@ class Decorated:
 
 
 def findable(function: Any) -> Any:
-    """A function, or its twin if a decorator has taken its name."""
+    """Return a function that pickles by name: itself, or its alias if a decorator took its name."""
     owner = _owner(function)
-    return owner._twin if owner and owner.__wrapped__ is function else function
+    return owner._alias if owner and owner.__wrapped__ is function else function
 
 
 def possible_sources(function: FunctionType) -> list[tuple[str, str]]:
-    """The name and text of each file or cell that may hold a function which has lost its own.
+    """List the name and text of each file or notebook cell that may define a function.
 
-    That befalls the sender too: a class that comes back to it replaces the original's methods.
+    It is for a function that lost its file name in pickling. That happens to the sender too: a
+    class that comes back to it replaces the original's methods.
     """
     cells = [name for name, entry in linecache.cache.copy().items() if entry[1:2] == (None,)]
     here = _read([*cells, getattr(sys.modules.get("__main__"), "__file__", None) or ""])
@@ -95,30 +96,31 @@ def _restored(
     has_its_name: bool,
     sources: list[tuple[str, str]],
 ) -> Decorated:
-    if (owner := _owner(function)) and owner._twin is function:  # it came by name
+    """Unpickle a decorated function, and remember the sources that came with it."""
+    if (owner := _owner(function)) and owner._alias is function:  # it came by name
         return owner if has_its_name else decorator(owner.__wrapped__)
     for source in sources:
         _received[source] = next(_arrivals)
     for source in _latest_first()[_MOST_RECEIVED:]:
         _received.pop(source, None)
-    function.__qualname__ = function.__qualname__.removesuffix(_TWIN)
-    (restored := decorator(function))._came_with = sources
+    function.__qualname__ = function.__qualname__.removesuffix(_ALIAS)
+    (restored := decorator(function))._received_sources = sources
     return restored
 
 
 def _owner(function: Any) -> Decorated | None:
-    """What has the name of a function, if that is a decorated function."""
+    """Return the decorated object that the function's qualified name leads to, if any."""
     if not isinstance(function, FunctionType):
         return None
     found: Any = sys.modules.get(function.__module__)
-    for name in function.__qualname__.removesuffix(_TWIN).split("."):
+    for name in function.__qualname__.removesuffix(_ALIAS).split("."):
         found = getattr(found, name, None)
     is_owner = isinstance(found, Decorated) and isinstance(found.__wrapped__, FunctionType)
     return found if is_owner else None
 
 
-def _neighbours(function: FunctionType) -> Iterator[FunctionType]:
-    """It, the functions and methods of its module or notebook, and the nameless ones there."""
+def _related_functions(function: FunctionType) -> Iterator[FunctionType]:
+    """Yield a function, those of its module or notebook, and the local functions they hold."""
     space, seen = function.__globals__, set()
     waiting: list[Any] = [function, *list(space.values())]
     while waiting:

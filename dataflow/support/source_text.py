@@ -10,7 +10,7 @@ from zipimport import zipimporter
 
 
 def source_text(function: FunctionType) -> str:
-    """Of its whole file or cell, or empty."""
+    """Return the text of the whole file or notebook cell that defines a function, or ""."""
     file, loader = function.__code__.co_filename, function.__globals__.get("__loader__")
     if isinstance(loader, zipimporter):  # it would give linecache any file as plain UTF-8
         with suppress(OSError):

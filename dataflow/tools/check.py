@@ -1,4 +1,4 @@
-"""Comparing a graph with its plain function, and finding the step at which they part."""
+"""Compares a graph with its plain function, and finds the step and pass that broke it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from dataflow.transformations.framework.registry import watching
 from dataflow.transformations.recipes.format import PIPELINES
 
 Outcome = list[tuple[str, Any]] | Exception
-_PATIENCE = 60_000  # nodes and elements that the interpreter goes through in about a second
+_STEP_BUDGET = 60_000  # nodes and elements that the interpreter goes through in about a second
 _SHOWN_LINES = 3
 
 
@@ -43,17 +43,21 @@ class Verdict:
         return self.text
 
 
-class _TooSlow(BaseException):
+class _OutOfSteps(BaseException):
+    """The interpreter has used up its budget. No `except Exception` may catch this."""
+
     pass
 
 
-class _Impatient(Interpreter):
-    patience = _PATIENCE
+class _BoundedInterpreter(Interpreter):
+    """An interpreter that gives up after a fixed number of nodes and elements."""
+
+    steps_left = _STEP_BUDGET
 
     def spend(self) -> None:
-        self.patience -= 1
-        if self.patience < 0:
-            raise _TooSlow
+        self.steps_left -= 1
+        if self.steps_left < 0:
+            raise _OutOfSteps
 
     def node(self, node: n.Node) -> str | None:
         self.spend()
@@ -65,12 +69,16 @@ class _Impatient(Interpreter):
 
 
 class Checker:
-    """Graphs run in the interpreter while that is quick: it trusts no pass, and cannot crash."""
+    """Differential testing of a history against its plain function, on one call.
+
+    Graphs run in the interpreter while that is quick, since it trusts no pass and cannot crash.
+    After that they are compiled.
+    """
 
     def __init__(self, revision: Revision, target: str, trial: Trial) -> None:
         self.revision, self.target, self.trial = revision, target, trial
         self.revisions = revision.lineage()
-        self.interprets = trial.elements < _PATIENCE
+        self.interprets = trial.elements < _STEP_BUDGET
         if (function := self.revisions[0].function) is not None:
             self.reference, self.expect = "the plain function", partial(self.outcome, function)
         else:
@@ -79,6 +87,7 @@ class Checker:
         self.expected = self.expect()
 
     def verdict(self) -> Verdict:
+        """Compare the last revision with the reference and, if they differ, find the cause."""
         found = self.differs(self.revision)
         is_interpreted_well = self.interprets and not found
         if is_interpreted_well:
@@ -88,7 +97,7 @@ class Checker:
             text = f"On {self.target}, the graph agrees with {self.reference}"
             return Verdict(f"{text}: both raise {raised}." if raised else f"{text}.")
         if _difference(self.expected, self.expect()):
-            text = f"Nothing can be told: two runs of {self.reference} differ from each other."
+            text = f"There is no verdict: two runs of {self.reference} differ from each other."
             return Verdict(f"{text}\nLook for a clock, a generator or a callback's state.", found)
         head = f"The graph differs from {self.reference}: {found}.\n"
         if is_interpreted_well:
@@ -101,6 +110,7 @@ class Checker:
         return self.blame_step(position, head, found)
 
     def blame_step(self, position: int, head: str, found: str) -> Verdict:
+        """Report the first revision that differs and, if a pipeline made it, the faulty pass."""
         if position == 0:
             text = "It differs as written, before any step. A global may have changed since then."
             return Verdict(head + text + self.caveat(), found)
@@ -113,6 +123,7 @@ class Checker:
         return Verdict(head + text + _changed_lines(*ends) + self.caveat(), found, step, name)
 
     def blame_compiling(self, head: str, found: str) -> Verdict:
+        """Report a fault that only compiled code shows: in the mapping, or in the code itself."""
         schedule = partial(self.revision.scheduled, self.target)
         with self.revision.configured():
             mapped = schedule()
@@ -127,7 +138,10 @@ class Checker:
     def first_pass(
         self, ends: tuple[SDFG, SDFG], repeat: Callable[[], object]
     ) -> tuple[str | None, tuple[SDFG, SDFG]]:
-        """Bisect the passes of a step, for one that turns a right graph into a wrong one."""
+        """Bisect the passes of a step for one that turns a right graph into a wrong one.
+
+        `repeat` runs the step again. The result is the pass's name, and the graphs around it.
+        """
         passes: list[tuple[str | None, SDFG]] = [(None, ends[0])]
         with watching(lambda name, sdfg: passes.append((name, sdfg))):
             repeat()
@@ -137,8 +151,10 @@ class Checker:
         return passes[k][0], (passes[k - 1][1], passes[k][1])
 
     def caveat(self) -> str:
-        text = "\nEach graph was compiled, so the fault may lie in compiling. "
-        return "" if self.interprets else f"{text}With small arguments, the interpreter would tell."
+        if self.interprets:
+            return ""
+        text = "\nEach graph was compiled, so the fault may lie in compiling."
+        return f"{text} With small arguments, the interpreter is used instead."
 
     def differs(self, revision: Revision) -> str | None:
         return _difference(self.expected, self.outcome_of(revision, self.target))
@@ -147,16 +163,21 @@ class Checker:
         return bool(self.differs(self.revision.after(Step("pass"), sdfg)))
 
     def outcome_of(self, revision: Revision, target: str) -> Outcome:
+        """Run a revision in the interpreter or, once that has proved too slow, as compiled code."""
+
         def interpreted(*args: Any, **kwargs: Any) -> Any:
             sdfg = revision.sdfg
             return arguments.checked_call(
-                sdfg.signature, lambda *leaves: _Impatient(sdfg, leaves).run(), args, kwargs
+                sdfg.signature,
+                lambda *leaves: _BoundedInterpreter(sdfg, leaves).run(),
+                args,
+                kwargs,
             )
 
         if self.interprets:
             try:
                 return self.outcome(interpreted)
-            except _TooSlow:
+            except _OutOfSteps:
                 self.interprets = False
         return self.compiled(revision, target)
 
@@ -164,6 +185,7 @@ class Checker:
         return self.outcome(revision.compile(target))
 
     def outcome(self, function: Callable[..., Any]) -> Outcome:
+        """Return what a call returns and changes, or the exception that it raises."""
         try:
             with np.errstate(all="ignore"):
                 return self.trial.run(function)
@@ -174,6 +196,7 @@ class Checker:
 
 
 def _difference(expected: Outcome, actual: Outcome) -> str | None:
+    """Describe how two outcomes differ, or return None. Exceptions are compared by class."""
     if isinstance(expected, list) and isinstance(actual, list):
         found = (difference(x, y, name) for (name, x), (_, y) in zip(expected, actual, strict=True))
         return next(filter(None, found), None)
@@ -187,10 +210,11 @@ def _difference(expected: Outcome, actual: Outcome) -> str | None:
 
 
 def _changed_lines(before: SDFG, after: SDFG) -> str:
-    """The user's lines of the innermost nodes that only one of two graphs has."""
+    """List the source lines of the innermost nodes that only one of two graphs has."""
     old, new = set(before.walk()), set(after.walk())
     changed = [x for x in (*before.walk(), *after.walk()) if (x in old) != (x in new)]
     innermost = [x for x in changed if all((c in old) == (c in new) for c in x.children)]
     lines = list(dict.fromkeys(str(x.source) for x in innermost if x.source))
-    shown = lines if len(lines) <= _SHOWN_LINES else [*lines[: _SHOWN_LINES - 1], "and more"]
-    return " It changed:" * bool(lines) + "".join(f"\n  {line}" for line in shown)
+    if len(lines) > _SHOWN_LINES:
+        lines[_SHOWN_LINES - 1 :] = ["and more"]
+    return "\n  ".join([" It changed:", *lines]) if lines else ""

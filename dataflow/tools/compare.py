@@ -1,4 +1,4 @@
-"""Calling something twice on the same arguments, and telling how the outcomes differ."""
+"""Copies the arguments of a call, and describes how the outcomes of two calls differ."""
 
 from __future__ import annotations
 
@@ -17,27 +17,28 @@ _AGREEING_DIGITS = 2 / 3  # of those that a float has
 
 
 def copied(value: Any) -> Any:
-    """A deep copy in which arrays keep their strides, flags and overlaps. Functions are shared."""
+    """Deep-copy a pytree. Arrays keep their strides, flags and overlaps; functions are shared."""
     arrays = list({id(x): x for x in _parts(value) if type(x) is np.ndarray}.values())
-    groups = overlapping(arrays, range(len(arrays)))
-    groups += [(k,) for k in range(len(arrays)) if not any(k in group for group in groups)]
-    twins: dict[int, Any] = {}
-    for group in groups:
-        together = [arrays[k] for k in group]
-        twins |= zip(map(id, together), _copied_together(together), strict=True)
+    clusters = overlapping(arrays, range(len(arrays)))
+    clusters += [(k,) for k in range(len(arrays)) if not any(k in cluster for cluster in clusters)]
+    copies: dict[int, Any] = {}
+    for cluster in clusters:
+        together = [arrays[k] for k in cluster]
+        copies |= zip(map(id, together), _copied_together(together), strict=True)
 
-    def twin(part: Any) -> Any:
-        if id(part) not in twins and has_members(part):
+    def duplicate(part: Any) -> Any:
+        if id(part) not in copies and has_members(part):
             keys, items = members(part)
-            twins[id(part)] = regroup(type(part), keys, list(map(twin, items)))
-        elif id(part) not in twins and isinstance(part, np.random.Generator):
-            twins[id(part)] = copy.deepcopy(part)
-        return twins.get(id(part), part)
+            copies[id(part)] = regroup(type(part), keys, list(map(duplicate, items)))
+        elif id(part) not in copies and isinstance(part, np.random.Generator):
+            copies[id(part)] = copy.deepcopy(part)
+        return copies.get(id(part), part)
 
-    return twin(value)
+    return duplicate(value)
 
 
 def _copied_together(arrays: list[Array]) -> Iterator[Array]:
+    """Copy overlapping arrays into one new buffer, with the same offsets and alignment."""
     if arrays[0].dtype.hasobject or not arrays[0].size:
         yield from (array.copy() for array in arrays)
         return
@@ -45,22 +46,23 @@ def _copied_together(arrays: list[Array]) -> Iterator[Array]:
     memory = np.empty(max(highs) - min(lows) + _ALIGNMENT, np.uint8)
     start = min(lows) - (min(lows) - memory.ctypes.data) % _ALIGNMENT
     for array in arrays:
-        twin = np.ndarray(
+        duplicate = np.ndarray(
             array.shape, array.dtype, memory, array.ctypes.data - start, array.strides
         )
-        twin[...] = array
-        twin.flags.writeable = array.flags.writeable
-        yield twin
+        duplicate[...] = array
+        duplicate.flags.writeable = array.flags.writeable
+        yield duplicate
 
 
 def _parts(value: Any) -> Iterator[Any]:
+    """Yield a pytree and all its descendants."""
     yield value
     for item in members(value)[1] if has_members(value) else ():
         yield from _parts(item)
 
 
 def difference(expected: Any, actual: Any, name: str = "the result") -> str | None:
-    """A sentence on the first place where two values differ by more than rounding, or None."""
+    """Describe the first place where two values differ by more than rounding, or return None."""
     if _is_numeric(expected) and _is_numeric(actual):
         if isinstance(expected, np.ndarray) == isinstance(actual, np.ndarray):
             return _difference_of_numbers(np.asarray(expected), np.asarray(actual), name)
@@ -92,7 +94,7 @@ def _difference_of_numbers(expected: Array, actual: Array, name: str) -> str | N
     agrees = np.asarray(actual == expected)
     if expected.dtype.kind in "fc" and not agrees.all():
         tolerance = float(np.finfo(expected.dtype).eps) ** _AGREEING_DIGITS
-        # A sum that cancels is accurate to the size of its terms, for which a typical value stands.
+        # A sum that cancels is only as accurate as its terms are large. The median estimates them.
         sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
         typical = float(np.median(sizes)) if sizes.size else 0.0
         with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""From the words of a command line to a graph: a saved one, or that of `file.py:function`."""
+"""Resolves a command-line argument to a graph: a saved one, or that of `file.py:function`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _ADVICE = "Give example arguments, as in --args 'np.ones((4, 5)), steps=10', or 
 
 
 def graph_at(specifier: str, args: str | None) -> Graph:
-    """It raises ValueError for words that cannot be right, and Error for all else."""
+    """Load or build a graph. A malformed specifier raises ValueError, and any other fault Error."""
     file, colon, name = specifier.rpartition(":")
     if specifier.endswith(".py"):
         raise ValueError(f"name a function in that file, as in {specifier}:FUNCTION")
@@ -43,7 +43,7 @@ def graph_at(specifier: str, args: str | None) -> Graph:
 
 
 def _imported(path: Path) -> ModuleType:
-    """As by `import`, with its folder on the path. What is under a `__main__` test does not run."""
+    """Import a file with its folder on `sys.path`. Its `__main__` block does not run."""
     if not path.is_file():
         raise Error(f"There is no file {path}.")
     name = path.stem if path.stem not in sys.modules else f"{path.stem}_file"
@@ -66,7 +66,10 @@ def _named(names: dict[str, Any], name: str, file: str) -> Program | Graph:
 
 
 def _evaluated(args: str, names: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The user typed this, so it may run: among the file's own names, and with `np`."""
+    """Evaluate the text of --args as a call's arguments, with the file's globals and `np`.
+
+    The user typed it, so it is trusted.
+    """
     with _users_code("--args"):
         return eval(
             compile(f"(lambda *a, **k: (a, k))({args}\n)", "--args", "eval"), {"np": np} | names
@@ -75,6 +78,7 @@ def _evaluated(args: str, names: dict[str, Any]) -> tuple[tuple[Any, ...], dict[
 
 @contextmanager
 def _users_code(what: str) -> Iterator[None]:
+    """Turn an exception of the user's code into an Error that shows only the user's frames."""
     try:
         yield
     except (Exception, SystemExit) as error:

@@ -1,4 +1,4 @@
-"""Calling a graph, or its function, again and again without leaving a trace."""
+"""Repeats a call of a graph, or of its function, without lasting side effects."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from dataflow.tools.compare import copied
 
 
 class Trial:
-    """One call, whose arguments meet a graph's guards."""
+    """The arguments of one call, checked against a graph's guards, for repeated runs."""
 
     def __init__(self, signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]):
         self.python, self.call = signature.python, (args, kwargs)
@@ -28,14 +28,14 @@ class Trial:
             raise Refused("Distributed arrays cannot be copied for a trial run.", advice=advice)
         self.symbols = arguments.bind(signature, arguments.realigned(leaves, signature.parameters))
         self.elements = sum(map(np.size, leaves))
-        held = zip(signature.parameters[::-1], signature.captured[::-1], strict=False)
-        self.globals = [(stem(parameter.name), x) for parameter, x in held if parameter.written]
+        captured = zip(signature.parameters[::-1], signature.captured[::-1], strict=False)
+        self.globals = [(stem(parameter.name), x) for parameter, x in captured if parameter.written]
 
     def run(self, function: Callable[..., Any]) -> list[tuple[str, Any]]:
-        """The result, the arguments and the written global arrays, each under its name.
+        """Call a function, and return its result, arguments and written global arrays by name.
 
-        The arguments are copies. Those arrays, and the random states of NumPy and Python, are put
-        back afterwards.
+        The arguments are copies. The global arrays, and the random states of NumPy and Python, are
+        restored afterwards.
         """
         args, kwargs = copied(self.call)
         before = [array.copy() for _, array in self.globals]

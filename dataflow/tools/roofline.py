@@ -21,24 +21,29 @@ if TYPE_CHECKING:
 _LEAST_STREAM, _MOST_STREAM = 2**28, 2**30  # bytes
 _ORDER = 1000
 _BLOCKS, _CHAINS = 2048, 8
-_LONG_ENOUGH, _FEWEST_TURNS = 0.02, 64  # for the time to be that of the arithmetic
+_LONG_ENOUGH, _FEWEST_ITERATIONS = 0.02, 64  # seconds, for arithmetic to outweigh the launch
 _VECTOR_BYTES = 64  # an OpenCL device may be a CPU, which needs vectors to reach its peak
 _CHAINS_OF_PRODUCTS = """
 {preamble}
 typedef {long} df_i64;
-{kernel} df_peak({memory}{real} *out, int turns, {real} seed) {{
+{kernel} df_peak({memory}{real} *out, int iterations, {real} seed) {{
     {vector} factor = seed, {starts};
-    for (int turn = 0; turn < turns; turn++) {{ {steps} }}
+    for (int k = 0; k < iterations; k++) {{ {steps} }}
     {vector} sum = {total};
     out[{place}] = {folded};
 }}
 """
+_ENABLE_DOUBLE = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"
 _measured: dict[Any, float] = {}
 
 
 def peak(device: Device | None, dtype: Any = None) -> float:
-    """Bytes a second, or with a dtype operations a second. It is measured once in a process."""
-    if (key := ((device.target, device.key) if device else config.threads, dtype)) not in _measured:
+    """Return the peak bytes per second or, with a dtype, operations per second.
+
+    Each is measured once in a process. A `device` of None means the CPU.
+    """
+    key = ((device.target, device.key) if device else config.threads, dtype)
+    if key not in _measured:
         if device:
             with device.using(()):
                 found = _device_arithmetic(device, dtype) if dtype else _device_bandwidth(device)
@@ -50,7 +55,7 @@ def peak(device: Device | None, dtype: Any = None) -> float:
 
 
 def bandwidth(cores: int, size: int) -> float:
-    """Bytes read plus bytes written, by the better of a reduction and an update in place."""
+    """Measure bytes read and written per second, by the faster of a reduction and an update."""
     with ThreadPoolExecutor(cores) as pool:
         parts = list(pool.map(np.ones, [size // 8 // cores] * cores))
         read = _best_time(lambda: list(pool.map(np.max, parts)))
@@ -59,14 +64,15 @@ def bandwidth(cores: int, size: int) -> float:
 
 
 def arithmetic(dtype: Any, order: int) -> float:
-    """Operations of a large matrix product in BLAS."""
+    """Measure the operations per second of a large matrix product in BLAS."""
     a, b, out = np.ones((3, order, order), np.dtype(dtype))
     return 2 * order**3 / _best_time(lambda: np.matmul(a, b, out))
 
 
 def waiter(device: Device) -> Callable[[], None]:
-    """A function that returns once the device has done all that it was asked."""
-    device.upload(memory := device.allocate(1), 0, byte := np.zeros(1, np.uint8))
+    """Return a function that waits until the device has finished all its queued work."""
+    memory, byte = device.allocate(1), np.zeros(1, np.uint8)
+    device.upload(memory, 0, byte)
     return partial(device.download, memory, 0, byte)
 
 
@@ -83,23 +89,25 @@ def _device_bandwidth(device: Device) -> float:
 
 
 def _device_arithmetic(device: Device, dtype: Any) -> float:
+    """Measure a device's operations per second, on independent chains of multiply-adds."""
     size = np.dtype(dtype).itemsize
     lanes = _VECTOR_BYTES // size if device.target == "opencl" else 1
     source = _peak_source(device.target, "double" if size == 8 else "float", lanes)
     function, wait = device.build(source, device.options())("df_peak"), waiter(device)
-    threads, turns = min(function.threads, THREADS), _FEWEST_TURNS
+    threads, iterations = min(function.threads, THREADS), _FEWEST_ITERATIONS
     out = device.allocate(_BLOCKS * threads * size)
 
     def run() -> None:
-        device.launch(function.handle, _BLOCKS, threads, (out, np.int32(turns), dtype(0.5)))
+        device.launch(function.handle, _BLOCKS, threads, (out, np.int32(iterations), dtype(0.5)))
         wait()
 
     while _best_time(run, 2) < _LONG_ENOUGH:
-        turns *= 4
-    return 2 * _CHAINS * lanes * turns * _BLOCKS * threads / _best_time(run, 3)
+        iterations *= 4
+    return 2 * _CHAINS * lanes * iterations * _BLOCKS * threads / _best_time(run, 3)
 
 
 def _peak_source(target: str, real: str, lanes: int) -> str:
+    """Return the source of the kernel that `_device_arithmetic` times."""
     dialect, chains = DIALECTS[target], [f"x{k}" for k in range(_CHAINS)]
     vector = f"{real}{lanes}" if lanes > 1 else real
     ramp = f"({vector})({', '.join(f'{k}.0f' for k in range(lanes))})"  # no two lanes are alike
@@ -107,7 +115,7 @@ def _peak_source(target: str, real: str, lanes: int) -> str:
         vars(dialect)
         | {
             "kernel": dialect.kernel.format(threads=THREADS),
-            "preamble": "#pragma OPENCL EXTENSION cl_khr_fp64 : enable" * (vector == "double8"),
+            "preamble": _ENABLE_DOUBLE if vector == "double8" else "",
             "real": real,
             "vector": vector,
             "starts": ", ".join(

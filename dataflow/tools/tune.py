@@ -1,4 +1,4 @@
-"""A search for a faster schedule than the automatic one, among neighbours of the best so far."""
+"""The autotuner: a greedy local search for a faster schedule than the automatic one."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from dataflow.transformations.framework.registry import watching
 from dataflow.transformations.pipelines.optimize import FORMING_PASSES, SKIPPABLE
 from dataflow.transformations.pipelines.tuning_space import alternatives
 
-_GAIN = 1.05  # less is hard to tell from noise
-_ROUNDS, _SHORTEST_DUEL = 3, 0.2  # at least so many runs of each, for so many seconds
+_LEAST_GAIN = 1.05  # a smaller speed-up is hard to distinguish from noise
+_ROUNDS, _SHORTEST_TIMING = 3, 0.2  # at least so many runs of each, for so many seconds
 _SPARE_MEMORY = 256 << 20  # bytes that a candidate may need beyond twice the first one's
 _UNKNOWN_SIZE = 16
 _BAR = 30  # characters
@@ -38,13 +38,15 @@ def tune(start: Revision, target: str | None, trial: Trial, budget: float) -> Re
 
 
 class _Candidate:
+    """A compiled schedule, with the outcome of its first run."""
+
     def __init__(self, revision: Revision, target: str, trial: Trial) -> None:
         self.revision, self.trial = revision, trial
         self.executable = Executable(revision.sdfg, target)
         self.outcome, _ = self.run()
 
     def run(self) -> tuple[dict[str, Any], float]:
-        """What a call gives and changes, and its seconds."""
+        """Run once, and return what the call returns and changes, and its time in seconds."""
         clock: list[float] = []
 
         def timed(*args: Any, **kwargs: Any) -> Any:
@@ -57,7 +59,7 @@ class _Candidate:
 
 
 class _Search:
-    """It leaves out passes one by one, then transforms the kernels, the costliest first."""
+    """Tries leaving out each pass, and then transforming each kernel, the costliest first."""
 
     def __init__(self, start: Revision, target: str, trial: Trial, budget: float) -> None:
         self.start, self.target, self.trial, self.budget = start, target, trial, budget
@@ -80,23 +82,26 @@ class _Search:
         return perf_counter() - self.began
 
     def finish(self) -> Revision:
-        """The fastest revision, and a report. Ctrl-C ends the search early."""
+        """Search, and return the fastest revision with a report. Ctrl-C ends the search early."""
         with suppress(KeyboardInterrupt, TimeoutError):
             self.transform_kernels(self.drop_passes())
-        self.show(1, end="\n")
+        self.show_progress(1, end="\n")
         summary = f"Of {self.tried} other schedules, tried in {self.elapsed:.1f} s, "
         verdict = f"this is {self.gain:.2f} times as fast as" if self.gain > 1 else "none beat"
         notes = (f"{summary}{verdict} the automatic one.", *self.notes)
         return replace(self.best.revision, notes=notes)
 
     def drop_passes(self) -> tuple[str, ...]:
+        """Try the pipeline without each pass in turn, and return those that are better skipped."""
         skip: tuple[str, ...] = ()
         for name in reversed([name for name in self.passes if name in SKIPPABLE]):
             fewer = partial(self.start.optimize, self.target, skip=(*skip, name))
-            skip += (name,) * self.wins(fewer, f"without {name}")
+            if self.wins(fewer, f"without {name}"):
+                skip += (name,)
         return skip
 
     def transform_kernels(self, skip: Sequence[str]) -> None:
+        """Try the alternatives for each kernel between the forming and scheduling stages."""
         early = [name for name in skip if name in FORMING_PASSES]
         late = ("forming", *(name for name in skip if name not in early))
         formed = self.start.optimize(self.target, skip=(*early, "scheduling"))
@@ -106,14 +111,14 @@ class _Search:
                 with suppress(Refused):
                     changed = before.apply(name, node, options)
                     finished = partial(changed.optimize, self.target, skip=late)
-                    if self.wins(finished, _spelled(name, options, node.source)):
+                    if self.wins(finished, _label(name, options, node.source)):
                         formed = changed
 
     def wins(self, make: Callable[[], Revision], label: str) -> bool:
-        """Try a candidate, and keep it if it is right and clearly the faster."""
+        """Try a candidate, and keep it if it is correct and clearly faster than the best."""
         if (began := self.elapsed) + self.trial_seconds > self.budget:
             raise TimeoutError
-        self.show(began / self.budget)
+        self.show_progress(began / self.budget)
         try:
             revision = make()
             if (code := revision.code(self.target)) in self.seen:
@@ -126,37 +131,38 @@ class _Search:
         except (Refused, CompileError, DeviceError, MemoryError):
             return False
         wrong = self.difference(candidate.outcome)
-        gain = 0 if wrong else self.duel(candidate)
+        gain = 0 if wrong else self.speedup(candidate)
         self.trial_seconds = self.elapsed - began
         if wrong:
             self.notes.append(f"Rejected, {label}: {wrong}.")
-        elif gain > _GAIN:
+        elif gain > _LEAST_GAIN:
             self.best, self.gain = candidate, self.gain * gain
             self.notes.append(f"{gain:.2f} times as fast {label}.")
-        return gain > _GAIN
+        return gain > _LEAST_GAIN
 
     def difference(self, outcome: Mapping[str, Any]) -> str | None:
         found = (difference(value, outcome[name], name) for name, value in self.expected.items())
         return next(filter(None, found), None)
 
-    def duel(self, candidate: _Candidate) -> float:
-        """The speed-up over the best so far. The two take turns, to share any noise."""
+    def speedup(self, candidate: _Candidate) -> float:
+        """Measure the speed-up over the best so far. The runs alternate, to share any noise."""
         ratios: list[float] = []
-        until = perf_counter() + _SHORTEST_DUEL
+        until = perf_counter() + _SHORTEST_TIMING
         while len(ratios) < _ROUNDS or perf_counter() < until:
             ratios.append(self.best.run()[1] / candidate.run()[1])
-            if max(ratios) < 1 / _GAIN:
+            if max(ratios) < 1 / _LEAST_GAIN:
                 break
         return median(ratios)
 
     def memory(self, revision: Revision) -> float:
+        """Estimate the peak memory in bytes for the trial's arguments."""
         peak = cost(revision.sdfg.body).peak_memory
         return float(
             peak.subs({s: self.trial.symbols.get(s.name, _UNKNOWN_SIZE) for s in peak.free_symbols})
         )
 
-    def show(self, share: float, end: str = "") -> None:
-        bar = ("#" * round(share * _BAR)).ljust(_BAR, ".")
+    def show_progress(self, fraction: float, end: str = "") -> None:
+        bar = ("#" * round(fraction * _BAR)).ljust(_BAR, ".")
         status = f"{self.elapsed:3.0f} s, {self.tried} tried, best {self.gain:.2f}x"
         print(
             f"\rtuning {self.start.sdfg.name} [{bar}] {status}",
@@ -166,6 +172,6 @@ class _Search:
         )
 
 
-def _spelled(name: str, options: Mapping[str, Any], source: Any) -> str:
+def _label(name: str, options: Mapping[str, Any], source: Any) -> str:
     call = ", ".join(f"{option}={value}" for option, value in options.items())
     return f"with {name}({call})" + (f" at {source.place}" if source else "")

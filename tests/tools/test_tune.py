@@ -37,7 +37,7 @@ def timed(monkeypatch):
             return outcome, seconds(graph_of(self.revision))
 
         monkeypatch.setattr(tune._Candidate, "run", fake)
-        monkeypatch.setattr(tune, "_SHORTEST_DUEL", 0)
+        monkeypatch.setattr(tune, "_SHORTEST_TIMING", 0)
 
     return use
 

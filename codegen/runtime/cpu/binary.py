@@ -15,6 +15,7 @@ from dataflow.settings import config
 
 
 def binary(sdfg: SDFG) -> entry.Binary:
+    """Generate C for a scheduled graph, and compile it to a shared library."""
     with exact_arithmetic(sdfg):
         code = build.library(c_source(sdfg), [*compilers.program_flags(), *config.cpu_flags])
     handed_over = [len(x.parts) for x in sdfg.walk() if isinstance(x, n.Return | n.HostCall)]

@@ -1,5 +1,6 @@
-/* A warm call of a decorated function, with no Python code on the way. Whatever is not plainly
-   the same as before goes to Python, which decides. entry.py and watches.py make the tuples. */
+/* The fast path for a warm call of a decorated function, with no Python code on the way. It checks the
+   settings, the structure of the arguments and the guards on globals by identity, and falls back to
+   Python for anything else. entry.py and cache/global_guards.py make the tuples that these index. */
 enum { VARIABLE, OVERRIDES, ENVIRONMENT, RAW_SETTINGS, ERROR_STATE, PASSIVE, ACTIVE, ROUTES, OTHERWISE }; /* a dispatcher */
 enum { RUN, LEAVES, POSITIONAL, ROWS, CAPTURED, WATCHES };    /* a route */
 enum { NAME, PATTERN, DEFAULT };                              /* a row, for one parameter */
@@ -42,7 +43,7 @@ static int is_watched(const char *entry) {
     return 0;
 }
 
-/* `expected` has each watched NAME=value in order, and a zero after each. */
+/* Whether the watched variables are as in `expected`: each NAME=value in order, ended by a zero. */
 static int has_environment(const char *expected) {
     for (char **entry = environ; entry && *entry; entry++) {
         if (!is_watched(*entry)) continue;
@@ -66,7 +67,7 @@ static int has_settings(Object *self) {
     return are_equal;
 }
 
-/* It takes over the reference to `value`, which is null after an error. */
+/* Whether `value` is `list[k]`. It steals the reference to `value`, which is null after an error. */
 static int is_item(Object *value, Object *list, df_i64 k) {
     int is_same = value && value == item(list, k);
     return Py_DecRef(value), is_same;
@@ -87,7 +88,7 @@ static int has_definition(Object *function, Object *parts) {
            (PyFunction_GetKwDefaults(function) ?: &_Py_NoneStruct) == item(parts, 2);
 }
 
-static int holds(Object *view, Object *items) {
+static int has_items(Object *view, Object *items) {
     Object *iterator = PyObject_GetIter(view), *more;
     if (!iterator) return 0;
     df_i64 count = length_of(items), k = 0;
@@ -119,11 +120,11 @@ static int are_identical(Object *watches) {
     Object *getters = at(watches, GETTERS), *values = at(watches, VALUES);
     for (df_i64 k = length_of(getters); k--;)
         if (!is_item(PyObject_Vectorcall(item(getters, k), 0, 0, 0), values, k)) return 0;
-    return all_pairs(has_definition, at(watches, FUNCTIONS)) && all_pairs(holds, at(watches, TABLES)) &&
+    return all_pairs(has_definition, at(watches, FUNCTIONS)) && all_pairs(has_items, at(watches, TABLES)) &&
            all_pairs(has_layout, at(watches, ARRAYS));
 }
 
-/* Negative after an error. */
+/* Whether the globals that a version depends on are unchanged. Negative after an error. */
 static int is_current(Object *watches) {
     if (are_identical(watches)) return 1;
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_ValueError)) return -1;
@@ -134,7 +135,7 @@ static int is_current(Object *watches) {
     return Py_DecRef(answer), is_true;
 }
 
-/* Appends the leaves of a value, and gives their end, or null if it has another structure. */
+/* Flattens a pytree into `leaves`. Returns their end, or null if it has another structure. */
 static Object **unpack(Object *value, Object *pattern, Object **leaves) {
     if (pattern == &_Py_NoneStruct) return *leaves = value, leaves + 1;
     if (length_of(pattern) == 1) return value == at(pattern, 0) ? leaves : 0;
@@ -145,6 +146,7 @@ static Object **unpack(Object *value, Object *pattern, Object **leaves) {
     return leaves;
 }
 
+/* Binds a call's arguments to a route's parameters, and flattens them. Returns 0 if they do not fit. */
 static int bind(Object *route, Object *const *given, df_i64 count, Object *names, Object **leaves) {
     Object *rows = at(route, ROWS), *captured = at(route, CAPTURED);
     df_i64 named = names ? length_of(names) : 0, used = 0;
@@ -162,7 +164,8 @@ static int bind(Object *route, Object *const *given, df_i64 count, Object *names
 
 static Object *dispatch(Object *self, Object *const *given, df_i64 count, Object *names) {
     Object *routes = at(self, ROUTES);
-    for (df_i64 k = 0, all = has_settings(self) && ignores_float_errors(self) ? length_of(routes) : 0; k < all; k++) {
+    df_i64 usable = has_settings(self) && ignores_float_errors(self) ? length_of(routes) : 0;
+    for (df_i64 k = 0; k < usable; k++) {
         Object *route = at(routes, k);
         df_i64 size = PyLong_AsLongLong(at(route, LEAVES));
         Object *leaves[size + 1];

@@ -9,7 +9,7 @@ typedef struct { Object head; df_i64 length; Object **items; } List; /* a tuple 
 typedef struct { const char *name; void *function; int flags; const char *doc; } Method;
 enum { ALIGNED = 0x100, WRITEABLE = 0x400, METH_FASTCALL = 0x80, TYPES = 24, FEW_VALUES = 8 };
 enum { NUMPY_2_ABI = 0x02000000 };
-enum { PATIENT_TICKS = 10 }; /* how long an interrupt waits for a safepoint */
+enum { SAFEPOINT_TICKS = 10 }; /* how long an interrupt waits for a safepoint */
 
 extern Object _Py_NoneStruct, _Py_NotImplementedStruct, PyFloat_Type, PyLong_Type, PyComplex_Type;
 void Py_IncRef(void *), Py_DecRef(void *), *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
@@ -62,15 +62,17 @@ static Object *at(Object *tuple, df_i64 k) { return ((Object **)((char *)tuple +
 
 static df_i64 length_of(Object *sequence) { return ((List *)sequence)->length; }
 
-static Object *shared(void *object) { return Py_IncRef(object), object; }
+static Object *new_reference(void *object) { return Py_IncRef(object), object; }
 
-static int is_like(const Dtype *dtype, const Parameter *wanted) {
+static int has_dtype(const Dtype *dtype, const Parameter *wanted) {
     return dtype->kind == wanted->dtype_kind && dtype->size == wanted->size && dtype->order != '>';
 }
 
-static int take_array(const Array *array, const Parameter *wanted, df_i64 *slots, Span *span) {
+/* Checks an array against its parameter, and stores its address, shape and strides in elements.
+   `span` receives the bytes that it covers. Returns 0 if a guard fails. */
+static int unbox_array(const Array *array, const Parameter *wanted, df_i64 *slots, Span *span) {
     if (array->head.type != ARRAY_TYPE || array->rank != wanted->rank) return 0;
-    if (!is_like(array->dtype, wanted) || !(array->flags & ALIGNED)) return 0;
+    if (!has_dtype(array->dtype, wanted) || !(array->flags & ALIGNED)) return 0;
     if (array->flags & WRITEABLE ? wanted->kind == DF_READ_ONLY : wanted->written) return 0;
     int rank = array->rank, is_empty = 0, shift = __builtin_ctz(wanted->size);
     slots[0] = (df_i64)array->data;
@@ -86,12 +88,13 @@ static int take_array(const Array *array, const Parameter *wanted, df_i64 *slots
     return 1;
 }
 
-static int take_scalar(Object *value, const Parameter *wanted, df_i64 *slots) {
+/* Checks a scalar against its parameter, and stores its bits. Returns 0 if a guard fails. */
+static int unbox_scalar(Object *value, const Parameter *wanted, df_i64 *slots) {
     int fits, overflow;
     if (wanted->kind == DF_NUMPY_SCALAR) {
         if (!PyType_IsSubtype(value->type, SCALAR_TYPE)) return 0;
         Dtype *dtype = dtype_of_scalar(value);
-        fits = is_like(dtype, wanted);
+        fits = has_dtype(dtype, wanted);
         Py_DecRef(dtype);
     } else if (wanted->dtype_kind == 'i') {
         if (value->type != &PyLong_Type) return 0;
@@ -104,14 +107,14 @@ static int take_scalar(Object *value, const Parameter *wanted, df_i64 *slots) {
     return fits;
 }
 
-static void drop(void *owner) {
+static void release(void *owner) {
     df_block *block = df_block_of(owner);
     if (block && !__atomic_sub_fetch(&block->references, 1, __ATOMIC_ACQ_REL)) df_free(block);
 }
 
-static void drop_capsule(Object *capsule) { drop(PyCapsule_GetPointer(capsule, 0)); }
+static void release_capsule(Object *capsule) { release(PyCapsule_GetPointer(capsule, 0)); }
 
-static int is_whole(const df_value *value, const Array *array, const Dtype *dtype) {
+static int is_same_array(const df_value *value, const Array *array, const Dtype *dtype) {
     if (array->head.type != ARRAY_TYPE || array->data != value->data || array->rank != value->rank) return 0;
     if (value->kind == DF_READ_ONLY && array->flags & WRITEABLE) return 0;
     int is_empty = 0, steps_alike = 1;
@@ -123,19 +126,20 @@ static int is_whole(const df_value *value, const Array *array, const Dtype *dtyp
     return (is_empty || steps_alike) && array->dtype->kind == dtype->kind && array->dtype->size == dtype->size;
 }
 
+/* Boxes an array: as the argument itself if it is one, else as a view that keeps its owner alive. */
 static Object *array_object(Call *call, df_value *value, Dtype *dtype) {
     int flags = value->kind == DF_ARRAY ? WRITEABLE : 0;
     Object *base;
     if (df_block_of(value->owner) || !value->owner) {
-        base = value->owner ? PyCapsule_New(value->owner, 0, drop_capsule) : shared(&_Py_NoneStruct);
-        if (!base) return drop(value->owner), (Object *)0;
+        base = value->owner ? PyCapsule_New(value->owner, 0, release_capsule) : new_reference(&_Py_NoneStruct);
+        if (!base) return release(value->owner), (Object *)0;
     } else {
         for (int k = 0; k < call->program->count; k++)
-            if (is_whole(value, (Array *)call->given[k], dtype)) return shared(call->given[k]);
-        base = shared(call->given[(df_i64)value->owner / 2]);
+            if (is_same_array(value, (Array *)call->given[k], dtype)) return new_reference(call->given[k]);
+        base = new_reference(call->given[(df_i64)value->owner / 2]);
         flags &= ((Array *)base)->flags;
     }
-    Object *array = new_array(ARRAY_TYPE, (Dtype *)shared(dtype), value->rank, value->shape, value->strides, value->data, flags, 0);
+    Object *array = new_array(ARRAY_TYPE, (Dtype *)new_reference(dtype), value->rank, value->shape, value->strides, value->data, flags, 0);
     if (!array) return Py_DecRef(base), (Object *)0;
     set_base(array, base);
     return array;
@@ -154,13 +158,13 @@ static Object *value_object(Call *call, df_value *value) {
     return Py_DecRef(dtype), object;
 }
 
-/* The values that the program has handed over, as a tuple or as a function's last argument. */
-static Object *hand_on(Call *call, Object *function) {
+/* Boxes the program's values into a tuple. Returns that, or the result of `function(form, tuple)`. */
+static Object *box_values(Call *call, Object *function) {
     Object *tuple = PyTuple_New(call->call.count);
     for (int k = 0; k < call->call.count; k++) {
         df_value *value = call->call.values + k;
         Object *object = tuple ? value_object(call, value) : 0;
-        if (!tuple && value->kind <= DF_READ_ONLY) drop(value->owner);
+        if (!tuple && value->kind <= DF_READ_ONLY) release(value->owner);
         if (object) PyTuple_SetItem(tuple, k, object);
         else Py_DecRef(tuple), tuple = 0;
     }
@@ -168,11 +172,11 @@ static Object *hand_on(Call *call, Object *function) {
 }
 
 /* Runs Python's handlers for the signals that have come, and keeps the exception of the first that
-   raises. It gives 0 if the call is to stop at once, wherever it is. */
+   raises. Returns 0 if the call is to stop at once, wherever it is. */
 static int handle_signals(Call *call) {
     Object **held = call->interrupt;
-    if (!PyErr_CheckSignals()) return call->waited < PATIENT_TICKS;
-    if (held[0]) return PyErr_Clear(), 0; /* the user insists */
+    if (!PyErr_CheckSignals()) return call->waited < SAFEPOINT_TICKS;
+    if (held[0]) return PyErr_Clear(), 0; /* a second interrupt */
     PyErr_Fetch(held, held + 1, held + 2);
     PyErr_NormalizeException(held, held + 1, held + 2);
     call->call.is_interrupted = 1;
@@ -185,44 +189,46 @@ static void stop_at_once(Call *call) {
     __atomic_store_n(&call->call.failure, DF_HOST_FAILED, __ATOMIC_RELAXED);
 }
 
+/* Runs a Python callback for the program, with the GIL held. */
 static int call_host(df_call *inner) {
     Call *call = (Call *)inner;
     PyEval_RestoreThread(call->thread);
     if (inner->needs_safepoint && !inner->is_interrupted) handle_signals(call); /* else Python would */
-    Object *result = hand_on(call, call->program->host);
+    Object *result = box_values(call, call->program->host);
     Py_DecRef(result);
     call->thread = PyEval_SaveThread();
-    inner->form = DF_NOTHING; /* those values are spent */
+    inner->form = DF_NOTHING; /* those values are consumed */
     return inner->failure = result ? 0 : DF_HOST_FAILED;
 }
 
-static void attend(df_call *inner) {
+static void poll_signals(df_call *inner) {
     Call *call = (Call *)inner;
     if (!is_main_thread() || inner->failure == DF_HOST_FAILED) return;
     PyEval_RestoreThread(call->thread);
     if (inner->is_interrupted) call->waited += ticks;
     if (!handle_signals(call)) stop_at_once(call);
     call->thread = PyEval_SaveThread();
-    if (!inner->failure) wind_alarm(); /* else it stays due, until every thread has stopped */
+    if (!inner->failure) restart_timer(); /* else it stays due, until every thread has stopped */
 }
 
+/* Converts what the program left in `call` to its result or its exception. */
 static Object *outcome(Call *call) {
     Program *program = call->program;
     df_i64 *shown = call->call.shown;
-    if (call->call.failure == DF_OTHER_ARGUMENTS) return shared(&_Py_NotImplementedStruct);
+    if (call->call.failure == DF_OTHER_ARGUMENTS) return new_reference(&_Py_NotImplementedStruct);
     if (call->call.failure == DF_HOST_FAILED) return 0;
     if (call->call.failure)
         return PyObject_CallFunction(program->fail, "i(LLLLLL)", call->call.failure, shown[0], shown[1], shown[2], shown[3], shown[4], shown[5]);
-    if (call->call.form == DF_NOTHING) return shared(&_Py_NoneStruct);
+    if (call->call.form == DF_NOTHING) return new_reference(&_Py_NoneStruct);
     if (call->call.form == DF_ONE_VALUE) return value_object(call, call->call.values);
-    if (call->call.form == DF_TUPLE) return hand_on(call, 0);
-    if (!call->call.is_interrupted) handle_signals(call); /* none may cut the write-back short */
-    return hand_on(call, program->assemble);
+    if (call->call.form == DF_TUPLE) return box_values(call, 0);
+    if (!call->call.is_interrupted) handle_signals(call); /* no signal may cut the write-back short */
+    return box_values(call, program->assemble);
 }
 
 static Object *execute(Program *program, Object *const *given, const df_i64 *slots, df_value *values) {
-    Call call = {{share_out, call_host, matmul, program->threads, &reserve, values, .form = DF_NOTHING}, program, given};
-    if (is_main_thread()) call.call.due = &ticks, call.call.attend = attend;
+    Call call = {{parallel_for, call_host, matmul, program->threads, &reserve, values, .form = DF_NOTHING}, program, given};
+    if (is_main_thread()) call.call.due = &ticks, call.call.attend = poll_signals;
     call.thread = PyEval_SaveThread();
     program->enter(&call.call, slots);
     PyEval_RestoreThread(call.thread);
@@ -233,22 +239,22 @@ static Object *execute(Program *program, Object *const *given, const df_i64 *slo
     return 0;
 }
 
-/* Gives NotImplemented, and runs nothing, if the arguments do not meet the guards. */
+/* Runs the program. Returns NotImplemented instead if the arguments do not meet the guards. */
 static Object *run(Object *self, Object *const *given, df_i64 count) {
     Program *program = PyLong_AsVoidPtr(at(self, 0));
-    if (count != program->count) return shared(&_Py_NotImplementedStruct);
+    if (count != program->count) return new_reference(&_Py_NotImplementedStruct);
     df_i64 slots[program->slots + 1], *next = slots;
     Span spans[count + 1];
     for (int k = 0; k < count; k++) {
         Parameter *wanted = program->parameters + k;
         int is_array = wanted->kind <= DF_READ_ONLY;
-        if (!(is_array ? take_array((Array *)given[k], wanted, next, spans + k) : take_scalar(given[k], wanted, next)))
-            return shared(&_Py_NotImplementedStruct);
+        if (!(is_array ? unbox_array((Array *)given[k], wanted, next, spans + k) : unbox_scalar(given[k], wanted, next)))
+            return new_reference(&_Py_NotImplementedStruct);
         next += is_array ? 1 + 2 * wanted->rank : 2;
     }
     for (Pair *pair = program->disjoint; pair < program->disjoint + program->pairs; pair++)
         if (spans[pair->first].low < spans[pair->second].high && spans[pair->second].low < spans[pair->first].high)
-            return shared(&_Py_NotImplementedStruct);
+            return new_reference(&_Py_NotImplementedStruct);
 
     df_value few[FEW_VALUES], *values = program->values > FEW_VALUES ? malloc(program->values * sizeof *few) : few;
     Object *result = values ? execute(program, given, slots, values) : PyErr_NoMemory();
@@ -256,7 +262,8 @@ static Object *run(Object *self, Object *const *given, df_i64 count) {
     return result;
 }
 
-/* `self` is a tuple: the address of a Program, then whatever must live as long. */
+/* Makes the Python function for a program.
+   `self` is a tuple: the address of a Program, then whatever must live as long. */
 Object *df_function(Object *self) {
     static Method method = {"run", run, METH_FASTCALL};
     return PyCFunction_NewEx(&method, self, 0);
@@ -265,7 +272,7 @@ Object *df_function(Object *self) {
 int dlclose(void *);
 static void unload(Object *capsule) { dlclose(PyCapsule_GetPointer(capsule, 0)); }
 
-/* An object whose end unloads a library. No finaliser can run after that and still call it. */
+/* Returns a capsule whose destructor unloads a library. No finaliser can call the library after that. */
 Object *df_keeper(void *library) { return PyCapsule_New(library, 0, unload); }
 
 /* Names the first declaration above that does not fit this Python and NumPy, or returns null.
@@ -292,7 +299,8 @@ const char *df_abi_mismatch(Object *numpy_table, Object *samples, Object *list, 
     return 0;
 }
 
-/* Matrix products go through NumPy's own loops, and so through whichever BLAS it has. */
+/* Initialises the runtime, after df_abi_mismatch.
+   Matrix products go through NumPy's own loops, and so through whichever BLAS it has. */
 void df_start(Ufunc *product, pthread_t python_main) {
     main_thread = python_main;
     for (int k = 0; k < product->count; k++)

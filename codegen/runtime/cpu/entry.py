@@ -1,4 +1,4 @@
-"""Calling a library. entry.c and dispatch.c make the call; this describes the program to them."""
+"""Calls compiled CPU code. entry.c and dispatch.c make the call; this describes the program."""
 
 from __future__ import annotations
 
@@ -28,16 +28,18 @@ _IS_FREE_THREADED = "t" in sys.abiflags
 
 
 class Binary(NamedTuple):
-    """A library, and what it takes besides the graph's signature to call it."""
+    """A shared library, and what is needed besides the graph's signature to call it."""
 
     name: str
     code: bytes
     checks: bytes  # pickled, so that the IR is not imported until one fails
-    callbacks: tuple[str, ...]  # for each call to Python
-    values: int  # the most that it hands over at once
+    callbacks: tuple[str, ...]  # the name of the function for each call to Python
+    values: int  # the most values that it returns, or passes to Python, at once
 
 
 class _Program(ctypes.Structure):
+    """The struct `Program` of entry.c."""
+
     _fields_ = (
         ("enter", c_void_p),
         *((name, POINTER(c_int)) for name in ("parameters", "disjoint")),
@@ -50,6 +52,7 @@ _started: list[ctypes.PyDLL] = []
 
 
 def _runtime() -> ctypes.PyDLL:
+    """Return the C runtime, which is built, loaded and checked on first use."""
     if not _started:
         parts = [get_data("dataflow.codegen.cpu", "call.h")]
         parts += [get_data("dataflow.codegen.runtime.cpu", name) for name in _SOURCES]
@@ -86,7 +89,7 @@ def _check_abi(library: ctypes.PyDLL) -> None:
 
 
 def empty_reserve() -> None:
-    """Free the blocks that wait for a later call."""
+    """Free the memory in the runtime's cache of blocks."""
     for library in _started:
         library.df_empty_reserve()
 
@@ -108,7 +111,10 @@ def runtime_built_meanwhile() -> Iterator[None]:
 
 
 def function(signature: Signature, binary: Binary) -> Callable[..., Any]:
-    """A function of the signature's parameters, which gives NotImplemented if a guard fails."""
+    """Load a binary as a function of the signature's flat parameters.
+
+    The function returns NotImplemented if a guard fails.
+    """
 
     checks = cache(partial(pickle.loads, binary.checks))
 
@@ -159,7 +165,7 @@ def _integers(rows: Sequence[Sequence[int]]) -> Any:
 
 
 def route(signature: Signature, run: Callable[..., Any], watches: Any) -> tuple[Any, ...] | None:
-    """How dispatch.c gets from a call to `run`. None if that takes Python."""
+    """Describe to dispatch.c how a call's arguments reach `run`. None if that needs Python."""
     given = list(signature.python.parameters.values())
     if signature.shared or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in given):
         return None
@@ -175,14 +181,20 @@ def route(signature: Signature, run: Callable[..., Any], watches: Any) -> tuple[
 
 
 def _is_immutable(structure: Structure) -> bool:
-    """Another thread could empty a list while the program works on the arrays in it."""
+    """Return whether a pytree holds only tuples.
+
+    Another thread could empty a list while the program works on the arrays in it.
+    """
     if isinstance(structure, Leaf | Static):
         return True
     return issubclass(structure.kind, tuple) and all(map(_is_immutable, structure.items))
 
 
 def _pattern(structure: Structure) -> Any:
-    """None for a leaf, `(value,)` for a static value, and `(class, patterns)` for a group."""
+    """Encode a pytree for dispatch.c.
+
+    A leaf is None, a static value is `(value,)`, and a tuple is `(class, patterns)`.
+    """
     if isinstance(structure, Leaf):
         return None
     if isinstance(structure, Static):
@@ -193,7 +205,10 @@ def _pattern(structure: Structure) -> Any:
 def dispatcher(
     routes: Sequence[Any], settings: tuple[Any, ...], otherwise: Callable[..., Any]
 ) -> Callable[..., Any]:
-    """A function that takes the first route that fits a call, while the settings stay the same."""
+    """Return a function that takes the first route that fits a call, else calls `otherwise`.
+
+    The routes hold only while `raw_settings()` equals `settings`.
+    """
     errors = float_errors.STATE, float_errors.passive, float_errors.active
     parts = overrides, *settings, raw_settings, *errors, tuple(routes), otherwise
     return _runtime().df_dispatcher(py_object(parts))

@@ -1,4 +1,4 @@
-"""What one call asks of its device. The host waits only when it needs a value."""
+"""The commands that one call sends to its device. The host waits only when it needs a value."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from dataflow.calling.arguments import Array
 from dataflow.codegen.gpu.launches import REPORT_SIZE
 from dataflow.codegen.runtime.gpu.device import Device, Rows
 from dataflow.codegen.runtime.gpu.memory import Buffer, Pool
-from dataflow.codegen.runtime.gpu.throttle import Pace
+from dataflow.codegen.runtime.gpu.throttle import Throttle
 
 _INT64 = np.dtype(np.int64)
 
 Action = tuple[str, Callable[..., None], tuple[Any, ...]]  # what it counts as, and a call
-_MOST_UNSETTLED = 4096
+_MOST_UNCHECKED = 4096
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Counts:
     uploads: int = 0
     downloads: int = 0
     waits: int = 0  # for a download or for the report
-    replayed: int = 0  # turns of loops
+    replayed: int = 0  # iterations of loops
 
 
 _counts: ContextVar[Counts | None] = ContextVar("counts", default=None)
@@ -52,7 +52,7 @@ def counting() -> Iterator[Counts]:
 
 class Work:
     def __init__(self, device: Device, failure: Callable[[list[int]], BaseException]) -> None:
-        self.device, self.failure, self.pace = device, failure, Pace(device)
+        self.device, self.failure, self.throttle = device, failure, Throttle(device)
         self.counts = _counts.get() or Counts()
         try:
             self.pool: Pool = device.pools.pop()
@@ -60,7 +60,7 @@ class Work:
             self.pool = Pool()
         self.report: Buffer | None = None
         self.may_have_failed = False
-        self.unsettled = 0  # actions since a kernel that may have failed
+        self.unchecked = 0  # actions since a kernel that may have failed
         self.recording: list[Action] | None = None  # None again once the host has taken part
 
     def close(self) -> None:
@@ -69,7 +69,7 @@ class Work:
         self.device.pools.append(self.pool)
 
     def allocate(self, dtype: np.dtype[Any], size: int) -> Buffer:
-        """With at least one element: an empty buffer is an error, or a null pointer."""
+        """Allocate at least one element, since an empty buffer is an error or a null pointer."""
         memory = self.pool.take(self.device, max(size, 1) * dtype.itemsize)
         return Buffer(memory, dtype, size, self.pool)
 
@@ -81,19 +81,22 @@ class Work:
             self.recording.append((kind, function, given))
 
     def queued(self, actions: int) -> None:
-        """Keep in step with the device. A loop that only a failed check ends must learn of it."""
-        self.pace.after(actions)
-        self.unsettled = self.unsettled + actions if self.may_have_failed else 0
-        if self.unsettled >= _MOST_UNSETTLED:
-            self.settle()
-            self.may_have_failed, self.unsettled = True, 0  # a replay does not say so again
+        """Count queued commands, throttle the host, and now and then look for a failed check.
+
+        A loop that only a failed check ends would otherwise never stop.
+        """
+        self.throttle.after(actions)
+        self.unchecked = self.unchecked + actions if self.may_have_failed else 0
+        if self.unchecked >= _MOST_UNCHECKED:
+            self.raise_if_failed()
+            self.may_have_failed, self.unchecked = True, 0  # a replay does not say so again
 
     def launch(self, handle: Any, blocks: int, threads: int, given: Sequence[Any]) -> None:
         self.counts.widest = max(self.counts.widest, blocks * threads)
         self.issue("launches", self.device.launch, handle, blocks, threads, given)
 
     def report_for(self, can_fail: bool) -> Any:
-        """The report's memory, ready for the next kernel."""
+        """Return the memory in which the next kernel reports a failed check."""
         if self.report is None:
             size = 1 << (REPORT_SIZE - 1).bit_length()  # so that clearing it does not block
             self.report = self.allocate(_INT64, size)
@@ -105,8 +108,8 @@ class Work:
         self.may_have_failed |= can_fail
         return memory
 
-    def settle(self) -> None:
-        """Raise what a kernel has reported, if one may have."""
+    def raise_if_failed(self) -> None:
+        """Wait for the device and raise a failed check, if a kernel may have reported one."""
         if self.may_have_failed:
             assert self.report
             self.may_have_failed, self.recording = False, None
@@ -116,9 +119,9 @@ class Work:
                 raise self.failure(report.tolist()) from None
 
     def will_write(self, buffer: Buffer) -> None:
-        """Before a write by anything but a kernel, which would itself stop after a failure."""
+        """Prepare for a write by anything but a kernel, which would itself stop after a failure."""
         if buffer.argument is not None:
-            self.settle()
+            self.raise_if_failed()
         buffer.is_fetched = False
 
     def upload(self, buffer: Buffer, offset: int, data: Array) -> None:
@@ -128,7 +131,7 @@ class Work:
             self.device.upload(buffer.memory, offset, data)
 
     def download(self, buffer: Buffer, position: int, data: Array) -> Array:
-        self.settle()
+        self.raise_if_failed()
         self.recording = None
         if data.size:
             self.counts.downloads += 1

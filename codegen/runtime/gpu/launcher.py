@@ -33,8 +33,9 @@ def launchers(sdfg: SDFG, source: str, device: Device) -> dict[n.Map, Launcher]:
 
     @cache
     def build(most_threads: int, is_aligned: bool) -> Callable[[str], Function]:
-        head = [f"#define DF_MOST_THREADS {most_threads}\n"] * (most_threads < MOST_THREADS)
-        head += ["#define DF_UNALIGNED\n"] * (not is_aligned)
+        head = [f"#define DF_MOST_THREADS {most_threads}\n"] if most_threads < MOST_THREADS else []
+        if not is_aligned:
+            head.append("#define DF_UNALIGNED\n")
         return cache(device.build("".join([*head, source]), options))
 
     kernels = kernels_of(sdfg)

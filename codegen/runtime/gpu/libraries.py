@@ -41,14 +41,14 @@ def matmul(out: Any, a: Any, b: Any) -> None:
         result = out if _leading(out) else cupy.empty(out.shape, out.dtype, "F")
         cublas, handle = cupy.cuda.cublas, cupy.cuda.get_cublas_handle()
         a, b = (x if _leading(x) or _leading(x.T) else x.copy() for x in (a, b))
-        turns = [cublas.CUBLAS_OP_N if _leading(x) else cublas.CUBLAS_OP_T for x in (a, b)]
+        transposes = [cublas.CUBLAS_OP_N if _leading(x) else cublas.CUBLAS_OP_T for x in (a, b)]
         ends = [(x.data.ptr, _leading(x) or _leading(x.T)) for x in (a, b, result)]
         one, zero = np.ones((), out.dtype), np.zeros((), out.dtype)
         mode = cublas.getPointerMode(handle)
         cublas.setPointerMode(handle, cublas.CUBLAS_POINTER_MODE_HOST)
         try:
             getattr(cublas, _GEMM[out.dtype.char])(
-                *(handle, *turns, *out.shape, a.shape[1]),
+                *(handle, *transposes, *out.shape, a.shape[1]),
                 *(one.ctypes.data, *ends[0], *ends[1], zero.ctypes.data, *ends[2]),
             )
         finally:

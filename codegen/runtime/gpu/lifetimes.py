@@ -1,4 +1,4 @@
-"""From when and until when the host must keep an array on the device."""
+"""The live ranges of arrays on the device: when each must be uploaded, and can be freed."""
 
 from __future__ import annotations
 

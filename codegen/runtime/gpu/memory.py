@@ -57,7 +57,7 @@ class Buffer:
     size: int
     pool: Pool | None = None  # None if the caller has the memory
     start: int = 0  # the element of `memory` at which it begins
-    argument: Array | None = None  # the NumPy array, or the stand-in, that it is the span of
+    argument: Array | None = None  # the NumPy array, or the placeholder, that it is the span of
     is_borrowed: bool = False  # from an argument that is on the device
     on_host: Array | None = None  # a NumPy argument's own memory, or the latest copy
     as_fetched: bytes = b""  # that copy before Python had it, if the memory is borrowed

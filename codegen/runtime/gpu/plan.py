@@ -89,7 +89,7 @@ class _Run(Interpreter):
             raise
         finally:
             try:
-                self.work.settle()  # what failed in a kernel came before any other error
+                self.work.raise_if_failed()  # what failed in a kernel came before any other error
             finally:
                 self.update_kept()
                 while self.changeable:
@@ -173,10 +173,10 @@ class _Run(Interpreter):
         return None
 
     def time_loop(self, node: n.Scope, count: int) -> str | None:
-        if count < replay.FEWEST_TURNS:
+        if count < replay.FEWEST_ITERATIONS:
             return super().node(node)
         names = sorted((node.names - node.inner_names) & self.pointers.keys())
-        return replay.run_turns(
+        return replay.run_loop(
             self.work,
             count,
             lambda: self.region(node.body),
@@ -193,7 +193,7 @@ class _Run(Interpreter):
         first = buffer.offset(pointer.offset)
         low, high = (first + sum(pick(r, 0) for r in reach) for pick in (min, max))
         if not buffer.offset(0) <= low <= high < buffer.offset(buffer.size):
-            self.work.settle()  # a kernel has made the check that forbids this
+            self.work.raise_if_failed()  # a kernel has made the check that forbids this
         first += (memlet.component or 0) * memlet.dtype.itemsize
         return View(buffer.memory, first, memlet.dtype, shape, strides)
 
@@ -225,7 +225,7 @@ class _Run(Interpreter):
             if libraries.call(callback, given):
                 self.work.counts.library_calls += 1
                 return
-        self.work.settle()
+        self.work.raise_if_failed()
         if node.has(Effect.RUNS_USER_CODE):
             unmoved = self.update_kept()
             for memlet in (*node.arrays, *node.written):

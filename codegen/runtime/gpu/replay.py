@@ -1,4 +1,4 @@
-"""Repeating the turns of a time loop without going through the graph again."""
+"""Records the commands of a time loop, and replays them without interpreting the graph again."""
 
 from __future__ import annotations
 
@@ -11,18 +11,21 @@ from dataflow.codegen.runtime.gpu.command_queue import Action, Work
 from dataflow.codegen.runtime.gpu.memory import Buffer
 from dataflow.interpreter import Pointer
 
-FEWEST_TURNS = 16  # of a loop that is worth recording
-_WATCHED = 8  # turns
+FEWEST_ITERATIONS = 16  # of a loop that is worth recording
+_WATCHED = 8  # iterations
 _BATCH = 64  # actions that are handed to the device as one
 
 
-def run_turns(
-    work: Work, count: int, turn: Callable[[], str | None], outside: Callable[[], list[Pointer]]
+def run_loop(
+    work: Work,
+    count: int,
+    iteration: Callable[[], str | None],
+    outside: Callable[[], list[Pointer]],
 ) -> str | None:
-    """Run a loop whose body does not use its variable, and give the label that it left by.
+    """Run a loop whose body does not use its variable, and return the label of any exit.
 
-    Once all that the body sees from `outside` is as before an earlier turn, and the host has read
-    nothing from the device since, the turns between the two must repeat.
+    Once all that the body sees from `outside` is as before an earlier iteration, and the host has
+    read nothing from the device since, the iterations between the two must repeat.
     """
     actions: list[Action] = []
     marks: dict[tuple[Any, ...], tuple[int, int]] = {}
@@ -39,13 +42,13 @@ def run_turns(
             done += times * (done - since)
             break
         marks[state] = done, len(actions)
-        if label := turn():
+        if label := iteration():
             work.recording = None
             return label
         done += 1
     work.recording = None
     del actions[:], memories[:]
-    return next(filter(None, (turn() for _ in range(count - done))), None)
+    return next(filter(None, (iteration() for _ in range(count - done))), None)
 
 
 def _state(pointer: Pointer) -> Any:

@@ -11,8 +11,8 @@ _SECONDS = 0.1  # of work between two marks
 _FIRST, _MOST = 4, 1024  # actions between two marks
 
 
-class Pace:
-    """It waits for the mark before the latest, so the device never runs out of work."""
+class Throttle:
+    """Limits the queued work. It waits for the last mark but one, so the device never idles."""
 
     def __init__(self, device: Device) -> None:
         self.device, self.allowed, self.queued = device, _FIRST, 0

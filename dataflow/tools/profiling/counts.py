@@ -1,4 +1,4 @@
-"""How often each node runs. A copy of the graph counts as it goes, so data may steer it."""
+"""Counts how often each node runs, by running an instrumented copy of the graph on real data."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ class _Total(NamedTuple):
 
 
 class Counts:
-    """Of one run of a lowered graph, in sequence and on the CPU whatever its target."""
+    """The execution counts of one run of a lowered graph.
+
+    The run is sequential and on the CPU, whatever the graph's target.
+    """
 
     def __init__(self, sdfg: SDFG, trial: Trial) -> None:
         self._sdfg, names = sdfg, sdfg.fresh_names()
@@ -58,12 +61,13 @@ class Counts:
         return self._value(self._runs[node])
 
     def operations(self, kernel: n.Node) -> int:
+        """Return the number of arithmetic operations in all runs of a kernel."""
         nodes = list(n.walk([kernel]))
         products = (self._value(self._sums[x, _products(x)]) for x in nodes if _products(x) != 0)
         return sum(own_work(x) * self.runs(x) for x in nodes) + 2 * sum(products)
 
     def accesses(self, kernel: n.Node) -> Counter[tuple[str, bool]]:
-        """The bytes of each array that are read, and those that are written."""
+        """Return the bytes that a kernel accesses, by array and by whether it writes them."""
         found = Counter[tuple[str, bool]]()
         for node in n.walk([kernel]):
             for memlet, is_written in _touched(node):
@@ -72,7 +76,10 @@ class Counts:
         return found
 
     def bytes_moved(self, kernel: n.Node) -> int:
-        """With a perfect cache: one run reads an array at most once, and writes it at most once."""
+        """Return a kernel's memory traffic with a perfect cache.
+
+        One run then reads an array at most once, and writes it at most once.
+        """
         total = 0
         for (name, _), size in self.accesses(kernel).items():
             if name not in kernel.inner_names:
@@ -90,10 +97,11 @@ class Counts:
         return _Total(self._length - 1)
 
     def _add(self, total: _Total, amount: Index) -> n.Node:
-        cell = Memlet(self._array, INT64, (Index.of(total.counter),))
-        return n.Tasklet(cell, apply("add", cell, amount))
+        counter = Memlet(self._array, INT64, (Index.of(total.counter),))
+        return n.Tasklet(counter, apply("add", counter, amount))
 
     def _sum(self, node: n.Node | None, amount: Index, runs: _Total) -> Iterator[n.Node]:
+        """Yield the nodes that total `amount` over the runs of a node. A constant needs none."""
         if amount.constant is not None:
             self._sums[node, amount] = _Total(runs.counter, runs.scale * amount.constant)
         elif (node, amount) not in self._sums:
@@ -104,6 +112,7 @@ class Counts:
         return self._add(runs, ONE), *self._region(region, runs)
 
     def _region(self, region: n.Region, runs: _Total) -> Iterator[n.Node]:
+        """Yield the instrumented copy of a region whose executions `runs` counts."""
         for node in region:
             self._runs[node] = runs
             sizes = [node.container.size] if isinstance(node, n.Declare) else []
@@ -120,26 +129,33 @@ class Counts:
                 yield self._add(runs := self._counter(), ONE)
 
     def _loops(self, scope: n.Scope, axes: tuple[n.Axis, ...], runs: _Total) -> n.Region:
-        """Where it can, it counts all turns at once, and leaves the innermost loop as it was."""
+        """Turn a scope into instrumented loops.
+
+        Without an early exit, a loop's trip count is added once, before it, so that the innermost
+        loop has no counter.
+        """
         if not axes:
             return tuple(self._region(scope.body, runs))
         if scope.exits:
             return (scope.map_regions(self._counting),)
-        counting = tuple(self._sum(loop := n.Loop(axes[:1], ()), axes[0].size, runs))
+        loop = n.Loop(axes[:1], ())
+        counting = tuple(self._sum(loop, axes[0].size, runs))
         body = self._loops(scope, axes[1:], self._sums[loop, axes[0].size])
         return *counting, loop.but(body=body)
 
 
 def _products(node: n.Node) -> Index:
+    """Return the number of multiply-adds of a matrix product, or 0 for any other node."""
     is_product = isinstance(node, n.Library)
     return node.outputs[0].size * node.inputs[0].shape[-1] if is_product else Index.of(0)
 
 
 def _touched(node: n.Node) -> list[tuple[Memlet, bool]]:
-    """Each access to an array, and whether it writes. A scalar lives in a register."""
+    """List a node's array accesses, and whether each writes. Scalars live in registers."""
     if isinstance(node, n.Declare | n.Bind | n.Return):
         return []
     written = node.outputs
     read = node.arrays if isinstance(node, n.HostCall) else node.inputs
-    read += written if n.combiner_of(node) else ()
-    return [(m, w) for w, some in ((False, read), (True, written)) for m in some if m.index]
+    if n.combiner_of(node):
+        read += written
+    return [(m, False) for m in read if m.index] + [(m, True) for m in written if m.index]

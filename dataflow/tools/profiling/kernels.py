@@ -20,14 +20,14 @@ from dataflow.tools.profiling.times import times
 
 _ROUTINES = (n.Library, n.HostCall, n.Copy, n.Fill)
 _LAUNCHED = (n.Schedule.THREADS, n.Schedule.GRID)
-# In a loop, more calls than this must each do so much work, or the clock would slow them down.
+# Kernels that a loop calls more often than this are timed only if each call does this much work.
 _FEW_CALLS, _WORTH_TIMING = 2_000, 20_000
 _MINOR = 0.01  # a line with a smaller share of a kernel's work is not listed
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """The figures are sums over its calls. The peaks are for a second."""
+    """One kernel's measurements, summed over its calls, and the machine's peaks per second."""
 
     node: n.Node
     sources: tuple[Source, ...]  # the busiest line first
@@ -44,13 +44,13 @@ class Kernel:
 
     @property
     def bound(self) -> str:
-        """Which roof is the lower: "memory" or "arithmetic"."""
+        """What limits the kernel in the roofline model: "memory" or "arithmetic"."""
         floors = self._floors
         return max(floors, key=floors.__getitem__)
 
     @property
     def share_of_peak(self) -> float:
-        """The least time that the roofline allows, over the time that it took."""
+        """The least time that the roofline allows, divided by the measured time."""
         return self._floors[self.bound] / self.seconds if self.seconds else 0.0
 
     @property
@@ -60,7 +60,7 @@ class Kernel:
 
 
 def measured(sdfg: SDFG, target: str, trial: Trial) -> tuple[list[Kernel], float]:
-    """The kernels that ran, the slowest first, and the seconds in all."""
+    """Profile a scheduled graph. Return the kernels that ran, slowest first, and the total time."""
     device = None if target == "cpu" else device_for(target)
     counts = Counts(sdfg, trial)
     nodes = _kernels(sdfg.body, counts, may_join=device is None)
@@ -84,7 +84,10 @@ def measured(sdfg: SDFG, target: str, trial: Trial) -> tuple[list[Kernel], float
 
 
 def _kernels(region: n.Region, counts: Counts, may_join: bool) -> list[n.Node]:
-    """Outermost maps and routines, and loops that hold none or call them too often to time."""
+    """Choose the nodes to time: the outermost maps and routines.
+
+    With `may_join`, a loop counts as one kernel if it holds none, or calls them too often to time.
+    """
     found: list[n.Node] = []
     for node in filter(counts.runs, region):
         if isinstance(node, _ROUTINES) or (isinstance(node, n.Map) and not _launches(node)):
@@ -97,19 +100,21 @@ def _kernels(region: n.Region, counts: Counts, may_join: bool) -> list[n.Node]:
 
 
 def _launches(node: n.Map) -> bool:
-    """Whether it is a sequential map around parallel ones."""
+    """Return whether a map is sequential and holds parallel ones."""
     inner = (getattr(x, "schedule", None) for x in n.walk(node.body))
     is_serial = node.schedule is n.Schedule.SEQUENTIAL and not node.accumulated
     return is_serial and any(schedule in _LAUNCHED for schedule in inner)
 
 
 def _are_worth_timing(kernels: list[n.Node], counts: Counts) -> bool:
+    """Return whether the clock's overhead would be small beside these kernels' work."""
     calls = sum(map(counts.runs, kernels))
     work = sum(counts.operations(x) + counts.accesses(x).total() // 8 for x in kernels)
     return bool(calls) and (calls <= _FEW_CALLS or work >= calls * _WORTH_TIMING)
 
 
 def _sources(kernel: n.Node, counts: Counts) -> tuple[Source, ...]:
+    """Return the source lines that do a notable part of a kernel's work, the busiest first."""
     weights, sources = Counter[tuple[str, int]](), dict[tuple[str, int], Source]()
     for node in n.walk([kernel]):
         if node.source and (weight := own_work(node) + len(node.inputs + node.outputs)):

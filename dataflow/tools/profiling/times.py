@@ -1,4 +1,4 @@
-"""How long each kernel takes. A copy of the graph reads a clock before and after each."""
+"""Times each kernel, by running a copy of the graph that reads a clock before and after each."""
 
 from __future__ import annotations
 
@@ -12,19 +12,19 @@ from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 from dataflow.tools.isolated_call import Trial
 
-_OUTSIDE, _NOTHING = -1, -2  # accounts: all else, and an empty kernel that shows what timing costs
+_OUTSIDE, _NOTHING = -1, -2  # accounts: time outside kernels, and an empty calibration kernel
 _CALIBRATIONS = 32
 _MOST_RUNS, _ENOUGH_SECONDS = 7, 1.0
 
 
 class _Clock:
-    """Time goes to one account after another."""
+    """A stopwatch that charges time to one account at a time: a kernel, or the rest."""
 
     def __init__(self, kernels: int, wait: Callable[[], None] | None) -> None:
         self.kernels, self.wait = kernels, wait
 
     def measured(self, run: Callable[[], object]) -> list[float]:
-        """The seconds of each kernel and then of all else, less those of the clock itself."""
+        """Return the seconds of each kernel and then of the rest, less the clock's overhead."""
         self.seconds, self.laps = [0.0] * (self.kernels + 2), [0] * (self.kernels + 2)
         self.account, self.since, self.cost = _OUTSIDE, perf_counter(), float("inf")
         run()
@@ -38,12 +38,15 @@ class _Clock:
         lap = (now := perf_counter()) - self.since
         self.seconds[self.account] += lap
         self.laps[self.account] += 1
-        self.cost = min(self.cost, lap) if self.account == _NOTHING else self.cost
+        if self.account == _NOTHING:
+            self.cost = min(self.cost, lap)
         self.account, self.since = account, now
 
 
 @dataclass(frozen=True)
 class _Switch:
+    """The callback by which the graph switches the clock to an account."""
+
     clock: _Clock
     account: int
 
@@ -60,7 +63,7 @@ def times(
     trial: Trial,
     wait: Callable[[], None] | None,
 ) -> list[float]:
-    """For each kernel, and last for all else, the least time in a few runs."""
+    """Return the least time of a few runs for each kernel, and last for everything else."""
     clock, names = _Clock(len(kernels), wait), sdfg.fresh_names()
     accounts = {kernel: k for k, kernel in enumerate(kernels)}
     functions = {k: names.fresh("clock") for k in (_OUTSIDE, _NOTHING, *accounts.values())}
