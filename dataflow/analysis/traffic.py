@@ -8,7 +8,7 @@ import sympy
 
 from dataflow.analysis.symbolic_cost import larger, repeated, to_sympy
 from dataflow.ir import nodes as n
-from dataflow.ir.collectives import EVERYONE, AllReduce, Exchange, Fingerprint, Halo
+from dataflow.ir.collectives import EVERYONE, AllReduce, Exchange, Footprint, Halo
 from dataflow.ir.effects import Effect
 from dataflow.ir.index import product
 from dataflow.ir.memory import Memlet
@@ -37,8 +37,8 @@ def totals(sdfg: SDFG) -> list[Any]:
     return [sympy.expand(total) for total in of_region(sdfg.body)]
 
 
-def _received(halo: Halo, block: Memlet, reach: Fingerprint) -> Any:
-    first, stop, low, high = map(to_sympy, reach[1:])
+def _received(halo: Halo, block: Memlet, footprint: Footprint) -> Any:
+    first, stop, low, high = map(to_sympy, footprint[1:])
     all_read, beyond = stop - first + high - low, larger(-low, 0) + larger(high, 0)
     if halo.reader == EVERYONE or (all_read.is_number and not beyond.is_number):
         positions = all_read

@@ -1,8 +1,8 @@
-"""What a distributed graph calls to reach the other ranks, and what that means on a single one.
+"""The collective operations of a distributed graph, and their meaning on a single rank.
 
-The ranks stand on a grid. Along one direction of it they form a line, and share out a scale of
-positions: each has those from its edge to the next rank's. A split array's rows each have a
-position, and a row is with the rank that has it. A rank's rows are its block.
+The ranks form a grid, and those along one direction of it form a line. A line partitions a range of
+positions: each rank owns those from its edge to the next rank's. Each row of a split array has a
+position, and belongs to the rank that owns it. A rank's rows are its block.
 """
 
 from __future__ import annotations
@@ -22,7 +22,11 @@ FIRST = "first"  # an operator that takes the value of the first rank
 
 @dataclass(frozen=True)
 class Split:
-    """Row `k` along `axis` is at `scale * k + shift`, between the edges of parameter `leader`."""
+    """The block distribution of an array along one axis.
+
+    Row `k` has the position `scale * k + shift`. The edges between ranks are those of the parameter
+    `leader`.
+    """
 
     axis: int
     leader: int
@@ -33,22 +37,22 @@ class Split:
         return self.scale * row + self.shift
 
     def row_from(self, position: Any) -> Any:
-        """The first that is not before a position."""
+        """The first row that is not before a position."""
         return (position - self.shift + self.scale - 1) // self.scale
 
 
 @dataclass(frozen=True)
 class Halo:
-    """Rows that ranks need from others. What arrives is held under `tag` until it is sent again."""
+    """Rows that ranks need from others. What arrives is kept under `tag` until it is resent."""
 
     tag: int
     split: Split
-    reader: int  # the parameter whose edges share out the work, or EVERYONE does all of it
+    reader: int  # the parameter whose edges divide the work, or EVERYONE if it is replicated
     wraps: bool
 
 
-class Fingerprint(NamedTuple):
-    """The work at position p, in `range(first, stop)`, reads from `p + low` to `p + high`."""
+class Footprint(NamedTuple):
+    """The work at each position p in `range(first, stop)` reads `p + low` to `p + high`."""
 
     extent: Any  # of the whole array
     first: Any
@@ -58,34 +62,38 @@ class Fingerprint(NamedTuple):
 
 
 def periods(first: int, stop: int, extent: int) -> Iterator[tuple[int, int, int]]:
-    """A range of rows that may wrap, in parts within the array, each with how far it was moved."""
-    for lap in range(first // extent, (stop - 1) // extent + 1) if extent and first < stop else ():
+    """Split a wrapping range of rows into parts within the array, each with its offset."""
+    if not extent or first >= stop:
+        return
+    for lap in range(first // extent, (stop - 1) // extent + 1):
         moved = lap * extent
         yield max(first - moved, 0), min(stop - moved, extent), moved
 
 
 def rows(array: Array, axis: int, first: int, stop: int) -> Array:
+    """Slice an array along one axis."""
     return array[(*[slice(None)] * axis, slice(first, stop))]
 
 
 class Line:
-    """The ranks along one direction of the grid. This class is the line of just one."""
+    """The ranks along one direction of the grid. This base class is a line of one rank."""
 
     def bounds(self, parameter: int, extent: int) -> tuple[int, int, int]:
-        """The whole extent of an argument whose block has this one, and this rank's two edges."""
+        """Give an argument's global extent, from its local one, and this rank's two edges."""
         return extent, -FAR, FAR
 
-    def start(self, wanted: Sequence[tuple[Halo, Array, Fingerprint]]) -> None:
-        """Send what others need of these blocks, and do not wait."""
+    def start(self, wanted: Sequence[tuple[Halo, Array, Footprint]]) -> None:
+        """Start a halo exchange: send what other ranks need of these blocks, without waiting."""
 
     def pieces(self, halo: Halo, block: Array, extent: int) -> list[tuple[int, Array]]:
-        """The rows at hand once the halo has arrived, in pieces with the number of the first."""
+        """Wait for a halo. Give the local and received rows, each piece with its first row."""
         return [(0, block)]
 
     def combine(self, operators: Sequence[str], arrays: Sequence[Array]) -> None:
-        """Replace each array by its fold over the ranks."""
+        """All-reduce each array in place."""
 
     def result(self, block: Any, split: Split | None, extent: int) -> Any:
+        """Wrap a returned block for the caller."""
         return block
 
 
@@ -99,7 +107,10 @@ def _line(direction: int) -> Line:
 
 @dataclass(frozen=True)
 class Step:
-    """The callback of a HostCall. All the ranks of a line make the same calls in the same order."""
+    """A collective operation, which is the callback of a HostCall.
+
+    All the ranks of a line make the same calls in the same order.
+    """
 
     direction: int
 
@@ -115,7 +126,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Layout(Step):
-    """`(*extents, table)`: writes a row of `Line.bounds` for each split parameter."""
+    """Writes a row of `Line.bounds` for each split parameter. Operands: `(*extents, table)`."""
 
     parameters: tuple[int, ...]
     splits: tuple[Split, ...]
@@ -132,24 +143,28 @@ class Layout(Step):
 
 
 def layouts(callbacks: Mapping[str, object]) -> list[Layout]:
-    """One for each direction along which a graph is distributed."""
+    """List the `Layout` of each direction along which a graph is distributed."""
     found = [step for step in callbacks.values() if isinstance(step, Layout)]
     return sorted(found, key=lambda step: step.direction)
 
 
 @dataclass(frozen=True)
 class Exchange(Step):
-    """`(*blocks, *reaches)`: starts one message to each rank that needs any of their rows."""
+    """Starts a halo exchange, with one message to each rank that needs rows.
+
+    Operands: the blocks, then the fields of a `Footprint` for each.
+    """
 
     halos: tuple[Halo, ...]
 
     def takes(self, arrays: int, scalars: int, written: int) -> bool:
-        return (arrays, scalars, written) == (len(self.halos), arrays * len(Fingerprint._fields), 0)
+        return (arrays, scalars, written) == (len(self.halos), arrays * len(Footprint._fields), 0)
 
-    def parts(self, values: Sequence[Any]) -> Iterator[tuple[Halo, Any, Fingerprint]]:
+    def parts(self, values: Sequence[Any]) -> Iterator[tuple[Halo, Any, Footprint]]:
+        """Group the operands by halo."""
         numbers = iter(values[len(self.halos) :])
         for halo, block in zip(self.halos, values, strict=False):
-            yield halo, block, Fingerprint(*(next(numbers) for _ in Fingerprint._fields))
+            yield halo, block, Footprint(*(next(numbers) for _ in Footprint._fields))
 
     def __call__(self, *values: Any) -> None:
         count = len(self.halos)
@@ -158,8 +173,11 @@ class Exchange(Step):
 
 @dataclass(frozen=True)
 class Receive(Step):
-    """`(block, extent, *firsts, window)`: waits, and fills equal parts of the window with the rows
-    from each of `firsts` on, as far as those are at hand."""
+    """Waits for a halo, and copies the available rows into a window.
+
+    Operands: `(block, extent, *firsts, window)`. Equal parts of the window get the rows from each
+    of `firsts` on.
+    """
 
     halo: Halo
 
@@ -183,7 +201,7 @@ class Receive(Step):
 
 @dataclass(frozen=True)
 class AllReduce(Step):
-    """`(*arrays)`: folds each over the ranks with a ufunc, or with FIRST."""
+    """Reduces each operand over the ranks in place, with a ufunc or with FIRST."""
 
     operators: tuple[str, ...]
 
@@ -199,7 +217,7 @@ class Distributed:
     """An array of which this process has a block. It is a leaf of the arguments."""
 
     def _stand_in(self) -> Array:
-        """An array of the whole shape, over address space that holds nothing."""
+        """Make a placeholder array of the global shape, over address space that holds no data."""
         raise NotImplementedError
 
     def _call(self, signature: Any, run: Any, args: Any, kwargs: Any) -> Any:
@@ -208,8 +226,11 @@ class Distributed:
 
 
 class Returned(tuple[Any, ...]):
-    """In the structure of a result: `(block, direction)`, and if it is split along that direction,
-    its whole extent and the fields of its Split."""
+    """The pytree node of a distributed result.
+
+    It holds `(block, direction)` and, if the result is split along that direction, its global
+    extent and the fields of its `Split`.
+    """
 
     @staticmethod
     def _make(items: Sequence[Any]) -> Any:

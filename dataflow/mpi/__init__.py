@@ -1,4 +1,4 @@
-"""The same function on many ranks. docs/mpi.md is the guide."""
+"""Running a program on many MPI ranks. docs/mpi.md is the guide."""
 
 from dataflow.mpi.arrays import DistributedArray
 from dataflow.mpi.scattering import from_local, scatter

@@ -1,4 +1,4 @@
-"""An array of which each rank has a block."""
+"""Block-distributed arrays."""
 
 from __future__ import annotations
 
@@ -16,15 +16,18 @@ SAME_ORDER = "Every rank must make the same calls, in the same order."
 
 
 class DistributedArray(Distributed):
-    """Made by `scatter` and `from_local`, and returned by programs that are given one."""
+    """An array of which each rank holds a block.
+
+    `scatter` and `from_local` make one, and programs that are given one return them.
+    """
 
     def __init__(self, local: Array, grid: Grid, cuts: Mapping[int, Cuts]) -> None:
-        """Along a direction that has no cuts, all ranks have the same."""
+        """`cuts` are by direction. The array is replicated along a direction that has none."""
         self._local, self._grid, self._cuts = local, grid, dict(sorted(cuts.items()))
 
     @property
     def local(self) -> Array:
-        """This rank's block. It is no copy."""
+        """This rank's block, which is not a copy."""
         return self._local
 
     @local.setter
@@ -34,7 +37,7 @@ class DistributedArray(Distributed):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of the whole array."""
+        """The shape of the whole array."""
         extents = {axis: rows[-1] for axis, rows in self._cuts.values()}
         return tuple(extents.get(axis, own) for axis, own in enumerate(self._local.shape))
 
@@ -54,6 +57,7 @@ class DistributedArray(Distributed):
         return team.together(self._collect)
 
     def _collect(self) -> Array | None:
+        """Send one replica of each block to rank 0, which assembles them."""
         grid, team = self._grid, self._grid.team
         places = {rank: grid.place(rank) for rank in range(1, team.size)}
         senders = [
@@ -81,7 +85,7 @@ class DistributedArray(Distributed):
     def _stand_in(self) -> Array:
         size = math.prod(self.shape) * self.dtype.itemsize
         nothing = np.frombuffer(mmap.mmap(-1, size + 1, mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8)
-        return np.asarray(_Claimed(nothing, self))
+        return np.asarray(_Placeholder(nothing, self))
 
     def _call(self, signature: Any, run: Any, args: Any, kwargs: Any) -> Any:
         from dataflow.mpi.calls import Call
@@ -105,8 +109,8 @@ class DistributedArray(Distributed):
         return f"<distributed {self.dtype} array of shape {self.shape}; {where}>"
 
 
-class _Claimed:
-    """Address space, presented as an array that may be written if the block may."""
+class _Placeholder:
+    """Presents reserved address space as an array, which is writeable if the block is."""
 
     def __init__(self, memory: Array, like: DistributedArray) -> None:
         self.memory = memory

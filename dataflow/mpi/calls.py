@@ -1,4 +1,4 @@
-"""One call on all ranks: they check that they agree, then run a graph on their blocks."""
+"""A collective call: the ranks check that their arguments agree, then run on their blocks."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ SAME_VALUES = "What is not distributed must be equal on all ranks. Try `mpi.from
 
 
 class Call:
+    """One call with distributed arguments. Constructing it checks that all ranks agree."""
+
     def __init__(
         self,
         first: DistributedArray,
@@ -51,7 +53,7 @@ class Call:
                 raise ValueError(f"The ranks' copies of {array!r} differ. {SAME_VALUES}")
 
     def _bind(self, python: inspect.Signature) -> dict[str, str]:
-        """Find the leaves, and give what the ranks must agree on."""
+        """Flatten the arguments, and describe what the ranks must agree on."""
         structure, self.leaves = arguments.split(python, self.args, self.kwargs)
         self.arrays = {k: x for k, x in enumerate(self.leaves) if isinstance(x, DistributedArray)}
         if device_arrays.behind(self.leaves):
@@ -83,10 +85,11 @@ class Call:
         return dict(fact for name, item in pairs for fact in facts(name, item))
 
     def cuts(self, direction: int) -> dict[int, Cuts]:
-        """By parameter."""
+        """Give each distributed parameter's cuts along a direction."""
         return {k: x._cuts[direction] for k, x in self.arrays.items() if direction in x._cuts}
 
     def is_split_as(self, signature: Signature) -> bool:
+        """Whether the arguments are distributed as a graph's signature expects."""
         steps = layouts(signature.callbacks)
         if len(steps) != len(self.directions):
             return False
@@ -99,6 +102,7 @@ class Call:
         return True
 
     def run(self, signature: Signature, run: Callable[..., Any]) -> Any:
+        """Run a compiled graph on this rank's blocks. A failure on any rank is raised on all."""
         if held := signature.captured:
             named = zip(signature.parameters[-len(held) :], held, strict=True)
             facts = {f"{stem(p.name)} (global {k})": described(x) for k, (p, x) in enumerate(named)}
@@ -130,7 +134,7 @@ class Call:
         )
 
     def _blocks(self, signature: Signature) -> dict[int, Array]:
-        """Packed, and known to meet the guards."""
+        """Give this rank's contiguous blocks by parameter, after checking the guards."""
         leaves = arguments.leaves_for(signature, self.args, self.kwargs)
         if not self.is_split_as(signature):
             cause = "This graph is for arguments that are whole, or split in another way."
@@ -155,7 +159,10 @@ class Call:
         return blocks
 
     def _result(self, direction: int, block: Any, cuts: Cuts | None) -> Any:
-        """The directions add their cuts in turn, from the last. An argument stays itself."""
+        """Add one direction's cuts to a result. A returned argument keeps its identity.
+
+        The directions are added from the last to the first.
+        """
         local, own = (block, {}) if isinstance(block, np.ndarray) else (block.local, block._cuts)
         own = own | ({direction: cuts} if cuts else {})
         for k, leaf in enumerate(() if direction else self.leaves):
@@ -166,7 +173,7 @@ class Call:
 
 
 def described(leaf: Any) -> str:
-    """Equal on two ranks only if the values are, but for the blocks of a distributed array."""
+    """Summarise a leaf for comparison between ranks. The contents of blocks are left out."""
     if isinstance(leaf, DistributedArray):
         return leaf._described() + ("" if leaf.local.flags.writeable else ", read-only")
     if not isinstance(leaf, np.ndarray):
@@ -181,6 +188,7 @@ def _libraries() -> Any:
 
 
 def _blas_threads() -> AbstractContextManager[Any]:
+    """Limit BLAS to this rank's threads."""
     if config.threads >= machine.cores():
         return nullcontext()
     return _libraries().limit(limits=config.threads, user_api="blas")

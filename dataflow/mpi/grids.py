@@ -1,4 +1,4 @@
-"""Where the ranks stand, and where an array is cut between them."""
+"""The process grid, and the boundaries at which an array is cut into blocks."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from dataflow.mpi.team import Team
 
 
 class Grid(NamedTuple):
-    """The ranks in row-major order, with so many along each direction."""
+    """The process grid: ranks in row-major order, with `shape[d]` along direction `d`."""
 
     team: Team
     shape: tuple[int, ...]
 
     def place(self, rank: int) -> tuple[int, ...]:
+        """The coordinates of a rank."""
         return tuple(map(int, np.unravel_index(rank, self.shape)))
 
     def line(self, direction: int) -> list[int]:
@@ -29,13 +30,14 @@ class Grid(NamedTuple):
 
 
 class Cuts(NamedTuple):
-    """Rank k of a line has `rows[k]` to `rows[k + 1]` along an axis."""
+    """Block boundaries along an axis: rank k of a line owns `rows[k]` to `rows[k + 1]`."""
 
     axis: int
     rows: tuple[int, ...]
 
     @property
     def edges(self) -> tuple[int, ...]:
+        """The boundaries, with the outer two moved past every row."""
         return -FAR, *self.rows[1:-1], FAR
 
 

@@ -1,4 +1,7 @@
-"""The messages between the ranks of one line. Each works out what the others need: none asks."""
+"""Halo exchange and all-reduce along one direction of the process grid.
+
+Each rank computes what the others need, so no requests are sent.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from dataflow.ir.collectives import (
     EVERYONE,
     FIRST,
     Array,
-    Fingerprint,
+    Footprint,
     Halo,
     Line,
     Split,
@@ -28,6 +31,8 @@ Edges = Mapping[int, tuple[int, ...]]  # by parameter
 
 
 class RankLine(Line):
+    """A line of MPI ranks, which implements the collectives with point-to-point messages."""
+
     def __init__(
         self, grid: Grid, direction: int, cuts: Mapping[int, Cuts], wrap: Callable[..., Any]
     ) -> None:
@@ -42,11 +47,11 @@ class RankLine(Line):
         edges = self.edges[parameter]
         return self.cuts[parameter].rows[-1], edges[self.place], edges[self.place + 1]
 
-    def start(self, wanted: Sequence[tuple[Halo, Array, Fingerprint]]) -> None:
+    def start(self, wanted: Sequence[tuple[Halo, Array, Footprint]]) -> None:
         leaving, coming = defaultdict(list), defaultdict(list)
-        for halo, block, reach in wanted:
+        for halo, block, footprint in wanted:
             axis, self.held[halo.tag] = halo.split.axis, []
-            offset, sends, receives = self.routes(halo, reach)
+            offset, sends, receives = self.routes(halo, footprint)
             for peer, first, stop in sends:
                 leaving[peer].append(rows(block, axis, first - offset, stop - offset))
             for peer, first, stop in receives:
@@ -65,7 +70,7 @@ class RankLine(Line):
         return [(_row_at(halo.split, left, extent), block), *self.held[halo.tag]]
 
     def combine(self, operators: Sequence[str], arrays: Sequence[Array]) -> None:
-        """Up a binomial tree and down again, so that every rank gets the very same bits."""
+        """All-reduce up and down a binomial tree, so that every rank gets the same bits."""
         kinds, count = [(array.shape, array.dtype) for array in arrays], len(self.ranks)
         span = self.place & -self.place or count
         steps = (1 << k for k in range((span - 1).bit_length()))
@@ -94,13 +99,14 @@ class RankLine(Line):
         return self.wrap(block, Cuts(split.axis, tuple(cut_at)))
 
     def _receive(self, peer: int, kinds: Sequence[tuple[Any, Any]]) -> list[Array]:
-        """Arrays of these shapes and dtypes, which one message will fill."""
+        """Post one receive, and give the arrays of these shapes and dtypes that it will fill."""
         message, views = _laid_out(kinds)
         self.team.receive(self.ranks[peer], message)
         return views
 
 
 def _laid_out(kinds: Sequence[tuple[Any, Any]]) -> tuple[Array, list[Array]]:
+    """Allocate a message buffer, with an aligned view for each shape and dtype."""
     starts = [0]
     for shape, dtype in kinds:
         starts.append(starts[-1] + (math.prod(shape) * dtype.itemsize + 15) // 16 * 16)
@@ -109,6 +115,7 @@ def _laid_out(kinds: Sequence[tuple[Any, Any]]) -> tuple[Array, list[Array]]:
 
 
 def _packed(arrays: Sequence[Array]) -> Array:
+    """Copy arrays into one message buffer."""
     message, views = _laid_out([(array.shape, array.dtype) for array in arrays])
     for view, array in zip(views, arrays, strict=True):
         view[...] = array
@@ -116,26 +123,29 @@ def _packed(arrays: Sequence[Array]) -> Array:
 
 
 def _row_at(split: Split, edge: int, extent: int) -> int:
+    """The first row at or after an edge, clamped to the array."""
     return max(min(split.row_from(edge), extent), 0)
 
 
 def _routes(
-    edges: Edges, own: int, halo: Halo, reach: Fingerprint
+    edges: Edges, own: int, halo: Halo, footprint: Footprint
 ) -> tuple[int, list[Route], list[Route]]:
     """The first row of this rank's block, the rows that it sends, and those that it receives."""
-    split, extent = halo.split, reach.extent
+    split, extent = halo.split, footprint.extent
     starts = [_row_at(split, edge, extent) for edge in edges[split.leader]]
 
     def needs(place: int) -> list[tuple[int, int]]:
-        first, stop = reach.first, reach.stop
+        first, stop = footprint.first, footprint.stop
         if halo.reader != EVERYONE:
             first, stop = (
                 max(first, edges[halo.reader][place]),
                 min(stop, edges[halo.reader][place + 1]),
             )
-        low, high = split.row_from(first + reach.low), split.row_from(stop + reach.high)
-        if first >= stop or not halo.wraps:
-            return [(low, high)] * (first < stop)
+        low, high = split.row_from(first + footprint.low), split.row_from(stop + footprint.high)
+        if first >= stop:
+            return []
+        if not halo.wraps:
+            return [(low, high)]
         return [part[:2] for part in periods(low, min(high, low + extent), extent)]
 
     def within(place: int, wanted: list[tuple[int, int]], peer: int) -> list[Route]:

@@ -1,7 +1,7 @@
-"""A decorated function that is given distributed arrays.
+"""Compiling and calling a decorated function that is given distributed arrays.
 
-Rank 0 distributes the graph, so that all ranks pass the same messages whatever their machines.
-One rank of each node then compiles it, and the others find it in the cache.
+Rank 0 distributes the graph, so that all ranks pass the same messages whatever their machines. One
+rank of each node then compiles it, and the others find it in the cache.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from dataflow.mpi.calls import Call
 from dataflow.settings import code_settings, compiling, config, has_chosen_threads
 from dataflow.transformations.distribution.distribute import distribute
 
-_TURNS = 64  # of a time loop, that a rank may take its interior through at once
+_TIME_STEPS = 64  # time steps that a rank's interior may run ahead of its halo exchanges
 # The passes to leave out before distributing. If fusion hides who owns what, it waits too.
 _LATE = ("scheduling", "split_interior", "split_complex")
 _FUSING = ("expand_library", "fuse_maps", "double_buffer", "move_loop_into_map", "sink_reduction")
@@ -35,6 +35,8 @@ _ATTEMPTS = _LATE, (*_LATE, *_FUSING, "shrink_buffer", "unroll")
 
 
 class _Version(NamedTuple):
+    """A compiled specialisation, with the graph of the whole arrays that holds its guards."""
+
     whole: BuiltGraph
     executable: Executable
     checksum: int  # of the distributed graph
@@ -52,7 +54,10 @@ class _Version(NamedTuple):
 def call_on_ranks(
     function: FunctionType, known: dict[Any, Any], target: str, array: Any, args: Any, kwargs: Any
 ) -> Any:
-    """`known` keeps the function's versions. `array` is a distributed one among the arguments."""
+    """Call a function on all ranks, compiling it unless they all have the same version.
+
+    `known` caches the function's versions. `array` is one of the distributed arguments.
+    """
     python = inspect.signature(function, follow_wrapped=False)
     call = Call(array, python, args, kwargs, f"{function.__qualname__} with math={config.math!r}")
     with config.override(**({} if has_chosen_threads() else {"threads": call.team.threads})):
@@ -68,6 +73,7 @@ def call_on_ranks(
 
 
 def _compiled(function: FunctionType, call: Call, target: str, specialise: bool) -> _Version:
+    """Build the graph on all ranks, distribute it on rank 0, and compile it once on each node."""
     team = call.team
     whole = team.together(partial(build_graph, function, call.args, call.kwargs, specialise))
     advice = "The function, its globals and the layout of plain arrays must be the same on all."
@@ -87,8 +93,9 @@ def _compiled(function: FunctionType, call: Call, target: str, specialise: bool)
 
 
 def _distributed(written: SDFG, call: Call, target: str) -> SDFG:
+    """Optimise a graph and distribute it along each direction. Retry without fusion if refused."""
     names = [parameter.name for parameter in written.signature.parameters]
-    turns = _TURNS if target == "cpu" and len(call.directions) == 1 else 1
+    time_steps = _TIME_STEPS if target == "cpu" and len(call.directions) == 1 else 1
     for skip in _ATTEMPTS:
         sdfg = optimized(written, target, skip)
         try:
@@ -96,7 +103,7 @@ def _distributed(written: SDFG, call: Call, target: str) -> SDFG:
                 firsts = {own.rows[-1]: own.rows for own in reversed(cuts.values())}
                 apart = [names[k] for k, own in cuts.items() if own.rows != firsts[own.rows[-1]]]
                 axes = [own.axis for own in cuts.values()]
-                sdfg = distribute(sdfg, [names[k] for k in cuts], axes, apart, turns)
+                sdfg = distribute(sdfg, [names[k] for k in cuts], axes, apart, time_steps)
             return sdfg
         except Refused as refusal:
             last = refusal
@@ -104,7 +111,7 @@ def _distributed(written: SDFG, call: Call, target: str) -> SDFG:
 
 
 def _of_this_process(signature: Signature) -> Iterator[object]:
-    """The user's objects in a graph. Each rank has its own, so they are sent as their positions."""
+    """Yield the user's objects in a graph. Each rank has its own, so only positions are sent."""
 
     def within(part: Structure) -> Iterator[object]:
         if isinstance(part, Group):
@@ -119,6 +126,7 @@ def _of_this_process(signature: Signature) -> Iterator[object]:
 
 
 def _dumps(sdfg: SDFG, own: list[object]) -> bytes:
+    """Pickle a graph, with the objects in `own` replaced by their positions."""
     positions = {id(thing): k for k, thing in enumerate(own)}
     writer = pickle.Pickler(stream := io.BytesIO())
     writer.persistent_id = lambda thing: positions.get(id(thing))  # type: ignore[method-assign]

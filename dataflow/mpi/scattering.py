@@ -19,7 +19,7 @@ from dataflow.mpi.team import team_of
 def scatter(
     array: Array | None, *, grid: Sequence[int] | None = None, comm: Any = None
 ) -> DistributedArray:
-    """Share out a copy of rank 0's array, as `np.array_split` would. All ranks call it.
+    """Distribute a copy of rank 0's array, split as by `np.array_split`. All ranks call it.
 
     `grid` is the number of ranks along each axis, and by default all are along the first.
     """
@@ -34,7 +34,7 @@ def scatter(
     def part(rank: int) -> tuple[slice, ...]:
         return slices_at(ranks.place(rank), shape, cuts)
 
-    def share_out() -> Array:
+    def send_blocks() -> Array:
         block = np.empty(shape_of(part(team.rank)), dtype)
         if team.rank:
             team.receive(0, block)
@@ -46,13 +46,13 @@ def scatter(
             team.wait()
         return block
 
-    return DistributedArray(team.together(share_out), ranks, cuts)
+    return DistributedArray(team.together(send_blocks), ranks, cuts)
 
 
 def from_local(
     block: Array, *, grid: Sequence[int] | None = None, comm: Any = None
 ) -> DistributedArray:
-    """The array that the ranks' blocks form, in the order of the ranks. Nothing is copied.
+    """Form a distributed array from each rank's block, in rank order and without a copy.
 
     Blocks may be of different lengths, but those in one row of the grid must line up.
     """
@@ -78,7 +78,7 @@ def from_local(
 
 
 def _arranged(call: str, grid: Sequence[int] | None, comm: Any) -> tuple[Grid, list[int]]:
-    """The grid without its trivial directions, and the axis that each of the others splits."""
+    """Validate the grid. Give it without directions of one rank, and the axes it splits."""
     team = team_of(comm)
     team.agree({"the call": call}, SAME_ORDER)
 
@@ -101,6 +101,7 @@ def _arranged(call: str, grid: Sequence[int] | None, comm: Any) -> tuple[Grid, l
 
 
 def _kind_of(array: Any, axes: list[int]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """Check that an array can be split along `axes`, and give its shape and dtype."""
     if type(array) not in (np.ndarray, np.memmap):
         raise TypeError(f"Only a NumPy array can be distributed, not a {type(array).__name__}.")
     if array.dtype.kind not in "biufc" or not array.dtype.isnative:

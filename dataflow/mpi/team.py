@@ -1,4 +1,4 @@
-"""The ranks of a communicator: their messages, and how they succeed or fail together."""
+"""Messages between the ranks of a communicator, and collective error handling."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ T = TypeVar("T")
 
 _DATA, _FAILED = 0, 1  # tags
 _LONGEST = 2**30  # bytes in a message: before MPI 4, a count has 32 bits
-_EAGER, _DROWSY = 0.02, 0.01  # seconds: of waiting before the first sleep; of the longest sleep
+_SPIN, _LONGEST_SLEEP = (
+    0.02,
+    0.01,
+)  # seconds: of waiting before the first sleep; of the longest sleep
 _RANKS_ON_NODE = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
 
 
@@ -31,6 +34,7 @@ class _Abandoned(BaseException):
 
 
 def required(module: str) -> Any:
+    """Import an optional dependency, or say how to install it."""
     try:
         return import_module(module)
     except (ImportError, RuntimeError) as error:
@@ -44,7 +48,7 @@ def _key() -> int:
 
 
 def team_of(comm: Any) -> Team:
-    """One for each communicator, for as long as that lives."""
+    """Give a communicator's team, which is cached for as long as the communicator lives."""
     mpi = required("mpi4py.MPI")
     comm = mpi.COMM_WORLD if comm is None else comm
     if not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
@@ -55,17 +59,17 @@ def team_of(comm: Any) -> Team:
 
 
 def _until(is_done: Callable[[], bool]) -> None:
-    """MPI's own waits spin, on cores that a compiler or another rank may need."""
+    """Poll with backoff. MPI's own waits spin on cores that other processes may need."""
     start = time.monotonic()
     while not is_done():
-        if (waited := time.monotonic() - start) < _EAGER:
+        if (waited := time.monotonic() - start) < _SPIN:
             os.sched_yield()
         else:
-            time.sleep(min(waited / 200, _DROWSY))
+            time.sleep(min(waited / 200, _LONGEST_SLEEP))
 
 
 class Team:
-    """Its communicator is private. Between two ranks, messages are matched by their order."""
+    """The ranks of a private duplicate of a communicator. Messages are matched by their order."""
 
     def __init__(self, mpi: Any, comm: Any) -> None:
         self._mpi, self._comm = mpi, comm
@@ -83,18 +87,19 @@ class Team:
         self._comm.Free()
 
     def send(self, peer: int, array: Array, tag: int = _DATA) -> None:
-        """The array is packed, and must stay as it is until `wait`."""
+        """Start to send a contiguous array, which must stay unchanged until `wait`."""
         for part in _parts(array):
             self._sends.append(self._comm.Isend(part, peer, tag))
             self._sent[peer] += 1
 
     def receive(self, peer: int, array: Array) -> None:
+        """Start to receive into a contiguous array, which is filled by the next `wait`."""
         for part in _parts(array):
             self._receives.append((self._comm.Irecv(part, peer, _DATA), peer))
             self._received[peer] += 1
 
     def wait(self) -> None:
-        """For every message so far. Only work that is done `together` may call it."""
+        """Wait for all pending messages. Only work that runs under `together` may call this."""
         requests = self._sends + [request for request, _ in self._receives]
 
         def is_done() -> bool:
@@ -109,7 +114,7 @@ class Team:
             self._sends, self._receives = [], []
 
     def extremes(self, number: int) -> tuple[int, int]:
-        """The least and the greatest over the ranks."""
+        """All-reduce a number to its minimum and maximum."""
         both = np.array([number, -number], np.int64)
         _until(self._comm.Iallreduce(self._mpi.IN_PLACE, both, self._mpi.MIN).Test)
         return int(both[0]), -int(both[1])
@@ -118,7 +123,7 @@ class Team:
         return self._comm.allgather(value)
 
     def from_first(self, work: Callable[[], T]) -> T:
-        """Rank 0 does the work, and all get its result or its error."""
+        """Run `work` on rank 0, and broadcast its result or its error."""
         return self._comm.bcast(self.together(work if self.rank == 0 else lambda: None))
 
     def agree(self, facts: Mapping[str, str], advice: str) -> None:
@@ -130,11 +135,13 @@ class Team:
         rank, other = next((k, x) for k, x in enumerate(others, 1) if ascii(x) != ascii(first))
         what = next((k for k in (*first, *other) if first.get(k) != other.get(k)), "the order")
         ours, theirs = (each.get(what, "nothing") for each in (first, other))
-        told = f"rank 0 has {ours}, and rank {rank} has {theirs}"
-        raise ValueError(f"The ranks disagree on {what}: {told}. {advice}")
+        values = f"rank 0 has {ours}, and rank {rank} has {theirs}"
+        raise ValueError(f"The ranks disagree on {what}: {values}. {advice}")
 
     def together(self, work: Callable[[], T]) -> T:
-        """If the work fails on any rank, raise on all, and leave no message in flight."""
+        """Run `work` on all ranks. If it fails on any, raise on all, with no message left in
+        flight.
+        """
         failure: BaseException | None = None
         try:
             result = work()
@@ -149,14 +156,18 @@ class Team:
         if culprit == self.size:
             return result
         self._drain()
-        told = self._comm.bcast(_portable(failure) if self.rank == culprit else None, culprit)
-        if self.rank != culprit and (type(told), str(told)) != (type(failure), str(failure)):
-            told.add_note(f"  raised on rank {culprit}")
-            failure = told
+        reported = self._comm.bcast(_portable(failure) if self.rank == culprit else None, culprit)
+        if self.rank != culprit and (type(reported), str(reported)) != (
+            type(failure),
+            str(failure),
+        ):
+            reported.add_note(f"  raised on rank {culprit}")
+            failure = reported
         assert failure is not None
         raise failure
 
     def _drain(self) -> None:
+        """Cancel or consume every pending message after a failure."""
         status = self._mpi.Status()
         # From the last, or a message could slip into a later receive than its own.
         for request, peer in reversed(self._receives):
@@ -174,6 +185,7 @@ class Team:
 
 
 def _parts(array: Array) -> list[Array]:
+    """Split an array's bytes into messages that a 32-bit count can describe."""
     assert array.flags.c_contiguous
     flat = array.reshape(-1).view(np.uint8)
     return [flat[start : start + _LONGEST] for start in range(0, flat.size, _LONGEST)]
@@ -188,7 +200,7 @@ def _portable(error: Any) -> BaseException:
 
 
 def _fair_share(node: Any) -> int:
-    """This rank's cores, over the number of ranks that may run on them."""
+    """Divide this rank's cores by the number of ranks that may run on them."""
     every = set(range(os.cpu_count() or 1))
     own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else every
     sharers = [sum(not own.isdisjoint(other) for other in node.allgather(own))]

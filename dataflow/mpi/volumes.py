@@ -1,4 +1,4 @@
-"""What a distributed graph sends, for people to read."""
+"""The communication volume of a distributed graph, as formulas."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Traffic(NamedTuple):
 
 
 def traffic(graph: Graph, /) -> Traffic:
-    """The communication of a graph that `distribute` has been applied to."""
+    """Count the communication of a graph that `distribute` has been applied to."""
     from dataflow.analysis.traffic import totals  # sympy is slow to import
 
     if not layouts(graph.sdfg.signature.callbacks):

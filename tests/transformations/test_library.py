@@ -10,6 +10,7 @@ import dataflow as df
 from dataflow import ir
 from dataflow.ir.target import Target
 from dataflow.transformations.framework.registry import REGISTRY
+from dataflow.transformations.pipelines.cpu import profitable_staging
 from dataflow.transformations.pipelines.optimize import form_kernels
 from tests.graphs import M, N, building, counting, features, indices, nodes, outline
 from tests.support import agree_with, sample
@@ -490,7 +491,7 @@ RULES = {
     "parallel_scan": Rule(
         running(np.add), shows("@shared"), running(lambda s, x: s / 2 + x), "running total"
     ),
-    "pragma_swizzle": Rule(program(doubled), "map2(map1)", scanning, "holds a branch"),
+    "pragma_swizzle": Rule(program(doubled), "map2(map1)", scanning, "holds a loop"),
     "split_across_grid": Rule(
         formed(lambda a, b: np.sqrt((b * b).sum(axis=0))),
         "map2(reduce1) map1(reduce1)",
@@ -567,7 +568,7 @@ RULES = {
     "unflatten": Rule(
         program(lambda a, b: a.T.reshape(-1) * 2), "map2", program(doubled), "No axis is divided"
     ),
-    "use_atomics": Rule(summing("add"), shows("atomically"), summing(halving), "keeps an order"),
+    "use_atomics": Rule(summing("add"), shows("atomically"), summing(halving), "order"),
     "accumulate_locally": Rule(summing("add"), temporaries(0), summing(halving), "order"),
     "branch_to_select": Rule(
         program(conditional, lambda graph: graph.simplify(skip="branch_to_select")),
@@ -724,6 +725,21 @@ def test_refuses(name):
     assert raised.value.advice
     assert raised.value.source is None or raised.value.source.file == __file__
     assert repr(graph) == text
+
+
+def test_time_tiles_are_legal_where_the_scheduler_finds_them_unprofitable():
+    @built
+    def columns_first(g, a, b):
+        with g.loop(t=4):
+            with g.map(i=(1, N - 1), j=M) as (i, j):
+                g.write(b[i, j], a[i - 1, j] - a[i + 1, j])
+            with g.map(j=M, i=(1, N - 1)) as (j, i):
+                g.write(a[i, j], b[i - 1, j] - b[i + 1, j])
+
+    graph = columns_first()
+    with pytest.raises(df.Refused, match="boundary updates cost"):
+        profitable_staging(graph.sdfg, graph.sdfg.body[0])
+    agree_with(graph.apply("tile_time", rows=20).run, graph.run, sample((45, 3)), counting(45, 3))
 
 
 @pytest.mark.parametrize("name, options", [("tile", {"sizes": (2, 2)}), ("interchange", {})])

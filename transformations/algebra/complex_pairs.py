@@ -1,4 +1,4 @@
-"""Complex arithmetic as pairs of real numbers, which vector instructions can work on."""
+"""Complex lowering: complex arithmetic on pairs of real numbers, which can be vectorised."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ _add, _subtract, _multiply, _select = (
 
 @transformation
 def split_complex(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Write a map's complex sums, products, `exp` and `abs` in real numbers, with no branches.
+    """Lower a map's complex sums, products, `exp` and `abs` to branch-free real arithmetic.
 
-    Infinities and NaNs give what they gave. A sum into a scalar becomes two real sums, and a
-    variable of the map's own two real ones.
+    Infinities and NaNs give the same results as before. A sum into a scalar becomes two real sums,
+    and a local variable becomes two real ones (scalar replacement).
     """
     if not any(isinstance(term, Op) and _is_complex(term) for term in node.walk()):
         raise Refused("The map computes nothing complex.", node.source, "Try another map.")
@@ -39,12 +39,12 @@ def split_complex(sdfg: SDFG, node: n.Map) -> SDFG:
     before, after, accumulators = [], [], [name for name in node.accumulated if name not in sums]
     for name in sums:
         total = sdfg.containers[name].whole
-        cells = splitter.sums[name] = splitter.halves(sdfg.containers[name])
-        for cell in cells:
-            zero = Combiner.of("add", cell.dtype).neutral
-            before += [n.Allocate(cell), n.Tasklet(cell.whole, zero)]
-            accumulators.append(cell.name)
-        joined = apply("complex", *(cell.whole for cell in cells))
+        components = splitter.sums[name] = splitter.halves(sdfg.containers[name])
+        for scalar in components:
+            zero = Combiner.of("add", scalar.dtype).neutral
+            before += [n.Allocate(scalar), n.Tasklet(scalar.whole, zero)]
+            accumulators.append(scalar.name)
+        joined = apply("complex", *(scalar.whole for scalar in components))
         after.append(n.Accumulate(total, joined, Combiner.of("add", total.dtype)))
     changed = node.but(body=splitter.region(node.body))
     changed = changed.but(accumulators=tuple(accumulators)) if accumulators else changed
@@ -55,8 +55,8 @@ def complex_sums(sdfg: SDFG, node: n.Map) -> list[str]:
     """The complex scalars that an innermost reduction adds to."""
     if not isinstance(node, n.Reduce) or any(child.contains(n.Scope) for child in node.body):
         return []
-    cells = (sdfg.containers[name] for name in node.accumulators)
-    scalars = (cell.name for cell in cells if cell.dtype.kind == "c" and not cell.shape)
+    totals = (sdfg.containers[name] for name in node.accumulators)
+    scalars = (x.name for x in totals if x.dtype.kind == "c" and not x.shape)
     return [name for name in scalars if updates(sdfg, node, name)[0].name == "add"]
 
 
@@ -65,48 +65,58 @@ def _is_complex(expr: Expr) -> bool:
 
 
 def _variables(sdfg: SDFG, node: n.Map) -> Iterator[Container]:
-    """The complex scalars of an iteration that are only assigned and read, and only whole."""
+    """Yield the local complex scalars of a map that are only assigned and read whole."""
     steps = list(n.walk(node.body))
-    for cell in (x.container for x in steps if isinstance(x, n.Allocate)):
-        if cell.dtype.kind == "c" and not cell.shape and cell.name not in sdfg.derived(escaping):
-            users = [x for x in steps if cell.name in x.own_names][1:]
-            touched = {m for x in users for m in (*x.inputs, *x.outputs) if cell.name in m.names}
+    for scalar in (x.container for x in steps if isinstance(x, n.Allocate)):
+        if (
+            scalar.dtype.kind == "c"
+            and not scalar.shape
+            and scalar.name not in sdfg.derived(escaping)
+        ):
+            users = [x for x in steps if scalar.name in x.own_names][1:]
+            touched = {m for x in users for m in (*x.inputs, *x.outputs) if scalar.name in m.names}
             is_plain = all(isinstance(x, n.Let | n.Tasklet | n.Branch) for x in users)
-            if is_plain and touched == {cell.whole}:
-                yield cell
+            if is_plain and touched == {scalar.whole}:
+                yield scalar
 
 
 class _Splitter:
+    """Rewrites complex expressions as real and imaginary parts, which it binds to new symbols."""
+
     def __init__(self, sdfg: SDFG) -> None:
         self.names = sdfg.fresh_names()
         self.sums: dict[str, list[Container]] = {}
         self.variables: dict[Expr, list[Container]] = {}
         self.symbols: dict[Expr, Pair] = {}
-        self.meanings: dict[Expr, Expr] = {}
+        self.definitions: dict[Expr, Expr] = {}
         self.lets: list[n.Let] = []
 
-    def halves(self, cell: Container) -> list[Container]:
-        real = result_dtype("real", cell.dtype)
-        return [Container(self.names.fresh(cell.name), real) for _ in ("real", "imag")]
+    def halves(self, scalar: Container) -> list[Container]:
+        """Make the two real scalars that replace a complex one."""
+        real = result_dtype("real", scalar.dtype)
+        return [Container(self.names.fresh(scalar.name), real) for _ in ("real", "imag")]
 
     def region(self, region: n.Region) -> n.Region:
+        """Rewrite a region, with the new definitions ahead of the node that needs them."""
         done: list[n.Node] = []
         for node in region:
             new = [node := node.map_values(self.rewritten)]
             if isinstance(node, n.Let) and _is_complex(node.value):
                 self.symbols[node.symbol] = self.pair(node.value)
             elif isinstance(node, n.Allocate) and (
-                cells := self.variables.get(node.container.whole)
+                components := self.variables.get(node.container.whole)
             ):
-                new = [node.but(container=cell, id=0) for cell in cells]
-            elif isinstance(node, n.Tasklet) and (cells := self.variables.get(node.output)):
-                stores = zip(cells, self.pair(node.value), strict=True)
-                new = [node.but(output=cell.whole, value=part, id=0) for cell, part in stores]
-            elif isinstance(node, n.Accumulate) and (cells := self.sums.get(node.output.container)):
-                add, parts = Combiner.of("add", cells[0].dtype), self.pair(node.value)
+                new = [node.but(container=scalar, id=0) for scalar in components]
+            elif isinstance(node, n.Tasklet) and (components := self.variables.get(node.output)):
+                stores = zip(components, self.pair(node.value), strict=True)
+                new = [node.but(output=scalar.whole, value=part, id=0) for scalar, part in stores]
+            elif isinstance(node, n.Accumulate) and (
+                components := self.sums.get(node.output.container)
+            ):
+                add, parts = Combiner.of("add", components[0].dtype), self.pair(node.value)
                 new = [
-                    node.but(output=cell.whole, value=part, combiner=add, id=0)
-                    for cell, part in zip(cells, parts, strict=True)
+                    node.but(output=scalar.whole, value=part, combiner=add, id=0)
+                    for scalar, part in zip(components, parts, strict=True)
                 ]
             done += [let.but(source=node.source) for let in self.lets]
             self.lets = []
@@ -114,21 +124,24 @@ class _Splitter:
         return tuple(done)
 
     def named(self, value: Expr) -> Expr:
+        """Bind a value to a new symbol, unless it is a symbol or a constant already."""
         if not isinstance(value, Op | Memlet):  # memory may change before a part is used
             return value
         self.lets.append(let := n.Let(self.names.fresh("part"), value))
-        self.meanings[let.symbol] = value
+        self.definitions[let.symbol] = value
         return let.symbol
 
     def pair(self, value: Expr) -> Pair:
+        """Give the real and imaginary parts of a value."""
         return self.symbols.get(value) or (
             self.named(apply("real", value)),
             self.named(apply("imag", value)),
         )
 
     def rewritten(self, expr: Expr) -> Expr:
-        if cells := self.variables.get(expr):
-            return apply("complex", *(self.named(cell.whole) for cell in cells))
+        """Rewrite an expression, from its leaves up."""
+        if components := self.variables.get(expr):
+            return apply("complex", *(self.named(scalar.whole) for scalar in components))
         if not isinstance(expr := expr.rebuild(self.rewritten), Op):
             return expr
         match expr.operator, expr.args:
@@ -140,6 +153,7 @@ class _Splitter:
         return apply("complex", *map(self.named, parts)) if parts else expr
 
     def formula(self, expr: Op) -> list[Expr] | None:
+        """Give the two parts of a complex operation, or None if it has no real formula here."""
         real = result_dtype("real", expr.dtype)
         match expr.operator, expr.args:
             case "cast", (x,):
@@ -160,6 +174,7 @@ class _Splitter:
         return None
 
     def exponential(self, x: Expr, y: Expr) -> list[Expr]:
+        """Give the two parts of `exp(x + iy)`, including the cases of infinity and NaN."""
         zero, one, half, infinity = (constant(k, x.dtype) for k in (0, 1, 0.5, math.inf))
         cos, sin = self.named(apply("cos", y)), self.named(apply("sin", y))
         is_real = apply("equal", y, zero)
@@ -179,8 +194,8 @@ class _Splitter:
         ]
 
     def is_zero_or_nan(self, expr: Expr) -> bool:
-        """True of the real part of `1j * x`, which is NaN where `x` is not finite."""
-        match self.meanings.get(expr, expr):
+        """Whether an expression is provably zero or NaN, as the real part of `1j * x` is."""
+        match self.definitions.get(expr, expr):
             case Op("multiply", args):
                 return any(map(self.is_zero_or_nan, args))
             case Op("add" | "subtract" | "negative" | "cast", args) if expr.dtype.kind == "f":

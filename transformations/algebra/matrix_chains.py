@@ -1,4 +1,4 @@
-"""The order of a chain of matrix products."""
+"""Matrix chain ordering: reassociating matrix products to save multiplications."""
 
 from __future__ import annotations
 
@@ -27,13 +27,14 @@ _CALL = 4096  # multiplications: a smaller saving is not worth the code
 
 
 def _cost(*products: n.Library) -> Index:
+    """Count the multiplications in some products."""
     return sum((x.output.size * x.operands[0].shape[-1] for x in products), Index.of(0))
 
 
 def _left_factor(sdfg: SDFG, second: n.Library, end: n.Node) -> tuple[n.Node, n.Library] | None:
-    """The temporary that is the left operand, and the product that is all it ever holds.
+    """Find the allocation and the product that give a left operand which is used only here.
 
-    The operands of that must stay the same until the `end` of the chain.
+    The operands of that product must stay unchanged until the `end` of the chain.
     """
     (_, region, position), name = sdfg.place(end), second.operands[0].container
     match [node for node in region if name in node.names]:
@@ -67,18 +68,21 @@ def _is_one_expression(first: n.Library, second: n.Library) -> bool:
 
 @transformation
 def reorder_products(sdfg: SDFG, last: n.Library) -> SDFG:
-    """Compute `(a @ b) @ c` as `a @ (b @ c)`, where that takes fewer multiplications.
+    """Reassociate `(a @ b) @ c` as `a @ (b @ c)`, where that takes fewer multiplications.
 
     A vector is passed along the whole chain. Factors so large or so small that either order might
-    overflow or underflow are multiplied as written. `optimize` reorders only `a @ b @ c`, and
-    keeps an order that is given by brackets or by a variable.
+    overflow or underflow are multiplied as written. `optimize` reorders only `a @ b @ c`, and keeps
+    an order that is given by brackets or by a variable.
     """
     return _reordered(sdfg, last, keeps_brackets=False)
 
 
 def _reordered(sdfg: SDFG, last: n.Library, keeps_brackets: bool) -> SDFG:
+    """`reorder_products`. With `keeps_brackets`, a chain ends where the source gives an order."""
     kind, names = last.output.dtype.kind, sdfg.fresh_names()
-    if config.math == "strict" and kind in "fc" or last.output.dtype == "f2":
+    if last.output.dtype == "f2":
+        raise Refused("Products of float16 round too coarsely to be reordered.", last.source)
+    if config.math == "strict" and kind in "fc":
         cause = "The order of these products must be kept."
         raise Refused(cause, last.source, 'Choose another setting of "math".')
     temporaries, chain, right = list[n.Node](), [last], last.operands[1]
@@ -89,8 +93,8 @@ def _reordered(sdfg: SDFG, last: n.Library, keeps_brackets: bool) -> SDFG:
             break
         temporaries, chain = [found[0], *temporaries], [found[1], *chain]
     if not temporaries:
-        cause = "The left operand is not another product, used just here, of matrices that stay."
-        raise Refused(cause, last.source, "Simplify first.")
+        cause = "The left operand is not another product that can be delayed until here."
+        raise Refused(cause, last.source, "Choose the last product of a chain such as `a @ b @ c`.")
     cheap: list[n.Node] = []
     for product in reversed(chain[:-1]):
         left = product.operands[1]
@@ -103,7 +107,7 @@ def _reordered(sdfg: SDFG, last: n.Library, keeps_brackets: bool) -> SDFG:
     # With a vector at the end there is next to nothing to lose.
     pays = TRUE if len(right.shape) < len(left.shape) and magnitude(old) > _CALL else less(new, old)
     if pays != TRUE and (len(left.shape) == 1 or (old - new).constant is not None):
-        raise Refused("The other order is no cheaper.", last.source, "Leave it as it is.")
+        raise Refused("The other order is no cheaper.", last.source)
     written = clone([*temporaries, *chain], names)
     steps: list[n.Node] = [n.Branch(pays, tuple(cheap), written)]
     if kind in "fc" and config.math != "fast":
@@ -119,7 +123,7 @@ def _reordered(sdfg: SDFG, last: n.Library, keeps_brackets: bool) -> SDFG:
 
 
 def _range_test(sdfg: SDFG, factors: list[Memlet], names: Names) -> tuple[list[n.Node], Expr]:
-    """Steps, and then whether every term of every partial product is zero or a normal number."""
+    """Build a run-time test that no term of any partial product overflows or underflows."""
     limits, one = np.finfo(factors[0].dtype), constant(1, FLOAT64)
     steps: list[n.Node] = []
     lowest: Expr = one
@@ -138,7 +142,7 @@ def _range_test(sdfg: SDFG, factors: list[Memlet], names: Names) -> tuple[list[n
 def _extreme_magnitudes(
     sdfg: SDFG, factor: Memlet, names: Names
 ) -> tuple[list[n.Node], Memlet, Memlet]:
-    """Steps that find the least and the greatest magnitude among 1 and the nonzero elements."""
+    """Build the reductions for the least and greatest magnitude among 1 and nonzero elements."""
     axes, index = axes_over(factor.shape, names)
     element = factor.at(index)
     parts = [apply(x, element) for x in ("real", "imag")] if factor.dtype.kind == "c" else [element]
@@ -149,22 +153,22 @@ def _extreme_magnitudes(
     one, is_zero = constant(1, dtype), apply("equal", size.symbol, constant(0, dtype))
     steps: list[n.Node] = []
     body: list[n.Node] = [size]
-    for cell, operator, value in (
+    for scalar, operator, value in (
         (least, "minimum", apply("select", is_zero, one, size.symbol)),
         (most, "maximum", size.symbol),
     ):
-        steps += [n.Allocate(cell), n.Tasklet(cell.whole, one)]
+        steps += [n.Allocate(scalar), n.Tasklet(scalar.whole, one)]
         combiner = Combiner.of(operator, dtype)
         if axes:
-            body.append(n.Accumulate(cell.whole, value, combiner))
+            body.append(n.Accumulate(scalar.whole, value, combiner))
         else:
-            body.append(n.Tasklet(cell.whole, combiner(cell.whole, value)))
+            body.append(n.Tasklet(scalar.whole, combiner(scalar.whole, value)))
     steps += parallel(by_stride(sdfg, axes, [element]), body, [least.name, most.name])
     return steps, least.whole, most.whole
 
 
 def cheapest_orders(sdfg: SDFG) -> SDFG:
-    """Each chain once, from its end."""
+    """Reorder each chain of products once, starting from its last product."""
     for node in reversed([x for x in sdfg.walk() if isinstance(x, n.Library)]):
         if node in sdfg.parents:
             with suppress(Refused):

@@ -1,4 +1,4 @@
-"""Powers by small constants as plain products."""
+"""Strength reduction of powers with small constant exponents."""
 
 from __future__ import annotations
 
@@ -19,14 +19,17 @@ _HIGHEST = 16  # the error grows by about half an ulp for each
 
 @transformation
 def expand_powers(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Compute float powers such as `x**6` and `x**-1.5` by products and a square root.
+    """Strength-reduce float powers such as `x**6` and `x**-1.5` to products and a square root.
 
     They are faster than a power, and differ from it by a few ulp. So the automatic pipeline takes
     this step only under `math="fast"`. Refused under `math="strict"`.
     """
-    if config.math == "strict" or not any(map(_is_small_power, node.walk())):
-        advice = 'It takes whole and half exponents up to 16, and not math="strict".'
+    if not any(map(_is_small_power, node.walk())):
+        advice = f"It takes constant whole and half exponents up to {_HIGHEST}."
         raise Refused("There is no power to expand here.", node.source, advice)
+    if config.math == "strict":
+        cause = "Expanding a power changes its rounding."
+        raise Refused(cause, node.source, 'Choose another setting of "math".')
     names = sdfg.fresh_names()
 
     def expand_node(inner: n.Node) -> list[n.Node]:
@@ -47,9 +50,11 @@ def expand_powers(sdfg: SDFG, node: n.Map) -> SDFG:
                 is_far = apply("isinf", base)
                 base = named(apply("select", is_far, infinity, apply("add", base, zero)))
                 factors.append(apply("sqrt", base))
-            for bit in range((whole := int(abs(exponent))).bit_length()):
+            whole = int(abs(exponent))
+            for bit in range(whole.bit_length()):  # exponentiation by squaring
                 base = named(apply("multiply", base, base)) if bit else base
-                factors += [base] * (whole >> bit & 1)
+                if whole >> bit & 1:
+                    factors.append(base)
             product = reduce(partial(apply, "multiply"), factors)
             return product if exponent > 0 else apply("divide", one, product)
 
@@ -60,6 +65,7 @@ def expand_powers(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def _is_small_power(term: object) -> bool:
+    """Whether a term is a float power with a small, constant, whole or half exponent."""
     if not (isinstance(term, Op) and term.operator == "power" and term.dtype.char in "fd"):
         return False
     exponent = value_of(term.args[1])

@@ -1,1 +1,1 @@
-"""Schedules for a CPU."""
+"""CPU schedules: threads, vectorisation, register tiling, unroll-and-jam and time tiling."""

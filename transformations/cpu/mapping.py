@@ -1,4 +1,4 @@
-"""The plain mapping to a CPU: threads for the outermost map, vector lanes for the innermost."""
+"""The default CPU mapping: threads for the outermost map and SIMD lanes for the innermost."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.nests import tile
 from dataflow.transformations.loops.reductions import accumulate_locally, split_in_shares, updates
 
-_RUN = 1024  # iterations of an innermost map that threads share out as one
-_FEW = 8  # iterations: too few to share out, if the work lies further in
-_SHARES = 64
+_CHUNK = 1024  # iterations of an innermost map that a thread takes at a time
+_FEW = 8  # iterations: too few to divide among threads, if the work lies in inner loops
+_PARTIALS = 64  # partial results of a threaded reduction
 
 
 def is_vectorizable_body(node: n.Scope) -> bool:
-    """Whether the body is of a kind that vector instructions can run."""
+    """Whether the body holds only scalar code and branches, which SIMD lanes can run."""
     return all(
         isinstance(inner, n.Let | n.Tasklet | n.Accumulate | n.Branch)
         or (isinstance(inner, n.Allocate) and not inner.container.shape)
@@ -36,23 +36,35 @@ def is_vectorizable_body(node: n.Scope) -> bool:
 
 
 def is_innermost(node: n.Node) -> bool:
+    """Whether a node holds no loop, map or library node."""
     return not any(child.contains(n.Scope, n.While, n.Library) for child in node.children)
 
 
+def is_shorter_than(size: Index, limit: int) -> bool:
+    """Whether a size is a constant below a limit. Zero, which runs nothing, does not count."""
+    return size.constant is not None and size.constant != 0 and size.constant < limit
+
+
 def axes_for_threads(node: n.Map) -> int:
-    """How many axes, from the first, threads share out. An innermost one is left for lanes."""
+    """The number of leading axes to divide among threads. An innermost axis is left for SIMD."""
     return min(rectangular(node.axes), max(len(node.axes) - is_innermost(node), 1))
 
 
 @transformation
 def vectorize(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Run the last axis of a map in vector lanes. A reduction must be into scalars."""
-    if node.schedule is n.Schedule.VECTOR or not is_vectorizable_body(node):
-        raise Refused(
-            "The body holds a loop, a check or an array, or is vectorised.",
-            node.source,
-            "Try the innermost map, after hoist_checks.",
-        )
+    """Vectorise a map: run its last axis in SIMD lanes.
+
+    Safe because the iterations are independent. A reduction must accumulate into scalars, and its
+    updates must be reorderable.
+    """
+    if node.schedule is n.Schedule.VECTOR:
+        raise Refused("The map is vectorised already.", node.source, "Choose another map.")
+    if not is_innermost(node):
+        raise Refused("The body holds a loop.", node.source, "Choose an innermost map.")
+    if node.contains(n.Check):
+        raise Refused("The body holds a run-time check.", node.source, "Try hoist_checks first.")
+    if not is_vectorizable_body(node):
+        raise Refused("The body holds more than scalar code and branches.", node.source)
     for name in node.accumulated:
         assert isinstance(node, n.Reduce)
         updates(sdfg, node, name)
@@ -65,6 +77,7 @@ def vectorize(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def map_to_cpu(sdfg: SDFG, target: Target) -> SDFG:
+    """Give every unscheduled map a CPU schedule: threads, SIMD lanes or a sequential loop."""
     assign_threads = partial(_assign_threads, target=target)
     sdfg = everywhere(sdfg, n.Map, assign_threads, outermost_first=True, name="assign_threads")
     sdfg = everywhere(sdfg, n.Reduce, accumulate_locally, outermost_first=True)
@@ -73,6 +86,7 @@ def map_to_cpu(sdfg: SDFG, target: Target) -> SDFG:
 
 
 def _extremes_as_integers(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Apply `compare_as_integers` to a reduction that can then be vectorised."""
     is_free = node.schedule is n.Schedule.UNSCHEDULED and is_vectorizable_body(node)
     return compare_as_integers(sdfg, node) if is_free else sdfg
 
@@ -82,31 +96,33 @@ def _is_threaded(node: n.Node) -> bool:
 
 
 def is_too_small_for_threads(sdfg: SDFG, node: n.Node) -> bool:
-    """Whether its work is too little for threads, whatever the sizes."""
+    """Whether a node provably has too little work to repay threads, whatever the sizes."""
     facts = facts_at(sdfg, node)
 
     def is_small(amount: Index) -> bool:
         most = facts.upper_bound(amount, frozenset(amount.names | facts.bounds.keys()))
         return most is not None and (most.constant or 0) < THREADING_WORK
 
-    # One long axis settles it, and is far cheaper to bound than the whole sum.
+    # One long axis decides it, and is far cheaper to bound than the whole sum.
     sizes = (axis.size for x in n.walk([node]) for axis in getattr(x, "axes", ()))
     fixed = (size for size in sizes if size.names.isdisjoint(node.inner_names))
     return all(map(is_small, fixed)) and is_small(work(node))
 
 
 def _had_too_little_work(node: n.Node) -> bool:
+    """Whether a node is the sequential version of a reduction, for small run-time sizes."""
     is_serial = isinstance(node, n.Reduce) and node.schedule is n.Schedule.SEQUENTIAL
     return is_serial and node.axes[0].size.constant is None  # type: ignore[attr-defined]
 
 
 def _grows(size: Index, name: str) -> bool:
-    """Whether it changes with a symbol in the midst of a long range, and not just at the ends."""
-    points = (defaultdict(lambda: _RUN**3, {name: k * _RUN}) for k in (1, 2))
+    """Whether a size varies with a symbol in the middle of a long range, as in a triangle."""
+    points = (defaultdict(lambda: _CHUNK**3, {name: k * _CHUNK}) for k in (1, 2))
     return name in size.names and len(set(map(size.evaluate, points))) > 1
 
 
 def _assign_threads(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
+    """Run a map on threads, unless it is too small or is nested with a threaded map."""
     if isinstance(node, n.Reduce) and _is_threaded(node):  # threads need their own accumulators
         return sdfg.replace(node, node.but(schedule=n.Schedule.UNSCHEDULED))
     if node.schedule is not n.Schedule.UNSCHEDULED or node.contains(n.Library):
@@ -124,24 +140,28 @@ def _assign_threads(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
         return sdfg
     is_last = is_innermost(node) and len(node.axes) == 1
     count = 1 if isinstance(node, n.Reduce) else axes_for_threads(node)
-    if not is_last and all((axis.size.constant or _FEW) < _FEW for axis in node.axes[:count]):
+    if not is_last and all(is_shorter_than(axis.size, _FEW) for axis in node.axes[:count]):
         return sdfg.replace(node, split(node, count).but(schedule=n.Schedule.SEQUENTIAL))
     if isinstance(node, n.Reduce):
         return _split_among_threads(sdfg, node, target)
     threaded = split(node, count).but(schedule=n.Schedule.THREADS)
     sdfg = sdfg.replace(node, threaded)
-    return tile(sdfg, threaded, (_RUN,)) if is_last and is_vectorizable_body(node) else sdfg
+    return tile(sdfg, threaded, (_CHUNK,)) if is_last and is_vectorizable_body(node) else sdfg
 
 
 def _split_among_threads(sdfg: SDFG, node: n.Reduce, target: Target) -> SDFG:
-    """The shares set the order of combining, so they follow the threads only if it cannot show."""
+    """Split a reduction into partial reductions that run on threads.
+
+    The number of chunks fixes the order of combining. So it follows the number of threads only for
+    integers, whose result does not depend on that order.
+    """
     into_arrays = any(
         not access.memlet.names.isdisjoint(node.inner_names)
         for name in node.accumulators
         for access in updates(sdfg, node, name)[1]
     )
     is_exact = all(sdfg.containers[name].dtype.kind in "biu" for name in node.accumulators)
-    parts = target.threads if into_arrays and is_exact else _SHARES
+    parts = target.threads if into_arrays and is_exact else _PARTIALS
     inner = (axis for x in n.walk([node]) for axis in getattr(x, "axes", ()))
     is_uneven = any(_grows(axis.size, node.axes[0].name) for axis in inner)
     grain, is_sparing = THREADING_WORK // 2, into_arrays and not is_exact
@@ -149,6 +169,7 @@ def _split_among_threads(sdfg: SDFG, node: n.Reduce, target: Target) -> SDFG:
 
 
 def _assign_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Vectorise an unscheduled map if that is legal and profitable, else make it sequential."""
     if node.schedule is not n.Schedule.UNSCHEDULED:
         return sdfg
     with suppress(Refused):
@@ -158,7 +179,10 @@ def _assign_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def _gathers_a_segment(sdfg: SDFG, node: n.Map) -> bool:
-    """As a row of a sparse matrix does. Most are short, and gathers would not repay the lanes."""
+    """Whether a reduction gathers over a data-dependent range, as a sparse matrix row does.
+
+    Most such segments are short, so vector gathers would not pay.
+    """
     if not node.accumulated or not (parent := sdfg.parents[node]) or is_costly(node):
         return False
     loaded = {x.name for x in n.walk([parent]) if isinstance(x, n.Let) and x.inputs}

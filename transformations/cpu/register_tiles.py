@@ -1,4 +1,4 @@
-"""Matrix products and their kin, however they are spelled, in tiles of registers."""
+"""Register tiling of matrix products and other contractions: packing and a microkernel."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from dataflow.ir.term import Expr
 from dataflow.transformations.framework.registry import transformation
 
 _SERIAL, _LANES = n.Schedule.SEQUENTIAL, n.Schedule.VECTOR
-_VECTORS = 3  # across a tile: with a row for every four registers, one in four is left
+_VECTORS = 3  # across a tile: with a row for every four registers, a quarter stay free
 _TILES_DOWN = 12  # in a block of rows, which shares each packed panel
 _MOST_LETS = 8
 _TYPICAL_THREADS = 8
@@ -30,12 +30,12 @@ _TYPICAL_THREADS = 8
 
 @dataclass(frozen=True)
 class Contraction:
-    """A reduction whose terms combine what a row reads with what a column reads."""
+    """A generalised matrix product: a reduction whose terms combine row and column operands."""
 
     outer: n.Map  # over the batch and the rows
     nest: n.Reduce
     update: n.Accumulate
-    term: Expr  # its value, with the map's own symbols spelled out
+    term: Expr  # the accumulated value, with the map's `Let` symbols inlined
     rows: tuple[n.Axis, ...]
     column: n.Axis
     depth: tuple[n.Axis, ...]
@@ -43,22 +43,23 @@ class Contraction:
 
     @property
     def shifted(self) -> n.Axis:
+        """The column axis in the coordinates that `term` uses."""
         start, stop = self.column.start + self.shift, self.column.stop + self.shift
         return self.column.but(start=start, stop=stop)
 
-    def operands(self, expr: Expr) -> Iterator[Expr]:
-        """The largest parts that are the same for all rows, and differ between columns."""
+    def column_operands(self, expr: Expr) -> Iterator[Expr]:
+        """Yield the column operands to pack: the largest subexpressions that no row affects."""
         if self.column.name in expr.names:
             if any(axis.name in expr.names for axis in self.rows):
-                yield from (part for arg in expr.parts for part in self.operands(arg))  # type: ignore[arg-type]
+                yield from (part for arg in expr.parts for part in self.column_operands(arg))  # type: ignore[arg-type]
             else:
                 yield expr
 
-    def row_formulas(self, expr: Expr) -> Iterator[Expr]:
-        """The largest parts that are the same for all columns, and cost more than a load."""
+    def row_operands(self, expr: Expr) -> Iterator[Expr]:
+        """Yield the row operands to pack: column-invariant parts that cost more than a load."""
         if self.column.name in expr.names:
             if any(axis.name in expr.names for axis in self.rows) and isinstance(expr, Op):
-                yield from (part for arg in expr.args for part in self.row_formulas(arg))
+                yield from (part for arg in expr.args for part in self.row_operands(arg))
         elif summed := [axis.name for axis in self.depth if axis.name in expr.names]:
             indices = expr.index if isinstance(expr, Memlet) else ()
             if isinstance(expr, Op) or any(i.slope(k) is None for i in indices for k in summed):
@@ -66,14 +67,15 @@ class Contraction:
 
 
 def contractions(outer: n.Map) -> Iterator[Contraction]:
-    """Those in a map, or in a map directly inside it, by their form alone."""
+    """Find the contractions in a map, or in a map directly inside it, without checking legality."""
     for holder in (outer, *(x for x in outer.body if isinstance(x, n.Map) and len(x.axes) == 1)):
         for nest in holder.body:
-            if isinstance(nest, n.Reduce) and (found := _matched(outer, holder, nest)):
+            if isinstance(nest, n.Reduce) and (found := _match(outer, holder, nest)):
                 yield found
 
 
-def _matched(outer: n.Map, holder: n.Map, nest: n.Reduce) -> Contraction | None:
+def _match(outer: n.Map, holder: n.Map, nest: n.Reduce) -> Contraction | None:
+    """Match `nest`, which lies in the body of `holder`, as a contraction."""
     scopes: list[n.Map] = []
     update: n.Node = nest
     while isinstance(update, n.Map) and update.schedule is n.Schedule.UNSCHEDULED and update.body:
@@ -88,7 +90,7 @@ def _matched(outer: n.Map, holder: n.Map, nest: n.Reduce) -> Contraction | None:
     *around, column = (
         a for a in dict.fromkeys([*outer.axes, *holder.axes, *axes]) if a not in depth
     )
-    term = _spelled_out(update.value, [x for s in (outer, holder, *scopes) for x in s.body])
+    term = _inline_lets(update.value, [x for s in (outer, holder, *scopes) for x in s.body])
     if term is None or not depth or not {*around} <= {*outer.axes}:
         return None
     along = (i for m in loads(term) for i in m.index if i.slope(column.name) == 1)
@@ -108,12 +110,14 @@ def _matched(outer: n.Map, holder: n.Map, nest: n.Reduce) -> Contraction | None:
 
 
 def _replaced(expr: Expr, parts: dict[Expr, Expr]) -> Expr:
+    """Replace subexpressions by the entries of `parts`."""
     if expr in parts or not isinstance(expr, Op):
         return parts.get(expr, expr)
     return expr.rebuild(lambda arg: _replaced(arg, parts))
 
 
-def _spelled_out(expr: Expr, nodes: Sequence[n.Node]) -> Expr | None:
+def _inline_lets(expr: Expr, nodes: Sequence[n.Node]) -> Expr | None:
+    """Inline the `Let` definitions among `nodes` into `expr`. None if they nest too deeply."""
     values = {x.symbol: x.value for x in nodes if isinstance(x, n.Let)}
     for _ in range(_MOST_LETS):
         if (longer := _replaced(expr, values)) == expr:
@@ -123,25 +127,28 @@ def _spelled_out(expr: Expr, nodes: Sequence[n.Node]) -> Expr | None:
 
 
 def obstacle(sdfg: SDFG, found: Contraction) -> str | None:
-    """Why the sums of a block of rows cannot all be computed ahead of those rows."""
+    """Say why a block of rows cannot have all its sums computed first, or None if it can."""
     outer, column, rows = found.outer, found.column, found.rows
     axes = {axis.name for axis in (*outer.axes, column, *found.depth)}
     around = [axis for axis in outer.axes if axis is not column]
     own, batch = outer.inner_names, {axis.name for axis in around if axis not in rows}
     if not may_reorder(found.update.combiner) or has_ordered_writes(sdfg, outer.body):
         return "The order in which values are combined must be kept."
-    if outer.errors or outer.contains(n.View, n.Bind, n.Attach):
-        return "The map holds a check, a view or a handle."
+    if outer.errors:
+        return "The map holds a run-time check."
+    if outer.contains(n.View, n.Bind, n.Attach):
+        return "The map defines an alias of an array."
     if found.term.dtype.kind not in "iuf" or found.term.dtype.char == "e":
-        return "Vectors do not hold this type."
+        return f"The microkernel has no vectors of {found.term.dtype}."
     output = found.update.output
     used = found.term.names.union(*(index.names for index in output.index))
     if used & own - axes or memory_of(sdfg, used) & memory_of(sdfg, outer.writes):
         return "The map itself computes an operand."
     ends = [end for end in (found.shifted.start, found.shifted.stop) if end.names & own - batch]
+    if any(axis.step != 1 for axis in (*rows, column, *found.depth)):
+        return "An axis of the contraction has a step other than 1."
     if (
         rectangular(around) < len(around)
-        or any(axis.step != 1 for axis in (*rows, column, *found.depth))
         or any(a.names & own - batch != {a.name} for a in found.depth)
         or (ends and (len(ends), len(rows)) != (1, 1))
         or any(end.names & own - batch != {rows[0].name} for end in ends)
@@ -158,9 +165,10 @@ def obstacle(sdfg: SDFG, found: Contraction) -> str | None:
 
 @transformation
 def tile_in_registers(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Compute a reduction over rows and columns, such as a matrix product, in register tiles.
+    """Register-tile a matrix product or a similar contraction, with packing and a microkernel.
 
-    Each block of rows first gets all its sums, from operands packed to fit the caches.
+    Each block of rows first computes all its sums, from operands that are packed to fit the caches.
+    Safe when the terms may be reordered and the map writes none of the operands.
     """
     return register_tiled(sdfg, node, Target.of("cpu"))
 
@@ -171,10 +179,28 @@ def register_tiled(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
     for found in contractions(node):
         if not (cause := obstacle(sdfg, found) or ""):
             return sdfg.replace(node, *_Tiling(sdfg, found, target).nodes())
-    raise Refused(cause, node.source, "Try fission, or collapse.")
+    advice = "" if any(contractions(node)) else "Choose a map that computes a matrix product."
+    raise Refused(cause, node.source, advice)
 
 
 class _Tiling:
+    """Builds the blocked loop nest for one contraction, in the manner of a BLAS GEMM.
+
+    map batch, block:                # `height` rows each
+        sums[:, :] = identity
+        for slab:                    # `deep` steps of the reduction
+            pack the row operands that cost more than a load
+            for strip:               # 3 vectors of columns, or 1 in the remainder
+                pack the column operands into panels
+                for tile:            # `down` rows: the microkernel
+                    held[:, :] = identity
+                    for k in slab:
+                        held[row, lane] += term(row, k, panel[k, lane])
+                    sums[tile, strip] += held
+        map row in block:
+            the original body, which loads its reduction from `sums`
+    """
+
     def __init__(self, sdfg: SDFG, found: Contraction, target: Target) -> None:
         self.target = target
         self.combiner = self.in_tile = found.update.combiner
@@ -195,7 +221,7 @@ class _Tiling:
         self.facts = facts_at(sdfg, found.outer)
         self.sizes = tuple(self.facts.simplified(axis.size) for axis in found.rows)
         self.total = product(self.sizes)
-        self.block = self.counting("block", (self.total + self.height - 1) // self.height)
+        self.block = self.new_axis("block", (self.total + self.height - 1) // self.height)
         self.first = self.block.index * self.height
         self.count = minimum(self.height, self.total - self.first)
         ends = [found.shifted.substitute(self.row(k)) for k in (ZERO, self.count - 1)]
@@ -204,35 +230,38 @@ class _Tiling:
         shape = (self.height, (self.width + self.lanes - 1) // self.lanes * self.lanes)
         self.sums = Container.dense(self.names.fresh("sums"), total_dtype, shape)
 
-    def counting(self, name: str, size: Index | int) -> n.Axis:
+    def new_axis(self, name: str, size: Index | int) -> n.Axis:
+        """Make a fresh axis over `range(size)`."""
         return n.Axis.over(self.names.fresh(name), size)
 
     def row(self, offset: Index) -> dict[str, Index]:
+        """The values of the original row axes at an offset into the current block."""
         rows = self.found.rows
         digits = unravel(self.first + offset, self.sizes)
         return {axis.name: axis.start + digit for axis, digit in zip(rows, digits, strict=True)}
 
     def nodes(self) -> list[n.Node]:
+        """Choose the block sizes, and build the nodes that replace the map."""
         found, down, item = self.found, self.down, self.found.term.dtype.itemsize
         outer, (k, *others) = found.outer, found.depth
         batch = tuple(axis for axis in outer.axes if axis not in (*found.rows, found.column))
         # The blocks of a reduction set the order of its terms, which must not follow the threads.
         threads = _TYPICAL_THREADS if outer.accumulated else self.target.threads
-        share = self.total * product(axis.size for axis in batch) // (2 * threads)
+        rows_per_task = self.total * product(axis.size for axis in batch) // (2 * threads)
         widest = self.facts.within(outer.axes).upper_bound(found.column.size, outer.inner_names)
         room = Index.of(self.target.l2_bytes // (down * item)) // maximum(widest or 1, 1)
         enough = (self.total + down - 1) // down
-        tiles = minimum(maximum(share // down, 2), enough, room, _TILES_DOWN)
-        # A panel may take twice the first cache, since the second keeps up with a tile.
+        tiles = minimum(maximum(rows_per_task // down, 2), enough, room, _TILES_DOWN)
+        # A panel may be twice the size of L1, since L2 is fast enough to feed the microkernel.
         steps = 2 * self.target.l1_bytes // (_VECTORS * self.lanes * item)
         deep = maximum(Index.of(steps) // maximum(product(axis.size for axis in others), 1), 1)
-        slab = self.counting("slab", (k.size + self.deep - 1) // self.deep)
+        slab = self.new_axis("slab", (k.size + self.deep - 1) // self.deep)
         begin = k.start + slab.index * self.deep
         depth = (k.but(start=begin, stop=minimum(begin + self.deep, k.stop)), *others)
         wide = _VECTORS * self.lanes
         middle = self.width // wide * wide
         strips = [(ZERO, middle, wide), (middle, self.width, self.lanes)]
-        r, c = (self.counting("i", extent) for extent in self.sums.shape)
+        r, c = (self.new_axis("i", extent) for extent in self.sums.shape)
         fill = n.Tasklet(self.sums[r.index, c.index], self.combiner.neutral)
         packing, term = self.packed_rows(depth)
         sweeps = (x for strip in strips for x in self.strips(depth, term, *strip))
@@ -242,7 +271,7 @@ class _Tiling:
             n.Map((r,), (n.Map((c,), (fill,), _LANES),), _SERIAL),
             n.Loop((slab,), (*packing, *sweeps)),
         )
-        body = (*ahead, self.with_sums())
+        body = (*ahead, self.epilogue())
         return [
             n.Let(
                 str(self.height),
@@ -253,12 +282,12 @@ class _Tiling:
         ]
 
     def packed_rows(self, depth: tuple[n.Axis, ...]) -> tuple[list[n.Node], Expr]:
-        """Steps that work out the rows' formulas once for all strips, and the term after them."""
+        """Pack the row operands once for all strips. Give those nodes and the new term."""
         steps: list[n.Node] = []
         packed: dict[Expr, Expr] = {}
-        r, place = self.counting("row", self.count), [axis.index - axis.start for axis in depth]
+        r, place = self.new_axis("row", self.count), [axis.index - axis.start for axis in depth]
         shape = (self.height, self.deep, *(axis.size for axis in depth[1:]))
-        for formula in dict.fromkeys(self.found.row_formulas(self.found.term)):
+        for formula in dict.fromkeys(self.found.row_operands(self.found.term)):
             table = Container.dense(self.names.fresh("panel"), formula.dtype, shape)
             packed[formula] = table[self.offset, *place]
             store = n.Tasklet(table[r.index, *place], formula.substitute(self.row(r.index)))
@@ -269,14 +298,14 @@ class _Tiling:
     def strips(
         self, depth: tuple[n.Axis, ...], term: Expr, start: Index, stop: Index, wide: int
     ) -> n.Region:
-        """Pack the operands of so many columns at a time, and go down the rows."""
+        """Build the loop over strips of `wide` columns, which packs panels and runs the tiles."""
         found, strip = self.found, n.Axis(self.names.fresh("strip"), start, stop, wide)
-        lane, place = self.counting("lane", wide), [axis.index - axis.start for axis in depth]
+        lane, place = self.new_axis("lane", wide), [axis.index - axis.start for axis in depth]
         used = lane.but(stop=minimum(wide, stop - strip.index)) if wide == self.lanes else lane
         shape = (self.deep, *(axis.size for axis in depth[1:]), lane.size)
         steps: list[n.Node] = []
         packed: dict[Expr, Expr] = {}
-        for operand in dict.fromkeys(found.operands(found.term)):
+        for operand in dict.fromkeys(found.column_operands(found.term)):
             panel = Container.dense(self.names.fresh("panel"), operand.dtype, shape)
             packed[operand] = element = panel[*place, lane.index]
             value = operand.substitute({found.column.name: self.start + strip.index + lane.index})
@@ -284,14 +313,18 @@ class _Tiling:
             copy = n.Map((fast,), (n.Tasklet(element, value),), _LANES)
             zeros = n.Map((lane,), (n.Tasklet(element, constant(0, operand.dtype)),), _LANES)
             steps.append(n.Allocate(panel))
-            steps += clone([n.Map(depth, (zeros,), _SERIAL)] * (used is not lane), self.names)
+            if used is not lane:  # the last strip is padded with zeros
+                steps += clone([n.Map(depth, (zeros,), _SERIAL)], self.names)
             steps += clone([n.Map(tuple(slow), (copy,), _SERIAL)], self.names)
         steps.append(self.tiles(depth, strip.index, lane, _replaced(term, packed)))
         return clone([n.Loop((strip,), tuple(steps), source=found.nest.source)], self.names)
 
     def tiles(self, depth: tuple[n.Axis, ...], column: Index, lane: n.Axis, term: Expr) -> n.Loop:
-        """Past the last row a tile repeats it, which needs no branch."""
-        names, r = self.names, self.counting("row", self.down)
+        """Build the loop that runs the microkernel down the rows of one strip.
+
+        A tile that extends past the last row repeats that row, so it needs no branch.
+        """
+        names, r = self.names, self.new_axis("row", self.down)
         tile = n.Axis(names.fresh("tile"), ZERO, self.count, self.down)
         held = Container.dense(names.fresh("held"), term.dtype, (r.size, lane.size))
         offset = minimum(tile.index + r.index, self.count - 1)
@@ -317,16 +350,15 @@ class _Tiling:
         )
         return n.Loop((tile,), body)
 
-    def with_sums(self) -> n.Map:
-        """The rows of the block as they were, but that they look their sums up."""
-        found, own = self.found, self.counting(self.found.rows[-1].name, self.count)
+    def epilogue(self) -> n.Map:
+        """Build the original loop body for a block, with the reduction as a load from `sums`."""
+        found, own = self.found, self.new_axis(self.found.rows[-1].name, self.count)
         column, outer = found.column, found.outer
         total: Memlet = self.sums[own.index, column.index + found.shift - self.start]
-        inner = [column] * (column.name in found.nest.inner_names)
+        inner = [column] if column.name in found.nest.inner_names else []
         update, facts = found.update.but(value=total), facts_at(self.sdfg, found.nest)
-        shared = (
-            carried_containers(self.sdfg, facts, column, (update,)) if inner else []
-        )  # as in c[j // 2]
+        # Several columns may share an output, as in c[j // 2].
+        shared = carried_containers(self.sdfg, facts, column, (update,)) if inner else []
         fold = parallel(inner, [update], shared, source=found.nest.source)
         if (output := found.update.output).index:  # it need not exist if nothing is accumulated
             exists = self.sdfg.containers[output.container].holds(output.index)

@@ -1,4 +1,4 @@
-"""Several turns of a time loop on a few rows at once, while those are in the cache."""
+"""Time tiling: running several time steps of a stencil loop on a few rows that stay in cache."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import memory_of
-from dataflow.analysis.cost import magnitude, work
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rewrite
@@ -25,86 +24,91 @@ _BOOKKEEPING = n.Let | n.Attach | n.Bind
 
 @dataclass(frozen=True)
 class _Stage:
-    """A statement of the loop, each of whose stores needs only rows near its own."""
+    """A statement of the time loop whose stores each depend only on nearby rows."""
 
     node: n.Node
-    reaches: list[tuple[Access, int]]  # what it touches of the arrays that change, and how far off
-    row: Index | None  # that an iteration of its first axis writes, if that is how it goes
+    radii: list[tuple[Access, int]]  # accesses to arrays that change, with row distances
+    row: Index | None  # the row that an iteration of the first axis writes; None for a boundary
 
 
-def _refusal(node: n.Node) -> Refused:
-    cause = "The turns do more than update rows from their neighbours."
-    return Refused(cause, node.source, "Simplify first, and try rotate_buffers.")
+def _refusal(node: n.Node, cause: str) -> Refused:
+    advice = "Choose a loop whose statements update rows from their neighbours."
+    return Refused(cause, node.source, advice)
 
 
 def _stage(loop: n.Loop, node: n.Node, changed: set[str]) -> _Stage:
+    """Classify a statement as a sweep over rows or a boundary update, and find its radii."""
     touched = [a for a in accesses((node,)) if a.memlet.container in changed]
     is_guarded = isinstance(node, n.Branch) and node.condition.names.isdisjoint(changed)
     if not (is_guarded or isinstance(node, n.Map | n.Tasklet)):
-        raise _refusal(node)
+        raise _refusal(node, "A statement of the loop is not a map or a store.")
     if not all(a.memlet.index for a in touched):
-        raise _refusal(node)
+        raise _refusal(node, "A statement uses a scalar that the loop changes.")
     rows = {access.memlet.index[0] for access in touched if access.writes}
     if len(rows) == 1:
         (row,) = rows
         distances = [(access.memlet.index[0] - row).constant for access in touched]
-        if None in distances or row.names & loop.inner_names - node.inner_names:
-            raise _refusal(node)
-        reaches = [(a, abs(d or 0)) for a, d in zip(touched, distances, strict=True)]
+        if None in distances:
+            raise _refusal(node, "A row is read at no constant distance from the row written.")
+        if row.names & loop.inner_names - node.inner_names:
+            raise _refusal(node, "The row that is written depends on the time step.")
+        radii = [(a, abs(d or 0)) for a, d in zip(touched, distances, strict=True)]
         if type(node) is n.Map and node.axes[0].step == 1:
             if not (row - node.axes[0].index).names & node.inner_names:
-                return _Stage(node, reaches, row)
-    # Else it must be an edge: plain stores, each done by the tile that has its row.
+                return _Stage(node, radii, row)
+    # Else it must be a boundary update: plain stores, each done by the tile that has its row.
     steps = [x for x in n.walk(node.children if is_guarded else [node]) if type(x) is not n.Map]
     steps = [x for x in steps if x.inputs or not isinstance(x, n.Let)]
     stores = [x for x in steps if isinstance(x, n.Tasklet) and x.writes <= changed]
     if stores != steps or not stores:
-        raise _refusal(node)
+        raise _refusal(node, "A statement neither sweeps the rows nor just stores to a boundary.")
     if len(stores) == 1:
-        return _Stage(node, reaches, None)
+        return _Stage(node, radii, None)
     if any(
         m.index[0] != x.output.index[0] for x in stores for m in x.inputs if m.container in changed
     ):
-        raise _refusal(node)
+        raise _refusal(node, "A boundary update with several stores reads another row.")
     return _Stage(node, [(access, 0) for access in touched], None)
 
 
 def _stages(sdfg: SDFG, loop: n.Loop) -> list[_Stage]:
-    """Through handles, any two arrays may be one. Their rows then are the same rows."""
+    """Check that a loop can be time-tiled, and give its stages.
+
+    Arrays behind handles may alias. If they do, equal row numbers are the same rows.
+    """
     changed = memory_of(sdfg, loop.writes)
     changed |= {x.container.name for x in loop.body if isinstance(x, n.Attach)}
     changed = memory_of(sdfg, frozenset(changed))
     attached = attachments(loop)
     steps = [x for x in loop.body if not isinstance(x, _BOOKKEEPING)]
+    if loop.axis.step != 1:
+        raise _refusal(loop, "The step of the loop is not 1.")
+    if loop.errors or loop.exits:
+        raise _refusal(loop, "The loop may raise." if loop.errors else "The loop may end early.")
+    if any(x.contains(n.Library) for x in steps):
+        raise _refusal(loop, "The loop calls a library routine.")
+    if any(isinstance(x, n.Let) and x.reads & changed for x in loop.body):
+        raise _refusal(loop, "A value for the whole time step is read from an array that changes.")
     if (
-        loop.axis.step != 1
-        or loop.errors
-        or loop.exits
-        or not steps
-        or any(x.contains(n.Bind, n.Attach, n.Library) for x in steps)
-        or any(isinstance(x, n.Let) and x.reads & changed for x in loop.body)
+        any(x.contains(n.Bind, n.Attach) for x in steps)
         or any(isinstance(x, n.Bind) and x.handle not in attached for x in loop.body)
         or any(c.names & loop.inner_names != {c.name} for c in attached.values())
         or not keeps_positions(sdfg, loop)
     ):
-        raise _refusal(loop)
+        raise _refusal(loop, "The arrays are not a fixed set of buffers with one layout.")
     stages = [_stage(loop, node, changed) for node in steps]
-    sizes = [
-        [magnitude(work(x.node)) for x in stages if (x.row is None) == is_edge]
-        for is_edge in (0, 1)
-    ]
-    if not sizes[0] or max(sizes[1], default=0) >= max(sizes[0]):
-        raise _refusal(loop)
+    if all(stage.row is None for stage in stages):
+        raise _refusal(loop, "No statement of the loop sweeps the rows of an array.")
     return stages
 
 
 def _depths(sdfg: SDFG, stages: list[_Stage]) -> list[int]:
-    """How far each stage of a turn must keep from a tile's edges, and last the next turn."""
+    """Give each stage's inset from the edges of a tile, followed by that of the next time step."""
 
     def gap(first: _Stage, second: _Stage) -> Iterator[int]:
-        for a, near in first.reaches:
+        for a, near in first.radii:
             memory = memory_of(sdfg, frozenset([a.memlet.container]))
-            for b, far in second.reaches:
+            for b, far in second.radii:
                 if (a.writes or b.writes) and b.memlet.container in memory:
                     yield max(near, far)
 
@@ -116,20 +120,21 @@ def _depths(sdfg: SDFG, stages: list[_Stage]) -> list[int]:
             for x in gap(other, stage)
         )
         depths.append(max(after, default=0))
-    return [*depths, max(depths) + max(1, *(reach for x in stages for _, reach in x.reaches))]
+    return [*depths, max(depths) + max(1, *(radius for x in stages for _, radius in x.radii))]
 
 
 @dataclass(frozen=True)
 class Staging:
-    """A loop of stencils as stages, each of which keeps further from the edges of a tile."""
+    """The stages of a stencil loop, each inset further from a tile's edges than those it needs."""
 
     sdfg: SDFG
     stages: list[_Stage]
     depths: dict[n.Node, int]
-    slope: int  # rows from one turn to the next
+    slope: int  # rows by which each edge of a tile moves in a time step
 
     @staticmethod
     def of(sdfg: SDFG, loop: n.Loop) -> Staging:
+        """Analyse a loop, or refuse it if time tiling would be illegal."""
         stages = _stages(sdfg, loop)
         *depths, slope = _depths(sdfg, stages)
         return Staging(
@@ -142,18 +147,19 @@ class Staging:
         return [self.sdfg.containers[name] for name in sorted(touched)]
 
     def rows_in_cache(self, target: Target) -> Index:
+        """How many rows of all the arrays fit in three quarters of L2."""
         rank = max(len(x.shape) for x in self.arrays)
         sizes = (
             product(x.shape[1:]) * x.dtype.itemsize for x in self.arrays if len(x.shape) == rank
         )
         return Index.of(target.l2_bytes * 3 // 4) // maximum(sum(sizes, ZERO), 1)
 
-    def turns(self, height: Index) -> Index:
-        """Until nothing is left of a tile."""
+    def time_steps(self, height: Index) -> Index:
+        """How many time steps a tile of this height lasts before it has shrunk to nothing."""
         return (height - self.slope) // (2 * self.slope)
 
     def with_own_handles(self, loop: n.Loop, names: Names) -> list[n.Node]:
-        """So that it leaves the buffers where they were, for another pass over the same turns."""
+        """Give a loop private handles, so that another pass can replay the same buffer swaps."""
         own: list[n.Node] = []
         for handle, array in attachments(loop).items():
             first = array.but(name=names.fresh(array.name))
@@ -163,40 +169,44 @@ class Staging:
         return [*own, loop]
 
 
+def time_blocks(loop: n.Loop, steps: Index, names: Names) -> tuple[n.Axis, n.Axis]:
+    """Strip-mine a time loop into an axis over blocks of `steps`, and an axis within a block."""
+    block = n.Axis.over(names.fresh("block"), (loop.axis.size + steps - 1) // steps)
+    start = loop.axis.start + block.index * steps
+    return block, loop.axis.but(start=start, stop=minimum(start + steps, loop.axis.stop))
+
+
 @transformation
 def tile_time(sdfg: SDFG, loop: n.Loop, rows: int = 0) -> SDFG:
-    """Run several turns of a loop of stencils on `rows` rows at a time; by default, a cacheful.
+    """Time-tile a loop of stencils: run several time steps on `rows` rows at a time.
 
-    Tiles shrink in each step and need nothing from outside. A second phase fills the gaps.
+    By default a tile fills the L2 cache. The tiles are trapezoids that shrink in each step, so they
+    are independent. A second phase of growing tiles fills the gaps (split tiling). Safe when each
+    store depends only on rows at a constant distance.
     """
     if not isinstance(rows, int) or rows < 0:
         raise ValueError(f"rows must not be negative, not {rows!r}")
-    return time_tiled(sdfg, loop, Target.of("cpu"), rows)
+    return time_tiled(Staging.of(sdfg, loop), loop, Target.of("cpu"), rows)
 
 
-def time_tiled(sdfg: SDFG, loop: n.Loop, target: Target, rows: int = 0) -> SDFG:
+def time_tiled(staging: Staging, loop: n.Loop, target: Target, rows: int = 0) -> SDFG:
     """`tile_time`, by default with tiles that fit a target's L2 cache."""
-    staging, names = Staging.of(sdfg, loop), sdfg.fresh_names()
+    sdfg, names = staging.sdfg, staging.sdfg.fresh_names()
     stages, slope = staging.stages, staging.slope
-    written = {a.memlet.container for x in stages for a, _ in x.reaches if a.writes}
+    written = {a.memlet.container for x in stages for a, _ in x.radii if a.writes}
     total = maximum(*(array.shape[0] for array in staging.arrays if array.name in written))
     fitting = minimum(staging.rows_in_cache(target), total // (2 * target.threads))
     height = n.Let(names.fresh("height"), Index.of(rows or fitting))
     high = Index.of(height.name)
-    turns = n.Let(names.fresh("turns"), minimum(staging.turns(high), loop.axis.size))
-    many = Index.of(turns.name)
-    block, phase, tile = (
-        n.Axis.over(names.fresh(name), size)
-        for name, size in [
-            ("block", (loop.axis.size + many - 1) // many),
-            ("phase", Index.of(2)),
-            ("tile", total // high + 2),
-        ]
-    )
-    start = loop.axis.start + block.index * many
-    part = loop.but(axes=(loop.axis.but(start=start, stop=minimum(start + many, loop.axis.stop)),))
+    time_steps = n.Let(names.fresh("turns"), minimum(staging.time_steps(high), loop.axis.size))
+    many = Index.of(time_steps.name)
+    block, steps_in_block = time_blocks(loop, many, names)
+    phase = n.Axis.over(names.fresh("phase"), 2)
+    tile = n.Axis.over(names.fresh("tile"), total // high + 2)
+    start, part = steps_in_block.start, loop.but(axes=(steps_in_block,))
 
     def clipped(stage: _Stage, depth: int) -> n.Region:
+        """Restrict a stage to the rows of the current tile."""
         inset = (loop.axis.index - start) * slope + depth
         low = tile.index * high + (1 - 2 * phase.index) * inset
         stop = (tile.index + 1 - phase.index) * high - (1 - 2 * phase.index) * inset
@@ -208,19 +218,19 @@ def time_tiled(sdfg: SDFG, loop: n.Loop, target: Target, rows: int = 0) -> SDFG:
             return (node.but(axes=(own, *node.axes[1:]), schedule=n.Schedule.UNSCHEDULED),)
 
         def guarded(x: n.Node) -> list[n.Node] | None:
-            row = x.outputs[0].index[0] if x.outputs else None
-            return (
-                None
-                if row is None
-                else [n.Branch(all_of(at_most(low, row), less(row, stop)), (x,))]
-            )
+            if not x.outputs:
+                return None
+            row = x.outputs[0].index[0]
+            return [n.Branch(all_of(at_most(low, row), less(row, stop)), (x,))]
 
         return rewrite([node], guarded)
 
     new = {x.node: clipped(x, staging.depths[x.node]) for x in stages}
     inner = part.but(body=tuple(y for x in loop.body for y in new.get(x, [x])))
     tiles = n.Map((tile,), clone(staging.with_own_handles(inner, names), names), source=loop.source)
-    keeping = part.but(body=tuple(x for x in loop.body if isinstance(x, _BOOKKEEPING)))
-    steps = (n.Loop((phase,), (tiles,)), *clone([keeping] * loop.contains(n.Attach), names))
+    swaps = part.but(body=tuple(x for x in loop.body if isinstance(x, _BOOKKEEPING)))
+    steps: n.Region = (n.Loop((phase,), (tiles,)),)
+    if loop.contains(n.Attach):  # the tiles swapped only their private handles
+        steps += clone([swaps], names)
     tiled = n.Loop((block,), steps, source=loop.source)
-    return sdfg.replace(loop, height, turns, n.Branch(less(1, many), (tiled,), (loop,)))
+    return sdfg.replace(loop, height, time_steps, n.Branch(less(1, many), (tiled,), (loop,)))

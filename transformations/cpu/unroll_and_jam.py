@@ -1,4 +1,4 @@
-"""Running several iterations of a map in step, through the loops inside it."""
+"""Unroll-and-jam and outer-loop vectorisation: running a map's iterations in lockstep."""
 
 from __future__ import annotations
 
@@ -20,17 +20,21 @@ from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.nests import LONGEST_UNROLL
 
 
-def _tiled(sdfg: SDFG, node: n.Map, count: int, names: Names) -> tuple[n.Axis, n.Axis]:
-    """The last axis as one over its tiles and one over a tile."""
+def _strip_mine(sdfg: SDFG, node: n.Map, count: int, names: Names) -> tuple[n.Axis, n.Axis]:
+    """Strip-mine the last axis, giving an axis over the tiles and an axis within a tile."""
     if not isinstance(count, int) or count < 2:
         raise ValueError(f"the number of iterations must be at least 2, not {count!r}")
     axis = node.axes[-1]
-    if node.errors or node.contains(n.View, n.Bind, n.Attach, n.Barrier) or axis.step != 1:
-        cause = "The map holds a check, a view or a handle, or its step is not 1."
-        raise Refused(cause, node.source, "Try hoist_checks first.")
+    if node.errors:
+        raise Refused("The map holds a run-time check.", node.source, "Try hoist_checks first.")
+    if node.contains(n.View, n.Bind, n.Attach, n.Barrier):
+        what = "a barrier" if node.contains(n.Barrier) else "an alias of an array"
+        raise Refused(f"The map holds {what}.", node.source)
+    if axis.step != 1:
+        raise Refused(f"The step of {stem(axis.name)} is not 1.", node.source)
     if has_ordered_writes(sdfg, node.body) or any(m.wcr for x in n.walk([node]) for m in x.outputs):
         cause = "The order in which values are combined must be kept."
-        raise Refused(cause, node.source, "Lower first, or try the loop inside.")
+        raise Refused(cause, node.source, "Lower first." if node.has_wcr else "")
     tile = tiles_of(axis, count, names)
     return tile, within_tile(axis, tile)
 
@@ -38,36 +42,47 @@ def _tiled(sdfg: SDFG, node: n.Map, count: int, names: Names) -> tuple[n.Axis, n
 def _with_remainder(
     node: n.Map, tile: n.Axis, points: n.Axis, whole: n.Region, names: Names
 ) -> n.Map:
+    """Build a map over tiles that runs `whole` for a full tile, else a remainder loop."""
     rest = clone([node.but(axes=(points,), schedule=n.Schedule.SEQUENTIAL)], names)
     branch = n.Branch(at_most(tile.index + tile.step, tile.stop), whole, rest, source=node.source)
     return node.but(axes=(*node.axes[:-1], tile), body=(branch,))
 
 
-def _nothing_to_share(node: n.Map) -> Refused:
+def _no_loop_to_jam(node: n.Map) -> Refused:
     cause = "No loop inside has the same bounds in all iterations."
-    return Refused(cause, node.source, "Try the map around a loop or a reduction.")
+    return Refused(cause, node.source, "Choose a map around a loop or a reduction.")
 
 
 @transformation
 def jam_in_lanes(sdfg: SDFG, node: n.Map, lanes: int = 8, whole: bool = False) -> SDFG:
-    """Take `lanes` iterations of a map through its loops and reductions together, as vector lanes.
+    """Vectorise an outer map: run `lanes` iterations through its inner loops as SIMD lanes.
 
-    So recurrences overlap. With `whole`, the last tile runs apart, and others have a fixed size.
+    This hides the latency of recurrences. With `whole`, a remainder loop takes the last tile, so
+    the others have a fixed size. Safe because the map's iterations are independent.
     """
     names = sdfg.fresh_names()
-    tile, points = _tiled(sdfg, node, lanes, names)
+    tile, points = _strip_mine(sdfg, node, lanes, names)
     own = points.but(stop=tile.index + lanes) if whole else points
     sinking = _Sinking(sdfg, node, own, lanes, names)
     body = tuple(sinking.region(node.body))
     if not any(isinstance(step, n.Loop) for step in body):
-        raise _nothing_to_share(node)
+        raise _no_loop_to_jam(node)
     if whole:
         return sdfg.replace(node, _with_remainder(node, tile, points, clone(body, names), names))
     return sdfg.replace(node, node.but(axes=(*node.axes[:-1], tile), body=body))
 
 
 class _Sinking:
-    """Each run of statements gets a map over the lanes. What later runs need gains an axis."""
+    """Sinks the axis over lanes into the inner loops, by loop distribution and interchange.
+
+    Each run of statements gets its own map over the lanes. A value that a later run needs gains an
+    axis (scalar expansion).
+
+        map i:                   map tile:
+            s = 0                    map i in tile: s[i] = 0
+            for k:         ->        for k:
+                s += a[i, k]             map i in tile: s[i] += a[i, k]
+    """
 
     def __init__(self, sdfg: SDFG, node: n.Map, axis: n.Axis, lanes: int, names: Names) -> None:
         self.sdfg, self.node, self.axis, self.names = sdfg, node, axis, names
@@ -77,6 +92,7 @@ class _Sinking:
         self.widened: set[str] = set()
 
     def region(self, region: n.Region) -> Iterator[n.Node]:
+        """Rewrite a region. Loops whose bounds are equal in all lanes stay outside the lanes."""
         run: list[n.Node] = []
         for position, node in enumerate(region):
             is_uniform = self.varying.isdisjoint(
@@ -101,9 +117,10 @@ class _Sinking:
         yield from self.in_lanes(run, ())
 
     def in_lanes(self, run: Sequence[n.Node], later: n.Region) -> Iterator[n.Node]:
+        """Wrap a run of statements in a map over the lanes, and expand what `later` needs."""
         needed, body = frozenset().union(*(node.names for node in later)), list[n.Node]()
         used = frozenset().union(*(node.names for node in run))
-        body += [n.Let(name, cell) for name, cell in self.spilled.items() if name in used]
+        body += [n.Let(name, slot) for name, slot in self.spilled.items() if name in used]
         for node in run:
             if isinstance(node, n.Allocate) and node.defines in needed:
                 yield node.but(container=self.wider(node.container))
@@ -122,6 +139,7 @@ class _Sinking:
             yield from clone(parallel([self.axis], body, into, source=self.node.source), self.names)
 
     def wider(self, container: Container) -> Container:
+        """Add an axis over the lanes to a container."""
         if not self.varying.isdisjoint(container.names - {container.name}):
             cause = f"The size of {stem(container.name)} differs between iterations."
             raise Refused(cause, self.node.source, "Try hoist_buffer first.")
@@ -130,24 +148,26 @@ class _Sinking:
 
 @transformation
 def unroll_and_jam(sdfg: SDFG, node: n.Map, factor: int = 4) -> SDFG:
-    """Write out `factor` iterations of a map, and join the copies of each loop inside it.
+    """Unroll a map by `factor`, and fuse (jam) the copies of each loop inside it.
 
-    What they all read is then loaded once, as a vector is for the rows of a matrix.
+    What all copies read is then loaded once, as the vector is in a matrix-vector product. Safe
+    because the map's iterations are independent.
     """
     names = sdfg.fresh_names()
-    tile, points = _tiled(sdfg, node, factor, names)
+    tile, points = _strip_mine(sdfg, node, factor, names)
     if factor > LONGEST_UNROLL:
         raise ValueError(f"factor must be at most {LONGEST_UNROLL}, not {factor}")
     values = ({points.name: tile.index + k} for k in range(factor))
     copies = [clone((x.substitute(value) for x in node.body), names) for value in values]
     facts = facts_at(sdfg, node).within((*node.axes[:-1], tile))
-    body = tuple(_zipped(sdfg, facts, node, copies))
+    body = tuple(_jam(sdfg, facts, node, copies))
     if len(body) == factor * len(node.body):
-        raise _nothing_to_share(node)
+        raise _no_loop_to_jam(node)
     return sdfg.replace(node, _with_remainder(node, tile, points, body, names))
 
 
-def _zipped(sdfg: SDFG, facts: Facts, outer: n.Map, copies: Sequence[n.Region]) -> Iterator[n.Node]:
+def _jam(sdfg: SDFG, facts: Facts, outer: n.Map, copies: Sequence[n.Region]) -> Iterator[n.Node]:
+    """Interleave the unrolled copies of a body, and fuse the maps that have equal bounds."""
     for first, *others in zip(*copies, strict=True):
         maps = [x for x in (first, *others) if isinstance(x, n.Map) and len(x.axes) == 1]
         if not maps or len({x.axes[0].but(name="") for x in maps}) > 1:

@@ -1,4 +1,4 @@
-"""Arithmetic in the forms that C compilers turn into vector instructions."""
+"""Rewrites of arithmetic into forms that C compilers can vectorise."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from dataflow.transformations.loops.reductions import updates
 
 @transformation
 def hoist_divisions(sdfg: SDFG) -> SDFG:
-    """Compute before a loop the `//`, `%` and wrapping of its indices that do not change in it.
+    """Hoist loop-invariant `//`, `%` and index wrapping out of loops (LICM for indices).
 
-    A C compiler leaves them where they are: a division could trap, and a wrap is a jump.
+    A C compiler leaves them in place, since a division could trap and a wrap is a branch.
     """
     names = sdfg.fresh_names()
 
@@ -31,7 +31,7 @@ def hoist_divisions(sdfg: SDFG) -> SDFG:
 
         def named(call: Call) -> Index | None:
             varies = (x in node.inner_names or is_position(x) for x in Index.of(call).names)
-            if _is_stubborn(call) and not any(varies):
+            if _blocks_hoisting(call) and not any(varies):
                 return hoisted.get(call) or hoisted.setdefault(call, Index.of(names.fresh("digit")))
             return None
 
@@ -40,7 +40,7 @@ def hoist_divisions(sdfg: SDFG) -> SDFG:
                 return child
             child = child.map_regions(lambda region: map(changed, region))
             indices = (t for p in child.parts if not isinstance(p, n.Node) for t in p.walk())
-            if any(_is_stubborn(c) for t in indices if isinstance(t, Index) for c in t.calls):
+            if any(_blocks_hoisting(c) for t in indices if isinstance(t, Index) for c in t.calls):
                 return child.map_terms(lambda term: replace_factors(term, named))
             return child
 
@@ -51,7 +51,8 @@ def hoist_divisions(sdfg: SDFG) -> SDFG:
     return sdfg.with_body(rewrite(sdfg.body, hoist))
 
 
-def _is_stubborn(call: Call) -> bool:
+def _blocks_hoisting(call: Call) -> bool:
+    """Whether an index operation is a wrap, or a division by a value that is not constant."""
     if call.function == "when":
         return call.args[0] == call.args[1]
     return call.function in ("floordiv", "mod") and call.args[1].constant is None
@@ -59,21 +60,28 @@ def _is_stubborn(call: Call) -> bool:
 
 @transformation
 def compare_as_integers(sdfg: SDFG, node: n.Reduce) -> SDFG:
-    """Find the least or greatest float among integers of the same order, in which NaN wins."""
+    """Compute a float minimum or maximum on integer keys, so that the reduction vectorises.
+
+    Safe because the keys are ordered as the floats are, and NaN gets the key that always wins.
+    """
     for name in node.accumulators:
-        cell, combiner = sdfg.containers[name].whole, updates(sdfg, node, name)[0]
-        if not cell.shape and cell.dtype.char in "fd" and combiner.name in ("minimum", "maximum"):
+        scalar, combiner = sdfg.containers[name].whole, updates(sdfg, node, name)[0]
+        if (
+            not scalar.shape
+            and scalar.dtype.char in "fd"
+            and combiner.name in ("minimum", "maximum")
+        ):
             break
     else:
         cause = "No accumulator is a float scalar for `minimum` or `maximum`."
-        raise Refused(cause, node.source, "Try accumulate_locally.")
-    names, integer = sdfg.fresh_names(), np.dtype(f"i{cell.dtype.itemsize}")
+        raise Refused(cause, node.source, "Choose a reduction into such a scalar.")
+    names, integer = sdfg.fresh_names(), np.dtype(f"i{scalar.dtype.itemsize}")
     best, by = Container(names.fresh(name), integer), Combiner.of(combiner.name, integer)
     limits = np.iinfo(integer)
     of_nan = constant(limits.max if combiner.name == "maximum" else limits.min, integer)
 
     def reordered(bits: Expr) -> Expr:
-        """Negative floats count upwards as they fall. It is its own inverse."""
+        """Map float bits to an integer of the same order. The mapping is its own inverse."""
         sign = apply("right_shift", bits, constant(limits.bits - 1, integer))
         return apply("bitwise_xor", bits, apply("bitwise_and", sign, constant(limits.max, integer)))
 
@@ -81,7 +89,7 @@ def compare_as_integers(sdfg: SDFG, node: n.Reduce) -> SDFG:
         if isinstance(update, n.Reduce):
             into = (best.name if x == name else x for x in update.accumulators)
             return [update.but(accumulators=tuple(into))]
-        if not isinstance(update, n.Accumulate) or update.output != cell:
+        if not isinstance(update, n.Accumulate) or update.output != scalar:
             return None
         value = n.Let(names.fresh(name), update.value, source=update.source)
         key = reordered(apply("bitcast", value.symbol, dtype=integer))
@@ -89,6 +97,6 @@ def compare_as_integers(sdfg: SDFG, node: n.Reduce) -> SDFG:
         return [value, update.but(output=best.whole, value=key, combiner=by)]
 
     start = n.Tasklet(best.whole, reordered(apply("bitcast", combiner.neutral, dtype=integer)))
-    found = apply("bitcast", reordered(best.whole), dtype=cell.dtype)
-    fold = n.Accumulate(cell, found, combiner, source=node.source)
+    found = apply("bitcast", reordered(best.whole), dtype=scalar.dtype)
+    fold = n.Accumulate(scalar, found, combiner, source=node.source)
     return sdfg.replace(node, n.Allocate(best), start, *rewrite([node], by_key), fold)

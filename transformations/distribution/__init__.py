@@ -1,1 +1,1 @@
-"""One graph for all ranks, each of which has a block of the large arrays."""
+"""SPMD partitioning: one graph for all ranks, each of which owns a block of the large arrays."""

@@ -1,4 +1,4 @@
-"""The pieces of a rank's graph: its edges, its blocks, and the calls that reach other ranks."""
+"""A rank's blocks of the split arrays, and the builders of its communication nodes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dataflow.ir import collectives
 from dataflow.ir import nodes as n
-from dataflow.ir.collectives import AllReduce, Exchange, Fingerprint, Halo, Receive, Split
+from dataflow.ir.collectives import AllReduce, Exchange, Footprint, Halo, Receive, Split
 from dataflow.ir.expr import apply
 from dataflow.ir.index import ZERO, Index, maximum, minimum
 from dataflow.ir.memory import Container, Memlet, Storage, dense_strides
@@ -19,6 +19,8 @@ _EXTREMES = {"min": ("minimum", minimum), "max": ("maximum", maximum)}
 
 
 class Span(NamedTuple):
+    """A range of rows."""
+
     start: Index
     size: Index
 
@@ -28,16 +30,18 @@ class Span(NamedTuple):
 
 
 def with_extent(array: Container, axis: int, extent: Index) -> Container:
+    """Give a packed array another extent along one axis, in the same order of axes."""
     shape = (*array.shape[:axis], extent, *array.shape[axis + 1 :])
     return array.but(shape=shape, strides=dense_strides(shape, order_of(array)))
 
 
 def at_row(memlet: Memlet, axis: int, row: Index) -> Memlet:
+    """Replace a memlet's index along one axis."""
     return memlet.but(index=(*memlet.index[:axis], row, *memlet.index[axis + 1 :]))
 
 
 class Blocks:
-    """What one rank has of the split arrays. Methods add the nodes that they need to `out`."""
+    """Tracks the rows of each split array that a rank owns. Methods append new nodes to `out`."""
 
     def __init__(self, sdfg: SDFG, splits: Splits, direction: int) -> None:
         self.sdfg, self.splits, self.direction = sdfg, splits, direction
@@ -52,7 +56,7 @@ class Blocks:
         self._tags: dict[object, int] = {}
 
     def define(self, out: list[n.Node], name: str, value: Index) -> Index:
-        """A symbol for a minimum or a maximum. As an index it would be written out in every use."""
+        """Bind a minimum or a maximum to a symbol, so that it is not repeated at every use."""
         if not (call := value.call) or call.function not in _EXTREMES:
             return value
         if value in self._defined:
@@ -66,27 +70,28 @@ class Blocks:
         return Index.of(let.name)
 
     def extent(self, name: str) -> Index:
+        """The global extent of an array's split axis."""
         return self.sdfg.containers[name].shape[self.splits[name].axis]
 
     def is_small(self, array: Container) -> bool:
-        """Like the vector beside a split matrix."""
+        """Whether an array has fewer axes than a split argument, like a vector beside a matrix."""
         split = (x for x in self.sdfg.arguments if x.name in self.splits)
         return len(array.shape) < max(len(x.shape) for x in split)
 
     def is_large(self, array: Container) -> bool:
-        """As long as a split argument, and not merely of a length that the data decides."""
+        """Whether an array has as many axes as a split argument, and one of the split extents."""
         extents = {self.extent(x.name) for x in self.sdfg.arguments if x.name in self.splits}
         return not self.is_small(array) and not extents.isdisjoint(array.shape)
 
     def adopt(self, name: str, size: Index) -> None:
-        """The rows of an argument."""
+        """Record the span of an argument's block."""
         leader = self.splits[name].leader
         start = self.define(self.head, "start", maximum(self.edges[leader][0], 0))
         key = leader, 1, ZERO, self.extent(name)
         self.spans[name] = self._given.setdefault(key, Span(start, size))
 
     def span(self, out: list[n.Node], split: Split, extent: Index, shift: Index = ZERO) -> Span:
-        """This rank's rows of an array of some extent."""
+        """Compute the rows that this rank owns of an array with some global extent."""
         if given := self._given.get((split.leader, split.scale, shift + split.shift, extent)):
             return given
         start, stop = (
@@ -96,6 +101,7 @@ class Blocks:
         return Span(start, self.define(out, "rows", maximum(stop - start, 0)))
 
     def declare(self, out: list[n.Node], array: Container) -> Container:
+        """Compute the span of a new array, and give its local container."""
         if array.storage is not Storage.HANDLE:
             self.spans[array.name] = self.span(
                 out, self.splits[array.name], self.extent(array.name)
@@ -103,17 +109,19 @@ class Blocks:
         return self.container(array.name)
 
     def container(self, name: str) -> Container:
+        """Give an array's local container, which holds just this rank's block."""
         array = self.sdfg.containers[name]
         if name not in self.spans:
             return array
         return with_extent(array, self.splits[name].axis, self.spans[name].size)
 
     def own(self, memlet: Memlet) -> Memlet:
-        """An access to a row that is in this rank's block."""
+        """Translate an access to a row that this rank owns into local coordinates."""
         axis = self.splits[memlet.container].axis
         return at_row(memlet, axis, memlet.index[axis] - self.spans[memlet.container].start)
 
     def call(self, step: collectives.Step, like: n.Node, **operands: Sequence[object]) -> n.Node:
+        """Build the HostCall for a collective, with the source line of `like`."""
         name = self.names.fresh(f"mpi_{type(step).__name__.lower()}")
         self.callbacks[name] = step
         given = {field: tuple(values) for field, values in operands.items()}
@@ -126,21 +134,21 @@ class Blocks:
         name: str,
         reader: int,
         wraps: bool,
-        reach: Fingerprint,
+        footprint: Footprint,
     ) -> Halo:
-        """Start to fetch rows. Equal requests get one tag."""
-        tag = self._tags.setdefault((name, reader, wraps, reach), len(self._tags))
+        """Emit the start of a halo exchange. Equal requests get the same tag."""
+        tag = self._tags.setdefault((name, reader, wraps, footprint), len(self._tags))
         halo = Halo(tag, self.splits[name], reader, wraps)
         block = self.container(name).whole
         out.append(
-            self.call(Exchange(self.direction, (halo,)), like, arrays=[block], scalars=reach)
+            self.call(Exchange(self.direction, (halo,)), like, arrays=[block], scalars=footprint)
         )
         return halo
 
     def receive(
         self, out: list[n.Node], like: n.Node, name: str, halo: Halo, height: Index, *firsts: Index
     ) -> Container:
-        """A window with `height` rows from each of `firsts` on."""
+        """Emit the wait for a halo, into a window with `height` rows from each of `firsts` on."""
         block = self.container(name)
         window = with_extent(block, halo.split.axis, len(firsts) * height)
         window = window.but(name=self.names.fresh(f"{stem(name)}_window"))
@@ -155,11 +163,11 @@ class Blocks:
     def broadcast(
         self, out: list[n.Node], like: n.Node, name: str, first: Index, height: Index
     ) -> Container:
-        """The same rows for every rank."""
+        """Emit a broadcast of some rows to all ranks, and give the window that receives them."""
         split = self.splits[name]
         ends = split.position(first), split.position(first + height - 1) + 1
-        reach = Fingerprint(self.extent(name), *ends, ZERO, ZERO)
-        halo = self.exchange(out, like, name, collectives.EVERYONE, False, reach)
+        footprint = Footprint(self.extent(name), *ends, ZERO, ZERO)
+        halo = self.exchange(out, like, name, collectives.EVERYONE, False, footprint)
         return self.receive(out, like, name, halo, height, first)
 
     def all_reduce(

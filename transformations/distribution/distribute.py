@@ -1,4 +1,4 @@
-"""The transformation: prepare the graph, then partition it, mending what gets in the way."""
+"""The `distribute` transformation: prepare a graph, partition it, and fall back where stuck."""
 
 from __future__ import annotations
 
@@ -16,11 +16,10 @@ from dataflow.ir.names import stem
 from dataflow.ir.routines import LAPACK_RECHECK
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
-from dataflow.transformations.cpu.time_tiles import Staging
 from dataflow.transformations.distribution.blocks import Blocks
-from dataflow.transformations.distribution.fallbacks import in_two, row_by_row
-from dataflow.transformations.distribution.messages import economised
-from dataflow.transformations.distribution.nests import Share
+from dataflow.transformations.distribution.fallbacks import fission_by_owner, row_by_row
+from dataflow.transformations.distribution.messages import optimize_messages
+from dataflow.transformations.distribution.nests import Portion
 from dataflow.transformations.distribution.partition import Partition, Serial
 from dataflow.transformations.distribution.products import Irregular
 from dataflow.transformations.distribution.signature import Entry
@@ -36,7 +35,7 @@ from dataflow.transformations.framework.registry import hint, transformation
 from dataflow.transformations.loops.nests import unflatten
 from dataflow.transformations.lower.copy_expansions import copy_to_map
 from dataflow.transformations.lower.library import expand_library
-from dataflow.transformations.pipelines.cpu import ready_for_time_tiles
+from dataflow.transformations.pipelines.cpu import profitable_staging, ready_for_time_tiles
 from dataflow.transformations.pipelines.optimize import parallelize
 from dataflow.transformations.pipelines.profitability import inline_if_cheap
 from dataflow.transformations.pipelines.simplify import lower, simplify
@@ -50,12 +49,13 @@ def distribute(
     apart: Sequence[str] = (),
     turns: int = 1,
 ) -> SDFG:
-    """Share out some arguments and their work among a line of ranks, in blocks along `axis`.
+    """Block-distribute some arguments along `axis` over a line of ranks, and partition the work.
 
-    By default `arrays` are the first with the most axes and those as long as it. Arrays of one
-    extent are cut at the same rows, unless they are `apart`. A loop of stencils may do up to
-    `turns` in its interior before any at the edges. Apply it again for each further direction of
-    a grid. Given plain arrays, the graph runs as one rank.
+    The owner of a row computes it, and halo exchanges and all-reduces are inserted. By default
+    `arrays` are the first with the most axes and those as long as it. Arrays of one extent are cut
+    at the same rows, unless they are `apart`. A loop of stencils may run up to `turns` time steps
+    in its interior before any at the edges. Apply it again for each further direction of a grid.
+    Given plain arrays, the graph runs as one rank.
     """
     given = _seeds(sdfg, arrays, axis, apart)
     sdfg = _prepared(sdfg, turns) if given else lower(sdfg)
@@ -76,9 +76,12 @@ def distribute(
             if (
                 isinstance(node, n.Map)
                 and node in sdfg.parents
-                and (mended := in_two(sdfg, node, splits, own) or row_by_row(sdfg, node, splits))
+                and (
+                    rewritten := fission_by_owner(sdfg, node, splits, own)
+                    or row_by_row(sdfg, node, splits)
+                )
             ):
-                sdfg = mended
+                sdfg = rewritten
             elif isinstance(stuck, Serial):
                 serial.add(stuck.node)
             elif blamed := optional & stuck.node.names or optional:
@@ -90,6 +93,7 @@ def distribute(
 def _seeds(
     sdfg: SDFG, names: Sequence[str] | None, axis: int | Sequence[int], apart: Sequence[str]
 ) -> Splits:
+    """Validate the options, and give the split of each chosen argument."""
     arguments = {x.name: x for x in sdfg.arguments}
     parameters = [p.name for p in sdfg.signature.parameters]
     is_chosen = names is not None
@@ -100,7 +104,8 @@ def _seeds(
         names = [x.name for x in fit if first and x.shape[axis] == first.shape[axis]]
     if names is None or not (names or is_chosen):
         raise Refused(f"No argument has an axis {axis}.", advice="Choose `arrays` and `axis`.")
-    for group in sdfg.signature.shared:
+    if sdfg.signature.shared:
+        group = next(iter(sdfg.signature.shared))
         cause = f"{' and '.join(parameters[k] for k in group)} overlap, and one is written."
         raise Refused(cause, advice="Distribute a copy of one.")
     names = [names] if isinstance(names, str) else names
@@ -118,16 +123,19 @@ def _seeds(
                 f"there is no array {name!r} among the arguments{hint(name, arguments)}"
             )
         array = arguments[name]
-        if not 0 <= own < len(array.shape) or (name, own) in done or order_of(array) is None:
-            cause = f"{name} is not a packed array with an axis {own} that is still whole."
-            raise Refused(cause, advice="Pass a contiguous copy, or choose another axis.")
+        if not 0 <= own < len(array.shape):
+            raise Refused(f"{name} has no axis {own}.", advice="Choose another axis.")
+        if (name, own) in done:
+            raise Refused(f"Axis {own} of {name} is split already.", advice="Choose another axis.")
+        if order_of(array) is None:
+            raise Refused(f"{name} is not a packed array.", advice="Pass a contiguous copy.")
         key = name if name in apart else array.shape[own]
         seeds[name] = Split(own, leaders.setdefault(key, parameters.index(name)))
     return seeds
 
 
 def _prepared(sdfg: SDFG, turns: int) -> SDFG:
-    """Maps and products of matrices do all the work."""
+    """Normalise a graph, so that unscheduled maps and matrix products do all the work."""
 
     def unscheduled(node: n.Node) -> list[n.Node] | None:
         if isinstance(node, n.Map) and node.schedule is not n.Schedule.SEQUENTIAL:
@@ -138,7 +146,7 @@ def _prepared(sdfg: SDFG, turns: int) -> SDFG:
         return expand_library(sdfg, node) if len(node.output.shape) < 2 else sdfg
 
     def without_recheck(node: n.Node) -> list[n.Node] | None:
-        """LAPACK would need all the matrices on one rank. The elimination's own verdict stands."""
+        """Drop the LAPACK fallback of a solver, which would need all the matrices on one rank."""
         return [] if isinstance(node, n.Nested) and stem(node.label) == LAPACK_RECHECK else None
 
     sdfg = lower(sdfg.with_body(rewrite(sdfg.body, without_recheck)))
@@ -154,17 +162,18 @@ def _prepared(sdfg: SDFG, turns: int) -> SDFG:
     for name in [x.axis.name for x in sdfg.walk() if isinstance(x, n.Loop) and turns > 1]:
         with suppress(Refused):
             # The new buffers are kept only if the loop can then be staged.
-            sdfg = Staging.of(*ready_for_time_tiles(sdfg, sdfg.binder(name))).sdfg
+            sdfg = profitable_staging(*ready_for_time_tiles(sdfg, sdfg.binder(name))).sdfg
     return sdfg
 
 
 def _partitioned(
     sdfg: SDFG, given: Splits, splits: Splits, turns: int, serial: set[n.Node]
 ) -> SDFG:
+    """Build the graph of one rank for the given splits, or raise `Stuck`."""
     blocks = Blocks(sdfg, splits, len(layouts(sdfg.signature.callbacks)))
     entry, partition = Entry(blocks, given), Partition(blocks, Lengths(sdfg, given), turns, serial)
-    body = partition.region(sdfg.body, Share())
-    sdfg = economised(entry.finish(body, partition.results.forms), blocks)
+    body = partition.region(sdfg.body, Portion())
+    sdfg = optimize_messages(entry.finish(body, partition.results.forms), blocks)
     used = [x.function for x in sdfg.walk() if isinstance(x, n.HostCall)]
     calls = dict(sdfg.signature.callbacks)
     calls.update((name, step) for name, step in blocks.callbacks.items() if name in used)

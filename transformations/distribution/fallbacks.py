@@ -1,4 +1,4 @@
-"""Other forms of a map that cannot be shared out as it stands."""
+"""Fallback rewrites for a map that cannot be partitioned as it stands."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from dataflow.transformations.memory.buffers import hoist_buffer
 _FEW = 16  # rows that may each have a message of their own
 
 
-def in_two(sdfg: SDFG, node: n.Map, splits: Splits, own: Collection[str]) -> SDFG | None:
-    """Fusion may have joined statements that belong to different ranks.
+def fission_by_owner(sdfg: SDFG, node: n.Map, splits: Splits, own: Collection[str]) -> SDFG | None:
+    """Apply fission to a map in which fusion has joined statements with different owners.
 
-    Each part must write one of the program's `own` arrays. The others only pass values on.
+    Each part must write one of the program's `own` arrays. Other arrays only pass values on.
     """
     for after in range(1, len(node.body)):
         head, tail = node.body[:after], node.body[after:]
@@ -38,7 +38,7 @@ def in_two(sdfg: SDFG, node: n.Map, splits: Splits, own: Collection[str]) -> SDF
 
 
 def row_by_row(sdfg: SDFG, node: n.Map, splits: Splits) -> SDFG | None:
-    """A few rows, such as a wrapped margin, may each come from anywhere."""
+    """Make a short axis, as of a wrapped margin, a loop, so each row has its own owner."""
     rows = [owner_of(m, splits).position for side in touched(node, splits) for m in side]
     for axis in node.axes[:1] if isinstance(node, n.Reduce) else node.axes:
         is_few = axis.names == {axis.name} and (axis.size.constant or 0) <= _FEW

@@ -1,4 +1,4 @@
-"""Fewer messages: rows travel again only once they may have changed, and travel together."""
+"""Communication optimisation: hoisting, removing and aggregating halo exchanges."""
 
 from __future__ import annotations
 
@@ -14,15 +14,18 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.distribution.blocks import Blocks
 
 
-def economised(sdfg: SDFG, blocks: Blocks) -> SDFG:
-    """Each exchange is of one halo so far."""
+def optimize_messages(sdfg: SDFG, blocks: Blocks) -> SDFG:
+    """Hoist loop-invariant exchanges, drop redundant ones, and merge adjacent ones.
+
+    On entry, each exchange is of one halo.
+    """
 
     def exchange_of(node: n.Node) -> Exchange | None:
         step = blocks.callbacks.get(node.function) if isinstance(node, n.HostCall) else None
         return step if isinstance(step, Exchange) else None
 
     def changed_by(node: n.Node) -> set[str]:
-        """The user's own code may reach any argument."""
+        """The memory that a node may write. The user's own code may write any argument."""
         is_open = node.has(Effect.RUNS_USER_CODE)
         return memory_of(sdfg, node.writes | {x.name for x in sdfg.arguments if is_open})
 
@@ -34,6 +37,7 @@ def economised(sdfg: SDFG, blocks: Blocks) -> SDFG:
         return [*early, loop.but(body=tuple(x for x in loop.body if x not in early))]
 
     def stale_only(region: n.Region, fresh: dict[Exchange, str]) -> Iterator[n.Node]:
+        """Drop the exchanges in `fresh`, whose arrays are unchanged since they were sent."""
         for node in region:
             if step := exchange_of(node):
                 if step not in fresh:

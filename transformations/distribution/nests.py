@@ -1,4 +1,4 @@
-"""A rank's share of one nest: the interior while messages travel, then the ends of its block."""
+"""A rank's part of one nest: the interior while messages travel, then the ends of its block."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from dataflow.ir import nodes as n
-from dataflow.ir.collectives import Fingerprint, Halo
+from dataflow.ir.collectives import Footprint, Halo
 from dataflow.ir.edit import clone, map_memlets, rewrite
 from dataflow.ir.expr import apply, less
 from dataflow.ir.index import ZERO, Index, maximum, minimum
@@ -22,7 +22,7 @@ T = TypeVar("T", bound=Term)
 Places = dict[tuple[str, Index], tuple[str, Index]]  # for a row of an array, where to read it
 
 
-class Share(NamedTuple):
+class Portion(NamedTuple):
     """Which part of a nest to emit. The interior keeps at least `inset` from the rank's edges."""
 
     interior: bool = True
@@ -31,6 +31,7 @@ class Share(NamedTuple):
 
 
 def broadcasts(blocks: Blocks, out: list[n.Node], like: n.Node, needed: Iterable[Rows]) -> Places:
+    """Emit the broadcasts that some reads need, and give the place of each row."""
     places: Places = {}
     for rows in (x for x in needed if not x.is_halo):
         height = maximum(rows.high - rows.low + 1, 0)
@@ -40,7 +41,7 @@ def broadcasts(blocks: Blocks, out: list[n.Node], like: n.Node, needed: Iterable
 
 
 def relocated(blocks: Blocks, term: T, places: Places) -> T:
-    """With each access to a split array at its place, or else in the rank's block."""
+    """Redirect each access to a split array to its entry in `places`, else to the block."""
 
     def moved(memlet: Memlet) -> Memlet:
         axis = blocks.splits[memlet.container].axis
@@ -53,7 +54,15 @@ def relocated(blocks: Blocks, term: T, places: Places) -> T:
 
 @dataclass
 class Nest:
-    """A map, and an axis in it along which its iterations pass from one rank to the next."""
+    """Builds a rank's part of a map whose iterations are partitioned along `axis`.
+
+    start the halo exchanges
+    map over the interior          # reads only the local block
+    wait for the halos
+    for side in (lower, upper):
+        map over that end          # reads a window of local and received rows
+    all-reduce the partial results
+    """
 
     blocks: Blocks
     node: n.Node
@@ -61,49 +70,51 @@ class Nest:
     owner: Owner
 
     def __post_init__(self) -> None:
-        self.pace = self.axis.step * steps_with(self.owner.position, self.axis.name, ()) or 1
+        self.stride = self.axis.step * steps_with(self.owner.position, self.axis.name, ()) or 1
         self.first = self.owner.position.substitute({self.axis.name: self.axis.start})
         self.stop = self.owner.position.substitute({self.axis.name: self.axis.stop - 1}) + 1
 
-    def emit(self, needed: list[Rows], share: Share) -> list[n.Node]:
+    def emit(self, needed: list[Rows], portion: Portion) -> list[n.Node]:
+        """Build the nodes, given the reads that may be of other ranks' rows."""
         before: list[n.Node] = []
         places = broadcasts(self.blocks, before, self.node, needed)
         left, right = self.blocks.edges[self.owner.leader]
         start = self.blocks.define(before, "first", maximum(self.first, left))
         stop = self.blocks.define(before, "stop", maximum(minimum(self.stop, right), start))
-        own_turns = self._between(start, stop)
-        node, after = with_partial_results(self.blocks, before, self.node, self.axis, own_turns)
+        own_axis = self._between(start, stop)
+        node, after = with_partial_results(self.blocks, before, self.node, self.axis, own_axis)
         halos = [rows for rows in needed if rows.is_halo]
-        if not halos and share.inset is None:
+        if not halos and portion.inset is None:
             return [*before, *self._over(node, start, stop, places), *after]
 
         limits = [self._local_positions(rows) for rows in halos]
-        limits += [] if share.inset is None else [(left + share.inset, right - share.inset)]
+        limits += [] if portion.inset is None else [(left + portion.inset, right - portion.inset)]
         low = self.blocks.define(
             before, "first", minimum(maximum(start, *(x for x, _ in limits)), stop)
         )
         high = self.blocks.define(
             before, "stop", maximum(minimum(stop, *(x for _, x in limits)), low)
         )
-        started = [(rows, self._exchange(before, rows)) for rows in halos if share.ends]
-        if share.interior:
+        started = [(rows, self._exchange(before, rows)) for rows in halos if portion.ends]
+        if portion.interior:
             own = {
                 (rows.array, row): (rows.array, straight - self.blocks.spans[rows.array].start)
                 for rows in halos
                 for row, straight in rows.reads.items()
             }
             before += self._over(node, low, high, places | own)
-        if share.ends:
+        if portion.ends:
             before += self._ends(node, (start, low), (high, stop), started, places)
         return before + after
 
     def _between(self, start: Index, stop: Index) -> n.Axis:
         """The iterations between two positions."""
-        turns = ((x - self.first + self.pace - 1) // self.pace for x in (start, stop))
-        first, last = (self.axis.start + self.axis.step * turn for turn in turns)
+        counts = ((x - self.first + self.stride - 1) // self.stride for x in (start, stop))
+        first, last = (self.axis.start + self.axis.step * count for count in counts)
         return self.axis.but(start=first, stop=last)
 
     def _over(self, node: n.Node, start: Index, stop: Index, places: Places) -> n.Region:
+        """Copy the nest for the iterations between two positions, with its accesses redirected."""
         own = self._between(start, stop)
 
         def clipped(step: n.Node) -> list[n.Node] | None:
@@ -114,7 +125,7 @@ class Nest:
         return clone(rewrite([relocated(self.blocks, node, places)], clipped), self.blocks.names)
 
     def _local_positions(self, rows: Rows) -> tuple[Index, Index]:
-        """Those at which the work finds all these rows in the block."""
+        """The range of positions at which all these reads are of the local block."""
         split, span = self.blocks.splits[rows.array], self.blocks.spans[rows.array]
         left, right = self.blocks.edges[split.leader]
         if rows.wraps:
@@ -122,11 +133,12 @@ class Nest:
         return left - rows.low, right - rows.high
 
     def _exchange(self, out: list[n.Node], rows: Rows) -> Halo:
-        reach = Fingerprint(
+        """Emit the start of the halo exchange for some reads."""
+        footprint = Footprint(
             self.blocks.extent(rows.array), self.first, self.stop, rows.low, rows.high
         )
         return self.blocks.exchange(
-            out, self.node, rows.array, self.owner.leader, rows.wraps, reach
+            out, self.node, rows.array, self.owner.leader, rows.wraps, footprint
         )
 
     def _ends(
@@ -137,7 +149,7 @@ class Nest:
         started: list[tuple[Rows, Halo]],
         places: Places,
     ) -> list[n.Node]:
-        """One loop over both. Each reads its half of a window, which has its own rows too."""
+        """Build one loop over both ends of the block. Each reads its half of a window."""
         out: list[n.Node] = []
         side = n.Axis.over(self.blocks.names.fresh("side"), Index.of(2))
         bounds = [
@@ -159,7 +171,7 @@ class Nest:
         return [*out, n.Loop((side,), body, source=self.node.source)]
 
 
-def one_turn(blocks: Blocks, node: n.Node, owner: Owner) -> Nest:
-    """Work on a single row, as a map that has its one iteration on the rank with that row."""
+def single_row_nest(blocks: Blocks, node: n.Node, owner: Owner) -> Nest:
+    """Wrap work on a single row in a map of one iteration, which the row's owner runs."""
     axis = n.Axis(blocks.names.fresh("turn"), ZERO, Index.of(1))
     return Nest(blocks, n.Map((axis,), (node,), source=node.source), axis, owner)

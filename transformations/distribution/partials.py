@@ -1,4 +1,4 @@
-"""What a shared nest writes to arrays that all ranks hold. An all-reduce evens them out."""
+"""Writes by a partitioned nest to replicated arrays, which an all-reduce makes consistent."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from dataflow.transformations.distribution.splits import Stuck, steps_with
 def with_partial_results(
     blocks: Blocks, out: list[n.Node], node: n.Node, axis: n.Axis, own: n.Axis
 ) -> tuple[n.Node, list[n.Node]]:
-    """The nest for a rank that does the turns `own` of `axis`, and what must follow it."""
+    """Rewrite a nest for a rank that runs the iterations `own` of `axis`.
+
+    Gives the new nest, and the nodes that must follow it to combine the ranks' results.
+    """
     partials = _Partials(blocks, out, node)
     for name in sorted(node.writes - node.inner_names - blocks.splits.keys()):
         array, steps = blocks.sdfg.containers[name], list(n.walk([node]))
@@ -52,6 +55,8 @@ def with_partial_results(
 
 
 class _Partials:
+    """Collects the arrays of one all-reduce, and the nodes before and after it."""
+
     def __init__(self, blocks: Blocks, out: list[n.Node], node: n.Node) -> None:
         self.names, self.out, self.node, self.source = blocks.names, out, node, node.source
         self.operators: list[str] = []
@@ -60,7 +65,7 @@ class _Partials:
         self.after_message: list[n.Node] = []
 
     def _within(self, array: Container, element: Memlet, value: Expr) -> n.Node:
-        """The nest may have written it only under a condition that kept it in bounds."""
+        """Build a store under a bounds test, since the nest's store may be conditional."""
         pairs = zip(element.index, array.shape, strict=True)
         inside = all_of(*(x for k, extent in pairs for x in (at_most(0, k), less(k, extent))))
         return n.Branch(
@@ -68,7 +73,7 @@ class _Partials:
         )
 
     def fold(self, array: Container, folds: list[n.Accumulate]) -> None:
-        """Each rank folds its values apart. The total then goes into its place."""
+        """Privatise a reduction on each rank, and combine the all-reduced total into the array."""
         combiner, target, source = folds[0].combiner, folds[0].output, self.source
         moving = [
             k
@@ -92,8 +97,11 @@ class _Partials:
     def join(
         self, array: Container, written: Memlet, along: int, axis: n.Axis, own: n.Axis
     ) -> None:
-        """Each turn has its own row. A rank puts the least value in the others' rows, so that the
-        maximum over the ranks is what the owner wrote."""
+        """All-gather an array in which each iteration writes its own row.
+
+        A rank puts the least value in the others' rows, so the maximum over the ranks is what the
+        owner wrote.
+        """
         greatest, source = Combiner.of("maximum", array.dtype), self.source
         across = tuple(extent for k, extent in enumerate(array.shape) if k != along)
         axes, index = axes_over(across, self.names)

@@ -1,4 +1,4 @@
-"""From the graph of the whole arrays to that of one rank. All follow the same control flow."""
+"""SPMD partitioning of a graph by the owner-computes rule. Control flow is replicated."""
 
 from __future__ import annotations
 
@@ -10,7 +10,13 @@ from dataflow.ir.effects import Effect
 from dataflow.ir.memory import Memlet, Storage, positions
 from dataflow.ir.names import stem
 from dataflow.transformations.distribution.blocks import Blocks
-from dataflow.transformations.distribution.nests import Nest, Share, broadcasts, one_turn, relocated
+from dataflow.transformations.distribution.nests import (
+    Nest,
+    Portion,
+    broadcasts,
+    relocated,
+    single_row_nest,
+)
 from dataflow.transformations.distribution.products import product
 from dataflow.transformations.distribution.reads import Reads
 from dataflow.transformations.distribution.results import Results
@@ -27,27 +33,32 @@ from dataflow.transformations.distribution.time_blocks import in_blocks
 from dataflow.transformations.loops.parallelize import as_loops
 
 _SEQUENTIAL = (
-    "Along a split axis, ranks can share out slices, shifts and reductions, but no scan, sweep, "
+    "Along a split axis, ranks can divide slices, shifts and reductions, but no scan, sweep, "
     "selection or array of indices. Pass a plain array, or call `.gather()`."
 )
 
 
 class Serial(Stuck):
-    """A map would pass messages in each iteration. Its statements may do better apart."""
+    """A map would communicate in each iteration. Fission may avoid that."""
 
 
 class Partition:
-    def __init__(self, blocks: Blocks, lengths: Lengths, turns: int, serial: set[n.Node]) -> None:
+    """Translates the nodes of a graph over whole arrays into those of one rank."""
+
+    def __init__(
+        self, blocks: Blocks, lengths: Lengths, time_steps: int, serial: set[n.Node]
+    ) -> None:
         """The maps in `serial` may become loops that communicate."""
         self.blocks, self.sdfg, self.splits = blocks, blocks.sdfg, blocks.splits
-        self.lengths, self.turns, self.serial = lengths, turns, serial
+        self.lengths, self.time_steps, self.serial = lengths, time_steps, serial
         self.results = Results(blocks)
-        self.nests = 0  # that have been shared out so far
+        self.nests = 0  # that have been partitioned so far
 
-    def region(self, region: n.Region, share: Share) -> list[n.Node]:
-        return [new for node in region for new in self.node(node, share)]
+    def region(self, region: n.Region, portion: Portion) -> list[n.Node]:
+        return [new for node in region for new in self.node(node, portion)]
 
-    def node(self, node: n.Node, share: Share) -> list[n.Node]:
+    def node(self, node: n.Node, portion: Portion) -> list[n.Node]:
+        """Translate one node, with the communication that it needs."""
         if node.names.isdisjoint(self.splits) and not (
             node.has(Effect.CALLS_PYTHON) or node.contains(n.Return)
         ):
@@ -61,22 +72,23 @@ class Partition:
                 return self._host_call(node)
             case n.Library():
                 return product(self.blocks, node)
-            case n.Map() | n.Tasklet() | n.Accumulate() if shared := self._nest(node, share):
+            case n.Map() | n.Tasklet() | n.Accumulate() if shared := self._nest(node, portion):
                 return shared
         out: list[n.Node] = []
         new = self.results.returned(out, node) if isinstance(node, n.Return) else node
-        own = self._with_rows_at_hand(out, node, new)
+        own = self._with_broadcasts(out, node, new)
         if not node.regions:
             return [*out, own]
         nests = self.nests
-        own = own.map_regions(lambda region: self.region(region, share))
+        own = own.map_regions(lambda region: self.region(region, portion))
         if isinstance(own, n.Scope) and own.has(Effect.CALLS_PYTHON):
             own = self._in_order(node, own, self.nests > nests)
-        if isinstance(node, n.Loop) and self.turns > 1 and share.inset is None:
-            return [*out, *in_blocks(self.blocks, node, own, self.turns, self.node)]
+        if isinstance(node, n.Loop) and self.time_steps > 1 and portion.inset is None:
+            return [*out, *in_blocks(self.blocks, node, own, self.time_steps, self.node)]
         return [*out, own]
 
     def _declaration(self, node: n.Declare) -> list[n.Node]:
+        """Declare the local block of a split array."""
         out: list[n.Node] = []
         array, split = node.container, self.splits[node.container.name]
         if array.storage is not Storage.HANDLE:
@@ -103,6 +115,7 @@ class Partition:
         return self.blocks.container(memlet.container).whole
 
     def _host_call(self, node: n.HostCall) -> list[n.Node]:
+        """Translate a call to Python. Every rank makes it, and takes rank 0's result."""
         callback = self.sdfg.signature.callbacks[node.function]
         if isinstance(callback, collectives.Step):  # along another direction
             arrays, written = (
@@ -113,15 +126,15 @@ class Partition:
             cause = f"{stem(node.function)} needs all of {called(shared[0].container)} on one rank"
             raise Stuck(cause, node, "Call it outside, on `.local` or on what `.gather()` gives.")
         out: list[n.Node] = []
-        out.append(self._with_rows_at_hand(out, node, node))
+        out.append(self._with_broadcasts(out, node, node))
         if node.written:  # clocks and random numbers differ from rank to rank
             out.append(
                 self.blocks.all_reduce(node, [collectives.FIRST] * len(node.written), node.written)
             )
         return out
 
-    def _with_rows_at_hand(self, out: list[n.Node], node: n.Node, new: n.Node) -> n.Node:
-        """Every rank evaluates the node's own expressions."""
+    def _with_broadcasts(self, out: list[n.Node], node: n.Node, new: n.Node) -> n.Node:
+        """Broadcast the rows that a node's own expressions read. All ranks evaluate them."""
         values = [getattr(node, name) for name in node.value_fields]
         values = [x for value in values for x in (value if isinstance(value, tuple) else [value])]
         if all(value.names.isdisjoint(self.splits) for value in values):
@@ -131,8 +144,8 @@ class Partition:
         places = broadcasts(self.blocks, out, node, reads.needed())
         return new.map_values(lambda value: relocated(self.blocks, value, places))
 
-    def _nest(self, node: n.Node, share: Share) -> list[n.Node] | None:
-        """None if the ranks part ways only further inside."""
+    def _nest(self, node: n.Node, portion: Portion) -> list[n.Node] | None:
+        """Partition a nest. Give None if the owner changes only in a scope further inside."""
         if not node.inner_names.isdisjoint(self.splits):
             return None
         writes, inputs = touched(node, self.splits)
@@ -147,7 +160,7 @@ class Partition:
             self._require_owner(node, owner, writes)
             self.nests += 1
             needed = replace(reads, owner=owner, axis=axis.name).needed()
-            return Nest(self.blocks, node, axis, owner).emit(needed, share)
+            return Nest(self.blocks, node, axis, owner).emit(needed, portion)
         if any(owner_of(m, self.splits).position.names & node.inner_names for m in writes + inputs):
             return None
         if not writes:
@@ -157,22 +170,26 @@ class Partition:
         self._require_owner(node, owner := owner_of(writes[0], self.splits), writes)
         if not node.writes <= node.inner_names | self.splits.keys():
             raise Stuck("it writes to one row and to what all ranks hold", node, _SEQUENTIAL)
-        return one_turn(self.blocks, node, owner).emit(replace(reads, owner=owner).needed(), share)
+        return single_row_nest(self.blocks, node, owner).emit(
+            replace(reads, owner=owner).needed(), portion
+        )
 
     def _misfits(self, owner: Owner, writes: list[Memlet], reads: list[Memlet]) -> tuple[int, int]:
-        """No write can be on another rank. Of what is read, the larger arrays should stay put."""
+        """Score an owner by its remote writes, then by the most axes of an array read remotely."""
         lost, sent = ([m for m in x if owner_of(m, self.splits) != owner] for x in (writes, reads))
         return len(lost), max((len(m.index) for m in sent), default=0)
 
     def _require_owner(self, node: n.Node, owner: Owner, writes: list[Memlet]) -> None:
-        for memlet in (m for m in writes if owner_of(m, self.splits) != owner):
+        """Refuse a nest that writes a row which may belong to another rank."""
+        if remote := [m for m in writes if owner_of(m, self.splits) != owner]:
+            memlet = remote[0]
             cause = f"it writes rows of {called(memlet.container)} that other ranks may have"
             advice = "Compute each row from the rows that it needs, or pass a plain array."
             writer = next(x for x in n.walk([node]) if memlet in x.outputs)
             raise Stuck(cause, node, advice, writer)
 
     def _in_order(self, node: n.Node, own: n.Scope, has_nests: bool) -> n.Node:
-        """A scope with messages in it. They must not be all that its iterations do."""
+        """Make a scope that communicates sequential. Refuse it if that serialises all the work."""
         steps = [x for x in n.walk(own.body) if isinstance(x, n.HostCall)]
         calls = [
             x
@@ -193,7 +210,7 @@ class Partition:
 
 
 def _outer_axes(node: n.Node) -> list[n.Axis]:
-    """Those around all the work of a nest, with bounds that are known before it."""
+    """List the axes that enclose all the work of a nest, and whose bounds are known before it."""
     axes, inner = list[n.Axis](), node
     while isinstance(inner, n.Map) and inner.body:
         axes += [x for x in inner.axes if x.names & node.inner_names == {x.name}]

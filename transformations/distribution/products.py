@@ -1,4 +1,4 @@
-"""Matrix products of split operands, which stay calls to the library."""
+"""Distributed matrix products, which stay library calls on the local blocks."""
 
 from __future__ import annotations
 
@@ -19,8 +19,10 @@ class Irregular(Stuck):
 
 
 def product(blocks: Blocks, node: n.Library) -> list[n.Node]:
-    """Each rank takes its part of the output, else of the sum. An operand that is split along
-    another axis passes by in panels."""
+    """Partition a matrix product by its output if that is split, else by its sum.
+
+    An operand that is split along another axis is broadcast in panels, as in SUMMA.
+    """
     memlets, source = [node.output, *node.operands], node.source
     extents = dict(zip("ijk", (*node.output.shape, node.operands[0].shape[-1]), strict=True))
     along = {
@@ -86,7 +88,7 @@ def product(blocks: Blocks, node: n.Library) -> list[n.Node]:
 def _split_axis(
     blocks: Blocks, node: n.Library, memlet: Memlet, axes: str
 ) -> tuple[str, Owner, int]:
-    """Which axis of the product runs along the rows, who has the first, and their scale."""
+    """Give the product's axis that follows a memlet's rows, its first owner, and the scale."""
     split = blocks.splits[memlet.container]
     for letter, position in zip(axes, positions(2), strict=True):
         rest: Index = memlet.index[split.axis] - position

@@ -1,4 +1,4 @@
-"""Where the rows that a nest reads are, compared with the rank that does the work."""
+"""Classification of a nest's reads as local, halo or broadcast."""
 
 from __future__ import annotations
 
@@ -31,8 +31,10 @@ _NEAR = (
 
 @dataclass
 class Rows:
-    """Some reads of one array. They are of the rows `low` to `high`, or if `is_halo`, of those that
-    lie so far from the position of the work."""
+    """A group of reads of one array, of the rows `low` to `high`.
+
+    If `is_halo`, those are offsets from the position of the iteration.
+    """
 
     array: str
     is_halo: bool
@@ -43,6 +45,7 @@ class Rows:
 
 
 def _inputs(node: n.Node, facts: Facts) -> Iterator[tuple[n.Node, Facts]]:
+    """Yield each node of a subtree with the facts that hold there."""
     yield node, facts
     for region in node.regions:
         known = facts.inside(node, region)
@@ -52,6 +55,7 @@ def _inputs(node: n.Node, facts: Facts) -> Iterator[tuple[n.Node, Facts]]:
 
 
 def _range(facts: Facts, index: Index, varying: frozenset[str]) -> tuple[Index, Index] | None:
+    """Bound an index over the symbols in `varying`, or give None."""
     below, above = (facts.upper_bound(x, varying) for x in (-index, index))
     if below is None or above is None:
         return None
@@ -60,7 +64,7 @@ def _range(facts: Facts, index: Index, varying: frozenset[str]) -> tuple[Index, 
 
 @dataclass
 class Reads:
-    """The reads of one nest. With no owner, all ranks do all of it."""
+    """Analyses the reads of one nest. With no owner, the nest is replicated on all ranks."""
 
     sdfg: SDFG
     splits: Splits
@@ -70,7 +74,7 @@ class Reads:
     axis: str = ""  # along which the position of the work advances
 
     def needed(self) -> list[Rows]:
-        """Those that may be of another rank's rows, in groups that travel together."""
+        """List the reads that may be of another rank's rows, in groups that share a message."""
         groups: dict[object, Rows] = {}
         written: set[str] = set()
         if self.node.contains(n.Loop, n.While):
@@ -92,11 +96,12 @@ class Reads:
         return list(groups.values())
 
     def _is_elsewhere(self, rows: Rows) -> bool:
-        """Than the row that the same iteration writes."""
+        """Whether the reads never touch the row that the same iteration writes."""
         low, high = rows.low.constant or 0, rows.high.constant or 0
         return rows.is_halo and not rows.wraps and (low > 0 or high < 0)
 
     def _place(self, memlet: Memlet, step: n.Node, facts: Facts) -> Rows | None:
+        """Classify one read as a halo or a broadcast. Give None if it is local."""
         name, split, varying = (
             memlet.container,
             self.splits[memlet.container],
@@ -125,7 +130,7 @@ class Reads:
         raise Stuck(which.format(called(name)), self.node, _NEAR, step)
 
     def _is_near(self, memlet: Memlet, ends: tuple[Index, Index]) -> bool:
-        """The width of a window may be a symbol, if the window moves with the work."""
+        """Whether a halo is narrow. Its width may be a symbol, if it moves with the iteration."""
         assert self.owner
         if (width := ends[1] - ends[0]).constant is not None:
             return True
@@ -135,7 +140,7 @@ class Reads:
         return bool(moves_along) and not self.lengths.is_long(width)
 
     def _is_small(self, memlet: Memlet, row: Index) -> bool:
-        """Like the vector in a matrix-vector product: no larger than a row of an array at hand."""
+        """Whether the array is no larger than a local array's row, like `x` in `a @ x`."""
         moving = row.names & self.node.inner_names
         for other in n.memlets([self.node]):
             if (split := self.splits.get(other.container)) and len(other.index) > len(memlet.index):

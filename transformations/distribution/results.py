@@ -1,4 +1,4 @@
-"""Returned arrays stay where they are. The result's structure says how they are split."""
+"""Distributed results. They are not gathered: the result's pytree records how they are split."""
 
 from __future__ import annotations
 
@@ -13,11 +13,14 @@ from dataflow.transformations.distribution.splits import Stuck, called, groups_o
 
 
 class Results:
+    """Translates `Return` nodes, and collects the result forms of the new signature."""
+
     def __init__(self, blocks: Blocks) -> None:
         self.blocks = blocks
         self.forms: list[Result] = []
 
     def returned(self, out: list[n.Node], node: n.Return) -> n.Return:
+        """Return the local blocks, each marked with its distribution."""
         old = self.blocks.sdfg.signature.results[node.form]
         arrays, scalars, leaves = list(node.arrays), list(node.scalars), list(old.leaves)
         layouts: dict[int, list[Structure]] = {}
@@ -59,7 +62,7 @@ class Results:
     def _part(
         self, out: list[n.Node], node: n.Return, memlet: Memlet
     ) -> tuple[Memlet, list[Index | int]]:
-        """What this rank has of a view, and the numbers that `Returned` takes."""
+        """Give this rank's part of a view, and the numbers that `Returned` takes."""
         blocks, split = self.blocks, self.blocks.splits[memlet.container]
         row, given = memlet.index[split.axis], positions(len(memlet.shape))
         if "$" not in row.text and self._is_unseen(node, memlet):
@@ -80,7 +83,7 @@ class Results:
         )
 
     def _is_unseen(self, node: n.Return, memlet: Memlet) -> bool:
-        """Whether the caller cannot tell a copy from the view."""
+        """Whether a copy can replace the view, because no argument or other result aliases it."""
         sdfg = self.blocks.sdfg
         others = [x.name for x in sdfg.arguments] + [
             m.container for m in node.arrays if m != memlet

@@ -1,4 +1,4 @@
-"""The signature of a rank's graph. An argument is now a block, and its sizes are the block's."""
+"""The signature of a rank's graph, in which arguments are blocks and have local sizes."""
 
 from __future__ import annotations
 
@@ -15,13 +15,16 @@ from dataflow.transformations.distribution.splits import Splits, order_of
 
 
 class Entry:
-    """Until `finish`, the parameters' sizes stand for the whole arrays, as they did."""
+    """Builds the prologue that finds each argument's global extent and this rank's edges.
+
+    Until `finish`, the parameters' size symbols still denote the global extents.
+    """
 
     def __init__(self, blocks: Blocks, given: Splits) -> None:
         self.blocks, self.given = blocks, given
         self.parameters = {p.name: p for p in blocks.sdfg.signature.parameters}
         self.totals: dict[str, Index] = {}  # for the size of each split axis
-        self.locals: dict[str, Index] = {}  # for what stands in for that size
+        self.locals: dict[str, Index] = {}  # for the placeholder of each local size
         shape = Index.of(len(given)), Index.of(3)
         table = Container.dense(blocks.names.fresh("layout"), INT64, shape)
         self.head: list[n.Node] = []
@@ -46,6 +49,7 @@ class Entry:
         self.head[:0] = n.Allocate(table), call
 
     def finish(self, body: list[n.Node], results: list[Result]) -> SDFG:
+        """Substitute the global and local sizes, and assemble the rank's graph."""
         blocks, signature = self.blocks, self.blocks.sdfg.signature
         # A guard on strides is one on the block. One on sizes now has to wait for the totals.
         strides = {stride for name in self.given for stride in self.parameters[name].strides}
@@ -65,7 +69,7 @@ class Entry:
         return SDFG(blocks.sdfg.name, signature, arguments, (*self.head, *checks, *own))
 
     def _equal_sizes(self) -> dict[str, Index]:
-        """Where an axis that is not split is as long as one that is, its size is known earlier."""
+        """Map a split extent to the size of an equal unsplit axis, known on entry."""
         return {
             extent.symbol: Index.of(size)
             for array in self.blocks.sdfg.arguments
@@ -74,7 +78,7 @@ class Entry:
         }
 
     def _argument(self, name: str, values: dict[str, Index]) -> Container:
-        """Its shape may use the signature's symbols alone."""
+        """Give an argument's local container, whose shape uses only the signature's symbols."""
         array, late = self.blocks.container(name), {x.symbol for x in self.totals.values()}
         order, array = order_of(array), array.substitute(values)
         pairs = zip(array.shape, self.parameters[name].sizes, strict=True)

@@ -1,4 +1,4 @@
-"""Which containers are split, along which axis, and how their rows line up with the arguments'."""
+"""Distribution inference: which arrays are split, along which axis, and with what alignment."""
 
 from __future__ import annotations
 
@@ -32,25 +32,26 @@ class Stuck(Refused):
 
 
 class Owner(NamedTuple):
-    """Work is done by the rank that has `position`, between the edges of `leader`."""
+    """The rank that runs some work: the one that owns `position`, by the edges of `leader`."""
 
     leader: int
     position: Index
 
 
 def order_of(array: Container) -> tuple[int, ...] | None:
-    """The axes of a packed array, from the slowest."""
+    """Give the axes of a packed array from the slowest, or None if it is not packed."""
     orders = permutations(range(len(array.shape)))
     return next((x for x in orders if dense_strides(array.shape, x) == array.strides), None)
 
 
 def owner_of(memlet: Memlet, splits: Splits) -> Owner:
+    """The owner of the row that a memlet accesses."""
     split = splits[memlet.container]
     return Owner(split.leader, split.position(memlet.index[split.axis]))
 
 
 def unwrapped(row: Index, extent: Index) -> Index:
-    """The row before it was wrapped into the array, and so equal to it modulo the extent."""
+    """Remove the periodic wrapping from a row index. The result is equal modulo the extent."""
 
     def straight(factor: str) -> Index:
         if isinstance(factor, Call) and factor.function == "mod" and factor.args[1] == extent:
@@ -71,7 +72,7 @@ def usual_row(sdfg: SDFG, memlet: Memlet, split: Split, name: str) -> Index:
 
 
 def steps_with(row: Index, name: str, varying: Collection[str]) -> int:
-    """How many rows an index advances with a symbol, if with nothing else that varies. Else 0."""
+    """Give the positive stride of a row in a symbol, or 0 if anything else varies in it."""
     slope = row.slope(name)
     is_alone = row.names.isdisjoint(set(varying) - {name}) and "$" not in row.text
     return max(slope.constant or 0, 0) if slope is not None and is_alone else 0
@@ -86,7 +87,7 @@ def touched(node: n.Node, splits: Splits) -> tuple[list[Memlet], list[Memlet]]:
 
 
 def owner_along(sdfg: SDFG, node: n.Node, axis: n.Axis, splits: Splits) -> Owner | None:
-    """Who does an iteration: the rank of the row it writes, else of the middle one it reads."""
+    """Choose the owner of an iteration: that of the row it writes, else of the median read."""
     for memlets in touched(node, splits):
         found = []
         for memlet in memlets:
@@ -102,7 +103,7 @@ def owner_along(sdfg: SDFG, node: n.Node, axis: n.Axis, splits: Splits) -> Owner
 
 
 def groups_of(sdfg: SDFG) -> dict[str, set[str]]:
-    """For each container, those that must be split like it: it may be one of them, or a copy."""
+    """Group the containers that must be split alike, because they alias or one is a window."""
     groups: dict[str, set[str]] = {name: {name} for name in sdfg.containers}
     for node in sdfg.walk():
         match node:
@@ -122,9 +123,10 @@ def groups_of(sdfg: SDFG) -> dict[str, set[str]]:
 
 
 def infer_splits(sdfg: SDFG, given: Splits, whole: Collection[str]) -> tuple[Splits, set[str]]:
-    """Split what is written row by row from split arrays, then others that are like them.
+    """Propagate the arguments' splits to the other arrays.
 
-    The second kind could also stay whole, as those in `whole` do. The second result names it.
+    Arrays written row by row from split arrays must be split. Others that resemble them are split
+    too, but could be replicated, as those in `whole` are. The second result names those.
     """
     groups = groups_of(sdfg)
     splits: dict[str, Split] = {}
@@ -151,6 +153,7 @@ def infer_splits(sdfg: SDFG, given: Splits, whole: Collection[str]) -> tuple[Spl
     optional: set[str] = set()
 
     def spread(is_optional: bool) -> bool:
+        """Split one more array that a map aligns with a split one. Say whether there was one."""
         for node in (x for x in maps if not x.names.isdisjoint(splits)):
             for name, split in _implied(sdfg, node, splits, is_optional):
                 if name not in fixed:
@@ -160,7 +163,7 @@ def infer_splits(sdfg: SDFG, given: Splits, whole: Collection[str]) -> tuple[Spl
         return False
 
     def adopt() -> bool:
-        """An array like an argument, though no split one flows into it."""
+        """Split one more array shaped like an argument, though no split one flows into it."""
         for name, node in sdfg.declarations.items():
             if isinstance(node, n.Allocate) and not (
                 name in splits or name in fixed or sdfg.is_in_map(node)
@@ -180,7 +183,7 @@ def infer_splits(sdfg: SDFG, given: Splits, whole: Collection[str]) -> tuple[Spl
 
 
 def _implied(sdfg: SDFG, node: n.Map, splits: Splits, read: bool) -> list[tuple[str, Split]]:
-    """How the map's other arrays would be split for their rows to be where its iterations are."""
+    """List the splits that would align a map's other arrays with its iterations."""
     known = [sdfg.containers[m.container] for side in touched(node, splits) for m in side]
     like = {
         (x.shape[splits[x.name].axis], splits[x.name].leader): splits[x.name]
@@ -198,20 +201,23 @@ def _implied(sdfg: SDFG, node: n.Map, splits: Splits, read: bool) -> list[tuple[
             for k, extent in enumerate(sdfg.containers[memlet.container].shape):
                 row = usual_row(sdfg, memlet, Split(k, 0), axis.name)
                 step = steps_with(row, axis.name, node.inner_names)
-                if step and (pace := steps_with(owner.position, axis.name, ())) % step == 0:
-                    shift = (owner.position - pace // step * row).constant or 0
-                    twin = like.get((extent, owner.leader))
-                    is_twin = twin is not None and twin.scale == pace // step
+                if step and (stride := steps_with(owner.position, axis.name, ())) % step == 0:
+                    shift = (owner.position - stride // step * row).constant or 0
+                    peer = like.get((extent, owner.leader))
+                    is_like_peer = peer is not None and peer.scale == stride // step
                     split = Split(
-                        k, owner.leader, pace // step, twin.shift if twin and is_twin else shift
+                        k,
+                        owner.leader,
+                        stride // step,
+                        peer.shift if peer and is_like_peer else shift,
                     )
-                    found.append((not is_twin, memlet.container, split))
+                    found.append((not is_like_peer, memlet.container, split))
     # An array as long as another is split like it, and the rest then follow the owners.
     return [(name, split) for _, name, split in sorted(found, key=lambda each: each[0])]
 
 
 class Lengths:
-    """Tells the indices that grow with the split axes from those that do not."""
+    """Estimates indices, to distinguish those that grow with the split axes."""
 
     def __init__(self, sdfg: SDFG, given: Splits) -> None:
         extents = (sdfg.containers[name].shape[split.axis] for name, split in given.items())

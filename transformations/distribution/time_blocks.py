@@ -1,7 +1,7 @@
-"""Several turns of a time loop with no messages, so that they can be tiled for the cache.
+"""Time tiling across ranks: several time steps without messages, which can be tiled for cache.
 
-A rank first takes its interior through those turns, keeping further from its edges in each step.
-It then does the rest of each turn, with the usual exchanges. Nothing is computed twice.
+A rank first runs its interior through those steps, further from its edges in each. It then does the
+rest of each step, with the usual exchanges. Nothing is computed twice.
 """
 
 from __future__ import annotations
@@ -15,17 +15,21 @@ from dataflow.ir.edit import clone
 from dataflow.ir.expr import less
 from dataflow.ir.index import Index, minimum
 from dataflow.ir.target import Target
-from dataflow.transformations.cpu.time_tiles import Staging
+from dataflow.transformations.cpu.time_tiles import time_blocks
 from dataflow.transformations.distribution.blocks import Blocks
-from dataflow.transformations.distribution.nests import Share
+from dataflow.transformations.distribution.nests import Portion
+from dataflow.transformations.pipelines.cpu import profitable_staging
 
-Emit = Callable[[n.Node, Share], list[n.Node]]
+Emit = Callable[[n.Node, Portion], list[n.Node]]
 
 
 def in_blocks(blocks: Blocks, loop: n.Loop, plain: n.Node, most: int, emit: Emit) -> list[n.Node]:
-    """`plain` is the rank's loop turn by turn, which stays for rows too long for the cache."""
+    """Run a time loop in blocks of at most `most` steps, if that is legal and profitable.
+
+    `plain` is the rank's untiled loop, which is the fallback for rows too long for the cache.
+    """
     try:
-        staging = Staging.of(blocks.sdfg, loop)
+        staging = profitable_staging(blocks.sdfg, loop)
     except Refused:
         return [plain]
     splits = {blocks.splits[name] for name in loop.names & blocks.splits.keys()}
@@ -36,39 +40,38 @@ def in_blocks(blocks: Blocks, loop: n.Loop, plain: n.Node, most: int, emit: Emit
         return [plain]
 
     names = blocks.names
-    turns = n.Let(
-        names.fresh("turns"), minimum(staging.turns(staging.rows_in_cache(Target.of("cpu"))), most)
+    time_steps = n.Let(
+        names.fresh("turns"),
+        minimum(staging.time_steps(staging.rows_in_cache(Target.of("cpu"))), most),
     )
-    many = Index.of(turns.name)
-    block = n.Axis.over(names.fresh("block"), (loop.axis.size + many - 1) // many)
-    start = loop.axis.start + block.index * many
-    axis = loop.axis.but(start=start, stop=minimum(start + many, loop.axis.stop))
+    many = Index.of(time_steps.name)
+    block, axis = time_blocks(loop, many, names)
 
     def phase(is_interior: bool) -> n.Loop:
         body = []
         for node in loop.body:
-            inset = margin + (axis.index - start) * staging.slope + staging.depths.get(node, 0)
-            body += emit(node, Share(is_interior, not is_interior, inset))
+            inset = margin + (axis.index - axis.start) * staging.slope + staging.depths.get(node, 0)
+            body += emit(node, Portion(is_interior, not is_interior, inset))
         return loop.but(axes=(axis,), body=tuple(body))
 
     steps = clone(staging.with_own_handles(phase(True), names), names) + clone(
         [phase(False)], names
     )
     blocked = n.Loop((block,), steps, source=loop.source)
-    return [turns, n.Branch(less(1, many), (blocked,), (plain,), source=loop.source)]
+    return [time_steps, n.Branch(less(1, many), (blocked,), (plain,), source=loop.source)]
 
 
 def _widest_halo(blocks: Blocks, loop: n.Node) -> int:
-    """0 unless all that it communicates is halos of constant width that do not wrap."""
+    """Give a loop's widest halo, or 0 unless it sends only constant halos that do not wrap."""
     widest = 0
     for node in (x for x in n.walk([loop]) if isinstance(x, n.HostCall)):
         step = blocks.callbacks.get(node.function)
         if not isinstance(step, Exchange | Receive):
             return 0
-        for halo, _, reach in (
+        for halo, _, footprint in (
             step.parts((*node.arrays, *node.scalars)) if isinstance(step, Exchange) else ()
         ):
-            ends = reach.low.constant, reach.high.constant
+            ends = footprint.low.constant, footprint.high.constant
             if halo.wraps or halo.reader == EVERYONE or None in ends:
                 return 0
             widest = max(widest, *map(abs, ends))

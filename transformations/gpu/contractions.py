@@ -1,4 +1,4 @@
-"""Matrix products and their kin, in tiles of shared memory and of registers."""
+"""GPU tiling of matrix products and other contractions, in shared memory and registers."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dataflow.ir.index import Index, minimum
 from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
-from dataflow.transformations.gpu.memory import SHARED_BYTES, outgrown, padded
+from dataflow.transformations.gpu.memory import SHARED_BYTES, oversized_allocations, padded
 from dataflow.transformations.gpu.reductions import detached, reduction_in
 from dataflow.transformations.gpu.tiles import require_plain_kernel
 
@@ -23,31 +23,34 @@ assert _THREADS**2 == THREADS
 
 
 def _operands(kernel: n.Map, node: n.Reduce) -> dict[Memlet, n.Axis]:
-    """What the reduction reads along its axis, each with the side of the tile that it follows."""
+    """Give the operands of a contraction, each with the row or column axis that it follows."""
     pair, (k, *others) = kernel.axes[-2:], node.axes
     reads = dict.fromkeys(m for step in node.body for m in step.inputs if k.name in m.names)
     sides = {read: [axis for axis in pair if axis.name in read.names] for read in reads}
     found = {read: axes[0] for read, axes in sides.items() if axes}
+    if others or k.step != 1:
+        raise Refused("The reduction is not over one axis with a step of 1.", node.source)
+    if any(axis.name in k.names for axis in pair):
+        raise Refused("The length of the reduction depends on the row or column.", node.source)
+    is_plain = all(isinstance(step, n.Let | n.Accumulate) for step in node.body)
+    if not is_plain or not node.writes <= set(node.accumulators):
+        raise Refused("The reduction does more than accumulate.", node.source)
     if (
-        others
-        or k.step != 1
-        or any(axis.name in k.names for axis in pair)
-        or not all(isinstance(step, n.Let | n.Accumulate) for step in node.body)
-        or not node.writes <= set(node.accumulators)
-        or any(len(axes) > 1 for axes in sides.values())
+        any(len(axes) > 1 for axes in sides.values())
         or any(read.names & node.inner_names != {k.name} for read in found)
         or len(set(found.values())) < 2
     ):
         cause = "The reduction does not combine what a row reads with what a column reads."
-        raise Refused(cause, node.source, "Try map_to_blocks.")
+        raise Refused(cause, node.source, "Choose a map that computes a matrix product.")
     return found
 
 
 @transformation
 def tile_contraction(sdfg: SDFG, kernel: n.Map) -> SDFG:
-    """Run a reduction over rows and columns, such as a matrix product, in tiles of 64 by 64.
+    """Tile a matrix product or a similar contraction for a GPU, with 64 by 64 results a block.
 
-    The operands pass through shared memory, and each thread keeps 4 by 4 results in registers.
+    The operands are staged in shared memory, and each thread keeps 4 by 4 results in registers.
+    Safe when the terms may be reordered and the reduction is independent of the code before it.
     """
     require_plain_kernel(sdfg, kernel, 2)
     node, names = reduction_in(kernel), sdfg.fresh_names()
@@ -55,25 +58,27 @@ def tile_contraction(sdfg: SDFG, kernel: n.Map) -> SDFG:
     pair, (k,) = kernel.axes[-2:], node.axes
     row_bytes = sum(read.dtype.itemsize for read in operands) * padded(_SIDE)
     depth = min(_DEEPEST, 1 << (SHARED_BYTES // row_bytes).bit_length() >> 1)
-    if not depth or outgrown(sdfg, kernel) or any(a.name in x.names for a in pair for x in lets):
-        cause = "The operands do not fit, or need what is computed for each result."
-        raise Refused(cause, node.source, "Try fission, or map_to_blocks.")
+    if not depth or oversized_allocations(sdfg, kernel):
+        what = "The map's temporaries" if depth else "The operand tiles"
+        raise Refused(f"{what} do not fit in the memory of a block.", node.source)
+    if any(a.name in x.names for a in pair for x in lets):
+        raise Refused("The reduction needs a value that is computed for each result.", node.source)
 
-    def counting(name: str, size: int) -> n.Axis:
+    def new_axis(name: str, size: int) -> n.Axis:
         return n.Axis.over(names.fresh(name), size)
 
     tiles = {a: tiles_of(a, _SIDE, names) for a in pair}
     slab = tiles_of(k, depth, names)
-    y, x, r, c = (
-        counting(*each) for each in zip("yxrc", [_THREADS] * 2 + [_EACH] * 2, strict=True)
-    )
+    y, x = new_axis("y", _THREADS), new_axis("x", _THREADS)
+    r, c = new_axis("r", _EACH), new_axis("c", _EACH)
     own = {pair[0]: y.index + _THREADS * r.index, pair[1]: x.index + _THREADS * c.index}
 
     def clamped(offsets: dict[n.Axis, Index]) -> dict[str, Index]:
-        """Past the edge, a tile repeats the last row or column: that needs no branch."""
+        """Give the indices at offsets into the tile, clamped to the edge to avoid a branch."""
         return {a.name: minimum(tiles[a].index + i, a.stop - 1) for a, i in offsets.items()}
 
     def for_each_result(body: list[n.Node], *around: n.Axis) -> n.Region:
+        """Build a block map in which each thread runs `body` for each of its results."""
         nest: n.Node = n.Map((c,), tuple(body), n.Schedule.SEQUENTIAL)
         nest = n.Map((r,), (nest,), n.Schedule.SEQUENTIAL)
         nest = n.Loop(around, (nest,)) if around else nest
@@ -87,7 +92,7 @@ def tile_contraction(sdfg: SDFG, kernel: n.Map) -> SDFG:
         shape = (Index.of(depth), Index.of(padded(_SIDE)))
         tile = Container.dense(names.fresh(read.container), read.dtype, shape)
         allocations.append(n.Allocate(tile.but(storage=Storage.SHARED)))
-        deep, wide = counting(k.name, depth), counting(axis.name, _SIDE)
+        deep, wide = new_axis(k.name, depth), new_axis(axis.name, _SIDE)
         point = {
             k.name: minimum(slab.index + deep.index, k.stop - 1),
             **clamped({axis: wide.index}),
@@ -99,23 +104,23 @@ def tile_contraction(sdfg: SDFG, kernel: n.Map) -> SDFG:
     starts: list[n.Node] = []
     folds: list[n.Node] = []
     for name, combiner in combiners.items():
-        cell = sdfg.containers[name].whole
-        held = Container.dense(names.fresh(name), cell.dtype, (Index.of(THREADS), r.size, c.size))
+        scalar = sdfg.containers[name].whole
+        held = Container.dense(names.fresh(name), scalar.dtype, (Index.of(THREADS), r.size, c.size))
         allocations.append(n.Allocate(held.but(storage=Storage.THREAD)))
-        places[cell] = held[y.index * _THREADS + x.index, r.index, c.index]
-        starts.append(n.Tasklet(places[cell], combiner.neutral))
-        folds.append(n.Accumulate(cell, places[cell], combiner))
+        places[scalar] = held[y.index * _THREADS + x.index, r.index, c.index]
+        starts.append(n.Tasklet(places[scalar], combiner.neutral))
+        folds.append(n.Accumulate(scalar, places[scalar], combiner))
     restarts: list[n.Node] = []
     flushes: list[n.Node] = []
     for name, combiner in combiners.items():
-        cell = sdfg.containers[name].whole
-        if combiner.name == "add" and cell.dtype.char in "fF":  # a long sum needs two levels
-            total = places[cell]
-            block = Container.dense(names.fresh(name), cell.dtype, held.shape)
+        scalar = sdfg.containers[name].whole
+        if combiner.name == "add" and scalar.dtype.char in "fF":  # a long sum needs two levels
+            total = places[scalar]
+            block = Container.dense(names.fresh(name), scalar.dtype, held.shape)
             allocations.append(n.Allocate(block.but(storage=Storage.THREAD)))
-            places[cell] = total.but(container=block.name)
-            restarts.append(n.Tasklet(places[cell], combiner.neutral))
-            flushes.append(n.Tasklet(total, combiner(total, places[cell])))
+            places[scalar] = total.but(container=block.name)
+            restarts.append(n.Tasklet(places[scalar], combiner.neutral))
+            flushes.append(n.Tasklet(total, combiner(total, places[scalar])))
     moved = {memlet.container for memlet in places}
     point = {k.name: slab.index + step.index, **clamped(own)}
     products = [
@@ -124,11 +129,11 @@ def tile_contraction(sdfg: SDFG, kernel: n.Map) -> SDFG:
     rest = tuple(new for old in kernel.body for new in (folds if old is node else [old]))
     ending = n.Branch(all_of(*(less(axis.index, axis.stop) for axis in pair)), rest)
     ending = ending.substitute({a.name: tiles[a].index + i for a, i in own.items()})
-    turn = (*loads, *for_each_result(products, step))
-    sweep = n.Loop((slab,), turn)
+    slab_body = (*loads, *for_each_result(products, step))
+    sweep = n.Loop((slab,), slab_body)
     if flushes:
         blocks = tiles_of(slab, _BLOCK // depth, names)
-        slabs = n.Loop((within_tile(slab, blocks),), turn)
+        slabs = n.Loop((within_tile(slab, blocks),), slab_body)
         sweep = n.Loop((blocks,), (*for_each_result(restarts), slabs, *for_each_result(flushes)))
     body = (
         *allocations,

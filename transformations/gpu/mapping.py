@@ -1,4 +1,4 @@
-"""The plain mapping to a GPU: each outermost map is a kernel, with a thread for each iteration."""
+"""The default GPU mapping: each outermost map is a kernel, with a thread for each iteration."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dataflow.ir.index import ONE, Index, maximum, minimum, product
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.gpu.barriers import legal_block_map
-from dataflow.transformations.gpu.memory import fits_in_kernel, outgrown
+from dataflow.transformations.gpu.memory import fits_in_kernel, oversized_allocations
 from dataflow.transformations.gpu.reductions import reduce_on_grid
 from dataflow.transformations.gpu.scatters import has_atomics, is_scatter, scatter_on_grid
 from dataflow.transformations.loops.nests import collapse, interchange
@@ -26,22 +26,28 @@ _SERIAL = (n.Schedule.SEQUENTIAL, n.Schedule.SWIZZLE)
 
 
 def map_to_gpu(sdfg: SDFG) -> SDFG:
+    """Give every map a GPU schedule, and hoist the allocations that kernels cannot hold."""
     sdfg = everywhere(sdfg, n.Map, _assign_grid, outermost_first=True)
     sdfg = everywhere(sdfg, n.Reduce, _accumulate_in_thread, outermost_first=True)
     return allocate_on_host(sdfg)
 
 
 def allocate_on_host(sdfg: SDFG) -> SDFG:
-    """A kernel cannot allocate, so each of its iterations gets a slice of one array."""
+    """Hoist large temporaries out of kernels. Each iteration gets a slice of one array."""
 
     def hoist_if_outgrown(sdfg: SDFG, node: n.Allocate) -> SDFG:
         kernel = kernel_around(sdfg, node)
-        return hoist_buffer(sdfg, node) if kernel and node in outgrown(sdfg, kernel) else sdfg
+        return (
+            hoist_buffer(sdfg, node)
+            if kernel and node in oversized_allocations(sdfg, kernel)
+            else sdfg
+        )
 
     return everywhere(sdfg, n.Allocate, hoist_if_outgrown)
 
 
 def _assign_grid(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Make an outermost map a kernel if it can be one, and other unscheduled maps sequential."""
     if node.schedule in _SERIAL:
         return sdfg
     serial = node.but(schedule=n.Schedule.SEQUENTIAL, threads=0)
@@ -65,13 +71,14 @@ def _assign_grid(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def _accumulate_in_thread(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Make a reduction that runs in a single thread accumulate into a local scalar."""
     is_shared = is_kernel(node) or is_block_map(node) or block_maps(node)
     return sdfg if is_shared else accumulate_locally(sdfg, node)
 
 
 def launches(sdfg: SDFG, node: n.Map) -> list[n.Node]:
-    """One kernel, or several in turn if its iterations' temporaries would not fit at once."""
-    facts, inside = facts_at(sdfg, node), outgrown(sdfg, node)
+    """Build the kernel for a map, or a loop of launches if its temporaries need too much memory."""
+    facts, inside = facts_at(sdfg, node), oversized_allocations(sdfg, node)
     kernel = split(node, rectangular(node.axes)).but(schedule=n.Schedule.GRID)
     sizes = [facts_at(sdfg, x).upper_bound(x.container.size, node.inner_names) for x in inside]
     if not sizes or None in sizes:
@@ -81,15 +88,15 @@ def launches(sdfg: SDFG, node: n.Map) -> list[n.Node]:
     names = sdfg.fresh_names()
     batch = n.Let(names.fresh("batch"), facts.simplified(maximum(_SCRATCH // maximum(each, 1), 1)))
     count = Index.of(batch.name)
-    turn = n.Axis.over(names.fresh("turn"), (first.size + count - 1) // count)
-    own = n.Axis.over(first.name, minimum(count, first.size - turn.index * count))
-    value = {first.name: first.start + first.step * (turn.index * count + own.index)}
+    launch = n.Axis.over(names.fresh("turn"), (first.size + count - 1) // count)
+    own = n.Axis.over(first.name, minimum(count, first.size - launch.index * count))
+    value = {first.name: first.start + first.step * (launch.index * count + own.index)}
     kernel = kernel.but(axes=(own, *others), body=tuple(x.substitute(value) for x in kernel.body))
-    return [batch, n.Loop((turn,), (kernel,), source=node.source)]
+    return [batch, n.Loop((launch,), (kernel,), source=node.source)]
 
 
 def maps_outermost(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Bring the parallel axes of a perfect nest together, outside those that reduce."""
+    """Interchange and collapse a perfect nest, to put parallel axes outside reductions."""
     nest = perfect_nest(node)
     kinds = [type(scope) is not n.Map for scope in nest for _ in scope.axes]
     order = sorted(range(len(kinds)), key=kinds.__getitem__)

@@ -1,4 +1,4 @@
-"""Which arrays a kernel can hold itself, and where."""
+"""Placement of a kernel's arrays in registers, per-thread storage and shared memory."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ SHARED_BYTES = 28 * 1024  # OpenCL promises 32 KB, and reductions need some
 
 
 def padded(extent: int) -> int:
-    """The last extent of a shared tile. If it is odd, a column is spread over the banks."""
+    """Pad the last extent of a shared tile against bank conflicts: odd, unless it is aligned."""
     extent |= 1
     return extent + -extent % (config.shared_vector_align or 1)
 
 
 def placed(sdfg: SDFG, kernel: n.Map) -> dict[str, Storage]:
-    """The storage of each container that a kernel declares and can hold."""
+    """Choose the storage of each container that a kernel declares and has room for."""
     maps, room = block_maps(kernel), SHARED_BYTES
     copies = (x for x in n.walk(kernel.body) if isinstance(x, n.Copy | n.Fill))
     ends = [{sdfg.containers[name].storage for name in x.reads | x.writes} for x in copies]
@@ -49,6 +49,7 @@ def placed(sdfg: SDFG, kernel: n.Map) -> dict[str, Storage]:
 
 
 def _has_fixed_lanes(kernel: n.Map, name: str) -> bool:
+    """Whether a vector is only copied whole or accessed at constant lanes."""
     vector = kernel.containers[name]
     return all(
         m == vector.whole
@@ -61,7 +62,10 @@ def _has_fixed_lanes(kernel: n.Map, name: str) -> bool:
 
 
 def _stays_in_thread(kernel: n.Map, container: Container) -> bool:
-    """Whether the first index is always the position in a block map of that very size."""
+    """Whether each thread accesses only its own row of an array, which can then be private.
+
+    The first index must always be the thread's position in a block map of the same extent.
+    """
 
     def is_own(inner: n.Map) -> bool:
         position = ZERO
@@ -83,8 +87,8 @@ def _stays_in_thread(kernel: n.Map, container: Container) -> bool:
     )
 
 
-def outgrown(sdfg: SDFG, kernel: n.Node) -> list[n.Allocate]:
-    """The arrays that would not fit if this were a kernel."""
+def oversized_allocations(sdfg: SDFG, kernel: n.Node) -> list[n.Allocate]:
+    """List the allocations in a node for which a kernel would have no room."""
     inside = [node for node in kernel.declarations.values() if isinstance(node, n.Allocate)]
     if isinstance(kernel, n.Map):
         held = placed(sdfg, kernel)
@@ -93,10 +97,14 @@ def outgrown(sdfg: SDFG, kernel: n.Node) -> list[n.Allocate]:
 
 
 def fits_in_kernel(sdfg: SDFG, node: n.Node) -> bool:
-    """A kernel cannot jump out, call Python or a library, rebind a handle or allocate."""
+    """Whether a node can run inside a kernel.
+
+    A kernel cannot jump out, call Python or a library, or rebind a handle. It cannot allocate
+    either, so its large temporaries must be hoistable.
+    """
     if node.has(Effect.JUMPS, Effect.CALLS_PYTHON) or node.contains(n.Library, n.Bind, n.Attach):
         return False
-    for inner in outgrown(sdfg, node):
+    for inner in oversized_allocations(sdfg, node):
         trial, name = sdfg, inner.container.name
         try:
             for _ in range([inner, *sdfg.ancestors(inner)].index(node)):

@@ -1,4 +1,4 @@
-"""What is left for the host: control flow, sizes and calls to Python. The rest joins the device."""
+"""Offloading: the host keeps control flow, sizes and Python calls, and the device runs the rest."""
 
 from __future__ import annotations
 
@@ -18,27 +18,31 @@ from dataflow.transformations.memory.buffers import is_small
 
 
 def keep_on_device(sdfg: SDFG) -> SDFG:
-    """Run serial loops, and scalar code on the device's data, in kernels of one thread.
+    """Run sequential loops, and scalar code on device data, in single-thread kernels.
 
-    Else the host would wait for every value. A symbol that moves is kept in a scalar there.
+    Otherwise the host would synchronise for every value. A symbol that is offloaded is kept in a
+    scalar in device memory.
     """
-    moved, names = _moved(sdfg), sdfg.fresh_names()
-    cells = {
+    moved, names = _offloaded(sdfg), sdfg.fresh_names()
+    scalars = {
         node.name: Container(names.fresh(node.name), node.value.dtype)
         for node in on_host(sdfg.body)
         if node in moved and isinstance(node, n.Let)
     }
 
     def loading(kernel: n.Map) -> n.Map:
-        own = {name: names.fresh(name) for name in sorted(kernel.names & cells.keys())}
-        loads = (n.Let(new, cells[old].whole) for old, new in own.items())
+        """Make a kernel load the offloaded symbols that it uses."""
+        own = {name: names.fresh(name) for name in sorted(kernel.names & scalars.keys())}
+        loads = (n.Let(new, scalars[old].whole) for old, new in own.items())
         return kernel.but(body=(*loads, *kernel.renamed(own).body)) if own else kernel
 
     def region(nodes: n.Region) -> Iterator[n.Node]:
         for node in nodes:
             if isinstance(node, n.Let) and node in moved:
-                yield n.Allocate(cell := cells[node.name], source=node.source)
-                yield loading(once((n.Tasklet(cell.whole, node.value, source=node.source),), names))
+                yield n.Allocate(scalar := scalars[node.name], source=node.source)
+                yield loading(
+                    once((n.Tasklet(scalar.whole, node.value, source=node.source),), names)
+                )
             elif node in moved:
                 yield loading(once((node,), names))
             elif isinstance(node, n.Map) and is_kernel(node):
@@ -51,8 +55,12 @@ def keep_on_device(sdfg: SDFG) -> SDFG:
     return sdfg.with_body(rewrite_regions(sdfg.body, lambda nodes: _with_own_scalars(sdfg, nodes)))
 
 
-def _moved(sdfg: SDFG) -> set[n.Node]:
-    """Each node that moves puts more on the device. A symbol that the host needs cannot move."""
+def _offloaded(sdfg: SDFG) -> set[n.Node]:
+    """Find the host nodes to offload, by iterating to a fixed point.
+
+    Each offloaded node puts its results on the device, which draws in their users. A symbol that
+    the host needs must stay.
+    """
     arrays = {name for name, container in sdfg.containers.items() if container.shape}
     given = arrays.union(sdfg.derived(escaping), *(kernel.writes for kernel in kernels(sdfg)))
     free = {
@@ -77,7 +85,10 @@ def _moved(sdfg: SDFG) -> set[n.Node]:
 def _staying(
     region: n.Region, free: set[n.Node], there: set[str], needed: set[str], moved: set[n.Node]
 ) -> Iterator[n.Node]:
-    """The nodes that the host evaluates. It adds the others to `moved`, and theirs to `there`."""
+    """Yield the nodes that stay on the host.
+
+    Adds the others to `moved`, and their results to `there`.
+    """
     for node in region:
         is_drawn = node.contains(n.Scope, n.While) or not there.isdisjoint(node.names)
         if isinstance(node, n.Check):  # what it says of the host's own symbols guards the host
@@ -92,11 +103,12 @@ def _staying(
 
 
 def _is_single(node: n.Node) -> bool:
+    """Whether a node is a kernel of one iteration."""
     return type(node) is n.Map and is_kernel(node) and all(a.size == 1 for a in node.axes)
 
 
 def _merged(sdfg: SDFG, region: n.Region) -> list[n.Node]:
-    """Join each kernel of one iteration with the next, if it can wait for what lies between."""
+    """Fuse each kernel of one iteration into the next, if it can move past the nodes between."""
     nodes: list[n.Node] = []
     for node in region:
         if isinstance(node, n.Map) and _is_single(node):
@@ -114,13 +126,14 @@ def _merged(sdfg: SDFG, region: n.Region) -> list[n.Node]:
 
 
 def _can_join(*pair: n.Map) -> bool:
-    """A block would go through a serial loop with a barrier at every turn."""
+    """Whether to fuse two such kernels. In a block, a sequential loop would need many barriers."""
     serial = [kernel for kernel in pair if not block_maps(kernel)]
     has_loops = any(x.contains(n.Scope, n.While, n.Nested) for k in serial for x in k.body)
     return len(serial) == 2 or not (has_loops or pair[0].threads or pair[1].threads)
 
 
 def _can_wait(sdfg: SDFG, kernel: n.Map, other: n.Node) -> bool:
+    """Whether a kernel can be moved after another node."""
     if isinstance(other, n.Allocate) or (isinstance(other, n.Let) and not other.reads):
         return True
     if kernel.errors or other.errors or other.exits or other.contains(n.Bind, n.Attach):
@@ -132,7 +145,7 @@ def _can_wait(sdfg: SDFG, kernel: n.Map, other: n.Node) -> bool:
 
 
 def _with_own_scalars(sdfg: SDFG, region: n.Region) -> n.Region:
-    """What just one kernel of one iteration uses needs no memory."""
+    """Move a small temporary into the single-iteration kernel that is its only user."""
     for node in region if any(map(_is_single, region)) else ():
         if isinstance(node, n.Allocate) and is_small(sdfg, node.container):
             users = [x for x in region if node.container.name in x.names and x is not node]
@@ -143,7 +156,7 @@ def _with_own_scalars(sdfg: SDFG, region: n.Region) -> n.Region:
 
 
 def insert_moves(sdfg: SDFG, target: str) -> SDFG:
-    """Copy to the host what a call to Python may touch, and back what it may write."""
+    """Insert transfers around Python calls: their operands to the host, and their results back."""
 
     def around(node: n.Node) -> Iterable[n.Node] | None:
         if not isinstance(node, n.HostCall):

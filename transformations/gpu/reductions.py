@@ -1,4 +1,4 @@
-"""Reductions on a GPU: a block for each row, or shares of a long axis over the whole grid."""
+"""GPU reductions: a block for each row, or partial reductions of a long axis over the grid."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ _GRAIN = 8 * THREADS  # the least iterations for a block
 
 
 def once(body: n.Region, names: Names) -> n.Map:
-    """A kernel of one iteration: of one thread, or of one block."""
+    """Build a kernel of one iteration, which runs on one thread or one block."""
     source = next((node.source for node in n.walk(body) if node.source), None)
     return n.Map((n.Axis.over(names.fresh("once"), ONE),), body, n.Schedule.GRID, source=source)
 
 
 def reduce_on_grid(sdfg: SDFG, node: n.Reduce) -> SDFG:
-    """Reduce into fixed elements, in two kernels."""
+    """Run a reduction into fixed elements in two kernels, or on one block if it is short."""
     if rectangular(node.axes) > 1:
         return flatten(sdfg, node)
     inner = split(node, 1).but(schedule=n.Schedule.UNSCHEDULED, threads=0, atomic=False)
@@ -38,15 +38,17 @@ def reduce_on_grid(sdfg: SDFG, node: n.Reduce) -> SDFG:
     kernel = sdfg.binder(kernel.axes[0].name)
     size = inner.axes[0].size
     if any(child.contains(n.Scope, n.While) for child in inner.body):
-        return in_shares(sdfg, kernel, minimum(size, BLOCKS * THREADS), False, node.threads)
+        return in_partial_reductions(
+            sdfg, kernel, minimum(size, BLOCKS * THREADS), False, node.threads
+        )
     if (size.constant or _GRAIN + 1) <= _GRAIN:
         own = reduction_in(kernel)
         return sdfg.replace(own, own.but(schedule=n.Schedule.BLOCK))
-    return in_shares(sdfg, kernel, minimum(size // _GRAIN, BLOCKS), by_blocks=True)
+    return in_partial_reductions(sdfg, kernel, minimum(size // _GRAIN, BLOCKS), by_blocks=True)
 
 
 def with_own_accumulators(sdfg: SDFG, node: n.Map) -> SDFG:
-    """So that it accumulates into scalars that are declared beside it."""
+    """Make a reduction accumulate into scalars that are declared in its own region."""
     beside = {x.defines for x in sdfg.place(node).region}
     if all(name in beside and not sdfg.containers[name].shape for name in node.accumulated):
         return sdfg
@@ -55,73 +57,84 @@ def with_own_accumulators(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def reduction_in(kernel: n.Map) -> n.Reduce:
+    """Give the one reduction directly inside a map, or refuse."""
     found = [node for node in kernel.body if isinstance(node, n.Reduce)]
     if len(found) != 1 or isinstance(kernel, n.Reduce):
         cause = "This is not a map around one reduction."
-        raise Refused(cause, kernel.source, "Try fission, or interchange.")
+        raise Refused(cause, kernel.source, "Choose a map with just one reduction in its body.")
     return found[0]
 
 
 def detached(sdfg: SDFG, kernel: n.Map, node: n.Reduce) -> tuple[n.Region, dict[str, Combiner]]:
-    """What a reduction needs to run apart from its map, and ahead: some symbols, and combiners."""
+    """Check that a reduction can be split off and run before the rest of its map.
+
+    Gives the definitions and checks that it needs, and the combiner of each accumulator.
+    """
     combiners = {name: updates(sdfg, node, name)[0] for name in node.accumulators}
     before = kernel.body[: kernel.body.index(node)]
     needed: list[n.Node] = [node]
     for other in reversed(before):
         is_used = isinstance(other, n.Let) and any(other.name in x.names for x in needed)
-        needed += [other] * (is_used or isinstance(other, n.Check))
+        if is_used or isinstance(other, n.Check):
+            needed.append(other)
     rest = [other for other in before if other not in needed]
-    reads, writes = (
-        memory_of(sdfg, frozenset().union(*(getattr(x, kind) for x in needed)))
-        for kind in ("reads", "writes")
-    )
+    reads = memory_of(sdfg, frozenset().union(*(x.reads for x in needed)))
+    writes = memory_of(sdfg, frozenset().union(*(x.writes for x in needed)))
     own = {other.defines for other in before}
     writes -= combiners.keys()
     reads -= combiners.keys() - {name for other in needed[1:] for name in other.reads}
+    if any(name not in own or sdfg.containers[name].shape for name in combiners):
+        cause = "The reduction is not into scalars of its own."
+        raise Refused(cause, node.source, "Try accumulate_locally.")
+    if rectangular(kernel.axes) < len(kernel.axes):
+        raise Refused("The bounds of the map's axes depend on each other.", kernel.source)
+    if kernel.contains(n.View):
+        raise Refused("The map holds a view.", kernel.source, "Lower first.")
     if (
-        any(name not in own or sdfg.containers[name].shape for name in combiners)
-        or not own.isdisjoint(reads | writes)
+        not own.isdisjoint(reads | writes)
         or any(x.errors or x.writes & (reads | writes) or x.reads & writes for x in rest)
         or any(other.reads & writes for other in needed[1:])
-        or rectangular(kernel.axes) < len(kernel.axes)
-        or kernel.contains(n.View)
     ):
-        cause = "The reduction is tied to what comes before it, or is not into scalars."
-        raise Refused(cause, node.source, "Try accumulate_locally, or fission.")
+        raise Refused("The reduction depends on the statements before it.", node.source)
     return tuple(needed[:0:-1]), combiners
 
 
 @transformation
 def split_across_grid(sdfg: SDFG, kernel: n.Map, parts: int = 64, by_blocks: bool = False) -> SDFG:
-    """Run the reduction inside a map in `parts` shares, each on a thread or on a block.
+    """Split the reduction inside a map into `parts` partial reductions, each on a thread or block.
 
-    A second kernel combines the shares. With `enable_atomic_add`, a sum's are added atomically.
+    A second kernel combines the partial results. With `enable_atomic_add`, partial sums are added
+    atomically. Safe when the updates may be reordered.
     """
     if parts < 1:
         raise ValueError("parts must be at least 1")
-    return in_shares(sdfg, kernel, Index.of(parts), by_blocks)
+    return in_partial_reductions(sdfg, kernel, Index.of(parts), by_blocks)
 
 
-def in_shares(sdfg: SDFG, kernel: n.Map, parts: Index, by_blocks: bool, threads: int = 0) -> SDFG:
+def in_partial_reductions(
+    sdfg: SDFG, kernel: n.Map, parts: Index, by_blocks: bool, threads: int = 0
+) -> SDFG:
+    """`split_across_grid`, with a symbolic number of parts."""
     node, names, source = reduction_in(kernel), sdfg.fresh_names(), kernel.source
     lets, combiners = detached(sdfg, kernel, node)
     limit = n.Let(names.fresh("parts"), facts_at(sdfg, kernel).simplified(maximum(parts, 1)))
     count = Index.of(limit.name)
-    part, turn = (n.Axis.over(names.fresh("part"), count) for _ in range(2))
+    part, combined_part = (n.Axis.over(names.fresh("part"), count) for _ in range(2))
     whole = split(node, 1)
     if by_blocks:
         length = (whole.axes[0].size + count * THREADS - 1) // (count * THREADS) * THREADS
         lets += (length_let := n.Let(names.fresh("share"), length),)
-        share = run_of(whole, part.index, length_let.name).but(schedule=n.Schedule.BLOCK)
+        chunk = run_of(whole, part.index, length_let.name).but(schedule=n.Schedule.BLOCK)
     else:
-        share = every_nth(whole, part.index, count, names).but(schedule=n.Schedule.SEQUENTIAL)
+        chunk = every_nth(whole, part.index, count, names).but(schedule=n.Schedule.SEQUENTIAL)
     is_atomic = (
         config.enable_atomic_add
         and (by_blocks or len(kernel.axes) > 1 or kernel.axes[0].size != 1)
         and all(c.name == "add" and is_atomic_type(c.expression.dtype) for c in combiners.values())
     )
     place = [(axis.index - axis.start) // axis.step for axis in kernel.axes]
-    shape = (*[count] * (not is_atomic), *(axis.size for axis in kernel.axes))
+    sizes = tuple(axis.size for axis in kernel.axes)
+    shape = sizes if is_atomic else (count, *sizes)
     partial = {
         name: Container.dense(names.fresh(name), combiner.expression.dtype, shape)
         for name, combiner in combiners.items()
@@ -131,16 +144,16 @@ def in_shares(sdfg: SDFG, kernel: n.Map, parts: Index, by_blocks: bool, threads:
     fills: list[n.Node] = []
     folds: list[n.Node] = []
     for name, combiner in combiners.items():
-        cell, array = sdfg.containers[name].whole, partial[name]
-        starts += [n.Allocate(sdfg.containers[name]), n.Tasklet(cell, combiner.neutral)]
+        scalar, array = sdfg.containers[name].whole, partial[name]
+        starts += [n.Allocate(sdfg.containers[name]), n.Tasklet(scalar, combiner.neutral)]
         if is_atomic:
             fills.append(n.Tasklet(array[place], combiner.neutral))
-            ends.append(n.Accumulate(array[place], cell, combiner))
-            folds.append(n.Accumulate(cell, array[place], combiner))
+            ends.append(n.Accumulate(array[place], scalar, combiner))
+            folds.append(n.Accumulate(scalar, array[place], combiner))
         else:
-            ends.append(n.Tasklet(array[part.index, *place], cell))
-            folds.append(n.Accumulate(cell, array[turn.index, *place], combiner))
-    axes, body = (part, *kernel.axes), (*lets, *starts, share, *ends)
+            ends.append(n.Tasklet(array[part.index, *place], scalar))
+            folds.append(n.Accumulate(scalar, array[combined_part.index, *place], combiner))
+    axes, body = (part, *kernel.axes), (*lets, *starts, chunk, *ends)
     # Where there are no block maps yet, the scheduler may still find some.
     schedule = n.Schedule.GRID if by_blocks or block_maps(node) else n.Schedule.UNSCHEDULED
     first: list[n.Node] = [n.Map(axes, body, schedule, threads=threads, source=source)]
@@ -149,7 +162,7 @@ def in_shares(sdfg: SDFG, kernel: n.Map, parts: Index, by_blocks: bool, threads:
         spread = n.Reduce(axes, body, n.Schedule.GRID, into, atomic=True, source=source)
         first = [kernel.but(body=tuple(fills), schedule=n.Schedule.GRID), spread]
     else:
-        folds = [n.Reduce((turn,), tuple(folds), n.Schedule.BLOCK, node.accumulators)]
+        folds = [n.Reduce((combined_part,), tuple(folds), n.Schedule.BLOCK, node.accumulators)]
     rest = (x for old in kernel.body for x in (folds if old is node else [old]))
     return sdfg.replace(
         kernel,

@@ -1,4 +1,4 @@
-"""Running totals, on a block's threads or on the whole grid."""
+"""Parallel prefix scans, on the threads of a block or on the whole grid."""
 
 from __future__ import annotations
 
@@ -27,80 +27,90 @@ _TILE, _DOUBLINGS = RUN * THREADS, THREADS.bit_length() - 1
 
 @transformation
 def parallel_scan(sdfg: SDFG, loop: n.Loop) -> SDFG:
-    """Run a loop that keeps a running total, such as `cumsum`, on the grid or on a kernel's block.
+    """Run a loop that keeps a running total, such as `cumsum`, as a parallel prefix scan.
 
-    The totals of runs of iterations come first; then each run starts from those before it. Safe
-    when one scalar is all that iterations share, and its updates may be reordered.
+    It runs on the grid, or on a block if it is inside a kernel. Each chunk of iterations is reduced
+    first, and then run again from the total of the earlier chunks. Safe when one scalar is all that
+    the iterations share, and its updates may be reordered.
     """
     scan = _Scan(sdfg, loop)
     if any(map(is_block_map, sdfg.ancestors(loop))):
         raise Refused("The loop runs in one thread.", loop.source, "Try a loop outside block maps.")
     if kernel_around(sdfg, loop):
-        return sdfg.replace(loop, scan.on_block(ZERO, loop.axis.size, scan.cell))
+        return sdfg.replace(loop, scan.on_block(ZERO, loop.axis.size, scan.total))
     return sdfg.replace(loop, *(step.but(source=loop.source) for step in scan.on_grid()))
 
 
 class _Scan:
+    """Checks that a loop is a scan, and builds its reduce-then-scan form.
+
+        for tile:                        # on one block
+            map thread: sums[thread] = total of its RUN iterations
+            for step: map thread: one Hillis-Steele doubling step on `sums`
+            map thread: its RUN original iterations, from carry + sums[thread - 1]
+            carry += sums[-1]
+
+    On the grid, a first kernel reduces each block's chunk, which gives the blocks their carries.
+    """
+
     def __init__(self, sdfg: SDFG, loop: n.Loop) -> None:
         require_free_order(sdfg, loop)
         self.sdfg, self.loop, self.names = sdfg, loop, sdfg.fresh_names()
-        self.refusal = Refused(
-            "The iterations share more than a running total that may be reordered.",
-            loop.source,
-            'Simplify first. For floats, math="strict" keeps the order.',
-        )
         is_plain = all(
             isinstance(x, n.Let | n.Tasklet | n.Branch) and not n.combiner_of(x)
             for x in n.walk(loop.body)
         )
-        shared = (
-            carried_containers(sdfg, facts_at(sdfg, loop), loop.axis, loop.body) if is_plain else []
-        )
+        if not is_plain:
+            raise self.refusal("The body holds more than scalar code and branches.")
+        shared = carried_containers(sdfg, facts_at(sdfg, loop), loop.axis, loop.body)
         if len(shared) != 1 or sdfg.containers[shared[0]].shape:
-            raise self.refusal
-        self.cell = sdfg.containers[shared[0]]
+            raise self.refusal("What the iterations share is not one scalar running total.")
+        self.total = sdfg.containers[shared[0]]
         self.combiners: set[Combiner] = set()
-        self.totalling = self.just_updates(accumulating(sdfg, loop.body, self.cell.name), set())
-        touched = n.memlets(loop.body)
-        if (
-            len(self.combiners) != 1
-            or not may_reorder(*self.combiners)
-            or memory_of(sdfg, frozenset(shared)) != {*shared}
-            or any(m.container in shared and m != self.cell.whole for m in touched)
-        ):
-            raise self.refusal
+        self.totalling = self.just_updates(accumulating(sdfg, loop.body, self.total.name), set())
+        if len(self.combiners) != 1:
+            raise self.refusal("The running total is not updated by one operator.")
         (self.combiner,) = self.combiners
+        if not may_reorder(self.combiner):
+            raise Refused("The updates of the running total must keep their order.", loop.source)
+        in_part = (m.container in shared and m != self.total.whole for m in n.memlets(loop.body))
+        if memory_of(sdfg, frozenset(shared)) != {*shared} or any(in_part):
+            raise self.refusal("The running total is also accessed through an alias.")
+
+    def refusal(self, cause: str) -> Refused:
+        return Refused(cause, self.loop.source, "Choose a loop like that of `cumsum`.")
 
     def just_updates(self, region: n.Region, needed: set[str]) -> n.Region:
-        """The updates and the symbols that they need. They must not read what others store."""
+        """Slice a region down to the updates of the total and the symbols that they need."""
         kept: list[n.Node] = []
         for node in reversed(region):
-            is_update = self.cell.name in node.writes
+            is_update = self.total.name in node.writes
             if is_update and isinstance(node, n.Branch):
                 node = node.map_regions(partial(self.just_updates, needed=needed))
             elif is_update and isinstance(node, n.Accumulate):
                 self.combiners.add(node.combiner)
             elif is_update or memory_of(self.sdfg, node.writes) & needed:
-                raise self.refusal
+                raise self.refusal("The running total is overwritten, or needs a stored value.")
             elif node.defines not in needed:
                 continue
-            if any(memlet.container == self.cell.name for memlet in node.inputs):
-                raise self.refusal
+            if any(memlet.container == self.total.name for memlet in node.inputs):
+                raise self.refusal("An update depends on the value of the running total.")
             needed.update(node.own_names)
             kept.append(node)
         return tuple(kept[::-1])
 
-    def scalar(self) -> Container:
-        return Container(self.names.fresh(self.cell.name), self.cell.dtype)
+    def new_scalar(self) -> Container:
+        return Container(self.names.fresh(self.total.name), self.total.dtype)
 
-    def over(self, start: Index, stop: Index, body: n.Region, cell: Container) -> n.Loop:
-        """Some of the iterations, by their count, with another cell in the total's place."""
-        axis, turn = self.loop.axis, n.Axis(self.names.fresh("turn"), start, stop)
-        value = {axis.name: axis.start + axis.step * turn.index}
-        own = (x.substitute(value).renamed({self.cell.name: cell.name}) for x in body)
-        return n.Loop((turn,), clone(own, self.names), source=self.loop.source)
+    def over(self, start: Index, stop: Index, body: n.Region, total: Container) -> n.Loop:
+        """Build a loop over iterations `start` to `stop`, which accumulates into `total`."""
+        axis, iteration = self.loop.axis, n.Axis(self.names.fresh("turn"), start, stop)
+        value = {axis.name: axis.start + axis.step * iteration.index}
+        own = (x.substitute(value).renamed({self.total.name: total.name}) for x in body)
+        return n.Loop((iteration,), clone(own, self.names), source=self.loop.source)
 
     def on_block(self, start: Index, stop: Index, carry: Container) -> n.Loop:
+        """Build the scan of iterations `start` to `stop` on one block, starting from `carry`."""
         names, join = self.names, self.combiner
         tile = n.Axis(names.fresh("tile"), start, stop, _TILE)
         thread, step = (
@@ -108,7 +118,7 @@ class _Scan:
             for name, size in (("thread", THREADS), ("step", _DOUBLINGS))
         )
         sums = Container.dense(names.fresh("sums"), carry.dtype, (Index.of(2), thread.size))
-        t, own, half = thread.index, self.scalar(), Index.of(_DOUBLINGS % 2)
+        t, own, half = thread.index, self.new_scalar(), Index.of(_DOUBLINGS % 2)
         run = tile.index + RUN * t, minimum(tile.index + RUN * (t + 1), stop)
         distance = n.Let(names.fresh("distance"), apply("left_shift", ONE, step.index))
         behind, now = t - Index.of(distance.name), step.index % 2
@@ -148,30 +158,31 @@ class _Scan:
         return n.Loop((tile,), body, source=self.loop.source)
 
     def on_grid(self) -> list[n.Node]:
+        """Build the kernels that scan all iterations on the grid."""
         names, join, size = self.names, self.combiner, self.loop.axis.size
         count = n.Let(names.fresh("parts"), minimum((size + _TILE - 1) // _TILE, BLOCKS))
         parts = Index.of(count.name)
         length = n.Let(
             names.fresh("share"), (size - 1) // (maximum(parts, 1) * _TILE) * _TILE + _TILE
         )
-        totals = Container.dense(names.fresh("totals"), self.cell.dtype, (parts,))
+        totals = Container.dense(names.fresh("totals"), self.total.dtype, (parts,))
         part, own, span = (
             n.Axis.over(names.fresh("part"), parts),
-            self.scalar(),
+            self.new_scalar(),
             Index.of(length.name),
         )
-        share = part.index * span, minimum((part.index + 1) * span, size)
+        chunk = part.index * span, minimum((part.index + 1) * span, size)
 
-        def adding(stop: Index, cell: Container) -> n.Reduce:
+        def adding(stop: Index, total: Container) -> n.Reduce:
             earlier = n.Axis.over(names.fresh("part"), stop)
-            fold = n.Accumulate(cell.whole, totals[earlier.index,], join)
-            return n.Reduce((earlier,), (fold,), n.Schedule.BLOCK, (cell.name,))
+            fold = n.Accumulate(total.whole, totals[earlier.index,], join)
+            return n.Reduce((earlier,), (fold,), n.Schedule.BLOCK, (total.name,))
 
         def kernel(*body: n.Node) -> n.Node:
             steps = (n.Allocate(own), *body)
             return clone([n.Map((part,), steps, n.Schedule.GRID, threads=THREADS)], names)[0]
 
-        loop = self.over(*share, self.totalling, own)
+        loop = self.over(*chunk, self.totalling, own)
         steps = [
             count,
             length,
@@ -182,13 +193,13 @@ class _Scan:
                 n.Tasklet(totals[part.index,], own.whole),
             ),
             kernel(
-                n.Tasklet(own.whole, self.cell.whole),
+                n.Tasklet(own.whole, self.total.whole),
                 adding(part.index, own),
-                self.on_block(*share, own),
+                self.on_block(*chunk, own),
             ),
         ]
         _, region, position = self.sdfg.place(self.loop)
-        is_over = self.sdfg.declarations.get(self.cell.name) in region and not any(
-            self.cell.name in node.names for node in region[position + 1 :]
+        is_over = self.sdfg.declarations.get(self.total.name) in region and not any(
+            self.total.name in node.names for node in region[position + 1 :]
         )
-        return steps if is_over else [*steps, once((adding(parts, self.cell),), names)]
+        return steps if is_over else [*steps, once((adding(parts, self.total),), names)]

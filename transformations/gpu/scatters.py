@@ -1,4 +1,4 @@
-"""Reductions into elements that depend on the iteration: by atomics, or in private copies."""
+"""Scatter reductions, whose target depends on the iteration: by atomics or by privatisation."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.nests import flatten
 from dataflow.transformations.loops.reductions import PrivateCopies, every_nth, updates
 
-_COPIES, _ELEMENTS, _GRAIN = 8192, 2**24, 32  # at most; in all of them; iterations for each
+_COPIES = 8192  # the most private copies
+_ELEMENTS = 2**24  # the most elements in all copies together
+_GRAIN = 32  # the least iterations for a copy
 
 
 def _updates(node: n.Node, into: tuple[str, ...]) -> list[n.Accumulate]:
@@ -42,10 +44,13 @@ def is_scatter(node: n.Node) -> bool:
 
 
 def is_atomic_type(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "iuf" and dtype.itemsize in (4, 8 * config.int64_atomics)
+    """Whether the device has atomic operations on a dtype."""
+    sizes = (4, 8) if config.int64_atomics else (4,)
+    return dtype.kind in "iuf" and dtype.itemsize in sizes
 
 
 def has_atomics(sdfg: SDFG, node: n.Reduce) -> bool:
+    """Whether all updates of a reduction may be reordered and have an atomic type."""
     try:
         found = [updates(sdfg, node, name)[0] for name in node.accumulators]
     except Refused:
@@ -55,13 +60,15 @@ def has_atomics(sdfg: SDFG, node: n.Reduce) -> bool:
 
 @transformation
 def use_atomics(sdfg: SDFG, node: n.Reduce) -> SDFG:
-    """Make a reduction a kernel whose threads combine into memory atomically.
+    """Run a reduction as a kernel whose threads update memory atomically.
 
     A float sum then varies between runs. It takes integers and floats of 4 and 8 bytes.
     """
-    if not is_outermost(sdfg, node) or not has_atomics(sdfg, node):
-        cause = "The reduction is inside a map, keeps an order, or is of a type without atomics."
-        raise Refused(cause, node.source, "Try split_reduction.")
+    if not is_outermost(sdfg, node):
+        raise Refused("The reduction is inside a map.", node.source, "Choose an outermost one.")
+    for name in node.accumulators:
+        if not is_atomic_type(dtype := updates(sdfg, node, name)[0].expression.dtype):
+            raise Refused(f"There are no atomics for {dtype}.", node.source, "Try split_reduction.")
     return sdfg if node.atomic and is_kernel(node) else sdfg.replace(node, _atomically(node))
 
 
@@ -80,6 +87,7 @@ def is_exact(node: n.Reduce) -> bool:
 
 
 def scatter_on_grid(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Run a scatter on the grid, by atomics if they are deterministic and else without them."""
     match node.body:
         case (n.Map(schedule=n.Schedule.UNSCHEDULED) as inner,) if set(inner.accumulated) <= set(
             node.accumulators
@@ -93,7 +101,7 @@ def scatter_on_grid(sdfg: SDFG, node: n.Reduce) -> SDFG:
 
 
 def _in_private_copies(sdfg: SDFG, node: n.Reduce) -> SDFG:
-    """Each thread accumulates every so many iterations into a copy of its own."""
+    """Privatise a scatter: each thread accumulates its iterations into its own copy."""
     names, facts = sdfg.fresh_names(), facts_at(sdfg, node)
     count, part = Index.of(names.fresh("parts")), Index.of(names.fresh("part"))
     copies = PrivateCopies(sdfg, node, names, count, _COPIES)
@@ -101,12 +109,12 @@ def _in_private_copies(sdfg: SDFG, node: n.Reduce) -> SDFG:
     parts = maximum(minimum(node.axes[0].size // _GRAIN, room, _COPIES), 1)
     whole = split(node, 1).but(schedule=n.Schedule.SEQUENTIAL, threads=0)
     axes = (n.Axis.over(str(part), count),)
-    share = copies.redirected(every_nth(whole, part, count, names), part)
+    chunk = copies.redirected(every_nth(whole, part, count, names), part)
     steps = [
         n.Let(str(count), facts.simplified(parts)),
         *copies.allocations(),
         *(x for fill in copies.fills(part) for x in clone([_around(axes, fill)], names)),
-        n.Map(axes, share),
+        n.Map(axes, chunk),
         *copies.folds(facts, n.Schedule.UNSCHEDULED),
     ]
     return sdfg.replace(node, *(step.but(source=node.source) for step in steps))
@@ -117,7 +125,7 @@ def _around(axes: tuple[n.Axis, ...], node: n.Node) -> n.Map:
 
 
 def _plain_stores(sdfg: SDFG, node: n.Reduce) -> list[n.Accumulate]:
-    """Its stores, if each runs once in an iteration, and to memory that it never reads."""
+    """Give a scatter's stores. Each must run once an iteration, to memory that is never read."""
     stores = [x for x in n.walk(node.body) if x.outputs and not x.writes <= node.inner_names]
     read = {memlet.container for x in n.walk([node]) for memlet in x.inputs}
     loops = [x for x in n.walk(node.body) if isinstance(x, n.Scope | n.While)]
@@ -136,29 +144,29 @@ def _plain_stores(sdfg: SDFG, node: n.Reduce) -> list[n.Accumulate]:
 
 
 def _last_wins(sdfg: SDFG, node: n.Reduce) -> SDFG:
-    """`a[index] = values`: find the last store that names each element, and do only that."""
+    """Parallelise `a[index] = values`: find the last store to each element, and do only that."""
     stores, names, (axis,) = _plain_stores(sdfg, node), sdfg.fresh_names(), node.axes
     latest = {
         name: Container.dense(names.fresh("last"), INT64, sdfg.containers[name].shape)
         for name in dict.fromkeys(store.output.container for store in stores)
     }
-    first_turn = (axis.index - axis.start) // axis.step * len(stores)
+    first_order = (axis.index - axis.start) // axis.step * len(stores)
 
     def instead(new: Callable[[n.Accumulate, Memlet, Index], Iterable[n.Node]]) -> n.Region:
         changed = {
-            store: new(store, latest[store.output.container][store.output.index], first_turn + k)
+            store: new(store, latest[store.output.container][store.output.index], first_order + k)
             for k, store in enumerate(stores)
         }
         return rewrite(node.body, changed.get)  # type: ignore[arg-type]
 
     def marking(operator: str, weight: int) -> n.Region:
         combiner, into = Combiner.of(operator, INT64), tuple(c.name for c in latest.values())
-        body = instead(lambda _, mark, turn: [n.Accumulate(mark, weight * turn, combiner)])
+        body = instead(lambda _, mark, order: [n.Accumulate(mark, weight * order, combiner)])
         return clone([_atomically(node.but(body=body, accumulators=into))], names)
 
-    def storing(store: n.Accumulate, mark: Memlet, turn: Index) -> Iterator[n.Node]:
+    def storing(store: n.Accumulate, mark: Memlet, order: Index) -> Iterator[n.Node]:
         yield (winner := n.Let(names.fresh("winner"), mark))
-        yield n.Branch(equal(Index.of(winner.name), turn), (n.Tasklet(store.output, store.value),))
+        yield n.Branch(equal(Index.of(winner.name), order), (n.Tasklet(store.output, store.value),))
 
     return sdfg.replace(
         node,

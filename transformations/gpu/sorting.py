@@ -1,4 +1,4 @@
-"""Sorting on the device, in the place of a call to NumPy."""
+"""Sorting on the device, in place of a call to NumPy."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MOST_PASSES = 62
 
 
 def _precedes(x: Expr, y: Expr) -> Expr:
-    """NaN comes last."""
+    """Build the test that `x` sorts strictly before `y`, with NaN last."""
     if x.dtype.kind != "f":
         return apply("less", x, y)
     return all_of(negate(apply("greater_equal", x, y)), apply("equal", x, x))
@@ -25,9 +25,10 @@ def _precedes(x: Expr, y: Expr) -> Expr:
 
 @transformation
 def expand_sort(sdfg: SDFG, node: n.HostCall) -> SDFG:
-    """Write a call to NumPy's sort or argsort as a stable merge sort, parallel in the elements.
+    """Expand a call to NumPy's sort or argsort into a stable parallel merge sort.
 
-    In each pass an element finds its place by a binary search of the run that its own merges with.
+    In each pass, an element finds its place by a binary search of the run that its own run merges
+    with.
     """
     gives_order = node.routine in ("argsort", "argpartition")
     # Each works along the last axis of its first operand. Sorted is partitioned at every place.

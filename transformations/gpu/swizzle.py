@@ -1,4 +1,4 @@
-"""Swizzle: vector loads and stores in the loops that are marked for them."""
+"""Swizzle: vector loads and stores on a GPU, in the loops that are marked for them."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _LANES = (2, 4)
 
 
 def _lanes_of(node: n.Map) -> int:
-    """2 or 4, if the last axis has so many iterations, or fewer only at the end of a range."""
+    """Give the vector width, 2 or 4, of a straight-line map of so many iterations, else 0.
+
+    The count may be smaller at the end of a range.
+    """
     axis = node.axes[-1]
     ends = call.args if (call := axis.stop.call) and call.function == "min" else (axis.stop,)
     counts = [(end - axis.start).constant for end in ends]
@@ -53,15 +56,20 @@ def pragma_swizzle(sdfg: SDFG, node: n.Map, lanes: int = 4) -> SDFG:
     runs = axis.but(name=sdfg.fresh_names().fresh(f"{stem(axis.name)}_run"), step=lanes)
     inner = within_tile(axis, runs)
     loop = node.but(axes=(inner,), schedule=n.Schedule.SWIZZLE, threads=0, id=0)
-    if axis.step != 1 or not _lanes_of(loop):
-        cause = "The body holds a branch, a check or a loop, or the step is not 1."
-        raise Refused(cause, node.source, "Try the innermost map, after hoist_checks.")
+    if axis.step != 1:
+        raise Refused(f"The step of {stem(axis.name)} is not 1.", node.source)
+    if not _lanes_of(loop):
+        what = "a branch" if node.contains(n.Branch) else "more than scalar code"
+        if any(child.contains(n.Loop, n.While) for child in node.body):
+            what = "a loop"
+        raise Refused(f"The body holds {what}.", node.source, "Choose a straight-line map.")
     if node.schedule is n.Schedule.SWIZZLE:
         return sdfg
     return sdfg.replace(node, node.but(axes=(*outer, runs), body=(loop,)))
 
 
 def _marked(node: n.Node) -> list[n.Node] | None:
+    """Give a sequential map of 2 or 4 iterations the swizzle schedule. None for any other node."""
     serial = (n.Schedule.UNSCHEDULED, n.Schedule.SEQUENTIAL)
     if not (isinstance(node, n.Map) and node.schedule in serial and _lanes_of(node)):
         return None
@@ -70,7 +78,7 @@ def _marked(node: n.Node) -> list[n.Node] | None:
 
 
 def alignment(sdfg: SDFG, node: n.Node, run: Memlet) -> Expr:
-    """A condition on strides under which some neighbouring elements are an aligned vector."""
+    """Give the condition on strides under which a run of elements is an aligned vector."""
     array, lanes = sdfg.containers[run.container], run.shape[0].constant
     is_plain = run.dtype == array.dtype and run.dtype.kind != "c"
     if not is_plain or lanes not in _LANES or array.strides_of(run) != (1,):
@@ -91,7 +99,7 @@ def alignment(sdfg: SDFG, node: n.Node, run: Memlet) -> Expr:
 
 
 def is_vector_access(sdfg: SDFG, node: n.Node) -> bool:
-    """Whether it is a copy that one instruction can do."""
+    """Whether a node is a copy that one vector instruction can do."""
     if not isinstance(node, n.Copy) or len(node.output.shape) != 1 or config.disable_swizzle:
         return False
     kinds = {sdfg.containers[m.container].storage: m for m in (node.output, node.input)}
@@ -102,7 +110,7 @@ def is_vector_access(sdfg: SDFG, node: n.Node) -> bool:
 
 
 def swizzle(sdfg: SDFG) -> SDFG:
-    """Write out the lanes of each marked loop, between vector loads and vector stores."""
+    """Unroll the lanes of each marked loop, between vector loads and vector stores."""
     return sdfg if config.disable_swizzle else everywhere(sdfg, n.Map, _swizzle_if_marked)
 
 
@@ -127,7 +135,7 @@ def _swizzle_if_marked(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def vector_accesses(sdfg: SDFG, node: n.Map) -> tuple[Aligned, Aligned]:
-    """The reads that can go ahead of all the lanes, and the writes that can follow them."""
+    """Find the reads that can be hoisted above all lanes, and the writes that can sink below."""
     if not _lanes_of(node) or has_ordered_writes(sdfg, node.body):
         return {}, {}
     kernel = kernel_around(sdfg, node)
@@ -154,12 +162,14 @@ def vector_accesses(sdfg: SDFG, node: n.Map) -> tuple[Aligned, Aligned]:
 
 
 def _run(node: n.Map, element: Memlet) -> Memlet:
+    """Widen an element's memlet to the elements that all lanes access."""
     axis = node.axes[-1]
     moved = element.substitute({axis.name: axis.start + positions(1)[0]})
     return moved.but(shape=(Index.of(_lanes_of(node)),))
 
 
 def _with_vectors(sdfg: SDFG, node: n.Map, reads: Aligned, writes: Aligned) -> SDFG:
+    """Replace a marked loop by vector code, with a scalar fallback if alignment is unproved."""
     names, lanes, (axis,) = sdfg.fresh_names(), _lanes_of(node), node.axes
 
     def vector_for(memlet: Memlet) -> Container:

@@ -1,4 +1,4 @@
-"""Sharing out a kernel's iterations in other ways than one to a thread."""
+"""Other mappings of iterations to threads: a block for each iteration, and thread coarsening."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from dataflow.transformations.gpu.tiles import require_plain_kernel
 
 
 def inner_work(region: n.Region) -> Iterator[n.Scope | n.While]:
-    """The outermost unscheduled maps, and the loops that hold none."""
+    """Yield the outermost unscheduled maps of a region, and the loops that hold none."""
     for node in region:
         is_free = getattr(node, "schedule", None) is n.Schedule.UNSCHEDULED
         inside = [] if is_free or is_block_map(node) else list(inner_work(node.children))
@@ -30,13 +30,17 @@ def inner_work(region: n.Region) -> Iterator[n.Scope | n.While]:
 
 @transformation
 def map_to_blocks(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Give each iteration of a map a block, whose threads share out the maps and scans inside it.
+    """Give each iteration of a map a block, whose threads divide the maps and scans inside it.
 
-    So a row's reductions, and what depends on them, run in one kernel with coalesced accesses.
+    A row's reductions, and what depends on them, then run in one kernel with coalesced accesses.
     """
-    if type(node) is not n.Map or not is_outermost(sdfg, node) or not any(inner_work(node.body)):
-        cause = "This is not an outermost map around other maps."
-        raise Refused(cause, node.source, "Try expand first.")
+    if type(node) is not n.Map:
+        raise Refused("This is a reduction.", node.source, "Choose a parallel map.")
+    if not is_outermost(sdfg, node):
+        raise Refused("The map is inside another.", node.source, "Choose an outermost map.")
+    if not any(inner_work(node.body)):
+        advice = "Try expand first." if len(node.axes) > 1 else ""
+        raise Refused("The map holds no loop or map for the threads.", node.source, advice)
     kernel = split(node, rectangular(node.axes)).but(schedule=n.Schedule.GRID)
     sdfg = sdfg.replace(node, kernel)
     while inner := next(inner_work(sdfg.binder(node.axes[0].name).body), None):
@@ -47,15 +51,15 @@ def map_to_blocks(sdfg: SDFG, node: n.Map) -> SDFG:
             sdfg = legal_block_map(sdfg, shared)
         else:
             cause = "The threads would all go through a sequential loop together."
-            raise Refused(cause, inner.source, "Try fission first.")
+            raise Refused(cause, inner.source)
     return sdfg
 
 
 @transformation
 def coarsen(sdfg: SDFG, node: n.Map, factor: int = 4) -> SDFG:
-    """Give each thread `factor` iterations, while neighbouring threads keep neighbouring elements.
+    """Coarsen threads: give each `factor` iterations, and keep the accesses coalesced.
 
-    They lie in consecutive rows or, on a single axis, a block's width apart.
+    A thread's iterations lie in consecutive rows or, on a single axis, a block's width apart.
     """
     if factor < 1:
         raise ValueError("factor must be at least 1")
@@ -63,7 +67,8 @@ def coarsen(sdfg: SDFG, node: n.Map, factor: int = 4) -> SDFG:
     names, position = sdfg.fresh_names(), max(len(node.axes) - 2, 0)
     axis, width = node.axes[position], THREADS if len(node.axes) == 1 else 1
     tiles = [tiles_of(axis, factor * width, names)]
-    tiles += [n.Axis.over(names.fresh("thread"), width)] * (width > 1)
+    if width > 1:
+        tiles.append(n.Axis.over(names.fresh("thread"), width))
     start = sum((tile.index for tile in tiles[1:]), tiles[0].index)
     own = n.Axis(axis.name, start, minimum(tiles[0].index + factor * width, axis.stop), width)
     body = (n.Map((own,), node.body, n.Schedule.SEQUENTIAL, source=node.source),)

@@ -1,4 +1,4 @@
-"""Tiles in shared memory, for reads that neighbours repeat or that go across the rows."""
+"""Shared-memory tiling, for stencils and transposed reads."""
 
 from __future__ import annotations
 
@@ -18,21 +18,29 @@ from dataflow.ir.memory import Container, Memlet, Storage, positions
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
-from dataflow.transformations.gpu.memory import SHARED_BYTES, outgrown, padded
+from dataflow.transformations.gpu.memory import SHARED_BYTES, oversized_allocations, padded
 
 _SIDE, _WIDEST_HALO = WARP, 8
 _ROWS = _SIDE * _SIDE // THREADS  # for each thread
 
 
 def require_plain_kernel(sdfg: SDFG, node: n.Map, rank: int) -> None:
-    is_box = rectangular(node.axes) == len(node.axes) >= rank
-    if not is_box or any(axis.step != 1 for axis in node.axes) or isinstance(node, n.Reduce):
-        cause = f"This is not a map of at least {rank} independent axes with steps of 1."
-        raise Refused(cause, node.source, "Try collapse first.")
+    """Refuse all but an outermost, rectangular, parallel map of at least `rank` unit-step axes."""
+    if isinstance(node, n.Reduce):
+        raise Refused("A reduction has no independent axes.", node.source, "Choose a parallel map.")
+    if not rectangular(node.axes) == len(node.axes) >= rank:
+        cause = f"This is not a rectangular map of {rank} or more independent axes."
+        raise Refused(cause, node.source, "Choose one that is.")
+    if any(axis.step != 1 for axis in node.axes):
+        raise Refused("An axis of the map has a step other than 1.", node.source)
+    if not is_outermost(sdfg, node):
+        raise Refused("The map is inside another.", node.source, "Choose an outermost map.")
+    if block_maps(node):
+        raise Refused("The map is scheduled on blocks already.", node.source)
     has_views = any(isinstance(sdfg.declarations.get(name), n.View) for name in node.names)
-    if not is_outermost(sdfg, node) or block_maps(node) or has_views or node.contains(n.Attach):
-        cause = "The map lies in another, has its blocks already, or holds a view or a handle."
-        raise Refused(cause, node.source, "Try an outermost map, after lowering.")
+    if has_views or node.contains(n.Attach):
+        advice = "Lower first." if has_views else ""
+        raise Refused("The map uses an alias of an array.", node.source, advice)
     if node.has_wcr:
         cause = "The iterations may combine into one element, and their order may matter."
         raise Refused(cause, node.source, "Try wcr_to_reduction first.")
@@ -47,12 +55,14 @@ class _Window:
     reads: dict[Memlet, tuple[int, ...]]  # the least and the most offset on each of those
     repeats: int
 
-    def reach(self, k: int) -> tuple[int, int]:
+    def offset_range(self, k: int) -> tuple[int, int]:
+        """The least and the greatest offset of the reads along the `k`th axis of the tile."""
         found = self.reads.values()
         return min(r[2 * k] for r in found), max(r[2 * k + 1] for r in found)
 
 
 def _windows(sdfg: SDFG, node: n.Map, pair: tuple[n.Axis, n.Axis]) -> list[_Window]:
+    """Group a map's reads of arrays that it does not write into windows."""
     changed, facts = memory_of(sdfg, node.writes), facts_at(sdfg, node).within(node.axes)
     groups: dict[tuple[Memlet, tuple[int, ...]], list[Access]] = defaultdict(list)
     found: dict[Memlet, tuple[int, ...]] = {}
@@ -70,17 +80,21 @@ def _windows(sdfg: SDFG, node: n.Map, pair: tuple[n.Axis, n.Axis]) -> list[_Wind
 
 
 def _repeats(reads: list[Access]) -> int:
-    """How many elements one iteration reads."""
-    turns = {a.memlet: [x.size.constant for x in a.axes if x.name in a.memlet.names] for a in reads}
-    return sum(max(1, *filter(None, sizes), 1) ** min(len(sizes), 2) for sizes in turns.values())
+    """Estimate how many elements of a window one iteration reads."""
+    trip_counts = {
+        a.memlet: [x.size.constant for x in a.axes if x.name in a.memlet.names] for a in reads
+    }
+    return sum(
+        max(1, *filter(None, sizes), 1) ** min(len(sizes), 2) for sizes in trip_counts.values()
+    )
 
 
 def _centred(
     sdfg: SDFG, facts: Facts, node: n.Map, access: Access, pair: tuple[n.Axis, n.Axis]
 ) -> tuple[Memlet, tuple[int, ...], tuple[int, ...]] | None:
-    """A read without its bounded offsets, the axes that follow the pair, and those bounds."""
+    """Split a read into its centre, the array axes that follow `pair`, and its offset ranges."""
     read, inner = access.memlet, frozenset(node.inner_names - set(node.binds))
-    index, moving, reach = list(read.index), [], list[int]()
+    index, moving, offset_range = list(read.index), [], list[int]()
     for axis in pair:
         along = [k for k, i in enumerate(read.index) if axis.name in i.names]
         if len(along) != 1 or along[0] in moving or index[along[0]].slope(axis.name) != 1:
@@ -95,13 +109,13 @@ def _centred(
         low, high = (None if end is None else end.constant for end in ends)
         if low is None or high is None or offset.names - inner:
             return None
-        index[k], reach = index[k] - offset, [*reach, -low, high]
+        index[k], offset_range = index[k] - offset, [*offset_range, -low, high]
     centre = read.but(index=tuple(index))
-    return None if centre.names & inner else (centre, tuple(moving), tuple(reach))
+    return None if centre.names & inner else (centre, tuple(moving), tuple(offset_range))
 
 
 def _crosswise(sdfg: SDFG, node: n.Map) -> n.Axis | None:
-    """An axis along which some read is contiguous, while the last axis goes across its rows."""
+    """Find an outer axis along which a transposed read is contiguous."""
     for access in accesses(node.body):
         read = sdfg.resolve(access.memlet)
         if not (access.writes or access.axes or read.shape):
@@ -115,9 +129,10 @@ def _crosswise(sdfg: SDFG, node: n.Map) -> n.Axis | None:
 
 @transformation
 def tile_in_shared(sdfg: SDFG, node: n.Map, repeats: int = 4) -> SDFG:
-    """Give each block a 32 by 32 tile of a map, and first copy what it reads to shared memory.
+    """Tile a map into 32 by 32 blocks, and stage what each reads in shared memory.
 
-    That is done for transposed reads, and where an iteration reads `repeats` nearby elements.
+    That is done for transposed reads, and where an iteration reads `repeats` nearby elements. Safe
+    because only arrays that the map does not write are staged.
     """
     require_plain_kernel(sdfg, node, 2)
     across, names = _crosswise(sdfg, node), sdfg.fresh_names()
@@ -129,29 +144,33 @@ def tile_in_shared(sdfg: SDFG, node: n.Map, repeats: int = 4) -> SDFG:
     room = SHARED_BYTES
     for window in sorted(_windows(sdfg, node, pair), key=lambda w: -w.repeats):
         is_transposed = across and across.name in window.centre.index[window.moving[-1]].names
-        is_near = all(high - low <= 2 * _WIDEST_HALO for low, high in map(window.reach, (0, 1)))
+        is_near = all(
+            high - low <= 2 * _WIDEST_HALO for low, high in map(window.offset_range, (0, 1))
+        )
         if is_near and (is_transposed or window.repeats >= repeats):
             tile, copy, placed = _staged(sdfg, window, corner, names)
             if size_in_bytes(tile) <= room:
                 room -= size_in_bytes(tile)
                 steps += [n.Allocate(tile, source=node.source), copy.but(source=node.source)]
                 places |= placed
-    if not steps or outgrown(sdfg, node):
-        cause = "No array is read transposed, or at several places nearby; or the map has its own."
-        raise Refused(cause, node.source, "Try coarsen.")
-    y, x, turn = (
+    if not steps:
+        cause = "No array is read transposed, or at several places nearby."
+        raise Refused(cause, node.source, "Choose a stencil or a transpose.")
+    if oversized_allocations(sdfg, node):
+        raise Refused("The map's temporaries do not fit in the memory of a block.", node.source)
+    y, x, row = (
         n.Axis.over(names.fresh(name), size)
         for name, size in (("y", _SIDE // _ROWS), ("x", _SIDE), ("row", _ROWS))
     )
     point = {
-        rows.name: tiles[0].index + y.index * _ROWS + turn.index,
+        rows.name: tiles[0].index + y.index * _ROWS + row.index,
         columns.name: tiles[1].index + x.index,
     }
     staged = {memlet.container for memlet in places}
     body = tuple(map_memlets(step, staged, lambda m: places.get(m, m)) for step in node.body)
     guarded = n.Branch(all_of(*(less(a.index, a.stop) for a in pair)), body).substitute(point)
     steps.append(
-        n.Map((y, x), (n.Map((turn,), (guarded,), n.Schedule.SEQUENTIAL),), n.Schedule.BLOCK)
+        n.Map((y, x), (n.Map((row,), (guarded,), n.Schedule.SEQUENTIAL),), n.Schedule.BLOCK)
     )
     axes = (*(axis for axis in node.axes if axis not in pair), *tiles)
     kernel = node.but(axes=axes, body=tuple(steps), schedule=n.Schedule.GRID, threads=THREADS)
@@ -161,12 +180,12 @@ def tile_in_shared(sdfg: SDFG, node: n.Map, repeats: int = 4) -> SDFG:
 def _staged(
     sdfg: SDFG, window: _Window, corner: dict[str, Index], names: Names
 ) -> tuple[Container, n.Copy, dict[Memlet, Memlet]]:
-    """A tile, the copy of as much of it as the array has, and where each read then goes."""
+    """Build a window's shared tile, the copy that fills it, and the redirected reads."""
     array, index = sdfg.containers[window.centre.container], list(window.centre.index)
     index = [i.substitute(corner) for i in index]
     origins, extents, shape, inside = [], [], [], []
     for place, (k, position) in enumerate(zip(window.moving, positions(2), strict=True)):
-        low, high = window.reach(place)
+        low, high = window.offset_range(place)
         origins.append(origin := index[k] + low)
         extents.append(extent := _SIDE + high - low)
         start = maximum(origin, 0)
@@ -180,13 +199,8 @@ def _staged(
     sizes = (Index.of(extents[0]), Index.of(padded(extents[1])))
     tile = Container.dense(names.fresh(array.name), array.dtype, sizes).but(storage=Storage.SHARED)
     copy = n.Copy(tile.whole.at(inside, tuple(shape)), array.whole.at(index, tuple(shape)))
-    return (
-        tile,
-        copy,
-        {
-            read: tile[
-                [read.index[k] - origin for k, origin in zip(window.moving, origins, strict=True)]
-            ]
-            for read in window.reads
-        },
-    )
+    redirected = {
+        read: tile[[read.index[k] - at for k, at in zip(window.moving, origins, strict=True)]]
+        for read in window.reads
+    }
+    return tile, copy, redirected

@@ -1,4 +1,4 @@
-"""Expanding copies and fills, until each is a loop or one call of the runtime."""
+"""Lowering of copies and fills to loops or to single calls of the runtime."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ def copy_to_map(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
 def as_map(
     sdfg: SDFG, node: n.Copy | n.Fill, names: Names, schedule: n.Schedule = n.Schedule.UNSCHEDULED
 ) -> n.Region:
+    """Build the map that does a copy or a fill, with its axes ordered by stride."""
     axes, index = axes_over(node.output.shape, names)
     element, before = node.output.at(index), []
     value = node.input.at(index) if isinstance(node, n.Copy) else node.value
@@ -44,7 +45,7 @@ def as_map(
 
 @transformation
 def expand_copy(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
-    """Expand a copy or a fill as its memories and its layout call for. docs/ir.md has the table."""
+    """Lower a copy or a fill to suit its memories and its layout. docs/ir.md has the table."""
     names = sdfg.fresh_names()
     memlets = (node.output, node.input) if isinstance(node, n.Copy) else (node.output,)
     ends = list(map(sdfg.resolve, memlets))
@@ -85,7 +86,10 @@ def expand_copy(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
 
 
 def _by_block(sdfg: SDFG, node: n.Copy | n.Fill, names: Names) -> n.Region:
-    """By all of a block. It spans the shared tile, since dividing by a constant is cheap."""
+    """Build a cooperative copy or fill by all threads of a block.
+
+    The map spans the whole shared tile under a guard, since dividing by a constant extent is cheap.
+    """
     *before, whole = as_map(sdfg, node, names, n.Schedule.BLOCK)
     if not isinstance(whole, n.Map):
         return (*before, whole)
@@ -116,14 +120,14 @@ def _by_block(sdfg: SDFG, node: n.Copy | n.Fill, names: Names) -> n.Region:
 
 
 def _threads_along(sdfg: SDFG, node: n.Node, rank: int) -> list[int]:
-    """How the kernel's last block map lays out its threads, over the last so many axes."""
+    """Give the threads along the last `rank` axes of the kernel's last block map."""
     maps = block_maps(kernel_around(sdfg, node) or node)
     sizes = [axis.size.constant or THREADS for axis in maps[-1].axes] if maps else [THREADS]
     return ([1] * rank + sizes)[-rank:]
 
 
 def _runs(sdfg: SDFG, ends: list[Memlet]) -> int | None:
-    """How many axes lie outside the contiguous run. None if that is no way to copy."""
+    """Count the axes outside a copy's contiguous run. None if it cannot be copied run by run."""
     if (inside := contiguous_axes(sdfg, ends)) is None:
         return None
     outside = [k for k in range(len(ends[0].shape)) if k not in inside]
@@ -142,7 +146,7 @@ def _runs(sdfg: SDFG, ends: list[Memlet]) -> int | None:
 
 
 def _across(sdfg: SDFG, node: n.Copy, names: Names, has_runs: bool) -> list[n.Node]:
-    """Between the host and the device: a copy for each run, else pack, transfer and unpack."""
+    """Build a host-device transfer: one copy for each run, or else pack, transfer and unpack."""
     output, source = sdfg.resolve(node.output), sdfg.resolve(node.input)
     if has_runs:
         inside = sorted(contiguous_axes(sdfg, [output, source]) or ())

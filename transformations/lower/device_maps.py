@@ -11,10 +11,10 @@ from dataflow.transformations.framework.registry import transformation
 
 @transformation
 def lower_dynamic_block_maps(sdfg: SDFG, threads: int = 0) -> SDFG:
-    """Replace work that a block shares out at run time by a sequential loop.
+    """Lower a dynamically scheduled block map to a sequential loop.
 
-    With `threads`, by a block map of that size in which each thread takes a strided share,
-    unless values must be combined in order.
+    With `threads`, it becomes a block map of that size with a cyclic distribution of the
+    iterations, unless values must be combined in order.
     """
     names = sdfg.fresh_names()
 
@@ -24,8 +24,8 @@ def lower_dynamic_block_maps(sdfg: SDFG, threads: int = 0) -> SDFG:
         if threads < 1 or has_ordered_writes(sdfg, node.body):
             return [node.but(schedule=n.Schedule.SEQUENTIAL)]
         thread, (axis, *inner) = n.Axis.over(names.fresh("thread"), threads), node.axes
-        share = axis.but(start=axis.start + axis.step * thread.index, step=axis.step * threads)
-        loop = node.but(axes=(share, *inner), schedule=n.Schedule.SEQUENTIAL, id=0)
+        cyclic = axis.but(start=axis.start + axis.step * thread.index, step=axis.step * threads)
+        loop = node.but(axes=(cyclic, *inner), schedule=n.Schedule.SEQUENTIAL, id=0)
         return [node.but(axes=(thread,), body=(loop,), schedule=n.Schedule.BLOCK)]
 
     return sdfg.with_body(rewrite(sdfg.body, lower))
@@ -33,9 +33,9 @@ def lower_dynamic_block_maps(sdfg: SDFG, threads: int = 0) -> SDFG:
 
 @transformation
 def lower_persistent_maps(sdfg: SDFG) -> SDFG:
-    """Replace a resident kernel by control flow on the host, with one kernel for each step.
+    """Lower a persistent kernel to control flow on the host, with one kernel for each step.
 
-    The end of a kernel is a barrier for the whole grid, so those between the steps go.
+    The end of a kernel is a barrier for the whole grid, so the barriers between steps are dropped.
     """
 
     def steps(region: n.Region) -> list[n.Node]:

@@ -1,4 +1,4 @@
-"""Writing library nodes as loops."""
+"""Lowering of library nodes to loops, and packing of their operands."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _LEAST_TILE = 8  # rows and columns: a product with fewer gets no tiles
 
 
 def _running_dtype(sdfg: SDFG, node: n.Library) -> np.dtype[Any]:
-    """The dtype in which the sums of a product are as accurate as NumPy's, in any order."""
+    """Choose an accumulator dtype in which a product is as accurate as NumPy's, in any order."""
     dtype, shape = node.output.dtype, node.output.shape
     if dtype == np.float16:  # as in NumPy
         return np.dtype(np.float32)
@@ -69,7 +69,7 @@ def expand_library(sdfg: SDFG, node: n.Library) -> SDFG:
 
 
 def pack_operands(sdfg: SDFG, node: n.Library) -> SDFG:
-    """A routine takes addresses and strides. Go through a copy where a memlet has none."""
+    """Pass through a packed copy each operand that an address and strides cannot describe."""
     names = sdfg.fresh_names()
     before: list[n.Node] = []
     after: list[n.Node] = []

@@ -1,4 +1,4 @@
-"""Choosing where each container lives."""
+"""Storage assignment: choosing the memory space of each container."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def assign_storage(sdfg: SDFG, on_device: bool) -> SDFG:
 
 
 def _past_the_stack(sdfg: SDFG) -> set[str]:
-    """The small arrays for which it has no room. Those in the deepest nests are served first."""
+    """Find the small arrays that do not fit on the stack. The most deeply nested have priority."""
     nodes = [x for x in sdfg.walk() if isinstance(x, n.Allocate) and x.container.shape]
     small = [node for node in nodes if is_small(sdfg, node.container)]
     left_out, used = set(), 0

@@ -1,4 +1,4 @@
-"""Lowering writes with conflict resolution."""
+"""Lowering of writes with conflict resolution (WCR) to reductions."""
 
 from __future__ import annotations
 

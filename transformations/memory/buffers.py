@@ -1,4 +1,4 @@
-"""Moving a temporary: into a loop, where it is smaller, out of it, or into free memory."""
+"""Moving temporaries: array contraction, allocation hoisting and buffer reuse."""
 
 from __future__ import annotations
 
@@ -18,8 +18,12 @@ _SMALL = 2048  # bytes
 
 
 def require_temporary(sdfg: SDFG, allocation: n.Allocate) -> None:
+    """Refuse an allocation that escapes or is a handle."""
     name = allocation.container.name
-    if name in sdfg.derived(escaping) or allocation.container.storage is Storage.HANDLE:
+    if allocation.container.storage is Storage.HANDLE:
+        cause = f"{stem(name)} is a handle, which has no memory of its own."
+        raise Refused(cause, allocation.source, "Choose an array.")
+    if name in sdfg.derived(escaping):
         raise Refused(
             f"The memory of {stem(name)} is seen from outside.",
             allocation.source,
@@ -28,7 +32,7 @@ def require_temporary(sdfg: SDFG, allocation: n.Allocate) -> None:
 
 
 def is_small(sdfg: SDFG, container: Container) -> bool:
-    """Whether it can be a local variable."""
+    """Whether a container can be a local variable: small, of fixed size, and not escaping."""
     size = container.size.constant
     fits = size is not None and size * container.dtype.itemsize <= _SMALL
     is_memory = container.storage is not Storage.HANDLE
@@ -36,14 +40,15 @@ def is_small(sdfg: SDFG, container: Container) -> bool:
 
 
 def _slowest_first(container: Container, kept: list[int]) -> list[int]:
+    """Order the positions in `kept` by falling stride, to preserve the container's layout."""
     return sorted(range(len(kept)), key=lambda k: -magnitude(container.strides[kept[k]]))
 
 
 @transformation
 def shrink_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
-    """Move a temporary into the one loop that uses it, without the axes that the loop indexes.
+    """Contract a temporary: move it into the one loop that uses it, and drop that loop's axes.
 
-    Safe when each iteration keeps to its own slice.
+    Safe when each iteration accesses only its own slice.
     """
     require_temporary(sdfg, allocation)
     container, region = allocation.container, sdfg.place(allocation).region
@@ -53,7 +58,7 @@ def shrink_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
         raise Refused(
             f"{stem(name)} is not used by just one loop or map.",
             allocation.source,
-            "Fuse its users first.",
+            "Fuse its users first." if len(users) > 1 else "",
         )
     touched = [m for m in n.memlets(users) if m.container == name]
     indices = [{memlet.index[k] for memlet in touched} for k in range(len(container.shape))]
@@ -70,7 +75,9 @@ def shrink_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
         count += 1
     if not count:
         raise Refused(
-            f"Iterations may share elements of {stem(name)}.", scope.source, "Try inline_producer."
+            f"Iterations may share elements of {stem(name)}.",
+            scope.source,
+            "Choose a temporary that the loop's variable indexes.",
         )
     kept = [
         k for k in range(len(container.shape)) if k not in common or not _is_fixed(common[k], inner)
@@ -95,7 +102,11 @@ def _is_fixed(index: Index, varying: set[str]) -> bool:
 
 @transformation
 def hoist_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
-    """Allocate a temporary before the node around it. Out of a map, it gains an axis for each."""
+    """Hoist an allocation out of the node around it.
+
+    Out of a map, the array gains a dimension for each axis (array expansion), so the iterations
+    stay independent.
+    """
     require_temporary(sdfg, allocation)
     container, parent = allocation.container, sdfg.parents[allocation]
     if parent is None:
@@ -107,7 +118,9 @@ def hoist_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     axes = parent.axes if isinstance(parent, n.Map) else ()
     facts = facts_at(sdfg, allocation)
     largest = [facts.upper_bound(extent, parent.inner_names) for extent in container.shape]
-    if None in largest or rectangular(axes) < len(axes):
+    if rectangular(axes) < len(axes):
+        raise Refused("The bounds of the map's axes depend on each other.", parent.source)
+    if None in largest:
         cause = f"The size of {stem(container.name)} is not known before the loop."
         raise Refused(cause, allocation.source, "Try a loop whose bounds do not vary.")
     shape = (*(axis.size for axis in axes), *(maximum(e, 0) for e in largest if e is not None))
@@ -123,16 +136,20 @@ def hoist_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
 
 @transformation
 def reuse_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
-    """Keep a temporary in an earlier one of the same form, which is no longer used by then."""
+    """Store a temporary in an earlier buffer of the same type and layout, which is dead by then."""
     require_temporary(sdfg, allocation)
     container, (_, region, position) = allocation.container, sdfg.place(allocation)
     memory = [memory_of(sdfg, node.names) for node in region]
-    born = next((k for k in range(position + 1, len(region)) if container.name in memory[k]), 0)
-    for earlier in region[:position] if born else ():
+    first_use = next(
+        (k for k in range(position + 1, len(region)) if container.name in memory[k]), 0
+    )
+    for earlier in region[:position] if first_use else ():
         if not isinstance(earlier, n.Allocate) or earlier.container.storage is Storage.HANDLE:
             continue
         name = earlier.container.name
-        is_free = name not in sdfg.derived(escaping) and all(name not in m for m in memory[born:])
+        is_free = name not in sdfg.derived(escaping) and all(
+            name not in m for m in memory[first_use:]
+        )
         if is_free and earlier.container.but(name=container.name) == container:
             rest = (node for node in region if node is not allocation)
             return sdfg.replace_region(
@@ -141,5 +158,5 @@ def reuse_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     raise Refused(
         f"No earlier array like {stem(container.name)} is free.",
         allocation.source,
-        "Try shrink_buffer.",
+        "Choose an array that is first used after the last use of another like it.",
     )

@@ -1,4 +1,4 @@
-"""Swapping buffers in a time loop, instead of writing over what is still to be read."""
+"""Double buffering: swapping two buffers in a time loop, so that no write clobbers a later read."""
 
 from __future__ import annotations
 
@@ -22,10 +22,11 @@ Spans = dict[int, tuple[Index, Index]]  # for some axes, a start and a stop
 
 @transformation
 def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> SDFG:
-    """Let a map in a loop write to a twin of each array that it all but overwrites.
+    """Double-buffer each array that a map in a loop overwrites, apart from its margins.
 
-    The margins are copied over, the two swap places, and after the loop the newer is copied back.
-    A stencil can then fuse with this map. Safe when nothing else can see the array meanwhile.
+    The map writes to a second buffer, the margins are copied over, and the two swap. After the loop
+    the newer one is copied back. A stencil can then fuse with this map. Safe when nothing else can
+    observe the array meanwhile.
     """
     loop = sdfg.parents[writer]
     if not isinstance(loop, n.Loop | n.While) or isinstance(writer, n.Reduce):
@@ -34,9 +35,12 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
         )
     around = sdfg.parents[loop]
     outer = around if isinstance(around, n.Nested) and around.body == (loop,) else loop
-    if outer.has(Effect.JUMPS, Effect.CALLS_PYTHON) or sdfg.derived(has_views):
-        cause = "The loop returns or calls Python, or the graph has views."
-        raise Refused(cause, loop.source, "Simplify first.")
+    if outer.has(Effect.JUMPS):
+        raise Refused("The loop may jump past the final copy.", loop.source)
+    if outer.has(Effect.CALLS_PYTHON):
+        raise Refused("The loop calls Python, which could observe the array.", loop.source)
+    if sdfg.derived(has_views):
+        raise Refused("The graph has views.", loop.source, "Simplify first.")
     if any(isinstance(x, n.Map) and x.has(Effect.SHOWS_ARGUMENTS) for x in n.walk(loop.body)):
         cause = "A map in the loop may raise, and the array could not be copied back from there."
         raise Refused(cause, loop.source, "Try hoist_checks first.")
@@ -50,7 +54,7 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
         cause = (
             "The map does not write all but the margins of a packed array from outside the loop."
         )
-        raise Refused(cause, writer.source, "Simplify first.")
+        raise Refused(cause, writer.source)
 
     names, position = sdfg.fresh_names(), loop.body.index(writer)
     head, tail = list(loop.body[:position]), list(loop.body[position + 1 :])
@@ -58,16 +62,16 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
     after: list[n.Node] = []
     for name, margins in found.items():
         array = sdfg.containers[name]
-        twin, old, new, last = (
+        second_buffer, old, new, last = (
             array.but(name=names.fresh(name), storage=Storage.HOST) for _ in range(4)
         )
         handle, spare = (
             Container(names.fresh(name), array.dtype, storage=Storage.HANDLE) for _ in range(2)
         )
-        before += [n.Allocate(x) for x in (twin, handle, spare)]
-        before += [n.Bind(handle.whole, array.whole), n.Bind(spare.whole, twin.whole)]
+        before += [n.Allocate(x) for x in (second_buffer, handle, spare)]
+        before += [n.Bind(handle.whole, array.whole), n.Bind(spare.whole, second_buffer.whole)]
         after += [n.Attach(last, handle.whole), *_copy(array, last, names, {}, True)]
-        head = [n.Attach(old, handle.whole), *_reading(sdfg, head, array, old, names)]
+        head = [n.Attach(old, handle.whole), *_redirected(sdfg, head, array, old, names)]
         head.append(n.Attach(new, spare.whole))
         stores = (
             x.but(output=x.output.but(container=new.name))
@@ -76,13 +80,13 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
             for x in writer.body
         )
         writer = writer.but(body=tuple(stores)).renamed({name: old.name})
-        spans = _edges(array, margins)
+        spans = _margin_spans(array, margins)
         edges = [x for span in spans for x in _copy(new, old, names, span, parallel_margins)]
         tail = [
             *edges,
             n.Bind(handle.whole, new.whole),
             n.Bind(spare.whole, old.whole),
-            *_reading(sdfg, tail, array, new, names),
+            *_redirected(sdfg, tail, array, new, names),
         ]
     swapping = loop.but(body=(*head, writer, *tail))
     return sdfg.replace(
@@ -90,10 +94,10 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
     )
 
 
-def _reading(
+def _redirected(
     sdfg: SDFG, nodes: list[n.Node], array: Container, current: Container, names: Names
 ) -> n.Region:
-    """Nodes that use the current buffer. Where they end the program, it is first copied back."""
+    """Redirect nodes to the current buffer, and copy an argument back before they can raise."""
 
     def copying_back(node: n.Node) -> list[n.Node] | None:
         if isinstance(node, n.Poll):
@@ -136,7 +140,8 @@ def _margins(array: Container, writer: n.Map) -> Margins | None:
     return margins
 
 
-def _edges(array: Container, margins: Margins) -> Iterator[Spans]:
+def _margin_spans(array: Container, margins: Margins) -> Iterator[Spans]:
+    """Yield the span of each margin that is not empty."""
     for axis, ((low, high), size) in enumerate(zip(margins, array.shape, strict=True)):
         if low:
             yield {axis: (ZERO, minimum(low, size))}
@@ -145,6 +150,7 @@ def _edges(array: Container, margins: Margins) -> Iterator[Spans]:
 
 
 def _copy(to: Container, of: Container, names: Names, spans: Spans, is_parallel: bool) -> n.Region:
+    """Build a copy between two buffers. Axes that are not in `spans` are copied in full."""
     bounds = dict(enumerate((ZERO, size) for size in to.shape)) | spans
     axes = [n.Axis(names.fresh("i"), *span) for span in bounds.values()]
     index = [axis.index for axis in axes]

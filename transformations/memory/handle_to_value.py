@@ -1,4 +1,4 @@
-"""Holding a small array by value, where a loop would pass it on through a handle."""
+"""Promotion of a small loop-carried array from a handle to a value."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from dataflow.transformations.framework.registry import transformation
 def hold_by_value(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     """Replace a handle by an array of constant shape, and its binds and attaches by copies.
 
-    Safe when nothing that it refers to is written afterwards, or seen in any other way.
+    Safe when no array that it refers to is written afterwards, or is reachable in any other way.
     """
     handle = allocation.container
 
@@ -39,12 +39,13 @@ def hold_by_value(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     ):
         raise refuse(f"The arrays of {stem(handle.name)} are not of one constant, packed shape.")
     written = frozenset().union(*(node.writes for node in sdfg.body))
-    is_settled = all(_is_finished(sdfg, bind) for bind in binds)
-    if not is_settled or any(array.name in written for array in attached):
-        raise refuse(f"What {stem(handle.name)} refers to may change, or is seen elsewhere.")
+    if any(array.name in written for array in attached):
+        raise refuse(f"What {stem(handle.name)} refers to may change through the handle.")
+    if not all(_binds_final_value(sdfg, bind) for bind in binds):
+        raise refuse(f"What {stem(handle.name)} refers to may change under another name.")
     names = {array.name for array in attached}
-    shown = [x for x in sdfg.walk() if not x.children and x not in users and names & x.exposed]
-    if any(not isinstance(x, n.Return) or len(names & x.exposed) > 1 for x in shown):
+    exposing = [x for x in sdfg.walk() if not x.children and x not in users and names & x.exposed]
+    if any(not isinstance(x, n.Return) or len(names & x.exposed) > 1 for x in exposing):
         raise refuse(f"What {stem(handle.name)} refers to is passed on.")
 
     def copy(node: n.Node) -> list[n.Node] | None:
@@ -60,8 +61,8 @@ def hold_by_value(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     return sdfg.with_body(rewrite(sdfg.body, copy))
 
 
-def _is_finished(sdfg: SDFG, bind: n.Bind) -> bool:
-    """Whether it binds a temporary of its own region, which only it shows and none writes later."""
+def _binds_final_value(sdfg: SDFG, bind: n.Bind) -> bool:
+    """Whether a bind's target is a local temporary with no other alias and no later write."""
     name, (_, region, position) = bind.target.container, sdfg.place(bind)
     declared = sdfg.declarations.get(name)
     return (

@@ -1,4 +1,4 @@
-"""Writing a result over the array that it is computed from, which halves the memory in use."""
+"""In-place updates: writing a result over its operand, which halves the memory in use."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dataflow.transformations.framework.registry import transformation
 
 
 def _can_overwrite(sdfg: SDFG, node: n.Node, new: Container, old: Container) -> bool:
-    """Whether a map reads each element of `old` only on its way to the same element of `new`."""
+    """Whether a map reads each element of `old` only to compute the same element of `new`."""
     steps = list(n.walk(node.children))
     match [x for x in steps if new.name in x.writes and not x.children]:
         case [n.Tasklet(output) as store]:
@@ -36,34 +36,37 @@ def _can_overwrite(sdfg: SDFG, node: n.Node, new: Container, old: Container) -> 
 
 @transformation
 def compute_in_place(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Write a fresh array over the temporary that it is computed from, element by element.
+    """Compute an elementwise map in place, over the temporary that it reads.
 
-    Safe when the temporary has the same form, and the map is its last user.
+    Safe when the temporary has the same type and layout as the result, and is dead after the map.
     """
-    (_, region, position), shown = sdfg.place(node), sdfg.derived(escaping)
+    (_, region, position), escaped = sdfg.place(node), sdfg.derived(escaping)
     own = {x.container.name: x for x in region[:position] if isinstance(x, n.Allocate)}
     for name in sorted(node.writes & own.keys()):
         if [x for x in region[:position] if name in x.names] != [own[name]]:
             continue
-        for old in sorted(node.reads & own.keys() - node.writes - shown):
+        for old in sorted(node.reads & own.keys() - node.writes - escaped):
             is_dead = not any(old in memory_of(sdfg, x.names) for x in region[position + 1 :])
             if is_dead and _can_overwrite(sdfg, node, own[name].container, own[old].container):
                 rest = (x.renamed({name: old}) for x in region if x is not own[name])
                 return sdfg.replace_region(node, rest)
     cause = "The map is not the last to read a temporary like the array that it fills."
-    raise Refused(cause, node.source, "Try fuse_maps.")
+    raise Refused(cause, node.source, "Choose an elementwise map that is the last to read one.")
 
 
 @transformation
 def update_in_place(sdfg: SDFG, loop: n.Loop) -> SDFG:
-    """Keep one array for a loop that makes a new one from the last in each turn: `x = x + v`.
+    """Update in place a loop-carried array that each iteration replaces, as in `x = x + v`.
 
-    It starts as a copy. Safe when a turn needs an old element only for the same new one.
+    The array starts as a copy. Safe when an iteration needs an old element only for the same new
+    one.
     """
+    if loop.exits:
+        raise Refused("The loop may end early.", loop.source)
     names, body = sdfg.fresh_names(), loop.body
     before: list[n.Node] = []
     after: list[n.Node] = []
-    for bind in (x for x in loop.body if isinstance(x, n.Bind) and not loop.exits):
+    for bind in (x for x in loop.body if isinstance(x, n.Bind)):
         if found := _carried(sdfg, loop, bind):
             attach, allocation = found
             old, new = attach.container, allocation.container
@@ -73,17 +76,17 @@ def update_in_place(sdfg: SDFG, loop: n.Loop) -> SDFG:
             after.append(bind)
             body = tuple(x for x in body if x not in (attach, allocation, bind))
     if not before:
-        cause = "No array of this loop is made, element by element, from that of the last turn."
-        raise Refused(cause, loop.source, "Try fuse_maps and copy_broadcasts.")
+        cause = "No array is computed, element by element, from that of the last iteration."
+        raise Refused(cause, loop.source, "Choose a loop with an update such as `x = x + v`.")
     olds = [x.container.name for x in before if isinstance(x, n.Attach)]
     news = [x.container.name for x in before if isinstance(x, n.Allocate)]
-    turns = loop.but(body=body).renamed(dict(zip(olds, news, strict=True)))
+    updating = loop.but(body=body).renamed(dict(zip(olds, news, strict=True)))
     runs = less(0, loop.axis.size)
-    return sdfg.replace(loop, n.Branch(runs, (*before, turns, *after), source=loop.source))
+    return sdfg.replace(loop, n.Branch(runs, (*before, updating, *after), source=loop.source))
 
 
 def _carried(sdfg: SDFG, loop: n.Loop, bind: n.Bind) -> tuple[n.Attach, n.Allocate] | None:
-    """Where a turn takes the old array from a handle, and where it makes the new one."""
+    """Find the attach of the old array and the allocation of the new, if they can be merged."""
     handle, name = bind.handle.container, bind.target.container
     match [x for x in loop.body if handle in x.names], [x for x in loop.body if name in x.names]:
         case [n.Attach(old) as attach, n.Bind()], [n.Allocate(new) as allocation, writer, *_]:
@@ -110,7 +113,7 @@ def _carried(sdfg: SDFG, loop: n.Loop, bind: n.Bind) -> tuple[n.Attach, n.Alloca
 
 
 def _broadcasts(node: n.Map) -> list[Memlet]:
-    """The elements that a map always reads, and that stay the same along one of its axes."""
+    """List the elements that a map always reads and that are invariant along one of its axes."""
     inner, axes = node.inner_names - set(node.binds), set(node.binds)
     read = (m for x in node.body if isinstance(x, n.Let | n.Tasklet) for m in x.inputs)
     return [
@@ -123,17 +126,22 @@ def _broadcasts(node: n.Map) -> list[Memlet]:
 
 @transformation
 def copy_broadcasts(sdfg: SDFG, node: n.Map) -> SDFG:
-    """First copy the rows and columns that a map broadcasts from an array that it also reads whole.
+    """Copy out the rows and columns that a map broadcasts from an array that it also reads whole.
 
-    In `a -= np.outer(a[:, k], a[k])`, the array can then be updated in place.
+    In `a -= np.outer(a[:, k], a[k])`, this removes the dependence that prevents an update in place.
     """
     repeated = _broadcasts(node)
     whole = {m.container for x in node.body for m in x.inputs if m not in repeated}
     chosen = [m for m in repeated if m.container in whole - memory_of(sdfg, node.writes)]
-    is_plain = rectangular(node.axes) == len(node.axes) and not (node.errors or node.exits)
-    if not (chosen and is_plain and all(axis.step == 1 for axis in node.axes)):
+    if not chosen:
         cause = "The map does not broadcast a part of an array that it reads."
-        raise Refused(cause, node.source, "Try inline_producer.")
+        raise Refused(
+            cause, node.source, "Choose a map like that of `a - np.outer(a[:, k], a[k])`."
+        )
+    if node.errors or node.exits:
+        raise Refused("The map may end early.", node.source)
+    if rectangular(node.axes) < len(node.axes) or any(axis.step != 1 for axis in node.axes):
+        raise Refused("The map's iterations do not form a dense rectangle.", node.source)
     names = sdfg.fresh_names()
     parts = {memlet: _copied(node, memlet, names) for memlet in chosen}
     runs = all_of(*(less(0, axis.size) for axis in node.axes))
@@ -143,7 +151,7 @@ def copy_broadcasts(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def _copied(node: n.Map, memlet: Memlet, names: Names) -> tuple[Container, Memlet, n.Region]:
-    """An array for what a memlet reads, the element that stands for it, and the copying."""
+    """Build an array for what a memlet reads, the element that replaces it, and the copy."""
     axes = [axis for axis in node.axes if axis.name in memlet.names]
     shape = tuple(maximum(axis.size, ZERO) for axis in axes)
     array = Container.dense(names.fresh(memlet.container), memlet.dtype, shape)

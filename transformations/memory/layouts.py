@@ -1,4 +1,4 @@
-"""Keeping data elsewhere: in a local copy, or in another layout."""
+"""Data layout transformations: packing into local storage, transposition and blocking."""
 
 from __future__ import annotations
 
@@ -26,13 +26,18 @@ _BLOCK = 16
 def local_storage(
     sdfg: SDFG, scope: n.Scope, array: str | None = None, outside: bool = False
 ) -> SDFG:
-    """Copy the box of an array that one iteration reads into a packed local array.
+    """Pack the bounding box of what one iteration reads of an array into a local copy.
 
-    With `outside`, what all iterations read, once. Safe when the loop does not write the array.
+    With `outside`, it packs what all iterations read, once. Safe when the loop does not write the
+    array.
     """
-    if scope.has(Effect.CALLS_PYTHON) or scope.contains(n.View, n.Bind, n.Return):
-        cause = "The loop holds a view, a handle, a return or a call to Python."
-        raise Refused(cause, scope.source, "Simplify first.")
+    if scope.has(Effect.CALLS_PYTHON):
+        raise Refused("The loop calls Python, which could change the array.", scope.source)
+    if scope.contains(n.View):
+        raise Refused("The loop holds a view.", scope.source, "Simplify first.")
+    if scope.contains(n.Bind, n.Return):
+        what = "returns" if scope.contains(n.Return) else "rebinds an array variable"
+        raise Refused(f"The loop {what}.", scope.source)
     region = (scope,) if outside else scope.body
     reads, changed = accesses(region), memory_of(sdfg, scope.writes)
     fitting = [
@@ -74,7 +79,7 @@ def local_storage(
 
 
 def _span(facts: Facts, reads: list[Access], axis: int, extent: Index) -> tuple[Index, Index]:
-    """A range, within the extent, that covers the indices on one axis."""
+    """Bound the indices of some reads on one axis, by a range within its extent."""
     lows, highs = [], []
     for read in reads:
         index, inner = read.memlet.index[axis], facts.within(read.axes)

@@ -1,4 +1,4 @@
-"""The arrays that a time loop passes from turn to turn, as a ring of buffers."""
+"""Buffer rotation: a ring of buffers for the arrays that a loop carries between iterations."""
 
 from __future__ import annotations
 
@@ -15,33 +15,40 @@ from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
 
-_OLDEST = 2  # turns that an array may outlive its own by
+_OLDEST = 2  # iterations for which an array may stay live after the one that allocates it
 
 
 @transformation
 def rotate_buffers(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
-    """Take an array that a loop makes in each turn from a ring of a few, made before the loop."""
+    """Replace an allocation in each iteration of a loop by a ring of buffers, allocated once.
+
+    Safe because the ring has a buffer for each iteration in which the array is live.
+    """
     loop, array = sdfg.parents[allocation], allocation.container
     if not isinstance(loop, n.Loop) or array.storage is Storage.HANDLE or not array.shape:
-        raise Refused("This is not an array of a loop's.", allocation.source, "Try another array.")
+        raise Refused(
+            "This is not an array of a loop body.", allocation.source, "Try another array."
+        )
     count = _lifetime(loop, allocation)
-    if count is None or array.names & loop.inner_names != {array.name}:
-        cause = "The array changes its size, or may be seen for many more turns."
-        raise Refused(cause, allocation.source, "Simplify first.")
+    if array.names & loop.inner_names != {array.name}:
+        raise Refused("The size of the array changes between iterations.", allocation.source)
+    if count is None:
+        cause = f"Could not prove that the array is dead {_OLDEST + 1} iterations later."
+        raise Refused(cause, allocation.source)
     names = sdfg.fresh_names()
     slots = [array.but(name=names.fresh(array.name)) for _ in range(count)]
     ring = [Container(names.fresh("ring"), array.dtype, storage=Storage.HANDLE) for _ in slots]
     seen = [array, *(array.but(name=names.fresh(array.name)) for _ in slots[1:])]
     before = [*map(n.Allocate, slots + ring)]
     binds = [n.Bind(handle.whole, slot.whole) for handle, slot in zip(ring, slots, strict=True)]
-    turn: list[n.Node] = [n.Attach(x, handle.whole) for x, handle in zip(seen, ring, strict=True)]
-    turn += [n.Bind(h.whole, x.whole) for h, x in zip(ring, seen[1:] + seen[:1], strict=True)]
-    body = tuple(x for node in loop.body for x in (turn if node is allocation else [node]))
+    rotation: list[n.Node] = [n.Attach(x, h.whole) for x, h in zip(seen, ring, strict=True)]
+    rotation += [n.Bind(h.whole, x.whole) for h, x in zip(ring, seen[1:] + seen[:1], strict=True)]
+    body = tuple(x for node in loop.body for x in (rotation if node is allocation else [node]))
     return sdfg.replace(loop, *before, *binds, loop.but(body=body))
 
 
 def _lifetime(loop: n.Loop, allocation: n.Allocate) -> int | None:
-    """In how many turns an array can be named, found by following the handles."""
+    """Count the iterations in which an array is live, or give None if that is unknown."""
     inside = (x for x in loop.body if x.children)
     if (
         any(x.contains(n.Bind, n.Attach) for x in inside)
@@ -49,29 +56,36 @@ def _lifetime(loop: n.Loop, allocation: n.Allocate) -> int | None:
         or loop.contains(n.View)
     ):
         return None
-    born: dict[str, int | None] = {}
+    allocated_in: dict[str, int | None] = {}
     oldest = 0
-    for turn in range(2 * _OLDEST + 3):
-        born = {name: when for name, when in born.items() if name not in loop.inner_names}
+    for iteration in range(2 * _OLDEST + 3):
+        allocated_in = {
+            name: when for name, when in allocated_in.items() if name not in loop.inner_names
+        }
         for node in loop.body:
             if node is allocation:
-                oldest = max([oldest, *(turn - when for when in born.values() if when is not None)])
-                born[node.container.name] = turn
+                oldest = max(
+                    [
+                        oldest,
+                        *(iteration - when for when in allocated_in.values() if when is not None),
+                    ]
+                )
+                allocated_in[node.container.name] = iteration
             elif isinstance(node, n.Attach):
-                born[node.container.name] = born.get(node.handle.container)
+                allocated_in[node.container.name] = allocated_in.get(node.handle.container)
             elif isinstance(node, n.Bind):
-                born[node.handle.container] = born.get(node.target.container)
+                allocated_in[node.handle.container] = allocated_in.get(node.target.container)
     is_short = oldest <= _OLDEST and sum(x.contains(n.Bind) for x in loop.body) <= 2 * _OLDEST + 2
     return oldest + 1 if is_short else None
 
 
 def attachments(loop: n.Loop) -> dict[Memlet, Container]:
-    """The array that a turn sees through each handle."""
+    """Give the array that the loop body attaches to each handle."""
     return {x.handle: x.container for x in loop.body if isinstance(x, n.Attach)}
 
 
 def keeps_positions(sdfg: SDFG, loop: n.Loop) -> bool:
-    """Whether an element has one index under all its names, in this turn and in later ones."""
+    """Whether an element has the same index under all its aliases, in every iteration."""
     shared, binds = sdfg.derived(aliases), [x for x in sdfg.walk() if isinstance(x, n.Bind)]
     pairs = [(a, b) for a in loop.names & shared.keys() for b in shared[a] & loop.names]
     pairs += [
@@ -92,7 +106,7 @@ def keeps_positions(sdfg: SDFG, loop: n.Loop) -> bool:
 
 @transformation
 def skip_settled_copies(sdfg: SDFG, loop: n.Loop) -> SDFG:
-    """Stop passing on the margins of swapped buffers once each buffer has them.
+    """Copy the margins of swapped buffers only in the first iterations, until each has them.
 
     Safe when nothing else in the loop writes to those positions.
     """
@@ -120,17 +134,17 @@ def skip_settled_copies(sdfg: SDFG, loop: n.Loop) -> SDFG:
         written = [x for x in others if x.writes and x.memlet.container in memory]
         facts = facts_at(sdfg, loop)
         for copy in copies:
-            if all(_are_apart(facts, a, b, wholes) for a in accesses((copy,)) for b in written):
+            if all(_are_disjoint(facts, a, b, wholes) for a in accesses((copy,)) for b in written):
                 is_early = less(loop.axis.index - loop.axis.start, len(attached))
                 guards[copy] = n.Branch(is_early, (copy,), source=copy.source)
     if not guards:
         cause = "The loop does not copy fixed margins from one swapped buffer to the next."
-        raise Refused(cause, loop.source, "Try double_buffer and rotate_buffers.")
+        raise Refused(cause, loop.source, "Choose a loop that double_buffer has changed.")
     return sdfg.replace(loop, loop.but(body=tuple(guards.get(x, x) for x in loop.body)))
 
 
 def _only_copies(node: n.Node, new: str, old: str, loop: n.Loop) -> bool:
-    """Whether it copies the same elements in each turn, each to its own position."""
+    """Whether a node copies the same elements from `old` to `new` in each iteration."""
     return node.names & loop.inner_names - node.inner_names == {new, old} and all(
         type(x) is n.Map
         or (
@@ -142,8 +156,8 @@ def _only_copies(node: n.Node, new: str, old: str, loop: n.Loop) -> bool:
     )
 
 
-def _are_apart(facts: Facts, first: Access, second: Access, wholes: Collection[Memlet]) -> bool:
-    """Whether two accesses to arrays of one form never meet, even if those are one array."""
+def _are_disjoint(facts: Facts, first: Access, second: Access, wholes: Collection[Memlet]) -> bool:
+    """Whether two accesses to arrays of one layout are disjoint, even if the arrays alias."""
     facts = facts.within([*first.axes, *second.axes])
     is_alike = any(whole.container == second.memlet.container for whole in wholes)
     pairs = zip(first.memlet.index, second.memlet.index, strict=False)

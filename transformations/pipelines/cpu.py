@@ -1,4 +1,4 @@
-"""The automatic schedule for a CPU. Each step proves that it is legal; here is what pays."""
+"""The automatic CPU scheduler. Transformations prove legality; this file decides profitability."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import cast
 
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.bounds import facts_at
-from dataflow.analysis.cost import is_costly, operations
+from dataflow.analysis.cost import is_costly, magnitude, operations, work
 from dataflow.analysis.legality import perfect_nest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -22,11 +22,12 @@ from dataflow.ir.target import Target
 from dataflow.ir.term import Expr
 from dataflow.transformations.cpu.mapping import (
     is_innermost,
+    is_shorter_than,
     is_too_small_for_threads,
     is_vectorizable_body,
 )
 from dataflow.transformations.cpu.register_tiles import contractions, register_tiled
-from dataflow.transformations.cpu.time_tiles import time_tiled
+from dataflow.transformations.cpu.time_tiles import Staging, time_tiled
 from dataflow.transformations.cpu.unroll_and_jam import jam_in_lanes, unroll_and_jam
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.passes import Pass, sweep, whole
@@ -52,7 +53,7 @@ from dataflow.transformations.memory.ring_buffers import rotate_buffers, skip_se
 from dataflow.transformations.pipelines.profitability import unroll_if_short
 
 _SHORT = 8  # iterations: too few to fill vectors or tiles
-_STRIP = 512  # elements of a row: enough for the prefetcher, and few enough for the first cache
+_STRIP = 512  # elements of a row: enough for the prefetcher, and few enough for L1
 _BLOCK = 48  # rows whose operands are kept for a contraction
 _ROWS = 4  # that are read together
 _FRONT = 8  # rows of a wavefront
@@ -64,11 +65,14 @@ _SMALL_BODY = 24  # operations
 
 
 def _is_short(*axes: n.Axis) -> bool:
-    return any((axis.size.constant or _SHORT) < _SHORT for axis in axes)
+    return any(is_shorter_than(axis.size, _SHORT) for axis in axes)
 
 
 def _strides(sdfg: SDFG, scope: n.Scope, axis: n.Axis, owner: n.Node) -> dict[Memlet, int | None]:
-    """For what a scope touches outside `owner`, the step along an axis. None if it is long."""
+    """Give the stride along `axis` of each access in a scope to an array from outside `owner`.
+
+    A stride that is long, unknown or data-dependent is None.
+    """
     outside = {
         a.memlet for a in accesses(scope.body) if a.memlet.container not in owner.inner_names
     }
@@ -82,7 +86,10 @@ def _strides(sdfg: SDFG, scope: n.Scope, axis: n.Axis, owner: n.Node) -> dict[Me
 
 
 def sink_loop(sdfg: SDFG, loop: n.Loop | n.Reduce) -> SDFG:
-    """Steps over independent elements or rows go inside. `_fill_lanes` then brings vectors back."""
+    """Interchange a sequential loop with the map inside it.
+
+    `_vectorize_outer_loop` later restores the vectorisation.
+    """
     inner = map_after_symbols(sdfg, loop)
     if type(inner) is not n.Map or inner.schedule is not n.Schedule.UNSCHEDULED:
         return sdfg
@@ -98,7 +105,7 @@ def sink_loop(sdfg: SDFG, loop: n.Loop | n.Reduce) -> SDFG:
 
 
 def _slide_windows(sdfg: SDFG, node: n.Reduce) -> SDFG:
-    """Where the terms read shifted copies of the same data, sums can stay in registers."""
+    """Sink a convolution's reduction into the map inside it, so the sums stay in registers."""
     inner = map_after_symbols(sdfg, node)
     if inner is None or node.schedule is not n.Schedule.UNSCHEDULED:
         return sdfg
@@ -108,6 +115,7 @@ def _slide_windows(sdfg: SDFG, node: n.Reduce) -> SDFG:
 
 
 def _contract(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
+    """Register-tile a contraction that is large enough, after fission if that is needed."""
     found = next(contractions(node), None) if node.schedule is n.Schedule.UNSCHEDULED else None
     if not found or _is_short(found.column) or all(map(_is_short, found.rows)):
         return sdfg
@@ -120,7 +128,10 @@ def _contract(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
 
 
 def _operands_first(sdfg: SDFG, node: n.Map, nest: n.Node) -> tuple[SDFG, n.Map]:
-    """For a block of rows at a time, what comes before a nest in a map, then a map of the rest."""
+    """Strip-mine a map into blocks of rows, and split off what precedes `nest` by fission.
+
+    Gives the new graph and the map that now holds `nest`.
+    """
     position = next(k for k, x in enumerate(node.body) if x is nest or nest in x.parents)
     if not position or node.axes[-1].step != 1:
         raise Refused("There is nothing to compute first.")
@@ -143,8 +154,8 @@ def _innermost(node: n.Node) -> Iterator[n.Scope]:
     return (x for x in n.walk(node.children) if isinstance(x, n.Scope) and is_innermost(x))
 
 
-def _fill_lanes(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
-    """Make lanes of a map's iterations where the loops inside would make poor ones, or none."""
+def _vectorize_outer_loop(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
+    """Vectorise an outer map whose inner loops would vectorise badly or not at all."""
     inside, axis = list(_innermost(node)), node.axes[-1]
     serial = [x for x in inside if type(x) is not n.Map]
     if node.schedule is not n.Schedule.UNSCHEDULED or not serial or _is_short(axis):
@@ -158,7 +169,7 @@ def _fill_lanes(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
     sizes = [m.dtype.itemsize for x in serial for y in n.walk(x.body) for m in y.outputs]
     lanes = target.vector_bytes // max(sizes, default=8)
     loops = [x for x in serial if isinstance(x, n.Loop)]
-    if not across <= {0, 1}:  # each lane has a row of its own, which only a recurrence is worth
+    if not across <= {0, 1}:  # each lane has a row of its own, which pays only for a recurrence
         if len(loops) == len(serial) and max(map(_longest_chain, loops)) > 1:
             return jam_in_lanes(sdfg, node, _SHORT, whole=True)
         return sdfg
@@ -174,28 +185,28 @@ def _fill_lanes(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
 
 
 def _longest_chain(loop: n.Scope) -> int:
-    """The cost of the float operations that must wait for what an earlier turn has stored."""
-    waits: dict[str, int] = {}
+    """Count the float operations on the longest loop-carried dependence chain."""
+    chains: dict[str, int] = {}
     own = {name for name in loop.inner_names if name in loop.writes}
 
     def cost(expr: Expr) -> int:
-        """One more than that, or 0 if it need not wait."""
+        """One plus the length of the loop-carried chain that reaches `expr`, or 0 if none does."""
         if isinstance(expr, Op) and (longest := max(map(cost, expr.args))):
             return longest + (expr.dtype.kind in "fc")
         if isinstance(expr, Memlet) and expr.container in loop.writes - own:
             return 1
-        return max((waits.get(name, 0) for name in expr.names), default=0)
+        return max((chains.get(name, 0) for name in expr.names), default=0)
 
     for node in n.walk(loop.body):
         if isinstance(node, n.Let):
-            waits[node.name] = cost(node.value)
+            chains[node.name] = cost(node.value)
         elif isinstance(node, n.Tasklet):
-            waits[node.output.container] = cost(node.value)
-    return max((waits.get(name, 0) for name in loop.writes - own), default=0) - 1
+            chains[node.output.container] = cost(node.value)
+    return max((chains.get(name, 0) for name in loop.writes - own), default=0) - 1
 
 
-def _in_wavefronts(sdfg: SDFG, loop: n.Loop) -> SDFG:
-    """A few rows of a table advance together, so that one need not wait for its last result."""
+def _skew_into_wavefronts(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """Tile and skew a 2-D recurrence into wavefronts of a few rows, to hide its latency."""
     nest = perfect_nest(loop)
     if (
         len(nest) != 2
@@ -215,7 +226,7 @@ def _in_wavefronts(sdfg: SDFG, loop: n.Loop) -> SDFG:
 
 
 def _share_loads(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Several rows of a matrix at a time use each element of a vector."""
+    """Unroll and jam a matrix-vector product, so that several rows share each vector load."""
     inside, axis = [x for x in node.body if isinstance(x, n.Scope)], node.axes[-1]
     if node.schedule is not n.Schedule.UNSCHEDULED or not inside or _is_short(axis):
         return sdfg
@@ -241,15 +252,30 @@ def _share_loads(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def _tile_time(sdfg: SDFG, loop: n.Loop, target: Target) -> SDFG:
-    return time_tiled(*ready_for_time_tiles(sdfg, loop), target)
+    """Time-tile a memory-bound stencil loop."""
+    sdfg, loop = ready_for_time_tiles(sdfg, loop)
+    return time_tiled(profitable_staging(sdfg, loop), loop, target)
+
+
+def profitable_staging(sdfg: SDFG, loop: n.Loop) -> Staging:
+    """Analyse a loop for time tiling, and refuse it if boundary updates dominate its work."""
+    staging = Staging.of(sdfg, loop)
+    interior = max(magnitude(work(x.node)) for x in staging.stages if x.row is not None)
+    boundary = max((magnitude(work(x.node)) for x in staging.stages if x.row is None), default=0)
+    if boundary >= interior:
+        raise Refused("The boundary updates cost as much as the interior.")
+    return staging
 
 
 def ready_for_time_tiles(sdfg: SDFG, loop: n.Loop) -> tuple[SDFG, n.Loop]:
-    """They are for light stencils, which wait for memory. Costly ones gain nothing."""
+    """Prepare a loop for time tiling by moving its allocations out of it.
+
+    Refuses a loop that is short, small or compute-bound, since it would gain nothing.
+    """
     has_tiles = isinstance(branch := sdfg.parents[loop], n.Branch) and branch.otherwise == (loop,)
     if has_tiles or sdfg.is_in_map(loop) or not loop.contains(n.Map):
         raise Refused("This is no outermost loop of maps.")
-    is_brief = (loop.axis.size.constant or 3) < 3
+    is_brief = is_shorter_than(loop.axis.size, 3)
     if (
         is_brief
         or loop.errors
@@ -267,7 +293,7 @@ def ready_for_time_tiles(sdfg: SDFG, loop: n.Loop) -> tuple[SDFG, n.Loop]:
 
 
 def _update_in_place(sdfg: SDFG, loop: n.Loop) -> SDFG:
-    """It costs one copy, so the loop must not be known to be short."""
+    """Update a loop's arrays in place. That costs one copy, so short loops are left alone."""
     if _is_short(loop.axis) or not any(isinstance(x, n.Bind) for x in loop.body):
         return sdfg
     try:
@@ -283,6 +309,7 @@ def _update_in_place(sdfg: SDFG, loop: n.Loop) -> SDFG:
 
 
 def _without_divisions(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Unflatten a map whose indices divide its axis, or else collapse it with an inner map."""
     if node.schedule is not n.Schedule.UNSCHEDULED:
         return sdfg
     with suppress(Refused):
@@ -291,7 +318,7 @@ def _without_divisions(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def _fuse_in_tiles(sdfg: SDFG, node: n.Map) -> SDFG:
-    """A temporary between stencils stays in the cache, for the price of a thin halo."""
+    """Fuse a stencil into its consumer by overlapped tiling, if the recomputed halo is thin."""
     (_, region, position), axis = sdfg.place(node), node.axes[0]
     if sdfg.is_in_map(node) or _is_short(axis):
         return sdfg
@@ -299,7 +326,7 @@ def _fuse_in_tiles(sdfg: SDFG, node: n.Map) -> SDFG:
         if not node.writes.isdisjoint(later.reads):
             with suppress(Refused):
                 rows_read(sdfg, node, later)
-                return sdfg  # a chain is taken up from its end
+                return sdfg  # a chain of stencils is fused from its end
     for first in (x for x in region[:position][::-1] if isinstance(x, n.Map)):
         if first.writes.isdisjoint(node.reads) or is_too_small_for_threads(sdfg, first):
             continue
@@ -317,8 +344,8 @@ def _fuse_in_tiles(sdfg: SDFG, node: n.Map) -> SDFG:
     return sdfg
 
 
-def _join_rows(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Rows that follow one another in every array make one long loop, with one remainder."""
+def _flatten_contiguous(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Flatten the axes that are contiguous in every array into one loop, with one remainder."""
     if (
         node.schedule is not n.Schedule.UNSCHEDULED
         or len(node.axes) < 2
@@ -348,7 +375,7 @@ def _join_rows(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def _unflatten(sdfg: SDFG) -> SDFG:
-    """The new axes may be short."""
+    """Remove divisions from indices by unflattening maps, then unroll the new short axes."""
     result = everywhere(sdfg, n.Map, _without_divisions)
     return sdfg if result is sdfg else everywhere(result, n.Map, _unroll_unscheduled)
 
@@ -365,8 +392,8 @@ PASSES = (
     Pass("tile_in_registers", sweep(n.Map, _contract, outermost_first=True)),
     Pass("slide_windows", sweep(n.Reduce, _slide_windows)),
     Pass("compute_in_consumer", sweep(n.Map, _fuse_in_tiles)),
-    Pass("jam_in_lanes", sweep(n.Map, _fill_lanes)),
+    Pass("jam_in_lanes", sweep(n.Map, _vectorize_outer_loop)),
     Pass("unroll_and_jam", sweep(n.Map, _share_loads)),
-    Pass("skew", sweep(n.Loop, _in_wavefronts)),
-    Pass("flatten", sweep(n.Map, _join_rows)),
+    Pass("skew", sweep(n.Loop, _skew_into_wavefronts)),
+    Pass("flatten", sweep(n.Map, _flatten_contiguous)),
 )

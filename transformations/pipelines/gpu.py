@@ -1,6 +1,7 @@
-"""The automatic schedule for a GPU. Each transformation proves that it is legal; here is what pays.
+"""The automatic GPU scheduler. Transformations prove legality; this file decides profitability.
 
-Sizes are symbols, so where the best schedule depends on them, the host chooses among kernels.
+Sizes are symbols, so where the best schedule depends on them, the host chooses among several
+kernels at run time (multiversioning).
 """
 
 from __future__ import annotations
@@ -23,14 +24,15 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.ir.term import Expr
 from dataflow.settings import config
+from dataflow.transformations.cpu.mapping import is_shorter_than
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.passes import Pass, sweep, whole
 from dataflow.transformations.gpu.contractions import tile_contraction
 from dataflow.transformations.gpu.mapping import launches, maps_outermost
-from dataflow.transformations.gpu.memory import fits_in_kernel, outgrown
+from dataflow.transformations.gpu.memory import fits_in_kernel, oversized_allocations
 from dataflow.transformations.gpu.reductions import (
     BLOCKS,
-    in_shares,
+    in_partial_reductions,
     reduce_on_grid,
     reduction_in,
     with_own_accumulators,
@@ -54,7 +56,7 @@ _NEAR = 4  # elements: neighbouring threads at this stride still use most of wha
 
 
 def coalesce(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Put parallel axes outermost, and last among them the one that is contiguous in memory."""
+    """Reorder axes for coalesced access: parallel axes outermost, and the contiguous one last."""
     if node.schedule is not n.Schedule.UNSCHEDULED:
         return sdfg
     with suppress(Refused):
@@ -96,8 +98,11 @@ def _is_near(stride: Index | None) -> bool:
 
 
 def axes_to_fuse(sdfg: SDFG, first: n.Map, second: n.Map) -> int:
-    """All of them, or all but a row that a block will share out. Else one thread would be left
-    with the rest."""
+    """Decide how many axes of two maps to fuse on a GPU, or 0 for none.
+
+    It is all axes, or all but a row that a block's threads will divide. Any other partial fusion
+    would leave the remaining axes to a single thread.
+    """
     outer, inner = sorted((first, second), key=lambda node: len(node.axes))
     given = (first.names | second.names) - first.inner_names - second.inner_names
     fits = len(given) <= _MOST_ARGUMENTS
@@ -105,6 +110,7 @@ def axes_to_fuse(sdfg: SDFG, first: n.Map, second: n.Map) -> int:
 
 
 def _share_a_schedule(sdfg: SDFG, outer: n.Map, inner: n.Map) -> bool:
+    """Whether one kernel schedule suits both maps. `outer` has no more axes than `inner`."""
     is_same_rank = len(outer.axes) == len(inner.axes)
     if is_scatter(outer) or is_scatter(inner):
         return is_scatter(outer) and is_scatter(inner) and is_same_rank
@@ -122,7 +128,7 @@ def _share_a_schedule(sdfg: SDFG, outer: n.Map, inner: n.Map) -> bool:
 
 
 def _when(sdfg: SDFG, node: n.Map, condition: Expr, step: Step) -> SDFG:
-    """Apply a step to a map where a condition holds. Elsewhere the map stays as it is."""
+    """Apply a step to a map under a run-time condition, and keep the original as the fallback."""
     if condition.names & node.inner_names:
         raise Refused("The sizes differ from one iteration to the next.")
     facts = facts_at(sdfg, node)
@@ -140,29 +146,33 @@ def _count(node: n.Scope) -> Index:
 
 
 def _width(sdfg: SDFG, node: n.Map) -> Index:
-    """How many threads the loops inside a map could keep busy, as far as the host can tell."""
+    """Estimate how many threads the loops inside a map could use, from sizes the host knows."""
     widths = []
     for scope in inner_work(node.body):
         if isinstance(scope, n.Scope):
             most = facts_at(sdfg, scope).upper_bound(_count(scope), node.inner_names)
-            widths += [] if most is None else [most // RUN if isinstance(scope, n.Loop) else most]
+            if most is not None:
+                widths.append(most // RUN if isinstance(scope, n.Loop) else most)
     if not widths:
         raise Refused("The sizes depend on the data.")
     return maximum(*widths)
 
 
 def _spread_reduction(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Run an outermost reduction or scatter on the whole grid."""
     if not isinstance(node, n.Reduce):
         return sdfg
     return (scatter_on_grid if is_scatter(node) else reduce_on_grid)(sdfg, node)
 
 
 def _with_scalars(sdfg: SDFG, node: n.Map) -> tuple[SDFG, n.Map]:
+    """Make the reduction in a map accumulate into scalars. Give the graph and the new map."""
     sdfg = with_own_accumulators(sdfg, reduction_in(node))
     return sdfg, sdfg.binder(node.axes[0].name)
 
 
 def _contract(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Tile a contraction where it has at least a warp of rows and of columns."""
     sdfg, node = _with_scalars(sdfg, node)
     sides = (at_most(WARP, axis.size) for axis in node.axes[-2:])
     pays = all_of(*sides, at_most(_SHORT, _count(reduction_in(node))))
@@ -170,17 +180,18 @@ def _contract(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def _split_columns(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Split a column reduction into partial reductions, where the columns are few and long."""
     if _is_along_rows(sdfg, node) or len(list(inner_work(node.body))) > 1:
         return sdfg
     sdfg, node = _with_scalars(sdfg, node)
     length = reduction_in(node).axes[0].size
     parts = minimum(Index.of(_FULL) // maximum(_count(node), 1), length // WARP)
     pays = all_of(at_most(_SHORT * WARP, length), at_most(_count(node), _FULL // _SHORT))
-    return _when(sdfg, node, pays, partial(in_shares, parts=parts, by_blocks=False))
+    return _when(sdfg, node, pays, partial(in_partial_reductions, parts=parts, by_blocks=False))
 
 
 def _rows_in_turn(sdfg: SDFG, node: n.Map) -> SDFG:
-    """A few long rows: the host goes through them, and each gets the whole grid."""
+    """Where the rows are few and long, loop over them on the host and give each the grid."""
     if not _is_along_rows(sdfg, node):
         return sdfg
     pays = less(maximum(_count(node), 1) * _LONG_ROW, _width(sdfg, node))
@@ -189,34 +200,39 @@ def _rows_in_turn(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def _block_for_each_row(sdfg: SDFG, node: n.Map) -> SDFG:
-    is_few = (_count(node).constant or _FULL) < BLOCKS
+    """Give each row a block, where the work in a row can occupy at least a warp."""
+    is_few = is_shorter_than(_count(node), BLOCKS)
     if not (_is_along_rows(sdfg, node) or is_few):
         return sdfg
 
     def on_blocks(sdfg: SDFG, node: n.Map) -> SDFG:
         sdfg = map_to_blocks(sdfg, node)
-        if outgrown(sdfg, kernel := sdfg.binder(node.axes[0].name)):  # it may have to go in batches
+        if oversized_allocations(
+            sdfg, kernel := sdfg.binder(node.axes[0].name)
+        ):  # it may have to go in batches
             return sdfg.replace(kernel, *launches(sdfg, kernel))
         return sdfg
 
     return _when(sdfg, node, at_most(WARP, _width(sdfg, node)), on_blocks)
 
 
-def _share_tiles(sdfg: SDFG, node: n.Map) -> SDFG:
-    is_thin = any((axis.size.constant or WARP) < WARP // 2 for axis in node.axes[-2:])
+def _stage_in_shared(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Stage a map's reads in shared memory, unless it is too thin for square tiles."""
+    is_thin = any(is_shorter_than(axis.size, WARP // 2) for axis in node.axes[-2:])
     return sdfg if is_thin else tile_in_shared(sdfg, node)
 
 
-def _is_light(node: n.Map) -> bool:
-    """Whether its time goes to waiting for memory, and it is large enough for that to matter."""
+def _is_memory_bound(node: n.Map) -> bool:
+    """Whether a map is memory-bound, and large enough for that to matter."""
     if node.errors or any(child.contains(n.Scope, n.While) for child in node.body):
         return False
-    is_small = (_count(node).constant or _FULL) < _FULL // _SHORT
+    is_small = is_shorter_than(_count(node), _FULL // _SHORT)
     return not is_small and sum(map(operations, n.walk(node.body))) <= _CHEAP
 
 
 def _mark_vectors(sdfg: SDFG, node: n.Map) -> SDFG:
-    if config.disable_swizzle or not (_is_light(node) or config.force_swizzle):
+    """Mark a memory-bound map for vector loads and stores, if all its accesses can use them."""
+    if config.disable_swizzle or not (_is_memory_bound(node) or config.force_swizzle):
         return sdfg
     ways = [sdfg]
     with suppress(Refused):
@@ -226,7 +242,7 @@ def _mark_vectors(sdfg: SDFG, node: n.Map) -> SDFG:
         own: Any = list(way.walk())[place]
         moving = {a.memlet for a in accesses(own.body) if own.axes[-1].name in a.memlet.names}
         lanes = 4 if all(memlet.dtype.itemsize <= 4 for memlet in moving) else 2
-        if not moving or (own.axes[-1].size.constant or WARP) < WARP:
+        if not moving or is_shorter_than(own.axes[-1].size, WARP):
             continue
         marked = pragma_swizzle(way, own, lanes)
         reads, writes = vector_accesses(marked, marked.binder(own.axes[-1].name))
@@ -235,18 +251,20 @@ def _mark_vectors(sdfg: SDFG, node: n.Map) -> SDFG:
     return sdfg
 
 
-def _several_for_each_thread(sdfg: SDFG, node: n.Map) -> SDFG:
-    has_rows = (node.axes[-2:][0].size.constant or _SHORT) >= _SHORT
-    return coarsen(sdfg, node) if _is_light(node) and has_rows else sdfg
+def _coarsen_threads(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Apply thread coarsening to a memory-bound map."""
+    has_rows = not is_shorter_than(node.axes[-2:][0].size, _SHORT)
+    return coarsen(sdfg, node) if _is_memory_bound(node) and has_rows else sdfg
 
 
 def _scan_on_grid(sdfg: SDFG, loop: n.Loop) -> SDFG:
-    is_short = (loop.axis.size.constant or THREADS) < THREADS
+    """Run a long outermost running total as a parallel scan."""
+    is_short = is_shorter_than(loop.axis.size, THREADS)
     return sdfg if is_short or not is_outermost(sdfg, loop) else parallel_scan(sdfg, loop)
 
 
 def _once_each(step: Step) -> Callable[[SDFG, Target], SDFG]:
-    """For each map that would be a kernel, and has no schedule yet."""
+    """Make a pass that tries a step once on each unscheduled map that would be a kernel."""
 
     def run(sdfg: SDFG, target: Target) -> SDFG:
         seen: set[str] = set()
@@ -284,8 +302,8 @@ PASSES = (
     Pass("tile_contraction", _once_each(_contract)),
     Pass("split_across_grid", _once_each(_split_columns)),
     Pass("map_to_blocks", _once_each(_block_for_each_row)),
-    Pass("tile_in_shared", _once_each(_share_tiles)),
+    Pass("tile_in_shared", _once_each(_stage_in_shared)),
     Pass("pragma_swizzle", _once_each(_mark_vectors)),
-    Pass("coarsen", _once_each(_several_for_each_thread)),
+    Pass("coarsen", _once_each(_coarsen_threads)),
     Pass("fold_conditions", whole(fold_conditions)),
 )

@@ -1,4 +1,4 @@
-"""What is worth timing on a kernel, in the place of the automatic scheduler's choice."""
+"""The autotuner's search space: transformations and options to time on a kernel."""
 
 from __future__ import annotations
 
@@ -38,11 +38,11 @@ _FOR_GPU = _FOR_ALL | {
 
 
 def alternatives(sdfg: SDFG, target: str) -> Iterator[tuple[str, n.Node, Choices]]:
-    """A transformation, a place and rival options, for the costliest scopes first."""
+    """Yield each transformation with a node and its candidate options, costliest scopes first."""
 
     def weight(node: n.Node) -> int:
-        turns = (x for scope in sdfg.ancestors(node) for x in getattr(scope, "axes", ()))
-        return magnitude(math.prod((axis.size for axis in turns), start=work(node)))
+        outer_axes = (x for scope in sdfg.ancestors(node) for x in getattr(scope, "axes", ()))
+        return magnitude(math.prod((axis.size for axis in outer_axes), start=work(node)))
 
     scopes = [node for node in sdfg.walk() if isinstance(node, n.Scope)]
     for node in sorted(scopes, key=weight, reverse=True):

@@ -1,4 +1,4 @@
-"""One recipe on one kernel."""
+"""Applying one recipe to one kernel."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.ir.term import Expr
 from dataflow.transformations.recipes.bind_hardware import mapped
-from dataflow.transformations.recipes.format import AXES, Part, Recipe, Wish
+from dataflow.transformations.recipes.format import AXES, Part, Recipe, SoftConstraint
 from dataflow.transformations.recipes.patterns import axes_of
 from dataflow.transformations.recipes.schedules import ordered
 from dataflow.transformations.recipes.soft_constraints import completions, tied
@@ -22,11 +22,13 @@ from dataflow.transformations.recipes.soft_constraints import completions, tied
 
 @dataclass(frozen=True)
 class Use:
+    """A record of how a recipe was applied, for reports and templates."""
+
     recipe: Recipe
     nests: Sequence[n.Scope]  # as they were
     condition: Expr  # on the sizes, left to run time
     schedule: Sequence[Part]  # none if it was left to the automatic scheduler
-    unmet: Refused | None  # why the wishes were passed over
+    unmet: Refused | None  # why the soft constraints were passed over
 
 
 def applied(
@@ -36,12 +38,13 @@ def applied(
     extents: Mapping[n.Axis, int],
     target: Target,
 ) -> tuple[SDFG, Use]:
-    """Wrap the kernel in a nested graph that holds the recipe's options, and schedule it."""
+    """Wrap a kernel in a recipe region, which holds the recipe's options, and schedule it."""
     (_, region, start), stop = sdfg.place(nests[0]), sdfg.place(nests[-1]).position + 1
     arrays = [node for node in region[start:stop] if node.defines]
     for node in (x for x in region[start:stop] if not isinstance(x, n.Allocate | n.Scope)):
         if node.defines or node.errors or node.exits:
-            raise Refused("A value, a check or a jump lies between the statements.", node.source)
+            what = "A definition" if node.defines else "A check" if node.errors else "A jump"
+            raise Refused(f"{what} lies between the statements.", node.source)
     body = tuple(node for node in region[start:stop] if not node.defines)
     facts, names = facts_at(sdfg, nests[0]), sdfg.fresh_names()
     tests = (equal(facts.simplified(axis.size), extent) for axis, extent in extents.items())
@@ -51,42 +54,46 @@ def applied(
     attrs = {**recipe.attrs, **({"disable_swizzle": True} if "swizzle" in recipe.disable else {})}
     options = (("disable", recipe.disable), ("attrs", (*attrs.items(),)))
     exact = tuple(_with_extents(node, extents) for node in body)
-    claim = n.Nested(names.fresh("recipe"), exact, options, source=nests[0].source)
-    kernel: n.Node = claim
+    wrapper = n.Nested(names.fresh("recipe"), exact, options, source=nests[0].source)
+    kernel: n.Node = wrapper
     if condition != TRUE:
-        kernel = n.Branch(condition, (claim,), clone(body, names), source=claim.source)
+        kernel = n.Branch(condition, (wrapper,), clone(body, names), source=wrapper.source)
     sdfg = sdfg.replace_region(nests[0], (*region[:start], *arrays, kernel, *region[stop:]))
     unmet = None
     if len(axes := axes_of(nests)) > len(AXES):
-        raise Refused(f"The kernel has more than {len(AXES)} axes.", claim.source)
+        raise Refused(f"The kernel has more than {len(AXES)} axes.", wrapper.source)
     letters = {axis.name: letter for axis, letter in zip(axes, AXES, strict=False)}
     if recipe.soft or not recipe.schedule:
         try:
-            result, schedule = _wished(sdfg, claim.label, letters, recipe, target)
+            result, schedule = _softly_scheduled(sdfg, wrapper.label, letters, recipe, target)
             return result, Use(recipe, nests, condition, schedule, None)
         except Refused as refusal:
             if not recipe.schedule:
                 raise
             unmet = refusal
-    result = _scheduled(sdfg, claim.label, letters, recipe.schedule, recipe, target)
+    result = _scheduled(sdfg, wrapper.label, letters, recipe.schedule, recipe, target)
     return result, Use(recipe, nests, condition, recipe.schedule, unmet)
 
 
 def _with_extents(node: n.Node, extents: Mapping[n.Axis, int]) -> n.Node:
+    """Specialise the axes of a nest to constant extents."""
     if not isinstance(node, n.Scope) or not extents:
         return node
     axes = (a.but(stop=a.start + a.step * extents[a]) if a in extents else a for a in node.axes)
     return node.but(axes=tuple(axes), body=tuple(_with_extents(x, extents) for x in node.body))
 
 
-def _wished(
+def _softly_scheduled(
     sdfg: SDFG, label: str, letters: Mapping[str, str], recipe: Recipe, target: Target
 ) -> tuple[SDFG, Sequence[Part]]:
+    """Schedule a kernel by the first legal schedule that meets the soft constraints."""
     symbols = {letter: name for name, letter in letters.items()}
-    for axis in sorted(recipe.soft.keys() - symbols.keys()):
-        raise Refused(f"The kernel has no axis {axis}.")
+    if unknown := recipe.soft.keys() - symbols.keys():
+        raise Refused(f"The kernel has no axis {min(unknown)}.")
     sdfg = tied(sdfg, symbols, recipe.soft)
-    if not recipe.roles and all(wish == Wish(tie=wish.tie) for wish in recipe.soft.values()):
+    if not recipe.roles and all(
+        constraint == SoftConstraint(tie=constraint.tie) for constraint in recipe.soft.values()
+    ):
         return sdfg, ()
     refusals = []
     for schedule in completions(sdfg.binder(label).body, letters, recipe):
@@ -105,6 +112,7 @@ def _scheduled(
     recipe: Recipe,
     target: Target,
 ) -> SDFG:
+    """Split and reorder a kernel's axes by a hard schedule, and bind them to the hardware."""
     maps = (x for x in n.walk(sdfg.binder(label).body) if isinstance(x, n.Map))
     if any(node.schedule is not n.Schedule.UNSCHEDULED for node in maps):
         raise Refused("The kernel has a schedule already.")

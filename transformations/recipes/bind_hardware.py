@@ -1,4 +1,4 @@
-"""Putting the parts of a schedule on blocks, threads and lanes. All else runs in order."""
+"""Binding the parts of a schedule to blocks, threads and lanes. Other parts are sequential."""
 
 from __future__ import annotations
 
@@ -28,45 +28,52 @@ _SERIAL = n.Schedule.SEQUENTIAL
 def mapped(
     sdfg: SDFG, label: str, symbols: Mapping[Part, str], roles: Mapping[Part, str], target: Target
 ) -> SDFG:
-    """It is built for a GPU and then translated, so a recipe is valid on every target or none."""
-    for part in sorted(roles.keys() - symbols.keys()):
-        raise Refused(f"{part} is no part of the schedule.")
+    """Give each part of a kernel the schedule of its role.
+
+    The mapping is built for a GPU and then translated, so a recipe is valid on every target or on
+    none.
+    """
+    if unknown := roles.keys() - symbols.keys():
+        raise Refused(f"{min(unknown)} is no part of the schedule.")
     for part, name in symbols.items():
         sdfg = _marked(isolated(sdfg, name), part, name, roles.get(part))
-    claim = sdfg.binder(label)
-    sdfg = sdfg.replace(claim, claim.map_regions(lambda body: _with_blocks(sdfg, body)))
+    wrapper = sdfg.binder(label)
+    sdfg = sdfg.replace(wrapper, wrapper.map_regions(lambda body: _with_blocks(sdfg, body)))
     counts = {name: p.modulus // p.divisor for p, name in symbols.items() if p.modulus}
     for name in symbols.values():
         node = next((x for x in sdfg.walk() if name in x.binds), None)  # padding renames
         if getattr(node, "schedule", None) in (_GRID, _BLOCK):
             sdfg = _joined(sdfg, name, counts)
-    claim = sdfg.binder(label)
-    for node in n.walk(claim.body):
+    wrapper = sdfg.binder(label)
+    for node in n.walk(wrapper.body):
         if (level := getattr(node, "schedule", None)) in _LEVELS:
             inner = {getattr(x, "schedule", None) for x in n.walk(node.children)}
             if inner.intersection(_LEVELS[: _LEVELS.index(level) + 1]):
                 raise Refused("Blocks must be adjacent and outside threads, and threads adjacent.")
-    body = rewrite(claim.body, _sized)
+    body = rewrite(wrapper.body, _sized)
     body = rewrite(body, lambda node: _on_cpu(sdfg, node)) if not target.is_gpu else body
-    return sdfg.replace(claim, claim.but(body=body))
+    return sdfg.replace(wrapper, wrapper.but(body=body))
 
 
 def _marked(sdfg: SDFG, part: Part, name: str, role: str | None) -> SDFG:
+    """Set the schedule of one part, after checking that it can take its role."""
     if role and isinstance(loop := sdfg.binder(name), n.Loop):
         sdfg = parallelize(sdfg, loop)
     if isinstance(node := sdfg.binder(name), n.Loop):
         return sdfg
     if role == "swizzle":
         lanes = part.modulus or node.axes[0].size.constant
-        if lanes not in (2, 4) or part.divisor > 1 or not is_innermost(node):
-            raise Refused(f"To be swizzled, {part} must be innermost, and 2 or 4 in a row.")
+        if not is_innermost(node):
+            raise Refused(f"To be swizzled, {part} must be innermost.")
+        if lanes not in (2, 4) or part.divisor > 1:
+            raise Refused(f"To be swizzled, {part} must be 2 or 4 consecutive iterations.")
     elif role:
         require_any_order(sdfg, node)
     return sdfg.replace(node, node.but(schedule=_LEVELS[ROLES.index(role)] if role else _SERIAL))
 
 
 def _with_blocks(sdfg: SDFG, region: n.Region) -> list[n.Node]:
-    """Where a recipe names no blocks, they are the first parallel parts that have no role."""
+    """Where a recipe names no blocks, put the first parallel parts without a role on the grid."""
 
     def on_grid(node: n.Node) -> n.Node:
         if not isinstance(node, n.Scope) or is_kernel(node):
@@ -91,7 +98,7 @@ def _kind(node: n.Node) -> object:
 
 
 def _joined(sdfg: SDFG, name: str, counts: Mapping[str, int]) -> SDFG:
-    """One map for adjacent parts of one role. A clipped part gets its full extent and a guard."""
+    """Collapse adjacent parts of one role into a map. A clipped part is padded and guarded."""
     node = sdfg.binder(name)
     while isinstance(outer := sdfg.parents[node], n.Map) and outer.schedule is node.schedule:
         sdfg = collapse(sdfg, outer)
@@ -115,6 +122,7 @@ def _joined(sdfg: SDFG, name: str, counts: Mapping[str, int]) -> SDFG:
 
 
 def _sized(node: n.Node) -> list[n.Node] | None:
+    """Set a kernel's block size to that of its largest block map."""
     if not is_kernel(node):
         return None
     sizes = [product(axis.size for axis in x.axes).constant for x in block_maps(node)]
@@ -124,7 +132,7 @@ def _sized(node: n.Node) -> list[n.Node] | None:
 
 
 def _on_cpu(sdfg: SDFG, node: n.Node) -> list[n.Node] | None:
-    """Blocks become threads. An innermost map is left for `assign_lanes`."""
+    """Translate a GPU schedule: blocks become threads, and `assign_lanes` gets innermost maps."""
     if not isinstance(node, n.Map):
         return None
     free = node.but(schedule=n.Schedule.UNSCHEDULED, threads=0)

@@ -1,4 +1,4 @@
-"""From files to recipes. A file is data from anywhere: reading it runs nothing."""
+"""Loading recipes from files. A file is untrusted data, so reading it runs nothing."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dataflow.transformations.recipes.format import Field, Recipe, parse
 
 
 def current_recipes() -> list[Recipe]:
-    """Those that the settings name, in the order in which they are tried."""
+    """Load the recipes that the settings name, in the order in which they are tried."""
     if not config.use_recipes:
         return []
     found = [load(config.recipe, is_passed=True)] if config.recipe else []
@@ -32,10 +32,12 @@ def current_recipes() -> list[Recipe]:
 
 
 def skip(error: FormatError) -> None:
+    """Warn that a malformed recipe is skipped."""
     warnings.warn(f"dataflow skips a recipe. {error.cause}", stacklevel=1)
 
 
 def load(given: Path | JsonText, is_passed: bool) -> Recipe:
+    """Read and validate a recipe. `is_passed` says that it is the setting `recipe`."""
     place, name = (str(given), given.stem) if isinstance(given, Path) else ("The recipe", "recipe")
     root = Field(None, place)
     try:
@@ -56,7 +58,7 @@ def load(given: Path | JsonText, is_passed: bool) -> Recipe:
 
 
 def why_not_json(error: json.JSONDecodeError) -> str:
-    """The parser says what it expected. People need to know what it found."""
+    """Describe a JSON syntax error by what was found, where the parser says what it expected."""
     before, rest = error.doc[: error.pos].strip(), error.doc[error.pos :].rstrip()
     if not rest:
         cause = "the text is cut short" if before else "the text is empty"
@@ -79,12 +81,15 @@ def _read(path: Path, root: Field) -> bytes:
 
 
 class _Object(dict[str, Any]):
+    """A JSON object that records its repeated keys."""
+
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
         self.repeated = [key for key, count in Counter(k for k, _ in pairs).items() if count > 1]
 
 
 def _check_structure(field: Field, room: int) -> None:
+    """Reject repeated keys, and nesting deeper than `room`."""
     if room < 0:
         Field(None, field.file).fail(f"it is nested deeper than {limit('max_file_nesting')}")
     if isinstance(field.value, _Object) and field.value.repeated:

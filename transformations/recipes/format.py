@@ -1,4 +1,4 @@
-"""What a recipe holds, and the checks on each of its fields."""
+"""The recipe format: its records, and the validating parser."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ _PART = re.compile(rf"(?:([a-z])(?:%({_NUMBER}))?|\(([a-z])%({_NUMBER})\))(?://(
 
 @dataclass(frozen=True)
 class Field:
-    """A value in a recipe, which knows its place."""
+    """A JSON value with its path in the file. Its methods validate it, or raise `FormatError`."""
 
     value: Any
     file: str
@@ -90,7 +90,10 @@ class Field:
 
 
 class Part(NamedTuple):
-    """`(axis % modulus) // divisor`, which counts iterations from 0. A modulus of 0 is none."""
+    """A piece of a strip-mined axis: `(axis % modulus) // divisor`, counting iterations from 0.
+
+    A modulus of 0 means none.
+    """
 
     axis: str
     modulus: int = 0
@@ -103,18 +106,24 @@ class Part(NamedTuple):
 
 
 class Pattern(NamedTuple):
+    """A loop nest to match. An extent of None matches any."""
+
     kind: str
     extents: tuple[int | None, ...]
     body: tuple[Pattern, ...]
 
 
-class Wish(NamedTuple):
+class SoftConstraint(NamedTuple):
+    """What a recipe prefers for an axis: a position, split sizes, or an axis to fuse with."""
+
     at: int | None = None
     split: tuple[int, ...] = ()
     tie: str | None = None
 
 
 class Step(NamedTuple):
+    """A recorded transformation, with its places and options."""
+
     name: str
     at: tuple[str, ...]
     options: Mapping[str, Any]
@@ -123,13 +132,15 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
+    """A validated recipe. docs/recipes.md describes the fields."""
+
     data: Mapping[str, Any]  # as it was read
     is_passed: bool
     name: str
     operator: str | None
     pattern: tuple[Pattern, ...]
     schedule: tuple[Part, ...]
-    soft: Mapping[str, Wish]
+    soft: Mapping[str, SoftConstraint]
     roles: Mapping[Part, str]
     flags: tuple[str, ...]
     steps: tuple[Step, ...]
@@ -138,19 +149,23 @@ class Recipe:
 
     @property
     def may_cache(self) -> bool:
-        """No key covers a user's own transformation, and no entry holds a changed signature."""
+        """Whether a graph that this recipe shaped can be cached.
+
+        No cache key covers a user's own transformation, and no entry holds a changed signature.
+        """
         used = {step.name for step in self.steps if step.name not in PIPELINES}
         modules = (REGISTRY[name].function.__module__ for name in used)
         return "distribute" not in used and all(x.startswith("dataflow.") for x in modules)
 
 
 def parts_of(axis: str, split: Collection[int]) -> list[Part]:
-    """An axis cut at some run lengths, from the most significant part."""
+    """Cut an axis at some run lengths, and list its parts from the most significant."""
     cuts = sorted(set(split) - {0, 1}, reverse=True)
     return [Part(axis, *pair) for pair in zip([0, *cuts], [*cuts, 1], strict=True)]
 
 
 def parse(root: Field, name: str, is_passed: bool) -> Recipe:
+    """Validate a recipe's JSON. `name` is the default for its name."""
     if isinstance(root.value, dict) and "version" in root.value:
         if (version := root["version"].integer(1)) > VERSION:
             root.fail(f"it has version {version}, and this release reads {VERSION}: upgrade")
@@ -165,10 +180,12 @@ def parse(root: Field, name: str, is_passed: bool) -> Recipe:
         own = [part for part in schedule if part.axis == axis]
         if sorted(own) != sorted(whole := parts_of(axis, [c for p in own for c in p[1:]])):
             fields["schedule"].fail(f"{axis} needs just these parts: {', '.join(map(str, whole))}")
-    soft: dict[str, Wish] = {}
+    soft: dict[str, SoftConstraint] = {}
     for field in listed("soft"):
-        axis, wish = _wish(field)
-        field.expect(soft.setdefault(axis, wish) is wish, "one wish for each axis")
+        axis, constraint = _soft_constraint(field)
+        field.expect(
+            soft.setdefault(axis, constraint) is constraint, "one constraint for each axis"
+        )
     roles: dict[Part, str] = {}
     for role, field in [(key, x) for key in ROLES for x in listed(key, gpu)]:
         field.expect((part := _part(field)) not in roles, "a part that has no role yet")
@@ -209,17 +226,19 @@ def _pattern(field: Field) -> Pattern:
     return Pattern(kinds[0], extents, tuple(map(_pattern, body)))
 
 
-def _wish(field: Field) -> tuple[str, Wish]:
-    fields = field.members(["axis", *Wish._fields], required="axis")
+def _soft_constraint(field: Field) -> tuple[str, SoftConstraint]:
+    fields = field.members(["axis", *SoftConstraint._fields], required="axis")
     axis = fields["axis"].choice(list(AXES), "axis")
     if "tie" in fields:
-        field.expect(len(fields) == 2, "no other wish beside a tie")
-        return axis, Wish(tie=fields["tie"].choice(list(AXES[: AXES.index(axis)]), "earlier axis"))
+        field.expect(len(fields) == 2, "no other constraint beside a tie")
+        return axis, SoftConstraint(
+            tie=fields["tie"].choice(list(AXES[: AXES.index(axis)]), "earlier axis")
+        )
     split = tuple(x.integer(2) for x in fields["split"].items()) if "split" in fields else ()
     if any(a % b or a == b for a, b in zip(split, split[1:], strict=False)):
         fields["split"].fail("each length must be a larger multiple of the next")
     at = fields["at"].integer(-len(AXES), len(AXES)) if "at" in fields else None
-    return axis, Wish(at, split)
+    return axis, SoftConstraint(at, split)
 
 
 def _step(field: Field) -> Step:
@@ -237,6 +256,7 @@ def _options(field: Field, defaults: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _option(field: Field, name: str, default: Any) -> Any:
+    """Validate the value of an option against the type of its default."""
     if isinstance(default, bool):
         return field.expect(isinstance(field.value, bool), "true or false")
     if name in ATTRS:

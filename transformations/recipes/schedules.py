@@ -1,4 +1,4 @@
-"""Giving a kernel a hard schedule. Splitting keeps the order; `interchange` proves the new one."""
+"""Applying a hard schedule: strip mining, which keeps the order, then a proved interchange."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from dataflow.transformations.recipes.patterns import axes_of, scopes_in
 
 
 def bands(region: n.Region) -> Iterator[list[n.Scope]]:
-    """The perfect nests. Axes can change places only within one."""
+    """Yield the perfect nests of a region. Axes can be interchanged only within one."""
     for scope in scopes_in(region):
         yield (band := perfect_nest(scope))
         yield from bands(band[-1].body)
@@ -28,7 +28,7 @@ def bands(region: n.Region) -> Iterator[list[n.Scope]]:
 def ordered(
     sdfg: SDFG, label: str, letters: Mapping[str, str], schedule: Sequence[Part]
 ) -> tuple[SDFG, dict[Part, str]]:
-    """The kernel under `label` with its axes split and in order, and each part's symbol."""
+    """Split and reorder the axes of the kernel under `label`. Also give each part's symbol."""
     body, symbols = sdfg.binder(label).body, dict[Part, str]()
     if {part.axis for part in schedule} != set(own := [letters[a.name] for a in axes_of(body)]):
         raise Refused(f"The schedule does not list just the kernel's axes, {', '.join(own)}.")
@@ -49,7 +49,7 @@ def ordered(
 
 
 def _split(sdfg: SDFG, name: str, parts: Sequence[Part]) -> tuple[SDFG, dict[Part, str]]:
-    """Visit an axis digit by digit. The last keeps the symbol, and stops at the axis's end."""
+    """Strip-mine an axis into its parts. The last keeps the symbol, and stops at the axis's end."""
     if len(parts) == 1:
         return sdfg, {parts[0]: name}
     sdfg = isolated(sdfg, name)
@@ -76,11 +76,11 @@ def _split(sdfg: SDFG, name: str, parts: Sequence[Part]) -> tuple[SDFG, dict[Par
 
 
 def isolated(sdfg: SDFG, name: str) -> SDFG:
-    """With a scope of its own for an axis, and for those beside it."""
+    """Expand the scope that binds an axis into one scope for each of its axes."""
     scope = sdfg.binder(name)
     nest = scope.body
     for axis in reversed(scope.axes):
-        nest = (scope.but(axes=(axis,), body=nest, id=scope.id * (axis is scope.axes[0])),)
+        nest = (scope.but(axes=(axis,), body=nest, id=scope.id if axis is scope.axes[0] else 0),)
     return sdfg.replace(scope, *nest) if len(scope.axes) > 1 else sdfg
 
 
@@ -90,4 +90,5 @@ def require_any_order(sdfg: SDFG, node: n.Map) -> None:
 
 
 def has_any_order(sdfg: SDFG, node: n.Map) -> bool:
+    """Whether the iterations of a map or a reduction may run in any order."""
     return not (node.accumulated and has_ordered_writes(sdfg, node.body))

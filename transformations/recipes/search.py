@@ -31,21 +31,21 @@ from dataflow.transformations.recipes import patterns
 from dataflow.transformations.recipes.application import Use, applied
 from dataflow.transformations.recipes.files import skip
 from dataflow.transformations.recipes.format import AXES, FLAGS, Recipe
-from dataflow.transformations.recipes.patterns import axes_of, is_claim, is_open, scopes_in
+from dataflow.transformations.recipes.patterns import axes_of, is_open, is_recipe_region, scopes_in
 from dataflow.transformations.recipes.steps import replayed
 
 
 def optimize_with_recipes(
     sdfg: SDFG, target: Target, recipes: Sequence[Recipe]
 ) -> tuple[SDFG, list[Recipe]]:
-    """The automatic pipeline under some recipes, and those that it used."""
+    """Run the automatic pipeline under some recipes. Give the graph and the recipes used."""
     sdfg, winners, _ = _search(sdfg, target, recipes)
     finish = scheduled if any(recipe.steps for recipe in winners) else schedule_kernels
     return finish(sdfg, target), winners
 
 
 def recipe_flags(sdfg: SDFG, target: str) -> AbstractContextManager[None]:
-    """Settings with the compiler flags that recipes have left in a graph."""
+    """Override the settings with the compiler flags that recipes have left in a graph."""
     held = (dict(node.options) for node in sdfg.walk() if isinstance(node, n.Nested))
     flags = dict.fromkeys(flag for options in held for flag in options.get("flags", ()))
     setting, own = f"{target}_flags", (flag for flag in flags if FLAGS.get(flag) == target)
@@ -55,6 +55,7 @@ def recipe_flags(sdfg: SDFG, target: str) -> AbstractContextManager[None]:
 def _search(
     written: SDFG, target: Target, recipes: Sequence[Recipe]
 ) -> tuple[SDFG, list[Recipe], list[Use]]:
+    """Form the kernels and try each recipe. Give the graph, the recipes used and their uses."""
     formed = cache(lambda skipped: form_kernels(written, target, skipped))
     sdfg, winners, uses = None, list[Recipe](), list[Use]()
     for recipe in recipes:
@@ -88,13 +89,14 @@ def _search(
 
 
 def _names_program(recipe: Recipe, sdfg: SDFG) -> bool:
+    """Whether a recipe applies to a program by its operator, or by being passed alone."""
     if recipe.operator:
         return recipe.operator == sdfg.name
     return recipe.is_passed and not recipe.pattern
 
 
 def _warn_if_misspelt(recipe: Recipe, sdfg: SDFG) -> None:
-    """Most recipes are for other programs, and pass quietly. This one looks meant for ours."""
+    """Warn if a recipe's operator differs from the program's name only in case or punctuation."""
 
     def letters(name: str) -> str:
         return re.sub(r"\W", "", unicodedata.normalize("NFKC", name).casefold())
@@ -115,6 +117,7 @@ def _reason(error: Refused | FormatError) -> str:
 
 
 def _attempt(sdfg: SDFG, recipe: Recipe, target: Target) -> tuple[SDFG, list[Use]]:
+    """Apply a recipe to every kernel that it matches, or refuse if it fits none."""
     uses, refusals = list[Use](), list[Refused]()
     matched = list(_kernels(sdfg, recipe, by_pattern=True)) if recipe.pattern else []
     if not matched and not _names_program(recipe, sdfg):
@@ -133,7 +136,7 @@ def _attempt(sdfg: SDFG, recipe: Recipe, target: Target) -> tuple[SDFG, list[Use
         uses.append(use)
         how = f" as {', '.join(map(str, use.schedule))}" if use.schedule else ""
         when = f", where {expression(use.condition)}" if use.condition != TRUE else ""
-        unmet = f" Its wishes were not met. {_reason(use.unmet)}" if use.unmet else ""
+        unmet = f" Its soft constraints were not met. {_reason(use.unmet)}" if use.unmet else ""
         note(f"Recipe {recipe.name!r} was used at {place}{how}{when}.{unmet}")
     if not uses and (refusals or not recipe.steps):
         raise Refused(" ".join(x.cause for x in refusals) or "There is no kernel left for it.")
@@ -153,7 +156,7 @@ def _kernels(
         nests = scopes_in(region[position:])
         enough = (k for k in range(1, len(nests)) if len(axes_of(nests[:k])) >= rank)
         nests = nests[: len(recipe.pattern) if by_pattern else next(enough, None)]
-        if any(map(is_claim, n.walk(region[position : region.index(nests[-1])]))):
+        if any(map(is_recipe_region, n.walk(region[position : region.index(nests[-1])]))):
             continue
         if not by_pattern:
             yield nests, {}
@@ -165,9 +168,12 @@ def _kernels(
 
 
 def _with_flags(sdfg: SDFG, recipe: Recipe, uses: Sequence[Use]) -> SDFG:
-    """A program is one file to its compiler, and flags must not reach a stranger's kernels."""
+    """Record a recipe's compiler flags, unless they would affect kernels it was not meant for.
+
+    A program is compiled as one file, so flags apply to all of it.
+    """
     flags = recipe.flags
-    is_shared = sum(map(is_claim, sdfg.walk())) > len(uses) or any(
+    is_shared = sum(map(is_recipe_region, sdfg.walk())) > len(uses) or any(
         is_open(sdfg, node) for node in sdfg.walk() if isinstance(node, n.Map)
     )
     if flags and is_shared and not (recipe.is_passed or recipe.operator == sdfg.name):
@@ -175,20 +181,21 @@ def _with_flags(sdfg: SDFG, recipe: Recipe, uses: Sequence[Use]) -> SDFG:
         flags = ()
 
     def flagged(node: Any) -> list[n.Node] | None:
-        is_new = is_claim(node) and "flags" not in dict(node.options)
+        is_new = is_recipe_region(node) and "flags" not in dict(node.options)
         return [node.but(options=(*node.options, ("flags", flags)))] if is_new else None
 
     return sdfg.with_body(rewrite(sdfg.body, flagged))
 
 
 def _unwrapped(node: Any) -> n.Region | None:
-    return node.body if is_claim(node) and not any(dict(node.options).values()) else None
+    """Remove a recipe region that holds no options."""
+    return node.body if is_recipe_region(node) and not any(dict(node.options).values()) else None
 
 
 def template(
     sdfg: SDFG, target: Target, recipes: Sequence[Recipe], is_at: Callable[[n.Node], bool]
 ) -> dict[str, Any] | None:
-    """A recipe for the kernel at some place, which gives it the schedule that it has now."""
+    """Make a recipe that reproduces the current schedule of the kernel at some place."""
     if recipes and recipes[0].steps:
         return dict(recipes[0].data)
     sdfg, _, uses = _search(sdfg, target, recipes)

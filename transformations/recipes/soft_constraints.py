@@ -1,4 +1,4 @@
-"""Completing soft wishes into hard schedules."""
+"""Completing soft constraints into hard schedules."""
 
 from __future__ import annotations
 
@@ -11,15 +11,19 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.loops.fusion import fuse_maps
 from dataflow.transformations.loops.nests import collapse, interchange
-from dataflow.transformations.recipes.format import ROLES, Part, Recipe, Wish, parts_of
+from dataflow.transformations.recipes.format import ROLES, Part, Recipe, SoftConstraint, parts_of
 from dataflow.transformations.recipes.schedules import bands
 
 _TRIES = 24
 
 
-def tied(sdfg: SDFG, symbols: Mapping[str, str], wishes: Mapping[str, Wish]) -> SDFG:
+def tied(sdfg: SDFG, symbols: Mapping[str, str], constraints: Mapping[str, SoftConstraint]) -> SDFG:
     """Fuse statements, so that each tied axis and the one that it is tied to are one loop."""
-    ties = {symbols[axis]: symbols[wish.tie] for axis, wish in wishes.items() if wish.tie}
+    ties = {
+        symbols[axis]: symbols[constraint.tie]
+        for axis, constraint in constraints.items()
+        if constraint.tie
+    }
     for theirs in sorted(ties, key=list(symbols.values()).index):
         ours = ties[theirs]
         while ours in ties:
@@ -38,17 +42,18 @@ def tied(sdfg: SDFG, symbols: Mapping[str, str], wishes: Mapping[str, Wish]) -> 
 def completions(
     region: n.Region, letters: Mapping[str, str], recipe: Recipe
 ) -> Iterator[list[Part]]:
-    """Schedules that meet the wishes, from the closest to the optimiser's own order."""
+    """Yield schedules that meet the constraints, from the closest to the optimiser's order."""
     groups = [[letters[a.name] for x in band for a in x.axes] for band in bands(region)]
     choices = [list(itertools.islice(_orders(axes, recipe.soft), _TRIES)) for axes in groups]
     for orders in itertools.islice(itertools.product(*choices), _TRIES):
         yield [part for order in orders for part in _tiled(order, recipe)]
 
 
-def _orders(axes: Sequence[str], wishes: Mapping[str, Wish]) -> Iterator[list[str]]:
+def _orders(axes: Sequence[str], constraints: Mapping[str, SoftConstraint]) -> Iterator[list[str]]:
+    """Yield the permutations of some axes that respect their fixed positions."""
     fixed: dict[int, str] = {}
     for axis in axes:
-        if (at := wishes.get(axis, Wish()).at) is not None:
+        if (at := constraints.get(axis, SoftConstraint()).at) is not None:
             if not -len(axes) <= at < len(axes) or fixed.setdefault(at % len(axes), axis) != axis:
                 raise Refused(f"There is no free position {at} for {axis}.")
     for free in map(iter, itertools.permutations(a for a in axes if a not in fixed.values())):
@@ -56,17 +61,17 @@ def _orders(axes: Sequence[str], wishes: Mapping[str, Wish]) -> Iterator[list[st
 
 
 def _tiled(order: Sequence[str], recipe: Recipe) -> list[Part]:
-    """The leading part of each axis takes its place, and the others follow the last split axis."""
+    """Split the axes of an order into parts, with the inner parts after the last split axis."""
     split = []
     for axis in order:
         implied = [cut for part in recipe.roles if part.axis == axis for cut in part[1:]]
-        split.append(parts_of(axis, recipe.soft.get(axis, Wish()).split or implied))
+        split.append(parts_of(axis, recipe.soft.get(axis, SoftConstraint()).split or implied))
     end = max((k + 1 for k, parts in enumerate(split) if len(parts) > 1), default=0)
     levels = itertools.zip_longest(*split[:end])
     parts = [part for level in (*levels, *split[end:]) for part in level if part]
     if any(part.modulus % part.divisor for part in parts):
         raise Refused("The parts in `gpu` do not divide one another.")
-    if any(wish.at is not None for wish in recipe.soft.values()):
+    if any(constraint.at is not None for constraint in recipe.soft.values()):
         return parts
     rank = dict(zip(ROLES, (0, 1, 3), strict=True))
     return sorted(parts, key=lambda part: rank.get(recipe.roles.get(part, ""), 2))

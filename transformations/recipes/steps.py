@@ -22,6 +22,7 @@ from dataflow.transformations.recipes.format import PIPELINES, Step
 
 
 def _places(sdfg: SDFG, kind: Any) -> dict[str, n.Node]:
+    """Name each node of a kind by its stem and its ordinal."""
     places, seen = {}, Counter[str]()
     for node in (node for node in sdfg.walk() if isinstance(node, kind)):
         name = stem(node.defines or (*node.binds, type(node).__name__.lower())[0])
@@ -33,7 +34,7 @@ def _places(sdfg: SDFG, kind: Any) -> dict[str, n.Node]:
 def recorded(
     sdfg: SDFG, name: str, ids: Sequence[int], options: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """A step that was applied to `sdfg`, as it is saved."""
+    """Give the JSON form of a step that was applied to `sdfg`."""
     if name in PIPELINES and (extra := sorted(options.keys() - set(PIPELINES[name]))):
         advice = "Give that setting to df.program instead."
         raise Refused(f"A recipe cannot hold the setting {extra[0]} of {name}.", advice=advice)
@@ -50,6 +51,7 @@ def recorded(
 
 
 def replayed(sdfg: SDFG, steps: Sequence[Step]) -> SDFG:
+    """Apply recorded steps in order, and verify the graph after each."""
     for number, step in enumerate(steps, 1):
         try:
             verify(sdfg := _applied(sdfg, step))

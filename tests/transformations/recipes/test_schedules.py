@@ -271,16 +271,19 @@ def test_soft_axes_are_tied_to_another_statements(target):
     assert len(outermost(optimized(apart, args, target, recipe), target)) == 1
 
 
-def test_soft_wishes_never_override_a_dependence(target):
+def test_soft_constraints_never_override_a_dependence(target):
     recipe = {"soft": [{"axis": "j", "tie": "i"}]}
     report = optimized(mirrored, (VECTOR,), target, recipe).report
     assert "was not used" in report and "cannot be fused" in report
 
 
-def test_soft_wishes_that_cannot_be_met_fall_back_on_the_hard_schedule(target):
+def test_soft_constraints_that_cannot_be_met_fall_back_on_the_hard_schedule(target):
     recipe = {"soft": [{"axis": "j", "at": 0}], "schedule": ["i", "j//4", "j%4"]}
     report = optimized(slant, (MATRIX,), target, recipe).report
-    assert "as i, j//4, j%4. Its wishes were not met. The new order breaks a dependence" in report
+    assert (
+        "as i, j//4, j%4. Its soft constraints were not met. The new order breaks a dependence"
+        in report
+    )
     assert "as j, i." in automatic(sweep, (MATRIX,), target, recipe=recipe).report
 
 
@@ -446,7 +449,7 @@ def test_template_can_be_exported_for_any_kernel(target, function):
     assert " as i, j" in optimized(function, (MATRIX,), target, template).report
 
 
-def test_template_holds_the_schedule_that_wishes_led_to(target):
+def test_template_holds_the_schedule_that_soft_constraints_led_to(target):
     written = df.program(axpy).graph(MATRIX, OTHER)
     graph = written.optimize(target, recipe={"soft": [{"axis": "j", "at": 0, "split": [4]}]})
     template = graph.recipe(at=maps(graph)[0])
