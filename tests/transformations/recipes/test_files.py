@@ -85,7 +85,7 @@ MALFORMED = [
     ({"pattern": [{"map": [1.5]}]}, r"at pattern\[0\].map\[0\]: expected an integer"),
     ({"pattern": [{"map": [1], "loop": [1]}]}, "one of map, reduce and loop"),
     ({"soft": [{"at": 0}]}, "'axis' is missing"),
-    ({"soft": [{"axis": "i"}, {"axis": "i"}]}, "one wish for each axis"),
+    ({"soft": [{"axis": "i"}, {"axis": "i"}]}, "one constraint for each axis"),
     ({"soft": [{"axis": "i", "tie": "j"}]}, "earlier axis"),
     ({"soft": [{"axis": "i", "split": [4, 8]}]}, "multiple of the next"),
     ({"attrs": {"cc": "evil"}}, "at attrs: the key 'cc' is not known"),
