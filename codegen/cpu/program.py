@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from importlib.resources import files
+from pkgutil import get_data
+from typing import NamedTuple
 
 from dataflow.analysis.aliases import writes_arguments
 from dataflow.analysis.cost import THREADING_WORK, work
@@ -14,6 +16,7 @@ from dataflow.codegen.c.dialects import C
 from dataflow.codegen.c.expressions import Form, tag
 from dataflow.codegen.c.printer import SHOWN_VALUES, Printer, captured, is_variable
 from dataflow.codegen.cpu.interrupts import poll_periods
+from dataflow.codegen.cpu.outlining import needs_full_optimization, nests_to_outline
 from dataflow.codegen.cpu.rare_operands import FOUND, has_rare_method, search_for_rare_operands
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import FLOAT64, TRUE, Op, all_of, at_most, less, value_of
@@ -28,6 +31,8 @@ from dataflow.ir.term import Expr
 NOTHING, ONE_VALUE, TUPLE = -1, -2, -3
 HEADERS = ("call.h", "memory.h", "services.h")
 _UNROLLED = 8
+# What `Speller.name` gives, perhaps before a suffix of the printer's.
+_VARIABLE = re.compile(r"\b(?!df_)[a-z][a-z0-9_]*_\d*(?=\b|(?:owner|slot)\b)")
 _KINDS = {
     Kind.ARRAY: "DF_ARRAY",
     Kind.READ_ONLY: "DF_READ_ONLY",
@@ -37,7 +42,7 @@ _KINDS = {
 
 
 def header(name: str) -> str:
-    return files("dataflow.codegen.cpu").joinpath(name).read_text()
+    return (get_data("dataflow.codegen.cpu", name) or b"").decode()
 
 
 def host_calls(sdfg: SDFG) -> list[n.HostCall]:
@@ -45,23 +50,29 @@ def host_calls(sdfg: SDFG) -> list[n.HostCall]:
     return [node for node in sdfg.walk() if isinstance(node, n.HostCall)]
 
 
-def c_source(sdfg: SDFG) -> str:
+class Function(NamedTuple):
+    """The text of a C function, which can be compiled apart from the others."""
+
+    text: str
+    is_demanding: bool  # whether it gains from the C compiler's costliest optimisations
+
+
+class CFile(NamedTuple):
+    prelude: str  # the declarations that every function needs
+    functions: tuple[Function, ...]
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join([self.prelude, *(function.text for function in self.functions)]) + "\n"
+
+
+def c_file(sdfg: SDFG) -> CFile:
     printer = CPrinter(sdfg)
     printer.program()
     printer.entry()
-    return "\n".join([*map(header, HEADERS), *printer.definitions(), *_in_parts(printer), ""])
-
-
-def _in_parts(printer: CPrinter) -> list[str]:
-    """Each function says how far into the code it lies, so that several compilers can share it."""
-    lines, done = list(printer.declarations), 0
-    functions = [printer.lines, *printer.tasks]
-    total = sum(map(len, functions))
-    for function in functions:
-        middle = (100 * done + 50 * len(function)) // total if done else 0
-        lines += ["", f"#if DF_COMPILES({middle})", *function, "#endif"]
-        done += len(function)
-    return lines
+    main = Function("\n".join(printer.lines), printer.is_demanding(sdfg.body))
+    prelude = [*map(header, HEADERS), *printer.definitions(), *printer.declarations]
+    return CFile("\n".join(prelude), (main, *printer.functions))
 
 
 class CPrinter(Printer):
@@ -71,7 +82,9 @@ class CPrinter(Printer):
     def __init__(self, sdfg: SDFG) -> None:
         super().__init__(sdfg, C)
         self.declarations: list[str] = []
-        self.tasks: list[list[str]] = []
+        self.functions: list[Function] = []  # the thread tasks and the outlined nests
+        self.outlined: set[n.Node] = set()
+        self._by_text: dict[str, str] = {}  # the name of each function, by its canonical text
         self.periods = poll_periods(sdfg) if self.can_be_interrupted else {}
         parameters = enumerate(sdfg.signature.parameters)
         self.owners = {parameter.name: f"(void *){2 * k + 1}" for k, parameter in parameters}
@@ -101,6 +114,7 @@ class CPrinter(Printer):
         with self.block(
             f"static void df_program({', '.join(['df_call *call', *others, *arrays, *scalars])})"
         ):
+            self.plan_outlining(self.sdfg.body)
             self.open_pool(self.sdfg.body)
             self.region(self.sdfg.body)
 
@@ -135,6 +149,12 @@ class CPrinter(Printer):
             given = [*(addresses[c.name] for c in self.sdfg.arguments), *map(name, self.symbols())]
             self.line(f"df_program({', '.join(['call', *given])});")
 
+    def plan_outlining(self, body: n.Region) -> None:
+        self.outlined.update(nests_to_outline(self.sdfg, body))
+
+    def is_demanding(self, body: n.Region) -> bool:
+        return needs_full_optimization(self.sdfg, body, self.outlined)
+
     def open_pool(self, region: n.Region) -> None:
         if any(
             isinstance(x, n.Allocate) and x.container.storage is self.memory for x in n.walk(region)
@@ -153,7 +173,10 @@ class CPrinter(Printer):
         ]
         ending = last_uses(region, owned)
         for node in region:
-            self.node(node)
+            if node in self.outlined:
+                self.call_outlined(node)
+            else:
+                self.node(node)
             for name in ending.get(node, ()) if node is not region[-1] else ():
                 self.line(f"df_release(&{self.owners[name]});")
 
@@ -358,22 +381,71 @@ class CPrinter(Printer):
         self.spell.form = outer
 
     def on_threads(self, node: n.Map) -> None:
-        """The body becomes a function of a range of iterations, in row-major order."""
-        containers, symbols = captured(self.sdfg, node)
-        variables = {self.spell.name(c.name): self.parameter_type(c, node) for c in containers}
-        variables |= {self.spell.name(s): f"{self.spell.type(t)} " for s, t in symbols.items()}
-        task = f"df_task{len(self.tasks)}"
-        self.tasks.append([])
-        outer = self.lines, self.depth, self.owners
-        self.lines, self.depth, self.owners = self.tasks[-1], 0, {}
-        self.task(task, node, variables)
-        self.lines, self.depth, self.owners = outer
+        """Print the body as a function of a range of iterations, and share that among threads."""
+        with self.function_body() as body:
+            self.plan_outlining(node.body)
+            self.iterate_over_range(node)
+        variables = self.parameters_of(node, body)
+        task, is_new = self.function_named("df_task", variables, body)
+        if is_new:
+            self.define_task(task, variables, body, self.is_demanding(node.body))
         count = self.value(product(axis.size for axis in node.axes))
         pays = self.value(at_most(THREADING_WORK, work(node)))
         values = ", ".join(["0", *variables])
         self.line(f"df_parallel(call, {task}, &(struct {task}){{{values}}}, {count}, {pays});")
         if node.errors or node.contains(n.Allocate) or node in self.periods:
             self.line("if (call->failure) return;")
+
+    def call_outlined(self, node: n.Node) -> None:
+        """Print a nest as a function. The scalars that it writes are copied in and out."""
+        written = (self.sdfg.containers[name] for name in sorted(node.writes - node.inner_names))
+        scalars = {self.spell.name(x.name): self.element_type(x) for x in written if is_variable(x)}
+        with self.function_body() as body:
+            for name, kind in scalars.items():
+                self.line(f"{kind} {name} = *{name}slot;")
+            self.node(node)
+            for name in scalars:
+                self.line(f"*{name}slot = {name};")
+        given = {x: kind for x, kind in self.parameters_of(node, body).items() if x not in scalars}
+        variables = given | {f"{name}slot": f"{kind} *" for name, kind in scalars.items()}
+        function, is_new = self.function_named("df_nest", variables, body)
+        if is_new:
+            parameters = ["df_call *call", *(kind + name for name, kind in variables.items())]
+            head = f"DF_INTERNAL void {function}({', '.join(parameters)})"
+            self.declarations.append(f"{head};")
+            self.functions.append(Function("\n".join([f"{head} {{", *body, "}"]), True))
+        self.line(f"{function}({', '.join(['call', *given, *(f'&{x}' for x in scalars)])});")
+        self.line("if (call->failure) return;")
+
+    @contextmanager
+    def function_body(self) -> Iterator[list[str]]:
+        """Collect the lines of another function."""
+        outer = self.lines, self.depth, self.owners
+        self.lines, self.depth, self.owners = [], 1, {}
+        yield self.lines
+        self.lines, self.depth, self.owners = outer
+
+    def parameters_of(self, node: n.Node, body: list[str]) -> dict[str, str]:
+        """The C types of the variables from outside a node, in the order of their first use."""
+        containers, symbols = captured(self.sdfg, node)
+        kinds = {self.spell.name(c.name): self.parameter_type(c, node) for c in containers}
+        kinds |= {self.spell.name(s): f"{self.spell.type(t)} " for s, t in symbols.items()}
+        used = _VARIABLE.findall(_without_comments(body))
+        return {name: kinds[name] for name in used if name in kinds}
+
+    def function_named(
+        self, stem: str, variables: dict[str, str], body: list[str]
+    ) -> tuple[str, bool]:
+        """A name for a function, and whether it is new. Those equal up to renaming share one."""
+        numbers: dict[str, int] = {}
+
+        def numbered(match: re.Match[str]) -> str:
+            return f"v{numbers.setdefault(match[0], len(numbers))}"
+
+        declared = [kind + name for name, kind in variables.items()]
+        text = _VARIABLE.sub(numbered, "\n".join([stem, *declared, *body]))
+        is_new = text not in self._by_text
+        return self._by_text.setdefault(text, f"{stem}{len(self._by_text)}"), is_new
 
     def parameter_type(self, container: Container, node: n.Node) -> str:
         if container.storage is Storage.HANDLE:
@@ -383,30 +455,46 @@ class CPrinter(Printer):
             f"{self.element_type(container)} " if is_value else self.pointer_type(container, node)
         )
 
-    def task(self, task: str, node: n.Map, variables: dict[str, str]) -> None:
+    def iterate_over_range(self, node: n.Map) -> None:
+        """Run the iterations from `begin` to `end` of a map, in row-major order."""
+        self.open_pool(node.body)
+        sizes = [axis.size for axis in node.axes]
+        digits = self.unravel("begin", sizes)
+        period = self.periods.get(node, 1)
+        parts = self.stretches("begin", "last", "end", period) if period > 1 else nullcontext()
+        with parts, self.block(f"for (; begin < {'last' if period > 1 else 'end'}; begin++)"):
+            self.start_iteration(node)
+            self.define_axes(node.axes, digits)
+            self.region(node.body)
+            carry = f"{digits[0]}++;"
+            for digit, size in zip(digits[1:], sizes[1:], strict=True):
+                carry = f"if (++{digit} == {self.value(size)}) {{ {digit} = 0; {carry} }}"
+            self.line(carry)
+
+    def define_task(
+        self, task: str, variables: dict[str, str], body: list[str], is_demanding: bool
+    ) -> None:
+        """Define a task as an inner function, whose parameters can be `restrict`, and a wrapper."""
         declared = [kind + name for name, kind in variables.items()]
         fields = _joined(text.replace("restrict ", "") for text in ["char none", *declared])
         self.declarations += [f"struct {task} {{ {fields} }};", f"DF_INTERNAL df_task {task};"]
         parameters = ", ".join(["df_call *call", "df_i64 begin", "df_i64 end", *declared])
-        with self.block(f"static inline void {task}_run({parameters})"):
-            self.open_pool(node.body)
-            sizes = [axis.size for axis in node.axes]
-            digits = self.unravel("begin", sizes)
-            period = self.periods.get(node, 1)
-            parts = self.stretches("begin", "last", "end", period) if period > 1 else nullcontext()
-            with parts, self.block(f"for (; begin < {'last' if period > 1 else 'end'}; begin++)"):
-                self.start_iteration(node)
-                self.define_axes(node.axes, digits)
-                self.region(node.body)
-                carry = f"{digits[0]}++;"
-                for digit, size in zip(digits[1:], sizes[1:], strict=True):
-                    carry = f"if (++{digit} == {self.value(size)}) {{ {digit} = 0; {carry} }}"
-                self.line(carry)
-        head = f"void {task}(df_call *call, const void *captured, df_i64 begin, df_i64 end)"
-        with self.block(f"DF_INTERNAL {head}"):
-            self.line(f"const struct {task} *from = captured;")
-            given = ", ".join(["call", "begin", "end", *(f"from->{name}" for name in variables)])
-            self.line(f"{task}_run({given});")
+        given = ", ".join(["call", "begin", "end", *(f"from->{name}" for name in variables)])
+        wrapper = f"void {task}(df_call *call, const void *captured, df_i64 begin, df_i64 end)"
+        lines = [
+            f"static inline void {task}_run({parameters}) {{",
+            *body,
+            "}",
+            f"DF_INTERNAL {wrapper} {{",
+            f"    const struct {task} *from = captured;",
+            f"    {task}_run({given});",
+            "}",
+        ]
+        self.functions.append(Function("\n".join(lines), is_demanding))
+
+
+def _without_comments(lines: list[str]) -> str:
+    return "\n".join(line for line in lines if not line.lstrip().startswith(("/*", "//")))
 
 
 def _is_of_lanes(scope: n.Scope) -> bool:

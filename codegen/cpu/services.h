@@ -42,11 +42,9 @@ static inline void df_parallel(df_call *call, df_task *task, const void *capture
             }                                                                                      \
     }
 
-/* Built in parts, each compiles the functions that lie in its share of 100. */
+/* A program may be built as several translation units. */
 #ifdef DF_PARTS
-#define DF_COMPILES(percent) ((percent) * DF_PARTS / 100 == DF_PART)
 #define DF_INTERNAL __attribute__((noinline, visibility("hidden")))
 #else
-#define DF_COMPILES(percent) 1
 #define DF_INTERNAL static __attribute__((noinline))
 #endif

@@ -35,7 +35,9 @@ def program_source(printer: ProgramPrinter) -> str:
     """Return the text of program.c."""
     interface = printer.interface
     printer.program(*interface.passed_on(), *printer.extra_parameters())
-    functions = [line for task in printer.tasks for line in tidied(["", *task])]
+    functions = [
+        line for task in printer.functions for line in tidied(["", *task.text.split("\n")])
+    ]
     functions += tidied(printer.lines)
     printer.lines = []
     _run(printer)

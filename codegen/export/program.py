@@ -59,10 +59,13 @@ class ProgramPrinter(Annotated, CPrinter):
         used = frozenset().union(*(x.names for x in (*self.sdfg.body, *self.sdfg.arguments)))
         return {name: kind for name, kind in super().symbols().items() if name in used}
 
-    def task(self, task: str, node: n.Map, variables: dict[str, str]) -> None:
+    def plan_outlining(self, body: n.Region) -> None:
+        """An export is built once, and is easier to read with its loops in place."""
+
+    def iterate_over_range(self, node: n.Map) -> None:
         self.shown = None
         self.introduce(node)
-        super().task(task, node, variables)
+        super().iterate_over_range(node)
         self.shown = None
 
     def statement(self, node: n.Node) -> None:

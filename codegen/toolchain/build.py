@@ -12,60 +12,71 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from dataflow.cache import disk
 from dataflow.codegen.toolchain import compilers
 from dataflow.errors import CompileError
-from dataflow.settings import config
 from dataflow.support.concurrency import delaying_forks
 
-_FUNCTIONS_EACH = 3  # for fewer, another compiler process does not pay
 _ROOM = 2**24  # bytes, for the files of a build
 
 
+class Unit(NamedTuple):
+    """A translation unit."""
+
+    source: str
+    flags: Sequence[str]
+
+
 def library(source: str, flags: Sequence[str]) -> bytes:
-    """A shared library, from the cache if it is there."""
-    linking = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
-    flags = ["-std=gnu11", "-shared", "-fPIC", "-w", *linking, *flags]
-    key = repr([source, flags, compilers.identity()]).encode()
-    return disk.entry(".so", key, partial(_build, compilers.compiler(), source, flags))
+    """Build a shared library from one source, or take it from the cache."""
+    return linked([Unit(source, flags)], flags)
 
 
-def _build(command: list[str], source: str, flags: list[str]) -> bytes:
+def linked(units: Sequence[Unit], flags: Sequence[str]) -> bytes:
+    """Compile some units side by side and link them with these flags, unless that is cached."""
+    key = repr([units, flags, compilers.identity()]).encode()
+    return disk.entry(".so", key, partial(_build, compilers.compiler(), units, flags))
+
+
+def _build(command: list[str], units: Sequence[Unit], link_flags: Sequence[str]) -> bytes:
     folder = _scratch()
-    file, output = folder / "program.c", folder / "program.so"
+    files = [folder / f"program{k or ''}.c" for k in range(len(units))]
+    output, flags = folder / "program.so", [*(unit.flags for unit in units), link_flags]
     try:
-        file.write_text(source, "utf-8", "backslashreplace")
-        parts = min(config.threads, source.count("#if DF_COMPILES") // _FUNCTIONS_EACH)
-        while (log := _compile(command, flags, file, output, parts)) is not None:
-            if flags == (flags := compilers.without_rejected(flags, log)):
+        for file, unit in zip(files, units, strict=True):
+            file.write_text(unit.source, "utf-8", "backslashreplace")
+        while (log := _compile(command, files, flags, output)) is not None:
+            accepted = [compilers.without_rejected(each, log) for each in flags]
+            if accepted == list(map(list, flags)):
                 break
+            flags = list(accepted)
         else:
             return output.read_bytes()
     except OSError as error:
         log = str(error)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-    kept = disk.kept(".c", source)
+    kept = disk.kept(".c", "\n".join(unit.source for unit in units))
     advice = f"If the compiler builds other C programs, report this with the source, {kept}."
     raise CompileError(f"{shlex.join(command)} failed:\n{log[:4000]}", advice=advice)
 
 
 def _compile(
-    command: list[str], flags: list[str], file: Path, output: Path, parts: int
+    command: list[str], files: list[Path], flags: list[Sequence[str]], output: Path
 ) -> str | None:
-    """The compiler's log, if it fails."""
-    variables = compilers.environment(file.parent)
-
-    def run(*jobs: Sequence[str | Path]) -> str | None:
-        return _failure([[*command, *given, *flags] for given in jobs], variables)
-
-    if parts < 2:
-        return run([file, "-o", output])
-    objects = [output.with_suffix(f".{k}.o") for k in range(parts)]
-    split = ["-c", str(file), f"-DDF_PARTS={parts}"]
-    log = run(*([*split, f"-DDF_PART={k}", "-o", str(out)] for k, out in enumerate(objects)))
-    return run([*objects, "-o", output]) if log is None else log
+    """Run the compiler, and give its log if it fails. The last of `flags` are for linking."""
+    variables = compilers.environment(output.parent)
+    compiler = [*command, "-std=gnu11", "-fPIC", "-w", "-pipe"]
+    lookup = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
+    linker = [*compiler, "-shared", *lookup, "-o", str(output)]
+    if len(files) == 1:
+        return _failure([[*linker, *files, *flags[0]]], variables)
+    objects = [file.with_suffix(".o") for file in files]
+    jobs = zip(files, objects, flags, strict=False)
+    log = _failure([[*compiler, "-c", c, "-o", o, *own] for c, o, own in jobs], variables)
+    return _failure([[*linker, *objects, *flags[-1]]], variables) if log is None else log
 
 
 def _failure(commands: Sequence[Sequence[str | Path]], variables: Mapping[str, str]) -> str | None:

@@ -25,11 +25,16 @@ _MATH = {
     "default": ["-ffp-contract=off"],
     "fast": ["-ffp-contract=fast", "-fassociative-math", "-freciprocal-math", "-fno-signed-zeros"],
 }
-# Flags that only make the code faster, by the word with which a compiler turns them down.
+_QUICK_GCC = (
+    *("--param=vect-epilogues-nomask=0", "-fira-region=one"),
+    *("-fno-schedule-insns2", "-fno-gcse", "-fno-thread-jumps"),
+)
+# Flags that only make the code or its build faster, by the word with which a compiler turns them down.
 _DISPENSABLE = {
     "openmp-simd": ("-fopenmp-simd",),
     "native": ("-march=native", "-mcpu=native"),
     "prefer-vector-width": ("-mprefer-vector-width=",),
+    **dict.fromkeys(("vect-epilogues", "ira-region", "schedule-insns", "thread-jumps"), _QUICK_GCC),
 }
 # They tell gcc or clang where its parts are, or add to its arguments.
 _VARIABLES = ["GCC_EXEC_PREFIX", "COMPILER_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH"]
@@ -71,6 +76,19 @@ def program_flags() -> list[str]:
     if platform.machine() not in ("x86_64", "AMD64"):
         return [*flags, "-mcpu=native", "-lm"]
     return [*flags, "-march=native", "-mprefer-vector-width=512", "-lm"]
+
+
+def quick_flags() -> list[str]:
+    """Those that follow `program_flags` for code whose only hot loops are marked for vectors.
+
+    They halve gcc's time. Such loops gain nothing from peeled or vectorised remainders.
+    """
+    return ["-O2"] if _is_clang(compiler()) else ["-O2", *_QUICK_GCC]
+
+
+def _is_clang(command: list[str]) -> bool:
+    """As far as its name tells. Any other compiler that rejects gcc's flags is run without them."""
+    return any(name in os.path.basename(word) for word in command for name in ("clang", "zig"))
 
 
 def environment(scratch: Path) -> dict[str, str]:

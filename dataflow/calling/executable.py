@@ -13,7 +13,7 @@ from dataflow.cache import disk
 # Importing a package by name waits for a thread that is at it. Importing its modules does not.
 from dataflow.calling import arguments, device_arrays
 from dataflow.codegen.c.dialects import DIALECTS
-from dataflow.codegen.cpu.program import c_source
+from dataflow.codegen.cpu.program import c_file
 from dataflow.codegen.gpu.kernels import kernel_source
 from dataflow.codegen.runtime.cpu import binary, entry
 from dataflow.codegen.runtime.gpu.device import Device
@@ -36,7 +36,9 @@ _PLANS = 16  # for each graph: a plan keeps its context alive
 
 
 def source_of(scheduled: SDFG, target: str) -> str:
-    source = c_source(scheduled) if target == "cpu" else kernel_source(scheduled, DIALECTS[target])
+    source = (
+        c_file(scheduled).text if target == "cpu" else kernel_source(scheduled, DIALECTS[target])
+    )
     if config.dump_code:
         dump(scheduled.name, "source." + {"cpu": "c", "opencl": "cl", "cuda": "cu"}[target], source)
     return source

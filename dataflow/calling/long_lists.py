@@ -106,7 +106,7 @@ def _split(item: Any) -> tuple[Structure | None, list[Any]]:
 
 def _column(leaves: Sequence[Any]) -> Numbers | Arrays | None:
     """None unless the leaves are numbers of one type, or arrays of one dtype and rank."""
-    kind, *others = set(map(type, leaves))
+    kind, *others = set[Any](map(type, leaves))
     if others:
         return None
     if kind is np.ndarray:

@@ -57,10 +57,10 @@ class Term:
 
     def walk(self) -> Iterator[Term]:
         """This term and all inside it, in pre-order."""
-        pending = [self]
+        pending: list[Term] = [self]
         while pending:
             yield (term := pending.pop())
-            pending += term.parts[::-1]  # type: ignore[arg-type]
+            pending += term.parts[::-1]
 
     def but(self, **changes: Any) -> Self:
         """A copy with some fields changed."""

@@ -46,10 +46,12 @@ from dataflow.codegen.runtime.cpu import binary
 def shifted(a, k):
     return np.cumsum(a)[k + 1]
 
-def without_checks(sdfg, c_source=binary.c_source):
-    return c_source(sdfg).replace("return df_fail(", "(void)(")
+def without_checks(sdfg, c_file=binary.c_file):
+    file = c_file(sdfg)
+    texts = [x._replace(text=x.text.replace("return df_fail(", "(void)(")) for x in file.functions]
+    return file._replace(functions=texts)
 
-binary.c_source, program = without_checks, df.program(shifted)
+binary.c_file, program = without_checks, df.program(shifted)
 program(np.ones(9), 0), os.dup2(1, 2)
 for k in (8, -11, 2**63 - 1):
     if not os.fork():

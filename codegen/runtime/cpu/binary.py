@@ -2,23 +2,67 @@
 
 from __future__ import annotations
 
+import math
 import pickle
+from collections.abc import Sequence
 
 from dataflow.codegen.c.exact_arithmetic import exact_arithmetic
 from dataflow.codegen.c.printer import checks_of
-from dataflow.codegen.cpu.program import c_source, host_calls
+from dataflow.codegen.cpu.program import CFile, Function, c_file, host_calls
 from dataflow.codegen.runtime.cpu import entry
 from dataflow.codegen.toolchain import build, compilers
 from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 
+_LEAST_COST = 4000  # for less, another compiler process does not pay
+
 
 def binary(sdfg: SDFG) -> entry.Binary:
     """Generate C for a scheduled graph, and compile it to a shared library."""
+    file = c_file(sdfg)
     with exact_arithmetic(sdfg):
-        code = build.library(c_source(sdfg), [*compilers.program_flags(), *config.cpu_flags])
+        units = [_unit(file, functions) for functions in _partition(file.functions)]
+        code = build.linked(units, [*compilers.program_flags(), *config.cpu_flags])
     handed_over = [len(x.parts) for x in sdfg.walk() if isinstance(x, n.Return | n.HostCall)]
     callbacks = tuple(call.function for call in host_calls(sdfg))
     checks = pickle.dumps(checks_of(sdfg))
     return entry.Binary(sdfg.name, code, checks, callbacks, max(handed_over, default=0))
+
+
+def _unit(file: CFile, functions: Sequence[Function]) -> build.Unit:
+    is_demanding = any(function.is_demanding for function in functions)
+    level = [] if is_demanding else compilers.quick_flags()
+    is_part = len(functions) < len(file.functions)
+    flags = [
+        *compilers.program_flags(),
+        *level,
+        *config.cpu_flags,
+        *(["-DDF_PARTS"] if is_part else []),
+    ]
+    return build.Unit(CFile(file.prelude, tuple(functions)).text, flags)
+
+
+def _partition(functions: Sequence[Function]) -> list[list[Function]]:
+    """Divide the functions among compiler processes, so that all take about equally long.
+
+    Demanding functions share no process with others, so each one's flags follow from it alone.
+    """
+    total = sum(map(_cost, functions))
+    processes = max(min(config.threads, total // _LEAST_COST), 1)
+    parts: list[list[Function]] = []
+    for is_demanding in (True, False):
+        if group := [x for x in functions if x.is_demanding == is_demanding]:
+            count = min(math.ceil(processes * sum(map(_cost, group)) / total - 0.2), len(group))
+            bins: list[list[Function]] = [[] for _ in range(max(count, 1))]
+            for function in sorted(group, key=_cost, reverse=True):
+                min(bins, key=lambda held: sum(map(_cost, held))).append(function)
+            parts += bins
+    return parts
+
+
+def _cost(function: Function) -> int:
+    """A rough measure of the time that a function takes to compile."""
+    text = function.text
+    loops, calls = text.count("#pragma omp simd"), text.count("df_vector_")
+    return (len(text) + 600 * loops + 1500 * calls) * (2 if function.is_demanding else 1)

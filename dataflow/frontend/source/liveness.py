@@ -21,7 +21,7 @@ def assigned(nodes: Iterable[ast.AST]) -> Live:
 
 @lru_cache(maxsize=4096)
 def _bound_by(root: ast.AST) -> Live:
-    found, pending = set(), [root]
+    found, pending = set[str](), [root]
     while pending:
         node = pending.pop()
         if isinstance(node, ast.Name):
