@@ -129,7 +129,7 @@ class Graph:
     def matches(self, name: str | None = None) -> list[Match]:
         """List every place where a transformation, or any, applies with its default options."""
         names = list(registry.REGISTRY) if name is None else [name]
-        found = [e.match for each in names for e in self.explain(each) if e.applies]
+        found = [match for each in names for match in self._revision.matches(each)]
         order = {node: position for position, node in enumerate(self.sdfg.walk())}
         return Matches(sorted(found, key=lambda match: [order[node] for node in match.nodes]))
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from dataflow.ir.nodes import Node
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target, known_target
 from dataflow.ir.verify import verify
-from dataflow.matching import Explanation, Match, attempts, is_at
+from dataflow.matching import Explanation, Match, attempts, check_advice, is_at
 from dataflow.settings import compiling, overrides, parse_settings
 from dataflow.transformations.framework import registry
 from dataflow.transformations.pipelines.legalize import scheduled
@@ -108,9 +108,26 @@ class Revision:
 
     def explain(self, name: str, at: Match | None = None) -> list[Explanation]:
         """Try a transformation with its default options at one match, or at every candidate."""
-        with self.configured(debugprint=False, dump_ir=False):
-            outcomes = attempts(self.sdfg, name, at, {})
-            return [Explanation(m, r if isinstance(r, Refused) else None) for m, r in outcomes]
+        found = []
+        with self._quietly():
+            for match, result in attempts(self.sdfg, name, at, {}):
+                if refusal := result if isinstance(result, Refused) else None:
+                    check_advice(self.sdfg, match, refusal)
+                found.append(Explanation(match, refusal))
+        return found
+
+    def matches(self, name: str) -> list[Match]:
+        """List the places where a transformation applies with its default options."""
+        with self._quietly():
+            outcomes = attempts(self.sdfg, name, None, {})
+            return [match for match, result in outcomes if not isinstance(result, Refused)]
+
+    def _quietly(self) -> AbstractContextManager[None]:
+        """Put the settings in force for trial steps, which are neither logged nor dumped."""
+        return self.configured(debugprint=False, dump_ir=False)
+
+    def _listed(self, matches: Iterable[Match]) -> str:
+        return self.sdfg.signature.in_user_names("".join(f"\n  {match}" for match in matches))
 
     def apply(self, name: str, at: Any, options: Mapping[str, Any]) -> Revision:
         """Apply a transformation. Of the places that `at` selects, exactly one must accept it."""
@@ -118,20 +135,23 @@ class Revision:
         with self.configured(), registry.taking_notes() as notes:
             for match, result in attempts(self.sdfg, name, at, options):
                 if isinstance(result, Refused):
-                    refusals.append(result)
+                    refusals.append((match, result))
                 else:
                     applied.append((match, result, tuple(notes)))
                 notes.clear()
         if len(applied) > 1:
-            listed = "".join(f"\n  {match}" for match, *_ in applied)
+            listed = self._listed(match for match, *_ in applied)
             advice = f"Say where with `at=`, or apply one of `matches({name!r})`."
             raise Refused(f"{name} applies at {len(applied)} places:{listed}", advice=advice)
         if refusals and not applied:
-            raise refusals[0]
+            match, refusal = refusals[0]
+            with self._quietly():
+                check_advice(self.sdfg, match, refusal)
+            raise refusal
         if not applied:
             where = "in this graph" if at is None else f"at {at!r}"
-            listed = "".join(f"\n  {each.match}" for each in self.explain(name) if each.applies)
-            advice = f"It applies here:{listed}" if listed else "See `matches()` for what applies."
+            listed = self._listed(self.matches(name))
+            advice = f"It applies here:{listed}" if listed else registry.SEE_MATCHES
             raise Refused(f"There is nothing for {name} {where}.", advice=advice)
         ((match, sdfg, reported),) = applied
         verify(sdfg)
@@ -198,7 +218,7 @@ def kernel_recipe(last: Revision, at: Any, target: str) -> dict[str, Any]:
     if any(step.name not in ("simplify", "lower") for step in start.steps):
         return history_recipe(last)  # only these steps lead to this kernel
     at = at.source.line if isinstance(at, Node) and at.source else at
-    with last.configured(debugprint=False, dump_ir=False):
+    with last._quietly():
         data = template(start.sdfg, Target.of(target), last.recipes, lambda x: is_at((x,), at))
     if data is None:
         advice = "Give the line of a statement that becomes a loop nest."

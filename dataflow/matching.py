@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +12,12 @@ import numpy as np
 from dataflow.errors import Refused, Source
 from dataflow.ir import text
 from dataflow.ir.names import stem
-from dataflow.ir.nodes import Node
+from dataflow.ir.nodes import Node, walk
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework import registry
+from dataflow.transformations.pipelines.simplify import simplify
+
+_SUGGESTION = re.compile(r"Try (\w+(?:,? or \w+)*)( first)?\.|Simplify first\.")
 
 
 @dataclass(frozen=True)
@@ -27,9 +31,13 @@ class Match:
     def source(self) -> Source | None:
         return next((node.source for node in self.nodes if node.source), None)
 
+    @property
+    def place(self) -> str:
+        """The nodes in the text form."""
+        return " and ".join(f"`{text.headline(node)}`" for node in self.nodes) or "the whole graph"
+
     def __repr__(self) -> str:
-        where = " and ".join(f"`{text.headline(node)}`" for node in self.nodes) or "the whole graph"
-        return f"{self.name} at {where}" + (f"    {self.source}" if self.source else "")
+        return f"{self.name} at {self.place}" + (f"    {self.source}" if self.source else "")
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,32 @@ def attempts(
             yield Match(name, nodes), transformation(sdfg, *nodes, **options)
         except Refused as refusal:
             yield Match(name, nodes), refusal
+
+
+def check_advice(sdfg: SDFG, match: Match, refusal: Refused) -> None:
+    """Keep a refusal's suggestion of another step only if that step applies, and say where.
+
+    A suggestion reads "Try fission.", "Try peel or tile first." or "Simplify first.". Each named
+    transformation is tried on the refused nodes and on those inside them. Other advice is kept.
+    """
+
+    def checked(suggestion: re.Match[str]) -> str:
+        if not suggestion[1]:
+            return "" if simplify(sdfg) is sdfg else suggestion[0]
+        names = re.split(",? or ", suggestion[1])
+        if not all(name in registry.REGISTRY for name in names):
+            return suggestion[0]
+        nearby = set(walk(match.nodes))
+        for name in names:
+            for nodes in registry.named(name).candidates(sdfg):
+                if not nodes or not nearby.isdisjoint(nodes):
+                    ((other, result),) = attempts(sdfg, name, Match(name, nodes), {})
+                    if not isinstance(result, Refused):
+                        return f"Try {name}{suggestion[2] or ''}, at {other.place}."
+        return ""
+
+    advice = _SUGGESTION.sub(checked, refusal.advice).strip()
+    refusal.advice = sdfg.signature.in_user_names(advice) or registry.SEE_MATCHES
 
 
 def is_at(nodes: tuple[Node, ...], at: Any) -> bool:

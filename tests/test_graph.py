@@ -1,6 +1,7 @@
 """Finding, applying, explaining and undoing transformations, one's own included."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -79,8 +80,61 @@ def test_a_refusal_has_the_line_a_counterexample_and_a_next_step(graph):
     error = raised.value
     assert (error.source.file, error.source.line) == (__file__, LINE + 3)
     assert "iteration i=1 writes a[1, 0], which iteration i=2 reads" in str(error)
-    assert "a loop inside it" in error.advice
+    assert error.advice == "Try loop_to_map, at `for j in 0:a.shape[1]`."
     assert [step.name for step in graph.history] == ["simplify"]
+
+
+def test_a_refusal_uses_the_names_of_the_user(graph):
+    with pytest.raises(df.Refused, match=r"With a\.shape\[\d\]=\d") as carried:
+        graph.apply("loop_to_map", at="i")
+    with pytest.raises(df.Refused, match=r"trip count of k, .*b\.shape\[0\]") as unknown:
+        graph.apply("unroll", at="k")
+    with pytest.raises(df.Refused, match=r"for k in 0:b\.shape\[0\]") as ambiguous:
+        graph.apply("loop_to_map")
+    for raised in (carried, unknown, ambiguous):
+        assert not re.search(r"[ab]_[ns]\d", f"{raised.value} {raised.value!r}")
+
+
+def test_only_generated_symbols_are_respelled(graph):
+    spelled = graph.sdfg.signature.in_user_names("2*a_s1 + a_n1 + data_n1 + a_n10 + a_n1.1")
+    assert spelled == "2*a.strides[1]/itemsize + a.shape[1] + data_n1 + a_n10 + a_n1.1"
+
+    def annotated(a: df.float64[N, M]):
+        return a.sum()
+
+    assert df.program(annotated).graph().sdfg.signature.in_user_names("N*M") == "N*M"
+
+
+def test_a_step_is_advised_only_if_it_applies():
+    def total(a):
+        s = 0.0
+        for i in range(len(a)):
+            s += a[i]
+        return s
+
+    def scan(a):
+        for i in range(1, len(a)):
+            a[i] += a[i - 1]
+
+    def refusal(function):
+        return traced(function, sample(5)).simplify().explain("loop_to_map")[0].refusal
+
+    assert refusal(total).advice.startswith("Try detect_reduction, at `for i in")
+    assert refusal(scan).advice == "See `matches()` for what applies."
+
+
+@pytest.mark.parametrize(
+    "name, at, options, cause",
+    [
+        ("interchange", "i", {"order": (1, 1)}, "not a permutation"),
+        ("interchange", "k", {}, "depth of 1, not 2"),
+        ("tile", "k", {"sizes": (2, 2)}, "2 sizes for a scope of rank 1"),
+        ("hoist_checks", "k", {}, "No check in this loop is left"),
+    ],
+)
+def test_a_refusal_gives_the_one_cause_that_held(graph, name, at, options, cause):
+    with pytest.raises(df.Refused, match=cause):
+        graph.apply(name, at=at, **options)
 
 
 def test_explain_covers_every_candidate(graph):

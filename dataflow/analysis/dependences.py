@@ -17,6 +17,7 @@ from dataflow.ir.index import Call, Index
 from dataflow.ir.memory import Memlet
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.signature import Signature
 from dataflow.ir.term import Expr
 
 E = TypeVar("E", bound=Expr)
@@ -73,6 +74,7 @@ class Dependence:
     axes: tuple[n.Axis, ...]
     system: System | None  # None if they are to two containers that may share memory
     proved: bool
+    signature: Signature  # gives the user's names to the example
 
     @property
     def kind(self) -> str:
@@ -104,7 +106,8 @@ class Dependence:
         index = ", ".join(str(i.evaluate(values)) for i in self.first.memlet.index)
         element = f"{name}[{index}]" if index else name
         inner = {a.name for a in (*self.axes, *self.first.axes)}
-        given = [f"{stem(k)}={v}" for k, v in values.items() if k not in inner and "'" not in k]
+        outer = (k for k in values if k not in inner and "'" not in k)
+        given = [f"{self.signature.in_user_names(stem(k))}={values[k]}" for k in outer]
         one = self._actor(self.first, [values[a.name] for a in self.axes])
         other = self._actor(self.second, [values[primed(a.name)] for a in self.axes])
         opening = f"With {', '.join(given)}," if given else "For example,"
@@ -147,11 +150,13 @@ def find_dependence(
             if not (a.writes or b.writes):
                 continue
             if b.memlet.container != name:
-                found: Dependence | None = Dependence(a, b, tuple(axes), None, proved=False)
+                found: Dependence | None = Dependence(
+                    a, b, tuple(axes), None, False, sdfg.signature
+                )
             elif name in commuting and a.combiner and a.combiner == b.combiner:
                 continue
             else:
-                found = _dependence(facts, a, b, tuple(axes), swapped)
+                found = _dependence(sdfg, facts, a, b, tuple(axes), swapped)
             if found and (found.proved or not only_proved):
                 return found
     return None
@@ -164,7 +169,7 @@ def _distinct(sdfg: SDFG, found: Iterable[Access]) -> list[Access]:
 
 
 def _dependence(
-    facts: Facts, a: Access, b: Access, axes: tuple[n.Axis, ...], swapped: Expr
+    sdfg: SDFG, facts: Facts, a: Access, b: Access, axes: tuple[n.Axis, ...], swapped: Expr
 ) -> Dependence | None:
     def is_fixed(name: str) -> bool:
         return name in facts.bounds
@@ -189,7 +194,8 @@ def _dependence(
     iterators = {axis.name for axis in (*axes, *a.axes, *b.axes)}
     symbols = {name.rstrip("'") for condition in conditions for name in condition.names}
     known = all(is_fixed(name) or name in iterators for name in symbols)
-    return Dependence(a, b, axes, system, a.certain and b.certain and known and not system.opaque)
+    is_proved = a.certain and b.certain and known and not system.opaque
+    return Dependence(a, b, axes, system, is_proved, sdfg.signature)
 
 
 def _determined(facts: Facts, indices: list[Index], axes: Sequence[n.Axis]) -> set[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dataflow.ir.names import stem
 from dataflow.ir.pytree import Group, Structure, unflatten
 from dataflow.ir.routines import routine_for
 from dataflow.ir.term import Expr, cached
@@ -46,6 +48,16 @@ class Parameter:
     @property
     def symbols(self) -> tuple[str, ...]:
         return self.sizes + self.strides if self.is_array else (self.name,)
+
+    @property
+    def spelling(self) -> dict[str, str]:
+        """The Python expression for each size and stride symbol that the user did not name."""
+        name, found = stem(self.name), {}
+        for k, (size, stride) in enumerate(zip(self.sizes, self.strides, strict=True)):
+            found[stride] = f"{name}.strides[{k}]/itemsize"
+            if stem(size) == f"{name}_n{k}":
+                found[size] = f"{name}.shape[{k}]"
+        return found
 
 
 @dataclass(frozen=True)
@@ -95,6 +107,11 @@ class Signature:
     def routines(self) -> frozenset[str]:
         """The names of the routines that the callbacks implement."""
         return frozenset(routine_for(callback).name for callback in self.callbacks.values())
+
+    def in_user_names(self, text: str) -> str:
+        """Rewrite the size and stride symbols in a message: `a_n0` becomes `a.shape[0]`."""
+        spelling = {k: v for parameter in self.parameters for k, v in parameter.spelling.items()}
+        return re.sub(r"\w+(\.\d+)?", lambda name: spelling.get(name[0], name[0]), text)
 
     def disjoint_pairs(self) -> list[tuple[int, int]]:
         """The positions of the arrays that must not overlap, since one of the two is written."""

@@ -591,7 +591,7 @@ RULES = {
     "expand_powers": Rule(
         program(potential), lambda graph: "power(" not in repr(graph), program(doubled), "no power"
     ),
-    "expand": Rule(program(doubled), "map1(map1)", one_axis, "cannot part"),
+    "expand": Rule(program(doubled), "map1(map1)", one_axis, "cannot be split"),
     "expand_copy": Rule(lowered(copying), "map2", one_runtime_call, "one call"),
     "expand_library": Rule(
         program(lambda a, b: a @ b.T),
@@ -600,7 +600,7 @@ RULES = {
         "nothing for",
     ),
     "fission": Rule(two_statements(1), "loop1 loop1", two_statements(0), "depends on the second"),
-    "flatten": Rule(program(doubled), "map1", one_axis, "no two leading axes"),
+    "flatten": Rule(program(doubled), "map1", one_axis, "only one axis"),
     "fold_conditions": Rule(guarded(N), count(ir.Branch, 0), guarded(M), "nothing to change"),
     "fuse_maps": Rule(program(chain), "map2", program(mirrored), "cannot be fused"),
     "hoist_buffer": Rule(private_row, temporaries(2), buffered(False), "already outside"),
@@ -649,7 +649,7 @@ RULES = {
     "merge_branches": Rule(
         twice_guarded(False), count(ir.Branch, 1), twice_guarded(True), "nothing to change"
     ),
-    "move_loop_into_map": Rule(stepping(0), "map1(loop1)", stepping(1), "exchange|dependence"),
+    "move_loop_into_map": Rule(stepping(0), "map1(loop1)", stepping(1), "dependence"),
     "move_loop_out_of_map": Rule(scanning, "loop1(map1)", one_axis, "not just one loop"),
     "nest_graph": Rule(one_axis, count(ir.Nested, 1), nothing, "nothing for"),
     "peel": Rule(scaling(True), count(ir.Tasklet, 3), nothing, "nothing for", {"count": 2}),
@@ -685,7 +685,7 @@ RULES = {
         summing("add"), "map1(reduce1(reduce1)) reduce1", summing("add", "maximum"), "in one way"
     ),
     "tile": Rule(program(doubled), "map2(map2)", summing(halving), "order", {"sizes": (2, 3)}),
-    "unroll": Rule(fixed_loop(3), count(ir.Tasklet, 3), fixed_loop(N), "Tile it first"),
+    "unroll": Rule(fixed_loop(3), count(ir.Tasklet, 3), fixed_loop(N), "N.* is not a constant"),
     "vectorize": Rule(
         program(doubled),
         lambda graph: nodes(graph, ir.Map)[1].schedule is ir.Schedule.VECTOR,

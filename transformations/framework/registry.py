@@ -19,6 +19,7 @@ from dataflow.settings import config
 from dataflow.transformations.framework.dumps import dump
 
 F = TypeVar("F", bound=Callable[..., SDFG])
+SEE_MATCHES = "See `matches()` for what applies."
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,19 @@ class Transformation:
             raise TypeError(f"{self.name} has no option {option!r}{hint(option, self.options)}")
 
     def __call__(self, sdfg: SDFG, *nodes: n.Node, **options: Any) -> SDFG:
-        result = self.function(sdfg, *nodes, **options)
+        """Apply the transformation. A refusal leaves here in the user's names."""
+        try:
+            result = self.function(sdfg, *nodes, **options)
+        except Refused as refusal:
+            refusal.cause = sdfg.signature.in_user_names(refusal.cause)
+            refusal.args = (refusal.cause,)
+            raise
         if not isinstance(result, SDFG):
             raise TypeError(f"{self.name} must return a graph or raise Refused, not {result!r}")
         if result is sdfg:
             cause = f"{self.name} finds nothing to change."
             source = nodes[0].source if nodes else None
-            raise Refused(cause, source, "See `matches()` for what applies.")
+            raise Refused(cause, source, SEE_MATCHES)
         return log_and_verify(self.name, sdfg, result)
 
 

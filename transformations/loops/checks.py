@@ -89,9 +89,8 @@ def hoist_checks(sdfg: SDFG, scope: n.Scope) -> SDFG:
 
     changed = scope.map_regions(lambda body: without_checks(body, TRUE)) if scope.errors else scope
     if changed is scope:
-        raise Refused(
-            "No check in this loop can be decided before it.", scope.source, "Try a loop inside it."
-        )
+        found = "can be decided before it" if scope.errors else "is left"
+        raise Refused(f"No check in this loop {found}.", scope.source, "Try hoist_checks.")
     return sdfg.replace(scope, *hoisted, changed)
 
 
@@ -109,8 +108,10 @@ def check_extremes(sdfg: SDFG, node: n.Map) -> SDFG:
 
     Safe when the map does not write those indices, and can raise only one kind of exception.
     """
-    found = [] if errors_conflict(node.errors, node.errors) else range_checks(sdfg, node)
-    if not found:
+    if errors_conflict(node.errors, node.errors):
+        cause = "The map may raise several kinds of exception, and their order must be kept."
+        raise Refused(cause, node.source, "Try hoist_checks first.")
+    if not (found := range_checks(sdfg, node)):
         cause = "No check in this map just bounds an integer that it loads."
         raise Refused(cause, node.source, "Try hoist_checks.")
     names, steps = sdfg.fresh_names(), list[n.Node]()

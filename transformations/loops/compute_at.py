@@ -14,6 +14,7 @@ from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.loops.fusion import positions_in_region
 
 
 @transformation
@@ -46,20 +47,26 @@ def rows_read(sdfg: SDFG, first: n.Map, second: n.Map) -> tuple[Index, Index]:
     """Bounds on the rows of the first map that one iteration of the second needs."""
 
     def refuse(cause: str) -> Refused:
-        return Refused(cause, first.source, "Try fuse_maps, or inline_producer.")
+        return Refused(cause, first.source, "Try fuse_maps or inline_producer.")
 
-    (_, region, start), (_, other, stop) = sdfg.place(first), sdfg.place(second)
-    if region is not other or start >= stop:
-        raise refuse("The second map does not follow the first in one region.")
-    is_free = first.schedule == second.schedule == n.Schedule.UNSCHEDULED
-    if not is_free or first.accumulated or first.errors or first.axes[0].step != 1:
-        raise refuse("A map is scheduled, or the first reduces, checks or skips rows.")
+    region, start, stop = positions_in_region(sdfg, first, second)
+    if not first.schedule == second.schedule == n.Schedule.UNSCHEDULED:
+        raise refuse("One of the maps is already scheduled.")
+    if first.accumulated:
+        raise refuse("The first map is a reduction.")
+    if first.errors:
+        raise Refused("The first map may raise.", first.source, "Try hoist_checks first.")
+    if first.axes[0].step != 1:
+        raise refuse(f"The first map has the step {first.axes[0].step}, not 1.")
     arrays = first.writes - first.inner_names
     for name in arrays:
         users = [x for x in region if name in x.names]
-        is_own = isinstance(users[0], n.Allocate) and users[1:] == [first, second]
-        if not is_own or name in second.writes or name in sdfg.derived(escaping):
-            raise refuse(f"{stem(name)} is not a temporary that only passes between the two maps.")
+        if not isinstance(users[0], n.Allocate) or name in sdfg.derived(escaping):
+            raise refuse(f"{stem(name)} is not a temporary of this region.")
+        if users[1:] != [first, second]:
+            raise refuse(f"The two maps are not the only users of {stem(name)}.")
+        if name in second.writes:
+            raise refuse(f"The second map writes {stem(name)} too.")
     inputs, life = memory_of(sdfg, first.reads - arrays), region[start : stop + 1]
     if any(
         x.has(Effect.OPAQUE) or x.contains(n.View) or inputs & memory_of(sdfg, x.writes)
@@ -68,7 +75,7 @@ def rows_read(sdfg: SDFG, first: n.Map, second: n.Map) -> tuple[Index, Index]:
         raise refuse("What the first map reads may change before the second has ended.")
     own = (a.memlet for a in accesses(first.body) if a.memlet.container in arrays)
     if not arrays or any(memlet.index[:1] != (first.axes[0].index,) for memlet in own):
-        raise refuse("The first map does not keep each iteration to a row of its own.")
+        raise refuse("An iteration of the first map does not write just its own row.")
     outer = split(second, 1)
     facts, varying = facts_at(sdfg, second).within(outer.axes), outer.inner_names - {*outer.binds}
     lows, highs = [], []
@@ -77,7 +84,7 @@ def rows_read(sdfg: SDFG, first: n.Map, second: n.Map) -> tuple[Index, Index]:
         unknown = varying.union(axis.name for axis in read.axes)
         below, above = (inside.upper_bound(index, unknown) for index in (-row, row))
         if below is None or above is None:
-            raise refuse("The rows that the second map reads have no bounds.")
+            raise refuse("Could not bound the rows that the second map reads.")
         lows.append(-below)
         highs.append(above)
     if not lows:

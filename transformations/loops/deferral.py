@@ -32,7 +32,7 @@ def defer_solver_calls(
         raise Refused("The loop calls out to Python.", loop.source)
     guards = set(_guards(loop.body))
     if not _is_repeatable(sdfg, loop):
-        raise Refused("An iteration changes what it has read before it calls.", loop.source)
+        raise Refused("An iteration overwrites its own inputs before the call.", loop.source)
     whole = loop.but(body=rewrite(loop.body, _as_accesses))
     parallelize(sdfg.replace(loop, whole), whole)  # it refuses unless any order will do
 

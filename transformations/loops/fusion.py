@@ -10,6 +10,7 @@ from dataflow.analysis.legality import can_reorder
 from dataflow.analysis.ordering import errors_conflict, may_hang, shows_order
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
+from dataflow.ir import text
 from dataflow.ir.edit import split
 from dataflow.ir.expr import equal
 from dataflow.ir.index import Index
@@ -24,25 +25,13 @@ def fuse_maps(sdfg: SDFG, first: n.Map, second: n.Map, depth: int | None = None)
     It covers a producer and its consumer, and two that only read the same data. Safe when no
     iteration of one touches what a different iteration of the other writes.
     """
-    (_, region, start), (_, other, stop) = sdfg.place(first), sdfg.place(second)
-    if region is not other or start >= stop:
-        raise Refused(
-            "The second map does not follow the first in one region.",
-            second.source,
-            "Take a pair from `matches('fuse_maps')`.",
-        )
+    region, start, stop = positions_in_region(sdfg, first, second)
     if first.schedule != second.schedule:
-        raise Refused(
-            "The maps have different schedules.",
-            second.source,
-            "Fuse them before they are scheduled.",
-        )
+        cause = f"The maps have different schedules: {first.schedule} and {second.schedule}."
+        raise Refused(cause, second.source, "Fuse them before they are scheduled.")
     if errors_conflict(first.errors, second.errors):
-        raise Refused(
-            "If the maps were fused, another exception could be raised first.",
-            second.source,
-            "Try hoist_checks first.",
-        )
+        cause = "If the maps were fused, another exception could be raised first."
+        raise Refused(cause, second.source, "Try hoist_checks first.")
     if shows_order(sdfg, first, second):
         cause = "One map may raise, and the other writes an argument, which would show the order."
         raise Refused(cause, second.source, "Try hoist_checks first.")
@@ -50,12 +39,13 @@ def fuse_maps(sdfg: SDFG, first: n.Map, second: n.Map, depth: int | None = None)
         cause = "A loop in the second map may not end on data that the first rejects."
         raise Refused(cause, second.source, "Try hoist_checks first.")
     facts = facts_at(sdfg, first)
-    if not (shifts := _aligned(facts, first, second)) or not 0 < (depth or 1) <= len(shifts):
-        raise Refused(
-            "The maps do not run over the same range.",
-            second.source,
-            "Try peel to even the ranges, or inline_producer.",
-        )
+    if not (shifts := _aligned(facts, first, second)):
+        ranges = " and ".join(text.axis(node.axes[0]) for node in (first, second))
+        cause = f"Could not prove that the maps run over the same range: {ranges}."
+        raise Refused(cause, second.source, "Try inline_producer.")
+    if depth and not 0 < depth <= len(shifts):
+        cause = f"The ranges of the maps agree to a depth of {len(shifts)}, not {depth}."
+        raise Refused(cause, second.source, "Leave out `depth`.")
     before, after = _moved_aside(sdfg, first, region[start + 1 : stop], second)
     for count in [depth] if depth else range(len(shifts), 0, -1):
         ours, theirs = split(first, count), split(second, count)
@@ -66,8 +56,16 @@ def fuse_maps(sdfg: SDFG, first: n.Map, second: n.Map, depth: int | None = None)
             fused = n.Reduce(*parts, into) if into else n.Map(*parts)
             middle = (*before, fused.but(source=second.source, id=first.id), *after)
             return sdfg.replace_region(first, (*region[:start], *middle, *region[stop + 1 :]))
-    advice = "If the first map is cheap to compute again, try inline_producer."
-    raise Refused("The maps cannot be fused.", second.source, advice, conflict)
+    raise Refused("The maps cannot be fused.", second.source, "Try inline_producer.", conflict)
+
+
+def positions_in_region(sdfg: SDFG, first: n.Map, second: n.Map) -> tuple[n.Region, int, int]:
+    """Return the region and positions of two maps. Refuse unless the second is later in it."""
+    (_, region, start), (_, other, stop) = sdfg.place(first), sdfg.place(second)
+    if region is not other or start >= stop:
+        cause = "The second map does not follow the first in one region."
+        raise Refused(cause, second.source, "Take a pair from `matches()`.")
+    return region, start, stop
 
 
 def _aligned(facts: Facts, first: n.Map, second: n.Map) -> dict[str, Index]:
@@ -98,16 +96,8 @@ def _moved_aside(
         (after if is_held else before).append(node)
         if is_held and (reason := can_reorder(sdfg, node, second).dependence):
             cause = "The maps cannot be brought together"
+            advice = "Try fuse_maps or inline_producer."
             if isinstance(reason, EffectDependence):
-                raise Refused(
-                    f"{cause}: {reason.reason}.",
-                    node.source,
-                    "Simplify first, or try inline_producer.",
-                )
-            raise Refused(
-                f"{cause}.",
-                node.source,
-                "Fuse the first with what lies between.",
-                dependence=reason,
-            )
+                raise Refused(f"{cause}: {reason.reason}.", node.source, advice)
+            raise Refused(f"{cause}.", node.source, advice, reason)
     return before, after

@@ -12,6 +12,7 @@ from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, replace_factors
 from dataflow.ir.index import Call, Index, maximum, minimum, when
+from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
 
@@ -36,12 +37,15 @@ def split_interior(sdfg: SDFG, node: n.Map) -> SDFG:
         return linear.get(call)
 
     body = tuple(replace_factors(child, straighten) for child in node.body)
-    if not linear or axis.step != 1:
-        cause = "No index wraps or is clamped along the last axis, or its step is not 1."
-        raise Refused(cause, node.source, "Try the innermost map, or interchange first.")
-    if has_ordered_writes(sdfg, node.body) or node.errors:
-        cause = "The order of the iterations shows in what they combine or raise."
-        raise Refused(cause, node.source, "Try hoist_checks first.")
+    if not linear:
+        cause = f"No index wraps around or is clamped along the last axis, {stem(axis.name)}."
+        raise Refused(cause, node.source, "Try split_interior.")
+    if axis.step != 1:
+        raise Refused(f"The last axis has the step {axis.step}, not 1.", node.source)
+    if has_ordered_writes(sdfg, node.body):
+        raise Refused("The order in which values are combined must be kept.", node.source)
+    if node.errors:
+        raise Refused("The map may raise an exception.", node.source, "Try hoist_checks first.")
     names, facts = sdfg.fresh_names(), facts_at(sdfg, node).within(outer)
     bends = firsts[1:] + lasts[1:]
     limits = {"first": (maximum(*firsts), axis.start), "last": (minimum(*lasts), axis.start - 1)}

@@ -34,9 +34,8 @@ def fission(sdfg: SDFG, scope: n.Scope, after: int | None = None) -> SDFG:
         after = 1 + next((k for k, node in enumerate(scope.body) if node.writes), len(scope.body))
     head, tail = scope.body[:after], scope.body[after:]
     if not (head and tail):
-        raise Refused(
-            "The body has no two parts.", scope.source, "Give `after`, or try a longer body."
-        )
+        cause = f"Splitting a body of {len(scope.body)} nodes after {after} leaves one part empty."
+        raise Refused(cause, scope.source, "Give another `after`." if scope.body[1:] else "")
     require_free_order(sdfg, scope)
     if checks := [node for node in head if guards_rest(node)]:
         cause = "The second part may rely on a check in the first."
@@ -48,23 +47,17 @@ def fission(sdfg: SDFG, scope: n.Scope, after: int | None = None) -> SDFG:
     passed = [node for node in head if node.defines in needed]
     if declared := [node for node in passed if not isinstance(node, n.Let)]:
         cause = f"Both parts use {stem(declared[0].defines or '')}, which is declared in the body."
-        raise Refused(cause, declared[0].source, "Simplify first, or try hoist_buffer.")
+        raise Refused(cause, declared[0].source, "Try hoist_buffer first.")
     if passed and rectangular(scope.axes) < len(scope.axes):
-        raise Refused(
-            "The parts share a symbol, and the bounds depend on one another.",
-            scope.source,
-            "Try expand first.",
-        )
+        cause = f"Both parts use {stem(passed[0].defines or '')}, and the nest is not rectangular."
+        raise Refused(cause, scope.source, "Try expand first.")
     first, second = accesses(head), accesses(tail)
     swapped = precedes(scope.axes[0]) if len(scope.axes) == 1 else apart(scope.axes)
     facts, commuting = facts_at(sdfg, scope), reorderable(first + second)
     if conflict := find_dependence(sdfg, facts, second, first, scope.axes, swapped, commuting):
-        raise Refused(
-            "The first part depends on the second.",
-            conflict.second.source,
-            "Try another value of `after`.",
-            conflict,
-        )
+        advice = "Give another `after`." if len(scope.body) > 2 else ""
+        cause = "The first part depends on the second."
+        raise Refused(cause, conflict.second.source, advice, conflict)
 
     names, allocations, stores, loads = sdfg.fresh_names(), [], [], []
     shape = tuple(axis.size for axis in scope.axes)
@@ -105,19 +98,23 @@ def hoist_invariants(sdfg: SDFG, scope: n.Scope | n.While) -> SDFG:
     What follows a check or a jump moves only if it is proved safe without that.
     """
     if not (moved := invariants(sdfg, scope)):
-        raise Refused(
-            "Everything in the body depends on the iteration.",
-            scope.source,
-            "Try a loop inside it.",
-        )
+        cause = _hoisting_obstacle(scope) or "Everything in the body depends on the iteration."
+        raise Refused(cause, scope.source, "Try hoist_invariants.")
     rest = scope.but(body=tuple(node for node in scope.body if node not in moved))
     entered = all_of(*(axis.is_entered for axis in getattr(scope, "axes", ())))
     return sdfg.replace(scope, n.Branch(entered, (*moved, rest), source=scope.source))
 
 
-def invariants(sdfg: SDFG, scope: n.Scope | n.While) -> list[n.Node]:
+def _hoisting_obstacle(scope: n.Scope | n.While) -> str | None:
+    """Say why no node at all can leave a loop, if that is so."""
     axes = getattr(scope, "axes", ())
-    if rectangular(axes) < len(axes) or scope.has(*FENCE):
+    if rectangular(axes) < len(axes):
+        return "The bounds of the axes depend on one another."
+    return "Nothing moves across the call or barrier in the body." if scope.has(*FENCE) else None
+
+
+def invariants(sdfg: SDFG, scope: n.Scope | n.While) -> list[n.Node]:
+    if _hoisting_obstacle(scope):
         return []
     outside = memory_of(sdfg, scope.writes) - scope.inner_names
     facts = facts_at(sdfg, scope).inside(scope, scope.body)

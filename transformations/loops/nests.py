@@ -35,40 +35,32 @@ _DIGITS = ("floordiv", "mod")
 @transformation
 def collapse(sdfg: SDFG, outer: n.Map) -> SDFG:
     """Join a map and the map of the same kind that is all its body."""
-    match outer.body:
-        case (n.Map() as inner,) if (inner.accumulated, inner.schedule) == (
-            outer.accumulated,
-            outer.schedule,
-        ):
-            return sdfg.replace(outer, outer.but(axes=outer.axes + inner.axes, body=inner.body))
-    raise Refused(
-        "The body is not just one map of the same kind and schedule.",
-        outer.source,
-        "Try fission first.",
-    )
+    if len(outer.body) != 1 or not isinstance(inner := outer.body[0], n.Map):
+        raise Refused("The body is not just one map.", outer.source, "Try fission first.")
+    if inner.accumulated != outer.accumulated:
+        raise Refused("The two maps do not reduce into the same accumulators.", outer.source)
+    if inner.schedule != outer.schedule:
+        raise Refused("The two maps have different schedules.", outer.source)
+    return sdfg.replace(outer, outer.but(axes=outer.axes + inner.axes, body=inner.body))
 
 
 @transformation
 def expand(sdfg: SDFG, node: n.Map, depth: int = 1) -> SDFG:
     """Split a map into one over its first `depth` axes, around one over the others."""
     if not 0 < depth < len(node.axes):
-        raise Refused(
-            f"The map has {len(node.axes)} axes: it cannot part after {depth}.",
-            node.source,
-            "Leave an axis on each side, or try tile.",
-        )
+        cause = f"A map of rank {len(node.axes)} cannot be split after {depth} of its axes."
+        advice = "Leave an axis on each side." if node.axes[1:] else "Try tile."
+        raise Refused(cause, node.source, advice)
     return sdfg.replace(node, split(node, depth))
 
 
 @transformation
 def flatten(sdfg: SDFG, node: n.Map) -> SDFG:
     """Replace the leading axes of a map by a single one that visits them in the same order."""
+    if len(node.axes) < 2:
+        raise Refused("The map has only one axis.", node.source, "Try collapse first.")
     if (count := rectangular(node.axes)) < 2:
-        raise Refused(
-            "The map has no two leading axes with independent bounds.",
-            node.source,
-            "Try collapse first.",
-        )
+        raise Refused("The bounds of the second axis depend on the first.", node.source)
     axes, facts = node.axes[:count], facts_at(sdfg, node)
     sizes = tuple(facts.simplified(axis.size) for axis in axes)
     flat = n.Axis.over(sdfg.fresh_names().fresh(axes[0].name), product(sizes))
@@ -112,12 +104,12 @@ def interchange(sdfg: SDFG, outer: n.Scope, order: Sequence[int] = (1, 0)) -> SD
     nest, facts = perfect_nest(outer), facts_at(sdfg, outer)
     owners = {axis: scope for scope in nest for axis in scope.axes}
     old = list(owners)
-    if sorted(order) != list(range(len(order))) or len(order) > len(old):
-        raise Refused(
-            f"{tuple(order)} is no order of the {len(old)} axes of this nest.",
-            outer.source,
-            "List each position once. Fission makes a nest perfect.",
-        )
+    if sorted(order) != list(range(len(order))):
+        cause = f"{tuple(order)} is not a permutation."
+        raise Refused(cause, outer.source, "List each position once, counting from 0.")
+    if len(order) > len(old):
+        cause = f"The perfect nest has a depth of {len(old)}, not {len(order)}."
+        raise Refused(cause, outer.source, "Try fission first.")
     new = [*(old[k] for k in order), *old[len(order) :]]
     for k, axis in enumerate(new):
         if needed := [inner.name for inner in new[k + 1 :] if inner.name in axis.names]:
@@ -129,12 +121,10 @@ def interchange(sdfg: SDFG, outer: n.Scope, order: Sequence[int] = (1, 0)) -> SD
     match preserves(sdfg, outer, order).dependence:
         case EffectDependence() as effect:
             cause = f"The iterations cannot run in another order. {effect}"
-            raise Refused(cause, outer.source, "Keep the order.")
+            raise Refused(cause, outer.source)
         case Dependence() as conflict:
-            advice = "Keep the order, or skew the nest first."
-            raise Refused(
-                "The new order breaks a dependence.", conflict.first.source, advice, conflict
-            )
+            cause = "The new order breaks a dependence."
+            raise Refused(cause, conflict.first.source, "Try skew.", conflict)
     for k, axis in reversed(list(enumerate(new))):
         body = (_scope_like(sdfg, facts.within(new[:k]), owners[axis], axis, body),)
     return sdfg.replace(outer, body[0].but(id=outer.id))
@@ -157,18 +147,15 @@ def map_after_symbols(sdfg: SDFG, scope: n.Scope) -> n.Map | None:
 def move_loop_into_map(sdfg: SDFG, loop: n.Loop | n.Reduce) -> SDFG:
     """Turn a loop around a map into a map around the loop: one parallel step instead of many."""
     if (inner := map_after_symbols(sdfg, loop)) is None:
-        raise Refused(
-            "The body of the loop is not just one map.", loop.source, "Fuse its maps first."
-        )
+        cause = "The body of the loop is not just one map."
+        raise Refused(cause, loop.source, "Try fuse_maps or loop_to_map first.")
     nest = loop.but(body=(inner.but(body=(*loop.body[:-1], *inner.body)),))
     ours, count = len(loop.axes), len(loop.axes) + len(inner.axes)
     result = interchange(sdfg.replace(loop, nest), nest, [*range(ours, count), *range(ours)])
     moved = [x for x in result.walk() if isinstance(x, n.Loop) and x.axis in inner.axes]
     if moved:
-        cause = (
-            f"Iterations over {stem(moved[0].axis.name)} exchange data between turns of the loop."
-        )
-        raise Refused(cause, loop.source, "Leave the loop outside.")
+        cause = f"The loop carries a dependence between iterations over {stem(moved[0].axis.name)}."
+        raise Refused(cause, loop.source)
     return result
 
 
@@ -196,12 +183,10 @@ def skew(sdfg: SDFG, outer: n.Loop, factor: int = 1) -> SDFG:
         )
     inner = split(nest[1], 1) if isinstance(nest[1], n.Map) else nest[1]
     i, j = axes = (outer.axis, *inner.axes)
-    if rectangular(axes) < 2 or (i.step, j.step) != (1, 1):
-        raise Refused(
-            "The loops must have independent bounds, and steps of 1.",
-            outer.source,
-            "Try interchange.",
-        )
+    if rectangular(axes) < 2:
+        raise Refused(f"The bounds of {stem(j.name)} depend on {stem(i.name)}.", outer.source)
+    if (i.step, j.step) != (1, 1):
+        raise Refused(f"The loops have the steps {i.step} and {j.step}, not 1.", outer.source)
     require_free_order(sdfg, outer)
     touched, level = accesses(inner.body), factor * i.index + j.index
     later = level.renamed({axis.name: primed(axis.name) for axis in axes})
@@ -209,10 +194,8 @@ def skew(sdfg: SDFG, outer: n.Loop, factor: int = 1) -> SDFG:
     if conflict := find_dependence(
         sdfg, facts, touched, touched, axes, swapped, reorderable(touched)
     ):
-        advice = "Try a larger factor."
-        raise Refused(
-            "A dependence leads to an earlier front.", conflict.first.source, advice, conflict
-        )
+        cause = f"With the factor {factor}, a dependence leads to an earlier front."
+        raise Refused(cause, conflict.first.source, "A larger factor may avoid it.", conflict)
     name = sdfg.fresh_names().fresh("front")
     front = n.Axis(name, factor * i.start + j.start, factor * (i.stop - 1) + j.stop)
     first = maximum(i.start, (front.index - j.stop) // factor + 1)
@@ -243,18 +226,15 @@ def tile(sdfg: SDFG, node: n.Scope, sizes: Sequence[int] = (32,)) -> SDFG:
     """
     if not sizes or any(not isinstance(size, int) or size < 1 for size in sizes):
         raise ValueError(f"sizes must be positive integers, not {sizes!r}")
+    if len(sizes) > len(node.axes):
+        cause = f"There are {len(sizes)} sizes for a scope of rank {len(node.axes)}."
+        raise Refused(cause, node.source, "Give fewer sizes.")
     if len(sizes) > rectangular(node.axes):
-        raise Refused(
-            f"There are not {len(sizes)} leading axes with independent bounds.",
-            node.source,
-            "Give fewer sizes, or try collapse first.",
-        )
+        cause = "The bounds of the tiled axes depend on one another."
+        raise Refused(cause, node.source, "Give fewer sizes.")
     if len(sizes) > 1 and has_ordered_writes(sdfg, node.body):
-        raise Refused(
-            "The order in which values are combined must be kept.",
-            node.source,
-            "Tile only the first axis.",
-        )
+        cause = "The order in which values are combined must be kept."
+        raise Refused(cause, node.source, "Tile only the first axis.")
     names = sdfg.fresh_names()
     tiles = [tiles_of(axis, size, names) for axis, size in zip(node.axes, sizes, strict=False)]
     inner = node.but(axes=(*map(within_tile, node.axes, tiles), *node.axes[len(tiles) :]), id=0)
@@ -267,9 +247,13 @@ def tile(sdfg: SDFG, node: n.Scope, sizes: Sequence[int] = (32,)) -> SDFG:
 def unroll(sdfg: SDFG, node: n.Scope) -> SDFG:
     """Write out each iteration of the last axis, whose number must be a small constant."""
     *outer, axis = node.axes
-    if (count := axis.size.constant) is None or count > LONGEST_UNROLL:
-        cause = f"{stem(axis.name)} takes {axis.size} values, not at most {LONGEST_UNROLL}."
-        raise Refused(cause, node.source, "Tile it first.")
+    if (count := axis.size.constant) is None:
+        raise Refused(
+            f"The trip count of {stem(axis.name)}, {axis.size}, is not a constant.", node.source
+        )
+    if count > LONGEST_UNROLL:
+        cause = f"The trip count of {stem(axis.name)}, {count}, is more than {LONGEST_UNROLL}."
+        raise Refused(cause, node.source)
     names = sdfg.fresh_names()
     body: list[n.Node] = []
     for k in range(count):

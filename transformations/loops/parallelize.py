@@ -32,14 +32,9 @@ def loop_to_map(sdfg: SDFG, loop: n.Loop) -> SDFG:
     """
     match carried(sdfg, loop):
         case EffectDependence() as effect:
-            raise Refused(f"{_cannot(loop)} {effect}", loop.source, _inner_advice(loop))
+            raise Refused(f"{_cannot(loop)} {effect}", loop.source, "Try loop_to_map.")
         case Dependence() as conflict:
-            is_update = conflict.first.memlet == conflict.second.memlet
-            advice = (
-                "If it only accumulates, try detect_reduction."
-                if is_update
-                else _inner_advice(loop)
-            )
+            advice = "Try detect_reduction or loop_to_map."
             raise Refused(_cannot(loop), conflict.first.source or loop.source, advice, conflict)
     return sdfg.replace(
         loop, n.Map((rising(loop.axis),), loop.body, source=loop.source, id=loop.id)
@@ -66,12 +61,7 @@ def _cannot(loop: n.Scope) -> str:
 def require_free_order(sdfg: SDFG, loop: n.Scope) -> None:
     """Refuse if anything but memory shows the order of the iterations."""
     if effect := carried_effect(sdfg, loop):
-        raise Refused(f"{_cannot(loop)} {effect}", loop.source, _inner_advice(loop))
-
-
-def _inner_advice(loop: n.Scope) -> str:
-    has_inner_loop = any(child.contains(n.Loop) for child in loop.body)
-    return "Try a loop inside it." if has_inner_loop else "Leave it as a loop."
+        raise Refused(f"{_cannot(loop)} {effect}", loop.source, "Try hoist_checks first.")
 
 
 def rising(axis: n.Axis) -> n.Axis:
@@ -106,7 +96,8 @@ def detect_reduction(sdfg: SDFG, loop: n.Loop) -> SDFG:
             body = accumulating(sdfg, body, name)
     if conflict := carried_dependence(sdfg, facts, loop.axes, body, reorderable(accesses(body))):
         cause = f"{_cannot(loop)} They do more than accumulate."
-        raise Refused(cause, conflict.first.source or loop.source, _inner_advice(loop), conflict)
+        advice = "Try detect_reduction or loop_to_map."
+        raise Refused(cause, conflict.first.source or loop.source, advice, conflict)
     reduce = n.Reduce((rising(loop.axis),), body, accumulators=tuple(shared))
     return sdfg.replace(loop, *before, reduce.but(source=loop.source, id=loop.id), *after)
 
@@ -117,17 +108,19 @@ def sink_reduction(sdfg: SDFG, node: n.Reduce, depth: int = 1) -> SDFG:
 
     A row of the result is then finished while it is in the cache, in the same order as before.
     """
-    inner = sole_map(node.body)
-    if not inner or not 0 < depth <= len(inner.axes):
-        cause = f"The body is not one map of {depth} or more axes, under symbols and branches."
-        raise Refused(cause, node.source, "Fuse its maps first.")
+    if not (inner := sole_map(node.body)):
+        cause = "The body is not one map, apart from symbols and branches."
+        raise Refused(cause, node.source, "Try fuse_maps first.")
+    if not 0 < depth <= len(inner.axes):
+        cause = f"The inner map has rank {len(inner.axes)}, so the depth cannot be {depth}."
+        raise Refused(cause, node.source)
     rows, rest = inner.axes[:depth], with_axes(inner, inner.axes[depth:], inner.body)
     if any(axis.names & node.inner_names - set(inner.binds) for axis in rows):
-        raise Refused("The bounds of the map vary.", inner.source, "Try a smaller depth.")
+        raise Refused("The bounds of the inner map vary within the reduction.", inner.source)
     require_free_order(sdfg, node)
     sunk = rewrite([node], lambda x: rest if x is inner else None)
     if conflict := carried_dependence(sdfg, facts_at(sdfg, node), rows, sunk):
-        raise Refused("The rows of the map meet.", inner.source, "Try fission.", conflict)
+        raise Refused("The rows of the map are not independent.", inner.source, "", conflict)
     return sdfg.replace(node, n.Map(rows, sunk, source=inner.source))
 
 

@@ -34,7 +34,7 @@ class Production:
 
 def production(sdfg: SDFG, producer: n.Map) -> Production:
     def refuse(cause: str) -> Refused:
-        return Refused(cause, producer.source, "Simplify first, or try fuse_maps.")
+        return Refused(cause, producer.source, "Simplify first. Try fuse_maps.")
 
     body = _unmasked(sdfg, producer)
     lets, store = body[:-1], body[-1] if body else None
@@ -47,15 +47,17 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
     if refill is not None:
         users = users[: refill + 1]
     allocation, readers = users[0], tuple(users[2:])
-    if (
-        not (isinstance(allocation, n.Allocate) and allocation.defines == name)
-        or name in sdfg.derived(escaping)
-        or users[1] is not producer
-        or name in producer.reads
-        or any(name in reader.writes for reader in users[2:refill])
-        or any(name in getattr(x, "accumulators", ()) for x in n.walk(users[2:refill]))
+    is_local = isinstance(allocation, n.Allocate) and allocation.defines == name
+    if not is_local or name in sdfg.derived(escaping):
+        raise refuse(f"{stem(name)} is not a temporary of this region.")
+    if users[1] is not producer:
+        raise refuse(f"{stem(name)} is used before this map.")
+    if name in producer.reads:
+        raise refuse(f"The map reads {stem(name)} as well as writing it.")
+    if any(name in reader.writes for reader in users[2:refill]) or any(
+        name in getattr(x, "accumulators", ()) for x in n.walk(users[2:refill])
     ):
-        raise refuse(f"{stem(name)} is not a temporary that only this map writes.")
+        raise refuse(f"A later node writes {stem(name)} too.")
     if not writes_every_element(sdfg, producer, store):
         raise refuse(f"The map does not write all of {stem(name)}, element by element.")
     reads = [(node, m) for node in n.walk(readers) for m in node.inputs if m.container == name]

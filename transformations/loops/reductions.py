@@ -19,6 +19,7 @@ from dataflow.ir.index import ZERO, Index, maximum, minimum, product
 from dataflow.ir.memory import Combiner, Container, Memlet
 from dataflow.ir.names import Names, stem
 from dataflow.ir.sdfg import SDFG
+from dataflow.settings import config
 from dataflow.transformations.framework.registry import transformation
 
 _COST_OF_A_COPY = 16  # for each element of a private accumulator: to fill it and to fold it in
@@ -30,20 +31,20 @@ def updates(sdfg: SDFG, node: n.Reduce, name: str) -> tuple[Combiner, list[Acces
     shared = {name, *sdfg.derived(aliases).get(name, ())}
     found = [a for a in accesses(node.body) if sdfg.resolve(a.memlet).container in shared]
     combiner = found[0].combiner if found else None
-    if (
-        not combiner
-        or any(
-            (a.combiner, a.memlet.container, a.memlet.dtype, a.memlet.wcr)
-            != (combiner, name, sdfg.containers[name].dtype, None)
-            for a in found
-        )
-        or node.contains(n.View)
-    ):
+    if node.contains(n.View):
+        raise Refused("The reduction holds a view.", node.source, "Try remove_views first.")
+    expected = (combiner, name, sdfg.containers[name].dtype, None)
+    uses = ((a.combiner, a.memlet.container, a.memlet.dtype, a.memlet.wcr) for a in found)
+    if not combiner or any(use != expected for use in uses):
         cause = f"The reduction does more with {stem(name)} than accumulate in one way."
-        raise Refused(cause, node.source, "Simplify first, or use one array for each purpose.")
+        raise Refused(cause, node.source, "Simplify first.")
     if not may_reorder(combiner):
         cause = f"The order in which {stem(name)} is combined must be kept."
-        raise Refused(cause, node.source, 'For floats, choose another setting of "math".')
+        with config.override(math="fast"):
+            advice = (
+                'The setting math="fast" allows another order.' if may_reorder(combiner) else ""
+            )
+        raise Refused(cause, node.source, advice)
     return combiner, found
 
 

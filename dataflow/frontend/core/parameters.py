@@ -42,11 +42,7 @@ class Parameters:
                 tuple(names.fresh(f"{name}_{c}{k}") for k in range(example.ndim)) for c in "ns"
             )
             parameter = _array_parameter(names.fresh(name), example, sizes, strides)
-            for k, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
-                assume.spelling |= {
-                    size: f"{name}.shape[{k}]",
-                    stride: f"{name}.strides[{k}]/itemsize",
-                }
+            assume.spelling |= parameter.spelling
         if parameter.is_array or parameter.dtype == INT64:
             assume.example |= {
                 k: int(v) for k, v in arguments.symbols_of(parameter, example).items()
