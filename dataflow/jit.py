@@ -42,7 +42,7 @@ class _Version:
 
     def __init__(self, signature: Signature, run: Callable[..., Any], watches: Watches) -> None:
         self.signature, self.run, self.watches = signature, run, watches
-        self.changes_groups = arguments.changes_groups(signature)
+        self.mutates_arguments = arguments.mutates_arguments(signature)
         self.takes_long_lists = bool(long_lists.among(signature))
         is_direct = getattr(run, "target", "cpu") == "cpu" and not self.takes_long_lists
         self.route = entry.route(signature, run, watches.for_dispatch()) if is_direct else None
@@ -59,9 +59,11 @@ class _Version:
 
     def changes_a_global(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         """Whether it would change a group that it also reads as a global. The frontend says so."""
-        if not self.changes_groups:
+        if not self.mutates_arguments:
             return False
-        return any(map(self.watches.covers, arguments.groups_of_call(self.signature, args, kwargs)))
+        return any(
+            map(self.watches.covers, arguments.mutable_arguments(self.signature, args, kwargs))
+        )
 
 
 class Program(Inlinable, Decorated):

@@ -96,7 +96,7 @@ def files(digit: str = "") -> dict[Path, os.stat_result]:
     return own
 
 
-def circumstances() -> tuple[object, ...]:
+def compiler_context() -> tuple[object, ...]:
     """What the compiler's decisions depend on, besides the program and the recipes."""
     return code_settings(), machine.tuning(), sys.version, np.__version__, _IMPORTED_VERSION
 

@@ -46,7 +46,7 @@ class VersionCache:
         self.watches = self._reach.watches
         scipy = getattr(sys.modules.get("scipy"), "__version__", None)
         outside = sys.getrecursionlimit(), scipy, compilers.identity()
-        described = self._reach.description, _outline(leaves), outside, disk.circumstances()
+        described = self._reach.description, _outline(leaves), outside, disk.compiler_context()
         self._key = repr(described).encode()
         self._slot = 0
 

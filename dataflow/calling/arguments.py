@@ -14,7 +14,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from dataflow.calling import device_arrays, float_errors
-from dataflow.calling.write_back import Changed, Groups, finished, lending
+from dataflow.calling.write_back import Changed, MutableArguments, finished, lending
 from dataflow.errors import DeviceError, GuardError, UnsupportedError
 from dataflow.ir.collectives import Distributed
 from dataflow.ir.expr import evaluate
@@ -23,8 +23,8 @@ from dataflow.ir.pytree import (
     Static,
     Structure,
     flatten,
-    is_group,
     is_plain_class,
+    is_pytree_node,
     members,
 )
 from dataflow.ir.signature import Kind, Parameter, Signature
@@ -54,7 +54,7 @@ def is_leaf(value: object) -> bool:
 def has_members(value: Any) -> bool:
     """Whether it is a tuple, a list, a dict or a plain object, which a call looks inside."""
     kind: Any = type(value)
-    return is_group(value) or (is_plain_class(kind) and not is_leaf(value))
+    return is_pytree_node(value) or (is_plain_class(kind) and not is_leaf(value))
 
 
 def _by_name(
@@ -84,7 +84,7 @@ def split(
         cause = "An argument holds itself, or is nested past Python's recursion limit."
         raise UnsupportedError(cause, advice="Pass the arrays and numbers in it.") from None
     assert isinstance(structure, Group)
-    return structure, device_arrays.with_stand_ins(leaves)
+    return structure, device_arrays.with_placeholders(leaves)
 
 
 def distributed(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Distributed | None:
@@ -111,7 +111,7 @@ def as_whole(leaves: Sequence[Any]) -> list[Any]:
 
 def target_for(leaves: Sequence[Any], asked: str | None) -> str:
     """The target that was asked for, which must suit the arguments, else the one that does."""
-    held = next((array.target for array in device_arrays.behind(leaves)), None)
+    held = next((array.target for array in device_arrays.described_by(leaves)), None)
     if held and asked and held != asked:
         cause = f"The arguments are arrays for the target {held!r}, but this runs on {asked!r}."
         raise DeviceError(cause, advice=f"Use the target {held!r}, or pass NumPy arrays.")
@@ -204,17 +204,17 @@ def realigned(leaves: Sequence[Any], parameters: Sequence[Parameter] = ()) -> li
     return found
 
 
-def changeable_groups(values: Iterable[Any]) -> list[Any]:
+def mutable_objects(values: Iterable[Any]) -> list[Any]:
     """The lists, dicts and objects in some values, at any depth."""
     found = []
     for value in values:
         if has_members(value):
             found += [] if isinstance(value, tuple) else [value]
-            found += changeable_groups(members(value)[1])
+            found += mutable_objects(members(value)[1])
     return found
 
 
-def changes_groups(signature: Signature) -> bool:
+def mutates_arguments(signature: Signature) -> bool:
     """Whether a graph changes a list, dict or object of its arguments, to return or to raise."""
     kinds = (getattr(result.structure, "kind", None) for result in signature.results)
     return Changed in kinds or "write_back" in signature.routines
@@ -231,12 +231,14 @@ def call(
         given = leaves_for(signature, args, kwargs)
     except GuardError:
         return NotImplemented
-    if (held := device_arrays.behind(given)) and held[0].target != getattr(run, "target", "cpu"):
+    if (held := device_arrays.described_by(given)) and held[0].target != getattr(
+        run, "target", "cpu"
+    ):
         return NotImplemented
     groups = []
-    if changes_groups(signature) or not signature.routines.isdisjoint(["raise", "callback"]):
-        groups = groups_of_call(signature, args, kwargs)
-    if changes_groups(signature) and len(set(map(id, groups))) < len(groups):
+    if mutates_arguments(signature) or not signature.routines.isdisjoint(["raise", "callback"]):
+        groups = mutable_arguments(signature, args, kwargs)
+    if mutates_arguments(signature) and len(set(map(id, groups))) < len(groups):
         cause = (
             "The function changes or compares its arguments, "
             "and one list, dict or object is there twice."
@@ -246,7 +248,7 @@ def call(
     try:
         if not groups:
             return run(*leaves)
-        with lending(Groups(groups, has_members)):
+        with lending(MutableArguments(groups, has_members)):
             return finished(run(*leaves))
     finally:
         for parameter, original, leaf in zip(signature.parameters, given, leaves, strict=True):
@@ -254,10 +256,10 @@ def call(
                 original[...] = leaf
 
 
-def groups_of_call(
+def mutable_arguments(
     signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Any]:
-    return changeable_groups(_by_name(signature.python, args, kwargs).values())
+    return mutable_objects(_by_name(signature.python, args, kwargs).values())
 
 
 def checked_call(

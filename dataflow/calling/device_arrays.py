@@ -73,7 +73,7 @@ def _protocol(kind: Any) -> str | None:
     return "interface" if hasattr(kind, "__cuda_array_interface__") else None
 
 
-def behind(leaves: Sequence[Any]) -> list[DeviceArray]:
+def described_by(leaves: Sequence[Any]) -> list[DeviceArray]:
     """What the stand-ins among some leaves stand for."""
     return [x.base for x in leaves if type(x) is np.ndarray and type(x.base) is DeviceArray]
 
@@ -86,7 +86,7 @@ def owner(array: np.ndarray[Any, Any], arrays: Sequence[DeviceArray]) -> DeviceA
     return next((x for x in alike if np.may_share_memory(array, np.asarray(x))), None)
 
 
-def with_stand_ins(leaves: list[Any]) -> list[Any]:
+def with_placeholders(leaves: list[Any]) -> list[Any]:
     hosted = np.ndarray, float, int, np.generic, complex, Distributed
     given = {id(leaf): leaf for leaf in leaves if not isinstance(leaf, hosted)}
     if not given:

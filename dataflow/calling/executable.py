@@ -46,7 +46,9 @@ def source_of(scheduled: SDFG, target: str) -> str:
 
 def device_settings(target: str, leaves: Sequence[Any]) -> dict[str, Any]:
     """Those that keep a graph within what the device for these arguments can do."""
-    return {} if target == "cpu" else device_for(target, device_arrays.behind(leaves)).settings
+    return (
+        {} if target == "cpu" else device_for(target, device_arrays.described_by(leaves)).settings
+    )
 
 
 class _OnDevice:
@@ -59,7 +61,7 @@ class _OnDevice:
         self.prepared(leaves)
 
     def prepared(self, leaves: Sequence[Any]) -> tuple[Plan, Device]:
-        device = device_for(self.target, device_arrays.behind(leaves))
+        device = device_for(self.target, device_arrays.described_by(leaves))
         with self.lock:
             if (plan := self.plans.get(device.key)) is None:
                 with compiling(device.settings):
@@ -143,7 +145,7 @@ def optimized(sdfg: SDFG, target: str, skip: tuple[str, ...] = ()) -> SDFG:
     pickler = pickle.Pickler(key)
     pickler.fast = True  # equal graphs must give equal bytes, however their parts are shared
     described = sdfg.signature.parameters, sdfg.signature.guards, sdfg.arguments, sdfg.body
-    pickler.dump((described, target, skip, disk.circumstances()))
+    pickler.dump((described, target, skip, disk.compiler_context()))
     pickler.dump(list(sdfg.signature.callbacks))  # new names must differ from these
     pickler.dump([(sdfg.name, recipe.is_passed, repr(recipe.data)) for recipe in recipes])
 

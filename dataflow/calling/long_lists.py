@@ -150,7 +150,7 @@ def _cannot_tell(signature: Signature) -> bool:
     parameters = [signature.parameters[k] for part in lists for k in _positions(part)]
     if any(parameter.written or parameter.returned for parameter in parameters):
         return False
-    if signature.shared or arguments.changes_groups(signature):
+    if signature.shared or arguments.mutates_arguments(signature):
         return False
     if not signature.routines.isdisjoint(["callback", "raise"]):
         return False

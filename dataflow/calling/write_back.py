@@ -1,7 +1,7 @@
 """Carrying what a graph changes in the lists, dicts and objects among its arguments over to them.
 
 A graph gets their leaves on entry, and works on those. It hands over new contents when it returns,
-raises or calls the user's code. Each group is named by its place in `changeable_groups`.
+raises or calls the user's code. Each group is named by its place in `mutable_objects`.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
 
-from dataflow.ir.pytree import members, regroup, set_attributes
+from dataflow.ir.pytree import from_members, members, set_attributes
 
 Updates = Iterable[tuple[int, Any]]  # for each place, a tuple for a list, and else a dict
 
@@ -45,7 +45,7 @@ class Entry(NamedTuple):
     keys: tuple[Any, ...]
 
 
-class Groups:
+class MutableArguments:
     """Those of the call that is under way."""
 
     def __init__(self, groups: Sequence[Any], has_members: Callable[[Any], bool]) -> None:
@@ -64,7 +64,7 @@ class Groups:
         keys, items = members(value)
         found = list(map(self.resolved, items))
         is_unchanged = all(new is old for new, old in zip(found, items, strict=True))
-        return value if is_unchanged else regroup(type(value), keys, found)
+        return value if is_unchanged else from_members(type(value), keys, found)
 
     def apply(self, updates: Updates) -> None:
         """Make the groups as the graph sees them. One that has no update is as on entry."""
@@ -117,12 +117,12 @@ def _spelled(group: Any, key: Any) -> str:
     return f"the item {key!r} of a {name}" if isinstance(group, list | dict) else f"{name}.{key}"
 
 
-_NONE = Groups((), lambda value: False)
-current: ContextVar[Groups] = ContextVar("groups", default=_NONE)
+_NONE = MutableArguments((), lambda value: False)
+current: ContextVar[MutableArguments] = ContextVar("groups", default=_NONE)
 
 
 @contextmanager
-def lending(groups: Groups = _NONE) -> Iterator[None]:
+def lending(groups: MutableArguments = _NONE) -> Iterator[None]:
     token = current.set(groups)
     try:
         yield

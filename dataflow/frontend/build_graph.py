@@ -41,7 +41,7 @@ from dataflow.ir.pytree import (
     Group,
     Leaf,
     Structure,
-    is_group,
+    is_pytree_node,
     members,
     unflatten,
 )
@@ -95,7 +95,7 @@ def build_graph(
                 built = build(Strategy(polls, unrolls=True))
             except (Error, RecursionError):
                 raise error from None
-        _check_stand_ins(built, leaves, arguments.changeable_groups([*args, *kwargs.values()]))
+        _check_stand_ins(built, leaves, arguments.mutable_objects([*args, *kwargs.values()]))
         return built
     except UnsupportedError as error:
         error.source = error.source or file.source(definition)
@@ -117,7 +117,7 @@ def _check_stand_ins(built: BuiltGraph, leaves: list[Any], groups: list[Any]) ->
         if parameter.returned and not arguments.is_addressable(leaf):
             cause = f"{parameter.name} is not aligned in memory, and a result refers to it."
             raise UnsupportedError(cause, advice="Pass a copy.")
-    if arguments.changes_groups(signature) and any(map(built.watches.covers, groups)):
+    if arguments.mutates_arguments(signature) and any(map(built.watches.covers, groups)):
         cause = "This function changes an argument that it also reads as a global."
         raise UnsupportedError(cause, advice="Use the parameter throughout.")
 
@@ -153,7 +153,7 @@ def _build(
         else:
             check_copies(sdfg, emitter.pools)
             verify(sdfg := predicated(sdfg, emitter.compactions))
-            sdfg = explicit_maps.settle(sdfg, attempt.trace, emitter.assume.example)
+            sdfg = explicit_maps.parallelize(sdfg, attempt.trace, emitter.assume.example)
             return BuiltGraph(sdfg, attempt.trace.environment.watches)
     raise UnsupportedError("The sizes or the lists of this function do not settle on any type.")
 
@@ -191,7 +191,10 @@ class _Pass:
             k: rows_of_argument(emitter, v) for k, v in values.items() if isinstance(v, LongList)
         }
         if any(
-            isinstance(x, LongList) for v in values.values() if is_group(v) for x in members(v)[1]
+            isinstance(x, LongList)
+            for v in values.values()
+            if is_pytree_node(v)
+            for x in members(v)[1]
         ):
             raise UnsupportedError("A long list in `*args` or `**kwargs` is unrolled.")
         given = len(parameters.all)

@@ -157,7 +157,7 @@ def is_named_tuple(value: Any) -> bool:
     )
 
 
-def is_group(value: Any) -> bool:
+def is_pytree_node(value: Any) -> bool:
     kind = type(value)
     return kind in (tuple, list, dict) or issubclass(kind, Record) or is_named_tuple(value)
 
@@ -204,7 +204,7 @@ def _slots(kind: Any) -> dict[str, MemberDescriptorType]:
     return {k: v for k, v in held if isinstance(v, MemberDescriptorType) and k != "__dict__"}
 
 
-def regroup(kind: Any, keys: Sequence[Any], items: Sequence[Any]) -> Any:
+def from_members(kind: Any, keys: Sequence[Any], items: Sequence[Any]) -> Any:
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return tuple.__new__(kind, items)  # the class may have a `_make` of the user's
     if issubclass(kind, tuple | list):
@@ -224,7 +224,7 @@ def flatten(
         leaves.append(value)
         return Leaf(len(leaves) - 1)
     kind: Any = type(value)
-    if not (is_group(value) or (objects and is_plain_class(kind))):
+    if not (is_pytree_node(value) or (objects and is_plain_class(kind))):
         return Static(value)
     keys, items = members(value)
     kind = value.kind if isinstance(value, Record) else kind
@@ -242,7 +242,7 @@ def unflatten(structure: Structure, leaves: Sequence[Any], records: bool = False
         table = Table(*items)
         return tuple(table.to_list()) if table.is_tuple else table.to_list()
     kind = record_class(kind) if records and is_plain_class(kind) else kind
-    return regroup(kind, structure.keys, items)
+    return from_members(kind, structure.keys, items)
 
 
 class Column(NamedTuple):

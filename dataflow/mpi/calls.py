@@ -56,7 +56,7 @@ class Call:
         """Flatten the arguments, and describe what the ranks must agree on."""
         structure, self.leaves = arguments.split(python, self.args, self.kwargs)
         self.arrays = {k: x for k, x in enumerate(self.leaves) if isinstance(x, DistributedArray)}
-        if device_arrays.behind(self.leaves):
+        if device_arrays.described_by(self.leaves):
             advice = "Pass NumPy arrays, and name the device with `target=`."
             raise DeviceError(
                 "Some arguments are distributed, and some on a device.", advice=advice

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from dataflow.calling.arguments import Array, has_members, overlapping
-from dataflow.ir.pytree import members, regroup
+from dataflow.ir.pytree import from_members, members
 
 _ALIGNMENT = 64
 _AGREEING_DIGITS = 2 / 3  # of those that a float has
@@ -29,7 +29,7 @@ def copied(value: Any) -> Any:
     def duplicate(part: Any) -> Any:
         if id(part) not in copies and has_members(part):
             keys, items = members(part)
-            copies[id(part)] = regroup(type(part), keys, list(map(duplicate, items)))
+            copies[id(part)] = from_members(type(part), keys, list(map(duplicate, items)))
         elif id(part) not in copies and isinstance(part, np.random.Generator):
             copies[id(part)] = copy.deepcopy(part)
         return copies.get(id(part), part)

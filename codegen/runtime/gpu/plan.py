@@ -67,7 +67,7 @@ class _Run(Interpreter):
         self, plan: Plan, device: Device, leaves: Sequence[Any], symbols: dict[str, Any]
     ) -> None:
         super().__init__(plan.sdfg, leaves, symbols)
-        self.plan, self.device, self.borrowed = plan, device, device_arrays.behind(leaves)
+        self.plan, self.device, self.borrowed = plan, device, device_arrays.described_by(leaves)
         self.changeable: list[Buffer] = []  # those of the NumPy arguments that may be written
         self.shown: list[Buffer] = []  # the temporaries that the user's code may have kept
         self.from_python: list[BaseException] = []
@@ -273,7 +273,7 @@ class _Run(Interpreter):
         buffer = self.pointer(memlet).buffer
         if buffer.is_borrowed:
             stand_in = self.over(memlet, arguments.span([buffer.argument])[0])
-            if same := device_arrays.behind([stand_in]):
+            if same := device_arrays.described_by([stand_in]):
                 return same[0].original
         elif buffer.argument is not None:  # a view of a NumPy argument is one too
             return self.returned(memlet)

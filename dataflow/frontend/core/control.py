@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NoReturn
 
-from dataflow.frontend.core.emitter import Arrival, Emitter
+from dataflow.frontend.core.emitter import Emitter, Jump
 from dataflow.frontend.core.heap import Mark, Outcome
 from dataflow.frontend.core.join_storage import Planner
 from dataflow.frontend.core.joins import Join, require_same_keys
@@ -20,7 +20,7 @@ from dataflow.frontend.core.values import (
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.expr import FALSE, TRUE, equal, negate
-from dataflow.ir.pytree import is_group, members, regroup
+from dataflow.ir.pytree import from_members, is_pytree_node, members
 from dataflow.ir.term import Expr
 
 Code = Callable[[], Value]
@@ -99,9 +99,9 @@ def _settled(value: Value, choice: Choice, option: Value) -> Value:
         return value
     if isinstance(value, slice):
         return slice(*_settled((value.start, value.stop, value.step), choice, option))
-    assert is_group(value)
+    assert is_pytree_node(value)
     keys, items = members(value)
-    return regroup(type(value), keys, [_settled(item, choice, option) for item in items])
+    return from_members(type(value), keys, [_settled(item, choice, option) for item in items])
 
 
 def leave(emitter: Emitter, label: str, value: Value) -> NoReturn:
@@ -109,7 +109,7 @@ def leave(emitter: Emitter, label: str, value: Value) -> NoReturn:
     exit = emitter.emit(n.Exit(label))
     assert isinstance(exit, n.Exit)
     heap, start = emitter.heap, emitter.marks[label]
-    emitter.arrivals.append(Arrival(exit, value, heap.frozen(heap.outcome(value, start), start)))
+    emitter.jumps.append(Jump(exit, value, heap.frozen(heap.outcome(value, start), start)))
     raise PathEnds
 
 
@@ -125,19 +125,19 @@ def nested(emitter: Emitter, name: str, code: Callable[[str], Value]) -> Value:
     emitter.marks[label] = emitter.heap.mark()
     emitter.attempt(lambda: leave(emitter, label, code(label)))
     emitter.source = source
-    arrivals = [arrival for arrival in emitter.arrivals if arrival.exit.label == label]
-    emitter.arrivals[:] = [arrival for arrival in emitter.arrivals if arrival.exit.label != label]
-    if not arrivals:
+    jumps = [jump for jump in emitter.jumps if jump.exit.label == label]
+    emitter.jumps[:] = [jump for jump in emitter.jumps if jump.exit.label != label]
+    if not jumps:
         raise PathEnds
-    if len(arrivals) == 1 and arrivals[0].exit is emitter.nodes[-1]:
+    if len(jumps) == 1 and jumps[0].exit is emitter.nodes[-1]:
         emitter.nodes.pop()
-        return arrivals[0].value
+        return jumps[0].value
     body, emitter.facts = emitter.nodes[start:], facts
     del emitter.nodes[start:]
     emitter.heap.undo(emitter.marks[label])
-    join = _plan(emitter, mark, emitter.marks[label], [arrival.outcome for arrival in arrivals])
+    join = _plan(emitter, mark, emitter.marks[label], [jump.outcome for jump in jumps])
     ends: dict[n.Node, n.Region] = {
-        a.exit: (*_stores(emitter, join, a.outcome), a.exit) for a in arrivals
+        a.exit: (*_stores(emitter, join, a.outcome), a.exit) for a in jumps
     }
     emitter.emit(n.Nested(label, rewrite(body, ends.get)))
     return join.load()

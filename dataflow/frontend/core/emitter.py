@@ -54,7 +54,7 @@ TOO_BIG = "a Python integer does not fit in 64 bits"
 
 
 @dataclass(frozen=True)
-class Arrival:
+class Jump:
     """A jump to the end of a nested graph that is still being built, and what it brings."""
 
     exit: n.Exit
@@ -108,13 +108,15 @@ class Emitter:
         self.error_modes: tuple[tuple[str, str], ...] = ()  # of the `np.errstate` blocks around it
         self.loop_depth = 0
         self.map_depth = 0  # how many df.map loops are around the code at hand
-        self.is_trusting = False  # in the library's own kernels, which need no checks
-        self.arrivals: list[Arrival] = []
+        self.is_unchecked = False  # in the library's own kernels, which need no checks
+        self.jumps: list[Jump] = []
         self.results: list[Result] = []
         self.exceptions: dict[str, type[BaseException]] = {}
         self.callbacks: dict[str, Callable[..., object]] = {}
         self.typical: dict[str, int] = {}  # stand-ins for stride symbols, which give the axis order
-        self.fragile: set[str] = set()  # copies that NumPy might have made views, and their sources
+        self.maybe_views: set[str] = (
+            set()
+        )  # copies that NumPy might have made views, and their sources
         self.allocated: set[str] = set()  # the containers that are neither arguments nor handles
         self.compactions: list[Compaction] = []
         self.call: Callable[..., Value]  # (function, args, kwargs), as if the program called it
@@ -185,7 +187,7 @@ class Emitter:
             condition = all_of(
                 *(p for p, gaps in parts if len(gaps) != 1 or not self.presumes(*gaps))
             )
-        if (self.is_trusting and condition != FALSE) or self.facts.holds(condition):
+        if (self.is_unchecked and condition != FALSE) or self.facts.holds(condition):
             return
         name = self._exception_name(error)
         self.emit(n.Check(condition, name, message, tuple(shown), tuple(shown.values())))
@@ -218,7 +220,7 @@ class Emitter:
 
     def check_fits(self, condition: Expr) -> None:
         """Go on only if a Python integer stays within 64 bits."""
-        if not (self.is_trusting or self.facts.holds(condition)):
+        if not (self.is_unchecked or self.facts.holds(condition)):
             self.emit(n.Check(condition, "OverflowError", TOO_BIG, is_limit=True))
         if condition == FALSE:
             raise PathEnds
@@ -262,18 +264,18 @@ class Emitter:
     def _writeable(self, array: Array) -> Memlet:
         if not array.writeable:
             raise Raises(ValueError, "assignment destination is read-only")
-        self.require_settled(array)
+        self.require_unambiguous(array)
         return array.memlet
 
     def require_returnable(self, arrays: Sequence[Array]) -> None:
         """Whether a result is a view shows only if the caller can reach its source too."""
-        reached = {array.storage.name for array in arrays} | (self.fragile - self.allocated)
+        reached = {array.storage.name for array in arrays} | (self.maybe_views - self.allocated)
         for array in arrays:
-            if len(reached & self.fragile) > 1 or array.storage.name not in self.allocated:
-                self.require_settled(array)
+            if len(reached & self.maybe_views) > 1 or array.storage.name not in self.allocated:
+                self.require_unambiguous(array)
 
-    def require_settled(self, array: Array) -> None:
-        if array.storage.name in self.fragile:
+    def require_unambiguous(self, array: Array) -> None:
+        if array.storage.name in self.maybe_views:
             raise UnsupportedError(
                 "Whether NumPy's reshape gives a view or a copy of this array depends on run-time "
                 "values, and here the difference would show.",
@@ -414,14 +416,14 @@ class Emitter:
 
     def mutable(self, group: Any) -> Any:
         """Note that the program has made a list, a dict or an object, which it may change."""
-        return self.heap.born(group)
+        return self.heap.track(group)
 
     def checkpoint(self) -> Callable[[], None]:
         """A way to take back all that is emitted from now on."""
-        logs: list[list[Any]] = [self.nodes, self.arrivals, self.results, self.compactions]
+        logs: list[list[Any]] = [self.nodes, self.jumps, self.results, self.compactions]
         logs += [self.assume.guards, self.assume.solved, self.pools, self.heap.copied]
         lengths, names = [len(log) for log in logs], len(self.names.log)
-        facts, fragile, mark = self.facts, set(self.fragile), self.heap.mark()
+        facts, maybe_views, mark = self.facts, set(self.maybe_views), self.heap.mark()
 
         def restore() -> None:
             self.heap.undo(mark)
@@ -431,7 +433,7 @@ class Emitter:
                 self.typical.pop(name, None)
                 self.allocated.discard(name)
             self.names.forget(names)
-            self.facts, self.fragile = facts, set(fragile)
+            self.facts, self.maybe_views = facts, set(maybe_views)
 
         return restore
 

@@ -22,12 +22,12 @@ from dataflow.frontend.core.parameters import Parameters
 from dataflow.frontend.core.reads import Reads
 from dataflow.frontend.core.values import Collection, Raises, Unbound, Value
 from dataflow.ir.pytree import (
-    is_group,
+    from_members,
     is_immutable_class,
     is_library,
     is_named_tuple,
+    is_pytree_node,
     members,
-    regroup,
 )
 
 _COLLECTIONS = (dict, list, tuple, set, deque, MappingProxyType)
@@ -117,7 +117,9 @@ class Environment:
 
         One object always gives the same value, so that `is` holds. What is fixed is not watched.
         """
-        if not (issubclass(type(value), np.ndarray) or is_group(value) or _is_collection(value)):
+        if not (
+            issubclass(type(value), np.ndarray) or is_pytree_node(value) or _is_collection(value)
+        ):
             return value
         if id(value) not in self._imported:
             try:
@@ -131,9 +133,9 @@ class Environment:
         if isinstance(value, np.ndarray):
             self.watches.array(value)
             return self.parameters.captured(name, value)
-        group = value if is_group(value) else self._contents(name, value)
+        group = value if is_pytree_node(value) else self._contents(name, value)
         keys, items = members(group)
-        copy = regroup(type(group), keys, [self.imported(name, x, is_fixed) for x in items])
+        copy = from_members(type(group), keys, [self.imported(name, x, is_fixed) for x in items])
         if not (is_fixed or isinstance(value, tuple)):
             self.watches.table(value)
             self.reads.add_global(copy, value, name)

@@ -42,7 +42,7 @@ class Variables:
         self.cells.get(name, self.values)[name] = value
 
     def move_to_heap(self, heap: Heap, names: frozenset[str]) -> None:
-        self.cells |= {name: heap.born({name: self.get(name)}) for name in sorted(names)}
+        self.cells |= {name: heap.track({name: self.get(name)}) for name in sorted(names)}
 
     def state(self, live: frozenset[str]) -> dict[str, Value]:
         return {name: self.get(name) for name in sorted(live) if name not in self.cells}

@@ -13,7 +13,7 @@ from typing import Any
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.values import NeedsStatic, Value, type_of
-from dataflow.ir.pytree import Record, is_group, members, regroup
+from dataflow.ir.pytree import Record, from_members, is_pytree_node, members
 
 # The code that made a value, through all calls and unrolled iterations: the same in each pass.
 Site = tuple[ast.AST | int, ...]
@@ -22,12 +22,12 @@ Site = tuple[ast.AST | int, ...]
 @dataclass(eq=False)
 class Mutable:
     thing: Any
-    born: int
+    serial: int  # its position in the order of creation
     site: Site | None  # of a list that may get a run-time length
 
     def contents(self) -> Value:
         thing = self.thing
-        if not is_group(thing):
+        if not is_pytree_node(thing):
             return ()
         return tuple(thing) if isinstance(thing, list) else dict(zip(*members(thing), strict=True))
 
@@ -84,11 +84,11 @@ class Heap:
         if self._consulted is not None:
             self._consulted.append(value)
 
-    def born(self, thing: Any, site: Site | None = None) -> Any:
+    def track(self, thing: Any, site: Site | None = None) -> Any:
         self._births[id(thing)] = Mutable(thing, len(self._births), site)
         return thing
 
-    def born_since(self, mark: Mark) -> list[Any]:
+    def created_since(self, mark: Mark) -> list[Any]:
         return [mutable.thing for mutable in self._births.values()][mark.births :]
 
     def site_of(self, thing: Any) -> Site | None:
@@ -115,9 +115,9 @@ class Heap:
         self.ever_changed.add(id(thing))
 
     def is_older(self, thing: Any, mark: Mark) -> bool:
-        return id(thing) in self._births and self._births[id(thing)].born < mark.births
+        return id(thing) in self._births and self._births[id(thing)].serial < mark.births
 
-    def is_born(self, thing: Any) -> bool:
+    def is_tracked(self, thing: Any) -> bool:
         """Whether the program made it, or was given it as an argument."""
         return id(thing) in self._births
 
@@ -129,7 +129,7 @@ class Heap:
             self.copied.append(self._births[id(thing)])
 
     def outcome(self, value: Value, since: Mark) -> Outcome:
-        changed = (m for m, _ in self._trail[since.changes :] if m.born < since.births)
+        changed = (m for m, _ in self._trail[since.changes :] if m.serial < since.births)
         return Outcome(value, {mutable: mutable.contents() for mutable in dict.fromkeys(changed)})
 
     def frozen(self, outcome: Outcome, since: Mark) -> Outcome:
@@ -139,17 +139,17 @@ class Heap:
 
     def _snapshot(self, value: Value, since: Mark) -> Value:
         mutable = self._births.get(id(value))
-        if not is_group(value) or (mutable and mutable.born < since.births):
+        if not is_pytree_node(value) or (mutable and mutable.serial < since.births):
             return value
         keys, items = members(value)
         copies = [self._snapshot(item, since) for item in items]
         if not mutable and all(a is b for a, b in zip(items, copies, strict=True)):
             return value
-        return regroup(type(value), keys, copies)
+        return from_members(type(value), keys, copies)
 
     def undo(self, since: Mark) -> None:
         """Take back the changes to what is older than a mark."""
         for mutable, contents in reversed(self._trail[since.changes :]):
-            if mutable.born < since.births:
+            if mutable.serial < since.births:
                 mutable.fill(contents)
         del self._trail[since.changes :]

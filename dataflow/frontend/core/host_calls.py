@@ -37,10 +37,10 @@ from dataflow.ir.pytree import (
     Static,
     Structure,
     flatten,
-    is_group,
+    from_members,
     is_plain_class,
+    is_pytree_node,
     members,
-    regroup,
     unflatten,
 )
 from dataflow.ir.signature import Kind, Result
@@ -97,7 +97,9 @@ def _builder(part: Structure, leaves: tuple[tuple[Kind, int], ...]) -> Callable[
             return (lambda v: v[place].item()) if kind is Kind.PYTHON else itemgetter(place)
         case Group(kind, keys, items) if kind in (tuple, dict, _Applied):
             builders = [_builder(item, leaves) for item in items]
-            make = partial(regroup, dict, keys) if kind is dict else getattr(kind, "_make", kind)
+            make = (
+                partial(from_members, dict, keys) if kind is dict else getattr(kind, "_make", kind)
+            )
             return (lambda v: make([build(v) for build in builders])) if items else lambda _: kind()
     return Result(part, leaves).assemble
 
@@ -105,7 +107,7 @@ def _builder(part: Structure, leaves: tuple[tuple[Kind, int], ...]) -> Callable[
 def outside_objects(value: Value) -> list[Any]:
     """The user's own objects in a value, which Python gets as they are and may have changed."""
     leaves: list[Value] = []
-    flatten(value, lambda x: not is_group(x), leaves)
+    flatten(value, lambda x: not is_pytree_node(x), leaves)
     kinds: list[Any] = list(map(type, leaves))
     return [x for x, kind in zip(leaves, kinds, strict=True) if is_plain_class(kind)]
 
@@ -114,10 +116,10 @@ def with_tables(emitter: Emitter, value: Value) -> Value:
     """A value with its lists of run-time length as Tables, which become lists again in Python."""
     if isinstance(value, RunTimeList):
         return value.rows(emitter).table
-    if not is_group(value):
+    if not is_pytree_node(value):
         return value
     keys, items = members(value)
-    return regroup(type(value), keys, [with_tables(emitter, item) for item in items])
+    return from_members(type(value), keys, [with_tables(emitter, item) for item in items])
 
 
 def split(value: Value) -> tuple[Structure, list[Value]]:
@@ -167,7 +169,7 @@ def kind_of(leaf: Array | Scalar) -> Kind:
 def _describe(value: Value, leaves: list[Any]) -> Structure:
     if isinstance(value, Deferred):
         return Group(_Applied, (0, 1), (Static(value.function), _describe(value.args, leaves)))
-    if is_group(value):
+    if is_pytree_node(value):
         keys, items = members(value)
         kind = value.kind if isinstance(value, Record) else type(value)
         return Group(kind, keys, tuple(_describe(item, leaves) for item in items))
@@ -195,7 +197,7 @@ class _Applied(tuple[Any, ...]):
         return function(*args)
 
 
-def rehearse(function: Callable[..., Any], /, *args: Value, **kwargs: Value) -> Any:
+def trial_call(function: Callable[..., Any], /, *args: Value, **kwargs: Value) -> Any:
     """Call a pure function now, on stand-ins, to see the types that it gives or what it raises.
 
     Numbers are 1, and arrays are stacks of 2 by 2 identity matrices.

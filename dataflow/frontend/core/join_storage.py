@@ -35,7 +35,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.expr import FLOAT64, all_of, apply, at_most, cast, equal
 from dataflow.ir.index import INT64, ZERO, Index, maximum
 from dataflow.ir.memory import Container, Memlet, Shape, Storage, dense_strides
-from dataflow.ir.pytree import Static, flatten, is_group, members, regroup
+from dataflow.ir.pytree import Static, flatten, from_members, is_pytree_node, members
 from dataflow.ir.term import Expr
 
 
@@ -73,7 +73,7 @@ class Planner:
             return _Number(self.emitter, self.cell(name, dtype_of(first)), is_weak(first))
         if isinstance(first, Array):
             return _Array(self, samples, name)
-        if is_group(first):
+        if is_pytree_node(first):
             return _Group(self, samples, name)
         if isinstance(first, RunTimeList):
             return _List(self, samples, name)
@@ -110,7 +110,7 @@ def _kind(emitter: Emitter, value: Value) -> Any:
         table = _sample_table(emitter, value)._replace(length=None)
         structure = flatten(table, lambda part: isinstance(part, Dynamic), arrays)
         return structure, tuple(_kind(emitter, array) for array in arrays)
-    return (type(value), members(value)[0]) if is_group(value) else Static(value)
+    return (type(value), members(value)[0]) if is_pytree_node(value) else Static(value)
 
 
 def _sample_table(emitter: Emitter, value: RunTimeList) -> Any:
@@ -175,7 +175,7 @@ class _Group:
             slot.store(item)
 
     def load(self) -> Value:
-        return regroup(self.kind, self.keys, [slot.load() for slot in self.slots])
+        return from_members(self.kind, self.keys, [slot.load() for slot in self.slots])
 
 
 class _OneOf:
@@ -263,7 +263,7 @@ class _Array:
         return all(self._agrees(*pair) for pair in self._pairs(value))
 
     def store(self, value: Array) -> None:
-        self.emitter.require_settled(value)
+        self.emitter.require_unambiguous(value)
         is_plain = value.dtype == self.handle.dtype
         stored = value.base.but(dtype=self.handle.dtype, component=None)
         self.emitter.emit(n.Bind(self.handle, value.memlet if is_plain else stored))

@@ -29,7 +29,7 @@ from dataflow.frontend.registry import Inlinable, intrinsic
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.expr import FALSE
-from dataflow.ir.pytree import Record, is_group, is_library, is_named_tuple, is_same
+from dataflow.ir.pytree import Record, is_library, is_named_tuple, is_pytree_node, is_same
 
 if TYPE_CHECKING:
     from dataflow.frontend.core.emitter import Emitter
@@ -47,14 +47,14 @@ def is_opaque(value: Value) -> bool:
     """Whether it takes special methods to tell what an operation on a value does."""
     if is_object(value):
         return True
-    return not (isinstance(value, Dynamic | slice) or is_group(value) or is_plain(value))
+    return not (isinstance(value, Dynamic | slice) or is_pytree_node(value) or is_plain(value))
 
 
 def class_of(emitter: Emitter, value: Value) -> type:
     """What `type(value)` is. For an object from outside, that is watched."""
     if isinstance(value, Collection):
         return emitter.environment.class_of(value.original)
-    if isinstance(value, Dynamic) or is_group(value):
+    if isinstance(value, Dynamic) or is_pytree_node(value):
         return type_of(value)
     return emitter.environment.class_of(value)
 

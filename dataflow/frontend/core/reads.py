@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from dataflow.cache.global_guards import base_class
 from dataflow.calling.write_back import Entry
 from dataflow.frontend.core.values import Collection, OneShot, Unbound, Value
-from dataflow.ir.pytree import Record, is_group, is_same, members
+from dataflow.ir.pytree import Record, is_pytree_node, is_same, members
 
 
 class Probe(NamedTuple):
@@ -102,7 +102,7 @@ class Reads:
         elif id(value) in self._origins:
             self._last_whole[id(value), objects] = self._now
             self._in_statement.add((id(value), objects))
-        elif is_group(value) and (objects or not isinstance(value, Record)):
+        elif is_pytree_node(value) and (objects or not isinstance(value, Record)):
             for item in members(value)[1]:
                 self.note_whole(item, objects)
 
@@ -126,7 +126,7 @@ class Reads:
 
     def _all_of(self, value: Value, objects: bool) -> Iterator[Probe | Entry]:
         value = value.contents if isinstance(value, Collection) else value
-        if not is_group(value) or (isinstance(value, Record) and not objects):
+        if not is_pytree_node(value) or (isinstance(value, Record) and not objects):
             return
         items = {id(item): item for item in members(value)[1]}
         if origin := self._origins.get(id(value)):

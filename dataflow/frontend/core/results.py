@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, MappingView
 from typing import Any, NoReturn
 
-from dataflow.calling.arguments import changeable_groups, has_members
+from dataflow.calling.arguments import has_members, mutable_objects
 from dataflow.calling.write_back import Argument, Changed, Unchanged, lent, raise_, write_back
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import host_calls
@@ -14,13 +14,13 @@ from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.host_calls import kind_of, with_tables
 from dataflow.frontend.core.values import Array, Dynamic, PathEnds, Scalar, Value, is_plain
 from dataflow.ir import nodes as n
-from dataflow.ir.pytree import Record, flatten, is_group, is_same, members, regroup
+from dataflow.ir.pytree import Record, flatten, from_members, is_pytree_node, is_same, members
 from dataflow.ir.signature import Result
 
 
 class Results:
     def __init__(self, emitter: Emitter, arguments: Mapping[str, Value]) -> None:
-        self.emitter, self.groups = emitter, changeable_groups(arguments.values())
+        self.emitter, self.groups = emitter, mutable_objects(arguments.values())
         self.places = {id(emitter.mutable(group)): k for k, group in enumerate(self.groups)}
         self.on_entry = [dict(zip(*members(group), strict=True)) for group in self.groups]
         for name, value in arguments.items():
@@ -75,21 +75,21 @@ class Results:
         """A value that names the groups among the arguments by their place."""
         if id(value) in self.places:
             return Argument(self.places[id(value)])
-        if not is_group(value):
+        if not is_pytree_node(value):
             return value
         keys, items = members(value)
-        return regroup(type(value), keys, [self.exported(item) for item in items])
+        return from_members(type(value), keys, [self.exported(item) for item in items])
 
     def lent(self, value: Value) -> Value:
         """A value in which Python is to find the groups among the arguments themselves."""
         if id(value) in self.places:
             return host_calls.Deferred(lent, (self.places[id(value)], value))
-        if not is_group(value):
+        if not is_pytree_node(value):
             return value
         if self.emitter.environment.reads.is_from_outside(value):  # Python gets a copy
             self.emitter.environment.reads.note_whole(value)
         keys, items = members(value)
-        return regroup(type(value), keys, [self.lent(item) for item in items])
+        return from_members(type(value), keys, [self.lent(item) for item in items])
 
     def _return(self, settled: Value) -> NoReturn:
         emitter, (value, updates) = self.emitter, with_tables(self.emitter, self.exported(settled))

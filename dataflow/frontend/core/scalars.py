@@ -173,7 +173,7 @@ def fits_int64(emitter: Emitter, index: Index) -> bool:
     if index.constant is not None:  # in a condition it would wrap around
         return -(2**63) <= index.constant < 2**63
     fits = within(index, -(2**63), 2**63 - 1)
-    if emitter.is_trusting or emitter.facts.holds(fits):
+    if emitter.is_unchecked or emitter.facts.holds(fits):
         return True
     if not emitter.loop_depth:
         return False

@@ -19,7 +19,7 @@ from dataflow.errors import UnsupportedError
 from dataflow.ir.expr import BOOL, FLOAT64, constant, value_of
 from dataflow.ir.index import INT64, Index, product
 from dataflow.ir.memory import Container, Memlet, Shape
-from dataflow.ir.pytree import Record, is_group, is_immutable_class, is_library, members
+from dataflow.ir.pytree import Record, is_immutable_class, is_library, is_pytree_node, members
 from dataflow.ir.term import Expr
 
 Value = Any
@@ -244,7 +244,7 @@ def dynamic_parts(value: Value) -> Iterator[Dynamic]:
         yield value
     elif isinstance(value, slice):
         yield from dynamic_parts((value.start, value.stop, value.step))
-    elif is_group(value):
+    elif is_pytree_node(value):
         for item in members(value)[1]:
             yield from dynamic_parts(item)
 
@@ -259,7 +259,7 @@ def is_plain(value: Value) -> bool:
         return is_plain((value.start, value.stop, value.step))
     if _has_special_methods(type(value)):
         return False
-    if is_group(value) and not isinstance(value, Record):
+    if is_pytree_node(value) and not isinstance(value, Record):
         return all(map(is_plain, members(value)[1]))
     return value is None or value is Ellipsis or issubclass(type(value), _IMMUTABLE)
 
@@ -272,7 +272,7 @@ def is_key(value: Value) -> bool:
     methods = (getattr(kind, name) for name in ("__hash__", "__eq__"))
     if any(isinstance(method, FunctionType) and not is_library(method) for method in methods):
         return False
-    return not is_group(value) or all(map(is_key, members(value)[1]))
+    return not is_pytree_node(value) or all(map(is_key, members(value)[1]))
 
 
 def _has_special_methods(kind: type) -> bool:

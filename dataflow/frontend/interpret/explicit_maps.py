@@ -185,7 +185,7 @@ def run(trace: Trace, loop: ast.For, variables: Variables, loops: Callable[[], N
     variables.values |= {name: cell.total(emitter, before[name]) for name, cell in cells.items()}
 
 
-def settle(sdfg: SDFG, trace: Trace, example: Mapping[str, int]) -> SDFG:
+def parallelize(sdfg: SDFG, trace: Trace, example: Mapping[str, int]) -> SDFG:
     """Make maps of the loops that came from df.map, where no conflict is possible."""
     declared = {id(axis) for axis in trace.map_axes}
     ordered = {node.source for node in trace.ordered_updates}

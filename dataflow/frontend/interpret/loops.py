@@ -32,7 +32,7 @@ from dataflow.frontend.sequences.iterables import (
     too_long,
     unrollable,
 )
-from dataflow.frontend.sequences.lists import Growing
+from dataflow.frontend.sequences.lists import GrowingList
 from dataflow.frontend.source import desugaring
 from dataflow.frontend.source.liveness import Live, assigned
 from dataflow.ir import nodes as n
@@ -275,11 +275,11 @@ def _is_sweep(iterable: Value) -> bool:
 def _unmoved(sequence: IndexedIterable | None) -> Iterator[None]:
     """Refuse a loop that changes the length of a list that it goes through."""
     pending: list[Value] = [sequence]
-    moves: dict[Growing, int] = {}
+    moves: dict[GrowingList, int] = {}
     for value in pending:
         for part in dynamic_parts(value):
             pending += [part.made_of] if isinstance(part, IndexedIterable) else []
-            moves |= {part: part.moves} if isinstance(part, Growing) else {}
+            moves |= {part: part.moves} if isinstance(part, GrowingList) else {}
     try:
         yield
     finally:

@@ -15,7 +15,7 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.heap import Mark
 from dataflow.frontend.core.values import Array, DType
-from dataflow.frontend.sequences.lists import Form, Growing, LeafType
+from dataflow.frontend.sequences.lists import Form, GrowingList, LeafType
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.expr import equal, less, negate
@@ -52,9 +52,9 @@ class _Machine:
         self.defined = {x.defines: x for block in self.blocks for x in block.nodes if x.defines}
         self.uses = {block: self.used_by(block) for block in self.blocks}
         self.live = self.liveness()
-        for thing in emitter.heap.born_since(start):
-            if isinstance(thing, Growing) and any(
-                thing.cell.container in self.live[b.resumes] for b in self.blocks if b.resumes
+        for thing in emitter.heap.created_since(start):
+            if isinstance(thing, GrowingList) and any(
+                thing.counter.container in self.live[b.resumes] for b in self.blocks if b.resumes
             ):
                 cause = (
                     "A list of run-time length that lives across a recursive call is not supported."
@@ -67,7 +67,7 @@ class _Machine:
             for name in node.names
         }
         self.homes: dict[str, Memlet] = {}
-        self.saved: dict[LeafType, Growing] = {}
+        self.saved: dict[LeafType, GrowingList] = {}
 
     def block(self) -> _Block:
         self.blocks.append(_Block(len(self.blocks)))
@@ -179,7 +179,7 @@ class _Machine:
         for block in self.blocks:
             for container in self.outliving(block.resumes):
                 if (kind := _kind(container)) not in self.saved:
-                    self.saved[kind] = Growing(emitter, [Form(Leaf(0), (kind,))])
+                    self.saved[kind] = GrowingList(emitter, [Form(Leaf(0), (kind,))])
 
     def outliving(self, block: _Block | None) -> list[Container]:
         """The arrays that must be pushed for the call that comes back to a block."""

@@ -16,7 +16,7 @@ import numpy as np
 
 from dataflow.api.callbacks import Callback
 from dataflow.calling import float_errors, write_back
-from dataflow.calling.write_back import Entry, Groups, Updates
+from dataflow.calling.write_back import Entry, MutableArguments, Updates
 from dataflow.errors import Source, UnsupportedError
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.control import each
@@ -112,7 +112,7 @@ class Checked:
             )
         return result
 
-    def _copies(self, value: Any, groups: Groups) -> tuple[Structure, list[int]]:
+    def _copies(self, value: Any, groups: MutableArguments) -> tuple[Structure, list[int]]:
         """Snapshot the lists, dicts and objects that were made for this call alone."""
         real, leaves = {*map(id, self.outside), *map(id, groups.groups)}, list[Any]()
         structure = flatten(value, lambda x: type(x) is np.ndarray or id(x) in real, leaves, True)

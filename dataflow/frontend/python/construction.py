@@ -14,7 +14,7 @@ from dataflow.frontend.core.protocols import special
 from dataflow.frontend.core.values import Method, Raises, Unbound, Value, statically, type_of
 from dataflow.frontend.python import objects
 from dataflow.frontend.registry import primitive
-from dataflow.ir.pytree import Record, is_named_tuple, is_plain_class, record_class, regroup
+from dataflow.ir.pytree import Record, from_members, is_named_tuple, is_plain_class, record_class
 
 
 def construct(
@@ -75,7 +75,7 @@ def _named_tuple(emitter: Emitter, kind: Any, args: Any, kwargs: Any) -> Value:
     if has_own_new or not is_named_tuple(tuple.__new__(kind)):
         raise _unsupported(kind, "it is a tuple that makes or reads its items in its own way")
     fields = _bound(emitter, kind.__new__, args, kwargs)
-    named = regroup(kind, kind._fields, list(fields.values()))
+    named = from_members(kind, kind._fields, list(fields.values()))
     if initialise := special(emitter, named, "__init__"):
         emitter.call(initialise, args, kwargs)
     return named

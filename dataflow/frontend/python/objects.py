@@ -37,7 +37,7 @@ from dataflow.frontend.core.values import (
     statically,
 )
 from dataflow.frontend.registry import intrinsic, primitive
-from dataflow.ir.pytree import Record, is_group, is_library, is_same
+from dataflow.ir.pytree import Record, is_library, is_pytree_node, is_same
 
 # The attributes of these never change.
 _CONSTANT = (np.ufunc, np.dtype, np.finfo, np.iinfo, slice, range, str, type(sys.float_info))
@@ -102,7 +102,7 @@ def _stored(emitter: Emitter, owner: Value, name: str) -> Value:
     if isinstance(owner, Record):
         emitter.environment.reads.note_entry(owner, name)
         return owner.fields.get(name, Unbound)
-    if is_group(owner):
+    if is_pytree_node(owner):
         return Unbound
     outside = owner.original if isinstance(owner, Collection) else owner
     return emitter.environment.stored(outside, name)
@@ -181,7 +181,7 @@ def _through_instance(emitter: Emitter, member: Any, owner: Value, kind: type, n
         return kind
     if name == "__dict__" and not hasattr(kind, "__slots__") and is_object(owner):
         return Namespace(owner)
-    if member_class is _FIELD_OF_TUPLE and is_group(owner):
+    if member_class is _FIELD_OF_TUPLE and is_pytree_node(owner):
         return member.__get__(owner)
     if member_class is MemberDescriptorType:
         if isinstance(owner, Record):

@@ -72,7 +72,7 @@ from dataflow.frontend.sequences.lists import new_list
 from dataflow.ir.expr import BOOL, FALSE, TRUE, all_of, any_of, at_most, cast, equal, negate
 from dataflow.ir.index import INT64
 from dataflow.ir.operators import COMPARISONS
-from dataflow.ir.pytree import Record, is_group, is_named_tuple
+from dataflow.ir.pytree import Record, is_named_tuple, is_pytree_node
 from dataflow.ir.term import Expr
 from dataflow.settings import config
 
@@ -144,7 +144,7 @@ def unary(emitter: Emitter, name: str, value: Value) -> Value:
         return each(emitter, value, lambda option: unary(emitter, name, option))
     if hook := special(emitter, value, f"__{_dunder(name)}__"):
         return emitter.call(hook, [], {})
-    if is_plain(value) or is_group(value) or python_number(value) is not value:
+    if is_plain(value) or is_pytree_node(value) or python_number(value) is not value:
         result = statically(_PYTHON[name], value)
         if name != "absolute" or not scalars.is_recomputed(result, value):
             return result
@@ -290,7 +290,10 @@ def _on_containers(emitter: Emitter, name: str, left: Value, right: Value) -> Va
         return emitter.call(methods.joined, [left, right], {})
     elif name == "bitwise_or" and kinds == [dict, dict]:
         return emitter.mutable(left | right)
-    elif not (is_plain((left, right)) or (name == "add" and is_group(left) and is_group(right))):
+    elif not (
+        is_plain((left, right))
+        or (name == "add" and is_pytree_node(left) and is_pytree_node(right))
+    ):
         named = " and a ".join(kind.__name__ for kind in kinds)
         raise UnsupportedError(f"`{name}` on a {named} is not supported.")
     result = statically(_PYTHON[name], left, right)
@@ -367,7 +370,7 @@ def identical(emitter: Emitter, left: Value, right: Value) -> Value:
     if left is not right and all(map(_is_mutable, (left, right))):
         reads, heap = emitter.environment.reads, emitter.heap
         # What was loaded from a list of run-time length is a new object at each access.
-        is_known = [heap.is_born(x) or reads.is_from_outside(x) for x in (left, right)]
+        is_known = [heap.is_tracked(x) or reads.is_from_outside(x) for x in (left, right)]
         if all(is_known) and not (heap.is_copied(left) or heap.is_copied(right)):
             return False
     elif left is right or is_static((left, right)) or left is None or right is None:
@@ -391,7 +394,7 @@ def _may_be_one_object(emitter: Emitter, left: Value, right: Value) -> bool:
     if not (reads.is_argument(left) or reads.is_argument(right)):
         return False
     are_from_outside = all(
-        reads.is_from_outside(side) or not (is_group(side) or isinstance(side, Dynamic))
+        reads.is_from_outside(side) or not (is_pytree_node(side) or isinstance(side, Dynamic))
         for side in (left, right)
     )
     return are_from_outside and type_of(left) is type_of(right)

@@ -17,7 +17,7 @@ from dataflow.frontend.core.protocols import special
 from dataflow.frontend.core.values import Array, RunTimeList, Value, is_number, is_plain
 from dataflow.frontend.registry import implements, primitive
 from dataflow.frontend.sequences.lists import new_list
-from dataflow.ir.pytree import is_group, members, record_class, regroup
+from dataflow.ir.pytree import from_members, is_pytree_node, members, record_class
 
 _COPYING_HOOKS = ("__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
 
@@ -115,7 +115,7 @@ def heapify(heap: Any, /) -> None:
 
 def _copied(emitter: Emitter, value: Value, memo: dict[int, Value] | None) -> Value:
     """Make a shallow copy, or a deep one if there is a memo."""
-    if is_number(value) or (is_plain(value) and not is_group(value)):
+    if is_number(value) or (is_plain(value) and not is_pytree_node(value)):
         return value
     if isinstance(value, Array):
         return emitter.call(np.copy, [value], {})
@@ -124,7 +124,7 @@ def _copied(emitter: Emitter, value: Value, memo: dict[int, Value] | None) -> Va
     if memo is None and (hook := special(emitter, value, "__copy__")):
         return emitter.call(hook, [], {})
     has_hooks = any(special(emitter, value, name) for name in _COPYING_HOOKS)
-    if has_hooks or not is_group(value):
+    if has_hooks or not is_pytree_node(value):
         raise UnsupportedError("Copying this value is not supported.", advice="Copy its arrays.")
     emitter.environment.reads.note_whole(value, objects=True)
     keys, items = members(value)
@@ -135,7 +135,7 @@ def _copied(emitter: Emitter, value: Value, memo: dict[int, Value] | None) -> Va
         items = [memo[id(item)] for item in items]
     if type(value) is list:
         return new_list(emitter, items)
-    duplicate = regroup(type(value), keys, items)
+    duplicate = from_members(type(value), keys, items)
     return duplicate if isinstance(duplicate, tuple) else emitter.mutable(duplicate)
 
 

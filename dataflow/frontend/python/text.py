@@ -14,7 +14,7 @@ from dataflow.frontend.core.protocols import is_object
 from dataflow.frontend.core.values import Array, Value, is_plain, is_static, type_of
 from dataflow.frontend.numpy.primitives.elementwise import copied
 from dataflow.frontend.registry import intrinsic, primitive
-from dataflow.ir.pytree import flatten, is_group, is_library, members, unflatten
+from dataflow.ir.pytree import flatten, is_library, is_pytree_node, members, unflatten
 
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
@@ -31,7 +31,7 @@ def has_own_spelling(value: Value) -> bool:
         methods = (getattr(type_of(value), name) for name in ("__repr__", "__str__", "__format__"))
         if any(isinstance(method, FunctionType) and not is_library(method) for method in methods):
             return True
-    return is_group(value) and any(map(has_own_spelling, members(value)[1]))
+    return is_pytree_node(value) and any(map(has_own_spelling, members(value)[1]))
 
 
 def deferred(function: Callable[..., Any], emitter: Emitter, /, *args: Value) -> Value:
@@ -39,7 +39,7 @@ def deferred(function: Callable[..., Any], emitter: Emitter, /, *args: Value) ->
     args = host_calls.with_tables(emitter, args)
     emitter.environment.reads.note_whole(args, objects=True)
     if not has_own_spelling(args):
-        example = host_calls.rehearse(function, *args)
+        example = host_calls.trial_call(function, *args)
         if is_static(args) and is_plain(args):
             return example
     leaves: list[Value] = []

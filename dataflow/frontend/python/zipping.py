@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dataflow.calling.arguments import changeable_groups
+from dataflow.calling.arguments import mutable_objects
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter, needs_static
 from dataflow.frontend.core.values import Generator, IndexedIterable, OneShot, Value, names_in
@@ -152,7 +152,7 @@ class _EagerGenerators:
         if any(x.has(Effect.DIVERGES) for x in nodes) or any(x.size == ENDLESS for x in axes):
             raise _refusal("One of them may not end")
         self.read |= self._memory(nodes, "reads") - own
-        self.consulted += changeable_groups(consulted)
+        self.consulted += mutable_objects(consulted)
         return column
 
     def check_unobservable(self) -> None:

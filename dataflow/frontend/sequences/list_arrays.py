@@ -31,7 +31,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.expr import FALSE, FLOAT64, TRUE, equal, less
 from dataflow.ir.index import INT64, ZERO, Index
 from dataflow.ir.memory import positions
-from dataflow.ir.pytree import Column, is_group, members, unflatten
+from dataflow.ir.pytree import Column, is_pytree_node, members, unflatten
 
 
 def tabulated(
@@ -56,7 +56,8 @@ def tabulated(
     if (
         not succeeded
         or emitter.heap.outcome(None, start).changes
-        or len(fresh.intersection(a.storage.name for a in arrays) - emitter.fragile) < len(arrays)
+        or len(fresh.intersection(a.storage.name for a in arrays) - emitter.maybe_views)
+        < len(arrays)
         or any(extent.names & inner for array in arrays for extent in array.shape)
     ):
         restore()
@@ -134,7 +135,7 @@ def _is_number_column(template: Value) -> bool:
 def _dtype(template: Value) -> DType:
     if isinstance(template, Column):
         return template.data.dtype
-    if not is_group(template):
+    if not is_pytree_node(template):
         return FLOAT64  # refused when the item is converted
     parts = members(template)[1]
     return np.result_type(*map(_dtype, parts)) if parts else FLOAT64

@@ -1,6 +1,6 @@
 """Lists that grow at run time, stored as a length and a struct of arrays.
 
-A list is first taken to be static. If that fails, the next pass makes it a Growing one from the
+A list is first taken to be static. If that fails, the next pass makes it a GrowingList from the
 start, and later passes give it a column for each form of item that was found to go into it.
 """
 
@@ -32,7 +32,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.expr import less
 from dataflow.ir.index import INT64, ZERO, Index
 from dataflow.ir.memory import Container, Memlet, Storage, positions
-from dataflow.ir.pytree import Column, Structure, flatten, is_group, members, unflatten
+from dataflow.ir.pytree import Column, Structure, flatten, is_pytree_node, members, unflatten
 from dataflow.ir.term import Expr
 
 _FIRST_CAPACITY = Index.of(16)
@@ -81,7 +81,7 @@ def form_of(emitter: Emitter, item: Value) -> tuple[Form, list[Value]]:
 def note_copies(emitter: Emitter, item: Value) -> None:
     """Record that an item and the containers in it have been copied into a list."""
     emitter.heap.note_copy(item)
-    for part in members(item)[1] if is_group(item) else ():
+    for part in members(item)[1] if is_pytree_node(item) else ():
         note_copies(emitter, part)
 
 
@@ -152,7 +152,7 @@ class _Column:
             return
         place = [ZERO] * len(self.places)
         if leaf is not None:
-            emitter.require_settled(leaf)
+            emitter.require_unambiguous(leaf)
             start = emitter.extent(self.used)
             pool = self.data.reserve(start + leaf.size)
             emitter.pools.append((pool.storage.name, "in", self.owner))
@@ -172,15 +172,15 @@ class _Column:
         return Column(data, self.kind.is_python, self.kind.lists, start, tuple(shape))
 
 
-class Growing(RunTimeList):
+class GrowingList(RunTimeList):
     """A list of run-time length: columns for each form of item, and a tag if there are several."""
 
     def __init__(self, emitter: Emitter, forms: list[Form]) -> None:
         self.emitter, self.forms, name = emitter, forms, emitter.hint
-        self.cell = _scalar_variable(emitter, f"{name}_length", ZERO)
+        self.counter = _scalar_variable(emitter, f"{name}_length", ZERO)
         self.tags = _Buffer(emitter, f"{name}_type", INT64) if len(forms) > 1 else None
         self.columns = {
-            form: [_Column(emitter, self.cell.container, name, kind) for kind in form.leaves]
+            form: [_Column(emitter, self.counter.container, name, kind) for kind in form.leaves]
             for form in forms
         }
         self.moves = 0  # counts the places in the code where its columns may move
@@ -188,11 +188,11 @@ class Growing(RunTimeList):
 
     @property
     def names(self) -> frozenset[str]:
-        return self.cell.names
+        return self.counter.names
 
     @property
     def length(self) -> Index:
-        return self.emitter.extent(self.cell)
+        return self.emitter.extent(self.counter)
 
     def rows(self, emitter: Emitter) -> Rows:
         """Return a snapshot of the list's current columns and length."""
@@ -204,7 +204,7 @@ class Growing(RunTimeList):
 
     def resize(self, length: Index) -> None:
         self.emitter.heap.change(self)
-        self.emitter.emit(n.Tasklet(self.cell, length))
+        self.emitter.emit(n.Tasklet(self.counter, length))
         self.moves += 1
 
     def append(self, item: Value) -> None:
@@ -238,8 +238,8 @@ def new_list(emitter: Emitter, items: Iterable[Value] = ()) -> Any:
     """Create a list at this point of the program: static, unless it is known to grow."""
     site = tuple(emitter.path)
     if not emitter.strategy.grows(site):
-        return emitter.heap.born(list(items), site)
-    growing = Growing(emitter, emitter.strategy.growing.setdefault(site, []))
+        return emitter.heap.track(list(items), site)
+    growing = GrowingList(emitter, emitter.strategy.growing.setdefault(site, []))
     for item in items:
         growing.append(item)
     return growing
@@ -257,9 +257,9 @@ def let_grow(emitter: Emitter, resized: Resized) -> None:
                     forms.append(form)
 
 
-def as_growing(emitter: Emitter, items: Value) -> Growing:
-    """Return a list as a Growing one, or raise Resized so that the next pass makes it one."""
-    if isinstance(items, Growing):
+def as_growing(emitter: Emitter, items: Value) -> GrowingList:
+    """Return a list as a GrowingList, or raise Resized so that the next pass makes it one."""
+    if isinstance(items, GrowingList):
         return items
     if site := (items.site if isinstance(items, Rows) else emitter.heap.site_of(items)):
         raise Resized({site: []})

@@ -40,7 +40,7 @@ from dataflow.frontend.sequences.lists import as_growing, new_list
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import all_of, at_most, less
 from dataflow.ir.index import Index, when
-from dataflow.ir.pytree import Static, regroup
+from dataflow.ir.pytree import Static, from_members
 
 
 def _position(emitter: Emitter, key: Value, length: Index) -> Index:
@@ -128,7 +128,7 @@ def _looked_up(emitter: Emitter, items: Any, place: Index) -> Value:
     if is_number(items[0]):
         return Scalar(emitter.let(as_array(emitter, items).memlet.at([place])), is_weak(items[0]))
     columns = [_looked_up(emitter, column, place) for column in zip(*items, strict=True)]
-    return regroup(type(items[0]), (), columns)
+    return from_members(type(items[0]), (), columns)
 
 
 def _searched(entries: Any, key: Any) -> Any:

@@ -132,7 +132,7 @@ def _broadcasting(
     shape = broadcast_shapes(
         emitter, [as_array(emitter, x).shape for x in (*args, *kwargs.values())]
     )
-    example = host_calls.rehearse(function, *args, **kwargs)
+    example = host_calls.trial_call(function, *args, **kwargs)
     if len(args) == 1 and is_static(kwargs) and emitter.decide(equal(product(shape), 0)):
         # The factorials of no numbers have another dtype.
         example = statically(function, np.empty(0, as_array(emitter, args[0]).dtype), **kwargs)

@@ -39,7 +39,7 @@ def on_host(
 
     Their dtypes come from a trial call at compile time.
     """
-    structure, examples = host_calls.split(host_calls.rehearse(function, *args, **kwargs))
+    structure, examples = host_calls.split(host_calls.trial_call(function, *args, **kwargs))
     results = [
         emitter.allocate(x.dtype, as_shape(emitter, shape)) if isinstance(x, np.ndarray) else x
         for x, shape in zip(examples, shapes, strict=True)
@@ -49,7 +49,7 @@ def on_host(
 
 @intrinsic
 def _result_dtype(emitter: Emitter, function: Any, *arrays: Array) -> Any:
-    return host_calls.rehearse(function, *arrays).dtype
+    return host_calls.trial_call(function, *arrays).dtype
 
 
 @intrinsic

@@ -154,7 +154,7 @@ def asarray(
         return result
     fresh = copied(emitter, result, order=axes)
     if packed is None:
-        emitter.fragile |= {result.storage.name, fresh.storage.name}
+        emitter.maybe_views |= {result.storage.name, fresh.storage.name}
     return fresh
 
 

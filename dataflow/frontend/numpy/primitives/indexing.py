@@ -31,7 +31,7 @@ INVALID = (
 
 def position(emitter: Emitter, index: Index, extent: Index, axis: int) -> Index:
     """Emit a bounds check, and return the index with a negative one counted from the end."""
-    if emitter.is_trusting:
+    if emitter.is_unchecked:
         return index
     lowest = ZERO if emitter.facts.nonnegative(index) else -extent
     inside = all_of(*map(emitter.known, (at_most(lowest, index), less(index, extent))))

@@ -30,7 +30,7 @@ from dataflow.frontend.core.values import (
 from dataflow.frontend.numpy.primitives.elementwise import copied
 from dataflow.frontend.numpy.primitives.shapes import is_contiguous, permuted
 from dataflow.ir.index import Index
-from dataflow.ir.pytree import flatten, is_group, unflatten
+from dataflow.ir.pytree import flatten, is_pytree_node, unflatten
 
 # These families have effects, or take the layout as an argument.
 _WITHOUT_TRIAL_CALL = {"random", "creation", "shapes", "attributes"}
@@ -71,7 +71,7 @@ def _arrays_in(value: Value) -> list[Array]:
 def _laid_out(emitter: Emitter, function: Any, arguments: Value, result: Value) -> Value:
     """Rearrange the newly allocated arrays of a result to match those of a trial call."""
     structure, leaves = _leaves(result)
-    old = {x.storage.name for x in _arrays_in(arguments)} | emitter.fragile
+    old = {x.storage.name for x in _arrays_in(arguments)} | emitter.maybe_views
     is_new = [isinstance(x, Array) and x.ndim > 1 and x.storage.name not in old for x in leaves]
     if not any(is_new):
         return result
@@ -90,7 +90,7 @@ def _laid_out(emitter: Emitter, function: Any, arguments: Value, result: Value) 
 
 def _leaves(value: Value) -> tuple[Any, list[Value]]:
     leaves: list[Value] = []
-    return flatten(value, lambda part: not is_group(part), leaves), leaves
+    return flatten(value, lambda part: not is_pytree_node(part), leaves), leaves
 
 
 def _arranged(emitter: Emitter, array: Array, example: Any) -> Array:

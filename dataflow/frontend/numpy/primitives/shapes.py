@@ -252,7 +252,7 @@ def _view_or_copy(emitter: Emitter, array: Array, shape: Shape, is_view: bool | 
     """Reshape as a view or through a copy. If NumPy's choice is unknown, writes are refused."""
     source = array if is_view else copied(emitter, array, order=range(array.ndim))
     if is_view is None:
-        emitter.fragile |= {array.storage.name, source.storage.name}
+        emitter.maybe_views |= {array.storage.name, source.storage.name}
     return emitter.view(source, source.memlet.reshaped(shape))
 
 

@@ -32,8 +32,8 @@ def unchecked(emitter: Emitter, function: Value, *args: Value) -> Value:
 
 @contextmanager
 def _trusting(emitter: Emitter) -> Iterator[None]:
-    outer, emitter.is_trusting = emitter.is_trusting, True
+    outer, emitter.is_unchecked = emitter.is_unchecked, True
     try:
         yield
     finally:
-        emitter.is_trusting = outer
+        emitter.is_unchecked = outer
