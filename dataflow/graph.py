@@ -247,10 +247,14 @@ class Graph:
         It lowers and maps to the target, and does not optimise. `name` is the prefix of each C
         name, by default the function's. It replaces only unedited files of an earlier export.
         """
-        from dataflow.codegen.export.project import SHARES, export
+        from dataflow.codegen.export.project import PORTABLE_CHUNKS, export
 
         last = self._revision
-        in_force = {"threads": overrides.get().get("threads", SHARES), **last.settings, **settings}
+        in_force = {
+            "threads": overrides.get().get("threads", PORTABLE_CHUNKS),
+            **last.settings,
+            **settings,
+        }
         if last.previous and last.overrides is not None and "threads" not in last.overrides:
             # It was optimised for this machine's cores, which the project must not depend on.
             if target == last.step.options["target"] == "cpu":

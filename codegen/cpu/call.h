@@ -22,7 +22,7 @@ typedef void df_task(df_call *call, const void *captured, df_i64 begin, df_i64 e
 typedef void df_gufunc(char **operands, const df_i64 *extents, const df_i64 *strides, void *data);
 struct df_call {
     /* From the caller. The functions may be null; without `host`, a call to Python fails. */
-    void (*share_out)(df_call *call, df_task *task, const void *captured, df_i64 count);
+    void (*parallel_for)(df_call *call, df_task *task, const void *captured, df_i64 count);
     int (*host)(df_call *call);
     df_gufunc *const *matmul; /* by `type` */
     int threads;
@@ -50,16 +50,16 @@ typedef struct df_block {
     struct df_pool *pool;
     const df_reserve *reserve;
     void *memory;
-    struct df_twin *twin; /* on a device, in a program that is exported for one */
+    struct df_device_copy *device_copy; /* on a device, in a program that is exported for one */
 } df_block;
 enum { DF_HEADER = 64 };
 static inline df_block *df_block_of(const void *owner) {
     return !owner || (__SIZE_TYPE__)owner & 1 ? 0 : (df_block *)((char *)owner - DF_HEADER);
 }
 void free(void *);
-#ifndef DF_FREE_TWIN
-#define DF_FREE_TWIN(block) (void)0
+#ifndef DF_FREE_DEVICE_COPY
+#define DF_FREE_DEVICE_COPY(block) (void)0
 #endif
 static inline void df_free(df_block *block) {
-    if (block && !(block->reserve && block->reserve->keep(block))) DF_FREE_TWIN(block), free(block->memory);
+    if (block && !(block->reserve && block->reserve->keep(block))) DF_FREE_DEVICE_COPY(block), free(block->memory);
 }

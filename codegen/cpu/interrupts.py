@@ -47,8 +47,8 @@ def poll_periods(sdfg: SDFG) -> Periods:
             in_lanes = schedule is n.Schedule.VECTOR and axis is node.axes[-1]
             total = each * max(_most_turns(axis) / (_LANES if in_lanes else 1), 1)
             if total > _BETWEEN:
-                is_light = each <= _FLAT and (in_lanes or not is_costly(node))
-                is_pass = is_light and _sweeps(sdfg, node, {axis.name})
+                is_cheap = each <= _FLAT and (in_lanes or not is_costly(node))
+                is_pass = is_cheap and _sweeps(sdfg, node, {axis.name})
                 if not (is_pass or _fills_register_tile(sdfg, node)):
                     periods[axis.name] = _period(each)
             each = total

@@ -44,7 +44,7 @@ DF_RUNTIME __attribute__((malloc, assume_aligned(64))) void *df_allocate(df_pool
         if (is_large) madvise(memory, whole, 14 /* MADV_HUGEPAGE */);
 #endif
         block = (df_block *)((char *)memory + skip);
-        block->capacity = bytes, block->memory = memory, block->twin = 0;
+        block->capacity = bytes, block->memory = memory, block->device_copy = 0;
     }
     block->references = 1, block->pool = pool, block->reserve = pool->reserve;
     df_in_use(block, bytes);

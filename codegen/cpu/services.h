@@ -16,7 +16,7 @@ static inline df_i64 df_stretch(df_i64 from, df_i64 stop, df_i64 span) {
 static inline void df_parallel(df_call *call, df_task *task, const void *captured, df_i64 count, int pays) {
     if (count <= 0) return;
     if (!pays || count == 1) return task(call, captured, 0, count);
-    if (call->share_out) return call->share_out(call, task, captured, count);
+    if (call->parallel_for) return call->parallel_for(call, task, captured, count);
     df_i64 length = (count + 255) / 256;
 #pragma omp parallel for
     for (df_i64 begin = 0; begin < count; begin += length)

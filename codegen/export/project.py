@@ -21,7 +21,7 @@ from dataflow.ir.edit import rewrite
 from dataflow.ir.sdfg import SDFG
 
 # The number of chunks where a schedule must fix one, in place of the exporting machine's cores.
-SHARES = 16
+PORTABLE_CHUNKS = 16
 
 
 def export(scheduled: SDFG, path: Path, target: str, name: str | None) -> None:

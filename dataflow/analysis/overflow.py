@@ -10,7 +10,7 @@ from dataflow.ir.index import Index, when
 from dataflow.ir.term import Expr
 
 _LARGEST = 2**63 - 1
-_MODEST = 2**60  # a few such numbers can be added up
+_SMALL = 2**60  # a few such numbers can be added up
 _LONGEST_CHAIN = 16
 
 
@@ -32,10 +32,10 @@ def without_overflow(facts: Facts, condition: Expr) -> Expr | None:
     return condition
 
 
-def if_modest(facts: Facts, indices: Iterable[Index], value: Index, otherwise: Index) -> Index:
+def if_no_overflow(facts: Facts, indices: Iterable[Index], value: Index, otherwise: Index) -> Index:
     """`value`, unless one of these indices has a symbol so large that a sum may overflow."""
     for x in map(Index.of, sorted({name for i in indices for name in _unbounded(facts, i)})):
-        value = when(when(x, _MODEST - x, _MODEST + x), value, otherwise)
+        value = when(when(x, _SMALL - x, _SMALL + x), value, otherwise)
     return value
 
 
@@ -44,7 +44,7 @@ def _is_within(facts: Facts, index: Index, limit: int) -> bool:
 
 
 def _unbounded(facts: Facts, index: Index) -> list[str]:
-    return [name for name in sorted(index.names) if not _is_within(facts, Index.of(name), _MODEST)]
+    return [name for name in sorted(index.names) if not _is_within(facts, Index.of(name), _SMALL)]
 
 
 def _fit(facts: Facts, *indices: Index) -> bool:

@@ -141,9 +141,9 @@ def proves(facts: Facts, condition: Expr) -> bool:
     return System(facts, [negate(condition)]).is_empty()
 
 
-def for_all(facts: Facts, names: Sequence[str], domain: Expr, claim: Expr) -> Expr | None:
-    """A condition without `names` that holds exactly when `claim` does all over `domain`."""
-    system = System(facts, [domain, negate(claim)])
+def for_all(facts: Facts, names: Sequence[str], domain: Expr, goal: Expr) -> Expr | None:
+    """A condition without `names` that holds exactly when `goal` does all over `domain`."""
+    system = System(facts, [domain, negate(goal)])
     context = System(facts, [])
     if any(not set(names).isdisjoint(product.names) for product in system.opaque):
         return None

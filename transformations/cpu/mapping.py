@@ -19,7 +19,7 @@ from dataflow.transformations.cpu.vector_idioms import compare_as_integers, hois
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.nests import tile
-from dataflow.transformations.loops.reductions import accumulate_locally, split_in_shares, updates
+from dataflow.transformations.loops.reductions import accumulate_locally, split_in_chunks, updates
 
 _CHUNK = 1024  # iterations of an innermost map that a thread takes at a time
 _FEW = 8  # iterations: too few to divide among threads, if the work lies in inner loops
@@ -164,8 +164,8 @@ def _split_among_threads(sdfg: SDFG, node: n.Reduce, target: Target) -> SDFG:
     parts = target.threads if into_arrays and is_exact else _PARTIALS
     inner = (axis for x in n.walk([node]) for axis in getattr(x, "axes", ()))
     is_uneven = any(_grows(axis.size, node.axes[0].name) for axis in inner)
-    grain, is_sparing = THREADING_WORK // 2, into_arrays and not is_exact
-    return split_in_shares(sdfg, node, parts, grain, is_uneven, n.Schedule.THREADS, is_sparing)
+    grain, limits_copies = THREADING_WORK // 2, into_arrays and not is_exact
+    return split_in_chunks(sdfg, node, parts, grain, is_uneven, n.Schedule.THREADS, limits_copies)
 
 
 def _assign_lanes(sdfg: SDFG, node: n.Map) -> SDFG:

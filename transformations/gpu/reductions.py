@@ -16,7 +16,12 @@ from dataflow.settings import config
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.gpu.scatters import is_atomic_type
 from dataflow.transformations.loops.nests import flatten
-from dataflow.transformations.loops.reductions import accumulate_locally, every_nth, run_of, updates
+from dataflow.transformations.loops.reductions import (
+    accumulate_locally,
+    contiguous_chunk,
+    cyclic_chunk,
+    updates,
+)
 
 BLOCKS = 1024  # that fill a large GPU
 _GRAIN = 8 * THREADS  # the least iterations for a block
@@ -124,9 +129,9 @@ def in_partial_reductions(
     if by_blocks:
         length = (whole.axes[0].size + count * THREADS - 1) // (count * THREADS) * THREADS
         lets += (length_let := n.Let(names.fresh("share"), length),)
-        chunk = run_of(whole, part.index, length_let.name).but(schedule=n.Schedule.BLOCK)
+        chunk = contiguous_chunk(whole, part.index, length_let.name).but(schedule=n.Schedule.BLOCK)
     else:
-        chunk = every_nth(whole, part.index, count, names).but(schedule=n.Schedule.SEQUENTIAL)
+        chunk = cyclic_chunk(whole, part.index, count, names).but(schedule=n.Schedule.SEQUENTIAL)
     is_atomic = (
         config.enable_atomic_add
         and (by_blocks or len(kernel.axes) > 1 or kernel.axes[0].size != 1)

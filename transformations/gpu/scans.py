@@ -19,7 +19,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.gpu.reductions import BLOCKS, once
 from dataflow.transformations.loops.parallelize import require_free_order
-from dataflow.transformations.loops.updates import accumulating
+from dataflow.transformations.loops.updates import with_accumulates
 
 RUN = 8  # consecutive iterations for one thread
 _TILE, _DOUBLINGS = RUN * THREADS, THREADS.bit_length() - 1
@@ -67,7 +67,9 @@ class _Scan:
             raise self.refusal("What the iterations share is not one scalar running total.")
         self.total = sdfg.containers[shared[0]]
         self.combiners: set[Combiner] = set()
-        self.totalling = self.just_updates(accumulating(sdfg, loop.body, self.total.name), set())
+        self.totalling = self.just_updates(
+            with_accumulates(sdfg, loop.body, self.total.name), set()
+        )
         if len(self.combiners) != 1:
             raise self.refusal("The running total is not updated by one operator.")
         (self.combiner,) = self.combiners

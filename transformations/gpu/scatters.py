@@ -22,7 +22,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.nests import flatten
-from dataflow.transformations.loops.reductions import PrivateCopies, every_nth, updates
+from dataflow.transformations.loops.reductions import PrivateCopies, cyclic_chunk, updates
 
 _COPIES = 8192  # the most private copies
 _ELEMENTS = 2**24  # the most elements in all copies together
@@ -109,7 +109,7 @@ def _in_private_copies(sdfg: SDFG, node: n.Reduce) -> SDFG:
     parts = maximum(minimum(node.axes[0].size // _GRAIN, room, _COPIES), 1)
     whole = split(node, 1).but(schedule=n.Schedule.SEQUENTIAL, threads=0)
     axes = (n.Axis.over(str(part), count),)
-    chunk = copies.redirected(every_nth(whole, part, count, names), part)
+    chunk = copies.redirected(cyclic_chunk(whole, part, count, names), part)
     steps = [
         n.Let(str(count), facts.simplified(parts)),
         *copies.allocations(),

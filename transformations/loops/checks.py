@@ -33,7 +33,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 from dataflow.transformations.framework.registry import transformation
 
-_MODEST, _STEP = 2**60, 8
+_SMALL, _STEP = 2**60, 8
 
 
 @transformation
@@ -56,10 +56,10 @@ def hoist_checks(sdfg: SDFG, scope: n.Scope) -> SDFG:
     def ahead(check: n.Check, reached: Expr) -> Expr | None:
         if check.inputs or not varying.isdisjoint(check.condition.names | reached.names):
             return None
-        claim = any_of(negate(reached), check.condition)
-        if scope.inner_names.isdisjoint(claim.names | entered.names):
-            return any_of(negate(entered), claim)
-        exact = for_all(facts, scope.binds, domain, claim) if is_index_condition(claim) else None
+        goal = any_of(negate(reached), check.condition)
+        if scope.inner_names.isdisjoint(goal.names | entered.names):
+            return any_of(negate(entered), goal)
+        exact = for_all(facts, scope.binds, domain, goal) if is_index_condition(goal) else None
         return exact and without_overflow(facts, exact)
 
     def without_checks(region: n.Region, reached: Expr) -> list[n.Node]:
@@ -117,13 +117,16 @@ def check_extremes(sdfg: SDFG, node: n.Map) -> SDFG:
     names, steps = sdfg.fresh_names(), list[n.Node]()
     for let, check in found:
         combiners = [Combiner.of(operator, INT64) for operator in ("minimum", "maximum")]
-        cells = [Container(names.fresh(let.name), INT64) for _ in combiners]
-        ends = [n.Let(names.fresh(let.name), cell.whole) for cell in cells]
+        scalars = [Container(names.fresh(let.name), INT64) for _ in combiners]
+        ends = [n.Let(names.fresh(let.name), scalar.whole) for scalar in scalars]
         folds: list[n.Node] = [let]
-        for cell, combiner in zip(cells, combiners, strict=True):
-            steps += [n.Allocate(cell), n.Tasklet(cell.whole, combiner.neutral)]
-            folds.append(n.Accumulate(cell.whole, let.symbol, combiner))
-        steps += [*clone(parallel(node.axes, folds, [cell.name for cell in cells]), names), *ends]
+        for scalar, combiner in zip(scalars, combiners, strict=True):
+            steps += [n.Allocate(scalar), n.Tasklet(scalar.whole, combiner.neutral)]
+            folds.append(n.Accumulate(scalar.whole, let.symbol, combiner))
+        steps += [
+            *clone(parallel(node.axes, folds, [scalar.name for scalar in scalars]), names),
+            *ends,
+        ]
         is_empty = apply("greater", *(end.symbol for end in ends))
         for end in ends:
             at_end = check.substitute({let.name: end.symbol})
@@ -173,33 +176,33 @@ def remove_counter_checks(sdfg: SDFG) -> SDFG:
     needed = {name for terms in counted.values() for term in terms for name in term.names}
     while grown := {s for name in needed for x in sources[name] for s in x.own_names} - needed:
         needed |= grown
-    modest = {
+    small = {
         name
         for name in needed - sdfg.derived(escaping)
         if sources[name]
         and all(isinstance(x, n.Let | n.Tasklet) and not n.combiner_of(x) for x in sources[name])
     }
 
-    def is_modest(value: Expr, at: n.Node) -> bool:
+    def is_small(value: Expr, at: n.Node) -> bool:
         match value:
             case Op("select", (_, *args)) | Op("minimum" | "maximum", (*args,)):
-                return all(is_modest(arg, at) for arg in args)
+                return all(is_small(arg, at) for arg in args)
             case Memlet(container, _, ()):
-                return container in modest
+                return container in small
             case Index():
                 name = min(value.names, default="")
-                if name in modest and _is_step(value - Index.of(name)):
+                if name in small and _is_step(value - Index.of(name)):
                     return True
                 loops = (x.axis for x in sdfg.ancestors(at) if isinstance(x, n.Loop))
                 starts = {a.name: a.start for a in loops if abs(a.step) <= _STEP}
-                if value.symbol in starts and is_modest(starts[name], at):
+                if value.symbol in starts and is_small(starts[name], at):
                     return True
-                return facts_at(sdfg, at).holds(all_of(less(-_MODEST, value), less(value, _MODEST)))
+                return facts_at(sdfg, at).holds(all_of(less(-_SMALL, value), less(value, _SMALL)))
         return False
 
-    while large := {name for name in modest for x in sources[name] if not is_modest(x.value, x)}:
-        modest -= large
-    safe = {x for x, terms in counted.items() if all(is_modest(term, x) for term in terms)}
+    while large := {name for name in small for x in sources[name] if not is_small(x.value, x)}:
+        small -= large
+    safe = {x for x, terms in counted.items() if all(is_small(term, x) for term in terms)}
     return sdfg.with_body(rewrite(sdfg.body, lambda node: [] if node in safe else None))
 
 

@@ -24,7 +24,7 @@ from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 from dataflow.transformations.loops.producers import iteration_of, writes_every_element
-from dataflow.transformations.simplify.value_numbering import DEEPEST
+from dataflow.transformations.simplify.value_numbering import MAX_DEPTH
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ def _merged(root: n.Node, members: list[_Member], counts: dict[str, int]) -> n.N
         assert isinstance(store, n.Tasklet)
         name = store.output.container
         body += lets
-        if counts[name] == 1 and getattr(store.value, "depth", 0) < DEEPEST:
+        if counts[name] == 1 and getattr(store.value, "depth", 0) < MAX_DEPTH:
             values[name] = store.value
         else:
             body.append(let := n.Let(name, store.value, source=store.source))

@@ -46,7 +46,7 @@ def fuse_maps(sdfg: SDFG, first: n.Map, second: n.Map, depth: int | None = None)
     if depth and not 0 < depth <= len(shifts):
         cause = f"The ranges of the maps agree to a depth of {len(shifts)}, not {depth}."
         raise Refused(cause, second.source, "Leave out `depth`.")
-    before, after = _moved_aside(sdfg, first, region[start + 1 : stop], second)
+    before, after = _partition_between(sdfg, first, region[start + 1 : stop], second)
     for count in [depth] if depth else range(len(shifts), 0, -1):
         ours, theirs = split(first, count), split(second, count)
         body = tuple(node.substitute(dict(list(shifts.items())[:count])) for node in theirs.body)
@@ -85,7 +85,7 @@ def _conflict(sdfg: SDFG, facts: Facts, first: n.Map, body: n.Region) -> Depende
     return find_dependence(sdfg, facts, ours, theirs, first.axes, apart(first.axes), commuting)
 
 
-def _moved_aside(
+def _partition_between(
     sdfg: SDFG, first: n.Node, between: n.Region, second: n.Node
 ) -> tuple[list[n.Node], list[n.Node]]:
     """The nodes in between, as those that can go before both maps and those that go after."""

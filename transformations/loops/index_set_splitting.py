@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.combiners import has_ordered_writes
 from dataflow.analysis.cost import TYPICAL_EXTENT
-from dataflow.analysis.overflow import if_modest
+from dataflow.analysis.overflow import if_no_overflow
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, replace_factors
@@ -28,7 +28,7 @@ def split_interior(sdfg: SDFG, node: n.Map) -> SDFG:
     linear: dict[Call, Index] = {}
     firsts, lasts = [axis.start], [axis.stop - 1]
 
-    def straighten(call: Call) -> Index | None:
+    def linearize(call: Call) -> Index | None:
         if call not in linear and varying.isdisjoint(Index.of(call).names):
             if piece := middle_piece(call, axis.name):
                 linear[call], gaps = piece
@@ -36,7 +36,7 @@ def split_interior(sdfg: SDFG, node: n.Map) -> SDFG:
                     (firsts if slope == 1 else lasts).append(-slope * rest)
         return linear.get(call)
 
-    body = tuple(replace_factors(child, straighten) for child in node.body)
+    body = tuple(replace_factors(child, linearize) for child in node.body)
     if not linear:
         cause = f"No index wraps around or is clamped along the last axis, {stem(axis.name)}."
         raise Refused(cause, node.source, "Try split_interior.")
@@ -50,7 +50,7 @@ def split_interior(sdfg: SDFG, node: n.Map) -> SDFG:
     bends = firsts[1:] + lasts[1:]
     limits = {"first": (maximum(*firsts), axis.start), "last": (minimum(*lasts), axis.start - 1)}
     first, last = (
-        n.Let(names.fresh(name), if_modest(facts, bends, *values), source=node.source)
+        n.Let(names.fresh(name), if_no_overflow(facts, bends, *values), source=node.source)
         for name, values in limits.items()
     )
     start, stop = Index.of(first.name), Index.of(last.name) + 1

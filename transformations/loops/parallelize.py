@@ -21,7 +21,7 @@ from dataflow.ir.memory import Container
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
-from dataflow.transformations.loops.updates import accumulating, flagging
+from dataflow.transformations.loops.updates import with_accumulates, with_flag
 
 
 @transformation
@@ -87,13 +87,16 @@ def detect_reduction(sdfg: SDFG, loop: n.Loop) -> SDFG:
     before: list[n.Node] = []
     after: list[n.Node] = []
     for position, name in enumerate(shared):
-        cell, flag = sdfg.containers[name].whole, Container(names.fresh(f"{stem(name)}_set"), BOOL)
-        if not cell.shape and (flagged := flagging(sdfg, body, cell, flag.whole)):
+        scalar, flag = (
+            sdfg.containers[name].whole,
+            Container(names.fresh(f"{stem(name)}_set"), BOOL),
+        )
+        if not scalar.shape and (flagged := with_flag(sdfg, body, scalar, flag.whole)):
             body, shared[position] = flagged[0], flag.name
             before += [n.Allocate(flag), n.Tasklet(flag.whole, FALSE)]
-            after.append(n.Branch(flag.whole, (n.Tasklet(cell, flagged[1], source=loop.source),)))
+            after.append(n.Branch(flag.whole, (n.Tasklet(scalar, flagged[1], source=loop.source),)))
         else:
-            body = accumulating(sdfg, body, name)
+            body = with_accumulates(sdfg, body, name)
     if conflict := carried_dependence(sdfg, facts, loop.axes, body, reorderable(accesses(body))):
         cause = f"{_cannot(loop)} They do more than accumulate."
         advice = "Try detect_reduction or loop_to_map."

@@ -18,7 +18,7 @@ from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.names import Names, stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
-from dataflow.transformations.simplify.value_numbering import DEEPEST
+from dataflow.transformations.simplify.value_numbering import MAX_DEPTH
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ def inlined(sdfg: SDFG, found: Production) -> SDFG:
         lets, values = [], {}
         for memlet, count in reads.items():
             *needed, last = _computing(found, memlet, names)
-            is_small = count == 1 and getattr(last.value, "depth", 0) < DEEPEST
+            is_small = count == 1 and getattr(last.value, "depth", 0) < MAX_DEPTH
             lets += needed if is_small else [*needed, last]
             values[memlet] = last.value if is_small else last.symbol
         return [*lets, node.map_values(lambda v: map_memlets(v, [name], values.__getitem__))]

@@ -72,7 +72,7 @@ def _redirected(body: n.Region, place: Callable[[Memlet], Memlet | None]) -> n.R
 def accumulate_locally(sdfg: SDFG, node: n.Reduce) -> SDFG:
     """Accumulate in a scalar, which can live in a register, and fold that in at the end."""
     names, facts = sdfg.fresh_names(), facts_at(sdfg, node)
-    cells: dict[Memlet, Memlet] = {}
+    scalars: dict[Memlet, Memlet] = {}
     before: list[n.Node] = []
     after: list[n.Node] = []
     for name in node.accumulators:
@@ -82,17 +82,17 @@ def accumulate_locally(sdfg: SDFG, node: n.Reduce) -> SDFG:
         combiner, found = updates(sdfg, node, name)
         for memlet in dict.fromkeys(access.memlet for access in found):
             if memlet.names.isdisjoint(node.inner_names):
-                cells[memlet] = (cell := Container(names.fresh(name), memlet.dtype)).whole
-                before += [n.Allocate(cell), n.Tasklet(cell.whole, combiner.neutral)]
-                fold = n.Accumulate(memlet, cell.whole, combiner, source=node.source)
+                scalars[memlet] = (scalar := Container(names.fresh(name), memlet.dtype)).whole
+                before += [n.Allocate(scalar), n.Tasklet(scalar.whole, combiner.neutral)]
+                fold = n.Accumulate(memlet, scalar.whole, combiner, source=node.source)
                 # The element need not exist if nothing was accumulated.
                 exists = container.holds(memlet.index)
                 after.append(fold if facts.holds(exists) else n.Branch(exists, (fold,)))
-    if not cells:
+    if not scalars:
         raise Refused(
             "No accumulator is one fixed element of an array.", node.source, "Try split_reduction."
         )
-    return _with_folds(sdfg, node, [*before, *_redirected((node,), cells.get), *after])
+    return _with_folds(sdfg, node, [*before, *_redirected((node,), scalars.get), *after])
 
 
 def _with_folds(sdfg: SDFG, node: n.Reduce, steps: list[n.Node]) -> SDFG:
@@ -121,40 +121,42 @@ def split_reduction(
     interleaved: bool = False,
     schedule: n.Schedule = n.Schedule.UNSCHEDULED,
 ) -> SDFG:
-    """Reduce up to `parts` shares of the first axis in parallel, each into its own accumulators.
+    """Reduce up to `parts` chunks of the first axis in parallel, each into its own accumulators.
 
-    There are fewer shares if one would get less than `grain` operations. A share is a run of
+    There are fewer chunks if one would get less than `grain` operations. A chunk is a run of
     iterations, or with `interleaved` every so many. The result does not depend on the threads.
     """
     if parts < 1 or grain < 1:
         raise ValueError("parts and grain must be at least 1")
-    return split_in_shares(sdfg, node, parts, grain, interleaved, schedule)
+    return split_in_chunks(sdfg, node, parts, grain, interleaved, schedule)
 
 
-def split_in_shares(
+def split_in_chunks(
     sdfg: SDFG,
     node: n.Reduce,
     parts: int,
     grain: int,
     interleaved: bool,
     schedule: n.Schedule,
-    is_sparing: bool = False,
+    limits_copies: bool = False,
 ) -> SDFG:
-    """With `is_sparing`, go past two shares only while their copies cost next to nothing."""
+    """With `limits_copies`, go past two chunks only while their copies cost next to nothing."""
     names, facts = sdfg.fresh_names(), facts_at(sdfg, node)
     count, part = Index.of(names.fresh("parts")), Index.of(names.fresh("part"))
     copies = PrivateCopies(sdfg, node, names, count, parts)
     size = copies.size
-    shares = minimum(work(node) // (grain + _COST_OF_A_COPY * size), node.axes[0].size, parts)
-    if is_sparing:
+    chunks = minimum(work(node) // (grain + _COST_OF_A_COPY * size), node.axes[0].size, parts)
+    if limits_copies:
         pairs = work(node) // (2 * (grain + _COST_OF_A_SPARE_COPY * size))
-        shares = minimum(shares, 2 * maximum(pairs, 1))
+        chunks = minimum(chunks, 2 * maximum(pairs, 1))
     whole = split(node.but(schedule=n.Schedule.UNSCHEDULED), 1)
     length = n.Let(names.fresh("share"), (node.axes[0].size + count - 1) // count)
-    share = (
-        every_nth(whole, part, count, names) if interleaved else run_of(whole, part, length.name)
+    chunk = (
+        cyclic_chunk(whole, part, count, names)
+        if interleaved
+        else contiguous_chunk(whole, part, length.name)
     )
-    body = (*copies.fills(part), *copies.redirected(share, part))
+    body = (*copies.fills(part), *copies.redirected(chunk, part))
     steps = [
         *([] if interleaved else [length]),
         *copies.allocations(),
@@ -168,25 +170,25 @@ def split_in_shares(
     return _with_folds(
         sdfg,
         node,
-        [n.Let(str(count), facts.simplified(maximum(shares, 1)), source=node.source), *steps],
+        [n.Let(str(count), facts.simplified(maximum(chunks, 1)), source=node.source), *steps],
     )
 
 
-def every_nth(node: n.Map, part: Index, count: Index, names: Names) -> n.Map:
+def cyclic_chunk(node: n.Map, part: Index, count: Index, names: Names) -> n.Map:
     (axis,) = node.axes
-    turn = n.Axis.over(names.fresh(axis.name), (axis.size - part + count - 1) // count)
-    value = {axis.name: axis.start + axis.step * (turn.index * count + part)}
-    return node.but(axes=(turn,), body=tuple(child.substitute(value) for child in node.body))
+    iteration = n.Axis.over(names.fresh(axis.name), (axis.size - part + count - 1) // count)
+    value = {axis.name: axis.start + axis.step * (iteration.index * count + part)}
+    return node.but(axes=(iteration,), body=tuple(child.substitute(value) for child in node.body))
 
 
-def run_of(node: n.Map, part: Index, length: str) -> n.Map:
+def contiguous_chunk(node: n.Map, part: Index, length: str) -> n.Map:
     (axis,) = node.axes
     start = axis.start + part * (span := axis.step * Index.of(length))
     return node.but(axes=(axis.but(start=start, stop=minimum(start + span, axis.stop)),))
 
 
 class PrivateCopies:
-    """For each share of a reduction, a copy of the part of each accumulator that it can reach."""
+    """For each chunk of a reduction, a copy of the part of each accumulator that it can reach."""
 
     def __init__(self, sdfg: SDFG, node: n.Reduce, names: Names, count: Index, most: int) -> None:
         self.names, self.count = names, count
@@ -213,12 +215,12 @@ class PrivateCopies:
             axes, index = axes_over(copy.array.shape[1:], self.names)
             yield from parallel(axes, [n.Tasklet(copy.array[part, *index], copy.combiner.neutral)])
 
-    def redirected(self, share: n.Node, part: Index) -> n.Region:
+    def redirected(self, chunk: n.Node, part: Index) -> n.Region:
         def place(memlet: Memlet) -> Memlet | None:
             copy = self.copies.get(memlet.container)
             return copy.array[part, *(memlet.index[k] for k in copy.moving)] if copy else None
 
-        return _redirected((share,), place)
+        return _redirected((chunk,), place)
 
     def folds(self, facts: Facts, schedule: n.Schedule) -> Iterator[n.Node]:
         for original, array, combiner, first, moving in self.copies.values():

@@ -15,10 +15,10 @@ from dataflow.ir.operators import IDENTITIES
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 
-_DEEPEST, _LARGEST = 64, 2000  # of an expression that is spelled out, in terms
+_MAX_DEPTH, _MAX_TERMS = 64, 2000  # of an expression that is spelled out, in terms
 
 
-def accumulating(sdfg: SDFG, body: n.Region, container: str) -> n.Region:
+def with_accumulates(sdfg: SDFG, body: n.Region, container: str) -> n.Region:
     """With each update of a container as an Accumulate."""
 
     def accumulate(store: n.Tasklet, value: Expr) -> n.Node:
@@ -32,24 +32,27 @@ def accumulating(sdfg: SDFG, body: n.Region, container: str) -> n.Region:
     return _with_stores(sdfg, body, container, accumulate)
 
 
-def flagging(
-    sdfg: SDFG, body: n.Region, cell: Memlet, flag: Memlet
+def with_flag(
+    sdfg: SDFG, body: n.Region, scalar: Memlet, flag: Memlet
 ) -> tuple[n.Region, Expr] | None:
-    """If a scalar is only ever set to one constant: the body raising a flag instead, and that."""
+    """Replace the stores of one constant to a scalar by an or-reduction into `flag`.
+
+    Return the new body and the constant, or None if the body uses the scalar in any other way.
+    """
     constants: list[Expr] = []
 
     def raise_flag(store: n.Tasklet, value: Expr) -> n.Node:
         changes = TRUE
-        if isinstance(value, Op) and value.operator == "select" and cell in value.args[1:]:
+        if isinstance(value, Op) and value.operator == "select" and scalar in value.args[1:]:
             test, yes, no = value.args
-            changes, value = (negate(test), no) if yes == cell else (test, yes)
-        if value_of(value) is None or store.output != cell:
+            changes, value = (negate(test), no) if yes == scalar else (test, yes)
+        if value_of(value) is None or store.output != scalar:
             return store
         constants.append(value)
         return n.Accumulate(flag, changes, Combiner.of("logical_or", BOOL), source=store.source)
 
-    body = _with_stores(sdfg, body, cell.container, raise_flag)
-    is_gone = not any(cell.container in memory_of(sdfg, node.names) for node in body)
+    body = _with_stores(sdfg, body, scalar.container, raise_flag)
+    is_gone = not any(scalar.container in memory_of(sdfg, node.names) for node in body)
     return (body, constants[0]) if is_gone and len(set(constants)) == 1 else None
 
 
@@ -91,7 +94,9 @@ def _with_stores(
 
 
 def _is_small(expr: Expr) -> bool:
-    return getattr(expr, "depth", 0) <= _DEEPEST and not any(islice(expr.walk(), _LARGEST, None))
+    return getattr(expr, "depth", 0) <= _MAX_DEPTH and not any(
+        islice(expr.walk(), _MAX_TERMS, None)
+    )
 
 
 def _factored(expr: Expr, values: dict[str, Expr]) -> Expr:
@@ -102,17 +107,17 @@ def _factored(expr: Expr, values: dict[str, Expr]) -> Expr:
     if len(names := expr.names & values.keys()) == 1:
         (name,) = names
         hole = Memlet(name, values[name].dtype)
-        match _as_update(_spelled_out(expr, {name: hole}), hole):
+        match _as_update(_expanded(expr, {name: hole}), hole):
             case (operator, term) if operator:
                 return apply(operator, values[name], term)
-    return _spelled_out(expr, values)
+    return _expanded(expr, values)
 
 
-def _spelled_out(expr: Expr, values: dict[str, Expr]) -> Expr:
+def _expanded(expr: Expr, values: dict[str, Expr]) -> Expr:
     if expr.names.isdisjoint(values):
         return expr
     if isinstance(expr, Op):
-        return expr.rebuild(lambda arg: _spelled_out(arg, values))
+        return expr.rebuild(lambda arg: _expanded(arg, values))
     if not isinstance(expr, Index):
         return values.get(getattr(expr, "name", ""), expr)
     if expr.symbol:
@@ -128,35 +133,35 @@ def _spelled_out(expr: Expr, values: dict[str, Expr]) -> Expr:
     return expr
 
 
-def _as_update(value: Expr, cell: Memlet) -> tuple[str, Expr] | None:
-    """An operator and a term so that `value` is `operator(cell, term)`, or "" if it is `cell`."""
-    if value == cell:
+def _as_update(value: Expr, scalar: Memlet) -> tuple[str, Expr] | None:
+    """Match `value` as `operator(scalar, term)`. The operator is "" if it is just `scalar`."""
+    if value == scalar:
         return "", value
-    if not isinstance(value, Op) or cell.container not in value.names:
+    if not isinstance(value, Op) or scalar.container not in value.names:
         return None
     if value.operator == "select":
-        return _as_conditional_update(cell, *value.args)
+        return _as_conditional_update(scalar, *value.args)
     operator = "add" if value.operator == "subtract" else value.operator
     if operator not in IDENTITIES:
         return None
     left, right = value.args
     right = apply("negative", right) if value.operator == "subtract" else right
     for mine, term in ((left, right), (right, left)):
-        inner = None if cell.container in term.names else _as_update(mine, cell)
+        inner = None if scalar.container in term.names else _as_update(mine, scalar)
         if inner and inner[0] in ("", operator):
             return operator, apply(operator, inner[1], term) if inner[0] else term
     return None
 
 
 def _as_conditional_update(
-    cell: Memlet, test: Expr, yes: Expr, no: Expr
+    scalar: Memlet, test: Expr, yes: Expr, no: Expr
 ) -> tuple[str, Expr] | None:
-    if cell.container in test.names:
+    if scalar.container in test.names:
         return None
-    first, second = _as_update(yes, cell), _as_update(no, cell)
+    first, second = _as_update(yes, scalar), _as_update(no, scalar)
     if not (first and second and len(operators := {first[0], second[0]} - {""}) == 1):
         return None
-    neutral = Combiner.of(operator := operators.pop(), cell.dtype).neutral
+    neutral = Combiner.of(operator := operators.pop(), scalar.dtype).neutral
     return operator, apply(
         "select", test, *(term if op else neutral for op, term in (first, second))
     )

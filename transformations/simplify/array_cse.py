@@ -146,13 +146,13 @@ def _carried(sdfg: SDFG, loop: n.Loop | n.While) -> list[tuple[n.Let, Index, Ind
     _, region, position = sdfg.place(outer)
     found = []
     for k, let in enumerate(loop.body if not sdfg.derived(has_views) else ()):
-        if not (isinstance(let, n.Let) and isinstance(cell := let.value, Memlet)) or cell.index:
+        if not (isinstance(let, n.Let) and isinstance(scalar := let.value, Memlet)) or scalar.index:
             continue
-        before = [x for x in region[:position] if cell.container in x.writes][-1:]
-        inside = [x for x in loop.body if cell.container in x.writes]
+        before = [x for x in region[:position] if scalar.container in x.writes][-1:]
+        inside = [x for x in loop.body if scalar.container in x.writes]
         match before, inside:
             case [n.Tasklet(first, Index() as start)], [n.Tasklet(second, Index() as end) as store]:
-                is_private = cell.container not in sdfg.derived(escaping)
-                if is_private and first == second == cell and store in loop.body[k:]:
+                is_private = scalar.container not in sdfg.derived(escaping)
+                if is_private and first == second == scalar and store in loop.body[k:]:
                     found.append((let, start, end))
     return found

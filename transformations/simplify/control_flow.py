@@ -146,21 +146,21 @@ def branch_to_select(sdfg: SDFG) -> SDFG:
     def convert(facts: Facts, node: n.Node) -> list[n.Node] | None:
         if not isinstance(node, n.Branch) or not all(is_simple(a, facts) for a in node.regions):
             return None
-        cells = [{m for child in arm for m in child.outputs} for arm in node.regions]
-        if cells[0] != cells[1] or sum(map(operations, node.children)) > _SPECULATED:
+        scalars = [{m for child in arm for m in child.outputs} for arm in node.regions]
+        if scalars[0] != scalars[1] or sum(map(operations, node.children)) > _SPECULATED:
             return None
         test = n.Let(names.fresh("test"), node.condition, source=node.source)
         lets: list[n.Node] = [test]
         values: dict[Memlet, list[Expr]] = {}
         for child in node.children:
             if isinstance(child, n.Tasklet):
-                cell = child.output
-                child = n.Let(names.fresh(cell.container), child.value, source=child.source)
-                values.setdefault(cell, []).append(child.symbol)
+                scalar = child.output
+                child = n.Let(names.fresh(scalar.container), child.value, source=child.source)
+                values.setdefault(scalar, []).append(child.symbol)
             lets.append(child)
         return lets + [
-            n.Tasklet(cell, apply("select", test.symbol, *pair), source=node.source)
-            for cell, pair in values.items()
+            n.Tasklet(scalar, apply("select", test.symbol, *pair), source=node.source)
+            for scalar, pair in values.items()
         ]
 
     return rewrite_with_facts(sdfg, convert, n.Branch)
@@ -174,7 +174,7 @@ def merge_branches(sdfg: SDFG) -> SDFG:
         nodes: list[n.Node] = []
         for node in region:
             at = len(nodes) - 1
-            while isinstance(node, n.Branch) and at > 0 and _is_cell(nodes[at]):
+            while isinstance(node, n.Branch) and at > 0 and _allocates_scalar(nodes[at]):
                 at -= 1
             if nodes and (joined := _joined(sdfg, nodes[at], node)):
                 nodes[at:] = [*nodes[at + 1 :], joined]
@@ -198,5 +198,5 @@ def _joined(sdfg: SDFG, first: n.Node, second: n.Node) -> n.Branch | None:
     return first.but(then=first.then + second.then, otherwise=first.otherwise + second.otherwise)
 
 
-def _is_cell(node: n.Node) -> bool:
+def _allocates_scalar(node: n.Node) -> bool:
     return isinstance(node, n.Allocate) and not node.container.shape

@@ -37,12 +37,12 @@ def remove_dead_code(sdfg: SDFG) -> SDFG:
             pending += filter(None, [sdfg.parents[node]])
 
     def sweep(region: n.Region) -> Iterable[n.Node]:
-        return (_tidied(node.map_regions(sweep)) for node in region if node in live)
+        return (_canonical(node.map_regions(sweep)) for node in region if node in live)
 
     return sdfg.with_body(sweep(sdfg.body))
 
 
-def _tidied(node: n.Node) -> n.Node:
+def _canonical(node: n.Node) -> n.Node:
     match node:
         case n.Branch(condition, (), otherwise):
             return node.but(condition=negate(condition), then=otherwise, otherwise=())
@@ -60,23 +60,23 @@ def remove_overwritten(sdfg: SDFG) -> SDFG:
 
     def remove(region: n.Region) -> Iterable[n.Node]:
         kept: list[n.Node] = []
-        doomed: dict[str, set[Memlet]] = defaultdict(set)
+        killed: dict[str, set[Memlet]] = defaultdict(set)
         for node in reversed(region):
             memlet = overwritten(node)
             if memlet and not node.errors and sum(a.writes for a in node_accesses(node)) == 1:
                 whole = sdfg.containers[memlet.container].whole
-                if not doomed[memlet.container].isdisjoint([memlet, whole]):
+                if not killed[memlet.container].isdisjoint([memlet, whole]):
                     continue
             kept.append(node)
             if memlet and not isinstance(sdfg.declarations.get(memlet.container), n.View):
-                doomed[memlet.container].add(memlet)
+                killed[memlet.container].add(memlet)
             if node.has(Effect.JUMPS, *FENCE):
-                doomed.clear()
+                killed.clear()
             for container in sdfg.arguments if node.has(Effect.SHOWS_ARGUMENTS) else ():
                 for name in memory_of(sdfg, frozenset([container.name])):
-                    doomed.pop(name, None)
+                    killed.pop(name, None)
             for name in memory_of(sdfg, node.reads):
-                doomed.pop(name, None)
+                killed.pop(name, None)
         return kept[::-1]
 
     def is_self_copy(node: n.Node) -> list[n.Node] | None:

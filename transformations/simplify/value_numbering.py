@@ -19,7 +19,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr, Term
 from dataflow.transformations.framework.registry import transformation
 
-DEEPEST = 24  # of an expression: every traversal is recursive
+MAX_DEPTH = 24  # of an expression: every traversal is recursive
 # A store has a constant cost: only so many of the latest values are tested against it, or kept.
 _ALIAS_QUERIES, _AVAILABLE_LOADS = 32, 256
 
@@ -35,7 +35,7 @@ def propagate_values(sdfg: SDFG) -> SDFG:
 
 
 @dataclass
-class _Held:
+class _Available:
     """A node that holds a value. A tasklet's value gets a symbol once something wants it."""
 
     nodes: list[n.Node]
@@ -51,7 +51,7 @@ class _Propagation:
         self.names = self.sdfg.fresh_names()
 
     def region(
-        self, region: n.Region, pure: dict[Expr, _Held], loaded: dict[Expr, _Held]
+        self, region: n.Region, pure: dict[Expr, _Available], loaded: dict[Expr, _Available]
     ) -> list[n.Node]:
         """`pure` and `loaded` hold what is known: values without memlets, and with them."""
         loaded = dict(loaded)
@@ -77,7 +77,7 @@ class _Propagation:
             if isinstance(node, n.Let) and is_trivial(node.value):
                 self.replaced[node.name] = node.value
                 continue
-            result.append(held := _Held([node]))
+            result.append(held := _Available([node]))
             if isinstance(node, n.Let):
                 held.value = node.symbol
                 if not node.inputs and node.value not in pure:
@@ -91,7 +91,7 @@ class _Propagation:
             del pure[value]
         return [node for held in result for node in held.nodes]
 
-    def value_of(self, held: _Held) -> Expr:
+    def value_of(self, held: _Available) -> Expr:
         if held.value is None:
             (store,) = held.nodes
             assert isinstance(store, n.Tasklet)
@@ -107,7 +107,7 @@ class _Propagation:
         declared = self.sdfg.declarations
         return not any(m.wcr or isinstance(declared.get(m.container), n.View) for m in memlets)
 
-    def surviving(self, loaded: dict[Expr, _Held], node: n.Node) -> dict[Expr, _Held]:
+    def surviving(self, loaded: dict[Expr, _Available], node: n.Node) -> dict[Expr, _Available]:
         if node.has(*FENCE):
             return {}
         if not (loaded and node.writes):
@@ -152,7 +152,7 @@ def inline_symbols(sdfg: SDFG) -> SDFG:
         for position, node in enumerate(region):
             for name in sorted(node.own_names & waiting.keys()):
                 where, value = waiting.pop(name)
-                inlined = node.map_values(partial(_put, name=name, value=value))
+                inlined = node.map_values(partial(_replace_operand, name=name, value=value))
                 if _occurrences(node, name) == 1 and name not in inlined.own_names:
                     node = inlined
                     del kept[where]
@@ -166,17 +166,17 @@ def inline_symbols(sdfg: SDFG) -> SDFG:
                     if written.isdisjoint(memory_of(sdfg, entry[1].names))
                 }
             if isinstance(node, n.Let) and uses[node.name] == 1:
-                if getattr(node.value, "depth", 0) < DEEPEST:
+                if getattr(node.value, "depth", 0) < MAX_DEPTH:
                     waiting[node.name] = position, node.value
         return kept.values()
 
     return sdfg.with_body(rewrite_regions(sdfg.body, inline, n.Let))
 
 
-def _put(expr: Expr, name: str, value: Expr) -> Expr:
+def _replace_operand(expr: Expr, name: str, value: Expr) -> Expr:
     """Replace a symbol where it is an operand. Inside an index it must stay a symbol."""
     if isinstance(expr, Op) and name in expr.names:
-        return expr.rebuild(lambda arg: _put(arg, name, value))
+        return expr.rebuild(lambda arg: _replace_operand(arg, name, value))
     return value if expr == symbol(name, value.dtype) else expr
 
 

@@ -31,11 +31,11 @@ typedef struct {
 struct df_block;
 static void df_free_buffer(struct df_block *block);
 #define DF_DEVICE_STATE df_device_state
-#define DF_FREE_TWIN df_free_buffer
+#define DF_FREE_DEVICE_COPY df_free_buffer
 #define DF_SPARES 64 /* a device is slow to allocate */
 #include "run.h"
 
-typedef struct df_twin {
+typedef struct df_device_copy {
     void *memory;
     char *host;              /* the address that goes with the start of the memory */
     df_i64 first, end;       /* the bytes in use */
@@ -61,36 +61,36 @@ static int df_device_wait(df_call *call);
 static inline df_device_state *df_state(df_call *call) { return &((df_run *)call)->device; }
 static inline df_buffer *df_buffer_of(const void *owner) {
     static df_buffer empty; /* for a handle that refers to nothing yet */
-    return owner ? df_block_of(owner)->twin : &empty;
+    return owner ? df_block_of(owner)->device_copy : &empty;
 }
 static inline df_i64 df_offset(const void *owner, const void *at) {
     return (const char *)at - df_buffer_of(owner)->host;
 }
 
 static void df_free_buffer(df_block *block) {
-    if (!block || !block->twin) return;
-    df_device_free(block->twin->memory);
-    free(block->twin), block->twin = 0;
+    if (!block || !block->device_copy) return;
+    df_device_free(block->device_copy->memory);
+    free(block->device_copy), block->device_copy = 0;
 }
 
 static int df_make_buffer(df_call *call, df_block *block, df_i64 bytes) {
     df_buffer *buffer = calloc(1, sizeof *buffer);
     if (!buffer) return df_out_of_memory(call);
     if (!(buffer->memory = df_device_allocate(call, bytes ? bytes : 1))) return free(buffer), 1;
-    block->twin = buffer;
+    block->device_copy = buffer;
     return 0;
 }
 
 DF_RUNTIME void *df_allocate_mirrored(df_call *call, df_pool *pool, double size) {
     void *owner = df_allocate(pool, size);
     df_block *block = df_block_of(owner);
-    if (block && !block->twin && df_make_buffer(call, block, block->capacity)) {
+    if (block && !block->device_copy && df_make_buffer(call, block, block->capacity)) {
         if (((df_run *)call)->status != DF_MEMORY_ERROR) return df_free(block), NULL;
         df_drain(pool), memset(pool, 0, sizeof *pool); /* the spares may be what is in the way */
         call->failure = 0, ((df_run *)call)->status = DF_OK, ((df_run *)call)->message[0] = 0;
         if (df_make_buffer(call, block, block->capacity)) return df_free(block), NULL;
     }
-    if (block) *block->twin = (df_buffer){block->twin->memory, owner, 0, size > 0 ? size : 0, 0, 1};
+    if (block) *block->device_copy = (df_buffer){block->device_copy->memory, owner, 0, size > 0 ? size : 0, 0, 1};
     return owner;
 }
 
@@ -157,7 +157,7 @@ DF_RUNTIME void *df_adopt(df_call *call, const df_view *a, bool is_read) {
     const df_i64 first = (span.low - (uintptr_t)a->data) % 16, end = first + (span.high - span.low);
     block->pool = 0;
     if (df_make_buffer(call, block, end)) return owner;
-    *block->twin = (df_buffer){block->twin->memory, (char *)(span.low - first), first, end, a, 1};
+    *block->device_copy = (df_buffer){block->device_copy->memory, (char *)(span.low - first), first, end, a, 1};
     if (is_read) df_send(call, owner);
     return owner;
 }
