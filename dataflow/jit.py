@@ -1,4 +1,4 @@
-"""The decorator."""
+"""The `program` decorator, which compiles a version for each kind of call and dispatches to it."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ from dataflow.support.pickling import Decorated
 if TYPE_CHECKING:
     from dataflow.graph import Graph
 
-_KEPT = 64  # versions, though their globals have changed
+_KEPT = 64  # versions that are kept even though their globals have changed
 
 
 class _Version:
@@ -48,7 +48,7 @@ class _Version:
         self.route = entry.route(signature, run, watches.for_dispatch()) if is_direct else None
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """NotImplemented if it does not fit."""
+        """Run this version, or return NotImplemented if a guard or a watch fails."""
         if not self.watches.unchanged() or self.changes_a_global(args, kwargs):
             return NotImplemented
         if not self.takes_long_lists:
@@ -58,7 +58,7 @@ class _Version:
         return NotImplemented
 
     def changes_a_global(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-        """Whether it would change a group that it also reads as a global. The frontend says so."""
+        """Whether it would mutate an argument that it also reads as a global, which is refused."""
         if not self.mutates_arguments:
             return False
         return any(
@@ -95,7 +95,7 @@ class Program(Inlinable, Decorated):
         self.__call__ = self._call
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The way for every call that dispatch.c has no route for."""
+        """Dispatch a call for which dispatch.c has no route."""
         if (modes := float_errors.active()) and not arguments.holds_device_arrays(args, kwargs):
             return self._call_plain_function(modes, args, kwargs)
         raw, versions = self._latest
@@ -104,10 +104,10 @@ class Program(Inlinable, Decorated):
         for version in versions:
             if (result := version.call(args, kwargs)) is not NotImplemented:
                 return result
-        return self._call_carefully(args, kwargs)
+        return self._call_slow_path(args, kwargs)
 
     def _call_plain_function(self, modes: str, args: Any, kwargs: Any) -> Any:
-        """NumPy has been told to act on floating-point errors, which only NumPy can do."""
+        """Run the function in Python, because NumPy is set to act on floating-point errors."""
         if arguments.distributed(args, kwargs):
             raise float_errors.refusal(modes)
         if not self._has_warned:
@@ -120,14 +120,14 @@ class Program(Inlinable, Decorated):
         return self.__wrapped__(*args, **kwargs)
 
     def _reroute(self) -> list[_Version]:
-        """Make calls go to the versions for the current settings."""
+        """Point the dispatcher at the versions for the current settings, and return them."""
         self._latest = raw, versions = raw_settings(), self._versions(self._target or "cpu")
         routes = [version.route for version in versions if version.route]
         self.__call__ = entry.dispatcher(routes, raw, self._call) if routes else self._call
         return versions
 
-    def _call_carefully(self, args: Any, kwargs: Any) -> Any:
-        """The way for device and distributed arrays, and for arguments that no version may fit."""
+    def _call_slow_path(self, args: Any, kwargs: Any) -> Any:
+        """Handle device arrays, distributed arrays and calls that need a new version."""
         function, target = self.__wrapped__, self._target or "cpu"
         if array := arguments.distributed(args, kwargs):
             from dataflow.mpi.programs import call_on_ranks
@@ -141,7 +141,7 @@ class Program(Inlinable, Decorated):
             with self._lock:  # meanwhile another thread may have compiled what is needed
                 if not (untried := [version for version in versions if version not in tried]):
                     with compiling(self._settings):
-                        self._check_room(versions)
+                        self._check_version_limit(versions)
                         new = self._new_version(len(versions), target, leaves, args, kwargs)
                     versions.insert(0, new)
                     versions[_KEPT:] = [old for old in versions[_KEPT:] if old.watches.unchanged()]
@@ -155,7 +155,8 @@ class Program(Inlinable, Decorated):
             args, kwargs = call.args, call.kwargs
         return arguments.checked_call(new.signature, new.run, args, kwargs)
 
-    def _check_room(self, versions: list[_Version]) -> None:
+    def _check_version_limit(self, versions: list[_Version]) -> None:
+        """Raise PastLimit if the program has `max_versions` valid versions already."""
         if sum(version.watches.unchanged() for version in versions) >= config.max_versions:
             code = self.__wrapped__.__code__
             raise PastLimit(
@@ -190,6 +191,7 @@ class Program(Inlinable, Decorated):
         kwargs: Any,
         is_usable: Callable[[Signature], bool] = lambda signature: True,
     ) -> _Version | None:
+        """Load a version from disk or compile it. Return None if `is_usable` rejects its graph."""
         function = self.__wrapped__
         stored = VersionCache.of(function, args, kwargs) if target == "cpu" and specialise else None
         if stored and (found := stored.load()):
@@ -215,6 +217,7 @@ class Program(Inlinable, Decorated):
         return _Version(best.signature, executable._run, built.watches)
 
     def _versions(self, target: str) -> list[_Version]:
+        """Return the versions for a target under the current settings, newest first."""
         with config.override(**self._settings):
             return self._by_settings.setdefault((target, *code_settings()), [])
 

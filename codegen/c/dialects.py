@@ -7,19 +7,21 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Dialect:
+    """The keywords and built-ins of one language in the C family."""
+
     long: str  # the 64-bit integer type
     inline: str
     called: str  # the qualifiers of a function without effects that is too long to inline
     high_product: str  # the upper half of the signed product of `a` and `b`
     table: str  # the qualifiers of an array of constants
     boolean: str = "bool"
-    signed: str = "signed "  # in OpenCL a char is, and `vload4` takes no `signed char`
-    usually: str = "{}"  # a condition that is better jumped on than selected by
+    signed: str = "signed "  # in OpenCL a char is signed, and `vload4` takes no `signed char`
+    usually: str = "{}"  # marks a condition as likely, so that it stays a branch
     overloads_math: bool = False  # else the float32 functions end in f
     kernel: str = ""
     memory: str = ""  # the address space of arrays
     restrict: str = "restrict"
-    shared: str = ""  # and that of a block's own
+    shared: str = ""  # the address space of a block's shared memory
     place: str = ""  # the position of this thread in the grid
     block: str = ""  # that of its block
     thread: str = ""  # its position in the block

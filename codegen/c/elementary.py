@@ -1,7 +1,7 @@
-"""The routines of `dataflow.elementary` as functions, in any dialect.
+"""Traces the routines of `dataflow.elementary` into C functions, in any dialect.
 
-A routine runs on variables, which record a statement for each operation. Constant operands are
-computed with as it runs, and statements that the result does not need are left out.
+A routine runs on proxy variables, which record a statement for each operation. Constants are folded
+as it runs, and dead code is dropped when it is printed.
 """
 
 from __future__ import annotations
@@ -25,6 +25,8 @@ _VARIABLE = re.compile(r"\bv\d+\b")
 
 
 def _infix(sign: str, is_reflected: bool = False) -> Callable[[Variable, Value], Any]:
+    """Return the special method that records a binary operator."""
+
     def method(self: Variable, other: Value) -> Variable:
         operands = (other, self) if is_reflected else (self, other)
         dtype = BOOL if sign in ("<", "<=", ">", ">=", "==", "!=") else self.dtype
@@ -36,6 +38,8 @@ def _infix(sign: str, is_reflected: bool = False) -> Callable[[Variable, Value],
 
 
 class Variable(Symbolic):
+    """A proxy for a C variable, whose operators record statements."""
+
     def __init__(self, body: Body, name: str, dtype: DType) -> None:
         self.body, self.name, self.dtype = body, name, dtype
 
@@ -53,6 +57,7 @@ class Variable(Symbolic):
         return self.apply("fabs", self)
 
     def apply(self, operation: str, *operands: Value) -> Value:
+        """Record an operation that has no Python operator."""
         body, spell, dtype = self.body, self.body.spell, self.dtype
         match operation, operands:
             case "to_bits" | "from_bits", _:
@@ -72,12 +77,16 @@ class Variable(Symbolic):
 
 @dataclass
 class Definition:
+    """A statement that initialises a variable."""
+
     variable: Variable
     value: str
 
 
 @dataclass
 class Branch:
+    """An if-else whose arms both assign `results`."""
+
     test: Variable
     results: list[Variable]
     arms: list[tuple[list[Definition | Branch], list[str]]]  # statements, and the results' values
@@ -99,19 +108,22 @@ class Body:
         return variable
 
     def operand(self, parameter: Variable) -> Variable | tuple[Variable, ...]:
-        """Routines take a complex number as its two parts."""
+        """Return a parameter as routines take it: a complex number as its two parts."""
         if parameter.dtype.kind != "c":
             return parameter
         real = result_dtype("real", parameter.dtype)
         return tuple(self.let(real, f"{parameter.name}.{part}") for part in ("re", "im"))
 
     def texts(self, dtype: DType, *values: Value) -> list[str]:
-        """Variables by name, and anything else as a constant of this dtype."""
+        """Spell variables by name, and anything else as a constant of this dtype."""
         constant = self.spell.constant if dtype != BOOL else lambda truth: str(int(truth))
         return [x.name if isinstance(x, Variable) else constant(dtype.type(x)) for x in values]
 
     def select(self, test: Variable, dtype: DType, yes: str, no: str) -> Variable:
-        """gcc copies code into the arms of a `?:`, and may then fail to vectorise it."""
+        """Record a select, by bit masks in vector code.
+
+        gcc sinks code into the arms of a `?:`, and may then fail to vectorise it.
+        """
         if not self.by_masks:
             return self.let(dtype, f"{test.name} ? {yes} : {no}")
         bits = np.dtype(f"u{dtype.itemsize}")
@@ -121,6 +133,7 @@ class Body:
         return self.let(dtype, self.spell.same_bits(chosen, bits, dtype))
 
     def branch(self, test: Variable, *arms: Arm) -> tuple[Variable, ...]:
+        """Trace both arms of a branch, and return the variables that hold its results."""
         outer, recorded = self.statements, []
         for arm in arms:
             self.statements = []
@@ -132,6 +145,7 @@ class Body:
         return tuple(results)
 
     def table(self, numbers: Sequence[Value]) -> str:
+        """Define a lookup table, and return its name."""
         items = ", ".join(map(self.spell.constant, numbers))
         name = f"df_table_{hashlib.sha256(items.encode()).hexdigest()[:8]}"
         head = f"{self.spell.dialect.table} {self.spell.type(numbers[0].dtype)} {name}[]"
@@ -144,7 +158,7 @@ class Body:
         return f"{kind} {variable.name}"
 
     def lines(self, statements: list[Definition | Branch], needed: set[str]) -> list[str]:
-        """The statements that define these variables. Those that they use are added to the set."""
+        """Print the statements that `needed` depends on, and add their operands to that set."""
         backwards: list[str] = []
         for statement in reversed(statements):
             match statement:
@@ -170,7 +184,7 @@ class Body:
 def definition(
     spell: Speller, name: str, routine: Callable[..., Value], dtypes: list[DType], by_masks: bool
 ) -> str:
-    """A function, without qualifiers, that computes a routine from operands of these dtypes."""
+    """Return the C function, without qualifiers, that computes a routine for these dtypes."""
     body = Body(spell, by_masks)
     parameters = [body.variable(dtype) for dtype in dtypes]
     with np.errstate(all="ignore"):

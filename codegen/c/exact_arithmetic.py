@@ -1,7 +1,7 @@
-"""The settings under which to build a graph that calls a routine of `dataflow.elementary`.
+"""Turns off fast math for a graph that calls a routine of `dataflow.elementary`.
 
-Routines compute their own rounding errors. A compiler that may reassociate or fuse operations would
-take those for zero, so it gets no such leave, from `math="fast"` or from the user's own flags.
+The routines compute their own rounding errors, which reassociation or contraction would fold to
+zero. So neither is allowed, whatever `math="fast"` or the user's own flags say.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ _RELAXED |= {"-cl-mad-enable", "--use_fast_math", "-use_fast_math", "--fmad=true
 
 
 def exact_arithmetic(sdfg: SDFG) -> AbstractContextManager[object]:
+    """Return a context with the settings under which a graph must be built."""
     if not any(map(_calls_routine, sdfg.body)):
         return nullcontext()
     return config.override(
@@ -33,6 +34,7 @@ def exact_arithmetic(sdfg: SDFG) -> AbstractContextManager[object]:
 
 
 def _calls_routine(term: Term) -> bool:
+    """Whether a term has an operator that is implemented by an elementary routine."""
     if isinstance(term, Op) and (kind := term.args[0].dtype.kind) in "fc":
         is_square = term.operator == "power" and value_of(term.args[1]) == 2 and kind == "f"
         if term.operator in ROUTINES and not is_square:

@@ -1,4 +1,4 @@
-"""Scalar expressions as text, with the types and functions that they need."""
+"""Prints scalar expressions as C, and collects the types and functions that they need."""
 
 from __future__ import annotations
 
@@ -41,29 +41,30 @@ _ROUNDED = """\
 
 
 def tag(dtype: DType) -> str:
+    """Return the short name of a dtype that goes into identifiers, such as f64."""
     return "bool" if dtype == BOOL else f"{dtype.kind}{dtype.itemsize * 8}"
 
 
 def held(dtype: DType) -> DType:
-    """The dtype of a value while it is computed with."""
+    """Return the dtype in which a value is held during computation."""
     return FLOAT32 if dtype == FLOAT16 else dtype
 
 
 def stored(dtype: DType) -> DType:
-    """The dtype of an element in memory."""
+    """Return the dtype of an element in memory."""
     return UINT16 if dtype == FLOAT16 else dtype
 
 
 class Form(StrEnum):
-    """The forms of a math function. They give the same results."""
+    """The variants of a math function, which all give the same results."""
 
-    SCALAR = "scalar"  # with jumps
-    VECTOR = "vector"  # with masks, so that every lane pays for the methods of rare operands
-    COMMON = "common"  # with masks, where it is known that no operand is rare
+    SCALAR = "scalar"  # with branches
+    VECTOR = "vector"  # if-converted, so every lane pays for the slow path of rare operands
+    COMMON = "common"  # if-converted, for operands that are known not to need the slow path
 
 
 class Speller:
-    """Spells the expressions of one file, and collects the definitions that go at its top."""
+    """Prints the expressions of one file, and collects the definitions that go at its top."""
 
     def __init__(self, dialect: Dialect, unnormalized: frozenset[str] = frozenset()) -> None:
         self.dialect = dialect
@@ -79,7 +80,7 @@ class Speller:
             self.type(np.dtype(dtype))
 
     def name(self, name: str) -> str:
-        """Lower case and ending in _ or _1, so that it is no keyword, macro or built-in."""
+        """Mangle a name to lower case and a suffix _ or _1, so it is no keyword or macro."""
         if name not in self._names:
             plain = re.sub("[^a-z0-9]+", "_", stem(name).lower()).strip("_")
             # With a suffix, a name that begins with df_ could be one of the runtime's.
@@ -89,8 +90,9 @@ class Speller:
         return self._names[name]
 
     def type(self, dtype: DType) -> str:
+        """Return the C type of a dtype, and define it if need be."""
         if dtype.kind == "f":
-            self.extensions.update(["cl_khr_fp64"] * (dtype.itemsize == 8))
+            self.extensions.update(["cl_khr_fp64"] if dtype.itemsize == 8 else [])
             return "double" if dtype.itemsize == 8 else "float"
         if (name := f"df_{tag(dtype)}") not in self.definitions:
             if dtype.kind == "c":
@@ -103,6 +105,7 @@ class Speller:
         return name
 
     def expression(self, expr: Expr, load: Callable[[Memlet], str]) -> str:
+        """Print an expression, with `load` printing its memory accesses."""
         match expr:
             case Index():
                 text = self.index(expr)
@@ -128,12 +131,12 @@ class Speller:
         return load(expr)
 
     def operand(self, expr: Expr, load: Callable[[Memlet], str]) -> str:
-        """An expression to compute with: a boolean is 0 or 1, whatever byte it was stored as."""
+        """Print an operand of arithmetic, with a boolean normalised to 0 or 1."""
         text = self.expression(expr, load)
         return self._normalized(text) if is_unnormalized(expr, self.unnormalized) else text
 
     def _normalized(self, boolean: str) -> str:
-        """A minimum is one vector instruction, where a comparison with 0 takes two."""
+        """Normalise a boolean by a minimum: one vector instruction, where `!= 0` takes two."""
         return self.apply("minimum", BOOL, boolean, "1")
 
     def index(self, index: Index) -> str:
@@ -142,6 +145,7 @@ class Speller:
         return index.spell(self._factor, lambda k: str(k) if k < 2**63 else f"(df_i64){k % 2**64}u")
 
     def _factor(self, factor: str) -> str:
+        """Print a factor of an index. Division by a power of two becomes a shift or a mask."""
         if not isinstance(factor, Call):
             return self.name(factor)
         first, *others = map(self.index, factor.args)
@@ -160,23 +164,24 @@ class Speller:
         return first
 
     def constant(self, value: Any) -> str:
+        """Print a NumPy scalar as a literal with exactly its value."""
         dtype = held(value.dtype)
         if dtype.kind == "c":
             return self.apply(
                 "complex", value.real.dtype, *map(self.constant, (value.real, value.imag))
             )
         if dtype.kind != "f":
-            return f"(({self.type(dtype)}){int(value)}{'u' * (dtype.kind == 'u')})"
+            return f"(({self.type(dtype)}){int(value)}{'u' if dtype.kind == 'u' else ''})"
         if not np.isfinite(value):
             bits = dtype.type(value).view(f"u{dtype.itemsize}")
             return self.same_bits(self.constant(bits), bits.dtype, dtype)
         self.type(dtype)
         shortest = float(np.format_float_scientific(dtype.type(value)))
-        text = repr(shortest) + "f" * (dtype == FLOAT32)
+        text = repr(shortest) + ("f" if dtype == FLOAT32 else "")
         return f"({text})" if text[0] == "-" else text
 
     def apply(self, operator: str, dtype: DType, *args: str) -> str:
-        """An operator on operands of one dtype."""
+        """Print an operator on operands of one dtype."""
         result = result_dtype(operator, dtype)
         if dtype == FLOAT16:
             text = self.apply("next_half" if operator == "nextafter" else operator, FLOAT32, *args)
@@ -189,14 +194,14 @@ class Speller:
         return f"{self._function(operator, dtype, len(args))}({', '.join(args)})"
 
     def product(self, a: str, b: str) -> str:
-        """Of two floats, rounded before it is added to anything."""
+        """Print a product of floats that the C compiler must not contract into an FMA."""
         if self.dialect is not C:
             return f"({a} * {b})"
         self.definitions["DF_ROUNDED"] = _ROUNDED
         return f"DF_ROUNDED({a} * {b})"
 
     def combined(self, combiner: Combiner, a: str, b: str) -> tuple[str, str]:
-        """What tells a combiner from all others in a name, and its value for two operands."""
+        """Return a unique label for a combiner, and its application to two operands."""
         dtype = combiner.expression.dtype
         if combiner.name in IDENTITIES:
             a, b = (self._normalized(x) if dtype == BOOL else x for x in (a, b))
@@ -209,6 +214,7 @@ class Speller:
         return label, f"{name}({a}, {b})"
 
     def _function(self, operator: str, dtype: DType, count: int) -> str:
+        """Return the name of the function for an operator, and define it if need be."""
         if body := operators.BODIES[dtype.kind].get(operator):
             given = [BOOL, dtype, dtype] if operator == "select" else [dtype] * count
             return self._define(
@@ -231,16 +237,17 @@ class Speller:
     def _routine(
         self, label: str, routine: Callable[..., Any], given: list[DType], is_long: bool = False
     ) -> str:
-        """A function, from a routine. Complex ones are never in vector lanes."""
+        """Define a function from an elementary routine. Complex ones are never vectorised."""
         by_masks = self.form is not Form.SCALAR and given[0].kind == "f"
-        if (name := f"df_{'vector_' * by_masks}{label}_{tag(given[0])}") not in self.definitions:
+        name = f"df_{'vector_' if by_masks else ''}{label}_{tag(given[0])}"
+        if name not in self.definitions:
             function = elementary.definition(self, name, routine, given, by_masks)
             qualifiers = self.dialect.called if is_long else self.dialect.inline
             self.definitions[name] = f"{qualifiers} {function}"
         return name
 
     def _constant_power(self, base: str, exponent: Any) -> str:
-        """The routine for any power, without the steps that this exponent does not take."""
+        """Print a power by the general routine, partially evaluated for a constant exponent."""
         dtype = exponent.dtype
         if dtype == FLOAT16:
             return self._cast(self._constant_power(base, np.float32(exponent)), FLOAT32, FLOAT16)
@@ -251,7 +258,8 @@ class Speller:
         return f"{self._routine(f'power_{exponent.tobytes().hex()}', routine, [dtype])}({base})"
 
     def library_function(self, function: str, dtype: DType) -> str:
-        name = function + "f" * (dtype == FLOAT32 and not self.dialect.overloads_math)
+        """Declare a function of the C math library, and return its name for a dtype."""
+        name = function + ("f" if dtype == FLOAT32 and not self.dialect.overloads_math else "")
         real = self.type(dtype)
         others = {"fmod": 1, "copysign": 1, "nextafter": 1, "fma": 2}.get(function, 0)
         second = ", int" if function == "ldexp" else f", {real}" * others
@@ -259,7 +267,7 @@ class Speller:
         return name
 
     def _define(self, name: str, body: str, given: list[DType], result: DType) -> str:
-        """A function, from an entry in the table of operators."""
+        """Define a function by expanding a template from `operators`, and return its name."""
         if (name := f"df_{name}") in self.definitions:
             return name
         dtype = given[-1]
@@ -295,6 +303,7 @@ class Speller:
         return name
 
     def _cast(self, text: str, old: DType, new: DType) -> str:
+        """Print a conversion with NumPy's results, and no undefined behaviour."""
         old = held(old)
         if new == BOOL:
             return self.apply("not_equal", old, text, self.expression(constant(0, old), str))
@@ -316,19 +325,20 @@ class Speller:
         return f"(({self.type(new)}){text})"
 
     def same_bits(self, text: str, old: DType, new: DType) -> str:
-        """An element of one dtype as an element of another."""
+        """Print a bit cast between two dtypes of one size."""
         if (old := stored(old)) == (new := stored(new)):
             return text
         name = self._define(f"{tag(old)}_as_{tag(new)}", operators.SAME_BITS, [old], new)
         return f"{name}({text})"
 
     def packed(self, value: str, dtype: DType) -> str:
-        """A value as an element in memory."""
+        """Convert a value to its form in memory, which differs only for float16."""
         if dtype != FLOAT16:
             return value
         return f"{self._define('pack_f16', operators.TO_HALF_BITS, [FLOAT32], UINT16)}({value})"
 
     def unpacked(self, element: str, dtype: DType) -> str:
+        """Convert an element in memory to the form that is computed with."""
         if dtype != FLOAT16:
             return element
         return (

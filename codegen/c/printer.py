@@ -1,4 +1,4 @@
-"""The printer: the nodes of the Reduced IR as statements, in any dialect."""
+"""Prints the nodes of the Reduced IR as statements, in any dialect."""
 
 from __future__ import annotations
 
@@ -22,17 +22,17 @@ SHOWN_VALUES = 6  # that a failed check reports
 
 
 def checks_of(sdfg: SDFG) -> list[n.Check]:
-    """Generated code reports a failed check by its position here, counted from 1."""
+    """List a graph's checks. Generated code reports a failed one by its position, from 1."""
     return [node for node in sdfg.walk() if isinstance(node, n.Check)]
 
 
 def is_variable(container: Container) -> bool:
-    """Whether it is a plain variable, which is passed by value."""
+    """Whether a container is a plain scalar variable, which is passed by value."""
     return container.storage is Storage.REGISTER and not container.shape
 
 
 def captured(sdfg: SDFG, node: n.Node) -> tuple[list[Container], dict[str, DType]]:
-    """The containers and the symbols from outside that a node's code uses."""
+    """Return the free containers and symbols of a node, which an outlined function takes."""
     names = sorted(node.names - node.inner_names)
     containers = [sdfg.containers[name] for name in names if name in sdfg.containers]
     strides = (name for c in containers for stride in c.strides for name in stride.names)
@@ -66,7 +66,7 @@ class Printer:
         self.line("}" + tail)
 
     def value(self, expr: Expr) -> str:
-        """As text that binds more tightly than a comparison, if it is an index."""
+        """Print an expression without outer parentheses. An index binds tighter than `<`."""
         if isinstance(expr, Index):
             return self.spell.index(expr)
         return _bare(self.spell.expression(expr, self.load))
@@ -75,13 +75,14 @@ class Printer:
         return self.spell.type(stored(container.dtype))
 
     def pointer_type(self, container: Container, node: n.Node, is_shared: bool = False) -> str:
-        """For a parameter of the function that runs a node."""
+        """Return a container's type as a parameter of the function that runs a node."""
         is_alone = node.names.isdisjoint(self.sdfg.derived(aliases).get(container.name, ()))
         const = "" if container.name in node.writes or node.contains(n.Bind) else "const "
         restrict = f"{self.dialect.restrict} " if is_alone and not is_shared else ""
         return f"{self.dialect.memory}{const}{self.element_type(container)} *{restrict}"
 
     def element(self, memlet: Memlet) -> str:
+        """Print the lvalue of one element."""
         container = self.sdfg.containers[memlet.container]
         text = self.spell.name(container.name) + self.subscript(container, memlet)
         return text if memlet.component is None else f"{text}.{('re', 'im')[memlet.component]}"
@@ -146,10 +147,11 @@ class Printer:
                 )
 
     def failure(self, report: str) -> str:
-        """The statement that reports a failed check and leaves the function."""
+        """Return the statement that reports a failed check and leaves the function."""
         raise NotImplementedError
 
     def loops(self, scope: n.Scope, axes: tuple[n.Axis, ...]) -> None:
+        """Print a nest of `for` loops over some axes, around a scope's body."""
         if not axes:
             return self.region(scope.body)
         axis, i = axes[0], self.spell.name(axes[0].name)
@@ -162,20 +164,22 @@ class Printer:
             self.loops(scope, axes[1:])
 
     def start_iteration(self, loop: str | n.Node) -> None:
+        """Let a subclass print code at the top of a loop's body."""
         pass
 
     def before_innermost(self, scope: n.Scope) -> None:
+        """Let a subclass print a pragma before the innermost loop of a scope."""
         pass
 
     def define_axes(self, axes: tuple[n.Axis, ...], counts: list[str]) -> None:
-        """Define the symbols of some axes, from how many steps each has taken."""
+        """Define the symbols of some axes from their iteration counts."""
         for axis, count in zip(axes, counts, strict=True):
             steps = count if axis.step == 1 else f"{axis.step} * {count}"
             start = "" if axis.start == 0 else f"{self.value(axis.start)} + "
             self.line(f"const df_i64 {self.spell.name(axis.name)} = {start}{steps};")
 
     def unravel(self, flat: str, sizes: list[Index], kind: str = "df_i64") -> list[str]:
-        """Define variables for the digits of a position in row-major order."""
+        """Delinearise a row-major position, and return the variables of its coordinates."""
         digits = [f"df_digit{k}" for k in range(len(sizes))]
         self.line(f"{kind} {digits[0]} = {flat};")
         for digit, size in reversed(list(zip(digits, sizes, strict=True))[1:]):
@@ -185,7 +189,7 @@ class Printer:
 
 
 def _bare(text: str) -> str:
-    """Without parentheses around the whole."""
+    """Strip the parentheses that enclose a whole expression."""
     depth = 0
     for character in text[:-1]:
         depth += (character == "(") - (character == ")")

@@ -1,7 +1,7 @@
-"""The disk cache: bytes under a hash of all that they depend on.
+"""The disk cache: bytes stored under a hash of all that they depend on.
 
-An entry is one file, which ends in a checksum and is renamed into place. It is read once, and what
-was verified is what is used. So nothing takes a lock, and whatever befalls the folder is a miss.
+An entry is one file, which ends in a checksum and is renamed into place. It is read once, so the
+bytes that were verified are those that are used. No lock is needed, and any damage is a miss.
 """
 
 from __future__ import annotations
@@ -25,23 +25,24 @@ from dataflow.support import machine
 T = TypeVar("T")
 
 _PREFIX, _DIGITS = "df-", 40
-_SHARES = 16  # of the limit, by the first digit of a name: a write looks at one share only
-_LATELY = 600  # seconds: within them, another use is not worth recording
+_SHARDS = 16  # by the first digit of a name, so that a write scans only one shard
+_TOUCH_INTERVAL = 600  # seconds between updates of an entry's time of last use
 _OWN = Path(__file__).resolve().parents[1]
 _IS_CHECKOUT = _OWN.with_name("setup.cfg").exists()
 # In a checkout two subpackages lie beside the package. Installed, it holds them.
 _HOMES = [_OWN, *(_OWN.with_name(x) for x in ("codegen", "transformations") if _IS_CHECKOUT)]
-_complaints: set[str] = set()
+_warned: set[str] = set()
 
 
 def entry(suffix: str, key: bytes, make: Callable[[], bytes]) -> bytes:
-    """What is stored under a key. If that is missing or damaged, `make` gives it."""
+    """Return the bytes under a key. If they are missing or damaged, `make` and store them."""
     if (data := found(suffix, key)) is None:
         store(suffix, key, data := make())
     return data
 
 
 def found(suffix: str, key: bytes) -> bytes | None:
+    """Return the verified bytes under a key, or None."""
     name = _name(suffix, key)
     try:
         # The folder may be swapped after its check, so the open file is checked too.
@@ -49,21 +50,22 @@ def found(suffix: str, key: bytes) -> bytes | None:
             status = os.fstat(file.fileno())
             if not (stat.S_ISREG(status.st_mode) and _is_private(status)):
                 return None
-            sealed = file.read(min(status.st_size, _share()))
+            contents = file.read(min(status.st_size, _shard_limit()))
     except OSError:
         return None
-    if (data := sealed[:-_DIGITS]) + _seal(name, data) != sealed:
+    if (data := contents[:-_DIGITS]) + _checksum(name, data) != contents:
         return None
-    if time.time() - status.st_mtime > _LATELY:
+    if time.time() - status.st_mtime > _TOUCH_INTERVAL:
         with suppress(OSError):
             os.utime(path)
     return data
 
 
 def store(suffix: str, key: bytes, data: bytes) -> None:
+    """Store bytes under a key. A failure gives at most a warning."""
     # Once the package has been replaced, this process may run a mixture of two versions.
     if _own_version() == _IMPORTED_VERSION:
-        _write(name := _name(suffix, key), data + _seal(name, data))
+        _write(name := _name(suffix, key), data + _checksum(name, data))
 
 
 def loaded(
@@ -73,7 +75,7 @@ def loaded(
     load: Callable[[bytes], T],
     rejection: type[Exception],
 ) -> T:
-    """A binary as a driver loads it. One that the driver rejects is made again."""
+    """Pass a cached binary to a driver's `load`, and build it again if the driver rejects it."""
     if (binary := found(suffix, key)) is not None:
         with suppress(rejection):
             return load(binary)
@@ -88,7 +90,7 @@ def kept(suffix: str, source: str) -> str:
 
 
 def files(digit: str = "") -> dict[Path, os.stat_result]:
-    """Those that the cache has put in its folder, drafts included. Others may be the user's."""
+    """Return the cache's own files, temporary ones included. Others may be the user's."""
     own = {}
     for path in config.cache_dir.glob(_PREFIX + digit + "[0-9a-f]" * (_DIGITS - len(digit)) + ".*"):
         with suppress(OSError):  # another process is removing it
@@ -97,12 +99,12 @@ def files(digit: str = "") -> dict[Path, os.stat_result]:
 
 
 def compiler_context() -> tuple[object, ...]:
-    """What the compiler's decisions depend on, besides the program and the recipes."""
+    """Return what the compiler's decisions depend on, besides the program and the recipes."""
     return code_settings(), machine.tuning(), sys.version, np.__version__, _IMPORTED_VERSION
 
 
 def stamp(path: str) -> tuple[object, ...]:
-    """It changes with a file's content. Installers set the time of modification as they like."""
+    """Return a key that changes with a file's content. It has ctime, as installers set mtime."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -111,7 +113,7 @@ def stamp(path: str) -> tuple[object, ...]:
 
 
 def _own_version() -> str:
-    """It changes with any edit to this package."""
+    """Return a hash that changes with any edit to this package."""
     return _digest(repr(sorted(map(stamp, _own_sources()))).encode())
 
 
@@ -123,41 +125,41 @@ def _own_sources() -> Iterator[str]:
 
 
 def _write(name: str, data: bytes) -> Path | None:
-    """Under another name first, so that nobody sees half of it."""
+    """Write a file atomically, by renaming a temporary one. Return its path, or None."""
     try:
-        if len(data) > _share():
+        if len(data) > _shard_limit():
             raise OSError(f"an entry of {len(data)} bytes needs a larger max_cache_bytes")
-        draft = (path := _folder() / name).with_name(f"{name}.{os.urandom(8).hex()}")
+        temporary = (path := _folder() / name).with_name(f"{name}.{os.urandom(8).hex()}")
         _make_room(name.removeprefix(_PREFIX)[0], len(data))
         try:
-            with open(draft, "xb", opener=_opener) as file:
+            with open(temporary, "xb", opener=_opener) as file:
                 file.write(data)
-            draft.replace(path)
+            temporary.replace(path)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
     except FileNotFoundError:  # another process is clearing the cache
         return None
     except OSError as error:
-        _complain(error)
+        _warn_once(error)
         return None
     return path
 
 
 def _make_room(digit: str, wanted: int) -> None:
-    """Remove what was used longest ago, in one share."""
-    room = _share() - wanted
+    """Evict the least recently used entries of one shard, until `wanted` bytes are free."""
+    room = _shard_limit() - wanted
     for path, status in sorted(files(digit).items(), key=lambda item: -item[1].st_mtime_ns):
         if (room := room - status.st_size) < 0:
             with suppress(OSError):
                 path.unlink()
 
 
-def _share() -> int:
-    return config.max_cache_bytes // _SHARES
+def _shard_limit() -> int:
+    return config.max_cache_bytes // _SHARDS
 
 
 def _folder() -> Path:
-    """Its files are loaded as code, so it must be the user's alone."""
+    """Create the cache's folder, and check that it is private: its files are loaded as code."""
     try:
         (folder := config.cache_dir).mkdir(0o700, parents=True, exist_ok=True)
     except (FileNotFoundError, RuntimeError) as error:  # as in /proc; or the user has no home
@@ -172,15 +174,16 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def _opener(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)  # a pipe would never answer
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)  # a FIFO would block
 
 
-def _complain(error: OSError) -> None:
+def _warn_once(error: OSError) -> None:
+    """Warn that the cache cannot be written, once for each cause."""
     cause = f"{error.strerror} in {config.cache_dir}" if error.strerror else str(error)
-    if cause not in _complaints:
-        _complaints.add(cause)
+    if cause not in _warned:
+        _warned.add(cause)
         warnings.warn(
-            f"dataflow cannot add to its cache: {cause}. Mend that or set DATAFLOW_CACHE_DIR; "
+            f"dataflow cannot add to its cache: {cause}. Fix that or set DATAFLOW_CACHE_DIR; "
             "until then each process compiles afresh.",
             stacklevel=1,
         )
@@ -190,8 +193,8 @@ def _name(suffix: str, key: bytes) -> str:
     return f"{_PREFIX}{_digest(key)}{suffix}"
 
 
-def _seal(name: str, data: bytes) -> bytes:
-    """With the name in it, so that no entry passes for another."""
+def _checksum(name: str, data: bytes) -> bytes:
+    """Return an entry's checksum. It covers the name, so that no entry passes for another."""
     return _digest(name.encode() + data).encode()
 
 

@@ -1,7 +1,7 @@
-"""A description of all that the frontend could read from a function, made without running it.
+"""Fingerprints a function by all that the frontend could read from it, without interpreting it.
 
-It errs on the side of more: each name in the bytecode counts as read, and each attribute as read
-from every module in reach. What it does not know how to describe in full, it refuses.
+It over-approximates: each name in the bytecode counts as read, and each attribute as read from
+every reachable module. A value that cannot be described in full raises Opaque.
 """
 
 from __future__ import annotations
@@ -32,16 +32,20 @@ _TRUSTED = ("numpy", "dataflow")  # to keep no state in the attributes of their 
 
 
 class Opaque(Exception):
-    """Only the frontend can tell what a function depends on."""
+    """Raised when only the frontend can find out what a function depends on."""
 
 
 class Fingerprint:
-    """Equal `description`s give equal graphs, but for the `things`, which correspond in order."""
+    """A description of a function and of the values that it can reach.
+
+    Equal descriptions give equal graphs, up to the identity of `objects`, which correspond in
+    order.
+    """
 
     def __init__(self, function: FunctionType, structure: Group) -> None:
         self.watches = Watches()
         self.description: list[Any] = []
-        self.things: list[Any] = []  # those whose identity matters
+        self.objects: list[Any] = []  # those whose identity matters
         self.places: dict[int, int] = {}
         self._attributes: dict[str, None] = {}
         self._files: dict[str, None] = {}
@@ -54,7 +58,7 @@ class Fingerprint:
                 self._attribute(module, name)
 
     def _attributes_of_modules(self) -> list[tuple[ModuleType, str]]:
-        modules = (thing for thing in self.things if type(thing) is ModuleType)
+        modules = (thing for thing in self.objects if type(thing) is ModuleType)
         return [(module, name) for module in modules for name in self._attributes]
 
     def _attribute(self, module: ModuleType, name: str) -> None:
@@ -65,43 +69,46 @@ class Fingerprint:
             self._visit(self.watches.entry(module, name))
 
     def _visit(self, value: Any) -> None:
-        kind, say = type(value), self.description.append
+        """Describe a value. An object that was seen before is described by its position."""
+        kind, describe = type(value), self.description.append
         if is_constant(value):
-            say(pickle.dumps(value))
+            describe(pickle.dumps(value))
         elif kind in (tuple, frozenset, slice, Group, Leaf, Static):
-            self._group(value)
+            self._container(value)
         elif id(value) in self.places:
-            say(self.places[id(value)])
+            describe(self.places[id(value)])
         else:
-            self.places[id(value)] = len(self.things)
-            self.things.append(value)
-            self._thing(value)
+            self.places[id(value)] = len(self.objects)
+            self.objects.append(value)
+            self._object(value)
 
-    def _group(self, group: Any) -> None:
-        match group:
+    def _container(self, container: Any) -> None:
+        """Describe a container by its type and its items."""
+        match container:
             case slice():
-                items = [group.start, group.stop, group.step]
+                items = [container.start, container.stop, container.step]
             case Group() | Leaf() | Static():
-                items = list(vars(group).values())
+                items = list(vars(container).values())
             case _:
-                items = list(group.items() if isinstance(group, dict) else group)
-        self.description.append((type(group).__name__, len(items)))
+                items = list(container.items() if isinstance(container, dict) else container)
+        self.description.append((type(container).__name__, len(items)))
         for item in items:
             self._visit(item)
 
-    def _thing(self, thing: Any) -> None:
-        kind, say = type(thing), self.description.append
-        say(kind.__name__)
+    def _object(self, thing: Any) -> None:
+        """Describe and watch an object that has an identity, or raise Opaque."""
+        kind, describe = type(thing), self.description.append
+        describe(kind.__name__)
         if kind in (list, dict, set):
             self.watches.table(thing)
-            self._group(thing)
+            self._container(thing)
         elif kind is np.ndarray:
             self.watches.array(thing)
             self._visit((thing.dtype, thing.shape, thing.strides, thing.flags.writeable))
         elif kind is ModuleType:
-            say((thing.__name__, is_library(thing)))
+            describe((thing.__name__, is_library(thing)))
         elif kind is np.ufunc:
-            say(_ufunc_name(thing))
+            describe(_ufunc_name(thing))
         elif kind is partial:
             self._visit((thing.func, thing.args, thing.keywords))
         elif isinstance(thing, Inlinable):
@@ -110,7 +117,7 @@ class Fingerprint:
             self._function(thing)
         elif is_named(thing) and not any(thing is function for function in _REFLECTIVE):
             try:
-                say(pickle.dumps(thing))  # which checks that its name leads to it
+                describe(pickle.dumps(thing))  # which checks that its name leads to it
             except (pickle.PicklingError, AttributeError, TypeError):
                 raise Opaque from None
         else:
@@ -122,6 +129,7 @@ class Fingerprint:
         self._visit(function)
 
     def _function(self, function: FunctionType) -> None:
+        """Describe a function of the user's: its source, code, defaults and variables."""
         self.watches.function(function)
         code = function.__code__
         if (file := code.co_filename) not in self._files:
@@ -133,7 +141,7 @@ class Fingerprint:
             self._visit((name, self.watches.variable(function, name)))
 
     def _globals(self, code: CodeType) -> list[str]:
-        """Describe some code, note the attributes that it names, and give its other names."""
+        """Describe a code object, record its attribute names, and return its other names."""
         self.description += (code.co_code, code.co_exceptiontable, code.co_linetable, code.co_flags)
         self.description += (code.co_firstlineno, code.co_names, code.co_varnames, code.co_cellvars)
         names = []
@@ -154,13 +162,14 @@ class Fingerprint:
 
 
 def is_constant(value: Any) -> bool:
+    """Whether a value is an immutable scalar or a dtype, which its pickle describes in full."""
     if type(value) in _ATOMS or isinstance(value, np.dtype):
         return True
     return isinstance(value, np.number | np.bool_) and type(value) is value.dtype.type
 
 
 def is_named(thing: Any) -> bool:
-    """Whether it is a library's, and has no state: its name means the same in another process."""
+    """Whether an object is a library's and stateless, so its name identifies it in any process."""
     if isinstance(thing, type):
         is_fixed = is_immutable_class(thing) or thing.__module__.startswith(_TRUSTED)
         return is_fixed and is_library(thing)

@@ -1,4 +1,4 @@
-"""Noticing that a value from outside, which a graph has built in, has changed."""
+"""Guards on the outside values that a graph has built in, which invalidate it when they change."""
 
 from __future__ import annotations
 
@@ -20,15 +20,16 @@ class Unbound:
 
 
 def base_class(collection: Any) -> Any:
-    """The class written in C that holds the items of a collection."""
+    """Return the built-in class that holds the items of a collection."""
     bases = (OrderedDict, dict, list, tuple, set, frozenset, deque)
     return next((base for base in bases if issubclass(type(collection), base)), type(collection))
 
 
 class Watches:
-    """What has been read from outside, and how to read it again.
+    """The outside values that were read, each with a way to read it again.
 
-    A key is the id of what holds a value, alone for all that it holds or paired with a name.
+    A key is the id of the object that holds a value: alone for all its contents, or else with a
+    name.
     """
 
     def __init__(self) -> None:
@@ -41,13 +42,14 @@ class Watches:
         self._arrays: list[tuple[Any, tuple[Any, ...]]] = []
 
     def _is_new(self, key: Any) -> bool:
+        """Record a key, and return whether it was not watched before."""
         count = len(self.keys)
         self.keys.add(key)
         self._owners.add(key[0] if isinstance(key, tuple) else key)
         return len(self.keys) > count
 
     def read(self, owner: Any, name: str, getter: Callable[[], Any]) -> Any:
-        """Watch one name. It runs again at every call, so `getter` is best written in C."""
+        """Read and watch one name. `getter` runs at every call, so it is best written in C."""
         value = getter()
         if self._is_new(key := (id(owner), name)):
             self.getters[key] = getter
@@ -55,12 +57,12 @@ class Watches:
         return value
 
     def entry(self, namespace: Any, name: str) -> Any:
-        """What a module or a dict of variables holds under a name, else Unbound."""
+        """Read and watch a name in a module or a dict of variables. It may be Unbound."""
         namespace = vars(namespace) if isinstance(namespace, ModuleType) else namespace
         return self.read(namespace, name, partial(dict.get, namespace, name, Unbound))
 
     def variable(self, function: FunctionType, name: str) -> Any:
-        """A free, global or built-in variable of a function, else Unbound."""
+        """Read and watch a free, global or built-in variable of a function. It may be Unbound."""
         if name not in function.__code__.co_freevars:
             value = self.entry(function.__globals__, name)
             return self.entry(cast(Any, function).__builtins__, name) if value is Unbound else value
@@ -72,6 +74,7 @@ class Watches:
         return self.read(cell, name, partial(getattr, cell, "cell_contents"))
 
     def function(self, function: FunctionType) -> None:
+        """Watch a function's code and defaults."""
         if self._is_new(id(function)):
             self._functions.append((function, list(_definition(function))))
         if function.__kwdefaults__:
@@ -98,6 +101,7 @@ class Watches:
         return id(thing) in self._owners
 
     def unchanged(self) -> bool:
+        """Whether every watched value is still what it was."""
         try:
             if not _catch_up(self._values, list(map(call, self.getters.values()))):
                 return False
@@ -110,7 +114,7 @@ class Watches:
         )
 
     def for_dispatch(self) -> tuple[Any, ...]:
-        """dispatch.c compares by identity, and asks `unchanged` only if that finds a difference."""
+        """Return the state for dispatch.c, which calls `unchanged` only if an identity differs."""
         return (
             list(self.getters.values()),
             self._values,
@@ -122,7 +126,7 @@ class Watches:
 
 
 def _catch_up(before: list[Any], now: list[Any]) -> bool:
-    """Whether each value is the same one, or an equal constant, which then takes its place."""
+    """Whether each value is the same object or an equal constant, which then replaces the old."""
     if len(now) != len(before):
         return False
     if not all(map(is_, now, before)):

@@ -1,4 +1,4 @@
-"""From a call straight to a library that an earlier process built, with no frontend."""
+"""The version cache: loads what an earlier process compiled for a call, without the frontend."""
 
 from __future__ import annotations
 
@@ -30,29 +30,33 @@ _SLOTS = 8  # under one key, for versions that differ only in their guards
 
 
 class VersionCache:
-    """The versions on disk for one function, with its globals and settings as they are now.
+    """The versions on disk for one function, with its current globals and settings.
 
-    They are as good as this process's own versions: the key stands for their watches, and each
-    has its guards.
+    They are as safe as this process's own: the key covers their watches, and each keeps its guards.
     """
 
     def __init__(self, function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]):
         python = inspect.signature(function, follow_wrapped=False)
         structure, leaves = arguments.split(python, args, kwargs)
-        if len(leaves) > config.max_arguments:  # the frontend says so
+        if len(leaves) > config.max_arguments:  # the frontend reports it
             raise Opaque
-        self._call, self._reach = (args, kwargs), Fingerprint(function, structure)
+        self._call, self._fingerprint = (args, kwargs), Fingerprint(function, structure)
         self._of_call: dict[str, Any] = {"python": python, "structure": structure}
-        self.watches = self._reach.watches
+        self.watches = self._fingerprint.watches
         scipy = getattr(sys.modules.get("scipy"), "__version__", None)
         outside = sys.getrecursionlimit(), scipy, compilers.identity()
-        described = self._reach.description, _outline(leaves), outside, disk.compiler_context()
+        described = (
+            self._fingerprint.description,
+            _outline(leaves),
+            outside,
+            disk.compiler_context(),
+        )
         self._key = repr(described).encode()
         self._slot = 0
 
     @staticmethod
     def of(function: FunctionType, args: Sequence[Any], kwargs: Any) -> VersionCache | None:
-        """None if the function is opaque, or if a setting needs the compiler to run."""
+        """Return the cache, or None if the function is opaque or a setting needs the compiler."""
         if (
             has_recipes()
             or config.debugprint
@@ -67,9 +71,9 @@ class VersionCache:
             return None
 
     def load(self) -> tuple[Signature, Callable[..., Any]] | None:
-        """A version that fits the call."""
+        """Return a stored version whose guards hold for the call, or None."""
         while self._slot < _SLOTS and (data := disk.found(".version", self._slot_key())):
-            kept, binary = _Unpickler(data, self._reach).load()
+            kept, binary = _Unpickler(data, self._fingerprint).load()
             signature = replace(kept, **self._of_call)
             with suppress(GuardError):
                 leaves = arguments.leaves_for(signature, *self._call)
@@ -79,12 +83,12 @@ class VersionCache:
         return None
 
     def store(self, signature: Signature, binary: entry.Binary, read: Watches) -> None:
-        """Keep what `load` did not find, provided that the key has all that the frontend read."""
+        """Store a new version, provided that the key covers all that the frontend read."""
         if self._slot < _SLOTS and read.keys <= self.watches.keys and self.watches.unchanged():
             left_out: dict[str, Any] = dict.fromkeys(self._of_call)
             kept, data = replace(signature, **left_out), io.BytesIO()
             with suppress(Opaque, pickle.PicklingError, AttributeError):  # as for a local function
-                _Pickler(data, self._reach).dump((kept, binary))
+                _Pickler(data, self._fingerprint).dump((kept, binary))
                 disk.store(".version", self._slot_key(), data.getvalue())
 
     def _slot_key(self) -> bytes:
@@ -92,7 +96,7 @@ class VersionCache:
 
 
 def _outline(leaves: Sequence[Any]) -> list[Any]:
-    """Enough of the arguments that a version seldom stands in the way of a faster one."""
+    """Summarise the arguments for the key, so that a general version seldom hides a faster one."""
     seen: dict[int, int] = {}
 
     def size(value: int) -> int:
@@ -106,11 +110,11 @@ def _outline(leaves: Sequence[Any]) -> list[Any]:
 
 
 class _Pickler(pickle.Pickler):
-    """What the function reaches goes by its place. Nothing else with a state of its own may go."""
+    """Pickles the fingerprint's objects by position, and refuses any other stateful object."""
 
-    def __init__(self, file: io.BytesIO, reach: Fingerprint) -> None:
+    def __init__(self, file: io.BytesIO, fingerprint: Fingerprint) -> None:
         super().__init__(file)
-        self.places = reach.places
+        self.places = fingerprint.places
 
     def persistent_id(self, value: Any) -> int | None:
         return self.places.get(id(value))
@@ -123,9 +127,11 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, reach: Fingerprint) -> None:
+    """Resolves the positions that _Pickler wrote to this process's objects."""
+
+    def __init__(self, data: bytes, fingerprint: Fingerprint) -> None:
         super().__init__(io.BytesIO(data))
-        self.things = reach.things
+        self.objects = fingerprint.objects
 
     def persistent_load(self, place: int) -> Any:
-        return self.things[place]
+        return self.objects[place]

@@ -1,4 +1,4 @@
-"""From a call's arguments to the arrays and symbols of a graph, checking its guards."""
+"""Binds the arguments of a call to the arrays and symbols of a graph, and checks its guards."""
 
 from __future__ import annotations
 
@@ -39,20 +39,20 @@ _ADVICE = "Build a graph for these arguments with `program.graph(...)`, or call 
 
 
 class RandomGenerator(NamedTuple):
-    """Only calls to Python use one, so the graph takes its address and serves them all."""
+    """A NumPy generator, passed by address so that one graph serves all generators."""
 
     address: int
 
 
 def is_leaf(value: object) -> bool:
-    """Whether a value is passed at run time. All others are static, Python's booleans too."""
+    """Whether a value is passed at run time. All others, even Python's booleans, are static."""
     if type(value) in (int, float, complex) or isinstance(value, _LEAVES):
         return True
     return type(value) not in _PLAIN and device_arrays.target_of(value) is not None
 
 
 def has_members(value: Any) -> bool:
-    """Whether it is a tuple, a list, a dict or a plain object, which a call looks inside."""
+    """Whether a value is a tuple, a list, a dict or a plain object, which a call flattens."""
     kind: Any = type(value)
     return is_pytree_node(value) or (is_plain_class(kind) and not is_leaf(value))
 
@@ -68,9 +68,9 @@ def _by_name(
 def split(
     python: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Group, list[Any]]:
-    """The structure of a call, with one item for each parameter of the function, and its leaves.
+    """Flatten a call into its pytree structure, with an item for each parameter, and its leaves.
 
-    Among them, stand-ins take the place of arrays on a device.
+    Device arrays among the leaves are replaced by placeholders.
     """
     leaves: list[Any] = []
     generator = getattr(sys.modules.get("numpy.random"), "Generator", None)  # slow to import
@@ -88,7 +88,10 @@ def split(
 
 
 def distributed(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Distributed | None:
-    """Found without binding the arguments, which may fail on just one rank."""
+    """Return a distributed array among the arguments, if there is one.
+
+    It does not bind them, since that may fail on just one rank.
+    """
     leaves: list[Any] = []
     if "dataflow.mpi" in sys.modules:
         with suppress(RecursionError):
@@ -104,13 +107,13 @@ def holds_device_arrays(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
 
 
 def as_whole(leaves: Sequence[Any]) -> list[Any]:
-    """With a stand-in for each distributed array."""
-    stand_ins = {id(leaf): leaf._stand_in() for leaf in leaves if isinstance(leaf, Distributed)}
-    return [stand_ins.get(id(leaf), leaf) for leaf in leaves]
+    """Replace each distributed array by a placeholder with its global shape."""
+    placeholders = {id(leaf): leaf._stand_in() for leaf in leaves if isinstance(leaf, Distributed)}
+    return [placeholders.get(id(leaf), leaf) for leaf in leaves]
 
 
 def target_for(leaves: Sequence[Any], asked: str | None) -> str:
-    """The target that was asked for, which must suit the arguments, else the one that does."""
+    """Return the target for a call: the one that holds its arrays, or else the one asked for."""
     held = next((array.target for array in device_arrays.described_by(leaves)), None)
     if held and asked and held != asked:
         cause = f"The arguments are arrays for the target {held!r}, but this runs on {asked!r}."
@@ -119,7 +122,7 @@ def target_for(leaves: Sequence[Any], asked: str | None) -> str:
 
 
 def element_strides(array: Array) -> tuple[int, ...]:
-    """Strides in elements, with 0 for those that no access can depend on."""
+    """Return an array's strides in elements, with 0 for those that no access depends on."""
     pairs = zip(array.shape, array.strides, strict=True)
     return tuple(s // array.itemsize if n > 1 and array.size else 0 for n, s in pairs)
 
@@ -131,7 +134,7 @@ def is_addressable(array: Array) -> bool:
 
 
 def span(arrays: Sequence[Array]) -> tuple[Array, list[int]]:
-    """A flat view of all the memory that overlapping arrays cover, and where each starts in it."""
+    """Return a flat view of the memory that overlapping arrays cover, and where each starts."""
     lowest = min(arrays, key=lambda array: byte_bounds(array)[0])
     if not lowest.size:
         return lowest.reshape(0), [0] * len(arrays)
@@ -146,7 +149,7 @@ def span(arrays: Sequence[Array]) -> tuple[Array, list[int]]:
 
 
 def snapshot(array: Array) -> Array:
-    """A copy with the same strides. What lay between the elements is not ours, and is zeroed."""
+    """Copy an array with the same strides. The gaps between its elements are zeroed."""
     flat, (start,) = span([array])
     memory = np.zeros(flat.size, array.dtype)
     copy: Array = np.ndarray(
@@ -158,7 +161,7 @@ def snapshot(array: Array) -> Array:
 
 
 class _Writeable:
-    """The same memory, which another array is known to have the right to write."""
+    """Exposes an array's memory as writeable, when another view is known to have that right."""
 
     def __init__(self, array: Array) -> None:
         self.base = array
@@ -166,7 +169,7 @@ class _Writeable:
 
 
 def overlapping(leaves: Sequence[Any], positions: Sequence[int]) -> list[tuple[int, ...]]:
-    """The groups of arrays, by position, whose spans of memory meet."""
+    """Partition arrays, by position, into the sets of two or more whose memory may overlap."""
     groups = {position: {position} for position in positions}
     for a, b in combinations(positions, 2):
         if np.may_share_memory(leaves[a], leaves[b]):
@@ -176,7 +179,10 @@ def overlapping(leaves: Sequence[Any], positions: Sequence[int]) -> list[tuple[i
 
 
 def share(leaves: Sequence[Any], groups: Sequence[Sequence[int]]) -> list[Any] | None:
-    """The leaves, then each group's span and offsets. None if a group is not one run of memory."""
+    """Append the span and the offsets of each set of overlapping arrays to the leaves.
+
+    Returns None unless each set is one run of memory, of one dtype.
+    """
     extended = list(leaves)
     for group in groups:
         arrays = [leaves[position] for position in group]
@@ -192,7 +198,7 @@ def share(leaves: Sequence[Any], groups: Sequence[Sequence[int]]) -> list[Any] |
 
 
 def realigned(leaves: Sequence[Any], parameters: Sequence[Parameter] = ()) -> list[Any]:
-    """The leaves, with a copy of each unaligned array that no other leaf or result refers to."""
+    """Replace each unaligned array by a copy, unless another leaf or a result refers to it."""
     found = list(leaves)
     for k, leaf in enumerate(leaves):
         if type(leaf) is np.ndarray and not is_addressable(leaf):
@@ -205,7 +211,7 @@ def realigned(leaves: Sequence[Any], parameters: Sequence[Parameter] = ()) -> li
 
 
 def mutable_objects(values: Iterable[Any]) -> list[Any]:
-    """The lists, dicts and objects in some values, at any depth."""
+    """Return the lists, dicts and objects in some values, at any depth."""
     found = []
     for value in values:
         if has_members(value):
@@ -215,7 +221,7 @@ def mutable_objects(values: Iterable[Any]) -> list[Any]:
 
 
 def mutates_arguments(signature: Signature) -> bool:
-    """Whether a graph changes a list, dict or object of its arguments, to return or to raise."""
+    """Whether a graph writes back a list, a dict or an object, when it returns or raises."""
     kinds = (getattr(result.structure, "kind", None) for result in signature.results)
     return Changed in kinds or "write_back" in signature.routines
 
@@ -223,9 +229,9 @@ def mutates_arguments(signature: Signature) -> bool:
 def call(
     signature: Signature, run: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    """Call `run(*leaves)`, and bring back to the arguments what it did to their stand-ins.
+    """Call `run(*leaves)`, and write its changes back to the arguments.
 
-    Like `run`, it gives NotImplemented if a guard fails. `run.target` is the CPU if there is none.
+    Like `run`, it returns NotImplemented if a guard fails. `run.target` defaults to the CPU.
     """
     try:
         given = leaves_for(signature, args, kwargs)
@@ -259,6 +265,7 @@ def call(
 def mutable_arguments(
     signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Any]:
+    """Return the lists, dicts and objects in a call, in the order that a graph numbers them."""
     return mutable_objects(_by_name(signature.python, args, kwargs).values())
 
 
@@ -279,7 +286,7 @@ def checked_call(
 
 
 def leaves_for(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """One value for each of the signature's parameters, not yet checked against them."""
+    """Return a value for each of a signature's parameters. Only the structure is checked."""
     structure, leaves = split(signature.python, args, kwargs)
     for name, built, given in zip(
         structure.keys, signature.structure.items, structure.items, strict=True
@@ -292,13 +299,14 @@ def leaves_for(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, A
 
 
 def symbols_of(parameter: Parameter, value: Any) -> dict[str, Any]:
+    """Return the symbols that an argument defines: its value, or its sizes and strides."""
     if not parameter.is_array:
         return {parameter.name: parameter.dtype.type(value)}
     return dict(zip(parameter.symbols, (*value.shape, *element_strides(value)), strict=True))
 
 
 def bind(signature: Signature, leaves: Sequence[Any]) -> dict[str, Any]:
-    """The value of every symbol of the signature. Raises GuardError if a guard fails."""
+    """Return the value of every symbol of a signature, or raise GuardError if a guard fails."""
     symbols: dict[str, Any] = {}
     for parameter, value in zip(signature.parameters, leaves, strict=True):
         if need := _unmet(parameter, value):
@@ -315,6 +323,7 @@ def bind(signature: Signature, leaves: Sequence[Any]) -> dict[str, Any]:
 
 
 def _unmet(parameter: Parameter, value: Any) -> str | None:
+    """Say what a parameter requires that a value lacks, or return None if it fits."""
     dtype, rank = parameter.dtype, len(parameter.sizes)
     given = type(value).__name__
     if parameter.kind is Kind.PYTHON:
@@ -351,10 +360,10 @@ def _refusal(need: str) -> GuardError:
 
 
 def fixed_extents(leaves: Sequence[Any]) -> set[int]:
-    """The extents that are worth a version of their own.
+    """Return the extents that are worth specialising on.
 
     They are a short last axis of a long array, such as the 3 of N x 3, and the shape of a tiny
-    matrix that comes with a bulk of data.
+    matrix that is passed along with a large array.
     """
     arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
     has_bulk, found = any(array.size >= _BULK for array in arrays), set()

@@ -1,7 +1,7 @@
 """Arguments that are on a device already.
 
-Each gets a NumPy array to stand in for it, with the same layout, flags and overlaps, over address
-space that holds nothing. So the frontend and the guards see only NumPy arrays.
+Each is replaced by a placeholder: a NumPy array with the same layout, flags and overlaps, over
+address space that holds nothing. So the frontend and the guards see only NumPy arrays.
 """
 
 from __future__ import annotations
@@ -19,12 +19,12 @@ from dataflow.errors import DeviceError, UnsupportedError
 from dataflow.ir.collectives import Distributed
 
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
-_GAP = 64  # bytes between stand-ins that do not overlap, and a multiple of every element's size
+_GAP = 64  # bytes between disjoint placeholders, and a multiple of every element's size
 
 
 @dataclass(eq=False)
 class DeviceArray:
-    """The `base` of a stand-in."""
+    """The description of an array on a device, which is the `base` of its placeholder."""
 
     original: Any
     target: str
@@ -41,15 +41,18 @@ class DeviceArray:
 
     @property
     def bounds(self) -> tuple[int, int]:
+        """The address of its first byte, and the address just past its last."""
         if not all(self.shape):
             return self.address, self.address
-        reach = [(extent - 1) * step for extent, step in zip(self.shape, self.strides, strict=True)]
-        low, high = sum(min(r, 0) for r in reach), sum(max(r, 0) for r in reach)
+        offsets = [
+            (extent - 1) * step for extent, step in zip(self.shape, self.strides, strict=True)
+        ]
+        low, high = sum(min(r, 0) for r in offsets), sum(max(r, 0) for r in offsets)
         return self.address + low, self.address + high + self.dtype.itemsize
 
 
 def target_of(value: Any) -> str | None:
-    """The target whose memory a value is in, if it is an array on a device."""
+    """Return the target whose memory a value is in, or None if it is not a device array."""
     kind: Any = type(value)
     match _protocol(kind):
         case "pyopencl":
@@ -64,6 +67,7 @@ def target_of(value: Any) -> str | None:
 
 @lru_cache(256)
 def _protocol(kind: Any) -> str | None:
+    """Return the protocol by which instances of a class may expose device memory."""
     if issubclass(kind, np.ndarray):
         return None
     if issubclass(kind, getattr(sys.modules.get("pyopencl.array"), "Array", ())):
@@ -74,12 +78,12 @@ def _protocol(kind: Any) -> str | None:
 
 
 def described_by(leaves: Sequence[Any]) -> list[DeviceArray]:
-    """What the stand-ins among some leaves stand for."""
+    """Return the device arrays that the placeholders among some leaves describe."""
     return [x.base for x in leaves if type(x) is np.ndarray and type(x.base) is DeviceArray]
 
 
 def owner(array: np.ndarray[Any, Any], arrays: Sequence[DeviceArray]) -> DeviceArray | None:
-    """What a stand-in stands for, or for the span of several, one of them."""
+    """Return the device array of a placeholder, or for a span of several, one of them."""
     if type(array.base) is DeviceArray:
         return array.base
     alike = (x for x in arrays if x.dtype == array.dtype)
@@ -87,6 +91,7 @@ def owner(array: np.ndarray[Any, Any], arrays: Sequence[DeviceArray]) -> DeviceA
 
 
 def with_placeholders(leaves: list[Any]) -> list[Any]:
+    """Replace each device array among some leaves by a placeholder."""
     hosted = np.ndarray, float, int, np.generic, complex, Distributed
     given = {id(leaf): leaf for leaf in leaves if not isinstance(leaf, hosted)}
     if not given:
@@ -97,12 +102,12 @@ def with_placeholders(leaves: list[Any]) -> list[Any]:
         raise DeviceError(cause, advice="Move them to one device.")
     arrays = list(map(_of_opencl if "opencl" in targets else _of_cuda, given.values()))
     _lay_out(arrays)
-    stand_ins = dict(zip(given, map(np.asarray, arrays), strict=True))
-    return [stand_ins.get(id(leaf), leaf) for leaf in leaves]
+    placeholders = dict(zip(given, map(np.asarray, arrays), strict=True))
+    return [placeholders.get(id(leaf), leaf) for leaf in leaves]
 
 
 def _lay_out(arrays: list[DeviceArray]) -> None:
-    """Arrays that overlap keep their distance, and all others close up."""
+    """Give placeholders their addresses: overlapping ones keep their distance, others close up."""
     places, end, shift, space = {}, 0, 0, None
     for array in sorted(arrays, key=lambda array: (array.space, array.bounds)):
         steps = [
@@ -128,6 +133,7 @@ def _lay_out(arrays: list[DeviceArray]) -> None:
 
 
 def _of_opencl(array: Any) -> DeviceArray:
+    """Describe a pyopencl array. A sub-buffer is traced to its parent, so that overlaps show."""
     import pyopencl as cl
 
     memory, offset, is_writeable = array.base_data if array.size else None, int(array.offset), True
@@ -144,6 +150,7 @@ def _of_opencl(array: Any) -> DeviceArray:
 
 
 def _of_cuda(original: Any) -> DeviceArray:
+    """Describe a CuPy array, or any array with DLPack or `__cuda_array_interface__`."""
     cupy, array, interface = import_cupy(), original, dict[str, Any]()
     if not isinstance(original, cupy.ndarray):
         try:
@@ -159,7 +166,7 @@ def _of_cuda(original: Any) -> DeviceArray:
 
 
 def _of_interface(owner: Any, interface: dict[str, Any]) -> Any:
-    """Not through `cupy.asarray`, which copies an array that is on another device."""
+    """Wrap a CUDA array interface. `cupy.asarray` would copy an array from another device."""
     cupy, shape, dtype = import_cupy(), interface["shape"], np.dtype(interface["typestr"])
     if interface.get("mask") is not None:
         raise ValueError("it has a mask")

@@ -1,4 +1,4 @@
-"""From a graph to code, and to something that can be called."""
+"""Optimises a graph, generates its code and wraps that in a callable."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from dataflow.cache import disk
 
-# Importing a package by name waits for a thread that is at it. Importing its modules does not.
+# Importing a package by name waits for a thread that is importing it. Importing a module does not.
 from dataflow.calling import arguments, device_arrays
 from dataflow.codegen.c.dialects import DIALECTS
 from dataflow.codegen.cpu.program import c_file
@@ -36,6 +36,7 @@ _PLANS = 16  # for each graph: a plan keeps its context alive
 
 
 def source_of(scheduled: SDFG, target: str) -> str:
+    """Generate the source code of a scheduled graph, and dump it if the settings ask for that."""
     source = (
         c_file(scheduled).text if target == "cpu" else kernel_source(scheduled, DIALECTS[target])
     )
@@ -45,14 +46,14 @@ def source_of(scheduled: SDFG, target: str) -> str:
 
 
 def device_settings(target: str, leaves: Sequence[Any]) -> dict[str, Any]:
-    """Those that keep a graph within what the device for these arguments can do."""
+    """Return the settings that keep a graph within the limits of the arguments' device."""
     return (
         {} if target == "cpu" else device_for(target, device_arrays.described_by(leaves)).settings
     )
 
 
 class _OnDevice:
-    """A graph's plans: one for each device or context that its arguments have been on."""
+    """Runs a graph on a GPU, with a plan for each device or context of its arguments."""
 
     def __init__(self, scheduled: SDFG, target: str, leaves: Sequence[Any]) -> None:
         self.sdfg, self.target, self.settings = scheduled, target, copy_context()
@@ -61,6 +62,7 @@ class _OnDevice:
         self.prepared(leaves)
 
     def prepared(self, leaves: Sequence[Any]) -> tuple[Plan, Device]:
+        """Return the device for some arguments and its plan, which is built on first use."""
         device = device_for(self.target, device_arrays.described_by(leaves))
         with self.lock:
             if (plan := self.plans.get(device.key)) is None:
@@ -89,7 +91,7 @@ class Executable:
     """A compiled graph. It takes the function's own arguments."""
 
     def __init__(self, scheduled: SDFG, target: str, leaves: Sequence[Any] = ()) -> None:
-        """It is built at once for the device that holds `leaves`, else for the default one."""
+        """Compile a graph for the device that holds `leaves`, or else for the default one."""
         self._signature = scheduled.signature
         self._origin = scheduled, target, dict(overrides.get())
         for result in self._signature.results:
@@ -120,13 +122,13 @@ class Executable:
 
 
 def _compiled_again(scheduled: SDFG, target: str, settings: dict[str, Any]) -> Executable:
-    """For the machine that it has come to."""
+    """Unpickle an Executable by compiling it for this machine."""
     with compiling(settings):
         return Executable(scheduled, target)
 
 
 def optimized(sdfg: SDFG, target: str, skip: tuple[str, ...] = ()) -> SDFG:
-    """The result of the automatic pipeline, from the disk cache if it is there."""
+    """Run the automatic pipeline on a graph, or load its result from the disk cache."""
     recipes = () if skip else current_recipes()
 
     def work() -> SDFG:

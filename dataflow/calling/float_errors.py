@@ -1,4 +1,4 @@
-"""Whether NumPy has been told to act on floating-point errors, which compiled code cannot do."""
+"""Detects a NumPy error state that acts on floating-point errors, which compiled code cannot do."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ passive: list[Any] = [None]
 
 
 def active() -> str | None:
-    """The settings that ask for more than a warning, as in "divide='raise'", or None."""
+    """Describe the modes that ask for more than a warning, as in "divide='raise'", if any."""
     if (state := STATE.get()) is passive[0]:
         return None
     modes = np.geterr().items()

@@ -1,4 +1,4 @@
-"""Long lists of like items among the arguments, as a few arrays with one row for each item.
+"""Passes a long list of like items as a struct of arrays, with one row for each item.
 
 A loop over such a list then stays a loop, and one version serves every length. No array is copied:
 the graph gets a flat view that spans all the items, and the offset of each. Only the items may be
@@ -39,6 +39,8 @@ class Arrays(NamedTuple):
 
 
 class LongList(NamedTuple):
+    """The columns that replace a list among the arguments."""
+
     item: Group  # a 1-tuple of the structure of an item, whose leaves number the columns
     columns: tuple[Numbers | Arrays, ...]
     is_tuple: bool
@@ -52,7 +54,7 @@ class PackedCall(NamedTuple):
     arrays: list[Array]
 
     def fits(self, signature: Signature) -> bool:
-        """Whether it has the structure of a graph, and no item overlaps what that writes."""
+        """Whether it has a graph's structure, and no item overlaps an array that is written."""
         try:
             leaves = arguments.leaves_for(signature, self.args, self.kwargs)
         except GuardError:
@@ -62,11 +64,11 @@ class PackedCall(NamedTuple):
 
     def suits(self, signature: Signature) -> bool:
         """Whether a graph that was built for this call may be used."""
-        return _cannot_tell(signature) and self.fits(signature)
+        return _is_unobservable(signature) and self.fits(signature)
 
 
 def packed(args: Sequence[Any], kwargs: Mapping[str, Any]) -> PackedCall | None:
-    """None if no argument is a long list of like items."""
+    """Replace the long lists of like items in a call, or return None if it has none."""
     arrays: list[Array] = []
     given = [*args, *kwargs.values()]
     values = [_as_columns(value, arrays) or value for value in given]
@@ -77,6 +79,7 @@ def packed(args: Sequence[Any], kwargs: Mapping[str, Any]) -> PackedCall | None:
 
 
 def _as_columns(items: Any, arrays: list[Array]) -> LongList | None:
+    """Convert a long list of like items to columns, and add its arrays to `arrays`."""
     if type(items) not in (list, tuple) or len(items) <= _FEW_ITEMS:
         return None
     structure, first = _split(items[0])
@@ -105,7 +108,7 @@ def _split(item: Any) -> tuple[Structure | None, list[Any]]:
 
 
 def _column(leaves: Sequence[Any]) -> Numbers | Arrays | None:
-    """None unless the leaves are numbers of one type, or arrays of one dtype and rank."""
+    """Pack numbers of one type, or arrays of one dtype and rank. Return None for any others."""
     kind, *others = set[Any](map(type, leaves))
     if others:
         return None
@@ -121,6 +124,7 @@ def _column(leaves: Sequence[Any]) -> Numbers | Arrays | None:
 
 
 def _arrays(leaves: Sequence[Array]) -> Arrays | None:
+    """Describe contiguous arrays by one span and their offsets in it, or return None."""
     if len({(x.dtype, x.ndim) for x in leaves}) > 1 or not leaves[0].ndim:
         return None
     if not all(x.flags.c_contiguous and x.flags.behaved for x in leaves):
@@ -140,12 +144,12 @@ def _arrays(leaves: Sequence[Array]) -> Arrays | None:
 
 
 def among(signature: Signature) -> list[Group]:
-    """The structures of the long lists that a graph takes."""
+    """Return the structures of the long lists that a graph takes."""
     return [x for x in signature.structure.items if isinstance(x, Group) and x.kind is LongList]
 
 
-def _cannot_tell(signature: Signature) -> bool:
-    """Whether no run of a graph could tell its long lists from the real ones."""
+def _is_unobservable(signature: Signature) -> bool:
+    """Whether no run of a graph could observe that its long lists are packed."""
     lists = among(signature)
     parameters = [signature.parameters[k] for part in lists for k in _positions(part)]
     if any(parameter.written or parameter.returned for parameter in parameters):
@@ -167,6 +171,7 @@ def _positions(structure: Structure) -> list[int]:
 
 
 def _has_identity(structure: Structure) -> bool:
+    """Whether a structure holds a list, a dict or an object."""
     if not isinstance(structure, Group):
         return False
     return not issubclass(structure.kind, tuple) or any(map(_has_identity, structure.items))

@@ -1,7 +1,7 @@
-"""Carrying what a graph changes in the lists, dicts and objects among its arguments over to them.
+"""Writes a graph's changes back to the lists, dicts and objects among its arguments.
 
 A graph gets their leaves on entry, and works on those. It hands over new contents when it returns,
-raises or calls the user's code. Each group is named by its place in `mutable_objects`.
+raises or calls the user's code. Each object is named by its position in `mutable_objects`.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ Updates = Iterable[tuple[int, Any]]  # for each place, a tuple for a list, and e
 
 
 class Argument(NamedTuple):
-    """In a result or an update, the group at a place."""
+    """In a result or an update, a reference to the mutable argument at a position."""
 
     place: int
 
@@ -38,7 +38,7 @@ class Missing:
 
 
 class Entry(NamedTuple):
-    """One item of the group at a place, or with no key all of them, and its name for the user."""
+    """One item of a mutable argument, or with no key all of them, and its name for the user."""
 
     name: str
     place: int
@@ -46,19 +46,19 @@ class Entry(NamedTuple):
 
 
 class MutableArguments:
-    """Those of the call that is under way."""
+    """The lists, dicts and objects that were passed to the call in progress."""
 
-    def __init__(self, groups: Sequence[Any], has_members: Callable[[Any], bool]) -> None:
-        self.groups, self._has_members = groups, has_members
-        self._first_keys = [members(group)[0] for group in groups]
+    def __init__(self, objects: Sequence[Any], has_members: Callable[[Any], bool]) -> None:
+        self.objects, self._has_members = objects, has_members
+        self._first_keys = [members(argument)[0] for argument in objects]
         # By place and key, what each item was before the graph first changed it.
         self._overwritten: dict[int, dict[Any, Any]] = {}
         self.is_up_to_date = False  # from a write-back until the graph runs on
 
     def resolved(self, value: Any) -> Any:
-        """A value with the groups themselves in the place of each Argument."""
+        """Replace each Argument in a value by the object that it refers to."""
         if type(value) is Argument:
-            return self.groups[value.place]
+            return self.objects[value.place]
         if not self._has_members(value):
             return value
         keys, items = members(value)
@@ -67,7 +67,7 @@ class MutableArguments:
         return value if is_unchanged else from_members(type(value), keys, found)
 
     def apply(self, updates: Updates) -> None:
-        """Make the groups as the graph sees them. One that has no update is as on entry."""
+        """Update the objects to the graph's view of them. One without an update is as on entry."""
         given = dict(updates)
         for place in given.keys() | self._overwritten.keys():
             contents = given.get(place, dict.fromkeys(self._first_keys[place], Unchanged))
@@ -75,8 +75,9 @@ class MutableArguments:
         self.is_up_to_date = True
 
     def _update(self, place: int, contents: dict[Any, Any]) -> None:
-        group, overwritten = self.groups[place], self._overwritten.setdefault(place, {})
-        now = dict(zip(*members(group), strict=True))
+        """Update one object, and keep what a callback changed where the graph has not written."""
+        argument, overwritten = self.objects[place], self._overwritten.setdefault(place, {})
+        now = dict(zip(*members(argument), strict=True))
         new = {}
         for key in (*contents, *self._first_keys[place], *now):
             is_ours = key in self._first_keys[place] or key in overwritten
@@ -88,33 +89,34 @@ class MutableArguments:
                 item = self.resolved(item)
             if item is not Missing:
                 new[key] = item
-        if isinstance(group, list):
-            group[:] = new.values()
-        elif isinstance(group, dict):
-            if list(group) != list(new):
-                group.clear()
-            group.update(new)
+        if isinstance(argument, list):
+            argument[:] = new.values()
+        elif isinstance(argument, dict):
+            if list(argument) != list(new):
+                argument.clear()
+            argument.update(new)
         else:
-            set_attributes(group, new)
+            set_attributes(argument, new)
 
     def overwritten(self) -> list[Entry]:
-        """The items that the graph has changed, and so will write again."""
+        """Return the items that the graph has changed, and so will write again."""
         return [
-            Entry(_spelled(self.groups[place], key), place, (key,))
+            Entry(_spelled(self.objects[place], key), place, (key,))
             for place, items in self._overwritten.items()
             for key in items
         ]
 
     def read(self, entry: Entry) -> Any:
-        keys, items = members(self.groups[entry.place])
+        """Return the current value of an entry."""
+        keys, items = members(self.objects[entry.place])
         if not entry.keys:
             return keys, tuple(items)
         return items[keys.index(entry.keys[0])] if entry.keys[0] in keys else Missing
 
 
-def _spelled(group: Any, key: Any) -> str:
-    name = type(group).__name__
-    return f"the item {key!r} of a {name}" if isinstance(group, list | dict) else f"{name}.{key}"
+def _spelled(argument: Any, key: Any) -> str:
+    name = type(argument).__name__
+    return f"the item {key!r} of a {name}" if isinstance(argument, list | dict) else f"{name}.{key}"
 
 
 _NONE = MutableArguments((), lambda value: False)
@@ -122,8 +124,9 @@ current: ContextVar[MutableArguments] = ContextVar("groups", default=_NONE)
 
 
 @contextmanager
-def lending(groups: MutableArguments = _NONE) -> Iterator[None]:
-    token = current.set(groups)
+def lending(objects: MutableArguments = _NONE) -> Iterator[None]:
+    """Make some objects the current call's mutable arguments."""
+    token = current.set(objects)
     try:
         yield
     finally:
@@ -131,7 +134,7 @@ def lending(groups: MutableArguments = _NONE) -> Iterator[None]:
 
 
 def write_back(updates: Updates) -> None:
-    """What a graph calls before it raises."""
+    """Apply updates to the current call's arguments, even if a signal interrupts that."""
     try:
         current.get().apply(updates)
     except BaseException:  # a signal's handler must not leave some attributes old and others new
@@ -143,7 +146,7 @@ write_back.routine = "write_back"  # type: ignore[attr-defined]
 
 
 def finished(result: Any) -> Any:
-    """The value that a call gives, once any updates that came with it are written back."""
+    """Write back any updates that came with a result, and return its value."""
     if type(result) is not Changed:
         return result
     write_back(result.updates)
@@ -151,12 +154,15 @@ def finished(result: Any) -> Any:
 
 
 def lent(place: int, copy: Any) -> Any:
-    """The group at a place, for a callback. An export has only the copy to give."""
-    return current.get().groups[place]
+    """Return the mutable argument at a position, for a callback.
+
+    An export passes `copy` instead.
+    """
+    return current.get().objects[place]
 
 
 def raise_(kind: type[BaseException], args: Sequence[Any], kwargs: dict[str, Any]) -> NoReturn:
-    """What a graph calls for an exception that carries values. An export has only its class."""
+    """Raise an exception that carries values, for a graph. An export reports only its class."""
     if not issubclass(kind, BaseException):  # a saved graph may name any class
         raise TypeError("exceptions must derive from BaseException")
     raise kind(*args, **kwargs)

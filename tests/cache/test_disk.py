@@ -141,7 +141,7 @@ def test_every_file_damaged_in_turn(start, folder):
             succeeds(start())
             assert sorted(folder.iterdir()) == paths
             whole = path.read_bytes()
-            assert whole.endswith(disk._seal(path.name, whole[: -disk._DIGITS]))
+            assert whole.endswith(disk._checksum(path.name, whole[: -disk._DIGITS]))
 
 
 @pytest.mark.parametrize("how", DAMAGE)
@@ -256,7 +256,7 @@ def test_a_folder_that_others_can_write_is_not_trusted(folder, monkeypatch, mode
 
 
 def test_its_size_is_bounded_and_what_is_used_stays(folder, monkeypatch):
-    monkeypatch.setattr(disk, "_LATELY", 0)
+    monkeypatch.setattr(disk, "_TOUCH_INTERVAL", 0)
     disk.store(".so", b"used", bytes(1000))
     (users := folder / f"{'a' * 40}.so").write_bytes(b"named by a hash, but not ours")
     with df.config.override(max_cache_bytes=100_000):

@@ -152,7 +152,7 @@ def test_a_rejected_binary_is_rebuilt(gpu, binaries):
     gpu.program(double)(sample(3))
     (path,) = binaries()
     stale = b"of another driver" * 9
-    path.write_bytes(stale + disk._seal(path.name, stale))
+    path.write_bytes(stale + disk._checksum(path.name, stale))
     agree_with(gpu.program(double), double, sample(3))
     assert not path.read_bytes().startswith(stale)
 

@@ -132,7 +132,7 @@ def function(signature: Signature, binary: Binary) -> Callable[..., Any]:
         try:
             signature.callbacks[binary.callbacks[number]](*values)
         except KeyboardInterrupt as interrupt:
-            if (held := write_back.current.get()).groups and not held.is_up_to_date:
+            if (held := write_back.current.get()).objects and not held.is_up_to_date:
                 interrupt.add_note(HALF_WRITTEN)
             raise
 

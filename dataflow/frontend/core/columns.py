@@ -1,4 +1,4 @@
-"""Lists of run-time length, held as a column for each number and array in their items."""
+"""Read-only snapshots of lists of run-time length, stored as a struct of arrays."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ from dataflow.ir.pytree import Column, Table, filled, unflatten
 
 @dataclass(frozen=True, eq=False)
 class Rows(RunTimeList):
-    """A list as it is at one moment. `site` made it, if it may still be made one that grows."""
+    """A snapshot of a list: its length, and a column for each number and array in its items.
+
+    `site` is where the list was created, if a later pass may still turn it into a GrowingList.
+    """
 
     length: Index
     tags: Array | None
@@ -52,7 +55,7 @@ class Rows(RunTimeList):
 
     @property
     def column(self) -> Column | None:
-        """The one array whose first axis holds all the items, if there is one."""
+        """Return the one array whose first axis holds all the items, if there is one."""
         match self.templates:
             case (Column(start=None) as column,):
                 return column
@@ -65,12 +68,14 @@ class Rows(RunTimeList):
         return (dtype_of(item), is_weak(item)) == (self.column.data.dtype, self.column.is_python)
 
     def stacked(self, emitter: Emitter) -> Array:
+        """Return a view of all the items as one array. The list must have a single column."""
         assert self.column
         data = self.column.data
         shape = (self.length, *data.shape[1:])
         return emitter.view(data, data.memlet.at(positions(len(shape)), shape))
 
     def item(self, emitter: Emitter, k: Index) -> Value:
+        """Emit the loads of item `k`, which is a Choice if the items differ in type."""
         if not self.templates:
             raise Raises(IndexError, "list index out of range")
         options = tuple(filled(t, lambda c: _entry(emitter, c, k)) for t in self.templates)
@@ -80,7 +85,7 @@ class Rows(RunTimeList):
 
 
 def rows_of_argument(emitter: Emitter, given: LongList) -> Rows:
-    """A long list among the arguments, from the parameters that hold its columns."""
+    """Build the Rows of a long list argument from the parameters that hold its columns."""
 
     def common_extent(value: Value) -> Index:
         extent = as_index(emitter, value)
@@ -105,6 +110,7 @@ def rows_of_argument(emitter: Emitter, given: LongList) -> Rows:
 
 
 def _entry(emitter: Emitter, column: Column, k: Index) -> Value:
+    """Emit the load of one leaf of item `k`: a number, an array or a nested list."""
     data: Any = column.data
     if column.start is not None:
         start = emitter.extent(column.start.memlet.at([k]))

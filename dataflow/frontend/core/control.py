@@ -1,4 +1,7 @@
-"""Branches, nested graphs and loops over compile-time values, joining what their paths give."""
+"""Structured control flow over abstract values: branches, early exits and loops.
+
+Each construct interprets its paths separately, and merges their values and heap changes in a Join.
+"""
 
 from __future__ import annotations
 
@@ -24,11 +27,14 @@ from dataflow.ir.pytree import from_members, is_pytree_node, members
 from dataflow.ir.term import Expr
 
 Code = Callable[[], Value]
-PASSES = 8  # over a loop's body, to find the types that it carries
+PASSES = 8  # over a loop's body, for its loop-carried types to reach a fixed point
 
 
 def choose(emitter: Emitter, condition: Expr, then: Code, otherwise: Code) -> Value:
-    """The value of one piece of code or the other."""
+    """Emit an if-else, and return the joined value of its two sides.
+
+    If the condition is known, only one side is interpreted.
+    """
     condition = emitter.known(condition)
     if condition in (TRUE, FALSE):
         return then() if condition == TRUE else otherwise()
@@ -37,8 +43,8 @@ def choose(emitter: Emitter, condition: Expr, then: Code, otherwise: Code) -> Va
     for code, taken in ((then, condition), (otherwise, negate(condition))):
         start = heap.mark()
         with emitter.region(emitter.facts.assuming(taken)) as nodes:
-            goes_on, value = emitter.attempt(code)
-            sides.append((taken, nodes, goes_on, heap.outcome(value, start), emitter.facts))
+            falls_through, value = emitter.attempt(code)
+            sides.append((taken, nodes, falls_through, heap.outcome(value, start), emitter.facts))
         heap.undo(start)
     ending = [side for side in sides if not side[2]]
     if not ending:
@@ -48,14 +54,14 @@ def choose(emitter: Emitter, condition: Expr, then: Code, otherwise: Code) -> Va
         return join.load()
     # One side leaves, so the other simply follows it, and what that defines stays in scope.
     taken, nodes, *_ = ending[0]
-    _, rest, goes_on, outcome, facts = sides[ending[0] is sides[0]]
+    _, rest, falls_through, outcome, facts = sides[ending[0] is sides[0]]
     if len(nodes) == 1 and isinstance(nodes[0], n.Check):
         emitter.nodes.append(nodes[0].but(condition=negate(taken)))
     else:
         emitter.emit(n.Branch(taken, tuple(nodes)))
     emitter.nodes += rest
     emitter.facts = facts
-    if not goes_on:
+    if not falls_through:
         raise PathEnds
     for mutable, contents in outcome.changes.items():
         heap.change(mutable.thing)
@@ -64,14 +70,14 @@ def choose(emitter: Emitter, condition: Expr, then: Code, otherwise: Code) -> Va
 
 
 def each(emitter: Emitter, value: Value, use: Callable[[Value], Value]) -> Value:
-    """Apply `use` to a value with every choice in it settled, branching on their tags."""
+    """Call `use` with every Choice in a value resolved, by branching on their tags."""
     choice = next((part for part in dynamic_parts(value) if isinstance(part, Choice)), None)
     if choice is None:
         return use(value)
 
     def options_from(place: int) -> Value:
         def this() -> Value:
-            return each(emitter, _settled(value, choice, choice.options[place]), use)
+            return each(emitter, _resolved(value, choice, choice.options[place]), use)
 
         if place == len(choice.options) - 1:
             return this()
@@ -81,31 +87,32 @@ def each(emitter: Emitter, value: Value, use: Callable[[Value], Value]) -> Value
 
 
 def each_of(emitter: Emitter, values: Sequence[Value], use: Callable[..., Value]) -> Value:
-    """Like `each`, on several values, but choices inside them stay as they are."""
+    """Like `each` on several values, but leave the Choices nested inside them unresolved."""
     if (choice := next((value for value in values if isinstance(value, Choice)), None)) is None:
         return use(*values)
 
-    def settled(option: Value) -> Value:
+    def resolved(option: Value) -> Value:
         return each_of(emitter, [option if value is choice else value for value in values], use)
 
     places = Choice(choice.tag, tuple(range(len(choice.options))))
-    return each(emitter, places, lambda place: settled(choice.options[place]))
+    return each(emitter, places, lambda place: resolved(choice.options[place]))
 
 
-def _settled(value: Value, choice: Choice, option: Value) -> Value:
+def _resolved(value: Value, choice: Choice, option: Value) -> Value:
+    """Return a value with one Choice replaced by one of its options, at any depth."""
     if value is choice:
         return option
     if choice not in dynamic_parts(value):
         return value
     if isinstance(value, slice):
-        return slice(*_settled((value.start, value.stop, value.step), choice, option))
+        return slice(*_resolved((value.start, value.stop, value.step), choice, option))
     assert is_pytree_node(value)
     keys, items = members(value)
-    return from_members(type(value), keys, [_settled(item, choice, option) for item in items])
+    return from_members(type(value), keys, [_resolved(item, choice, option) for item in items])
 
 
 def leave(emitter: Emitter, label: str, value: Value) -> NoReturn:
-    """Jump to the end of the nested graph `label`, whose value this becomes."""
+    """Emit a jump to the end of the nested graph `label`, with `value` as its result."""
     exit = emitter.emit(n.Exit(label))
     assert isinstance(exit, n.Exit)
     heap, start = emitter.heap, emitter.marks[label]
@@ -114,7 +121,10 @@ def leave(emitter: Emitter, label: str, value: Value) -> NoReturn:
 
 
 def nested(emitter: Emitter, name: str, code: Callable[[str], Value]) -> Value:
-    """Run code that may `leave` by the label it gets. Inline it if it leaves only at its end."""
+    """Emit code that may `leave` by the label it is given, and return its joined result.
+
+    No Nested node is needed if the only exit is at the end.
+    """
     mark, start, facts, source = (
         len(emitter.names.log),
         len(emitter.nodes),
@@ -146,9 +156,10 @@ def nested(emitter: Emitter, name: str, code: Callable[[str], Value]) -> Value:
 def repeat(
     emitter: Emitter, axis: n.Axis | None, carried: Value, body: Callable[[Value], Value]
 ) -> Join:
-    """Emit a loop over an axis, or an endless one. `body` maps what is carried to its next value.
+    """Emit a loop over an axis, or an endless one, and return the Join of its carried values.
 
-    The body is interpreted again until the join holds all that it can give.
+    `body` maps the loop-carried values to their next ones. It is interpreted again, with a wider
+    Join, until their types reach a fixed point.
     """
     samples, inner = [Outcome(carried, {})], frozenset([axis.name] if axis else [])
     if type(carried) is dict:  # each iteration gives a new one, which need not cost a pass
@@ -159,11 +170,11 @@ def repeat(
         join = Join(Planner(emitter, inner, before, numbers_vary=True), samples, emitter.hint)
         join.store(samples[0])
         with emitter.region(emitter.facts.within([axis] if axis else []), loop=True) as nodes:
-            goes_on, value = emitter.attempt(lambda: body(join.load()))  # noqa: B023
+            falls_through, value = emitter.attempt(lambda: body(join.load()))  # noqa: B023
             outcome = emitter.heap.outcome(value, start)
             emitter.heap.undo(start)
-            fits = not goes_on or join.accepts(outcome)
-            if fits and goes_on:
+            fits = not falls_through or join.accepts(outcome)
+            if fits and falls_through:
                 emitter.attempt(partial(join.store, outcome))
         if fits:
             emitter.emit(n.Loop((axis,), tuple(nodes)) if axis else n.While(tuple(nodes)))
@@ -179,12 +190,14 @@ def repeat(
 
 
 def _plan(emitter: Emitter, mark: int, since: Mark, outcomes: Sequence[Outcome]) -> Join:
+    """Plan the Join of some paths, in which the names made since `mark` are not visible."""
     return Join(
         Planner(emitter, frozenset(emitter.names.log[mark:]), since), outcomes, emitter.hint
     )
 
 
 def _stores(emitter: Emitter, join: Join, outcome: Outcome) -> n.Region:
+    """Return the nodes that store one path's outcome in a Join."""
     with emitter.region(emitter.facts) as nodes:
         emitter.attempt(lambda: join.store(outcome))
     return tuple(nodes)

@@ -1,4 +1,4 @@
-"""The graph under construction, and what is known at the point where nodes are being added."""
+"""The graph builder, with the facts that hold at its insertion point."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ TOO_BIG = "a Python integer does not fit in 64 bits"
 
 @dataclass(frozen=True)
 class Jump:
-    """A jump to the end of a nested graph that is still being built, and what it brings."""
+    """A jump to the end of a nested graph that is still being built, and the value it carries."""
 
     exit: n.Exit
     value: Value
@@ -63,6 +63,8 @@ class Jump:
 
 
 class _LoggedNames(Names):
+    """A supply of fresh names that can be rolled back."""
+
     def __init__(self) -> None:
         super().__init__()
         self.log: list[str] = []
@@ -79,24 +81,30 @@ class _LoggedNames(Names):
 
 @dataclass
 class Strategy:
-    """How to treat the program, and what earlier passes found about that."""
+    """The options of a pass over the program, and what earlier passes have learnt."""
 
     polls: bool = False  # give the user's loops safepoints
-    unrolls: bool = False  # settle loops and branches by guards wherever that can be done
+    unrolls: bool = False  # resolve loops and branches by guards wherever that can be done
     growing: dict[Site, list[Any]] = field(default_factory=dict)  # the forms of each list's items
-    recursions: dict[Site, Any] = field(default_factory=dict)  # the Way that each call took
+    recursions: dict[Site, Any] = field(default_factory=dict)  # the Mode that each call took
     is_outdated: bool = False  # this pass has found a new form
 
     def grows(self, site: Site) -> bool:
-        """A list grows in all unrolled iterations if it does in one, which spares passes."""
+        """Whether the list made at a site has a run-time length.
+
+        If it has in one unrolled iteration, it is taken to have in all, which saves passes.
+        """
         return _code(site) in map(_code, self.growing)
 
 
 def _code(site: Site) -> list[ast.AST]:
+    """Return a site without the numbers of unrolled iterations."""
     return [part for part in site if isinstance(part, ast.AST)]
 
 
 class Emitter:
+    """Appends nodes to the current region, and holds the state of one pass over a program."""
+
     def __init__(self, assumptions: Assumptions, strategy: Strategy) -> None:
         self.strategy = strategy
         self.assume = assumptions
@@ -107,16 +115,14 @@ class Emitter:
         self.hint = "t"  # what to call temporaries: the variable being assigned
         self.error_modes: tuple[tuple[str, str], ...] = ()  # of the `np.errstate` blocks around it
         self.loop_depth = 0
-        self.map_depth = 0  # how many df.map loops are around the code at hand
+        self.map_depth = 0  # how many df.map loops enclose the current code
         self.is_unchecked = False  # in the library's own kernels, which need no checks
         self.jumps: list[Jump] = []
         self.results: list[Result] = []
         self.exceptions: dict[str, type[BaseException]] = {}
         self.callbacks: dict[str, Callable[..., object]] = {}
-        self.typical: dict[str, int] = {}  # stand-ins for stride symbols, which give the axis order
-        self.maybe_views: set[str] = (
-            set()
-        )  # copies that NumPy might have made views, and their sources
+        self.typical: dict[str, int] = {}  # estimates of stride symbols, which give the axis order
+        self.maybe_views: set[str] = set()  # copies that may be views in NumPy, and their sources
         self.allocated: set[str] = set()  # the containers that are neither arguments nor handles
         self.compactions: list[Compaction] = []
         self.call: Callable[..., Value]  # (function, args, kwargs), as if the program called it
@@ -125,17 +131,18 @@ class Emitter:
         self.heap = Heap()
         self.compares_arguments = False  # by `is`, taking no list, dict or object to be there twice
         self.marks: dict[str, Mark] = {}  # of the heap, where each nested graph began
-        self.path: list[ast.AST | int] = []  # the Site of the code at hand
+        self.path: list[ast.AST | int] = []  # the Site of the current code
         self.unrollable: set[str] = set()  # the symbols of the loops that could be unrolled
-        self.pools: list[tuple[str, str, str]] = []  # (container, role, list): see list_copies
-        self.clock = 0  # the nodes emitted so far, with those taken back, so it bounds the time
-        self.loop_start = 0  # when the outermost loop around the code at hand began: see Reads
+        self.pools: list[tuple[str, str, str]] = []  # (container, role, list): see list_aliasing
+        self.clock = 0  # the nodes emitted so far, even if rolled back, to bound compile time
+        self.loop_start = 0  # when the outermost enclosing loop began: see Reads
         self.assigned: set[str] = set()  # the arrays that the program writes, other than by a call
         self.at_end: list[Callable[[], None]] = []  # what needs the whole program to be known
         self._refers_to: dict[str, set[str]] = {}  # for each view, handle and attached array
         self._max_nodes = config.max_nodes
 
     def emit(self, node: n.Node) -> n.Node:
+        """Append a node, with the current source location, and update the known facts."""
         self.clock += 1
         if self.clock > self._max_nodes:
             raise PastLimit(
@@ -152,7 +159,7 @@ class Emitter:
         return node
 
     def memory_of(self, name: str) -> set[str]:
-        """The containers that own the memory which a name may refer to, on any path so far."""
+        """Return the containers that own the memory which a name may refer to, on any path."""
         reached = [name]
         for each in reached:
             reached += self._refers_to.get(each, set()).difference(reached)
@@ -165,7 +172,7 @@ class Emitter:
         return not own.issuperset(written) or any(x.has(Effect.RUNS_USER_CODE) for x in nodes)
 
     def let(self, expr: Expr, name: str = "") -> Expr:
-        """A name for the value that an expression has now."""
+        """Bind the current value of an expression to a symbol, unless it is trivial."""
         if is_trivial(expr):
             return expr
         if isinstance(expr, Memlet):  # a scalar does not keep the byte of a boolean element
@@ -181,7 +188,7 @@ class Emitter:
     def check(
         self, condition: Expr, error: type[BaseException], message: str, **shown: Index
     ) -> None:
-        """Go on only if the condition holds."""
+        """Emit a check that raises `error` unless the condition holds, if it cannot be proved."""
         if self.assume.speculates and self.loop_depth:
             parts = ((part, inequalities(part)) for part in conjuncts(condition))
             condition = all_of(
@@ -195,11 +202,12 @@ class Emitter:
             raise PathEnds
 
     def raise_precisely(self, error: type[BaseException], message: str) -> NoReturn:
-        """The program's own `raise`, which leaves its arrays exactly as Python would."""
+        """Emit the program's own `raise`, which must leave arrays exactly as Python would."""
         self.emit(n.Check(FALSE, self._exception_name(error), message, is_precise=True))
         raise PathEnds
 
     def _exception_name(self, error: type[BaseException]) -> str:
+        """Register an exception class, and return the name by which a check refers to it."""
         name = error.__name__
         if getattr(builtins, name, None) is not error:
             name = f"{error.__module__}.{error.__qualname__}"
@@ -210,16 +218,16 @@ class Emitter:
         return name
 
     def exception(self, name: str) -> type[BaseException]:
-        """The class that a check names."""
+        """Return the exception class that a check names."""
         return self.exceptions.get(name) or getattr(builtins, name)
 
     def expect(self, condition: Expr, error: type[BaseException], message: str) -> None:
-        """A check that only absurd values fail. Where it can be a guard, it costs no node."""
+        """Emit a check that only extreme values fail. It becomes a guard where possible."""
         if not (holds := self.decide(condition)):
             self.check(condition if holds is None else FALSE, error, message)
 
     def check_fits(self, condition: Expr) -> None:
-        """Go on only if a Python integer stays within 64 bits."""
+        """Emit a check that a Python integer stays within 64 bits."""
         if not (self.is_unchecked or self.facts.holds(condition)):
             self.emit(n.Check(condition, "OverflowError", TOO_BIG, is_limit=True))
         if condition == FALSE:
@@ -233,7 +241,7 @@ class Emitter:
         scalars: Sequence[Expr] = (),
         written: Sequence[Array] = (),
     ) -> None:
-        """At run time, call `function(*arrays, *scalars, *written)` in Python."""
+        """Emit a call of `function(*arrays, *scalars, *written)` in Python."""
         routine = routine_for(function)
         # Equal calls of a pure routine share a name, so that CSE can merge them.
         shared = (k for k, known in self.callbacks.items() if k in self.names and known == function)
@@ -245,19 +253,21 @@ class Emitter:
     def allocate(
         self, dtype: DType, shape: Shape = (), order: Sequence[int] | None = None
     ) -> Array:
+        """Emit a new dense array, with its axes in `order` from the slowest to the fastest."""
         container = Container.dense(self.names.fresh(self.hint), supported(dtype), shape, order)
         self.emit(n.Allocate(container))
         self.allocated.add(container.name)
         return Array.of(container)
 
     def view(self, array: Array, memlet: Memlet, writeable: bool = True) -> Array:
-        """A view of `array`, given as a memlet on it."""
+        """Emit a view of `array`, given as a memlet on it."""
         container = Container(self.names.fresh(array.memlet.container), memlet.dtype, memlet.shape)
         self.emit(n.View(container, memlet))
         base = memlet.through(array.base)
         return Array(container.whole, base, array.storage, array.writeable and writeable)
 
     def for_writing(self, array: Array) -> Memlet:
+        """Check that an array may be assigned to, record that, and return its memlet."""
         self.assigned.add(array.storage.name)
         return self._writeable(array)
 
@@ -268,13 +278,17 @@ class Emitter:
         return array.memlet
 
     def require_returnable(self, arrays: Sequence[Array]) -> None:
-        """Whether a result is a view shows only if the caller can reach its source too."""
+        """Refuse to return an array if the caller could tell whether it is a view or a copy.
+
+        That takes access to its source too, as an argument or as another result.
+        """
         reached = {array.storage.name for array in arrays} | (self.maybe_views - self.allocated)
         for array in arrays:
             if len(reached & self.maybe_views) > 1 or array.storage.name not in self.allocated:
                 self.require_unambiguous(array)
 
     def require_unambiguous(self, array: Array) -> None:
+        """Refuse an array for which NumPy's choice of a view or a copy is not known."""
         if array.storage.name in self.maybe_views:
             raise UnsupportedError(
                 "Whether NumPy's reshape gives a view or a copy of this array depends on run-time "
@@ -295,7 +309,7 @@ class Emitter:
             self.nodes, self.facts, self.source, self.loop_depth = outer
 
     def attempt(self, code: Callable[[], Value]) -> tuple[bool, Value]:
-        """Whether control gets past some code, and its value if so."""
+        """Interpret some code, and return whether control falls through it and its value."""
         try:
             try:
                 return True, code()
@@ -313,7 +327,7 @@ class Emitter:
         reducing: Sequence[int] = (),
         into: Sequence[str] = (),
     ) -> None:
-        """Emit `body` for each index of a shape. The `reducing` axes accumulate `into` these."""
+        """Emit `body` for each index of a shape. The `reducing` axes accumulate `into` arrays."""
         axes, index = axes_over(shape, self.names, order)
         with self.region(self.facts.within(axes), loop=True) as nodes:
             self.attempt(lambda: body(index))
@@ -323,11 +337,12 @@ class Emitter:
         )
 
     def simplified(self, index: Index) -> Index:
+        """Simplify an index by the known facts, and by new guards if speculation is on."""
         index = self.facts.simplified(index)
         return decided(index, self.presumes, divisions=False) if self.assume.speculates else index
 
     def presumes(self, gap: Index) -> bool:
-        """Whether `gap >= 0`, by a proof, or by a guard that covers every turn of every loop."""
+        """Whether `gap >= 0`, by a proof or by a guard that covers every iteration."""
         if self.facts.nonnegative(gap):
             return True
         example = self.assume.example
@@ -346,7 +361,7 @@ class Emitter:
         return True
 
     def decide(self, condition: Expr) -> bool | None:
-        """Settle a condition at compile time, by a proof or a guard. None if neither can."""
+        """Resolve a condition by a proof or a guard, or return None if neither can."""
         if self.facts.holds(condition) or self.facts.holds(negate(condition)):
             return self.facts.holds(condition)
         return self.assume.decide(condition)
@@ -358,12 +373,13 @@ class Emitter:
         return self.assume.equate(first, second)
 
     def require_same(self, first: Index, second: Index, message: str) -> None:
+        """Unify two extents, or else emit a check that raises ValueError if they differ."""
         if not self.same_extent(first, second):
             self.decide(equal(first, second))  # so that calls that pass get a version of their own
             self.check(equal(first, second), ValueError, message, size=first, against=second)
 
     def static(self, index: Index, what: str) -> int:
-        """The value of an integer that the graph's structure depends on."""
+        """Return an integer's compile-time value, under a guard if need be, or refuse it."""
         if index.constant is not None:
             return index.constant
         if (value := self.assume.fix(index)) is None:
@@ -371,6 +387,7 @@ class Emitter:
         return value
 
     def known(self, condition: Expr) -> Expr:
+        """Fold a condition to TRUE or FALSE if the facts prove that. It adds no guard."""
         if condition == FALSE:  # even that holds in a loop that never runs
             return FALSE
         if self.facts.holds(condition):
@@ -378,7 +395,7 @@ class Emitter:
         return FALSE if self.facts.holds(negate(condition)) else condition
 
     def extent(self, expr: Expr) -> Index:
-        """A symbol for a value that is known not to be negative."""
+        """Bind a value that is known not to be negative to a symbol, and record its range."""
         assert expr.dtype == INT64
         extent = self.index(expr, "n")
         if extent.symbol and extent is not expr:
@@ -386,7 +403,7 @@ class Emitter:
         return extent
 
     def spacing(self, array: Array) -> list[int]:
-        """Stand-ins for the sizes of the strides, good for comparing. 0 where there is none."""
+        """Estimate the size of each stride, for ordering the axes. An axis of extent 1 gets 0."""
 
         def typical(stride: Index) -> int:
             total = 0
@@ -401,7 +418,7 @@ class Emitter:
         return [0 if extent == 1 else size for extent, size in zip(array.shape, sizes, strict=True)]
 
     def axis_order(self, rank: int, arrays: Sequence[Array]) -> list[int]:
-        """The layout that NumPy gives a result: its operands', or row-major where they disagree."""
+        """Return NumPy's order of axes for a result: its operands', or else row-major."""
         spacings = [[0] * (rank - a.ndim) + self.spacing(a) for a in arrays] if rank > 1 else []
         fastest_first: list[int] = []
         for axis in reversed(range(rank)):
@@ -414,12 +431,12 @@ class Emitter:
             fastest_first.insert(place, axis)
         return fastest_first[::-1]
 
-    def mutable(self, group: Any) -> Any:
-        """Note that the program has made a list, a dict or an object, which it may change."""
-        return self.heap.track(group)
+    def mutable(self, container: Any) -> Any:
+        """Track a list, a dict or an object that the program has made and may change."""
+        return self.heap.track(container)
 
     def checkpoint(self) -> Callable[[], None]:
-        """A way to take back all that is emitted from now on."""
+        """Return a function that rolls back everything emitted from now on."""
         logs: list[list[Any]] = [self.nodes, self.jumps, self.results, self.compactions]
         logs += [self.assume.guards, self.assume.solved, self.pools, self.heap.copied]
         lengths, names = [len(log) for log in logs], len(self.names.log)
@@ -439,6 +456,7 @@ class Emitter:
 
 
 def needs_static(what: str, names: frozenset[str]) -> NeedsStatic:
+    """Return the error for a value, made of `names`, that is needed at compile time."""
     advice = "Make it a constant, or compute it from the integer arguments and the shapes alone."
     error = NeedsStatic(f"{what} must be known when the function is compiled.", advice=advice)
     error.names = names

@@ -1,7 +1,7 @@
-"""What a function reads from outside: globals, closures, attributes and the items of collections.
+"""Access to values outside the function: globals, closures, attributes and their items.
 
-Every such read goes through this module, which watches the value. What it cannot watch stays an
-opaque object, on which every operation is refused.
+Every such read goes through this module, which adds a watch that invalidates the compiled version
+when the value changes. What cannot be watched stays opaque, and every operation on it is refused.
 """
 
 from __future__ import annotations
@@ -35,6 +35,8 @@ _VIEWS = (KeysView, ValuesView, ItemsView)
 
 
 class Environment:
+    """Imports outside values into the compiler, and watches each one that is read."""
+
     def __init__(self, parameters: Parameters, reads: Reads) -> None:
         self.parameters = parameters
         self.watches = Watches()
@@ -42,7 +44,7 @@ class Environment:
         self._imported: dict[int, tuple[Any, Value]] = {}  # by id, with what has that id
 
     def variable(self, function: FunctionType, name: str) -> Value:
-        """A free, global or built-in variable of a function."""
+        """Read a free, global or built-in variable of a function."""
         is_fixed = is_library(function)
         watches = Watches() if is_fixed else self.watches
         if (value := watches.variable(function, name)) is Unbound:
@@ -53,24 +55,24 @@ class Environment:
         return self.imported(name, value, is_fixed)
 
     def read(self, owner: Any, name: str, getter: partial[Any]) -> Any:
-        """Watch an attribute, and give its value as it is outside."""
+        """Watch an attribute, and return its Python value without importing it."""
         shown = getattr(owner, "__name__", "") if isinstance(owner, type | ModuleType) else ""
         self.reads.note((id(owner), name), f"{shown or type(owner).__name__}.{name}", getter)
         return self.watches.read(owner, name, getter)
 
     def class_of(self, thing: Any) -> type:
-        """The class of an object from outside, to whose `__class__` another may be assigned."""
+        """Return an outside object's class, and watch it if `__class__` can be assigned."""
         if is_immutable_class(type(thing)):
             return type(thing)
         return self.read(thing, "__class__", partial(type, thing))
 
     def bases(self, kind: type) -> tuple[type, ...]:
-        """The method resolution order of a class, which follows an assignment to `__bases__`."""
+        """Return a class's method resolution order, and watch it if the class is the user's."""
         getter = partial(vars(type)["__mro__"].__get__, kind)
         return getter() if is_library(kind) else self.read(kind, "__mro__", getter)
 
     def member(self, kind: type, name: str, after: type | None = None) -> Any:
-        """What a class or one of its bases, or those `after` one, defines under a name."""
+        """Look a name up in the MRO of a class, past `after` if given, or return Unbound."""
         bases = self.bases(kind)
         for base in bases[bases.index(after) + 1 :] if after else bases:
             getter = partial(vars(base).get, name, Unbound)
@@ -80,7 +82,7 @@ class Environment:
         return Unbound
 
     def stored(self, owner: Any, name: str) -> Value:
-        """What the `__dict__` of a module or an object from outside holds, else Unbound."""
+        """Read a name from the `__dict__` of a module or an outside object, or return Unbound."""
         if not type(owner).__dictoffset__:
             return Unbound
         getter = partial(object.__getattribute__, owner, "__dict__")
@@ -95,12 +97,12 @@ class Environment:
         return self.imported(name, value)
 
     def slot(self, owner: Any, slot: MemberDescriptorType) -> Value:
-        """What a slot of an object from outside holds, else Unbound."""
+        """Read a slot of an outside object, or return Unbound."""
         name = slot.__name__
         return self.imported(name, self.read(owner, name, partial(_slot_value, slot, owner)))
 
     def attribute(self, owner: type | ModuleType, name: str) -> Any:
-        """An attribute of a class or a module of a library, which a test may have patched."""
+        """Read and watch an attribute of a library's class or module, which a test may patch."""
         getattr(owner, name)  # a module may make it on first use
         if isinstance(owner, ModuleType):
             self.watches.entry(owner, name)
@@ -109,13 +111,14 @@ class Environment:
         return getattr(owner, name)
 
     def module(self, name: str) -> Any:
-        """A module that has been imported."""
+        """Return an imported module, and watch its entry in `sys.modules`."""
         return self.watches.entry(sys.modules, name)
 
     def imported(self, name: str, value: Any, is_fixed: bool = False) -> Value:
-        """An outside value as a compile-time one. Its arrays are passed at each call.
+        """Convert an outside value to an abstract one. Its arrays become hidden parameters.
 
-        One object always gives the same value, so that `is` holds. What is fixed is not watched.
+        One object always gives the same value, so that `is` holds. With `is_fixed`, it is not
+        watched.
         """
         if not (
             issubclass(type(value), np.ndarray) or is_pytree_node(value) or _is_collection(value)
@@ -130,21 +133,24 @@ class Environment:
         return self._imported[id(value)][1]
 
     def _converted(self, name: str, value: Any, is_fixed: bool) -> Value:
+        """Import an array, or a copy of a container, for the first time."""
         if isinstance(value, np.ndarray):
             self.watches.array(value)
             return self.parameters.captured(name, value)
-        group = value if is_pytree_node(value) else self._contents(name, value)
-        keys, items = members(group)
-        copy = from_members(type(group), keys, [self.imported(name, x, is_fixed) for x in items])
+        container = value if is_pytree_node(value) else self._contents(name, value)
+        keys, items = members(container)
+        copy = from_members(
+            type(container), keys, [self.imported(name, x, is_fixed) for x in items]
+        )
         if not (is_fixed or isinstance(value, tuple)):
             self.watches.table(value)
             self.reads.add_global(copy, value, name)
         if not is_fixed and is_named_tuple(value) and type(value).__dictoffset__:
             self.watches.table(vars(value))  # it is a named tuple while that is empty
-        return copy if group is value else Collection(value, copy)
+        return copy if container is value else Collection(value, copy)
 
     def _contents(self, name: str, collection: Any) -> Any:
-        """The items of a collection, read without running any code of the user's."""
+        """Return the items of a collection, without running any of the user's code."""
         base = base_class(collection)
         if base is MappingProxyType and type(gc.get_referents(collection)[0]) is not dict:
             cause = f"`{name}` is a mappingproxy of something other than a plain dict."
@@ -158,6 +164,7 @@ class Environment:
 
 
 def _is_collection(value: Any) -> bool:
+    """Whether a value is a built-in collection, a view of one or an instance of a subclass."""
     kind = type(value)
     if issubclass(kind, tuple) and is_immutable_class(kind):  # such as sys.float_info
         return False

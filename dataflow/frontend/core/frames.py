@@ -1,4 +1,4 @@
-"""Functions being inlined: their variables, and binding their arguments."""
+"""The scopes and signatures of the functions that are being inlined."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ from dataflow.ir.pytree import is_library
 
 @dataclass(eq=False)
 class Variables:
-    """One scope. A name that is not `local` to it is looked up further out.
+    """One lexical scope. A name that is not `local` to it is looked up further out.
 
-    A variable that changes where the scope's own joins cannot see it has a cell on the heap.
+    A variable that may change where the scope's own joins cannot see it, as by `nonlocal`, is boxed
+    in a closure cell on the heap.
     """
 
     local: frozenset[str]
@@ -29,6 +30,7 @@ class Variables:
     cells: dict[str, dict[str, Value]] = field(default_factory=dict)
 
     def owner(self, name: str) -> Variables | None:
+        """Return the scope that a name is local to, or None if it is global."""
         if name in self.local:
             return self
         return self.outer.owner(name) if self.outer else None
@@ -42,9 +44,11 @@ class Variables:
         self.cells.get(name, self.values)[name] = value
 
     def move_to_heap(self, heap: Heap, names: frozenset[str]) -> None:
+        """Box some variables in closure cells."""
         self.cells |= {name: heap.track({name: self.get(name)}) for name in sorted(names)}
 
     def state(self, live: frozenset[str]) -> dict[str, Value]:
+        """Return the values of the live variables that a join must merge."""
         return {name: self.get(name) for name in sorted(live) if name not in self.cells}
 
 
@@ -60,6 +64,7 @@ class Function(Dynamic):
 
     @staticmethod
     def of(function: FunctionType, environment: Environment) -> Function:
+        """Parse a Python function, import its defaults, and watch its definition."""
         definition, file = definition_of(function)
         if not is_library(function):
             environment.watches.function(function)
@@ -84,6 +89,7 @@ class Function(Dynamic):
 def signature_of(
     args: ast.arguments, defaults: Sequence[Value], keywords: dict[str, Value]
 ) -> Signature:
+    """Build the signature of a definition from its syntax and its evaluated defaults."""
     positional: list[tuple[ast.arg, Any]] = [
         (arg, Parameter.POSITIONAL_ONLY) for arg in args.posonlyargs
     ]

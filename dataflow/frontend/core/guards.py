@@ -1,4 +1,4 @@
-"""Specialisation: what a graph may assume because its example arguments have it."""
+"""Specialisation guards: what a graph assumes because it holds for the example arguments."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from dataflow.ir.term import Expr
 class Assumptions:
     """The guards of one pass over a function.
 
-    A symbol found to equal something else is noted in `solved`. The next pass starts with it
-    replaced, so that equal sizes are the same polynomial and need no proof.
+    A symbol that is found to equal something else is recorded in `solved`. The next pass
+    substitutes it from the start, so that equal sizes are the same polynomial and need no proof.
     """
 
     def __init__(self, replaced: Mapping[str, Index], speculates: bool = False) -> None:
@@ -28,15 +28,17 @@ class Assumptions:
         self.solved: list[tuple[str, Index]] = []
 
     def knows(self, expr: Expr) -> bool:
+        """Whether an expression depends only on the integer symbols of the arguments."""
         return expr.names <= self.example.keys()
 
     def guard(self, condition: Expr, needs: str = "") -> None:
+        """Add a guard. `needs` describes it in the error for a call that fails it."""
         if condition != TRUE:
             needs = needs or text.expression(condition.renamed(self.spelling))
             self.guards.append(Guard(condition, needs))
 
     def decide(self, condition: Expr) -> bool | None:
-        """Assume that a condition on the arguments is as in the example. None if it is not one."""
+        """Evaluate a condition on the example and guard the answer. None if it depends on data."""
         if not self.knows(condition):
             return None
         holds = bool(evaluate(condition, self.example))
@@ -44,7 +46,7 @@ class Assumptions:
         return holds
 
     def fix(self, index: Index) -> int | None:
-        """Assume that an index over the arguments has its value in the example."""
+        """Specialise an index on its value in the example. None if it depends on data."""
         if not self.knows(index):
             return None
         value = index.evaluate(self.example)
@@ -52,7 +54,7 @@ class Assumptions:
         return value
 
     def equate(self, first: Index, second: Index) -> bool:
-        """Assume that two indices are equal, if the example bears that out."""
+        """Assume that two indices are equal if they are in the example, and say if they are."""
         if first == second:
             return True
         if (merged := self._merging(first, second)) is not None:
@@ -68,7 +70,7 @@ class Assumptions:
         return True
 
     def _merging(self, first: Index, second: Index) -> dict[str, Index] | None:
-        """The fewest symbols, equal in the example, whose merging makes two indices the same."""
+        """Find a minimal merge of symbols, equal in the example, that unifies two indices."""
         names = [name for name in self.example if name in first.names | second.names]
         leaders: dict[int, str] = {}
         for name in sorted(names, key=lambda name: name not in self.spelling):  # sizes lead
@@ -83,6 +85,7 @@ class Assumptions:
         return merged
 
     def next_replacements(self) -> dict[str, Index]:
+        """Return the substitution for the next pass, with the equations in `solved` added."""
         replaced = dict(self.replaced)
         for name, index in self.solved:
             left, right = (i.substitute(replaced) for i in (Index.of(name), index))

@@ -1,6 +1,7 @@
-"""The lists, dicts and objects that change at compile time, with a trail to take changes back.
+"""The abstract heap: the lists, dicts and objects that the program changes at compile time.
 
-Each path of control changes them as it likes. A join then undoes that, and stores what differs.
+Each path of control mutates them freely, and an undo log records that. A join then rolls the
+changes back, and stores what differs between the paths.
 """
 
 from __future__ import annotations
@@ -21,17 +22,21 @@ Site = tuple[ast.AST | int, ...]
 
 @dataclass(eq=False)
 class Mutable:
+    """The heap's record of one list, dict or object."""
+
     thing: Any
     serial: int  # its position in the order of creation
     site: Site | None  # of a list that may get a run-time length
 
     def contents(self) -> Value:
+        """Return a shallow snapshot of its items."""
         thing = self.thing
         if not is_pytree_node(thing):
             return ()
         return tuple(thing) if isinstance(thing, list) else dict(zip(*members(thing), strict=True))
 
     def fill(self, contents: Value) -> None:
+        """Replace its items in place by a snapshot."""
         match self.thing:
             case list() as items:
                 items[:] = contents
@@ -42,7 +47,7 @@ class Mutable:
 
 
 class Resized(NeedsStatic):
-    """A run-time value decides the length of the lists made at `sites`, or which item changes."""
+    """Raised when the lists made at `sites` need a run-time length, or a run-time index."""
 
     def __init__(self, sites: dict[Site, list[Value]]) -> None:
         super().__init__("Changing this list in a run-time loop or branch is not supported.")
@@ -51,29 +56,33 @@ class Resized(NeedsStatic):
 
 @dataclass(frozen=True)
 class Mark:
-    births: int
+    """A point in the heap's history: how many objects were made, and how many changes logged."""
+
+    objects: int
     changes: int
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What one path gives: a value, and new contents for what existed when it began."""
+    """The result of one path: a value, and the new contents of the older objects it changed."""
 
     value: Value
     changes: dict[Mutable, Value]
 
 
 class Heap:
+    """Tracks mutable objects by identity, with an undo log of their changes."""
+
     def __init__(self) -> None:
-        self._births: dict[int, Mutable] = {}
-        self._trail: list[tuple[Mutable, Value]] = []
+        self._tracked: dict[int, Mutable] = {}
+        self._undo_log: list[tuple[Mutable, Value]] = []
         self.copied: list[Mutable] = []  # a change would not reach the copy
         self.ever_changed: set[int] = set()  # by id, on any path
         self._consulted: list[Value] | None = None
 
     @contextmanager
     def consulting(self) -> Iterator[list[Value]]:
-        """Collect the values, or the cells, of the variables that are read meanwhile."""
+        """Collect the values, or the closure cells, of the variables that are read meanwhile."""
         outer, self._consulted = self._consulted, []
         try:
             yield self._consulted
@@ -85,21 +94,22 @@ class Heap:
             self._consulted.append(value)
 
     def track(self, thing: Any, site: Site | None = None) -> Any:
-        self._births[id(thing)] = Mutable(thing, len(self._births), site)
+        """Register a new mutable object, and return it."""
+        self._tracked[id(thing)] = Mutable(thing, len(self._tracked), site)
         return thing
 
     def created_since(self, mark: Mark) -> list[Any]:
-        return [mutable.thing for mutable in self._births.values()][mark.births :]
+        return [mutable.thing for mutable in self._tracked.values()][mark.objects :]
 
     def site_of(self, thing: Any) -> Site | None:
-        return self._births[id(thing)].site if id(thing) in self._births else None
+        return self._tracked[id(thing)].site if id(thing) in self._tracked else None
 
     def mark(self) -> Mark:
-        return Mark(len(self._births), len(self._trail))
+        return Mark(len(self._tracked), len(self._undo_log))
 
     def change(self, thing: Any) -> None:
-        """Call this before changing a thing."""
-        mutable = self._births.get(id(thing))
+        """Log an object's contents before it is changed, or refuse if it must not change."""
+        mutable = self._tracked.get(id(thing))
         if mutable is None or mutable in self.copied:
             kind = type_of(thing).__name__
             cause = (
@@ -111,35 +121,38 @@ class Heap:
                 "Change a copy and return it, or update an array in it in place (`x[...] = y`)."
             )
             raise error(cause, advice=advice)
-        self._trail.append((mutable, mutable.contents()))
+        self._undo_log.append((mutable, mutable.contents()))
         self.ever_changed.add(id(thing))
 
     def is_older(self, thing: Any, mark: Mark) -> bool:
-        return id(thing) in self._births and self._births[id(thing)].serial < mark.births
+        return id(thing) in self._tracked and self._tracked[id(thing)].serial < mark.objects
 
     def is_tracked(self, thing: Any) -> bool:
-        """Whether the program made it, or was given it as an argument."""
-        return id(thing) in self._births
+        """Whether the program made an object, or was given it as an argument."""
+        return id(thing) in self._tracked
 
     def is_copied(self, thing: Any) -> bool:
-        return self._births.get(id(thing)) in self.copied
+        return self._tracked.get(id(thing)) in self.copied
 
     def note_copy(self, thing: Any) -> None:
-        if id(thing) in self._births:
-            self.copied.append(self._births[id(thing)])
+        """Record that an object was copied into run-time storage, so that it must not change."""
+        if id(thing) in self._tracked:
+            self.copied.append(self._tracked[id(thing)])
 
     def outcome(self, value: Value, since: Mark) -> Outcome:
-        changed = (m for m, _ in self._trail[since.changes :] if m.serial < since.births)
+        """Pair a value with the changes since a mark to the objects that are older than it."""
+        changed = (m for m, _ in self._undo_log[since.changes :] if m.serial < since.objects)
         return Outcome(value, {mutable: mutable.contents() for mutable in dict.fromkeys(changed)})
 
     def frozen(self, outcome: Outcome, since: Mark) -> Outcome:
-        """An outcome that later changes to what was born after a mark do not reach."""
+        """Copy an outcome, so that later changes to objects newer than a mark do not affect it."""
         changes = {m: self._snapshot(contents, since) for m, contents in outcome.changes.items()}
         return Outcome(self._snapshot(outcome.value, since), changes)
 
     def _snapshot(self, value: Value, since: Mark) -> Value:
-        mutable = self._births.get(id(value))
-        if not is_pytree_node(value) or (mutable and mutable.serial < since.births):
+        """Deep-copy the parts of a value that are newer than a mark."""
+        mutable = self._tracked.get(id(value))
+        if not is_pytree_node(value) or (mutable and mutable.serial < since.objects):
             return value
         keys, items = members(value)
         copies = [self._snapshot(item, since) for item in items]
@@ -148,8 +161,8 @@ class Heap:
         return from_members(type(value), keys, copies)
 
     def undo(self, since: Mark) -> None:
-        """Take back the changes to what is older than a mark."""
-        for mutable, contents in reversed(self._trail[since.changes :]):
-            if mutable.serial < since.births:
+        """Roll back the changes since a mark to the objects that are older than it."""
+        for mutable, contents in reversed(self._undo_log[since.changes :]):
+            if mutable.serial < since.objects:
                 mutable.fill(contents)
-        del self._trail[since.changes :]
+        del self._undo_log[since.changes :]

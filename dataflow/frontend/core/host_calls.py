@@ -1,4 +1,4 @@
-"""Calls that are left to Python at run time, with run-time values anywhere in their arguments."""
+"""Calls back into Python at run time, with run-time values anywhere in their arguments."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ _LEAVES = (float, int, complex, np.generic, np.ndarray)
 
 @dataclass(frozen=True, eq=False)
 class Deferred(Proxy):
-    """`function(*args)`, such as a string, which Python works out when a call needs it."""
+    """A lazy `function(*args)`, such as a string, which Python evaluates when a call needs it."""
 
     function: Callable[..., Any]
     args: tuple[Value, ...]
@@ -63,7 +63,7 @@ class Deferred(Proxy):
 
 @dataclass(frozen=True)
 class HostFunction:
-    """What a HostCall runs: it arranges the arguments, calls `function` and stores the results."""
+    """The callee of a HostCall: rebuilds the arguments, calls `function` and stores the results."""
 
     function: Callable[..., Any]
     arguments: Result
@@ -88,7 +88,7 @@ class HostFunction:
 
 
 def _builder(part: Structure, leaves: tuple[tuple[Kind, int], ...]) -> Callable[[Any], Any]:
-    """`Result.assemble`, with its usual cases worked out ahead: a loop may make many calls."""
+    """Precompile `Result.assemble` into closures, since a loop may make many calls."""
     match part:
         case Static(value=value):
             return lambda _: value
@@ -105,7 +105,7 @@ def _builder(part: Structure, leaves: tuple[tuple[Kind, int], ...]) -> Callable[
 
 
 def outside_objects(value: Value) -> list[Any]:
-    """The user's own objects in a value, which Python gets as they are and may have changed."""
+    """Return the user's own objects in a value, which are passed to Python by reference."""
     leaves: list[Value] = []
     flatten(value, lambda x: not is_pytree_node(x), leaves)
     kinds: list[Any] = list(map(type, leaves))
@@ -113,7 +113,7 @@ def outside_objects(value: Value) -> list[Any]:
 
 
 def with_tables(emitter: Emitter, value: Value) -> Value:
-    """A value with its lists of run-time length as Tables, which become lists again in Python."""
+    """Replace the lists of run-time length in a value by Tables, which Python gets as lists."""
     if isinstance(value, RunTimeList):
         return value.rows(emitter).table
     if not is_pytree_node(value):
@@ -123,7 +123,7 @@ def with_tables(emitter: Emitter, value: Value) -> Value:
 
 
 def split(value: Value) -> tuple[Structure, list[Value]]:
-    """A value's structure, and the numbers and arrays in it."""
+    """Flatten a value into its pytree structure, and its numbers and arrays."""
     leaves: list[Value] = []
     return flatten(
         value, lambda x: is_number(x) or isinstance(x, Array | np.ndarray), leaves
@@ -138,9 +138,9 @@ def call(
     result: Value = None,
     changes: Sequence[Array] = (),
 ) -> Value:
-    """Emit a call, which may write to the arrays in `changes`, and give its result.
+    """Emit a call to Python, which may write to the arrays in `changes`, and return its result.
 
-    `result` describes that, with fresh arrays to fill and with any numbers of the right types.
+    `result` is a template for that, with fresh arrays to fill and any numbers of the right types.
     """
     leaves: list[Array | Scalar] = []
     structure = _describe(with_tables(emitter, (tuple(args), dict(kwargs or {}))), leaves)
@@ -161,12 +161,14 @@ def call(
 
 
 def kind_of(leaf: Array | Scalar) -> Kind:
+    """Return how an array or a number is presented to Python."""
     if isinstance(leaf, Array):
         return Kind.ARRAY if leaf.writeable else Kind.READ_ONLY
     return Kind.PYTHON if leaf.weak else Kind.NUMPY
 
 
 def _describe(value: Value, leaves: list[Any]) -> Structure:
+    """Flatten the arguments of a call, with a node that evaluates each Deferred at run time."""
     if isinstance(value, Deferred):
         return Group(_Applied, (0, 1), (Static(value.function), _describe(value.args, leaves)))
     if is_pytree_node(value):
@@ -189,7 +191,7 @@ def _describe(value: Value, leaves: list[Any]) -> Structure:
 
 
 class _Applied(tuple[Any, ...]):
-    """A group that is put together by calling its first item."""
+    """A pytree node that is rebuilt by calling its first item on its second."""
 
     @staticmethod
     def _make(items: Sequence[Any]) -> Any:
@@ -198,23 +200,23 @@ class _Applied(tuple[Any, ...]):
 
 
 def trial_call(function: Callable[..., Any], /, *args: Value, **kwargs: Value) -> Any:
-    """Call a pure function now, on stand-ins, to see the types that it gives or what it raises.
+    """Call a pure function on placeholders, to learn its result types or what it raises.
 
     Numbers are 1, and arrays are stacks of 2 by 2 identity matrices.
     """
 
-    def stand_in(leaf: Array | Scalar) -> Any:
+    def placeholder(leaf: Array | Scalar) -> Any:
         if isinstance(leaf, Scalar):
             return type_of(leaf)(1)
         return np.full((2,) * leaf.ndim, np.eye(2) if leaf.ndim > 1 else 1, leaf.dtype)
 
     leaves: list[Array | Scalar] = []
     structure = _describe((args, kwargs), leaves)
-    given, keywords = statically(unflatten, structure, list(map(stand_in, leaves)))
+    given, keywords = statically(unflatten, structure, list(map(placeholder, leaves)))
     return statically(function, *given, **keywords)
 
 
 @intrinsic
 def in_map(emitter: Emitter) -> bool:
-    """Whether the code at hand is in a df.map, which a call to Python would make sequential."""
+    """Whether the current code is in a df.map, which a call to Python would make sequential."""
     return emitter.map_depth > 0

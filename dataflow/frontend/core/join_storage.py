@@ -1,4 +1,4 @@
-"""Storage for a value that several paths of control may have set.
+"""Storage for a value that several paths of control may have set: the frontend's phi nodes.
 
 A slot is planned from samples of what it must hold, and stores only what differs among them.
 """
@@ -40,6 +40,8 @@ from dataflow.ir.term import Expr
 
 
 class Slot(Protocol):
+    """A phi node in memory: each path stores a value that it accepts, and the join loads it."""
+
     def accepts(self, value: Value) -> bool: ...
     def store(self, value: Value) -> None: ...
     def load(self) -> Value: ...
@@ -55,6 +57,7 @@ class Planner:
     numbers_vary: bool = False  # spares a loop a pass that would only find this out
 
     def slot(self, samples: Sequence[Value], name: str) -> Slot:
+        """Plan the cheapest slot that can hold all the samples."""
         first = samples[0]
         if all(_is_same(first, other) for other in samples) and self.inner.isdisjoint(
             names_in(first)
@@ -70,11 +73,11 @@ class Planner:
         if len(by_kind) > 1 or any(isinstance(sample, Choice) for sample in samples):
             return _Choice(self, by_kind, name)
         if is_number(first):
-            return _Number(self.emitter, self.cell(name, dtype_of(first)), is_weak(first))
+            return _Number(self.emitter, self.variable(name, dtype_of(first)), is_weak(first))
         if isinstance(first, Array):
             return _Array(self, samples, name)
         if is_pytree_node(first):
-            return _Group(self, samples, name)
+            return _Members(self, samples, name)
         if isinstance(first, RunTimeList):
             return _List(self, samples, name)
         cause = (
@@ -82,7 +85,8 @@ class Planner:
         )
         raise NeedsStatic(cause, advice="Create it where it is used.")
 
-    def cell(self, name: str, dtype: DType, storage: Storage = Storage.HOST) -> Memlet:
+    def variable(self, name: str, dtype: DType, storage: Storage = Storage.HOST) -> Memlet:
+        """Allocate a scalar variable or a handle."""
         container = Container(self.emitter.names.fresh(name), dtype, storage=storage)
         self.emitter.emit(n.Allocate(container))
         return container.whole
@@ -99,7 +103,7 @@ def _options(value: Value) -> tuple[Value, ...]:
 
 
 def _kind(emitter: Emitter, value: Value) -> Any:
-    """Values of one kind can share a slot with no tag."""
+    """Return a key for a value's type. Values with equal keys can share a slot with no tag."""
     if is_number(value):
         return dtype_of(value), is_weak(value)
     if isinstance(value, Array):
@@ -114,13 +118,15 @@ def _kind(emitter: Emitter, value: Value) -> Any:
 
 
 def _sample_table(emitter: Emitter, value: RunTimeList) -> Any:
-    """A list's columns, to plan by. Their names are visible nowhere."""
+    """Return a list's columns for planning only: the nodes that define them are dropped."""
     with emitter.region(emitter.facts):
         return value.rows(emitter).table
 
 
 @dataclass
 class _Fixed:
+    """A value that is the same on every path, and so needs no storage."""
+
     value: Value
 
     def accepts(self, value: Value) -> bool:
@@ -135,24 +141,28 @@ class _Fixed:
 
 @dataclass
 class _Number:
+    """A number of one type, in a scalar variable."""
+
     emitter: Emitter
-    cell: Memlet
+    variable: Memlet
     weak: bool
 
     def accepts(self, value: Value) -> bool:
         return is_number(value) and (dtype_of(value), is_weak(value)) == (
-            self.cell.dtype,
+            self.variable.dtype,
             self.weak,
         )
 
     def store(self, value: Value) -> None:
-        self.emitter.emit(n.Tasklet(self.cell, expr_of(value)))
+        self.emitter.emit(n.Tasklet(self.variable, expr_of(value)))
 
     def load(self) -> Value:
-        return Scalar(self.emitter.let(self.cell, self.cell.container), self.weak)
+        return Scalar(self.emitter.let(self.variable, self.variable.container), self.weak)
 
 
-class _Group:
+class _Members:
+    """A tuple, list, dict or object, with a slot for each member. Loading it makes a copy."""
+
     def __init__(self, planner: Planner, samples: Sequence[Value], name: str) -> None:
         self.heap = planner.emitter.heap
         self.kind, self.keys = type(samples[0]), members(samples[0])[0]
@@ -179,26 +189,26 @@ class _Group:
 
 
 class _OneOf:
-    """Lists, dicts or objects that the paths only choose among. They keep their identity."""
+    """A tag that selects among existing lists, dicts or objects, which keep their identity."""
 
     def __init__(self, planner: Planner, samples: Sequence[Value], name: str) -> None:
-        self.emitter, self.things = planner.emitter, {id(thing): thing for thing in samples}
-        self.tag = planner.cell(f"{name}_which", INT64)
+        self.emitter, self.objects = planner.emitter, {id(thing): thing for thing in samples}
+        self.tag = planner.variable(f"{name}_which", INT64)
 
     def accepts(self, value: Value) -> bool:
-        return all(id(option) in self.things for option in _options(value))
+        return all(id(option) in self.objects for option in _options(value))
 
     def store(self, value: Value) -> None:
-        places = [Index.of(list(self.things).index(id(option))) for option in _options(value)]
+        places = [Index.of(list(self.objects).index(id(option))) for option in _options(value)]
         tag = _pick(value.tag, places) if isinstance(value, Choice) else places[0]
         self.emitter.emit(n.Tasklet(self.tag, tag))
 
     def load(self) -> Value:
-        return Choice(self.emitter.index(self.tag, self.tag.container), (*self.things.values(),))
+        return Choice(self.emitter.index(self.tag, self.tag.container), (*self.objects.values(),))
 
 
 class _List:
-    """A list of run-time length, as the arrays that hold it."""
+    """A list of run-time length, with a slot for the arrays that hold it."""
 
     def __init__(self, planner: Planner, samples: Sequence[RunTimeList], name: str) -> None:
         self.emitter, mark = planner.emitter, len(planner.emitter.names.log)
@@ -221,13 +231,13 @@ class _List:
 
 
 class _Array:
-    """A handle, and a cell for each extent and stride that varies. No element is copied."""
+    """A handle, and a scalar for each extent and stride that varies. No element is copied."""
 
     def __init__(self, planner: Planner, samples: Sequence[Array], name: str) -> None:
         self.emitter, self.name, first = planner.emitter, name, samples[0]
         self.kind, self.writeable = _kind(self.emitter, first), first.writeable
         self.order = self.emitter.axis_order(first.ndim, [first])
-        self.handle = planner.cell(name, first.storage.dtype, Storage.HANDLE)
+        self.handle = planner.variable(name, first.storage.dtype, Storage.HANDLE)
         self.reading = {"dtype": first.dtype, "component": first.base.component}
 
         def plan(shapes: list[Shape], suffix: str) -> list[Index | Memlet]:
@@ -236,7 +246,7 @@ class _Array:
                 if all(
                     planner.inner.isdisjoint(i.names) and self._agrees(column[0], i) for i in column
                 )
-                else planner.cell(f"{name}_{suffix}{axis}", INT64)
+                else planner.variable(f"{name}_{suffix}{axis}", INT64)
                 for axis, column in enumerate(zip(*shapes, strict=True))
             ]
 
@@ -254,6 +264,7 @@ class _Array:
         return all(extent == 1 or stride == packed for extent, stride, packed in triples)
 
     def _pairs(self, array: Array) -> list[tuple[Index | Memlet, Index]]:
+        """Pair each planned extent and stride with an array's own."""
         strides = zip(self.strides, array.strides, strict=True) if self.strides else ()
         return [*zip(self.shape, array.shape, strict=True), *strides]
 
@@ -288,15 +299,18 @@ class _Array:
 
 
 class _Choice:
-    """A tag, and a slot for each kind. Numbers share one, so most arithmetic needs no tag."""
+    """A tagged union, with a slot for each type.
+
+    Numbers share one variable if a dtype holds them all, so that most arithmetic needs no tag.
+    """
 
     def __init__(self, planner: Planner, by_kind: dict[Any, list[Value]], name: str) -> None:
         self.emitter, self.kinds = planner.emitter, list(by_kind)
-        self.tag = planner.cell(f"{name}_type", INT64)
+        self.tag = planner.variable(f"{name}_type", INT64)
         samples = [sample for group in by_kind.values() for sample in group]
         if (common := _common_dtype(samples)) is not None:
             self.kinds.sort(key=str)  # so that a tag passes from slot to slot as it is
-        self.shared = None if common is None else planner.cell(name, common)
+        self.shared = None if common is None else planner.variable(name, common)
         self.slots = (
             [] if self.shared else [planner.slot(group, name) for group in by_kind.values()]
         )
@@ -341,6 +355,7 @@ class _Choice:
             self.emitter.emit(n.Tasklet(self.shared, cast(self._exact(value), self.shared.dtype)))
 
     def _exact(self, value: Value) -> Expr:
+        """Return a number's expression, with a check if a float must hold an integer exactly."""
         expr = expr_of(value)
         if isinstance(expr, Index) and self.shared and self.shared.dtype != INT64:
             exact = all_of(at_most(-(2**53), expr), at_most(expr, 2**53))
@@ -360,6 +375,7 @@ class _Choice:
 
 
 def _pick(tag: Index, exprs: Sequence[Expr]) -> Expr:
+    """Return `exprs[tag]` as a chain of selects."""
     picked = exprs[-1]
     for place in reversed(range(len(exprs) - 1)):
         picked = apply("select", equal(tag, ZERO + place), exprs[place], picked)
@@ -367,6 +383,7 @@ def _pick(tag: Index, exprs: Sequence[Expr]) -> Expr:
 
 
 def _common_dtype(samples: Sequence[Value]) -> DType | None:
+    """Return a dtype that holds all the samples exactly, or None."""
     if not all(map(is_number, samples)):
         return None
     candidates = [*(dtype_of(sample) for sample in samples if not is_weak(sample)), INT64, FLOAT64]
@@ -374,7 +391,7 @@ def _common_dtype(samples: Sequence[Value]) -> DType | None:
 
 
 def _holds(dtype: DType, value: Value) -> bool:
-    """Whether a dtype holds a number exactly. For int64 in float64, a check sees to that."""
+    """Whether a dtype holds a number exactly. An int64 in a float64 is checked at run time."""
     if type(value) in (int, float) and dtype.kind == "f":
         with np.errstate(over="ignore"):
             return (

@@ -1,4 +1,4 @@
-"""Where paths of control meet: their values, and what they changed on the heap."""
+"""Control-flow joins, which merge the values and the heap changes of several paths."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from dataflow.ir.pytree import members
 
 
 def require_same_keys(samples: Mapping[Mutable, Sequence[Value]]) -> None:
-    """No slot holds a list or a dict whose paths disagree on which items it has."""
+    """Refuse lists and dicts whose keys differ between paths, or ask for a run-time list."""
     resized = {
         mutable: [item for contents in versions for item in contents]
         for mutable, versions in samples.items()
@@ -30,9 +30,9 @@ def require_same_keys(samples: Mapping[Mutable, Sequence[Value]]) -> None:
 
 
 class Join:
-    """A slot for what paths give, and one for each thing on the heap that any of them changes.
+    """A slot for the paths' value, and one for each object on the heap that any of them changes.
 
-    Plan it with the heap as it was before the paths.
+    It must be planned with the heap as it was before the paths.
     """
 
     def __init__(self, planner: Planner, outcomes: Sequence[Outcome], name: str) -> None:
@@ -48,6 +48,7 @@ class Join:
         return outcome.changes.get(mutable, self.before[mutable])
 
     def accepts(self, outcome: Outcome) -> bool:
+        """Whether the planned slots can hold a path's outcome."""
         return (
             all(m in self.slots or isinstance(m.thing, RunTimeList) for m in outcome.changes)
             and self.slot.accepts(outcome.value)
@@ -55,6 +56,7 @@ class Join:
         )
 
     def store(self, outcome: Outcome) -> None:
+        """Emit the stores at the end of one path."""
         self.slot.store(outcome.value)
         for mutable, slot in self.slots.items():
             slot.store(self._contents(mutable, outcome))
@@ -62,6 +64,7 @@ class Join:
             self.heap.change(mutable.thing)  # it is in memory, but must not have been copied
 
     def load(self) -> Value:
+        """Emit the loads after the join, update the heap, and return the merged value."""
         for mutable, slot in self.slots.items():
             self.heap.change(mutable.thing)
             mutable.fill(slot.load())

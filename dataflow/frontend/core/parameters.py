@@ -1,4 +1,4 @@
-"""The example arguments as symbolic values, with guards on their layout."""
+"""Turns the example arguments into symbolic parameters, with guards on their layout."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ _COINCIDENCE = 16  # a smaller integer often equals a size by chance
 
 
 class Parameters:
+    """The parameters of the graph under construction, with the example value of each."""
+
     def __init__(self, emitter: Emitter, specialise: bool) -> None:
         self.emitter = emitter
         self.specialise = specialise
@@ -30,7 +32,7 @@ class Parameters:
         self.containers: list[Container] = []
 
     def declare(self, name: str, example: Any) -> Parameter:
-        """Add a parameter and its symbols. Call it for all before asking for any one's value."""
+        """Add a parameter and its symbols. All must be declared before any `value` is asked for."""
         names, assume = self.emitter.names, self.emitter.assume
         if not isinstance(example, np.ndarray):
             if type(example) is int and not -(2**63) <= example < 2**63:
@@ -53,7 +55,7 @@ class Parameters:
         return parameter
 
     def presume_sizes(self, count: int) -> None:
-        """Fix short axes, and take sizes that are equal now to be always so.
+        """Specialise on short axes, and assume that sizes which are equal now always are.
 
         Most are, and finding that out later would cost another pass over the function.
         """
@@ -70,7 +72,7 @@ class Parameters:
                 replaced.setdefault(parameter.name, leaders[example])
 
     def value(self, position: int, span: Array | None = None, offset: Index = ZERO) -> Value:
-        """What a parameter is inside the function: a view if it lies at an offset in a span."""
+        """Return a parameter's abstract value, which is a view if it lies in a shared `span`."""
         parameter, example = self.all[position], self.examples[position]
         if not parameter.is_array:
             is_index = parameter.dtype == INT64
@@ -97,7 +99,7 @@ class Parameters:
         return Array(view.whole, base, span.storage, example.flags.writeable)
 
     def captured(self, name: str, example: arguments.Array) -> Array:
-        """A global array. It is always the same one, so its shape is fixed."""
+        """Add a hidden parameter for a global array. It is watched, so its layout is constant."""
         name = f"{name}.global{len(self.all)}"
         sizes, strides = (tuple(f"{name}{c}{k}" for k in range(example.ndim)) for c in "ns")
         self.all.append(parameter := _array_parameter(name, example, sizes, strides))
@@ -110,11 +112,13 @@ class Parameters:
         return Array.of(self.containers[-1], example.flags.writeable)
 
     def _symbol(self, name: str) -> Index:
+        """Return what an earlier pass has replaced a symbol by, and guard that equality."""
         index = self.emitter.assume.replaced.get(name, Index.of(name))
         self.emitter.assume.guard(equal(Index.of(name), index))
         return index
 
     def _strides(self, parameter: Parameter, example: arguments.Array, shape: Shape) -> Shape:
+        """Return an array's symbolic strides, and guard that its layout is like the example's."""
         assume, steps = self.emitter.assume, arguments.element_strides(example)
         sizes, strides = (
             tuple(map(Index.of, names)) for names in (parameter.sizes, parameter.strides)
@@ -148,21 +152,24 @@ class Parameters:
         return tuple(self._symbol(s.symbol) if s.symbol else s for s in result)
 
     def mark_gapped(self, span: Array) -> None:
-        """Note that a parameter spans the items of a long list, and other memory between them."""
+        """Record that a parameter spans the items of a long list, and other memory in between."""
         position = next(k for k, x in enumerate(self.all) if x.name == span.storage.name)
         self.all[position] = replace(self.all[position], has_gaps=True)
 
     def mark_written(self, position: int) -> None:
-        """A written array must hold each element once, or its maps would not be independent."""
+        """Record that an array is written, and guard that its elements do not overlap.
+
+        Otherwise the iterations of a map over it would not be independent.
+        """
         parameter, example = self.all[position], self.examples[position]
         self.all[position] = replace(parameter, written=True)
-        steps, reach, distinct = arguments.element_strides(example), ONE, []
+        steps, covered, distinct = arguments.element_strides(example), ONE, []
         if example.flags.forc:
             return
         for k in sorted(range(example.ndim), key=lambda k: abs(steps[k])):
             size, stride = Index.of(parameter.sizes[k]), _size(Index.of(parameter.strides[k]))
-            distinct.append(any_of(at_most(size, 1), negate(less(stride, reach))))
-            reach += stride * (size - 1)
+            distinct.append(any_of(at_most(size, 1), negate(less(stride, covered))))
+            covered += stride * (size - 1)
         self.emitter.assume.example |= arguments.symbols_of(parameter, example)
         if not self.emitter.assume.decide(all_of(*distinct)):
             cause = f"{parameter.name} is written, and its elements may overlap one another."
@@ -176,6 +183,7 @@ def _size(stride: Index) -> Index:
 def _array_parameter(
     name: str, example: Any, sizes: tuple[str, ...], strides: tuple[str, ...]
 ) -> Parameter:
+    """Describe an array as a Parameter, or refuse a subclass or an unaligned array."""
     if type(example) is not np.ndarray:
         cause = (
             f"{name} is a {type(example).__name__}, a subclass of ndarray with rules of its own."

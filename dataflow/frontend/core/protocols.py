@@ -44,14 +44,14 @@ def is_object(value: Value) -> bool:
 
 
 def is_opaque(value: Value) -> bool:
-    """Whether it takes special methods to tell what an operation on a value does."""
+    """Whether operations on a value are defined by special methods, not by the frontend."""
     if is_object(value):
         return True
     return not (isinstance(value, Dynamic | slice) or is_pytree_node(value) or is_plain(value))
 
 
 def class_of(emitter: Emitter, value: Value) -> type:
-    """What `type(value)` is. For an object from outside, that is watched."""
+    """Evaluate `type(value)`, and watch the class of an outside object."""
     if isinstance(value, Collection):
         return emitter.environment.class_of(value.original)
     if isinstance(value, Dynamic) or is_pytree_node(value):
@@ -60,7 +60,7 @@ def class_of(emitter: Emitter, value: Value) -> type:
 
 
 def defines(emitter: Emitter, value: Value, name: str) -> bool:
-    """Whether the class of a value has an attribute, be it the user's or built in."""
+    """Whether the class of a value, the user's or built in, has an attribute."""
     return emitter.environment.member(class_of(emitter, value), name) is not Unbound
 
 
@@ -70,7 +70,7 @@ def is_native(member: Any) -> bool:
 
 
 def special(emitter: Emitter, value: Value, name: str) -> Value | None:
-    """A special method, bound to a value, or None if the value has only the built-in behaviour.
+    """Return a value's bound special method, or None if it has only the built-in behaviour.
 
     As in Python, it is looked up in the class, and never in the instance.
     """
@@ -90,7 +90,7 @@ special_method = intrinsic(special)
 
 
 def bind(emitter: Emitter, member: Any, instance: Value, kind: type, name: str) -> Value:
-    """What `member.__get__(instance, kind)` gives. Through the class, `instance` is None."""
+    """Evaluate `member.__get__(instance, kind)`. Through the class, `instance` is None."""
     environment, member_class = emitter.environment, type(member)
     getter = environment.member(environment.class_of(member), "__get__")
     if getter is Unbound:
@@ -140,7 +140,7 @@ def catching(
     code: Callable[[], Value],
     handler: Callable[[], Value],
 ) -> Value:
-    """`try: code() except error: handler()`, where it is known at compile time which one holds."""
+    """Emit `try: code() except error: handler()`, or refuse it if raising depends on data."""
 
     def is_caught(node: n.Node) -> bool:
         return isinstance(node, n.Check) and issubclass(emitter.exception(node.error), error)
@@ -150,10 +150,10 @@ def catching(
         return () if is_raise and node.source == caught[0].source else None
 
     start, facts = len(emitter.nodes), emitter.facts
-    goes_on, value = emitter.attempt(code)
+    falls_through, value = emitter.attempt(code)
     caught = list(filter(is_caught, n.walk(emitter.nodes[start:])))
     if not caught:
-        if not goes_on:
+        if not falls_through:
             raise PathEnds
         return value
     if caught != emitter.nodes[-1:] or getattr(caught[0], "condition", None) != FALSE:
@@ -168,7 +168,7 @@ def catching(
 
 
 def python_number(value: Value) -> Value:
-    """The int, float or complex in an instance of a subclass of one. Other values stay."""
+    """Convert an instance of a subclass of int, float or complex to that base. Others stay."""
     kind = type(value)
     if is_number(value) or not issubclass(kind, int | float | complex):
         return value
@@ -178,7 +178,7 @@ def python_number(value: Value) -> Value:
 
 
 def numpy_operand(emitter: Emitter, value: Value) -> Value:
-    """A value as NumPy sees it, with no subclass of a number or of a sequence left in it.
+    """Convert the subclasses of numbers and sequences in a value as NumPy would.
 
     To NumPy, only an int, a float or a complex of exactly that type is weak.
     """

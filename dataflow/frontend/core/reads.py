@@ -1,7 +1,7 @@
-"""When the program reads each value that a callback could change.
+"""Records when the program reads each value that a callback could change.
 
-The graph holds globals as constants, and takes the attributes and items of its arguments once, on
-entry. So a callback must leave alone whatever is read after it, which is checked at run time.
+The graph holds globals as constants, and loads the attributes and items of its arguments once, on
+entry. So a callback must not change anything that is read after it, which is checked at run time.
 """
 
 from __future__ import annotations
@@ -18,16 +18,16 @@ from dataflow.ir.pytree import Record, is_pytree_node, is_same, members
 
 
 class Probe(NamedTuple):
-    """A value from outside, by the name that the user knows, and how to read it now."""
+    """An outside value: the name that the user knows it by, and a function that reads it."""
 
     name: str
     read: Callable[[], Any]
 
 
 class _Origin(NamedTuple):
-    """Where a compile-time group comes from: a global, or a place among the arguments' groups."""
+    """Where a compile-time container comes from: a global, or one of the mutable arguments."""
 
-    group: Value
+    container: Value
     name: str
     on_entry: dict[Any, Value]
     place: int | None = None
@@ -39,7 +39,7 @@ class _Origin(NamedTuple):
         return Entry(self.name, self.place, ())
 
     def entry(self, key: Hashable) -> Probe | Entry:
-        name = self.name + (f".{key}" if isinstance(self.group, Record) else f"[{key!r}]")
+        name = self.name + (f".{key}" if isinstance(self.container, Record) else f"[{key!r}]")
         if self.place is None:
             return Probe(name, partial(_item, self.original, key))
         return Entry(name, self.place, (key,))
@@ -52,52 +52,52 @@ class Reads:
         self._now = 0
         self._origins: dict[int, _Origin] = {}
         self._last: dict[Hashable, tuple[int, Probe | Entry]] = {}
-        # For the groups that are read whole, by their id and whether that includes objects.
+        # For the containers that are read whole, by their id and whether that includes objects.
         self._last_whole: dict[tuple[int, bool], int] = {}
         self._in_statement: set[tuple[int, bool]] = set()
 
     def advance(self) -> int:
-        """A time that is later than every read so far."""
+        """Advance the clock, and return a time that is later than every read so far."""
         self._now += 1
         return self._now
 
     def add_global(self, copy: Value, original: Any, name: str) -> None:
         self._origins[id(copy)] = _Origin(copy, name, _contents(copy), original=original)
 
-    def add_argument(self, group: Value, place: int, name: str) -> None:
-        self._origins[id(group)] = _Origin(group, name, _contents(group), place)
+    def add_argument(self, container: Value, place: int, name: str) -> None:
+        self._origins[id(container)] = _Origin(container, name, _contents(container), place)
 
-    def is_from_outside(self, group: Value) -> bool:
-        return id(group) in self._origins
+    def is_from_outside(self, container: Value) -> bool:
+        return id(container) in self._origins
 
-    def is_argument(self, group: Value) -> bool:
-        return id(group) in self._origins and self._origins[id(group)].place is not None
+    def is_argument(self, container: Value) -> bool:
+        return id(container) in self._origins and self._origins[id(container)].place is not None
 
     def note(self, key: Hashable, name: str, read: Callable[[], Any]) -> None:
-        """Note a read of a variable, or of an attribute of a global."""
+        """Record a read of a variable, or of an attribute of a global."""
         self._last[key] = self._now, Probe(name, read)
 
-    def note_entry(self, group: Value, key: Hashable) -> None:
-        """Note a read of one attribute of an object, or of one item of a dict."""
-        if origin := self._origins.get(id(group)):
-            self._last[id(group), key] = self._now, origin.entry(key)
+    def note_entry(self, container: Value, key: Hashable) -> None:
+        """Record a read of one attribute of an object, or of one item of a dict."""
+        if origin := self._origins.get(id(container)):
+            self._last[id(container), key] = self._now, origin.entry(key)
 
-    def note_store(self, group: Value, key: Hashable, value: Value) -> None:
-        """Note a store of the value that an item had on entry as a read.
+    def note_store(self, container: Value, key: Hashable, value: Value) -> None:
+        """Record a store of the value that an item had on entry as a read.
 
         The graph writes back only what differs, so it relies on the item still being that value.
         """
-        origin = self._origins.get(id(group))
+        origin = self._origins.get(id(container))
         if origin and is_same(origin.on_entry.get(key, Unbound), value):
-            self.note_entry(group, key)
+            self.note_entry(container, key)
 
     def note_whole(self, value: Value, objects: bool = False) -> None:
-        """Note that all of a list or a dict may be read, until the end of the statement.
+        """Record that all of a list or a dict may be read, until the end of the statement.
 
         With `objects`, the same goes for the attributes of objects.
         """
         value = value.contents if isinstance(value, Collection) else value
-        if isinstance(value, OneShot | MappingView):  # which does not tell what it goes through
+        if isinstance(value, OneShot | MappingView):  # its source is not known
             self._in_statement |= self._last_whole.keys()
         elif id(value) in self._origins:
             self._last_whole[id(value), objects] = self._now
@@ -117,14 +117,15 @@ class Reads:
             self._in_statement = outer
 
     def since(self, time: int) -> list[Probe | Entry]:
-        """What is read at or after a time."""
+        """Return the values that are read at or after a time."""
         found = [read for last, read in self._last.values() if last >= time]
-        for (group, objects), last in self._last_whole.items():
+        for (container, objects), last in self._last_whole.items():
             if last >= time:
-                found += self._all_of(self._origins[group].group, objects)
+                found += self._all_of(self._origins[container].container, objects)
         return found
 
     def _all_of(self, value: Value, objects: bool) -> Iterator[Probe | Entry]:
+        """Yield a read of each outside container in a value, at any depth."""
         value = value.contents if isinstance(value, Collection) else value
         if not is_pytree_node(value) or (isinstance(value, Record) and not objects):
             return
@@ -136,8 +137,8 @@ class Reads:
             yield from self._all_of(item, objects)
 
 
-def _contents(group: Value) -> dict[Any, Value]:
-    return dict(zip(*members(group), strict=True))
+def _contents(container: Value) -> dict[Any, Value]:
+    return dict(zip(*members(container), strict=True))
 
 
 def _item(mapping: Any, key: Hashable) -> Any:

@@ -1,4 +1,4 @@
-"""Leaving the program: its value, and what it has changed in the groups that it was given."""
+"""The exits of a program: its return value, and the write-back of its mutable arguments."""
 
 from __future__ import annotations
 
@@ -19,42 +19,47 @@ from dataflow.ir.signature import Result
 
 
 class Results:
+    """Emits returns and raises, with the changes to the lists, dicts and objects passed in."""
+
     def __init__(self, emitter: Emitter, arguments: Mapping[str, Value]) -> None:
-        self.emitter, self.groups = emitter, mutable_objects(arguments.values())
-        self.places = {id(emitter.mutable(group)): k for k, group in enumerate(self.groups)}
-        self.on_entry = [dict(zip(*members(group), strict=True)) for group in self.groups]
+        self.emitter, self.objects = emitter, mutable_objects(arguments.values())
+        self.places = {id(emitter.mutable(argument)): k for k, argument in enumerate(self.objects)}
+        self.on_entry = [dict(zip(*members(argument), strict=True)) for argument in self.objects]
         for name, value in arguments.items():
-            for path, group in _paths(name, value):
-                if id(group) in self.places:
-                    emitter.environment.reads.add_argument(group, self.places[id(group)], path)
+            for path, argument in _paths(name, value):
+                if id(argument) in self.places:
+                    emitter.environment.reads.add_argument(
+                        argument, self.places[id(argument)], path
+                    )
 
     @property
     def changes_arguments(self) -> bool:
-        """Whether any path so far stores to a group among the arguments, if only for a while."""
+        """Whether any path so far stores to a mutable argument, if only temporarily."""
         return not self.emitter.heap.ever_changed.isdisjoint(self.places)
 
     def updates(self) -> tuple[tuple[int, Value], ...]:
-        """The new contents of each group that differs now from what it was on entry."""
+        """Return the new contents of each mutable argument that differs from its state on entry."""
         found: list[tuple[int, Value]] = []
-        for place, (group, before) in enumerate(zip(self.groups, self.on_entry, strict=True)):
+        for place, (argument, before) in enumerate(zip(self.objects, self.on_entry, strict=True)):
             now = {
                 key: Unchanged if key in before and is_same(before[key], item) else item
-                for key, item in zip(*members(group), strict=True)
+                for key, item in zip(*members(argument), strict=True)
             }
             if list(now) != list(before) or any(item is not Unchanged for item in now.values()):
-                found.append((place, tuple(now.values()) if isinstance(group, list) else now))
+                found.append((place, tuple(now.values()) if isinstance(argument, list) else now))
         return self.exported(tuple(found))
 
     def finish(self, value: Value) -> NoReturn:
-        for group, before in zip(self.groups, self.on_entry, strict=True):
-            if isinstance(group, list) and len(group) != len(before):
+        """Emit the program's `return`."""
+        for argument, before in zip(self.objects, self.on_entry, strict=True):
+            if isinstance(argument, list) and len(argument) != len(before):
                 cause = "Changing the length of a list that is an argument is not supported."
                 raise UnsupportedError(cause, advice="Return the new items, and add them outside.")
         each(self.emitter, (self.exported(value), self.updates()), self._return)
         raise PathEnds
 
     def write_back(self) -> None:
-        """Bring the arguments up to date, on a path that is about to raise."""
+        """Emit the write-back of the arguments, on a path that is about to raise."""
 
         def call(updates: Value) -> None:
             host_calls.call(self.emitter, write_back, [self.exported(updates)])
@@ -63,7 +68,7 @@ class Results:
             each(self.emitter, self.updates(), call)
 
     def raise_in_python(self, error: type, args: list[Value], kwargs: dict[str, Value]) -> None:
-        """Bring the arguments up to date, and have Python make an exception and raise it."""
+        """Emit a write-back, and a call to Python that builds an exception and raises it."""
 
         def call(given: Value) -> None:
             host_calls.call(self.emitter, raise_, [error, *self.lent(given)])
@@ -72,7 +77,7 @@ class Results:
         each(self.emitter, (tuple(args), kwargs), call)
 
     def exported(self, value: Value) -> Value:
-        """A value that names the groups among the arguments by their place."""
+        """Replace each mutable argument in a value by a reference to its position."""
         if id(value) in self.places:
             return Argument(self.places[id(value)])
         if not is_pytree_node(value):
@@ -81,7 +86,7 @@ class Results:
         return from_members(type(value), keys, [self.exported(item) for item in items])
 
     def lent(self, value: Value) -> Value:
-        """A value in which Python is to find the groups among the arguments themselves."""
+        """Replace each mutable argument in a value by a run-time lookup of the original."""
         if id(value) in self.places:
             return host_calls.Deferred(lent, (self.places[id(value)], value))
         if not is_pytree_node(value):
@@ -91,9 +96,10 @@ class Results:
         keys, items = members(value)
         return from_members(type(value), keys, [self.lent(item) for item in items])
 
-    def _return(self, settled: Value) -> NoReturn:
-        emitter, (value, updates) = self.emitter, with_tables(self.emitter, self.exported(settled))
-        # With that form, a call checks that no group is among the arguments twice.
+    def _return(self, resolved: Value) -> NoReturn:
+        """Emit a Return of a value and its updates, in which no Choice is left."""
+        emitter, (value, updates) = self.emitter, with_tables(self.emitter, self.exported(resolved))
+        # With that form, a call checks that no object is among the arguments twice.
         if self.changes_arguments or emitter.compares_arguments or _refers(value):
             value = Changed(value, updates)
         leaves: list[Any] = []
@@ -115,7 +121,7 @@ class Results:
 
 
 def _paths(path: str, value: Value) -> Iterator[tuple[str, Value]]:
-    """Each group in a value, with the expression that leads to it."""
+    """Yield each container in a value, with the expression that leads to it."""
     if has_members(value):
         yield path, value
         is_named = isinstance(value, Record) or hasattr(value, "_fields")
@@ -124,6 +130,7 @@ def _paths(path: str, value: Value) -> Iterator[tuple[str, Value]]:
 
 
 def _refers(value: Value) -> bool:
+    """Whether a value refers to a mutable argument."""
     found: list[Argument] = []
     flatten(value, lambda part: isinstance(part, Argument), found)
     return bool(found)

@@ -59,10 +59,10 @@ def within(index: Index, low: int, high: int) -> Expr:
 
 
 def is_recomputed(result: Value, *operands: Value) -> bool:
-    """Whether a math function of constants, which Python has evaluated, is to be compiled instead.
+    """Whether a math function of constants is to be compiled, though Python has evaluated it.
 
-    That folds to the bits that the same operands give at run time. Python's answer stands where it
-    is a special value, or one that compiled code has no type for.
+    It then folds to the same bits that these operands give at run time. Python's answer is kept if
+    it is zero, not finite, or of a type that compiled code lacks.
     """
     numbers = (result, *operands)
     if not all(map(is_number, numbers)) or any(
@@ -73,14 +73,14 @@ def is_recomputed(result: Value, *operands: Value) -> bool:
 
 
 def element(emitter: Emitter, value: Value) -> Value:
-    """A 0-D array as the number that it holds now; anything else as it is."""
+    """Load the number in a 0-D array. Any other value is returned unchanged."""
     if isinstance(value, Array) and not value.ndim:
         return Scalar(emitter.let(value.memlet), weak=False)
     return value
 
 
 def _integer_in(emitter: Emitter, value: Value) -> Value:
-    """The number that an object, or an array without axes, stands for as an index."""
+    """Unwrap a 0-D array, or call an object's `__index__`."""
     value = python_number(element(emitter, value))
     if hook := special(emitter, value, "__index__"):
         return _returned(emitter.call(hook, [], {}), "__index__", int)
@@ -90,7 +90,7 @@ def _integer_in(emitter: Emitter, value: Value) -> Value:
 
 
 def _returned(result: Value, method: str, kind: type) -> Value:
-    """What a special method gave, which Python wants to be of one type."""
+    """Check the type of a conversion method's result, and return it as a plain number."""
     if isinstance(result, Choice):
         cause = f"The type that `{method}` returns must be known at compile time."
         raise UnsupportedError(cause, advice=f"Convert its result with `{kind.__name__}`.")
@@ -100,7 +100,7 @@ def _returned(result: Value, method: str, kind: type) -> Value:
 
 
 def as_index(emitter: Emitter, value: Value) -> Index:
-    """What `operator.index` gives."""
+    """Evaluate `operator.index`, saturating at the limits of int64."""
     value = _integer_in(emitter, value)
     if not is_number(value) or dtype_of(value).kind not in ("biu" if is_weak(value) else "iu"):
         raise Raises(
@@ -115,7 +115,7 @@ def as_index(emitter: Emitter, value: Value) -> Index:
 
 
 def as_counter(emitter: Emitter, value: Value) -> Index:
-    """An index whose value the program will see, so that the nearest that fits will not do."""
+    """Like `as_index`, but without saturation, for a value that the program will see."""
     index = as_index(emitter, value := _integer_in(emitter, value))
     if type(value) is int and value != index.constant:
         cause = f"Counting from, to or by {value} does not fit in 64 bits."
@@ -127,18 +127,19 @@ def as_counter(emitter: Emitter, value: Value) -> Index:
 
 
 def clamped(emitter: Emitter, index: Index) -> Index:
-    """A step or an offset, cut down to where it is still past any array but cannot overflow."""
+    """Clamp a step or an offset, so that it is still past any array but cannot overflow."""
     if emitter.decide(within(index, -LARGEST_SIZE, LARGEST_SIZE)) is False:
         return Index.of(LARGEST_SIZE if emitter.decide(less(0, index)) else -LARGEST_SIZE)
     return index
 
 
 def static_int(emitter: Emitter, value: Value, what: str) -> int:
+    """Return an integer's compile-time value. `what` names it in a refusal."""
     return emitter.static(as_index(emitter, value), what)
 
 
 def convert(emitter: Emitter, value: Value, dtype: DType, checked: bool) -> Expr:
-    """A number in another dtype. If `checked`, one that an integer dtype cannot hold raises."""
+    """Cast a number to a dtype. If `checked`, a value that an integer dtype cannot hold raises."""
     if dtype_of(value).kind == "c" and dtype.kind not in "bc":
         if checked and is_weak(value):
             raise Raises(TypeError, "a real number is required, not 'complex'")
@@ -169,7 +170,7 @@ def convert(emitter: Emitter, value: Value, dtype: DType, checked: bool) -> Expr
 
 
 def fits_int64(emitter: Emitter, index: Index) -> bool:
-    """Whether an index is proved not to overflow. In a loop, that is worth a guard."""
+    """Whether an index is proved not to overflow. In a loop, guards are added to prove it."""
     if index.constant is not None:  # in a condition it would wrap around
         return -(2**63) <= index.constant < 2**63
     fits = within(index, -(2**63), 2**63 - 1)
@@ -195,6 +196,7 @@ def fits_int64(emitter: Emitter, index: Index) -> bool:
 
 
 def _exactly(emitter: Emitter, name: str, left: Index, right: Index) -> Index:
+    """Add, subtract or multiply Python integers, with an overflow check if one is needed."""
     result: Index = FITS[f"{name}_fits"](left, right)
     if not fits_int64(emitter, result):
         emitter.check_fits(apply(f"{name}_fits", left, right))
@@ -205,6 +207,7 @@ def _exactly(emitter: Emitter, name: str, left: Index, right: Index) -> Index:
 
 
 def integer_operation(emitter: Emitter, name: str, left: Index, right: Index) -> Expr:
+    """Apply a binary operator to Python integers, with Python's errors and overflow checks."""
     if f"{name}_fits" in FITS:
         return _exactly(emitter, name, left, right)
     if name in ("floor_divide", "remainder"):
@@ -228,6 +231,7 @@ def integer_operation(emitter: Emitter, name: str, left: Index, right: Index) ->
 
 
 def _integer_power(emitter: Emitter, base: Index, exponent: Index) -> Expr:
+    """Raise an integer to a power that is not negative, with an overflow check."""
     if exponent.constant is not None and exponent.constant <= 4:
         result = ONE
         for _ in range(exponent.constant):
@@ -243,6 +247,7 @@ def _integer_power(emitter: Emitter, base: Index, exponent: Index) -> Expr:
 
 
 def float_operation(emitter: Emitter, name: str, left: Expr, right: Expr) -> Expr:
+    """Apply a binary operator to Python floats, with Python's errors."""
     if name in ("divide", "floor_divide", "remainder"):
         emitter.check(apply("not_equal", right, real(0)), ZeroDivisionError, "division by zero")
     if name != "power":
@@ -258,13 +263,14 @@ def float_operation(emitter: Emitter, name: str, left: Expr, right: Expr) -> Exp
 
 
 def complex_operation(emitter: Emitter, name: str, left: Expr, right: Expr) -> Expr:
+    """Apply a binary operator to Python's complex numbers, with Python's errors."""
     zero = constant(0, COMPLEX128)
     if name == "divide":
         emitter.check(apply("not_equal", right, zero), ZeroDivisionError, "division by zero")
     elif name == "power":
-        is_turned = apply("not_equal", apply("imag", right), real(0))
+        is_complex = apply("not_equal", apply("imag", right), real(0))
         is_negative = apply("less", apply("real", right), real(0))
-        pole = all_of(apply("equal", left, zero), any_of(is_turned, is_negative))
+        pole = all_of(apply("equal", left, zero), any_of(is_complex, is_negative))
         emitter.check(negate(pole), ZeroDivisionError, "0.0 to a negative or complex power")
         return without_overflow(emitter, apply(name, left, right), left, right)
     elif name not in ("add", "subtract", "multiply", "equal", "not_equal"):
@@ -273,6 +279,7 @@ def complex_operation(emitter: Emitter, name: str, left: Expr, right: Expr) -> E
 
 
 def components(expr: Expr) -> list[Expr]:
+    """Return the real and imaginary parts of a complex number, or a real number alone."""
     return [apply("real", expr), apply("imag", expr)] if expr.dtype.kind == "c" else [expr]
 
 
@@ -281,7 +288,7 @@ def all_finite(*exprs: Expr) -> Expr:
 
 
 def without_overflow(emitter: Emitter, result: Expr, *operands: Expr) -> Expr:
-    """A result, which Python does not allow to be infinite unless an operand is not finite."""
+    """Emit Python's OverflowError for an infinite result of finite operands."""
     result = emitter.let(result)
     is_infinite = any_of(*(apply("isinf", part) for part in components(result)))
     overflows = all_of(is_infinite, all_finite(*operands))
@@ -290,11 +297,13 @@ def without_overflow(emitter: Emitter, result: Expr, *operands: Expr) -> Expr:
 
 
 def python_operation(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
-    """A binary operator on two of Python's numbers, named as NumPy names it."""
+    """Apply a binary operator, given by NumPy's name for it, to two Python numbers."""
     return number(emitter.let(_operation(emitter, name, left, right)))
 
 
 def _operation(emitter: Emitter, name: str, left: Value, right: Value) -> Expr:
+    """Promote two Python numbers to a common type, and apply an operator in it."""
+
     def both(dtype: DType) -> list[Any]:
         return [convert(emitter, value, dtype, dtype != INT64) for value in (left, right)]
 
@@ -318,7 +327,7 @@ def _operation(emitter: Emitter, name: str, left: Value, right: Value) -> Expr:
 
 
 def _comparison(emitter: Emitter, name: str, *sides: Value) -> Expr:
-    """Python compares exactly, even an integer that no float holds with a float."""
+    """Compare two real numbers exactly, as Python does even for a huge integer and a float."""
 
     def compared(dtype: DType) -> Expr:
         return apply(name, *(convert(emitter, side, dtype, dtype == FLOAT64) for side in sides))
@@ -327,8 +336,8 @@ def _comparison(emitter: Emitter, name: str, *sides: Value) -> Expr:
     kinds = {dtype_of(side).kind for side in sides}
     if "f" not in kinds:
         if any(size > 2**63 for size in known) or 2**63 in sides:
-            stand_ins = (0 if isinstance(side, Scalar) else side for side in sides)
-            return constant(COMPARISONS[name](*stand_ins), BOOL)
+            placeholders = (0 if isinstance(side, Scalar) else side for side in sides)
+            return constant(COMPARISONS[name](*placeholders), BOOL)
         return compared(INT64)
     if "i" not in kinds or any(not 2**53 <= size < 2**63 for size in known):
         return compared(FLOAT64)
@@ -342,6 +351,7 @@ def _comparison(emitter: Emitter, name: str, *sides: Value) -> Expr:
 
 
 def python_unary(emitter: Emitter, name: str, value: Scalar) -> Value:
+    """Apply a unary operator, given by NumPy's name for it, to a Python number."""
     if value.dtype.kind == "c" and name == "absolute":
         return number(without_overflow(emitter, apply(name, value.expr), value.expr))
     if value.dtype.kind in "fc":
@@ -356,7 +366,7 @@ def python_unary(emitter: Emitter, name: str, value: Scalar) -> Value:
 
 
 def only_number(emitter: Emitter, value: Value, *conversions: type) -> Value:
-    """A number, or what an object's method for one of these conversions gives, or its index."""
+    """Convert a value to a number, by the special method of a conversion or by `__index__`."""
     for kind in conversions:
         if hook := special(emitter, value, method := f"__{kind.__name__}__"):
             return _returned(emitter.call(hook, [], {}), method, kind)

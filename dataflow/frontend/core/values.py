@@ -1,7 +1,7 @@
-"""What an expression evaluates to at compile time.
+"""The abstract values that expressions evaluate to at compile time.
 
-Anything known then is the Python object itself. Tuples, lists, dicts and slices may hold the
-run-time values below.
+A static value is represented by the Python object itself. Tuples, lists, dicts and slices may hold
+the Dynamic values below, which stand for run-time data.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ class Dynamic:
 
     @property
     def names(self) -> frozenset[str]:
-        """The symbols and containers that it is made of."""
+        """The symbols and containers that it refers to."""
         raise NotImplementedError
 
 
@@ -74,7 +74,10 @@ class Proxy(Dynamic):
 
 @dataclass(frozen=True)
 class Scalar(Dynamic):
-    """A number. It reads no memory. `weak` is one of Python's own, whose precision gives way."""
+    """A number, as an expression that reads no memory.
+
+    `weak` marks a Python number, which takes the other operand's precision in NumPy's promotion.
+    """
 
     expr: Expr
     weak: bool
@@ -90,7 +93,7 @@ class Scalar(Dynamic):
 
 @dataclass(frozen=True, eq=False)
 class Array(Dynamic):
-    """`memlet` names the whole of it, perhaps as a view; `base` is the same, on `storage`."""
+    """An array. `memlet` names all of it, perhaps as a view; `base` is the same on `storage`."""
 
     memlet: Memlet
     base: Memlet
@@ -127,12 +130,12 @@ class Array(Dynamic):
 
 
 class ConvertedList(Array):
-    """A list of run-time length as a function of NumPy's gets it. Empty, it is valid as indices."""
+    """An array converted from a list of run-time length. If empty, it is a valid index array."""
 
 
 @dataclass(frozen=True, eq=False)
 class Choice(Dynamic):
-    """One of several values of different types: `options[tag]`.
+    """A tagged union of values of different types: `options[tag]`.
 
     If the options are all numbers that one dtype holds, `common` is the value in that dtype.
     """
@@ -162,7 +165,7 @@ class IndexedIterable(Dynamic):
 
 @dataclass(frozen=True, eq=False)
 class Collection(Dynamic):
-    """A collection from outside that is no plain tuple, list or dict, such as an OrderedDict.
+    """An outside collection other than a plain tuple, list or dict, such as an OrderedDict.
 
     `contents` is a dict, a list or a tuple of its items, on which its built-in methods work.
     """
@@ -177,6 +180,8 @@ class Collection(Dynamic):
 
 @dataclass(frozen=True, eq=False)
 class Method(Dynamic):
+    """A function, or the name of a method, bound to its first argument."""
+
     function: Value
     receiver: Value
 
@@ -192,13 +197,13 @@ class RunTimeList(Dynamic):
     is_tuple = False  # only in name: it cannot change
 
     def rows(self, emitter: Any) -> Any:
-        """The items as they are now."""
+        """Return a snapshot of the current items."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
 class Generator(Dynamic):
-    """`run` interprets its code, and calls a consumer at each `yield`."""
+    """A push-style generator: `run` interprets its code and calls a consumer at each `yield`."""
 
     run: Callable[[Callable[[Value], object]], object]
     made_of: Value
@@ -211,7 +216,10 @@ class Generator(Dynamic):
 
 @dataclass(frozen=True, eq=False)
 class OneShot(Dynamic):
-    """An iterator over a Generator, a IndexedIterable or a tuple. Its state is on the heap."""
+    """A single-use iterator over a Generator, an IndexedIterable or a tuple.
+
+    `is_unused` is on the heap, so that it follows control flow.
+    """
 
     source: Value
     is_unused: list[Value]
@@ -222,7 +230,7 @@ class OneShot(Dynamic):
 
 
 class Raises(Exception):
-    """The code at hand raises this exception whenever it is reached."""
+    """Signals that the code being interpreted raises an exception whenever it is reached."""
 
     def __init__(self, error: type[BaseException], message: str) -> None:
         self.error = error
@@ -230,7 +238,7 @@ class Raises(Exception):
 
 
 class PathEnds(Exception):
-    """Control does not get past the code at hand."""
+    """Signals that control never falls through the code being interpreted."""
 
 
 class NeedsStatic(UnsupportedError):
@@ -240,6 +248,7 @@ class NeedsStatic(UnsupportedError):
 
 
 def dynamic_parts(value: Value) -> Iterator[Dynamic]:
+    """Yield the Dynamic leaves of a value."""
     if isinstance(value, Dynamic):
         yield value
     elif isinstance(value, slice):
@@ -254,7 +263,7 @@ def is_static(value: Value) -> bool:
 
 
 def is_plain(value: Value) -> bool:
-    """Whether a value is static, and operating on it runs no code of the user's."""
+    """Whether a value is static, and operating on it runs none of the user's code."""
     if isinstance(value, slice):
         return is_plain((value.start, value.stop, value.step))
     if _has_special_methods(type(value)):
@@ -276,7 +285,7 @@ def is_key(value: Value) -> bool:
 
 
 def _has_special_methods(kind: type) -> bool:
-    """Whether the user has given a class any that an operation may run."""
+    """Whether the user has given a class special methods that an operation may run."""
     if is_immutable_class(kind):
         return False
     return any(
@@ -289,6 +298,7 @@ def _has_special_methods(kind: type) -> bool:
 
 
 def names_in(value: Value) -> frozenset[str]:
+    """Return the symbols and containers that a value refers to."""
     return frozenset().union(*(part.names for part in dynamic_parts(value)))
 
 
@@ -297,6 +307,7 @@ def is_number(value: Value) -> bool:
 
 
 def is_weak(value: Value) -> bool:
+    """Whether a value is a Python number, as opposed to a NumPy scalar."""
     return type(value) in PYTHON_DTYPES or (isinstance(value, Scalar) and value.weak)
 
 
@@ -305,6 +316,7 @@ def dtype_of(value: Value) -> DType:
 
 
 def expr_of(number: Value) -> Expr:
+    """Return a number, static or not, as an expression."""
     if isinstance(number, Scalar):
         return number.expr
     if type(number) is int and not -(2**63) <= number < 2**63:
@@ -313,13 +325,14 @@ def expr_of(number: Value) -> Expr:
 
 
 def number(expr: Expr, weak: bool = True) -> Value:
-    """An expression as a value, which is static if the expression is constant."""
+    """Wrap an expression as a value, which is static if the expression is constant."""
     if (known := value_of(expr)) is None:
         return Scalar(expr, weak)
     return known.item() if weak else known
 
 
 def supported(dtype: DType) -> DType:
+    """Return the canonical form of a dtype, or refuse one that cannot be compiled."""
     if dtype.isnative and (dtype.kind in "biu" or dtype.char in "efdFD"):
         return np.dtype(dtype.name)
     advice = (
@@ -330,7 +343,7 @@ def supported(dtype: DType) -> DType:
 
 
 def type_of(value: Value) -> type:
-    """What `type(value)` is at run time."""
+    """Return what `type(value)` is at run time."""
     if isinstance(value, Scalar):
         return type(value.dtype.type(0).item()) if value.weak else value.dtype.type
     if isinstance(value, Array):
@@ -349,7 +362,7 @@ def type_of(value: Value) -> type:
 
 
 def statically(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Value:
-    """Run a pure function now. What it raises, the program raises when it gets there."""
+    """Run a pure function at compile time. An exception is deferred to run time, as Raises."""
     try:
         with np.errstate(all="ignore"):
             return function(*args, **kwargs)

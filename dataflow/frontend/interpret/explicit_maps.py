@@ -1,4 +1,7 @@
-"""`df.map`: augmented assignments become WCR, and loops that are proved independent become maps."""
+"""Compiles `df.map`: augmented assignments become WCR, and independent loops become maps.
+
+WCR is write-conflict resolution: a store that combines its value with what is there already.
+"""
 
 from __future__ import annotations
 
@@ -44,6 +47,7 @@ _ACCUMULATING = (ast.Add, ast.Sub, ast.Mult, ast.BitAnd, ast.BitOr, ast.BitXor)
 
 
 def _combine(emitter: Emitter, operator: str, target: Memlet, value: Expr) -> None:
+    """Emit `target op= value` as a store with WCR."""
     if operator == "subtract":
         operator, value = "add", apply("negative", value)
     elif target.dtype == BOOL:
@@ -56,7 +60,8 @@ def is_array_update(target: Value, key: Value) -> bool:
 
 
 def update(trace: Trace, operator: str, array: Array, key: Value, value: Value) -> None:
-    each(trace.emitter, (key, value), lambda settled: _update(trace, operator, array, *settled))
+    """Emit `array[key] op= value` in a df.map, with WCR if that gives the same result."""
+    each(trace.emitter, (key, value), lambda resolved: _update(trace, operator, array, *resolved))
 
 
 def _update(trace: Trace, operator: str, array: Array, key: Value, value: Value) -> None:
@@ -90,60 +95,63 @@ def _update(trace: Trace, operator: str, array: Array, key: Value, value: Value)
 
 
 class _Widen(Exception):
-    """An accumulator needs another type."""
+    """Raised to emit a map again, with a wider type for one of its accumulators."""
 
 
 @dataclass(frozen=True, eq=False)
 class Accumulator(Dynamic):
-    """A number that a map only ever updates, as in `total += x`."""
+    """A reduction variable: a number that a map only ever updates, as in `total += x`."""
 
-    cell: Memlet
+    variable: Memlet
     weak: bool
     touched: Memlet
     rough: Memlet  # the same total in floats, which shows whether a Python integer has wrapped
 
     @property
     def names(self) -> frozenset[str]:
-        return self.cell.names
+        return self.variable.names
 
     def update(self, emitter: Emitter, operator: str, value: Value) -> None:
+        """Emit one update, or raise _Widen if it changes the accumulator's type."""
         if not is_number(value):
             cause = "In a df.map, a number can only be updated with numbers of one type."
             raise UnsupportedError(cause, advice="Start from an array, or use a `range` loop.")
         restore = emitter.checkpoint()
         total = operations.binary(
-            emitter, operator, Scalar(emitter.let(self.cell), self.weak), value
+            emitter, operator, Scalar(emitter.let(self.variable), self.weak), value
         )
         restore()
-        if (dtype_of(total), is_weak(total)) != (self.cell.dtype, self.weak):
+        if (dtype_of(total), is_weak(total)) != (self.variable.dtype, self.weak):
             raise _Widen(self, dtype_of(total), is_weak(total))
-        term = convert(emitter, value, self.cell.dtype, is_weak(value))
-        _combine(emitter, operator, self.cell, term)
+        term = convert(emitter, value, self.variable.dtype, is_weak(value))
+        _combine(emitter, operator, self.variable, term)
         _combine(emitter, "bitwise_or", self.touched, TRUE)
-        if self.weak and self.cell.dtype == INT64 and not operator.startswith("bitwise"):
+        if self.weak and self.variable.dtype == INT64 and not operator.startswith("bitwise"):
             _combine(emitter, operator, self.rough, cast(term, FLOAT64))
 
     @staticmethod
     def starting(
         emitter: Emitter, name: str, value: Value, dtype: DType, weak: bool
     ) -> Accumulator:
+        """Allocate and initialise an accumulator."""
         emitter.hint = name
         starts = (
             convert(emitter, value, dtype, is_weak(value)),
             FALSE,
             convert(emitter, value, FLOAT64, False),
         )
-        cells = [emitter.allocate(start.dtype).memlet for start in starts]
-        for cell, start in zip(cells, starts, strict=True):
-            emitter.emit(n.Tasklet(cell, start))
-        return Accumulator(cells[0], weak, *cells[1:])
+        scalars = [emitter.allocate(start.dtype).memlet for start in starts]
+        for variable, start in zip(scalars, starts, strict=True):
+            emitter.emit(n.Tasklet(variable, start))
+        return Accumulator(scalars[0], weak, *scalars[1:])
 
     def total(self, emitter: Emitter, initial: Value) -> Value:
-        if self.weak and self.cell.dtype == INT64:
+        """Return the value after the map, which keeps its first type if no update ran."""
+        if self.weak and self.variable.dtype == INT64:
             fits = apply("less", apply("absolute", self.rough), real(np.nextafter(2.0**63, 0)))
             emitter.check_fits(fits)
-        total = Scalar(emitter.let(self.cell), self.weak)
-        if (dtype_of(initial), is_weak(initial)) == (self.cell.dtype, self.weak):
+        total = Scalar(emitter.let(self.variable), self.weak)
+        if (dtype_of(initial), is_weak(initial)) == (self.variable.dtype, self.weak):
             return total
         return choose(emitter, emitter.let(self.touched), lambda: total, lambda: initial)
 
@@ -166,27 +174,32 @@ def run(trace: Trace, loop: ast.For, variables: Variables, loops: Callable[[], N
     }
     while True:
         restore = emitter.checkpoint()
-        cells = {
+        scalars = {
             name: Accumulator.starting(emitter, name, before[name], *kinds[name]) for name in kinds
         }
-        variables.values = before | cells
+        variables.values = before | scalars
         emitter.map_depth += 1
         try:
             loops()
             break
         except _Widen as widen:
-            name = next((name for name in cells if cells[name] is widen.args[0]), None)
+            name = next((name for name in scalars if scalars[name] is widen.args[0]), None)
             if name is None:
                 raise
             kinds[name] = widen.args[1:]
             restore()
         finally:
             emitter.map_depth -= 1
-    variables.values |= {name: cell.total(emitter, before[name]) for name, cell in cells.items()}
+    variables.values |= {
+        name: variable.total(emitter, before[name]) for name, variable in scalars.items()
+    }
 
 
 def parallelize(sdfg: SDFG, trace: Trace, example: Mapping[str, int]) -> SDFG:
-    """Make maps of the loops that came from df.map, where no conflict is possible."""
+    """Turn the loops that came from df.map into maps, where dependence analysis allows it.
+
+    A conflict that is proved for the example arguments is refused. Otherwise the loop stays.
+    """
     declared = {id(axis) for axis in trace.map_axes}
     ordered = {node.source for node in trace.ordered_updates}
     as_called = all_of(*(equal(Index.of(name), value) for name, value in example.items()))

@@ -61,7 +61,7 @@ from dataflow.ir.term import Expr
 
 @dataclass
 class Trace:
-    """What all the frames of one pass over a program share."""
+    """The state that all the frames of one pass over a program share."""
 
     emitter: Emitter
     environment: Environment
@@ -71,6 +71,8 @@ class Trace:
 
 
 class Expressions:
+    """The part of a frame that evaluates expressions and assigns to targets."""
+
     def __init__(self, trace: Trace, function: Function, variables: Variables) -> None:
         self.trace = trace
         self.emitter = trace.emitter
@@ -84,7 +86,7 @@ class Expressions:
 
     @contextmanager
     def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
-        """Nodes and errors point at the user's code, even when they come from the library's."""
+        """Attribute nodes and errors to a syntax node, or in library code to the user's call."""
         outer = self.emitter.source
         if self.is_users:
             self.emitter.source = self.function.file.source(node)
@@ -106,14 +108,14 @@ class Expressions:
             self.emitter.path.pop()
 
     def evaluate(self, node: ast.expr | None) -> Value:
-        """The value of an expression. If that is a list or a dict, all of it counts as read."""
+        """Evaluate an expression. If that gives a list or a dict, all of it counts as read."""
         value = self.reference(node)
         if self.is_users:
             self.trace.environment.reads.note_whole(value)
         return value
 
     def reference(self, node: ast.expr | None) -> Value:
-        """The value of an expression that is only passed on, or of which one item is used."""
+        """Evaluate an expression that is only passed on, or of which only one item is used."""
         if node is None or isinstance(node, ast.Constant):
             return node and node.value
         with self.at(node):
@@ -184,6 +186,7 @@ class Expressions:
         raise UnsupportedError(f"This kind of expression ({type(node).__name__}) is not supported.")
 
     def _unzipped(self, rows: Value) -> Value:
+        """Evaluate `zip(*rows)`."""
         if isinstance(rows, RunTimeList):
             if self.emitter.decide(filled := less(0, rows.length)):
                 self.emitter.facts = self.emitter.facts.assuming(filled)
@@ -194,7 +197,7 @@ class Expressions:
         return lambda: self.evaluate(node)
 
     def test(self, node: ast.expr) -> Expr:
-        """The truth of an expression."""
+        """Evaluate the truth of an expression."""
         with self.at(node):
             if not isinstance(node, ast.BoolOp):
                 return truth(self.emitter, self.evaluate(node))
@@ -202,7 +205,7 @@ class Expressions:
             return expr_of(self._short_circuit(isinstance(node.op, ast.And), tests))
 
     def condition(self, node: ast.expr) -> Expr:
-        """The truth of what a branch tests, which in a guarded frame is settled if it can be."""
+        """Evaluate a branch's test. In a guarded frame, a guard resolves it where possible."""
         holds = self.test(node)
         decided = self.emitter.decide(holds) if self.is_guarded else None
         return holds if decided is None else TRUE if decided else FALSE
@@ -210,7 +213,11 @@ class Expressions:
     def _short_circuit(
         self, is_and: bool, operands: Sequence[Callable[..., Value]], is_trial: bool = False
     ) -> Value:
-        """A trial stops at its first node. Otherwise each operand would double the time."""
+        """Evaluate `and` or `or`, as one condition if the later operands emit no nodes.
+
+        A trial run finds that out. It stops at its first node, or else each operand would double
+        the compile time.
+        """
         emitter, first = self.emitter, operands[0]()
         if len(operands) == 1 or (is_trial and emitter.nodes):
             return first
@@ -233,6 +240,7 @@ class Expressions:
     def _compare(
         self, left: Value, operators: Sequence[ast.cmpop], operands: Sequence[ast.expr]
     ) -> Value:
+        """Evaluate a chain of comparisons."""
         emitter, right = self.emitter, self.evaluate(operands[0])
 
         def first() -> Value:
@@ -253,6 +261,7 @@ class Expressions:
         )
 
     def lookup(self, name: str) -> Value:
+        """Read a variable, with a check if it may be unbound."""
         scope = (
             None
             if name in liveness(self.function.definition).globals
@@ -288,9 +297,12 @@ class Expressions:
         return Choice(tag, tuple(choice.options[place] for place in kept))
 
     def attribute(self, value: Value, name: str) -> Value:
+        """Evaluate `value.name`."""
         if isinstance(value, Choice):
             if all(callable(getattr(type_of(option), name, None)) for option in value.options):
-                return Method(name, value)  # settled at the call, so that only its result is joined
+                return Method(
+                    name, value
+                )  # resolved at the call, so that only its result is joined
             return each_of(self.emitter, [value], lambda option: self.attribute(option, name))
         if isinstance(value, Array) or is_number(value):
             return array_attribute(self.emitter, value, name)
@@ -309,6 +321,7 @@ class Expressions:
         return objects.attribute(self.emitter, value, name)
 
     def set_attribute(self, owner: Value, name: str, value: Value) -> None:
+        """Evaluate `owner.name = value`."""
         if isinstance(owner, Choice):
             each_of(self.emitter, [owner], lambda option: self.set_attribute(option, name, value))
         elif isinstance(owner, Array) and name in ("real", "imag"):
@@ -324,6 +337,7 @@ class Expressions:
             raise UnsupportedError(cause, advice="Make a new value, and bind a variable to it.")
 
     def closure(self, definition: Definition) -> Function:
+        """Evaluate a `def` or a lambda, which captures the current scope."""
         args = definition.args
         pairs = zip(args.kwonlyargs, args.kw_defaults, strict=True)
         defaults = list(map(self.evaluate, args.defaults))
@@ -334,6 +348,7 @@ class Expressions:
         )
 
     def _spread(self, nodes: Sequence[ast.expr], by_reference: bool = False) -> list[Value]:
+        """Evaluate a list of expressions, and expand the starred ones."""
         values = []
         for node in nodes:
             if isinstance(node, ast.Starred):
@@ -345,6 +360,7 @@ class Expressions:
     def _entries(
         self, pairs: Sequence[tuple[ast.expr | str | None, ast.expr]], is_call: bool = False
     ) -> dict[Any, Value]:
+        """Evaluate the items of a dict display or the keywords of a call, and expand `**`."""
         entries: dict[Any, Value] = {}
         for key, node in pairs:
             name = self.evaluate(key) if isinstance(key, ast.expr) else key
@@ -363,6 +379,7 @@ class Expressions:
         return self.call(self.closure(as_generator(node)), [iterable], {})
 
     def _generator_expression(self, node: ast.GeneratorExp, iterable: Value) -> Value:
+        """Evaluate a generator expression. A simple one records that it is a `map`, for `zip`."""
         iterator, (clause, *others) = self._generator(node, iterable), node.generators
         source = iterable.source if isinstance(iterable, OneShot) else iterable
         if others or clause.ifs or isinstance(source, Generator | Choice) or is_object(source):
@@ -371,11 +388,15 @@ class Expressions:
         return replace(iterator, source=replace(iterator.source, mapping=mapping))
 
     def unrolls(self, over: IndexedIterable) -> bool:
-        """Whether a comprehension is unrolled. In NumPy's functions they go over axes."""
+        """Whether a comprehension is unrolled.
+
+        Those in NumPy's functions, over axes, always are.
+        """
         is_numpys = not self.is_users and self.function.home.__module__.startswith(numpy.__name__)
         return is_numpys or is_short(self.emitter, over.length)
 
     def _list(self, node: ast.ListComp) -> Value:
+        """Evaluate a list comprehension, into preallocated arrays if its length is known first."""
         emitter, (clause, *others) = self.emitter, node.generators
         source = opened(emitter, self.evaluate(clause.iter))
         is_simple = not (others or clause.ifs or emitter.strategy.grows(tuple(emitter.path)))
@@ -401,6 +422,7 @@ class Expressions:
         scope.set(self.emitter.heap, name, value)
 
     def assign(self, target: ast.expr, value: Value) -> None:
+        """Assign to a name, an attribute, a subscript or a tuple of targets."""
         match target:
             case ast.Name(name):
                 self.bind(name, value)
@@ -419,6 +441,7 @@ class Expressions:
                     self.assign(part.value if isinstance(part, ast.Starred) else part, item)
 
     def _unpacked(self, value: Value, count: int, stars: Sequence[int]) -> tuple[Value, ...]:
+        """Unpack an iterable into `count` values, with a list for the starred target."""
         message = f"wrong number of values to unpack (expected {count})"
         value = opened(self.emitter, value)
         if not stars and not is_static(value) and (sequence := as_sequence(self.emitter, value)):
@@ -434,14 +457,14 @@ class Expressions:
 
 
 def _is_users_code(callee: Value) -> bool:
-    """Whether a call runs code of the user's, which notes its own reads."""
+    """Whether a call runs the user's code, which records its own reads."""
     callee = callee.function if isinstance(callee, Method) else callee
     function = callee.home if isinstance(callee, Function) else callee
     return type(callee) is Callback or (type(function) is FunctionType and not is_library(function))
 
 
 def _of_library(module: ModuleType, name: str) -> Value:
-    """What our own implementation of a function takes from a library. It is not watched."""
+    """Read a module's attribute for a library implementation: unwatched, and never a patch."""
     value = getattr(module, name)
     is_replaced = isinstance(value, FunctionType) and not is_library(value)
     if is_replaced or type(value).__module__ == "unittest.mock":

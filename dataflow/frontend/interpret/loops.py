@@ -43,6 +43,8 @@ _MOST_UNROLLED = 300  # nodes that a loop over a list of numbers may add, which 
 
 
 class Loops(Statements):
+    """The part of a frame that emits loops, or unrolls them."""
+
     def _jumping(self, jump: type[ast.stmt], live: Live, code: Code) -> None:
         """Run code in a nested graph that `break` or `continue` leaves."""
 
@@ -79,6 +81,8 @@ class Loops(Statements):
     def _breakable(
         self, loop: ast.For | ast.While, run: Callable[..., object], *args: Value
     ) -> None:
+        """Run a loop and its `else` clause in the nested graph that `break` leaves."""
+
         def whole() -> None:
             run(*args)
             self.targets = outer  # a break in the else clause belongs to the loop around this one
@@ -88,7 +92,10 @@ class Loops(Statements):
         self._jumping(ast.Break, self.liveness.after[loop], whole)
 
     def _consume(self, loop: ast.For, generator: Generator) -> None:
-        """Run the body at each `yield`. The generator's own loops and branches carry the heap."""
+        """Emit a loop over a generator, by inlining the body at each `yield`.
+
+        The loop-carried variables move to the heap, which the generator's own joins merge.
+        """
         variables, liveness = self.variables, self.liveness
         live = liveness.at_head[loop] | liveness.after[loop]
         carried = (live & assigned([loop.target, *loop.body])).difference(variables.cells)
@@ -107,12 +114,13 @@ class Loops(Statements):
             variables.values |= {name: variables.cells.pop(name)[name] for name in carried}
 
     def _iteration(self, loop: ast.For | ast.While, item: Value = None) -> None:
+        """Interpret the body once, in the nested graph that `continue` leaves."""
         if isinstance(loop, ast.For):
             self.assign(loop.target, item)
         self._jumping(ast.Continue, self.liveness.at_head[loop], lambda: self.run(loop.body))
 
     def _repeat(self, loop: ast.For | ast.While, axis: n.Axis | None, body: Code) -> Code:
-        """Emit a run-time loop. Gives the code that loads the variables after it."""
+        """Emit a run-time loop, and return the code that loads the variables after it."""
         bound = assigned([*loop.body, *([loop.target] if isinstance(loop, ast.For) else [])])
         carried, before = self.liveness.at_head[loop] & bound, dict(self.variables.values)
 
@@ -151,6 +159,7 @@ class Loops(Statements):
         sequence: IndexedIterable,
         body: Callable[[Value], None],
     ) -> n.Axis:
+        """Emit a counted loop over a sequence, and return its axis."""
         fresh = self.emitter.names.fresh(
             name.id if isinstance(name, ast.Name) and sequence.bounds else "k"
         )
@@ -169,6 +178,11 @@ class Loops(Statements):
         return axis
 
     def _for(self, loop: ast.For, iterable: Value) -> None:
+        """Emit a `for` as a counted loop if possible, and otherwise unroll it.
+
+        Unrolling over run-time numbers is abandoned if the first iteration shows it to be too
+        large.
+        """
         sequence = as_sequence(self.emitter, iterable)
         is_comprehension = self.function.name == desugaring.COMPREHENSION
         if sequence and not (is_comprehension and self.unrolls(sequence)):
@@ -194,6 +208,8 @@ class Loops(Statements):
                         return self._rolled(loop, items)
 
     def _rolled(self, loop: ast.For, items: tuple[Value, ...]) -> None:
+        """Emit a counted loop over static items, which are looked up in a table."""
+
         def item(place: Index) -> Value:
             return get_item(self.emitter, items, number(place))
 
@@ -201,7 +217,7 @@ class Loops(Statements):
         self._counted(loop, loop.target, sequence, partial(self._iteration, loop))
 
     def _try_counted(self, loop: ast.For, sequence: IndexedIterable) -> bool:
-        """Emit a run-time loop, unless its body needs what only unrolling it gives."""
+        """Emit a counted loop, or return False if its body can only be compiled unrolled."""
         emitter, before = self.emitter, dict(self.variables.values)
         restore, mark = emitter.checkpoint(), len(emitter.names.log)
         try:
@@ -220,6 +236,7 @@ class Loops(Statements):
         return False
 
     def _map(self, loop: ast.For, space: MapRanges, point: tuple[Value, ...]) -> None:
+        """Emit the nest of loops of a df.map, inside those that have given `point`."""
         if len(point) == len(space.ranges):
             self._iteration(loop, point if space.is_tuple else point[0])
             return
@@ -231,6 +248,7 @@ class Loops(Statements):
         self.trace.map_axes.append(axis)
 
     def _while(self, loop: ast.While, outer: dict[type[ast.stmt], Target]) -> None:
+        """Emit a `while` as an endless loop with an exit at its head."""
         emitter, label = self.emitter, self.emitter.names.fresh("while")
 
         def end() -> None:
@@ -273,7 +291,7 @@ def _is_sweep(iterable: Value) -> bool:
 
 @contextmanager
 def _unmoved(sequence: IndexedIterable | None) -> Iterator[None]:
-    """Refuse a loop that changes the length of a list that it goes through."""
+    """Refuse a loop that changes the length of a list that it iterates over."""
     pending: list[Value] = [sequence]
     moves: dict[GrowingList, int] = {}
     for value in pending:

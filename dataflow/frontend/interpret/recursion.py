@@ -1,4 +1,4 @@
-"""Recursion: inlined while static values or guards end it, and otherwise run on a stack."""
+"""Recursion: inlined while static values or guards bound it, and otherwise run on a stack."""
 
 from __future__ import annotations
 
@@ -20,22 +20,25 @@ from dataflow.ir import nodes as n
 
 Arguments = dict[str, Value]
 Finish = Callable[[Value], NoReturn]
-Body = Callable[[Arguments, Finish, bool], object]  # the flag says to settle branches by guards
+Body = Callable[[Arguments, Finish, bool], object]  # the flag says to resolve branches by guards
 _DEEPEST_INLINED = 14
 _MOST_INLINED, _MOST_UNROLLED = 16, 128  # calls: before a stack is tried, and if that is refused
 
 
-class Way(Enum):
+class Mode(Enum):
+    """How a recursive call is compiled."""
+
     INLINE = auto()
-    GUARDED = auto()  # as in multigrid, where the shapes of the arguments tell how deep it goes
+    GUARDED = auto()  # as in multigrid, where the shapes of the arguments decide the depth
     STACK = auto()
 
 
-class _Reconsider(Exception):
-    """An activation has to start again in another way."""
+class _Restart(Exception):
+    """Raised to compile an activation again in another mode."""
 
 
 def inline(emitter: Emitter, name: str, body: Body, arguments: Arguments, guarded: bool) -> Value:
+    """Inline a function's body, in a nested graph that `return` leaves."""
     return control.nested(
         emitter,
         name,
@@ -50,6 +53,7 @@ def call(
     body: Body,
     arguments: Arguments,
 ) -> Value:
+    """Emit a call of one of the user's functions, which may turn out to be recursive."""
     # A function that is given other functions, as in a nested integral, is another function.
     given = (id(a) for a in arguments.values() if isinstance(a, Function) or callable(a))
     key = (function.definition, function.home, function.outer, *given)
@@ -61,8 +65,8 @@ def call(
             restore = emitter.checkpoint()
             try:
                 return activation.start()
-            except _Reconsider as reconsider:
-                if reconsider.args[0] is not activation:
+            except _Restart as restart:
+                if restart.args[0] is not activation:
                     raise
                 restore()
     finally:
@@ -70,41 +74,42 @@ def call(
 
 
 class Activation:
-    """The outermost call of a function."""
+    """The outermost call of a function, which decides how its recursive calls are compiled."""
 
     def __init__(self, emitter: Emitter, name: str, body: Body, arguments: Arguments) -> None:
         self.emitter, self.name, self.body, self.arguments = emitter, name, body, arguments
         self.site = tuple(emitter.path)
-        self.way = emitter.strategy.recursions.get(self.site, Way.INLINE)
+        self.mode = emitter.strategy.recursions.get(self.site, Mode.INLINE)
 
     def start(self) -> Value:
         self.depth = self.count = 0
-        if self.way is Way.STACK:
+        if self.mode is Mode.STACK:
             self.stacked = _Stacked(self.emitter, self.name, self.arguments)
             return self.stacked.emit(self.body)
-        return inline(self.emitter, self.name, self.body, self.arguments, self.way is Way.GUARDED)
+        return inline(self.emitter, self.name, self.body, self.arguments, self.mode is Mode.GUARDED)
 
     def call_again(self, arguments: Arguments) -> Value:
-        if self.way is Way.STACK:
+        """Emit a recursive call, or start again in a mode that can bound the recursion."""
+        if self.mode is Mode.STACK:
             return self.stacked.call(arguments)
         changed = [value for name, value in arguments.items() if value is not self.arguments[name]]
-        if self.way is Way.INLINE and not is_static(changed):
+        if self.mode is Mode.INLINE and not is_static(changed):
             has_arrays = any(isinstance(part, Array) for part in dynamic_parts(changed))
             self._start_again(
-                Way.GUARDED if has_arrays or self.emitter.strategy.unrolls else Way.STACK
+                Mode.GUARDED if has_arrays or self.emitter.strategy.unrolls else Mode.STACK
             )
         most = _MOST_UNROLLED if self.emitter.strategy.unrolls else _MOST_INLINED
         if self.depth >= _DEEPEST_INLINED or self.count >= most:
-            self._start_again(Way.STACK)
+            self._start_again(Mode.STACK)
         self.depth, self.count = self.depth + 1, self.count + 1
         try:
-            return inline(self.emitter, self.name, self.body, arguments, self.way is Way.GUARDED)
+            return inline(self.emitter, self.name, self.body, arguments, self.mode is Mode.GUARDED)
         finally:
             self.depth -= 1
 
-    def _start_again(self, way: Way) -> NoReturn:
-        self.way = self.emitter.strategy.recursions[self.site] = way
-        raise _Reconsider(self)
+    def _start_again(self, mode: Mode) -> NoReturn:
+        self.mode = self.emitter.strategy.recursions[self.site] = mode
+        raise _Restart(self)
 
 
 class _Stacked:
@@ -116,6 +121,7 @@ class _Stacked:
         self.inner: frozenset[str] = frozenset()
 
     def emit(self, body: Body) -> Value:
+        """Emit the body as a stack machine, once its argument and result types are stable."""
         emitter, before = self.emitter, self.emitter.heap.mark()
         for _ in range(2 * control.PASSES):
             restore, self.mark = emitter.checkpoint(), len(emitter.names.log)
@@ -138,6 +144,7 @@ class _Stacked:
         raise UnsupportedError(cause, advice="Give them the same type and rank throughout.")
 
     def call(self, arguments: Arguments) -> Value:
+        """Emit a recursive call as an empty nested graph, which `emit_machine` replaces."""
         self._store("call", arguments)
         self.calls.add(label := self.emitter.names.fresh("call"))
         self.emitter.emit(n.Nested(label, ()))
@@ -154,6 +161,7 @@ class _Stacked:
         return self.joins["result"].load()
 
     def _store(self, role: str, value: Value) -> None:
+        """Store the arguments or the result, or record a new sample if the join cannot hold it."""
         heap = self.emitter.heap
         outcome = heap.outcome(value, self.start)
         if role in self.joins and self.joins[role].accepts(outcome):

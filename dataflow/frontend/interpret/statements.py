@@ -39,13 +39,15 @@ _ADVICE = {
 
 
 class Target(NamedTuple):
-    """Where a break or a continue goes, and which variables it takes along."""
+    """The destination of a `break` or a `continue`, and the variables that are live there."""
 
     label: str
     live: tuple[str, ...]
 
 
 class Statements(Expressions):
+    """The part of a frame that executes statements other than loops."""
+
     def __init__(self, trace: Trace, function: Function, variables: Variables) -> None:
         super().__init__(trace, function, variables)
         self.liveness = liveness(function.definition)
@@ -155,15 +157,15 @@ class Statements(Expressions):
             case ast.Tuple(targets) | ast.List(targets):
                 for part in targets:
                     self._delete(part)
-            case ast.Subscript(group, key):
-                operations.delete_item(self.emitter, self.evaluate(group), self.evaluate(key))
+            case ast.Subscript(container, key):
+                operations.delete_item(self.emitter, self.evaluate(container), self.evaluate(key))
             case ast.Attribute(owner, name) if is_object(value := self.evaluate(owner)):
                 objects.delete_attribute(self.emitter, value, name)
             case _:
                 raise UnsupportedError("Deleting an attribute of this value is not supported.")
 
     def _path(self, code: Code, live: Live) -> Callable[[], Value]:
-        """Code that starts from the variables as they are now, and ends with the live ones."""
+        """Wrap a branch to start from the current variables, and to return the live ones."""
         before = dict(self.variables.values)
 
         def run() -> Value:
@@ -174,6 +176,7 @@ class Statements(Expressions):
         return run
 
     def _update(self, target: ast.expr, operator: str, node: ast.expr) -> None:
+        """Execute an augmented assignment."""
         emitter = self.emitter
         if isinstance(target, ast.Subscript):
             container, key = self.reference(target.value), self.evaluate(target.slice)
@@ -214,9 +217,9 @@ class Statements(Expressions):
         arguments: Sequence[ast.expr],
         keywords: Sequence[ast.keyword] = (),
     ) -> NoReturn:
-        """In our own implementations of functions, that is a check like any other.
+        """Emit a `raise`. In a library implementation, it is an ordinary check.
 
-        Python makes an exception that carries more than a message, for a handler to look into.
+        An exception that carries more than a message is built by Python, for a handler to inspect.
         """
         emitter, message = self.emitter, self._message(arguments)
         if not self.is_users:
@@ -249,7 +252,7 @@ class Statements(Expressions):
             restore()
 
     def _message(self, parts: Sequence[ast.expr]) -> str:
-        """An exception's message. What is not known at compile time shows as its source."""
+        """Return an exception's message, with the source text of any part that is not static."""
 
         def spelled(node: ast.expr) -> str:
             if isinstance(node, ast.JoinedStr):

@@ -72,16 +72,16 @@ class Checked:
         return getattr(self.function, "__name__", "callback")
 
     def __call__(self, arguments: Any, expected: Any, updates: Updates = ()) -> Any:
-        groups = write_back.current.get()
+        lent = write_back.current.get()
         write_back.write_back(updates)
-        entries = [*map(Entry._make, self.entries), *groups.overwritten()]
-        probes = [*(Probe(x.name, partial(groups.read, x)) for x in entries), *self.probes]
-        values, copies = [probe.read() for probe in probes], self._copies(arguments, groups)
+        entries = [*map(Entry._make, self.entries), *lent.overwritten()]
+        probes = [*(Probe(x.name, partial(lent.read, x)) for x in entries), *self.probes]
+        values, copies = [probe.read() for probe in probes], self._copies(arguments, lent)
         (args, kwargs), was_active = arguments, float_errors.active()
         # A program that it calls has its own argument containers.
         with write_back.lending(), _error_states(self.error_modes):
             result = self.function(*args, **kwargs)
-        groups.is_up_to_date = False
+        lent.is_up_to_date = False
         for probe, value in zip(probes, values, strict=True):
             if not is_same(probe.read(), value):
                 raise UnsupportedError(
@@ -92,7 +92,7 @@ class Checked:
                 )
         if not was_active and (modes := float_errors.active()):
             raise float_errors.refusal(modes)
-        if self._copies(arguments, groups) != copies:
+        if self._copies(arguments, lent) != copies:
             advice = "Return the new value, with `returns`, or keep it in an array."
             raise TypeError(f"{self.__name__} changed a list, dict or object it got. {advice}")
         if expected is not None and (got := _types(result)) != (wanted := _types(expected)):
@@ -112,9 +112,9 @@ class Checked:
             )
         return result
 
-    def _copies(self, value: Any, groups: MutableArguments) -> tuple[Structure, list[int]]:
+    def _copies(self, value: Any, lent: MutableArguments) -> tuple[Structure, list[int]]:
         """Snapshot the lists, dicts and objects that were made for this call alone."""
-        real, leaves = {*map(id, self.outside), *map(id, groups.groups)}, list[Any]()
+        real, leaves = {*map(id, self.outside), *map(id, lent.objects)}, list[Any]()
         structure = flatten(value, lambda x: type(x) is np.ndarray or id(x) in real, leaves, True)
         return structure, list(map(id, leaves))
 

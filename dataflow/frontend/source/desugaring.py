@@ -1,4 +1,4 @@
-"""Comprehensions as generator functions, `match` as `if`, and private names in full."""
+"""Desugaring: comprehensions become generators, `match` becomes `if`, and names are mangled."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _IDENTIFIERS: dict[type, tuple[str, ...]] = {
 
 @lru_cache(maxsize=1024)
 def as_generator(node: Comprehension) -> ast.FunctionDef:
+    """Rewrite a comprehension as a generator function of its first iterable."""
     item = (
         ast.Tuple([node.key, node.value], ast.Load())
         if isinstance(node, ast.DictComp)
@@ -38,12 +39,13 @@ def as_generator(node: Comprehension) -> ast.FunctionDef:
 
 @lru_cache(maxsize=1024)
 def as_element_function(node: ast.GeneratorExp) -> ast.FunctionDef:
-    """For a generator expression of one clause, the function from an item to what it yields."""
+    """Rewrite a generator expression of one clause as the function that it maps."""
     bind = ast.Assign([node.generators[0].target], ast.Name(ITERABLE, ast.Load()))
     return _function(node, [bind, ast.Return(node.elt)])
 
 
 def _function(node: Comprehension, body: list[ast.stmt]) -> ast.FunctionDef:
+    """Build the definition of a function of one parameter, in which `:=` binds outside."""
     outer = {part.target.id for part in ast.walk(node) if isinstance(part, ast.NamedExpr)}
     parameters = ast.arguments([], [ast.arg(ITERABLE)], None, [], [], None, [])
     definition = ast.parse(f"def {COMPREHENSION}(): pass").body[0]
@@ -77,7 +79,7 @@ def _mangled(prefix: str, name: str | None) -> str | None:
 
 
 def rewrite_matches(tree: ast.AST) -> None:
-    """Make each `match` on constants an `if`. Any other stays, and is refused if it is reached.
+    """Rewrite each `match` on constants as an `if`. Any other is refused if it is reached.
 
     It does not recurse, since one deep expression would then rule out every function of its file.
     """
@@ -88,6 +90,7 @@ def rewrite_matches(tree: ast.AST) -> None:
 
 
 def _as_if(node: ast.stmt) -> list[ast.stmt]:
+    """Return the `if` chain for a `match` on constants, and any other statement unchanged."""
     if not isinstance(node, ast.Match):
         return [node]
     chain: list[ast.stmt] = []
@@ -102,6 +105,7 @@ def _as_if(node: ast.stmt) -> list[ast.stmt]:
 
 
 def _test(pattern: ast.pattern) -> ast.expr | None:
+    """Return the condition for a pattern of constants, or None for any other pattern."""
     subject = ast.Name(_SUBJECT, ast.Load())
     match pattern:
         case ast.MatchValue(value):

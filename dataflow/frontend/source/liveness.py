@@ -1,4 +1,4 @@
-"""Which local variables may still be read, so that only those are joined and carried."""
+"""Live-variable analysis on syntax trees, so that joins and loops carry only live variables."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _CONSUMERS = {"sum", "any", "all", "min", "max", "list", "tuple", "sorted", "nex
 
 
 def assigned(nodes: Iterable[ast.AST]) -> Live:
-    """The variables of the enclosing function that these nodes bind."""
+    """Return the variables of the enclosing function that these nodes bind."""
     return frozenset().union(*map(_bound_by, nodes))
 
 
@@ -36,7 +36,7 @@ def _bound_by(root: ast.AST) -> Live:
 
 
 def used(*nodes: ast.AST) -> Live:
-    """The variables of the enclosing function that these nodes may read."""
+    """Return the variables of the enclosing function that these nodes may read."""
     found: set[str] = set()
     pending = list(nodes)
     while pending:
@@ -67,7 +67,7 @@ def statements(definition: Definition) -> list[ast.stmt]:
 
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """The nodes at any depth, except those of inner functions."""
+    """Yield the nodes at any depth, except those of inner functions."""
     pending = list(nodes)
     while pending:
         yield (node := pending.pop())
@@ -80,6 +80,7 @@ def _nonlocals(nodes: Iterable[ast.AST]) -> Live:
 
 
 def _free(inner: Definition | ast.GeneratorExp) -> Live:
+    """Return the free variables of an inner function or a generator expression."""
     if isinstance(inner, ast.GeneratorExp):
         return used(inner)
     body = statements(inner)
@@ -87,6 +88,8 @@ def _free(inner: Definition | ast.GeneratorExp) -> Live:
 
 
 class Liveness:
+    """The scoping of one function, and its live variables after each statement."""
+
     def __init__(self, definition: Definition) -> None:
         self.body = statements(definition)
         own, every = list(own_nodes(self.body)), [n for s in self.body for n in ast.walk(s)]
@@ -110,12 +113,14 @@ class Liveness:
         self._block(self.body, self.captured, frozenset(), frozenset())
 
     def _block(self, body: list[ast.stmt], live: Live, on_break: Live, on_continue: Live) -> Live:
+        """Record what is live after each statement, and return what is live before the first."""
         for statement in reversed(body):
             self.after[statement] = live & self.locals
             live = self._before(statement, live, on_break, on_continue) | self.captured
         return live
 
     def _before(self, statement: ast.stmt, live: Live, on_break: Live, on_continue: Live) -> Live:
+        """Return what is live before a statement (the transfer function)."""
         match statement:
             case ast.Break():
                 return on_break

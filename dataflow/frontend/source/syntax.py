@@ -1,4 +1,4 @@
-"""The syntax tree of a function, checked to be what Python is really running."""
+"""Finds the syntax tree of a function, and verifies it against the bytecode that Python runs."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ class File:
     lines: tuple[str, ...]
 
     def source(self, node: ast.expr | ast.stmt) -> Source:
+        """Return the location of a syntax node, with its columns in characters."""
         line = self.lines[node.lineno - 1].rstrip()
         text, encoded = line.lstrip(), line.encode()
         end = node.end_col_offset if node.end_lineno == node.lineno else len(encoded)
@@ -46,6 +47,7 @@ class File:
 
 
 def definition_of(function: FunctionType) -> tuple[Definition, File]:
+    """Return a function's syntax tree and its file, or refuse it if the source is not found."""
     code = function.__code__
     for _ in range(2):
         file = _file(code.co_filename, source_text(function))
@@ -71,7 +73,7 @@ def _file(name: str, text: str) -> File:
 
 @lru_cache(maxsize=512)
 def _find(file: File, code: CodeType) -> Definition | None:
-    """The definition of a code object in a file, if it compiles to that very code."""
+    """Return the definition of a code object in a file, if it compiles to that very code."""
     definitions, compiled = _statements_at(file, code.co_firstlineno)
     here = [d for d in definitions if _first_line(d) == code.co_firstlineno]
     if any(name.startswith("@") for name in code.co_names):  # pytest has rewritten its asserts
@@ -89,6 +91,7 @@ def _find(file: File, code: CodeType) -> Definition | None:
 
 
 def _covers(definition: Any, line: int, column: int) -> bool:
+    """Whether a position is inside the body of a lambda."""
     body = definition.body
     return bool(
         (body.lineno, body.col_offset) <= (line, column) < (body.end_lineno, body.end_col_offset)
@@ -96,7 +99,7 @@ def _covers(definition: Any, line: int, column: int) -> bool:
 
 
 def _written_name(definition: Definition) -> str:
-    """Its name before mangling."""
+    """Return a definition's name before mangling."""
     return getattr(definition, "written_name", getattr(definition, "name", "<lambda>"))
 
 
@@ -109,7 +112,7 @@ def _parse(file: File) -> list[ast.stmt]:
 
 
 def _statements_at(file: File, line: int) -> tuple[list[Definition], list[CodeType]]:
-    """The definitions in the top-level statements on a line, and the code that they compile to.
+    """Return the definitions in the top-level statements on a line, and their code objects.
 
     The rest of the file is not looked at, since a program uses few of its functions.
     """
@@ -153,7 +156,7 @@ def _first_line(statement: ast.stmt | Definition) -> int:
 
 
 def _normalized(code: CodeType) -> list[Any]:
-    """Its parameters and steps: the same whether it was compiled with its whole file or alone."""
+    """Return a form of bytecode that is the same whether it was compiled alone or in its file."""
     steps = [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
     offsets = [step.offset for step in steps]
 

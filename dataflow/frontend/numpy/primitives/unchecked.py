@@ -19,19 +19,19 @@ def for_each(emitter: Emitter, shape: Value, body: Value) -> None:
     their indices is negative.
     """
     extents = tuple(as_index(emitter, extent) for extent in shape)
-    with _trusting(emitter):
+    with _without_checks(emitter):
         emitter.map(extents, lambda index: emitter.call(body, list(map(number, index)), {}))
 
 
 @intrinsic
 def unchecked(emitter: Emitter, function: Value, *args: Value) -> Value:
     """Call a function without checks. It must raise nothing, and use no negative index."""
-    with _trusting(emitter):
+    with _without_checks(emitter):
         return emitter.call(function, list(args), {})
 
 
 @contextmanager
-def _trusting(emitter: Emitter) -> Iterator[None]:
+def _without_checks(emitter: Emitter) -> Iterator[None]:
     outer, emitter.is_unchecked = emitter.is_unchecked, True
     try:
         yield
