@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from dataflow.analysis.aliases import written
 from dataflow.analysis.kernels import MOST_THREADS, THREADS, WARP, is_kernel
+from dataflow.analysis.liveness import unread_arguments
 from dataflow.codegen.c.dialects import DIALECTS
 from dataflow.codegen.c.printer import is_variable
 from dataflow.codegen.export.interface import Interface
@@ -17,7 +18,6 @@ from dataflow.codegen.export.program import Annotated, ProgramPrinter
 from dataflow.codegen.export.text import braces, comment, string, tidied
 from dataflow.codegen.gpu.kernels import KernelPrinter, preamble
 from dataflow.codegen.gpu.launches import PER_THREAD, REPORT_SIZE, Kernel, copied_rows, kernels_of
-from dataflow.codegen.runtime.gpu.lifetimes import unread_arguments
 from dataflow.ir import nodes as n
 from dataflow.ir.memory import Memlet, Storage, loads
 from dataflow.ir.sdfg import SDFG

@@ -1,23 +1,74 @@
-"""Liveness of containers within a region."""
+"""Liveness of containers: where their values are last needed, and where they are dead."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 
+from dataflow.analysis.accesses import overwritten
+from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.analysis.bounds import entry_facts
+from dataflow.analysis.kernels import is_kernel, on_host
 from dataflow.ir import nodes as n
+from dataflow.ir.sdfg import SDFG
 
 
 def last_uses(region: n.Region, containers: Collection[str]) -> dict[n.Node, list[str]]:
-    """For each node, those of some containers that it names and no later node of the region does.
+    """For each node, those of some containers that it uses and no later node of the region does.
 
-    The containers are dead after that node, if they are declared in the region. Memory that a
-    handle also refers to is kept alive by its reference count.
+    The containers are dead after that node, if they are declared in the region. A use of a view is
+    a use of its base. Memory that a handle also refers to is kept alive by its reference count.
     """
+    bases: dict[str, str] = {}
+    for view in (node for node in region if isinstance(node, n.View)):
+        bases[view.container.name] = bases.get(view.base.container, view.base.container)
     pending, found = set(containers), {}
     for node in reversed(region):
         if not pending:
             break
-        if dying := pending & node.names:
+        viewed = {bases[name] for name in bases.keys() & node.names}
+        if dying := (pending & node.names) | (pending & viewed):
             found[node] = sorted(dying)
             pending -= dying
     return found
+
+
+def last_uses_on_host(sdfg: SDFG) -> dict[n.Node, list[str]]:
+    """`last_uses` of the arguments, and of all containers that are declared outside kernels."""
+    inner = [r for node in on_host(sdfg.body) if not is_kernel(node) for r in node.regions]
+    found = {}
+    for region in (sdfg.body, *inner):
+        own = {node.container.name for node in region if isinstance(node, n.Declare)}
+        own |= {container.name for container in sdfg.arguments if region is sdfg.body}
+        found |= last_uses(region, own)
+    return found
+
+
+def is_dead_after(sdfg: SDFG, node: n.Node, name: str) -> bool:
+    """Whether a container is a temporary of a node's region that nothing uses after the node.
+
+    Uses through views and handles count, and memory that escapes is never dead.
+    """
+    (_, region, position), declared = sdfg.place(node), sdfg.declarations.get(name)
+    return (
+        isinstance(declared, n.Allocate)
+        and declared in region
+        and name not in sdfg.derived(escaping)
+        and not any(name in memory_of(sdfg, later.names) for later in region[position + 1 :])
+    )
+
+
+def unread_arguments(sdfg: SDFG) -> set[str]:
+    """Find the arguments that are dead on entry, so that a device needs no upload of them.
+
+    They are never used, or are first overwritten whole by a node that is sure to run.
+    """
+    pending, found = {container.name: container for container in sdfg.arguments}, set()
+    may_have_failed = False
+    for node in sdfg.body:
+        may_have_failed |= any(is_kernel(inner) and inner.errors for inner in on_host((node,)))
+        for name in pending.keys() & node.names:
+            whole, replaced = pending.pop(name).whole, overwritten(node)
+            is_replaced = replaced and entry_facts(sdfg).simplified(replaced) == whole
+            if is_replaced and not (name in node.reads or may_have_failed or node.errors):
+                found.add(name)
+    return found | pending.keys()

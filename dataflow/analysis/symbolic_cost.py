@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import sympy
 
+from dataflow.analysis.liveness import last_uses
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import Op
 from dataflow.ir.index import Call, Index
@@ -74,21 +75,16 @@ def from_sympy(formula: Any) -> Index:
 
 def cost(region: n.Region) -> Cost:
     work = moved = held = peak = sympy.Integer(0)
-    last_use = {name: node for node in region for name in node.names}
-    for view in (node for node in reversed(region) if isinstance(node, n.View)):
-        users = last_use[view.base.container], last_use[view.container.name]
-        last_use[view.base.container] = max(users, key=region.index)
-    releases: dict[n.Node, Any] = {}
+    allocated = (node.container for node in region if isinstance(node, n.Allocate))
+    sizes = {x.name: _bytes(x.whole) for x in allocated if x.storage is not Storage.HANDLE}
+    dying = last_uses(region, sizes)
     for node in region:
-        if isinstance(node, n.Allocate) and node.container.storage is not Storage.HANDLE:
-            size = _bytes(node.container.whole)
-            held += size
-            end = last_use[node.container.name]
-            releases[end] = releases.get(end, 0) + size
+        if node.defines in sizes:
+            held += sizes[node.defines]
         own = _node_cost(node)
         work, moved = work + own.work, moved + own.bytes_moved
         peak = larger(peak, held + own.peak_memory)
-        held -= releases.pop(node, 0)
+        held -= sum(sizes[name] for name in dying.get(node, ()))
     known = {
         size_symbol(x.name): to_sympy(x.value)
         for x in region

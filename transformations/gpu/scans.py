@@ -9,6 +9,7 @@ from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.combiners import may_reorder
 from dataflow.analysis.dependences import carried_containers
 from dataflow.analysis.kernels import THREADS, is_block_map, kernel_around
+from dataflow.analysis.liveness import is_dead_after
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone
@@ -200,8 +201,6 @@ class _Scan:
                 self.on_block(*chunk, own),
             ),
         ]
-        _, region, position = self.sdfg.place(self.loop)
-        is_over = self.sdfg.declarations.get(self.total.name) in region and not any(
-            self.total.name in node.names for node in region[position + 1 :]
-        )
-        return steps if is_over else [*steps, once((adding(parts, self.total),), names)]
+        if is_dead_after(self.sdfg, self.loop, self.total.name):
+            return steps
+        return [*steps, once((adding(parts, self.total),), names)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataflow.analysis.aliases import escaping, memory_of
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.cost import magnitude
+from dataflow.analysis.liveness import is_dead_after
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import map_memlets, rectangular, split
@@ -139,22 +140,13 @@ def reuse_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     """Store a temporary in an earlier buffer of the same type and layout, which is dead by then."""
     require_temporary(sdfg, allocation)
     container, (_, region, position) = allocation.container, sdfg.place(allocation)
-    memory = [memory_of(sdfg, node.names) for node in region]
-    first_use = next(
-        (k for k in range(position + 1, len(region)) if container.name in memory[k]), 0
-    )
+    name, later = container.name, range(position + 1, len(region))
+    first_use = next((k for k in later if name in memory_of(sdfg, region[k].names)), 0)
     for earlier in region[:position] if first_use else ():
-        if not isinstance(earlier, n.Allocate) or earlier.container.storage is Storage.HANDLE:
-            continue
-        name = earlier.container.name
-        is_free = name not in sdfg.derived(escaping) and all(
-            name not in m for m in memory[first_use:]
-        )
-        if is_free and earlier.container.but(name=container.name) == container:
-            rest = (node for node in region if node is not allocation)
-            return sdfg.replace_region(
-                allocation, (x.renamed({container.name: name}) for x in rest)
-            )
+        if isinstance(earlier, n.Allocate) and earlier.container.but(name=name) == container:
+            if is_dead_after(sdfg, region[first_use - 1], free := earlier.container.name):
+                rest = (node for node in region if node is not allocation)
+                return sdfg.replace_region(allocation, (x.renamed({name: free}) for x in rest))
     raise Refused(
         f"No earlier array like {stem(container.name)} is free.",
         allocation.source,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataflow.analysis.aliases import escaping, may_be_unbound, memory_of
+from dataflow.analysis.aliases import may_be_unbound, memory_of
+from dataflow.analysis.liveness import is_dead_after
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, clone, map_memlets, parallel, rectangular
@@ -40,13 +41,13 @@ def compute_in_place(sdfg: SDFG, node: n.Map) -> SDFG:
 
     Safe when the temporary has the same type and layout as the result, and is dead after the map.
     """
-    (_, region, position), escaped = sdfg.place(node), sdfg.derived(escaping)
+    _, region, position = sdfg.place(node)
     own = {x.container.name: x for x in region[:position] if isinstance(x, n.Allocate)}
     for name in sorted(node.writes & own.keys()):
         if [x for x in region[:position] if name in x.names] != [own[name]]:
             continue
-        for old in sorted(node.reads & own.keys() - node.writes - escaped):
-            is_dead = not any(old in memory_of(sdfg, x.names) for x in region[position + 1 :])
+        for old in sorted(node.reads & own.keys() - node.writes):
+            is_dead = is_dead_after(sdfg, node, old)
             if is_dead and _can_overwrite(sdfg, node, own[name].container, own[old].container):
                 rest = (x.renamed({name: old}) for x in region if x is not own[name])
                 return sdfg.replace_region(node, rest)

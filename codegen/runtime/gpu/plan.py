@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.analysis import liveness
 from dataflow.analysis.aliases import written
 from dataflow.calling import arguments, device_arrays
 from dataflow.calling.arguments import Array
 from dataflow.codegen.c.exact_arithmetic import exact_arithmetic
 from dataflow.codegen.c.printer import checks_of
 from dataflow.codegen.gpu.launches import copied_rows
-from dataflow.codegen.runtime.gpu import libraries, lifetimes, replay
+from dataflow.codegen.runtime.gpu import libraries, replay
 from dataflow.codegen.runtime.gpu.command_queue import Work, counting
 from dataflow.codegen.runtime.gpu.device import Device, View, out_of_memory
 from dataflow.codegen.runtime.gpu.launcher import launchers
@@ -39,8 +40,8 @@ class Plan:
         self.sdfg = sdfg
         with _errors(device, []), device.using(()), exact_arithmetic(sdfg):
             self.launchers = launchers(sdfg, source, device)
-        self.last_uses = lifetimes.last_uses(sdfg)
-        self.unread = lifetimes.unread_arguments(sdfg)
+        self.last_uses = liveness.last_uses_on_host(sdfg)
+        self.unread = liveness.unread_arguments(sdfg)
 
     def run(self, device: Device, leaves: Sequence[Any], symbols: dict[str, Any]) -> Any:
         """With a value for each of the signature's parameters, and the symbols that they bind."""
