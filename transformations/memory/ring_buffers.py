@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from dataclasses import replace
 
-from dataflow.analysis.accesses import Access, accesses
+from dataflow.analysis.accesses import accesses
 from dataflow.analysis.aliases import aliases, has_views, memory_of
-from dataflow.analysis.bounds import Facts, facts_at
+from dataflow.analysis.bounds import facts_at
+from dataflow.analysis.dependences import find_dependence
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.effects import Effect
@@ -132,9 +133,13 @@ def skip_settled_copies(sdfg: SDFG, loop: n.Loop) -> SDFG:
         memory = memory_of(sdfg, frozenset(array.name for array in wholes.values()))
         others = accesses(tuple(x for x in steps if x not in copies))
         written = [x for x in others if x.writes and x.memlet.container in memory]
-        facts = facts_at(sdfg, loop)
+        if any(sdfg.containers[x.memlet.container].whole not in wholes for x in written):
+            continue
+        # The buffers take each other's place, so a write to any of them counts as one to `new`.
+        written = [replace(x, memlet=x.memlet.but(container=new)) for x in written]
         for copy in copies:
-            if all(_are_disjoint(facts, a, b, wholes) for a in accesses((copy,)) for b in written):
+            copied = [x for x in accesses((copy,)) if x.writes]
+            if not find_dependence(sdfg, facts_at(sdfg, loop), copied, written):
                 is_early = less(loop.axis.index - loop.axis.start, len(attached))
                 guards[copy] = n.Branch(is_early, (copy,), source=copy.source)
     if not guards:
@@ -154,11 +159,3 @@ def _only_copies(node: n.Node, new: str, old: str, loop: n.Loop) -> bool:
         )
         for x in n.walk([node])
     )
-
-
-def _are_disjoint(facts: Facts, first: Access, second: Access, wholes: Collection[Memlet]) -> bool:
-    """Whether two accesses to arrays of one layout are disjoint, even if the arrays alias."""
-    facts = facts.within([*first.axes, *second.axes])
-    is_alike = any(whole.container == second.memlet.container for whole in wholes)
-    pairs = zip(first.memlet.index, second.memlet.index, strict=False)
-    return is_alike and any(facts.holds(less(a, b)) or facts.holds(less(b, a)) for a, b in pairs)
