@@ -9,6 +9,7 @@ from dataflow.analysis.aliases import escaping, memory_of
 from dataflow.analysis.bounds import entry_facts
 from dataflow.analysis.kernels import is_kernel, on_host
 from dataflow.ir import nodes as n
+from dataflow.ir.memory import Container
 from dataflow.ir.sdfg import SDFG
 
 
@@ -55,6 +56,13 @@ def is_dead_after(sdfg: SDFG, node: n.Node, name: str) -> bool:
         and name not in sdfg.derived(escaping)
         and not any(name in memory_of(sdfg, later.names) for later in region[position + 1 :])
     )
+
+
+def live_across(region: n.Region, position: int) -> list[Container]:
+    """List the temporaries that are allocated before a position, and used at it or later."""
+    later = frozenset().union(*(node.names for node in region[position:]))
+    allocated = (node.container for node in region[:position] if isinstance(node, n.Allocate))
+    return [container for container in allocated if container.name in later]
 
 
 def unread_arguments(sdfg: SDFG) -> set[str]:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from contextlib import suppress
-from typing import cast
 
+from dataflow.analysis.liveness import live_across
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.distribution.splits import Splits, owner_of, touched
-from dataflow.transformations.loops.iterations import fission
-from dataflow.transformations.memory.buffers import hoist_buffer
+from dataflow.transformations.memory.buffers import fission_with_expansion
 
 _FEW = 16  # rows that may each have a message of their own
 
@@ -24,16 +23,12 @@ def fission_by_owner(sdfg: SDFG, node: n.Map, splits: Splits, own: Collection[st
     for after in range(1, len(node.body)):
         head, tail = node.body[:after], node.body[after:]
         earlier, later = (frozenset().union(*(x.names for x in part)) for part in (head, tail))
-        shared = [x.container for x in head if isinstance(x, n.Allocate) and x.defines in later]
         is_local = earlier.isdisjoint(splits) or later.isdisjoint(splits)
         is_idle = head[-1].writes.isdisjoint(own) or all(x.writes.isdisjoint(own) for x in tail)
-        if is_local or is_idle or any(x.shape for x in shared):
+        if is_local or is_idle or any(x.shape for x in live_across(node.body, after)):
             continue
         with suppress(Refused):
-            changed = sdfg
-            for array in shared:
-                changed = hoist_buffer(changed, cast(n.Allocate, changed.declarations[array.name]))
-            return fission(changed, changed.binder(node.axes[0].name), after - len(shared))
+            return fission_with_expansion(sdfg, node, after)
     return None
 
 

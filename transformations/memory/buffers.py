@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from dataflow.analysis.aliases import escaping, memory_of
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.cost import magnitude
-from dataflow.analysis.liveness import is_dead_after
+from dataflow.analysis.liveness import is_dead_after, live_across
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import map_memlets, rectangular, split
@@ -14,6 +16,7 @@ from dataflow.ir.memory import Container, Memlet, Storage, is_position
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.loops.iterations import fission
 
 _SMALL = 2048  # bytes
 
@@ -133,6 +136,14 @@ def hoist_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     inner = parent.map_regions(lambda region: (node for node in region if node is not allocation))
     inner = map_memlets(inner, [container.name], lambda m: m.but(index=own + m.index))
     return sdfg.replace(parent, allocation.but(container=larger), inner)
+
+
+def fission_with_expansion(sdfg: SDFG, node: n.Map, after: int) -> SDFG:
+    """Apply `fission` to a map, after array expansion of the temporaries that both parts use."""
+    shared = live_across(node.body, after)
+    for array in shared:
+        sdfg = hoist_buffer(sdfg, cast(n.Allocate, sdfg.declarations[array.name]))
+    return fission(sdfg, sdfg.binder(node.axes[0].name), after - len(shared))
 
 
 @transformation

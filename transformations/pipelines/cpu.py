@@ -32,7 +32,6 @@ from dataflow.transformations.cpu.unroll_and_jam import jam_in_lanes, unroll_and
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.passes import Pass, sweep, whole
 from dataflow.transformations.loops.compute_at import compute_in_consumer, rows_read
-from dataflow.transformations.loops.iterations import fission
 from dataflow.transformations.loops.nests import (
     collapse,
     flatten,
@@ -43,7 +42,7 @@ from dataflow.transformations.loops.nests import (
     unflatten,
 )
 from dataflow.transformations.loops.reductions import accumulate_locally
-from dataflow.transformations.memory.buffers import hoist_buffer
+from dataflow.transformations.memory.buffers import fission_with_expansion, hoist_buffer
 from dataflow.transformations.memory.in_place import (
     compute_in_place,
     copy_broadcasts,
@@ -137,16 +136,9 @@ def _operands_first(sdfg: SDFG, node: n.Map, nest: n.Node) -> tuple[SDFG, n.Map]
         raise Refused("There is nothing to compute first.")
     *others, axis = node.axes
     blocks = axis.but(name=sdfg.fresh_names().fresh(axis.name), step=_BLOCK)
-    rows = within_tile(axis, blocks)
-    inner = node.but(axes=(rows,), id=0)
+    inner = node.but(axes=(within_tile(axis, blocks),), id=0)
     sdfg = sdfg.replace(node, node.but(axes=(*others, blocks), body=(inner,)))
-    later = frozenset().union(*(x.names for x in node.body[position:]))
-    shared = [
-        x.defines for x in node.body[:position] if isinstance(x, n.Allocate) and x.defines in later
-    ]
-    for name in shared:
-        sdfg = hoist_buffer(sdfg, cast(n.Allocate, sdfg.declarations[name]))
-    sdfg = fission(sdfg, sdfg.binder(rows.name), position - len(shared))
+    sdfg = fission_with_expansion(sdfg, inner, position)
     return sdfg, sdfg.binder(blocks.name).body[-1]
 
 
