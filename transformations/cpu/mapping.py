@@ -121,18 +121,20 @@ def _grows(size: Index, name: str) -> bool:
     return name in size.names and len(set(map(size.evaluate, points))) > 1
 
 
+def fits_in_threads(sdfg: SDFG, node: n.Map) -> bool:
+    """Whether threads can run a map: it calls no library, and rebinds no handle from outside."""
+    written = (sdfg.containers[name].storage for name in node.writes - node.inner_names)
+    return not node.contains(n.Library) and Storage.HANDLE not in written
+
+
 def _assign_threads(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
     """Run a map on threads, unless it is too small or is nested with a threaded map."""
     if isinstance(node, n.Reduce) and _is_threaded(node):  # threads need their own accumulators
         return sdfg.replace(node, node.but(schedule=n.Schedule.UNSCHEDULED))
-    if node.schedule is not n.Schedule.UNSCHEDULED or node.contains(n.Library):
+    if node.schedule is not n.Schedule.UNSCHEDULED or not fits_in_threads(sdfg, node):
         return sdfg
     around = sdfg.ancestors(node)
     if any(map(_is_threaded, [*around, *n.walk(node.body)])):
-        return sdfg
-    if any(
-        sdfg.containers[name].storage is Storage.HANDLE for name in node.writes - node.inner_names
-    ):
         return sdfg
     if isinstance(node, n.Reduce) and any(_had_too_little_work(outer) for outer in around):
         return sdfg

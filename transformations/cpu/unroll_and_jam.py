@@ -18,6 +18,7 @@ from dataflow.ir.names import Names, stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.nests import LONGEST_UNROLL
+from dataflow.transformations.loops.parallelize import as_loops
 
 
 def _strip_mine(sdfg: SDFG, node: n.Map, count: int, names: Names) -> tuple[n.Axis, n.Axis]:
@@ -107,10 +108,8 @@ class _Sinking:
                 and not node.exits
             ):
                 yield from self.in_lanes(run, region[position:])
-                body, run = tuple(self.region(node.body)), []
-                for axis in reversed(node.axes):
-                    body = (n.Loop((axis,), body, source=node.source),)
-                yield from body
+                yield as_loops(node.but(body=tuple(self.region(node.body)), id=0))
+                run = []
             else:
                 run.append(node)
                 self.varying.update(filter(None, [node.defines]))

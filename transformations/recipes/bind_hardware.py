@@ -12,10 +12,9 @@ from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite, split
 from dataflow.ir.expr import all_of, less
 from dataflow.ir.index import ONE, Index, product
-from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
-from dataflow.transformations.cpu.mapping import axes_for_threads, is_innermost
+from dataflow.transformations.cpu.mapping import axes_for_threads, fits_in_threads, is_innermost
 from dataflow.transformations.loops.nests import collapse
 from dataflow.transformations.pipelines.optimize import parallelize
 from dataflow.transformations.recipes.format import ROLES, Part
@@ -138,7 +137,6 @@ def _on_cpu(sdfg: SDFG, node: n.Node) -> list[n.Node] | None:
     free = node.but(schedule=n.Schedule.UNSCHEDULED, threads=0)
     if not is_kernel(node):
         return [free if is_innermost(node) else free.but(schedule=_SERIAL)]
-    written = (sdfg.containers[name].storage for name in node.writes - node.inner_names)
-    if node.accumulated or node.contains(n.Library) or Storage.HANDLE in written:
+    if node.accumulated or not fits_in_threads(sdfg, node):
         return [free]  # `assign_threads` knows what these need
     return [split(free, axes_for_threads(node)).but(schedule=n.Schedule.THREADS)]

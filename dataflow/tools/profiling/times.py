@@ -11,6 +11,7 @@ from dataflow.calling.executable import Executable
 from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 from dataflow.tools.isolated_call import Trial
+from dataflow.transformations.loops.parallelize import as_loops
 
 _OUTSIDE, _NOTHING = -1, -2  # accounts: time outside kernels, and an empty calibration kernel
 _CALIBRATIONS = 32
@@ -79,10 +80,7 @@ def times(
             if node in accounts:
                 yield from timed(accounts[node], node)
             elif isinstance(new := node.map_regions(region), n.Map) and new is not node:
-                body = new.body  # it is sequential, but no map may call Python
-                for axis in reversed(new.axes):
-                    body = (n.Loop((axis,), body),)
-                yield from body
+                yield as_loops(new)  # it is sequential, but no map may call Python
             else:
                 yield new
 
