@@ -10,6 +10,7 @@ from dataflow.ir.edit import clone, map_memlets, tiles_of, within_tile
 from dataflow.ir.expr import all_of, less
 from dataflow.ir.index import Index, minimum
 from dataflow.ir.memory import Container, Memlet, Storage
+from dataflow.ir.operators import DType
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.gpu.memory import SHARED_BYTES, oversized_allocations, padded
@@ -101,26 +102,26 @@ def tile_contraction(sdfg: SDFG, kernel: n.Map) -> SDFG:
         load = n.Tasklet(tile[deep.index, wide.index], read.substitute(point))
         loads.append(n.Map(order, (load,), n.Schedule.BLOCK))
         places[read] = tile[step.index, own[axis]]
+
+    def per_result(name: str, dtype: DType) -> Memlet:
+        """Allocate a register for each of a thread's results, and give the current one."""
+        held = Container.dense(names.fresh(name), dtype, (Index.of(THREADS), r.size, c.size))
+        allocations.append(n.Allocate(held.but(storage=Storage.THREAD)))
+        return held[y.index * _THREADS + x.index, r.index, c.index]
+
     starts: list[n.Node] = []
     folds: list[n.Node] = []
-    for name, combiner in combiners.items():
-        scalar = sdfg.containers[name].whole
-        held = Container.dense(names.fresh(name), scalar.dtype, (Index.of(THREADS), r.size, c.size))
-        allocations.append(n.Allocate(held.but(storage=Storage.THREAD)))
-        places[scalar] = held[y.index * _THREADS + x.index, r.index, c.index]
-        starts.append(n.Tasklet(places[scalar], combiner.neutral))
-        folds.append(n.Accumulate(scalar, places[scalar], combiner))
     restarts: list[n.Node] = []
     flushes: list[n.Node] = []
     for name, combiner in combiners.items():
         scalar = sdfg.containers[name].whole
+        places[scalar] = total = per_result(name, scalar.dtype)
+        starts.append(n.Tasklet(total, combiner.neutral))
+        folds.append(n.Accumulate(scalar, total, combiner))
         if combiner.name == "add" and scalar.dtype.char in "fF":  # a long sum needs two levels
-            total = places[scalar]
-            block = Container.dense(names.fresh(name), scalar.dtype, held.shape)
-            allocations.append(n.Allocate(block.but(storage=Storage.THREAD)))
-            places[scalar] = total.but(container=block.name)
-            restarts.append(n.Tasklet(places[scalar], combiner.neutral))
-            flushes.append(n.Tasklet(total, combiner(total, places[scalar])))
+            places[scalar] = block = per_result(name, scalar.dtype)
+            restarts.append(n.Tasklet(block, combiner.neutral))
+            flushes.append(n.Tasklet(total, combiner(total, block)))
     moved = {memlet.container for memlet in places}
     point = {k.name: slab.index + step.index, **clamped(own)}
     products = [
