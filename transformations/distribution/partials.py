@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, clone, map_memlets, parallel
-from dataflow.ir.expr import all_of, at_most, less
 from dataflow.ir.index import minimum
 from dataflow.ir.memory import Combiner, Container, Memlet
 from dataflow.ir.names import stem
@@ -66,11 +65,8 @@ class _Partials:
 
     def _within(self, array: Container, element: Memlet, value: Expr) -> n.Node:
         """Build a store under a bounds test, since the nest's store may be conditional."""
-        pairs = zip(element.index, array.shape, strict=True)
-        inside = all_of(*(x for k, extent in pairs for x in (at_most(0, k), less(k, extent))))
-        return n.Branch(
-            inside, (n.Tasklet(element, value, source=self.source),), source=self.source
-        )
+        store = n.Tasklet(element, value, source=self.source)
+        return n.Branch(array.holds(element.index), (store,), source=self.source)
 
     def fold(self, array: Container, folds: list[n.Accumulate]) -> None:
         """Privatise a reduction on each rank, and combine the all-reduced total into the array."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from dataflow.analysis.aliases import memory_of
@@ -44,16 +43,6 @@ class Rows:
     reads: dict[Index, Index] = field(default_factory=dict)  # each row, before any wrapping
 
 
-def _inputs(node: n.Node, facts: Facts) -> Iterator[tuple[n.Node, Facts]]:
-    """Yield each node of a subtree with the facts that hold there."""
-    yield node, facts
-    for region in node.regions:
-        known = facts.inside(node, region)
-        for child in region:
-            yield from _inputs(child, known)
-            known = known.after(child)
-
-
 def _range(facts: Facts, index: Index, varying: frozenset[str]) -> tuple[Index, Index] | None:
     """Bound an index over the symbols in `varying`, or give None."""
     below, above = (facts.upper_bound(x, varying) for x in (-index, index))
@@ -79,9 +68,9 @@ class Reads:
         written: set[str] = set()
         if self.node.contains(n.Loop, n.While):
             written = memory_of(self.sdfg, self.node.writes)
-        for step, facts in _inputs(self.node, facts_at(self.sdfg, self.node)):
+        for step in n.walk([self.node]):
             for memlet in (m for m in step.inputs if m.container in self.splits):
-                if (rows := self._place(memlet, step, facts)) is None:
+                if (rows := self._place(memlet, step)) is None:
                     continue
                 if memlet.container in written and not self._is_elsewhere(rows):
                     cause = f"it may read a row of {called(rows.array)} that it has just changed"
@@ -100,13 +89,10 @@ class Reads:
         low, high = rows.low.constant or 0, rows.high.constant or 0
         return rows.is_halo and not rows.wraps and (low > 0 or high < 0)
 
-    def _place(self, memlet: Memlet, step: n.Node, facts: Facts) -> Rows | None:
+    def _place(self, memlet: Memlet, step: n.Node) -> Rows | None:
         """Classify one read as a halo or a broadcast. Give None if it is local."""
-        name, split, varying = (
-            memlet.container,
-            self.splits[memlet.container],
-            self.node.inner_names,
-        )
+        name, varying = memlet.container, self.node.inner_names
+        split, facts = self.splits[name], facts_at(self.sdfg, step)
         row, extent = memlet.index[split.axis], self.sdfg.containers[name].shape[split.axis]
         if self.owner == owner_of(memlet, self.splits):
             return None
