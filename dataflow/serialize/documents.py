@@ -100,7 +100,7 @@ def _contents(path: Path) -> bytes:
         _check_size(path.stat().st_size)
         return path.read_bytes()
     except OSError as error:
-        raise Malformed("", f"it cannot be read ({error})") from None
+        raise Malformed("", recipe_files.why_unreadable(error)) from None
 
 
 def _check_size(size: int) -> None:
@@ -137,14 +137,8 @@ def _parsed(data: bytes) -> Any:
 
     try:
         return json.loads(data, object_pairs_hook=unique)
-    except json.JSONDecodeError as error:
-        raise Malformed("", recipe_files.why_not_json(error)) from None
-    except UnicodeError as error:
-        raise Malformed("", f"it is not text in UTF-8 or UTF-16 ({error})") from None
-    except RecursionError:
-        raise Malformed("", past_the_stack()) from None
-    except (ValueError, MemoryError) as error:
-        raise Malformed("", f"it cannot be read ({error!r})") from None
+    except recipe_files.UNREADABLE as error:
+        raise Malformed("", recipe_files.why_unreadable(error)) from None
 
 
 def _migrated(document: Any) -> dict[str, Any]:

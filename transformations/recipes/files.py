@@ -12,6 +12,8 @@ from dataflow.errors import FormatError
 from dataflow.settings import JsonText, config, limit, past_the_stack
 from dataflow.transformations.recipes.format import Field, Recipe, parse
 
+UNREADABLE = (OSError, ValueError, RecursionError, MemoryError)  # what reading JSON may raise
+
 
 def current_recipes() -> list[Recipe]:
     """Load the recipes that the settings name, in the order in which they are tried."""
@@ -46,18 +48,23 @@ def load(given: Path | JsonText, is_passed: bool) -> Recipe:
             root.fail(f"it has more bytes than {limit('max_recipe_bytes')}")
         root = Field(json.loads(text, object_pairs_hook=_Object), place)
         _check_structure(root, config.max_file_nesting)
-    except json.JSONDecodeError as error:
-        root.fail(why_not_json(error))
-    except UnicodeError as error:
-        root.fail(f"it is not text in UTF-8 or UTF-16 ({error})")
-    except RecursionError:
-        root.fail(past_the_stack())
-    except (OSError, ValueError) as error:
-        root.fail(f"it cannot be read ({error})")
+    except UNREADABLE as error:
+        root.fail(why_unreadable(error))
     return parse(root, name, is_passed)
 
 
-def why_not_json(error: json.JSONDecodeError) -> str:
+def why_unreadable(error: Exception) -> str:
+    """Describe a failure to read or parse a JSON file."""
+    if isinstance(error, json.JSONDecodeError):
+        return _why_not_json(error)
+    if isinstance(error, UnicodeError):
+        return f"it is not text in UTF-8 or UTF-16 ({error})"
+    if isinstance(error, RecursionError):
+        return past_the_stack()
+    return f"it cannot be read ({str(error) or type(error).__name__})"
+
+
+def _why_not_json(error: json.JSONDecodeError) -> str:
     """Describe a JSON syntax error by what was found, where the parser says what it expected."""
     before, rest = error.doc[: error.pos].strip(), error.doc[error.pos :].rstrip()
     if not rest:
