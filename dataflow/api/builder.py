@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from dataflow.analysis.aliases import written
-from dataflow.api.annotations import Type, as_index
-from dataflow.api.proxies import Handle, operand
+from dataflow.api.annotations import Type
+from dataflow.api.proxies import Handle, index_of, operand
 from dataflow.errors import InvalidGraph, Source
 from dataflow.graph import Graph
 from dataflow.ir import nodes as n
@@ -208,10 +208,8 @@ class Builder:
         axes = []
         for name, bounds in ranges.items():
             start, stop, *step = bounds if isinstance(bounds, tuple) else (0, bounds)
-            ends = (
-                end._index if isinstance(end, Handle) else as_index(end) for end in (start, stop)
-            )
-            axes.append(n.Axis(self._names.fresh(name), *ends, *map(operator.index, step)))  # type: ignore[arg-type]
+            ends = index_of(start), index_of(stop)
+            axes.append(n.Axis(self._names.fresh(name), *ends, *map(operator.index, step)))
         return tuple(axes)
 
     @contextmanager

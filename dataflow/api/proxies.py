@@ -89,7 +89,7 @@ class Handle(np.lib.mixins.NDArrayOperatorsMixin):
                 )
             else:
                 extents.pop(0)
-                index.append(_index(entry))
+                index.append(index_of(entry))
         return Handle(memlet.at(index, tuple(shape)))
 
     def transpose(self, *axes: int) -> Handle:
@@ -101,13 +101,14 @@ class Handle(np.lib.mixins.NDArrayOperatorsMixin):
     T = property(transpose)
 
     def reshape(self, *shape: Any) -> Handle:
-        result = self._memlet.reshaped(tuple(map(_index, shape)))
+        result = self._memlet.reshaped(tuple(map(index_of, shape)))
         if (result.size - self._memlet.size).constant:
             raise ValueError(f"{self._memlet.size} elements do not fit the shape {shape}")
         return Handle(result)
 
 
-def _index(value: Any) -> Index:
+def index_of(value: Any) -> Index:
+    """Convert a proxy, an integer or a sympy size to an index."""
     return value._index if isinstance(value, Handle) else as_index(value)
 
 
@@ -116,7 +117,7 @@ def _sliced(entry: slice, extent: Index) -> Axis:
     step = entry.step or 1
     whole = (Index.of(0), extent) if step > 0 else (extent - 1, Index.of(-1))
     start, stop = (
-        d if end is None else _index(end)
+        d if end is None else index_of(end)
         for end, d in zip((entry.start, entry.stop), whole, strict=True)
     )
     return Axis("", start, stop, step)

@@ -10,7 +10,7 @@ from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.effects import Effect
 from dataflow.ir.index import ZERO, product
-from dataflow.ir.memory import Container, Storage
+from dataflow.ir.memory import Container, Storage, dense_strides
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 from dataflow.transformations.memory.buffers import hoist_buffer, is_small
@@ -81,7 +81,7 @@ def _stays_in_thread(kernel: n.Map, container: Container) -> bool:
             if container.name in names and node.defines != container.name:
                 yield node
 
-    is_packed = container.strides == Container.dense("", container.dtype, container.shape).strides
+    is_packed = container.strides == dense_strides(container.shape)
     return bool(kernel.threads and is_packed) and all(
         isinstance(node, n.Map) and is_own(node) for node in users()
     )

@@ -11,7 +11,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, parallel, within_tile
 from dataflow.ir.expr import TRUE, all_of, less, value_of
 from dataflow.ir.index import ONE, Index
-from dataflow.ir.memory import Container, Memlet, Storage, is_position, positions
+from dataflow.ir.memory import Container, Memlet, Storage, dense_strides, is_position, positions
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
@@ -131,13 +131,11 @@ def _runs(sdfg: SDFG, ends: list[Memlet]) -> int | None:
     if (inside := contiguous_axes(sdfg, ends)) is None:
         return None
     outside = [k for k in range(len(ends[0].shape)) if k not in inside]
-    steps = [sdfg.containers[end.container].steps(end)[k] for end in ends for k in outside]
-    is_packed = all(
-        Container.dense("", c.dtype, c.shape).strides == c.strides
-        for c in (sdfg.containers[end.container] for end in ends)
-    )
+    arrays = [sdfg.containers[end.container] for end in ends]
+    steps = [array.steps(end)[k] for array, end in zip(arrays, ends, strict=True) for k in outside]
+    is_packed = all(array.strides == dense_strides(array.shape) for array in arrays)
     # Only the sign of a size is known: a slice's step may be negative at run time.
-    sizes = {f for end in ends for s in sdfg.containers[end.container].strides for f in s.factors}
+    sizes = {f for array in arrays for stride in array.strides for f in stride.factors}
     are_positive = (min(s.terms.values(), default=0) > 0 and {*s.factors} <= sizes for s in steps)
     may_overlap = any(sum(map(is_position, i.names)) > 1 for end in ends for i in end.index)
     goes_forward = not outside or (is_packed and all(are_positive) and not may_overlap)
