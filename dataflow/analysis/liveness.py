@@ -36,7 +36,7 @@ def last_uses(region: n.Region, containers: Collection[str]) -> dict[n.Node, lis
 def last_uses_on_host(sdfg: SDFG) -> dict[n.Node, list[str]]:
     """`last_uses` of the arguments, and of all containers that are declared outside kernels."""
     inner = [r for node in on_host(sdfg.body) if not is_kernel(node) for r in node.regions]
-    found = {}
+    found: dict[n.Node, list[str]] = {}
     for region in (sdfg.body, *inner):
         own = {node.container.name for node in region if isinstance(node, n.Declare)}
         own |= {container.name for container in sdfg.arguments if region is sdfg.body}
