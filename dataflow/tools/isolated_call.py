@@ -20,7 +20,7 @@ class Trial:
 
     def __init__(self, signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]):
         self.python, self.call = signature.python, (args, kwargs)
-        if device_arrays.behind(leaves := arguments.leaves_for(signature, args, kwargs)):
+        if device_arrays.described_by(leaves := arguments.leaves_for(signature, args, kwargs)):
             advice = "Pass NumPy arrays, and name the target."
             raise Refused("Arrays on a device cannot be copied for a trial run.", advice=advice)
         if arguments.distributed(args, kwargs):
