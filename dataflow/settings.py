@@ -170,7 +170,7 @@ _THREAD_VARIABLES = ("DATAFLOW_THREADS", "OMP_NUM_THREADS")
 
 
 def parse_settings(values: Mapping[str, Any]) -> dict[str, Any]:
-    for name in values.keys() - _SETTINGS.keys():
+    if name := min(values.keys() - _SETTINGS.keys(), default=None):
         close = difflib.get_close_matches(name, _SETTINGS, 1) or _SETTINGS
         raise TypeError(f"there is no setting {name!r}; did you mean {' or '.join(close)}?")
     return {name: _SETTINGS[name].parse(value, name) for name, value in values.items()}
@@ -219,7 +219,7 @@ def compiling(settings: Mapping[str, Any]) -> Iterator[None]:
 
 
 WATCHED_PREFIXES = (b"DATAFLOW_", b"CC", b"OMP_NUM_THREADS")
-# os.environ decodes all that it gives out, which would cost more than a whole call.
+# os.environ decodes all that it returns, which would cost more than a whole call.
 _ENVIRONMENT: Mapping[bytes, bytes] = getattr(os.environb, "_data", os.environb)
 
 

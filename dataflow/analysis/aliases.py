@@ -23,7 +23,7 @@ def aliases(sdfg: SDFG) -> dict[str, set[str]]:
 
 def may_be_unbound(sdfg: SDFG, name: str) -> bool:
     """Whether it may be attached to nothing. Only the checks before a read then make it safe."""
-    return _base(sdfg, name) in sdfg.derived(_sharing).get(_NOTHING, ())
+    return sdfg.base_of(name) in sdfg.derived(_sharing).get(_NOTHING, ())
 
 
 def _sharing(sdfg: SDFG) -> dict[str, set[str]]:
@@ -73,25 +73,21 @@ def escaping(sdfg: SDFG) -> frozenset[str]:
     Their layout is fixed.
     """
     exposed = frozenset().union(*(node.exposed for node in sdfg.body))
-    return frozenset([*(c.name for c in sdfg.arguments), *(_base(sdfg, name) for name in exposed)])
+    return frozenset([*(c.name for c in sdfg.arguments), *(sdfg.base_of(name) for name in exposed)])
 
 
 def observable(sdfg: SDFG) -> frozenset[str]:
     """The escaping containers whose elements may be read without a node that names them."""
     retained = frozenset().union(*(node.retained for node in sdfg.body))
-    return frozenset([*(c.name for c in sdfg.arguments), *(_base(sdfg, name) for name in retained)])
-
-
-def _base(sdfg: SDFG, name: str) -> str:
-    while isinstance(view := sdfg.declarations.get(name), n.View):
-        name = view.base.container
-    return name
+    return frozenset(
+        [*(c.name for c in sdfg.arguments), *(sdfg.base_of(name) for name in retained)]
+    )
 
 
 def memory_of(sdfg: SDFG, names: frozenset[str]) -> set[str]:
     """The containers whose memory may be touched under these names."""
     shared = sdfg.derived(aliases)
-    bases = {_base(sdfg, name) for name in names} if sdfg.derived(has_views) else set(names)
+    bases = {sdfg.base_of(name) for name in names} if sdfg.derived(has_views) else set(names)
     return bases.union(*(shared[name] for name in bases & shared.keys())) if shared else bases
 
 

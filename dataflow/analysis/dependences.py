@@ -118,9 +118,8 @@ class Dependence:
         line = f"line {access.source.line}" if access.source else "a node"
         if not where:
             return line
-        return f"iteration {where}" + (
-            "" if self.first.source == self.second.source else f" of {line}"
-        )
+        is_one_line = self.first.source == self.second.source
+        return f"iteration {where}" if is_one_line else f"iteration {where} of {line}"
 
 
 def find_dependence(

@@ -22,14 +22,12 @@ from dataflow.ir.expr import (
 )
 from dataflow.ir.index import Index
 from dataflow.ir.term import Expr
+from dataflow.ir.text import INFIX
 from dataflow.support import concurrency
 
 _BUDGET = 300_000  # isl operations for one question; running out is "don't know"
 _CONDITIONS = 4  # of the facts, only the latest: each may double the pieces of a set
-_SPELLING = {
-    **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
-    **{"equal": "=", "not_equal": "!=", "logical_and": "and", "logical_or": "or"},
-}
+_SPELLING = INFIX | {"equal": "="}
 _SPLITTING = re.compile(" or |!=|not")
 _lock = concurrency.lock()
 
@@ -45,9 +43,8 @@ class System:
         self.opaque: list[Index] = []
         self._facts, self._conditions = facts, list(conditions)
         self._constraints: list[str] = []
-        for condition in self._conditions:
-            for part in conjuncts(condition):
-                self._constraints.append(self._condition(part))
+        for part in (part for condition in self._conditions for part in conjuncts(condition)):
+            self._constraints.append(self._condition(part))
         unused = list(facts.conditions[-_CONDITIONS:])
         while related := [c for c in unused if any(Index.of(s) in self.variables for s in c.names)]:
             for condition in related:
@@ -213,8 +210,9 @@ def _is_empty(space: str, convex: tuple[str, ...], splitting: tuple[str, ...]) -
             return True
         if splitting:
             sample = isl.Set.from_point(points.sample_point())
-            for violated in (x for x in map(allowed, splitting) if not sample.is_subset(x)):
-                return all(is_empty(points & piece.to_set()) for piece in violated.get_basic_sets())
+            for constraint in map(allowed, splitting):
+                if not sample.is_subset(constraint):
+                    return all(is_empty(points & x.to_set()) for x in constraint.get_basic_sets())
         return False
 
     return bool(_ask(_set(space, convex), is_empty))

@@ -63,14 +63,11 @@ def from_sympy(formula: Any) -> Index:
     polynomial = formula.as_poly(*symbols) if symbols else None
     if polynomial is None or not all(weight.is_Integer for weight in polynomial.coeffs()):
         raise ValueError(f"a size must be a polynomial with integer coefficients, not {formula}")
-    return Index(
-        {
-            tuple(
-                s.name for s, power in zip(symbols, powers, strict=True) for _ in range(power)
-            ): int(weight)
-            for powers, weight in polynomial.terms()
-        }
-    )
+    terms = {}
+    for powers, weight in polynomial.terms():
+        factors = zip(symbols, powers, strict=True)
+        terms[tuple(s.name for s, power in factors for _ in range(power))] = int(weight)
+    return Index(terms)
 
 
 def cost(region: n.Region) -> Cost:
@@ -90,9 +87,8 @@ def cost(region: n.Region) -> Cost:
         for x in region
         if isinstance(x, n.Let) and isinstance(x.value, Index)
     }
-    return Cost(
-        *(sympy.expand(total.subs(list(known.items())[::-1])) for total in (work, moved, peak))
-    )
+    definitions = list(known.items())[::-1]
+    return Cost(*(sympy.expand(total.subs(definitions)) for total in (work, moved, peak)))
 
 
 def _node_cost(node: n.Node) -> Cost:
@@ -103,10 +99,10 @@ def _node_cost(node: n.Node) -> Cost:
         peak = _highest(peak, axis)
     if isinstance(node, n.Library):
         work += 2 * to_sympy(node.output.size * node.operands[0].shape[-1])
-    combines = n.combiner_of(node) is not None
     work += own_work(node)
     if not isinstance(node, n.Declare | n.Bind | n.Return):
-        for memlet in (*node.inputs, *node.outputs * (1 + combines)):
+        read_back = node.outputs if n.combiner_of(node) else ()
+        for memlet in (*node.inputs, *read_back, *node.outputs):
             moved += _bytes(memlet)
     return Cost(work, moved, peak)
 
@@ -134,9 +130,7 @@ def _operations(term: Term) -> int:
     if isinstance(term, Memlet | n.Check):
         return 0
     parts = (
-        (getattr(term, name) for name in term.value_fields)
-        if isinstance(term, n.Node)
-        else term.parts
+        [getattr(term, x) for x in term.value_fields] if isinstance(term, n.Node) else term.parts
     )
     flat = (each for part in parts for each in (part if isinstance(part, tuple) else [part]))
     return (isinstance(term, Op) and "cast" not in term.operator) + sum(map(_operations, flat))
@@ -151,7 +145,7 @@ def _summed(each: Any, axis: n.Axis) -> Any:
 
 
 def _highest(each: Any, axis: n.Axis) -> Any:
-    ends = (axis.start, axis.start + axis.step * (axis.size - 1))
+    ends = (axis.start, axis.value_at(axis.size - 1))
     return larger(*(each.subs(size_symbol(axis.name), to_sympy(end)) for end in ends))
 
 

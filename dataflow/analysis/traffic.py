@@ -42,9 +42,9 @@ def _received(halo: Halo, block: Memlet, footprint: Footprint) -> Any:
     all_read, beyond = stop - first + high - low, larger(-low, 0) + larger(high, 0)
     if halo.reader == EVERYONE or (all_read.is_number and not beyond.is_number):
         positions = all_read
+    elif beyond.is_number and not all_read.is_number:
+        positions = beyond
     else:
-        positions = (
-            beyond if beyond.is_number and not all_read.is_number else sympy.Min(all_read, beyond)
-        )
+        positions = sympy.Min(all_read, beyond)
     row = product(extent for k, extent in enumerate(block.shape) if k != halo.split.axis)
     return sympy.ceiling(positions / halo.split.scale) * to_sympy(row) * block.dtype.itemsize

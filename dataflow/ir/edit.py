@@ -10,7 +10,7 @@ from dataflow.errors import Source
 from dataflow.ir.index import FUNCTIONS, ZERO, Call, Index, maximum, minimum
 from dataflow.ir.memory import Memlet, Shape
 from dataflow.ir.names import Names, stem
-from dataflow.ir.nodes import Axis, Map, Node, Reduce, Region, Schedule, walk
+from dataflow.ir.nodes import Axis, Map, Node, Reduce, Region, Schedule, defined_names
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Term
 
@@ -76,8 +76,7 @@ def replace_factors(term: T, rule: Callable[[Call], Index | None]) -> T:
 def clone(region: Iterable[Node], names: Names) -> Region:
     """A second copy of some nodes, with fresh names for all that they define."""
     region = tuple(region)
-    defined = [name for n in walk(region) for name in (n.defines, *n.binds) if name]
-    fresh = {name: names.fresh(name) for name in defined}
+    fresh = {name: names.fresh(name) for name in defined_names(region)}
     return rewrite((node.renamed(fresh) for node in region), lambda node: [node.but(id=0)])
 
 

@@ -204,11 +204,9 @@ class Index(Expr):
     def __floordiv__(self, other: Index | int) -> Index:
         divisor = Index.of(other)
         quotient, rest = self._divide(divisor)
-        return (
-            quotient
-            if _is_remainder(rest, divisor)
-            else quotient + _call("floordiv", rest, divisor)
-        )
+        if _is_remainder(rest, divisor):
+            return quotient
+        return quotient + _call("floordiv", rest, divisor)
 
     def __mod__(self, other: Index | int) -> Index:
         divisor = Index.of(other)

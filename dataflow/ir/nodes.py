@@ -59,6 +59,10 @@ class Axis(Term):
             return all_of(at_most(self.start, i), less(i, self.stop), on_grid)
         return all_of(at_most(i, self.start), less(self.stop, i), on_grid)
 
+    def value_at(self, iteration: Index | int) -> Index:
+        """Return the value of the symbol in an iteration, counted from 0."""
+        return self.start + self.step * iteration
+
     @staticmethod
     def over(name: str, extent: Index | int) -> Axis:
         return Axis(name, ZERO, Index.of(extent))
@@ -610,6 +614,11 @@ def walk(region: Iterable[Node]) -> Iterator[Node]:
     while pending:
         yield (current := pending.pop())
         pending += current.children[::-1]
+
+
+def defined_names(region: Iterable[Node]) -> list[str]:
+    """List the names that the nodes define or bind at any depth, in program order."""
+    return [name for node in walk(region) for name in (node.defines, *node.binds) if name]
 
 
 def memlets(region: Iterable[Node]) -> Iterator[Memlet]:

@@ -60,6 +60,12 @@ class SDFG:
             memlet = memlet.through(view.base)
         return memlet
 
+    def base_of(self, name: str) -> str:
+        """Return the name of the container that holds the elements of a container or a view."""
+        while isinstance(view := self.declarations.get(name), View):
+            name = view.base.container
+        return name
+
     def fresh_names(self) -> Names:
         taken = [name for p in self.signature.parameters for name in (p.name, *p.symbols)]
         return Names(set(taken).union(self.signature.callbacks, *(n.names for n in self.body)))

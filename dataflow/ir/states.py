@@ -73,22 +73,18 @@ class State:
         }
 
     def _memory(self, name: str) -> str:
-        """Equal for containers that may share memory."""
-        base = _base(self.sdfg, name)
+        """Return a key that is equal for containers that may share memory."""
+        base = self.sdfg.base_of(name)
         return "<handled>" if base in self.sdfg.derived(_handled) else base
 
     def __repr__(self) -> str:
         return f"State({'; '.join(map(text.headline, self.nodes))})"
 
 
-def _base(sdfg: SDFG, name: str) -> str:
-    return sdfg.resolve(sdfg.containers[name].whole).container
-
-
 def _handled(sdfg: SDFG) -> set[str]:
     """The containers whose memory some handle may refer to."""
     ends = (node for node in sdfg.walk() if isinstance(node, n.Bind | n.Attach))
-    return {_base(sdfg, name) for node in ends for name in node.exposed}
+    return {sdfg.base_of(name) for node in ends for name in node.exposed}
 
 
 def boundary(sdfg: SDFG, node: n.Node) -> Iterator[tuple[Memlet, bool]]:

@@ -8,15 +8,12 @@ from dataflow.ir import nodes as n
 from dataflow.ir.expr import FALSE, FLOAT64, Const, Op, Symbol
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Combiner, Container, Memlet, Storage, dense_strides, positions
-from dataflow.ir.operators import IDENTITIES
+from dataflow.ir.operators import IDENTITIES, OPERATORS
 from dataflow.ir.signature import Signature
 from dataflow.ir.term import Expr
 
-_INFIX = {
-    **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/"},
-    **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
-    **{"equal": "==", "not_equal": "!=", "logical_and": "and", "logical_or": "or"},
-}
+INFIX = {name: operator.infix for name, operator in OPERATORS.items() if operator.infix}
+INFIX |= {"logical_and": "and", "logical_or": "or"}
 
 
 def graph(name: str, signature: Signature, arguments: Iterable[Container], body: n.Region) -> str:
@@ -60,14 +57,14 @@ def headline(node: n.Node) -> str:
         case n.Check(condition, error, message, _, values):
             guard = "" if condition == FALSE else f"check {expression(condition)} else "
             raised = f"{error}({', '.join([repr(message), *map(str, values)])})"
-            return f"{guard}raise {raised}" + " precisely" * node.is_precise
+            return f"{guard}raise {raised}" + (" precisely" if node.is_precise else "")
         case n.Loop():
             return f"for {axis(node.axis)}"
         case n.Map(axes, _, schedule):
             into = f" into {', '.join(node.accumulated)}" if node.accumulated else ""
             how = "" if schedule is n.Schedule.UNSCHEDULED else f" @{schedule}"
             how += f"({node.threads})" if node.threads else ""
-            how += " atomically" * getattr(node, "atomic", False)
+            how += " atomically" if getattr(node, "atomic", False) else ""
             return f"{type(node).__name__.lower()} {', '.join(map(axis, axes))}{into}{how}"
         case n.Move(array, to):
             return f"copy {array} to {to}"
@@ -114,8 +111,8 @@ def memlet(of: Memlet) -> str:
 
 def expression(expr: Expr, nested: bool = False) -> str:
     match expr:
-        case Op(operator, (left, right)) if operator in _INFIX:
-            text = f"{expression(left, True)} {_INFIX[operator]} {expression(right, True)}"
+        case Op(operator, (left, right)) if operator in INFIX:
+            text = f"{expression(left, True)} {INFIX[operator]} {expression(right, True)}"
             return f"({text})" if nested else text
         case Op(operator, args, dtype):
             name = {"cast": str(dtype), "bitcast": f"bits_as_{dtype}"}.get(operator, operator)

@@ -57,9 +57,8 @@ def verify(sdfg: SDFG) -> None:
     """Raise InvalidGraph at the first node that breaks an invariant."""
     visible: Visible = {container.name: container for container in sdfg.arguments}
     for parameter in sdfg.signature.parameters:
-        visible |= dict.fromkeys(
-            parameter.symbols, INT64 if parameter.is_array else parameter.dtype
-        )
+        dtype = INT64 if parameter.is_array else parameter.dtype
+        visible |= dict.fromkeys(parameter.symbols, dtype)
     _Verifier(visible, sdfg.signature.callbacks).region(sdfg.body, ())
 
 
@@ -135,9 +134,8 @@ class _Verifier:
                 rank = len(shape)
             case Op(operator, args, dtype):
                 self.require(operator in OPERATORS, f"{operator} is not an operator")
-                self.require(
-                    not any(getattr(a, "shape", ()) for a in args), "an operand is an array"
-                )
+                has_array = any(getattr(arg, "shape", ()) for arg in args)
+                self.require(not has_array, "an operand is an array")
                 if operator == "select":
                     self.require(args[0].dtype == BOOL, "select needs a boolean")
                     args = args[1:]
@@ -159,9 +157,8 @@ class _Verifier:
         match node:
             case n.Tasklet(output, value) | n.Accumulate(output, value) | n.Fill(output, value):
                 self.require(output.dtype == value.dtype, "the value has another dtype")
-                self.require(
-                    isinstance(node, n.Fill) or not output.shape, "it writes many elements"
-                )
+                is_element = isinstance(node, n.Fill) or not output.shape
+                self.require(is_element, "it writes many elements")
                 self.require(not getattr(value, "shape", ()), "the value is an array")
             case n.Let(_, value):
                 self.require(not getattr(value, "shape", ()), "the value is an array")
@@ -174,9 +171,8 @@ class _Verifier:
                 self.require(fits, "the ranks are not those of a matrix product")
             case n.Copy(output, other) | n.Transfer(output, other):
                 self.require(output.dtype == other.dtype, "the dtypes differ")
-                self.require(
-                    isinstance(node, n.Transfer) or output.shape == other.shape, "shapes differ"
-                )
+                fits = isinstance(node, n.Transfer) or output.shape == other.shape
+                self.require(fits, "shapes differ")
             case n.View(declared, base):
                 self.require(declared.shape == base.shape, "the shapes differ")
             case n.Declare(declared):

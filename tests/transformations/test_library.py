@@ -607,8 +607,8 @@ RULES = {
     "hoist_checks": Rule(
         program(checked),
         lambda graph: not nodes(graph, ir.Loop)[0].errors,
-        program(searching),
-        "No check",
+        lambda: program(searching)().apply("hoist_checks"),  # one check follows a write
+        "No check in this loop can be decided",
     ),
     "hoist_invariants": Rule(
         scaling(False),

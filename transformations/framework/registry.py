@@ -18,6 +18,7 @@ from dataflow.ir.verify import verify
 from dataflow.settings import config
 from dataflow.transformations.framework.dumps import dump
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., SDFG])
 SEE_MATCHES = "See `matches()` for what applies."
 
@@ -104,15 +105,17 @@ def hint(name: str, known: Collection[str]) -> str:
 
 def log_and_verify(name: str, before: SDFG, after: SDFG) -> SDFG:
     """Log, dump and verify one step, if the settings ask for that."""
-    if after is not before and config.debugprint:
+    if after is before:
+        return after
+    if config.debugprint:
         changes = difflib.unified_diff(repr(before).splitlines(), repr(after).splitlines(), n=0)
         lines = [line for line in list(changes)[2:] if line[0] in "+-"]
         print(f"{name} changed {before.name}:", *lines, sep="\n  ", file=sys.stderr)
-    if after is not before and config.dump_ir:
+    if config.dump_ir:
         dump(after.name, f"{name}.txt", f"{after!r}\n")
-    if after is not before and config.validate:
+    if config.validate:
         verify(after)
-    if after is not before and (watcher := _watcher.get()):
+    if watcher := _watcher.get():
         watcher(name, after)
     return after
 
@@ -121,13 +124,18 @@ _watcher: ContextVar[Callable[[str, SDFG], object] | None] = ContextVar("watcher
 
 
 @contextmanager
-def watching(watcher: Callable[[str, SDFG], object]) -> Iterator[None]:
-    """Call `watcher` with the name and result of each step, and of each pass after its steps."""
-    token = _watcher.set(watcher)
+def _setting(variable: ContextVar[Any], value: T) -> Iterator[T]:
+    """Give a context variable a value inside a `with` block."""
+    token = variable.set(value)
     try:
-        yield
+        yield value
     finally:
-        _watcher.reset(token)
+        variable.reset(token)
+
+
+def watching(watcher: Callable[[str, SDFG], object]) -> AbstractContextManager[object]:
+    """Call `watcher` with the name and result of each step, and of each pass after its steps."""
+    return _setting(_watcher, watcher)
 
 
 _running: ContextVar[str] = ContextVar("running", default="")
@@ -135,11 +143,8 @@ _running: ContextVar[str] = ContextVar("running", default="")
 
 def run_pass(name: str, step: Callable[[SDFG], SDFG], sdfg: SDFG) -> SDFG:
     """Run a pass under a name by which a recipe can keep it off a kernel."""
-    token = _running.set(name)
-    try:
+    with _setting(_running, name):
         return log_and_verify(name, sdfg, step(sdfg))
-    finally:
-        _running.reset(token)
 
 
 def kernel_options(sdfg: SDFG, node: n.Node, step: str = "") -> AbstractContextManager[None]:
@@ -171,15 +176,10 @@ def note(text: str) -> None:
         print(text, file=sys.stderr)
 
 
-@contextmanager
-def taking_notes() -> Iterator[list[str]]:
-    token = _notes.set(notes := list[str]())
-    try:
-        yield notes
-    finally:
-        _notes.reset(token)
+def taking_notes() -> AbstractContextManager[list[str]]:
+    """Collect in a list what `note` reports inside a `with` block."""
+    return _setting(_notes, list[str]())
 
 
 def shares_data(first: n.Node, second: n.Node) -> bool:
-    common = (first.reads | first.writes) & (second.reads | second.writes)
-    return bool(common)
+    return not (first.reads | first.writes).isdisjoint(second.reads | second.writes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from itertools import takewhile
+from itertools import compress, takewhile
 from typing import Any
 
 from dataflow.analysis.aliases import escaping, memory_of, writes_arguments
@@ -74,14 +74,10 @@ def hoist_checks(sdfg: SDFG, scope: n.Scope) -> SDFG:
                 if proves(facts, condition):
                     continue
                 if is_certain or node in opening:
-                    shown = [
-                        k
-                        for k, v in enumerate(node.values)
-                        if scope.inner_names.isdisjoint(v.names)
-                    ]
-                    labels, values = (
-                        tuple(of[k] for k in shown) for of in (node.labels, node.values)
-                    )
+                    # The message keeps the values that exist before the loop.
+                    shown = [scope.inner_names.isdisjoint(value.names) for value in node.values]
+                    labels = tuple(compress(node.labels, shown))
+                    values = tuple(compress(node.values, shown))
                     hoisted.append(node.but(condition=condition, labels=labels, values=values))
                     continue
             kept.append(node)
@@ -167,8 +163,10 @@ def remove_counter_checks(sdfg: SDFG) -> SDFG:
     """
     checks = (x for x in sdfg.walk() if isinstance(x, n.Check))
     counted = {x: terms for x in checks if (terms := _summed(x.condition))}
+    if not counted:
+        return sdfg
     sources: dict[str, list[Any]] = defaultdict(list)
-    for node in sdfg.walk() if counted else ():
+    for node in sdfg.walk():
         if isinstance(node, n.Let):
             sources[node.name].append(node)
         for memlet in node.outputs:

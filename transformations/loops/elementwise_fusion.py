@@ -23,7 +23,7 @@ from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
-from dataflow.transformations.loops.producers import iteration_of, writes_every_element
+from dataflow.transformations.loops.producers import iteration_of, sole_store, writes_every_element
 from dataflow.transformations.simplify.value_numbering import MAX_DEPTH
 
 
@@ -48,11 +48,10 @@ def fuse_elementwise(sdfg: SDFG) -> SDFG:
 
 def _store_of(node: n.Node) -> n.Tasklet | None:
     """The one store of an elementwise map, which otherwise only defines symbols."""
-    if type(node) is not n.Map or node.schedule is not n.Schedule.UNSCHEDULED or not node.body:
+    if type(node) is not n.Map or node.schedule is not n.Schedule.UNSCHEDULED:
         return None
-    *lets, store = node.body
-    is_plain = isinstance(store, n.Tasklet) and not store.output.wcr
-    return store if is_plain and all(isinstance(let, n.Let) for let in lets) else None  # type: ignore[return-value]
+    store = sole_store(node.body)
+    return store if store and not store.output.wcr else None
 
 
 def _fused(sdfg: SDFG, region: n.Region) -> Iterator[n.Node]:
@@ -73,9 +72,8 @@ _Member = tuple[n.Map, dict[str, Index]]  # a producer, and its axes in terms of
 
 def _partition(sdfg: SDFG, region: n.Region) -> tuple[dict[int, list[_Member]], dict[str, int]]:
     """Scan backwards for the producers of each root, and the number of reads of each temporary."""
-    private = {x.container.name for x in region if isinstance(x, n.Allocate)} - sdfg.derived(
-        escaping
-    )
+    allocated = {x.container.name for x in region if isinstance(x, n.Allocate)}
+    private = allocated - sdfg.derived(escaping)
     first_use: dict[str, n.Node] = {}
     for node in region:
         for name in node.names & private - {node.defines}:
@@ -99,10 +97,8 @@ def _partition(sdfg: SDFG, region: n.Region) -> tuple[dict[int, list[_Member]], 
         # A broadcast or a gather would compute an element many times.
         axes = {name for index in use.element.index for name in index.names} & root.inner_names
         is_once = axes == set(root.binds) and len(root.binds) <= len(producer.axes)
-        is_element = use.element == container[use.element.index]
-        return (
-            use if is_once and is_element and writes_every_element(sdfg, producer, store) else None
-        )
+        is_exact = is_once and use.element == container[use.element.index]
+        return use if is_exact and writes_every_element(sdfg, producer, store) else None
 
     for position, node in reversed(list(enumerate(region))):
         if (store := _store_of(node)) is None:

@@ -41,9 +41,8 @@ def fission(sdfg: SDFG, scope: n.Scope, after: int | None = None) -> SDFG:
         cause = "The second part may rely on a check in the first."
         raise Refused(cause, checks[0].source, "Try hoist_checks first.")
     needed = frozenset().union(*(node.names for node in tail))
-    needed = needed.union(
-        *(sdfg.containers[name].names for name in needed & sdfg.containers.keys())
-    )
+    arrays = [sdfg.containers[name] for name in needed & sdfg.containers.keys()]
+    needed = needed.union(*(array.names for array in arrays))
     passed = [node for node in head if node.defines in needed]
     if declared := [node for node in passed if not isinstance(node, n.Let)]:
         cause = f"Both parts use {stem(declared[0].defines or '')}, which is declared in the body."
@@ -81,13 +80,13 @@ def peel(sdfg: SDFG, scope: n.Scope, count: int = 1, last: bool = False) -> SDFG
     first = maximum(axis.size - count, 0) if last else Index.of(0)
     peeled = []
     for k in range(count):
-        value = {axis.name: axis.start + axis.step * (first + k)}
+        value = {axis.name: axis.value_at(first + k)}
         body = clone((node.substitute(value) for node in outer.body), names)
         peeled.append(n.Branch(less(k, axis.size), body, source=scope.source))
     if last:
-        rest = outer.but(axes=(axis.but(stop=axis.start + axis.step * first),))
+        rest = outer.but(axes=(axis.but(stop=axis.value_at(first)),))
         return sdfg.replace(scope, rest, *peeled)
-    rest = outer.but(axes=(axis.but(start=axis.start + axis.step * count),))
+    rest = outer.but(axes=(axis.but(start=axis.value_at(count)),))
     return sdfg.replace(scope, *peeled, rest)
 
 

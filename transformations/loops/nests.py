@@ -21,7 +21,7 @@ from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular, replace_factors, split, tiles_of, within_tile
 from dataflow.ir.expr import all_of, less
-from dataflow.ir.index import Call, Index, maximum, minimum, product
+from dataflow.ir.index import Call, maximum, minimum, product
 from dataflow.ir.memory import unravel
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
@@ -29,7 +29,6 @@ from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.parallelize import require_free_order
 
 LONGEST_UNROLL = 64
-_DIGITS = ("floordiv", "mod")
 
 
 @transformation
@@ -65,7 +64,7 @@ def flatten(sdfg: SDFG, node: n.Map) -> SDFG:
     sizes = tuple(facts.simplified(axis.size) for axis in axes)
     flat = n.Axis.over(sdfg.fresh_names().fresh(axes[0].name), product(sizes))
     digits = zip(axes, unravel(flat.index, sizes), strict=True)
-    values = {axis.name: axis.start + axis.step * digit for axis, digit in digits}
+    values = {axis.name: axis.value_at(digit) for axis, digit in digits}
     return sdfg.replace(node, node.but(axes=(flat, *node.axes[count:])).substitute(values))
 
 
@@ -76,21 +75,23 @@ def unflatten(sdfg: SDFG, node: n.Map) -> SDFG:
     memlets = n.memlets(node.body)
     calls = dict.fromkeys(call for m in memlets for index in m.index for call in index.calls)
     for position, axis in enumerate(node.axes):
-        for call in calls if axis == n.Axis.over(axis.name, axis.stop) else ():
-            if call.function in ("floordiv", "mod") and call.args[0] == axis.index:
-                size, count = call.args[1], axis.stop // call.args[1]
-                is_known = size.names.isdisjoint(node.inner_names) and count * size == axis.stop
-                if is_known and not count.calls and facts.nonnegative(size):
-                    slow, fast = (n.Axis.over(names.fresh(axis.name), x) for x in (count, size))
-                    parts = {
-                        Call(f, call.args): a.index
-                        for f, a in zip(_DIGITS, (slow, fast), strict=True)
-                    }
-                    axes = (*node.axes[:position], slow, fast, *node.axes[position + 1 :])
-                    new = replace_factors(node.but(axes=axes), parts.get)
-                    return sdfg.replace(
-                        node, new.substitute({axis.name: slow.index * size + fast.index})
-                    )
+        if axis != n.Axis.over(axis.name, axis.stop):
+            continue
+        for call in calls:
+            if call.function not in ("floordiv", "mod") or call.args[0] != axis.index:
+                continue
+            size, count = call.args[1], axis.stop // call.args[1]
+            is_known = size.names.isdisjoint(node.inner_names) and count * size == axis.stop
+            if is_known and not count.calls and facts.nonnegative(size):
+                slow, fast = (n.Axis.over(names.fresh(axis.name), x) for x in (count, size))
+                parts = {
+                    Call("floordiv", call.args): slow.index,
+                    Call("mod", call.args): fast.index,
+                }
+                axes = (*node.axes[:position], slow, fast, *node.axes[position + 1 :])
+                new = replace_factors(node.but(axes=axes), parts.get)
+                flat = slow.index * size + fast.index
+                return sdfg.replace(node, new.substitute({axis.name: flat}))
     cause = "No axis is divided by a factor of its extent."
     raise Refused(cause, node.source, "Try tile.")
 
@@ -191,9 +192,8 @@ def skew(sdfg: SDFG, outer: n.Loop, factor: int = 1) -> SDFG:
     touched, level = accesses(inner.body), factor * i.index + j.index
     later = level.renamed({axis.name: primed(axis.name) for axis in axes})
     swapped, facts = all_of(precedes(i), less(later, level)), facts_at(sdfg, outer)
-    if conflict := find_dependence(
-        sdfg, facts, touched, touched, axes, swapped, reorderable(touched)
-    ):
+    commuting = reorderable(touched)
+    if conflict := find_dependence(sdfg, facts, touched, touched, axes, swapped, commuting):
         cause = f"With the factor {factor}, a dependence leads to an earlier front."
         raise Refused(cause, conflict.first.source, "A larger factor may avoid it.", conflict)
     name = sdfg.fresh_names().fresh("front")
@@ -201,9 +201,8 @@ def skew(sdfg: SDFG, outer: n.Loop, factor: int = 1) -> SDFG:
     first = maximum(i.start, (front.index - j.stop) // factor + 1)
     along = i.but(start=first, stop=minimum(i.stop, (front.index - j.start) // factor + 1))
     body = tuple(node.substitute({j.name: front.index - factor * i.index}) for node in inner.body)
-    return sdfg.replace(
-        outer, outer.but(axes=(front,), body=(outer.but(axes=(along,), body=body, id=0),))
-    )
+    wavefront = outer.but(axes=(along,), body=body, id=0)
+    return sdfg.replace(outer, outer.but(axes=(front,), body=(wavefront,)))
 
 
 def _scope_like(sdfg: SDFG, facts: Facts, old: n.Scope, axis: n.Axis, body: n.Region) -> n.Scope:
@@ -257,6 +256,6 @@ def unroll(sdfg: SDFG, node: n.Scope) -> SDFG:
     names = sdfg.fresh_names()
     body: list[n.Node] = []
     for k in range(count):
-        value = {axis.name: axis.start + axis.step * Index.of(k)}
+        value = {axis.name: axis.value_at(k)}
         body += clone((child.substitute(value) for child in node.body), names)
     return sdfg.replace(node, *([node.but(axes=tuple(outer), body=tuple(body))] if outer else body))

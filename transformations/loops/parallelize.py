@@ -36,9 +36,8 @@ def loop_to_map(sdfg: SDFG, loop: n.Loop) -> SDFG:
         case Dependence() as conflict:
             advice = "Try detect_reduction or loop_to_map."
             raise Refused(_cannot(loop), conflict.first.source or loop.source, advice, conflict)
-    return sdfg.replace(
-        loop, n.Map((rising(loop.axis),), loop.body, source=loop.source, id=loop.id)
-    )
+    parallel = n.Map((rising(loop.axis),), loop.body, source=loop.source, id=loop.id)
+    return sdfg.replace(loop, parallel)
 
 
 @transformation

@@ -37,8 +37,7 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
         return Refused(cause, producer.source, "Simplify first. Try fuse_maps.")
 
     body = _unmasked(sdfg, producer)
-    lets, store = body[:-1], body[-1] if body else None
-    if not isinstance(store, n.Tasklet) or not all(isinstance(let, n.Let) for let in lets):
+    if (store := sole_store(body)) is None:
         raise refuse("The map does more than compute one element in each iteration.")
     container = sdfg.containers[name := store.output.container]
     _, region, position = sdfg.place(producer)
@@ -70,7 +69,14 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
     for node in life if inputs else ():
         if node.has(Effect.OPAQUE) or not inputs.isdisjoint(memory_of(sdfg, node.writes)):
             raise refuse(f"What {stem(name)} is computed from changes before its last use.")
-    return Production(producer, None if refill else allocation, lets, store, readers)
+    return Production(producer, None if refill else allocation, body[:-1], store, readers)
+
+
+def sole_store(body: n.Region) -> n.Tasklet | None:
+    """Return the last node of a body if it is a store, and all the others only define symbols."""
+    if body and isinstance(store := body[-1], n.Tasklet):
+        return store if all(isinstance(node, n.Let) for node in body[:-1]) else None
+    return None
 
 
 def writes_every_element(sdfg: SDFG, producer: n.Map, store: n.Tasklet) -> bool:
@@ -88,10 +94,7 @@ def writes_every_element(sdfg: SDFG, producer: n.Map, store: n.Tasklet) -> bool:
 
 def _updates_in_place(sdfg: SDFG, producer: n.Map, store: n.Tasklet, reader: n.Node) -> bool:
     """Whether, as in `x += y`, the formula would read only the element that is then written."""
-    if type(reader) is not n.Map or not reader.body:
-        return False
-    *lets, last = reader.body
-    if not isinstance(last, n.Tasklet) or not all(isinstance(let, n.Let) for let in lets):
+    if type(reader) is not n.Map or (last := sole_store(reader.body)) is None:
         return False
     written = memory_of(sdfg, last.writes)
     old = [m for x in n.walk(producer.body) for m in x.inputs if memory_of(sdfg, m.names) & written]
@@ -153,9 +156,8 @@ def inlined(sdfg: SDFG, found: Production) -> SDFG:
     new = {reader: rewrite([reader], inline) for reader in found.readers}
     new |= {node: () for node in (found.producer, found.allocation) if node}
     region = sdfg.place(found.producer).region
-    return sdfg.replace_region(
-        found.producer, (x for node in region for x in new.get(node, [node]))
-    )
+    nodes = (x for node in region for x in new.get(node, [node]))
+    return sdfg.replace_region(found.producer, nodes)
 
 
 def _computing(found: Production, element: Memlet, names: Names) -> list[n.Let]:

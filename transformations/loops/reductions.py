@@ -53,12 +53,8 @@ def _redirected(body: n.Region, place: Callable[[Memlet], Memlet | None]) -> n.R
         if isinstance(node, n.Accumulate) and (output := place(node.output)):
             return [node.but(output=output)]
         if isinstance(node, n.Reduce):  # what was one accumulator may now be several
-            inside = [m for child in n.walk(node.body) for m in child.outputs]
-            new = [
-                m.container
-                for m in inside
-                if m.container in moved and moved[m.container] in node.accumulators
-            ]
+            inside = (m.container for child in n.walk(node.body) for m in child.outputs)
+            new = [name for name in inside if moved.get(name) in node.accumulators]
             kept = [name for name in node.accumulators if name in node.writes]
             return [node.but(accumulators=tuple(dict.fromkeys([*kept, *new])))]
         return None
@@ -89,9 +85,8 @@ def accumulate_locally(sdfg: SDFG, node: n.Reduce) -> SDFG:
                 exists = container.holds(memlet.index)
                 after.append(fold if facts.holds(exists) else n.Branch(exists, (fold,)))
     if not scalars:
-        raise Refused(
-            "No accumulator is one fixed element of an array.", node.source, "Try split_reduction."
-        )
+        cause = "No accumulator is one fixed element of an array."
+        raise Refused(cause, node.source, "Try split_reduction.")
     return _with_folds(sdfg, node, [*before, *_redirected((node,), scalars.get), *after])
 
 
@@ -151,11 +146,10 @@ def split_in_chunks(
         chunks = minimum(chunks, 2 * maximum(pairs, 1))
     whole = split(node.but(schedule=n.Schedule.UNSCHEDULED), 1)
     length = n.Let(names.fresh("share"), (node.axes[0].size + count - 1) // count)
-    chunk = (
-        cyclic_chunk(whole, part, count, names)
-        if interleaved
-        else contiguous_chunk(whole, part, length.name)
-    )
+    if interleaved:
+        chunk = cyclic_chunk(whole, part, count, names)
+    else:
+        chunk = contiguous_chunk(whole, part, length.name)
     body = (*copies.fills(part), *copies.redirected(chunk, part))
     steps = [
         *([] if interleaved else [length]),
@@ -167,17 +161,14 @@ def split_in_chunks(
     if size.constant is None:  # the copies may cost more than all the work
         serial = clone([split(node, 1).but(schedule=n.Schedule.SEQUENTIAL)], names)
         steps = [n.Branch(less(1, count), tuple(steps), serial, source=node.source)]
-    return _with_folds(
-        sdfg,
-        node,
-        [n.Let(str(count), facts.simplified(maximum(chunks, 1)), source=node.source), *steps],
-    )
+    number = n.Let(str(count), facts.simplified(maximum(chunks, 1)), source=node.source)
+    return _with_folds(sdfg, node, [number, *steps])
 
 
 def cyclic_chunk(node: n.Map, part: Index, count: Index, names: Names) -> n.Map:
     (axis,) = node.axes
     iteration = n.Axis.over(names.fresh(axis.name), (axis.size - part + count - 1) // count)
-    value = {axis.name: axis.start + axis.step * (iteration.index * count + part)}
+    value = {axis.name: axis.value_at(iteration.index * count + part)}
     return node.but(axes=(iteration,), body=tuple(child.substitute(value) for child in node.body))
 
 

@@ -6,12 +6,15 @@ moves across one, so they are kept only in time loops, and there only between st
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from dataflow.analysis.aliases import writes_arguments
 from dataflow.analysis.cost import work
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rewrite
 from dataflow.ir.expr import FLOAT64, apply, cast, constant
 from dataflow.ir.index import INT64, Index, maximum, minimum
+from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
 
 _STRIP_WORK = 2**32  # operations from one safepoint to the next: some tenths of a second
@@ -47,16 +50,16 @@ def _is_time_loop(sdfg: SDFG, loop: n.Scope | n.While) -> bool:
         if isinstance(node, n.Let | n.Scope) and not varying.isdisjoint(node.own_names):
             varying.update(node.binds or [node.defines or ""])
     changes_objects = any(isinstance(node, n.Poll) and node.body for node in loop.body)
-    if all(varying.isdisjoint(sdfg.resolve(memlet).names) for memlet in n.memlets(loop.body)):
+
+    def are_invariant(memlets: Iterable[Memlet]) -> bool:
+        return all(varying.isdisjoint(sdfg.resolve(memlet).names) for memlet in memlets)
+
+    if are_invariant(n.memlets(loop.body)):
         return changes_objects or writes_arguments(sdfg, loop)
     statements = (x for x in inside if isinstance(x, n.Map | n.Transfer | n.Fill | n.Library))
     return any(
         (changes_objects or writes_arguments(sdfg, statement))
-        and all(
-            varying.isdisjoint(sdfg.resolve(memlet).names)
-            for node in n.walk([statement])
-            for memlet in node.outputs
-        )
+        and are_invariant(memlet for node in n.walk([statement]) for memlet in node.outputs)
         for statement in statements
     )
 
@@ -81,7 +84,7 @@ def strip_mine_polls(sdfg: SDFG) -> SDFG:
         full = maximum(Index.of(length.name), 1)
         strips = n.Axis.over(names.fresh("strip"), (axis.size - 1) // full + 1)
         done = strips.index * full
-        first, count = axis.start + axis.step * done, minimum(full, axis.size - done)
+        first, count = axis.value_at(done), minimum(full, axis.size - done)
         part = axis.but(start=first, stop=first + axis.step * count)
         head = clone((node.substitute({axis.name: first}) for node in (*loads, poll)), names)
         steps = (*head, loop.but(axes=(part,), body=body))

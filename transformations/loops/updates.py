@@ -25,9 +25,8 @@ def with_accumulates(sdfg: SDFG, body: n.Region, container: str) -> n.Region:
         operator, term = _as_update(value, store.output) or ("", value)
         if not operator:
             return store
-        return n.Accumulate(
-            store.output, term, Combiner.of(operator, term.dtype), source=store.source
-        )
+        combiner = Combiner.of(operator, term.dtype)
+        return n.Accumulate(store.output, term, combiner, source=store.source)
 
     return _with_stores(sdfg, body, container, accumulate)
 
@@ -162,6 +161,5 @@ def _as_conditional_update(
     if not (first and second and len(operators := {first[0], second[0]} - {""}) == 1):
         return None
     neutral = Combiner.of(operator := operators.pop(), scalar.dtype).neutral
-    return operator, apply(
-        "select", test, *(term if op else neutral for op, term in (first, second))
-    )
+    terms = (term if own else neutral for own, term in (first, second))
+    return operator, apply("select", test, *terms)

@@ -73,17 +73,13 @@ def _inline_producers(sdfg: SDFG, target: Target) -> SDFG:
 
 def _expand_small_product(sdfg: SDFG, node: n.Library, target: Target) -> SDFG:
     extents = (*node.output.shape, node.operands[0].shape[-1])
-    is_thin = any(
-        (extent.constant or profitability.SHORT + 1) <= profitability.SHORT for extent in extents
-    )
-    # Among parallel iterations, tiles of registers are as fast as BLAS, and need no calls.
-    is_repeated = sdfg.is_in_map(node)
-    if has_routine(sdfg, node, target) and not (
-        is_thin or is_repeated and node.output.dtype.kind == "f"
-    ):
-        if magnitude(node.output.size * extents[-1]) > _TINY_PRODUCT:
-            return sdfg
-    return expand_library(sdfg, node)
+    is_thin = any(map(profitability.is_short, extents))
+    # Inside a map, register tiles are as fast as BLAS, and need no calls.
+    is_batched = sdfg.is_in_map(node) and node.output.dtype.kind == "f"
+    is_tiny = magnitude(node.output.size * extents[-1]) <= _TINY_PRODUCT
+    if is_thin or is_batched or is_tiny or not has_routine(sdfg, node, target):
+        return expand_library(sdfg, node)
+    return sdfg
 
 
 def parallelize(sdfg: SDFG, loop: n.Loop) -> SDFG:

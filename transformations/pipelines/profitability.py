@@ -9,6 +9,7 @@ from dataflow.analysis.legality import perfect_nest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import Op
+from dataflow.ir.index import Index
 from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
@@ -16,10 +17,7 @@ from dataflow.settings import config
 from dataflow.transformations.algebra.complex_pairs import complex_sums, split_complex
 from dataflow.transformations.cpu.mapping import is_innermost, is_vectorizable_body
 from dataflow.transformations.framework.registry import shares_data
-from dataflow.transformations.loops.checks import (
-    check_extremes,
-    range_checks,
-)
+from dataflow.transformations.loops.checks import check_extremes, range_checks
 from dataflow.transformations.loops.fusion import fuse_maps
 from dataflow.transformations.loops.index_set_splitting import split_interior
 from dataflow.transformations.loops.iterations import hoist_invariants, invariants
@@ -41,14 +39,18 @@ _LONGEST_BODY = 48  # nodes that inlining copies
 _FUSION_WINDOW = 6  # earlier maps that one map tries to join
 
 
+def is_short(extent: Index, most: int = SHORT) -> bool:
+    """Return whether an extent is a constant from 1 to `most`."""
+    return extent.constant is not None and 0 < extent.constant <= most
+
+
 def hoist_arrays(sdfg: SDFG, loop: n.Loop | n.While) -> SDFG:
     """A C compiler hoists scalars itself, and a cheap array is better fused than stored."""
     if not any(child.contains(n.Map, n.Library, n.HostCall) for child in loop.body):
         return sdfg
     moved = invariants(sdfg, loop)
-    pays = any(
-        x.contains(n.Reduce, n.Library, n.HostCall) or (x.children and is_costly(x)) for x in moved
-    )
+    heavy = (n.Reduce, n.Library, n.HostCall)
+    pays = any(x.contains(*heavy) or (x.children and is_costly(x)) for x in moved)
     return hoist_invariants(sdfg, loop) if pays else sdfg
 
 
@@ -57,25 +59,19 @@ def inline_if_cheap(sdfg: SDFG, producer: n.Map, target: Target) -> SDFG:
     name, cost = found.store.output.container, sum(map(operations, producer.body)) - 1
     reads = [access for access in accesses(found.readers) if access.memlet.container == name]
     if cost > _TRIVIAL:
-        is_reused = any(_is_repeated(sdfg, found, read) for read in reads) or any(
-            node.contains(n.While) for node in found.readers
-        )
+        in_while = any(node.contains(n.While) for node in found.readers)
+        if in_while or any(_is_repeated(sdfg, found, read) for read in reads):
+            return sdfg
         places = len({read.memlet for read in reads})
-        if (
-            is_reused
-            or (places > 1 and places * cost > _RECOMPUTED * (2 if target.is_gpu else 1))
-            or len(found.lets) > _LONGEST_BODY
-        ):
+        budget = 2 * _RECOMPUTED if target.is_gpu else _RECOMPUTED
+        if (places > 1 and places * cost > budget) or len(found.lets) > _LONGEST_BODY:
             return sdfg
         loses_lanes = _is_heavy(producer) and not all(map(_runs_in_lanes, found.readers))
         if not target.is_gpu and (loses_lanes or (places > 1 and is_costly(producer))):
             return sdfg
         # Two loops may round differently, and `d == d.max()` would then find nothing.
-        if (
-            len({read.axes for read in reads}) > 1
-            and config.math == "fast"
-            and _may_contract(producer)
-        ):
+        in_several_loops = len({read.axes for read in reads}) > 1
+        if in_several_loops and config.math == "fast" and _may_contract(producer):
             return sdfg
     return inlined(sdfg, found)
 
@@ -93,19 +89,19 @@ def _is_repeated(sdfg: SDFG, found: Production, read: Access) -> bool:
 
 
 def _may_contract(node: n.Node) -> bool:
-    products = (
-        t for t in node.walk() if isinstance(t, Op) and t.operator in ("multiply", "divide")
-    )
-    return any(product.dtype.kind in "fc" for product in products)
+    terms = (term for term in node.walk() if isinstance(term, Op))
+    return any(t.operator in ("multiply", "divide") and t.dtype.kind in "fc" for t in terms)
 
 
 def _runs_in_lanes(node: n.Node) -> bool:
     if node.contains(n.While):
         return False
     innermost = [x for x in n.walk([node]) if isinstance(x, n.Scope) and is_innermost(x)]
-    return all(
-        isinstance(x, n.Map) and is_vectorizable_body(x) and not _scatters(x) for x in innermost
-    )
+    return all(isinstance(x, n.Map) and _vectorizes(x) for x in innermost)
+
+
+def _vectorizes(node: n.Map) -> bool:
+    return is_vectorizable_body(node) and not _scatters(node)
 
 
 def _is_heavy(node: n.Map) -> bool:
@@ -122,7 +118,7 @@ def unit_stride_innermost(sdfg: SDFG, node: n.Map) -> SDFG:
     if not is_innermost(nest[-1]) or not all(isinstance(scope, n.Map) for scope in nest):
         return sdfg
     axes = [axis for scope in nest for axis in scope.axes]
-    long = [axis for axis in axes if (axis.size.constant or SHORT + 1) > SHORT]
+    long = [axis for axis in axes if not is_short(axis.size)]
     if len(long) < 2:
         return sdfg
     best = by_stride(sdfg, long, (access.memlet for access in accesses(nest[-1].body)))[-1]
@@ -158,7 +154,7 @@ def _would_slow(node: n.Map, other: n.Map) -> bool:
     if other.accumulated and any(len(x.axes) > 1 for x in inside):
         return True  # it would keep the reduction from sinking
     has_long_loop = any(isinstance(x, n.Scope | n.Library) for x in other.body)
-    is_scalar = not has_long_loop and not (is_vectorizable_body(other) and not _scatters(other))
+    is_scalar = not has_long_loop and not _vectorizes(other)
     return is_scalar and _runs_in_lanes(node) and _is_heavy(node)
 
 
@@ -166,9 +162,8 @@ def swap_buffers_to_fuse(sdfg: SDFG, writer: n.Map, target: Target) -> SDFG:
     """It pays if the map then fuses with the one whose temporary it was copying back."""
     _, region, position = sdfg.place(writer)
     earlier = (x for x in region[:position][::-1] if isinstance(x, n.Map))
-    producer = next(
-        (x for x in earlier if x.writes & writer.reads and x.reads & writer.writes), None
-    )
+    feeding = (x for x in earlier if x.writes & writer.reads and x.reads & writer.writes)
+    producer = next(feeding, None)
     sizes = (magnitude(sdfg.containers[name].size) for name in writer.writes)
     if producer is None or max(sizes) <= _TINY_ARRAY:
         return sdfg
@@ -228,7 +223,7 @@ def finish_rows_in_cache(sdfg: SDFG, node: n.Reduce) -> SDFG:
         if terms * len(inner.body) <= _UNROLLED_NODES and not any(map(is_costly, node.body[:-1])):
             sdfg = sink_reduction(sdfg, node, len(inner.axes))
             return unroll(sdfg, sdfg.binder(node.axes[0].name))
-    is_wide = len(inner.axes) > 1 and (inner.axes[-1].size.constant or _FEW_TERMS) >= _FEW_TERMS
+    is_wide = len(inner.axes) > 1 and not is_short(inner.axes[-1].size, _FEW_TERMS - 1)
     return sink_reduction(sdfg, node, len(inner.axes) - 1) if is_wide else sdfg
 
 
@@ -243,9 +238,5 @@ def split_complex_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def split_interior_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
-    pays = (
-        node.schedule is n.Schedule.UNSCHEDULED
-        and is_vectorizable_body(node)
-        and not _scatters(node)
-    )
+    pays = node.schedule is n.Schedule.UNSCHEDULED and _vectorizes(node)
     return split_interior(sdfg, node) if pays else sdfg

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 from dataflow.analysis.aliases import escaping, has_views, memory_of, observable
@@ -29,9 +30,7 @@ def merge_temporaries(sdfg: SDFG) -> SDFG:
     """
     if sdfg.derived(has_views):
         return sdfg
-    return sdfg.with_body(
-        rewrite_regions(sdfg.body, lambda region: _merged(sdfg, region), n.Allocate)
-    )
+    return sdfg.with_body(rewrite_regions(sdfg.body, partial(_merged, sdfg), n.Allocate))
 
 
 def _merged(sdfg: SDFG, region: n.Region) -> list[n.Node]:
@@ -88,11 +87,7 @@ def _only_writes(node: n.Node, name: str) -> bool:
 
 def _are_alike(first: list[n.Node], second: list[n.Node]) -> bool:
     """Whether they differ only in the names that they define."""
-    ours, theirs = (
-        [name for x in n.walk(nodes) for name in (x.defines, *x.binds) if name]
-        for nodes in (first, second)
-    )
-    names = dict(zip(theirs, ours, strict=False))
+    names = dict(zip(n.defined_names(second), n.defined_names(first), strict=False))
     return _form(tuple(first)) == _form(tuple(node.renamed(names) for node in second))
 
 
@@ -110,6 +105,8 @@ def merge_carried_integers(sdfg: SDFG, loop: n.Loop | n.While) -> SDFG:
     Most are the lengths of arrays that the loop rebinds, which then need no broadcasting. The
     proof is by induction: they start equal, and if they are equal a turn keeps them so.
     """
+    if sdfg.derived(has_views):
+        raise Refused("The graph holds views.", loop.source, "Try remove_views first.")
     carried = _carried(sdfg, loop)
     assumed = {let.name: start for let, start, _ in carried}
     while True:
@@ -145,7 +142,7 @@ def _carried(sdfg: SDFG, loop: n.Loop | n.While) -> list[tuple[n.Let, Index, Ind
     outer = parent if isinstance(parent, n.Nested) and parent.body[0] is loop else loop
     _, region, position = sdfg.place(outer)
     found = []
-    for k, let in enumerate(loop.body if not sdfg.derived(has_views) else ()):
+    for k, let in enumerate(loop.body):
         if not (isinstance(let, n.Let) and isinstance(scalar := let.value, Memlet)) or scalar.index:
             continue
         before = [x for x in region[:position] if scalar.container in x.writes][-1:]

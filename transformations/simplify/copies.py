@@ -75,11 +75,9 @@ def remove_copies(sdfg: SDFG) -> SDFG:
             if agree and temporary not in is_written and temporary not in bases:
                 bases[temporary] = other
                 is_written |= dict.fromkeys(memory, writes)
-    return (
-        sdfg.with_body(rewrite(without_views(sdfg, bases).body, _unless_in_place))
-        if bases
-        else sdfg
-    )
+    if not bases:
+        return sdfg
+    return sdfg.with_body(rewrite(without_views(sdfg, bases).body, _unless_in_place))
 
 
 def _unless_in_place(node: n.Node) -> list[n.Node] | None:
@@ -88,10 +86,8 @@ def _unless_in_place(node: n.Node) -> list[n.Node] | None:
 
 def _is_copy(node: n.Node) -> bool:
     """Of an array, or of a scalar variable."""
-    if isinstance(node, n.Tasklet):
-        return isinstance(node.value, Memlet) and not (
-            node.value.index or node.output.index or node.output.wcr
-        )
+    if isinstance(node, n.Tasklet) and isinstance(node.value, Memlet):
+        return not (node.value.index or node.output.index or node.output.wcr)
     return isinstance(node, n.Copy | n.Transfer)
 
 
@@ -132,11 +128,8 @@ def _redundant(sdfg: SDFG, region: n.Region) -> Iterator[tuple[str, Memlet, bool
             life = region[(start := born + 1 + list(used).index(True)) : k]
             is_visible = all(defined.get(name, -1) < start for name in sdfg.resolve(output).names)
             # It may start as a copy of what it ends as: then it is that array all along.
-            if (
-                life
-                and _is_copy(life[0])
-                and (*life[0].inputs, *life[0].outputs) == (output, source)
-            ):
+            ends = (*life[0].inputs, *life[0].outputs) if life and _is_copy(life[0]) else ()
+            if ends == (output, source):
                 life = life[1:]
             is_reached = not any(guards_rest(x) if output.index else x.exits for x in life)
             is_reached = is_reached and not any(shows_order(sdfg, x, region[k]) for x in life)

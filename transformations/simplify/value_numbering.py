@@ -97,9 +97,8 @@ class _Propagation:
             assert isinstance(store, n.Tasklet)
             held.value = store.value
             if not is_trivial(store.value):
-                let = n.Let(
-                    self.names.fresh(store.output.container), store.value, source=store.source
-                )
+                name = self.names.fresh(store.output.container)
+                let = n.Let(name, store.value, source=store.source)
                 held.nodes, held.value = [let, store.but(value=let.symbol)], let.symbol
         return held.value
 
