@@ -24,6 +24,7 @@ class Source:
 
     @property
     def place(self) -> str:
+        """The file's name and the line number, as a message shows them."""
         if _CELL.search(self.file):
             return f"line {self.line}"
         return f"{PurePath(self.file).name}:{self.line}"
@@ -32,6 +33,7 @@ class Source:
         return f"{self.place}    {self.text}"
 
     def underlined(self) -> str:
+        """Return the line, with carets under the columns unless they span all of it."""
         start, end = self.columns
         if not 0 < end - start < len(self.text):
             return f"  {self}"
@@ -69,6 +71,7 @@ class PastLimit(UnsupportedError):
 
 
 def too_deep(source: Source | None) -> PastLimit:
+    """Make the error for a program that exhausts Python's recursion limit."""
     cause = (
         "Calls, branches or operators are nested too deeply to compile within Python's recursion "
         f"limit of {sys.getrecursionlimit()}."

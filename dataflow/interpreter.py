@@ -40,7 +40,7 @@ class Pointer:
 
 
 class Interpreter:
-    """One run of a graph. The host side of a GPU program is a subclass with other buffers."""
+    """Executes a graph once. The host side of a GPU program is a subclass with other buffers."""
 
     def __init__(
         self, sdfg: SDFG, leaves: Sequence[Any], symbols: dict[str, Any] | None = None
@@ -56,11 +56,12 @@ class Interpreter:
         self.backwards = self.scopes_to_reverse()
 
     def scopes_to_reverse(self) -> set[n.Node]:
-        """The maps and reductions whose order the present math mode leaves open."""
+        """Return the maps and reductions that may run in any order under the math mode."""
         maps = (node for node in self.sdfg.walk() if isinstance(node, n.Map))
         return {node for node in maps if may_run_in_any_order(self.sdfg, node)}
 
     def run(self) -> Any:
+        """Run the graph and return its result."""
         for container in self.sdfg.arguments:
             flat, (start,) = arguments.span([array := self.arrays[container.name]])
             self.pointers[container.name] = Pointer(self.adopt(container, flat), start, array)
@@ -69,21 +70,23 @@ class Interpreter:
         return self.result
 
     def adopt(self, container: Container, flat: Array) -> Any:
-        """The buffer for an argument's memory."""
+        """Return the buffer for an argument's memory."""
         return flat
 
     def allocate(self, container: Container, size: int) -> Any:
+        """Return a new buffer, filled with junk."""
         junk = 1 if container.dtype.kind == "b" else _JUNK
         return np.full(size * container.dtype.itemsize, junk, np.uint8).view(container.dtype)
 
     def region(self, region: n.Region) -> str | None:
-        """Run some nodes, and give the label that they left by, if any."""
+        """Run some nodes, and return the label of the jump that ended them, if any."""
         for node in region:
             if label := self.node(node):
                 return label
         return None
 
     def node(self, node: n.Node) -> str | None:
+        """Run one node, and return the label of a jump out of it, if any."""
         match node:
             case n.Let(name, value):
                 self.symbols[name] = self.value(value)
@@ -120,6 +123,7 @@ class Interpreter:
         return None
 
     def memory_node(self, node: n.Node) -> None:
+        """Run a node that declares, binds or writes whole arrays."""
         if isinstance(node, n.Declare):
             self.layouts.pop(node.container.name, None)
         match node:
@@ -145,6 +149,7 @@ class Interpreter:
             self.sdfg.signature.callbacks[function](*given)
 
     def iterations(self, axes: Sequence[n.Axis], backwards: bool) -> Iterator[None]:
+        """Set the symbols of the axes to each point in turn, and yield at each."""
         if not axes:
             yield
             return
@@ -163,7 +168,7 @@ class Interpreter:
         return container.size.evaluate(self.symbols)
 
     def element(self, memlet: Memlet) -> tuple[Any, int]:
-        """The buffer that holds one element, and where."""
+        """Return the buffer that holds one element, and the element's position in it."""
         name, index = memlet.container, self.integers(memlet.index)
         if name not in self.layouts:
             container = self.sdfg.containers[name]
@@ -179,7 +184,7 @@ class Interpreter:
         return pointer.buffer, pointer.offset + sum(map(mul, index, strides))
 
     def move_to(self, position: Sequence[int]) -> None:
-        """Choose the element that a memlet with a shape stands for."""
+        """Set the position symbols, which select one element of a memlet with a shape."""
         for axis, i in enumerate(position):
             self.symbols[f"${axis}"] = i
 
@@ -194,6 +199,7 @@ class Interpreter:
         array[position, ...] = value
 
     def typed_element(self, memlet: Memlet) -> tuple[Array, int]:
+        """Like `element`, but with the buffer viewed as the memlet's dtype."""
         buffer, position = self.element(memlet)
         if buffer.dtype == memlet.dtype:
             return buffer, position
@@ -216,18 +222,18 @@ class Interpreter:
             self.store(element, values[*position, ...])
 
     def pointer(self, memlet: Memlet) -> Pointer:
-        """Where a memlet starts."""
+        """Return the address of a memlet's first element."""
         first = self.sdfg.resolve(memlet).first
         base = self.pointers[first.container]
         offset = self.sdfg.containers[first.container].offset(first.index).evaluate(self.symbols)
         return Pointer(base.buffer, base.offset + offset, base.argument)
 
     def returned(self, memlet: Memlet) -> Array:
-        """A memlet as a NumPy array on the same memory."""
+        """Return a memlet as a NumPy array on the same memory."""
         return self.over(memlet, self.host_memory(self.pointer(memlet)))
 
     def over(self, memlet: Memlet, flat: Array) -> Array:
-        """A memlet in an array that is laid out like its buffer. It may be an argument itself."""
+        """Return a memlet as a view of `flat`, or as the argument itself if it is all of one."""
         pointer, shape = self.pointer(memlet), self.integers(memlet.shape)
         memlet = self.sdfg.resolve(memlet)
         strides = self.integers(self.sdfg.containers[memlet.container].steps(memlet))

@@ -23,7 +23,7 @@ overrides: ContextVar[Mapping[str, Any]] = ContextVar("overrides", default=Mappi
 
 
 class Setting(Generic[T]):
-    """Looked up at each read, so that an override reaches objects that already exist."""
+    """One setting. It is looked up at each read, so an override affects existing objects."""
 
     def __init__(self, parse: Callable[[Any], T], default: Any, changes_code: bool = True) -> None:
         self._parse = parse
@@ -170,6 +170,7 @@ _THREAD_VARIABLES = ("DATAFLOW_THREADS", "OMP_NUM_THREADS")
 
 
 def parse_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Validate and convert settings by name. An unknown name raises TypeError."""
     if name := min(values.keys() - _SETTINGS.keys(), default=None):
         close = difflib.get_close_matches(name, _SETTINGS, 1) or _SETTINGS
         raise TypeError(f"there is no setting {name!r}; did you mean {' or '.join(close)}?")
@@ -177,20 +178,22 @@ def parse_settings(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def has_recipes() -> bool:
+    """Return whether the settings name any recipe to use."""
     return bool(config.use_recipes and (config.recipe or config.recipe_dir))
 
 
 def has_chosen_threads() -> bool:
+    """Return whether the user has set the number of threads."""
     return "threads" in overrides.get() or any(map(os.environ.get, _THREAD_VARIABLES))
 
 
 def limit(name: str) -> str:
-    """How a message names a limit."""
+    """Describe a limit and the setting that holds it, for a message."""
     return f"the limit of {getattr(config, name)} (the setting {name})"
 
 
 def past_the_stack() -> str:
-    """Why a file gave a RecursionError."""
+    """Explain a RecursionError that came from reading a file."""
     return (
         f"it is nested deeper than {limit('max_file_nesting')}, or than Python's recursion limit "
         "allows (see sys.setrecursionlimit)"
@@ -198,13 +201,16 @@ def past_the_stack() -> str:
 
 
 def code_settings() -> tuple[Any, ...]:
-    """The current value of every setting that can change what is compiled."""
+    """Return the current value of every setting that can change what is compiled."""
     return tuple(getattr(config, name) for name, s in _SETTINGS.items() if s.changes_code)
 
 
 @contextmanager
 def compiling(settings: Mapping[str, Any]) -> Iterator[None]:
-    """With these settings, and with the collector paused: it would scan the nodes over and over."""
+    """Put settings in force for a compilation, and report a RecursionError as a limit.
+
+    The garbage collector is paused meanwhile, since it would scan the nodes over and over.
+    """
     pause = object()
     try:
         concurrency.pause_collector(pause)
@@ -224,6 +230,6 @@ _ENVIRONMENT: Mapping[bytes, bytes] = getattr(os.environb, "_data", os.environb)
 
 
 def raw_settings() -> tuple[Mapping[str, Any], bytes]:
-    """What `code_settings` depends on, unparsed and quick to get."""
+    """Return the unparsed inputs of `code_settings`, which are much quicker to read."""
     items = [item for item in list(_ENVIRONMENT.items()) if item[0].startswith(WATCHED_PREFIXES)]
     return overrides.get(), b"".join([b"%b=%b\0" % item for item in items])

@@ -17,8 +17,10 @@ from dataflow.ir.term import Expr
 
 @dataclass(frozen=True)
 class Access:
-    """`memlet` is touched at every point of `axes` where the conditions hold, or at some if the
-    access is not `certain`."""
+    """A read or a write of `memlet`, at each point of `axes` where the conditions hold.
+
+    It is a must-access if it is `certain`, and else a may-access.
+    """
 
     memlet: Memlet
     writes: bool
@@ -33,7 +35,7 @@ class Access:
         return (*(axis.condition for axis in self.axes), *self.conditions)
 
     def elementwise(self) -> Access:
-        """The same access, with an axis in place of each position of the memlet."""
+        """Return the same access to one element, with an axis for each position of the memlet."""
         if not self.memlet.shape:
             return self
         axes = [n.Axis.over(f"#{k}", extent) for k, extent in enumerate(self.memlet.shape)]
@@ -45,7 +47,7 @@ _known: WeakKeyDictionary[n.Node, tuple[Access, ...]] = WeakKeyDictionary()
 
 
 def accesses(region: n.Region) -> list[Access]:
-    """The accesses of some nodes, in order, to all but the containers that they allocate."""
+    """List the accesses of some nodes in order, except to containers that they allocate."""
     found: list[Access] = []
     private: set[str] = set()
     views: dict[str, Memlet] = {}
@@ -67,6 +69,7 @@ def accesses(region: n.Region) -> list[Access]:
 
 
 def node_accesses(node: n.Node) -> tuple[Access, ...]:
+    """Return the accesses of one node at any depth. The result is cached."""
     if node not in _known:
         _known[node] = tuple(_collect(node))
     return _known[node]
@@ -93,7 +96,7 @@ def _collect(node: n.Node) -> Iterator[Access]:
 
 
 def overwritten(node: n.Node) -> Memlet | None:
-    """Elements that a node is sure to replace, where its form shows them."""
+    """Return the elements that a node is sure to overwrite (its kill set), if that is plain."""
     match node:
         case n.Tasklet() | n.Fill() | n.Copy() | n.Transfer() | n.Library():
             return None if node.output.wcr else node.output
@@ -116,7 +119,7 @@ def overwritten(node: n.Node) -> Memlet | None:
 
 
 def contiguous_axes(sdfg: SDFG, ends: list[Memlet]) -> list[int] | None:
-    """The axes that form one run of memory in all of these memlets alike, if they have strides."""
+    """List the axes that are contiguous in all these memlets alike. None if one is unstrided."""
     strides = [sdfg.containers[end.container].strides_of(end) for end in ends]
     if None in strides or any(end.component is not None for end in ends):
         return None

@@ -1,4 +1,4 @@
-"""Which containers may share memory through handles."""
+"""Alias and escape analysis: which containers may share memory, through handles and views."""
 
 from __future__ import annotations
 
@@ -14,19 +14,23 @@ _NOTHING = ""  # what a new handle refers to
 
 
 def aliases(sdfg: SDFG) -> dict[str, set[str]]:
-    """For each container, the others that may share its memory while both are in scope.
+    """Map each container to the others that may share its memory while both are in scope.
 
-    It follows the flow of control, so two buffers that are only ever swapped do not alias.
+    The analysis is flow-sensitive, so two buffers that are only ever swapped do not alias.
     """
     return {name: others - {_NOTHING} for name, others in sdfg.derived(_sharing).items() if name}
 
 
 def may_be_unbound(sdfg: SDFG, name: str) -> bool:
-    """Whether it may be attached to nothing. Only the checks before a read then make it safe."""
+    """Return whether a container may be attached to a null handle.
+
+    A read of it is then safe only after the checks that precede it.
+    """
     return sdfg.base_of(name) in sdfg.derived(_sharing).get(_NOTHING, ())
 
 
 def _sharing(sdfg: SDFG) -> dict[str, set[str]]:
+    """Compute the may-alias pairs by forward data-flow analysis."""
     found: dict[str, set[str]] = defaultdict(set)
     at_exit: dict[str, Pairs] = defaultdict(frozenset)
 
@@ -68,7 +72,7 @@ def _sharing(sdfg: SDFG) -> dict[str, set[str]]:
 
 
 def escaping(sdfg: SDFG) -> frozenset[str]:
-    """The containers whose memory is seen other than by name: by Python, or through a handle.
+    """Return the containers whose memory escapes, to Python or through a handle.
 
     Their layout is fixed.
     """
@@ -77,7 +81,7 @@ def escaping(sdfg: SDFG) -> frozenset[str]:
 
 
 def observable(sdfg: SDFG) -> frozenset[str]:
-    """The escaping containers whose elements may be read without a node that names them."""
+    """Return the escaping containers that may be read without a node that names them."""
     retained = frozenset().union(*(node.retained for node in sdfg.body))
     return frozenset(
         [*(c.name for c in sdfg.arguments), *(sdfg.base_of(name) for name in retained)]
@@ -85,7 +89,7 @@ def observable(sdfg: SDFG) -> frozenset[str]:
 
 
 def memory_of(sdfg: SDFG, names: frozenset[str]) -> set[str]:
-    """The containers whose memory may be touched under these names."""
+    """Return the containers whose memory may be touched under these names."""
     shared = sdfg.derived(aliases)
     bases = {sdfg.base_of(name) for name in names} if sdfg.derived(has_views) else set(names)
     return bases.union(*(shared[name] for name in bases & shared.keys())) if shared else bases
@@ -96,11 +100,11 @@ def has_views(sdfg: SDFG) -> bool:
 
 
 def written(sdfg: SDFG) -> set[str]:
-    """The containers that a run may write to."""
+    """Return the containers that a run may write to."""
     return memory_of(sdfg, frozenset().union(*(node.writes for node in sdfg.body)))
 
 
 def writes_arguments(sdfg: SDFG, node: n.Node) -> bool:
-    """Whether a node may write to memory of the caller's."""
+    """Return whether a node may write to memory of the caller's."""
     memory = memory_of(sdfg, node.writes)
     return any(container.name in memory for container in sdfg.arguments)

@@ -1,4 +1,4 @@
-"""Which booleans may be held as another byte than 0 or 1, and so need normalising to compute."""
+"""Finds the booleans whose byte may be neither 0 nor 1, which arithmetic must normalise."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from dataflow.ir.term import Expr
 
 
 def unnormalized(sdfg: SDFG) -> frozenset[str]:
-    """The containers and symbols that such a byte can reach.
+    """Return the containers and symbols that may hold a boolean byte other than 0 or 1.
 
-    It comes from Python or from memory that is used under two dtypes, and spreads by copying.
+    Such a byte comes from Python or from memory used under two dtypes, and spreads by copying.
     """
     found = {container.name for container in sdfg.arguments if container.dtype == BOOL}
     copies: list[tuple[str, Expr]] = []
@@ -44,7 +44,7 @@ def unnormalized(sdfg: SDFG) -> frozenset[str]:
 
 
 def is_unnormalized(expr: Expr, names: Collection[str]) -> bool:
-    """Whether it may give such a byte, if just these containers and symbols may hold one."""
+    """Return whether an expression may give such a byte, if only `names` may hold one."""
     match expr:
         case _ if not may_be_any_byte(expr):
             return False

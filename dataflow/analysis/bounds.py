@@ -1,6 +1,7 @@
-"""What is known about the symbols at one point of a graph, and quick proofs by their bounds.
+"""Symbolic range analysis: the bounds of the symbols at each point, and proofs from them.
 
-The quick proofs are sound but incomplete. They spare the frontend, and most queries, the solver.
+These proofs are quick and sound, but incomplete. They answer the frontend's queries and most others
+without the solver.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ _STEPS = 200  # for one quick proof
 
 
 def memoized(method: Callable[[Facts, K], R]) -> Callable[[Facts, K], R]:
-    """Passes walk much the same graph again and again, and so meet the same facts."""
+    """Cache a function's results on the `Facts` that it is given, which passes meet often."""
 
     @wraps(method)
     def remembering(facts: Facts, argument: K) -> R:
@@ -48,15 +49,19 @@ class Bounds(NamedTuple):
 
 @dataclass(frozen=True)
 class Facts:
+    """The immutable bounds and conditions that hold at one point of a graph."""
+
     bounds: Mapping[str, Bounds] = field(default_factory=dict)  # for every visible int64 symbol
     conditions: tuple[Expr, ...] = ()  # what is known and is not a bound
     answers: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def defining(self, name: str, lower: Iterable[Any] = (), upper: Iterable[Any] = ()) -> Facts:
+        """Add a new symbol with inclusive bounds."""
         new = Bounds(len(self.bounds), tuple(map(Index.of, lower)), tuple(map(Index.of, upper)))
         return Facts({**self.bounds, name: new}, self.conditions)
 
     def taking(self, parameter: Parameter) -> Facts:
+        """Add the symbols of a parameter."""
         facts = self
         for name in parameter.sizes:
             facts = facts.defining(name, [0], [LARGEST_SIZE])
@@ -66,6 +71,7 @@ class Facts:
         return facts.defining(parameter.name) if is_integer else facts
 
     def within(self, axes: Iterable[n.Axis]) -> Facts:
+        """Return the facts inside a scope over these axes."""
         return reduce(Facts._entering, axes, self)
 
     @memoized
@@ -74,6 +80,7 @@ class Facts:
 
     @memoized
     def assuming(self, condition: Expr) -> Facts:
+        """Add a condition. Only its conjuncts on indices are kept."""
         facts = self
         for part in conjuncts(condition):
             if part != TRUE and is_index_condition(part):
@@ -85,7 +92,7 @@ class Facts:
         return facts
 
     def _bounded(self, gap: Index) -> Facts:
-        """With `gap >= 0` as a bound of its latest symbol, if it can be written as one."""
+        """Add `gap >= 0` as a bound of its latest symbol, if it can be written as one."""
         name = max(sorted(gap.names), key=self._rank, default="")  # 1 % 0 has none
         coefficient, rest = gap.split(name)
         if coefficient.constant not in (1, -1) or name in rest.names or name not in self.bounds:
@@ -98,6 +105,7 @@ class Facts:
         return Facts({**self.bounds, name: Bounds(rank, lower, upper)}, self.conditions)
 
     def after(self, node: n.Node) -> Facts:
+        """Return the facts after a node. Only a definition or a check adds any."""
         if type(node) is n.Let:
             return self._letting((node.name, node.value)) if node.value.dtype == INT64 else self
         return self.assuming(node.condition) if type(node) is n.Check else self
@@ -114,13 +122,14 @@ class Facts:
         return self.defining(name)
 
     def inside(self, node: n.Node, region: n.Region) -> Facts:
+        """Return the facts at the start of one of a node's regions."""
         if isinstance(node, n.Branch):
             return self.assuming(node.condition if region is node.then else negate(node.condition))
         return self.within(node.axes) if isinstance(node, n.Scope) else self
 
     @memoized
     def holds(self, condition: Expr) -> bool:
-        """Whether a quick proof shows the condition."""
+        """Return whether the bounds prove a condition. False means that they do not decide it."""
         match condition:
             case _ if condition == TRUE or condition in self.conditions:
                 return True
@@ -135,6 +144,7 @@ class Facts:
 
     @memoized
     def nonnegative(self, index: Index) -> bool:
+        """Return whether the bounds prove `index >= 0`."""
         return self._nonnegative(index, [_STEPS])
 
     def _nonnegative(self, index: Index, steps: list[int]) -> bool:
@@ -165,7 +175,7 @@ class Facts:
         )
 
     def _limits(self, factor: str, lower: bool, steps: list[int]) -> list[tuple[Index, ...]]:
-        """Ways to bound a factor from one side. In each, at least one index is such a bound."""
+        """List the ways to bound a factor from one side. In each, some index is a bound."""
         if not isinstance(factor, Call):
             known = self.bounds.get(factor, Bounds(0))
             widest = Index.of(-(2**63) if lower else 2**63 - 1)
@@ -182,7 +192,7 @@ class Facts:
         return [(ZERO, args[0])]
 
     def upper_bound(self, index: Index, without: frozenset[str]) -> Index | None:
-        """An index that is at least as large, and does not use some symbols."""
+        """Return an upper bound of an index that is free of some symbols, or None."""
         return self._upper_bound(index, without, [_STEPS])
 
     def _upper_bound(self, index: Index, without: frozenset[str], steps: list[int]) -> Index | None:
@@ -201,7 +211,7 @@ class Facts:
             if most is not None and not _is_vacuous(most) and (divisor.constant or 0) > 0:
                 limits.insert(0, (most // divisor,))
         for cases in limits:
-            if steps[0] < (0 if found else -_STEPS):  # first settle for any bound, then for none
+            if steps[0] < (0 if found else -_STEPS):  # out of steps: take any bound, or none
                 break
             each = [self._upper_bound(coefficient * x + rest, without, steps) for x in cases]
             if len(known := [x for x in each if x is not None and not _is_vacuous(x)]) == len(each):
@@ -211,12 +221,13 @@ class Facts:
         return reduce(lambda best, other: other if self.nonnegative(best - other) else best, found)
 
     def _rank(self, factor: str) -> int:
+        """Return how late a factor's latest symbol is defined."""
         if isinstance(factor, Call):
             return max((self._rank(name) for arg in factor.args for name in arg.names), default=0)
         return self.bounds[factor].rank if factor in self.bounds else len(self.bounds)
 
     def simplified(self, term: T) -> T:
-        """With every min, max, when, `//` and `%` that the bounds decide taken out."""
+        """Fold each min, max, when, `//` and `%` in a term that the bounds decide."""
         if not isinstance(term, Index):
             return term.rebuild(self.simplified)
         if not any(isinstance(factor, Call) for factor in term.factors):
@@ -230,12 +241,12 @@ class Facts:
 
 
 def _is_vacuous(bound: Index) -> bool:
-    """Whether it just says that the values fit their types."""
+    """Return whether a bound says no more than that the values fit their types."""
     return any(abs(weight) >= 2**31 - 2**16 for weight in bound.terms.values())
 
 
 def decided(index: Index, nonnegative: Callable[[Index], bool], divisions: bool = True) -> Index:
-    """With every min, max, when, `//` and `%` taken out that a prover of `>= 0` decides."""
+    """Fold each min, max, when, `//` and `%` in an index that a prover of `>= 0` decides."""
 
     def decide(factor: str) -> Index:
         if not isinstance(factor, Call):
@@ -264,7 +275,7 @@ def decided(index: Index, nonnegative: Callable[[Index], bool], divisions: bool 
 
 @lru_cache(4096)
 def inequalities(condition: Expr) -> Sequence[Index]:
-    """Indices that are all non-negative exactly when a comparison holds. Empty for others."""
+    """Return indices that are all non-negative exactly when a comparison holds, else none."""
     match condition:
         case Op(operator, (Index() as left, Index() as right)):
             gap = left - right
@@ -279,6 +290,7 @@ def inequalities(condition: Expr) -> Sequence[Index]:
 
 
 def entry_facts(sdfg: SDFG) -> Facts:
+    """Return what the parameters and guards establish at the start of a graph."""
     return _on_entry(sdfg.signature)
 
 
@@ -290,7 +302,7 @@ def _on_entry(signature: Signature) -> Facts:
 
 
 def facts_at(sdfg: SDFG, node: n.Node) -> Facts:
-    """What is known just before a node."""
+    """Return the facts that hold just before a node."""
     known = sdfg.derived(_facts_by_node)
     if node not in known:
         parent, region, _ = sdfg.place(node)

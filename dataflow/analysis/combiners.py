@@ -1,4 +1,4 @@
-"""Which combining writes may be reordered."""
+"""Decides which reductions and combining writes may be reassociated."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dataflow.settings import config
 
 
 def may_reorder(combiner: Combiner) -> bool:
-    """Whether the math mode allows combining in another order."""
+    """Return whether the math mode allows combining in another order."""
     dtype = combiner.expression.dtype
     if combiner.identity is None or dtype.kind not in "fc":
         return combiner.identity is not None
@@ -24,19 +24,19 @@ def may_reorder(combiner: Combiner) -> bool:
 
 
 def reorderable(touched: Iterable[Access]) -> set[str]:
-    """The containers whose combining writes may all be reordered."""
+    """Return the containers whose combining writes may all be reordered."""
     combining = [(a.memlet.container, a.combiner) for a in touched if a.combiner]
     return {name for name, _ in combining} - {name for name, c in combining if not may_reorder(c)}
 
 
 def has_ordered_writes(sdfg: SDFG, body: n.Region) -> bool:
-    """Whether the order of a map's iterations shows in what they combine."""
+    """Return whether the result of a body's combining writes depends on their order."""
     kinds = {(sdfg.resolve(a.memlet).container, a.combiner) for a in accesses(body) if a.combiner}
     return len(dict(kinds)) < len(kinds) or not all(may_reorder(c) for _, c in kinds)
 
 
 def may_run_in_any_order(sdfg: SDFG, scope: n.Map) -> bool:
-    """Whether each container that iterations share has one combiner, which may be reordered."""
+    """Return whether each container that iterations share has one reorderable combiner."""
     combiners: dict[str, Combiner] = {}
     accumulators = memory_of(sdfg, frozenset(scope.accumulated))
     for node in n.walk(scope.body):

@@ -1,4 +1,4 @@
-"""A rough measure of work, for decisions about profit. Never used for legality."""
+"""A rough cost model, for profitability decisions. Legality never depends on it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _cost(operation: Op) -> int:
 
 
 def _is_small_power(operation: Op) -> bool:
-    """Whether it is a float power that takes just a few products."""
+    """Return whether it is a float power that takes just a few products."""
     if operation.operator != "power" or operation.dtype.char not in "fd":
         return False
     exponent = value_of(operation.args[1])
@@ -32,7 +32,7 @@ def _is_small_power(operation: Op) -> bool:
 
 
 def operations(term: Term) -> int:
-    """The cost of evaluating the expressions in a term once, in units of one addition."""
+    """Estimate the cost of evaluating the expressions in a term once, in additions."""
     if isinstance(term, Memlet):
         return 1
     own = _cost(term) if isinstance(term, Op) else 0
@@ -40,7 +40,7 @@ def operations(term: Term) -> int:
 
 
 def work(node: n.Node) -> Index:
-    """The cost of a node, over the symbols that are visible before it."""
+    """Estimate the cost of a node in additions, over the symbols that are visible before it."""
     total = ZERO
     for child in node.children:
         total += work(child)
@@ -59,12 +59,12 @@ def work(node: n.Node) -> Index:
 
 
 def magnitude(index: Index) -> int:
-    """A stand-in for the size of an extent or a stride, good for comparing."""
+    """Estimate an extent or a stride as a number for comparisons, from a typical extent."""
     return sum(abs(weight) * TYPICAL_EXTENT ** len(m) for m, weight in index.terms.items())
 
 
 def by_stride(sdfg: SDFG, axes: Sequence[n.Axis], memlets: Iterable[Memlet]) -> list[n.Axis]:
-    """The axes, from the one that takes the longest steps through memory to the shortest."""
+    """Sort axes by their total stride in some memlets, from the largest to the smallest."""
     resolved = map(sdfg.resolve, dict.fromkeys(memlets))
     offsets = [sdfg.containers[m.container].offset(m.index) for m in resolved]
 
@@ -76,6 +76,6 @@ def by_stride(sdfg: SDFG, axes: Sequence[n.Axis], memlets: Iterable[Memlet]) -> 
 
 
 def is_costly(term: Term) -> bool:
-    """Whether it calls an elementary function, which vector instructions speed up the most."""
+    """Return whether a term calls an elementary function, which gains most from SIMD."""
     calls = (x for x in term.walk() if isinstance(x, Op) and x.operator in TRANSCENDENTAL)
     return not all(map(_is_small_power, calls))

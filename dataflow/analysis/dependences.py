@@ -1,4 +1,8 @@
-"""The dependence analysis: would a new order swap two accesses to one element, one a write?"""
+"""Data dependence analysis: finds two accesses to one element that a new order would swap.
+
+At least one of the two is a write. A query relates two iterations, of which the second has primed
+symbols. Cheap tests come first, and the solver decides the rest.
+"""
 
 from __future__ import annotations
 
@@ -24,37 +28,40 @@ E = TypeVar("E", bound=Expr)
 
 
 def primed(name: str) -> str:
-    """A symbol's name in the second of two iterations."""
+    """Return a symbol's name in the second of two iterations."""
     return f"{name}'"
 
 
 def precedes(axis: n.Axis) -> Expr:
-    """That the first iteration comes before the second on this axis."""
+    """Return the condition that the first iteration is before the second on an axis."""
     first, second = axis.index, Index.of(primed(axis.name))
     return less(first, second) if axis.step > 0 else less(second, first)
 
 
 def follows(axis: n.Axis) -> Expr:
+    """Return the condition that the first iteration is after the second on an axis."""
     first, second = axis.index, Index.of(primed(axis.name))
     return less(second, first) if axis.step > 0 else less(first, second)
 
 
 def together(axes: Iterable[n.Axis]) -> Expr:
+    """Return the condition that two iterations agree on all these axes."""
     return all_of(*(equal(axis.index, Index.of(primed(axis.name))) for axis in axes))
 
 
 def apart(axes: Iterable[n.Axis]) -> Expr:
+    """Return the condition that two iterations differ on one of these axes."""
     return any_of(*(negate(together([axis])) for axis in axes))
 
 
 def lexicographic(axes: Sequence[n.Axis], relation: Callable[[n.Axis], Expr]) -> Expr:
-    """That two iterations stand in a relation on the first axis on which they differ."""
+    """Return the condition that `relation` holds on the first axis where two iterations differ."""
     return any_of(*(all_of(together(axes[:k]), relation(axis)) for k, axis in enumerate(axes)))
 
 
 @dataclass(frozen=True)
 class EffectDependence:
-    """An order that a side effect, a jump or a definition fixes."""
+    """A dependence through a side effect, a jump or a definition, and not through memory."""
 
     reason: str
 
@@ -114,6 +121,7 @@ class Dependence:
         return f"{opening} {one} {first} {element}, which {other} {second}."
 
     def _actor(self, access: Access, point: Sequence[int]) -> str:
+        """Name the iteration or the line that makes an access, for the counterexample."""
         where = ", ".join(f"{stem(a.name)}={v}" for a, v in zip(self.axes, point, strict=True))
         line = f"line {access.source.line}" if access.source else "a node"
         if not where:
@@ -132,11 +140,12 @@ def find_dependence(
     commuting: Collection[str] = (),
     only_proved: bool = False,
 ) -> Dependence | None:
-    """A pair of accesses that forbids a new order, or None if it is proved that there is none.
+    """Find two accesses that forbid a new order. None means that it is proved there are none.
 
-    `facts` hold outside both. Each runs over `axes`, the second with primed symbols, and `swapped`
-    says of which two iterations the order changes; it must not hold for one and the same. Writes
-    that combine alike into the containers in `commuting` may be swapped.
+    `facts` hold outside both. Each runs over `axes`, the second with primed symbols. `swapped` is
+    the condition on two iterations whose order changes, and must be false for equal ones. Writes
+    that combine alike into the containers in `commuting` may be swapped. With `only_proved`, a
+    dependence that is merely possible is ignored.
     """
     shared = sdfg.derived(aliases)
     by_container: dict[str, list[Access]] = defaultdict(list)
@@ -162,6 +171,7 @@ def find_dependence(
 
 
 def _distinct(sdfg: SDFG, found: Iterable[Access]) -> list[Access]:
+    """Return the accesses without repeats, as single elements of their base containers."""
     unique = {(a.memlet, a.writes, a.combiner, a.axes, a.conditions): a for a in found}
     resolved = ((access, sdfg.resolve(access.memlet)) for access in unique.values())
     return [(a if m is a.memlet else replace(a, memlet=m)).elementwise() for a, m in resolved]
@@ -170,6 +180,8 @@ def _distinct(sdfg: SDFG, found: Iterable[Access]) -> list[Access]:
 def _dependence(
     sdfg: SDFG, facts: Facts, a: Access, b: Access, axes: tuple[n.Axis, ...], swapped: Expr
 ) -> Dependence | None:
+    """Test two accesses to one container: by constant distance, by injectivity, then by isl."""
+
     def is_fixed(name: str) -> bool:
         return name in facts.bounds
 
@@ -198,10 +210,10 @@ def _dependence(
 
 
 def _determined(facts: Facts, indices: list[Index], axes: Sequence[n.Axis]) -> set[str]:
-    """The symbols that are equal in two iterations if these indices are.
+    """Return the symbols that must be equal in two iterations if these indices are.
 
-    It settles most queries without the solver, and knows what the solver cannot: that the index
-    map of a reshape is injective.
+    This answers most queries without the solver. It also knows what the solver cannot: that the
+    index map of a reshape is injective.
     """
     known = set(facts.bounds)
     digits = [axis for axis in axes if axis.start == 0 and axis.step == 1]
@@ -232,14 +244,14 @@ def carried_dependence(
     body: n.Region,
     commuting: Collection[str] = (),
 ) -> Dependence | None:
-    """A dependence between two iterations of one body."""
+    """Find a loop-carried dependence through memory between two iterations of a body."""
     touched = accesses(body)
     swapped = precedes(axes[0]) if len(axes) == 1 else apart(axes)
     return find_dependence(sdfg, facts, touched, touched, axes, swapped, commuting)
 
 
 def carried_containers(sdfg: SDFG, facts: Facts, axis: n.Axis, body: n.Region) -> list[str]:
-    """The containers that carry a dependence from one iteration of a body to another."""
+    """List the containers that carry a dependence between iterations of a body."""
     touched, found = accesses(body), []
     for name in sorted({access.memlet.container for access in touched if access.writes}):
         writes = [a for a in touched if a.writes and a.memlet.container == name]
@@ -249,12 +261,13 @@ def carried_containers(sdfg: SDFG, facts: Facts, axis: n.Axis, body: n.Region) -
 
 
 def may_overlap(sdfg: SDFG, facts: Facts, first: Memlet, second: Memlet) -> bool:
+    """Return whether two memlets may have an element in common."""
     a, b = ([Access(memlet, True, None, None)] for memlet in (first, second))
     return find_dependence(sdfg, facts, a, b) is not None
 
 
 def has_hidden_order(sdfg: SDFG, scope: n.Scope) -> bool:
-    """Whether an iteration may write an element, and then touch it again by another index."""
+    """Return whether an iteration may write an element and touch it again by another index."""
 
     def address(memlet: Memlet) -> object:
         return memlet.container, memlet.index, memlet.dtype

@@ -1,7 +1,8 @@
-"""The shape of a GPU kernel.
+"""Queries on the structure of GPU kernels.
 
-A kernel is a map on the grid. Each iteration is a thread, unless it holds maps on the block: then
-each is a block, whose threads share out those maps and go through all the rest in step.
+A kernel is a map on the grid. Each iteration is a thread, unless the kernel holds block maps. Then
+each iteration is a block, whose threads divide the block maps among them and all execute the other
+nodes uniformly.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ def kernels(sdfg: SDFG) -> list[n.Map]:
 
 
 def size_in_bytes(container: Container) -> int:
-    """Of an array that a kernel holds, whose size is a constant."""
+    """Return the size of a kernel's array, or 0 if that is not a constant."""
     return (container.size.constant or 0) * container.dtype.itemsize
 
 
@@ -37,7 +38,7 @@ def kernel_around(sdfg: SDFG, node: n.Node) -> n.Map | None:
 
 
 def is_outermost(sdfg: SDFG, node: n.Node) -> bool:
-    """Whether no map around it is, or could become, a kernel."""
+    """Return whether no map around it is, or could become, a kernel."""
     around = [x for x in sdfg.ancestors(node) if isinstance(x, n.Map)]
     return all(x.schedule is n.Schedule.SEQUENTIAL for x in around)
 
@@ -47,7 +48,7 @@ def block_maps(kernel: n.Node) -> list[n.Map]:
 
 
 def block_uniform_nodes(region: n.Region) -> Iterator[n.Node]:
-    """The nodes that a whole block goes through together: all but those inside block maps."""
+    """Yield the nodes that all threads of a block execute: all but those inside block maps."""
     for node in region:
         yield node
         if not is_block_map(node):
@@ -55,7 +56,7 @@ def block_uniform_nodes(region: n.Region) -> Iterator[n.Node]:
 
 
 def on_host(region: n.Region) -> Iterator[n.Node]:
-    """The nodes that the host goes through: all but those inside kernels."""
+    """Yield the nodes that the host executes: all but those inside kernels."""
     for node in region:
         yield node
         if not is_kernel(node):

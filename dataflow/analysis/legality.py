@@ -39,7 +39,7 @@ class Legality:
 
 
 def perfect_nest(outer: n.Scope) -> list[n.Scope]:
-    """A scope, and each further one that is the whole body of the one before."""
+    """List a scope and the scopes that are perfectly nested in it, from the outermost."""
     match outer.body:
         case (n.Scope() as inner,):
             return [outer, *perfect_nest(inner)]
@@ -47,7 +47,7 @@ def perfect_nest(outer: n.Scope) -> list[n.Scope]:
 
 
 def carried(sdfg: SDFG, scope: n.Scope) -> Dependence | EffectDependence | None:
-    """A dependence between two iterations of a loop or a map. None if they are independent."""
+    """Find a dependence between two iterations of a loop or a map, or return None."""
     if effect := carried_effect(sdfg, scope):
         return effect
     touched, is_earlier = accesses(scope.body), lexicographic(scope.axes, precedes)
@@ -55,7 +55,7 @@ def carried(sdfg: SDFG, scope: n.Scope) -> Dependence | EffectDependence | None:
 
 
 def can_reorder(sdfg: SDFG, first: n.Node, second: n.Node) -> Legality:
-    """Whether two nodes of one region commute. The nodes between them are not looked at."""
+    """Decide whether two nodes of one region commute, ignoring the nodes between them."""
     (_, region, start), (_, other, stop) = sdfg.place(first), sdfg.place(second)
     if region is not other:
         raise ValueError("the two nodes must stand in one region")
@@ -64,7 +64,7 @@ def can_reorder(sdfg: SDFG, first: n.Node, second: n.Node) -> Legality:
 
 
 def preserves(sdfg: SDFG, outer: n.Scope, order: Sequence[int]) -> Legality:
-    """Whether a permutation of the leading axes of a perfect nest keeps every dependence.
+    """Decide whether permuting the leading axes of a perfect nest keeps every dependence.
 
     `order` lists the axes by their old positions. Updates that may be reassociated can move.
     """
@@ -82,7 +82,7 @@ def preserves(sdfg: SDFG, outer: n.Scope, order: Sequence[int]) -> Legality:
 
 
 def proves(sdfg: SDFG, node: n.Node, condition: Expr) -> bool:
-    """Whether a condition on indices is proved to hold just before a node."""
+    """Return whether a condition on indices is proved to hold just before a node."""
     return solver.proves(facts_at(sdfg, node), condition)
 
 

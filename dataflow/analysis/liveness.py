@@ -14,7 +14,7 @@ from dataflow.ir.sdfg import SDFG
 
 
 def last_uses(region: n.Region, containers: Collection[str]) -> dict[n.Node, list[str]]:
-    """For each node, those of some containers that it uses and no later node of the region does.
+    """Map each node of a region to the given containers of which it is the last use.
 
     The containers are dead after that node, if they are declared in the region. A use of a view is
     a use of its base. Memory that a handle also refers to is kept alive by its reference count.
@@ -45,7 +45,7 @@ def last_uses_on_host(sdfg: SDFG) -> dict[n.Node, list[str]]:
 
 
 def is_dead_after(sdfg: SDFG, node: n.Node, name: str) -> bool:
-    """Whether a container is a temporary of a node's region that nothing uses after the node.
+    """Return whether a container is a temporary of a node's region, and dead after the node.
 
     Uses through views and handles count, and memory that escapes is never dead.
     """

@@ -1,4 +1,4 @@
-"""What keeps two nodes in their order: exceptions, jumps and calls to Python as well as memory."""
+"""Ordering constraints between nodes: exceptions, jumps, calls to Python and memory."""
 
 from __future__ import annotations
 
@@ -13,24 +13,24 @@ from dataflow.ir.sdfg import SDFG
 
 
 def errors_conflict(first: frozenset[str], second: frozenset[str]) -> bool:
-    """Whether it shows which of two nodes that may raise these runs first."""
+    """Return whether the order of two nodes with these errors decides which one is raised."""
     first, second = first - {n.LIMIT}, second - {n.LIMIT}
     return bool(first and second) and len(first | second) > 1
 
 
 def shows_order(sdfg: SDFG, first: n.Node, second: n.Node) -> bool:
-    """Whether the arguments tell, after a `raise` or an interrupt, which of two nodes ran first."""
+    """Return whether the arguments reveal the order of two nodes after a raise or interrupt."""
     pairs = ((first, second), (second, first))
     return any(a.has(Effect.SHOWS_ARGUMENTS) and writes_arguments(sdfg, b) for a, b in pairs)
 
 
 def may_hang(first: n.Node, second: n.Node) -> bool:
-    """Whether `second` might not end on the data that `first` rejects."""
+    """Return whether `second` might not terminate on data that a check in `first` rejects."""
     return bool(first.errors - {n.LIMIT}) and second.has(Effect.DIVERGES)
 
 
 def guards_rest(node: n.Node) -> bool:
-    """Whether what follows a node may rely on control having got past it.
+    """Return whether the nodes after this one are control-dependent on it.
 
     A check inside a loop guards only its own iteration, unless there is just that one.
     """
@@ -39,7 +39,7 @@ def guards_rest(node: n.Node) -> bool:
 
 
 def carried_effect(sdfg: SDFG, scope: n.Scope) -> EffectDependence | None:
-    """What, other than memory, shows the order of a scope's iterations."""
+    """Find a side effect or a jump that fixes the order of a scope's iterations."""
     for holds, reason in (
         (scope.exits, "the loop can end early"),
         (scope.has(Effect.CALLS_PYTHON), "it calls out to Python"),
@@ -56,7 +56,7 @@ def carried_effect(sdfg: SDFG, scope: n.Scope) -> EffectDependence | None:
 def obstacle(
     sdfg: SDFG, facts: Facts, first: n.Node, second: n.Node
 ) -> Dependence | EffectDependence | None:
-    """What keeps `second` from running before `first`, which precedes it in one region."""
+    """Find the dependence that keeps `second` after `first`, which precedes it in a region."""
     if first.defines in second.names:
         return EffectDependence(f"{stem(first.defines or '')} is defined in between")
     if first.has(Effect.OPAQUE) or second.has(Effect.OPAQUE):

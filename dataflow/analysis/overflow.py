@@ -1,4 +1,4 @@
-"""The provers reason about exact integers, and a program computes in 64 bits."""
+"""Makes index conditions safe from overflow: proofs use exact integers, but programs int64."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _LONGEST_CHAIN = 16
 
 
 def without_overflow(facts: Facts, condition: Expr) -> Expr | None:
-    """A condition that gives in 64 bits what this one gives exactly. None if none is found."""
+    """Rewrite a condition so that int64 gives its exact value, or return None if that fails."""
     match condition:
         case Op("logical_and" | "logical_or" | "logical_not", args):
             parts = [part for arg in args if (part := without_overflow(facts, arg))]
@@ -33,7 +33,7 @@ def without_overflow(facts: Facts, condition: Expr) -> Expr | None:
 
 
 def if_no_overflow(facts: Facts, indices: Iterable[Index], value: Index, otherwise: Index) -> Index:
-    """`value`, unless one of these indices has a symbol so large that a sum may overflow."""
+    """Select `value`, or `otherwise` if a symbol of `indices` is large enough to overflow."""
     for x in map(Index.of, sorted({name for i in indices for name in _unbounded(facts, i)})):
         value = when(when(x, _SMALL - x, _SMALL + x), value, otherwise)
     return value
@@ -44,6 +44,7 @@ def _is_within(facts: Facts, index: Index, limit: int) -> bool:
 
 
 def _unbounded(facts: Facts, index: Index) -> list[str]:
+    """List the symbols of an index that are not proved to be far from overflow."""
     return [name for name in sorted(index.names) if not _is_within(facts, Index.of(name), _SMALL)]
 
 
@@ -52,7 +53,7 @@ def _fit(facts: Facts, *indices: Index) -> bool:
 
 
 def _nonnegative(facts: Facts, gap: Index) -> Expr | None:
-    """`gap >= 0`, with each symbol that may be huge on a side of its own."""
+    """Write `gap >= 0` with each symbol that may be huge alone on its side, if possible."""
     names = _unbounded(facts, gap)
     rising = [Index.of(name) for name in names if gap.slope(name) == 1]
     falling = [Index.of(name) for name in names if gap.slope(name) == -1]
@@ -69,7 +70,7 @@ def _nonnegative(facts: Facts, gap: Index) -> Expr | None:
 
 
 def _exceeds(high: Index, low: Index, distance: int) -> Expr:
-    """`low + distance <= high`, by steps of which each shows that the next does not overflow."""
+    """Write `low + distance <= high` as a chain in which each step rules out the next overflow."""
     if distance <= 0:
         return negate(_exceeds(low, high, 1 - distance))
     return all_of(*(less(low + step, high) for step in range(distance)))

@@ -1,4 +1,4 @@
-"""Exact answers about integer conditions. The only module that knows isl."""
+"""Presburger arithmetic: exact answers about integer conditions. Only this module uses isl."""
 
 from __future__ import annotations
 
@@ -33,9 +33,9 @@ _lock = concurrency.lock()
 
 
 class System:
-    """Conditions, with the facts that bear on them, as an integer set.
+    """An integer set, made of some conditions and the facts that bear on them.
 
-    What is not affine becomes a free variable, so the set may hold more points than the conditions.
+    A term that is not affine becomes a free variable, so the set is an over-approximation.
     """
 
     def __init__(self, facts: Facts, conditions: Iterable[Expr]) -> None:
@@ -55,11 +55,12 @@ class System:
         return System(self._facts, [*self._conditions, condition])
 
     def text(self, extra: Iterable[str] = ()) -> str:
+        """Return the set in isl's syntax, with any extra constraints."""
         convex, splitting = self._parted()
         return _set(self._space, [*convex, *extra, *splitting])
 
     def is_empty(self) -> bool:
-        """Whether it is proved that nothing meets the conditions."""
+        """Return whether it is proved that no point meets the conditions."""
         return _is_empty(self._space, *self._parted())
 
     @property
@@ -67,13 +68,13 @@ class System:
         return f"[{', '.join(self.variables.values())}]"
 
     def _parted(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """The convex constraints, and those that split the set into pieces."""
+        """Return the convex constraints, and the disjunctive ones."""
         every = dict.fromkeys(self._constraints)
         splitting = tuple(filter(_SPLITTING.search, every))
         return tuple(text for text in every if text not in splitting), splitting
 
     def example(self) -> dict[str, int] | None:
-        """Small values of the symbols that meet the conditions."""
+        """Find small values of the symbols that meet the conditions, or return None."""
         names = list(self.variables.values())
         for low, high in ((0, 8), (-8, 8), (-300, 300), (-(2**32), 2**32)):
             box = self.text(f"{low} <= {name} <= {high}" for name in names)
@@ -100,12 +101,14 @@ class System:
         return " + ".join(terms) or "0"
 
     def _variable(self, monomial: Index) -> str:
+        """Return isl's variable for a monomial, and add its constraints at the first use."""
         if monomial not in self.variables:
             name = self.variables[monomial] = f"v{len(self.variables)}"
             self._constraints += self._definition(monomial, name)
         return self.variables[monomial]
 
     def _definition(self, monomial: Index, name: str) -> list[str]:
+        """List the constraints on a monomial's variable, and record it if they are not exact."""
         if monomial.symbol:
             _, lower, upper = self._facts.bounds.get(monomial.symbol, (0, (), ()))
             return [f"{name} >= {self._index(bound)}" for bound in lower] + [
@@ -131,6 +134,7 @@ class System:
 
 
 def proves(facts: Facts, condition: Expr) -> bool:
+    """Return whether the facts imply a condition, by their bounds or else by isl."""
     if facts.holds(condition):
         return True
     if condition == FALSE or not is_index_condition(condition):
@@ -139,7 +143,10 @@ def proves(facts: Facts, condition: Expr) -> bool:
 
 
 def for_all(facts: Facts, names: Sequence[str], domain: Expr, goal: Expr) -> Expr | None:
-    """A condition without `names` that holds exactly when `goal` does all over `domain`."""
+    """Eliminate a quantifier: state without `names` that `goal` holds throughout `domain`.
+
+    The result is exact, or None if there is no affine one within the budget.
+    """
     system = System(facts, [domain, negate(goal)])
     context = System(facts, [])
     if any(not set(names).isdisjoint(product.names) for product in system.opaque):
@@ -171,7 +178,7 @@ def _constraint(constraint: Any, variables: Sequence[Index]) -> Expr:
 
 
 def _affine(affine: Any, variables: Sequence[Index]) -> Index:
-    """The floor of one of isl's affine expressions."""
+    """Convert the floor of one of isl's affine expressions to an index."""
     kinds = _isl()[0].dim_type
     denominator = affine.get_denominator_val()
     total = Index.of((affine.get_constant_val() * denominator).to_python())
@@ -198,7 +205,10 @@ def _set(space: str, constraints: Iterable[str]) -> str:
 
 @lru_cache(maxsize=4096)
 def _is_empty(space: str, convex: tuple[str, ...], splitting: tuple[str, ...]) -> bool:
-    """Split only on what a sample point violates. isl would multiply out all the alternatives."""
+    """Test a set for emptiness, splitting only on a disjunction that a sample point violates.
+
+    isl itself would multiply out all the alternatives.
+    """
     isl, context = _isl()
 
     @cache
@@ -219,6 +229,7 @@ def _is_empty(space: str, convex: tuple[str, ...], splitting: tuple[str, ...]) -
 
 
 def _ask(text: str, question: Any) -> Any:
+    """Apply a function to a parsed set, and return None if isl exceeds its budget."""
     isl, context = _isl()
     with _lock:
         context.reset_operations()

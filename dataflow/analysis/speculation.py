@@ -1,4 +1,4 @@
-"""Which nodes may run where the program would not have reached them."""
+"""Decides which nodes are safe to execute speculatively, where the program would not have."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dataflow.ir.sdfg import SDFG
 
 
 def is_speculable(sdfg: SDFG, facts: Facts, region: n.Region) -> bool:
-    """Whether the facts alone show that the nodes end, raise nothing and stay within bounds."""
+    """Return whether the facts prove that the nodes end, raise nothing and stay in bounds."""
     for node in region:
         if not _is_safe(sdfg, facts, node) or not all(
             is_speculable(sdfg, facts.inside(node, inner), inner) for inner in node.regions
@@ -21,6 +21,7 @@ def is_speculable(sdfg: SDFG, facts: Facts, region: n.Region) -> bool:
 
 
 def _is_safe(sdfg: SDFG, facts: Facts, node: n.Node) -> bool:
+    """Return whether one node is safe to speculate, apart from the nodes inside it."""
     match node:
         case n.Allocate(container):
             is_usual = any(container.shape == given.shape for given in sdfg.arguments)

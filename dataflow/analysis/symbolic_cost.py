@@ -16,7 +16,10 @@ from dataflow.ir.term import Term
 
 
 class Cost(NamedTuple):
-    """For sizes at which no loop is empty. A branch counts as its costlier arm."""
+    """The cost of a region, for sizes at which no loop is empty.
+
+    A branch counts as its costlier arm.
+    """
 
     work: Any  # scalar operations
     bytes_moved: Any  # by every read and write of an array, with no credit for caches
@@ -38,6 +41,8 @@ def size_symbol(name: str) -> Any:
 
 
 def to_sympy(index: Index) -> Any:
+    """Convert an index to a sympy formula."""
+
     def factor(of: str) -> Any:
         if not isinstance(of, Call):
             return size_symbol(of)
@@ -54,7 +59,7 @@ def to_sympy(index: Index) -> Any:
 
 
 def from_sympy(formula: Any) -> Index:
-    """An integer polynomial as an index."""
+    """Convert a sympy polynomial with integer coefficients to an index."""
     if not isinstance(formula, sympy.Expr):
         raise ValueError(f"a size must be made of integers and df.symbol, not {formula!r}")
     if formula.is_Integer or formula.is_Symbol:
@@ -71,6 +76,7 @@ def from_sympy(formula: Any) -> Index:
 
 
 def cost(region: n.Region) -> Cost:
+    """Compute the work, bytes moved and peak memory of a region."""
     work = moved = held = peak = sympy.Integer(0)
     allocated = (node.container for node in region if isinstance(node, n.Allocate))
     sizes = {x.name: _bytes(x.whole) for x in allocated if x.storage is not Storage.HANDLE}
@@ -108,7 +114,7 @@ def _node_cost(node: n.Node) -> Cost:
 
 
 def repeated(node: n.Node, each: Any) -> Any:
-    """The sum of a formula over all the turns of a node."""
+    """Sum a formula over all the iterations of a node."""
     for axis in reversed(getattr(node, "axes", ())):
         each = _summed(each, axis)
     if isinstance(node, n.While):
@@ -117,12 +123,12 @@ def repeated(node: n.Node, each: Any) -> Any:
 
 
 def own_work(node: n.Node) -> int:
-    """The scalar operations of one run of a node, but for those of the nodes inside it."""
+    """Count the scalar operations of one run of a node, without the nodes inside it."""
     return _operations(node) + (n.combiner_of(node) is not None)
 
 
 def _bytes(memlet: Memlet) -> Any:
-    """A scalar lives in a register, and counts for nothing."""
+    """Return the bytes of a memlet. A scalar lives in a register, and counts as 0."""
     return to_sympy(memlet.size) * (memlet.dtype.itemsize if memlet.index else 0)
 
 
@@ -137,6 +143,7 @@ def _operations(term: Term) -> int:
 
 
 def _summed(each: Any, axis: n.Axis) -> Any:
+    """Sum a formula over an axis, in closed form if it is a polynomial."""
     i, k, count = size_symbol(axis.name), sympy.Dummy(integer=True), to_sympy(axis.size)
     if not each.has(i):
         return each * count
@@ -145,12 +152,13 @@ def _summed(each: Any, axis: n.Axis) -> Any:
 
 
 def _highest(each: Any, axis: n.Axis) -> Any:
+    """Return the larger of a formula's values at the two ends of an axis."""
     ends = (axis.start, axis.value_at(axis.size - 1))
     return larger(*(each.subs(size_symbol(axis.name), to_sympy(end)) for end in ends))
 
 
 def larger(first: Any, second: Any) -> Any:
-    """sympy's Max, unless one is plainly larger for all large sizes."""
+    """Return the formula that is plainly larger for all large sizes, else their sympy Max."""
     gap = sympy.expand(first - second)
     weights = [term.as_coeff_Mul()[0] for term in sympy.Add.make_args(gap) if not term.is_number]
     if len(symbols := gap.free_symbols) and gap.is_polynomial():

@@ -16,7 +16,7 @@ from dataflow.ir.sdfg import SDFG
 
 
 def totals(sdfg: SDFG) -> list[Any]:
-    """The bytes and the number of its exchanges, then those of its all-reduces."""
+    """Return the bytes and the count of the halo exchanges, then those of the all-reduces."""
 
     def of_region(region: n.Region) -> list[Any]:
         found = [of_node(node) for node in region if node.has(Effect.CALLS_PYTHON)]
@@ -38,6 +38,7 @@ def totals(sdfg: SDFG) -> list[Any]:
 
 
 def _received(halo: Halo, block: Memlet, footprint: Footprint) -> Any:
+    """Return the bytes that a rank receives for one halo."""
     first, stop, low, high = map(to_sympy, footprint[1:])
     all_read, beyond = stop - first + high - low, larger(-low, 0) + larger(high, 0)
     if halo.reader == EVERYONE or (all_read.is_number and not beyond.is_number):

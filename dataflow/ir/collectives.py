@@ -37,7 +37,7 @@ class Split:
         return self.scale * row + self.shift
 
     def row_from(self, position: Any) -> Any:
-        """The first row that is not before a position."""
+        """Return the first row that is not before a position."""
         return (position - self.shift + self.scale - 1) // self.scale
 
 
@@ -117,7 +117,7 @@ class Step:
     routine: ClassVar[str] = "python"
 
     def takes(self, arrays: int, scalars: int, written: int) -> bool:
-        """Whether a call with so many operands is well formed."""
+        """Return whether a call with so many operands is well formed."""
         raise NotImplementedError
 
     def __call__(self, *values: Any) -> None:

@@ -74,14 +74,14 @@ def replace_factors(term: T, rule: Callable[[Call], Index | None]) -> T:
 
 
 def clone(region: Iterable[Node], names: Names) -> Region:
-    """A second copy of some nodes, with fresh names for all that they define."""
+    """Copy some nodes, with fresh names for all that they define."""
     region = tuple(region)
     fresh = {name: names.fresh(name) for name in defined_names(region)}
     return rewrite((node.renamed(fresh) for node in region), lambda node: [node.but(id=0)])
 
 
 def numbered(sdfg: SDFG) -> SDFG:
-    """Give a handle to each node that has none of its own."""
+    """Give a unique id to each node that lacks one."""
     unused = itertools.count(1 + max((node.id for node in sdfg.walk()), default=0))
     seen = {0}
 
@@ -97,7 +97,7 @@ def numbered(sdfg: SDFG) -> SDFG:
 def axes_over(
     shape: Shape, names: Names, order: Sequence[int] | None = None
 ) -> tuple[tuple[Axis, ...], tuple[Index, ...]]:
-    """Axes that visit a shape in `order`, and the index visited. An extent of 1 needs no axis."""
+    """Make axes that visit a shape in `order`, and their index. An extent of 1 gets no axis."""
     axes, index = [], [ZERO] * len(shape)
     for position in range(len(shape)) if order is None else order:
         if shape[position] != 1:
@@ -107,12 +107,12 @@ def axes_over(
 
 
 def tiles_of(axis: Axis, size: int, names: Names) -> Axis:
-    """An axis over the first of every `size` iterations of another."""
+    """Make the outer axis of a strip-mined axis, which steps `size` iterations at a time."""
     return axis.but(name=names.fresh(f"{stem(axis.name)}_tile"), step=axis.step * size)
 
 
 def within_tile(axis: Axis, tiles: Axis) -> Axis:
-    """The iterations of an axis that lie in the current one of its `tiles`."""
+    """Make the inner axis of a strip-mined axis, over the current one of its `tiles`."""
     nearest = minimum if axis.step > 0 else maximum
     return axis.but(start=tiles.index, stop=nearest(tiles.index + tiles.step, axis.stop))
 
@@ -124,7 +124,7 @@ def parallel(
     schedule: Schedule = Schedule.UNSCHEDULED,
     source: Source | None = None,
 ) -> Region:
-    """A Map; a Reduce if it has accumulators; the bare body if it has no axes."""
+    """Build a Map, or a Reduce if there are accumulators, or the bare body if no axes."""
     if not axes:
         return tuple(body)
     if accumulators:
@@ -133,7 +133,7 @@ def parallel(
 
 
 def with_axes(node: Map, axes: Sequence[Axis], body: Iterable[Node]) -> Region:
-    """A map like `node`, over other axes and with another body."""
+    """Build a map like `node` with other axes and another body, or the bare body if no axes."""
     return (node.but(axes=tuple(axes), body=tuple(body)),) if axes else tuple(body)
 
 
@@ -151,14 +151,14 @@ def reduction_nest(
 
 
 def split(node: Map, count: int) -> Map:
-    """The same map over its first `count` axes, around a map over the others."""
+    """Split a map into one over its first `count` axes, around one over the others."""
     if count >= len(node.axes):
         return node
     return node.but(axes=node.axes[:count], body=(node.but(axes=node.axes[count:], id=0),))
 
 
 def rectangular(axes: Sequence[Axis]) -> int:
-    """How many axes, from the first, have bounds that do not depend on one another."""
+    """Count the leading axes whose bounds do not depend on one another."""
     seen: set[str] = set()
     for axis in axes:
         if not seen.isdisjoint(axis.names):

@@ -22,7 +22,7 @@ _LONGEST_INDEX = 600  # characters
 
 @dataclass(frozen=True)
 class Const(Expr):
-    """Held as bytes, so that NaN equals itself and the two zeros differ."""
+    """A constant. It is held as bytes, so that NaN equals itself and the two zeros differ."""
 
     bits: bytes
     dtype: np.dtype[Any]
@@ -36,6 +36,8 @@ class Const(Expr):
 
 @dataclass(frozen=True)
 class Symbol(Expr):
+    """A named, immutable scalar of any dtype but int64."""
+
     name: str
     dtype: np.dtype[Any]
 
@@ -86,7 +88,7 @@ def symbol(name: str, dtype: np.dtype[Any]) -> Expr:
 
 
 def value_of(expr: Expr) -> Any:
-    """The NumPy scalar that a constant stands for, else None."""
+    """Return the NumPy scalar of a constant, or None for any other expression."""
     if isinstance(expr, Index) and expr.constant is not None:
         return _int64(expr.constant)
     return expr.value if isinstance(expr, Const) else None
@@ -102,7 +104,10 @@ def apply(operator: str, *args: Expr, dtype: np.dtype[Any] | None = None) -> Exp
 
 @lru_cache(8192)
 def _folded(operator: str, args: tuple[Expr, ...], dtype: np.dtype[Any] | None) -> Expr:
-    """Equal operations share one object, and so the facts that are cached on it."""
+    """Build an operation with constant folding and algebraic simplification.
+
+    The cache hash-conses the results: equal operations share one object, and what is cached on it.
+    """
     if dtype is None:
         dtype = operators.result_dtype(operator, args[-1].dtype)
     if operator not in ("select", "bitcast") and not (operator == "cast" and dtype == BOOL):
@@ -140,7 +145,7 @@ def _folded(operator: str, args: tuple[Expr, ...], dtype: np.dtype[Any] | None) 
 
 
 def may_be_any_byte(expr: Expr) -> bool:
-    """Whether it is a boolean that may be held as another byte than 0 or 1.
+    """Return whether an expression is a boolean whose byte may be neither 0 nor 1.
 
     As in NumPy, any byte but 0 is true, a copy keeps the byte, and an operator gives 0 or 1.
     """
@@ -153,7 +158,7 @@ def may_be_any_byte(expr: Expr) -> bool:
 
 
 def normalized(expr: Expr) -> Expr:
-    """The same value, with 1 as the byte of a true boolean."""
+    """Return the same value, with 1 as the byte of a true boolean."""
     return Op("not_equal", (expr, FALSE), BOOL) if may_be_any_byte(expr) else expr
 
 
@@ -176,6 +181,7 @@ def any_of(*conditions: Expr) -> Expr:
 
 
 def negate(condition: Expr) -> Expr:
+    """Return the negation of a condition, pushed down to the comparisons where that is exact."""
     match condition:
         case Op("logical_and", args):
             return any_of(*map(negate, args))
@@ -199,7 +205,7 @@ def equal(left: Index | int, right: Index | int) -> Expr:
 
 
 def is_index_condition(expr: Expr) -> bool:
-    """Whether this is made of comparisons between indices, which the prover understands."""
+    """Return whether a condition only compares indices, so that the provers understand it."""
     match expr:
         case Op("logical_and" | "logical_or" | "logical_not", args):
             return all(map(is_index_condition, args))
@@ -209,27 +215,31 @@ def is_index_condition(expr: Expr) -> bool:
 
 
 def is_trivial(expr: Expr) -> bool:
-    """Whether it is better repeated than named. Without a limit, `k += k // 2` would double."""
+    """Return whether an expression is better repeated than named.
+
+    A long index is not: each `k += k // 2` would double its text.
+    """
     if isinstance(expr, Index):
         return len(expr.text) <= _LONGEST_INDEX
     return isinstance(expr, Const | Symbol) or is_index_condition(expr)
 
 
 def conjuncts(condition: Expr) -> list[Expr]:
+    """List the operands of a nested `and`."""
     if isinstance(condition, Op) and condition.operator == "logical_and":
         return [part for arg in condition.args for part in conjuncts(arg)]
     return [condition]
 
 
 def atoms(expr: Expr) -> list[Expr]:
-    """The constants, symbols, indices and memlets that an expression is made of."""
+    """List the constants, symbols, indices and memlets in an expression."""
     return [atom for arg in expr.args for atom in atoms(arg)] if isinstance(expr, Op) else [expr]
 
 
 def evaluate(
     expr: Expr, symbols: Mapping[str, Any], load: Callable[[Any], Any] | None = None
 ) -> Any:
-    """The value of an expression as a NumPy scalar. `load` reads a memlet."""
+    """Evaluate an expression to a NumPy scalar. `load` reads a memlet."""
     match expr:
         case Op(operator, args, dtype):
             return operators.evaluate(operator, [evaluate(a, symbols, load) for a in args], dtype)

@@ -63,7 +63,7 @@ class Index(Expr):
 
     @staticmethod
     def of(value: Index | int | str) -> Index:
-        """An integer, or the symbol with a given name."""
+        """Make an index from an integer or the name of a symbol."""
         if isinstance(value, Index):
             return value
         return _factor(value, type(value)) if isinstance(value, str) else _integer(int(value))
@@ -84,7 +84,7 @@ class Index(Expr):
 
     @cached
     def calls(self) -> tuple[Call, ...]:
-        """At any depth, each before those inside it."""
+        """The calls at any depth, each before those inside it."""
         own = (factor for factor in self.factors if isinstance(factor, Call))
         return tuple(x for c in own for x in (c, *(y for arg in c.args for y in arg.calls)))
 
@@ -107,7 +107,7 @@ class Index(Expr):
 
     @_memoized
     def split(self, factor: str) -> tuple[Index, Index]:
-        """`coefficient` and `rest`, such that this is `coefficient * factor + rest`."""
+        """Return `coefficient` and `rest`, such that this is `coefficient * factor + rest`."""
         inside, rest = {}, {}
         for monomial, weight in self.terms.items():
             if factor in monomial:
@@ -118,11 +118,12 @@ class Index(Expr):
         return Index(inside), Index(rest)
 
     def slope(self, name: str) -> Index | None:
-        """How much this grows for each step of a symbol, or None if it is not linear in it."""
+        """Return the coefficient of a symbol, or None if this is not linear in it."""
         coefficient, rest = self.split(name)
         return None if name in coefficient.names | rest.names else coefficient
 
     def map_factors(self, change: Callable[[str], Index]) -> Index:
+        """Replace each factor by an index, and multiply out."""
         changed = {factor: change(factor) for factor in self.factors}
         if all(new is _factor(old, type(old)) for old, new in changed.items()):
             return self
@@ -215,7 +216,7 @@ class Index(Expr):
 
     @_memoized
     def _divide(self, divisor: Index) -> tuple[Index, Index]:
-        """Take out the multiples of `divisor` that show in the terms."""
+        """Return a quotient and a rest, by taking out the terms that `divisor` plainly divides."""
         if self == divisor != 0:
             return ONE, ZERO
         if len(divisor.terms) != 1:
@@ -240,6 +241,7 @@ class Index(Expr):
         return self._hash
 
     def spell(self, factor: Callable[[str], str] = str, number: Callable[[int], str] = str) -> str:
+        """Format the polynomial, with the given formatters for factors and numbers."""
         text = ""
         # Positive terms lead, and the constant comes last among its sign.
         for monomial, weight in sorted(self.terms.items(), key=lambda t: (t[1] < 0, not t[0])):
@@ -280,6 +282,7 @@ def _is_remainder(rest: Index, divisor: Index) -> bool:
 
 @_memoized
 def _extremum(function: str, args: tuple[Index | int, ...]) -> Index:
+    """Build a min or a max in canonical form."""
     sign = 1 if function == "max" else -1
     best: dict[Index, int] = {}  # of candidates a constant apart, only one can win
     for arg in args:
@@ -307,9 +310,10 @@ def _candidates(function: str, index: Index) -> list[Index]:
 
 
 def _could_overflow(extremum: Call, scale: int, shift: Index) -> bool:
-    """The argument that loses may be huge: `min(sys.maxsize, n) + 1` fits in 64 bits.
+    """Return whether moving a scale and a shift into a min or a max could overflow.
 
-    A clamp from below is let through, since the size of a slice of a slice needs its plain form.
+    The argument that loses may be huge: `min(sys.maxsize, n) + 1` fits in 64 bits. A clamp from
+    below counts as safe, since the size of a slice of a slice needs its plain form.
     """
     if extremum.function == "max" and any(arg.constant is not None for arg in extremum.args):
         return False
@@ -326,7 +330,7 @@ def maximum(*args: Index | int) -> Index:
 
 
 def when(test: Index, nonnegative: Index, negative: Index) -> Index:
-    """Choose by the sign of `test`."""
+    """Select `nonnegative` if `test >= 0`, else `negative`."""
     if test.constant is not None:
         return nonnegative if test.constant >= 0 else negative
     return nonnegative if nonnegative == negative else _call("when", test, nonnegative, negative)

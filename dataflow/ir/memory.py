@@ -19,6 +19,8 @@ Shape = tuple[Index, ...]
 
 
 class Storage(StrEnum):
+    """The memory space of a container."""
+
     HOST = "host"
     DEVICE = "device"
     SHARED = "shared"
@@ -44,6 +46,7 @@ class Container(Term):
     def dense(
         name: str, dtype: np.dtype[Any], shape: Shape, order: Sequence[int] | None = None
     ) -> Container:
+        """Make a packed container. `order` lists its axes from the slowest to the fastest."""
         return Container(name, dtype, shape, dense_strides(shape, order))
 
     @cached
@@ -58,21 +61,22 @@ class Container(Term):
         return Memlet(self.name, self.dtype, tuple(index))
 
     def holds(self, index: Sequence[Index]) -> Expr:
-        """That an index is within the shape."""
+        """Return the condition that an index is within the shape."""
         pairs = zip(index, self.shape, strict=True)
         return all_of(*(all_of(at_most(0, i), less(i, extent)) for i, extent in pairs))
 
     def offset(self, index: Sequence[Index]) -> Index:
+        """Return the linear offset of an index, in elements."""
         return recombined(sum((i * s for i, s in zip(index, self.strides, strict=True)), ZERO))
 
     def steps(self, memlet: Memlet) -> Shape:
-        """The distance from a memlet's first element to its neighbour along each axis."""
+        """Return the offset from a memlet's first element to the next along each axis."""
         rank, start = len(memlet.shape), self.offset(memlet.first.index)
         units = ([ONE if k == axis else ZERO for k in range(rank)] for axis in range(rank))
         return tuple(self.offset(memlet.at(unit).index) - start for unit in units)
 
     def strides_of(self, memlet: Memlet) -> Shape | None:
-        """The strides of a memlet on this container, or None if it is not provably strided."""
+        """Return a memlet's strides in this container, or None if they are not provably fixed."""
         offset = self.offset(memlet.index)
         slopes = [offset.slope(str(position)) for position in positions(len(memlet.shape))]
         strides = [s for s in slopes if s is not None and not any(map(is_position, s.names))]
@@ -151,13 +155,13 @@ class Memlet(Expr):
         return self.but(index=tuple(i.substitute(values) for i in self.index), shape=shape)
 
     def through(self, base: Memlet) -> Memlet:
-        """This memlet on a view, as a memlet on what the view is defined by."""
+        """Compose this memlet on a view with the view's `base`."""
         component = base.component if self.component is None else self.component
         own = {"dtype": self.dtype, "wcr": self.wcr, "component": component}
         return base.at(self.index, self.shape).but(**own)
 
     def reshaped(self, shape: Shape) -> Memlet:
-        """The same elements in row-major order, under another shape of equal size."""
+        """Return the same elements in row-major order, under another shape of equal size."""
         old, new = list(self.shape), list(shape)
         # Axes that both shapes share at either end keep their own, affine, index.
         head = 0
@@ -180,6 +184,7 @@ class Memlet(Expr):
 
 @cache
 def positions(rank: int) -> tuple[Index, ...]:
+    """Return the symbols `$0, $1, ...` over which a memlet's index map is written."""
     return tuple(Index.of(f"${axis}") for axis in range(rank))
 
 
@@ -188,7 +193,7 @@ def is_position(name: str) -> bool:
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
-    """The strides of a packed array. `order` lists its axes from the slowest to the fastest."""
+    """Return the strides of a packed array. `order` lists its axes from slowest to fastest."""
     strides, step = [ONE] * len(shape), ONE
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis], step = step, step * shape[axis]
@@ -196,7 +201,7 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
 
 
 def unravel(flat: Index, shape: Shape) -> tuple[Index, ...]:
-    """The index of the element at a row-major position."""
+    """Return the index of the element at a row-major position."""
     index = [ZERO] * len(shape)
     axes = [axis for axis, extent in enumerate(shape) if extent != 1]
     for axis in reversed(axes):
@@ -206,7 +211,7 @@ def unravel(flat: Index, shape: Shape) -> tuple[Index, ...]:
 
 
 def loads(term: Term) -> list[Memlet]:
-    """The memlets in a term, in order."""
+    """Return the memlets in a term, in order."""
     if isinstance(term, Memlet):
         return [term]
     return [memlet for part in term.parts for memlet in loads(part)]

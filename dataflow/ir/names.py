@@ -6,11 +6,14 @@ from collections.abc import Iterable
 
 
 class Names:
+    """A supply of names that are not yet taken."""
+
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._taken = set(taken)
         self._next: dict[str, int] = {}
 
     def fresh(self, like: str) -> str:
+        """Take and return an unused name with the same stem as `like`."""
         name = base = stem(like)
         while name in self._taken:
             self._next[base] = self._next.get(base, 0) + 1
@@ -28,5 +31,5 @@ class Names:
 
 
 def stem(name: str) -> str:
-    """The name as the user wrote it."""
+    """Return the name as the user wrote it."""
     return name.partition(".")[0]

@@ -47,12 +47,12 @@ class Axis(Term):
 
     @cached
     def is_entered(self) -> Expr:
-        """That there is at least one iteration."""
+        """The condition that there is at least one iteration."""
         return less(self.start, self.stop) if self.step > 0 else less(self.stop, self.start)
 
     @cached
     def condition(self) -> Expr:
-        """What holds of the symbol in every iteration."""
+        """The condition that the symbol meets in every iteration."""
         i = self.index
         on_grid = equal((i - self.start) % abs(self.step), 0)
         if self.step > 0:
@@ -69,6 +69,8 @@ class Axis(Term):
 
 
 class Schedule(StrEnum):
+    """How a map's iterations are assigned to hardware."""
+
     UNSCHEDULED = "unscheduled"
     SEQUENTIAL = "sequential"
     THREADS = "threads"
@@ -82,7 +84,10 @@ class Schedule(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Node(Term):
-    """Nodes compare by identity. `id` is a handle that survives edits; 0 is none yet."""
+    """The base class of all statements. Nodes compare by identity.
+
+    `id` identifies a node across edits, and is 0 until one is assigned.
+    """
 
     source: Source | None = field(default=None, kw_only=True)
     id: int = field(default=0, kw_only=True)
@@ -100,6 +105,7 @@ class Node(Term):
         return tuple(child for region in self.regions for child in region)
 
     def map_regions(self, change: Callable[[Region], Iterable[Node]]) -> Self:
+        """Change each region of the node. If none changes, return the same node."""
         if not self.region_fields:
             return self
         changed = {}
@@ -190,15 +196,16 @@ class Node(Term):
         return found - {Effect.JUMPS} if Effect.JUMPS in found and not self.exits else found
 
     def has(self, *effects: Effect) -> bool:
-        """Whether this node, or one inside it, has one of these effects."""
+        """Return whether this node, or one inside it, has one of these effects."""
         return not self.effects.isdisjoint(effects)
 
     @cached
     def kinds(self) -> frozenset[type]:
+        """The classes of this node and of all inside it, with their base classes."""
         return frozenset(type(self).__mro__).union(*(child.kinds for child in self.children))
 
     def contains(self, *kinds: type[Node]) -> bool:
-        """Whether this node, or one inside it, is of one of these classes."""
+        """Return whether this node, or one inside it, is of one of these classes."""
         return not self.kinds.isdisjoint(kinds)
 
     @cached
@@ -218,7 +225,7 @@ class Node(Term):
 
     @cached
     def exposed(self) -> frozenset[str]:
-        """The containers whose memory it shows to Python or to a handle, at any depth."""
+        """The containers whose memory escapes to Python or to a handle, at any depth."""
         arrays = [*getattr(self, "arrays", ()), *getattr(self, "written", ())]
         arrays += [self.target] if isinstance(self, Bind) else []
         names = [self.container.name] if isinstance(self, Attach) else [m.container for m in arrays]
@@ -226,7 +233,7 @@ class Node(Term):
 
     @cached
     def retained(self) -> frozenset[str]:
-        """Those of `exposed` that may be seen later too: all but the operands of pure routines."""
+        """Those of `exposed` that may be read later too: all but the operands of pure routines."""
         if self.children:
             return frozenset().union(*(child.retained for child in self.children))
         return frozenset() if isinstance(self, HostCall) and self.callee.is_pure else self.exposed
@@ -237,7 +244,7 @@ Region = tuple[Node, ...]
 
 @dataclass(frozen=True, eq=False)
 class Let(Node):
-    """Defines a symbol, which never changes. What does change lives in a container."""
+    """Defines an immutable symbol, as in SSA form. A mutable variable is a container."""
 
     name: str
     value: Expr
@@ -267,7 +274,7 @@ class Declare(Node):
 
 @dataclass(frozen=True, eq=False)
 class Allocate(Declare):
-    """Fresh, packed memory with undefined contents."""
+    """Allocates packed memory with undefined contents."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -279,7 +286,7 @@ class View(Declare):
 
 @dataclass(frozen=True, eq=False)
 class Attach(Declare):
-    """The memory that a handle refers to now, with a shape and strides."""
+    """Declares a container, with a shape and strides, on the memory that a handle refers to."""
 
     handle: Memlet
 
@@ -345,6 +352,8 @@ class Copy(Node):
 
 @dataclass(frozen=True, eq=False)
 class Fill(Node):
+    """Sets every element of a memlet to one value."""
+
     output: Memlet
     value: Expr
 
@@ -444,14 +453,14 @@ class HostCall(Node):
 
 @dataclass(frozen=True, eq=False)
 class Barrier(Node):
-    """All threads of a block meet here. Nothing moves across it."""
+    """Synchronises the threads of a GPU block. Nothing moves across it."""
 
     own_effects = frozenset([Effect.SYNCHRONIZES])
 
 
 @dataclass(frozen=True, eq=False)
 class Move(Node):
-    """Copies an array of a GPU program to the host or back. Where there is one memory, nothing."""
+    """Copies an array between host and device. It does nothing if they share one memory."""
 
     array: str
     to: Storage
@@ -475,7 +484,7 @@ class Scope(Node):
 
 @dataclass(frozen=True, eq=False)
 class Loop(Scope):
-    """Runs in order, over one axis."""
+    """A sequential loop over one axis."""
 
     @property
     def axis(self) -> Axis:
@@ -484,7 +493,7 @@ class Loop(Scope):
 
 @dataclass(frozen=True, eq=False)
 class Map(Scope):
-    """Its iterations are independent, but for writes with WCR, and may run in any order."""
+    """A parallel loop nest. Its iterations are independent, except for writes with WCR."""
 
     schedule: Schedule = Schedule.UNSCHEDULED
     threads: int = field(default=0, kw_only=True)  # in a block of a grid; 0 leaves it to the host
@@ -528,6 +537,8 @@ class While(Node):
 
 @dataclass(frozen=True, eq=False)
 class Branch(Node):
+    """Runs `then` if the condition holds, else `otherwise`."""
+
     condition: Expr
     then: Region
     otherwise: Region = ()
@@ -586,20 +597,21 @@ class Return(Node):
 
 
 def merged(first: dict[Any, Any], others: Iterable[dict[Any, Any]]) -> dict[Any, Any]:
+    """Update `first` in place with the other dicts, and return it."""
     for other in filter(None, others):
         first.update(other)
     return first
 
 
 def combiner_of(node: Node) -> Combiner | None:
-    """How the node combines what it writes with what is there, if it does."""
+    """Return the combiner with which a node updates its output, or None if it overwrites."""
     if isinstance(node, Accumulate):
         return node.combiner
     return node.outputs[0].wcr if node.outputs else None
 
 
 def never_falls_through(region: Region) -> bool:
-    """Whether control never gets past the last node of a region."""
+    """Return whether control never gets past the last node of a region."""
     match region[-1:]:
         case (Branch(_, then, otherwise),):
             return never_falls_through(then) and never_falls_through(otherwise)
@@ -609,7 +621,7 @@ def never_falls_through(region: Region) -> bool:
 
 
 def walk(region: Iterable[Node]) -> Iterator[Node]:
-    """Every node at any depth, in program order."""
+    """Yield every node at any depth, in program order."""
     pending = list(region)[::-1]
     while pending:
         yield (current := pending.pop())
@@ -622,7 +634,7 @@ def defined_names(region: Iterable[Node]) -> list[str]:
 
 
 def memlets(region: Iterable[Node]) -> Iterator[Memlet]:
-    """All that is read or written at any depth, in program order."""
+    """Yield every memlet that is read or written at any depth, in program order."""
     return (memlet for node in walk(region) for memlet in (*node.inputs, *node.outputs))
 
 

@@ -44,6 +44,8 @@ def _complex(operand: DType) -> DType:
 
 @dataclass(frozen=True)
 class Operator:
+    """The definition of one scalar operator."""
+
     name: str
     arity: int
     origin: Origin = Origin.UFUNC
@@ -55,7 +57,7 @@ class Operator:
 
 
 def _far_end(sign: int, dtype: DType) -> Any:
-    """The greatest or the least value of a dtype."""
+    """Return the greatest or the least value of a dtype."""
     if dtype.kind == "b":
         return sign > 0
     if dtype.kind == "c":
@@ -142,7 +144,7 @@ IDENTITIES = {x.name: x.identity for x in _TABLE if x.identity}
 
 
 def result_dtype(name: str, operand: DType) -> DType:
-    """The dtype that any operator but a cast gives."""
+    """Return the dtype that any operator but a cast gives."""
     return OPERATORS[name].result(operand) if name in OPERATORS else operand
 
 
@@ -158,14 +160,14 @@ def evaluate(name: str, args: Sequence[Any], dtype: DType) -> Any:
 
 
 def is_approximated(name: str, operand: DType) -> bool:
-    """Whether IEEE 754 leaves the bits of an operation open, so that they may not be NumPy's."""
+    """Return whether IEEE 754 leaves an operation's bits open, so they may not be NumPy's."""
     if operand.kind == "c":
         return name in TRANSCENDENTAL or name in ("multiply", "divide", "absolute", "sqrt")
     return operand.kind == "f" and (name in TRANSCENDENTAL or name in SPECIAL)
 
 
 def _approximation(name: str, args: Sequence[Any]) -> Any:
-    """With the bits that generated code gives, which computes float16 in float32."""
+    """Evaluate an operation to the same bits as generated code, which widens float16."""
     # A cached program starts without these.
     from dataflow.elementary import ROUTINES, arithmetic, complex_numbers
 

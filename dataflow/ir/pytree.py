@@ -1,4 +1,4 @@
-"""Tuples, lists, dicts and objects as a structure and a flat list of leaves.
+"""Pytrees: nested tuples, lists, dicts and objects as a structure and a flat list of leaves.
 
 Arguments and results take this form.
 """
@@ -31,6 +31,8 @@ _TUPLE_READERS = ("__iter__", "__len__", "__getitem__", "__getattribute__")
 
 @dataclass(frozen=True)
 class Leaf:
+    """A reference to one entry of the flat list of leaves."""
+
     position: int
 
 
@@ -52,7 +54,7 @@ class Static:
 
 @dataclass(frozen=True)
 class Group:
-    """A tuple, a list, a dict or an object. The keys 0 and 0.0 make two different dicts."""
+    """An inner node: a tuple, list, dict or object. The keys 0 and 0.0 make different dicts."""
 
     kind: Any
     keys: tuple[Any, ...]
@@ -74,9 +76,9 @@ Structure = Leaf | Static | Group
 
 
 def is_same(first: Any, second: Any) -> bool:
-    """Whether two values are one object, or equal constants of one type.
+    """Return whether two values are one object, or equal constants of one type.
 
-    Unlike `==`, it runs no code of the user's, and tells 0 from 0.0 and -0.0 at any depth.
+    Unlike `==`, it runs no code of the user's, and distinguishes 0, 0.0 and -0.0 at any depth.
     """
     if first is second:
         return True
@@ -96,7 +98,7 @@ def is_same(first: Any, second: Any) -> bool:
 
 
 def is_library(thing: Any) -> bool:
-    """Whether a module, function or class belongs to Python, NumPy, SciPy or this package."""
+    """Return whether a module, function or class is of Python, NumPy, SciPy or this package."""
     name = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", None)
     if isinstance(thing, FunctionType):  # functools.wraps copies `__module__`
         name = thing.__globals__.get("__name__")
@@ -113,13 +115,13 @@ def is_library(thing: Any) -> bool:
 
 
 def is_immutable_class(kind: type) -> bool:
-    """Whether no attribute of a class can be set, as holds for most that are written in C."""
+    """Return whether no attribute of a class can be set, as for most that are written in C."""
     return bool(kind.__flags__ & _IMMUTABLE_TYPE)
 
 
 @lru_cache(256)
 def is_plain_class(kind: Any) -> bool:
-    """Whether the objects of a class are their attributes and no more, as a dataclass's are."""
+    """Return whether a class's objects are just their attributes, as a dataclass's are."""
     bases = [b for b in kind.__mro__[:-1] if b.__module__ not in ("abc", "typing")]
     hooks = {"__new__", "__getattr__", "__getattribute__", "__del__"}
     hooks |= {"__array_interface__", "__array_priority__"}
@@ -140,14 +142,14 @@ _record_classes: WeakValueDictionary[type, type] = WeakValueDictionary()
 
 
 def record_class(kind: type) -> Any:
-    """The same one for as long as it is in use, and no longer: classes get redefined."""
+    """Return the Record subclass for a class. It is cached weakly: classes get redefined."""
     return _record_classes.get(kind) or _record_classes.setdefault(
         kind, type(kind.__name__, (Record,), {"kind": kind})
     )
 
 
 def is_named_tuple(value: Any) -> bool:
-    """Whether a value is a named tuple whose items are all that it holds, and read as usual."""
+    """Return whether a value is a named tuple with no extra state and no overridden reads."""
     kind: Any = type(value)
     return (
         issubclass(kind, tuple)
@@ -158,12 +160,13 @@ def is_named_tuple(value: Any) -> bool:
 
 
 def is_pytree_node(value: Any) -> bool:
+    """Return whether a value is a tuple, list, dict, named tuple or Record."""
     kind = type(value)
     return kind in (tuple, list, dict) or issubclass(kind, Record) or is_named_tuple(value)
 
 
 def members(group: Any) -> tuple[tuple[Any, ...], Sequence[Any]]:
-    """The keys and the items of a group, or the attributes of a plain object."""
+    """Return the keys and items of a pytree node, or the attributes of a plain object."""
     kind = type(group)
     if issubclass(kind, tuple | list):
         return getattr(kind, "_fields", None) or tuple(range(len(group))), group
@@ -173,7 +176,7 @@ def members(group: Any) -> tuple[tuple[Any, ...], Sequence[Any]]:
 
 
 def _attributes(thing: Any) -> dict[str, Any]:
-    """What an object stores. No descriptor or hook of its class is run."""
+    """Return the attributes that an object stores, without running any descriptor or hook."""
     kind: Any = type(thing)
     found = {}
     for name, slot in _slots(kind).items():
@@ -205,6 +208,7 @@ def _slots(kind: Any) -> dict[str, MemberDescriptorType]:
 
 
 def from_members(kind: Any, keys: Sequence[Any], items: Sequence[Any]) -> Any:
+    """Build a pytree node or a plain object from its members, running no code of the user's."""
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return tuple.__new__(kind, items)  # the class may have a `_make` of the user's
     if issubclass(kind, tuple | list):
@@ -219,7 +223,10 @@ def from_members(kind: Any, keys: Sequence[Any], items: Sequence[Any]) -> Any:
 def flatten(
     value: Any, is_leaf: Callable[[Any], bool], leaves: list[Any], objects: bool = False
 ) -> Structure:
-    """Describe `value`, and append its leaves to `leaves`. With `objects`, look inside those."""
+    """Return the structure of `value`, and append its leaves to `leaves`.
+
+    With `objects`, the objects of plain classes count as inner nodes.
+    """
     if is_leaf(value):
         leaves.append(value)
         return Leaf(len(leaves) - 1)
@@ -232,7 +239,7 @@ def flatten(
 
 
 def unflatten(structure: Structure, leaves: Sequence[Any], records: bool = False) -> Any:
-    """The value that a structure describes. With `records`, objects are Records."""
+    """Rebuild the value that a structure describes. With `records`, objects become Records."""
     if isinstance(structure, Leaf):
         return leaves[structure.position]
     if isinstance(structure, Static):
@@ -278,13 +285,14 @@ class Table(NamedTuple):
 
 
 def filled(template: Any, entry: Callable[[Column], Any], records: bool = True) -> Any:
-    """A template with each Column replaced."""
+    """Return a template with each Column replaced by its `entry`."""
     columns: list[Column] = []
     structure = flatten(template, lambda part: isinstance(part, Column), columns, not records)
     return unflatten(structure, list(map(entry, columns)), records)
 
 
 def _entry(k: int, column: Column) -> Any:
+    """Read item `k` of a column."""
     if column.start is None:
         return _listed(column.data[k], column.lists, column.is_python)
     shape = [int(extents[k]) for extents in column.shape]
@@ -293,6 +301,7 @@ def _entry(k: int, column: Column) -> Any:
 
 
 def _listed(value: Any, depth: int, is_python: bool) -> Any:
+    """Convert the first `depth` axes of an array to lists, or all of it to Python values."""
     if is_python:
         return value.tolist()
     return [_listed(item, depth - 1, False) for item in value] if depth else value

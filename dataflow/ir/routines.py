@@ -22,6 +22,8 @@ LAPACK_RECHECK = "lapack_recheck"
 
 
 class Family(StrEnum):
+    """The kind of computation that a routine performs."""
+
     PRODUCT = "product"
     SOLVER = "solver"
     FACTORIZATION = "factorization"
@@ -47,7 +49,7 @@ class Routine:
         return Effect.OPAQUE not in self.effects
 
     def runs_on_device(self, target: str) -> bool:
-        """Whether it works on the target's own memory, so that nothing is copied to the host."""
+        """Return whether it works in the target's own memory, with no copy to the host."""
         return self.on_device and target == "cuda"
 
 
@@ -98,7 +100,7 @@ ROUTINES = {routine.name: routine for routine in _TABLE}
 
 
 def routine_for(callback: Callable[..., object]) -> Routine:
-    """The routine that a callback of a signature implements. Any unknown one is the user's code.
+    """Return the routine that a callback implements. An unknown one counts as the user's code.
 
     The package's own callables name theirs in the attribute `routine`. A wrapper that arranges the
     arguments has `function` and `arguments`.

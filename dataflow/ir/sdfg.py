@@ -39,7 +39,7 @@ class SDFG:
     body: Region
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without what has been worked out from it."""
+        """Pickle the graph without its cached analyses."""
         return SDFG, (self.name, self.signature, self.arguments, self.body)
 
     def walk(self) -> Iterator[Node]:
@@ -55,7 +55,7 @@ class SDFG:
         return merged(given, (node.containers for node in self.body))
 
     def resolve(self, memlet: Memlet) -> Memlet:
-        """The same elements, named by the container that holds them rather than by a view."""
+        """Rewrite a memlet on a view as a memlet on the container that holds the elements."""
         while isinstance(view := self.declarations.get(memlet.container), View):
             memlet = memlet.through(view.base)
         return memlet
@@ -67,6 +67,7 @@ class SDFG:
         return name
 
     def fresh_names(self) -> Names:
+        """Return a supply of names that this graph does not use."""
         taken = [name for p in self.signature.parameters for name in (p.name, *p.symbols)]
         return Names(set(taken).union(self.signature.callbacks, *(n.names for n in self.body)))
 
@@ -75,12 +76,13 @@ class SDFG:
         return merged(dict.fromkeys(self.body), (node.parents for node in self.body))
 
     def place(self, node: Node) -> Place:
+        """Return the parent, the region and the position of a node."""
         parent = self.parents[node]
         region = next(r for r in parent.regions if node in r) if parent else self.body
         return Place(parent, region, region.index(node))
 
     def ancestors(self, node: Node) -> list[Node]:
-        """The nodes around `node`, from the innermost."""
+        """Return the nodes around `node`, from the innermost."""
         parent = self.parents[node]
         return [parent, *self.ancestors(parent)] if parent else []
 
@@ -88,27 +90,28 @@ class SDFG:
         return any(isinstance(outer, Map) for outer in self.ancestors(node))
 
     def binder(self, name: str) -> Any:
-        """The node that has an axis or a label of this name: a way to find it after an edit."""
+        """Find the node that binds an axis or a label, for example after an edit."""
         return next(node for node in self.walk() if name in node.binds)
 
     def with_body(self, body: Iterable[Node]) -> SDFG:
+        """Return a graph with another body, or this graph if the nodes are the same."""
         body = tuple(body)
         return self if same_nodes(body, self.body) else replace(self, body=body)
 
     def replace(self, node: Node, *new: Node) -> SDFG:
-        """A graph with `new`, which may be no nodes at all, in the place of `node`."""
+        """Return a graph with `new`, which may be no nodes at all, in the place of `node`."""
         _, region, position = self.place(node)
         return self.replace_region(node, (*region[:position], *new, *region[position + 1 :]))
 
     def replace_region(self, member: Node, new: Iterable[Node]) -> SDFG:
-        """A graph with `new` in the place of the whole region that holds `member`."""
+        """Return a graph with `new` in the place of the whole region that holds `member`."""
         parent, region, _ = self.place(member)
         if parent is None:
             return self.with_body(new)
         return self.replace(parent, parent.map_regions(lambda old: new if old is region else old))
 
     def derived(self, analysis: Callable[[SDFG], T]) -> T:
-        """The result of an analysis, computed once for this graph."""
+        """Return the result of an analysis, computed once for this graph."""
         if analysis not in self._derived:
             self._derived[analysis] = analysis(self)
         return self._derived[analysis]

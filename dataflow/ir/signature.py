@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class Kind(StrEnum):
+    """The Python type of a leaf of the arguments or the result."""
+
     ARRAY = "array"
     READ_ONLY = "read-only array"
     NUMPY = "NumPy scalar"
@@ -62,6 +64,8 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Guard:
+    """A condition on the parameters' symbols that each call must meet."""
+
     condition: Expr
     needs: str  # completes "the graph needs ..."
 
@@ -74,6 +78,7 @@ class Result:
     leaves: tuple[tuple[Kind, int], ...] = ()  # the kind of each leaf, and which value it is
 
     def assemble(self, values: Sequence[Any]) -> Any:
+        """Build the Python result from the values of a Return."""
         leaves = []
         for kind, position in self.leaves:
             value = values[position]
@@ -86,8 +91,10 @@ class Result:
 
 @dataclass(frozen=True, eq=False)
 class Signature:
-    """The parameters are the leaves of `structure`, then the parts of each group in `shared`,
-    then the `captured` arrays.
+    """The calling convention of a graph: its parameters, guards, results and callbacks.
+
+    The parameters are the leaves of `structure`, then the parts of each group in `shared`, then the
+    `captured` arrays.
 
     Arrays that overlap form a group in `shared`. The graph sees them as views of one more array,
     which spans them all, and takes that array and the offset of each member.
@@ -114,7 +121,7 @@ class Signature:
         return re.sub(r"\w+(\.\d+)?", lambda name: spelling.get(name[0], name[0]), text)
 
     def disjoint_pairs(self) -> list[tuple[int, int]]:
-        """The positions of the arrays that must not overlap, since one of the two is written."""
+        """List the pairs of array parameters that must not overlap, since one is written."""
         members = {position for group in self.shared for position in group}
         arrays = [k for k, p in enumerate(self.parameters) if p.is_array and k not in members]
         arrays = [k for k in arrays if not self.parameters[k].has_gaps]
@@ -122,7 +129,7 @@ class Signature:
         return [(a, b) for a in arrays for b in arrays if a < b and written & {a, b}]
 
     def failure(self, check: Check, values: Sequence[int]) -> BaseException:
-        """The exception that a failed check stands for."""
+        """Build the exception that a failed check raises."""
         details = ", ".join(f"{k} {int(v)}" for k, v in zip(check.labels, values, strict=False))
         kind = self.exceptions.get(check.error) or getattr(builtins, check.error)
         text = f"{check.message} ({details})" if details else check.message

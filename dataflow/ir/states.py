@@ -31,7 +31,7 @@ class AccessNode:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class State:
-    """A longest run of nodes with no control flow between them."""
+    """A maximal run of nodes with no control flow between them: a basic block."""
 
     sdfg: SDFG
     nodes: n.Region = ()
@@ -57,6 +57,7 @@ class State:
         return networkx.freeze(graph)
 
     def _ordered(self, first: n.Node, second: n.Node) -> bool:
+        """Return whether a dependence keeps `second` after `first`."""
         if first.defines in second.names or first.errors or second.exits:
             return True
         if any(node.has(*FENCE) for node in (first, second)):
@@ -82,13 +83,13 @@ class State:
 
 
 def _handled(sdfg: SDFG) -> set[str]:
-    """The containers whose memory some handle may refer to."""
+    """Return the containers whose memory some handle may refer to."""
     ends = (node for node in sdfg.walk() if isinstance(node, n.Bind | n.Attach))
     return {sdfg.base_of(name) for node in ends for name in node.exposed}
 
 
 def boundary(sdfg: SDFG, node: n.Node) -> Iterator[tuple[Memlet, bool]]:
-    """The memlets into and out of a node, and whether each is written.
+    """Yield the memlets into and out of a node, each with whether it is written.
 
     Those of a scope are propagated from its body. They may cover more than is touched.
     """
@@ -109,6 +110,7 @@ def boundary(sdfg: SDFG, node: n.Node) -> Iterator[tuple[Memlet, bool]]:
 
 
 def _propagated(sdfg: SDFG, memlet: Memlet, node: n.Node) -> Memlet:
+    """Widen a memlet in a scope to all iterations, or to the whole container if need be."""
     axes = [a for a in getattr(node, "axes", ()) if a.name in memlet.names]
     new = positions(len(axes) + len(memlet.shape))
     memlet = memlet.at(new[len(axes) :], (*(a.size for a in axes), *memlet.shape))
@@ -120,6 +122,7 @@ def _propagated(sdfg: SDFG, memlet: Memlet, node: n.Node) -> Memlet:
 
 
 def state_machine(sdfg: SDFG) -> networkx.MultiDiGraph[State]:
+    """Build the control-flow graph of states, with conditions and assignments on its edges."""
     machine: networkx.MultiDiGraph[State] = networkx.MultiDiGraph()
     Edge = tuple[State, Any, dict[str, Index]]  # where from, its condition and its assignments
     exits: dict[str, list[Edge]] = {}

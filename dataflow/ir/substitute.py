@@ -64,6 +64,7 @@ def replace_variable(term: T, name: str, value: Index | int | str, array: str | 
 
 
 def _is_free(term: Term, name: str) -> bool:
+    """Return whether a symbol occurs free in a term."""
     if not isinstance(term, n.Node):
         return name in term.names
     if name in term.binds:
@@ -78,7 +79,10 @@ def _is_free(term: Term, name: str) -> bool:
 
 
 def collect_indices(term: Term, array: str, writes: bool = False) -> list[tuple[Index, ...]]:
-    """The indices at which an array is read, and with `writes` written: in order, with repeats."""
+    """List the indices at which an array is read, and with `writes` also those written.
+
+    They are in program order, with repeats.
+    """
     if not isinstance(term, n.Node):
         found = [part for part in term.walk() if isinstance(part, Memlet)]
     else:

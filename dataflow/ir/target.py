@@ -24,7 +24,7 @@ class Target:
 
     @staticmethod
     def of(name: str) -> Target:
-        """A back end on this machine, under the current settings."""
+        """Describe a back end on this machine, under the current settings."""
         return Target(
             known_target(name),
             config.threads,
@@ -41,7 +41,7 @@ class Target:
 
 
 def known_target(name: str) -> str:
-    """The name of a back end, as given. Any other raises ValueError."""
+    """Return the name of a back end unchanged, or raise ValueError if there is no such one."""
     if name not in NAMES:
         raise ValueError(f"target must be one of {', '.join(map(repr, NAMES))}, not {name!r}")
     return name

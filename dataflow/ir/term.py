@@ -56,14 +56,14 @@ class Term:
         return {name: getattr(self, name) for name in _fields(type(self))}
 
     def walk(self) -> Iterator[Term]:
-        """This term and all inside it, in pre-order."""
+        """Yield this term and all inside it, in pre-order."""
         pending: list[Term] = [self]
         while pending:
             yield (term := pending.pop())
             pending += term.parts[::-1]
 
     def but(self, **changes: Any) -> Self:
-        """A copy with some fields changed."""
+        """Return a copy with some fields changed."""
         fields = {name: getattr(self, name) for name in _fields(type(self))}
         return type(self)(**(fields | changes))
 

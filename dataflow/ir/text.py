@@ -17,12 +17,14 @@ INFIX |= {"logical_and": "and", "logical_or": "or"}
 
 
 def graph(name: str, signature: Signature, arguments: Iterable[Container], body: n.Region) -> str:
+    """Format a whole graph."""
     scalars = [f"{p.name}: {p.dtype}" for p in signature.parameters if not p.is_array]
     head = f"sdfg {name}({', '.join([*map(container, arguments), *scalars])}):"
     return "\n".join([head, *region(body, 1)])
 
 
 def region(nodes: n.Region, depth: int = 0) -> Iterator[str]:
+    """Yield the indented lines of some nodes."""
     for node in nodes:
         yield "    " * depth + headline(node) + (":" if node.regions else "")
         for position, inner in enumerate(node.regions):
@@ -32,7 +34,7 @@ def region(nodes: n.Region, depth: int = 0) -> Iterator[str]:
 
 
 def headline(node: n.Node) -> str:
-    """One node, without the nodes inside it."""
+    """Format one node, without the nodes inside it."""
     match node:
         case n.Let(name, value):
             return f"let {name} = {expression(value)}"
@@ -93,7 +95,7 @@ def container(of: Container) -> str:
 
 
 def memlet(of: Memlet) -> str:
-    """As slices where the index map is a box, else as the map and its shape."""
+    """Format a memlet as slices if its index map is a box, else as the map and its shape."""
     if of.component is not None:
         return memlet(of.but(component=None)) + (".real", ".imag")[of.component]
     entries, left = [], list(zip(map(str, positions(len(of.shape))), of.shape, strict=True))
@@ -110,6 +112,7 @@ def memlet(of: Memlet) -> str:
 
 
 def expression(expr: Expr, nested: bool = False) -> str:
+    """Format an expression, in parentheses if it is `nested` and needs them."""
     match expr:
         case Op(operator, (left, right)) if operator in INFIX:
             text = f"{expression(left, True)} {INFIX[operator]} {expression(right, True)}"

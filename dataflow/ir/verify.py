@@ -37,6 +37,7 @@ class Unreduced:
 
 
 def unreduced(sdfg: SDFG) -> list[Unreduced]:
+    """List the nodes that the Reduced IR does not allow."""
     return [Unreduced(feature, node) for node in sdfg.walk() if (feature := _feature(node))]
 
 
@@ -63,6 +64,8 @@ def verify(sdfg: SDFG) -> None:
 
 
 class _Verifier:
+    """Walks a graph in program order, and tracks the names that are in scope."""
+
     def __init__(self, visible: Visible, callbacks: Collection[str]) -> None:
         self.callbacks = callbacks
         self.visible = visible
@@ -70,7 +73,7 @@ class _Verifier:
         self.seen: set[n.Node] = set()
 
     def require(self, holds: object, rule: str, *dtypes: object) -> None:
-        """The dtypes fill the rule's braces. To spell one takes longer than any check."""
+        """Raise InvalidGraph unless `holds`. `dtypes` fill the rule's braces only then."""
         if not holds:
             rule = rule.format(*dtypes) if dtypes else rule
             cause = f"`{text.headline(self.node)}` is invalid: {rule}."
@@ -111,6 +114,7 @@ class _Verifier:
         self.require(found == dtype, f"{name} is {{}}, not {{}}", found, dtype)
 
     def term(self, term: Term, rank: int = 0) -> None:
+        """Check the names and dtypes in a term. `rank` positions of a memlet are in scope."""
         match term:
             case Index():
                 for name in sorted(term.names):
@@ -149,6 +153,7 @@ class _Verifier:
         return getattr(self.visible[memlet.container], "storage", None) is Storage.HANDLE
 
     def rules(self, node: n.Node, around: tuple[n.Node, ...]) -> None:
+        """Check the invariants of one class of node."""
         for memlet in (*node.inputs, *node.outputs):
             is_handle = memlet is getattr(node, "handle", None)
             self.require(self.is_handle(memlet) == is_handle, "only bind and attach use a handle")

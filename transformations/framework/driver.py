@@ -1,4 +1,4 @@
-"""Ways to go over a whole graph."""
+"""The drivers that apply a rewrite rule or a transformation throughout a graph."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 from dataflow.transformations.framework.registry import kernel_options, log_and_verify
 
-_TRIES = 100  # for each node that a sweep starts with: far more than a step that settles needs
+_TRIES = 100  # for each node that a sweep starts with: far more than a converging step needs
 
 
 def rewrite_with_facts(
@@ -21,7 +21,7 @@ def rewrite_with_facts(
     rule: Callable[[Facts, n.Node], Iterable[n.Node] | None],
     kind: type[n.Node] = n.Node,
 ) -> SDFG:
-    """Replace each node of a kind, innermost first, by what `rule` gives from the facts there."""
+    """Rewrite each node of a kind, innermost first, by a rule that is given the facts there."""
 
     def region(nodes: n.Region, facts: Facts) -> Iterable[n.Node]:
         for node in nodes:
@@ -46,7 +46,7 @@ def everywhere(
     outermost_first: bool = False,
     name: str = "",
 ) -> SDFG:
-    """Try a step on each node of a kind, and on those that it makes, until it changes nothing.
+    """Try a step on each node of a kind, and on those that it makes, until a fixed point.
 
     A recipe may disable the step by `name`. One that keeps undoing itself is a fault, which the
     setting `validate` reports. Otherwise it is stopped, with a graph that is still correct.

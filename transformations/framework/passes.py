@@ -33,7 +33,7 @@ def on_gpu(target: Target) -> bool:
 
 
 def whole(step: Callable[..., SDFG]) -> Callable[[SDFG, Target], SDFG]:
-    """A pass that applies a step to the graph. The step gets the `target` if it takes one."""
+    """Make a pass that applies a step to the whole graph, with `target` if the step takes it."""
     takes_target = "target" in signature(step).parameters
     return lambda sdfg, target: step(sdfg, target=target) if takes_target else step(sdfg)
 
@@ -41,7 +41,7 @@ def whole(step: Callable[..., SDFG]) -> Callable[[SDFG, Target], SDFG]:
 def sweep(
     kind: Any, step: Callable[..., SDFG], outermost_first: bool = False
 ) -> Callable[[SDFG, Target], SDFG]:
-    """A pass that tries a step on each node of a kind. It gets the `target` if it takes one."""
+    """Make a pass that tries a step on each node of a kind, with `target` if it takes that."""
     takes_target = "target" in signature(step).parameters
 
     def run(sdfg: SDFG, target: Target) -> SDFG:
@@ -54,6 +54,7 @@ def sweep(
 def run_passes(
     sdfg: SDFG, passes: Iterable[Pass], target: Target, skip: Collection[str] = ()
 ) -> SDFG:
+    """Run in order the passes that apply to the target and are not named in `skip`."""
     for each in passes:
         if each.name in skip or not each.applies(target):
             continue

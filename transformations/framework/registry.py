@@ -1,4 +1,7 @@
-"""The registry. A transformation is a function that gives a new graph or raises `Refused`."""
+"""The registry of transformations, and the logging and recipe options around each step.
+
+A transformation is a function that returns a new graph or raises `Refused`.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +28,8 @@ SEE_MATCHES = "See `matches()` for what applies."
 
 @dataclass(frozen=True)
 class Transformation:
+    """A registered function, with the node classes and options from its signature."""
+
     function: Callable[..., SDFG]
     kinds: tuple[Any, ...]  # the class of each node that it takes
     options: Mapping[str, Any]  # with their defaults
@@ -34,7 +39,7 @@ class Transformation:
         return self.function.__name__
 
     def candidates(self, sdfg: SDFG) -> Iterator[tuple[n.Node, ...]]:
-        """The nodes to try it on, in program order. A pair stands in one region."""
+        """Yield the nodes or pairs to try, in program order. A pair lies in one region."""
         if not self.kinds:
             yield ()
             return
@@ -51,7 +56,7 @@ class Transformation:
             raise TypeError(f"{self.name} has no option {option!r}{hint(option, self.options)}")
 
     def __call__(self, sdfg: SDFG, *nodes: n.Node, **options: Any) -> SDFG:
-        """Apply the transformation. A refusal leaves here in the user's names."""
+        """Apply the transformation. The cause of a refusal is rewritten in the user's names."""
         try:
             result = self.function(sdfg, *nodes, **options)
         except Refused as refusal:
@@ -93,12 +98,14 @@ def transformation(function: F) -> F:
 
 
 def named(name: str) -> Transformation:
+    """Look up a transformation, or raise ValueError with the nearest names."""
     if name not in REGISTRY:
         raise ValueError(f"there is no transformation {name!r}{hint(name, REGISTRY)}")
     return REGISTRY[name]
 
 
 def hint(name: str, known: Collection[str]) -> str:
+    """Return a "did you mean" suffix for the message about an unknown name."""
     near = difflib.get_close_matches(name, known) or sorted(set(known))
     return f"; did you mean {' or '.join(near)}?" if near else ""
 
@@ -142,13 +149,16 @@ _running: ContextVar[str] = ContextVar("running", default="")
 
 
 def run_pass(name: str, step: Callable[[SDFG], SDFG], sdfg: SDFG) -> SDFG:
-    """Run a pass under a name by which a recipe can keep it off a kernel."""
+    """Run a pass under the name by which a recipe can disable it for a kernel."""
     with _setting(_running, name):
         return log_and_verify(name, sdfg, step(sdfg))
 
 
 def kernel_options(sdfg: SDFG, node: n.Node, step: str = "") -> AbstractContextManager[None]:
-    """The settings that a recipe gave the kernel around a node. It refuses a disabled step."""
+    """Put in force the settings that a recipe gave the kernel around a node.
+
+    It refuses if the recipe has disabled the running pass or this step.
+    """
     if not sdfg.derived(_has_recipe_options):
         return nullcontext()
     around = (dict(x.options) for x in sdfg.ancestors(node) if isinstance(x, n.Nested))
@@ -169,7 +179,7 @@ _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 
 
 def note(text: str) -> None:
-    """Tell the user something that the new graph does not show."""
+    """Add a line to the step's report, for something that the new graph does not show."""
     if (notes := _notes.get()) is not None:
         notes.append(text)
     if config.debugprint:
@@ -182,4 +192,5 @@ def taking_notes() -> AbstractContextManager[list[str]]:
 
 
 def shares_data(first: n.Node, second: n.Node) -> bool:
+    """Return whether two nodes read or write a common container."""
     return not (first.reads | first.writes).isdisjoint(second.reads | second.writes)

@@ -1,4 +1,4 @@
-"""Getting checks out of loops."""
+"""Check hoisting and bounds-check elimination: moving run-time checks out of loops."""
 
 from __future__ import annotations
 
@@ -38,10 +38,12 @@ _SMALL, _STEP = 2**60, 8
 
 @transformation
 def hoist_checks(sdfg: SDFG, scope: n.Scope) -> SDFG:
-    """Replace checks in a loop by checks before it, which fail exactly when an iteration would.
+    """Hoist checks out of a loop, as checks that fail exactly when some iteration would.
 
-    Safe when the loop can end in no other way than by raising the same kind of exception, and no
-    `raise` of the program's own would show which arguments it had written by then.
+    This is loop predication: the solver eliminates the loop's index from each condition. Safe when
+    the loop can end early only by raising one kind of exception, and no `raise` of the program's
+    own could reveal which arguments it had written by then. An invariant check at the very start of
+    the body can always move.
     """
     facts, hoisted = facts_at(sdfg, scope), []
     entered = all_of(*(axis.is_entered for axis in scope.axes))
@@ -54,6 +56,7 @@ def hoist_checks(sdfg: SDFG, scope: n.Scope) -> SDFG:
         is_certain = is_certain and not writes_arguments(sdfg, scope)
 
     def ahead(check: n.Check, reached: Expr) -> Expr | None:
+        """Return the check's condition over all iterations, or None if it cannot be hoisted."""
         if check.inputs or not varying.isdisjoint(check.condition.names | reached.names):
             return None
         goal = any_of(negate(reached), check.condition)
@@ -91,7 +94,7 @@ def hoist_checks(sdfg: SDFG, scope: n.Scope) -> SDFG:
 
 
 def _opening_checks(scope: n.Scope) -> list[n.Check]:
-    """The checks that the first iteration makes before anything else, and the others repeat."""
+    """List the loop-invariant checks that each iteration makes before any effect."""
     passive = n.Let | n.Attach | n.Check | n.Poll
     start = takewhile(lambda node: isinstance(node, passive), scope.body)
     checks = (node for node in start if isinstance(node, n.Check))
@@ -100,9 +103,10 @@ def _opening_checks(scope: n.Scope) -> list[n.Check]:
 
 @transformation
 def check_extremes(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Check the least and the greatest of the indices that a map loads, before it, and not each.
+    """Replace the bounds checks of a gather by checks on the least and greatest index.
 
-    Safe when the map does not write those indices, and can raise only one kind of exception.
+    A reduction before the map finds those two. Safe when the map does not write the indices, and
+    can raise only one kind of exception.
     """
     if errors_conflict(node.errors, node.errors):
         cause = "The map may raise several kinds of exception, and their order must be kept."
@@ -133,7 +137,7 @@ def check_extremes(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def range_checks(sdfg: SDFG, node: n.Map) -> list[tuple[n.Let, n.Check]]:
-    """The checks in a map's body that hold on an interval of one symbol, with its definition."""
+    """List the checks in a map that bound one loaded integer, each with its definition."""
     if not node.errors or node.has(Effect.JUMPS, Effect.CALLS_PYTHON, Effect.DIVERGES):
         return []
     facts = facts_at(sdfg, node).within(node.axes)
@@ -159,7 +163,8 @@ def range_checks(sdfg: SDFG, node: n.Map) -> list[tuple[n.Let, n.Check]]:
 def remove_counter_checks(sdfg: SDFG) -> SDFG:
     """Remove the overflow checks on Python integers that start small and move in tiny steps.
 
-    Such a counter would need years to reach 64 bits.
+    This is a range analysis of induction variables. Such a counter would need years to reach 64
+    bits.
     """
     checks = (x for x in sdfg.walk() if isinstance(x, n.Check))
     counted = {x: terms for x in checks if (terms := _summed(x.condition))}
@@ -182,6 +187,7 @@ def remove_counter_checks(sdfg: SDFG) -> SDFG:
     }
 
     def is_small(value: Expr, at: n.Node) -> bool:
+        """Return whether a value is far from overflow, given that the names in `small` are."""
         match value:
             case Op("select", (_, *args)) | Op("minimum" | "maximum", (*args,)):
                 return all(is_small(arg, at) for arg in args)
@@ -209,7 +215,7 @@ def _is_step(value: Expr) -> bool:
 
 
 def _summed(condition: Expr) -> tuple[Expr, ...]:
-    """The terms of a sum that must not overflow, if that is the condition."""
+    """Return the operands of an overflow check on a sum or a difference, else ()."""
     match condition:
         case Op("add_fits" | "subtract_fits", terms):
             return terms

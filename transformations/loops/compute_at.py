@@ -1,4 +1,4 @@
-"""Fusing a chain of stencils: each tile computes the rows that it reads, with their halo."""
+"""Overlapped tiling of stencil chains, as by Halide's `compute_at`."""
 
 from __future__ import annotations
 
@@ -19,10 +19,11 @@ from dataflow.transformations.loops.fusion import positions_in_region
 
 @transformation
 def compute_in_consumer(sdfg: SDFG, first: n.Map, second: n.Map) -> SDFG:
-    """In each iteration of the second map's first axis, run the rows of the first that it reads.
+    """Compute a producer inside its consumer's first axis, for just the rows read there.
 
-    Tile the second map first, since neighbours compute shared rows twice. Safe when the first
-    writes only temporaries that no other node uses, and its inputs do not change meanwhile.
+    This is overlapped tiling, or `compute_at`. Tile the second map first, since neighbouring
+    iterations recompute the halo that they share. Safe when the first map writes only temporaries
+    that no other node uses, and its inputs do not change meanwhile.
     """
     low, high = rows_read(sdfg, first, second)
     (axis, *others), arrays = first.axes, first.writes - first.inner_names
@@ -44,7 +45,10 @@ def compute_in_consumer(sdfg: SDFG, first: n.Map, second: n.Map) -> SDFG:
 
 
 def rows_read(sdfg: SDFG, first: n.Map, second: n.Map) -> tuple[Index, Index]:
-    """Bounds on the rows of the first map that one iteration of the second needs."""
+    """Infer the first and last row of the producer that one iteration of the consumer reads.
+
+    It refuses if `compute_in_consumer` would not be safe.
+    """
 
     def refuse(cause: str) -> Refused:
         return Refused(cause, first.source, "Try fuse_maps or inline_producer.")

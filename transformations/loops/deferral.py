@@ -1,4 +1,4 @@
-"""Running a loop in parallel although a few of its iterations call LAPACK through Python."""
+"""Parallelisation of a loop in which a few iterations call LAPACK through Python."""
 
 from __future__ import annotations
 
@@ -21,9 +21,11 @@ _ANY = "any_deferred"
 def defer_solver_calls(
     sdfg: SDFG, loop: n.Loop, parallelize: Callable[[SDFG, n.Loop], SDFG]
 ) -> SDFG:
-    """Abandon each iteration that is about to call a solver, and repeat those after the others.
+    """Run a loop in parallel without its solver calls, and redo the iterations that need one.
 
-    Safe when the iterations may run in any order, and what one does before a call can be repeated.
+    The first loop flags and abandons each iteration that reaches a call. A second, sequential loop
+    repeats the flagged ones. Safe when the iterations may run in any order, and the part of one
+    before a call is idempotent.
     """
     if any(map(_is_second_pass, sdfg.ancestors(loop))):
         raise Refused("These iterations have been deferred already.", loop.source)
@@ -63,7 +65,7 @@ def defer_solver_calls(
 
 
 def _guards(region: n.Region) -> Iterator[n.Node]:
-    """Branches that between them hold all the calls. Each is the innermost around one of those."""
+    """Yield the innermost branch around each call. Refuse if a call is unconditional."""
     for node in region:
         if isinstance(node, n.HostCall | n.Map) and node.has(Effect.CALLS_PYTHON):
             raise Refused("Every iteration calls out to Python.", node.source)
@@ -74,18 +76,22 @@ def _guards(region: n.Region) -> Iterator[n.Node]:
 
 
 def _always_calls(branch: n.Branch) -> bool:
-    """Whether its first arm makes a call, or is the second pass of an inner loop."""
+    """Return whether only the first arm calls, directly or as an inner loop's second pass."""
     if any(node.has(Effect.CALLS_PYTHON) for node in branch.otherwise):
         return False
     return _is_second_pass(branch) or any(isinstance(node, n.HostCall) for node in branch.then)
 
 
 def _is_second_pass(node: n.Node) -> bool:
+    """Return whether a node is the branch around the loop that redoes deferred iterations."""
     return isinstance(node, n.Branch) and any(stem(name) == _ANY for name in node.condition.names)
 
 
 def _is_repeatable(sdfg: SDFG, loop: n.Loop) -> bool:
-    """Whether an iteration, up to its last call, writes nothing outside that it also reads."""
+    """Return whether an iteration is idempotent up to its last call.
+
+    It must write no memory outside the loop that it also reads.
+    """
     last = max(k for k, node in enumerate(loop.body) if node.has(Effect.CALLS_PYTHON))
     before = loop.body[: last + 1]
     written = frozenset().union(*(node.writes for node in before)) - loop.inner_names
@@ -97,7 +103,7 @@ def _is_repeatable(sdfg: SDFG, loop: n.Loop) -> bool:
 
 
 def _as_accesses(node: n.Node) -> list[n.Node] | None:
-    """Nodes that touch all that a call does, for the analysis of dependences."""
+    """Replace a call by nodes with the same reads and writes, for the dependence analysis."""
     if not isinstance(node, n.HostCall):
         return None
     touches = (n.Copy(memlet, memlet) for memlet in node.arrays)

@@ -47,7 +47,7 @@ def fuse_elementwise(sdfg: SDFG) -> SDFG:
 
 
 def _store_of(node: n.Node) -> n.Tasklet | None:
-    """The one store of an elementwise map, which otherwise only defines symbols."""
+    """Return the one store of an elementwise map, or None for any other node."""
     if type(node) is not n.Map or node.schedule is not n.Schedule.UNSCHEDULED:
         return None
     store = sole_store(node.body)
@@ -55,6 +55,7 @@ def _store_of(node: n.Node) -> n.Tasklet | None:
 
 
 def _fused(sdfg: SDFG, region: n.Region) -> Iterator[n.Node]:
+    """Yield the nodes of a region, with each group of producers merged into its root."""
     if sum(type(node) is n.Map for node in region) < 2:
         yield from region
         return
@@ -85,6 +86,7 @@ def _partition(sdfg: SDFG, region: n.Region) -> tuple[dict[int, list[_Member]], 
     counts: dict[str, int] = {}
 
     def sole_use(producer: n.Map, store: n.Tasklet) -> _Use | None:
+        """Return the one use of a producer's output, if the producer can be inlined there."""
         name = store.output.container
         if first_use.get(name) is not producer or name in next_write or name in producer.reads:
             return None
@@ -122,7 +124,7 @@ def _partition(sdfg: SDFG, region: n.Region) -> tuple[dict[int, list[_Member]], 
 
 
 def _merged(root: n.Node, members: list[_Member], counts: dict[str, int]) -> n.Node:
-    """The root, with the bodies of its producers before its own."""
+    """Return the root map, with the bodies of its producers before its own."""
     values: dict[str, Expr] = {}
     body: list[n.Node] = []
 

@@ -1,4 +1,4 @@
-"""Fusing maps."""
+"""Loop fusion of maps and reductions."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ from dataflow.transformations.framework.registry import transformation
 
 @transformation
 def fuse_maps(sdfg: SDFG, first: n.Map, second: n.Map, depth: int | None = None) -> SDFG:
-    """Run two maps or reductions as one, over as many leading axes as possible, or over `depth`.
+    """Fuse two maps or reductions, over as many leading axes as possible or over `depth`.
 
-    It covers a producer and its consumer, and two that only read the same data. Safe when no
-    iteration of one touches what a different iteration of the other writes.
+    This is loop fusion, both vertical (a producer and its consumer) and horizontal (two that only
+    read the same data). Safe when no iteration of one touches what a different iteration of the
+    other writes.
     """
     region, start, stop = positions_in_region(sdfg, first, second)
     if first.schedule != second.schedule:
@@ -69,7 +70,7 @@ def positions_in_region(sdfg: SDFG, first: n.Map, second: n.Map) -> tuple[n.Regi
 
 
 def _aligned(facts: Facts, first: n.Map, second: n.Map) -> dict[str, Index]:
-    """The second map's leading symbols in terms of the first's, as far as the ranges agree."""
+    """Map the second map's leading indices to the first's, as far as their ranges agree."""
     shifts: dict[str, Index] = {}
     for ours, theirs in zip(first.axes, second.axes, strict=False):
         theirs = theirs.substitute(shifts)
@@ -80,6 +81,7 @@ def _aligned(facts: Facts, first: n.Map, second: n.Map) -> dict[str, Index]:
 
 
 def _conflict(sdfg: SDFG, facts: Facts, first: n.Map, body: n.Region) -> Dependence | None:
+    """Find a fusion-preventing dependence between a map and a body over the same axes."""
     ours, theirs = accesses(first.body), accesses(body)
     commuting = reorderable(theirs).intersection(first.accumulated)
     return find_dependence(sdfg, facts, ours, theirs, first.axes, apart(first.axes), commuting)
@@ -88,7 +90,7 @@ def _conflict(sdfg: SDFG, facts: Facts, first: n.Map, body: n.Region) -> Depende
 def _partition_between(
     sdfg: SDFG, first: n.Node, between: n.Region, second: n.Node
 ) -> tuple[list[n.Node], list[n.Node]]:
-    """The nodes in between, as those that can go before both maps and those that go after."""
+    """Divide the nodes between two maps into those that move before both and after both."""
     before: list[n.Node] = []
     after: list[n.Node] = []
     for node in between:

@@ -1,4 +1,4 @@
-"""Parting the interior of a range, where indices are linear, from the ends where they bend."""
+"""Index-set splitting: separating the affine interior of a range from its boundary."""
 
 from __future__ import annotations
 
@@ -19,9 +19,11 @@ from dataflow.transformations.framework.registry import transformation
 
 @transformation
 def split_interior(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Run apart the iterations of the last axis in which no index wraps around or is clamped.
+    """Split the last axis into an interior, where no index wraps or is clamped, and the rest.
 
-    They then step evenly through memory. The few others follow in one sequential map.
+    This is index-set splitting. The interior has affine indices, so it can be vectorised. The few
+    boundary iterations follow in one sequential map. Safe when the iterations raise nothing and may
+    run in any order.
     """
     *outer, axis = node.axes
     varying = node.inner_names - set(node.binds)
@@ -67,7 +69,11 @@ def split_interior(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def middle_piece(call: Call, name: str) -> tuple[Index, list[Index]] | None:
-    """What a call is in the middle of a long axis, and indices that are not negative just there."""
+    """Return the affine value of a min, max or `when` in the middle of a long axis.
+
+    With it come indices that are all non-negative exactly where the call has that value. The result
+    is None if the call has no such piece.
+    """
     moving = [arg for arg in call.args if name in arg.names]
     if call.function == "when" and name in call.args[0].names:
         test, nonnegative, negative = call.args

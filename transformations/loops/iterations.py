@@ -1,4 +1,4 @@
-"""Cutting a loop's work in two: by statements, by iterations, or into what varies and what not."""
+"""Loop fission, loop peeling and loop-invariant code motion (LICM)."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ from dataflow.transformations.loops.parallelize import require_free_order
 
 @transformation
 def fission(sdfg: SDFG, scope: n.Scope, after: int | None = None) -> SDFG:
-    """Split a loop or a map in two, after so many nodes of its body, or after its first write.
+    """Split a loop or a map in two, after `after` nodes of its body or after its first write.
 
-    Safe when no later iteration of the first part depends on the second. A symbol that both parts
-    use passes through an array.
+    This is loop fission, or distribution. A symbol that both parts use gets an array, by scalar
+    expansion. Safe when no later iteration of the first part depends on the second.
     """
     if after is None:
         after = 1 + next((k for k, node in enumerate(scope.body) if node.writes), len(scope.body))
@@ -72,7 +72,10 @@ def fission(sdfg: SDFG, scope: n.Scope, after: int | None = None) -> SDFG:
 
 @transformation
 def peel(sdfg: SDFG, scope: n.Scope, count: int = 1, last: bool = False) -> SDFG:
-    """Write out the first `count` iterations of the first axis, or the last. The order stays."""
+    """Peel the first `count` iterations off the first axis, or with `last` the last ones.
+
+    Loop peeling is always safe, since the iterations keep their order.
+    """
     if not 0 < count <= LONGEST_UNROLL:
         raise ValueError(f"count must be from 1 to {LONGEST_UNROLL}, not {count}")
     outer = split(scope, 1) if isinstance(scope, n.Map) else scope
@@ -92,9 +95,10 @@ def peel(sdfg: SDFG, scope: n.Scope, count: int = 1, last: bool = False) -> SDFG
 
 @transformation
 def hoist_invariants(sdfg: SDFG, scope: n.Scope | n.While) -> SDFG:
-    """Compute once, before a loop, the symbols and temporaries that are the same each time.
+    """Move the symbols and temporaries that no iteration changes to before the loop.
 
-    What follows a check or a jump moves only if it is proved safe without that.
+    This is loop-invariant code motion (LICM). The hoisted code runs only if the loop is entered.
+    What follows a check or a jump moves only if it is proved safe to speculate.
     """
     if not (moved := invariants(sdfg, scope)):
         cause = _hoisting_obstacle(scope) or "Everything in the body depends on the iteration."
@@ -113,6 +117,7 @@ def _hoisting_obstacle(scope: n.Scope | n.While) -> str | None:
 
 
 def invariants(sdfg: SDFG, scope: n.Scope | n.While) -> list[n.Node]:
+    """List the nodes of a loop's body that can be hoisted, in program order."""
     if _hoisting_obstacle(scope):
         return []
     outside = memory_of(sdfg, scope.writes) - scope.inner_names
@@ -130,7 +135,7 @@ def invariants(sdfg: SDFG, scope: n.Scope | n.While) -> list[n.Node]:
         staying = [node for node in scope.body if node not in moved]
         varying = {*scope.binds, *(node.defines for node in staying)}
         varying |= memory_of(sdfg, frozenset().union(*(node.writes for node in staying)))
-        # What stays must not see a temporary before it is finished.
+        # A node that stays must not see a temporary before its last hoisted write.
         seen: set[str] = set()
         for node in scope.body:
             if node in moved:

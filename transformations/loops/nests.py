@@ -1,4 +1,4 @@
-"""Reshaping nests of loops and maps."""
+"""Loop nest transformations: collapsing, coalescing, interchange, skewing, tiling, unrolling."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ LONGEST_UNROLL = 64
 
 @transformation
 def collapse(sdfg: SDFG, outer: n.Map) -> SDFG:
-    """Join a map and the map of the same kind that is all its body."""
+    """Merge two perfectly nested maps into one map over the axes of both.
+
+    They must have the same schedule and the same accumulators. `expand` is the inverse.
+    """
     if len(outer.body) != 1 or not isinstance(inner := outer.body[0], n.Map):
         raise Refused("The body is not just one map.", outer.source, "Try fission first.")
     if inner.accumulated != outer.accumulated:
@@ -55,7 +58,10 @@ def expand(sdfg: SDFG, node: n.Map, depth: int = 1) -> SDFG:
 
 @transformation
 def flatten(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Replace the leading axes of a map by a single one that visits them in the same order."""
+    """Coalesce the leading axes of a map into one axis that visits them in the same order.
+
+    This is loop coalescing. The bounds of those axes must not depend on one another.
+    """
     if len(node.axes) < 2:
         raise Refused("The map has only one axis.", node.source, "Try collapse first.")
     if (count := rectangular(node.axes)) < 2:
@@ -70,7 +76,10 @@ def flatten(sdfg: SDFG, node: n.Map) -> SDFG:
 
 @transformation
 def unflatten(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Split an axis that is divided by a factor of its extent, as after a reshape, in two."""
+    """Split an axis in two where its index is divided by a factor of its extent.
+
+    This delinearises the `//` and `%` that a reshape leaves, so that the indices become affine.
+    """
     facts, names = facts_at(sdfg, node), sdfg.fresh_names()
     memlets = n.memlets(node.body)
     calls = dict.fromkeys(call for m in memlets for index in m.index for call in index.calls)
@@ -98,9 +107,10 @@ def unflatten(sdfg: SDFG, node: n.Map) -> SDFG:
 
 @transformation
 def interchange(sdfg: SDFG, outer: n.Scope, order: Sequence[int] = (1, 0)) -> SDFG:
-    """Reorder the leading axes of a perfect nest. `order` lists their old positions.
+    """Permute the leading axes of a perfect nest. `order` lists their old positions.
 
-    Safe when no two iterations that touch one element, one by a write, change their order.
+    This is loop interchange. Safe when it reverses no dependence: no two iterations that touch one
+    element, one of them by a write, change their order.
     """
     nest, facts = perfect_nest(outer), facts_at(sdfg, outer)
     owners = {axis: scope for scope in nest for axis in scope.axes}
@@ -132,7 +142,7 @@ def interchange(sdfg: SDFG, outer: n.Scope, order: Sequence[int] = (1, 0)) -> SD
 
 
 def map_after_symbols(sdfg: SDFG, scope: n.Scope) -> n.Map | None:
-    """The map that is all the body of a scope, but for symbols that it could define itself."""
+    """Return the map that ends a body, if only symbols that can sink into it come before."""
     match scope.body:
         case (*lets, n.Map() as inner) if all(
             isinstance(let, n.Let)
@@ -146,7 +156,11 @@ def map_after_symbols(sdfg: SDFG, scope: n.Scope) -> n.Map | None:
 
 @transformation
 def move_loop_into_map(sdfg: SDFG, loop: n.Loop | n.Reduce) -> SDFG:
-    """Turn a loop around a map into a map around the loop: one parallel step instead of many."""
+    """Interchange a sequential loop with the map inside it.
+
+    The result starts one parallel region instead of one for each iteration. Safe when the loop
+    carries no dependence from one iteration of the map to another.
+    """
     if (inner := map_after_symbols(sdfg, loop)) is None:
         cause = "The body of the loop is not just one map."
         raise Refused(cause, loop.source, "Try fuse_maps or loop_to_map first.")
@@ -162,7 +176,10 @@ def move_loop_into_map(sdfg: SDFG, loop: n.Loop | n.Reduce) -> SDFG:
 
 @transformation
 def move_loop_out_of_map(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Turn a map around a loop into a loop around the map, whose iterations then run in step."""
+    """Interchange a map with the sequential loop inside it.
+
+    All iterations of the map then finish one iteration of the loop before any starts the next.
+    """
     if len(nest := perfect_nest(node)) < 2 or not isinstance(nest[1], n.Loop):
         raise Refused(
             "The body of the map is not just one loop.", node.source, "Try fission first."
@@ -172,9 +189,10 @@ def move_loop_out_of_map(sdfg: SDFG, node: n.Map) -> SDFG:
 
 @transformation
 def skew(sdfg: SDFG, outer: n.Loop, factor: int = 1) -> SDFG:
-    """Run two nested loops over i and j by wavefronts, on which `factor*i + j` is constant.
+    """Skew two nested loops over i and j into wavefronts, on which `factor*i + j` is constant.
 
-    Safe when no dependence leads to an earlier front. The new inner loop is then often parallel.
+    Safe when no dependence leads to an earlier wavefront. The new inner loop is then often
+    parallel.
     """
     if not isinstance(factor, int) or factor < 1:
         raise ValueError(f"factor must be a positive integer, not {factor!r}")
@@ -206,7 +224,7 @@ def skew(sdfg: SDFG, outer: n.Loop, factor: int = 1) -> SDFG:
 
 
 def _scope_like(sdfg: SDFG, facts: Facts, old: n.Scope, axis: n.Axis, body: n.Region) -> n.Scope:
-    """A scope over one axis, as parallel as it was where its new place allows."""
+    """Build a scope over one axis: a map or reduction if `old` was and it still can be."""
     if isinstance(old, n.Map):
         shared, touched = carried_containers(sdfg, facts, axis, body), accesses(body)
         if not shared:
@@ -219,9 +237,10 @@ def _scope_like(sdfg: SDFG, facts: Facts, old: n.Scope, axis: n.Axis, body: n.Re
 
 @transformation
 def tile(sdfg: SDFG, node: n.Scope, sizes: Sequence[int] = (32,)) -> SDFG:
-    """Visit the leading axes in tiles of these sizes. The last tile may be smaller.
+    """Tile the leading axes with these sizes. The last tile may be smaller.
 
-    Safe for a loop, which keeps its order, and for a map, which has none.
+    This is loop tiling, or strip mining for one axis. Safe for a loop, which keeps its order, and
+    for a map, which has none.
     """
     if not sizes or any(not isinstance(size, int) or size < 1 for size in sizes):
         raise ValueError(f"sizes must be positive integers, not {sizes!r}")
@@ -244,7 +263,7 @@ def tile(sdfg: SDFG, node: n.Scope, sizes: Sequence[int] = (32,)) -> SDFG:
 
 @transformation
 def unroll(sdfg: SDFG, node: n.Scope) -> SDFG:
-    """Write out each iteration of the last axis, whose number must be a small constant."""
+    """Unroll the last axis completely. Its trip count must be a constant of at most 64."""
     *outer, axis = node.axes
     if (count := axis.size.constant) is None:
         raise Refused(

@@ -1,4 +1,4 @@
-"""From sequential loops to maps and reductions, and back."""
+"""Automatic parallelisation: from sequential loops to maps and reductions, and back."""
 
 from __future__ import annotations
 
@@ -28,7 +28,8 @@ from dataflow.transformations.loops.updates import with_accumulates, with_flag
 def loop_to_map(sdfg: SDFG, loop: n.Loop) -> SDFG:
     """Run the iterations of a counted loop in parallel.
 
-    Safe when every iteration runs and none writes what another touches.
+    This is DOALL parallelisation. Safe when every iteration runs and there is no loop-carried
+    dependence: none writes what another touches.
     """
     match carried(sdfg, loop):
         case EffectDependence() as effect:
@@ -42,11 +43,12 @@ def loop_to_map(sdfg: SDFG, loop: n.Loop) -> SDFG:
 
 @transformation
 def map_to_loop(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Run a map or a reduction in index order, which is always allowed."""
+    """Serialise a map or a reduction into loops in index order, which is always safe."""
     return sdfg.replace(node, as_loops(node))
 
 
 def as_loops(node: n.Scope) -> n.Node:
+    """Return a nest of sequential loops, one for each axis of a scope."""
     nest = node.body
     for axis in reversed(node.axes):
         nest = (n.Loop((axis,), nest, source=node.source),)
@@ -58,13 +60,13 @@ def _cannot(loop: n.Scope) -> str:
 
 
 def require_free_order(sdfg: SDFG, loop: n.Scope) -> None:
-    """Refuse if anything but memory shows the order of the iterations."""
+    """Refuse if a side effect or a jump fixes the order of a loop's iterations."""
     if effect := carried_effect(sdfg, loop):
         raise Refused(f"{_cannot(loop)} {effect}", loop.source, "Try hoist_checks first.")
 
 
 def rising(axis: n.Axis) -> n.Axis:
-    """The same values, in increasing order."""
+    """Return an axis over the same values, in increasing order."""
     if axis.step > 0:
         return axis
     lowest = axis.stop + 1 + (axis.start - axis.stop - 1) % -axis.step
@@ -73,10 +75,11 @@ def rising(axis: n.Axis) -> n.Axis:
 
 @transformation
 def detect_reduction(sdfg: SDFG, loop: n.Loop) -> SDFG:
-    """Turn a loop whose iterations meet only in updates such as `s += x` into a reduction.
+    """Turn a loop that carries only updates such as `s += x` into a parallel reduction.
 
-    Safe when the updates of an element all use one associative and commutative operator, and
-    nothing else in the loop touches it. Under `math="strict"` a float sum keeps its order.
+    This is reduction recognition. Safe when the updates of an element all use one associative and
+    commutative operator, and nothing else in the loop touches it. Under `math="strict"` a float sum
+    keeps its order.
     """
     require_free_order(sdfg, loop)
     facts, body = facts_at(sdfg, loop), loop.body
@@ -106,9 +109,10 @@ def detect_reduction(sdfg: SDFG, loop: n.Loop) -> SDFG:
 
 @transformation
 def sink_reduction(sdfg: SDFG, node: n.Reduce, depth: int = 1) -> SDFG:
-    """Put the first `depth` axes of the map in a reduction around it, past symbols and branches.
+    """Interchange a reduction with the first `depth` axes of the map inside it.
 
-    A row of the result is then finished while it is in the cache, in the same order as before.
+    Symbols and branches may stand between the two. A row of the result is then finished while it is
+    in the cache, with its terms in the same order. Safe when the rows are independent.
     """
     if not (inner := sole_map(node.body)):
         cause = "The body is not one map, apart from symbols and branches."
@@ -127,7 +131,7 @@ def sink_reduction(sdfg: SDFG, node: n.Reduce, depth: int = 1) -> SDFG:
 
 
 def sole_map(region: n.Region) -> n.Map | None:
-    """The plain map that is all that a region does, if it does anything."""
+    """Return the unscheduled map that is all of a region, apart from symbols and guards."""
     if not region or not all(isinstance(node, n.Let) for node in region[:-1]):
         return None
     if isinstance(last := region[-1], n.Branch) and not last.otherwise:

@@ -1,4 +1,4 @@
-"""Computing an array's elements where they are read, so that the array is never stored."""
+"""Producer inlining: computing an array's elements where they are read, without storing it."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ class Production:
 
 
 def production(sdfg: SDFG, producer: n.Map) -> Production:
+    """Describe a map as the producer of a temporary, or refuse if it cannot be inlined."""
+
     def refuse(cause: str) -> Refused:
         return Refused(cause, producer.source, "Simplify first. Try fuse_maps.")
 
@@ -80,7 +82,7 @@ def sole_store(body: n.Region) -> n.Tasklet | None:
 
 
 def writes_every_element(sdfg: SDFG, producer: n.Map, store: n.Tasklet) -> bool:
-    """Whether the iterations of a map correspond one to one to the elements of its output."""
+    """Return whether a map's iterations correspond one to one to its output's elements."""
     container = sdfg.containers[store.output.container]
     spans = {a.index: a.size for a in producer.axes if a.start == 0 and a.step == 1}
     pairs = zip(store.output.index, container.shape, strict=True)
@@ -93,7 +95,7 @@ def writes_every_element(sdfg: SDFG, producer: n.Map, store: n.Tasklet) -> bool:
 
 
 def _updates_in_place(sdfg: SDFG, producer: n.Map, store: n.Tasklet, reader: n.Node) -> bool:
-    """Whether, as in `x += y`, the formula would read only the element that is then written."""
+    """Return whether the inlined formula reads only the element written, as in `x += y`."""
     if type(reader) is not n.Map or (last := sole_store(reader.body)) is None:
         return False
     written = memory_of(sdfg, last.writes)
@@ -104,13 +106,16 @@ def _updates_in_place(sdfg: SDFG, producer: n.Map, store: n.Tasklet, reader: n.N
 
 
 def iteration_of(producer: n.Map, store: n.Tasklet, element: Memlet) -> dict[str, Index]:
-    """The iteration that computes an element."""
+    """Return the values of the producer's indices at which it computes an element."""
     pairs = zip(store.output.index, element.index, strict=True)
     return {str(own): index for own, index in pairs if own.symbol in producer.binds}
 
 
 def _unmasked(sdfg: SDFG, producer: n.Map) -> n.Region:
-    """What a mask leaves out of a fresh array is undefined, so it may as well be computed."""
+    """Return a producer's body without its mask, if the masked part is safe to speculate.
+
+    The elements of a fresh array that a mask skips are undefined, so computing them is harmless.
+    """
     match producer.body:
         case (*lets, n.Branch(_, then, ())):
             if is_speculable(sdfg, facts_at(sdfg, producer).within(producer.axes), (*lets, *then)):
@@ -119,7 +124,7 @@ def _unmasked(sdfg: SDFG, producer: n.Map) -> n.Region:
 
 
 def _refills(node: n.Node, container: Container) -> bool:
-    """Whether it is a map like that of `t += x`, whose reads all see the old elements."""
+    """Return whether a map overwrites a whole container after its reads, as `t += x` does."""
     return (
         isinstance(node, n.Map)
         and container.name in node.writes
@@ -133,13 +138,15 @@ def _refills(node: n.Node, container: Container) -> bool:
 def inline_producer(sdfg: SDFG, producer: n.Map) -> SDFG:
     """Compute each element of a temporary array where it is read, and drop the array.
 
-    Safe when nothing else writes the array, and the inputs do not change until its last use. If a
-    later map writes all of it again, the array stays for that one.
+    This is producer inlining, or forward substitution of an array. Safe when nothing else writes
+    the array, and the inputs do not change until its last use. If a later map writes all of it
+    again, the array stays for that one.
     """
     return inlined(sdfg, production(sdfg, producer))
 
 
 def inlined(sdfg: SDFG, found: Production) -> SDFG:
+    """Replace each read of a produced temporary by its formula, and remove the producer."""
     names, name = sdfg.fresh_names(), found.store.output.container
 
     def inline(node: n.Node) -> list[n.Node] | None:
@@ -161,7 +168,7 @@ def inlined(sdfg: SDFG, found: Production) -> SDFG:
 
 
 def _computing(found: Production, element: Memlet, names: Names) -> list[n.Let]:
-    """Symbols of which the last is the value of one element."""
+    """Return the definitions that compute one element. The last holds its value."""
     store, point = found.store, iteration_of(found.producer, found.store, element)
     lets = (*found.lets, n.Let(store.output.container, store.value, source=store.source))
     return [let.substitute(point) for let in clone(lets, names)]

@@ -1,4 +1,4 @@
-"""Running a reduction in parts: in a register, in vector lanes, on several threads."""
+"""Reduction privatisation: partial reductions in a register, in SIMD lanes or on threads."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _COST_OF_A_SPARE_COPY = 512  # likewise, for a copy that may have no thread of i
 
 
 def updates(sdfg: SDFG, node: n.Reduce, name: str) -> tuple[Combiner, list[Access]]:
-    """The accesses to an accumulator, if they all combine alike and in any order."""
+    """Return an accumulator's combiner and accesses. Refuse unless they may be reassociated."""
     shared = {name, *sdfg.derived(aliases).get(name, ())}
     found = [a for a in accesses(node.body) if sdfg.resolve(a.memlet).container in shared]
     combiner = found[0].combiner if found else None
@@ -49,6 +49,8 @@ def updates(sdfg: SDFG, node: n.Reduce, name: str) -> tuple[Combiner, list[Acces
 
 
 def _redirected(body: n.Region, place: Callable[[Memlet], Memlet | None]) -> n.Region:
+    """Send each Accumulate to the element that `place` gives, unless it gives None."""
+
     def redirect(node: n.Node) -> list[n.Node] | None:
         if isinstance(node, n.Accumulate) and (output := place(node.output)):
             return [node.but(output=output)]
@@ -66,7 +68,11 @@ def _redirected(body: n.Region, place: Callable[[Memlet], Memlet | None]) -> n.R
 
 @transformation
 def accumulate_locally(sdfg: SDFG, node: n.Reduce) -> SDFG:
-    """Accumulate in a scalar, which can live in a register, and fold that in at the end."""
+    """Accumulate into a scalar, and combine that into the array's element at the end.
+
+    This is scalar replacement of the accumulator, which can then live in a register. Safe when the
+    updates may be reassociated.
+    """
     names, facts = sdfg.fresh_names(), facts_at(sdfg, node)
     scalars: dict[Memlet, Memlet] = {}
     before: list[n.Node] = []
@@ -91,7 +97,10 @@ def accumulate_locally(sdfg: SDFG, node: n.Reduce) -> SDFG:
 
 
 def _with_folds(sdfg: SDFG, node: n.Reduce, steps: list[n.Node]) -> SDFG:
-    """A fold may touch elements that the reduction did not, which a map around it may mind."""
+    """Replace a reduction by `steps`, or refuse if those race in an enclosing map.
+
+    The final combining step may touch elements that the reduction itself did not.
+    """
     result = sdfg.replace(node, *steps)
     for outer in result.ancestors(steps[0]):
         if not isinstance(outer, n.Map) or outer.schedule is n.Schedule.SEQUENTIAL:
@@ -116,10 +125,12 @@ def split_reduction(
     interleaved: bool = False,
     schedule: n.Schedule = n.Schedule.UNSCHEDULED,
 ) -> SDFG:
-    """Reduce up to `parts` chunks of the first axis in parallel, each into its own accumulators.
+    """Split the first axis into up to `parts` partial reductions that run in parallel.
 
-    There are fewer chunks if one would get less than `grain` operations. A chunk is a run of
-    iterations, or with `interleaved` every so many. The result does not depend on the threads.
+    Each chunk gets private accumulators, which are combined at the end. There are fewer chunks if
+    one would get less than `grain` operations. A chunk is a contiguous range, or with `interleaved`
+    a cyclic one. The result does not depend on the number of threads. Safe when the updates may be
+    reassociated.
     """
     if parts < 1 or grain < 1:
         raise ValueError("parts and grain must be at least 1")
@@ -135,7 +146,11 @@ def split_in_chunks(
     schedule: n.Schedule,
     limits_copies: bool = False,
 ) -> SDFG:
-    """With `limits_copies`, go past two chunks only while their copies cost next to nothing."""
+    """Split a reduction into partial reductions, as `split_reduction` describes.
+
+    With `limits_copies`, there are more than two chunks only while their private accumulators cost
+    next to nothing.
+    """
     names, facts = sdfg.fresh_names(), facts_at(sdfg, node)
     count, part = Index.of(names.fresh("parts")), Index.of(names.fresh("part"))
     copies = PrivateCopies(sdfg, node, names, count, parts)
@@ -166,6 +181,7 @@ def split_in_chunks(
 
 
 def cyclic_chunk(node: n.Map, part: Index, count: Index, names: Names) -> n.Map:
+    """Restrict a map over one axis to every `count`-th iteration, from iteration `part`."""
     (axis,) = node.axes
     iteration = n.Axis.over(names.fresh(axis.name), (axis.size - part + count - 1) // count)
     value = {axis.name: axis.value_at(iteration.index * count + part)}
@@ -173,13 +189,17 @@ def cyclic_chunk(node: n.Map, part: Index, count: Index, names: Names) -> n.Map:
 
 
 def contiguous_chunk(node: n.Map, part: Index, length: str) -> n.Map:
+    """Restrict a map over one axis to its `part`-th range of `length` iterations."""
     (axis,) = node.axes
     start = axis.start + part * (span := axis.step * Index.of(length))
     return node.but(axes=(axis.but(start=start, stop=minimum(start + span, axis.stop)),))
 
 
 class PrivateCopies:
-    """For each chunk of a reduction, a copy of the part of each accumulator that it can reach."""
+    """The privatised accumulators of a reduction: one copy for each chunk.
+
+    A copy has only the axes of the accumulator along which the updates move.
+    """
 
     def __init__(self, sdfg: SDFG, node: n.Reduce, names: Names, count: Index, most: int) -> None:
         self.names, self.count = names, count
@@ -202,11 +222,14 @@ class PrivateCopies:
         return [n.Allocate(copy.array) for copy in self.copies.values()]
 
     def fills(self, part: Index) -> Iterator[n.Node]:
+        """Yield the nodes that set the copies of one chunk to the identity."""
         for copy in self.copies.values():
             axes, index = axes_over(copy.array.shape[1:], self.names)
             yield from parallel(axes, [n.Tasklet(copy.array[part, *index], copy.combiner.neutral)])
 
     def redirected(self, chunk: n.Node, part: Index) -> n.Region:
+        """Make a chunk accumulate into its own copies."""
+
         def place(memlet: Memlet) -> Memlet | None:
             copy = self.copies.get(memlet.container)
             return copy.array[part, *(memlet.index[k] for k in copy.moving)] if copy else None
@@ -214,6 +237,7 @@ class PrivateCopies:
         return _redirected((chunk,), place)
 
     def folds(self, facts: Facts, schedule: n.Schedule) -> Iterator[n.Node]:
+        """Yield the nodes that combine all the copies into the original accumulators."""
         for original, array, combiner, first, moving in self.copies.values():
             axes, moved = axes_over(array.shape[1:], self.names)
             index = dict(enumerate(first)) | dict(zip(moving, moved, strict=True))
@@ -227,6 +251,8 @@ class PrivateCopies:
 
 
 class _Copy(NamedTuple):
+    """An accumulator and the array that holds its private copies."""
+
     original: Container
     array: Container
     combiner: Combiner

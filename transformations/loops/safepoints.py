@@ -22,7 +22,10 @@ _FEW_ITERATIONS = 16
 
 
 def keep_polls_of_time_loops(sdfg: SDFG) -> SDFG:
-    """Remove the polls from all other loops, and from the loops inside those."""
+    """Remove the polls from each loop that is not a time loop, and from the loops inside it.
+
+    A loop with a small constant trip count loses only its own poll.
+    """
 
     def pruned(region: n.Region) -> list[n.Node]:
         kept: list[n.Node] = []
@@ -44,7 +47,7 @@ def _is_short(loop: n.Scope | n.While) -> bool:
 
 
 def _is_time_loop(sdfg: SDFG, loop: n.Scope | n.While) -> bool:
-    """Whether each iteration updates the same state, rather than its own part of some arrays."""
+    """Return whether all iterations update the same state, not each its own part of it."""
     varying, inside = set(loop.binds), list(n.walk(loop.body))
     for node in inside:
         if isinstance(node, n.Let | n.Scope) and not varying.isdisjoint(node.own_names):
@@ -65,7 +68,10 @@ def _is_time_loop(sdfg: SDFG, loop: n.Scope | n.While) -> bool:
 
 
 def strip_mine_polls(sdfg: SDFG) -> SDFG:
-    """Poll once for each strip of a counted loop, which leaves the strip free to be transformed."""
+    """Strip-mine each counted loop that polls, and poll once for each strip.
+
+    The inner loop is then free to be transformed.
+    """
     names = sdfg.fresh_names()
 
     def mined(loop: n.Node) -> list[n.Node] | None:

@@ -1,4 +1,4 @@
-"""Recognising updates such as `s += x`, `s = max(s, x)` and `found = True` in a loop's body."""
+"""Reduction recognition: finds `s += x`, `s = max(s, x)` and `found = True` in a loop body."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from dataflow.ir.operators import IDENTITIES
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 
-_MAX_DEPTH, _MAX_TERMS = 64, 2000  # of an expression that is spelled out, in terms
+_MAX_DEPTH, _MAX_TERMS = 64, 2000  # of an expression that is expanded, in terms
 
 
 def with_accumulates(sdfg: SDFG, body: n.Region, container: str) -> n.Region:
-    """With each update of a container as an Accumulate."""
+    """Rewrite each update of a container in a body as an Accumulate."""
 
     def accumulate(store: n.Tasklet, value: Expr) -> n.Node:
         operator, term = _as_update(value, store.output) or ("", value)
@@ -58,9 +58,9 @@ def with_flag(
 def _with_stores(
     sdfg: SDFG, body: n.Region, container: str, change: Callable[[n.Tasklet, Expr], n.Node]
 ) -> n.Region:
-    """Change each store to a container, given its value in terms of what the container holds.
+    """Apply `change` to each store to a container, and drop the symbols that become dead.
 
-    The symbols that only fed the old stores go.
+    `change` gets the stored value with the symbols expanded that depend on the container.
     """
 
     def surviving(current: dict[str, Expr], node: n.Node) -> dict[str, Expr]:
@@ -99,9 +99,9 @@ def _is_small(expr: Expr) -> bool:
 
 
 def _factored(expr: Expr, values: dict[str, Expr]) -> Expr:
-    """Spelled out, and if it updates one symbol, with that symbol's value in it only once.
+    """Expand the symbols in an expression, factoring out the one that it updates.
 
-    Else each `if c: s += x` of a series would double the expression.
+    Without the factoring, each `if c: s += x` of a series would double the expression.
     """
     if len(names := expr.names & values.keys()) == 1:
         (name,) = names
@@ -113,6 +113,7 @@ def _factored(expr: Expr, values: dict[str, Expr]) -> Expr:
 
 
 def _expanded(expr: Expr, values: dict[str, Expr]) -> Expr:
+    """Substitute values for symbols, also in the sum, min or max of an index."""
     if expr.names.isdisjoint(values):
         return expr
     if isinstance(expr, Op):
@@ -155,6 +156,7 @@ def _as_update(value: Expr, scalar: Memlet) -> tuple[str, Expr] | None:
 def _as_conditional_update(
     scalar: Memlet, test: Expr, yes: Expr, no: Expr
 ) -> tuple[str, Expr] | None:
+    """Match `select(test, yes, no)` as an update, with the identity in an idle arm."""
     if scalar.container in test.names:
         return None
     first, second = _as_update(yes, scalar), _as_update(no, scalar)

@@ -1,4 +1,4 @@
-"""From any valid graph to one that a target's code generator takes."""
+"""Legalisation: turns any valid graph into one that a target's code generator accepts."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ _GPU_SCHEDULES = (n.Schedule.GRID, n.Schedule.BLOCK, n.Schedule.SWIZZLE)
 
 
 def has_routine(sdfg: SDFG, node: n.Library, target: Target) -> bool:
-    """BLAS multiplies matrices of floats and of complex numbers. Only the host can call cuBLAS."""
+    """Return whether the target has a BLAS routine for a matrix product.
+
+    BLAS multiplies matrices of floats and of complex numbers. Only the host can call cuBLAS.
+    """
     has_blas = not target.is_gpu or (target.name == "cuda" and not sdfg.is_in_map(node))
     return has_blas and len(node.output.shape) == 2 and node.output.dtype.char in "fdFD"
 
@@ -55,6 +58,8 @@ def scheduled(sdfg: SDFG, target: Target) -> SDFG:
 
 
 def _offloaded(sdfg: SDFG, target: Target) -> SDFG:
+    """Legalise for a GPU: map to the grid, assign storage, and insert barriers and transfers."""
+
     def expand_for_device(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
         around = sdfg.ancestors(node)
         if is_vector_access(sdfg, node):

@@ -1,4 +1,4 @@
-"""The automatic pipeline. A transformation proves that it is legal; `profit` says if it pays."""
+"""The automatic pipeline, as lists of passes. `profitability` decides where each pays."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def optimize(sdfg: SDFG, target: Target, skip: Collection[str] = ()) -> SDFG:
 
 
 def form_kernels(sdfg: SDFG, target: Target, skip: Collection[str] = ()) -> SDFG:
-    """The first stage: decide which work shares a loop nest."""
+    """Run the first stage, which decides what work shares a loop nest."""
     sdfg = run_passes(sdfg, PREPARE, target, skip)
     for _ in range(_ROUNDS):
         before = sdfg = run_passes(sdfg, PARALLELIZE, target, skip)
@@ -58,13 +58,16 @@ def form_kernels(sdfg: SDFG, target: Target, skip: Collection[str] = ()) -> SDFG
 
 
 def schedule_kernels(sdfg: SDFG, target: Target, skip: Collection[str] = ()) -> SDFG:
-    """The second stage: schedule the nests that have no schedule yet, after any recipes."""
+    """Run the second stage, which schedules the nests that no recipe has scheduled."""
     sdfg = run_passes(sdfg, gpu.PASSES if target.is_gpu else cpu.PASSES, target, skip)
     return log_and_verify("schedule", sdfg, scheduled(sdfg, target))
 
 
 def _inline_producers(sdfg: SDFG, target: Target) -> SDFG:
-    """Inlining into `t += x` may free the map that made `t`, which has been tried by then."""
+    """Inline cheap producers to a fixed point.
+
+    One sweep is not enough: inlining into `t += x` can make the earlier producer of `t` eligible.
+    """
     inline = partial(profitability.inline_if_cheap, target=target)
     while (inlined := everywhere(sdfg, n.Map, inline)) is not sdfg:
         sdfg = inlined
@@ -72,6 +75,7 @@ def _inline_producers(sdfg: SDFG, target: Target) -> SDFG:
 
 
 def _expand_small_product(sdfg: SDFG, node: n.Library, target: Target) -> SDFG:
+    """Expand a matrix product into loops, unless a call to BLAS is possible and faster."""
     extents = (*node.output.shape, node.operands[0].shape[-1])
     is_thin = any(map(profitability.is_short, extents))
     # Inside a map, register tiles are as fast as BLAS, and need no calls.
@@ -83,6 +87,7 @@ def _expand_small_product(sdfg: SDFG, node: n.Library, target: Target) -> SDFG:
 
 
 def parallelize(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """Turn a loop into a map or else a reduction, deferring any solver calls in it."""
     if loop.has(Effect.CALLS_PYTHON):
         return defer_solver_calls(sdfg, loop, parallelize)
     try:

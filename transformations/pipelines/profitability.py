@@ -1,4 +1,8 @@
-"""Whether a step that forms kernels pays. Each function takes its step only where it does."""
+"""Profitability heuristics for the passes that form kernels.
+
+Each function applies a transformation only where it should pay, and else returns the graph as it
+is. The transformation itself proves that it is legal.
+"""
 
 from __future__ import annotations
 
@@ -29,8 +33,8 @@ from dataflow.transformations.memory.double_buffers import double_buffer
 from dataflow.transformations.memory.handle_to_value import hold_by_value
 from dataflow.transformations.pipelines.gpu import axes_to_fuse
 
-SHORT = 4  # iterations that are written out
-_FEW_TERMS = 12  # of a sum of whole arrays that is written out
+SHORT = 4  # iterations that are unrolled
+_FEW_TERMS = 12  # of a sum of whole arrays that is unrolled
 _TINY_ARRAY = 64  # elements: cheaper to copy than to allocate
 _WORTH_LANES = 24  # operations that gain more from vector lanes than from staying in registers
 _UNROLLED_NODES = 64
@@ -45,7 +49,10 @@ def is_short(extent: Index, most: int = SHORT) -> bool:
 
 
 def hoist_arrays(sdfg: SDFG, loop: n.Loop | n.While) -> SDFG:
-    """A C compiler hoists scalars itself, and a cheap array is better fused than stored."""
+    """Apply LICM if it hoists a reduction, a call or a costly map.
+
+    The C compiler hoists scalars itself, and a cheap array is better fused than stored.
+    """
     if not any(child.contains(n.Map, n.Library, n.HostCall) for child in loop.body):
         return sdfg
     moved = invariants(sdfg, loop)
@@ -55,6 +62,7 @@ def hoist_arrays(sdfg: SDFG, loop: n.Loop | n.While) -> SDFG:
 
 
 def inline_if_cheap(sdfg: SDFG, producer: n.Map, target: Target) -> SDFG:
+    """Inline a producer unless that recomputes too much or prevents vectorisation."""
     found = production(sdfg, producer)
     name, cost = found.store.output.container, sum(map(operations, producer.body)) - 1
     reads = [access for access in accesses(found.readers) if access.memlet.container == name]
@@ -77,7 +85,7 @@ def inline_if_cheap(sdfg: SDFG, producer: n.Map, target: Target) -> SDFG:
 
 
 def _is_repeated(sdfg: SDFG, found: Production, read: Access) -> bool:
-    """Whether one access is likely to read each element several times."""
+    """Return whether one access is likely to read each element several times."""
     inner = frozenset().union(*(reader.inner_names for reader in found.readers))
     loaded = inner - {axis.name for axis in read.axes}
     if any(axis.stop.names & loaded and axis.name in read.memlet.names for axis in read.axes):
@@ -89,11 +97,13 @@ def _is_repeated(sdfg: SDFG, found: Production, read: Access) -> bool:
 
 
 def _may_contract(node: n.Node) -> bool:
+    """Return whether a node has a float product or quotient, which fast math may contract."""
     terms = (term for term in node.walk() if isinstance(term, Op))
     return any(t.operator in ("multiply", "divide") and t.dtype.kind in "fc" for t in terms)
 
 
 def _runs_in_lanes(node: n.Node) -> bool:
+    """Return whether all the innermost loops in a node can be vectorised."""
     if node.contains(n.While):
         return False
     innermost = [x for x in n.walk([node]) if isinstance(x, n.Scope) and is_innermost(x)]
@@ -105,15 +115,18 @@ def _vectorizes(node: n.Map) -> bool:
 
 
 def _is_heavy(node: n.Map) -> bool:
+    """Return whether a map has enough arithmetic to gain much from vectorisation."""
     return is_costly(node) or sum(map(operations, n.walk(node.body))) > _WORTH_LANES
 
 
 def _scatters(node: n.Map) -> bool:
+    """Return whether a reduction accumulates at an index that varies with the iteration."""
     outputs = [m for x in n.walk(node.body) for m in x.outputs if m.container in node.accumulated]
     return any(not node.inner_names.isdisjoint(memlet.names) for memlet in outputs)
 
 
 def unit_stride_innermost(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Interchange a nest of maps so that the long axis with the least stride is innermost."""
     nest = perfect_nest(node)
     if not is_innermost(nest[-1]) or not all(isinstance(scope, n.Map) for scope in nest):
         return sdfg
@@ -130,6 +143,7 @@ def unit_stride_innermost(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def fuse_with_earlier(sdfg: SDFG, second: n.Map, target: Target) -> SDFG:
+    """Fuse a map with the nearest earlier one that shares data with it and does not slow it."""
     _, region, position = sdfg.place(second)
     earlier = [x for x in region[:position] if isinstance(x, n.Map) and shares_data(x, second)]
     for first in earlier[::-1][:_FUSION_WINDOW]:
@@ -147,7 +161,7 @@ def fuse_with_earlier(sdfg: SDFG, second: n.Map, target: Target) -> SDFG:
 
 
 def _would_slow(node: n.Map, other: n.Map) -> bool:
-    """Whether fusing with `other` costs an innermost map its lanes, or gains it next to nothing."""
+    """Return whether fusing an innermost map with `other` prevents vectorisation or sinking."""
     if not is_innermost(node):
         return False
     inside = [x for x in n.walk(other.body) if isinstance(x, n.Scope)]
@@ -159,7 +173,7 @@ def _would_slow(node: n.Map, other: n.Map) -> bool:
 
 
 def swap_buffers_to_fuse(sdfg: SDFG, writer: n.Map, target: Target) -> SDFG:
-    """It pays if the map then fuses with the one whose temporary it was copying back."""
+    """Double-buffer a map that copies a temporary back, if it then fuses with the producer."""
     _, region, position = sdfg.place(writer)
     earlier = (x for x in region[:position][::-1] if isinstance(x, n.Map))
     feeding = (x for x in earlier if x.writes & writer.reads and x.reads & writer.writes)
@@ -173,10 +187,12 @@ def swap_buffers_to_fuse(sdfg: SDFG, writer: n.Map, target: Target) -> SDFG:
 
 
 def shrink(sdfg: SDFG, node: n.Allocate) -> SDFG:
+    """Apply array contraction to an allocation, unless it is a scalar."""
     return shrink_buffer(sdfg, node) if node.container.shape else sdfg
 
 
 def unroll_if_short(sdfg: SDFG, node: n.Scope) -> SDFG:
+    """Unroll an innermost axis with a few iterations and a small body."""
     count = node.axes[-1].size.constant
     is_marked = getattr(node, "schedule", None) is n.Schedule.SWIZZLE
     if count is None or count > SHORT or is_marked or not is_innermost(node):
@@ -185,6 +201,7 @@ def unroll_if_short(sdfg: SDFG, node: n.Scope) -> SDFG:
 
 
 def hold_tiny_array_by_value(sdfg: SDFG, node: n.Allocate) -> SDFG:
+    """Replace a handle by an array, if that is cheaper to copy than to allocate."""
     if node.container.storage is not Storage.HANDLE:
         return sdfg
     name, result = node.container.name, hold_by_value(sdfg, node)
@@ -192,7 +209,10 @@ def hold_tiny_array_by_value(sdfg: SDFG, node: n.Allocate) -> SDFG:
 
 
 def check_fixed_indices_once(sdfg: SDFG, node: n.Map) -> SDFG:
-    """It pays where the extremes can then leave a loop. The map is also free to fuse."""
+    """Apply `check_extremes` if the indices are invariant in the enclosing loop.
+
+    LICM then hoists the checks, and the map is free to fuse.
+    """
     if not isinstance(loop := sdfg.parents[node], n.Loop | n.While):
         return sdfg
     varying = memory_of(sdfg, loop.writes) | loop.inner_names - set(node.binds)
@@ -202,7 +222,10 @@ def check_fixed_indices_once(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def check_computed_indices_early(sdfg: SDFG, node: n.Map) -> SDFG:
-    """The map that computes the indices finds their extremes for free, and a gather gains lanes."""
+    """Apply `check_extremes` to a gather whose indices an earlier map computes.
+
+    That map finds the extremes almost for free, and the gather can be vectorised.
+    """
     (_, region, position), found = sdfg.place(node), range_checks(sdfg, node)
     made = {name for x in region[:position] if isinstance(x, n.Map) for name in x.writes}
     made &= {x.defines for x in region[:position]}
@@ -215,7 +238,10 @@ def check_computed_indices_early(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def finish_rows_in_cache(sdfg: SDFG, node: n.Reduce) -> SDFG:
-    """A sum of whole arrays otherwise sweeps through the result once for each term."""
+    """Sink a sum of whole arrays into its map, and unroll it if it has few terms.
+
+    Otherwise it sweeps through the result once for each term.
+    """
     if not (inner := sole_map(node.body)) or not is_innermost(inner):
         return sdfg
     terms = node.axes[0].size.constant if len(node.axes) == 1 else None
@@ -228,7 +254,10 @@ def finish_rows_in_cache(sdfg: SDFG, node: n.Reduce) -> SDFG:
 
 
 def split_complex_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
-    """A C compiler sees through plain complex arithmetic, but not sums, `abs` and `exp`."""
+    """Split complex numbers into pairs of reals where that lets a map be vectorised.
+
+    The C compiler vectorises plain complex arithmetic, but not sums, `abs` and `exp`.
+    """
     loops = [x for x in n.walk(node.body) if isinstance(x, n.Loop) and is_vectorizable_body(x)]
     if not (is_vectorizable_body(node) or loops):
         return sdfg
@@ -238,5 +267,6 @@ def split_complex_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def split_interior_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Apply index-set splitting to a map whose interior could then be vectorised."""
     pays = node.schedule is n.Schedule.UNSCHEDULED and _vectorizes(node)
     return split_interior(sdfg, node) if pays else sdfg

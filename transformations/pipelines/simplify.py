@@ -59,11 +59,12 @@ def simplify(sdfg: SDFG, skip: Collection[str] = ()) -> SDFG:
 
 
 def _exhausted(sdfg: SDFG) -> set[object]:
-    """The passes that are known to leave this very graph unchanged."""
+    """Make the set of passes known to leave a graph unchanged, for `SDFG.derived` to keep."""
     return set()
 
 
 def lower(sdfg: SDFG) -> SDFG:
+    """Simplify a graph and lower it to the Reduced IR."""
     sdfg = simplified = simplify(sdfg)
     for step in LOWERINGS:
         sdfg = log_and_verify(step.__name__, sdfg, step(sdfg))

@@ -1,4 +1,4 @@
-"""Computing once what a program computes twice, beyond single expressions."""
+"""Common-subexpression elimination (CSE) of whole arrays and of loop-carried integers."""
 
 from __future__ import annotations
 
@@ -24,9 +24,10 @@ _INDIRECT = (n.Bind, n.Attach, n.View, n.Move)
 
 @transformation
 def merge_temporaries(sdfg: SDFG) -> SDFG:
-    """Use an earlier temporary in place of one that the same steps compute from the same data.
+    """Replace a temporary by an earlier one that the same nodes compute from the same data.
 
-    Safe when both are only read once they are finished, and that data does not change meanwhile.
+    This is common-subexpression elimination (CSE) on arrays. Safe when both are only read once they
+    are complete, and that data does not change meanwhile.
     """
     if sdfg.derived(has_views):
         return sdfg
@@ -34,6 +35,7 @@ def merge_temporaries(sdfg: SDFG) -> SDFG:
 
 
 def _merged(sdfg: SDFG, region: n.Region) -> list[n.Node]:
+    """Return a region without the definitions of temporaries that repeat an earlier one."""
     earlier: dict[Hashable, list[list[int]]] = defaultdict(list)
     nodes, renamed, dropped = list(region), dict[str, str](), set[int]()
     for name, places in _definitions(sdfg, region):
@@ -58,7 +60,11 @@ def _merged(sdfg: SDFG, region: n.Region) -> list[n.Node]:
 
 
 def _definitions(sdfg: SDFG, region: n.Region) -> list[tuple[str, list[int]]]:
-    """Temporaries in the order of their last writes, with the places of what makes them."""
+    """List a region's temporaries, each with the positions of its allocation and writes.
+
+    Only those count that are completely written before any read. They are in the order of their
+    last writes.
+    """
     users: dict[str, list[int]] = {
         x.container.name: []
         for x in region
@@ -80,18 +86,20 @@ def _definitions(sdfg: SDFG, region: n.Region) -> list[tuple[str, list[int]]]:
 
 
 def _only_writes(node: n.Node, name: str) -> bool:
+    """Return whether a node writes only this container, with no jump, fence or indirection."""
     return node.writes - node.inner_names == {name} and not (
         node.has(Effect.JUMPS, *FENCE) or node.contains(*_INDIRECT)
     )
 
 
 def _are_alike(first: list[n.Node], second: list[n.Node]) -> bool:
-    """Whether they differ only in the names that they define."""
+    """Return whether two lists of nodes are equal up to the names that they define."""
     names = dict(zip(n.defined_names(second), n.defined_names(first), strict=False))
     return _form(tuple(first)) == _form(tuple(node.renamed(names) for node in second))
 
 
 def _form(part: Any) -> Any:
+    """Return a node as nested tuples that compare by structure, without sources and ids."""
     if isinstance(part, n.Node):
         fields = (f.name for f in dataclasses.fields(part) if f.name not in ("source", "id"))
         return type(part), *(_form(getattr(part, name)) for name in fields)
@@ -100,10 +108,11 @@ def _form(part: Any) -> Any:
 
 @transformation
 def merge_carried_integers(sdfg: SDFG, loop: n.Loop | n.While) -> SDFG:
-    """Give one symbol to the integers that are equal whenever a turn of a loop begins.
+    """Merge the loop-carried integers that are equal at the start of every iteration.
 
-    Most are the lengths of arrays that the loop rebinds, which then need no broadcasting. The
-    proof is by induction: they start equal, and if they are equal a turn keeps them so.
+    This is optimistic value numbering of induction variables: they start equal, and an iteration
+    keeps them so. Most are the lengths of arrays that the loop rebinds, which then need no
+    broadcasting.
     """
     if sdfg.derived(has_views):
         raise Refused("The graph holds views.", loop.source, "Try remove_views first.")
@@ -137,7 +146,10 @@ def merge_carried_integers(sdfg: SDFG, loop: n.Loop | n.While) -> SDFG:
 
 
 def _carried(sdfg: SDFG, loop: n.Loop | n.While) -> list[tuple[n.Let, Index, Index]]:
-    """Variables that each turn reads and then sets once: the read, the start and the new value."""
+    """List the integers that each iteration loads and then stores once.
+
+    Each entry holds the load, the value before the loop and the stored value.
+    """
     parent = sdfg.parents[loop]
     outer = parent if isinstance(parent, n.Nested) and parent.body[0] is loop else loop
     _, region, position = sdfg.place(outer)

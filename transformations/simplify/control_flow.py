@@ -1,4 +1,4 @@
-"""Simplifying control flow."""
+"""Control-flow simplification: inlining, condition folding, if-conversion and branch merging."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _SPECULATED = 40  # operations that may run in vain to spare a branch
 
 @transformation
 def inline_nested(sdfg: SDFG) -> SDFG:
-    """Turn jumps to the end of a nested graph into conditions, and inline it once none is left."""
+    """Turn jumps to the end of a nested graph into branches, and inline it once none is left."""
 
     def inline(node: n.Node) -> n.Region | None:
         if not isinstance(node, n.Nested) or node.options:
@@ -45,6 +45,7 @@ def nest_graph(sdfg: SDFG, node: n.Scope | n.Branch | n.While) -> SDFG:
 
 
 def _without_last_exits(region: n.Region, label: str) -> n.Region:
+    """Remove the jumps to `label` at a region's end, by sinking later nodes into branches."""
     for position, node in enumerate(region):
         if label not in node.exits:
             continue
@@ -65,11 +66,16 @@ def _without_last_exits(region: n.Region, label: str) -> n.Region:
 
 @transformation
 def fold_conditions(sdfg: SDFG) -> SDFG:
-    """Remove the checks, branches, clamps and loops that the bounds of the symbols decide."""
+    """Remove the checks, branches, clamps and loops that the bounds of the symbols decide.
+
+    This is value-range propagation, with bounds-check elimination and the removal of unreachable
+    code and of loops with at most one iteration.
+    """
     return sdfg.with_body(_folded(sdfg.body, entry_facts(sdfg), frozenset()))
 
 
 def _folded(region: n.Region, facts: Facts, accumulators: frozenset[str]) -> Iterator[n.Node]:
+    """Yield the nodes of a region, simplified by the facts that hold before each."""
     pending = list(region[::-1])
     while pending:
         node = _with_folded_terms(facts, pending.pop())
@@ -104,7 +110,7 @@ def _with_folded_regions(facts: Facts, place: tuple[n.Node, frozenset[str]]) -> 
 
 
 def _single_trip(scope: n.Scope) -> dict[str, Index]:
-    """The first axis that has one iteration, with its value. A schedule keeps its axes."""
+    """Return the first axis with one iteration, and its value. A scheduled map has none."""
     if getattr(scope, "schedule", n.Schedule.UNSCHEDULED) is not n.Schedule.UNSCHEDULED:
         return {}
     return next(({axis.name: axis.start} for axis in scope.axes if axis.size == 1), {})
@@ -112,6 +118,8 @@ def _single_trip(scope: n.Scope) -> dict[str, Index]:
 
 @memoized
 def _with_folded_terms(facts: Facts, node: n.Node) -> n.Node:
+    """Simplify the indices and conditions of a node, but not of the nodes inside it."""
+
     def fold(term: Term) -> Term:
         if isinstance(term, Index):
             return facts.simplified(term)
@@ -128,11 +136,13 @@ def _with_folded_terms(facts: Facts, node: n.Node) -> n.Node:
 def branch_to_select(sdfg: SDFG) -> SDFG:
     """Replace a branch whose arms only compute the same few scalars by selects.
 
-    Safe since no operator can fail, and whatever the arms read is proved to be within bounds.
+    This is if-conversion. Safe since no operator can fail, and whatever the arms read is proved to
+    be within bounds.
     """
     names, seen_outside = sdfg.fresh_names(), sdfg.derived(escaping)
 
     def is_simple(arm: n.Region, facts: Facts) -> bool:
+        """Return whether an arm only sets local scalars, and is safe to speculate."""
         written: set[str] = set()
         for node in arm:
             is_store = isinstance(node, n.Tasklet) and not (node.output.index or node.output.wcr)
@@ -168,7 +178,7 @@ def branch_to_select(sdfg: SDFG) -> SDFG:
 
 @transformation
 def merge_branches(sdfg: SDFG) -> SDFG:
-    """Join neighbouring branches on one condition, if the first cannot change what it reads."""
+    """Merge adjacent branches on the same condition, if the first cannot change its value."""
 
     def merge(region: n.Region) -> list[n.Node]:
         nodes: list[n.Node] = []
@@ -186,6 +196,7 @@ def merge_branches(sdfg: SDFG) -> SDFG:
 
 
 def _joined(sdfg: SDFG, first: n.Node, second: n.Node) -> n.Branch | None:
+    """Return two branches as one, or None if they cannot be merged."""
     if not (isinstance(first, n.Branch) and isinstance(second, n.Branch)):
         return None
     if first.condition != second.condition:

@@ -1,4 +1,4 @@
-"""Copies: making them explicit, and removing those that are redundant."""
+"""Copy insertion and copy propagation for arrays."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def insert_copies(sdfg: SDFG) -> SDFG:
 
 
 def _paired(facts: Facts, memlet: Memlet, shape: Shape) -> Memlet:
-    """The same elements in row-major order, under the shape of the other end of an edge."""
+    """Reshape a memlet to the shape of the other end of its edge, in row-major order."""
     if _are_alike(facts, memlet.shape, shape):
         return memlet.but(shape=shape)
     ours, theirs = (tuple(extent for extent in s if extent != 1) for s in (memlet.shape, shape))
@@ -51,7 +51,7 @@ def _paired(facts: Facts, memlet: Memlet, shape: Shape) -> Memlet:
 
 
 def _are_alike(facts: Facts, first: Shape, second: Shape) -> bool:
-    """Whether two shapes of one size are equal. All extents but one need a proof."""
+    """Return whether two shapes of equal size are equal. All extents but one need a proof."""
     if len(first) != len(second):
         return False
     others = [equal(a, b) for a, b in zip(first, second, strict=True) if a != b]
@@ -60,9 +60,10 @@ def _are_alike(facts: Facts, first: Shape, second: Shape) -> bool:
 
 @transformation
 def remove_copies(sdfg: SDFG) -> SDFG:
-    """Remove a temporary array that is only a copy of another, or only made to be copied.
+    """Remove a temporary array that is only a copy of another, or is only made to be copied.
 
-    Safe when the other array is not written (or not touched) for as long as the temporary is used.
+    This is copy propagation, forwards and backwards. Safe when the other array is not written (or,
+    backwards, not touched) while the temporary is live.
     """
     bases: dict[str, Memlet] = {}
     is_written: dict[str, bool] = {}
@@ -81,18 +82,19 @@ def remove_copies(sdfg: SDFG) -> SDFG:
 
 
 def _unless_in_place(node: n.Node) -> list[n.Node] | None:
+    """Remove a copy of a memlet onto itself."""
     return [] if _is_copy(node) and node.inputs == node.outputs else None
 
 
 def _is_copy(node: n.Node) -> bool:
-    """Of an array, or of a scalar variable."""
+    """Return whether a node copies an array or a scalar variable."""
     if isinstance(node, n.Tasklet) and isinstance(node.value, Memlet):
         return not (node.value.index or node.output.index or node.output.wcr)
     return isinstance(node, n.Copy | n.Transfer)
 
 
 def _redundant(sdfg: SDFG, region: n.Region) -> Iterator[tuple[str, Memlet, bool]]:
-    """Temporaries that can be another name for a memlet, and whether they then write it."""
+    """Yield each temporary that a memlet can replace, the memlet, and whether it is written."""
     if not (copies := [k for k, node in enumerate(region) if _is_copy(node)]):
         return
     seen_outside = sdfg.derived(escaping)

@@ -1,4 +1,4 @@
-"""Removing what cannot affect the result."""
+"""Dead-code elimination (DCE) and dead-store elimination (DSE)."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from dataflow.transformations.framework.registry import transformation
 
 @transformation
 def remove_dead_code(sdfg: SDFG) -> SDFG:
-    """Remove the symbols, containers, writes, loops and branches that no effect depends on."""
+    """Remove the symbols, containers, writes, loops and branches that no effect depends on.
+
+    This is mark-and-sweep dead-code elimination (DCE).
+    """
     seen_outside = sdfg.derived(observable)
     providers: dict[str | None, list[n.Node]] = defaultdict(list)
     pending: list[n.Node] = []
@@ -43,6 +46,7 @@ def remove_dead_code(sdfg: SDFG) -> SDFG:
 
 
 def _canonical(node: n.Node) -> n.Node:
+    """Tidy a swept node: flip a branch with an empty first arm, and drop dead accumulators."""
     match node:
         case n.Branch(condition, (), otherwise):
             return node.but(condition=negate(condition), then=otherwise, otherwise=())
@@ -56,7 +60,10 @@ def _canonical(node: n.Node) -> n.Node:
 
 @transformation
 def remove_overwritten(sdfg: SDFG) -> SDFG:
-    """Remove a write whose elements are all written again before anything can read them."""
+    """Remove a write whose elements are all written again before anything can read them.
+
+    This is dead-store elimination (DSE).
+    """
 
     def remove(region: n.Region) -> Iterable[n.Node]:
         kept: list[n.Node] = []

@@ -1,4 +1,4 @@
-"""Following scalar values from where they are computed to where they are used."""
+"""Value numbering and forward substitution of scalars."""
 
 from __future__ import annotations
 
@@ -20,23 +20,24 @@ from dataflow.ir.term import Expr, Term
 from dataflow.transformations.framework.registry import transformation
 
 MAX_DEPTH = 24  # of an expression: every traversal is recursive
-# A store has a constant cost: only so many of the latest values are tested against it, or kept.
+# To bound the cost of a store, only this many recent values are tested for aliasing, and kept.
 _ALIAS_QUERIES, _AVAILABLE_LOADS = 32, 256
 
 
 @transformation
 def propagate_values(sdfg: SDFG) -> SDFG:
-    """Replace what is read or computed again by the symbol or the constant that already holds it.
+    """Replace a repeated load or computation by the symbol or constant that already holds it.
 
-    This promotes scalars to symbols, propagates constants and merges common subexpressions.
-    A value read from memory is forgotten at any write that may reach that memory.
+    This is value numbering: common-subexpression elimination (CSE), constant propagation,
+    store-to-load forwarding and the promotion of scalars to symbols. A loaded value is forgotten at
+    any write that may alias it.
     """
     return sdfg.with_body(_Propagation(sdfg).region(sdfg.body, {}, {}))
 
 
 @dataclass
 class _Available:
-    """A node that holds a value. A tasklet's value gets a symbol once something wants it."""
+    """An available value and its nodes. A stored value gets a symbol at its first reuse."""
 
     nodes: list[n.Node]
     value: Expr | None = None
@@ -44,6 +45,8 @@ class _Available:
 
 @dataclass
 class _Propagation:
+    """One run of value numbering over a graph."""
+
     sdfg: SDFG
     replaced: dict[str, Expr] = field(default_factory=dict)
 
@@ -53,7 +56,7 @@ class _Propagation:
     def region(
         self, region: n.Region, pure: dict[Expr, _Available], loaded: dict[Expr, _Available]
     ) -> list[n.Node]:
-        """`pure` and `loaded` hold what is known: values without memlets, and with them."""
+        """Rewrite a region, given the available values: `pure` ones, and `loaded` from memory."""
         loaded = dict(loaded)
 
         def reuse(expr: Expr) -> Expr:
@@ -92,6 +95,7 @@ class _Propagation:
         return [node for held in result for node in held.nodes]
 
     def value_of(self, held: _Available) -> Expr:
+        """Return the symbol or constant for an available value, and name it if necessary."""
         if held.value is None:
             (store,) = held.nodes
             assert isinstance(store, n.Tasklet)
@@ -103,10 +107,12 @@ class _Propagation:
         return held.value
 
     def is_direct(self, memlets: Iterable[Memlet]) -> bool:
+        """Return whether the memlets are plain accesses: not through a view, and without WCR."""
         declared = self.sdfg.declarations
         return not any(m.wcr or isinstance(declared.get(m.container), n.View) for m in memlets)
 
     def surviving(self, loaded: dict[Expr, _Available], node: n.Node) -> dict[Expr, _Available]:
+        """Return the loaded values that are still available after a node."""
         if node.has(*FENCE):
             return {}
         if not (loaded and node.writes):
@@ -126,7 +132,7 @@ class _Propagation:
 
 
 def _misses(node: n.Node, memlets: list[Memlet], written: set[str]) -> bool:
-    """Whether a node writes one element that is a constant distance from each of these."""
+    """Return whether a node stores one element, a non-zero constant away from each memlet."""
     return isinstance(node, n.Tasklet | n.Accumulate) and all(
         memlet.container == node.output.container
         and any((i - j).constant for i, j in zip(memlet.index, node.output.index, strict=True))
@@ -137,9 +143,9 @@ def _misses(node: n.Node, memlets: list[Memlet], written: set[str]) -> bool:
 
 @transformation
 def inline_symbols(sdfg: SDFG) -> SDFG:
-    """Write a symbol's expression in the place of its only use, in the same region.
+    """Substitute a symbol's expression at its only use, if that is in the same region.
 
-    Safe when nothing in between may write what the expression reads.
+    This is forward substitution. Safe when nothing in between may write what the expression reads.
     """
     if not (lets := {node.name for node in sdfg.walk() if isinstance(node, n.Let)}):
         return sdfg
@@ -180,6 +186,7 @@ def _replace_operand(expr: Expr, name: str, value: Expr) -> Expr:
 
 
 def _occurrences(term: Term, name: str) -> int:
+    """Count the uses of a symbol in a term, but not in the nodes inside it."""
     if isinstance(term, Index | Symbol) or name not in term.names:
         return name in term.names
     return sum(_occurrences(part, name) for part in term.parts if not isinstance(part, n.Node))

@@ -1,4 +1,4 @@
-"""Removing views."""
+"""View elimination, by composing index maps."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def remove_views(sdfg: SDFG) -> SDFG:
 
 
 def without_views(sdfg: SDFG, bases: dict[str, Memlet]) -> SDFG:
-    """Drop some containers, and send their accesses through a memlet each."""
+    """Remove some containers, and redirect each one's accesses through its memlet in `bases`."""
 
     def redirect(node: n.Node) -> list[n.Node]:
         if node.defines in bases:
