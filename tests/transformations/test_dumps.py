@@ -20,7 +20,7 @@ def test_dump_ir_and_dump_code_are_independent_and_no_cache_hides_them(target, t
         list(tmp_path.glob("scaled/*-source.*")),
     )
     assert len(sources) == 2 * code
-    assert sum(path.name.endswith("-inline_if_cheap.txt") for path in graphs) == 2 * ir
+    assert sum(path.name.endswith("-inline_producer.txt") for path in graphs) == 2 * ir
     if ir:
         assert graphs[-1].read_text() == f"{program.graph(sample(9)).optimize(target)}\n"
     if code:
