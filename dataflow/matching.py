@@ -31,13 +31,10 @@ class Match:
     def source(self) -> Source | None:
         return next((node.source for node in self.nodes if node.source), None)
 
-    @property
-    def place(self) -> str:
-        """The nodes in the text form."""
-        return " and ".join(f"`{text.headline(node)}`" for node in self.nodes) or "the whole graph"
-
     def __repr__(self) -> str:
-        return f"{self.name} at {self.place}" + (f"    {self.source}" if self.source else "")
+        return f"{self.name} at {_place(self.nodes)}" + (
+            f"    {self.source}" if self.source else ""
+        )
 
 
 @dataclass(frozen=True)
@@ -95,13 +92,17 @@ def check_advice(sdfg: SDFG, match: Match, refusal: Refused) -> None:
         for name in names:
             for nodes in registry.named(name).candidates(sdfg):
                 if not nodes or not nearby.isdisjoint(nodes):
-                    ((other, result),) = attempts(sdfg, name, Match(name, nodes), {})
+                    ((_, result),) = attempts(sdfg, name, Match(name, nodes), {})
                     if not isinstance(result, Refused):
-                        return f"Try {name}{suggestion[2] or ''}, at {other.place}."
+                        return f"Try {name}{suggestion[2] or ''}, at {_place(nodes)}."
         return ""
 
     advice = _SUGGESTION.sub(checked, refusal.advice).strip()
     refusal.advice = sdfg.signature.in_user_names(advice) or registry.SEE_MATCHES
+
+
+def _place(nodes: tuple[Node, ...]) -> str:
+    return " and ".join(f"`{text.headline(node)}`" for node in nodes) or "the whole graph"
 
 
 def is_at(nodes: tuple[Node, ...], at: Any) -> bool:
