@@ -68,7 +68,7 @@ class Op(Expr):
         return 1 + max(getattr(arg, "depth", 0) for arg in self.args)
 
     @property
-    def parts(self) -> tuple[Expr, ...]:  # type: ignore[override]
+    def parts(self) -> tuple[Expr, ...]:
         return self.args
 
     def rebuild(self, change: Callable[[Any], Any]) -> Expr:

@@ -68,9 +68,8 @@ class _Scan:
             raise self.refusal("What the iterations share is not one scalar running total.")
         self.total = sdfg.containers[shared[0]]
         self.combiners: set[Combiner] = set()
-        self.totalling = self.just_updates(
-            with_accumulates(sdfg, loop.body, self.total.name), set()
-        )
+        body = with_accumulates(sdfg, loop.body, self.total.name)
+        self.totalling = self.just_updates(body, set())
         if len(self.combiners) != 1:
             raise self.refusal("The running total is not updated by one operator.")
         (self.combiner,) = self.combiners

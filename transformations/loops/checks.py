@@ -123,10 +123,8 @@ def check_extremes(sdfg: SDFG, node: n.Map) -> SDFG:
         for scalar, combiner in zip(scalars, combiners, strict=True):
             steps += [n.Allocate(scalar), n.Tasklet(scalar.whole, combiner.neutral)]
             folds.append(n.Accumulate(scalar.whole, let.symbol, combiner))
-        steps += [
-            *clone(parallel(node.axes, folds, [scalar.name for scalar in scalars]), names),
-            *ends,
-        ]
+        search = parallel(node.axes, folds, [scalar.name for scalar in scalars])
+        steps += [*clone(search, names), *ends]
         is_empty = apply("greater", *(end.symbol for end in ends))
         for end in ends:
             at_end = check.substitute({let.name: end.symbol})

@@ -89,10 +89,8 @@ def detect_reduction(sdfg: SDFG, loop: n.Loop) -> SDFG:
     before: list[n.Node] = []
     after: list[n.Node] = []
     for position, name in enumerate(shared):
-        scalar, flag = (
-            sdfg.containers[name].whole,
-            Container(names.fresh(f"{stem(name)}_set"), BOOL),
-        )
+        scalar = sdfg.containers[name].whole
+        flag = Container(names.fresh(f"{stem(name)}_set"), BOOL)
         if not scalar.shape and (flagged := with_flag(sdfg, body, scalar, flag.whole)):
             body, shared[position] = flagged[0], flag.name
             before += [n.Allocate(flag), n.Tasklet(flag.whole, FALSE)]

@@ -93,9 +93,8 @@ def _with_stores(
 
 
 def _is_small(expr: Expr) -> bool:
-    return getattr(expr, "depth", 0) <= _MAX_DEPTH and not any(
-        islice(expr.walk(), _MAX_TERMS, None)
-    )
+    is_shallow = getattr(expr, "depth", 0) <= _MAX_DEPTH
+    return is_shallow and not any(islice(expr.walk(), _MAX_TERMS, None))
 
 
 def _factored(expr: Expr, values: dict[str, Expr]) -> Expr:
