@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dataflow.analysis.aliases import escaping, has_views, memory_of
 from dataflow.ir import nodes as n
@@ -59,8 +60,7 @@ def _fused(sdfg: SDFG, region: n.Region) -> Iterator[n.Node]:
     if sum(type(node) is n.Map for node in region) < 2:
         yield from region
         return
-    members, counts = _partition(sdfg, region)
-    absorbed = {producer for group in members.values() for producer, _ in group}
+    members, counts, absorbed = _partition(sdfg, region)
     for position, node in enumerate(region):
         if position in members:
             yield _merged(node, members[position][::-1], counts)
@@ -71,8 +71,14 @@ def _fused(sdfg: SDFG, region: n.Region) -> Iterator[n.Node]:
 _Member = tuple[n.Map, dict[str, Index]]  # a producer, and its axes in terms of its root's
 
 
-def _partition(sdfg: SDFG, region: n.Region) -> tuple[dict[int, list[_Member]], dict[str, int]]:
-    """Scan backwards for the producers of each root, and the number of reads of each temporary."""
+class _Partition(NamedTuple):
+    members: dict[int, list[_Member]]  # the producers of the root at each position, last first
+    counts: dict[str, int]  # the number of reads of each temporary that goes
+    absorbed: set[n.Node]  # the producers that go: the members, and those that nothing reads
+
+
+def _partition(sdfg: SDFG, region: n.Region) -> _Partition:
+    """Scan a region backwards, and find the root that each producer can join."""
     allocated = {x.container.name for x in region if isinstance(x, n.Allocate)}
     private = allocated - sdfg.derived(escaping)
     first_use: dict[str, n.Node] = {}
@@ -84,6 +90,10 @@ def _partition(sdfg: SDFG, region: n.Region) -> tuple[dict[int, list[_Member]], 
     next_fence = len(region)
     members: dict[int, list[_Member]] = defaultdict(list)
     counts: dict[str, int] = {}
+    absorbed: set[n.Node] = set()
+
+    def is_dead(producer: n.Node, name: str) -> bool:
+        return first_use.get(name) is producer and not uses[name] and name not in next_write
 
     def sole_use(producer: n.Map, store: n.Tasklet) -> _Use | None:
         """Return the one use of a producer's output, if the producer can be inlined there."""
@@ -106,13 +116,18 @@ def _partition(sdfg: SDFG, region: n.Region) -> tuple[dict[int, list[_Member]], 
         if (store := _store_of(node)) is None:
             for name in node.names & private:
                 uses[name].append(_Use(None))
+        elif is_dead(node, name := store.output.container):
+            counts[name] = 0  # dead: its reads must not keep other producers from their roots
+            absorbed.add(node)
+            continue
         else:
             assert isinstance(node, n.Map)
             root, point = position, {}
             if (use := sole_use(node, store)) and use.root is not None and use.element:
                 root, point = use.root, iteration_of(node, store, use.element)
                 members[root].append((node, point))
-                counts[store.output.container] = len(uses[store.output.container])
+                counts[name] = len(uses[name])
+                absorbed.add(node)
             for memlet in (m for inner in node.body for m in inner.inputs):
                 if memlet.container in private:
                     uses[memlet.container].append(_Use(root, memlet.substitute(point)))
@@ -120,7 +135,7 @@ def _partition(sdfg: SDFG, region: n.Region) -> tuple[dict[int, list[_Member]], 
                 continue
         next_write |= dict.fromkeys(memory_of(sdfg, node.writes), position)
         next_fence = position if node.has(*FENCE) else next_fence
-    return dict(members), counts
+    return _Partition(dict(members), counts, absorbed)
 
 
 def _merged(root: n.Node, members: list[_Member], counts: dict[str, int]) -> n.Node:
