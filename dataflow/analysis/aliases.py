@@ -66,7 +66,7 @@ def _sharing(sdfg: SDFG) -> dict[str, set[str]]:
                 pairs = forget(pairs, node.inner_names)
         return pairs
 
-    if any(node.contains(n.Attach) for node in sdfg.body):
+    if sdfg.contains(n.Attach):
         follow(sdfg.body, frozenset())
     return dict(found)
 
@@ -76,13 +76,13 @@ def escaping(sdfg: SDFG) -> frozenset[str]:
 
     Their layout is fixed.
     """
-    exposed = frozenset().union(*(node.exposed for node in sdfg.body))
+    exposed = sdfg.union("exposed")
     return frozenset([*(c.name for c in sdfg.arguments), *(sdfg.base_of(name) for name in exposed)])
 
 
 def observable(sdfg: SDFG) -> frozenset[str]:
     """Return the escaping containers that may be read without a node that names them."""
-    retained = frozenset().union(*(node.retained for node in sdfg.body))
+    retained = sdfg.union("retained")
     return frozenset(
         [*(c.name for c in sdfg.arguments), *(sdfg.base_of(name) for name in retained)]
     )
@@ -96,12 +96,12 @@ def memory_of(sdfg: SDFG, names: frozenset[str]) -> set[str]:
 
 
 def has_views(sdfg: SDFG) -> bool:
-    return any(node.contains(n.View) for node in sdfg.body)
+    return sdfg.contains(n.View)
 
 
 def written(sdfg: SDFG) -> set[str]:
     """Return the containers that a run may write to."""
-    return memory_of(sdfg, frozenset().union(*(node.writes for node in sdfg.body)))
+    return memory_of(sdfg, sdfg.union("writes"))
 
 
 def writes_arguments(sdfg: SDFG, node: n.Node) -> bool:

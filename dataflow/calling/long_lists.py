@@ -93,7 +93,7 @@ def _as_columns(items: Any, arrays: list[Array]) -> LongList | None:
             return None
         leaves = list(zip(*rows, strict=True))
     columns = [column for column in map(_column, leaves) if column]
-    if not columns or len(columns) < len(leaves):
+    if structure is None or not columns or len(columns) < len(leaves):
         return None
     arrays += (leaf for column in leaves if isinstance(column[0], np.ndarray) for leaf in column)
     return LongList(Group(tuple, (0,), (structure,)), tuple(columns), type(items) is tuple)

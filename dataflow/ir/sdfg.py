@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import filterfalse
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from dataflow.ir import text
 from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.names import Names
-from dataflow.ir.nodes import Declare, Map, Node, Region, View, merged, same_nodes, walk
+from dataflow.ir.nodes import Declare, Map, Node, Region, View, same_nodes, walk
 from dataflow.ir.signature import Signature
 from dataflow.ir.term import cached
 
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 
     from dataflow.ir.states import State
 
-T = TypeVar("T")
+K, T = TypeVar("K"), TypeVar("T")
 
 
 class Place(NamedTuple):
@@ -45,14 +47,54 @@ class SDFG:
     def walk(self) -> Iterator[Node]:
         return walk(self.body)
 
-    @cached
-    def declarations(self) -> dict[str, Declare]:
-        return merged({}, (node.declarations for node in self.body))
+    def contains(self, *kinds: type[Node]) -> bool:
+        """Whether the graph has a node of one of these classes."""
+        return not self.union("kinds").isdisjoint(kinds)
+
+    def union(self, summary: str) -> frozenset[Any]:
+        """The union of a set that each node has, such as `writes`, over the whole graph."""
+        if summary not in self._derived:
+            self._derived[summary] = frozenset().union(*map(attrgetter(summary), self.body))
+        found: frozenset[Any] = self._derived[summary]
+        return found
 
     @cached
-    def containers(self) -> dict[str, Container]:
+    def declarations(self) -> Mapping[str, Declare]:
+        return self._table("declarations", {}, attrgetter("declarations"))
+
+    @cached
+    def containers(self) -> Mapping[str, Container]:
         given = {container.name: container for container in self.arguments}
-        return merged(given, (node.containers for node in self.body))
+        return self._table("containers", given, attrgetter("containers"))
+
+    @cached
+    def parents(self) -> Mapping[Node, Node | None]:
+        return self._table("parents", {}, lambda node: {node: None, **node.parents})
+
+    def _table(
+        self, name: str, initial: dict[K, T], entries: Callable[[Node], Mapping[K, T]]
+    ) -> dict[K, T]:
+        """Merge the entries of all nodes, in no particular order.
+
+        After an edit it updates the earlier graph's table, so that it visits only what changed.
+        """
+        old_body, table = self._tables.get(name, ((), initial))
+        old, new, table = set(old_body), set(self.body), dict(table)
+        for node in old - new:
+            for key in entries(node):
+                del table[key]
+        size = len(table)
+        for added in map(entries, filterfalse(old.__contains__, self.body)):
+            table.update(added)
+            size += len(added)
+        if size == len(table):  # a key that two nodes hold would be deleted with the first
+            self._tables[name] = self.body, table
+        return table
+
+    @cached
+    def _tables(self) -> dict[str, tuple[Region, dict[Any, Any]]]:
+        """The latest tables of this graph or one that it was edited from, each with its body."""
+        return {}
 
     def resolve(self, memlet: Memlet) -> Memlet:
         """Rewrite a memlet on a view as a memlet on the container that holds the elements."""
@@ -69,11 +111,7 @@ class SDFG:
     def fresh_names(self) -> Names:
         """Return a supply of names that this graph does not use."""
         taken = [name for p in self.signature.parameters for name in (p.name, *p.symbols)]
-        return Names(set(taken).union(self.signature.callbacks, *(n.names for n in self.body)))
-
-    @cached
-    def parents(self) -> dict[Node, Node | None]:
-        return merged(dict.fromkeys(self.body), (node.parents for node in self.body))
+        return Names(set(taken).union(self.signature.callbacks, self.union("names")))
 
     def place(self, node: Node) -> Place:
         """Return the parent, the region and the position of a node."""
@@ -96,7 +134,11 @@ class SDFG:
     def with_body(self, body: Iterable[Node]) -> SDFG:
         """Return a graph with another body, or this graph if the nodes are the same."""
         body = tuple(body)
-        return self if same_nodes(body, self.body) else replace(self, body=body)
+        if same_nodes(body, self.body):
+            return self
+        edited = SDFG(self.name, self.signature, self.arguments, body)
+        edited._tables.update(self._tables)
+        return edited
 
     def replace(self, node: Node, *new: Node) -> SDFG:
         """Return a graph with `new`, which may be no nodes at all, in the place of `node`."""

@@ -104,7 +104,7 @@ def owner_along(sdfg: SDFG, node: n.Node, axis: n.Axis, splits: Splits) -> Owner
 
 def groups_of(sdfg: SDFG) -> dict[str, set[str]]:
     """Group the containers that must be split alike, because they alias or one is a window."""
-    groups: dict[str, set[str]] = {name: {name} for name in sdfg.containers}
+    groups: dict[str, set[str]] = {name: {name} for name in sorted(sdfg.containers)}
     for node in sdfg.walk():
         match node:
             case n.Bind(handle, target):
@@ -164,9 +164,9 @@ def infer_splits(sdfg: SDFG, given: Splits, whole: Collection[str]) -> tuple[Spl
 
     def adopt() -> bool:
         """Split one more array shaped like an argument, though no split one flows into it."""
-        for name, node in sdfg.declarations.items():
+        for node in sdfg.walk():
             if isinstance(node, n.Allocate) and not (
-                name in splits or name in fixed or sdfg.is_in_map(node)
+                (name := node.container.name) in splits or name in fixed or sdfg.is_in_map(node)
             ):
                 for seed, split in given.items():
                     own, like = node.container.shape, sdfg.containers[seed].shape

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import filterfalse
 from typing import Any
 
 from dataflow.analysis.bounds import Facts, entry_facts
@@ -34,7 +35,7 @@ def rewrite_with_facts(
     def inside(node: n.Node, facts: Facts) -> n.Node:
         return node.map_regions(lambda inner: region(inner, facts.inside(node, inner)))
 
-    if not any(node.contains(kind) for node in sdfg.body):
+    if not sdfg.contains(kind):
         return sdfg
     return sdfg.with_body(region(sdfg.body, entry_facts(sdfg)))
 
@@ -55,8 +56,8 @@ def everywhere(
     tried: set[n.Node] = set()
 
     def untried(region: n.Region) -> Iterator[n.Node]:
-        for node in region:
-            if node not in finished and node.contains(*kinds):
+        for node in filterfalse(finished.__contains__, region):
+            if node.contains(*kinds):
                 is_own = isinstance(node, kind) and node not in tried
                 if is_own and outermost_first:
                     yield node

@@ -172,7 +172,9 @@ def kernel_options(sdfg: SDFG, node: n.Node, step: str = "") -> AbstractContextM
 
 def _has_recipe_options(sdfg: SDFG) -> bool:
     nested = (node for outer in sdfg.body if outer.contains(n.Nested) for node in n.walk([outer]))
-    return any(isinstance(node, n.Nested) and node.options for node in nested)
+    return sdfg.contains(n.Nested) and any(
+        isinstance(node, n.Nested) and node.options for node in nested
+    )
 
 
 _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)

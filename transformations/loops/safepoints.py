@@ -96,5 +96,5 @@ def strip_mine_polls(sdfg: SDFG) -> SDFG:
         steps = (*head, loop.but(axes=(part,), body=body))
         return [length, n.Loop((strips,), steps, source=loop.source)]
 
-    has_polls = any(node.contains(n.Poll) for node in sdfg.body)
+    has_polls = sdfg.contains(n.Poll)
     return sdfg.with_body(rewrite(sdfg.body, mined)) if has_polls else sdfg

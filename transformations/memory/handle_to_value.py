@@ -38,7 +38,7 @@ def hold_by_value(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
         or any(bind.target != array.whole for bind, array in zip(binds, bound, strict=True))
     ):
         raise refuse(f"The arrays of {stem(handle.name)} are not of one constant, packed shape.")
-    written = frozenset().union(*(node.writes for node in sdfg.body))
+    written = sdfg.union("writes")
     if any(array.name in written for array in attached):
         raise refuse(f"What {stem(handle.name)} refers to may change through the handle.")
     if not all(_binds_final_value(sdfg, bind) for bind in binds):

@@ -52,7 +52,7 @@ def scheduled(sdfg: SDFG, target: Target) -> SDFG:
     sdfg = everywhere(sdfg.with_body(rewrite(sdfg.body, forget_unfit)), n.Library, expand_missing)
     if target.is_gpu:
         return _offloaded(sdfg, target)
-    if any(node.contains(n.Copy, n.Fill) for node in sdfg.body):
+    if sdfg.contains(n.Copy, n.Fill):
         sdfg = everywhere(assign_storage(sdfg, on_device=False), n.Copy | n.Fill, expand_copy)
     return assign_storage(map_to_cpu(sdfg, target), on_device=False)
 
@@ -67,7 +67,7 @@ def _offloaded(sdfg: SDFG, target: Target) -> SDFG:
         may_join_kernel = around and not any(map(is_kernel, around))
         return (copy_to_map if may_join_kernel else expand_copy)(sdfg, node)
 
-    if any(node.contains(n.Copy, n.Fill) for node in sdfg.body):
+    if sdfg.contains(n.Copy, n.Fill):
         sdfg = everywhere(assign_storage(sdfg, on_device=True), n.Copy | n.Fill, expand_for_device)
     sdfg = allocate_on_host(keep_on_device(map_to_gpu(sdfg)))
     sdfg = assign_storage(swizzle(sdfg), on_device=True)

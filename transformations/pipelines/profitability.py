@@ -6,6 +6,8 @@ is. The transformation itself proves that it is legal.
 
 from __future__ import annotations
 
+from itertools import islice
+
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.cost import by_stride, is_costly, magnitude, operations
@@ -41,6 +43,7 @@ _UNROLLED_NODES = 64
 _TRIVIAL, _RECOMPUTED = 2, 48  # operations: worth repeating anywhere, and at a few places in all
 _LONGEST_BODY = 48  # nodes that inlining copies
 _FUSION_WINDOW = 6  # earlier maps that one map tries to join
+_FUSION_DISTANCE = 128  # nodes that it looks back for them, which keeps the time linear
 
 
 def is_short(extent: Index, most: int = SHORT) -> bool:
@@ -145,8 +148,9 @@ def unit_stride_innermost(sdfg: SDFG, node: n.Map) -> SDFG:
 def fuse_with_earlier(sdfg: SDFG, second: n.Map, target: Target) -> SDFG:
     """Fuse a map with the nearest earlier one that shares data with it and does not slow it."""
     _, region, position = sdfg.place(second)
-    earlier = [x for x in region[:position] if isinstance(x, n.Map) and shares_data(x, second)]
-    for first in earlier[::-1][:_FUSION_WINDOW]:
+    nearby = reversed(region[max(position - _FUSION_DISTANCE, 0) : position])
+    earlier = (x for x in nearby if isinstance(x, n.Map) and shares_data(x, second))
+    for first in islice(earlier, _FUSION_WINDOW):
         axes = None
         if target.is_gpu:
             if not (axes := axes_to_fuse(sdfg, first, second)):
