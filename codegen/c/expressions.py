@@ -155,10 +155,9 @@ class Speller:
             return f"({test} ? {others[0]} : {others[1]})"
         size = factor.args[-1].constant or 0
         if factor.function in ("floordiv", "mod") and size > 0 and size.bit_count() == 1:
-            is_mod = factor.function == "mod"
-            return (
-                f"(({first}) & {size - 1})" if is_mod else f"(({first}) >> {size.bit_length() - 1})"
-            )
+            if factor.function == "mod":
+                return f"(({first}) & {size - 1})"
+            return f"(({first}) >> {size.bit_length() - 1})"
         for other in others:
             first = self.apply(_INDEX_OPERATORS[factor.function], INT64, first, other)
         return first

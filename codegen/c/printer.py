@@ -111,6 +111,7 @@ class Printer:
                     f"const {self.spell.type(value.dtype)} {name(symbol)} = {self.value(value)};"
                 )
             case n.Allocate(container) if container.storage is Storage.REGISTER:
+                # C has no arrays of size 0.
                 extent = f"[{container.size.constant or 1}]" if container.shape else " = {0}"
                 self.line(f"{self.element_type(container)} {name(container.name)}{extent};")
             case n.Tasklet(output, value) | n.Accumulate(output, value):

@@ -103,6 +103,11 @@ def compiler_context() -> tuple[object, ...]:
     return code_settings(), machine.tuning(), sys.version, np.__version__, _IMPORTED_VERSION
 
 
+def compiler_must_run() -> bool:
+    """Whether a setting asks for output or checks from the passes, which a cache hit would skip."""
+    return bool(config.debugprint or config.validate or config.dump_ir)
+
+
 def stamp(path: str) -> tuple[object, ...]:
     """Return a key that changes with a file's content. It has ctime, as installers set mtime."""
     try:

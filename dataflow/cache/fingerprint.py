@@ -24,10 +24,7 @@ from dataflow.support.source_text import source_text
 _ATOMS = {type(None), type(...), bool, int, float, complex, str, bytes, range}
 _REFLECTIVE = (getattr, hasattr, vars, operator.attrgetter, operator.methodcaller)
 # The modules of df.map, np.mgrid and the like.
-_SUBSCRIPTED = (
-    "dataflow.api.parallel_range",
-    "numpy.lib._index_tricks_impl",
-)
+_SUBSCRIPTED = ("dataflow.api.parallel_range", "numpy.lib._index_tricks_impl")
 _TRUSTED = ("numpy", "dataflow")  # to keep no state in the attributes of their classes
 
 

@@ -84,11 +84,8 @@ class Watches:
         """Watch which items a collection holds, and in which order."""
         if self._is_new(id(collection)):
             base = base_class(collection)
-            views = (
-                (base.keys(collection), base.values(collection))
-                if hasattr(base, "keys")
-                else (collection,)
-            )
+            is_mapping = hasattr(base, "keys")
+            views = [base.keys(collection), base.values(collection)] if is_mapping else [collection]
             self._tables += [(view, list(view)) for view in views]
 
     def array(self, array: Any) -> None:

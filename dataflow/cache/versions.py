@@ -57,13 +57,7 @@ class VersionCache:
     @staticmethod
     def of(function: FunctionType, args: Sequence[Any], kwargs: Any) -> VersionCache | None:
         """Return the cache, or None if the function is opaque or a setting needs the compiler."""
-        if (
-            has_recipes()
-            or config.debugprint
-            or config.validate
-            or config.dump_ir
-            or config.dump_code
-        ):
+        if has_recipes() or disk.compiler_must_run() or config.dump_code:
             return None
         try:
             return VersionCache(function, args, kwargs)

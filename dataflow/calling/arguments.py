@@ -23,6 +23,7 @@ from dataflow.ir.pytree import (
     Static,
     Structure,
     flatten,
+    flattened,
     is_plain_class,
     is_pytree_node,
     members,
@@ -72,14 +73,13 @@ def split(
 
     Device arrays among the leaves are replaced by placeholders.
     """
-    leaves: list[Any] = []
     generator = getattr(sys.modules.get("numpy.random"), "Generator", None)  # slow to import
     given = {
         name: RandomGenerator(id(value)) if type(value) is generator else value
         for name, value in _by_name(python, args, kwargs).items()
     }
     try:
-        structure = flatten(given, is_leaf, leaves, objects=True)
+        structure, leaves = flattened(given, is_leaf, objects=True)
     except RecursionError:
         cause = "An argument holds itself, or is nested past Python's recursion limit."
         raise UnsupportedError(cause, advice="Pass the arrays and numbers in it.") from None
@@ -92,18 +92,20 @@ def distributed(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Distributed |
 
     It does not bind them, since that may fail on just one rank.
     """
-    leaves: list[Any] = []
-    if "dataflow.mpi" in sys.modules:
-        with suppress(RecursionError):
-            flatten([*args, *kwargs.values()], is_leaf, leaves, objects=True)
+    leaves = _unbound_leaves(args, kwargs) if "dataflow.mpi" in sys.modules else []
     return next((leaf for leaf in leaves if isinstance(leaf, Distributed)), None)
 
 
 def holds_device_arrays(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    return any(map(device_arrays.target_of, _unbound_leaves(args, kwargs)))
+
+
+def _unbound_leaves(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """Return the leaves of a call, or as many as are found before the recursion limit."""
     leaves: list[Any] = []
     with suppress(RecursionError):
         flatten([*args, *kwargs.values()], is_leaf, leaves, objects=True)
-    return any(map(device_arrays.target_of, leaves))
+    return leaves
 
 
 def as_whole(leaves: Sequence[Any]) -> list[Any]:
@@ -215,7 +217,8 @@ def mutable_objects(values: Iterable[Any]) -> list[Any]:
     found = []
     for value in values:
         if has_members(value):
-            found += [] if isinstance(value, tuple) else [value]
+            if not isinstance(value, tuple):
+                found.append(value)
             found += mutable_objects(members(value)[1])
     return found
 
@@ -342,11 +345,9 @@ def _unmet(parameter: Parameter, value: Any) -> str | None:
         return "aligned"
     if parameter.kind is Kind.READ_ONLY:
         return "read-only" if value.flags.writeable else None
-    return (
-        "writeable, but it is read-only"
-        if parameter.written and not value.flags.writeable
-        else None
-    )
+    if parameter.written and not value.flags.writeable:
+        return "writeable, but it is read-only"
+    return None
 
 
 def _describe(structure: Structure) -> str:

@@ -67,11 +67,9 @@ class _OnDevice:
         with self.lock:
             if (plan := self.plans.get(device.key)) is None:
                 with compiling(device.settings):
-                    sdfg = (
-                        schedule(self.sdfg, Target.of(self.target))
-                        if device.settings
-                        else self.sdfg
-                    )
+                    sdfg = self.sdfg
+                    if device.settings:
+                        sdfg = schedule(sdfg, Target.of(self.target))
                     plan = Plan(sdfg, source_of(sdfg, self.target), device)
                 self.plans[device.key] = plan
                 if len(self.plans) > _PLANS:
@@ -136,12 +134,7 @@ def optimized(sdfg: SDFG, target: str, skip: tuple[str, ...] = ()) -> SDFG:
             return optimize(sdfg, Target.of(target), skip)
         return optimize_with_recipes(sdfg, Target.of(target), recipes)[0]
 
-    if (
-        config.debugprint
-        or config.validate
-        or config.dump_ir
-        or not all(r.may_cache for r in recipes)
-    ):
+    if disk.compiler_must_run() or not all(recipe.may_cache for recipe in recipes):
         return work()
     key = io.BytesIO()
     pickler = pickle.Pickler(key)

@@ -16,7 +16,7 @@ import numpy as np
 from dataflow.calling import arguments
 from dataflow.calling.arguments import Array
 from dataflow.errors import GuardError
-from dataflow.ir.pytree import Group, Structure, flatten
+from dataflow.ir.pytree import Group, Structure, flattened
 from dataflow.ir.signature import Signature
 
 # Up to these lengths a list is unrolled, which lets the work on its items fuse.
@@ -83,6 +83,8 @@ def _as_columns(items: Any, arrays: list[Array]) -> LongList | None:
     if type(items) not in (list, tuple) or len(items) <= _FEW_ITEMS:
         return None
     structure, first = _split(items[0])
+    if structure is None:
+        return None
     if not any(isinstance(leaf, np.ndarray) for leaf in first) and len(items) <= _FEW_NUMBERS:
         return None
     if first and first[0] is items[0]:
@@ -100,9 +102,8 @@ def _as_columns(items: Any, arrays: list[Array]) -> LongList | None:
 
 
 def _split(item: Any) -> tuple[Structure | None, list[Any]]:
-    leaves: list[Any] = []
     try:
-        return flatten(item, arguments.is_leaf, leaves, objects=True), leaves
+        return flattened(item, arguments.is_leaf, objects=True)
     except RecursionError:  # the ordinary way reports it
         return None, []
 

@@ -94,10 +94,8 @@ def look_up(table: Sequence[Value], position: Value) -> Value:
 def polynomial(x: Value, coefficients: Sequence[Value]) -> Value:
     """The constant term comes first. Long ones run as two chains, which halves the latency."""
     first, *others = coefficients
-    if not others:
-        return first
     if len(others) < 5:
-        return fma(x, polynomial(x, others), first)
+        return _horner(x, coefficients)
     square = x * x
     even, odd = (_horner(square, others[start::2]) for start in (0, 1))
     return fma(x, fma(x, odd, even), first)

@@ -18,6 +18,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 PRIMITIVES: dict[Any, Callable[..., Any]] = {}
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 PURE: set[Any] = set()  # constant-folded when all their arguments are static
+# The modules whose functions have effects or choose their own layout, so need no trial call.
+WITHOUT_TRIAL_CALL: set[str] = set()
 # By a module's name, what registers its functions. This package never imports those modules.
 ON_IMPORT: dict[str, Callable[[Any], None]] = {}
 _registering = concurrency.lock()

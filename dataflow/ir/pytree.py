@@ -238,6 +238,22 @@ def flatten(
     return Group(kind, keys, tuple([flatten(item, is_leaf, leaves, objects) for item in items]))
 
 
+def flattened(
+    value: Any, is_leaf: Callable[[Any], bool], objects: bool = False
+) -> tuple[Structure, list[Any]]:
+    """Return the structure of a value and a new list of its leaves."""
+    leaves: list[Any] = []
+    return flatten(value, is_leaf, leaves, objects), leaves
+
+
+def map_members(function: Callable[[Any], Any], value: Any) -> Any:
+    """Rebuild a pytree node with a function applied to each member. Any other value is kept."""
+    if not is_pytree_node(value):
+        return value
+    keys, items = members(value)
+    return from_members(type(value), keys, list(map(function, items)))
+
+
 def unflatten(structure: Structure, leaves: Sequence[Any], records: bool = False) -> Any:
     """Rebuild the value that a structure describes. With `records`, objects become Records."""
     if isinstance(structure, Leaf):
@@ -286,8 +302,7 @@ class Table(NamedTuple):
 
 def filled(template: Any, entry: Callable[[Column], Any], records: bool = True) -> Any:
     """Return a template with each Column replaced by its `entry`."""
-    columns: list[Column] = []
-    structure = flatten(template, lambda part: isinstance(part, Column), columns, not records)
+    structure, columns = flattened(template, lambda part: isinstance(part, Column), not records)
     return unflatten(structure, list(map(entry, columns)), records)
 
 

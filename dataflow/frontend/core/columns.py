@@ -17,11 +17,11 @@ from dataflow.frontend.core.values import (
     RunTimeList,
     Scalar,
     Value,
-    dtype_of,
     is_number,
-    is_weak,
     names_in,
     number,
+    number_type,
+    subarray,
 )
 from dataflow.ir.expr import at_most
 from dataflow.ir.index import Index
@@ -65,7 +65,7 @@ class Rows(RunTimeList):
         """Whether an item can be stored in place."""
         if not (self.column and self.column.data.ndim == 1 and is_number(item)):
             return False
-        return (dtype_of(item), is_weak(item)) == (self.column.data.dtype, self.column.is_python)
+        return number_type(item) == (self.column.data.dtype, self.column.is_python)
 
     def stacked(self, emitter: Emitter) -> Array:
         """Return a view of all the items as one array. The list must have a single column."""
@@ -120,7 +120,7 @@ def _entry(emitter: Emitter, column: Column, k: Index) -> Value:
         offset = Container.dense("", data.dtype, shape).offset(positions(len(shape)))
         memlet = data.memlet.at([start + offset], shape)
     elif data.ndim > 1:
-        memlet = data.memlet.at([k, *positions(data.ndim - 1)], data.shape[1:])
+        memlet = subarray(data.memlet, [k])
     else:
         return Scalar(emitter.let(data.memlet.at([k])), column.is_python)
     array = emitter.view(data, memlet)

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
+from dataflow.analysis.bounds import Facts
 from dataflow.frontend.core.emitter import Emitter, Jump
 from dataflow.frontend.core.heap import Mark, Outcome
 from dataflow.frontend.core.join_storage import Planner
@@ -23,11 +24,21 @@ from dataflow.frontend.core.values import (
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.expr import FALSE, TRUE, equal, negate
-from dataflow.ir.pytree import from_members, is_pytree_node, members
+from dataflow.ir.pytree import map_members
 from dataflow.ir.term import Expr
 
 Code = Callable[[], Value]
 PASSES = 8  # over a loop's body, for its loop-carried types to reach a fixed point
+
+
+class _Side(NamedTuple):
+    """One side of a branch, after it has been interpreted."""
+
+    condition: Expr
+    nodes: list[n.Node]
+    falls_through: bool
+    outcome: Outcome
+    facts: Facts
 
 
 def choose(emitter: Emitter, condition: Expr, then: Code, otherwise: Code) -> Value:
@@ -44,29 +55,29 @@ def choose(emitter: Emitter, condition: Expr, then: Code, otherwise: Code) -> Va
         start = heap.mark()
         with emitter.region(emitter.facts.assuming(taken)) as nodes:
             falls_through, value = emitter.attempt(code)
-            sides.append((taken, nodes, falls_through, heap.outcome(value, start), emitter.facts))
+            outcome = heap.outcome(value, start)
+            sides.append(_Side(taken, nodes, falls_through, outcome, emitter.facts))
         heap.undo(start)
-    ending = [side for side in sides if not side[2]]
-    if not ending:
-        join = _plan(emitter, mark, before, [side[3] for side in sides])
-        regions = [(*nodes, *_stores(emitter, join, outcome)) for _, nodes, _, outcome, _ in sides]
+    if all(side.falls_through for side in sides):
+        join = _plan(emitter, mark, before, [side.outcome for side in sides])
+        regions = [(*side.nodes, *_stores(emitter, join, side.outcome)) for side in sides]
         emitter.emit(n.Branch(condition, *regions))
         return join.load()
+
     # One side leaves, so the other simply follows it, and what that defines stays in scope.
-    taken, nodes, *_ = ending[0]
-    _, rest, falls_through, outcome, facts = sides[ending[0] is sides[0]]
-    if len(nodes) == 1 and isinstance(nodes[0], n.Check):
-        emitter.nodes.append(nodes[0].but(condition=negate(taken)))
+    leaving, rest = reversed(sides) if sides[0].falls_through else sides
+    if len(leaving.nodes) == 1 and isinstance(leaving.nodes[0], n.Check):
+        emitter.nodes.append(leaving.nodes[0].but(condition=negate(leaving.condition)))
     else:
-        emitter.emit(n.Branch(taken, tuple(nodes)))
-    emitter.nodes += rest
-    emitter.facts = facts
-    if not falls_through:
+        emitter.emit(n.Branch(leaving.condition, tuple(leaving.nodes)))
+    emitter.nodes += rest.nodes
+    emitter.facts = rest.facts
+    if not rest.falls_through:
         raise PathEnds
-    for mutable, contents in outcome.changes.items():
+    for mutable, contents in rest.outcome.changes.items():
         heap.change(mutable.thing)
         mutable.fill(contents)
-    return outcome.value
+    return rest.outcome.value
 
 
 def each(emitter: Emitter, value: Value, use: Callable[[Value], Value]) -> Value:
@@ -106,9 +117,7 @@ def _resolved(value: Value, choice: Choice, option: Value) -> Value:
         return value
     if isinstance(value, slice):
         return slice(*_resolved((value.start, value.stop, value.step), choice, option))
-    assert is_pytree_node(value)
-    keys, items = members(value)
-    return from_members(type(value), keys, [_resolved(item, choice, option) for item in items])
+    return map_members(lambda item: _resolved(item, choice, option), value)
 
 
 def leave(emitter: Emitter, label: str, value: Value) -> NoReturn:
@@ -125,12 +134,8 @@ def nested(emitter: Emitter, name: str, code: Callable[[str], Value]) -> Value:
 
     No Nested node is needed if the only exit is at the end.
     """
-    mark, start, facts, source = (
-        len(emitter.names.log),
-        len(emitter.nodes),
-        emitter.facts,
-        emitter.source,
-    )
+    mark, start = len(emitter.names.log), len(emitter.nodes)
+    facts, source = emitter.facts, emitter.source
     label = emitter.names.fresh(name)
     emitter.marks[label] = emitter.heap.mark()
     emitter.attempt(lambda: leave(emitter, label, code(label)))

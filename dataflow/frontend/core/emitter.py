@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -15,6 +15,7 @@ from dataflow.errors import PastLimit, Source, UnsupportedError
 from dataflow.frontend.core.guards import Assumptions
 from dataflow.frontend.core.heap import Heap, Mark, Outcome, Site
 from dataflow.frontend.core.values import (
+    TOO_BIG,
     Array,
     DType,
     NeedsStatic,
@@ -39,7 +40,7 @@ from dataflow.ir.expr import (
     normalized,
 )
 from dataflow.ir.index import INT64, Index
-from dataflow.ir.memory import Container, Memlet, Shape
+from dataflow.ir.memory import Container, Memlet, Shape, Storage
 from dataflow.ir.names import Names
 from dataflow.ir.routines import routine_for
 from dataflow.ir.signature import Result
@@ -49,8 +50,6 @@ from dataflow.settings import config, limit
 if TYPE_CHECKING:
     from dataflow.frontend.core.environment import Environment
     from dataflow.frontend.core.results import Results
-
-TOO_BIG = "a Python integer does not fit in 64 bits"
 
 
 @dataclass(frozen=True)
@@ -158,17 +157,19 @@ class Emitter:
                 self._refers_to.setdefault(handle.container, set()).add(target.container)
         return node
 
-    def memory_of(self, name: str) -> set[str]:
-        """Return the containers that own the memory which a name may refer to, on any path."""
-        reached = [name]
-        for each in reached:
-            reached += self._refers_to.get(each, set()).difference(reached)
-        return set(reached).difference(self._refers_to)
+    def memory_of(self, names: Iterable[str]) -> set[str]:
+        """Return the containers that own the memory which some names may refer to, on any path."""
+        reached, pending = set[str](), list(names)
+        while pending:
+            if (name := pending.pop()) not in reached:
+                reached.add(name)
+                pending += self._refers_to.get(name, ())
+        return reached.difference(self._refers_to)
 
     def has_effects(self, nodes: Sequence[n.Node]) -> bool:
         """Whether some nodes call the user's code, or write memory that they did not allocate."""
         own = {name for node in nodes for name in (node.defines, *node.inner_names)}
-        written = (owner for node in nodes for x in node.writes for owner in self.memory_of(x))
+        written = self.memory_of(name for node in nodes for name in node.writes)
         return not own.issuperset(written) or any(x.has(Effect.RUNS_USER_CODE) for x in nodes)
 
     def let(self, expr: Expr, name: str = "") -> Expr:
@@ -223,8 +224,8 @@ class Emitter:
 
     def expect(self, condition: Expr, error: type[BaseException], message: str) -> None:
         """Emit a check that only extreme values fail. It becomes a guard where possible."""
-        if not (holds := self.decide(condition)):
-            self.check(condition if holds is None else FALSE, error, message)
+        if (condition := self.resolved(condition)) != TRUE:
+            self.check(condition, error, message)
 
     def check_fits(self, condition: Expr) -> None:
         """Emit a check that a Python integer stays within 64 bits."""
@@ -258,6 +259,12 @@ class Emitter:
         self.emit(n.Allocate(container))
         self.allocated.add(container.name)
         return Array.of(container)
+
+    def variable(self, name: str, dtype: DType, storage: Storage = Storage.HOST) -> Memlet:
+        """Emit a scalar variable or a handle for the compiler's own use."""
+        container = Container(self.names.fresh(name), dtype, storage=storage)
+        self.emit(n.Allocate(container))
+        return container.whole
 
     def view(self, array: Array, memlet: Memlet, writeable: bool = True) -> Array:
         """Emit a view of `array`, given as a memlet on it."""
@@ -365,6 +372,18 @@ class Emitter:
         if self.facts.holds(condition) or self.facts.holds(negate(condition)):
             return self.facts.holds(condition)
         return self.assume.decide(condition)
+
+    def resolved(self, condition: Expr) -> Expr:
+        """Fold a condition to TRUE or FALSE if a proof or a guard decides it."""
+        if (holds := self.decide(condition)) is None:
+            return condition
+        return TRUE if holds else FALSE
+
+    def specialise(self, condition: Expr) -> bool:
+        """Whether a condition holds by a proof or a guard. If so, it is added to the facts."""
+        if holds := bool(self.decide(condition)):
+            self.facts = self.facts.assuming(condition)
+        return holds
 
     def same_extent(self, first: Index, second: Index) -> bool:
         """Whether two extents are equal, by a proof or a guard."""

@@ -22,12 +22,11 @@ from dataflow.frontend.core.parameters import Parameters
 from dataflow.frontend.core.reads import Reads
 from dataflow.frontend.core.values import Collection, Raises, Unbound, Value
 from dataflow.ir.pytree import (
-    from_members,
     is_immutable_class,
     is_library,
     is_named_tuple,
     is_pytree_node,
-    members,
+    map_members,
 )
 
 _COLLECTIONS = (dict, list, tuple, set, deque, MappingProxyType)
@@ -138,10 +137,7 @@ class Environment:
             self.watches.array(value)
             return self.parameters.captured(name, value)
         container = value if is_pytree_node(value) else self._contents(name, value)
-        keys, items = members(container)
-        copy = from_members(
-            type(container), keys, [self.imported(name, x, is_fixed) for x in items]
-        )
+        copy = map_members(lambda item: self.imported(name, item, is_fixed), container)
         if not (is_fixed or isinstance(value, tuple)):
             self.watches.table(value)
             self.reads.add_global(copy, value, name)

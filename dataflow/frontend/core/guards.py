@@ -31,6 +31,10 @@ class Assumptions:
         """Whether an expression depends only on the integer symbols of the arguments."""
         return expr.names <= self.example.keys()
 
+    def estimate(self, index: Index, default: int) -> int:
+        """Return an index's value in the example, or `default` if it depends on data."""
+        return index.evaluate(self.example) if self.knows(index) else default
+
     def guard(self, condition: Expr, needs: str = "") -> None:
         """Add a guard. `needs` describes it in the error for a call that fails it."""
         if condition != TRUE:

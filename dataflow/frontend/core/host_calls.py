@@ -24,7 +24,6 @@ from dataflow.frontend.core.values import (
     dtype_of,
     is_number,
     is_weak,
-    names_in,
     number,
     statically,
     type_of,
@@ -37,9 +36,11 @@ from dataflow.ir.pytree import (
     Static,
     Structure,
     flatten,
+    flattened,
     from_members,
     is_plain_class,
     is_pytree_node,
+    map_members,
     members,
     unflatten,
 )
@@ -55,10 +56,6 @@ class Deferred(Proxy):
 
     function: Callable[..., Any]
     args: tuple[Value, ...]
-
-    @property
-    def names(self) -> frozenset[str]:
-        return names_in(self.args)
 
 
 @dataclass(frozen=True)
@@ -106,8 +103,7 @@ def _builder(part: Structure, leaves: tuple[tuple[Kind, int], ...]) -> Callable[
 
 def outside_objects(value: Value) -> list[Any]:
     """Return the user's own objects in a value, which are passed to Python by reference."""
-    leaves: list[Value] = []
-    flatten(value, lambda x: not is_pytree_node(x), leaves)
+    _, leaves = flattened(value, lambda x: not is_pytree_node(x))
     kinds: list[Any] = list(map(type, leaves))
     return [x for x, kind in zip(leaves, kinds, strict=True) if is_plain_class(kind)]
 
@@ -116,18 +112,12 @@ def with_tables(emitter: Emitter, value: Value) -> Value:
     """Replace the lists of run-time length in a value by Tables, which Python gets as lists."""
     if isinstance(value, RunTimeList):
         return value.rows(emitter).table
-    if not is_pytree_node(value):
-        return value
-    keys, items = members(value)
-    return from_members(type(value), keys, [with_tables(emitter, item) for item in items])
+    return map_members(partial(with_tables, emitter), value)
 
 
 def split(value: Value) -> tuple[Structure, list[Value]]:
     """Flatten a value into its pytree structure, and its numbers and arrays."""
-    leaves: list[Value] = []
-    return flatten(
-        value, lambda x: is_number(x) or isinstance(x, Array | np.ndarray), leaves
-    ), leaves
+    return flattened(value, lambda x: is_number(x) or isinstance(x, Array | np.ndarray))
 
 
 def call(

@@ -30,12 +30,19 @@ from dataflow.frontend.core.values import (
     is_number,
     is_weak,
     names_in,
+    number_type,
 )
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import FLOAT64, all_of, apply, at_most, cast, equal
 from dataflow.ir.index import INT64, ZERO, Index, maximum
 from dataflow.ir.memory import Container, Memlet, Shape, Storage, dense_strides
-from dataflow.ir.pytree import Static, flatten, from_members, is_pytree_node, members
+from dataflow.ir.pytree import (
+    Static,
+    flattened,
+    from_members,
+    is_pytree_node,
+    members,
+)
 from dataflow.ir.term import Expr
 
 
@@ -73,7 +80,9 @@ class Planner:
         if len(by_kind) > 1 or any(isinstance(sample, Choice) for sample in samples):
             return _Choice(self, by_kind, name)
         if is_number(first):
-            return _Number(self.emitter, self.variable(name, dtype_of(first)), is_weak(first))
+            return _Number(
+                self.emitter, self.emitter.variable(name, dtype_of(first)), is_weak(first)
+            )
         if isinstance(first, Array):
             return _Array(self, samples, name)
         if is_pytree_node(first):
@@ -84,12 +93,6 @@ class Planner:
             f"`{name}` is an iterator, a slice or a function that depends on run-time control flow."
         )
         raise NeedsStatic(cause, advice="Create it where it is used.")
-
-    def variable(self, name: str, dtype: DType, storage: Storage = Storage.HOST) -> Memlet:
-        """Allocate a scalar variable or a handle."""
-        container = Container(self.emitter.names.fresh(name), dtype, storage=storage)
-        self.emitter.emit(n.Allocate(container))
-        return container.whole
 
 
 def _is_same(first: Value, second: Value) -> bool:
@@ -105,14 +108,13 @@ def _options(value: Value) -> tuple[Value, ...]:
 def _kind(emitter: Emitter, value: Value) -> Any:
     """Return a key for a value's type. Values with equal keys can share a slot with no tag."""
     if is_number(value):
-        return dtype_of(value), is_weak(value)
+        return number_type(value)
     if isinstance(value, Array):
         order = tuple(emitter.axis_order(value.ndim, [value]))
         return Array, value.dtype, value.storage.dtype, value.base.component, value.writeable, order
     if isinstance(value, RunTimeList):
-        arrays: list[Array] = []
         table = _sample_table(emitter, value)._replace(length=None)
-        structure = flatten(table, lambda part: isinstance(part, Dynamic), arrays)
+        structure, arrays = flattened(table, lambda part: isinstance(part, Dynamic))
         return structure, tuple(_kind(emitter, array) for array in arrays)
     return (type(value), members(value)[0]) if is_pytree_node(value) else Static(value)
 
@@ -148,10 +150,7 @@ class _Number:
     weak: bool
 
     def accepts(self, value: Value) -> bool:
-        return is_number(value) and (dtype_of(value), is_weak(value)) == (
-            self.variable.dtype,
-            self.weak,
-        )
+        return is_number(value) and number_type(value) == (self.variable.dtype, self.weak)
 
     def store(self, value: Value) -> None:
         self.emitter.emit(n.Tasklet(self.variable, expr_of(value)))
@@ -193,7 +192,7 @@ class _OneOf:
 
     def __init__(self, planner: Planner, samples: Sequence[Value], name: str) -> None:
         self.emitter, self.objects = planner.emitter, {id(thing): thing for thing in samples}
-        self.tag = planner.variable(f"{name}_which", INT64)
+        self.tag = self.emitter.variable(f"{name}_which", INT64)
 
     def accepts(self, value: Value) -> bool:
         return all(id(option) in self.objects for option in _options(value))
@@ -234,21 +233,20 @@ class _Array:
     """A handle, and a scalar for each extent and stride that varies. No element is copied."""
 
     def __init__(self, planner: Planner, samples: Sequence[Array], name: str) -> None:
-        self.emitter, self.name, first = planner.emitter, name, samples[0]
+        self.emitter, self.name, first, inner = planner.emitter, name, samples[0], planner.inner
         self.kind, self.writeable = _kind(self.emitter, first), first.writeable
         self.order = self.emitter.axis_order(first.ndim, [first])
-        self.handle = planner.variable(name, first.storage.dtype, Storage.HANDLE)
+        self.handle = self.emitter.variable(name, first.storage.dtype, Storage.HANDLE)
         self.reading = {"dtype": first.dtype, "component": first.base.component}
 
         def plan(shapes: list[Shape], suffix: str) -> list[Index | Memlet]:
-            return [
-                column[0]
-                if all(
-                    planner.inner.isdisjoint(i.names) and self._agrees(column[0], i) for i in column
-                )
-                else planner.variable(f"{name}_{suffix}{axis}", INT64)
-                for axis, column in enumerate(zip(*shapes, strict=True))
-            ]
+            planned: list[Index | Memlet] = []
+            for axis, column in enumerate(zip(*shapes, strict=True)):
+                if all(inner.isdisjoint(i.names) and self._agrees(column[0], i) for i in column):
+                    planned.append(column[0])
+                else:
+                    planned.append(self.emitter.variable(f"{name}_{suffix}{axis}", INT64))
+            return planned
 
         self.shape = plan([sample.shape for sample in samples], "n")
         packed = all(map(self._is_packed, samples))
@@ -306,28 +304,27 @@ class _Choice:
 
     def __init__(self, planner: Planner, by_kind: dict[Any, list[Value]], name: str) -> None:
         self.emitter, self.kinds = planner.emitter, list(by_kind)
-        self.tag = planner.variable(f"{name}_type", INT64)
+        self.tag = self.emitter.variable(f"{name}_type", INT64)
         samples = [sample for group in by_kind.values() for sample in group]
         if (common := _common_dtype(samples)) is not None:
             self.kinds.sort(key=str)  # so that a tag passes from slot to slot as it is
-        self.shared = None if common is None else planner.variable(name, common)
+        self.shared = None if common is None else self.emitter.variable(name, common)
         self.slots = (
             [] if self.shared else [planner.slot(group, name) for group in by_kind.values()]
         )
 
     def accepts(self, value: Value) -> bool:
+        # A choice that was loaded from a variable of the shared dtype is known to fit it.
+        common = value.common if isinstance(value, Choice) else None
+        is_reloaded = common and self.shared and common.dtype == self.shared.dtype
         for option in _options(value):
             if (kind := _kind(self.emitter, option)) not in self.kinds:
                 return False
-            if self.shared and not _holds(self.shared.dtype, option):
-                # A choice that was loaded from this very slot is known to fit.
-                if not (
-                    isinstance(value, Choice)
-                    and value.common
-                    and value.common.dtype == self.shared.dtype
-                ):
-                    return False
-            if not self.shared and not self.slots[self.kinds.index(kind)].accepts(option):
+            if self.shared:
+                fits = is_reloaded or _holds(self.shared.dtype, option)
+            else:
+                fits = self.slots[self.kinds.index(kind)].accepts(option)
+            if not fits:
                 return False
         return True
 
@@ -393,10 +390,8 @@ def _common_dtype(samples: Sequence[Value]) -> DType | None:
 def _holds(dtype: DType, value: Value) -> bool:
     """Whether a dtype holds a number exactly. An int64 in a float64 is checked at run time."""
     if type(value) in (int, float) and dtype.kind == "f":
+        if type(value) is float and (dtype == FLOAT64 or not np.isfinite(value)):
+            return True
         with np.errstate(over="ignore"):
-            return (
-                abs(value) < 2**53
-                and float(dtype.type(value)) == value
-                or (type(value) is float and (dtype == FLOAT64 or not np.isfinite(value)))
-            )
+            return abs(value) < 2**53 and float(dtype.type(value)) == value
     return np.can_cast(dtype_of(value), dtype) and (dtype_of(value), dtype) != (np.uint64, FLOAT64)

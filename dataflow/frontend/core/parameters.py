@@ -59,9 +59,11 @@ class Parameters:
 
         Most are, and finding that out later would cost another pass over the function.
         """
-        replaced, leaders = self.emitter.assume.replaced, dict[int, Index]()
-        given = list(zip(self.all, self.examples, strict=True))[:count] if self.specialise else []
-        leaders |= {k: Index.of(k) for k in arguments.fixed_extents([x for _, x in given])}
+        if not self.specialise:
+            return
+        replaced = self.emitter.assume.replaced
+        given = list(zip(self.all, self.examples, strict=True))[:count]
+        leaders = {k: Index.of(k) for k in arguments.fixed_extents([x for _, x in given])}
         for parameter, example in given:
             for name, extent in zip(parameter.sizes, np.shape(example), strict=True):
                 if extent > 1 and name not in replaced:
@@ -75,12 +77,8 @@ class Parameters:
         """Return a parameter's abstract value, which is a view if it lies in a shared `span`."""
         parameter, example = self.all[position], self.examples[position]
         if not parameter.is_array:
-            is_index = parameter.dtype == INT64
-            expr = (
-                self._symbol(parameter.name)
-                if is_index
-                else symbol(parameter.name, parameter.dtype)
-            )
+            name, dtype = parameter.name, parameter.dtype
+            expr = self._symbol(name) if dtype == INT64 else symbol(name, dtype)
             return number(expr, parameter.kind is Kind.PYTHON)
         for name, extent in zip(parameter.sizes, example.shape, strict=True):
             if extent == 1:
@@ -124,15 +122,12 @@ class Parameters:
             tuple(map(Index.of, names)) for names in (parameter.sizes, parameter.strides)
         )
         unused = [any_of(at_most(size, 1), equal(product(sizes), 0)) for size in sizes]
-        order = sorted(range(example.ndim), key=lambda k: -abs(steps[k]))
-        order = list(range(example.ndim)) if example.flags.c_contiguous else order
+        order, kind = list(range(example.ndim)), "C-contiguous"
+        if not example.flags.c_contiguous:
+            order.sort(key=lambda k: -abs(steps[k]))
+            kind = f"packed with axes in the order {order}"
         if example.transpose(order).flags.c_contiguous:
             packed = map(any_of, map(equal, strides, dense_strides(sizes, order)), unused)
-            kind = (
-                "C-contiguous"
-                if example.flags.c_contiguous
-                else f"packed with axes in the order {order}"
-            )
             assume.guard(all_of(*packed), f"{parameter.name} to be {kind}")
             return dense_strides(shape, order)
         # The order of the strides decides the layout of results, so it is part of the layout.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, MappingView
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from dataflow.calling.arguments import has_members, mutable_objects
 from dataflow.calling.write_back import Argument, Changed, Unchanged, lent, raise_, write_back
@@ -14,7 +14,13 @@ from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.host_calls import kind_of, with_tables
 from dataflow.frontend.core.values import Array, Dynamic, PathEnds, Scalar, Value, is_plain
 from dataflow.ir import nodes as n
-from dataflow.ir.pytree import Record, flatten, from_members, is_pytree_node, is_same, members
+from dataflow.ir.pytree import (
+    Record,
+    flattened,
+    is_same,
+    map_members,
+    members,
+)
 from dataflow.ir.signature import Result
 
 
@@ -80,21 +86,15 @@ class Results:
         """Replace each mutable argument in a value by a reference to its position."""
         if id(value) in self.places:
             return Argument(self.places[id(value)])
-        if not is_pytree_node(value):
-            return value
-        keys, items = members(value)
-        return from_members(type(value), keys, [self.exported(item) for item in items])
+        return map_members(self.exported, value)
 
     def lent(self, value: Value) -> Value:
         """Replace each mutable argument in a value by a run-time lookup of the original."""
         if id(value) in self.places:
             return host_calls.Deferred(lent, (self.places[id(value)], value))
-        if not is_pytree_node(value):
-            return value
         if self.emitter.environment.reads.is_from_outside(value):  # Python gets a copy
             self.emitter.environment.reads.note_whole(value)
-        keys, items = members(value)
-        return from_members(type(value), keys, [self.lent(item) for item in items])
+        return map_members(self.lent, value)
 
     def _return(self, resolved: Value) -> NoReturn:
         """Emit a Return of a value and its updates, in which no Choice is left."""
@@ -102,8 +102,7 @@ class Results:
         # With that form, a call checks that no object is among the arguments twice.
         if self.changes_arguments or emitter.compares_arguments or _refers(value):
             value = Changed(value, updates)
-        leaves: list[Any] = []
-        structure = flatten(value, _is_leaf, leaves)
+        structure, leaves = flattened(value, _is_leaf)
         if any(not isinstance(leaf, Array | Scalar) for leaf in leaves):
             cause = "Returning an iterator, a deque, a slice or an inner function is not supported."
             advice = "Return arrays and numbers, or tuples, lists, dicts and dataclasses of them."
@@ -131,9 +130,7 @@ def _paths(path: str, value: Value) -> Iterator[tuple[str, Value]]:
 
 def _refers(value: Value) -> bool:
     """Whether a value refers to a mutable argument."""
-    found: list[Argument] = []
-    flatten(value, lambda part: isinstance(part, Argument), found)
-    return bool(found)
+    return bool(flattened(value, lambda part: isinstance(part, Argument))[1])
 
 
 def _is_leaf(value: Value) -> bool:

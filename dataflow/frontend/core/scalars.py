@@ -13,6 +13,7 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.protocols import is_opaque, python_number, special, unsupported_use
 from dataflow.frontend.core.values import (
+    TOO_BIG,
     Array,
     Choice,
     DType,
@@ -72,8 +73,8 @@ def is_recomputed(result: Value, *operands: Value) -> bool:
     return dtype_of(result).kind in "fc" and result != 0 and bool(np.isfinite(result))
 
 
-def element(emitter: Emitter, value: Value) -> Value:
-    """Load the number in a 0-D array. Any other value is returned unchanged."""
+def decayed(emitter: Emitter, value: Value) -> Value:
+    """Load the number in a 0-D array, as NumPy does for a result. Any other value is kept."""
     if isinstance(value, Array) and not value.ndim:
         return Scalar(emitter.let(value.memlet), weak=False)
     return value
@@ -81,7 +82,7 @@ def element(emitter: Emitter, value: Value) -> Value:
 
 def _integer_in(emitter: Emitter, value: Value) -> Value:
     """Unwrap a 0-D array, or call an object's `__index__`."""
-    value = python_number(element(emitter, value))
+    value = python_number(decayed(emitter, value))
     if hook := special(emitter, value, "__index__"):
         return _returned(emitter.call(hook, [], {}), "__index__", int)
     if is_opaque(value):
@@ -122,7 +123,7 @@ def as_counter(emitter: Emitter, value: Value) -> Index:
         raise UnsupportedError(cause, advice="For an endless loop, use `itertools.count()`.")
     if type(value) is not int and (expr := expr_of(value)).dtype == np.uint64:
         fits = apply("less", expr, constant(2**63, expr.dtype))
-        emitter.check(fits, OverflowError, "a Python integer does not fit in 64 bits")
+        emitter.check(fits, OverflowError, TOO_BIG)
     return index
 
 
@@ -283,6 +284,11 @@ def components(expr: Expr) -> list[Expr]:
     return [apply("real", expr), apply("imag", expr)] if expr.dtype.kind == "c" else [expr]
 
 
+def any_part(predicate: str, *exprs: Expr) -> Expr:
+    """Return the condition that a predicate holds for any real or imaginary part."""
+    return any_of(*(apply(predicate, part) for expr in exprs for part in components(expr)))
+
+
 def all_finite(*exprs: Expr) -> Expr:
     return all_of(*(apply("isfinite", part) for expr in exprs for part in components(expr)))
 
@@ -290,8 +296,7 @@ def all_finite(*exprs: Expr) -> Expr:
 def without_overflow(emitter: Emitter, result: Expr, *operands: Expr) -> Expr:
     """Emit Python's OverflowError for an infinite result of finite operands."""
     result = emitter.let(result)
-    is_infinite = any_of(*(apply("isinf", part) for part in components(result)))
-    overflows = all_of(is_infinite, all_finite(*operands))
+    overflows = all_of(any_part("isinf", result), all_finite(*operands))
     emitter.check(negate(overflows), OverflowError, "result out of range")
     return result
 

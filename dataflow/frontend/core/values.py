@@ -7,7 +7,7 @@ the Dynamic values below, which stand for run-time data.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -18,13 +18,14 @@ from dataflow.cache.global_guards import Unbound as Unbound
 from dataflow.errors import UnsupportedError
 from dataflow.ir.expr import BOOL, FLOAT64, constant, value_of
 from dataflow.ir.index import INT64, Index, product
-from dataflow.ir.memory import Container, Memlet, Shape
+from dataflow.ir.memory import Container, Memlet, Shape, positions
 from dataflow.ir.pytree import Record, is_immutable_class, is_library, is_pytree_node, members
 from dataflow.ir.term import Expr
 
 Value = Any
 DType = np.dtype[Any]
 PYTHON_DTYPES = {bool: BOOL, int: INT64, float: FLOAT64, complex: np.dtype(np.complex128)}
+TOO_BIG = "a Python integer does not fit in 64 bits"
 _IMMUTABLE = (
     int,
     float,
@@ -47,8 +48,8 @@ class Dynamic:
 
     @property
     def names(self) -> frozenset[str]:
-        """The symbols and containers that it refers to."""
-        raise NotImplementedError
+        """The symbols and containers that it refers to: by default, those of its attributes."""
+        return names_in(tuple(vars(self).values()))
 
 
 class Proxy(Dynamic):
@@ -173,10 +174,6 @@ class Collection(Dynamic):
     original: Any
     contents: Value
 
-    @property
-    def names(self) -> frozenset[str]:
-        return names_in(self.contents)
-
 
 @dataclass(frozen=True, eq=False)
 class Method(Dynamic):
@@ -184,10 +181,6 @@ class Method(Dynamic):
 
     function: Value
     receiver: Value
-
-    @property
-    def names(self) -> frozenset[str]:
-        return names_in(self.receiver)
 
 
 class RunTimeList(Dynamic):
@@ -208,10 +201,6 @@ class Generator(Dynamic):
     run: Callable[[Callable[[Value], object]], object]
     made_of: Value
     mapping: tuple[Value, Value] | None = None  # a function and a sequence, if it is their `map`
-
-    @property
-    def names(self) -> frozenset[str]:
-        return names_in(self.made_of)
 
 
 @dataclass(frozen=True, eq=False)
@@ -256,6 +245,12 @@ def dynamic_parts(value: Value) -> Iterator[Dynamic]:
     elif is_pytree_node(value):
         for item in members(value)[1]:
             yield from dynamic_parts(item)
+
+
+def subarray(memlet: Memlet, index: Sequence[Index]) -> Memlet:
+    """Index the leading axes of a memlet, and keep the others whole."""
+    rest = memlet.shape[len(index) :]
+    return memlet.at((*index, *positions(len(rest))), rest)
 
 
 def is_static(value: Value) -> bool:
@@ -315,12 +310,17 @@ def dtype_of(value: Value) -> DType:
     return PYTHON_DTYPES[type(value)] if type(value) in PYTHON_DTYPES else value.dtype
 
 
+def number_type(value: Value) -> tuple[DType, bool]:
+    """Return a number's dtype, and whether it is a Python number."""
+    return dtype_of(value), is_weak(value)
+
+
 def expr_of(number: Value) -> Expr:
     """Return a number, static or not, as an expression."""
     if isinstance(number, Scalar):
         return number.expr
     if type(number) is int and not -(2**63) <= number < 2**63:
-        raise Raises(OverflowError, "a Python integer does not fit in 64 bits")
+        raise Raises(OverflowError, TOO_BIG)
     return constant(number, supported(dtype_of(number)))
 
 

@@ -29,10 +29,11 @@ from dataflow.frontend.core.values import (
     dtype_of,
     is_number,
     is_weak,
+    number_type,
 )
 from dataflow.frontend.interpret.expressions import Trace
 from dataflow.frontend.numpy.primitives import indexing, ufuncs
-from dataflow.frontend.numpy.primitives.elementwise import as_array, copied, stretch
+from dataflow.frontend.numpy.primitives.elementwise import as_operand, copied, stretch
 from dataflow.frontend.python import operations
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
@@ -50,8 +51,8 @@ def _combine(emitter: Emitter, operator: str, target: Memlet, value: Expr) -> No
     """Emit `target op= value` as a store with WCR."""
     if operator == "subtract":
         operator, value = "add", apply("negative", value)
-    elif target.dtype == BOOL:
-        operator = {"bitwise_xor": operator}.get(operator) or ufuncs.ON_BOOLEANS[operator]
+    elif target.dtype == BOOL and operator != "bitwise_xor":
+        operator = ufuncs.ON_BOOLEANS[operator]
     emitter.emit(n.Tasklet(target.but(wcr=Combiner.of(operator, target.dtype)), value))
 
 
@@ -66,7 +67,7 @@ def update(trace: Trace, operator: str, array: Array, key: Value, value: Value) 
 
 def _update(trace: Trace, operator: str, array: Array, key: Value, value: Value) -> None:
     emitter = trace.emitter
-    value = value if is_number(value) else as_array(emitter, value)
+    value = as_operand(emitter, value)
     emitter.for_writing(array)
     # The ordinary update shows what NumPy would refuse, and stays if WCR cannot express it.
     restore, start = emitter.checkpoint(), len(emitter.nodes)
@@ -121,7 +122,7 @@ class Accumulator(Dynamic):
             emitter, operator, Scalar(emitter.let(self.variable), self.weak), value
         )
         restore()
-        if (dtype_of(total), is_weak(total)) != (self.variable.dtype, self.weak):
+        if number_type(total) != (self.variable.dtype, self.weak):
             raise _Widen(self, dtype_of(total), is_weak(total))
         term = convert(emitter, value, self.variable.dtype, is_weak(value))
         _combine(emitter, operator, self.variable, term)
@@ -151,7 +152,7 @@ class Accumulator(Dynamic):
             fits = apply("less", apply("absolute", self.rough), real(np.nextafter(2.0**63, 0)))
             emitter.check_fits(fits)
         total = Scalar(emitter.let(self.variable), self.weak)
-        if (dtype_of(initial), is_weak(initial)) == (self.variable.dtype, self.weak):
+        if number_type(initial) == (self.variable.dtype, self.weak):
             return total
         return choose(emitter, emitter.let(self.touched), lambda: total, lambda: initial)
 
@@ -167,11 +168,7 @@ def run(trace: Trace, loop: ast.For, variables: Variables, loops: Callable[[], N
     updated = {target.id for target in updates if isinstance(target, ast.Name)} - others
     if any(isinstance(node, ast.Break | ast.Return) for node in inside):
         updated = set()
-    kinds = {
-        name: (dtype_of(v), is_weak(v))
-        for name in sorted(updated)
-        if is_number(v := before.get(name))
-    }
+    kinds = {name: number_type(v) for name in sorted(updated) if is_number(v := before.get(name))}
     while True:
         restore = emitter.checkpoint()
         scalars = {
@@ -206,9 +203,9 @@ def parallelize(sdfg: SDFG, trace: Trace, example: Mapping[str, int]) -> SDFG:
     # A conflict for some value of these is not proved, since the data may never give that value.
     computed = {node.name for node in sdfg.walk() if isinstance(node, n.Let)}
     independent = set()
-    for loop in (
-        node for node in sdfg.walk() if isinstance(node, n.Loop) and id(node.axis) in declared
-    ):
+    for loop in sdfg.walk():
+        if not (isinstance(loop, n.Loop) and id(loop.axis) in declared):
+            continue
         facts, touched = facts_at(sdfg, loop), accesses(loop.body)
         question = (loop.axes, precedes(loop.axis), loop.writes)
         if loop.has(Effect.CALLS_PYTHON):

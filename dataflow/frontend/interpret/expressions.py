@@ -117,7 +117,7 @@ class Expressions:
     def reference(self, node: ast.expr | None) -> Value:
         """Evaluate an expression that is only passed on, or of which only one item is used."""
         if node is None or isinstance(node, ast.Constant):
-            return node and node.value
+            return None if node is None else node.value
         with self.at(node):
             return self._evaluate(node)
 
@@ -136,15 +136,13 @@ class Expressions:
                     emitter, OPERATORS[type(operator)][0], self.evaluate(operand)
                 )
             case ast.BoolOp(operator, values):
-                return self._short_circuit(
-                    isinstance(operator, ast.And), [self._later(v) for v in values]
-                )
+                terms = [partial(self.evaluate, value) for value in values]
+                return self._short_circuit(isinstance(operator, ast.And), terms)
             case ast.Compare(left, operators, operands):
                 return self._compare(self.evaluate(left), operators, operands)
             case ast.IfExp(test, then, otherwise):
-                return choose(
-                    emitter, self.condition(test), self._later(then), self._later(otherwise)
-                )
+                sides = (partial(self.evaluate, side) for side in (then, otherwise))
+                return choose(emitter, self.condition(test), *sides)
             case ast.Subscript(value, key):
                 return operations.get_item(emitter, self.reference(value), self.evaluate(key))
             case ast.Slice(start, stop, step):
@@ -188,13 +186,9 @@ class Expressions:
     def _unzipped(self, rows: Value) -> Value:
         """Evaluate `zip(*rows)`."""
         if isinstance(rows, RunTimeList):
-            if self.emitter.decide(filled := less(0, rows.length)):
-                self.emitter.facts = self.emitter.facts.assuming(filled)
+            self.emitter.specialise(less(0, rows.length))
             return self.call(methods.transposed, [rows], {})
         return self.call(zip, items(self.emitter, rows), {})
-
-    def _later(self, node: ast.expr) -> Callable[[], Value]:
-        return lambda: self.evaluate(node)
 
     def test(self, node: ast.expr) -> Expr:
         """Evaluate the truth of an expression."""
@@ -207,8 +201,7 @@ class Expressions:
     def condition(self, node: ast.expr) -> Expr:
         """Evaluate a branch's test. In a guarded frame, a guard resolves it where possible."""
         holds = self.test(node)
-        decided = self.emitter.decide(holds) if self.is_guarded else None
-        return holds if decided is None else TRUE if decided else FALSE
+        return self.emitter.resolved(holds) if self.is_guarded else holds
 
     def _short_circuit(
         self, is_and: bool, operands: Sequence[Callable[..., Value]], is_trial: bool = False
@@ -262,12 +255,8 @@ class Expressions:
 
     def lookup(self, name: str) -> Value:
         """Read a variable, with a check if it may be unbound."""
-        scope = (
-            None
-            if name in liveness(self.function.definition).globals
-            else self.variables.owner(name)
-        )
-        if scope is None:
+        scope = self.variables.owner(name)
+        if scope is None or name in liveness(self.function.definition).globals:
             return self.trace.environment.variable(self.function.home, name)
         value = scope.get(name)
         self.emitter.heap.note_consulted(scope.cells.get(name, value))

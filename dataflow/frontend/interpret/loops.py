@@ -160,17 +160,15 @@ class Loops(Statements):
         body: Callable[[Value], None],
     ) -> n.Axis:
         """Emit a counted loop over a sequence, and return its axis."""
-        fresh = self.emitter.names.fresh(
-            name.id if isinstance(name, ast.Name) and sequence.bounds else "k"
-        )
-        axis = (
-            n.Axis(fresh, *sequence.bounds)
-            if sequence.bounds
-            else n.Axis.over(fresh, sequence.length)
-        )
-        item = (lambda k: number(k)) if sequence.bounds else sequence.item
-        may_unroll = unrollable(self.emitter, sequence.length) and not self.emitter.map_depth
-        self.emitter.unrollable |= {fresh} if may_unroll else set()
+        item: Callable[[Index], Value]
+        if sequence.bounds:
+            fresh = self.emitter.names.fresh(name.id if isinstance(name, ast.Name) else "k")
+            axis, item = n.Axis(fresh, *sequence.bounds), number
+        else:
+            fresh = self.emitter.names.fresh("k")
+            axis, item = n.Axis.over(fresh, sequence.length), sequence.item
+        if unrollable(self.emitter, sequence.length) and not self.emitter.map_depth:
+            self.emitter.unrollable.add(fresh)
         try:
             self._repeat(loop, axis, lambda: body(item(Index.of(fresh))))()
         finally:
@@ -296,8 +294,10 @@ def _unmoved(sequence: IndexedIterable | None) -> Iterator[None]:
     moves: dict[GrowingList, int] = {}
     for value in pending:
         for part in dynamic_parts(value):
-            pending += [part.made_of] if isinstance(part, IndexedIterable) else []
-            moves |= {part: part.moves} if isinstance(part, GrowingList) else {}
+            if isinstance(part, IndexedIterable):
+                pending.append(part.made_of)
+            elif isinstance(part, GrowingList):
+                moves[part] = part.moves
     try:
         yield
     finally:

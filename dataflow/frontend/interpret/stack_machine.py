@@ -139,7 +139,8 @@ class _Machine:
         for name in pending:
             if name in self.defined and name not in own and name not in found:
                 found.add(name)
-                pending += () if isinstance(self.defined[name], n.Let) else self.defined[name].names
+                if not isinstance(self.defined[name], n.Let):
+                    pending += self.defined[name].names
         return found
 
     def liveness(self) -> dict[_Block, set[str]]:
@@ -181,11 +182,7 @@ class _Machine:
             ):
                 self.spills[name] = self.stack(name, container.dtype)
             else:
-                handle = Container(
-                    emitter.names.fresh(name), container.dtype, storage=Storage.HANDLE
-                )
-                emitter.emit(n.Allocate(handle))
-                self.spills[name] = handle.whole
+                self.spills[name] = emitter.variable(name, container.dtype, Storage.HANDLE)
         for block in self.blocks:
             for container in self.live_across(block.resumes):
                 if (kind := _kind(container)) not in self.saved:

@@ -90,7 +90,7 @@ class Statements(Expressions):
                 self.evaluate(value)
             case ast.If(test, then, otherwise):
                 condition, live = self.condition(test), self.liveness.after[statement]
-                sides = [self._path(lambda s=side: self.run(s), live) for side in (then, otherwise)]  # type: ignore[misc]
+                sides = [self._path(partial(self.run, side), live) for side in (then, otherwise)]
                 self.variables.values = control.choose(self.emitter, condition, *sides)
             case ast.For() | ast.While():
                 self.loop(statement)
@@ -184,12 +184,8 @@ class Statements(Expressions):
                 explicit_maps.update(self.trace, operator, container, key, self.evaluate(node))
                 return
             old = operations.get_item(emitter, container, key)
-            operations.set_item(
-                emitter,
-                container,
-                key,
-                operations.in_place(emitter, operator, old, self.evaluate(node)),
-            )
+            new = operations.in_place(emitter, operator, old, self.evaluate(node))
+            operations.set_item(emitter, container, key, new)
             return
         if isinstance(target, ast.Attribute):
             old = self.attribute(owner := self.evaluate(target.value), target.attr)

@@ -26,7 +26,7 @@ from dataflow.frontend.core.values import Array, Proxy, Value, is_number, is_sta
 from dataflow.frontend.registry import primitive
 from dataflow.ir import nodes as n
 from dataflow.ir.effects import Effect
-from dataflow.ir.pytree import Structure, flatten, is_same, unflatten
+from dataflow.ir.pytree import Structure, flattened, is_same, unflatten
 from dataflow.support.pickling import findable
 
 
@@ -38,10 +38,6 @@ class Undescribed(Proxy):
         raise UnsupportedError(cause, advice="Describe it, as in df.callback(f, returns=float).")
 
     is_none = get_item = set_item = attribute = refuse
-
-    @property
-    def names(self) -> frozenset[str]:
-        return frozenset()
 
 
 @dataclass
@@ -114,8 +110,8 @@ class Checked:
 
     def _copies(self, value: Any, lent: MutableArguments) -> tuple[Structure, list[int]]:
         """Snapshot the lists, dicts and objects that were made for this call alone."""
-        real, leaves = {*map(id, self.outside), *map(id, lent.objects)}, list[Any]()
-        structure = flatten(value, lambda x: type(x) is np.ndarray or id(x) in real, leaves, True)
+        real = {*map(id, self.outside), *map(id, lent.objects)}
+        structure, leaves = flattened(value, lambda x: type(x) is np.ndarray or id(x) in real, True)
         return structure, list(map(id, leaves))
 
 
@@ -194,8 +190,7 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
 def _may_diverge(emitter: Emitter, call: n.Node, copies: set[str]) -> bool:
     """Whether the copy of a callback's result, or its original, may change while it is in use."""
 
-    def memory(names: Iterable[str]) -> set[str]:
-        return {owner for name in names for owner in emitter.memory_of(name)}
+    memory = emitter.memory_of
 
     def changes_what_python_holds(node: n.Node) -> bool:
         return bool(memory(node.writes) & visible) or node.has(Effect.RUNS_USER_CODE)

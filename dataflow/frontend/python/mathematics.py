@@ -13,7 +13,13 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import scalars
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.protocols import special, special_method
-from dataflow.frontend.core.scalars import all_finite, components, real, to_complex, to_float
+from dataflow.frontend.core.scalars import (
+    all_finite,
+    any_part,
+    real,
+    to_complex,
+    to_float,
+)
 from dataflow.frontend.core.values import (
     Raises,
     Scalar,
@@ -41,10 +47,6 @@ _TOTAL |= {"erf", "erfc", "degrees", "radians", "isnan", "isinf", "isfinite"}
 _BINARY = {"power", "fmod", "arctan2", "copysign", "nextafter"}
 
 
-def _any(predicate: str, *exprs: Expr) -> Expr:
-    return any_of(*(apply(predicate, part) for expr in exprs for part in components(expr)))
-
-
 def _function(name: str, convert: Any, emitter: Emitter, *values: Value) -> Value:
     """Emit a function of `math` or `cmath`, with Python's domain and overflow checks."""
     if name == "log" and len(values) == 2:
@@ -67,8 +69,8 @@ def _outside_domain(name: str, result: Expr, *args: Expr) -> Expr:
     if name in ("tgamma", "lgamma"):
         at_pole = all_of(apply("less_equal", x, real(0)), apply("equal", apply("floor", x), x))
         return at_pole if name == "tgamma" else all_of(at_pole, all_finite(x))
-    undefined = all_of(_any("isnan", result), negate(_any("isnan", *args)))
-    at_pole = all_of(_any("isinf", result), all_finite(*args))
+    undefined = all_of(any_part("isnan", result), negate(any_part("isnan", *args)))
+    at_pole = all_of(any_part("isinf", result), all_finite(*args))
     if name == "power":
         at_pole = all_of(at_pole, apply("equal", x, real(0)))
     elif not (name in _POLES or (is_complex and name == "arctan")):

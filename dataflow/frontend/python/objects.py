@@ -33,7 +33,6 @@ from dataflow.frontend.core.values import (
     Raises,
     Unbound,
     Value,
-    names_in,
     statically,
 )
 from dataflow.frontend.registry import intrinsic, primitive
@@ -53,20 +52,12 @@ class Super(Dynamic):
     after: type
     receiver: Value
 
-    @property
-    def names(self) -> frozenset[str]:
-        return names_in(self.receiver)
-
 
 @dataclass(frozen=True, eq=False)
 class Namespace(Proxy):
     """The `__dict__` of an object."""
 
     owner: Value
-
-    @property
-    def names(self) -> frozenset[str]:
-        return names_in(self.owner)
 
     def get_item(self, emitter: Emitter, key: Value) -> Value:
         if (value := _stored(emitter, self.owner, _static_name(key))) is Unbound:

@@ -48,7 +48,6 @@ from dataflow.frontend.core.values import (
     is_plain,
     is_static,
     is_weak,
-    names_in,
     number,
     statically,
     type_of,
@@ -463,10 +462,6 @@ class MapRanges(Dynamic):
             )
             for s in slices
         ]
-
-    @property
-    def names(self) -> frozenset[str]:
-        return names_in(self.ranges)
 
 
 def _get_item(emitter: Emitter, value: Value, key: Value) -> Value:

@@ -14,7 +14,13 @@ from dataflow.frontend.core.protocols import is_object
 from dataflow.frontend.core.values import Array, Value, is_plain, is_static, type_of
 from dataflow.frontend.numpy.primitives.elementwise import copied
 from dataflow.frontend.registry import intrinsic, primitive
-from dataflow.ir.pytree import flatten, is_library, is_pytree_node, members, unflatten
+from dataflow.ir.pytree import (
+    flattened,
+    is_library,
+    is_pytree_node,
+    members,
+    unflatten,
+)
 
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
@@ -42,8 +48,7 @@ def deferred(function: Callable[..., Any], emitter: Emitter, /, *args: Value) ->
         example = host_calls.trial_call(function, *args)
         if is_static(args) and is_plain(args):
             return example
-    leaves: list[Value] = []
-    structure = flatten(args, lambda x: isinstance(x, Array), leaves)
+    structure, leaves = flattened(args, lambda x: isinstance(x, Array))
     frozen = [copied(emitter, array) for array in leaves]
     return host_calls.Deferred(function, unflatten(structure, frozen, records=True))
 

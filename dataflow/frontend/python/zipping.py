@@ -43,8 +43,9 @@ def zip_(emitter: Emitter, *iterables: Value, strict: Value = False) -> Value:
 def _of_sequences(emitter: Emitter, sources: Sequence[Value], strict: bool) -> Value:
     """Zip iterables that can all be indexed."""
     columns, lengths = columns_of(emitter, sources)
-    for other in lengths[1:] if strict else ():
-        emitter.require_same(lengths[0], other, _UNEQUAL)
+    if strict:
+        for other in lengths[1:]:
+            emitter.require_same(lengths[0], other, _UNEQUAL)
     shortest = minimum(*lengths or [Index.of(0)])
     known = min((len(c) for c in columns if not isinstance(c, IndexedIterable)), default=None)
     if known is not None and emitter.decide(at_most(known, shortest)):
@@ -169,8 +170,7 @@ class _EagerGenerators:
             raise _refusal("What one of them reads may change meanwhile")
 
     def _memory(self, nodes: Sequence[n.Node], access: str) -> set[str]:
-        names = {name for node in nodes for name in getattr(node, access)}
-        return {memory for name in names for memory in self.emitter.memory_of(name)}
+        return self.emitter.memory_of(name for node in nodes for name in getattr(node, access))
 
 
 def _refusal(reason: str) -> UnsupportedError:

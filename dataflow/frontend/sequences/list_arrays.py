@@ -23,6 +23,7 @@ from dataflow.frontend.core.values import (
     dynamic_parts,
     expr_of,
     is_number,
+    subarray,
 )
 from dataflow.frontend.numpy.primitives.elementwise import as_array, copied
 from dataflow.frontend.registry import intrinsic
@@ -68,7 +69,7 @@ def tabulated(
         shape = () if is_number(leaf) else leaf.shape
         order = [k + 1 for k in emitter.axis_order(len(shape), [leaf])]
         data = emitter.allocate(kind.dtype, (over.length, *shape), [0, *order])
-        row = data.memlet.at([axis.index, *positions(len(shape))], shape)
+        row = subarray(data.memlet, [axis.index])
         store = n.Tasklet(row, expr_of(leaf)) if is_number(leaf) else n.Transfer(row, leaf.memlet)
         nodes.append(store.but(source=emitter.source))
         columns.append(Column(data, kind.is_python, kind.lists))
@@ -81,15 +82,6 @@ def _is_stackable(part: Value) -> bool:
     if isinstance(part, Rows):
         return part.column is not None and not part.is_tuple
     return is_number(part) or (isinstance(part, Array) and part.ndim > 0)
-
-
-def is_filled(emitter: Emitter, rows: Rows) -> Any:
-    """Return the condition that a list is not empty, resolved by a guard where possible."""
-    condition = less(0, rows.length) if rows.templates else FALSE
-    verdict = emitter.decide(condition)
-    if verdict is None:
-        return condition
-    return TRUE if verdict else FALSE
 
 
 def to_array(emitter: Emitter, items: RunTimeList, dtype: DType | None = None) -> Value:
@@ -116,7 +108,8 @@ def to_array(emitter: Emitter, items: RunTimeList, dtype: DType | None = None) -
     are_numbers = all(_is_number_column(template) for template in rows.templates)
     if are_numbers and (dtype is not None or set(dtypes) == {FLOAT64}) and dtypes:
         return full()
-    return choose(emitter, is_filled(emitter, rows), full, lambda: emitter.allocate(empty, (ZERO,)))
+    is_filled = emitter.resolved(less(0, rows.length)) if rows.templates else FALSE
+    return choose(emitter, is_filled, full, lambda: emitter.allocate(empty, (ZERO,)))
 
 
 def as_index_array(emitter: Emitter, items: RunTimeList) -> Value:
@@ -165,8 +158,7 @@ def _stacked(emitter: Emitter, rows: Rows, dtype: DType) -> Value:
             emitter.check(TRUE if array.ndim == len(shape) else FALSE, ValueError, ragged)
             for first, other in zip(shape, array.shape, strict=True):
                 emitter.check(equal(first, other), ValueError, ragged)
-            part = result.memlet.at([k, *positions(len(shape))], shape)
-            emitter.emit(n.Transfer(part, array.memlet.but(shape=shape)))
+            emitter.emit(n.Transfer(subarray(result.memlet, [k]), array.memlet.but(shape=shape)))
 
         axis = n.Axis.over(emitter.names.fresh("k"), rows.length)
         with emitter.region(emitter.facts.within([axis]), loop=True) as nodes:

@@ -32,7 +32,14 @@ from dataflow.ir import nodes as n
 from dataflow.ir.expr import less
 from dataflow.ir.index import INT64, ZERO, Index
 from dataflow.ir.memory import Container, Memlet, Storage, positions
-from dataflow.ir.pytree import Column, Structure, flatten, is_pytree_node, members, unflatten
+from dataflow.ir.pytree import (
+    Column,
+    Structure,
+    flattened,
+    is_pytree_node,
+    members,
+    unflatten,
+)
 from dataflow.ir.term import Expr
 
 _FIRST_CAPACITY = Index.of(16)
@@ -56,8 +63,7 @@ class Form(NamedTuple):
 
 def form_of(emitter: Emitter, item: Value) -> tuple[Form, list[Value]]:
     """Return the type of an item, and its numbers and arrays."""
-    leaves: list[Value] = []
-    structure = flatten(item, lambda part: is_number(part) or isinstance(part, Dynamic), leaves)
+    structure, leaves = flattened(item, lambda part: is_number(part) or isinstance(part, Dynamic))
     types = []
     for place, leaf in enumerate(leaves):
         if is_number(leaf):
@@ -86,10 +92,8 @@ def note_copies(emitter: Emitter, item: Value) -> None:
 
 
 def _scalar_variable(emitter: Emitter, name: str, value: Index) -> Memlet:
-    scalar = Container(emitter.names.fresh(name), INT64)
-    emitter.emit(n.Allocate(scalar))
-    emitter.emit(n.Tasklet(scalar.whole, value))
-    return scalar.whole
+    emitter.emit(n.Tasklet(scalar := emitter.variable(name, INT64), value))
+    return scalar
 
 
 class _Buffer:
@@ -97,9 +101,7 @@ class _Buffer:
 
     def __init__(self, emitter: Emitter, name: str, dtype: DType) -> None:
         self.emitter, self.name = emitter, name
-        handle = Container(emitter.names.fresh(name), dtype, storage=Storage.HANDLE)
-        emitter.emit(n.Allocate(handle))
-        self.handle = handle.whole
+        self.handle = emitter.variable(name, dtype, Storage.HANDLE)
         self.capacity = _scalar_variable(emitter, f"{name}_capacity", _FIRST_CAPACITY)
         emitter.emit(n.Bind(self.handle, emitter.allocate(dtype, (_FIRST_CAPACITY,)).memlet))
 

@@ -25,7 +25,8 @@ def _bound_by(root: ast.AST) -> Live:
     while pending:
         node = pending.pop()
         if isinstance(node, ast.Name):
-            found.update(() if isinstance(node.ctx, ast.Load) else [node.id])
+            if not isinstance(node.ctx, ast.Load):
+                found.add(node.id)
         elif isinstance(node, ast.FunctionDef):
             found.add(node.name)
         elif isinstance(node, ast.alias):
@@ -138,11 +139,8 @@ class Liveness:
             case ast.For() | ast.While():
                 header = [statement.target] if isinstance(statement, ast.For) else [statement.test]
                 head = self._block(statement.orelse, live, on_break, on_continue) | used(*header)
-                head |= self.captured
-                while (
-                    not (new := self._block(statement.body, head, live, head) - assigned(header))
-                    <= head
-                ):
+                head, bound = head | self.captured, assigned(header)
+                while new := self._block(statement.body, head, live, head) - bound - head:
                     head |= new
                 self.at_head[statement] = head & self.locals
                 return head | used(statement.iter) if isinstance(statement, ast.For) else head

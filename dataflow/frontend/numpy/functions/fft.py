@@ -34,8 +34,7 @@ def _require_points(emitter: Emitter, n: Value) -> None:
     error.
     """
     has_points = less(0, as_index(emitter, n))
-    if emitter.decide(has_points):
-        emitter.facts = emitter.facts.assuming(has_points)
+    emitter.specialise(has_points)
     emitter.check(has_points, ValueError, "Invalid number of FFT data points specified.")
 
 

@@ -172,9 +172,7 @@ def _are_many(emitter: Emitter, count: Value) -> bool:
     """Whether a number of sections is a large integer argument, so that loops over them pay."""
     if emitter.strategy.unrolls or not (isinstance(count, Scalar) and count.dtype == INT64):
         return False
-    if is_many := bool(emitter.decide(condition := less(_FEW_SECTIONS, as_index(emitter, count)))):
-        emitter.facts = emitter.facts.assuming(condition)
-    return is_many
+    return emitter.specialise(less(_FEW_SECTIONS, as_index(emitter, count)))
 
 
 @intrinsic

@@ -8,7 +8,7 @@ import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.scalars import element
+from dataflow.frontend.core.scalars import decayed
 from dataflow.frontend.core.values import Array, Method, Value, dtype_of, is_number
 from dataflow.frontend.numpy.primitives.intrinsics import decided, is_row_major
 from dataflow.frontend.numpy.primitives.releases import ROUND_COPIES_INTEGERS
@@ -157,7 +157,7 @@ def _vectorized(function: Any, otypes: Any, /, *args: Any, **kwargs: Any) -> Any
 @intrinsic
 def _with_dtypes(emitter: Emitter, use: Value, numbers: Value) -> Value:
     """Call `use` with the dtypes of a vectorized function's first results."""
-    if not all(is_number(element(emitter, x)) for x in numbers):
+    if not all(is_number(decayed(emitter, x)) for x in numbers):
         cause = "A vectorized function that gives anything but numbers is not supported."
         raise UnsupportedError(cause, advice="Write a loop.")
     return emitter.call(use, [tuple(map(dtype_of, numbers))], {})

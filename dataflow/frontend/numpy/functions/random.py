@@ -20,10 +20,12 @@ from dataflow.frontend.core.scalars import as_index
 from dataflow.frontend.core.values import Array, DType, Method, Proxy, Value, statically, type_of
 from dataflow.frontend.numpy.primitives.elementwise import as_array, broadcast_shapes
 from dataflow.frontend.numpy.primitives.shapes import as_shape, static_axes
-from dataflow.frontend.registry import PRIMITIVES, primitive
+from dataflow.frontend.registry import PRIMITIVES, WITHOUT_TRIAL_CALL, primitive
 from dataflow.ir.index import INT64, Index, maximum
 from dataflow.ir.memory import Shape
 from dataflow.support import concurrency
+
+WITHOUT_TRIAL_CALL.add(__name__)  # a draw would advance the generator
 
 Arguments = dict[str, Value]
 _MAKERS: dict[type, Any] = {Generator: np.random.default_rng, RandomState: RandomState}
@@ -59,10 +61,6 @@ class Stream(Source):
 
     state: Array
     kind: type = Generator
-
-    @property
-    def names(self) -> frozenset[str]:
-        return self.state.names
 
 
 def _saved(generator: Any) -> Any:

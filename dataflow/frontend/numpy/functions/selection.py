@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from dataflow.frontend.numpy.primitives.index_arrays import row_major_gather
 from dataflow.frontend.numpy.primitives.intrinsics import deliver, is_given_as_array, refuse
-from dataflow.frontend.numpy.primitives.shapes import along, operand
+from dataflow.frontend.numpy.primitives.shapes import along, operand, with_rank
 from dataflow.frontend.numpy.primitives.unchecked import for_each
 from dataflow.frontend.registry import implements
 
@@ -198,7 +198,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     if np.any((places < -n) | (places > n)):
         raise IndexError("index is out of bounds")
     places = np.where(places < 0, places.astype(np.intp) + n, places.astype(np.intp))
-    values = values[(None,) * (a.ndim - values.ndim) + (...,)]
+    values = with_rank(values, a.ndim)
     if not places.ndim:
         values = np.moveaxis(values, 0, axis)
     count = values.shape[axis] if places.size == 1 else places.size

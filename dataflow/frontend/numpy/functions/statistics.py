@@ -101,10 +101,6 @@ def _nans_as(value: Any, function: Any, a: Any, *args: Any, **keywords: Any) -> 
     return function(np.where(a == a, a, value) if a.dtype.kind in "fc" else a, *args, **keywords)
 
 
-def _nan_extreme(ufunc: Any, a: Any, axis: Any = None, *args: Any, **keywords: Any) -> Any:
-    return ufunc.reduce(a, axis, None, *args, **keywords)
-
-
 def _nan_position(
     worst: Any, function: Any, a: Any, axis: Any = None, *args: Any, **keywords: Any
 ) -> Any:
@@ -117,8 +113,6 @@ implements(np.nansum)(partial(_nans_as, 0, np.sum))
 implements(np.nanprod)(partial(_nans_as, 1, np.prod))
 implements(np.nancumsum)(partial(_nans_as, 0, np.cumsum))
 implements(np.nancumprod)(partial(_nans_as, 1, np.cumprod))
-implements(np.nanmax)(partial(_nan_extreme, np.fmax))
-implements(np.nanmin)(partial(_nan_extreme, np.fmin))
 implements(np.nanargmax)(partial(_nan_position, -np.inf, np.argmax))
 implements(np.nanargmin)(partial(_nan_position, np.inf, np.argmin))
 

@@ -13,13 +13,13 @@ import numpy as np
 from dataflow.analysis.cost import TYPICAL_EXTENT
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.scalars import decayed
 from dataflow.frontend.core.values import Array, Raises, Value, is_static, statically
 from dataflow.frontend.numpy.linalg.products import matmul
 from dataflow.frontend.numpy.primitives.creation import as_dtype
 from dataflow.frontend.numpy.primitives.elementwise import (
     as_array,
     broadcast_shapes,
-    decayed,
     into,
     stretch,
     tabulate,
@@ -137,13 +137,11 @@ def _cheapest_pair(
 ) -> Sequence[Factor]:
     """Return the pair that is cheapest to contract at the example's sizes, outer products last."""
 
-    def size(extent: Index) -> int:
-        is_known = emitter.assume.knows(extent)
-        return extent.evaluate(emitter.assume.example) if is_known else TYPICAL_EXTENT
+    sizes = {label: emitter.assume.estimate(x, TYPICAL_EXTENT) for label, x in extents.items()}
 
     def cost(pair: Sequence[Factor]) -> tuple[bool, int]:
         is_outer = set(pair[0].labels).isdisjoint(pair[1].labels)
-        return is_outer, prod(size(extents[label]) for label in _labels(pair))
+        return is_outer, prod(sizes[label] for label in _labels(pair))
 
     return min(itertools.combinations(factors, 2), key=cost)
 

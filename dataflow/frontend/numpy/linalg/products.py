@@ -11,11 +11,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from dataflow.analysis.cost import TYPICAL_EXTENT
 from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.values import Array, Raises, Value
+from dataflow.frontend.core.scalars import decayed
+from dataflow.frontend.core.values import Array, Raises, Value, subarray
 from dataflow.frontend.numpy.primitives.elementwise import (
     as_array,
     broadcast_shapes,
-    decayed,
     into,
     stretch,
 )
@@ -27,7 +27,7 @@ from dataflow.frontend.registry import implements, intrinsic, primitive
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import less
 from dataflow.ir.index import ONE, ZERO, Index
-from dataflow.ir.memory import Memlet, Shape, positions
+from dataflow.ir.memory import Shape, positions
 
 
 @primitive(np.matmul, np.linalg.matmul)
@@ -46,11 +46,8 @@ def matmul(emitter: Emitter, x1: Value, x2: Value, /, out: Value = None) -> Valu
     result = emitter.allocate(dtype, shape, order)
 
     def multiply(index: Shape) -> None:
-        def matrix(memlet: Memlet) -> Memlet:
-            core = memlet.shape[len(batch) :]
-            return memlet.at((*index, *positions(len(core))), core)
-
-        emitter.emit(n.Library("matmul", matrix(result.memlet), tuple(map(matrix, operands))))
+        matrices = tuple(subarray(operand, index) for operand in operands)
+        emitter.emit(n.Library("matmul", subarray(result.memlet, index), matrices))
 
     emitter.map(batch, multiply)
     return into(emitter, out, decayed(emitter, result))

@@ -13,7 +13,7 @@ from numpy.linalg import LinAlgError
 
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.values import Array, Value, number
+from dataflow.frontend.core.values import Array, Value, number, subarray
 from dataflow.frontend.numpy.linalg.elimination import (
     ILL_CONDITIONED,
     SINGULAR,
@@ -26,7 +26,7 @@ from dataflow.frontend.numpy.primitives.shapes import as_shape
 from dataflow.frontend.registry import implements, intrinsic
 from dataflow.ir import nodes as ir
 from dataflow.ir.expr import at_most, equal, negate
-from dataflow.ir.memory import Shape, positions
+from dataflow.ir.memory import Shape
 from dataflow.ir.pytree import unflatten
 from dataflow.ir.routines import LAPACK_RECHECK
 
@@ -86,8 +86,7 @@ def _for_each_matrix(emitter: Emitter, function: Any, *stacks: Array) -> None:
     batch = stacks[0].shape[:-2]
 
     def item(stack: Array, index: Shape) -> Array:
-        core = stack.shape[len(batch) :]
-        return emitter.view(stack, stack.memlet.at((*index, *positions(len(core))), core))
+        return emitter.view(stack, subarray(stack.memlet, index))
 
     emitter.map(batch, lambda i: emitter.call(function, [item(x, i) for x in stacks], {}))
 

@@ -12,9 +12,17 @@ from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.values import Array, Method, Raises, Value, is_weak, number, type_of
 from dataflow.frontend.numpy.primitives.elementwise import as_array
 from dataflow.frontend.numpy.primitives.shapes import flat, swapaxes, transpose
-from dataflow.frontend.registry import IMPLEMENTATIONS, PRIMITIVES, implements, intrinsic
+from dataflow.frontend.registry import (
+    IMPLEMENTATIONS,
+    PRIMITIVES,
+    WITHOUT_TRIAL_CALL,
+    implements,
+    intrinsic,
+)
 from dataflow.ir.expr import FLOAT64, cast, equal
 from dataflow.ir.index import INT64
+
+WITHOUT_TRIAL_CALL.add(__name__)  # these have effects, or take the layout as an argument
 
 _ATTRIBUTES: dict[str, Callable[[Emitter, Array], Value]] = {
     "shape": lambda emitter, a: tuple(map(number, a.shape)),

@@ -10,6 +10,7 @@ import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.scalars import decayed
 from dataflow.frontend.core.values import (
     Array,
     Value,
@@ -19,7 +20,7 @@ from dataflow.frontend.core.values import (
     number,
 )
 from dataflow.frontend.numpy.primitives.creation import as_dtype
-from dataflow.frontend.numpy.primitives.elementwise import as_array, as_operand, compute, decayed
+from dataflow.frontend.numpy.primitives.elementwise import as_array, as_operand, compute
 from dataflow.frontend.numpy.primitives.shapes import layout
 from dataflow.frontend.registry import implements, primitive
 from dataflow.ir.expr import apply, constant

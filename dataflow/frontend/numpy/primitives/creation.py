@@ -9,7 +9,7 @@ import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.scalars import convert, static_int
+from dataflow.frontend.core.scalars import convert, decayed, static_int
 from dataflow.frontend.core.values import (
     Array,
     DType,
@@ -22,7 +22,7 @@ from dataflow.frontend.core.values import (
     statically,
     supported,
 )
-from dataflow.frontend.numpy.primitives.elementwise import as_array, assign, copied, decayed
+from dataflow.frontend.numpy.primitives.elementwise import as_array, assign, copied, stored
 from dataflow.frontend.numpy.primitives.shapes import (
     as_shape,
     expand_dims,
@@ -31,9 +31,11 @@ from dataflow.frontend.numpy.primitives.shapes import (
     operand,
     transpose,
 )
-from dataflow.frontend.registry import PURE, implements, primitive
+from dataflow.frontend.registry import PURE, WITHOUT_TRIAL_CALL, implements, primitive
 from dataflow.ir.expr import FLOAT64
 from dataflow.ir.index import INT64
+
+WITHOUT_TRIAL_CALL.add(__name__)  # the layout is an argument
 
 PURE.update((np.dtype, np.finfo, np.iinfo, np.promote_types, np.issubdtype, np.can_cast))
 PURE.add(np.isdtype)
@@ -203,9 +205,7 @@ def astype(emitter: Emitter, x: Value, dtype: Value, /, *, copy: Value = True) -
 def _scalar_type(dtype: DType, emitter: Emitter, value: Value, /) -> Value:
     """Implement a call of a NumPy scalar type, such as `np.float32(x)`."""
     if is_number(value):
-        return number(
-            convert(emitter, value, dtype, checked=is_weak(value) or dtype.kind == "i"), weak=False
-        )
+        return number(stored(emitter, value, dtype), weak=False)
     return decayed(emitter, as_array(emitter, value, dtype))
 
 

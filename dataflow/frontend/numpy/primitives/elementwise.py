@@ -19,7 +19,7 @@ from dataflow.frontend.core.values import (
     dtype_of,
     is_number,
     is_weak,
-    number,
+    subarray,
     supported,
     type_of,
 )
@@ -112,11 +112,6 @@ def tabulate(
     return result
 
 
-def decayed(emitter: Emitter, array: Array) -> Value:
-    """A result as NumPy hands it out: with no axes it is a scalar."""
-    return array if array.ndim else number(emitter.let(array.memlet), weak=False)
-
-
 def copied(
     emitter: Emitter, array: Array, dtype: DType | None = None, order: Sequence[int] | None = None
 ) -> Array:
@@ -161,10 +156,10 @@ def as_array(emitter: Emitter, value: Value, dtype: DType | None = None) -> Arra
         dtype = np.result_type(*{dtype_of(leaf) for leaf in leaves.values()} or [np.float64])
     result = emitter.allocate(dtype, shape)
     for place, leaf in leaves.items():
-        rest = shape[len(place) :]
-        part = result.memlet.at((*map(Index.of, place), *positions(len(rest))), rest)
+        part = subarray(result.memlet, [Index.of(k) for k in place])
         if isinstance(leaf, Array):
-            emitter.emit(n.Transfer(part, as_array(emitter, leaf, dtype).memlet.but(shape=rest)))
+            source = as_array(emitter, leaf, dtype).memlet
+            emitter.emit(n.Transfer(part, source.but(shape=part.shape)))
         else:
             checked = is_weak(leaf) or (bool(place) and dtype.kind == "i")
             emitter.emit(n.Tasklet(part, convert(emitter, leaf, result.dtype, checked)))

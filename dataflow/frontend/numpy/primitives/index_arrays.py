@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.scalars import convert
+from dataflow.frontend.core.scalars import convert, decayed
 from dataflow.frontend.core.values import (
     Array,
     DType,
@@ -25,7 +25,6 @@ from dataflow.frontend.numpy.primitives.elementwise import (
     as_array,
     broadcast_shapes,
     copied,
-    decayed,
     stretch,
     tabulate,
 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.scalars import as_index, clamped, element
+from dataflow.frontend.core.scalars import as_index, clamped, decayed
 from dataflow.frontend.core.values import (
     Array,
     Choice,
@@ -100,7 +100,7 @@ def expanded(entries: list[Value], spare: int) -> list[Value]:
 
 def selected(emitter: Emitter, array: Array, key: Value) -> tuple[Memlet, bool]:
     """Return the memlet of a basic subscript, and whether the result is a scalar."""
-    entries = [element(emitter, entry) for entry in entries_of(key)]
+    entries = [decayed(emitter, entry) for entry in entries_of(key)]
     ellipses = any(entry is Ellipsis for entry in entries)
     spare = array.ndim - sum(entry is not None and entry is not Ellipsis for entry in entries)
     index: list[Index] = []
@@ -137,7 +137,7 @@ def set_item(emitter: Emitter, array: Array, key: Value, value: Value) -> None:
         PRIMITIVES[np.ndarray.__setitem__](emitter, array, key, value)
         return
     memlet, is_scalar = selected(emitter, array, key)
-    if is_scalar and not is_number(value := element(emitter, value)):
+    if is_scalar and not is_number(value := decayed(emitter, value)):
         if isinstance(value, Array):  # it depends on the dtype whether NumPy takes even one number
             statically(np.zeros(1, array.dtype).__setitem__, 0, np.zeros((1,) * value.ndim))
         cause = "Storing anything but a number in one element is not supported."

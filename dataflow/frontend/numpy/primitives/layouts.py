@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.frontend import numpy
 from dataflow.frontend.core.control import each
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.values import (
@@ -29,20 +30,19 @@ from dataflow.frontend.core.values import (
 )
 from dataflow.frontend.numpy.primitives.elementwise import copied
 from dataflow.frontend.numpy.primitives.shapes import is_contiguous, permuted
+from dataflow.frontend.registry import WITHOUT_TRIAL_CALL
 from dataflow.ir.index import Index
-from dataflow.ir.pytree import flatten, is_pytree_node, unflatten
+from dataflow.ir.pytree import flattened, is_pytree_node, unflatten
 
-# These families have effects, or take the layout as an argument.
-_WITHOUT_TRIAL_CALL = {"random", "creation", "shapes", "attributes"}
 _SHORT = 3  # extent of a placeholder, which is what `np.cross` takes
 _LARGEST = 8  # integer that is passed on as it is, since it may be an axis
 
 
 def follows_numpy(function: Any, module: str) -> bool:
     """Whether a function, which `module` implements, takes its layouts from a trial call."""
-    is_numpys, family = module.startswith("dataflow.frontend.numpy."), module.rpartition(".")[2]
+    is_numpys = module.startswith(numpy.__name__)
     is_elementwise = isinstance(function, np.ufunc) and not function.signature
-    return is_numpys and family not in _WITHOUT_TRIAL_CALL and not is_elementwise
+    return is_numpys and module not in WITHOUT_TRIAL_CALL and not is_elementwise
 
 
 def call_in_numpy_layout(
@@ -89,8 +89,7 @@ def _laid_out(emitter: Emitter, function: Any, arguments: Value, result: Value) 
 
 
 def _leaves(value: Value) -> tuple[Any, list[Value]]:
-    leaves: list[Value] = []
-    return flatten(value, lambda part: not is_pytree_node(part), leaves), leaves
+    return flattened(value, lambda part: not is_pytree_node(part))
 
 
 def _arranged(emitter: Emitter, array: Array, example: Any) -> Array:
@@ -127,21 +126,17 @@ def _placeholder(emitter: Emitter, value: Value, longest: int) -> Any:
     if isinstance(value, Array):
         return _small_array(emitter, value, longest)
     if isinstance(value, Scalar):
-        is_index = isinstance(value.expr, Index)
-        value = type_of(value)(_example(emitter, value.expr) if is_index else 1)
+        example = emitter.assume.estimate(x, _SHORT) if isinstance(x := value.expr, Index) else 1
+        value = type_of(value)(example)
     is_large = isinstance(value, int | np.integer) and not -_LARGEST <= value <= _LARGEST
     return type(value)(_SHORT) if is_large else value
-
-
-def _example(emitter: Emitter, index: Any) -> int:
-    """Return an integer's value in the example call, or a small one if it depends on the data."""
-    return index.evaluate(emitter.assume.example) if emitter.assume.knows(index) else _SHORT
 
 
 def _small_array(emitter: Emitter, array: Array, longest: int) -> Any:
     """Return a small array with the same dtype, order of axes, gaps and broadcast axes."""
     spacing, order = emitter.spacing(array), emitter.axis_order(array.ndim, [array])
-    shape = [1 if x == 1 else min(max(_example(emitter, x), 2), longest) for x in array.shape]
+    estimate = emitter.assume.estimate
+    shape = [1 if x == 1 else min(max(estimate(x, _SHORT), 2), longest) for x in array.shape]
     stored = [shape[k] if spacing[k] else 1 for k in order]
     # Gaps show only in that an array is not in Fortran order, so row-major ones need no guard.
     is_packed = order == sorted(order) or is_contiguous(emitter, permuted(emitter, array, order))

@@ -11,10 +11,10 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.scalars import element, static_int
+from dataflow.frontend.core.scalars import decayed, static_int
 from dataflow.frontend.core.values import Array, DType, Raises, Value, number, statically, supported
 from dataflow.frontend.numpy.primitives.creation import as_dtype
-from dataflow.frontend.numpy.primitives.elementwise import as_array, copied, decayed, into, stored
+from dataflow.frontend.numpy.primitives.elementwise import as_array, copied, into, stored
 from dataflow.frontend.numpy.primitives.formulas import ON_BOOLEANS, truth
 from dataflow.frontend.numpy.primitives.intrinsics import is_presumed
 from dataflow.frontend.numpy.primitives.shapes import broadcast_to, expand_dims, static_axes
@@ -95,7 +95,7 @@ def reduce(
             raise Raises(ValueError, f"{name} has no identity, so a where mask needs 'initial'")
         message = f"zero-size array to reduction operation {name} which has no identity"
         emitter.check(all_of(*(less(0, a.shape[k]) for k in axes)), ValueError, message)
-    start = None if initial is None else stored(emitter, element(emitter, initial), dtype)
+    start = None if initial is None else stored(emitter, decayed(emitter, initial), dtype)
     order = emitter.axis_order(a.ndim, [a])
     result = fold(emitter, name, dtype, a.shape, axes, a.memlet.at, order, start, mask)
     if static_int(emitter, keepdims, "keepdims"):
@@ -124,6 +124,8 @@ implements(np.sum)(partial(_total, np.add))
 implements(np.prod)(partial(_total, np.multiply))
 implements(np.max, np.amax)(partial(_in_dtype, np.maximum, None))
 implements(np.min, np.amin)(partial(_in_dtype, np.minimum, None))
+implements(np.nanmax)(partial(_in_dtype, np.fmax, None))
+implements(np.nanmin)(partial(_in_dtype, np.fmin, None))
 implements(np.any)(partial(_in_dtype, np.logical_or, bool))
 implements(np.all)(partial(_in_dtype, np.logical_and, bool))
 

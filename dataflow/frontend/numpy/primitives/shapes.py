@@ -11,20 +11,21 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.scalars import as_index, real, static_int
+from dataflow.frontend.core.scalars import as_index, decayed, real, static_int
 from dataflow.frontend.core.values import Array, Raises, Value, is_number, number, statically
 from dataflow.frontend.numpy.primitives.elementwise import (
     as_array,
     broadcast_shapes,
     copied,
-    decayed,
     stretch,
 )
 from dataflow.frontend.numpy.primitives.intrinsics import static
-from dataflow.frontend.registry import implements, primitive
+from dataflow.frontend.registry import WITHOUT_TRIAL_CALL, implements, primitive
 from dataflow.ir.expr import FALSE, FLOAT64, TRUE, all_of, any_of, apply, at_most, cast, equal, less
 from dataflow.ir.index import ONE, ZERO, Index, product
 from dataflow.ir.memory import Shape, dense_strides, positions
+
+WITHOUT_TRIAL_CALL.add(__name__)  # these give views, or take the layout as an argument
 
 _MOST_ELEMENTS = 2**60  # NumPy's limit for float64
 

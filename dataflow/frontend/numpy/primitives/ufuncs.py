@@ -11,7 +11,7 @@ import numpy as np
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.scalars import convert, element, fits_int64, is_recomputed
+from dataflow.frontend.core.scalars import convert, decayed, fits_int64, is_recomputed
 from dataflow.frontend.core.values import (
     Array,
     DType,
@@ -32,7 +32,6 @@ from dataflow.frontend.numpy.primitives.elementwise import (
     assign,
     broadcast_shapes,
     compute,
-    decayed,
 )
 from dataflow.frontend.numpy.primitives.formulas import ON_BOOLEANS as ON_BOOLEANS
 from dataflow.frontend.numpy.primitives.formulas import can_operate, formula, operate, select, truth
@@ -156,7 +155,7 @@ def _results(
         return [decayed(emitter, array) for array in arrays]
     if name == "power" and inputs[0].kind in "fc" and isinstance(operands[0], Array):
         # NumPy takes the root if the one exponent is a half, which shows at -inf and at -0.0.
-        exponent = element(emitter, operands[1])
+        exponent = decayed(emitter, operands[1])
         if is_static(exponent) and exponent == 0.5:
             name, operands, inputs = "sqrt", operands[:1], inputs[:1]
         elif isinstance(exponent, Scalar) and exponent.dtype.kind == inputs[0].kind == "f":
