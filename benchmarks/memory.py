@@ -16,7 +16,7 @@ def held() -> int | None:
     with suppress(OSError, AttributeError):
         gc.collect()
         if runtime := sys.modules.get("dataflow.codegen.runtime.cpu.entry"):
-            runtime.empty_reserve()
+            runtime.empty_block_cache()
         ctypes.CDLL(None).malloc_trim(0)
         return _status("RssAnon")
     return None

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 import scipy.special  # noqa: F401  (its functions register once it is imported)
 
+import dataflow.frontend.build_graph  # noqa: F401  (it imports every module that registers functions)
 from dataflow.frontend.numpy.primitives.attributes import method_named
 from dataflow.frontend.registry import IMPLEMENTATIONS, PRIMITIVES, register_imported
 

@@ -15,7 +15,7 @@ enum { DF_NOTHING = -1, DF_ONE_VALUE = -2, DF_TUPLE = -3 };
 
 /* Memory that outlasts a call. Both functions give 0 if they cannot serve. */
 struct df_block;
-typedef struct { struct df_block *(*take)(df_i64 bytes); int (*keep)(struct df_block *); } df_reserve;
+typedef struct { struct df_block *(*take)(df_i64 bytes); int (*keep)(struct df_block *); } df_block_cache;
 
 typedef struct df_call df_call;
 typedef void df_task(df_call *call, const void *captured, df_i64 begin, df_i64 end);
@@ -26,11 +26,11 @@ struct df_call {
     int (*host)(df_call *call);
     df_gufunc *const *matmul; /* by `type` */
     int threads;
-    const df_reserve *reserve;
+    const df_block_cache *block_cache;
     df_value *values; /* room for what is returned, or passed to the host */
-    const volatile int *due; /* while that is not 0, a poll calls `attend`. It may be null too */
-    void (*attend)(df_call *call); /* on any of the call's threads. To stop them, it sets `failure` */
-    int is_interrupted; /* `attend` sets it to have the program end at its next safepoint */
+    const volatile int *due; /* while that is not 0, a poll calls `on_poll`. It may be null too */
+    void (*on_poll)(df_call *call); /* on any of the call's threads. To stop them, it sets `failure` */
+    int is_interrupted; /* `on_poll` sets it to have the program end at its next safepoint */
     /* From the program. */
     int needs_safepoint; /* stopped anywhere else, it may leave the arguments half-written */
     int form, count; /* which result or callback the values are for, and how many there are */
@@ -38,17 +38,17 @@ struct df_call {
     df_i64 shown[6];
 };
 
-static __attribute__((noinline, cold, unused)) int df_attend(df_call *call) {
-    if (call->attend) call->attend(call);
+static __attribute__((noinline, cold, unused)) int df_on_poll(df_call *call) {
+    if (call->on_poll) call->on_poll(call);
     return __atomic_load_n(&call->failure, __ATOMIC_RELAXED);
 }
-#define DF_POLL if (__builtin_expect(*call->due, 0) && df_attend(call)) return
+#define DF_POLL if (__builtin_expect(*call->due, 0) && df_on_poll(call)) return
 
 /* Heap memory is counted, and follows this header. The owner of argument k is the odd 2k + 1. */
 typedef struct df_block {
     df_i64 references, capacity;
     struct df_pool *pool;
-    const df_reserve *reserve;
+    const df_block_cache *cache;
     void *memory;
     struct df_device_copy *device_copy; /* on a device, in a program that is exported for one */
 } df_block;
@@ -61,5 +61,5 @@ void free(void *);
 #define DF_FREE_DEVICE_COPY(block) (void)0
 #endif
 static inline void df_free(df_block *block) {
-    if (block && !(block->reserve && block->reserve->keep(block))) DF_FREE_DEVICE_COPY(block), free(block->memory);
+    if (block && !(block->cache && block->cache->keep(block))) DF_FREE_DEVICE_COPY(block), free(block->memory);
 }

@@ -29,7 +29,7 @@ from dataflow.ir.term import Expr
 
 # Forms of result that the entry point builds without calling Python.
 NOTHING, ONE_VALUE, TUPLE = -1, -2, -3
-HEADERS = ("call.h", "memory.h", "services.h")
+HEADERS = ("call.h", "services.h", "support.h")
 _UNROLLED = 8
 # What `Speller.name` gives, perhaps before a suffix of the printer's.
 _VARIABLE = re.compile(r"\b(?!df_)[a-z][a-z0-9_]*_\d*(?=\b|(?:owner|slot)\b)")
@@ -58,12 +58,18 @@ class Function(NamedTuple):
 
 
 class CFile(NamedTuple):
-    prelude: str  # the declarations that every function needs
+    declarations: str  # that every function needs, after the headers
     functions: tuple[Function, ...]
 
     @property
     def text(self) -> str:
-        return "\n\n".join([self.prelude, *(function.text for function in self.functions)]) + "\n"
+        """The whole program, as one translation unit."""
+        return self.unit(self.functions, HEADERS)
+
+    def unit(self, functions: Iterable[Function], headers: Iterable[str] = HEADERS[:-1]) -> str:
+        """A translation unit with some functions. By default it lacks what support.h defines."""
+        parts = [*map(header, headers), self.declarations, *(x.text for x in functions)]
+        return "\n\n".join(parts) + "\n"
 
 
 def c_file(sdfg: SDFG) -> CFile:
@@ -71,8 +77,8 @@ def c_file(sdfg: SDFG) -> CFile:
     printer.program()
     printer.entry()
     main = Function("\n".join(printer.lines), printer.is_demanding(sdfg.body))
-    prelude = [*map(header, HEADERS), *printer.definitions(), *printer.declarations]
-    return CFile("\n".join(prelude), (main, *printer.functions))
+    declarations = [*printer.definitions(), *printer.declarations]
+    return CFile("\n".join(declarations), (main, *printer.functions))
 
 
 class CPrinter(Printer):
@@ -159,7 +165,7 @@ class CPrinter(Printer):
         if any(
             isinstance(x, n.Allocate) and x.container.storage is self.memory for x in n.walk(region)
         ):
-            self.line("DF_AT_EXIT(df_drain) df_pool pool = {.reserve = call->reserve};")
+            self.line("DF_AT_EXIT(df_drain) df_pool pool = {.cache = call->block_cache};")
 
     def failure(self, report: str) -> str:
         return f"return df_fail(call, {report});"

@@ -1,26 +1,36 @@
-/* Failure, threads and matrix products: the caller's where it has them, else plain C. */
-static __attribute__((noinline, cold, unused)) void df_fail(
-    df_call *call, int failure, df_i64 a, df_i64 b, df_i64 c, df_i64 d, df_i64 e, df_i64 f) {
-    int none = 0;
-    df_i64 shown[] = {a, b, c, d, e, f};
-    if (__atomic_compare_exchange_n(&call->failure, &none, failure, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
-        __builtin_memcpy(call->shown, shown, sizeof shown);
-}
+/* What generated code calls. support.h defines the functions that are only declared here. */
+#ifdef DF_PARTS /* the program is built as several translation units */
+#define DF_INTERNAL __attribute__((noinline, visibility("hidden")))
+#else
+#define DF_INTERNAL static __attribute__((noinline, unused))
+#endif
+
+/* Freed blocks wait in their function's pool, so that a loop touches no fresh pages. */
+#ifndef DF_SPARES
+#define DF_SPARES 8
+#endif
+typedef struct df_pool { const df_block_cache *cache; df_block *spare[DF_SPARES]; unsigned oldest, made; } df_pool;
+typedef struct { void *owner, *data; } df_handle;
+#define DF_AT_EXIT(function) __attribute__((cleanup(function)))
+
+DF_INTERNAL __attribute__((malloc, assume_aligned(64))) void *df_allocate(df_pool *pool, double size);
+DF_INTERNAL void df_drain(df_pool *pool);
+DF_INTERNAL void *df_retain(void *owner);
+DF_INTERNAL void df_release(void **owner);
+DF_INTERNAL void df_bind(df_handle *handle, void *owner, const void *data);
+DF_INTERNAL void *df_hand_over(void *owner);
+static inline void df_unbind(df_handle *handle) { df_release(&handle->owner); }
+
+/* A size as a failure shows it: -1 if it does not fit. */
+static inline df_i64 df_bytes(double size) { return size < 0x1p63 ? (df_i64)size : -1; }
+DF_INTERNAL __attribute__((cold)) void df_fail(
+    df_call *call, int failure, df_i64 a, df_i64 b, df_i64 c, df_i64 d, df_i64 e, df_i64 f);
+DF_INTERNAL void df_parallel(df_call *call, df_task *task, const void *captured, df_i64 count, int pays);
 
 /* Where a stretch of a loop ends, if it covers at most `span`. */
 static inline df_i64 df_stretch(df_i64 from, df_i64 stop, df_i64 span) {
     const unsigned long long left = (unsigned long long)stop - from;
     return (span > 0 ? left > (unsigned long long)span : left < (unsigned long long)span) ? from + span : stop;
-}
-
-static inline void df_parallel(df_call *call, df_task *task, const void *captured, df_i64 count, int pays) {
-    if (count <= 0) return;
-    if (!pays || count == 1) return task(call, captured, 0, count);
-    if (call->parallel_for) return call->parallel_for(call, task, captured, count);
-    df_i64 length = (count + 255) / 256;
-#pragma omp parallel for
-    for (df_i64 begin = 0; begin < count; begin += length)
-        task(call, captured, begin, count - begin < length ? count : begin + length);
 }
 
 /* Extents are 1, rows, depth, columns. Strides, in bytes, are three zeros and two for each matrix. */
@@ -41,10 +51,3 @@ static inline void df_parallel(df_call *call, df_task *task, const void *capture
                     *(T *)(m[2] + i * s[7] + (first + j) * s[8]) = sums[j];                        \
             }                                                                                      \
     }
-
-/* A program may be built as several translation units. */
-#ifdef DF_PARTS
-#define DF_INTERNAL __attribute__((noinline, visibility("hidden")))
-#else
-#define DF_INTERNAL static __attribute__((noinline))
-#endif

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from dataflow.cache import disk
 from dataflow.codegen.toolchain import compilers
 from dataflow.errors import CompileError
-from dataflow.support.concurrency import delaying_forks
+from dataflow.support.concurrency import collect_if_paused, delaying_forks
 
 _ROOM = 2**24  # bytes, for the files of a build
 
@@ -34,25 +34,39 @@ def library(source: str, flags: Sequence[str]) -> bytes:
     return linked([Unit(source, flags)], flags)
 
 
-def linked(units: Sequence[Unit], flags: Sequence[str]) -> bytes:
-    """Compile some units side by side and link them with these flags, unless that is cached."""
-    key = repr([units, flags, compilers.identity()]).encode()
-    return disk.entry(".so", key, partial(_build, compilers.compiler(), units, flags))
+def linked(units: Sequence[Unit], flags: Sequence[str], objects: Sequence[bytes] = ()) -> bytes:
+    """Compile some units side by side, and link them and `objects`, unless that is cached."""
+    key = repr([units, flags, objects, compilers.identity()]).encode()
+    return disk.entry(".so", key, partial(_build, units, flags, objects))
 
 
-def _build(command: list[str], units: Sequence[Unit], link_flags: Sequence[str]) -> bytes:
-    folder = _scratch()
-    files = [folder / f"program{k or ''}.c" for k in range(len(units))]
-    output, flags = folder / "program.so", [*(unit.flags for unit in units), link_flags]
+def object_code(unit: Unit) -> bytes:
+    """Compile one unit for `linked`, or take it from the cache."""
+    key = repr([unit, compilers.identity()]).encode()
+    return disk.entry(".o", key, partial(_build, [unit]))
+
+
+def _build(
+    units: Sequence[Unit], link_flags: Sequence[str] | None = None, objects: Sequence[bytes] = ()
+) -> bytes:
+    """Return a shared library, or without `link_flags` the object code of the one unit."""
+    command, folder = compilers.compiler(), _scratch()
+    compiler = [*command, "-std=gnu11", "-fPIC", "-w", "-pipe"]
+    paths = [folder / f"program{k or ''}.o" for k in range(len(units) + len(objects))]
+    output = paths[0] if link_flags is None else folder / "program.so"
     try:
-        for file, unit in zip(files, units, strict=True):
-            file.write_text(unit.source, "utf-8", "backslashreplace")
-        while (log := _compile(command, files, flags, output)) is not None:
-            accepted = [compilers.without_rejected(each, log) for each in flags]
-            if accepted == list(map(list, flags)):
-                break
-            flags = list(accepted)
-        else:
+        jobs = []
+        for path, unit in zip(paths, units, strict=False):
+            (source := path.with_suffix(".c")).write_text(unit.source, "utf-8", "backslashreplace")
+            jobs.append([*compiler, "-c", str(source), "-o", str(path), *unit.flags])
+        for path, code in zip(paths[len(units) :], objects, strict=True):
+            path.write_bytes(code)
+        log = _failure_without_rejected_flags(jobs, folder)
+        if log is None and link_flags is not None:
+            lookup = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
+            job = [*compiler, "-shared", *lookup, "-o", str(output), *map(str, paths), *link_flags]
+            log = _failure_without_rejected_flags([job], folder)
+        if log is None:
             return output.read_bytes()
     except OSError as error:
         log = str(error)
@@ -63,23 +77,16 @@ def _build(command: list[str], units: Sequence[Unit], link_flags: Sequence[str])
     raise CompileError(f"{shlex.join(command)} failed:\n{log[:4000]}", advice=advice)
 
 
-def _compile(
-    command: list[str], files: list[Path], flags: list[Sequence[str]], output: Path
-) -> str | None:
-    """Run the compiler, and give its log if it fails. The last of `flags` are for linking."""
-    variables = compilers.environment(output.parent)
-    compiler = [*command, "-std=gnu11", "-fPIC", "-w", "-pipe"]
-    lookup = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
-    linker = [*compiler, "-shared", *lookup, "-o", str(output)]
-    if len(files) == 1:
-        return _failure([[*linker, *files, *flags[0]]], variables)
-    objects = [file.with_suffix(".o") for file in files]
-    jobs = zip(files, objects, flags, strict=False)
-    log = _failure([[*compiler, "-c", c, "-o", o, *own] for c, o, own in jobs], variables)
-    return _failure([[*linker, *objects, *flags[-1]]], variables) if log is None else log
+def _failure_without_rejected_flags(commands: list[list[str]], folder: Path) -> str | None:
+    """Run commands, and again without any dispensable flag that the compiler turns down."""
+    while (log := _failure(commands, compilers.environment(folder))) is not None:
+        if (accepted := [compilers.without_rejected(each, log) for each in commands]) == commands:
+            break
+        commands = accepted
+    return log
 
 
-def _failure(commands: Sequence[Sequence[str | Path]], variables: Mapping[str, str]) -> str | None:
+def _failure(commands: Sequence[Sequence[str]], variables: Mapping[str, str]) -> str | None:
     """Run them side by side, and give the log of the first that fails. None outlives the call.
 
     Each has its own process group, so that Ctrl-C ends it only if Python's handler raises.
@@ -107,6 +114,7 @@ def _failure(commands: Sequence[Sequence[str | Path]], variables: Mapping[str, s
                 )
                 jobs.append(running.enter_context(job))
                 running.callback(stop, job)
+        collect_if_paused()  # this process would only wait
         for job in jobs:
             log = job.communicate()[0]
             if job.returncode:

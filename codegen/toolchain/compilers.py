@@ -29,7 +29,7 @@ _QUICK_GCC = (
     *("--param=vect-epilogues-nomask=0", "-fira-region=one"),
     *("-fno-schedule-insns2", "-fno-gcse", "-fno-thread-jumps"),
 )
-# Flags that only make the code or its build faster, by the word with which a compiler turns them down.
+# Flags that only make the code or its build faster, by the word with which a compiler rejects them.
 _DISPENSABLE = {
     "openmp-simd": ("-fopenmp-simd",),
     "native": ("-march=native", "-mcpu=native"),

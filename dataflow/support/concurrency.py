@@ -112,6 +112,12 @@ def resume_collector(*ended: object) -> None:
         _pauses.difference_update(ended)
 
 
+def collect_if_paused() -> None:
+    """Do now the collection that would otherwise start as soon as the collector is resumed."""
+    if _pauses:
+        gc.collect(0)
+
+
 def _before_fork() -> None:
     _fork_lock.acquire()
     _delay_ended.wait_for(lambda: set(_delaying) <= {threading.get_ident()}, _FORK_TIMEOUT)

@@ -196,7 +196,7 @@ def test_other_circumstances_go_to_the_frontend(change, monkeypatch, traced):
 
 def test_the_own_version_covers_every_source():
     seen = set(map(os.path.basename, disk._own_sources()))
-    assert seen >= {"jit.py", "sorting.py", "bounds.py", "optimize.py", "printer.py", "memory.h"}
+    assert seen >= {"jit.py", "sorting.py", "bounds.py", "optimize.py", "printer.py", "support.h"}
 
 
 def test_an_edited_helper_is_noticed_in_a_new_process(tmp_path):

@@ -136,7 +136,7 @@ int main(void) {
         printf("%d ", call.failure > 0);
         if (call.failure) continue;
         for (int i = 0; i < values->shape[0]; i++) printf("%.17g ", ((double *)values->data)[i]);
-        df_drop(values->owner);
+        df_release(&values->owner);
     }
 }
 """

@@ -58,7 +58,7 @@ def mixed_calls():
         yield picked, (a, 99), {}
         yield noisy, (k,), {}
     yield waves, (sample((200, 100)),), {}
-    yield picked, (sample(2**17), 5), {}  # large enough for the reserve
+    yield picked, (sample(2**17), 5), {}  # large enough for the block cache
 
 
 def is_close(got, want):

@@ -8,8 +8,10 @@
 #include <string.h>
 
 #include "call.h"
-#include "memory.h"
 #include "services.h"
+#include "support.h"
+
+#define DF_RUNTIME static __attribute__((noinline, unused))
 
 /* Conditions are joined by & and | on purpose: a loop without branches can be vectorised. */
 #ifdef __has_warning

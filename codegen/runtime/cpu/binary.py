@@ -10,6 +10,7 @@ from dataflow.codegen.c.exact_arithmetic import exact_arithmetic
 from dataflow.codegen.c.printer import checks_of
 from dataflow.codegen.cpu.program import CFile, Function, c_file, host_calls
 from dataflow.codegen.runtime.cpu import entry
+from dataflow.codegen.runtime.cpu.support import flags_of_parts, support_object
 from dataflow.codegen.toolchain import build, compilers
 from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
@@ -21,9 +22,10 @@ _LEAST_COST = 4000  # for less, another compiler process does not pay
 def binary(sdfg: SDFG) -> entry.Binary:
     """Generate C for a scheduled graph, and compile it to a shared library."""
     file = c_file(sdfg)
+    support = support_object()
     with exact_arithmetic(sdfg):
         units = [_unit(file, functions) for functions in _partition(file.functions)]
-        code = build.linked(units, [*compilers.program_flags(), *config.cpu_flags])
+        code = build.linked(units, flags_of_parts(), [support])
     handed_over = [len(x.parts) for x in sdfg.walk() if isinstance(x, n.Return | n.HostCall)]
     callbacks = tuple(call.function for call in host_calls(sdfg))
     checks = pickle.dumps(checks_of(sdfg))
@@ -33,14 +35,7 @@ def binary(sdfg: SDFG) -> entry.Binary:
 def _unit(file: CFile, functions: Sequence[Function]) -> build.Unit:
     is_demanding = any(function.is_demanding for function in functions)
     level = [] if is_demanding else compilers.quick_flags()
-    is_part = len(functions) < len(file.functions)
-    flags = [
-        *compilers.program_flags(),
-        *level,
-        *config.cpu_flags,
-        *(["-DDF_PARTS"] if is_part else []),
-    ]
-    return build.Unit(CFile(file.prelude, tuple(functions)).text, flags)
+    return build.Unit(file.unit(functions), flags_of_parts(*level))
 
 
 def _partition(functions: Sequence[Function]) -> list[list[Function]]:

@@ -42,7 +42,7 @@ static int keep_block(df_block *block) {
     return 1;
 }
 
-static const df_reserve reserve = {take_block, keep_block};
+static const df_block_cache block_cache = {take_block, keep_block};
 
 /* A request that no block can meet evicts them all. */
-void df_empty_reserve(void) { take_block(2 * (df_i64)MOST_KEPT); }
+void df_empty_block_cache(void) { take_block(2 * (df_i64)MOST_KEPT); }

@@ -227,8 +227,8 @@ static Object *outcome(Call *call) {
 }
 
 static Object *execute(Program *program, Object *const *given, const df_i64 *slots, df_value *values) {
-    Call call = {{parallel_for, call_host, matmul, program->threads, &reserve, values, .form = DF_NOTHING}, program, given};
-    if (is_main_thread()) call.call.due = &ticks, call.call.attend = poll_signals;
+    Call call = {{parallel_for, call_host, matmul, program->threads, &block_cache, values, .form = DF_NOTHING}, program, given};
+    if (is_main_thread()) call.call.due = &ticks, call.call.on_poll = poll_signals;
     call.thread = PyEval_SaveThread();
     program->enter(&call.call, slots);
     PyEval_RestoreThread(call.thread);

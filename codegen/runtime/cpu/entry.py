@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from dataflow.calling import float_errors, write_back
+from dataflow.codegen.runtime.cpu.support import support_object
 from dataflow.codegen.toolchain import build
 from dataflow.errors import HALF_WRITTEN, CompileError
 from dataflow.ir.pytree import Leaf, Static, Structure
@@ -88,19 +89,20 @@ def _check_abi(library: ctypes.PyDLL) -> None:
         raise CompileError(cause, advice="Use CPython with NumPy 2, or upgrade dataflow.")
 
 
-def empty_reserve() -> None:
+def empty_block_cache() -> None:
     """Free the memory in the runtime's cache of blocks."""
     for library in _started:
-        library.df_empty_reserve()
+        library.df_empty_block_cache()
 
 
 @contextmanager
 def runtime_built_meanwhile() -> Iterator[None]:
-    """An empty cache lacks it, and another core can build it while the frontend runs."""
+    """Build what all programs share on another core, since an empty cache lacks it."""
 
     def attempt() -> None:
         with suppress(Exception):  # the caller meets it again, when it needs the runtime
             _runtime()
+            support_object()
 
     if _started:
         yield

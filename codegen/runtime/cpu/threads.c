@@ -93,7 +93,7 @@ static void parallel_for(df_call *call, df_task *task, const void *captured, df_
     for (int spins = 0; pool.inside;) {
         if (spins < SPINS) spins++, relax();
         else sched_yield();
-        if (*call->due) df_attend(call); /* only this thread can stop the others */
+        if (*call->due) df_on_poll(call); /* only this thread can stop the others */
     }
     pool.busy = 0;
 }

@@ -1,14 +1,7 @@
-/* Freed blocks wait in their function's pool, so that a loop touches no fresh pages. */
+/* Memory, failure and threads. They are the same for all programs, so they can be compiled once. */
 int posix_memalign(void **, __SIZE_TYPE__, __SIZE_TYPE__);
 int madvise(void *, __SIZE_TYPE__, int);
-#ifndef DF_SPARES
-#define DF_SPARES 8
-#endif
 enum { DF_HUGE_PAGE = 1 << 21 };
-typedef struct df_pool { const df_reserve *reserve; df_block *spare[DF_SPARES]; unsigned oldest, made; } df_pool;
-typedef struct { void *owner, *data; } df_handle;
-#define DF_AT_EXIT(function) __attribute__((cleanup(function)))
-#define DF_RUNTIME static __attribute__((noinline, unused))
 
 /* AddressSanitizer is told which bytes of a block are in use, else a pool would hide errors. */
 #ifdef __SANITIZE_ADDRESS__
@@ -22,7 +15,7 @@ static inline void df_in_use(df_block *block, df_i64 bytes) {
 #define df_in_use(block, bytes) (void)0
 #endif
 
-DF_RUNTIME __attribute__((malloc, assume_aligned(64))) void *df_allocate(df_pool *pool, double size) {
+DF_INTERNAL void *df_allocate(df_pool *pool, double size) {
     if (size > 0x1p47) return 0;
     df_i64 bytes = size > 0 ? (df_i64)size : 0;
     df_block *block = 0;
@@ -31,7 +24,7 @@ DF_RUNTIME __attribute__((malloc, assume_aligned(64))) void *df_allocate(df_pool
         if (spare && bytes <= spare->capacity && spare->capacity <= 2 * bytes + 4096)
             block = spare, pool->spare[k] = 0;
     }
-    if (!block && pool->reserve) block = pool->reserve->take(bytes);
+    if (!block && pool->cache) block = pool->cache->take(bytes);
     if (!block) {
         /* A large block is whole huge pages, each one fault. Its data starts at some distance into
            them, so that equal positions in several arrays do not compete for one place in a cache. */
@@ -46,22 +39,20 @@ DF_RUNTIME __attribute__((malloc, assume_aligned(64))) void *df_allocate(df_pool
         block = (df_block *)((char *)memory + skip);
         block->capacity = bytes, block->memory = memory, block->device_copy = 0;
     }
-    block->references = 1, block->pool = pool, block->reserve = pool->reserve;
+    block->references = 1, block->pool = pool, block->cache = pool->cache;
     df_in_use(block, bytes);
     return (char *)block + DF_HEADER;
 }
 
-/* A size as a failure shows it: -1 if it does not fit. */
-static inline df_i64 df_bytes(double size) { return size < 0x1p63 ? (df_i64)size : -1; }
-
-static inline void *df_retain(void *owner) {
+DF_INTERNAL void *df_retain(void *owner) {
     df_block *block = df_block_of(owner);
     if (block) __atomic_add_fetch(&block->references, 1, __ATOMIC_RELAXED);
     return owner;
 }
 
-DF_RUNTIME void df_drop(void *owner) {
-    df_block *block = df_block_of(owner);
+DF_INTERNAL void df_release(void **owner) {
+    df_block *block = df_block_of(*owner);
+    *owner = 0;
     if (!block || __atomic_sub_fetch(&block->references, 1, __ATOMIC_ACQ_REL)) return;
     df_pool *pool = block->pool;
     if (!pool) return df_free(block);
@@ -72,19 +63,36 @@ DF_RUNTIME void df_drop(void *owner) {
     pool->spare[k] = block;
 }
 
-DF_RUNTIME void df_drain(df_pool *pool) {
+DF_INTERNAL void df_drain(df_pool *pool) {
     for (int k = 0; k < DF_SPARES; k++) df_free(pool->spare[k]);
 }
 
-static inline void df_release(void **owner) { if (*owner) df_drop(*owner); *owner = 0; }
-static inline void df_unbind(df_handle *handle) { df_release(&handle->owner); }
-static inline void df_bind(df_handle *handle, void *owner, const void *data) {
+DF_INTERNAL void df_bind(df_handle *handle, void *owner, const void *data) {
     df_retain(owner), df_unbind(handle);
     handle->owner = owner, handle->data = (void *)data;
 }
 
 /* The caller gets a reference, which may outlive every pool. */
-static inline void *df_hand_over(void *owner) {
+DF_INTERNAL void *df_hand_over(void *owner) {
     if (df_block_of(owner)) df_block_of(owner)->pool = 0;
     return df_retain(owner);
+}
+
+DF_INTERNAL void df_fail(
+    df_call *call, int failure, df_i64 a, df_i64 b, df_i64 c, df_i64 d, df_i64 e, df_i64 f) {
+    int none = 0;
+    df_i64 shown[] = {a, b, c, d, e, f};
+    if (__atomic_compare_exchange_n(&call->failure, &none, failure, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        __builtin_memcpy(call->shown, shown, sizeof shown);
+}
+
+/* On the caller's threads if it has any, else with OpenMP if that is on. */
+DF_INTERNAL void df_parallel(df_call *call, df_task *task, const void *captured, df_i64 count, int pays) {
+    if (count <= 0) return;
+    if (!pays || count == 1) return task(call, captured, 0, count);
+    if (call->parallel_for) return call->parallel_for(call, task, captured, count);
+    df_i64 length = (count + 255) / 256;
+#pragma omp parallel for
+    for (df_i64 begin = 0; begin < count; begin += length)
+        task(call, captured, begin, count - begin < length ? count : begin + length);
 }
