@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
     from dataflow.ir.states import State
 
-K, T = TypeVar("K"), TypeVar("T")
+K = TypeVar("K")
+T = TypeVar("T")
 
 
 class Place(NamedTuple):
