@@ -1,5 +1,6 @@
-"""The examples in the documentation run, and the generated page is current."""
+"""The documentation's examples run, what it names exists, and its generated pages are current."""
 
+import json
 import os
 import re
 import subprocess
@@ -12,9 +13,15 @@ from docs import generate
 from docs.functions import functions_of, resolved
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+FOLDERS = ("benchmarks", "codegen", "dataflow", "docs", "notebooks", "tests", "transformations")
+# The reader's own files, and those that an export, a dump or a make target writes.
+ELSEWHERE = {"heat.py", "simulation.py", "program.h", "program.c", "main.c", "build/"}
+ELSEWHERE |= {"CMakeLists.txt", "PROGRAM/0001-PASS.txt", "PROGRAM/0002-source.c"}
 EXAMPLES = {
     page.name: blocks
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in PAGES
     if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
 }
 
@@ -25,6 +32,56 @@ def test_examples_run(page, tmp_path):
     (script := tmp_path / "example.py").write_text("\n".join(EXAMPLES[page]))
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     subprocess.run([sys.executable, script], cwd=tmp_path, env=environment, check=True, timeout=300)
+
+
+def prose(page):
+    """Return the text of a page, or the Markdown of a notebook."""
+    if page.suffix == ".md":
+        return page.read_text()
+    cells = json.loads(page.read_text())["cells"]
+    return "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "markdown")
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+each_page = pytest.mark.parametrize("page", PAGES + NOTEBOOKS, ids=lambda page: page.name)
+
+
+@each_page
+def test_paths_exist(page):
+    """A path may leave out leading folders, as in a table of one package's files."""
+    paths = set(re.findall(r"`(\w[\w.*/-]*(?:\.py|\.h|\.c|\.txt|/))`", prose(page))) - ELSEWHERE
+    tree = [path for folder in FOLDERS for path in (ROOT / folder, *(ROOT / folder).rglob("*"))]
+    known = [path.relative_to(ROOT) for path in tree if "__pycache__" not in path.parts]
+    assert not [path for path in paths if not any(each.match(path) for each in known)]
+
+
+@each_page
+def test_modules_exist(page):
+    pattern = r"(?:-m |`)((?:benchmarks|dataflow|docs|tests)(?:\.[a-z_]\w*)+)"
+    paths = (ROOT.joinpath(*name.split(".")) for name in re.findall(pattern, prose(page)))
+    assert not [path for path in paths if not (path.is_dir() or path.with_suffix(".py").is_file())]
+
+
+@each_page
+def test_names_are_defined_where_the_page_says(page):
+    """It checks each phrase such as "`first` and `second` in `folder/file.py`"."""
+    phrases = re.findall(r"((?:`\w+`(?:,|\sand)?\s)+)in\s+`([\w/]+\.py)`", prose(page))
+    for names, path in phrases:
+        source = (ROOT / path).read_text()
+        for name in re.findall(r"`(\w+)`", names):
+            assert re.search(rf"(def|class|import .*) {name}\b|^{name}\b", source, re.M), name
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
 def test_the_list_of_transformations_is_current():
