@@ -15,7 +15,7 @@ from types import MappingProxyType
 from typing import Any, Generic, TypeVar
 
 from dataflow.errors import FormatError, too_deep
-from dataflow.support import concurrency, machine
+from dataflow.support import concurrency, machine, progress
 
 T = TypeVar("T")
 
@@ -214,7 +214,7 @@ def compiling(settings: Mapping[str, Any]) -> Iterator[None]:
     pause = object()
     try:
         concurrency.pause_collector(pause)
-        with config.override(**settings):
+        with config.override(**settings), progress.reporting():
             yield
     except RecursionError as error:
         if hasattr(error, "__notes__"):  # the line of a program that a tool has run

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from dataflow.cache import disk
 from dataflow.codegen.toolchain import compilers
 from dataflow.errors import CompileError
+from dataflow.support import progress
 from dataflow.support.concurrency import collect_if_paused, delaying_forks
 
 _ROOM = 2**24  # bytes, for the files of a build
@@ -93,12 +94,18 @@ def _failure(commands: Sequence[Sequence[str]], variables: Mapping[str, str]) ->
     """
     with delaying_forks():
         import signal  # a cached program starts without these two
-        from subprocess import DEVNULL, PIPE, STDOUT, Popen
+        from subprocess import DEVNULL, PIPE, STDOUT, Popen, TimeoutExpired
 
     def stop(job: Popen[bytes]) -> None:
         if job.poll() is None:
             with suppress(ProcessLookupError):
                 os.killpg(job.pid, signal.SIGTERM)
+
+    def log_of(job: Popen[bytes]) -> bytes:
+        while True:
+            progress.report("in the C compiler")
+            with suppress(TimeoutExpired):
+                return job.communicate(timeout=1)[0]
 
     with ExitStack() as running:
         jobs = []
@@ -116,7 +123,7 @@ def _failure(commands: Sequence[Sequence[str]], variables: Mapping[str, str]) ->
                 running.callback(stop, job)
         collect_if_paused()  # this process would only wait
         for job in jobs:
-            log = job.communicate()[0]
+            log = log_of(job)
             if job.returncode:
                 return log.decode(errors="replace")
     return None

@@ -9,7 +9,7 @@ from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 
 Pairs = frozenset[frozenset[str]]
-_FLOW = frozenset([n.Allocate, n.Bind, n.Attach, n.Exit])
+_FLOW = frozenset([n.Bind, n.Attach, n.Exit])
 _NOTHING = ""  # what a new handle refers to
 
 
@@ -31,44 +31,58 @@ def may_be_unbound(sdfg: SDFG, name: str) -> bool:
 
 def _sharing(sdfg: SDFG) -> dict[str, set[str]]:
     """Compute the may-alias pairs by forward data-flow analysis."""
-    found: dict[str, set[str]] = defaultdict(set)
-    at_exit: dict[str, Pairs] = defaultdict(frozenset)
+    analysis = _HandleFlow(sdfg)
+    if sdfg.contains(n.Attach):
+        analysis.follow(sdfg.body, frozenset())
+    return dict(analysis.found)
 
-    def forget(pairs: Pairs, names: frozenset[str]) -> Pairs:
-        return frozenset(pair for pair in pairs if pair.isdisjoint(names))
 
-    def share(pairs: Pairs, new: str, old: str) -> Pairs:
-        others = {name for pair in pairs if old in pair for name in pair} | {old}
-        return forget(pairs, frozenset([new])) | {frozenset([new, o]) for o in others - {new}}
+class _HandleFlow:
+    """The transfer functions. The state is the set of pairs of names that may share memory."""
 
-    def follow(region: n.Region, pairs: Pairs) -> Pairs:
-        for node in (node for node in region if not _FLOW.isdisjoint(node.kinds)):
-            match node:
-                case n.Allocate(container) if container.storage is Storage.HANDLE:
-                    pairs |= {frozenset([container.name, _NOTHING])}
-                case n.Bind(handle, target):
-                    pairs = share(pairs, handle.container, sdfg.resolve(target).container)
-                case n.Attach(container, handle):
-                    pairs = share(pairs, container.name, handle.container)
-                    for first, second in (pair for pair in pairs if container.name in pair):
-                        found[first].add(second)
-                        found[second].add(first)
-                case n.Exit(label):
-                    at_exit[label] |= pairs
-                case n.Nested(label, body):
-                    pairs = follow(body, pairs) | at_exit.pop(label, frozenset())
-                case n.Branch(_, then, otherwise):
-                    pairs = follow(then, pairs) | follow(otherwise, pairs)
-                case n.Scope() | n.While():
-                    while not (new := forget(follow(node.body, pairs), node.inner_names)) <= pairs:
-                        pairs |= new
-            if node.regions:
-                pairs = forget(pairs, node.inner_names)
+    def __init__(self, sdfg: SDFG) -> None:
+        self.sdfg = sdfg
+        self.found: dict[str, set[str]] = defaultdict(set)
+        self.at_exit: dict[str, Pairs] = defaultdict(frozenset)
+
+    def follow(self, region: n.Region, pairs: Pairs) -> Pairs:
+        for node in region:
+            if isinstance(node, n.Allocate) and node.container.storage is Storage.HANDLE:
+                pairs |= {frozenset([node.container.name, _NOTHING])}
+            elif not _FLOW.isdisjoint(node.kinds):
+                pairs = self.after(node, pairs)
+                pairs = _without(pairs, node.inner_names) if node.regions else pairs
         return pairs
 
-    if sdfg.contains(n.Attach):
-        follow(sdfg.body, frozenset())
-    return dict(found)
+    def after(self, node: n.Node, pairs: Pairs) -> Pairs:
+        match node:
+            case n.Bind(handle, target):
+                pairs = _assigned(pairs, handle.container, self.sdfg.base_of(target.container))
+            case n.Attach(container, handle):
+                pairs = _assigned(pairs, container.name, handle.container)
+                for first, second in (pair for pair in pairs if container.name in pair):
+                    self.found[first].add(second)
+                    self.found[second].add(first)
+            case n.Exit(label):
+                self.at_exit[label] |= pairs
+            case n.Nested(label, body):
+                pairs = self.follow(body, pairs) | self.at_exit.pop(label, frozenset())
+            case n.Branch(_, then, otherwise):
+                pairs = self.follow(then, pairs) | self.follow(otherwise, pairs)
+            case n.Scope(_, body) | n.While(body):
+                while not (new := _without(self.follow(body, pairs), node.inner_names)) <= pairs:
+                    pairs |= new
+        return pairs
+
+
+def _without(pairs: Pairs, names: frozenset[str]) -> Pairs:
+    return frozenset(filter(names.isdisjoint, pairs))
+
+
+def _assigned(pairs: Pairs, new: str, old: str) -> Pairs:
+    """Return the state after `new` is made to refer to the memory of `old`."""
+    others = {name for pair in pairs if old in pair for name in pair} | {old}
+    return _without(pairs, frozenset([new])) | {frozenset([new, x]) for x in others - {new}}
 
 
 def escaping(sdfg: SDFG) -> frozenset[str]:

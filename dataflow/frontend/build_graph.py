@@ -155,7 +155,7 @@ def _build(
             verify(sdfg := predicated(sdfg, emitter.compactions))
             sdfg = explicit_maps.parallelize(sdfg, attempt.trace, emitter.assume.example)
             return BuiltGraph(sdfg, attempt.trace.environment.watches)
-    raise UnsupportedError("The sizes or the lists of this function do not settle on any type.")
+    raise UnsupportedError("The sizes or the lists of this function take a new type in every pass.")
 
 
 class _Pass:

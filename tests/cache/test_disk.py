@@ -96,7 +96,13 @@ def test_processes_race_on_an_empty_cache(start, folder):
     jobs = [start() for _ in range(16 if FULL else 3)]
     for job in list(map(release, jobs)):
         succeeds(job)
-    assert sorted(path.suffix for path in folder.iterdir()) == [".graph", ".so", ".so", ".version"]
+    assert sorted(path.suffix for path in folder.iterdir()) == [
+        ".graph",
+        ".o",
+        ".so",
+        ".so",
+        ".version",
+    ]
     succeeds(start())
 
 

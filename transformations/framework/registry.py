@@ -19,6 +19,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import verify
 from dataflow.settings import config
+from dataflow.support import progress
 from dataflow.transformations.framework.dumps import dump
 
 T = TypeVar("T")
@@ -112,6 +113,7 @@ def hint(name: str, known: Collection[str]) -> str:
 
 def log_and_verify(name: str, before: SDFG, after: SDFG) -> SDFG:
     """Log, dump and verify one step, if the settings ask for that."""
+    progress.report(f"in the pass {_running.get() or name}")
     if after is before:
         return after
     if config.debugprint:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from dataflow.analysis.aliases import escaping, memory_of
 from dataflow.analysis.bounds import Facts, entry_facts, memoized
@@ -119,17 +120,17 @@ def _single_trip(scope: n.Scope) -> dict[str, Index]:
 @memoized
 def _with_folded_terms(facts: Facts, node: n.Node) -> n.Node:
     """Simplify the indices and conditions of a node, but not of the nodes inside it."""
-
-    def fold(term: Term) -> Term:
-        if isinstance(term, Index):
-            return facts.simplified(term)
-        term = term.rebuild(fold)
-        if isinstance(term, Op) and isinstance(term.args[0], Index) and is_index_condition(term):
-            return TRUE if facts.holds(term) else FALSE if facts.holds(negate(term)) else term
-        return term
-
     is_known = isinstance(node, n.Check) and facts.holds(node.condition)
-    return node.but(condition=TRUE) if is_known else node.map_terms(fold)
+    return node.but(condition=TRUE) if is_known else node.map_terms(partial(_folded_term, facts))
+
+
+def _folded_term(facts: Facts, term: Term) -> Term:
+    if isinstance(term, Index):
+        return facts.simplified(term)
+    term = term.rebuild(partial(_folded_term, facts))
+    if isinstance(term, Op) and isinstance(term.args[0], Index) and is_index_condition(term):
+        return TRUE if facts.holds(term) else FALSE if facts.holds(negate(term)) else term
+    return term
 
 
 @transformation

@@ -58,20 +58,13 @@ class _Propagation:
     ) -> list[n.Node]:
         """Rewrite a region, given the available values: `pure` ones, and `loaded` from memory."""
         loaded = dict(loaded)
-
-        def reuse(expr: Expr) -> Expr:
-            if isinstance(expr, Op):
-                expr = expr.rebuild(reuse)
-            held = isinstance(expr, Op | Memlet) and (pure.get(expr) or loaded.get(expr))
-            return self.value_of(held) if held else expr
-
         result, own = [], []
         for node in region:
             if not self.replaced.keys().isdisjoint(node.own_names):
                 node = node.map_terms(lambda term: term.substitute(self.replaced))
             if isinstance(node, n.Scope | n.While):  # a later iteration sees this one's writes
                 loaded = self.surviving(loaded, node)
-            node = node.map_values(reuse)
+            node = node.map_values(partial(self.reused, pure, loaded))
             if isinstance(node, n.Tasklet) and (there := loaded.get(node.output)):
                 if there.value == node.value:
                     continue
@@ -93,6 +86,15 @@ class _Propagation:
         for value in own:
             del pure[value]
         return [node for held in result for node in held.nodes]
+
+    def reused(
+        self, pure: dict[Expr, _Available], loaded: dict[Expr, _Available], expr: Expr
+    ) -> Expr:
+        """Replace each available subexpression by the symbol that holds it."""
+        if isinstance(expr, Op):
+            expr = expr.rebuild(partial(self.reused, pure, loaded))
+        held = isinstance(expr, Op | Memlet) and (pure.get(expr) or loaded.get(expr))
+        return self.value_of(held) if held else expr
 
     def value_of(self, held: _Available) -> Expr:
         """Return the symbol or constant for an available value, and name it if necessary."""

@@ -176,10 +176,10 @@ class Frame(Loops):
         if self.is_users and follows_numpy(function, module):
             run = partial(call_in_numpy_layout, emitter, function, run)
         if module not in _STRUCTURAL:
-            return control.each(emitter, (tuple(args), kwargs), lambda settled: run(ours, *settled))
+            return control.each(emitter, (tuple(args), kwargs), lambda given: run(ours, *given))
         if implementation:
             return self.call(implementation, args, kwargs)
-        return control.each_of(emitter, args, lambda *settled: run(ours, settled, kwargs))
+        return control.each_of(emitter, args, lambda *resolved: run(ours, resolved, kwargs))
 
     def _on_lists(self, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
         """Call a function of NumPy's that is given lists of run-time length."""

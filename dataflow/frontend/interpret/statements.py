@@ -28,6 +28,7 @@ from dataflow.frontend.python.operations import OPERATORS, is_plain
 from dataflow.frontend.sequences.iterables import opened
 from dataflow.frontend.source.liveness import Live, assigned, liveness
 from dataflow.ir.expr import negate
+from dataflow.support import progress
 
 Code = Callable[[], object]
 _ADVICE = {
@@ -64,6 +65,7 @@ class Statements(Expressions):
                 if not self.is_users:
                     self._execute(statement)
                     continue
+                progress.report(f"at line {statement.lineno} of {self.function.name}")
                 targets = assigned([statement]) if _is_simple(statement) else ()
                 self.emitter.hint = min(targets, default="t")
                 with self.trace.environment.reads.statement():
