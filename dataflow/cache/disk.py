@@ -14,6 +14,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,10 +28,9 @@ T = TypeVar("T")
 _PREFIX, _DIGITS = "df-", 40
 _SHARDS = 16  # by the first digit of a name, so that a write scans only one shard
 _TOUCH_INTERVAL = 600  # seconds between updates of an entry's time of last use
-_OWN = Path(__file__).resolve().parents[1]
-_IS_CHECKOUT = _OWN.with_name("setup.cfg").exists()
 # In a checkout two subpackages lie beside the package. Installed, it holds them.
-_HOMES = [_OWN, *(_OWN.with_name(x) for x in ("codegen", "transformations") if _IS_CHECKOUT)]
+_SPECS = map(find_spec, ("dataflow", "dataflow.codegen", "dataflow.transformations"))
+_HOMES = [Path(spec.origin).resolve().parent for spec in _SPECS if spec and spec.origin]
 _warned: set[str] = set()
 
 
@@ -119,7 +119,7 @@ def stamp(path: str) -> tuple[object, ...]:
 
 def _own_version() -> str:
     """Return a hash that changes with any edit to this package."""
-    return _digest(repr(sorted(map(stamp, _own_sources()))).encode())
+    return _digest(repr(sorted(map(stamp, set(_own_sources())))).encode())
 
 
 def _own_sources() -> Iterator[str]:

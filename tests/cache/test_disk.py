@@ -189,7 +189,7 @@ def test_a_folder_that_is_deleted_again_and_again(folder, monkeypatch):
     def after_deleting(function):
         return lambda *x: (shutil.rmtree(folder, ignore_errors=True), function(*x))[1]
 
-    for owner, name in [(build, "_compile"), (build, "load"), (Path, "replace")]:
+    for owner, name in [(build, "_failure"), (build, "load"), (Path, "replace")]:
         monkeypatch.setattr(owner, name, after_deleting(getattr(owner, name)))
     assert df.program(square)(3) == 9
 

@@ -4,7 +4,6 @@ import importlib.util
 import json
 import os
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -125,14 +124,16 @@ def test_an_edited_recipe(tmp_path):
 
 
 def test_a_call_to_python_is_not_taken_for_another_of_its_name():
+    @df.callback
     def sort(a):
         a[::-1].sort()
 
-    graph = df.program(lambda a: a.sort()).graph(sample(5000)).sdfg
-    assert not calls_python(executable.optimized(graph, "cuda"))
-    ((name, call),) = graph.signature.callbacks.items()
-    other = replace(graph.signature, callbacks={name: replace(call, function=sort)})
-    assert calls_python(executable.optimized(replace(graph, signature=other), "cuda"))
+    def calls_back(a):
+        sort(a)
+
+    graphs = [df.program(f).graph(sample(5000)).sdfg for f in (lambda a: a.sort(), calls_back)]
+    assert list(graphs[0].signature.callbacks) == list(graphs[1].signature.callbacks)
+    assert [calls_python(executable.optimized(x, "cuda")) for x in graphs] == [False, True]
 
 
 def calls_python(sdfg):

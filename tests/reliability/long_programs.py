@@ -20,10 +20,11 @@ def _vectors(count):
     return tuple(np.random.default_rng(0).random((count, 11)))
 
 
-def _formulas(size):
+def _formulas(size, is_chained=False):
     choices = random.Random(0)
     for k in range(3, size + 3):
         recent = [f"v{choices.randrange(max(k - 10, 0), k)}" for _ in range(3)]
+        recent[0] = f"v{k - 1}" if is_chained else recent[0]
         yield f"v{k} = {_FORMULAS[k % 4].format(*recent)}"
 
 
@@ -34,8 +35,9 @@ def formulas(size):
 
 
 def formulas_with_many_results(size):
+    """Each statement is used, and every fifth is returned."""
     results = ", ".join(f"v{k}" for k in range(size + 2, 2, -5))
-    return _function("v0, v1, v2", [*_formulas(size), f"return {results}"]), _vectors(3)
+    return _function("v0, v1, v2", [*_formulas(size, True), f"return {results}"]), _vectors(3)
 
 
 def updates(size):

@@ -37,7 +37,7 @@ def calls_to_compile(function, arguments):
 @pytest.mark.parametrize("generator", GENERATORS)
 def test_ten_times_the_program_takes_at_most_twelve_times_the_work(generated, generator):
     calls_to_compile(*generated(generator, 4))  # imports, and parses the library
-    short, long = (calls_to_compile(*generated(generator, size)) for size in (6, 60))
+    short, long = (calls_to_compile(*generated(generator, size)) for size in (10, 100))
     assert long <= 12 * short
 
 

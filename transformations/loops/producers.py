@@ -44,10 +44,7 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
     container = sdfg.containers[name := store.output.container]
     _, region, position = sdfg.place(producer)
     users = [node for node in region if name in node.names]
-    refill = next((k for k, x in enumerate(users) if k > 1 and _refills(x, container)), None)
-    if refill is not None:
-        users = users[: refill + 1]
-    allocation, readers = users[0], tuple(users[2:])
+    allocation = users[0]
     is_local = isinstance(allocation, n.Allocate) and allocation.defines == name
     if not is_local or name in sdfg.derived(escaping):
         raise refuse(f"{stem(name)} is not a temporary of this region.")
@@ -55,6 +52,10 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
         raise refuse(f"{stem(name)} is used before this map.")
     if name in producer.reads:
         raise refuse(f"The map reads {stem(name)} as well as writing it.")
+    refill = next((k for k, x in enumerate(users) if k > 1 and _refills(x, container)), None)
+    if refill is not None:
+        users = users[: refill + 1]
+    readers = tuple(users[2:])
     if any(name in reader.writes for reader in users[2:refill]) or any(
         name in getattr(x, "accumulators", ()) for x in n.walk(users[2:refill])
     ):

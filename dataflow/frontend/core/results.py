@@ -12,7 +12,7 @@ from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.control import each
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.host_calls import kind_of, with_tables
-from dataflow.frontend.core.values import Array, Dynamic, PathEnds, Scalar, Value, is_plain
+from dataflow.frontend.core.values import Array, Dynamic, PathEnds, Proxy, Scalar, Value, is_plain
 from dataflow.ir import nodes as n
 from dataflow.ir.pytree import (
     Record,
@@ -103,6 +103,8 @@ class Results:
         if self.changes_arguments or emitter.compares_arguments or _refers(value):
             value = Changed(value, updates)
         structure, leaves = flattened(value, _is_leaf)
+        if proxy := next((leaf for leaf in leaves if isinstance(leaf, Proxy)), None):
+            proxy.as_result()
         if any(not isinstance(leaf, Array | Scalar) for leaf in leaves):
             cause = "Returning an iterator, a deque, a slice or an inner function is not supported."
             advice = "Return arrays and numbers, or tuples, lists, dicts and dataclasses of them."

@@ -10,7 +10,7 @@ import enum
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -71,6 +71,10 @@ class Proxy(Dynamic):
 
     def as_array(self, emitter: Any) -> Array:
         raise UnsupportedError("Using this value as an array is not supported.")
+
+    def as_result(self) -> NoReturn:
+        cause = "Returning this value is not supported."
+        raise UnsupportedError(cause, advice="Return arrays and numbers that are made from it.")
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class Undescribed(Proxy):
         cause = "The result of this callback is used, but its type is not known."
         raise UnsupportedError(cause, advice="Describe it, as in df.callback(f, returns=float).")
 
-    is_none = get_item = set_item = attribute = refuse
+    is_none = get_item = set_item = attribute = as_result = refuse
 
 
 @dataclass

@@ -97,6 +97,7 @@ def test_a_callback_that_breaks_its_promise(compiled):
 def test_callback_refusals():
     refuses(lambda x: normalise(x) + 1, sample(2), match="type is not known")
     refuses(lambda x: normalise(x) is None, sample(2), match="type is not known")
+    refuses(lambda x: normalise(x), sample(2), match="type is not known")
     refuses(lambda x: df.callback(lambda: x)(), sample(2), match="defined in compiled code")
     refuses(lambda x: print(zip(x, x, strict=True)), sample(2), match="cannot be handed")
 
