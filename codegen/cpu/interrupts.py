@@ -1,4 +1,4 @@
-"""Where a program on the CPU looks whether it has been interrupted, at no cost to its hot loops."""
+"""Places the polls for Ctrl-C in a CPU program, so that they cost its hot loops nothing."""
 
 from __future__ import annotations
 
@@ -11,23 +11,23 @@ from dataflow.ir.index import Call, Index
 from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 
-_BETWEEN = 2**16  # steps from one poll to the next, each a run through straight code
-_FLAT = 64  # steps: a turn with no more is as good as straight code, as that of a register tile is
-_LANES = 16  # turns of a vector loop that make one step
+_BETWEEN = 2**16  # steps from one poll to the next, each a run through a basic block
+_FLAT = 64  # steps: an iteration with no more counts as straight-line code, as in a microkernel
+_LANES = 16  # iterations of a vector loop that make one step
 
 Periods = dict[str | n.Node, int]
 
 
 def poll_periods(sdfg: SDFG) -> Periods:
-    """The turns between polls: by name for an axis; by node for a While, threads or a Check.
+    """Return the iterations between polls, by name for an axis and by node for anything else.
 
-    A loop is left out if it is short, or if it is one light pass over an array on one thread, which
+    A loop is left out if it is short, or if it is one cheap pass over an array on one thread, which
     ends as soon as a single call of NumPy would.
     """
     periods: Periods = {}
 
     def steps(node: n.Node) -> float:
-        """The most that it can take."""
+        """Bound the steps that a node takes, and record the periods of its loops."""
         if isinstance(node, n.Library | n.Copy | n.Fill | n.HostCall):
             return math.inf
         each = sum(map(steps, node.children))
@@ -45,7 +45,7 @@ def poll_periods(sdfg: SDFG) -> Periods:
             return math.inf
         for axis in reversed(node.axes):
             in_lanes = schedule is n.Schedule.VECTOR and axis is node.axes[-1]
-            total = each * max(_most_turns(axis) / (_LANES if in_lanes else 1), 1)
+            total = each * max(_most_trips(axis) / (_LANES if in_lanes else 1), 1)
             if total > _BETWEEN:
                 is_cheap = each <= _FLAT and (in_lanes or not is_costly(node))
                 is_pass = is_cheap and _sweeps(sdfg, node, {axis.name})
@@ -63,13 +63,13 @@ def _period(steps_each: float) -> int:
     return max(int(_BETWEEN / steps_each), 1)
 
 
-def _most_turns(axis: n.Axis) -> float:
+def _most_trips(axis: n.Axis) -> float:
     span = axis.stop - axis.start if axis.step > 0 else axis.start - axis.stop
     return min(_ceiling(span), 2**63) / abs(axis.step)
 
 
 def _ceiling(index: Index) -> float:
-    """A bound that shows in the index itself, as that of a tile does."""
+    """Return an upper bound that is written in the index itself, as that of a tile is."""
     for factor in index.factors:
         weight, rest = index.split(factor)
         if isinstance(factor, Call) and factor.function in ("min", "max") and weight.constant:
@@ -92,7 +92,7 @@ def _fills_register_tile(sdfg: SDFG, node: n.Scope) -> bool:
     if node.contains(n.While) or not all(c.storage is Storage.REGISTER for c in written):
         return False
     axes = (axis for inner in n.walk([node]) for axis in getattr(inner, "axes", ()))
-    long = {axis.name for axis in axes if _most_turns(axis) > _FLAT}
+    long = {axis.name for axis in axes if _most_trips(axis) > _FLAT}
     return any(c.shape for c in written) and _sweeps(sdfg, node, long)
 
 

@@ -46,7 +46,7 @@ def header(name: str) -> str:
 
 
 def host_calls(sdfg: SDFG) -> list[n.HostCall]:
-    """Generated code names a call to Python by its position here."""
+    """List the calls to Python. Generated code names each by its position here."""
     return [node for node in sdfg.walk() if isinstance(node, n.HostCall)]
 
 
@@ -73,6 +73,7 @@ class CFile(NamedTuple):
 
 
 def c_file(sdfg: SDFG) -> CFile:
+    """Print a scheduled graph as C."""
     printer = CPrinter(sdfg)
     printer.program()
     printer.entry()
@@ -82,6 +83,8 @@ def c_file(sdfg: SDFG) -> CFile:
 
 
 class CPrinter(Printer):
+    """Prints a whole program for the CPU: memory, threads, SIMD loops and calls to Python."""
+
     memory = Storage.HOST  # of the arrays that it allocates
     can_be_interrupted = True
 
@@ -96,7 +99,7 @@ class CPrinter(Printer):
         self.owners = {parameter.name: f"(void *){2 * k + 1}" for k, parameter in parameters}
 
     def definitions(self) -> list[str]:
-        """What the lines so far need, after the headers."""
+        """Return the definitions that the lines so far need, after the headers."""
         prototypes = sorted(self.spell.math.values())
         return [*prototypes, *(x for name, x in self.spell.definitions.items() if name != "df_i64")]
 
@@ -109,7 +112,7 @@ class CPrinter(Printer):
         }
 
     def program(self, *others: str) -> None:
-        """It takes the call, these other parameters, the arrays and the symbols."""
+        """Print the body as a function of the call, `others`, the arrays and the symbols."""
         name = self.spell.name
         # Python, or a copy from a device, may reach an argument by another route.
         is_exposed = any(call.callee.touches_arrays for call in host_calls(self.sdfg))
@@ -125,7 +128,7 @@ class CPrinter(Printer):
             self.region(self.sdfg.body)
 
     def entry(self) -> None:
-        """Takes the arguments in slots of 8 bytes, and checks the guards.
+        """Print the entry point, which takes arguments in slots of 8 bytes and checks the guards.
 
         An array fills one slot for its address and one for each symbol. A scalar fills two.
         """
@@ -171,7 +174,7 @@ class CPrinter(Printer):
         return f"return df_fail(call, {report});"
 
     def region(self, region: n.Region) -> None:
-        """Memory goes back after its last use, as in NumPy."""
+        """Print a region. Each array is released after its last use, as in NumPy."""
         owned = [
             x.container.name
             for x in region
@@ -268,7 +271,7 @@ class CPrinter(Printer):
         self.line(f"DF_AT_EXIT(df_release) void *{name}owner = {owner};")
 
     def address(self, memlet: Memlet) -> str:
-        """An empty slice may start anywhere, even where its offset would overflow."""
+        """Spell the address of a slice. An empty one gets the origin: its offset may overflow."""
         first, has_any = memlet.first, all_of(*(less(0, extent) for extent in memlet.shape))
         if has_any == TRUE or not first.names - {first.container}:
             return f"&{self.element(first)}"
@@ -318,16 +321,16 @@ class CPrinter(Printer):
         names = [f"{end} {axis.name}" for end in ("from", "to")]
         first, last = map(self.spell.name, names)
         self.line(f"df_i64 {first} = {self.value(axis.start)};")
-        with self.stretches(first, last, self.value(axis.stop), period * axis.step):
+        with self.strips(first, last, self.value(axis.stop), period * axis.step):
             part = n.Axis(axis.name, Index.of(names[0]), Index.of(names[1]), axis.step)
             super().loops(scope, (part, *axes[1:]))
 
     @contextmanager
-    def stretches(self, first: str, last: str, stop: str, span: int) -> Iterator[None]:
-        """A loop that polls before each part of a range, so that the loop inside it need not."""
+    def strips(self, first: str, last: str, stop: str, span: int) -> Iterator[None]:
+        """Strip-mine a range, and poll before each strip, so that the inner loop need not."""
         with self.block(f"while ({first} {'<' if span > 0 else '>'} {stop})"):
             self.line("DF_POLL;")
-            self.line(f"const df_i64 {last} = df_stretch({first}, {stop}, {span});")
+            self.line(f"const df_i64 {last} = df_strip_end({first}, {stop}, {span});")
             yield
             self.line(f"{first} = {last};")
 
@@ -336,8 +339,8 @@ class CPrinter(Printer):
             self.line("DF_POLL;")
 
     def before_innermost(self, scope: n.Scope) -> None:
-        if 1 < (turns := scope.axes[-1].size.constant or 0) <= _UNROLLED and _is_of_lanes(scope):
-            self.line(f"#pragma GCC unroll {turns}")
+        if 1 < (trips := scope.axes[-1].size.constant or 0) <= _UNROLLED and _is_of_lanes(scope):
+            self.line(f"#pragma GCC unroll {trips}")
         if not (isinstance(scope, n.Map) and scope.schedule is n.Schedule.VECTOR) or scope.errors:
             return
         if FOUND.container in scope.accumulated:
@@ -366,7 +369,7 @@ class CPrinter(Printer):
         self.line("#pragma omp simd" + "".join(clauses))
 
     def in_lanes(self, node: n.Map) -> None:
-        """With a faster version for when no math function meets a rare operand, if that shows."""
+        """Print a SIMD loop, with a faster version for when no math function has a rare operand."""
         search = search_for_rare_operands(self.sdfg, node) if has_rare_method(node) else None
         if search is None:
             return self.loops_in_form(node, Form.VECTOR)
@@ -387,7 +390,7 @@ class CPrinter(Printer):
         self.spell.form = outer
 
     def on_threads(self, node: n.Map) -> None:
-        """Print the body as a function of a range of iterations, and share that among threads."""
+        """Print the body as a function of a range of iterations, and run that on threads."""
         with self.function_body() as body:
             self.plan_outlining(node.body)
             self.iterate_over_range(node)
@@ -467,7 +470,7 @@ class CPrinter(Printer):
         sizes = [axis.size for axis in node.axes]
         digits = self.unravel("begin", sizes)
         period = self.periods.get(node, 1)
-        parts = self.stretches("begin", "last", "end", period) if period > 1 else nullcontext()
+        parts = self.strips("begin", "last", "end", period) if period > 1 else nullcontext()
         with parts, self.block(f"for (; begin < {'last' if period > 1 else 'end'}; begin++)"):
             self.start_iteration(node)
             self.define_axes(node.axes, digits)

@@ -1,4 +1,4 @@
-"""Whether a map will give a math function an operand that takes a method of its own.
+"""Loop versioning for math functions: finds whether any operand in a map needs the slow path.
 
 Huge angles need a costly reduction, and whole or half exponents take products. Vector code would
 pay for both methods in every lane. Whether a map has any such operand can be found first, by the

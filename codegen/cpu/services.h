@@ -27,8 +27,8 @@ DF_INTERNAL __attribute__((cold)) void df_fail(
     df_call *call, int failure, df_i64 a, df_i64 b, df_i64 c, df_i64 d, df_i64 e, df_i64 f);
 DF_INTERNAL void df_parallel(df_call *call, df_task *task, const void *captured, df_i64 count, int pays);
 
-/* Where a stretch of a loop ends, if it covers at most `span`. */
-static inline df_i64 df_stretch(df_i64 from, df_i64 stop, df_i64 span) {
+/* Where a strip of a loop ends, if it covers at most `span`. */
+static inline df_i64 df_strip_end(df_i64 from, df_i64 stop, df_i64 span) {
     const unsigned long long left = (unsigned long long)stop - from;
     return (span > 0 ? left > (unsigned long long)span : left < (unsigned long long)span) ? from + span : stop;
 }

@@ -95,7 +95,7 @@ def build_graph(
                 built = build(Strategy(polls, unrolls=True))
             except (Error, RecursionError):
                 raise error from None
-        _check_stand_ins(built, leaves, arguments.mutable_objects([*args, *kwargs.values()]))
+        _check_copies_unseen(built, leaves, arguments.mutable_objects([*args, *kwargs.values()]))
         return built
     except UnsupportedError as error:
         error.source = error.source or file.source(definition)
@@ -110,14 +110,14 @@ def build_graph(
         ) from error
 
 
-def _check_stand_ins(built: BuiltGraph, leaves: list[Any], groups: list[Any]) -> None:
-    """The graph works on copies of groups and of unaligned arrays, which must not show."""
+def _check_copies_unseen(built: BuiltGraph, leaves: list[Any], objects: list[Any]) -> None:
+    """Refuse if it would show that the graph works on copies of objects and unaligned arrays."""
     signature = built.sdfg.signature
     for parameter, leaf in zip(signature.parameters, leaves, strict=False):
         if parameter.returned and not arguments.is_addressable(leaf):
             cause = f"{parameter.name} is not aligned in memory, and a result refers to it."
             raise UnsupportedError(cause, advice="Pass a copy.")
-    if arguments.mutates_arguments(signature) and any(map(built.watches.covers, groups)):
+    if arguments.mutates_arguments(signature) and any(map(built.watches.covers, objects)):
         cause = "This function changes an argument that it also reads as a global."
         raise UnsupportedError(cause, advice="Use the parameter throughout.")
 

@@ -39,7 +39,7 @@ def stepped(graph, name, pick, options):
         tries = (applied(graph, name, nodes, options) for nodes in places[pick:] + places[:pick])
         return next(filter(None, tries), None)
     if after := PIPELINES[name](graph, pick, **options):
-        after.validate()
+        after.validate(deep=True)
     return after
 
 
@@ -64,7 +64,7 @@ def _optimized(graph, target):
             met.setdefault(name, []).append(latest)
         latest = sdfg
 
-    with watching(note):
+    with watching(note), df.config.override(validate=True):  # so a sweep at its bound raises
         return graph.optimize(target), list(met.values())
 
 

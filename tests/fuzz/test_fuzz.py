@@ -9,8 +9,9 @@ import pytest
 import dataflow as df
 from dataflow.analysis import dependences
 from dataflow.codegen.c.printer import Printer
+from dataflow.transformations.framework import driver
 from dataflow.transformations.framework.registry import REGISTRY, Transformation
-from dataflow.transformations.pipelines import legalize
+from dataflow.transformations.pipelines import legalize, profitability
 from tests import support
 from tests.fuzz import calls
 from tests.fuzz.driver import Fuzzer
@@ -72,6 +73,12 @@ def test_a_plain_call_finds_a_fault_that_only_long_loops_have(monkeypatch):
 def test_it_finds_a_wrong_result_without_the_dependence_analysis(monkeypatch):
     monkeypatch.setattr(dependences, "_dependence", lambda *_: None)
     assert finds("Mismatched elements", targets=[None], chains=1)
+
+
+def test_it_finds_a_sweep_that_never_ends(monkeypatch):
+    monkeypatch.setattr(profitability, "shrink_buffer", lambda sdfg, x: sdfg.replace(x, x.but()))
+    monkeypatch.setattr(driver, "_TRIES", 2)
+    assert finds("does not reach a fixed point", targets=[None])
 
 
 def test_it_finds_and_shrinks_to_a_transformation_that_loses_an_iteration(monkeypatch):
