@@ -21,6 +21,7 @@ from dataflow.ir.signature import Signature
 
 # Up to these lengths a list is unrolled, which lets the work on its items fuse.
 _FEW_ITEMS, _FEW_NUMBERS = 8, 32
+_FEW_ARRAYS = 24  # in all the items: with more they are layers, each too large to gain from that
 
 
 class Numbers(NamedTuple):
@@ -80,12 +81,13 @@ def packed(args: Sequence[Any], kwargs: Mapping[str, Any]) -> PackedCall | None:
 
 def _as_columns(items: Any, arrays: list[Array]) -> LongList | None:
     """Convert a long list of like items to columns, and add its arrays to `arrays`."""
-    if type(items) not in (list, tuple) or len(items) <= _FEW_ITEMS:
+    if type(items) not in (list, tuple) or len(items) <= 2:
         return None
     structure, first = _split(items[0])
     if structure is None:
         return None
-    if not any(isinstance(leaf, np.ndarray) for leaf in first) and len(items) <= _FEW_NUMBERS:
+    count = len(items) * sum(isinstance(leaf, np.ndarray) for leaf in first)
+    if len(items) <= (_FEW_ITEMS if count else _FEW_NUMBERS) and count <= _FEW_ARRAYS:
         return None
     if first and first[0] is items[0]:
         leaves = [items]

@@ -7,7 +7,15 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from tests.support import agree, agree_raising_with, agree_with, cancelling, cases, sample
+from tests.support import (
+    agree,
+    agree_raising_with,
+    agree_with,
+    as_written,
+    cancelling,
+    cases,
+    sample,
+)
 
 Pair = namedtuple("Pair", "weights bias")
 
@@ -145,3 +153,44 @@ def test_many_sections_of_an_array():
     agree(lambda x, count: np.split(x, count), sample(24), 12)
     agree(lambda x, count: (*np.split(x, count), 1), sample(24), 12)
     agree_raising_with(df.program(heads), ValueError, heads, sample((3, 24)), 11)
+
+
+def test_a_few_items_of_many_arrays_stay_a_loop():
+    def blocks(count):
+        return [{name: sample(5, seed=k) + 2 for name in "abcdefghi"} for k in range(count)]
+
+    def through(stack):
+        x = np.ones(5)
+        for block in stack:
+            for weights in block.values():
+                x = np.tanh(x * weights)
+        return x
+
+    program = df.program(through)
+    for count in (3, 5):
+        agree_with(program, through, blocks(count))
+    assert versions(program) == 1
+
+
+RATES = tuple(0.5 + k / 1024 for k in range(120))
+
+
+def relaxed(u):
+    for rate in RATES:
+        u = (u + rate * np.roll(u, 1)) ** rate / (1 + u.max())
+    return u
+
+
+def formatted(u):
+    for rate in RATES:
+        u = (u + np.roll(u, 1)) / len(f"{rate}" * 2)
+    return u
+
+
+def test_many_constants_stay_a_loop():
+    with df.config.override(max_nodes=500):
+        agree(relaxed, np.linspace(1, 2, 7, dtype=np.float32))
+
+
+def test_many_constants_are_unrolled_if_they_must_be_known():
+    agree_with(as_written(formatted), formatted, np.linspace(1, 2, 7))

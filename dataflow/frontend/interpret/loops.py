@@ -40,6 +40,7 @@ from dataflow.ir.expr import FALSE, TRUE, negate
 from dataflow.ir.index import Index
 
 _MOST_UNROLLED = 300  # nodes that a loop over a list of numbers may add, which cost time to compile
+_MOST_FOLDED = 1000  # the same for constants, since unrolling folds them
 
 
 class Loops(Statements):
@@ -178,7 +179,7 @@ class Loops(Statements):
     def _for(self, loop: ast.For, iterable: Value) -> None:
         """Emit a `for` as a counted loop if possible, and otherwise unroll it.
 
-        Unrolling over run-time numbers is abandoned if the first iteration shows it to be too
+        Unrolling over numbers is abandoned if the first iteration shows it to be too
         large.
         """
         sequence = as_sequence(self.emitter, iterable)
@@ -200,7 +201,8 @@ class Loops(Statements):
                     emitter.path.pop()
                 if may_roll and not count and items == tuple(iterable):
                     size = sum(1 for _ in n.walk(emitter.nodes[start:]))
-                    if size * (len(items) - 1) > _MOST_UNROLLED:
+                    most = _MOST_UNROLLED if isinstance(item, Scalar) else _MOST_FOLDED
+                    if size * (len(items) - 1) > most:
                         restore()
                         self.variables.values = before
                         return self._rolled(loop, items)
@@ -279,10 +281,10 @@ class Loops(Statements):
 
 
 def _is_sweep(iterable: Value) -> bool:
-    """Whether these are run-time numbers of one type, such as a list of parameters to try."""
+    """Whether these are floats or run-time numbers of one type, such as parameters to try."""
     return (
         type(iterable) in (list, tuple)
-        and all(isinstance(item, Scalar) for item in iterable)
+        and all(isinstance(item, Scalar) or type(item) is float for item in iterable)
         and len(set(map(type_of, iterable))) == 1
     )
 
