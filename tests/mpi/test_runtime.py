@@ -131,6 +131,6 @@ def test_one_rank_compiles_and_the_cores_are_shared():
         for rows in (10, 15):
             agree(p.added, sample(rows), sample(rows))
     counts = world().allgather(built.call_count)
-    assert counts == [2] + [0] * (world().size - 1), counts  # the runtime and the program
+    assert counts == [3] + [0] * (world().size - 1), counts  # runtime, support and program
     assert threads == [max(machine.cores() // world().size, 1)]
     world().Barrier()

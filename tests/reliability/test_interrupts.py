@@ -16,6 +16,7 @@ import dataflow as df
 from dataflow.codegen.cpu.interrupts import poll_periods
 from dataflow.codegen.runtime.gpu import throttle
 from dataflow.codegen.runtime.gpu.opencl import OpenCL
+from dataflow.ir.target import Target
 from dataflow.transformations.pipelines.legalize import scheduled
 from tests.support import assert_same, python, require, sample
 
@@ -233,7 +234,9 @@ def test_passes_over_arrays_have_no_polls():
         for i in range(1, len(x)):
             x[i] += x[i - 1] / 2
 
-    sdfg = scheduled(df.program(smooth).graph(sample((9, 9)), sample(9), 2).optimize().sdfg, "cpu")
+    sdfg = scheduled(
+        df.program(smooth).graph(sample((9, 9)), sample(9), 2).optimize().sdfg, Target.of("cpu")
+    )
     loops = [node for node in sdfg.walk() if isinstance(node, df.ir.Scope)]
     innermost = [x for x in loops if not any(y.contains(df.ir.Scope) for y in x.body)]
     polled = poll_periods(sdfg)

@@ -170,7 +170,7 @@ def _kernels(
 def _with_flags(sdfg: SDFG, recipe: Recipe, uses: Sequence[Use]) -> SDFG:
     """Record a recipe's compiler flags, unless they would affect kernels it was not meant for.
 
-    A program is compiled as one file, so flags apply to all of it.
+    A recipe's flags apply to every translation unit of the program.
     """
     flags = recipe.flags
     is_shared = sum(map(is_recipe_region, sdfg.walk())) > len(uses) or any(
