@@ -266,11 +266,11 @@ def test_the_disk_cache(tmp_path):
     def run(seed):
         return support.python(script, DATAFLOW_CACHE_DIR=str(cache), PYTHONHASHSEED=seed).split()
 
-    assert run("1")[:2] == ["117.0", "2"]
+    assert run("1")[:2] == ["117.0", "5"]
     assert run("2") == ["117.0", "0"]
     for file in cache.iterdir():
         file.write_bytes(file.read_bytes()[:100])
-    assert run("3")[:2] == ["117.0", "2"]
+    assert run("3")[:2] == ["117.0", "5"]
 
 
 def test_a_cache_in_the_working_directory(tmp_path, monkeypatch):

@@ -6,9 +6,11 @@ without the solver.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce, wraps
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -303,14 +305,17 @@ def _on_entry(signature: Signature) -> Facts:
 
 def facts_at(sdfg: SDFG, node: n.Node) -> Facts:
     """Return the facts that hold just before a node."""
-    known = sdfg.derived(_facts_by_node)
-    if node not in known:
-        parent, region, _ = sdfg.place(node)
-        facts = facts_at(sdfg, parent).inside(parent, region) if parent else entry_facts(sdfg)
-        for sibling in region:
-            known[sibling], facts = facts, facts.after(sibling)
-    return known[node]
+    parent, region, position = sdfg.place(node)
+    known = sdfg.derived(_facts_by_region)
+    if (key := (parent, id(region))) not in known:
+        entry = facts_at(sdfg, parent).inside(parent, region) if parent else entry_facts(sdfg)
+        places = [k for k, x in enumerate(region) if type(x) in (n.Let, n.Check)]
+        facts = accumulate((region[k] for k in places), Facts.after, initial=entry)
+        known[key] = places, list(facts)
+    places, between = known[key]
+    return between[bisect_left(places, position)]
 
 
-def _facts_by_node(sdfg: SDFG) -> dict[n.Node, Facts]:
-    return {}  # filled a region at a time
+def _facts_by_region(sdfg: SDFG) -> dict[object, tuple[list[int], list[Facts]]]:
+    """For each region: where its nodes add facts, and the facts between those places."""
+    return {}

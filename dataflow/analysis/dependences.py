@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from dataflow.analysis.accesses import Access, accesses
-from dataflow.analysis.aliases import aliases, memory_of
+from dataflow.analysis.aliases import aliases, has_views, memory_of
 from dataflow.analysis.bounds import Facts, facts_at
 from dataflow.analysis.solver import System
 from dataflow.ir import nodes as n
@@ -151,6 +151,9 @@ def find_dependence(
     by_container: dict[str, list[Access]] = defaultdict(list)
     for access in _distinct(sdfg, second):
         by_container[access.memlet.container].append(access)
+    if not sdfg.derived(has_views):  # most accesses of a large kernel are to other memory
+        touched = memory_of(sdfg, frozenset(by_container))
+        first = [access for access in first if access.memlet.container in touched]
     for a in _distinct(sdfg, first):
         name = a.memlet.container
         same_memory = (name, *sorted(shared.get(name, ())))

@@ -54,13 +54,13 @@ def is_dead_after(sdfg: SDFG, node: n.Node, name: str) -> bool:
         isinstance(declared, n.Allocate)
         and declared in region
         and name not in sdfg.derived(escaping)
-        and not any(name in memory_of(sdfg, later.names) for later in region[position + 1 :])
+        and name not in memory_of(sdfg, _names_in(region[position + 1 :]))
     )
 
 
 def live_across(region: n.Region, position: int) -> list[Container]:
     """List the temporaries that are allocated before a position, and used at it or later."""
-    later = frozenset().union(*(node.names for node in region[position:]))
+    later = _names_in(region[position:])
     allocated = (node.container for node in region[:position] if isinstance(node, n.Allocate))
     return [container for container in allocated if container.name in later]
 
@@ -80,3 +80,7 @@ def unread_arguments(sdfg: SDFG) -> set[str]:
             if is_replaced and not (name in node.reads or may_have_failed or node.errors):
                 found.add(name)
     return found | pending.keys()
+
+
+def _names_in(region: n.Region) -> frozenset[str]:
+    return frozenset().union(*[node.names for node in region])

@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from operator import attrgetter
 from types import ModuleType
@@ -77,6 +78,13 @@ def without_warnings(function: Callable[[], T]) -> T:
         return function()
 
 
+def _on_another_thread(function: Callable[[], object]) -> None:
+    """Call a function where Ctrl-C cannot reach it, and wait. Without a thread it is not called."""
+    with suppress(RuntimeError):
+        (other := threading.Thread(target=function)).start()
+        other.join()
+
+
 def import_whole(name: str) -> ModuleType:
     """Import a module so that neither Ctrl-C nor a fork leaves it half imported.
 
@@ -91,9 +99,7 @@ def import_whole(name: str) -> ModuleType:
     if name in sys.modules:
         return import_module(name)
     if threading.current_thread() is threading.main_thread():
-        with suppress(RuntimeError):  # no thread can be started
-            (other := threading.Thread(target=attempt)).start()
-            other.join()
+        _on_another_thread(attempt)
     with delaying_forks():
         return import_module(name)
 
@@ -113,9 +119,12 @@ def resume_collector(*ended: object) -> None:
 
 
 def collect_if_paused() -> None:
-    """Do now the collection that would otherwise start as soon as the collector is resumed."""
+    """Do now the collection that would otherwise start as soon as the collector is resumed.
+
+    On the main thread, a finaliser that it runs would swallow a `KeyboardInterrupt`.
+    """
     if _pauses:
-        gc.collect(0)
+        _on_another_thread(partial(gc.collect, 0))
 
 
 def _before_fork() -> None:

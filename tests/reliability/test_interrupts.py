@@ -322,13 +322,14 @@ def test_a_compile_stops_and_leaves_no_compiler_running(tmp_path):
             a = np.sin(a[::-1] + a) - a.sum()
         return a
 
-    df.program(recurrence)(sample(2), 1)  # which loads the runtime
     slow, started = tmp_path / "slow", tmp_path / "started"
     (compiler := tmp_path / "cc").write_text(
         f'#!/bin/sh\ncase "$*" in *DF_PART*) if [ -e {slow} ]; then\n'
         f'sleep 100000 & echo $! >> {started}; wait; fi; esac\nexec cc "$@"\n'
     )
-    compiler.chmod(0o700), slow.touch(), started.touch()
+    compiler.chmod(0o700)
+    df.program(recurrence, cc=str(compiler))(sample(2), 1)  # which builds what all programs share
+    slow.touch(), started.touch()
     program, a = df.program(many_tasks, cc=str(compiler), threads=2), sample(5)
     in_both_parts = ctrl_c_when(lambda: started.read_text().count("\n") == 2)
     with in_both_parts, pytest.raises(KeyboardInterrupt):

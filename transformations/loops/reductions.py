@@ -79,7 +79,7 @@ def accumulate_locally(sdfg: SDFG, node: n.Reduce) -> SDFG:
     after: list[n.Node] = []
     for name in node.accumulators:
         container = sdfg.containers[name]
-        if not container.shape and name in {other.defines for other in sdfg.place(node).region}:
+        if not container.shape and sdfg.declarations.get(name) in sdfg.place(node).region:
             continue
         combiner, found = updates(sdfg, node, name)
         for memlet in dict.fromkeys(access.memlet for access in found):

@@ -57,14 +57,14 @@ def shrink_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     require_temporary(sdfg, allocation)
     container, region = allocation.container, sdfg.place(allocation).region
     name = container.name
-    users = [node for node in region if name in node.names and node is not allocation]
+    _, *users = _using(region, name)  # the first is the allocation
     if len(users) != 1 or not isinstance(scope := users[0], n.Scope):
         raise Refused(
             f"{stem(name)} is not used by just one loop or map.",
             allocation.source,
             "Fuse its users first." if len(users) > 1 else "",
         )
-    touched = [m for m in n.memlets(users) if m.container == name]
+    touched = [m for m in n.memlets(_using(scope.body, name)) if m.container == name]
     indices = [{memlet.index[k] for memlet in touched} for k in range(len(container.shape))]
     common = {k: index for k, (index, *others) in enumerate(filter(None, indices)) if not others}
     count, inner = 0, set(scope.inner_names)
@@ -96,8 +96,14 @@ def shrink_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     if isinstance(outer, n.Reduce):
         outer = outer.but(accumulators=tuple(a for a in outer.accumulators if a != name))
     outer = outer.but(body=(allocation.but(container=smaller), *outer.body))
-    rest = (outer if node is scope else node for node in region if node is not allocation)
-    return sdfg.replace_region(allocation, rest)
+    nodes = list(region)
+    nodes[nodes.index(scope)] = outer
+    nodes.remove(allocation)
+    return sdfg.replace_region(allocation, nodes)
+
+
+def _using(region: n.Region, name: str) -> list[n.Node]:
+    return [node for node in region if name in node.names]
 
 
 def _is_fixed(index: Index, varying: set[str]) -> bool:

@@ -231,6 +231,8 @@ def check_computed_indices_early(sdfg: SDFG, node: n.Map) -> SDFG:
     That map finds the extremes almost for free, and the gather can be vectorised.
     """
     (_, region, position), found = sdfg.place(node), range_checks(sdfg, node)
+    if not found:
+        return sdfg
     made = {name for x in region[:position] if isinstance(x, n.Map) for name in x.writes}
     made &= {x.defines for x in region[:position]}
     is_all = len(found) == sum(isinstance(x, n.Check) for x in n.walk(node.body))

@@ -271,6 +271,7 @@ def _on_containers(emitter: Emitter, name: str, left: Value, right: Value) -> Va
             and isinstance(right, tuple)
             and name in ("equal", "not_equal")
             and all(map(is_number, (*left, *right)))
+            and not any(map(methods.may_both_be_nan, left, right))
         ):
             pairs = zip(left, right, strict=False)
             same = [truth(emitter, binary(emitter, "equal", *pair)) for pair in pairs]
@@ -382,9 +383,8 @@ def identical(emitter: Emitter, left: Value, right: Value) -> Value:
         return False
     elif type_of(left) is bool:
         return binary(emitter, "equal", left, right)
-    raise UnsupportedError(
-        "`is` between run-time values is not supported.", advice="Compare with `==`."
-    )
+    advice = "Compare with `==`." if is_number(left) else "Test that outside, and pass a flag."
+    raise UnsupportedError("`is` between run-time values is not supported.", advice=advice)
 
 
 def _may_be_one_object(emitter: Emitter, left: Value, right: Value) -> bool:
@@ -420,7 +420,9 @@ def contains(emitter: Emitter, item: Value, container: Value) -> Value:
         return statically(operator.contains, container, item)
     if isinstance(container, str):
         raise UnsupportedError("A search in a string must be known at compile time.")
-    if not (isinstance(container, tuple | list | dict | frozenset) and is_number(item)):
+    if not (isinstance(container, tuple | list | dict | frozenset) and is_number(item)) or any(
+        methods.may_both_be_nan(x, item) for x in container
+    ):
         return emitter.call(methods.holds, [container, item], {})
     numbers = [x for x in container if not (x is None or isinstance(x, str))]
     return number(

@@ -104,7 +104,8 @@ def get_item(emitter: Emitter, container: Value, key: Value, /) -> Value:
             return _looked_up(
                 emitter, list(container), _position(emitter, key, Index.of(len(container)))
             )
-    if isinstance(container, dict) and _stays_unknown(emitter, key):
+    is_float = isinstance(key, Scalar) and key.dtype.kind in "fc"
+    if isinstance(container, dict) and (is_float or _stays_unknown(emitter, key)):
         return emitter.call(_searched, [container, key], {})
     result = statically(operator.getitem, container, static_key(emitter, key))
     return new_list(emitter, result) if isinstance(key, slice) and type(result) is list else result
@@ -133,7 +134,7 @@ def _looked_up(emitter: Emitter, items: Any, place: Index) -> Value:
 
 def _searched(entries: Any, key: Any) -> Any:
     for known, value in entries.items():
-        if known == key:
+        if _matches(known, key):
             return value
     raise KeyError("the key is not in the dict")
 
@@ -286,9 +287,24 @@ def _is_same(emitter: Emitter, first: Value, second: Value) -> bool:
     return first is second
 
 
+def may_both_be_nan(first: Value, second: Value) -> bool:
+    """Whether a container's comparison of two values may hang on their being one object."""
+    return not is_static((first, second)) and all(
+        is_number(x) and dtype_of(x).kind in "fc" and (isinstance(x, Scalar) or x != x)
+        for x in (first, second)
+    )
+
+
+_may_both_be_nan = intrinsic(lambda emitter, first, second: may_both_be_nan(first, second))
+
+
 def _matches(item: Any, wanted: Any) -> Any:
     """Compare as containers do: an object equals itself, whatever its `__eq__` says."""
-    return _is_same(item, wanted) or item == wanted
+    if _is_same(item, wanted):
+        return True
+    if _may_both_be_nan(item, wanted) and item != item and wanted != wanted:
+        raise NotImplementedError("comparing two NaNs by identity is not supported; use math.isnan")
+    return item == wanted
 
 
 @implements(list.extend)

@@ -129,3 +129,10 @@ def test_refusals():
     refuses(lambda a: np.pad(a, 1, "reflect", reflect_type="odd"), V, match="odd reflection")
     refuses(lambda a: sliding_window_view(a, 2, writeable=True), V, match="overlap")
     refuses(lambda a: np.split(a, np.flatnonzero(a)), V, match="number of sections")
+
+
+def test_a_float_number_of_sections():
+    a = np.arange(12.0)
+    agree(lambda a: (np.split(a, 3.0), np.array_split(a, 5.5)), a)
+    agree_raising(ValueError, lambda a: np.split(a, 2.5), a)
+    refuses(lambda a: np.split(a, len(a) / 4), a, match="number of sections")

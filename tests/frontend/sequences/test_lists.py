@@ -1,11 +1,13 @@
 """Lists and dicts that change, comprehensions, and lists of run-time length."""
 
 import heapq
+import math
 from collections import deque
 
 import numpy as np
 import pytest
 
+import dataflow as df
 from dataflow.frontend.build_graph import build_graph
 from tests.support import agree, agree_or_raise, agree_raising, refuses, sample
 
@@ -407,3 +409,32 @@ def test_assigning_to_a_slice(start, stop):
         return np.array(items)
 
     agree(spliced, sample(LONG), start, stop)
+
+
+RATES = {0.5: 1, 2.0: 2, 3: 4}
+
+
+def test_a_float_key_that_is_known_only_at_run_time():
+    for key in (0.5, 3.0, np.float32(2)):
+        agree(lambda key: RATES[key], key)
+    agree_raising(KeyError, lambda key: RATES[key], 0.25)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: (x in [1.0, x], (x, 2) == (x, 2), [y, 0.0].count(y), [1.0, x].index(x)),
+        lambda x, y: (x in (0.5, 1.0), (x, 1.0) == (2.0, y)),
+    ],
+)
+def test_a_nan_is_found_in_a_container_that_holds_that_very_object(function):
+    agree(function, math.nan, math.nan)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x, y: x in [y], lambda x, y: (x,) == (y,), lambda x, y: [np.nan].count(x)]
+)
+def test_two_nans_that_may_be_one_object_are_an_error(function):
+    agree(function, 1.0, math.nan)
+    with pytest.raises(NotImplementedError, match="two NaNs"):
+        df.program(function)(np.nan, np.nan)

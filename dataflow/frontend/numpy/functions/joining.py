@@ -159,7 +159,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
         static(len(indices_or_sections), "The number of sections")
         cuts = [0, *indices_or_sections, None]
     else:
-        count = static(indices_or_sections, "The number of sections")
+        count = static(int(indices_or_sections), "The number of sections")
         if count <= 0:
             raise ValueError("number sections must be larger than 0.")
         least, longer = divmod(ary.shape[axis], count)
@@ -189,11 +189,10 @@ def _sections(emitter: Emitter, array: Array, count: Value, length: Value, axis:
 def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     if np.ndim(indices_or_sections):
         return np.array_split(ary, indices_or_sections, axis)
-    is_rolled = _are_many(indices_or_sections)
-    count = (
-        indices_or_sections if is_rolled else static(indices_or_sections, "The number of sections")
-    )
-    if ary.shape[axis] % count or count < 0:
+    count = int(indices_or_sections)
+    is_rolled = _are_many(count)
+    count = count if is_rolled else static(count, "The number of sections")
+    if ary.shape[axis] % indices_or_sections or count <= 0:
         raise ValueError("array split does not result in an equal division")
     length = ary.shape[axis] // count
     if is_rolled:
