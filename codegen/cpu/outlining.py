@@ -1,17 +1,16 @@
 """Which loop nests become C functions of their own, and how hard the C compiler works on each.
 
-A compiler's time grows faster than a function's size, and its costliest optimisations pay on few
-loops. So the nests that need those are outlined, and all else gets a cheaper set.
+A compiler's time grows faster than a function's size, and its costliest optimisations pay only in
+hot loops. So those are outlined, and the code that allocates and starts them gets a cheaper set.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from dataflow.analysis.dependences import has_hidden_order
 from dataflow.ir import nodes as n
 from dataflow.ir.effects import Effect
-from dataflow.ir.memory import Storage
+from dataflow.ir.memory import Container, Storage
 from dataflow.ir.sdfg import SDFG
 
 _LARGE = 40  # nodes around a nest, which are worth keeping from the costly optimisations
@@ -35,17 +34,21 @@ def _is_task(node: n.Node) -> bool:
 
 
 def _is_demanding(sdfg: SDFG, node: n.Node) -> bool:
-    """Whether a node needs complete unrolling, predictive commoning or auto-vectorisation."""
+    """Whether a node is a hot loop: an innermost one, or one around a tile of registers."""
     if not isinstance(node, n.Scope | n.While):
         return False
-    own = (x.container for x in node.body if isinstance(x, n.Allocate))
-    if any(array.storage is Storage.REGISTER and array.shape for array in own):
+    if any(_is_register_array(x.container) for x in node.body if isinstance(x, n.Allocate)):
         return not any(map(_is_task, n.walk(node.body)))  # else it holds a reduction's partials
     if any(child.contains(n.Scope, n.While) for child in node.body):
         return False
-    if isinstance(node, n.Map):
-        return node.schedule is n.Schedule.VECTOR and has_hidden_order(sdfg, node)
+    if isinstance(node, n.Reduce) and node.schedule is n.Schedule.SEQUENTIAL:
+        inputs = [sdfg.containers[name] for name in node.reads - node.writes]
+        return not (inputs and all(map(_is_register_array, inputs)))  # it combines partials
     return not node.has(Effect.CALLS_PYTHON)
+
+
+def _is_register_array(container: Container) -> bool:
+    return container.storage is Storage.REGISTER and bool(container.shape)
 
 
 def nests_to_outline(sdfg: SDFG, body: n.Region) -> list[n.Node]:
@@ -72,4 +75,4 @@ def _can_be_outlined(sdfg: SDFG, node: n.Node) -> bool:
     if any(array.storage is not Storage.REGISTER for array in node.containers.values()):
         return False
     outer = (sdfg.containers[name] for name in (node.reads | node.writes) - node.inner_names)
-    return not any(array.storage is Storage.REGISTER and array.shape for array in outer)
+    return not any(map(_is_register_array, outer))

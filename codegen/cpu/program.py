@@ -77,7 +77,8 @@ def c_file(sdfg: SDFG) -> CFile:
     printer = CPrinter(sdfg)
     printer.program()
     printer.entry()
-    main = Function("\n".join(printer.lines), printer.is_demanding(sdfg.body))
+    is_demanding = needs_full_optimization(sdfg, sdfg.body, printer.outlined)
+    main = Function("\n".join(printer.lines), is_demanding)
     declarations = [*printer.definitions(), *printer.declarations]
     return CFile("\n".join(declarations), (main, *printer.functions))
 
@@ -160,9 +161,6 @@ class CPrinter(Printer):
 
     def plan_outlining(self, body: n.Region) -> None:
         self.outlined.update(nests_to_outline(self.sdfg, body))
-
-    def is_demanding(self, body: n.Region) -> bool:
-        return needs_full_optimization(self.sdfg, body, self.outlined)
 
     def open_pool(self, region: n.Region) -> None:
         if any(
@@ -397,7 +395,7 @@ class CPrinter(Printer):
         variables = self.parameters_of(node, body)
         task, is_new = self.function_named("df_task", variables, body)
         if is_new:
-            self.define_task(task, variables, body, self.is_demanding(node.body))
+            self.define_task(task, variables, body, self.outlined.isdisjoint(n.walk(node.body)))
         count = self.value(product(axis.size for axis in node.axes))
         pays = self.value(at_most(THREADING_WORK, work(node)))
         values = ", ".join(["0", *variables])

@@ -25,16 +25,13 @@ _MATH = {
     "default": ["-ffp-contract=off"],
     "fast": ["-ffp-contract=fast", "-fassociative-math", "-freciprocal-math", "-fno-signed-zeros"],
 }
-_QUICK_GCC = (
-    *("--param=vect-epilogues-nomask=0", "-fira-region=one"),
-    *("-fno-schedule-insns2", "-fno-gcse", "-fno-thread-jumps"),
-)
+_QUICK_GCC = ("-fira-region=one", "-fno-schedule-insns2", "-fno-gcse", "-fno-thread-jumps")
 # Flags that only make the code or its build faster, by the word with which a compiler rejects them.
 _DISPENSABLE = {
     "openmp-simd": ("-fopenmp-simd",),
     "native": ("-march=native", "-mcpu=native"),
     "prefer-vector-width": ("-mprefer-vector-width=",),
-    **dict.fromkeys(("vect-epilogues", "ira-region", "schedule-insns", "thread-jumps"), _QUICK_GCC),
+    **dict.fromkeys(("ira-region", "schedule-insns", "thread-jumps"), _QUICK_GCC),
 }
 # They tell gcc or clang where its parts are, or add to its arguments.
 _VARIABLES = ["GCC_EXEC_PREFIX", "COMPILER_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH"]
@@ -79,10 +76,7 @@ def program_flags() -> list[str]:
 
 
 def quick_flags() -> list[str]:
-    """Those that follow `program_flags` for code whose only hot loops are marked for vectors.
-
-    They halve gcc's time. Such loops gain nothing from peeled or vectorised remainders.
-    """
+    """Those that follow `program_flags` for code without hot loops, to compile it sooner."""
     return ["-O2"] if _is_clang(compiler()) else ["-O2", *_QUICK_GCC]
 
 
