@@ -17,7 +17,12 @@ from dataflow.codegen.c.expressions import Form, tag
 from dataflow.codegen.c.printer import SHOWN_VALUES, Printer, captured, is_variable
 from dataflow.codegen.cpu.interrupts import poll_periods
 from dataflow.codegen.cpu.outlining import needs_full_optimization, nests_to_outline
-from dataflow.codegen.cpu.rare_operands import FOUND, has_rare_method, search_for_rare_operands
+from dataflow.codegen.cpu.rare_operands import (
+    FOUND,
+    flagging_rare_operands,
+    has_rare_method,
+    search_for_rare_operands,
+)
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import FLOAT64, TRUE, Op, all_of, at_most, less, value_of
 from dataflow.ir.index import INT64, ZERO, Index, product
@@ -368,7 +373,10 @@ class CPrinter(Printer):
 
     def in_lanes(self, node: n.Map) -> None:
         """Print a SIMD loop, with a faster version for when no math function has a rare operand."""
-        search = search_for_rare_operands(self.sdfg, node) if has_rare_method(node) else None
+        flagging = search = None
+        if has_rare_method(node):
+            flagging = flagging_rare_operands(self.sdfg, node)
+            search = flagging or search_for_rare_operands(self.sdfg, node)
         if search is None:
             return self.loops_in_form(node, Form.VECTOR)
         # With a flag as wide as the operands, a vector of them fills one register.
@@ -379,8 +387,9 @@ class CPrinter(Printer):
                 self.loops_in_form(search, Form.COMMON)
             with self.block("if (df_rare)"):
                 self.loops_in_form(node, Form.VECTOR)
-            with self.block("else"):
-                self.loops_in_form(node, Form.COMMON)
+            if not flagging:
+                with self.block("else"):
+                    self.loops_in_form(node, Form.COMMON)
 
     def loops_in_form(self, node: n.Map, form: Form) -> None:
         outer, self.spell.form = self.spell.form, form

@@ -2,7 +2,7 @@
 
 Huge angles need a costly reduction, and whole or half exponents take products. Vector code would
 pay for both methods in every lane. Whether a map has any such operand can be found first, by the
-slice of its body that computes the operands and stores nothing.
+slice of its body that computes the operands and stores nothing, or else while the fast loop runs.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.dependences import has_hidden_order
 from dataflow.elementary.powers import LARGEST_SMALL_EXPONENT
 from dataflow.elementary.reduction import HUGE
 from dataflow.ir import nodes as n
@@ -49,6 +50,26 @@ def search_for_rare_operands(sdfg: SDFG, node: n.Map) -> n.Reduce | None:
     except _Unknown:
         return None
     return n.Reduce(node.axes, body, node.schedule, (FOUND.container,))
+
+
+def flagging_rare_operands(sdfg: SDFG, node: n.Map) -> n.Reduce | None:
+    """The map itself, also accumulating into FOUND, if it can run again when that is set.
+
+    Unlike a search ahead, this reads the operands while there is arithmetic to hide the wait. It
+    is only for huge angles: small exponents are too common to compute twice.
+    """
+    written = memory_of(sdfg, node.writes - node.inner_names)
+    is_idempotent = not node.accumulated and written.isdisjoint(memory_of(sdfg, node.reads))
+    powers = (x for x in node.walk() if isinstance(x, Op) and x.operator == "power")
+    if not is_idempotent or any(not isinstance(x.args[1], Const) for x in powers):
+        return None
+    if any(child.children for child in node.body) or has_hidden_order(sdfg, node):
+        return None
+    body: list[n.Node] = []
+    for child in node.body:
+        body += (n.Accumulate(FOUND, test, _ANY) for test in dict.fromkeys(rarity_tests(child)))
+        body.append(child)
+    return n.Reduce(node.axes, tuple(body), node.schedule, (FOUND.container,))
 
 
 class _Unknown(Exception):
