@@ -218,7 +218,13 @@ def masked(x, v, mask):
     return v
 
 
-@pytest.mark.parametrize("function", [leapfrog, masked])
+def modulated(x, v, mask):
+    """It writes nothing that it reads, so the fast loop runs first and may be repeated."""
+    angle = x * v
+    return np.cos(np.sin(angle) * v) + np.sin(angle) ** 3
+
+
+@pytest.mark.parametrize("function", [leapfrog, masked, modulated])
 def test_a_huge_angle_is_found_and_leaves_its_neighbours_alone(function):
     rng, program = np.random.default_rng(0), df.program(function)
     x, v, mask = rng.random(3001), rng.random(3001), rng.random(3001) < 0.5

@@ -10,7 +10,7 @@ from dataflow import ir
 from dataflow.ir.names import stem
 from dataflow.support import machine
 from tests.graphs import nodes, traced
-from tests.support import agree_with, cancelling, cases, sample
+from tests.support import agree_with, cancelling, cases, largest, sample
 
 F32 = np.float32
 
@@ -373,3 +373,20 @@ def test_a_row_wraps_around_outside_the_lanes():
     lanes = [x for x in nodes(graph, ir.Map) if x.schedule is ir.Schedule.VECTOR]
     indices = [t for x in lanes for t in x.walk() if isinstance(t, ir.Index)]
     assert indices and all(call.function != "when" for index in indices for call in index.calls)
+
+
+def attraction(position, mass):
+    offset = position[None, :, :] - position[:, None, :]
+    pull = mass / ((offset**2).sum(axis=2) + 0.01) ** 1.5
+    return (pull[:, :, None] * offset).sum(axis=1)
+
+
+@cancelling(largest)
+def test_rows_of_an_all_pairs_sum_share_their_loads():
+    def in_space(position, mass):
+        return attraction(position.reshape(-1, 3), mass)
+
+    sizes = [(sample(3 * count), sample(count, seed=1)) for count in (40, 43)]
+    graph = checked(in_space, *sizes)
+    plain = traced(in_space, *sizes[0]).optimize(skip=["unroll_and_jam"])
+    assert len(nodes(graph, ir.Accumulate)) > 2 * len(nodes(plain, ir.Accumulate))

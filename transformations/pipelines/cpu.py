@@ -60,7 +60,8 @@ _LONG_CHAIN = 3  # dependent float operations
 _TILE_ROWS = {1: 2048, 2: 32, 3: 8}  # by the rank of the arrays
 _LONG = 2**20  # stands for any extent
 _HALO = 1.3  # rows computed for each that is needed
-_SMALL_BODY = 24  # operations
+_SMALL_BODY, _PAIR_BODY = 24, 64  # operations, in the body of a product and of an all-pairs sum
+_REGISTERS_PER_ROW = 8  # of an all-pairs sum: its own position, its sums and some temporaries
 
 
 def _is_short(*axes: n.Axis) -> bool:
@@ -217,8 +218,12 @@ def _skew_into_wavefronts(sdfg: SDFG, loop: n.Loop) -> SDFG:
     return skew(tiled, rows, 2)
 
 
-def _share_loads(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Unroll and jam a matrix-vector product, so that several rows share each vector load."""
+def _share_loads(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
+    """Unroll and jam a map around reductions, so that several rows share each vector load.
+
+    It pays in a matrix-vector product, and in an all-pairs sum over interleaved components, where
+    the rows also share the shuffles that separate those.
+    """
     inside, axis = [x for x in node.body if isinstance(x, n.Scope)], node.axes[-1]
     if node.schedule is not n.Schedule.UNSCHEDULED or not inside or _is_short(axis):
         return sdfg
@@ -226,21 +231,24 @@ def _share_loads(sdfg: SDFG, node: n.Map) -> SDFG:
         isinstance(x, n.Map) and is_vectorizable_body(x) and len(x.axes) == 1 for x in inside
     ):
         return sdfg
-    if (
-        any(c.shape for c in node.containers.values())
-        or any(map(is_costly, inside))
-        or is_too_small_for_threads(sdfg, node)
-    ):
+    if any(map(is_costly, inside)) or is_too_small_for_threads(sdfg, node):
         return sdfg
     if not (node.accumulated or any(x.accumulated for x in inside if isinstance(x, n.Map))):
         return sdfg
+    arrays = [container for container in node.containers.values() if container.shape]
+    is_product = not arrays
+    is_all_pairs = not node.accumulated and all(is_shorter_than(x.size, _SHORT) for x in arrays)
     for scope in inside:
         along, across = (_strides(sdfg, scope, x, node) for x in (scope.axes[0], axis))
         moving = {across[memlet] for memlet, step in along.items() if step}
-        is_small = sum(map(operations, n.walk(scope.body))) <= _SMALL_BODY
-        if moving != {0, None} or not is_small or not set(along.values()) <= {0, 1}:
-            return sdfg
-    return unroll_and_jam(sdfg, node, _ROWS)
+        steps, cost = set(along.values()), sum(map(operations, n.walk(scope.body)))
+        is_product &= moving == {0, None} and cost <= _SMALL_BODY and steps <= {0, 1}
+        is_interleaved = None not in steps and not steps <= {0, 1}
+        is_all_pairs &= moving == {0} and cost <= _PAIR_BODY and is_interleaved
+    if is_product:
+        return unroll_and_jam(sdfg, node, _ROWS)
+    rows = max(target.vector_registers // _REGISTERS_PER_ROW, 2)
+    return unroll_and_jam(sdfg, node, rows) if is_all_pairs else sdfg
 
 
 def _tile_time(sdfg: SDFG, loop: n.Loop, target: Target) -> SDFG:
