@@ -10,7 +10,7 @@ class Dialect:
     """The keywords and built-ins of one language in the C family."""
 
     long: str  # the 64-bit integer type
-    inline: str
+    inline: str  # of a helper, which may be left unused once a math routine has been folded
     called: str  # the qualifiers of a function without effects that is too long to inline
     high_product: str  # the upper half of the signed product of `a` and `b`
     table: str  # the qualifiers of an array of constants
@@ -32,7 +32,7 @@ class Dialect:
 
 C = Dialect(
     long="long long",
-    inline="static inline __attribute__((always_inline))",
+    inline="static inline __attribute__((always_inline, unused))",
     called="static __attribute__((noinline, const))",
     high_product="(df_i64)((__int128)a * b >> 64)",
     table="static const",
@@ -59,7 +59,7 @@ OPENCL = Dialect(
 )
 CUDA = Dialect(
     long="long long",
-    inline="static __device__ __forceinline__",
+    inline="static __device__ __forceinline__ __attribute__((unused))",
     called="static __device__",
     high_product="__mul64hi(a, b)",
     table="static __device__ const",
