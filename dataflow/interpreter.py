@@ -6,7 +6,7 @@ memory with junk, and runs a map or a reduction backwards when the order must no
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import mul
 from typing import Any
@@ -115,7 +115,7 @@ class Interpreter:
                 if not self.value(condition):
                     raise self.sdfg.signature.failure(node, self.integers(node.values))
             case n.Return(arrays, scalars, form):
-                values = [*map(self.returned, arrays), *map(self.value, scalars)]
+                values = self.python_values(arrays, scalars)
                 self.result = self.sdfg.signature.results[form].assemble(values)
                 return n.RETURN
             case _:
@@ -139,8 +139,8 @@ class Interpreter:
             case n.Copy(output, other) | n.Transfer(output, other):
                 self.write(output, self.read(other).reshape(self.integers(output.shape)))
             case n.HostCall(function, arrays, scalars, written):
-                given = [*map(self.returned, arrays), *map(self.value, scalars)]
-                self.call_python(function, [*given, *map(self.returned, written)])
+                given = self.python_values(arrays, scalars)
+                self.call_python(function, given + self.python_values(written, ()))
             case n.Library(routine, output, operands):
                 self.write(output, np.asarray(_ROUTINES[routine](*map(self.read, operands))))
 
@@ -227,6 +227,10 @@ class Interpreter:
         base = self.pointers[first.container]
         offset = self.sdfg.containers[first.container].offset(first.index).evaluate(self.symbols)
         return Pointer(base.buffer, base.offset + offset, base.argument)
+
+    def python_values(self, arrays: Iterable[Memlet], scalars: Iterable[Expr]) -> list[Any]:
+        """Fetch some values. A device may raise here, and `map` would swallow a StopIteration."""
+        return [self.returned(x) for x in arrays] + [self.value(x) for x in scalars]
 
     def returned(self, memlet: Memlet) -> Array:
         """Return a memlet as a NumPy array on the same memory."""

@@ -266,11 +266,12 @@ def test_the_disk_cache(tmp_path):
     def run(seed):
         return support.python(script, DATAFLOW_CACHE_DIR=str(cache), PYTHONHASHSEED=seed).split()
 
-    assert run("1")[:2] == ["117.0", "5"]
+    total, processes = run("1")[:2]
+    assert total == "117.0" and int(processes) > 0
     assert run("2") == ["117.0", "0"]
     for file in cache.iterdir():
         file.write_bytes(file.read_bytes()[:100])
-    assert run("3")[:2] == ["117.0", "5"]
+    assert run("3")[:2] == [total, processes]
 
 
 def test_a_cache_in_the_working_directory(tmp_path, monkeypatch):

@@ -23,7 +23,8 @@ from dataflow.analysis.dependences import (
 from dataflow.analysis.ordering import carried_effect, obstacle
 from dataflow.errors import InvalidGraph
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import all_of
+from dataflow.ir.expr import Op, all_of
+from dataflow.ir.index import INT64
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 
@@ -89,10 +90,19 @@ def proves(sdfg: SDFG, node: n.Node, condition: Expr) -> bool:
 def verify_parallelism(sdfg: SDFG) -> None:
     """Raise InvalidGraph for a map or a reduction whose iterations are shown to conflict.
 
-    An index that comes from data, as in a scatter by a permutation, gives no counterexample.
+    An index that comes from data, as in a scatter by a permutation, gives no counterexample. Nor
+    does a range that ends at a clamped value, since the facts lack the bounds of that.
     """
+    clamped: set[str] = set()
     for node in sdfg.walk():
+        if isinstance(node, n.Let) and node.value.dtype == INT64:
+            is_clamp = isinstance(node.value, Op) and node.value.operator in ("minimum", "maximum")
+            if is_clamp or not clamped.isdisjoint(node.value.names):
+                clamped.add(node.name)
         if not isinstance(node, n.Map):
+            continue
+        if any(axis.names & clamped for axis in node.axes):
+            clamped.update(node.binds)
             continue
         touched, is_earlier = accesses(node.body), lexicographic(node.axes, precedes)
         combined = {sdfg.resolve(a.memlet).container for a in touched if a.combiner}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, clone, parallel
@@ -18,6 +20,8 @@ _MOST_PASSES = 62
 
 def _precedes(x: Expr, y: Expr) -> Expr:
     """Build the test that `x` sorts strictly before `y`, with NaN last."""
+    if x.dtype.kind == "b":  # NumPy orders booleans by their bytes
+        x, y = (apply("bitcast", each, dtype=np.dtype(np.uint8)) for each in (x, y))
     if x.dtype.kind != "f":
         return apply("less", x, y)
     return all_of(negate(apply("greater_equal", x, y)), apply("equal", x, x))

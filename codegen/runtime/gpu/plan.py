@@ -222,7 +222,7 @@ class _Run(Interpreter):
             for buffer in unmoved:
                 self.work.will_write(buffer)
             given = [self.device.array(self.view(x), ()) for x in (*node.arrays, *node.written)]
-            given[len(node.arrays) : len(node.arrays)] = map(self.value, node.scalars)
+            given[len(node.arrays) : len(node.arrays)] = self.python_values((), node.scalars)
             if libraries.call(callback, given):
                 self.work.counts.library_calls += 1
                 return
@@ -262,7 +262,7 @@ class _Run(Interpreter):
             self.returned(memlet) if k in listed else self.on_device(memlet)
             for k, memlet in enumerate(node.arrays)
         ]
-        values += map(self.value, node.scalars)
+        values += self.python_values((), node.scalars)
         # Only NumPy's arrays can be made read-only.
         leaves = [
             (Kind.ARRAY if device_arrays.target_of(values[k]) else kind, k)

@@ -48,7 +48,10 @@ def run_loop(
         done += 1
     work.recording = None
     del actions[:], memories[:]
-    return next(filter(None, (iteration() for _ in range(count - done))), None)
+    for _ in range(count - done):
+        if label := iteration():
+            return label
+    return None
 
 
 def _state(pointer: Pointer) -> Any:
