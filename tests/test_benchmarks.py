@@ -13,7 +13,7 @@ from benchmarks.check import Mismatch, check
 from benchmarks.implementations import Variant
 from benchmarks.kernels import KERNELS
 from benchmarks.measurement import Measurement, Peaks, Run
-from tests.support import agree_with
+from tests.support import agree_with, cancelling, largest
 
 FULL = bool(os.environ.get("TEST_FULL"))
 MB = 10**6
@@ -22,7 +22,8 @@ MB = 10**6
 @pytest.mark.parametrize("name", KERNELS if FULL else ["covariance", "csr_product"])
 def test_kernels_compile(name):
     kernel = KERNELS[name]
-    agree_with(df.program(kernel.function), kernel.function, *kernel.small())
+    with cancelling(largest):
+        agree_with(df.program(kernel.function), kernel.function, *kernel.small())
 
 
 def test_tenfold_sizes_have_ten_times_the_work():

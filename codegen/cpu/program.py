@@ -344,6 +344,8 @@ class CPrinter(Printer):
     def before_innermost(self, scope: n.Scope) -> None:
         if 1 < (trips := scope.axes[-1].size.constant or 0) <= _UNROLLED and _is_of_lanes(scope):
             self.line(f"#pragma GCC unroll {trips}")
+        if _is_scalar_loop(scope) and self.periods.get(scope.axes[-1].name) != 1:
+            return self.line("#pragma omp simd simdlen(1)")  # or gcc may vectorise it after all
         if not (isinstance(scope, n.Map) and scope.schedule is n.Schedule.VECTOR) or scope.errors:
             return
         if FOUND.container in scope.accumulated:
@@ -519,6 +521,16 @@ def _is_of_lanes(scope: n.Scope) -> bool:
         case (*lets, n.Map((axis,), (_,), n.Schedule.VECTOR)):
             return bool(axis.size.constant) and all(isinstance(let, n.Let) for let in lets)
     return False
+
+
+def _is_scalar_loop(scope: n.Scope) -> bool:
+    """Whether it is a straight-line map of run-time length that was scheduled without lanes."""
+    return (
+        type(scope) is n.Map
+        and scope.schedule is n.Schedule.SEQUENTIAL
+        and scope.axes[-1].size.constant is None
+        and all(isinstance(node, n.Let | n.Tasklet) for node in scope.body)
+    )
 
 
 def _is_float_sum(node: n.Accumulate) -> bool:

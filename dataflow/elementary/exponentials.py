@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from dataflow.elementary.arithmetic import (
     Value,
@@ -36,11 +35,16 @@ class Exponent:
         self.biased = fma(x, factor, offset)
         self.k = self.biased - offset
 
-    def scale(self, x: Value) -> Value:
-        """x * 2**k. With two factors, the result may be subnormal or overflow."""
+    def factors(self) -> tuple[Value, Value]:
+        """Two powers of two whose product is 2**k, which may itself be no float."""
         bits, shift = to_bits(self.biased), self.form.fraction_bits
         half = bits >> 1
-        return x * from_bits(half << shift) * from_bits((bits - half) << shift)
+        return from_bits(half << shift), from_bits((bits - half) << shift)
+
+    def scale(self, x: Value) -> Value:
+        """x * 2**k, which may be subnormal or overflow."""
+        first, second = self.factors()
+        return x * first * second
 
     def inverse_power(self) -> Value:
         """2**-k, or a number that is just as negligible beside 1."""
@@ -48,36 +52,30 @@ class Exponent:
         return power_of_two(-select(self.k > most, most, self.k))
 
 
-def saturated(x: Value, unit: float, function: Callable[[Value], Value]) -> Value:
-    """A function that is about 2**(x / unit), with 0 and infinity beyond the range of floats.
+def saturated(x: Value, unit: float, exponent: Exponent, m: Value) -> Value:
+    """m * 2**k, which is about 2**(x / unit), with 0 and infinity beyond the range of floats.
 
-    Lanes that would underflow to zero compute with x = 0, as processors are slow to underflow.
+    Lanes that would underflow to zero are scaled by 0, as processors are slow to underflow.
     """
     form = format_of(x)
     vanishes = x < -(form.bias + form.fraction_bits + 1) * unit
-    result = select(vanishes, 0, function(select(vanishes, 0, x)))
+    first, second = exponent.factors()
+    result = select(vanishes, 0, m * select(vanishes, 0, first) * second)
     return select(x > (form.bias + 3) * unit, math.inf, result)
 
 
 def exp(x: Value) -> Value:
     form = format_of(x)
-
-    def in_range(x: Value) -> Value:
-        exponent = Exponent(x, form["log2(e)"][0])
-        high, low = form["log(2)"]
-        r = fma(exponent.k, -low, fma(exponent.k, -high, x))
-        return exponent.scale(fma(r, fma(r, polynomial(r, form["exp"]), 1), 1))
-
-    return saturated(x, _LN2, in_range)
+    exponent = Exponent(x, form["log2(e)"][0])
+    high, low = form["log(2)"]
+    r = fma(exponent.k, -low, fma(exponent.k, -high, x))
+    return saturated(x, _LN2, exponent, fma(r, fma(r, polynomial(r, form["exp"]), 1), 1))
 
 
 def exp2(x: Value) -> Value:
-    def in_range(x: Value) -> Value:
-        exponent = Exponent(x, 1)
-        r = x - exponent.k
-        return exponent.scale(fma(r, polynomial(r, format_of(x)["exp2"]), 1))
-
-    return saturated(x, 1, in_range)
+    exponent = Exponent(x, 1)
+    r = x - exponent.k
+    return saturated(x, 1, exponent, fma(r, polynomial(r, format_of(x)["exp2"]), 1))
 
 
 def _reduced(x: Value, x_low: Value = None) -> tuple[Exponent, Pair]:

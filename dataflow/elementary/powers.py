@@ -60,12 +60,8 @@ def _by_logarithm(x: Value, y: Value) -> Value:
     logarithm = precise_log(size)
     high, low = two_product(y, logarithm[0])
     low = fma(y, logarithm[1], low)
-
-    def exponential(high: Value) -> Value:
-        exponent, m = precise_exp(high, low)
-        return exponent.scale(rounded(m))
-
-    result = saturated(high, math.log(2), exponential)
+    exponent, m = precise_exp(high, low)
+    result = saturated(high, math.log(2), exponent, rounded(m))
     result = select((x == 1) | ((x == -1) & (y == y)), 1, result)
     is_whole, half = rint(y) == y, 0.5 * y
     result = select(is_whole & (rint(half) != half), with_sign_flipped(result, to_bits(x)), result)

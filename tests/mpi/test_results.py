@@ -66,7 +66,9 @@ def test_applications():
     for name in [*names.split(), "pic_two_stream", "sinkhorn"]:
         function, (args, *_) = APPS[name].load()
         rows = max(args, key=np.size).shape[:1]
-        agree(function, *args, spread=[k for k, x in enumerate(args) if np.shape(x)[:1] == rows])
+        spread = [k for k, x in enumerate(args) if np.shape(x)[:1] == rows]
+        with support.cancelling(support.largest):
+            agree(function, *args, spread=spread)
 
 
 @on_ranks(*EVERY)

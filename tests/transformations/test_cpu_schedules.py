@@ -7,6 +7,7 @@ import pytest
 
 import dataflow as df
 from dataflow import ir
+from dataflow.ir.expr import is_index_condition
 from dataflow.ir.names import stem
 from dataflow.support import machine
 from tests.graphs import nodes, traced
@@ -390,3 +391,41 @@ def test_rows_of_an_all_pairs_sum_share_their_loads():
     graph = checked(in_space, *sizes)
     plain = traced(in_space, *sizes[0]).optimize(skip=["unroll_and_jam"])
     assert len(nodes(graph, ir.Accumulate)) > 2 * len(nodes(plain, ir.Accumulate))
+
+
+def masked_updates(a, b):
+    low = a < b
+    a[low] += b[low]
+    b[low] = a[low] * 2
+    return (a + b).sum(axis=0)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, F32, np.int8, np.uint32])
+def test_masked_stores_become_blends_without_avx512(dtype, monkeypatch):
+    monkeypatch.setattr(machine, "vector_bytes", lambda: 32)
+    a, b = sample((37, 41), dtype), sample((37, 41), dtype, 1)
+    with cancelling(largest):
+        graph = checked(masked_updates, (a, b))
+    assert all(is_index_condition(branch.condition) for branch in nodes(graph, ir.Branch))
+
+
+def test_a_blend_keeps_the_bits_of_what_it_does_not_store(monkeypatch):
+    def rectify(a):
+        a[a < 0] = 0
+
+    monkeypatch.setattr(machine, "vector_bytes", lambda: 32)
+    bits = np.resize(np.array([0x7F800001, 0xFFC00123, 0x80000000, 0xBF800000], np.uint32), 99)
+    expected = np.where(bits == 0xBF800000, 0, bits)
+    df.program(rectify)(bits.view(F32))
+    assert np.array_equal(bits, expected)
+
+
+def test_no_division_is_left_in_the_strides_of_a_temporary():
+    def by_heads(x, heads):
+        parts = np.sin(x.reshape(len(x), heads, -1))
+        return parts[::-1] * parts[:, ::-1]
+
+    graph = checked(by_heads, (sample((9, 12)), 3), (sample((5, 20)), 4))
+    strides = [x for node in nodes(graph, ir.Allocate) for x in node.container.strides]
+    assert strides
+    assert not any(call.function == "floordiv" for x in strides for call in x.calls)

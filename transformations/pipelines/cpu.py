@@ -14,7 +14,7 @@ from dataflow.analysis.legality import perfect_nest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import split, within_tile
-from dataflow.ir.expr import Op, atoms
+from dataflow.ir.expr import Op, atoms, is_index_condition
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
@@ -29,6 +29,7 @@ from dataflow.transformations.cpu.mapping import (
 from dataflow.transformations.cpu.register_tiles import contractions, register_tiled
 from dataflow.transformations.cpu.time_tiles import Staging, time_tiled
 from dataflow.transformations.cpu.unroll_and_jam import jam_in_lanes, unroll_and_jam
+from dataflow.transformations.cpu.vector_idioms import blend_stores
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.passes import Pass, sweep, whole
 from dataflow.transformations.loops.compute_at import compute_in_consumer, rows_read
@@ -41,6 +42,7 @@ from dataflow.transformations.loops.nests import (
     tile,
     unflatten,
 )
+from dataflow.transformations.loops.parallelize import loop_to_map
 from dataflow.transformations.loops.reductions import accumulate_locally
 from dataflow.transformations.memory.buffers import fission_with_expansion, hoist_buffer
 from dataflow.transformations.memory.in_place import (
@@ -213,9 +215,15 @@ def _skew_into_wavefronts(sdfg: SDFG, loop: n.Loop) -> SDFG:
         return sdfg
     tiled = tile(sdfg, loop, (_FRONT,))
     rows = tiled.binder(loop.axis.name)
-    with suppress(Refused):
-        return skew(tiled, rows)
-    return skew(tiled, rows, 2)
+    try:
+        skewed = skew(tiled, rows)
+    except Refused:
+        skewed = skew(tiled, rows, 2)
+    with suppress(Refused):  # the points of a wavefront lie a row apart, so lanes would not pay
+        skewed = loop_to_map(skewed, skewed.binder(loop.axis.name))
+        front = skewed.binder(loop.axis.name)
+        return skewed.replace(front, front.but(schedule=n.Schedule.SEQUENTIAL))
+    return skewed
 
 
 def _share_loads(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
@@ -384,6 +392,21 @@ def _unroll_unscheduled(sdfg: SDFG, node: n.Map) -> SDFG:
     return unroll_if_short(sdfg, node) if node.schedule is n.Schedule.UNSCHEDULED else sdfg
 
 
+def _blend_stores(sdfg: SDFG, node: n.Branch, target: Target) -> SDFG:
+    """If-convert cheap stores under a mask, in a SIMD loop that loads those elements anyway.
+
+    Only AVX-512 has fast masked stores. With AVX2 they also cost a branch on the whole mask.
+    """
+    loop = sdfg.parents[node]
+    if target.vector_bytes >= 64 or not isinstance(loop, n.Map) or not is_vectorizable_body(loop):
+        return sdfg
+    if is_index_condition(node.condition) or any(map(is_costly, node.then)):
+        return sdfg
+    loaded = {memlet for x in loop.body for memlet in x.inputs}
+    stored = {memlet for x in node.then for memlet in x.outputs}
+    return blend_stores(sdfg, node) if stored <= loaded else sdfg
+
+
 PASSES = (
     Pass("compute_in_place", sweep(n.Map, compute_in_place)),
     Pass("update_in_place", sweep(n.Loop, _update_in_place)),
@@ -396,4 +419,5 @@ PASSES = (
     Pass("unroll_and_jam", sweep(n.Map, _share_loads)),
     Pass("skew", sweep(n.Loop, _skew_into_wavefronts)),
     Pass("flatten", sweep(n.Map, _flatten_contiguous)),
+    Pass("blend_stores", sweep(n.Branch, _blend_stores)),
 )
