@@ -41,7 +41,7 @@ def poll_periods(sdfg: SDFG) -> Periods:
         each = max(each, 1)
         schedule = getattr(node, "schedule", None)
         if schedule is n.Schedule.THREADS:
-            periods[node] = _period(each)
+            periods[node] = _period(each) if each < _FLAT else 1  # one loop less to compile
             return math.inf
         for axis in reversed(node.axes):
             in_lanes = schedule is n.Schedule.VECTOR and axis is node.axes[-1]

@@ -25,13 +25,11 @@ _MATH = {
     "default": ["-ffp-contract=off"],
     "fast": ["-ffp-contract=fast", "-fassociative-math", "-freciprocal-math", "-fno-signed-zeros"],
 }
-_QUICK_GCC = ("-fira-region=one", "-fno-schedule-insns2", "-fno-gcse", "-fno-thread-jumps")
 # Flags that only make the code or its build faster, by the word with which a compiler rejects them.
 _DISPENSABLE = {
     "openmp-simd": ("-fopenmp-simd",),
     "native": ("-march=native", "-mcpu=native"),
     "prefer-vector-width": ("-mprefer-vector-width=",),
-    **dict.fromkeys(("ira-region", "schedule-insns", "thread-jumps"), _QUICK_GCC),
 }
 # They tell gcc or clang where its parts are, or add to its arguments.
 _VARIABLES = ["GCC_EXEC_PREFIX", "COMPILER_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH"]
@@ -73,16 +71,6 @@ def program_flags() -> list[str]:
     if platform.machine() not in ("x86_64", "AMD64"):
         return [*flags, "-mcpu=native", "-lm"]
     return [*flags, "-march=native", "-mprefer-vector-width=512", "-lm"]
-
-
-def quick_flags() -> list[str]:
-    """Those that follow `program_flags` for code without hot loops, to compile it sooner."""
-    return ["-O2"] if _is_clang(compiler()) else ["-O2", *_QUICK_GCC]
-
-
-def _is_clang(command: list[str]) -> bool:
-    """As far as its name tells. Any other compiler that rejects gcc's flags is run without them."""
-    return any(name in os.path.basename(word) for word in command for name in ("clang", "zig"))
 
 
 def environment(scratch: Path) -> dict[str, str]:

@@ -144,9 +144,8 @@ def optimized(sdfg: SDFG, target: str, skip: tuple[str, ...] = ()) -> SDFG:
     pickler.dump(list(sdfg.signature.callbacks))  # new names must differ from these
     pickler.dump([(sdfg.name, recipe.is_passed, repr(recipe.data)) for recipe in recipes])
 
-    def make() -> bytes:
-        done = work()
-        return pickle.dumps((done.arguments, done.body))
-
-    given, body = pickle.loads(disk.entry(".graph", key.getvalue(), make))
-    return SDFG(sdfg.name, sdfg.signature, given, body)
+    if stored := disk.found(".graph", key.getvalue()):
+        return SDFG(sdfg.name, sdfg.signature, *pickle.loads(stored))
+    done = work()
+    disk.store(".graph", key.getvalue(), pickle.dumps((done.arguments, done.body)))
+    return done

@@ -49,6 +49,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Kind, Signature
 from dataflow.ir.verify import verify
 from dataflow.settings import config, limit
+from dataflow.support.stack import with_large_stack
 
 _PASSES = 99  # two are usual: one finds which sizes are equal, and the next starts from that
 
@@ -138,7 +139,7 @@ def _build(
         emitter, strategy.is_outdated = Emitter(Assumptions(replaced, specialise), strategy), False
         attempt = _Pass(function, structure, leaves, shared, emitter, specialise)
         try:
-            sdfg = attempt.graph(python)
+            sdfg = with_large_stack(partial(attempt.graph, python))
         except Resized as resized:
             let_grow(emitter, resized)
         except PastLimit:

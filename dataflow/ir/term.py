@@ -64,8 +64,12 @@ class Term:
 
     def but(self, **changes: Any) -> Self:
         """Return a copy with some fields changed."""
-        fields = {name: getattr(self, name) for name in _fields(type(self))}
-        return type(self)(**(fields | changes))
+        fields = self.__getstate__()
+        if not changes.keys() <= fields.keys() or hasattr(self, "__post_init__"):
+            return type(self)(**(fields | changes))
+        copy = object.__new__(type(self))  # a frozen dataclass's `__init__` takes twice as long
+        copy.__dict__.update(fields, **changes)
+        return copy
 
     def rebuild(self, change: Callable[[Any], Any]) -> Any:
         """Apply `change` to each direct part. What is unchanged stays the same object."""

@@ -7,6 +7,7 @@ import pytest
 
 import dataflow as df
 from dataflow import ir
+from dataflow.analysis.cost import is_costly
 from dataflow.ir.expr import is_index_condition
 from dataflow.ir.names import stem
 from dataflow.support import machine
@@ -429,3 +430,16 @@ def test_no_division_is_left_in_the_strides_of_a_temporary():
     strides = [x for node in nodes(graph, ir.Allocate) for x in node.container.strides]
     assert strides
     assert not any(call.function == "floordiv" for x in strides for call in x.calls)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, F32])
+def test_a_loop_of_math_routines_loads_no_bytes(dtype):
+    def either(mask, x):
+        return np.where(mask, np.exp(x), np.where(mask[::-1], x, -x))
+
+    bytes_ = sample(2500, np.uint8) % 3
+    graph = checked(
+        either, (bytes_.view(bool), sample(2500, dtype)), (bytes_[:5] > 0, sample(5, dtype))
+    )
+    (costly,) = (x for x in nodes(graph, ir.Tasklet) if is_costly(x))
+    assert {memlet.dtype.itemsize for memlet in costly.inputs} == {np.dtype(dtype).itemsize}

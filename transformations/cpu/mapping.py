@@ -15,7 +15,11 @@ from dataflow.ir.index import Index
 from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
-from dataflow.transformations.cpu.vector_idioms import compare_as_integers, hoist_divisions
+from dataflow.transformations.cpu.vector_idioms import (
+    compare_as_integers,
+    hoist_divisions,
+    widen_masks,
+)
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.nests import tile
@@ -148,7 +152,10 @@ def _assign_threads(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
         return _split_among_threads(sdfg, node, target)
     threaded = split(node, count).but(schedule=n.Schedule.THREADS)
     sdfg = sdfg.replace(node, threaded)
-    return tile(sdfg, threaded, (_CHUNK,)) if is_last and is_vectorizable_body(node) else sdfg
+    if not (is_last and is_vectorizable_body(node)):
+        return sdfg
+    sdfg = tile(sdfg, threaded, (_CHUNK,))
+    return widen_masks(sdfg, sdfg.binder(node.axes[0].name), _CHUNK) if is_costly(node) else sdfg
 
 
 def _split_among_threads(sdfg: SDFG, node: n.Reduce, target: Target) -> SDFG:

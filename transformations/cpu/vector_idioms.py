@@ -13,13 +13,13 @@ from dataflow.analysis.dependences import Dependence, find_dependence, lexicogra
 from dataflow.analysis.speculation import is_speculable
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import replace_factors, rewrite
-from dataflow.ir.expr import apply, constant
+from dataflow.ir.edit import clone, replace_factors, rewrite
+from dataflow.ir.expr import BOOL, FLOAT64, Op, apply, cast, constant
 from dataflow.ir.index import Call, Index
-from dataflow.ir.memory import Combiner, Container, is_position
+from dataflow.ir.memory import Combiner, Container, Memlet, is_position
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
-from dataflow.ir.term import Expr
+from dataflow.ir.term import Expr, Term
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.reductions import updates
 
@@ -129,6 +129,34 @@ def _conflict(sdfg: SDFG, outer: n.Map, inner: Sequence[n.Node]) -> Dependence |
     touched = [a for a in accesses(outer.body) if written & memory_of(sdfg, {a.memlet.container})]
     is_earlier = lexicographic(outer.axes, precedes)
     return find_dependence(sdfg, facts_at(sdfg, outer), touched, touched, outer.axes, is_earlier)
+
+
+def widen_masks(sdfg: SDFG, node: n.Map, most_trips: int) -> SDFG:
+    """Copy the booleans that a short map of rank 1 loads into integers as wide as its floats.
+
+    A C compiler fills a vector with the narrowest type in a loop, so one byte makes it repeat all
+    the rest eight times. With inlined math routines that takes seconds to compile.
+    """
+    (axis,) = node.axes
+    terms = [x for x in node.walk() if isinstance(x, Memlet | Op)]
+    stored = [m for x in n.walk(node.body) for m in x.outputs]
+    if any(x.dtype.itemsize == 1 and (x.dtype != BOOL or x in stored) for x in terms):
+        return sdfg
+    varying = node.inner_names.union(memory_of(sdfg, node.writes)) - {axis.name}
+    loads = dict.fromkeys(m for x in node.body for m in x.inputs if axis.name in m.names)
+    wide = np.dtype("i8" if any(x.dtype == FLOAT64 for x in terms) else "i4")
+    names, staging, widened = sdfg.fresh_names(), list[n.Node](), dict[Expr, Expr]()
+    for mask in (m for m in loads if m.dtype == BOOL and varying.isdisjoint(m.names)):
+        copy = Container.dense(names.fresh(mask.container), wide, (Index.of(most_trips),))
+        element = copy[((axis.index - axis.start) // axis.step,)]
+        fill = n.Map((axis,), (n.Tasklet(element, cast(mask, wide)),), source=node.source)
+        staging += n.Allocate(copy), *clone([fill], names)
+        widened[mask] = cast(element, BOOL)
+
+    def reloaded(term: Term) -> Term:
+        return widened.get(term, term) if isinstance(term, Memlet) else term.rebuild(reloaded)
+
+    return sdfg.replace(node, *staging, reloaded(node)) if staging else sdfg
 
 
 @transformation

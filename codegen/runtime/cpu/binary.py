@@ -11,7 +11,7 @@ from dataflow.codegen.c.printer import checks_of
 from dataflow.codegen.cpu.program import CFile, Function, c_file, host_calls
 from dataflow.codegen.runtime.cpu import entry
 from dataflow.codegen.runtime.cpu.support import flags_of_parts, support_object
-from dataflow.codegen.toolchain import build, compilers
+from dataflow.codegen.toolchain import build
 from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
@@ -33,8 +33,7 @@ def binary(sdfg: SDFG) -> entry.Binary:
 
 
 def _unit(file: CFile, functions: Sequence[Function]) -> build.Unit:
-    is_demanding = any(function.is_demanding for function in functions)
-    level = [] if is_demanding else compilers.quick_flags()
+    level = [] if any(function.is_demanding for function in functions) else ["-O1"]
     return build.Unit(file.unit(functions), flags_of_parts(*level))
 
 

@@ -17,4 +17,4 @@ def support_object() -> bytes:
     """Return the object code, built with the user's flags so that a sanitizer covers it."""
     texts = (get_data("dataflow.codegen.cpu", x) for x in ("call.h", "services.h", "support.h"))
     source = b"\n".join(filter(None, texts)).decode()
-    return build.object_code(build.Unit(source, flags_of_parts(*compilers.quick_flags())))
+    return build.object_code(build.Unit(source, flags_of_parts("-O2")))

@@ -338,7 +338,7 @@ def number(expr: Expr, weak: bool = True) -> Value:
 def supported(dtype: DType) -> DType:
     """Return the canonical form of a dtype, or refuse one that cannot be compiled."""
     if dtype.isnative and (dtype.kind in "biu" or dtype.char in "efdFD"):
-        return np.dtype(dtype.name)
+        return np.dtype(dtype.str)
     advice = (
         "Use bool, an integer type, float16, float32, float64, complex64 or complex128, "
         "in the machine's byte order."

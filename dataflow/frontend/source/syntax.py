@@ -12,7 +12,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import starmap
+from itertools import pairwise, starmap
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -51,6 +51,8 @@ def definition_of(function: FunctionType) -> tuple[Definition, File]:
     code = function.__code__
     for _ in range(2):
         file = _file(code.co_filename, source_text(function))
+        if function.__globals__.get("__name__", "").startswith("dataflow.frontend."):
+            file = _excerpt(file, code.co_firstlineno)
         if definition := _find(file, code):
             return definition, file
         linecache.checkcache(code.co_filename)
@@ -69,6 +71,21 @@ def definition_of(function: FunctionType) -> tuple[Definition, File]:
 def _file(name: str, text: str) -> File:
     # Unlike splitlines, this begins no line at a form feed, and nor does Python.
     return File(name, tuple(io.StringIO(text, newline=None)))
+
+
+@lru_cache(maxsize=512)
+def _excerpt(file: File, line: int) -> File:
+    """Blank out all of one of our own files but its imports of modules and one definition.
+
+    A program uses few functions of each, and parsing the rest would be a tenth of the frontend's
+    work. Our formatter puts two empty lines between definitions.
+    """
+    ends = [k for k, pair in enumerate(pairwise(file.lines)) if pair == ("\n", "\n")]
+    start = max((k for k in ends if k < line), default=0)
+    stop = min((k for k in ends if k >= line), default=len(file.lines))
+    lines, imports = enumerate(file.lines), ("import ", "from __future__ ")
+    kept = (x if start <= k < stop or x.startswith(imports) else "\n" for k, x in lines)
+    return File(file.name, tuple(kept))
 
 
 @lru_cache(maxsize=512)
