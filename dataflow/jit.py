@@ -43,7 +43,7 @@ class _Version:
     def __init__(self, signature: Signature, run: Callable[..., Any], watches: Watches) -> None:
         self.signature, self.run, self.watches = signature, run, watches
         self.mutates_arguments = arguments.mutates_arguments(signature)
-        self.takes_long_lists = bool(long_lists.among(signature))
+        self.takes_long_lists = bool(long_lists.among(signature.structure))
         is_direct = getattr(run, "target", "cpu") == "cpu" and not self.takes_long_lists
         self.route = entry.route(signature, run, watches.for_dispatch()) if is_direct else None
 

@@ -9,6 +9,7 @@ used, and the list is unrolled instead.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,15 @@ import numpy as np
 from dataflow.calling import arguments
 from dataflow.calling.arguments import Array
 from dataflow.errors import GuardError
-from dataflow.ir.pytree import Group, Structure, flattened
+from dataflow.ir.pytree import (
+    Group,
+    Structure,
+    flattened,
+    from_members,
+    is_pytree_node,
+    members,
+    record_class,
+)
 from dataflow.ir.signature import Signature
 
 # Up to these lengths a list is unrolled, which lets the work on its items fuse.
@@ -71,9 +80,24 @@ class PackedCall(NamedTuple):
 def packed(args: Sequence[Any], kwargs: Mapping[str, Any]) -> PackedCall | None:
     """Replace the long lists of like items in a call, or return None if it has none."""
     arrays: list[Array] = []
+
+    def replaced(value: Any) -> Any:
+        """Return the value itself, or a copy if it holds a long list at any depth."""
+        if not arguments.has_members(value):
+            return value
+        if columns := _as_columns(value, arrays):
+            return columns
+        kind, (keys, items) = type(value), members(value)
+        if all(map(is_, new := list(map(replaced, items)), items)):
+            return value
+        return from_members(kind if is_pytree_node(value) else record_class(kind), keys, new)
+
     given = [*args, *kwargs.values()]
-    values = [_as_columns(value, arrays) or value for value in given]
-    if all(new is old for new, old in zip(values, given, strict=True)):
+    try:
+        values = list(map(replaced, given))
+    except RecursionError:  # the ordinary way reports it
+        return None
+    if all(map(is_, values, given)):
         return None
     named = dict(zip(kwargs, values[len(args) :], strict=True))
     return PackedCall(values[: len(args)], named, arrays)
@@ -84,8 +108,6 @@ def _as_columns(items: Any, arrays: list[Array]) -> LongList | None:
     if type(items) not in (list, tuple) or len(items) <= 2:
         return None
     structure, first = _split(items[0])
-    if structure is None:
-        return None
     count = len(items) * sum(isinstance(leaf, np.ndarray) for leaf in first)
     if len(items) <= (_FEW_ITEMS if count else _FEW_NUMBERS) and count <= _FEW_ARRAYS:
         return None
@@ -97,17 +119,14 @@ def _as_columns(items: Any, arrays: list[Array]) -> LongList | None:
             return None
         leaves = list(zip(*rows, strict=True))
     columns = [column for column in map(_column, leaves) if column]
-    if structure is None or not columns or len(columns) < len(leaves):
+    if not columns or len(columns) < len(leaves):
         return None
     arrays += (leaf for column in leaves if isinstance(column[0], np.ndarray) for leaf in column)
     return LongList(Group(tuple, (0,), (structure,)), tuple(columns), type(items) is tuple)
 
 
-def _split(item: Any) -> tuple[Structure | None, list[Any]]:
-    try:
-        return flattened(item, arguments.is_leaf, objects=True)
-    except RecursionError:  # the ordinary way reports it
-        return None, []
+def _split(item: Any) -> tuple[Structure, list[Any]]:
+    return flattened(item, arguments.is_leaf, objects=True)
 
 
 def _column(leaves: Sequence[Any]) -> Numbers | Arrays | None:
@@ -146,14 +165,23 @@ def _arrays(leaves: Sequence[Array]) -> Arrays | None:
     return Arrays(span, starts, tuple(int(x[0]) if (x == x[0]).all() else x for x in extents))
 
 
-def among(signature: Signature) -> list[Group]:
-    """Return the structures of the long lists that a graph takes."""
-    return [x for x in signature.structure.items if isinstance(x, Group) and x.kind is LongList]
+def among(structure: Structure, kind: type = LongList) -> list[Group]:
+    """Return the parts of a call's structure that stand for long lists, or for their columns."""
+    if not isinstance(structure, Group):
+        return []
+    if structure.kind is kind:
+        return [structure]
+    return [found for item in structure.items for found in among(item, kind)]
+
+
+def spans(structure: Structure) -> list[int]:
+    """Return the positions of the leaves that span a column of arrays."""
+    return [_positions(column)[0] for column in among(structure, Arrays)]
 
 
 def _is_unobservable(signature: Signature) -> bool:
     """Whether no run of a graph could observe that its long lists are packed."""
-    lists = among(signature)
+    lists = among(signature.structure)
     parameters = [signature.parameters[k] for part in lists for k in _positions(part)]
     if any(parameter.written or parameter.returned for parameter in parameters):
         return False

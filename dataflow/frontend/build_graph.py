@@ -13,7 +13,7 @@ from typing import Any
 from dataflow.analysis.aliases import memory_of, written
 from dataflow.cache.global_guards import Watches
 from dataflow.calling import arguments
-from dataflow.calling.long_lists import LongList
+from dataflow.calling.long_lists import LongList, spans
 from dataflow.errors import Error, PastLimit, UnsupportedError, too_deep
 from dataflow.frontend.core.columns import rows_of_argument
 from dataflow.frontend.core.emitter import Emitter, Strategy
@@ -37,14 +37,7 @@ from dataflow.frontend.sequences.lists import let_grow
 from dataflow.frontend.source.syntax import definition_of
 from dataflow.ir import nodes as n
 from dataflow.ir.index import Index
-from dataflow.ir.pytree import (
-    Group,
-    Leaf,
-    Structure,
-    is_pytree_node,
-    members,
-    unflatten,
-)
+from dataflow.ir.pytree import Group, Leaf, Structure, map_members, unflatten
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Kind, Signature
 from dataflow.ir.verify import verify
@@ -188,16 +181,7 @@ class _Pass:
         values |= {
             k: Lent(*v) for k, v in values.items() if isinstance(v, arguments.RandomGenerator)
         }
-        values |= {
-            k: rows_of_argument(emitter, v) for k, v in values.items() if isinstance(v, LongList)
-        }
-        if any(
-            isinstance(x, LongList)
-            for v in values.values()
-            if is_pytree_node(v)
-            for x in members(v)[1]
-        ):
-            raise UnsupportedError("A long list in `*args` or `**kwargs` is unrolled.")
+        values = _with_rows(emitter, values)
         given = len(parameters.all)
         function = Function.of(self.function, self.trace.environment)
         results = emitter.exits = Results(emitter, values)
@@ -221,11 +205,11 @@ class _Pass:
             return SDFG(name, signature, tuple(parameters.containers), tuple(emitter.nodes))
 
         changed, returned = written(sdfg := build()), _returned(sdfg)
-        spans = {member: span for span, group in self._spans() for member in group}
+        spanned_by = {member: span for span, group in self._spans() for member in group}
         for position, parameter in enumerate(parameters.all):
             if (
                 parameter.kind is Kind.ARRAY
-                and parameters.all[spans.get(position, position)].name in changed
+                and parameters.all[spanned_by.get(position, position)].name in changed
             ):
                 parameters.mark_written(position)
             if parameter.name in returned:
@@ -249,6 +233,8 @@ class _Pass:
             raise UnsupportedError(cause, advice="Pass a copy of one of them.")
         for name, example in zip(names, examples, strict=True):
             parameters.declare(name, example)
+        for position in spans(self.structure):
+            parameters.mark_gapped(position)
         parameters.presume_sizes(len(self.leaves))
         values = {}
         for position, group in self._spans():
@@ -280,6 +266,13 @@ class _Pass:
             for group in arguments.overlapping(examples, arrays)
             if clashing.intersection(group)
         ]
+
+
+def _with_rows(emitter: Emitter, value: Value) -> Value:
+    """Replace the columns of each long list in an argument by a list of run-time length."""
+    if isinstance(value, LongList):
+        return rows_of_argument(emitter, value)
+    return map_members(partial(_with_rows, emitter), value)
 
 
 def is_observed(sdfg: SDFG, container: str) -> bool:

@@ -29,6 +29,22 @@ class Layer:
         return np.tanh(self.gain * (x @ self.weights))
 
 
+class Network:
+    def __init__(self, count):
+        self.layers, self.scale, self.calls = layers(count), 2.0, 0
+
+    def __call__(self):
+        return self.scale * forward(self.layers)
+
+    def counted(self):
+        self.calls += 1
+        return self()
+
+    def truncated(self):
+        self.layers = self.layers[:2]
+        return self()
+
+
 def tracks(count):
     return [sample(k % 7 + 1, seed=k) for k in range(count)]
 
@@ -68,6 +84,9 @@ def horner(coefficients):
         (track_lengths, tracks),
         (track_lengths, lambda count: tuple(x[1:] for x in tracks(count))),
         (forward, layers),
+        (Network.__call__, Network),
+        (lambda model: forward(model["stack"][0]), lambda count: {"stack": (layers(count), 1)}),
+        (lambda *groups: track_lengths(groups[0]), tracks),
         (horner, lambda count: list(range(count))),
         (horner, lambda count: list(sample(count, np.float32) + 4)),
         (lambda xs: np.concatenate(xs).max(), tracks),
@@ -108,7 +127,9 @@ def gains_raised(stack):
     (doubled_in_place, tracks(9)),
     (lambda items: items[3][1:], tracks(9)),
     (lambda items: items, list(range(33))),
-    (lambda *groups: groups[0][1].sum(), tracks(9)),
+    (Network.counted, Network(9)),
+    (Network.truncated, Network(9)),
+    (lambda model: doubled_in_place(model["items"]), {"items": tracks(9)}),
     (lambda items: len(items) + items[0].sum(), [*tracks(9), np.arange(3)]),
     (lambda items: items[8].sum(), [x[::2] for x in tracks(9)]),
     (lambda items: items[-1] + 1, [*range(33), 2.5]),
@@ -128,6 +149,26 @@ def test_an_item_that_is_written_under_another_name():
 def test_a_returned_item_is_the_item_itself():
     items = [{"rate": float(k)} for k in range(33)]
     assert df.program(lambda items: items[4])(items) is items[4]
+
+
+def test_what_holds_a_long_list_keeps_its_identity():
+    network = Network(9)
+    assert df.program(lambda model: model)(network) is network
+    assert df.program(lambda model: model.layers)(network) is network.layers
+    assert df.program(lambda model: model.layers[3])(network) is network.layers[3]
+    holder = {"numbers": list(range(40))}
+    assert df.program(lambda held: held["numbers"])(holder) is holder["numbers"]
+    assert df.program(lambda numbers: numbers)(holder["numbers"]) is holder["numbers"]
+
+
+def test_a_list_that_is_passed_twice_is_one_list():
+    def first_raised(holder, numbers):
+        numbers[0] += 1
+        return holder["numbers"][0], holder["numbers"] is numbers
+
+    numbers = list(range(40))
+    with pytest.raises(df.UnsupportedError, match="twice"):
+        df.program(first_raised)({"numbers": numbers}, numbers)
 
 
 def test_an_index_past_the_end():
@@ -194,3 +235,13 @@ def test_many_constants_stay_a_loop():
 
 def test_many_constants_are_unrolled_if_they_must_be_known():
     agree_with(as_written(formatted), formatted, np.linspace(1, 2, 7))
+
+
+def test_where_the_items_lie_needs_no_new_version():
+    def total(pairs):
+        return sum((a * b).sum() for a, b in pairs)
+
+    program, rows = df.program(total), sample((60, 5)) + 4
+    agree_with(program, total, [(rows[k], rows[k + 20]) for k in range(20)])
+    agree_with(program, total, [(rows[k], rows[2 * k + 20]) for k in range(20)])
+    assert versions(program) == 1

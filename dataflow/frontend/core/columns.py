@@ -103,7 +103,6 @@ def rows_of_argument(emitter: Emitter, given: LongList) -> Rows:
             shape = tuple(x if isinstance(x, Array) else common_extent(x) for x in column.shape)
             columns.append(Column(column.span, start=column.starts, shape=shape))
             length = column.starts.shape[0]
-            emitter.environment.parameters.mark_gapped(column.span)
     emitter.facts = emitter.facts.assuming(at_most(2, length))
     (template,) = unflatten(given.item, columns, records=True)
     return Rows(length, None, (template,), is_tuple=given.is_tuple)

@@ -62,7 +62,8 @@ class Parameters:
         if not self.specialise:
             return
         replaced = self.emitter.assume.replaced
-        given = list(zip(self.all, self.examples, strict=True))[:count]
+        declared = list(zip(self.all, self.examples, strict=True))[:count]
+        given = [pair for pair in declared if not pair[0].has_gaps]  # a span's size is accidental
         leaders = {k: Index.of(k) for k in arguments.fixed_extents([x for _, x in given])}
         for parameter, example in given:
             for name, extent in zip(parameter.sizes, np.shape(example), strict=True):
@@ -146,9 +147,8 @@ class Parameters:
         )
         return tuple(self._symbol(s.symbol) if s.symbol else s for s in result)
 
-    def mark_gapped(self, span: Array) -> None:
+    def mark_gapped(self, position: int) -> None:
         """Record that a parameter spans the items of a long list, and other memory in between."""
-        position = next(k for k, x in enumerate(self.all) if x.name == span.storage.name)
         self.all[position] = replace(self.all[position], has_gaps=True)
 
     def mark_written(self, position: int) -> None:
