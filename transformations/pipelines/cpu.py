@@ -20,12 +20,7 @@ from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.ir.term import Expr
-from dataflow.transformations.cpu.mapping import (
-    is_innermost,
-    is_shorter_than,
-    is_too_small_for_threads,
-    is_vectorizable_body,
-)
+from dataflow.transformations.cpu.mapping import is_innermost, is_shorter_than, is_vectorizable_body
 from dataflow.transformations.cpu.register_tiles import contractions, register_tiled
 from dataflow.transformations.cpu.time_tiles import Staging, time_tiled
 from dataflow.transformations.cpu.unroll_and_jam import jam_in_lanes, unroll_and_jam
@@ -51,6 +46,7 @@ from dataflow.transformations.memory.in_place import (
     update_in_place,
 )
 from dataflow.transformations.memory.ring_buffers import rotate_buffers, skip_settled_copies
+from dataflow.transformations.pipelines.cpu_mapping import is_too_small_for_threads
 from dataflow.transformations.pipelines.profitability import unroll_if_short
 
 _SHORT = 8  # iterations: too few to fill vectors or tiles

@@ -8,7 +8,7 @@ from dataflow.ir.edit import rewrite
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.ir.verify import unreduced
-from dataflow.transformations.cpu.mapping import is_vectorizable_body, map_to_cpu
+from dataflow.transformations.cpu.mapping import is_vectorizable_body
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.gpu.barriers import insert_barriers
 from dataflow.transformations.gpu.mapping import allocate_on_host, map_to_gpu
@@ -17,6 +17,7 @@ from dataflow.transformations.gpu.swizzle import is_vector_access, swizzle
 from dataflow.transformations.lower.copy_expansions import copy_to_map, expand_copy
 from dataflow.transformations.lower.library import expand_library, pack_operands
 from dataflow.transformations.lower.storage import assign_storage
+from dataflow.transformations.pipelines.cpu_mapping import map_to_cpu
 from dataflow.transformations.pipelines.simplify import lower
 
 _CPU_SCHEDULES = (n.Schedule.THREADS, n.Schedule.VECTOR)
