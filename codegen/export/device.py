@@ -20,7 +20,6 @@ from dataflow.codegen.gpu.kernels import KernelPrinter, preamble
 from dataflow.codegen.gpu.launches import PER_THREAD, REPORT_SIZE, Kernel, copied_rows, kernels_of
 from dataflow.ir import nodes as n
 from dataflow.ir.memory import Memlet, Storage, loads
-from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 
 _OPENCL_FAST = "-cl-fast-relaxed-math"
@@ -34,40 +33,6 @@ class _AnnotatedKernelPrinter(Annotated, KernelPrinter):
         super().kernel(node, kernel)
 
 
-def _kernels(interface: Interface) -> dict[n.Map, Kernel]:
-    """Describe the kernels, with names prefixed so that several exports can be linked together."""
-    found = enumerate(kernels_of(interface.sdfg).items())
-    return {node: replace(x, name=f"{interface.name}_kernel{k}") for k, (node, x) in found}
-
-
-def kernels_file(interface: Interface, target: str) -> dict[str, str]:
-    """Return the name and the text of the file that holds the kernels."""
-    sdfg, kernels = interface.sdfg, _kernels(interface)
-    printer = _AnnotatedKernelPrinter(sdfg, DIALECTS[target])
-    for node, kernel in kernels.items():
-        printer.kernel(node, kernel)
-    lines = [comment(f"The kernels of the Python function `{sdfg.name}`. program.c launches them.")]
-    if target == "cuda" and _may_be_unaligned(sdfg, kernels):
-        lines.append("#define DF_UNALIGNED")
-    lines += [*preamble(printer), *tidied(printer.lines)]
-    if target == "cuda":
-        addresses = "".join(f"    (const void *){x.name},\n" for x in kernels.values())
-        lines.append(f'\nextern "C" const void *const {interface.name}_kernels[] = {{')
-        lines.append(f"{addresses}    0,\n}};")
-    return {f"kernels.{'cu' if target == 'cuda' else 'cl'}": "\n".join([*lines, ""])}
-
-
-def _may_be_unaligned(sdfg: SDFG, kernels: dict[n.Map, Kernel]) -> bool:
-    """Whether a vector access may be unaligned.
-
-    The runtime aligns every device buffer, including those of arguments. But a handle may point
-    into the middle of one.
-    """
-    targets = (node.target for node in sdfg.walk() if isinstance(node, n.Bind))
-    is_shifted = any(sdfg.containers[x.container].offset(x.first.index) != 0 for x in targets)
-    return is_shifted and any(x.vectors & sdfg.declarations.keys() for x in kernels.values())
-
-
 class DevicePrinter(ProgramPrinter):
     """Prints the host side of a GPU program: kernel launches, transfers and error checks."""
 
@@ -75,9 +40,39 @@ class DevicePrinter(ProgramPrinter):
 
     def __init__(self, interface: Interface, target: str) -> None:
         super().__init__(interface)
-        self.target, self.files, self.kernels = target, [f"{target}.h"], _kernels(interface)
+        self.target, self.files = target, [f"{target}.h"]
+        self.kernels = {  # with a prefix, so that several exports can be linked together
+            node: replace(kernel, name=f"{interface.name}_kernel{k}")
+            for k, (node, kernel) in enumerate(kernels_of(self.sdfg).items())
+        }
         self.owners = {c.name: f"{self.spell.name(c.name)}owner" for c in self.sdfg.arguments}
-        self.given = list(self.owners.values())
+        self.argument_owners = list(self.owners.values())
+
+    def kernels_source(self) -> str:
+        """Return the text of the file that holds the kernels."""
+        sdfg, is_cuda = self.sdfg, self.target == "cuda"
+        printer = _AnnotatedKernelPrinter(sdfg, DIALECTS[self.target])
+        for node, kernel in self.kernels.items():
+            printer.kernel(node, kernel)
+        title = f"The kernels of the Python function `{sdfg.name}`. program.c launches them."
+        head = ["#define DF_UNALIGNED"] if is_cuda and self.may_be_unaligned() else []
+        lines = [comment(title), *head, *preamble(printer), *tidied(printer.lines)]
+        if is_cuda:
+            addresses = "".join(f"    (const void *){x.name},\n" for x in self.kernels.values())
+            lines.append(f'\nextern "C" const void *const {self.interface.name}_kernels[] = {{')
+            lines.append(f"{addresses}    0,\n}};")
+        return "\n".join([*lines, ""])
+
+    def may_be_unaligned(self) -> bool:
+        """Whether a vector access may be unaligned.
+
+        The runtime aligns every device buffer, including those of arguments. But a handle may point
+        into the middle of one.
+        """
+        sdfg, kernels = self.sdfg, self.kernels.values()
+        targets = (node.target for node in sdfg.walk() if isinstance(node, n.Bind))
+        is_shifted = any(sdfg.containers[x.container].offset(x.first.index) != 0 for x in targets)
+        return is_shifted and any(x.vectors & sdfg.declarations.keys() for x in kernels)
 
     def allocation(self, size: str) -> str:
         return f"df_allocate_mirrored(call, &pool, {size})"
@@ -197,23 +192,19 @@ class DevicePrinter(ProgramPrinter):
         fields = (f"    .{key} = {value}," for key, value in settings.items())
         return [*lines, "static const df_plan df_own_plan = {", *fields, "};"]
 
-    def extra_parameters(self) -> list[str]:
-        return [f"void *{owner}" for owner in self.given]
-
-    def before(self) -> list[str]:
+    def before(self) -> None:
         """Open the device, and give each array argument a device buffer."""
         unread = unread_arguments(self.sdfg)
         self.line("df_open(call, &df_own_plan);")
-        for container, owner in zip(self.sdfg.arguments, self.given, strict=True):
+        for container, owner in zip(self.sdfg.arguments, self.argument_owners, strict=True):
             view, is_read = f"&{self.spell.name(container.name)}view", container.name not in unread
             self.line(f"void *{owner} = df_adopt(call, {view}, {str(is_read).lower()});")
-        return self.given
 
     def after(self) -> None:
         """Download the arguments that were written, and free the device buffers."""
         changed = self.sdfg.derived(written)
         self.line("df_check_report(call);  // a kernel's failure precedes any other error")
-        for container, owner in zip(self.sdfg.arguments, self.given, strict=True):
+        for container, owner in zip(self.sdfg.arguments, self.argument_owners, strict=True):
             if container.name in changed:
                 self.line(f"if (!call->failure) df_fetch(call, {owner});")
             self.line(f"df_release(&{owner});")

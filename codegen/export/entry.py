@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import textwrap
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +12,7 @@ from dataflow.calling import arguments
 from dataflow.codegen.c.expressions import stored
 from dataflow.codegen.c.printer import SHOWN_VALUES, checks_of
 from dataflow.codegen.export.program import ProgramPrinter, place, view_of
-from dataflow.codegen.export.text import WIDTH, braces, comment, prototype, string, tidied
+from dataflow.codegen.export.text import WIDTH, braces, comment, literal, prototype, string, tidied
 from dataflow.ir.expr import all_of, equal, negate
 from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Container
@@ -34,11 +35,9 @@ _STATUSES = {  # the first matching class wins
 def program_source(printer: ProgramPrinter) -> str:
     """Return the text of program.c."""
     interface = printer.interface
-    printer.program(*interface.passed_on(), *printer.extra_parameters())
-    functions = [
-        line for task in printer.functions for line in tidied(["", *task.text.split("\n")])
-    ]
-    functions += tidied(printer.lines)
+    printer.program(*interface.passed_on(), *(f"void *{x}" for x in printer.argument_owners))
+    functions = [line for x in printer.functions for line in ["", *x.text.split("\n")]]
+    functions = tidied([*functions, *printer.lines])
     printer.lines = []
     _run(printer)
     if interface.has_result:
@@ -80,29 +79,9 @@ def _globals(printer: ProgramPrinter) -> Iterator[str]:
         kind = printer.element_type(Container("", array.dtype))
         yield "\n" + comment(f"The global array `{stem(parameter.name)}`, at the time of export.")
         yield f"static {kind} {printer.spell.name(parameter.name)}data[] = {{"
-        line = "   "
-        for text in list(map(_literal, flat)) or ["{0}" if array.dtype.kind == "c" else "0"]:
-            if len(line) + len(text) + 2 > WIDTH:
-                yield line
-                line = "   "
-            line += f" {text},"
-        yield f"{line}\n}};"
-
-
-def _literal(value: np.generic) -> str:
-    """Spell a NumPy scalar as a C constant expression."""
-    if isinstance(value, np.complexfloating):
-        return braces(map(_literal, (value.real, value.imag)))
-    if not isinstance(value, np.floating):
-        number = int(value.item())
-        if number == -(2**63):
-            return "INT64_MIN"
-        return f"{number}u" if number >= 2**63 else str(number)
-    if np.isfinite(value):
-        suffix = "f" if value.itemsize == 4 else ""
-        return repr(float(np.format_float_scientific(value))) + suffix
-    sign = "-" if np.signbit(value) else ""
-    return sign + ("NAN" if np.isnan(value) else "INFINITY")
+        items = ", ".join(map(literal, flat)) or ("{0}" if array.dtype.kind == "c" else "0")
+        yield textwrap.indent(textwrap.fill(items, WIDTH - 4, break_on_hyphens=False), "    ")
+        yield "};"
 
 
 def _run(printer: ProgramPrinter) -> None:
@@ -125,7 +104,9 @@ def _run(printer: ProgramPrinter) -> None:
         printer.line("")
         printer.line("df_run run = {.status = DF_OK};")
         printer.line("df_call *call = &run.call;")
-        given = ["call", *(x.rpartition("*")[2] for x in interface.passed_on()), *printer.before()]
+        printer.before()
+        given = ["call", *(x.rpartition("*")[2] for x in interface.passed_on())]
+        given += printer.argument_owners
         given += [f"(void *){name(c.name)}view.data" for c in sdfg.arguments]
         dtypes = {p.name: p.dtype for p in interface.parameters}
         given += [printer.spell.unpacked(name(x), dtypes.get(x, INT64)) for x in printer.symbols()]

@@ -9,7 +9,7 @@ from dataflow.codegen.c.expressions import stored
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.items import Item, element_type, parameter_type
 from dataflow.codegen.export.samples import sample_symbols
-from dataflow.codegen.export.text import braces, prototype
+from dataflow.codegen.export.text import braces, literal, prototype
 from dataflow.ir.signature import Parameter
 
 
@@ -36,8 +36,7 @@ def example_source(interface: Interface) -> str:
     for parameter in interface.parameters:
         given.append(own := spell.name(parameter.name))
         if not parameter.is_array:
-            value = symbols[parameter.name].view(stored(parameter.dtype)).item()
-            text = braces((value.real, value.imag)) if type(value) is complex else repr(value + 0)
+            text = literal(symbols[parameter.name].view(stored(parameter.dtype)))
             body.append(f"const {parameter_type(parameter)}{own} = {text};")
     if interface.callbacks:
         pointers = braces(f".{x} = on_{x}" for x in interface.callbacks)

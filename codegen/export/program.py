@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,7 @@ class ProgramPrinter(Annotated, CPrinter):
     """The C printer for exports. `files` collects the runtime headers that the code needs."""
 
     can_be_interrupted = False
+    argument_owners: Sequence[str] = ()  # the variables for their device buffers, if any
 
     def __init__(self, interface: Interface) -> None:
         super().__init__(interface.sdfg)
@@ -149,17 +150,11 @@ class ProgramPrinter(Annotated, CPrinter):
         """Return the static tables that describe this program to the runtime."""
         return []
 
-    def extra_parameters(self) -> list[str]:
-        """Return the target's additional parameters of the program's body."""
-        return []
-
-    def before(self) -> list[str]:
-        """Print the setup that follows the guards, and return a value for each extra parameter."""
-        return []
+    def before(self) -> None:
+        """Print the setup that follows the guards, which defines the `argument_owners`."""
 
     def after(self) -> None:
         """Print the cleanup that follows the run."""
-        pass
 
 
 def view_of(data: str, dtype: np.dtype[Any], rank: int, shape: str, strides: str) -> str:

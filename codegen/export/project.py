@@ -10,7 +10,7 @@ from dataflow.codegen.c.exact_arithmetic import exact_arithmetic
 from dataflow.codegen.cpu import program
 from dataflow.codegen.export import folder
 from dataflow.codegen.export.cmake import cmake_lists
-from dataflow.codegen.export.device import DevicePrinter, kernels_file
+from dataflow.codegen.export.device import DevicePrinter
 from dataflow.codegen.export.entry import program_source
 from dataflow.codegen.export.example import example_source
 from dataflow.codegen.export.header import header, runtime_file
@@ -44,9 +44,9 @@ def _files(scheduled: SDFG, target: str, name: str | None) -> dict[str, str]:
     interface = Interface(scheduled, name)
     printer = ProgramPrinter(interface) if target == "cpu" else DevicePrinter(interface, target)
     files = {"program.c": program_source(printer), "program.h": header(interface, target)}
-    if target != "cpu":
-        files |= kernels_file(interface, target)
-    runtime = _with_includes(printer.files)
+    if isinstance(printer, DevicePrinter):
+        files["kernels.cu" if target == "cuda" else "kernels.cl"] = printer.kernels_source()
+    runtime = _with_includes(dict.fromkeys(printer.files))
     files["main.c"] = example_source(interface)
     files["CMakeLists.txt"] = cmake_lists(interface.name, target, runtime.keys())
     return files | {f"runtime/{name}": text for name, text in runtime.items()}
@@ -55,9 +55,7 @@ def _files(scheduled: SDFG, target: str, name: str | None) -> dict[str, str]:
 def _with_includes(names: Iterable[str]) -> dict[str, str]:
     """Return the text of these runtime headers and of those that they include, transitively."""
     found: dict[str, str] = {}
-    pending = list(names)
-    while pending:
-        if (name := pending.pop()) not in found:
-            found[name] = program.header(name) if name in program.HEADERS else runtime_file(name)
-            pending += re.findall(r'^#include "(.+)"', found[name], re.MULTILINE)
+    for name in names:
+        found[name] = program.header(name) if name in program.HEADERS else runtime_file(name)
+        found |= _with_includes(re.findall(r'^#include "(.+)"', found[name], re.MULTILINE))
     return found

@@ -25,11 +25,15 @@ def _transform(kind: str, _: Any, a: str, n: Any, axis: int, norm: str | None, o
 
 def _sort(results: list[str], a: str, *_: Any, **__: Any) -> Call:
     """Map any sort or partition to the stable sort, whose result is valid for all of them."""
-    return ("sort.h", "df_argsort", *results, a) if results else ("sort.h", "df_sort", a)
+    return "sort.h", "df_sort", *(results or ["0"]), a
 
 
-def _linear(function: str, results: list[str], *operands: str) -> Call:
-    return "linalg.h", function, *results, *operands
+def _solve(results: list[str], a: str, b: str = "0") -> Call:
+    return "linalg.h", "df_solve", *results, a, b
+
+
+def _slogdet(results: list[str], a: str) -> Call:
+    return "linalg.h", "df_slogdet", *[*results, "0"][:2], a
 
 
 def _cholesky(results: list[str], a: str, upper: Any) -> Call:
@@ -45,11 +49,10 @@ def _svd(results: list[str], a: str, *_: Any) -> Call:
 
 
 _IN_C: dict[str, Callable[..., Call]] = {
-    **{
-        name: partial(_transform, f"DF_{name.upper()}") for name in ("fft", "ifft", "rfft", "irfft")
-    },
+    **{x: partial(_transform, f"DF_{x.upper()}") for x in ("fft", "ifft", "rfft", "irfft")},
     **dict.fromkeys(("sort", "partition", "argsort", "argpartition"), _sort),
-    **{name: partial(_linear, f"df_{name}") for name in ("solve", "inv", "det", "slogdet")},
+    **dict.fromkeys(("solve", "inv"), _solve),
+    **dict.fromkeys(("det", "slogdet"), _slogdet),
     "cholesky": _cholesky,
     **dict.fromkeys(("eigh", "eigvalsh"), _eigh),
     **dict.fromkeys(("svd", "svdvals"), _svd),

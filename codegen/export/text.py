@@ -7,6 +7,8 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 WIDTH = 100
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _STRING = re.compile(r'"(?:\\.|[^"\\])*"')
@@ -39,6 +41,22 @@ def string(text: str) -> str:
         for byte in text.encode(errors="backslashreplace")
     )
     return '"{}"'.format(re.sub(r"(?<=\?)\?", r"\\?", escaped))  # two would begin a trigraph
+
+
+def literal(value: np.generic) -> str:
+    """Spell a NumPy scalar as a C constant expression."""
+    if isinstance(value, np.complexfloating):
+        return braces(map(literal, (value.real, value.imag)))
+    if not isinstance(value, np.floating):
+        number = int(value.item())
+        if number == -(2**63):
+            return "INT64_MIN"
+        return f"{number}u" if number >= 2**63 else str(number)
+    if np.isfinite(value):
+        suffix = "f" if value.itemsize == 4 else ""
+        return repr(float(np.format_float_scientific(value))) + suffix
+    sign = "-" if np.signbit(value) else ""
+    return sign + ("NAN" if np.isnan(value) else "INFINITY")
 
 
 def braces(items: Iterable[object]) -> str:

@@ -27,13 +27,6 @@ static inline df_matrix df_new_matrix(df_i64 rows, df_i64 columns, int is_comple
 }
 #define DF_MATRIX(name, ...) DF_AT_EXIT(df_free_matrix) df_matrix name = df_new_matrix(__VA_ARGS__)
 
-/* The items of an array are its last `core` axes. The others are its stack. */
-static inline df_i64 df_items(const df_view *a, int core) {
-    df_i64 count = 1;
-    for (int k = 0; k < a->rank - core; k++) count *= a->shape[k];
-    return count;
-}
-
 /* An item of a stack, as `a` is broadcast to the stack of `whole`. */
 static inline char *df_item(const df_view *a, int core, const df_view *whole, int its_core,
                             df_i64 item) {
@@ -180,10 +173,6 @@ DF_RUNTIME int df_solve(df_call *call, const df_view *x, const df_view *a, const
     return 0;
 }
 
-static inline int df_inv(df_call *call, const df_view *x, const df_view *a) {
-    return df_solve(call, x, a, 0);
-}
-
 /* np.linalg.slogdet. If `logs` is null, `signs` receives the determinants themselves. */
 DF_RUNTIME int df_slogdet(df_call *call, const df_view *signs, const df_view *logs,
                           const df_view *a) {
@@ -205,10 +194,6 @@ DF_RUNTIME int df_slogdet(df_call *call, const df_view *signs, const df_view *lo
         if (logs) df_set(logs, df_item(logs, 0, a, 2, item), sum);
     }
     return 0;
-}
-
-static inline int df_det(df_call *call, const df_view *out, const df_view *a) {
-    return df_slogdet(call, out, 0, a);
 }
 
 /* The conjugate transpose of a square matrix, in place. */

@@ -6,7 +6,7 @@
 #else
 #include <CL/cl.h>
 #endif
-#include <ctype.h>
+#include <strings.h>
 
 #include "device.h"
 
@@ -32,13 +32,8 @@ static int df_is_wanted(cl_platform_id platform, cl_device_id device) {
     clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof names[0], names[0], 0);
     clGetDeviceInfo(device, CL_DEVICE_NAME, sizeof names[1], names[1], 0);
     for (int which = 0; wanted && which < 2; which++)
-        for (const char *start = names[which]; *start; start++) {
-            size_t k = 0;
-            while (wanted[k] &&
-                   tolower((unsigned char)start[k]) == tolower((unsigned char)wanted[k]))
-                k++;
-            if (!wanted[k]) return 1;
-        }
+        for (const char *start = names[which]; *start; start++)
+            if (!strncasecmp(start, wanted, strlen(wanted))) return 1;
     return !wanted;
 }
 

@@ -81,11 +81,14 @@ typedef struct {
     const int64_t *shape, *strides;
 } df_view;
 
-static inline df_i64 df_size(const df_view *a) {
-    unsigned long long size = 1;
-    for (int k = 0; k < a->rank; k++) size *= a->shape[k];
-    return size;
+/* The items of an array are its last `core` axes. The others are its stack. */
+static inline df_i64 df_items(const df_view *a, int core) {
+    unsigned long long count = 1;
+    for (int k = 0; k < a->rank - core; k++) count *= a->shape[k];
+    return count;
 }
+
+static inline df_i64 df_size(const df_view *a) { return df_items(a, 0); }
 
 /* The stride of an axis, or 0 if no access can depend on it. */
 static inline df_i64 df_stride(const df_view *a, int axis) {

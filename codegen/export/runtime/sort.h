@@ -47,7 +47,7 @@ DF_RUNTIME df_entry *df_order(const df_view *a, const char *line, df_entry *entr
 }
 
 /* np.argsort along the last axis. If `order` is null, it sorts `a` in place. */
-DF_RUNTIME int df_argsort(df_call *call, const df_view *order, const df_view *a) {
+DF_RUNTIME int df_sort(df_call *call, const df_view *order, const df_view *a) {
     if (!df_size(a)) return 0;
     const df_i64 n = a->shape[a->rank - 1], step = df_step(a, -1);
     DF_SCRATCH(df_entry, entries, 2 * n);
@@ -68,5 +68,3 @@ DF_RUNTIME int df_argsort(df_call *call, const df_view *order, const df_view *a)
     }
     return 0;
 }
-
-static inline int df_sort(df_call *call, const df_view *a) { return df_argsort(call, 0, a); }
