@@ -26,6 +26,7 @@ from dataflow.ir.target import known_target
 from dataflow.ir.verify import Unreduced, unreduced, verify
 from dataflow.matching import Explanation, Match, is_at
 from dataflow.settings import compiling, overrides
+from dataflow.tools.isolated_call import Trial
 from dataflow.transformations.framework import registry
 from dataflow.transformations.recipes.search import recipe_flags
 
@@ -60,12 +61,11 @@ class Graph:
 
         An array is not copied if the caller could tell the copy from the original.
         """
-        parameters, captured = sdfg.signature.parameters, sdfg.signature.captured
+        captured = sdfg.signature.captured
+        parameters = sdfg.signature.parameters[len(sdfg.signature.parameters) - len(captured) :]
         snapshots = tuple(
             array if is_observed(sdfg, p.name) else arguments.snapshot(array)
-            for p, array in zip(
-                parameters[len(parameters) - len(captured) :], captured, strict=True
-            )
+            for p, array in zip(parameters, captured, strict=True)
         )
         sdfg = replace(sdfg, signature=replace(sdfg.signature, captured=snapshots))
         return graph_of(Revision(numbered(sdfg), settings, function=function))
@@ -118,7 +118,6 @@ class Graph:
 
         It runs on copies, and checks each candidate's result. `report` says what was gained.
         """
-        from dataflow.tools.isolated_call import Trial
         from dataflow.tools.tune import tune
 
         if not budget > 0:
@@ -192,13 +191,7 @@ class Graph:
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the graph in the reference interpreter."""
-
-        def interpret(*leaves: Any) -> Any:
-            with self._revision.configured():  # the math mode says which reductions keep order
-                interpreter = Interpreter(self.sdfg, leaves)
-            return interpreter.run()
-
-        return arguments.checked_call(self.sdfg.signature, interpret, args, kwargs)
+        return self._revision.run(Interpreter, *args, **kwargs)
 
     def check(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Verdict:
         """Compare with the plain function, on copies. A difference is traced to its step and pass.
@@ -206,7 +199,6 @@ class Graph:
         The verdict is true if they agree. `target` is by default that of the last `optimize`.
         """
         from dataflow.tools.check import Checker
-        from dataflow.tools.isolated_call import Trial
 
         trial = Trial(self.sdfg.signature, args, kwargs)
         return Checker(self._revision, history.target_of(self.history, target), trial).verdict()
@@ -217,7 +209,6 @@ class Graph:
         Like `compile` it does not optimise. `target` is by default that of the last `optimize`.
         """
         from dataflow.display.profiles import Profile
-        from dataflow.tools.isolated_call import Trial
         from dataflow.tools.profiling.kernels import measured
 
         trial = Trial(self.sdfg.signature, args, kwargs)

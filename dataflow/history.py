@@ -10,11 +10,14 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dataflow.calling import arguments
 from dataflow.calling.executable import Executable, source_of
 from dataflow.errors import Refused
+from dataflow.interpreter import Interpreter
 from dataflow.ir.edit import numbered
 from dataflow.ir.nodes import Node
 from dataflow.ir.sdfg import SDFG
@@ -67,6 +70,10 @@ class Revision:
     @property
     def steps(self) -> tuple[Step, ...]:
         return tuple(revision.step for revision in self.lineage()[1:])
+
+    def applied_steps(self) -> list[tuple[Step, SDFG]]:
+        """Return each step, with the SDFG that it was applied to."""
+        return [(after.step, before.sdfg) for before, after in pairwise(self.lineage())]
 
     @property
     def before_optimize(self) -> Revision | None:
@@ -172,6 +179,16 @@ class Revision:
         mapped = scheduled(self.sdfg, Target.of(target))
         return registry.log_and_verify("schedule", self.sdfg, mapped)
 
+    def run(self, kind: type[Interpreter], /, *args: Any, **kwargs: Any) -> Any:
+        """Run the SDFG in an interpreter of this class."""
+
+        def interpret(*leaves: Any) -> Any:
+            with self.configured():  # the math mode says which reductions keep order
+                interpreter = kind(self.sdfg, leaves)
+            return interpreter.run()
+
+        return arguments.checked_call(self.sdfg.signature, interpret, args, kwargs)
+
     def compile(self, target: str, **settings: Any) -> Executable:
         with self.configured(**settings):
             return Executable(self.scheduled(target, settings), target)
@@ -199,14 +216,10 @@ def target_of(steps: Sequence[Step], asked: str | None) -> str:
 
 def history_recipe(last: Revision) -> dict[str, Any]:
     """Return the recipe that replays every step of a history."""
-    revisions = last.lineage()
-    if used := [revision.recipes[0] for revision in revisions if revision.recipes]:
+    if used := [revision.recipes[0] for revision in last.lineage() if revision.recipes]:
         cause = f"The recipe {used[-1].name!r} is part of this history."
         raise Refused(cause, advice="Keep that one, or export a kernel with `at=`.")
-    steps = [
-        recorded(before.sdfg, step.name, step.at, step.options)
-        for before, step in zip(revisions, last.steps, strict=False)
-    ]
+    steps = [recorded(sdfg, x.name, x.at, x.options) for x, sdfg in last.applied_steps()]
     return {"name": last.sdfg.name, "operator": last.sdfg.name, "steps": steps}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,9 +32,8 @@ class Match:
         return next((node.source for node in self.nodes if node.source), None)
 
     def __repr__(self) -> str:
-        return f"{self.name} at {_place(self.nodes)}" + (
-            f"    {self.source}" if self.source else ""
-        )
+        source = f"    {self.source}" if self.source else ""
+        return f"{self.name} at {_place(self.nodes)}{source}"
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,7 @@ def attempts(
     transformation = registry.named(name)
     transformation.check_options(options)
     if isinstance(at, Match):
-        by_id = {node.id: node for node in sdfg.walk()}
-        nodes = tuple(by_id[node.id] for node in at.nodes if node.id in by_id)
+        nodes = with_ids(sdfg, [node.id for node in at.nodes])
         fitting = sum(map(isinstance, nodes, transformation.kinds))
         places = [nodes] if fitting == len(at.nodes) == len(transformation.kinds) else []
     else:
@@ -73,6 +71,12 @@ def attempts(
             yield Match(name, nodes), transformation(sdfg, *nodes, **options)
         except Refused as refusal:
             yield Match(name, nodes), refusal
+
+
+def with_ids(sdfg: SDFG, ids: Sequence[int]) -> tuple[Node, ...]:
+    """Return the nodes with these ids, leaving out any that the SDFG lacks."""
+    by_id = {node.id: node for node in sdfg.walk()}
+    return tuple(by_id[each] for each in ids if each in by_id)
 
 
 def check_advice(sdfg: SDFG, match: Match, refusal: Refused) -> None:

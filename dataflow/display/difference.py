@@ -33,14 +33,10 @@ class Difference:
         lines = (f'<span style="{_TINTS.get(x[0], "")}">{escape(x)}</span>' for x in self._lines)
         style = "font-size:12px;white-space:pre;overflow:auto;max-height:30em"
         listing = f'<pre style="{style}">' + "\n".join(lines) + "</pre>"
+        (before, after), (removed, added) = self._graphs, changed(*self._graphs)
         try:
-            drawings = (
-                Drawing(sdfg, marks=dict.fromkeys(ids, mark)).svg()
-                for sdfg, ids, mark in zip(
-                    self._graphs, changed(*self._graphs), ("removed", "added"), strict=True
-                )
-            )
-            cells = "".join(map(_cell, drawings, ("before", "after")))
+            cells = _cell("before", before, dict.fromkeys(removed, "removed"))
+            cells += _cell("after", after, dict.fromkeys(added, "added"))
         except MissingExtra as missing:
             return f"{listing}<pre>{escape(missing)}</pre>"
         return f'{listing}<table><tr style="background:none">{cells}</tr></table>'
@@ -49,11 +45,7 @@ class Difference:
 def changed(before: SDFG, after: SDFG) -> tuple[list[int], list[int]]:
     """Return the ids of the removed nodes and of the added ones. An id may be in both."""
     old, new = _lines(before), _lines(after)
-    gone, fresh = list[int](), list[int]()
-    for tag, a, a_end, b, b_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
-        if tag != "equal":
-            gone += range(a, a_end)
-            fresh += range(b, b_end)
+    gone, fresh = changed_lines(old, new)
     moved = {old[k] for k in gone} & {new[k] for k in fresh}
     if all(old[k] in moved for k in gone) and all(new[k] in moved for k in fresh):
         moved = set()  # that is all there is to show
@@ -62,6 +54,16 @@ def changed(before: SDFG, after: SDFG) -> tuple[list[int], list[int]]:
         for found, lines, ids in ((gone, old, _ids(before, old)), (fresh, new, _ids(after, new)))
     )
     return removed, added
+
+
+def changed_lines(old: list[str], new: list[str]) -> tuple[list[int], list[int]]:
+    """Return the positions of the lines that only `old` has, and of those that only `new` has."""
+    gone, fresh = list[int](), list[int]()
+    for tag, a, a_end, b, b_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        if tag != "equal":
+            gone += range(a, a_end)
+            fresh += range(b, b_end)
+    return gone, fresh
 
 
 def _lines(sdfg: SDFG) -> list[str]:
@@ -74,5 +76,6 @@ def _ids(sdfg: SDFG, lines: list[str]) -> list[int]:
     return [0, *(0 if line.strip() == "else:" else next(ids, 0) for line in lines[1:])]
 
 
-def _cell(svg: str, name: str) -> str:
+def _cell(name: str, sdfg: SDFG, marks: dict[int, str]) -> str:
+    svg = Drawing(sdfg, marks=marks).svg()
     return f'<td style="{_HALF}"><b>{name}</b><br>{image(svg, name)}</td>'

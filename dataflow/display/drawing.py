@@ -14,6 +14,7 @@ from dataflow.display.figures import (
     arrow,
     box,
     column,
+    document,
     flow,
     repeated,
     row,
@@ -22,7 +23,7 @@ from dataflow.display.figures import (
 from dataflow.display.layout import Link, graphviz, layered
 from dataflow.display.markup import abridged, counted, escape, shortened, wrapped
 from dataflow.display.outline import Item, Outline, Part, key
-from dataflow.display.wiring import is_view, wired
+from dataflow.display.wiring import wired
 from dataflow.ir import nodes as n
 from dataflow.ir import text
 from dataflow.ir.collectives import Step
@@ -64,25 +65,19 @@ class Drawing:
         around = (self.outline.around[str(node.id)] for node in self.sdfg.walk())
         hidden = sum(not all(outer in self.open for outer in path) for path in around)
         note = [f"{counted(hidden, 'node')} folded; explore() opens them"] if hidden else []
-        return self._document(f"<style>{themes.standalone()}</style>", words(note, "muted"))
+        return self._document(themes.standalone(), words(note, "muted"))
 
     @cached
     def bare(self) -> str:
         """The SVG without its style sheet, for a page that has it already."""
         return self._document("", NOTHING)
 
-    def _document(self, style: str, note: Figure) -> str:
+    def _document(self, sheet: str, note: Figure) -> str:
         graphviz()
         name = self.sdfg.name
         title = row([words([shortened(name, _WIDTH)], "title").padded(0, 4), self._legend()], 16)
         body = flow(list(map(self._item, self.outline.top)))
-        whole = column([title, note, body], 8).padded(14, 12)
-        width, height = round(whole.width), round(whole.height)
-        return (
-            f'<svg xmlns="http://www.w3.org/2000/svg" class="df-graph" width="{width}" '
-            f'height="{height}" viewBox="0 0 {width} {height}" aria-label="{escape(name)}">{style}'
-            f'<rect class="paper" width="{width}" height="{height}" rx="6"/>{whole.svg}</svg>'
-        )
+        return document(column([title, note, body], 8).padded(14, 12), name, sheet)
 
     def bundle(self, plain: str) -> dict[str, str]:
         """Return a notebook's MIME bundle: the picture and text, or text and what to install."""
@@ -150,8 +145,7 @@ class Drawing:
             return box(head, body, corner).grouped(attributes)
         caption = words(self.captions.get(item.id, "").splitlines(), "caption")
         figure = box(column([head, caption]), body, corner, self.heat.get(item.id, 0))
-        tip = str(item.source or "")
-        return figure.grouped(attributes, tip)
+        return figure.grouped(attributes, str(item.source or ""))
 
     def _body(self, item: Item, regions: Sequence[Sequence[Item]]) -> Figure:
         """Draw the regions of an unfolded item."""
@@ -179,22 +173,22 @@ class Drawing:
         if len(figures) == 1:
             return figures[0]
         number = {vertex: k for k, vertex in enumerate(graph)}
+        accesses = [vertex for vertex in graph if isinstance(vertex, AccessNode)]
+        views = [access for access in accesses if self._storage(access.container) == "view"]
         links, drawn = [], []
         for tail, head, memlets in graph.edges(data="memlets"):
             label = _label(memlets)
             room = (label.width, label.height) if label.height else None
             links.append(Link(number[tail], number[head], room, 4 if memlets else 1))
-            is_alias = isinstance(tail, AccessNode) and is_view(self.sdfg, head)
+            is_alias = tail in accesses and head in views
             combines = any(memlet.wcr for memlet in memlets)
             style = "wcr" if combines else "view" if is_alias else "memlet"
             drawn.append((style if memlets else "order", label))
         sizes = tuple((figure.width, figure.height) for figure in figures)
-        wide = [vertex for vertex in graph if not isinstance(vertex, AccessNode)]
+        wide = [vertex for vertex in graph if vertex not in accesses]
         layouts = []
         for abreast in (2, 1):  # invisible links limit how many nodes stand side by side
-            pairs = (
-                pair for pair in zip(wide, wide[abreast:], strict=False) if pair not in graph.edges
-            )
+            pairs = (x for x in zip(wide, wide[abreast:], strict=False) if x not in graph.edges)
             unseen = [Link(number[upper], number[lower], None, 8) for upper, lower in pairs]
             layouts.append(layered(sizes, (*links, *unseen)))
             if layouts[-1].size[0] <= _PAGE:
@@ -204,9 +198,8 @@ class Drawing:
         for (style, label), route in zip(drawn, layout.routes, strict=False):
             parts.insert(0, arrow(route.points, style))
             if route.label:
-                parts.append(
-                    label.at(route.label[0] - label.width / 2, route.label[1] - label.height / 2)
-                )
+                x, y = route.label
+                parts.append(label.at(x - label.width / 2, y - label.height / 2))
         return Figure(*layout.size, "".join(parts))
 
     def _vertex(self, vertex: AccessNode | n.Node) -> Figure:
@@ -214,11 +207,9 @@ class Drawing:
             return self._access(vertex.container)
         if isinstance(vertex, n.Nested):
             statements = column(list(map(self._item, vertex.body)), 4)
-            return (
-                statements
-                if len(vertex.body) == 1
-                else box(statements.padded(-3, 1)).grouped('class="run"')
-            )
+            if len(vertex.body) == 1:
+                return statements
+            return box(statements.padded(-3, 1)).grouped('class="run"')
         return self._item(vertex)
 
     def _access(self, name: str, declaration: str = "") -> Figure:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import difflib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
@@ -12,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from dataflow.display import panels, themes
 from dataflow.display.code import highlighted
-from dataflow.display.difference import changed
+from dataflow.display.difference import changed, changed_lines
 from dataflow.display.drawing import Drawing
 from dataflow.display.extras import MissingExtra, needed
 from dataflow.display.layout import graphviz
@@ -92,7 +91,7 @@ class Explorer(Generic[G]):
             self._notice, self._failed = _described(error), True
 
     def _on_select(self, key: str) -> None:
-        if self._exists(key):
+        if key in self._drawing.outline.selections:
             self._selected = key
             self._open({*self._drawing.open, *self._drawing.outline.around.get(key, ())})
 
@@ -158,12 +157,7 @@ class Explorer(Generic[G]):
         new = Drawing(sdfg, marks=dict.fromkeys(changed(old.sdfg, sdfg)[1], "added"))
         kept = {own for own in old.outline.inside if own not in map(str, new.marks)}
         self._drawing = replace(new, opened=(set(new.open) - kept) | (kept & set(old.open)))
-        self._selected = self._selected if self._exists(self._selected) else ""
-        self._on_select(self._selected)
-
-    def _exists(self, key: str) -> bool:
-        arguments = (f"@{array.name}" for array in self._current.sdfg.arguments)
-        return not key or key in self._drawing.outline.items or key in arguments
+        self._on_select(self._selected if self._selected in new.outline.selections else "")
 
     def _view(self) -> dict[str, Any]:
         """Return the widget's state, as the browser needs it."""
@@ -196,9 +190,8 @@ class Explorer(Generic[G]):
         """Yield the steps to offer for the selected node or, without one, for the whole graph."""
         node = self._drawing.outline.items.get(self._selected)
         if not self._selected:
-            yield from (
-                Offer(name, getattr(self.graph, name), own) for name, own in _PIPELINES.items()
-            )
+            for name, options in _PIPELINES.items():
+                yield Offer(name, getattr(self.graph, name), options)
         for name, each in sorted(REGISTRY.items()):
             for nodes in each.candidates(self._current.sdfg):
                 if node in nodes or not (nodes or self._selected):
@@ -215,9 +208,7 @@ class Explorer(Generic[G]):
         keys = [(revision, self._target) for revision in revisions]
         self._code = {key: self._code.get(key) or key[0].code(key[1]) for key in keys}
         old, new = (self._code[key].split("\n") for key in (keys[0], keys[-1]))
-        edits = difflib.SequenceMatcher(None, old, new).get_opcodes()
-        marked = {k for verdict, *_, b, end in edits if verdict != "equal" for k in range(b, end)}
-        source = highlighted(self._code[keys[-1]], self._target, marked)
+        source = highlighted(self._code[keys[-1]], self._target, set(changed_lines(old, new)[1]))
         return f'<pre class="df-code" data-copy>{source}</pre>'
 
     def _steps_panel(self) -> str:

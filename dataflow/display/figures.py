@@ -115,6 +115,17 @@ def box(head: Figure, body: Figure = NOTHING, corner: float = 4, heat: float = 0
     return Figure(width, height, svg)
 
 
+def document(figure: Figure, name: str, sheet: str) -> str:
+    """Return a figure as a whole SVG document, with a style sheet unless that is empty."""
+    width, height = round(figure.width), round(figure.height)
+    style = f"<style>{sheet}</style>" if sheet else ""
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" class="df-graph" width="{width}" '
+        f'height="{height}" viewBox="0 0 {width} {height}" aria-label="{escape(name)}">{style}'
+        f'<rect class="paper" width="{width}" height="{height}" rx="6"/>{figure.svg}</svg>'
+    )
+
+
 def _outline(width: float, height: float, top: float, bottom: float) -> str:
     """Return the SVG path of a rectangle with the given top and bottom corners."""
 

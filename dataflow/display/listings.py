@@ -9,8 +9,8 @@ from dataflow.display.tables import Table
 from dataflow.errors import Refused
 from dataflow.history import Revision, Step
 from dataflow.ir import text
-from dataflow.ir.nodes import Node, Region
-from dataflow.matching import Explanation, Match
+from dataflow.ir.nodes import Region
+from dataflow.matching import Explanation, Match, with_ids
 
 
 class _Tabular:
@@ -61,21 +61,11 @@ class History(_Tabular, tuple[Step, ...]):
 
     def _table(self) -> Table:
         rows = []
-        for k, (step, before) in enumerate(applied_steps(self._last)):
-            place = _place(nodes_of(step, before))
+        for k, (step, before) in enumerate(self._last.applied_steps()):
+            place = _place(with_ids(before, step.at))
             options = ", ".join(f"{name}={value!r}" for name, value in step.options.items())
             rows.append((k, step.name, shortened(options, 60), *place))
         return Table(("", "step", "options", "at", "source"), rows, "No steps.")
-
-
-def applied_steps(last: Revision) -> list[tuple[Step, Revision]]:
-    """Return each step of a history, with the revision that it was applied to."""
-    return list(zip(last.steps, last.lineage(), strict=False))
-
-
-def nodes_of(step: Step, before: Revision) -> tuple[Node, ...]:
-    by_id = {node.id: node for node in before.sdfg.walk()}
-    return tuple(by_id[each] for each in step.at)
 
 
 def reasons(refusal: Refused) -> list[str]:

@@ -40,6 +40,8 @@ class Outline:
         self.around: dict[str, tuple[str, ...]] = {}  # from the outermost
         self.inside: dict[str, list[list[Item]]] = {}  # for each region
         self.top = self._region(sdfg.body, (), with_states=True)
+        # What can be selected: nothing, an item or an argument.
+        self.selections = ["", *self.items, *(f"@{array.name}" for array in sdfg.arguments)]
 
     def _region(self, region: n.Region, around: tuple[str, ...], with_states: bool) -> list[Item]:
         found = []

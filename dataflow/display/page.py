@@ -13,12 +13,11 @@ from dataflow.display.markup import asset, escape
 def page(drawing: Drawing) -> str:
     """Return a page that pans, zooms, searches and shows source lines, or raise `MissingExtra`."""
     sdfg, outline = drawing.sdfg, drawing.outline
-    keys = ["", *outline.items, *(f"@{array.name}" for array in sdfg.arguments)]
     data = {
         "folded": drawing.bare,
         "unfolded": replace(drawing, opened=outline.inside).bare,
         "index": panels.search_index(sdfg),
-        "panels": {own: panels.description(sdfg, own) for own in keys},
+        "panels": {own: panels.description(sdfg, own) for own in outline.selections},
     }
     literal = json.dumps(data).replace("<", "\\u003c")  # so nothing in it can end the script
     return (

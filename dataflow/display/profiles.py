@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from dataflow.display import themes
 from dataflow.display.drawing import Drawing
 from dataflow.display.extras import MissingExtra
-from dataflow.display.figures import words
+from dataflow.display.figures import Figure, document, words
 from dataflow.display.markup import abridged, escape, image, shortened
 from dataflow.display.tables import Table
 from dataflow.ir import text
@@ -135,12 +135,7 @@ class Profile:
                     labelled.append(at)
                     yield words([str(number)], "caption").at(cx + radius + 2, cy - 8)
 
-        size = f'width="{_WIDTH}" height="{_HEIGHT}"'
-        return (
-            f'<svg xmlns="http://www.w3.org/2000/svg" class="df-graph" {size} '
-            f'viewBox="0 0 {_WIDTH} {_HEIGHT}"><style>{themes.standalone()}</style>'
-            f'<rect class="paper" {size} rx="6"/>{"".join(parts())}</svg>'
-        )
+        return document(Figure(_WIDTH, _HEIGHT, "".join(parts())), "roofline", themes.standalone())
 
 
 def _amount(value: float, unit: str) -> str:

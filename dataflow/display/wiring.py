@@ -72,12 +72,6 @@ def _repeat_inputs(graph: networkx.DiGraph, position: dict[object, int]) -> None
                 graph.remove_edge(given, reader)
 
 
-def is_view(sdfg: SDFG, vertex: object) -> bool:
-    return isinstance(vertex, AccessNode) and isinstance(
-        sdfg.declarations.get(vertex.container), n.View
-    )
-
-
 def _gathered(nodes: list[n.Node]) -> Iterator[n.Node]:
     """Yield the array operations as they are, and each run of other nodes as one `Nested`."""
     for on_arrays, run in itertools.groupby(nodes, lambda node: isinstance(node, _ON_ARRAYS)):

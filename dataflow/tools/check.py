@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.calling import arguments
 from dataflow.errors import CompileError, DeviceError, Error
 from dataflow.history import Revision, Step
 from dataflow.interpreter import Interpreter
@@ -45,8 +44,6 @@ class Verdict:
 
 class _OutOfSteps(BaseException):
     """The interpreter has used up its budget. No `except Exception` may catch this."""
-
-    pass
 
 
 class _BoundedInterpreter(Interpreter):
@@ -91,7 +88,7 @@ class Checker:
         found = self.differs(self.revision)
         is_interpreted_well = self.interprets and not found
         if is_interpreted_well:
-            found = _difference(self.expected, self.compiled(self.revision, self.target))
+            found = _difference(self.expected, self.outcome(self.revision.compile(self.target)))
         if not found:
             raised = type(self.expected).__name__ if isinstance(self.expected, Exception) else ""
             text = f"On {self.target}, the graph agrees with {self.reference}"
@@ -102,16 +99,12 @@ class Checker:
         head = f"The graph differs from {self.reference}: {found}.\n"
         if is_interpreted_well:
             return self.blame_compiling(head, found)
-        position = next(
-            k
-            for k, each in enumerate(self.revisions)
-            if each is self.revision or self.differs(each)
-        )
-        return self.blame_step(position, head, found)
+        return self.blame_step(head, found)
 
-    def blame_step(self, position: int, head: str, found: str) -> Verdict:
+    def blame_step(self, head: str, found: str) -> Verdict:
         """Report the first revision that differs and, if a pipeline made it, the faulty pass."""
-        if position == 0:
+        wrong = (k for k, each in enumerate(self.revisions[:-1]) if self.differs(each))
+        if (position := next(wrong, len(self.revisions) - 1)) == 0:
             text = "It differs as written, before any step. A global may have changed since then."
             return Verdict(head + text + self.caveat(), found)
         before, after = self.revisions[position - 1 : position + 1]
@@ -119,8 +112,7 @@ class Checker:
         if step.name in PIPELINES:
             name, ends = self.first_pass(ends, partial(getattr(before, step.name), **step.options))
         text = f"The first step that differs is number {position}, {step.name}"
-        text += f", in its pass {name}." if name else "."
-        return Verdict(head + text + _changed_lines(*ends) + self.caveat(), found, step, name)
+        return Verdict(head + text + _details(name, *ends) + self.caveat(), found, step, name)
 
     def blame_compiling(self, head: str, found: str) -> Verdict:
         """Report a fault that only compiled code shows: in the mapping, or in the code itself."""
@@ -132,8 +124,7 @@ class Checker:
                 return Verdict(f"{head}{text}, in its compiler or in its flags.", found)
             name, ends = self.first_pass((self.revision.sdfg, mapped), schedule)
         text = f"Every step agrees. The difference comes with the mapping to {self.target}"
-        text += f", in its pass {name}." if name else "."
-        return Verdict(head + text + _changed_lines(*ends), found, None, name)
+        return Verdict(head + text + _details(name, *ends), found, None, name)
 
     def first_pass(
         self, ends: tuple[SDFG, SDFG], repeat: Callable[[], object]
@@ -164,24 +155,11 @@ class Checker:
 
     def outcome_of(self, revision: Revision, target: str) -> Outcome:
         """Run a revision in the interpreter or, once that has proved too slow, as compiled code."""
-
-        def interpreted(*args: Any, **kwargs: Any) -> Any:
-            sdfg = revision.sdfg
-            return arguments.checked_call(
-                sdfg.signature,
-                lambda *leaves: _BoundedInterpreter(sdfg, leaves).run(),
-                args,
-                kwargs,
-            )
-
         if self.interprets:
             try:
-                return self.outcome(interpreted)
+                return self.outcome(partial(revision.run, _BoundedInterpreter))
             except _OutOfSteps:
                 self.interprets = False
-        return self.compiled(revision, target)
-
-    def compiled(self, revision: Revision, target: str) -> Outcome:
         return self.outcome(revision.compile(target))
 
     def outcome(self, function: Callable[..., Any]) -> Outcome:
@@ -209,12 +187,13 @@ def _difference(expected: Outcome, actual: Outcome) -> str | None:
     return f"it raises {type(actual).__name__} ({cause.rstrip('.')}){instead}"
 
 
-def _changed_lines(before: SDFG, after: SDFG) -> str:
-    """List the source lines of the innermost nodes that only one of two graphs has."""
+def _details(name: str | None, before: SDFG, after: SDFG) -> str:
+    """End a verdict with the faulty pass, and the source lines of the innermost changed nodes."""
+    ending = f", in its pass {name}." if name else "."
     old, new = set(before.walk()), set(after.walk())
     changed = [x for x in (*before.walk(), *after.walk()) if (x in old) != (x in new)]
     innermost = [x for x in changed if all((c in old) == (c in new) for c in x.children)]
     lines = list(dict.fromkeys(str(x.source) for x in innermost if x.source))
     if len(lines) > _SHOWN_LINES:
         lines[_SHOWN_LINES - 1 :] = ["and more"]
-    return "\n  ".join([" It changed:", *lines]) if lines else ""
+    return "\n  ".join([f"{ending} It changed:", *lines]) if lines else ending

@@ -110,6 +110,14 @@ def test_exceptions_are_compared(monkeypatch):
         graph.check(np.ones(3, int), 1)
 
 
+def test_the_interpreter_keeps_the_math_mode_of_the_graph():
+    def total(a):
+        return a.sum()
+
+    a = np.array([1e16, -1e16, 1.0])  # backwards, the sum is 0
+    assert df.program(total, math="strict").graph(a).check(a)
+
+
 def test_globals_and_random_states_are_put_back():
     def noisy(a):
         CALLS[0] += 1
