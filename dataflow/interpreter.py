@@ -27,7 +27,6 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 
 _JUNK = 0x7B
-_ROUTINES = {"matmul": np.matmul}
 
 
 @dataclass
@@ -141,8 +140,8 @@ class Interpreter:
             case n.HostCall(function, arrays, scalars, written):
                 given = self.python_values(arrays, scalars)
                 self.call_python(function, given + self.python_values(written, ()))
-            case n.Library(routine, output, operands):
-                self.write(output, np.asarray(_ROUTINES[routine](*map(self.read, operands))))
+            case n.Library("matmul", output, operands):
+                self.write(output, np.asarray(np.matmul(*map(self.read, operands))))
 
     def call_python(self, function: str, given: Sequence[Any]) -> None:
         with np.errstate(**self.float_errors):

@@ -79,7 +79,8 @@ def _globals(printer: ProgramPrinter) -> Iterator[str]:
         kind = printer.element_type(Container("", array.dtype))
         yield "\n" + comment(f"The global array `{stem(parameter.name)}`, at the time of export.")
         yield f"static {kind} {printer.spell.name(parameter.name)}data[] = {{"
-        items = ", ".join(map(literal, flat)) or ("{0}" if array.dtype.kind == "c" else "0")
+        texts = list(map(literal, flat)) or ["{0}" if array.dtype.kind == "c" else "0"]
+        items = " ".join(f"{text}," for text in texts)
         yield textwrap.indent(textwrap.fill(items, WIDTH - 4, break_on_hyphens=False), "    ")
         yield "};"
 

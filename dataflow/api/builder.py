@@ -20,12 +20,13 @@ from dataflow.graph import Graph
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import BOOL, Symbol, any_of, at_most, cast, equal, symbol
 from dataflow.ir.index import INT64, Index, product
-from dataflow.ir.memory import Combiner, Container, Memlet, Storage, dense_strides
+from dataflow.ir.memory import Combiner, Container, Memlet, Storage
 from dataflow.ir.names import Names
 from dataflow.ir.operators import IDENTITIES
-from dataflow.ir.pytree import Group, Leaf, Static, Structure
+from dataflow.ir.pytree import Group, Leaf, flatten
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Guard, Kind, Parameter, Result, Signature
+from dataflow.ir.term import Expr
 from dataflow.ir.verify import verify
 
 
@@ -62,18 +63,13 @@ class Builder:
             self._sizes.add(sizes[-1])
             self._guards.append(Guard(equal(Index.of(sizes[-1]), extent), f"{name} to be {kind}"))
         strides = tuple(self._names.fresh(f"{name}_s{k}") for k in range(len(sizes)))
-        for extent, stride, packed in zip(
-            kind.shape, strides, dense_strides(kind.shape), strict=True
-        ):
-            unused = any_of(at_most(extent, 1), equal(product(kind.shape), 0))
-            self._guards.append(
-                Guard(any_of(unused, equal(Index.of(stride), packed)), f"{name} to be C-contiguous")
-            )
+        dense = Container.dense(name, kind.dtype, kind.shape).but(storage=Storage(storage))
+        for extent, stride, packed in zip(kind.shape, strides, dense.strides, strict=True):
+            fits = any_of(at_most(extent, 1), equal(dense.size, 0), equal(Index.of(stride), packed))
+            self._guards.append(Guard(fits, f"{name} to be C-contiguous"))
         self._parameters.append(Parameter(name, Kind.ARRAY, kind.dtype, tuple(sizes), strides))
-        self._arguments.append(
-            Container.dense(name, kind.dtype, kind.shape).but(storage=Storage(storage))
-        )
-        return Handle(self._arguments[-1].whole)
+        self._arguments.append(dense)
+        return Handle(dense.whole)
 
     def temporary(self, name: str, kind: Type, storage: str = "host") -> Handle:
         """Allocate a C-contiguous array or a scalar."""
@@ -111,9 +107,8 @@ class Builder:
         """
         output = element._memlet
         if callable(wcr):
-            combined = operand(
-                wcr(*(Handle(Symbol(s, output.dtype)) for s in ("old", "new"))), output.dtype
-            )
+            old, new = (Handle(Symbol(name, output.dtype)) for name in ("old", "new"))
+            combined = operand(wcr(old, new), output.dtype)
             start = None if identity is None else operand(identity, output.dtype)
             output = output.but(wcr=Combiner("custom", combined, start))
         elif wcr:
@@ -152,11 +147,8 @@ class Builder:
         leaves = tuple(
             (Kind.ARRAY if expr in arrays else Kind.NUMPY, order.index(expr)) for expr in exprs
         )
-        items = tuple(map(Leaf, range(len(exprs))))
-        structure: Structure = (
-            Group(tuple, tuple(range(len(items))), items) if items else Static(None)
-        )
-        self._results.append(Result(items[0] if len(items) == 1 else structure, leaves))
+        returned = exprs[0] if len(exprs) == 1 else tuple(exprs) or None
+        self._results.append(Result(flatten(returned, lambda x: isinstance(x, Expr), []), leaves))
         self._add(n.Return(tuple(arrays), tuple(scalars), len(self._results) - 1))
 
     @contextmanager

@@ -36,11 +36,9 @@ class Malformed(Exception):
     """A fault in a document. Its arguments are the location and the cause."""
 
 
-def _parts(hint: Any) -> tuple[Any, tuple[Any, ...]]:
+@cache
+def _parsed(hint: Any) -> tuple[Any, tuple[Any, ...]]:
     return get_origin(hint) or hint, get_args(hint)
-
-
-_parsed: Callable[[Any], tuple[Any, tuple[Any, ...]]] = cache(_parts)
 
 
 def _item_hints(inner: tuple[Any, ...]) -> Iterable[Any]:

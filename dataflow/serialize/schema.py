@@ -13,6 +13,7 @@ import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial, wraps
+from operator import attrgetter
 from typing import Any, NamedTuple, get_origin, get_type_hints
 
 import numpy as np
@@ -108,6 +109,12 @@ def _wrapper(kind: type, name: str, hint: Any, content: Callable[[Any], Any]) ->
     return Form(kind, {name: hint}, lambda value: (content(value),), lambda **x: kind(x[name]))
 
 
+def _interval(kind: type, hint: Any) -> Form:
+    """Return the schema of `range` or `slice`."""
+    fields = dict.fromkeys(("start", "stop", "step"), hint)
+    return Form(kind, fields, attrgetter(*fields), lambda **ends: kind(*ends.values()))
+
+
 def _graph(
     name: str, signature: Signature, arguments: tuple[Container, ...], body: n.Region
 ) -> SDFG:
@@ -199,14 +206,6 @@ def _float(bits: bytes) -> float:
     return struct.unpack("<d", bits)[0]
 
 
-def _range(start: int, stop: int, step: int) -> range:
-    return range(start, stop, step)
-
-
-def _slice(start: Any, stop: Any, step: Any) -> slice:
-    return slice(start, stop, step)
-
-
 FORMS = {
     "Stage": _record(Stage, "step at options notes recipes settings sdfg"),
     "SDFG": _converted(_graph, lambda x: (x.name, x.signature, x.arguments, x.body)),
@@ -286,8 +285,8 @@ FORMS = {
     "float": _converted(_float, lambda x: (struct.pack("<d", x),)),
     "complex": _wrapper(complex, "value", np.complex128, np.complex128),
     "bytes": _wrapper(bytes, "bits", bytes, bytes),
-    "range": _converted(_range, lambda x: (x.start, x.stop, x.step)),
-    "slice": _converted(_slice, lambda x: (x.start, x.stop, x.step)),
+    "range": _interval(range, int),
+    "slice": _interval(slice, Any),
     "list": _wrapper(list, "items", tuple[Any, ...], tuple),
     "frozenset": _wrapper(frozenset, "items", tuple[Any, ...], partial(sorted, key=repr)),
     "dict": _wrapper(dict, "items", tuple[tuple[Any, Any], ...], dict.items),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import timeit
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,12 +24,12 @@ _LONG_ENOUGH, _FEWEST_ITERATIONS = 0.02, 64  # seconds, for arithmetic to outwei
 _VECTOR_BYTES = 64  # an OpenCL device may be a CPU, which needs vectors to reach its peak
 _CHAINS_OF_PRODUCTS = """
 {preamble}
-typedef {long} df_i64;
-{kernel} df_peak({memory}{real} *out, int iterations, {real} seed) {{
+typedef {dialect.long} df_i64;
+{kernel} df_peak({dialect.memory}{real} *out, int iterations, {real} seed) {{
     {vector} factor = seed, {starts};
     for (int k = 0; k < iterations; k++) {{ {steps} }}
     {vector} sum = {total};
-    out[{place}] = {folded};
+    out[{dialect.place}] = {folded};
 }}
 """
 _ENABLE_DOUBLE = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"
@@ -69,21 +68,19 @@ def arithmetic(dtype: Any, order: int) -> float:
     return 2 * order**3 / _best_time(lambda: np.matmul(a, b, out))
 
 
-def waiter(device: Device) -> Callable[[], None]:
-    """Return a function that waits until the device has finished all its queued work."""
-    memory, byte = device.allocate(1), np.zeros(1, np.uint8)
-    device.upload(memory, 0, byte)
-    return partial(device.download, memory, 0, byte)
+def wait_for(device: Device) -> None:
+    """Wait until a device has finished all its queued work."""
+    device.mark()()
 
 
 def _device_bandwidth(device: Device) -> float:
-    size, wait = min(_LEAST_STREAM, device.limits.memory // 8), waiter(device)
+    size = min(_LEAST_STREAM, device.limits.memory // 8)
     here, there = ((device.allocate(size), 0, size) for _ in range(2))
 
     def copy_both_ways() -> None:
         device.copy(here, there, size, 1)
         device.copy(there, here, size, 1)
-        wait()
+        wait_for(device)
 
     return 4 * size / _best_time(copy_both_ways)
 
@@ -93,13 +90,13 @@ def _device_arithmetic(device: Device, dtype: Any) -> float:
     size = np.dtype(dtype).itemsize
     lanes = _VECTOR_BYTES // size if device.target == "opencl" else 1
     source = _peak_source(device.target, "double" if size == 8 else "float", lanes)
-    function, wait = device.build(source, device.options())("df_peak"), waiter(device)
+    function = device.build(source, device.options())("df_peak")
     threads, iterations = min(function.threads, THREADS), _FEWEST_ITERATIONS
     out = device.allocate(_BLOCKS * threads * size)
 
     def run() -> None:
         device.launch(function.handle, _BLOCKS, threads, (out, np.int32(iterations), dtype(0.5)))
-        wait()
+        wait_for(device)
 
     while _best_time(run, 2) < _LONG_ENOUGH:
         iterations *= 4
@@ -111,21 +108,17 @@ def _peak_source(target: str, real: str, lanes: int) -> str:
     dialect, chains = DIALECTS[target], [f"x{k}" for k in range(_CHAINS)]
     vector = f"{real}{lanes}" if lanes > 1 else real
     ramp = f"({vector})({', '.join(f'{k}.0f' for k in range(lanes))})"  # no two lanes are alike
-    return _CHAINS_OF_PRODUCTS.format_map(
-        vars(dialect)
-        | {
-            "kernel": dialect.kernel.format(threads=THREADS),
-            "preamble": _ENABLE_DOUBLE if vector == "double8" else "",
-            "real": real,
-            "vector": vector,
-            "starts": ", ".join(
-                f"{x} = {ramp} + ({real})((int)({dialect.place}) + {k})"
-                for k, x in enumerate(chains)
-            ),
-            "steps": " ".join(f"{x} = fma({x}, factor, factor);" for x in chains),
-            "total": " + ".join(chains),
-            "folded": " + ".join(f"sum.s{k:x}" for k in range(lanes)) if lanes > 1 else "sum",
-        }
+    place = f"(int)({dialect.place})"
+    return _CHAINS_OF_PRODUCTS.format(
+        dialect=dialect,
+        kernel=dialect.kernel.format(threads=THREADS),
+        preamble=_ENABLE_DOUBLE if vector == "double8" else "",
+        real=real,
+        vector=vector,
+        starts=", ".join(f"{x} = {ramp} + ({real})({place} + {k})" for k, x in enumerate(chains)),
+        steps=" ".join(f"{x} = fma({x}, factor, factor);" for x in chains),
+        total=" + ".join(chains),
+        folded=" + ".join(f"sum.s{k:x}" for k in range(lanes)) if lanes > 1 else "sum",
     )
 
 

@@ -163,13 +163,8 @@ class _Search:
 
     def show_progress(self, fraction: float, end: str = "") -> None:
         bar = ("#" * round(fraction * _BAR)).ljust(_BAR, ".")
-        status = f"{self.elapsed:3.0f} s, {self.tried} tried, best {self.gain:.2f}x"
-        print(
-            f"\rtuning {self.start.sdfg.name} [{bar}] {status}",
-            end=end,
-            file=sys.stderr,
-            flush=True,
-        )
+        status = f"[{bar}] {self.elapsed:3.0f} s, {self.tried} tried, best {self.gain:.2f}x"
+        print(f"\rtuning {self.start.sdfg.name} {status}", end=end, file=sys.stderr, flush=True)
 
 
 def _label(name: str, options: Mapping[str, Any], source: Any) -> str:

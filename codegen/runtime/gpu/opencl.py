@@ -213,11 +213,10 @@ def _check_process() -> None:
 
 def _import() -> Any:
     try:
-        pyopencl = concurrency.import_whole("pyopencl")
+        return concurrency.import_whole("pyopencl")
     except ImportError as error:
         cause = f"pyopencl cannot be imported: {error}"
         raise DeviceError(cause, advice="`pip install pyopencl`") from None
-    return pyopencl
 
 
 def device(arrays: Sequence[DeviceArray] = ()) -> OpenCL:

@@ -64,9 +64,7 @@ def measured(sdfg: SDFG, target: str, trial: Trial) -> tuple[list[Kernel], float
     device = None if target == "cpu" else device_for(target)
     counts = Counts(sdfg, trial)
     nodes = _kernels(sdfg.body, counts, may_join=device is None)
-    *seconds, outside = times(
-        sdfg, target, nodes, trial, roofline.waiter(device) if device else None
-    )
+    *seconds, outside = times(sdfg, target, nodes, trial)
     kernels = [
         Kernel(
             node,

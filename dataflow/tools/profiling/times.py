@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from time import perf_counter
 from typing import Any
 
 from dataflow.calling.executable import Executable
+from dataflow.codegen.runtime.gpu.devices import device_for
 from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 from dataflow.tools.isolated_call import Trial
+from dataflow.tools.roofline import wait_for
 from dataflow.transformations.loops.parallelize import as_loops
 
 _OUTSIDE, _NOTHING = -1, -2  # accounts: time outside kernels, and an empty calibration kernel
@@ -21,8 +24,8 @@ _MOST_RUNS, _ENOUGH_SECONDS = 7, 1.0
 class _Clock:
     """A stopwatch that charges time to one account at a time: a kernel, or the rest."""
 
-    def __init__(self, kernels: int, wait: Callable[[], None] | None) -> None:
-        self.kernels, self.wait = kernels, wait
+    def __init__(self, kernels: int, target: str) -> None:
+        self.kernels, self.device = kernels, None if target == "cpu" else device_for(target)
 
     def measured(self, run: Callable[[], object]) -> list[float]:
         """Return the seconds of each kernel and then of the rest, less the clock's overhead."""
@@ -34,8 +37,8 @@ class _Clock:
         return [*net[: self.kernels], net[_OUTSIDE]]
 
     def switch(self, account: int) -> None:
-        if self.wait:
-            self.wait()
+        if self.device:
+            wait_for(self.device)
         lap = (now := perf_counter()) - self.since
         self.seconds[self.account] += lap
         self.laps[self.account] += 1
@@ -44,35 +47,20 @@ class _Clock:
         self.account, self.since = account, now
 
 
-@dataclass(frozen=True)
-class _Switch:
+class _Switch(partial[None]):
     """The callback by which the graph switches the clock to an account."""
-
-    clock: _Clock
-    account: int
 
     routine = "timer"
 
-    def __call__(self) -> None:
-        self.clock.switch(self.account)
 
-
-def times(
-    sdfg: SDFG,
-    target: str,
-    kernels: Sequence[n.Node],
-    trial: Trial,
-    wait: Callable[[], None] | None,
-) -> list[float]:
+def times(sdfg: SDFG, target: str, kernels: Sequence[n.Node], trial: Trial) -> list[float]:
     """Return the least time of a few runs for each kernel, and last for everything else."""
-    clock, names = _Clock(len(kernels), wait), sdfg.fresh_names()
+    clock, names = _Clock(len(kernels), target), sdfg.fresh_names()
     accounts = {kernel: k for k, kernel in enumerate(kernels)}
     functions = {k: names.fresh("clock") for k in (_OUTSIDE, _NOTHING, *accounts.values())}
 
     def timed(account: int, *nodes: n.Node) -> n.Region:
-        start, stop = (
-            n.HostCall(functions[k], routine=_Switch.routine) for k in (account, _OUTSIDE)
-        )
+        start, stop = (n.HostCall(functions[k], routine="timer") for k in (account, _OUTSIDE))
         return start, *nodes, stop
 
     def region(nodes: n.Region) -> Iterator[n.Node]:
@@ -85,7 +73,7 @@ def times(
                 yield new
 
     calibration = n.Loop((n.Axis.over(names.fresh("k"), _CALIBRATIONS),), timed(_NOTHING))
-    switches = {name: _Switch(clock, account) for account, name in functions.items()}
+    switches = {name: _Switch(clock.switch, account) for account, name in functions.items()}
     signature = replace(sdfg.signature, callbacks={**sdfg.signature.callbacks, **switches})
     body = (calibration, *region(sdfg.body))
     executable = Executable(replace(sdfg, signature=signature, body=body), target)
