@@ -11,7 +11,7 @@ import numpy as np
 from dataflow.errors import UnsupportedError
 from dataflow.ir.names import stem
 from dataflow.ir.nodes import HostCall
-from dataflow.ir.pytree import Group, Leaf, Structure
+from dataflow.ir.pytree import Static, Structure, parts_of
 from dataflow.ir.sdfg import SDFG
 
 Call = tuple[Any, ...]  # a file, a function and its arguments
@@ -72,13 +72,11 @@ def routine_of(sdfg: SDFG, node: HostCall) -> Callable[..., Call] | None:
     return None if is_half and routine is not _sort else routine
 
 
-def _has_safe_constants(part: Structure) -> bool:
+def _has_safe_constants(structure: Structure) -> bool:
     """Whether every static argument is safe to print as C. A saved graph may hold any value."""
-    if isinstance(part, Group):
-        return all(map(_has_safe_constants, part.items))
-    if isinstance(part, Leaf) or isinstance(part.value, int | np.integer | np.bool_ | None):
-        return True
-    return isinstance(part.value, str) and part.value in _SAFE_STRINGS
+    constants = (x.value for x in parts_of(structure) if isinstance(x, Static))
+    others = (x for x in constants if not isinstance(x, int | np.integer | np.bool_ | None))
+    return all(isinstance(x, str) and x in _SAFE_STRINGS for x in others)
 
 
 def refusal(node: HostCall) -> UnsupportedError:

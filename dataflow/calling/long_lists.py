@@ -23,7 +23,9 @@ from dataflow.ir.pytree import (
     flattened,
     from_members,
     is_pytree_node,
+    leaf_positions,
     members,
+    parts_of,
     record_class,
 )
 from dataflow.ir.signature import Signature
@@ -165,24 +167,20 @@ def _arrays(leaves: Sequence[Array]) -> Arrays | None:
     return Arrays(span, starts, tuple(int(x[0]) if (x == x[0]).all() else x for x in extents))
 
 
-def among(structure: Structure, kind: type = LongList) -> list[Group]:
-    """Return the parts of a call's structure that stand for long lists, or for their columns."""
-    if not isinstance(structure, Group):
-        return []
-    if structure.kind is kind:
-        return [structure]
-    return [found for item in structure.items for found in among(item, kind)]
+def among(structure: Structure) -> list[Any]:
+    """Return the parts of a call's structure that stand for long lists."""
+    return list(parts_of(structure, LongList))
 
 
 def spans(structure: Structure) -> list[int]:
     """Return the positions of the leaves that span a column of arrays."""
-    return [_positions(column)[0] for column in among(structure, Arrays)]
+    return [leaf_positions(column)[0] for column in parts_of(structure, Arrays)]
 
 
 def _is_unobservable(signature: Signature) -> bool:
     """Whether no run of a graph could observe that its long lists are packed."""
     lists = among(signature.structure)
-    parameters = [signature.parameters[k] for part in lists for k in _positions(part)]
+    parameters = [signature.parameters[k] for k in leaf_positions(*lists)]
     if any(parameter.written or parameter.returned for parameter in parameters):
         return False
     if signature.shared or arguments.mutates_arguments(signature):
@@ -190,19 +188,11 @@ def _is_unobservable(signature: Signature) -> bool:
     if not signature.routines.isdisjoint(["callback", "raise"]):
         return False
     # A list, a dict or an object in the result could be a copy of one in an item.
-    items = (part.items[0].value for part in lists)  # type: ignore[union-attr]
+    items = (part.items[0].value for part in lists)
     results = (result.structure for result in signature.results)
     return not (any(map(_has_identity, items)) and any(map(_has_identity, results)))
 
 
-def _positions(structure: Structure) -> list[int]:
-    if isinstance(structure, Group):
-        return [position for item in structure.items for position in _positions(item)]
-    return [structure.position] if hasattr(structure, "position") else []
-
-
 def _has_identity(structure: Structure) -> bool:
     """Whether a structure holds a list, a dict or an object."""
-    if not isinstance(structure, Group):
-        return False
-    return not issubclass(structure.kind, tuple) or any(map(_has_identity, structure.items))
+    return any(isinstance(x, Group) and not issubclass(x.kind, tuple) for x in parts_of(structure))

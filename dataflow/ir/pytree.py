@@ -6,7 +6,7 @@ Arguments and results take this form.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -244,6 +244,18 @@ def flattened(
     """Return the structure of a value and a new list of its leaves."""
     leaves: list[Any] = []
     return flatten(value, is_leaf, leaves, objects), leaves
+
+
+def parts_of(structure: Structure, kind: type | None = None) -> Iterator[Structure]:
+    """Yield a structure and all inside it, in pre-order. With `kind`, only such groups."""
+    if kind is None or (isinstance(structure, Group) and structure.kind is kind):
+        yield structure
+    for item in structure.items if isinstance(structure, Group) else ():
+        yield from parts_of(item, kind)
+
+
+def leaf_positions(*structures: Structure) -> list[int]:
+    return [x.position for whole in structures for x in parts_of(whole) if isinstance(x, Leaf)]
 
 
 def map_members(function: Callable[[Any], Any], value: Any) -> Any:

@@ -18,7 +18,7 @@ from dataflow.ir.expr import BOOL, Const, Op
 from dataflow.ir.index import INT64, Call, Index
 from dataflow.ir.memory import Combiner, Memlet, is_position
 from dataflow.ir.operators import IDENTITIES, OPERATORS
-from dataflow.ir.pytree import Group, Leaf, Static, Structure, is_plain_class
+from dataflow.ir.pytree import Group, Static, is_plain_class, leaf_positions
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Guard, Kind, Parameter, Result, Signature
 from dataflow.ir.target import known_target
@@ -78,7 +78,9 @@ def check(value: Any) -> None:
         case Group():
             _check_pytree_node(value)
         case Result(structure, leaves):
-            _require(all(0 <= k < len(leaves) for k in _leaves(structure)), "a leaf is missing")
+            _require(
+                all(0 <= k < len(leaves) for k in leaf_positions(structure)), "a leaf is missing"
+            )
         case Signature():
             _check_signature(value)
         case Stage():
@@ -132,20 +134,13 @@ def _check_pytree_node(group: Group) -> None:
         )
 
 
-def _leaves(structure: Structure) -> Iterator[int]:
-    if isinstance(structure, Leaf):
-        yield structure.position
-    for item in structure.items if isinstance(structure, Group) else ():
-        yield from _leaves(item)
-
-
 def _check_signature(signature: Signature) -> None:
     """Check that the parameters match the argument structure, overlaps and captured arrays."""
     parameters, structure = signature.parameters, signature.structure
     is_call = structure.kind is dict and all(type(key) is str for key in structure.keys)
     is_call = is_call and structure.keys == tuple(signature.python.parameters)
     _require(is_call, "the structure does not have one item for each of Python's parameters")
-    leaves = list(_leaves(structure))
+    leaves = leaf_positions(structure)
     _require(leaves == list(range(len(leaves))), "the leaves are out of order")
     given = len(leaves) + sum(1 + len(group) for group in signature.shared)
     _require(len(parameters) == given + len(signature.captured), "the parameters do not add up")

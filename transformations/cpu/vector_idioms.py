@@ -126,7 +126,7 @@ def _blend(test: Expr, new: Expr, old: Expr) -> Expr:
 def _conflict(sdfg: SDFG, outer: n.Map, inner: Sequence[n.Node]) -> Dependence | None:
     """Find a dependence between iterations of a map, on an array that some nodes in it write."""
     written = memory_of(sdfg, frozenset().union(*(x.writes for x in inner)))
-    touched = [a for a in accesses(outer.body) if written & memory_of(sdfg, {a.memlet.container})]
+    touched = [a for a in accesses(outer.body) if sdfg.base_of(a.memlet.container) in written]
     is_earlier = lexicographic(outer.axes, precedes)
     return find_dependence(sdfg, facts_at(sdfg, outer), touched, touched, outer.axes, is_earlier)
 

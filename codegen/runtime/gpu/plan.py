@@ -26,7 +26,7 @@ from dataflow.interpreter import Interpreter, Pointer
 from dataflow.ir import nodes as n
 from dataflow.ir.effects import Effect
 from dataflow.ir.memory import Container, Memlet, Storage
-from dataflow.ir.pytree import Group, Leaf, Structure, Table
+from dataflow.ir.pytree import Table, leaf_positions, parts_of
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Kind
 
@@ -257,7 +257,8 @@ class _Run(Interpreter):
     def return_from_device(self, node: n.Return) -> None:
         """A list of run-time length is put together on the host, from NumPy arrays."""
         result = self.sdfg.signature.results[node.form]
-        listed = {result.leaves[leaf][1] for leaf in _in_tables(result.structure)}
+        in_tables = leaf_positions(*parts_of(result.structure, Table))
+        listed = {result.leaves[leaf][1] for leaf in in_tables}
         values = [
             self.returned(memlet) if k in listed else self.on_device(memlet)
             for k, memlet in enumerate(node.arrays)
@@ -280,11 +281,3 @@ class _Run(Interpreter):
             return self.returned(memlet)
         buffer.pool = None
         return self.device.array(self.view(memlet), self.borrowed)
-
-
-def _in_tables(structure: Structure, is_inside: bool = False) -> Iterator[int]:
-    if isinstance(structure, Group):
-        for item in structure.items:
-            yield from _in_tables(item, is_inside or structure.kind is Table)
-    elif isinstance(structure, Leaf) and is_inside:
-        yield structure.position
