@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from dataflow.ir.index import Call, Index
 from dataflow.ir.memory import Combiner, Container, Memlet, is_position
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
-from dataflow.ir.term import Expr, Term
+from dataflow.ir.term import Expr
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.reductions import updates
 
@@ -153,7 +154,7 @@ def widen_masks(sdfg: SDFG, node: n.Map, most_trips: int) -> SDFG:
         staging += n.Allocate(copy), *clone([fill], names)
         widened[mask] = cast(element, BOOL)
 
-    def reloaded(term: Term) -> Term:
+    def reloaded(term: Any) -> Any:
         return widened.get(term, term) if isinstance(term, Memlet) else term.rebuild(reloaded)
 
     return sdfg.replace(node, *staging, reloaded(node)) if staging else sdfg
