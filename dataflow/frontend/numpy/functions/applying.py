@@ -9,31 +9,22 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from dataflow.frontend.numpy.primitives.shapes import as_tuple
 from dataflow.frontend.registry import implements
-
-
-def _unravel(count: Any, shape: Any) -> Any:
-    """Convert a row-major position to an index into `shape`."""
-    if len(shape) < 2:
-        return (count,) * len(shape)
-    return (*_unravel(count // shape[-1], shape[:-1]), count % shape[-1])
+from dataflow.frontend.sequences.iterators import indexable
 
 
 @implements(np.apply_along_axis)
 def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **keywords: Any) -> Any:
     axis = normalize_axis_index(axis, np.ndim(arr))
     lines = np.moveaxis(arr, axis, -1)
-    outer, count = lines.shape[:-1], 1
-    for extent in outer:
-        count *= extent
-    if count == 0:
+    outer = lines.shape[:-1]
+    places = indexable(np.ndindex(outer))
+    if len(places) == 0:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
     first = np.asarray(func1d(lines[(0,) * len(outer)], *args, **keywords))
     result = np.empty(outer + first.shape, first.dtype)
     result[(0,) * len(outer)] = first
-    for k in range(1, count):
-        result[_unravel(k, outer)] = np.asarray(
-            func1d(lines[_unravel(k, outer)], *args, **keywords)
-        )
+    for k in range(1, len(places)):
+        result[places[k]] = np.asarray(func1d(lines[places[k]], *args, **keywords))
     return np.moveaxis(result, range(len(outer), result.ndim), range(axis, axis + first.ndim))
 
 

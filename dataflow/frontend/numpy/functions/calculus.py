@@ -12,7 +12,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.values import Array
 from dataflow.frontend.numpy.functions.statistics import inexact
-from dataflow.frontend.numpy.linalg.products import conjugated
 from dataflow.frontend.numpy.primitives.elementwise import tabulate
 from dataflow.frontend.numpy.primitives.intrinsics import decided, refuse, require_same, static
 from dataflow.frontend.numpy.primitives.reductions import fold
@@ -147,7 +146,7 @@ def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = _signals(np.asarray(a), np.asarray(v), mode)
     middle = (len(v) - 1) // 2 if decided(len(a) >= len(v)) else len(a) // 2
-    return _convolved(a, conjugated(v)[::-1], mode, middle)
+    return _convolved(a, v.conj()[::-1], mode, middle)
 
 
 def _signals(a: Any, v: Any, mode: Any) -> Any:

@@ -11,39 +11,20 @@ from typing import Any
 import numpy as np
 
 from dataflow.frontend.core import host_calls
-from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.scalars import as_index
-from dataflow.frontend.core.values import Array, Value
-from dataflow.frontend.numpy.primitives.intrinsics import static
-from dataflow.frontend.registry import implements, intrinsic
-from dataflow.ir.expr import less
+from dataflow.frontend.numpy.primitives.intrinsics import call_python, decided, static
+from dataflow.frontend.registry import implements
 
 _OPPOSITE: Any = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
-@intrinsic
-def _fill(emitter: Emitter, function: Any, out: Array, *args: Value) -> None:
-    host_calls.call(emitter, function, args, {"out": out}, changes=[out])
-
-
-@intrinsic
-def _require_points(emitter: Emitter, n: Value) -> None:
-    """Check that the length is positive, by a guard where possible.
-
-    A run-time check could serialise a map, which must run in order if it may raise two kinds of
-    error.
-    """
-    has_points = less(0, as_index(emitter, n))
-    emitter.specialise(has_points)
-    emitter.check(has_points, ValueError, "Invalid number of FFT data points specified.")
-
-
-def _transform(function: Any, a: Any, n: Any, axis: Any, norm: Any) -> Any:
+def _transform(function: Any, a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
     """Apply one of fft, ifft, rfft and irfft along an axis."""
     a, axis = np.asarray(a), static(axis, "An axis")
     if n is None:
         n = 2 * (a.shape[axis] - 1) if function is np.fft.irfft else a.shape[axis]
-    _require_points(n)
+    # A run-time check could serialise a map, as it might then raise two kinds of error.
+    if not decided(n > 0):
+        raise ValueError("Invalid number of FFT data points specified.")
     if norm not in _OPPOSITE:
         raise ValueError('Invalid norm value; should be "backward", "ortho" or "forward".')
     if function is np.fft.rfft and np.iscomplexobj(a):
@@ -55,7 +36,7 @@ def _transform(function: Any, a: Any, n: Any, axis: Any, norm: Any) -> Any:
     if host_calls.in_map():
         _expanded(function, np.moveaxis(out, axis, -1), np.moveaxis(a, axis, -1), n, norm)
     else:
-        _fill(function, out, a, n, axis, norm)
+        call_python(function, (a, n, axis, norm), {"out": out}, changes=(out,))
     return out
 
 
@@ -94,10 +75,6 @@ def _stockham(x: Any, sign: int) -> Any:
     return x
 
 
-def _along_one(function: Any, a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
-    return _transform(function, a, n, axis, norm)
-
-
 @implements(np.fft.hfft)
 def hfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
     return np.fft.irfft(np.conjugate(a), n, axis, _OPPOSITE.get(norm, norm))
@@ -117,13 +94,7 @@ def _along_many(last: Any, a: Any, s: Any = None, axes: Any = None, norm: Any = 
         raise ValueError("Shape and axes have different lengths.")
     other = np.fft.fft if last is np.fft.fft or last is np.fft.rfft else np.fft.ifft
     places = list(range(len(axes)))
-    return _axis_by_axis(
-        a, last, other, places if last is np.fft.irfft else places[::-1], s, axes, norm
-    )
-
-
-def _axis_by_axis(a: Any, last: Any, other: Any, places: Any, s: Any, axes: Any, norm: Any) -> Any:
-    for k in places:
+    for k in places if last is np.fft.irfft else places[::-1]:
         n = None if s is None else s[k]
         if n is not None:
             n = a.shape[axes[k]] if n == -1 else n
@@ -136,7 +107,7 @@ def _along_two(last: Any, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any
 
 
 for _name in ("fft", "ifft", "rfft", "irfft"):
-    for _suffix, _function in (("", _along_one), ("2", _along_two), ("n", _along_many)):
+    for _suffix, _function in (("", _transform), ("2", _along_two), ("n", _along_many)):
         implements(getattr(np.fft, _name + _suffix))(partial(_function, getattr(np.fft, _name)))
 
 

@@ -9,14 +9,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.scalars import as_index, clamped
+from dataflow.frontend.core.scalars import as_index, clamped, within
 from dataflow.frontend.core.values import Array, Value
 from dataflow.frontend.numpy.functions.statistics import inexact, squared_magnitude
 from dataflow.frontend.numpy.primitives.elementwise import as_array
 from dataflow.frontend.numpy.primitives.intrinsics import decided, require_same
 from dataflow.frontend.numpy.primitives.shapes import flat, static_axes
 from dataflow.frontend.registry import implements, primitive
-from dataflow.ir.expr import all_of, at_most
 from dataflow.ir.index import maximum, minimum
 from dataflow.ir.memory import positions
 
@@ -58,7 +57,7 @@ def diagonal(
     emitter: Emitter, a: Value, offset: Value = 0, axis1: Value = 0, axis2: Value = 1
 ) -> Array:
     array, k = as_array(emitter, a), as_index(emitter, offset)
-    fits = all_of(at_most(-(2**31), k), at_most(k, 2**31 - 1))
+    fits = within(k, -(2**31), 2**31 - 1)
     emitter.expect(fits, OverflowError, "the offset of a diagonal must fit in 32 bits")
     k = clamped(emitter, k)
     axes = static_axes(emitter, (axis1, axis2), array.ndim)
@@ -106,10 +105,7 @@ def fill_diagonal(a: Any, val: Any) -> None:
         require_same(len(a), extent, "All dimensions of input must be of equal length")
     count = min(a.shape)
     line = np.einsum(a[(slice(count),) * a.ndim], [0] * a.ndim, [0])
-    if not np.ndim(val):
-        line[:] = val
-    elif np.size(val):
-        line[:] = np.resize(val, count)
+    line.flat[:] = val
 
 
 @implements(np.linalg.norm)

@@ -9,7 +9,7 @@ import numpy as np
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.scalars import decayed
-from dataflow.frontend.core.values import Array, Method, Value, dtype_of, is_number
+from dataflow.frontend.core.values import Method, Value, dtype_of, is_number
 from dataflow.frontend.numpy.primitives.intrinsics import decided, is_row_major
 from dataflow.frontend.numpy.primitives.releases import ROUND_COPIES_INTEGERS
 from dataflow.frontend.numpy.primitives.shapes import operand
@@ -117,16 +117,11 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         raise ValueError("piecewise takes one function for each condition, and perhaps a default")
     y = np.zeros_like(x)
     for mask, piece in list(zip(masks, funclist, strict=True)):
-        if not _is_function(piece):
+        if not callable(piece):
             y[mask] = piece
         elif np.any(mask):
             y[mask] = piece(x[mask], *args, **kw)
     return y
-
-
-@intrinsic
-def _is_function(emitter: Emitter, value: Value) -> bool:
-    return not (is_number(value) or isinstance(value, Array | list | tuple))
 
 
 def _vectorized(function: Any, otypes: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -135,9 +130,7 @@ def _vectorized(function: Any, otypes: Any, /, *args: Any, **kwargs: Any) -> Any
     shape = np.broadcast_shapes(*[x.shape for x in arrays])
 
     def call(values: Any) -> Any:
-        named = {}
-        for k, name in enumerate(list(kwargs)):
-            named[name] = values[len(args) + k]
+        named = {name: values[len(args) + k] for k, name in enumerate(list(kwargs))}
         result = function(*values[: len(args)], **named)
         return result if isinstance(result, tuple) else (result,)
 

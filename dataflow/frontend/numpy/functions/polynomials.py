@@ -122,7 +122,7 @@ def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
     return result
 
 
-def _fitted(x: Any, y: Any, deg: Any, rcond: Any, w: Any, increasing: Any) -> Any:
+def _fitted(increasing: bool, x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
     """Fit a polynomial by least squares on a Vandermonde matrix with scaled columns."""
     x, y = np.asarray(x) + 0.0, np.asarray(y) + 0.0
     if np.ndim(deg):
@@ -146,14 +146,8 @@ def _fitted(x: Any, y: Any, deg: Any, rcond: Any, w: Any, increasing: Any) -> An
     return (np.linalg.lstsq(powers / lengths, y, cutoff)[0].T / lengths).T
 
 
-@implements(np.polyfit)
-def polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
-    return _fitted(x, y, deg, rcond, w, False)
-
-
-@implements(polynomial.polyfit)
-def fit_power_series(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
-    return _fitted(x, y, deg, rcond, w, True)
+implements(np.polyfit)(partial(_fitted, False))
+implements(polynomial.polyfit)(partial(_fitted, True))
 
 
 def _series(x: Any, c: Any, tensor: Any) -> Any:

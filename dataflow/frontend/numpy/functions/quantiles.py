@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
@@ -30,9 +31,7 @@ def _sorted_lines(a: Any, axis: Any, keepdims: Any) -> Any:
     kept = [k for k in range(a.ndim) if k not in axes]
     shape = [1 if k in axes else a.shape[k] for k in range(a.ndim)]
     shape = shape if static(keepdims, "keepdims") else [a.shape[k] for k in kept]
-    length = 1
-    for k in axes:
-        length *= a.shape[k]
+    length = math.prod([a.shape[k] for k in axes])
     lines = a.transpose([*kept, *axes]).copy().reshape([*shape, length])
     lines.sort()
     return lines
@@ -68,6 +67,7 @@ def median(skips_nan: bool, a: Any, axis: Any = None, *, keepdims: Any = False) 
 
 def quantile(
     skips_nan: bool,
+    is_percent: bool,
     a: Any,
     q: Any,
     axis: Any = None,
@@ -75,6 +75,8 @@ def quantile(
     method: Any = "linear",
     keepdims: Any = False,
 ) -> Any:
+    if is_percent:
+        q = (q if type(q) in (int, float) else np.asarray(q)) / 100
     lines = _sorted_lines(a, axis, keepdims)
     if lines.dtype.kind == "c":
         raise TypeError("a must be an array of real numbers")
@@ -115,19 +117,9 @@ def _rank(q: Any, n: Any, method: Any) -> Any:
     return np.clip(q * (n + 1.0 - alpha - beta) + alpha - 1, 0, last)
 
 
-def percentile(
-    skips_nan: bool,
-    a: Any,
-    q: Any,
-    axis: Any = None,
-    *,
-    method: Any = "linear",
-    keepdims: Any = False,
-) -> Any:
-    fraction = (q if type(q) in (int, float) else np.asarray(q)) / 100
-    return quantile(skips_nan, a, fraction, axis, method=method, keepdims=keepdims)
-
-
-for _function in (median, quantile, percentile):
-    implements(getattr(np, _function.__name__))(partial(_function, False))
-    implements(getattr(np, f"nan{_function.__name__}"))(partial(_function, True))
+implements(np.median)(partial(median, False))
+implements(np.nanmedian)(partial(median, True))
+implements(np.quantile)(partial(quantile, False, False))
+implements(np.nanquantile)(partial(quantile, True, False))
+implements(np.percentile)(partial(quantile, False, True))
+implements(np.nanpercentile)(partial(quantile, True, True))

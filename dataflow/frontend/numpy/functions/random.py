@@ -18,6 +18,7 @@ from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.scalars import as_index
 from dataflow.frontend.core.values import Array, DType, Method, Proxy, Value, statically, type_of
+from dataflow.frontend.numpy.primitives.creation import empty_like
 from dataflow.frontend.numpy.primitives.elementwise import as_array, broadcast_shapes
 from dataflow.frontend.numpy.primitives.shapes import as_shape, static_axes
 from dataflow.frontend.registry import PRIMITIVES, WITHOUT_TRIAL_CALL, primitive
@@ -211,15 +212,10 @@ def _permutation(emitter: Emitter, example: Callable[..., Any], given: Arguments
     return emitter.allocate(np.result_type(items.dtype, INT64), (count,))
 
 
-def _permuted(emitter: Emitter, example: Callable[..., Any], given: Arguments) -> Value:
-    items = as_array(emitter, given["x"])
-    return emitter.allocate(items.dtype, items.shape, emitter.axis_order(items.ndim, [items]))
-
-
 _RESULTS: dict[str, Callable[..., Value]] = {
     **dict.fromkeys(("rand", "randn"), _with_dimensions),
     "permutation": _permutation,
-    "permuted": _permuted,
+    "permuted": lambda emitter, _, given: empty_like(emitter, given["x"]),
     **dict.fromkeys(("seed", "shuffle"), lambda *_: None),
     "choice": _choice,
     "multivariate_normal": partial(_vectors, "mean", np.dtype(float)),

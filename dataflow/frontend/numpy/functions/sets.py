@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,30 +56,20 @@ def _order_of_rows(items: Any) -> Any:
     return np.lexsort(items.copy().reshape(len(items), -1).T[::-1])
 
 
-# NumPy does not export these classes.
-_Counts = type(np.unique_counts([0]))
-_Inverse = type(np.unique_inverse([0]))
-_All = type(np.unique_all([0]))
-
-
 @implements(np.unique_values)
 def unique_values(x: Any, /) -> Any:
     return np.unique(x, equal_nan=False)
 
 
-@implements(np.unique_counts)
-def unique_counts(x: Any, /) -> Any:
-    return _Counts(*np.unique(x, return_counts=True, equal_nan=False))
+def _unique_fields(result: Any, x: Any, /) -> Any:
+    """Return what `np.unique` finds for each field of the named tuple `result`."""
+    flags = [field in result._fields for field in ("indices", "inverse_indices", "counts")]
+    return result(*np.unique(x, *flags, equal_nan=False))
 
 
-@implements(np.unique_inverse)
-def unique_inverse(x: Any, /) -> Any:
-    return _Inverse(*np.unique(x, return_inverse=True, equal_nan=False))
-
-
-@implements(np.unique_all)
-def unique_all(x: Any, /) -> Any:
-    return _All(*np.unique(x, True, True, True, equal_nan=False))
+for _function in (np.unique_counts, np.unique_inverse, np.unique_all):
+    # NumPy does not export the classes of their results.
+    implements(_function)(partial(_unique_fields, type(_function([0]))))
 
 
 @implements(np.isin)

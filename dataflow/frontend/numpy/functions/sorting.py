@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.values import Array, Value
-from dataflow.frontend.numpy.primitives.intrinsics import refuse
+from dataflow.frontend.core.values import Array
+from dataflow.frontend.numpy.primitives.intrinsics import call_python, refuse
 from dataflow.frontend.numpy.primitives.unchecked import for_each
 from dataflow.frontend.registry import implements, intrinsic
 
@@ -99,14 +98,29 @@ def _is_compiled(emitter: Emitter, lines: Array) -> bool:
     return is_short or emitter.map_depth > 0 or emitter.loop_depth > 1
 
 
-@intrinsic
-def _in_place(emitter: Emitter, method: Any, lines: Array, *args: Value, **kwargs: Value) -> None:
-    host_calls.call(emitter, method, (lines, *args), kwargs, changes=[lines])
+def _reorder(method: Any, a: Any, axis: Any, *args: Any, **kwargs: Any) -> None:
+    """Sort or partition in place, by the merge sort or by calling an array's `method`."""
+    lines = np.moveaxis(a, normalize_axis_index(axis, a.ndim), -1)
+    if _is_compiled(lines):
+        lines[...] = _merge_sorted(lines, gives_order=False)
+    else:
+        call_python(method, (lines, *args), kwargs, changes=(lines,))
 
 
-@intrinsic
-def _into(emitter: Emitter, order: Array, function: Any, *args: Value, **kwargs: Value) -> None:
-    host_calls.call(emitter, function, args, kwargs, result=order)
+def _order(function: Any, a: Any, axis: Any, *args: Any, **kwargs: Any) -> Any:
+    """Return the indices that sort or partition, by the merge sort or by calling `function`."""
+    a = np.asarray(a)
+    if axis is None or not a.ndim:
+        a, axis = a.flatten(), -1
+    lines = np.moveaxis(a, axis, -1)
+    if function is np.argpartition:
+        _check_kth(lines, *args, axis=-1)
+    order = np.empty(a.shape, np.intp)
+    if _is_compiled(lines):
+        np.moveaxis(order, axis, -1)[...] = _merge_sorted(lines, gives_order=True)
+    else:
+        call_python(function, (lines, *args), kwargs, result=np.moveaxis(order, axis, -1))
+    return order
 
 
 def _check_kind(kind: Any, stable: Any) -> None:
@@ -119,11 +133,7 @@ def _check_kind(kind: Any, stable: Any) -> None:
 @implements(np.ndarray.sort)
 def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
     _check_kind(kind, stable)
-    lines = np.moveaxis(a, normalize_axis_index(axis, a.ndim), -1)
-    if _is_compiled(lines):
-        lines[...] = _merge_sorted(lines, gives_order=False)
-    else:
-        _in_place(np.ndarray.sort, lines, kind=kind, stable=stable)
+    _reorder(np.ndarray.sort, a, axis, kind=kind, stable=stable)
 
 
 @implements(np.sort)
@@ -143,15 +153,7 @@ def sort_complex(a: Any) -> Any:
 @implements(np.argsort)
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     _check_kind(kind, stable)
-    a = np.asarray(a)
-    if axis is None or not a.ndim:
-        a, axis = a.flatten(), -1
-    order = np.empty(a.shape, np.intp)
-    if _is_compiled(lines := np.moveaxis(a, axis, -1)):
-        np.moveaxis(order, axis, -1)[...] = _merge_sorted(lines, gives_order=True)
-    else:
-        _into(np.moveaxis(order, axis, -1), np.argsort, lines, -1, kind, stable=stable)
-    return order
+    return _order(np.argsort, a, axis, -1, kind, stable=stable)
 
 
 @implements(np.lexsort)
@@ -171,7 +173,7 @@ def lexsort(keys: Any, axis: Any = -1) -> Any:
 
 def _check_kth(a: Any, kth: Any, axis: Any) -> None:
     """Validate `kth`. Compiled code needs it for nothing else, since it partitions by sorting."""
-    kth, n = np.asarray(kth), a.shape[-1 if axis is None else axis]
+    kth, n = np.asarray(kth), a.shape[axis]
     if kth.dtype.kind not in "iu":
         raise TypeError("Partition index must be integer")
     if a.size and np.any((kth < -n) | (kth >= n)):
@@ -181,10 +183,7 @@ def _check_kth(a: Any, kth: Any, axis: Any) -> None:
 @implements(np.ndarray.partition)
 def partition_in_place(a: Any, kth: Any, axis: Any = -1) -> None:
     _check_kth(a, kth, normalize_axis_index(axis, a.ndim))
-    if _is_compiled(lines := np.moveaxis(a, axis, -1)):
-        lines.sort()
-    else:
-        _in_place(np.ndarray.partition, lines, kth)
+    _reorder(np.ndarray.partition, a, axis, kth)
 
 
 @implements(np.partition)
@@ -196,13 +195,4 @@ def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
 
 @implements(np.argpartition)
 def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
-    a = np.asarray(a)
-    if axis is None or not a.ndim:
-        a, axis = a.flatten(), -1
-    lines = np.moveaxis(a, axis, -1)
-    _check_kth(lines, kth, -1)
-    if _is_compiled(lines):
-        return np.argsort(a, axis)
-    order = np.empty(a.shape, np.intp)
-    _into(np.moveaxis(order, axis, -1), np.argpartition, lines, kth)
-    return order
+    return _order(np.argpartition, a, axis, kth)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from dataflow.frontend.numpy.linalg.products import conjugated
 from dataflow.frontend.numpy.primitives.intrinsics import decided, deliver, require_same
 from dataflow.frontend.registry import implements
 
@@ -26,10 +26,8 @@ def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
     """Return how many elements go into each result of a reduction."""
     if where is not True:
         return np.sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims)
-    total = 1
-    for k in normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim):
-        total *= a.shape[k]
-    return np.int64(total)
+    axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
+    return np.int64(math.prod([a.shape[k] for k in axes]))
 
 
 @implements(np.mean)
@@ -49,8 +47,9 @@ def mean(
     return deliver(out, (total / _count(a, axis, keepdims, where)).astype(final, copy=False))
 
 
-def _variance(
+def _dispersion(
     skips_nans: Any,
+    takes_root: bool,
     a: Any,
     axis: Any = None,
     dtype: Any = None,
@@ -60,6 +59,7 @@ def _variance(
     *,
     where: Any = True,
 ) -> Any:
+    """Return the variance, or the standard deviation if `takes_root`."""
     a = np.asarray(a)
     skips_nans = skips_nans and a.dtype.kind in "fc"
     where = (a == a) & where if skips_nans else where
@@ -67,26 +67,15 @@ def _variance(
     total = np.sum(squared_magnitude(deviations), axis, dtype, keepdims=keepdims, where=where)
     freedom = _count(a, axis, keepdims, where) - ddof
     divisor = np.where(freedom > 0, freedom, np.nan if skips_nans else 0)
-    return deliver(out, (total / divisor).astype(total.dtype, copy=False))
+    variance = (total / divisor).astype(total.dtype, copy=False)
+    result = np.sqrt(variance).astype(total.dtype, copy=False) if takes_root else variance
+    return deliver(out, result)
 
 
-def _deviation(
-    variance: Any,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    *args: Any,
-    **keywords: Any,
-) -> Any:
-    squared = variance(a, axis, dtype, None, *args, **keywords)
-    return deliver(out, np.sqrt(squared).astype(squared.dtype, copy=False))
-
-
-implements(np.var)(partial(_variance, False))
-implements(np.nanvar)(partial(_variance, True))
-implements(np.std)(partial(_deviation, np.var))
-implements(np.nanstd)(partial(_deviation, np.nanvar))
+implements(np.var)(partial(_dispersion, False, False))
+implements(np.nanvar)(partial(_dispersion, True, False))
+implements(np.std)(partial(_dispersion, False, True))
+implements(np.nanstd)(partial(_dispersion, True, True))
 
 
 @implements(np.nanmean)
@@ -177,7 +166,7 @@ def cov(
     ddof = int(not bias if ddof is None else ddof)
     if fweights is None and aweights is None:
         centred = data - np.mean(data, 1, keepdims=True)
-        result = centred @ conjugated(centred).T / max(data.shape[1] - ddof, 0)
+        result = centred @ centred.conj().T / max(data.shape[1] - ddof, 0)
     else:
         counts, importance = (_observed(w, data.shape[1]) for w in (fweights, aweights))
         if np.any(counts != np.rint(counts)):
@@ -185,7 +174,7 @@ def cov(
         weights = counts * importance
         centred = (data - np.average(data, 1, weights, keepdims=True)).astype(dtype)
         freedom = weights.sum() - ddof * np.sum(weights * importance) / weights.sum()
-        result = centred @ conjugated(centred * weights).T / np.maximum(freedom, 0)
+        result = centred @ (centred * weights).conj().T / np.maximum(freedom, 0)
     return result[0, 0, ...] if decided(len(result) == 1) else result
 
 

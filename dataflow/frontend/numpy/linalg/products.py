@@ -75,18 +75,14 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
 
 @implements(np.vdot)
 def vdot(a: Any, b: Any, /) -> Any:
-    return conjugated(flat(a)) @ flat(b)
-
-
-def conjugated(a: Any) -> Any:
-    return np.conjugate(a) if a.dtype.kind == "c" else a
+    return flat(a).conj() @ flat(b)
 
 
 @implements(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     a, b = np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1)
     require_same(a.shape[-1], b.shape[-1], "vecdot: the core dimensions do not match")
-    return np.einsum("...i,...i", conjugated(a), b)
+    return np.einsum("...i,...i", a.conj(), b)
 
 
 @implements(*[np.matvec] if hasattr(np, "matvec") else ())  # new in NumPy 2.2
@@ -99,7 +95,7 @@ def matvec(x1: Any, x2: Any, /) -> Any:
 
 @implements(*[np.vecmat] if hasattr(np, "vecmat") else ())
 def vecmat(x1: Any, x2: Any, /) -> Any:
-    return matvec(np.matrix_transpose(x2), conjugated(np.asarray(x1)))
+    return matvec(np.matrix_transpose(x2), np.asarray(x1).conj())
 
 
 @implements(np.inner)

@@ -28,7 +28,6 @@ _ATTRIBUTES: dict[str, Callable[[Emitter, Array], Value]] = {
     "shape": lambda emitter, a: tuple(map(number, a.shape)),
     "size": lambda emitter, a: number(a.size),
     "ndim": lambda emitter, a: a.ndim,
-    "dtype": lambda emitter, a: a.dtype,
     "itemsize": lambda emitter, a: a.dtype.itemsize,
     "nbytes": lambda emitter, a: number(a.size * a.dtype.itemsize),
     "T": transpose,

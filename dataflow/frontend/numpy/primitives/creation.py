@@ -22,7 +22,13 @@ from dataflow.frontend.core.values import (
     statically,
     supported,
 )
-from dataflow.frontend.numpy.primitives.elementwise import as_array, assign, copied, stored
+from dataflow.frontend.numpy.primitives.elementwise import (
+    as_array,
+    as_operand,
+    assign,
+    copied,
+    stored,
+)
 from dataflow.frontend.numpy.primitives.shapes import (
     as_shape,
     expand_dims,
@@ -79,10 +85,8 @@ def _filled(emitter: Emitter, array: Array, value: Value) -> Array:
 def full(
     emitter: Emitter, shape: Value, fill_value: Value, dtype: Value = None, order: Value = "C"
 ) -> Array:
-    fill_value = fill_value if is_number(fill_value) else as_array(emitter, fill_value)
-    return _filled(
-        emitter, empty(emitter, shape, as_dtype(dtype, dtype_of(fill_value)), order), fill_value
-    )
+    value = as_operand(emitter, fill_value)
+    return _filled(emitter, empty(emitter, shape, as_dtype(dtype, dtype_of(value)), order), value)
 
 
 @primitive(np.full_like)

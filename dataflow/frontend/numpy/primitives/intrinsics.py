@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataflow.analysis.bounds import inequalities
 from dataflow.errors import UnsupportedError
+from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.scalars import as_index, static_int
 from dataflow.frontend.core.values import Array, ConvertedList, Value, expr_of
@@ -12,6 +13,7 @@ from dataflow.frontend.registry import intrinsic
 from dataflow.ir.expr import negate
 
 deliver = intrinsic(into)
+call_python = intrinsic(host_calls.call)
 
 
 @intrinsic

@@ -26,6 +26,7 @@ from dataflow.frontend.core.values import (
     supported,
     type_of,
 )
+from dataflow.frontend.numpy.primitives.creation import astype
 from dataflow.frontend.numpy.primitives.elementwise import (
     as_array,
     as_operand,
@@ -177,12 +178,13 @@ def _deliver(emitter: Emitter, result: Value, out: Value, mask: Array | None) ->
     """Apply the `where` mask to a result, and store it in `out` if that is given."""
     if mask:  # with no `out`, what is masked out is left open
         kept = out or result
-        result = decayed(emitter, where_(emitter, mask, _cast(emitter, result, kept.dtype), kept))
+        result = astype(emitter, result, kept.dtype, copy=False)
+        result = decayed(emitter, where_(emitter, mask, result, kept))
     if out is None:
         return result
     if isinstance(result, Array) and result.ndim > out.ndim:
         raise Raises(ValueError, "non-broadcastable output operand")
-    assign(emitter, out, _cast(emitter, result, out.dtype))
+    assign(emitter, out, astype(emitter, result, out.dtype, copy=False))
     return out
 
 
@@ -198,12 +200,6 @@ def register(ufunc: np.ufunc) -> None:
     primitive(ufunc)(partial(call_ufunc, ufunc))
     if ufunc.nin == 2:
         primitive(ufunc.outer)(partial(outer, ufunc))
-
-
-def _cast(emitter: Emitter, value: Value, dtype: DType) -> Value:
-    if isinstance(value, Array):
-        return as_array(emitter, value, dtype)
-    return number(convert(emitter, value, dtype, checked=False), weak=False)
 
 
 def apply_elementwise(
@@ -267,7 +263,7 @@ def clip(
     max: Value = None,
 ) -> Value:
     a = as_operand(emitter, a)
-    a = _cast(emitter, a, dtype_of(a)) if is_weak(a) else a
+    a = astype(emitter, a, dtype_of(a)) if is_weak(a) else a
     limits = {
         "maximum": min if a_min is None else a_min,
         "minimum": max if a_max is None else a_max,

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.scalars import as_index
 from dataflow.frontend.core.values import Value, number
@@ -19,21 +16,16 @@ def for_each(emitter: Emitter, shape: Value, body: Value) -> None:
     their indices is negative.
     """
     extents = tuple(as_index(emitter, extent) for extent in shape)
-    with _without_checks(emitter):
-        emitter.map(extents, lambda index: emitter.call(body, list(map(number, index)), {}))
+    emitter.map(extents, lambda index: _call_unchecked(emitter, body, *map(number, index)))
 
 
-@intrinsic
-def unchecked(emitter: Emitter, function: Value, *args: Value) -> Value:
+def _call_unchecked(emitter: Emitter, function: Value, *args: Value) -> Value:
     """Call a function without checks. It must raise nothing, and use no negative index."""
-    with _without_checks(emitter):
-        return emitter.call(function, list(args), {})
-
-
-@contextmanager
-def _without_checks(emitter: Emitter) -> Iterator[None]:
     outer, emitter.is_unchecked = emitter.is_unchecked, True
     try:
-        yield
+        return emitter.call(function, list(args), {})
     finally:
         emitter.is_unchecked = outer
+
+
+unchecked = intrinsic(_call_unchecked)
