@@ -18,6 +18,7 @@ from dataflow.frontend.core.values import (
     Array,
     Method,
     OneShot,
+    Raises,
     Value,
     dtype_of,
     expr_of,
@@ -91,17 +92,13 @@ def _is_subclass(emitter: Emitter, kind: type, base: Value) -> bool:
     """Evaluate `issubclass` at compile time, and record what the answer depends on."""
     environment = emitter.environment
     if type(base) is type:
-        return base in environment.bases(statically(_checked_class, kind))
+        if not isinstance(kind, type):
+            raise Raises(TypeError, "issubclass() arg 1 must be a class")
+        return base in environment.bases(kind)
     if special(emitter, base, "__subclasscheck__") and not isinstance(base, ABCMeta):
         return statically(type.__subclasscheck__, base, kind)
     # An abstract class may have others registered with it, or a hook of its own.
     return statically(environment.read, kind, repr(base), partial(issubclass, kind, base))
-
-
-def _checked_class(kind: Any) -> type:
-    if not isinstance(kind, type):
-        raise TypeError("issubclass() arg 1 must be a class")
-    return kind
 
 
 @primitive(issubclass)
@@ -142,12 +139,8 @@ def callable_(emitter: Emitter, value: Value, /) -> Value:
     return isinstance(value, Function | Method) or defines(emitter, value, "__call__")
 
 
-@primitive(functools.partial)
-def partial_(emitter: Emitter, function: Value, /, *args: Value, **kwargs: Value) -> Value:
-    return emitter.call(_partial, [function, args, kwargs], {})
-
-
-def _partial(function: Any, given: Any, named: Any) -> Any:
+@implements(functools.partial)
+def partial_(function: Any, /, *given: Any, **named: Any) -> Any:
     return lambda *args, **kwargs: function(*given, *args, **(named | kwargs))
 
 
@@ -180,11 +173,14 @@ def _is_array(emitter: Emitter, value: Value) -> bool:
     return isinstance(value, Array)
 
 
-def _extreme(beats: str, values: Any, key: Any, default: Any) -> Any:
+def _extreme(
+    beats: str, first: Any, /, *others: Any, key: Any = None, default: Any = MISSING
+) -> Any:
     """Implement `min` or `max`.
 
     The earlier value stays unless a later one beats it; NaN never does.
     """
+    values = (first, *others) if others else first
     best: Any = MISSING
     if key is None and _is_array(values) and len(values):
         best = values[0]  # spares the loop a test
@@ -202,14 +198,8 @@ def _extreme(beats: str, values: Any, key: Any, default: Any) -> Any:
     return default
 
 
-@implements(min, pure=True)
-def min_(first: Any, /, *others: Any, key: Any = None, default: Any = MISSING) -> Any:
-    return _extreme("less", (first, *others) if others else first, key, default)
-
-
-@implements(max, pure=True)
-def max_(first: Any, /, *others: Any, key: Any = None, default: Any = MISSING) -> Any:
-    return _extreme("greater", (first, *others) if others else first, key, default)
+implements(min, pure=True)(partial(_extreme, "less"))
+implements(max, pure=True)(partial(_extreme, "greater"))
 
 
 @implements(pow)

@@ -217,21 +217,16 @@ def _two_sum(a: Any, b: Any) -> Any:
     return total, (a - total) + b if abs(a) >= abs(b) else (b - total) + a
 
 
-def _is_close(a: Any, b: Any, relative: Any, absolute: Any) -> Any:
-    if relative < 0 or absolute < 0:
+def _is_close(kind: type, a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    a, b = kind(a), kind(b)
+    if rel_tol < 0 or abs_tol < 0:
         raise ValueError("tolerances must be non-negative")
-    bound = max(float(relative) * max(abs(a), abs(b)), float(absolute))
+    bound = max(float(rel_tol) * max(abs(a), abs(b)), float(abs_tol))
     return a == b or (abs(a - b) <= bound and not (cmath.isinf(a) or cmath.isinf(b)))
 
 
-@implements(math.isclose)
-def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
-    return _is_close(float(a), float(b), rel_tol, abs_tol)
-
-
-@implements(cmath.isclose)
-def complex_isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
-    return _is_close(complex(a), complex(b), rel_tol, abs_tol)
+implements(math.isclose)(partial(_is_close, float))
+implements(cmath.isclose)(partial(_is_close, complex))
 
 
 @implements(math.modf)

@@ -207,18 +207,14 @@ def _untagged(emitter: Emitter, value: Value, other: Value) -> Value:
 def _on_python_numbers(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
     """Apply an operator to Python numbers. An integer to a negative power is a float."""
 
-    def operate(base: Value) -> Value:
-        return scalars.python_operation(emitter, name, base, right)
+    operate = partial(scalars.python_operation, emitter, name, left, right)
+
+    def in_floats() -> Value:
+        return scalars.python_operation(emitter, name, scalars.to_float(emitter, left), right)
 
     if name == "power" and dtype_of(left).kind in "bi" and dtype_of(right) == INT64:
-        stays_whole = at_most(0, scalars.as_index(emitter, right))
-        return choose(
-            emitter,
-            stays_whole,
-            lambda: operate(left),
-            lambda: operate(scalars.to_float(emitter, left)),
-        )
-    return operate(left)
+        return choose(emitter, at_most(0, scalars.as_index(emitter, right)), operate, in_floats)
+    return operate()
 
 
 def _dunder(name: str) -> str:
@@ -342,11 +338,7 @@ def in_place(emitter: Emitter, name: str, target: Value, value: Value) -> Value:
         assign(emitter, target, product)
     else:
         ufunc, operand = getattr(np, name), _untagged(emitter, value, target)
-        each(
-            emitter,
-            operand,
-            lambda option: ufuncs.call_ufunc(ufunc, emitter, target, option, out=target),
-        )
+        each(emitter, operand, partial(ufuncs.call_ufunc, ufunc, emitter, target, out=target))
     return target
 
 
@@ -477,10 +469,8 @@ def _get_item(emitter: Emitter, value: Value, key: Value) -> Value:
         return MapRanges(emitter, key)
     if is_number(value) and not is_weak(value):
         return indexing.get_item(emitter, as_array(emitter, value), key)
-    if is_number(value) or value is None:
+    if is_number(value) or isinstance(value, Record | None):
         raise Raises(TypeError, f"'{type_of(value).__name__}' object is not subscriptable")
-    if isinstance(value, Record):
-        raise Raises(TypeError, f"'{value.kind.__name__}' object is not subscriptable")
     if isinstance(value, Collection) and defines(emitter, value, "__getitem__"):
         return _item_of_collection(emitter, value, key)
     if not isinstance(value, (*STATIC_ITERABLES, RunTimeList, IndexedIterable)):
@@ -515,40 +505,30 @@ def set_item(emitter: Emitter, target: Value, key: Value, value: Value) -> None:
     """Evaluate `target[key] = value`."""
     if isinstance(target, Choice):
         each_of(emitter, [target], lambda option: set_item(emitter, option, key, value))
-        return
-    if _is_list_or_dict(target):
+    elif _is_list_or_dict(target):
         each(emitter, key, lambda resolved: methods.set_item(emitter, target, resolved, value))
-        return
-    if hook := special(emitter, target, "__setitem__"):
+    elif hook := special(emitter, target, "__setitem__"):
         emitter.call(hook, [key, value], {})
-        return
-    if isinstance(target, Collection):
+    elif isinstance(target, Collection):
         set_item(emitter, target.contents, key, value)
-        return
-    if isinstance(target, Namespace):
+    elif isinstance(target, Namespace):
         target.set_item(emitter, key, value)
-        return
+    elif isinstance(target, Array | Proxy):
+        _set_elements(emitter, target, key, value)
+    elif is_number(target) or isinstance(target, tuple | str | Record | RunTimeList | None):
+        message = f"'{type_of(target).__name__}' object does not support item assignment"
+        raise Raises(TypeError, message)
+    else:
+        cause = f"Assigning to an item of a {type_of(target).__name__} is not supported."
+        raise UnsupportedError(cause)
+
+
+def _set_elements(emitter: Emitter, target: Array | Proxy, key: Value, value: Value) -> None:
+    """Evaluate `target[key] = value`, with the key and the value converted as by NumPy."""
     key, value = _array_index(emitter, key), arrays_for(emitter, numpy_operand(emitter, value))
-
-    def store(array: Value, resolved_key: Value, resolved_value: Value) -> None:
-        if isinstance(array, Array):
-            indexing.set_item(emitter, array, resolved_key, resolved_value)
-        elif isinstance(array, Proxy):
-            array.set_item(emitter, resolved_key, resolved_value)
-        elif is_number(array) or isinstance(array, tuple | str | Record | RunTimeList | None):
-            raise Raises(
-                TypeError, f"'{type_of(array).__name__}' object does not support item assignment"
-            )
-        else:
-            raise UnsupportedError(
-                f"Assigning to an item of a {type_of(array).__name__} is not supported."
-            )
-
-    if (
-        isinstance(target, Array)
-        and target.dtype.kind == "f"
-        and isinstance(value, Choice)
-        and value.common
-    ):
+    if isinstance(target, Proxy):
+        each(emitter, (key, value), lambda resolved: target.set_item(emitter, *resolved))
+        return
+    if target.dtype.kind == "f" and isinstance(value, Choice) and value.common:
         value = Scalar(value.common, weak=False)
-    each(emitter, (target, key, value), lambda resolved: store(*resolved))
+    each(emitter, (key, value), lambda resolved: indexing.set_item(emitter, target, *resolved))
