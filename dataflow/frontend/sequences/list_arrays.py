@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from dataflow.frontend.core.values import (
 )
 from dataflow.frontend.numpy.primitives.elementwise import as_array, copied
 from dataflow.frontend.registry import intrinsic
+from dataflow.frontend.sequences import methods
 from dataflow.frontend.sequences.lists import form_of, note_copies
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import FALSE, FLOAT64, TRUE, equal, less
@@ -96,7 +98,7 @@ def to_array(emitter: Emitter, items: RunTimeList, dtype: DType | None = None) -
             return _stacked(emitter, rows, np.result_type(*found, *dtypes[place:]))
         assert rows.tags
         tags = emitter.view(rows.tags, rows.tags.memlet.at(positions(1), (rows.length,)))
-        holds = expr_of(emitter.call(_holds, [tags, place], {}))
+        holds = expr_of(emitter.call(methods.holds, [tags, place], {}))
         joined = (np.result_type(*found, dtypes[place]),)
         return choose(
             emitter, holds, lambda: present(place + 1, joined), lambda: present(place + 1, found)
@@ -105,8 +107,7 @@ def to_array(emitter: Emitter, items: RunTimeList, dtype: DType | None = None) -
     def full() -> Value:
         return present(0, ()) if dtype is None else _stacked(emitter, rows, dtype)
 
-    are_numbers = all(_is_number_column(template) for template in rows.templates)
-    if are_numbers and (dtype is not None or set(dtypes) == {FLOAT64}) and dtypes:
+    if _are_numbers(rows) and (dtype is not None or set(dtypes) == {FLOAT64}) and dtypes:
         return full()
     is_filled = emitter.resolved(less(0, rows.length)) if rows.templates else FALSE
     return choose(emitter, is_filled, full, lambda: emitter.allocate(empty, (ZERO,)))
@@ -117,12 +118,10 @@ def as_index_array(emitter: Emitter, items: RunTimeList) -> Value:
     return to_array(emitter, items, np.result_type(*dtypes or [INT64]))
 
 
-def _holds(tags: Any, tag: int) -> Any:
-    return np.any(tags == tag)
-
-
-def _is_number_column(template: Value) -> bool:
-    return isinstance(template, Column) and template.start is None and template.data.ndim == 1
+def _are_numbers(rows: Rows) -> bool:
+    return all(
+        isinstance(x, Column) and x.start is None and x.data.ndim == 1 for x in rows.templates
+    )
 
 
 def _dtype(template: Value) -> DType:
@@ -140,7 +139,6 @@ def _stacked(emitter: Emitter, rows: Rows, dtype: DType) -> Value:
         source = rows.stacked(emitter)
         if not rows.column.lists or all(emitter.decide(less(0, k)) for k in source.shape):
             return copied(emitter, source, dtype, range(source.ndim))
-    are_numbers = all(_is_number_column(template) for template in rows.templates)
 
     def row(k: Index, use: Callable[[Array], Value]) -> Value:
         def converted(item: Value) -> Value:
@@ -166,7 +164,7 @@ def _stacked(emitter: Emitter, rows: Rows, dtype: DType) -> Value:
         emitter.emit(n.Loop((axis,), tuple(nodes)))
         return result
 
-    if are_numbers:
+    if _are_numbers(rows):
         return fill(())
     shape = row(ZERO, lambda array: emitter.call(np.shape, [array], {}))
     return each(emitter, shape, lambda s: fill(tuple(emitter.extent(expr_of(k)) for k in s)))
@@ -217,11 +215,12 @@ def _stack(arrays: Any, axis: Any = 0) -> Any:
     return stacked if axis == 0 else np.moveaxis(stacked, 0, axis).copy()
 
 
-def _concatenate(arrays: Any, axis: Any = 0, part_of: Any = np.asarray) -> Any:
+def _concatenate(part_of: Any, arrays: Any, axis: Any = 0) -> Any:
+    """Concatenate `part_of(item)` for each item of a list."""
     if not arrays:
         raise ValueError("need at least one array to concatenate")
     if axis is None:
-        return _concatenate(arrays, 0, np.ravel)
+        return _concatenate(np.ravel, arrays)
     if part_of(arrays[0]).ndim == 0:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     others, total = np.moveaxis(part_of(arrays[0]), axis, 0).shape[1:], 0
@@ -240,25 +239,17 @@ def _concatenate(arrays: Any, axis: Any = 0, part_of: Any = np.asarray) -> Any:
     return result
 
 
-def _vstack(arrays: Any, /) -> Any:
-    return _concatenate(arrays, 0, np.atleast_2d)
-
-
 def _hstack(arrays: Any, /) -> Any:
     if not arrays:
         raise ValueError("need at least one array to concatenate")
-    return _concatenate(arrays, 1 if np.ndim(arrays[0]) > 1 else 0, np.atleast_1d)
-
-
-def _column_stack(arrays: Any, /) -> Any:
-    return _concatenate(arrays, 1, _as_column)
+    return _concatenate(np.atleast_1d, arrays, 1 if np.ndim(arrays[0]) > 1 else 0)
 
 
 # These take a list as several arrays, where every other function takes it as one.
 JOINING: dict[Any, Callable[..., Any]] = {
     np.stack: _stack,
-    np.concatenate: _concatenate,
-    np.vstack: _vstack,
+    np.concatenate: partial(_concatenate, np.asarray),
+    np.vstack: lambda arrays, /: _concatenate(np.atleast_2d, arrays),
     np.hstack: _hstack,
-    np.column_stack: _column_stack,
+    np.column_stack: lambda arrays, /: _concatenate(_as_column, arrays, 1),
 }

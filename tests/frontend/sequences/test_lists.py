@@ -76,6 +76,13 @@ def test_joining_ragged_arrays(n):
     agree_or_raise(ValueError, stack, sample(3), n)
 
 
+def test_joining_a_long_list_takes_no_output():
+    def join(a, n):
+        return np.concatenate([a + k for k in range(n)], 0, None)
+
+    refuses(join, sample(3), LONG, match="too many positional")
+
+
 def test_tuples_and_nested_lists():
     def pairs(a):
         found, table = [], []
