@@ -9,6 +9,8 @@ from functools import partial
 from types import UnionType
 from typing import Any
 
+import numpy as np
+
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.control import choose
 from dataflow.frontend.core.emitter import Emitter
@@ -39,24 +41,22 @@ from dataflow.ir.index import Index, maximum, minimum
 PURE.update((str, repr, complex, frozenset, ord, chr, sorted, bin, format))
 
 
-def _operator(name: str, emitter: Emitter, *operands: Value) -> Value:
-    if len(operands) > 1:
-        return binary(emitter, name, *operands)
-    return unary(emitter, name, *operands)
+def _unary(name: str, emitter: Emitter, value: Value, /) -> Value:
+    return unary(emitter, name, value)
 
 
+def _binary(name: str, emitter: Emitter, left: Value, right: Value, /) -> Value:
+    return binary(emitter, name, left, right)
+
+
+primitive(abs, operator.abs)(partial(_unary, "absolute"))
 for _name, _function in OPERATORS.values():
-    primitive(_function)(partial(_operator, _name))
+    primitive(_function)(partial(_unary if getattr(np, _name).nin == 1 else _binary, _name))
 
 
 @primitive(bool)
 def bool_(emitter: Emitter, value: Value = False, /) -> Value:
     return number(truth(emitter, value))
-
-
-@primitive(abs, operator.abs)
-def abs_(emitter: Emitter, value: Value, /) -> Value:
-    return unary(emitter, "absolute", value)
 
 
 @primitive(type)

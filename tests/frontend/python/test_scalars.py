@@ -160,3 +160,7 @@ def test_methods():
 
 def test_an_array_is_not_a_number():
     refuses(lambda x: float(x), sample(1), match="item")
+
+
+def test_an_operator_takes_its_own_number_of_operands():
+    refuses(lambda a, b: operator.neg(a, b), sample(3), sample(3), match="too many positional")
