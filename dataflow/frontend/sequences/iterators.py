@@ -273,14 +273,12 @@ def _tuple_size(emitter: Emitter, size: Value) -> int:
     return known
 
 
-@implements(itertools.combinations)
-def combinations(iterable: Any, r: int) -> Any:
-    return _increasing(indexable(iterable), _tuple_size(r), 0, 1)
+def _combinations(gap: int, iterable: Any, r: int) -> Any:
+    return _increasing(indexable(iterable), _tuple_size(r), 0, gap)
 
 
-@implements(itertools.combinations_with_replacement)
-def combinations_with_replacement(iterable: Any, r: int) -> Any:
-    return _increasing(indexable(iterable), _tuple_size(r), 0, 0)
+implements(itertools.combinations)(functools.partial(_combinations, 1))
+implements(itertools.combinations_with_replacement)(functools.partial(_combinations, 0))
 
 
 @implements(itertools.permutations)

@@ -22,7 +22,7 @@ def _transform(function: Any, a: Any, n: Any = None, axis: Any = -1, norm: Any =
     a, axis = np.asarray(a), static(axis, "An axis")
     if n is None:
         n = 2 * (a.shape[axis] - 1) if function is np.fft.irfft else a.shape[axis]
-    # A run-time check could serialise a map, as it might then raise two kinds of error.
+    # Use a guard where possible: a map must run in order if it may raise two kinds of error.
     if not decided(n > 0):
         raise ValueError("Invalid number of FFT data points specified.")
     if norm not in _OPPOSITE:

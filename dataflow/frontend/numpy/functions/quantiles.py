@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 from typing import Any
 
@@ -31,7 +30,9 @@ def _sorted_lines(a: Any, axis: Any, keepdims: Any) -> Any:
     kept = [k for k in range(a.ndim) if k not in axes]
     shape = [1 if k in axes else a.shape[k] for k in range(a.ndim)]
     shape = shape if static(keepdims, "keepdims") else [a.shape[k] for k in kept]
-    length = math.prod([a.shape[k] for k in axes])
+    length = 1
+    for k in axes:
+        length *= a.shape[k]
     lines = a.transpose([*kept, *axes]).copy().reshape([*shape, length])
     lines.sort()
     return lines

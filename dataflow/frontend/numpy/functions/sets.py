@@ -61,15 +61,14 @@ def unique_values(x: Any, /) -> Any:
     return np.unique(x, equal_nan=False)
 
 
-def _unique_fields(result: Any, x: Any, /) -> Any:
-    """Return what `np.unique` finds for each field of the named tuple `result`."""
-    flags = [field in result._fields for field in ("indices", "inverse_indices", "counts")]
+def _named_unique(result: type, flags: Any, x: Any, /) -> Any:
     return result(*np.unique(x, *flags, equal_nan=False))
 
 
 for _function in (np.unique_counts, np.unique_inverse, np.unique_all):
-    # NumPy does not export the classes of their results.
-    implements(_function)(partial(_unique_fields, type(_function([0]))))
+    _result: Any = type(_function([0]))  # a named tuple that NumPy does not export
+    _flags = tuple(field in _result._fields for field in ("indices", "inverse_indices", "counts"))
+    implements(_function)(partial(_named_unique, _result, _flags))
 
 
 @implements(np.isin)

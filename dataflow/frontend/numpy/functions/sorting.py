@@ -114,7 +114,7 @@ def _order(function: Any, a: Any, axis: Any, *args: Any, **kwargs: Any) -> Any:
         a, axis = a.flatten(), -1
     lines = np.moveaxis(a, axis, -1)
     if function is np.argpartition:
-        _check_kth(lines, *args, axis=-1)
+        _check_kth(lines, *args)
     order = np.empty(a.shape, np.intp)
     if _is_compiled(lines):
         np.moveaxis(order, axis, -1)[...] = _merge_sorted(lines, gives_order=True)
@@ -171,7 +171,7 @@ def lexsort(keys: Any, axis: Any = -1) -> Any:
     return order
 
 
-def _check_kth(a: Any, kth: Any, axis: Any) -> None:
+def _check_kth(a: Any, kth: Any, axis: Any = -1) -> None:
     """Validate `kth`. Compiled code needs it for nothing else, since it partitions by sorting."""
     kth, n = np.asarray(kth), a.shape[axis]
     if kth.dtype.kind not in "iu":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 from typing import Any
 
@@ -26,8 +25,10 @@ def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
     """Return how many elements go into each result of a reduction."""
     if where is not True:
         return np.sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims)
-    axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
-    return np.int64(math.prod([a.shape[k] for k in axes]))
+    total = 1
+    for k in normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim):
+        total *= a.shape[k]
+    return np.int64(total)
 
 
 @implements(np.mean)

@@ -19,7 +19,7 @@ from dataflow.frontend.numpy.linalg.products import matmul
 from dataflow.frontend.numpy.primitives.creation import as_dtype
 from dataflow.frontend.numpy.primitives.elementwise import (
     as_array,
-    broadcast_shapes,
+    broadcast_extents,
     into,
     stretch,
     tabulate,
@@ -62,9 +62,7 @@ def einsum(
     for array, labels in zip(arrays, inputs, strict=True):
         for label, extent in zip(labels, array.shape, strict=True):
             emitter.require_same(array.shape[labels.index(label)], extent, "unequal diagonal axes")
-            (extents[label],) = broadcast_shapes(
-                emitter, [(extents.get(label, extent),), (extent,)]
-            )
+            extents[label] = broadcast_extents(emitter, extents.get(label, extent), extent)
     # As in NumPy, one operand with nothing to sum gives a view, whatever the dtype.
     is_view = len(arrays) == 1 and len(output) == len(extents) and out is None
     factors = [

@@ -33,8 +33,6 @@ _ATTRIBUTES: dict[str, Callable[[Emitter, Array], Value]] = {
     "T": transpose,
     "mT": lambda emitter, a: swapaxes(emitter, a, -1, -2),
 }
-# These methods are not the function of the same name with the array as its first argument.
-_UNLIKE_FUNCTIONS = {"sort", "partition", "resize", "compress"}
 
 
 def method_named(name: str) -> Any:
@@ -42,7 +40,8 @@ def method_named(name: str) -> Any:
     method = getattr(np.ndarray, name, None)
     if not callable(method) or method in PRIMITIVES or method in IMPLEMENTATIONS:
         return method
-    return method if name in _UNLIKE_FUNCTIONS else getattr(np, name, None)
+    # The others are the function of the same name, but for `resize`, which works in place.
+    return method if name == "resize" else getattr(np, name, None)
 
 
 def array_attribute(emitter: Emitter, value: Value, name: str) -> Value:

@@ -38,12 +38,12 @@ def broadcast_shapes(
     result = [ONE] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, extent in enumerate(shape, len(result) - len(shape)):
-            result[axis] = _broadcast_extents(emitter, result[axis], extent, error)
+            result[axis] = broadcast_extents(emitter, result[axis], extent, error)
     return tuple(result)
 
 
-def _broadcast_extents(
-    emitter: Emitter, first: Index, second: Index, error: type[Exception]
+def broadcast_extents(
+    emitter: Emitter, first: Index, second: Index, error: type[Exception] = ValueError
 ) -> Index:
     if first == 1 or second == 1:
         return second if first == 1 else first

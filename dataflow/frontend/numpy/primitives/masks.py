@@ -18,8 +18,8 @@ from dataflow.ir import nodes as n
 from dataflow.ir.edit import map_memlets
 from dataflow.ir.effects import Effect
 from dataflow.ir.expr import BOOL
-from dataflow.ir.index import INT64, Index
-from dataflow.ir.memory import Memlet, loads
+from dataflow.ir.index import INT64
+from dataflow.ir.memory import Memlet, loads, positions
 from dataflow.ir.term import Expr
 
 BLOCK = 256  # elements that one thread goes through
@@ -75,7 +75,7 @@ def _list_hits(flags: Any, hits: Any) -> None:
 
 def _equivalent_forms(nodes: Sequence[n.Node], mask: Array) -> frozenset[Expr]:
     """Return expressions for an element of a mask: its load, and how recent nodes computed it."""
-    stored = mask.base.at([Index.of(f"${axis}") for axis in range(mask.ndim)])
+    stored = mask.base.at(positions(mask.ndim))
     computed: Expr = stored
     for end in range(len(nodes), 1, -2):
         match nodes[end - 2 : end]:
