@@ -223,6 +223,22 @@ def test_a_tile_at_the_edge_stays_in_bounds_in_a_program_with_checks(target):
     agree_with(compiled, framed, np.zeros((40, 40), int), np.ones((5, 4), int), np.arange(3))
 
 
+def test_a_tile_covers_a_read_that_two_loops_repeat_over_different_ranges(target):
+    def weighted(a, out):
+        for i, j in df.map[0 : out.shape[0], 0 : out.shape[1]]:
+            total = 0.0
+            for d in range(6):
+                for _ in range(d):
+                    total = total * 0.5 + a[i + d, j]
+                for _ in range(d, 5):
+                    total = total * 0.25 + a[i + d, j]
+            out[i, j] = total
+
+    args = sample((45, 40)), np.zeros((40, 40))
+    assert stored(traced(weighted, *args).optimize("opencl"), ir.Storage.SHARED)
+    agree_with(df.program(weighted, target=target), weighted, *args)
+
+
 def test_a_block_reduces_half_floats(target):
     def extremes(a):
         return a.min(), a.max(axis=1)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
+from operator import sub
 
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import memory_of
-from dataflow.analysis.bounds import Facts, facts_at
+from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.kernels import THREADS, WARP, block_maps, is_outermost, size_in_bytes
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -46,55 +48,40 @@ def require_plain_kernel(sdfg: SDFG, node: n.Map, rank: int) -> None:
         raise Refused(cause, node.source, "Try wcr_to_reduction first.")
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Window:
     """Reads of one array that lie within a constant distance of one another."""
 
     centre: Memlet
     moving: tuple[int, ...]  # the array's axes that the tile spans, the slower first
-    reads: dict[Memlet, tuple[int, ...]]  # the least and the most offset on each of those
-    repeats: int
+    low: list[int]  # the least offset from the centre on each of those
+    high: list[int]  # the greatest
+    reads: dict[Memlet, int]  # with an estimate of the elements that each reads in an iteration
 
-    def offset_range(self, k: int) -> tuple[int, int]:
-        """The least and the greatest offset of the reads along the `k`th axis of the tile."""
-        found = self.reads.values()
-        return min(r[2 * k] for r in found), max(r[2 * k + 1] for r in found)
+    @property
+    def repeats(self) -> int:
+        return sum(self.reads.values())
 
 
-def _windows(sdfg: SDFG, node: n.Map, pair: tuple[n.Axis, n.Axis]) -> list[_Window]:
+def _windows(sdfg: SDFG, node: n.Map, pair: Sequence[n.Axis]) -> list[_Window]:
     """Group a map's reads of arrays that it does not write into windows."""
-    changed, facts = memory_of(sdfg, node.writes), facts_at(sdfg, node).within(node.axes)
-    groups: dict[tuple[Memlet, tuple[int, ...]], list[Access]] = defaultdict(list)
-    found: dict[Memlet, tuple[int, ...]] = {}
+    changed, windows = memory_of(sdfg, node.writes), dict[object, _Window]()
     for access in accesses(node.body):
         read = access.memlet
-        is_plain = read == sdfg.containers[read.container][read.index]
-        if read.container not in changed and is_plain:
-            if placing := _centred(sdfg, facts, node, access, pair):
-                groups[placing[:2]].append(access)
-                found[read] = placing[2]
-    return [
-        _Window(*key, {a.memlet: found[a.memlet] for a in reads}, _repeats(reads))
-        for key, reads in groups.items()
-    ]
+        if read.container in changed or read != sdfg.containers[read.container][read.index]:
+            continue
+        if own := _centred(sdfg, node, access, pair):
+            window = windows.setdefault((own.centre, own.moving), own)
+            window.low = list(map(min, window.low, own.low))
+            window.high = list(map(max, window.high, own.high))
+            window.reads |= own.reads
+    return list(windows.values())
 
 
-def _repeats(reads: list[Access]) -> int:
-    """Estimate how many elements of a window one iteration reads."""
-    trip_counts = {
-        a.memlet: [x.size.constant for x in a.axes if x.name in a.memlet.names] for a in reads
-    }
-    return sum(
-        max(1, *filter(None, sizes), 1) ** min(len(sizes), 2) for sizes in trip_counts.values()
-    )
-
-
-def _centred(
-    sdfg: SDFG, facts: Facts, node: n.Map, access: Access, pair: tuple[n.Axis, n.Axis]
-) -> tuple[Memlet, tuple[int, ...], tuple[int, ...]] | None:
-    """Split a read into its centre, the array axes that follow `pair`, and its offset ranges."""
+def _centred(sdfg: SDFG, node: n.Map, access: Access, pair: Sequence[n.Axis]) -> _Window | None:
+    """Give the window of one read, or None if it does not follow `pair` at a bounded distance."""
     read, inner = access.memlet, frozenset(node.inner_names - set(node.binds))
-    index, moving, offset_range = list(read.index), [], list[int]()
+    index, moving, lows, highs = list(read.index), [], [], []
     for axis in pair:
         along = [k for k, i in enumerate(read.index) if axis.name in i.names]
         if len(along) != 1 or along[0] in moving or index[along[0]].slope(axis.name) != 1:
@@ -102,16 +89,24 @@ def _centred(
         moving.append(along[0])
     strides = sdfg.containers[read.container].strides
     moving.sort(key=lambda k: strides[k] == 1)
+    # Equal reads are all redirected, so the loops around just this one must not narrow its range.
+    around = list(dropwhile(lambda axis: axis.name not in read.names, reversed(access.axes)))
+    facts = facts_at(sdfg, node).within((*node.axes, *reversed(around)))
     for k in moving:
         terms = index[k].terms.items()
         offset = Index({m: w for m, w in terms if not m or Index({m: 1}).names & inner})
-        ends = (facts.within(access.axes).upper_bound(x, inner) for x in (-offset, offset))
+        ends = (facts.upper_bound(x, inner) for x in (-offset, offset))
         low, high = (None if end is None else end.constant for end in ends)
         if low is None or high is None or offset.names - inner:
             return None
-        index[k], offset_range = index[k] - offset, [*offset_range, -low, high]
+        index[k] -= offset
+        lows.append(-low)
+        highs.append(high)
     centre = read.but(index=tuple(index))
-    return None if centre.names & inner else (centre, tuple(moving), tuple(offset_range))
+    trip_counts = [axis.size.constant or 1 for axis in around if axis.name in read.names]
+    repeats = max(trip_counts, default=1) ** min(len(trip_counts), 2)
+    window = _Window(centre, tuple(moving), lows, highs, {read: repeats})
+    return None if centre.names & inner else window
 
 
 def _crosswise(sdfg: SDFG, node: n.Map) -> n.Axis | None:
@@ -144,9 +139,7 @@ def tile_in_shared(sdfg: SDFG, node: n.Map, repeats: int = 4) -> SDFG:
     room = SHARED_BYTES
     for window in sorted(_windows(sdfg, node, pair), key=lambda w: -w.repeats):
         is_transposed = across and across.name in window.centre.index[window.moving[-1]].names
-        is_near = all(
-            high - low <= 2 * _WIDEST_HALO for low, high in map(window.offset_range, (0, 1))
-        )
+        is_near = max(map(sub, window.high, window.low)) <= 2 * _WIDEST_HALO
         if is_near and (is_transposed or window.repeats >= repeats):
             tile, copy, placed = _staged(sdfg, window, corner, names)
             if size_in_bytes(tile) <= room:
@@ -158,10 +151,8 @@ def tile_in_shared(sdfg: SDFG, node: n.Map, repeats: int = 4) -> SDFG:
         raise Refused(cause, node.source, "Choose a stencil or a transpose.")
     if oversized_allocations(sdfg, node):
         raise Refused("The map's temporaries do not fit in the memory of a block.", node.source)
-    y, x, row = (
-        n.Axis.over(names.fresh(name), size)
-        for name, size in (("y", _SIDE // _ROWS), ("x", _SIDE), ("row", _ROWS))
-    )
+    extents = {"y": _SIDE // _ROWS, "x": _SIDE, "row": _ROWS}
+    y, x, row = (n.Axis.over(names.fresh(name), extent) for name, extent in extents.items())
     point = {
         rows.name: tiles[0].index + y.index * _ROWS + row.index,
         columns.name: tiles[1].index + x.index,
@@ -169,9 +160,8 @@ def tile_in_shared(sdfg: SDFG, node: n.Map, repeats: int = 4) -> SDFG:
     staged = {memlet.container for memlet in places}
     body = tuple(map_memlets(step, staged, lambda m: places.get(m, m)) for step in node.body)
     guarded = n.Branch(all_of(*(less(a.index, a.stop) for a in pair)), body).substitute(point)
-    steps.append(
-        n.Map((y, x), (n.Map((row,), (guarded,), n.Schedule.SEQUENTIAL),), n.Schedule.BLOCK)
-    )
+    own_rows = n.Map((row,), (guarded,), n.Schedule.SEQUENTIAL)
+    steps.append(n.Map((y, x), (own_rows,), n.Schedule.BLOCK))
     axes = (*(axis for axis in node.axes if axis not in pair), *tiles)
     kernel = node.but(axes=axes, body=tuple(steps), schedule=n.Schedule.GRID, threads=THREADS)
     return sdfg.replace(node, kernel)
@@ -181,11 +171,11 @@ def _staged(
     sdfg: SDFG, window: _Window, corner: dict[str, Index], names: Names
 ) -> tuple[Container, n.Copy, dict[Memlet, Memlet]]:
     """Build a window's shared tile, the copy that fills it, and the redirected reads."""
-    array, index = sdfg.containers[window.centre.container], list(window.centre.index)
-    index = [i.substitute(corner) for i in index]
+    array = sdfg.containers[window.centre.container]
+    index = [i.substitute(corner) for i in window.centre.index]
     origins, extents, shape, inside = [], [], [], []
-    for place, (k, position) in enumerate(zip(window.moving, positions(2), strict=True)):
-        low, high = window.offset_range(place)
+    spans = zip(window.moving, window.low, window.high, positions(2), strict=True)
+    for k, low, high, position in spans:
         origins.append(origin := index[k] + low)
         extents.append(extent := _SIDE + high - low)
         start = maximum(origin, 0)
@@ -193,9 +183,8 @@ def _staged(
         index[k] = start + position
         inside.append(start - origin + position)
     for k in set(range(len(index))) - set(window.moving):  # a guarded read may lie outside
-        shape[0] = minimum(
-            shape[0], maximum(minimum(index[k] + 1, array.shape[k] - index[k]), 0) * extents[0]
-        )
+        exists = maximum(minimum(index[k] + 1, array.shape[k] - index[k]), 0)
+        shape[0] = minimum(shape[0], exists * extents[0])
     sizes = (Index.of(extents[0]), Index.of(padded(extents[1])))
     tile = Container.dense(names.fresh(array.name), array.dtype, sizes).but(storage=Storage.SHARED)
     copy = n.Copy(tile.whole.at(inside, tuple(shape)), array.whole.at(index, tuple(shape)))
