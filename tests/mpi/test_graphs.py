@@ -51,6 +51,21 @@ def test_a_product_of_rows_that_lie_apart_is_refused():
         df.program(mismatched).graph(sample((40, 20))).apply("distribute")
 
 
+def test_a_window_covers_a_read_that_two_branches_repeat_over_different_ranges():
+    def weighted(a):
+        out = a.copy()
+        for i in range(len(a)):
+            for d in range(6):
+                if d < 5:
+                    out[i] = out[i] * 0.25 + a[d + 7]
+                if d > 0:
+                    out[i] = out[i] * 0.5 + a[d + 7]
+        return out
+
+    graph = df.program(weighted).graph(a := sample(45)).optimize(skip=["scheduling"])
+    agree_with(graph.apply("distribute").run, weighted, a)
+
+
 def test_export_is_refused(tmp_path):
     with pytest.raises(df.UnsupportedError, match="before `distribute`"):
         df.program(p.corners).graph(sample((9, 9))).apply("distribute").export(tmp_path)

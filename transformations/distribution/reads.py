@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.bounds import Facts, facts_at
@@ -10,6 +11,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.index import ZERO, Index, maximum, minimum
 from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import cached
 from dataflow.transformations.distribution.splits import (
     Lengths,
     Owner,
@@ -40,15 +42,7 @@ class Rows:
     wraps: bool
     low: Index
     high: Index
-    reads: dict[Index, Index] = field(default_factory=dict)  # each row, before any wrapping
-
-
-def _range(facts: Facts, index: Index, varying: frozenset[str]) -> tuple[Index, Index] | None:
-    """Bound an index over the symbols in `varying`, or give None."""
-    below, above = (facts.upper_bound(x, varying) for x in (-index, index))
-    if below is None or above is None:
-        return None
-    return -facts.simplified(below), facts.simplified(above)
+    reads: dict[Index, Index]  # each row, before any wrapping
 
 
 @dataclass
@@ -92,7 +86,7 @@ class Reads:
     def _place(self, memlet: Memlet, step: n.Node) -> Rows | None:
         """Classify one read as a halo or a broadcast. Give None if it is local."""
         name, varying = memlet.container, self.node.inner_names
-        split, facts = self.splits[name], facts_at(self.sdfg, step)
+        split = self.splits[name]
         row, extent = memlet.index[split.axis], self.sdfg.containers[name].shape[split.axis]
         if self.owner == owner_of(memlet, self.splits):
             return None
@@ -100,20 +94,38 @@ class Reads:
         if self.owner and is_single and not (self.axis and row.names.isdisjoint(varying)):
             straight = row if row.names.isdisjoint(varying) else unwrapped(row, extent)
             offset = split.position(straight) - self.owner.position
-            if (ends := _range(facts, offset, varying)) and self._is_near(memlet, ends):
+            if (ends := self._range(name, row, offset)) and self._is_near(memlet, ends):
                 return Rows(name, True, straight != row, *ends, {row: straight})
-        if is_single and (ends := _range(facts, row, varying)):
+        if is_single and (ends := self._range(name, row, row)):
             if (ends[1] - ends[0]).constant is not None:
                 return Rows(name, False, False, *ends, {row: row})
         if is_single and self._is_small(memlet, row):
             return Rows(name, False, False, ZERO, extent - 1, {row: row})
-        is_data = any(isinstance(x, n.Let) and x.name in row.names for x in n.walk([self.node]))
-        which = (
-            "the data decides which rows of {} it reads"
-            if is_data
-            else "it reads {} across all ranks"
-        )
-        raise Stuck(which.format(called(name)), self.node, _NEAR, step)
+        cause = f"it reads {called(name)} across all ranks"
+        if any(isinstance(x, n.Let) and x.name in row.names for x in n.walk([self.node])):
+            cause = f"the data decides which rows of {called(name)} it reads"
+        raise Stuck(cause, self.node, _NEAR, step)
+
+    def _range(self, array: str, row: Index, index: Index) -> tuple[Index, Index] | None:
+        """Bound an index over all reads of a row, since they share one window. Else give None."""
+        lows, highs = [], []
+        for facts in self._facts_of_reads[array, row]:
+            below, above = (facts.upper_bound(x, self.node.inner_names) for x in (-index, index))
+            if below is None or above is None:
+                return None
+            lows.append(-facts.simplified(below))
+            highs.append(facts.simplified(above))
+        return minimum(*lows), maximum(*highs)
+
+    @cached
+    def _facts_of_reads(self) -> dict[tuple[str, Index], list[Facts]]:
+        """For each row of a split array, the facts at each node that reads it."""
+        found = defaultdict(list)
+        for step in n.walk([self.node]):
+            read = (m for m in step.inputs if m.container in self.splits)
+            for key in {(m.container, m.index[self.splits[m.container].axis]) for m in read}:
+                found[key].append(facts_at(self.sdfg, step))
+        return found
 
     def _is_near(self, memlet: Memlet, ends: tuple[Index, Index]) -> bool:
         """Whether a halo is narrow. Its width may be a symbol, if it moves with the iteration."""
