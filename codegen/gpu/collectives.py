@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dataflow.analysis.kernels import MOST_THREADS, WARP
-from dataflow.codegen.c.dialects import OPENCL
+from dataflow.codegen.c.dialects import CUDA, OPENCL
 from dataflow.codegen.c.expressions import DType, Speller, stored, tag
 from dataflow.codegen.gpu.launches import VECTOR_ALIGNMENT
 from dataflow.ir.memory import Combiner
@@ -64,6 +64,12 @@ struct {name} {{ {T} {lanes}; }};
 #else
 struct __align__({alignment}) {name} {{ {T} {lanes}; }};
 #endif"""
+VECTOR_COPIES = {  # by the dialect, and whether it is a load
+    (OPENCL, True): "{vector} = vload{lanes}(0, {address});",
+    (OPENCL, False): "vstore{lanes}({vector}, 0, {address});",
+    (CUDA, True): "{vector} = *({kind} *){address};",
+    (CUDA, False): "*({kind} *){address} = {vector};",
+}
 
 
 def scratch_size(spell: Speller, threads: int) -> int:
@@ -122,13 +128,3 @@ def vector_type(spell: Speller, dtype: DType, lanes: int) -> str:
     words = {"T": element, "lanes": ", ".join(LANES[:lanes]), "alignment": alignment}
     spell.definitions[name] = _VECTOR.format(name=name, **words)
     return name
-
-
-def vector_load(spell: Speller, kind: str, address: str) -> str:
-    return f"vload{kind[-1]}(0, {address})" if spell.dialect is OPENCL else f"*({kind} *){address}"
-
-
-def vector_store(spell: Speller, kind: str, address: str, value: str) -> str:
-    if spell.dialect is OPENCL:
-        return f"vstore{kind[-1]}({value}, 0, {address});"
-    return f"*({kind} *){address} = {value};"

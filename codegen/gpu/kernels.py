@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 from dataflow.analysis.cost import operations
 from dataflow.analysis.kernels import (
     MOST_THREADS,
@@ -75,9 +77,7 @@ class KernelPrinter(Printer):
     def kernel(self, node: n.Map, kernel: Kernel) -> None:
         """Print one kernel: its signature, its thread or block index, and its body."""
         self.grid, self.skip = node, ""
-        self.block_uniform = (
-            set(block_uniform_nodes(node.body)) if kernel.width is not None else set()
-        )
+        self.block_uniform = set(block_uniform_nodes(node.body) if block_maps(node) else ())
         dialect, most = self.dialect, f"DF_THREADS({kernel.threads})" if node.threads else THREADS
         self.line("")
         self.introduce(node)
@@ -108,9 +108,7 @@ class KernelPrinter(Printer):
         start = len(self.lines)
         super().region(region)
         if self.dialect is OPENCL and region and region[-1] in self.block_uniform:
-            has_barrier = any(
-                "barrier(" in line or "df_scratch" in line for line in self.lines[start:]
-            )
+            has_barrier = any("barrier(" in x or "df_scratch" in x for x in self.lines[start:])
             is_loop_body = isinstance(self.sdfg.parents[region[-1]], n.Loop | n.While)
             if has_barrier and not is_loop_body and not isinstance(region[-1], n.Barrier | n.Exit):
                 self.line(self.dialect.barrier)
@@ -161,23 +159,13 @@ class KernelPrinter(Printer):
                 self.line(f"{self.element_type(array)} {name(array.name)}[{size}];")
             case n.Allocate(Container(storage=Storage.VECTOR) as vector):
                 self.line(f"{self.vector_type(vector.whole)} {name(vector.name)};")
-            case n.Copy(output, source) if self.storage(output) is Storage.VECTOR:
-                load = collectives.vector_load(
-                    self.spell, self.vector_type(output), f"&{self.element(source.first)}"
-                )
-                self.line(f"{name(output.container)} = {load};")
-            case n.Copy(output, source):
-                kind, address = self.vector_type(source), f"&{self.element(output.first)}"
-                self.line(
-                    collectives.vector_store(self.spell, kind, address, name(source.container))
-                )
-            case n.Tasklet() | n.Accumulate() if node in self.block_uniform and not is_variable(
-                self.sdfg.containers[node.output.container]
-            ):
-                with self.block("if (df_thread == 0)"):
+            case n.Copy():
+                self.vector_copy(node)
+            case n.Tasklet(output) | n.Accumulate(output):
+                is_array = not is_variable(self.sdfg.containers[output.container])
+                is_by_one = is_array and node in self.block_uniform
+                with self.block("if (df_thread == 0)") if is_by_one else nullcontext():
                     self.store(node)
-            case n.Tasklet() | n.Accumulate():
-                self.store(node)
             case n.Barrier():
                 self.line(self.dialect.barrier)
             case n.Map() if is_block_map(node):
@@ -272,8 +260,14 @@ class KernelPrinter(Printer):
         elif self.dialect is CUDA and not any(isinstance(x, n.Scope | n.While) for x in inside):
             self.line("#pragma unroll 4")
 
-    def storage(self, memlet: Memlet) -> Storage:
-        return self.sdfg.containers[memlet.container].storage
+    def vector_copy(self, node: n.Copy) -> None:
+        """Print a load or a store of a whole vector."""
+        is_load = self.sdfg.containers[node.output.container].storage is Storage.VECTOR
+        vector, run = (node.output, node.input) if is_load else (node.input, node.output)
+        kind, address = self.vector_type(vector), f"&{self.element(run.first)}"
+        form = collectives.VECTOR_COPIES[self.dialect, is_load]
+        name = self.spell.name(vector.container)
+        self.line(form.format(vector=name, address=address, kind=kind, lanes=vector.size))
 
     def vector_type(self, whole: Memlet) -> str:
         return collectives.vector_type(self.spell, whole.dtype, whole.size.constant or 0)

@@ -57,11 +57,9 @@ class Kernel:
 
 def kernels_of(sdfg: SDFG) -> dict[n.Map, Kernel]:
     """Describe each kernel of a graph."""
-    reports = any(node.errors for node in kernels(sdfg))
-    return {
-        node: _describe(sdfg, node, f"df_kernel{k}", reports)
-        for k, node in enumerate(kernels(sdfg))
-    }
+    nodes = kernels(sdfg)
+    reports = any(node.errors for node in nodes)
+    return {node: _describe(sdfg, node, f"df_kernel{k}", reports) for k, node in enumerate(nodes)}
 
 
 def copied_rows(sdfg: SDFG, node: n.Copy) -> tuple[Index, ...]:
@@ -77,11 +75,6 @@ def copied_rows(sdfg: SDFG, node: n.Copy) -> tuple[Index, ...]:
     return shape[axis], width, *(c.steps(end)[axis] * c.dtype.itemsize for c, end in pairs)
 
 
-def _has_shuffles(node: n.Map) -> bool:
-    """Whether a kernel has block reductions, which need a block of whole warps."""
-    return any(inner.accumulated or inner.errors for inner in block_maps(node))
-
-
 def _describe(sdfg: SDFG, node: n.Map, name: str, reports: bool) -> Kernel:
     containers, symbols = captured(sdfg, node)
     shifted = frozenset(
@@ -90,6 +83,8 @@ def _describe(sdfg: SDFG, node: n.Map, name: str, reports: bool) -> Kernel:
     sizes = [product(axis.size for axis in inner.axes) for inner in block_maps(node)]
     known = [Index.of(THREADS) if size.names & node.inner_names else size for size in sizes]
     own = (c for c in node.containers.values() if c.storage is Storage.REGISTER)
+    # Block reductions need a block of whole warps.
+    has_shuffles = any(inner.accumulated or inner.errors for inner in block_maps(node))
     copies = (x for x in n.walk(node.body) if isinstance(x, n.Copy))
     return Kernel(
         name,
@@ -99,7 +94,7 @@ def _describe(sdfg: SDFG, node: n.Map, name: str, reports: bool) -> Kernel:
         reports,
         product(axis.size for axis in node.axes),
         maximum(*known) if known else None,
-        node.threads + -node.threads % (WARP if _has_shuffles(node) else 1),
+        node.threads + -node.threads % (WARP if has_shuffles else 1),
         sum(map(size_in_bytes, own)),
         shifted.intersection(name for copy in copies for name in copy.names),
     )

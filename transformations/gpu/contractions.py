@@ -69,7 +69,7 @@ def tile_contraction(sdfg: SDFG, kernel: n.Map) -> SDFG:
         return n.Axis.over(names.fresh(name), size)
 
     tiles = {a: tiles_of(a, _SIDE, names) for a in pair}
-    slab = tiles_of(k, depth, names)
+    slab = tiles[k] = tiles_of(k, depth, names)
     y, x = new_axis("y", _THREADS), new_axis("x", _THREADS)
     r, c = new_axis("r", _EACH), new_axis("c", _EACH)
     own = {pair[0]: y.index + _THREADS * r.index, pair[1]: x.index + _THREADS * c.index}
@@ -94,10 +94,7 @@ def tile_contraction(sdfg: SDFG, kernel: n.Map) -> SDFG:
         tile = Container.dense(names.fresh(read.container), read.dtype, shape)
         allocations.append(n.Allocate(tile.but(storage=Storage.SHARED)))
         deep, wide = new_axis(k.name, depth), new_axis(axis.name, _SIDE)
-        point = {
-            k.name: minimum(slab.index + deep.index, k.stop - 1),
-            **clamped({axis: wide.index}),
-        }
+        point = clamped({k: deep.index, axis: wide.index})
         order = tuple(deep if a is k else wide for a in by_stride(sdfg, [k, axis], [read]))
         load = n.Tasklet(tile[deep.index, wide.index], read.substitute(point))
         loads.append(n.Map(order, (load,), n.Schedule.BLOCK))
@@ -124,9 +121,8 @@ def tile_contraction(sdfg: SDFG, kernel: n.Map) -> SDFG:
             flushes.append(n.Tasklet(total, combiner(total, block)))
     moved = {memlet.container for memlet in places}
     point = {k.name: slab.index + step.index, **clamped(own)}
-    products = [
-        map_memlets(s, moved, lambda m: places.get(m, m)).substitute(point) for s in node.body
-    ]
+    redirected = (map_memlets(s, moved, lambda m: places.get(m, m)) for s in node.body)
+    products = [s.substitute(point) for s in redirected]
     rest = tuple(new for old in kernel.body for new in (folds if old is node else [old]))
     ending = n.Branch(all_of(*(less(axis.index, axis.stop) for axis in pair)), rest)
     ending = ending.substitute({a.name: tiles[a].index + i for a, i in own.items()})
@@ -142,6 +138,6 @@ def tile_contraction(sdfg: SDFG, kernel: n.Map) -> SDFG:
         *clone([*lets, sweep], names),
         *for_each_result([ending]),
     )
-    axes = (*kernel.axes[:-2], *tiles.values())
+    axes = (*kernel.axes[:-2], *(tiles[axis] for axis in pair))
     tiled = kernel.but(axes=axes, body=body, schedule=n.Schedule.GRID, threads=THREADS)
     return sdfg.replace(kernel, tiled)

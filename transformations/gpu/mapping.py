@@ -37,11 +37,8 @@ def allocate_on_host(sdfg: SDFG) -> SDFG:
 
     def hoist_if_outgrown(sdfg: SDFG, node: n.Allocate) -> SDFG:
         kernel = kernel_around(sdfg, node)
-        return (
-            hoist_buffer(sdfg, node)
-            if kernel and node in oversized_allocations(sdfg, kernel)
-            else sdfg
-        )
+        is_outgrown = kernel and node in oversized_allocations(sdfg, kernel)
+        return hoist_buffer(sdfg, node) if is_outgrown else sdfg
 
     return everywhere(sdfg, n.Allocate, hoist_if_outgrown)
 
@@ -50,24 +47,31 @@ def _assign_grid(sdfg: SDFG, node: n.Map) -> SDFG:
     """Make an outermost map a kernel if it can be one, and other unscheduled maps sequential."""
     if node.schedule in _SERIAL:
         return sdfg
-    serial = node.but(schedule=n.Schedule.SEQUENTIAL, threads=0)
     if kernel_around(sdfg, node):
         with suppress(Refused):
             if is_block_map(node):
                 return legal_block_map(sdfg, node)
-        return sdfg.replace(node, serial)
-    if not fits_in_kernel(sdfg, node):
-        return sdfg.replace(node, split(node, 1).but(schedule=serial.schedule, threads=0))
+        return sdfg.replace(node, node.but(schedule=n.Schedule.SEQUENTIAL, threads=0))
+    with suppress(Refused):
+        if fits_in_kernel(sdfg, node):
+            return _as_kernel(sdfg, node)
+    return sdfg.replace(node, split(node, 1).but(schedule=n.Schedule.SEQUENTIAL, threads=0))
+
+
+def _as_kernel(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Take the next step towards running an outermost map on the grid, or refuse."""
     if not is_kernel(node):
         with suppress(Refused):
             return maps_outermost(sdfg, node)
     if isinstance(node, n.Reduce) and not (node.atomic and has_atomics(sdfg, node)):
-        with suppress(Refused):
-            return (scatter_on_grid if is_scatter(node) else reduce_on_grid)(sdfg, node)
-        return sdfg.replace(node, split(node, 1).but(schedule=serial.schedule, threads=0))
-    if is_kernel(node) and rectangular(node.axes) == len(node.axes):
-        return sdfg
-    return sdfg.replace(node, *launches(sdfg, node))
+        return spread_reduction(sdfg, node)
+    is_done = is_kernel(node) and rectangular(node.axes) == len(node.axes)
+    return sdfg if is_done else sdfg.replace(node, *launches(sdfg, node))
+
+
+def spread_reduction(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Run an outermost reduction or scatter on the whole grid."""
+    return (scatter_on_grid if is_scatter(node) else reduce_on_grid)(sdfg, node)
 
 
 def _accumulate_in_thread(sdfg: SDFG, node: n.Reduce) -> SDFG:
@@ -90,7 +94,7 @@ def launches(sdfg: SDFG, node: n.Map) -> list[n.Node]:
     count = Index.of(batch.name)
     launch = n.Axis.over(names.fresh("turn"), (first.size + count - 1) // count)
     own = n.Axis.over(first.name, minimum(count, first.size - launch.index * count))
-    value = {first.name: first.start + first.step * (launch.index * count + own.index)}
+    value = {first.name: first.value_at(launch.index * count + own.index)}
     kernel = kernel.but(axes=(own, *others), body=tuple(x.substitute(value) for x in kernel.body))
     return [batch, n.Loop((launch,), (kernel,), source=node.source)]
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from dataflow.analysis.aliases import escaping
 from dataflow.analysis.kernels import block_maps, block_uniform_nodes, is_block_map, size_in_bytes
 from dataflow.errors import Refused
@@ -51,10 +49,9 @@ def placed(sdfg: SDFG, kernel: n.Map) -> dict[str, Storage]:
 def _has_fixed_lanes(kernel: n.Map, name: str) -> bool:
     """Whether a vector is only copied whole or accessed at constant lanes."""
     vector = kernel.containers[name]
+    lanes = range(vector.size.constant or 0)
     return all(
-        m == vector.whole
-        if isinstance(node, n.Copy)
-        else m.index[0].constant in range(vector.size.constant or 0)
+        m == vector.whole if isinstance(node, n.Copy) else m.index[0].constant in lanes
         for node in n.walk(kernel.body)
         for m in (*node.inputs, *node.outputs)
         if m.container == name
@@ -75,16 +72,11 @@ def _stays_in_thread(kernel: n.Map, container: Container) -> bool:
             m.index[0] == position for m in n.memlets(inner.body) if m.container == container.name
         )
 
-    def users() -> Iterator[n.Node]:
-        for node in block_uniform_nodes(kernel.body):
-            names = node.names if is_block_map(node) else node.own_names
-            if container.name in names and node.defines != container.name:
-                yield node
-
+    nodes = (x for x in block_uniform_nodes(kernel.body) if x.defines != container.name)
+    users = (x for x in nodes if container.name in (x.names if is_block_map(x) else x.own_names))
     is_packed = container.strides == dense_strides(container.shape)
-    return bool(kernel.threads and is_packed) and all(
-        isinstance(node, n.Map) and is_own(node) for node in users()
-    )
+    is_private = all(isinstance(node, n.Map) and is_own(node) for node in users)
+    return bool(kernel.threads) and is_packed and is_private
 
 
 def oversized_allocations(sdfg: SDFG, kernel: n.Node) -> list[n.Allocate]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import TypeGuard
 
 from dataflow.analysis.aliases import escaping, memory_of
 from dataflow.analysis.kernels import block_maps, is_kernel, kernels, on_host
@@ -38,12 +39,10 @@ def keep_on_device(sdfg: SDFG) -> SDFG:
 
     def region(nodes: n.Region) -> Iterator[n.Node]:
         for node in nodes:
-            if isinstance(node, n.Let) and node in moved:
-                yield n.Allocate(scalar := scalars[node.name], source=node.source)
-                yield loading(
-                    once((n.Tasklet(scalar.whole, node.value, source=node.source),), names)
-                )
-            elif node in moved:
+            if node in moved:
+                if isinstance(node, n.Let):
+                    yield n.Allocate(scalar := scalars[node.name], source=node.source)
+                    node = n.Tasklet(scalar.whole, node.value, source=node.source)
                 yield loading(once((node,), names))
             elif isinstance(node, n.Map) and is_kernel(node):
                 yield loading(node)
@@ -102,7 +101,7 @@ def _staying(
             yield from _staying(node.children, free, there, needed, moved)
 
 
-def _is_single(node: n.Node) -> bool:
+def _is_single(node: n.Node) -> TypeGuard[n.Map]:
     """Whether a node is a kernel of one iteration."""
     return type(node) is n.Map and is_kernel(node) and all(a.size == 1 for a in node.axes)
 
@@ -111,16 +110,13 @@ def _merged(sdfg: SDFG, region: n.Region) -> list[n.Node]:
     """Fuse each kernel of one iteration into the next, if it can move past the nodes between."""
     nodes: list[n.Node] = []
     for node in region:
-        if isinstance(node, n.Map) and _is_single(node):
-            for position in reversed(range(len(nodes))):
-                first, between = nodes[position], nodes[position + 1 :]
-                if isinstance(first, n.Map) and _is_single(first):
-                    if _can_join(first, node) and all(_can_wait(sdfg, first, x) for x in between):
-                        start = {axis.name: axis.start for axis in first.axes}
-                        body = (*(x.substitute(start) for x in first.body), *node.body)
-                        node = node.but(body=body, threads=max(first.threads, node.threads))
-                        del nodes[position]
-                    break
+        if _is_single(node) and (first := next(filter(_is_single, reversed(nodes)), None)):
+            between = nodes[nodes.index(first) + 1 :]
+            if _can_join(first, node) and all(_can_wait(sdfg, first, x) for x in between):
+                start = {axis.name: axis.start for axis in first.axes}
+                body = (*(x.substitute(start) for x in first.body), *node.body)
+                node = node.but(body=body, threads=max(first.threads, node.threads))
+                nodes.remove(first)
         nodes.append(node)
     return nodes
 
@@ -149,7 +145,7 @@ def _with_own_scalars(sdfg: SDFG, region: n.Region) -> n.Region:
     for node in region if any(map(_is_single, region)) else ():
         if isinstance(node, n.Allocate) and is_small(sdfg, node.container):
             users = [x for x in region if node.container.name in x.names and x is not node]
-            if len(users) == 1 and isinstance(kernel := users[0], n.Map) and _is_single(kernel):
+            if len(users) == 1 and _is_single(kernel := users[0]):
                 own = kernel.but(body=(node, *kernel.body))
                 region = tuple(own if x is kernel else x for x in region if x is not node)
     return region
@@ -159,9 +155,7 @@ def insert_moves(sdfg: SDFG, target: str) -> SDFG:
     """Insert transfers around Python calls: their operands to the host, and their results back."""
 
     def around(node: n.Node) -> Iterable[n.Node] | None:
-        if not isinstance(node, n.HostCall):
-            return None
-        if node.callee.runs_on_device(target):
+        if not isinstance(node, n.HostCall) or node.callee.runs_on_device(target):
             return None
         written = [memlet.container for memlet in node.written]
         if node.has(Effect.RUNS_USER_CODE):  # it may reach these by another route
@@ -173,4 +167,4 @@ def insert_moves(sdfg: SDFG, target: str) -> SDFG:
             *(n.Move(name, Storage.DEVICE, source=node.source) for name in dict.fromkeys(written)),
         ]
 
-    return sdfg.with_body(rewrite(sdfg.body, around))
+    return sdfg.with_body(rewrite(sdfg.body, around, n.HostCall))

@@ -43,9 +43,8 @@ def reduce_on_grid(sdfg: SDFG, node: n.Reduce) -> SDFG:
     kernel = sdfg.binder(kernel.axes[0].name)
     size = inner.axes[0].size
     if any(child.contains(n.Scope, n.While) for child in inner.body):
-        return in_partial_reductions(
-            sdfg, kernel, minimum(size, BLOCKS * THREADS), False, node.threads
-        )
+        parts = minimum(size, BLOCKS * THREADS)
+        return in_partial_reductions(sdfg, kernel, parts, by_blocks=False, threads=node.threads)
     if (size.constant or _GRAIN + 1) <= _GRAIN:
         own = reduction_in(kernel)
         return sdfg.replace(own, own.but(schedule=n.Schedule.BLOCK))
@@ -124,8 +123,7 @@ def in_partial_reductions(
     lets, combiners = detached(sdfg, kernel, node)
     limit = n.Let(names.fresh("parts"), facts_at(sdfg, kernel).simplified(maximum(parts, 1)))
     count = Index.of(limit.name)
-    part, combined_part = (n.Axis.over(names.fresh("part"), count) for _ in range(2))
-    whole = split(node, 1)
+    part, whole = n.Axis.over(names.fresh("part"), count), split(node, 1)
     if by_blocks:
         length = (whole.axes[0].size + count * THREADS - 1) // (count * THREADS) * THREADS
         lets += (length_let := n.Let(names.fresh("share"), length),)
@@ -137,42 +135,35 @@ def in_partial_reductions(
         and (by_blocks or len(kernel.axes) > 1 or kernel.axes[0].size != 1)
         and all(c.name == "add" and is_atomic_type(c.expression.dtype) for c in combiners.values())
     )
-    place = [(axis.index - axis.start) // axis.step for axis in kernel.axes]
-    sizes = tuple(axis.size for axis in kernel.axes)
-    shape = sizes if is_atomic else (count, *sizes)
-    partial = {
-        name: Container.dense(names.fresh(name), combiner.expression.dtype, shape)
-        for name, combiner in combiners.items()
-    }
+    slots = kernel.axes if is_atomic else (part, *kernel.axes)  # each has a partial result
+    place = [(axis.index - axis.start) // axis.step for axis in slots]
+    shape = tuple(count if axis is part else axis.size for axis in slots)
+    arrays = [Container.dense(names.fresh(x), sdfg.containers[x].dtype, shape) for x in combiners]
     starts: list[n.Node] = []
     ends: list[n.Node] = []
     fills: list[n.Node] = []
     folds: list[n.Node] = []
-    for name, combiner in combiners.items():
-        scalar, array = sdfg.containers[name].whole, partial[name]
+    for (name, combiner), array in zip(combiners.items(), arrays, strict=True):
+        scalar, slot = sdfg.containers[name].whole, array[place]
         starts += [n.Allocate(sdfg.containers[name]), n.Tasklet(scalar, combiner.neutral)]
-        if is_atomic:
-            fills.append(n.Tasklet(array[place], combiner.neutral))
-            ends.append(n.Accumulate(array[place], scalar, combiner))
-            folds.append(n.Accumulate(scalar, array[place], combiner))
-        else:
-            ends.append(n.Tasklet(array[part.index, *place], scalar))
-            folds.append(n.Accumulate(scalar, array[combined_part.index, *place], combiner))
+        ends.append(n.Accumulate(slot, scalar, combiner) if is_atomic else n.Tasklet(slot, scalar))
+        fills.append(n.Tasklet(slot, combiner.neutral))
+        folds.append(n.Accumulate(scalar, slot, combiner))
     axes, body = (part, *kernel.axes), (*lets, *starts, chunk, *ends)
-    # Where there are no block maps yet, the scheduler may still find some.
-    schedule = n.Schedule.GRID if by_blocks or block_maps(node) else n.Schedule.UNSCHEDULED
-    first: list[n.Node] = [n.Map(axes, body, schedule, threads=threads, source=source)]
     if is_atomic:
-        into = tuple(array.name for array in partial.values())
+        into = tuple(array.name for array in arrays)
         spread = n.Reduce(axes, body, n.Schedule.GRID, into, atomic=True, source=source)
         first = [kernel.but(body=tuple(fills), schedule=n.Schedule.GRID), spread]
     else:
-        folds = [n.Reduce((combined_part,), tuple(folds), n.Schedule.BLOCK, node.accumulators)]
+        # Where there are no block maps yet, the scheduler may still find some.
+        schedule = n.Schedule.GRID if by_blocks or block_maps(node) else n.Schedule.UNSCHEDULED
+        first = [n.Map(axes, body, schedule, threads=threads, source=source)]
+        folds = [n.Reduce((part,), tuple(folds), n.Schedule.BLOCK, node.accumulators)]
     rest = (x for old in kernel.body for x in (folds if old is node else [old]))
     return sdfg.replace(
         kernel,
         limit,
-        *(n.Allocate(array, source=source) for array in partial.values()),
+        *(n.Allocate(array, source=source) for array in arrays),
         *(copy for step in first for copy in clone([step], names)),
         kernel.but(body=tuple(rest), schedule=n.Schedule.GRID),
     )

@@ -107,7 +107,7 @@ class _Scan:
     def over(self, start: Index, stop: Index, body: n.Region, total: Container) -> n.Loop:
         """Build a loop over iterations `start` to `stop`, which accumulates into `total`."""
         axis, iteration = self.loop.axis, n.Axis(self.names.fresh("turn"), start, stop)
-        value = {axis.name: axis.start + axis.step * iteration.index}
+        value = {axis.name: axis.value_at(iteration.index)}
         own = (x.substitute(value).renamed({self.total.name: total.name}) for x in body)
         return n.Loop((iteration,), clone(own, self.names), source=self.loop.source)
 
@@ -115,10 +115,8 @@ class _Scan:
         """Build the scan of iterations `start` to `stop` on one block, starting from `carry`."""
         names, join = self.names, self.combiner
         tile = n.Axis(names.fresh("tile"), start, stop, _TILE)
-        thread, step = (
-            n.Axis.over(names.fresh(name), size)
-            for name, size in (("thread", THREADS), ("step", _DOUBLINGS))
-        )
+        thread = n.Axis.over(names.fresh("thread"), THREADS)
+        step = n.Axis.over(names.fresh("step"), _DOUBLINGS)
         sums = Container.dense(names.fresh("sums"), carry.dtype, (Index.of(2), thread.size))
         t, own, half = thread.index, self.new_scalar(), Index.of(_DOUBLINGS % 2)
         run = tile.index + RUN * t, minimum(tile.index + RUN * (t + 1), stop)
@@ -129,6 +127,7 @@ class _Scan:
             return clone([n.Map((thread,), body, n.Schedule.BLOCK)], names)[0]
 
         doubled = join(sums[now, maximum(behind, 0)], sums[now, t])
+        doubled = apply("select", less(behind, 0), sums[now, t], doubled)
         before = join(carry.whole, sums[half, maximum(t - 1, 0)])
         body = (
             n.Allocate(sums.but(storage=Storage.SHARED)),
@@ -138,18 +137,7 @@ class _Scan:
                 self.over(*run, self.totalling, own),
                 n.Tasklet(sums[ZERO, t], own.whole),
             ),
-            n.Loop(
-                (step,),
-                (
-                    distance,
-                    each(
-                        n.Tasklet(
-                            sums[1 - now, t],
-                            apply("select", less(behind, 0), sums[now, t], doubled),
-                        )
-                    ),
-                ),
-            ),
+            n.Loop((step,), (distance, each(n.Tasklet(sums[1 - now, t], doubled)))),
             each(
                 n.Allocate(own),
                 n.Tasklet(own.whole, apply("select", less(0, t), before, carry.whole)),
@@ -164,15 +152,11 @@ class _Scan:
         names, join, size = self.names, self.combiner, self.loop.axis.size
         count = n.Let(names.fresh("parts"), minimum((size + _TILE - 1) // _TILE, BLOCKS))
         parts = Index.of(count.name)
-        length = n.Let(
-            names.fresh("share"), (size - 1) // (maximum(parts, 1) * _TILE) * _TILE + _TILE
-        )
+        tiles = (size - 1) // (maximum(parts, 1) * _TILE) + 1  # in each part
+        length = n.Let(names.fresh("share"), tiles * _TILE)
         totals = Container.dense(names.fresh("totals"), self.total.dtype, (parts,))
-        part, own, span = (
-            n.Axis.over(names.fresh("part"), parts),
-            self.new_scalar(),
-            Index.of(length.name),
-        )
+        part, own = n.Axis.over(names.fresh("part"), parts), self.new_scalar()
+        span = Index.of(length.name)
         chunk = part.index * span, minimum((part.index + 1) * span, size)
 
         def adding(stop: Index, total: Container) -> n.Reduce:
@@ -185,21 +169,14 @@ class _Scan:
             return clone([n.Map((part,), steps, n.Schedule.GRID, threads=THREADS)], names)[0]
 
         loop = self.over(*chunk, self.totalling, own)
-        steps = [
-            count,
-            length,
-            n.Allocate(totals),
-            kernel(
-                n.Tasklet(own.whole, join.neutral),
-                n.Reduce(loop.axes, loop.body, n.Schedule.BLOCK, (own.name,)),
-                n.Tasklet(totals[part.index,], own.whole),
-            ),
-            kernel(
-                n.Tasklet(own.whole, self.total.whole),
-                adding(part.index, own),
-                self.on_block(*chunk, own),
-            ),
-        ]
+        reducing = kernel(
+            n.Tasklet(own.whole, join.neutral),
+            n.Reduce(loop.axes, loop.body, n.Schedule.BLOCK, (own.name,)),
+            n.Tasklet(totals[part.index,], own.whole),
+        )
+        carry = n.Tasklet(own.whole, self.total.whole), adding(part.index, own)
+        scanning = kernel(*carry, self.on_block(*chunk, own))
+        steps = [count, length, n.Allocate(totals), reducing, scanning]
         if is_dead_after(self.sdfg, self.loop, self.total.name):
             return steps
         return [*steps, once((adding(parts, self.total),), names)]

@@ -89,10 +89,10 @@ def is_exact(node: n.Reduce) -> bool:
 def scatter_on_grid(sdfg: SDFG, node: n.Reduce) -> SDFG:
     """Run a scatter on the grid, by atomics if they are deterministic and else without them."""
     match node.body:
-        case (n.Map(schedule=n.Schedule.UNSCHEDULED) as inner,) if set(inner.accumulated) <= set(
-            node.accumulators
-        ) and rectangular(node.axes + inner.axes) > len(node.axes):
-            return sdfg.replace(node, node.but(axes=node.axes + inner.axes, body=inner.body))
+        case (n.Map(axes, body, n.Schedule.UNSCHEDULED) as inner,):
+            is_alike = set(inner.accumulated) <= set(node.accumulators)
+            if is_alike and rectangular(node.axes + axes) > len(node.axes):
+                return sdfg.replace(node, node.but(axes=node.axes + axes, body=body))
     if is_exact(node) and has_atomics(sdfg, node):
         return use_atomics(sdfg, node)
     if rectangular(node.axes) > 1:

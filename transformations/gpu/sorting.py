@@ -43,10 +43,9 @@ def expand_sort(sdfg: SDFG, node: n.HostCall) -> SDFG:
     names, length = sdfg.fresh_names(), lines.shape[-1]
     axes, (*row, i) = axes_over(lines.shape, names)
     # Each pass reads one half of these, and writes the other.
-    values, origins = (
-        Container.dense(names.fresh(name), dtype, (Index.of(2), *lines.shape))
-        for name, dtype in (("values", lines.dtype), ("origins", INT64))
-    )
+    halves = (Index.of(2), *lines.shape)
+    values = Container.dense(names.fresh("values"), lines.dtype, halves)
+    origins = Container.dense(names.fresh("origins"), INT64, halves)
     moving: dict[Container, Expr] = {values: lines.at((*row, i))}
     moving |= {origins: i} if gives_order else {}
 
@@ -62,15 +61,13 @@ def expand_sort(sdfg: SDFG, node: n.HostCall) -> SDFG:
     set_width, width = let("width", apply("left_shift", ONE, merge.index))
     set_within, within = let("within", apply("bitwise_and", i, width - 1))
     set_other, other = let("other", apply("bitwise_xor", i - within, width))
-    set_next, ahead = let(
-        "ahead", apply("add", count.whole, apply("right_shift", width, probe.index))
-    )
+    stride = apply("right_shift", width, probe.index)
+    set_next, ahead = let("ahead", apply("add", count.whole, stride))
     set_place, place = let("place", apply("add", count.whole, minimum(i - within, other) + within))
     set_last, last = let("passes", done.whole)
     mine, theirs = values[half, *row, i], values[half, *row, other + ahead - 1]
-    is_before = apply(
-        "select", less(other, i), negate(_precedes(mine, theirs)), _precedes(theirs, mine)
-    )
+    is_not_after = negate(_precedes(mine, theirs))  # of equals, that of the earlier run goes first
+    is_before = apply("select", less(other, i), is_not_after, _precedes(theirs, mine))
     step = n.Tasklet(count.whole, apply("select", is_before, ahead, count.whole))
     exists = all_of(at_most(ahead, width), at_most(other + ahead, length))
     merging = each(
@@ -83,9 +80,8 @@ def expand_sort(sdfg: SDFG, node: n.HostCall) -> SDFG:
         *(n.Tasklet(array[1 - half, *row, place], array[half, *row, i]) for array in moving),
     )
     finished = n.Branch(at_most(length, width), (n.Exit(label),))
-    passes = n.Loop(
-        (merge,), (set_width, finished, *merging, n.Tasklet(done.whole, merge.index + 1))
-    )
+    counting = n.Tasklet(done.whole, merge.index + 1)
+    passes = n.Loop((merge,), (set_width, finished, *merging, counting))
     result: Memlet = (origins if gives_order else values)[last % 2, *row, i]
     steps = [
         *map(n.Allocate, (*moving, done)),

@@ -87,7 +87,7 @@ def alignment(sdfg: SDFG, node: n.Node, run: Memlet) -> Expr:
     def is_aligned(offset: Index) -> bool:
         for outer in sdfg.ancestors(node):
             for axis in reversed(getattr(outer, "axes", ())):
-                offset = offset.substitute({axis.name: axis.start + axis.step * axis.index})
+                offset = offset.substitute({axis.name: axis.value_at(axis.index)})
         return offset % lanes == 0
 
     if is_aligned(array.offset(run.first.index)):
@@ -123,11 +123,9 @@ def _swizzle_if_marked(sdfg: SDFG, node: n.Map) -> SDFG:
     if len(node.axes) > 1 and _lanes_of(node):
         outer = split(node, len(node.axes) - 1).but(schedule=n.Schedule.SEQUENTIAL)
         return sdfg.replace(node, outer)
-    kernel = kernel_around(sdfg, node)
-    if kernel and (any(map(is_block_map, sdfg.ancestors(node))) or not block_maps(kernel)):
-        reads, writes = vector_accesses(sdfg, node)
-    else:
-        reads = writes = {}
+    kernel, around = kernel_around(sdfg, node), sdfg.ancestors(node)
+    is_in_thread = kernel and (any(map(is_block_map, around)) or not block_maps(kernel))
+    reads, writes = vector_accesses(sdfg, node) if is_in_thread else ({}, {})
     if reads or writes or not is_forced:
         place = f" at {node.source.place}" if node.source else ""
         note(f"swizzle{place}: {len(reads)} vector reads, {len(writes)} vector writes")

@@ -19,11 +19,11 @@ from dataflow.transformations.gpu.tiles import require_plain_kernel
 def inner_work(region: n.Region) -> Iterator[n.Scope | n.While]:
     """Yield the outermost unscheduled maps of a region, and the loops that hold none."""
     for node in region:
+        if is_block_map(node):
+            continue
         is_free = getattr(node, "schedule", None) is n.Schedule.UNSCHEDULED
-        inside = [] if is_free or is_block_map(node) else list(inner_work(node.children))
-        if isinstance(node, n.Scope | n.While) and not (
-            inside or block_maps(node) or is_block_map(node)
-        ):
+        inside = [] if is_free else list(inner_work(node.children))
+        if isinstance(node, n.Scope | n.While) and not (inside or block_maps(node)):
             yield node
         yield from inside
 

@@ -28,17 +28,16 @@ from dataflow.transformations.cpu.mapping import is_shorter_than
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.passes import Pass, sweep, whole
 from dataflow.transformations.gpu.contractions import tile_contraction
-from dataflow.transformations.gpu.mapping import launches, maps_outermost
-from dataflow.transformations.gpu.memory import fits_in_kernel, oversized_allocations
+from dataflow.transformations.gpu.mapping import launches, maps_outermost, spread_reduction
+from dataflow.transformations.gpu.memory import fits_in_kernel
 from dataflow.transformations.gpu.reductions import (
     BLOCKS,
     in_partial_reductions,
-    reduce_on_grid,
     reduction_in,
     with_own_accumulators,
 )
 from dataflow.transformations.gpu.scans import RUN, parallel_scan
-from dataflow.transformations.gpu.scatters import is_scatter, scatter_on_grid
+from dataflow.transformations.gpu.scatters import is_scatter
 from dataflow.transformations.gpu.sorting import expand_sort
 from dataflow.transformations.gpu.swizzle import pragma_swizzle, vector_accesses
 from dataflow.transformations.gpu.thread_mapping import coarsen, inner_work, map_to_blocks
@@ -73,11 +72,10 @@ def coalesce(sdfg: SDFG, node: n.Map) -> SDFG:
     best = by_stride(sdfg, stored, (access.memlet for access in touched))[-1]
     if best is node.axes[-1]:
         return sdfg
+    order = sorted(range(len(stored)), key=lambda k: node.axes[k] is best)
     if isinstance(node, n.Reduce):
-        return interchange(
-            sdfg, node, sorted(range(len(stored)), key=lambda k: node.axes[k] is best)
-        )
-    return sdfg.replace(node, node.but(axes=(*(a for a in node.axes if a is not best), best)))
+        return interchange(sdfg, node, order)
+    return sdfg.replace(node, node.but(axes=tuple(node.axes[k] for k in order)))
 
 
 def _is_along_rows(sdfg: SDFG, node: n.Map) -> bool:
@@ -158,13 +156,6 @@ def _width(sdfg: SDFG, node: n.Map) -> Index:
     return maximum(*widths)
 
 
-def _spread_reduction(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Run an outermost reduction or scatter on the whole grid."""
-    if not isinstance(node, n.Reduce):
-        return sdfg
-    return (scatter_on_grid if is_scatter(node) else reduce_on_grid)(sdfg, node)
-
-
 def _with_scalars(sdfg: SDFG, node: n.Map) -> tuple[SDFG, n.Map]:
     """Make the reduction in a map accumulate into scalars. Give the graph and the new map."""
     sdfg = with_own_accumulators(sdfg, reduction_in(node))
@@ -207,11 +198,8 @@ def _block_for_each_row(sdfg: SDFG, node: n.Map) -> SDFG:
 
     def on_blocks(sdfg: SDFG, node: n.Map) -> SDFG:
         sdfg = map_to_blocks(sdfg, node)
-        if oversized_allocations(
-            sdfg, kernel := sdfg.binder(node.axes[0].name)
-        ):  # it may have to go in batches
-            return sdfg.replace(kernel, *launches(sdfg, kernel))
-        return sdfg
+        kernel = sdfg.binder(node.axes[0].name)
+        return sdfg.replace(kernel, *launches(sdfg, kernel))  # it may have to go in batches
 
     return _when(sdfg, node, at_most(WARP, _width(sdfg, node)), on_blocks)
 
@@ -263,34 +251,35 @@ def _scan_on_grid(sdfg: SDFG, loop: n.Loop) -> SDFG:
     return sdfg if is_short or not is_outermost(sdfg, loop) else parallel_scan(sdfg, loop)
 
 
-def _once_each(step: Step) -> Callable[[SDFG, Target], SDFG]:
-    """Make a pass that tries a step once on each unscheduled map that would be a kernel."""
+def _once_each(step: Step, kind: type[n.Map] = n.Map) -> Callable[[SDFG, Target], SDFG]:
+    """Make a pass that tries a step on each unscheduled map of a class that would be a kernel.
+
+    A plain map is tried once, since the step may keep it as a fallback.
+    """
 
     def run(sdfg: SDFG, target: Target) -> SDFG:
         seen: set[str] = set()
 
         def on_kernel(sdfg: SDFG, node: n.Map) -> SDFG:
-            is_open = node.schedule is n.Schedule.UNSCHEDULED and is_outermost(sdfg, node)
-            is_free = not any(getattr(x, "schedule", None) in _CHOSEN for x in n.walk(node.body))
-            if (
-                not (is_open and is_free)
-                or node.axes[0].name in seen
-                or not fits_in_kernel(sdfg, node)
-            ):
+            if node.axes[0].name in seen or not _would_be_kernel(sdfg, node):
                 return sdfg
             if (count := rectangular(node.axes)) < len(node.axes):
                 return sdfg.replace(node, split(node, count))
             if type(node) is n.Map:
                 seen.add(node.axes[0].name)
-            elif step is not _spread_reduction:
-                return sdfg
-            return step(sdfg, node)
+            return step(sdfg, node) if type(node) is kind else sdfg
 
-        return everywhere(
-            sdfg, n.Map, on_kernel, outermost_first=True, name=step.__name__.lstrip("_")
-        )
+        name = step.__name__.lstrip("_")
+        return everywhere(sdfg, n.Map, on_kernel, outermost_first=True, name=name)
 
     return run
+
+
+def _would_be_kernel(sdfg: SDFG, node: n.Map) -> bool:
+    """Whether a map is outermost, fits in a kernel, and has no GPU schedule at any depth."""
+    is_open = node.schedule is n.Schedule.UNSCHEDULED and is_outermost(sdfg, node)
+    is_free = not any(getattr(x, "schedule", None) in _CHOSEN for x in n.walk(node.body))
+    return is_open and is_free and fits_in_kernel(sdfg, node)
 
 
 _CHOSEN = (n.Schedule.GRID, n.Schedule.BLOCK, n.Schedule.SWIZZLE)
@@ -298,7 +287,7 @@ PASSES = (
     Pass("expand_sort", sweep(n.HostCall, expand_sort)),
     Pass("rows_in_turn", _once_each(_rows_in_turn)),
     Pass("parallel_scan", sweep(n.Loop, _scan_on_grid)),
-    Pass("spread_reductions", _once_each(_spread_reduction)),
+    Pass("spread_reductions", _once_each(spread_reduction, n.Reduce)),
     Pass("tile_contraction", _once_each(_contract)),
     Pass("split_across_grid", _once_each(_split_columns)),
     Pass("map_to_blocks", _once_each(_block_for_each_row)),
