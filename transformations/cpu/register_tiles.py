@@ -87,9 +87,8 @@ def _match(outer: n.Map, holder: n.Map, nest: n.Reduce) -> Contraction | None:
         return None
     axes = [axis for scope in scopes for axis in scope.axes]
     depth = tuple(axis for axis in axes if axis.name not in update.output.names)
-    *around, column = (
-        a for a in dict.fromkeys([*outer.axes, *holder.axes, *axes]) if a not in depth
-    )
+    enclosing = dict.fromkeys([*outer.axes, *holder.axes, *axes])
+    *around, column = (axis for axis in enclosing if axis not in depth)
     term = _inline_lets(update.value, [x for s in (outer, holder, *scopes) for x in s.body])
     if term is None or not depth or not {*around} <= {*outer.axes}:
         return None
@@ -213,10 +212,8 @@ class _Tiling:
         dtype = found.term.dtype
         self.lanes = target.vector_bytes // dtype.itemsize
         self.down = target.vector_registers // (_VECTORS + 1)
-        self.height, self.deep = (
-            Index.of(self.names.fresh("rows")),
-            Index.of(self.names.fresh("deep")),
-        )
+        self.height = Index.of(self.names.fresh("rows"))
+        self.deep = Index.of(self.names.fresh("deep"))
         self.offset = Index.of(self.names.fresh("offset"))  # of a row in its block
         self.facts = facts_at(sdfg, found.outer)
         self.sizes = tuple(self.facts.simplified(axis.size) for axis in found.rows)
@@ -265,21 +262,16 @@ class _Tiling:
         fill = n.Tasklet(self.sums[r.index, c.index], self.combiner.neutral)
         packing, term = self.packed_rows(depth)
         sweeps = (x for strip in strips for x in self.strips(depth, term, *strip))
-        ahead = (
+        body = (
             n.Let(str(self.deep), deep),
             n.Allocate(self.sums),
             n.Map((r,), (n.Map((c,), (fill,), _LANES),), _SERIAL),
             n.Loop((slab,), (*packing, *sweeps)),
+            self.epilogue(),
         )
-        body = (*ahead, self.epilogue())
-        return [
-            n.Let(
-                str(self.height),
-                self.facts.simplified(maximum(tiles, 1) * down),
-                source=outer.source,
-            ),
-            outer.but(axes=(*batch, self.block), body=body),
-        ]
+        rows = self.facts.simplified(maximum(tiles, 1) * down)
+        height = n.Let(str(self.height), rows, source=outer.source)
+        return [height, outer.but(axes=(*batch, self.block), body=body)]
 
     def packed_rows(self, depth: tuple[n.Axis, ...]) -> tuple[list[n.Node], Expr]:
         """Pack the row operands once for all strips. Give those nodes and the new term."""

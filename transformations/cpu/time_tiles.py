@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from dataflow.analysis.accesses import Access, accesses
@@ -64,9 +64,8 @@ def _stage(loop: n.Loop, node: n.Node, changed: set[str]) -> _Stage:
         raise _refusal(node, "A statement neither sweeps the rows nor just stores to a boundary.")
     if len(stores) == 1:
         return _Stage(node, radii, None)
-    if any(
-        m.index[0] != x.output.index[0] for x in stores for m in x.inputs if m.container in changed
-    ):
+    read = ((m, x.output) for x in stores for m in x.inputs if m.container in changed)
+    if any(memlet.index[0] != output.index[0] for memlet, output in read):
         raise _refusal(node, "A boundary update with several stores reads another row.")
     return _Stage(node, [(access, 0) for access in touched], None)
 
@@ -102,8 +101,8 @@ def _stages(sdfg: SDFG, loop: n.Loop) -> list[_Stage]:
     return stages
 
 
-def _depths(sdfg: SDFG, stages: list[_Stage]) -> list[int]:
-    """Give each stage's inset from the edges of a tile, followed by that of the next time step."""
+def _depths(sdfg: SDFG, stages: list[_Stage]) -> dict[n.Node, int]:
+    """Give each stage's inset from the edges of a tile."""
 
     def gap(first: _Stage, second: _Stage) -> Iterator[int]:
         for a, near in first.radii:
@@ -112,15 +111,11 @@ def _depths(sdfg: SDFG, stages: list[_Stage]) -> list[int]:
                 if (a.writes or b.writes) and b.memlet.container in memory:
                     yield max(near, far)
 
-    depths: list[int] = []
-    for stage in stages:
-        after = (
-            depth + x
-            for other, depth in zip(stages, depths, strict=False)
-            for x in gap(other, stage)
-        )
-        depths.append(max(after, default=0))
-    return [*depths, max(depths) + max(1, *(radius for x in stages for _, radius in x.radii))]
+    depths: dict[n.Node, int] = {}
+    for k, stage in enumerate(stages):
+        after = (depths[other.node] + x for other in stages[:k] for x in gap(other, stage))
+        depths[stage.node] = max(after, default=0)
+    return depths
 
 
 @dataclass(frozen=True)
@@ -136,10 +131,8 @@ class Staging:
     def of(sdfg: SDFG, loop: n.Loop) -> Staging:
         """Analyse a loop, or refuse it if time tiling would be illegal."""
         stages = _stages(sdfg, loop)
-        *depths, slope = _depths(sdfg, stages)
-        return Staging(
-            sdfg, stages, {x.node: k for x, k in zip(stages, depths, strict=True)}, slope
-        )
+        depths, widest = _depths(sdfg, stages), max(1, *(r for x in stages for _, r in x.radii))
+        return Staging(sdfg, stages, depths, max(depths.values()) + widest)
 
     @property
     def arrays(self) -> list[Container]:
@@ -149,14 +142,17 @@ class Staging:
     def rows_in_cache(self, target: Target) -> Index:
         """How many rows of all the arrays fit in three quarters of L2."""
         rank = max(len(x.shape) for x in self.arrays)
-        sizes = (
-            product(x.shape[1:]) * x.dtype.itemsize for x in self.arrays if len(x.shape) == rank
-        )
+        largest = (x for x in self.arrays if len(x.shape) == rank)
+        sizes = (product(x.shape[1:]) * x.dtype.itemsize for x in largest)
         return Index.of(target.l2_bytes * 3 // 4) // maximum(sum(sizes, ZERO), 1)
 
     def time_steps(self, height: Index) -> Index:
         """How many time steps a tile of this height lasts before it has shrunk to nothing."""
         return (height - self.slope) // (2 * self.slope)
+
+    def inset(self, node: n.Node, time: n.Axis) -> Index:
+        """How far a node's rows lie from a tile's edges, in the current step of a block."""
+        return (time.index - time.start) * self.slope + self.depths.get(node, 0)
 
     def with_own_handles(self, loop: n.Loop, names: Names) -> list[n.Node]:
         """Give a loop private handles, so that another pass can replay the same buffer swaps."""
@@ -169,11 +165,20 @@ class Staging:
         return [*own, loop]
 
 
-def time_blocks(loop: n.Loop, steps: Index, names: Names) -> tuple[n.Axis, n.Axis]:
-    """Strip-mine a time loop into an axis over blocks of `steps`, and an axis within a block."""
-    block = n.Axis.over(names.fresh("block"), (loop.axis.size + steps - 1) // steps)
-    start = loop.axis.start + block.index * steps
-    return block, loop.axis.but(start=start, stop=minimum(start + steps, loop.axis.stop))
+def in_time_blocks(
+    loop: n.Loop, steps: Index, names: Names, block: Callable[[n.Loop], n.Region], plain: n.Node
+) -> list[n.Node]:
+    """Strip-mine a time loop into blocks of `steps`, or run `plain` if that is less than two.
+
+    `block` builds the code for one block from the loop over its time steps.
+    """
+    many = Index.of(names.fresh("turns"))
+    blocks = n.Axis.over(names.fresh("block"), (loop.axis.size + many - 1) // many)
+    start = loop.axis.start + blocks.index * many
+    within = loop.axis.but(start=start, stop=minimum(start + many, loop.axis.stop))
+    blocked = n.Loop((blocks,), block(loop.but(axes=(within,))), source=loop.source)
+    choice = n.Branch(less(1, many), (blocked,), (plain,), source=loop.source)
+    return [n.Let(str(many), steps), choice]
 
 
 @transformation
@@ -192,29 +197,23 @@ def tile_time(sdfg: SDFG, loop: n.Loop, rows: int = 0) -> SDFG:
 def time_tiled(staging: Staging, loop: n.Loop, target: Target, rows: int = 0) -> SDFG:
     """`tile_time`, by default with tiles that fit a target's L2 cache."""
     sdfg, names = staging.sdfg, staging.sdfg.fresh_names()
-    stages, slope = staging.stages, staging.slope
-    written = {a.memlet.container for x in stages for a, _ in x.radii if a.writes}
+    written = {a.memlet.container for x in staging.stages for a, _ in x.radii if a.writes}
     total = maximum(*(array.shape[0] for array in staging.arrays if array.name in written))
     fitting = minimum(staging.rows_in_cache(target), total // (2 * target.threads))
     height = n.Let(names.fresh("height"), Index.of(rows or fitting))
     high = Index.of(height.name)
-    time_steps = n.Let(names.fresh("turns"), minimum(staging.time_steps(high), loop.axis.size))
-    many = Index.of(time_steps.name)
-    block, steps_in_block = time_blocks(loop, many, names)
     phase = n.Axis.over(names.fresh("phase"), 2)
     tile = n.Axis.over(names.fresh("tile"), total // high + 2)
-    start, part = steps_in_block.start, loop.but(axes=(steps_in_block,))
 
-    def clipped(stage: _Stage, depth: int) -> n.Region:
+    def clipped(stage: _Stage, time: n.Axis) -> n.Region:
         """Restrict a stage to the rows of the current tile."""
-        inset = (loop.axis.index - start) * slope + depth
+        inset = staging.inset(stage.node, time)
         low = tile.index * high + (1 - 2 * phase.index) * inset
         stop = (tile.index + 1 - phase.index) * high - (1 - 2 * phase.index) * inset
         if isinstance(node := stage.node, n.Map) and stage.row is not None:
             axis, shift = node.axes[0], stage.row - node.axes[0].index
-            own = axis.but(
-                start=maximum(axis.start, low - shift), stop=minimum(axis.stop, stop - shift)
-            )
+            first, last = maximum(axis.start, low - shift), minimum(axis.stop, stop - shift)
+            own = axis.but(start=first, stop=last)
             return (node.but(axes=(own, *node.axes[1:]), schedule=n.Schedule.UNSCHEDULED),)
 
         def guarded(x: n.Node) -> list[n.Node] | None:
@@ -225,12 +224,14 @@ def time_tiled(staging: Staging, loop: n.Loop, target: Target, rows: int = 0) ->
 
         return rewrite([node], guarded)
 
-    new = {x.node: clipped(x, staging.depths[x.node]) for x in stages}
-    inner = part.but(body=tuple(y for x in loop.body for y in new.get(x, [x])))
-    tiles = n.Map((tile,), clone(staging.with_own_handles(inner, names), names), source=loop.source)
-    swaps = part.but(body=tuple(x for x in loop.body if isinstance(x, _BOOKKEEPING)))
-    steps: n.Region = (n.Loop((phase,), (tiles,)),)
-    if loop.contains(n.Attach):  # the tiles swapped only their private handles
-        steps += clone([swaps], names)
-    tiled = n.Loop((block,), steps, source=loop.source)
-    return sdfg.replace(loop, height, time_steps, n.Branch(less(1, many), (tiled,), (loop,)))
+    def block(part: n.Loop) -> n.Region:
+        new = {x.node: clipped(x, part.axis) for x in staging.stages}
+        inner = part.but(body=tuple(y for x in loop.body for y in new.get(x, [x])))
+        own = clone(staging.with_own_handles(inner, names), names)
+        phases = n.Loop((phase,), (n.Map((tile,), own, source=loop.source),))
+        # The tiles swap only their private handles.
+        swaps = part.but(body=tuple(x for x in loop.body if isinstance(x, _BOOKKEEPING)))
+        return (phases, *clone([swaps], names)) if loop.contains(n.Attach) else (phases,)
+
+    steps = minimum(staging.time_steps(high), loop.axis.size)
+    return sdfg.replace(loop, height, *in_time_blocks(loop, steps, names, block, loop))

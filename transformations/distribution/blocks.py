@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from dataflow.ir import collectives
@@ -10,7 +10,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.collectives import AllReduce, Exchange, Footprint, Halo, Receive, Split
 from dataflow.ir.expr import apply
 from dataflow.ir.index import ZERO, Index, maximum, minimum
-from dataflow.ir.memory import Container, Memlet, Storage, dense_strides
+from dataflow.ir.memory import Container, Memlet, dense_strides
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.distribution.splits import Splits, order_of
@@ -100,14 +100,6 @@ class Blocks:
         )
         return Span(start, self.define(out, "rows", maximum(stop - start, 0)))
 
-    def declare(self, out: list[n.Node], array: Container) -> Container:
-        """Compute the span of a new array, and give its local container."""
-        if array.storage is not Storage.HANDLE:
-            self.spans[array.name] = self.span(
-                out, self.splits[array.name], self.extent(array.name)
-            )
-        return self.container(array.name)
-
     def container(self, name: str) -> Container:
         """Give an array's local container, which holds just this rank's block."""
         array = self.sdfg.containers[name]
@@ -120,12 +112,17 @@ class Blocks:
         axis = self.splits[memlet.container].axis
         return at_row(memlet, axis, memlet.index[axis] - self.spans[memlet.container].start)
 
-    def call(self, step: collectives.Step, like: n.Node, **operands: Sequence[object]) -> n.Node:
+    def call(self, step: collectives.Step, like: n.Node, **operands: Iterable[object]) -> n.Node:
         """Build the HostCall for a collective, with the source line of `like`."""
         name = self.names.fresh(f"mpi_{type(step).__name__.lower()}")
         self.callbacks[name] = step
         given = {field: tuple(values) for field, values in operands.items()}
         return n.HostCall(name, routine=step.routine, source=like.source).but(**given)
+
+    def exchange_of(self, node: n.Node) -> Exchange | None:
+        """Give the halo exchange that a node starts along this direction, if any."""
+        step = self.callbacks.get(node.function) if isinstance(node, n.HostCall) else None
+        return step if isinstance(step, Exchange) else None
 
     def exchange(
         self,
@@ -139,10 +136,8 @@ class Blocks:
         """Emit the start of a halo exchange. Equal requests get the same tag."""
         tag = self._tags.setdefault((name, reader, wraps, footprint), len(self._tags))
         halo = Halo(tag, self.splits[name], reader, wraps)
-        block = self.container(name).whole
-        out.append(
-            self.call(Exchange(self.direction, (halo,)), like, arrays=[block], scalars=footprint)
-        )
+        step, block = Exchange(self.direction, (halo,)), self.container(name).whole
+        out.append(self.call(step, like, arrays=[block], scalars=footprint))
         return halo
 
     def receive(
@@ -152,12 +147,9 @@ class Blocks:
         block = self.container(name)
         window = with_extent(block, halo.split.axis, len(firsts) * height)
         window = window.but(name=self.names.fresh(f"{stem(name)}_window"))
-        numbers = self.extent(name), *firsts
-        step = Receive(self.direction, halo)
-        out.append(n.Allocate(window, source=like.source))
-        out.append(
-            self.call(step, like, arrays=[block.whole], scalars=numbers, written=[window.whole])
-        )
+        step, numbers = Receive(self.direction, halo), (self.extent(name), *firsts)
+        wait = self.call(step, like, arrays=[block.whole], scalars=numbers, written=[window.whole])
+        out += [n.Allocate(window, source=like.source), wait]
         return window
 
     def broadcast(
@@ -170,7 +162,5 @@ class Blocks:
         halo = self.exchange(out, like, name, collectives.EVERYONE, False, footprint)
         return self.receive(out, like, name, halo, height, first)
 
-    def all_reduce(
-        self, like: n.Node, operators: Sequence[str], arrays: Sequence[Memlet]
-    ) -> n.Node:
+    def all_reduce(self, like: n.Node, operators: list[str], arrays: Iterable[Memlet]) -> n.Node:
         return self.call(AllReduce(self.direction, tuple(operators)), like, written=arrays)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -17,19 +16,13 @@ from dataflow.ir.routines import LAPACK_RECHECK
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.transformations.distribution.blocks import Blocks
-from dataflow.transformations.distribution.fallbacks import fission_by_owner, row_by_row
+from dataflow.transformations.distribution.fallbacks import fallback
 from dataflow.transformations.distribution.messages import optimize_messages
 from dataflow.transformations.distribution.nests import Portion
 from dataflow.transformations.distribution.partition import Partition, Serial
 from dataflow.transformations.distribution.products import Irregular
 from dataflow.transformations.distribution.signature import Entry
-from dataflow.transformations.distribution.splits import (
-    Lengths,
-    Splits,
-    Stuck,
-    infer_splits,
-    order_of,
-)
+from dataflow.transformations.distribution.splits import Splits, Stuck, infer_splits, order_of
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.registry import hint, transformation
 from dataflow.transformations.loops.nests import unflatten
@@ -69,18 +62,10 @@ def distribute(
             as_loops = everywhere(sdfg, n.Library, expand_library)
             splits, optional = infer_splits(as_loops, given, whole)
             return _partitioned(sdfg, given, splits, turns, serial)
-        except Irregular as stuck:
-            sdfg = expand_library(sdfg, cast(n.Library, stuck.node))
+        except Irregular as irregular:
+            sdfg = expand_library(sdfg, *irregular.args)
         except Stuck as stuck:
-            node = stuck.node
-            if (
-                isinstance(node, n.Map)
-                and node in sdfg.parents
-                and (
-                    rewritten := fission_by_owner(sdfg, node, splits, own)
-                    or row_by_row(sdfg, node, splits)
-                )
-            ):
+            if rewritten := fallback(sdfg, stuck.node, splits, own):
                 sdfg = rewritten
             elif isinstance(stuck, Serial):
                 serial.add(stuck.node)
@@ -119,9 +104,8 @@ def _seeds(
     seeds = {}
     for name, own in zip(names, axes, strict=True):
         if name not in arguments:
-            raise ValueError(
-                f"there is no array {name!r} among the arguments{hint(name, arguments)}"
-            )
+            suggestion = hint(name, arguments)
+            raise ValueError(f"there is no array {name!r} among the arguments{suggestion}")
         array = arguments[name]
         if not 0 <= own < len(array.shape):
             raise Refused(f"{name} has no axis {own}.", advice="Choose another axis.")
@@ -155,9 +139,8 @@ def _prepared(sdfg: SDFG, turns: int) -> SDFG:
     while (rows := everywhere(sdfg, n.Map, unflatten)) is not sdfg:
         sdfg = rows
     # An array that is never made needs no halo.
-    while (
-        inlined := everywhere(sdfg, n.Map, partial(inline_if_cheap, target=Target.of("cpu")))
-    ) is not sdfg:
+    inline = partial(inline_if_cheap, target=Target.of("cpu"))
+    while (inlined := everywhere(sdfg, n.Map, inline)) is not sdfg:
         sdfg = simplify(inlined)
     for name in [x.axis.name for x in sdfg.walk() if isinstance(x, n.Loop) and turns > 1]:
         with suppress(Refused):
@@ -171,7 +154,7 @@ def _partitioned(
 ) -> SDFG:
     """Build the graph of one rank for the given splits, or raise `Stuck`."""
     blocks = Blocks(sdfg, splits, len(layouts(sdfg.signature.callbacks)))
-    entry, partition = Entry(blocks, given), Partition(blocks, Lengths(sdfg, given), turns, serial)
+    entry, partition = Entry(blocks, given), Partition(blocks, given, turns, serial)
     body = partition.region(sdfg.body, Portion())
     sdfg = optimize_messages(entry.finish(body, partition.results.forms), blocks)
     used = [x.function for x in sdfg.walk() if isinstance(x, n.HostCall)]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
+from typing import Any
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.ir import nodes as n
@@ -20,9 +21,7 @@ def optimize_messages(sdfg: SDFG, blocks: Blocks) -> SDFG:
     On entry, each exchange is of one halo.
     """
 
-    def exchange_of(node: n.Node) -> Exchange | None:
-        step = blocks.callbacks.get(node.function) if isinstance(node, n.HostCall) else None
-        return step if isinstance(step, Exchange) else None
+    exchange_of = blocks.exchange_of
 
     def changed_by(node: n.Node) -> set[str]:
         """The memory that a node may write. The user's own code may write any argument."""
@@ -52,17 +51,15 @@ def optimize_messages(sdfg: SDFG, blocks: Blocks) -> SDFG:
 
     def joined(region: n.Region) -> Iterator[n.Node]:
         for is_exchange, run in groupby(region, lambda node: bool(exchange_of(node))):
-            calls = list(run)
+            calls: list[Any] = list(run)
             if not is_exchange or len(calls) == 1:
                 yield from calls
                 continue
             halos = [halo for step in map(exchange_of, calls) if step for halo in step.halos]
-            operands = {
-                field: [value for call in calls for value in getattr(call, field)]
-                for field in ("arrays", "scalars")
-            }
-            yield blocks.call(Exchange(blocks.direction, tuple(halos)), calls[0], **operands)
+            arrays = chain.from_iterable(call.arrays for call in calls)
+            scalars = chain.from_iterable(call.scalars for call in calls)
+            merged = Exchange(blocks.direction, tuple(halos))
+            yield blocks.call(merged, calls[0], arrays=arrays, scalars=scalars)
 
-    return sdfg.with_body(
-        rewrite_regions(tuple(stale_only(rewrite(sdfg.body, hoisted), {})), joined)
-    )
+    body = tuple(stale_only(rewrite(sdfg.body, hoisted), {}))
+    return sdfg.with_body(rewrite_regions(body, joined))

@@ -10,7 +10,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.collectives import Footprint, Halo
 from dataflow.ir.edit import clone, map_memlets, rewrite
 from dataflow.ir.expr import apply, less
-from dataflow.ir.index import ZERO, Index, maximum, minimum
+from dataflow.ir.index import Index, maximum, minimum
 from dataflow.ir.memory import Memlet
 from dataflow.ir.term import Term
 from dataflow.transformations.distribution.blocks import Blocks, at_row
@@ -20,6 +20,7 @@ from dataflow.transformations.distribution.splits import Owner, steps_with
 
 T = TypeVar("T", bound=Term)
 Places = dict[tuple[str, Index], tuple[str, Index]]  # for a row of an array, where to read it
+End = tuple[Index, Index]  # the first position at one end of a block, and the stop
 
 
 class Portion(NamedTuple):
@@ -89,12 +90,10 @@ class Nest:
 
         limits = [self._local_positions(rows) for rows in halos]
         limits += [] if portion.inset is None else [(left + portion.inset, right - portion.inset)]
-        low = self.blocks.define(
-            before, "first", minimum(maximum(start, *(x for x, _ in limits)), stop)
-        )
-        high = self.blocks.define(
-            before, "stop", maximum(minimum(stop, *(x for _, x in limits)), low)
-        )
+        first = minimum(maximum(start, *(x for x, _ in limits)), stop)
+        low = self.blocks.define(before, "first", first)
+        last = maximum(minimum(stop, *(x for _, x in limits)), low)
+        high = self.blocks.define(before, "stop", last)
         started = [(rows, self._exchange(before, rows)) for rows in halos if portion.ends]
         if portion.interior:
             own = {
@@ -110,7 +109,7 @@ class Nest:
     def _between(self, start: Index, stop: Index) -> n.Axis:
         """The iterations between two positions."""
         counts = ((x - self.first + self.stride - 1) // self.stride for x in (start, stop))
-        first, last = (self.axis.start + self.axis.step * count for count in counts)
+        first, last = map(self.axis.value_at, counts)
         return self.axis.but(start=first, stop=last)
 
     def _over(self, node: n.Node, start: Index, stop: Index, places: Places) -> n.Region:
@@ -134,20 +133,12 @@ class Nest:
 
     def _exchange(self, out: list[n.Node], rows: Rows) -> Halo:
         """Emit the start of the halo exchange for some reads."""
-        footprint = Footprint(
-            self.blocks.extent(rows.array), self.first, self.stop, rows.low, rows.high
-        )
-        return self.blocks.exchange(
-            out, self.node, rows.array, self.owner.leader, rows.wraps, footprint
-        )
+        extent, reader = self.blocks.extent(rows.array), self.owner.leader
+        footprint = Footprint(extent, self.first, self.stop, rows.low, rows.high)
+        return self.blocks.exchange(out, self.node, rows.array, reader, rows.wraps, footprint)
 
     def _ends(
-        self,
-        node: n.Node,
-        lower: tuple[Index, Index],
-        upper: tuple[Index, Index],
-        started: list[tuple[Rows, Halo]],
-        places: Places,
+        self, node: n.Node, lower: End, upper: End, started: list[tuple[Rows, Halo]], places: Places
     ) -> list[n.Node]:
         """Build one loop over both ends of the block. Each reads its half of a window."""
         out: list[n.Node] = []
@@ -169,9 +160,3 @@ class Nest:
             places |= {(rows.array, k): (window.name, v + shift) for k, v in rows.reads.items()}
         body = (*bounds, *self._over(node, start, stop, places))
         return [*out, n.Loop((side,), body, source=self.node.source)]
-
-
-def single_row_nest(blocks: Blocks, node: n.Node, owner: Owner) -> Nest:
-    """Wrap work on a single row in a map of one iteration, which the row's owner runs."""
-    axis = n.Axis(blocks.names.fresh("turn"), ZERO, Index.of(1))
-    return Nest(blocks, n.Map((axis,), (node,), source=node.source), axis, owner)

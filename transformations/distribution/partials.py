@@ -28,11 +28,8 @@ def with_partial_results(
         folds = [x for x in writers if isinstance(x, n.Accumulate) and x.combiner.identity]
         forms = {(x.combiner, x.output.dtype, x.output.component) for x in folds}
         is_read = any(m.container == name for x in steps for m in x.inputs)
-        along = [
-            k
-            for k, row in enumerate(written[0].index)
-            if steps_with(row, axis.name, node.inner_names)
-        ]
+        rows = written[0].index
+        along = [k for k, row in enumerate(rows) if steps_with(row, axis.name, node.inner_names)]
         computed = {x.name for x in steps if isinstance(x, n.Let)}
         is_scattered = blocks.is_large(array) and any(m.names & computed for m in written)
         if not (along or is_read or is_scattered) and folds == writers and len(forms) == 1:
@@ -104,8 +101,7 @@ class _Partials:
         row = array[[*index[:along], written.index[along], *index[along:]]]
         blank = self._within(array, row, greatest.neutral)
         for others in (axis.but(stop=minimum(own.start, axis.stop)), axis.but(start=own.stop)):
-            self.before_message += clone(
-                parallel([others, *axes], [blank], source=source), self.names
-            )
+            blanks = parallel([others, *axes], [blank], source=source)
+            self.before_message += clone(blanks, self.names)
         self.operators.append(greatest.name)
         self.arrays.append(array.whole)

@@ -10,19 +10,14 @@ from dataflow.ir.effects import Effect
 from dataflow.ir.memory import Memlet, Storage, positions
 from dataflow.ir.names import stem
 from dataflow.transformations.distribution.blocks import Blocks
-from dataflow.transformations.distribution.nests import (
-    Nest,
-    Portion,
-    broadcasts,
-    relocated,
-    single_row_nest,
-)
+from dataflow.transformations.distribution.nests import Nest, Portion, broadcasts, relocated
 from dataflow.transformations.distribution.products import product
 from dataflow.transformations.distribution.reads import Reads
 from dataflow.transformations.distribution.results import Results
 from dataflow.transformations.distribution.splits import (
     Lengths,
     Owner,
+    Splits,
     Stuck,
     called,
     owner_along,
@@ -45,12 +40,10 @@ class Serial(Stuck):
 class Partition:
     """Translates the nodes of a graph over whole arrays into those of one rank."""
 
-    def __init__(
-        self, blocks: Blocks, lengths: Lengths, time_steps: int, serial: set[n.Node]
-    ) -> None:
+    def __init__(self, blocks: Blocks, given: Splits, time_steps: int, serial: set[n.Node]) -> None:
         """The maps in `serial` may become loops that communicate."""
         self.blocks, self.sdfg, self.splits = blocks, blocks.sdfg, blocks.splits
-        self.lengths, self.time_steps, self.serial = lengths, time_steps, serial
+        self.lengths, self.time_steps, self.serial = Lengths(self.sdfg, given), time_steps, serial
         self.results = Results(blocks)
         self.nests = 0  # that have been partitioned so far
 
@@ -91,16 +84,14 @@ class Partition:
         """Declare the local block of a split array."""
         out: list[n.Node] = []
         array, split = node.container, self.splits[node.container.name]
-        if array.storage is not Storage.HANDLE:
-            leader = self.sdfg.signature.parameters[split.leader].name
-            excess = split.scale * array.shape[split.axis] - self.blocks.extent(leader)
-            if self.lengths.is_long(excess):
-                cause = (
-                    f"{called(array.name)} is longer than {leader}, and one rank would get the rest"
-                )
-                raise Stuck(cause, node, "Keep the parts as separate arrays.")
-        own = self.blocks.declare(out, array)
-        return [*out, node.but(container=own)]
+        if array.storage is Storage.HANDLE:
+            return [node]
+        leader, extent = self.sdfg.signature.parameters[split.leader].name, array.shape[split.axis]
+        if self.lengths.is_long(split.scale * extent - self.blocks.extent(leader)):
+            cause = f"{called(array.name)} is longer than {leader}, and one rank would get the rest"
+            raise Stuck(cause, node, "Keep the parts as separate arrays.")
+        self.blocks.spans[array.name] = self.blocks.span(out, split, extent)
+        return [*out, node.but(container=self.blocks.container(array.name))]
 
     def _block(self, node: n.Node, memlet: Memlet) -> Memlet:
         """This rank's part of a whole array."""
@@ -118,9 +109,8 @@ class Partition:
         """Translate a call to Python. Every rank makes it, and takes rank 0's result."""
         callback = self.sdfg.signature.callbacks[node.function]
         if isinstance(callback, collectives.Step):  # along another direction
-            arrays, written = (
-                tuple(self._block(node, m) for m in side) for side in (node.arrays, node.written)
-            )
+            arrays = tuple(self._block(node, m) for m in node.arrays)
+            written = tuple(self._block(node, m) for m in node.written)
             return [node.but(arrays=arrays, written=written)]
         if shared := [m for m in (*node.arrays, *node.written) if m.container in self.splits]:
             cause = f"{stem(node.function)} needs all of {called(shared[0].container)} on one rank"
@@ -128,9 +118,8 @@ class Partition:
         out: list[n.Node] = []
         out.append(self._with_broadcasts(out, node, node))
         if node.written:  # clocks and random numbers differ from rank to rank
-            out.append(
-                self.blocks.all_reduce(node, [collectives.FIRST] * len(node.written), node.written)
-            )
+            firsts = [collectives.FIRST] * len(node.written)
+            out.append(self.blocks.all_reduce(node, firsts, node.written))
         return out
 
     def _with_broadcasts(self, out: list[n.Node], node: n.Node, new: n.Node) -> n.Node:
@@ -149,11 +138,8 @@ class Partition:
         if not node.inner_names.isdisjoint(self.splits):
             return None
         writes, inputs = touched(node, self.splits)
-        found = [
-            (axis, owner)
-            for axis in _outer_axes(node)
-            if (owner := owner_along(self.sdfg, node, axis, self.splits))
-        ]
+        owners = ((x, owner_along(self.sdfg, node, x, self.splits)) for x in _outer_axes(node))
+        found = [(axis, owner) for axis, owner in owners if owner]
         reads = Reads(self.sdfg, self.splits, self.lengths, node, None)
         if found:
             axis, owner = min(found, key=lambda each: self._misfits(each[1], writes, inputs))
@@ -170,9 +156,9 @@ class Partition:
         self._require_owner(node, owner := owner_of(writes[0], self.splits), writes)
         if not node.writes <= node.inner_names | self.splits.keys():
             raise Stuck("it writes to one row and to what all ranks hold", node, _SEQUENTIAL)
-        return single_row_nest(self.blocks, node, owner).emit(
-            replace(reads, owner=owner).needed(), portion
-        )
+        axis = n.Axis.over(self.blocks.names.fresh("turn"), 1)  # the row's owner runs it
+        single = Nest(self.blocks, n.Map((axis,), (node,), source=node.source), axis, owner)
+        return single.emit(replace(reads, owner=owner).needed(), portion)
 
     def _misfits(self, owner: Owner, writes: list[Memlet], reads: list[Memlet]) -> tuple[int, int]:
         """Score an owner by its remote writes, then by the most axes of an array read remotely."""
@@ -190,12 +176,8 @@ class Partition:
 
     def _in_order(self, node: n.Node, own: n.Scope, has_nests: bool) -> n.Node:
         """Make a scope that communicates sequential. Refuse it if that serialises all the work."""
-        steps = [x for x in n.walk(own.body) if isinstance(x, n.HostCall)]
-        calls = [
-            x
-            for x in steps
-            if isinstance(self.blocks.callbacks.get(x.function), collectives.Exchange)
-        ]
+        calls = [x for x in n.walk(own.body) if isinstance(x, n.HostCall)]
+        calls = [x for x in calls if self.blocks.exchange_of(x)]
         moving = [x for x in calls if any(s.names & own.inner_names for s in x.scalars)]
         is_long = any(axis.size.constant is None for axis in own.axes)
         if calls and is_long and not has_nests and (moving or isinstance(own, n.Map)):

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, parallel
-from dataflow.ir.expr import BOOL
+from dataflow.ir.expr import BOOL, constant
 from dataflow.ir.index import ZERO, Index, maximum, minimum
-from dataflow.ir.memory import Combiner, Container, Memlet, positions
+from dataflow.ir.memory import Combiner, Container, Memlet, Shape, positions
+from dataflow.ir.term import Expr
 from dataflow.transformations.distribution.blocks import Blocks, Span, at_row
-from dataflow.transformations.distribution.splits import Owner, Stuck
+from dataflow.transformations.distribution.splits import Owner
 
 _PANEL = 512  # rows that a rank holds of another's operand: enough for BLAS to run at full speed
 _AXES = ("ij", "ik", "kj")  # of the output and the two operands
 
 
-class Irregular(Stuck):
-    """The product has to be written as loops."""
+class Irregular(Exception):
+    """The product in `args` has to be written as loops."""
 
 
 def product(blocks: Blocks, node: n.Library) -> list[n.Node]:
@@ -32,12 +35,12 @@ def product(blocks: Blocks, node: n.Library) -> list[n.Node]:
     }
     leading = 0 if 0 in along else next((k for k in along if along[k][0] == "k"), None)
     if leading is None:
-        raise Irregular("", node, "")
+        raise Irregular(node)
     letter, owner, _ = along[leading]
     moving = [k for k in along if along[k] != along[leading]]
     passing = {along[k][0] for k in moving}
     if letter in passing or len(passing) > 1 or (moving and letter == "k"):
-        raise Irregular("", node, "")
+        raise Irregular(node)
 
     out: list[n.Node] = []
     split = blocks.splits[memlets[leading].container]
@@ -62,26 +65,24 @@ def product(blocks: Blocks, node: n.Library) -> list[n.Node]:
 
     output, *operands = memlets
     add = Combiner.of("logical_or" if output.dtype == BOOL else "add", output.dtype)
+
+    def set_output(value: Callable[[Shape], Expr]) -> n.Region:
+        axes, index = axes_over(output.shape, blocks.names)
+        store = n.Tasklet(output.at(index), value(index), source=source)
+        return parallel(axes, [store], source=source)
+
     if "k" not in parts:
         body.append(node.but(output=output, operands=tuple(operands)))
     else:
         partial = Container.dense(blocks.names.fresh(output.container), output.dtype, output.shape)
-        body += [
-            n.Allocate(partial, source=source),
-            node.but(output=partial.whole, operands=tuple(operands)),
-        ]
-        axes, element = axes_over(output.shape, blocks.names)
-        value = partial[element]
+        body.append(n.Allocate(partial, source=source))
+        body.append(node.but(output=partial.whole, operands=tuple(operands)))
         if letter == "k":
             body.append(blocks.all_reduce(node, [add.name], [partial.whole]))
+            body += set_output(lambda index: partial[index])
         else:
-            assert add.identity
-            own, index_ = axes_over(output.shape, blocks.names)
-            out += parallel(
-                own, [n.Tasklet(output.at(index_), add.identity, source=source)], source=source
-            )
-        total = value if letter == "k" else add(output.at(element), value)
-        body += parallel(axes, [n.Tasklet(output.at(element), total, source=source)], source=source)
+            out += set_output(lambda index: constant(0, output.dtype))
+            body += set_output(lambda index: add(output.at(index), partial[index]))
     return [*out, n.Loop((panels,), tuple(body), source=source)] if passing else out
 
 
@@ -94,4 +95,4 @@ def _split_axis(
         rest: Index = memlet.index[split.axis] - position
         if "$" not in rest.text and memlet.dtype.char != "e":
             return letter, Owner(split.leader, split.position(rest)), split.scale
-    raise Irregular("", node, "")
+    raise Irregular(node)

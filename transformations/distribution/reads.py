@@ -133,7 +133,7 @@ class Reads:
         if (width := ends[1] - ends[0]).constant is not None:
             return True
         split = self.splits[memlet.container]
-        usual = split.position(usual_row(self.sdfg, memlet, split, self.axis))
+        usual = split.position(usual_row(self.sdfg, memlet, split.axis, self.axis))
         moves_along = self.axis and self.axis not in (usual - self.owner.position).names
         return bool(moves_along) and not self.lengths.is_long(width)
 

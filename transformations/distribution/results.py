@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 from dataflow.ir import nodes as n
 from dataflow.ir.collectives import Returned, Split
 from dataflow.ir.index import ONE, Index
@@ -23,18 +25,19 @@ class Results:
         """Return the local blocks, each marked with its distribution."""
         old = self.blocks.sdfg.signature.results[node.form]
         arrays, scalars, leaves = list(node.arrays), list(node.scalars), list(old.leaves)
-        layouts: dict[int, list[Structure]] = {}
+        layouts: dict[int, list[Structure]] = defaultdict(list)
+
+        def field(number: Index | int) -> Structure:
+            if isinstance(number, int):
+                return Static(number)
+            leaves.append((Kind.PYTHON, len(arrays) + len(scalars)))
+            scalars.append(number)
+            return Leaf(len(leaves) - 1)
+
         for k, memlet in enumerate(arrays):
             if memlet.container in self.blocks.splits:
                 arrays[k], numbers = self._part(out, node, memlet)
-                for number in numbers:
-                    is_static = isinstance(number, int)
-                    layouts.setdefault(k, []).append(
-                        Static(number) if is_static else Leaf(len(leaves))
-                    )
-                    if isinstance(number, Index):
-                        leaves.append((Kind.PYTHON, len(arrays) + len(scalars)))
-                        scalars.append(number)
+                layouts[k] += map(field, numbers)
 
         def marked(part: Structure, is_listed: bool) -> Structure:
             if isinstance(part, Group):
@@ -46,14 +49,10 @@ class Results:
                 return part
             if isinstance(part, Static) or (k := leaves[part.position][1]) >= len(arrays):
                 return part
-            if is_listed and k in layouts:
+            if is_listed and layouts[k]:
                 cause = "it returns distributed arrays in a list whose length is not fixed"
                 raise Stuck(cause, node, "Return them in one array, or in a tuple.")
-            fields: tuple[Structure, ...] = (
-                part,
-                Static(self.blocks.direction),
-                *layouts.get(k, ()),
-            )
+            fields = (part, field(self.blocks.direction), *layouts[k])
             return part if is_listed else Group(Returned, tuple(range(len(fields))), fields)
 
         self.forms.append(Result(marked(old.structure, False), tuple(leaves)))
@@ -78,16 +77,14 @@ class Results:
                 part = blocks.own(memlet.at(index, shape))
                 return part, [memlet.shape[axis], axis, own.leader, own.scale, shift]
         cause = f"it returns a view of {called(memlet.container)} that does not follow its rows"
-        raise Stuck(
-            cause, node, "Return a copy of a single row. Reverse or reshape after `.gather()`."
-        )
+        advice = "Return a copy of a single row. Reverse or reshape after `.gather()`."
+        raise Stuck(cause, node, advice)
 
     def _is_unseen(self, node: n.Return, memlet: Memlet) -> bool:
         """Whether a copy can replace the view, because no argument or other result aliases it."""
         sdfg = self.blocks.sdfg
-        others = [x.name for x in sdfg.arguments] + [
-            m.container for m in node.arrays if m != memlet
-        ]
+        others = [x.name for x in sdfg.arguments]
+        others += [m.container for m in node.arrays if m != memlet]
         return groups_of(sdfg)[memlet.container].isdisjoint(others)
 
 

@@ -43,9 +43,7 @@ class Entry:
             blocks.adopt(name, Index.of(local))
         places = tuple(map(list(self.parameters).index, given))
         step = Layout(blocks.direction, places, tuple(given.values()))
-        call = blocks.call(
-            step, n.Node(), scalars=list(self.locals.values()), written=[table.whole]
-        )
+        call = blocks.call(step, n.Node(), scalars=self.locals.values(), written=[table.whole])
         self.head[:0] = n.Allocate(table), call
 
     def finish(self, body: list[n.Node], results: list[Result]) -> SDFG:
@@ -55,12 +53,8 @@ class Entry:
         strides = {stride for name in self.given for stride in self.parameters[name].strides}
         late = [x for x in signature.guards if x.condition.names & self.totals.keys()]
         late = [x for x in late if x.condition.names.isdisjoint(strides)]
-        checks = [
-            n.Check(
-                x.condition.substitute(self.totals), "ValueError", f"This graph needs {x.needs}."
-            )
-            for x in late
-        ]
+        checks = [n.Check(x.condition, "ValueError", f"This graph needs {x.needs}.") for x in late]
+        checks = [check.substitute(self.totals) for check in checks]
         values = self.totals | self._equal_sizes() | self.locals
         arguments = tuple(self._argument(x.name, values) for x in blocks.sdfg.arguments)
         own = [node.substitute(values) for node in (*blocks.head, *body)]
@@ -81,8 +75,8 @@ class Entry:
         """Give an argument's local container, whose shape uses only the signature's symbols."""
         array, late = self.blocks.container(name), {x.symbol for x in self.totals.values()}
         order, array = order_of(array), array.substitute(values)
+        if order is None:
+            return array
         pairs = zip(array.shape, self.parameters[name].sizes, strict=True)
         shape = tuple(Index.of(size) if extent.names & late else extent for extent, size in pairs)
-        return (
-            array if order is None else array.but(shape=shape, strides=dense_strides(shape, order))
-        )
+        return array.but(shape=shape, strides=dense_strides(shape, order))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from itertools import permutations
 from typing import NamedTuple
 
@@ -15,7 +16,6 @@ from dataflow.ir.index import Call, Index
 from dataflow.ir.memory import Container, Memlet, Storage, dense_strides
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
-from dataflow.ir.term import Expr
 from dataflow.transformations.loops.index_set_splitting import middle_piece
 
 Splits = Mapping[str, Split]
@@ -65,9 +65,9 @@ def unwrapped(row: Index, extent: Index) -> Index:
     return row.map_factors(straight)
 
 
-def usual_row(sdfg: SDFG, memlet: Memlet, split: Split, name: str) -> Index:
+def usual_row(sdfg: SDFG, memlet: Memlet, axis: int, name: str) -> Index:
     """The row of an access in the middle of a long axis, where nothing wraps or is clamped."""
-    row = unwrapped(memlet.index[split.axis], sdfg.containers[memlet.container].shape[split.axis])
+    row = unwrapped(memlet.index[axis], sdfg.containers[memlet.container].shape[axis])
     return replace_factors(row, lambda call: (middle_piece(call, name) or [None])[0])
 
 
@@ -91,7 +91,7 @@ def owner_along(sdfg: SDFG, node: n.Node, axis: n.Axis, splits: Splits) -> Owner
     for memlets in touched(node, splits):
         found = []
         for memlet in memlets:
-            row = usual_row(sdfg, memlet, split := splits[memlet.container], axis.name)
+            row = usual_row(sdfg, memlet, (split := splits[memlet.container]).axis, axis.name)
             if steps_with(row, axis.name, node.inner_names):
                 found.append((len(memlet.index), Owner(split.leader, split.position(row))))
         if found:
@@ -105,15 +105,14 @@ def owner_along(sdfg: SDFG, node: n.Node, axis: n.Axis, splits: Splits) -> Owner
 def groups_of(sdfg: SDFG) -> dict[str, set[str]]:
     """Group the containers that must be split alike, because they alias or one is a window."""
     groups: dict[str, set[str]] = {name: {name} for name in sorted(sdfg.containers)}
+    callbacks = sdfg.signature.callbacks
     for node in sdfg.walk():
         match node:
             case n.Bind(handle, target):
                 pair = handle.container, target.container
             case n.Attach(container, handle):
                 pair = container.name, handle.container
-            case n.HostCall(function, (block,), _, (window,)) if isinstance(
-                sdfg.signature.callbacks[function], Receive
-            ):
+            case n.HostCall(name, (block,), _, (window,)) if isinstance(callbacks[name], Receive):
                 pair = block.container, window.container
             case _:
                 continue
@@ -150,70 +149,53 @@ def infer_splits(sdfg: SDFG, given: Splits, whole: Collection[str]) -> tuple[Spl
             raise Stuck(cause, bind, "Scatter them all, with the same shape and grid.")
     fixed = {name for kept in (*arguments, *whole) for name in groups.get(kept, ())}
     maps = [node for node in sdfg.walk() if isinstance(node, n.Map)]
-    optional: set[str] = set()
-
-    def spread(is_optional: bool) -> bool:
-        """Split one more array that a map aligns with a split one. Say whether there was one."""
-        for node in (x for x in maps if not x.names.isdisjoint(splits)):
-            for name, split in _implied(sdfg, node, splits, is_optional):
-                if name not in fixed:
-                    assign(name, split)
-                    optional.update(groups[name] if is_optional else ())
-                    return True
-        return False
-
-    def adopt() -> bool:
-        """Split one more array shaped like an argument, though no split one flows into it."""
-        for node in sdfg.walk():
-            if isinstance(node, n.Allocate) and not (
-                (name := node.container.name) in splits or name in fixed or sdfg.is_in_map(node)
-            ):
-                for seed, split in given.items():
-                    own, like = node.container.shape, sdfg.containers[seed].shape
-                    if len(own) >= rank and own[split.axis] == like[split.axis]:
-                        assign(name, split)
-                        optional.update(groups[name])
-                        return True
-        return False
-
+    outside = [x.container for x in sdfg.walk() if type(x) is n.Allocate and not sdfg.is_in_map(x)]
     rank = max((len(sdfg.containers[seed].shape) for seed in given), default=0)
-    while spread(False) or spread(True) or adopt():
-        pass
+
+    def proposals() -> Iterator[tuple[str, Split, bool]]:
+        """Yield arrays with a split, and whether that is optional, from the most binding."""
+        for is_read in (False, True):
+            for node in (x for x in maps if not x.names.isdisjoint(splits)):
+                yield from ((*each, is_read) for each in _implied(sdfg, node, splits, is_read))
+        # Those shaped like an argument, though no split array flows into them.
+        for array in (x for x in outside if x.name not in splits and len(x.shape) >= rank):
+            for seed, split in given.items():
+                if array.shape[split.axis] == sdfg.containers[seed].shape[split.axis]:
+                    yield array.name, split, True
+
+    optional: set[str] = set()
+    while found := next((each for each in proposals() if each[0] not in fixed), None):
+        name, split, is_optional = found
+        assign(name, split)
+        optional.update(groups[name] if is_optional else ())
     return splits, optional
 
 
 def _implied(sdfg: SDFG, node: n.Map, splits: Splits, read: bool) -> list[tuple[str, Split]]:
     """List the splits that would align a map's other arrays with its iterations."""
     known = [sdfg.containers[m.container] for side in touched(node, splits) for m in side]
-    like = {
-        (x.shape[splits[x.name].axis], splits[x.name].leader): splits[x.name]
-        for x in known
-        if x.shape
-    }
+    peers = ((x.shape, splits[x.name]) for x in known if x.shape)
+    like = {(shape[split.axis], split.leader): split for shape, split in peers}
     rank = max((len(x.shape) for x in known), default=0) if read else 0
     others = [m for x in n.walk([node]) for m in (x.inputs if read else x.outputs)]
     others = [m for m in others if m.container not in splits and len(m.index) >= rank]
-    found = []
+    alike, rest = [], []
     for axis in node.axes:
-        owner = owner_along(sdfg, node, axis, splits)
-        for memlet in (m for m in others if owner and m.container not in node.inner_names):
-            assert owner
+        if not (owner := owner_along(sdfg, node, axis, splits)):
+            continue
+        stride = steps_with(owner.position, axis.name, ())
+        for memlet in (m for m in others if m.container not in node.inner_names):
             for k, extent in enumerate(sdfg.containers[memlet.container].shape):
-                row = usual_row(sdfg, memlet, Split(k, 0), axis.name)
-                step = steps_with(row, axis.name, node.inner_names)
-                if step and (stride := steps_with(owner.position, axis.name, ())) % step == 0:
-                    shift = (owner.position - stride // step * row).constant or 0
-                    peer = like.get((extent, owner.leader))
-                    is_like_peer = peer is not None and peer.scale == stride // step
-                    split = Split(
-                        k,
-                        owner.leader,
-                        stride // step,
-                        peer.shift if peer and is_like_peer else shift,
-                    )
-                    found.append((not is_like_peer, memlet.container, split))
+                row = usual_row(sdfg, memlet, k, axis.name)
+                if (step := steps_with(row, axis.name, node.inner_names)) and stride % step == 0:
+                    scale, peer = stride // step, like.get((extent, owner.leader))
+                    shift = (owner.position - scale * row).constant or 0
+                    if peer and peer.scale == scale:
+                        alike.append((memlet.container, replace(peer, axis=k)))
+                    else:
+                        rest.append((memlet.container, Split(k, owner.leader, scale, shift)))
     # An array as long as another is split like it, and the rest then follow the owners.
-    return [(name, split) for _, name, split in sorted(found, key=lambda each: each[0])]
+    return alike + rest
 
 
 class Lengths:
@@ -222,22 +204,16 @@ class Lengths:
     def __init__(self, sdfg: SDFG, given: Splits) -> None:
         extents = (sdfg.containers[name].shape[split.axis] for name, split in given.items())
         self.values = defaultdict(lambda: 1, {s: _LONG for x in extents for s in x.names})
-        for name, value in _definitions(sdfg):
-            self.values[name] = self.of(value) if isinstance(value, Index) else _LONG
-
-    def of(self, index: Index) -> int:
-        return index.evaluate(self.values)
+        for node in sdfg.walk():
+            if isinstance(node, n.Let) and isinstance(node.symbol, Index):
+                known = node.value if isinstance(node.value, Index) else Index.of(_LONG)
+                self.values[node.name] = known.evaluate(self.values)
+            for axis in getattr(node, "axes", ()):
+                greatest = axis.stop if axis.step > 0 else axis.start
+                self.values[axis.name] = greatest.evaluate(self.values)
 
     def is_long(self, index: Index) -> bool:
-        return self.of(index) > _LONG // 16
-
-
-def _definitions(sdfg: SDFG) -> Iterator[tuple[str, Expr]]:
-    for node in sdfg.walk():
-        if isinstance(node, n.Let) and isinstance(node.symbol, Index):
-            yield node.name, node.value
-        for axis in getattr(node, "axes", ()):
-            yield axis.name, axis.stop if axis.step > 0 else axis.start
+        return index.evaluate(self.values) > _LONG // 16
 
 
 def called(container: str) -> str:

@@ -12,10 +12,9 @@ from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.collectives import EVERYONE, Exchange, Receive
 from dataflow.ir.edit import clone
-from dataflow.ir.expr import less
-from dataflow.ir.index import Index, minimum
+from dataflow.ir.index import minimum
 from dataflow.ir.target import Target
-from dataflow.transformations.cpu.time_tiles import time_blocks
+from dataflow.transformations.cpu.time_tiles import in_time_blocks
 from dataflow.transformations.distribution.blocks import Blocks
 from dataflow.transformations.distribution.nests import Portion
 from dataflow.transformations.pipelines.cpu import profitable_staging
@@ -35,30 +34,23 @@ def in_blocks(blocks: Blocks, loop: n.Loop, plain: n.Node, most: int, emit: Emit
     splits = {blocks.splits[name] for name in loop.names & blocks.splits.keys()}
     is_alike = [(split.axis, split.scale) for split in splits] == [(0, 1)]
     private = frozenset().union(*(stage.inner_names for stage in staging.depths))
-    margin = _widest_halo(blocks, plain)
+    margin, names = _widest_halo(blocks, plain), blocks.names
     if not (is_alike and margin and loop.writes - private <= blocks.splits.keys()):
         return [plain]
 
-    names = blocks.names
-    time_steps = n.Let(
-        names.fresh("turns"),
-        minimum(staging.time_steps(staging.rows_in_cache(Target.of("cpu"))), most),
-    )
-    many = Index.of(time_steps.name)
-    block, axis = time_blocks(loop, many, names)
-
-    def phase(is_interior: bool) -> n.Loop:
+    def phase(part: n.Loop, is_interior: bool) -> n.Loop:
         body = []
-        for node in loop.body:
-            inset = margin + (axis.index - axis.start) * staging.slope + staging.depths.get(node, 0)
+        for node in part.body:
+            inset = margin + staging.inset(node, part.axis)
             body += emit(node, Portion(is_interior, not is_interior, inset))
-        return loop.but(axes=(axis,), body=tuple(body))
+        return part.but(body=tuple(body))
 
-    steps = clone(staging.with_own_handles(phase(True), names), names) + clone(
-        [phase(False)], names
-    )
-    blocked = n.Loop((block,), steps, source=loop.source)
-    return [time_steps, n.Branch(less(1, many), (blocked,), (plain,), source=loop.source)]
+    def block(part: n.Loop) -> n.Region:
+        interior = clone(staging.with_own_handles(phase(part, True), names), names)
+        return interior + clone([phase(part, False)], names)
+
+    steps = minimum(staging.time_steps(staging.rows_in_cache(Target.of("cpu"))), most)
+    return in_time_blocks(loop, steps, names, block, plain)
 
 
 def _widest_halo(blocks: Blocks, loop: n.Node) -> int:
@@ -66,11 +58,11 @@ def _widest_halo(blocks: Blocks, loop: n.Node) -> int:
     widest = 0
     for node in (x for x in n.walk([loop]) if isinstance(x, n.HostCall)):
         step = blocks.callbacks.get(node.function)
-        if not isinstance(step, Exchange | Receive):
+        if isinstance(step, Receive):
+            continue
+        if not isinstance(step, Exchange):
             return 0
-        for halo, _, footprint in (
-            step.parts((*node.arrays, *node.scalars)) if isinstance(step, Exchange) else ()
-        ):
+        for halo, _, footprint in step.parts((*node.arrays, *node.scalars)):
             ends = footprint.low.constant, footprint.high.constant
             if halo.wraps or halo.reader == EVERYONE or None in ends:
                 return 0
