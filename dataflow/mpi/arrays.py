@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -59,12 +60,8 @@ class DistributedArray(Distributed):
     def _collect(self) -> Array | None:
         """Send one replica of each block to rank 0, which assembles them."""
         grid, team = self._grid, self._grid.team
-        places = {rank: grid.place(rank) for rank in range(1, team.size)}
-        senders = [
-            rank
-            for rank, place in places.items()
-            if not any(k for direction, k in enumerate(place) if direction not in self._cuts)
-        ]
+        copies = [direction for direction in range(len(grid.shape)) if direction not in self._cuts]
+        senders = [k for k in range(1, team.size) if not any(grid.place(k)[d] for d in copies)]
         if team.rank in senders:
             team.send(0, np.ascontiguousarray(self._local))
         if team.rank:
@@ -72,7 +69,7 @@ class DistributedArray(Distributed):
         whole = np.empty(self.shape, self.dtype)
         whole[self.slices] = self._local
         for rank in senders:
-            slices = slices_at(places[rank], self.shape, self._cuts)
+            slices = slices_at(grid.place(rank), self.shape, self._cuts)
             team.receive(rank, block := np.empty(shape_of(slices), self.dtype))
             team.wait()
             whole[slices] = block
@@ -83,9 +80,12 @@ class DistributedArray(Distributed):
         return f"{self.dtype} of shape {self.shape}{cuts}"
 
     def _stand_in(self) -> Array:
+        """Present reserved address space as an array, which is writeable if the block is."""
         size = math.prod(self.shape) * self.dtype.itemsize
         nothing = np.frombuffer(mmap.mmap(-1, size + 1, mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8)
-        return np.asarray(_Placeholder(nothing, self))
+        data = nothing.ctypes.data, not self._local.flags.writeable
+        interface = {"version": 3, "data": data, "typestr": self.dtype.str, "shape": self.shape}
+        return np.asarray(SimpleNamespace(memory=nothing, __array_interface__=interface))
 
     def _call(self, signature: Any, run: Any, args: Any, kwargs: Any) -> Any:
         from dataflow.mpi.calls import Call
@@ -107,16 +107,3 @@ class DistributedArray(Distributed):
         held = ", ".join(f"{part.start}:{part.stop}" for part in self.slices)
         where = f"rank {self._grid.team.rank} has [{held}]" if self._cuts else "all ranks have it"
         return f"<distributed {self.dtype} array of shape {self.shape}; {where}>"
-
-
-class _Placeholder:
-    """Presents reserved address space as an array, which is writeable if the block is."""
-
-    def __init__(self, memory: Array, like: DistributedArray) -> None:
-        self.memory = memory
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (memory.ctypes.data, not like.local.flags.writeable),
-            "typestr": like.dtype.str,
-            "shape": like.shape,
-        }

@@ -58,9 +58,8 @@ class Call:
         self.arrays = {k: x for k, x in enumerate(self.leaves) if isinstance(x, DistributedArray)}
         if device_arrays.described_by(self.leaves):
             advice = "Pass NumPy arrays, and name the device with `target=`."
-            raise DeviceError(
-                "Some arguments are distributed, and some on a device.", advice=advice
-            )
+            cause = "Some arguments are distributed, and some on a device."
+            raise DeviceError(cause, advice=advice)
 
         def facts(name: str, part: Structure) -> Iterator[tuple[str, str]]:
             if isinstance(part, Leaf):
@@ -124,14 +123,12 @@ class Call:
                 raise OverflowError("a size that follows from these blocks does not fit in 64 bits")
             return result
 
-        return self.team.together(
-            partial(arguments.call, signature, on_blocks, self.args, self.kwargs)
-        )
+        call = partial(arguments.call, signature, on_blocks, self.args, self.kwargs)
+        return self.team.together(call)
 
     def _line(self, direction: int) -> RankLine:
-        return RankLine(
-            self.grid, direction, self.cuts(direction), partial(self._result, direction)
-        )
+        wrap = partial(self._result, direction)
+        return RankLine(self.grid, direction, self.cuts(direction), wrap)
 
     def _blocks(self, signature: Signature) -> dict[int, Array]:
         """Give this rank's contiguous blocks by parameter, after checking the guards."""
@@ -151,9 +148,8 @@ class Call:
         own = [blocks.get(k, leaf) for k, leaf in enumerate(given)]
         for a, b in signature.disjoint_pairs():
             if np.may_share_memory(given[a], given[b]):
-                cause = (
-                    f"{parameters[a].name} and {parameters[b].name} overlap, and one is written."
-                )
+                pair = f"{parameters[a].name} and {parameters[b].name}"
+                cause = f"{pair} overlap, and one is written."
                 raise UnsupportedError(cause, advice="Distribute a copy of one.")
         arguments.bind(signature, arguments.realigned(own, parameters))
         return blocks

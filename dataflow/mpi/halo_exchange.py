@@ -137,10 +137,8 @@ def _routes(
     def needs(place: int) -> list[tuple[int, int]]:
         first, stop = footprint.first, footprint.stop
         if halo.reader != EVERYONE:
-            first, stop = (
-                max(first, edges[halo.reader][place]),
-                min(stop, edges[halo.reader][place + 1]),
-            )
+            left, right = edges[halo.reader][place : place + 2]
+            first, stop = max(first, left), min(stop, right)
         low, high = split.row_from(first + footprint.low), split.row_from(stop + footprint.high)
         if first >= stop:
             return []

@@ -85,7 +85,7 @@ def _compiled(function: FunctionType, call: Call, target: str, specialise: bool)
         reader = pickle.Unpickler(io.BytesIO(sent))
         reader.persistent_load = own.__getitem__  # type: ignore[method-assign]
         with config.override(**device_settings(target, ())):
-            best = optimized(SDFG(*reader.load()), target)
+            best = optimized(reader.load(), target)
         return Executable(best, target)
 
     first = team.together(lambda: build() if team.leads_node else None)
@@ -130,5 +130,5 @@ def _dumps(sdfg: SDFG, own: list[object]) -> bytes:
     positions = {id(thing): k for k, thing in enumerate(own)}
     writer = pickle.Pickler(stream := io.BytesIO())
     writer.persistent_id = lambda thing: positions.get(id(thing))  # type: ignore[method-assign]
-    writer.dump((sdfg.name, sdfg.signature, sdfg.arguments, sdfg.body))
+    writer.dump(sdfg)
     return stream.getvalue()

@@ -22,10 +22,8 @@ T = TypeVar("T")
 
 _DATA, _FAILED = 0, 1  # tags
 _LONGEST = 2**30  # bytes in a message: before MPI 4, a count has 32 bits
-_SPIN, _LONGEST_SLEEP = (
-    0.02,
-    0.01,
-)  # seconds: of waiting before the first sleep; of the longest sleep
+_SPIN = 0.02  # seconds of waiting before the first sleep
+_LONGEST_SLEEP = 0.01  # seconds
 _RANKS_ON_NODE = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
 
 
@@ -139,9 +137,7 @@ class Team:
         raise ValueError(f"The ranks disagree on {what}: {values}. {advice}")
 
     def together(self, work: Callable[[], T]) -> T:
-        """Run `work` on all ranks. If it fails on any, raise on all, with no message left in
-        flight.
-        """
+        """Run `work` on all ranks. If it fails on any, drain their messages and raise on all."""
         failure: BaseException | None = None
         try:
             result = work()
@@ -157,10 +153,8 @@ class Team:
             return result
         self._drain()
         reported = self._comm.bcast(_portable(failure) if self.rank == culprit else None, culprit)
-        if self.rank != culprit and (type(reported), str(reported)) != (
-            type(failure),
-            str(failure),
-        ):
+        is_own = type(reported) is type(failure) and str(reported) == str(failure)
+        if self.rank != culprit and not is_own:
             reported.add_note(f"  raised on rank {culprit}")
             failure = reported
         assert failure is not None

@@ -67,17 +67,13 @@ def _is_complex(expr: Expr) -> bool:
 def _variables(sdfg: SDFG, node: n.Map) -> Iterator[Container]:
     """Yield the local complex scalars of a map that are only assigned and read whole."""
     steps = list(n.walk(node.body))
-    for scalar in (x.container for x in steps if isinstance(x, n.Allocate)):
-        if (
-            scalar.dtype.kind == "c"
-            and not scalar.shape
-            and scalar.name not in sdfg.derived(escaping)
-        ):
-            users = [x for x in steps if scalar.name in x.own_names][1:]
-            touched = {m for x in users for m in (*x.inputs, *x.outputs) if scalar.name in m.names}
-            is_plain = all(isinstance(x, n.Let | n.Tasklet | n.Branch) for x in users)
-            if is_plain and touched == {scalar.whole}:
-                yield scalar
+    allocated = (x.container for x in steps if isinstance(x, n.Allocate))
+    for scalar in (x for x in allocated if x.dtype.kind == "c" and not x.shape):
+        users = [x for x in steps if scalar.name in x.own_names][1:]
+        touched = {m for x in users for m in (*x.inputs, *x.outputs) if scalar.name in m.names}
+        is_plain = all(isinstance(x, n.Let | n.Tasklet | n.Branch) for x in users)
+        if is_plain and touched == {scalar.whole} and scalar.name not in sdfg.derived(escaping):
+            yield scalar
 
 
 class _Splitter:
@@ -100,28 +96,29 @@ class _Splitter:
         """Rewrite a region, with the new definitions ahead of the node that needs them."""
         done: list[n.Node] = []
         for node in region:
-            new = [node := node.map_values(self.rewritten)]
-            if isinstance(node, n.Let) and _is_complex(node.value):
-                self.symbols[node.symbol] = self.pair(node.value)
-            elif isinstance(node, n.Allocate) and (
-                components := self.variables.get(node.container.whole)
-            ):
-                new = [node.but(container=scalar, id=0) for scalar in components]
-            elif isinstance(node, n.Tasklet) and (components := self.variables.get(node.output)):
-                stores = zip(components, self.pair(node.value), strict=True)
-                new = [node.but(output=scalar.whole, value=part, id=0) for scalar, part in stores]
-            elif isinstance(node, n.Accumulate) and (
-                components := self.sums.get(node.output.container)
-            ):
-                add, parts = Combiner.of("add", components[0].dtype), self.pair(node.value)
-                new = [
-                    node.but(output=scalar.whole, value=part, combiner=add, id=0)
-                    for scalar, part in zip(components, parts, strict=True)
-                ]
+            new = self.split(node.map_values(self.rewritten))
             done += [let.but(source=node.source) for let in self.lets]
             self.lets = []
             done += [x.map_regions(self.region) for x in new]
         return tuple(done)
+
+    def split(self, node: n.Node) -> list[n.Node]:
+        """Give a node for each part of the complex scalar that a node declares or writes."""
+        match node:
+            case n.Let(_, value) if _is_complex(value):
+                self.symbols[node.symbol] = self.pair(value)
+            case n.Allocate(scalar) if halves := self.variables.get(scalar.whole):
+                return [node.but(container=half, id=0) for half in halves]
+            case n.Tasklet(output, value) if halves := self.variables.get(output):
+                return self.stores(node, halves, value)
+            case n.Accumulate(output, value) if halves := self.sums.get(output.container):
+                add = Combiner.of("add", halves[0].dtype)
+                return self.stores(node.but(combiner=add), halves, value)
+        return [node]
+
+    def stores(self, like: n.Node, halves: list[Container], value: Expr) -> list[n.Node]:
+        parts = zip(halves, self.pair(value), strict=True)
+        return [like.but(output=half.whole, value=part, id=0) for half, part in parts]
 
     def named(self, value: Expr) -> Expr:
         """Bind a value to a new symbol, unless it is a symbol or a constant already."""
@@ -133,10 +130,9 @@ class _Splitter:
 
     def pair(self, value: Expr) -> Pair:
         """Give the real and imaginary parts of a value."""
-        return self.symbols.get(value) or (
-            self.named(apply("real", value)),
-            self.named(apply("imag", value)),
-        )
+        if value in self.symbols:
+            return self.symbols[value]
+        return self.named(apply("real", value)), self.named(apply("imag", value))
 
     def rewritten(self, expr: Expr) -> Expr:
         """Rewrite an expression, from its leaves up."""
@@ -165,10 +161,8 @@ class _Splitter:
                 return list(map(partial(_select, self.named(test)), *map(self.pair, args)))
             case "multiply", args:
                 (a, b), (c, d) = map(self.pair, args)
-                return [
-                    _subtract(_multiply(a, c), _multiply(b, d)),
-                    _add(_multiply(a, d), _multiply(b, c)),
-                ]
+                re = _subtract(_multiply(a, c), _multiply(b, d))
+                return [re, _add(_multiply(a, d), _multiply(b, c))]
             case "exp", (z,):
                 return self.exponential(*self.pair(z))
         return None

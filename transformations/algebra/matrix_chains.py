@@ -86,10 +86,9 @@ def _reordered(sdfg: SDFG, last: n.Library, keeps_brackets: bool) -> SDFG:
         cause = "The order of these products must be kept."
         raise Refused(cause, last.source, 'Choose another setting of "math".')
     temporaries, chain, right = list[n.Node](), [last], last.operands[1]
-    while (len(chain) < 2 or len(right.shape) == 1) and (
-        found := _left_factor(sdfg, chain[0], last)
-    ):
-        if keeps_brackets and not _is_one_expression(found[1], chain[0]):
+    while len(chain) < 2 or len(right.shape) == 1:
+        found = _left_factor(sdfg, chain[0], last)
+        if not found or (keeps_brackets and not _is_one_expression(found[1], chain[0])):
             break
         temporaries, chain = [found[0], *temporaries], [found[1], *chain]
     if not temporaries:
@@ -153,10 +152,8 @@ def _extreme_magnitudes(
     one, is_zero = constant(1, dtype), apply("equal", size.symbol, constant(0, dtype))
     steps: list[n.Node] = []
     body: list[n.Node] = [size]
-    for scalar, operator, value in (
-        (least, "minimum", apply("select", is_zero, one, size.symbol)),
-        (most, "maximum", size.symbol),
-    ):
+    nonzero = apply("select", is_zero, one, size.symbol)
+    for scalar, operator, value in (least, "minimum", nonzero), (most, "maximum", size.symbol):
         steps += [n.Allocate(scalar), n.Tasklet(scalar.whole, one)]
         combiner = Combiner.of(operator, dtype)
         if axes:

@@ -37,10 +37,8 @@ def as_map(
         before.append(n.Let(names.fresh("value"), value, source=node.source))
         value = before[0].symbol
     store = n.Tasklet(element, value, source=node.source)
-    return (
-        *before,
-        *parallel(by_stride(sdfg, axes, [element]), [store], (), schedule, node.source),
-    )
+    axes_in_order = by_stride(sdfg, axes, [element])
+    return (*before, *parallel(axes_in_order, [store], (), schedule, node.source))
 
 
 @transformation
@@ -73,16 +71,11 @@ def expand_copy(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
     if not is_one_call or Storage.REGISTER in memories or (node.output.size == 1 and not crosses):
         return copy_to_map(sdfg, node)
     is_small = less(node.output.size, _FOR_THREADS)
-    parent = sdfg.parents[node]
-    if (
-        Storage.DEVICE in memories
-        or value_of(is_small)
-        or getattr(parent, "condition", None) == is_small
-    ):
+    is_versioned = getattr(sdfg.parents[node], "condition", None) == is_small
+    if Storage.DEVICE in memories or value_of(is_small) or is_versioned:
         raise Refused("This is one call of the runtime already.", node.source, "Try copy_to_map.")
-    return sdfg.replace(
-        node, n.Branch(is_small, (node,), as_map(sdfg, node, names), source=node.source)
-    )
+    versions = n.Branch(is_small, (node,), as_map(sdfg, node, names), source=node.source)
+    return sdfg.replace(node, versions)
 
 
 def _by_block(sdfg: SDFG, node: n.Copy | n.Fill, names: Names) -> n.Region:
@@ -93,9 +86,7 @@ def _by_block(sdfg: SDFG, node: n.Copy | n.Fill, names: Names) -> n.Region:
     *before, whole = as_map(sdfg, node, names, n.Schedule.BLOCK)
     if not isinstance(whole, n.Map):
         return (*before, whole)
-    ends = [
-        m for m in (*whole.body[0].inputs, *whole.body[0].outputs) if m.container in sdfg.containers
-    ]
+    ends = list(n.memlets(whole.body))
     tiles = [m for m in ends if sdfg.containers[m.container].storage is Storage.SHARED]
     extents = {
         axis: extent.constant
@@ -148,22 +139,17 @@ def _across(sdfg: SDFG, node: n.Copy, names: Names, has_runs: bool) -> list[n.No
     output, source = sdfg.resolve(node.output), sdfg.resolve(node.input)
     if has_runs:
         inside = sorted(contiguous_axes(sdfg, [output, source]) or ())
-        axes, index = axes_over(
-            tuple(ONE if k in inside else e for k, e in enumerate(output.shape)), names
-        )
+        outside = tuple(ONE if k in inside else e for k, e in enumerate(output.shape))
+        axes, index = axes_over(outside, names)
         within: dict[int, Index] = dict(zip(inside, positions(len(inside)), strict=True))
-        run = (
-            [within.get(k, i) for k, i in enumerate(index)],
-            tuple(output.shape[k] for k in inside),
-        )
-        copy = node.but(output=output.at(*run), input=source.at(*run))
+        run = [within.get(k, i) for k, i in enumerate(index)]
+        shape = tuple(output.shape[k] for k in inside)
+        copy = node.but(output=output.at(run, shape), input=source.at(run, shape))
         return list(parallel(axes, [copy], (), n.Schedule.SEQUENTIAL, node.source))
-    packed = [
-        Container.dense(names.fresh(end.container), end.dtype, end.shape).but(
-            storage=sdfg.containers[end.container].storage
-        )
-        for end in (source, output)
-    ]
+    packed = []
+    for end in (source, output):
+        array = Container.dense(names.fresh(end.container), end.dtype, end.shape)
+        packed.append(array.but(storage=sdfg.containers[end.container].storage))
     stops = [source, *(container.whole for container in packed), output]
     steps = [*map(n.Allocate, packed), *map(n.Copy, stops[1:], stops)]
     return [step.but(source=node.source) for step in steps]

@@ -24,7 +24,7 @@ def lower_dynamic_block_maps(sdfg: SDFG, threads: int = 0) -> SDFG:
         if threads < 1 or has_ordered_writes(sdfg, node.body):
             return [node.but(schedule=n.Schedule.SEQUENTIAL)]
         thread, (axis, *inner) = n.Axis.over(names.fresh("thread"), threads), node.axes
-        cyclic = axis.but(start=axis.start + axis.step * thread.index, step=axis.step * threads)
+        cyclic = axis.but(start=axis.value_at(thread.index), step=axis.step * threads)
         loop = node.but(axes=(cyclic, *inner), schedule=n.Schedule.SEQUENTIAL, id=0)
         return [node.but(axes=(thread,), body=(loop,), schedule=n.Schedule.BLOCK)]
 

@@ -63,9 +63,8 @@ def expand_library(sdfg: SDFG, node: n.Library) -> SDFG:
         source,
     )
     fill = n.Fill(total, combiner.identity, source=source)
-    return sdfg.replace(
-        node, *before, *([fill] if before else as_map(sdfg, fill, names)), *nest, *after
-    )
+    start = [*before, fill] if before else as_map(sdfg, fill, names)
+    return sdfg.replace(node, *start, *nest, *after)
 
 
 def pack_operands(sdfg: SDFG, node: n.Library) -> SDFG:

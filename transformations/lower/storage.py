@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dataflow.analysis.kernels import kernels
+from dataflow.analysis.kernels import kernels, size_in_bytes
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.memory import Storage
@@ -51,7 +51,7 @@ def _past_the_stack(sdfg: SDFG) -> set[str]:
     small = [node for node in nodes if is_small(sdfg, node.container)]
     left_out, used = set(), 0
     for node in sorted(small, key=lambda node: -len(sdfg.ancestors(node))):
-        used += (node.container.size.constant or 0) * node.container.dtype.itemsize
+        used += size_in_bytes(node.container)
         if used > _STACK:
             left_out.add(node.container.name)
     return left_out

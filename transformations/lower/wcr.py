@@ -32,8 +32,7 @@ def wcr_to_reduction(sdfg: SDFG) -> SDFG:
             into[axis] = [name for name in colliding if name in allowed]
         (nest,) = reduction_nest(node.axes, into.__getitem__, node.body, node.source)
         is_racing = node.schedule is n.Schedule.VECTOR and any(into.values())
-        return (
-            nest.but(schedule=n.Schedule.UNSCHEDULED if is_racing else node.schedule, id=node.id),
-        )
+        schedule = n.Schedule.UNSCHEDULED if is_racing else node.schedule
+        return (nest.but(schedule=schedule, id=node.id),)
 
     return rewrite_with_facts(sdfg, lower) if combined else sdfg

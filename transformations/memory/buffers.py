@@ -28,11 +28,9 @@ def require_temporary(sdfg: SDFG, allocation: n.Allocate) -> None:
         cause = f"{stem(name)} is a handle, which has no memory of its own."
         raise Refused(cause, allocation.source, "Choose an array.")
     if name in sdfg.derived(escaping):
-        raise Refused(
-            f"The memory of {stem(name)} is seen from outside.",
-            allocation.source,
-            "Choose an array that is not returned or shown to Python.",
-        )
+        cause = f"The memory of {stem(name)} is seen from outside."
+        advice = "Choose an array that is not returned or shown to Python."
+        raise Refused(cause, allocation.source, advice)
 
 
 def is_small(sdfg: SDFG, container: Container) -> bool:
@@ -59,33 +57,22 @@ def shrink_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     name = container.name
     _, *users = _using(region, name)  # the first is the allocation
     if len(users) != 1 or not isinstance(scope := users[0], n.Scope):
-        raise Refused(
-            f"{stem(name)} is not used by just one loop or map.",
-            allocation.source,
-            "Fuse its users first." if len(users) > 1 else "",
-        )
+        cause = f"{stem(name)} is not used by just one loop or map."
+        raise Refused(cause, allocation.source, "Fuse its users first." if users[1:] else "")
     touched = [m for m in n.memlets(_using(scope.body, name)) if m.container == name]
     indices = [{memlet.index[k] for memlet in touched} for k in range(len(container.shape))]
     common = {k: index for k, (index, *others) in enumerate(filter(None, indices)) if not others}
     count, inner = 0, set(scope.inner_names)
     for axis in scope.axes:
-        inner.remove(axis.name)
-        if not any(
-            _is_fixed(i, inner) and getattr(i.slope(axis.name), "constant", 0)
-            for i in common.values()
-        ):
-            inner.add(axis.name)
+        slopes = (i.slope(axis.name) for i in common.values() if _is_fixed(i, inner - {axis.name}))
+        if not any(slope is not None and slope.constant for slope in slopes):
             break
-        count += 1
+        count, inner = count + 1, inner - {axis.name}
     if not count:
-        raise Refused(
-            f"Iterations may share elements of {stem(name)}.",
-            scope.source,
-            "Choose a temporary that the loop's variable indexes.",
-        )
-    kept = [
-        k for k in range(len(container.shape)) if k not in common or not _is_fixed(common[k], inner)
-    ]
+        cause = f"Iterations may share elements of {stem(name)}."
+        raise Refused(cause, scope.source, "Choose a temporary that the loop's variable indexes.")
+    dropped = [k for k, index in common.items() if _is_fixed(index, inner)]
+    kept = [k for k in range(len(container.shape)) if k not in dropped]
     shape = tuple(container.shape[k] for k in kept)
     smaller = Container.dense(name, container.dtype, shape, _slowest_first(container, kept))
 
@@ -96,9 +83,7 @@ def shrink_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     if isinstance(outer, n.Reduce):
         outer = outer.but(accumulators=tuple(a for a in outer.accumulators if a != name))
     outer = outer.but(body=(allocation.but(container=smaller), *outer.body))
-    nodes = list(region)
-    nodes[nodes.index(scope)] = outer
-    nodes.remove(allocation)
+    nodes = (outer if x is scope else x for x in region if x is not allocation)
     return sdfg.replace_region(allocation, nodes)
 
 
@@ -120,11 +105,8 @@ def hoist_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     require_temporary(sdfg, allocation)
     container, parent = allocation.container, sdfg.parents[allocation]
     if parent is None:
-        raise Refused(
-            "The array is already outside every loop.",
-            allocation.source,
-            "Choose one inside a loop.",
-        )
+        cause = "The array is already outside every loop."
+        raise Refused(cause, allocation.source, "Choose one inside a loop.")
     axes = parent.axes if isinstance(parent, n.Map) else ()
     facts = facts_at(sdfg, allocation)
     largest = [facts.upper_bound(extent, parent.inner_names) for extent in container.shape]
@@ -134,10 +116,9 @@ def hoist_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
         cause = f"The size of {stem(container.name)} is not known before the loop."
         raise Refused(cause, allocation.source, "Try a loop whose bounds do not vary.")
     shape = (*(axis.size for axis in axes), *(maximum(e, 0) for e in largest if e is not None))
-    order = _slowest_first(container, list(range(len(largest))))
-    larger = Container.dense(
-        container.name, container.dtype, shape, [*range(len(axes)), *(len(axes) + k for k in order)]
-    )
+    inner_order = _slowest_first(container, list(range(len(largest))))
+    order = [*range(len(axes)), *(len(axes) + k for k in inner_order)]
+    larger = Container.dense(container.name, container.dtype, shape, order)
     own = tuple((axis.index - axis.start) // axis.step for axis in axes)
     inner = parent.map_regions(lambda region: (node for node in region if node is not allocation))
     inner = map_memlets(inner, [container.name], lambda m: m.but(index=own + m.index))
@@ -164,8 +145,6 @@ def reuse_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
             if is_dead_after(sdfg, region[first_use - 1], free := earlier.container.name):
                 rest = (node for node in region if node is not allocation)
                 return sdfg.replace_region(allocation, (x.renamed({name: free}) for x in rest))
-    raise Refused(
-        f"No earlier array like {stem(container.name)} is free.",
-        allocation.source,
-        "Choose an array that is first used after the last use of another like it.",
-    )
+    cause = f"No earlier array like {stem(container.name)} is free."
+    advice = "Choose an array that is first used after the last use of another like it."
+    raise Refused(cause, allocation.source, advice)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from dataflow.analysis.aliases import aliases, has_views
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -16,7 +14,6 @@ from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
 
-Margins = list[tuple[int, int]]
 Spans = dict[int, tuple[Index, Index]]  # for some axes, a start and a stop
 
 
@@ -30,9 +27,8 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
     """
     loop = sdfg.parents[writer]
     if not isinstance(loop, n.Loop | n.While) or isinstance(writer, n.Reduce):
-        raise Refused(
-            "This is not a map directly inside a loop.", writer.source, "Try another map."
-        )
+        cause = "This is not a map directly inside a loop."
+        raise Refused(cause, writer.source, "Try another map.")
     around = sdfg.parents[loop]
     outer = around if isinstance(around, n.Nested) and around.body == (loop,) else loop
     if outer.has(Effect.JUMPS):
@@ -73,25 +69,16 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
         after += [n.Attach(last, handle.whole), *_copy(array, last, names, {}, True)]
         head = [n.Attach(old, handle.whole), *_redirected(sdfg, head, array, old, names)]
         head.append(n.Attach(new, spare.whole))
-        stores = (
-            x.but(output=x.output.but(container=new.name))
-            if isinstance(x, n.Tasklet) and name in x.writes
-            else x
-            for x in writer.body
-        )
+        store = next(x for x in writer.body if isinstance(x, n.Tasklet) and name in x.writes)
+        to_new = store.but(output=store.output.but(container=new.name))
+        stores = (to_new if x is store else x for x in writer.body)
         writer = writer.but(body=tuple(stores)).renamed({name: old.name})
-        spans = _margin_spans(array, margins)
-        edges = [x for span in spans for x in _copy(new, old, names, span, parallel_margins)]
-        tail = [
-            *edges,
-            n.Bind(handle.whole, new.whole),
-            n.Bind(spare.whole, old.whole),
-            *_redirected(sdfg, tail, array, new, names),
-        ]
+        edges = [x for span in margins for x in _copy(new, old, names, span, parallel_margins)]
+        swap = [n.Bind(handle.whole, new.whole), n.Bind(spare.whole, old.whole)]
+        tail = [*edges, *swap, *_redirected(sdfg, tail, array, new, names)]
     swapping = loop.but(body=(*head, writer, *tail))
-    return sdfg.replace(
-        outer, *before, swapping if outer is loop else outer.but(body=(swapping,)), *after
-    )
+    changed = swapping if outer is loop else outer.but(body=(swapping,))
+    return sdfg.replace(outer, *before, changed, *after)
 
 
 def _redirected(
@@ -111,42 +98,26 @@ def _redirected(
     return rewrite(renamed, copying_back) if array in sdfg.arguments else renamed
 
 
-def _margins(array: Container, writer: n.Map) -> Margins | None:
-    """How many elements at each end of each axis the map leaves out, if it writes all others."""
-    users = [node for node in writer.body if array.name in node.names]
-    store = users[-1]
-    if not isinstance(store, n.Tasklet) or any(array.name in x.writes for x in users[:-1]):
+def _margins(array: Container, writer: n.Map) -> list[Spans] | None:
+    """List the margins that a map leaves out at the ends of each axis, if it writes all else."""
+    *readers, store = (node for node in writer.body if array.name in node.names)
+    if not isinstance(store, n.Tasklet) or any(array.name in x.writes for x in readers):
         return None
     is_plain = store.output == array[store.output.index] and array.storage is not Storage.HANDLE
-    if (
-        not is_plain
-        or array.strides != dense_strides(array.shape)
-        or len(writer.axes) != len(array.shape)
-    ):
+    is_packed = array.strides == dense_strides(array.shape)
+    if not (is_plain and is_packed) or len(writer.axes) != len(array.shape):
         return None
-    margins = []
-    for axis, index, size in zip(writer.axes, store.output.index, array.shape, strict=True):
-        shift = index - axis.index
+    margins: list[Spans] = []
+    for k, (axis, size) in enumerate(zip(writer.axes, array.shape, strict=True)):
+        shift = store.output.index[k] - axis.index
         low, high = (axis.start + shift).constant, (size - axis.stop - shift).constant
-        if (
-            axis.step != 1
-            or shift.constant is None
-            or low is None
-            or high is None
-            or min(low, high) < 0
-        ):
+        if low is None or high is None or shift.constant is None:
             return None
-        margins.append((low, high))
+        if axis.step != 1 or min(low, high) < 0:
+            return None
+        margins += [{k: (ZERO, minimum(low, size))}] if low else []
+        margins += [{k: (maximum(size - high, 0), size)}] if high else []
     return margins
-
-
-def _margin_spans(array: Container, margins: Margins) -> Iterator[Spans]:
-    """Yield the span of each margin that is not empty."""
-    for axis, ((low, high), size) in enumerate(zip(margins, array.shape, strict=True)):
-        if low:
-            yield {axis: (ZERO, minimum(low, size))}
-        if high:
-            yield {axis: (maximum(size - high, 0), size)}
 
 
 def _copy(to: Container, of: Container, names: Names, spans: Spans, is_parallel: bool) -> n.Region:

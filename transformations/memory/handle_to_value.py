@@ -23,9 +23,8 @@ def hold_by_value(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     def refuse(cause: str) -> Refused:
         return Refused(cause, allocation.source, "Choose the handle of a small array in a loop.")
 
-    users = [
-        x for x in sdfg.walk() if handle.storage is Storage.HANDLE and handle.name in x.own_names
-    ]
+    is_handle = handle.storage is Storage.HANDLE
+    users = [x for x in sdfg.walk() if handle.name in x.own_names] if is_handle else []
     binds = [x for x in users if isinstance(x, n.Bind)]
     attached = [x.container for x in users if isinstance(x, n.Attach)]
     if not (binds and attached) or len(binds) + len(attached) + 1 < len(users):

@@ -8,9 +8,7 @@ from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, clone, map_memlets, parallel, rectangular
 from dataflow.ir.expr import all_of, less
-from dataflow.ir.index import ZERO, maximum
 from dataflow.ir.memory import Container, Memlet
-from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
 
@@ -64,7 +62,7 @@ def update_in_place(sdfg: SDFG, loop: n.Loop) -> SDFG:
     """
     if loop.exits:
         raise Refused("The loop may end early.", loop.source)
-    names, body = sdfg.fresh_names(), loop.body
+    names, body, renames = sdfg.fresh_names(), loop.body, {}
     before: list[n.Node] = []
     after: list[n.Node] = []
     for bind in (x for x in loop.body if isinstance(x, n.Bind)):
@@ -75,13 +73,12 @@ def update_in_place(sdfg: SDFG, loop: n.Loop) -> SDFG:
             copy = parallel(axes, [n.Tasklet(new[index], old[index])], source=bind.source)
             before += [attach, allocation, *copy]
             after.append(bind)
+            renames[old.name] = new.name
             body = tuple(x for x in body if x not in (attach, allocation, bind))
     if not before:
         cause = "No array is computed, element by element, from that of the last iteration."
         raise Refused(cause, loop.source, "Choose a loop with an update such as `x = x + v`.")
-    olds = [x.container.name for x in before if isinstance(x, n.Attach)]
-    news = [x.container.name for x in before if isinstance(x, n.Allocate)]
-    updating = loop.but(body=body).renamed(dict(zip(olds, news, strict=True)))
+    updating = loop.but(body=body).renamed(renames)
     runs = less(0, loop.axis.size)
     return sdfg.replace(loop, n.Branch(runs, (*before, updating, *after), source=loop.source))
 
@@ -93,11 +90,9 @@ def _carried(sdfg: SDFG, loop: n.Loop, bind: n.Bind) -> tuple[n.Attach, n.Alloca
         case [n.Attach(old) as attach, n.Bind()], [n.Allocate(new) as allocation, writer, *_]:
             others = [x for x in loop.body if x not in (attach, bind)]
             later = others[others.index(writer) + 1 :] if writer in others else others
-            is_private = not any(
-                {name, old.name} & x.exposed or memory_of(sdfg, frozenset([old.name])) & x.writes
-                for x in others
-                if x is not writer
-            )
+            memory = memory_of(sdfg, frozenset([old.name]))
+            rest = (x for x in others if x is not writer)
+            is_private = not any({name, old.name} & x.exposed or memory & x.writes for x in rest)
             is_legal = (
                 is_private
                 and not may_be_unbound(sdfg, old.name)
@@ -105,7 +100,7 @@ def _carried(sdfg: SDFG, loop: n.Loop, bind: n.Bind) -> tuple[n.Attach, n.Alloca
                 and bind.target == new.whole
                 and new.names & loop.inner_names == {name}
                 and not any(old.name in x.names for x in later)
-                and memory_of(sdfg, frozenset([old.name])) & writer.writes <= {name}
+                and memory & writer.writes <= {name}
                 and name not in writer.exposed
                 and _can_overwrite(sdfg, writer, new, old)
             )
@@ -117,12 +112,8 @@ def _broadcasts(node: n.Map) -> list[Memlet]:
     """List the elements that a map always reads and that are invariant along one of its axes."""
     inner, axes = node.inner_names - set(node.binds), set(node.binds)
     read = (m for x in node.body if isinstance(x, n.Let | n.Tasklet) for m in x.inputs)
-    return [
-        memlet
-        for memlet in dict.fromkeys(read)
-        if memlet.index and not memlet.shape and not axes <= memlet.names
-        if memlet.names.isdisjoint(inner)
-    ]
+    elements = (m for m in dict.fromkeys(read) if m.index and not m.shape)
+    return [m for m in elements if m.names.isdisjoint(inner) and not axes <= m.names]
 
 
 @transformation
@@ -136,26 +127,21 @@ def copy_broadcasts(sdfg: SDFG, node: n.Map) -> SDFG:
     chosen = [m for m in repeated if m.container in whole - memory_of(sdfg, node.writes)]
     if not chosen:
         cause = "The map does not broadcast a part of an array that it reads."
-        raise Refused(
-            cause, node.source, "Choose a map like that of `a - np.outer(a[:, k], a[k])`."
-        )
+        advice = "Choose a map like that of `a - np.outer(a[:, k], a[k])`."
+        raise Refused(cause, node.source, advice)
     if node.errors or node.exits:
         raise Refused("The map may end early.", node.source)
     if rectangular(node.axes) < len(node.axes) or any(axis.step != 1 for axis in node.axes):
         raise Refused("The map's iterations do not form a dense rectangle.", node.source)
-    names = sdfg.fresh_names()
-    parts = {memlet: _copied(node, memlet, names) for memlet in chosen}
+    names, allocations, places = sdfg.fresh_names(), [], {}
+    copies: n.Region = ()
+    for memlet in chosen:
+        axes = [axis for axis in node.axes if axis.name in memlet.names]
+        shape = tuple(axis.size for axis in axes)
+        array = Container.dense(names.fresh(memlet.container), memlet.dtype, shape)
+        places[memlet] = element = array[[axis.index - axis.start for axis in axes]]
+        allocations.append(n.Allocate(array))
+        copies += clone(parallel(axes, [n.Tasklet(element, memlet)], source=node.source), names)
     runs = all_of(*(less(0, axis.size) for axis in node.axes))
-    copies = n.Branch(runs, tuple(x for *_, copy in parts.values() for x in copy))
-    redirected = map_memlets(node, whole, lambda m: parts[m][1] if m in parts else m)
-    return sdfg.replace(node, *(n.Allocate(x[0]) for x in parts.values()), copies, redirected)
-
-
-def _copied(node: n.Map, memlet: Memlet, names: Names) -> tuple[Container, Memlet, n.Region]:
-    """Build an array for what a memlet reads, the element that replaces it, and the copy."""
-    axes = [axis for axis in node.axes if axis.name in memlet.names]
-    shape = tuple(maximum(axis.size, ZERO) for axis in axes)
-    array = Container.dense(names.fresh(memlet.container), memlet.dtype, shape)
-    element = array[tuple(axis.index - axis.start for axis in axes)]
-    copy = parallel(axes, [n.Tasklet(element, memlet)], source=node.source)
-    return array, element, clone(copy, names)
+    redirected = map_memlets(node, whole, lambda m: places.get(m, m))
+    return sdfg.replace(node, *allocations, n.Branch(runs, copies), redirected)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import add
 
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import may_be_unbound, memory_of
@@ -50,30 +51,23 @@ def local_storage(
         and changed.isdisjoint(memory_of(sdfg, frozenset([name])))
     ]
     if not fitting:
-        raise Refused(
-            f"The loop does not just read {array or 'any array'}.",
-            scope.source,
-            "Name an array that it reads and never writes.",
-        )
+        cause = f"The loop does not just read {array or 'any array'}."
+        raise Refused(cause, scope.source, "Name an array that it reads and never writes.")
     original, facts = sdfg.containers[fitting[0]], facts_at(sdfg, scope)
     facts = facts if outside else facts.within(scope.axes)
     reads = [access.elementwise() for access in reads if access.memlet.container == original.name]
-    lows, highs = zip(
-        *(_span(facts, reads, k, e) for k, e in enumerate(original.shape)), strict=True
-    )
-    shape = tuple(facts.simplified(maximum(b - a, 0)) for a, b in zip(lows, highs, strict=True))
+    spans = [_span(facts, reads, k, extent) for k, extent in enumerate(original.shape)]
+    lows = [low for low, _ in spans]
+    shape = tuple(facts.simplified(maximum(high - low, 0)) for low, high in spans)
     local = Container.dense(sdfg.fresh_names().fresh(original.name), original.dtype, shape)
-    box = original.whole.at(
-        [a + p for a, p in zip(lows, positions(len(shape)), strict=True)], shape
-    )
+    box = original.whole.at(list(map(add, lows, positions(len(shape)))), shape)
 
     def redirect(memlet: Memlet) -> Memlet:
         index = tuple(i - low for i, low in zip(memlet.index, lows, strict=True))
         return memlet.but(container=local.name, index=index)
 
-    steps: list[n.Node] = [
-        node.but(source=scope.source) for node in (n.Allocate(local), n.Copy(local.whole, box))
-    ]
+    packing: n.Region = n.Allocate(local), n.Copy(local.whole, box)
+    steps = [node.but(source=scope.source) for node in packing]
     steps += [map_memlets(node, [original.name], redirect) for node in region]
     return sdfg.replace(scope, *(steps if outside else [scope.but(body=tuple(steps))]))
 
@@ -108,11 +102,9 @@ def change_layout(
         )
     require_temporary(sdfg, allocation)
     if rank < 2 or sorted(order) != list(range(rank)):
-        raise Refused(
-            f"{stem(old.name)} has {rank} axes, which this layout does not fit.",
-            allocation.source,
-            "Choose an array with two or more axes, and list each once.",
-        )
+        cause = f"{stem(old.name)} has {rank} axes, which this layout does not fit."
+        advice = "Choose an array with two or more axes, and list each once."
+        raise Refused(cause, allocation.source, advice)
 
     def placed(index: Sequence[Index]) -> tuple[Index, ...]:
         if layout != "blocked":
@@ -125,12 +117,10 @@ def change_layout(
         blocks = ((extent + _BLOCK - 1) // _BLOCK for extent in old.shape[:-3:-1])
         shape = (*old.shape[:-2], *blocks, Index.of(_BLOCK), Index.of(_BLOCK))
     new = Container.dense(old.name, old.dtype, shape).but(storage=old.storage)
-    region: list[n.Node] = []
-    for node in sdfg.place(allocation).region:
-        if node is not allocation:
-            region.append(map_memlets(node, [old.name], lambda m: m.but(index=placed(m.index))))
-            continue
-        region.append(allocation.but(container=new))
-        if layout == "blocked":
-            region.append(n.Fill(new.whole, constant(0, new.dtype), source=allocation.source))
-    return sdfg.replace_region(allocation, region)
+    steps: list[n.Node] = [allocation.but(container=new)]
+    if layout == "blocked":
+        steps.append(n.Fill(new.whole, constant(0, new.dtype), source=allocation.source))
+    _, region, position = sdfg.place(allocation)
+    for node in region[position + 1 :]:
+        steps.append(map_memlets(node, [old.name], lambda m: m.but(index=placed(m.index))))
+    return sdfg.replace_region(allocation, (*region[:position], *steps))

@@ -27,9 +27,8 @@ def rotate_buffers(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
     """
     loop, array = sdfg.parents[allocation], allocation.container
     if not isinstance(loop, n.Loop) or array.storage is Storage.HANDLE or not array.shape:
-        raise Refused(
-            "This is not an array of a loop body.", allocation.source, "Try another array."
-        )
+        cause = "This is not an array of a loop body."
+        raise Refused(cause, allocation.source, "Try another array.")
     count = _lifetime(loop, allocation)
     if array.names & loop.inner_names != {array.name}:
         raise Refused("The size of the array changes between iterations.", allocation.source)
@@ -50,32 +49,21 @@ def rotate_buffers(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
 
 def _lifetime(loop: n.Loop, allocation: n.Allocate) -> int | None:
     """Count the iterations in which an array is live, or give None if that is unknown."""
-    inside = (x for x in loop.body if x.children)
-    if (
-        any(x.contains(n.Bind, n.Attach) for x in inside)
-        or loop.has(Effect.CALLS_PYTHON)
-        or loop.contains(n.View)
-    ):
+    is_nested = any(x.children and x.contains(n.Bind, n.Attach) for x in loop.body)
+    if is_nested or loop.has(Effect.CALLS_PYTHON) or loop.contains(n.View):
         return None
-    allocated_in: dict[str, int | None] = {}
+    ages: dict[str, int] = {}  # of the array's instance that a name refers to, or -1 for another
     oldest = 0
-    for iteration in range(2 * _OLDEST + 3):
-        allocated_in = {
-            name: when for name, when in allocated_in.items() if name not in loop.inner_names
-        }
+    for _ in range(2 * _OLDEST + 3):
+        ages = {k: age + 1 for k, age in ages.items() if age >= 0 and k not in loop.inner_names}
         for node in loop.body:
             if node is allocation:
-                oldest = max(
-                    [
-                        oldest,
-                        *(iteration - when for when in allocated_in.values() if when is not None),
-                    ]
-                )
-                allocated_in[node.container.name] = iteration
+                oldest = max([oldest, *ages.values()])
+                ages[node.container.name] = 0
             elif isinstance(node, n.Attach):
-                allocated_in[node.container.name] = allocated_in.get(node.handle.container)
+                ages[node.container.name] = ages.get(node.handle.container, -1)
             elif isinstance(node, n.Bind):
-                allocated_in[node.handle.container] = allocated_in.get(node.target.container)
+                ages[node.handle.container] = ages.get(node.target.container, -1)
     is_short = oldest <= _OLDEST and sum(x.contains(n.Bind) for x in loop.body) <= 2 * _OLDEST + 2
     return oldest + 1 if is_short else None
 
@@ -89,20 +77,14 @@ def keeps_positions(sdfg: SDFG, loop: n.Loop) -> bool:
     """Whether an element has the same index under all its aliases, in every iteration."""
     shared, binds = sdfg.derived(aliases), [x for x in sdfg.walk() if isinstance(x, n.Bind)]
     pairs = [(a, b) for a in loop.names & shared.keys() for b in shared[a] & loop.names]
-    pairs += [
-        (bind.target.container, x.container.name)
-        for bind in binds
-        for x in loop.body
-        if bind in loop.body and isinstance(x, n.Attach) and x.handle == bind.handle
-    ]
+    for bind in (x for x in binds if x in loop.body):
+        users = (x for x in loop.body if isinstance(x, n.Attach) and x.handle == bind.handle)
+        pairs += [(bind.target.container, x.container.name) for x in users]
     arrays = ((sdfg.containers[a], sdfg.containers[b]) for a, b in pairs)
-    return (
-        not sdfg.derived(has_views)
-        and all(index == 0 for x in binds for index in x.target.first.index)
-        and all(
-            (a.shape, a.strides) == (b.shape, b.strides) for a, b in arrays if a.shape and b.shape
-        )
-    )
+    shaped = ((a, b) for a, b in arrays if a.shape and b.shape)
+    is_alike = all((a.shape, a.strides) == (b.shape, b.strides) for a, b in shaped)
+    is_whole = all(index == 0 for x in binds for index in x.target.first.index)
+    return is_alike and is_whole and not sdfg.derived(has_views)
 
 
 @transformation
@@ -151,11 +133,7 @@ def skip_settled_copies(sdfg: SDFG, loop: n.Loop) -> SDFG:
 def _only_copies(node: n.Node, new: str, old: str, loop: n.Loop) -> bool:
     """Whether a node copies the same elements from `old` to `new` in each iteration."""
     return node.names & loop.inner_names - node.inner_names == {new, old} and all(
-        type(x) is n.Map
-        or (
-            isinstance(x, n.Tasklet)
-            and x.writes == {new}
-            and x.value == x.output.but(container=old)
-        )
+        isinstance(x, n.Tasklet) and x.writes == {new} and x.value == x.output.but(container=old)
         for x in n.walk([node])
+        if type(x) is not n.Map
     )

@@ -14,7 +14,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.ir.term import Expr
 from dataflow.transformations.recipes.bind_hardware import mapped
-from dataflow.transformations.recipes.format import AXES, Part, Recipe, SoftConstraint
+from dataflow.transformations.recipes.format import AXES, Part, Recipe
 from dataflow.transformations.recipes.patterns import axes_of
 from dataflow.transformations.recipes.schedules import ordered
 from dataflow.transformations.recipes.soft_constraints import completions, tied
@@ -79,7 +79,7 @@ def _with_extents(node: n.Node, extents: Mapping[n.Axis, int]) -> n.Node:
     """Specialise the axes of a nest to constant extents."""
     if not isinstance(node, n.Scope) or not extents:
         return node
-    axes = (a.but(stop=a.start + a.step * extents[a]) if a in extents else a for a in node.axes)
+    axes = (a.but(stop=a.value_at(extents[a])) if a in extents else a for a in node.axes)
     return node.but(axes=tuple(axes), body=tuple(_with_extents(x, extents) for x in node.body))
 
 
@@ -91,9 +91,8 @@ def _softly_scheduled(
     if unknown := recipe.soft.keys() - symbols.keys():
         raise Refused(f"The kernel has no axis {min(unknown)}.")
     sdfg = tied(sdfg, symbols, recipe.soft)
-    if not recipe.roles and all(
-        constraint == SoftConstraint(tie=constraint.tie) for constraint in recipe.soft.values()
-    ):
+    has_only_ties = all(x.at is None and not x.split for x in recipe.soft.values())
+    if has_only_ties and not recipe.roles:
         return sdfg, ()
     refusals = []
     for schedule in completions(sdfg.binder(label).body, letters, recipe):

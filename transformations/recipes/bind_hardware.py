@@ -110,7 +110,7 @@ def _joined(sdfg: SDFG, name: str, counts: Mapping[str, int]) -> SDFG:
         axis = axis.substitute(values)
         if axis.name in counts and axis.start != 0:
             whole = n.Axis.over(names.fresh(axis.name), counts[axis.name])
-            values[axis.name] = axis.start + axis.step * whole.index
+            values[axis.name] = axis.value_at(whole.index)
             guards.append(less(values[axis.name], axis.stop))
             axis = whole
         axes.append(axis)

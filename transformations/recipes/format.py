@@ -57,9 +57,8 @@ class Field:
     def fail(self, cause: str) -> NoReturn:
         place = f"{self.file}, at {self.path.lstrip('.')}" if self.path else self.file
         advice = "docs/recipes.md gives the format, and `graph.recipe(at=...)` a template."
-        raise FormatError(
-            f"{place}: {cause.rstrip('.')}.".replace("?.", "?"), None, advice
-        ) from None
+        message = f"{place}: {cause.rstrip('.')}.".replace("?.", "?")
+        raise FormatError(message, None, advice) from None
 
     def expect(self, holds: object, what: str) -> Any:
         return self.value if holds else self.fail(f"expected {what}, not {self.value!r:.60}")
@@ -70,6 +69,10 @@ class Field:
         if required and required not in self.value:
             self.fail(f"the key {required!r} is missing")
         return {key: self[key] for key in self.value}
+
+    def listed(self, key: str) -> list[Field]:
+        """Give the items of an object's member, which may be left out."""
+        return self[key].items() if key in self.value else []
 
     def items(self) -> list[Field]:
         fits = isinstance(self.value, list) and len(self.value) <= _LONGEST
@@ -170,24 +173,20 @@ def parse(root: Field, name: str, is_passed: bool) -> Recipe:
         if (version := root["version"].integer(1)) > VERSION:
             root.fail(f"it has version {version}, and this release reads {VERSION}: upgrade")
     fields = root.members([*_FIELDS, "attrs", "disable"])
-    gpu = fields["gpu"].members([*ROLES, "flags"]) if "gpu" in fields else {}
-
-    def listed(key: str, within: Mapping[str, Field] = fields) -> list[Field]:
-        return within[key].items() if key in within else []
-
-    schedule = tuple(map(_part, listed("schedule")))
+    gpu = fields.get("gpu", Field({}, root.file))
+    gpu.members([*ROLES, "flags"])
+    schedule = tuple(map(_part, root.listed("schedule")))
     for axis in dict.fromkeys(part.axis for part in schedule):
         own = [part for part in schedule if part.axis == axis]
         if sorted(own) != sorted(whole := parts_of(axis, [c for p in own for c in p[1:]])):
             fields["schedule"].fail(f"{axis} needs just these parts: {', '.join(map(str, whole))}")
     soft: dict[str, SoftConstraint] = {}
-    for field in listed("soft"):
+    for field in root.listed("soft"):
         axis, constraint = _soft_constraint(field)
-        field.expect(
-            soft.setdefault(axis, constraint) is constraint, "one constraint for each axis"
-        )
+        field.expect(axis not in soft, "one constraint for each axis")
+        soft[axis] = constraint
     roles: dict[Part, str] = {}
-    for role, field in [(key, x) for key in ROLES for x in listed(key, gpu)]:
+    for role, field in [(key, x) for key in ROLES for x in gpu.listed(key)]:
         field.expect((part := _part(field)) not in roles, "a part that has no role yet")
         field.expect(part in schedule or soft or not schedule, "a part of the schedule")
         roles[part] = role
@@ -196,14 +195,14 @@ def parse(root: Field, name: str, is_passed: bool) -> Recipe:
         is_passed,
         fields["name"].text() if "name" in fields else name,
         fields["operator"].text() if "operator" in fields else None,
-        tuple(map(_pattern, listed("pattern"))),
+        tuple(map(_pattern, root.listed("pattern"))),
         schedule,
         soft,
         roles,
-        tuple(field.choice(FLAGS, "compiler flag") for field in listed("flags", gpu)),
-        tuple(map(_step, listed("steps"))),
+        tuple(field.choice(FLAGS, "compiler flag") for field in gpu.listed("flags")),
+        tuple(map(_step, root.listed("steps"))),
         _options(fields["attrs"], ATTRS) if "attrs" in fields else {},
-        tuple(map(_disabled, listed("disable"))),
+        tuple(map(_disabled, root.listed("disable"))),
     )
 
 
@@ -222,8 +221,7 @@ def _pattern(field: Field) -> Pattern:
     kinds = [kind for kind in KINDS if kind in fields]
     field.expect(len(kinds) == 1 and fields[kinds[0]].items(), "one of map, reduce and loop")
     extents = tuple(None if x.value == "*" else x.integer() for x in fields[kinds[0]].items())
-    body = fields["body"].items() if "body" in fields else []
-    return Pattern(kinds[0], extents, tuple(map(_pattern, body)))
+    return Pattern(kinds[0], extents, tuple(map(_pattern, field.listed("body"))))
 
 
 def _soft_constraint(field: Field) -> tuple[str, SoftConstraint]:
@@ -231,10 +229,9 @@ def _soft_constraint(field: Field) -> tuple[str, SoftConstraint]:
     axis = fields["axis"].choice(list(AXES), "axis")
     if "tie" in fields:
         field.expect(len(fields) == 2, "no other constraint beside a tie")
-        return axis, SoftConstraint(
-            tie=fields["tie"].choice(list(AXES[: AXES.index(axis)]), "earlier axis")
-        )
-    split = tuple(x.integer(2) for x in fields["split"].items()) if "split" in fields else ()
+        earlier = list(AXES[: AXES.index(axis)])
+        return axis, SoftConstraint(tie=fields["tie"].choice(earlier, "earlier axis"))
+    split = tuple(x.integer(2) for x in field.listed("split"))
     if any(a % b or a == b for a, b in zip(split, split[1:], strict=False)):
         fields["split"].fail("each length must be a larger multiple of the next")
     at = fields["at"].integer(-len(AXES), len(AXES)) if "at" in fields else None
@@ -245,7 +242,7 @@ def _step(field: Field) -> Step:
     fields = field.members(["apply", "at", "options"], required="apply")
     name = fields["apply"].choice([*PIPELINES, *REGISTRY], "transformation")
     known = PIPELINES[name] if name in PIPELINES else REGISTRY[name].options
-    at = tuple(x.text() for x in fields["at"].items()) if "at" in fields else ()
+    at = tuple(x.text() for x in field.listed("at"))
     if len(at) != (count := 0 if name in PIPELINES else len(REGISTRY[name].kinds)):
         field.fail(f"{name} takes {count} places in `at`, not {len(at)}")
     return Step(name, at, _options(fields["options"], known) if "options" in fields else {}, field)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.combiners import has_ordered_writes
 from dataflow.analysis.legality import perfect_nest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
+from dataflow.ir.edit import split
 from dataflow.ir.index import ZERO, Index, maximum, minimum
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
@@ -65,7 +67,7 @@ def _split(sdfg: SDFG, name: str, parts: Sequence[Part]) -> tuple[SDFG, dict[Par
         count = facts.simplified((span + part.divisor - 1) // part.divisor)
         digits.append(n.Axis.over(names.fresh(f"{stem(name)}_part"), count))
         offset += part.divisor * digits[-1].index
-    start, nearest = axis.start + axis.step * offset, minimum if axis.step > 0 else maximum
+    start, nearest = axis.value_at(offset), minimum if axis.step > 0 else maximum
     stop = nearest(start + axis.step * last.modulus, axis.stop) if last.modulus else axis.stop
     stop = facts.within(digits).simplified(stop)
     nest = scope.but(axes=(n.Axis(name, start, stop, axis.step * last.divisor),))
@@ -78,10 +80,7 @@ def _split(sdfg: SDFG, name: str, parts: Sequence[Part]) -> tuple[SDFG, dict[Par
 def isolated(sdfg: SDFG, name: str) -> SDFG:
     """Expand the scope that binds an axis into one scope for each of its axes."""
     scope = sdfg.binder(name)
-    nest = scope.body
-    for axis in reversed(scope.axes):
-        nest = (scope.but(axes=(axis,), body=nest, id=scope.id if axis is scope.axes[0] else 0),)
-    return sdfg.replace(scope, *nest) if len(scope.axes) > 1 else sdfg
+    return sdfg.replace(scope, reduce(split, reversed(range(1, len(scope.axes))), scope))
 
 
 def require_any_order(sdfg: SDFG, node: n.Map) -> None:

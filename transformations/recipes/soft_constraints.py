@@ -19,11 +19,7 @@ _TRIES = 24
 
 def tied(sdfg: SDFG, symbols: Mapping[str, str], constraints: Mapping[str, SoftConstraint]) -> SDFG:
     """Fuse statements, so that each tied axis and the one that it is tied to are one loop."""
-    ties = {
-        symbols[axis]: symbols[constraint.tie]
-        for axis, constraint in constraints.items()
-        if constraint.tie
-    }
+    ties = {symbols[axis]: symbols[own.tie] for axis, own in constraints.items() if own.tie}
     for theirs in sorted(ties, key=list(symbols.values()).index):
         ours = ties[theirs]
         while ours in ties:
