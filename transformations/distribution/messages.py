@@ -20,7 +20,6 @@ def optimize_messages(sdfg: SDFG, blocks: Blocks) -> SDFG:
 
     On entry, each exchange is of one halo.
     """
-
     exchange_of = blocks.exchange_of
 
     def changed_by(node: n.Node) -> set[str]:

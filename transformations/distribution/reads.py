@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import reduce
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.bounds import Facts, facts_at
@@ -115,7 +116,8 @@ class Reads:
                 return None
             lows.append(-facts.simplified(below))
             highs.append(facts.simplified(above))
-        return minimum(*lows), maximum(*highs)
+        # A sole bound keeps its form, in which the width may be seen to be a constant.
+        return reduce(minimum, dict.fromkeys(lows)), reduce(maximum, dict.fromkeys(highs))
 
     @cached
     def _facts_of_reads(self) -> dict[tuple[str, Index], list[Facts]]:

@@ -91,7 +91,8 @@ def owner_along(sdfg: SDFG, node: n.Node, axis: n.Axis, splits: Splits) -> Owner
     for memlets in touched(node, splits):
         found = []
         for memlet in memlets:
-            row = usual_row(sdfg, memlet, (split := splits[memlet.container]).axis, axis.name)
+            split = splits[memlet.container]
+            row = usual_row(sdfg, memlet, split.axis, axis.name)
             if steps_with(row, axis.name, node.inner_names):
                 found.append((len(memlet.index), Owner(split.leader, split.position(row))))
         if found:
