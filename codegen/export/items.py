@@ -13,7 +13,7 @@ from dataflow.codegen.c.expressions import DType, Speller
 from dataflow.errors import Source, UnsupportedError
 from dataflow.ir.expr import constant
 from dataflow.ir.memory import Memlet
-from dataflow.ir.pytree import Column, Group, Leaf, Static, Structure, Table
+from dataflow.ir.pytree import Column, Group, Leaf, Shared, Static, Structure, Table
 from dataflow.ir.signature import Kind, Parameter, Result
 from dataflow.ir.term import Expr
 
@@ -115,6 +115,8 @@ class Flattener:
             case Group(kind) if kind in (Changed, Argument):
                 cause = "C cannot change or return a list, dict or object among the arguments."
                 raise UnsupportedError(cause, self.source, "Return the arrays and numbers in it.")
+            case Group(kind, _, (_, contents)) if kind is Shared:
+                return self.sketch(contents, path)
             case Group(kind, _, items) if kind is Table:
                 return self.table(path, *items)
             case Group(kind, _, items) if kind is Column:

@@ -50,6 +50,7 @@ class MutableArguments:
 
     def __init__(self, objects: Sequence[Any], has_members: Callable[[Any], bool]) -> None:
         self.objects, self._has_members = objects, has_members
+        self.ids = set(map(id, objects))
         self._first_keys = [members(argument)[0] for argument in objects]
         # By place and key, what each item was before the graph first changed it.
         self._overwritten: dict[int, dict[Any, Any]] = {}
@@ -59,12 +60,16 @@ class MutableArguments:
         """Replace each Argument in a value by the object that it refers to."""
         if type(value) is Argument:
             return self.objects[value.place]
-        if not self._has_members(value):
+        if id(value) in self.ids or not self._has_members(value):
             return value
         keys, items = members(value)
         found = list(map(self.resolved, items))
-        is_unchanged = all(new is old for new, old in zip(found, items, strict=True))
-        return value if is_unchanged else from_members(type(value), keys, found)
+        if all(new is old for new, old in zip(found, items, strict=True)):
+            return value
+        if isinstance(value, tuple):
+            return from_members(type(value), keys, found)
+        _refill(value, dict(zip(keys, found, strict=True)))  # it may be in other places too
+        return value
 
     def apply(self, updates: Updates) -> None:
         """Update the objects to the graph's view of them. One without an update is as on entry."""
@@ -89,14 +94,7 @@ class MutableArguments:
                 item = self.resolved(item)
             if item is not Missing:
                 new[key] = item
-        if isinstance(argument, list):
-            argument[:] = new.values()
-        elif isinstance(argument, dict):
-            if list(argument) != list(new):
-                argument.clear()
-            argument.update(new)
-        else:
-            set_attributes(argument, new)
+        _refill(argument, new)
 
     def overwritten(self) -> list[Entry]:
         """Return the items that the graph has changed, and so will write again."""
@@ -112,6 +110,18 @@ class MutableArguments:
         if not entry.keys:
             return keys, tuple(items)
         return items[keys.index(entry.keys[0])] if entry.keys[0] in keys else Missing
+
+
+def _refill(container: Any, contents: dict[Any, Any]) -> None:
+    """Replace the items of a list or a dict, or the attributes of an object."""
+    if isinstance(container, list):
+        container[:] = contents.values()
+    elif isinstance(container, dict):
+        if list(container) != list(contents):
+            container.clear()
+        container.update(contents)
+    else:
+        set_attributes(container, contents)
 
 
 def _spelled(argument: Any, key: Any) -> str:

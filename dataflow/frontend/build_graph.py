@@ -60,10 +60,12 @@ def build_graph(
     specialise: bool = False,
     polls: bool = False,
     assumed: Mapping[str, Index] | None = None,
+    keeps_globals: bool = False,
 ) -> BuiltGraph:
     """Build the graph as written.
 
     With `specialise`, also guard on sizes where that pays. With `polls`, give loops safepoints.
+    With `keeps_globals`, a global list or dict is returned itself, so the watches must be checked.
     """
     python = inspect.signature(function, follow_wrapped=False)
     structure, leaves = arguments.split(python, args, kwargs)
@@ -80,13 +82,13 @@ def build_graph(
     )
     try:
         try:
-            built = build(Strategy(polls))
+            built = build(Strategy(polls, keeps_globals))
         except PastLimit:
             raise
         except UnsupportedError as error:
             # What needs static values may get them from guards, at the price of more versions.
             try:
-                built = build(Strategy(polls, unrolls=True))
+                built = build(Strategy(polls, keeps_globals, unrolls=True))
             except (Error, RecursionError):
                 raise error from None
         _check_copies_unseen(built, leaves, arguments.mutable_objects([*args, *kwargs.values()]))

@@ -227,6 +227,8 @@ def flatten(
 
     With `objects`, the objects of plain classes count as inner nodes.
     """
+    if isinstance(value, Static):
+        return value
     if is_leaf(value):
         leaves.append(value)
         return Leaf(len(leaves) - 1)
@@ -266,18 +268,31 @@ def map_members(function: Callable[[Any], Any], value: Any) -> Any:
     return from_members(type(value), keys, list(map(function, items)))
 
 
+class Shared(NamedTuple):
+    """One occurrence of a list, a dict or an object that is in several places of a pytree."""
+
+    number: int  # the same in each
+    contents: Any
+
+
 def unflatten(structure: Structure, leaves: Sequence[Any], records: bool = False) -> Any:
     """Rebuild the value that a structure describes. With `records`, objects become Records."""
-    if isinstance(structure, Leaf):
-        return leaves[structure.position]
-    if isinstance(structure, Static):
-        return structure.value
-    kind, items = structure.kind, [unflatten(item, leaves, records) for item in structure.items]
+    return _rebuilt(structure, leaves, records, {})
+
+
+def _rebuilt(part: Structure, leaves: Sequence[Any], records: bool, shared: dict[int, Any]) -> Any:
+    if isinstance(part, Leaf):
+        return leaves[part.position]
+    if isinstance(part, Static):
+        return part.value
+    kind, items = part.kind, [_rebuilt(item, leaves, records, shared) for item in part.items]
+    if kind is Shared:
+        return shared.setdefault(*items)
     if kind is Table and not records:
         table = Table(*items)
         return tuple(table.to_list()) if table.is_tuple else table.to_list()
     kind = record_class(kind) if records and is_plain_class(kind) else kind
-    return from_members(kind, structure.keys, items)
+    return from_members(kind, part.keys, items)
 
 
 class Column(NamedTuple):

@@ -34,6 +34,7 @@ OWN = {
     "dataflow.Column": pytree.Column,
     "dataflow.RandomGenerator": arguments.RandomGenerator,
     "dataflow.Returned": collectives.Returned,
+    "dataflow.Shared": pytree.Shared,
     "dataflow.Table": pytree.Table,
     "dataflow.Unchanged": write_back.Unchanged,
     "dataflow.eig": solvers._eig,

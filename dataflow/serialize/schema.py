@@ -21,7 +21,7 @@ import numpy as np
 from dataflow.calling import arguments
 from dataflow.errors import Source
 from dataflow.frontend.core.host_calls import HostFunction
-from dataflow.frontend.python.callbacks import Checked
+from dataflow.frontend.python.callback_checks import Checked
 from dataflow.ir import nodes as n
 from dataflow.ir.collectives import AllReduce, Exchange, Halo, Layout, Receive, Split
 from dataflow.ir.edit import rewrite
@@ -43,7 +43,8 @@ def _to_version_2(document: dict[str, Any]) -> dict[str, Any]:
     """Add the fields that version 1 lacked, for precise checks and for the checks on callbacks."""
     added: dict[str, dict[str, Any]] = {
         "Check": {"is_precise": False},
-        "Checked": {"entries": [], "source": None, "needs_own_result": False, "error_modes": []},
+        "Checked": {"entries": [], "source": None, "error_modes": []}
+        | dict.fromkeys(("needs_own_result", "copies_go_stale", "needs_python_numbers"), False),
     }
     entries = document.get("objects")
     for entry in entries if isinstance(entries, list) else ():  # any damage is reported later
@@ -266,7 +267,11 @@ FORMS = {
         lambda x: (x.name, x.kind.name.lower(), () if x.default is x.empty else (x.default,)),
     ),
     "HostFunction": _record(HostFunction, "function arguments result_count"),
-    "Checked": _record(Checked, "function outside entries source needs_own_result error_modes"),
+    "Checked": _record(
+        Checked,
+        "function outside entries source needs_own_result error_modes copies_go_stale "
+        "needs_python_numbers",
+    ),
     "Partial": _converted(_partial, lambda x: (x.func, x.args)),
     "Known": _record(Known, "name"),
     "Given": _record(Given, "name"),

@@ -83,6 +83,7 @@ class Strategy:
     """The options of a pass over the program, and what earlier passes have learnt."""
 
     polls: bool = False  # give the user's loops safepoints
+    keeps_globals: bool = False  # hand Python a global container itself, and not its contents
     unrolls: bool = False  # resolve loops and branches by guards wherever that can be done
     growing: dict[Site, list[Any]] = field(default_factory=dict)  # the forms of each list's items
     recursions: dict[Site, Any] = field(default_factory=dict)  # the Mode that each call took
@@ -113,7 +114,6 @@ class Emitter:
         self.source: Source | None = None
         self.hint = "t"  # what to call temporaries: the variable being assigned
         self.error_modes: tuple[tuple[str, str], ...] = ()  # of the `np.errstate` blocks around it
-        self.loop_depth = 0
         self.map_depth = 0  # how many df.map loops enclose the current code
         self.is_unchecked = False  # in the library's own kernels, which need no checks
         self.jumps: list[Jump] = []
@@ -135,10 +135,17 @@ class Emitter:
         self.pools: list[tuple[str, str, str]] = []  # (container, role, list): see list_aliasing
         self.clock = 0  # the nodes emitted so far, even if rolled back, to bound compile time
         self.loop_start = 0  # when the outermost enclosing loop began: see Reads
+        self.loop_marks: tuple[Mark, ...] = ()  # of the heap, where each enclosing loop began
+        self.weakly_promoted: set[str] = set()  # Python's numbers that took a narrower dtype
+        self.kept_by_callbacks: dict[int, list[Any]] = {}  # which all fill in at run time
         self.assigned: set[str] = set()  # the arrays that the program writes, other than by a call
         self.at_end: list[Callable[[], None]] = []  # what needs the whole program to be known
         self._refers_to: dict[str, set[str]] = {}  # for each view, handle and attached array
         self._max_nodes = config.max_nodes
+
+    @property
+    def loop_depth(self) -> int:
+        return len(self.loop_marks)
 
     def emit(self, node: n.Node) -> n.Node:
         """Append a node, with the current source location, and update the known facts."""
@@ -306,14 +313,15 @@ class Emitter:
     @contextmanager
     def region(self, facts: Facts, loop: bool = False) -> Iterator[list[n.Node]]:
         """Collect the nodes of an inner region."""
-        outer = self.nodes, self.facts, self.source, self.loop_depth
-        if loop and not self.loop_depth:
+        outer = self.nodes, self.facts, self.source, self.loop_marks
+        if loop and not self.loop_marks:
             self.loop_start = self.environment.reads.advance()
-        self.nodes, self.facts, self.loop_depth = [], facts, self.loop_depth + loop
+        self.nodes, self.facts = [], facts
+        self.loop_marks += (self.heap.mark(),) if loop else ()
         try:
             yield self.nodes
         finally:
-            self.nodes, self.facts, self.source, self.loop_depth = outer
+            self.nodes, self.facts, self.source, self.loop_marks = outer
 
     def attempt(self, code: Callable[[], Value]) -> tuple[bool, Value]:
         """Interpret some code, and return whether control falls through it and its value."""

@@ -77,7 +77,8 @@ class Heap:
         self._tracked: dict[int, Mutable] = {}
         self._undo_log: list[tuple[Mutable, Value]] = []
         self.copied: list[Mutable] = []  # a change would not reach the copy
-        self.ever_changed: set[int] = set()  # by id, on any path
+        self.clock = 0  # counts the changes, even those that were rolled back
+        self.last_change: dict[int, int] = {}  # by the object's id, on any path
         self._consulted: list[Value] | None = None
 
     @contextmanager
@@ -122,7 +123,8 @@ class Heap:
             )
             raise error(cause, advice=advice)
         self._undo_log.append((mutable, mutable.contents()))
-        self.ever_changed.add(id(thing))
+        self.clock += 1
+        self.last_change[id(thing)] = self.clock
 
     def is_older(self, thing: Any, mark: Mark) -> bool:
         return id(thing) in self._tracked and self._tracked[id(thing)].serial < mark.objects

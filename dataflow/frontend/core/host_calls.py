@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.calling.arguments import has_members
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.values import (
@@ -33,15 +34,16 @@ from dataflow.ir.pytree import (
     Group,
     Leaf,
     Record,
+    Shared,
     Static,
     Structure,
     flatten,
     flattened,
     from_members,
-    is_plain_class,
     is_pytree_node,
     map_members,
     members,
+    parts_of,
     unflatten,
 )
 from dataflow.ir.signature import Kind, Result
@@ -92,7 +94,7 @@ def _builder(part: Structure, leaves: tuple[tuple[Kind, int], ...]) -> Callable[
         case Leaf(k) if leaves[k][0] is not Kind.READ_ONLY:
             kind, place = leaves[k]
             return (lambda v: v[place].item()) if kind is Kind.PYTHON else itemgetter(place)
-        case Group(kind, keys, items) if kind in (tuple, dict, _Applied):
+        case Group(kind, keys, items) if kind in (tuple, dict, _Applied) and not _shares(part):
             builders = [_builder(item, leaves) for item in items]
             make = (
                 partial(from_members, dict, keys) if kind is dict else getattr(kind, "_make", kind)
@@ -101,11 +103,15 @@ def _builder(part: Structure, leaves: tuple[tuple[Kind, int], ...]) -> Callable[
     return Result(part, leaves).assemble
 
 
+def _shares(structure: Structure) -> bool:
+    return any(parts_of(structure, Shared))
+
+
 def outside_objects(value: Value) -> list[Any]:
     """Return the user's own objects in a value, which are passed to Python by reference."""
-    _, leaves = flattened(value, lambda x: not is_pytree_node(x))
-    kinds: list[Any] = list(map(type, leaves))
-    return [x for x, kind in zip(leaves, kinds, strict=True) if is_plain_class(kind)]
+    structure, _ = flattened(value, lambda x: isinstance(x, Dynamic))
+    leaves = (x.value for x in parts_of(structure) if isinstance(x, Static))
+    return [x for x in leaves if has_members(x)]
 
 
 def with_tables(emitter: Emitter, value: Value) -> Value:

@@ -70,6 +70,10 @@ class Reads:
     def is_from_outside(self, container: Value) -> bool:
         return id(container) in self._origins
 
+    def original(self, copy: Value) -> Any:
+        """Return the global that a compile-time container is a copy of."""
+        return self._origins[id(copy)].original
+
     def is_argument(self, container: Value) -> bool:
         return id(container) in self._origins and self._origins[id(container)].place is not None
 

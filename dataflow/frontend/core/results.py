@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, MappingView
+from itertools import count
 from typing import NoReturn
 
 from dataflow.calling.arguments import has_members, mutable_objects
@@ -12,11 +14,23 @@ from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.control import each
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.host_calls import kind_of, with_tables
-from dataflow.frontend.core.values import Array, Dynamic, PathEnds, Proxy, Scalar, Value, is_plain
+from dataflow.frontend.core.values import (
+    Array,
+    Dynamic,
+    PathEnds,
+    Proxy,
+    RunTimeList,
+    Scalar,
+    Value,
+    is_plain,
+)
 from dataflow.ir import nodes as n
 from dataflow.ir.pytree import (
     Record,
+    Shared,
+    Static,
     flattened,
+    is_pytree_node,
     is_same,
     map_members,
     members,
@@ -30,6 +44,7 @@ class Results:
     def __init__(self, emitter: Emitter, arguments: Mapping[str, Value]) -> None:
         self.emitter, self.objects = emitter, mutable_objects(arguments.values())
         self.places = {id(emitter.mutable(argument)): k for k, argument in enumerate(self.objects)}
+        self._numbers = count()
         self.on_entry = [dict(zip(*members(argument), strict=True)) for argument in self.objects]
         for name, value in arguments.items():
             for path, argument in _paths(name, value):
@@ -41,7 +56,7 @@ class Results:
     @property
     def changes_arguments(self) -> bool:
         """Whether any path so far stores to a mutable argument, if only temporarily."""
-        return not self.emitter.heap.ever_changed.isdisjoint(self.places)
+        return not self.emitter.heap.last_change.keys().isdisjoint(self.places)
 
     def updates(self) -> tuple[tuple[int, Value], ...]:
         """Return the new contents of each mutable argument that differs from its state on entry."""
@@ -53,7 +68,7 @@ class Results:
             }
             if list(now) != list(before) or any(item is not Unchanged for item in now.values()):
                 found.append((place, tuple(now.values()) if isinstance(argument, list) else now))
-        return self.exported(tuple(found))
+        return tuple(found)
 
     def finish(self, value: Value) -> NoReturn:
         """Emit the program's `return`."""
@@ -61,7 +76,7 @@ class Results:
             if isinstance(argument, list) and len(argument) != len(before):
                 cause = "Changing the length of a list that is an argument is not supported."
                 raise UnsupportedError(cause, advice="Return the new items, and add them outside.")
-        each(self.emitter, (self.exported(value), self.updates()), self._return)
+        each(self.emitter, self.exported((value, self.updates())), self._return)
         raise PathEnds
 
     def write_back(self) -> None:
@@ -71,7 +86,7 @@ class Results:
             host_calls.call(self.emitter, write_back, [self.exported(updates)])
 
         if self.changes_arguments:
-            each(self.emitter, self.updates(), call)
+            each(self.emitter, self.exported(self.updates()), call)
 
     def raise_in_python(self, error: type, args: list[Value], kwargs: dict[str, Value]) -> None:
         """Emit a write-back, and a call to Python that builds an exception and raises it."""
@@ -82,11 +97,32 @@ class Results:
         self.write_back()
         each(self.emitter, (tuple(args), kwargs), call)
 
+    def made_in(self, value: Value) -> Iterator[Value]:
+        """Yield each occurrence of a list, a dict or an object of which Python would get a copy."""
+        is_node = is_pytree_node(value) and id(value) not in self.places
+        if isinstance(value, RunTimeList) or (is_node and not isinstance(value, tuple)):
+            yield value
+        for item in members(value)[1] if is_node else ():
+            yield from self.made_in(item)
+
     def exported(self, value: Value) -> Value:
-        """Replace each mutable argument in a value by a reference to its position."""
-        if id(value) in self.places:
-            return Argument(self.places[id(value)])
-        return map_members(self.exported, value)
+        """Mark the identities that must survive a value's way to Python.
+
+        A mutable argument becomes a reference to its position, and a global one to itself. Any
+        other list, dict or object that occurs twice is numbered, so that Python builds it once.
+        """
+        counts, reads = Counter(map(id, self.made_in(value))), self.emitter.environment.reads
+        numbers = {key: next(self._numbers) for key, times in counts.items() if times > 1}
+
+        def marked(part: Value) -> Value:
+            if id(part) in self.places:
+                return Argument(self.places[id(part)])
+            if self.emitter.strategy.keeps_globals and reads.is_from_outside(part):
+                return Static(reads.original(part))
+            copy = map_members(marked, part)
+            return Shared(numbers[id(part)], copy) if id(part) in numbers else copy
+
+        return marked(value)
 
     def lent(self, value: Value) -> Value:
         """Replace each mutable argument in a value by a run-time lookup of the original."""

@@ -34,6 +34,7 @@ from dataflow.frontend.core.values import (
 from dataflow.frontend.interpret.expressions import Trace
 from dataflow.frontend.numpy.primitives import indexing, ufuncs
 from dataflow.frontend.numpy.primitives.elementwise import as_operand, copied, stretch
+from dataflow.frontend.numpy.primitives.formulas import ON_BOOLEANS
 from dataflow.frontend.python import operations
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
@@ -52,7 +53,7 @@ def _combine(emitter: Emitter, operator: str, target: Memlet, value: Expr) -> No
     if operator == "subtract":
         operator, value = "add", apply("negative", value)
     elif target.dtype == BOOL and operator != "bitwise_xor":
-        operator = ufuncs.ON_BOOLEANS[operator]
+        operator = ON_BOOLEANS[operator]
     emitter.emit(n.Tasklet(target.but(wcr=Combiner.of(operator, target.dtype)), value))
 
 
@@ -77,7 +78,7 @@ def _update(trace: Trace, operator: str, array: Array, key: Value, value: Value)
     is_exact = dtype == array.dtype and operator not in ("divide", "power", "matmul")
     if not (
         (kinds == {"f"} and operator != "matmul")
-        or (is_exact and (kinds != {"b"} or operator in ufuncs.ON_BOOLEANS))
+        or (is_exact and (kinds != {"b"} or operator in ON_BOOLEANS))
     ):
         trace.ordered_updates += emitter.nodes[start:]
         return

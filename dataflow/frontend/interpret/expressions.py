@@ -43,6 +43,7 @@ from dataflow.frontend.core.values import (
 )
 from dataflow.frontend.interpret.recursion import Activation
 from dataflow.frontend.numpy.primitives.attributes import array_attribute
+from dataflow.frontend.numpy.primitives.layouts import as_if_elided
 from dataflow.frontend.python import objects, operations, text
 from dataflow.frontend.python.operations import OPERATORS, is_plain, truth
 from dataflow.frontend.sequences import methods
@@ -127,8 +128,7 @@ class Expressions:
             case ast.Name(name):
                 return self.lookup(name)
             case ast.BinOp(left, operator, right):
-                name = OPERATORS[type(operator)][0]
-                return operations.binary(emitter, name, self.evaluate(left), self.evaluate(right))
+                return self._binary(OPERATORS[type(operator)][0], left, right)
             case ast.UnaryOp(ast.Not(), operand):
                 return number(emitter.let(negate(self.test(operand))))
             case ast.UnaryOp(operator, operand):
@@ -182,6 +182,15 @@ class Expressions:
             case ast.Lambda():
                 return self.closure(node)
         raise UnsupportedError(f"This kind of expression ({type(node).__name__}) is not supported.")
+
+    def _binary(self, operator: str, *sides: ast.expr) -> Value:
+        """Evaluate a binary operator. In the user's code NumPy may reuse a temporary operand."""
+        since, values = len(self.emitter.names.log), list(map(self.evaluate, sides))
+        result = operations.binary(self.emitter, operator, *values)
+        if not self.is_users:
+            return result
+        is_unnamed = [isinstance(side, ast.BinOp | ast.UnaryOp | ast.Call) for side in sides]
+        return as_if_elided(self.emitter, operator, result, values, is_unnamed, since)
 
     def _unzipped(self, rows: Value) -> Value:
         """Evaluate `zip(*rows)`."""

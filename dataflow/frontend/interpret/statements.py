@@ -35,6 +35,7 @@ _ADVICE = {
     "try": "Test for the condition with `if`, or catch the exception around the call.",
     "with": "Put the `with` around the call.",
     "class": "Define the class outside the function.",
+    "raise": "Raise a new exception, with no cause or `from None`.",
     "match": "Use `if` and `elif`.",
 }
 
@@ -104,7 +105,7 @@ class Statements(Expressions):
                 if __debug__:
                     fail = partial(self._fail, AssertionError, [message] if message else [])
                     control.choose(self.emitter, negate(self.test(test)), fail, lambda: None)
-            case ast.Raise(ast.expr() as error):
+            case ast.Raise(ast.expr() as error, None | ast.Constant(None)):
                 self._raise(error)
             case ast.FunctionDef(name):
                 decorators = list(map(self.evaluate, statement.decorator_list))

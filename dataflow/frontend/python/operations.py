@@ -200,6 +200,7 @@ def _untagged(emitter: Emitter, value: Value, other: Value) -> Value:
     if isinstance(value, Choice) and value.common and is_numpy_value(other):
         dtype, *others = {ufuncs.result_type(option, other) for option in value.options}
         if not others and (dtype.kind == "f" or dtype == value.common.dtype == INT64):
+            ufuncs.note_narrowing(emitter, [Scalar(value.common, weak=True)], [dtype])
             return Scalar(emitter.let(cast(value.common, dtype)), weak=False)
     return value
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.api.callbacks import Callback
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.emitter import Emitter
@@ -149,8 +150,15 @@ def deep_copy(emitter: Emitter, x: Value) -> Value:
     return _copied(emitter, x, {})
 
 
+_WARN = Callback(warnings.warn_explicit, None)
+
+
 @primitive(warnings.warn)
 def warn(emitter: Emitter, message: Value, category: Value = None, stacklevel: Value = 1) -> None:
     """Emit a warning that is attributed to this line, whatever `stacklevel` is."""
     place = (emitter.source.file, emitter.source.line) if emitter.source else ("", 0)
-    host_calls.call(emitter, warnings.warn_explicit, [message, category or UserWarning, *place])
+    arguments = [message, category or UserWarning, *place]
+    if emitter.exits.changes_arguments:  # a filter may raise it, and Python must then have them
+        emitter.call(_WARN, arguments, {})
+    else:
+        host_calls.call(emitter, warnings.warn_explicit, arguments)

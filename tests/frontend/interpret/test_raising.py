@@ -241,3 +241,16 @@ class Lazy:
 
 def test_a_caught_exception_with_values_is_not_raised():
     agree(lambda thing, x: x * getattr(thing, "size", 2), Lazy(), np.ones(2))
+
+
+def test_a_cause_is_refused_and_never_dropped():
+    def chained(x):
+        raise ValueError("outer") from KeyError(x)
+
+    def unchained(x):
+        raise ValueError("outer") from None
+
+    with pytest.raises(df.UnsupportedError, match="from None"):
+        df.program(chained)(1)
+    with pytest.raises(ValueError, match="outer"):
+        df.program(unchained)(1)

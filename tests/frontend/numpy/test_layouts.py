@@ -164,3 +164,32 @@ def test_a_layout_that_depends_on_the_path_taken(function, turns):
         np.testing.assert_array_equal(BACKENDS["written"](function)(a, turns), function(a, turns))
     except df.UnsupportedError as refusal:
         assert "view or a copy" in refusal.cause
+
+
+@pytest.mark.parametrize("size", [5, 181, 182])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda f, c: f * 2 + c,
+        lambda f, c: c * np.abs(f),
+        lambda f, c: c - f * 2,
+        lambda f, c: -f / c,
+        lambda f, c: (f * 2) % c,
+        lambda f, c: f.astype(np.float32) + c,
+        lambda f, c: (kept := f * 2) + c + kept,
+        lambda f, c: f * 2 + c[0],
+    ],
+)
+def test_a_large_temporary_passes_its_layout_on(function, size):
+    operands = sample((size, size)).T, sample((size, size), seed=1) + 4
+    assert strides(df.program(function)(*operands)) == strides(function(*operands))
+
+
+@pytest.mark.parametrize("size", [5, 300])
+def test_a_large_block_has_a_layout_of_its_own(size):
+    def squared(a, b):
+        return np.block([[a, b], [b, a]])
+
+    fortran, gapped = sample((size, size)).T, sample((2 * size, size)).T[:, ::2]
+    for other in (fortran, gapped, fortran.T):
+        assert strides(df.program(squared)(fortran, other)) == strides(squared(fortran, other))

@@ -1,6 +1,7 @@
 """A callback sees the program's changes. Its own are seen too, or else are an error."""
 
 import copy
+import warnings
 
 import numpy as np
 import pytest
@@ -263,3 +264,110 @@ def test_one_object_passed_twice_and_changed_for_a_while():
 
     with pytest.raises(df.UnsupportedError, match="there twice"):
         df.program(run)(sim := Simulation(), sim)
+
+
+def test_a_change_to_a_container_that_the_program_stored(target):
+    record = df.callback(lambda sim: sim.history.append(sim.t))
+
+    def run(sim):
+        sim.history = []
+        record(sim)
+
+    with pytest.raises(TypeError, match="changed a list"):
+        df.program(run, target=target)(Simulation())
+
+
+def changed_afterwards(keep):
+    state = [0.0]
+    keep(state)
+    state[0] = 1.0
+
+
+def changed_in_the_next_iteration(keep):
+    state = {"step": 0}
+    while True:
+        state["step"] += 1
+        keep(state)
+        if state["step"] > 2:
+            return
+
+
+def grown_afterwards(keep, steps=3):
+    values = []
+    for step in range(steps):
+        values.append(step)
+        keep((values, step))
+
+
+@pytest.mark.parametrize(
+    "run", [changed_afterwards, changed_in_the_next_iteration, grown_afterwards]
+)
+def test_a_kept_container_that_the_program_changes(run):
+    with pytest.raises(df.UnsupportedError, match="kept a list"):
+        df.program(run)(df.callback([].append))
+    got, expected = [], []
+    df.program(run)(df.callback(lambda x: got.append(copy.deepcopy(x))))
+    run(lambda x: expected.append(copy.deepcopy(x)))
+    assert got == expected
+
+
+def test_a_new_container_in_each_iteration_may_be_kept():
+    def run(keep, steps):
+        for step in range(steps):
+            record = {"step": step}
+            record["half"] = step / 2
+            keep(record)
+
+    df.program(run)(df.callback((got := []).append), 3)
+    assert got == [{"step": k, "half": k / 2} for k in range(3)]
+
+
+def test_a_later_change_to_a_kept_container():
+    kept = []
+    keep, edit = df.callback(kept.append), df.callback(lambda: kept[0].clear())
+
+    def run(x):
+        keep(state := [x])
+        edit()
+        return len(state)
+
+    with pytest.raises(TypeError, match="changed a list"):
+        df.program(run)(1.0)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda a: setattr(a, "shape", (2, 2)), lambda a: a.setflags(write=False)]
+)
+def test_a_change_to_an_array_itself(change):
+    hook, table = df.callback(change), np.zeros(4)
+    with pytest.raises(TypeError, match="shape or flags"):
+        df.program(lambda a: (hook(a), a.ndim)[1])(np.zeros(4))
+    hook = df.callback(lambda: change(table))
+    with pytest.raises(df.UnsupportedError, match="changed table"):
+        df.program(lambda: (hook(), table.ndim)[1])()
+
+
+@pytest.mark.parametrize(("kind", "narrow"), [(float, np.float32), (int, np.uint8)])
+def test_numpys_number_for_pythons_is_an_error_where_it_would_show(kind, narrow):
+    def scaled(total, a, b):
+        factor = 1
+        for _ in range(len(a)):
+            factor = total(b) + 1
+        return a * factor
+
+    numpys, pythons = (df.callback(f, returns=kind) for f in (np.sum, lambda b: b.sum().item()))
+    b = np.ones(3, kind)
+    with pytest.raises(TypeError, match="another dtype"):
+        df.program(scaled)(numpys, np.ones(2, narrow), b)
+    for total, a in ((numpys, np.ones(2, kind)), (pythons, np.ones(2, narrow))):
+        assert_same(df.program(scaled)(total, a, b), scaled(total, a, b))
+
+
+def test_a_warning_that_is_raised_finds_the_arguments_up_to_date():
+    def run(sim):
+        sim.t += 1
+        warnings.warn("late", stacklevel=1)
+
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning):
+        df.program(run)(sim := Simulation())
+    assert sim.t == 1

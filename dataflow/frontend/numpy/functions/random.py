@@ -108,7 +108,7 @@ def _create(kind: type, emitter: Emitter, seed: Value = None) -> Value:
         return seed
     if isinstance(seed, np.random.BitGenerator | RandomState):
         raise _not_here()
-    room = _saved(_SCRATCH[kind]).size + 64  # the integers in a pickle vary in length
+    room = _saved(create(0)).size + 64  # the integers in a pickle vary in length
     state = emitter.allocate(np.dtype(np.uint8), (Index.of(room),))
     host_calls.call(
         emitter, wraps(create)(partial(_seeded, create)), (seed, state), changes=[state]

@@ -11,7 +11,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -29,13 +30,18 @@ from dataflow.frontend.core.values import (
     type_of,
 )
 from dataflow.frontend.numpy.primitives.elementwise import copied
-from dataflow.frontend.numpy.primitives.shapes import is_contiguous, permuted
+from dataflow.frontend.numpy.primitives.shapes import is_contiguous, permuted, transpose
 from dataflow.frontend.registry import WITHOUT_TRIAL_CALL
+from dataflow.ir.expr import at_most, less
 from dataflow.ir.index import Index
 from dataflow.ir.pytree import flattened, is_pytree_node, unflatten
 
 _SHORT = 3  # extent of a placeholder, which is what `np.cross` takes
 _LARGEST = 8  # integer that is passed on as it is, since it may be an axis
+_LARGE_BLOCK, _LARGE_TEMPORARY = 2**19, 2**18  # NumPy's thresholds, in elements and in bytes
+# How many operands of each operator, from the left, NumPy tries to compute the result into.
+_ELIDING = dict.fromkeys(("subtract", "divide", "floor_divide", "left_shift", "right_shift"), 1)
+_ELIDING |= dict.fromkeys(("add", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor"), 2)
 
 
 def follows_numpy(function: Any, module: str) -> bool:
@@ -55,6 +61,8 @@ def call_in_numpy_layout(
 ) -> Value:
     """`run` the implementation of a function, and put each new array in NumPy's order of axes."""
     result = run(implementation, args, kwargs)
+    if function is np.block and (order := _order_of_large_block(emitter, result, *args, **kwargs)):
+        return _in_order(emitter, result, order)
     if not (callable(function) and _arrays_in(arguments := (tuple(args), kwargs))):
         return result
 
@@ -62,6 +70,57 @@ def call_in_numpy_layout(
     if any(x.ndim > 1 for choice in choices for x in _arrays_in(choice.options)):
         return each(emitter, result, partial(_laid_out, emitter, function, arguments))
     return _laid_out(emitter, function, arguments, result)
+
+
+def _order_of_large_block(emitter: Emitter, result: Value, arrays: Value) -> list[int] | None:
+    """Return the order of axes if `np.block` fills a new array, as it does past some size."""
+    parts, depth = _arrays_in(arrays), 0
+    while isinstance(arrays, list):
+        arrays, depth = arrays[0], depth + 1
+    rows = list(range(getattr(result, "ndim", 0)))
+    if len(rows) < 2 or all(emitter.axis_order(len(rows), [x]) == rows for x in parts):
+        return None
+    if not emitter.decide(less(_LARGE_BLOCK, depth * result.size)):
+        return None
+    is_fortran = all(is_contiguous(emitter, transpose(emitter, x)) for x in parts)
+    return rows[::-1] if is_fortran else rows
+
+
+def as_if_elided(
+    emitter: Emitter,
+    operator: str,
+    result: Value,
+    operands: Sequence[Value],
+    is_unnamed: Sequence[bool],
+    since: int,
+) -> Value:
+    """Give an operator's result the layout of a temporary operand that NumPy would reuse for it.
+
+    A temporary is unnamed in the source, and was allocated after the first `since` names.
+    """
+    if not all(isinstance(x, Array) and x.shape == operands[0].shape for x in (*operands, result)):
+        return result  # with a number, the result has the array's layout anyway
+    for x in compress(operands[: _ELIDING.get(operator, 0)], is_unnamed):
+        owner, order = x.memlet.container, emitter.axis_order(x.ndim, [x])
+        is_new = owner in emitter.allocated and owner in emitter.names.log[since:]
+        if is_new and x.dtype == result.dtype:
+            if order == emitter.axis_order(x.ndim, [result]) or not _elides_temporaries():
+                return result
+            is_large = emitter.decide(at_most(_LARGE_TEMPORARY, x.size * x.dtype.itemsize))
+            return _in_order(emitter, result, order) if is_large else result
+    return result
+
+
+@cache
+def _elides_temporaries() -> bool:
+    """Whether NumPy does so here, which depends on the platform and on Python's version."""
+    rows = np.zeros((2, _LARGE_TEMPORARY // 8))
+    return (rows.copy("F") + rows).flags.f_contiguous
+
+
+def _in_order(emitter: Emitter, array: Array, order: list[int]) -> Array:
+    is_so = emitter.axis_order(array.ndim, [array]) == order
+    return array if is_so else copied(emitter, array, order=order)
 
 
 def _arrays_in(value: Value) -> list[Array]:

@@ -34,7 +34,6 @@ from dataflow.frontend.numpy.primitives.elementwise import (
     broadcast_shapes,
     compute,
 )
-from dataflow.frontend.numpy.primitives.formulas import ON_BOOLEANS as ON_BOOLEANS
 from dataflow.frontend.numpy.primitives.formulas import can_operate, formula, operate, select, truth
 from dataflow.frontend.registry import primitive
 from dataflow.ir.expr import BOOL, apply, cast
@@ -100,6 +99,8 @@ def call_ufunc(
     if ufunc.__name__ in COMPARISONS and all(dtype_of(x).kind in "iu" for x in operands):
         operands = list(map(_infinite_if_huge, operands))
     loop = _loop(ufunc, operands, outs, dtype, casting)
+    if not any(outs):
+        note_narrowing(emitter, operands, loop)
     mask = None if where is True else where_mask(emitter, where)
     if mask and ufunc is np.power and loop[0].kind == "i":  # what is masked out must not raise
         operands[1] = where_(emitter, mask, operands[1], 1)
@@ -107,6 +108,13 @@ def call_ufunc(
     pairs = zip(results, outs, strict=True)
     delivered = [_deliver(emitter, result, target, mask) for result, target in pairs]
     return delivered[0] if ufunc.nout == 1 else tuple(delivered)
+
+
+def note_narrowing(emitter: Emitter, operands: Sequence[Value], dtypes: Sequence[DType]) -> None:
+    """Record the Python numbers in whose place NumPy's own would have given a wider result."""
+    for x, dtype in zip(operands, dtypes, strict=False):
+        if isinstance(x, Scalar) and x.weak and dtype != BOOL and not np.can_cast(x.dtype, dtype):
+            emitter.weakly_promoted |= x.expr.names
 
 
 def _infinite_if_huge(x: Value) -> Value:
@@ -238,6 +246,7 @@ def where_(emitter: Emitter, condition: Value, /, *arms: Value) -> Value:
         raise Raises(ValueError, "either both or neither of x and y should be given")
     operands = [as_operand(emitter, value) for value in (condition, *arms)]
     dtype = result_type(*operands[1:])
+    note_narrowing(emitter, operands[1:], (dtype, dtype))
     # Unlike a ufunc, it wraps a Python integer that does not fit.
     inputs = [
         v if isinstance(v, Array) else convert(emitter, v, to, False)
