@@ -206,7 +206,7 @@ class Program(Inlinable, Decorated):
 
             # A recipe's steps are written for a graph that has no safepoints.
             polls = target == "cpu" and not has_recipes()
-            built = build_graph(function, args, kwargs, specialise, polls, keeps_globals=True)
+            built = build_graph(function, args, kwargs, specialise, polls, is_call=True)
             if not is_usable(built.sdfg.signature):
                 return None
             with config.override(**device_settings(target, leaves)):

@@ -345,7 +345,8 @@ class CPrinter(Printer):
         if 1 < (trips := scope.axes[-1].size.constant or 0) <= _UNROLLED and _is_of_lanes(scope):
             self.line(f"#pragma GCC unroll {trips}")
         if _is_scalar_loop(scope) and self.periods.get(scope.axes[-1].name) != 1:
-            return self.line("#pragma omp simd simdlen(1)")  # or gcc may vectorise it after all
+            # Else gcc may vectorise it after all. With one lane it reorders no accesses.
+            return self.line("#pragma omp simd simdlen(1)")
         if not (isinstance(scope, n.Map) and scope.schedule is n.Schedule.VECTOR) or scope.errors:
             return
         if FOUND.container in scope.accumulated:

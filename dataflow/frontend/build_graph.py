@@ -60,12 +60,12 @@ def build_graph(
     specialise: bool = False,
     polls: bool = False,
     assumed: Mapping[str, Index] | None = None,
-    keeps_globals: bool = False,
+    is_call: bool = False,
 ) -> BuiltGraph:
     """Build the graph as written.
 
     With `specialise`, also guard on sizes where that pays. With `polls`, give loops safepoints.
-    With `keeps_globals`, a global list or dict is returned itself, so the watches must be checked.
+    With `is_call`, it serves a decorated call, and may rely on its watches and on any guard.
     """
     python = inspect.signature(function, follow_wrapped=False)
     structure, leaves = arguments.split(python, args, kwargs)
@@ -82,13 +82,13 @@ def build_graph(
     )
     try:
         try:
-            built = build(Strategy(polls, keeps_globals))
+            built = build(Strategy(polls, is_call))
         except PastLimit:
             raise
         except UnsupportedError as error:
             # What needs static values may get them from guards, at the price of more versions.
             try:
-                built = build(Strategy(polls, keeps_globals, unrolls=True))
+                built = build(Strategy(polls, is_call, unrolls=True))
             except (Error, RecursionError):
                 raise error from None
         _check_copies_unseen(built, leaves, arguments.mutable_objects([*args, *kwargs.values()]))
@@ -188,6 +188,7 @@ class _Pass:
         function = Function.of(self.function, self.trace.environment)
         results = emitter.exits = Results(emitter, values)
         emitter.attempt(lambda: run_function(self.trace, function, values, results.finish))
+        results.declare_comparisons()
         for finish in emitter.at_end:
             finish()
 

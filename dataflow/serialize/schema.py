@@ -43,8 +43,8 @@ def _to_version_2(document: dict[str, Any]) -> dict[str, Any]:
     """Add the fields that version 1 lacked, for precise checks and for the checks on callbacks."""
     added: dict[str, dict[str, Any]] = {
         "Check": {"is_precise": False},
-        "Checked": {"entries": [], "source": None, "error_modes": []}
-        | dict.fromkeys(("needs_own_result", "copies_go_stale", "needs_python_numbers"), False),
+        "Checked": {"entries": [], "source": None, "error_modes": [], "later_use": ""}
+        | dict.fromkeys(("needs_own_result", "needs_python_numbers"), False),
     }
     entries = document.get("objects")
     for entry in entries if isinstance(entries, list) else ():  # any damage is reported later
@@ -269,7 +269,7 @@ FORMS = {
     "HostFunction": _record(HostFunction, "function arguments result_count"),
     "Checked": _record(
         Checked,
-        "function outside entries source needs_own_result error_modes copies_go_stale "
+        "function outside entries source needs_own_result error_modes later_use "
         "needs_python_numbers",
     ),
     "Partial": _converted(_partial, lambda x: (x.func, x.args)),

@@ -394,31 +394,18 @@ def test_rows_of_an_all_pairs_sum_share_their_loads():
     assert len(nodes(graph, ir.Accumulate)) > 2 * len(nodes(plain, ir.Accumulate))
 
 
-def masked_updates(a, b):
-    low = a < b
-    a[low] += b[low]
-    b[low] = a[low] * 2
-    return (a + b).sum(axis=0)
-
-
-@pytest.mark.parametrize("dtype", [np.float64, F32, np.int8, np.uint32])
-def test_masked_stores_become_blends_without_avx512(dtype, monkeypatch):
-    monkeypatch.setattr(machine, "vector_bytes", lambda: 32)
-    a, b = sample((37, 41), dtype), sample((37, 41), dtype, 1)
-    with cancelling(largest):
-        graph = checked(masked_updates, (a, b))
-    assert all(is_index_condition(branch.condition) for branch in nodes(graph, ir.Branch))
-
-
-def test_a_blend_keeps_the_bits_of_what_it_does_not_store(monkeypatch):
-    def rectify(a):
-        a[a < 0] = 0
+def test_math_routines_run_ahead_of_masked_stores(monkeypatch):
+    def condense(vapour, heat):
+        saturated = np.exp(heat)
+        wet = vapour > saturated
+        vapour[wet] -= saturated[wet]
+        return vapour.sum(axis=1)
 
     monkeypatch.setattr(machine, "vector_bytes", lambda: 32)
-    bits = np.resize(np.array([0x7F800001, 0xFFC00123, 0x80000000, 0xBF800000], np.uint32), 99)
-    expected = np.where(bits == 0xBF800000, 0, bits)
-    df.program(rectify)(bits.view(F32))
-    assert np.array_equal(bits, expected)
+    graph = checked(condense, (sample((37, 41)) + 9, sample((37, 41), seed=1)))
+    masked = [x for x in nodes(graph, ir.Branch) if not is_index_condition(x.condition)]
+    assert masked
+    assert not any(is_costly(graph.sdfg.parents[branch]) for branch in masked)
 
 
 def test_no_division_is_left_in_the_strides_of_a_temporary():

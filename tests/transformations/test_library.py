@@ -386,15 +386,6 @@ def formed(function):
     return program(function, lambda graph: df.Graph(form_kernels(graph.sdfg, Target.of("opencl"))))
 
 
-def rectified(a, b):
-    b[a < 0] += a[a < 0]
-
-
-def setting_one_corner(g, a, b):
-    with g.map(i=N, j=M) as (i, j), g.branch(a[i, j] > 1e9):
-        g.write(b[0, j], a[i, j])
-
-
 def shows(text):
     return lambda graph: text in repr(graph)
 
@@ -549,9 +540,6 @@ RULES = {
     ),
     "compare_as_integers": Rule(
         formed(lambda a, b: a.max()), shows("int64"), summing("add"), "float scalar"
-    ),
-    "blend_stores": Rule(
-        formed(rectified), count(ir.Branch, 0), built(setting_one_corner), "Another iteration"
     ),
     "hoist_divisions": Rule(
         program(lambda a, b: a[7 % len(a)] * 2),

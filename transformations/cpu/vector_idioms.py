@@ -7,11 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.analysis.accesses import accesses
 from dataflow.analysis.aliases import memory_of
-from dataflow.analysis.bounds import facts_at
-from dataflow.analysis.dependences import Dependence, find_dependence, lexicographic, precedes
-from dataflow.analysis.speculation import is_speculable
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, replace_factors, rewrite
@@ -24,14 +20,13 @@ from dataflow.ir.term import Expr
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.reductions import updates
 
-_BLENDABLE = np.typecodes["AllInteger"] + "fd"
-
 
 @transformation
 def hoist_divisions(sdfg: SDFG) -> SDFG:
     """Hoist loop-invariant `//`, `%` and index wrapping out of loops (LICM for indices).
 
-    A C compiler leaves them in place, since a division could trap and a wrap is a branch.
+    A C compiler leaves them in place, since a division could trap and a wrap is a branch. Those in
+    an array's strides move to its declaration.
     """
     names = sdfg.fresh_names()
 
@@ -65,17 +60,19 @@ def hoist_divisions(sdfg: SDFG) -> SDFG:
 def _with_named_strides(region: n.Region, names: Names) -> n.Region:
     """Name each division in an array's strides at its declaration, since every access has it."""
     done: list[n.Node] = []
-    rest = list(region)
-    while rest:
-        node = rest.pop(0)
-        strides = node.container.strides if isinstance(node, n.Declare) else ()
-        if call := next((c for x in strides for c in x.calls if _blocks_hoisting(c)), None):
-            digit = {call: Index.of(name := names.fresh("digit"))}
+    digits: dict[Call, Index] = {}
+    for node in region:
+        node = replace_factors(node, digits.get) if digits else node
+        while isinstance(node, n.Declare) and (call := _division_in(node.container.strides)):
+            digits[call] = Index.of(name := names.fresh("digit"))
             done.append(n.Let(name, Index.of(call)))
-            rest = [replace_factors(x, digit.get) for x in (node, *rest)]
-        else:
-            done.append(node.map_regions(lambda inner: _with_named_strides(inner, names)))
+            node = replace_factors(node, digits.get)
+        done.append(node.map_regions(lambda inner: _with_named_strides(inner, names)))
     return tuple(done)
+
+
+def _division_in(strides: Sequence[Index]) -> Call | None:
+    return next((c for x in strides for c in x.calls if _blocks_hoisting(c)), None)
 
 
 def _blocks_hoisting(call: Call) -> bool:
@@ -85,58 +82,12 @@ def _blocks_hoisting(call: Call) -> bool:
     return call.function in ("floordiv", "mod") and call.args[1].constant is None
 
 
-@transformation
-def blend_stores(sdfg: SDFG, node: n.Branch) -> SDFG:
-    """Replace conditional stores by stores of a blend of the new value and the old.
-
-    This is if-conversion of stores, for processors whose masked stores are slow or missing. Safe
-    when every access is within bounds, and no other iteration of a map touches those elements.
-    """
-    is_plain = (
-        isinstance(x, n.Let) or (isinstance(x, n.Tasklet) and not x.output.wcr) for x in node.then
-    )
-    advice = "Choose a branch that only assigns numbers to elements."
-    if node.otherwise or not node.writes or not all(is_plain):
-        raise Refused("The branch does more than store under one condition.", node.source, advice)
-    if any(m.dtype.char not in _BLENDABLE for x in node.then for m in x.outputs):
-        raise Refused("It stores a boolean, a float16 or a complex number.", node.source, advice)
-    if not is_speculable(sdfg, facts_at(sdfg, node), node.then):
-        raise Refused("An access may be out of bounds if the condition fails.", node.source, advice)
-    test = n.Let(sdfg.fresh_names().fresh("test"), node.condition, source=node.source)
-    body = [
-        x.but(value=_blend(test.symbol, x.value, x.output)) if isinstance(x, n.Tasklet) else x
-        for x in node.then
-    ]
-    blended = sdfg.replace(node, test, *body)
-    for outer in blended.ancestors(test):
-        if isinstance(outer, n.Map) and (conflict := _conflict(blended, outer, body)):
-            cause = "Another iteration touches an element that would be stored."
-            raise Refused(cause, node.source, "Try map_to_loop.", conflict)
-    return blended
-
-
-def _blend(test: Expr, new: Expr, old: Expr) -> Expr:
-    """A select by bit masks, since a C compiler would turn a plain one back into a branch."""
-    bits = np.dtype(f"i{old.dtype.itemsize}")
-    mask = apply("negative", apply("cast", test, dtype=bits))
-    new_bits, old_bits = (apply("bitcast", x, dtype=bits) for x in (new, old))
-    flipped = apply("bitwise_and", apply("bitwise_xor", new_bits, old_bits), mask)
-    return apply("bitcast", apply("bitwise_xor", old_bits, flipped), dtype=old.dtype)
-
-
-def _conflict(sdfg: SDFG, outer: n.Map, inner: Sequence[n.Node]) -> Dependence | None:
-    """Find a dependence between iterations of a map, on an array that some nodes in it write."""
-    written = memory_of(sdfg, frozenset().union(*(x.writes for x in inner)))
-    touched = [a for a in accesses(outer.body) if sdfg.base_of(a.memlet.container) in written]
-    is_earlier = lexicographic(outer.axes, precedes)
-    return find_dependence(sdfg, facts_at(sdfg, outer), touched, touched, outer.axes, is_earlier)
-
-
 def widen_masks(sdfg: SDFG, node: n.Map, most_trips: int) -> SDFG:
     """Copy the booleans that a short map of rank 1 loads into integers as wide as its floats.
 
     A C compiler fills a vector with the narrowest type in a loop, so one byte makes it repeat all
-    the rest eight times. With inlined math routines that takes seconds to compile.
+    the rest eight times. With inlined math routines that takes seconds to compile. The map
+    must have at most `most_trips` iterations, and a vectorisable body.
     """
     (axis,) = node.axes
     terms = [x for x in node.walk() if isinstance(x, Memlet | Op)]

@@ -24,10 +24,10 @@ from dataflow.transformations.cpu.mapping import is_innermost, is_shorter_than, 
 from dataflow.transformations.cpu.register_tiles import contractions, register_tiled
 from dataflow.transformations.cpu.time_tiles import Staging, time_tiled
 from dataflow.transformations.cpu.unroll_and_jam import jam_in_lanes, unroll_and_jam
-from dataflow.transformations.cpu.vector_idioms import blend_stores
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.passes import Pass, sweep, whole
 from dataflow.transformations.loops.compute_at import compute_in_consumer, rows_read
+from dataflow.transformations.loops.iterations import fission
 from dataflow.transformations.loops.nests import (
     collapse,
     flatten,
@@ -388,19 +388,22 @@ def _unroll_unscheduled(sdfg: SDFG, node: n.Map) -> SDFG:
     return unroll_if_short(sdfg, node) if node.schedule is n.Schedule.UNSCHEDULED else sdfg
 
 
-def _blend_stores(sdfg: SDFG, node: n.Branch, target: Target) -> SDFG:
-    """If-convert cheap stores under a mask, in a SIMD loop that loads those elements anyway.
+def _split_before_mask(sdfg: SDFG, node: n.Branch, target: Target) -> SDFG:
+    """Move the math routines before a row's masked stores to a loop of their own, by fission.
 
-    Only AVX-512 has fast masked stores. With AVX2 they also cost a branch on the whole mask.
+    Without AVX-512 a branch skips the stores if the mask is empty. It is hard to predict, and each
+    miss would wait for the routines.
     """
     loop = sdfg.parents[node]
-    if target.vector_bytes >= 64 or not isinstance(loop, n.Map) or not is_vectorizable_body(loop):
+    if target.vector_bytes >= 64 or is_index_condition(node.condition):
         return sdfg
-    if is_index_condition(node.condition) or any(map(is_costly, node.then)):
+    if not isinstance(loop, n.Map) or loop.schedule is not n.Schedule.UNSCHEDULED:
         return sdfg
-    loaded = {memlet for x in loop.body for memlet in x.inputs}
-    stored = {memlet for x in node.then for memlet in x.outputs}
-    return blend_stores(sdfg, node) if stored <= loaded else sdfg
+    if len(loop.axes) > 1 or not (sdfg.is_in_map(loop) and is_vectorizable_body(loop)):
+        return sdfg
+    before = loop.body[: loop.body.index(node)]
+    is_worth_it = any(map(is_costly, before)) and all(isinstance(x, n.Let) for x in before)
+    return fission(sdfg, loop, len(before)) if is_worth_it else sdfg
 
 
 PASSES = (
@@ -415,5 +418,5 @@ PASSES = (
     Pass("unroll_and_jam", sweep(n.Map, _share_loads)),
     Pass("skew", sweep(n.Loop, _skew_into_wavefronts)),
     Pass("flatten", sweep(n.Map, _flatten_contiguous)),
-    Pass("blend_stores", sweep(n.Branch, _blend_stores)),
+    Pass("fission", sweep(n.Branch, _split_before_mask)),
 )

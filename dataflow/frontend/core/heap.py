@@ -7,7 +7,7 @@ changes back, and stores what differs between the paths.
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -77,8 +77,9 @@ class Heap:
         self._tracked: dict[int, Mutable] = {}
         self._undo_log: list[tuple[Mutable, Value]] = []
         self.copied: list[Mutable] = []  # a change would not reach the copy
-        self.clock = 0  # counts the changes, even those that were rolled back
+        self.clock = 0  # advanced by each change or read below, even one that is rolled back
         self.last_change: dict[int, int] = {}  # by the object's id, on any path
+        self.last_read: dict[int, int] = {}  # likewise, for those in `follow_reads`
         self._consulted: list[Value] | None = None
 
     @contextmanager
@@ -93,6 +94,16 @@ class Heap:
     def note_consulted(self, value: Value) -> None:
         if self._consulted is not None:
             self._consulted.append(value)
+
+    def follow_reads(self, things: Iterable[Any]) -> int:
+        """Record from now on when some objects are read, and return the time."""
+        self.last_read = dict.fromkeys(map(id, things), 0) | self.last_read
+        return self.clock
+
+    def note_read(self, value: Value) -> None:
+        if id(value) in self.last_read:
+            self.clock += 1
+            self.last_read[id(value)] = self.clock
 
     def track(self, thing: Any, site: Site | None = None) -> Any:
         """Register a new mutable object, and return it."""

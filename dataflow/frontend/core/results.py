@@ -79,6 +79,12 @@ class Results:
         each(self.emitter, self.exported((value, self.updates())), self._return)
         raise PathEnds
 
+    def declare_comparisons(self) -> None:
+        """Make calls check that no object is there twice, even if no path that compares returns."""
+        forms = (getattr(result.structure, "kind", None) for result in self.emitter.results)
+        if self.emitter.compares_arguments and Changed not in forms:
+            self.emitter.results.append(Result(flattened(Changed(None, ()), _is_leaf)[0]))
+
     def write_back(self) -> None:
         """Emit the write-back of the arguments, on a path that is about to raise."""
 
@@ -117,7 +123,7 @@ class Results:
         def marked(part: Value) -> Value:
             if id(part) in self.places:
                 return Argument(self.places[id(part)])
-            if self.emitter.strategy.keeps_globals and reads.is_from_outside(part):
+            if self.emitter.strategy.is_call and reads.is_from_outside(part):
                 return Static(reads.original(part))
             copy = map_members(marked, part)
             return Shared(numbers[id(part)], copy) if id(part) in numbers else copy

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import is_dataclass
 from functools import cache, partial
-from types import FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -113,6 +113,8 @@ class Frame(Loops):
                 raise Raises(TypeError, f"'{function.kind.__name__}' object is not callable")
             case _ if any(function is reflective for reflective in (getattr, hasattr, super)):
                 return self._reflect(function, *args)
+            case Hashable() if _gives_python_number(function):
+                return callbacks.converted(emitter, self._call_library(function, args, kwargs))
             case Hashable():
                 return self._call_library(function, args, kwargs)
         raise _not_supported(function)
@@ -258,6 +260,11 @@ def run_function(
 def _is_dataclass_initialiser(function: FunctionType, args: Sequence[Value]) -> bool:
     is_method = bool(args) and isinstance(args[0], Record) and is_dataclass(args[0].kind)
     return is_method and function.__name__ == "__init__" and objects.is_generated(function)
+
+
+def _gives_python_number(function: Any) -> bool:
+    is_math = isinstance(function, BuiltinFunctionType) and function.__module__ == "math"
+    return is_math or any(function is kind for kind in (int, float, complex, round))
 
 
 def _is_ours(function: Any) -> bool:

@@ -43,7 +43,7 @@ from dataflow.frontend.core.values import (
 )
 from dataflow.frontend.interpret.recursion import Activation
 from dataflow.frontend.numpy.primitives.attributes import array_attribute
-from dataflow.frontend.numpy.primitives.layouts import as_if_elided
+from dataflow.frontend.numpy.primitives.layouts import Start, as_if_elided
 from dataflow.frontend.python import objects, operations, text
 from dataflow.frontend.python.operations import OPERATORS, is_plain, truth
 from dataflow.frontend.sequences import methods
@@ -120,7 +120,8 @@ class Expressions:
         if node is None or isinstance(node, ast.Constant):
             return None if node is None else node.value
         with self.at(node):
-            return self._evaluate(node)
+            self.emitter.heap.note_read(value := self._evaluate(node))
+            return value
 
     def _evaluate(self, node: ast.expr) -> Value:
         emitter = self.emitter
@@ -183,14 +184,13 @@ class Expressions:
                 return self.closure(node)
         raise UnsupportedError(f"This kind of expression ({type(node).__name__}) is not supported.")
 
-    def _binary(self, operator: str, *sides: ast.expr) -> Value:
+    def _binary(self, operator: str, left: ast.expr, right: ast.expr) -> Value:
         """Evaluate a binary operator. In the user's code NumPy may reuse a temporary operand."""
-        since, values = len(self.emitter.names.log), list(map(self.evaluate, sides))
-        result = operations.binary(self.emitter, operator, *values)
-        if not self.is_users:
-            return result
-        is_unnamed = [isinstance(side, ast.BinOp | ast.UnaryOp | ast.Call) for side in sides]
-        return as_if_elided(self.emitter, operator, result, values, is_unnamed, since)
+        emitter = self.emitter
+        since = Start(len(emitter.names.log), emitter.heap.mark())
+        operands = [self.evaluate(left), self.evaluate(right)]
+        result = operations.binary(emitter, operator, *operands)
+        return as_if_elided(emitter, operator, result, operands, since) if self.is_users else result
 
     def _unzipped(self, rows: Value) -> Value:
         """Evaluate `zip(*rows)`."""

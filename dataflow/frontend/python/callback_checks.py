@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import gc
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -40,14 +41,14 @@ class Checked:
     source: Source | None = None
     needs_own_result: bool = False  # else the graph's copy and the original could come to differ
     error_modes: tuple[tuple[str, str], ...] = ()  # of each `with np.errstate` around the call
-    copies_go_stale: bool = False  # the program goes on to change a container that it hands over
+    later_use: str = ""  # "read" or "write", if it goes on to use a container that it hands over
     needs_python_numbers: bool = False  # NumPy's own in the result would promote differently
 
     routine = "callback"
 
     def __post_init__(self) -> None:
         self.probes: tuple[Probe, ...] = ()  # the globals read later, which no file can hold
-        self.kept: dict[int, list[Any]] = {}  # the copies that each call of the graph last kept
+        self.kept: dict[object, list[Any]] = {}  # the first and last copies that each call kept
 
     def __reduce__(self) -> tuple[Any, ...]:
         _, *rest = (getattr(self, field.name) for field in fields(self))
@@ -65,7 +66,7 @@ class Checked:
         probes = [*(Probe(x.name, partial(lent.read, x)) for x in entries), *self.probes]
         handed = [*args, *kwargs.values(), *map(lent.read, overwritten)]
         parts = list(_parts(handed, lent.ids.union(map(id, self.outside))))
-        copies = [x for x in parts if _holds_a_copy(x)]
+        copies = list(filter(_holds_a_copy, parts)) if self.later_use else []
         watched = [*parts, *(x for earlier in [*self.kept.values()] for x in earlier)]
         values, states = [probe.read() for probe in probes], list(map(_state, watched))
         probed_states, was_active = list(map(_layout, values)), float_errors.active()
@@ -74,7 +75,9 @@ class Checked:
         with write_back.lending(), _error_states(self.error_modes):
             result = self.function(*args, **kwargs)
         lent.is_up_to_date = False
-        is_kept = any(map(gt, list(map(sys.getrefcount, copies)), references))
+        result = None if expected is None else result
+        if _has_gained(copies, references):
+            self._note_kept(copies, references)
         for probe, value, layout in zip(probes, values, probed_states, strict=True):
             if not is_same(probe.read(), value) or _layout(value) != layout:
                 raise self._refusal(f"changed {probe.name}", _RETURN_IT)
@@ -82,15 +85,10 @@ class Checked:
             raise float_errors.refusal(modes)
         for part, state in zip(watched, states, strict=True):
             if not is_same(_state(part), state):
-                what = (
-                    "the shape or flags of an array" if _layout(part) else "a list, dict or object"
-                )
-                raise TypeError(f"{self.__name__} changed {what}. {_RETURN_IT}")
-        if is_kept and self.copies_go_stale:
-            cause = "kept a list, dict or object that the program changes afterwards"
-            raise self._refusal(cause, "Keep a copy of it, or make it an argument of the program.")
-        if is_kept:
-            self.kept[id(self)] = copies
+                what = f"a {type(part).__name__} that the program made"
+                what = "an array's shape or flags" if _layout(part) else what
+                place = f"At {self.source.place}, " if self.source else ""
+                raise TypeError(f"{place}{self.__name__} changed {what}. {_RETURN_IT}")
         if expected is not None:
             self._check_types(result, expected)
         if not self.needs_own_result:
@@ -107,6 +105,17 @@ class Checked:
                 "Return a copy, or pass the array to the program and let the callback fill it.",
             )
         return result
+
+    def _note_kept(self, copies: list[Any], references: list[int]) -> None:
+        """Watch some copies that the callback has kept, or refuse if they will be outdated."""
+        if self.later_use != "write":
+            self.kept.setdefault((id(self), "first"), copies)
+            self.kept[id(self), "last"] = copies
+            return
+        gc.collect()  # garbage may refer to them
+        if _has_gained(copies, references):
+            deed = "kept a list, dict or object that the program changes afterwards"
+            raise self._refusal(deed, "Keep a copy of it, or make it an argument of the program.")
 
     def _refusal(self, deed: str, advice: str) -> UnsupportedError:
         unseen = "and compiled code cannot see that in the middle of a call"
@@ -136,6 +145,10 @@ def _parts(values: Iterable[Any], originals: set[int]) -> Iterator[Any]:
         elif id(value) not in originals and has_members(value):
             yield value
             yield from _parts(members(value)[1], originals)
+
+
+def _has_gained(objects: list[Any], references: list[int]) -> bool:
+    return any(map(gt, list(map(sys.getrefcount, objects)), references))
 
 
 def _holds_a_copy(part: Any) -> bool:

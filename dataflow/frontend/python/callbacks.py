@@ -16,7 +16,15 @@ from dataflow.frontend.core.control import each
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.reads import Probe
 from dataflow.frontend.core.results import Results
-from dataflow.frontend.core.values import Array, Proxy, Value, is_number, is_static, statically
+from dataflow.frontend.core.values import (
+    Array,
+    Proxy,
+    Scalar,
+    Value,
+    is_number,
+    is_static,
+    statically,
+)
 from dataflow.frontend.python.callback_checks import Checked
 from dataflow.frontend.registry import primitive
 from dataflow.ir import nodes as n
@@ -49,9 +57,11 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
     structure, leaves = host_calls.split(example(described))
     fresh = [emitter.allocate(x.dtype, x.shape) if isinstance(x, Array) else x for x in leaves]
     result = unflatten(structure, fresh)
-    results, heap, changes_so_far = emitter.exits, emitter.heap, emitter.heap.clock
+    results, heap = emitter.exits, emitter.heap
     made = list(results.made_in((args, tuple(kwargs.values()), tuple(_new_items(results)))))
     carried = {id(x.thing) for mark in emitter.loop_marks for x in heap.outcome(None, mark).changes}
+    is_reused = any(heap.is_older(x, mark) for x in made for mark in emitter.loop_marks)
+    now = heap.follow_reads(made)
 
     def finish(checked: Checked, since: int, node: n.Node) -> None:
         """Once the graph is built, record what it reads after the call."""
@@ -60,9 +70,10 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
         checked.probes = tuple(x for x in reads if isinstance(x, Probe))
         copies = {x.storage.name for x in fresh if type(x) is Array}
         checked.needs_own_result = bool(copies) and _may_diverge(emitter, node, copies)
-        checked.copies_go_stale = any(
-            id(x) in carried or heap.last_change.get(id(x), 0) > changes_so_far for x in made
-        )
+        if any(id(x) in carried or heap.last_change.get(id(x), 0) > now for x in made):
+            checked.later_use = "write"
+        elif is_reused or any(heap.last_read[id(x)] > now for x in made):
+            checked.later_use = "read"
         numbers = {output.container for output in node.outputs if not output.shape}
         checked.needs_python_numbers = _reaches(emitter, numbers, emitter.weakly_promoted)
         checked.kept = emitter.kept_by_callbacks
@@ -94,17 +105,25 @@ def _new_items(results: Results) -> Iterator[Value]:
 
 
 def _reaches(emitter: Emitter, sources: set[str], targets: set[str]) -> bool:
-    """Whether the value of one of some scalars flows into another, through scalars alone."""
-    if not targets:
-        return False
-    nodes = list(n.walk(emitter.nodes))
-    flows = [(x.value.names, x.name) for x in nodes if isinstance(x, n.Let)]
-    stores = (x for x in nodes if isinstance(x, n.Tasklet) and not x.output.index)
-    flows += [(x.value.names, x.output.container) for x in stores]
+    """Whether one of some numbers flows into another, with no conversion to Python's on the way."""
+    flows = [
+        (emitter.memory_of(x.names), {x.defines} if x.defines else emitter.memory_of(x.writes))
+        for x in (n.walk(emitter.nodes) if targets else ())
+        if isinstance(x, n.Let | n.Tasklet | n.Transfer) and x.defines not in emitter.converted
+    ]
     reached = set(sources)
-    while new := {name for inputs, name in flows if not reached.isdisjoint(inputs)} - reached:
+    while new := {y for used, made in flows if used & reached for y in made} - reached:
         reached |= new
     return not reached.isdisjoint(targets)
+
+
+def converted(emitter: Emitter, value: Value) -> Value:
+    """Mark the result of `float`, `int` or `math` as Python's number, whatever it was given."""
+    if not (emitter.callbacks and isinstance(value, Scalar)) or emitter.assume.knows(value.expr):
+        return value
+    emitter.emit(let := n.Let(emitter.names.fresh(emitter.hint), value.expr))
+    emitter.converted.add(let.name)
+    return Scalar(let.symbol, value.weak)
 
 
 def _may_diverge(emitter: Emitter, call: n.Node, copies: set[str]) -> bool:

@@ -166,6 +166,19 @@ def test_a_layout_that_depends_on_the_path_taken(function, turns):
         assert "view or a copy" in refusal.cause
 
 
+def doubled(a, held):
+    held.append(result := a * 2)
+    return result
+
+
+def test_a_graph_takes_arrays_on_both_sides_of_numpys_thresholds():
+    def symmetric(a):
+        return np.block([[0.5 * a.T + 0.5 * a, a.T], [a.T, a]])
+
+    compiled = df.program(symmetric).graph(sample((5, 5))).compile()
+    assert np.array_equal(compiled(large := sample((300, 300))), symmetric(large))
+
+
 @pytest.mark.parametrize("size", [5, 181, 182])
 @pytest.mark.parametrize(
     "function",
@@ -178,6 +191,10 @@ def test_a_layout_that_depends_on_the_path_taken(function, turns):
         lambda f, c: f.astype(np.float32) + c,
         lambda f, c: (kept := f * 2) + c + kept,
         lambda f, c: f * 2 + c[0],
+        lambda f, c: np.asarray(kept := f * 2) + c + kept[0],
+        lambda f, c: (f * 2 if c.ndim else f) + c,
+        lambda f, c: doubled(f, []) + c,
+        lambda f, c: (lambda held: (doubled(f, held) + c, held))([]),
     ],
 )
 def test_a_large_temporary_passes_its_layout_on(function, size):

@@ -1,6 +1,7 @@
 """A callback sees the program's changes. Its own are seen too, or else are an error."""
 
 import copy
+import math
 import warnings
 
 import numpy as np
@@ -371,3 +372,57 @@ def test_a_warning_that_is_raised_finds_the_arguments_up_to_date():
     with warnings.catch_warnings(action="error"), pytest.raises(UserWarning):
         df.program(run)(sim := Simulation())
     assert sim.t == 1
+
+
+@pytest.mark.parametrize(
+    ("use", "shows"),
+    [
+        (lambda a, x: a * float(x), False),
+        (lambda a, x: a * math.sqrt(x), False),
+        (lambda a, x: a * int(x * 100), False),
+        (lambda a, x: a * abs(x), True),
+        (lambda a, x: np.clip(a, 0, x), True),
+        (lambda a, x: a * [x + k for k in range(len(a))][-1], True),
+    ],
+)
+def test_a_conversion_makes_numpys_number_pythons(use, shows):
+    rate = df.callback(lambda: np.float64(0.25), returns=float)
+
+    def run(a):
+        return use(a, rate())
+
+    a = np.ones(20, np.float32)
+    if shows:
+        with pytest.raises(TypeError, match="another dtype"):
+            df.program(run)(a)
+    else:
+        assert_same(df.program(run)(a), run(a))
+
+
+def test_a_callback_may_annotate_the_records_that_it_has_kept():
+    def make(records):
+        @df.callback
+        def keep(record):
+            for earlier in records:
+                earlier["followers"] += 1
+            records.append(record)
+
+        return keep
+
+    def loop(keep, steps):
+        for step in range(steps):
+            keep({"step": step, "followers": 0})
+
+    df.program(loop)(make(got := []), 3)
+    assert [record["followers"] for record in got] == [2, 1, 0]
+
+
+def test_returning_a_container_or_leaving_garbage_is_not_keeping_it():
+    def depth(state):
+        def walk(level):
+            return walk(level - 1) if level else len(state)
+
+        return walk(2)
+
+    for hook in (lambda state: state, depth):
+        df.program(changed_afterwards)(df.callback(hook))

@@ -73,3 +73,13 @@ def test_a_global_is_handed_over_itself():
         assert df.program(configured)(owner := Point(0.0)) is SETTINGS["steps"]
         assert owner.partner is SETTINGS
         assert df.program(lambda: SETTINGS)() is SETTINGS
+
+
+def test_a_comparison_that_ends_in_an_exception_checks_the_arguments_too():
+    def checked(points, best):
+        if best is not points[1]:
+            raise ValueError("not among them")
+
+    points = [Point(0.0), Point(1.0)]
+    with pytest.raises(df.UnsupportedError, match="there twice"):
+        df.program(checked)(points, points[1])

@@ -12,14 +12,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dataflow.frontend import numpy
 from dataflow.frontend.core.control import each
 from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.heap import Mark
 from dataflow.frontend.core.values import (
     Array,
     Choice,
@@ -35,6 +35,7 @@ from dataflow.frontend.registry import WITHOUT_TRIAL_CALL
 from dataflow.ir.expr import at_most, less
 from dataflow.ir.index import Index
 from dataflow.ir.pytree import flattened, is_pytree_node, unflatten
+from dataflow.ir.term import Expr
 
 _SHORT = 3  # extent of a placeholder, which is what `np.cross` takes
 _LARGEST = 8  # integer that is passed on as it is, since it may be an axis
@@ -42,6 +43,13 @@ _LARGE_BLOCK, _LARGE_TEMPORARY = 2**19, 2**18  # NumPy's thresholds, in elements
 # How many operands of each operator, from the left, NumPy tries to compute the result into.
 _ELIDING = dict.fromkeys(("subtract", "divide", "floor_divide", "left_shift", "right_shift"), 1)
 _ELIDING |= dict.fromkeys(("add", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor"), 2)
+
+
+class Start(NamedTuple):
+    """Where the evaluation of some operands began."""
+
+    names: int  # how many had been made
+    heap: Mark
 
 
 def follows_numpy(function: Any, module: str) -> bool:
@@ -80,35 +88,44 @@ def _order_of_large_block(emitter: Emitter, result: Value, arrays: Value) -> lis
     rows = list(range(getattr(result, "ndim", 0)))
     if len(rows) < 2 or all(emitter.axis_order(len(rows), [x]) == rows for x in parts):
         return None
-    if not emitter.decide(less(_LARGE_BLOCK, depth * result.size)):
+    if not _is_large(emitter, less(_LARGE_BLOCK, depth * result.size)):
         return None
     is_fortran = all(is_contiguous(emitter, transpose(emitter, x)) for x in parts)
     return rows[::-1] if is_fortran else rows
 
 
-def as_if_elided(
-    emitter: Emitter,
-    operator: str,
-    result: Value,
-    operands: Sequence[Value],
-    is_unnamed: Sequence[bool],
-    since: int,
-) -> Value:
-    """Give an operator's result the layout of a temporary operand that NumPy would reuse for it.
+def _is_large(emitter: Emitter, condition: Expr) -> bool:
+    """Decide a condition on a size. A graph must take every size, so only a call guards on it."""
+    if emitter.strategy.is_call:
+        return bool(emitter.decide(condition))
+    return emitter.facts.holds(condition)
 
-    A temporary is unnamed in the source, and was allocated after the first `since` names.
-    """
+
+def as_if_elided(
+    emitter: Emitter, operator: str, result: Value, operands: Sequence[Value], since: Start
+) -> Value:
+    """Give an operator's result the layout of a temporary operand that NumPy would reuse for it."""
     if not all(isinstance(x, Array) and x.shape == operands[0].shape for x in (*operands, result)):
         return result  # with a number, the result has the array's layout anyway
-    for x in compress(operands[: _ELIDING.get(operator, 0)], is_unnamed):
-        owner, order = x.memlet.container, emitter.axis_order(x.ndim, [x])
-        is_new = owner in emitter.allocated and owner in emitter.names.log[since:]
-        if is_new and x.dtype == result.dtype:
-            if order == emitter.axis_order(x.ndim, [result]) or not _elides_temporaries():
-                return result
-            is_large = emitter.decide(at_most(_LARGE_TEMPORARY, x.size * x.dtype.itemsize))
-            return _in_order(emitter, result, order) if is_large else result
+    candidates = [x for x in operands[: _ELIDING.get(operator, 0)] if x.dtype == result.dtype]
+    orders = [emitter.axis_order(x.ndim, [x]) for x in (*candidates, result)]
+    if all(order == orders[-1] for order in orders) or not _elides_temporaries():
+        return result
+    for x, order in zip(candidates, orders, strict=False):
+        if _is_temporary(emitter, x, since):
+            is_large = at_most(_LARGE_TEMPORARY, x.size * x.dtype.itemsize)
+            needs_copy = order != orders[-1] and _is_large(emitter, is_large)
+            return copied(emitter, result, order=order) if needs_copy else result
     return result
+
+
+def _is_temporary(emitter: Emitter, array: Array, since: Start) -> bool:
+    """Whether an array was allocated since then, and no variable or older object refers to it."""
+    owner = array.memlet.container
+    if owner not in emitter.allocated or owner not in emitter.names.log[since.names :]:
+        return False
+    stored = tuple(emitter.heap.outcome(None, since.heap).changes.values())
+    return all(other.storage.name != owner for other in _arrays_in(stored))
 
 
 @cache

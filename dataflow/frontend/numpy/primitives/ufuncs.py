@@ -299,6 +299,7 @@ def clip(
         return value
 
     operands = [a, *limits.values()]
+    note_narrowing(emitter, operands, [dtype] * len(operands))
     result = apply_elementwise(emitter, clipped, operands, [dtype] * len(operands), dtype)
     return result if out is None else call_ufunc(np.positive, emitter, result, out=out)
 
