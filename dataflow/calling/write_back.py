@@ -10,6 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
+from weakref import WeakValueDictionary
+
+import numpy as np
 
 from dataflow.ir.pytree import from_members, members, set_attributes
 
@@ -51,15 +54,19 @@ class MutableArguments:
     def __init__(self, objects: Sequence[Any], has_members: Callable[[Any], bool]) -> None:
         self.objects, self._has_members = objects, has_members
         self.ids = set(map(id, objects))
+        self._arrays: WeakValueDictionary[object, Any] = WeakValueDictionary()
         self._first_keys = [members(argument)[0] for argument in objects]
         # By place and key, what each item was before the graph first changed it.
         self._overwritten: dict[int, dict[Any, Any]] = {}
         self.is_up_to_date = False  # from a write-back until the graph runs on
 
     def resolved(self, value: Any) -> Any:
-        """Replace each Argument in a value by the object that it refers to."""
+        """Replace each Argument in a value by its object, and each array by its first view."""
         if type(value) is Argument:
             return self.objects[value.place]
+        if type(value) is np.ndarray:  # each hand-over makes a new view of the graph's memory
+            place = value.ctypes.data, value.shape, value.strides, value.dtype, value.flags.num
+            return self._arrays.setdefault(place, value) if value.size else value
         if id(value) in self.ids or not self._has_members(value):
             return value
         keys, items = members(value)

@@ -126,7 +126,8 @@ class Heap:
             kind = type_of(thing).__name__
             cause = (
                 f"Changing this {kind} is not supported: it is a global, "
-                "is held by a list of run-time length, or was chosen by a run-time branch or loop."
+                "is held by a list of run-time length or by `cycle`, "
+                "or was chosen by a run-time branch or loop."
             )
             error = UnsupportedError if mutable is None else NeedsStatic
             advice = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +25,7 @@ from dataflow.frontend.core.values import (
     Value,
     dtype_of,
     is_number,
+    is_plain,
     is_weak,
     number,
     statically,
@@ -50,6 +52,7 @@ from dataflow.ir.signature import Kind, Result
 from dataflow.ir.term import cached
 
 _LEAVES = (float, int, complex, np.generic, np.ndarray)
+_DICT_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +112,10 @@ def _shares(structure: Structure) -> bool:
 
 def outside_objects(value: Value) -> list[Any]:
     """Return the user's own objects in a value, which are passed to Python by reference."""
-    structure, _ = flattened(value, lambda x: isinstance(x, Dynamic))
-    leaves = (x.value for x in parts_of(structure) if isinstance(x, Static))
-    return [x for x in leaves if has_members(x)]
+    structure, leaves = flattened(value, lambda x: isinstance(x, Dynamic))
+    statics = (x.value for x in parts_of(structure) if isinstance(x, Static))
+    deques = (x.original for x in leaves if isinstance(x, Collection) and type_of(x) is deque)
+    return [*filter(has_members, statics), *deques]
 
 
 def with_tables(emitter: Emitter, value: Value) -> Value:
@@ -163,10 +167,17 @@ def kind_of(leaf: Array | Scalar) -> Kind:
     return Kind.PYTHON if leaf.weak else Kind.NUMPY
 
 
+def is_internal(value: Value) -> bool:
+    """Whether a value is an object of this package's that stands for a built-in one."""
+    return isinstance(value, Record) and value.kind.__module__.startswith("dataflow.")
+
+
 def _describe(value: Value, leaves: list[Any]) -> Structure:
     """Flatten the arguments of a call, with a node that evaluates each Deferred at run time."""
     if isinstance(value, Deferred):
         return Group(_Applied, (0, 1), (Static(value.function), _describe(value.args, leaves)))
+    if is_internal(value):
+        return _describe(Deferred(value.kind.in_python, (value.fields,)), leaves)
     if is_pytree_node(value):
         keys, items = members(value)
         kind = value.kind if isinstance(value, Record) else type(value)
@@ -178,10 +189,12 @@ def _describe(value: Value, leaves: list[Any]) -> Structure:
     if isinstance(value, IndexedIterable) and value.bounds:
         start, stop, step = value.bounds
         return _describe(Deferred(range, (number(start), number(stop), step)), leaves)
-    if isinstance(value, Dynamic) and not isinstance(value, Array | Scalar):
+    if isinstance(value, _DICT_VIEWS) and is_plain(tuple(value)):  # of a copy, as it is now
+        return Static(getattr(dict(value.mapping), type(value).__name__.removeprefix("dict_"))())
+    if isinstance(value, (Dynamic, *_DICT_VIEWS)) and not isinstance(value, Array | Scalar):
         cause = "This value exists only in compiled code, and cannot be handed to Python."
         raise UnsupportedError(
-            cause, advice="Hand over arrays, numbers, strings, or tuples of them."
+            cause, advice="Hand over arrays, numbers, strings, or lists and tuples of them."
         )
     return flatten(value, lambda x: isinstance(x, Dynamic), leaves)
 

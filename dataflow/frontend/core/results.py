@@ -134,8 +134,10 @@ class Results:
         """Replace each mutable argument in a value by a run-time lookup of the original."""
         if id(value) in self.places:
             return host_calls.Deferred(lent, (self.places[id(value)], value))
-        if self.emitter.environment.reads.is_from_outside(value):  # Python gets a copy
-            self.emitter.environment.reads.note_whole(value)
+        if (reads := self.emitter.environment.reads).is_from_outside(value):
+            if self.emitter.strategy.is_call:
+                return Static(reads.original(value))
+            reads.note_whole(value)  # Python gets a copy
         return map_members(self.lent, value)
 
     def _return(self, resolved: Value) -> NoReturn:
@@ -179,6 +181,6 @@ def _refers(value: Value) -> bool:
 
 def _is_leaf(value: Value) -> bool:
     if isinstance(value, Record):
-        return value.kind.__module__.startswith("dataflow.")
+        return host_calls.is_internal(value)
     is_slice = isinstance(value, slice) and not is_plain(value)
     return is_slice or isinstance(value, Dynamic | MappingView)

@@ -15,6 +15,7 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.control import choose
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.frames import Function
+from dataflow.frontend.core.host_calls import is_internal
 from dataflow.frontend.core.protocols import class_of, defines, is_object, special, unsupported_use
 from dataflow.frontend.core.values import (
     Array,
@@ -61,7 +62,7 @@ def bool_(emitter: Emitter, value: Value = False, /) -> Value:
 
 @primitive(type)
 def type_(emitter: Emitter, value: Value, /) -> Value:
-    return class_of(emitter, value)
+    return value.kind.stands_for if is_internal(value) else class_of(emitter, value)
 
 
 @primitive(isinstance)
@@ -71,7 +72,7 @@ def isinstance_(emitter: Emitter, value: Value, classes: Value, /) -> Value:
         kind.__module__ in ("builtins", "numpy") for kind in _flat_classes(classes)
     ):
         return object in _flat_classes(classes)
-    kind = class_of(emitter, value)
+    kind = type_(emitter, value)
     if emitter.environment.member(kind, "__class__") is not vars(object)["__class__"]:
         raise unsupported_use(value, "an instance of another class")
     for candidate in _flat_classes(classes):

@@ -6,6 +6,7 @@ import copy
 import gc
 import sys
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields
@@ -67,6 +68,7 @@ class Checked:
         handed = [*args, *kwargs.values(), *map(lent.read, overwritten)]
         parts = list(_parts(handed, lent.ids.union(map(id, self.outside))))
         copies = list(filter(_holds_a_copy, parts)) if self.later_use else []
+        copies += [vars(x) for x in copies if type(x).__dictoffset__]
         watched = [*parts, *(x for earlier in [*self.kept.values()] for x in earlier)]
         values, states = [probe.read() for probe in probes], list(map(_state, watched))
         probed_states, was_active = list(map(_layout, values)), float_errors.active()
@@ -140,7 +142,7 @@ class Checked:
 def _parts(values: Iterable[Any], originals: set[int]) -> Iterator[Any]:
     """Yield the arrays and the containers in some values, but for the originals among those."""
     for value in values:
-        if type(value) is np.ndarray:
+        if type(value) in (np.ndarray, deque) and id(value) not in originals:
             yield value
         elif id(value) not in originals and has_members(value):
             yield value
@@ -165,6 +167,8 @@ def _layout(value: Any) -> tuple[Any, ...] | None:
 
 def _state(part: Any) -> tuple[Any, ...]:
     """Return a shallow snapshot of a container, or an array's layout."""
+    if type(part) is deque:
+        return tuple(part)
     return _layout(part) or tuple(map(tuple, members(part)))
 
 

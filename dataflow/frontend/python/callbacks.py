@@ -82,9 +82,10 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
         updates = results.exported(updates)
         given = dict.fromkeys(host_calls.split((args, kwargs, updates))[1])
         changes = [x for x in given if isinstance(x, Array) and x.writeable]
-        outside = host_calls.outside_objects((args, kwargs, updates))
+        lent = results.lent((args, kwargs))
+        outside = host_calls.outside_objects((lent, updates))
         checked = Checked(function, outside, source=emitter.source, error_modes=emitter.error_modes)
-        handed: tuple[Value, ...] = (results.lent((args, kwargs)), result)
+        handed: tuple[Value, ...] = (lent, result)
         if updates:
             handed += (updates,)
         value = host_calls.call(emitter, checked, handed, {}, result, changes)

@@ -438,6 +438,8 @@ def _array_index(emitter: Emitter, key: Value) -> Value:
     """Convert the lists in a subscript to arrays. An empty one counts as integers."""
     if isinstance(key, RunTimeList):
         return as_index_array(emitter, key)
+    if isinstance(key, Choice) and any(map(is_opaque, key.options)):
+        return each_of(emitter, [key], partial(_array_index, emitter))
     if type(key := numpy_operand(emitter, key)) is tuple:
         return tuple(_array_index(emitter, part) for part in key)
     return number(scalars.as_index(emitter, key)) if is_opaque(key) else key
@@ -526,6 +528,9 @@ def set_item(emitter: Emitter, target: Value, key: Value, value: Value) -> None:
 
 def _set_elements(emitter: Emitter, target: Array | Proxy, key: Value, value: Value) -> None:
     """Evaluate `target[key] = value`, with the key and the value converted as by NumPy."""
+    if isinstance(value, Choice) and any(map(is_opaque, value.options)):
+        each_of(emitter, [value], partial(_set_elements, emitter, target, key))
+        return
     key, value = _array_index(emitter, key), arrays_for(emitter, numpy_operand(emitter, value))
     if isinstance(target, Proxy):
         each(emitter, (key, value), lambda resolved: target.set_item(emitter, *resolved))

@@ -29,16 +29,35 @@ class Deque:
     The items before `head` are dropped once they outnumber the rest.
     """
 
+    stands_for = collections.deque  # for `type` and `isinstance`
+
     def __init__(self, iterable: Any = (), maxlen: Any = None) -> None:
         self.items: list[Any] = []
-        self.head, self.maxlen = 0, maxlen
+        self.head, self.changes, self.maxlen = 0, 0, maxlen
         self.extend(iterable)
+
+    @staticmethod
+    def in_python(fields: dict[str, Any]) -> collections.deque[Any]:
+        """Build the real deque from the attributes of one, for a call to Python."""
+        return collections.deque(fields["items"][fields["head"] :], fields["maxlen"])
 
     def __len__(self) -> int:
         return len(self.items) - self.head
 
     def __iter__(self) -> Any:
-        return iter(self.items[self.head :])
+        changes = self.changes
+        for item in self.items[self.head :]:
+            yield item
+            if self.changes != changes:
+                raise RuntimeError("deque mutated during iteration")
+
+    def __eq__(self, other: Any) -> Any:
+        if not isinstance(other, collections.deque):
+            return NotImplemented
+        return list(self) == list(other)
+
+    def __copy__(self) -> Any:
+        return collections.deque(self, self.maxlen)
 
     def __getitem__(self, k: Any) -> Any:
         if not -len(self) <= k < len(self):
@@ -47,6 +66,7 @@ class Deque:
 
     def append(self, item: Any) -> None:
         self.items.append(item)
+        self.changes += 1
         if self.maxlen is not None and len(self) > self.maxlen:
             self.popleft()
 
@@ -57,11 +77,12 @@ class Deque:
     def pop(self) -> Any:
         if not self:
             raise IndexError("pop from an empty deque")
+        self.changes += 1
         return self.items.pop()
 
     def popleft(self) -> Any:
         item = self[0]
-        self.head += 1
+        self.head, self.changes = self.head + 1, self.changes + 1
         if self.head > len(self) + 64:
             self.items[:] = self.items[self.head :]
             self.head = 0

@@ -8,6 +8,8 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.protocols import is_object
@@ -30,7 +32,9 @@ def is_text(value: Value) -> bool:
 
 
 def has_own_spelling(value: Value) -> bool:
-    """Whether formatting a value may run the user's code, which must wait for run time."""
+    """Whether a value's text depends on the user's code or on NumPy's print options."""
+    if isinstance(value, np.generic):
+        return True
     if isinstance(value, host_calls.Deferred):
         return has_own_spelling(value.args)
     if is_object(value):

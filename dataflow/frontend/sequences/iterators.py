@@ -8,15 +8,19 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
+
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.protocols import special, unsupported_use
 from dataflow.frontend.core.scalars import as_counter, as_index
 from dataflow.frontend.core.values import (
+    Array,
     Generator,
     IndexedIterable,
     OneShot,
     Raises,
+    RunTimeList,
     Value,
     is_number,
     is_weak,
@@ -32,6 +36,7 @@ from dataflow.frontend.sequences.iterables import (
     range_of,
 )
 from dataflow.ir.index import Index, maximum, minimum
+from dataflow.ir.nodes import Axis, View
 from dataflow.ir.pytree import Record
 
 ENDLESS = Index.of(2**62)
@@ -55,6 +60,30 @@ def indexable(emitter: Emitter, iterable: Value) -> Value:
     if isinstance(source, Generator):
         source = emitter.call(list, [source], {})
     return as_sequence(emitter, source) or tuple(items(emitter, source))
+
+
+@intrinsic
+def _pool(emitter: Emitter, iterable: Value) -> Value:
+    """Like `indexable`, but with the items as they are now, as `itertools` takes a tuple first."""
+    if isinstance(iterable, Array) and iterable.ndim == 1:
+        return as_sequence(emitter, emitter.call(np.copy, [iterable], {}))
+    items = emitter.call(indexable, [iterable], {})
+    if _reads_memory(emitter, items):
+        source = iterable if isinstance(iterable, RunTimeList) else items
+        return emitter.call(indexable, [emitter.call(list, [source], {})], {})
+    return items
+
+
+def _reads_memory(emitter: Emitter, items: Value) -> bool:
+    """Whether the items of a sequence are loaded as they are reached, and so may have changed."""
+    if not isinstance(items, IndexedIterable):
+        return False
+    restore = emitter.checkpoint()
+    axis = Axis.over(emitter.names.fresh("k"), items.length)
+    with emitter.region(emitter.facts.within([axis])) as nodes:
+        emitter.attempt(lambda: items.item(axis.index))
+    restore()
+    return any(node.reads for node in nodes if not isinstance(node, View))
 
 
 def columns_of(emitter: Emitter, iterables: Any) -> tuple[list[Value], list[Index]]:
@@ -216,8 +245,10 @@ def repeat(emitter: Emitter, object: Value, times: Value = None) -> Value:
 
 @primitive(itertools.cycle)
 def cycle(emitter: Emitter, iterable: Value, /) -> Value:
-    if isinstance(source := opened(emitter, iterable), Generator):
+    source = opened(emitter, iterable)
+    if isinstance(source, Generator) or _reads_memory(emitter, as_sequence(emitter, source)):
         return emitter.call(_cycled, [source], {})
+    emitter.heap.note_copy(source)  # Python would repeat the items of its first round
     (column,), (count,) = columns_of(emitter, (source,))
     endless = ENDLESS * minimum(count, 1)
     return positional(emitter, endless, lambda k: at(emitter, column, k % count), [{0: column}])
@@ -244,7 +275,7 @@ def from_iterable(iterables: Any, /) -> Any:
 
 @implements(itertools.product)
 def product(*iterables: Any, repeat: int = 1) -> Any:
-    return _product(tuple([indexable(iterable) for iterable in iterables]) * repeat)
+    return _product(tuple([_pool(iterable) for iterable in iterables]) * repeat)
 
 
 def _product(columns: Any) -> Any:
@@ -274,7 +305,7 @@ def _tuple_size(emitter: Emitter, size: Value) -> int:
 
 
 def _combinations(gap: int, iterable: Any, r: int) -> Any:
-    return _increasing(indexable(iterable), _tuple_size(r), 0, gap)
+    return _increasing(_pool(iterable), _tuple_size(r), 0, gap)
 
 
 implements(itertools.combinations)(functools.partial(_combinations, 1))
@@ -283,7 +314,7 @@ implements(itertools.combinations_with_replacement)(functools.partial(_combinati
 
 @implements(itertools.permutations)
 def permutations(iterable: Any, r: Any = None) -> Any:
-    column = indexable(iterable)
+    column = _pool(iterable)
     return _distinct(column, _tuple_size(len(column) if r is None else r), ())
 
 

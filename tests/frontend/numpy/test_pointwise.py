@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+import dataflow as df
 from dataflow.frontend.build_graph import build_graph
 from dataflow.ir.nodes import HostCall
 from tests.support import (
@@ -123,3 +124,8 @@ def test_normalised_exponentials(x):
 def test_the_package_does_not_import_scipy():
     code = "import sys, dataflow.frontend.build_graph; sys.exit('scipy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_log_expit_ends_in_negative_zero():
+    special = pytest.importorskip("scipy.special")
+    assert np.signbit(df.program(lambda x: special.log_expit(x))(np.array([800, np.inf]))).all()

@@ -426,3 +426,54 @@ def test_returning_a_container_or_leaving_garbage_is_not_keeping_it():
 
     for hook in (lambda state: state, depth):
         df.program(changed_afterwards)(df.callback(hook))
+
+
+def test_an_attribute_that_has_not_changed_is_the_same_array():
+    def make(outside):
+        @df.callback
+        def note():
+            if not outside.history or outside.history[-1] is not outside.u:
+                outside.history.append(outside.u)
+
+        def run(sim, steps):
+            sim.u = sim.u + 1
+            for _ in range(steps):
+                note()
+
+        return run
+
+    assert_same(*outcomes(make, "cpu"))
+
+
+def test_a_callback_gets_a_global_list_itself():
+    values, add = [], df.callback(list.append)
+
+    def run(x):
+        add(values, x)
+
+    df.program(run)(2.5)
+    assert values == [2.5]
+
+
+def test_keeping_the_attributes_of_an_object_is_keeping_it():
+    def run(keep):
+        keep(sim := Simulation())
+        sim.t = 1
+
+    kept = []
+    with pytest.raises(df.UnsupportedError, match="kept a list"):
+        df.program(run)(df.callback(lambda sim: kept.append(vars(sim))))
+
+
+def test_the_text_of_a_constant_follows_the_print_options():
+    half, texts = np.float64(0.5), []
+    note = df.callback(texts.append)
+
+    @df.program
+    def run():
+        note(f"{half!r}")
+
+    run()
+    with np.printoptions(legacy="1.25"):
+        run()
+    assert texts == ["np.float64(0.5)", "0.5"]

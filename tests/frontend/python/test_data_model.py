@@ -638,3 +638,16 @@ def test_identity():
     assert program(first, default) is False
     with pytest.raises(df.UnsupportedError, match="twice"):
         program(first, first)
+
+
+def test_an_int_enum_that_is_chosen_at_run_time():
+    class Side(enum.IntEnum):
+        LEFT, RIGHT = 0, 1
+
+    def run(a, sides):
+        for k in range(len(a)):
+            side = Side.LEFT if a[k] > 0 else Side.RIGHT
+            sides[k] = side
+            a[side] += a[side]
+
+    agree(run, sample(5), np.zeros(5, int))

@@ -125,3 +125,42 @@ def test_an_iterator_is_used_once():
 
     refuses(twice, sample(3), match="more than once")
     refuses(in_a_loop, sample(3), match="more than once")
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        lambda a: itertools.combinations(a, 2),
+        lambda a: itertools.combinations_with_replacement(a, 2),
+        lambda a: itertools.permutations(a, 2),
+        lambda a: itertools.product(a, a[1:]),
+        lambda a: (pair[0] for pair in itertools.combinations(enumerate(a), 2)),
+        lambda a: zip(range(9), itertools.cycle(a), strict=False),
+    ],
+)
+def test_itertools_keeps_the_items_that_it_first_saw(pairs):
+    def run(a):
+        total = 0.0
+        for x, y in pairs(a):
+            total += x * y
+            a += 1
+        return total
+
+    agree(run, sample(4) + 4)
+
+
+def test_rows_in_combinations_are_views():
+    def run(a):
+        for (i, first), (j, second) in itertools.combinations(enumerate(a), 2):
+            first += second * (i + j)
+
+    agree(run, sample((4, 3)) + 4)
+
+
+def test_a_change_to_a_cycled_list_is_refused():
+    def run(a):
+        signs = [a[0], a[1]]
+        for k, sign in zip(range(len(a)), itertools.cycle(signs), strict=False):
+            a[k] = signs[0] = sign + 1
+
+    refuses(run, sample(50))

@@ -1,5 +1,6 @@
 """Lists and dicts that change, comprehensions, and lists of run-time length."""
 
+import copy
 import heapq
 import math
 from collections import deque
@@ -445,3 +446,41 @@ def test_two_nans_that_may_be_one_object_are_an_error(function):
     agree(function, 1.0, math.nan)
     with pytest.raises(NotImplementedError, match="two NaNs"):
         df.program(function)(np.nan, np.nan)
+
+
+def test_a_deque_is_one_in_every_respect():
+    def run(a):
+        window = deque(a[:2], maxlen=3)
+        other = copy.copy(window)
+        were_equal = window == other
+        other.append(a[2])
+        is_deque = isinstance(window, deque) and type(window) is deque
+        return were_equal, window == other, window != other, len(window), other.maxlen, is_deque
+
+    def growing(a):
+        window = deque(a[:2], maxlen=2)
+        for x in window:
+            window.append(x)
+
+    agree(run, sample(4))
+    agree_raising(RuntimeError, growing, sample(4))
+
+
+def test_python_gets_a_real_deque():
+    def run(a, show):
+        window = deque(maxlen=2)
+        for x in a:
+            window.append(x)
+            show(window)
+
+    a, texts = sample(4), ([], [])
+    run(a, lambda window: texts[0].append(repr(window)))
+    df.program(run)(a, df.callback(lambda window: texts[1].append(repr(window))))
+    assert texts[0] == texts[1]
+    with pytest.raises(TypeError, match="changed a deque"):
+        df.program(run)(a, df.callback(deque.clear))
+
+
+def test_a_view_of_run_time_values_never_reaches_python():
+    refuses(lambda a: print({"a": a[0]}.items()), sample(2), match="only in compiled code")
+    refuses(lambda a: print(repr({"a": a}.values())), sample(2), match="only in compiled code")

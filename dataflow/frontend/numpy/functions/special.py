@@ -62,7 +62,7 @@ _IN_DOUBLE: dict[str, Callable[..., Any]] = {
 for _name, _function in _IN_DOUBLE.items():
     _in_double(_name, _function)
 formula("expit")(lambda x: 1 / (1 + np.exp(-x)))
-formula("log_expit")(lambda x: np.minimum(x, 0) - np.log1p(np.exp(-abs(x))))
+formula("log_expit")(lambda x: -(np.maximum(-x, 0) + np.log1p(np.exp(-abs(x)))))
 formula("exp10")(lambda x: 10**x)
 
 
