@@ -67,7 +67,12 @@ CHANGES = [
 def traced(monkeypatch):
     """One item for each run of the frontend."""
     runs, trace = [], build_graph.build_graph
-    monkeypatch.setattr(build_graph, "build_graph", lambda *x: (runs.append(x), trace(*x))[1])
+
+    def counted(*args, **kwargs):
+        runs.append(args)
+        return trace(*args, **kwargs)
+
+    monkeypatch.setattr(build_graph, "build_graph", counted)
     return runs
 
 

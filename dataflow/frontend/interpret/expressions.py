@@ -43,6 +43,7 @@ from dataflow.frontend.core.values import (
 )
 from dataflow.frontend.interpret.recursion import Activation
 from dataflow.frontend.numpy.primitives.attributes import array_attribute
+from dataflow.frontend.numpy.primitives.flat import replace_elements
 from dataflow.frontend.numpy.primitives.layouts import Start, as_if_elided
 from dataflow.frontend.python import objects, operations, text
 from dataflow.frontend.python.operations import OPERATORS, is_plain, truth
@@ -327,7 +328,7 @@ class Expressions:
                 raise Raises(TypeError, "array does not have imaginary part to set")
             operations.set_item(self.emitter, self.attribute(owner, name), ..., value)
         elif isinstance(owner, Array) and name == "flat":
-            operations.set_item(self.emitter, self.attribute(owner, name), slice(None), value)
+            self.call(replace_elements, [owner, value], {})
         elif is_object(owner) or isinstance(owner, tuple):
             objects.set_attribute(self.emitter, owner, name, value)
         else:

@@ -192,3 +192,33 @@ def test_a_gather_has_numpys_layout(key):
 
     for a in layouts(CUBE)[:2]:
         agree(write_through_ravel, a, key)
+
+
+def reversed_through_flat(a):
+    a.flat[:] = a[::-1]
+
+
+def flat_replaced(a):
+    a.flat = a[::-1]
+
+
+def places_through_flat(a):
+    a.flat[np.arange(1, 6)] = a[0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        reversed_through_flat,
+        flat_replaced,
+        lambda a: flat_replaced(a[0]),
+        places_through_flat,
+        lambda a: np.fill_diagonal(a, a[::-1, 0]),
+        lambda a: np.fill_diagonal(a, a.diagonal()[::-1]),
+        lambda a: np.put(a, np.arange(1, 5), a[0]),
+        lambda a: np.place(a, a > 0, a),
+        lambda a: np.place(a, a > 0, a[::-1]),
+    ],
+)
+def test_values_that_overlap_their_flat_target(function):
+    agree(function, np.arange(12.0).reshape(3, 4))

@@ -66,7 +66,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
 
 @implements(np.put)
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
-    a.flat[bounded(ind, a.size, mode).flatten()] = v
+    a.flat[bounded(ind, a.size, mode).flatten()] = v.copy() if isinstance(v, np.ndarray) else v
 
 
 def _paired(a: Any, indices: Any, axis: Any) -> tuple[Any, ...]:
@@ -143,7 +143,7 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
     mask = _as_mask(arr, mask, vals)
     if not np.size(vals) and mask.any():
         raise ValueError("Cannot insert from an empty array!")
-    arr.flat[mask.ravel()] = vals
+    arr.flat[mask.flatten()] = vals.ravel() if isinstance(vals, np.ndarray) else vals
 
 
 @implements(np.repeat)

@@ -21,8 +21,8 @@ from dataflow.frontend.core.values import (
 )
 from dataflow.frontend.numpy.primitives.elementwise import as_array, copied
 from dataflow.frontend.numpy.primitives.indexing import entries_of, get_item, is_basic
-from dataflow.frontend.numpy.primitives.shapes import as_shape
-from dataflow.frontend.registry import primitive
+from dataflow.frontend.numpy.primitives.shapes import as_shape, is_contiguous
+from dataflow.frontend.registry import intrinsic, primitive
 from dataflow.ir.index import Index, product
 from dataflow.ir.memory import unravel
 
@@ -57,11 +57,32 @@ def _only(key: Value) -> Value:
     return key
 
 
+@intrinsic
+def _overlaps(emitter: Emitter, target: Array, value: Value) -> bool:
+    """Whether a value may lie in an array's memory, and needs no conversion that would copy it."""
+    if not isinstance(value, Array) or value.dtype != target.dtype:
+        return False
+    first, second = (emitter.memory_of([x.storage.name]) for x in (target, value))
+    return not first.isdisjoint(second)
+
+
 def _assign_cyclically(flat: Any, key: Any, value: Any) -> None:
     if not np.ndim(value):
         flat[key] = value
+    elif _overlaps(flat, value) and value.size:  # NumPy reads each value only as it stores it
+        for k, place in enumerate(np.ravel(np.arange(flat.size)[key])):
+            flat[place] = value.flat[k % value.size]
     elif np.size(value):
         flat[key] = np.resize(np.asarray(value, flat.dtype), np.shape(flat[key]))
+
+
+_is_c_contiguous = intrinsic(is_contiguous)
+
+
+def replace_elements(a: Any, value: Any) -> None:
+    """Evaluate `a.flat = value`. For an array in Fortran order, NumPy first puts the value so."""
+    is_converted = _overlaps(a, value) and _is_c_contiguous(a.T)
+    a.flat[:] = np.asfortranarray(value) if is_converted else value
 
 
 @primitive(np.ndarray.flat)
