@@ -150,9 +150,9 @@ OPAQUE = {
 
 if __name__ == "__main__":
     trace, traced = build_graph.build_graph, set()
-    build_graph.build_graph = lambda function, *rest: (
+    build_graph.build_graph = lambda function, *rest, **options: (
         traced.add(function),
-        trace(function, *rest),
+        trace(function, *rest, **options),
     )[1]
     for name, function in (DESCRIBED | OPAQUE).items():
         results = [np.asarray(f(np.arange(9.0) - 2)) for f in (df.program(function), function)]
