@@ -331,8 +331,8 @@ def test_a_compile_stops_and_leaves_no_compiler_running(tmp_path):
     df.program(recurrence, cc=str(compiler))(sample(2), 1)  # which builds what all programs share
     slow.touch(), started.touch()
     program, a = df.program(many_tasks, cc=str(compiler), threads=2), sample(5)
-    in_both_parts = ctrl_c_when(lambda: started.read_text().count("\n") == 2)
-    with in_both_parts, pytest.raises(KeyboardInterrupt):
+    in_several_parts = ctrl_c_when(lambda: started.read_text().count("\n") >= 2)
+    with in_several_parts, pytest.raises(KeyboardInterrupt):
         program(a)
     while any(map(is_running, started.read_text().split())):
         time.sleep(0.01)
