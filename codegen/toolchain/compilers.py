@@ -25,9 +25,12 @@ _MATH = {
     "default": ["-ffp-contract=off"],
     "fast": ["-ffp-contract=fast", "-fassociative-math", "-freciprocal-math", "-fno-signed-zeros"],
 }
+_SCHEDULING = ("-fschedule-insns", "-fsched-pressure")
 # Flags that only make the code or its build faster, by the word with which a compiler rejects them.
 _DISPENSABLE = {
     "openmp-simd": ("-fopenmp-simd",),
+    "align-loops": ("-falign-loops=",),
+    **dict.fromkeys(("sched-pressure", "register to spill"), _SCHEDULING),
     "native": ("-march=native", "-mcpu=native"),
     "prefer-vector-width": ("-mprefer-vector-width=",),
 }
@@ -70,7 +73,17 @@ def program_flags() -> list[str]:
     flags = portable_flags()
     if platform.machine() not in ("x86_64", "AMD64"):
         return [*flags, "-mcpu=native", "-lm"]
-    return [*flags, "-march=native", "-mprefer-vector-width=512", "-lm"]
+    # A short loop that straddles two cache lines can take half as long again.
+    return [*flags, "-march=native", "-mprefer-vector-width=512", "-falign-loops=32", "-lm"]
+
+
+def scheduling_flags() -> list[str]:
+    """Those that make gcc interleave the long dependence chains of inlined math routines.
+
+    clang does so by itself, and is told from gcc by its name.
+    """
+    names = " ".join(map(os.path.basename, compiler()))
+    return [] if "clang" in names or "zig" in names else list(_SCHEDULING)
 
 
 def environment(scratch: Path) -> dict[str, str]:

@@ -11,7 +11,7 @@ from dataflow.codegen.c.printer import checks_of
 from dataflow.codegen.cpu.program import CFile, Function, c_file, host_calls
 from dataflow.codegen.runtime.cpu import entry
 from dataflow.codegen.runtime.cpu.support import flags_of_parts, support_object
-from dataflow.codegen.toolchain import build
+from dataflow.codegen.toolchain import build, compilers
 from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
@@ -34,6 +34,8 @@ def binary(sdfg: SDFG) -> entry.Binary:
 
 def _unit(file: CFile, functions: Sequence[Function]) -> build.Unit:
     level = [] if any(function.is_demanding for function in functions) else ["-O1"]
+    if any("df_vector_" in function.text for function in functions):
+        level += compilers.scheduling_flags()
     return build.Unit(file.unit(functions), flags_of_parts(*level))
 
 
