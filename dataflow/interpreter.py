@@ -31,46 +31,34 @@ _JUNK = 0x7B
 
 @dataclass
 class Pointer:
-    """An element of a flat buffer. `argument` is the array that the buffer is the span of."""
+    """An element of a flat buffer."""
 
-    buffer: Any
+    buffer: Array
     offset: int = 0
-    argument: Array | None = None
 
 
 class Interpreter:
-    """Executes a graph once. The host side of a GPU program is a subclass with other buffers."""
+    """Executes a graph once."""
 
-    def __init__(
-        self, sdfg: SDFG, leaves: Sequence[Any], symbols: dict[str, Any] | None = None
-    ) -> None:
-        self.sdfg = sdfg
-        self.symbols = arguments.bind(sdfg.signature, leaves) if symbols is None else symbols
+    def __init__(self, sdfg: SDFG, leaves: Sequence[Any]) -> None:
+        self.sdfg, self.symbols = sdfg, arguments.bind(sdfg.signature, leaves)
         pairs = zip(sdfg.signature.parameters, leaves, strict=True)
         self.arrays = {parameter.name: leaf for parameter, leaf in pairs if parameter.is_array}
         self.pointers: dict[str, Pointer] = {}
         self.layouts: dict[str, tuple[list[int], list[int]]] = {}  # shapes and strides
         self.result: Any = None
         self.float_errors: Any = np.geterr()
-        self.backwards = self.scopes_to_reverse()
-
-    def scopes_to_reverse(self) -> set[n.Node]:
-        """Return the maps and reductions that may run in any order under the math mode."""
-        maps = (node for node in self.sdfg.walk() if isinstance(node, n.Map))
-        return {node for node in maps if may_run_in_any_order(self.sdfg, node)}
+        maps = (node for node in sdfg.walk() if isinstance(node, n.Map))
+        self.backwards = {node for node in maps if may_run_in_any_order(sdfg, node)}
 
     def run(self) -> Any:
         """Run the graph and return its result."""
         for container in self.sdfg.arguments:
-            flat, (start,) = arguments.span([array := self.arrays[container.name]])
-            self.pointers[container.name] = Pointer(self.adopt(container, flat), start, array)
+            flat, (start,) = arguments.span([self.arrays[container.name]])
+            self.pointers[container.name] = Pointer(flat, start)
         with np.errstate(all="ignore"):
             self.region(self.sdfg.body)
         return self.result
-
-    def adopt(self, container: Container, flat: Array) -> Any:
-        """Return the buffer for an argument's memory."""
-        return flat
 
     def allocate(self, container: Container, size: int) -> Any:
         """Return a new buffer, filled with junk."""
@@ -225,28 +213,21 @@ class Interpreter:
         first = self.sdfg.resolve(memlet).first
         base = self.pointers[first.container]
         offset = self.sdfg.containers[first.container].offset(first.index).evaluate(self.symbols)
-        return Pointer(base.buffer, base.offset + offset, base.argument)
+        return Pointer(base.buffer, base.offset + offset)
 
     def python_values(self, arrays: Iterable[Memlet], scalars: Iterable[Expr]) -> list[Any]:
-        """Fetch some values. A device may raise here, and `map` would swallow a StopIteration."""
         return [self.returned(x) for x in arrays] + [self.value(x) for x in scalars]
 
     def returned(self, memlet: Memlet) -> Array:
-        """Return a memlet as a NumPy array on the same memory."""
-        return self.over(memlet, self.host_memory(self.pointer(memlet)))
-
-    def over(self, memlet: Memlet, flat: Array) -> Array:
-        """Return a memlet as a view of `flat`, or as the argument itself if it is all of one."""
+        """Return a memlet as an array on the same memory: the argument itself, if it is one."""
         pointer, shape = self.pointer(memlet), self.integers(memlet.shape)
+        flat = pointer.buffer
         memlet = self.sdfg.resolve(memlet)
         strides = self.integers(self.sdfg.containers[memlet.container].steps(memlet))
         start = flat[pointer.offset if all(shape) else 0 :].view(memlet.dtype)
         start = start[memlet.component or 0 :]
         array = as_strided(start, shape, [stride * flat.itemsize for stride in strides])
         return next((given for given in self.arrays.values() if _is_same(given, array)), array)
-
-    def host_memory(self, pointer: Pointer) -> Array:
-        return pointer.buffer
 
 
 def _is_same(first: Array, second: Array) -> bool:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
@@ -40,12 +40,20 @@ _KEPT = 64  # versions that are kept even though their globals have changed
 class _Version:
     """A program compiled for one kind of arguments, and for the globals as they were."""
 
-    def __init__(self, signature: Signature, run: Callable[..., Any], watches: Watches) -> None:
+    def __init__(
+        self,
+        signature: Signature,
+        run: Callable[..., Any],
+        watches: Watches,
+        is_implied: bool = False,
+    ) -> None:
+        """`is_implied` says that the target follows from device arrays, so a call needs some."""
         self.signature, self.run, self.watches = signature, run, watches
         self.mutates_arguments = arguments.mutates_arguments(signature)
         self.takes_long_lists = bool(long_lists.among(signature.structure))
-        is_direct = getattr(run, "target", "cpu") == "cpu" and not self.takes_long_lists
-        self.route = entry.route(signature, run, watches.for_dispatch()) if is_direct else None
+        routed = functools.partial(run, needs_device_arrays=True) if is_implied else run
+        is_direct = not self.takes_long_lists
+        self.route = entry.route(signature, routed, watches.for_dispatch()) if is_direct else None
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Run this version, or return NotImplemented if a guard or a watch fails."""
@@ -122,7 +130,8 @@ class Program(Inlinable, Decorated):
     def _reroute(self) -> list[_Version]:
         """Point the dispatcher at the versions for the current settings, and return them."""
         self._latest = raw, versions = raw_settings(), self._versions(self._target or "cpu")
-        routes = [version.route for version in versions if version.route]
+        implied = [] if self._target else [*self._versions("cuda"), *self._versions("opencl")]
+        routes = [version.route for version in (*versions, *implied) if version.route]
         self.__call__ = entry.dispatcher(routes, raw, self._call) if routes else self._call
         return versions
 
@@ -198,7 +207,7 @@ class Program(Inlinable, Decorated):
             version = _Version(*found, stored.watches)
             if is_usable(version.signature) and not version.changes_a_global(args, kwargs):
                 return version
-        with entry.runtime_built_meanwhile() if target == "cpu" else nullcontext():
+        with entry.runtime_built_meanwhile():
             concurrency.import_whole("dataflow.calling.executable")
             concurrency.import_whole("dataflow.frontend.build_graph")
             from dataflow.calling.executable import Executable, device_settings, optimized
@@ -214,7 +223,8 @@ class Program(Inlinable, Decorated):
         executable = Executable(best, target, leaves)
         if stored:
             stored.store(best.signature, executable._binary, built.watches)
-        return _Version(best.signature, executable._run, built.watches)
+        is_implied = target != (self._target or "cpu")
+        return _Version(best.signature, executable._run, built.watches, is_implied)
 
     def _versions(self, target: str) -> list[_Version]:
         """Return the versions for a target under the current settings, newest first."""

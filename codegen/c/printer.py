@@ -83,9 +83,13 @@ class Printer:
 
     def element(self, memlet: Memlet) -> str:
         """Print the lvalue of one element."""
-        container = self.sdfg.containers[memlet.container]
-        text = self.spell.name(container.name) + self.subscript(container, memlet)
+        text = self.whole_element(memlet)
         return text if memlet.component is None else f"{text}.{('re', 'im')[memlet.component]}"
+
+    def whole_element(self, memlet: Memlet) -> str:
+        """Like `element`, but with both components of a complex number."""
+        container = self.sdfg.containers[memlet.container]
+        return self.spell.name(container.name) + self.subscript(container, memlet)
 
     def subscript(self, container: Container, memlet: Memlet) -> str:
         offset = container.offset(memlet.index)

@@ -8,7 +8,8 @@ typedef struct {
     void *owner, *data;
     df_i64 shape[DF_RANK], strides[DF_RANK], bytes[2];
 } df_value;
-enum { DF_ARRAY, DF_READ_ONLY, DF_NUMPY_SCALAR, DF_PYTHON_SCALAR };
+/* An array on a device has the handle of its memory as `owner`, and an offset as `data`. */
+enum { DF_ARRAY, DF_READ_ONLY, DF_NUMPY_SCALAR, DF_PYTHON_SCALAR, DF_ON_DEVICE };
 
 /* Forms of result that need no description. Any other is a position in the signature. */
 enum { DF_NOTHING = -1, DF_ONE_VALUE = -2, DF_TUPLE = -3 };
@@ -36,6 +37,10 @@ struct df_call {
     int form, count; /* which result or callback the values are for, and how many there are */
     int failure;     /* 0, one of the codes above, or the number of a check */
     df_i64 shown[6];
+    /* For a GPU. `ask` passes Python some integers, or `values` if those are null. It gives the
+       answer, or -1 after a failure. */
+    struct df_device *device;
+    df_i64 (*ask)(df_call *call, const char *request, int count, const df_i64 *integers);
 };
 
 static __attribute__((noinline, cold, unused)) int df_on_poll(df_call *call) {
@@ -50,16 +55,12 @@ typedef struct df_block {
     struct df_pool *pool;
     const df_block_cache *cache;
     void *memory;
-    struct df_device_copy *device_copy; /* on a device, in a program that is exported for one */
 } df_block;
 enum { DF_HEADER = 64 };
 static inline df_block *df_block_of(const void *owner) {
     return !owner || (__SIZE_TYPE__)owner & 1 ? 0 : (df_block *)((char *)owner - DF_HEADER);
 }
 void free(void *);
-#ifndef DF_FREE_DEVICE_COPY
-#define DF_FREE_DEVICE_COPY(block) (void)0
-#endif
 static inline void df_free(df_block *block) {
-    if (block && !(block->cache && block->cache->keep(block))) DF_FREE_DEVICE_COPY(block), free(block->memory);
+    if (block && !(block->cache && block->cache->keep(block))) free(block->memory);
 }

@@ -55,6 +55,12 @@ def host_calls(sdfg: SDFG) -> list[n.HostCall]:
     return [node for node in sdfg.walk() if isinstance(node, n.HostCall)]
 
 
+def operands_of(call: n.HostCall) -> list[tuple[Kind, Expr]]:
+    """List what a call passes to Python, in order."""
+    groups = (Kind.ARRAY, call.arrays), (Kind.NUMPY, call.scalars), (Kind.ARRAY, call.written)
+    return [(kind, value) for kind, values in groups for value in values]
+
+
 class Function(NamedTuple):
     """The text of a C function, which can be compiled apart from the others."""
 
@@ -91,7 +97,6 @@ def c_file(sdfg: SDFG) -> CFile:
 class CPrinter(Printer):
     """Prints a whole program for the CPU: memory, threads, SIMD loops and calls to Python."""
 
-    memory = Storage.HOST  # of the arrays that it allocates
     can_be_interrupted = True
 
     def __init__(self, sdfg: SDFG) -> None:
@@ -120,30 +125,43 @@ class CPrinter(Printer):
     def program(self, *others: str) -> None:
         """Print the body as a function of the call, `others`, the arrays and the symbols."""
         name = self.spell.name
-        # Python, or a copy from a device, may reach an argument by another route.
-        is_exposed = any(call.callee.touches_arrays for call in host_calls(self.sdfg))
-        restrict = "" if is_exposed or self.memory is Storage.DEVICE else "restrict "
-        arrays = [f"{self.element_type(c)} *{restrict}{name(c.name)}" for c in self.sdfg.arguments]
+        arrays = map(self.array_parameter, self.sdfg.arguments)
         scalars = [f"{kind} {name(symbol)}" for symbol, kind in self.symbols().items()]
         self.line("")
         with self.block(
             f"static void df_program({', '.join(['df_call *call', *others, *arrays, *scalars])})"
         ):
-            self.plan_outlining(self.sdfg.body)
-            self.open_pool(self.sdfg.body)
+            self.start_function(self.sdfg.body)
             self.region(self.sdfg.body)
+
+    def array_parameter(self, container: Container) -> str:
+        # Python may reach an argument by another route.
+        is_exposed = any(call.callee.touches_arrays for call in host_calls(self.sdfg))
+        restrict = "" if is_exposed else "restrict "
+        return f"{self.element_type(container)} *{restrict}{self.spell.name(container.name)}"
+
+    def array_argument(self, container: Container, slot: int) -> str:
+        """Spell the value of an `array_parameter`, for an array whose slots begin at `slot`."""
+        return f"(void *)slots[{slot}]"
+
+    def call_program(self, given: list[str]) -> None:
+        self.line(f"df_program({', '.join(['call', *given])});")
+
+    def start_function(self, body: n.Region) -> None:
+        self.plan_outlining(body)
+        self.open_pool(body)
 
     def entry(self) -> None:
         """Print the entry point, which takes arguments in slots of 8 bytes and checks the guards.
 
         An array fills one slot for its address and one for each symbol. A scalar fills two.
         """
-        name, slot, addresses = self.spell.name, 0, {}
+        name, slot, starts = self.spell.name, 0, {}
         self.line("")
         with self.block("void df_enter(df_call *call, const df_i64 *slots)"):
             for parameter in self.sdfg.signature.parameters:
                 if parameter.is_array:
-                    addresses[parameter.name] = f"(void *)slots[{slot}]"
+                    starts[parameter.name] = slot
                     for slot, symbol in enumerate(parameter.symbols, slot + 1):  # noqa: B020
                         self.line(f"const df_i64 {name(symbol)} = slots[{slot}];")
                 else:
@@ -159,17 +177,19 @@ class CPrinter(Printer):
                 with self.block(f"if (!({self.value(guard.condition)}))"):
                     self.line("call->failure = DF_OTHER_ARGUMENTS; return;")
             self.line("if (!call->due) call->due = &call->failure;")
-            if any(x.contains(n.Poll) or writes_arguments(self.sdfg, x) for x in self.sdfg.body):
+            body = self.sdfg.body if self.can_be_interrupted else ()
+            if any(x.contains(n.Poll) or writes_arguments(self.sdfg, x) for x in body):
                 self.line("call->needs_safepoint = 1;")
-            given = [*(addresses[c.name] for c in self.sdfg.arguments), *map(name, self.symbols())]
-            self.line(f"df_program({', '.join(['call', *given])});")
+            arrays = [self.array_argument(c, starts[c.name]) for c in self.sdfg.arguments]
+            self.call_program([*arrays, *map(name, self.symbols())])
 
     def plan_outlining(self, body: n.Region) -> None:
         self.outlined.update(nests_to_outline(self.sdfg, body))
 
     def open_pool(self, region: n.Region) -> None:
         if any(
-            isinstance(x, n.Allocate) and x.container.storage is self.memory for x in n.walk(region)
+            isinstance(x, n.Allocate) and x.container.storage is Storage.HOST
+            for x in n.walk(region)
         ):
             self.line("DF_AT_EXIT(df_drain) df_pool pool = {.cache = call->block_cache};")
 
@@ -181,7 +201,7 @@ class CPrinter(Printer):
         owned = [
             x.container.name
             for x in region
-            if isinstance(x, n.Declare) and x.container.storage is self.memory
+            if isinstance(x, n.Declare) and x.container.storage is Storage.HOST
         ]
         ending = last_uses(region, owned)
         for node in region:
@@ -198,10 +218,8 @@ class CPrinter(Printer):
             case n.Allocate(container) if container.storage is Storage.HANDLE:
                 self.line(f"DF_AT_EXIT(df_unbind) df_handle {name(container.name)} = {{0}};")
             case n.Allocate(container) if container.storage is not Storage.REGISTER:
-                # In floating point, where the product cannot wrap.
-                extents = (self.spell.expression(extent, str) for extent in container.shape)
-                size = " * ".join([f"{container.dtype.itemsize}.0", *extents])
-                self.own(container, self.allocation(size), name(container.name))
+                size = self.size_in_bytes(container)
+                self.own(container, f"df_allocate(&pool, {size})", name(container.name))
                 shown = f"df_bytes({size})" + ", 0" * (SHOWN_VALUES - 1)
                 failure = self.failure(f"DF_OUT_OF_MEMORY, {shown}")
                 self.line(f"if (!{name(container.name)}) {failure}")
@@ -220,11 +238,8 @@ class CPrinter(Printer):
             case n.Library(_, output, operands):
                 self.line("{}(call, {});".format(*self.matmul(output, *operands)))
                 self.line("DF_POLL;")
-            case n.HostCall(_, arrays, scalars, written):
-                given = [*((Kind.ARRAY, m) for m in arrays), *((Kind.NUMPY, s) for s in scalars)]
-                self.hand_over(
-                    host_calls(self.sdfg).index(node), [*given, *((Kind.ARRAY, m) for m in written)]
-                )
+            case n.HostCall():
+                self.hand_over(host_calls(self.sdfg).index(node), operands_of(node))
                 failure = self.failure("DF_HOST_FAILED" + ", 0" * SHOWN_VALUES)
                 self.line(f"if (!call->host || call->host(call)) {failure}")
             case n.Return(arrays, scalars, form):
@@ -260,8 +275,10 @@ class CPrinter(Printer):
             case _:
                 super().node(node)
 
-    def allocation(self, size: str) -> str:
-        return f"df_allocate(&pool, {size})"
+    def size_in_bytes(self, container: Container) -> str:
+        """Spell a container's size in floating point, where the product cannot wrap."""
+        extents = (self.spell.expression(extent, str) for extent in container.shape)
+        return " * ".join([f"{container.dtype.itemsize}.0", *extents])
 
     def on_bytes(self, call: str, memlet: Memlet) -> None:
         size = self.value(memlet.size * memlet.dtype.itemsize)
@@ -286,36 +303,50 @@ class CPrinter(Printer):
         return [self.value(step * container.dtype.itemsize) for step in container.steps(memlet)]
 
     def hand_over(self, form: int, values: Sequence[tuple[Kind, Expr]]) -> None:
-        self.line(f"call->form = {form}, call->count = {len(values)};")
+        """Print the values of a result or of a call to Python."""
         for k, (kind, value) in enumerate(values):
-            with self.block(""):
-                self.line(f"df_value *out = call->values + {k};")
-                self.line(f"out->kind = {_KINDS[kind]}, out->type = {value.dtype.num};")
-                if kind in (Kind.NUMPY, Kind.PYTHON):
-                    element = self.element_type(Container("", value.dtype))
-                    self.line(
-                        f"{element} value = {self.spell.packed(self.value(value), value.dtype)};"
-                    )
-                    self.line("__builtin_memcpy(out->bytes, &value, sizeof value);")
-                    continue
+            with self.value_for_python(k, kind, value):
+                if isinstance(value, Memlet) and kind in (Kind.ARRAY, Kind.READ_ONLY):
+                    self.hand_over_memory(value)
+        self.line(f"call->form = {form}, call->count = {len(values)};")
+
+    @contextmanager
+    def value_for_python(self, position: int, kind: Kind, value: Expr) -> Iterator[None]:
+        """Fill in `out`, a `df_value`, but for the memory of an array, which the caller adds."""
+        with self.block(""):
+            self.line(f"df_value *out = call->values + {position};")
+            self.line(f"out->kind = {_KINDS[kind]}, out->type = {value.dtype.num};")
+            if kind in (Kind.NUMPY, Kind.PYTHON):
+                element = self.element_type(Container("", value.dtype))
+                self.line(f"{element} value = {self.spell.packed(self.value(value), value.dtype)};")
+                self.line("__builtin_memcpy(out->bytes, &value, sizeof value);")
+            else:
                 assert isinstance(value, Memlet)
-                self.line(f"out->owner = df_hand_over({self.owners[value.container]});")
-                self.line(f"out->data = {self.address(value)}, out->rank = {len(value.shape)};")
+                self.line(f"out->rank = {len(value.shape)};")
                 for axis, stride in enumerate(self.byte_strides(value)):
                     extent = self.value(value.shape[axis])
                     self.line(f"out->shape[{axis}] = {extent}, out->strides[{axis}] = {stride};")
+            yield
+
+    def hand_over_memory(self, array: Memlet) -> None:
+        self.line(f"out->owner = df_hand_over({self.owners[array.container]});")
+        self.line(f"out->data = {self.address(array)};")
 
     def matmul(self, output: Memlet, left: Memlet, right: Memlet) -> tuple[str, str]:
         """The function that multiplies them, and its arguments after the call."""
+        function, layout = self.matmul_layout(output, left, right)
+        addresses = ", ".join(f"(char *){self.address(x)}" for x in (left, right, output))
+        return function, f"(char *[]){{{addresses}}}, {layout}"
+
+    def matmul_layout(self, output: Memlet, left: Memlet, right: Memlet) -> tuple[str, str]:
+        """The function that multiplies them, and its extents and strides."""
         dtype, matrices = output.dtype, (left, right, output)
         number = self.spell.type(dtype.type(0).real.dtype) + " _Complex" * (dtype.kind == "c")
         function = f"df_matmul_{tag(dtype)}"
         self.spell.definitions[function] = f"DF_MATMUL({function}, {number}, {dtype.num})"
-        addresses = ", ".join(f"(char *){self.address(matrix)}" for matrix in matrices)
         extents = ", ".join(map(self.value, (*left.shape, right.shape[1])))
         strides = ", ".join(stride for matrix in matrices for stride in self.byte_strides(matrix))
-        layout = f"(df_i64[]){{1, {extents}}}, (df_i64[]){{0, 0, 0, {strides}}}"
-        return function, f"(char *[]){{{addresses}}}, {layout}"
+        return function, f"(df_i64[]){{1, {extents}}}, (df_i64[]){{0, 0, 0, {strides}}}"
 
     def loops(self, scope: n.Scope, axes: tuple[n.Axis, ...]) -> None:
         if not axes or (period := self.periods.get(axes[0].name, 1)) == 1:

@@ -6,9 +6,7 @@
 #endif
 
 /* Freed blocks wait in their function's pool, so that a loop touches no fresh pages. */
-#ifndef DF_SPARES
-#define DF_SPARES 8
-#endif
+enum { DF_SPARES = 8 };
 typedef struct df_pool { const df_block_cache *cache; df_block *spare[DF_SPARES]; unsigned oldest, made; } df_pool;
 typedef struct { void *owner, *data; } df_handle;
 #define DF_AT_EXIT(function) __attribute__((cleanup(function)))

@@ -37,7 +37,7 @@ DF_INTERNAL void *df_allocate(df_pool *pool, double size) {
         if (is_large) madvise(memory, whole, 14 /* MADV_HUGEPAGE */);
 #endif
         block = (df_block *)((char *)memory + skip);
-        block->capacity = bytes, block->memory = memory, block->device_copy = 0;
+        block->capacity = bytes, block->memory = memory;
     }
     block->references = 1, block->pool = pool, block->cache = pool->cache;
     df_in_use(block, bytes);

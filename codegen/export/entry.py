@@ -35,7 +35,7 @@ _STATUSES = {  # the first matching class wins
 def program_source(printer: ProgramPrinter) -> str:
     """Return the text of program.c."""
     interface = printer.interface
-    printer.program(*interface.passed_on(), *(f"void *{x}" for x in printer.argument_owners))
+    printer.program(*interface.passed_on())
     functions = [line for x in printer.functions for line in ["", *x.text.split("\n")]]
     functions = tidied([*functions, *printer.lines])
     printer.lines = []
@@ -105,14 +105,11 @@ def _run(printer: ProgramPrinter) -> None:
         printer.line("")
         printer.line("df_run run = {.status = DF_OK};")
         printer.line("df_call *call = &run.call;")
-        printer.before()
-        given = ["call", *(x.rpartition("*")[2] for x in interface.passed_on())]
-        given += printer.argument_owners
-        given += [f"(void *){name(c.name)}view.data" for c in sdfg.arguments]
+        given = [x.rpartition("*")[2] for x in interface.passed_on()]
+        given += map(printer.view_argument, sdfg.arguments)
         dtypes = {p.name: p.dtype for p in interface.parameters}
         given += [printer.spell.unpacked(name(x), dtypes.get(x, INT64)) for x in printer.symbols()]
-        printer.line(f"if (!call->failure) df_program({', '.join(given)});")
-        printer.after()
+        printer.call_program(given)
         if interface.has_result:
             printer.line(f"if (call->failure) {interface.name}_free(result);")
         printer.line(f"return df_outcome(&run, {'df_checks' if checks_of(sdfg) else 0}, error);")

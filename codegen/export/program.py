@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from dataflow.codegen.export.items import Item
 from dataflow.codegen.export.text import braces, comment, string
 from dataflow.errors import Source
 from dataflow.ir import nodes as n
-from dataflow.ir.memory import Memlet
+from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.names import stem
 from dataflow.ir.pytree import unflatten
 from dataflow.ir.signature import Kind
@@ -45,7 +45,6 @@ class ProgramPrinter(Annotated, CPrinter):
     """The C printer for exports. `files` collects the runtime headers that the code needs."""
 
     can_be_interrupted = False
-    argument_owners: Sequence[str] = ()  # the variables for their device buffers, if any
 
     def __init__(self, interface: Interface) -> None:
         super().__init__(interface.sdfg)
@@ -150,11 +149,9 @@ class ProgramPrinter(Annotated, CPrinter):
         """Return the static tables that describe this program to the runtime."""
         return []
 
-    def before(self) -> None:
-        """Print the setup that follows the guards, which defines the `argument_owners`."""
-
-    def after(self) -> None:
-        """Print the cleanup that follows the run."""
+    def view_argument(self, container: Container) -> str:
+        """Spell the value of an `array_parameter`, from the array's `df_view`."""
+        return f"(void *){self.spell.name(container.name)}view.data"
 
 
 def view_of(data: str, dtype: np.dtype[Any], rank: int, shape: str, strides: str) -> str:

@@ -16,6 +16,7 @@ from dataflow.codegen.export.example import example_source
 from dataflow.codegen.export.header import header, runtime_file
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.program import ProgramPrinter
+from dataflow.codegen.gpu import host
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.sdfg import SDFG
@@ -56,6 +57,13 @@ def _with_includes(names: Iterable[str]) -> dict[str, str]:
     """Return the text of these runtime headers and of those that they include, transitively."""
     found: dict[str, str] = {}
     for name in names:
-        found[name] = program.header(name) if name in program.HEADERS else runtime_file(name)
+        found[name] = _header(name)
         found |= _with_includes(re.findall(r'^#include "(.+)"', found[name], re.MULTILINE))
     return found
+
+
+def _header(name: str) -> str:
+    """Return the text of a header, which decorated calls may share."""
+    if name in (*program.HEADERS, "views.h"):
+        return program.header(name)
+    return host.header(name) if name in host.HEADERS else runtime_file(name)

@@ -18,7 +18,7 @@ from dataflow.codegen.c.exact_arithmetic import exact_arithmetic
 from dataflow.codegen.c.expressions import tag
 from dataflow.codegen.c.printer import SHOWN_VALUES, Printer, is_variable
 from dataflow.codegen.gpu import collectives
-from dataflow.codegen.gpu.launches import REPORT_SIZE, VECTOR_ALIGNMENT, Kernel, kernels_of
+from dataflow.codegen.gpu.launches import STOP_FLAGS, VECTOR_ALIGNMENT, Kernel, kernels_of
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import BOOL
 from dataflow.ir.index import ZERO, product
@@ -27,7 +27,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 
 _FAIL = """\
-{inline} void df_fail({memory}df_i64 *report, int check, {parameters}) {{
+{inline} void df_fail({memory}df_i64 *report, int flag, int check, {parameters}) {{
     if ({compare_and_swap}(({memory}int *)report, 0, check)) return;
     {stores}
 }}"""
@@ -62,6 +62,7 @@ def preamble(printer: KernelPrinter) -> list[str]:
     if any(node.errors for node in nodes):
         parameters = ", ".join(f"df_i64 v{k}" for k in range(SHOWN_VALUES))
         stores = " ".join(f"report[{k + 1}] = v{k};" for k in range(SHOWN_VALUES))
+        stores += f" report[{STOP_FLAGS + 1} - flag] = 1;"
         head.append(_FAIL.format(**vars(dialect), parameters=parameters, stores=stores))
     return head
 
@@ -91,8 +92,13 @@ class KernelPrinter(Printer):
             else:
                 self.line(f"const df_i64 df_place = df_first + {dialect.place};")
                 self.line(f"if (df_place >= {self.value(kernel.iterations)}) return;")
-            if kernel.reports:
-                self.line(f"if (df_report[{REPORT_SIZE - 1 if node.errors else 0}]) return;")
+            if node.errors:
+                with self.block(f"if (df_report[{STOP_FLAGS} + df_flag])"):
+                    is_first = f"df_place == df_first && {dialect.thread} == 0"
+                    self.line(f"if ({is_first}) df_report[{STOP_FLAGS + 1} - df_flag] = 1;")
+                    self.line("return;")
+            elif kernel.reports:
+                self.line("if (df_report[0]) return;")
             for container in kernel.containers:
                 if container.name in kernel.shifted:
                     self.line("{0} += {0}at;".format(self.spell.name(container.name)))
@@ -133,6 +139,8 @@ class KernelPrinter(Printer):
         found += [f"const {spell.type(t)} {spell.name(s)}" for s, t in kernel.symbols.items()]
         if kernel.reports:
             found.append(f"{self.dialect.memory}df_i64 *df_report")
+        if node.errors:
+            found.append("const int df_flag")
         return [*found, "const df_i64 df_first"]
 
     def shared_memory(self, node: n.Map, threads: int) -> None:
@@ -240,7 +248,7 @@ class KernelPrinter(Printer):
         barriers.
         """
         leave = f"df_failed = 1; goto {self.skip};" if self.skip else "return;"
-        return f"{{ df_fail(df_report, {report}); {leave} }}"
+        return f"{{ df_fail(df_report, df_flag, {report}); {leave} }}"
 
     def before_innermost(self, scope: n.Scope) -> None:
         """Print an unroll pragma where it pays.

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from dataflow.analysis.accesses import contiguous_axes
 from dataflow.analysis.kernels import THREADS, WARP, block_maps, kernels, size_in_bytes
@@ -15,10 +13,10 @@ from dataflow.ir.index import Index, maximum, product
 from dataflow.ir.memory import Container, Storage
 from dataflow.ir.sdfg import SDFG
 
-# An error report's length in int64s: the failed check's number, its values, and the number again
-# as it stood before this launch. A kernel stops at once if an earlier one has failed; one that can
-# fail itself reads the last entry, which the host must have copied there.
-REPORT_SIZE = 2 + SHOWN_VALUES
+# The error report is an array of int64: the failed check's number, its values, and two stop flags.
+# A kernel stops at once if an earlier one has failed. One that can fail itself must not read what
+# its other blocks may be writing, so it reads one flag and sets the other, and the host alternates.
+STOP_FLAGS = 1 + SHOWN_VALUES
 VECTOR_ALIGNMENT = 16  # bytes
 PER_THREAD = 4  # iterations of a block map, where the host chooses the number of threads
 
@@ -27,10 +25,10 @@ PER_THREAD = 4  # iterations of a block map, where the host chooses the number o
 class Kernel:
     """Describes how to launch one kernel.
 
-    Its parameters are the containers, the symbols, the error report if it `reports`, and its first
-    iteration. A scalar is passed by value. An array is passed as a buffer, followed by an offset in
-    elements if it is `shifted`. A grid that is too large for the device is launched in parts, each
-    with its own first iteration.
+    Its parameters are the containers, the symbols, the error report if it `reports`, the stop flag
+    to read if it can fail, and its first iteration. A scalar is passed by value. An array is passed
+    as a buffer, followed by an offset in elements if it is `shifted`. A grid that is too large for
+    the device is launched in parts, each with its own first iteration.
     """
 
     name: str
@@ -43,16 +41,6 @@ class Kernel:
     threads: int  # in a block, where the code depends on that; else 0
     private_bytes: int  # of each thread's own arrays
     vectors: frozenset[str]  # these must start at VECTOR_ALIGNMENT, unless DF_UNALIGNED is defined
-
-    def block_size(self, symbols: Mapping[str, Any]) -> int:
-        """Return the preferred number of threads in a block.
-
-        A device may use fewer. If `threads` is set, it must then define DF_MOST_THREADS.
-        """
-        if self.threads or self.width is None:
-            return self.threads or THREADS
-        wanted = -(-self.width.evaluate(symbols) // PER_THREAD)
-        return min(max(1 << (wanted - 1).bit_length(), WARP), THREADS)
 
 
 def kernels_of(sdfg: SDFG) -> dict[n.Map, Kernel]:

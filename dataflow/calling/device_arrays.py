@@ -1,7 +1,8 @@
 """Arguments that are on a device already.
 
 Each is replaced by a placeholder: a NumPy array with the same layout, flags and overlaps, over
-address space that holds nothing. So the frontend and the guards see only NumPy arrays.
+address space that holds nothing. So the frontend and the guards see only NumPy arrays. A call that
+the C dispatcher routes needs no placeholders.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import mmap
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -19,17 +20,19 @@ from dataflow.errors import DeviceError, UnsupportedError
 from dataflow.ir.collectives import Distributed
 
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
+_ON_HOST = -1  # in the place of a handle
 _GAP = 64  # bytes between disjoint placeholders, and a multiple of every element's size
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class DeviceArray:
     """The description of an array on a device, which is the `base` of its placeholder."""
 
     original: Any
     target: str
     memory: Any  # a buffer of pyopencl or a pointer of CuPy; None if there are no elements
-    offset: int  # in bytes, of the first element in `memory`
+    handle: int  # by which a kernel knows `memory`
+    offset: int  # in bytes, of the first element in `memory`; for an empty array, its identity
     space: int  # addresses in different spaces never meet
     address: int
     dtype: np.dtype[Any]
@@ -37,7 +40,7 @@ class DeviceArray:
     strides: tuple[int, ...]
     is_writeable: bool
     backing: Any = None
-    __array_interface__: dict[str, Any] = field(default_factory=dict)
+    __array_interface__: Any = None
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -49,6 +52,18 @@ class DeviceArray:
         ]
         low, high = sum(min(r, 0) for r in offsets), sum(max(r, 0) for r in offsets)
         return self.address + low, self.address + high + self.dtype.itemsize
+
+    def is_at(self, handle: int, offset: int) -> bool:
+        """Whether its first element is at a place. On CUDA, a handle is an address."""
+        if self.target == "cuda":
+            return handle + offset == self.handle + self.offset
+        return (handle, offset) == (self.handle, self.offset)
+
+    def has_layout(self, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+        if (dtype, shape) != (self.dtype, self.shape):
+            return False
+        steps = zip(shape, strides, self.strides, strict=True)
+        return not all(shape) or all(extent == 1 or a == b for extent, a, b in steps)
 
 
 def target_of(value: Any) -> str | None:
@@ -82,12 +97,37 @@ def described_by(leaves: Sequence[Any]) -> list[DeviceArray]:
     return [x.base for x in leaves if type(x) is np.ndarray and type(x.base) is DeviceArray]
 
 
-def owner(array: np.ndarray[Any, Any], arrays: Sequence[DeviceArray]) -> DeviceArray | None:
-    """Return the device array of a placeholder, or for a span of several, one of them."""
-    if type(array.base) is DeviceArray:
-        return array.base
-    alike = (x for x in arrays if x.dtype == array.dtype)
-    return next((x for x in alike if np.may_share_memory(array, np.asarray(x))), None)
+def for_host_code(
+    leaves: Sequence[Any], positions: Sequence[int], target: str
+) -> tuple[list[Any], list[DeviceArray], list[int]] | None:
+    """Prepare the leaves of a call for a GPU program, which wants arrays at `positions`.
+
+    It returns the leaves as entry.c reads them, the device arrays among them, and a handle and an
+    offset for each leaf. None means that some leaf is not an array for this target.
+    """
+    given, arrays, places = list(leaves), list[DeviceArray](), [_ON_HOST, 0] * len(leaves)
+    for k in positions:
+        if type(leaf := leaves[k]) is not np.ndarray:
+            if target_of(leaf) != target:
+                return None
+            arrays.append(array := _of_opencl(leaf) if target == "opencl" else _of_cuda(leaf))
+            # Arrays that only seem to overlap go the slower way, by placeholders.
+            address = array.address + (array.space // 16 % 2**22 << 40)
+            given[k] = array.dtype, array.shape, array.strides, address, array.is_writeable
+            places[2 * k : 2 * k + 2] = array.handle, array.offset
+        elif type(leaf.base) is DeviceArray:
+            arrays.append(leaf.base)
+            places[2 * k : 2 * k + 2] = leaf.base.handle, leaf.base.offset
+        elif member := _spanned_by(leaf, arrays):
+            distance = leaf.ctypes.data - member.__array_interface__["data"][0]
+            places[2 * k : 2 * k + 2] = member.handle, member.offset + distance
+    return given, arrays, places
+
+
+def _spanned_by(span: np.ndarray[Any, Any], arrays: Sequence[DeviceArray]) -> DeviceArray | None:
+    """Return one of the device arrays whose placeholders an array spans, if it spans any."""
+    alike = (x for x in arrays if x.backing is not None and x.dtype == span.dtype)
+    return next((x for x in alike if np.may_share_memory(span, np.asarray(x))), None)
 
 
 def with_placeholders(leaves: list[Any]) -> list[Any]:
@@ -144,14 +184,15 @@ def _of_opencl(array: Any) -> DeviceArray:
         is_writeable = not memory.get_info(cl.mem_info.FLAGS) & cl.mem_flags.READ_ONLY
         if (parent := memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
             memory, offset = parent, offset + memory.get_info(cl.mem_info.OFFSET)
-    space = 0 if memory is None else memory.int_ptr
+    handle = 0 if memory is None else memory.int_ptr
+    place = handle, offset if array.size else id(array), handle, offset
     layout = array.dtype, tuple(map(int, array.shape)), tuple(map(int, array.strides))
-    return DeviceArray(array, "opencl", memory, offset, space, offset, *layout, is_writeable)
+    return DeviceArray(array, "opencl", memory, *place, *layout, is_writeable)
 
 
 def _of_cuda(original: Any) -> DeviceArray:
     """Describe a CuPy array, or any array with DLPack or `__cuda_array_interface__`."""
-    cupy, array, interface = import_cupy(), original, dict[str, Any]()
+    cupy, array, is_read_only = import_cupy(), original, False
     if not isinstance(original, cupy.ndarray):
         try:
             interface = getattr(original, "__cuda_array_interface__", {})
@@ -160,9 +201,12 @@ def _of_cuda(original: Any) -> DeviceArray:
         except (BufferError, KeyError, RuntimeError, TypeError, ValueError) as error:
             cause = f"A {type(original).__name__} cannot be used as a CUDA array: {error}"
             raise DeviceError(cause, advice="Pass a CuPy array.") from None
-    is_read_only = interface.get("data", (0, False))[1]
-    memory, layout = array.data if array.size else None, (array.dtype, array.shape, array.strides)
-    return DeviceArray(original, "cuda", memory, 0, 0, array.data.ptr, *layout, not is_read_only)
+        is_read_only = interface.get("data", (0, False))[1]
+    memory, layout = array.data, (array.dtype, array.shape, array.strides)
+    held, handle, offset = (memory, memory.ptr, 0) if array.size else (None, 0, id(original))
+    return DeviceArray(
+        original, "cuda", held, handle, offset, 0, memory.ptr, *layout, not is_read_only
+    )
 
 
 def _of_interface(owner: Any, interface: dict[str, Any]) -> Any:

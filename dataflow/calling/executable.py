@@ -19,7 +19,7 @@ from dataflow.codegen.runtime.cpu import binary, entry
 from dataflow.codegen.runtime.gpu.device import Device
 from dataflow.codegen.runtime.gpu.devices import device_for
 from dataflow.codegen.runtime.gpu.plan import Plan
-from dataflow.errors import GuardError, UnsupportedError
+from dataflow.errors import UnsupportedError
 from dataflow.ir.nodes import Return
 from dataflow.ir.pytree import Static
 from dataflow.ir.sdfg import SDFG
@@ -59,11 +59,11 @@ class _OnDevice:
         self.sdfg, self.target, self.settings = scheduled, target, copy_context()
         self.plans: dict[Hashable, Plan] = {}
         self.lock = concurrency.lock()
-        self.prepared(leaves)
+        parameters = scheduled.signature.parameters
+        self.array_positions = [k for k, parameter in enumerate(parameters) if parameter.is_array]
+        self._build_plan(device_for(target, device_arrays.described_by(leaves)))
 
-    def prepared(self, leaves: Sequence[Any]) -> tuple[Plan, Device]:
-        """Return the device for some arguments and its plan, which is built on first use."""
-        device = device_for(self.target, device_arrays.described_by(leaves))
+    def _build_plan(self, device: Device) -> Plan:
         with self.lock:
             if (plan := self.plans.get(device.key)) is None:
                 with compiling(device.settings):
@@ -74,15 +74,21 @@ class _OnDevice:
                 self.plans[device.key] = plan
                 if len(self.plans) > _PLANS:
                     del self.plans[next(iter(self.plans))]
-        return plan, device
+        return plan
 
-    def __call__(self, *leaves: Any) -> Any:
-        try:
-            symbols = arguments.bind(self.sdfg.signature, leaves)
-        except GuardError:
+    def __call__(self, *leaves: Any, needs_device_arrays: bool = False) -> Any:
+        """Run on flat arguments, or return NotImplemented if a guard fails."""
+        if not (found := device_arrays.for_host_code(leaves, self.array_positions, self.target)):
             return NotImplemented
-        plan, device = self.settings.copy().run(self.prepared, leaves)
-        return plan.run(device, leaves, symbols)
+        given, arrays, places = found
+        if arrays:
+            device = device_for(self.target, arrays)
+        elif needs_device_arrays:
+            return NotImplemented
+        else:
+            device = self.settings.copy().run(device_for, self.target)
+        plan = self.plans.get(device.key) or self.settings.copy().run(self._build_plan, device)
+        return plan.run(device, given, arrays, places)
 
 
 class Executable:

@@ -82,7 +82,7 @@ class Result:
         leaves = []
         for kind, position in self.leaves:
             value = values[position]
-            if kind is Kind.READ_ONLY and value.flags.writeable:
+            if kind is Kind.READ_ONLY and isinstance(value, np.ndarray) and value.flags.writeable:
                 value = value.view()
                 value.flags.writeable = False
             leaves.append(value.item() if kind is Kind.PYTHON else value)

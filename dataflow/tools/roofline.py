@@ -5,17 +5,15 @@ from __future__ import annotations
 import timeit
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from dataflow.analysis.kernels import THREADS
 from dataflow.codegen.c.dialects import DIALECTS
+from dataflow.codegen.runtime.gpu.device import Device, using
 from dataflow.settings import config
 from dataflow.support import machine
-
-if TYPE_CHECKING:
-    from dataflow.codegen.runtime.gpu.device import Device
 
 _LEAST_STREAM, _MOST_STREAM = 2**28, 2**30  # bytes
 _ORDER = 1000
@@ -44,7 +42,7 @@ def peak(device: Device | None, dtype: Any = None) -> float:
     key = ((device.target, device.key) if device else config.threads, dtype)
     if key not in _measured:
         if device:
-            with device.using(()):
+            with using(device):
                 found = _device_arithmetic(device, dtype) if dtype else _device_bandwidth(device)
         else:
             size = min(max(4 * machine.cache_bytes(3), _LEAST_STREAM), _MOST_STREAM)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dataflow.calling.executable import optimized, source_of
-from dataflow.codegen.runtime.gpu.plan import counting
+from dataflow.codegen.runtime.gpu.counts import counting
 from dataflow.frontend.build_graph import build_graph
 from dataflow.settings import compiling
 from tests import oclgrind, support

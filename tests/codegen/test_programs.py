@@ -8,7 +8,7 @@ import pytest
 
 import dataflow as df
 from benchmarks.kernels import KERNELS
-from dataflow.codegen.runtime.gpu import plan
+from dataflow.codegen.runtime.gpu.counts import counting
 from tests import support
 from tests.support import agree_with, cases, sample
 
@@ -52,7 +52,7 @@ def test_kernels(target, kernel):
 def test_the_device_does_the_work(kernel):
     """The host's steps do not grow with the arrays, and the widest launch does."""
     support.require("opencl")
-    with plan.counting() as counts:
+    with counting() as counts:
         df.program(kernel.function, target="opencl")(*medium(kernel))
     assert counts.uploads + counts.waits + counts.copies <= 10
     assert 1 <= counts.launches <= 20

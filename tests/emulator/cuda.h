@@ -65,9 +65,12 @@ template <class T> static T shuffle(unsigned mask, T value, unsigned distance, i
     return value;
 }
 
+template <class T> constexpr long signed_size = sizeof(T);  // negative for a pointer
+template <class T> constexpr long signed_size<T *> = -(long)sizeof(T *);
+
 template <auto kernel, class Type = decltype(kernel)> struct Adapter;
 template <auto kernel, class... T> struct Adapter<kernel, void (*)(T...)> {
-    static constexpr long sizes[] = {sizeof(T)..., 0};
+    static constexpr long sizes[] = {signed_size<T>..., 0};
     Adapter(T... values) { kernel(values...); }
     static void run(Thread *running, void **next) {
         thread = running;

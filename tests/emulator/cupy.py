@@ -11,13 +11,16 @@ import itertools
 import sys
 import weakref
 from types import ModuleType, SimpleNamespace
+from unittest import mock
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from dataflow.codegen.runtime.gpu import cuda as runtime
 from tests.emulator import kernels
 
 H2D, D2H, D2D = 1, 2, 3
+_LAUNCH_FAILED = 719
 
 
 class CUDARuntimeError(RuntimeError):
@@ -25,7 +28,11 @@ class CUDARuntimeError(RuntimeError):
 
 
 class CUDADriverError(RuntimeError):
-    pass
+    def __init__(self, status):
+        """A launch that failed in C has left its own exception, which says more."""
+        if status == _LAUNCH_FAILED:
+            raise state.fault
+        super().__init__(status)
 
 
 class CompileException(Exception):
@@ -37,8 +44,8 @@ class OutOfMemoryError(MemoryError):
 
 
 def _new_state():
-    """What tests may read or set: `builds`, `graphs`, `launches`, `synchronized` and `limit`."""
-    lists = {name: [] for name in ("builds", "graphs", "launches", "synchronized")}
+    """What tests may read or set: the lists below, and `limit`."""
+    lists = {name: [] for name in ("builds", "graphs", "launches", "pinned", "synchronized")}
     streams = {"stream": Stream.null, "entered": [Stream.null]}
     return SimpleNamespace(
         device=0, limit=2**33, linalg="ignore", pointer_mode=0, **lists, **streams
@@ -91,6 +98,9 @@ class Stream:
         _require(self.captured is None, "an event during stream capture")
         return Event()
 
+    def is_capturing(self):
+        return self.captured is not None
+
     def begin_capture(self):
         _require(self.ptr and self.captured is None, "cannot capture on this stream")
         self.captured = []
@@ -104,9 +114,10 @@ class Stream:
 
 def _queue(stream, action):
     """An action holds addresses only, so a graph that outlives its memory is caught."""
+    if (captured := _streams[stream].captured) is not None:
+        return captured.append(action)
     _require(stream == state.stream.ptr, "work on a stream that is not the current one")
-    captured = _streams[stream].captured
-    action() if captured is None else captured.append(action)
+    action()
 
 
 class Graph:
@@ -132,6 +143,10 @@ class Device:
 
     def __exit__(self, *args):
         state.device = self.before
+
+
+def setDevice(device):
+    state.device = device
 
 
 def _properties(device):
@@ -226,6 +241,14 @@ def memcpyAsync(dst, src, size, kind, stream):
     _queue(stream, copy)
 
 
+def memsetAsync(ptr, value, size, stream):
+    _queue(stream, lambda: _on_device(ptr, size) and ctypes.memset(ptr, value, size))
+
+
+def pointerGetAttributes(ptr):
+    return SimpleNamespace(type=int(ptr in state.pinned))
+
+
 def memcpy2DAsync(dst, dpitch, src, spitch, width, height, kind, stream):
     _require(0 < width <= min(dpitch, spitch) and max(dpitch, spitch) < 2**31, "invalid pitch")
     for row in range(height):
@@ -255,33 +278,57 @@ class Module:
         return Function(self, name)
 
 
+_functions = weakref.WeakValueDictionary()
+
+
 class Function:
     def __init__(self, module, funcname):
-        self.module, self.name, self.ptr = module, funcname, self
+        self._module, self._name, self.ptr = module, funcname, next(_handles)
+        _functions[self.ptr] = self
 
     def __call__(self, grid, block, args):
-        module, ((blocks,), (threads,)) = self.module.module, (grid, block)
         assert type(grid) is type(block) is tuple
-        assert all(isinstance(x, MemoryPointer | np.generic) for x in args), args
-        pointers = [x.ptr for x in args if isinstance(x, MemoryPointer)]
         values = [np.array(x.ptr if isinstance(x, MemoryPointer) else x) for x in args]
-        assert [value.nbytes for value in values] == module.parameter_sizes(self.name)
-        _require(sum(value.nbytes for value in values) <= 4096, "too many arguments")
-        _require(self.module.device == state.device, "a kernel of another device")
-        stream = state.stream.ptr
+        assert [value.nbytes for value in values] == self._module.module.parameter_sizes(self._name)
+        self._launch(*grid, *block, [value.ctypes.data for value in values], state.stream.ptr)
+
+    def _launch(self, blocks, threads, addresses, stream):
+        module = self._module.module
+        sizes = module.parameter_sizes(self._name)
+        values = [ctypes.string_at(addresses[k], size) for k, size in enumerate(sizes)]
+        _require(sum(sizes) <= 4096, "too many arguments")
+        _require(self._module.device == state.device, "a kernel of another device")
+        pointers = itertools.compress(values, module.pointer_parameters(self._name))
+        pointers = [x for value in pointers if (x := int.from_bytes(value, sys.byteorder))]
 
         def launch():
             used = list(map(_on_device, pointers))
-            state.launches.append((stream, blocks, threads))
-            module.launch(self.name, blocks, threads, [value.ctypes.data for value in values])
+            state.launches.append((state.stream.ptr, blocks, threads))
+            copies = [np.frombuffer(value, np.uint8).copy() for value in values]
+            module.launch(self._name, blocks, threads, [copy.ctypes.data for copy in copies])
             for memory in used:
                 memory.check_fences()
 
         _queue(stream, launch)
 
 
+_ADDRESS, _ADDRESSES = ctypes.c_size_t, ctypes.POINTER(ctypes.c_size_t)
+
+
+@ctypes.CFUNCTYPE(ctypes.c_int, _ADDRESS, *[ctypes.c_uint] * 7, _ADDRESS, _ADDRESSES, _ADDRESS)
+def cuLaunchKernel(f, gx, gy, gz, bx, by, bz, shared, stream, params, extra):
+    try:
+        assert (gy, gz, by, bz, shared, extra) == (1, 1, 1, 1, 0, 0)
+        _functions[f]._launch(gx, bx, params, stream)
+    except BaseException as error:
+        state.fault = error
+        return _LAUNCH_FAILED
+    return 0
+
+
 def funcGetAttribute(attribute, f):
-    return f.module.module.most_threads(f.name) if attribute == 0 else 0
+    function = _functions[f]
+    return function._module.module.most_threads(function._name) if attribute == 0 else 0
 
 
 # Arrays
@@ -488,12 +535,16 @@ _cuda = _module(
         CUDARuntimeError=CUDARuntimeError,
         getDeviceCount=lambda: 2,
         getDevice=lambda: state.device,
+        setDevice=setDevice,
         getDeviceProperties=_properties,
         driverGetVersion=lambda: 13000,
         streamSynchronize=lambda stream: state.synchronized.append(stream),
         memcpyHostToDevice=H2D,
         memcpyDeviceToHost=D2H,
         memcpyDeviceToDevice=D2D,
+        memoryTypeUnregistered=0,
+        pointerGetAttributes=pointerGetAttributes,
+        memsetAsync=memsetAsync,
         memcpyAsync=memcpyAsync,
         memcpy2DAsync=memcpy2DAsync,
     ),
@@ -542,8 +593,10 @@ def installed():
     before = {name: sys.modules[name] for name in ours if name in sys.modules}
     vars(state).update(vars(_new_state()))
     sys.modules.update(ours)
+    driver = SimpleNamespace(cuLaunchKernel=cuLaunchKernel)
     try:
-        yield cupy
+        with mock.patch.object(runtime, "driver_library", lambda: driver):
+            yield cupy
     finally:
         for name in ours:
             sys.modules.pop(name, None)

@@ -55,8 +55,15 @@ class Module:
         return self._kernel(name).most_threads
 
     def parameter_sizes(self, name):
+        return [abs(size) for size in self._signed_sizes(name)]
+
+    def pointer_parameters(self, name):
+        """For each parameter, whether it is a pointer."""
+        return [size < 0 for size in self._signed_sizes(name)]
+
+    def _signed_sizes(self, name):
         sizes = self._kernel(name).sizes
-        return list(itertools.takewhile(bool, (sizes[k] for k in itertools.count())))
+        return itertools.takewhile(bool, (sizes[k] for k in itertools.count()))
 
     def launch(self, name, grid, block, addresses):
         """Run `grid` blocks of `block` threads. Each address is that of an argument's value."""

@@ -8,7 +8,7 @@ struct Thread {
 };
 struct Kernel {
     long most_threads;
-    const long *sizes;  // of the parameters, then 0
+    const long *sizes;  // of the parameters, negated for pointers, then 0
     void (*run)(Thread *, void **arguments);
     char *shared, *shared_end;
 };

@@ -11,7 +11,7 @@ import dataflow as df
 from dataflow.calling import arguments
 from dataflow.codegen.runtime.gpu import cuda as cuda_runtime
 from dataflow.codegen.runtime.gpu import opencl as opencl_runtime
-from dataflow.codegen.runtime.gpu import plan
+from dataflow.codegen.runtime.gpu.counts import counting
 from tests import support
 from tests.emulator import cupy as emulator
 
@@ -63,13 +63,13 @@ def opencl(monkeypatch):
 @pytest.fixture
 def cuda(monkeypatch):
     support.require("g++")
-    name, usual = cuda_runtime._described(emulator.cupy.cuda.runtime, 0)
 
     def view(flat, like, offset):
         return cupy.ndarray(like.shape, like.dtype, flat.data + offset, like.strides)
 
     def limit(**limits):
-        monkeypatch.setattr(cuda_runtime, "_described", lambda *_: (name, usual._replace(**limits)))
+        device = cuda_runtime.device()
+        monkeypatch.setattr(device, "limits", device.limits._replace(**limits))
 
     with emulator.installed() as cupy:
         own = {"cupy": cupy, "state": emulator.state, "Array": cupy.ndarray}
@@ -98,6 +98,6 @@ on_any_cuda = pytest.mark.parametrize(
 
 def counted(compiled, function, *args, raising=()):
     """Compare with Python, which may raise `raising`, and count the work of the device."""
-    with plan.counting() as counts:
+    with counting() as counts:
         support.agree_or_raise_with(compiled, raising, function, *args)
     return counts

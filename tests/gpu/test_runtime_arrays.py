@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow.codegen.runtime.gpu import plan
+from dataflow.codegen.runtime.gpu.counts import counting
 from tests.emulator import cupy as emulator
 from tests.gpu.runtimes import on_both
 from tests.support import agree_with, assert_same, sample
@@ -35,7 +35,7 @@ def test_no_copy_and_no_wait_and_the_target_follows(gpu):
     program, given = df.program(axpy), (gpu.put(x), gpu.put(y))
     graph = program.graph(0.5, *given)
     for compiled in (program, gpu.program(axpy), graph.compile(gpu.target), program):
-        with plan.counting() as counts:
+        with counting() as counts:
             result = compiled(0.5, *given)
         assert (counts.uploads, counts.downloads, counts.waits) == (0, 0, 0)
         assert type(result) is gpu.Array
@@ -44,7 +44,7 @@ def test_no_copy_and_no_wait_and_the_target_follows(gpu):
 
 
 def counted_launches(program, x, y):
-    with plan.counting() as counts:
+    with counting() as counts:
         agree_with(program, axpy, 0.5, x, y)
     return counts.launches
 

@@ -8,7 +8,7 @@ import pytest
 
 import dataflow as df
 from dataflow.cache import disk
-from dataflow.codegen.runtime.gpu import devices, launcher
+from dataflow.codegen.runtime.gpu import devices
 from dataflow.codegen.runtime.gpu.opencl import OpenCL
 from tests import support
 from tests.emulator import cupy as emulator
@@ -252,10 +252,11 @@ def test_a_fill_pattern_is_a_power_of_two_of_at_most_128_bytes(opencl, monkeypat
     fills, device = spy(monkeypatch, opencl.cl, "enqueue_fill_buffer"), opencl.device
     memory = device.allocate(512)
     for offset, size in [(0, 1), (0, 3), (16, 16), (8, 16), (0, 24), (128, 128), (0, 256)]:
-        device.upload(memory, offset, data := sample(size, np.uint8, size + offset))
-        device.download(memory, offset, back := np.empty_like(data))
+        data, back = sample(size, np.uint8, size + offset), np.empty(size, np.uint8)
+        device.upload(memory, offset, data.ctypes.data, size)
+        device.download(memory, offset, back.ctypes.data, size)
         support.assert_same(back, data)
-    assert [pattern.nbytes for _, _, pattern, *_ in fills] == [1, 16, 128]
+    assert [len(pattern) for _, _, pattern, *_ in fills] == [1, 16, 128]
 
 
 # Launches
@@ -419,11 +420,6 @@ def test_a_scalar_is_converted_to_its_declared_type(gpu):
 
     args = sample((3, 9), np.float16), np.float16(0.5), 3
     agree_with(df.program(scaled).graph(*args).compile(gpu.target), scaled, *args)
-
-
-def test_an_unsupported_scalar_type_is_an_error():
-    with pytest.raises(df.UnsupportedError, match="cannot be passed to a kernel"):
-        launcher.by_value(np.dtype("M8[s]"))
 
 
 @on_both

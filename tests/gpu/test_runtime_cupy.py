@@ -57,7 +57,7 @@ def test_matmul_copies_only_what_cublas_cannot_address(cuda, monkeypatch):
             made.clear()
 
 
-def test_a_loop_with_products_is_replayed_without_capture(cuda):
+def test_no_product_is_captured_in_a_graph(cuda):
     def powers(a, x, steps):
         for _ in range(steps):
             x = np.tanh(a @ x)
@@ -66,7 +66,6 @@ def test_a_loop_with_products_is_replayed_without_capture(cuda):
     args = sample((6, 6)) / 9, sample((6, 5)), 40
     counts = counted(df.program(powers).graph(*args).compile("cuda"), powers, *args)
     assert (counts.library_calls, cuda.state.graphs) == (40, [])
-    assert counts.replayed > 30
 
 
 @on_any_cuda
@@ -81,7 +80,7 @@ def test_a_cuda_graph_runs_on_the_callers_stream(target):
         assert counted(support.resident(rolling), rolling, sample(5000), 200).replayed
 
 
-def test_a_replayed_product_does_not_overwrite_the_report(cuda):
+def test_a_product_does_not_overwrite_the_report(cuda):
     def cubes(a, b, c, where, steps):
         b[:] = a
         c[:] = a
@@ -91,7 +90,7 @@ def test_a_replayed_product_does_not_overwrite_the_report(cuda):
         return c[where]
 
     args = *(sample((4, 4), "f", seed) for seed in range(3)), np.arange(3), 40
-    assert counted(df.program(cubes).graph(*args).compile("cuda"), cubes, *args).replayed
+    assert counted(df.program(cubes).graph(*args).compile("cuda"), cubes, *args).library_calls
 
 
 def test_a_failure_stops_products_into_arguments(cuda):

@@ -3,14 +3,15 @@
 import gc
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow.codegen.runtime.gpu import devices, plan
+from dataflow.codegen.runtime.gpu import devices
+from dataflow.codegen.runtime.gpu.counts import counting
 from tests import support
-from tests.emulator import cupy as emulator
 from tests.gpu.runtimes import counted, on_both
 from tests.support import agree_raising_with, agree_with, sample
 
@@ -208,13 +209,11 @@ def fresh_each_turn(a, b, steps):
 @pytest.mark.parametrize("loop", [in_place, swapping, rotating, fresh_each_turn])
 def test_a_time_loop_moves_each_array_once_and_is_replayed(gpu, loop):
     program, a, b = gpu.program(loop), sample((9, 11)), sample((9, 11), seed=1)
-    for steps in (3, 16, 17, 101, 102):
+    for steps in (3, 16, 17, 301, 302):
         counts = counted(program, loop, a, b, steps)
         assert (counts.uploads, counts.downloads, counts.waits) == (2, 2, 2)
-        assert counts.replayed >= steps - 10 if steps > 3 else not counts.replayed
-    if gpu.target == "cuda":
-        assert all(graph.count > 1 for graph in emulator.state.graphs)
-        assert len(emulator.state.graphs) == 4
+        if gpu.target == "cuda" and steps > 300:
+            assert counts.replayed > counts.launches / 2
 
 
 def by_number(a, steps):
@@ -262,8 +261,49 @@ def nested(a, steps):
     ],
 )
 def test_only_turns_that_repeat_are_replayed(gpu, loop, repeats):
-    counts = counted(as_written(gpu, loop, sample(50), 41), loop, sample(50), 41)
-    assert bool(counts.replayed) == repeats
+    counts = counted(as_written(gpu, loop, sample(50), 90), loop, sample(50), 90)
+    assert bool(counts.replayed) == (repeats and gpu.target == "cuda")
+
+
+def test_a_short_call_never_waits(gpu, monkeypatch):
+    waits, kind = [], type(devices.device_for(gpu.target))
+    monkeypatch.setattr(kind, "mark", lambda device: lambda: waits.append(1))
+    compiled, given = as_written(gpu, by_number, sample(50), 1), gpu.put(sample(50))
+    compiled(given, 10)
+    assert not waits
+    compiled(given, 100)
+    assert waits
+
+
+def test_a_call_that_repeats_is_replayed_with_its_own_scalars(gpu):
+    def chained(a, step):
+        for _ in (1, 2, 3, 4):
+            a[:] = a[::-1] + step
+
+    program, given, expected = gpu.program(chained), gpu.put(sample(9)), sample(9)
+    with counting() as counts:
+        for step in (1.0, 1.0, 1.0, 1.0, 2.0, 1.0):
+            program(given, step)
+            chained(expected, step)
+    support.assert_same(gpu.get(given), expected)
+    assert gpu.target == "opencl" or counts.replayed in (0, counts.launches // 2)
+
+
+def test_a_warm_call_on_device_arrays_runs_little_python(gpu):
+    def calls_in(steps):
+        frames = []
+        sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame.f_code))
+        try:
+            program(given, steps)
+        finally:
+            sys.setprofile(None)
+        own = [code for code in frames if "dataflow" in Path(code.co_filename).parts]
+        assert not [code for code in own if code.co_filename.endswith(("jit.py", "arguments.py"))]
+        return len(own)
+
+    program, given = df.program(by_number), gpu.put(sample(50))
+    program(given, 1)
+    assert calls_in(15) == calls_in(1) < 40
 
 
 def test_rows_that_overlap_are_copied(gpu):
@@ -318,7 +358,7 @@ def test_errors_of_the_device_are_named_and_those_of_callbacks_pass(gpu, monkeyp
     df_fail = df.callback(fail)
     with pytest.raises(type(error)):
         gpu.program(calling)(sample(3))
-    monkeypatch.setattr(type(device), "launch", fail)
-    with plan.counting() as counts, pytest.raises(df.DeviceError, match="failed: lost"):
+    monkeypatch.setattr(type(device), "submit", fail)
+    with counting() as counts, pytest.raises(df.DeviceError, match="failed: lost"):
         gpu.program(chain)(sample(3))
     assert counts.downloads == 0

@@ -8,7 +8,7 @@ import pytest
 import dataflow as df
 from dataflow import ir
 from dataflow.analysis.kernels import block_maps, kernels, on_host
-from dataflow.codegen.runtime.gpu.plan import counting
+from dataflow.codegen.runtime.gpu.counts import counting
 from dataflow.ir import nodes as n
 from dataflow.ir.target import Target
 from dataflow.transformations.pipelines import legalize

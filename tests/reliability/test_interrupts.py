@@ -188,17 +188,17 @@ def test_a_device_is_never_left_with_a_long_queue(monkeypatch):
         for _ in range(n):
             a[:] = np.cos(a)
 
-    def launch(device, *given):
-        original(device, *given)
-        queued.append(device.cl.enqueue_marker(device.queue))
-        if len(queued) == 40:
+    def submit(device, address, size, launches, graphs):
+        original(device, address, size, launches, graphs)
+        queued.extend([device.cl.enqueue_marker(device.queue)] * launches)
+        if len(queued) >= 40:
             backlog.extend(event for event in queued if event.command_execution_status)
             raise KeyboardInterrupt
 
     require("opencl")
-    program, original, queued, backlog = df.program(relaxed, target="opencl"), OpenCL.launch, [], []
+    program, original, queued, backlog = df.program(relaxed, target="opencl"), OpenCL.submit, [], []
     program(sample(2**18), 1)
-    monkeypatch.setattr(OpenCL, "launch", launch)
+    monkeypatch.setattr(OpenCL, "submit", submit)
     monkeypatch.setattr(throttle, "_SECONDS", 0)  # so that every kernel counts as a long one
     with pytest.raises(KeyboardInterrupt):
         program(sample(2**18), LONG)

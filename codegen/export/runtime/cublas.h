@@ -31,9 +31,8 @@ static int df_device_gemm(df_call *call, const df_gemm *g, char type, void **m) 
 }
 #endif
 
-DF_RUNTIME int df_multiply_on_device(
-    df_call *call, void **owners, df_product *plain, char type, char **m, const df_i64 *extents,
-    const df_i64 *strides) {
+DF_RUNTIME int df_multiply_on_device(df_call *call, df_product *plain, char type, const df_array *m,
+                                     const df_i64 *extents, const df_i64 *strides) {
 #ifdef DF_HAS_CUBLAS
     df_gemm gemm;
     if (df_as_gemm(&gemm, type, extents, strides)) { /* so no stride that matters is negative */
@@ -42,15 +41,18 @@ DF_RUNTIME int df_multiply_on_device(
             const df_i64 rows = extents[k == 1 ? 2 : 1], columns = extents[k ? 3 : 2],
                          *step = strides + 3 + 2 * k;
             const df_i64 bytes = (rows - 1) * step[0] + (columns - 1) * step[1] + df_itemsize(type);
-            if (df_will_touch(call, owners[k], m[k], bytes, k == 2)) return 1;
-            there[k] = (char *)df_buffer_of(owners[k])->memory + df_offset(owners[k], m[k]);
+            if (df_will_touch(call, m[k], bytes, k == 2)) return 1;
+            there[k] = (char *)m[k].buffer->memory + m[k].start;
         }
         return df_device_gemm(call, &gemm, type, there);
     }
 #endif
+    char *here[3];
     if (df_check_report(call)) return 1;
-    for (int k = 0; k < 3; k++)
-        if (df_fetch(call, owners[k])) return 1;
-    df_multiply(call, plain, type, m, extents, strides);
-    return df_send(call, owners[2]);
+    for (int k = 0; k < 3; k++) {
+        if (df_fetch(call, m[k])) return 1;
+        here[k] = df_on_host(m[k]);
+    }
+    df_multiply(call, plain, type, here, extents, strides);
+    return df_send(call, m[2]);
 }

@@ -1,9 +1,9 @@
-/* Implements device.h on the current CUDA device and its default stream. */
+/* Implements driver.h on the current CUDA device and its default stream. */
 #ifndef DF_CUDA_H
 #define DF_CUDA_H
 #include <cuda_runtime_api.h>
 
-#include "device.h"
+#include "gpu.h"
 
 static int df_checked(df_call *call, const char *function, cudaError_t status) {
     if (status == cudaSuccess) return 0;
@@ -15,24 +15,25 @@ static int df_checked(df_call *call, const char *function, cudaError_t status) {
 #define DF_TRY(function, ...) df_checked(call, #function, function(__VA_ARGS__))
 
 /* Sets each kernel's block size, which is the one that it was compiled for. */
-static int df_device_open(df_call *call, const df_plan *plan) {
+static int df_device_prepare(df_call *call, const df_plan *plan) {
     int count = 0;
     if (DF_TRY(cudaGetDeviceCount, &count)) return 1;
-    for (int k = 0; k < plan->count && !plan->kernels[k].function; k++) {
-        df_kernel *kernel = plan->kernels + k;
-        kernel->function = (void *)plan->functions[k];
-        kernel->most_threads = kernel->threads ? kernel->threads : plan->threads;
-        if (kernel->most_threads > plan->most_threads) kernel->most_threads = plan->most_threads;
+    for (int k = 0; k < plan->count && !plan->functions[k].handle; k++) {
+        const int wanted = plan->kernels[k].threads ? plan->kernels[k].threads : plan->threads;
+        plan->functions[k].handle = (void *)plan->addresses[k];
+        plan->functions[k].threads = wanted < plan->most_threads ? wanted : plan->most_threads;
     }
     return 0;
 }
 
-static void *df_device_allocate(df_call *call, df_i64 bytes) {
+static void *df_device_allocate(df_call *call, df_i64 bytes, int is_last_try) {
     void *memory = 0;
-    return DF_TRY(cudaMalloc, &memory, bytes) ? 0 : memory;
+    const cudaError_t status = cudaMalloc(&memory, bytes);
+    if (status == cudaErrorMemoryAllocation && !is_last_try) return cudaGetLastError(), NULL;
+    return df_checked(call, "cudaMalloc", status) ? 0 : memory;
 }
 
-static void df_device_free(void *memory) { cudaFree(memory); }
+static void df_device_free(df_call *call, void *memory) { (void)call, cudaFree(memory); }
 
 static int df_device_upload(df_call *call, void *memory, df_i64 offset, const void *from,
                             df_i64 bytes) {
@@ -57,12 +58,12 @@ static int df_device_copy(df_call *call, df_device_rows to, df_device_rows from,
     return 0;
 }
 
-static int df_device_launch(df_call *call, const df_kernel *kernel, df_i64 blocks, int threads,
+static int df_device_launch(df_call *call, const df_function *function, df_i64 blocks, int threads,
                             const df_argument *given, int count) {
     void *values[count];
     for (int k = 0; k < count; k++) values[k] = (void *)given[k].value;
     const dim3 grid = {blocks, 1, 1}, block = {threads, 1, 1};
-    return DF_TRY(cudaLaunchKernel, kernel->function, grid, block, values, 0, 0);
+    return DF_TRY(cudaLaunchKernel, function->handle, grid, block, values, 0, 0);
 }
 
 static int df_device_wait(df_call *call) { return DF_TRY(cudaStreamSynchronize, 0); }

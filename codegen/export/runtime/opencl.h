@@ -1,4 +1,4 @@
-/* Implements device.h with OpenCL. The first call chooses a device and builds the kernels, which
+/* Implements driver.h with OpenCL. The first call chooses a device and builds the kernels, which
    the process then keeps. */
 #define CL_TARGET_OPENCL_VERSION 120
 #ifdef __APPLE__
@@ -8,7 +8,7 @@
 #endif
 #include <strings.h>
 
-#include "device.h"
+#include "gpu.h"
 
 enum {
     DF_MOST_DEVICES = 32,
@@ -65,20 +65,22 @@ static int df_build(df_call *call, const df_plan *plan, cl_context context, cl_d
         free(log);
     }
     const int limit = *most;
-    for (df_kernel *kernel = plan->kernels; kernel->name && !call->failure; kernel++) {
+    for (int k = 0; k < plan->count && !call->failure; k++) {
+        const df_kernel *kernel = plan->kernels + k;
+        df_function *function = plan->functions + k;
         size_t allowed = 1;
-        if (kernel->function) clReleaseKernel(kernel->function);
-        kernel->function = clCreateKernel(program, kernel->name, &status);
+        if (function->handle) clReleaseKernel(function->handle);
+        function->handle = clCreateKernel(program, kernel->name, &status);
         if (df_checked(call, "clCreateKernel", status)) break;
-        DF_TRY(clGetKernelWorkGroupInfo, kernel->function, device, CL_KERNEL_WORK_GROUP_SIZE,
+        DF_TRY(clGetKernelWorkGroupInfo, function->handle, device, CL_KERNEL_WORK_GROUP_SIZE,
                sizeof allowed, &allowed, 0);
         if (type & CL_DEVICE_TYPE_CPU && allowed * kernel->private_bytes > DF_STACK)
             allowed = kernel->private_bytes < DF_STACK ? DF_STACK / kernel->private_bytes : 1;
         const int wanted = kernel->threads ? kernel->threads : plan->threads;
-        kernel->most_threads = wanted < limit ? wanted : limit;
-        if ((size_t)kernel->most_threads <= allowed) continue;
-        kernel->most_threads = df_power_of_two(allowed);
-        if (kernel->threads && kernel->most_threads < *most) *most = kernel->most_threads;
+        function->threads = wanted < limit ? wanted : limit;
+        if ((size_t)function->threads <= allowed) continue;
+        function->threads = df_power_of_two(allowed);
+        if (kernel->threads && function->threads < *most) *most = function->threads;
     }
     clReleaseProgram(program);
     return call->failure != 0;
@@ -102,7 +104,7 @@ static int df_try_device(df_call *call, const df_plan *plan, cl_device_id device
 }
 
 /* Opens the first device that builds the kernels, GPUs first. Some listed devices cannot. */
-static int df_device_open(df_call *call, const df_plan *plan) {
+static int df_device_prepare(df_call *call, const df_plan *plan) {
     cl_platform_id platforms[DF_MOST_DEVICES];
     cl_uint count = 0;
     df_run trial = {.status = DF_OK};
@@ -129,13 +131,13 @@ static int df_device_open(df_call *call, const df_plan *plan) {
                     trial.status ? trial.message : advice);
 }
 
-static void *df_device_allocate(df_call *call, df_i64 bytes) {
+static void *df_device_allocate(df_call *call, df_i64 bytes, int is_last_try) {
     cl_int status;
     cl_mem memory = clCreateBuffer(df_opencl.context, CL_MEM_READ_WRITE, bytes, 0, &status);
-    return df_checked(call, "clCreateBuffer", status) ? 0 : memory;
+    return status && (!is_last_try || df_checked(call, "clCreateBuffer", status)) ? 0 : memory;
 }
 
-static void df_device_free(void *memory) { clReleaseMemObject(memory); }
+static void df_device_free(df_call *call, void *memory) { (void)call, clReleaseMemObject(memory); }
 
 static int df_device_upload(df_call *call, void *memory, df_i64 offset, const void *from,
                             df_i64 bytes) {
@@ -164,14 +166,14 @@ static int df_device_copy(df_call *call, df_device_rows to, df_device_rows from,
     return 0;
 }
 
-static int df_device_launch(df_call *call, const df_kernel *kernel, df_i64 blocks, int threads,
+static int df_device_launch(df_call *call, const df_function *function, df_i64 blocks, int threads,
                             const df_argument *given, int count) {
     const size_t all = blocks * threads, group = threads;
     pthread_mutex_lock(&df_lock); /* a kernel holds its arguments until it is queued */
     for (int k = 0; k < count; k++)
-        DF_TRY(clSetKernelArg, kernel->function, k, given[k].size, given[k].value);
+        DF_TRY(clSetKernelArg, function->handle, k, given[k].size, given[k].value);
     if (!call->failure)
-        DF_TRY(clEnqueueNDRangeKernel, df_opencl.queue, kernel->function, 1, 0, &all, &group, 0, 0,
+        DF_TRY(clEnqueueNDRangeKernel, df_opencl.queue, function->handle, 1, 0, &all, &group, 0, 0,
                0);
     const int is_far_ahead = ++df_opencl.launches % DF_AHEAD == 0;
     pthread_mutex_unlock(&df_lock);

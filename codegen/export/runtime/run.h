@@ -1,4 +1,4 @@
-/* The core of the export runtime: error reporting, and views of arrays of any dtype. */
+/* The core of the export runtime: error reporting, and checks of the arguments. */
 #ifndef DF_RUN_H
 #define DF_RUN_H
 #include <math.h>
@@ -10,6 +10,7 @@
 #include "call.h"
 #include "services.h"
 #include "support.h"
+#include "views.h"
 
 #define DF_RUNTIME static __attribute__((noinline, unused))
 
@@ -24,9 +25,6 @@ typedef struct {
     df_call call;
     df_status status; /* with the message, if the failure is DF_HOST_FAILED */
     char message[sizeof(df_error){0}.message];
-#ifdef DF_DEVICE_STATE
-    DF_DEVICE_STATE device;
-#endif
 } df_run;
 
 typedef struct { df_status status; const char *format; } df_check;
@@ -73,28 +71,6 @@ DF_RUNTIME df_status df_outcome(df_run *run, const df_check *checks, df_error *e
     return run->status;
 }
 
-/* `kind` is NumPy's letter. Strides count elements. */
-typedef struct {
-    char *data;
-    char kind;
-    int itemsize, rank;
-    const int64_t *shape, *strides;
-} df_view;
-
-/* The items of an array are its last `core` axes. The others are its stack. */
-static inline df_i64 df_items(const df_view *a, int core) {
-    unsigned long long count = 1;
-    for (int k = 0; k < a->rank - core; k++) count *= a->shape[k];
-    return count;
-}
-
-static inline df_i64 df_size(const df_view *a) { return df_items(a, 0); }
-
-/* The stride of an axis, or 0 if no access can depend on it. */
-static inline df_i64 df_stride(const df_view *a, int axis) {
-    return a->shape[axis] > 1 && df_size(a) ? a->strides[axis] : 0;
-}
-
 /* Whether a view is a valid, aligned NumPy array whose sizes in bytes cannot overflow. */
 DF_RUNTIME int df_is_array(const df_view *a) {
     double bytes = a->itemsize, extent = 0;
@@ -106,17 +82,6 @@ DF_RUNTIME int df_is_array(const df_view *a) {
     const int alignment = a->kind == 'c' ? a->itemsize / 2 : a->itemsize;
     return bytes < 0x1p63 && extent < 0x1p63 &&
            (!df_size(a) || (a->data && (uintptr_t)a->data % alignment == 0));
-}
-
-/* The bytes from an array's lowest to just past its highest. */
-typedef struct { uintptr_t low, high; } df_span;
-DF_RUNTIME df_span df_span_of(const df_view *a) {
-    df_span span = {(uintptr_t)a->data, (uintptr_t)a->data + (df_size(a) ? a->itemsize : 0)};
-    for (int k = 0; k < a->rank; k++) {
-        const df_i64 extent = (a->shape[k] - 1) * df_stride(a, k) * a->itemsize;
-        *(extent < 0 ? &span.low : &span.high) += extent;
-    }
-    return span;
 }
 
 static inline int df_spans_overlap(df_span a, df_span b) {
@@ -143,16 +108,5 @@ DF_RUNTIME int df_join(df_view *whole, int64_t *size, const df_view **parts, int
     }
     whole->data = (char *)all.low, *size = (all.high - all.low) / whole->itemsize;
     return joined == count;
-}
-
-/* The element at a row-major position over the first `rank` axes but `skipped`. */
-static inline char *df_at(const df_view *a, int rank, int skipped, df_i64 position) {
-    char *place = a->data;
-    for (int k = rank - 1; k >= 0; k--)
-        if (k != skipped) {
-            place += position % a->shape[k] * a->strides[k] * a->itemsize;
-            position /= a->shape[k];
-        }
-    return place;
 }
 #endif

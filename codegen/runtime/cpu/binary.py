@@ -26,10 +26,15 @@ def binary(sdfg: SDFG) -> entry.Binary:
     with exact_arithmetic(sdfg):
         units = [_unit(file, functions) for functions in _partition(file.functions)]
         code = build.linked(units, flags_of_parts(), [support])
-    handed_over = [len(x.parts) for x in sdfg.walk() if isinstance(x, n.Return | n.HostCall)]
+    return described(sdfg, code)
+
+
+def described(sdfg: SDFG, code: bytes) -> entry.Binary:
+    """Add to a graph's shared library what is needed to call it."""
+    leaving = (x for x in sdfg.walk() if isinstance(x, n.Return | n.HostCall | n.Library))
+    most_values = 1 + max((len(node.parts) for node in leaving), default=0)  # and a call's number
     callbacks = tuple(call.function for call in host_calls(sdfg))
-    checks = pickle.dumps(checks_of(sdfg))
-    return entry.Binary(sdfg.name, code, checks, callbacks, max(handed_over, default=0))
+    return entry.Binary(sdfg.name, code, pickle.dumps(checks_of(sdfg)), callbacks, most_values)
 
 
 def _unit(file: CFile, functions: Sequence[Function]) -> build.Unit:

@@ -44,7 +44,7 @@ typedef struct {
     void (*enter)(df_call *, const df_i64 *);
     Parameter *parameters;
     Pair *disjoint;
-    int count, pairs, slots, values, threads;
+    int count, pairs, slots, values, threads, takes_session;
     Object *assemble, *fail, *host;
 } Program;
 
@@ -52,6 +52,7 @@ typedef struct {
     df_call call;
     Program *program;
     Object *const *given;
+    Object *session; /* that serves a GPU program's requests */
     void *thread;
     Object *interrupt[3]; /* the type, value and traceback of one that waits for a safepoint */
     int waited;           /* ticks since then */
@@ -86,6 +87,19 @@ static int unbox_array(const Array *array, const Parameter *wanted, df_i64 *slot
     }
     if (is_empty) *span = (Span){0};
     return 1;
+}
+
+/* Like unbox_array, for the tuple that describes an array on a device. See device_arrays.py. */
+static int unbox_device_array(Object *described, const Parameter *wanted, df_i64 *slots, Span *span) {
+    enum { DTYPE, SHAPE, STRIDES, ADDRESS, IS_WRITEABLE };
+    df_i64 shape[DF_RANK], strides[DF_RANK], address = PyLong_AsLongLong(at(described, ADDRESS));
+    Array array = {.head.type = ARRAY_TYPE, (char *)address, length_of(at(described, SHAPE)), shape, strides};
+    if (array.rank != wanted->rank) return 0;
+    for (int k = 0; k < array.rank; k++)
+        shape[k] = PyLong_AsLongLong(at(at(described, SHAPE), k)), strides[k] = PyLong_AsLongLong(at(at(described, STRIDES), k));
+    array.dtype = (Dtype *)at(described, DTYPE);
+    array.flags = (address % wanted->size ? 0 : ALIGNED) | (PyLong_AsLongLong(at(described, IS_WRITEABLE)) ? WRITEABLE : 0);
+    return unbox_array(&array, wanted, slots, span);
 }
 
 /* Checks a scalar against its parameter, and stores its bits. Returns 0 if a guard fails. */
@@ -145,11 +159,27 @@ static Object *array_object(Call *call, df_value *value, Dtype *dtype) {
     return array;
 }
 
+static Object *tuple_of(const df_i64 *integers, int count) {
+    Object *tuple = PyTuple_New(count);
+    for (int k = 0; k < count && tuple; k++) {
+        Object *item = PyLong_FromLongLong(integers[k]);
+        if (item) PyTuple_SetItem(tuple, k, item);
+        else Py_DecRef(tuple), tuple = 0;
+    }
+    return tuple;
+}
+
+static Object *device_array_object(Call *call, df_value *value, Dtype *dtype) {
+    Object *shape = tuple_of(value->shape, value->rank), *strides = tuple_of(value->strides, value->rank);
+    return PyObject_CallFunction(call->session, "s(LLONN)", "array", value->owner, value->data, dtype, shape, strides);
+}
+
 static Object *value_object(Call *call, df_value *value) {
     Dtype *dtype = dtype_of_number(value->type);
     double parts[2];
     __builtin_memcpy(parts, value->bytes, sizeof parts);
     Object *object = value->kind <= DF_READ_ONLY     ? array_object(call, value, dtype)
+                     : value->kind == DF_ON_DEVICE    ? device_array_object(call, value, dtype)
                      : value->kind == DF_NUMPY_SCALAR ? new_scalar(value->bytes, dtype, 0)
                      : dtype->kind == 'b'             ? PyBool_FromLong(*(char *)value->bytes)
                      : dtype->kind == 'i'             ? PyLong_FromLongLong(*value->bytes)
@@ -201,6 +231,23 @@ static int call_host(df_call *inner) {
     return inner->failure = result ? 0 : DF_HOST_FAILED;
 }
 
+/* Passes a request to the session. A call makes some even after it has failed, and then the first
+   exception stands. */
+static df_i64 ask(df_call *inner, const char *request, int count, const df_i64 *integers) {
+    Call *call = (Call *)inner;
+    Object *earlier[3];
+    PyEval_RestoreThread(call->thread);
+    PyErr_Fetch(earlier, earlier + 1, earlier + 2);
+    Object *given = integers ? tuple_of(integers, count) : box_values(call, 0);
+    Object *answer = given ? PyObject_CallFunction(call->session, "sN", request, given) : 0;
+    const df_i64 number = !answer ? -1 : answer == &_Py_NoneStruct ? 0 : PyLong_AsLongLong(answer);
+    Py_DecRef(answer);
+    if (earlier[0]) PyErr_Restore(earlier[0], earlier[1], earlier[2]);
+    call->thread = PyEval_SaveThread();
+    if (!answer) inner->failure = DF_HOST_FAILED;
+    return number;
+}
+
 static void poll_signals(df_call *inner) {
     Call *call = (Call *)inner;
     if (!is_main_thread() || inner->failure == DF_HOST_FAILED) return;
@@ -216,9 +263,12 @@ static Object *outcome(Call *call) {
     Program *program = call->program;
     df_i64 *shown = call->call.shown;
     if (call->call.failure == DF_OTHER_ARGUMENTS) return new_reference(&_Py_NotImplementedStruct);
+    if (call->call.failure && call->call.form != DF_NOTHING) /* a GPU program may fail after its return */
+        for (df_value *value = call->call.values; value < call->call.values + call->call.count; value++)
+            if (value->kind <= DF_READ_ONLY) release(value->owner);
     if (call->call.failure == DF_HOST_FAILED) return 0;
-    if (call->call.failure)
-        return PyObject_CallFunction(program->fail, "i(LLLLLL)", call->call.failure, shown[0], shown[1], shown[2], shown[3], shown[4], shown[5]);
+    if (call->call.failure) /* if it was in a kernel, it came before any exception of the host's */
+        return PyErr_Clear(), PyObject_CallFunction(program->fail, "i(LLLLLL)", call->call.failure, shown[0], shown[1], shown[2], shown[3], shown[4], shown[5]);
     if (call->call.form == DF_NOTHING) return new_reference(&_Py_NoneStruct);
     if (call->call.form == DF_ONE_VALUE) return value_object(call, call->call.values);
     if (call->call.form == DF_TUPLE) return box_values(call, 0);
@@ -226,8 +276,8 @@ static Object *outcome(Call *call) {
     return box_values(call, program->assemble);
 }
 
-static Object *execute(Program *program, Object *const *given, const df_i64 *slots, df_value *values) {
-    Call call = {{parallel_for, call_host, matmul, program->threads, &block_cache, values, .form = DF_NOTHING}, program, given};
+static Object *execute(Program *program, Object *session, Object *const *given, const df_i64 *slots, df_value *values) {
+    Call call = {{parallel_for, call_host, matmul, program->threads, &block_cache, values, .form = DF_NOTHING, .ask = ask}, program, given, session};
     if (is_main_thread()) call.call.due = &ticks, call.call.on_poll = poll_signals;
     call.thread = PyEval_SaveThread();
     program->enter(&call.call, slots);
@@ -242,14 +292,17 @@ static Object *execute(Program *program, Object *const *given, const df_i64 *slo
 /* Runs the program. Returns NotImplemented instead if the arguments do not meet the guards. */
 static Object *run(Object *self, Object *const *given, df_i64 count) {
     Program *program = PyLong_AsVoidPtr(at(self, 0));
+    Object *session = program->takes_session ? count--, *given++ : 0;
     if (count != program->count) return new_reference(&_Py_NotImplementedStruct);
     df_i64 slots[program->slots + 1], *next = slots;
     Span spans[count + 1];
     for (int k = 0; k < count; k++) {
         Parameter *wanted = program->parameters + k;
         int is_array = wanted->kind <= DF_READ_ONLY;
-        if (!(is_array ? unbox_array((Array *)given[k], wanted, next, spans + k) : unbox_scalar(given[k], wanted, next)))
-            return new_reference(&_Py_NotImplementedStruct);
+        int fits = !is_array                               ? unbox_scalar(given[k], wanted, next)
+                   : session && given[k]->type != ARRAY_TYPE ? unbox_device_array(given[k], wanted, next, spans + k)
+                                                             : unbox_array((Array *)given[k], wanted, next, spans + k);
+        if (!fits) return new_reference(&_Py_NotImplementedStruct);
         next += is_array ? 1 + 2 * wanted->rank : 2;
     }
     for (Pair *pair = program->disjoint; pair < program->disjoint + program->pairs; pair++)
@@ -257,7 +310,7 @@ static Object *run(Object *self, Object *const *given, df_i64 count) {
             return new_reference(&_Py_NotImplementedStruct);
 
     df_value few[FEW_VALUES], *values = program->values > FEW_VALUES ? malloc(program->values * sizeof *few) : few;
-    Object *result = values ? execute(program, given, slots, values) : PyErr_NoMemory();
+    Object *result = values ? execute(program, session, given, slots, values) : PyErr_NoMemory();
     if (values != few) free(values);
     return result;
 }

@@ -45,6 +45,7 @@ class _Program(ctypes.Structure):
         ("enter", c_void_p),
         *((name, POINTER(c_int)) for name in ("parameters", "disjoint")),
         *((name, c_int) for name in ("count", "pairs", "slots", "values", "threads")),
+        ("takes_session", c_int),
         *((name, py_object) for name in ("assemble", "fail", "host")),
     )
 
@@ -112,10 +113,13 @@ def runtime_built_meanwhile() -> Iterator[None]:
     other.join()  # but not after an error, which may be Ctrl-C
 
 
-def function(signature: Signature, binary: Binary) -> Callable[..., Any]:
+def function(
+    signature: Signature, binary: Binary, takes_session: bool = False
+) -> Callable[..., Any]:
     """Load a binary as a function of the signature's flat parameters.
 
-    The function returns NotImplemented if a guard fails.
+    The function returns NotImplemented if a guard fails. That of a GPU program takes the session
+    that serves its requests first.
     """
 
     checks = cache(partial(pickle.loads, binary.checks))
@@ -154,6 +158,7 @@ def function(signature: Signature, binary: Binary) -> Callable[..., Any]:
         sum(1 + len(p.symbols) for p in parameters),
         binary.values,
         config.threads,
+        takes_session,
         assemble,
         fail,
         host,

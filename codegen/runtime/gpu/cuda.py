@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property, partial
 from typing import Any
 
 from dataflow.cache import disk
-from dataflow.calling.arguments import Array
 from dataflow.calling.device_arrays import DeviceArray, import_cupy
-from dataflow.codegen.gpu.launches import VECTOR_ALIGNMENT
+from dataflow.codegen.runtime.gpu import replay
 from dataflow.codegen.runtime.gpu.device import (
     Function,
     Limits,
@@ -18,7 +18,10 @@ from dataflow.codegen.runtime.gpu.device import (
     View,
     build_failure,
     on_different_devices,
+    submitter,
+    using,
 )
+from dataflow.codegen.runtime.gpu.memory import Pool
 from dataflow.errors import CompileError, DeviceError
 from dataflow.settings import config
 
@@ -27,12 +30,13 @@ _PARAMETERS, _PITCH = 4096, 2**31 - 1  # bytes
 
 
 class Cuda:
-    """For one call. It works on the current stream, and its pool goes back to CuPy's afterwards."""
+    """It works on CuPy's current stream, with memory from CuPy's pool."""
 
-    target = "cuda"
+    target, aligns_vectors = "cuda", True
+    pool: Pool | None = None
 
-    def __init__(self, number: int) -> None:
-        self.cupy = import_cupy()
+    def __init__(self, cupy: Any, number: int) -> None:
+        self.cupy = cupy
         self.cuda, self.runtime = self.cupy.cuda, self.cupy.cuda.runtime
         self.key: Hashable = number
         self.name, self.limits = _described(self.runtime, number)
@@ -42,7 +46,6 @@ class Cuda:
             self.cuda.driver.CUDADriverError,
             self.cuda.memory.OutOfMemoryError,
         )
-        self.pools: list[Any] = []
 
     def options(self) -> list[str]:
         return [*MATH_FLAGS[config.math], *config.cuda_flags]
@@ -71,7 +74,8 @@ class Cuda:
                 driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
                 driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
             )
-            return Function(kernel, *(driver.funcGetAttribute(x, kernel.ptr) for x in wanted))
+            limits = (driver.funcGetAttribute(x, kernel.ptr) for x in wanted)
+            return Function(kernel, kernel.ptr, *limits)
 
         return function
 
@@ -82,36 +86,40 @@ class Cuda:
             advice = "Install it with `pip install nvidia-cuda-nvrtc`, or the CUDA toolkit."
             raise CompileError(f"NVRTC cannot be loaded: {error}", advice=advice) from None
 
-    @contextmanager
-    def using(self, arrays: Sequence[DeviceArray]) -> Iterator[None]:
-        with self.cuda.Device(self.key):
-            try:
-                yield
-            finally:
-                self.pools.clear()  # a plan keeps the device that it was built on
-                # Another library may read or free its array on a stream that is not known here.
-                if not all(isinstance(x.original, self.cupy.ndarray) for x in arrays):
-                    self.cuda.get_current_stream().synchronize()
+    def enter(self, arrays: Sequence[DeviceArray]) -> int:
+        before = self.runtime.getDevice()
+        self.runtime.setDevice(self.key)  # even the same one, since a new thread has no context
+        return before
+
+    def leave(self, arrays: Sequence[DeviceArray], before: int) -> None:
+        try:
+            # Another library may read or free its array on a stream that is not known here.
+            if not all(isinstance(x.original, self.cupy.ndarray) for x in arrays):
+                self.cuda.get_current_stream().synchronize()
+        finally:
+            if before != self.key:
+                self.runtime.setDevice(before)
 
     def allocate(self, size: int) -> Any:
         return self.cuda.alloc(size)
 
-    def is_aligned(self, memory: Any, offset: int) -> bool:
-        return (memory.ptr + offset) % VECTOR_ALIGNMENT == 0
+    def handle(self, memory: Any) -> int:
+        return memory.ptr
+
+    def clear(self, memory: Any, size: int) -> None:
+        self.runtime.memsetAsync(memory.ptr, 0, size, self.cuda.get_current_stream().ptr)
 
     def _move(self, to: int, source: int, size: int, kind: int) -> None:
         self.runtime.memcpyAsync(to, source, size, kind, self.cuda.get_current_stream().ptr)
 
-    def upload(self, memory: Any, offset: int, data: Array) -> None:
-        kind = self.runtime.memcpyHostToDevice
+    def upload(self, memory: Any, offset: int, address: int, size: int) -> None:
+        self._move(memory.ptr + offset, address, size, self.runtime.memcpyHostToDevice)
         # The driver has read pageable memory by the time it returns, but an argument may be pinned.
-        self._move(memory.ptr + offset, data.ctypes.data, data.nbytes, kind)
-        if not data.flags.owndata:
+        if self.runtime.pointerGetAttributes(address).type != self.runtime.memoryTypeUnregistered:
             self.cuda.get_current_stream().synchronize()
 
-    def download(self, memory: Any, offset: int, data: Array) -> None:
-        kind = self.runtime.memcpyDeviceToHost
-        self._move(data.ctypes.data, memory.ptr + offset, data.nbytes, kind)
+    def download(self, memory: Any, offset: int, address: int, size: int) -> None:
+        self._move(address, memory.ptr + offset, size, self.runtime.memcpyDeviceToHost)
         self.cuda.get_current_stream().synchronize()
 
     def copy(self, output: Rows, source: Rows, width: int, rows: int) -> None:
@@ -127,32 +135,54 @@ class Cuda:
     def launch(self, handle: Any, blocks: int, threads: int, given: Sequence[Any]) -> None:
         handle((blocks,), (threads,), given)
 
-    def recorded(self, work: Callable[[], None]) -> Callable[[], None]:
-        """On a stream of its own: the legacy default stream cannot be captured."""
-        callers, own = self.cuda.get_current_stream(), self.cuda.Stream(non_blocking=True)
-        own.begin_capture()
+    def submit(self, address: int, size: int, launches: int, graphs: replay.Graphs) -> bool:
+        stream = self.cuda.get_current_stream()
+        if launches >= replay.FEWEST_LAUNCHES and not stream.is_capturing():
+            batch = ctypes.string_at(address, 8 * size)
+            if graph := graphs.find(batch, partial(self._recorded, address, size)):
+                graph.launch()
+                return True
+        self._submit_to(stream, address, size)
+        return False
+
+    def _submit_to(self, stream: Any, address: int, size: int) -> None:
+        if status := self._submitter(stream.ptr, address, size):
+            raise self.cuda.driver.CUDADriverError(status)
+
+    @cached_property
+    def _submitter(self) -> Callable[[int, int, int], int]:
+        return submitter("cuda", driver_library().cuLaunchKernel)
+
+    def _recorded(self, address: int, size: int) -> Any:
+        """Make a graph of a batch. The legacy default stream cannot be captured, so another is."""
+        stream = self.cuda.Stream(non_blocking=True)
+        stream.begin_capture()
         try:
-            own.use()  # leaving `with own` would forget a stream that the caller chose by `use`
-            work()
+            self._submit_to(stream, address, size)
         finally:
-            callers.use()
-            graph = own.end_capture()
-        return graph.launch
+            graph = stream.end_capture()
+        return graph
 
     def mark(self) -> Callable[[], None]:
-        return self.cuda.get_current_stream().record().synchronize
+        stream = self.cuda.get_current_stream()
+        return (lambda: None) if stream.is_capturing() else stream.record().synchronize
 
     def array(self, view: View, arrays: Sequence[DeviceArray] = ()) -> Any:
-        return self.cupy.ndarray(view.shape, view.dtype, view.memory + view.offset, view.strides)
+        first = view.memory + view.offset if view.offset else view.memory
+        return self.cupy.ndarray(view.shape, view.dtype, first, view.strides)
 
 
-@cache
+def driver_library() -> Any:
+    """Return NVIDIA's driver library, which CuPy has loaded already."""
+    return ctypes.CDLL("libcuda.so.1")
+
+
 def _described(runtime: Any, number: int) -> tuple[str, Limits]:
     found = runtime.getDeviceProperties(number)
     return found["name"].decode(), Limits(
         threads=found["maxThreadsPerBlock"],
         blocks=found["maxGridSize"][0],
-        grid=2**63,
+        grid=2**62,
         shared=found["sharedMemPerBlock"],
         private=2**63,
         parameters=_PARAMETERS,
@@ -173,11 +203,16 @@ def _finding() -> Iterator[Any]:
 
 
 def device(arrays: Sequence[DeviceArray] = ()) -> Cuda:
-    numbers = sorted({array.memory.device_id for array in arrays if array.memory is not None})
+    numbers = {array.memory.device_id for array in arrays if array.memory is not None}
     if len(numbers) > 1:
-        raise on_different_devices([f"CUDA device {number}" for number in numbers])
+        raise on_different_devices([f"CUDA device {number}" for number in sorted(numbers)])
+    if numbers:
+        return _numbered(import_cupy(), *numbers)
     with _finding() as runtime:
-        return Cuda(numbers[0] if numbers else runtime.getDevice())
+        return _numbered(import_cupy(), runtime.getDevice())
+
+
+_numbered = cache(Cuda)
 
 
 def candidates() -> list[tuple[str, Any]]:
@@ -186,10 +221,6 @@ def candidates() -> list[tuple[str, Any]]:
 
 
 def tried(number: int) -> Cuda:
-    chosen = Cuda(number)
-    try:
-        with chosen.using(()):
-            chosen.build('extern "C" __global__ void trial() {}', [])("trial")
-    except chosen.errors as error:
-        raise DeviceError(f"{chosen.name} failed: {error}") from None
+    with using(chosen := _numbered(import_cupy(), number)):
+        chosen.build('extern "C" __global__ void trial() {}', [])("trial")
     return chosen

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
+import ctypes
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from pkgutil import get_data
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from dataflow.cache import disk
-from dataflow.calling.arguments import Array
 from dataflow.calling.device_arrays import DeviceArray
+from dataflow.codegen.runtime.gpu.memory import Pool
+from dataflow.codegen.runtime.gpu.replay import Graphs
+from dataflow.codegen.toolchain import build
 from dataflow.errors import CompileError, DeviceError
 
 Rows = tuple[Any, int, int]  # memory, then in bytes the first row's offset and the pitch
@@ -34,6 +39,7 @@ class Function(NamedTuple):
     """A kernel as built. It may take fewer threads than the device does."""
 
     handle: Any
+    address: int  # by which the library's C functions know it
     threads: int
     shared: int
 
@@ -57,7 +63,8 @@ class Device(Protocol):
     limits: Limits
     settings: dict[str, Any]  # those that keep a graph within what the device can do
     errors: tuple[type[Exception], ...]  # of its library
-    pools: list[Any]  # of memory, left by earlier calls
+    pool: Pool | None  # None if its library pools memory
+    aligns_vectors: bool  # whether a vector access must be aligned
 
     def options(self) -> list[str]:
         """The compiler's, under the current settings."""
@@ -65,30 +72,69 @@ class Device(Protocol):
     def build(self, source: str, options: Sequence[str]) -> Callable[[str], Function]:
         """It gives each kernel by name."""
 
-    def using(self, arrays: Sequence[DeviceArray]) -> AbstractContextManager[None]:
-        """Around a call: it comes after the caller's work on these, and before what follows."""
+    def enter(self, arrays: Sequence[DeviceArray]) -> Any:
+        """Start a call, which comes after the caller's work on these. Return what `leave` needs."""
+
+    def leave(self, arrays: Sequence[DeviceArray], before: Any) -> None:
+        """End a call, so that the caller's later work on these comes after it."""
 
     def allocate(self, size: int) -> Any: ...
 
-    def is_aligned(self, memory: Any, offset: int) -> bool:
-        """Whether vector loads and stores may start there."""
+    def handle(self, memory: Any) -> int:
+        """Return the value that a kernel takes for some memory."""
 
-    def upload(self, memory: Any, offset: int, data: Array) -> None: ...
+    def clear(self, memory: Any, size: int) -> None: ...
 
-    def download(self, memory: Any, offset: int, data: Array) -> None: ...
+    def upload(self, memory: Any, offset: int, address: int, size: int) -> None: ...
+
+    def download(self, memory: Any, offset: int, address: int, size: int) -> None: ...
 
     def copy(self, output: Rows, source: Rows, width: int, rows: int) -> None: ...
 
     def launch(self, handle: Any, blocks: int, threads: int, given: Sequence[Any]) -> None: ...
 
-    def recorded(self, work: Callable[[], None]) -> Callable[[], None] | None:
-        """Some launches and copies, not yet made, as something cheap to repeat, if there is one."""
+    def submit(self, address: int, size: int, launches: int, graphs: Graphs) -> bool:
+        """Queue a batch of launches, of `size` words. Return whether it ran as one of `graphs`."""
 
     def mark(self) -> Callable[[], None]:
         """A function that waits for what has been queued up to now."""
 
     def array(self, view: View, arrays: Sequence[DeviceArray]) -> Any:
         """As an array of the device's library, in a call that has these arguments."""
+
+
+@contextmanager
+def using(device: Device) -> Iterator[None]:
+    """Work on a device outside a call, with its library's errors raised as DeviceError."""
+    try:
+        before = device.enter(())
+        try:
+            yield
+        finally:
+            device.leave((), before)
+    except device.errors as error:
+        raise failure(device, error) from None
+
+
+def submitter(target: str, *functions: Any) -> Callable[[int, int, int], int]:
+    """Return submit.c's function of a queue, an address and a size, given those of a library."""
+    addresses = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
+    kind = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * (len(functions) + 3))
+    return partial(kind((f"df_submit_to_{target}", _submitting_library())), *addresses)
+
+
+@cache
+def _submitting_library() -> ctypes.CDLL:
+    source = get_data("dataflow.codegen.runtime.gpu", "submit.c") or b""
+    return build.load(build.library(source.decode(), ["-O2"]))
+
+
+def failure(device: Device, error: Exception) -> DeviceError:
+    """Restate an error of a device's library."""
+    if "MemoryError" in type(error).__name__:
+        return out_of_memory(device.name, error)
+    advice = "If later calls fail too, restart Python."
+    return DeviceError(f"{device.name} failed: {error}", advice=advice)
 
 
 def out_of_memory(name: str, cause: object) -> OutOfMemory:

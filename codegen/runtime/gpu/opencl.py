@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
+import numpy as np
+
 from dataflow.cache import disk
-from dataflow.calling.arguments import Array
 from dataflow.calling.device_arrays import DeviceArray
 from dataflow.codegen.runtime.gpu.device import (
     Function,
@@ -18,7 +20,11 @@ from dataflow.codegen.runtime.gpu.device import (
     View,
     build_failure,
     on_different_devices,
+    out_of_memory,
+    submitter,
 )
+from dataflow.codegen.runtime.gpu.memory import Pool
+from dataflow.codegen.runtime.gpu.replay import Graphs
 from dataflow.errors import CompileError, DeviceError
 from dataflow.settings import config
 from dataflow.support import concurrency
@@ -37,7 +43,7 @@ _arguments = concurrency.lock()  # a kernel holds its arguments until it is queu
 
 
 class OpenCL:
-    target = "opencl"
+    target, aligns_vectors = "opencl", False
 
     def __init__(self, context: Any, device: Any, queue: Any = None) -> None:
         """It works on the caller's queue, if there is one that keeps order."""
@@ -49,7 +55,7 @@ class OpenCL:
         self.queue = queue if is_fit else cl.CommandQueue(context, device)
         self.key: Hashable = context, device
         self.errors: tuple[type[Exception], ...] = (cl.Error,)
-        self.pools: list[Any] = []
+        self.pool: Pool | None = Pool(device.global_mem_size)
         self.extensions = set(device.extensions.split())
         has_atomics = "cl_khr_int64_base_atomics" in self.extensions
         self.settings: dict[str, Any] = {} if has_atomics else {"int64_atomics": False}
@@ -63,7 +69,7 @@ class OpenCL:
             memory=device.global_mem_size,
         )
         self.launches = 0
-        self.milestone: Any = None
+        self.milestone: Callable[[], None] = lambda: None
 
     def options(self) -> list[str]:
         options = ["-cl-std=CL1.2", "-w", *["-cl-fast-relaxed-math"] * (config.math == "fast")]
@@ -87,7 +93,8 @@ class OpenCL:
         def function(name: str) -> Function:
             kernel, info = self.cl.Kernel(program, name), self.cl.kernel_work_group_info
             wanted = info.WORK_GROUP_SIZE, info.LOCAL_MEM_SIZE
-            return Function(kernel, *(kernel.get_work_group_info(x, self.device) for x in wanted))
+            limits = (kernel.get_work_group_info(x, self.device) for x in wanted)
+            return Function(kernel, kernel.int_ptr, *limits)
 
         return function
 
@@ -111,8 +118,8 @@ class OpenCL:
         machine = device.platform.name, device.platform.version, device.name, device.driver_version
         return disk.loaded(".bin", repr([source, options, machine]).encode(), make, load, cl.Error)
 
-    @contextmanager
-    def using(self, arrays: Sequence[DeviceArray]) -> Iterator[None]:
+    def enter(self, arrays: Sequence[DeviceArray]) -> set[Any]:
+        """Return the other queues that the arrays are on."""
         _check_process()
         cl, given = self.cl, [array.original for array in arrays]
         others = {array.queue for array in given} - {None, self.queue}
@@ -121,16 +128,16 @@ class OpenCL:
             for queue in others:
                 queue.flush()
             cl.enqueue_barrier(self.queue, events)
-        try:
-            yield
-        finally:
-            if given:
-                done = cl.enqueue_marker(self.queue)
-                self.queue.flush()
-                for queue in others:
-                    cl.enqueue_barrier(queue, [done])
-                for array in {id(array.events): array for array in given}.values():
-                    array.add_event(done)
+        return others
+
+    def leave(self, arrays: Sequence[DeviceArray], before: set[Any]) -> None:
+        if given := [array.original for array in arrays]:
+            done = self.cl.enqueue_marker(self.queue)
+            self.queue.flush()
+            for queue in before:
+                self.cl.enqueue_barrier(queue, [done])
+            for array in {id(array.events): array for array in given}.values():
+                array.add_event(done)
 
     def allocate(self, size: int) -> Any:
         if size > self.device.max_mem_alloc_size:
@@ -145,17 +152,21 @@ class OpenCL:
             raise (MemoryError(error) if error.what.is_out_of_memory() else error) from None
         return memory
 
-    def is_aligned(self, memory: Any, offset: int) -> bool:
-        return True
+    def handle(self, memory: Any) -> int:
+        return memory.int_ptr
 
-    def upload(self, memory: Any, offset: int, data: Array) -> None:
-        if data.nbytes in _PATTERNS and offset % data.nbytes == 0:  # a fill does not block
-            self.cl.enqueue_fill_buffer(self.queue, memory, data, offset, data.nbytes)
+    def clear(self, memory: Any, size: int) -> None:
+        self.cl.enqueue_fill_buffer(self.queue, memory, np.uint8(0), 0, size)
+
+    def upload(self, memory: Any, offset: int, address: int, size: int) -> None:
+        data = _bytes_at(address, size)
+        if size in _PATTERNS and offset % size == 0:  # a fill does not block
+            self.cl.enqueue_fill_buffer(self.queue, memory, data, offset, size)
         else:
             self.cl.enqueue_copy(self.queue, memory, data, dst_offset=offset)
 
-    def download(self, memory: Any, offset: int, data: Array) -> None:
-        self.cl.enqueue_copy(self.queue, data, memory, src_offset=offset)
+    def download(self, memory: Any, offset: int, address: int, size: int) -> None:
+        self.cl.enqueue_copy(self.queue, _bytes_at(address, size), memory, src_offset=offset)
 
     def copy(self, output: Rows, source: Rows, width: int, rows: int) -> None:
         (to, at, pitch), (origin, start, step) = output, source
@@ -169,20 +180,21 @@ class OpenCL:
             self.cl.enqueue_copy(self.queue, to, origin, byte_count=width, **places)
 
     def launch(self, handle: Any, blocks: int, threads: int, given: Sequence[Any]) -> None:
-        with _arguments:
-            for position, value in enumerate(given):
-                handle.set_arg(position, value)
-            done = self.cl.enqueue_nd_range_kernel(
-                self.queue, handle, (blocks * threads,), (threads,)
-            )
-        self.launches += 1
-        if self.launches % _AHEAD == 0:
-            earlier, self.milestone = self.milestone, done
-            if earlier is not None:
-                earlier.wait()
+        handle(self.queue, (blocks * threads,), (threads,), *given)
 
-    def recorded(self, work: Callable[[], None]) -> None:
-        return None
+    def submit(self, address: int, size: int, launches: int, graphs: Graphs) -> bool:
+        with _arguments:
+            status = _submitter()(self.queue.int_ptr, address, size)
+        if status:
+            cause = self.cl.status_code.to_string(status, "the status %d")
+            if status == self.cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE:
+                raise out_of_memory(self.name, cause)
+            raise self.cl.RuntimeError(f"a launch gave {cause}")
+        self.launches += launches
+        if self.launches >= _AHEAD:
+            wait, self.milestone, self.launches = self.milestone, self.mark(), 0
+            wait()
+        return False
 
     def mark(self) -> Callable[[], None]:
         return self.cl.enqueue_marker(self.queue).wait
@@ -202,6 +214,16 @@ class OpenCL:
             strides=view.strides,
             events=shared[0] if shared else [self.cl.enqueue_marker(self.queue)],
         )
+
+
+@cache
+def _submitter() -> Callable[[int, int, int], int]:
+    library = ctypes.CDLL(_import()._cl.__file__)  # so the loader of drivers is pyopencl's own
+    return submitter("opencl", library.clSetKernelArg, library.clEnqueueNDRangeKernel)
+
+
+def _bytes_at(address: int, size: int) -> Any:
+    return (ctypes.c_char * size).from_address(address)
 
 
 def _check_process() -> None:

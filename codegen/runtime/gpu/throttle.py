@@ -8,21 +8,22 @@ from time import perf_counter
 from dataflow.codegen.runtime.gpu.device import Device
 
 _SECONDS = 0.1  # of work between two marks
-_FIRST, _MOST = 4, 1024  # actions between two marks
+_MOST = 1024  # actions between two marks
 
 
 class Throttle:
     """Limits the queued work. It waits for the last mark but one, so the device never idles."""
 
-    def __init__(self, device: Device) -> None:
-        self.device, self.allowed, self.queued = device, _FIRST, 0
+    def __init__(self, device: Device, allowed: int) -> None:
+        self.device, self.allowed, self.queued = device, allowed, 0
         self.earlier: tuple[Callable[[], None], int] | None = None
         self.reached = perf_counter()
 
-    def after(self, actions: int) -> None:
+    def after(self, actions: int) -> int:
+        """Count some queued actions, perhaps wait, and return how many may lie between marks."""
         self.queued += actions
         if self.queued < self.allowed:
-            return
+            return self.allowed
         earlier, self.earlier, self.queued = self.earlier, (self.device.mark(), self.queued), 0
         if earlier:
             wait, count = earlier
@@ -30,3 +31,4 @@ class Throttle:
             before, self.reached = self.reached, perf_counter()
             fitting = int(count * _SECONDS / max(self.reached - before, 1e-9))
             self.allowed = max(min(fitting, 4 * self.allowed, _MOST), 1)
+        return self.allowed

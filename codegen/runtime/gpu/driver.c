@@ -1,0 +1,143 @@
+/* The driver of a decorated call. It collects launches in batches, and asks Python for all else:
+   each request is a method in session.py. */
+enum { DF_BATCH_WORDS = 4096, DF_IDLE_ITERATIONS = 4096 };
+
+/* What `open` answers. */
+typedef struct {
+    const df_function (*functions)[2]; /* of each kernel: unaligned, then aligned */
+    df_i64 most_blocks, most_grid_threads, most_spare_bytes, launches_per_batch, has_borrowed;
+    struct { void *memory; df_i64 offset; } arguments[]; /* the memory is -1 for one on the host */
+} df_session;
+
+typedef struct {
+    const df_session *session;
+    df_i64 wanted, launches, widest, size;
+    df_i64 words[DF_BATCH_WORDS]; /* submit.c reads them */
+} df_batch;
+
+#define DF_ASK(request, ...) \
+    call->ask(call, request, sizeof((df_i64[]){__VA_ARGS__}) / sizeof(df_i64), (df_i64[]){__VA_ARGS__})
+#define DF_IN_ORDER(request, ...) (df_device_flush(call) || DF_ASK(request, __VA_ARGS__) < 0)
+
+static df_batch *df_batch_of(df_call *call) { return call->device->driver; }
+
+static int df_submit(df_call *call) {
+    df_batch *batch = df_batch_of(call);
+    batch->wanted = DF_ASK("submit", (df_i64)batch->words, batch->size, batch->launches, batch->widest);
+    batch->size = batch->launches = 0;
+    return batch->wanted < 0;
+}
+
+static int df_device_flush(df_call *call) { return df_batch_of(call)->launches && df_submit(call); }
+
+/* Batches end where iterations do, so that equal iterations give equal batches. A loop that launches
+   nothing also goes to Python now and then, which then sees Ctrl-C. */
+static int df_device_pace(df_call *call) {
+    const df_batch *batch = df_batch_of(call);
+    const int is_idle = !batch->launches && call->device->iterations % DF_IDLE_ITERATIONS == 0;
+    return (batch->launches >= batch->wanted || is_idle) && df_submit(call);
+}
+
+static int df_device_open(df_call *call) {
+    df_device *device = call->device;
+    const df_i64 answer = call->ask(call, "open", 0, (df_i64[1]){0});
+    if (answer < 0) return 1;
+    const df_session *session = (const df_session *)answer;
+    df_batch *batch = device->driver = __builtin_malloc(sizeof *batch);
+    if (!batch) return df_host_is_full(call, sizeof *batch);
+    batch->session = session, batch->wanted = session->launches_per_batch;
+    batch->launches = batch->widest = batch->size = 0;
+    device->most_blocks = session->most_blocks, device->most_grid_threads = session->most_grid_threads;
+    device->most_spare_bytes = session->most_spare_bytes, device->has_borrowed = session->has_borrowed;
+    return 0;
+}
+
+static void df_device_close(df_call *call) { free(call->device->driver), call->device->driver = 0; }
+
+static int df_device_borrow(df_call *call, int position, void **memory, df_i64 *offset) {
+    const df_session *session = df_batch_of(call)->session;
+    *memory = session->arguments[position].memory, *offset = session->arguments[position].offset;
+    return *memory != (void *)-1;
+}
+
+static void *df_device_allocate(df_call *call, df_i64 bytes, int is_last_try) {
+    const df_i64 memory = DF_ASK("allocate", bytes, is_last_try);
+    return memory < 0 ? 0 : (void *)memory;
+}
+
+/* What is left at the end, Python frees once it has made the results. */
+static void df_device_free(df_call *call, void *memory) {
+    if (df_batch_of(call)) (void)DF_IN_ORDER("free", (df_i64)memory);
+}
+
+static int df_device_clear(df_call *call, void *memory, df_i64 bytes) {
+    return DF_IN_ORDER("clear", (df_i64)memory, bytes);
+}
+
+static int df_device_upload(df_call *call, void *memory, df_i64 offset, const void *from, df_i64 bytes) {
+    return DF_IN_ORDER("upload", (df_i64)memory, offset, (df_i64)from, bytes);
+}
+
+static int df_device_download(df_call *call, void *memory, df_i64 offset, void *to, df_i64 bytes) {
+    return DF_IN_ORDER("download", (df_i64)memory, offset, (df_i64)to, bytes);
+}
+
+static int df_device_copy(df_call *call, df_device_rows to, df_device_rows from, df_i64 width, df_i64 rows) {
+    return DF_IN_ORDER("copy", (df_i64)to.memory, to.offset, to.pitch, (df_i64)from.memory, from.offset,
+                       from.pitch, width, rows);
+}
+
+static const df_function *df_device_function(df_call *call, int number, int is_aligned) {
+    const df_function *function = &df_batch_of(call)->session->functions[number][is_aligned];
+    return function->handle || DF_ASK("build_unaligned", number) >= 0 ? function : 0;
+}
+
+static int df_device_launch(df_call *call, const df_function *function, df_i64 blocks, int threads,
+                            const df_argument *given, int count) {
+    df_batch *batch = df_batch_of(call);
+    if (batch->size + 4 + 3 * count > DF_BATCH_WORDS && df_submit(call)) return 1;
+    df_i64 *word = batch->words + batch->size;
+    *word++ = (df_i64)function->handle, *word++ = blocks, *word++ = threads, *word++ = count;
+    for (int k = 0; k < count; k++) {
+        *word++ = given[k].size, *word = 0;
+        __builtin_memcpy(word, given[k].value, given[k].size);
+        word += (given[k].size + 7) / 8;
+    }
+    batch->size = word - batch->words, batch->launches++;
+    if (blocks * threads > batch->widest) batch->widest = blocks * threads;
+    return 0;
+}
+
+/* The functions below hand arrays to Python, once the rest of a value is filled in. */
+
+/* Before Python runs, since it may use the device too. */
+DF_INTERNAL int df_flush(df_call *call) { return df_device_flush(call); }
+
+static void df_point_at(df_value *value, df_array first) {
+    value->kind = DF_ON_DEVICE, value->owner = first.buffer->memory, value->data = (void *)first.start;
+}
+
+/* An operand of a library that runs on the device. */
+DF_INTERNAL int df_lend(df_call *call, df_value *value, df_array first, int itemsize, int writes) {
+    df_i64 low = 0, high = itemsize;
+    df_point_at(value, first);
+    for (int k = 0; k < value->rank; k++) {
+        if (value->shape[k] <= 0) return value->data = 0, 0;
+        *(value->strides[k] < 0 ? &low : &high) += (value->shape[k] - 1) * value->strides[k];
+    }
+    return df_will_touch(call, df_after(first, low), high - low, writes);
+}
+
+/* A result stays on the device if any argument is there, unless it is a view of one on the host. */
+static int df_stays(const df_buffer *buffer) {
+    return buffer->call->device->has_borrowed && (df_is_borrowed(buffer) || !buffer->argument);
+}
+
+DF_INTERNAL int df_fetch_result(df_call *call, df_array array) {
+    return !df_stays(array.buffer) && df_fetch(call, array);
+}
+
+DF_INTERNAL void df_give_result(df_value *value, df_array first) {
+    if (df_stays(first.buffer)) return df_hold(first.buffer, DF_RETURNED), df_point_at(value, first);
+    value->owner = df_hand_over(df_host_owner(first)), value->data = df_on_host(first);
+}

@@ -1,0 +1,90 @@
+"""Builds a graph's kernels for one device, with blocks that fit its limits."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+
+from dataflow.analysis.kernels import MOST_THREADS, THREADS, size_in_bytes
+from dataflow.codegen.c.expressions import held
+from dataflow.codegen.c.printer import is_variable
+from dataflow.codegen.gpu.launches import Kernel, kernels_of
+from dataflow.codegen.runtime.gpu.device import Device, Function
+from dataflow.errors import DeviceError
+from dataflow.ir import nodes as n
+from dataflow.ir.memory import Storage
+from dataflow.ir.sdfg import SDFG
+
+_ADDRESS = 8  # bytes
+
+
+class Functions:
+    """The built kernels of a graph. `table` holds the two `df_function`s of each, for driver.c.
+
+    Where vector accesses need alignment, the version without that is built when it is first needed.
+    """
+
+    def __init__(self, sdfg: SDFG, source: str, device: Device) -> None:
+        self.source, self.device, self.options = source, device, device.options()
+        self.kernels = list(kernels_of(sdfg).items())
+        self.table = (ctypes.c_int64 * 2 * 2 * len(self.kernels))()
+        self.modules: dict[tuple[int, bool], Callable[[str], Function]] = {}
+        self.kept: list[Function] = []  # the table has only their addresses
+        limits = self.limits = device.limits
+        is_limited = any(kernel.threads > limits.threads for _, kernel in self.kernels)
+        self.most_threads = _power_of_two(limits.threads) if is_limited else MOST_THREADS
+        for node, kernel in self.kernels:
+            tiles = (c for c in node.containers.values() if c.storage is Storage.SHARED)
+            self._require(node, _parameter_bytes(kernel), limits.parameters, "arguments")
+            self._require(node, sum(map(size_in_bytes, tiles)), limits.shared, "shared memory")
+        for number, row in enumerate(self.table):
+            self.build(number, is_aligned=True)
+            if not device.aligns_vectors:
+                row[False] = row[True]
+
+    def build(self, number: int, is_aligned: bool) -> None:
+        """Enter one version of a kernel in the table, rebuilt for smaller blocks if need be."""
+        (node, kernel), most = self.kernels[number], self.most_threads
+        room = max(self.limits.private // max(kernel.private_bytes, 1), 1)
+        while True:
+            function = self._module(most, is_aligned)(kernel.name)
+            self._require(node, function.shared, self.limits.shared, "shared memory")
+            allowed = min(function.threads, self.limits.threads, room)
+            wanted = min(kernel.threads or THREADS, most)
+            if wanted <= allowed or not kernel.threads:
+                break
+            most = _power_of_two(allowed)
+        self.kept.append(function)
+        entry = self.table[number][is_aligned]
+        entry[1] = wanted if wanted <= allowed else _power_of_two(allowed)
+        entry[0] = function.address  # last, since another thread takes it to mean that all is set
+
+    def _module(self, most_threads: int, is_aligned: bool) -> Callable[[str], Function]:
+        if (key := (most_threads, is_aligned)) not in self.modules:
+            head = [f"#define DF_MOST_THREADS {most_threads}\n"] * (most_threads < MOST_THREADS)
+            head += ["#define DF_UNALIGNED\n"] * (not is_aligned)
+            self.modules[key] = self.device.build("".join([*head, self.source]), self.options)
+        return self.modules[key]
+
+    def _require(self, node: n.Map, needed: int, limit: int, what: str) -> None:
+        if needed > limit:
+            name = self.device.name
+            cause = f"A kernel needs {needed} bytes of {what}, and {name} allows {limit}."
+            advice = "Fuse less, or use smaller tiles: `graph.compile` does not optimise."
+            raise DeviceError(cause, node.source, advice)
+
+
+def _parameter_bytes(kernel: Kernel) -> int:
+    sizes = []
+    for container in kernel.containers:
+        words = 1 + (container.name in kernel.shifted)
+        sizes += [container.dtype.itemsize] if is_variable(container) else [_ADDRESS] * words
+    sizes += [held(dtype).itemsize for dtype in kernel.symbols.values()]
+    total = 0
+    for size in sizes + [_ADDRESS] * (1 + 2 * kernel.reports):
+        total += -total % min(size, _ADDRESS) + size
+    return total
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << most.bit_length() - 1

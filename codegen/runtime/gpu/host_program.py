@@ -1,0 +1,103 @@
+"""Builds the host side of a GPU program as a library that entry.c calls from Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pkgutil import get_data
+
+from dataflow.codegen.cpu import program as cpu
+from dataflow.codegen.gpu import host
+from dataflow.codegen.runtime.cpu import entry
+from dataflow.codegen.runtime.cpu.binary import described
+from dataflow.codegen.runtime.cpu.support import flags_of_parts, support_object
+from dataflow.codegen.toolchain import build
+from dataflow.ir import nodes as n
+from dataflow.ir.index import Index
+from dataflow.ir.memory import Container, Memlet
+from dataflow.ir.pytree import Table, leaf_positions, parts_of
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.signature import Kind
+from dataflow.ir.term import Expr
+
+_DEFINED_BY_DRIVER = """\
+DF_INTERNAL int df_flush(df_call *call);
+DF_INTERNAL int df_lend(df_call *call, df_value *value, df_array first, int itemsize, int writes);
+DF_INTERNAL int df_fetch_result(df_call *call, df_array array);
+DF_INTERNAL void df_give_result(df_value *value, df_array first);"""
+
+
+def binary(sdfg: SDFG, target: str) -> entry.Binary:
+    """Generate C for the host side of a scheduled graph, and compile it to a shared library."""
+    printer = _CallPrinter(sdfg, target)
+    printer.program()
+    printer.entry()
+    common = [*map(cpu.header, ("call.h", "services.h", "views.h")), host.header("device.h")]
+    own = [_DEFINED_BY_DRIVER, *printer.definitions(), *printer.plan(), *printer.lines]
+    driver = (get_data("dataflow.codegen.runtime.gpu", "driver.c") or b"").decode()
+    runtime = "\n".join([*common, *map(host.header, host.HEADERS[1:]), driver])
+    objects = support_object(), build.object_code(build.Unit(runtime, flags_of_parts("-O2")))
+    # The host does little but call the runtime, so optimising it would only take time.
+    unit = build.Unit("\n".join([*common, *own, ""]), flags_of_parts("-O0"))
+    code = build.linked([unit], flags_of_parts(), objects)
+    return described(sdfg, code)
+
+
+class _CallPrinter(host.HostPrinter):
+    """Prints the host side for a call from Python, whose libraries take arrays on the device."""
+
+    def __init__(self, sdfg: SDFG, target: str) -> None:
+        super().__init__(sdfg)
+        self.target = target
+        self.may_stay: set[Memlet] = set()  # the results that need not come to the host
+
+    def array_argument(self, container: Container, slot: int) -> str:
+        rank = len(container.shape)
+        layout = (f"(const void *)(slots + {slot + 1 + k * rank})" for k in range(2))
+        fields = f"(char *)slots[{slot}]", 0, container.dtype.itemsize, rank, *layout
+        return f"&(df_view){{{', '.join(map(str, fields))}}}"
+
+    def library_call(self, node: n.Library) -> None:
+        self.lend([(Kind.ARRAY, x) for x in (node.output, *node.operands)], node.outputs)
+        self.line(f'if (call->ask(call, "{node.routine}", 0, 0) < 0) return;')
+
+    def host_call(self, node: n.HostCall) -> None:
+        """Print a call to Python. The device's library goes first, if it has the routine."""
+        if not node.callee.runs_on_device(self.target):
+            self.checked_call("df_flush")
+            return super().host_call(node)
+        number = Index.of(cpu.host_calls(self.sdfg).index(node))
+        with self.block(""):
+            self.lend([(Kind.PYTHON, number), *cpu.operands_of(node)], node.written)
+            self.line('const df_i64 df_is_done = call->ask(call, "routine", 0, 0);')
+            self.line("if (df_is_done < 0) return;")
+            with self.block("if (!df_is_done)"):
+                super().host_call(node)
+
+    def lend(self, values: Sequence[tuple[Kind, Expr]], outputs: Sequence[Memlet]) -> None:
+        """Print the operands of a library, with the arrays left on the device."""
+        for k, (kind, value) in enumerate(values):
+            with self.value_for_python(k, kind, value):
+                if kind is Kind.ARRAY and isinstance(value, Memlet):
+                    use = value.dtype.itemsize, int(value in outputs)
+                    self.checked_call("df_lend", "out", self.place(value), *use)
+        self.line(f"call->count = {len(values)};")
+        self.checked_call("df_flush")
+
+    def fetch_results(self, node: n.Return) -> None:
+        """A list of run-time length is put together on the host, from NumPy arrays."""
+        result = self.sdfg.signature.results[node.form]
+        in_tables = leaf_positions(*parts_of(result.structure, Table))
+        positions = {result.leaves[leaf][1] for leaf in in_tables}
+        listed = tuple(array for k, array in enumerate(node.arrays) if k in positions)
+        self.may_stay = set(node.arrays) - set(listed)
+        self.on_each("df_fetch", listed)
+        self.on_each("df_fetch_result", node.arrays)
+
+    def hand_over(self, form: int, values: Sequence[tuple[Kind, Expr]]) -> None:
+        super().hand_over(form, values)
+        self.may_stay = set()
+
+    def hand_over_memory(self, array: Memlet) -> None:
+        if array in self.may_stay:
+            return self.line(f"df_give_result(out, {self.place(array)});")
+        super().hand_over_memory(array)
