@@ -168,9 +168,14 @@ def find_dependence(
                 continue
             else:
                 found = _dependence(sdfg, facts, a, b, tuple(axes), swapped)
-            if found and (found.proved or not only_proved):
+            if found and (not only_proved or _is_certain(found)):
                 return found
     return None
+
+
+def _is_certain(found: Dependence) -> bool:
+    """Return whether a dependence is proved, even by the facts that its own test had no need of."""
+    return bool(found.proved and found.system and not found.system.with_every_bound().is_empty())
 
 
 def _distinct(sdfg: SDFG, found: Iterable[Access]) -> list[Access]:

@@ -91,18 +91,21 @@ def verify_parallelism(sdfg: SDFG) -> None:
     """Raise InvalidGraph for a map or a reduction whose iterations are shown to conflict.
 
     An index that comes from data, as in a scatter by a permutation, gives no counterexample. Nor
-    does a range that ends at a clamped value, since the facts lack the bounds of that.
+    does a range whose bounds the facts lack: one that ends at a clamped value, or at a size that a
+    kernel of one iteration has checked.
     """
-    clamped: set[str] = set()
+    unbounded: set[str] = set()
     for node in sdfg.walk():
         if isinstance(node, n.Let) and node.value.dtype == INT64:
             is_clamp = isinstance(node.value, Op) and node.value.operator in ("minimum", "maximum")
-            if is_clamp or not clamped.isdisjoint(node.value.names):
-                clamped.add(node.name)
+            if is_clamp or not unbounded.isdisjoint(node.value.names):
+                unbounded.add(node.name)
         if not isinstance(node, n.Map):
             continue
-        if any(axis.names & clamped for axis in node.axes):
-            clamped.update(node.binds)
+        if all(axis.size == 1 for axis in node.axes):
+            unbounded.update(*(x.condition.names for x in node.body if isinstance(x, n.Check)))
+        if any(axis.names & unbounded for axis in node.axes):
+            unbounded.update(node.binds)
             continue
         touched, is_earlier = accesses(node.body), lexicographic(node.axes, precedes)
         combined = {sdfg.resolve(a.memlet).container for a in touched if a.combiner}

@@ -54,6 +54,13 @@ class System:
     def with_condition(self, condition: Expr) -> System:
         return System(self._facts, [*self._conditions, condition])
 
+    def with_every_bound(self) -> System:
+        """Add the bounds of all other symbols. One such as `n <= m < 32` also limits `n`."""
+        system = System(self._facts, self._conditions)
+        for name in self._facts.bounds:
+            system._variable(Index.of(name))
+        return system
+
     def text(self, extra: Iterable[str] = ()) -> str:
         """Return the set in isl's syntax, with any extra constraints."""
         convex, splitting = self._parted()

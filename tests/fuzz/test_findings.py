@@ -6,9 +6,12 @@ import pytest
 import dataflow as df
 from dataflow import ir
 from dataflow.analysis.bounds import Facts
+from dataflow.errors import InvalidGraph
+from dataflow.ir.expr import all_of, at_most
 from dataflow.ir.index import minimum
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.registry import REGISTRY, watching
+from dataflow.transformations.gpu.reductions import once
 from tests.fuzz.steps import applied
 from tests.graphs import M, N, building, counting, nodes, traced
 from tests.support import agree_raising_with, agree_with, sample
@@ -165,3 +168,18 @@ def test_a_sweep_ends_though_its_step_undoes_itself():
     swept = everywhere(graph.sdfg, ir.Map, turn)
     assert swept is not graph.sdfg
     agree_with(df.Graph(swept).run, doubled, sample((3, 4)))
+
+
+def test_a_race_that_the_sizes_rule_out_is_not_reported():
+    builder, a, _ = building(a=(N,), b=(M,))
+    with builder.map(i=N) as i:
+        builder.write(a[i % 8], 1.0)
+    sdfg = builder.graph().sdfg
+    with pytest.raises(InvalidGraph, match="not independent"):
+        df.Graph(sdfg).validate(deep=True)
+    size, limit = (array.shape[0] for array in sdfg.arguments)
+    racing, *rest = sdfg.body
+    through_another = ir.Branch(all_of(at_most(size, limit), at_most(limit, 8)), (racing,))
+    on_device = once((ir.Check(at_most(size, 8), "ValueError", "too long"),), sdfg.fresh_names())
+    for body in ([through_another], [on_device, racing]):
+        df.Graph(sdfg.with_body([*body, *rest])).validate(deep=True)
