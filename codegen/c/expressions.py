@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.analysis.booleans import is_unnormalized
+from dataflow.analysis.narrowing import Narrowing
 from dataflow.codegen.c import elementary, operators
 from dataflow.codegen.c.dialects import C, Dialect
 from dataflow.elementary import ROUTINES, complex_numbers
@@ -31,6 +32,7 @@ _INDEX_OPERATORS = {
     "min": "minimum",
     "max": "maximum",
 }
+_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _ROUNDED = """\
 /* gcc 12 fuses a * b - c and a * b + c in neighbouring lanes, even under -ffp-contract=off. */
 #if __GNUC__ == 12 && !defined __ASSOCIATIVE_MATH__
@@ -74,6 +76,7 @@ class Speller:
         self.math: dict[str, str] = {}  # the prototypes of the math functions in use
         self.extensions: set[str] = set()  # those of OpenCL that the code needs
         self.form = Form.SCALAR
+        self.narrow = Narrowing(frozenset(), frozenset(), {})  # what is computed in 32 bits
         self._names: dict[str, str] = {}
         self._stems: dict[str, int] = {}
         for dtype in ("i8", "u4"):
@@ -109,7 +112,10 @@ class Speller:
         match expr:
             case Index():
                 text = self.index(expr)
-                return text if expr.is_simple and text[0] != "-" else f"({text})"
+                text = text if expr.is_simple and text[0] != "-" else f"({text})"
+                return f"((df_i64){text})" if expr.names and expr in self.narrow.indices else text
+            case Op(operator, (Index() as left, Index() as right)) if operator in _COMPARISONS:
+                return f"({self.index(left)} {OPERATORS[operator].infix} {self.index(right)})"
             case Symbol(name):
                 return self.name(name)
             case Const():
@@ -140,15 +146,24 @@ class Speller:
         return self.apply("minimum", BOOL, boolean, "1")
 
     def index(self, index: Index) -> str:
+        """Print an index, as a 32-bit integer if it is a narrow one."""
+        return self._index(index, INT32 if index in self.narrow.indices else INT64)
+
+    def symbol_type(self, name: str, dtype: DType = INT64) -> str:
+        return self.type(INT32 if name in self.narrow.symbols else dtype)
+
+    def _index(self, index: Index, dtype: DType) -> str:
         if index == -(2**63):
             return f"-{2**63 - 1} - 1"
-        return index.spell(self._factor, lambda k: str(k) if k < 2**63 else f"(df_i64){k % 2**64}u")
+        factor = partial(self._factor, dtype=dtype)
+        return index.spell(factor, lambda k: str(k) if k < 2**63 else f"(df_i64){k % 2**64}u")
 
-    def _factor(self, factor: str) -> str:
+    def _factor(self, factor: str, dtype: DType) -> str:
         """Print a factor of an index. Division by a power of two becomes a shift or a mask."""
         if not isinstance(factor, Call):
-            return self.name(factor)
-        first, *others = map(self.index, factor.args)
+            is_widened = dtype == INT64 and factor in self.narrow.symbols
+            return "(df_i64)" * is_widened + self.name(factor)
+        first, *others = (self._index(arg, dtype) for arg in factor.args)
         if factor.function == "when":
             is_wrap = factor.args[0] == factor.args[1]  # of an index, which is seldom negative
             test = (self.dialect.usually if is_wrap else "{}").format(f"{first} >= 0")
@@ -159,7 +174,7 @@ class Speller:
                 return f"(({first}) & {size - 1})"
             return f"(({first}) >> {size.bit_length() - 1})"
         for other in others:
-            first = self.apply(_INDEX_OPERATORS[factor.function], INT64, first, other)
+            first = self.apply(_INDEX_OPERATORS[factor.function], dtype, first, other)
         return first
 
     def constant(self, value: Any) -> str:

@@ -11,7 +11,7 @@ from dataflow.codegen.c.dialects import Dialect
 from dataflow.codegen.c.expressions import DType, Speller, stored
 from dataflow.errors import CompileError
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import FALSE, Symbol, negate
+from dataflow.ir.expr import FALSE, Op, Symbol, negate
 from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
@@ -111,13 +111,17 @@ class Printer:
         name = self.spell.name
         match node:
             case n.Let(symbol, value):
-                self.line(
-                    f"const {self.spell.type(value.dtype)} {name(symbol)} = {self.value(value)};"
-                )
+                kind = self.spell.symbol_type(symbol, value.dtype)
+                self.line(f"const {kind} {name(symbol)} = {self.value(value)};")
             case n.Allocate(container) if container.storage is Storage.REGISTER:
                 # C has no arrays of size 0.
                 extent = f"[{container.size.constant or 1}]" if container.shape else " = {0}"
                 self.line(f"{self.element_type(container)} {name(container.name)}{extent};")
+            case n.Accumulate(output, Op("multiply", factors), fused=True) if _is_float_sum(node):
+                terms = ", ".join(map(self.value, (*factors, output)))
+                self.line(
+                    f"{self.element(output)} = {self.fused_multiply_add(output.dtype)}({terms});"
+                )
             case n.Tasklet(output, value) | n.Accumulate(output, value):
                 combiner = n.combiner_of(node)
                 text = self.value(combiner(output, value) if combiner else value)
@@ -151,6 +155,9 @@ class Printer:
                     f"This target cannot run a {type(node).__name__} here.", node.source
                 )
 
+    def fused_multiply_add(self, dtype: DType) -> str:
+        return self.spell.library_function("fma", dtype)
+
     def failure(self, report: str) -> str:
         """Return the statement that reports a failed check and leaves the function."""
         raise NotImplementedError
@@ -164,7 +171,8 @@ class Printer:
         step = f"{i}++" if axis.step == 1 else f"{i} += {axis.step}"
         if len(axes) == 1:
             self.before_innermost(scope)
-        with self.block(f"for (df_i64 {i} = {self.value(axis.start)}; {test}; {step})"):
+        start = f"{self.spell.symbol_type(axis.name)} {i} = {self.value(axis.start)}"
+        with self.block(f"for ({start}; {test}; {step})"):
             self.start_iteration(axis.name)
             self.loops(scope, axes[1:])
 
@@ -179,18 +187,23 @@ class Printer:
     def define_axes(self, axes: tuple[n.Axis, ...], counts: list[str]) -> None:
         """Define the symbols of some axes from their iteration counts."""
         for axis, count in zip(axes, counts, strict=True):
-            steps = count if axis.step == 1 else f"{axis.step} * {count}"
+            kind = self.spell.symbol_type(axis.name)
+            steps = f"({kind}){count}" if axis.step == 1 else f"{axis.step} * ({kind}){count}"
             start = "" if axis.start == 0 else f"{self.value(axis.start)} + "
-            self.line(f"const df_i64 {self.spell.name(axis.name)} = {start}{steps};")
+            self.line(f"const {kind} {self.spell.name(axis.name)} = {start}{steps};")
 
     def unravel(self, flat: str, sizes: list[Index], kind: str = "df_i64") -> list[str]:
         """Delinearise a row-major position, and return the variables of its coordinates."""
         digits = [f"df_digit{k}" for k in range(len(sizes))]
         self.line(f"{kind} {digits[0]} = {flat};")
         for digit, size in reversed(list(zip(digits, sizes, strict=True))[1:]):
-            extent = self.spell.expression(size, str) if size != 0 else "1"
+            extent = f"({kind})({self.value(size)})" if size.names else str(size.constant or 1)
             self.line(f"{kind} {digit} = {digits[0]} % {extent}; {digits[0]} /= {extent};")
         return digits
+
+
+def _is_float_sum(node: n.Accumulate) -> bool:
+    return node.combiner.name == "add" and node.output.dtype.char in "fd"
 
 
 def _bare(text: str) -> str:

@@ -13,7 +13,7 @@ from dataflow.analysis.cost import THREADING_WORK, work
 from dataflow.analysis.dependences import has_hidden_order
 from dataflow.analysis.liveness import last_uses
 from dataflow.codegen.c.dialects import C
-from dataflow.codegen.c.expressions import Form, tag
+from dataflow.codegen.c.expressions import DType, Form, tag
 from dataflow.codegen.c.printer import SHOWN_VALUES, Printer, captured, is_variable
 from dataflow.codegen.cpu.interrupts import poll_periods
 from dataflow.codegen.cpu.outlining import needs_full_optimization, nests_to_outline
@@ -249,10 +249,6 @@ class CPrinter(Printer):
                     form, values = plain, [(kind, values[k][1]) for kind, k in result.leaves]
                 self.hand_over(form, values)
                 self.line("return;")
-            case n.Accumulate(output, Op("multiply", factors), fused=True) if _is_float_sum(node):
-                terms = ", ".join(map(self.value, (*factors, output)))
-                function = "__builtin_fma" + "f" * (output.dtype.char == "f")
-                self.line(f"{self.element(output)} = {function}({terms});")
             case n.While(body) if (period := self.periods.get(node, 1)) > 1:
                 with self.block("for (;;)"):
                     with self.block(f"for (int left = {period}; left; left--)"):
@@ -274,6 +270,9 @@ class CPrinter(Printer):
                 self.line(f"df_rare |= {self.value(value)};")
             case _:
                 super().node(node)
+
+    def fused_multiply_add(self, dtype: DType) -> str:
+        return "__builtin_fma" + "f" * (dtype.char == "f")
 
     def size_in_bytes(self, container: Container) -> str:
         """Spell a container's size in floating point, where the product cannot wrap."""
@@ -339,14 +338,16 @@ class CPrinter(Printer):
         return function, f"(char *[]){{{addresses}}}, {layout}"
 
     def matmul_layout(self, output: Memlet, left: Memlet, right: Memlet) -> tuple[str, str]:
-        """The function that multiplies them, and its extents and strides."""
+        """The function that multiplies, and the extents and strides of them or of stacks."""
         dtype, matrices = output.dtype, (left, right, output)
         number = self.spell.type(dtype.type(0).real.dtype) + " _Complex" * (dtype.kind == "c")
         function = f"df_matmul_{tag(dtype)}"
         self.spell.definitions[function] = f"DF_MATMUL({function}, {number}, {dtype.num})"
-        extents = ", ".join(map(self.value, (*left.shape, right.shape[1])))
-        strides = ", ".join(stride for matrix in matrices for stride in self.byte_strides(matrix))
-        return function, f"(df_i64[]){{1, {extents}}}, (df_i64[]){{0, 0, 0, {strides}}}"
+        count = output.shape[0] if len(output.shape) == 3 else Index.of(1)
+        extents = ", ".join(map(self.value, (count, *left.shape[-2:], right.shape[-1])))
+        steps = [["0", *self.byte_strides(matrix)][-3:] for matrix in matrices]
+        strides = ", ".join([*(own[0] for own in steps), *(x for own in steps for x in own[1:])])
+        return function, f"(df_i64[]){{{extents}}}, (df_i64[]){{{strides}}}"
 
     def loops(self, scope: n.Scope, axes: tuple[n.Axis, ...]) -> None:
         if not axes or (period := self.periods.get(axes[0].name, 1)) == 1:
@@ -563,10 +564,6 @@ def _is_scalar_loop(scope: n.Scope) -> bool:
         and scope.axes[-1].size.constant is None
         and all(isinstance(node, n.Let | n.Tasklet) for node in scope.body)
     )
-
-
-def _is_float_sum(node: n.Accumulate) -> bool:
-    return node.combiner.name == "add" and node.output.dtype.char in "fd"
 
 
 def _joined(declarations: Iterable[str]) -> str:

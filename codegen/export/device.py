@@ -70,6 +70,9 @@ class DevicePrinter(HostPrinter, ProgramPrinter):
     def view_argument(self, container: Container) -> str:
         return f"&{self.spell.name(container.name)}view"
 
+    def takes(self, batch: n.Library) -> bool:
+        return len(batch.output.shape) == 3
+
     def library_call(self, node: n.Library) -> None:
         self.files.append("cublas.h")
         function, layout = self.matmul_layout(node.output, *node.operands)

@@ -30,14 +30,13 @@ _TREE = """{inline} {T} {name}({T} a, __local {T} *scratch) {{
 }}"""
 _WARPS = """{inline} {T} {name}({T} a, {T} *scratch) {{
     for (int distance = 16; distance; distance /= 2) {{
-        union {{ {T} value; int words[(sizeof({T}) + 3) / 4]; }} other = {{a}};
-        for (int &word : other.words) word = __shfl_down_sync(~0u, word, distance);
-        const {T} b = other.value;
+        const {T} b = {shuffled};
         a = {joined};
     }}
     if (threadIdx.x % 32 == 0) scratch[threadIdx.x / 32] = a;
     __syncthreads();
     a = scratch[0];
+    #pragma unroll 4
     for (unsigned warp = 1; warp < blockDim.x / 32; warp++) {{
         const {T} b = scratch[warp];
         a = {joined};
@@ -84,27 +83,30 @@ def block_reduction(spell: Speller, combiner: Combiner) -> str:
     """
     label, joined = spell.combined(combiner, "a", "b")
     name = f"df_block_{label}"
-    words = {"T": spell.type(combiner.expression.dtype), "joined": joined, "name": name}
+    dtype, shuffle = combiner.expression.dtype, "__shfl_down_sync(~0u, a{}, distance)".format
+    shuffled = f"{{{shuffle('.re')}, {shuffle('.im')}}}" if dtype.kind == "c" else shuffle("")
+    words = {"T": spell.type(dtype), "joined": joined, "name": name, "shuffled": shuffled}
     template = _TREE if spell.dialect is OPENCL else _WARPS
     spell.definitions[name] = template.format(**vars(spell.dialect), **words)
     return name
 
 
-def atomic(spell: Speller, combiner: Combiner) -> str:
+def atomic(spell: Speller, combiner: Combiner, is_shared: bool) -> str:
     """Define an atomic update of a 4- or 8-byte element, and return the function's name.
 
     It is a native atomic add where there is one, and otherwise a compare-and-swap loop.
     """
     dtype, is_opencl = combiner.expression.dtype, spell.dialect is OPENCL
     label, joined = spell.combined(combiner, "a", "b")
-    name, prefix = f"df_atomic_{label}", "atomic"
+    name, prefix = f"df_atomic_{'shared_' * is_shared}{label}", "atomic"
     if is_opencl and dtype.itemsize == 8:
         prefix = "atom"
         spell.extensions.add("cl_khr_int64_base_atomics")
     is_native = combiner.name == "add" and not (is_opencl and dtype.kind == "f")
     word = dtype if is_native and dtype.kind == "f" else np.dtype(f"u{dtype.itemsize}")
     spell.definitions[name] = (_NATIVE_ADD if is_native else _COMPARE_AND_SWAP).format(
-        **vars(spell.dialect),
+        inline=spell.dialect.inline,
+        memory="__local " if is_opencl and is_shared else spell.dialect.memory,
         name=name,
         T=spell.type(dtype),
         U=spell.type(word),

@@ -17,7 +17,6 @@ typedef struct {
     const df_kernel *kernels;
     int count;
     int warp, threads, most_threads; /* in a block: a multiple, the usual number, the limit */
-    int per_thread;                  /* iterations of a block's widest map */
     /* An export builds and keeps its own kernels. */
     df_function *functions;
     const char *source, *options;  /* for OpenCL */
@@ -49,6 +48,7 @@ typedef struct df_device {
     /* The driver sets these. */
     void *driver;
     df_i64 most_blocks, most_grid_threads, most_spare_bytes;
+    int vector_alignment; /* in bytes, that the usual version of a kernel needs */
     int has_borrowed; /* whether an argument is on the device, so that the results stay there */
 
     df_buffer *spares, *held;
@@ -68,6 +68,8 @@ typedef struct { const void *value; df_i64 size; const df_array *array; int use;
 
 typedef struct { df_array first; df_i64 pitch; } df_rows;
 
+static inline double df_magnitude(double x) { return x > 1 ? x : x < -1 ? -x : 1; }
+
 static inline df_array df_after(df_array array, df_i64 bytes) {
     return (df_array){array.buffer, array.start + bytes};
 }
@@ -79,7 +81,7 @@ static inline void *df_host_owner(df_array array) { return array.buffer->host_ow
 DF_INTERNAL int df_open(df_call *call, df_device *device);
 DF_INTERNAL void df_close(df_call *call);
 DF_INTERNAL int df_launch(df_call *call, int number, df_i64 iterations, df_i64 width,
-                          df_argument *given);
+                          double largest_index, df_argument *given);
 DF_INTERNAL int df_next_iteration(df_call *call);
 DF_INTERNAL int df_check_report(df_call *call);
 

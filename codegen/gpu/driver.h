@@ -19,8 +19,8 @@ static int df_device_download(df_call *call, void *memory, df_i64 offset, void *
 static int df_device_copy(df_call *call, df_device_rows to, df_device_rows from, df_i64 width,
                           df_i64 rows);
 
-/* `is_aligned` says whether all the arrays that the kernel accesses in vectors start at one. */
-static const df_function *df_device_function(df_call *call, int number, int is_aligned);
+/* `is_usual` says whether the usual version of the kernel will do, or only the general one. */
+static const df_function *df_device_function(df_call *call, int number, int is_usual);
 static int df_device_launch(df_call *call, const df_function *function, df_i64 blocks, int threads,
                             const df_argument *given, int count);
 /* Called at each iteration of a loop on the host. */

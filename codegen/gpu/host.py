@@ -10,10 +10,12 @@ from pkgutil import get_data
 
 from dataflow.analysis import liveness
 from dataflow.analysis.aliases import written
+from dataflow.analysis.batches import as_batched
 from dataflow.analysis.kernels import MOST_THREADS, THREADS, WARP, is_kernel
+from dataflow.analysis.narrowing import Bound
 from dataflow.codegen.c.printer import is_variable
 from dataflow.codegen.cpu.program import CPrinter
-from dataflow.codegen.gpu.launches import PER_THREAD, Kernel, copied_rows, kernels_of
+from dataflow.codegen.gpu.launches import Kernel, copied_rows, kernels_of
 from dataflow.ir import nodes as n
 from dataflow.ir.effects import Effect
 from dataflow.ir.expr import TRUE, all_of, less
@@ -64,7 +66,7 @@ class HostPrinter(CPrinter):
             lines.append(f"    {{{', '.join(f'.{k} = {x}' for k, x in described.items() if x)}}},")
         lines += ["    {.name = 0},", "};", "static const df_plan df_own_plan = {"]
         sizes = {"warp": WARP, "threads": THREADS, "most_threads": MOST_THREADS}
-        table = {"kernels": "df_kernels", "count": len(self.kernels), "per_thread": PER_THREAD}
+        table = {"kernels": "df_kernels", "count": len(self.kernels)}
         lines += (f"    .{key} = {value}," for key, value in (table | sizes | fields).items())
         return [*lines, "};"]
 
@@ -124,6 +126,8 @@ class HostPrinter(CPrinter):
         match node:
             case n.Map() if is_kernel(node):
                 self.launch(node, self.kernels[node])
+            case n.Map() if (batch := as_batched(self.sdfg, node)) and self.takes(batch):
+                self.library_call(batch)
             case n.Allocate(container) if not is_variable(container):
                 own = self.declare(container)
                 if container.storage is not Storage.HANDLE:
@@ -155,6 +159,10 @@ class HostPrinter(CPrinter):
                 super().node(node)
             case _:
                 super().node(node)
+
+    def takes(self, batch: n.Library) -> bool:
+        """Whether `library_call` takes a product of stacks of this rank."""
+        return True
 
     def library_call(self, node: n.Library) -> None:
         raise NotImplementedError
@@ -193,7 +201,19 @@ class HostPrinter(CPrinter):
         given += [f"DF_VALUE({self.spell.name(symbol)})" for symbol in kernel.symbols]
         sizes = (self.value(x) if x is not None else 0 for x in (kernel.iterations, kernel.width))
         arguments = f"(df_argument[]){{{', '.join([*given, 'DF_END'])}}}"
-        self.checked_call("df_launch", self.kernel_numbers[node], *sizes, arguments)
+        largest_index = self.bound(kernel.narrow.bound)
+        self.checked_call("df_launch", self.kernel_numbers[node], *sizes, largest_index, arguments)
+
+    def bound(self, bound: Bound) -> str:
+        """Spell a bound in floating point, where it cannot wrap."""
+        terms = []
+        for powers, weight in bound.items():
+            factors = (
+                f" {'*' if power > 0 else '/'} df_magnitude({self.spell.name(name)})" * abs(power)
+                for name, power in powers
+            )
+            terms.append(f"{min(weight, 2.0**63)!r}{''.join(factors)}")
+        return " + ".join(terms)
 
     def is_on_device(self, memlet: Memlet) -> bool:
         return self.sdfg.containers[memlet.container].storage is Storage.DEVICE

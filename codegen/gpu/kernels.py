@@ -8,6 +8,7 @@ from dataflow.analysis.cost import operations
 from dataflow.analysis.kernels import (
     MOST_THREADS,
     THREADS,
+    atomically_updated,
     block_maps,
     block_uniform_nodes,
     is_block_map,
@@ -21,13 +22,13 @@ from dataflow.codegen.gpu import collectives
 from dataflow.codegen.gpu.launches import STOP_FLAGS, VECTOR_ALIGNMENT, Kernel, kernels_of
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import BOOL
-from dataflow.ir.index import ZERO, product
+from dataflow.ir.index import ZERO, Index, product
 from dataflow.ir.memory import Combiner, Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 
 _FAIL = """\
-{inline} void df_fail({memory}df_i64 *report, int flag, int check, {parameters}) {{
+{qualifiers} void df_fail({memory}df_i64 *report, int flag, int check, {parameters}) {{
     if ({compare_and_swap}(({memory}int *)report, 0, check)) return;
     {stores}
 }}"""
@@ -40,10 +41,12 @@ _ANY = Combiner.of("logical_or", BOOL)
 _UNROLLED_ITERATIONS, _UNROLLED_OPERATIONS = 8, 48
 
 
-def kernel_source(sdfg: SDFG, dialect: Dialect) -> str:
-    """Return the source of all the kernels of a graph."""
+def kernel_source(sdfg: SDFG, dialect: Dialect, is_narrow: bool = True) -> str:
+    """Return the source of all the kernels of a graph, with 32-bit indices or without."""
     printer = KernelPrinter(sdfg, dialect)
     for node, kernel in kernels_of(sdfg).items():
+        if is_narrow:
+            printer.spell.narrow = kernel.narrow
         printer.kernel(node, kernel)
     return "\n".join([*preamble(printer), *printer.lines, ""])
 
@@ -63,7 +66,10 @@ def preamble(printer: KernelPrinter) -> list[str]:
         parameters = ", ".join(f"df_i64 v{k}" for k in range(SHOWN_VALUES))
         stores = " ".join(f"report[{k + 1}] = v{k};" for k in range(SHOWN_VALUES))
         stores += f" report[{STOP_FLAGS + 1} - flag] = 1;"
-        head.append(_FAIL.format(**vars(dialect), parameters=parameters, stores=stores))
+        # If it is inlined, PoCL may give a divergent loop that holds a check barriers of its own.
+        qualifiers = "__attribute__((noinline))" if dialect is OPENCL else dialect.inline
+        words = {"qualifiers": qualifiers, "parameters": parameters, "stores": stores}
+        head.append(_FAIL.format(**vars(dialect), **words))
     return head
 
 
@@ -78,19 +84,24 @@ class KernelPrinter(Printer):
     def kernel(self, node: n.Map, kernel: Kernel) -> None:
         """Print one kernel: its signature, its thread or block index, and its body."""
         self.grid, self.skip = node, ""
+        self.atomic = atomically_updated(node)
         self.block_uniform = set(block_uniform_nodes(node.body) if block_maps(node) else ())
         dialect, most = self.dialect, f"DF_THREADS({kernel.threads})" if node.threads else THREADS
         self.line("")
         self.introduce(node)
         head = f"{dialect.kernel.format(threads=most)} {kernel.name}"
         with self.block(f"{head}({', '.join(self.parameters(node, kernel))})"):
+            for symbol in filter(self.spell.narrow.symbols.__contains__, kernel.symbols):
+                own = self.spell.name(symbol)
+                self.line(f"const {self.spell.symbol_type(symbol)} {own} = {own}wide;")
+            count_type = self.count_type(kernel.iterations)
             if self.block_uniform:
-                self.line(f"const df_i64 df_place = df_first + {dialect.block};")
+                self.line(f"const {count_type} df_place = df_first + {dialect.block};")
                 self.line(f"const int df_thread = {dialect.thread};")
                 self.line(f"enum {{ df_threads = {most} }};" if node.threads else dialect.threads)
                 self.shared_memory(node, kernel.threads or THREADS)
             else:
-                self.line(f"const df_i64 df_place = df_first + {dialect.place};")
+                self.line(f"const {count_type} df_place = df_first + {dialect.place};")
                 self.line(f"if (df_place >= {self.value(kernel.iterations)}) return;")
             if node.errors:
                 with self.block(f"if (df_report[{STOP_FLAGS} + df_flag])"):
@@ -102,8 +113,11 @@ class KernelPrinter(Printer):
             for container in kernel.containers:
                 if container.name in kernel.shifted:
                     self.line("{0} += {0}at;".format(self.spell.name(container.name)))
-            self.define_axes(node.axes, self.unravel("df_place", [a.size for a in node.axes]))
-            self.region(node.body)
+            self.iteration(node, "df_place", count_type)
+
+    def count_type(self, count: Index) -> str:
+        """Return the C type for a position among so many. Unsigned division is the cheapest."""
+        return "df_u32" if count in self.spell.narrow.indices else "df_i64"
 
     def region(self, region: n.Region) -> None:
         """Print a region, with a trailing barrier where that works around a fault in PoCL.
@@ -136,7 +150,9 @@ class KernelPrinter(Printer):
                 found.append(self.pointer_type(container, node, container.name in exchanged) + name)
                 if container.name in kernel.shifted:
                     found.append(f"const df_i64 {name}at")
-        found += [f"const {spell.type(t)} {spell.name(s)}" for s, t in kernel.symbols.items()]
+        for symbol, dtype in kernel.symbols.items():
+            suffix = "wide" * (symbol in spell.narrow.symbols)
+            found.append(f"const {spell.type(dtype)} {spell.name(symbol)}{suffix}")
         if kernel.reports:
             found.append(f"{self.dialect.memory}df_i64 *df_report")
         if node.errors:
@@ -182,16 +198,17 @@ class KernelPrinter(Printer):
                 super().node(node)
 
     def store(self, node: n.Tasklet | n.Accumulate) -> None:
-        """Print a write, which is atomic if it accumulates across the grid."""
-        if isinstance(node, n.Accumulate) and node.output.container in self.grid.accumulated:
-            function = collectives.atomic(self.spell, node.combiner)
+        """Print a write, which is atomic if other threads accumulate into the same array."""
+        if isinstance(node, n.Accumulate) and node.output.container in self.atomic:
+            is_shared = self.sdfg.containers[node.output.container].storage is Storage.SHARED
+            function = collectives.atomic(self.spell, node.combiner, is_shared)
             self.line(f"{function}(&{self.element(node.output)}, {self.value(node.value)});")
         else:
             super().node(node)
 
     def combiners(self, node: n.Map) -> dict[str, Combiner]:
         """Return the combiner of each variable that a block map reduces into."""
-        own = set(node.accumulated) - set(self.grid.accumulated)
+        own = set(node.accumulated) - self.atomic
         updates = (x for x in n.walk(node.body) if isinstance(x, n.Accumulate))
         return {x.output.container: x.combiner for x in updates if x.writes & own}
 
@@ -212,11 +229,16 @@ class KernelPrinter(Printer):
                 head = f"for (int df_step = 0; df_step * df_threads < {count}; df_step++)"
                 with self.block(head):
                     self.line("const df_u32 df_at = df_thread + df_step * df_threads;")
-                    self.iteration(f"if (df_at < {count})", node, "df_u32")
+                    with self.block(f"if (df_at < {count})"):
+                        self.iteration(node, "df_at", "df_u32")
             else:
+                # Given the number of steps, a compiler unrolls with no exit between the loads.
+                kind = self.count_type(product(sizes))
+                steps = f"(({kind})({count}) + df_threads - 1 - df_thread) / df_threads"
+                self.line(f"const {kind} df_steps = {steps};")
                 self.before_innermost(node)
-                head = f"for (df_i64 df_at = df_thread; df_at < {count}; df_at += df_threads)"
-                self.iteration(head, node, "df_i64")
+                with self.block(f"for ({kind} df_step = 0; df_step < df_steps; df_step++)"):
+                    self.iteration(node, "df_thread + df_step * df_threads", kind)
             if self.skip:
                 self.line(f"{self.skip}: if ({self.all_reduce('df_failed', _ANY)}) return;")
                 self.skip = ""
@@ -225,16 +247,10 @@ class KernelPrinter(Printer):
                 total = self.all_reduce(self.value(variable), combiner)
                 self.line(f"{self.spell.name(name)} = {self.spell.packed(total, variable.dtype)};")
 
-    def iteration(self, head: str, node: n.Map, digits: str) -> None:
-        """Print the body of a block map under `head`.
-
-        `digits` is the C type for index arithmetic.
-        """
-        with self.block(head):
-            sizes = [axis.size for axis in node.axes]
-            counts = [f"(df_i64){digit}" for digit in self.unravel("df_at", sizes, digits)]
-            self.define_axes(node.axes, counts)
-            self.region(node.body)
+    def iteration(self, node: n.Map, position: str, kind: str) -> None:
+        """Print the body of a map at a row-major position, whose C type is `kind`."""
+        self.define_axes(node.axes, self.unravel(position, [x.size for x in node.axes], kind))
+        self.region(node.body)
 
     def all_reduce(self, value: str, combiner: Combiner) -> str:
         """Return a call that combines a value over the block, and gives every thread the result."""

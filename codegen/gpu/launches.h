@@ -1,6 +1,8 @@
 /* Kernel launches, the report of their failed checks, and the start and end of a call.
    launches.py describes the report and the order of a kernel's arguments. */
 enum { DF_REPORT_BYTES = 128, DF_ITERATIONS_PER_CHECK = 1024 };
+enum { DF_LARGEST_NARROW_INDEX = 0x7fff0000 }; /* with room to round up to whole blocks */
+enum { DF_FULL_GRID = 1 << 18 };               /* threads that fill a large GPU */
 
 /* Waits for the device and fails, if a kernel may have reported a failed check and one has. */
 DF_INTERNAL int df_check_report(df_call *call) {
@@ -20,21 +22,26 @@ DF_INTERNAL int df_next_iteration(df_call *call) {
     return df_device_pace(call);
 }
 
+/* A thread wants 4 iterations, to have their loads in flight together. While the grid stays full it
+   gets up to 16, which share the cost of a block's reductions. */
 static int df_block_size(const df_plan *plan, const df_kernel *kernel, int most, df_i64 iterations,
                          df_i64 width) {
     if (!kernel->has_blocks) return iterations == 1 ? 1 : most;
-    while (!kernel->threads && most > plan->warp && most / 2 * plan->per_thread >= width) most /= 2;
+    for (; !kernel->threads && most > plan->warp; most /= 2) {
+        const int half = most / 2, each = iterations >= DF_FULL_GRID / half ? 16 : 4;
+        if (half * each < width) break;
+    }
     return most;
 }
 
 /* Launches a kernel, in several parts if the grid is too large. `width` is the trip count of its
    widest block map. */
 DF_INTERNAL int df_launch(df_call *call, int number, df_i64 iterations, df_i64 width,
-                          df_argument *given) {
+                          double largest_index, df_argument *given) {
     static df_buffer unbound; /* for a handle that refers to nothing yet */
     df_device *device = call->device;
     const df_kernel *kernel = device->plan->kernels + number;
-    int count = 0, is_aligned = 1;
+    int count = 0, is_usual = largest_index <= DF_LARGEST_NARROW_INDEX;
     if (iterations <= 0) return 0;
     for (df_argument *next = given; next->size; next++, count++) {
         if (!next->array) continue;
@@ -42,7 +49,7 @@ DF_INTERNAL int df_launch(df_call *call, int number, df_i64 iterations, df_i64 w
         next->value = &buffer->memory;
         if (next->use & DF_WRITTEN && buffer != &unbound) buffer->is_fetched = 0;
         if (next->use & DF_IN_VECTORS)
-            is_aligned &= ((df_i64)buffer->memory + next->array->start) % DF_VECTOR_BYTES == 0;
+            is_usual &= ((df_i64)buffer->memory + next->array->start) % device->vector_alignment == 0;
     }
     if (kernel->reports) {
         if (!device->report.buffer &&
@@ -53,7 +60,7 @@ DF_INTERNAL int df_launch(df_call *call, int number, df_i64 iterations, df_i64 w
     }
     if (kernel->can_fail) given[count++] = (df_argument)DF_VALUE(device->stop_flag);
 
-    const df_function *function = df_device_function(call, number, is_aligned);
+    const df_function *function = df_device_function(call, number, is_usual);
     if (!function) return 1;
     const int threads = df_block_size(device->plan, kernel, function->threads, iterations, width);
     const df_i64 each = kernel->has_blocks ? 1 : threads; /* iterations in a block */

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dataflow.analysis.accesses import contiguous_axes
+from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.kernels import THREADS, WARP, block_maps, kernels, size_in_bytes
+from dataflow.analysis.narrowing import Narrowing, narrowing
 from dataflow.codegen.c.expressions import DType
 from dataflow.codegen.c.printer import SHOWN_VALUES, captured
 from dataflow.ir import nodes as n
@@ -18,7 +20,6 @@ from dataflow.ir.sdfg import SDFG
 # its other blocks may be writing, so it reads one flag and sets the other, and the host alternates.
 STOP_FLAGS = 1 + SHOWN_VALUES
 VECTOR_ALIGNMENT = 16  # bytes
-PER_THREAD = 4  # iterations of a block map, where the host chooses the number of threads
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class Kernel:
     to read if it can fail, and its first iteration. A scalar is passed by value. An array is passed
     as a buffer, followed by an offset in elements if it is `shifted`. A grid that is too large for
     the device is launched in parts, each with its own first iteration.
+
+    It has two versions. The usual one needs aligned `vectors`, and computes the `narrow` indices in
+    32 bits. The general one takes any arguments.
     """
 
     name: str
@@ -41,10 +45,15 @@ class Kernel:
     threads: int  # in a block, where the code depends on that; else 0
     private_bytes: int  # of each thread's own arrays
     vectors: frozenset[str]  # these must start at VECTOR_ALIGNMENT, unless DF_UNALIGNED is defined
+    narrow: Narrowing
 
 
 def kernels_of(sdfg: SDFG) -> dict[n.Map, Kernel]:
     """Describe each kernel of a graph."""
+    return sdfg.derived(_described)
+
+
+def _described(sdfg: SDFG) -> dict[n.Map, Kernel]:
     nodes = kernels(sdfg)
     reports = any(node.errors for node in nodes)
     return {node: _describe(sdfg, node, f"df_kernel{k}", reports) for k, node in enumerate(nodes)}
@@ -68,8 +77,7 @@ def _describe(sdfg: SDFG, node: n.Map, name: str, reports: bool) -> Kernel:
     shifted = frozenset(
         c.name for c in containers if not isinstance(sdfg.declarations.get(c.name), n.Allocate)
     )
-    sizes = [product(axis.size for axis in inner.axes) for inner in block_maps(node)]
-    known = [Index.of(THREADS) if size.names & node.inner_names else size for size in sizes]
+    widths = [_most_iterations(sdfg, node, inner) for inner in block_maps(node)]
     own = (c for c in node.containers.values() if c.storage is Storage.REGISTER)
     # Block reductions need a block of whole warps.
     has_shuffles = any(inner.accumulated or inner.errors for inner in block_maps(node))
@@ -81,8 +89,16 @@ def _describe(sdfg: SDFG, node: n.Map, name: str, reports: bool) -> Kernel:
         symbols,
         reports,
         product(axis.size for axis in node.axes),
-        maximum(*known) if known else None,
+        maximum(*widths) if widths else None,
         node.threads + -node.threads % (WARP if has_shuffles else 1),
         sum(map(size_in_bytes, own)),
         shifted.intersection(name for copy in copies for name in copy.names),
+        narrowing(sdfg, node),
     )
+
+
+def _most_iterations(sdfg: SDFG, kernel: n.Map, inner: n.Map) -> Index:
+    """Bound a block map's trip count by what the host knows, or else guess it."""
+    count = product(axis.size for axis in inner.axes)
+    most = facts_at(sdfg, inner).upper_bound(count, kernel.inner_names)
+    return Index.of(THREADS) if most is None else most

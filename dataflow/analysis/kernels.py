@@ -47,6 +47,13 @@ def block_maps(kernel: n.Node) -> list[n.Map]:
     return [x for x in n.walk(kernel.children) if isinstance(x, n.Map) and is_block_map(x)]
 
 
+def atomically_updated(kernel: n.Map) -> set[str]:
+    """Name the arrays that several threads accumulate into: the grid's, and each block's own."""
+    own = {name for name, container in kernel.containers.items() if container.shape}
+    atomic = (x for x in block_maps(kernel) if isinstance(x, n.Reduce) and x.atomic)
+    return {*kernel.accumulated, *(name for x in atomic for name in x.accumulators if name in own)}
+
+
 def block_uniform_nodes(region: n.Region) -> Iterator[n.Node]:
     """Yield the nodes that all threads of a block execute: all but those inside block maps."""
     for node in region:

@@ -45,7 +45,8 @@ class OutOfMemoryError(MemoryError):
 
 def _new_state():
     """What tests may read or set: the lists below, and `limit`."""
-    lists = {name: [] for name in ("builds", "graphs", "launches", "pinned", "synchronized")}
+    names = "batches", "builds", "graphs", "launches", "pinned", "synchronized"
+    lists = {name: [] for name in names}
     streams = {"stream": Stream.null, "entered": [Stream.null]}
     return SimpleNamespace(
         device=0, limit=2**33, linalg="ignore", pointer_mode=0, **lists, **streams
@@ -453,6 +454,20 @@ def _gemm(char):
     return gemm
 
 
+def _batched_gemm(char):
+    def batched(
+        handle, transa, transb, m, n, k, alpha, A, lda, strideA, B, ldb, strideB, beta, C, ldc,
+        strideC, batchCount,
+    ):  # fmt: skip
+        _require(min(strideA, strideB) >= 0 < strideC, "CUBLAS_STATUS_INVALID_VALUE")
+        state.batches.append(batchCount)
+        for skip in range(0, batchCount * (size := np.dtype(char).itemsize), size):
+            a, b, c = A + skip * strideA, B + skip * strideB, C + skip * strideC
+            _gemm(char)(handle, transa, transb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc)
+
+    return batched
+
+
 def _transform(name):
     def transform(a, n=None, axis=-1, norm=None):
         given = a._used()
@@ -507,6 +522,7 @@ def _module(name, **members):
     return module
 
 
+_PREFIXES = dict(zip("sdcz", "fdFD", strict=True))
 _cuda = _module(
     "cupy.cuda",
     Device=Device,
@@ -555,7 +571,8 @@ _cuda = _module(
         CUBLAS_POINTER_MODE_HOST=0,
         getPointerMode=lambda handle: state.pointer_mode,
         setPointerMode=lambda handle, mode: setattr(state, "pointer_mode", mode),
-        **{f"{prefix}gemm": _gemm(char) for prefix, char in zip("sdcz", "fdFD", strict=True)},
+        **{f"{prefix}gemm": _gemm(char) for prefix, char in _PREFIXES.items()},
+        **{f"{prefix}gemmStridedBatched": _batched_gemm(x) for prefix, x in _PREFIXES.items()},
     ),
 )
 cupy = _module(

@@ -86,21 +86,24 @@ static T &element(const void *matrix, bool is_turned, int leading, int i, int j)
     return require(on_device(place, sizeof(T)), "a matrix outside the device"), *place;
 }
 
-#define GEMM(name, Given, T)                                                                      \
-    cublasStatus_t name(cublasHandle_t, cublasOperation_t first, cublasOperation_t second, int m, \
-                        int n, int depth, const Given *alpha, const Given *a, int lda,            \
-                        const Given *b, int ldb, const Given *beta, Given *c, int ldc) {          \
+#define GEMM(letter, Given, T)                                                                    \
+    cublasStatus_t cublas##letter##gemmStridedBatched(                                            \
+        cublasHandle_t, cublasOperation_t first, cublasOperation_t second, int m, int n,          \
+        int depth, const Given *alpha, const Given *a, int lda, long long next_a, const Given *b, \
+        int ldb, long long next_b, const Given *beta, Given *c, int ldc, long long next_c,        \
+        int count) {                                                                              \
         require(*(const T *)beta == T(), "a product that adds");                                  \
-        for (int i = 0; i < m; i++)                                                               \
-            for (int j = 0; j < n; j++) {                                                         \
-                T sum = 0;                                                                        \
-                for (int k = 0; k < depth; k++)                                                   \
-                    sum += element<T>(a, first, lda, i, k) * element<T>(b, second, ldb, k, j);    \
-                element<T>(c, false, ldc, i, j) = *(const T *)alpha * sum;                        \
-            }                                                                                     \
+        for (; count--; a += next_a, b += next_b, c += next_c)                                    \
+            for (int i = 0; i < m; i++)                                                           \
+                for (int j = 0; j < n; j++) {                                                     \
+                    T sum = 0;                                                                    \
+                    for (int k = 0; k < depth; k++)                                               \
+                        sum += element<T>(a, first, lda, i, k) * element<T>(b, second, ldb, k, j); \
+                    element<T>(c, false, ldc, i, j) = *(const T *)alpha * sum;                    \
+                }                                                                                 \
         return CUBLAS_STATUS_SUCCESS;                                                             \
     }
-GEMM(cublasSgemm, float, float)
-GEMM(cublasDgemm, double, double)
-GEMM(cublasCgemm, cuComplex, std::complex<float>)
-GEMM(cublasZgemm, cuDoubleComplex, std::complex<double>)
+GEMM(S, float, float)
+GEMM(D, double, double)
+GEMM(C, cuComplex, std::complex<float>)
+GEMM(Z, cuDoubleComplex, std::complex<double>)

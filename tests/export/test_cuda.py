@@ -14,6 +14,10 @@ def filtered(a, b):
     return np.fft.irfft(np.fft.rfft(a @ b) * 2)
 
 
+def stacked(a, b):
+    return a @ b, a[0] @ b[::-1]
+
+
 def shifted(a, steps):
     for _ in range(steps):
         a = (a * 2)[1:]
@@ -36,6 +40,8 @@ def test_nvcc_builds_them_without_warnings(tmp_path):
 @pytest.mark.parametrize("definitions", [["-DDF_HAS_CUBLAS"], *[[]] * bool(programs.FULL)], ids=str)
 def test_they_match_numpy_on_the_emulator(definitions, tmp_path):
     rows = [programs.PRODUCTS, (filtered, sample((5, 6)), sample((6, 12))), programs.MORE[3]]
+    stacks = sample((2, 3, 5, 6)), sample((3, 6, 7), seed=1)
+    rows.append((stacked, *stacks))
     if programs.FULL and definitions:
         rows += programs.ROWS + programs.MORE + programs.LIBRARIES[1:3]
     harness.agree(tmp_path, "cuda", rows, *definitions, optimize=False, builder=emulated.build)

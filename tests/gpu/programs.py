@@ -37,6 +37,16 @@ def laplacian(u):
     return u[:-2, 1:-1, 1:-1] + u[2:, 1:-1, 1:-1] + sides - 6 * u[1:-1, 1:-1, 1:-1]
 
 
+def blur(u, steps):
+    for _ in range(steps):
+        windows = np.lib.stride_tricks.sliding_window_view(u, (5, 5))
+        u[2:-2, 2:-2] = windows.sum(axis=(2, 3)) / 25
+
+
+def wide_planes(u):
+    return sum(u[1:, i : i - 4, j : j - 4] for i in range(4) for j in range(4)) + u[:-1, 4:, 4:]
+
+
 def transposed(a):
     return a.T.copy()
 
@@ -80,6 +90,10 @@ def running_rows(a):
 
 def counts(where):
     return np.bincount(where)
+
+
+def histogram(x):
+    return np.histogram(x, bins=20, range=(-2, 2))[0]
 
 
 def deposit(grid, where, weights):
@@ -132,9 +146,11 @@ KINDS = {
     "vectors in rows": (biased, (sample((9, 36)), sample(36, seed=1)), {}),
     "several for each thread": (differences, (sample(1300),), {}),
     "checked": (gather, (sample(50), places(300, 50)), {}),
-    "shared stencil": (relax, (sample((37, 45)), 3), {}),
-    "shared stencil in runs": (relax, (sample((37, 45)), 2), RUNS | {"shared_vector_align": 4}),
-    "shared planes": (laplacian, (sample((5, 19, 37), F32),), {}),
+    "stencil": (relax, (sample((37, 45)), 3), {}),
+    "stencil in planes": (laplacian, (sample((5, 19, 37), F32),), {}),
+    "shared stencil": (blur, (abs(sample((37, 75))), 3), {}),
+    "shared stencil in runs": (blur, (abs(sample((37, 45))), 2), RUNS | {"shared_vector_align": 4}),
+    "shared planes": (wide_planes, (abs(sample((3, 41, 39), F32)),), {}),
     "transpose": (transposed, (sample((35, 67)),), {}),
     "full reduction": (total, (sample((70, 90)),), {}),
     "atomic reduction": (total, (sample((70, 90)),), ATOMIC),
@@ -147,6 +163,9 @@ KINDS = {
     "scan": (running, (sample(4500),), {}),
     "row scan": (running_rows, (sample((2, 300), np.int32),), {}),
     "integer atomics": (counts, (places(500, 11),), {}),
+    "counts in shared memory": (counts, (places(17_001, 11),), {}),
+    "maxima in shared memory": (peaks, (sample(5, F32), places(1500, 5), sample(1500, F32, 2)), {}),
+    "histogram": (histogram, (sample(2500, F32),), {}),
     "float atomics": (deposit, (sample(11), places(500, 11), sample(500)), ATOMIC),
     "compare and swap": (peaks, (sample(11, F32), places(500, 11), sample(500, F32, 2)), {}),
     "private copies": (deposit, (sample(11), places(500, 11), sample(500)), {}),

@@ -39,6 +39,13 @@ def test_benchmarks_do_not_spill(name):
         assert not spills(source_of(name), architecture)
 
 
+@pytest.mark.parametrize("name", gpu_kernels.KERNELS)
+def test_benchmarks_have_no_stack_frame(name):
+    support.require("nvrtc")
+    log = support.nvrtc_build(source_of(name))[1]
+    assert set(re.findall(r"(\d+) bytes stack frame", log)) == {"0"}
+
+
 def test_a_spill_is_seen():
     """A block of 1024 threads leaves each 64 registers, and this needs 128."""
     source = """extern "C" __global__ void __launch_bounds__(%d) df_kernel0(volatile double *a) {

@@ -31,6 +31,29 @@ def test_matmul_calls_cublas(target, dtype):
         assert (counts.library_calls, counts.launches) == (1, 0)
 
 
+@on_any_cuda
+@support.cases(
+    (lambda a, b: a @ b, sample((3, 5, 6), "f"), sample((3, 6, 7), "f", 1)),
+    (lambda a, b: a @ b, sample((2, 3, 5, 6), "D"), sample((6, 7), "D", 1)),
+    (lambda a, b: a @ b, sample((2, 1, 5, 6)), sample((3, 6, 7), seed=1)),
+    (lambda a, b: a[::-1] @ b.swapaxes(1, 2), sample((3, 5, 6)), sample((3, 7, 6), seed=1)),
+    (lambda a, b: a[:, ::2, ::2] @ b[:, ::-1], sample((3, 10, 12)), sample((3, 6, 7), seed=1)),
+    (lambda a: (b := a.swapaxes(1, 2)) @ b.swapaxes(2, 3), sample((2, 5, 3, 6))),
+    (lambda a, b: a @ b, sample((0, 5, 6)), sample((6, 7))),
+)
+@support.cancelling(support.largest)
+def test_a_stack_of_products_is_one_library_call(target, function, args):
+    counts = counted(df.program(function, target=target), function, *args)
+    assert counts.library_calls <= 1 and counts.launches == 0
+
+
+def test_the_axes_of_a_stack_are_merged_where_the_strides_allow(cuda):
+    program = cuda.program(lambda a, b: a @ b)
+    program(sample((2, 3, 5, 6)), sample((6, 7)))
+    program(sample((2, 1, 5, 6)), sample((3, 6, 7)))
+    assert cuda.state.batches == [6, 3, 3]
+
+
 def test_matmul_copies_only_what_cublas_cannot_address(cuda, monkeypatch):
     def layouts(rows, columns):
         a = sample((rows, columns), seed=rows)

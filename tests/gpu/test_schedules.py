@@ -1,6 +1,7 @@
 """The automatic scheduler reaches each kind of kernel, and each gives NumPy's answer."""
 
 import functools
+import os
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import dataflow as df
 from dataflow import ir
 from dataflow.analysis.kernels import block_maps, kernels, on_host
+from dataflow.codegen.gpu.host import HostPrinter
 from dataflow.codegen.runtime.gpu.counts import counting
 from dataflow.ir import nodes as n
 from dataflow.ir.target import Target
@@ -56,6 +58,18 @@ def test_each_kind_agrees_with_numpy_on_cuda(target, kind):
     assert counted(scheduled(kind, target).compile(target), function, *args).launches > 0
 
 
+@on_any_cuda
+@pytest.mark.parametrize("kind", list(KINDS)[:: 1 if os.environ.get("TEST_FULL") else 3])
+def test_the_general_version_of_each_kind_agrees_with_numpy(target, kind, monkeypatch):
+    """It is the one for arrays too large to test with, so the host is told that these are."""
+    function, args, _ = KINDS[kind]
+    monkeypatch.setattr(HostPrinter, "bound", lambda self, bound: "1e10")
+    compiled = df.Graph(scheduled(kind, target).sdfg).compile(target)
+    agree_with(compiled, function, *args)
+    (plan,) = compiled._run.plans.values()
+    assert any(general[0] for general, _ in plan.functions.table)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_compiles_for_both_architectures(kind):
     support.require("nvrtc")
@@ -85,9 +99,9 @@ def test_neighbouring_threads_touch_neighbouring_elements(order):
 
     graph = traced(corner, np.zeros((50, 60), order=order)).optimize("opencl")
     (kernel,) = kernels(graph.sdfg)
-    (store,) = (x for x in n.walk(kernel.body) if x.outputs)
-    offset = graph.sdfg.containers["a"].offset(store.output.index)
-    assert offset.slope(kernel.axes[-1].name) == 1
+    stores = (x.output for x in n.walk(kernel.body) if x.outputs)
+    offsets = (graph.sdfg.containers["a"].offset(store.index) for store in stores)
+    assert {offset.slope(kernel.axes[-1].name) for offset in offsets} == {1}
 
 
 def test_a_light_kernel_gives_each_thread_several_elements():
@@ -160,7 +174,7 @@ def test_an_atomic_sum_is_initialised_at_each_call(gpu):
 
 
 def test_exact_atomics_need_no_setting():
-    assert atomics(scheduled("integer atomics")) == {"i"}
+    assert atomics(scheduled("integer atomics")) == {"i", "u"}
     assert atomics(scheduled("compare and swap")) == {"f"}
 
 
@@ -176,7 +190,7 @@ def test_shared_inversed_thread_map_gives_each_thread_a_run(is_inversed, runs):
     """32 by 32 elements for 8 by 32 threads."""
     graph = traced(programs.transposed, a := sample((35, 67)))
     graph = graph.optimize("opencl", shared_inversed_thread_map=is_inversed)
-    copy, _ = block_maps(*kernels(graph.sdfg))
+    copy, *_ = block_maps(*kernels(graph.sdfg))
     assert [axis.step for axis in copy.axes] == (runs or [1, 1])
     assert isinstance(copy.body[0], ir.Map) == is_inversed
     agree_with(graph.run, programs.transposed, a)
@@ -235,8 +249,9 @@ def test_a_tile_covers_a_read_that_two_loops_repeat_over_different_ranges(target
             out[i, j] = total
 
     args = sample((45, 40)), np.zeros((40, 40))
-    assert stored(traced(weighted, *args).optimize("opencl"), ir.Storage.SHARED)
-    agree_with(df.program(weighted, target=target), weighted, *args)
+    tiled = traced(weighted, *args).simplify().apply("tile_in_shared")
+    assert stored(tiled, ir.Storage.SHARED)
+    agree_with(tiled.compile(target), weighted, *args)
 
 
 def test_a_block_reduces_half_floats(target):
@@ -244,3 +259,64 @@ def test_a_block_reduces_half_floats(target):
         return a.min(), a.max(axis=1)
 
     agree_with(df.program(extremes, target=target), extremes, sample((3, 700), np.float16))
+
+
+@on_both
+@pytest.mark.parametrize("steps", [1, 6, 7])
+def test_a_stencil_with_fixed_borders_takes_one_launch_a_step(gpu, steps):
+    counts = counted(gpu.program(programs.relax), programs.relax, sample((37, 45)), steps)
+    assert counts.launches == 2 + steps + steps % 2  # the borders once, and a copy back if odd
+
+
+@on_both
+def test_borders_that_change_are_copied_in_each_step(gpu):
+    def heated(u, steps):
+        for step in range(steps):
+            u[0] = step
+            u[1:-1] = 0.5 * (u[:-2] + u[2:])
+
+    for steps in (4, 5):
+        agree_with(gpu.program(heated), heated, sample(300), steps)
+
+
+@on_both
+def test_a_recurrence_along_rows_is_one_launch(gpu):
+    def smoothed(x):
+        for t in range(1, x.shape[1]):
+            x[:, t] += 0.5 * x[:, t - 1]
+
+    assert counted(gpu.program(smoothed), smoothed, abs(sample((70, 50)))).launches == 1
+
+
+@on_both
+def test_a_few_iterations_with_long_masked_sums_get_the_grid(gpu):
+    def centres(points, labels, count):
+        found = np.zeros((count, points.shape[1]))
+        for k in range(count):
+            found[k] = points[labels == k].sum(axis=0)
+        return found
+
+    args = abs(sample((5000, 8))), programs.places(5000, 3), 3
+    assert counted(gpu.program(centres), centres, *args).widest >= 5000
+
+
+@on_both
+def test_short_sparse_rows_get_a_thread_and_long_ones_a_block(gpu):
+    def sums(values, starts):
+        return np.add.reduceat(values, starts)
+
+    program, values = gpu.program(sums), abs(sample(6000))
+    assert counted(program, sums, values, np.arange(0, 6000, 3)).widest < 4000
+    assert counted(program, sums, values, np.arange(0, 6000, 30)).widest == 200 * 64
+
+
+def test_counts_and_extremes_of_few_bins_are_kept_in_shared_memory():
+    for kind in ("counts in shared memory", "maxima in shared memory", "histogram"):
+        assert stored(scheduled(kind), ir.Storage.SHARED)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "f4", "c16"])
+@pytest.mark.parametrize("size", [2047, 2049, 4097])
+def test_a_scan_ends_anywhere_in_a_tile(target, dtype, size):
+    values = abs(sample(size, dtype)).astype(dtype)
+    agree_with(df.program(programs.running, target=target), programs.running, values)

@@ -441,6 +441,13 @@ def differences_in_place(a, b):
     a[1:] = t[1:] - t[:-1]
 
 
+def into_three_bins(a, b):
+    counts = np.zeros(3, np.int64)
+    for i in range(len(a)):
+        counts[i % 3] += 1
+    return counts
+
+
 RULES = {
     "distribute": Rule(
         program(differences),
@@ -484,6 +491,15 @@ RULES = {
         count(ir.HostCall, 0),
         lowered(lambda a, b: np.sort(a * 1j)),
         "real numbers",
+    ),
+    "interleave": Rule(
+        program(doubled, lambda graph: graph.simplify().apply("coarsen", factor=2)),
+        lambda graph: len(nodes(graph, ir.Branch)) == 1,
+        program(doubled),
+        "2 to 16 iterations",
+    ),
+    "privatize_in_shared": Rule(
+        formed(into_three_bins), shows("@shared"), summing("add"), "one axis|not known"
     ),
     "map_to_blocks": Rule(
         formed(lambda a, b: a.sum(axis=1)), shows("@block"), scanning, "running total"

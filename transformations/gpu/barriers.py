@@ -6,7 +6,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from dataflow.analysis.aliases import memory_of
-from dataflow.analysis.kernels import block_maps, is_block_map, kernel_around, kernels
+from dataflow.analysis.kernels import (
+    atomically_updated,
+    block_maps,
+    is_block_map,
+    kernel_around,
+    kernels,
+)
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rectangular, rewrite, split
@@ -30,10 +36,11 @@ def legal_block_map(sdfg: SDFG, node: n.Map) -> SDFG:
     assert kernel
     if not isinstance(node, n.Reduce):
         return sdfg
-    if not (node.atomic and set(node.accumulators) <= set(kernel.accumulated)):
+    atomic = atomically_updated(kernel)
+    if not (node.atomic and set(node.accumulators) <= atomic):
         with suppress(Refused):
             return accumulate_locally(sdfg, node)
-    for name in set(node.accumulators) - set(kernel.accumulated):
+    for name in set(node.accumulators) - atomic:
         updates(sdfg, node, name)
         is_stored = any(name in x.writes - {*x.accumulated} for x in block_maps(kernel))
         if sdfg.containers[name].shape or name not in kernel.inner_names or is_stored:

@@ -123,6 +123,7 @@ def tile_contraction(sdfg: SDFG, kernel: n.Map) -> SDFG:
     point = {k.name: slab.index + step.index, **clamped(own)}
     redirected = (map_memlets(s, moved, lambda m: places.get(m, m)) for s in node.body)
     products = [s.substitute(point) for s in redirected]
+    products = [s.but(fused=True) if isinstance(s, n.Accumulate) else s for s in products]
     rest = tuple(new for old in kernel.body for new in (folds if old is node else [old]))
     ending = n.Branch(all_of(*(less(axis.index, axis.stop) for axis in pair)), rest)
     ending = ending.substitute({a.name: tiles[a].index + i for a, i in own.items()})

@@ -17,6 +17,7 @@ from dataflow.ir.expr import apply, less
 from dataflow.ir.index import ONE, ZERO, Index, maximum, minimum
 from dataflow.ir.memory import Combiner, Container, Storage
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.gpu.reductions import BLOCKS, once
 from dataflow.transformations.loops.parallelize import require_free_order
@@ -46,11 +47,14 @@ class _Scan:
     """Checks that a loop is a scan, and builds its reduce-then-scan form.
 
         for tile:                        # on one block
-            map thread: sums[thread] = total of its RUN iterations
+            map iteration: terms[iteration] = what it adds to the total
+            map thread: sums[thread] = total of its RUN terms
             for step: map thread: one Hillis-Steele doubling step on `sums`
-            map thread: its RUN original iterations, from carry + sums[thread - 1]
+            map thread: replace its terms by the totals before them, from carry + sums[thread - 1]
+            map iteration: the original body, from terms[iteration]
             carry += sums[-1]
 
+    Only shared memory is accessed in runs, so the accesses to arrays are coalesced.
     On the grid, a first kernel reduces each block's chunk, which gives the blocks their carries.
     """
 
@@ -104,45 +108,56 @@ class _Scan:
     def new_scalar(self) -> Container:
         return Container(self.names.fresh(self.total.name), self.total.dtype)
 
-    def over(self, start: Index, stop: Index, body: n.Region, total: Container) -> n.Loop:
-        """Build a loop over iterations `start` to `stop`, which accumulates into `total`."""
-        axis, iteration = self.loop.axis, n.Axis(self.names.fresh("turn"), start, stop)
-        value = {axis.name: axis.value_at(iteration.index)}
+    def iteration(self, count: Index, body: n.Region, total: Container) -> n.Region:
+        """Copy a body for the iteration after `count` others, to accumulate into `total`."""
+        value = {self.loop.axis.name: self.loop.axis.value_at(count)}
         own = (x.substitute(value).renamed({self.total.name: total.name}) for x in body)
-        return n.Loop((iteration,), clone(own, self.names), source=self.loop.source)
+        return clone(own, self.names)
 
     def on_block(self, start: Index, stop: Index, carry: Container) -> n.Loop:
         """Build the scan of iterations `start` to `stop` on one block, starting from `carry`."""
         names, join = self.names, self.combiner
-        tile = n.Axis(names.fresh("tile"), start, stop, _TILE)
+        run = RUN * 8 // max(carry.dtype.itemsize, 8)  # so that the terms fit in shared memory
+        tile = n.Axis(names.fresh("tile"), start, stop, run * THREADS)
         thread = n.Axis.over(names.fresh("thread"), THREADS)
         step = n.Axis.over(names.fresh("step"), _DOUBLINGS)
         sums = Container.dense(names.fresh("sums"), carry.dtype, (Index.of(2), thread.size))
+        terms = Container.dense(names.fresh("terms"), carry.dtype, (thread.size, Index.of(run + 1)))
         t, own, half = thread.index, self.new_scalar(), Index.of(_DOUBLINGS % 2)
-        run = tile.index + RUN * t, minimum(tile.index + RUN * (t + 1), stop)
         distance = n.Let(names.fresh("distance"), apply("left_shift", ONE, step.index))
         behind, now = t - Index.of(distance.name), step.index % 2
+        length = minimum(tile.step, stop - tile.index)
 
         def each(*body: n.Node) -> n.Node:
             return clone([n.Map((thread,), body, n.Schedule.BLOCK)], names)[0]
 
+        offset = n.Axis(names.fresh("offset"), t, length, THREADS)
+        term = terms[offset.index // run, offset.index % run]
+
+        def each_iteration(first: Expr, body: n.Region, *last: n.Node) -> n.Node:
+            steps = self.iteration(tile.index + offset.index, body, own)
+            steps = (n.Allocate(own), n.Tasklet(own.whole, first), *steps, *last)
+            return each(n.Map((offset,), steps, n.Schedule.SEQUENTIAL, source=self.loop.source))
+
+        k = n.Axis.over(names.fresh("k"), run)
+        added = n.Let(names.fresh("term"), terms[t, k.index])
+
+        def along_run(first: Expr, *store: n.Node) -> n.Region:
+            steps = added, *store, n.Tasklet(own.whole, join(own.whole, added.symbol))
+            loop = n.Loop((k,), (n.Branch(less(run * t + k.index, length), steps),))
+            return n.Allocate(own), n.Tasklet(own.whole, first), loop
+
         doubled = join(sums[now, maximum(behind, 0)], sums[now, t])
         doubled = apply("select", less(behind, 0), sums[now, t], doubled)
         before = join(carry.whole, sums[half, maximum(t - 1, 0)])
+        before = apply("select", less(0, t), before, carry.whole)
         body = (
-            n.Allocate(sums.but(storage=Storage.SHARED)),
-            each(
-                n.Allocate(own),
-                n.Tasklet(own.whole, join.neutral),
-                self.over(*run, self.totalling, own),
-                n.Tasklet(sums[ZERO, t], own.whole),
-            ),
+            *(n.Allocate(array.but(storage=Storage.SHARED)) for array in (sums, terms)),
+            each_iteration(join.neutral, self.totalling, n.Tasklet(term, own.whole)),
+            each(*along_run(join.neutral), n.Tasklet(sums[ZERO, t], own.whole)),
             n.Loop((step,), (distance, each(n.Tasklet(sums[1 - now, t], doubled)))),
-            each(
-                n.Allocate(own),
-                n.Tasklet(own.whole, apply("select", less(0, t), before, carry.whole)),
-                self.over(*run, self.loop.body, own),
-            ),
+            each(*along_run(before, n.Tasklet(terms[t, k.index], own.whole))),
+            each_iteration(term, self.loop.body),
             n.Tasklet(carry.whole, join(carry.whole, sums[half, thread.size - 1])),
         )
         return n.Loop((tile,), body, source=self.loop.source)
@@ -168,10 +183,11 @@ class _Scan:
             steps = (n.Allocate(own), *body)
             return clone([n.Map((part,), steps, n.Schedule.GRID, threads=THREADS)], names)[0]
 
-        loop = self.over(*chunk, self.totalling, own)
+        axis = n.Axis(names.fresh("i"), *chunk)
+        updates = self.iteration(axis.index, self.totalling, own)
         reducing = kernel(
             n.Tasklet(own.whole, join.neutral),
-            n.Reduce(loop.axes, loop.body, n.Schedule.BLOCK, (own.name,)),
+            n.Reduce((axis,), updates, n.Schedule.BLOCK, (own.name,), source=self.loop.source),
             n.Tasklet(totals[part.index,], own.whole),
         )
         carry = n.Tasklet(own.whole, self.total.whole), adding(part.index, own)

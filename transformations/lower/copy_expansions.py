@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataflow.analysis.accesses import contiguous_axes
 from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.cost import by_stride
 from dataflow.analysis.kernels import THREADS, block_maps, kernel_around
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import axes_over, parallel, within_tile
-from dataflow.ir.expr import TRUE, all_of, less, value_of
+from dataflow.ir.edit import axes_over, clone, parallel, within_tile
+from dataflow.ir.expr import all_of, at_most, less, value_of
 from dataflow.ir.index import ONE, Index
 from dataflow.ir.memory import Container, Memlet, Storage, dense_strides, is_position, positions
 from dataflow.ir.names import Names
@@ -81,7 +82,8 @@ def expand_copy(sdfg: SDFG, node: n.Copy | n.Fill) -> SDFG:
 def _by_block(sdfg: SDFG, node: n.Copy | n.Fill, names: Names) -> n.Region:
     """Build a cooperative copy or fill by all threads of a block.
 
-    The map spans the whole shared tile under a guard, since dividing by a constant extent is cheap.
+    The map spans the whole shared tile, since dividing by a constant extent is cheap. A guard would
+    keep each load waiting for the one before, so a full tile gets a version with none.
     """
     *before, whole = as_map(sdfg, node, names, n.Schedule.BLOCK)
     if not isinstance(whole, n.Map):
@@ -96,18 +98,35 @@ def _by_block(sdfg: SDFG, node: n.Copy | n.Fill, names: Names) -> n.Region:
         if index.slope(axis.name) == 1
     }
     axes = by_stride(sdfg, whole.axes, [m for m in ends if m not in tiles])
-    wide = [a.but(stop=Index.of(a.size.constant or extents.get(a) or a.stop)) for a in axes]
-    inside = all_of(*(less(a.index, a.stop) for a, w in zip(axes, wide, strict=True) if a != w))
-    body = whole.body if inside == TRUE else (n.Branch(inside, whole.body),)
-    if not config.shared_inversed_thread_map or any(a.size.constant is None for a in wide):
-        return (*before, whole.but(axes=tuple(wide), body=body))
+    facts = facts_at(sdfg, node)
+
+    def widened(axis: n.Axis) -> n.Axis:
+        most = facts.upper_bound(axis.stop, axis.stop.names)
+        known = [x for x in (most and most.constant, extents.get(axis)) if x and x > 0]
+        return axis.but(stop=Index.of(axis.size.constant or min(known, default=axis.stop)))
+
+    wide = list(map(widened, axes))
+    partial = [(a, w) for a, w in zip(axes, wide, strict=True) if a != w]
+    unguarded = _over_threads(sdfg, node, whole.but(axes=tuple(wide)), names)
+    if not partial:
+        return (*before, unguarded)
+    guard = n.Branch(all_of(*(less(a.index, a.stop) for a, _ in partial)), whole.body)
+    guarded = _over_threads(sdfg, node, whole.but(axes=tuple(wide), body=(guard,)), names)
+    is_full = all_of(*(at_most(w.stop, a.stop) for a, w in partial))
+    return (*before, n.Branch(is_full, clone([unguarded], names), (guarded,), source=node.source))
+
+
+def _over_threads(sdfg: SDFG, copy: n.Node, node: n.Map, names: Names) -> n.Map:
+    """Give each thread a run of a cooperative copy, if `shared_inversed_thread_map` is set."""
+    if not config.shared_inversed_thread_map or any(a.size.constant is None for a in node.axes):
+        return node
     outer, runs = [], []
-    for axis, threads in zip(wide, _threads_along(sdfg, node, len(wide)), strict=True):
+    for axis, threads in zip(node.axes, _threads_along(sdfg, copy, len(node.axes)), strict=True):
         length = max(1, (axis.size.constant or 0) // threads)
         outer.append(first := axis.but(name=names.fresh(axis.name), step=length))
         runs.append(within_tile(axis, first))
-    own = n.Map(tuple(runs), body, n.Schedule.SEQUENTIAL, source=node.source)
-    return (*before, whole.but(axes=tuple(outer), body=(own,)))
+    own = n.Map(tuple(runs), node.body, n.Schedule.SEQUENTIAL, source=node.source)
+    return node.but(axes=tuple(outer), body=(own,))
 
 
 def _threads_along(sdfg: SDFG, node: n.Node, rank: int) -> list[int]:

@@ -7,7 +7,7 @@ from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import parallel, rewrite
 from dataflow.ir.effects import Effect
-from dataflow.ir.expr import FALSE, negate
+from dataflow.ir.expr import BOOL, FALSE, negate
 from dataflow.ir.index import ZERO, Index, maximum, minimum
 from dataflow.ir.memory import Container, Storage, dense_strides
 from dataflow.ir.names import Names
@@ -24,6 +24,9 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
     The map writes to a second buffer, the margins are copied over, and the two swap. After the loop
     the newer one is copied back. A stencil can then fuse with this map. Safe when nothing else can
     observe the array meanwhile.
+
+    `parallel_margins` suits a GPU, where each copy is a launch. Then margins that the loop leaves
+    alone are copied just once, and nothing is copied back after an even number of swaps.
     """
     loop = sdfg.parents[writer]
     if not isinstance(loop, n.Loop | n.While) or isinstance(writer, n.Reduce):
@@ -66,7 +69,8 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
         )
         before += [n.Allocate(x) for x in (second_buffer, handle, spare)]
         before += [n.Bind(handle.whole, array.whole), n.Bind(spare.whole, second_buffer.whole)]
-        after += [n.Attach(last, handle.whole), *_copy(array, last, names, {}, True)]
+        copy_back: n.Region = n.Attach(last, handle.whole), *_copy(array, last, names, {}, True)
+        is_written_elsewhere = any(name in node.writes for node in (*head, *tail))
         head = [n.Attach(old, handle.whole), *_redirected(sdfg, head, array, old, names)]
         head.append(n.Attach(new, spare.whole))
         store = next(x for x in writer.body if isinstance(x, n.Tasklet) and name in x.writes)
@@ -74,7 +78,16 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
         stores = (to_new if x is store else x for x in writer.body)
         writer = writer.but(body=tuple(stores)).renamed({name: old.name})
         edges = [x for span in margins for x in _copy(new, old, names, span, parallel_margins)]
-        swap = [n.Bind(handle.whole, new.whole), n.Bind(spare.whole, old.whole)]
+        swap: list[n.Node] = [n.Bind(handle.whole, new.whole), n.Bind(spare.whole, old.whole)]
+        if parallel_margins:
+            is_swapped = Container(names.fresh("is_swapped"), BOOL)
+            before += [n.Allocate(is_swapped), n.Tasklet(is_swapped.whole, FALSE)]
+            swap.append(n.Tasklet(is_swapped.whole, negate(is_swapped.whole)))
+            copy_back = (n.Branch(is_swapped.whole, copy_back),)
+            if not is_written_elsewhere:
+                before += (x.renamed({new.name: second_buffer.name, old.name: name}) for x in edges)
+                edges = []
+        after += copy_back
         tail = [*edges, *swap, *_redirected(sdfg, tail, array, new, names)]
     swapping = loop.but(body=(*head, writer, *tail))
     changed = swapping if outer is loop else outer.but(body=(swapping,))

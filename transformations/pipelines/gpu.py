@@ -14,11 +14,11 @@ from typing import Any
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.cost import by_stride, operations
-from dataflow.analysis.kernels import THREADS, WARP, is_outermost
+from dataflow.analysis.kernels import THREADS, WARP, is_outermost, kernel_around
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular, split
-from dataflow.ir.expr import all_of, at_most, less, negate
+from dataflow.ir.expr import TRUE, all_of, at_most, less, negate
 from dataflow.ir.index import Index, maximum, minimum, product
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
@@ -28,6 +28,8 @@ from dataflow.transformations.cpu.mapping import is_shorter_than
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.passes import Pass, sweep, whole
 from dataflow.transformations.gpu.contractions import tile_contraction
+from dataflow.transformations.gpu.histograms import fits_in_shared, privatize_in_shared
+from dataflow.transformations.gpu.interleaving import interleave
 from dataflow.transformations.gpu.mapping import launches, maps_outermost, spread_reduction
 from dataflow.transformations.gpu.memory import fits_in_kernel
 from dataflow.transformations.gpu.reductions import (
@@ -37,20 +39,30 @@ from dataflow.transformations.gpu.reductions import (
     with_own_accumulators,
 )
 from dataflow.transformations.gpu.scans import RUN, parallel_scan
-from dataflow.transformations.gpu.scatters import is_scatter
+from dataflow.transformations.gpu.scatters import has_atomics, is_exact, is_scatter
 from dataflow.transformations.gpu.sorting import expand_sort
 from dataflow.transformations.gpu.swizzle import pragma_swizzle, vector_accesses
 from dataflow.transformations.gpu.thread_mapping import coarsen, inner_work, map_to_blocks
 from dataflow.transformations.gpu.tiles import tile_in_shared
-from dataflow.transformations.loops.nests import flatten, interchange, map_after_symbols
+from dataflow.transformations.loops.nests import (
+    flatten,
+    interchange,
+    map_after_symbols,
+    move_loop_into_map,
+)
 from dataflow.transformations.simplify.control_flow import fold_conditions
 
 Step = Callable[[SDFG, Any], SDFG]
 _MOST_ARGUMENTS = 56  # of up to 16 bytes each: OpenCL promises a kernel only 1024
 _FULL = BLOCKS * THREADS  # threads that fill a large GPU
 _LONG_ROW = 40_000  # elements that one block takes as long for as a few launches do
+_LONG_ROW_FOR_THREAD = 1000  # likewise
+_FEW_COLUMNS = _FULL // 32
 _CHEAP = 48  # operations: beyond them a thread has enough to do
 _SHORT = 8
+_SEGMENT_THREADS = 2 * WARP
+_UPDATES_PER_BIN = 64  # that pay for clearing and merging private copies
+_MANY_READS = 16  # of nearby elements: with fewer, the L1 cache serves a stencil more cheaply
 _NEAR = 4  # elements: neighbouring threads at this stride still use most of what they fetch
 
 
@@ -78,6 +90,18 @@ def coalesce(sdfg: SDFG, node: n.Map) -> SDFG:
     return sdfg.replace(node, node.but(axes=tuple(node.axes[k] for k in order)))
 
 
+def sink_recurrence(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """Move a loop along an array into the elementwise map that it holds, so it is one launch.
+
+    A time loop stays on the host, since no array bounds it and a kernel cannot be interrupted.
+    """
+    inner = map_after_symbols(sdfg, loop)
+    if type(inner) is not n.Map or any(inner_work(inner.body)) or not is_outermost(sdfg, loop):
+        return sdfg
+    is_along_array = any(loop.axis.name in memlet.names for memlet in n.memlets(inner.body))
+    return move_loop_into_map(sdfg, loop) if is_along_array else sdfg
+
+
 def _is_along_rows(sdfg: SDFG, node: n.Map) -> bool:
     """Whether memory is more contiguous along the loops inside a map than along its last axis."""
     scopes = [x for x in inner_work(node.body) if isinstance(x, n.Scope)]
@@ -103,7 +127,7 @@ def axes_to_fuse(sdfg: SDFG, first: n.Map, second: n.Map) -> int:
     """
     outer, inner = sorted((first, second), key=lambda node: len(node.axes))
     given = (first.names | second.names) - first.inner_names - second.inner_names
-    fits = len(given) <= _MOST_ARGUMENTS
+    fits = len(given) <= _MOST_ARGUMENTS and not any(x.contains(n.Library) for x in (first, second))
     return len(outer.axes) if fits and _share_a_schedule(sdfg, outer, inner) else 0
 
 
@@ -111,7 +135,11 @@ def _share_a_schedule(sdfg: SDFG, outer: n.Map, inner: n.Map) -> bool:
     """Whether one kernel schedule suits both maps. `outer` has no more axes than `inner`."""
     is_same_rank = len(outer.axes) == len(inner.axes)
     if is_scatter(outer) or is_scatter(inner):
-        return is_scatter(outer) and is_scatter(inner) and is_same_rank
+        return (
+            is_same_rank
+            and _suits_scatter(sdfg, outer, inner)
+            and _suits_scatter(sdfg, inner, outer)
+        )
     looping = [node for node in (outer, inner) if any(inner_work(node.body))]
     # A scan by a block has barriers in loops. PoCL miscompiles a kernel with several such.
     if any(node.contains(n.Loop) and _is_along_rows(sdfg, node) for node in looping):
@@ -123,6 +151,16 @@ def _share_a_schedule(sdfg: SDFG, outer: n.Map, inner: n.Map) -> bool:
     rest = product(axis.size for axis in inner.axes[len(outer.axes) :])
     is_row = type(outer) is type(inner) is n.Map and rest in rows and _is_along_rows(sdfg, outer)
     return is_row and inner not in looping
+
+
+def _suits_scatter(sdfg: SDFG, node: n.Map, other: n.Map) -> bool:
+    """Whether a map is a scatter, or is elementwise and the other one will be a plain kernel."""
+    is_elementwise = type(node) is n.Map and not any(inner_work(node.body))
+    return is_scatter(node) or (is_elementwise and _gets_atomics(sdfg, other))
+
+
+def _gets_atomics(sdfg: SDFG, node: n.Map) -> bool:
+    return isinstance(node, n.Reduce) and is_exact(node) and has_atomics(sdfg, node)
 
 
 def _when(sdfg: SDFG, node: n.Map, condition: Expr, step: Step) -> SDFG:
@@ -149,11 +187,25 @@ def _width(sdfg: SDFG, node: n.Map) -> Index:
     for scope in inner_work(node.body):
         if isinstance(scope, n.Scope):
             most = facts_at(sdfg, scope).upper_bound(_count(scope), node.inner_names)
+            if most is not None and _is_segment(node, scope):
+                most //= maximum(_count(node), 1)
             if most is not None:
                 widths.append(most // RUN if isinstance(scope, n.Loop) else most)
     if not widths:
         raise Refused("The sizes depend on the data.")
     return maximum(*widths)
+
+
+def _is_segment(node: n.Map, scope: n.Scope) -> bool:
+    """Whether a loop covers a part of an array that data delimits, as a sparse matrix's row does.
+
+    The parts of all iterations then share that array's length.
+    """
+    loaded = {x.name for x in n.walk(node.body) if isinstance(x, n.Let) and x.reads}
+    along = (memlet for memlet in n.memlets(scope.body) if scope.axes[-1].name in memlet.names)
+    return not loaded.isdisjoint(_count(scope).names) and all(
+        memlet.names.isdisjoint(node.binds) for memlet in along
+    )
 
 
 def _with_scalars(sdfg: SDFG, node: n.Map) -> tuple[SDFG, n.Map]:
@@ -181,33 +233,59 @@ def _split_columns(sdfg: SDFG, node: n.Map) -> SDFG:
     return _when(sdfg, node, pays, partial(in_partial_reductions, parts=parts, by_blocks=False))
 
 
+def _privatize_bins(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Privatise a scatter in shared memory, where many updates go to few elements."""
+    if not (is_scatter(node) and _gets_atomics(sdfg, node)):
+        return sdfg
+    if rectangular(node.axes) > 1:
+        return flatten(sdfg, node)
+    bins = sdfg.containers[node.accumulators[0]].size
+    pays = at_most(_UPDATES_PER_BIN * bins, _count(node))
+    return _when(sdfg, node, all_of(fits_in_shared(sdfg, node), pays), privatize_in_shared)
+
+
 def _rows_in_turn(sdfg: SDFG, node: n.Map) -> SDFG:
     """Where the rows are few and long, loop over them on the host and give each the grid."""
-    if not _is_along_rows(sdfg, node):
-        return sdfg
-    pays = less(maximum(_count(node), 1) * _LONG_ROW, _width(sdfg, node))
-    map_to_blocks(sdfg, node)  # it refuses unless the rows are parallel work
+    try:
+        map_to_blocks(sdfg, node)
+        if not _is_along_rows(sdfg, node):
+            return sdfg
+        least = _LONG_ROW
+    except Refused:  # so a row would get one thread
+        if not all(isinstance(x, n.Map) for x in inner_work(node.body)):
+            raise
+        least = _LONG_ROW_FOR_THREAD
+    pays = less(maximum(_count(node), 1) * least, _width(sdfg, node))
     return _when(sdfg, node, pays, lambda g, x: g.replace(x, x.but(schedule=n.Schedule.SEQUENTIAL)))
 
 
 def _block_for_each_row(sdfg: SDFG, node: n.Map) -> SDFG:
     """Give each row a block, where the work in a row can occupy at least a warp."""
-    is_few = is_shorter_than(_count(node), BLOCKS)
-    if not (_is_along_rows(sdfg, node) or is_few):
-        return sdfg
+    pays: Expr = TRUE
+    if not (_is_along_rows(sdfg, node) or is_shorter_than(_count(node), BLOCKS)):
+        if len(list(inner_work(node.body))) < 2:  # `_split_columns` has had it
+            return sdfg
+        # Strided accesses waste less than a grid that is nearly empty.
+        pays = all_of(at_most(_count(node), _FEW_COLUMNS), at_most(THREADS, _width(sdfg, node)))
 
     def on_blocks(sdfg: SDFG, node: n.Map) -> SDFG:
         sdfg = map_to_blocks(sdfg, node)
         kernel = sdfg.binder(node.axes[0].name)
-        return sdfg.replace(kernel, *launches(sdfg, kernel))  # it may have to go in batches
+        sized = kernel.but(threads=_SEGMENT_THREADS) if has_segments else kernel
+        sdfg = sdfg.replace(kernel, sized)
+        return sdfg.replace(sized, *launches(sdfg, sized))  # it may have to go in batches
 
-    return _when(sdfg, node, at_most(WARP, _width(sdfg, node)), on_blocks)
+    # Segments differ in length, and one long one would keep a single thread for long.
+    scopes = (x for x in inner_work(node.body) if isinstance(x, n.Scope))
+    has_segments = any(_is_segment(node, scope) for scope in scopes)
+    least = _SHORT if has_segments else WARP
+    return _when(sdfg, node, all_of(pays, at_most(least, _width(sdfg, node))), on_blocks)
 
 
 def _stage_in_shared(sdfg: SDFG, node: n.Map) -> SDFG:
     """Stage a map's reads in shared memory, unless it is too thin for square tiles."""
     is_thin = any(is_shorter_than(axis.size, WARP // 2) for axis in node.axes[-2:])
-    return sdfg if is_thin else tile_in_shared(sdfg, node)
+    return sdfg if is_thin else tile_in_shared(sdfg, node, _MANY_READS)
 
 
 def _is_memory_bound(node: n.Map) -> bool:
@@ -243,6 +321,18 @@ def _coarsen_threads(sdfg: SDFG, node: n.Map) -> SDFG:
     """Apply thread coarsening to a memory-bound map."""
     has_rows = not is_shorter_than(node.axes[-2:][0].size, _SHORT)
     return coarsen(sdfg, node) if _is_memory_bound(node) and has_rows else sdfg
+
+
+def _interleave_in_thread(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Interleave the few cheap iterations that a tile gives a thread, if they read any array."""
+    parent = sdfg.parents[node]
+    is_remainder = isinstance(parent, n.Branch) and node in parent.otherwise
+    is_tile = node.schedule is n.Schedule.SEQUENTIAL and node.axes[0].size.constant is None
+    if is_remainder or not is_tile or not kernel_around(sdfg, node) or config.force_swizzle:
+        return sdfg
+    is_flat = not any(child.contains(n.Scope) for child in node.body)
+    is_cheap = sum(map(operations, n.walk(node.body))) <= 2 * _CHEAP
+    return interleave(sdfg, node) if is_flat and is_cheap and node.reads else sdfg
 
 
 def _scan_on_grid(sdfg: SDFG, loop: n.Loop) -> SDFG:
@@ -287,6 +377,7 @@ PASSES = (
     Pass("expand_sort", sweep(n.HostCall, expand_sort)),
     Pass("rows_in_turn", _once_each(_rows_in_turn)),
     Pass("parallel_scan", sweep(n.Loop, _scan_on_grid)),
+    Pass("privatize_in_shared", _once_each(_privatize_bins, n.Reduce)),
     Pass("spread_reductions", _once_each(spread_reduction, n.Reduce)),
     Pass("tile_contraction", _once_each(_contract)),
     Pass("split_across_grid", _once_each(_split_columns)),
@@ -294,5 +385,6 @@ PASSES = (
     Pass("tile_in_shared", _once_each(_stage_in_shared)),
     Pass("pragma_swizzle", _once_each(_mark_vectors)),
     Pass("coarsen", _once_each(_coarsen_threads)),
+    Pass("interleave", sweep(n.Map, _interleave_in_thread)),
     Pass("fold_conditions", whole(fold_conditions)),
 )

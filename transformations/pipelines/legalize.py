@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataflow.analysis.batches import as_batched
 from dataflow.analysis.kernels import is_kernel
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
@@ -27,9 +28,13 @@ _GPU_SCHEDULES = (n.Schedule.GRID, n.Schedule.BLOCK, n.Schedule.SWIZZLE)
 def has_routine(sdfg: SDFG, node: n.Library, target: Target) -> bool:
     """Return whether the target has a BLAS routine for a matrix product.
 
-    BLAS multiplies matrices of floats and of complex numbers. Only the host can call cuBLAS.
+    BLAS multiplies matrices of floats and of complex numbers. Only the host can call cuBLAS, for
+    one product or for a whole map of them.
     """
-    has_blas = not target.is_gpu or (target.name == "cuda" and not sdfg.is_in_map(node))
+    maps = [x for x in sdfg.ancestors(node) if isinstance(x, n.Map)]
+    has_blas = not target.is_gpu or (
+        target.name == "cuda" and not (maps and as_batched(sdfg, maps[-1]) is None)
+    )
     return has_blas and len(node.output.shape) == 2 and node.output.dtype.char in "fdFD"
 
 

@@ -78,8 +78,8 @@ def _expand_small_product(sdfg: SDFG, node: n.Library, target: Target) -> SDFG:
     """Expand a matrix product into loops, unless a call to BLAS is possible and faster."""
     extents = (*node.output.shape, node.operands[0].shape[-1])
     is_thin = any(map(profitability.is_short, extents))
-    # Inside a map, register tiles are as fast as BLAS, and need no calls.
-    is_batched = sdfg.is_in_map(node) and node.output.dtype.kind == "f"
+    # Inside a map, a CPU's register tiles are as fast as BLAS, and need no calls.
+    is_batched = sdfg.is_in_map(node) and node.output.dtype.kind == "f" and not target.is_gpu
     is_tiny = magnitude(node.output.size * extents[-1]) <= _TINY_PRODUCT
     if is_thin or is_batched or is_tiny or not has_routine(sdfg, node, target):
         return expand_library(sdfg, node)
@@ -144,6 +144,7 @@ FUSE = (
     Pass("interchange", sweep(n.Map, gpu.coalesce, outermost_first=True), on_gpu),
     Pass("fuse_maps", sweep(n.Map, profitability.fuse_with_earlier, outermost_first=True)),
     Pass("move_loop_into_map", sweep(n.Loop, cpu.sink_loop), on_cpu),
+    Pass("move_loop_into_map", sweep(n.Loop, gpu.sink_recurrence), on_gpu),
     Pass("double_buffer", sweep(n.Map, profitability.swap_buffers_to_fuse)),
     Pass("shrink_buffer", sweep(n.Allocate, profitability.shrink)),
     Pass("unroll", sweep(n.Scope, profitability.unroll_if_short)),

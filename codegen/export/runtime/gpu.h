@@ -18,6 +18,7 @@ static int df_device_open(df_call *call) {
     df_device *device = call->device;
     device->most_blocks = device->most_grid_threads = INT32_MAX; /* as many drivers count them */
     device->most_spare_bytes = INT64_MAX;                        /* a device is slow to allocate */
+    device->vector_alignment = 1; /* an export has only the general version of each kernel */
     pthread_mutex_lock(&df_lock);
     const int has_failed = df_device_prepare(call, device->plan);
     return pthread_mutex_unlock(&df_lock), has_failed;
@@ -26,8 +27,8 @@ static int df_device_open(df_call *call) {
 /* Waits for all queued work, since it may still fail and the process may be about to exit. */
 static void df_device_close(df_call *call) { df_device_wait(call); }
 
-static const df_function *df_device_function(df_call *call, int number, int is_aligned) {
-    return (void)is_aligned, call->device->plan->functions + number;
+static const df_function *df_device_function(df_call *call, int number, int is_usual) {
+    return (void)is_usual, call->device->plan->functions + number;
 }
 
 /* The arguments are on the host, and each launch is queued at once. */

@@ -10,6 +10,7 @@ from typing import Any
 
 from dataflow.cache import disk
 from dataflow.calling.device_arrays import DeviceArray, import_cupy
+from dataflow.codegen.gpu.launches import VECTOR_ALIGNMENT
 from dataflow.codegen.runtime.gpu import replay
 from dataflow.codegen.runtime.gpu.device import (
     Function,
@@ -32,7 +33,7 @@ _PARAMETERS, _PITCH = 4096, 2**31 - 1  # bytes
 class Cuda:
     """It works on CuPy's current stream, with memory from CuPy's pool."""
 
-    target, aligns_vectors = "cuda", True
+    target, vector_alignment = "cuda", VECTOR_ALIGNMENT
     pool: Pool | None = None
 
     def __init__(self, cupy: Any, number: int) -> None:

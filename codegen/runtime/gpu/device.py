@@ -64,7 +64,7 @@ class Device(Protocol):
     settings: dict[str, Any]  # those that keep a graph within what the device can do
     errors: tuple[type[Exception], ...]  # of its library
     pool: Pool | None  # None if its library pools memory
-    aligns_vectors: bool  # whether a vector access must be aligned
+    vector_alignment: int  # in bytes, that the usual version of a kernel needs
 
     def options(self) -> list[str]:
         """The compiler's, under the current settings."""

@@ -4,8 +4,8 @@ enum { DF_BATCH_WORDS = 4096, DF_IDLE_ITERATIONS = 4096 };
 
 /* What `open` answers. */
 typedef struct {
-    const df_function (*functions)[2]; /* of each kernel: unaligned, then aligned */
-    df_i64 most_blocks, most_grid_threads, most_spare_bytes, launches_per_batch, has_borrowed;
+    const df_function (*functions)[2]; /* of each kernel: the general version, then the usual */
+    df_i64 most_blocks, most_grid_threads, most_spare_bytes, vector_alignment, launches_per_batch, has_borrowed;
     struct { void *memory; df_i64 offset; } arguments[]; /* the memory is -1 for one on the host */
 } df_session;
 
@@ -49,6 +49,7 @@ static int df_device_open(df_call *call) {
     batch->launches = batch->widest = batch->size = 0;
     device->most_blocks = session->most_blocks, device->most_grid_threads = session->most_grid_threads;
     device->most_spare_bytes = session->most_spare_bytes, device->has_borrowed = session->has_borrowed;
+    device->vector_alignment = session->vector_alignment;
     return 0;
 }
 
@@ -87,9 +88,9 @@ static int df_device_copy(df_call *call, df_device_rows to, df_device_rows from,
                        from.pitch, width, rows);
 }
 
-static const df_function *df_device_function(df_call *call, int number, int is_aligned) {
-    const df_function *function = &df_batch_of(call)->session->functions[number][is_aligned];
-    return function->handle || DF_ASK("build_unaligned", number) >= 0 ? function : 0;
+static const df_function *df_device_function(df_call *call, int number, int is_usual) {
+    const df_function *function = &df_batch_of(call)->session->functions[number][is_usual];
+    return function->handle || DF_ASK("build_general", number) >= 0 ? function : 0;
 }
 
 static int df_device_launch(df_call *call, const df_function *function, df_i64 blocks, int threads,

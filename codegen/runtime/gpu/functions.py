@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from contextvars import copy_context
 
 from dataflow.analysis.kernels import MOST_THREADS, THREADS, size_in_bytes
+from dataflow.codegen.c.dialects import DIALECTS
 from dataflow.codegen.c.expressions import held
 from dataflow.codegen.c.printer import is_variable
+from dataflow.codegen.gpu.kernels import kernel_source
 from dataflow.codegen.gpu.launches import Kernel, kernels_of
 from dataflow.codegen.runtime.gpu.device import Device, Function
 from dataflow.errors import DeviceError
@@ -21,11 +24,12 @@ _ADDRESS = 8  # bytes
 class Functions:
     """The built kernels of a graph. `table` holds the two `df_function`s of each, for driver.c.
 
-    Where vector accesses need alignment, the version without that is built when it is first needed.
+    `source` is that of the usual versions. The general ones are built when they are first needed.
     """
 
     def __init__(self, sdfg: SDFG, source: str, device: Device) -> None:
-        self.source, self.device, self.options = source, device, device.options()
+        self.sdfg, self.source, self.settings = sdfg, source, copy_context()
+        self.device, self.options = device, device.options()
         self.kernels = list(kernels_of(sdfg).items())
         self.table = (ctypes.c_int64 * 2 * 2 * len(self.kernels))()
         self.modules: dict[tuple[int, bool], Callable[[str], Function]] = {}
@@ -37,17 +41,15 @@ class Functions:
             tiles = (c for c in node.containers.values() if c.storage is Storage.SHARED)
             self._require(node, _parameter_bytes(kernel), limits.parameters, "arguments")
             self._require(node, sum(map(size_in_bytes, tiles)), limits.shared, "shared memory")
-        for number, row in enumerate(self.table):
-            self.build(number, is_aligned=True)
-            if not device.aligns_vectors:
-                row[False] = row[True]
+        for number in range(len(self.kernels)):
+            self.build(number, is_usual=True)
 
-    def build(self, number: int, is_aligned: bool) -> None:
+    def build(self, number: int, is_usual: bool) -> None:
         """Enter one version of a kernel in the table, rebuilt for smaller blocks if need be."""
         (node, kernel), most = self.kernels[number], self.most_threads
         room = max(self.limits.private // max(kernel.private_bytes, 1), 1)
         while True:
-            function = self._module(most, is_aligned)(kernel.name)
+            function = self._module(most, is_usual)(kernel.name)
             self._require(node, function.shared, self.limits.shared, "shared memory")
             allowed = min(function.threads, self.limits.threads, room)
             wanted = min(kernel.threads or THREADS, most)
@@ -55,16 +57,20 @@ class Functions:
                 break
             most = _power_of_two(allowed)
         self.kept.append(function)
-        entry = self.table[number][is_aligned]
+        entry = self.table[number][is_usual]
         entry[1] = wanted if wanted <= allowed else _power_of_two(allowed)
         entry[0] = function.address  # last, since another thread takes it to mean that all is set
 
-    def _module(self, most_threads: int, is_aligned: bool) -> Callable[[str], Function]:
-        if (key := (most_threads, is_aligned)) not in self.modules:
+    def _module(self, most_threads: int, is_usual: bool) -> Callable[[str], Function]:
+        if (key := (most_threads, is_usual)) not in self.modules:
             head = [f"#define DF_MOST_THREADS {most_threads}\n"] * (most_threads < MOST_THREADS)
-            head += ["#define DF_UNALIGNED\n"] * (not is_aligned)
-            self.modules[key] = self.device.build("".join([*head, self.source]), self.options)
+            source = self.source if is_usual else self.settings.copy().run(self._general_source)
+            self.modules[key] = self.device.build("".join([*head, source]), self.options)
         return self.modules[key]
+
+    def _general_source(self) -> str:
+        dialect = DIALECTS[self.device.target]
+        return "#define DF_UNALIGNED\n" + kernel_source(self.sdfg, dialect, is_narrow=False)
 
     def _require(self, node: n.Map, needed: int, limit: int, what: str) -> None:
         if needed > limit:

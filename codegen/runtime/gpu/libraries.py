@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -28,7 +29,10 @@ def _library(name: str) -> Iterator[Any]:
 
 
 def matmul(out: Any, a: Any, b: Any) -> None:
-    """cuBLAS takes matrices whose columns or rows are contiguous. Others go through a copy."""
+    """Multiply matrices, or stacks of them that have one shape.
+
+    cuBLAS takes matrices whose columns or rows are contiguous. Others go through a copy.
+    """
     with _library("matmul") as cupy:
         if not a.size or not b.size:
             out.fill(0)
@@ -37,29 +41,63 @@ def matmul(out: Any, a: Any, b: Any) -> None:
             cause = f"cuBLAS cannot multiply matrices of the shapes {a.shape} and {b.shape}."
             raise DeviceError(cause, advice="Multiply them in parts.")
         if not _leading(out):
-            out, a, b = out.T, b.T, a.T
-        result = out if _leading(out) else cupy.empty(out.shape, out.dtype, "F")
-        cublas, handle = cupy.cuda.cublas, cupy.cuda.get_cublas_handle()
-        a, b = (x if _leading(x) or _leading(x.T) else x.copy() for x in (a, b))
-        transposes = [cublas.CUBLAS_OP_N if _leading(x) else cublas.CUBLAS_OP_T for x in (a, b)]
-        ends = [(x.data.ptr, _leading(x) or _leading(x.T)) for x in (a, b, result)]
-        one, zero = np.ones((), out.dtype), np.zeros((), out.dtype)
-        mode = cublas.getPointerMode(handle)
-        cublas.setPointerMode(handle, cublas.CUBLAS_POINTER_MODE_HOST)
-        try:
-            getattr(cublas, _GEMM[out.dtype.char])(
-                *(handle, *transposes, *out.shape, a.shape[1]),
-                *(one.ctypes.data, *ends[0], *ends[1], zero.ctypes.data, *ends[2]),
-            )
-        finally:
-            cublas.setPointerMode(handle, mode)
+            out, a, b = map(_transposed, (out, b, a))
+        result = (
+            out if _leading(out) else _transposed(cupy.empty(_transposed(out).shape, out.dtype))
+        )
+        a, b = (x if _leading(x) or _leading(_transposed(x)) else x.copy() for x in (a, b))
+        _gemm(cupy, a, b, result)
         if result is not out:
             out[...] = result
 
 
+def _gemm(cupy: Any, *matrices: Any) -> None:
+    """Write the products of two stacks into a third, whose columns are contiguous."""
+    (a, b, out), cublas, handle = matrices, cupy.cuda.cublas, cupy.cuda.get_cublas_handle()
+    transposes = [cublas.CUBLAS_OP_N if _leading(x) else cublas.CUBLAS_OP_T for x in (a, b)]
+    leading = [_leading(x) or _leading(_transposed(x)) for x in matrices]
+    one, zero = np.ones((), out.dtype), np.zeros((), out.dtype)
+    head = handle, *transposes, *out.shape[-2:], a.shape[-1], one.ctypes.data
+    mode, name = cublas.getPointerMode(handle), _GEMM[out.dtype.char]
+    cublas.setPointerMode(handle, cublas.CUBLAS_POINTER_MODE_HOST)
+    try:
+        for addresses, steps, count in _batches(matrices):
+            if count == 1:
+                left, right, end = zip(addresses, leading, strict=True)
+                getattr(cublas, name)(*head, *left, *right, zero.ctypes.data, *end)
+                continue
+            apart = (step // out.dtype.itemsize for step in steps)
+            batches = list(zip(addresses, leading, apart, strict=True))
+            ends = *batches[0], *batches[1], zero.ctypes.data, *batches[2]
+            getattr(cublas, f"{name}StridedBatched")(*head, *ends, count)
+    finally:
+        cublas.setPointerMode(handle, mode)
+
+
+def _batches(stacks: Sequence[Any]) -> Iterator[tuple[list[int], Sequence[int], int]]:
+    """Divide stacks into as few evenly spaced runs as can be: their addresses, steps and length."""
+    axes: list[tuple[int, list[int]]] = [(1, [0] * len(stacks))]
+    for axis, extent in enumerate(stacks[0].shape[:-2]):
+        steps, (outer, outer_steps) = [x.strides[axis] for x in stacks], axes[-1]
+        if outer_steps == [step * extent for step in steps] and outer * extent < _INT:
+            axes[-1] = outer * extent, steps
+        elif extent > 1:
+            axes.append((extent, steps))
+    axes.sort(key=lambda axis: axis[0] * (min(axis[1]) >= 0))
+    *others, (count, steps) = axes
+    for position in itertools.product(*(range(extent) for extent, _ in others)):
+        moved = list(zip(position, others, strict=True))
+        offsets = (sum(i * own[k] for i, (_, own) in moved) for k in range(len(stacks)))
+        yield [x.data.ptr + offset for x, offset in zip(stacks, offsets, strict=True)], steps, count
+
+
+def _transposed(stack: Any) -> Any:
+    return stack.swapaxes(-1, -2)
+
+
 def _leading(matrix: Any) -> int:
     """The distance between columns, if each is contiguous and they follow one another; else 0."""
-    (rows, columns), (down, across) = matrix.shape, matrix.strides
+    (rows, columns), (down, across) = matrix.shape[-2:], matrix.strides[-2:]
     distance = across // matrix.dtype.itemsize if columns > 1 else rows
     is_contiguous = rows == 1 or down == matrix.dtype.itemsize
     return distance if is_contiguous and rows <= distance < _INT else 0
@@ -140,4 +178,4 @@ def _solve(cupy: Any, a: Any, b: Any) -> Any:
 
 
 def _adjoint(a: Any) -> Any:
-    return a.swapaxes(-1, -2).conj()
+    return _transposed(a).conj()

@@ -43,7 +43,7 @@ _arguments = concurrency.lock()  # a kernel holds its arguments until it is queu
 
 
 class OpenCL:
-    target, aligns_vectors = "opencl", False
+    target, vector_alignment = "opencl", 1
 
     def __init__(self, context: Any, device: Any, queue: Any = None) -> None:
         """It works on the caller's queue, if there is one that keeps order."""

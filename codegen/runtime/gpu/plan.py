@@ -33,7 +33,8 @@ class Plan:
         self.graphs = Graphs()
         table = ctypes.addressof(self.functions.table)
         # The first fields of a `df_session`.
-        self.limits = table, limits.blocks, limits.grid, limits.memory // SPARE_SHARE
+        spare = limits.memory // SPARE_SHARE
+        self.limits = table, limits.blocks, limits.grid, spare, device.vector_alignment
         self.writes_arguments = any(parameter.written for parameter in signature.parameters)
 
     def run(

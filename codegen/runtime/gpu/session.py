@@ -121,8 +121,8 @@ class Session:
             self.throttle, actions = Throttle(self.device, _BATCH), self.launches
         return min(self.throttle.after(actions), _BATCH)
 
-    def build_unaligned(self, number: int) -> None:
-        self.plan.functions.build(number, is_aligned=False)
+    def build_general(self, number: int) -> None:
+        self.plan.functions.build(number, is_usual=False)
 
     def array(
         self, handle: int, offset: int, dtype: np.dtype[Any], shape: Any, strides: Any
