@@ -31,7 +31,7 @@ static inline df_i64 df_strip_end(df_i64 from, df_i64 stop, df_i64 span) {
     return (span > 0 ? left > (unsigned long long)span : left < (unsigned long long)span) ? from + span : stop;
 }
 
-/* Extents are 1, rows, depth, columns. Strides, in bytes, are three zeros and two for each matrix. */
+/* Extents are 1, rows, depth, columns. Strides, in bytes, are three unused ones and two for each matrix. */
 #define DF_MATMUL(name, T, type)                                                                   \
     static inline void name(df_call *call, char **m, const df_i64 *extent, const df_i64 *s) {      \
         if (call->matmul && call->matmul[type]) return call->matmul[type](m, extent, s, 0);        \

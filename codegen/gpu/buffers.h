@@ -7,6 +7,7 @@ enum {
     DF_SHOWN = 2,      /* the callback that is running got its host copy */
     DF_KEPT = 4,       /* an earlier callback did, and may have kept that */
     DF_RETURNED = 8,
+    DF_NOT_UPLOADED = 16, /* with DF_WRITE_BACK: it holds junk until a kernel has overwritten it */
 };
 
 static int df_host_is_full(df_call *call, df_i64 bytes) {
@@ -46,11 +47,12 @@ static df_buffer *df_take_spare(df_device *device, df_i64 bytes) {
 static df_buffer *df_new_buffer(df_call *call, df_i64 bytes) {
     df_buffer *buffer = __builtin_malloc(sizeof *buffer);
     if (!buffer) return df_host_is_full(call, sizeof *buffer), (df_buffer *)0;
-    df_trim_spares(call, DF_MOST_SPARE_BUFFERS);
     buffer->capacity = bytes;
-    if ((buffer->memory = df_device_allocate(call, bytes, 0))) return buffer;
-    df_trim_spares(call, 0);
-    if (!call->failure && (buffer->memory = df_device_allocate(call, bytes, 1))) return buffer;
+    for (int is_last_try = 0; is_last_try < 2; is_last_try++) {
+        df_trim_spares(call, is_last_try ? 0 : DF_MOST_SPARE_BUFFERS);
+        if (call->failure) break;
+        if ((buffer->memory = df_device_allocate(call, bytes, is_last_try))) return buffer;
+    }
     return free(buffer), (df_buffer *)0;
 }
 
@@ -76,7 +78,7 @@ DF_INTERNAL void df_drop(df_array *array) {
 }
 
 DF_INTERNAL void df_assign(df_array *array, df_array other) {
-    if (other.buffer) other.buffer->references++;
+    other.buffer->references++;
     df_drop(array);
     *array = other;
 }
@@ -113,7 +115,7 @@ DF_INTERNAL int df_adopt(df_call *call, df_array *array, const df_view *argument
     df_buffer *buffer = array->buffer;
     array->start = first + lead, buffer->first = first, buffer->argument = argument;
     buffer->host = (char *)span.low, buffer->host_owner = (void *)(2 * (__SIZE_TYPE__)position + 1);
-    if (is_changed) df_hold(buffer, DF_WRITE_BACK);
+    if (is_changed) df_hold(buffer, DF_WRITE_BACK | (is_read ? 0 : DF_NOT_UPLOADED));
     return is_read && df_send(call, *array);
 }
 
@@ -131,12 +133,11 @@ static int df_download_elements(df_call *call, const df_buffer *buffer) {
     return free(fresh), has_failed;
 }
 
-/* Brings the host's copy up to date. Borrowed memory gets a new one each time. */
+/* Brings the host's copy up to date. */
 DF_INTERNAL int df_fetch(df_call *call, df_array array) {
     df_buffer *buffer = array.buffer;
     const df_i64 bytes = buffer->end - buffer->first;
     const df_view *a = df_is_borrowed(buffer) ? 0 : buffer->argument;
-    if (df_is_borrowed(buffer) && !buffer->is_fetched) df_forget_host_copy(buffer);
     if (!buffer->host_owner) {
         buffer->host_owner = buffer->host = df_allocate(&call->device->host_copies, bytes);
         if (!buffer->host) return df_host_is_full(call, bytes);
@@ -148,7 +149,8 @@ DF_INTERNAL int df_fetch(df_call *call, df_array array) {
             : df_device_download(call, buffer->memory, buffer->first, buffer->host, bytes))
         return 1;
     if (df_is_borrowed(buffer)) {
-        if (!(buffer->as_fetched = __builtin_malloc(bytes))) return df_host_is_full(call, bytes);
+        if (!buffer->as_fetched && !(buffer->as_fetched = __builtin_malloc(bytes)))
+            return df_host_is_full(call, bytes);
         __builtin_memcpy(buffer->as_fetched, buffer->host, bytes);
     }
     return buffer->is_fetched = 1, 0;
@@ -206,19 +208,19 @@ DF_INTERNAL int df_copy(df_call *call, df_rows to, df_rows from, df_i64 width, d
     return df_device_copy(call, there[0], there[1], width, rows);
 }
 
-/* A callback may keep a temporary that it is shown, and read or change it in a later call. */
+/* A callback may keep a copy that it is shown, and read or change it in a later call. */
 DF_INTERNAL void df_show(df_array array) {
-    if (!array.buffer->argument) df_hold(array.buffer, DF_SHOWN);
+    if (!array.buffer->argument || df_is_borrowed(array.buffer)) df_hold(array.buffer, DF_SHOWN);
 }
 
-/* Updates the temporaries that callbacks have kept, and lets go of those that cannot change again. */
+/* Updates the copies that callbacks have kept, and lets go of those that cannot change again. */
 DF_INTERNAL int df_update_kept(df_call *call) {
     for (df_buffer **link = &call->device->held, *buffer; (buffer = *link);) {
         if (buffer->duties & (DF_SHOWN | DF_KEPT)) {
             const int is_kept = df_block_of(buffer->host_owner)->references > 1;
             if (is_kept && df_fetch(call, (df_array){buffer, 0})) return 1;
             buffer->duties &= ~(DF_SHOWN | DF_KEPT);
-            if (is_kept && buffer->references > 1) buffer->duties |= DF_KEPT;
+            if (is_kept && (buffer->references > 1 || buffer->argument)) buffer->duties |= DF_KEPT;
         }
         if (buffer->duties) link = &buffer->next;
         else df_let_go(link);

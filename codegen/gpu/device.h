@@ -52,9 +52,11 @@ typedef struct df_device {
     int has_borrowed; /* whether an argument is on the device, so that the results stay there */
 
     df_buffer *spares, *held;
+    df_buffer unbound; /* empty, and what a handle refers to at first */
     df_pool host_copies;
     df_array report; /* of the first check that fails in a kernel */
     int may_have_failed, stop_flag;
+    int has_lost_launches; /* whether an error or an interrupt has kept some from the device */
     unsigned iterations;
 } df_device;
 
@@ -69,6 +71,8 @@ typedef struct { const void *value; df_i64 size; const df_array *array; int use;
 typedef struct { df_array first; df_i64 pitch; } df_rows;
 
 static inline double df_magnitude(double x) { return x > 1 ? x : x < -1 ? -x : 1; }
+
+static inline df_array df_unbound(df_call *call) { return (df_array){&call->device->unbound, 0}; }
 
 static inline df_array df_after(df_array array, df_i64 bytes) {
     return (df_array){array.buffer, array.start + bytes};

@@ -128,10 +128,11 @@ class HostPrinter(CPrinter):
                 self.launch(node, self.kernels[node])
             case n.Map() if (batch := as_batched(self.sdfg, node)) and self.takes(batch):
                 self.library_call(batch)
+            case n.Allocate(container) if container.storage is Storage.HANDLE:
+                self.line(f"df_assign(&{self.declare(container)}, df_unbound(call));")
             case n.Allocate(container) if not is_variable(container):
                 own = self.declare(container)
-                if container.storage is not Storage.HANDLE:
-                    self.checked_call("df_new_array", f"&{own}", self.size_in_bytes(container))
+                self.checked_call("df_new_array", f"&{own}", self.size_in_bytes(container))
             case n.Attach(container, handle):
                 self.line(f"df_assign(&{self.declare(container)}, {name(handle.container)});")
             case n.Bind(handle, target):

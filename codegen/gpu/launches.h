@@ -1,6 +1,7 @@
 /* Kernel launches, the report of their failed checks, and the start and end of a call.
    launches.py describes the report and the order of a kernel's arguments. */
-enum { DF_REPORT_BYTES = 128, DF_ITERATIONS_PER_CHECK = 1024 };
+enum { DF_REPORT_BYTES = 128 }; /* a power of two, so that OpenCL clears it without blocking */
+enum { DF_ITERATIONS_PER_CHECK = 1024 };
 enum { DF_LARGEST_NARROW_INDEX = 0x7fff0000 }; /* with room to round up to whole blocks */
 enum { DF_FULL_GRID = 1 << 18 };               /* threads that fill a large GPU */
 
@@ -38,16 +39,15 @@ static int df_block_size(const df_plan *plan, const df_kernel *kernel, int most,
    widest block map. */
 DF_INTERNAL int df_launch(df_call *call, int number, df_i64 iterations, df_i64 width,
                           double largest_index, df_argument *given) {
-    static df_buffer unbound; /* for a handle that refers to nothing yet */
     df_device *device = call->device;
     const df_kernel *kernel = device->plan->kernels + number;
     int count = 0, is_usual = largest_index <= DF_LARGEST_NARROW_INDEX;
     if (iterations <= 0) return 0;
     for (df_argument *next = given; next->size; next++, count++) {
         if (!next->array) continue;
-        df_buffer *buffer = next->array->buffer ? next->array->buffer : &unbound;
+        df_buffer *buffer = next->array->buffer;
         next->value = &buffer->memory;
-        if (next->use & DF_WRITTEN && buffer != &unbound) buffer->is_fetched = 0;
+        if (next->use & DF_WRITTEN) buffer->is_fetched = 0;
         if (next->use & DF_IN_VECTORS)
             is_usual &= ((df_i64)buffer->memory + next->array->start) % device->vector_alignment == 0;
     }
@@ -55,13 +55,13 @@ DF_INTERNAL int df_launch(df_call *call, int number, df_i64 iterations, df_i64 w
         if (!device->report.buffer &&
             (df_new_array(call, &device->report, DF_REPORT_BYTES) ||
              df_device_clear(call, device->report.buffer->memory, DF_REPORT_BYTES)))
-            return 1;
+            return device->has_lost_launches = 1;
         given[count++] = (df_argument)DF_VALUE(device->report.buffer->memory);
     }
     if (kernel->can_fail) given[count++] = (df_argument)DF_VALUE(device->stop_flag);
 
     const df_function *function = df_device_function(call, number, is_usual);
-    if (!function) return 1;
+    if (!function) return device->has_lost_launches = 1;
     const int threads = df_block_size(device->plan, kernel, function->threads, iterations, width);
     const df_i64 each = kernel->has_blocks ? 1 : threads; /* iterations in a block */
     const df_i64 fitting = device->most_grid_threads / threads;
@@ -70,7 +70,7 @@ DF_INTERNAL int df_launch(df_call *call, int number, df_i64 iterations, df_i64 w
         const df_i64 left = iterations - first < part ? iterations - first : part;
         given[count] = (df_argument)DF_VALUE(first);
         if (df_device_launch(call, function, (left + each - 1) / each, threads, given, count + 1))
-            return 1;
+            return device->has_lost_launches = 1;
         device->may_have_failed |= kernel->can_fail;
         device->stop_flag ^= kernel->can_fail;
     }
@@ -79,6 +79,7 @@ DF_INTERNAL int df_launch(df_call *call, int number, df_i64 iterations, df_i64 w
 
 DF_INTERNAL int df_open(df_call *call, df_device *device) {
     call->device = device;
+    device->unbound = (df_buffer){.call = call, .references = 1, .capacity = 1, .is_fetched = 1};
     device->host_copies.cache = call->block_cache;
     return df_device_open(call);
 }
@@ -88,13 +89,18 @@ DF_INTERNAL void df_close(df_call *call) {
     df_device *device = call->device;
     df_check_report(call); /* what failed in a kernel came before any other error */
     df_device_flush(call);
-    df_update_kept(call);
+    for (df_buffer *held = device->held; held; held = held->next) /* a callback may have raised */
+        if (df_is_borrowed(held)) df_send(call, (df_array){held, 0});
+    if (!device->has_lost_launches) df_update_kept(call);
     while (device->held) {
-        if (device->held->duties & DF_WRITE_BACK) df_fetch(call, (df_array){device->held, 0});
+        const int duties = device->held->duties;
+        const int may_be_junk = duties & DF_NOT_UPLOADED && device->has_lost_launches;
+        if (duties & DF_WRITE_BACK && !may_be_junk) df_fetch(call, (df_array){device->held, 0});
         df_let_go(&device->held);
     }
     df_device_close(call);
     df_drop(&device->report);
+    df_forget_host_copy(&device->unbound);
     df_trim_spares(call, 0);
     df_drain(&device->host_copies);
 }

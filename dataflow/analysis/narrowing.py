@@ -18,6 +18,7 @@ from dataflow.ir.sdfg import SDFG
 # `s` stands for `max(abs(s), 1)`.
 Powers = tuple[tuple[str, int], ...]
 Bound = dict[Powers, float]
+_SMALL = 2**12
 _ONE: Bound = {(): 1.0}
 
 
@@ -44,7 +45,7 @@ def narrowing(sdfg: SDFG, kernel: n.Map) -> Narrowing:
     for node in n.walk(kernel.body):
         if isinstance(node, n.Branch):
             compared = (term for term in node.condition.walk() if isinstance(term, Index))
-            indices.update(index for index in compared if index.names <= symbols)
+            indices.update(x for x in compared if x.names <= symbols and _has_small_constants(x))
 
     bounds = _Bounds()
     for name, (first, *others) in definitions.items():
@@ -53,6 +54,12 @@ def narrowing(sdfg: SDFG, kernel: n.Map) -> Narrowing:
     for index in sorted(indices, key=str):
         bounds.of(index)
     return Narrowing(frozenset(symbols), frozenset(indices), bounds.largest)
+
+
+def _has_small_constants(index: Index) -> bool:
+    """A large one, as in a hash, would put the bound out of range for all arguments."""
+    parts = (index, *(arg for call in index.calls for arg in call.args))
+    return all(abs(weight) < _SMALL for part in parts for weight in part.terms.values())
 
 
 def _definitions(kernel: n.Map) -> dict[str, tuple[Index, ...]]:

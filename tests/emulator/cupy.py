@@ -8,7 +8,9 @@ name and parameter here against the real CuPy.
 import contextlib
 import ctypes
 import itertools
+import signal
 import sys
+import threading
 import weakref
 from types import ModuleType, SimpleNamespace
 from unittest import mock
@@ -603,6 +605,20 @@ Stream.null = Stream(null=True)
 state = _new_state()
 
 
+def _submit_with_ctrl_c_deferred(*args, submit=runtime.Cuda._submit_to):
+    """The real driver runs no Python, but this one does, and ctypes would swallow an interrupt."""
+    if threading.current_thread() is not threading.main_thread():
+        return submit(*args)
+    received = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    try:
+        return submit(*args)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        for number in received:
+            signal.raise_signal(number)
+
+
 @contextlib.contextmanager
 def installed():
     """Inside, `import cupy` gives the stand-in, as does this. `state` starts afresh."""
@@ -612,7 +628,10 @@ def installed():
     sys.modules.update(ours)
     driver = SimpleNamespace(cuLaunchKernel=cuLaunchKernel)
     try:
-        with mock.patch.object(runtime, "driver_library", lambda: driver):
+        with (
+            mock.patch.object(runtime, "driver_library", lambda: driver),
+            mock.patch.object(runtime.Cuda, "_submit_to", _submit_with_ctrl_c_deferred),
+        ):
             yield cupy
     finally:
         for name in ours:

@@ -110,3 +110,16 @@ def test_the_source_is_the_same_in_every_process():
     backwards = support.python(script % -1, PYTHONHASHSEED="2").split()
     assert forwards == backwards[::-1]
     assert len(forwards) == len(KINDS)
+
+
+@on_both
+def test_integers_past_32_bits_need_no_second_build(gpu):
+    def hashed(a, seed):
+        for i in df.map[0 : a.shape[0]]:
+            if (i * 2654435761 + seed) % 2**33 < 2**32:
+                a[i] = (i * i * i * 1000003) >> 3
+
+    program = gpu.program(hashed)
+    agree_with(program, hashed, np.zeros(3000, np.int64), -(2**40))
+    (plan,) = program._versions(gpu.target)[0].run.plans.values()
+    assert not any(general[0] for general, _ in plan.functions.table)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
+from dataflow import ir
 from dataflow.codegen.runtime.gpu.counts import counting
 from tests.emulator import cupy as emulator
 from tests.gpu.runtimes import on_both
@@ -292,3 +293,53 @@ def test_dlpack(cuda):
     assert set(given.streams) == set(cuda.state.synchronized) == {stream.ptr}
     with pytest.raises(TypeError, match="unsupported operand"):  # as in Python: it is on the host
         df.program(double)(Packed(sample(5), (1, 0)))
+
+
+@on_both
+def test_an_array_behind_a_handle_that_was_never_bound_is_empty(gpu):
+    def last(a, count):
+        kept = np.zeros(0)
+        for _ in range(count):
+            kept = a * 2
+        return kept
+
+    graph = df.program(last).graph(sample(3), 1)
+    first_bind = next(node for node in graph.sdfg.walk() if isinstance(node, ir.Bind))
+    compiled = df.Graph(graph.sdfg.replace(first_bind)).compile(gpu.target)
+    assert compiled(sample(3), 0).shape == compiled(gpu.put(sample(3)), 0).shape == (0,)
+    assert_same(compiled(sample(3), 2), sample(3) * 2)
+
+
+@on_both
+def test_a_callback_that_raises_has_still_changed_them(gpu):
+    @df.callback
+    def poke(a):
+        a[0] = 7
+        raise LookupError
+
+    def poking(a):
+        a += 1
+        poke(a)
+
+    with pytest.raises(LookupError):
+        df.program(poking)(given := gpu.put(np.zeros(3)))
+    assert gpu.get(given).tolist() == [7, 1, 1]
+
+
+@on_both
+def test_a_callback_that_keeps_one_sees_it_change_and_can_change_it(gpu):
+    kept = []
+    keep = df.callback(lambda a: kept.append(a))
+
+    @df.callback
+    def add_to_first():
+        kept[0][0] += 100 * kept[0][1]
+
+    def keeping(a):
+        keep(a)
+        a += 1
+        add_to_first()
+        return a * 2
+
+    result = df.program(keeping)(given := gpu.put(np.zeros(3)))
+    assert (gpu.get(result).tolist(), gpu.get(given).tolist()) == ([202, 2, 2], [101, 1, 1])

@@ -11,6 +11,7 @@ import pytest
 import dataflow as df
 from dataflow.codegen.runtime.gpu import devices
 from dataflow.codegen.runtime.gpu.counts import counting
+from dataflow.codegen.runtime.gpu.session import Session
 from tests import support
 from tests.gpu.runtimes import counted, on_both
 from tests.support import agree_raising_with, agree_with, sample
@@ -362,3 +363,51 @@ def test_errors_of_the_device_are_named_and_those_of_callbacks_pass(gpu, monkeyp
     with counting() as counts, pytest.raises(df.DeviceError, match="failed: lost"):
         gpu.program(chain)(sample(3))
     assert counts.downloads == 0
+
+
+def interrupting_once(monkeypatch, request):
+    original = getattr(Session, request)
+
+    def interrupt(*args):
+        monkeypatch.setattr(Session, request, original)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Session, request, interrupt)
+
+
+def test_an_interrupt_while_memory_is_freed_stops_the_call(gpu, monkeypatch):
+    def growing(a):
+        for i in range(1, 900):
+            a[: 8 * i] = (a[: 8 * i] * 0.5)[::-1] + 1
+
+    compiled = as_written(gpu, growing, sample(7200))
+    interrupting_once(monkeypatch, "free")
+    with counting() as counts, pytest.raises(KeyboardInterrupt):
+        compiled(sample(7200))
+    assert counts.launches < 1000
+
+
+def test_launches_that_an_interrupt_drops_leave_no_junk_in_an_argument(gpu, monkeypatch):
+    def into(out, a):
+        out[:] = a * 2
+
+    compiled = as_written(gpu, into, out := np.ones(64), sample(64))
+    compiled(np.ones(64), sample(64))
+    interrupting_once(monkeypatch, "submit")
+    with pytest.raises(KeyboardInterrupt):
+        compiled(out, sample(64))
+    support.assert_same(out, np.ones(64))
+
+
+def test_a_long_loop_with_few_launches_still_comes_back_to_python(gpu, monkeypatch):
+    def mostly_idle(a, x, steps):
+        for k in range(steps):
+            x = 3.9 * x * (1 - x)
+            if k == 0:
+                a[:] = a[::-1] * x
+        return x
+
+    compiled = as_written(gpu, mostly_idle, sample(9), 0.5, 1)
+    interrupting_once(monkeypatch, "submit")
+    with pytest.raises(KeyboardInterrupt):
+        compiled(sample(9), 0.5, 2**62)

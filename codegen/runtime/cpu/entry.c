@@ -244,7 +244,7 @@ static df_i64 ask(df_call *inner, const char *request, int count, const df_i64 *
     Py_DecRef(answer);
     if (earlier[0]) PyErr_Restore(earlier[0], earlier[1], earlier[2]);
     call->thread = PyEval_SaveThread();
-    if (!answer) inner->failure = DF_HOST_FAILED;
+    if (!answer && !inner->failure) inner->failure = DF_HOST_FAILED;
     return number;
 }
 

@@ -169,6 +169,8 @@ class Cuda:
         return (lambda: None) if stream.is_capturing() else stream.record().synchronize
 
     def array(self, view: View, arrays: Sequence[DeviceArray] = ()) -> Any:
+        if view.memory is None:
+            return self.cupy.empty(view.shape, view.dtype)
         first = view.memory + view.offset if view.offset else view.memory
         return self.cupy.ndarray(view.shape, view.dtype, first, view.strides)
 

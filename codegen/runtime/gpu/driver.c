@@ -1,6 +1,6 @@
 /* The driver of a decorated call. It collects launches in batches, and asks Python for all else:
    each request is a method in session.py. */
-enum { DF_BATCH_WORDS = 4096, DF_IDLE_ITERATIONS = 4096 };
+enum { DF_BATCH_WORDS = 4096, DF_MOST_ITERATIONS = 4096 }; /* of a batch */
 
 /* What `open` answers. */
 typedef struct {
@@ -11,7 +11,7 @@ typedef struct {
 
 typedef struct {
     const df_session *session;
-    df_i64 wanted, launches, widest, size;
+    df_i64 wanted, launches, iterations, widest, size;
     df_i64 words[DF_BATCH_WORDS]; /* submit.c reads them */
 } df_batch;
 
@@ -24,18 +24,18 @@ static df_batch *df_batch_of(df_call *call) { return call->device->driver; }
 static int df_submit(df_call *call) {
     df_batch *batch = df_batch_of(call);
     batch->wanted = DF_ASK("submit", (df_i64)batch->words, batch->size, batch->launches, batch->widest);
-    batch->size = batch->launches = 0;
-    return batch->wanted < 0;
+    batch->size = batch->launches = batch->iterations = 0;
+    return batch->wanted < 0 ? call->device->has_lost_launches = 1 : 0;
 }
 
 static int df_device_flush(df_call *call) { return df_batch_of(call)->launches && df_submit(call); }
 
 /* Batches end where iterations do, so that equal iterations give equal batches. A loop that launches
-   nothing also goes to Python now and then, which then sees Ctrl-C. */
+   little also goes to Python now and then, which then sees Ctrl-C. */
 static int df_device_pace(df_call *call) {
-    const df_batch *batch = df_batch_of(call);
-    const int is_idle = !batch->launches && call->device->iterations % DF_IDLE_ITERATIONS == 0;
-    return (batch->launches >= batch->wanted || is_idle) && df_submit(call);
+    df_batch *batch = df_batch_of(call);
+    const int is_due = batch->launches >= batch->wanted || ++batch->iterations >= DF_MOST_ITERATIONS;
+    return is_due && df_submit(call);
 }
 
 static int df_device_open(df_call *call) {
@@ -46,7 +46,7 @@ static int df_device_open(df_call *call) {
     df_batch *batch = device->driver = __builtin_malloc(sizeof *batch);
     if (!batch) return df_host_is_full(call, sizeof *batch);
     batch->session = session, batch->wanted = session->launches_per_batch;
-    batch->launches = batch->widest = batch->size = 0;
+    batch->launches = batch->iterations = batch->widest = batch->size = 0;
     device->most_blocks = session->most_blocks, device->most_grid_threads = session->most_grid_threads;
     device->most_spare_bytes = session->most_spare_bytes, device->has_borrowed = session->has_borrowed;
     device->vector_alignment = session->vector_alignment;
@@ -72,7 +72,7 @@ static void df_device_free(df_call *call, void *memory) {
 }
 
 static int df_device_clear(df_call *call, void *memory, df_i64 bytes) {
-    return DF_IN_ORDER("clear", (df_i64)memory, bytes);
+    return DF_IN_ORDER("clear_report", (df_i64)memory, bytes);
 }
 
 static int df_device_upload(df_call *call, void *memory, df_i64 offset, const void *from, df_i64 bytes) {

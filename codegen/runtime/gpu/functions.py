@@ -19,6 +19,7 @@ from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 
 _ADDRESS = 8  # bytes
+_BATCH_ROOM, _LEAST_SIZE = 4096, 4  # so that a launch fits in one of driver.c's batches
 
 
 class Functions:
@@ -39,7 +40,9 @@ class Functions:
         self.most_threads = _power_of_two(limits.threads) if is_limited else MOST_THREADS
         for node, kernel in self.kernels:
             tiles = (c for c in node.containers.values() if c.storage is Storage.SHARED)
-            self._require(node, _parameter_bytes(kernel), limits.parameters, "arguments")
+            self._require(
+                node, _parameter_bytes(kernel), min(limits.parameters, _BATCH_ROOM), "arguments"
+            )
             self._require(node, sum(map(size_in_bytes, tiles)), limits.shared, "shared memory")
         for number in range(len(self.kernels)):
             self.build(number, is_usual=True)
@@ -88,7 +91,7 @@ def _parameter_bytes(kernel: Kernel) -> int:
     sizes += [held(dtype).itemsize for dtype in kernel.symbols.values()]
     total = 0
     for size in sizes + [_ADDRESS] * (1 + 2 * kernel.reports):
-        total += -total % min(size, _ADDRESS) + size
+        total += -total % min(size, _ADDRESS) + max(size, _LEAST_SIZE)
     return total
 
 

@@ -45,10 +45,16 @@ def matmul(out: Any, a: Any, b: Any) -> None:
         result = (
             out if _leading(out) else _transposed(cupy.empty(_transposed(out).shape, out.dtype))
         )
-        a, b = (x if _leading(x) or _leading(_transposed(x)) else x.copy() for x in (a, b))
+        a, b = (x if _leading(x) or _leading(_transposed(x)) else _packed(cupy, x) for x in (a, b))
         _gemm(cupy, a, b, result)
         if result is not out:
             out[...] = result
+
+
+def _packed(cupy: Any, stack: Any) -> Any:
+    """Copy a stack in row-major order. A matrix that it repeats is copied once."""
+    distinct = tuple(slice(None if stride else 1) for stride in stack.strides[:-2])
+    return cupy.broadcast_to(stack[*distinct, ...].copy(), stack.shape)
 
 
 def _gemm(cupy: Any, *matrices: Any) -> None:

@@ -31,10 +31,8 @@ class Plan:
         self.host = entry.function(signature, binary, takes_session=True)
         self.callbacks = [signature.callbacks[name] for name in binary.callbacks]
         self.graphs = Graphs()
-        table = ctypes.addressof(self.functions.table)
-        # The first fields of a `df_session`.
-        spare = limits.memory // SPARE_SHARE
-        self.limits = table, limits.blocks, limits.grid, spare, device.vector_alignment
+        functions, spare = ctypes.addressof(self.functions.table), limits.memory // SPARE_SHARE
+        self.session_fields = functions, limits.blocks, limits.grid, spare, device.vector_alignment
         self.writes_arguments = any(parameter.written for parameter in signature.parameters)
 
     def run(

@@ -30,9 +30,12 @@ class Session:
         """`places` holds a handle and an offset for each parameter, as driver.c reads them."""
         self.plan, self.device, self.arrays, self.places = plan, device, arrays, places
         self.memory = {array.handle: array.memory for array in arrays}
+        self.memory[0] = None  # of an empty array
         self.sizes: dict[int, int] = {}  # of the memory that this call must give back
         self.counts = current_counts()
-        self.is_open, self.report, self.launches = False, 0, 0
+        self.is_open = False
+        self.report = 0  # the handle of the report of failed checks
+        self.queued = 0  # actions since the host last waited
         self.throttle: Throttle | None = None
 
     def __call__(self, request: str, given: tuple[Any, ...]) -> Any:
@@ -45,7 +48,8 @@ class Session:
         """Start on the device, now that the guards hold. Return the address of a `df_session`."""
         self.before = self.device.enter(self.arrays)
         self.is_open = True
-        self.table = words("q", [*self.plan.limits, _BATCH, bool(self.arrays), *self.places])
+        fields = *self.plan.session_fields, _BATCH, bool(self.arrays), *self.places
+        self.table = words("q", fields)
         return self.table.buffer_info()[0]
 
     def close(self) -> None:
@@ -81,7 +85,7 @@ class Session:
         if size and self.device.pool:
             self.device.pool.keep(size, memory)
 
-    def clear(self, handle: int, size: int) -> None:
+    def clear_report(self, handle: int, size: int) -> None:
         self.report = handle
         self.device.clear(self.memory[handle], size)
 
@@ -93,7 +97,7 @@ class Session:
         self.counts.downloads += handle != self.report
         self.counts.waits += 1
         self.device.download(self.memory[handle], offset, address, size)
-        self.launches, self.throttle = 0, None  # nothing is queued now
+        self.queued, self.throttle = 0, None  # nothing is queued now
 
     def copy(self, to: int, at: int, pitch: int, origin: int, *rest: int) -> None:
         start, step, width, rows = rest
@@ -114,11 +118,11 @@ class Session:
 
     def _paced(self, actions: int) -> int:
         """Keep the queue short, and return the size of the next batch. A short call never waits."""
-        self.launches += actions
-        if self.launches < _BATCH:
+        self.queued += actions
+        if self.queued < _BATCH:
             return _BATCH
         if not self.throttle:
-            self.throttle, actions = Throttle(self.device, _BATCH), self.launches
+            self.throttle, actions = Throttle(self.device, _BATCH), self.queued
         return min(self.throttle.after(actions), _BATCH)
 
     def build_general(self, number: int) -> None:
@@ -127,7 +131,10 @@ class Session:
     def array(
         self, handle: int, offset: int, dtype: np.dtype[Any], shape: Any, strides: Any
     ) -> Any:
-        """Return an array of the device's library: an argument itself, if it is all of one."""
+        """Return an array of the device's library: an argument itself, if it is all of one.
+
+        The array then owns its memory, so the pool does not get that back.
+        """
         view = View(self.memory[handle], offset if all(shape) else 0, dtype, shape, strides)
         if self.sizes.pop(handle, None) is None:
             for argument in self.arrays:
