@@ -134,7 +134,8 @@ class Signature:
         kind = self.exceptions.get(check.error) or getattr(builtins, check.error)
         text = f"{check.message} ({details})" if details else check.message
         # Not by calling the class, whose __init__ may want other arguments.
-        error = kind(text) if kind is np.exceptions.AxisError else kind.__new__(kind, text)
+        args = [text] if text else []
+        error = kind(text) if kind is np.exceptions.AxisError else kind.__new__(kind, *args)
         if check.source:
             error.add_note(f"  {check.source}")
         return error

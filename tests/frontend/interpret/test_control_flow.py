@@ -298,3 +298,13 @@ def test_a_loop_that_is_known_never_to_run():
         return np.unique(a.T, axis=0)
 
     agree(later_rows, sample((1, 3), int))
+
+
+def test_an_exception_without_a_message_has_no_arguments():
+    def positive(a):
+        if a[0] <= 0:
+            raise ValueError
+
+    with pytest.raises(ValueError) as raised:
+        df.program(positive)(np.zeros(3))
+    assert raised.value.args == ()
