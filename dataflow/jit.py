@@ -16,6 +16,7 @@ from dataflow.calling import arguments, float_errors, long_lists
 from dataflow.codegen.runtime.cpu import entry
 from dataflow.errors import PastLimit, PerformanceWarning, Source, UnsupportedError
 from dataflow.frontend.registry import Inlinable
+from dataflow.ir.pytree import parts_of
 from dataflow.ir.signature import Signature
 from dataflow.ir.target import known_target
 from dataflow.settings import (
@@ -50,7 +51,7 @@ class _Version:
         """`is_implied` says that the target follows from device arrays, so a call needs some."""
         self.signature, self.run, self.watches = signature, run, watches
         self.mutates_arguments = arguments.mutates_arguments(signature)
-        self.takes_long_lists = bool(long_lists.among(signature.structure))
+        self.takes_long_lists = any(parts_of(signature.structure, long_lists.LongList))
         routed = functools.partial(run, needs_device_arrays=True) if is_implied else run
         is_direct = not self.takes_long_lists
         self.route = entry.route(signature, routed, watches.for_dispatch()) if is_direct else None
@@ -215,7 +216,7 @@ class Program(Inlinable, Decorated):
 
             # A recipe's steps are written for a graph that has no safepoints.
             polls = target == "cpu" and not has_recipes()
-            built = build_graph(function, args, kwargs, specialise, polls, is_call=True)
+            built = build_graph(function, args, kwargs, specialise, polls, may_recompile=True)
             if not is_usable(built.sdfg.signature):
                 return None
             with config.override(**device_settings(target, leaves)):

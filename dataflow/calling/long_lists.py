@@ -167,11 +167,6 @@ def _arrays(leaves: Sequence[Array]) -> Arrays | None:
     return Arrays(span, starts, tuple(int(x[0]) if (x == x[0]).all() else x for x in extents))
 
 
-def among(structure: Structure) -> list[Any]:
-    """Return the parts of a call's structure that stand for long lists."""
-    return list(parts_of(structure, LongList))
-
-
 def spans(structure: Structure) -> list[int]:
     """Return the positions of the leaves that span a column of arrays."""
     return [leaf_positions(column)[0] for column in parts_of(structure, Arrays)]
@@ -179,7 +174,7 @@ def spans(structure: Structure) -> list[int]:
 
 def _is_unobservable(signature: Signature) -> bool:
     """Whether no run of a graph could observe that its long lists are packed."""
-    lists = among(signature.structure)
+    lists: list[Any] = list(parts_of(signature.structure, LongList))
     parameters = [signature.parameters[k] for k in leaf_positions(*lists)]
     if any(parameter.written or parameter.returned for parameter in parameters):
         return False

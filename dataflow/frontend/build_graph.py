@@ -60,12 +60,12 @@ def build_graph(
     specialise: bool = False,
     polls: bool = False,
     assumed: Mapping[str, Index] | None = None,
-    is_call: bool = False,
+    may_recompile: bool = False,
 ) -> BuiltGraph:
     """Build the graph as written.
 
     With `specialise`, also guard on sizes where that pays. With `polls`, give loops safepoints.
-    With `is_call`, it serves a decorated call, and may rely on its watches and on any guard.
+    With `may_recompile`, it serves a decorated call, and may rely on its watches and on any guard.
     """
     python = inspect.signature(function, follow_wrapped=False)
     structure, leaves = arguments.split(python, args, kwargs)
@@ -82,13 +82,13 @@ def build_graph(
     )
     try:
         try:
-            built = build(Strategy(polls, is_call))
+            built = build(Strategy(polls, may_recompile))
         except PastLimit:
             raise
         except UnsupportedError as error:
             # What needs static values may get them from guards, at the price of more versions.
             try:
-                built = build(Strategy(polls, is_call, unrolls=True))
+                built = build(Strategy(polls, may_recompile, unrolls=True))
             except (Error, RecursionError):
                 raise error from None
         _check_copies_unseen(built, leaves, arguments.mutable_objects([*args, *kwargs.values()]))

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import clone, replace_factors, rewrite
+from dataflow.ir.edit import clone, map_memlets, replace_factors, rewrite
 from dataflow.ir.expr import BOOL, FLOAT64, Op, apply, cast, constant
 from dataflow.ir.index import Call, Index
 from dataflow.ir.memory import Combiner, Container, Memlet, is_position
@@ -97,18 +96,16 @@ def widen_masks(sdfg: SDFG, node: n.Map, most_trips: int) -> SDFG:
     varying = node.inner_names.union(memory_of(sdfg, node.writes)) - {axis.name}
     loads = dict.fromkeys(m for x in node.body for m in x.inputs if axis.name in m.names)
     wide = np.dtype("i8" if any(x.dtype == FLOAT64 for x in terms) else "i4")
-    names, staging, widened = sdfg.fresh_names(), list[n.Node](), dict[Expr, Expr]()
+    names, staging, widened = sdfg.fresh_names(), list[n.Node](), dict[Memlet, Expr]()
     for mask in (m for m in loads if m.dtype == BOOL and varying.isdisjoint(m.names)):
         copy = Container.dense(names.fresh(mask.container), wide, (Index.of(most_trips),))
         element = copy[((axis.index - axis.start) // axis.step,)]
         fill = n.Map((axis,), (n.Tasklet(element, cast(mask, wide)),), source=node.source)
         staging += n.Allocate(copy), *clone([fill], names)
         widened[mask] = cast(element, BOOL)
-
-    def reloaded(term: Any) -> Any:
-        return widened.get(term, term) if isinstance(term, Memlet) else term.rebuild(reloaded)
-
-    return sdfg.replace(node, *staging, reloaded(node)) if staging else sdfg
+    staged = {mask.container for mask in widened}
+    reloaded = map_memlets(node, staged, lambda memlet: widened.get(memlet, memlet))
+    return sdfg.replace(node, *staging, reloaded) if staging else sdfg
 
 
 @transformation

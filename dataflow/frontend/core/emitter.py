@@ -83,7 +83,9 @@ class Strategy:
     """The options of a pass over the program, and what earlier passes have learnt."""
 
     polls: bool = False  # give the user's loops safepoints
-    is_call: bool = False  # for a decorated call, which compiles again if a guard or a watch fails
+    may_recompile: bool = (
+        False  # for a decorated call, which compiles again if a guard or a watch fails
+    )
     unrolls: bool = False  # resolve loops and branches by guards wherever that can be done
     growing: dict[Site, list[Any]] = field(default_factory=dict)  # the forms of each list's items
     recursions: dict[Site, Any] = field(default_factory=dict)  # the Mode that each call took
@@ -138,7 +140,7 @@ class Emitter:
         self.loop_marks: tuple[Mark, ...] = ()  # of the heap, where each enclosing loop began
         self.weakly_promoted: set[str] = set()  # Python's numbers that took a narrower dtype
         self.converted: set[str] = set()  # numbers that are Python's, whatever they are made of
-        self.kept_by_callbacks: dict[object, list[Any]] = {}  # which all fill in at run time
+        self.retained_copies: dict[object, list[Any]] = {}  # that callbacks keep, at run time
         self.assigned: set[str] = set()  # the arrays that the program writes, other than by a call
         self.at_end: list[Callable[[], None]] = []  # what needs the whole program to be known
         self._refers_to: dict[str, set[str]] = {}  # for each view, handle and attached array

@@ -52,7 +52,7 @@ from dataflow.ir.signature import Kind, Result
 from dataflow.ir.term import cached
 
 _LEAVES = (float, int, complex, np.generic, np.ndarray)
-_DICT_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
+DICT_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,9 +189,9 @@ def _describe(value: Value, leaves: list[Any]) -> Structure:
     if isinstance(value, IndexedIterable) and value.bounds:
         start, stop, step = value.bounds
         return _describe(Deferred(range, (number(start), number(stop), step)), leaves)
-    if isinstance(value, _DICT_VIEWS) and is_plain(tuple(value)):  # of a copy, as it is now
+    if isinstance(value, DICT_VIEWS) and is_plain(tuple(value)):  # of a copy, as it is now
         return Static(getattr(dict(value.mapping), type(value).__name__.removeprefix("dict_"))())
-    if isinstance(value, (Dynamic, *_DICT_VIEWS)) and not isinstance(value, Array | Scalar):
+    if isinstance(value, (Dynamic, *DICT_VIEWS)) and not isinstance(value, Array | Scalar):
         cause = "This value exists only in compiled code, and cannot be handed to Python."
         raise UnsupportedError(
             cause, advice="Hand over arrays, numbers, strings, or lists and tuples of them."

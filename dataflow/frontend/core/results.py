@@ -123,7 +123,7 @@ class Results:
         def marked(part: Value) -> Value:
             if id(part) in self.places:
                 return Argument(self.places[id(part)])
-            if self.emitter.strategy.is_call and reads.is_from_outside(part):
+            if self.emitter.strategy.may_recompile and reads.is_from_outside(part):
                 return Static(reads.original(part))
             copy = map_members(marked, part)
             return Shared(numbers[id(part)], copy) if id(part) in numbers else copy
@@ -135,7 +135,7 @@ class Results:
         if id(value) in self.places:
             return host_calls.Deferred(lent, (self.places[id(value)], value))
         if (reads := self.emitter.environment.reads).is_from_outside(value):
-            if self.emitter.strategy.is_call:
+            if self.emitter.strategy.may_recompile:
                 return Static(reads.original(value))
             reads.note_whole(value)  # Python gets a copy
         return map_members(self.lent, value)

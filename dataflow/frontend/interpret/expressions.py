@@ -44,8 +44,8 @@ from dataflow.frontend.core.values import (
 from dataflow.frontend.interpret.recursion import Activation
 from dataflow.frontend.numpy.primitives.attributes import array_attribute
 from dataflow.frontend.numpy.primitives.flat import replace_elements
-from dataflow.frontend.numpy.primitives.layouts import Start, as_if_elided
-from dataflow.frontend.python import objects, operations, text
+from dataflow.frontend.numpy.primitives.layouts import ExpressionStart, as_if_elided
+from dataflow.frontend.python import objects, operations, subscripts, text
 from dataflow.frontend.python.operations import OPERATORS, is_plain, truth
 from dataflow.frontend.sequences import methods
 from dataflow.frontend.sequences.iterables import as_sequence, is_short, items, opened
@@ -146,7 +146,7 @@ class Expressions:
                 sides = (partial(self.evaluate, side) for side in (then, otherwise))
                 return choose(emitter, self.condition(test), *sides)
             case ast.Subscript(value, key):
-                return operations.get_item(emitter, self.reference(value), self.evaluate(key))
+                return subscripts.get_item(emitter, self.reference(value), self.evaluate(key))
             case ast.Slice(start, stop, step):
                 return slice(*map(self.evaluate, (start, stop, step)))
             case ast.Attribute(value, name):
@@ -188,7 +188,7 @@ class Expressions:
     def _binary(self, operator: str, left: ast.expr, right: ast.expr) -> Value:
         """Evaluate a binary operator. In the user's code NumPy may reuse a temporary operand."""
         emitter = self.emitter
-        since = Start(len(emitter.names.log), emitter.heap.mark())
+        since = ExpressionStart(len(emitter.names.log), emitter.heap.mark())
         operands = [self.evaluate(left), self.evaluate(right)]
         result = operations.binary(emitter, operator, *operands)
         return as_if_elided(emitter, operator, result, operands, since) if self.is_users else result
@@ -326,7 +326,7 @@ class Expressions:
         elif isinstance(owner, Array) and name in ("real", "imag"):
             if name == "imag" and owner.dtype.kind != "c":
                 raise Raises(TypeError, "array does not have imaginary part to set")
-            operations.set_item(self.emitter, self.attribute(owner, name), ..., value)
+            subscripts.set_item(self.emitter, self.attribute(owner, name), ..., value)
         elif isinstance(owner, Array) and name == "flat":
             self.call(replace_elements, [owner, value], {})
         elif is_object(owner) or isinstance(owner, tuple):
@@ -428,7 +428,7 @@ class Expressions:
             case ast.Attribute(owner, name):
                 self.set_attribute(self.evaluate(owner), name, value)
             case ast.Subscript(container, key):
-                operations.set_item(
+                subscripts.set_item(
                     self.emitter, self.reference(container), self.evaluate(key), value
                 )
             case ast.Tuple(targets) | ast.List(targets):

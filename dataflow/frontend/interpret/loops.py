@@ -23,7 +23,7 @@ from dataflow.frontend.core.values import (
 )
 from dataflow.frontend.interpret import explicit_maps
 from dataflow.frontend.interpret.statements import Code, Statements, Target
-from dataflow.frontend.python.operations import MapRanges, get_item
+from dataflow.frontend.python.subscripts import MapRanges, get_item
 from dataflow.frontend.sequences.iterables import (
     as_sequence,
     is_short,

@@ -23,7 +23,7 @@ from dataflow.frontend.core.values import (
 )
 from dataflow.frontend.interpret import explicit_maps
 from dataflow.frontend.interpret.expressions import Expressions, Trace
-from dataflow.frontend.python import objects, operations, text
+from dataflow.frontend.python import objects, operations, subscripts, text
 from dataflow.frontend.python.operations import OPERATORS, is_plain
 from dataflow.frontend.sequences.iterables import opened
 from dataflow.frontend.source.liveness import Live, assigned, liveness
@@ -161,7 +161,7 @@ class Statements(Expressions):
                 for part in targets:
                     self._delete(part)
             case ast.Subscript(container, key):
-                operations.delete_item(self.emitter, self.evaluate(container), self.evaluate(key))
+                subscripts.delete_item(self.emitter, self.evaluate(container), self.evaluate(key))
             case ast.Attribute(owner, name) if is_object(value := self.evaluate(owner)):
                 objects.delete_attribute(self.emitter, value, name)
             case _:
@@ -186,9 +186,9 @@ class Statements(Expressions):
             if self.emitter.map_depth and explicit_maps.is_array_update(container, key):
                 explicit_maps.update(self.trace, operator, container, key, self.evaluate(node))
                 return
-            old = operations.get_item(emitter, container, key)
+            old = subscripts.get_item(emitter, container, key)
             new = operations.in_place(emitter, operator, old, self.evaluate(node))
-            operations.set_item(emitter, container, key, new)
+            subscripts.set_item(emitter, container, key, new)
             return
         if isinstance(target, ast.Attribute):
             old = self.attribute(owner := self.evaluate(target.value), target.attr)

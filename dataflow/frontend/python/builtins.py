@@ -32,8 +32,9 @@ from dataflow.frontend.core.values import (
     type_of,
 )
 from dataflow.frontend.python.objects import set_attribute
-from dataflow.frontend.python.operations import OPERATORS, binary, get_item, truth, unary
+from dataflow.frontend.python.operations import OPERATORS, binary, truth, unary
 from dataflow.frontend.python.overloading import BUILT_IN, overloaded
+from dataflow.frontend.python.subscripts import get_item
 from dataflow.frontend.registry import PURE, implements, intrinsic, primitive
 from dataflow.frontend.sequences.iterators import MISSING
 from dataflow.ir.expr import apply

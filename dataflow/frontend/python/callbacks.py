@@ -76,7 +76,7 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
             checked.later_use = "read"
         numbers = {output.container for output in node.outputs if not output.shape}
         checked.needs_python_numbers = _reaches(emitter, numbers, emitter.weakly_promoted)
-        checked.kept = emitter.kept_by_callbacks
+        checked.kept = emitter.retained_copies
 
     def call(updates: Value) -> Value:
         updates = results.exported(updates)

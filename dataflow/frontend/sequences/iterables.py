@@ -8,6 +8,7 @@ from typing import Any
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter, needs_static
+from dataflow.frontend.core.host_calls import DICT_VIEWS
 from dataflow.frontend.core.protocols import defines, special, unsupported_use
 from dataflow.frontend.core.scalars import as_counter, as_index, integer_operation
 from dataflow.frontend.core.values import (
@@ -31,16 +32,7 @@ from dataflow.ir.index import Index, maximum, when
 from dataflow.settings import config, limit
 
 _LONGEST_GUARDED = 16  # a length that follows from the arguments costs a version for each value
-STATIC_ITERABLES: Any = (
-    tuple,
-    list,
-    dict,
-    str,
-    range,
-    type({}.keys()),
-    type({}.values()),
-    type({}.items()),
-)
+STATIC_ITERABLES: Any = (tuple, list, dict, str, range, *DICT_VIEWS)
 _SIZED: Any = (*STATIC_ITERABLES, frozenset, bytes, EnumType)
 
 

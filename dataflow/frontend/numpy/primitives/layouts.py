@@ -45,7 +45,7 @@ _ELIDING = dict.fromkeys(("subtract", "divide", "floor_divide", "left_shift", "r
 _ELIDING |= dict.fromkeys(("add", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor"), 2)
 
 
-class Start(NamedTuple):
+class ExpressionStart(NamedTuple):
     """Where the evaluation of some operands began."""
 
     names: int  # how many had been made
@@ -96,13 +96,17 @@ def _order_of_large_block(emitter: Emitter, result: Value, arrays: Value) -> lis
 
 def _is_large(emitter: Emitter, condition: Expr) -> bool:
     """Decide a condition on a size. A graph must take every size, so only a call guards on it."""
-    if emitter.strategy.is_call:
+    if emitter.strategy.may_recompile:
         return bool(emitter.decide(condition))
     return emitter.facts.holds(condition)
 
 
 def as_if_elided(
-    emitter: Emitter, operator: str, result: Value, operands: Sequence[Value], since: Start
+    emitter: Emitter,
+    operator: str,
+    result: Value,
+    operands: Sequence[Value],
+    since: ExpressionStart,
 ) -> Value:
     """Give an operator's result the layout of a temporary operand that NumPy would reuse for it."""
     if not all(isinstance(x, Array) and x.shape == operands[0].shape for x in (*operands, result)):
@@ -119,7 +123,7 @@ def as_if_elided(
     return result
 
 
-def _is_temporary(emitter: Emitter, array: Array, since: Start) -> bool:
+def _is_temporary(emitter: Emitter, array: Array, since: ExpressionStart) -> bool:
     """Whether an array was allocated since then, and no variable or older object refers to it."""
     owner = array.memlet.container
     if owner not in emitter.allocated or owner not in emitter.names.log[since.names :]:
