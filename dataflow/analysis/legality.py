@@ -91,7 +91,7 @@ def verify_parallelism(sdfg: SDFG) -> None:
     """Raise InvalidGraph for a map or a reduction whose iterations are shown to conflict.
 
     An index that comes from data, as in a scatter by a permutation, gives no counterexample. Nor
-    does a range whose bounds the facts lack: one that ends at a clamped value, or at a size that a
+    does one that involves a symbol whose bounds the facts lack: a clamped value, or a size that a
     kernel of one iteration has checked.
     """
     unbounded: set[str] = set()
@@ -104,14 +104,12 @@ def verify_parallelism(sdfg: SDFG) -> None:
             continue
         if all(axis.size == 1 for axis in node.axes):
             unbounded.update(*(x.condition.names for x in node.body if isinstance(x, n.Check)))
-        if any(axis.names & unbounded for axis in node.axes):
-            unbounded.update(node.binds)
-            continue
         touched, is_earlier = accesses(node.body), lexicographic(node.axes, precedes)
         combined = {sdfg.resolve(a.memlet).container for a in touched if a.combiner}
         facts = facts_at(sdfg, node)
-        if conflict := find_dependence(
+        conflict = find_dependence(
             sdfg, facts, touched, touched, node.axes, is_earlier, combined, only_proved=True
-        ):
+        )
+        if conflict and conflict.system and unbounded.isdisjoint(conflict.system.symbols):
             cause = f"The iterations of this map are not independent. {conflict}"
             raise InvalidGraph(cause, node.source, "Check the step that made this graph.")

@@ -54,6 +54,11 @@ class System:
     def with_condition(self, condition: Expr) -> System:
         return System(self._facts, [*self._conditions, condition])
 
+    @property
+    def symbols(self) -> set[str]:
+        """Those in the conditions, and in the facts that bear on them."""
+        return {name for monomial in self.variables for name in monomial.names}
+
     def with_every_bound(self) -> System:
         """Add the bounds of all other symbols. One such as `n <= m < 32` also limits `n`."""
         system = System(self._facts, self._conditions)

@@ -7,8 +7,8 @@ import dataflow as df
 from dataflow import ir
 from dataflow.analysis.bounds import Facts
 from dataflow.errors import InvalidGraph
-from dataflow.ir.expr import all_of, at_most
-from dataflow.ir.index import minimum
+from dataflow.ir.expr import Op, all_of, at_most, less
+from dataflow.ir.index import Index, minimum
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.registry import REGISTRY, watching
 from dataflow.transformations.gpu.reductions import once
@@ -181,5 +181,7 @@ def test_a_race_that_the_sizes_rule_out_is_not_reported():
     racing, *rest = sdfg.body
     through_another = ir.Branch(all_of(at_most(size, limit), at_most(limit, 8)), (racing,))
     on_device = once((ir.Check(at_most(size, 8), "ValueError", "too long"),), sdfg.fresh_names())
-    for body in ([through_another], [on_device, racing]):
+    clamped = ir.Let("clamped", Op("minimum", (size, Index.of(8)), size.dtype))
+    guarded = ir.Branch(less(racing.axes[0].index, clamped.symbol), racing.body)
+    for body in ([through_another], [on_device, racing], [clamped, racing.but(body=(guarded,))]):
         df.Graph(sdfg.with_body([*body, *rest])).validate(deep=True)
