@@ -22,3 +22,10 @@ def dump(program: str, title: str, text: str) -> None:
     except OSError as error:
         advice = "Set dump_dir to a folder that you may write to."
         raise Error(f"A dump could not be written: {error}", advice=advice) from None
+
+
+def dumped_source(program: str, target: str, source: str) -> str:
+    """Dump a program's generated source if the setting `dump_code` is on, and return it."""
+    if config.dump_code:
+        dump(program, "source." + {"cpu": "c", "opencl": "cl", "cuda": "cu"}[target], source)
+    return source
