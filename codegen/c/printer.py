@@ -188,7 +188,7 @@ class Printer:
         """Define the symbols of some axes from their iteration counts."""
         for axis, count in zip(axes, counts, strict=True):
             kind = self.spell.symbol_type(axis.name)
-            steps = f"({kind}){count}" if axis.step == 1 else f"{axis.step} * ({kind}){count}"
+            steps = count if axis.step == 1 else f"{axis.step} * {count}"
             start = "" if axis.start == 0 else f"{self.value(axis.start)} + "
             self.line(f"const {kind} {self.spell.name(axis.name)} = {start}{steps};")
 
@@ -197,7 +197,7 @@ class Printer:
         digits = [f"df_digit{k}" for k in range(len(sizes))]
         self.line(f"{kind} {digits[0]} = {flat};")
         for digit, size in reversed(list(zip(digits, sizes, strict=True))[1:]):
-            extent = f"({kind})({self.value(size)})" if size.names else str(size.constant or 1)
+            extent = f"({self.value(size)})" if size.names else size.constant or 1
             self.line(f"{kind} {digit} = {digits[0]} % {extent}; {digits[0]} /= {extent};")
         return digits
 

@@ -249,7 +249,9 @@ class KernelPrinter(Printer):
 
     def iteration(self, node: n.Map, position: str, kind: str) -> None:
         """Print the body of a map at a row-major position, whose C type is `kind`."""
-        self.define_axes(node.axes, self.unravel(position, [x.size for x in node.axes], kind))
+        digits = self.unravel(position, [axis.size for axis in node.axes], kind)
+        kinds = (self.spell.symbol_type(axis.name) for axis in node.axes)
+        self.define_axes(node.axes, [f"({a}){b}" for a, b in zip(kinds, digits, strict=True)])
         self.region(node.body)
 
     def all_reduce(self, value: str, combiner: Combiner) -> str:

@@ -123,7 +123,8 @@ class OpenCL:
         _check_process()
         cl, given = self.cl, [array.original for array in arrays]
         others = {array.queue for array in given} - {None, self.queue}
-        events = [event for array in given for event in array.events]
+        pending = {event for array in given for event in array.events}
+        events = [event for event in pending if event.command_queue != self.queue]
         if events := events + list(map(cl.enqueue_marker, others)):
             for queue in others:
                 queue.flush()
