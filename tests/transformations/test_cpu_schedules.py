@@ -430,3 +430,15 @@ def test_a_loop_of_math_routines_loads_no_bytes(dtype):
     )
     (costly,) = (x for x in nodes(graph, ir.Tasklet) if is_costly(x))
     assert {memlet.dtype.itemsize for memlet in costly.inputs} == {np.dtype(dtype).itemsize}
+
+
+@pytest.mark.parametrize("width", [5, 1024, 2500])
+def test_a_costly_row_loads_its_mask_as_wide_integers(width):
+    def damped(a, is_solid):
+        speed = np.hypot(np.where(is_solid, 0.0, a), 1.5)
+        return speed[:, 1:] - speed[:, :-1], speed
+
+    a = sample((3, width))
+    graph = traced(damped, a, a > 0).optimize()
+    assert any(c.dtype == np.int64 and c.size == 1024 for c in graph.sdfg.containers.values())
+    agree_with(graph.compile(), damped, a, a > 0)

@@ -11,6 +11,7 @@ from dataflow.analysis.cost import THREADING_WORK, is_costly, work
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import split
+from dataflow.ir.expr import at_most
 from dataflow.ir.index import Index
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
@@ -40,6 +41,7 @@ def map_to_cpu(sdfg: SDFG, target: Target) -> SDFG:
     """Give every unscheduled map a CPU schedule: threads, SIMD lanes or a sequential loop."""
     assign_threads = partial(_assign_threads, target=target)
     sdfg = everywhere(sdfg, n.Map, assign_threads, outermost_first=True, name="assign_threads")
+    sdfg = everywhere(sdfg, n.Map, _widen_masks_in_chunks)
     sdfg = everywhere(sdfg, n.Reduce, accumulate_locally, outermost_first=True)
     sdfg = everywhere(sdfg, n.Reduce, _extremes_as_integers)
     return hoist_divisions(everywhere(sdfg, n.Map, _assign_lanes, name="assign_lanes"))
@@ -102,10 +104,20 @@ def _assign_threads(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
         return _split_among_threads(sdfg, node, target)
     threaded = split(node, count).but(schedule=n.Schedule.THREADS)
     sdfg = sdfg.replace(node, threaded)
-    if not (is_last and is_vectorizable_body(node)):
+    return tile(sdfg, threaded, (_CHUNK,)) if is_last and is_vectorizable_body(node) else sdfg
+
+
+def _widen_masks_in_chunks(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Apply `widen_masks` to a long, costly loop that will be vectorised, in strips if need be."""
+    is_free = type(node) is n.Map and node.schedule is n.Schedule.UNSCHEDULED
+    if not (is_free and len(node.axes) == 1 and is_vectorizable_body(node) and is_costly(node)):
         return sdfg
-    sdfg = tile(sdfg, threaded, (_CHUNK,))
-    return widen_masks(sdfg, sdfg.binder(node.axes[0].name), _CHUNK) if is_costly(node) else sdfg
+    if is_shorter_than(node.axes[0].size, _FEW) or widen_masks(sdfg, node, _CHUNK) is sdfg:
+        return sdfg
+    if not facts_at(sdfg, node).holds(at_most(node.axes[0].size, _CHUNK)):
+        sdfg = sdfg.replace(node, serial := node.but(schedule=n.Schedule.SEQUENTIAL))
+        sdfg = tile(sdfg, serial, (_CHUNK,))
+    return widen_masks(sdfg, sdfg.binder(node.axes[0].name), _CHUNK)
 
 
 def _split_among_threads(sdfg: SDFG, node: n.Reduce, target: Target) -> SDFG:
