@@ -78,7 +78,10 @@ class Facts:
 
     @memoized
     def _entering(self, axis: n.Axis) -> Facts:
-        return self.assuming(axis.is_entered).defining(axis.name).assuming(axis.condition)
+        entered = self.assuming(axis.is_entered)
+        if axis.step == 1:  # the usual case, at a fraction of the cost
+            return entered.defining(axis.name, [axis.start], [axis.stop - 1])
+        return entered.defining(axis.name).assuming(axis.condition)
 
     @memoized
     def assuming(self, condition: Expr) -> Facts:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from dataflow.analysis.accesses import node_accesses, overwritten
@@ -68,8 +68,9 @@ def remove_overwritten(sdfg: SDFG) -> SDFG:
     def remove(region: n.Region) -> Iterable[n.Node]:
         kept: list[n.Node] = []
         killed: dict[str, set[Memlet]] = defaultdict(set)
+        writers = Counter(name for node in region for name in node.writes)
         for node in reversed(region):
-            memlet = overwritten(node)
+            memlet = overwritten(node) if any(writers[name] > 1 for name in node.writes) else None
             if memlet and not node.errors and sum(a.writes for a in node_accesses(node)) == 1:
                 whole = sdfg.containers[memlet.container].whole
                 if not killed[memlet.container].isdisjoint([memlet, whole]):

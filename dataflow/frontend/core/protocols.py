@@ -34,13 +34,15 @@ from dataflow.ir.pytree import Record, is_library, is_named_tuple, is_pytree_nod
 if TYPE_CHECKING:
     from dataflow.frontend.core.emitter import Emitter
 
+_BUILT_IN = {bool, int, float, str, tuple, list, dict, slice, type(None)}  # the commonest
+
 
 def is_object(value: Value) -> bool:
     """Whether a value's class is the user's, and so may define special methods."""
     kind = type(value)
     if issubclass(kind, Record | Collection):
         return True
-    return not (issubclass(kind, Dynamic) or is_library(kind))
+    return not (kind in _BUILT_IN or issubclass(kind, Dynamic) or is_library(kind))
 
 
 def is_opaque(value: Value) -> bool:
