@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from pkgutil import get_data
-from typing import NamedTuple
 
 from dataflow.analysis.aliases import writes_arguments
 from dataflow.analysis.cost import THREADING_WORK, work
@@ -15,6 +13,7 @@ from dataflow.analysis.liveness import last_uses
 from dataflow.codegen.c.dialects import C
 from dataflow.codegen.c.expressions import DType, Form, tag
 from dataflow.codegen.c.printer import SHOWN_VALUES, Printer, captured, is_variable
+from dataflow.codegen.cpu.exchange import KIND_NAMES, host_calls, operands_of, plain_form
 from dataflow.codegen.cpu.interrupts import poll_periods
 from dataflow.codegen.cpu.outlining import needs_full_optimization, nests_to_outline
 from dataflow.codegen.cpu.rare_operands import (
@@ -23,64 +22,18 @@ from dataflow.codegen.cpu.rare_operands import (
     has_rare_method,
     search_for_rare_operands,
 )
+from dataflow.codegen.cpu.units import CFile, Function
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import FLOAT64, TRUE, Op, all_of, at_most, less, value_of
 from dataflow.ir.index import INT64, ZERO, Index, product
 from dataflow.ir.memory import Container, Memlet, Storage
-from dataflow.ir.pytree import Group, Leaf, Static
 from dataflow.ir.sdfg import SDFG
-from dataflow.ir.signature import Kind, Result
+from dataflow.ir.signature import Kind
 from dataflow.ir.term import Expr
 
-# Forms of result that the entry point builds without calling Python.
-NOTHING, ONE_VALUE, TUPLE = -1, -2, -3
-HEADERS = ("call.h", "services.h", "support.h")
 _UNROLLED = 8
 # What `Speller.name` gives, perhaps before a suffix of the printer's.
 _VARIABLE = re.compile(r"\b(?!df_)[a-z][a-z0-9_]*_\d*(?=\b|(?:owner|slot)\b)")
-_KINDS = {
-    Kind.ARRAY: "DF_ARRAY",
-    Kind.READ_ONLY: "DF_READ_ONLY",
-    Kind.NUMPY: "DF_NUMPY_SCALAR",
-    Kind.PYTHON: "DF_PYTHON_SCALAR",
-}
-
-
-def header(name: str) -> str:
-    return (get_data("dataflow.codegen.cpu", name) or b"").decode()
-
-
-def host_calls(sdfg: SDFG) -> list[n.HostCall]:
-    """List the calls to Python. Generated code names each by its position here."""
-    return [node for node in sdfg.walk() if isinstance(node, n.HostCall)]
-
-
-def operands_of(call: n.HostCall) -> list[tuple[Kind, Expr]]:
-    """List what a call passes to Python, in order."""
-    groups = (Kind.ARRAY, call.arrays), (Kind.NUMPY, call.scalars), (Kind.ARRAY, call.written)
-    return [(kind, value) for kind, values in groups for value in values]
-
-
-class Function(NamedTuple):
-    """The text of a C function, which can be compiled apart from the others."""
-
-    text: str
-    is_demanding: bool  # whether it gains from the C compiler's costliest optimisations
-
-
-class CFile(NamedTuple):
-    declarations: str  # that every function needs, after the headers
-    functions: tuple[Function, ...]
-
-    @property
-    def text(self) -> str:
-        """The whole program, as one translation unit."""
-        return self.unit(self.functions, HEADERS)
-
-    def unit(self, functions: Iterable[Function], headers: Iterable[str] = HEADERS[:-1]) -> str:
-        """A translation unit with some functions. By default it lacks what support.h defines."""
-        parts = [*map(header, headers), self.declarations, *(x.text for x in functions)]
-        return "\n\n".join(parts) + "\n"
 
 
 def c_file(sdfg: SDFG) -> CFile:
@@ -245,7 +198,7 @@ class CPrinter(Printer):
             case n.Return(arrays, scalars, form):
                 values = [*((Kind.ARRAY, m) for m in arrays), *((Kind.NUMPY, s) for s in scalars)]
                 result = self.sdfg.signature.results[form]
-                if (plain := _plain_form(result)) is not None:
+                if (plain := plain_form(result)) is not None:
                     form, values = plain, [(kind, values[k][1]) for kind, k in result.leaves]
                 self.hand_over(form, values)
                 self.line("return;")
@@ -314,7 +267,7 @@ class CPrinter(Printer):
         """Fill in `out`, a `df_value`, but for the memory of an array, which the caller adds."""
         with self.block(""):
             self.line(f"df_value *out = call->values + {position};")
-            self.line(f"out->kind = {_KINDS[kind]}, out->type = {value.dtype.num};")
+            self.line(f"out->kind = {KIND_NAMES[kind]}, out->type = {value.dtype.num};")
             if kind in (Kind.NUMPY, Kind.PYTHON):
                 element = self.element_type(Container("", value.dtype))
                 self.line(f"{element} value = {self.spell.packed(self.value(value), value.dtype)};")
@@ -568,14 +521,3 @@ def _is_scalar_loop(scope: n.Scope) -> bool:
 
 def _joined(declarations: Iterable[str]) -> str:
     return " ".join(f"{declaration};" for declaration in declarations)
-
-
-def _plain_form(result: Result) -> int | None:
-    structure = result.structure
-    if isinstance(structure, Static):
-        return NOTHING if structure.value is None else None
-    if isinstance(structure, Leaf):
-        return ONE_VALUE
-    is_flat = structure == Group(tuple, structure.keys, tuple(map(Leaf, range(len(result.leaves)))))
-    is_distinct = len({position for _, position in result.leaves}) == len(result.leaves)
-    return TUPLE if is_flat and is_distinct else None

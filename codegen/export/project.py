@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dataflow.codegen.c.exact_arithmetic import exact_arithmetic
-from dataflow.codegen.cpu import program
+from dataflow.codegen.cpu import units
 from dataflow.codegen.export import folder
 from dataflow.codegen.export.cmake import cmake_lists
 from dataflow.codegen.export.device import DevicePrinter
@@ -64,6 +64,6 @@ def _with_includes(names: Iterable[str]) -> dict[str, str]:
 
 def _header(name: str) -> str:
     """Return the text of a header, which decorated calls may share."""
-    if name in (*program.HEADERS, "views.h"):
-        return program.header(name)
+    if name in (*units.HEADERS, "views.h"):
+        return units.header(name)
     return host.header(name) if name in host.HEADERS else runtime_file(name)

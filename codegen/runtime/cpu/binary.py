@@ -8,7 +8,9 @@ from collections.abc import Sequence
 
 from dataflow.codegen.c.exact_arithmetic import exact_arithmetic
 from dataflow.codegen.c.printer import checks_of
-from dataflow.codegen.cpu.program import CFile, Function, c_file, host_calls
+from dataflow.codegen.cpu.exchange import host_calls
+from dataflow.codegen.cpu.program import c_file
+from dataflow.codegen.cpu.units import CFile, Function
 from dataflow.codegen.runtime.cpu import entry
 from dataflow.codegen.runtime.cpu.support import flags_of_parts, support_object
 from dataflow.codegen.toolchain import build, compilers

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pkgutil import get_data
 
-from dataflow.codegen.cpu import program as cpu
+from dataflow.codegen.cpu import units
+from dataflow.codegen.cpu.exchange import host_calls, operands_of
 from dataflow.codegen.gpu import host
 from dataflow.codegen.runtime.cpu import entry
 from dataflow.codegen.runtime.cpu.binary import described
@@ -31,7 +32,7 @@ def binary(sdfg: SDFG, target: str) -> entry.Binary:
     printer = _CallPrinter(sdfg, target)
     printer.program()
     printer.entry()
-    common = [*map(cpu.header, ("call.h", "services.h", "views.h")), host.header("device.h")]
+    common = [*map(units.header, ("call.h", "services.h", "views.h")), host.header("device.h")]
     own = [_DEFINED_BY_DRIVER, *printer.definitions(), *printer.plan(), *printer.lines]
     driver = (get_data("dataflow.codegen.runtime.gpu", "driver.c") or b"").decode()
     runtime = "\n".join([*common, *map(host.header, host.HEADERS[1:]), driver])
@@ -65,9 +66,9 @@ class _CallPrinter(host.HostPrinter):
         if not node.callee.runs_on_device(self.target):
             self.checked_call("df_flush")
             return super().host_call(node)
-        number = Index.of(cpu.host_calls(self.sdfg).index(node))
+        number = Index.of(host_calls(self.sdfg).index(node))
         with self.block(""):
-            self.lend([(Kind.PYTHON, number), *cpu.operands_of(node)], node.written)
+            self.lend([(Kind.PYTHON, number), *operands_of(node)], node.written)
             self.line('const df_i64 df_is_done = call->ask(call, "routine", 0, 0);')
             self.line("if (df_is_done < 0) return;")
             with self.block("if (!df_is_done)"):
