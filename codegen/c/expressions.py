@@ -40,6 +40,13 @@ _ROUNDED = """\
 #else
 #define DF_ROUNDED(product) (product)
 #endif"""
+_TRUNCATED = """\
+/* gcc 12 and 13.1 take (double)(long)x for trunc(x), though only that can give -0.0. */
+#if __GNUC__ == 12 || __GNUC__ == 13
+#define DF_TRUNCATED(integer) __builtin_assoc_barrier(integer)
+#else
+#define DF_TRUNCATED(integer) (integer)
+#endif"""
 
 
 def tag(dtype: DType) -> str:
@@ -239,7 +246,7 @@ class Speller:
             return self._routine(operator, routine, [dtype] * count, is_long)
         assert dtype.kind == "f", f"{operator} is not defined for {dtype}"
         if operator not in ROUTINES:
-            return self.library_function("fabs" if operator == "absolute" else operator, dtype)
+            return self.library_function(operator, dtype)
         routine, has_two_methods = ROUTINES[operator], operator in (*PERIODIC, "power")
         if has_two_methods and self.form is Form.COMMON:
             return self._routine(
@@ -336,6 +343,12 @@ class Speller:
             wide = new if new.itemsize == 8 else INT64 if new == np.uint32 else INT32
             body = operators.FLOAT_TO_INTEGER if wide.kind == "i" else operators.FLOAT_TO_UINT64
             text = f"{self._define(f'{tag(old)}_to_{tag(wide)}', body, [old], wide)}({text})"
+            if self.dialect is C:
+                self.definitions["DF_TRUNCATED"] = _TRUNCATED
+                text = f"DF_TRUNCATED({text})"
+        elif old.kind != "f" and new.kind == "f":
+            name = self._define(f"{tag(old)}_to_{tag(new)}", operators.TO_FLOAT, [old], new)
+            return f"{name}({text})"
         return f"(({self.type(new)}){text})"
 
     def same_bits(self, text: str, old: DType, new: DType) -> str:

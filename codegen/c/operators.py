@@ -52,6 +52,7 @@ _BOOLEAN = {**_UNSIGNED, "add": "a | b", "multiply": "a & b", "invert": "!a"}
 _FLOAT = {
     **_ANY,
     **{"negative": "-a", "real": "a", "imag": "(void)a, 0", "logical_not": "a == 0"},
+    "absolute": "$fabs(a)",  # a function, for the same reason as TO_FLOAT
     "isnan": "a != a",
     "isinf": "$fabs(a) == INF",
     "isfinite": "$fabs(a) < INF",
@@ -93,6 +94,9 @@ _COMPLEX = {
 BODIES = {"b": _BOOLEAN, "u": _UNSIGNED, "i": _SIGNED, "f": _FLOAT, "c": _COMPLEX}
 
 # Outside its range, a float becomes the lowest integer, as in NumPy on x86.
+# gcc, up to 15 at least, folds 0.0 - x to -x if x is written as a conversion of an integer or as
+# fabs. That is -0.0 for a zero. It does not look inside a function.
+TO_FLOAT = "(R)a"
 FLOAT_TO_INTEGER = "$fabs(a) < -(T)LOWEST ? (R)a : LOWEST"
 FLOAT_TO_UINT64 = """T top = 9223372036854775808.0f;
     return a >= top ? (a < 2 * top ? (R)a : 0) : a > -top ? (R)(df_i64)a : (R)top;"""

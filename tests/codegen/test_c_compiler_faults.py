@@ -66,3 +66,31 @@ def test_gcc_rounds_the_terms_of_a_complex_product():
     got = df.program(lambda a, b: a * b)(a, b)
     assert (got.real == a.real * b.real - a.imag * b.imag).all()
     assert (got.imag == a.real * b.imag + a.imag * b.real).all()
+
+
+def rounded_in_place(a):
+    for i in range(len(a)):
+        a[i] = round(a[i])
+    return a
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        rounded_in_place,
+        lambda a: a.astype(np.int64).astype(a.dtype),
+        lambda a: a.astype(np.int32).astype(a.dtype) * 0.5,
+        lambda a: np.abs(a).astype(np.uint64).astype(a.dtype),
+        lambda a: 0.0 - a.astype(np.int16),
+        lambda a: 0.0 - (a > 0),
+        lambda a: 0.0 - np.abs(a),
+        lambda a: np.abs(a) / -1.0 + 0.0,
+        lambda a: 0.0 - np.arange(len(a)),
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_gcc_keeps_the_sign_of_zero(function, dtype):
+    a = np.tile(np.array([-0.3, 0.3, -0.0, 0.0, -1.2], dtype), 9)
+    got, expected = df.program(function)(a.copy()), function(a.copy())
+    assert got.dtype == expected.dtype
+    assert got.tobytes() == expected.tobytes()
