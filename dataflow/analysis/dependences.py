@@ -175,7 +175,7 @@ def find_dependence(
 
 def _is_certain(found: Dependence) -> bool:
     """Return whether a dependence is proved, even by the facts that its own test had no need of."""
-    return bool(found.proved and found.system and not found.system.with_every_bound().is_empty())
+    return bool(found.proved and found.system and not found.system.with_every_fact().is_empty())
 
 
 def _distinct(sdfg: SDFG, found: Iterable[Access]) -> list[Access]:

@@ -59,9 +59,13 @@ class System:
         """Those in the conditions, and in the facts that bear on them."""
         return {name for monomial in self.variables for name in monomial.names}
 
-    def with_every_bound(self) -> System:
-        """Add the bounds of all other symbols. One such as `n <= m < 32` also limits `n`."""
-        system = System(self._facts, self._conditions)
+    def with_every_fact(self) -> System:
+        """Add the facts about all other symbols too.
+
+        A bound such as `n <= m < 32` also limits `n`, and conditions that contradict each other
+        show that the code is unreachable.
+        """
+        system = System(self._facts, [*self._conditions, *self._facts.conditions])
         for name in self._facts.bounds:
             system._variable(Index.of(name))
         return system

@@ -7,7 +7,7 @@ import dataflow as df
 from dataflow import ir
 from dataflow.analysis.bounds import Facts
 from dataflow.errors import InvalidGraph
-from dataflow.ir.expr import Op, all_of, at_most, less
+from dataflow.ir.expr import Op, all_of, at_most, equal, less
 from dataflow.ir.index import Index, minimum
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.registry import REGISTRY, watching
@@ -183,5 +183,8 @@ def test_a_race_that_the_sizes_rule_out_is_not_reported():
     on_device = once((ir.Check(at_most(size, 8), "ValueError", "too long"),), sdfg.fresh_names())
     clamped = ir.Let("clamped", Op("minimum", (size, Index.of(8)), size.dtype))
     guarded = ir.Branch(less(racing.axes[0].index, clamped.symbol), racing.body)
-    for body in ([through_another], [on_device, racing], [clamped, racing.but(body=(guarded,))]):
+    few = minimum(limit, 5)
+    unreachable = ir.Branch(at_most(few, 1), (ir.Branch(equal(few, 2), (racing,)),))
+    with_clamp = [clamped, racing.but(body=(guarded,))]
+    for body in ([through_another], [on_device, racing], with_clamp, [unreachable]):
         df.Graph(sdfg.with_body([*body, *rest])).validate(deep=True)
