@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from dataflow.analysis.batches import as_batched
 from dataflow.analysis.kernels import block_maps, is_kernel, kernels, on_host
 from dataflow.ir import nodes as n
 from tests import support
@@ -23,7 +24,8 @@ def assert_runs_on_device(case, backend):
         assert counts.uploads + counts.downloads <= counts.launches + 16, counts
     for sdfg in case.graphs("opencl" if backend == "opencl" else "cuda"):
         for node in on_host(sdfg.body):  # the host goes through a map only to launch its rows
-            assert not isinstance(node, n.Map) or any(map(is_kernel, n.walk([node])))
+            if isinstance(node, n.Map) and not as_batched(sdfg, node):  # that is one cuBLAS call
+                assert any(map(is_kernel, n.walk([node])))
         for kernel in kernels(sdfg):  # and one thread is left only with what cannot be parallel
             assert has_many_threads(kernel) or not any(map(is_long_map, n.walk(kernel.body)))
         assert any(map(has_many_threads, kernels(sdfg)))
