@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataflow.support.frozen import Frozen
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(Frozen):
     """The keywords and built-ins of one language in the C family."""
 
     long: str  # the 64-bit integer type

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 from dataflow.errors import Source
@@ -13,10 +12,10 @@ from dataflow.ir.index import ONE, ZERO, Index
 from dataflow.ir.memory import Combiner, Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
+from dataflow.support.frozen import Frozen
 
 
-@dataclass(frozen=True)
-class Access:
+class Access(Frozen):
     """A read or a write of `memlet`, at each point of `axes` where the conditions hold.
 
     It is a must-access if it is `certain`, and else a may-access.
@@ -40,7 +39,7 @@ class Access:
             return self
         axes = [n.Axis.over(f"#{k}", extent) for k, extent in enumerate(self.memlet.shape)]
         element = self.memlet.at([Index.of(axis.name) for axis in axes])
-        return replace(self, memlet=element, axes=(*self.axes, *axes))
+        return self.but(memlet=element, axes=(*self.axes, *axes))
 
 
 _known: WeakKeyDictionary[n.Node, tuple[Access, ...]] = WeakKeyDictionary()
@@ -59,11 +58,9 @@ def accesses(region: n.Region) -> list[Access]:
             views[node.container.name] = node.base
         for access in node_accesses(node):
             while access.memlet.container in views:
-                access = replace(
-                    access, memlet=access.memlet.through(views[access.memlet.container])
-                )
+                access = access.but(memlet=access.memlet.through(views[access.memlet.container]))
             if access.memlet.container not in private:
-                found.append(access if certain else replace(access, certain=False))
+                found.append(access if certain else access.but(certain=False))
         certain = certain and not node.exits
     return found
 
@@ -87,12 +84,12 @@ def _collect(node: n.Node) -> Iterator[Access]:
         for access in accesses(region):
             if isinstance(node, n.Branch) and is_index_condition(node.condition):
                 taken = node.condition if region is node.then else negate(node.condition)
-                yield replace(access, conditions=(taken, *access.conditions))
+                yield access.but(conditions=(taken, *access.conditions))
             elif isinstance(node, n.Scope):
                 certain = access.certain and not node.exits
-                yield replace(access, axes=(*node.axes, *access.axes), certain=certain)
+                yield access.but(axes=(*node.axes, *access.axes), certain=certain)
             else:
-                yield replace(access, certain=False)
+                yield access.but(certain=False)
 
 
 def overwritten(node: n.Node) -> Memlet | None:

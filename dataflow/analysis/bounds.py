@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache, reduce, wraps
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
@@ -49,13 +48,15 @@ class Bounds(NamedTuple):
     upper: tuple[Index, ...] = ()
 
 
-@dataclass(frozen=True)
 class Facts:
     """The immutable bounds and conditions that hold at one point of a graph."""
 
-    bounds: Mapping[str, Bounds] = field(default_factory=dict)  # for every visible int64 symbol
-    conditions: tuple[Expr, ...] = ()  # what is known and is not a bound
-    answers: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
+    def __init__(
+        self, bounds: Mapping[str, Bounds] | None = None, conditions: tuple[Expr, ...] = ()
+    ):
+        self.bounds = bounds or {}  # for every visible int64 symbol
+        self.conditions = conditions  # what is known and is not a bound
+        self.answers: dict[Any, Any] = {}
 
     def defining(self, name: str, lower: Iterable[Any] = (), upper: Iterable[Any] = ()) -> Facts:
         """Add a new symbol with inclusive bounds."""

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from dataflow.analysis.accesses import Access, accesses
@@ -23,6 +22,7 @@ from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Signature
 from dataflow.ir.term import Expr
+from dataflow.support.frozen import Frozen
 
 E = TypeVar("E", bound=Expr)
 
@@ -59,8 +59,7 @@ def lexicographic(axes: Sequence[n.Axis], relation: Callable[[n.Axis], Expr]) ->
     return any_of(*(all_of(together(axes[:k]), relation(axis)) for k, axis in enumerate(axes)))
 
 
-@dataclass(frozen=True)
-class EffectDependence:
+class EffectDependence(Frozen):
     """A dependence through a side effect, a jump or a definition, and not through memory."""
 
     reason: str
@@ -72,8 +71,7 @@ class EffectDependence:
         return f"{self.reason[0].upper()}{self.reason[1:]}."
 
 
-@dataclass(frozen=True)
-class Dependence:
+class Dependence(Frozen):
     """Two accesses that may touch one element. Printing it finds a concrete example."""
 
     first: Access
@@ -182,7 +180,7 @@ def _distinct(sdfg: SDFG, found: Iterable[Access]) -> list[Access]:
     """Return the accesses without repeats, as single elements of their base containers."""
     unique = {(a.memlet, a.writes, a.combiner, a.axes, a.conditions): a for a in found}
     resolved = ((access, sdfg.resolve(access.memlet)) for access in unique.values())
-    return [(a if m is a.memlet else replace(a, memlet=m)).elementwise() for a, m in resolved]
+    return [(a if m is a.memlet else a.but(memlet=m)).elementwise() for a, m in resolved]
 
 
 def _dependence(

@@ -6,7 +6,6 @@ They are conservative: what cannot be ruled out counts as a dependence.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from dataflow.analysis import solver
 from dataflow.analysis.accesses import accesses
@@ -27,10 +26,10 @@ from dataflow.ir.expr import Op, all_of
 from dataflow.ir.index import INT64
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
+from dataflow.support.frozen import Frozen
 
 
-@dataclass(frozen=True)
-class Legality:
+class Legality(Frozen):
     """The answer to a query. It is true if there is no `dependence` against the change."""
 
     dependence: Dependence | EffectDependence | None

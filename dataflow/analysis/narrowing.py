@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from dataflow.ir import nodes as n
 from dataflow.ir.index import Call, Index, product
 from dataflow.ir.sdfg import SDFG
+from dataflow.support.frozen import Frozen
 
 # A sum of positive multiples of products of powers of symbols. A power may be negative. A symbol
 # `s` stands for `max(abs(s), 1)`.
@@ -22,8 +22,7 @@ _SMALL = 2**12
 _ONE: Bound = {(): 1.0}
 
 
-@dataclass(frozen=True)
-class Narrowing:
+class Narrowing(Frozen):
     """Some symbols and indices. `bound` limits the size of each, and of every partial result."""
 
     symbols: frozenset[str]

@@ -64,7 +64,7 @@ def found(suffix: str, key: bytes) -> bytes | None:
 def store(suffix: str, key: bytes, data: bytes) -> None:
     """Store bytes under a key. A failure gives at most a warning."""
     # Once the package has been replaced, this process may run a mixture of two versions.
-    if _own_version() == _IMPORTED_VERSION:
+    if list(map(stamp, _SOURCES)) == _IMPORTED:
         _write(name := _name(suffix, key), data + _checksum(name, data))
 
 
@@ -115,11 +115,6 @@ def stamp(path: str) -> tuple[object, ...]:
     except (OSError, ValueError):
         return ()
     return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _own_version() -> str:
-    """Return a hash that changes with any edit to this package."""
-    return _digest(repr(sorted(map(stamp, set(_own_sources())))).encode())
 
 
 def _own_sources() -> Iterator[str]:
@@ -207,4 +202,6 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:_DIGITS]
 
 
-_IMPORTED_VERSION = _own_version()
+_SOURCES = sorted(set(_own_sources()))
+_IMPORTED = list(map(stamp, _SOURCES))
+_IMPORTED_VERSION = _digest(repr(_IMPORTED).encode())  # it changes with any edit to this package

@@ -85,7 +85,7 @@ class Fingerprint:
             case slice():
                 items = [container.start, container.stop, container.step]
             case Group() | Leaf() | Static():
-                items = list(vars(container).values())
+                items = list(container.__getstate__().values())  # type: ignore[attr-defined]
             case _:
                 items = list(container.items() if isinstance(container, dict) else container)
         self.description.append((type(container).__name__, len(items)))

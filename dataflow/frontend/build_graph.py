@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from enum import Enum
 from functools import partial
 from types import FunctionType
@@ -19,7 +18,7 @@ from dataflow.frontend.core.columns import rows_of_argument
 from dataflow.frontend.core.emitter import Emitter, Strategy
 from dataflow.frontend.core.environment import Environment
 from dataflow.frontend.core.frames import Function
-from dataflow.frontend.core.guards import Assumptions
+from dataflow.frontend.core.guards import Assumptions, Restart
 from dataflow.frontend.core.heap import Resized
 from dataflow.frontend.core.parameters import Parameters
 from dataflow.frontend.core.reads import Reads
@@ -42,13 +41,13 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Kind, Signature
 from dataflow.ir.verify import verify
 from dataflow.settings import config, limit
+from dataflow.support.frozen import Frozen
 from dataflow.support.stack import with_large_stack
 
-_PASSES = 99  # two are usual: one finds which sizes are equal, and the next starts from that
+_PASSES = 99  # one is usual; another follows if it finds equal sizes, or a list that grows
 
 
-@dataclass(frozen=True)
-class BuiltGraph:
+class BuiltGraph(Frozen):
     sdfg: SDFG
     watches: Watches
 
@@ -135,6 +134,9 @@ def _build(
         attempt = _Pass(function, structure, leaves, shared, emitter, specialise)
         try:
             sdfg = with_large_stack(partial(attempt.graph, python))
+        except Restart as restart:
+            replaced, strategy.restarts = restart.replaced, strategy.restarts - 1
+            continue
         except Resized as resized:
             let_grow(emitter, resized)
         except PastLimit:
@@ -166,12 +168,8 @@ class _Pass:
         emitter: Emitter,
         specialise: bool,
     ) -> None:
-        self.function, self.structure, self.leaves, self.shared = (
-            function,
-            structure,
-            leaves,
-            shared,
-        )
+        self.function, self.structure = function, structure
+        self.leaves, self.shared = leaves, shared
         self.emitter, self.assume = emitter, emitter.assume
         self.parameters = Parameters(self.emitter, specialise)
         emitter.environment = Environment(self.parameters, Reads())
@@ -216,7 +214,7 @@ class _Pass:
             ):
                 parameters.mark_written(position)
             if parameter.name in returned:
-                parameters.all[position] = replace(parameters.all[position], returned=True)
+                parameters.all[position] = parameters.all[position].but(returned=True)
         return build()
 
     def _spans(self) -> Iterator[tuple[int, tuple[int, ...]]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import product, starmap
 from operator import is_
@@ -20,7 +19,6 @@ _ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 _LONGEST_INDEX = 600  # characters
 
 
-@dataclass(frozen=True)
 class Const(Expr):
     """A constant. It is held as bytes, so that NaN equals itself and the two zeros differ."""
 
@@ -34,7 +32,6 @@ class Const(Expr):
         return np.frombuffer(self.bits, self.dtype)[0]
 
 
-@dataclass(frozen=True)
 class Symbol(Expr):
     """A named, immutable scalar of any dtype but int64."""
 
@@ -48,20 +45,12 @@ class Symbol(Expr):
         return values.get(self.name, self)
 
 
-@dataclass(frozen=True)
 class Op(Expr):
     """An operator whose operands have one dtype: casts are explicit. Build it with `apply`."""
 
     operator: str
     args: tuple[Expr, ...]
     dtype: np.dtype[Any]
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    @cached
-    def _hash(self) -> int:
-        return hash((self.operator, self.args))
 
     @cached
     def depth(self) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -52,9 +53,10 @@ class Index(Expr):
 
     dtype = INT64
     parts = ()
+    __setattr__, __delattr__ = object.__setattr__, object.__delattr__  # for a quick `__init__`
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        self.terms = {m: terms[m] for m in sorted(terms) if terms[m]}
+        self.terms = dict(sorted(filter(itemgetter(1), terms.items())))
         self.constant: int | None = None if any(self.terms) else self.terms.get((), 0)
         self._hash = hash(tuple(self.terms.items()) if self.constant is None else self.constant)
 

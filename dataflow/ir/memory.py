@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
 from typing import Any
@@ -30,7 +29,6 @@ class Storage(StrEnum):
     HANDLE = "handle"  # holds a reference to another container's memory, and no elements
 
 
-@dataclass(frozen=True)
 class Container(Term):
     """A named array. Strides count elements; a view has none of its own."""
 
@@ -83,7 +81,6 @@ class Container(Term):
         return tuple(strides) if len(strides) == len(slopes) else None
 
 
-@dataclass(frozen=True)
 class Combiner(Term):
     """How a write combines with what is there: an expression over the symbols `old` and `new`.
 
@@ -113,7 +110,6 @@ class Combiner(Term):
         return self.expression.substitute({"old": old, "new": new})
 
 
-@dataclass(frozen=True)
 class Memlet(Expr):
     """Elements of a container, as an index map.
 
@@ -132,13 +128,6 @@ class Memlet(Expr):
     component: int | None = None  # 0 is the real part, 1 the imaginary
 
     name_fields = ("container",)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    @cached
-    def _hash(self) -> int:
-        return hash((self.container, self.index, self.shape))
 
     @cached
     def names(self) -> frozenset[str]:

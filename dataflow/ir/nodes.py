@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from operator import is_
 from typing import Any, ClassVar, Self
@@ -20,7 +20,6 @@ RETURN = "<return>"  # the label that a Return leaves by
 LIMIT = "<limit>"  # stands for the error of any check that is a limit
 
 
-@dataclass(frozen=True)
 class Axis(Term):
     """A symbol that takes the values of `range(start, stop, step)`."""
 
@@ -82,8 +81,7 @@ class Schedule(StrEnum):
     PERSISTENT = "persistent"  # not in the Reduced IR
 
 
-@dataclass(frozen=True, eq=False)
-class Node(Term):
+class Node(Term, eq=False):
     """The base class of all statements. Nodes compare by identity.
 
     `id` identifies a node across edits, and is 0 until one is assigned.
@@ -242,7 +240,6 @@ class Node(Term):
 Region = tuple[Node, ...]
 
 
-@dataclass(frozen=True, eq=False)
 class Let(Node):
     """Defines an immutable symbol, as in SSA form. A mutable variable is a container."""
 
@@ -261,7 +258,6 @@ class Let(Node):
         return symbol(self.name, self.value.dtype)
 
 
-@dataclass(frozen=True, eq=False)
 class Declare(Node):
     """Defines a container until the end of the region. Inside a map it is private."""
 
@@ -272,26 +268,22 @@ class Declare(Node):
         return self.container.name
 
 
-@dataclass(frozen=True, eq=False)
 class Allocate(Declare):
     """Allocates packed memory with undefined contents."""
 
 
-@dataclass(frozen=True, eq=False)
 class View(Declare):
     """Another name for the elements of `base`. Not in the Reduced IR."""
 
     base: Memlet
 
 
-@dataclass(frozen=True, eq=False)
 class Attach(Declare):
     """Declares a container, with a shape and strides, on the memory that a handle refers to."""
 
     handle: Memlet
 
 
-@dataclass(frozen=True, eq=False)
 class Bind(Node):
     """Makes a handle refer to the first element of `target`, and keeps its memory alive."""
 
@@ -301,7 +293,6 @@ class Bind(Node):
     output_fields = ("handle",)
 
 
-@dataclass(frozen=True, eq=False)
 class Tasklet(Node):
     """Writes one element. The memlets in `value` are its inputs."""
 
@@ -312,7 +303,6 @@ class Tasklet(Node):
     value_fields = ("value",)
 
 
-@dataclass(frozen=True, eq=False)
 class Accumulate(Node):
     """Combines a value into one element of an accumulator of an enclosing Reduce."""
 
@@ -327,7 +317,6 @@ class Accumulate(Node):
     value_fields = ("value",)
 
 
-@dataclass(frozen=True, eq=False)
 class Transfer(Node):
     """An array-to-array edge, whose memlet has an `other_subset`. Not in the Reduced IR.
 
@@ -340,7 +329,6 @@ class Transfer(Node):
     output_fields = ("output",)
 
 
-@dataclass(frozen=True, eq=False)
 class Copy(Node):
     """Copies between memlets of one shape and dtype that do not overlap."""
 
@@ -350,7 +338,6 @@ class Copy(Node):
     output_fields = ("output",)
 
 
-@dataclass(frozen=True, eq=False)
 class Fill(Node):
     """Sets every element of a memlet to one value."""
 
@@ -361,7 +348,6 @@ class Fill(Node):
     value_fields = ("value",)
 
 
-@dataclass(frozen=True, eq=False)
 class Library(Node):
     """A named routine on whole operands, which do not overlap its output."""
 
@@ -372,7 +358,6 @@ class Library(Node):
     output_fields = ("output",)
 
 
-@dataclass(frozen=True, eq=False)
 class Check(Node):
     """Raises `error` unless the condition holds. The message ends with the labelled values."""
 
@@ -396,7 +381,6 @@ class Check(Node):
         return frozenset([Effect.RAISES, *shown])
 
 
-@dataclass(frozen=True, eq=False)
 class Poll(Node):
     """A safepoint. If an interrupt is waiting, the body runs and the program ends.
 
@@ -414,7 +398,6 @@ class Poll(Node):
     errors = frozenset()
 
 
-@dataclass(frozen=True, eq=False)
 class HostCall(Node):
     """Calls the signature's callback `function(*arrays, *scalars, *written)` in Python.
 
@@ -451,14 +434,12 @@ class HostCall(Node):
         return self.callee.errors
 
 
-@dataclass(frozen=True, eq=False)
 class Barrier(Node):
     """Synchronises the threads of a GPU block. Nothing moves across it."""
 
     own_effects = frozenset([Effect.SYNCHRONIZES])
 
 
-@dataclass(frozen=True, eq=False)
 class Move(Node):
     """Copies an array between host and device. It does nothing if they share one memory."""
 
@@ -468,7 +449,6 @@ class Move(Node):
     name_fields = ("array",)
 
 
-@dataclass(frozen=True, eq=False)
 class Scope(Node):
     """Runs its body once for each point of its axes. An axis may depend on earlier ones."""
 
@@ -482,7 +462,6 @@ class Scope(Node):
         return tuple(axis.name for axis in self.axes)
 
 
-@dataclass(frozen=True, eq=False)
 class Loop(Scope):
     """A sequential loop over one axis."""
 
@@ -491,7 +470,6 @@ class Loop(Scope):
         return self.axes[0]
 
 
-@dataclass(frozen=True, eq=False)
 class Map(Scope):
     """A parallel loop nest. Its iterations are independent, except for writes with WCR."""
 
@@ -507,7 +485,6 @@ class Map(Scope):
         return any(memlet.wcr for node in walk(self.body) for memlet in node.outputs)
 
 
-@dataclass(frozen=True, eq=False)
 class Reduce(Map):
     """A map whose iterations may also accumulate into the same elements of some containers.
 
@@ -525,7 +502,6 @@ class Reduce(Map):
         return self.accumulators
 
 
-@dataclass(frozen=True, eq=False)
 class While(Node):
     """Repeats its body until an Exit or a Return leaves it."""
 
@@ -535,7 +511,6 @@ class While(Node):
     own_effects = frozenset([Effect.DIVERGES])
 
 
-@dataclass(frozen=True, eq=False)
 class Branch(Node):
     """Runs `then` if the condition holds, else `otherwise`."""
 
@@ -547,7 +522,6 @@ class Branch(Node):
     value_fields = ("condition",)
 
 
-@dataclass(frozen=True, eq=False)
 class Nested(Node):
     """A nested graph. It shares the names around it, and an Exit with its label leaves it."""
 
@@ -563,7 +537,6 @@ class Nested(Node):
         return (self.label,)
 
 
-@dataclass(frozen=True, eq=False)
 class Exit(Node):
     """Leaves a nested graph: Python's break and continue, and a helper's return."""
 
@@ -577,7 +550,6 @@ class Exit(Node):
         return frozenset([self.label])
 
 
-@dataclass(frozen=True, eq=False)
 class Return(Node):
     """Ends the program. The signature's result number `form` arranges the values.
 

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
 from typing import Any
 
 import numpy as np
+
+from dataflow.support.frozen import Frozen
 
 DType = np.dtype[Any]
 
@@ -42,8 +43,7 @@ def _complex(operand: DType) -> DType:
     return np.dtype(f"c{operand.itemsize * 2}")
 
 
-@dataclass(frozen=True)
-class Operator:
+class Operator(Frozen):
     """The definition of one scalar operator."""
 
     name: str

@@ -23,14 +23,15 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from dataflow.support.frozen import Frozen
+
 _LIBRARIES = {"numpy", "scipy", "dataflow", *sys.stdlib_module_names} - {"__main__"}
 _NATIVE = (type(object.__init__), type(str.join))  # the methods of a class written in C
 _IMMUTABLE_TYPE = 1 << 8
 _TUPLE_READERS = ("__iter__", "__len__", "__getitem__", "__getattribute__")
 
 
-@dataclass(frozen=True)
-class Leaf:
+class Leaf(Frozen):
     """A reference to one entry of the flat list of leaves."""
 
     position: int
@@ -52,8 +53,7 @@ class Static:
         return repr(self.value)
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(Frozen):
     """An inner node: a tuple, list, dict or object. The keys 0 and 0.0 make different dicts."""
 
     kind: Any

@@ -6,7 +6,6 @@ Passes ask a node for its routine. Only `routine_for` looks at which Python func
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
 from operator import attrgetter
@@ -16,6 +15,7 @@ import numpy as np
 
 from dataflow.ir.effects import Effect, Effects
 from dataflow.ir.pytree import Static
+from dataflow.support.frozen import Frozen
 
 # The label of a nested graph that has LAPACK redo the ill-conditioned results of an elimination.
 LAPACK_RECHECK = "lapack_recheck"
@@ -32,8 +32,7 @@ class Family(StrEnum):
     PYTHON = "python"  # not a computation that the compiler knows
 
 
-@dataclass(frozen=True)
-class Routine:
+class Routine(Frozen):
     """One kind of call. A pure one depends only on its operands, and changes only its outputs."""
 
     name: str

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from itertools import filterfalse
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -14,6 +13,7 @@ from dataflow.ir.names import Names
 from dataflow.ir.nodes import Declare, Map, Node, Region, View, same_nodes, walk
 from dataflow.ir.signature import Signature
 from dataflow.ir.term import cached
+from dataflow.support.frozen import Frozen
 
 if TYPE_CHECKING:
     import networkx
@@ -32,8 +32,7 @@ class Place(NamedTuple):
     position: int
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class SDFG:
+class SDFG(Frozen):
     """An immutable stateful dataflow graph. Every name in it is defined once."""
 
     name: str

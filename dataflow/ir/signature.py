@@ -16,6 +16,7 @@ from dataflow.ir.names import stem
 from dataflow.ir.pytree import Group, Structure, unflatten
 from dataflow.ir.routines import routine_for
 from dataflow.ir.term import Expr, cached
+from dataflow.support.frozen import Frozen
 
 if TYPE_CHECKING:
     from dataflow.ir.nodes import Check
@@ -30,8 +31,7 @@ class Kind(StrEnum):
     PYTHON = "Python scalar"
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(Frozen):
     """One leaf of the arguments. An array binds a symbol to each extent and each stride."""
 
     name: str
@@ -62,16 +62,14 @@ class Parameter:
         return found
 
 
-@dataclass(frozen=True)
-class Guard:
+class Guard(Frozen):
     """A condition on the parameters' symbols that each call must meet."""
 
     condition: Expr
     needs: str  # completes "the graph needs ..."
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(Frozen):
     """How the values of a Return, arrays first, become what the function returns."""
 
     structure: Structure

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from dataflow.settings import config
 from dataflow.support import machine
+from dataflow.support.frozen import Frozen
 
 NAMES = ("cpu", "opencl", "cuda")
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Frozen):
     """A back end, and what a cost model may know of the processor that runs its host code."""
 
     name: str

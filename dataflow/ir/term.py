@@ -2,32 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache
 from operator import is_
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-T = TypeVar("T")
+from dataflow.support.frozen import Frozen
+from dataflow.support.frozen import cached as cached
 
 
-class cached(Generic[T]):
-    """`functools.cached_property` without its lock, which costs more than most values here."""
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self.compute, self.name, self.__doc__ = compute, compute.__name__, compute.__doc__
-
-    def __get__(self, instance: Any, owner: type | None = None) -> T:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        value = instance.__dict__[self.name] = self.compute(instance)
-        return value
-
-
-class Term:
-    """A frozen dataclass whose fields may hold other terms, alone or in tuples."""
+class Term(Frozen):
+    """An immutable record whose fields may hold other terms, alone or in tuples."""
 
     # The fields that hold the name of a symbol, a container or a label, or a tuple of them.
     name_fields: ClassVar[tuple[str, ...]] = ()
@@ -35,7 +21,7 @@ class Term:
     @cached
     def parts(self) -> tuple[Term, ...]:
         found: list[Term] = []
-        for name in _fields(type(self)):
+        for name in self._field_names:
             value = getattr(self, name)
             if isinstance(value, Term):
                 found.append(value)
@@ -52,9 +38,6 @@ class Term:
             found.append((held,) if isinstance(held, str) else held)
         return frozenset().union(*found)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _fields(type(self))}
-
     def walk(self) -> Iterator[Term]:
         """Yield this term and all inside it, in pre-order."""
         pending: list[Term] = [self]
@@ -62,19 +45,10 @@ class Term:
             yield (term := pending.pop())
             pending += term.parts[::-1]
 
-    def but(self, **changes: Any) -> Self:
-        """Return a copy with some fields changed."""
-        fields = self.__getstate__()
-        if not changes.keys() <= fields.keys() or hasattr(self, "__post_init__"):
-            return type(self)(**(fields | changes))
-        copy = object.__new__(type(self))  # a frozen dataclass's `__init__` takes twice as long
-        copy.__dict__.update(fields, **changes)
-        return copy
-
     def rebuild(self, change: Callable[[Any], Any]) -> Any:
         """Apply `change` to each direct part. What is unchanged stays the same object."""
         changes = {}
-        for name in _fields(type(self)):
+        for name in self._field_names:
             old = getattr(self, name)
             if isinstance(old, Term):
                 if (new := change(old)) is not old:
@@ -102,17 +76,12 @@ class Term:
         return self.rebuild(lambda part: part.renamed(names)).but(**own)
 
 
-class Expr(Term):
+class _Typed:
+    dtype: np.dtype[Any]  # in `Expr` it would be the first field of every expression
+
+
+class Expr(Term, _Typed):
     """A pure, typed, scalar expression."""
-
-    dtype: np.dtype[Any]
-
-
-def _field_names(kind: Any) -> tuple[str, ...]:
-    return tuple(field.name for field in dataclasses.fields(kind))
-
-
-_fields: Callable[[type], tuple[str, ...]] = cache(_field_names)
 
 
 def _holds_terms(value: object) -> bool:

@@ -82,7 +82,7 @@ def _exports(prefix, module):
 
 
 def _is_record(thing):
-    return isinstance(thing, type) and dataclasses.is_dataclass(thing)
+    return isinstance(thing, type) and dataclasses.is_dataclass(thing) and dataclasses.fields(thing)
 
 
 def _attributes():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.bounds import facts_at
@@ -19,6 +18,7 @@ from dataflow.ir.memory import Combiner, Container, Memlet, loads, unravel
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.ir.term import Expr
+from dataflow.support.frozen import Frozen
 from dataflow.transformations.framework.registry import transformation
 
 _SERIAL, _LANES = n.Schedule.SEQUENTIAL, n.Schedule.VECTOR
@@ -28,8 +28,7 @@ _MOST_LETS = 8
 _TYPICAL_THREADS = 8
 
 
-@dataclass(frozen=True)
-class Contraction:
+class Contraction(Frozen):
     """A generalised matrix product: a reduction whose terms combine row and column operands."""
 
     outer: n.Map  # over the batch and the rows
@@ -206,7 +205,7 @@ class _Tiling:
         total_dtype = found.term.dtype
         match found.term:
             case Op("cast", (narrow,)) if found.update.fused and narrow.dtype.char == "f":
-                found = replace(found, term=narrow)
+                found = found.but(term=narrow)
                 self.in_tile = Combiner.of("add", narrow.dtype)
         self.sdfg, self.found, self.names = sdfg, found, sdfg.fresh_names()
         dtype = found.term.dtype

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import memory_of
@@ -16,14 +15,14 @@ from dataflow.ir.memory import Container
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
+from dataflow.support.frozen import Frozen
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.memory.ring_buffers import attachments, keeps_positions
 
 _BOOKKEEPING = n.Let | n.Attach | n.Bind
 
 
-@dataclass(frozen=True)
-class _Stage:
+class _Stage(Frozen):
     """A statement of the time loop whose stores each depend only on nearby rows."""
 
     node: n.Node
@@ -118,8 +117,7 @@ def _depths(sdfg: SDFG, stages: list[_Stage]) -> dict[n.Node, int]:
     return depths
 
 
-@dataclass(frozen=True)
-class Staging:
+class Staging(Frozen):
     """The stages of a stencil loop, each inset further from a tile's edges than those it needs."""
 
     sdfg: SDFG

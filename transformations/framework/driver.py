@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import filterfalse
 from typing import Any
 
@@ -12,7 +12,11 @@ from dataflow.errors import InvalidGraph, Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
-from dataflow.transformations.framework.registry import kernel_options, log_and_verify
+from dataflow.transformations.framework.registry import (
+    has_kernel_options,
+    kernel_options,
+    log_and_verify,
+)
 
 _TRIES = 100  # for each node that a sweep starts with: far more than a converging step needs
 
@@ -53,7 +57,9 @@ def everywhere(
     setting `validate` reports. Otherwise it is stopped, with a graph that is still correct.
     """
     kinds = getattr(kind, "__args__", (kind,))
-    tried: set[n.Node] = set()
+    if not sdfg.contains(*kinds):
+        return sdfg
+    has_options, tried = sdfg.derived(has_kernel_options), set[n.Node]()
 
     def untried(region: n.Region) -> Iterator[n.Node]:
         for node in filterfalse(finished.__contains__, region):
@@ -72,7 +78,7 @@ def everywhere(
     while node := next(candidates, None):
         tried.add(node)
         before = sdfg
-        with suppress(Refused), kernel_options(sdfg, node, name):
+        with suppress(Refused), kernel_options(sdfg, node, name) if has_options else nullcontext():
             sdfg = log_and_verify(label, sdfg, step(sdfg, node))
         if sdfg is before:
             continue

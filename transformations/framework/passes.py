@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
 from functools import partial
 from inspect import signature
 from typing import Any
 
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
+from dataflow.support.frozen import Frozen
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.registry import run_pass
 
 
-@dataclass(frozen=True)
-class Pass:
+class Pass(Frozen):
     """One entry of a pipeline. `skip=` and a recipe's `disable` refer to it by its name."""
 
     name: str

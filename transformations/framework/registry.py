@@ -11,7 +11,6 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from dataflow.errors import Refused
@@ -20,6 +19,7 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.verify import verify
 from dataflow.settings import config
 from dataflow.support import progress
+from dataflow.support.frozen import Frozen
 from dataflow.transformations.framework.dumps import dump
 
 T = TypeVar("T")
@@ -27,8 +27,7 @@ F = TypeVar("F", bound=Callable[..., SDFG])
 SEE_MATCHES = "See `matches()` for what applies."
 
 
-@dataclass(frozen=True)
-class Transformation:
+class Transformation(Frozen):
     """A registered function, with the node classes and options from its signature."""
 
     function: Callable[..., SDFG]
@@ -161,8 +160,6 @@ def kernel_options(sdfg: SDFG, node: n.Node, step: str = "") -> AbstractContextM
 
     It refuses if the recipe has disabled the running pass or this step.
     """
-    if not sdfg.derived(_has_recipe_options):
-        return nullcontext()
     around = (dict(x.options) for x in sdfg.ancestors(node) if isinstance(x, n.Nested))
     if not (options := next(filter(None, around), None)):
         return nullcontext()
@@ -172,11 +169,9 @@ def kernel_options(sdfg: SDFG, node: n.Node, step: str = "") -> AbstractContextM
     return config.override(**dict(options["attrs"]))
 
 
-def _has_recipe_options(sdfg: SDFG) -> bool:
-    nested = (node for outer in sdfg.body if outer.contains(n.Nested) for node in n.walk([outer]))
-    return sdfg.contains(n.Nested) and any(
-        isinstance(node, n.Nested) and node.options for node in nested
-    )
+def has_kernel_options(sdfg: SDFG) -> bool:
+    """Return whether a recipe has given settings to any kernel."""
+    return sdfg.contains(n.Nested) and any(getattr(node, "options", ()) for node in sdfg.walk())
 
 
 _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)

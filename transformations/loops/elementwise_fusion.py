@@ -13,7 +13,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from dataflow.analysis.aliases import escaping, has_views, memory_of
@@ -24,12 +23,12 @@ from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
+from dataflow.support.frozen import Frozen
 from dataflow.transformations.loops.producers import iteration_of, sole_store, writes_every_element
 from dataflow.transformations.simplify.value_numbering import MAX_DEPTH
 
 
-@dataclass(frozen=True)
-class _Use:
+class _Use(Frozen):
     """A read of a temporary, as it would be in the map at position `root` of the region."""
 
     root: int | None  # None if the reader is no elementwise map

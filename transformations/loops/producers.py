@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 
 from dataflow.analysis.accesses import overwritten
 from dataflow.analysis.aliases import escaping, memory_of
@@ -17,12 +16,12 @@ from dataflow.ir.index import Index, maximum
 from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.names import Names, stem
 from dataflow.ir.sdfg import SDFG
+from dataflow.support.frozen import Frozen
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.simplify.value_numbering import MAX_DEPTH
 
 
-@dataclass(frozen=True)
-class Production:
+class Production(Frozen):
     """A map that defines a temporary by a formula, and the later nodes that read it."""
 
     producer: n.Map

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Hashable
 from functools import partial
@@ -101,8 +100,7 @@ def _are_alike(first: list[n.Node], second: list[n.Node]) -> bool:
 def _form(part: Any) -> Any:
     """Return a node as nested tuples that compare by structure, without sources and ids."""
     if isinstance(part, n.Node):
-        fields = (f.name for f in dataclasses.fields(part) if f.name not in ("source", "id"))
-        return type(part), *(_form(getattr(part, name)) for name in fields)
+        return type(part), *map(_form, part.but(source=None, id=0).__getstate__().values())
     return tuple(map(_form, part)) if isinstance(part, tuple) else part
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from dataflow.calling.arguments import SHORT_AXIS
@@ -27,10 +26,10 @@ from dataflow.ir.expr import at_most
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Container, positions
 from dataflow.ir.pytree import Column, Table, filled, unflatten
+from dataflow.support.frozen import Frozen
 
 
-@dataclass(frozen=True, eq=False)
-class Rows(RunTimeList):
+class Rows(RunTimeList, Frozen, eq=False):
     """A snapshot of a list: its length, and a column for each number and array in its items.
 
     `site` is where the list was created, if a later pass may still turn it into a GrowingList.

@@ -46,14 +46,14 @@ from dataflow.ir.routines import routine_for
 from dataflow.ir.signature import Result
 from dataflow.ir.term import Expr
 from dataflow.settings import config, limit
+from dataflow.support.frozen import Frozen
 
 if TYPE_CHECKING:
     from dataflow.frontend.core.environment import Environment
     from dataflow.frontend.core.results import Results
 
 
-@dataclass(frozen=True)
-class Jump:
+class Jump(Frozen):
     """A jump to the end of a nested graph that is still being built, and the value it carries."""
 
     exit: n.Exit
@@ -83,12 +83,11 @@ class Strategy:
     """The options of a pass over the program, and what earlier passes have learnt."""
 
     polls: bool = False  # give the user's loops safepoints
-    may_recompile: bool = (
-        False  # for a decorated call, which compiles again if a guard or a watch fails
-    )
+    may_recompile: bool = False  # a decorated call compiles again if a guard or a watch fails
     unrolls: bool = False  # resolve loops and branches by guards wherever that can be done
     growing: dict[Site, list[Any]] = field(default_factory=dict)  # the forms of each list's items
     recursions: dict[Site, Any] = field(default_factory=dict)  # the Mode that each call took
+    restarts: int = 2  # that may yet cut a pass short. Any number would take quadratic time
     is_outdated: bool = False  # this pass has found a new form
 
     def grows(self, site: Site) -> bool:

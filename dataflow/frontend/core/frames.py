@@ -14,6 +14,7 @@ from dataflow.frontend.core.heap import Heap
 from dataflow.frontend.core.values import Dynamic, Unbound, Value, names_in
 from dataflow.frontend.source.syntax import Definition, File, definition_of
 from dataflow.ir.pytree import is_library
+from dataflow.support.frozen import Frozen
 
 
 @dataclass(eq=False)
@@ -52,13 +53,12 @@ class Variables:
         return {name: self.get(name) for name in sorted(live) if name not in self.cells}
 
 
-@dataclass(frozen=True, eq=False)
-class Function(Dynamic):
+class Function(Dynamic, Frozen, eq=False):
     """A function to inline. `home` is the Python function whose globals and closure it sees."""
 
     definition: Definition
     file: File
-    home: FunctionType
+    home: Any
     signature: Signature
     outer: Variables | None = None
 

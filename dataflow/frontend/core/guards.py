@@ -12,6 +12,13 @@ from dataflow.ir.signature import Guard
 from dataflow.ir.term import Expr
 
 
+class Restart(Exception):
+    """Abandons a pass that has found equal sizes, since the next must be made anyway."""
+
+    def __init__(self, replaced: dict[str, Index]) -> None:
+        self.replaced = replaced
+
+
 class Assumptions:
     """The guards of one pass over a function.
 

@@ -15,6 +15,7 @@ from typing import Any
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.values import NeedsStatic, Value, type_of
 from dataflow.ir.pytree import Record, from_members, is_pytree_node, members
+from dataflow.support.frozen import Frozen
 
 # The code that made a value, through all calls and unrolled iterations: the same in each pass.
 Site = tuple[ast.AST | int, ...]
@@ -54,16 +55,14 @@ class Resized(NeedsStatic):
         self.sites = sites  # each with some of its items
 
 
-@dataclass(frozen=True)
-class Mark:
+class Mark(Frozen):
     """A point in the heap's history: how many objects were made, and how many changes logged."""
 
     objects: int
     changes: int
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Frozen):
     """The result of one path: a value, and the new contents of the older objects it changed."""
 
     value: Value

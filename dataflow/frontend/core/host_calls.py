@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -50,21 +49,20 @@ from dataflow.ir.pytree import (
 )
 from dataflow.ir.signature import Kind, Result
 from dataflow.ir.term import cached
+from dataflow.support.frozen import Frozen
 
 _LEAVES = (float, int, complex, np.generic, np.ndarray)
 DICT_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
 
 
-@dataclass(frozen=True, eq=False)
-class Deferred(Proxy):
+class Deferred(Proxy, Frozen, eq=False):
     """A lazy `function(*args)`, such as a string, which Python evaluates when a call needs it."""
 
     function: Callable[..., Any]
     args: tuple[Value, ...]
 
 
-@dataclass(frozen=True)
-class HostFunction:
+class HostFunction(Frozen):
     """The callee of a HostCall: rebuilds the arguments, calls `function` and stores the results."""
 
     function: Callable[..., Any]

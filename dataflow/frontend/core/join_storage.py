@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -44,6 +44,7 @@ from dataflow.ir.pytree import (
     members,
 )
 from dataflow.ir.term import Expr
+from dataflow.support.frozen import Frozen
 
 
 class Slot(Protocol):
@@ -54,8 +55,7 @@ class Slot(Protocol):
     def load(self) -> Value: ...
 
 
-@dataclass(frozen=True)
-class Planner:
+class Planner(Frozen):
     """Plans slots and emits their allocations. The `inner` names are not visible at the join."""
 
     emitter: Emitter
@@ -214,7 +214,7 @@ class _List:
         self.kind = _kind(self.emitter, samples[0])
         tables = [_sample_table(self.emitter, sample) for sample in samples]
         inner = planner.inner.union(self.emitter.names.log[mark:])
-        self.slot = replace(planner, inner=inner, numbers_vary=False).slot(tables, name)
+        self.slot = planner.but(inner=inner, numbers_vary=False).slot(tables, name)
 
     def accepts(self, value: Value) -> bool:
         is_alike = _kind(self.emitter, value) == self.kind

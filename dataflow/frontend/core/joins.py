@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from dataflow.frontend.core.heap import Mutable, Outcome, Resized
 from dataflow.frontend.core.join_storage import Planner
@@ -41,7 +40,7 @@ class Join:
         samples = {m: [self._contents(m, outcome) for outcome in outcomes] for m in self.before}
         require_same_keys(samples)
         self.slot = planner.slot([outcome.value for outcome in outcomes], name)
-        exact = replace(planner, numbers_vary=False)
+        exact = planner.but(numbers_vary=False)
         self.slots = {mutable: exact.slot(samples[mutable], name) for mutable in samples}
 
     def _contents(self, mutable: Mutable, outcome: Outcome) -> Value:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -149,7 +148,7 @@ class Parameters:
 
     def mark_gapped(self, position: int) -> None:
         """Record that a parameter spans the items of a long list, and other memory in between."""
-        self.all[position] = replace(self.all[position], has_gaps=True)
+        self.all[position] = self.all[position].but(has_gaps=True)
 
     def mark_written(self, position: int) -> None:
         """Record that an array is written, and guard that its elements do not overlap.
@@ -157,7 +156,7 @@ class Parameters:
         Otherwise the iterations of a map over it would not be independent.
         """
         parameter, example = self.all[position], self.examples[position]
-        self.all[position] = replace(parameter, written=True)
+        self.all[position] = parameter.but(written=True)
         steps, covered, distinct = arguments.element_strides(example), ONE, []
         if example.flags.forc:
             return

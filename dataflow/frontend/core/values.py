@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, NoReturn
 
@@ -21,6 +20,7 @@ from dataflow.ir.index import INT64, Index, product
 from dataflow.ir.memory import Container, Memlet, Shape, positions
 from dataflow.ir.pytree import Record, is_immutable_class, is_library, is_pytree_node, members
 from dataflow.ir.term import Expr
+from dataflow.support.frozen import Frozen
 
 Value = Any
 DType = np.dtype[Any]
@@ -77,8 +77,7 @@ class Proxy(Dynamic):
         raise UnsupportedError(cause, advice="Return arrays and numbers that are made from it.")
 
 
-@dataclass(frozen=True)
-class Scalar(Dynamic):
+class Scalar(Dynamic, Frozen):
     """A number, as an expression that reads no memory.
 
     `weak` marks a Python number, which takes the other operand's precision in NumPy's promotion.
@@ -96,8 +95,7 @@ class Scalar(Dynamic):
         return self.expr.names
 
 
-@dataclass(frozen=True, eq=False)
-class Array(Dynamic):
+class Array(Dynamic, Frozen, eq=False):
     """An array. `memlet` names all of it, perhaps as a view; `base` is the same on `storage`."""
 
     memlet: Memlet
@@ -138,8 +136,7 @@ class ConvertedList(Array):
     """An array converted from a list of run-time length. If empty, it is a valid index array."""
 
 
-@dataclass(frozen=True, eq=False)
-class Choice(Dynamic):
+class Choice(Dynamic, Frozen, eq=False):
     """A tagged union of values of different types: `options[tag]`.
 
     If the options are all numbers that one dtype holds, `common` is the value in that dtype.
@@ -154,8 +151,7 @@ class Choice(Dynamic):
         return self.tag.names | names_in(self.options)
 
 
-@dataclass(frozen=True, eq=False)
-class IndexedIterable(Dynamic):
+class IndexedIterable(Dynamic, Frozen, eq=False):
     """A range, or another iterable whose items are computed from their positions."""
 
     length: Index
@@ -168,8 +164,7 @@ class IndexedIterable(Dynamic):
         return self.length.names | names_in(self.made_of)
 
 
-@dataclass(frozen=True, eq=False)
-class Collection(Dynamic):
+class Collection(Dynamic, Frozen, eq=False):
     """An outside collection other than a plain tuple, list or dict, such as an OrderedDict.
 
     `contents` is a dict, a list or a tuple of its items, on which its built-in methods work.
@@ -179,8 +174,7 @@ class Collection(Dynamic):
     contents: Value
 
 
-@dataclass(frozen=True, eq=False)
-class Method(Dynamic):
+class Method(Dynamic, Frozen, eq=False):
     """A function, or the name of a method, bound to its first argument."""
 
     function: Value
@@ -198,8 +192,7 @@ class RunTimeList(Dynamic):
         raise NotImplementedError
 
 
-@dataclass(frozen=True, eq=False)
-class Generator(Dynamic):
+class Generator(Dynamic, Frozen, eq=False):
     """A push-style generator: `run` interprets its code and calls a consumer at each `yield`."""
 
     run: Callable[[Callable[[Value], object]], object]
@@ -207,8 +200,7 @@ class Generator(Dynamic):
     mapping: tuple[Value, Value] | None = None  # a function and a sequence, if it is their `map`
 
 
-@dataclass(frozen=True, eq=False)
-class OneShot(Dynamic):
+class OneShot(Dynamic, Frozen, eq=False):
     """A single-use iterator over a Generator, an IndexedIterable or a tuple.
 
     `is_unused` is on the heap, so that it follows control flow.

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -44,6 +43,7 @@ from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Combiner, Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
+from dataflow.support.frozen import Frozen
 
 _ACCUMULATING = (ast.Add, ast.Sub, ast.Mult, ast.BitAnd, ast.BitOr, ast.BitXor)
 
@@ -100,8 +100,7 @@ class _Widen(Exception):
     """Raised to emit a map again, with a wider type for one of its accumulators."""
 
 
-@dataclass(frozen=True, eq=False)
-class Accumulator(Dynamic):
+class Accumulator(Dynamic, Frozen, eq=False):
     """A reduction variable: a number that a map only ever updates, as in `total += x`."""
 
     variable: Memlet
@@ -219,7 +218,7 @@ def parallelize(sdfg: SDFG, trace: Trace, example: Mapping[str, int]) -> SDFG:
         # Updates of different kinds are no conflict to refuse: they run in order.
         alike = Combiner.of("add", INT64)
         touched = [
-            replace(a, combiner=alike) if a.combiner or a.source in ordered else a
+            a.but(combiner=alike) if a.combiner or a.source in ordered else a
             for a in touched
             if not any(term.names & computed for term in (a.memlet, loop.axis, *a.domain))
         ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
@@ -384,7 +384,7 @@ class Expressions:
         if others or clause.ifs or isinstance(source, Generator | Choice) or is_object(source):
             return iterator
         mapping = self.closure(as_element_function(node)), iterable
-        return replace(iterator, source=replace(iterator.source, mapping=mapping))
+        return iterator.but(source=iterator.source.but(mapping=mapping))
 
     def unrolls(self, over: IndexedIterable) -> bool:
         """Whether a comprehension is unrolled.

@@ -14,6 +14,7 @@ import numpy as np
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import control
 from dataflow.frontend.core.frames import Function, Variables
+from dataflow.frontend.core.guards import Restart
 from dataflow.frontend.core.protocols import is_object
 from dataflow.frontend.core.values import (
     Raises,
@@ -71,6 +72,8 @@ class Statements(Expressions):
                 self.emitter.hint = min(targets, default="t")
                 with self.trace.environment.reads.statement():
                     self._execute(statement)
+                if self.emitter.assume.solved and self.emitter.strategy.restarts:
+                    raise Restart(self.emitter.assume.next_replacements())
 
     def _execute(self, statement: ast.stmt) -> None:
         match statement:

@@ -10,7 +10,6 @@ import linecache
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise, starmap
 from types import CodeType, FunctionType
@@ -19,6 +18,7 @@ from typing import Any
 from dataflow.errors import Source, UnsupportedError
 from dataflow.frontend.source.desugaring import mangle_private_names, rewrite_matches
 from dataflow.support.concurrency import without_warnings
+from dataflow.support.frozen import Frozen
 from dataflow.support.pickling import possible_sources
 from dataflow.support.source_text import source_text
 
@@ -27,13 +27,13 @@ _PADDING = {"NOP", "NOT_TAKEN", "EXTENDED_ARG", "PUSH_NULL"}
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 
 
-@dataclass(frozen=True, eq=False)
-class File:
+class File(Frozen, eq=False):
     """A source file or a notebook cell."""
 
     name: str
     lines: tuple[str, ...]
 
+    @lru_cache(maxsize=4096)  # noqa: B019
     def source(self, node: ast.expr | ast.stmt) -> Source:
         """Return the location of a syntax node, with its columns in characters."""
         line = self.lines[node.lineno - 1].rstrip()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,6 @@ from dataflow.ir.index import Index, product
 from dataflow.ir.memory import unravel
 
 
-@dataclass(frozen=True, eq=False)
 class Flat(IndexedIterable, Proxy):
     """The value of `a.flat`.
 
