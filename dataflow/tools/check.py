@@ -16,12 +16,12 @@ from dataflow.interpreter import Interpreter
 from dataflow.ir import nodes as n
 from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
-from dataflow.tools.compare import difference
+from dataflow.tools.compare import first_difference
 from dataflow.tools.isolated_call import Trial
 from dataflow.transformations.framework.registry import watching
 from dataflow.transformations.recipes.format import PIPELINES
 
-Outcome = list[tuple[str, Any]] | Exception
+Outcome = dict[str, Any] | Exception
 _STEP_BUDGET = 60_000  # nodes and elements that the interpreter goes through in about a second
 _SHOWN_LINES = 3
 
@@ -175,15 +175,14 @@ class Checker:
 
 def _difference(expected: Outcome, actual: Outcome) -> str | None:
     """Describe how two outcomes differ, or return None. Exceptions are compared by class."""
-    if isinstance(expected, list) and isinstance(actual, list):
-        found = (difference(x, y, name) for (name, x), (_, y) in zip(expected, actual, strict=True))
-        return next(filter(None, found), None)
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        return first_difference(expected, actual)
     if isinstance(expected, type(actual)):  # NumPy raises private subclasses
         return None
-    if isinstance(actual, list):
+    if isinstance(actual, dict):
         return f"it does not raise {type(expected).__name__}"
     cause = actual.cause if isinstance(actual, Error) else str(actual)
-    instead = "" if isinstance(expected, list) else f", not {type(expected).__name__}"
+    instead = "" if isinstance(expected, dict) else f", not {type(expected).__name__}"
     return f"it raises {type(actual).__name__} ({cause.rstrip('.')}){instead}"
 
 

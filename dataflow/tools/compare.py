@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from dataflow.calling.arguments import Array, has_members, overlapping
-from dataflow.ir.pytree import from_members, members
+from dataflow.calling.arguments import Array, has_members, is_leaf, overlapping
+from dataflow.ir.pytree import flattened, from_members, members
 
 _ALIGNMENT = 64
 _AGREEING_DIGITS = 2 / 3  # of those that a float has
@@ -18,7 +18,8 @@ _AGREEING_DIGITS = 2 / 3  # of those that a float has
 
 def copied(value: Any) -> Any:
     """Deep-copy a pytree. Arrays keep their strides, flags and overlaps; functions are shared."""
-    arrays = list({id(x): x for x in _parts(value) if type(x) is np.ndarray}.values())
+    _, leaves = flattened(value, is_leaf, objects=True)
+    arrays = list({id(x): x for x in leaves if type(x) is np.ndarray}.values())
     clusters = overlapping(arrays, range(len(arrays)))
     clusters += [(k,) for k in range(len(arrays)) if not any(k in cluster for cluster in clusters)]
     copies: dict[int, Any] = {}
@@ -54,11 +55,10 @@ def _copied_together(arrays: list[Array]) -> Iterator[Array]:
         yield duplicate
 
 
-def _parts(value: Any) -> Iterator[Any]:
-    """Yield a pytree and all its descendants."""
-    yield value
-    for item in members(value)[1] if has_members(value) else ():
-        yield from _parts(item)
+def first_difference(expected: Mapping[str, Any], actual: Mapping[str, Any]) -> str | None:
+    """Compare two sets of named values, and describe the first that differs."""
+    found = map(difference, expected.values(), actual.values(), expected)
+    return next(filter(None, found), None)
 
 
 def difference(expected: Any, actual: Any, name: str = "the result") -> str | None:

@@ -28,26 +28,30 @@ class Trial:
             raise Refused("Distributed arrays cannot be copied for a trial run.", advice=advice)
         self.symbols = arguments.bind(signature, arguments.realigned(leaves, signature.parameters))
         self.elements = sum(map(np.size, leaves))
+        self.globals: dict[str, arguments.Array] = {}  # those that are written
         captured = zip(signature.parameters[::-1], signature.captured[::-1], strict=False)
-        self.globals = [(stem(parameter.name), x) for parameter, x in captured if parameter.written]
+        for parameter, array in captured:
+            if parameter.written:
+                is_taken = stem(parameter.name) in (*self.python.parameters, *self.globals)
+                self.globals[parameter.name if is_taken else stem(parameter.name)] = array
 
-    def run(self, function: Callable[..., Any]) -> list[tuple[str, Any]]:
+    def run(self, function: Callable[..., Any]) -> dict[str, Any]:
         """Call a function, and return its result, arguments and written global arrays by name.
 
         The arguments are copies. The global arrays, and the random states of NumPy and Python, are
         restored afterwards.
         """
         args, kwargs = copied(self.call)
-        before = [array.copy() for _, array in self.globals]
+        before = [(array, array.copy()) for array in self.globals.values()]
         states = np.random.get_state(), random.getstate()
         try:
             result = function(*args, **kwargs)
-            given = self.python.bind(*args, **kwargs).arguments.items()
+            given = self.python.bind(*args, **kwargs).arguments
             if self.globals:  # a result may be a view of one
                 result = copied(result)
-            return [("the result", result), *given, *copied(self.globals)]
+            return {"the result": result, **given, **copied(self.globals)}
         finally:
-            for (_, array), contents in zip(self.globals, before, strict=True):
+            for array, contents in before:
                 array[...] = contents
             np.random.set_state(states[0])
             random.setstate(states[1])

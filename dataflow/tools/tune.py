@@ -15,7 +15,7 @@ from dataflow.analysis.symbolic_cost import cost
 from dataflow.calling.executable import Executable
 from dataflow.errors import CompileError, DeviceError, Refused
 from dataflow.history import Revision
-from dataflow.tools.compare import difference
+from dataflow.tools.compare import first_difference
 from dataflow.tools.isolated_call import Trial
 from dataflow.transformations.framework.registry import watching
 from dataflow.transformations.pipelines.optimize import FORMING_PASSES, SKIPPABLE
@@ -55,7 +55,7 @@ class _Candidate:
             clock.append(perf_counter())
             return result
 
-        return dict(self.trial.run(timed)), clock[1] - clock[0]
+        return self.trial.run(timed), clock[1] - clock[0]
 
 
 class _Search:
@@ -70,7 +70,7 @@ class _Search:
             automatic = start.optimize(target)
         self.best = _Candidate(automatic, target, trial)
         self.expected = self.best.outcome
-        if changed := self.difference(self.best.run()[0]):
+        if changed := first_difference(self.expected, self.best.run()[0]):
             cause = f"Two runs on the same arguments differ: {changed}."
             raise Refused(cause, advice="Tune a function whose results can be repeated.")
         self.seen = {automatic.code(target)}
@@ -130,7 +130,7 @@ class _Search:
             candidate = _Candidate(revision, self.target, self.trial)
         except (Refused, CompileError, DeviceError, MemoryError):
             return False
-        wrong = self.difference(candidate.outcome)
+        wrong = first_difference(self.expected, candidate.outcome)
         gain = 0 if wrong else self.speedup(candidate)
         self.trial_seconds = self.elapsed - began
         if wrong:
@@ -139,10 +139,6 @@ class _Search:
             self.best, self.gain = candidate, self.gain * gain
             self.notes.append(f"{gain:.2f} times as fast {label}.")
         return gain > _LEAST_GAIN
-
-    def difference(self, outcome: Mapping[str, Any]) -> str | None:
-        found = (difference(value, outcome[name], name) for name, value in self.expected.items())
-        return next(filter(None, found), None)
 
     def speedup(self, candidate: _Candidate) -> float:
         """Measure the speed-up over the best so far. The runs alternate, to share any noise."""

@@ -77,6 +77,26 @@ def test_a_wrong_candidate_is_rejected_however_fast(timed, monkeypatch):
     assert "Rejected, with interchange()" in tuned.report
 
 
+def test_an_argument_is_compared_though_a_global_has_its_name(timed, monkeypatch):
+    def count():
+        TOTALS[0] += 1
+
+    def shadowing(TOTALS):
+        count()
+        TOTALS *= 2
+
+    def spoil(graph, outcome):
+        for value in outcome.values():
+            if np.ndim(value) == 2:
+                value[0, 0] += len(graph.history) > 1
+
+    only(monkeypatch, "interchange")
+    timed(lambda graph: 1 / len(graph.history), spoil)
+    a = sample((20, 20))
+    tuned = df.program(shadowing).graph(a).tune(a, budget=1e6)
+    assert "Rejected, with interchange()" in tuned.report
+
+
 def test_a_pass_can_be_dropped_and_nothing_of_the_users_changes(timed, monkeypatch):
     only(monkeypatch)
     timed(lambda graph: 1 if "inline_producer" in graph.history[-1].options.get("skip", ()) else 3)
