@@ -10,9 +10,9 @@ import sympy
 from dataflow.analysis.liveness import last_uses
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import Op
-from dataflow.ir.index import Call, Index
+from dataflow.ir.index import ZERO, Call, Index
 from dataflow.ir.memory import Memlet, Storage
-from dataflow.ir.term import Term
+from dataflow.ir.term import Expr, Term
 
 
 class Cost(NamedTuple):
@@ -103,9 +103,7 @@ def _node_cost(node: n.Node) -> Cost:
     work, moved = repeated(node, work), repeated(node, moved)
     for axis in reversed(getattr(node, "axes", ())):
         peak = _highest(peak, axis)
-    if isinstance(node, n.Library):
-        work += 2 * to_sympy(node.output.size * node.operands[0].shape[-1])
-    work += own_work(node)
+    work += own_work(node) + 2 * to_sympy(multiply_adds(node))
     if not isinstance(node, n.Declare | n.Bind | n.Return):
         read_back = node.outputs if n.combiner_of(node) else ()
         for memlet in (*node.inputs, *read_back, *node.outputs):
@@ -127,6 +125,11 @@ def own_work(node: n.Node) -> int:
     return _operations(node) + (n.combiner_of(node) is not None)
 
 
+def multiply_adds(node: n.Node) -> Index:
+    """Return the number of multiply-adds of a matrix product, or 0 for any other node."""
+    return node.output.size * node.operands[0].shape[-1] if isinstance(node, n.Library) else ZERO
+
+
 def _bytes(memlet: Memlet) -> Any:
     """Return the bytes of a memlet. A scalar lives in a register, and counts as 0."""
     return to_sympy(memlet.size) * (memlet.dtype.itemsize if memlet.index else 0)
@@ -135,11 +138,8 @@ def _bytes(memlet: Memlet) -> Any:
 def _operations(term: Term) -> int:
     if isinstance(term, Memlet | n.Check):
         return 0
-    parts = (
-        [getattr(term, x) for x in term.value_fields] if isinstance(term, n.Node) else term.parts
-    )
-    flat = (each for part in parts for each in (part if isinstance(part, tuple) else [part]))
-    return (isinstance(term, Op) and "cast" not in term.operator) + sum(map(_operations, flat))
+    inner = sum(_operations(part) for part in term.parts if isinstance(part, Expr))
+    return inner + (isinstance(term, Op) and "cast" not in term.operator)
 
 
 def _summed(each: Any, axis: n.Axis) -> Any:

@@ -20,16 +20,6 @@ _ORDER = 1000
 _BLOCKS, _CHAINS = 2048, 8
 _LONG_ENOUGH, _FEWEST_ITERATIONS = 0.02, 64  # seconds, for arithmetic to outweigh the launch
 _VECTOR_BYTES = 64  # an OpenCL device may be a CPU, which needs vectors to reach its peak
-_CHAINS_OF_PRODUCTS = """
-{preamble}
-typedef {dialect.long} df_i64;
-{kernel} df_peak({dialect.memory}{real} *out, int iterations, {real} seed) {{
-    {vector} factor = seed, {starts};
-    for (int k = 0; k < iterations; k++) {{ {steps} }}
-    {vector} sum = {total};
-    out[{dialect.place}] = {folded};
-}}
-"""
 _ENABLE_DOUBLE = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"
 _measured: dict[Any, float] = {}
 
@@ -107,17 +97,20 @@ def _peak_source(target: str, real: str, lanes: int) -> str:
     vector = f"{real}{lanes}" if lanes > 1 else real
     ramp = f"({vector})({', '.join(f'{k}.0f' for k in range(lanes))})"  # no two lanes are alike
     place = f"(int)({dialect.place})"
-    return _CHAINS_OF_PRODUCTS.format(
-        dialect=dialect,
-        kernel=dialect.kernel.format(threads=THREADS),
-        preamble=_ENABLE_DOUBLE if vector == "double8" else "",
-        real=real,
-        vector=vector,
-        starts=", ".join(f"{x} = {ramp} + ({real})({place} + {k})" for k, x in enumerate(chains)),
-        steps=" ".join(f"{x} = fma({x}, factor, factor);" for x in chains),
-        total=" + ".join(chains),
-        folded=" + ".join(f"sum.s{k:x}" for k in range(lanes)) if lanes > 1 else "sum",
-    )
+    starts = (f"{x} = {ramp} + ({real})({place} + {k})" for k, x in enumerate(chains))
+    steps = (f"{x} = fma({x}, factor, factor);" for x in chains)
+    folded = " + ".join(f"sum.s{k:x}" for k in range(lanes)) if lanes > 1 else "sum"
+    kernel = dialect.kernel.format(threads=THREADS)
+    return f"""
+        {_ENABLE_DOUBLE if vector == "double8" else ""}
+        typedef {dialect.long} df_i64;
+        {kernel} df_peak({dialect.memory}{real} *out, int iterations, {real} seed) {{
+            {vector} factor = seed, {", ".join(starts)};
+            for (int k = 0; k < iterations; k++) {{ {" ".join(steps)} }}
+            {vector} sum = {" + ".join(chains)};
+            out[{dialect.place}] = {folded};
+        }}
+    """
 
 
 def _best_time(call: Callable[[], object], repeat: int = 5) -> float:

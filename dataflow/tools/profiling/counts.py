@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dataflow.analysis.symbolic_cost import own_work
+from dataflow.analysis.symbolic_cost import multiply_adds, own_work
 from dataflow.calling.executable import Executable
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import apply
@@ -63,7 +63,7 @@ class Counts:
     def operations(self, kernel: n.Node) -> int:
         """Return the number of arithmetic operations in all runs of a kernel."""
         nodes = list(n.walk([kernel]))
-        products = (self._value(self._sums[x, _products(x)]) for x in nodes if _products(x) != 0)
+        products = (self._value(self._sums[x, multiply_adds(x)]) for x in nodes)
         return sum(own_work(x) * self.runs(x) for x in nodes) + 2 * sum(products)
 
     def accesses(self, kernel: n.Node) -> Counter[tuple[str, bool]]:
@@ -116,7 +116,7 @@ class Counts:
         for node in region:
             self._runs[node] = runs
             sizes = [node.container.size] if isinstance(node, n.Declare) else []
-            for amount in (*sizes, _products(node), *(m.size for m, _ in _touched(node))):
+            for amount in (*sizes, multiply_adds(node), *(m.size for m, _ in _touched(node))):
                 yield from self._sum(node, amount, runs)
             match node:
                 case n.Scope(axes):
@@ -142,12 +142,6 @@ class Counts:
         counting = tuple(self._sum(loop, axes[0].size, runs))
         body = self._loops(scope, axes[1:], self._sums[loop, axes[0].size])
         return *counting, loop.but(body=body)
-
-
-def _products(node: n.Node) -> Index:
-    """Return the number of multiply-adds of a matrix product, or 0 for any other node."""
-    is_product = isinstance(node, n.Library)
-    return node.outputs[0].size * node.inputs[0].shape[-1] if is_product else Index.of(0)
 
 
 def _touched(node: n.Node) -> list[tuple[Memlet, bool]]:

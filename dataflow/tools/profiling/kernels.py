@@ -45,18 +45,14 @@ class Kernel:
     @property
     def bound(self) -> str:
         """What limits the kernel in the roofline model: "memory" or "arithmetic"."""
-        floors = self._floors
-        return max(floors, key=floors.__getitem__)
+        memory = self.bytes_moved / self.peak_bytes
+        return "memory" if memory >= self.operations / self.peak_operations else "arithmetic"
 
     @property
     def share_of_peak(self) -> float:
         """The least time that the roofline allows, divided by the measured time."""
-        return self._floors[self.bound] / self.seconds if self.seconds else 0.0
-
-    @property
-    def _floors(self) -> dict[str, float]:
-        memory = self.bytes_moved / self.peak_bytes
-        return {"memory": memory, "arithmetic": self.operations / self.peak_operations}
+        least = max(self.bytes_moved / self.peak_bytes, self.operations / self.peak_operations)
+        return least / self.seconds if self.seconds else 0.0
 
 
 def measured(sdfg: SDFG, target: str, trial: Trial) -> tuple[list[Kernel], float]:
