@@ -60,8 +60,9 @@ class Interpreter:
             self.region(self.sdfg.body)
         return self.result
 
-    def allocate(self, container: Container, size: int) -> Any:
+    def allocate(self, container: Container) -> Array:
         """Return a new buffer, filled with junk."""
+        size = 0 if container.storage is Storage.HANDLE else container.size.evaluate(self.symbols)
         junk = 1 if container.dtype.kind == "b" else _JUNK
         return np.full(size * container.dtype.itemsize, junk, np.uint8).view(container.dtype)
 
@@ -115,8 +116,7 @@ class Interpreter:
             self.layouts.pop(node.container.name, None)
         match node:
             case n.Allocate(container):
-                size = 0 if container.storage is Storage.HANDLE else self.size(container)
-                self.pointers[container.name] = Pointer(self.allocate(container, size))
+                self.pointers[container.name] = Pointer(self.allocate(container))
             case n.Attach(container, handle):
                 self.pointers[container.name] = self.pointers[handle.container]
             case n.Bind(handle, target):
@@ -124,16 +124,13 @@ class Interpreter:
             case n.Fill(output, value):
                 self.write(output, np.full(self.integers(output.shape), self.value(value)))
             case n.Copy(output, other) | n.Transfer(output, other):
-                self.write(output, self.read(other).reshape(self.integers(output.shape)))
+                self.write(output, self.read(other))
             case n.HostCall(function, arrays, scalars, written):
-                given = self.python_values(arrays, scalars)
-                self.call_python(function, given + self.python_values(written, ()))
+                given = self.python_values(arrays, scalars) + self.python_values(written, ())
+                with np.errstate(**self.float_errors):
+                    self.sdfg.signature.callbacks[function](*given)
             case n.Library("matmul", output, operands):
                 self.write(output, np.asarray(np.matmul(*map(self.read, operands))))
-
-    def call_python(self, function: str, given: Sequence[Any]) -> None:
-        with np.errstate(**self.float_errors):
-            self.sdfg.signature.callbacks[function](*given)
 
     def iterations(self, axes: Sequence[n.Axis], backwards: bool) -> Iterator[None]:
         """Set the symbols of the axes to each point in turn, and yield at each."""
@@ -150,9 +147,6 @@ class Interpreter:
 
     def integers(self, indices: Sequence[Index]) -> list[int]:
         return [index.evaluate(self.symbols) for index in indices]
-
-    def size(self, container: Container) -> int:
-        return container.size.evaluate(self.symbols)
 
     def element(self, memlet: Memlet) -> tuple[Any, int]:
         """Return the buffer that holds one element, and the element's position in it."""
@@ -193,20 +187,19 @@ class Interpreter:
         component = self.sdfg.resolve(memlet).component or 0
         return buffer[position : position + 1].view(memlet.dtype), component
 
-    def elements(self, memlet: Memlet) -> Iterator[Memlet]:
-        for position in np.ndindex(*self.integers(memlet.shape)):
-            self.move_to(position)
-            yield memlet
-
     def read(self, memlet: Memlet) -> Array:
-        values = np.empty(shape := self.integers(memlet.shape), memlet.dtype)
-        for element, position in zip(self.elements(memlet), np.ndindex(*shape), strict=True):
-            values[*position, ...] = self.load(element)
+        values = np.empty(self.integers(memlet.shape), memlet.dtype)
+        for position in np.ndindex(values.shape):
+            self.move_to(position)
+            values[*position, ...] = self.load(memlet)
         return values
 
     def write(self, memlet: Memlet, values: Array) -> None:
-        for element, position in zip(self.elements(memlet), np.ndindex(values.shape), strict=True):
-            self.store(element, values[*position, ...])
+        """Store as many values as a memlet has elements, in row-major order."""
+        values = values.reshape(self.integers(memlet.shape))
+        for position in np.ndindex(values.shape):
+            self.move_to(position)
+            self.store(memlet, values[*position, ...])
 
     def pointer(self, memlet: Memlet) -> Pointer:
         """Return the address of a memlet's first element."""
