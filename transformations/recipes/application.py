@@ -71,7 +71,8 @@ def applied(
             if not recipe.schedule:
                 raise
             unmet = refusal
-    result = _scheduled(sdfg, wrapper.label, letters, recipe.schedule, recipe, target)
+    sdfg, symbols = ordered(sdfg, wrapper.label, letters, recipe.schedule)
+    result = mapped(sdfg, wrapper.label, symbols, recipe.roles, target)
     return result, Use(recipe, nests, condition, recipe.schedule, unmet)
 
 
@@ -87,33 +88,15 @@ def _softly_scheduled(
     sdfg: SDFG, label: str, letters: Mapping[str, str], recipe: Recipe, target: Target
 ) -> tuple[SDFG, Sequence[Part]]:
     """Schedule a kernel by the first legal schedule that meets the soft constraints."""
-    symbols = {letter: name for name, letter in letters.items()}
-    if unknown := recipe.soft.keys() - symbols.keys():
-        raise Refused(f"The kernel has no axis {min(unknown)}.")
-    sdfg = tied(sdfg, symbols, recipe.soft)
+    sdfg = tied(sdfg, letters, recipe.soft)
     has_only_ties = all(x.at is None and not x.split for x in recipe.soft.values())
     if has_only_ties and not recipe.roles:
         return sdfg, ()
     refusals = []
     for schedule in completions(sdfg.binder(label).body, letters, recipe):
         try:
-            return _scheduled(sdfg, label, letters, schedule, recipe, target), schedule
+            result, symbols = ordered(sdfg, label, letters, schedule)
+            return mapped(result, label, symbols, recipe.roles, target), schedule
         except Refused as refusal:
             refusals.append(refusal)
     raise refusals[0]
-
-
-def _scheduled(
-    sdfg: SDFG,
-    label: str,
-    letters: Mapping[str, str],
-    schedule: Sequence[Part],
-    recipe: Recipe,
-    target: Target,
-) -> SDFG:
-    """Split and reorder a kernel's axes by a hard schedule, and bind them to the hardware."""
-    maps = (x for x in n.walk(sdfg.binder(label).body) if isinstance(x, n.Map))
-    if any(node.schedule is not n.Schedule.UNSCHEDULED for node in maps):
-        raise Refused("The kernel has a schedule already.")
-    sdfg, symbols = ordered(sdfg, label, letters, schedule)
-    return mapped(sdfg, label, symbols, recipe.roles, target)

@@ -32,6 +32,8 @@ def ordered(
 ) -> tuple[SDFG, dict[Part, str]]:
     """Split and reorder the axes of the kernel under `label`. Also give each part's symbol."""
     body, symbols = sdfg.binder(label).body, dict[Part, str]()
+    if any(isinstance(x, n.Map) and x.schedule is not n.Schedule.UNSCHEDULED for x in n.walk(body)):
+        raise Refused("The kernel has a schedule already.")
     if {part.axis for part in schedule} != set(own := [letters[a.name] for a in axes_of(body)]):
         raise Refused(f"The schedule does not list just the kernel's axes, {', '.join(own)}.")
     for band in bands(body):

@@ -17,10 +17,13 @@ from dataflow.transformations.recipes.schedules import bands
 _TRIES = 24
 
 
-def tied(sdfg: SDFG, symbols: Mapping[str, str], constraints: Mapping[str, SoftConstraint]) -> SDFG:
+def tied(sdfg: SDFG, letters: Mapping[str, str], constraints: Mapping[str, SoftConstraint]) -> SDFG:
     """Fuse statements, so that each tied axis and the one that it is tied to are one loop."""
+    symbols = {letter: name for name, letter in letters.items()}
+    if unknown := constraints.keys() - symbols.keys():
+        raise Refused(f"The kernel has no axis {min(unknown)}.")
     ties = {symbols[axis]: symbols[own.tie] for axis, own in constraints.items() if own.tie}
-    for theirs in sorted(ties, key=list(symbols.values()).index):
+    for theirs in sorted(ties, key=list(letters).index):
         ours = ties[theirs]
         while ours in ties:
             ours = ties[ours]
