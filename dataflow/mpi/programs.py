@@ -20,7 +20,7 @@ from dataflow.calling import arguments
 from dataflow.calling.executable import Executable, device_settings, optimized
 from dataflow.errors import GuardError, Refused, UnsupportedError
 from dataflow.frontend.build_graph import BuiltGraph, build_graph
-from dataflow.ir.pytree import Group, Static, Structure
+from dataflow.ir.pytree import Group, Static, parts_of
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Signature
 from dataflow.mpi.calls import Call
@@ -112,17 +112,13 @@ def _distributed(written: SDFG, call: Call, target: str) -> SDFG:
 
 def _of_this_process(signature: Signature) -> Iterator[object]:
     """Yield the user's objects in a graph. Each rank has its own, so only positions are sent."""
-
-    def within(part: Structure) -> Iterator[object]:
-        if isinstance(part, Group):
-            yield from (part.kind, part.keys, *(x for item in part.items for x in within(item)))
-        elif isinstance(part, Static):
-            yield part
-
     yield from (signature.python, signature.structure, signature.captured, signature.exceptions)
     yield from signature.callbacks.values()
-    for result in signature.results:
-        yield from within(result.structure)
+    for part in (x for result in signature.results for x in parts_of(result.structure)):
+        if isinstance(part, Group):
+            yield from (part.kind, part.keys)
+        elif isinstance(part, Static):
+            yield part
 
 
 def _dumps(sdfg: SDFG, own: list[object]) -> bytes:

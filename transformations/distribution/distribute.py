@@ -81,13 +81,12 @@ def _seeds(
     """Validate the options, and give the split of each chosen argument."""
     arguments = {x.name: x for x in sdfg.arguments}
     parameters = [p.name for p in sdfg.signature.parameters]
-    is_chosen = names is not None
     if names is None and isinstance(axis, int):
         given = parameters[: len(parameters) - len(sdfg.signature.captured)]
         fit = [x for x in sdfg.arguments if x.name in given and 0 <= axis < len(x.shape)]
-        first = max(fit, key=lambda x: len(x.shape), default=None)
-        names = [x.name for x in fit if first and x.shape[axis] == first.shape[axis]]
-    if names is None or not (names or is_chosen):
+        if first := max(fit, key=lambda x: len(x.shape), default=None):
+            names = [x.name for x in fit if x.shape[axis] == first.shape[axis]]
+    if names is None:
         raise Refused(f"No argument has an axis {axis}.", advice="Choose `arrays` and `axis`.")
     if sdfg.signature.shared:
         group = next(iter(sdfg.signature.shared))
