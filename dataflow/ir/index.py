@@ -53,7 +53,8 @@ class Index(Expr):
 
     dtype = INT64
     parts = ()
-    __setattr__, __delattr__ = object.__setattr__, object.__delattr__  # for a quick `__init__`
+    # Indices are made so often that `__init__` must store at full speed.
+    __setattr__, __delattr__ = object.__setattr__, object.__delattr__  # type: ignore[assignment]
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = dict(sorted(filter(itemgetter(1), terms.items())))
