@@ -10,33 +10,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from dataflow.elementary import error_functions, exponentials, logarithms, powers, trigonometry
+from dataflow.elementary.error_functions import erf, erfc
+from dataflow.elementary.exponentials import cosh, exp, exp2, expm1, sinh, tanh
+from dataflow.elementary.logarithms import arccosh, arcsinh, arctanh, log, log1p, log2, log10
+from dataflow.elementary.powers import cbrt, hypot, power
+from dataflow.elementary.trigonometry import arccos, arcsin, arctan, arctan2, cos, sin, tan
 
-# By the names of the IR's operators. Each takes float32 or float64 operands.
-ROUTINES: dict[str, Callable[..., Any]] = {
-    "exp": exponentials.exp,
-    "exp2": exponentials.exp2,
-    "expm1": exponentials.expm1,
-    "sinh": exponentials.sinh,
-    "cosh": exponentials.cosh,
-    "tanh": exponentials.tanh,
-    "log": logarithms.log,
-    "log2": logarithms.log2,
-    "log10": logarithms.log10,
-    "log1p": logarithms.log1p,
-    "arcsinh": logarithms.arcsinh,
-    "arccosh": logarithms.arccosh,
-    "arctanh": logarithms.arctanh,
-    "power": powers.power,
-    "cbrt": powers.cbrt,
-    "hypot": powers.hypot,
-    "sin": trigonometry.sin,
-    "cos": trigonometry.cos,
-    "tan": trigonometry.tan,
-    "arcsin": trigonometry.arcsin,
-    "arccos": trigonometry.arccos,
-    "arctan": trigonometry.arctan,
-    "arctan2": trigonometry.arctan2,
-    "erf": error_functions.erf,
-    "erfc": error_functions.erfc,
-}
+_FAMILIES: tuple[tuple[Callable[..., Any], ...], ...] = (
+    (exp, exp2, expm1, sinh, cosh, tanh),
+    (log, log2, log10, log1p, arcsinh, arccosh, arctanh),
+    (power, cbrt, hypot),
+    (sin, cos, tan, arcsin, arccos, arctan, arctan2),
+    (erf, erfc),
+)
+# Each has the name of its operator in the IR, and takes float32 or float64 operands.
+ROUTINES = {routine.__name__: routine for family in _FAMILIES for routine in family}
