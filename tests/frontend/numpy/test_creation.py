@@ -117,3 +117,7 @@ def test_refusals():
     refuses(lambda a: np.zeros(3, like=a), V, match="like")
     refuses(lambda a: np.logspace(0, 1, base=a), V, match="array of bases")
     refuses(lambda a: np.flip(a, int(a[0])), V, match="An axis")
+
+
+def test_moving_an_axis_of_an_array_of_high_rank():
+    agree(lambda a: np.moveaxis(a, 0, -1), sample((2, *[1] * 22, 3)))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.stride_tricks import as_strided
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
@@ -125,9 +126,9 @@ def swapaxes(emitter: Emitter, a: Value, axis1: Value, axis2: Value) -> Array:
 def moveaxis(emitter: Emitter, a: Value, source: Value, destination: Value) -> Array:
     array = as_array(emitter, a)
     old, new = (static_axes(emitter, axes, array.ndim) for axes in (source, destination))
-    # Each axis of the placeholder has its number as its extent, so the new shape is the order.
-    moved = statically(np.moveaxis, np.empty(range(array.ndim)), old, new)
-    return permuted(emitter, array, moved.shape)
+    # Each axis of the placeholder has its number as its stride, so the new strides are the order.
+    placeholder = as_strided(0, (1,) * array.ndim, range(array.ndim))
+    return permuted(emitter, array, statically(np.moveaxis, placeholder, old, new).strides)
 
 
 @primitive(np.expand_dims)
