@@ -214,22 +214,3 @@ def _in_cheapest_order(emitter: Emitter, factors: Sequence[Array]) -> Value:
         return matmul(emitter, multiplied(start, cut), multiplied(cut, stop))
 
     return multiplied(0, len(factors))
-
-
-@implements(np.linalg.matrix_power)
-def matrix_power(a: Any, n: Any) -> Any:
-    a = np.asarray(a)
-    if a.ndim < 2 or not decided(a.shape[-1] == a.shape[-2]):
-        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
-    if decided(n == 0):
-        return np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape).copy()
-    if decided(n < 0):
-        a, n = np.linalg.inv(a), -n
-    while n & 1 == 0:
-        a, n = a @ a, n // 2
-    result = a
-    while n > 1:
-        a, n = a @ a, n // 2
-        if n & 1:
-            result = result @ a
-    return result

@@ -13,7 +13,7 @@ from numpy.linalg import LinAlgError
 
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.values import Array, Value, number, subarray
+from dataflow.frontend.core.values import Array, Value, number
 from dataflow.frontend.numpy.linalg.elimination import (
     ILL_CONDITIONED,
     SINGULAR,
@@ -21,12 +21,12 @@ from dataflow.frontend.numpy.linalg.elimination import (
     det_one,
     solve_one,
 )
-from dataflow.frontend.numpy.primitives.intrinsics import static
+from dataflow.frontend.numpy.primitives.intrinsics import decided, static
 from dataflow.frontend.numpy.primitives.shapes import as_shape
+from dataflow.frontend.numpy.primitives.unchecked import for_each
 from dataflow.frontend.registry import implements, intrinsic
 from dataflow.ir import nodes as ir
 from dataflow.ir.expr import at_most, equal, negate
-from dataflow.ir.memory import Shape
 from dataflow.ir.pytree import unflatten
 from dataflow.ir.routines import LAPACK_RECHECK
 
@@ -81,17 +81,6 @@ def _differ(emitter: Emitter, first: Value, second: Value) -> Value:
 
 
 @intrinsic
-def _for_each_matrix(emitter: Emitter, function: Any, *stacks: Array) -> None:
-    """Emit a map over the batch axes that calls `function` on the items of the stacks."""
-    batch = stacks[0].shape[:-2]
-
-    def item(stack: Array, index: Shape) -> Array:
-        return emitter.view(stack, subarray(stack.memlet, index))
-
-    emitter.map(batch, lambda i: emitter.call(function, [item(x, i) for x in stacks], {}))
-
-
-@intrinsic
 def _recheck(emitter: Emitter, function: Any, *args: Value) -> None:
     """Call a function in a nested graph of its own, which `distribute` recognises and may drop."""
     with emitter.region(emitter.facts) as nodes:
@@ -116,7 +105,7 @@ def _redo_with_lapack(
 def _solved(function: Any, operands: Any, a: Any, b: Any, dtype: Any) -> Any:
     """Solve stacks of one shape by elimination. `function(*operands)` is the same in LAPACK."""
     x, conditions = np.empty(b.shape, dtype), np.empty(b.shape[:-2])
-    _for_each_matrix(solve_one, a, b, x, conditions)
+    for_each(conditions.shape, lambda *i: solve_one(a[i], b[i], x[i], conditions[*i, ...]))
     is_singular = np.array(np.any(conditions > SINGULAR))
     _recheck(_redo_with_lapack, function, operands, x, conditions, is_singular)
     if is_singular:
@@ -148,6 +137,23 @@ def inv(a: Any) -> Any:
     return _solved(np.linalg.inv, (a,), a, identity, _result_dtype(np.linalg.inv, a))
 
 
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Any, n: Any) -> Any:
+    a = _matrices(a)
+    if decided(n == 0):
+        return np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape).copy()
+    if decided(n < 0):
+        a, n = np.linalg.inv(a), -n
+    while n & 1 == 0:
+        a, n = a @ a, n // 2
+    result = a
+    while n > 1:
+        a, n = a @ a, n // 2
+        if n & 1:
+            result = result @ a
+    return result
+
+
 @implements(np.linalg.det)
 def det(a: Any) -> Any:
     a = _matrices(a)
@@ -155,7 +161,7 @@ def det(a: Any) -> Any:
         return on_host(np.linalg.det, [a.shape[:-2]], a)
     result = np.empty(a.shape[:-2], _result_dtype(np.linalg.det, a))
     conditions = np.empty(result.shape)
-    _for_each_matrix(det_one, a, result, conditions)
+    for_each(result.shape, lambda *i: det_one(a[i], result[*i, ...], conditions[*i, ...]))
     _recheck(_redo_with_lapack, np.linalg.det, (a,), result, conditions, np.empty((), bool))
     return result if result.ndim else result[()]
 
