@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.values import DType
+from dataflow.frontend.core.values import DType, Scalar, expr_of
 from dataflow.frontend.registry import F
 from dataflow.ir.expr import BOOL, FALSE, FLOAT64, TRUE, Op, apply, cast, constant
 from dataflow.ir.index import INT64, ZERO
@@ -82,6 +82,13 @@ def operation(name: str, *operands: Any) -> Any:
 
 def select(test: Any, yes: Any, no: Any) -> Any:
     return Element(test.emitter, apply("select", test.expr, *_promoted(yes, no)))
+
+
+def compiled(function: Callable[..., Any], *operands: Element) -> Any:
+    """Inline a function of NumPy scalars. Unlike a formula, it may branch and loop."""
+    emitter = operands[0].emitter
+    scalars = [Scalar(emitter.let(x.expr), weak=False) for x in operands]
+    return Element(emitter, expr_of(emitter.call(function, scalars, {})))
 
 
 def truth(expr: Expr) -> Expr:

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.frontend.numpy.primitives.formulas import Element, formula, select
-from dataflow.ir import nodes as n
+from dataflow.frontend.numpy.primitives.formulas import compiled, formula, select
 
 formula("positive", kinds="biufc")(lambda x: x)
 formula("conjugate", kinds="biuf")(lambda x: x)
@@ -103,31 +102,18 @@ def bitwise_count(x: Any) -> Any:
     return ((counts * 0x0101010101010101) >> 56).astype(np.uint8)
 
 
-def _euclid(x: Any, y: Any) -> Any:
-    """Emit Euclid's algorithm as a while loop."""
-    emitter = x.emitter
-    scalars = [emitter.allocate(x.dtype).memlet for _ in range(2)]
-    a, b = (Element(emitter, scalar) for scalar in scalars)
-
-    def move(*values: Any) -> None:
-        for scalar, value in zip(scalars, [emitter.let(v.expr) for v in values], strict=True):
-            emitter.emit(n.Tasklet(scalar, value))
-
-    move(x, y)
-    label = emitter.names.fresh("gcd")
-    with emitter.region(emitter.facts, loop=True) as body:
-        emitter.emit(n.Branch((b == 0).expr, (n.Exit(label),)))
-        move(b, a % b)
-    emitter.emit(n.Nested(label, (n.While(tuple(body)),)))
-    return Element(emitter, emitter.let(a.expr))
+def _euclid(a: Any, b: Any) -> Any:
+    while b != 0:
+        a, b = b, a % b
+    return a
 
 
 @formula("gcd", kinds="iu")
 def gcd(x: Any, y: Any) -> Any:
-    return _euclid(_magnitude(x), _magnitude(y)).astype(x.dtype)
+    return compiled(_euclid, _magnitude(x), _magnitude(y)).astype(x.dtype)
 
 
 @formula("lcm", kinds="iu")
 def lcm(x: Any, y: Any) -> Any:
     a, b = _magnitude(x), _magnitude(y)
-    return (a // np.maximum(_euclid(a, b), 1) * b).astype(x.dtype)
+    return (a // np.maximum(compiled(_euclid, a, b), 1) * b).astype(x.dtype)
