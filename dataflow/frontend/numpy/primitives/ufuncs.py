@@ -290,18 +290,17 @@ def clip(
 
     def clipped(value: Expr, *bounds: Expr) -> Expr:
         for name, bound in zip(limits, bounds, strict=True):
-            if keeps_ties:
-                is_past = apply("less" if name == "maximum" else "greater", value, bound)
-                is_replaced = apply("logical_or", is_past, apply("isnan", bound))
-                value = emitter.let(apply("select", is_replaced, bound, value))
-            else:
-                value = operate(emitter, name, value, bound)
+            value = operate(emitter, f"strict_{name}" if keeps_ties else name, value, bound)
         return value
 
     operands = [a, *limits.values()]
     note_narrowing(emitter, operands, [dtype] * len(operands))
     result = apply_elementwise(emitter, clipped, operands, [dtype] * len(operands), dtype)
     return result if out is None else call_ufunc(np.positive, emitter, result, out=out)
+
+
+formula("strict_maximum")(lambda x, limit: select((x < limit) | np.isnan(limit), limit, x))
+formula("strict_minimum")(lambda x, limit: select((x > limit) | np.isnan(limit), limit, x))
 
 
 def _clamped(emitter: Emitter, name: str, limit: Value, dtype: DType) -> Value:
