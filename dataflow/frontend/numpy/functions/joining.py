@@ -10,19 +10,12 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from dataflow.frontend.core.columns import Rows
 from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.scalars import as_index
-from dataflow.frontend.core.values import Array, Raises, Scalar, Value, statically
+from dataflow.frontend.core.scalars import as_index, static_int
+from dataflow.frontend.core.values import Array, Scalar, Value, statically
 from dataflow.frontend.numpy.primitives.creation import as_dtype
 from dataflow.frontend.numpy.primitives.elementwise import as_array, into
 from dataflow.frontend.numpy.primitives.intrinsics import decided, is_row_major, static
-from dataflow.frontend.numpy.primitives.shapes import (
-    along,
-    as_tuple,
-    flat,
-    operand,
-    static_axis,
-    with_rank,
-)
+from dataflow.frontend.numpy.primitives.shapes import along, as_tuple, flat, operand, with_rank
 from dataflow.frontend.registry import implements, intrinsic
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import less
@@ -38,14 +31,11 @@ def _joined(
     emitter: Emitter, arrays: Value, axis: Value, out: Value, dtype: Value, casting: Value
 ) -> Value:
     """Emit a concatenation as one allocation and a copy of each array into its slice."""
-    if not arrays:
-        raise Raises(ValueError, "need at least one array to concatenate")
+    # NumPy checks the ranks and the casts, and chooses the dtype.
+    samples = [np.empty((0,) * array.ndim, array.dtype) for array in arrays]
+    axis, dtype = static_int(emitter, axis, "An axis"), as_dtype(dtype)
+    dtype = statically(np.concatenate, samples, axis, dtype=dtype, casting=casting).dtype
     first = arrays[0]
-    if not first.ndim or any(array.ndim != first.ndim for array in arrays):
-        raise Raises(ValueError, "the arrays must have the same number of dimensions, at least one")
-    axis, dtype = static_axis(emitter, axis, first.ndim), as_dtype(dtype)
-    samples = [np.empty(0, array.dtype) for array in arrays]
-    dtype = statically(np.concatenate, samples, dtype=dtype, casting=casting).dtype
     shape = list(first.shape)
     shape[axis] = sum((array.shape[axis] for array in arrays), ZERO)
     result = emitter.allocate(dtype, tuple(shape), emitter.axis_order(first.ndim, arrays))
