@@ -70,7 +70,8 @@ def call_in_numpy_layout(
     """`run` the implementation of a function, and put each new array in NumPy's order of axes."""
     result = run(implementation, args, kwargs)
     if function is np.block and (order := _order_of_large_block(emitter, result, *args, **kwargs)):
-        return _in_order(emitter, result, order)
+        is_in_order = emitter.axis_order(result.ndim, [result]) == order
+        return result if is_in_order else copied(emitter, result, order=order)
     if not (callable(function) and _arrays_in(arguments := (tuple(args), kwargs))):
         return result
 
@@ -137,11 +138,6 @@ def _elides_temporaries() -> bool:
     """Whether NumPy does so here, which depends on the platform and on Python's version."""
     rows = np.zeros((2, _LARGE_TEMPORARY // 8))
     return (rows.copy("F") + rows).flags.f_contiguous
-
-
-def _in_order(emitter: Emitter, array: Array, order: list[int]) -> Array:
-    is_so = emitter.axis_order(array.ndim, [array]) == order
-    return array if is_so else copied(emitter, array, order=order)
 
 
 def _arrays_in(value: Value) -> list[Array]:
