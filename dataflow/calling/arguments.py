@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import combinations
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
-from numpy.lib.stride_tricks import as_strided
 
 from dataflow.calling import device_arrays, float_errors
 from dataflow.calling.write_back import Changed, MutableArguments, finished, lending
@@ -142,12 +142,11 @@ def span(arrays: Sequence[Array]) -> tuple[Array, list[int]]:
         return lowest.reshape(0), [0] * len(arrays)
     low, high = byte_bounds(lowest)[0], max(byte_bounds(array)[1] for array in arrays)
     starts = [(array.ctypes.data - low) // lowest.itemsize for array in arrays]
-    forwards: Any = (*(slice(None, None, -1 if s < 0 else 1) for s in lowest.strides), ...)
-    rising = lowest[forwards]
-    flat = as_strided(rising, ((high - low) // lowest.itemsize,), (lowest.itemsize,))
-    if any(array.flags.writeable for array in arrays) and not flat.flags.writeable:
-        flat = np.asarray(_Writeable(flat))
-    return flat, starts
+    is_read_only = not any(array.flags.writeable for array in arrays)
+    size = (high - low) // lowest.itemsize
+    flat = {"data": (low, is_read_only), "shape": (size,), "strides": None}
+    memory = SimpleNamespace(base=lowest, __array_interface__=lowest.__array_interface__ | flat)
+    return np.asarray(memory), starts
 
 
 def snapshot(array: Array) -> Array:
@@ -160,14 +159,6 @@ def snapshot(array: Array) -> Array:
     copy[...] = array
     copy.flags.writeable = array.flags.writeable
     return copy
-
-
-class _Writeable:
-    """Exposes an array's memory as writeable, when another view is known to have that right."""
-
-    def __init__(self, array: Array) -> None:
-        self.base = array
-        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
 
 
 def overlapping(leaves: Sequence[Any], positions: Sequence[int]) -> list[tuple[int, ...]]:
