@@ -6,7 +6,7 @@ import inspect
 import linecache
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -50,10 +50,8 @@ class Builder:
         if self._names.fresh(name) != name:
             raise ValueError(f"the name {name} is taken")
         if not isinstance(kind, Type) or kind.shape is None:
-            if isinstance(kind, Type):
-                dtype, sort = kind.dtype, Kind.NUMPY
-            else:
-                dtype, sort = np.dtype(kind), Kind.PYTHON
+            dtype = kind.dtype if isinstance(kind, Type) else np.dtype(kind)
+            sort = Kind.NUMPY if isinstance(kind, Type) else Kind.PYTHON
             self._parameters.append(Parameter(name, sort, dtype))
             return Handle(symbol(name, dtype))
         sizes = []
@@ -169,17 +167,13 @@ class Builder:
         with self._inside(lambda body: n.Loop(axes, body)):
             yield Handle(axes[0].index)
 
-    @contextmanager
-    def branch(self, condition: Any) -> Iterator[None]:
+    def branch(self, condition: Any) -> AbstractContextManager[None]:
         """Open a region that runs only if the condition holds."""
-        with self._inside(lambda body: n.Branch(operand(condition, BOOL), body)):
-            yield
+        return self._inside(lambda body: n.Branch(operand(condition, BOOL), body))
 
-    @contextmanager
-    def nested(self, name: str = "nested") -> Iterator[None]:
+    def nested(self, name: str = "nested") -> AbstractContextManager[None]:
         """Open a nested graph."""
-        with self._inside(lambda body: n.Nested(self._names.fresh(name), body)):
-            yield
+        return self._inside(lambda body: n.Nested(self._names.fresh(name), body))
 
     def graph(self) -> Graph:
         """Return the graph built so far. Raises InvalidGraph if it breaks an invariant."""
