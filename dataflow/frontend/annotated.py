@@ -20,7 +20,8 @@ def build_annotated_graph(function: FunctionType) -> SDFG:
 
     The size symbols are then renamed to the user's own.
     """
-    parameters = inspect.signature(function, eval_str=True).parameters.values()
+    signature = inspect.signature(function, eval_str=True)
+    parameters = signature.parameters.values()
     arrays = {
         p.name: p.annotation.shape
         for p in parameters
@@ -34,10 +35,7 @@ def build_annotated_graph(function: FunctionType) -> SDFG:
         )
     # Sizes with many divisors, so that reshapes succeed, and no two alike.
     sizes = {symbol: 12 * (k + 1) for k, symbol in enumerate(sorted(owners))}
-    given = inspect.BoundArguments(
-        inspect.signature(function),
-        {p.name: _example(p, sizes) for p in parameters},
-    )
+    given = inspect.BoundArguments(signature, {p.name: _example(p, sizes) for p in parameters})
     tied = {name: e.renamed(owners) for name, e in extents.items() if name not in owners.values()}
     sdfg = build_graph(function, given.args, given.kwargs, assumed=tied).sdfg
     unique = sdfg.fresh_names()

@@ -52,12 +52,9 @@ class _AliasAnalysis:
         self.handles: dict[str, set[str]] = defaultdict(set)  # that may refer to each container
         for node in sdfg.walk():
             if isinstance(node, n.Bind):
-                self.handles[self.base(node.target.container)].add(node.handle.container)
+                self.handles[sdfg.base_of(node.target.container)].add(node.handle.container)
             elif isinstance(node, n.Attach):
                 self.handles[node.container.name].add(node.handle.container)
-
-    def base(self, name: str) -> str:
-        return self.sdfg.resolve(self.sdfg.containers[name].whole).container
 
     def follow(self, region: n.Region, facts: Facts) -> Facts:
         """Check each node of a region, and return the facts at its end."""
@@ -76,13 +73,13 @@ class _AliasAnalysis:
                     return facts
                 return frozenset(fact for fact in facts if fact.owner != container.name)
             case n.Bind(handle, target):
-                return _assigned(facts, handle.container, self.base(target.container))
+                return _assigned(facts, handle.container, self.sdfg.base_of(target.container))
             case n.Attach(container, handle):
                 owner = self.owners.get((container.name, "out"))
                 own = {Fact("item", owner, container.name)} if owner else set()
                 return _assigned(facts, container.name, handle.container) | own
             case n.Transfer(output, source) if owner := self.owners.get((output.container, "in")):
-                return facts | self.copied(owner, self.base(source.container), facts)
+                return facts | self.copied(owner, self.sdfg.base_of(source.container), facts)
             case n.Exit(label):
                 self.at_exit[label] |= facts
                 return frozenset()
@@ -96,7 +93,7 @@ class _AliasAnalysis:
                     if new <= facts:
                         return facts
                     facts |= new
-        changed = {self.base(memlet.container) for memlet in node.outputs}
+        changed = {self.sdfg.base_of(memlet.container) for memlet in node.outputs}
         return facts | {Fact("stale", f.owner) for f in facts if f.container in changed}
 
     def copied(self, owner: str, source: str, facts: Facts) -> set[Fact]:
@@ -119,8 +116,8 @@ class _AliasAnalysis:
 
     def check(self, node: n.Node, facts: Facts) -> None:
         """Refuse a node that could observe a copy."""
-        read = {self.base(memlet.container) for memlet in node.inputs}
-        changed = {self.base(memlet.container) for memlet in node.outputs}
+        read = {self.sdfg.base_of(memlet.container) for memlet in node.inputs}
+        changed = {self.sdfg.base_of(memlet.container) for memlet in node.outputs}
         for _, owner, name in (fact for fact in facts if fact.role == "item"):
             if name in changed:
                 cause = f"Writing to {_HELD} is not supported."

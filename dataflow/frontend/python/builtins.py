@@ -68,15 +68,14 @@ def type_(emitter: Emitter, value: Value, /) -> Value:
 
 @primitive(isinstance)
 def isinstance_(emitter: Emitter, value: Value, classes: Value, /) -> Value:
+    candidates = _flat_classes(classes)
     is_opaque = isinstance(value, OneShot | Function | Method)
-    if is_opaque and all(
-        kind.__module__ in ("builtins", "numpy") for kind in _flat_classes(classes)
-    ):
-        return object in _flat_classes(classes)
+    if is_opaque and all(kind.__module__ in ("builtins", "numpy") for kind in candidates):
+        return object in candidates
     kind = type_(emitter, value)
     if emitter.environment.member(kind, "__class__") is not vars(object)["__class__"]:
         raise unsupported_use(value, "an instance of another class")
-    for candidate in _flat_classes(classes):
+    for candidate in candidates:
         if hook := special(emitter, candidate, "__instancecheck__"):
             found = kind is candidate or number(truth(emitter, emitter.call(hook, [value], {})))
         elif getattr(candidate, "_is_runtime_protocol", False):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Iterator
 from functools import partial
 from typing import Any, NoReturn
 
@@ -15,7 +14,6 @@ from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.control import each
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.reads import Probe
-from dataflow.frontend.core.results import Results
 from dataflow.frontend.core.values import (
     Array,
     Proxy,
@@ -58,7 +56,8 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
     fresh = [emitter.allocate(x.dtype, x.shape) if isinstance(x, Array) else x for x in leaves]
     result = unflatten(structure, fresh)
     results, heap = emitter.exits, emitter.heap
-    made = list(results.made_in((args, tuple(kwargs.values()), tuple(_new_items(results)))))
+    stored = tuple(item for _, contents in results.updates() for item in members(contents)[1])
+    made = list(results.made_in((args, tuple(kwargs.values()), stored)))
     carried = {id(x.thing) for mark in emitter.loop_marks for x in heap.outcome(None, mark).changes}
     is_reused = any(heap.is_older(x, mark) for x in made for mark in emitter.loop_marks)
     now = heap.follow_reads(made)
@@ -85,9 +84,7 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
         lent = results.lent((args, kwargs))
         outside = host_calls.outside_objects((lent, updates))
         checked = Checked(function, outside, source=emitter.source, error_modes=emitter.error_modes)
-        handed: tuple[Value, ...] = (lent, result)
-        if updates:
-            handed += (updates,)
+        handed = (lent, result, updates) if updates else (lent, result)
         value = host_calls.call(emitter, checked, handed, {}, result, changes)
         node = next(x for x in reversed(emitter.nodes) if isinstance(x, n.HostCall))
         # In a loop, what is read before the call is read after it too.
@@ -97,12 +94,6 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
 
     value = each(emitter, results.exported(results.updates()), call)
     return Undescribed() if result is None else value
-
-
-def _new_items(results: Results) -> Iterator[Value]:
-    """Yield what the program has stored in its mutable arguments so far."""
-    for _, contents in results.updates():
-        yield from members(contents)[1]
 
 
 def _reaches(emitter: Emitter, sources: set[str], targets: set[str]) -> bool:

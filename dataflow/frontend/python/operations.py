@@ -257,8 +257,7 @@ def _on_containers(emitter: Emitter, name: str, left: Value, right: Value) -> Va
     are_alike = kinds[0] is kinds[1] and kinds[0] in (tuple, list)
     if name in COMPARISONS and not is_plain((left, right)):
         if (
-            are_alike
-            and isinstance(left, tuple)
+            isinstance(left, tuple)
             and isinstance(right, tuple)
             and name in ("equal", "not_equal")
             and all(map(is_number, (*left, *right)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -53,7 +52,7 @@ def overloaded(emitter: Emitter, operator: str, left: Value, right: Value) -> Va
     has_declined = False
     for position, (owner, name, other) in enumerate(attempts):
         if method := _method(emitter, owner, name):
-            if is_implemented(result := method(other)):
+            if is_implemented(result := emitter.call(method, [other], {})):
                 return result
             has_declined = True
         elif is_numpy_value(owner):
@@ -101,13 +100,13 @@ def _differs(equals: Any, other: Any) -> Any:
     return result if result is NotImplemented else not result
 
 
-def _method(emitter: Emitter, owner: Value, name: str) -> Callable[[Value], Value] | None:
-    """Return a function that calls the user's special method, or None if there is none."""
+def _method(emitter: Emitter, owner: Value, name: str) -> Value | None:
+    """Return the user's bound special method, or None if there is none."""
     if hook := special(emitter, owner, f"__{name}__"):
-        return lambda other: emitter.call(hook, [other], {})
+        return hook
     if name == "ne" and (equals := special(emitter, owner, "__eq__")):
         if emitter.environment.member(class_of(emitter, owner), "__ne__") is object.__ne__:
-            return lambda other: emitter.call(_differs, [equals, other], {})
+            return Method(_differs, equals)
     return None
 
 

@@ -16,9 +16,10 @@ from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.protocols import special
 from dataflow.frontend.core.values import Array, RunTimeList, Value, is_number, is_plain
+from dataflow.frontend.python.construction import construct
 from dataflow.frontend.registry import implements, primitive
 from dataflow.frontend.sequences.lists import new_list
-from dataflow.ir.pytree import from_members, is_pytree_node, members, record_class
+from dataflow.ir.pytree import from_members, is_pytree_node, members
 
 _COPYING_HOOKS = ("__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
 
@@ -91,9 +92,7 @@ class Deque:
 
 @primitive(collections.deque)
 def deque(emitter: Emitter, iterable: Value = (), maxlen: Value = None) -> Value:
-    record = emitter.mutable(record_class(Deque)({}))
-    emitter.call(Deque.__init__, [record, iterable, maxlen], {})
-    return record
+    return construct(emitter, Deque, [iterable, maxlen], {})
 
 
 def _sift_up(heap: Any, k: Any, top: Any, item: Any) -> None:

@@ -7,6 +7,7 @@ Otherwise it is run to its end beforehand, provided that this cannot be observed
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from dataflow.calling.arguments import mutable_objects
@@ -33,11 +34,7 @@ def zip_(emitter: Emitter, *iterables: Value, strict: Value = False) -> Value:
     sources = [opened(emitter, iterable) for iterable in iterables]
     if not any(isinstance(source, Generator) for source in sources):
         return _of_sequences(emitter, sources, is_strict)
-
-    def run(consume: Callable[[Value], object]) -> None:
-        _interleave(emitter, sources, is_strict, consume)
-
-    return one_shot(emitter, Generator(run, sources))
+    return one_shot(emitter, Generator(partial(_interleave, emitter, sources, is_strict), sources))
 
 
 def _of_sequences(emitter: Emitter, sources: Sequence[Value], strict: bool) -> Value:
@@ -82,9 +79,7 @@ def _interleave(
 
 
 def _is_range(column: Value) -> bool:
-    return isinstance(column, range) or (
-        isinstance(column, IndexedIterable) and bool(column.bounds)
-    )
+    return isinstance(column, IndexedIterable) and bool(column.bounds)
 
 
 def _interleaved(before: Any, driver: Any, after: Any, reads_ahead: bool, strict: bool) -> Any:

@@ -142,15 +142,11 @@ def reversed_(emitter: Emitter, iterable: Value, /) -> Value:
         return emitter.call(hook, [], {})
     if isinstance(iterable, Record) or special(emitter, iterable, "__getitem__"):
         return emitter.call(_backwards, [iterable, length(emitter, iterable)], {})
-    sequence = as_sequence(emitter, iterable)
-    if sequence is None:
-        (column,), (count,) = columns_of(emitter, [iterable])
-        return positional(emitter, count, lambda k: at(emitter, column, count - 1 - k), [column])
-    if sequence.bounds and abs(sequence.bounds[2]) == 1:
-        start, stop, step = sequence.bounds
+    (column,), (count,) = columns_of(emitter, [iterable])
+    if isinstance(column, IndexedIterable) and column.bounds and abs(column.bounds[2]) == 1:
+        start, stop, step = column.bounds
         return one_shot(emitter, range_of(emitter, stop - step, start - step, Index.of(-step)))
-    last = sequence.length - 1
-    return positional(emitter, sequence.length, lambda k: sequence.item(last - k), [sequence])
+    return positional(emitter, count, lambda k: at(emitter, column, count - 1 - k), [column])
 
 
 def _backwards(sequence: Any, count: int) -> Any:
