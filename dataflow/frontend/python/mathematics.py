@@ -13,13 +13,7 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import scalars
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.protocols import special, special_method
-from dataflow.frontend.core.scalars import (
-    all_finite,
-    any_part,
-    real,
-    to_complex,
-    to_float,
-)
+from dataflow.frontend.core.scalars import all_finite, any_part, real, to_complex, to_float
 from dataflow.frontend.core.values import (
     Raises,
     Scalar,

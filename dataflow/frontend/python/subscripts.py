@@ -10,12 +10,7 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import scalars
 from dataflow.frontend.core.control import each, each_of
 from dataflow.frontend.core.emitter import Emitter
-from dataflow.frontend.core.protocols import (
-    defines,
-    is_opaque,
-    numpy_operand,
-    special,
-)
+from dataflow.frontend.core.protocols import defines, is_opaque, numpy_operand, special
 from dataflow.frontend.core.values import (
     Array,
     Choice,

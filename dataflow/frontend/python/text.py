@@ -16,13 +16,7 @@ from dataflow.frontend.core.protocols import is_object
 from dataflow.frontend.core.values import Array, Value, is_plain, is_static, type_of
 from dataflow.frontend.numpy.primitives.elementwise import copied
 from dataflow.frontend.registry import intrinsic, primitive
-from dataflow.ir.pytree import (
-    flattened,
-    is_library,
-    is_pytree_node,
-    members,
-    unflatten,
-)
+from dataflow.ir.pytree import flattened, is_library, is_pytree_node, members, unflatten
 
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 

@@ -32,14 +32,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.expr import less
 from dataflow.ir.index import INT64, ZERO, Index
 from dataflow.ir.memory import Container, Memlet, Storage, positions
-from dataflow.ir.pytree import (
-    Column,
-    Structure,
-    flattened,
-    is_pytree_node,
-    members,
-    unflatten,
-)
+from dataflow.ir.pytree import Column, Structure, flattened, is_pytree_node, members, unflatten
 from dataflow.ir.term import Expr
 
 _FIRST_CAPACITY = Index.of(16)
