@@ -181,6 +181,8 @@ def _extreme(
 
     The earlier value stays unless a later one beats it; NaN never does.
     """
+    if others and default is not MISSING:
+        raise TypeError("Cannot specify a default with multiple positional arguments")
     values = (first, *others) if others else first
     best: Any = MISSING
     if key is None and _is_array(values) and len(values):

@@ -149,6 +149,8 @@ def _round_decimal(x: Any, digits: Any) -> Any:
 
     The rounding error of the scaling therefore decides an apparent tie.
     """
+    if digits < -308:  # the scale would overflow
+        return np.copysign(0.0, x) if np.isfinite(x) else x
     scale = np.power(10.0, abs(digits))
     if digits < 0:
         return np.rint(x / scale) * scale

@@ -19,6 +19,7 @@ from dataflow.frontend.core.values import Array, RunTimeList, Value, is_number, 
 from dataflow.frontend.python.construction import construct
 from dataflow.frontend.registry import implements, primitive
 from dataflow.frontend.sequences.lists import new_list
+from dataflow.frontend.sequences.methods import is_same_object
 from dataflow.ir.pytree import from_members, is_pytree_node, members
 
 _COPYING_HOOKS = ("__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
@@ -33,6 +34,8 @@ class Deque:
     stands_for = collections.deque  # for `type` and `isinstance`
 
     def __init__(self, iterable: Any = (), maxlen: Any = None) -> None:
+        if maxlen is not None and maxlen < 0:
+            raise ValueError("maxlen must be non-negative")
         self.items: list[Any] = []
         self.head, self.changes, self.maxlen = 0, 0, maxlen
         self.extend(iterable)
@@ -72,7 +75,7 @@ class Deque:
             self.popleft()
 
     def extend(self, iterable: Any) -> None:
-        for item in iterable:
+        for item in list(iterable) if is_same_object(iterable, self) else iterable:
             self.append(item)
 
     def pop(self) -> Any:
@@ -141,7 +144,7 @@ def _copied(emitter: Emitter, value: Value, memo: dict[int, Value] | None) -> Va
     if isinstance(value, Array):
         return emitter.call(np.copy, [value], {})
     if isinstance(value, RunTimeList) and memo is None:
-        return emitter.call(list, [value], {})
+        return value if value.is_tuple else emitter.call(list, [value], {})
     if memo is None and (hook := special(emitter, value, "__copy__")):
         return emitter.call(hook, [], {})
     has_hooks = any(special(emitter, value, name) for name in _COPYING_HOOKS)

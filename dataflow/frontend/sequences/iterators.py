@@ -271,6 +271,8 @@ def from_iterable(iterables: Any, /) -> Any:
 
 @implements(itertools.product)
 def product(*iterables: Any, repeat: int = 1) -> Any:
+    if repeat < 0:
+        raise ValueError("repeat argument cannot be negative")
     return _product(tuple([_pool(iterable) for iterable in iterables]) * repeat)
 
 

@@ -283,7 +283,7 @@ def clear(items: Any, /) -> None:
 
 
 @intrinsic
-def _is_same(emitter: Emitter, first: Value, second: Value) -> bool:
+def is_same_object(emitter: Emitter, first: Value, second: Value) -> bool:
     return first is second
 
 
@@ -300,7 +300,7 @@ _may_both_be_nan = intrinsic(lambda emitter, first, second: may_both_be_nan(firs
 
 def _matches(item: Any, wanted: Any) -> Any:
     """Compare as containers do: an object equals itself, whatever its `__eq__` says."""
-    if _is_same(item, wanted):
+    if is_same_object(item, wanted):
         return True
     if _may_both_be_nan(item, wanted) and item != item and wanted != wanted:
         raise NotImplementedError("comparing two NaNs by identity is not supported; use math.isnan")
@@ -309,7 +309,7 @@ def _matches(item: Any, wanted: Any) -> Any:
 
 @implements(list.extend)
 def extend(items: Any, iterable: Any, /) -> None:
-    for item in list(iterable) if _is_same(iterable, items) else iterable:
+    for item in list(iterable) if is_same_object(iterable, items) else iterable:
         items.append(item)
 
 

@@ -124,6 +124,7 @@ def test_round():
     agree(
         table, [round], [(25, -1), (35, -1), (-26, -1), (7, 2), (1250.0, -2), (inf, 1), (0.1, 400)]
     )
+    agree(table, [round], [(3.0, -309), (-1e300, -400), (inf, -400), (nan, -400)])
 
     def ties(x):
         rounded = np.empty_like(x)

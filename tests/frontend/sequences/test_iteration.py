@@ -8,7 +8,7 @@ import operator
 import numpy as np
 import pytest
 
-from tests.support import agree, agree_or_raise, refuses, sample
+from tests.support import agree, agree_or_raise, agree_raising, refuses, sample
 
 EXPRESSIONS = [
     lambda a: sum(x * x for x in a),
@@ -164,3 +164,8 @@ def test_a_change_to_a_cycled_list_is_refused():
             a[k] = signs[0] = sign + 1
 
     refuses(run, sample(50))
+
+
+def test_arguments_that_python_rejects():
+    agree_raising(TypeError, lambda x: min(x, 2, default=3), 1)
+    agree_raising(ValueError, lambda x: list(itertools.product([x], repeat=-1)), 1)

@@ -466,6 +466,25 @@ def test_a_deque_is_one_in_every_respect():
     agree_raising(RuntimeError, growing, sample(4))
 
 
+@pytest.mark.parametrize("maxlen", [None, 3, -1])
+@pytest.mark.parametrize("n", [2, LONG])
+def test_a_deque_extended_by_itself(n, maxlen):
+    def run(a, maxlen):
+        window = deque(a, maxlen)
+        window.extend(window)
+        return list(window)
+
+    agree_or_raise(ValueError, run, sample(n), maxlen)
+
+
+def test_a_copy_of_a_tuple_of_run_time_length_is_a_tuple():
+    def run(a):
+        first, _ = zip(*[(x, -x) for x in a])  # noqa: B905
+        return copy.copy(first)
+
+    agree(run, sample(LONG))
+
+
 def test_python_gets_a_real_deque():
     def run(a, show):
         window = deque(maxlen=2)
