@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from dataflow.codegen.c.dialects import DIALECTS
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.program import Annotated, ProgramPrinter
 from dataflow.codegen.export.text import braces, comment, string, tidied
 from dataflow.codegen.gpu.host import HostPrinter
 from dataflow.codegen.gpu.kernels import KernelPrinter, preamble
-from dataflow.codegen.gpu.launches import Kernel, kernels_of
+from dataflow.codegen.gpu.launches import kernels_of
 from dataflow.ir import nodes as n
 from dataflow.ir.memory import Container
 from dataflow.settings import config
@@ -21,10 +19,6 @@ _OPENCL_FAST = "-cl-fast-relaxed-math"
 class _AnnotatedKernelPrinter(Annotated, KernelPrinter):
     """Prints kernels with the user's source lines as comments."""
 
-    def kernel(self, node: n.Map, kernel: Kernel) -> None:
-        self.shown = None
-        super().kernel(node, kernel)
-
 
 class DevicePrinter(HostPrinter, ProgramPrinter):
     """Prints the host side of a GPU program for an export, which has its own libraries."""
@@ -32,17 +26,15 @@ class DevicePrinter(HostPrinter, ProgramPrinter):
     def __init__(self, interface: Interface, target: str) -> None:
         super().__init__(interface)
         self.target, self.files = target, [f"{target}.h"]
-        self.kernels = {  # with a prefix, so that several exports can be linked together
-            node: replace(kernel, name=f"{interface.name}_kernel{k}")
-            for k, (node, kernel) in enumerate(kernels_of(self.sdfg).items())
-        }
+        self.kernels = kernels_of(self.sdfg, interface.name)  # so that exports can link together
 
     def kernels_source(self) -> str:
         """Return the text of the file that holds the kernels."""
         sdfg, is_cuda = self.sdfg, self.target == "cuda"
         printer = _AnnotatedKernelPrinter(sdfg, DIALECTS[self.target])
-        for node, kernel in self.kernels.items():
-            printer.kernel(node, kernel)
+        for kernel in self.kernels.values():
+            printer.shown = None
+            printer.kernel(kernel)
         title = f"The kernels of the Python function `{sdfg.name}`. program.c launches them."
         head = ["#define DF_UNALIGNED"] if is_cuda and self.may_be_unaligned() else []
         lines = [comment(title), *head, *preamble(printer), *tidied(printer.lines)]
@@ -70,7 +62,7 @@ class DevicePrinter(HostPrinter, ProgramPrinter):
     def view_argument(self, container: Container) -> str:
         return f"&{self.spell.name(container.name)}view"
 
-    def takes(self, batch: n.Library) -> bool:
+    def can_batch(self, batch: n.Library) -> bool:
         return len(batch.output.shape) == 3
 
     def library_call(self, node: n.Library) -> None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from importlib.resources import files
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.items import Form, Item, c_type, element_type
 from dataflow.codegen.export.text import comment, paragraph, prototype
+from dataflow.codegen.gpu.host import packaged
 from dataflow.ir.names import stem
 from dataflow.ir.pytree import Group, Static, Structure
 from dataflow.ir.signature import Parameter
@@ -21,11 +21,6 @@ _PLACES = {
 }
 
 
-def runtime_file(name: str) -> str:
-    """Return the text of one of the export runtime's C headers."""
-    return files("dataflow.codegen.export.runtime").joinpath(name).read_text()
-
-
 def header(interface: Interface, target: str) -> str:
     """Return the text of program.h."""
     name = interface.name
@@ -35,7 +30,7 @@ def header(interface: Interface, target: str) -> str:
             "Several threads may call it at once."
         ),
         f"#ifndef DF_{name}_INCLUDED\n#define DF_{name}_INCLUDED\n",
-        runtime_file("types.h"),
+        packaged("export/runtime/types.h"),
         *_array_types(interface),
         '#ifdef __cplusplus\nextern "C" {\n#endif\n',
         *(_callbacks(interface) if interface.callbacks else ()),

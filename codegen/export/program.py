@@ -35,9 +35,6 @@ class Annotated(Printer):
 
     def node(self, node: n.Node) -> None:
         self.introduce(node)
-        self.statement(node)
-
-    def statement(self, node: n.Node) -> None:
         super().node(node)
 
 
@@ -68,7 +65,8 @@ class ProgramPrinter(Annotated, CPrinter):
         super().iterate_over_range(node)
         self.shown = None
 
-    def statement(self, node: n.Node) -> None:
+    def node(self, node: n.Node) -> None:
+        self.introduce(node)
         match node:
             case n.Return():
                 self.leave(node)
@@ -81,7 +79,7 @@ class ProgramPrinter(Annotated, CPrinter):
                 function, given = self.matmul(output, *operands)
                 self.line(f"df_multiply(call, {function}, '{output.dtype.char}', {given});")
             case _:
-                super().statement(node)
+                super().node(node)
 
     def leave(self, node: n.Return) -> None:
         """Print a return, which fills the result struct and hands over ownership of its arrays."""

@@ -7,22 +7,24 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dataflow.codegen.c.exact_arithmetic import exact_arithmetic
-from dataflow.codegen.cpu import units
 from dataflow.codegen.export import folder
 from dataflow.codegen.export.cmake import cmake_lists
 from dataflow.codegen.export.device import DevicePrinter
 from dataflow.codegen.export.entry import program_source
 from dataflow.codegen.export.example import example_source
-from dataflow.codegen.export.header import header, runtime_file
+from dataflow.codegen.export.header import header
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.program import ProgramPrinter
-from dataflow.codegen.gpu import host
+from dataflow.codegen.gpu.host import packaged
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.sdfg import SDFG
 
 # The number of chunks where a schedule must fix one, in place of the exporting machine's cores.
 PORTABLE_CHUNKS = 16
+# The folder of each header that decorated calls use too.
+_SHARED_HEADERS = dict.fromkeys(("call.h", "services.h", "support.h", "views.h"), "cpu")
+_SHARED_HEADERS |= dict.fromkeys(("device.h", "driver.h", "buffers.h", "launches.h"), "gpu")
 
 
 def export(scheduled: SDFG, path: Path, target: str, name: str | None) -> None:
@@ -57,13 +59,6 @@ def _with_includes(names: Iterable[str]) -> dict[str, str]:
     """Return the text of these runtime headers and of those that they include, transitively."""
     found: dict[str, str] = {}
     for name in names:
-        found[name] = _header(name)
+        found[name] = packaged(f"{_SHARED_HEADERS.get(name, 'export/runtime')}/{name}")
         found |= _with_includes(re.findall(r'^#include "(.+)"', found[name], re.MULTILINE))
     return found
-
-
-def _header(name: str) -> str:
-    """Return the text of a header, which decorated calls may share."""
-    if name in (*units.HEADERS, "views.h"):
-        return units.header(name)
-    return host.header(name) if name in host.HEADERS else runtime_file(name)

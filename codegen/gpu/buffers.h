@@ -209,7 +209,7 @@ DF_INTERNAL int df_copy(df_call *call, df_rows to, df_rows from, df_i64 width, d
 }
 
 /* A callback may keep a copy that it is shown, and read or change it in a later call. */
-DF_INTERNAL void df_show(df_array array) {
+DF_INTERNAL void df_hold_for_callback(df_array array) {
     if (!array.buffer->argument || df_is_borrowed(array.buffer)) df_hold(array.buffer, DF_SHOWN);
 }
 

@@ -103,5 +103,5 @@ DF_INTERNAL int df_write(df_call *call, df_array at, const void *element, int si
 DF_INTERNAL int df_copy(df_call *call, df_rows to, df_rows from, df_i64 width, df_i64 rows);
 
 DF_INTERNAL int df_update_kept(df_call *call);
-DF_INTERNAL void df_show(df_array array);
+DF_INTERNAL void df_hold_for_callback(df_array array);
 DF_INTERNAL int df_send_kept(df_call *call);

@@ -22,11 +22,10 @@ from dataflow.ir.expr import TRUE, all_of, less
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Container, Memlet, Storage, loads
 
-HEADERS = ("device.h", "driver.h", "buffers.h", "launches.h")
 
-
-def header(name: str) -> str:
-    return (get_data("dataflow.codegen.gpu", name) or b"").decode()
+def packaged(path: str) -> str:
+    """Return the text of a C file that is installed with the package, by its path in codegen/."""
+    return (get_data("dataflow.codegen", path) or b"").decode()
 
 
 class HostPrinter(CPrinter):
@@ -40,11 +39,7 @@ class HostPrinter(CPrinter):
 
     @cached_property
     def kernels(self) -> dict[n.Map, Kernel]:
-        return kernels_of(self.sdfg)
-
-    @cached_property
-    def kernel_numbers(self) -> dict[n.Map, int]:
-        return {node: number for number, node in enumerate(self.kernels)}
+        return self.sdfg.derived(kernels_of)
 
     @cached_property
     def elements(self) -> dict[tuple[str, tuple[Index, ...]], str]:
@@ -125,8 +120,8 @@ class HostPrinter(CPrinter):
         self.read_operands(node)
         match node:
             case n.Map() if is_kernel(node):
-                self.launch(node, self.kernels[node])
-            case n.Map() if (batch := as_batched(self.sdfg, node)) and self.takes(batch):
+                self.launch(self.kernels[node])
+            case n.Map() if (batch := as_batched(self.sdfg, node)) and self.can_batch(batch):
                 self.library_call(batch)
             case n.Allocate(container) if container.storage is Storage.HANDLE:
                 self.line(f"df_assign(&{self.declare(container)}, df_unbound(call));")
@@ -161,7 +156,7 @@ class HostPrinter(CPrinter):
             case _:
                 super().node(node)
 
-    def takes(self, batch: n.Library) -> bool:
+    def can_batch(self, batch: n.Library) -> bool:
         """Whether `library_call` takes a product of stacks of this rank."""
         return True
 
@@ -176,7 +171,7 @@ class HostPrinter(CPrinter):
             self.checked_call("df_update_kept")
         self.on_each("df_fetch", arrays)
         for array in arrays if is_users else ():
-            self.line(f"df_show({self.spell.name(array.container)});")
+            self.line(f"df_hold_for_callback({self.spell.name(array.container)});")
         super().node(node)
         if is_users:
             self.checked_call("df_send_kept")
@@ -186,7 +181,7 @@ class HostPrinter(CPrinter):
     def fetch_results(self, node: n.Return) -> None:
         self.on_each("df_fetch", node.arrays)
 
-    def launch(self, node: n.Map, kernel: Kernel) -> None:
+    def launch(self, kernel: Kernel) -> None:
         """Print a kernel launch, with its arguments in the order that `Kernel` describes."""
         given = []
         for container in kernel.containers:
@@ -194,7 +189,7 @@ class HostPrinter(CPrinter):
             if is_variable(container):
                 given.append(f"DF_VALUE({own})")
                 continue
-            uses = ["DF_WRITTEN"] * (container.name in node.writes)
+            uses = ["DF_WRITTEN"] * (container.name in kernel.node.writes)
             uses += ["DF_IN_VECTORS"] * (container.name in kernel.vectors)
             given.append(f"DF_BUFFER({own}, {' | '.join(uses) or 0})")
             if container.name in kernel.shifted:
@@ -203,7 +198,7 @@ class HostPrinter(CPrinter):
         sizes = (self.value(x) if x is not None else 0 for x in (kernel.iterations, kernel.width))
         arguments = f"(df_argument[]){{{', '.join([*given, 'DF_END'])}}}"
         largest_index = self.bound(kernel.narrow.bound)
-        self.checked_call("df_launch", self.kernel_numbers[node], *sizes, largest_index, arguments)
+        self.checked_call("df_launch", kernel.number, *sizes, largest_index, arguments)
 
     def bound(self, bound: Bound) -> str:
         """Spell a bound in floating point, where it cannot wrap."""

@@ -44,10 +44,10 @@ _UNROLLED_ITERATIONS, _UNROLLED_OPERATIONS = 8, 48
 def kernel_source(sdfg: SDFG, dialect: Dialect, is_narrow: bool = True) -> str:
     """Return the source of all the kernels of a graph, with 32-bit indices or without."""
     printer = KernelPrinter(sdfg, dialect)
-    for node, kernel in kernels_of(sdfg).items():
+    for kernel in sdfg.derived(kernels_of).values():
         if is_narrow:
             printer.spell.narrow = kernel.narrow
-        printer.kernel(node, kernel)
+        printer.kernel(kernel)
     return "\n".join([*preamble(printer), *printer.lines, ""])
 
 
@@ -81,9 +81,11 @@ class KernelPrinter(Printer):
     only thread 0 stores to arrays.
     """
 
-    def kernel(self, node: n.Map, kernel: Kernel) -> None:
+    skip = ""  # the label at the end of the current block map, if a check in that may fail
+
+    def kernel(self, kernel: Kernel) -> None:
         """Print one kernel: its signature, its thread or block index, and its body."""
-        self.grid, self.skip = node, ""
+        node = self.grid = kernel.node
         self.atomic = atomically_updated(node)
         self.block_uniform = set(block_uniform_nodes(node.body) if block_maps(node) else ())
         dialect, most = self.dialect, f"DF_THREADS({kernel.threads})" if node.threads else THREADS

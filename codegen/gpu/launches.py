@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from dataflow.analysis.accesses import contiguous_axes
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.kernels import THREADS, WARP, block_maps, kernels, size_in_bytes
-from dataflow.analysis.narrowing import Narrowing, narrowing
-from dataflow.codegen.c.expressions import DType
+from dataflow.analysis.narrowing import narrowing
 from dataflow.codegen.c.printer import SHOWN_VALUES, captured
 from dataflow.ir import nodes as n
 from dataflow.ir.index import Index, maximum, product
-from dataflow.ir.memory import Container, Storage
+from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 
 # The error report is an array of int64: the failed check's number, its values, and two stop flags.
@@ -22,7 +19,6 @@ STOP_FLAGS = 1 + SHOWN_VALUES
 VECTOR_ALIGNMENT = 16  # bytes
 
 
-@dataclass(frozen=True)
 class Kernel:
     """Describes how to launch one kernel.
 
@@ -35,28 +31,32 @@ class Kernel:
     32 bits. The general one takes any arguments.
     """
 
-    name: str
-    containers: list[Container]
-    shifted: frozenset[str]
-    symbols: dict[str, DType]
-    reports: bool
-    iterations: Index
-    width: Index | None  # of its widest block map; None if each iteration is a thread, not a block
-    threads: int  # in a block, where the code depends on that; else 0
-    private_bytes: int  # of each thread's own arrays
-    vectors: frozenset[str]  # these must start at VECTOR_ALIGNMENT, unless DF_UNALIGNED is defined
-    narrow: Narrowing
+    def __init__(self, sdfg: SDFG, node: n.Map, number: int, prefix: str, reports: bool) -> None:
+        self.node, self.number, self.name = node, number, f"{prefix}_kernel{number}"
+        self.reports, self.narrow = reports, narrowing(sdfg, node)
+        self.containers, self.symbols = captured(sdfg, node)
+        names = (container.name for container in self.containers)
+        self.shifted = {x for x in names if not isinstance(sdfg.declarations.get(x), n.Allocate)}
+        # These must start at VECTOR_ALIGNMENT, unless DF_UNALIGNED is defined.
+        copies = (x for x in n.walk(node.body) if isinstance(x, n.Copy))
+        self.vectors = self.shifted.intersection(name for copy in copies for name in copy.names)
+
+        self.iterations = product(axis.size for axis in node.axes)
+        # The trip count of its widest block map; None if each iteration is a thread, not a block.
+        widths = [_most_iterations(sdfg, node, inner) for inner in block_maps(node)]
+        self.width = maximum(*widths) if widths else None
+        # A block's threads, where the code depends on that; else 0. Reductions need whole warps.
+        has_shuffles = any(inner.accumulated or inner.errors for inner in block_maps(node))
+        self.threads = node.threads + -node.threads % (WARP if has_shuffles else 1)
+        own = (c for c in node.containers.values() if c.storage is Storage.REGISTER)
+        self.private_bytes = sum(map(size_in_bytes, own))  # of each thread
 
 
-def kernels_of(sdfg: SDFG) -> dict[n.Map, Kernel]:
-    """Describe each kernel of a graph."""
-    return sdfg.derived(_described)
-
-
-def _described(sdfg: SDFG) -> dict[n.Map, Kernel]:
+def kernels_of(sdfg: SDFG, prefix: str = "df") -> dict[n.Map, Kernel]:
+    """Describe each kernel of a graph, with names that begin with `prefix`."""
     nodes = kernels(sdfg)
     reports = any(node.errors for node in nodes)
-    return {node: _describe(sdfg, node, f"df_kernel{k}", reports) for k, node in enumerate(nodes)}
+    return {node: Kernel(sdfg, node, k, prefix, reports) for k, node in enumerate(nodes)}
 
 
 def copied_rows(sdfg: SDFG, node: n.Copy) -> tuple[Index, ...]:
@@ -70,31 +70,6 @@ def copied_rows(sdfg: SDFG, node: n.Copy) -> tuple[Index, ...]:
     containers = [sdfg.containers[end.container] for end in ends]
     pairs = zip(containers, ends, strict=True)
     return shape[axis], width, *(c.steps(end)[axis] * c.dtype.itemsize for c, end in pairs)
-
-
-def _describe(sdfg: SDFG, node: n.Map, name: str, reports: bool) -> Kernel:
-    containers, symbols = captured(sdfg, node)
-    shifted = frozenset(
-        c.name for c in containers if not isinstance(sdfg.declarations.get(c.name), n.Allocate)
-    )
-    widths = [_most_iterations(sdfg, node, inner) for inner in block_maps(node)]
-    own = (c for c in node.containers.values() if c.storage is Storage.REGISTER)
-    # Block reductions need a block of whole warps.
-    has_shuffles = any(inner.accumulated or inner.errors for inner in block_maps(node))
-    copies = (x for x in n.walk(node.body) if isinstance(x, n.Copy))
-    return Kernel(
-        name,
-        containers,
-        shifted,
-        symbols,
-        reports,
-        product(axis.size for axis in node.axes),
-        maximum(*widths) if widths else None,
-        node.threads + -node.threads % (WARP if has_shuffles else 1),
-        sum(map(size_in_bytes, own)),
-        shifted.intersection(name for copy in copies for name in copy.names),
-        narrowing(sdfg, node),
-    )
 
 
 def _most_iterations(sdfg: SDFG, kernel: n.Map, inner: n.Map) -> Index:

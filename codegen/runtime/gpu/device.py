@@ -6,13 +6,13 @@ import ctypes
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from pkgutil import get_data
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from dataflow.cache import disk
 from dataflow.calling.device_arrays import DeviceArray
+from dataflow.codegen.gpu.host import packaged
 from dataflow.codegen.runtime.gpu.memory import Pool
 from dataflow.codegen.runtime.gpu.replay import Graphs
 from dataflow.codegen.toolchain import build
@@ -125,8 +125,7 @@ def submitter(target: str, *functions: Any) -> Callable[[int, int, int], int]:
 
 @cache
 def _submitting_library() -> ctypes.CDLL:
-    source = get_data("dataflow.codegen.runtime.gpu", "submit.c") or b""
-    return build.load(build.library(source.decode(), ["-O2"]))
+    return build.load(build.library(packaged("runtime/gpu/submit.c"), ["-O2"]))
 
 
 def failure(device: Device, error: Exception) -> DeviceError:

@@ -1,6 +1,6 @@
 /* The driver of a decorated call. It collects launches in batches, and asks Python for all else:
-   each request is a method in session.py. */
-enum { DF_BATCH_WORDS = 4096, DF_MOST_ITERATIONS = 4096 }; /* of a batch */
+   each request is a method in session.py. host_program.py defines DF_BATCH_WORDS. */
+enum { DF_MOST_ITERATIONS = 4096 }; /* of a batch */
 
 /* What `open` answers. */
 typedef struct {

@@ -14,12 +14,13 @@ from dataflow.codegen.gpu.kernels import kernel_source
 from dataflow.codegen.gpu.launches import Kernel, kernels_of
 from dataflow.codegen.runtime.gpu.device import Device, Function
 from dataflow.errors import DeviceError
-from dataflow.ir import nodes as n
 from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 
 _ADDRESS = 8  # bytes
-_BATCH_ROOM, _LEAST_SIZE = 4096, 4  # so that a launch fits in one of driver.c's batches
+# The size of driver.c's batches. An argument takes at most 3 words there, and counts as at least 4
+# bytes here. So a launch fits in a batch if its arguments have at most this many bytes.
+BATCH_WORDS, _LEAST_SIZE = 4096, 4
 
 
 class Functions:
@@ -31,29 +32,28 @@ class Functions:
     def __init__(self, sdfg: SDFG, source: str, device: Device) -> None:
         self.sdfg, self.source, self.settings = sdfg, source, copy_context()
         self.device, self.options = device, device.options()
-        self.kernels = list(kernels_of(sdfg).items())
+        self.kernels = list(sdfg.derived(kernels_of).values())
         self.table = (ctypes.c_int64 * 2 * 2 * len(self.kernels))()
         self.modules: dict[tuple[int, bool], Callable[[str], Function]] = {}
         self.kept: list[Function] = []  # the table has only their addresses
         limits = self.limits = device.limits
-        is_limited = any(kernel.threads > limits.threads for _, kernel in self.kernels)
+        is_limited = any(kernel.threads > limits.threads for kernel in self.kernels)
         self.most_threads = _power_of_two(limits.threads) if is_limited else MOST_THREADS
-        for node, kernel in self.kernels:
-            tiles = (c for c in node.containers.values() if c.storage is Storage.SHARED)
-            self._require(
-                node, _parameter_bytes(kernel), min(limits.parameters, _BATCH_ROOM), "arguments"
-            )
-            self._require(node, sum(map(size_in_bytes, tiles)), limits.shared, "shared memory")
-        for number in range(len(self.kernels)):
-            self.build(number, is_usual=True)
+        for kernel in self.kernels:
+            room = min(limits.parameters, BATCH_WORDS)
+            self._require(kernel, _parameter_bytes(kernel), room, "arguments")
+            tiles = (c for c in kernel.node.containers.values() if c.storage is Storage.SHARED)
+            self._require(kernel, sum(map(size_in_bytes, tiles)), limits.shared, "shared memory")
+        for kernel in self.kernels:
+            self.build(kernel.number, is_usual=True)
 
     def build(self, number: int, is_usual: bool) -> None:
         """Enter one version of a kernel in the table, rebuilt for smaller blocks if need be."""
-        (node, kernel), most = self.kernels[number], self.most_threads
+        kernel, most = self.kernels[number], self.most_threads
         room = max(self.limits.private // max(kernel.private_bytes, 1), 1)
         while True:
             function = self._module(most, is_usual)(kernel.name)
-            self._require(node, function.shared, self.limits.shared, "shared memory")
+            self._require(kernel, function.shared, self.limits.shared, "shared memory")
             allowed = min(function.threads, self.limits.threads, room)
             wanted = min(kernel.threads or THREADS, most)
             if wanted <= allowed or not kernel.threads:
@@ -75,12 +75,12 @@ class Functions:
         dialect = DIALECTS[self.device.target]
         return "#define DF_UNALIGNED\n" + kernel_source(self.sdfg, dialect, is_narrow=False)
 
-    def _require(self, node: n.Map, needed: int, limit: int, what: str) -> None:
+    def _require(self, kernel: Kernel, needed: int, limit: int, what: str) -> None:
         if needed > limit:
             name = self.device.name
             cause = f"A kernel needs {needed} bytes of {what}, and {name} allows {limit}."
             advice = "Fuse less, or use smaller tiles: `graph.compile` does not optimise."
-            raise DeviceError(cause, node.source, advice)
+            raise DeviceError(cause, kernel.node.source, advice)
 
 
 def _parameter_bytes(kernel: Kernel) -> int:

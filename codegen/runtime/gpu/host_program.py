@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pkgutil import get_data
 
-from dataflow.codegen.cpu import units
 from dataflow.codegen.cpu.exchange import host_calls, operands_of
 from dataflow.codegen.gpu import host
 from dataflow.codegen.runtime.cpu import entry
 from dataflow.codegen.runtime.cpu.binary import described
 from dataflow.codegen.runtime.cpu.support import flags_of_parts, support_object
+from dataflow.codegen.runtime.gpu.functions import BATCH_WORDS
 from dataflow.codegen.toolchain import build
 from dataflow.ir import nodes as n
 from dataflow.ir.index import Index
@@ -20,6 +19,8 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Kind
 from dataflow.ir.term import Expr
 
+_HEADERS = ("cpu/call.h", "cpu/services.h", "cpu/views.h", "gpu/device.h")
+_RUNTIME = ("gpu/driver.h", "gpu/buffers.h", "gpu/launches.h", "runtime/gpu/driver.c")
 _DEFINED_BY_DRIVER = """\
 DF_INTERNAL int df_flush(df_call *call);
 DF_INTERNAL int df_lend(df_call *call, df_value *value, df_array first, int itemsize, int writes);
@@ -32,15 +33,14 @@ def binary(sdfg: SDFG, target: str) -> entry.Binary:
     printer = _CallPrinter(sdfg, target)
     printer.program()
     printer.entry()
-    common = [*map(units.header, ("call.h", "services.h", "views.h")), host.header("device.h")]
+    common = list(map(host.packaged, _HEADERS))
     own = [_DEFINED_BY_DRIVER, *printer.definitions(), *printer.plan(), *printer.lines]
-    driver = (get_data("dataflow.codegen.runtime.gpu", "driver.c") or b"").decode()
-    runtime = "\n".join([*common, *map(host.header, host.HEADERS[1:]), driver])
+    batch_size = f"enum {{ DF_BATCH_WORDS = {BATCH_WORDS} }};"
+    runtime = "\n".join([*common, batch_size, *map(host.packaged, _RUNTIME)])
     objects = support_object(), build.object_code(build.Unit(runtime, flags_of_parts("-O2")))
     # The host does little but call the runtime, so optimising it would only take time.
     unit = build.Unit("\n".join([*common, *own, ""]), flags_of_parts("-O0"))
-    code = build.linked([unit], flags_of_parts(), objects)
-    return described(sdfg, code)
+    return described(sdfg, build.linked([unit], flags_of_parts(), objects))
 
 
 class _CallPrinter(host.HostPrinter):
@@ -49,7 +49,7 @@ class _CallPrinter(host.HostPrinter):
     def __init__(self, sdfg: SDFG, target: str) -> None:
         super().__init__(sdfg)
         self.target = target
-        self.may_stay: set[Memlet] = set()  # the results that need not come to the host
+        self.device_results: set[Memlet] = set()  # those that need not come to the host
 
     def array_argument(self, container: Container, slot: int) -> str:
         rank = len(container.shape)
@@ -63,6 +63,7 @@ class _CallPrinter(host.HostPrinter):
 
     def host_call(self, node: n.HostCall) -> None:
         """Print a call to Python. The device's library goes first, if it has the routine."""
+        self.device_results = set()  # its operands are no results
         if not node.callee.runs_on_device(self.target):
             self.checked_call("df_flush")
             return super().host_call(node)
@@ -90,15 +91,11 @@ class _CallPrinter(host.HostPrinter):
         in_tables = leaf_positions(*parts_of(result.structure, Table))
         positions = {result.leaves[leaf][1] for leaf in in_tables}
         listed = tuple(array for k, array in enumerate(node.arrays) if k in positions)
-        self.may_stay = set(node.arrays) - set(listed)
+        self.device_results = set(node.arrays) - set(listed)
         self.on_each("df_fetch", listed)
         self.on_each("df_fetch_result", node.arrays)
 
-    def hand_over(self, form: int, values: Sequence[tuple[Kind, Expr]]) -> None:
-        super().hand_over(form, values)
-        self.may_stay = set()
-
     def hand_over_memory(self, array: Memlet) -> None:
-        if array in self.may_stay:
+        if array in self.device_results:
             return self.line(f"df_give_result(out, {self.place(array)});")
         super().hand_over_memory(array)
