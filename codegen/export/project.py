@@ -15,7 +15,7 @@ from dataflow.codegen.export.example import example_source
 from dataflow.codegen.export.header import header
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.program import ProgramPrinter
-from dataflow.codegen.gpu.host import packaged
+from dataflow.codegen.gpu.sources import packaged
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.sdfg import SDFG

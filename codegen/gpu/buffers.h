@@ -101,9 +101,10 @@ DF_INTERNAL int df_adopt(df_call *call, df_array *array, const df_view *argument
                          int is_read, int is_changed) {
     const df_span span = df_span_of(argument);
     const df_i64 bytes = span.high - span.low, lead = (__UINTPTR_TYPE__)argument->data - span.low;
-    void *memory;
-    df_i64 start;
-    if (df_device_borrow(call, position, &memory, &start)) {
+    const df_location *places = call->device->arguments;
+    if (places && places[position].memory != (void *)-1) {
+        void *memory = places[position].memory;
+        const df_i64 start = places[position].offset;
         df_buffer *buffer = __builtin_malloc(sizeof *buffer);
         if (!buffer) return df_host_is_full(call, sizeof *buffer);
         *buffer = (df_buffer){.call = call, .references = 1, .memory = memory, .argument = argument,
@@ -197,15 +198,10 @@ DF_INTERNAL int df_write(df_call *call, df_array at, const void *element, int si
 }
 
 DF_INTERNAL int df_copy(df_call *call, df_rows to, df_rows from, df_i64 width, df_i64 rows) {
-    const df_rows ends[] = {to, from};
-    df_device_rows there[2];
     if (width <= 0 || rows <= 0) return 0;
-    for (int k = 0; k < 2; k++) {
-        const df_rows end = ends[k];
-        if (df_will_touch(call, end.first, (rows - 1) * end.pitch + width, !k)) return 1;
-        there[k] = (df_device_rows){end.first.buffer->memory, end.first.start, end.pitch};
-    }
-    return df_device_copy(call, there[0], there[1], width, rows);
+    return df_will_touch(call, to.first, (rows - 1) * to.pitch + width, 1) ||
+           df_will_touch(call, from.first, (rows - 1) * from.pitch + width, 0) ||
+           df_device_copy(call, to, from, width, rows);
 }
 
 /* A callback may keep a copy that it is shown, and read or change it in a later call. */

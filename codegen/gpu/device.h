@@ -42,6 +42,9 @@ typedef struct df_buffer {
 /* An array or a handle: the byte of a buffer at which its first element lies. */
 typedef struct { df_buffer *buffer; df_i64 start; } df_array;
 
+/* The first element of an argument. The memory is -1 for one on the host. */
+typedef struct { void *memory; df_i64 offset; } df_location;
+
 /* The state of one call. */
 typedef struct df_device {
     const df_plan *plan;
@@ -49,7 +52,7 @@ typedef struct df_device {
     void *driver;
     df_i64 most_blocks, most_grid_threads, most_spare_bytes;
     int vector_alignment; /* in bytes, that the usual version of a kernel needs */
-    int has_borrowed; /* whether an argument is on the device, so that the results stay there */
+    const df_location *arguments; /* null unless one is on the device. Then results stay there */
 
     df_buffer *spares, *held;
     df_buffer unbound; /* empty, and what a handle refers to at first */
@@ -88,6 +91,8 @@ DF_INTERNAL int df_launch(df_call *call, int number, df_i64 iterations, df_i64 w
                           double largest_index, df_argument *given);
 DF_INTERNAL int df_next_iteration(df_call *call);
 DF_INTERNAL int df_check_report(df_call *call);
+/* The driver defines this one. It submits what it has held back, as before Python runs. */
+DF_INTERNAL int df_device_flush(df_call *call);
 
 DF_INTERNAL int df_new_array(df_call *call, df_array *array, double size);
 DF_INTERNAL int df_adopt(df_call *call, df_array *array, const df_view *argument, int position,

@@ -6,7 +6,6 @@ Decorated calls and exports share this printer and the runtime that device.h dec
 from __future__ import annotations
 
 from functools import cached_property
-from pkgutil import get_data
 
 from dataflow.analysis import liveness
 from dataflow.analysis.aliases import written
@@ -21,11 +20,6 @@ from dataflow.ir.effects import Effect
 from dataflow.ir.expr import TRUE, all_of, less
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Container, Memlet, Storage, loads
-
-
-def packaged(path: str) -> str:
-    """Return the text of a C file that is installed with the package, by its path in codegen/."""
-    return (get_data("dataflow.codegen", path) or b"").decode()
 
 
 class HostPrinter(CPrinter):

@@ -11,7 +11,7 @@ import pytest
 import dataflow as df
 from dataflow.codegen.runtime.gpu import devices
 from dataflow.codegen.runtime.gpu.counts import counting
-from dataflow.codegen.runtime.gpu.session import Session
+from dataflow.codegen.runtime.gpu.plan import Session
 from tests import support
 from tests.gpu.runtimes import counted, on_both
 from tests.support import agree_raising_with, agree_with, sample

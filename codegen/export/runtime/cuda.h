@@ -12,7 +12,6 @@ static int df_checked(df_call *call, const char *function, cudaError_t status) {
     return df_raise(call, is_memory ? DF_MEMORY_ERROR : DF_DEVICE_ERROR, "%s%s failed: %s",
                     is_memory ? "MemoryError: " : "", function, cudaGetErrorString(status));
 }
-#define DF_TRY(function, ...) df_checked(call, #function, function(__VA_ARGS__))
 
 /* Sets each kernel's block size, which is the one that it was compiled for. */
 static int df_device_prepare(df_call *call, const df_plan *plan) {
@@ -44,10 +43,9 @@ static int df_device_download(df_call *call, void *memory, df_i64 offset, void *
     return DF_TRY(cudaMemcpy, to, (char *)memory + offset, bytes, cudaMemcpyDeviceToHost);
 }
 
-static int df_device_copy(df_call *call, df_device_rows to, df_device_rows from, df_i64 width,
-                          df_i64 rows) {
-    char *output = (char *)to.memory + to.offset;
-    const char *source = (char *)from.memory + from.offset;
+static int df_device_copy(df_call *call, df_rows to, df_rows from, df_i64 width, df_i64 rows) {
+    char *output = (char *)to.first.buffer->memory + to.first.start;
+    const char *source = (char *)from.first.buffer->memory + from.first.start;
     if (rows > 1 && to.pitch <= INT32_MAX && from.pitch <= INT32_MAX)
         return DF_TRY(cudaMemcpy2D, output, to.pitch, source, from.pitch, width, rows,
                       cudaMemcpyDeviceToDevice);

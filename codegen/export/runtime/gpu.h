@@ -14,6 +14,9 @@ static pthread_mutex_t df_lock = PTHREAD_MUTEX_INITIALIZER;
 static int df_device_prepare(df_call *call, const df_plan *plan);
 static int df_device_wait(df_call *call);
 
+/* Calls the device's library. Each driver defines df_checked, which records a failure. */
+#define DF_TRY(function, ...) df_checked(call, #function, function(__VA_ARGS__))
+
 static int df_device_open(df_call *call) {
     df_device *device = call->device;
     device->most_blocks = device->most_grid_threads = INT32_MAX; /* as many drivers count them */
@@ -31,12 +34,9 @@ static const df_function *df_device_function(df_call *call, int number, int is_u
     return (void)is_usual, call->device->plan->functions + number;
 }
 
-/* The arguments are on the host, and each launch is queued at once. */
-static int df_device_borrow(df_call *call, int position, void **memory, df_i64 *offset) {
-    return (void)call, (void)position, *memory = 0, *offset = 0, 0;
-}
+/* Each launch is queued at once. */
 static int df_device_pace(df_call *call) { return (void)call, 0; }
-static int df_device_flush(df_call *call) { return (void)call, 0; }
+DF_INTERNAL int df_device_flush(df_call *call) { return (void)call, 0; }
 
 static int df_device_clear(df_call *call, void *memory, df_i64 bytes) {
     char zeros[bytes];

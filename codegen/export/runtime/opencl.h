@@ -24,7 +24,6 @@ static int df_checked(df_call *call, const char *function, cl_int status) {
                               "%s%s failed with the OpenCL error %d",
                               is_memory ? "MemoryError: " : "", function, status);
 }
-#define DF_TRY(function, ...) df_checked(call, #function, function(__VA_ARGS__))
 
 static int df_is_wanted(cl_platform_id platform, cl_device_id device) {
     const char *wanted = getenv("DATAFLOW_OPENCL_DEVICE");
@@ -153,15 +152,16 @@ static int df_device_download(df_call *call, void *memory, df_i64 offset, void *
                   0);
 }
 
-static int df_device_copy(df_call *call, df_device_rows to, df_device_rows from, df_i64 width,
-                          df_i64 rows) {
-    if (rows > 1 && to.memory != from.memory) /* a driver may refuse rows in one buffer */
-        return DF_TRY(clEnqueueCopyBufferRect, df_opencl.queue, from.memory, to.memory,
-                      (size_t[]){from.offset, 0, 0}, (size_t[]){to.offset, 0, 0},
+static int df_device_copy(df_call *call, df_rows to, df_rows from, df_i64 width, df_i64 rows) {
+    cl_mem output = to.first.buffer->memory, source = from.first.buffer->memory;
+    if (rows > 1 && output != source) /* a driver may refuse rows in one buffer */
+        return DF_TRY(clEnqueueCopyBufferRect, df_opencl.queue, source, output,
+                      (size_t[]){from.first.start, 0, 0}, (size_t[]){to.first.start, 0, 0},
                       (size_t[]){width, rows, 1}, from.pitch, 0, to.pitch, 0, 0, 0, 0);
     for (df_i64 row = 0; row < rows; row++)
-        if (DF_TRY(clEnqueueCopyBuffer, df_opencl.queue, from.memory, to.memory,
-                   from.offset + row * from.pitch, to.offset + row * to.pitch, width, 0, 0, 0))
+        if (DF_TRY(clEnqueueCopyBuffer, df_opencl.queue, source, output,
+                   from.first.start + row * from.pitch, to.first.start + row * to.pitch, width, 0,
+                   0, 0))
             return 1;
     return 0;
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
 from typing import Any
@@ -12,17 +12,7 @@ from dataflow.cache import disk
 from dataflow.calling.device_arrays import DeviceArray, import_cupy
 from dataflow.codegen.gpu.launches import VECTOR_ALIGNMENT
 from dataflow.codegen.runtime.gpu import replay
-from dataflow.codegen.runtime.gpu.device import (
-    Function,
-    Limits,
-    Rows,
-    View,
-    build_failure,
-    on_different_devices,
-    submitter,
-    using,
-)
-from dataflow.codegen.runtime.gpu.memory import Pool
+from dataflow.codegen.runtime.gpu.device import Device, Function, Limits, Rows, View, using
 from dataflow.errors import CompileError, DeviceError
 from dataflow.settings import config
 
@@ -30,19 +20,17 @@ MATH_FLAGS = {"strict": ["--fmad=false"], "default": ["--fmad=false"], "fast": [
 _PARAMETERS, _PITCH = 4096, 2**31 - 1  # bytes
 
 
-class Cuda:
+class Cuda(Device):
     """It works on CuPy's current stream, with memory from CuPy's pool."""
 
     target, vector_alignment = "cuda", VECTOR_ALIGNMENT
-    pool: Pool | None = None
 
     def __init__(self, cupy: Any, number: int) -> None:
-        self.cupy = cupy
-        self.cuda, self.runtime = self.cupy.cuda, self.cupy.cuda.runtime
-        self.key: Hashable = number
+        self.cupy, self.key = cupy, number
+        self.cuda, self.runtime = cupy.cuda, cupy.cuda.runtime
         self.name, self.limits = _described(self.runtime, number)
-        self.settings: dict[str, Any] = {}
-        self.errors: tuple[type[Exception], ...] = (
+        self.settings = {}
+        self.errors = (
             self.runtime.CUDARuntimeError,
             self.cuda.driver.CUDADriverError,
             self.cuda.memory.OutOfMemoryError,
@@ -59,7 +47,7 @@ class Cuda:
             try:
                 return cuda.compiler.compile_using_nvrtc(source, tuple(options))[0]
             except cuda.compiler.CompileException as error:
-                raise build_failure("NVRTC", error, options, source, ".cu") from None
+                raise self.build_failure(error, options, source) from None
 
         def load(binary: bytes) -> Any:
             (module := cuda.function.Module()).load(binary)
@@ -152,7 +140,7 @@ class Cuda:
 
     @cached_property
     def _submitter(self) -> Callable[[int, int, int], int]:
-        return submitter("cuda", driver_library().cuLaunchKernel)
+        return self.submitter(driver_library().cuLaunchKernel)
 
     def _recorded(self, address: int, size: int) -> Any:
         """Make a graph of a batch. The legacy default stream cannot be captured, so another is."""
@@ -208,7 +196,7 @@ def _finding() -> Iterator[Any]:
 def device(arrays: Sequence[DeviceArray] = ()) -> Cuda:
     numbers = {array.memory.device_id for array in arrays if array.memory is not None}
     if len(numbers) > 1:
-        raise on_different_devices([f"CUDA device {number}" for number in sorted(numbers)])
+        raise Cuda.mismatch([f"CUDA device {number}" for number in sorted(numbers)])
     if numbers:
         return _numbered(import_cupy(), *numbers)
     with _finding() as runtime:

@@ -12,7 +12,7 @@ import numpy as np
 
 from dataflow.cache import disk
 from dataflow.calling.device_arrays import DeviceArray
-from dataflow.codegen.gpu.host import packaged
+from dataflow.codegen.gpu.sources import packaged
 from dataflow.codegen.runtime.gpu.memory import Pool
 from dataflow.codegen.runtime.gpu.replay import Graphs
 from dataflow.codegen.toolchain import build
@@ -55,7 +55,10 @@ class View(NamedTuple):
 
 
 class Device(Protocol):
-    """A device with a queue or stream. Operations happen in order, and only `download` waits."""
+    """A device with a queue or stream. Operations happen in order, and only `download` waits.
+
+    A subclass for each target implements the methods that have no body here.
+    """
 
     target: str
     name: str
@@ -63,7 +66,7 @@ class Device(Protocol):
     limits: Limits
     settings: dict[str, Any]  # those that keep a graph within what the device can do
     errors: tuple[type[Exception], ...]  # of its library
-    pool: Pool | None  # None if its library pools memory
+    pool: Pool | None = None  # None if its library pools memory
     vector_alignment: int  # in bytes, that the usual version of a kernel needs
 
     def options(self) -> list[str]:
@@ -102,6 +105,38 @@ class Device(Protocol):
     def array(self, view: View, arrays: Sequence[DeviceArray]) -> Any:
         """As an array of the device's library, in a call that has these arguments."""
 
+    def submitter(self, *functions: Any) -> Callable[[int, int, int], int]:
+        """Return submit.c's function of a queue, an address and a size, given the library's."""
+        addresses = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
+        kind = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * (len(functions) + 3))
+        return partial(kind((f"df_submit_to_{self.target}", _submitting_library())), *addresses)
+
+    def failure(self, error: Exception) -> DeviceError:
+        """Restate an error of the device's library."""
+        if "MemoryError" in type(error).__name__:
+            return self.out_of_memory(error)
+        advice = "If later calls fail too, restart Python."
+        return DeviceError(f"{self.name} failed: {error}", advice=advice)
+
+    def out_of_memory(self, cause: object) -> OutOfMemory:
+        advice = "Use smaller arrays, free others, or choose another device or target."
+        return OutOfMemory(f"{self.name} has too little memory: {cause}", advice=advice)
+
+    def build_failure(self, log: object, options: Sequence[str], source: str) -> CompileError:
+        compiler, suffix = ("NVRTC", ".cu") if self.target == "cuda" else (self.name, ".cl")
+        kept = disk.kept(suffix, source)
+        return CompileError(
+            f"{compiler} could not build the kernels with `{' '.join(options)}`:\n{log}",
+            advice=f"If no flag of yours is at fault, report this with their source, {kept}.",
+        )
+
+    @staticmethod
+    def mismatch(places: Sequence[object]) -> DeviceError:
+        """Return the error for arguments that are in several places."""
+        listed = ", ".join(map(str, places))
+        cause = f"The arguments are on different devices or contexts: {listed}."
+        return DeviceError(cause, advice="Move them to one.")
+
 
 @contextmanager
 def using(device: Device) -> Iterator[None]:
@@ -113,44 +148,9 @@ def using(device: Device) -> Iterator[None]:
         finally:
             device.leave((), before)
     except device.errors as error:
-        raise failure(device, error) from None
-
-
-def submitter(target: str, *functions: Any) -> Callable[[int, int, int], int]:
-    """Return submit.c's function of a queue, an address and a size, given those of a library."""
-    addresses = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
-    kind = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * (len(functions) + 3))
-    return partial(kind((f"df_submit_to_{target}", _submitting_library())), *addresses)
+        raise device.failure(error) from None
 
 
 @cache
 def _submitting_library() -> ctypes.CDLL:
     return build.load(build.library(packaged("runtime/gpu/submit.c"), ["-O2"]))
-
-
-def failure(device: Device, error: Exception) -> DeviceError:
-    """Restate an error of a device's library."""
-    if "MemoryError" in type(error).__name__:
-        return out_of_memory(device.name, error)
-    advice = "If later calls fail too, restart Python."
-    return DeviceError(f"{device.name} failed: {error}", advice=advice)
-
-
-def out_of_memory(name: str, cause: object) -> OutOfMemory:
-    advice = "Use smaller arrays, free others, or choose another device or target."
-    return OutOfMemory(f"{name} has too little memory: {cause}", advice=advice)
-
-
-def build_failure(
-    name: str, log: object, options: Sequence[str], source: str, suffix: str
-) -> CompileError:
-    kept = disk.kept(suffix, source)
-    return CompileError(
-        f"{name} could not build the kernels with `{' '.join(options)}`:\n{log}",
-        advice=f"If no flag of yours is at fault, report this with their source, {kept}.",
-    )
-
-
-def on_different_devices(places: Sequence[object]) -> DeviceError:
-    cause = f"The arguments are on different devices or contexts: {', '.join(map(str, places))}."
-    return DeviceError(cause, advice="Move them to one.")

@@ -1,12 +1,12 @@
 /* The driver of a decorated call. It collects launches in batches, and asks Python for all else:
-   each request is a method in session.py. host_program.py defines DF_BATCH_WORDS. */
+   each request is a method of plan.py's Session. host_program.py defines DF_BATCH_WORDS. */
 enum { DF_MOST_ITERATIONS = 4096 }; /* of a batch */
 
 /* What `open` answers. */
 typedef struct {
     const df_function (*functions)[2]; /* of each kernel: the general version, then the usual */
     df_i64 most_blocks, most_grid_threads, most_spare_bytes, vector_alignment, launches_per_batch, has_borrowed;
-    struct { void *memory; df_i64 offset; } arguments[]; /* the memory is -1 for one on the host */
+    df_location arguments[];
 } df_session;
 
 typedef struct {
@@ -28,7 +28,7 @@ static int df_submit(df_call *call) {
     return batch->wanted < 0 ? call->device->has_lost_launches = 1 : 0;
 }
 
-static int df_device_flush(df_call *call) { return df_batch_of(call)->launches && df_submit(call); }
+DF_INTERNAL int df_device_flush(df_call *call) { return df_batch_of(call)->launches && df_submit(call); }
 
 /* Batches end where iterations do, so that equal iterations give equal batches. A loop that launches
    little also goes to Python now and then, which then sees Ctrl-C. */
@@ -48,18 +48,12 @@ static int df_device_open(df_call *call) {
     batch->session = session, batch->wanted = session->launches_per_batch;
     batch->launches = batch->iterations = batch->widest = batch->size = 0;
     device->most_blocks = session->most_blocks, device->most_grid_threads = session->most_grid_threads;
-    device->most_spare_bytes = session->most_spare_bytes, device->has_borrowed = session->has_borrowed;
-    device->vector_alignment = session->vector_alignment;
+    device->most_spare_bytes = session->most_spare_bytes, device->vector_alignment = session->vector_alignment;
+    device->arguments = session->has_borrowed ? session->arguments : 0;
     return 0;
 }
 
 static void df_device_close(df_call *call) { free(call->device->driver), call->device->driver = 0; }
-
-static int df_device_borrow(df_call *call, int position, void **memory, df_i64 *offset) {
-    const df_session *session = df_batch_of(call)->session;
-    *memory = session->arguments[position].memory, *offset = session->arguments[position].offset;
-    return *memory != (void *)-1;
-}
 
 static void *df_device_allocate(df_call *call, df_i64 bytes, int is_last_try) {
     const df_i64 memory = DF_ASK("allocate", bytes, is_last_try);
@@ -83,9 +77,9 @@ static int df_device_download(df_call *call, void *memory, df_i64 offset, void *
     return DF_IN_ORDER("download", (df_i64)memory, offset, (df_i64)to, bytes);
 }
 
-static int df_device_copy(df_call *call, df_device_rows to, df_device_rows from, df_i64 width, df_i64 rows) {
-    return DF_IN_ORDER("copy", (df_i64)to.memory, to.offset, to.pitch, (df_i64)from.memory, from.offset,
-                       from.pitch, width, rows);
+static int df_device_copy(df_call *call, df_rows to, df_rows from, df_i64 width, df_i64 rows) {
+    return DF_IN_ORDER("copy", (df_i64)to.first.buffer->memory, to.first.start, to.pitch,
+                       (df_i64)from.first.buffer->memory, from.first.start, from.pitch, width, rows);
 }
 
 static const df_function *df_device_function(df_call *call, int number, int is_usual) {
@@ -111,9 +105,6 @@ static int df_device_launch(df_call *call, const df_function *function, df_i64 b
 
 /* The functions below hand arrays to Python, once the rest of a value is filled in. */
 
-/* Before Python runs, since it may use the device too. */
-DF_INTERNAL int df_flush(df_call *call) { return df_device_flush(call); }
-
 static void df_point_at(df_value *value, df_array first) {
     value->kind = DF_ON_DEVICE, value->owner = first.buffer->memory, value->data = (void *)first.start;
 }
@@ -131,7 +122,7 @@ DF_INTERNAL int df_lend(df_call *call, df_value *value, df_array first, int item
 
 /* A result stays on the device if any argument is there, unless it is a view of one on the host. */
 static int df_stays(const df_buffer *buffer) {
-    return buffer->call->device->has_borrowed && (df_is_borrowed(buffer) || !buffer->argument);
+    return buffer->call->device->arguments && (df_is_borrowed(buffer) || !buffer->argument);
 }
 
 DF_INTERNAL int df_fetch_result(df_call *call, df_array array) {

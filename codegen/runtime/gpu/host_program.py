@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dataflow.codegen.cpu.exchange import host_calls, operands_of
-from dataflow.codegen.gpu import host
+from dataflow.codegen.gpu.host import HostPrinter
+from dataflow.codegen.gpu.sources import packaged
 from dataflow.codegen.runtime.cpu import entry
 from dataflow.codegen.runtime.cpu.binary import described
 from dataflow.codegen.runtime.cpu.support import flags_of_parts, support_object
@@ -22,7 +23,6 @@ from dataflow.ir.term import Expr
 _HEADERS = ("cpu/call.h", "cpu/services.h", "cpu/views.h", "gpu/device.h")
 _RUNTIME = ("gpu/driver.h", "gpu/buffers.h", "gpu/launches.h", "runtime/gpu/driver.c")
 _DEFINED_BY_DRIVER = """\
-DF_INTERNAL int df_flush(df_call *call);
 DF_INTERNAL int df_lend(df_call *call, df_value *value, df_array first, int itemsize, int writes);
 DF_INTERNAL int df_fetch_result(df_call *call, df_array array);
 DF_INTERNAL void df_give_result(df_value *value, df_array first);"""
@@ -33,17 +33,17 @@ def binary(sdfg: SDFG, target: str) -> entry.Binary:
     printer = _CallPrinter(sdfg, target)
     printer.program()
     printer.entry()
-    common = list(map(host.packaged, _HEADERS))
+    common = list(map(packaged, _HEADERS))
     own = [_DEFINED_BY_DRIVER, *printer.definitions(), *printer.plan(), *printer.lines]
     batch_size = f"enum {{ DF_BATCH_WORDS = {BATCH_WORDS} }};"
-    runtime = "\n".join([*common, batch_size, *map(host.packaged, _RUNTIME)])
+    runtime = "\n".join([*common, batch_size, *map(packaged, _RUNTIME)])
     objects = support_object(), build.object_code(build.Unit(runtime, flags_of_parts("-O2")))
     # The host does little but call the runtime, so optimising it would only take time.
     unit = build.Unit("\n".join([*common, *own, ""]), flags_of_parts("-O0"))
     return described(sdfg, build.linked([unit], flags_of_parts(), objects))
 
 
-class _CallPrinter(host.HostPrinter):
+class _CallPrinter(HostPrinter):
     """Prints the host side for a call from Python, whose libraries take arrays on the device."""
 
     def __init__(self, sdfg: SDFG, target: str) -> None:
@@ -65,7 +65,7 @@ class _CallPrinter(host.HostPrinter):
         """Print a call to Python. The device's library goes first, if it has the routine."""
         self.device_results = set()  # its operands are no results
         if not node.callee.runs_on_device(self.target):
-            self.checked_call("df_flush")
+            self.checked_call("df_device_flush")
             return super().host_call(node)
         number = Index.of(host_calls(self.sdfg).index(node))
         with self.block(""):
@@ -83,7 +83,7 @@ class _CallPrinter(host.HostPrinter):
                     use = value.dtype.itemsize, int(value in outputs)
                     self.checked_call("df_lend", "out", self.place(value), *use)
         self.line(f"call->count = {len(values)};")
-        self.checked_call("df_flush")
+        self.checked_call("df_device_flush")
 
     def fetch_results(self, node: n.Return) -> None:
         """A list of run-time length is put together on the host, from NumPy arrays."""

@@ -11,8 +11,6 @@ import numpy as np
 
 from dataflow.calling.device_arrays import import_cupy
 from dataflow.errors import DeviceError
-from dataflow.ir.pytree import unflatten
-from dataflow.ir.signature import Kind
 
 _GEMM = {"f": "sgemm", "d": "dgemm", "F": "cgemm", "D": "zgemm"}
 _ILL_CONDITIONED = 2.0**26  # from here on, LAPACK decides whether a matrix is singular
@@ -114,9 +112,7 @@ def call(callback: Any, values: Sequence[Any]) -> bool:
 
     False leaves it to NumPy, which alone knows what to give or raise for such input.
     """
-    form, name = callback.arguments, callback.function.__name__
-    leaves = [values[k].item() if kind is Kind.PYTHON else values[k] for kind, k in form.leaves]
-    args, kwargs = unflatten(form.structure, leaves)
+    (args, kwargs), name = callback.arguments.assemble(values), callback.function.__name__
     with _library(name) as cupy:
         if not all(x.size for x in values if isinstance(x, cupy.ndarray)):
             return False

@@ -4,25 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from dataflow.cache import disk
 from dataflow.calling.device_arrays import DeviceArray
-from dataflow.codegen.runtime.gpu.device import (
-    Function,
-    Limits,
-    Rows,
-    View,
-    build_failure,
-    on_different_devices,
-    out_of_memory,
-    submitter,
-)
+from dataflow.codegen.runtime.gpu.device import Device, Function, Limits, Rows, View
 from dataflow.codegen.runtime.gpu.memory import Pool
 from dataflow.codegen.runtime.gpu.replay import Graphs
 from dataflow.errors import CompileError, DeviceError
@@ -42,7 +33,7 @@ _first_process = cache(os.getpid)
 _arguments = concurrency.lock()  # a kernel holds its arguments until it is queued
 
 
-class OpenCL:
+class OpenCL(Device):
     target, vector_alignment = "opencl", 1
 
     def __init__(self, context: Any, device: Any, queue: Any = None) -> None:
@@ -53,12 +44,12 @@ class OpenCL:
         unordered = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         is_fit = queue is not None and not queue.properties & unordered
         self.queue = queue if is_fit else cl.CommandQueue(context, device)
-        self.key: Hashable = context, device
-        self.errors: tuple[type[Exception], ...] = (cl.Error,)
-        self.pool: Pool | None = Pool(device.global_mem_size)
+        self.key = context, device
+        self.errors = (cl.Error,)
+        self.pool = Pool(device.global_mem_size)
         self.extensions = set(device.extensions.split())
         has_atomics = "cl_khr_int64_base_atomics" in self.extensions
-        self.settings: dict[str, Any] = {} if has_atomics else {"int64_atomics": False}
+        self.settings = {} if has_atomics else {"int64_atomics": False}
         self.limits = Limits(
             threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
             blocks=_GRID,
@@ -88,7 +79,7 @@ class OpenCL:
             # A log is no sign of failure.
             program = concurrency.without_warnings(lambda: self._program(source, list(options)))
         except self.cl.Error as error:
-            raise build_failure(self.name, error, options, source, ".cl") from None
+            raise self.build_failure(error, options, source) from None
 
         def function(name: str) -> Function:
             kernel, info = self.cl.Kernel(program, name), self.cl.kernel_work_group_info
@@ -185,17 +176,22 @@ class OpenCL:
 
     def submit(self, address: int, size: int, launches: int, graphs: Graphs) -> bool:
         with _arguments:
-            status = _submitter()(self.queue.int_ptr, address, size)
+            status = self._submitter(self.queue.int_ptr, address, size)
         if status:
             cause = self.cl.status_code.to_string(status, "the status %d")
             if status == self.cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE:
-                raise out_of_memory(self.name, cause)
+                raise self.out_of_memory(cause)
             raise self.cl.RuntimeError(f"a launch gave {cause}")
         self.launches += launches
-        if self.launches >= _AHEAD:
+        if self.launches >= _AHEAD:  # over many short calls, which no `Throttle` sees
             wait, self.milestone, self.launches = self.milestone, self.mark(), 0
             wait()
         return False
+
+    @cached_property
+    def _submitter(self) -> Callable[[int, int, int], int]:
+        library = ctypes.CDLL(self.cl._cl.__file__)  # so the loader of drivers is pyopencl's own
+        return self.submitter(library.clSetKernelArg, library.clEnqueueNDRangeKernel)
 
     def mark(self) -> Callable[[], None]:
         return self.cl.enqueue_marker(self.queue).wait
@@ -215,12 +211,6 @@ class OpenCL:
             strides=view.strides,
             events=shared[0] if shared else [self.cl.enqueue_marker(self.queue)],
         )
-
-
-@cache
-def _submitter() -> Callable[[int, int, int], int]:
-    library = ctypes.CDLL(_import()._cl.__file__)  # so the loader of drivers is pyopencl's own
-    return submitter("opencl", library.clSetKernelArg, library.clEnqueueNDRangeKernel)
 
 
 def _bytes_at(address: int, size: int) -> Any:
@@ -249,7 +239,7 @@ def device(arrays: Sequence[DeviceArray] = ()) -> OpenCL:
     queues = [array.original.queue for array in arrays if array.original.queue is not None]
     for places in (contexts, list(dict.fromkeys(queue.device for queue in queues))):
         if len(places) > 1:
-            raise on_different_devices(places)
+            raise OpenCL.mismatch(places)
     return _of_caller(contexts[0], queues[0] if queues else None)
 
 
