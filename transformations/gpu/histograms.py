@@ -8,7 +8,7 @@ from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.kernels import THREADS
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import rewrite, tiles_of
+from dataflow.ir.edit import rewrite, tiles_of, within_tile
 from dataflow.ir.expr import apply, at_most, cast, constant, value_of
 from dataflow.ir.index import Index, maximum, minimum
 from dataflow.ir.memory import Combiner, Container, Storage, dense_strides, unravel
@@ -17,8 +17,8 @@ from dataflow.ir.term import Expr
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.gpu.memory import oversized_allocations
 from dataflow.transformations.gpu.reductions import BLOCKS
-from dataflow.transformations.gpu.scatters import use_atomics
-from dataflow.transformations.loops.reductions import updates
+from dataflow.transformations.gpu.scatters import require_atomics
+from dataflow.transformations.loops.reductions import contiguous_chunk, updates
 
 _BINS = 2048  # that a block has room for, and few enough that many blocks share a multiprocessor
 _PER_THREAD = 4  # iterations whose loads are in flight together
@@ -45,7 +45,7 @@ def privatize_in_shared(sdfg: SDFG, node: n.Reduce) -> SDFG:
     if not facts_at(sdfg, node).holds(fits_in_shared(sdfg, node)):
         cause = f"The target is not known to have at most {_BINS} elements."
         raise Refused(cause, node.source, "Try use_atomics.")
-    use_atomics(sdfg, node)  # it refuses what has no atomics
+    require_atomics(sdfg, node)
     (name,), (axis,), names = node.accumulators, node.axes, sdfg.fresh_names()
     if any(child.contains(n.Scope) for child in node.body):
         raise Refused("The body holds a loop.", node.source, "Try use_atomics.")
@@ -76,11 +76,9 @@ def privatize_in_shared(sdfg: SDFG, node: n.Reduce) -> SDFG:
     part = n.Axis.over(names.fresh("part"), Index.of(count.name))
     span = _PER_THREAD * THREADS
     share = n.Let(names.fresh("share"), (axis.size // (span * part.stop) + 1) * span)
-    start = axis.start + part.index * Index.of(share.name)
-    chunk = axis.but(start=start, stop=minimum(start + Index.of(share.name), axis.stop))
+    (chunk,) = contiguous_chunk(node, part.index, share.name).axes
     tile, thread = tiles_of(chunk, span, names), n.Axis.over(names.fresh("thread"), THREADS)
-    last = minimum(tile.index + span, axis.stop)
-    few = n.Axis(axis.name, tile.index + thread.index, last, THREADS)
+    few = within_tile(axis, tile).but(start=tile.index + thread.index, step=THREADS)
     body = rewrite(node.body, redirected)
     scatter = n.Reduce((few,), body, n.Schedule.SEQUENTIAL, (own.name,), source=node.source)
 

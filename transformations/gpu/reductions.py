@@ -39,8 +39,7 @@ def reduce_on_grid(sdfg: SDFG, node: n.Reduce) -> SDFG:
         return flatten(sdfg, node)
     inner = split(node, 1).but(schedule=n.Schedule.UNSCHEDULED, threads=0, atomic=False)
     kernel = once((inner,), sdfg.fresh_names())
-    sdfg = with_own_accumulators(sdfg.replace(node, kernel), inner)
-    kernel = sdfg.binder(kernel.axes[0].name)
+    sdfg, kernel = with_own_accumulators(sdfg.replace(node, kernel), kernel)
     size = inner.axes[0].size
     if any(child.contains(n.Scope, n.While) for child in inner.body):
         parts = minimum(size, BLOCKS * THREADS)
@@ -51,13 +50,12 @@ def reduce_on_grid(sdfg: SDFG, node: n.Reduce) -> SDFG:
     return in_partial_reductions(sdfg, kernel, minimum(size // _GRAIN, BLOCKS), by_blocks=True)
 
 
-def with_own_accumulators(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Make a reduction accumulate into scalars that are declared in its own region."""
-    beside = {x.defines for x in sdfg.place(node).region}
-    if all(name in beside and not sdfg.containers[name].shape for name in node.accumulated):
-        return sdfg
-    assert isinstance(node, n.Reduce)
-    return accumulate_locally(sdfg, node)
+def with_own_accumulators(sdfg: SDFG, kernel: n.Map) -> tuple[SDFG, n.Map]:
+    """Make the reduction in a map accumulate into the map's own scalars. Give the new map too."""
+    node, own = reduction_in(kernel), {x.defines for x in kernel.body}
+    if any(name not in own or sdfg.containers[name].shape for name in node.accumulators):
+        sdfg = accumulate_locally(sdfg, node)
+    return sdfg, sdfg.binder(kernel.axes[0].name)
 
 
 def reduction_in(kernel: n.Map) -> n.Reduce:

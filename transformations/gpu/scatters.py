@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
-
-import numpy as np
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.bounds import facts_at
@@ -18,6 +15,7 @@ from dataflow.ir.edit import clone, rectangular, rewrite, split
 from dataflow.ir.expr import Symbol, equal
 from dataflow.ir.index import INT64, Index, maximum, minimum
 from dataflow.ir.memory import Combiner, Container, Memlet
+from dataflow.ir.operators import DType
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 from dataflow.transformations.framework.registry import transformation
@@ -43,7 +41,7 @@ def is_scatter(node: n.Node) -> bool:
     return any(x.output.names & own for x in _updates(node, node.accumulators))
 
 
-def is_atomic_type(dtype: np.dtype[Any]) -> bool:
+def is_atomic_type(dtype: DType) -> bool:
     """Whether the device has atomic operations on a dtype."""
     sizes = (4, 8) if config.int64_atomics else (4,)
     return dtype.kind in "iuf" and dtype.itemsize in sizes
@@ -58,17 +56,22 @@ def has_atomics(sdfg: SDFG, node: n.Reduce) -> bool:
     return all(is_atomic_type(combiner.expression.dtype) for combiner in found)
 
 
+def require_atomics(sdfg: SDFG, node: n.Reduce) -> None:
+    """Refuse a reduction that cannot be a kernel with atomic updates."""
+    if not is_outermost(sdfg, node):
+        raise Refused("The reduction is inside a map.", node.source, "Choose an outermost one.")
+    for name in node.accumulators:
+        if not is_atomic_type(dtype := updates(sdfg, node, name)[0].expression.dtype):
+            raise Refused(f"There are no atomics for {dtype}.", node.source, "Try split_reduction.")
+
+
 @transformation
 def use_atomics(sdfg: SDFG, node: n.Reduce) -> SDFG:
     """Run a reduction as a kernel whose threads update memory atomically.
 
     A float sum then varies between runs. It takes integers and floats of 4 and 8 bytes.
     """
-    if not is_outermost(sdfg, node):
-        raise Refused("The reduction is inside a map.", node.source, "Choose an outermost one.")
-    for name in node.accumulators:
-        if not is_atomic_type(dtype := updates(sdfg, node, name)[0].expression.dtype):
-            raise Refused(f"There are no atomics for {dtype}.", node.source, "Try split_reduction.")
+    require_atomics(sdfg, node)
     return sdfg if node.atomic and is_kernel(node) else sdfg.replace(node, _atomically(node))
 
 
@@ -76,14 +79,15 @@ def _atomically(node: n.Map) -> n.Map:
     return split(node, rectangular(node.axes)).but(schedule=n.Schedule.GRID, atomic=True)
 
 
-def is_exact(node: n.Reduce) -> bool:
-    """Whether atomics give the same result on every run, or the settings let it vary."""
-    return all(
+def gets_atomics(sdfg: SDFG, node: n.Map) -> bool:
+    """Whether a reduction has atomics that give one result on every run, or may let it vary."""
+    is_exact = all(
         x.output.dtype.kind != "f"
         or x.combiner.name in ("minimum", "maximum", "fmin", "fmax")
         or (x.combiner.name == "add" and config.enable_atomic_add)
-        for x in _updates(node, node.accumulators)
+        for x in _updates(node, node.accumulated)
     )
+    return isinstance(node, n.Reduce) and is_exact and has_atomics(sdfg, node)
 
 
 def scatter_on_grid(sdfg: SDFG, node: n.Reduce) -> SDFG:
@@ -93,7 +97,7 @@ def scatter_on_grid(sdfg: SDFG, node: n.Reduce) -> SDFG:
             is_alike = set(inner.accumulated) <= set(node.accumulators)
             if is_alike and rectangular(node.axes + axes) > len(node.axes):
                 return sdfg.replace(node, node.but(axes=node.axes + axes, body=body))
-    if is_exact(node) and has_atomics(sdfg, node):
+    if gets_atomics(sdfg, node):
         return use_atomics(sdfg, node)
     if rectangular(node.axes) > 1:
         return flatten(sdfg, node)

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from dataflow.analysis.kernels import THREADS, block_maps, is_block_map, is_outermost
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import rectangular, split, tiles_of
-from dataflow.ir.index import minimum
+from dataflow.ir.edit import rectangular, split, tiles_of, within_tile
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.gpu.barriers import legal_block_map
@@ -70,7 +69,7 @@ def coarsen(sdfg: SDFG, node: n.Map, factor: int = 4) -> SDFG:
     if width > 1:
         tiles.append(n.Axis.over(names.fresh("thread"), width))
     start = sum((tile.index for tile in tiles[1:]), tiles[0].index)
-    own = n.Axis(axis.name, start, minimum(tiles[0].index + factor * width, axis.stop), width)
+    own = within_tile(axis, tiles[0]).but(start=start, step=width)
     body = (n.Map((own,), node.body, n.Schedule.SEQUENTIAL, source=node.source),)
     axes = (*node.axes[:position], *tiles, *node.axes[position + 1 :])
     return sdfg.replace(node, node.but(axes=axes, body=body, schedule=n.Schedule.GRID))

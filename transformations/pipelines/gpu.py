@@ -39,7 +39,7 @@ from dataflow.transformations.gpu.reductions import (
     with_own_accumulators,
 )
 from dataflow.transformations.gpu.scans import RUN, parallel_scan
-from dataflow.transformations.gpu.scatters import has_atomics, is_exact, is_scatter
+from dataflow.transformations.gpu.scatters import gets_atomics, is_scatter
 from dataflow.transformations.gpu.sorting import expand_sort
 from dataflow.transformations.gpu.swizzle import pragma_swizzle, vector_accesses
 from dataflow.transformations.gpu.thread_mapping import coarsen, inner_work, map_to_blocks
@@ -156,11 +156,7 @@ def _share_a_schedule(sdfg: SDFG, outer: n.Map, inner: n.Map) -> bool:
 def _suits_scatter(sdfg: SDFG, node: n.Map, other: n.Map) -> bool:
     """Whether a map is a scatter, or is elementwise and the other one will be a plain kernel."""
     is_elementwise = type(node) is n.Map and not any(inner_work(node.body))
-    return is_scatter(node) or (is_elementwise and _gets_atomics(sdfg, other))
-
-
-def _gets_atomics(sdfg: SDFG, node: n.Map) -> bool:
-    return isinstance(node, n.Reduce) and is_exact(node) and has_atomics(sdfg, node)
+    return is_scatter(node) or (is_elementwise and gets_atomics(sdfg, other))
 
 
 def _when(sdfg: SDFG, node: n.Map, condition: Expr, step: Step) -> SDFG:
@@ -208,15 +204,9 @@ def _is_segment(node: n.Map, scope: n.Scope) -> bool:
     )
 
 
-def _with_scalars(sdfg: SDFG, node: n.Map) -> tuple[SDFG, n.Map]:
-    """Make the reduction in a map accumulate into scalars. Give the graph and the new map."""
-    sdfg = with_own_accumulators(sdfg, reduction_in(node))
-    return sdfg, sdfg.binder(node.axes[0].name)
-
-
 def _contract(sdfg: SDFG, node: n.Map) -> SDFG:
     """Tile a contraction where it has at least a warp of rows and of columns."""
-    sdfg, node = _with_scalars(sdfg, node)
+    sdfg, node = with_own_accumulators(sdfg, node)
     sides = (at_most(WARP, axis.size) for axis in node.axes[-2:])
     pays = all_of(*sides, at_most(_SHORT, _count(reduction_in(node))))
     return _when(sdfg, node, pays, tile_contraction)
@@ -226,7 +216,7 @@ def _split_columns(sdfg: SDFG, node: n.Map) -> SDFG:
     """Split a column reduction into partial reductions, where the columns are few and long."""
     if _is_along_rows(sdfg, node) or len(list(inner_work(node.body))) > 1:
         return sdfg
-    sdfg, node = _with_scalars(sdfg, node)
+    sdfg, node = with_own_accumulators(sdfg, node)
     length = reduction_in(node).axes[0].size
     parts = minimum(Index.of(_FULL) // maximum(_count(node), 1), length // WARP)
     pays = all_of(at_most(_SHORT * WARP, length), at_most(_count(node), _FULL // _SHORT))
@@ -235,7 +225,7 @@ def _split_columns(sdfg: SDFG, node: n.Map) -> SDFG:
 
 def _privatize_bins(sdfg: SDFG, node: n.Reduce) -> SDFG:
     """Privatise a scatter in shared memory, where many updates go to few elements."""
-    if not (is_scatter(node) and _gets_atomics(sdfg, node)):
+    if not (is_scatter(node) and gets_atomics(sdfg, node)):
         return sdfg
     if rectangular(node.axes) > 1:
         return flatten(sdfg, node)
