@@ -6,11 +6,14 @@ import argparse
 import inspect
 import io
 import os
+import runpy
 import sys
 import textwrap
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from dataflow import jit
 from dataflow.cache import disk
 from dataflow.codegen.c.dialects import DIALECTS
 from dataflow.codegen.runtime.gpu.devices import listing
@@ -69,6 +72,23 @@ def _transformations(options: argparse.Namespace) -> None:
         docs = {name: inspect.getdoc(each.function) for name, each in registry.REGISTRY.items()}
         rows = [(name, (docs[name] or "").partition("\n")[0]) for name in sorted(docs)]
         print(Table(("Name", "What it does"), rows))
+
+
+def _report(options: argparse.Namespace) -> None:
+    """run a script, and say what each of its programs was made of"""
+    if not options.script.is_file():
+        raise Error(f"There is no file {options.script}.")
+    sys.argv = [str(options.script), *options.arguments]
+    sys.path.insert(0, str(options.script.resolve().parent))
+    with jit.recording() as programs:
+        try:
+            runpy.run_path(str(options.script), run_name="__main__")
+        except Exception:  # which is the script's, and no fault of the command line
+            traceback.print_exc()
+            raise SystemExit(1) from None
+        finally:
+            reports = [x for x in (program.report for program in programs) if x.parts or x.steps]
+            print("".join(f"\n{x.name}\n{x}\n" for x in reports) or "No program was called.")
 
 
 def _devices(options: argparse.Namespace) -> None:
@@ -133,6 +153,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--name", help="the prefix of each C name, by default the function's")
     add = on_graph(command(_transformations), "?")
     add("--explain", metavar="NAME", help="describe one, or say why it applies in the graph or not")
+    add = command(_report)
+    add("script", type=Path, help="a Python file")
+    add("arguments", nargs=argparse.REMAINDER, help="for the script")
     command(_devices)
     command(_cache)("--clear", action="store_true", help="remove all that was compiled")
     return parser

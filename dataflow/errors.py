@@ -61,6 +61,10 @@ class UnsupportedError(Error):
     """The function uses something that cannot be compiled. Nothing has run."""
 
     calls: tuple[Source, ...] = ()  # the calls that led to `source`, from the innermost
+    others: tuple[UnsupportedError, ...] = ()  # the function's other blockers
+
+    def __str__(self) -> str:
+        return "\n\nAlso: ".join([super().__str__(), *map(str, self.others)])
 
     def _details(self) -> str:
         return "".join(f"\n\ncalled from\n{call.underlined()}" for call in self.calls)
@@ -68,6 +72,10 @@ class UnsupportedError(Error):
 
 class PastLimit(UnsupportedError):
     """The function is too large for a limit, so no other way of compiling it is tried."""
+
+
+class HugeInteger(UnsupportedError, OverflowError):
+    """An argument is a Python integer that does not fit in 64 bits."""
 
 
 def too_deep(source: Source | None) -> PastLimit:

@@ -120,6 +120,8 @@ class Config:
     __slots__ = ()
 
     math = Setting(_one_of("strict", "default", "fast"), "default")
+    python_steps = Setting(_switch, True, changes_code=False)
+    disable = Setting(_switch, False, changes_code=False)
     threads = Setting(_positive, _cores)
     cc = Setting(str, lambda: os.environ.get("CC", ""))
     opencl_device = Setting(str, "")

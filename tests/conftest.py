@@ -5,6 +5,8 @@ import pytest
 from tests import support
 from tests.emulator import cupy as emulator
 
+# A Python step must never hide a regression, so only the tests of steps turn them on.
+os.environ["DATAFLOW_PYTHON_STEPS"] = "0"
 CHOSEN = os.environ.get("TEST_TARGET")
 
 

@@ -30,7 +30,8 @@ EXAMPLES = {
 def test_examples_run(page, tmp_path):
     # A file, since the frontend reads source; a process, since an example may register things.
     (script := tmp_path / "example.py").write_text("\n".join(EXAMPLES[page]))
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    steps = str(page == "python-steps.md")
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "DATAFLOW_PYTHON_STEPS": steps}
     subprocess.run([sys.executable, script], cwd=tmp_path, env=environment, check=True, timeout=300)
 
 

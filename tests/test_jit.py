@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow import jit
+from dataflow import dispatch
 from tests import support
 from tests.support import (
     agree_or_raise_with,
@@ -37,8 +37,8 @@ def square(a):
 @pytest.fixture
 def compiled(monkeypatch):
     """The math mode of each version that is compiled or loaded."""
-    modes, make = [], jit._Version
-    monkeypatch.setattr(jit, "_Version", lambda *x: (modes.append(df.config.math), make(*x))[1])
+    modes, make = [], dispatch.Version
+    monkeypatch.setattr(dispatch, "Version", lambda *x: (modes.append(df.config.math), make(*x))[1])
     return modes
 
 

@@ -6,6 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import combinations
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -220,21 +221,21 @@ def mutates_arguments(signature: Signature) -> bool:
     return Changed in kinds or "write_back" in signature.routines
 
 
-def call(
+def prepared(
     signature: Signature, run: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Any:
-    """Call `run(*leaves)`, and write its changes back to the arguments.
+) -> Callable[[], Any] | None:
+    """Return what calls `run(*leaves)` and writes its changes back, or None if it does not fit.
 
-    Like `run`, it returns NotImplemented if a guard fails. `run.target` defaults to the CPU.
+    Like `run`, that returns NotImplemented if a guard fails. `run.target` defaults to the CPU.
+    Nothing has run if this itself raises.
     """
     try:
         given = leaves_for(signature, args, kwargs)
     except GuardError:
-        return NotImplemented
-    if (held := device_arrays.described_by(given)) and held[0].target != getattr(
-        run, "target", "cpu"
-    ):
-        return NotImplemented
+        return None
+    held = device_arrays.described_by(given)
+    if held and held[0].target != getattr(run, "target", "cpu"):
+        return None
     groups = []
     if mutates_arguments(signature) or not signature.routines.isdisjoint(["raise", "callback"]):
         groups = mutable_arguments(signature, args, kwargs)
@@ -244,6 +245,20 @@ def call(
             "and one list, dict or object is there twice."
         )
         raise UnsupportedError(cause, advice="Pass a copy of it.")
+    return partial(_call, signature, run, given, groups)
+
+
+def call(
+    signature: Signature, run: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Make a `prepared` call, or return NotImplemented."""
+    ready = prepared(signature, run, args, kwargs)
+    return ready() if ready else NotImplemented
+
+
+def _call(
+    signature: Signature, run: Callable[..., Any], given: list[Any], groups: list[Any]
+) -> Any:
     leaves = realigned(given, signature.parameters)
     try:
         if not groups:

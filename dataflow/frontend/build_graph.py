@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from enum import Enum
 from functools import partial
 from types import FunctionType
@@ -89,6 +90,8 @@ def build_graph(
             try:
                 built = build(Strategy(polls, may_recompile, unrolls=True))
             except (Error, RecursionError):
+                if not (may_recompile and config.python_steps):  # else no one will read it
+                    error.others = _other_blockers(build, error)
                 raise error from None
         _check_copies_unseen(built, leaves, arguments.mutable_objects([*args, *kwargs.values()]))
         return built
@@ -103,6 +106,16 @@ def build_graph(
         raise UnsupportedError(
             cause, source, "Try simpler control flow around this line."
         ) from error
+
+
+def _other_blockers(
+    build: Callable[[Strategy], object], first: UnsupportedError
+) -> tuple[UnsupportedError, ...]:
+    """Interpret a refused function again, with error recovery."""
+    strategy = Strategy(recovers=True)
+    with suppress(Error, RecursionError):
+        build(strategy)
+    return tuple(x for place, x in strategy.blockers.items() if place not in (first.source, None))
 
 
 def _check_copies_unseen(built: BuiltGraph, leaves: list[Any], objects: list[Any]) -> None:

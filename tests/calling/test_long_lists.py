@@ -54,7 +54,7 @@ def layers(count):
 
 
 def versions(program):
-    return len(program._versions("cpu"))
+    return len(program._state("cpu").versions)
 
 
 def track_lengths(items):

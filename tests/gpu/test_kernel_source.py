@@ -121,5 +121,5 @@ def test_integers_past_32_bits_need_no_second_build(gpu):
 
     program = gpu.program(hashed)
     agree_with(program, hashed, np.zeros(3000, np.int64), -(2**40))
-    (plan,) = program._versions(gpu.target)[0].run.plans.values()
+    (plan,) = program._state(gpu.target).versions[0].run.plans.values()
     assert not any(general[0] for general, _ in plan.functions.table)

@@ -299,7 +299,9 @@ def test_a_warm_call_on_device_arrays_runs_little_python(gpu):
         finally:
             sys.setprofile(None)
         own = [code for code in frames if "dataflow" in Path(code.co_filename).parts]
-        assert not [code for code in own if code.co_filename.endswith(("jit.py", "arguments.py"))]
+        assert not [
+            code for code in own if code.co_filename.endswith(("dispatch.py", "arguments.py"))
+        ]
         return len(own)
 
     program, given = df.program(by_number), gpu.put(sample(50))

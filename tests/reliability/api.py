@@ -17,6 +17,7 @@ from dataflow.display.profiles import Profile
 from dataflow.errors import Source
 from dataflow.ir.verify import Unreduced
 from dataflow.mpi.volumes import Traffic
+from dataflow.steps import report
 from dataflow.tools import check
 from dataflow.tools.profiling.kernels import Kernel
 from dataflow.transformations.framework.registry import REGISTRY
@@ -28,6 +29,7 @@ PINNED = Path(__file__).with_name("api.txt")
 MODULES = {"df": df, "analysis": analysis, "ir": ir, "mpi": mpi}
 # Every attribute of these is public, unless it begins with an underscore.
 WHOLE = [df.Graph, df.Builder, jit.Program, proxies.Handle, Explorer, Cost, Unreduced]
+WHOLE += [report.Report, report.CompiledPart, report.PythonStep]
 WHOLE += [matching.Match, matching.Explanation, history.Step, mpi.DistributedArray, Traffic]
 # Of these, only what the docs mention. The fields of the IR's classes come on top.
 PARTS = {

@@ -87,6 +87,8 @@ class Strategy:
     unrolls: bool = False  # resolve loops and branches by guards wherever that can be done
     growing: dict[Site, list[Any]] = field(default_factory=dict)  # the forms of each list's items
     recursions: dict[Site, Any] = field(default_factory=dict)  # the Mode that each call took
+    recovers: bool = False  # go on past a refused statement, and add it to `blockers`
+    blockers: dict[Source | None, UnsupportedError] = field(default_factory=dict)
     restarts: int = 2  # that may yet cut a pass short. Any number would take quadratic time
     is_outdated: bool = False  # this pass has found a new form
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.calling import arguments
-from dataflow.errors import UnsupportedError
+from dataflow.errors import HugeInteger, UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.values import Array, Value, dtype_of, is_weak, number, supported
 from dataflow.ir import nodes as n
@@ -35,7 +35,7 @@ class Parameters:
         names, assume = self.emitter.names, self.emitter.assume
         if not isinstance(example, np.ndarray):
             if type(example) is int and not -(2**63) <= example < 2**63:
-                raise OverflowError(f"{name} is a Python integer that does not fit in 64 bits")
+                raise HugeInteger(f"{name} is a Python integer that does not fit in 64 bits.")
             kind = Kind.PYTHON if is_weak(example) else Kind.NUMPY
             parameter = Parameter(names.fresh(name), kind, supported(dtype_of(example)))
         else:

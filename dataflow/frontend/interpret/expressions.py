@@ -41,6 +41,7 @@ from dataflow.frontend.core.values import (
     statically,
     type_of,
 )
+from dataflow.frontend.interpret.recovery import require_unpoisoned
 from dataflow.frontend.interpret.recursion import Activation
 from dataflow.frontend.numpy.primitives.attributes import array_attribute
 from dataflow.frontend.numpy.primitives.flat import replace_elements
@@ -53,7 +54,7 @@ from dataflow.frontend.sequences.list_arrays import tabulated
 from dataflow.frontend.sequences.lists import new_list
 from dataflow.frontend.source.desugaring import Comprehension, as_element_function, as_generator
 from dataflow.frontend.source.liveness import assigned, liveness
-from dataflow.frontend.source.syntax import Definition
+from dataflow.frontend.source.syntax import Definition, Final, Refusal
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import BOOL, FALSE, TRUE, all_of, any_of, equal, less, negate
 from dataflow.ir.index import Index, maximum, minimum
@@ -127,6 +128,10 @@ class Expressions:
     def _evaluate(self, node: ast.expr) -> Value:
         emitter = self.emitter
         match node:
+            case Refusal():
+                raise UnsupportedError(node.cause)
+            case Final(name):
+                return self.variables.get(name)
             case ast.Name(name):
                 return self.lookup(name)
             case ast.BinOp(left, operator, right):
@@ -269,6 +274,8 @@ class Expressions:
         if scope is None or name in liveness(self.function.definition).globals:
             return self.trace.environment.variable(self.function.home, name)
         value = scope.get(name)
+        if self.emitter.strategy.recovers:
+            require_unpoisoned(value)
         self.emitter.heap.note_consulted(scope.cells.get(name, value))
         message = f"cannot access local variable '{name}' where it is not associated with a value"
         if isinstance(value, Choice) and not value.common:

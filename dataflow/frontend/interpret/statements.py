@@ -24,6 +24,7 @@ from dataflow.frontend.core.values import (
 )
 from dataflow.frontend.interpret import explicit_maps
 from dataflow.frontend.interpret.expressions import Expressions, Trace
+from dataflow.frontend.interpret.recovery import recovering
 from dataflow.frontend.python import objects, operations, subscripts, text
 from dataflow.frontend.python.operations import OPERATORS, is_plain
 from dataflow.frontend.sequences.iterables import opened
@@ -71,7 +72,10 @@ class Statements(Expressions):
                 targets = assigned([statement]) if _is_simple(statement) else ()
                 self.emitter.hint = min(targets, default="t")
                 with self.trace.environment.reads.statement():
-                    self._execute(statement)
+                    if self.emitter.strategy.recovers:
+                        recovering(self.emitter, self.variables, statement, self._execute, self.run)
+                    else:
+                        self._execute(statement)
                 if self.emitter.assume.solved and self.emitter.strategy.restarts:
                     raise Restart(self.emitter.assume.next_replacements())
 

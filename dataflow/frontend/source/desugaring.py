@@ -15,6 +15,10 @@ _IDENTIFIERS: dict[type, tuple[str, ...]] = {
     ast.arg: ("arg",),
     ast.FunctionDef: ("name",),
     ast.alias: ("name", "asname"),
+    ast.ExceptHandler: ("name",),
+    ast.MatchAs: ("name",),
+    ast.MatchStar: ("name",),
+    ast.MatchMapping: ("rest",),
     ast.Global: ("names",),
     ast.Nonlocal: ("names",),
 }

@@ -111,7 +111,10 @@ class Liveness:
         }
         inner = [n for n in every if isinstance(n, Definition | ast.GeneratorExp)]
         self.captured = frozenset().union(*(_free(n) for n in inner if n not in consumed))
-        self._block(self.body, self.captured, frozenset(), frozenset())
+        self.on_entry = self._analyze()
+
+    def _analyze(self) -> Live:
+        return self._block(self.body, self.captured, frozenset(), frozenset())
 
     def _block(self, body: list[ast.stmt], live: Live, on_break: Live, on_continue: Live) -> Live:
         """Record what is live after each statement, and return what is live before the first."""

@@ -14,6 +14,7 @@ from functools import lru_cache
 from itertools import pairwise, starmap
 from types import CodeType, FunctionType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from dataflow.errors import Source, UnsupportedError
 from dataflow.frontend.source.desugaring import mangle_private_names, rewrite_matches
@@ -46,8 +47,23 @@ class File(Frozen, eq=False):
         return Source(self.name, node.lineno, text, (start, stop))
 
 
+class Refusal(ast.Name):
+    """In a generated definition, an expression that is refused if it is reached."""
+
+    cause: str
+
+
+class Final(ast.Name):
+    """In a generated definition, a read of a variable that gives Unbound if it has no value."""
+
+
+generated: WeakKeyDictionary[FunctionType, tuple[Definition, File]] = WeakKeyDictionary()
+
+
 def definition_of(function: FunctionType) -> tuple[Definition, File]:
     """Return a function's syntax tree and its file, or refuse it if the source is not found."""
+    if function in generated:
+        return generated[function]
     code = function.__code__
     for _ in range(2):
         file = _file(code.co_filename, source_text(function))

@@ -1,0 +1,316 @@
+"""Compiles a version of a function for each kind of call, and dispatches calls to them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dataflow.cache.global_guards import Watches
+from dataflow.cache.versions import VersionCache
+from dataflow.calling import arguments, float_errors, long_lists
+from dataflow.codegen.runtime.cpu import entry
+from dataflow.errors import Error, PastLimit, Source, UnsupportedError
+from dataflow.ir.pytree import parts_of, unflatten
+from dataflow.ir.signature import Signature
+from dataflow.settings import code_settings, compiling, config, has_recipes, limit, raw_settings
+from dataflow.support import concurrency
+from dataflow.support.pickling import Decorated
+
+# The compiler is imported where it is used: that takes longer than to load a cached program.
+if TYPE_CHECKING:
+    from dataflow.frontend.build_graph import BuiltGraph
+    from dataflow.graph import Graph
+
+Attempt = Callable[[], Any]  # runs a version, or returns NotImplemented if a guard fails
+
+_KEPT = 64  # versions that are kept even though their globals have changed
+_DETAILED_REFUSALS = 8  # after these, a call is known by the types of its arguments alone
+
+
+class Version:
+    """A program compiled for one kind of arguments, and for the globals as they were."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        run: Callable[..., Any],
+        watches: Watches,
+        is_implied: bool = False,
+    ) -> None:
+        """`is_implied` says that the target follows from device arrays, so a call needs some."""
+        self.signature, self.run, self.watches = signature, run, watches
+        self.mutates_arguments = arguments.mutates_arguments(signature)
+        self.takes_long_lists = any(parts_of(signature.structure, long_lists.LongList))
+        routed = partial(run, needs_device_arrays=True) if is_implied else run
+        is_direct = not self.takes_long_lists
+        self.route = entry.route(signature, routed, watches.for_dispatch()) if is_direct else None
+
+    def attempt(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Attempt | None:
+        """Prepare a call of this version, or return None if it plainly does not fit."""
+        if not self.watches.unchanged() or self.changes_a_global(args, kwargs):
+            return None
+        if not self.takes_long_lists:
+            return arguments.prepared(self.signature, self.run, args, kwargs)
+        if (call := long_lists.packed(args, kwargs)) and call.fits(self.signature):
+            return arguments.prepared(self.signature, self.run, call.args, call.kwargs)
+        return None
+
+    def changes_a_global(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        """Whether it would mutate an argument that it also reads as a global, which is refused."""
+        if not self.mutates_arguments:
+            return False
+        return any(
+            map(self.watches.covers, arguments.mutable_arguments(self.signature, args, kwargs))
+        )
+
+
+class _State:
+    """What a dispatcher knows under one choice of settings."""
+
+    def __init__(self) -> None:
+        self.versions: list[Version] = []  # newest first
+        self.refused: set[Hashable] = set()  # the kinds of call that could not be compiled
+
+
+class Dispatcher(Decorated):
+    """A function that is compiled when it is called.
+
+    A subclass says what becomes of a call that compiled code cannot serve.
+    """
+
+    # Each has its own `__call__`, written in C. functools.wraps would copy a `__dict__`.
+    __slots__ = (
+        "__call__",
+        "_by_settings",
+        "_example",
+        "_latest",
+        "_lock",
+        "_on_ranks",
+        "_settings",
+        "_target",
+    )
+    __call__: Callable[..., Any]
+
+    def __init__(self, target: str | None, settings: dict[str, Any]) -> None:
+        self._target, self._settings = target, settings
+        self._by_settings: dict[tuple[Any, ...], _State] = {}
+        self._on_ranks: dict[Any, Any] = {}
+        self._latest: tuple[Any, _State | None] = (None, None)
+        self._example: Callable[[], tuple[Any, Any]] | None = None  # like the last compiled call
+        self._lock = concurrency.lock()
+        self.__call__ = self._call
+
+    def _call_checking_floats(self, modes: str, args: Any, kwargs: Any) -> Any:
+        """Serve a call for which NumPy is set to act on floating-point errors."""
+        raise NotImplementedError
+
+    def _accept_refusal(self, error: UnsupportedError, args: Any, kwargs: Any) -> bool:
+        """Return whether a call that cannot be compiled goes to `_call_refused`."""
+        raise NotImplementedError
+
+    def _call_refused(self, args: Any, kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def _admit(self, built: BuiltGraph) -> None:
+        """Raise UnsupportedError for a graph that should not be compiled."""
+
+    def _version(self, *parts: Any) -> Version:
+        return Version(*parts)
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Dispatch a call for which dispatch.c has no route."""
+        raw, state = self._latest
+        if raw != raw_settings():
+            state = self._reroute()
+        if state is None:
+            return self.__wrapped__(*args, **kwargs)
+        if (modes := float_errors.active()) and not arguments.holds_device_arrays(args, kwargs):
+            return self._call_checking_floats(modes, args, kwargs)
+        if state.refused and not state.refused.isdisjoint(_kinds(args, kwargs)):
+            return self._call_refused(args, kwargs)
+        attempts = self._attempts(state, args, kwargs)
+        while attempt := self._next(attempts, state, args, kwargs):
+            if (result := attempt()) is not NotImplemented:
+                return result
+        return self._call_refused(args, kwargs)
+
+    def _next(
+        self, attempts: Iterator[Attempt], state: _State, args: Any, kwargs: Any
+    ) -> Attempt | None:
+        """Return the next attempt, or None after a refusal, which is remembered."""
+        try:
+            return next(attempts)
+        except UnsupportedError as error:
+            is_fault = isinstance(error.__cause__, Error)  # of the compiler, which must not hide
+            if is_fault or not self._accept_refusal(error, args, kwargs):
+                raise
+        rough, detailed = _kinds(args, kwargs)
+        state.refused.add(detailed if len(state.refused) < _DETAILED_REFUSALS else rough)
+        return None
+
+    def _reroute(self) -> _State | None:
+        """Point dispatch.c at the versions for the current settings. None if they disable it."""
+        with config.override(**self._settings):
+            state = None if config.disable else self._state(self._target or "cpu")
+        self._latest = raw, state = raw_settings(), state
+        states = [state] if self._target else [state, self._state("cuda"), self._state("opencl")]
+        routes = [v.route for each in states if state and each for v in each.versions if v.route]
+        self.__call__ = entry.dispatcher(routes, raw, self._call) if routes else self._call
+        return state
+
+    def _attempts(self, state: _State, args: Any, kwargs: Any) -> Iterator[Attempt]:
+        """Yield a call of each version that may fit, and last of one that is compiled for it."""
+        tried = list(state.versions)
+        yield from filter(None, (version.attempt(args, kwargs) for version in tried))
+        if array := arguments.distributed(args, kwargs):
+            yield partial(self._call_on_ranks, array, args, kwargs)
+        python = inspect.signature(self.__wrapped__, follow_wrapped=False)
+        structure, leaves = arguments.split(python, args, kwargs)
+        versions = self._state(target := arguments.target_for(leaves, self._target)).versions
+        while True:
+            with self._lock:  # meanwhile another thread may have compiled what is needed
+                if not (untried := [version for version in versions if version not in tried]):
+                    with compiling(self._settings):
+                        self._check_version_limit(versions)
+                        new = self._new_version(len(versions), target, leaves, args, kwargs)
+                    versions.insert(0, new)
+                    versions[_KEPT:] = [old for old in versions[_KEPT:] if old.watches.unchanged()]
+                    self._example = partial(_call_like, python, structure, [*map(_blank, leaves)])
+                    self._reroute()
+                    break
+            tried += untried
+            yield from filter(None, (version.attempt(args, kwargs) for version in untried))
+        if new.takes_long_lists and (call := long_lists.packed(args, kwargs)):
+            args, kwargs = call.args, call.kwargs
+        if attempt := arguments.prepared(new.signature, new.run, args, kwargs):
+            yield attempt
+        yield partial(arguments.checked_call, new.signature, new.run, args, kwargs)  # says why not
+
+    def _call_on_ranks(self, array: Any, args: Any, kwargs: Any) -> Any:
+        from dataflow.mpi.programs import call_on_ranks
+
+        with config.override(**self._settings):
+            function, target = self.__wrapped__, self._target or "cpu"
+            return call_on_ranks(function, self._on_ranks, target, array, args, kwargs)
+
+    def _check_version_limit(self, versions: list[Version]) -> None:
+        """Raise PastLimit if the program has `max_versions` valid versions already."""
+        if sum(version.watches.unchanged() for version in versions) >= config.max_versions:
+            code = self.__wrapped__.__code__
+            raise PastLimit(
+                f"Another version of {code.co_name} would be past {limit('max_versions')}.",
+                Source(code.co_filename, code.co_firstlineno, f"def {code.co_name}(...)"),
+                "Each new string, function or length of a list among the arguments needs one. "
+                "Pass numbers and arrays in their place, or raise the setting.",
+            )
+
+    def _new_version(
+        self, count: int, target: str, leaves: list[Any], args: Any, kwargs: Any
+    ) -> Version:
+        """Load or compile a version, with loops over any long lists if that can be done."""
+        specialise = count < arguments.SPECIALISED_VERSIONS
+        # A recipe's steps are written for the graph that `graph` gives, which unrolls them.
+        if target == "cpu" and not has_recipes() and (call := long_lists.packed(args, kwargs)):
+            with suppress(UnsupportedError):
+                if version := self._built(
+                    target, specialise, [], call.args, call.kwargs, call.suits
+                ):
+                    return version
+        version = self._built(target, specialise, leaves, args, kwargs)
+        assert version
+        return version
+
+    def _built(
+        self,
+        target: str,
+        specialise: bool,
+        leaves: list[Any],
+        args: Any,
+        kwargs: Any,
+        is_usable: Callable[[Signature], bool] = lambda signature: True,
+    ) -> Version | None:
+        """Load a version from disk or compile it. Return None if `is_usable` rejects its graph."""
+        function = self.__wrapped__
+        stored = VersionCache.of(function, args, kwargs) if target == "cpu" and specialise else None
+        if stored and (found := stored.load()):
+            version = self._version(*found, stored.watches)
+            if is_usable(version.signature) and not version.changes_a_global(args, kwargs):
+                return version
+        with entry.runtime_built_meanwhile():
+            concurrency.import_whole("dataflow.calling.executable")
+            concurrency.import_whole("dataflow.frontend.build_graph")
+            from dataflow.calling.executable import Executable, device_settings, optimized
+            from dataflow.frontend.build_graph import build_graph
+
+            # A recipe's steps are written for a graph that has no safepoints.
+            polls = target == "cpu" and not has_recipes()
+            built = build_graph(function, args, kwargs, specialise, polls, may_recompile=True)
+            if not is_usable(built.sdfg.signature):
+                return None
+            self._admit(built)
+            with config.override(**device_settings(target, leaves)):
+                best = optimized(built.sdfg, target)
+        executable = Executable(best, target, leaves)
+        if stored:
+            stored.store(best.signature, executable._binary, built.watches)
+        is_implied = target != (self._target or "cpu")
+        return self._version(best.signature, executable._run, built.watches, is_implied)
+
+    def _state(self, target: str) -> _State:
+        """Return what is known for a target under the current settings."""
+        with config.override(**self._settings):
+            key = (target, config.python_steps, *code_settings())
+            return self._by_settings.setdefault(key, _State())
+
+    def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
+        """The graph as written, for arguments of this kind, or as the annotations say."""
+        concurrency.import_whole("dataflow.graph")
+        from dataflow.frontend.annotated import build_annotated_graph
+        from dataflow.frontend.build_graph import build_graph
+        from dataflow.graph import Graph
+
+        function = self.__wrapped__
+        with config.override(**self._settings):
+            if not (args or kwargs) and inspect.signature(function).parameters:
+                return Graph._of(build_annotated_graph(function), self._settings, function)
+            return Graph._of(build_graph(function, args, kwargs).sdfg, self._settings, function)
+
+    def _latest_graph(self) -> Graph:
+        assert self._example
+        args, kwargs = self._example()
+        return self.graph(*args, **kwargs)
+
+
+def _kinds(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Hashable, Hashable]:
+    """Describe a call by the types of its arguments, and also by what a refusal often turns on."""
+    values = (*args, *kwargs.values())
+    rough = (*map(type, values), *kwargs)
+    return rough, (rough, *map(_detail, values))
+
+
+def _detail(value: Any) -> Hashable:
+    kind = type(value)
+    if kind is np.ndarray:
+        return value.dtype, value.ndim
+    if kind is int:
+        return value.bit_length() < 64
+    return value if kind is str or kind is bool else kind is FunctionType and value.__code__
+
+
+def _blank(leaf: Any) -> Any:
+    """Replace an array by one of its shape and dtype that takes no memory."""
+    is_array = isinstance(leaf, np.ndarray)
+    return np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape) if is_array else leaf
+
+
+def _call_like(python: inspect.Signature, structure: Any, blanks: list[Any]) -> tuple[Any, Any]:
+    """Make the arguments of a call, with a packed array for each blank."""
+    leaves = [np.empty(x.shape, x.dtype) if isinstance(x, np.ndarray) else x for x in blanks]
+    bound = inspect.BoundArguments(python, unflatten(structure, leaves))
+    return bound.args, bound.kwargs

@@ -1,0 +1,1 @@
+"""Python steps: Python runs a function that does not compile whole, and calls compiled parts."""

@@ -1,0 +1,26 @@
+"""Where a program's time goes: to compiled parts, to the compiler, or to Python steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+
+
+class Account:
+    """Charges each second once, to the innermost thing that was timed."""
+
+    def __init__(self) -> None:
+        self.in_parts = self.in_compiler = self.in_steps = 0.0
+
+    def clock(self) -> float:
+        """Return a time that leaves out all that has been charged."""
+        return perf_counter() - self.in_parts - self.in_compiler - self.in_steps
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        start = self.clock()
+        try:
+            yield
+        finally:
+            self.in_compiler += self.clock() - start

@@ -1,0 +1,267 @@
+"""The inputs of a part: variables, and access paths from them such as `self.grid.dx`.
+
+Python reads each when the part starts, and passes only arrays, numbers and constants. So objects
+may hold anything else, and may refer to each other in any way. A path has only steps that run no
+code, and no part stores to an attribute or an item, so reading early gives what Python would read.
+"""
+
+from __future__ import annotations
+
+import ast
+import enum
+from collections import namedtuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache, partial
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    MemberDescriptorType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dataflow.cache.global_guards import Unbound
+from dataflow.frontend.source.liveness import assigned
+from dataflow.frontend.source.syntax import Refusal
+from dataflow.ir.pytree import is_named_tuple
+from dataflow.steps.trees import but, load, map_children
+
+Step = Callable[[Any], Any]
+
+_LONGEST_TUPLE = 32
+_CONSTANTS = (type(None), bool, str, float, complex, ModuleType, np.ufunc, type(np.concatenate))
+_FIELD = type(namedtuple("Pair", "first second").first)  # type: ignore[attr-defined]
+# What reading a path raises if it no longer leads to plain data.
+UNREADABLE = (AttributeError, LookupError, TypeError, ValueError)
+
+
+class Input(NamedTuple):
+    """A parameter of a part: the cell of a variable, and the steps from its value."""
+
+    name: str
+    cell: int
+    steps: tuple[Step, ...]
+
+
+def read(inputs: Sequence[Input], cells: Sequence[CellType]) -> list[Any]:
+    """Return the current value of each input. A variable that has none gives Unbound."""
+    values = []
+    for _, cell, steps in inputs:
+        try:
+            value = cells[cell].cell_contents
+        except ValueError:
+            value = Unbound
+        for step in steps:
+            value = step(value)
+        values.append(value)
+    return values
+
+
+def is_passable(value: Any) -> bool:
+    """Return whether a part takes a value: an array, a number, a constant, or a tuple of those."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return _is_supported(value.dtype)
+    if kind is int:
+        return value.bit_length() < 64
+    if kind is tuple or is_named_tuple(value):
+        return len(value) <= _LONGEST_TUPLE and all(map(is_passable, value))
+    if issubclass(kind, np.generic):
+        return kind is value.dtype.type and _is_supported(value.dtype)
+    if kind is FunctionType:  # a closure is a new function each time, and would need a new version
+        return "<locals>" not in value.__qualname__
+    if kind is BuiltinFunctionType:
+        return isinstance(value.__self__, ModuleType)
+    return kind in _CONSTANTS or issubclass(kind, type | np.dtype | enum.Enum)
+
+
+def _is_supported(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufc" and dtype.isnative and dtype.char not in "gG"
+
+
+class Lifter:
+    """Rewrites code to take its inputs as parameters, given their values at one time.
+
+    A use of any other value becomes a Refusal, which matters only if the frontend reaches it.
+    """
+
+    def __init__(
+        self, code: Sequence[ast.AST], cells: Mapping[str, int], closure: Sequence[CellType]
+    ) -> None:
+        """`cells` has the position in `closure` of each variable that is live on entry."""
+        self.cells, self.closure = cells, closure
+        self.inputs: dict[str, Input] = {}  # by their text
+        nodes = [node for root in code for node in ast.walk(root)]
+        self._taken = {node.id for node in nodes if isinstance(node, ast.Name)}
+        self._rebound = assigned(nodes) | {node.arg for node in nodes if isinstance(node, ast.arg)}
+
+    def lifted(self, node: Any) -> Any:
+        match node:
+            case ast.AugAssign(target) if self._root(target):
+                return self._update(node)
+            case ast.Compare(left, [ast.Is() | ast.IsNot() as test], [ast.Constant(None)]):
+                if name := self._input(left, lambda value: value is None):
+                    is_none = ast.copy_location(load(name), left)
+                    negated = ast.copy_location(ast.UnaryOp(ast.Not(), is_none), node)
+                    return is_none if isinstance(test, ast.Is) else negated
+            case ast.Name(ctx=ast.Load()) | ast.Attribute() | ast.Subscript() if self._root(node):
+                return self._use(node)
+        return map_children(node, self.lifted)
+
+    def _use(self, node: ast.Name | ast.Attribute | ast.Subscript) -> ast.expr:
+        """Rewrite a chain of attributes and subscripts, up to its first passable value."""
+        for prefix in _prefixes(node):
+            if isinstance(prefix.ctx, ast.Load) and (name := self._input(prefix)):
+                return self._continued(node, prefix, ast.copy_location(load(name), prefix))
+        if isinstance(node.ctx, ast.Load):
+            return self._refusal(node)
+        assert not isinstance(node, ast.Name)
+        cause = f"`{ast.unparse(node)}` is assigned to, and a part stores only into arrays."
+        return but(node, value=_refusal(node, cause))
+
+    def _continued(self, node: Any, prefix: ast.expr, start: ast.expr) -> ast.expr:
+        if node is prefix:
+            return start
+        rest = {"slice": self.lifted(node.slice)} if isinstance(node, ast.Subscript) else {}
+        return but(node, value=self._continued(node.value, prefix, start), **rest)
+
+    def _update(self, node: ast.AugAssign) -> ast.stmt:
+        """Rewrite `x += y`. An array at a path is updated in place, and storing it is a no-op."""
+        target, value = node.target, self.lifted(node.value)
+        if isinstance(target, ast.Name):
+            if self._input(target):
+                return but(node, value=value)
+            return ast.copy_location(ast.Expr(self._refusal(target)), node)
+        is_in_array = any(map(self._is_passable, _prefixes(target)[:-1]))
+        if not is_in_array and (name := self._input(target, is_updated=True)):
+            stored = ast.copy_location(ast.Name(name, ast.Store()), target)
+            return but(node, target=stored, value=value)
+        return but(node, target=self._use(target), value=value)
+
+    def _root(self, node: ast.expr) -> str | None:
+        """Return the live variable at the start of a chain of attributes and subscripts."""
+        start = _prefixes(node)[0]
+        return start.id if isinstance(start, ast.Name) and start.id in self.cells else None
+
+    def _found(self, node: ast.expr, is_updated: bool = False) -> tuple[Input, Any] | None:
+        """Return the input that an expression stands for, and its value, if it is a path."""
+        if not (root := self._root(node)) or (
+            root in self._rebound and node is not _prefixes(node)[0]
+        ):
+            return None
+        steps = [_step(x, is_updated and x is node) for x in _prefixes(node)[1:]]
+        if None in steps:
+            return None
+        found = Input(root, self.cells[root], tuple(filter(None, steps)))
+        try:
+            return found, read([found], self.closure)[0]
+        except UNREADABLE:
+            return None
+
+    def _is_passable(self, node: ast.expr) -> bool:
+        return (found := self._found(node)) is not None and is_passable(found[1])
+
+    def _input(
+        self, node: ast.expr, test: Step | None = None, is_updated: bool = False
+    ) -> str | None:
+        """Make an expression a parameter, or else its `test`, and return that one's name."""
+        if not (found := self._found(node, is_updated)):
+            return None
+        path, value = found
+        if test and (is_passable(value) or path.name in self._rebound):
+            return None
+        if not (test or is_passable(value)):
+            return None
+        text = ast.unparse(node) + " is None" * bool(test)
+        if text not in self.inputs:
+            path = path._replace(steps=(*path.steps, test)) if test else path
+            self.inputs[text] = path._replace(name=self._fresh(text)) if path.steps else path
+        elif is_updated:
+            self.inputs[text] = self.inputs[text]._replace(steps=path.steps)
+        return self.inputs[text].name
+
+    def _fresh(self, text: str) -> str:
+        name = "_".join("".join(c if c.isalnum() else " " for c in text).split())
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+    def _refusal(self, node: ast.expr) -> Refusal:
+        prefix, value = next((x, y[1]) for x in _prefixes(node)[::-1] if (y := self._found(x)))
+        cause = f"`{ast.unparse(prefix)}` is {_described(value)}, which a part does not take."
+        return _refusal(node, cause)
+
+
+def _refusal(place: ast.expr, cause: str) -> Refusal:
+    refusal = ast.copy_location(Refusal("<refused>", ast.Load()), place)
+    refusal.cause = cause
+    return refusal
+
+
+def _described(value: Any) -> str:
+    if type(value) is np.ndarray:
+        return f"an array of {value.dtype}"
+    return f"of type {type(value).__name__}"
+
+
+def _prefixes(node: Any) -> list[Any]:
+    """List `a`, `a.b` and `a.b[0]` for the last of those."""
+    return (
+        [*_prefixes(node.value), node]
+        if isinstance(node, ast.Attribute | ast.Subscript)
+        else [node]
+    )
+
+
+def _step(node: ast.Attribute | ast.Subscript, is_updated: bool) -> Step | None:
+    if isinstance(node, ast.Attribute):
+        return partial(_updated_attribute if is_updated else _attribute, node.attr)
+    if isinstance(node.slice, ast.Constant):
+        return partial(_updated_item if is_updated else _item, node.slice.value)
+    return None
+
+
+def _attribute(name: str, owner: Any) -> Any:
+    kind: Any = type(owner)
+    if not _is_stored(kind, name):
+        raise TypeError
+    return object.__getattribute__(owner, name)
+
+
+def _updated_attribute(name: str, owner: Any) -> Any:
+    """Read an array that can be stored again to no effect."""
+    kind, value = type(owner), _attribute(name, owner)
+    is_plain = kind.__setattr__ is object.__setattr__ or kind is SimpleNamespace
+    is_own = not issubclass(kind, tuple) and (not kind.__dictoffset__ or name in vars(owner))
+    if not (is_plain and is_own and type(value) is np.ndarray):
+        raise TypeError
+    return value
+
+
+def _item(key: Any, owner: Any) -> Any:
+    is_field = type(owner) is np.ndarray and type(key) is str
+    if not (is_field or type(owner) in (dict, list, tuple)):
+        raise TypeError
+    return owner[key]
+
+
+def _updated_item(key: Any, owner: Any) -> Any:
+    if type(value := _item(key, owner)) is not np.ndarray or type(owner) is tuple:
+        raise TypeError
+    return value
+
+
+@lru_cache(1024)
+def _is_stored(kind: Any, name: str) -> bool:
+    """Return whether reading an attribute of a class's objects runs no code."""
+    found: Collection[Any] = [vars(base)[name] for base in kind.__mro__ if name in vars(base)][:1]
+    is_data = all(
+        type(x) in (MemberDescriptorType, _FIELD) or not hasattr(type(x), "__get__") for x in found
+    )
+    usual = (object.__getattribute__, tuple.__getattribute__, SimpleNamespace.__getattribute__)
+    return is_data and kind.__getattribute__ in usual

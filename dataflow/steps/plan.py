@@ -1,0 +1,184 @@
+"""A function's plan: which sites are still open, and what happens when a run reaches one.
+
+A site is open while a part may start there, a call there may lead to one, or its time is being
+measured. The function is instrumented again as sites close, so that those cost nothing.
+"""
+
+from __future__ import annotations
+
+from types import CodeType, FunctionType
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+from dataflow.errors import Source, UnsupportedError
+from dataflow.frontend.source import syntax
+from dataflow.steps.instrument import instrumented
+from dataflow.steps.outline import Heat, Outline, Site
+from dataflow.steps.partition import after_refusal, largest_part
+from dataflow.steps.parts import Part, Shared
+from dataflow.steps.scope import Scope
+from dataflow.support import concurrency
+
+if TYPE_CHECKING:
+    from dataflow.steps.stepper import Stepper
+
+_PATIENCE = 16  # visits, after which a site that has not paid is closed
+_CALLS = 256  # through a call site, after which it is closed unless it has led to a part
+_WORTH_TIMING = 1e-4  # seconds for each visit
+
+
+class Plan:
+    """The state of one function's sites, for one heat and one kind of caller."""
+
+    def __init__(self, stepper: Stepper, function: FunctionType, heat: Heat, is_guarded: bool):
+        self.stepper, self.account = stepper, stepper.account
+        self.code = self.original = function.__code__
+        self.globals = function.__globals__
+        self.sites: list[Site] = []
+        self.open: list[bool] = []
+        self.refusal: UnsupportedError | None = None  # why the function runs as it is
+        self.is_productive = False  # it or a function that it calls has a compiled part
+        self.callers: set[Plan] = set()
+        self.adopted: WeakSet[FunctionType] = WeakSet()  # the inner functions that run its code
+        self._callees: dict[int, set[Plan]] = {}
+        self._entries, self._is_stale = 0, False
+        self._lock = concurrency.lock()
+        try:
+            self.outline = Outline(function, heat, is_guarded)
+            self.sites, self.open = self.outline.sites, [True] * len(self.outline.sites)
+            self._shared = Shared(
+                self.outline, self.original, self.globals, self.account, *stepper.options
+            )
+            self.code = instrumented(self.outline, self.original, self.open, self)
+        except UnsupportedError as error:
+            self.refusal = error.with_traceback(None)
+        except (RecursionError, SyntaxError):  # as for too many nested blocks
+            place = Source(self.original.co_filename, self.original.co_firstlineno)
+            self.refusal = UnsupportedError("It is nested too deeply to be split.", place)
+
+    def current_code(self) -> CodeType:
+        """Return the code for a new run. It is made afresh ever less often, as sites close."""
+        self._entries += 1
+        if self._is_stale and self._entries.bit_count() == 1:
+            self._is_stale = False
+            with self.account.compiling():
+                is_open = list(self.open)
+                self.code = self.original
+                if any(is_open):
+                    self.code = instrumented(self.outline, self.original, is_open, self)
+            for function in list(self.adopted):
+                function.__code__ = self.code
+        return self.code
+
+    def enter(self, capture: Any) -> Scope:
+        if self.adopted:  # whose calls do not pass through the stepper
+            self.current_code()
+        return Scope(self, capture)
+
+    def adopt(self, function: FunctionType) -> FunctionType:
+        """Give steps to an inner function, which any library may call."""
+        plan = self.stepper.plan_of(function, Heat.HOT, True)
+        if not plan.refusal:
+            syntax.generated[function] = plan.outline.definition, plan.outline.file
+            function.__code__ = plan.current_code()
+            plan.adopted.add(function)
+        return function
+
+    def callee(self, number: int, function: Any) -> Any:
+        """Return what to call at a call site: the function, with steps if it is the user's."""
+        if not self.open[number]:
+            return function
+        site = self.sites[number]
+        stepped, plan = self.stepper.stepped(function, site.heat, site.is_guarded)
+        callees = self._callees.setdefault(number, set())
+        if plan and plan not in callees:
+            callees.add(plan)
+            plan.callers.add(self)
+            if plan.is_productive:
+                self._mark_productive()
+        site.visits += 1
+        is_exhausted = site.visits == _CALLS and not any(x.is_productive for x in callees)
+        if is_exhausted or not callees:
+            self.open[number], self._is_stale = False, True
+        return stepped
+
+    def _mark_productive(self) -> None:
+        if not self.is_productive:
+            self.is_productive = True
+            for caller in list(self.callers):
+                caller._mark_productive()
+
+    def update(self, *sites: Site) -> None:
+        """Close those of some sites at which nothing is left to do."""
+        for site in sites:
+            is_needed = site.may_start or site.is_timed or site.is_head_of_part
+            if self.open[site.number] and not is_needed:
+                self.open[site.number], self._is_stale = False, True
+
+    def charge(self, site: Site, start: float) -> None:
+        """Charge a statement with the time since `start`, and stop timing it if it is quick."""
+        seconds = self.account.clock() - start
+        self.account.in_steps += seconds
+        site.seconds, site.visits = site.seconds + seconds, site.visits + 1
+        if site.visits >= _PATIENCE and site.seconds < _WORTH_TIMING * site.visits:
+            site.is_timed = False
+            self.update(site)
+
+    def call(self, site: Site, capture: Any) -> tuple[Part | None, Any]:
+        """Call the part that starts at a site, if there is or can be one. Give its result too."""
+        if not ((part := site.part) and part.versions):
+            with self._lock, self.account.compiling():
+                return self._first_call(site, capture)
+        result = part.run(capture.__closure__)
+        if (result is NotImplemented or part.is_guarded) and (cause := part.why_useless()):
+            for each in (inside := self.outline.within(*part.sites)):
+                each.may_start, each.reason = False, cause
+            site.is_blocker = True
+            self.update(*inside)
+        return part, result
+
+    def _first_call(self, site: Site, capture: Any) -> tuple[Part | None, Any]:
+        """Try ever smaller parts, until one compiles."""
+        part, cells = site.part or largest_part(self._shared, site, capture), capture.__closure__
+        try:
+            while part and (site.heat is not Heat.COLD or part.pays_once(cells)):
+                result = part.run(cells)
+                if part.versions:
+                    return part, result
+                if not part.refusal:  # it cannot run just now
+                    break
+                part = after_refusal(part, capture)
+            return None, NotImplemented
+        finally:
+            self._keep(site, part)
+
+    def _keep(self, site: Site, part: Part | None) -> None:
+        is_waiting = part is not None and part is site.part and not part.versions
+        site.part = part
+        if part and part.versions:
+            site.reason, site.is_blocker = "", False
+            self._mark_productive()
+        elif part:
+            site.waits += 1
+            site.may_start &= site.waits < _PATIENCE
+        self.update(*([site] if is_waiting else self.outline.by_node.values()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle as a plan with no open site, since cloudpickle sends an inner function's code."""
+        return _Closed, (len(self.open),)
+
+
+class _Closed:
+    """A plan under which a function runs in Python alone."""
+
+    def __init__(self, count: int) -> None:
+        self.open = [False] * count
+
+    def enter(self, capture: Any) -> None:
+        pass
+
+    def adopt(self, function: Any) -> Any:
+        return function
+
+    def callee(self, number: int, function: Any) -> Any:
+        return function

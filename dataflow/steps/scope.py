@@ -1,0 +1,76 @@
+"""One run of an instrumented function, which asks at each open site what to do."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from dataflow.cache.global_guards import Unbound
+from dataflow.steps.outline import Site
+
+if TYPE_CHECKING:
+    from dataflow.steps.plan import Plan
+
+_IN_PYTHON, _RETURNED = 0, -1  # in the place of the number of the next statement
+_NO_SITES = range(0)
+
+
+class Scope:
+    """The variables of one run, and what a part has left there for the next site."""
+
+    __slots__ = ("_capture", "_declined", "_pending", "_plan", "_starts", "_values")
+
+    def __init__(self, plan: Plan, capture: Any) -> None:
+        """`capture` is a function whose closure holds the variables."""
+        self._plan, self._capture = plan, capture
+        self._values: list[Any] = []
+        self._pending: Site | None = None  # the head whose value a part has computed
+        self._declined = _NO_SITES  # those inside a part whose work Python is doing
+        self._starts: dict[int, float] = {}
+
+    def run(self, number: int) -> int:
+        """At a statement, run any part, and return the number of the statement after it."""
+        site = self._plan.sites[number]
+        if self._pending is not site.head:  # an interrupt has come between a part and its head
+            self._pending = None
+        if site.may_start and not self._pending and (following := self._run_part(site)):
+            return following
+        if site.is_timed:
+            self._starts[number] = self._plan.account.clock()
+        return _IN_PYTHON
+
+    def done(self, number: int) -> None:
+        """Account for a statement that Python has run."""
+        if (start := self._starts.pop(number, None)) is not None:
+            self._plan.charge(self._plan.sites[number], start)
+
+    def evaluate(self, number: int) -> bool:
+        """At an expression, return whether a part has computed it, for `take`."""
+        site = self._plan.sites[number]
+        if self._pending is not site and not (site.may_start and self._run_part(site)):
+            return False
+        self._pending = None
+        return True
+
+    def take(self) -> Any:
+        return self._values.pop()
+
+    def _run_part(self, site: Site) -> int:
+        if site.number in self._declined:
+            return _IN_PYTHON
+        self._declined, cells = _NO_SITES, self._capture.__closure__
+        part, result = self._plan.call(site, self._capture)
+        if part is None:
+            return _IN_PYTHON
+        if result is NotImplemented:
+            self._declined = range(site.number + 1, part.sites[-1].end)
+            return _IN_PYTHON
+        has_returned = type(result) is list
+        if has_returned or part.head:
+            self._values.append(result[-1])
+        for cell, value in zip(part.outputs, result[:-1] if has_returned else result, strict=False):
+            if value is not Unbound:  # else the part has left the variable alone
+                cells[cell].cell_contents = value
+        if has_returned:
+            return _RETURNED
+        self._pending = part.head
+        return (part.statements or part.sites)[-1].end

@@ -1,0 +1,104 @@
+"""Runs one program as Python steps and compiled parts, through the functions that it calls."""
+
+from __future__ import annotations
+
+import warnings
+from functools import partial
+from time import perf_counter
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from dataflow.errors import PerformanceWarning
+from dataflow.frontend.registry import Inlinable
+from dataflow.ir.pytree import is_library
+from dataflow.steps.account import Account
+from dataflow.steps.outline import Heat
+from dataflow.steps.plan import Plan
+from dataflow.steps.report import steps_of
+
+_NOTICEABLE = 0.05  # seconds in Python steps, below which there is no warning
+_INSTALLED = ("site-packages", "dist-packages")
+
+
+class Stepper:
+    """The plans of a program's functions, and the account of its time."""
+
+    def __init__(self, function: FunctionType, target: str | None, settings: dict[str, Any]):
+        self.function, self.options = function, (target, settings)
+        self.plans: dict[tuple[int, int, Heat, bool], Plan] = {}
+        self.account, self.python_seconds = Account(), 0.0
+        self._equal_code: dict[tuple[CodeType, str], CodeType] = {}
+        self._seen: dict[int, tuple[CodeType, CodeType]] = {}
+        self._has_warned = False
+
+    def call(self, args: Any, kwargs: Any) -> Any:
+        """Call the program's function, and warn once if Python takes most of the time."""
+        function = self._with_steps(self.function, Heat.MAIN, False)[0]
+        account = self.account
+        start = perf_counter() - account.in_parts - account.in_compiler
+        result = function(*args, **kwargs)
+        self.python_seconds += perf_counter() - account.in_parts - account.in_compiler - start
+        if not self._has_warned and self.python_seconds > max(_NOTICEABLE, account.in_parts):
+            self._has_warned = True
+            warnings.warn(self._advice(), PerformanceWarning, stacklevel=4)
+        return result
+
+    def stepped(self, callee: Any, heat: Heat, is_guarded: bool) -> tuple[Any, Plan | None]:
+        """Return a callable with steps, and its plan, if the user has written its code."""
+        kind = type(callee)
+        if kind is FunctionType:
+            return (
+                self._with_steps(callee, heat, is_guarded)
+                if self._follows(callee)
+                else (callee, None)
+            )
+        if kind is MethodType:
+            function, plan = self.stepped(callee.__func__, heat, is_guarded)
+            return (MethodType(function, callee.__self__) if plan else callee), plan
+        if kind is partial:
+            function, plan = self.stepped(callee.func, heat, is_guarded)
+            return (partial(function, *callee.args, **callee.keywords) if plan else callee), plan
+        if issubclass(kind, Inlinable):
+            return self._with_steps(callee.__wrapped__, heat, is_guarded)
+        hook = next((vars(x)["__call__"] for x in kind.__mro__ if "__call__" in vars(x)), None)
+        if type(hook) is FunctionType and self._follows(hook):
+            return self.stepped(MethodType(hook, callee), heat, is_guarded)
+        return callee, None
+
+    def _follows(self, function: FunctionType) -> bool:
+        """Return whether a function is the user's: not installed, or of the program's package."""
+        file = function.__code__.co_filename
+        if is_library(function) or any(isinstance(x, Plan) for x in function.__code__.co_consts):
+            return False
+        is_installed = any(folder in file for folder in _INSTALLED)
+        return not is_installed or _package(function) == _package(self.function)
+
+    def _with_steps(self, function: FunctionType, heat: Heat, is_guarded: bool) -> tuple[Any, Plan]:
+        plan = self.plan_of(function, heat, is_guarded)
+        if (code := plan.current_code()) is plan.original:
+            return function, plan
+        own = function.__name__, function.__defaults__, function.__closure__
+        stepped = FunctionType(code, function.__globals__, *own)
+        stepped.__kwdefaults__ = function.__kwdefaults__
+        return stepped, plan
+
+    def plan_of(self, function: FunctionType, heat: Heat, is_guarded: bool) -> Plan:
+        code = function.__code__
+        if id(code) not in self._seen:  # each instrumenting makes equal code for an inner function
+            self._seen[id(code)] = code, self._equal_code.setdefault((code, code.co_filename), code)
+        key = id(self._seen[id(code)][1]), id(function.__globals__), heat, is_guarded
+        if key not in self.plans:
+            with self.account.compiling():
+                self.plans.setdefault(key, Plan(self, function, heat, is_guarded))
+        return self.plans[key]
+
+    def _advice(self) -> str:
+        share = self.python_seconds / (self.python_seconds + self.account.in_parts)
+        text = f"{self.function.__qualname__} spends {share:.0%} of its time in Python steps."
+        if costliest := max(steps_of(self), key=lambda step: step.seconds, default=None):
+            text += f" The costliest is\n\n  {costliest.source}\n\n{costliest.reason}"
+        return f"{text} See the program's `report`."
+
+
+def _package(function: FunctionType) -> str:
+    return str(function.__globals__.get("__name__")).partition(".")[0]

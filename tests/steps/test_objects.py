@@ -1,0 +1,120 @@
+"""A part reads objects by access paths, so that the rest of them is no obstacle."""
+
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import dataflow as df
+from tests.steps.support import agree
+from tests.support import assert_same, sample
+
+
+class Flow:
+    __slots__ = ("model", "speed")
+
+    def advance(self):
+        self.speed -= self.model.options["step"] * np.sin(self.model.grid.height) * 2
+
+
+class Model:
+    def __init__(self):
+        self.grid, self.options = SimpleNamespace(height=sample(6)), {"step": 0.1, "tags": {1}}
+        self.flow, self.history, self.time, self.observer = Flow(), [], 0.0, None
+        self.flow.model, self.flow.speed = self, np.zeros(6)
+
+    def run(self, steps):
+        for _ in range(steps):
+            self.flow.advance()
+            self.grid.height = self.grid.height * 0.9 + self.flow.speed**2
+            self.time += self.options["step"]
+            self.options["step"] *= 0.5
+            self.history.append(float(np.mean(self.grid.height**2 + self.time)))
+
+
+def state(args):
+    model = args[0]
+    return model.grid.height, model.flow.speed, model.history, model.time
+
+
+def test_cycles_histories_and_changing_numbers():
+    agree(Model.run, Model(), 5, parts=3, view=state)
+
+
+def test_a_method_is_decorated_though_its_object_holds_a_lock():
+    class Scaler:
+        def __init__(self):
+            self.factor, self.lock, self.seen = 3.0, threading.Lock(), {"raw"}
+
+        @df.program
+        def apply(self, x):
+            if self.lock is not None:
+                x = np.abs(x) * self.factor
+            return x * x + 1
+
+    assert_same(Scaler().apply(sample(4)), Scaler.apply.__wrapped__(Scaler(), sample(4)))
+    assert [len(part.lines) for part in Scaler.apply.report.parts] == [3]
+
+
+class Counting:
+    def __init__(self):
+        self.reads, self.stores, self.tags = 0, 0, set()
+        vars(self)["total"] = np.zeros(4)
+
+    @property
+    def gain(self):
+        self.reads += 1
+        return self.reads
+
+    def __setattr__(self, name, value):
+        vars(self)[name] = value
+        vars(self)["stores"] = vars(self).get("stores", 0) + (name == "total")
+
+
+def accumulate(owner, a):
+    for _ in range(3):
+        owner.total += a * a + a * owner.gain
+        owner.total += a * a + a
+
+
+def test_properties_and_hooks_run_as_often_as_in_python():
+    agree(accumulate, Counting(), sample(4), view=lambda x: (x[0].total, x[0].reads, x[0].stores))
+
+
+@pytest.mark.parametrize("later", [2.0, {}, None, "missing"])
+def test_an_attribute_may_stop_being_an_array(later):
+    def function(owner, a):
+        owner.total += (a * a + a).sum()
+
+    program, make = df.program(function), lambda total: SimpleNamespace(total=total, tags=set())
+    program(make(np.zeros(1)), sample(4))
+    assert len(program.report.parts) == 1
+    ours, theirs = make(later), make(later)
+    if later == "missing":
+        del ours.total
+    if later == 2.0:
+        program(ours, sample(4)), function(theirs, sample(4))
+        assert_same(ours.total, theirs.total)
+    else:
+        with pytest.raises(AttributeError if later == "missing" else TypeError):
+            program(ours, sample(4))
+
+
+def test_two_paths_to_one_array():
+    def function(first, second):
+        for _ in range(3):
+            first.data[1:] += second.data[:-1] * 2
+
+    shared = sample(6)
+    owners = [SimpleNamespace(data=shared, tags=set()) for _ in range(2)]
+    agree(function, *owners, parts=1, view=lambda owners: owners[0].data)
+
+
+def test_fields_of_a_structured_array():
+    def function(table):
+        table["x"] += table["v"] * 2 + np.sin(table["v"])
+
+    table = np.zeros(5, [("id", "i4"), ("x", "f8"), ("v", "f8"), ("name", "U2")])
+    table["v"] = sample(5)
+    agree(function, table, view=lambda args: args[0]["x"].copy())
