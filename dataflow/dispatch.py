@@ -16,7 +16,7 @@ from dataflow.cache.versions import VersionCache
 from dataflow.calling import arguments, float_errors, long_lists
 from dataflow.codegen.runtime.cpu import entry
 from dataflow.errors import Error, PastLimit, Source, UnsupportedError
-from dataflow.ir.pytree import parts_of, unflatten
+from dataflow.ir.pytree import Group, is_plain_class, parts_of, unflatten
 from dataflow.ir.signature import Signature
 from dataflow.settings import code_settings, compiling, config, has_recipes, limit, raw_settings
 from dataflow.support import concurrency
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 Attempt = Callable[[], Any]  # runs a version, or returns NotImplemented if a guard fails
 
 _KEPT = 64  # versions that are kept even though their globals have changed
+_FORMS_OF_OBJECTS = 3  # that are compiled whole, for one choice of classes
 _DETAILED_REFUSALS = 8  # after these, a call is known by the types of its arguments alone
 
 
@@ -124,7 +125,7 @@ class Dispatcher(Decorated):
         return Version(*parts)
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Dispatch a call for which dispatch.c has no route."""
+        """Dispatch a call under settings or an error state that dispatch.c does not know."""
         raw, state = self._latest
         if raw != raw_settings():
             state = self._reroute()
@@ -132,6 +133,10 @@ class Dispatcher(Decorated):
             return self.__wrapped__(*args, **kwargs)
         if (modes := float_errors.active()) and not arguments.holds_device_arrays(args, kwargs):
             return self._call_checking_floats(modes, args, kwargs)
+        return self._call_unrouted(state, *args, **kwargs)
+
+    def _call_unrouted(self, state: _State, /, *args: Any, **kwargs: Any) -> Any:
+        """Dispatch a call for which dispatch.c has no route."""
         if state.refused and not state.refused.isdisjoint(_kinds(args, kwargs)):
             return self._call_refused(args, kwargs)
         attempts = self._attempts(state, args, kwargs)
@@ -152,6 +157,7 @@ class Dispatcher(Decorated):
                 raise
         rough, detailed = _kinds(args, kwargs)
         state.refused.add(detailed if len(state.refused) < _DETAILED_REFUSALS else rough)
+        self._reroute()
         return None
 
     def _reroute(self) -> _State | None:
@@ -161,7 +167,10 @@ class Dispatcher(Decorated):
         self._latest = raw, state = raw_settings(), state
         states = [state] if self._target else [state, self._state("cuda"), self._state("opencl")]
         routes = [v.route for each in states if state and each for v in each.versions if v.route]
-        self.__call__ = entry.dispatcher(routes, raw, self._call) if routes else self._call
+        self.__call__ = self._call
+        if state and (routes or (state.refused and entry.is_started())):
+            unrouted = partial(self._call_unrouted, state)
+            self.__call__ = entry.dispatcher(routes, raw, unrouted, self._call)
         return state
 
     def _attempts(self, state: _State, args: Any, kwargs: Any) -> Iterator[Attempt]:
@@ -178,6 +187,7 @@ class Dispatcher(Decorated):
                 if not (untried := [version for version in versions if version not in tried]):
                     with compiling(self._settings):
                         self._check_version_limit(versions)
+                        _check_objects_settle(versions, structure)
                         new = self._new_version(len(versions), target, leaves, args, kwargs)
                     versions.insert(0, new)
                     versions[_KEPT:] = [old for old in versions[_KEPT:] if old.watches.unchanged()]
@@ -285,6 +295,20 @@ class Dispatcher(Decorated):
         assert self._example
         args, kwargs = self._example()
         return self.graph(*args, **kwargs)
+
+
+def _check_objects_settle(versions: list[Version], structure: Group) -> None:
+    """Refuse a method whose object keeps changing its form, as by a growing list of history.
+
+    Parts serve it better, since they read only the attributes that they use.
+    """
+    kinds = [getattr(item, "kind", None) for item in structure.items]
+    if not (config.python_steps and any(kind and is_plain_class(kind) for kind in kinds)):
+        return
+    earlier = {version.signature.structure for version in versions} - {structure}
+    alike = [x for x in earlier if [getattr(item, "kind", None) for item in x.items] == kinds]
+    if len(alike) >= _FORMS_OF_OBJECTS:
+        raise UnsupportedError("An object among the arguments has another form at each call.")
 
 
 def _kinds(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Hashable, Hashable]:

@@ -35,6 +35,7 @@ Step = Callable[[Any], Any]
 _LONGEST_TUPLE = 32
 _CONSTANTS = (type(None), bool, str, float, complex, ModuleType, np.ufunc, type(np.concatenate))
 _FIELD = type(namedtuple("Pair", "first second").first)  # type: ignore[attr-defined]
+_without_fallback = object.__getattribute__  # which never calls `__getattr__`
 # What reading a path raises if it no longer leads to plain data.
 UNREADABLE = (AttributeError, LookupError, TypeError, ValueError)
 
@@ -220,22 +221,29 @@ def _prefixes(node: Any) -> list[Any]:
 
 def _step(node: ast.Attribute | ast.Subscript, is_updated: bool) -> Step | None:
     if isinstance(node, ast.Attribute):
-        return partial(_updated_attribute if is_updated else _attribute, node.attr)
+        return partial(_updated_attribute, node.attr) if is_updated else _reader(node.attr)
     if isinstance(node.slice, ast.Constant):
         return partial(_updated_item if is_updated else _item, node.slice.value)
     return None
 
 
-def _attribute(name: str, owner: Any) -> Any:
-    kind: Any = type(owner)
-    if not _is_stored(kind, name):
-        raise TypeError
-    return object.__getattribute__(owner, name)
+def _reader(name: str) -> Step:
+    """Return a function that reads a stored attribute. It checks each class once."""
+    checked: set[type] = set()
+
+    def attribute(owner: Any) -> Any:
+        if (kind := type(owner)) not in checked:
+            if not _is_stored(kind, name):
+                raise TypeError
+            checked.add(kind)
+        return _without_fallback(owner, name)
+
+    return attribute
 
 
 def _updated_attribute(name: str, owner: Any) -> Any:
     """Read an array that can be stored again to no effect."""
-    kind, value = type(owner), _attribute(name, owner)
+    kind, value = type(owner), _reader(name)(owner)
     is_plain = kind.__setattr__ is object.__setattr__ or kind is SimpleNamespace
     is_own = not issubclass(kind, tuple) and (not kind.__dictoffset__ or name in vars(owner))
     if not (is_plain and is_own and type(value) is np.ndarray):

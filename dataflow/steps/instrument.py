@@ -24,9 +24,8 @@ if _open[NUMBER] and (_next := _scope.run(NUMBER)):
     RETURN
 else:
     STATEMENT
-    if _open[NUMBER]:
-        _scope.done(NUMBER)
 """
+_DONE = "if _open[NUMBER]: _scope.done(NUMBER)"
 _RETURN = "if _next < 0: return _scope.take()"
 _UNLESS_DONE = "if _next <= NUMBER: STATEMENT"
 _EXPRESSION = "_scope.take() if _open[NUMBER] and _scope.evaluate(NUMBER) else EXPRESSION"
@@ -66,6 +65,11 @@ class _Rewriter:
         for position, (site, statement) in enumerate(zip(sites, block, strict=True)):
             new = self.statement(statement)
             if self.is_open[site.number]:
+                done = _filled(_DONE, statement, NUMBER=site.number)
+                if isinstance(statement, ast.Return):
+                    new = [located(ast.Try(new, [], [], done), statement)]
+                else:
+                    new += done
                 may_return = any(isinstance(x, ast.Return) for x in own_nodes(block[position:]))
                 ending = _filled(_RETURN if may_return else "pass", statement)
                 new = _filled(

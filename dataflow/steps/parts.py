@@ -73,8 +73,6 @@ class Part(Dispatcher):
         self.shared, self.statements, self.head = shared, statements, head
         self.sites = [*statements, *filter(None, [head])]
         self.code = [site.node for site in self.sites]
-        if head:
-            head.is_head_of_part = True
         cells = {name: k for k, name in enumerate(capture.__code__.co_freevars)}
         liveness, bound = shared.outline.liveness, _bound(self.code)
         outputs = sorted(bound & self._live_after() & cells.keys())

@@ -110,32 +110,32 @@ class Plan:
 
     def update(self, *sites: Site) -> None:
         """Close those of some sites at which nothing is left to do."""
+        heads = {site.part.head for site in self.sites if site.part and site.may_start}
         for site in sites:
-            is_needed = site.may_start or site.is_timed or site.is_head_of_part
-            if self.open[site.number] and not is_needed:
+            if self.open[site.number] and not (site.may_start or site.is_timed or site in heads):
                 self.open[site.number], self._is_stale = False, True
 
-    def charge(self, site: Site, start: float) -> None:
-        """Charge a statement with the time since `start`, and stop timing it if it is quick."""
-        seconds = self.account.clock() - start
-        self.account.in_steps += seconds
-        site.seconds, site.visits = site.seconds + seconds, site.visits + 1
-        if site.visits >= _PATIENCE and site.seconds < _WORTH_TIMING * site.visits:
+    def visit(self, site: Site) -> None:
+        """Count a run of a statement by Python, and stop timing it if that would show."""
+        site.visits += 1
+        is_quick = site.seconds < _WORTH_TIMING * site.visits
+        if site.visits > _PATIENCE and (is_quick or not self.is_productive):
             site.is_timed = False
             self.update(site)
 
-    def call(self, site: Site, capture: Any) -> tuple[Part | None, Any]:
-        """Call the part that starts at a site, if there is or can be one. Give its result too."""
-        if not ((part := site.part) and part.versions):
-            with self._lock, self.account.compiling():
-                return self._first_call(site, capture)
-        result = part.run(capture.__closure__)
-        if (result is NotImplemented or part.is_guarded) and (cause := part.why_useless()):
-            for each in (inside := self.outline.within(*part.sites)):
-                each.may_start, each.reason = False, cause
-            site.is_blocker = True
-            self.update(*inside)
-        return part, result
+    def review(self, site: Site, part: Part) -> None:
+        """Give up a part, and all the sites in it, if it has proved useless."""
+        if cause := part.why_useless():
+            with self._lock:
+                for each in (inside := self.outline.within(*part.sites)):
+                    each.may_start, each.reason = False, cause
+                site.is_blocker = True
+                self.update(*inside)
+
+    def first_call(self, site: Site, capture: Any) -> tuple[Part | None, Any]:
+        """Compile and call the largest part that can start at a site. Give it and its result."""
+        with self.account.compiling(), self._lock:
+            return self._first_call(site, capture)
 
     def _first_call(self, site: Site, capture: Any) -> tuple[Part | None, Any]:
         """Try ever smaller parts, until one compiles."""
@@ -153,7 +153,6 @@ class Plan:
             self._keep(site, part)
 
     def _keep(self, site: Site, part: Part | None) -> None:
-        is_waiting = part is not None and part is site.part and not part.versions
         site.part = part
         if part and part.versions:
             site.reason, site.is_blocker = "", False
@@ -161,7 +160,7 @@ class Plan:
         elif part:
             site.waits += 1
             site.may_start &= site.waits < _PATIENCE
-        self.update(*([site] if is_waiting else self.outline.by_node.values()))
+        self.update(*self.outline.by_node.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle as a plan with no open site, since cloudpickle sends an inner function's code."""

@@ -35,13 +35,16 @@ class Scope:
         if site.may_start and not self._pending and (following := self._run_part(site)):
             return following
         if site.is_timed:
+            self._plan.visit(site)
             self._starts[number] = self._plan.account.clock()
         return _IN_PYTHON
 
     def done(self, number: int) -> None:
         """Account for a statement that Python has run."""
         if (start := self._starts.pop(number, None)) is not None:
-            self._plan.charge(self._plan.sites[number], start)
+            account = self._plan.account
+            account.in_steps += (seconds := account.clock() - start)
+            self._plan.sites[number].seconds += seconds
 
     def evaluate(self, number: int) -> bool:
         """At an expression, return whether a part has computed it, for `take`."""
@@ -58,7 +61,13 @@ class Scope:
         if site.number in self._declined:
             return _IN_PYTHON
         self._declined, cells = _NO_SITES, self._capture.__closure__
-        part, result = self._plan.call(site, self._capture)
+        part: Any = site.part
+        if part and part.versions:
+            result = part.run(cells)
+            if result is NotImplemented or part.is_guarded:
+                self._plan.review(site, part)
+        else:
+            part, result = self._plan.first_call(site, self._capture)
         if part is None:
             return _IN_PYTHON
         if result is NotImplemented:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 import warnings
 from functools import partial
 from time import perf_counter
@@ -26,7 +28,7 @@ class Stepper:
     def __init__(self, function: FunctionType, target: str | None, settings: dict[str, Any]):
         self.function, self.options = function, (target, settings)
         self.plans: dict[tuple[int, int, Heat, bool], Plan] = {}
-        self.account, self.python_seconds = Account(), 0.0
+        self.account = Account()
         self._equal_code: dict[tuple[CodeType, str], CodeType] = {}
         self._seen: dict[int, tuple[CodeType, CodeType]] = {}
         self._has_warned = False
@@ -34,13 +36,15 @@ class Stepper:
     def call(self, args: Any, kwargs: Any) -> Any:
         """Call the program's function, and warn once if Python takes most of the time."""
         function = self._with_steps(self.function, Heat.MAIN, False)[0]
+        if self._has_warned:
+            return function(*args, **kwargs)
         account = self.account
         start = perf_counter() - account.in_parts - account.in_compiler
         result = function(*args, **kwargs)
-        self.python_seconds += perf_counter() - account.in_parts - account.in_compiler - start
-        if not self._has_warned and self.python_seconds > max(_NOTICEABLE, account.in_parts):
+        account.in_python += perf_counter() - account.in_parts - account.in_compiler - start
+        if account.in_python > max(_NOTICEABLE, account.in_parts):
             self._has_warned = True
-            warnings.warn(self._advice(), PerformanceWarning, stacklevel=4)
+            warnings.warn(self._advice(), PerformanceWarning, stacklevel=_level_of_caller())
         return result
 
     def stepped(self, callee: Any, heat: Heat, is_guarded: bool) -> tuple[Any, Plan | None]:
@@ -93,7 +97,7 @@ class Stepper:
         return self.plans[key]
 
     def _advice(self) -> str:
-        share = self.python_seconds / (self.python_seconds + self.account.in_parts)
+        share = self.account.in_python / (self.account.in_python + self.account.in_parts)
         text = f"{self.function.__qualname__} spends {share:.0%} of its time in Python steps."
         if costliest := max(steps_of(self), key=lambda step: step.seconds, default=None):
             text += f" The costliest is\n\n  {costliest.source}\n\n{costliest.reason}"
@@ -102,3 +106,10 @@ class Stepper:
 
 def _package(function: FunctionType) -> str:
     return str(function.__globals__.get("__name__")).partition(".")[0]
+
+
+def _level_of_caller() -> int:
+    """Return the `stacklevel` of the nearest frame outside this package."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    names = (str(frame.f_globals.get("__name__")) for frame in frames)
+    return next((k for k, name in enumerate(names, 1) if not name.startswith("dataflow.")), 1)

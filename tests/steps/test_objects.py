@@ -118,3 +118,19 @@ def test_fields_of_a_structured_array():
     table = np.zeros(5, [("id", "i4"), ("x", "f8"), ("v", "f8"), ("name", "U2")])
     table["v"] = sample(5)
     agree(function, table, view=lambda args: args[0]["x"].copy())
+
+
+def test_a_growing_history_does_not_compile_a_method_for_ever():
+    class Filter:
+        def __init__(self):
+            self.level, self.history = np.zeros(3), []
+
+        def update(self, reading):
+            self.level += 0.5 * np.tanh(reading - self.level)
+
+    ours, theirs, program = Filter(), Filter(), df.program(Filter.update)
+    for k in range(8):
+        program(ours, sample(3, seed=k)), theirs.update(sample(3, seed=k))
+        ours.history.append(k)
+    assert_same(ours.level, theirs.level)
+    assert [part.calls for part in program.report.parts] == [None, 5]

@@ -1,7 +1,9 @@
 """What a program tells of its steps, the settings, and the forms that the decorator takes."""
 
+import collections
 import functools
 import logging
+import sys
 import time
 import warnings
 
@@ -58,6 +60,25 @@ def test_one_warning_names_the_costliest_line():
     (warning,) = caught
     assert warning.category is df.PerformanceWarning and warning.filename == __file__
     assert "time.sleep(pause)" in str(warning.message)
+
+
+def test_a_function_with_nothing_to_compile_ends_up_running_its_own_code():
+    def function(words):
+        counts = collections.Counter()
+        for word in words:
+            if word.isalpha():
+                counts[word] += 1
+        return sorted(counts)
+
+    program, seen = df.program(function), []
+    for _ in range(40):
+        program(["b", "a", "b"] * 30)
+    sys.setprofile(lambda frame, event, _: seen.append(frame.f_code))
+    try:
+        assert program(["b", "a", "b"] * 30) == ["a", "b"]
+    finally:
+        sys.setprofile(None)
+    assert any(code is function.__code__ for code in seen)
 
 
 def test_a_refusal_is_remembered(monkeypatch):

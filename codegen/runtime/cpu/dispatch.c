@@ -1,7 +1,7 @@
 /* The fast path for a warm call of a decorated function, with no Python code on the way. It checks the
    settings, the structure of the arguments and the guards on globals by identity, and falls back to
    Python for anything else. entry.py and cache/global_guards.py make the tuples that these index. */
-enum { VARIABLE, OVERRIDES, ENVIRONMENT, RAW_SETTINGS, ERROR_STATE, PASSIVE, ACTIVE, ROUTES, OTHERWISE }; /* a dispatcher */
+enum { VARIABLE, OVERRIDES, ENVIRONMENT, RAW_SETTINGS, ERROR_STATE, PASSIVE, ACTIVE, ROUTES, UNROUTED, OTHERWISE }; /* a dispatcher */
 enum { RUN, LEAVES, POSITIONAL, ROWS, CAPTURED, WATCHES };    /* a route */
 enum { NAME, PATTERN, DEFAULT };                              /* a row, for one parameter */
 enum { GETTERS, VALUES, FUNCTIONS, TABLES, ARRAYS, UNCHANGED }; /* watches */
@@ -164,7 +164,8 @@ static int bind(Object *route, Object *const *given, df_i64 count, Object *names
 
 static Object *dispatch(Object *self, Object *const *given, df_i64 count, Object *names) {
     Object *routes = at(self, ROUTES);
-    df_i64 usable = has_settings(self) && ignores_float_errors(self) ? length_of(routes) : 0;
+    int is_usual = has_settings(self) && ignores_float_errors(self);
+    df_i64 usable = is_usual ? length_of(routes) : 0;
     for (df_i64 k = 0; k < usable; k++) {
         Object *route = at(routes, k);
         df_i64 size = PyLong_AsLongLong(at(route, LEAVES));
@@ -175,7 +176,7 @@ static Object *dispatch(Object *self, Object *const *given, df_i64 count, Object
         if (result != &_Py_NotImplementedStruct) return result;
         Py_DecRef(result);
     }
-    return PyErr_Occurred() ? 0 : PyObject_Vectorcall(at(self, OTHERWISE), given, count, names);
+    return PyErr_Occurred() ? 0 : PyObject_Vectorcall(at(self, is_usual ? UNROUTED : OTHERWISE), given, count, names);
 }
 
 Object *df_dispatcher(Object *self) {

@@ -90,6 +90,11 @@ def _check_abi(library: ctypes.PyDLL) -> None:
         raise CompileError(cause, advice="Use CPython with NumPy 2, or upgrade dataflow.")
 
 
+def is_started() -> bool:
+    """Return whether the C runtime is loaded, so that using it costs no build."""
+    return bool(_started)
+
+
 def empty_block_cache() -> None:
     """Free the memory in the runtime's cache of blocks."""
     for library in _started:
@@ -210,12 +215,15 @@ def _pattern(structure: Structure) -> Any:
 
 
 def dispatcher(
-    routes: Sequence[Any], settings: tuple[Any, ...], otherwise: Callable[..., Any]
+    routes: Sequence[Any],
+    settings: tuple[Any, ...],
+    unrouted: Callable[..., Any],
+    otherwise: Callable[..., Any],
 ) -> Callable[..., Any]:
-    """Return a function that takes the first route that fits a call, else calls `otherwise`.
+    """Return a function that takes the first route that fits a call, else calls `unrouted`.
 
-    The routes hold only while `raw_settings()` equals `settings`.
+    It calls `otherwise` unless `raw_settings()` equals `settings` and NumPy only warns of errors.
     """
     errors = float_errors.STATE, float_errors.passive, float_errors.active
-    parts = overrides, *settings, raw_settings, *errors, tuple(routes), otherwise
+    parts = overrides, *settings, raw_settings, *errors, tuple(routes), unrouted, otherwise
     return _runtime().df_dispatcher(py_object(parts))

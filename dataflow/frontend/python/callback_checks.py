@@ -61,32 +61,42 @@ class Checked:
 
     def __call__(self, arguments: Any, expected: Any, updates: Updates = ()) -> Any:
         lent = write_back.current.get()
-        write_back.write_back(updates)
-        (args, kwargs), overwritten = arguments, lent.overwritten()
-        entries = [*map(Entry._make, self.entries), *overwritten]
-        probes = [*(Probe(x.name, partial(lent.read, x)) for x in entries), *self.probes]
-        handed = [*args, *kwargs.values(), *map(lent.read, overwritten)]
-        parts = list(_parts(handed, lent.ids.union(map(id, self.outside))))
-        copies = list(filter(_holds_a_copy, parts)) if self.later_use else []
-        copies += [vars(x) for x in copies if type(x).__dictoffset__]
-        watched = [*parts, *(x for earlier in [*self.kept.values()] for x in earlier)]
+        (args, kwargs), probes = arguments, self.probes
+        handed = [*args, *kwargs.values()]
+        if lent.objects:
+            write_back.write_back(updates)
+            overwritten = lent.overwritten()
+            entries = [*map(Entry._make, self.entries), *overwritten]
+            probes = (*(Probe(x.name, partial(lent.read, x)) for x in entries), *probes)
+            handed += map(lent.read, overwritten)
+        watched = list(_parts(handed, lent.ids.union(map(id, self.outside))))
+        copies = []
+        if self.later_use:
+            copies = list(filter(_holds_a_copy, watched))
+            copies += [vars(x) for x in copies if type(x).__dictoffset__]
+        for earlier in [*self.kept.values()]:
+            watched += earlier
         values, states = [probe.read() for probe in probes], list(map(_state, watched))
         probed_states, was_active = list(map(_layout, values)), float_errors.active()
         references = list(map(sys.getrefcount, copies))
-        # A program that it calls has its own argument containers.
-        with write_back.lending(), _error_states(self.error_modes):
+        if lent.objects or self.error_modes:
+            # A program that it calls has its own argument containers.
+            with write_back.lending(), _error_states(self.error_modes):
+                result = self.function(*args, **kwargs)
+        else:
             result = self.function(*args, **kwargs)
         lent.is_up_to_date = False
         result = None if expected is None else result
-        if _has_gained(copies, references):
+        if copies and _has_gained(copies, references):
             self._note_kept(copies, references)
         for probe, value, layout in zip(probes, values, probed_states, strict=True):
-            if not is_same(probe.read(), value) or _layout(value) != layout:
+            if not is_same(probe.read(), value) or (layout and _layout(value) != layout):
                 raise self._refusal(f"changed {probe.name}", _RETURN_IT)
         if not was_active and (modes := float_errors.active()):
             raise float_errors.refusal(modes)
         for part, state in zip(watched, states, strict=True):
-            if not is_same(_state(part), state):
+            now = _state(part)
+            if not (now == state if type(part) is np.ndarray else is_same(now, state)):
                 what = f"a {type(part).__name__} that the program made"
                 what = "an array's shape or flags" if _layout(part) else what
                 place = f"At {self.source.place}, " if self.source else ""
@@ -126,6 +136,9 @@ class Checked:
         )
 
     def _check_types(self, result: Any, expected: Any) -> None:
+        if type(result) is type(expected) is np.ndarray:  # as a rule, and quicker than its text
+            if (result.dtype, result.shape) == (expected.dtype, expected.shape):
+                return
         if (got := _types(result)) != (wanted := _types(expected)):
             raise TypeError(f"{self.__name__} returned {got}, but `returns` describes {wanted}")
         if self.needs_python_numbers:
