@@ -232,7 +232,8 @@ def _reader(name: str) -> Step:
     checked: set[type] = set()
 
     def attribute(owner: Any) -> Any:
-        if (kind := type(owner)) not in checked:
+        kind: Any = type(owner)
+        if kind not in checked:
             if not _is_stored(kind, name):
                 raise TypeError
             checked.add(kind)
