@@ -19,6 +19,7 @@ import numpy as np
 from dataflow.cache.global_guards import Watches
 from dataflow.frontend.registry import Inlinable
 from dataflow.ir.pytree import Group, Leaf, Static, is_immutable_class, is_library
+from dataflow.ir.routines import scipy_functions
 from dataflow.support.source_text import source_text
 
 _ATOMS = {type(None), type(...), bool, int, float, complex, str, bytes, range}
@@ -176,7 +177,8 @@ def is_named(thing: Any) -> bool:
         return True
     if isinstance(thing, BuiltinFunctionType | FunctionType | type(np.concatenate)):
         return is_library(thing)
-    return type(thing).__module__ in _SUBSCRIPTED
+    is_scipy_routine = any(thing is function for function in scipy_functions().values())
+    return is_scipy_routine or type(thing).__module__ in _SUBSCRIPTED
 
 
 def _ufunc_name(ufunc: np.ufunc) -> str:

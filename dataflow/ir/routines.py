@@ -5,6 +5,7 @@ Passes ask a node for its routine. Only `routine_for` looks at which Python func
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from enum import StrEnum
 from functools import cache
@@ -29,6 +30,8 @@ class Family(StrEnum):
     FACTORIZATION = "factorization"
     FFT = "fft"
     SORT = "sort"
+    FILTER = "filter"
+    DISTANCE = "distance"
     PYTHON = "python"  # not a computation that the compiler knows
 
 
@@ -37,11 +40,12 @@ class Routine(Frozen):
 
     name: str
     family: Family
-    function: str = ""  # its path in `numpy`, if it is called through Python
+    function: str = ""  # its path in `module`, if it is called through Python
     effects: Effects = frozenset()
     errors: frozenset[str] = frozenset()  # the exceptions that it may raise, by name
     on_device: bool = False  # whether CUDA's libraries compute it with NumPy's result
     touches_arrays: bool = True  # whether it may read or write the elements of any array
+    module: str = "numpy"
 
     @property
     def is_pure(self) -> bool:
@@ -60,12 +64,50 @@ def _of_numpy(function: str, family: Family, on_device: bool = False, name: str 
     return Routine(name, family, function, frozenset(effects), errors, on_device)
 
 
+def _of_scipy(module: str, family: Family, functions: str) -> list[Routine]:
+    """Return a row for each function of a SciPy module. They all check their own arguments."""
+    effects = frozenset([Effect.CALLS_PYTHON, Effect.RAISES])
+    errors = frozenset(["ValueError", "TypeError", "RuntimeError", "numpy.linalg.LinAlgError"])
+    return [
+        Routine(f"{module}.{function}", family, function, effects, errors, module=module)
+        for function in functions.split()
+    ]
+
+
 def _opaque(name: str, *others: Effect, touches_arrays: bool = True) -> Routine:
     effects = frozenset([Effect.CALLS_PYTHON, Effect.OPAQUE, Effect.RAISES, *others])
     errors = frozenset([BaseException.__name__])
     return Routine(name, Family.PYTHON, "", effects, errors, touches_arrays=touches_arrays)
 
 
+_OF_SCIPY = (
+    *_of_scipy(
+        "scipy.linalg",
+        Family.SOLVER,
+        "solve inv det solve_triangular solve_banded cho_solve lu_solve",
+    ),
+    *_of_scipy(
+        "scipy.linalg",
+        Family.FACTORIZATION,
+        "cholesky cho_factor lu_factor eigh eigvalsh svd svdvals qr expm",
+    ),
+    *_of_scipy(
+        "scipy.fft",
+        Family.FFT,
+        """fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 hfft2 ihfft2
+        fftn ifftn rfftn irfftn hfftn ihfftn dct idct dst idst dctn idctn dstn idstn
+        next_fast_len""",
+    ),
+    *_of_scipy(
+        "scipy.ndimage",
+        Family.FILTER,
+        """correlate correlate1d convolve convolve1d uniform_filter uniform_filter1d
+        gaussian_filter gaussian_filter1d sobel prewitt laplace minimum_filter minimum_filter1d
+        maximum_filter maximum_filter1d median_filter rank_filter percentile_filter""",
+    ),
+    *_of_scipy("scipy.signal", Family.FILTER, "convolve2d lfilter"),
+    *_of_scipy("scipy.spatial.distance", Family.DISTANCE, "cdist pdist squareform"),
+)
 _TABLE = (
     Routine("matmul", Family.PRODUCT, on_device=True),
     _of_numpy("linalg.solve", Family.SOLVER, on_device=True),
@@ -89,6 +131,7 @@ _TABLE = (
     _of_numpy("ndarray.partition", Family.SORT),
     _of_numpy("argsort", Family.SORT),
     _of_numpy("argpartition", Family.SORT),
+    *_OF_SCIPY,
     _opaque("callback", Effect.RUNS_USER_CODE),
     _opaque("python"),  # any other function of a library, such as `print` or a random draw
     _opaque("write_back", touches_arrays=False),  # updates the objects among the arguments
@@ -111,7 +154,7 @@ def routine_for(callback: Callable[..., object]) -> Routine:
         return ROUTINES[function.routine]
     if not is_wrapper:
         return ROUTINES["callback"]
-    routine = _by_function().get(id(function), ROUTINES["python"])
+    routine = _by_function().get(id(function)) or _scipy_routine(function) or ROUTINES["python"]
     if routine.name == "svd":
         _, _, compute_uv, hermitian = wrapper.arguments.structure.items[0].items
         if hermitian != Static(False):
@@ -126,4 +169,14 @@ def _is_own(thing: object) -> bool:
 
 @cache
 def _by_function() -> dict[int, Routine]:
-    return {id(attrgetter(x.function)(np)): x for x in _TABLE if x.function}
+    return {id(attrgetter(x.function)(np)): x for x in _TABLE if x.function and x.module == "numpy"}
+
+
+def scipy_functions() -> dict[str, Any]:
+    """Return SciPy's functions by the name of their routine, from the modules that are imported."""
+    found = {x.name: getattr(sys.modules.get(x.module), x.function, None) for x in _OF_SCIPY}
+    return {name: function for name, function in found.items() if function is not None}
+
+
+def _scipy_routine(function: object) -> Routine | None:
+    return next((ROUTINES[name] for name, x in scipy_functions().items() if x is function), None)

@@ -26,6 +26,7 @@ from dataflow.frontend.numpy.linalg import solvers
 from dataflow.frontend.python import text
 from dataflow.ir import collectives, pytree
 from dataflow.ir.operators import UFUNCS
+from dataflow.ir.routines import ROUTINES, scipy_functions
 
 OWN = {
     "dataflow.Applied": host_calls._Applied,
@@ -69,20 +70,35 @@ _DRAWS = "uniform gauss normalvariate lognormvariate expovariate randint randran
 
 def by_name() -> dict[str, Any]:
     """Return the allowed objects by name. SciPy's are included only if it has been imported."""
-    return _tables(sys.modules.get("scipy.special"))[0]
+    return _current_tables()[0]
 
 
 def name_of(thing: object) -> str | None:
     """Return the name of an allowed object, or None if it is not on the list."""
-    return _tables(sys.modules.get("scipy.special"))[1].get(id(thing))
+    return _current_tables()[1].get(id(thing))
+
+
+def optional_module(name: str) -> str | None:
+    """Return the module that the user must import before a name is allowed, if there is one."""
+    module = name.rpartition(".")[0]
+    is_routine = name in ROUTINES and ROUTINES[name].module == module
+    return module if is_routine or module == "scipy.special" else None
+
+
+def _current_tables() -> tuple[dict[str, Any], dict[int, str]]:
+    routines = tuple(scipy_functions().items()) if "scipy" in sys.modules else ()
+    return _tables(sys.modules.get("scipy.special"), routines)
 
 
 @cache
-def _tables(scipy_special: Any) -> tuple[dict[str, Any], dict[int, str]]:
+def _tables(
+    scipy_special: Any, scipy_routines: tuple[tuple[str, Any], ...]
+) -> tuple[dict[str, Any], dict[int, str]]:
     """Build the table from names to objects, and its inverse by `id`."""
     errors = [k for k, v in vars(builtins).items() if is_exception(v) and k == v.__name__]
     table = {
         **OWN,
+        **dict(scipy_routines),
         **_members("", builtins, [*_BUILTINS.split(), *errors]),
         **_members("numpy.", np, [*_NUMPY.split(), *sorted(UFUNCS)]),
         **_members("numpy.linalg.", sys.modules["numpy.linalg._linalg"], _RESULTS.split()),

@@ -102,7 +102,7 @@ class Binder:
         match reference:
             case Known(name) if name in allowlist.by_name():
                 return allowlist.by_name()[name]
-            case Known(name) if not name.startswith("scipy.special."):
+            case Known(name) if not allowlist.optional_module(name):
                 raise ValueError(f"{name!r:.80} is not among the functions that a graph may name")
             case Given(name) | Defined(name) if name in self.given:
                 return self.given[name]
@@ -113,7 +113,7 @@ class Binder:
 
     def advice(self) -> str:
         """Say how the user can supply the missing objects."""
-        modules = {"scipy.special" for x in self.missing if isinstance(x, Known)}
+        modules = {x.name.rpartition(".")[0] for x in self.missing if isinstance(x, Known)}
         modules |= {x.module for x in self.missing if isinstance(x, Defined)} - {"__main__"}
         names = dict.fromkeys(x.name for x in self.missing if not isinstance(x, Known))
         items = ", ".join(f"{name!r}: ..." for name in names)

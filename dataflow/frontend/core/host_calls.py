@@ -47,6 +47,7 @@ from dataflow.ir.pytree import (
     parts_of,
     unflatten,
 )
+from dataflow.ir.routines import routine_for
 from dataflow.ir.signature import Kind, Result
 from dataflow.ir.term import cached
 from dataflow.support.frozen import Frozen
@@ -76,15 +77,38 @@ class HostFunction(Frozen):
     def _arguments(self) -> Callable[[Any], Any]:
         return _builder(self.arguments.structure, self.arguments.leaves)
 
+    @cached
+    def _is_scipys(self) -> bool:
+        return routine_for(self).module != "numpy"
+
     def __call__(self, *values: Any) -> None:
         args, kwargs = self._arguments(values)
         result = self.function(*args, **kwargs)
-        if self.result_count == 1 and isinstance(result, _LEAVES):
+        if self.result_count and self._is_scipys:
+            _store_exactly(self.function, result, values, self.result_count)
+        elif self.result_count == 1 and isinstance(result, _LEAVES):
             values[-1][...] = result
         elif self.result_count:
             targets = values[-self.result_count :]
             for target, value in zip(targets, split(result)[1], strict=True):
                 target[...] = value
+
+
+def _store_exactly(function: Any, result: Any, values: Sequence[Any], count: int) -> None:
+    """Store results in the last `count` values, or raise if that would cast, broadcast or unalias.
+
+    SciPy has special cases for empty and 1 by 1 input, which a size computed from the data may hit.
+    """
+    results = [result] if isinstance(result, _LEAVES) else split(result)[1]
+    operands = [x for x in values[:-count] if isinstance(x, np.ndarray)]
+    for target, value in zip(values[-count:], map(np.asarray, results), strict=True):
+        is_view = any(np.may_share_memory(value, x) for x in operands)
+        if is_view or value.dtype != target.dtype or value.shape != target.shape:
+            raise NotImplementedError(
+                f"`{function.__name__}` gave {'a view of ' * is_view}{value.dtype}{value.shape}, "
+                f"but was compiled for a new {target.dtype}{target.shape}"
+            )
+        target[...] = value
 
 
 def _builder(part: Structure, leaves: tuple[tuple[Kind, int], ...]) -> Callable[[Any], Any]:
