@@ -4,7 +4,12 @@ import importlib
 from collections.abc import Hashable
 
 import numpy as np
-import scipy.special  # noqa: F401  (its functions register once it is imported)
+import scipy.fft
+import scipy.linalg
+import scipy.ndimage
+import scipy.signal
+import scipy.spatial.distance
+import scipy.special  # noqa: F401  (their functions register once they are imported)
 
 import dataflow.frontend.build_graph  # noqa: F401  (it imports every module that registers functions)
 from dataflow.frontend.numpy.primitives.attributes import method_named
@@ -19,6 +24,7 @@ NUMERICAL = (
     *("numpy.lib.stride_tricks", "numpy.lib.array_utils"),
     *("numpy.random", "numpy.random.Generator", "numpy.random.RandomState"),
     *("math", "cmath", "scipy.special"),
+    *("scipy.linalg", "scipy.fft", "scipy.ndimage", "scipy.signal", "scipy.spatial.distance"),
 )
 GENERAL = (
     *("builtins", "builtins.int", "builtins.float", "builtins.complex", "builtins.str"),
@@ -41,6 +47,8 @@ def functions_of(path):
     owner = resolved(path)
     if owner is np.ndarray:
         members = {name: method_named(name) for name in dir(owner)}
+    elif path.startswith("scipy."):  # without what these modules import for their own use
+        members = {name: vars(owner).get(name) for name in owner.__all__}
     else:
         members = vars(owner)
     return {

@@ -15,6 +15,7 @@ from dataflow.cache.global_guards import Watches
 from dataflow.calling import arguments
 from dataflow.calling.long_lists import LongList, spans
 from dataflow.errors import Error, PastLimit, UnsupportedError, too_deep
+from dataflow.frontend import scipy  # noqa: F401  (it waits for the user to import SciPy)
 from dataflow.frontend.core.columns import rows_of_argument
 from dataflow.frontend.core.emitter import Emitter, Strategy
 from dataflow.frontend.core.environment import Environment

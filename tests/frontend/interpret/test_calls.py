@@ -349,7 +349,7 @@ def test_other_containers_are_refused(value):
 @pytest.mark.parametrize(
     ("function", "name", "suggests_callback"),
     [
-        (scipy.linalg.expm, "scipy.linalg.expm", True),
+        (scipy.linalg.logm, "scipy.linalg.logm", True),
         (heapq.heapreplace, "heapq.heapreplace", True),
         (fractions.Fraction, "fractions.Fraction", False),
     ],
