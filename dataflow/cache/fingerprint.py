@@ -114,6 +114,8 @@ class Fingerprint:
         elif kind is FunctionType and not is_library(thing):
             self._function(thing)
         elif is_named(thing) and not any(thing is function for function in _REFLECTIVE):
+            if not is_library(kind):  # as for `scipy.fft`, whose functions are uarray's objects
+                self.watches.read(kind, "__mro__", partial(getattr, kind, "__mro__"))
             try:
                 describe(pickle.dumps(thing))  # which checks that its name leads to it
             except (pickle.PicklingError, AttributeError, TypeError):

@@ -6,7 +6,6 @@ from scipy import fft, linalg, ndimage, signal
 from scipy.spatial import distance
 
 import dataflow as df
-from dataflow.cache.fingerprint import is_named
 from dataflow.ir import nodes
 from tests.support import (
     BACKENDS,
@@ -149,8 +148,16 @@ def test_an_export_is_refused(tmp_path):
         df.program(lambda a, v: linalg.solve(a, v)).graph(A, V).export(tmp_path / "project")
 
 
-def test_the_disk_cache_can_name_a_transform():
-    assert is_named(fft.rfft)
+def test_a_cached_transform_needs_no_frontend(tmp_path):
+    (script := tmp_path / "script.py").write_text("""
+import sys, numpy as np, dataflow as df, scipy.fft
+@df.program
+def spectrum(a):
+    return scipy.fft.rfft(a)
+assert spectrum(np.ones(4))[0] == 4
+print("dataflow.frontend.build_graph" in sys.modules)
+""")
+    assert [python(script).strip() for _ in range(2)] == ["True", "False"]
 
 
 def test_loading_imports_nothing_and_says_what_to_import(tmp_path):
