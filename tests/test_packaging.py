@@ -1,5 +1,6 @@
 import configparser
 import os
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -41,6 +42,43 @@ def test_a_wheel_holds_everything_and_runs(tmp_path):
     )
     printed = support.python(script, PYTHONPATH=str(installed))
     assert printed == f"{installed / 'dataflow' / '__init__.py'} 3\n"
+
+
+APPLICATION = """
+import numpy as np
+import dataflow as df
+from dataflow.cache import disk
+
+@df.program
+def centred(a):
+    return a - a.mean()
+
+print(df.__file__, centred(np.arange(3.0)).tolist(), disk.compiler_context()[-1], sep="\\n")
+"""
+
+
+def test_it_runs_from_a_zip_file_and_notices_another(tmp_path):
+    with zipfile.ZipFile(bundle := tmp_path / "bundle.zip", "w") as archive:
+        for name in SOURCES:
+            archive.write(ROOT / name, name)
+    (script := tmp_path / "use.py").write_text(APPLICATION)
+
+    def run():
+        variables = {"PYTHONPATH": str(bundle), "DATAFLOW_CACHE_DIR": str(tmp_path / "cache")}
+        return support.python(script, **variables).splitlines()
+
+    origin, result, version = run()
+    assert (origin, result) == (str(bundle / "dataflow" / "__init__.py"), "[-1.0, 0.0, 1.0]")
+    with zipfile.ZipFile(bundle, "a") as archive:
+        archive.writestr("dataflow/added.py", "")
+    assert run()[2] != version, "the cache would serve what another release compiled"
+
+
+def test_pyinstaller_is_pointed_at_the_hook():
+    (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg")
+    target = setup["options.entry_points"]["pyinstaller40"].partition("=")[2].strip()
+    (folder,) = pkgutil.resolve_name(target)()
+    assert Path(folder, "hook-dataflow.py").is_file()
 
 
 def test_the_oldest_versions_that_are_tested_are_the_declared_bounds():

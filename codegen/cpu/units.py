@@ -1,14 +1,11 @@
 """The text of a C program, which can be divided into translation units."""
 
 from collections.abc import Iterable
-from pkgutil import get_data
 from typing import NamedTuple
 
-HEADERS = ("call.h", "services.h", "support.h")
+from dataflow.codegen.c.sources import packaged
 
-
-def header(name: str) -> str:
-    return (get_data("dataflow.codegen.cpu", name) or b"").decode()
+HEADERS = ("cpu/call.h", "cpu/services.h", "cpu/support.h")
 
 
 class Function(NamedTuple):
@@ -29,5 +26,5 @@ class CFile(NamedTuple):
 
     def unit(self, functions: Iterable[Function], headers: Iterable[str] = HEADERS[:-1]) -> str:
         """A translation unit with some functions. By default it lacks what support.h defines."""
-        parts = [*map(header, headers), self.declarations, *(x.text for x in functions)]
+        parts = [*map(packaged, headers), self.declarations, *(x.text for x in functions)]
         return "\n\n".join(parts) + "\n"

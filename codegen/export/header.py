@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dataflow.analysis.aliases import memory_of
+from dataflow.codegen.c.sources import packaged
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.items import Form, Item, c_type, element_type
 from dataflow.codegen.export.text import comment, paragraph, prototype
-from dataflow.codegen.gpu.sources import packaged
 from dataflow.ir.names import stem
 from dataflow.ir.pytree import Group, Static, Structure
 from dataflow.ir.signature import Parameter

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dataflow.codegen.c.exact_arithmetic import exact_arithmetic
+from dataflow.codegen.c.sources import packaged
 from dataflow.codegen.export import folder
 from dataflow.codegen.export.cmake import cmake_lists
 from dataflow.codegen.export.device import DevicePrinter
@@ -15,7 +16,6 @@ from dataflow.codegen.export.example import example_source
 from dataflow.codegen.export.header import header
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.program import ProgramPrinter
-from dataflow.codegen.gpu.sources import packaged
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
 from dataflow.ir.sdfg import SDFG

@@ -13,7 +13,7 @@ from pathlib import Path
 from dataflow.cache.disk import stamp
 from dataflow.errors import CompileError
 from dataflow.settings import config
-from dataflow.support import machine
+from dataflow.support import installation, machine
 
 _INSTALL = (
     "Install gcc or clang (Debian and Ubuntu: `apt install gcc`; macOS: `xcode-select --install`) "
@@ -91,6 +91,8 @@ def environment(scratch: Path) -> dict[str, str]:
     variables = dict.fromkeys(("TMPDIR", "ZIG_LOCAL_CACHE_DIR"), str(scratch))
     home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("HOME", "")
     homeless = {} if os.access(home, os.W_OK) else {"ZIG_GLOBAL_CACHE_DIR": str(scratch)}
+    if installation.is_frozen():  # the application's bundled libraries are not the compiler's
+        variables["LD_LIBRARY_PATH"] = os.environ.get("LD_LIBRARY_PATH_ORIG", "")
     return {**homeless, **os.environ, **variables}
 
 

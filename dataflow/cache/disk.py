@@ -12,25 +12,21 @@ import stat
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from dataflow.settings import code_settings, config
-from dataflow.support import machine
+from dataflow.support import installation, machine
 
 T = TypeVar("T")
 
 _PREFIX, _DIGITS = "df-", 40
 _SHARDS = 16  # by the first digit of a name, so that a write scans only one shard
 _TOUCH_INTERVAL = 600  # seconds between updates of an entry's time of last use
-# In a checkout two subpackages lie beside the package. Installed, it holds them.
-_SPECS = map(find_spec, ("dataflow", "dataflow.codegen", "dataflow.transformations"))
-_HOMES = [Path(spec.origin).resolve().parent for spec in _SPECS if spec and spec.origin]
 _warned: set[str] = set()
 
 
@@ -117,13 +113,6 @@ def stamp(path: str) -> tuple[object, ...]:
     return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _own_sources() -> Iterator[str]:
-    for home in _HOMES:
-        for folder, inner, names in os.walk(home):  # which does not follow links
-            inner[:] = [name for name in inner if name != "__pycache__"]
-            yield from (f"{folder}/{x}" for x in names if x.endswith((".py", ".pyc", ".c", ".h")))
-
-
 def _write(name: str, data: bytes) -> Path | None:
     """Write a file atomically, by renaming a temporary one. Return its path, or None."""
     try:
@@ -202,6 +191,6 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:_DIGITS]
 
 
-_SOURCES = sorted(set(_own_sources()))
+_SOURCES = sorted(set(installation.own_files()))
 _IMPORTED = list(map(stamp, _SOURCES))
 _IMPORTED_VERSION = _digest(repr(_IMPORTED).encode())  # it changes with any edit to this package

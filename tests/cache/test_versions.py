@@ -10,7 +10,7 @@ import pytest
 import dataflow as df
 from dataflow.cache import disk
 from dataflow.frontend import build_graph
-from dataflow.support import machine
+from dataflow.support import installation, machine
 from tests import support
 from tests.support import agree_with, assert_same, sample
 
@@ -200,7 +200,7 @@ def test_other_circumstances_go_to_the_frontend(change, monkeypatch, traced):
 
 
 def test_the_own_version_covers_every_source():
-    seen = set(map(os.path.basename, disk._own_sources()))
+    seen = set(map(os.path.basename, installation.own_files()))
     assert seen >= {"jit.py", "sorting.py", "bounds.py", "optimize.py", "printer.py", "support.h"}
 
 

@@ -11,12 +11,12 @@ from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from ctypes import POINTER, c_char_p, c_int, c_void_p, py_object
 from functools import cache, partial
-from pkgutil import get_data
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from dataflow.calling import float_errors, write_back
+from dataflow.codegen.c.sources import packaged
 from dataflow.codegen.runtime.cpu.support import support_object
 from dataflow.codegen.toolchain import build
 from dataflow.errors import HALF_WRITTEN, CompileError
@@ -56,9 +56,8 @@ _started: list[ctypes.PyDLL] = []
 def _runtime() -> ctypes.PyDLL:
     """Return the C runtime, which is built, loaded and checked on first use."""
     if not _started:
-        parts = [get_data("dataflow.codegen.cpu", "call.h")]
-        parts += [get_data("dataflow.codegen.runtime.cpu", name) for name in _SOURCES]
-        source = b"\n".join(filter(None, parts)).decode()
+        paths = ["cpu/call.h", *(f"runtime/cpu/{name}" for name in _SOURCES)]
+        source = "\n".join(map(packaged, paths))
         prefixes = ",".join(f'"{prefix.decode()}"' for prefix in WATCHED_PREFIXES)
         defined = [f"-DDF_{k.__name__.upper()}_HEAD={k.__basicsize__}" for k in (object, tuple)]
         defined.append(f"-DDF_FREE_THREADED={_IS_FREE_THREADED:d}")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pkgutil import get_data
-
+from dataflow.codegen.c.sources import packaged
+from dataflow.codegen.cpu.units import HEADERS
 from dataflow.codegen.toolchain import build, compilers
 from dataflow.settings import config
 
@@ -15,6 +15,5 @@ def flags_of_parts(*level: str) -> list[str]:
 
 def support_object() -> bytes:
     """Return the object code, built with the user's flags so that a sanitizer covers it."""
-    texts = (get_data("dataflow.codegen.cpu", x) for x in ("call.h", "services.h", "support.h"))
-    source = b"\n".join(filter(None, texts)).decode()
+    source = "\n".join(map(packaged, HEADERS))
     return build.object_code(build.Unit(source, flags_of_parts("-O2")))

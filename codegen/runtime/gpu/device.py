@@ -12,7 +12,7 @@ import numpy as np
 
 from dataflow.cache import disk
 from dataflow.calling.device_arrays import DeviceArray
-from dataflow.codegen.gpu.sources import packaged
+from dataflow.codegen.c.sources import packaged
 from dataflow.codegen.runtime.gpu.memory import Pool
 from dataflow.codegen.runtime.gpu.replay import Graphs
 from dataflow.codegen.toolchain import build

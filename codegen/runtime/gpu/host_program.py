@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from dataflow.codegen.c.sources import packaged
 from dataflow.codegen.cpu.exchange import host_calls, operands_of
 from dataflow.codegen.gpu.host import HostPrinter
-from dataflow.codegen.gpu.sources import packaged
 from dataflow.codegen.runtime.cpu import entry
 from dataflow.codegen.runtime.cpu.binary import described
 from dataflow.codegen.runtime.cpu.support import flags_of_parts, support_object
