@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Hashable
 
 import numpy as np
+import numpy.testing  # noqa: F401
 import scipy.fft
 import scipy.linalg
 import scipy.ndimage
@@ -30,6 +31,7 @@ GENERAL = (
     *("builtins", "builtins.int", "builtins.float", "builtins.complex", "builtins.str"),
     *("builtins.list", "builtins.tuple", "builtins.dict", "collections", "heapq", "copy"),
     *("dataclasses", "itertools", "functools", "operator", "random", "time", "warnings"),
+    *("sys", "numpy.testing"),
 )
 UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 

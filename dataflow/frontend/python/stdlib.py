@@ -1,12 +1,13 @@
-"""Queues, heaps, copies and warnings from Python's own library."""
+"""Queues, heaps, copies, warnings and exits from Python's own library."""
 
 from __future__ import annotations
 
 import collections
 import copy
 import heapq
+import sys
 import warnings
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.protocols import special
 from dataflow.frontend.core.values import Array, RunTimeList, Value, is_number, is_plain
 from dataflow.frontend.python.construction import construct
+from dataflow.frontend.python.text import is_text
 from dataflow.frontend.registry import implements, primitive
 from dataflow.frontend.sequences.lists import new_list
 from dataflow.frontend.sequences.methods import is_same_object
@@ -171,6 +173,14 @@ def shallow_copy(emitter: Emitter, x: Value) -> Value:
 @primitive(copy.deepcopy)
 def deep_copy(emitter: Emitter, x: Value) -> Value:
     return _copied(emitter, x, {})
+
+
+@primitive(sys.exit)
+def exit_(emitter: Emitter, status: Value = None, /) -> NoReturn:
+    if not (status is None or is_number(status) or is_text(status)):
+        raise UnsupportedError("`sys.exit` takes a number, a string or None.")
+    emitter.exits.raise_in_python(SystemExit, [] if status is None else [status], {})
+    emitter.raise_precisely(SystemExit, "")
 
 
 _WARN = Callback(warnings.warn_explicit, None)
