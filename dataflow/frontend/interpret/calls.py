@@ -41,7 +41,9 @@ from dataflow.frontend.python import (
     builtins,
     callbacks,
     construction,
+    dataclass_functions,
     mathematics,
+    memoized,
     objects,
     overloading,
     stdlib,
@@ -67,7 +69,7 @@ _FAMILIES = (callbacks, mathematics, *numpy.families())  # imported to register 
 # Their functions take lists, dicts and objects as they are, and do not look at the numbers inside.
 _STRUCTURAL = {
     m.__name__ for m in (construction, methods, iterators, objects, builtins, iterables)
-} | {m.__name__ for m in (overloading, protocols, stdlib, zipping)}
+} | {m.__name__ for m in (dataclass_functions, overloading, protocols, stdlib, zipping)}
 _APPLYING = (np.apply_along_axis, np.piecewise, np.fromfunction)  # they pass arguments on
 _OF_SEVERAL = (np.dstack, np.block, np.lexsort, np.choose, np.linalg.multi_dot)  # of arrays
 
@@ -103,6 +105,11 @@ class Frame(Loops):
                 return self._inline(function, args, kwargs)
             case FunctionType() if _is_dataclass_initialiser(function, args):
                 return construction.initialise_fields(emitter, function, *args, **kwargs)
+            case FunctionType() if dataclass_functions.is_comparison(function) and len(args) == 2:
+                compare = partial(dataclass_functions.compare, emitter, function)
+                return control.each_of(emitter, args, compare)
+            case _ if memoized.is_memoized(function):
+                return memoized.call(emitter, function, args, kwargs)
             case FunctionType() if not is_library(function) or _is_ours(function):
                 return self._inline(Function.of(function, environment), args, kwargs)
             case type() if is_plain_class(function) or (
@@ -311,8 +318,6 @@ def _public_module(module: str, name: str) -> str:
 
 def _not_supported(function: Any) -> UnsupportedError:
     advice = "Call it outside the compiled function and pass its result in."
-    if hasattr(function, "cache_info"):
-        advice = "Remove its cache, and keep the values in an array if they are costly."
-    elif callable(function) and not isinstance(function, type):  # a callback cannot return objects
+    if callable(function) and not isinstance(function, type):  # a callback cannot return objects
         advice = "Wrap it in `df.callback`, or call it outside and pass its result in."
     return UnsupportedError(f"Calling {_name(function)} is not supported.", advice=advice)
