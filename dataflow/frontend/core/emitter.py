@@ -61,6 +61,14 @@ class Jump(Frozen):
     outcome: Outcome  # unlike `value`, safe from what other paths change
 
 
+class UncertainCopy(Frozen):
+    """A copy that NumPy may have made as a view, and the loop depth at which it was made."""
+
+    copy: str
+    source: str
+    loop_depth: int
+
+
 class _LoggedNames(Names):
     """A supply of fresh names that can be rolled back."""
 
@@ -125,6 +133,12 @@ class Emitter:
         self.callbacks: dict[str, Callable[..., object]] = {}
         self.typical: dict[str, int] = {}  # estimates of stride symbols, which give the axis order
         self.maybe_views: set[str] = set()  # copies that may be views in NumPy, and their sources
+        self.uncertain_copies: tuple[UncertainCopy, ...] = ()  # the same, in pairs
+        self.outdated: frozenset[str] = frozenset()  # those copies whose source was written since
+        self.self_overlapping: set[str] = set()  # writeable views whose elements may coincide
+        self.caught: tuple[type[BaseException], ...] = ()  # by the `try` statements around it
+        # The latest check that always fails, its region, and the facts before it.
+        self.last_raise: tuple[n.Node, list[n.Node], Facts] | None = None
         self.allocated: set[str] = set()  # the containers that are neither arguments nor handles
         self.compactions: list[Compaction] = []
         self.call: Callable[..., Value]  # (function, args, kwargs), as if the program called it
@@ -159,9 +173,14 @@ class Emitter:
                 f"Inlining calls and unrolling loops takes more nodes than {limit('max_nodes')}.",
                 advice="Loop over ranges and arrays, which are not unrolled, or raise the setting.",
             )
+        if self.outdated and not node.regions:  # the nodes inside were tested in their turn
+            if self.outdated & self.memory_of(node.reads | node.exposed):
+                raise _view_or_copy_shows()
         self.nodes.append(node := node.but(source=self.source))
-        self.facts = self.facts.after(node)
+        before, self.facts = self.facts, self.facts.after(node)
         match node:
+            case n.Check(condition, is_limit=False) if condition == FALSE:
+                self.last_raise = node, self.nodes, before
             case n.View(named, memlet) | n.Attach(named, memlet):
                 self._refers_to[named.name] = {memlet.container}
             case n.Bind(handle, target):
@@ -170,12 +189,16 @@ class Emitter:
 
     def memory_of(self, names: Iterable[str]) -> set[str]:
         """Return the containers that own the memory which some names may refer to, on any path."""
+        return self._reached_from(names).difference(self._refers_to)
+
+    def _reached_from(self, names: Iterable[str]) -> set[str]:
+        """Return some names, and the views, handles and containers that they may refer to."""
         reached, pending = set[str](), list(names)
         while pending:
             if (name := pending.pop()) not in reached:
                 reached.add(name)
                 pending += self._refers_to.get(name, ())
-        return reached.difference(self._refers_to)
+        return reached
 
     def has_effects(self, nodes: Sequence[n.Node]) -> bool:
         """Whether some nodes call the user's code, or write memory that they did not allocate."""
@@ -290,10 +313,35 @@ class Emitter:
         return self._writeable(array)
 
     def _writeable(self, array: Array) -> Memlet:
+        if not array.writeable and issubclass(ValueError, self.caught):  # NumPy may only warn
+            raise UnsupportedError("A `try` around a write to a read-only array is not supported.")
         if not array.writeable:
             raise Raises(ValueError, "assignment destination is read-only")
-        self.require_unambiguous(array)
+        self._require_distinct_elements(array)
+        if array.storage.name in self.maybe_views:
+            self._outdate_copies_of(array.storage.name)
         return array.memlet
+
+    def note_maybe_view(self, source: Array, copy: Array) -> None:
+        """Record that where the graph makes a copy, NumPy may make a view."""
+        self.maybe_views |= {source.storage.name, copy.storage.name}
+        made = UncertainCopy(copy.storage.name, source.storage.name, self.loop_depth)
+        self.uncertain_copies += (made,)
+
+    def _outdate_copies_of(self, source: str) -> None:
+        """Allow a write to the source of uncertain copies, by refusing any later use of those.
+
+        Inside a loop that began after a copy was made, an earlier use would be a later one too.
+        """
+        if any(x.copy == source for x in self.uncertain_copies):
+            raise _view_or_copy_shows()
+        reached = {source}
+        for made in self.uncertain_copies:  # a copy of a copy comes after that
+            if made.source in reached:
+                if made.loop_depth < self.loop_depth:
+                    raise _view_or_copy_shows()
+                reached.add(made.copy)
+        self.outdated |= reached - {source}
 
     def require_returnable(self, arrays: Sequence[Array]) -> None:
         """Refuse to return an array if the caller could tell whether it is a view or a copy.
@@ -306,12 +354,16 @@ class Emitter:
                 self.require_unambiguous(array)
 
     def require_unambiguous(self, array: Array) -> None:
-        """Refuse an array for which NumPy's choice of a view or a copy is not known."""
+        """Refuse an array of which it is not known which elements a write to it would change."""
+        self._require_distinct_elements(array)
         if array.storage.name in self.maybe_views:
+            raise _view_or_copy_shows()
+
+    def _require_distinct_elements(self, array: Array) -> None:
+        if self.self_overlapping & self._reached_from([array.memlet.container]):
             raise UnsupportedError(
-                "Whether NumPy's reshape gives a view or a copy of this array depends on run-time "
-                "values, and here the difference would show.",
-                advice="Copy the array before reshaping it.",
+                "The elements of a result of as_strided may overlap, and here it could be written.",
+                advice="Pass writeable=False, or copy it.",
             )
 
     @contextmanager
@@ -472,6 +524,7 @@ class Emitter:
         logs += [self.assume.guards, self.assume.solved, self.pools, self.heap.copied]
         lengths, names = [len(log) for log in logs], len(self.names.log)
         facts, maybe_views, mark = self.facts, set(self.maybe_views), self.heap.mark()
+        uncertain = self.uncertain_copies, self.outdated
 
         def restore() -> None:
             self.heap.undo(mark)
@@ -480,10 +533,20 @@ class Emitter:
             for name in self.names.log[names:]:
                 self.typical.pop(name, None)
                 self.allocated.discard(name)
+                self.self_overlapping.discard(name)
             self.names.forget(names)
             self.facts, self.maybe_views = facts, set(maybe_views)
+            self.uncertain_copies, self.outdated = uncertain
 
         return restore
+
+
+def _view_or_copy_shows() -> UnsupportedError:
+    return UnsupportedError(
+        "Whether NumPy's reshape gives a view or a copy of this array depends on run-time "
+        "values, and here the difference would show.",
+        advice="Copy the array before reshaping it.",
+    )
 
 
 def needs_static(what: str, names: frozenset[str]) -> NeedsStatic:

@@ -32,7 +32,7 @@ from dataflow.frontend.core.values import (
     statically,
     type_of,
 )
-from dataflow.frontend.interpret import recursion
+from dataflow.frontend.interpret import handlers, recursion
 from dataflow.frontend.interpret.expressions import Trace
 from dataflow.frontend.interpret.loops import Loops
 from dataflow.frontend.numpy.primitives.creation import as_dtype
@@ -184,6 +184,8 @@ class Frame(Loops):
         run = self.call if implementation else lambda f, a, k: f(emitter, *a, **k)
         if self.is_users and follows_numpy(function, module):
             run = partial(call_in_numpy_layout, emitter, function, run)
+        if emitter.caught and self.is_users and module.startswith(numpy.__name__):
+            run = partial(handlers.call_numpy, emitter, run)
         if module not in _STRUCTURAL:
             return control.each(emitter, (tuple(args), kwargs), lambda given: run(ours, *given))
         if implementation:

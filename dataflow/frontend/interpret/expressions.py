@@ -336,6 +336,13 @@ class Expressions:
             subscripts.set_item(self.emitter, self.attribute(owner, name), ..., value)
         elif isinstance(owner, Array) and name == "flat":
             self.call(replace_elements, [owner, value], {})
+        elif isinstance(owner, Array) and not hasattr(type_of(owner), name):
+            raise Raises(AttributeError, f"'numpy.ndarray' object has no attribute '{name}'")
+        elif isinstance(owner, Array) and name == "shape":
+            cause = (
+                "Assigning to the `shape` of an array that others may refer to is not supported."
+            )
+            raise UnsupportedError(cause, advice="Write `a = a.reshape(...)`.")
         elif is_object(owner) or isinstance(owner, tuple):
             objects.set_attribute(self.emitter, owner, name, value)
         else:

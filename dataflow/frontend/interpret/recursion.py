@@ -146,6 +146,8 @@ class _Stacked:
     def call(self, arguments: Arguments) -> Value:
         """Emit a recursive call as an empty nested graph, which `emit_machine` replaces."""
         self._store("call", arguments)
+        # The call runs the rest of the body too, which may write to the source of any such copy.
+        self.emitter.outdated |= {made.copy for made in self.emitter.uncertain_copies}
         self.calls.add(label := self.emitter.names.fresh("call"))
         self.emitter.emit(n.Nested(label, ()))
         return self._result()

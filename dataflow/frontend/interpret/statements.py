@@ -22,19 +22,21 @@ from dataflow.frontend.core.values import (
     Value,
     statically,
 )
-from dataflow.frontend.interpret import explicit_maps
+from dataflow.frontend.interpret import explicit_maps, handlers
 from dataflow.frontend.interpret.expressions import Expressions, Trace
 from dataflow.frontend.interpret.recovery import recovering
+from dataflow.frontend.numpy.primitives.layouts import ExpressionStart, is_unshared
+from dataflow.frontend.numpy.primitives.shapes import reshaped_in_place
 from dataflow.frontend.python import objects, operations, subscripts, text
 from dataflow.frontend.python.operations import OPERATORS, is_plain
 from dataflow.frontend.sequences.iterables import opened
-from dataflow.frontend.source.liveness import Live, assigned, liveness
+from dataflow.frontend.source.escapes import sole_definitions
+from dataflow.frontend.source.liveness import Live, assigned, liveness, own_nodes, used
 from dataflow.ir.expr import negate
 from dataflow.support import progress
 
 Code = Callable[[], object]
 _ADVICE = {
-    "try": "Test for the condition with `if`, or catch the exception around the call.",
     "with": "Put the `with` around the call.",
     "class": "Define the class outside the function.",
     "raise": "Raise a new exception, with no cause or `from None`.",
@@ -55,6 +57,8 @@ class Statements(Expressions):
     def __init__(self, trace: Trace, function: Function, variables: Variables) -> None:
         super().__init__(trace, function, variables)
         self.liveness = liveness(function.definition)
+        self.sole_definitions = sole_definitions(function.definition) if self.is_users else {}
+        self.is_unshared: dict[ast.stmt, bool] = {}  # for each of those, whether its array was new
         self.targets: dict[type[ast.stmt], Target] = {}
         self.finish: Callable[[Value], NoReturn]  # what `return` does
         self.consume: Callable[[Value], object]  # what `yield` does
@@ -81,6 +85,12 @@ class Statements(Expressions):
 
     def _execute(self, statement: ast.stmt) -> None:
         match statement:
+            case ast.Assign([ast.Name(name)], value) if statement in self.sole_definitions.values():
+                self._define_reshapeable(statement, name, value)
+            case ast.Assign([ast.Attribute(ast.Name(name))], value) if self._may_reshape(statement):
+                shape = self.evaluate(value)
+                reshape = partial(reshaped_in_place, self.emitter)
+                self.bind(name, control.each_of(self.emitter, [self.lookup(name), shape], reshape))
             case ast.Assign(targets, value):
                 is_alias = all(isinstance(target, ast.Name) for target in targets)
                 result = self.reference(value) if is_alias else self.evaluate(value)
@@ -137,6 +147,8 @@ class Statements(Expressions):
                 self.evaluate(manager) is np.errstate
             ):
                 self._with_error_state(self._entries([(o.arg, o.value) for o in options]), body)
+            case ast.Try():
+                self._try(statement)
             case ast.Pass() | ast.Global() | ast.Nonlocal():
                 pass
             case _:
@@ -145,6 +157,52 @@ class Statements(Expressions):
                 raise UnsupportedError(
                     f"This `{keyword}` statement is not supported.", advice=advice
                 )
+
+    def _define_reshapeable(self, statement: ast.stmt, name: str, value: ast.expr) -> None:
+        """Assign to a variable whose `shape` is set later, and record if nothing else has it."""
+        emitter, start = self.emitter, len(self.emitter.nodes)
+        since = ExpressionStart(len(emitter.names.log), emitter.heap.mark())
+        result = self.reference(value)
+        self.is_unshared[statement] = is_unshared(emitter, result, since, emitter.nodes[start:])
+        self.bind(name, result)
+
+    def _may_reshape(self, statement: ast.stmt) -> bool:
+        """Whether a statement sets the shape of an array that only its variable refers to."""
+        definition = self.sole_definitions.get(statement)
+        return definition is not None and self.is_unshared[definition]
+
+    def _try(self, statement: ast.Try) -> None:
+        """Run the body of a `try`, and then the one handler or `else` clause that follows it."""
+        if statement.finalbody:
+            raise handlers.unsupported("it has a `finally` clause")
+        if any(isinstance(x, ast.Yield | ast.YieldFrom) for x in own_nodes(statement.body)):
+            raise handlers.unsupported("its body yields")
+        classes = [self._caught_by(handler) for handler in statement.handlers]
+        body = partial(self.run, statement.body)
+        error = handlers.raised_by(self.emitter, body, sum(classes, ()))
+        if error is None:
+            self.run(statement.orelse)
+            return
+        handler = statement.handlers[[issubclass(error, x) for x in classes].index(True)]
+        if handler.name:
+            if handler.name in used(*handler.body) | self.liveness.captured:
+                raise handlers.unsupported(f"its handler uses the exception `{handler.name}`")
+            if handler.name in assigned(handler.body):
+                raise handlers.unsupported(f"its handler assigns to `{handler.name}`")
+            self.bind(handler.name, Unbound)  # as it is when the handler ends
+        self.run(handler.body)
+
+    def _caught_by(self, handler: ast.ExceptHandler) -> handlers.Errors:
+        """Evaluate a handler's classes. Python does so after the body, which must not matter."""
+        if handler.type is None:
+            return (BaseException,)
+        parts = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
+        is_global = not any(map(self.variables.owner, used(handler.type)))
+        if not (is_global and all(isinstance(x, ast.Name | ast.Attribute) for x in parts)):
+            raise handlers.unsupported("a handler's classes are not given by global names")
+        with self.emitter.region(self.emitter.facts) as nodes:
+            _, value = self.emitter.attempt(partial(self.evaluate, handler.type))
+        return handlers.exception_classes(None if nodes else value)
 
     def _with_error_state(self, modes: dict[str, Value], body: Sequence[ast.stmt]) -> None:
         """Run a block under `np.errstate`. Only callbacks see it: compiled code does not warn."""
@@ -231,6 +289,10 @@ class Statements(Expressions):
         if not self.is_users:
             raise Raises(error, message)
         is_plain_message = not keywords and _takes_only_a_message(error)
+        if issubclass(error, emitter.caught):  # the program goes on, so nothing is written back
+            if not (is_plain_message and is_plain(tuple(self._spread(arguments)))):
+                raise handlers.unsupported("it catches an exception that carries run-time values")
+            raise Raises(error, message)
         restore = emitter.checkpoint()
         try:
             if is_plain_message and self._is_message(arguments):

@@ -176,6 +176,8 @@ def binary(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
         if any(map(is_number, sides)):
             return name == "not_equal"
     if name == "matmul":
+        if all(map(is_number, sides)):
+            raise Raises(TypeError, "unsupported operand types for @: two numbers")
         return matmul(emitter, left, right)
     if is_weak(left) and type_of(left) is complex and type_of(right) is np.float64:
         right = scalars.to_float(emitter, right)  # it is a float, so Python's complex takes it

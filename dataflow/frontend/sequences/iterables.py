@@ -78,13 +78,26 @@ def opened(emitter: Emitter, value: Value) -> Value:
     if value.is_unused[0] is not True:
         cause = "Using an iterator or a generator more than once is not supported."
         raise UnsupportedError(cause, advice="Make it a list first.")
+    _require_errors_uncaught(emitter)
     emitter.heap.change(value.is_unused)
     value.is_unused[0] = False
     return value.source
 
 
 def one_shot(emitter: Emitter, source: Value) -> OneShot:
+    if not (isinstance(source, Array) or type(source) in STATIC_ITERABLES):
+        _require_errors_uncaught(emitter)
     return OneShot(source, emitter.mutable([True]))
+
+
+def _require_errors_uncaught(emitter: Emitter) -> None:
+    """Refuse an iterator under a handler for bad arguments.
+
+    Python tests those when it makes the iterator, and compiled code when it first uses it.
+    """
+    if issubclass(TypeError, emitter.caught) or issubclass(ValueError, emitter.caught):
+        cause = "An iterator in a `try` that catches TypeError or ValueError is not supported."
+        raise UnsupportedError(cause, advice="Use it outside the `try`.")
 
 
 def as_sequence(emitter: Emitter, value: Value) -> IndexedIterable | None:

@@ -25,6 +25,7 @@ from dataflow.frontend.core.values import (
     is_number,
     is_weak,
     number,
+    type_of,
 )
 from dataflow.frontend.registry import implements, intrinsic, primitive
 from dataflow.frontend.sequences.iterables import (
@@ -45,6 +46,12 @@ MISSING = object()
 
 @primitive(iter)
 def iter_(emitter: Emitter, iterable: Value, /) -> Value:
+    if (
+        is_number(iterable)
+        or iterable is None
+        or (isinstance(iterable, Array) and not iterable.ndim)
+    ):
+        raise Raises(TypeError, f"'{type_of(iterable).__name__}' object is not iterable")
     return iterable if isinstance(iterable, OneShot) else one_shot(emitter, iterable)
 
 

@@ -87,6 +87,7 @@ def _subscript(emitter: Emitter, container: Value, key: Value) -> Value:
 def get_item(emitter: Emitter, container: Value, key: Value, /) -> Value:
     key, reads = _subscript(emitter, container, key), emitter.environment.reads
     if isinstance(container, dict) and is_key(key) and isinstance(key, Hashable):
+        statically(hash, key)  # a tuple may hold what cannot be hashed
         reads.note_entry(container, key)
     else:
         reads.note_whole(container)

@@ -29,6 +29,9 @@ def _bound_by(root: ast.AST) -> Live:
                 found.add(node.id)
         elif isinstance(node, ast.FunctionDef):
             found.add(node.name)
+        elif isinstance(node, ast.ExceptHandler) and node.name:
+            found.add(node.name)
+            pending += node.body
         elif isinstance(node, ast.alias):
             found.add(node.asname or node.name.partition(".")[0])
         elif not isinstance(node, (ast.Lambda, *_COMPREHENSIONS)):
@@ -139,6 +142,16 @@ class Liveness:
                 return used(test).union(*sides)
             case ast.With(items, body):
                 return used(*items) | self._block(body, live, on_break, on_continue)
+            case ast.Try(body, handlers, otherwise):
+                on_raise = used(*(x.type for x in handlers if x.type)).union(
+                    *(self._block(x.body, live, on_break, on_continue) for x in handlers)
+                )
+                live = self._block(otherwise, live, on_break, on_continue)
+                # Any statement of the body may go on to a handler.
+                outer, self.captured = self.captured, self.captured | on_raise
+                live = self._block(body, live | on_raise, on_break, on_continue)
+                self.captured = outer
+                return live
             case ast.For() | ast.While():
                 header = [statement.target] if isinstance(statement, ast.For) else [statement.test]
                 head = self._block(statement.orelse, live, on_break, on_continue) | used(*header)

@@ -199,7 +199,7 @@ OBSERVED = {
 }
 ELSEWHERE = {
     "numpy.isnat": "test_ufuncs.test_dtypes_without_a_loop",  # it takes only dates
-    "numpy.lib.stride_tricks.as_strided": "test_joining.test_refusals",
+    "numpy.lib.stride_tricks.as_strided": "test_strides.test_as_strided",
     "numpy.random.Generator": "test_effects.test_generators_made_inside",
     "numpy.random.PCG64": "test_effects.test_generators_made_inside",
     "numpy.random.RandomState": "test_effects.test_generators_made_inside",

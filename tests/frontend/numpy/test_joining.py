@@ -125,7 +125,7 @@ def test_errors_of_padding_and_windows(kind, function, args):
 
 
 def test_refusals():
-    refuses(lambda a: as_strided(a, (2, 2), (8, 8)), V, match="sliding_window_view")
+    refuses(lambda a: as_strided(a, (2, 9), (8, 8)), V, match="sliding_window_view")
     refuses(lambda a: np.pad(a, 1, "reflect", reflect_type="odd"), V, match="odd reflection")
     refuses(lambda a: sliding_window_view(a, 2, writeable=True), V, match="overlap")
     refuses(lambda a: np.split(a, np.flatnonzero(a)), V, match="number of sections")

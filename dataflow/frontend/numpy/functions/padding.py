@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided, sliding_window_view
+from numpy.lib.stride_tricks import sliding_window_view
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
@@ -209,12 +209,6 @@ def sliding_windows(
         emitter.check(at_most(extent, shape[k]), ValueError, message)
         shape[k], index[k] = shape[k] - extent + 1, index[k] + offset
     return emitter.view(a, a.memlet.at(index, (*shape, *window)), writeable=False)
-
-
-@primitive(as_strided)
-def refuse_strides(emitter: Emitter, *args: Value, **keywords: Value) -> None:
-    cause = "as_strided is not supported, as it can reach outside its array."
-    raise UnsupportedError(cause, advice="Use sliding_window_view, and slice it for a step.")
 
 
 @implements(np.trim_zeros)

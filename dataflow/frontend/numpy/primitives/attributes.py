@@ -11,7 +11,7 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.values import Array, Method, Raises, Value, is_weak, number, type_of
 from dataflow.frontend.numpy.primitives.elementwise import as_array
-from dataflow.frontend.numpy.primitives.shapes import flat, swapaxes, transpose
+from dataflow.frontend.numpy.primitives.shapes import flat, in_reading_order, swapaxes, transpose
 from dataflow.frontend.registry import (
     IMPLEMENTATIONS,
     PRIMITIVES,
@@ -33,6 +33,7 @@ _ATTRIBUTES: dict[str, Callable[[Emitter, Array], Value]] = {
     "T": transpose,
     "mT": lambda emitter, a: swapaxes(emitter, a, -1, -2),
 }
+_in_reading_order = intrinsic(in_reading_order)
 
 
 def method_named(name: str) -> Any:
@@ -84,7 +85,7 @@ def copy(a: Any, order: Any = "C") -> Any:
 
 @implements(np.ndarray.flatten)
 def flatten(a: Any, order: Any = "C") -> Any:
-    return np.copy(a, order).ravel(order)
+    return np.copy(_in_reading_order(np.asarray(a), order), "C").ravel()
 
 
 @implements(np.ndarray.fill)

@@ -12,7 +12,10 @@ from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.scalars import convert, decayed, static_int
 from dataflow.frontend.core.values import (
     Array,
+    ConvertedList,
     DType,
+    Proxy,
+    Raises,
     Value,
     dtype_of,
     is_number,
@@ -35,10 +38,11 @@ from dataflow.frontend.numpy.primitives.shapes import (
     is_contiguous,
     layout,
     operand,
+    permuted,
     transpose,
 )
 from dataflow.frontend.registry import PURE, WITHOUT_TRIAL_CALL, implements, primitive
-from dataflow.ir.expr import FLOAT64
+from dataflow.ir.expr import FLOAT64, equal
 from dataflow.ir.index import INT64
 
 WITHOUT_TRIAL_CALL.add(__name__)  # the layout is an argument
@@ -138,11 +142,31 @@ def array(
     if rank := static_int(emitter, ndmin, "ndmin"):
         result = array(emitter, object, dtype, copy=copy, order=order)
         return expand_dims(emitter, result, range(rank - result.ndim))
+    if copy is False:
+        return _without_copy(emitter, object, dtype, order)
     if copy is not True and copy is not None:
-        raise UnsupportedError("`copy=False` is not supported.", advice="Use np.asarray.")
+        raise UnsupportedError("`copy` must be the constant True, False or None.")
     if copy is None or not isinstance(object, Array):
         return asarray(emitter, object, dtype, order)
     return copied(emitter, object, as_dtype(dtype), layout(emitter, order, object.ndim, object))
+
+
+def _without_copy(emitter: Emitter, value: Value, dtype: Value, order: Value) -> Array:
+    """Implement `copy=False`: return the array itself, or raise if NumPy would need a copy."""
+    message = "Unable to avoid copy while creating an array as requested."
+    if isinstance(value, Proxy | ConvertedList):
+        raise UnsupportedError("`copy=False` is not supported for this value.")
+    result = as_array(emitter, value)  # which refuses buffers and other objects
+    if result is not value or as_dtype(dtype, result.dtype) != result.dtype:
+        raise Raises(ValueError, message)
+    if order not in (None, "K", "A"):
+        ordered = permuted(emitter, result, layout(emitter, order, result.ndim))
+        verdicts = is_contiguous(emitter, ordered), emitter.decide(equal(result.size, 0))
+        if not any(verdicts) and None in verdicts:
+            raise UnsupportedError("Whether this array is contiguous depends on run-time values.")
+        if not any(verdicts):
+            raise Raises(ValueError, message)
+    return result
 
 
 @primitive(np.asarray, np.asanyarray)
@@ -160,7 +184,7 @@ def asarray(
         return result
     fresh = copied(emitter, result, order=axes)
     if packed is None:
-        emitter.maybe_views |= {result.storage.name, fresh.storage.name}
+        emitter.note_maybe_view(result, fresh)
     return fresh
 
 

@@ -32,6 +32,8 @@ from dataflow.frontend.core.values import (
 from dataflow.frontend.numpy.primitives.elementwise import copied
 from dataflow.frontend.numpy.primitives.shapes import is_contiguous, permuted, transpose
 from dataflow.frontend.registry import WITHOUT_TRIAL_CALL
+from dataflow.ir import nodes as n
+from dataflow.ir.effects import Effect
 from dataflow.ir.expr import at_most, less
 from dataflow.ir.index import Index
 from dataflow.ir.pytree import flattened, is_pytree_node, unflatten
@@ -131,6 +133,18 @@ def _is_temporary(emitter: Emitter, array: Array, since: ExpressionStart) -> boo
         return False
     stored = tuple(emitter.heap.outcome(None, since.heap).changes.values())
     return all(other.storage.name != owner for other in _arrays_in(stored))
+
+
+def is_unshared(
+    emitter: Emitter, value: Value, since: ExpressionStart, nodes: Sequence[n.Node]
+) -> bool:
+    """Whether a value is an array on new memory, which the `nodes` that made it kept nowhere."""
+    if not isinstance(value, Array) or value.storage.name not in emitter.allocated:
+        return False
+    is_new = value.storage.name in emitter.names.log[since.names :]
+    may_be_kept = any(node.has(Effect.RUNS_USER_CODE) for node in nodes)
+    may_be_kept = may_be_kept or bool(emitter.heap.outcome(None, since.heap).changes)
+    return is_new and not may_be_kept and value.storage.name not in emitter.maybe_views
 
 
 @cache

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
+from itertools import combinations
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -23,7 +25,7 @@ from dataflow.frontend.numpy.primitives.elementwise import (
 from dataflow.frontend.numpy.primitives.intrinsics import static
 from dataflow.frontend.registry import WITHOUT_TRIAL_CALL, implements, primitive
 from dataflow.ir.expr import FALSE, FLOAT64, TRUE, all_of, any_of, apply, at_most, cast, equal, less
-from dataflow.ir.index import ONE, ZERO, Index, product
+from dataflow.ir.index import ONE, ZERO, Index, maximum, product
 from dataflow.ir.memory import Shape, dense_strides, positions
 
 WITHOUT_TRIAL_CALL.add(__name__)  # these give views, or take the layout as an argument
@@ -205,8 +207,59 @@ def reshape(emitter: Emitter, a: Value, /, shape: Value, order: Value = "C") -> 
 @primitive(np.ravel)
 def ravel(emitter: Emitter, a: Value, order: Value = "C") -> Array:
     array = as_array(emitter, a)
-    array = transpose(emitter, array) if layout(emitter, order, 2) == [1, 0] else array
+    array = in_reading_order(emitter, array, order)
     return _view_or_copy(emitter, array, (array.size,), is_contiguous(emitter, array))
+
+
+def reshaped_in_place(emitter: Emitter, array: Array, shape: Value) -> Array:
+    """Return what an array is after an assignment to its `shape`."""
+    extents = _completed(emitter, as_indices(emitter, shape), array.size)
+    if not _keeps_strides(emitter, array, extents):
+        cause = "This assignment to `shape` may need a copy, which NumPy does not make."
+        raise UnsupportedError(cause, advice="Write `a = a.reshape(...)`.")
+    return _view_or_copy(emitter, array, extents, True)
+
+
+def in_reading_order(emitter: Emitter, array: Array, order: Value) -> Array:
+    """Return a view whose row-major order is the one that `order` names for flattening."""
+    if order == "K":
+        return in_memory_order(emitter, array)
+    return transpose(emitter, array) if layout(emitter, order, 2) == [1, 0] else array
+
+
+def in_memory_order(emitter: Emitter, array: Array) -> Array:
+    """Return a view with its axes from the slowest to the fastest."""
+    if not has_known_order(emitter, array):
+        cause = "The order of this array's axes in memory depends on run-time values."
+        raise UnsupportedError(cause, advice="Use order='C', or copy the array first.")
+    return permuted(emitter, array, emitter.axis_order(array.ndim, [array]))
+
+
+def has_known_order(emitter: Emitter, array: Array) -> bool:
+    """Whether the strides compare as their estimates do, by a proof or a guard."""
+    axes = [
+        (extent, maximum(stride, -stride), estimate)
+        for extent, stride, estimate in zip(
+            array.shape, array.strides, emitter.spacing(array), strict=True
+        )
+        if extent != 1
+    ]
+    if len(axes) < 2 or _is_packed_by_construction(emitter, array):
+        return True
+    conditions = [less(0, step) if estimate else equal(step, 0) for _, step, estimate in axes]
+    for (first, low, small), (second, high, large) in combinations(
+        sorted(axes, key=itemgetter(2)), 2
+    ):
+        is_ordered = less(low, high) if small < large else equal(low, high)
+        conditions.append(any_of(is_ordered, at_most(first, 1), at_most(second, 1)))
+    if not all(estimate for _, _, estimate in axes):  # an axis of size 1 would count as broadcast
+        conditions += [less(1, extent) for extent, _, _ in axes]
+    return bool(emitter.decide(any_of(equal(array.size, 0), all_of(*conditions))))
+
+
+def _is_packed_by_construction(emitter: Emitter, array: Array) -> bool:
+    packed = dense_strides(array.shape, emitter.axis_order(array.ndim, [array]))
+    return all(n == 1 or s == p for n, s, p in zip(array.shape, array.strides, packed, strict=True))
 
 
 def flat(a: Any) -> Any:
@@ -251,10 +304,10 @@ def regrouped(emitter: Emitter, array: Array, shape: Shape) -> Array:
 
 
 def _view_or_copy(emitter: Emitter, array: Array, shape: Shape, is_view: bool | None) -> Array:
-    """Reshape as a view or through a copy. If NumPy's choice is unknown, writes are refused."""
+    """Reshape as a view or through a copy. If NumPy's choice is unknown, it must not show."""
     source = array if is_view else copied(emitter, array, order=range(array.ndim))
     if is_view is None:
-        emitter.maybe_views |= {array.storage.name, source.storage.name}
+        emitter.note_maybe_view(array, source)
     return emitter.view(source, source.memlet.reshaped(shape))
 
 
