@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from dataflow.support import pyinstaller
 from tests import support, versions
 
 ROOT = Path(__file__).parents[1]
@@ -86,3 +87,9 @@ def test_the_oldest_versions_that_are_tested_are_the_declared_bounds():
     python, requirements = versions.declared("oldest")
     assert setup["options"]["python_requires"] == f">={python}"
     assert all("==" in requirement for requirement in requirements)
+
+
+def test_an_application_gets_the_users_source_without_its_comments(tmp_path):
+    text = "# coding: latin-1\nkey = '# é'  # secret\n# secret\nkey += 'x'"
+    (file := tmp_path / "job.py").write_text(text, "latin-1")
+    assert pyinstaller.without_comments(file) == "\nkey = '# é'  \n\nkey += 'x'"

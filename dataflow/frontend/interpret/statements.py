@@ -184,6 +184,8 @@ class Statements(Expressions):
             self.run(statement.orelse)
             return
         handler = statement.handlers[[issubclass(error, x) for x in classes].index(True)]
+        if any(isinstance(x, ast.Raise) and not x.cause for x in own_nodes(handler.body)):
+            raise handlers.unsupported("its handler raises, with the first error as the context")
         if handler.name:
             if handler.name in used(*handler.body) | self.liveness.captured:
                 raise handlers.unsupported(f"its handler uses the exception `{handler.name}`")
