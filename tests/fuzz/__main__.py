@@ -4,6 +4,7 @@ import argparse
 import faulthandler
 import gc
 import json
+import os
 import resource
 import sys
 import time
@@ -28,6 +29,7 @@ option(
     help="what the seeds are compiled for, in turn",
 )
 options = parser.parse_args()
+os.environ["DATAFLOW_PYTHON_STEPS"] = "0"  # as under pytest
 
 targets = [name if name != "none" else None for name in options.targets.split(",")]
 fuzzer = Fuzzer(targets, patience=options.patience, replays=options.replays)

@@ -18,7 +18,7 @@ def fault(seed):
     """A report if the decorated call of a seed's program is wrong, is refused or hangs."""
     if (case := Case.of(seed)).is_built:
         return None
-    program = df.program(function := case.function())
+    program = df.program(function := case.function(), python_steps=False)
     for given in case.arguments(), programs.arguments(random.Random(seed), LARGE):
         oracle = Oracle(function, given)
         try:

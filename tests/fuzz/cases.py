@@ -48,7 +48,7 @@ class Case:
         return (graphs if self.is_built else programs).arguments(random.Random(self.seed))
 
     def function(self):
-        return _function(programs.source(self.parts, self.results))
+        return function_from(programs.source(self.parts, self.results))
 
     def start(self):
         """The graph, and what says whether another is right."""
@@ -77,7 +77,7 @@ def _folder():
 _numbers = itertools.count()
 
 
-def _function(source):
+def function_from(source):
     (path := Path(_folder().name) / f"fuzzed{next(_numbers)}.py").write_text(source)
     spec = importlib.util.spec_from_file_location(path.stem, path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))

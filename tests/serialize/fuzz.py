@@ -4,6 +4,7 @@ import argparse
 import collections
 import contextlib
 import json
+import os
 import random
 import resource
 import signal
@@ -175,6 +176,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the number of the first file")
     parser.add_argument("--folder", help="to keep the last file in")
     options = parser.parse_args()
+    os.environ["DATAFLOW_PYTHON_STEPS"] = "0"  # as under pytest
     kept = contextlib.nullcontext(options.folder)
     with kept if options.folder else tempfile.TemporaryDirectory() as folder:
         counts, slowest = run(range(options.first, options.first + options.count), folder)
