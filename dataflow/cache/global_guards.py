@@ -93,6 +93,11 @@ class Watches:
         if self._is_new(id(array)):
             self._arrays.append((array, _layout(array)))
 
+    @property
+    def has_tables(self) -> bool:
+        """Whether the items of any collection are watched."""
+        return bool(self._tables)
+
     def covers(self, thing: Any) -> bool:
         """Whether the contents of a list, a dict or an object are watched."""
         return id(thing) in self._owners

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
@@ -23,7 +24,8 @@ def largest_part(shared: Shared, site: Site, capture: Any, most: int | None = No
         head = head if head and head.may_start and not head.reason else None
     code = [each.node for each in (*statements, head) if each]
     if site.may_start and profitability.may_pay(code):
-        return Part(shared, statements, head, capture)
+        with suppress(RecursionError):  # the program itself is deep in a recursion
+            return Part(shared, statements, head, capture)
     site.may_start = False
     return None
 

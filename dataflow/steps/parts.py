@@ -1,14 +1,11 @@
-"""A part: a run of statements, or an expression, outlined into a function and compiled.
+"""A part: a run of statements, or an expression, compiled as a function of its own.
 
-An exception in a part is raised again by Python wherever that can be arranged, so that its message,
-its traceback and the variables are exactly Python's. A part that has changed nothing is simply
-declined, and Python runs its statements. Where a handler could look, a part first copies the arrays
-that it writes, and restores them.
+Where it can be arranged, a part that fails is undone and declined, so that Python runs the same
+code. The exception, its traceback and the variables are then exactly Python's.
 """
 
 from __future__ import annotations
 
-import ast
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -22,16 +19,16 @@ import numpy as np
 from dataflow.dispatch import Attempt, Dispatcher, Version
 from dataflow.errors import Error, UnsupportedError
 from dataflow.frontend.source import syntax
-from dataflow.frontend.source.liveness import assigned, own_nodes
 from dataflow.ir import nodes as n
+from dataflow.ir.pytree import Group, Table, parts_of
 from dataflow.ir.routines import ROUTINES
-from dataflow.ir.signature import Signature
+from dataflow.ir.signature import Result
 from dataflow.steps import profitability
 from dataflow.steps.account import Account
-from dataflow.steps.inputs import UNREADABLE, Lifter, is_passable, read
-from dataflow.steps.liveness import FullLiveness
+from dataflow.steps.extraction import Extraction
+from dataflow.steps.inputs import UNREADABLE, is_passable, read
 from dataflow.steps.outline import Outline, Site
-from dataflow.steps.trees import compiled, function_def, located, map_children
+from dataflow.steps.trees import compiled
 from dataflow.support.frozen import cached
 
 if TYPE_CHECKING:
@@ -40,6 +37,11 @@ if TYPE_CHECKING:
 _MOST_VERSIONS = 6  # a part that needs more depends on something that keeps changing
 _MOST_DECLINED = 16  # calls, if they are also most of the calls
 _COPYING_SECONDS, _COPYING_SHARE = 0.02, 0.8  # past both, the copies cost more than the part gains
+_SMALL_COPY = 2**20  # bytes, which a loop saves even if no handler could look
+
+
+class _Final(Exception):
+    """Carries an error after which Python must not run the part's code again."""
 
 
 class Unprofitable(UnsupportedError):
@@ -58,81 +60,30 @@ class Shared(NamedTuple):
 
 
 class Part(Dispatcher):
-    """Compiled code for some sites, and for the `head` of the statement after them.
-
-    A call gives a tuple of the outputs, followed by the value of any expression. If the code
-    returns, it gives a list of those and the returned value. It gives NotImplemented if it
-    declines, and has then changed nothing.
-    """
+    """Compiled code for some statements, and for the `head` of the statement after them."""
 
     def __init__(
         self, shared: Shared, statements: Sequence[Site], head: Site | None, capture: Any
     ) -> None:
-        """`capture` is a function whose closure holds the current variables."""
         super().__init__(shared.target, shared.settings)
         self.shared, self.statements, self.head = shared, statements, head
         self.sites = [*statements, *filter(None, [head])]
         self.code = [site.node for site in self.sites]
-        cells = {name: k for k, name in enumerate(capture.__code__.co_freevars)}
-        liveness, bound = shared.outline.liveness, _bound(self.code)
-        outputs = sorted(bound & self._live_after() & cells.keys())
-        self.outputs = [cells[name] for name in outputs]
-        # An inner function may outlive an exception, and see the variables.
-        self._captured = bound & liveness.closed_over
-        self.is_guarded = self.sites[0].is_guarded or bool(self._captured)
-        body = [*self.code[: len(statements)], *([ast.Expr(head.node)] if head else [])]
-        exposed = FullLiveness(function_def("", [], body), reads_text=False).on_entry
-        lifter = Lifter(
-            self.code, {x: cells[x] for x in exposed & cells.keys()}, capture.__closure__
-        )
-        self._definition = self._outlined([*map(lifter.lifted, self.code)], outputs, lifter)
-        self.inputs = list(lifter.inputs.values())
-        self.is_replayable = True  # a failed call of any version has changed nothing
+        self._extraction = extraction = Extraction(shared.outline, statements, head, capture)
+        self.inputs, self.outputs = extraction.inputs, extraction.outputs
+        self.is_guarded = extraction.is_guarded
         self.refusal: UnsupportedError | None = None
+        self.delay = ""  # why it last declined
         self.attempts = self.versions = self.calls = self.declined = 0
         self.seconds = self._copying_seconds = 0.0
-        self.delay = ""  # why it last declined though it may be sound
-        self._fault: BaseException | None = None  # of the compiler
-
-    def _live_after(self) -> frozenset[str]:
-        if not self.statements:
-            return frozenset()
-        liveness, last = self.shared.outline.liveness, self.statements[-1]
-        if self.head:
-            return liveness.after_head[last.block[last.block.index(last) + 1].node]
-        return liveness.after[last.node] | liveness.closed_over
-
-    def _outlined(self, code: list[Any], outputs: list[str], lifter: Lifter) -> ast.FunctionDef:
-        """Build the definition of the part's function."""
-        home = self.shared.outline.definition
-
-        def finals() -> list[ast.expr]:
-            return [located(syntax.Final(name, ast.Load()), home) for name in outputs]
-
-        def with_outputs(node: Any) -> Any:
-            if isinstance(node, ast.Return):
-                value = ast.Assign(
-                    [ast.Name("<value>", ast.Store())], node.value or ast.Constant(None)
-                )
-                kept = finals() if self.is_guarded else []
-                result = ast.List([*kept, ast.Name("<value>", ast.Load())], ast.Load())
-                return located(ast.If(ast.Constant(True), [value, ast.Return(result)], []), node)
-            is_scope = isinstance(node, ast.FunctionDef | ast.expr)
-            return node if is_scope else map_children(node, with_outputs)
-
-        body, value = code[: len(self.statements)], code[len(self.statements) :]
-        end = ast.Return(ast.Tuple([*finals(), *value], ast.Load()))
-        names = [each.name for each in lifter.inputs.values()]
-        return located(
-            function_def(self.shared.code.co_name, names, [*map(with_outputs, body), end]), home
-        )
+        self._has_loop = profitability.has_loop(self.code)
 
     @cached
     def __wrapped__(self) -> FunctionType:
         """The outlined function, which is made late since many parts are never called."""
-        shared = self.shared
-        function = FunctionType(compiled(self._definition, shared.code), shared.globals)
-        syntax.generated[function] = self._definition, shared.outline.file
+        shared, definition = self.shared, self._extraction.definition
+        function = FunctionType(compiled(definition, shared.code), shared.globals)
+        syntax.generated[function] = definition, shared.outline.file
         return function
 
     def pays_once(self, cells: Sequence[CellType]) -> bool:
@@ -143,7 +94,10 @@ class Part(Dispatcher):
             return False
 
     def run(self, cells: Sequence[CellType]) -> Any:
-        """Call the part on the current variables, or decline if Python should run its code."""
+        """Call the part on the current variables, and give what its `Extraction` returns.
+
+        If Python should run the code instead, give NotImplemented, with nothing changed.
+        """
         try:
             values = read(self.inputs, cells)
         except UNREADABLE:
@@ -152,15 +106,18 @@ class Part(Dispatcher):
             return self._decline("A handler could catch NumPy's warnings, which are set to raise.")
         account = self.shared.account
         start = perf_counter() - account.in_compiler
+        final = None
         try:
             result = self.__call__(*values)
+            self.calls += result is not NotImplemented
+        except _Final as carrier:
+            (final,) = carrier.args
         except Exception as error:
-            has_run = self.versions and error is not self._fault
-            if not (has_run and self.is_replayable and _is_from_library(error)):
+            if not (self.versions and _is_from_library(error)):
                 raise
             result = self._decline("It keeps raising exceptions.")
-        else:
-            self.calls += result is not NotImplemented
+        if final:
+            raise final
         seconds = perf_counter() - account.in_compiler - start
         self.seconds += seconds
         account.in_parts += seconds
@@ -172,9 +129,12 @@ class Part(Dispatcher):
 
     def why_useless(self) -> str:
         """Say why the part should be given up, if it mostly declines or copies."""
-        if self._copying_seconds > max(_COPYING_SECONDS, _COPYING_SHARE * self.seconds):
+        if self.is_guarded and self._copies_too_much():
             return "For a handler's sake, it would copy much more than it computes."
         return self.delay if self.declined > _MOST_DECLINED + 4 * self.calls else ""
+
+    def _copies_too_much(self) -> bool:
+        return self._copying_seconds > max(_COPYING_SECONDS, _COPYING_SHARE * self.seconds)
 
     def _call_checking_floats(self, modes: str, args: Any, kwargs: Any) -> Any:
         return self._decline(f"NumPy's error state has {modes}, which compiled code cannot honour.")
@@ -198,51 +158,61 @@ class Part(Dispatcher):
         try:
             with self.shared.account.compiling():
                 return super()._new_version(*request)
-        except Exception as error:
-            self._fault = None if isinstance(error, Error) else error
+        except Error:
             raise
+        except Exception as fault:  # of the compiler, which must not hide
+            raise _Final(fault) from None
 
     def _admit(self, built: BuiltGraph) -> None:
         for node in built.sdfg.walk():
-            if isinstance(node, n.HostCall) and not self._allows(node.routine):
+            if isinstance(node, n.HostCall) and not _can_be_repeated(node.routine):
                 raise UnsupportedError("This call has effects, and is left to Python.", node.source)
         if not profitability.pays(built.sdfg):
             raise Unprofitable("It has too little array work.")
 
-    def _allows(self, routine: str) -> bool:
-        return routine != "callback" and (_can_be_repeated(routine) or not self.is_guarded)
-
     def _version(self, *parts: Any) -> Version:
         signature, run, watches, *_ = parts
-        if not all(map(self._allows, signature.routines)):  # as for a version from the cache
-            raise UnsupportedError("It has effects, which a handler could see.")
-        if any(type(key) is tuple and key[1] in self._captured for key in watches.keys):
+        if any(type(key) is tuple and key[1] in self._extraction.captured for key in watches.keys):
             raise UnsupportedError("It calls a function that may read a variable which it assigns.")
-        writes = any(parameter.written for parameter in signature.parameters)
-        if writes and self.is_guarded:
-            run = partial(self._transaction, signature, run)
-        elif writes or not all(map(_can_be_repeated, signature.routines)):
-            self.is_replayable = False
+        if watches.has_tables and any(map(_holds_container, signature.results)):
+            raise UnsupportedError("It could leave a copy of a global list or dict in a variable.")
+        if written := [k for k, parameter in enumerate(signature.parameters) if parameter.written]:
+            run = partial(self._transaction, run, written)
         self.versions += 1
         return Version(signature, run, watches)
 
-    def _transaction(self, signature: Signature, run: Callable[..., Any], *leaves: Any) -> Any:
-        """Call compiled code, and restore the arrays that it writes if it fails."""
-        start, pairs = perf_counter(), zip(signature.parameters, leaves, strict=True)
-        written = (x for parameter, x in pairs if parameter.written and type(x) is np.ndarray)
-        saved = [(array, array.copy("K")) for array in written if array.flags.writeable]
-        self._copying_seconds += perf_counter() - start
+    def _transaction(self, run: Callable[..., Any], written: list[int], *leaves: Any) -> Any:
+        """Call code that writes arrays, and restore those if it fails and they were saved."""
+        saved = self._saved(written, leaves) if self.is_guarded or self._has_loop else None
         try:
             return run(*leaves)
-        except BaseException:
+        except BaseException as error:
+            is_interrupt = not (isinstance(error, Exception) and _is_from_library(error))
+            if is_interrupt and not self.is_guarded:  # keep the work that has been done
+                raise
+            if saved is None:
+                raise _Final(error) from None
             for array, contents in saved:
                 array[...] = contents
             raise
 
+    def _saved(self, written: list[int], leaves: Sequence[Any]) -> list[tuple[Any, Any]] | None:
+        """Pair the written arrays with copies, if a handler needs that or it costs little."""
+        given = (leaves[k] for k in written)
+        arrays = [x for x in given if type(x) is np.ndarray and x.flags.writeable]
+        if not self.is_guarded:
+            if sum(x.nbytes for x in arrays) > _SMALL_COPY or self._copies_too_much():
+                return None
+        start = perf_counter()
+        saved = [(array, array.copy("K")) for array in arrays]
+        self._copying_seconds += perf_counter() - start
+        return saved
 
-def _bound(code: Sequence[ast.AST]) -> frozenset[str]:
-    walruses = (node.target for node in own_nodes(code) if isinstance(node, ast.NamedExpr))
-    return assigned([*code, *walruses])
+
+def _holds_container(result: Result) -> bool:
+    """Return whether the values in a result hold a list, a dict or an object that it builds."""
+    kinds = [part.kind for part in parts_of(result.structure) if isinstance(part, Group)][1:]
+    return any(kind is Table or not issubclass(kind, tuple) for kind in kinds)
 
 
 def _can_be_repeated(routine: str) -> bool:
@@ -251,7 +221,8 @@ def _can_be_repeated(routine: str) -> bool:
 
 def _warnings_raise() -> bool:
     """Return whether NumPy's warnings, which compiled code does not give, would be exceptions."""
-    return any(x[0] == "error" and issubclass(RuntimeWarning, x[2]) for x in warnings.filters)
+    raising: Iterator[Any] = (kind for action, _, kind, *_ in warnings.filters if action == "error")
+    return any(issubclass(RuntimeWarning, x) or issubclass(x, RuntimeWarning) for x in raising)
 
 
 def _is_from_library(error: Exception) -> bool:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from dataflow.errors import Source, UnsupportedError
+from dataflow.frontend.registry import Inlinable
 from dataflow.frontend.source import syntax
 from dataflow.steps.instrument import instrumented
 from dataflow.steps.outline import Heat, Outline, Site
@@ -98,7 +99,8 @@ class Plan:
                 self._mark_productive()
         site.visits += 1
         is_exhausted = site.visits == _CALLS and not any(x.is_productive for x in callees)
-        if is_exhausted or not callees:
+        # Through its decorator, each level of a recursion would take several frames.
+        if (is_exhausted and not isinstance(function, Inlinable)) or not callees:
             self.open[number], self._is_stale = False, True
         return stepped
 

@@ -129,3 +129,35 @@ def test_a_fault_of_the_compiler_is_an_error(monkeypatch, fault, in_a_part):
     monkeypatch.setattr(build_graph, "verify", verify)
     with pytest.raises((df.Error, ZeroDivisionError), match="planted"):
         df.program(function)(sample(3, np.float16), set() if in_a_part else None)
+
+
+def test_a_loop_that_writes_may_outgrow_64_bits_too():
+    def function(a):
+        LOG.debug("start")
+        state = 12345
+        for k in range(len(a)):
+            a[k] += state % 100
+            state = (state * 6364136223846793005 + 1) % 2**61
+
+    agree(function, np.zeros(4), parts=1)
+
+
+def test_a_part_that_fails_after_a_write_is_not_run_again():
+    def function(a, order):
+        LOG.debug("start")
+        a += a * a + 1
+        return a[order]
+
+    a = np.zeros(4)
+    with pytest.raises(IndexError):
+        df.program(function)(a, np.array([9]))
+    assert a.tolist() in ([0] * 4, [1] * 4)
+
+
+def test_a_recursion_through_the_decorator_goes_as_deep_as_python():
+    @df.program
+    def function(a, depth):
+        LOG.debug("down")
+        return function(a, depth - 1) + 1 if depth else (a * a + a).sum()
+
+    assert function(np.ones(2), 700) == 704

@@ -230,3 +230,18 @@ def test_threads_share_a_program():
     for thread in threads:
         thread.join()
     assert_same([results[k] for k in range(4)], [logged(sample(20, seed=k), 50) for k in range(4)])
+
+
+HIGH, LOW = [1.0], [2.0]
+
+
+def test_a_global_list_that_a_loop_chooses_keeps_its_identity():
+    def function(a):
+        LOG.debug("start")
+        for _ in range(len(a)):
+            a *= 2
+            chosen = HIGH if a[0] > 2 else LOW
+        LOG.debug("end")
+        return chosen is HIGH, chosen is LOW
+
+    agree(function, np.ones(3))
