@@ -54,13 +54,15 @@ class Version:
 
     def attempt(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Attempt | None:
         """Prepare a call of this version, or return None if it plainly does not fit."""
-        if not self.watches.unchanged() or self.changes_a_global(args, kwargs):
+        if not self.watches.unchanged():
             return None
         if not self.takes_long_lists:
-            return arguments.prepared(self.signature, self.run, args, kwargs)
-        if (call := long_lists.packed(args, kwargs)) and call.fits(self.signature):
-            return arguments.prepared(self.signature, self.run, call.args, call.kwargs)
-        return None
+            attempt = arguments.prepared(self.signature, self.run, args, kwargs)
+        elif (call := long_lists.packed(args, kwargs)) and call.fits(self.signature):
+            attempt = arguments.prepared(self.signature, self.run, call.args, call.kwargs)
+        else:
+            return None
+        return None if not attempt or self.changes_a_global(args, kwargs) else attempt
 
     def changes_a_global(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         """Whether it would mutate an argument that it also reads as a global, which is refused."""

@@ -19,12 +19,19 @@ _RETURNED = "<returned>"
 class Extraction:
     """The definition for some statements and the `head` of the next, with its inputs and outputs.
 
-    It returns a tuple of the outputs, followed by the value of the head. Where the statements
-    themselves return, it gives a list, which ends in the returned value.
+    It gives a tuple of the outputs, followed by the value of the head. Where the statements
+    themselves return, it gives a list, which ends in the returned value. But the runtime builds a
+    flat tuple far more quickly, so if they only return at the end, their value is its `returned`
+    item or items.
     """
 
     def __init__(
-        self, outline: Outline, statements: Sequence[Site], head: Site | None, capture: Any
+        self,
+        outline: Outline,
+        statements: Sequence[Site],
+        head: Site | None,
+        capture: Any,
+        takes_objects: bool = False,
     ) -> None:
         """`capture` is a function whose closure holds the current variables."""
         self._home = outline.definition
@@ -40,9 +47,20 @@ class Extraction:
 
         alone = function_def("", [], [*body, *map(ast.Expr, values)])
         exposed = FullLiveness(alone, reads_text=False).on_entry & cells.keys()
-        lifter = Lifter([*body, *values], {x: cells[x] for x in exposed}, capture.__closure__)
+        given = {name: cells[name] for name in exposed}
+        lifter = Lifter([*body, *values], given, capture.__closure__, takes_objects)
+        loops = [x for x in own_nodes(body) if isinstance(x, ast.For | ast.While)]
+        self.returned: int | slice | None = None
+        returns = [node for node in own_nodes(body) if isinstance(node, ast.Return)]
+        if returns and returns == body[-1:] and (value := returns[0].value) and not self.outputs:
+            values, self.returned = [value], 0
+            if isinstance(value, ast.Tuple):
+                values, self.returned = value.elts, slice(None)
+            body = body[:-1]
         body = [self._with_outputs(lifter.lifted(statement)) for statement in body]
         end = ast.Return(ast.Tuple([*self._finals(), *map(lifter.lifted, values)], ast.Load()))
+        in_loops = (node for loop in loops for node in own_nodes(loop.body))
+        self.loops_on_objects = not lifter.uses_of_objects.isdisjoint(in_loops)
         self.inputs = list(lifter.inputs.values())
         names, name = (each.name for each in self.inputs), getattr(self._home, "name", "function")
         self.definition = located(function_def(name, names, [*body, end]), self._home)

@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dataflow.cache.global_guards import Unbound
+from dataflow.calling.arguments import has_members
 from dataflow.frontend.source.liveness import assigned
 from dataflow.frontend.source.syntax import Refusal
 from dataflow.ir.pytree import is_named_tuple
@@ -91,9 +92,18 @@ class Lifter:
     """
 
     def __init__(
-        self, code: Sequence[ast.AST], cells: Mapping[str, int], closure: Sequence[CellType]
+        self,
+        code: Sequence[ast.AST],
+        cells: Mapping[str, int],
+        closure: Sequence[CellType],
+        takes_objects: bool,
     ) -> None:
-        """`cells` has the position in `closure` of each variable that is live on entry."""
+        """`cells` has the position in `closure` of each variable that is live on entry.
+
+        With `takes_objects`, a list, a dict or an object in a variable is passed whole.
+        """
+        self.takes_objects = takes_objects
+        self.uses_of_objects: set[ast.AST] = set()  # that were refused for want of that
         self.cells, self.closure = cells, closure
         self.inputs: dict[str, Input] = {}  # by their text
         nodes = [node for root in code for node in ast.walk(root)]
@@ -118,6 +128,8 @@ class Lifter:
         for prefix in _prefixes(node):
             if isinstance(prefix.ctx, ast.Load) and (name := self._input(prefix)):
                 return self._continued(node, prefix, ast.copy_location(load(name), prefix))
+        if (root := self._found(_prefixes(node)[0])) and has_members(root[1]):
+            self.uses_of_objects.add(node)
         if isinstance(node.ctx, ast.Load):
             return self._refusal(node)
         assert not isinstance(node, ast.Name)
@@ -163,8 +175,11 @@ class Lifter:
         except UNREADABLE:
             return None
 
+    def _takes(self, value: Any) -> bool:
+        return is_passable(value) or (self.takes_objects and has_members(value))
+
     def _is_passable(self, node: ast.expr) -> bool:
-        return (found := self._found(node)) is not None and is_passable(found[1])
+        return (found := self._found(node)) is not None and self._takes(found[1])
 
     def _input(
         self, node: ast.expr, test: Step | None = None, is_updated: bool = False
@@ -173,9 +188,9 @@ class Lifter:
         if not (found := self._found(node, is_updated)):
             return None
         path, value = found
-        if test and (is_passable(value) or path.name in self._rebound):
+        if test and (self._takes(value) or path.name in self._rebound):
             return None
-        if not (test or is_passable(value)):
+        if not (test or self._takes(value)):
             return None
         text = ast.unparse(node) + " is None" * bool(test)
         if text not in self.inputs:

@@ -54,6 +54,7 @@ class Site:
         self.reason = ""  # why it cannot be compiled
         self.is_blocker = False  # the reason lies in it, and in no statement inside it
         self.may_start = True  # a part
+        self.avoids_objects = False  # a part here has failed to take them whole
         self.part: Part | None = None
         self.waits = 0  # visits at which its part was not yet worth compiling
         self.visits, self.seconds = 0, 0.0  # in Python, without what is counted elsewhere

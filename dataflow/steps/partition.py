@@ -39,10 +39,14 @@ def after_refusal(part: Part, capture: Any) -> Part | None:
             _give_up(outline, site)
         return None
     if not _record_blocker(outline, part, error):
-        if len(part.statements) > 1:
+        if part.takes_objects:
+            for site in part.sites:
+                site.avoids_objects = True
+        elif len(part.statements) > 1:
             return largest_part(part.shared, first, capture, len(part.statements) // 2)
-        last = part.sites[-1]
-        last.may_start, last.reason, last.is_blocker = False, error.cause, True
+        else:
+            last = part.sites[-1]
+            last.may_start, last.reason, last.is_blocker = False, error.cause, True
     return largest_part(part.shared, first, capture, len(part.statements))
 
 

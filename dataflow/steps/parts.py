@@ -12,10 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from time import perf_counter
 from types import CellType, CodeType, FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
+from dataflow.calling.arguments import mutates_arguments
 from dataflow.dispatch import Attempt, Dispatcher, Version
 from dataflow.errors import Error, UnsupportedError
 from dataflow.frontend.source import syntax
@@ -27,7 +28,7 @@ from dataflow.steps import profitability
 from dataflow.steps.account import Account
 from dataflow.steps.extraction import Extraction
 from dataflow.steps.inputs import UNREADABLE, is_passable, read
-from dataflow.steps.outline import Outline, Site
+from dataflow.steps.outline import Heat, Outline, Site
 from dataflow.steps.trees import compiled
 from dataflow.support.frozen import cached
 
@@ -69,9 +70,16 @@ class Part(Dispatcher):
         self.shared, self.statements, self.head = shared, statements, head
         self.sites = [*statements, *filter(None, [head])]
         self.code = [site.node for site in self.sites]
-        self._extraction = extraction = Extraction(shared.outline, statements, head, capture)
+        self.following = (statements or self.sites)[-1].end  # the number of the next statement
+        extraction = Extraction(shared.outline, statements, head, capture)
+        # To pass objects whole costs much more, which an outermost loop repays.
+        may_take = not any(site.avoids_objects or site.heat is Heat.HOT for site in self.sites)
+        self.takes_objects = may_take and extraction.loops_on_objects
+        if self.takes_objects:
+            extraction = Extraction(shared.outline, statements, head, capture, takes_objects=True)
+        self._extraction = extraction
         self.inputs, self.outputs = extraction.inputs, extraction.outputs
-        self.is_guarded = extraction.is_guarded
+        self.is_guarded, self.returned = extraction.is_guarded, extraction.returned
         self.refusal: UnsupportedError | None = None
         self.delay = ""  # why it last declined
         self.attempts = self.versions = self.calls = self.declined = 0
@@ -147,7 +155,7 @@ class Part(Dispatcher):
         return self._decline(self.refusal.cause if self.refusal else "")
 
     def _attempts(self, state: Any, args: Any, kwargs: Any) -> Iterator[Attempt]:
-        if not all(map(is_passable, args)):
+        if not (self.takes_objects or all(map(is_passable, args))):
             raise UnsupportedError("It is given a value that a part does not take.")
         yield from super()._attempts(state, args, kwargs)
 
@@ -165,7 +173,7 @@ class Part(Dispatcher):
 
     def _admit(self, built: BuiltGraph) -> None:
         for node in built.sdfg.walk():
-            if isinstance(node, n.HostCall) and not _can_be_repeated(node.routine):
+            if isinstance(node, n.HostCall) and not _is_allowed(node.routine):
                 raise UnsupportedError("This call has effects, and is left to Python.", node.source)
         if not profitability.pays(built.sdfg):
             raise Unprofitable("It has too little array work.")
@@ -176,14 +184,20 @@ class Part(Dispatcher):
             raise UnsupportedError("It calls a function that may read a variable which it assigns.")
         if watches.has_tables and any(map(_holds_container, signature.results)):
             raise UnsupportedError("It could leave a copy of a global list or dict in a variable.")
-        if written := [k for k, parameter in enumerate(signature.parameters) if parameter.written]:
+        written = [k for k, parameter in enumerate(signature.parameters) if parameter.written]
+        if mutates_arguments(signature):
+            if self.is_guarded:
+                raise UnsupportedError("It changes an object, which a handler could see.")
+            run = partial(self._transaction, run, None)
+        elif written:
             run = partial(self._transaction, run, written)
         self.versions += 1
         return Version(signature, run, watches)
 
-    def _transaction(self, run: Callable[..., Any], written: list[int], *leaves: Any) -> Any:
-        """Call code that writes arrays, and restore those if it fails and they were saved."""
-        saved = self._saved(written, leaves) if self.is_guarded or self._has_loop else None
+    def _transaction(self, run: Callable[..., Any], written: list[int] | None, *leaves: Any) -> Any:
+        """Call code that writes. If it fails, restore any arrays that were saved."""
+        may_save = self.is_guarded or self._has_loop
+        saved = self._saved(written, leaves) if written and may_save else None
         try:
             return run(*leaves)
         except BaseException as error:
@@ -215,14 +229,18 @@ def _holds_container(result: Result) -> bool:
     return any(kind is Table or not issubclass(kind, tuple) for kind in kinds)
 
 
-def _can_be_repeated(routine: str) -> bool:
-    return ROUTINES[routine].is_pure or routine == "raise"
+def _is_allowed(routine: str) -> bool:
+    return ROUTINES[routine].is_pure or routine in ("raise", "write_back")
 
 
 def _warnings_raise() -> bool:
     """Return whether NumPy's warnings, which compiled code does not give, would be exceptions."""
-    raising: Iterator[Any] = (kind for action, _, kind, *_ in warnings.filters if action == "error")
-    return any(issubclass(RuntimeWarning, x) or issubclass(x, RuntimeWarning) for x in raising)
+    for action, _, kind, _, _ in cast(Any, warnings.filters):
+        if action == "error" and (
+            issubclass(RuntimeWarning, kind) or issubclass(kind, RuntimeWarning)
+        ):
+            return True
+    return False
 
 
 def _is_from_library(error: Exception) -> bool:

@@ -13,6 +13,7 @@ from weakref import WeakSet
 from dataflow.errors import Source, UnsupportedError
 from dataflow.frontend.registry import Inlinable
 from dataflow.frontend.source import syntax
+from dataflow.steps.callees import Callees
 from dataflow.steps.instrument import instrumented
 from dataflow.steps.outline import Heat, Outline, Site
 from dataflow.steps.partition import after_refusal, largest_part
@@ -41,7 +42,7 @@ class Plan:
         self.is_productive = False  # it or a function that it calls has a compiled part
         self.callers: set[Plan] = set()
         self.adopted: WeakSet[FunctionType] = WeakSet()  # the inner functions that run its code
-        self._callees: dict[int, set[Plan]] = {}
+        self._callees: dict[int, Callees] = {}
         self._entries, self._is_stale = 0, False
         self._lock = concurrency.lock()
         try:
@@ -90,19 +91,23 @@ class Plan:
         if not self.open[number]:
             return function
         site = self.sites[number]
-        stepped, plan = self.stepper.stepped(function, site.heat, site.is_guarded)
-        callees = self._callees.setdefault(number, set())
-        if plan and plan not in callees:
-            callees.add(plan)
-            plan.callers.add(self)
-            if plan.is_productive:
-                self._mark_productive()
+        if not (callees := self._callees.get(number)):
+            callees = self._callees[number] = Callees(self.stepper, site.heat, site.is_guarded)
+        known, stepped = len(callees.plans), callees.stepped(function)
         site.visits += 1
-        is_exhausted = site.visits == _CALLS and not any(x.is_productive for x in callees)
-        # Through its decorator, each level of a recursion would take several frames.
-        if (is_exhausted and not isinstance(function, Inlinable)) or not callees:
-            self.open[number], self._is_stale = False, True
+        if not 0 < known == len(callees.plans) or site.visits == _CALLS:
+            self._review_call(site, callees.plans, function)
         return stepped
+
+    def _review_call(self, site: Site, callees: list[Plan], function: Any) -> None:
+        """Note what a call site leads to, and close it if that has no parts."""
+        for callee in callees:
+            callee.callers.add(self)
+        if any(callee.is_productive for callee in callees):
+            self._mark_productive()
+        elif not callees or site.visits >= _CALLS:
+            # Through its decorator, each level of a recursion would take several frames.
+            self.open[site.number], self._is_stale = isinstance(function, Inlinable), True
 
     def _mark_productive(self) -> None:
         if not self.is_productive:
@@ -127,7 +132,9 @@ class Plan:
 
     def review(self, site: Site, part: Part) -> None:
         """Give up a part, and all the sites in it, if it has proved useless."""
-        if cause := part.why_useless():
+        if part.takes_objects and part.refusal:  # paths will do better
+            site.part, site.avoids_objects = None, True
+        elif cause := part.why_useless():
             with self._lock:
                 for each in (inside := self.outline.within(*part.sites)):
                     each.may_start, each.reason = False, cause

@@ -17,12 +17,12 @@ _NO_SITES = range(0)
 class Scope:
     """The variables of one run, and what a part has left there for the next site."""
 
-    __slots__ = ("_capture", "_declined", "_pending", "_plan", "_starts", "_values")
+    __slots__ = ("_capture", "_declined", "_pending", "_plan", "_starts", "_value")
 
     def __init__(self, plan: Plan, capture: Any) -> None:
         """`capture` is a function whose closure holds the variables."""
         self._plan, self._capture = plan, capture
-        self._values: list[Any] = []
+        self._value: Any = None
         self._pending: Site | None = None  # the head whose value a part has computed
         self._declined = _NO_SITES  # those inside a part whose work Python is doing
         self._starts: dict[int, float] = {}
@@ -55,7 +55,8 @@ class Scope:
         return True
 
     def take(self) -> Any:
-        return self._values.pop()
+        value, self._value = self._value, None
+        return value
 
     def _run_part(self, site: Site) -> int:
         if site.number in self._declined:
@@ -73,13 +74,14 @@ class Scope:
         if result is NotImplemented:
             self._declined = range(site.number + 1, part.sites[-1].end)
             return _IN_PYTHON
-        has_returned = type(result) is list
-        if has_returned or part.head:
-            self._values.append(result[-1])
-        for cell, value in zip(part.outputs, result[:-1] if has_returned else result, strict=False):
+        if part.returned is not None:
+            self._value = result[part.returned]
+            return _RETURNED
+        if has_returned := type(result) is list:
+            self._value = result.pop()
+        elif part.head:
+            self._value, self._pending = result[-1], part.head
+        for cell, value in zip(part.outputs, result):  # noqa: B905 (a keyword would double the cost)
             if value is not Unbound:  # else the part has left the variable alone
                 cells[cell].cell_contents = value
-        if has_returned:
-            return _RETURNED
-        self._pending = part.head
-        return (part.statements or part.sites)[-1].end
+        return _RETURNED if has_returned else part.following

@@ -5,15 +5,14 @@ from __future__ import annotations
 import sys
 import traceback
 import warnings
-from functools import partial
 from time import perf_counter
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType
 from typing import Any
 
 from dataflow.errors import PerformanceWarning
-from dataflow.frontend.registry import Inlinable
 from dataflow.ir.pytree import is_library
 from dataflow.steps.account import Account
+from dataflow.steps.callees import Callees
 from dataflow.steps.outline import Heat
 from dataflow.steps.plan import Plan
 from dataflow.steps.report import steps_of
@@ -31,11 +30,11 @@ class Stepper:
         self.account = Account()
         self._equal_code: dict[tuple[CodeType, str], CodeType] = {}
         self._seen: dict[int, tuple[CodeType, CodeType]] = {}
-        self._has_warned = False
+        self._entry, self._has_warned = Callees(self, Heat.MAIN, False), False
 
     def call(self, args: Any, kwargs: Any) -> Any:
         """Call the program's function, and warn once if Python takes most of the time."""
-        function = self._with_steps(self.function, Heat.MAIN, False)[0]
+        function = self._entry.with_steps(self.function)
         if self._has_warned:
             return function(*args, **kwargs)
         account = self.account
@@ -47,44 +46,13 @@ class Stepper:
             warnings.warn(self._advice(), PerformanceWarning, stacklevel=_level_of_caller())
         return result
 
-    def stepped(self, callee: Any, heat: Heat, is_guarded: bool) -> tuple[Any, Plan | None]:
-        """Return a callable with steps, and its plan, if the user has written its code."""
-        kind = type(callee)
-        if kind is FunctionType:
-            return (
-                self._with_steps(callee, heat, is_guarded)
-                if self._follows(callee)
-                else (callee, None)
-            )
-        if kind is MethodType:
-            function, plan = self.stepped(callee.__func__, heat, is_guarded)
-            return (MethodType(function, callee.__self__) if plan else callee), plan
-        if kind is partial:
-            function, plan = self.stepped(callee.func, heat, is_guarded)
-            return (partial(function, *callee.args, **callee.keywords) if plan else callee), plan
-        if issubclass(kind, Inlinable):
-            return self._with_steps(callee.__wrapped__, heat, is_guarded)
-        hook = next((vars(x)["__call__"] for x in kind.__mro__ if "__call__" in vars(x)), None)
-        if type(hook) is FunctionType and self._follows(hook):
-            return self.stepped(MethodType(hook, callee), heat, is_guarded)
-        return callee, None
-
-    def _follows(self, function: FunctionType) -> bool:
+    def follows(self, function: FunctionType) -> bool:
         """Return whether a function is the user's: not installed, or of the program's package."""
         file = function.__code__.co_filename
         if is_library(function) or any(isinstance(x, Plan) for x in function.__code__.co_consts):
             return False
         is_installed = any(folder in file for folder in _INSTALLED)
         return not is_installed or _package(function) == _package(self.function)
-
-    def _with_steps(self, function: FunctionType, heat: Heat, is_guarded: bool) -> tuple[Any, Plan]:
-        plan = self.plan_of(function, heat, is_guarded)
-        if (code := plan.current_code()) is plan.original:
-            return function, plan
-        own = function.__name__, function.__defaults__, function.__closure__
-        stepped = FunctionType(code, function.__globals__, *own)
-        stepped.__kwdefaults__ = function.__kwdefaults__
-        return stepped, plan
 
     def plan_of(self, function: FunctionType, heat: Heat, is_guarded: bool) -> Plan:
         code = function.__code__

@@ -134,3 +134,50 @@ def test_a_growing_history_does_not_compile_a_method_for_ever():
         ours.history.append(k)
     assert_same(ours.level, theirs.level)
     assert [part.calls for part in program.report.parts] == [None, 5]
+
+
+class Adaptive:
+    def __init__(self):
+        self.weights, self.count = np.zeros(3), 0
+
+    def learn(self, x):
+        self.count += 1
+        self.weights = self.weights + 0.1 * x * (1 - self.weights @ x)
+
+    def run(self, rows):
+        seen = {len(rows)}
+        for row in rows:
+            self.learn(row)
+        return self, seen
+
+    def run_guarded(self, rows):
+        try:
+            for k in range(9):
+                self.learn(rows[k])
+        finally:
+            self.count += 100
+
+
+def learnt(args):
+    return args[0].weights, args[0].count
+
+
+def test_a_loop_that_calls_methods_is_one_part():
+    ours, theirs, program = Adaptive(), Adaptive(), df.program(Adaptive.run)
+    assert program(ours, sample((20, 3))) == (ours, {20})
+    theirs.run(sample((20, 3)))
+    assert_same(learnt([ours]), learnt([theirs]))
+    assert [part.calls for part in program.report.parts] == [1]
+
+
+def test_a_loop_turns_to_paths_when_its_object_no_longer_compiles():
+    ours, theirs, program = Adaptive(), Adaptive(), df.program(Adaptive.run)
+    for _ in range(3):
+        program(ours, sample((20, 3))), theirs.run(sample((20, 3)))
+        ours.itself = ours
+    assert_same(learnt([ours]), learnt([theirs]))
+    assert [part.function for part in program.report.parts] == ["Adaptive.learn"]
+
+
+def test_a_handler_finds_the_attributes_that_a_failed_loop_has_set():
+    agree(Adaptive.run_guarded, Adaptive(), sample((5, 3)), view=learnt)

@@ -77,7 +77,8 @@ class Assumptions:
             if index.symbol and index.symbol not in other.names:
                 self.solved.append((index.symbol, other))
                 return True
-        self.guard(equal(first, second))
+        # Both may hold a value from the data, which a guard cannot see.
+        self.guard(equal(first, second) if self.knows(first) else equal(first - second, 0))
         return True
 
     def _merging(self, first: Index, second: Index) -> dict[str, Index] | None:

@@ -222,3 +222,20 @@ def places_through_flat(a):
 )
 def test_values_that_overlap_their_flat_target(function):
     agree(function, np.arange(12.0).reshape(3, 4))
+
+
+def test_slices_of_slices_at_places_from_the_data_stay_small():
+    def function(a, places):
+        for k in (0, 1, 2, 3, 4, 5, 6, 7, 8, 9):
+            a = a[: places[k]][places[k + 1] // 20 :]
+        return a
+
+    agree(function, np.arange(40.0), np.array([39, -1, 25, 30, -2, 21, 30, 30, -1, 18, 20]))
+
+
+def test_sizes_from_the_data_may_be_equal_by_the_arguments_alone():
+    def function(a, step):
+        count = int(a[0])
+        return np.ones(count) + np.arange(0, count * step, step)
+
+    agree(function, np.array([3.0]), 16)

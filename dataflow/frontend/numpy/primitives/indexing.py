@@ -69,7 +69,8 @@ def sliced(emitter: Emitter, key: slice, extent: Index) -> tuple[Index, Index, I
         start, length = (when(step, *pair) for pair in zip(forwards(), backwards(), strict=True))
     else:
         start, length = forwards() if rising else backwards()
-    return start, step, emitter.simplified(maximum(length, 0))
+    # These get names once they are long, or each slice of a slice would multiply their size.
+    return emitter.index(start), step, emitter.extent(emitter.simplified(maximum(length, 0)))
 
 
 def entries_of(key: Value) -> list[Value]:

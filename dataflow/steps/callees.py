@@ -1,0 +1,54 @@
+"""Follows calls from Python steps into the user's functions, which get steps of their own."""
+
+from __future__ import annotations
+
+from functools import partial
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from dataflow.frontend.registry import Inlinable
+from dataflow.steps.outline import Heat
+
+if TYPE_CHECKING:
+    from dataflow.steps.plan import Plan
+    from dataflow.steps.stepper import Stepper
+
+
+class Callees:
+    """What one place has called, with an inline cache of the last function."""
+
+    def __init__(self, stepper: Stepper, heat: Heat, is_guarded: bool) -> None:
+        self._stepper, self._heat, self._is_guarded = stepper, heat, is_guarded
+        self.plans: list[Plan] = []
+        self._last: tuple[Any, Any, Any] = None, None, None  # a function, its plan and its copy
+
+    def stepped(self, callee: Any) -> Any:
+        """Return a callable that does the same with steps, if the user has written its code."""
+        kind = type(callee)
+        if kind is FunctionType:
+            is_followed = callee is self._last[0] or self._stepper.follows(callee)
+            return self.with_steps(callee) if is_followed else callee
+        if kind is MethodType:
+            return MethodType(self.stepped(callee.__func__), callee.__self__)
+        if kind is partial:
+            return partial(self.stepped(callee.func), *callee.args, **callee.keywords)
+        if issubclass(kind, Inlinable):
+            return self.with_steps(callee.__wrapped__)
+        hook = next((vars(x)["__call__"] for x in kind.__mro__ if "__call__" in vars(x)), None)
+        return MethodType(self.stepped(hook), callee) if type(hook) is FunctionType else callee
+
+    def with_steps(self, function: FunctionType) -> FunctionType:
+        """Return a copy of a function that runs its plan's code."""
+        last, plan, copy = self._last
+        if function is not last or function.__code__ is not plan.original:
+            plan, copy = self._stepper.plan_of(function, self._heat, self._is_guarded), None
+            if plan not in self.plans:
+                self.plans.append(plan)
+        code, defaults = plan.current_code(), function.__defaults__
+        if not (copy and copy.__code__ is code and copy.__defaults__ is defaults):
+            name, closure = function.__name__, function.__closure__
+            copy = FunctionType(code, function.__globals__, name, defaults, closure)
+            if "<locals>" not in function.__qualname__:  # else its variables would be kept alive
+                self._last = function, plan, copy
+        copy.__kwdefaults__ = function.__kwdefaults__
+        return copy
