@@ -99,6 +99,7 @@ class Dispatcher(Decorated):
         "_target",
     )
     __call__: Callable[..., Any]
+    _may_unroll = True
 
     def __init__(self, target: str | None, settings: dict[str, Any]) -> None:
         self._target, self._settings = target, settings
@@ -262,7 +263,15 @@ class Dispatcher(Decorated):
 
             # A recipe's steps are written for a graph that has no safepoints.
             polls = target == "cpu" and not has_recipes()
-            built = build_graph(function, args, kwargs, specialise, polls, may_recompile=True)
+            built = build_graph(
+                function,
+                args,
+                kwargs,
+                specialise,
+                polls,
+                may_recompile=True,
+                may_unroll=self._may_unroll,
+            )
             if not is_usable(built.sdfg.signature):
                 return None
             self._admit(built)

@@ -62,11 +62,13 @@ def build_graph(
     polls: bool = False,
     assumed: Mapping[str, Index] | None = None,
     may_recompile: bool = False,
+    may_unroll: bool = True,
 ) -> BuiltGraph:
     """Build the graph as written.
 
     With `specialise`, also guard on sizes where that pays. With `polls`, give loops safepoints.
     With `may_recompile`, it serves a decorated call, and may rely on its watches and on any guard.
+    With `may_unroll`, a refusal leads to a second try, with loops and branches resolved by guards.
     """
     python = inspect.signature(function, follow_wrapped=False)
     structure, leaves = arguments.split(python, args, kwargs)
@@ -87,6 +89,8 @@ def build_graph(
         except PastLimit:
             raise
         except UnsupportedError as error:
+            if not may_unroll:
+                raise
             # What needs static values may get them from guards, at the price of more versions.
             try:
                 built = build(Strategy(polls, may_recompile, unrolls=True))

@@ -63,6 +63,8 @@ class Shared(NamedTuple):
 class Part(Dispatcher):
     """Compiled code for some statements, and for the `head` of the statement after them."""
 
+    _may_unroll = False  # Python can run such a loop, without the wait
+
     def __init__(
         self, shared: Shared, statements: Sequence[Site], head: Site | None, capture: Any
     ) -> None:
@@ -97,7 +99,7 @@ class Part(Dispatcher):
     def pays_once(self, cells: Sequence[CellType]) -> bool:
         """Return whether it is worth compiling for the current variables, though it seldom runs."""
         try:
-            return profitability.pays_once(self.code, read(self.inputs, cells))
+            return self._has_loop or profitability.are_large(read(self.inputs, cells))
         except UNREADABLE:
             return False
 

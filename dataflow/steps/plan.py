@@ -143,6 +143,10 @@ class Plan:
 
     def first_call(self, site: Site, capture: Any) -> tuple[Part | None, Any]:
         """Compile and call the largest part that can start at a site. Give it and its result."""
+        if site.heat is Heat.COLD and site.part and site.waits < _PATIENCE - 1:
+            if not site.part.pays_once(capture.__closure__):  # as at its last visit
+                site.waits += 1
+                return None, NotImplemented
         with self.account.compiling(), self._lock:
             return self._first_call(site, capture)
 

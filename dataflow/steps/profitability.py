@@ -28,9 +28,9 @@ def may_pay(code: Sequence[ast.AST]) -> bool:
     return has_call or has_loop(code) or operations(code) >= LEAST_OPERATIONS
 
 
-def pays_once(code: Sequence[ast.AST], values: Sequence[Any]) -> bool:
-    """Return whether some code could pay for these inputs, though it seldom runs."""
-    return has_loop(code) or any(type(x) is np.ndarray and x.size >= _LARGE_ARRAY for x in values)
+def are_large(values: Sequence[Any]) -> bool:
+    """Return whether code without a loop could pay for these inputs, though it seldom runs."""
+    return any(type(value) is np.ndarray and value.size >= _LARGE_ARRAY for value in values)
 
 
 def pays(sdfg: SDFG) -> bool:
