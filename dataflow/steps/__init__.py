@@ -1,1 +1,7 @@
-"""Python steps: Python runs a function that does not compile whole, and calls compiled parts."""
+"""Python steps: Python runs a function that does not compile whole, and calls compiled parts.
+
+Before a function runs, `sites` numbers the places where a part could start, and `instrument` makes
+the function ask at each. While it runs, `scope` answers, by the function's `plan`. At a site's
+first visit, `partition` finds the largest of the `parts` that compiles, whose function comes from
+`outlining` and `inputs`. `callees` leads on into helpers, and `stepper` is the entry.
+"""

@@ -7,7 +7,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from dataflow.frontend.registry import Inlinable
-from dataflow.steps.outline import Heat
+from dataflow.steps.sites import Heat
 
 if TYPE_CHECKING:
     from dataflow.steps.plan import Plan
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 class Callees:
     """What one place has called, with an inline cache of the last function."""
 
-    def __init__(self, stepper: Stepper, heat: Heat, is_guarded: bool) -> None:
-        self._stepper, self._heat, self._is_guarded = stepper, heat, is_guarded
+    def __init__(self, stepper: Stepper, heat: Heat, has_handler: bool) -> None:
+        self._stepper, self._heat, self._has_handler = stepper, heat, has_handler
         self.plans: list[Plan] = []
         self._last: tuple[Any, Any, Any] = None, None, None  # a function, its plan and its copy
 
@@ -41,14 +41,15 @@ class Callees:
         """Return a copy of a function that runs its plan's code."""
         last, plan, copy = self._last
         if function is not last or function.__code__ is not plan.original:
-            plan, copy = self._stepper.plan_of(function, self._heat, self._is_guarded), None
+            plan, copy = self._stepper.plan_of(function, self._heat, self._has_handler), None
             if plan not in self.plans:
                 self.plans.append(plan)
         code, defaults = plan.current_code(), function.__defaults__
         if not (copy and copy.__code__ is code and copy.__defaults__ is defaults):
             name, closure = function.__name__, function.__closure__
             copy = FunctionType(code, function.__globals__, name, defaults, closure)
-            if "<locals>" not in function.__qualname__:  # else its variables would be kept alive
+            copy.__qualname__ = function.__qualname__
+            if "<locals>" not in code.co_qualname:  # else its variables would be kept alive
                 self._last = function, plan, copy
         copy.__kwdefaults__ = function.__kwdefaults__
         return copy

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ast
 import enum
+import re
 from collections import namedtuple
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache, partial
@@ -36,7 +37,6 @@ Step = Callable[[Any], Any]
 _LONGEST_TUPLE = 32
 _CONSTANTS = (type(None), bool, str, float, complex, ModuleType, np.ufunc, type(np.concatenate))
 _FIELD = type(namedtuple("Pair", "first second").first)  # type: ignore[attr-defined]
-_without_fallback = object.__getattribute__  # which never calls `__getattr__`
 # What reading a path raises if it no longer leads to plain data.
 UNREADABLE = (AttributeError, LookupError, TypeError, ValueError)
 
@@ -75,7 +75,7 @@ def is_passable(value: Any) -> bool:
     if issubclass(kind, np.generic):
         return kind is value.dtype.type and _is_supported(value.dtype)
     if kind is FunctionType:  # a closure is a new function each time, and would need a new version
-        return "<locals>" not in value.__qualname__
+        return "<locals>" not in value.__code__.co_qualname
     if kind is BuiltinFunctionType:
         return isinstance(value.__self__, ModuleType)
     return kind in _CONSTANTS or issubclass(kind, type | np.dtype | enum.Enum)
@@ -115,7 +115,7 @@ class Lifter:
             case ast.AugAssign(target) if self._root(target):
                 return self._update(node)
             case ast.Compare(left, [ast.Is() | ast.IsNot() as test], [ast.Constant(None)]):
-                if name := self._input(left, lambda value: value is None):
+                if name := self._input(left, _is_none):
                     is_none = ast.copy_location(load(name), left)
                     negated = ast.copy_location(ast.UnaryOp(ast.Not(), is_none), node)
                     return is_none if isinstance(test, ast.Is) else negated
@@ -162,9 +162,9 @@ class Lifter:
 
     def _found(self, node: ast.expr, is_updated: bool = False) -> tuple[Input, Any] | None:
         """Return the input that an expression stands for, and its value, if it is a path."""
-        if not (root := self._root(node)) or (
-            root in self._rebound and node is not _prefixes(node)[0]
-        ):
+        root, is_variable = self._root(node), isinstance(node, ast.Name)
+        # A part that is given objects may store to their attributes, under any name.
+        if not root or (not is_variable and (root in self._rebound or self.takes_objects)):
             return None
         steps = [_step(x, is_updated and x is node) for x in _prefixes(node)[1:]]
         if None in steps:
@@ -201,7 +201,8 @@ class Lifter:
         return self.inputs[text].name
 
     def _fresh(self, text: str) -> str:
-        name = "_".join("".join(c if c.isalnum() else " " for c in text).split())
+        name = re.sub(r"\W+", "_", text, flags=re.ASCII).removesuffix("_")
+        name = name if name.isidentifier() else f"_{name}"
         while name in self._taken:
             name += "_"
         self._taken.add(name)
@@ -211,6 +212,12 @@ class Lifter:
         prefix, value = next((x, y[1]) for x in _prefixes(node)[::-1] if (y := self._found(x)))
         cause = f"`{ast.unparse(prefix)}` is {_described(value)}, which a part does not take."
         return _refusal(node, cause)
+
+
+def _is_none(value: Any) -> bool:
+    if value is Unbound:
+        raise ValueError
+    return value is None
 
 
 def _refusal(place: ast.expr, cause: str) -> Refusal:
@@ -244,15 +251,15 @@ def _step(node: ast.Attribute | ast.Subscript, is_updated: bool) -> Step | None:
 
 def _reader(name: str) -> Step:
     """Return a function that reads a stored attribute. It checks each class once."""
-    checked: set[type] = set()
+    getters: dict[type, Callable[[Any, str], Any]] = {}
 
     def attribute(owner: Any) -> Any:
         kind: Any = type(owner)
-        if kind not in checked:
+        if kind not in getters:
             if not _is_stored(kind, name):
                 raise TypeError
-            checked.add(kind)
-        return _without_fallback(owner, name)
+            getters[kind] = object.__getattribute__ if hasattr(kind, "__getattr__") else getattr
+        return getters[kind](owner, name)
 
     return attribute
 

@@ -2,6 +2,15 @@
 
 Python steps stay in the function's own frame, with their own lines, so `try`, `with`, `yield` and
 tracebacks behave as ever. Every variable becomes a closure cell, which parts read and write.
+
+    b = np.sin(a) * 2          if <open>[0] and (<next> := <scope>.run(0)): pass
+                               else: b = np.sin(a) * 2
+    self.total = b.sum()       self.total = (
+                                   <scope>.take() if <open>[2] and <scope>.evaluate(2) else b.sum()
+                               )
+
+Here site 1, the store, is closed. The part at site 0 also computes its *head*, `b.sum()`, so `b`
+need not exist: `def part(a): b = np.sin(a) * 2; return (b.sum(),)`.
 """
 
 from __future__ import annotations
@@ -12,7 +21,7 @@ from types import CodeType
 from typing import Any
 
 from dataflow.frontend.source.liveness import own_nodes
-from dataflow.steps.outline import Outline, has_sites
+from dataflow.steps.sites import SiteTable, has_sites
 from dataflow.steps.trees import but, compiled, function_def, load, located, map_children, map_code
 
 _PLAN = "\0the plan"  # a constant that the plan replaces
@@ -32,11 +41,11 @@ _EXPRESSION = "_scope.take() if _open[NUMBER] and _scope.evaluate(NUMBER) else E
 
 
 def instrumented(
-    outline: Outline, code: CodeType, is_open: Sequence[bool], plan: object
+    table: SiteTable, code: CodeType, is_open: Sequence[bool], plan: object
 ) -> CodeType:
     """Return code like a function's own, which consults a plan at the sites that are open."""
-    definition, rewriter = outline.definition, _Rewriter(outline, is_open)
-    body = rewriter.block(outline.body)
+    definition, rewriter = table.definition, _Rewriter(table, is_open)
+    body = rewriter.block(table.body)
     if rewriter.needs_scope:
         names = sorted({x.id for x in ast.walk(definition) if isinstance(x, ast.Name)} - {"super"})
         variables = located(ast.Tuple(list(map(load, names)), ast.Load()), definition)
@@ -54,12 +63,12 @@ def instrumented(
 
 
 class _Rewriter:
-    def __init__(self, outline: Outline, is_open: Sequence[bool]) -> None:
-        self.outline, self.is_open = outline, is_open
-        self.needs_scope = any(is_open[site.number] for site in outline.by_node.values())
+    def __init__(self, table: SiteTable, is_open: Sequence[bool]) -> None:
+        self.table, self.is_open = table, is_open
+        self.needs_scope = any(is_open[site.number] for site in table.by_node.values())
 
     def block(self, block: list[ast.stmt], is_repeated: bool = False) -> list[ast.stmt]:
-        sites = [self.outline.by_node[statement] for statement in block]
+        sites = [self.table.by_node[statement] for statement in block]
         first = next((site.number for site in sites if self.is_open[site.number]), None)
         rewritten = _filled("_next = 0", block[0]) if is_repeated and self.needs_scope else []
         for position, (site, statement) in enumerate(zip(sites, block, strict=True)):
@@ -81,12 +90,11 @@ class _Rewriter:
         return rewritten
 
     def statement(self, statement: ast.stmt) -> list[ast.stmt]:
-        if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
+        if not isinstance(statement, ast.FunctionDef):
             return [self.clause(statement)]
         # A decorator may be another compiler, which reads the function's bytecode.
-        if isinstance(statement, ast.FunctionDef) and not statement.decorator_list:
-            if has_sites(statement):
-                return [but(statement, decorator_list=[self.call("PLAN.adopt", statement)])]
+        if has_sites(statement) and not statement.decorator_list:
+            return [but(statement, decorator_list=[self.call("PLAN.adopt", statement)])]
         return [statement]
 
     def clause(self, node: Any) -> Any:
@@ -106,11 +114,11 @@ class _Rewriter:
         if isinstance(node, ast.Lambda):
             return self.call("PLAN.adopt(X)", node, X=node) if has_sites(node) else node
         new = map_children(node, self.expression)
-        if (site := self.outline.calls.get(node)) and self.is_open[site.number]:
+        if (site := self.table.calls.get(node)) and self.is_open[site.number]:
             new.func = self.call(
                 "PLAN.callee(NUMBER, X)", node.func, NUMBER=site.number, X=new.func
             )
-        if (site := self.outline.by_node.get(node)) and self.is_open[site.number]:
+        if (site := self.table.by_node.get(node)) and self.is_open[site.number]:
             return self.call(_EXPRESSION, node, NUMBER=site.number, EXPRESSION=new)
         return new
 

@@ -9,6 +9,8 @@ from dataflow.frontend.source.liveness import Live, Liveness, used
 from dataflow.frontend.source.syntax import Definition
 from dataflow.steps.trees import blocks_of, but
 
+_EVALUATORS = ("query", "eval", "evaluate")  # whose text may come from anywhere
+
 
 class FullLiveness(Liveness):
     """Extends the frontend's analysis to `try`, `with` and `match`."""
@@ -58,12 +60,13 @@ def with_head(statement: ast.stmt, head: ast.expr) -> ast.stmt:
 
 
 def _named_in_text(definition: Definition) -> Live:
-    """Return the words in the function's strings that a library may look up in its frame.
+    """Return the variables that a library may look up in the function's frame, by their names.
 
     pandas does so in `query("x > @limit")`, and numexpr in `evaluate("a * b")`.
     """
-    alone = {x.value for x in ast.walk(definition) if isinstance(x, ast.Expr)}  # docstrings
-    texts = (
-        x.value for x in ast.walk(definition) if isinstance(x, ast.Constant) and x not in alone
-    )
+    nodes = list(ast.walk(definition))
+    if any(getattr(node, "attr", getattr(node, "id", None)) in _EVALUATORS for node in nodes):
+        return frozenset(node.id for node in nodes if isinstance(node, ast.Name))
+    alone = {node.value for node in nodes if isinstance(node, ast.Expr)}  # docstrings
+    texts = (x.value for x in nodes if isinstance(x, ast.Constant) and x not in alone)
     return frozenset(word for x in texts if isinstance(x, str) for word in re.findall(r"\w+", x))

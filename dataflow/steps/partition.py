@@ -9,8 +9,8 @@ from typing import Any
 
 from dataflow.errors import Source, UnsupportedError
 from dataflow.steps import profitability
-from dataflow.steps.outline import Outline, Site
 from dataflow.steps.parts import Part, Shared, Unprofitable
+from dataflow.steps.sites import Site, SiteTable
 
 
 def largest_part(shared: Shared, site: Site, capture: Any, most: int | None = None) -> Part | None:
@@ -32,13 +32,13 @@ def largest_part(shared: Shared, site: Site, capture: Any, most: int | None = No
 
 def after_refusal(part: Part, capture: Any) -> Part | None:
     """Record what a new part's refusal shows, and return a smaller part to try, if there is one."""
-    outline, error, first = part.shared.outline, part.refusal, part.sites[0]
+    table, error, first = part.shared.table, part.refusal, part.sites[0]
     assert error
     if isinstance(error, Unprofitable):
         for site in part.sites:
-            _give_up(outline, site)
+            _give_up(table, site)
         return None
-    if not _record_blocker(outline, part, error):
+    if not _record_blocker(table, part, error):
         if part.takes_objects:
             for site in part.sites:
                 site.avoids_objects = True
@@ -50,22 +50,22 @@ def after_refusal(part: Part, capture: Any) -> Part | None:
     return largest_part(part.shared, first, capture, len(part.statements))
 
 
-def _give_up(outline: Outline, site: Site) -> None:
+def _give_up(table: SiteTable, site: Site) -> None:
     """Start no part at a site or in its expressions. A block inside it may yet prove to pay."""
     site.may_start = site.is_blocker = False
-    for each in takewhile(lambda x: isinstance(x.node, ast.expr), outline.within(site)[1:]):
+    for each in takewhile(lambda x: isinstance(x.node, ast.expr), table.within(site)[1:]):
         each.may_start = False
 
 
-def _record_blocker(outline: Outline, part: Part, error: UnsupportedError) -> bool:
+def _record_blocker(table: SiteTable, part: Part, error: UnsupportedError) -> bool:
     """Note an error at each of a part's sites that holds its place. Return False if none does.
 
     Parts then end before those sites. One that comes later, or lies in a block, may still start a
     part of its own, since what was a run-time value here may be a constant there.
     """
-    sites = outline.within(*part.sites)
+    sites = table.within(*part.sites)
     for source in filter(None, [*error.calls[::-1], error.source]):
-        if holders := [site for site in sites if _holds(outline, site, source)]:
+        if holders := [site for site in sites if _holds(table, site, source)]:
             statements = [site for site in holders if isinstance(site.node, ast.stmt)]
             is_final = statements in ([], part.sites[:1])
             for site in holders:
@@ -75,9 +75,9 @@ def _record_blocker(outline: Outline, part: Part, error: UnsupportedError) -> bo
     return False
 
 
-def _holds(outline: Outline, site: Site, source: Source) -> bool:
+def _holds(table: SiteTable, site: Site, source: Source) -> bool:
     node = site.node
-    if source.file != outline.file.name or not node.lineno <= source.line <= (node.end_lineno or 0):
+    if source.file != table.file.name or not node.lineno <= source.line <= (node.end_lineno or 0):
         return False
     inner = (x for x in ast.walk(node) if isinstance(x, ast.expr | ast.stmt))
-    return any(x.lineno == source.line and outline.file.source(x) == source for x in inner)
+    return any(x.lineno == source.line and table.file.source(x) == source for x in inner)

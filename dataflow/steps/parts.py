@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
+from dataflow.calling import write_back
 from dataflow.calling.arguments import mutates_arguments
 from dataflow.dispatch import Attempt, Dispatcher, Version
 from dataflow.errors import Error, UnsupportedError
@@ -26,9 +27,9 @@ from dataflow.ir.routines import ROUTINES
 from dataflow.ir.signature import Result
 from dataflow.steps import profitability
 from dataflow.steps.account import Account
-from dataflow.steps.extraction import Extraction
 from dataflow.steps.inputs import UNREADABLE, is_passable, read
-from dataflow.steps.outline import Heat, Outline, Site
+from dataflow.steps.outlining import Outlined
+from dataflow.steps.sites import Heat, Site, SiteTable
 from dataflow.steps.trees import compiled
 from dataflow.support.frozen import cached
 
@@ -52,7 +53,7 @@ class Unprofitable(UnsupportedError):
 class Shared(NamedTuple):
     """What the parts of one function have in common."""
 
-    outline: Outline
+    table: SiteTable
     code: CodeType
     globals: dict[str, Any]
     account: Account
@@ -73,17 +74,17 @@ class Part(Dispatcher):
         self.sites = [*statements, *filter(None, [head])]
         self.code = [site.node for site in self.sites]
         self.following = (statements or self.sites)[-1].end  # the number of the next statement
-        extraction = Extraction(shared.outline, statements, head, capture)
+        outlined = Outlined(shared.table, statements, head, capture)
         # To pass objects whole costs much more, which an outermost loop repays.
         may_take = not any(site.avoids_objects or site.heat is Heat.HOT for site in self.sites)
-        self.takes_objects = may_take and extraction.loops_on_objects
+        self.takes_objects = may_take and outlined.loops_on_objects
         if self.takes_objects:
-            extraction = Extraction(shared.outline, statements, head, capture, takes_objects=True)
-        self._extraction = extraction
-        self.inputs, self.outputs = extraction.inputs, extraction.outputs
-        self.is_guarded, self.returned = extraction.is_guarded, extraction.returned
+            outlined = Outlined(shared.table, statements, head, capture, takes_objects=True)
+        self._outlined = outlined
+        self.inputs, self.outputs = outlined.inputs, outlined.outputs
+        self.has_handler, self.returned = outlined.has_handler, outlined.returned
         self.refusal: UnsupportedError | None = None
-        self.delay = ""  # why it last declined
+        self.decline_reason = ""  # why it last declined
         self.attempts = self.versions = self.calls = self.declined = 0
         self.seconds = self._copying_seconds = 0.0
         self._has_loop = profitability.has_loop(self.code)
@@ -91,9 +92,9 @@ class Part(Dispatcher):
     @cached
     def __wrapped__(self) -> FunctionType:
         """The outlined function, which is made late since many parts are never called."""
-        shared, definition = self.shared, self._extraction.definition
+        shared, definition = self.shared, self._outlined.definition
         function = FunctionType(compiled(definition, shared.code), shared.globals)
-        syntax.generated[function] = definition, shared.outline.file
+        syntax.generated[function] = definition, shared.table.file
         return function
 
     def pays_once(self, cells: Sequence[CellType]) -> bool:
@@ -104,7 +105,7 @@ class Part(Dispatcher):
             return False
 
     def run(self, cells: Sequence[CellType]) -> Any:
-        """Call the part on the current variables, and give what its `Extraction` returns.
+        """Call the part on the current variables, and give what its `Outlined` returns.
 
         If Python should run the code instead, give NotImplemented, with nothing changed.
         """
@@ -112,7 +113,7 @@ class Part(Dispatcher):
             values = read(self.inputs, cells)
         except UNREADABLE:
             return self._decline("An attribute or an item that it reads is no longer plain data.")
-        if self.is_guarded and _warnings_raise():
+        if self.has_handler and _warnings_raise():
             return self._decline("A handler could catch NumPy's warnings, which are set to raise.")
         account = self.shared.account
         start = perf_counter() - account.in_compiler
@@ -126,7 +127,7 @@ class Part(Dispatcher):
             if not (self.versions and _is_from_library(error)):
                 raise
             result = self._decline("It keeps raising exceptions.")
-        if final:
+        if final is not None:
             raise final
         seconds = perf_counter() - account.in_compiler - start
         self.seconds += seconds
@@ -134,14 +135,14 @@ class Part(Dispatcher):
         return result
 
     def _decline(self, reason: str) -> Any:
-        self.declined, self.delay = self.declined + 1, reason
+        self.declined, self.decline_reason = self.declined + 1, reason
         return NotImplemented
 
     def why_useless(self) -> str:
         """Say why the part should be given up, if it mostly declines or copies."""
-        if self.is_guarded and self._copies_too_much():
+        if self.has_handler and self._copies_too_much():
             return "For a handler's sake, it would copy much more than it computes."
-        return self.delay if self.declined > _MOST_DECLINED + 4 * self.calls else ""
+        return self.decline_reason if self.declined > _MOST_DECLINED + 4 * self.calls else ""
 
     def _copies_too_much(self) -> bool:
         return self._copying_seconds > max(_COPYING_SECONDS, _COPYING_SHARE * self.seconds)
@@ -182,31 +183,29 @@ class Part(Dispatcher):
 
     def _version(self, *parts: Any) -> Version:
         signature, run, watches, *_ = parts
-        if any(type(key) is tuple and key[1] in self._extraction.captured for key in watches.keys):
+        if any(type(key) is tuple and key[1] in self._outlined.captured for key in watches.keys):
             raise UnsupportedError("It calls a function that may read a variable which it assigns.")
         if watches.has_tables and any(map(_holds_container, signature.results)):
             raise UnsupportedError("It could leave a copy of a global list or dict in a variable.")
         written = [k for k, parameter in enumerate(signature.parameters) if parameter.written]
-        if mutates_arguments(signature):
-            if self.is_guarded:
-                raise UnsupportedError("It changes an object, which a handler could see.")
-            run = partial(self._transaction, run, None)
-        elif written:
+        if mutates_arguments(signature) and self.has_handler:
+            raise UnsupportedError("It changes an object, which a handler could see.")
+        if written or mutates_arguments(signature):
             run = partial(self._transaction, run, written)
         self.versions += 1
         return Version(signature, run, watches)
 
-    def _transaction(self, run: Callable[..., Any], written: list[int] | None, *leaves: Any) -> Any:
+    def _transaction(self, run: Callable[..., Any], written: list[int], *leaves: Any) -> Any:
         """Call code that writes. If it fails, restore any arrays that were saved."""
-        may_save = self.is_guarded or self._has_loop
-        saved = self._saved(written, leaves) if written and may_save else None
+        may_save = self.has_handler or self._has_loop
+        saved = self._saved(written, leaves) if may_save else None
         try:
             return run(*leaves)
         except BaseException as error:
             is_interrupt = not (isinstance(error, Exception) and _is_from_library(error))
-            if is_interrupt and not self.is_guarded:  # keep the work that has been done
+            if is_interrupt and not self.has_handler:  # keep the work that has been done
                 raise
-            if saved is None:
+            if saved is None or write_back.current.get().is_up_to_date:  # objects have changed
                 raise _Final(error) from None
             for array, contents in saved:
                 array[...] = contents
@@ -216,7 +215,7 @@ class Part(Dispatcher):
         """Pair the written arrays with copies, if a handler needs that or it costs little."""
         given = (leaves[k] for k in written)
         arrays = [x for x in given if type(x) is np.ndarray and x.flags.writeable]
-        if not self.is_guarded:
+        if not self.has_handler:
             if sum(x.nbytes for x in arrays) > _SMALL_COPY or self._copies_too_much():
                 return None
         start = perf_counter()
@@ -232,7 +231,8 @@ def _holds_container(result: Result) -> bool:
 
 
 def _is_allowed(routine: str) -> bool:
-    return ROUTINES[routine].is_pure or routine in ("raise", "write_back")
+    """Return whether a part may call a routine. Python may have to run it all over again."""
+    return ROUTINES[routine].is_pure or routine == "write_back"
 
 
 def _warnings_raise() -> bool:

@@ -15,10 +15,10 @@ from dataflow.frontend.registry import Inlinable
 from dataflow.frontend.source import syntax
 from dataflow.steps.callees import Callees
 from dataflow.steps.instrument import instrumented
-from dataflow.steps.outline import Heat, Outline, Site
 from dataflow.steps.partition import after_refusal, largest_part
 from dataflow.steps.parts import Part, Shared
 from dataflow.steps.scope import Scope
+from dataflow.steps.sites import Heat, Site, SiteTable
 from dataflow.support import concurrency
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _WORTH_TIMING = 1e-4  # seconds for each visit
 class Plan:
     """The state of one function's sites, for one heat and one kind of caller."""
 
-    def __init__(self, stepper: Stepper, function: FunctionType, heat: Heat, is_guarded: bool):
+    def __init__(self, stepper: Stepper, function: FunctionType, heat: Heat, has_handler: bool):
         self.stepper, self.account = stepper, stepper.account
         self.code = self.original = function.__code__
         self.globals = function.__globals__
@@ -43,15 +43,17 @@ class Plan:
         self.callers: set[Plan] = set()
         self.adopted: WeakSet[FunctionType] = WeakSet()  # the inner functions that run its code
         self._callees: dict[int, Callees] = {}
+        # Those of the parts that have ever run. One stays open, since its value may be on its way.
+        self._heads: set[Site | None] = set()
         self._entries, self._is_stale = 0, False
         self._lock = concurrency.lock()
         try:
-            self.outline = Outline(function, heat, is_guarded)
-            self.sites, self.open = self.outline.sites, [True] * len(self.outline.sites)
+            self.table = SiteTable(function, heat, has_handler)
+            self.sites, self.open = self.table.sites, [True] * len(self.table.sites)
             self._shared = Shared(
-                self.outline, self.original, self.globals, self.account, *stepper.options
+                self.table, self.original, self.globals, self.account, *stepper.options
             )
-            self.code = instrumented(self.outline, self.original, self.open, self)
+            self.code = instrumented(self.table, self.original, self.open, self)
         except UnsupportedError as error:
             self.refusal = error.with_traceback(None)
         except (RecursionError, SyntaxError):  # as for too many nested blocks
@@ -67,7 +69,7 @@ class Plan:
                 is_open = list(self.open)
                 self.code = self.original
                 if any(is_open):
-                    self.code = instrumented(self.outline, self.original, is_open, self)
+                    self.code = instrumented(self.table, self.original, is_open, self)
             for function in list(self.adopted):
                 function.__code__ = self.code
         return self.code
@@ -81,7 +83,7 @@ class Plan:
         """Give steps to an inner function, which any library may call."""
         plan = self.stepper.plan_of(function, Heat.HOT, True)
         if not plan.refusal:
-            syntax.generated[function] = plan.outline.definition, plan.outline.file
+            syntax.generated[function] = plan.table.definition, plan.table.file
             function.__code__ = plan.current_code()
             plan.adopted.add(function)
         return function
@@ -92,7 +94,7 @@ class Plan:
             return function
         site = self.sites[number]
         if not (callees := self._callees.get(number)):
-            callees = self._callees[number] = Callees(self.stepper, site.heat, site.is_guarded)
+            callees = self._callees[number] = Callees(self.stepper, site.heat, site.has_handler)
         known, stepped = len(callees.plans), callees.stepped(function)
         site.visits += 1
         if not 0 < known == len(callees.plans) or site.visits == _CALLS:
@@ -115,9 +117,9 @@ class Plan:
             for caller in list(self.callers):
                 caller._mark_productive()
 
-    def update(self, *sites: Site) -> None:
+    def close_finished(self, *sites: Site) -> None:
         """Close those of some sites at which nothing is left to do."""
-        heads = {site.part.head for site in self.sites if site.part and site.may_start}
+        heads = self._heads.union(x.part.head for x in self.sites if x.part and x.may_start)
         for site in sites:
             if self.open[site.number] and not (site.may_start or site.is_timed or site in heads):
                 self.open[site.number], self._is_stale = False, True
@@ -128,7 +130,7 @@ class Plan:
         is_quick = site.seconds < _WORTH_TIMING * site.visits
         if site.visits > _PATIENCE and (is_quick or not self.is_productive):
             site.is_timed = False
-            self.update(site)
+            self.close_finished(site)
 
     def review(self, site: Site, part: Part) -> None:
         """Give up a part, and all the sites in it, if it has proved useless."""
@@ -136,10 +138,10 @@ class Plan:
             site.part, site.avoids_objects = None, True
         elif cause := part.why_useless():
             with self._lock:
-                for each in (inside := self.outline.within(*part.sites)):
+                for each in (inside := self.table.within(*part.sites)):
                     each.may_start, each.reason = False, cause
                 site.is_blocker = True
-                self.update(*inside)
+                self.close_finished(*inside)
 
     def first_call(self, site: Site, capture: Any) -> tuple[Part | None, Any]:
         """Compile and call the largest part that can start at a site. Give it and its result."""
@@ -169,11 +171,12 @@ class Plan:
         site.part = part
         if part and part.versions:
             site.reason, site.is_blocker = "", False
+            self._heads.add(part.head)
             self._mark_productive()
         elif part:
             site.waits += 1
             site.may_start &= site.waits < _PATIENCE
-        self.update(*self.outline.by_node.values())
+        self.close_finished(*self.table.by_node.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle as a plan with no open site, since cloudpickle sends an inner function's code."""

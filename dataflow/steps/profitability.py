@@ -11,7 +11,7 @@ import numpy as np
 
 from dataflow.ir import nodes as n
 from dataflow.ir.sdfg import SDFG
-from dataflow.steps.outline import LEAST_OPERATIONS, LOOPS, operations
+from dataflow.steps.sites import LEAST_OPERATIONS, LOOPS, operations
 
 _LARGE_ARRAY = 2**16  # elements, for code that runs once beside a loop
 _MANY_MAPS = 8  # which one call of a function such as np.gradient may make

@@ -94,9 +94,9 @@ def steps_of(stepper: Stepper) -> list[PythonStep]:
             steps[source] = PythonStep(name, source, plan.refusal.cause, 0.0)
         for site in plan.sites:
             if site.is_blocker or site.seconds >= _LISTED:
-                source = plan.outline.source(site)
+                source = plan.table.source(site)
                 seconds = site.seconds + (steps[source].seconds if source in steps else 0)
-                reason = site.reason or (site.part and site.part.delay) or _NO_GAIN
+                reason = site.reason or (site.part and site.part.decline_reason) or _NO_GAIN
                 steps[source] = PythonStep(name, source, reason, seconds)
     return list(steps.values())
 

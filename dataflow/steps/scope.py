@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from dataflow.cache.global_guards import Unbound
-from dataflow.steps.outline import Site
+from dataflow.steps.sites import Site
 
 if TYPE_CHECKING:
     from dataflow.steps.plan import Plan
@@ -65,7 +65,7 @@ class Scope:
         part: Any = site.part
         if part and part.versions:
             result = part.run(cells)
-            if result is NotImplemented or part.is_guarded:
+            if result is NotImplemented or part.has_handler:
                 self._plan.review(site, part)
         else:
             part, result = self._plan.first_call(site, self._capture)

@@ -13,9 +13,9 @@ from dataflow.errors import PerformanceWarning
 from dataflow.ir.pytree import is_library
 from dataflow.steps.account import Account
 from dataflow.steps.callees import Callees
-from dataflow.steps.outline import Heat
 from dataflow.steps.plan import Plan
 from dataflow.steps.report import steps_of
+from dataflow.steps.sites import Heat
 
 _NOTICEABLE = 0.05  # seconds in Python steps, below which there is no warning
 _INSTALLED = ("site-packages", "dist-packages")
@@ -54,14 +54,14 @@ class Stepper:
         is_installed = any(folder in file for folder in _INSTALLED)
         return not is_installed or _package(function) == _package(self.function)
 
-    def plan_of(self, function: FunctionType, heat: Heat, is_guarded: bool) -> Plan:
+    def plan_of(self, function: FunctionType, heat: Heat, has_handler: bool) -> Plan:
         code = function.__code__
         if id(code) not in self._seen:  # each instrumenting makes equal code for an inner function
             self._seen[id(code)] = code, self._equal_code.setdefault((code, code.co_filename), code)
-        key = id(self._seen[id(code)][1]), id(function.__globals__), heat, is_guarded
+        key = id(self._seen[id(code)][1]), id(function.__globals__), heat, has_handler
         if key not in self.plans:
             with self.account.compiling():
-                self.plans.setdefault(key, Plan(self, function, heat, is_guarded))
+                self.plans.setdefault(key, Plan(self, function, heat, has_handler))
         return self.plans[key]
 
     def _advice(self) -> str:

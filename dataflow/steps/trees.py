@@ -35,7 +35,7 @@ def map_children(node: N, change: Callable[[Any], Any]) -> N:
 
 def blocks_of(statement: ast.stmt) -> list[list[ast.stmt]]:
     """List the blocks of a compound statement, in source order. A definition has none."""
-    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+    if isinstance(statement, ast.FunctionDef):
         return []
     clauses = [*getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
     blocks = [getattr(statement, "body", []), *(clause.body for clause in clauses)]

@@ -161,3 +161,22 @@ def test_a_recursion_through_the_decorator_goes_as_deep_as_python():
         return function(a, depth - 1) + 1 if depth else (a * a + a).sum()
 
     assert function(np.ones(2), 700) == 704
+
+
+def test_an_exception_of_the_users_is_made_once():
+    made = []
+
+    class Rejected(Exception):
+        def __init__(self, value):
+            made.append(value)
+
+    def function(a, kind):
+        try:
+            for k in range(len(a)):
+                if a[k] > 1:
+                    raise kind(a[k])
+        except kind:
+            pass
+
+    df.program(function)(np.arange(4.0), Rejected)
+    assert made == [2]

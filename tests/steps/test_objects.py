@@ -181,3 +181,24 @@ def test_a_loop_turns_to_paths_when_its_object_no_longer_compiles():
 
 def test_a_handler_finds_the_attributes_that_a_failed_loop_has_set():
     agree(Adaptive.run_guarded, Adaptive(), sample((5, 3)), view=learnt)
+
+
+def test_a_loop_that_is_given_an_object_sees_its_own_stores():
+    def function(owner, a):
+        seen = {len(a)}
+        for k in range(4):
+            owner.hash = owner.hash * 2**20 + k
+            if owner.first is not None:
+                a[k] += 100
+                owner.first = None
+        return seen
+
+    owner = SimpleNamespace(first=range(3), hash=2**10)
+    agree(function, owner, sample(4), view=lambda args: (str(args[0].hash), args[1]))
+
+
+def test_any_key_may_be_on_a_path():
+    def function(_, units):
+        return _[0] * units["m²"] + np.sin(_[0]) * units["None"]
+
+    agree(function, [sample(3), set()], {"m²": 2.0, "None": 1.0}, parts=1, view=lambda args: ())

@@ -1,5 +1,7 @@
 """Python's own statements run between compiled parts, and share their variables."""
 
+import asyncio
+import collections
 import contextlib
 import functools
 import logging
@@ -11,6 +13,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
+from dataflow.steps.parts import Part
 from tests.steps.support import agree
 from tests.support import assert_same, sample
 
@@ -245,3 +248,47 @@ def test_a_global_list_that_a_loop_chooses_keeps_its_identity():
         return chosen is HIGH, chosen is LOW
 
     agree(function, np.ones(3))
+
+
+def test_a_part_that_is_given_up_still_hands_over_its_last_value(monkeypatch):
+    def function(a):
+        log, t = collections.Counter(), a
+        try:
+            for k in range(5):
+                t = a * k + 1
+                a[:2] = t[:2] * 0.1
+                log[k] = t.sum()
+        finally:
+            pass
+        return list(log.values())
+
+    monkeypatch.setattr(Part, "_copies_too_much", lambda part: part.calls > 2)
+    assert "copy" in repr(agree(function, sample(4)))
+
+
+def test_a_coroutine_sees_the_variables_that_it_closes_over():
+    def function(a):
+        async def get():
+            return total
+
+        total = 0.0
+        for k in range(4):
+            total += a[k]
+        return asyncio.run(get())
+
+    agree(function, sample(4))
+
+
+def test_a_test_for_none_fails_on_an_unbound_variable():
+    def function(a, is_bound):
+        if is_bound:
+            options = {1}
+        LOG.debug("start")
+        for k in range(4):
+            if options is not None:
+                a[k] += 1
+
+    program = df.program(function)
+    program(sample(4), True)
+    with pytest.raises(UnboundLocalError):
+        program(sample(4), False)

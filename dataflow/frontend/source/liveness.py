@@ -107,10 +107,11 @@ class Liveness:
         # These change in the middle of an expression, or from another function.
         self.volatile = (_nonlocals(every) | named) & self.locals
         # An inner function or a generator may read its free variables at any later time.
+        consumers = _CONSUMERS - self.locals
         consumed = {
             node.args[0]
             for node in every
-            if isinstance(node, ast.Call) and node.args and ast.unparse(node.func) in _CONSUMERS
+            if isinstance(node, ast.Call) and node.args and ast.unparse(node.func) in consumers
         }
         inner = [n for n in every if isinstance(n, Definition | ast.GeneratorExp)]
         self.captured = frozenset().union(*(_free(n) for n in inner if n not in consumed))

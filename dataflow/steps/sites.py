@@ -45,9 +45,9 @@ class Heat(Enum):
 class Site:
     """A statement or an expression, and what has been learnt about it."""
 
-    def __init__(self, number: int, node: Any, heat: Heat, is_guarded: bool) -> None:
+    def __init__(self, number: int, node: Any, heat: Heat, has_handler: bool) -> None:
         self.number, self.node, self.heat = number, node, heat
-        self.is_guarded = is_guarded  # a handler may see what an exception here leaves behind
+        self.has_handler = has_handler  # a handler may see what an exception here leaves behind
         self.end = number + 1  # the number after those of the sites inside it
         self.block: list[Site] = [self]  # with its siblings
         self.head: Site | None = None
@@ -61,10 +61,10 @@ class Site:
         self.is_timed = isinstance(node, ast.stmt) and not _yields(node)
 
 
-class Outline:
+class SiteTable:
     """The sites of one function, numbered in source order."""
 
-    def __init__(self, function: FunctionType, heat: Heat, is_guarded: bool) -> None:
+    def __init__(self, function: FunctionType, heat: Heat, has_handler: bool) -> None:
         self.definition, self.file = definition_of(function)
         self.liveness = FullLiveness(self.definition)
         self.body = self.liveness.body
@@ -78,7 +78,7 @@ class Outline:
         self._inspected = {name for node in every if (name := _inspected_array(node))}
         if heat is Heat.MAIN and any(isinstance(x, ast.For | ast.While) for x in every):
             heat = Heat.COLD
-        self._add_block(self.body, heat, is_guarded or self.liveness.is_generator)
+        self._add_block(self.body, heat, has_handler or self.liveness.is_generator)
 
     def within(self, *sites: Site) -> list[Site]:
         """List some sites and those inside them, other than the call sites."""
@@ -88,19 +88,19 @@ class Outline:
     def source(self, site: Site) -> Source:
         return self.file.source(site.node)
 
-    def _add(self, node: ast.stmt | ast.expr, heat: Heat, is_guarded: bool) -> Site:
-        self.sites.append(site := Site(len(self.sites), node, heat, is_guarded))
+    def _add(self, node: ast.stmt | ast.expr, heat: Heat, has_handler: bool) -> Site:
+        self.sites.append(site := Site(len(self.sites), node, heat, has_handler))
         return site
 
-    def _add_block(self, block: list[ast.stmt], heat: Heat, is_guarded: bool) -> None:
-        siblings = [self._add_statement(statement, heat, is_guarded) for statement in block]
+    def _add_block(self, block: list[ast.stmt], heat: Heat, has_handler: bool) -> None:
+        siblings = [self._add_statement(statement, heat, has_handler) for statement in block]
         for site in siblings:
             site.block = siblings
 
-    def _add_statement(self, statement: ast.stmt, heat: Heat, is_guarded: bool) -> Site:
-        site = self.by_node[statement] = self._add(statement, heat, is_guarded)
+    def _add_statement(self, statement: ast.stmt, heat: Heat, has_handler: bool) -> Site:
+        site = self.by_node[statement] = self._add(statement, heat, has_handler)
         inner_heat = Heat.HOT if isinstance(statement, ast.For | ast.While) else heat
-        is_handled = is_guarded or isinstance(statement, ast.Try | ast.TryStar | ast.With)
+        is_handled = has_handler or isinstance(statement, ast.Try | ast.TryStar | ast.With)
         head, header = head_of(statement), list(_header(statement))
         is_repeated = isinstance(statement, ast.While)
         for expression in header if self._inspected.isdisjoint(assigned(header)) else ():
@@ -117,22 +117,22 @@ class Outline:
         return site
 
     def _add_expression(
-        self, node: ast.AST, heat: Heat, is_guarded: bool, head: ast.expr | None = None
+        self, node: ast.AST, heat: Heat, has_handler: bool, head: ast.expr | None = None
     ) -> None:
         """Add the sites in an expression. No part starts inside a comprehension or a lambda."""
         site = None
         if isinstance(node, ast.expr) and not self._obstacle([node]) and not _binds(node):
             is_large = isinstance(node, _OPERATIONS) and operations([node]) >= LEAST_OPERATIONS
             if is_large or node is head:
-                site = self.by_node[node] = self._add(node, heat, is_guarded)
+                site = self.by_node[node] = self._add(node, heat, has_handler)
         if isinstance(node, ast.Call):
-            self.calls[node] = self._add(node, heat, is_guarded)
+            self.calls[node] = self._add(node, heat, has_handler)
         if isinstance(node, LOOPS):
             calls = (x for x in own_nodes([node]) if isinstance(x, ast.Call))
             self.calls |= {call: self._add(call, Heat.HOT, True) for call in calls}
         elif not isinstance(node, ast.Lambda):
             for child in ast.iter_child_nodes(node):
-                self._add_expression(child, heat, is_guarded)
+                self._add_expression(child, heat, has_handler)
         if site:
             site.end = len(self.sites)
 
@@ -176,7 +176,7 @@ def _header(statement: ast.stmt) -> Iterator[ast.AST]:
     """Yield what a statement itself evaluates, other than annotations and patterns."""
     if isinstance(statement, ast.AnnAssign):
         yield from filter(None, [statement.target, statement.value])
-    elif not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
+    elif not isinstance(statement, ast.FunctionDef):
         children = ast.iter_child_nodes(statement)
         yield from (child for child in children if isinstance(child, ast.expr | ast.withitem))
 
@@ -199,15 +199,15 @@ def _inspected_array(node: ast.AST) -> str | None:
     return None
 
 
-def _require_no_reflection(nodes: list[ast.AST], outline: Outline) -> None:
-    """Refuse a function that could see the variables which steps add, or that defines a class."""
+def _require_no_reflection(nodes: list[Any], table: SiteTable) -> None:
+    """Refuse a function that could see the variables which steps add, or has other scopes."""
     for node in nodes:
-        if isinstance(node, ast.ClassDef):
-            cause = "A function that defines a class runs in Python as it is."
-            raise UnsupportedError(cause, outline.file.source(node))
+        if type(node).__name__ in ("ClassDef", "AsyncFunctionDef", "TypeAlias"):
+            cause = "A function that defines a class or a coroutine runs in Python as it is."
+            raise UnsupportedError(cause, table.file.source(node))
         if isinstance(node, ast.Call):
             name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
             is_builtin = isinstance(node.func, ast.Name) or name in ("_getframe", "currentframe")
             if name in _REFLECTIVE and is_builtin and not (name in ("vars", "dir") and node.args):
                 cause = f"A function that calls `{name}` runs in Python as it is."
-                raise UnsupportedError(cause, outline.file.source(node))
+                raise UnsupportedError(cause, table.file.source(node))

@@ -10,13 +10,13 @@ from dataflow.frontend.source.liveness import Live, assigned, own_nodes
 from dataflow.frontend.source.syntax import Final
 from dataflow.steps.inputs import Lifter
 from dataflow.steps.liveness import FullLiveness
-from dataflow.steps.outline import Outline, Site
+from dataflow.steps.sites import Site, SiteTable
 from dataflow.steps.trees import function_def, load, located, map_children
 
 _RETURNED = "<returned>"
 
 
-class Extraction:
+class Outlined:
     """The definition for some statements and the `head` of the next, with its inputs and outputs.
 
     It gives a tuple of the outputs, followed by the value of the head. Where the statements
@@ -27,23 +27,23 @@ class Extraction:
 
     def __init__(
         self,
-        outline: Outline,
+        table: SiteTable,
         statements: Sequence[Site],
         head: Site | None,
         capture: Any,
         takes_objects: bool = False,
     ) -> None:
         """`capture` is a function whose closure holds the current variables."""
-        self._home = outline.definition
+        self._home = table.definition
         cells = {name: k for k, name in enumerate(capture.__code__.co_freevars)}
         body, values = [site.node for site in statements], [head.node] if head else []
         bound = _bound([*body, *values])
-        self._outputs = sorted(bound & _live_after(outline, statements, head) & cells.keys())
+        self._outputs = sorted(bound & _live_after(table, statements, head) & cells.keys())
         self.outputs = [cells[name] for name in self._outputs]
         # An inner function may outlive an exception, and see these.
-        self.captured = bound & outline.liveness.closed_over
+        self.captured = bound & table.liveness.closed_over
         first = statements[0] if statements else head
-        self.is_guarded = bool(self.captured or (first and first.is_guarded))
+        self.has_handler = bool(self.captured or (first and first.has_handler))
 
         alone = function_def("", [], [*body, *map(ast.Expr, values)])
         exposed = FullLiveness(alone, reads_text=False).on_entry & cells.keys()
@@ -75,15 +75,15 @@ class Extraction:
         if not isinstance(node, ast.Return):
             return map_children(node, self._with_outputs)
         value = ast.Assign([ast.Name(_RETURNED, ast.Store())], node.value or ast.Constant(None))
-        outputs = self._finals() if self.is_guarded else []
+        outputs = self._finals() if self.has_handler else []
         result = ast.Return(ast.List([*outputs, load(_RETURNED)], ast.Load()))
         return located(ast.If(ast.Constant(True), [value, result], []), node)
 
 
-def _live_after(outline: Outline, statements: Sequence[Site], head: Site | None) -> Live:
+def _live_after(table: SiteTable, statements: Sequence[Site], head: Site | None) -> Live:
     if not statements:
         return frozenset()
-    liveness, last = outline.liveness, statements[-1]
+    liveness, last = table.liveness, statements[-1]
     if head:
         return liveness.after_head[last.block[last.block.index(last) + 1].node]
     return liveness.after[last.node] | liveness.closed_over
