@@ -25,6 +25,7 @@ SAMPLE = [
     "tests/gpu/test_runtime_arrays.py",
     "tests/cache/test_staleness.py",
     "tests/test_jit.py",
+    "tests/steps",
     "tests/cache/test_versions.py",
     "tests/transformations/test_library.py",
 ]
@@ -56,7 +57,8 @@ def main():
         parser.error(f"the {given.end} Python is {version}: name one with --python")
     home = ROOT / "build" / f"{given.end}-{version}"
     inside = [home / "bin" / "python", "-m"]
-    install = ["pip", "install", "-q", "--upgrade", "--only-binary=:all:", "pytest", "scipy"]
+    install = ["pip", "install", "-q", "--upgrade", "--only-binary=:all:", "pytest"]
+    install += ["scipy", "cloudpickle"]
     subprocess.run([python, "-m", "venv", home], check=True)
     subprocess.run([*inside, *install, *requirements], check=True)
     print(f"Python {version}:", *printed(*inside, "pip", "freeze").split(), flush=True)

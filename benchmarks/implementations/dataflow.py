@@ -6,4 +6,4 @@ from benchmarks.kernels import Kernel
 
 
 def variants(kernel: Kernel) -> list[Variant]:
-    return [Variant(kernel.name, dataflow.program(kernel.function))]
+    return [Variant(kernel.name, dataflow.program(kernel.function, python_steps=False))]

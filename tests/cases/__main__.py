@@ -59,7 +59,8 @@ def main(arguments=None):
 
     verdicts = collections.Counter()
     for case in cases:
-        verdict, details = outcome(case, options.backend)
+        with df.config.override(python_steps=False):
+            verdict, details = outcome(case, options.backend)
         verdicts[verdict] += 1
         print(f"{verdict:9}{case.name:32} {details}".rstrip(), flush=True)
     print(f"{len(cases)} cases:", ", ".join(f"{n} {x}" for x, n in verdicts.most_common()))

@@ -8,7 +8,6 @@ import logging
 import pickle
 import threading
 
-import cloudpickle
 import numpy as np
 import pytest
 
@@ -129,6 +128,8 @@ def test_globals_and_nonlocals_are_assigned_by_python():
 
 
 def test_an_inner_function_that_a_library_calls_has_parts():
+    import cloudpickle  # a machine that runs only the GPU tests collects this file too
+
     def function(a):
         def misfit(scale):
             return ((a * scale - 1) ** 2).sum()

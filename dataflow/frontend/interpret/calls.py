@@ -108,7 +108,7 @@ class Frame(Loops):
             case FunctionType() if dataclass_functions.is_comparison(function) and len(args) == 2:
                 compare = partial(dataclass_functions.compare, emitter, function)
                 return control.each_of(emitter, args, compare)
-            case _ if memoized.is_memoized(function):
+            case _ if memoized.is_memoized(function) and not is_library(function):
                 return memoized.call(emitter, function, args, kwargs)
             case FunctionType() if not is_library(function) or _is_ours(function):
                 return self._inline(Function.of(function, environment), args, kwargs)
