@@ -110,6 +110,8 @@ class Call:
 
     def _option(self, name: str, value: Value) -> Value:
         """Return a number or a flat sequence, made static unless it is among `VARIABLES`."""
+        if type(value) is np.ndarray and not value.ndim:  # a flag that SciPy 1.18 hands back
+            return value.item()
         if type_of(value) in (tuple, list, range):
             return tuple(self._option(name, x) for x in iterables.items(self.emitter, value))
         if name in VARIABLES and is_number(value):
