@@ -84,7 +84,7 @@ class Part(Dispatcher):
         self.inputs, self.outputs = outlined.inputs, outlined.outputs
         self.has_handler, self.returned = outlined.has_handler, outlined.returned
         self.refusal: UnsupportedError | None = None
-        self.decline_reason = ""  # why it last declined
+        self.decline_reason = ""
         self.attempts = self.versions = self.calls = self.declined = 0
         self.seconds = self._copying_seconds = 0.0
         self._has_loop = profitability.has_loop(self.code)
@@ -105,7 +105,7 @@ class Part(Dispatcher):
             return False
 
     def run(self, cells: Sequence[CellType]) -> Any:
-        """Call the part on the current variables, and give what its `Outlined` returns.
+        """Call the part on the current variables, and return its outputs.
 
         If Python should run the code instead, give NotImplemented, with nothing changed.
         """

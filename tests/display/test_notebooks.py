@@ -24,6 +24,7 @@ def test_it_runs(name, tmp_path, monkeypatch):
         support.require("cmake")
     for variable, value in jupyter.environment(tmp_path).items():
         monkeypatch.setenv(variable, value)
+    monkeypatch.delenv("DATAFLOW_PYTHON_STEPS")  # readers have the default
     notebook = nbformat.read(FOLDER / name, 4)
     assert not any(cell.get("outputs") for cell in notebook.cells), "clear the outputs"
     for cell in notebook.cells:
