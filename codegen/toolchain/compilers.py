@@ -31,6 +31,7 @@ _DISPENSABLE = {
     "openmp-simd": ("-fopenmp-simd",),
     "align-loops": ("-falign-loops=",),
     **dict.fromkeys(("sched-pressure", "register to spill"), _SCHEDULING),
+    "internal compiler error": ("-fno-trapping-math",),  # gcc 12, on some nested selects
     "native": ("-march=native", "-mcpu=native"),
     "prefer-vector-width": ("-mprefer-vector-width=",),
 }

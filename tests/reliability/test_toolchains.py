@@ -62,6 +62,12 @@ def test_a_compiler_without_openmp_or_tuning_flags(tmp_path, real):
     agree_with(program, mixed, *mixed_arguments())
 
 
+def test_a_compiler_that_crashes_on_an_optional_flag(tmp_path, real):
+    text = f"""case "$*" in *-fno-trapping-math*) echo "internal compiler error"; exit 1;; esac
+        exec {real} "$@" """
+    assert df.program(lambda x: x + 2.5, cc=script(tmp_path / "cc", text))(1.0) == 3.5
+
+
 def test_a_flag_that_matters_is_never_dropped(tmp_path, real):
     text = f"""case "$*" in *-ffp-contract*) echo "bad: $*"; exit 1;; esac; exec {real} "$@" """
     with pytest.raises(df.CompileError, match=r"bad: .*-ffp-contract"):
