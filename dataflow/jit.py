@@ -7,6 +7,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
@@ -83,6 +84,11 @@ class Program(Inlinable, Dispatcher):
         """What the calls so far were made of: compiled parts, and Python steps with reasons."""
         report: Report = import_whole("dataflow.steps.report").report_of(self, self._stepper)
         return report
+
+    # With these, `inspect` recognises a generator or a coroutine function, as frameworks need.
+    __code__ = property(attrgetter("__wrapped__.__code__"))
+    __defaults__ = property(attrgetter("__wrapped__.__defaults__"))
+    __kwdefaults__ = property(attrgetter("__wrapped__.__kwdefaults__"))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -1,7 +1,9 @@
 """What a program tells of its steps, the settings, and the forms that the decorator takes."""
 
+import asyncio
 import collections
 import functools
+import inspect
 import logging
 import sys
 import time
@@ -178,3 +180,16 @@ def test_the_command_prints_the_reports_of_a_script(tmp_path):
     assert printed.startswith("--loud\nenergy\n")
     assert "job.py:4  energy    Python step" in printed
     assert "job.py:5  energy    compiled part  1" in printed
+
+
+def test_inspect_recognises_generators_and_coroutines():
+    def counts(n):
+        yield from range(n)
+
+    async def waits(n):
+        return n
+
+    programs = [df.program(function) for function in (counts, waits, lambda n: n)]
+    assert list(map(inspect.isgeneratorfunction, programs)) == [True, False, False]
+    assert list(map(inspect.iscoroutinefunction, programs)) == [False, True, False]
+    assert asyncio.run(programs[1](3)) == 3
