@@ -13,7 +13,7 @@ import numpy as np
 
 from dataflow.cache.global_guards import Watches
 from dataflow.cache.versions import VersionCache
-from dataflow.calling import arguments, float_errors, long_lists
+from dataflow.calling import arguments, flattening, float_errors, long_lists
 from dataflow.codegen.runtime.cpu import entry
 from dataflow.errors import Error, PastLimit, Source, UnsupportedError
 from dataflow.ir.pytree import Group, is_plain_class, parts_of, unflatten
@@ -183,7 +183,7 @@ class Dispatcher(Decorated):
         if array := arguments.distributed(args, kwargs):
             yield partial(self._call_on_ranks, array, args, kwargs)
         python = inspect.signature(self.__wrapped__, follow_wrapped=False)
-        structure, leaves = arguments.split(python, args, kwargs)
+        structure, leaves = flattening.split(python, args, kwargs)
         versions = self._state(target := arguments.target_for(leaves, self._target)).versions
         while True:
             with self._lock:  # meanwhile another thread may have compiled what is needed
@@ -194,6 +194,8 @@ class Dispatcher(Decorated):
                         new = self._new_version(len(versions), target, leaves, args, kwargs)
                     versions.insert(0, new)
                     versions[_KEPT:] = [old for old in versions[_KEPT:] if old.watches.unchanged()]
+                    if new.signature.has_aliases:
+                        structure, leaves = flattening.split(python, args, kwargs, aliases=True)
                     self._example = partial(_call_like, python, structure, [*map(_blank, leaves)])
                     self._reroute()
                     break
@@ -347,5 +349,6 @@ def _blank(leaf: Any) -> Any:
 def _call_like(python: inspect.Signature, structure: Any, blanks: list[Any]) -> tuple[Any, Any]:
     """Make the arguments of a call, with a packed array for each blank."""
     leaves = [np.empty(x.shape, x.dtype) if isinstance(x, np.ndarray) else x for x in blanks]
-    bound = inspect.BoundArguments(python, unflatten(structure, leaves))
+    flattening.link(given := unflatten(structure, leaves))
+    bound = inspect.BoundArguments(python, given)
     return bound.args, bound.kwargs

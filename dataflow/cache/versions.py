@@ -20,6 +20,7 @@ from dataflow.cache.fingerprint import Fingerprint, Opaque, is_constant, is_name
 from dataflow.cache.global_guards import Watches
 from dataflow.calling import arguments
 from dataflow.calling.arguments import SHORT_AXIS, fixed_extents
+from dataflow.calling.flattening import split
 from dataflow.codegen.runtime.cpu import entry
 from dataflow.codegen.toolchain import compilers
 from dataflow.errors import GuardError
@@ -37,7 +38,7 @@ class VersionCache:
 
     def __init__(self, function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]):
         python = inspect.signature(function, follow_wrapped=False)
-        structure, leaves = arguments.split(python, args, kwargs)
+        structure, leaves = split(python, args, kwargs)
         if len(leaves) > config.max_arguments:  # the frontend reports it
             raise Opaque
         self._call, self._fingerprint = (args, kwargs), Fingerprint(function, structure)
@@ -78,7 +79,9 @@ class VersionCache:
 
     def store(self, signature: Signature, binary: entry.Binary, read: Watches) -> None:
         """Store a new version, provided that the key covers all that the frontend read."""
-        if self._slot < _SLOTS and read.keys <= self.watches.keys and self.watches.unchanged():
+        has_same_form = signature.structure == self._of_call["structure"]  # aliases change it
+        is_covered = has_same_form and read.keys <= self.watches.keys
+        if self._slot < _SLOTS and is_covered and self.watches.unchanged():
             left_out: dict[str, Any] = dict.fromkeys(self._of_call)
             kept, data = replace(signature, **left_out), io.BytesIO()
             with suppress(Opaque, pickle.PicklingError, AttributeError):  # as for a local function

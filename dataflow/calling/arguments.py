@@ -2,32 +2,29 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import combinations
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from dataflow.calling import device_arrays, float_errors
+from dataflow.calling.flattening import by_name, has_members, is_leaf, mutable_objects, split
 from dataflow.calling.write_back import Changed, MutableArguments, finished, lending
-from dataflow.errors import DeviceError, GuardError, UnsupportedError
+from dataflow.errors import DeviceError, GuardError
 from dataflow.ir.collectives import Distributed
 from dataflow.ir.expr import evaluate
 from dataflow.ir.pytree import (
+    Argument,
     Group,
     Static,
     Structure,
     flatten,
-    flattened,
-    is_plain_class,
-    is_pytree_node,
-    members,
 )
 from dataflow.ir.signature import Kind, Parameter, Signature
 
@@ -35,57 +32,7 @@ Array = np.ndarray[Any, Any]
 SHORT_AXIS, _LONG_ARRAY = 4, 64
 _NARROW, _BULK = 8, 4096
 SPECIALISED_VERSIONS = 8  # of a program, that may be tied to `fixed_extents`
-_LEAVES = np.ndarray, np.number, np.bool_, Distributed
-_PLAIN = {dict, tuple, list, str, bool, type(None)}
 _ADVICE = "Build a graph for these arguments with `program.graph(...)`, or call the program."
-
-
-class RandomGenerator(NamedTuple):
-    """A NumPy generator, passed by address so that one graph serves all generators."""
-
-    address: int
-
-
-def is_leaf(value: object) -> bool:
-    """Whether a value is passed at run time. All others, even Python's booleans, are static."""
-    if type(value) in (int, float, complex) or isinstance(value, _LEAVES):
-        return True
-    return type(value) not in _PLAIN and device_arrays.target_of(value) is not None
-
-
-def has_members(value: Any) -> bool:
-    """Whether a value is a tuple, a list, a dict or a plain object, which a call flattens."""
-    kind: Any = type(value)
-    return is_pytree_node(value) or (is_plain_class(kind) and not is_leaf(value))
-
-
-def _by_name(
-    python: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> dict[str, Any]:
-    bound = python.bind(*args, **kwargs)
-    bound.apply_defaults()
-    return bound.arguments
-
-
-def split(
-    python: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[Group, list[Any]]:
-    """Flatten a call into its pytree structure, with an item for each parameter, and its leaves.
-
-    Device arrays among the leaves are replaced by placeholders.
-    """
-    generator = getattr(sys.modules.get("numpy.random"), "Generator", None)  # slow to import
-    given = {
-        name: RandomGenerator(id(value)) if type(value) is generator else value
-        for name, value in _by_name(python, args, kwargs).items()
-    }
-    try:
-        structure, leaves = flattened(given, is_leaf, objects=True)
-    except RecursionError:
-        cause = "An argument holds itself, or is nested past Python's recursion limit."
-        raise UnsupportedError(cause, advice="Pass the arrays and numbers in it.") from None
-    assert isinstance(structure, Group)
-    return structure, device_arrays.with_placeholders(leaves)
 
 
 def distributed(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Distributed | None:
@@ -204,21 +151,15 @@ def realigned(leaves: Sequence[Any], parameters: Sequence[Parameter] = ()) -> li
     return found
 
 
-def mutable_objects(values: Iterable[Any]) -> list[Any]:
-    """Return the lists, dicts and objects in some values, at any depth."""
-    found = []
-    for value in values:
-        if has_members(value):
-            if not isinstance(value, tuple):
-                found.append(value)
-            found += mutable_objects(members(value)[1])
-    return found
-
-
 def mutates_arguments(signature: Signature) -> bool:
     """Whether a graph writes back a list, a dict or an object, when it returns or raises."""
     kinds = (getattr(result.structure, "kind", None) for result in signature.results)
     return Changed in kinds or "write_back" in signature.routines
+
+
+def _depends_on_aliases(signature: Signature) -> bool:
+    """Whether it matters to a graph which of the objects among its arguments are the same."""
+    return signature.has_aliases or mutates_arguments(signature)
 
 
 def prepared(
@@ -239,12 +180,6 @@ def prepared(
     groups = []
     if mutates_arguments(signature) or not signature.routines.isdisjoint(["raise", "callback"]):
         groups = mutable_arguments(signature, args, kwargs)
-    if mutates_arguments(signature) and len(set(map(id, groups))) < len(groups):
-        cause = (
-            "The function changes or compares its arguments, "
-            "and one list, dict or object is there twice."
-        )
-        raise UnsupportedError(cause, advice="Pass a copy of it.")
     return partial(_call, signature, run, given, groups)
 
 
@@ -275,7 +210,8 @@ def mutable_arguments(
     signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Any]:
     """Return the lists, dicts and objects in a call, in the order that a graph numbers them."""
-    return mutable_objects(_by_name(signature.python, args, kwargs).values())
+    values = by_name(signature.python, args, kwargs).values()
+    return mutable_objects(values, repeats=not signature.has_aliases)
 
 
 def checked_call(
@@ -296,7 +232,7 @@ def checked_call(
 
 def leaves_for(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """Return a value for each of a signature's parameters. Only the structure is checked."""
-    structure, leaves = split(signature.python, args, kwargs)
+    structure, leaves = split(signature.python, args, kwargs, _depends_on_aliases(signature))
     for name, built, given in zip(
         structure.keys, signature.structure.items, structure.items, strict=True
     ):
@@ -357,6 +293,8 @@ def _unmet(parameter: Parameter, value: Any) -> str | None:
 
 
 def _describe(structure: Structure) -> str:
+    if isinstance(structure, Group) and structure.kind is Argument:
+        return "an object that is also earlier among the arguments"
     if isinstance(structure, Group):
         return f"a {structure.kind.__name__} of ({', '.join(map(_describe, structure.items))})"
     return repr(structure) if isinstance(structure, Static) else "an array or a number"

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dataflow.calling import arguments
+from dataflow.calling import arguments, flattening
 from dataflow.calling.arguments import Array
 from dataflow.errors import GuardError
 from dataflow.ir.pytree import (
@@ -85,7 +85,7 @@ def packed(args: Sequence[Any], kwargs: Mapping[str, Any]) -> PackedCall | None:
 
     def replaced(value: Any) -> Any:
         """Return the value itself, or a copy if it holds a long list at any depth."""
-        if not arguments.has_members(value):
+        if not flattening.has_members(value):
             return value
         if columns := _as_columns(value, arrays):
             return columns
@@ -128,7 +128,7 @@ def _as_columns(items: Any, arrays: list[Array]) -> LongList | None:
 
 
 def _split(item: Any) -> tuple[Structure, list[Any]]:
-    return flattened(item, arguments.is_leaf, objects=True)
+    return flattened(item, flattening.is_leaf, objects=True)
 
 
 def _column(leaves: Sequence[Any]) -> Numbers | Arrays | None:

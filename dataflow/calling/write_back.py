@@ -14,15 +14,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from dataflow.ir.pytree import from_members, members, set_attributes
+from dataflow.ir.pytree import Argument, from_members, members, refill
 
 Updates = Iterable[tuple[int, Any]]  # for each place, a tuple for a list, and else a dict
-
-
-class Argument(NamedTuple):
-    """In a result or an update, a reference to the mutable argument at a position."""
-
-    place: int
 
 
 class Changed(NamedTuple):
@@ -75,7 +69,7 @@ class MutableArguments:
             return value
         if isinstance(value, tuple):
             return from_members(type(value), keys, found)
-        _refill(value, dict(zip(keys, found, strict=True)))  # it may be in other places too
+        refill(value, dict(zip(keys, found, strict=True)))  # it may be in other places too
         return value
 
     def apply(self, updates: Updates) -> None:
@@ -101,7 +95,7 @@ class MutableArguments:
                 item = self.resolved(item)
             if item is not Missing:
                 new[key] = item
-        _refill(argument, new)
+        refill(argument, new)
 
     def overwritten(self) -> list[Entry]:
         """Return the items that the graph has changed, and so will write again."""
@@ -117,18 +111,6 @@ class MutableArguments:
         if not entry.keys:
             return keys, tuple(items)
         return items[keys.index(entry.keys[0])] if entry.keys[0] in keys else Missing
-
-
-def _refill(container: Any, contents: dict[Any, Any]) -> None:
-    """Replace the items of a list or a dict, or the attributes of an object."""
-    if isinstance(container, list):
-        container[:] = contents.values()
-    elif isinstance(container, dict):
-        if list(container) != list(contents):
-            container.clear()
-        container.update(contents)
-    else:
-        set_attributes(container, contents)
 
 
 def _spelled(argument: Any, key: Any) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 from dataflow.analysis.aliases import memory_of, written
 from dataflow.cache.global_guards import Watches
 from dataflow.calling import arguments
+from dataflow.calling.flattening import RandomGenerator, link, mutable_objects, split
 from dataflow.calling.long_lists import LongList, spans
 from dataflow.errors import Error, PastLimit, UnsupportedError, too_deep
 from dataflow.frontend import scipy  # noqa: F401  (it waits for the user to import SciPy)
@@ -69,10 +70,39 @@ def build_graph(
     With `specialise`, also guard on sizes where that pays. With `polls`, give loops safepoints.
     With `may_recompile`, it serves a decorated call, and may rely on its watches and on any guard.
     With `may_unroll`, a refusal leads to a second try, with loops and branches resolved by guards.
+
+    An object that is passed twice is first taken for two, since that graph serves more calls. That
+    does not do for a function that changes or compares its arguments.
     """
     python = inspect.signature(function, follow_wrapped=False)
-    structure, leaves = arguments.split(python, args, kwargs)
-    leaves = arguments.as_whole(leaves)
+    options = specialise, polls, assumed or {}, may_recompile, may_unroll
+    as_tree, as_graph = (split(python, args, kwargs, aliases) for aliases in (False, True))
+    if as_tree[0] != as_graph[0]:
+        with suppress(UnsupportedError):
+            built = _build_for(function, python, as_tree, *options)
+            if not arguments.mutates_arguments(built.sdfg.signature):
+                return built
+    built = _build_for(function, python, as_graph, *options)
+    has_global = any(map(built.watches.covers, mutable_objects([*args, *kwargs.values()])))
+    if has_global and arguments.mutates_arguments(built.sdfg.signature):
+        definition, file = definition_of(function)
+        cause = "This function changes an argument that it also reads as a global."
+        raise UnsupportedError(cause, file.source(definition), "Use the parameter throughout.")
+    return built
+
+
+def _build_for(
+    function: FunctionType,
+    python: inspect.Signature,
+    flattened: tuple[Group, list[Any]],
+    specialise: bool,
+    polls: bool,
+    assumed: Mapping[str, Index],
+    may_recompile: bool,
+    may_unroll: bool,
+) -> BuiltGraph:
+    """Build the graph for flattened arguments, and give every refusal a line."""
+    structure, leaves = flattened[0], arguments.as_whole(flattened[1])
     definition, file = definition_of(function)
     if len(leaves) > config.max_arguments:
         raise PastLimit(
@@ -81,7 +111,7 @@ def build_graph(
             "Each item of a list is an argument of its own. Pass it as one array, with np.asarray.",
         )
     build = partial(
-        _build, function, python, structure, arguments.realigned(leaves), specialise, assumed or {}
+        _build, function, python, structure, arguments.realigned(leaves), specialise, assumed
     )
     try:
         try:
@@ -98,7 +128,7 @@ def build_graph(
                 if not (may_recompile and config.python_steps):  # else no one will read it
                     error.others = _other_blockers(build, error)
                 raise error from None
-        _check_copies_unseen(built, leaves, arguments.mutable_objects([*args, *kwargs.values()]))
+        _check_copies_unseen(built, leaves)
         return built
     except UnsupportedError as error:
         error.source = error.source or file.source(definition)
@@ -123,16 +153,13 @@ def _other_blockers(
     return tuple(x for place, x in strategy.blockers.items() if place not in (first.source, None))
 
 
-def _check_copies_unseen(built: BuiltGraph, leaves: list[Any], objects: list[Any]) -> None:
-    """Refuse if it would show that the graph works on copies of objects and unaligned arrays."""
+def _check_copies_unseen(built: BuiltGraph, leaves: list[Any]) -> None:
+    """Refuse if it would show that the graph works on copies of unaligned arrays."""
     signature = built.sdfg.signature
     for parameter, leaf in zip(signature.parameters, leaves, strict=False):
         if parameter.returned and not arguments.is_addressable(leaf):
             cause = f"{parameter.name} is not aligned in memory, and a result refers to it."
             raise UnsupportedError(cause, advice="Pass a copy.")
-    if arguments.mutates_arguments(signature) and any(map(built.watches.covers, objects)):
-        cause = "This function changes an argument that it also reads as a global."
-        raise UnsupportedError(cause, advice="Use the parameter throughout.")
 
 
 def _build(
@@ -196,10 +223,8 @@ class _Pass:
     def graph(self, python: inspect.Signature) -> SDFG:
         emitter, parameters = self.emitter, self.parameters
         values = unflatten(self.structure, self._leaf_values(), records=True)
-        values |= {
-            k: Lent(*v) for k, v in values.items() if isinstance(v, arguments.RandomGenerator)
-        }
-        values = _with_rows(emitter, values)
+        values |= {k: Lent(*v) for k, v in values.items() if isinstance(v, RandomGenerator)}
+        link(values := _with_rows(emitter, values))
         given = len(parameters.all)
         function = Function.of(self.function, self.trace.environment)
         results = emitter.exits = Results(emitter, values)

@@ -201,6 +201,20 @@ def set_attributes(thing: Any, attributes: Mapping[str, Any]) -> None:
             vars(thing)[name] = item
 
 
+def refill(container: Any, contents: dict[Any, Any]) -> None:
+    """Replace the items of a list or a dict, or the attributes of an object or a Record."""
+    if isinstance(container, Record):
+        container = container.fields
+    if isinstance(container, list):
+        container[:] = contents.values()
+    elif isinstance(container, dict):
+        if list(container) != list(contents):
+            container.clear()
+        container.update(contents)
+    else:
+        set_attributes(container, contents)
+
+
 @lru_cache(256)
 def _slots(kind: Any) -> dict[str, MemberDescriptorType]:
     held = (item for base in reversed(kind.__mro__) for item in vars(base).items())
@@ -266,6 +280,12 @@ def map_members(function: Callable[[Any], Any], value: Any) -> Any:
         return value
     keys, items = members(value)
     return from_members(type(value), keys, list(map(function, items)))
+
+
+class Argument(NamedTuple):
+    """A reference to a list, a dict or an object among a call's arguments, by their pre-order."""
+
+    place: int
 
 
 class Shared(NamedTuple):

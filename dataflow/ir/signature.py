@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dataflow.ir.names import stem
-from dataflow.ir.pytree import Group, Structure, unflatten
+from dataflow.ir.pytree import Argument, Group, Structure, parts_of, unflatten
 from dataflow.ir.routines import routine_for
 from dataflow.ir.term import Expr, cached
 from dataflow.support.frozen import Frozen
@@ -107,6 +107,11 @@ class Signature:
     captured: tuple[np.ndarray[Any, Any], ...] = ()  # the global arrays that the function uses
     exceptions: Mapping[str, type[BaseException]] = field(default_factory=dict)  # not built in
     callbacks: Mapping[str, Callable[..., object]] = field(default_factory=dict)
+
+    @cached
+    def has_aliases(self) -> bool:
+        """Whether it takes one list, dict or object in several places."""
+        return any(parts_of(self.structure, Argument))
 
     @cached
     def routines(self) -> frozenset[str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.calling import arguments, device_arrays
+from dataflow.calling import arguments, device_arrays, flattening
 from dataflow.errors import DeviceError, GuardError, UnsupportedError
 from dataflow.ir import collectives
 from dataflow.ir.collectives import Array, layouts
@@ -54,7 +54,7 @@ class Call:
 
     def _bind(self, python: inspect.Signature) -> dict[str, str]:
         """Flatten the arguments, and describe what the ranks must agree on."""
-        structure, self.leaves = arguments.split(python, self.args, self.kwargs)
+        structure, self.leaves = flattening.split(python, self.args, self.kwargs)
         self.arrays = {k: x for k, x in enumerate(self.leaves) if isinstance(x, DistributedArray)}
         if device_arrays.described_by(self.leaves):
             advice = "Pass NumPy arrays, and name the device with `target=`."
@@ -75,7 +75,7 @@ class Call:
                 value = part.value
                 shown = sorted(map(repr, value)) if isinstance(value, set | frozenset) else value
                 yield name, re.sub(r" at 0x\w+", "", repr(shown))
-            elif part.kind is not arguments.RandomGenerator:  # rank 0 draws for all
+            elif part.kind is not flattening.RandomGenerator:  # rank 0 draws for all
                 yield name, f"a {part.kind.__name__} of {len(part.items)}"
                 for key, item in zip(part.keys, part.items, strict=True):
                     yield from facts(f"{name}[{key!r}]", item)

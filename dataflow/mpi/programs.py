@@ -78,6 +78,9 @@ def _compiled(function: FunctionType, call: Call, target: str, specialise: bool)
     whole = team.together(partial(build_graph, function, call.args, call.kwargs, specialise))
     advice = "The function, its globals and the layout of plain arrays must be the same on all."
     team.agree({"the graph": f"one with checksum {zlib.crc32(repr(whole.sdfg).encode())}"}, advice)
+    if whole.sdfg.signature.has_aliases:
+        cause = "On ranks, an object must not hold itself, nor be passed twice if any is changed."
+        raise UnsupportedError(cause, advice="Pass a copy of it.")
     own = list(_of_this_process(whole.sdfg.signature))
     sent = team.from_first(lambda: _dumps(_distributed(whole.sdfg, call, target), own))
 

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.calling import arguments, write_back
+from dataflow.calling import flattening, write_back
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.numpy.functions import random as streams
 from dataflow.frontend.numpy.functions import special
@@ -30,10 +30,10 @@ from dataflow.ir.routines import ROUTINES, scipy_functions
 
 OWN = {
     "dataflow.Applied": host_calls._Applied,
-    "dataflow.Argument": write_back.Argument,
+    "dataflow.Argument": pytree.Argument,
     "dataflow.Changed": write_back.Changed,
     "dataflow.Column": pytree.Column,
-    "dataflow.RandomGenerator": arguments.RandomGenerator,
+    "dataflow.RandomGenerator": flattening.RandomGenerator,
     "dataflow.Returned": collectives.Returned,
     "dataflow.Shared": pytree.Shared,
     "dataflow.Table": pytree.Table,

@@ -26,7 +26,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dataflow.cache.global_guards import Unbound
-from dataflow.calling.arguments import has_members
+from dataflow.calling.flattening import has_members
 from dataflow.frontend.source.liveness import assigned
 from dataflow.frontend.source.syntax import Refusal
 from dataflow.ir.pytree import is_named_tuple

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from dataflow.calling.arguments import Array, has_members, is_leaf, overlapping
+from dataflow.calling.arguments import Array, overlapping
+from dataflow.calling.flattening import has_members, is_leaf
 from dataflow.ir.pytree import flattened, from_members, members
 
 _ALIGNMENT = 64

@@ -167,8 +167,8 @@ def test_a_list_that_is_passed_twice_is_one_list():
         return holder["numbers"][0], holder["numbers"] is numbers
 
     numbers = list(range(40))
-    with pytest.raises(df.UnsupportedError, match="twice"):
-        df.program(first_raised)({"numbers": numbers}, numbers)
+    assert df.program(first_raised)({"numbers": numbers}, numbers) == (1, True)
+    assert numbers == [1, *range(1, 40)]
 
 
 def test_an_index_past_the_end():

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow.calling import arguments
+from dataflow.calling import arguments, flattening
 from dataflow.codegen.export.text import braces
 from tests import support
 
@@ -144,7 +144,7 @@ class Call:
 
     def __init__(self, folder, name, graph, args):
         self.name, self.header = name, (folder / name / "program.h").read_text()
-        self.structure, leaves = arguments.split(graph.sdfg.signature.python, args, {})
+        self.structure, leaves = flattening.split(graph.sdfg.signature.python, args, {})
         arrays = [k for k, x in enumerate(leaves) if isinstance(x, np.ndarray)]
         groups = arguments.overlapping(leaves, arrays)
         groups += [(k,) for k in range(len(leaves)) if not any(k in group for group in groups)]

@@ -114,10 +114,11 @@ def test_data_that_has_no_bottom():
     endless.append(endless)
     for _ in range(sys.getrecursionlimit()):
         deep = [deep]
-    for data in (endless, deep):
-        for function, given in [(last, data), (lambda k: k + len(data), 1)]:  # noqa: B023
-            with pytest.raises(df.UnsupportedError, match="holds itself, or is nested past"):
-                df.program(function)(given)
+    assert df.program(last)(endless) is endless
+    calls = [(last, deep), (lambda k: k + len(deep), 1), (lambda k: k + len(endless), 1)]
+    for function, given in calls:
+        with pytest.raises(df.UnsupportedError, match="nested past"):
+            df.program(function)(given)
 
 
 DEEP = {

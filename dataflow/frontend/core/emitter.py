@@ -145,7 +145,7 @@ class Emitter:
         self.environment: Environment
         self.exits: Results
         self.heap = Heap()
-        self.compares_arguments = False  # by `is`, taking no list, dict or object to be there twice
+        self.compares_arguments = False  # by `is`, so it matters which objects are the same
         self.marks: dict[str, Mark] = {}  # of the heap, where each nested graph began
         self.path: list[ast.AST | int] = []  # the Site of the current code
         self.unrollable: set[str] = set()  # the symbols of the loops that could be unrolled

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.calling.arguments import has_members
+from dataflow.calling.flattening import has_members, require_readable
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.values import (
@@ -196,6 +196,7 @@ def is_internal(value: Value) -> bool:
 
 def _describe(value: Value, leaves: list[Any]) -> Structure:
     """Flatten the arguments of a call, with a node that evaluates each Deferred at run time."""
+    require_readable(value)
     if isinstance(value, Deferred):
         return Group(_Applied, (0, 1), (Static(value.function), _describe(value.args, leaves)))
     if is_internal(value):

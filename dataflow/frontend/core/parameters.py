@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+from collections.abc import Sequence
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class Parameters:
         self.all: list[Parameter] = []
         self.examples: list[Any] = []
         self.containers: list[Container] = []
+        self._spans: set[str] = set()  # the parameters that hold overlapping arguments
 
     def declare(self, name: str, example: Any) -> Parameter:
         """Add a parameter and its symbols. All must be declared before any `value` is asked for."""
@@ -91,6 +93,7 @@ class Parameters:
         if span is None:
             self.containers.append(container)
             return Array.of(container, example.flags.writeable)
+        self._spans.add(span.storage.name)
         base = span.memlet.at([offset + container.offset(positions(example.ndim))], shape)
         view = Container(self.emitter.names.fresh(parameter.name), parameter.dtype, shape)
         self.emitter.emit(n.View(view, base))
@@ -149,6 +152,23 @@ class Parameters:
     def mark_gapped(self, position: int) -> None:
         """Record that a parameter spans the items of a long list, and other memory in between."""
         self.all[position] = self.all[position].but(has_gaps=True)
+
+    def require_distinct(self, arrays: Sequence[Array]) -> None:
+        """Guard that no two of some arrays are one object, passed for two parameters.
+
+        They are marked as written, since a call checks that such parameters do not overlap.
+        """
+        position = {parameter.name: k for k, parameter in enumerate(self.all)}
+        given = [x for x in dict.fromkeys(arrays) if x.storage.name in position]
+        for a, b in combinations(given, 2):
+            names = a.storage.name, b.storage.name
+            if (a.dtype, a.ndim, a.writeable) != (b.dtype, b.ndim, b.writeable):
+                continue
+            if not self._spans.isdisjoint(names) or (len(set(names)) == 2 and not a.writeable):
+                cause = "Whether two of these arrays are one object is not known at compile time."
+                raise UnsupportedError(cause, advice="Copy each array with `.copy()`.")
+            for name in names if len(set(names)) == 2 else ():
+                self.mark_written(position[name])
 
     def mark_written(self, position: int) -> None:
         """Record that an array is written, and guard that its elements do not overlap.

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, MappingView
 from itertools import count
 from typing import NoReturn
 
-from dataflow.calling.arguments import has_members, mutable_objects
-from dataflow.calling.write_back import Argument, Changed, Unchanged, lent, raise_, write_back
+from dataflow.calling.flattening import has_members, mutable_objects, require_readable
+from dataflow.calling.write_back import Changed, Unchanged, lent, raise_, write_back
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.control import each
@@ -26,6 +26,7 @@ from dataflow.frontend.core.values import (
 )
 from dataflow.ir import nodes as n
 from dataflow.ir.pytree import (
+    Argument,
     Record,
     Shared,
     Static,
@@ -47,11 +48,17 @@ class Results:
         self._numbers = count()
         self.on_entry = [dict(zip(*members(argument), strict=True)) for argument in self.objects]
         for name, value in arguments.items():
-            for path, argument in _paths(name, value):
-                if id(argument) in self.places:
-                    emitter.environment.reads.add_argument(
-                        argument, self.places[id(argument)], path
-                    )
+            self._name(value, name)
+
+    def _name(self, value: Value, path: str) -> None:
+        """Register each mutable argument in a value, under the first path that leads to it."""
+        reads = self.emitter.environment.reads
+        if has_members(value) and not reads.is_argument(value):
+            if id(value) in self.places:
+                reads.add_argument(value, self.places[id(value)], path)
+            is_named = isinstance(value, Record) or hasattr(value, "_fields")
+            for key, item in zip(*members(value), strict=True):
+                self._name(item, f"{path}.{key}" if is_named else f"{path}[{key!r}]")
 
     @property
     def changes_arguments(self) -> bool:
@@ -80,7 +87,7 @@ class Results:
         raise PathEnds
 
     def declare_comparisons(self) -> None:
-        """Make calls check that no object is there twice, even if no path that compares returns."""
+        """Make calls check which objects are the same, even if no path that compares returns."""
         forms = (getattr(result.structure, "kind", None) for result in self.emitter.results)
         if self.emitter.compares_arguments and Changed not in forms:
             self.emitter.results.append(Result(flattened(Changed(None, ()), _is_leaf)[0]))
@@ -121,6 +128,7 @@ class Results:
         numbers = {key: next(self._numbers) for key, times in counts.items() if times > 1}
 
         def marked(part: Value) -> Value:
+            require_readable(part)
             if id(part) in self.places:
                 return Argument(self.places[id(part)])
             if self.emitter.strategy.may_recompile and reads.is_from_outside(part):
@@ -143,7 +151,7 @@ class Results:
     def _return(self, resolved: Value) -> NoReturn:
         """Emit a Return of a value and its updates, in which no Choice is left."""
         emitter, (value, updates) = self.emitter, with_tables(self.emitter, self.exported(resolved))
-        # With that form, a call checks that no object is among the arguments twice.
+        # With that form, a call checks which objects among the arguments are the same.
         if self.changes_arguments or emitter.compares_arguments or _refers(value):
             value = Changed(value, updates)
         structure, leaves = flattened(value, _is_leaf)
@@ -163,15 +171,6 @@ class Results:
         memlets, exprs = tuple(a.memlet for a in arrays), tuple(s.expr for s in scalars)
         emitter.emit(n.Return(memlets, exprs, emitter.results.index(result)))
         raise PathEnds
-
-
-def _paths(path: str, value: Value) -> Iterator[tuple[str, Value]]:
-    """Yield each container in a value, with the expression that leads to it."""
-    if has_members(value):
-        yield path, value
-        is_named = isinstance(value, Record) or hasattr(value, "_fields")
-        for key, item in zip(*members(value), strict=True):
-            yield from _paths(f"{path}.{key}" if is_named else f"{path}[{key!r}]", item)
 
 
 def _refers(value: Value) -> bool:

@@ -232,15 +232,18 @@ class NeedsStatic(UnsupportedError):
     names: frozenset[str] = frozenset()
 
 
-def dynamic_parts(value: Value) -> Iterator[Dynamic]:
-    """Yield the Dynamic leaves of a value."""
+def dynamic_parts(value: Value, seen: set[int] | None = None) -> Iterator[Dynamic]:
+    """Yield the Dynamic leaves of a value. An object, which may hold itself, counts once."""
     if isinstance(value, Dynamic):
         yield value
     elif isinstance(value, slice):
         yield from dynamic_parts((value.start, value.stop, value.step))
-    elif is_pytree_node(value):
+    elif is_pytree_node(value) and not (seen and id(value) in seen):
+        seen = set() if seen is None else seen
+        if isinstance(value, Record):
+            seen.add(id(value))
         for item in members(value)[1]:
-            yield from dynamic_parts(item)
+            yield from dynamic_parts(item, seen)
 
 
 def subarray(memlet: Memlet, index: Sequence[Index]) -> Memlet:

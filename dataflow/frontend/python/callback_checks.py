@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.calling import float_errors, write_back
-from dataflow.calling.arguments import has_members
+from dataflow.calling.flattening import has_members
 from dataflow.calling.write_back import Entry, Updates
 from dataflow.errors import Source, UnsupportedError
 from dataflow.frontend.core import host_calls

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.calling.flattening import require_readable
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.protocols import (
@@ -92,7 +93,8 @@ def _stored(emitter: Emitter, owner: Value, name: str) -> Value:
     """Return an instance's own attribute, or Unbound if it has none of that name."""
     if isinstance(owner, Record):
         emitter.environment.reads.note_entry(owner, name)
-        return owner.fields.get(name, Unbound)
+        require_readable(value := owner.fields.get(name, Unbound), name)
+        return value
     if is_pytree_node(owner):
         return Unbound
     outside = owner.original if isinstance(owner, Collection) else owner

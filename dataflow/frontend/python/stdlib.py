@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from dataflow.api.callbacks import Callback
+from dataflow.calling.flattening import mutable_objects
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.emitter import Emitter
@@ -22,7 +23,7 @@ from dataflow.frontend.python.text import is_text
 from dataflow.frontend.registry import implements, primitive
 from dataflow.frontend.sequences.lists import new_list
 from dataflow.frontend.sequences.methods import is_same_object
-from dataflow.ir.pytree import from_members, is_pytree_node, members
+from dataflow.ir.pytree import flattened, from_members, is_pytree_node, members
 
 _COPYING_HOOKS = ("__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
 
@@ -172,6 +173,11 @@ def shallow_copy(emitter: Emitter, x: Value) -> Value:
 
 @primitive(copy.deepcopy)
 def deep_copy(emitter: Emitter, x: Value) -> Value:
+    """Copy a value. What it holds twice is copied once, so aliases in the arguments matter."""
+    environment = emitter.environment
+    kinds = [type(each) for each in mutable_objects([x]) if environment.reads.is_argument(each)]
+    emitter.compares_arguments |= len(set(kinds)) < len(kinds)
+    environment.parameters.require_distinct(flattened(x, lambda part: isinstance(part, Array))[1])
     return _copied(emitter, x, {})
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from dataflow.calling.arguments import mutable_objects
+from dataflow.calling.flattening import mutable_objects
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter, needs_static
 from dataflow.frontend.core.values import Generator, IndexedIterable, OneShot, Value, names_in

@@ -317,8 +317,8 @@ def test_arguments_keep_their_identity():
     assert program.graph(model, state).run(model, state) is model
     assert model.state is state
     assert model.u.tolist() == [2, 2]
-    with pytest.raises(df.UnsupportedError, match="twice"):
-        program.graph(model, state).run(model, state)
+    assert program.graph(model, state).run(model, state) is model
+    assert model.state is state and model.u.tolist() == [4, 4]
     refuses(lambda model: advance(model, MODEL.u), MODEL, match="also reads as a global")
 
 

@@ -263,8 +263,8 @@ def test_one_object_passed_twice_and_changed_for_a_while():
         b.u[0] = b.phase == "busy"
         a.phase = "idle"
 
-    with pytest.raises(df.UnsupportedError, match="there twice"):
-        df.program(run)(sim := Simulation(), sim)
+    df.program(run)(sim := Simulation(), sim)
+    assert (sim.u[0], sim.phase) == (1, "idle")
 
 
 def test_a_change_to_a_container_that_the_program_stored(target):

@@ -636,8 +636,7 @@ def test_identity():
     refuses(lambda thing: thing is default, default, match="also a global")
     program, first = df.program(lambda a, b: a is b), type(default)()
     assert program(first, default) is False
-    with pytest.raises(df.UnsupportedError, match="twice"):
-        program(first, first)
+    assert program(first, first) is True
 
 
 def test_an_int_enum_that_is_chosen_at_run_time():

@@ -80,6 +80,7 @@ def test_a_comparison_that_ends_in_an_exception_checks_the_arguments_too():
         if best is not points[1]:
             raise ValueError("not among them")
 
-    points = [Point(0.0), Point(1.0)]
-    with pytest.raises(df.UnsupportedError, match="there twice"):
-        df.program(checked)(points, points[1])
+    points, program = [Point(0.0), Point(1.0)], df.program(checked)
+    with pytest.raises(ValueError, match="not among them"):
+        program(points, Point(1.0))
+    assert program(points, points[1]) is None
