@@ -16,7 +16,15 @@ from dataflow.cache.versions import VersionCache
 from dataflow.calling import arguments, flattening, float_errors, long_lists
 from dataflow.codegen.runtime.cpu import entry
 from dataflow.errors import Error, PastLimit, Source, UnsupportedError
-from dataflow.ir.pytree import Group, is_plain_class, parts_of, unflatten
+from dataflow.ir.pytree import (
+    Argument,
+    Group,
+    Static,
+    is_plain_class,
+    leaf_positions,
+    parts_of,
+    unflatten,
+)
 from dataflow.ir.signature import Signature
 from dataflow.settings import code_settings, compiling, config, has_recipes, limit, raw_settings
 from dataflow.support import concurrency
@@ -26,11 +34,13 @@ from dataflow.support.pickling import Decorated
 if TYPE_CHECKING:
     from dataflow.frontend.build_graph import BuiltGraph
     from dataflow.graph import Graph
+    from dataflow.ir.sdfg import SDFG
 
 Attempt = Callable[[], Any]  # runs a version, or returns NotImplemented if a guard fails
 
 _KEPT = 64  # versions that are kept even though their globals have changed
 _FORMS_OF_OBJECTS = 3  # that are compiled whole, for one choice of classes
+_LEAVES_OF_LINKED_OBJECTS = 64  # past which parts serve a call better
 _DETAILED_REFUSALS = 8  # after these, a call is known by the types of its arguments alone
 
 
@@ -191,6 +201,7 @@ class Dispatcher(Decorated):
                     with compiling(self._settings):
                         self._check_version_limit(versions)
                         _check_objects_settle(versions, structure)
+                        _check_objects_pay(structure)
                         new = self._new_version(len(versions), target, leaves, args, kwargs)
                     versions.insert(0, new)
                     versions[_KEPT:] = [old for old in versions[_KEPT:] if old.watches.unchanged()]
@@ -276,6 +287,7 @@ class Dispatcher(Decorated):
             )
             if not is_usable(built.sdfg.signature):
                 return None
+            _check_objects_pay(built.sdfg.signature.structure, built.sdfg)
             self._admit(built)
             with config.override(**device_settings(target, leaves)):
                 best = optimized(built.sdfg, target)
@@ -322,6 +334,23 @@ def _check_objects_settle(versions: list[Version], structure: Group) -> None:
     alike = [x for x in earlier if [getattr(item, "kind", None) for item in x.items] == kinds]
     if len(alike) >= _FORMS_OF_OBJECTS:
         raise UnsupportedError("An object among the arguments has another form at each call.")
+
+
+def _check_objects_pay(structure: Group, sdfg: SDFG | None = None) -> None:
+    """Leave linked objects, and those with unreadable attributes, to parts unless a loop gains.
+
+    Each call flattens all that such an object leads to, whereas a part reads only what it uses.
+    """
+    statics = (part.value for part in parts_of(structure) if isinstance(part, Static))
+    has_unreadable = any(type(value) is flattening.Unreadable for value in statics)
+    if not (config.python_steps and (has_unreadable or any(parts_of(structure, Argument)))):
+        return
+    from dataflow.ir.nodes import Loop, While
+
+    lacks_loop = sdfg and not any(isinstance(node, Loop | While) for node in sdfg.walk())
+    if lacks_loop or len(leaf_positions(structure)) > _LEAVES_OF_LINKED_OBJECTS:
+        cause = "Its objects would cost more to pass whole than compiling gains."
+        raise UnsupportedError(cause, advice="To compile it anyway, pass `python_steps=False`.")
 
 
 def _kinds(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Hashable, Hashable]:

@@ -59,7 +59,7 @@ def test_a_method_is_decorated_though_its_object_holds_a_lock():
 
 class Counting:
     def __init__(self):
-        self.reads, self.stores, self.tags = 0, 0, set()
+        self.reads, self.stores, self.queue = 0, 0, iter(())
         vars(self)["total"] = np.zeros(4)
 
     @property
@@ -107,7 +107,7 @@ def test_two_paths_to_one_array():
             first.data[1:] += second.data[:-1] * 2
 
     shared = sample(6)
-    owners = [SimpleNamespace(data=shared, tags=set()) for _ in range(2)]
+    owners = [SimpleNamespace(data=shared, queue=iter(())) for _ in range(2)]
     agree(function, *owners, parts=1, view=lambda owners: owners[0].data)
 
 
@@ -174,7 +174,7 @@ def test_a_loop_turns_to_paths_when_its_object_no_longer_compiles():
     ours, theirs, program = Adaptive(), Adaptive(), df.program(Adaptive.run)
     for _ in range(3):
         program(ours, sample((20, 3))), theirs.run(sample((20, 3)))
-        ours.itself = ours
+        ours.queue = iter(())
     assert_same(learnt([ours]), learnt([theirs]))
     assert [part.function for part in program.report.parts] == ["Adaptive.learn"]
 
@@ -202,3 +202,23 @@ def test_any_key_may_be_on_a_path():
         return _[0] * units["m²"] + np.sin(_[0]) * units["None"]
 
     agree(function, [sample(3), set()], {"m²": 2.0, "None": 1.0}, parts=1, view=lambda args: ())
+
+
+def test_linked_objects_are_passed_whole_only_if_they_are_few_and_a_loop_gains():
+    def ring(count):
+        cells = [SimpleNamespace(heat=float(k)) for k in range(count)]
+        for cell, following in zip(cells, [*cells[1:], cells[0]], strict=True):
+            cell.next = following
+        return cells[0]
+
+    def once(cell, steps):
+        cell.heat += steps * cell.next.heat
+
+    def looped(cell, steps):
+        for _ in range(steps):
+            cell.heat += cell.next.heat
+
+    for function, count, is_whole in [(looped, 3, True), (looped, 80, False), (once, 3, False)]:
+        (program := df.program(function))(first := ring(count), 5)
+        assert first.heat == 5.0
+        assert any(part.calls is None for part in program.report.parts) == is_whole
