@@ -38,7 +38,7 @@ def cut(array, grid, rng):
 
 
 def outcome(case, statements, rng):
-    function = cases._function(programs.source(statements, case.results))
+    function = cases.function_from(programs.source(statements, case.results))
     theirs = [x.copy() if isinstance(x, np.ndarray) else x for x in case.arguments()]
     grid = rng.choice([(world().size,)] * 3 + grids())
     ours = [cut(x, grid, rng) for x in support.fresh(theirs)]
