@@ -83,11 +83,11 @@ def build_graph(
             if not arguments.mutates_arguments(built.sdfg.signature):
                 return built
     built = _build_for(function, python, as_graph, *options)
-    has_global = any(map(built.watches.covers, mutable_objects([*args, *kwargs.values()])))
-    if has_global and arguments.mutates_arguments(built.sdfg.signature):
-        definition, file = definition_of(function)
-        cause = "This function changes an argument that it also reads as a global."
-        raise UnsupportedError(cause, file.source(definition), "Use the parameter throughout.")
+    if arguments.mutates_arguments(built.sdfg.signature):
+        if any(map(built.watches.covers, mutable_objects([*args, *kwargs.values()]))):
+            definition, file = definition_of(function)
+            cause = "This function changes an argument that it also reads as a global."
+            raise UnsupportedError(cause, file.source(definition), "Use the parameter throughout.")
     return built
 
 
