@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dataflow.calling import device_arrays
+from dataflow.calling.encodings import encoded
 from dataflow.errors import UnsupportedError
 from dataflow.ir.collectives import Distributed
 from dataflow.ir.pytree import (
@@ -118,6 +119,7 @@ def split(
 
 def _flatten(value: Any, leaves: list[Any], places: dict[int, int] | None) -> Structure:
     """Flatten one value. `places` numbers the mutable objects so far, by their id."""
+    value = encoded(value) or value
     if is_leaf(value):
         leaves.append(value)
         return Leaf(len(leaves) - 1)
@@ -137,6 +139,8 @@ def _flatten(value: Any, leaves: list[Any], places: dict[int, int] | None) -> St
 def _attribute(value: Any) -> Any:
     """Return an attribute's value, or an Unreadable in its place."""
     kind: Any = type(value)
+    if encoding := encoded(value):
+        return encoding
     if kind is np.ndarray:
         is_numeric = value.dtype.kind in "biufc" and value.dtype.isnative
         return value if is_numeric else _unreadable(f"an array of dtype {value.dtype}")

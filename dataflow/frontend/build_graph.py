@@ -13,11 +13,10 @@ from typing import Any
 from dataflow.analysis.aliases import memory_of, written
 from dataflow.cache.global_guards import Watches
 from dataflow.calling import arguments
-from dataflow.calling.flattening import RandomGenerator, link, mutable_objects, split
-from dataflow.calling.long_lists import LongList, spans
+from dataflow.calling.flattening import link, mutable_objects, split
+from dataflow.calling.long_lists import spans
 from dataflow.errors import Error, PastLimit, UnsupportedError, too_deep
 from dataflow.frontend import scipy  # noqa: F401  (it waits for the user to import SciPy)
-from dataflow.frontend.core.columns import rows_of_argument
 from dataflow.frontend.core.emitter import Emitter, Strategy
 from dataflow.frontend.core.environment import Environment
 from dataflow.frontend.core.frames import Function
@@ -31,10 +30,10 @@ from dataflow.frontend.core.values import Value
 from dataflow.frontend.interpret import explicit_maps
 from dataflow.frontend.interpret.calls import run_function
 from dataflow.frontend.interpret.expressions import Trace
-from dataflow.frontend.numpy.functions.random import Lent
 from dataflow.frontend.passes.list_aliasing import check_copies
 from dataflow.frontend.passes.predication import predicated
 from dataflow.frontend.python.operations import is_plain
+from dataflow.frontend.registry import DECODERS
 from dataflow.frontend.sequences.lists import let_grow
 from dataflow.frontend.source.syntax import definition_of
 from dataflow.ir import nodes as n
@@ -223,8 +222,7 @@ class _Pass:
     def graph(self, python: inspect.Signature) -> SDFG:
         emitter, parameters = self.emitter, self.parameters
         values = unflatten(self.structure, self._leaf_values(), records=True)
-        values |= {k: Lent(*v) for k, v in values.items() if isinstance(v, RandomGenerator)}
-        link(values := _with_rows(emitter, values))
+        link(values := _decoded(emitter, values))
         given = len(parameters.all)
         function = Function.of(self.function, self.trace.environment)
         results = emitter.exits = Results(emitter, values)
@@ -312,11 +310,11 @@ class _Pass:
         ]
 
 
-def _with_rows(emitter: Emitter, value: Value) -> Value:
-    """Replace the columns of each long list in an argument by a list of run-time length."""
-    if isinstance(value, LongList):
-        return rows_of_argument(emitter, value)
-    return map_members(partial(_with_rows, emitter), value)
+def _decoded(emitter: Emitter, value: Value) -> Value:
+    """Replace each encoding in an argument, such as a long list's columns, by its value."""
+    if decode := DECODERS.get(type(value)):
+        return decode(emitter, value)
+    return map_members(partial(_decoded, emitter), value)
 
 
 def is_observed(sdfg: SDFG, container: str) -> bool:

@@ -17,6 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 PRIMITIVES: dict[Any, Callable[..., Any]] = {}
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
+DECODERS: dict[type, Callable[..., Any]] = {}
 PURE: set[Any] = set()  # constant-folded when all their arguments are static
 # The modules whose functions have effects or choose their own layout, so need no trial call.
 WITHOUT_TRIAL_CALL: set[str] = set()
@@ -66,6 +67,8 @@ def _registrar(table: dict[Any, Any]) -> Callable[..., Callable[[F], F]]:
 primitive = _registrar(PRIMITIVES)
 # `@implements(np.f)`: plain NumPy code that is inlined wherever f is called.
 implements = _registrar(IMPLEMENTATIONS)
+# `@decodes(kind)`: takes the emitter and a node of the arguments' pytree, and gives its value.
+decodes = _registrar(DECODERS)
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:

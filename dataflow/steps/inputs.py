@@ -26,6 +26,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dataflow.cache.global_guards import Unbound
+from dataflow.calling.encodings import encoded
 from dataflow.calling.flattening import has_members
 from dataflow.frontend.source.liveness import assigned
 from dataflow.frontend.source.syntax import Refusal
@@ -66,6 +67,8 @@ def read(inputs: Sequence[Input], cells: Sequence[CellType]) -> list[Any]:
 def is_passable(value: Any) -> bool:
     """Return whether a part takes a value: an array, a number, a constant, or a tuple of those."""
     kind = type(value)
+    if encoded(value):
+        return True
     if kind is np.ndarray:
         return _is_supported(value.dtype)
     if kind is int:

@@ -22,6 +22,7 @@ from dataflow.frontend.core.values import (
     number_type,
     subarray,
 )
+from dataflow.frontend.registry import decodes
 from dataflow.ir.expr import at_most
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Container, positions
@@ -83,6 +84,7 @@ class Rows(RunTimeList, Frozen, eq=False):
         return Choice(emitter.index(self.tags.memlet.at([k]), "type"), options)
 
 
+@decodes(LongList)
 def rows_of_argument(emitter: Emitter, given: LongList) -> Rows:
     """Build the Rows of a long list argument from the parameters that hold its columns."""
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator, RandomState
 
+from dataflow.calling.flattening import RandomGenerator
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.emitter import Emitter
@@ -21,7 +22,7 @@ from dataflow.frontend.core.values import Array, DType, Method, Proxy, Value, st
 from dataflow.frontend.numpy.primitives.creation import empty_like
 from dataflow.frontend.numpy.primitives.elementwise import as_array, broadcast_shapes
 from dataflow.frontend.numpy.primitives.shapes import as_shape, static_axes
-from dataflow.frontend.registry import PRIMITIVES, WITHOUT_TRIAL_CALL, primitive
+from dataflow.frontend.registry import PRIMITIVES, WITHOUT_TRIAL_CALL, decodes, primitive
 from dataflow.ir.index import INT64, Index, maximum
 from dataflow.ir.memory import Shape
 from dataflow.support import concurrency
@@ -50,6 +51,11 @@ class Lent(Source, host_calls.Deferred):
 
     def __init__(self, address: Value) -> None:
         super().__init__(_object_at, (address,))
+
+
+@decodes(RandomGenerator)
+def _lend(emitter: Emitter, given: RandomGenerator) -> Lent:
+    return Lent(given.address)
 
 
 def _object_at(address: int) -> Any:
