@@ -4,6 +4,7 @@ import timeit
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -54,7 +55,21 @@ def halvings(a: Any) -> None:
         halve(a)
 
 
+class Oscillator:
+    def __init__(self, a: Any) -> None:
+        self.x, self.t, self.name, self.options = a, 0.0, "spring", {"dt": 0.1}
+
+    def energy(self) -> Any:
+        return work(self.x)
+
+    def advance(self) -> Any:
+        self.t += self.options["dt"]
+        return work(self.x)
+
+
 def commonest(words: list[str]) -> list[tuple[str, int]]:
+    if not words:
+        raise ValueError("there are no words")
     counts: Counter[str] = Counter()
     for word in words:
         if word.isalpha():
@@ -85,11 +100,19 @@ def main() -> None:
     print("A part, beyond a warm call (at most 2 µs)")
     print("  on a variable           ", added(lambda: first(a, set()), warm_calls))
     print("  through three attributes", added(lambda: second(model, set()), warm_calls))
+    print("A method, beyond a warm call")
+    spring = Oscillator(a)
+    for name, method in (
+        ("that reads", Oscillator.energy),
+        ("that stores", Oscillator.advance),
+    ):
+        calls = partial(calls_of, df.program(method), spring, set())
+        print(f"  {name:24}", added(calls, warm_calls))
     print("A callback, beyond its function (at most 5 µs)")
     print("  that returns an array   ", added(lambda: third(a), lambda: halvings(a)))
     print("A function with nothing to compile, as a share of Python's speed (at least 0.95)")
     program = df.program(commonest)
-    for count in (10, 100, 1000):
+    for count in (1000, 100, 10):  # Python steps are timed until they have taken 0.05 s
         words = [chr(97 + k % 26) * 3 for k in range(count)]
         ours, plain = best(lambda: program(words), lambda: commonest(words))  # noqa: B023
         print(f"  that takes {plain * 1e6:5.0f} µs      {plain / ours:6.2f}")

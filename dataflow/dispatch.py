@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dataflow.cache.global_guards import Watches
 from dataflow.cache.versions import VersionCache
-from dataflow.calling import arguments, flattening, float_errors, long_lists
-from dataflow.codegen.runtime.cpu import entry
+from dataflow.calling import arguments, flattening, float_errors, long_lists, write_back
+from dataflow.calling.kinds import CallKind
+from dataflow.codegen.runtime.cpu import entry, routes
 from dataflow.errors import Error, PastLimit, Source, UnsupportedError
 from dataflow.ir.pytree import (
     Argument,
     Group,
-    Static,
     is_plain_class,
     leaf_positions,
     parts_of,
@@ -34,7 +33,6 @@ from dataflow.support.pickling import Decorated
 if TYPE_CHECKING:
     from dataflow.frontend.build_graph import BuiltGraph
     from dataflow.graph import Graph
-    from dataflow.ir.sdfg import SDFG
 
 Attempt = Callable[[], Any]  # runs a version, or returns NotImplemented if a guard fails
 
@@ -59,8 +57,11 @@ class Version:
         self.mutates_arguments = arguments.mutates_arguments(signature)
         self.takes_long_lists = any(parts_of(signature.structure, long_lists.LongList))
         routed = partial(run, needs_device_arrays=True) if is_implied else run
-        is_direct = not self.takes_long_lists
-        self.route = entry.route(signature, routed, watches.for_dispatch()) if is_direct else None
+        if lends := arguments.needs_objects(signature):
+            routed = partial(self._lend, routed)
+        self.route = None
+        if not self.takes_long_lists:
+            self.route = routes.route(signature, routed, watches.for_dispatch(), lends)
 
     def attempt(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Attempt | None:
         """Prepare a call of this version, or return None if it plainly does not fit."""
@@ -78,9 +79,13 @@ class Version:
         """Whether it would mutate an argument that it also reads as a global, which is refused."""
         if not self.mutates_arguments:
             return False
-        return any(
-            map(self.watches.covers, arguments.mutable_arguments(self.signature, args, kwargs))
-        )
+        return self.watches.covers(arguments.mutable_arguments(self.signature, args, kwargs))
+
+    def _lend(self, run: Callable[..., Any], objects: list[Any], *leaves: Any) -> Any:
+        """Make a call that dispatch.c has flattened, and that needs its objects."""
+        if self.mutates_arguments and self.watches.covers(objects):
+            return NotImplemented
+        return write_back.lending(self.signature, objects, run, *leaves)
 
 
 class _State:
@@ -88,7 +93,7 @@ class _State:
 
     def __init__(self) -> None:
         self.versions: list[Version] = []  # newest first
-        self.refused: set[Hashable] = set()  # the kinds of call that could not be compiled
+        self.refused: set[CallKind] = set()  # those that could not be compiled
 
 
 class Dispatcher(Decorated):
@@ -102,6 +107,7 @@ class Dispatcher(Decorated):
         "__call__",
         "_by_settings",
         "_example",
+        "_fallback",
         "_latest",
         "_lock",
         "_on_ranks",
@@ -118,6 +124,8 @@ class Dispatcher(Decorated):
         self._latest: tuple[Any, _State | None] = (None, None)
         self._example: Callable[[], tuple[Any, Any]] | None = None  # like the last compiled call
         self._lock = concurrency.lock()
+        self._fallback: list[Any] = [None]
+        self._redirect_refused(self._call_refused, Watches())
         self.__call__ = self._call
 
     def _call_checking_floats(self, modes: str, args: Any, kwargs: Any) -> Any:
@@ -128,8 +136,12 @@ class Dispatcher(Decorated):
         """Return whether a call that cannot be compiled goes to `_call_refused`."""
         raise NotImplementedError
 
-    def _call_refused(self, args: Any, kwargs: Any) -> Any:
+    def _call_refused(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
+
+    def _redirect_refused(self, function: Callable[..., Any], watches: Watches) -> None:
+        """Have dispatch.c call a function in the place of `_call_refused`, while watches hold."""
+        self._fallback[0] = function, watches.for_dispatch()
 
     def _admit(self, built: BuiltGraph) -> None:
         """Raise UnsupportedError for a graph that should not be compiled."""
@@ -140,7 +152,7 @@ class Dispatcher(Decorated):
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """Dispatch a call under settings or an error state that dispatch.c does not know."""
         raw, state = self._latest
-        if raw != raw_settings():
+        if raw != raw_settings() or (self.__call__ == self._call and _can_route(state)):
             state = self._reroute()
         if state is None:
             return self.__wrapped__(*args, **kwargs)
@@ -150,13 +162,13 @@ class Dispatcher(Decorated):
 
     def _call_unrouted(self, state: _State, /, *args: Any, **kwargs: Any) -> Any:
         """Dispatch a call for which dispatch.c has no route."""
-        if state.refused and not state.refused.isdisjoint(_kinds(args, kwargs)):
-            return self._call_refused(args, kwargs)
-        attempts = self._attempts(state, args, kwargs)
-        while attempt := self._next(attempts, state, args, kwargs):
-            if (result := attempt()) is not NotImplemented:
-                return result
-        return self._call_refused(args, kwargs)
+        kind = state.refused and CallKind.of(args, kwargs)
+        if not (kind and state.refused & {kind, kind.without_details()}):
+            attempts = self._attempts(state, args, kwargs)
+            while attempt := self._next(attempts, state, args, kwargs):
+                if (result := attempt()) is not NotImplemented:
+                    return result
+        return self._call_refused(*args, **kwargs)
 
     def _next(
         self, attempts: Iterator[Attempt], state: _State, args: Any, kwargs: Any
@@ -168,8 +180,9 @@ class Dispatcher(Decorated):
             is_fault = isinstance(error.__cause__, Error)  # of the compiler, which must not hide
             if is_fault or not self._accept_refusal(error, args, kwargs):
                 raise
-        rough, detailed = _kinds(args, kwargs)
-        state.refused.add(detailed if len(state.refused) < _DETAILED_REFUSALS else rough)
+        kind = CallKind.of(args, kwargs)
+        has_room = len(state.refused) < _DETAILED_REFUSALS
+        state.refused.add(kind if has_room else kind.without_details())
         self._reroute()
         return None
 
@@ -179,11 +192,11 @@ class Dispatcher(Decorated):
             state = None if config.disable else self._state(self._target or "cpu")
         self._latest = raw, state = raw_settings(), state
         states = [state] if self._target else [state, self._state("cuda"), self._state("opencl")]
-        routes = [v.route for each in states if state and each for v in each.versions if v.route]
+        known = [v.route for each in states if state and each for v in each.versions if v.route]
         self.__call__ = self._call
-        if state and (routes or (state.refused and entry.is_started())):
-            unrouted = partial(self._call_unrouted, state)
-            self.__call__ = entry.dispatcher(routes, raw, unrouted, self._call)
+        if state and (known or _can_route(state)):
+            rest = list(state.refused), self._fallback, partial(self._call_unrouted, state)
+            self.__call__ = routes.dispatcher(raw, known, *rest, self._call)
         return state
 
     def _attempts(self, state: _State, args: Any, kwargs: Any) -> Iterator[Attempt]:
@@ -201,7 +214,7 @@ class Dispatcher(Decorated):
                     with compiling(self._settings):
                         self._check_version_limit(versions)
                         _check_objects_settle(versions, structure)
-                        _check_objects_pay(structure)
+                        _check_few_linked_objects(structure)
                         new = self._new_version(len(versions), target, leaves, args, kwargs)
                     versions.insert(0, new)
                     versions[_KEPT:] = [old for old in versions[_KEPT:] if old.watches.unchanged()]
@@ -265,7 +278,7 @@ class Dispatcher(Decorated):
         function = self.__wrapped__
         stored = VersionCache.of(function, args, kwargs) if target == "cpu" and specialise else None
         if stored and (found := stored.load()):
-            version = self._version(*found, stored.watches)
+            version = self._version(*found)
             if is_usable(version.signature) and not version.changes_a_global(args, kwargs):
                 return version
         with entry.runtime_built_meanwhile():
@@ -287,7 +300,7 @@ class Dispatcher(Decorated):
             )
             if not is_usable(built.sdfg.signature):
                 return None
-            _check_objects_pay(built.sdfg.signature.structure, built.sdfg)
+            _check_few_linked_objects(built.sdfg.signature.structure)
             self._admit(built)
             with config.override(**device_settings(target, leaves)):
                 best = optimized(built.sdfg, target)
@@ -336,37 +349,20 @@ def _check_objects_settle(versions: list[Version], structure: Group) -> None:
         raise UnsupportedError("An object among the arguments has another form at each call.")
 
 
-def _check_objects_pay(structure: Group, sdfg: SDFG | None = None) -> None:
-    """Leave linked objects, and those with unreadable attributes, to parts unless a loop gains.
+def _check_few_linked_objects(structure: Group) -> None:
+    """Leave a large web of objects to parts, which read only the paths that they use.
 
-    Each call flattens all that such an object leads to, whereas a part reads only what it uses.
+    A whole graph would take all that the objects lead to, and unroll each loop over them.
     """
-    statics = (part.value for part in parts_of(structure) if isinstance(part, Static))
-    has_unreadable = any(type(value) is flattening.Unreadable for value in statics)
-    if not (config.python_steps and (has_unreadable or any(parts_of(structure, Argument)))):
-        return
-    from dataflow.ir.nodes import Loop, While
-
-    lacks_loop = sdfg and not any(isinstance(node, Loop | While) for node in sdfg.walk())
-    if lacks_loop or len(leaf_positions(structure)) > _LEAVES_OF_LINKED_OBJECTS:
+    is_large = len(leaf_positions(structure)) > _LEAVES_OF_LINKED_OBJECTS
+    if config.python_steps and is_large and any(parts_of(structure, Argument)):
         cause = "Its objects would cost more to pass whole than compiling gains."
         raise UnsupportedError(cause, advice="To compile it anyway, pass `python_steps=False`.")
 
 
-def _kinds(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Hashable, Hashable]:
-    """Describe a call by the types of its arguments, and also by what a refusal often turns on."""
-    values = (*args, *kwargs.values())
-    rough = (*map(type, values), *kwargs)
-    return rough, (rough, *map(_detail, values))
-
-
-def _detail(value: Any) -> Hashable:
-    kind = type(value)
-    if kind is np.ndarray:
-        return value.dtype, value.ndim
-    if kind is int:
-        return value.bit_length() < 64
-    return value if kind is str or kind is bool else kind is FunctionType and value.__code__
+def _can_route(state: _State | None) -> bool:
+    """Return whether dispatch.c can take over refused calls, which alone do not repay its build."""
+    return bool(state and state.refused and entry.is_started())
 
 
 def _blank(leaf: Any) -> Any:

@@ -72,12 +72,13 @@ class Program(Inlinable, Dispatcher):
             return False
         if self._stepper is None:
             stepper = import_whole("dataflow.steps.stepper").Stepper
-            self._stepper = stepper(self.__wrapped__, self._target, self._settings)
+            options = self._target, self._settings
+            self._stepper = stepper(self.__wrapped__, *options, self._redirect_refused)
         return True
 
-    def _call_refused(self, args: Any, kwargs: Any) -> Any:
+    def _call_refused(self, /, *args: Any, **kwargs: Any) -> Any:
         assert self._stepper
-        return self._stepper.call(args, kwargs)
+        return self._stepper.call(*args, **kwargs)
 
     @property
     def report(self) -> Report:

@@ -1,5 +1,6 @@
 """The decorator, the guards of compiled callables, and the disk cache."""
 
+import gc
 import pickle
 import sys
 from collections import namedtuple
@@ -126,6 +127,80 @@ def test_a_warm_call_runs_no_python():
     ]:
         assert_same([call(program), call(program)], [call(spelled)] * 2)
         assert python_frames(partial(call, program)) == 0
+
+
+class Spring:
+    def __init__(self):
+        self.x, self.name, self.options = sample(4), "".join("ab"), {"k": 2.0, 1: [3, None]}
+        self.seen, self.end = set(), End(self)
+
+    def force(self):
+        return self.x * self.options["k"] * self.options[1][0] * self.end.gain + len(self.name)
+
+    def advance(self):
+        self.options["k"] += self.end.owner.x.sum()
+        self.end.gain, self.x = 0.5, self.force()
+        return self
+
+
+class End:
+    __slots__ = ("gain", "owner")
+
+    def __init__(self, owner):
+        self.gain, self.owner = 1.5, owner
+
+
+def test_a_warm_call_of_a_method_runs_no_python():
+    def size(end, rest):
+        return end.gain * rest["a"][0]
+
+    args = End(None), {"a": [sample(3), "b"]}
+    (program := df.program(size))(*args)
+    assert python_frames(lambda: program(*args)) == 0
+
+
+@pytest.mark.parametrize("method", [Spring.force, Spring.advance])
+@pytest.mark.parametrize(
+    "change",
+    [
+        "pass",
+        "s.name = 'abc'",
+        "s.options['k'] = np.float32(2)",
+        "s.options[1][0] = 0.5",
+        "s.options[1].insert(0, 7)",
+        "s.options = {1: [5, None], 'k': 3.0}",
+        "s.options = {'k': 2.0, True: [3, None]}",
+        "s.seen = [s.x]",
+        "s.extra = 1",
+        "s.end.owner = Spring(); s.end.owner.x += 1",
+        "s.end = Spring().end; s.end.owner.x += 1",
+        "s.__class__ = type('Stiff', (Spring,), {'x': property(stiff, stiff)})",
+    ],
+)
+def test_a_warm_method_notices_another_form_of_its_object(method, change):
+    def stiff(spring, x=None):
+        return np.ones(4)
+
+    (program := df.program(method))(Spring())
+    outcomes = []
+    for function in (program, method):
+        exec(change, {**globals(), "s": (s := Spring()), "stiff": stiff})
+        result = function(s)
+        outcomes.append((result is s or result, s.x, s.options, s.end.gain, list(vars(s))))
+    assert_same(*outcomes)
+
+
+def test_a_warm_call_keeps_no_reference_to_its_objects_or_their_arrays():
+    (program := df.program(Spring.advance))(s := Spring())
+    program(s)  # for the types that the first call has stored
+    gc.collect()  # what the compiler has left
+    counts = sys.getrefcount(s), sys.getrefcount(s.end), sys.getrefcount(x := s.x)
+    for _ in range(3):
+        s.x = x
+        program(s)
+    s.x = x
+    later = sys.getrefcount(s), sys.getrefcount(s.end), sys.getrefcount(x := s.x)
+    assert later == counts
 
 
 def test_a_warm_call_refuses_what_python_does():

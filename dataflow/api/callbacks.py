@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial, update_wrapper
+from operator import attrgetter
 from typing import Any
 
 from dataflow.support.pickling import Decorated
@@ -16,11 +17,14 @@ class Callback(Decorated):
         if not callable(function):
             raise TypeError(f"df.callback takes a function, not a {type(function).__name__}")
         update_wrapper(self, function, updated=())
-        self.function = function
-        self.returns = returns
+        self._function, self._returns = function, returns
+
+    # These cannot be assigned to, so compiled code need not watch them.
+    function = property(attrgetter("_function"))
+    returns = property(attrgetter("_returns"))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+        return self._function(*args, **kwargs)
 
     def _decorator(self) -> Callable[[Any], Callback]:
         return partial(Callback, returns=self.returns)

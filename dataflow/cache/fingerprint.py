@@ -1,24 +1,42 @@
 """Fingerprints a function by all that the frontend could read from it, without interpreting it.
 
 It over-approximates: each name in the bytecode counts as read, and each attribute as read from
-every reachable module. A value that cannot be described in full raises Opaque.
+every reachable module. Only the members of classes are too many for that, so those that the
+frontend did look up are added afterwards. A value that cannot be described in full raises Opaque.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import dis
 import operator
 import pickle
 import sys
 from functools import partial
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodDescriptorType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
 
-from dataflow.cache.global_guards import Watches
+from dataflow.cache import classes
+from dataflow.cache.global_guards import Watches, class_getter
 from dataflow.frontend.registry import Inlinable
-from dataflow.ir.pytree import Group, Leaf, Static, is_immutable_class, is_library
+from dataflow.ir.pytree import (
+    Group,
+    Leaf,
+    Static,
+    Structure,
+    is_immutable_class,
+    is_library,
+    is_plain_class,
+)
 from dataflow.ir.routines import scipy_functions
 from dataflow.support.source_text import source_text
 
@@ -47,13 +65,49 @@ class Fingerprint:
         self.places: dict[int, int] = {}
         self._attributes: dict[str, None] = {}
         self._files: dict[str, None] = {}
+        self._done: set[tuple[ModuleType, str]] = set()
+        self._undescribed: set[str] = set()  # the attributes of arguments that are opaque
         self._inlined(function)
         self._visit(structure)
-        done: set[tuple[ModuleType, str]] = set()
-        while pending := [pair for pair in self._attributes_of_modules() if pair not in done]:
-            done.update(pending)
+        self._complete()
+
+    def add_lookup(self, place: int, name: str) -> None:
+        """Describe and watch a lookup in the class at a position, or that of an object's class."""
+        if not self._is_lookup(place, name):  # an earlier one has found something else
+            raise Opaque
+        owner = self.objects[place]
+        self.description += (place, name)
+        self._visit(self.watches.read(owner, name, class_getter(owner, name)))
+        self._complete()
+
+    def cover(self, read: Watches) -> list[tuple[int, str]]:
+        """Add and return the lookups in classes that the frontend made, or raise Opaque.
+
+        The description then covers all that it read.
+        """
+        added = []
+        while missing := [key for key in read.getters if key not in self.watches.keys]:
+            lookups = ((self.places.get(owner, -1), name) for owner, name in missing)
+            if not (lookup := next((x for x in lookups if self._is_lookup(*x)), None)):
+                raise Opaque
+            self.add_lookup(*lookup)
+            added.append(lookup)
+        if not read.keys <= self.watches.keys:
+            raise Opaque
+        return added
+
+    def _is_lookup(self, place: int, name: str) -> bool:
+        is_known = 0 <= place < len(self.objects)
+        return is_known and (name == "__class__" or isinstance(self.objects[place], type))
+
+    def _complete(self) -> None:
+        """Describe the attributes of modules, until that finds no further names or modules."""
+        while pending := [x for x in self._attributes_of_modules() if x not in self._done]:
+            self._done.update(pending)
             for module, name in pending:
                 self._attribute(module, name)
+        if not self._undescribed.isdisjoint(self._attributes):
+            raise Opaque
 
     def _attributes_of_modules(self) -> list[tuple[ModuleType, str]]:
         modules = (thing for thing in self.objects if type(thing) is ModuleType)
@@ -85,6 +139,11 @@ class Fingerprint:
         match container:
             case slice():
                 items = [container.start, container.stop, container.step]
+            case Group(kind, keys, parts) if _is_read_by_name(kind):
+                self._visit((kind, keys))
+                for name, part in zip(keys, parts, strict=True):
+                    self._instance_attribute(name, part)
+                return
             case Group() | Leaf() | Static():
                 items = list(container.__getstate__().values())  # type: ignore[attr-defined]
             case _:
@@ -92,6 +151,18 @@ class Fingerprint:
         self.description.append((type(container).__name__, len(items)))
         for item in items:
             self._visit(item)
+
+    def _instance_attribute(self, name: str, part: Structure) -> None:
+        """Describe an attribute of an argument. It may be opaque if no code has its name."""
+        known = len(self.objects)
+        try:
+            self._visit(part)
+        except Opaque:
+            for thing in self.objects[known:]:  # whose descriptions may be incomplete
+                del self.places[id(thing)]
+            del self.objects[known:]
+            self.description.append("opaque")
+            self._undescribed.add(name)
 
     def _object(self, thing: Any) -> None:
         """Describe and watch an object that has an identity, or raise Opaque."""
@@ -111,8 +182,15 @@ class Fingerprint:
             self._visit((thing.func, thing.args, thing.keywords))
         elif isinstance(thing, Inlinable):
             self._inlined(thing.__wrapped__)
+        elif kind is FunctionType and thing.__code__.co_filename == "<string>":
+            self._generated(thing)
         elif kind is FunctionType and not is_library(thing):
             self._function(thing)
+        elif isinstance(thing, type) and not is_named(thing):
+            name = f"{thing.__module__}.{thing.__qualname__}"
+            self._visit(name if is_library(thing) else classes.definition(thing))
+        elif (contents := classes.contents(thing)) is not None:
+            self._visit(contents)
         elif is_named(thing) and not any(thing is function for function in _REFLECTIVE):
             if not is_library(kind):  # as for `scipy.fft`, whose functions are uarray's objects
                 self.watches.read(kind, "__mro__", partial(getattr, kind, "__mro__"))
@@ -122,6 +200,13 @@ class Fingerprint:
                 raise Opaque from None
         else:
             raise Opaque
+
+    def _generated(self, function: FunctionType) -> None:
+        """Describe a method that `dataclass` or `namedtuple` wrote. It is emulated, not inlined."""
+        self.watches.function(function)
+        code = function.__code__
+        self._visit((code.co_qualname, code.co_names, code.co_varnames, code.co_kwonlyargcount))
+        self._visit((function.__defaults__, function.__kwdefaults__))
 
     def _inlined(self, function: FunctionType) -> None:
         if is_library(function):  # its name would not say what it reads
@@ -161,6 +246,11 @@ class Fingerprint:
         return names
 
 
+def _is_read_by_name(kind: Any) -> bool:
+    """Whether only code that spells out an attribute's name can reach it in a class's objects."""
+    return is_plain_class(kind) and not dataclasses.is_dataclass(kind)
+
+
 def is_constant(value: Any) -> bool:
     """Whether a value is an immutable scalar or a dtype, which its pickle describes in full."""
     if type(value) in _ATOMS or isinstance(value, np.dtype):
@@ -175,7 +265,7 @@ def is_named(thing: Any) -> bool:
         return is_fixed and is_library(thing)
     if isinstance(thing, BuiltinFunctionType) and not isinstance(thing.__self__, ModuleType | None):
         return is_named(thing.__self__)
-    if isinstance(thing, np.ufunc | MethodDescriptorType):
+    if isinstance(thing, np.ufunc | MethodDescriptorType | WrapperDescriptorType):
         return True
     if isinstance(thing, BuiltinFunctionType | FunctionType | type(np.concatenate)):
         return is_library(thing)

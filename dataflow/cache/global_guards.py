@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict, deque
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from functools import partial
 from operator import attrgetter, call, is_
 from types import FunctionType, ModuleType
@@ -11,6 +11,7 @@ from typing import Any, cast
 
 from dataflow.ir.pytree import is_same
 
+_OF_TYPE = ("__mro__", "__name__", "__qualname__")  # a class has these, but not as members
 _layout = attrgetter("shape", "strides", "dtype")
 _definition = attrgetter("__code__", "__defaults__", "__kwdefaults__")
 
@@ -25,6 +26,15 @@ def base_class(collection: Any) -> Any:
     return next((base for base in bases if issubclass(type(collection), base)), type(collection))
 
 
+def class_getter(owner: Any, name: str) -> partial[Any]:
+    """Return what reads an object's `__class__`, or a class's own member, which may be Unbound."""
+    if name == "__class__":
+        return partial(type, owner)
+    if name in _OF_TYPE:
+        return partial(vars(type)[name].__get__, owner)
+    return partial(vars(owner).get, name, Unbound)
+
+
 class Watches:
     """The outside values that were read, each with a way to read it again.
 
@@ -34,7 +44,7 @@ class Watches:
 
     def __init__(self) -> None:
         self.keys: set[Hashable] = set()
-        self.getters: dict[Hashable, Callable[[], Any]] = {}
+        self.getters: dict[tuple[int, str], Callable[[], Any]] = {}
         self._owners: set[int] = set()
         self._values: list[Any] = []
         self._functions: list[tuple[FunctionType, list[Any]]] = []
@@ -98,9 +108,9 @@ class Watches:
         """Whether the items of any collection are watched."""
         return bool(self._tables)
 
-    def covers(self, thing: Any) -> bool:
-        """Whether the contents of a list, a dict or an object are watched."""
-        return id(thing) in self._owners
+    def covers(self, things: Iterable[Any]) -> bool:
+        """Whether the contents of any of some lists, dicts and objects are watched."""
+        return not self._owners.isdisjoint(map(id, things))
 
     def unchanged(self) -> bool:
         """Whether every watched value is still what it was."""

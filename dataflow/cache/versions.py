@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
 import io
 import pickle
@@ -27,7 +28,7 @@ from dataflow.errors import GuardError
 from dataflow.ir.signature import Signature
 from dataflow.settings import config, has_recipes
 
-_SLOTS = 8  # under one key, for versions that differ only in their guards
+_SLOTS = 8  # under one key, for versions that differ only in their guards or classes
 
 
 class VersionCache:
@@ -41,9 +42,10 @@ class VersionCache:
         structure, leaves = split(python, args, kwargs)
         if len(leaves) > config.max_arguments:  # the frontend reports it
             raise Opaque
-        self._call, self._fingerprint = (args, kwargs), Fingerprint(function, structure)
+        self._call = args, kwargs
+        self._new_fingerprint = partial(Fingerprint, function, structure)
+        self._fingerprint = self._new_fingerprint()
         self._of_call: dict[str, Any] = {"python": python, "structure": structure}
-        self.watches = self._fingerprint.watches
         scipy = getattr(sys.modules.get("scipy"), "__version__", None)
         outside = sys.getrecursionlimit(), scipy, compilers.identity()
         described = (
@@ -65,31 +67,50 @@ class VersionCache:
         except (Opaque, RecursionError):
             return None
 
-    def load(self) -> tuple[Signature, Callable[..., Any]] | None:
-        """Return a stored version whose guards hold for the call, or None."""
+    def load(self) -> tuple[Signature, Callable[..., Any], Watches] | None:
+        """Return a stored version whose classes and guards fit the call, or None."""
         while self._slot < _SLOTS and (data := disk.found(".version", self._slot_key())):
-            kept, binary = _Unpickler(data, self._fingerprint).load()
-            signature = replace(kept, **self._of_call)
-            with suppress(GuardError):
+            lookups, digest, version = pickle.loads(data)
+            with suppress(GuardError, Opaque):
+                fingerprint = self._with_lookups(lookups, digest)
+                kept, binary = _Unpickler(version, fingerprint).load()
+                signature = replace(kept, **self._of_call)
                 leaves = arguments.leaves_for(signature, *self._call)
                 arguments.bind(signature, arguments.realigned(leaves, signature.parameters))
-                return signature, entry.function(signature, binary)
+                return signature, entry.function(signature, binary), fingerprint.watches
             self._slot += 1
         return None
 
+    def _with_lookups(self, lookups: list[tuple[int, str]], digest: bytes) -> Fingerprint:
+        """Repeat a version's lookups in classes, and raise Opaque unless they find the same."""
+        fingerprint = self._new_fingerprint() if lookups else self._fingerprint
+        for place, name in lookups:
+            fingerprint.add_lookup(place, name)
+        if _digest(fingerprint) != digest:
+            raise Opaque
+        return fingerprint
+
     def store(self, signature: Signature, binary: entry.Binary, read: Watches) -> None:
-        """Store a new version, provided that the key covers all that the frontend read."""
-        has_same_form = signature.structure == self._of_call["structure"]  # aliases change it
-        is_covered = has_same_form and read.keys <= self.watches.keys
-        if self._slot < _SLOTS and is_covered and self.watches.unchanged():
-            left_out: dict[str, Any] = dict.fromkeys(self._of_call)
-            kept, data = replace(signature, **left_out), io.BytesIO()
-            with suppress(Opaque, pickle.PicklingError, AttributeError):  # as for a local function
-                _Pickler(data, self._fingerprint).dump((kept, binary))
-                disk.store(".version", self._slot_key(), data.getvalue())
+        """Store a new version, provided that its description covers all that the frontend read."""
+        if signature.structure != self._of_call["structure"]:  # aliases change it
+            return
+        left_out: dict[str, Any] = dict.fromkeys(self._of_call)
+        fingerprint = self._fingerprint
+        # Pickling fails for a local function, for example.
+        with suppress(Opaque, RecursionError, pickle.PicklingError, AttributeError):
+            lookups, version = fingerprint.cover(read), io.BytesIO()
+            _Pickler(version, fingerprint).dump((replace(signature, **left_out), binary))
+            if fingerprint.watches.unchanged() and read.unchanged():
+                self._slot = min(self._slot, _SLOTS - 1)
+                data = pickle.dumps((lookups, _digest(fingerprint), version.getvalue()))
+                disk.store(".version", self._slot_key(), data)
 
     def _slot_key(self) -> bytes:
         return b"%d%b" % (self._slot, self._key)
+
+
+def _digest(fingerprint: Fingerprint) -> bytes:
+    return hashlib.sha256(repr(fingerprint.description).encode()).digest()
 
 
 def _outline(leaves: Sequence[Any]) -> list[Any]:

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from dataflow.calling import device_arrays, float_errors
-from dataflow.calling.flattening import by_name, has_members, is_leaf, mutable_objects, split
-from dataflow.calling.write_back import Changed, MutableArguments, finished, lending
+from dataflow.calling.flattening import by_name, is_leaf, mutable_objects, split
+from dataflow.calling.write_back import Changed, finished, lending
 from dataflow.errors import DeviceError, GuardError
 from dataflow.ir.collectives import Distributed
 from dataflow.ir.expr import evaluate
@@ -162,6 +162,12 @@ def _depends_on_aliases(signature: Signature) -> bool:
     return signature.has_aliases or mutates_arguments(signature)
 
 
+def needs_objects(signature: Signature) -> bool:
+    """Whether a call needs the lists, dicts and objects in its arguments, besides their leaves."""
+    hands_over = not signature.routines.isdisjoint(["raise", "callback"])
+    return bool(signature.object_keys) and (hands_over or _depends_on_aliases(signature))
+
+
 def prepared(
     signature: Signature, run: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Callable[[], Any] | None:
@@ -177,10 +183,8 @@ def prepared(
     held = device_arrays.described_by(given)
     if held and held[0].target != getattr(run, "target", "cpu"):
         return None
-    groups = []
-    if mutates_arguments(signature) or not signature.routines.isdisjoint(["raise", "callback"]):
-        groups = mutable_arguments(signature, args, kwargs)
-    return partial(_call, signature, run, given, groups)
+    objects = mutable_arguments(signature, args, kwargs) if needs_objects(signature) else []
+    return partial(_call, signature, run, given, objects)
 
 
 def call(
@@ -192,14 +196,11 @@ def call(
 
 
 def _call(
-    signature: Signature, run: Callable[..., Any], given: list[Any], groups: list[Any]
+    signature: Signature, run: Callable[..., Any], given: list[Any], objects: list[Any]
 ) -> Any:
     leaves = realigned(given, signature.parameters)
     try:
-        if not groups:
-            return run(*leaves)
-        with lending(MutableArguments(groups, has_members)):
-            return finished(run(*leaves))
+        return lending(signature, objects, run, *leaves) if objects else finished(run(*leaves))
     finally:
         for parameter, original, leaf in zip(signature.parameters, given, leaves, strict=True):
             if leaf is not original and parameter.written and leaf.flags.writeable:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,13 @@ def active() -> str | None:
         return ", ".join(found)
     passive[0] = state
     return None
+
+
+def require_no_new_modes(earlier: Any) -> None:
+    """Raise if the error state has become active since it was `earlier`."""
+    (context := copy_context()).run(STATE.set, earlier)
+    if (modes := active()) and not context.run(active):
+        raise refusal(modes)
 
 
 def refusal(modes: str) -> UnsupportedError:

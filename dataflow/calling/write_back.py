@@ -6,17 +6,20 @@ raises or calls the user's code. Each object is named by its position in `mutabl
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from dataflow.calling.flattening import has_members
 from dataflow.ir.pytree import Argument, from_members, members, refill
+from dataflow.ir.signature import Signature
+from dataflow.support.frozen import cached
 
 Updates = Iterable[tuple[int, Any]]  # for each place, a tuple for a list, and else a dict
+_LEAVES = {np.ndarray, np.float64, float, int, bool, type(None)}  # the commonest
 
 
 class Changed(NamedTuple):
@@ -45,23 +48,30 @@ class Entry(NamedTuple):
 class MutableArguments:
     """The lists, dicts and objects that were passed to the call in progress."""
 
-    def __init__(self, objects: Sequence[Any], has_members: Callable[[Any], bool]) -> None:
-        self.objects, self._has_members = objects, has_members
-        self.ids = set(map(id, objects))
-        self._arrays: WeakValueDictionary[object, Any] = WeakValueDictionary()
-        self._first_keys = [members(argument)[0] for argument in objects]
+    def __init__(self, objects: Sequence[Any], signature: Signature | None) -> None:
+        self.objects = objects
+        self._first_keys = signature.object_keys if signature else []
+        self._hands_over_again = bool(signature and "callback" in signature.routines)
         # By place and key, what each item was before the graph first changed it.
         self._overwritten: dict[int, dict[Any, Any]] = {}
         self.is_up_to_date = False  # from a write-back until the graph runs on
 
+    @cached
+    def ids(self) -> set[int]:
+        return set(map(id, self.objects))
+
+    @cached
+    def _arrays(self) -> WeakValueDictionary[object, Any]:
+        return WeakValueDictionary()
+
     def resolved(self, value: Any) -> Any:
         """Replace each Argument in a value by its object, and each array by its first view."""
-        if type(value) is Argument:
+        if (kind := type(value)) is Argument:
             return self.objects[value.place]
-        if type(value) is np.ndarray:  # each hand-over makes a new view of the graph's memory
+        if kind is np.ndarray and self._hands_over_again and value.size:  # as a new view each time
             place = value.ctypes.data, value.shape, value.strides, value.dtype, value.flags.num
-            return self._arrays.setdefault(place, value) if value.size else value
-        if id(value) in self.ids or not self._has_members(value):
+            return self._arrays.setdefault(place, value)
+        if kind in _LEAVES or id(value) in self.ids or not has_members(value):
             return value
         keys, items = members(value)
         found = list(map(self.resolved, items))
@@ -75,10 +85,28 @@ class MutableArguments:
     def apply(self, updates: Updates) -> None:
         """Update the objects to the graph's view of them. One without an update is as on entry."""
         given = dict(updates)
-        for place in given.keys() | self._overwritten.keys():
-            contents = given.get(place, dict.fromkeys(self._first_keys[place], Unchanged))
-            self._update(place, dict(enumerate(contents)) if type(contents) is tuple else contents)
+        for place in self._overwritten:
+            given.setdefault(place, dict.fromkeys(self._first_keys[place], Unchanged))
+        for place, contents in given.items():
+            if type(contents) is tuple:
+                self._update(place, dict(enumerate(contents)))
+            elif not self._overwrite(place, contents):
+                self._update(place, contents)
         self.is_up_to_date = True
+
+    def _overwrite(self, place: int, contents: dict[Any, Any]) -> bool:
+        """Do as `_update` does, if this is the first update and it only replaces values."""
+        argument = self.objects[place]
+        entries = argument if type(argument) is dict else getattr(argument, "__dict__", {})
+        keys = self._first_keys[place]
+        if place in self._overwritten or not tuple(entries) == tuple(contents) == keys:
+            return False
+        overwritten = self._overwritten[place] = {}
+        for key, item in contents.items():
+            if item is not Unchanged:
+                overwritten[key] = entries[key]
+                entries[key] = self.resolved(item)
+        return True
 
     def _update(self, place: int, contents: dict[Any, Any]) -> None:
         """Update one object, and keep what a callback changed where the graph has not written."""
@@ -118,16 +146,17 @@ def _spelled(argument: Any, key: Any) -> str:
     return f"the item {key!r} of a {name}" if isinstance(argument, list | dict) else f"{name}.{key}"
 
 
-_NONE = MutableArguments((), lambda value: False)
-current: ContextVar[MutableArguments] = ContextVar("groups", default=_NONE)
+NO_OBJECTS = MutableArguments((), None)
+current: ContextVar[MutableArguments] = ContextVar("objects", default=NO_OBJECTS)
 
 
-@contextmanager
-def lending(objects: MutableArguments = _NONE) -> Iterator[None]:
-    """Make some objects the current call's mutable arguments."""
-    token = current.set(objects)
+def lending(
+    signature: Signature, objects: list[Any], run: Callable[..., Any], /, *leaves: Any
+) -> Any:
+    """Run a graph on its leaves, with some objects as the current call's mutable arguments."""
+    token = current.set(MutableArguments(objects, signature))
     try:
-        yield
+        return finished(run(*leaves))
     finally:
         current.reset(token)
 

@@ -83,7 +83,7 @@ def build_graph(
                 return built
     built = _build_for(function, python, as_graph, *options)
     if arguments.mutates_arguments(built.sdfg.signature):
-        if any(map(built.watches.covers, mutable_objects([*args, *kwargs.values()]))):
+        if built.watches.covers(mutable_objects([*args, *kwargs.values()])):
             definition, file = definition_of(function)
             cause = "This function changes an argument that it also reads as a global."
             raise UnsupportedError(cause, file.source(definition), "Use the parameter throughout.")

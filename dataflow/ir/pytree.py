@@ -179,7 +179,7 @@ def _attributes(thing: Any) -> dict[str, Any]:
     """Return the attributes that an object stores, without running any descriptor or hook."""
     kind: Any = type(thing)
     found = {}
-    for name, slot in _slots(kind).items():
+    for name, slot in slots_of(kind).items():
         with suppress(AttributeError):
             found[name] = slot.__get__(thing)
     return found | vars(thing) if kind.__dictoffset__ else found
@@ -188,7 +188,7 @@ def _attributes(thing: Any) -> dict[str, Any]:
 def set_attributes(thing: Any, attributes: Mapping[str, Any]) -> None:
     """Make an object store just these attributes. No descriptor or hook of its class is run."""
     kind: Any = type(thing)
-    slots = _slots(kind)
+    slots = slots_of(kind)
     for name in _attributes(thing).keys() - attributes.keys():
         if name in slots:
             slots[name].__delete__(thing)
@@ -216,7 +216,8 @@ def refill(container: Any, contents: dict[Any, Any]) -> None:
 
 
 @lru_cache(256)
-def _slots(kind: Any) -> dict[str, MemberDescriptorType]:
+def slots_of(kind: Any) -> dict[str, MemberDescriptorType]:
+    """Return the descriptor of each slot that a class's objects have, by name."""
     held = (item for base in reversed(kind.__mro__) for item in vars(base).items())
     return {k: v for k, v in held if isinstance(v, MemberDescriptorType) and k != "__dict__"}
 
@@ -308,11 +309,18 @@ def _rebuilt(part: Structure, leaves: Sequence[Any], records: bool, shared: dict
     kind, items = part.kind, [_rebuilt(item, leaves, records, shared) for item in part.items]
     if kind is Shared:
         return shared.setdefault(*items)
+    return rebuilt_group(kind, part.keys, items, records)
+
+
+def rebuilt_group(
+    kind: Any, keys: Sequence[Any], items: Sequence[Any], records: bool = False
+) -> Any:
+    """Build the value that one Group stands for, from the values of its items."""
     if kind is Table and not records:
         table = Table(*items)
         return tuple(table.to_list()) if table.is_tuple else table.to_list()
     kind = record_class(kind) if records and is_plain_class(kind) else kind
-    return from_members(kind, part.keys, items)
+    return from_members(kind, keys, items)
 
 
 class Column(NamedTuple):

@@ -8,12 +8,14 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dataflow.ir.assembly import assembler
 from dataflow.ir.names import stem
-from dataflow.ir.pytree import Argument, Group, Structure, parts_of, unflatten
+from dataflow.ir.pytree import Argument, Group, Structure, parts_of
 from dataflow.ir.routines import routine_for
 from dataflow.ir.term import Expr, cached
 from dataflow.support.frozen import Frozen
@@ -75,16 +77,22 @@ class Result(Frozen):
     structure: Structure
     leaves: tuple[tuple[Kind, int], ...] = ()  # the kind of each leaf, and which value it is
 
-    def assemble(self, values: Sequence[Any]) -> Any:
-        """Build the Python result from the values of a Return."""
-        leaves = []
-        for kind, position in self.leaves:
-            value = values[position]
-            if kind is Kind.READ_ONLY and isinstance(value, np.ndarray) and value.flags.writeable:
-                value = value.view()
-                value.flags.writeable = False
-            leaves.append(value.item() if kind is Kind.PYTHON else value)
-        return unflatten(self.structure, leaves)
+    @cached
+    def assemble(self) -> Callable[[Sequence[Any]], Any]:
+        """The function that builds the Python result from the values of a Return."""
+        convert: dict[Kind, Any] = {
+            Kind.READ_ONLY: _read_only,
+            Kind.PYTHON: methodcaller("item"),
+        }
+        reads = [(position, convert.get(kind)) for kind, position in self.leaves]
+        return assembler(self.structure, reads)
+
+
+def _read_only(array: Any) -> Any:
+    if isinstance(array, np.ndarray) and array.flags.writeable:
+        array = array.view()
+        array.flags.writeable = False
+    return array
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +120,12 @@ class Signature:
     def has_aliases(self) -> bool:
         """Whether it takes one list, dict or object in several places."""
         return any(parts_of(self.structure, Argument))
+
+    @cached
+    def object_keys(self) -> list[tuple[Any, ...]]:
+        """The keys of each list, dict and object among the arguments, in pre-order."""
+        groups = [part for part in parts_of(self.structure) if isinstance(part, Group)][1:]
+        return [group.keys for group in groups if not issubclass(group.kind, tuple)]
 
     @cached
     def routines(self) -> frozenset[str]:

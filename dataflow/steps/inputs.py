@@ -12,7 +12,9 @@ import enum
 import re
 from collections import namedtuple
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import attrgetter, itemgetter
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -21,7 +23,7 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +35,7 @@ from dataflow.frontend.source.syntax import Refusal
 from dataflow.ir.pytree import is_named_tuple
 from dataflow.steps.trees import but, load, map_children
 
-Step = Callable[[Any], Any]
+Reader = Callable[[Any], Any]
 
 _LONGEST_TUPLE = 32
 _CONSTANTS = (type(None), bool, str, float, complex, ModuleType, np.ufunc, type(np.concatenate))
@@ -42,7 +44,19 @@ _FIELD = type(namedtuple("Pair", "first second").first)  # type: ignore[attr-def
 UNREADABLE = (AttributeError, LookupError, TypeError, ValueError)
 
 
-class Input(NamedTuple):
+class Step(dict[type, Reader]):
+    """One step of a path, as a reader for each class of owner (a polymorphic inline cache)."""
+
+    def __init__(self, reader_for: Callable[[Any], Reader]) -> None:
+        """`reader_for` raises TypeError for a class on which the step would run code."""
+        self._reader_for = reader_for
+
+    def __missing__(self, kind: type) -> Reader:
+        return self.setdefault(kind, self._reader_for(kind))
+
+
+@dataclass(slots=True)
+class Input:
     """A parameter of a part: the cell of a variable, and the steps from its value."""
 
     name: str
@@ -53,13 +67,13 @@ class Input(NamedTuple):
 def read(inputs: Sequence[Input], cells: Sequence[CellType]) -> list[Any]:
     """Return the current value of each input. A variable that has none gives Unbound."""
     values = []
-    for _, cell, steps in inputs:
+    for each in inputs:
         try:
-            value = cells[cell].cell_contents
+            value = cells[each.cell].cell_contents
         except ValueError:
             value = Unbound
-        for step in steps:
-            value = step(value)
+        for step in each.steps:
+            value = step[type(value)](value)
         values.append(value)
     return values
 
@@ -170,9 +184,9 @@ class Lifter:
         if not root or (not is_variable and (root in self._rebound or self.takes_objects)):
             return None
         steps = [_step(x, is_updated and x is node) for x in _prefixes(node)[1:]]
-        if None in steps:
+        if any(step is None for step in steps):
             return None
-        found = Input(root, self.cells[root], tuple(filter(None, steps)))
+        found = Input(root, self.cells[root], tuple(x for x in steps if x is not None))
         try:
             return found, read([found], self.closure)[0]
         except UNREADABLE:
@@ -185,7 +199,7 @@ class Lifter:
         return (found := self._found(node)) is not None and self._takes(found[1])
 
     def _input(
-        self, node: ast.expr, test: Step | None = None, is_updated: bool = False
+        self, node: ast.expr, test: Reader | None = None, is_updated: bool = False
     ) -> str | None:
         """Make an expression a parameter, or else its `test`, and return that one's name."""
         if not (found := self._found(node, is_updated)):
@@ -197,10 +211,10 @@ class Lifter:
             return None
         text = ast.unparse(node) + " is None" * bool(test)
         if text not in self.inputs:
-            path = path._replace(steps=(*path.steps, test)) if test else path
-            self.inputs[text] = path._replace(name=self._fresh(text)) if path.steps else path
+            path = replace(path, steps=(*path.steps, Step(lambda kind: test))) if test else path
+            self.inputs[text] = replace(path, name=self._fresh(text)) if path.steps else path
         elif is_updated:
-            self.inputs[text] = self.inputs[text]._replace(steps=path.steps)
+            self.inputs[text] = replace(self.inputs[text], steps=path.steps)
         return self.inputs[text].name
 
     def _fresh(self, text: str) -> str:
@@ -246,51 +260,47 @@ def _prefixes(node: Any) -> list[Any]:
 
 def _step(node: ast.Attribute | ast.Subscript, is_updated: bool) -> Step | None:
     if isinstance(node, ast.Attribute):
-        return partial(_updated_attribute, node.attr) if is_updated else _reader(node.attr)
+        return Step(partial(_updated_attribute if is_updated else _attribute, node.attr))
     if isinstance(node.slice, ast.Constant):
-        return partial(_updated_item if is_updated else _item, node.slice.value)
+        return Step(partial(_updated_item if is_updated else _item, node.slice.value))
     return None
 
 
-def _reader(name: str) -> Step:
-    """Return a function that reads a stored attribute. It checks each class once."""
-    getters: dict[type, Callable[[Any, str], Any]] = {}
-
-    def attribute(owner: Any) -> Any:
-        kind: Any = type(owner)
-        if kind not in getters:
-            if not _is_stored(kind, name):
-                raise TypeError
-            getters[kind] = object.__getattribute__ if hasattr(kind, "__getattr__") else getattr
-        return getters[kind](owner, name)
-
-    return attribute
+def _attribute(name: str, kind: Any) -> Reader:
+    if not _is_stored(kind, name):
+        raise TypeError
+    if hasattr(kind, "__getattr__"):
+        return lambda owner: object.__getattribute__(owner, name)
+    return attrgetter(name)
 
 
-def _updated_attribute(name: str, owner: Any) -> Any:
-    """Read an array that can be stored again to no effect."""
-    kind, value = type(owner), _reader(name)(owner)
+def _updated_attribute(name: str, kind: Any) -> Reader:
+    """Return a reader of an array that can be stored again to no effect."""
     is_plain = kind.__setattr__ is object.__setattr__ or kind is SimpleNamespace
-    is_own = not issubclass(kind, tuple) and (not kind.__dictoffset__ or name in vars(owner))
-    if not (is_plain and is_own and type(value) is np.ndarray):
+    if not is_plain or issubclass(kind, tuple):
+        raise TypeError
+    stored = _attribute(name, kind)
+    return partial(_array, (lambda owner: vars(owner)[name]) if kind.__dictoffset__ else stored)
+
+
+def _item(key: Any, kind: type) -> Reader:
+    if not (kind in (dict, list, tuple) or (kind is np.ndarray and type(key) is str)):
+        raise TypeError
+    return itemgetter(key)
+
+
+def _updated_item(key: Any, kind: type) -> Reader:
+    if kind is tuple:
+        raise TypeError
+    return partial(_array, _item(key, kind))
+
+
+def _array(reader: Reader, owner: Any) -> Any:
+    if type(value := reader(owner)) is not np.ndarray:
         raise TypeError
     return value
 
 
-def _item(key: Any, owner: Any) -> Any:
-    is_field = type(owner) is np.ndarray and type(key) is str
-    if not (is_field or type(owner) in (dict, list, tuple)):
-        raise TypeError
-    return owner[key]
-
-
-def _updated_item(key: Any, owner: Any) -> Any:
-    if type(value := _item(key, owner)) is not np.ndarray or type(owner) is tuple:
-        raise TypeError
-    return value
-
-
-@lru_cache(1024)
 def _is_stored(kind: Any, name: str) -> bool:
     """Return whether reading an attribute of a class's objects runs no code."""
     found: Collection[Any] = [vars(base)[name] for base in kind.__mro__ if name in vars(base)][:1]

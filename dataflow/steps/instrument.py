@@ -16,9 +16,9 @@ need not exist: `def part(a): b = np.sin(a) * 2; return (b.sum(),)`.
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from dataflow.frontend.source.liveness import own_nodes
 from dataflow.steps.sites import SiteTable, has_sites
@@ -35,16 +35,23 @@ else:
     STATEMENT
 """
 _DONE = "if _open[NUMBER]: _scope.done(NUMBER)"
+_TRAP = "PLAN.trap(NUMBER)"
 _RETURN = "if _next < 0: return _scope.take()"
 _UNLESS_DONE = "if _next <= NUMBER: STATEMENT"
 _EXPRESSION = "_scope.take() if _open[NUMBER] and _scope.evaluate(NUMBER) else EXPRESSION"
 
 
-def instrumented(
-    table: SiteTable, code: CodeType, is_open: Sequence[bool], plan: object
-) -> CodeType:
-    """Return code like a function's own, which consults a plan at the sites that are open."""
-    definition, rewriter = table.definition, _Rewriter(table, is_open)
+class Hooks(NamedTuple):
+    """Where a function consults its plan."""
+
+    is_open: Sequence[bool]  # for each site
+    traps: Collection[int]  # the statements that only report that they are reached
+    adopts: bool  # whether inner functions get steps
+
+
+def instrumented(table: SiteTable, code: CodeType, hooks: Hooks, plan: object) -> CodeType:
+    """Return code like a function's own, which consults a plan."""
+    definition, rewriter = table.definition, _Rewriter(table, hooks)
     body = rewriter.block(table.body)
     if rewriter.needs_scope:
         names = sorted({x.id for x in ast.walk(definition) if isinstance(x, ast.Name)} - {"super"})
@@ -63,9 +70,9 @@ def instrumented(
 
 
 class _Rewriter:
-    def __init__(self, table: SiteTable, is_open: Sequence[bool]) -> None:
-        self.table, self.is_open = table, is_open
-        self.needs_scope = any(is_open[site.number] for site in table.by_node.values())
+    def __init__(self, table: SiteTable, hooks: Hooks) -> None:
+        self.table, (self.is_open, self.traps, self.adopts) = table, hooks
+        self.needs_scope = any(self.is_open[site.number] for site in table.by_node.values())
 
     def block(self, block: list[ast.stmt], is_repeated: bool = False) -> list[ast.stmt]:
         sites = [self.table.by_node[statement] for statement in block]
@@ -73,6 +80,8 @@ class _Rewriter:
         rewritten = _filled("_next = 0", block[0]) if is_repeated and self.needs_scope else []
         for position, (site, statement) in enumerate(zip(sites, block, strict=True)):
             new = self.statement(statement)
+            if site.number in self.traps:
+                new = _filled(_TRAP, statement, NUMBER=site.number) + new
             if self.is_open[site.number]:
                 done = _filled(_DONE, statement, NUMBER=site.number)
                 if isinstance(statement, ast.Return):
@@ -93,7 +102,7 @@ class _Rewriter:
         if not isinstance(statement, ast.FunctionDef):
             return [self.clause(statement)]
         # A decorator may be another compiler, which reads the function's bytecode.
-        if has_sites(statement) and not statement.decorator_list:
+        if self.adopts and has_sites(statement) and not statement.decorator_list:
             return [but(statement, decorator_list=[self.call("PLAN.adopt", statement)])]
         return [statement]
 
@@ -112,7 +121,8 @@ class _Rewriter:
         if isinstance(node, ast.ExceptHandler | ast.match_case):
             return self.clause(node)
         if isinstance(node, ast.Lambda):
-            return self.call("PLAN.adopt(X)", node, X=node) if has_sites(node) else node
+            is_adopted = self.adopts and has_sites(node)
+            return self.call("PLAN.adopt(X)", node, X=node) if is_adopted else node
         new = map_children(node, self.expression)
         if (site := self.table.calls.get(node)) and self.is_open[site.number]:
             new.func = self.call(

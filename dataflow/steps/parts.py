@@ -64,6 +64,20 @@ class Shared(NamedTuple):
 class Part(Dispatcher):
     """Compiled code for some statements, and for the `head` of the statement after them."""
 
+    # What each call reads or counts. Slots are quicker than a large `__dict__`.
+    __slots__ = (
+        "__dict__",
+        "account",
+        "calls",
+        "following",
+        "has_handler",
+        "head",
+        "inputs",
+        "outputs",
+        "returned",
+        "seconds",
+        "versions",
+    )
     _may_unroll = False  # Python can run such a loop, without the wait
 
     def __init__(
@@ -71,6 +85,7 @@ class Part(Dispatcher):
     ) -> None:
         super().__init__(shared.target, shared.settings)
         self.shared, self.statements, self.head = shared, statements, head
+        self.account = shared.account
         self.sites = [*statements, *filter(None, [head])]
         self.code = [site.node for site in self.sites]
         self.following = (statements or self.sites)[-1].end  # the number of the next statement
@@ -81,7 +96,7 @@ class Part(Dispatcher):
         if self.takes_objects:
             outlined = Outlined(shared.table, statements, head, capture, takes_objects=True)
         self._outlined = outlined
-        self.inputs, self.outputs = outlined.inputs, outlined.outputs
+        self.inputs, self.outputs = outlined.inputs, list(enumerate(outlined.outputs))
         self.has_handler, self.returned = outlined.has_handler, outlined.returned
         self.refusal: UnsupportedError | None = None
         self.decline_reason = ""
@@ -115,24 +130,27 @@ class Part(Dispatcher):
             return self._decline("An attribute or an item that it reads is no longer plain data.")
         if self.has_handler and _warnings_raise():
             return self._decline("A handler could catch NumPy's warnings, which are set to raise.")
-        account = self.shared.account
-        start = perf_counter() - account.in_compiler
-        final = None
+        start = perf_counter()
         try:
             result = self.__call__(*values)
-            self.calls += result is not NotImplemented
-        except _Final as carrier:
-            (final,) = carrier.args
         except Exception as error:
-            if not (self.versions and _is_from_library(error)):
-                raise
-            result = self._decline("It keeps raising exceptions.")
-        if final is not None:
-            raise final
-        seconds = perf_counter() - account.in_compiler - start
+            result = self._failed(error)
+        seconds = perf_counter() - start
         self.seconds += seconds
-        account.in_parts += seconds
+        self.account.in_parts += seconds
+        if result is not NotImplemented:
+            if type(result) is _Final:  # raised here, so that it has no context
+                raise result.args[0]
+            self.calls += 1
         return result
+
+    def _failed(self, error: Exception) -> Any:
+        """Decline after an error that Python should meet for itself. Return a _Final as it is."""
+        if type(error) is _Final:
+            return error
+        if not (self.versions and _is_from_library(error)):
+            raise error
+        return self._decline("It keeps raising exceptions.")
 
     def _decline(self, reason: str) -> Any:
         self.declined, self.decline_reason = self.declined + 1, reason
@@ -154,8 +172,17 @@ class Part(Dispatcher):
         self.refusal = error.with_traceback(None)
         return True
 
-    def _call_refused(self, args: Any, kwargs: Any) -> Any:
+    def _call_refused(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._decline(self.refusal.cause if self.refusal else "")
+
+    def _next(self, *request: Any) -> Attempt | None:
+        start = perf_counter()
+        try:
+            with self.account.compiling():
+                return super()._next(*request)
+        finally:  # `run` is about to charge this time to the part as well
+            self.seconds -= (seconds := perf_counter() - start)
+            self.account.in_parts -= seconds
 
     def _attempts(self, state: Any, args: Any, kwargs: Any) -> Iterator[Attempt]:
         if not (self.takes_objects or all(map(is_passable, args))):
@@ -167,8 +194,7 @@ class Part(Dispatcher):
             raise UnsupportedError("It would have to be compiled again and again.")
         self.attempts += 1
         try:
-            with self.shared.account.compiling():
-                return super()._new_version(*request)
+            return super()._new_version(*request)
         except Error:
             raise
         except Exception as fault:  # of the compiler, which must not hide

@@ -1,7 +1,8 @@
 """A function's plan: which sites are still open, and what happens when a run reaches one.
 
 A site is open while a part may start there, a call there may lead to one, or its time is being
-measured. The function is instrumented again as sites close, so that those cost nothing.
+measured. The function is instrumented again as sites close, so that those cost nothing. In a
+function that has had no use for parts, code that no run has reached gets an uncommon trap instead.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from dataflow.errors import Source, UnsupportedError
 from dataflow.frontend.registry import Inlinable
 from dataflow.frontend.source import syntax
 from dataflow.steps.callees import Callees
-from dataflow.steps.instrument import instrumented
+from dataflow.steps.instrument import Hooks, instrumented
 from dataflow.steps.partition import after_refusal, largest_part
 from dataflow.steps.parts import Part, Shared
 from dataflow.steps.scope import Scope
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 _PATIENCE = 16  # visits, after which a site that has not paid is closed
 _CALLS = 256  # through a call site, after which it is closed unless it has led to a part
+_RUNS = 64  # of a function without parts, after which what they have not reached is uncommon
 _WORTH_TIMING = 1e-4  # seconds for each visit
 
 
@@ -53,7 +55,7 @@ class Plan:
             self._shared = Shared(
                 self.table, self.original, self.globals, self.account, *stepper.options
             )
-            self.code = instrumented(self.table, self.original, self.open, self)
+            self.code = self._instrumented()
         except UnsupportedError as error:
             self.refusal = error.with_traceback(None)
         except (RecursionError, SyntaxError):  # as for too many nested blocks
@@ -63,16 +65,41 @@ class Plan:
     def current_code(self) -> CodeType:
         """Return the code for a new run. It is made afresh ever less often, as sites close."""
         self._entries += 1
-        if self._is_stale and self._entries.bit_count() == 1:
+        may_get_traps = self._entries == _RUNS and not (self.is_productive or self.refusal)
+        if may_get_traps or (self._is_stale and self._entries.bit_count() == 1):
             self._is_stale = False
             with self.account.compiling():
-                is_open = list(self.open)
-                self.code = self.original
-                if any(is_open):
-                    self.code = instrumented(self.table, self.original, is_open, self)
+                self.code = self._instrumented()
             for function in list(self.adopted):
                 function.__code__ = self.code
         return self.code
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether its code will stay as it is, until a site closes or a trap is reached."""
+        return self._entries >= _RUNS and not self._is_stale
+
+    def _instrumented(self) -> CodeType:
+        is_open, traps = list(self.open), set()
+        if self._entries >= _RUNS and not self.is_productive:
+            traps = {site.number for site in self.sites if site.is_timed and not site.visits}
+            for number in traps:
+                inside = range(number, self.sites[number].end)
+                is_open[inside.start : inside.stop] = [False] * len(inside)
+        adopts = self.is_productive or any(is_open)
+        if not (adopts or traps):
+            return self.original
+        return instrumented(self.table, self.original, Hooks(is_open, traps, adopts), self)
+
+    def trap(self, number: int) -> None:
+        """At a statement that was taken for uncommon, open its sites again for the next run."""
+        if not self.sites[number].visits:
+            self.sites[number].visits, self._entries = 1, 0
+            self._invalidate_code()
+
+    def _invalidate_code(self) -> None:
+        self._is_stale = True
+        self.stepper.intercept_calls()
 
     def enter(self, capture: Any) -> Scope:
         if self.adopted:  # whose calls do not pass through the stepper
@@ -86,6 +113,7 @@ class Plan:
             syntax.generated[function] = plan.table.definition, plan.table.file
             function.__code__ = plan.current_code()
             plan.adopted.add(function)
+            self._depend_on([plan])
         return function
 
     def callee(self, number: int, function: Any) -> Any:
@@ -103,13 +131,18 @@ class Plan:
 
     def _review_call(self, site: Site, callees: list[Plan], function: Any) -> None:
         """Note what a call site leads to, and close it if that has no parts."""
+        if not self._depend_on(callees) and (not callees or site.visits >= _CALLS):
+            # Through its decorator, each level of a recursion would take several frames.
+            self.open[site.number] = isinstance(function, Inlinable)
+            self._invalidate_code()
+
+    def _depend_on(self, callees: list[Plan]) -> bool:
+        """Note that some plans run because of this one, and return whether any has a part."""
         for callee in callees:
             callee.callers.add(self)
-        if any(callee.is_productive for callee in callees):
+        if is_productive := any(callee.is_productive for callee in callees):
             self._mark_productive()
-        elif not callees or site.visits >= _CALLS:
-            # Through its decorator, each level of a recursion would take several frames.
-            self.open[site.number], self._is_stale = isinstance(function, Inlinable), True
+        return is_productive
 
     def _mark_productive(self) -> None:
         if not self.is_productive:
@@ -122,7 +155,8 @@ class Plan:
         heads = self._heads.union(x.part.head for x in self.sites if x.part and x.may_start)
         for site in sites:
             if self.open[site.number] and not (site.may_start or site.is_timed or site in heads):
-                self.open[site.number], self._is_stale = False, True
+                self.open[site.number] = False
+                self._invalidate_code()
 
     def visit(self, site: Site) -> None:
         """Count a run of a statement by Python, and stop timing it if that would show."""
@@ -190,6 +224,9 @@ class _Closed:
         self.open = [False] * count
 
     def enter(self, capture: Any) -> None:
+        pass
+
+    def trap(self, number: int) -> None:
         pass
 
     def adopt(self, function: Any) -> Any:

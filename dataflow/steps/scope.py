@@ -59,11 +59,13 @@ class Scope:
         return value
 
     def _run_part(self, site: Site) -> int:
-        if site.number in self._declined:
-            return _IN_PYTHON
-        self._declined, cells = _NO_SITES, self._capture.__closure__
+        if self._declined is not _NO_SITES:
+            if site.number in self._declined:
+                return _IN_PYTHON
+            self._declined = _NO_SITES
         part: Any = site.part
-        if part and part.versions:
+        cells = self._capture.__closure__
+        if part is not None and part.versions:
             result = part.run(cells)
             if result is NotImplemented or part.has_handler:
                 self._plan.review(site, part)
@@ -79,9 +81,9 @@ class Scope:
             return _RETURNED
         if has_returned := type(result) is list:
             self._value = result.pop()
-        elif part.head:
+        elif part.head is not None:
             self._value, self._pending = result[-1], part.head
-        for cell, value in zip(part.outputs, result):  # noqa: B905 (a keyword would double the cost)
-            if value is not Unbound:  # else the part has left the variable alone
+        for position, cell in part.outputs[: len(result)] if has_returned else part.outputs:
+            if (value := result[position]) is not Unbound:  # else the part has left it alone
                 cells[cell].cell_contents = value
         return _RETURNED if has_returned else part.following

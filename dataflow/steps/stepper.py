@@ -5,10 +5,12 @@ from __future__ import annotations
 import sys
 import traceback
 import warnings
+from collections.abc import Callable
 from time import perf_counter
 from types import CodeType, FunctionType
 from typing import Any
 
+from dataflow.cache.global_guards import Watches
 from dataflow.errors import PerformanceWarning
 from dataflow.ir.pytree import is_library
 from dataflow.steps.account import Account
@@ -24,18 +26,33 @@ _INSTALLED = ("site-packages", "dist-packages")
 class Stepper:
     """The plans of a program's functions, and the account of its time."""
 
-    def __init__(self, function: FunctionType, target: str | None, settings: dict[str, Any]):
-        self.function, self.options = function, (target, settings)
+    def __init__(
+        self,
+        function: FunctionType,
+        target: str | None,
+        settings: dict[str, Any],
+        redirect: Callable[[Callable[..., Any], Watches], None],
+    ) -> None:
+        """`redirect` names the function that the program's calls go to, while some watches hold."""
+        self.function, self.options, self._redirect = function, (target, settings), redirect
+        self.intercept_calls()
         self.plans: dict[tuple[int, int, Heat, bool], Plan] = {}
         self.account = Account()
         self._equal_code: dict[tuple[CodeType, str], CodeType] = {}
         self._seen: dict[int, tuple[CodeType, CodeType]] = {}
         self._entry, self._has_warned = Callees(self, Heat.MAIN, False), False
 
-    def call(self, args: Any, kwargs: Any) -> Any:
+    def intercept_calls(self) -> None:
+        """Have the program's calls pass through `call`."""
+        self._redirect(self.call, Watches())
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the program's function, and warn once if Python takes most of the time."""
         function = self._entry.with_steps(self.function)
         if self._has_warned:
+            if self.plan_of(self.function, Heat.MAIN, False).is_settled:
+                (definition := Watches()).function(self.function)
+                self._redirect(function, definition)
             return function(*args, **kwargs)
         account = self.account
         start = perf_counter() - account.in_parts - account.in_compiler

@@ -136,15 +136,15 @@ DESCRIBED = {
     "array's strides": lambda a: a + TURNED[0],
     "array as a count": lambda a: a[:COUNT].sum(),
     "which array": aliased,
-}
-OPAQUE = {
-    "function's attribute": marked,
     "class attribute": lambda a: a + Derived.by,
-    "property": lambda a: a + OBJECT.more,
-    "namespace": lambda a: a + SPACE.by,
     "named tuple": lambda a: a + Point(1).y,
     "dataclass": lambda a: a + Box().by,
     "enum": lambda a: a + Level.LOW.value,
+}
+OPAQUE = {
+    "function's attribute": marked,
+    "property": lambda a: a + OBJECT.more,
+    "namespace": lambda a: a + SPACE.by,
     "import": imported,
 }
 

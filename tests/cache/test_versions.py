@@ -1,6 +1,7 @@
 """A version from the disk is used without the frontend, and never when anything has changed."""
 
 import importlib
+import linecache
 import os
 import sys
 
@@ -92,6 +93,7 @@ def fresh(folder, monkeypatch):
             (folder / f"{name}.py").write_text(source)
             monkeypatch.delitem(sys.modules, name, raising=False)
         importlib.invalidate_caches()
+        linecache.checkcache()
         return importlib.import_module("own_model")
 
     return load
@@ -144,15 +146,117 @@ def test_versions_that_differ_in_their_guards_are_all_kept(traced):
     [
         "return getattr(own_helpers, 'GA' + 'IN') * a",
         "import own_helpers as other; return other.GAIN * a",
-        "return Holder().gain() * a",
+        "return HOLDER.gain() * a",
     ],
 )
 def test_what_cannot_be_described_goes_to_the_frontend(fresh, traced, body):
     model = "import own_helpers\nclass Holder:\n def gain(self): return own_helpers.GAIN\n"
+    model += "HOLDER = Holder()\n"
     for gain in (2.0, 2.0, 3.0):
         (module := fresh(f"{model}def f(a): {body}")).own_helpers.GAIN = gain
         check(module.f)
     assert len(traced) == 3
+
+
+CLASSES = """
+import abc, dataclasses, enum, functools, logging, typing
+import numpy as np
+
+RATE, OFFSET, UNUSED = 0.5, 1, 1
+
+class Mode(enum.Enum):
+    UP = OFFSET
+    DOWN = -1
+
+class Level(enum.IntEnum):
+    LOW = 2
+
+class Point(typing.NamedTuple):
+    x: float
+    y: float = 2.0
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    dt: float = 0.25
+    tag: int = dataclasses.field(default=0, compare=True)
+    taps: tuple = dataclasses.field(default_factory=lambda: (1, 2))
+
+class Base(abc.ABC):
+    GAIN = 2.0
+    def step(self):
+        self.u *= self.GAIN * RATE + 1
+    @staticmethod
+    def shifted(x, by=1):
+        return x + by
+
+class Model(Base):
+    def __init__(self):
+        self.u, self.t, self.mode, self.act = np.arange(5.0), 0.0, Mode.UP, np.tanh
+        self.log, self.seen = logging.getLogger("model"), set()
+    @property
+    def twice(self):
+        return self.u * 2
+    @functools.cached_property
+    def total(self):
+        return self.u.sum()
+"""
+METHOD = """
+import numpy as np
+from own_helpers import Level, Model, Options, Point
+def run(self):
+    self.step()
+    self.t += Options().dt * sum(Options().taps) + (Options(tag=1) == Options())
+    value = self.shifted(self.twice) * self.mode.value + Level.LOW + Point(1.0).y
+    return self.act(value / 99) + self.total, self.t
+"""
+EDITS = [
+    ("RATE, OFFSET, UNUSED = 0.5", "RATE, OFFSET, UNUSED = 0.75"),
+    ("0.5, 1, 1", "0.5, 3, 1"),
+    ("LOW = 2", "LOW = 3"),
+    ("y: float = 2.0", "y: float = 3.0"),
+    ("dt: float = 0.25", "dt: float = 0.5"),
+    ("compare=True", "compare=False"),
+    ("(1, 2)", "(1, 3)"),
+    ("GAIN = 2.0", "GAIN = 3.0"),
+    ("by=1", "by=2"),
+    ("self.u * 2", "self.u * 3"),
+    ("self.u.sum()", "self.u.max()"),
+    ("Mode.UP, np.tanh", "Mode.DOWN, np.tanh"),
+    ("np.tanh", "np.sin"),
+    ("    @property", "    GAIN = 7.0\n    @property"),
+    ("    @property", "    t = property(lambda self: 9.0, lambda self, t: None)\n    @property"),
+]
+
+
+def check_method(module):
+    program = df.program(module.run)
+    assert_same(program(module.Model()), want := module.run(module.Model()))
+    return program, want
+
+
+def test_a_method_is_loaded_without_the_frontend(fresh, traced):
+    check_method(fresh(METHOD, CLASSES))
+    traced.clear()
+    check_method(fresh(METHOD, CLASSES))
+    assert not traced
+
+
+@pytest.mark.parametrize(("old", "new"), EDITS)
+def test_an_edited_class_is_noticed(fresh, old, new):
+    _, before = check_method(fresh(METHOD, CLASSES))
+    _, after = check_method(fresh(METHOD, CLASSES.replace(old, new)))
+    assert repr(after) != repr(before)
+
+
+@pytest.mark.parametrize(
+    "change", ["Model.GAIN = 5.0", "Base.GAIN = 5.0", "RATE = 2.0", "Model.total = 3.0"]
+)
+def test_a_method_from_the_disk_notices_a_patched_class(fresh, change):
+    check_method(fresh(METHOD, CLASSES))
+    program, before = check_method(module := fresh(METHOD, CLASSES))
+    exec(change, vars(sys.modules["own_helpers"]))
+    assert_same(program(module.Model()), after := module.run(module.Model()))
+    assert repr(after) != repr(before)
 
 
 def test_calls_to_python_errors_and_results_survive(traced, capsys):

@@ -234,7 +234,7 @@ print(memory._status("RssAnon") - before, memory.held() - before)
 
 
 def test_another_abi_of_numpy_is_refused(monkeypatch):
-    runtime = entry._runtime()
+    runtime = entry.runtime()
     version = ctypes.CFUNCTYPE(ctypes.c_uint)(lambda: 0x03000000)
     table = (ctypes.c_void_p * 1)(ctypes.cast(version, ctypes.c_void_p))
     new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
@@ -242,9 +242,9 @@ def test_another_abi_of_numpy_is_refused(monkeypatch):
     monkeypatch.setattr(entry, "_started", [])  # a second copy is loaded, and then refused
     monkeypatch.setattr(np._core._multiarray_umath, "_ARRAY_API", capsule)
     with pytest.raises(df.CompileError, match="the version of NumPy's ABI is unknown"):
-        entry._runtime()
+        entry.runtime()
     monkeypatch.undo()
-    assert entry._runtime() is runtime
+    assert entry.runtime() is runtime
 
 
 def test_another_layout_is_refused(monkeypatch):
@@ -254,7 +254,7 @@ def test_another_layout_is_refused(monkeypatch):
     monkeypatch.setattr(entry, "_started", [])
     monkeypatch.setattr(build, "library", with_longer_heads)
     with pytest.raises(df.CompileError, match="the layout of a tuple is unknown"):
-        entry._runtime()
+        entry.runtime()
 
 
 def test_the_dispatcher_for_free_threading_notices_changes(monkeypatch):
@@ -262,7 +262,7 @@ def test_the_dispatcher_for_free_threading_notices_changes(monkeypatch):
         return x * factors[0]
 
     monkeypatch.setattr(entry, "_started", [])
-    monkeypatch.setattr(entry, "_IS_FREE_THREADED", True)
+    monkeypatch.setattr(entry, "IS_FREE_THREADED", True)
     factors, program = [2], df.program(scaled)
     assert [program(3), program(3)] == [6, 6]
     factors[0] = 5

@@ -54,7 +54,7 @@ def test_a_method_is_decorated_though_its_object_holds_a_lock():
             return x * x + 1
 
     assert_same(Scaler().apply(sample(4)), Scaler.apply.__wrapped__(Scaler(), sample(4)))
-    assert [len(part.lines) for part in Scaler.apply.report.parts] == [3]
+    assert Scaler.apply.report.parts and not Scaler.apply.report.steps
 
 
 class Counting:
@@ -204,7 +204,7 @@ def test_any_key_may_be_on_a_path():
     agree(function, [sample(3), set()], {"m²": 2.0, "None": 1.0}, parts=1, view=lambda args: ())
 
 
-def test_linked_objects_are_passed_whole_only_if_they_are_few_and_a_loop_gains():
+def test_linked_objects_are_passed_whole_only_if_they_are_few():
     def ring(count):
         cells = [SimpleNamespace(heat=float(k)) for k in range(count)]
         for cell, following in zip(cells, [*cells[1:], cells[0]], strict=True):
@@ -218,7 +218,7 @@ def test_linked_objects_are_passed_whole_only_if_they_are_few_and_a_loop_gains()
         for _ in range(steps):
             cell.heat += cell.next.heat
 
-    for function, count, is_whole in [(looped, 3, True), (looped, 80, False), (once, 3, False)]:
+    for function, count, is_whole in [(looped, 3, True), (looped, 80, False), (once, 3, True)]:
         (program := df.program(function))(first := ring(count), 5)
         assert first.heat == 5.0
         assert any(part.calls is None for part in program.report.parts) == is_whole

@@ -83,6 +83,64 @@ def test_a_function_with_nothing_to_compile_ends_up_running_its_own_code():
     assert any(code is function.__code__ for code in seen)
 
 
+def frames_in(call):
+    names = []
+    sys.setprofile(lambda frame, event, _: event == "call" and names.append(frame.f_code.co_name))
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return names[1:]
+
+
+def seldom_numeric(words, a, pause=0.0):
+    time.sleep(pause)
+    if len(set(words)) > 1:
+        for _ in range(3):
+            a = np.sqrt(a * a + 1)
+    return a
+
+
+@pytest.fixture
+def settled():
+    """A program that has given its warning, and has had nothing to compile in many calls."""
+    df.program(lambda: 1)()  # which loads the C dispatcher
+    program = df.program(seldom_numeric)
+    with pytest.warns(df.PerformanceWarning):
+        program(["a"], sample(3), 0.06)
+    for _ in range(600):
+        program(["a"], sample(3))
+    return program
+
+
+def test_a_function_with_nothing_to_compile_ends_up_called_directly(settled, monkeypatch):
+    a = sample(3)
+    assert frames_in(lambda: settled(["a"], a)) == ["seldom_numeric"]
+    monkeypatch.setattr(seldom_numeric, "__defaults__", ("no number",))
+    with pytest.raises(TypeError):
+        settled(["a"], a)
+
+
+def test_a_branch_that_is_first_taken_late_still_gets_its_part(settled):
+    for _ in range(3):
+        assert_same(settled(["a", "b"], sample(3)), seldom_numeric(["a", "b"], sample(3)))
+    assert [part.calls for part in settled.report.parts] == [2]
+
+
+def test_an_inner_function_keeps_its_parts_after_many_calls():
+    def outer(a):
+        def cost(x):
+            return np.sqrt(x * x + 1).sum() * 2 + x.max() / 3
+
+        return set(map(cost, [a]))
+
+    program = df.program(outer)
+    with warnings.catch_warnings(action="ignore"):
+        for _ in range(600):
+            program(sample(3))
+    assert [part.calls for part in program.report.parts] == [600]
+
+
 def test_a_refusal_is_remembered(monkeypatch):
     program = df.program(mixed)
     program(sample(5))

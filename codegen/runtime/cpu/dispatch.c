@@ -1,10 +1,13 @@
 /* The fast path for a warm call of a decorated function, with no Python code on the way. It checks the
    settings, the structure of the arguments and the guards on globals by identity, and falls back to
-   Python for anything else. entry.py and cache/global_guards.py make the tuples that these index. */
-enum { VARIABLE, OVERRIDES, ENVIRONMENT, RAW_SETTINGS, ERROR_STATE, PASSIVE, ACTIVE, ROUTES, UNROUTED, OTHERWISE }; /* a dispatcher */
-enum { RUN, LEAVES, POSITIONAL, ROWS, CAPTURED, WATCHES };    /* a route */
+   Python for anything else. routes.py, calling/kinds.py and cache/global_guards.py make the tuples
+   that these index. */
+enum { VARIABLE, OVERRIDES, ENVIRONMENT, RAW_SETTINGS, ERROR_STATE, PASSIVE, ACTIVE, /* a dispatcher */
+       ROUTES, REFUSED, FALLBACK, UNROUTED, OTHERWISE };
+enum { RUN, LEAVES, POSITIONAL, ROWS, CAPTURED, WATCHES, LENDS }; /* a route */
 enum { NAME, PATTERN, DEFAULT };                              /* a row, for one parameter */
 enum { GETTERS, VALUES, FUNCTIONS, TABLES, ARRAYS, UNCHANGED }; /* watches */
+enum { KEYWORDS, GUARDS };                                    /* a kind of call */
 enum { METH_KEYWORDS = 2 };
 
 #ifdef __APPLE__ /* where a shared library cannot link to `environ` */
@@ -14,10 +17,9 @@ char ***_NSGetEnviron(void);
 extern char **environ;
 #endif
 extern Object *PyExc_ValueError;
-Object *PyObject_Vectorcall(Object *, Object *const *, __SIZE_TYPE__, Object *);
 Object *PyObject_GetIter(Object *), *PyIter_Next(Object *), *PySequence_GetItem(Object *, df_i64);
 Object *PyFunction_GetCode(Object *), *PyFunction_GetDefaults(Object *), *PyFunction_GetKwDefaults(Object *);
-Object *PyErr_Occurred(void);
+Object *PyErr_Occurred(void), *PyList_New(df_i64);
 int PyContextVar_Get(Object *, Object *, Object **), PyObject_RichCompareBool(Object *, Object *, int);
 int PyErr_ExceptionMatches(Object *);
 char *PyBytes_AsString(Object *);
@@ -135,19 +137,8 @@ static int is_current(Object *watches) {
     return Py_DecRef(answer), is_true;
 }
 
-/* Flattens a pytree into `leaves`. Returns their end, or null if it has another structure. */
-static Object **unpack(Object *value, Object *pattern, Object **leaves) {
-    if (pattern == &_Py_NoneStruct) return *leaves = value, leaves + 1;
-    if (length_of(pattern) == 1) return value == at(pattern, 0) ? leaves : 0;
-    Object *items = at(pattern, 1);
-    df_i64 count = length_of(items);
-    if (value->type != at(pattern, 0) || length_of(value) != count) return 0;
-    for (df_i64 k = 0; leaves && k < count; k++) leaves = unpack(at(value, k), at(items, k), leaves);
-    return leaves;
-}
-
 /* Binds a call's arguments to a route's parameters, and flattens them. Returns 0 if they do not fit. */
-static int bind(Object *route, Object *const *given, df_i64 count, Object *names, Object **leaves) {
+static int bind(Object *route, Object *const *given, df_i64 count, Object *names, Flat *flat) {
     Object *rows = at(route, ROWS), *captured = at(route, CAPTURED);
     df_i64 named = names ? length_of(names) : 0, used = 0;
     if (count > PyLong_AsLongLong(at(route, POSITIONAL))) return 0;
@@ -156,27 +147,67 @@ static int bind(Object *route, Object *const *given, df_i64 count, Object *names
         for (df_i64 j = 0; !value && j < named; j++)
             if (at(names, j) == at(row, NAME)) value = given[count + j], used++;
         if (!value && length_of(row) > DEFAULT) value = at(row, DEFAULT);
-        if (!value || !(leaves = unpack(value, at(row, PATTERN), leaves))) return 0;
+        if (!value || !unpack(value, at(row, PATTERN), flat)) return 0;
     }
-    for (df_i64 k = length_of(captured); k--;) leaves[k] = at(captured, k);
+    for (df_i64 k = 0; k < length_of(captured); k++) *flat->next++ = new_reference(at(captured, k));
     return used == named;
+}
+
+/* Calls the code at the end of a route. Returns NotImplemented if the call does not fit. */
+static Object *follow(Object *route, Object *const *given, df_i64 count, Object *names) {
+    Object *passed[PyLong_AsLongLong(at(route, LEAVES)) + 1];
+    Flat flat = {passed};
+    if (at(route, LENDS) == &_Py_TrueStruct && !(*flat.next++ = flat.objects = PyList_New(0))) return 0;
+    int fits = bind(route, given, count, names, &flat) ? is_current(at(route, WATCHES)) : -!!PyErr_Occurred();
+    Object *result = fits > 0 ? PyObject_Vectorcall(at(route, RUN), passed, flat.next - passed, 0)
+                     : fits   ? 0
+                              : new_reference(&_Py_NotImplementedStruct);
+    while (flat.next > passed) Py_DecRef(*--flat.next);
+    return result;
+}
+
+static int meets(Object *value, Object *guard) {
+    if (value->type != at(guard, 0)) return 0;
+    if (length_of(guard) == 1) return 1;
+    Object *detail = PyObject_Vectorcall(at(guard, 1), &value, 1, 0);
+    int is_equal = detail && PyObject_RichCompareBool(detail, at(guard, 2), 2 /* == */) > 0;
+    return Py_DecRef(detail), is_equal;
+}
+
+static int is_of_kind(Object *kind, Object *const *given, df_i64 count, Object *names) {
+    Object *keywords = at(kind, KEYWORDS), *guards = at(kind, GUARDS);
+    df_i64 named = names ? length_of(names) : 0;
+    if (length_of(keywords) != named || length_of(guards) != count + named) return 0;
+    for (df_i64 k = 0; k < named; k++)
+        if (at(names, k) != at(keywords, k)) return 0;
+    for (df_i64 k = 0; k < count + named; k++)
+        if (!meets(given[k], at(guards, k))) return 0;
+    return 1;
+}
+
+/* Returns a new reference to the function for a call that no route has served. */
+static Object *callee_without_route(Object *self, Object *const *given, df_i64 count, Object *names) {
+    Object *refused = at(self, REFUSED);
+    for (df_i64 k = 0; k < length_of(refused); k++) {
+        if (!is_of_kind(at(refused, k), given, count, names)) continue;
+        Object *fallback = PySequence_GetItem(at(self, FALLBACK), 0); /* a function and its watches */
+        Object *callee = new_reference(are_identical(at(fallback, 1)) ? at(fallback, 0) : at(self, UNROUTED));
+        return Py_DecRef(fallback), callee;
+    }
+    return new_reference(at(self, UNROUTED));
 }
 
 static Object *dispatch(Object *self, Object *const *given, df_i64 count, Object *names) {
     Object *routes = at(self, ROUTES);
     int is_usual = has_settings(self) && ignores_float_errors(self);
-    df_i64 usable = is_usual ? length_of(routes) : 0;
-    for (df_i64 k = 0; k < usable; k++) {
-        Object *route = at(routes, k);
-        df_i64 size = PyLong_AsLongLong(at(route, LEAVES));
-        Object *leaves[size + 1];
-        int fits = bind(route, given, count, names, leaves) ? is_current(at(route, WATCHES)) : 0;
-        if (!fits) continue;
-        Object *result = fits < 0 ? 0 : PyObject_Vectorcall(at(route, RUN), leaves, size, 0);
+    for (df_i64 k = 0; is_usual && k < length_of(routes); k++) {
+        Object *result = follow(at(routes, k), given, count, names);
         if (result != &_Py_NotImplementedStruct) return result;
         Py_DecRef(result);
     }
-    return PyErr_Occurred() ? 0 : PyObject_Vectorcall(at(self, is_usual ? UNROUTED : OTHERWISE), given, count, names);
+    Object *callee = is_usual ? callee_without_route(self, given, count, names) : new_reference(at(self, OTHERWISE));
+    Object *result = PyErr_Occurred() ? 0 : PyObject_Vectorcall(callee, given, count, names);
+    return Py_DecRef(callee), result;
 }
 
 Object *df_dispatcher(Object *self) {

@@ -45,7 +45,7 @@ typedef struct {
     Parameter *parameters;
     Pair *disjoint;
     int count, pairs, slots, values, threads, takes_session;
-    Object *assemble, *fail, *host;
+    Object *assemble, *fail, *hosts, *host_failed;
 } Program;
 
 typedef struct {
@@ -219,13 +219,24 @@ static void stop_at_once(Call *call) {
     __atomic_store_n(&call->call.failure, DF_HOST_FAILED, __ATOMIC_RELAXED);
 }
 
+/* Shows the exception of a call to Python to the program's `host_failed`, and leaves it raised. */
+static void note_host_failure(Call *call) {
+    Object *error[3];
+    PyErr_Fetch(error, error + 1, error + 2);
+    PyErr_NormalizeException(error, error + 1, error + 2);
+    Py_DecRef(PyObject_CallFunction(call->program->host_failed, "(O)", error[1]));
+    PyErr_Restore(error[0], error[1], error[2]);
+}
+
 /* Runs a Python callback for the program, with the GIL held. */
 static int call_host(df_call *inner) {
     Call *call = (Call *)inner;
     PyEval_RestoreThread(call->thread);
     if (inner->needs_safepoint && !inner->is_interrupted) handle_signals(call); /* else Python would */
-    Object *result = box_values(call, call->program->host);
-    Py_DecRef(result);
+    Object *values = box_values(call, 0);
+    Object *result = values ? PyObject_CallObject(at(call->program->hosts, inner->form), values) : 0;
+    Py_DecRef(values), Py_DecRef(result);
+    if (!result) note_host_failure(call);
     call->thread = PyEval_SaveThread();
     inner->form = DF_NOTHING; /* those values are consumed */
     return inner->failure = result ? 0 : DF_HOST_FAILED;

@@ -1,4 +1,4 @@
-"""Calls compiled CPU code. entry.c and dispatch.c make the call; this describes the program."""
+"""Calls compiled CPU code. entry.c makes the call; this describes the program."""
 
 from __future__ import annotations
 
@@ -15,17 +15,16 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from dataflow.calling import float_errors, write_back
+from dataflow.calling import write_back
 from dataflow.codegen.c.sources import packaged
 from dataflow.codegen.runtime.cpu.support import support_object
 from dataflow.codegen.toolchain import build
 from dataflow.errors import HALF_WRITTEN, CompileError
-from dataflow.ir.pytree import Leaf, Static, Structure
 from dataflow.ir.signature import Kind, Signature
-from dataflow.settings import WATCHED_PREFIXES, config, overrides, raw_settings
+from dataflow.settings import WATCHED_PREFIXES, config
 
-_SOURCES = ("threads.c", "signal_timer.c", "block_cache.c", "entry.c", "dispatch.c")
-_IS_FREE_THREADED = "t" in sys.abiflags
+_SOURCES = ("threads.c", "signal_timer.c", "block_cache.c", "entry.c", "patterns.c", "dispatch.c")
+IS_FREE_THREADED = "t" in sys.abiflags
 
 
 class Binary(NamedTuple):
@@ -46,21 +45,21 @@ class _Program(ctypes.Structure):
         *((name, POINTER(c_int)) for name in ("parameters", "disjoint")),
         *((name, c_int) for name in ("count", "pairs", "slots", "values", "threads")),
         ("takes_session", c_int),
-        *((name, py_object) for name in ("assemble", "fail", "host")),
+        *((name, py_object) for name in ("assemble", "fail", "hosts", "host_failed")),
     )
 
 
 _started: list[ctypes.PyDLL] = []
 
 
-def _runtime() -> ctypes.PyDLL:
+def runtime() -> ctypes.PyDLL:
     """Return the C runtime, which is built, loaded and checked on first use."""
     if not _started:
         paths = ["cpu/call.h", *(f"runtime/cpu/{name}" for name in _SOURCES)]
         source = "\n".join(map(packaged, paths))
         prefixes = ",".join(f'"{prefix.decode()}"' for prefix in WATCHED_PREFIXES)
         defined = [f"-DDF_{k.__name__.upper()}_HEAD={k.__basicsize__}" for k in (object, tuple)]
-        defined.append(f"-DDF_FREE_THREADED={_IS_FREE_THREADED:d}")
+        defined.append(f"-DDF_FREE_THREADED={IS_FREE_THREADED:d}")
         defined.append(f"-DDF_WATCHED_PREFIXES={prefixes}")
         defined.append(f'-DDF_HALF_WRITTEN="{HALF_WRITTEN}"')
         library = build.load(
@@ -106,7 +105,7 @@ def runtime_built_meanwhile() -> Iterator[None]:
 
     def attempt() -> None:
         with suppress(Exception):  # the caller meets it again, when it needs the runtime
-            _runtime()
+            runtime()
             support_object()
 
     if _started:
@@ -138,16 +137,14 @@ def function(
             raise MemoryError(f"{binary.name} could not allocate {shown[0]:,} bytes for an array")
         raise signature.failure(checks()[number - 1], shown)
 
-    def host(number: int, values: Sequence[Any]) -> None:
-        try:
-            signature.callbacks[binary.callbacks[number]](*values)
-        except KeyboardInterrupt as interrupt:
-            if (held := write_back.current.get()).objects and not held.is_up_to_date:
-                interrupt.add_note(HALF_WRITTEN)
-            raise
+    def host_failed(error: BaseException) -> None:
+        held = write_back.current.get()
+        if isinstance(error, KeyboardInterrupt) and held.objects and not held.is_up_to_date:
+            error.add_note(HALF_WRITTEN)
 
-    runtime, library = _runtime(), build.load(binary.code)
-    keeper = runtime.df_keeper(c_void_p(library._handle))
+    hosts: list[Any] = [signature.callbacks[name] for name in binary.callbacks]
+    shared, library = runtime(), build.load(binary.code)
+    keeper = shared.df_keeper(c_void_p(library._handle))
     parameters, pairs = signature.parameters, signature.disjoint_pairs()
     rows = [
         (list(Kind).index(p.kind), ord(p.dtype.kind), p.dtype.itemsize, len(p.sizes), p.written)
@@ -165,64 +162,12 @@ def function(
         takes_session,
         assemble,
         fail,
-        host,
+        tuple(host.__call__ for host in hosts),  # which is quicker than calling an object
+        host_failed,
     )
-    return runtime.df_function(py_object((ctypes.addressof(program), program, keeper)))
+    return shared.df_function(py_object((ctypes.addressof(program), program, keeper)))
 
 
 def _integers(rows: Sequence[Sequence[int]]) -> Any:
     flat = [value for row in rows for value in row]
     return (c_int * len(flat))(*flat)
-
-
-def route(signature: Signature, run: Callable[..., Any], watches: Any) -> tuple[Any, ...] | None:
-    """Describe to dispatch.c how a call's arguments reach `run`. None if that needs Python."""
-    given = list(signature.python.parameters.values())
-    if signature.shared or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in given):
-        return None
-    if not all(map(_is_immutable, signature.structure.items)):
-        return None
-    rows = [
-        (None if p.kind is p.POSITIONAL_ONLY else p.name, _pattern(item))
-        + (() if p.default is p.empty else (p.default,))
-        for p, item in zip(given, signature.structure.items, strict=True)
-    ]
-    positional = sum(p.kind is not p.KEYWORD_ONLY for p in given)
-    return run, len(signature.parameters), positional, tuple(rows), signature.captured, watches
-
-
-def _is_immutable(structure: Structure) -> bool:
-    """Return whether a pytree holds only tuples.
-
-    Another thread could empty a list while the program works on the arrays in it.
-    """
-    if isinstance(structure, Leaf | Static):
-        return True
-    return issubclass(structure.kind, tuple) and all(map(_is_immutable, structure.items))
-
-
-def _pattern(structure: Structure) -> Any:
-    """Encode a pytree for dispatch.c.
-
-    A leaf is None, a static value is `(value,)`, and a tuple is `(class, patterns)`.
-    """
-    if isinstance(structure, Leaf):
-        return None
-    if isinstance(structure, Static):
-        return (structure.value,)
-    return structure.kind, tuple(map(_pattern, structure.items))
-
-
-def dispatcher(
-    routes: Sequence[Any],
-    settings: tuple[Any, ...],
-    unrouted: Callable[..., Any],
-    otherwise: Callable[..., Any],
-) -> Callable[..., Any]:
-    """Return a function that takes the first route that fits a call, else calls `unrouted`.
-
-    It calls `otherwise` unless `raw_settings()` equals `settings` and NumPy only warns of errors.
-    """
-    errors = float_errors.STATE, float_errors.passive, float_errors.active
-    parts = overrides, *settings, raw_settings, *errors, tuple(routes), unrouted, otherwise
-    return _runtime().df_dispatcher(py_object(parts))

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.cache.global_guards import Watches, base_class
+from dataflow.cache.global_guards import Watches, base_class, class_getter
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.parameters import Parameters
 from dataflow.frontend.core.reads import Reads
@@ -49,8 +49,9 @@ class Environment:
         if (value := watches.variable(function, name)) is Unbound:
             raise Raises(NameError, f"name '{name}' is not defined")
         if not is_fixed:
-            read_again = partial(Watches().variable, function, name)
-            self.reads.note((id(function), name), name, read_again)
+            (lookup := Watches()).variable(function, name)
+            for key, getter in lookup.getters.items():
+                self.reads.note(key, name, getter)
         return self.imported(name, value, is_fixed)
 
     def read(self, owner: Any, name: str, getter: partial[Any]) -> Any:
@@ -63,11 +64,11 @@ class Environment:
         """Return an outside object's class, and watch it if `__class__` can be assigned."""
         if is_immutable_class(type(thing)):
             return type(thing)
-        return self.read(thing, "__class__", partial(type, thing))
+        return self.read(thing, "__class__", class_getter(thing, "__class__"))
 
     def bases(self, kind: type) -> tuple[type, ...]:
         """Return a class's method resolution order, and watch it if the class is the user's."""
-        getter = partial(vars(type)["__mro__"].__get__, kind)
+        getter = class_getter(kind, "__mro__")
         return getter() if is_library(kind) else self.read(kind, "__mro__", getter)
 
     def member(self, kind: type, name: str, after: type | None = None) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -33,14 +32,11 @@ from dataflow.frontend.core.values import (
 from dataflow.frontend.registry import intrinsic
 from dataflow.ir.pytree import (
     Group,
-    Leaf,
     Record,
-    Shared,
     Static,
     Structure,
     flatten,
     flattened,
-    from_members,
     is_pytree_node,
     map_members,
     members,
@@ -52,7 +48,7 @@ from dataflow.ir.signature import Kind, Result
 from dataflow.ir.term import cached
 from dataflow.support.frozen import Frozen
 
-_LEAVES = (float, int, complex, np.generic, np.ndarray)
+_LEAVES = (np.ndarray, float, int, complex, np.generic)
 DICT_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
 
 
@@ -74,23 +70,20 @@ class HostFunction(Frozen):
         return HostFunction, (self.function, self.arguments, self.result_count)
 
     @cached
-    def _arguments(self) -> Callable[[Any], Any]:
-        return _builder(self.arguments.structure, self.arguments.leaves)
-
-    @cached
     def _is_scipys(self) -> bool:
         return routine_for(self).module != "numpy"
 
     def __call__(self, *values: Any) -> None:
-        args, kwargs = self._arguments(values)
-        result = self.function(*args, **kwargs)
-        if self.result_count and self._is_scipys:
-            _store_exactly(self.function, result, values, self.result_count)
-        elif self.result_count == 1 and isinstance(result, _LEAVES):
+        args, kwargs = self.arguments.assemble(values)
+        result = self.function(*args, **kwargs) if kwargs else self.function(*args)
+        if not (count := self.result_count):
+            return
+        if self._is_scipys:
+            _store_exactly(self.function, result, values, count)
+        elif count == 1 and isinstance(result, _LEAVES):
             values[-1][...] = result
-        elif self.result_count:
-            targets = values[-self.result_count :]
-            for target, value in zip(targets, split(result)[1], strict=True):
+        else:
+            for target, value in zip(values[-count:], split(result)[1], strict=True):
                 target[...] = value
 
 
@@ -109,27 +102,6 @@ def _store_exactly(function: Any, result: Any, values: Sequence[Any], count: int
                 f"but was compiled for a new {target.dtype}{target.shape}"
             )
         target[...] = value
-
-
-def _builder(part: Structure, leaves: tuple[tuple[Kind, int], ...]) -> Callable[[Any], Any]:
-    """Precompile `Result.assemble` into closures, since a loop may make many calls."""
-    match part:
-        case Static(value=value):
-            return lambda _: value
-        case Leaf(k) if leaves[k][0] is not Kind.READ_ONLY:
-            kind, place = leaves[k]
-            return (lambda v: v[place].item()) if kind is Kind.PYTHON else itemgetter(place)
-        case Group(kind, keys, items) if kind in (tuple, dict, _Applied) and not _shares(part):
-            builders = [_builder(item, leaves) for item in items]
-            make = (
-                partial(from_members, dict, keys) if kind is dict else getattr(kind, "_make", kind)
-            )
-            return (lambda v: make([build(v) for build in builders])) if items else lambda _: kind()
-    return Result(part, leaves).assemble
-
-
-def _shares(structure: Structure) -> bool:
-    return any(parts_of(structure, Shared))
 
 
 def outside_objects(value: Value) -> list[Any]:

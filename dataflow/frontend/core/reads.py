@@ -15,9 +15,10 @@ from dataflow.cache.global_guards import base_class
 from dataflow.calling.write_back import Entry
 from dataflow.frontend.core.values import Collection, OneShot, Unbound, Value
 from dataflow.ir.pytree import Record, is_pytree_node, is_same, members
+from dataflow.support.frozen import Frozen
 
 
-class Probe(NamedTuple):
+class Probe(Frozen):
     """An outside value: the name that the user knows it by, and a function that reads it."""
 
     name: str

@@ -8,17 +8,18 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, fields
 from functools import partial
-from operator import gt
+from itertools import chain
+from operator import attrgetter, gt
 from typing import Any
 
 import numpy as np
 
 from dataflow.calling import float_errors, write_back
 from dataflow.calling.flattening import has_members
-from dataflow.calling.write_back import Entry, Updates
+from dataflow.calling.write_back import NO_OBJECTS, Entry, Updates
 from dataflow.errors import Source, UnsupportedError
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.reads import Probe
@@ -26,6 +27,9 @@ from dataflow.frontend.core.values import is_number, is_weak
 from dataflow.ir.pytree import is_same, members, unflatten
 from dataflow.support.pickling import findable
 
+_SCALARS = {np.float64, np.int64, float, int, bool, str}  # the commonest
+_NO_CONTEXT: Any = nullcontext()
+_layout = attrgetter("shape", "strides", "dtype", "flags.writeable")
 _RETURN_IT = "Return the new value, with `returns`, or keep it in an array."
 
 
@@ -60,48 +64,46 @@ class Checked:
         return getattr(self.function, "__name__", "callback")
 
     def __call__(self, arguments: Any, expected: Any, updates: Updates = ()) -> Any:
-        lent = write_back.current.get()
-        (args, kwargs), probes = arguments, self.probes
-        handed = [*args, *kwargs.values()]
+        """Call the function. It has plain loops, and no helper on its usual path, for speed."""
+        (args, kwargs), lent, probes = arguments, write_back.current.get(), self.probes
+        handed = (*args, *kwargs.values()) if kwargs else args
         if lent.objects:
             write_back.write_back(updates)
             overwritten = lent.overwritten()
             entries = [*map(Entry._make, self.entries), *overwritten]
             probes = (*(Probe(x.name, partial(lent.read, x)) for x in entries), *probes)
-            handed += map(lent.read, overwritten)
-        watched = list(_parts(handed, lent.ids.union(map(id, self.outside))))
-        copies = []
-        if self.later_use:
-            copies = list(filter(_holds_a_copy, watched))
-            copies += [vars(x) for x in copies if type(x).__dictoffset__]
-        for earlier in [*self.kept.values()]:
-            watched += earlier
-        values, states = [probe.read() for probe in probes], list(map(_state, watched))
-        probed_states, was_active = list(map(_layout, values)), float_errors.active()
-        references = list(map(sys.getrefcount, copies))
-        if lent.objects or self.error_modes:
-            # A program that it calls has its own argument containers.
-            with write_back.lending(), _error_states(self.error_modes):
-                result = self.function(*args, **kwargs)
+            handed += tuple(map(lent.read, overwritten))
+        probed, arrays, containers = [], [], []
+        for probe in probes:
+            value = probe.read()
+            probed.append((probe, value, type(value) is np.ndarray and _layout(value)))
+        for value in handed:
+            if type(value) is np.ndarray:
+                arrays.append((value, _layout(value)))
+            elif type(value) not in _SCALARS:
+                containers.append(value)
+        float_state = float_errors.STATE.get()
+
+        if containers or self.kept:
+            result = self._call_on_containers(args, kwargs, containers, expected is None)
+        elif lent.objects or self.error_modes:
+            result = self._call_in_context(args, kwargs)
         else:
-            result = self.function(*args, **kwargs)
-        lent.is_up_to_date = False
-        result = None if expected is None else result
-        if copies and _has_gained(copies, references):
-            self._note_kept(copies, references)
-        for probe, value, layout in zip(probes, values, probed_states, strict=True):
-            if not is_same(probe.read(), value) or (layout and _layout(value) != layout):
+            result = self.function(*args, **kwargs) if kwargs else self.function(*args)
+
+        for probe, value, layout in probed:
+            now = probe.read()
+            if not (now is value or is_same(now, value)) or (layout and _layout(value) != layout):
                 raise self._refusal(f"changed {probe.name}", _RETURN_IT)
-        if not was_active and (modes := float_errors.active()):
-            raise float_errors.refusal(modes)
-        for part, state in zip(watched, states, strict=True):
-            now = _state(part)
-            if not (now == state if type(part) is np.ndarray else is_same(now, state)):
-                what = f"a {type(part).__name__} that the program made"
-                what = "an array's shape or flags" if _layout(part) else what
-                place = f"At {self.source.place}, " if self.source else ""
-                raise TypeError(f"{place}{self.__name__} changed {what}. {_RETURN_IT}")
-        if expected is not None:
+        if float_errors.STATE.get() is not float_state:
+            float_errors.require_no_new_modes(float_state)
+        for value, layout in arrays:
+            if _layout(value) != layout:
+                raise self._changed(value)
+        if expected is None:
+            return None
+        is_array = type(result) is type(expected) is np.ndarray
+        if not (is_array and result.dtype is expected.dtype and result.shape == expected.shape):
             self._check_types(result, expected)
         if not self.needs_own_result:
             return result
@@ -117,6 +119,44 @@ class Checked:
                 "Return a copy, or pass the array to the program and let the callback fill it.",
             )
         return result
+
+    def _call_on_containers(
+        self, args: Any, kwargs: Any, containers: list[Any], drops_result: bool
+    ) -> Any:
+        """Call the function, and check that it changes and keeps none that the program made."""
+        originals = write_back.current.get().ids.union(map(id, self.outside))
+        parts = list(_parts(containers, originals))
+        copies = _copies_among(parts) if self.later_use else []
+        parts += chain.from_iterable([*self.kept.values()])
+        states, references = list(map(_state, parts)), list(map(sys.getrefcount, copies))
+        result = self._call_in_context(args, kwargs)
+        result = None if drops_result else result
+        if copies and _has_gained(copies, references):
+            self._note_kept(copies, references)
+        for part, state in zip(parts, states, strict=True):
+            now = _state(part)
+            if not (now == state if type(part) is np.ndarray else is_same(now, state)):
+                raise self._changed(part)
+        return result
+
+    def _call_in_context(self, args: Any, kwargs: Any) -> Any:
+        """Call the function in each `np.errstate` around it, and without the program's objects."""
+        lent, token = write_back.current.get(), write_back.current.set(NO_OBJECTS)
+        try:
+            with ExitStack() if self.error_modes else _NO_CONTEXT as entered:
+                for kind, mode in self.error_modes:
+                    entered.enter_context(np.errstate(**{kind: mode}))  # type: ignore[arg-type]
+                result = self.function(*args, **kwargs)
+        finally:
+            write_back.current.reset(token)
+        lent.is_up_to_date = False
+        return result
+
+    def _changed(self, part: Any) -> TypeError:
+        what = f"a {type(part).__name__} that the program made"
+        what = "an array's shape or flags" if type(part) is np.ndarray else what
+        place = f"At {self.source.place}, " if self.source else ""
+        return TypeError(f"{place}{self.__name__} changed {what}. {_RETURN_IT}")
 
     def _note_kept(self, copies: list[Any], references: list[int]) -> None:
         """Watch some copies that the callback has kept, or refuse if they will be outdated."""
@@ -136,9 +176,8 @@ class Checked:
         )
 
     def _check_types(self, result: Any, expected: Any) -> None:
-        if type(result) is type(expected) is np.ndarray:  # as a rule, and quicker than its text
-            if (result.dtype, result.shape) == (expected.dtype, expected.shape):
-                return
+        if type(result) is type(expected) is float:  # as a rule, and quicker than its text
+            return
         if (got := _types(result)) != (wanted := _types(expected)):
             raise TypeError(f"{self.__name__} returned {got}, but `returns` describes {wanted}")
         if self.needs_python_numbers:
@@ -162,6 +201,12 @@ def _parts(values: Iterable[Any], originals: set[int]) -> Iterator[Any]:
             yield from _parts(members(value)[1], originals)
 
 
+def _copies_among(parts: Iterable[Any]) -> list[Any]:
+    """List the containers of which the program has its own version, and their `__dict__`s."""
+    copies = list(filter(_holds_a_copy, parts))
+    return copies + [vars(x) for x in copies if type(x).__dictoffset__]
+
+
 def _has_gained(objects: list[Any], references: list[int]) -> bool:
     return any(map(gt, list(map(sys.getrefcount, objects)), references))
 
@@ -172,26 +217,11 @@ def _holds_a_copy(part: Any) -> bool:
     return type(part) is not np.ndarray
 
 
-def _layout(value: Any) -> tuple[Any, ...] | None:
-    if type(value) is np.ndarray:
-        return value.shape, value.strides, value.dtype, value.flags.writeable
-    return None
-
-
 def _state(part: Any) -> tuple[Any, ...]:
     """Return a shallow snapshot of a container, or an array's layout."""
-    if type(part) is deque:
-        return tuple(part)
-    return _layout(part) or tuple(map(tuple, members(part)))
-
-
-@contextmanager
-def _error_states(modes: Iterable[tuple[str, str]]) -> Iterator[None]:
-    """Enter `np.errstate` for each pair of a kind of error and its mode, in order."""
-    with ExitStack() as entered:
-        for kind, mode in modes:
-            entered.enter_context(np.errstate(**{kind: mode}))  # type: ignore[arg-type]
-        yield
+    if type(part) is np.ndarray:
+        return _layout(part)
+    return tuple(part) if type(part) is deque else tuple(map(tuple, members(part)))
 
 
 def _owner(array: Any) -> Any:

@@ -51,8 +51,8 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
             return zero
         return None if returns is None else emitter.call(returns, args, kwargs)
 
-    function, described = (emitter.environment.stored(callback, x) for x in ("function", "returns"))
-    structure, leaves = host_calls.split(example(described))
+    function = callback.function
+    structure, leaves = host_calls.split(example(callback.returns))
     fresh = [emitter.allocate(x.dtype, x.shape) if isinstance(x, Array) else x for x in leaves]
     result = unflatten(structure, fresh)
     results, heap = emitter.exits, emitter.heap

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.cache.global_guards import class_getter
 from dataflow.calling.flattening import require_readable
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
@@ -189,7 +190,7 @@ def _through_instance(emitter: Emitter, member: Any, owner: Value, kind: type, n
         _store(emitter, owner, member.attrname, value)
         return value
     if member_class is enum.property and name in ("name", "value"):
-        return _stored(emitter, owner, f"_{name}_")
+        return emitter.environment.imported(name, vars(owner)[f"_{name}_"])  # which is fixed
     if isinstance(member, FunctionType) and is_library(member) and name in _OF_NAMED_TUPLES:
         return Method(_OF_NAMED_TUPLES[name], owner)
     return bind(emitter, member, owner, kind, name)
@@ -199,7 +200,7 @@ def _of_class(emitter: Emitter, kind: type, name: str) -> Value:
     """Look up an attribute of a class, as `type.__getattribute__` does."""
     environment, metaclass = emitter.environment, class_of(emitter, kind)
     if name in ("__name__", "__qualname__"):
-        return environment.read(kind, name, partial(vars(type)[name].__get__, kind))
+        return environment.read(kind, name, class_getter(kind, name))
     if is_library(kind):
         return environment.imported(name, statically(environment.attribute, kind, name))
     if isinstance(kind, enum.EnumType) and name in kind.__members__:
