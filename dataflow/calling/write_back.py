@@ -44,6 +44,10 @@ class Entry(NamedTuple):
     place: int
     keys: tuple[Any, ...]
 
+    @property
+    def is_contents(self) -> bool:
+        return not self.keys
+
 
 class MutableArguments:
     """The lists, dicts and objects that were passed to the call in progress."""

@@ -83,8 +83,13 @@ class HostFunction(Frozen):
         elif count == 1 and isinstance(result, _LEAVES):
             values[-1][...] = result
         else:
-            for target, value in zip(values[-count:], split(result)[1], strict=True):
+            for target, value in zip(values[-count:], _leaves_of(result), strict=True):
                 target[...] = value
+
+
+def _leaves_of(result: Any) -> Sequence[Any]:
+    is_flat = isinstance(result, tuple) and all(isinstance(item, _LEAVES) for item in result)
+    return result if is_flat else split(result)[1]
 
 
 def _store_exactly(function: Any, result: Any, values: Sequence[Any], count: int) -> None:
@@ -92,7 +97,7 @@ def _store_exactly(function: Any, result: Any, values: Sequence[Any], count: int
 
     SciPy has special cases for empty and 1 by 1 input, which a size computed from the data may hit.
     """
-    results = [result] if isinstance(result, _LEAVES) else split(result)[1]
+    results = [result] if isinstance(result, _LEAVES) else _leaves_of(result)
     operands = [x for x in values[:-count] if isinstance(x, np.ndarray)]
     for target, value in zip(values[-count:], map(np.asarray, results), strict=True):
         is_view = any(np.may_share_memory(value, x) for x in operands)

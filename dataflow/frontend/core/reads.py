@@ -23,6 +23,7 @@ class Probe(Frozen):
 
     name: str
     read: Callable[[], Any]
+    is_contents: bool = False  # it reads all the items of what has that name
 
 
 class _Origin(NamedTuple):
@@ -36,7 +37,7 @@ class _Origin(NamedTuple):
 
     def whole(self) -> Probe | Entry:
         if self.place is None:
-            return Probe(self.name, partial(_items, self.original))
+            return Probe(self.name, partial(_items, self.original), is_contents=True)
         return Entry(self.name, self.place, ())
 
     def entry(self, key: Hashable) -> Probe | Entry:
@@ -77,6 +78,10 @@ class Reads:
 
     def is_argument(self, container: Value) -> bool:
         return id(container) in self._origins and self._origins[id(container)].place is not None
+
+    def entry(self, container: Value, key: Hashable) -> Probe | Entry:
+        """Return one item of a container that is from outside."""
+        return self._origins[id(container)].entry(key)
 
     def note(self, key: Hashable, name: str, read: Callable[[], Any]) -> None:
         """Record a read of a variable, or of an attribute of a global."""

@@ -8,12 +8,13 @@ from itertools import count
 from typing import NoReturn
 
 from dataflow.calling.flattening import has_members, mutable_objects, require_readable
-from dataflow.calling.write_back import Changed, Unchanged, lent, raise_, write_back
+from dataflow.calling.write_back import Changed, Entry, Unchanged, lent, raise_, write_back
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.control import each
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.host_calls import kind_of, with_tables
+from dataflow.frontend.core.reads import Probe
 from dataflow.frontend.core.values import (
     Array,
     Dynamic,
@@ -76,6 +77,14 @@ class Results:
             if list(now) != list(before) or any(item is not Unchanged for item in now.values()):
                 found.append((place, tuple(now.values()) if isinstance(argument, list) else now))
         return tuple(found)
+
+    def written(self) -> Iterator[Probe | Entry]:
+        """Yield each item of a mutable argument that differs from its state on entry."""
+        reads = self.emitter.environment.reads
+        for place, contents in self.updates():
+            for key, item in zip(*members(contents), strict=True):
+                if item is not Unchanged:
+                    yield reads.entry(self.objects[place], key)
 
     def finish(self, value: Value) -> NoReturn:
         """Emit the program's `return`."""

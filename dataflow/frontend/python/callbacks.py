@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from dataflow.api.callbacks import Callback
+from dataflow.calling.flattening import mutable_objects
 from dataflow.calling.write_back import Entry
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import host_calls
@@ -24,10 +25,12 @@ from dataflow.frontend.core.values import (
     statically,
 )
 from dataflow.frontend.python.callback_checks import Checked
+from dataflow.frontend.python.callback_effects import Stores
 from dataflow.frontend.registry import primitive
 from dataflow.ir import nodes as n
 from dataflow.ir.effects import Effect
-from dataflow.ir.pytree import members, unflatten
+from dataflow.ir.pytree import Record, members, unflatten
+from dataflow.settings import config
 
 
 class Undescribed(Proxy):
@@ -60,7 +63,8 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
     made = list(results.made_in((args, tuple(kwargs.values()), stored)))
     carried = {id(x.thing) for mark in emitter.loop_marks for x in heap.outcome(None, mark).changes}
     is_reused = any(heap.is_older(x, mark) for x in made for mark in emitter.loop_marks)
-    now = heap.follow_reads(made)
+    now, written = heap.follow_reads(made), list(results.written())
+    containers = mutable_objects([*args, *kwargs.values()]) + made
 
     def finish(checked: Checked, since: int, node: n.Node) -> None:
         """Once the graph is built, record what it reads after the call."""
@@ -76,6 +80,8 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
         numbers = {output.container for output in node.outputs if not output.shape}
         checked.needs_python_numbers = _reaches(emitter, numbers, emitter.weakly_promoted)
         checked.kept = emitter.retained_copies
+        if emitter.strategy.may_recompile and config.python_steps:
+            _leave_conflicts_to_steps(checked, [*reads, *written], containers, bool(made))
 
     def call(updates: Value) -> Value:
         updates = results.exported(updates)
@@ -94,6 +100,28 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
 
     value = each(emitter, results.exported(results.updates()), call)
     return Undescribed() if result is None else value
+
+
+def _leave_conflicts_to_steps(
+    checked: Checked, used: list[Probe | Entry], handed: list[Value], hands_copies: bool
+) -> None:
+    """Refuse a callback whose source shows a change that the graph could not follow.
+
+    `used` is what the graph has written or reads afterwards, and `handed` the containers it passes.
+    """
+    stores = Stores(checked.function, [x.kind for x in handed if isinstance(x, Record)])
+    reads_items = any(x.is_contents or x.name.endswith("]") for x in used)
+    if changed := next((x for x in used if stores.may_change(x.name, x.is_contents)), None):
+        deed = f"change {changed.name}"
+    elif handed and stores.changes_parameter and (hands_copies or reads_items):
+        deed = "change a list, a dict or an object that it is given"
+    elif checked.later_use == "write" and not stores.is_empty:
+        deed = "keep a list, a dict or an object that the program changes afterwards"
+    elif checked.needs_own_result and (stores.returns_held or not stores.is_empty):
+        deed = "return an array that is also held elsewhere"
+    else:
+        return
+    raise UnsupportedError(f"The callback {checked.__name__} may {deed}.", checked.source)
 
 
 def _reaches(emitter: Emitter, sources: set[str], targets: set[str]) -> bool:
