@@ -140,7 +140,7 @@ def with_placeholders(leaves: list[Any]) -> list[Any]:
     if len(targets) > 1:
         cause = "Some arguments are on an OpenCL device, and others on a CUDA device."
         raise DeviceError(cause, advice="Move them to one device.")
-    arrays = list(map(_of_opencl if "opencl" in targets else _of_cuda, given.values()))
+    arrays = list(map(describe, given.values()))
     _lay_out(arrays)
     placeholders = dict(zip(given, map(np.asarray, arrays), strict=True))
     return [placeholders.get(id(leaf), leaf) for leaf in leaves]
@@ -170,6 +170,10 @@ def _lay_out(arrays: list[DeviceArray]) -> None:
             "shape": array.shape,
             "strides": array.strides,
         }
+
+
+def describe(array: Any) -> DeviceArray:
+    return _of_opencl(array) if target_of(array) == "opencl" else _of_cuda(array)
 
 
 def _of_opencl(array: Any) -> DeviceArray:

@@ -183,7 +183,7 @@ class Lifter:
         # A part that is given objects may store to their attributes, under any name.
         if not root or (not is_variable and (root in self._rebound or self.takes_objects)):
             return None
-        steps = [_step(x, is_updated and x is node) for x in _prefixes(node)[1:]]
+        steps = [step_of(x, is_updated and x is node) for x in _prefixes(node)[1:]]
         if any(step is None for step in steps):
             return None
         found = Input(root, self.cells[root], tuple(x for x in steps if x is not None))
@@ -258,7 +258,8 @@ def _prefixes(node: Any) -> list[Any]:
     )
 
 
-def _step(node: ast.Attribute | ast.Subscript, is_updated: bool) -> Step | None:
+def step_of(node: ast.Attribute | ast.Subscript, is_updated: bool = False) -> Step | None:
+    """Return the step that reads an attribute or a constant key, or None for any other key."""
     if isinstance(node, ast.Attribute):
         return Step(partial(_updated_attribute if is_updated else _attribute, node.attr))
     if isinstance(node.slice, ast.Constant):
@@ -276,8 +277,7 @@ def _attribute(name: str, kind: Any) -> Reader:
 
 def _updated_attribute(name: str, kind: Any) -> Reader:
     """Return a reader of an array that can be stored again to no effect."""
-    is_plain = kind.__setattr__ is object.__setattr__ or kind is SimpleNamespace
-    if not is_plain or issubclass(kind, tuple):
+    if not is_plain_store(kind, name):
         raise TypeError
     stored = _attribute(name, kind)
     return partial(_array, (lambda owner: vars(owner)[name]) if kind.__dictoffset__ else stored)
@@ -299,6 +299,12 @@ def _array(reader: Reader, owner: Any) -> Any:
     if type(value := reader(owner)) is not np.ndarray:
         raise TypeError
     return value
+
+
+def is_plain_store(kind: Any, name: str) -> bool:
+    """Return whether assigning to an attribute of a class's objects just stores the value."""
+    is_plain = kind.__setattr__ is object.__setattr__ or kind is SimpleNamespace
+    return is_plain and not issubclass(kind, tuple) and _is_stored(kind, name)
 
 
 def _is_stored(kind: Any, name: str) -> bool:

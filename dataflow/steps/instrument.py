@@ -35,6 +35,7 @@ else:
     STATEMENT
 """
 _DONE = "if _open[NUMBER]: _scope.done(NUMBER)"
+_LEAVE = "_scope.leave()"
 _TRAP = "PLAN.trap(NUMBER)"
 _RETURN = "if _next < 0: return _scope.take()"
 _UNLESS_DONE = "if _next <= NUMBER: STATEMENT"
@@ -47,6 +48,7 @@ class Hooks(NamedTuple):
     is_open: Sequence[bool]  # for each site
     traps: Collection[int]  # the statements that only report that they are reached
     adopts: bool  # whether inner functions get steps
+    leaves: bool  # whether the scope is told when the function ends
 
 
 def instrumented(table: SiteTable, code: CodeType, hooks: Hooks, plan: object) -> CodeType:
@@ -56,6 +58,8 @@ def instrumented(table: SiteTable, code: CodeType, hooks: Hooks, plan: object) -
     if rewriter.needs_scope:
         names = sorted({x.id for x in ast.walk(definition) if isinstance(x, ast.Name)} - {"super"})
         variables = located(ast.Tuple(list(map(load, names)), ast.Load()), definition)
+        if hooks.leaves:
+            body = [located(ast.Try(body, [], [], _filled(_LEAVE, definition)), definition)]
         body = _filled(_ENTRY, definition, VARIABLES=variables) + body
     plain = but(definition.args, defaults=[], kw_defaults=[None] * len(definition.args.kwonlyargs))
     new = located(
@@ -71,7 +75,7 @@ def instrumented(table: SiteTable, code: CodeType, hooks: Hooks, plan: object) -
 
 class _Rewriter:
     def __init__(self, table: SiteTable, hooks: Hooks) -> None:
-        self.table, (self.is_open, self.traps, self.adopts) = table, hooks
+        self.table, (self.is_open, self.traps, self.adopts, _) = table, hooks
         self.needs_scope = any(self.is_open[site.number] for site in table.by_node.values())
 
     def block(self, block: list[ast.stmt], is_repeated: bool = False) -> list[ast.stmt]:

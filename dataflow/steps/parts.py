@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from dataflow.calling import write_back
+from dataflow.calling import device_arrays, write_back
 from dataflow.calling.arguments import mutates_arguments
 from dataflow.dispatch import Attempt, Dispatcher, Version
 from dataflow.errors import Error, UnsupportedError
@@ -24,7 +24,7 @@ from dataflow.frontend.source import syntax
 from dataflow.ir import nodes as n
 from dataflow.ir.pytree import Group, Table, parts_of
 from dataflow.ir.routines import ROUTINES
-from dataflow.ir.signature import Result
+from dataflow.ir.signature import Result, Signature
 from dataflow.steps import profitability
 from dataflow.steps.account import Account
 from dataflow.steps.inputs import UNREADABLE, is_passable, read
@@ -102,6 +102,7 @@ class Part(Dispatcher):
         self.decline_reason = ""
         self.attempts = self.versions = self.calls = self.declined = 0
         self.seconds = self._copying_seconds = 0.0
+        self._writes_unsaved = False  # so that a failure cannot be undone
         self._has_loop = profitability.has_loop(self.code)
 
     @cached
@@ -150,7 +151,9 @@ class Part(Dispatcher):
             return error
         if not (self.versions and _is_from_library(error)):
             raise error
-        return self._decline("It keeps raising exceptions.")
+        return (
+            _Final(error) if self._writes_unsaved else self._decline("It keeps raising exceptions.")
+        )
 
     def _decline(self, reason: str) -> Any:
         self.declined, self.decline_reason = self.declined + 1, reason
@@ -185,6 +188,9 @@ class Part(Dispatcher):
             self.account.in_parts -= seconds
 
     def _attempts(self, state: Any, args: Any, kwargs: Any) -> Iterator[Attempt]:
+        if mirrors := self.account.mirrors:  # this way may pass copies of the arrays
+            mirrors.flush()
+            self.account.mirrors = None
         if not (self.takes_objects or all(map(is_passable, args))):
             raise UnsupportedError("It is given a value that a part does not take.")
         yield from super()._attempts(state, args, kwargs)
@@ -216,10 +222,18 @@ class Part(Dispatcher):
         written = [k for k, parameter in enumerate(signature.parameters) if parameter.written]
         if mutates_arguments(signature) and self.has_handler:
             raise UnsupportedError("It changes an object, which a handler could see.")
-        if written or mutates_arguments(signature):
+        if mutates_arguments(signature) or (written and (self.has_handler or self._has_loop)):
             run = partial(self._transaction, run, written)
+        elif written:
+            self._writes_unsaved = True
+        if self.shared.target not in (None, "cpu"):
+            run = partial(self._on_mirrors, signature, run)
         self.versions += 1
         return Version(signature, run, watches)
+
+    def _on_mirrors(self, signature: Signature, run: Callable[..., Any], *leaves: Any) -> Any:
+        mirrors = self.account.mirrors
+        return mirrors.call(signature, run, leaves) if mirrors else run(*leaves)
 
     def _transaction(self, run: Callable[..., Any], written: list[int], *leaves: Any) -> Any:
         """Call code that writes. If it fails, restore any arrays that were saved."""
@@ -239,7 +253,9 @@ class Part(Dispatcher):
 
     def _saved(self, written: list[int], leaves: Sequence[Any]) -> list[tuple[Any, Any]] | None:
         """Pair the written arrays with copies, if a handler needs that or it costs little."""
-        given = (leaves[k] for k in written)
+        given = [leaves[k] for k in written]
+        if any(map(device_arrays.target_of, given)):
+            return None
         arrays = [x for x in given if type(x) is np.ndarray and x.flags.writeable]
         if not self.has_handler:
             if sum(x.nbytes for x in arrays) > _SMALL_COPY or self._copies_too_much():

@@ -38,12 +38,14 @@ class Plan:
         self.stepper, self.account = stepper, stepper.account
         self.code = self.original = function.__code__
         self.globals = function.__globals__
+        self._device = None if (target := stepper.options[0]) == "cpu" else target
         self.sites: list[Site] = []
         self.open: list[bool] = []
         self.refusal: UnsupportedError | None = None  # why the function runs as it is
         self.is_productive = False  # it or a function that it calls has a compiled part
         self.callers: set[Plan] = set()
         self.adopted: WeakSet[FunctionType] = WeakSet()  # the inner functions that run its code
+        self._is_inner = False  # so its calls do not pass through the stepper
         self._callees: dict[int, Callees] = {}
         # Those of the parts that have ever run. One stays open, since its value may be on its way.
         self._heads: set[Site | None] = set()
@@ -81,7 +83,7 @@ class Plan:
 
     def _instrumented(self) -> CodeType:
         is_open, traps = list(self.open), set()
-        if self._entries >= _RUNS and not self.is_productive:
+        if self._entries >= _RUNS and not (self.is_productive or self._device):
             traps = {site.number for site in self.sites if site.is_timed and not site.visits}
             for number in traps:
                 inside = range(number, self.sites[number].end)
@@ -89,7 +91,8 @@ class Plan:
         adopts = self.is_productive or any(is_open)
         if not (adopts or traps):
             return self.original
-        return instrumented(self.table, self.original, Hooks(is_open, traps, adopts), self)
+        hooks = Hooks(is_open, traps, adopts, leaves=bool(self._device))
+        return instrumented(self.table, self.original, hooks, self)
 
     def trap(self, number: int) -> None:
         """At a statement that was taken for uncommon, open its sites again for the next run."""
@@ -102,8 +105,11 @@ class Plan:
         self.stepper.intercept_calls()
 
     def enter(self, capture: Any) -> Scope:
-        if self.adopted:  # whose calls do not pass through the stepper
+        if self._is_inner:
             self.current_code()
+        if self._device:
+            scopes = concurrency.import_whole("dataflow.steps.device_scope")
+            return scopes.DeviceScope(self, capture, self._device)
         return Scope(self, capture)
 
     def adopt(self, function: FunctionType) -> FunctionType:
@@ -113,6 +119,7 @@ class Plan:
             syntax.generated[function] = plan.table.definition, plan.table.file
             function.__code__ = plan.current_code()
             plan.adopted.add(function)
+            plan._is_inner = True
             self._depend_on([plan])
         return function
 
@@ -153,7 +160,7 @@ class Plan:
     def close_finished(self, *sites: Site) -> None:
         """Close those of some sites at which nothing is left to do."""
         heads = self._heads.union(x.part.head for x in self.sites if x.part and x.may_start)
-        for site in sites:
+        for site in () if self._device else sites:  # a DeviceScope must see every statement
             if self.open[site.number] and not (site.may_start or site.is_timed or site in heads):
                 self.open[site.number] = False
                 self._invalidate_code()
@@ -223,7 +230,10 @@ class _Closed:
     def __init__(self, count: int) -> None:
         self.open = [False] * count
 
-    def enter(self, capture: Any) -> None:
+    def enter(self, capture: Any) -> _Closed:
+        return self
+
+    def leave(self) -> None:
         pass
 
     def trap(self, number: int) -> None:

@@ -51,6 +51,7 @@ class Site:
         self.end = number + 1  # the number after those of the sites inside it
         self.block: list[Site] = [self]  # with its siblings
         self.head: Site | None = None
+        self.loops: list[Site] = []  # the statements around it that repeat it
         self.reason = ""  # why it cannot be compiled
         self.is_blocker = False  # the reason lies in it, and in no statement inside it
         self.may_start = True  # a part
@@ -99,7 +100,8 @@ class SiteTable:
 
     def _add_statement(self, statement: ast.stmt, heat: Heat, has_handler: bool) -> Site:
         site = self.by_node[statement] = self._add(statement, heat, has_handler)
-        inner_heat = Heat.HOT if isinstance(statement, ast.For | ast.While) else heat
+        is_loop = isinstance(statement, ast.For | ast.While)
+        inner_heat = Heat.HOT if is_loop else heat
         is_handled = has_handler or isinstance(statement, ast.Try | ast.TryStar | ast.With)
         head, header = head_of(statement), list(_header(statement))
         is_repeated = isinstance(statement, ast.While)
@@ -108,6 +110,8 @@ class SiteTable:
         for block in blocks_of(statement):
             self._add_block(block, inner_heat, is_handled)
         site.end, site.head = len(self.sites), self.by_node.get(head) if head else None
+        for inner in self.sites[site.number + 1 :] if is_loop else ():
+            inner.loops.append(site)
         own = self._obstacle([but(statement, body=[], orelse=[])] if header else [statement])
         site.reason = own or self._obstacle([statement])
         site.is_blocker = bool(own) and not isinstance(statement, ast.Global | ast.Nonlocal)

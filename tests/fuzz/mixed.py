@@ -33,6 +33,7 @@ def fuzzed(box, {", ".join(programs.PARAMETERS)}):"""
 NOTE = "with suppress(NameError):\n    box.note(NAME)"
 STEPS = (
     "box.tags.add(len(box.tags))",
+    "box.tags.add(0)",  # which touches no array
     NOTE,
     "with suppress(NameError):\n    box.kept.append(NAME)",
     "with suppress(NameError):\n    NAME = box.same(NAME)",
@@ -59,6 +60,7 @@ HANDLERS = (
 ENCLOSURES = (
     "with nullcontext():\n    BODY",
     "for _ in {0}:\n    BODY",
+    "for _ in range(3):\n    box.tags.add(0)\n    BODY",
     "if box.ticks % 4:\n    BODY",
     "match [k]:\n    case [_, *_]:\n        BODY",
 )
@@ -217,12 +219,12 @@ def sharing(value):
     return support.sharing((results, data, kept[-20:]), given)
 
 
-def fault(seed, counts=None):
+def fault(seed, counts=None, target=None):
     """A report if the decorated call of a seed's mixed program differs from the plain one."""
     if (case := Case.of(seed)).is_built:
         return None
     function, given = function_from(text := source(case)), case.arguments()
-    program = df.program(function, python_steps=True)
+    program = df.program(function, target=target, python_steps=True)
     try:
         with limited("the call", PATIENCE):
             check(program, function, given)
@@ -241,10 +243,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Call random programs that have Python steps.")
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100, help="how many seeds")
+    parser.add_argument("--target", default="cpu")
     options = parser.parse_args()
     faults, counts = [], collections.Counter()
     for seed in range(options.seed, options.seed + options.count):
-        if report := fault(seed, counts):
+        if report := fault(seed, counts, options.target):
             faults.append(seed)
             print(report, flush=True)
     print("{programs} programs, of which {compiled} had {parts} parts.".format_map(counts))

@@ -199,7 +199,8 @@ class OpenCL(Device):
     def array(self, view: View, arrays: Sequence[DeviceArray]) -> Any:
         from pyopencl.array import Array as OnDevice
 
-        queue = next((x.original.queue for x in arrays if x.original.queue is not None), None)
+        queues = (x.original.queue for x in arrays if x.original.queue is not None)
+        queue = next(queues, None) if arrays else self.queue
         # Views of one buffer share their events, and the end of the call adds to an argument's.
         shared = [x.original.events for x in arrays if x.memory is view.memory]
         return OnDevice(
