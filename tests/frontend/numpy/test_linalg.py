@@ -7,7 +7,18 @@ from numpy import fft, linalg
 import dataflow as df
 from dataflow.frontend.build_graph import build_graph
 from dataflow.ir import nodes as n
-from tests.support import agree, agree_or_raise, agree_raising, cancelling, largest, layouts, sample
+from tests.support import (
+    agree,
+    agree_or_raise,
+    agree_raising,
+    agree_with,
+    cancelling,
+    largest,
+    layouts,
+    sample,
+)
+
+NOT_FINITE = np.nan, np.inf
 
 
 def regular(shape, dtype=float):
@@ -61,6 +72,79 @@ def test_singular_and_invalid_systems(stack):
     agree_raising(TypeError, systems, regular((*stack, 2, 2), np.float16), sample(2))
     agree_raising(np.linalg.LinAlgError, systems, sample(stack), sample(2))
     agree_raising(np.linalg.LinAlgError, lambda a: linalg.cholesky(-a), singular)
+
+
+def solution(a, b):
+    return linalg.solve(a, b)
+
+
+@pytest.fixture
+def lapack_calls(monkeypatch):
+    """The shapes of the right sides that reach LAPACK's solver."""
+    shapes, solve = [], linalg._umath_linalg.solve
+
+    def counted(a, b, **options):
+        shapes.append(b.shape)
+        return solve(a, b, **options)
+
+    monkeypatch.setattr(linalg._umath_linalg, "solve", counted)
+    return shapes
+
+
+@pytest.mark.parametrize(("left", "right"), ["dd", "ff", "ii", "Dd", "fF"])
+@cancelling(largest)
+def test_many_right_sides_need_no_lapack(left, right, target, lapack_calls):
+    program = df.program(solution, target=target)
+    for order, count in (9, 300), (12, 257), (1, 300):
+        a, b = regular((order, order), left), sample((count, order), right).T
+        agree_with(program, solution, a, b)
+        lapack_calls.clear()
+        assert program(a, b).flags.c_contiguous and not lapack_calls
+
+
+@cancelling(largest)
+def test_few_right_sides_and_large_systems_go_to_lapack(lapack_calls):
+    program = df.program(solution)
+    for order, count in (9, 300), (9, 20), (40, 300):
+        a, b = regular((order, order)), sample((order, count))
+        agree_with(program, solution, a, b)
+        lapack_calls.clear()
+        program(a, b)
+        assert bool(lapack_calls) == ((order, count) != (9, 300))
+
+
+@cancelling(largest)
+def test_many_right_sides_in_a_loop_and_of_other_sizes():
+    def distances(factors, points):
+        found = np.empty((len(factors), len(points)))
+        for k, factor in enumerate(factors):
+            found[k] = np.sum(linalg.solve(factor, (points - k).T) ** 2, axis=0)
+        constant = linalg.solve(factors[0], np.ones((len(factors[0]), 256)))
+        return found, constant, linalg.solve(factors[0], points[points[:, 0] > 0].T)
+
+    factors = regular((3, 8, 8))
+    factors[1, 0] = factors[1, 1] + 1e-9 * np.arange(8)
+    agree_with(df.program(distances), distances, factors, sample((300, 8)))
+
+
+def test_many_right_sides_of_a_hard_system_get_lapacks_answer():
+    program, b = df.program(solution), sample((32, 300))
+    hilbert = 1 / (1 + np.add.outer(np.arange(32), np.arange(32)))
+    growing = 2 * np.eye(32) - np.tri(32)  # its U is the identity
+    holed = [np.where(np.eye(32, k=k), x, regular((32, 32))) for k in (-9, 9) for x in NOT_FINITE]
+    for a in hilbert, growing, *holed:
+        np.testing.assert_array_equal(program(a, b), solution(a, b))
+    with pytest.raises(linalg.LinAlgError, match="Singular"):
+        program(np.ones((32, 32)), b)
+    with pytest.raises(ValueError):
+        program(growing, b[1:])
+
+
+@cancelling(largest)
+def test_a_right_side_that_is_not_finite_spoils_only_its_column():
+    a, b = regular((9, 9)), sample((9, 300))
+    b[3, 5], b[8, 200] = NOT_FINITE
+    agree_with(df.program(solution), solution, a, b)
 
 
 @pytest.mark.parametrize("a", [regular((3, 3)), regular((2, 2, 2), "F"), regular((2, 2), "i")])

@@ -16,7 +16,7 @@ ILL_CONDITIONED, SINGULAR = 2.0**26, 2.0**48
 _LARGEST = 2.0**1000  # of the partial products of a determinant, and of their reciprocals
 
 
-def _magnitude(x: Any) -> Any:
+def magnitude(x: Any) -> Any:
     """Return |re| + |im|, the cheap magnitude that LAPACK pivots on."""
     return abs(x.real) + abs(x.imag) if np.iscomplexobj(x) else abs(x)
 
@@ -31,7 +31,7 @@ def _eliminate(rows: Any) -> Any:
     sign = 1.0
     for k in range(order):
         for i in range(k + 1, order):
-            if _magnitude(rows[i, k]) > _magnitude(rows[k, k]):
+            if magnitude(rows[i, k]) > magnitude(rows[k, k]):
                 sign = -sign
                 for j in range(k, width):
                     rows[i, j], rows[k, j] = rows[k, j], rows[i, j]
@@ -51,9 +51,9 @@ def _steps(emitter: Emitter, count: Value) -> Value:
 
 
 def _column_magnitude(rows: Any, k: Any) -> Any:
-    total = _magnitude(rows[k, k])
+    total = magnitude(rows[k, k])
     for i in _steps(k):
-        total = total + _magnitude(rows[i, k])
+        total = total + magnitude(rows[i, k])
     return total
 
 
@@ -61,11 +61,11 @@ def _condition(rows: Any) -> Any:
     """Estimate the condition number of the triangle, or return 1 if its determinant is large."""
     pivots = columns = np.float64(1)
     for k in _steps(len(rows)):
-        pivots, columns = pivots * _magnitude(rows[k, k]), columns * _column_magnitude(rows, k)
-    return np.float64(1) if pivots * ILL_CONDITIONED > columns else _estimated_condition(rows)
+        pivots, columns = pivots * magnitude(rows[k, k]), columns * _column_magnitude(rows, k)
+    return np.float64(1) if pivots * ILL_CONDITIONED > columns else estimated_condition(rows)
 
 
-def _estimated_condition(rows: Any) -> Any:
+def estimated_condition(rows: Any) -> Any:
     """Estimate the condition number of the triangle, whatever the scales of its columns.
 
     It solves for a right side of ones, each with the sign that makes the solution grow. A zero
@@ -79,7 +79,7 @@ def _estimated_condition(rows: Any) -> Any:
         for k in range(i + 1, order):
             total = total - rows[i, k] * solution[k]
         solution[i] = (total + np.copysign(1.0, total.real)) / rows[i, i]
-        estimate = estimate + _column_magnitude(rows, i) * _magnitude(solution[i])
+        estimate = estimate + _column_magnitude(rows, i) * magnitude(solution[i])
         has_zero = has_zero | (rows[i, i] == 0)
     return np.float64(np.inf) if has_zero else estimate
 
@@ -107,7 +107,7 @@ def det_one(a: Any, result: Any, condition: Any) -> None:
     for k in range(len(rows)):
         product = product * rows[k, k]
         is_in_range = (
-            is_in_range & (_magnitude(product) > 1 / _LARGEST) & (_magnitude(product) < _LARGEST)
+            is_in_range & (magnitude(product) > 1 / _LARGEST) & (magnitude(product) < _LARGEST)
         )
     result[...] = product + 0  # never -0.0
     estimate = _condition(rows)

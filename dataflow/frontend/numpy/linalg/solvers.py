@@ -1,7 +1,7 @@
 """np.linalg's solvers and factorisations, most of which call LAPACK through NumPy.
 
-Small systems and those inside maps use compiled Gaussian elimination, and fall back to LAPACK only
-if they turn out ill-conditioned.
+Small systems, those inside maps and those with many right sides use compiled Gaussian elimination,
+and fall back to LAPACK only if they turn out ill-conditioned.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from numpy.linalg import LinAlgError
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.values import Array, Value, number
+from dataflow.frontend.numpy.linalg import substitution
 from dataflow.frontend.numpy.linalg.elimination import (
     ILL_CONDITIONED,
     SINGULAR,
@@ -21,9 +22,9 @@ from dataflow.frontend.numpy.linalg.elimination import (
     det_one,
     solve_one,
 )
-from dataflow.frontend.numpy.primitives.intrinsics import decided, static
+from dataflow.frontend.numpy.primitives.intrinsics import decided, is_presumed, static
 from dataflow.frontend.numpy.primitives.shapes import as_shape
-from dataflow.frontend.numpy.primitives.unchecked import for_each
+from dataflow.frontend.numpy.primitives.unchecked import for_each, unchecked
 from dataflow.frontend.registry import implements, intrinsic
 from dataflow.ir import nodes as ir
 from dataflow.ir.expr import at_most, equal, negate
@@ -113,6 +114,24 @@ def _solved(function: Any, operands: Any, a: Any, b: Any, dtype: Any) -> Any:
     return x
 
 
+def _has_many_columns(a: Any, b: Any) -> Any:
+    """Whether one small matrix has many right sides. LAPACK serves any size, so needs no guard."""
+    return (
+        a.ndim == b.ndim == 2
+        and is_presumed(b.shape[1] >= substitution.LEAST_COLUMNS)
+        and is_presumed(len(a) <= substitution.LARGEST_ORDER)
+    )
+
+
+def _solved_by_columns(a: Any, b: Any, dtype: Any) -> Any:
+    """Factorise once and substitute, unless the factors show that only LAPACK can match NumPy."""
+    lu = np.array(a, np.result_type(dtype, np.float64), order="C")
+    permutation = unchecked(substitution.factorize, lu)
+    if unchecked(substitution.condition_of_factors, lu) < ILL_CONDITIONED:
+        return np.asarray(substitution.substitute(lu, permutation, b), dtype)
+    return on_host(np.linalg.solve, [b.shape], a, b)
+
+
 @implements(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
     a, b = _matrices(a), np.asarray(b)
@@ -122,6 +141,8 @@ def solve(a: Any, b: Any) -> Any:
         raise ValueError("solve: the core dimensions do not match")
     batch = np.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
     if not _is_expanded(a):
+        if _has_many_columns(a, b):
+            return _solved_by_columns(a, b, dtype)
         return on_host(np.linalg.solve, [batch + b.shape[-2:]], a, b)
     a, columns = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, columns))
     x = _solved(np.linalg.solve, (a, columns), a, columns, dtype)
@@ -255,7 +276,7 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
 def _lstsq(a: Any, b: Any, rcond: Any) -> Any:
     """At run time, call `lstsq`. The residuals, which may be empty, are padded and counted."""
     x, residuals, rank, singular_values = np.linalg.lstsq(a, b, rcond)
-    padded = np.resize(residuals, b.shape[1:] or 1)
+    padded = residuals if residuals.size else np.zeros(b.shape[1:] or 1, residuals.dtype)
     return x, padded, residuals.size, rank, singular_values
 
 
