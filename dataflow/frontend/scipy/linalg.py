@@ -1,4 +1,4 @@
-"""scipy.linalg's solvers and factorisations: the shapes of their results."""
+"""scipy.linalg's solvers and factorisations: the shapes of their results, and `pinv`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from dataflow.frontend.numpy.primitives.elementwise import broadcast_shapes
+from dataflow.frontend.numpy.primitives.intrinsics import refuse, static
+from dataflow.frontend.registry import implements
 from dataflow.frontend.scipy.arguments import Call
 from dataflow.frontend.scipy.calls import Rule, Shapes, register_rules
 from dataflow.ir.index import Index, minimum
@@ -97,6 +99,29 @@ def _all_eigenvalues(trial: dict[str, Any]) -> None:
         trial["subset_by_index"] = (*subset[:-1], trial["a"].shape[-1] - 1)
 
 
+def _pseudoinverse(
+    svd: Any,
+    a: Any,
+    *,
+    atol: Any = None,
+    rtol: Any = None,
+    return_rank: Any = False,
+    check_finite: Any = True,
+) -> Any:
+    """Invert the singular values above a cutoff. Only the decomposition calls SciPy."""
+    a = np.asarray(a)
+    if a.ndim != 2:
+        refuse("`pinv` is not supported unless `a` has two axes.", "Take one matrix at a time.")
+    left, values, right = svd(a, full_matrices=False, check_finite=check_finite)
+    absolute = 0.0 if atol is None else atol
+    relative = max(a.shape) * np.finfo(values.dtype).eps if rtol is None else rtol
+    if absolute < 0 or relative < 0:
+        raise ValueError("atol and rtol values must be positive.")
+    rank = np.sum(values > absolute + relative * np.max(values, initial=0))
+    inverse = np.conj((left[:, :rank] / values[:rank]) @ right[:rank]).T
+    return (inverse, rank) if static(return_rank, "`return_rank`") else inverse
+
+
 _RULES = {
     "solve": Rule(partial(_solution, "a")),
     "solve_triangular": Rule(partial(_solution, "a")),
@@ -119,3 +144,4 @@ _RULES = {
 
 def register(module: ModuleType) -> None:
     register_rules(module, _RULES)
+    implements(module.pinv)(partial(_pseudoinverse, module.svd))

@@ -14,6 +14,8 @@ from tests.support import (
     agree_with,
     cancelling,
     cases,
+    largest,
+    layouts,
     python,
     raising_cases,
     refuses,
@@ -78,6 +80,32 @@ def test_in_programs(function, args):
     agree(function, *args)
 
 
+def pseudoinverse(a, **options):
+    return linalg.pinv(a, **options)
+
+
+@pytest.mark.parametrize(
+    "a",
+    [
+        *(sample((4, 3), dtype) for dtype in "?bifD"),
+        *layouts(sample((2, 5))),
+        np.outer(V, V),
+        *map(np.zeros, [(2, 3), (1, 1), (0, 2)]),
+    ],
+)
+@cancelling(largest)
+def test_pseudoinverses(a):
+    agree(pseudoinverse, a, return_rank=True)
+    assert BACKENDS["written"](pseudoinverse)(a).flags.f_contiguous
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"atol": 0.5}, {"rtol": 0.2, "check_finite": False}, {"atol": 3, "rtol": 0.3}]
+)
+def test_the_cutoff_of_a_pseudoinverse(options):
+    agree(pseudoinverse, np.diag([8, 4, 1, 0.25]), **options)
+
+
 def test_one_program_follows_the_dtypes_of_special_sizes():
     def exponential(a):
         return linalg.expm(a)
@@ -98,6 +126,8 @@ def test_a_special_size_that_comes_from_the_data_raises():
 
 @raising_cases(
     (ValueError, lambda a: linalg.inv(a * np.nan), A),
+    (ValueError, lambda a: linalg.pinv(a * np.inf), A),
+    (ValueError, lambda a, x: linalg.pinv(a, rtol=x), A, -1.0),
     (ValueError, lambda a, v: linalg.solve(a, v[1:]), A, V),
     (np.linalg.LinAlgError, lambda a: linalg.cholesky(-a), A),
     (np.linalg.LinAlgError, lambda a: [linalg.inv(a * 0), 1][1], A),
@@ -122,6 +152,7 @@ def test_scipys_exceptions(kind, function, args):
         (lambda a: linalg.svd(a, compute_uv=a[0, 0] > 0), "compute_uv"),
         (lambda a: linalg.cholesky(a, a[0, 0] > 0), "lower"),
         (lambda a: linalg.det(a[..., None, None]), "view"),
+        (lambda a: linalg.pinv(a[None]), "two axes"),
         (lambda a: fft.fftn(a, axes=()), "view"),
         (lambda a: fft.dct(a.astype(int).T, n=3), "C order"),
         (lambda a: ndimage.median_filter(a[0], 3, output=np.float32), "another dtype"),
