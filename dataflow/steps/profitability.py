@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from dataflow.ir import nodes as n
+from dataflow.ir.routines import Family
 from dataflow.ir.sdfg import SDFG
 from dataflow.steps.sites import LEAST_OPERATIONS, LOOPS, operations
 
 _LARGE_ARRAY = 2**16  # elements, for code that runs once beside a loop
 _MANY_MAPS = 8  # which one call of a function such as np.gradient may make
+_LAPACK = (Family.SOLVER, Family.FACTORIZATION)
 _LOOP = re.compile(r"^while\b|\bfor\b")
 
 
@@ -39,4 +41,27 @@ def pays(sdfg: SDFG) -> bool:
     if any(source and _LOOP.search(source.text) for source in loops):
         return True
     maps = [node for node in sdfg.walk() if isinstance(node, n.Map) and not sdfg.is_in_map(node)]
-    return len({node.source for node in maps}) >= LEAST_OPERATIONS or len(maps) >= _MANY_MAPS
+    in_lapack = {node.source for node in sdfg.walk() if _always_calls_lapack(sdfg, node)}
+    maps = [node for node in maps if node.source not in in_lapack]
+    count = len({node.source for node in maps}) + any(map(_reduces_an_axis, maps))
+    return count >= LEAST_OPERATIONS or len(maps) >= _MANY_MAPS
+
+
+def _always_calls_lapack(sdfg: SDFG, node: n.Node) -> bool:
+    """Return whether a node calls LAPACK, other than as the fallback of a compiled solver.
+
+    The maps of such an operation, as of `pinv`, gain no more than the call back to Python costs.
+    """
+    if not (isinstance(node, n.HostCall) and node.callee.family in _LAPACK):
+        return False
+    return not any(
+        isinstance(x, n.Branch) and x.source == node.source for x in sdfg.ancestors(node)
+    )
+
+
+def _reduces_an_axis(node: n.Map) -> bool:
+    """Return whether a nest reduces some axes and keeps others.
+
+    That counts as two operations, since NumPy restarts its inner loop for every row.
+    """
+    return {n.Map, n.Reduce} <= {type(each) for each in n.walk([node])}
