@@ -58,6 +58,7 @@ class MutableArguments:
         self._hands_over_again = bool(signature and "callback" in signature.routines)
         # By place and key, what each item was before the graph first changed it.
         self._overwritten: dict[int, dict[Any, Any]] = {}
+        self._listed: list[Entry] = []
         self.is_up_to_date = False  # from a write-back until the graph runs on
 
     @cached
@@ -90,7 +91,8 @@ class MutableArguments:
         """Update the objects to the graph's view of them. One without an update is as on entry."""
         given = dict(updates)
         for place in self._overwritten:
-            given.setdefault(place, dict.fromkeys(self._first_keys[place], Unchanged))
+            if place not in given:
+                given[place] = dict.fromkeys(self._first_keys[place], Unchanged)
         for place, contents in given.items():
             if type(contents) is tuple:
                 self._update(place, dict(enumerate(contents)))
@@ -99,17 +101,17 @@ class MutableArguments:
         self.is_up_to_date = True
 
     def _overwrite(self, place: int, contents: dict[Any, Any]) -> bool:
-        """Do as `_update` does, if this is the first update and it only replaces values."""
-        argument = self.objects[place]
-        entries = argument if type(argument) is dict else getattr(argument, "__dict__", {})
-        keys = self._first_keys[place]
-        if place in self._overwritten or not tuple(entries) == tuple(contents) == keys:
+        """Do as `_update` does, but in place, if the object keeps the keys that it had on entry."""
+        entries = _own_dict(self.objects[place])
+        if not tuple(entries) == tuple(contents) == self._first_keys[place]:
             return False
-        overwritten = self._overwritten[place] = {}
+        overwritten = self._overwritten.setdefault(place, {})
         for key, item in contents.items():
             if item is not Unchanged:
-                overwritten[key] = entries[key]
+                overwritten.setdefault(key, entries[key])
                 entries[key] = self.resolved(item)
+            elif key in overwritten:
+                entries[key] = overwritten[key]
         return True
 
     def _update(self, place: int, contents: dict[Any, Any]) -> None:
@@ -131,18 +133,27 @@ class MutableArguments:
 
     def overwritten(self) -> list[Entry]:
         """Return the items that the graph has changed, and so will write again."""
-        return [
-            Entry(_spelled(self.objects[place], key), place, (key,))
-            for place, items in self._overwritten.items()
-            for key in items
-        ]
+        if len(self._listed) != sum(map(len, self._overwritten.values())):  # which only grows
+            self._listed = [
+                Entry(_spelled(self.objects[place], key), place, (key,))
+                for place, items in self._overwritten.items()
+                for key in items
+            ]
+        return self._listed
 
-    def read(self, entry: Entry) -> Any:
-        """Return the current value of an entry."""
-        keys, items = members(self.objects[entry.place])
-        if not entry.keys:
+    def read(self, place: int, path: tuple[Any, ...]) -> Any:
+        """Return the current value of an Entry, given its place and keys."""
+        if path and path[0] in (entries := _own_dict(self.objects[place])):
+            return entries[path[0]]
+        keys, items = members(self.objects[place])
+        if not path:
             return keys, tuple(items)
-        return items[keys.index(entry.keys[0])] if entry.keys[0] in keys else Missing
+        return items[keys.index(path[0])] if path[0] in keys else Missing
+
+
+def _own_dict(argument: Any) -> dict[Any, Any]:
+    """Return a dict itself, or an object's `__dict__`. That of a list, or of slots, is empty."""
+    return argument if type(argument) is dict else getattr(argument, "__dict__", {})
 
 
 def _spelled(argument: Any, key: Any) -> str:

@@ -8,9 +8,7 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, fields
-from functools import partial
 from itertools import chain
 from operator import attrgetter, gt
 from typing import Any
@@ -19,7 +17,7 @@ import numpy as np
 
 from dataflow.calling import float_errors, write_back
 from dataflow.calling.flattening import has_members
-from dataflow.calling.write_back import NO_OBJECTS, Entry, Updates
+from dataflow.calling.write_back import NO_OBJECTS, Updates
 from dataflow.errors import Source, UnsupportedError
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.reads import Probe
@@ -28,7 +26,6 @@ from dataflow.ir.pytree import is_same, members, unflatten
 from dataflow.support.pickling import findable
 
 _SCALARS = {np.float64, np.int64, float, int, bool, str}  # the commonest
-_NO_CONTEXT: Any = nullcontext()
 _layout = attrgetter("shape", "strides", "dtype", "flags.writeable")
 _RETURN_IT = "Return the new value, with `returns`, or keep it in an array."
 
@@ -65,16 +62,18 @@ class Checked:
 
     def __call__(self, arguments: Any, expected: Any, updates: Updates = ()) -> Any:
         """Call the function. It has plain loops, and no helper on its usual path, for speed."""
-        (args, kwargs), lent, probes = arguments, write_back.current.get(), self.probes
+        (args, kwargs), lent = arguments, write_back.current.get()
         handed = (*args, *kwargs.values()) if kwargs else args
+        probed, entries, arrays, containers = [], [], [], []
         if lent.objects:
             write_back.write_back(updates)
             overwritten = lent.overwritten()
-            entries = [*map(Entry._make, self.entries), *overwritten]
-            probes = (*(Probe(x.name, partial(lent.read, x)) for x in entries), *probes)
-            handed += tuple(map(lent.read, overwritten))
-        probed, arrays, containers = [], [], []
-        for probe in probes:
+            for entry in (*self.entries, *overwritten):
+                value = lent.read(entry[1], entry[2])
+                entries.append((entry, value, type(value) is np.ndarray and _layout(value)))
+            for entry in overwritten:
+                handed += (lent.read(entry.place, entry.keys),)
+        for probe in self.probes:
             value = probe.read()
             probed.append((probe, value, type(value) is np.ndarray and _layout(value)))
         for value in handed:
@@ -91,10 +90,12 @@ class Checked:
         else:
             result = self.function(*args, **kwargs) if kwargs else self.function(*args)
 
+        for (name, place, keys), value, layout in entries:
+            if (now := lent.read(place, keys)) is not value or layout:
+                self._require_same(name, now, value, layout)
         for probe, value, layout in probed:
-            now = probe.read()
-            if not (now is value or is_same(now, value)) or (layout and _layout(value) != layout):
-                raise self._refusal(f"changed {probe.name}", _RETURN_IT)
+            if (now := probe.read()) is not value or layout:
+                self._require_same(probe.name, now, value, layout)
         if float_errors.STATE.get() is not float_state:
             float_errors.require_no_new_modes(float_state)
         for value, layout in arrays:
@@ -143,14 +144,18 @@ class Checked:
         """Call the function in each `np.errstate` around it, and without the program's objects."""
         lent, token = write_back.current.get(), write_back.current.set(NO_OBJECTS)
         try:
-            with ExitStack() if self.error_modes else _NO_CONTEXT as entered:
-                for kind, mode in self.error_modes:
-                    entered.enter_context(np.errstate(**{kind: mode}))  # type: ignore[arg-type]
-                result = self.function(*args, **kwargs)
+            function = self.function
+            for kind, mode in reversed(self.error_modes):
+                function = np.errstate(**{kind: mode})(function)  # type: ignore[arg-type]
+            result = function(*args, **kwargs)
         finally:
             write_back.current.reset(token)
         lent.is_up_to_date = False
         return result
+
+    def _require_same(self, name: str, now: Any, before: Any, layout: Any) -> None:
+        if not is_same(now, before) or (layout and _layout(before) != layout):
+            raise self._refusal(f"changed {name}", _RETURN_IT)
 
     def _changed(self, part: Any) -> TypeError:
         what = f"a {type(part).__name__} that the program made"
