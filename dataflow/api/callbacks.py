@@ -34,8 +34,9 @@ def callback(function: Callable[..., Any] | None = None, /, *, returns: Any = No
     """Mark a function that a program calls in Python instead of compiling it.
 
     Calls happen in program order, and what they raise passes through. The function sees all that
-    the program has changed so far, and may change the elements of arrays. To change a global, an
-    attribute or an item that the program reads afterwards is an error, which names that value.
+    the program has changed so far, and may change the elements of arrays. If it changes a global,
+    an attribute or an item that the program reads afterwards, the program needs Python steps.
+    Without those that is an error, which names the value.
 
     To use the result, describe it with `returns`: a type of number such as `float` or `np.int32`,
     a tuple of those, or a function of the same arguments that builds a value of the right types

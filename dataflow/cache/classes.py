@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections import namedtuple
 from functools import cached_property
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
-_FIELD_OF_TUPLE = type(namedtuple("Pair", "first second").first)  # type: ignore[attr-defined]
+from dataflow.ir.pytree import FIELD_OF_TUPLE
 
 
 def definition(kind: type) -> tuple[Any, ...]:
@@ -30,8 +29,14 @@ def definition(kind: type) -> tuple[Any, ...]:
         tuple(own.get("__dataclass_fields__", {}).values()),
         repr(own.get("__dataclass_params__")),
         own.get("_fields") if issubclass(kind, tuple) else None,
-        tuple(kind.__members__.items()) if isinstance(kind, enum.EnumType) else None,
+        _of_enum(kind) if isinstance(kind, enum.EnumType) else None,
     )
+
+
+def _of_enum(kind: Any) -> tuple[Any, ...]:
+    """Return an enum's members, and what decides the result of an operation on its flags."""
+    missing = vars(kind).get("_missing_")
+    return tuple(kind.__members__.items()), getattr(kind, "_boundary_", None), missing
 
 
 def contents(thing: Any) -> tuple[Any, ...] | None:
@@ -48,7 +53,7 @@ def contents(thing: Any) -> tuple[Any, ...] | None:
         return thing.func, thing.attrname
     if kind in (MemberDescriptorType, GetSetDescriptorType):
         return thing.__objclass__, thing.__name__
-    if kind is _FIELD_OF_TUPLE:
+    if kind is FIELD_OF_TUPLE:
         return thing.__reduce__()[1]
     if kind is enum.property:
         return (thing.name,)

@@ -86,7 +86,9 @@ class Fingerprint:
         The description then covers all that it read.
         """
         added = []
-        while missing := [key for key in read.getters if key not in self.watches.keys]:
+        while missing := [
+            x for x in read.getters if x in read.lookups and x not in self.watches.keys
+        ]:
             lookups = ((self.places.get(owner, -1), name) for owner, name in missing)
             if not (lookup := next((x for x in lookups if self._is_lookup(*x)), None)):
                 raise Opaque

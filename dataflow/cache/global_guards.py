@@ -45,6 +45,7 @@ class Watches:
     def __init__(self) -> None:
         self.keys: set[Hashable] = set()
         self.getters: dict[tuple[int, str], Callable[[], Any]] = {}
+        self.lookups: set[tuple[int, str]] = set()  # the keys that `class_getter` can read again
         self._owners: set[int] = set()
         self._values: list[Any] = []
         self._functions: list[tuple[FunctionType, list[Any]]] = []

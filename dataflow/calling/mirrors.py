@@ -24,6 +24,8 @@ from dataflow.codegen.runtime.gpu.devices import device_for
 from dataflow.ir.pytree import Group, flattened, parts_of, unflatten
 from dataflow.ir.signature import Kind, Signature
 
+_MOST_MIRRORS = 32  # past which they are results that are being collected, not used
+
 
 @dataclass(eq=False)
 class _Mirror:
@@ -56,17 +58,24 @@ class Mirrors:
         self._target = target
         self._all: list[_Mirror] = []
         self._device: Device | None = None
+        self._wait: Callable[[], None] = lambda: None  # for the calls before the last
 
     def call(self, signature: Signature, run: Callable[..., Any], leaves: Sequence[Any]) -> Any:
         """Run a graph on the mirrors of some leaves, and leave its results on the device."""
         arrays = {id(leaf): leaf for leaf in leaves if type(leaf) is np.ndarray}
-        if not (arrays and _can_mirror(signature) and all(map(_is_ordinary, arrays.values()))):
+        self._all = [mirror for mirror in self._all if mirror.owner() is not None]
+        if len(self._all) > _MOST_MIRRORS:
             self.flush()
-            return run(*leaves)
+        is_suited = arrays and _can_mirror(signature) and all(map(_is_ordinary, arrays.values()))
         device = self._device = self._device or device_for(self._target)
         with using(device):
-            mirrors = self._mirrors_of(device, list(arrays.values()))
-            views = {key: _view(device, mirrors[key], array) for key, array in arrays.items()}
+            mirrors = self._mirrors_of(device, list(arrays.values())) if is_suited else {}
+            views = {key: _view(device, mirror, arrays[key]) for key, mirror in mirrors.items()}
+            wait, self._wait = self._wait, device.mark()
+            wait()  # else the host would run ahead, and allocate the results of many calls
+        if not mirrors:
+            self.flush()
+            return run(*leaves)
         for parameter, leaf in zip(signature.parameters, leaves, strict=True):
             if parameter.written and id(leaf) in mirrors:
                 mirrors[id(leaf)].is_newer = True
@@ -74,26 +83,29 @@ class Mirrors:
         lent = [(views[key], array, mirrors[key]) for key, array in arrays.items()]
         return self._on_host(result, lent)
 
-    def flush(self) -> None:
-        """Bring the host's memory up to date, and forget all mirrors, since it may now change."""
-        while self._all:
-            mirror, device = self._all[-1], self._device
-            if mirror.is_newer and device and (_owner := mirror.owner()) is not None:
+    def update_host(self) -> None:
+        """Download each mirror that is newer than the host's memory."""
+        for mirror in self._all:
+            if mirror.is_newer and self._device and (_alive := mirror.owner()) is not None:
                 current_counts().downloads += 1
-                with using(device):
-                    device.download(mirror.memory, mirror.offset, mirror.address, mirror.size)
-            self._all.pop()
+                with using(self._device):
+                    self._device.download(mirror.memory, mirror.offset, mirror.address, mirror.size)
+                mirror.is_newer = False
+
+    def flush(self) -> None:
+        """Update the host's memory, and forget all mirrors, since it may now change."""
+        self.update_host()
+        self._all.clear()
 
     def _mirrors_of(self, device: Device, arrays: list[Array]) -> dict[int, _Mirror]:
-        """Find or make a mirror for each array, by its id."""
-        self._all = [mirror for mirror in self._all if mirror.owner() is not None]
+        """Find or make a mirror for each array, by its id. Return none if that cannot be done."""
         found: dict[int, _Mirror] = {}
         for low, high, members in _clusters([(*byte_bounds(x), x) for x in arrays]):
             met = [x for x in self._all if x.address < high and low < x.address + x.size]
             if not (met and met[0].address <= low and high <= met[0].address + met[0].size):
-                if met:  # rare enough to start afresh
-                    self.flush()
-                    return self._mirrors_of(device, arrays)
+                # The gaps in an array may be another thread's, which a download would overwrite.
+                if met or not any(x.flags.forc and x.nbytes == high - low for x in members):
+                    return {}
                 met = [_uploaded(device, members, low, high - low)]
                 self._all += met
             found |= dict.fromkeys(map(id, members), met[0])

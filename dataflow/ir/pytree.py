@@ -6,6 +6,7 @@ Arguments and results take this form.
 from __future__ import annotations
 
 import sys
+from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from dataflow.support.frozen import Frozen
 _LIBRARIES = {"numpy", "scipy", "dataflow", *sys.stdlib_module_names} - {"__main__"}
 _NATIVE = (type(object.__init__), type(str.join))  # the methods of a class written in C
 _IMMUTABLE_TYPE = 1 << 8
+FIELD_OF_TUPLE = type(namedtuple("Pair", "first second").first)  # type: ignore[attr-defined]
 _TUPLE_READERS = ("__iter__", "__len__", "__getitem__", "__getattribute__")
 
 

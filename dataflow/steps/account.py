@@ -6,10 +6,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from dataflow.calling.mirrors import Mirrors
 
 
 class Account(threading.local):
@@ -18,7 +14,6 @@ class Account(threading.local):
     def __init__(self) -> None:
         self.in_parts = self.in_compiler = self.in_steps = 0.0
         self.in_python = 0.0  # the steps, and all that lies between them
-        self.mirrors: Mirrors | None = None  # those that the running part may use
 
     def clock(self) -> float:
         """Return a time that leaves out all that has been charged."""

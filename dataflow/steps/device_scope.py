@@ -8,9 +8,10 @@ from collections import ChainMap
 from typing import TYPE_CHECKING, Any
 
 from dataflow.calling.mirrors import Mirrors
+from dataflow.steps.parts import usable_mirrors
 from dataflow.steps.scope import Scope
 from dataflow.steps.sites import Site
-from dataflow.steps.touching import Clearance, is_scalar
+from dataflow.steps.touching import Clearance, has_signal_handler, is_scalar
 
 if TYPE_CHECKING:
     from dataflow.steps.plan import Plan
@@ -24,6 +25,7 @@ class DeviceScope(Scope):
         self._mirrors = Mirrors(target)
         names, cells = capture.__code__.co_freevars, capture.__closure__ or ()
         self._cells = dict(zip(names, cells, strict=True))
+        self._has_signal_handler = has_signal_handler()
         self._statement: Site | None = None  # that Python is running, if it is cleared
 
     def run(self, number: int) -> int:
@@ -32,6 +34,8 @@ class DeviceScope(Scope):
             self._before_next_turn(site)
         elif self._flush_unless_cleared(site):
             self._statement = site
+            if isinstance(site.node, ast.Continue):  # after which no `done` comes
+                self._before_next_turn(site)
         return following
 
     def done(self, number: int) -> None:
@@ -56,18 +60,22 @@ class DeviceScope(Scope):
         statement = self._statement
         if not (statement and statement.number < site.number < statement.end):
             return False
-        is_stored = isinstance(statement.node, ast.Assign) and statement.head is site
-        return is_stored or is_scalar(self._value)
+        if is_scalar(self._value):
+            return True
+        if not (isinstance(statement.node, ast.Assign) and statement.head is site):
+            return False
+        if not isinstance(statement.node.targets[0], ast.Name):  # another thread may see it there
+            self._mirrors.update_host()
+        return True
 
     def _run_part(self, site: Site) -> int:
-        account = self._plan.account
-        if site.has_handler:  # which must find the arrays as Python would leave them
+        if is_watched := site.has_handler or self._has_signal_handler:
             self._mirrors.flush()
-        outer, account.mirrors = account.mirrors, None if site.has_handler else self._mirrors
+        token = usable_mirrors.set(None if is_watched else self._mirrors)
         try:
             return super()._run_part(site)
         finally:
-            account.mirrors = outer
+            usable_mirrors.reset(token)
 
     def _flush_unless_cleared(self, site: Site, is_repeated: bool = False) -> bool:
         inside = self._plan.table.within(site)

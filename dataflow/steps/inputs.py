@@ -10,7 +10,6 @@ from __future__ import annotations
 import ast
 import enum
 import re
-from collections import namedtuple
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -32,14 +31,13 @@ from dataflow.calling.encodings import encoded
 from dataflow.calling.flattening import has_members
 from dataflow.frontend.source.liveness import assigned
 from dataflow.frontend.source.syntax import Refusal
-from dataflow.ir.pytree import is_named_tuple
+from dataflow.ir.pytree import FIELD_OF_TUPLE, is_named_tuple
 from dataflow.steps.trees import but, load, map_children
 
 Reader = Callable[[Any], Any]
 
 _LONGEST_TUPLE = 32
 _CONSTANTS = (type(None), bool, str, float, complex, ModuleType, np.ufunc, type(np.concatenate))
-_FIELD = type(namedtuple("Pair", "first second").first)  # type: ignore[attr-defined]
 # What reading a path raises if it no longer leads to plain data.
 UNREADABLE = (AttributeError, LookupError, TypeError, ValueError)
 
@@ -311,7 +309,8 @@ def _is_stored(kind: Any, name: str) -> bool:
     """Return whether reading an attribute of a class's objects runs no code."""
     found: Collection[Any] = [vars(base)[name] for base in kind.__mro__ if name in vars(base)][:1]
     is_data = all(
-        type(x) in (MemberDescriptorType, _FIELD) or not hasattr(type(x), "__get__") for x in found
+        type(x) in (MemberDescriptorType, FIELD_OF_TUPLE) or not hasattr(type(x), "__get__")
+        for x in found
     )
     usual = (object.__getattribute__, tuple.__getattribute__, SimpleNamespace.__getattribute__)
     return is_data and kind.__getattribute__ in usual

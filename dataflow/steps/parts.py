@@ -9,6 +9,7 @@ from __future__ import annotations
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from functools import partial
 from time import perf_counter
 from types import CellType, CodeType, FunctionType
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from dataflow.calling import device_arrays, write_back
+from dataflow.calling import write_back
 from dataflow.calling.arguments import mutates_arguments
 from dataflow.dispatch import Attempt, Dispatcher, Version
 from dataflow.errors import Error, UnsupportedError
@@ -34,12 +35,15 @@ from dataflow.steps.trees import compiled
 from dataflow.support.frozen import cached
 
 if TYPE_CHECKING:
+    from dataflow.calling.mirrors import Mirrors
     from dataflow.frontend.build_graph import BuiltGraph
 
 _MOST_VERSIONS = 6  # a part that needs more depends on something that keeps changing
 _MOST_DECLINED = 16  # calls, if they are also most of the calls
 _COPYING_SECONDS, _COPYING_SHARE = 0.02, 0.8  # past both, the copies cost more than the part gains
 _SMALL_COPY = 2**20  # bytes, which a loop saves even if no handler could look
+# Those that the running part may use, if its target is a GPU.
+usable_mirrors: ContextVar[Mirrors | None] = ContextVar("mirrors", default=None)
 
 
 class _Final(Exception):
@@ -188,9 +192,7 @@ class Part(Dispatcher):
             self.account.in_parts -= seconds
 
     def _attempts(self, state: Any, args: Any, kwargs: Any) -> Iterator[Attempt]:
-        if mirrors := self.account.mirrors:  # this way may pass copies of the arrays
-            mirrors.flush()
-            self.account.mirrors = None
+        _return_to_host()  # since this way may pass copies of the arrays
         if not (self.takes_objects or all(map(is_passable, args))):
             raise UnsupportedError("It is given a value that a part does not take.")
         yield from super()._attempts(state, args, kwargs)
@@ -222,18 +224,14 @@ class Part(Dispatcher):
         written = [k for k, parameter in enumerate(signature.parameters) if parameter.written]
         if mutates_arguments(signature) and self.has_handler:
             raise UnsupportedError("It changes an object, which a handler could see.")
+        if self.shared.target not in (None, "cpu"):
+            run = partial(_on_mirrors, signature, run)
         if mutates_arguments(signature) or (written and (self.has_handler or self._has_loop)):
             run = partial(self._transaction, run, written)
         elif written:
             self._writes_unsaved = True
-        if self.shared.target not in (None, "cpu"):
-            run = partial(self._on_mirrors, signature, run)
         self.versions += 1
         return Version(signature, run, watches)
-
-    def _on_mirrors(self, signature: Signature, run: Callable[..., Any], *leaves: Any) -> Any:
-        mirrors = self.account.mirrors
-        return mirrors.call(signature, run, leaves) if mirrors else run(*leaves)
 
     def _transaction(self, run: Callable[..., Any], written: list[int], *leaves: Any) -> Any:
         """Call code that writes. If it fails, restore any arrays that were saved."""
@@ -254,16 +252,27 @@ class Part(Dispatcher):
     def _saved(self, written: list[int], leaves: Sequence[Any]) -> list[tuple[Any, Any]] | None:
         """Pair the written arrays with copies, if a handler needs that or it costs little."""
         given = [leaves[k] for k in written]
-        if any(map(device_arrays.target_of, given)):
-            return None
         arrays = [x for x in given if type(x) is np.ndarray and x.flags.writeable]
         if not self.has_handler:
             if sum(x.nbytes for x in arrays) > _SMALL_COPY or self._copies_too_much():
                 return None
+        _return_to_host()
         start = perf_counter()
         saved = [(array, array.copy("K")) for array in arrays]
         self._copying_seconds += perf_counter() - start
         return saved
+
+
+def _on_mirrors(signature: Signature, run: Callable[..., Any], *leaves: Any) -> Any:
+    mirrors = usable_mirrors.get()
+    return mirrors.call(signature, run, leaves) if mirrors else run(*leaves)
+
+
+def _return_to_host() -> None:
+    """Have the running part work on the host's arrays, brought up to date."""
+    if mirrors := usable_mirrors.get():
+        mirrors.flush()
+        usable_mirrors.set(None)
 
 
 def _holds_container(result: Result) -> bool:

@@ -84,15 +84,21 @@ class Plan:
     def _instrumented(self) -> CodeType:
         is_open, traps = list(self.open), set()
         if self._entries >= _RUNS and not (self.is_productive or self._device):
-            traps = {site.number for site in self.sites if site.is_timed and not site.visits}
-            for number in traps:
-                inside = range(number, self.sites[number].end)
-                is_open[inside.start : inside.stop] = [False] * len(inside)
+            for site in self.sites:
+                if site.is_timed and not site.visits and not self._follows_part(site, is_open):
+                    traps.add(site.number)
+                    is_open[site.number : site.end] = [False] * (site.end - site.number)
         adopts = self.is_productive or any(is_open)
         if not (adopts or traps):
             return self.original
         hooks = Hooks(is_open, traps, adopts, leaves=bool(self._device))
         return instrumented(self.table, self.original, hooks, self)
+
+    @staticmethod
+    def _follows_part(site: Site, is_open: list[bool]) -> bool:
+        """Return whether a part may start before a statement, and so may compute its head."""
+        earlier = site.block[: site.block.index(site)]
+        return any(each.may_start and is_open[each.number] for each in earlier)
 
     def trap(self, number: int) -> None:
         """At a statement that was taken for uncommon, open its sites again for the next run."""

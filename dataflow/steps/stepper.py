@@ -18,9 +18,9 @@ from dataflow.steps.callees import Callees
 from dataflow.steps.plan import Plan
 from dataflow.steps.report import steps_of
 from dataflow.steps.sites import Heat
+from dataflow.support.installation import is_installed
 
 _NOTICEABLE = 0.05  # seconds in Python steps, below which there is no warning
-_INSTALLED = ("site-packages", "dist-packages")
 
 
 class Stepper:
@@ -68,8 +68,7 @@ class Stepper:
         file = function.__code__.co_filename
         if is_library(function) or any(isinstance(x, Plan) for x in function.__code__.co_consts):
             return False
-        is_installed = any(folder in file for folder in _INSTALLED)
-        return not is_installed or _package(function) == _package(self.function)
+        return not is_installed(file) or _package(function) == _package(self.function)
 
     def plan_of(self, function: FunctionType, heat: Heat, has_handler: bool) -> Plan:
         code = function.__code__

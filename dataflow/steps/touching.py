@@ -9,6 +9,8 @@ from __future__ import annotations
 import ast
 import logging
 import math
+import signal
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Container
@@ -17,14 +19,15 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.ir.pytree import is_library
 from dataflow.steps.inputs import UNREADABLE, is_plain_store, step_of
 
 _SCALARS = (bool, int, float, complex, str, type(None))
-_LOGGING = ("debug", "info", "warning", "error", "log")
+_LEVELS = {name: getattr(logging, name.upper()) for name in ("debug", "info", "warning", "error")}
+_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGALRM", "SIGVTALRM", "SIGPROF", "SIGUSR1", "SIGUSR2")
 _FUNCTIONS = (
-    *(print, range, abs, min, max, round, bool, int, float, str, format),
+    *(range, abs, min, max, round, bool, int, float, str, format),
     *(time.time, time.perf_counter, time.monotonic, time.sleep),
-    *(getattr(logging, name) for name in _LOGGING),
     *filter(callable, vars(math).values()),
 )
 _METHODS: dict[type, tuple[str, ...]] = {
@@ -32,8 +35,6 @@ _METHODS: dict[type, tuple[str, ...]] = {
     deque: ("append",),
     set: ("add",),
     str: ("format",),
-    logging.Logger: _LOGGING,
-    logging.RootLogger: _LOGGING,
 }
 _COMPOSITE = ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Tuple
 _TEXT = ast.Constant, ast.JoinedStr, ast.FormattedValue
@@ -41,6 +42,24 @@ _TEXT = ast.Constant, ast.JoinedStr, ast.FormattedValue
 
 def is_scalar(value: Any) -> bool:
     return type(value) in _SCALARS or isinstance(value, np.number | np.bool_)
+
+
+def has_signal_handler() -> bool:
+    """Return whether a handler of the user's, as for checkpoints, could run at any moment."""
+    handlers = (signal.getsignal(getattr(signal, name)) for name in _SIGNALS)
+    return any(callable(x) and x is not signal.default_int_handler for x in handlers)
+
+
+def _logs_plainly(logger: logging.Logger, level: int) -> bool:
+    """Return whether a message is dropped, or passes only through the standard library's code."""
+    if not logger.isEnabledFor(level):
+        return True
+    parts: list[Any] = list(logger.filters)
+    each: logging.Logger | None = logger
+    while each:
+        parts += (y for x in each.handlers for y in (x, x.formatter, *x.filters))
+        each = each.parent
+    return all(is_library(part if callable(part) else type(part)) for part in parts)
 
 
 class Clearance:
@@ -88,9 +107,14 @@ class Clearance:
 
     def _callee(self, node: ast.expr) -> bool:
         if isinstance(node, ast.Attribute):
-            if (kind := type(self._value(node.value))) is not ModuleType:
-                return node.attr in _METHODS.get(kind, ())
-        function = self._value(node)
+            owner = self._value(node.value)
+            owner = logging.root if owner is logging else owner
+            if type(owner) in (logging.Logger, logging.RootLogger):
+                return node.attr in _LEVELS and _logs_plainly(owner, _LEVELS[node.attr])
+            if type(owner) is not ModuleType:
+                return node.attr in _METHODS.get(type(owner), ())
+        if (function := self._value(node)) is print:
+            return is_library(type(sys.stdout))
         return any(function is known for known in _FUNCTIONS)
 
     def _store(self, target: ast.expr) -> bool:

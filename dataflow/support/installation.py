@@ -34,3 +34,8 @@ def _sources_in(home: Path) -> Iterator[str]:
     for folder, inner, names in os.walk(home):  # which does not follow links
         inner[:] = [name for name in inner if name != "__pycache__"]
         yield from (f"{folder}/{x}" for x in names if x.endswith((".py", ".pyc", ".c", ".h")))
+
+
+def is_installed(file: str) -> bool:
+    """Whether a file belongs to some installed package, rather than to the user's project."""
+    return "site-packages" in file or "dist-packages" in file

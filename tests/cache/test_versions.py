@@ -259,6 +259,23 @@ def test_a_method_from_the_disk_notices_a_patched_class(fresh, change):
     assert repr(after) != repr(before)
 
 
+@pytest.mark.parametrize(
+    ("expression", "old", "new"),
+    [
+        ("isinstance(Model(), Damped)", "pass  # later", "Damped.register(Model)"),
+        ("int(Bits.READ | 8)", "CONFORM", "KEEP"),
+    ],
+)
+def test_what_a_class_does_without_a_member_is_noticed(fresh, expression, old, new):
+    helpers = (
+        "import abc, enum\nclass Damped(abc.ABC): ...\nclass Model: ...\npass  # later\n"
+        "class Bits(enum.IntFlag, boundary=enum.CONFORM):\n READ = 1\n"
+    )
+    model = f"from own_helpers import *\ndef f(a): return a * ({expression})"
+    before = check(fresh(model, helpers).f)(1.0)
+    assert check(fresh(model, helpers.replace(old, new)).f)(1.0) != before
+
+
 def test_calls_to_python_errors_and_results_survive(traced, capsys):
     def helper(x):
         return x

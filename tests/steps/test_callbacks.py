@@ -62,6 +62,31 @@ grow = df.callback(lambda items: items.append(2.0))
 keep = df.callback(lambda items: STATE["log"].append(items))
 
 
+def scale(table, key):
+    table[key] /= 2
+
+
+def set_all(**values):
+    for name, value in values.items():
+        setattr(SIM, name, value)
+
+
+HOOKS = {"after": [halve_rate]}
+through_parameter = df.callback(lambda: scale(STATE, "gain"))
+through_table = df.callback(lambda: [hook() for hook in HOOKS["after"]])
+through_reflection = df.callback(lambda: set_all(dt=0.25))
+only_reading = df.callback(lambda: LOG.append(STATE["gain"] * SIM.dt))
+
+
+def around(callback):
+    def function(u, s):
+        for _ in range(3):
+            u += STATE["gain"] * RATE * s.dt
+            callback()
+
+    return function
+
+
 def by_item(u, s):
     for _ in range(3):
         u += STATE["gain"]
@@ -116,7 +141,11 @@ def by_array(u, s):
 CONFLICTS = by_item, by_global, by_method, by_overwriting, by_given_list, by_own_list, by_keeping
 
 
-@pytest.mark.parametrize("function", [*CONFLICTS, by_result, by_array])
+INDIRECT = [*map(around, [through_parameter, through_table, through_reflection])]
+HARMLESS = by_array, around(only_reading)
+
+
+@pytest.mark.parametrize("function", [*CONFLICTS, by_result, *INDIRECT, *HARMLESS])
 def test_it_ends_as_in_python(function):
     outcomes, program = [], df.program(function)
     for run in (function, program):
@@ -124,4 +153,4 @@ def test_it_ends_as_in_python(function):
         outcomes.append((u, dict(vars(s)), dict(STATE), RATE))
     assert_same(outcomes[1], outcomes[0])
     is_whole = any(part.calls is None for part in program.report.parts)
-    assert is_whole == (function is by_array)
+    assert is_whole == (function in HARMLESS)

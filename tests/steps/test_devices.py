@@ -1,7 +1,9 @@
 """On a GPU, arrays stay on the device between parts, and no Python step can tell."""
 
 import logging
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 import dataflow as df
 from dataflow.codegen.runtime.gpu.counts import counting
 from tests.steps.support import agree
-from tests.support import sample
+from tests.support import assert_same, sample
 
 LOG = logging.getLogger(__name__)
 ALIASES = []
@@ -118,6 +120,36 @@ def slices_from_python(u):
         LOG.debug("%d", k)
 
 
+def through_a_continue(u):
+    turns = 0
+    while u[0] < 8:
+        turns += 1
+        LOG.debug("%d", turns)
+        u[:] = np.sqrt(u * u + 1) + 1
+        if turns > 1:
+            continue
+    return turns
+
+
+def outgrows_64_bits(u):
+    count = 1
+    for n in range(6):
+        for k in range(10):
+            u[:] = np.sqrt(u * u + 1) - 0.5
+            count = count * 3 + k
+        LOG.debug("%d", n)
+    return str(count)
+
+
+def collects(u):
+    frames = {}
+    for n in range(50):
+        u = np.sqrt(u * u + 1) - 0.5
+        frames[n] = u * 2 + 1
+        LOG.debug("%d", n)
+    return frames
+
+
 def fails_in_python(u):
     for n in range(3, -1, -1):
         u[:] = np.sqrt(u * u + 1) / 2
@@ -131,6 +163,9 @@ def fails_in_python(u):
         through_an_iterator,
         through_a_test,
         through_a_value,
+        through_a_continue,
+        outgrows_64_bits,
+        collects,
         views,
         slices_from_python,
         fails_in_python,
@@ -138,3 +173,44 @@ def fails_in_python(u):
 )
 def test_python_sees_the_true_contents(function, target):
     assert agree(function, sample(12), target=target).parts
+
+
+def announced(u):
+    for n in range(4):
+        u[:] = np.sqrt(u * u + 1) / 2
+        LOG.warning("%d", n)
+
+
+def test_a_handler_of_the_users_sees_the_true_contents(target):
+    class Watcher(logging.Handler):
+        def emit(self, record):
+            seen[-1].append(u.copy())
+
+    seen = []
+    LOG.addHandler(watcher := Watcher())
+    try:
+        for function in (announced, df.program(announced, target=target)):
+            seen.append([])
+            with warnings.catch_warnings(action="ignore"):
+                function(u := sample(12))
+    finally:
+        LOG.removeHandler(watcher)
+    assert_same(*seen)
+
+
+def test_the_gaps_in_an_array_are_left_alone(target):
+    def function(u):
+        for _ in range(4):
+            u[:] = np.sqrt(u * u + 1) / 2
+            time.sleep(0.002)
+            LOG.debug("next")
+
+    whole, program = np.zeros((6, 2)), df.program(function, target=target)
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(1) as pool:
+        program(whole[:, 0])
+        running, count = pool.submit(program, whole[:, 0]), 0
+        while not running.done():
+            whole[:, 1] += 1
+            count += 1
+        running.result()
+    assert_same(whole[:, 1], np.full(6, float(count)))

@@ -127,6 +127,26 @@ def test_a_branch_that_is_first_taken_late_still_gets_its_part(settled):
     assert [part.calls for part in settled.report.parts] == [2]
 
 
+def test_a_part_that_is_first_worth_compiling_late_still_gives_its_value():
+    def function(a, is_rare, out):
+        LOG.debug("start")
+        b = a
+        if is_rare:
+            if a.size < 100:
+                return
+            b = np.sin(a) * 2 + np.cos(a) * a
+            out["total"] = b.sum()
+        for k in range(2):
+            LOG.debug("%d", k)
+
+    program, large = df.program(function), sample(2**17)
+    with warnings.catch_warnings(action="ignore"):
+        for k in range(100):
+            program(sample(10), k == 3, {})
+        function(large, True, want := {}), program(large, True, got := {})
+    assert_same(got, want)
+
+
 def test_an_inner_function_keeps_its_parts_after_many_calls():
     def outer(a):
         def cost(x):

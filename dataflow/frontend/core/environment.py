@@ -60,16 +60,20 @@ class Environment:
         self.reads.note((id(owner), name), f"{shown or type(owner).__name__}.{name}", getter)
         return self.watches.read(owner, name, getter)
 
+    def look_up(self, owner: Any, name: str) -> Any:
+        """Watch an object's `__class__`, or what a class itself has under a name."""
+        self.watches.lookups.add((id(owner), name))
+        return self.read(owner, name, class_getter(owner, name))
+
     def class_of(self, thing: Any) -> type:
         """Return an outside object's class, and watch it if `__class__` can be assigned."""
         if is_immutable_class(type(thing)):
             return type(thing)
-        return self.read(thing, "__class__", class_getter(thing, "__class__"))
+        return self.look_up(thing, "__class__")
 
     def bases(self, kind: type) -> tuple[type, ...]:
         """Return a class's method resolution order, and watch it if the class is the user's."""
-        getter = class_getter(kind, "__mro__")
-        return getter() if is_library(kind) else self.read(kind, "__mro__", getter)
+        return kind.__mro__ if is_library(kind) else self.look_up(kind, "__mro__")
 
     def member(self, kind: type, name: str, after: type | None = None) -> Any:
         """Look a name up in the MRO of a class, past `after` if given, or return Unbound."""
@@ -77,6 +81,8 @@ class Environment:
         for base in bases[bases.index(after) + 1 :] if after else bases:
             getter = partial(vars(base).get, name, Unbound)
             is_fixed = is_immutable_class(base) or base.__module__.startswith("dataflow.")
+            if not is_fixed:  # the version cache finds it again by its name
+                self.watches.lookups.add((id(base), name))
             if (found := getter() if is_fixed else self.read(base, name, getter)) is not Unbound:
                 return found
         return Unbound

@@ -23,7 +23,8 @@ class Probe(Frozen):
 
     name: str
     read: Callable[[], Any]
-    is_contents: bool = False  # it reads all the items of what has that name
+    container: Any = None  # if it reads an item of one
+    is_contents: bool = False  # it reads all the items
 
 
 class _Origin(NamedTuple):
@@ -37,13 +38,13 @@ class _Origin(NamedTuple):
 
     def whole(self) -> Probe | Entry:
         if self.place is None:
-            return Probe(self.name, partial(_items, self.original), is_contents=True)
+            return Probe(self.name, partial(_items, self.original), self.original, is_contents=True)
         return Entry(self.name, self.place, ())
 
     def entry(self, key: Hashable) -> Probe | Entry:
         name = self.name + (f".{key}" if isinstance(self.container, Record) else f"[{key!r}]")
         if self.place is None:
-            return Probe(name, partial(_item, self.original, key))
+            return Probe(name, partial(_item, self.original, key), self.original)
         return Entry(name, self.place, (key,))
 
 

@@ -25,7 +25,7 @@ from dataflow.frontend.core.values import (
     statically,
 )
 from dataflow.frontend.python.callback_checks import Checked
-from dataflow.frontend.python.callback_effects import Stores
+from dataflow.frontend.python.callback_effects import Effects
 from dataflow.frontend.registry import primitive
 from dataflow.ir import nodes as n
 from dataflow.ir.effects import Effect
@@ -109,16 +109,18 @@ def _leave_conflicts_to_steps(
 
     `used` is what the graph has written or reads afterwards, and `handed` the containers it passes.
     """
-    stores = Stores(checked.function, [x.kind for x in handed if isinstance(x, Record)])
+    effects = Effects(checked.function, [x.kind for x in handed if isinstance(x, Record)])
     reads_items = any(x.is_contents or x.name.endswith("]") for x in used)
-    if changed := next((x for x in used if stores.may_change(x.name, x.is_contents)), None):
+    if changed := next(filter(effects.may_change, used), None):
         deed = f"change {changed.name}"
-    elif handed and stores.changes_parameter and (hands_copies or reads_items):
+    elif handed and effects.changes_unknown and (hands_copies or reads_items):
         deed = "change a list, a dict or an object that it is given"
-    elif checked.later_use == "write" and not stores.is_empty:
+    elif checked.later_use == "write" and effects.stores_anything:
         deed = "keep a list, a dict or an object that the program changes afterwards"
-    elif checked.needs_own_result and (stores.returns_held or not stores.is_empty):
+    elif checked.needs_own_result and (effects.returns_held or effects.stores_anything):
         deed = "return an array that is also held elsewhere"
+    elif "seterr" in effects.names:
+        deed = "change NumPy's error state"
     else:
         return
     raise UnsupportedError(f"The callback {checked.__name__} may {deed}.", checked.source)

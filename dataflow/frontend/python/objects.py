@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import enum
 import functools
@@ -14,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.cache.global_guards import class_getter
 from dataflow.calling.flattening import require_readable
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
@@ -38,11 +36,10 @@ from dataflow.frontend.core.values import (
     statically,
 )
 from dataflow.frontend.registry import intrinsic, primitive
-from dataflow.ir.pytree import Record, is_library, is_pytree_node, is_same
+from dataflow.ir.pytree import FIELD_OF_TUPLE, Record, is_library, is_pytree_node, is_same
 
 # The attributes of these never change.
 _CONSTANT = (np.ufunc, np.dtype, np.finfo, np.iinfo, slice, range, str, type(sys.float_info))
-_FIELD_OF_TUPLE = type(collections.namedtuple("Example", "field").field)  # type: ignore[attr-defined]
 # The classes in C that are known to look attributes up as `object` does.
 _ORDINARY = (object, tuple, list, dict, type(None), SimpleNamespace)
 
@@ -175,7 +172,7 @@ def _through_instance(emitter: Emitter, member: Any, owner: Value, kind: type, n
         return kind
     if name == "__dict__" and not hasattr(kind, "__slots__") and is_object(owner):
         return Namespace(owner)
-    if member_class is _FIELD_OF_TUPLE and is_pytree_node(owner):
+    if member_class is FIELD_OF_TUPLE and is_pytree_node(owner):
         return member.__get__(owner)
     if member_class is MemberDescriptorType:
         if isinstance(owner, Record):
@@ -200,7 +197,7 @@ def _of_class(emitter: Emitter, kind: type, name: str) -> Value:
     """Look up an attribute of a class, as `type.__getattribute__` does."""
     environment, metaclass = emitter.environment, class_of(emitter, kind)
     if name in ("__name__", "__qualname__"):
-        return environment.read(kind, name, class_getter(kind, name))
+        return environment.look_up(kind, name)
     if is_library(kind):
         return environment.imported(name, statically(environment.attribute, kind, name))
     if isinstance(kind, enum.EnumType) and name in kind.__members__:
@@ -298,7 +295,7 @@ def _change_through_descriptor(
     hook, receivers = hooks[action], [found, owner]
     if hook is getattr(property, f"__{action}__"):
         hook, receivers = found.fset if action == "set" else found.fdel, [owner]
-    if hook is Unbound or hook is None or found_class is _FIELD_OF_TUPLE:
+    if hook is Unbound or hook is None or found_class is FIELD_OF_TUPLE:
         raise Raises(AttributeError, f"can't {action} attribute '{name}'")
     if is_native(hook):
         raise unsupported_attribute(kind, name)
