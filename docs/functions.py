@@ -9,6 +9,7 @@ import scipy.fft
 import scipy.linalg
 import scipy.ndimage
 import scipy.signal
+import scipy.sparse
 import scipy.spatial.distance
 import scipy.special  # noqa: F401  (their functions register once they are imported)
 
@@ -31,7 +32,7 @@ GENERAL = (
     *("builtins", "builtins.int", "builtins.float", "builtins.complex", "builtins.str"),
     *("builtins.list", "builtins.tuple", "builtins.dict", "collections", "heapq", "copy"),
     *("dataclasses", "itertools", "functools", "operator", "random", "time", "warnings"),
-    *("sys", "numpy.testing"),
+    *("sys", "numpy.testing", "scipy.sparse"),
 )
 UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 

@@ -299,7 +299,7 @@ def test_guards(target):
     agree_with(compiled, shift, sample(30), sample(30), 5)
     for args, need in [
         ((a.astype("f4"), b, 2), "1-D float64"),
-        ((a, b.astype(">f8"), 2), "1-D float64"),
+        ((a, b.astype(">f8"), 2), "dtype '>f8'"),
         ((a, b[None], 2), "1-D float64"),
         ((a, np.ma.array(b), 2), "MaskedArray"),
         ((a, [1.0], 2), "list"),

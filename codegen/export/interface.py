@@ -7,6 +7,7 @@ from typing import Any
 
 from dataflow.analysis.booleans import unnormalized
 from dataflow.calling import arguments
+from dataflow.calling.encodings.arrays import EncodedArray, restored
 from dataflow.codegen.c.dialects import C
 from dataflow.codegen.c.expressions import Speller
 from dataflow.codegen.export import routines
@@ -16,9 +17,9 @@ from dataflow.ir import nodes as n
 from dataflow.ir.collectives import Step
 from dataflow.ir.effects import Effect
 from dataflow.ir.names import stem
-from dataflow.ir.pytree import Group, Leaf
+from dataflow.ir.pytree import Group, Leaf, Static, parts_of
 from dataflow.ir.sdfg import SDFG
-from dataflow.ir.signature import Kind, Result
+from dataflow.ir.signature import Kind, Result, Signature
 
 _MAX_EMBEDDED = 1 << 16  # elements that a global array spans; a compiler is slow to read more
 
@@ -33,6 +34,7 @@ class Interface:
     def __init__(self, sdfg: SDFG, name: str | None) -> None:
         self.sdfg, self.name = sdfg, _prefix(sdfg.name, name)
         signature, self.spell = sdfg.signature, Speller(C, sdfg.derived(unnormalized))
+        _require_plain(signature)
         first = len(signature.parameters) - len(signature.captured)
         self.globals = dict(zip(signature.parameters[first:], signature.captured, strict=True))
         self.embedded = {
@@ -126,6 +128,15 @@ class Interface:
         key = id(function), form.key, *map(id, parts.left_out)
         name = self._functions.setdefault(key, f"{stem(node.function)}.{len(self._functions)}")
         return self._words.name(name), form
+
+
+def _require_plain(signature: Signature) -> None:
+    """Refuse a graph that takes or returns an array whose class or dtype C would not show."""
+    results = (result.structure for result in signature.results)
+    statics = (x.value for whole in results for x in parts_of(whole) if isinstance(x, Static))
+    if any(parts_of(signature.structure, EncodedArray)) or any(x is restored for x in statics):
+        cause = "C has no form for records, dates, swapped bytes or subclasses of ndarray."
+        raise UnsupportedError(cause, advice="Pass and return plain arrays of numbers.")
 
 
 def _prefix(own: str, asked: str | None) -> str:

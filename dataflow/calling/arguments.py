@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from dataflow.calling import device_arrays, float_errors
+from dataflow.calling.encodings import EncodedArray
 from dataflow.calling.flattening import by_name, is_leaf, mutable_objects, split
 from dataflow.calling.write_back import Changed, finished, lending
 from dataflow.errors import DeviceError, GuardError
@@ -296,6 +297,9 @@ def _unmet(parameter: Parameter, value: Any) -> str | None:
 def _describe(structure: Structure) -> str:
     if isinstance(structure, Group) and structure.kind is Argument:
         return "an object that is also earlier among the arguments"
+    if isinstance(structure, Group) and structure.kind is EncodedArray:
+        kind, dtype = (item.value for item in structure.items[:2] if isinstance(item, Static))
+        return f"of type {kind.__name__} and dtype {dtype}"
     if isinstance(structure, Group):
         return f"a {structure.kind.__name__} of ({', '.join(map(_describe, structure.items))})"
     return repr(structure) if isinstance(structure, Static) else "an array or a number"

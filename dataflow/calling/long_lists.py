@@ -16,6 +16,7 @@ import numpy as np
 
 from dataflow.calling import arguments, flattening
 from dataflow.calling.arguments import Array
+from dataflow.calling.encodings.arrays import NUMBERS
 from dataflow.errors import GuardError
 from dataflow.ir.pytree import (
     Group,
@@ -139,7 +140,7 @@ def _column(leaves: Sequence[Any]) -> Numbers | Arrays | None:
     if kind is np.ndarray:
         return _arrays(leaves)
     is_python = kind in (int, float, complex)
-    if not (is_python or issubclass(kind, np.number | np.bool_)):
+    if not (is_python or (issubclass(kind, np.generic) and np.dtype(kind) in NUMBERS)):
         return None
     try:
         return Numbers(np.array(leaves, kind), is_python)
@@ -154,7 +155,7 @@ def _arrays(leaves: Sequence[Array]) -> Arrays | None:
     if not all(x.flags.c_contiguous and x.flags.behaved for x in leaves):
         return None
     filled = [x for x in leaves if x.size]
-    if not filled or leaves[0].dtype.kind not in "biufc":
+    if not filled or leaves[0].dtype not in NUMBERS:
         return None
     addresses = np.array([(x if x.size else filled[0]).ctypes.data for x in leaves])
     starts, misfits = np.divmod(addresses - addresses.min(), leaves[0].itemsize)

@@ -16,8 +16,9 @@ from dataflow.calling import arguments
 from dataflow.calling.flattening import link, mutable_objects, split
 from dataflow.calling.long_lists import spans
 from dataflow.errors import Error, PastLimit, UnsupportedError, too_deep
-from dataflow.frontend import scipy  # noqa: F401  (it waits for the user to import SciPy)
+from dataflow.frontend import encodings  # noqa: F401  (it registers their decoders)
 from dataflow.frontend.core.emitter import Emitter, Strategy
+from dataflow.frontend.core.encoded import decoded
 from dataflow.frontend.core.environment import Environment
 from dataflow.frontend.core.frames import Function
 from dataflow.frontend.core.guards import Assumptions, Restart
@@ -33,12 +34,12 @@ from dataflow.frontend.interpret.expressions import Trace
 from dataflow.frontend.passes.list_aliasing import check_copies
 from dataflow.frontend.passes.predication import predicated
 from dataflow.frontend.python.operations import is_plain
-from dataflow.frontend.registry import DECODERS
+from dataflow.frontend.scipy import sparse  # noqa: F401  (likewise; the others wait for SciPy)
 from dataflow.frontend.sequences.lists import let_grow
 from dataflow.frontend.source.syntax import definition_of
 from dataflow.ir import nodes as n
 from dataflow.ir.index import Index
-from dataflow.ir.pytree import Group, Leaf, Structure, map_members, unflatten
+from dataflow.ir.pytree import Group, Leaf, Structure, unflatten
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Kind, Signature
 from dataflow.ir.verify import verify
@@ -222,7 +223,7 @@ class _Pass:
     def graph(self, python: inspect.Signature) -> SDFG:
         emitter, parameters = self.emitter, self.parameters
         values = unflatten(self.structure, self._leaf_values(), records=True)
-        link(values := _decoded(emitter, values))
+        link(values := decoded(emitter, values))
         given = len(parameters.all)
         function = Function.of(self.function, self.trace.environment)
         results = emitter.exits = Results(emitter, values)
@@ -308,13 +309,6 @@ class _Pass:
             for group in arguments.overlapping(examples, arrays)
             if clashing.intersection(group)
         ]
-
-
-def _decoded(emitter: Emitter, value: Value) -> Value:
-    """Replace each encoding in an argument, such as a long list's columns, by its value."""
-    if decode := DECODERS.get(type(value)):
-        return decode(emitter, value)
-    return map_members(partial(_decoded, emitter), value)
 
 
 def is_observed(sdfg: SDFG, container: str) -> bool:

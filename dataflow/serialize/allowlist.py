@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.calling import flattening, write_back
+from dataflow.calling.encodings import arrays, sparse
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.numpy.functions import random as streams
 from dataflow.frontend.numpy.functions import special
@@ -33,9 +34,11 @@ OWN = {
     "dataflow.Argument": pytree.Argument,
     "dataflow.Changed": write_back.Changed,
     "dataflow.Column": pytree.Column,
+    "dataflow.EncodedArray": arrays.EncodedArray,
     "dataflow.RandomGenerator": flattening.RandomGenerator,
     "dataflow.Returned": collectives.Returned,
     "dataflow.Shared": pytree.Shared,
+    "dataflow.SparseMatrix": sparse.SparseMatrix,
     "dataflow.Table": pytree.Table,
     "dataflow.Unchanged": write_back.Unchanged,
     "dataflow.eig": solvers._eig,
@@ -46,6 +49,7 @@ OWN = {
     "dataflow.lent_group": write_back.lent,
     "dataflow.lstsq": solvers._lstsq,
     "dataflow.raise": write_back.raise_,
+    "dataflow.restored": arrays.restored,
     "dataflow.resumed": streams._resumed,
     "dataflow.seeded": streams._seeded,
     "dataflow.stream": text._stream,

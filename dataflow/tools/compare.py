@@ -93,6 +93,8 @@ def _difference_of_numbers(expected: Array, actual: Array, name: str) -> str | N
     if expected.shape != actual.shape:
         return f"{name} has the shape {actual.shape}, not {expected.shape}"
     agrees = np.asarray(actual == expected)
+    if expected.dtype.kind in "mMV":  # NaT, or a record with a NaN, differs from itself
+        agrees = agrees | ((actual != actual) & (expected != expected))
     if expected.dtype.kind in "fc" and not agrees.all():
         tolerance = float(np.finfo(expected.dtype).eps) ** _AGREEING_DIGITS
         # A sum that cancels is only as accurate as its terms are large. The median estimates them.

@@ -26,6 +26,16 @@ class Trial:
         if arguments.distributed(args, kwargs):
             advice = "Pass NumPy arrays, with which a distributed graph runs as one rank."
             raise Refused("Distributed arrays cannot be copied for a trial run.", advice=advice)
+        copies = arguments.leaves_for(signature, *copied(self.call))
+        given = zip(
+            signature.parameters,
+            leaves[: len(leaves) - len(signature.captured)],
+            copies,
+            strict=False,
+        )
+        if any(p.written and np.may_share_memory(a, b) for p, a, b in given):
+            cause = "A memmap, a subclass or a sparse matrix cannot be copied for a trial run."
+            raise Refused(cause, advice="Pass plain arrays for those that are written.")
         self.symbols = arguments.bind(signature, arguments.realigned(leaves, signature.parameters))
         self.elements = sum(map(np.size, leaves))
         self.globals: dict[str, arguments.Array] = {}  # those that are written

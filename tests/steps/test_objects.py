@@ -113,11 +113,12 @@ def test_two_paths_to_one_array():
 
 def test_fields_of_a_structured_array():
     def function(table):
+        table["name"] = "a"
         table["x"] += table["v"] * 2 + np.sin(table["v"])
 
     table = np.zeros(5, [("id", "i4"), ("x", "f8"), ("v", "f8"), ("name", "U2")])
     table["v"] = sample(5)
-    agree(function, table, view=lambda args: args[0]["x"].copy())
+    agree(function, table, parts=1, view=lambda args: args[0]["x"].copy())
 
 
 def test_a_growing_history_does_not_compile_a_method_for_ever():

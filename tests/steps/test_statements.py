@@ -198,7 +198,7 @@ def test_methods_keep_super_private_names_and_patterns():
     agree(Derived.apply, Derived(), sample(6), 4.0, parts=1, view=lambda args: args[1:])
 
 
-@pytest.mark.parametrize("value", [np.longdouble(2), np.ma.ones(3), np.ones(3, ">f8"), 2**70])
+@pytest.mark.parametrize("value", [np.longdouble(2), np.ma.ones(3), np.ones(3, object), 2**70])
 def test_a_value_that_no_part_takes_is_left_to_python(value):
     def function(a):
         LOG.debug("start")

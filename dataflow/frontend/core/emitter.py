@@ -543,9 +543,9 @@ class Emitter:
 
 def _view_or_copy_shows() -> UnsupportedError:
     return UnsupportedError(
-        "Whether NumPy's reshape gives a view or a copy of this array depends on run-time "
-        "values, and here the difference would show.",
-        advice="Copy the array before reshaping it.",
+        "Whether NumPy gives a view or a copy of this array, as in a reshape, is not known at "
+        "compile time, and here the difference would show.",
+        advice="Copy the array first.",
     )
 
 

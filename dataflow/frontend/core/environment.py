@@ -17,7 +17,9 @@ from typing import Any
 import numpy as np
 
 from dataflow.cache.global_guards import Watches, base_class, class_getter
+from dataflow.calling.encodings import encoded
 from dataflow.errors import UnsupportedError
+from dataflow.frontend.core.encoded import decoded
 from dataflow.frontend.core.parameters import Parameters
 from dataflow.frontend.core.reads import Reads
 from dataflow.frontend.core.values import Collection, Raises, Unbound, Value
@@ -126,9 +128,8 @@ class Environment:
         One object always gives the same value, so that `is` holds. With `is_fixed`, it is not
         watched.
         """
-        if not (
-            issubclass(type(value), np.ndarray) or is_pytree_node(value) or _is_collection(value)
-        ):
+        is_data = issubclass(type(value), np.ndarray) or encoded(value)
+        if not (is_data or is_pytree_node(value) or _is_collection(value)):
             return value
         if id(value) not in self._imported:
             try:
@@ -140,6 +141,9 @@ class Environment:
 
     def _converted(self, name: str, value: Any, is_fixed: bool) -> Value:
         """Import an array, or a copy of a container, for the first time."""
+        if encoding := encoded(value):
+            self._watch_encoded(value)
+            return decoded(self.parameters.emitter, self.imported(name, encoding))
         if isinstance(value, np.ndarray):
             self.watches.array(value)
             return self.parameters.captured(name, value)
@@ -151,6 +155,18 @@ class Environment:
         if not is_fixed and is_named_tuple(value) and type(value).__dictoffset__:
             self.watches.table(vars(value))  # it is a named tuple while that is empty
         return copy if container is value else Collection(value, copy)
+
+    def _watch_encoded(self, value: Any) -> None:
+        """Watch all that a value's encoding depends on."""
+        for base in self.bases(self.class_of(value)):
+            if not is_library(base):
+                self.watches.table(vars(base))
+        if isinstance(value, np.ndarray):
+            self.watches.array(value)
+            self.read(value, "names", partial(getattr, value.dtype, "names"))
+        else:  # a sparse matrix holds its arrays as attributes
+            for name in getattr(value, "__dict__", ()):
+                self.read(value, name, partial(vars(value).get, name))
 
     def _contents(self, name: str, collection: Any) -> Any:
         """Return the items of a collection, without running any of the user's code."""

@@ -12,6 +12,7 @@ import numpy as np
 from dataflow.calling.flattening import has_members, require_readable
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.encoded import Encoded
 from dataflow.frontend.core.values import (
     Array,
     Collection,
@@ -176,6 +177,8 @@ def _describe(value: Value, leaves: list[Any]) -> Structure:
     require_readable(value)
     if isinstance(value, Deferred):
         return Group(_Applied, (0, 1), (Static(value.function), _describe(value.args, leaves)))
+    if isinstance(value, Encoded) and is_number(value.data):  # Python cannot change a scalar
+        return _describe(Deferred(*value.restoration()), leaves)
     if is_internal(value):
         return _describe(Deferred(value.kind.in_python, (value.fields,)), leaves)
     if is_pytree_node(value):
@@ -206,6 +209,19 @@ class _Applied(tuple[Any, ...]):
     def _make(items: Sequence[Any]) -> Any:
         function, args = items
         return function(*args)
+
+
+def with_restorations(value: Value) -> Value:
+    """Replace each encoded value in a pytree by a call that restores it."""
+    if isinstance(value, Encoded):
+        return Deferred(*value.restoration())
+    return map_members(with_restorations, value)
+
+
+def flattened_with_restorations(value: Value) -> tuple[Structure, list[Value]]:
+    """Flatten a result, with a node that restores each encoded value at run time."""
+    leaves: list[Value] = []
+    return _describe(with_restorations(value), leaves), leaves
 
 
 def trial_call(function: Callable[..., Any], /, *args: Value, **kwargs: Value) -> Any:

@@ -14,6 +14,7 @@ import numpy as np
 
 from dataflow.frontend.core.columns import Rows
 from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.encoded import Encoded
 from dataflow.frontend.core.heap import Mark
 from dataflow.frontend.core.scalars import as_index
 from dataflow.frontend.core.values import (
@@ -87,6 +88,8 @@ class Planner(Frozen):
             return _Array(self, samples, name)
         if is_pytree_node(first):
             return _Members(self, samples, name)
+        if isinstance(first, Encoded):
+            return _Data(self, samples, name)
         if isinstance(first, RunTimeList):
             return _List(self, samples, name)
         cause = (
@@ -112,6 +115,9 @@ def _kind(emitter: Emitter, value: Value) -> Any:
     if isinstance(value, Array):
         order = tuple(emitter.axis_order(value.ndim, [value]))
         return Array, value.dtype, value.storage.dtype, value.base.component, value.writeable, order
+    if isinstance(value, Encoded):
+        parts = value.data if isinstance(value.data, tuple) else (value.data,)
+        return value.form, *(_kind(emitter, part) for part in parts)
     if isinstance(value, RunTimeList):
         table = _sample_table(emitter, value)._replace(length=None)
         structure, arrays = flattened(table, lambda part: isinstance(part, Dynamic))
@@ -185,6 +191,24 @@ class _Members:
 
     def load(self) -> Value:
         return from_members(self.kind, self.keys, [slot.load() for slot in self.slots])
+
+
+class _Data:
+    """An encoded value, with a slot for its data."""
+
+    def __init__(self, planner: Planner, samples: Sequence[Encoded], name: str) -> None:
+        self.emitter, self.sample = planner.emitter, samples[0]
+        self.slot = planner.slot([sample.data for sample in samples], name)
+
+    def accepts(self, value: Value) -> bool:
+        is_alike = _kind(self.emitter, value) == _kind(self.emitter, self.sample)
+        return is_alike and self.slot.accepts(value.data)
+
+    def store(self, value: Encoded) -> None:
+        self.slot.store(value.data)
+
+    def load(self) -> Value:
+        return self.sample.but(data=self.slot.load())
 
 
 class _OneOf:

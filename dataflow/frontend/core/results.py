@@ -13,6 +13,7 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.control import each
 from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.encoded import Encoded
 from dataflow.frontend.core.host_calls import kind_of, with_tables
 from dataflow.frontend.core.reads import Probe
 from dataflow.frontend.core.values import (
@@ -105,7 +106,8 @@ class Results:
         """Emit the write-back of the arguments, on a path that is about to raise."""
 
         def call(updates: Value) -> None:
-            host_calls.call(self.emitter, write_back, [self.exported(updates)])
+            given = host_calls.with_restorations(self.exported(updates))
+            host_calls.call(self.emitter, write_back, [given])
 
         if self.changes_arguments:
             each(self.emitter, self.exported(self.updates()), call)
@@ -164,12 +166,15 @@ class Results:
         if self.changes_arguments or emitter.compares_arguments or _refers(value):
             value = Changed(value, updates)
         structure, leaves = flattened(value, _is_leaf)
-        if proxy := next((leaf for leaf in leaves if isinstance(leaf, Proxy)), None):
+        others = [x for x in leaves if not isinstance(x, Array | Scalar | Encoded)]
+        if proxy := next((leaf for leaf in others if isinstance(leaf, Proxy)), None):
             proxy.as_result()
-        if any(not isinstance(leaf, Array | Scalar) for leaf in leaves):
+        if others:
             cause = "Returning an iterator, a deque, a slice or an inner function is not supported."
             advice = "Return arrays and numbers, or tuples, lists, dicts and dataclasses of them."
             raise UnsupportedError(cause, advice=advice)
+        if any(isinstance(leaf, Encoded) for leaf in leaves):
+            structure, leaves = host_calls.flattened_with_restorations(value)
         arrays = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Array)))
         scalars = [leaf for leaf in leaves if isinstance(leaf, Scalar)]
         emitter.require_returnable(arrays)

@@ -355,6 +355,8 @@ def type_of(value: Value) -> type:
         return type(value.original)
     if isinstance(value, Record | Proxy) and value.kind:
         return value.kind
+    if isinstance(value, Proxy):
+        raise UnsupportedError("The class of this value is not known at compile time.")
     if isinstance(value, Dynamic):
         raise UnsupportedError("This operation on an iterator or a function is not supported.")
     return type(value)

@@ -14,8 +14,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from dataflow.errors import UnsupportedError
-from dataflow.frontend import numpy
-from dataflow.frontend.core import control, protocols
+from dataflow.frontend import numpy, scipy
+from dataflow.frontend.core import control, protocols, scalars
+from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.encoded import Operation
 from dataflow.frontend.core.frames import Function, Variables
 from dataflow.frontend.core.protocols import bind, catching, is_native, numpy_operand, special
 from dataflow.frontend.core.values import (
@@ -70,6 +72,8 @@ _FAMILIES = (callbacks, mathematics, *numpy.families())  # imported to register 
 _STRUCTURAL = {
     m.__name__ for m in (construction, methods, iterators, objects, builtins, iterables)
 } | {m.__name__ for m in (dataclass_functions, overloading, protocols, stdlib, zipping)}
+_NUMERICAL = tuple(m.__name__ for m in (numpy, scipy, mathematics, scalars))
+_HANDING_OVER = (text.__name__, callbacks.__name__)  # they pass their arguments to Python
 _APPLYING = (np.apply_along_axis, np.piecewise, np.fromfunction)  # they pass arguments on
 _OF_SEVERAL = (np.dstack, np.block, np.lexsort, np.choose, np.linalg.multi_dot)  # of arrays
 
@@ -187,7 +191,8 @@ class Frame(Loops):
         if emitter.caught and self.is_users and module.startswith(numpy.__name__):
             run = partial(handlers.call_numpy, emitter, run)
         if module not in _STRUCTURAL:
-            return control.each(emitter, (tuple(args), kwargs), lambda given: run(ours, *given))
+            emit = partial(_emit, emitter, function, module, lambda *a, **k: run(ours, a, k))
+            return control.each(emitter, (tuple(args), kwargs), emit)
         if implementation:
             return self.call(implementation, args, kwargs)
         return control.each_of(emitter, args, lambda *resolved: run(ours, resolved, kwargs))
@@ -274,6 +279,17 @@ def _is_dataclass_initialiser(function: FunctionType, args: Sequence[Value]) -> 
 def _gives_python_number(function: Any) -> bool:
     is_math = isinstance(function, BuiltinFunctionType) and function.__module__ == "math"
     return is_math or any(function is kind for kind in (int, float, complex, round))
+
+
+def _emit(
+    emitter: Emitter, function: Any, module: str, run: Callable[..., Value], given: Value
+) -> Value:
+    """Run a function that `module` implements, or let an encoded argument take it over."""
+    if module in _HANDING_OVER or not callable(function):  # an intrinsic takes values as they are
+        return run(*given[0], **given[1])
+    is_pure = module.startswith(_NUMERICAL) and not module.endswith(".random")
+    name = getattr(function, "__name__", "this function")
+    return Operation(function, name, run, given[0], given[1], is_pure).emit(emitter)
 
 
 def _is_ours(function: Any) -> bool:

@@ -13,8 +13,9 @@ from typing import Any
 from dataflow.api.callbacks import Callback
 from dataflow.errors import UnsupportedError, too_deep
 from dataflow.frontend import numpy
-from dataflow.frontend.core.control import choose, each_of
+from dataflow.frontend.core.control import choose, each, each_of
 from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.encoded import Encoded
 from dataflow.frontend.core.environment import Environment
 from dataflow.frontend.core.frames import Function, Variables, signature_of
 from dataflow.frontend.core.protocols import is_object
@@ -330,6 +331,8 @@ class Expressions:
         """Evaluate `owner.name = value`."""
         if isinstance(owner, Choice):
             each_of(self.emitter, [owner], lambda option: self.set_attribute(option, name, value))
+        elif isinstance(owner, Encoded):
+            each(self.emitter, value, partial(owner.set_attribute, self.emitter, name))
         elif isinstance(owner, Array) and name in ("real", "imag"):
             if name == "imag" and owner.dtype.kind != "c":
                 raise Raises(TypeError, "array does not have imaginary part to set")

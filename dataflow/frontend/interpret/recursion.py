@@ -10,6 +10,7 @@ from typing import NoReturn
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import control
 from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.encoded import Encoded
 from dataflow.frontend.core.frames import Function
 from dataflow.frontend.core.heap import Outcome
 from dataflow.frontend.core.join_storage import Planner
@@ -94,7 +95,7 @@ class Activation:
             return self.stacked.call(arguments)
         changed = [value for name, value in arguments.items() if value is not self.arguments[name]]
         if self.mode is Mode.INLINE and not is_static(changed):
-            has_arrays = any(isinstance(part, Array) for part in dynamic_parts(changed))
+            has_arrays = any(isinstance(x, Array | Encoded) for x in dynamic_parts(changed))
             self._start_again(
                 Mode.GUARDED if has_arrays or self.emitter.strategy.unrolls else Mode.STACK
             )
@@ -169,7 +170,14 @@ class _Stacked:
         if role in self.joins and self.joins[role].accepts(outcome):
             self.joins[role].store(outcome)
             return
+        if role in self.joins and _forms(value) != _forms(self.samples[role][0].value):
+            cause = f"An array that {self.name} takes or returns may change its class or dtype."
+            raise UnsupportedError(cause, advice="Convert it with np.asarray first.")
         self.samples[role].append(heap.frozen(outcome, self.start))
         self.inner = self.inner.union(self.emitter.names.log[self.mark :])
         self.fits = False
         raise PathEnds
+
+
+def _forms(value: Value) -> list[object]:
+    return [part.form for part in dynamic_parts(value) if isinstance(part, Encoded)]

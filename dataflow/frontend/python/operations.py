@@ -16,6 +16,7 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import host_calls, scalars
 from dataflow.frontend.core.control import choose, each, each_of
 from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.encoded import Encoded, Operation, operands_in
 from dataflow.frontend.core.frames import Function
 from dataflow.frontend.core.protocols import (
     defines,
@@ -110,6 +111,9 @@ def truth(emitter: Emitter, value: Value) -> Expr:
         return emitter.let(ufuncs.truth(value.memlet.first))
     if isinstance(value, Scalar):
         return emitter.let(ufuncs.truth(value.expr))
+    if isinstance(value, Encoded):
+        test = Operation(bool, "bool", lambda x: number(truth(emitter, x)), [value], {})
+        return expr_of(test.emit(emitter))
     if hook := special(emitter, value, "__bool__"):
         return expr_of(each_of(emitter, [emitter.call(hook, [], {})], _checked_bool))
     if special(emitter, value, "__len__") and not defines(emitter, value, "__bool__"):
@@ -135,6 +139,10 @@ def unary(emitter: Emitter, name: str, value: Value) -> Value:
     """Apply a unary operator, given by NumPy's name for it."""
     if isinstance(value, Choice):
         return each(emitter, value, lambda option: unary(emitter, name, option))
+    if isinstance(value, Encoded):
+        return Operation(_PYTHON[name], name, partial(unary, emitter, name), [value], {}).emit(
+            emitter
+        )
     if hook := special(emitter, value, f"__{_dunder(name)}__"):
         return emitter.call(hook, [], {})
     if is_plain(value) or is_pytree_node(value) or python_number(value) is not value:
@@ -158,6 +166,9 @@ def binary(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
     sides = (left, right)
     if text.is_text(left) and (name == "remainder" or (name == "add" and text.is_text(right))):
         return each(emitter, sides, lambda pair: text.deferred(_PYTHON[name], emitter, *pair))
+    if any(isinstance(side, Encoded) for side in sides):
+        operation = Operation(_PYTHON[name], name, partial(binary, emitter, name), (), {})
+        return each(emitter, sides, lambda pair: operation._replace(args=pair).emit(emitter))
     if any(isinstance(side, (*STATIC_ITERABLES, RunTimeList)) for side in sides):
         if not any(map(is_numpy_value, sides)):
             return _on_containers(emitter, name, left, right)
@@ -311,6 +322,10 @@ def in_place(emitter: Emitter, name: str, target: Value, value: Value) -> Value:
         return each_of(emitter, [target], lambda option: in_place(emitter, name, option, value))
     if isinstance(target, Array):
         value = arrays_for(emitter, numpy_operand(emitter, value))
+    if _updates_encoded(target, value):
+        if name == "matmul" or is_object(value):
+            raise UnsupportedError("This in-place operation is not supported.")
+        return emitter.call(getattr(np, name), [target, value], {"out": target})
     if hook := special(emitter, target, f"__i{_dunder(name)}__"):
         if is_implemented(result := emitter.call(hook, [value], {})):
             return result
@@ -319,7 +334,7 @@ def in_place(emitter: Emitter, name: str, target: Value, value: Value) -> Value:
     if is_list_or_dict(target):
         method = _EXTENDING.get((type_of(target), name))
         reflected = special(emitter, value, f"__r{_dunder(name)}__")
-        if method is None or isinstance(value, Array) or reflected:
+        if method is None or isinstance(value, Array | Encoded) or reflected:
             raise UnsupportedError("This in-place operation on a list or a dict is not supported.")
         emitter.call(Method(method, target), [value], {})
     elif not isinstance(target, Array):
@@ -336,6 +351,13 @@ def in_place(emitter: Emitter, name: str, target: Value, value: Value) -> Value:
         ufunc, operand = getattr(np, name), _untagged(emitter, value, target)
         each(emitter, operand, partial(ufuncs.call_ufunc, ufunc, emitter, target, out=target))
     return target
+
+
+def _updates_encoded(target: Value, value: Value) -> bool:
+    """Whether an augmented assignment changes an array, and either side is encoded."""
+    if isinstance(target, Encoded):
+        return target.is_mutable
+    return isinstance(target, Array) and any(operands_in(getattr(value, "options", value)))
 
 
 def identical(emitter: Emitter, left: Value, right: Value) -> Value:

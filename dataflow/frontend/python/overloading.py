@@ -9,6 +9,7 @@ import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.encoded import Encoded
 from dataflow.frontend.core.protocols import (
     class_of,
     defines,
@@ -55,6 +56,8 @@ def overloaded(emitter: Emitter, operator: str, left: Value, right: Value) -> Va
             if is_implemented(result := emitter.call(method, [other], {})):
                 return result
             has_declined = True
+        elif isinstance(owner, Encoded):
+            raise owner.refusal(f"`__{name}__` with a {type_of(other).__name__}")
         elif is_numpy_value(owner):
             if _defers(emitter, owner, other):
                 continue

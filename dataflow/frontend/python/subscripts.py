@@ -10,6 +10,7 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import scalars
 from dataflow.frontend.core.control import each, each_of
 from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.encoded import Encoded
 from dataflow.frontend.core.protocols import defines, is_opaque, numpy_operand, special
 from dataflow.frontend.core.values import (
     Array,
@@ -152,6 +153,7 @@ def _set_elements(emitter: Emitter, target: Array | Proxy, key: Value, value: Va
     if isinstance(target, Proxy):
         each(emitter, (key, value), lambda resolved: target.set_item(emitter, *resolved))
         return
+    value = value.as_array(emitter) if isinstance(value, Encoded) else value
     if target.dtype.kind == "f" and isinstance(value, Choice) and value.common:
         value = Scalar(value.common, weak=False)
     each(emitter, (key, value), lambda resolved: indexing.set_item(emitter, target, *resolved))

@@ -1,6 +1,6 @@
 """SciPy's functions, other than `scipy.special`.
 
-Each module here is imported only once the user has imported its counterpart in SciPy.
+Each module here but `sparse` is imported only once the user has imported its counterpart in SciPy.
 """
 
 from __future__ import annotations
@@ -16,5 +16,5 @@ def _register(ours: str, theirs: ModuleType) -> None:
     import_whole(f"{__name__}.{ours}").register(theirs)
 
 
-for _name in ("linalg", "fft", "ndimage", "signal", "spatial.distance"):
+for _name in ("linalg", "fft", "ndimage", "signal", "sparse", "spatial.distance"):
     ON_IMPORT[f"scipy.{_name}"] = partial(_register, _name.rpartition(".")[2])

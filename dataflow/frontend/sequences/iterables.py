@@ -8,6 +8,7 @@ from typing import Any
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter, needs_static
+from dataflow.frontend.core.encoded import Encoded
 from dataflow.frontend.core.host_calls import DICT_VIEWS
 from dataflow.frontend.core.protocols import defines, special, unsupported_use
 from dataflow.frontend.core.scalars import as_counter, as_index, integer_operation
@@ -108,6 +109,8 @@ def as_sequence(emitter: Emitter, value: Value) -> IndexedIterable | None:
         if not value.ndim:
             raise Raises(TypeError, "iteration over a 0-d array")
         return IndexedIterable(value.shape[0], lambda k: get_item(emitter, value, number(k)), value)
+    if isinstance(value, Encoded):
+        return None if value.static_items(emitter) else value.as_sequence(emitter)
     if isinstance(value, RunTimeList):
         rows = value.rows(emitter)
         return IndexedIterable(rows.length, partial(rows.item, emitter), (value, rows))
@@ -160,6 +163,8 @@ def lazy_items(emitter: Emitter, value: Value) -> Any:
         return (sequence.item(Index.of(k)) for k in range(count))
     if isinstance(value, STATIC_ITERABLES):
         return value
+    if isinstance(value, Encoded):
+        return value.static_items(emitter)
     if is_number(value) or value is None:
         raise Raises(TypeError, f"'{type_of(value).__name__}' object is not iterable")
     raise UnsupportedError(f"Iterating over a {type_of(value).__name__} is not supported.")
@@ -177,6 +182,8 @@ def length(emitter: Emitter, value: Value, /) -> Value:
         raise Raises(TypeError, "this object has no len()")
     if isinstance(value, RunTimeList | IndexedIterable):
         return number(value.length)
+    if isinstance(value, Encoded):
+        return number(value.as_sequence(emitter).length)
     if hook := special(emitter, value, "__len__"):
         size = as_index(emitter, emitter.call(hook, [], {}))
         emitter.check(at_most(0, size), ValueError, "__len__() should return >= 0")

@@ -156,6 +156,7 @@ FORMS = {
     "fromfunction": lambda d: [np.add, (d.n, d.extent())],
     "mask_indices": lambda d: [d.n, np.triu, d.integer()],
     "vectorize": lambda d: [abs],
+    "datetime64 timedelta64": lambda d: [d.integer(), d.choice(["D", "ms"])],
     "empty ndarray zeros ones indices ndindex": lambda d: [d.shape],
     "full": lambda d: [d.shape, d.other()],
     "broadcast_shapes": lambda d: [d.shape, np.shape(d.other())],
@@ -251,10 +252,10 @@ def forms_of(name):
     function = getattr(FUNCTIONS[name], "__self__", FUNCTIONS[name])
     if name.startswith("scipy") and is_ufunc(function):  # some never return for other values
         return [repeated(Draw.finite if function.nin < 3 else Draw.fraction, function.nin)]
-    if isinstance(function, type) and issubclass(function, np.integer):  # NaN casts to anything
-        return [repeated(Draw.finite, 1)]
     if form := entry(FORMS, name):
         return [form]
+    if isinstance(function, type) and issubclass(function, np.integer):  # NaN casts to anything
+        return [repeated(Draw.finite, 1)]
     if name.startswith(("math", "cmath")):
         return ON_NUMBERS
     return ON_FRACTIONS if "random" in name else ON_ARRAYS

@@ -8,6 +8,7 @@ import numpy as np
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.encoded import Encoded
 from dataflow.frontend.core.scalars import decayed
 from dataflow.frontend.core.values import Method, Value, dtype_of, is_number
 from dataflow.frontend.numpy.primitives.intrinsics import decided, is_row_major
@@ -126,7 +127,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
 
 def _vectorized(function: Any, otypes: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Implement a call of `np.vectorize(function, otypes)`."""
-    arrays = [np.asarray(x) for x in (*args, *kwargs.values())]
+    arrays = [np.asarray(_without_subclass(x)) for x in (*args, *kwargs.values())]
     shape = np.broadcast_shapes(*[x.shape for x in arrays])
 
     def call(values: Any) -> Any:
@@ -145,6 +146,14 @@ def _vectorized(function: Any, otypes: Any, /, *args: Any, **kwargs: Any) -> Any
         raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
     # As in NumPy, the first result sets the dtype, and only that call gets NumPy's scalars.
     return _with_dtypes(filled, call([x[(0,) * x.ndim] for x in arrays]))
+
+
+@intrinsic
+def _without_subclass(emitter: Emitter, value: Value) -> Value:
+    """Refuse an argument whose class the result of a vectorized function would take."""
+    if isinstance(value, Encoded) and value.kind not in (np.ndarray, np.memmap, None):
+        raise value.refusal("`np.vectorize`")
+    return value
 
 
 @intrinsic

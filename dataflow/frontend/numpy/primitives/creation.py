@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.calling.encodings.arrays import NUMBERS, EncodedArray, encode_array
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.encoded import decoded
 from dataflow.frontend.core.scalars import convert, decayed, static_int
 from dataflow.frontend.core.values import (
     Array,
@@ -56,10 +58,30 @@ def as_dtype(dtype: Value, default: Any = None) -> Any:
     return default if dtype is None else supported(statically(np.dtype, dtype))
 
 
-@primitive(np.empty, np.ndarray)
 def empty(emitter: Emitter, shape: Value, dtype: Value = None, order: Value = "C") -> Array:
     extents = as_shape(emitter, shape)
     return emitter.allocate(as_dtype(dtype, FLOAT64), extents, layout(emitter, order, len(extents)))
+
+
+def _new(
+    value: int | None, emitter: Emitter, shape: Value, dtype: Value = None, order: Value = "C"
+) -> Value:
+    """Implement `empty`, `zeros` and `ones`. Zero is all zero bytes in an encoded dtype too."""
+    if value != 1 and order == "C" and (example := _encoding_of(dtype)):
+        extents = (*map(number, as_shape(emitter, shape)), *example.data.shape[1:])
+        data = _new(value, emitter, extents, example.data.dtype)
+        return decoded(emitter, example._replace(data=data))
+    array = empty(emitter, shape, dtype, order)
+    return array if value is None else _filled(emitter, array, value)
+
+
+def _encoding_of(dtype: Value) -> EncodedArray | None:
+    """Return the encoding of an empty array of a dtype, or None if it is plain or has none."""
+    dtype = statically(np.dtype, dtype)
+    return None if dtype in NUMBERS or dtype.shape else encode_array(np.empty(0, dtype))
+
+
+primitive(np.empty, np.ndarray)(partial(_new, None))
 
 
 @primitive(np.empty_like)
@@ -106,12 +128,6 @@ def full_like(
     return _filled(emitter, empty_like(emitter, a, dtype, order, shape=shape), fill_value)
 
 
-def _constant(
-    value: int, emitter: Emitter, shape: Value, dtype: Value = None, order: Value = "C"
-) -> Array:
-    return _filled(emitter, empty(emitter, shape, dtype, order), value)
-
-
 def _constant_like(
     value: int,
     emitter: Emitter,
@@ -124,8 +140,8 @@ def _constant_like(
     return full_like(emitter, a, value, dtype, order, shape=shape)
 
 
-for _value, _new, _like in ((0, np.zeros, np.zeros_like), (1, np.ones, np.ones_like)):
-    primitive(_new)(partial(_constant, _value))
+for _value, _function, _like in ((0, np.zeros, np.zeros_like), (1, np.ones, np.ones_like)):
+    primitive(_function)(partial(_new, _value))
     primitive(_like)(partial(_constant_like, _value))
 
 
@@ -225,6 +241,10 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 def astype(emitter: Emitter, x: Value, dtype: Value, /, *, copy: Value = True) -> Value:
     if not is_static(copy):
         raise UnsupportedError("`copy` must be True or False.")
+    wanted, example = statically(np.dtype, dtype), _encoding_of(dtype)
+    if example and wanted.kind in "mM" and wanted.isnative and dtype_of(x).kind in "iu":
+        kind = np.ndarray if isinstance(x, Array) else wanted.type
+        return decoded(emitter, example._replace(kind=kind, data=astype(emitter, x, INT64)))
     if not isinstance(x, Array):
         return number(convert(emitter, x, as_dtype(dtype, FLOAT64), checked=False), weak=False)
     return (copied if copy else as_array)(emitter, x, as_dtype(dtype, FLOAT64))

@@ -165,7 +165,7 @@ def _laid_out(emitter: Emitter, function: Any, arguments: Value, result: Value) 
     is_new = [isinstance(x, Array) and x.ndim > 1 and x.storage.name not in old for x in leaves]
     if not any(is_new):
         return result
-    examples = _leaves(_trial_call(emitter, function, arguments))[1]
+    examples = _leaves(trial_call(emitter, function, arguments))[1]
     if len(examples) != len(leaves):
         return result
     arranged = [
@@ -196,7 +196,7 @@ def _arranged(emitter: Emitter, array: Array, example: Any) -> Array:
     return replace(copied(emitter, array, order=order), writeable=array.writeable)
 
 
-def _trial_call(emitter: Emitter, function: Any, arguments: Value) -> Any:
+def trial_call(emitter: Emitter, function: Any, arguments: Value) -> Any:
     """Return NumPy's result for placeholder arguments, or None if it accepts none."""
     structure, leaves = _leaves(arguments)
     if not all(isinstance(x, Array | Scalar) or is_plain(x) for x in leaves):
