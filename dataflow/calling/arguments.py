@@ -15,7 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from dataflow.calling import device_arrays, float_errors
 from dataflow.calling.encodings import EncodedArray
-from dataflow.calling.flattening import by_name, is_leaf, mutable_objects, split
+from dataflow.calling.flattening import by_name, is_leaf, mutable_objects, share_attributes, split
 from dataflow.calling.write_back import Changed, finished, lending
 from dataflow.errors import DeviceError, GuardError
 from dataflow.ir.collectives import Distributed
@@ -166,7 +166,7 @@ def _depends_on_aliases(signature: Signature) -> bool:
 def needs_objects(signature: Signature) -> bool:
     """Whether a call needs the lists, dicts and objects in its arguments, besides their leaves."""
     hands_over = not signature.routines.isdisjoint(["raise", "callback"])
-    return bool(signature.object_keys) and (hands_over or _depends_on_aliases(signature))
+    return bool(signature.objects) and (hands_over or _depends_on_aliases(signature))
 
 
 def prepared(
@@ -240,6 +240,9 @@ def leaves_for(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, A
     ):
         if built != given:
             raise _refusal(f"{name} to be {_describe(built)}, but it is {_describe(given)}")
+    is_changed = mutates_arguments(signature)
+    if is_changed and share_attributes(mutable_arguments(signature, args, kwargs)):
+        raise _refusal("its objects not to share a `__dict__`")
     if (extended := share(leaves, signature.shared)) is None:
         raise _refusal("its arrays to overlap, as they did when it was built")
     return [*extended, *signature.captured]

@@ -155,6 +155,12 @@ def _is_other_container(kind: Any) -> bool:
     return issubclass(kind, np.ndarray | MutableSet | MutableSequence | MutableMapping)
 
 
+def share_attributes(objects: Iterable[Any]) -> bool:
+    """Whether two of some objects have one `__dict__`, or one is the `__dict__` of another."""
+    stores = [id(getattr(thing, "__dict__", thing)) for thing in objects]
+    return len(set(stores)) < len(stores)
+
+
 def mutable_objects(values: Iterable[Any], repeats: bool = False) -> list[Any]:
     """Return the lists, dicts and objects in some values, in pre-order.
 

@@ -44,7 +44,7 @@ def _can_mirror(signature: Signature) -> bool:
     groups = [x for result in signature.results for x in parts_of(result.structure)]
     is_flat = all(x.kind in (tuple, list) for x in groups if isinstance(x, Group))
     kinds = {kind for result in signature.results for kind, _ in result.leaves}
-    return is_flat and Kind.READ_ONLY not in kinds and not signature.object_keys
+    return is_flat and Kind.READ_ONLY not in kinds and not signature.objects
 
 
 def _is_ordinary(array: Array) -> bool:

@@ -14,8 +14,18 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from dataflow.calling.flattening import has_members
-from dataflow.ir.pytree import Argument, from_members, members, refill
-from dataflow.ir.signature import Signature
+from dataflow.ir.pytree import (
+    Argument,
+    Group,
+    Static,
+    Structure,
+    from_members,
+    members,
+    parts_of,
+    refill,
+    slots_of,
+)
+from dataflow.ir.signature import Result, Signature
 from dataflow.support.frozen import cached
 
 Updates = Iterable[tuple[int, Any]]  # for each place, a tuple for a list, and else a dict
@@ -54,7 +64,7 @@ class MutableArguments:
 
     def __init__(self, objects: Sequence[Any], signature: Signature | None) -> None:
         self.objects = objects
-        self._first_keys = signature.object_keys if signature else []
+        self._on_entry = signature.objects if signature else []
         self._hands_over_again = bool(signature and "callback" in signature.routines)
         # By place and key, what each item was before the graph first changed it.
         self._overwritten: dict[int, dict[Any, Any]] = {}
@@ -92,7 +102,7 @@ class MutableArguments:
         given = dict(updates)
         for place in self._overwritten:
             if place not in given:
-                given[place] = dict.fromkeys(self._first_keys[place], Unchanged)
+                given[place] = dict.fromkeys(self._on_entry[place].keys, Unchanged)
         for place, contents in given.items():
             if type(contents) is tuple:
                 self._update(place, dict(enumerate(contents)))
@@ -103,7 +113,7 @@ class MutableArguments:
     def _overwrite(self, place: int, contents: dict[Any, Any]) -> bool:
         """Do as `_update` does, but in place, if the object keeps the keys that it had on entry."""
         entries = _own_dict(self.objects[place])
-        if not tuple(entries) == tuple(contents) == self._first_keys[place]:
+        if not tuple(entries) == tuple(contents) == self._on_entry[place].keys:
             return False
         overwritten = self._overwritten.setdefault(place, {})
         for key, item in contents.items():
@@ -119,8 +129,8 @@ class MutableArguments:
         argument, overwritten = self.objects[place], self._overwritten.setdefault(place, {})
         now = dict(zip(*members(argument), strict=True))
         new = {}
-        for key in (*contents, *self._first_keys[place], *now):
-            is_ours = key in self._first_keys[place] or key in overwritten
+        for key in (*contents, *self._on_entry[place].keys, *now):
+            is_ours = key in self._on_entry[place].keys or key in overwritten
             item = contents.get(key, Missing if is_ours else Unchanged)
             if item is Unchanged:
                 item = overwritten.get(key, now.get(key, Missing))
@@ -194,6 +204,45 @@ def finished(result: Any) -> Any:
         return result
     write_back(result.updates)
     return current.get().resolved(result.value)
+
+
+def finisher(signature: Signature, result: Result) -> Callable[[Sequence[Any]], Any]:
+    """Return a function that builds a result from a Return's values, and makes its updates.
+
+    The commonest updates, as by `self.t += dt`, need none of the bookkeeping of the general way.
+    """
+    if (replaced := _replaced_items(signature, result.structure)) is None:
+        return lambda values: finished(result.assemble(values))
+    value, places, changes = replaced
+    assemble = result.but(structure=Group(tuple, (0, 1), (value, changes))).assemble
+
+    def finish(values: Sequence[Any]) -> Any:
+        (value, changes), objects = assemble(values), current.get().objects
+        dicts = [_own_dict(objects[place]) for place in places]
+        any(map(dict.update, dicts, changes))  # in one call, which no signal's handler can split
+        return value
+
+    return finish
+
+
+def _replaced_items(signature: Signature, result: Any) -> tuple[Structure, list[int], Group] | None:
+    """Return a result's value, the places that it updates, and a dict of new items for each.
+
+    Return None unless that is all: it adds no key, refers to no argument, and follows no callback.
+    """
+    is_changed = isinstance(result, Group) and result.kind is Changed
+    if not is_changed or "callback" in signature.routines or any(parts_of(result, Argument)):
+        return None
+    (value, updates), places, changes = result.items, [], []
+    for place, contents in (update.items for update in updates.items):
+        group = signature.objects[place.value]
+        if contents.kind is not dict or contents.keys != group.keys or slots_of(group.kind):
+            return None
+        pairs = zip(contents.keys, contents.items, strict=True)
+        new = {key: item for key, item in pairs if item != Static(Unchanged)}
+        places.append(place.value)
+        changes.append(Group(dict, tuple(new), tuple(new.values())))
+    return value, places, Group(tuple, tuple(range(len(changes))), tuple(changes))
 
 
 def lent(place: int, copy: Any) -> Any:

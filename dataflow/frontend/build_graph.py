@@ -13,7 +13,7 @@ from typing import Any
 from dataflow.analysis.aliases import memory_of, written
 from dataflow.cache.global_guards import Watches
 from dataflow.calling import arguments
-from dataflow.calling.flattening import link, mutable_objects, split
+from dataflow.calling.flattening import link, mutable_objects, share_attributes, split
 from dataflow.calling.long_lists import spans
 from dataflow.errors import Error, PastLimit, UnsupportedError, too_deep
 from dataflow.frontend import encodings  # noqa: F401  (it registers their decoders)
@@ -84,10 +84,14 @@ def build_graph(
                 return built
     built = _build_for(function, python, as_graph, *options)
     if arguments.mutates_arguments(built.sdfg.signature):
-        if built.watches.covers(mutable_objects([*args, *kwargs.values()])):
-            definition, file = definition_of(function)
+        objects = mutable_objects([*args, *kwargs.values()])
+        definition, file = definition_of(function)
+        if built.watches.covers(objects):
             cause = "This function changes an argument that it also reads as a global."
             raise UnsupportedError(cause, file.source(definition), "Use the parameter throughout.")
+        if share_attributes(objects):
+            cause = "This function changes its arguments, and two of those share a `__dict__`."
+            raise UnsupportedError(cause, file.source(definition), "Pass one object twice.")
     return built
 
 

@@ -122,10 +122,10 @@ class Signature:
         return any(parts_of(self.structure, Argument))
 
     @cached
-    def object_keys(self) -> list[tuple[Any, ...]]:
-        """The keys of each list, dict and object among the arguments, in pre-order."""
+    def objects(self) -> list[Group]:
+        """The structure of each list, dict and object among the arguments, in pre-order."""
         groups = [part for part in parts_of(self.structure) if isinstance(part, Group)][1:]
-        return [group.keys for group in groups if not issubclass(group.kind, tuple)]
+        return [group for group in groups if not issubclass(group.kind, tuple)]
 
     @cached
     def routines(self) -> frozenset[str]:

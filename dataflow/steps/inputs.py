@@ -10,7 +10,8 @@ from __future__ import annotations
 import ast
 import enum
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter, itemgetter
@@ -74,6 +75,25 @@ def read(inputs: Sequence[Input], cells: Sequence[CellType]) -> list[Any]:
             value = step[type(value)](value)
         values.append(value)
     return values
+
+
+def values_at_paths(code: Sequence[ast.AST], capture: Any) -> Iterator[Any]:
+    """Yield the current value of each path in some code, given a closure of the variables."""
+    cells = {name: k for k, name in enumerate(capture.__code__.co_freevars)}
+    nodes = (node for root in code for node in ast.walk(root))
+    for node in (x for x in nodes if isinstance(x, ast.Name | ast.Attribute | ast.Subscript)):
+        if path := _path(node, cells):
+            with suppress(*UNREADABLE):
+                yield from read([path], capture.__closure__)
+
+
+def _path(node: ast.expr, cells: Mapping[str, int], is_updated: bool = False) -> Input | None:
+    """Return the path that an expression spells, if it is one and starts at a variable."""
+    start, *rest = _prefixes(node)
+    if not (isinstance(start, ast.Name) and start.id in cells):
+        return None
+    steps = [step for x in rest if (step := step_of(x, is_updated and x is node)) is not None]
+    return Input(start.id, cells[start.id], tuple(steps)) if len(steps) == len(rest) else None
 
 
 def is_passable(value: Any) -> bool:
@@ -181,10 +201,8 @@ class Lifter:
         # A part that is given objects may store to their attributes, under any name.
         if not root or (not is_variable and (root in self._rebound or self.takes_objects)):
             return None
-        steps = [step_of(x, is_updated and x is node) for x in _prefixes(node)[1:]]
-        if any(step is None for step in steps):
+        if not (found := _path(node, self.cells, is_updated)):
             return None
-        found = Input(root, self.cells[root], tuple(x for x in steps if x is not None))
         try:
             return found, read([found], self.closure)[0]
         except UNREADABLE:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ast
-from contextlib import suppress
 from itertools import takewhile
-from typing import Any
 
 from dataflow.errors import Source, UnsupportedError
 from dataflow.steps import profitability
@@ -13,8 +11,8 @@ from dataflow.steps.parts import Part, Shared, Unprofitable
 from dataflow.steps.sites import Site, SiteTable
 
 
-def largest_part(shared: Shared, site: Site, capture: Any, most: int | None = None) -> Part | None:
-    """Outline the code from a site up to the next known blocker, or at `most` some statements."""
+def largest_part(shared: Shared, site: Site, most: int | None = None) -> Part | None:
+    """Take the code from a site up to the next known blocker, or at `most` some statements."""
     statements: list[Site] = []
     head: Site | None = site
     if isinstance(site.node, ast.stmt):
@@ -24,13 +22,12 @@ def largest_part(shared: Shared, site: Site, capture: Any, most: int | None = No
         head = head if head and head.may_start and not head.reason else None
     code = [each.node for each in (*statements, head) if each]
     if site.may_start and profitability.may_pay(code):
-        with suppress(RecursionError):  # the program itself is deep in a recursion
-            return Part(shared, statements, head, capture)
+        return Part(shared, statements, head)
     site.may_start = False
     return None
 
 
-def after_refusal(part: Part, capture: Any) -> Part | None:
+def after_refusal(part: Part) -> Part | None:
     """Record what a new part's refusal shows, and return a smaller part to try, if there is one."""
     table, error, first = part.shared.table, part.refusal, part.sites[0]
     assert error
@@ -43,11 +40,11 @@ def after_refusal(part: Part, capture: Any) -> Part | None:
             for site in part.sites:
                 site.avoids_objects = True
         elif len(part.statements) > 1:
-            return largest_part(part.shared, first, capture, len(part.statements) // 2)
+            return largest_part(part.shared, first, len(part.statements) // 2)
         else:
             last = part.sites[-1]
             last.may_start, last.reason, last.is_blocker = False, error.cause, True
-    return largest_part(part.shared, first, capture, len(part.statements))
+    return largest_part(part.shared, first, len(part.statements))
 
 
 def _give_up(table: SiteTable, site: Site) -> None:

@@ -28,7 +28,7 @@ from dataflow.ir.routines import ROUTINES
 from dataflow.ir.signature import Result, Signature
 from dataflow.steps import profitability
 from dataflow.steps.account import Account
-from dataflow.steps.inputs import UNREADABLE, is_passable, read
+from dataflow.steps.inputs import UNREADABLE, is_passable, read, values_at_paths
 from dataflow.steps.outlining import Outlined
 from dataflow.steps.sites import Heat, Site, SiteTable
 from dataflow.steps.trees import compiled
@@ -42,6 +42,7 @@ _MOST_VERSIONS = 6  # a part that needs more depends on something that keeps cha
 _MOST_DECLINED = 16  # calls, if they are also most of the calls
 _COPYING_SECONDS, _COPYING_SHARE = 0.02, 0.8  # past both, the copies cost more than the part gains
 _SMALL_COPY = 2**20  # bytes, which a loop saves even if no handler could look
+_harmless_filters: list[Any] = []  # the last filters of warnings that were found not to raise
 # Those that the running part may use, if its target is a GPU.
 usable_mirrors: ContextVar[Mirrors | None] = ContextVar("mirrors", default=None)
 
@@ -84,24 +85,13 @@ class Part(Dispatcher):
     )
     _may_unroll = False  # Python can run such a loop, without the wait
 
-    def __init__(
-        self, shared: Shared, statements: Sequence[Site], head: Site | None, capture: Any
-    ) -> None:
+    def __init__(self, shared: Shared, statements: Sequence[Site], head: Site | None) -> None:
         super().__init__(shared.target, shared.settings)
         self.shared, self.statements, self.head = shared, statements, head
         self.account = shared.account
         self.sites = [*statements, *filter(None, [head])]
         self.code = [site.node for site in self.sites]
         self.following = (statements or self.sites)[-1].end  # the number of the next statement
-        outlined = Outlined(shared.table, statements, head, capture)
-        # To pass objects whole costs much more, which an outermost loop repays.
-        may_take = not any(site.avoids_objects or site.heat is Heat.HOT for site in self.sites)
-        self.takes_objects = may_take and outlined.loops_on_objects
-        if self.takes_objects:
-            outlined = Outlined(shared.table, statements, head, capture, takes_objects=True)
-        self._outlined = outlined
-        self.inputs, self.outputs = outlined.inputs, list(enumerate(outlined.outputs))
-        self.has_handler, self.returned = outlined.has_handler, outlined.returned
         self.refusal: UnsupportedError | None = None
         self.decline_reason = ""
         self.attempts = self.versions = self.calls = self.declined = 0
@@ -109,20 +99,30 @@ class Part(Dispatcher):
         self._writes_unsaved = False  # so that a failure cannot be undone
         self._has_loop = profitability.has_loop(self.code)
 
+    def outline(self, capture: Any) -> None:
+        """Prepare it to run, by the current variables. Many parts never come this far."""
+        if hasattr(self, "inputs"):
+            return
+        outline = partial(Outlined, self.shared.table, self.statements, self.head, capture)
+        outlined = outline()
+        # To pass objects whole costs much more, which an outermost loop repays.
+        may_take = not any(site.avoids_objects or site.heat is Heat.HOT for site in self.sites)
+        self.takes_objects = may_take and outlined.loops_on_objects
+        self._outlined = outlined = outline(takes_objects=True) if self.takes_objects else outlined
+        self.has_handler, self.returned = outlined.has_handler, outlined.returned
+        self.outputs, self.inputs = list(enumerate(outlined.outputs)), outlined.inputs
+
     @cached
     def __wrapped__(self) -> FunctionType:
-        """The outlined function, which is made late since many parts are never called."""
+        """The outlined function."""
         shared, definition = self.shared, self._outlined.definition
         function = FunctionType(compiled(definition, shared.code), shared.globals)
         syntax.generated[function] = definition, shared.table.file
         return function
 
-    def pays_once(self, cells: Sequence[CellType]) -> bool:
+    def pays_once(self, capture: Any) -> bool:
         """Return whether it is worth compiling for the current variables, though it seldom runs."""
-        try:
-            return self._has_loop or profitability.are_large(read(self.inputs, cells))
-        except UNREADABLE:
-            return False
+        return self._has_loop or profitability.are_large(values_at_paths(self.code, capture))
 
     def run(self, cells: Sequence[CellType]) -> Any:
         """Call the part on the current variables, and return its outputs.
@@ -288,11 +288,13 @@ def _is_allowed(routine: str) -> bool:
 
 def _warnings_raise() -> bool:
     """Return whether NumPy's warnings, which compiled code does not give, would be exceptions."""
-    for action, _, kind, _, _ in cast(Any, warnings.filters):
-        if action == "error" and (
-            issubclass(RuntimeWarning, kind) or issubclass(kind, RuntimeWarning)
-        ):
+    if (filters := cast(Any, warnings.filters)) == _harmless_filters:
+        return False
+    for action, _, kind, _, _ in filters:
+        is_related = issubclass(RuntimeWarning, kind) or issubclass(kind, RuntimeWarning)
+        if action == "error" and is_related:
             return True
+    _harmless_filters[:] = filters
     return False
 
 

@@ -47,9 +47,11 @@ class Plan:
         self.adopted: WeakSet[FunctionType] = WeakSet()  # the inner functions that run its code
         self._is_inner = False  # so its calls do not pass through the stepper
         self._callees: dict[int, Callees] = {}
+        self._productive_calls: dict[int, Callees] = {}
         # Those of the parts that have ever run. One stays open, since its value may be on its way.
         self._heads: set[Site | None] = set()
         self._entries, self._is_stale = 0, False
+        self.is_settled = False  # its code stays as it is, until a site closes or a trap is reached
         self._lock = concurrency.lock()
         try:
             self.table = SiteTable(function, heat, has_handler)
@@ -74,12 +76,8 @@ class Plan:
                 self.code = self._instrumented()
             for function in list(self.adopted):
                 function.__code__ = self.code
+        self.is_settled = self._entries >= _RUNS and not self._is_stale
         return self.code
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether its code will stay as it is, until a site closes or a trap is reached."""
-        return self._entries >= _RUNS and not self._is_stale
 
     def _instrumented(self) -> CodeType:
         is_open, traps = list(self.open), set()
@@ -107,11 +105,11 @@ class Plan:
             self._invalidate_code()
 
     def _invalidate_code(self) -> None:
-        self._is_stale = True
+        self._is_stale, self.is_settled = True, False
         self.stepper.intercept_calls()
 
     def enter(self, capture: Any) -> Scope:
-        if self._is_inner:
+        if self._is_inner and not self.is_settled:
             self.current_code()
         if self._device:
             scopes = concurrency.import_whole("dataflow.steps.device_scope")
@@ -133,6 +131,8 @@ class Plan:
         """Return what to call at a call site: the function, with steps if it is the user's."""
         if not self.open[number]:
             return function
+        if callees := self._productive_calls.get(number):  # which stay open
+            return callees.stepped(function)
         site = self.sites[number]
         if not (callees := self._callees.get(number)):
             callees = self._callees[number] = Callees(self.stepper, site.heat, site.has_handler)
@@ -140,6 +140,8 @@ class Plan:
         site.visits += 1
         if not 0 < known == len(callees.plans) or site.visits == _CALLS:
             self._review_call(site, callees.plans, function)
+        if site.visits == _CALLS and self.open[number]:
+            self._productive_calls[number] = callees
         return stepped
 
     def _review_call(self, site: Site, callees: list[Plan], function: Any) -> None:
@@ -193,7 +195,7 @@ class Plan:
     def first_call(self, site: Site, capture: Any) -> tuple[Part | None, Any]:
         """Compile and call the largest part that can start at a site. Give it and its result."""
         if site.heat is Heat.COLD and site.part and site.waits < _PATIENCE - 1:
-            if not site.part.pays_once(capture.__closure__):  # as at its last visit
+            if not site.part.pays_once(capture):  # as at its last visit
                 site.waits += 1
                 return None, NotImplemented
         with self.account.compiling(), self._lock:
@@ -201,15 +203,19 @@ class Plan:
 
     def _first_call(self, site: Site, capture: Any) -> tuple[Part | None, Any]:
         """Try ever smaller parts, until one compiles."""
-        part, cells = site.part or largest_part(self._shared, site, capture), capture.__closure__
+        part = site.part or largest_part(self._shared, site)
         try:
-            while part and (site.heat is not Heat.COLD or part.pays_once(cells)):
-                result = part.run(cells)
+            while part and (site.heat is not Heat.COLD or part.pays_once(capture)):
+                try:
+                    part.outline(capture)
+                except RecursionError:  # the program itself is deep in a recursion
+                    break
+                result = part.run(capture.__closure__)
                 if part.versions:
                     return part, result
                 if not part.refusal:  # it cannot run just now
                     break
-                part = after_refusal(part, capture)
+                part = after_refusal(part)
             return None, NotImplemented
         finally:
             self._keep(site, part)

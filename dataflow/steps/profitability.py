@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,9 @@ def may_pay(code: Sequence[ast.AST]) -> bool:
     return has_call or has_loop(code) or operations(code) >= LEAST_OPERATIONS
 
 
-def are_large(values: Sequence[Any]) -> bool:
+def are_large(values: Iterable[Any]) -> bool:
     """Return whether code without a loop could pay for these inputs, though it seldom runs."""
-    return any(type(value) is np.ndarray and value.size >= _LARGE_ARRAY for value in values)
+    return any(isinstance(value, np.ndarray) and value.size >= _LARGE_ARRAY for value in values)
 
 
 def pays(sdfg: SDFG) -> bool:

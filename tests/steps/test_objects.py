@@ -223,3 +223,25 @@ def test_linked_objects_are_passed_whole_only_if_they_are_few():
         (program := df.program(function))(first := ring(count), 5)
         assert first.heat == 5.0
         assert any(part.calls is None for part in program.report.parts) == is_whole
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_objects_that_share_their_attributes(is_warm, as_dict):
+    def function(first, second):
+        first.t += 1
+        return first.u * (second["t"] if as_dict else second.t)
+
+    class State:
+        def __init__(self):
+            self.u, self.t = np.ones(2), 0.0
+
+    def pair(are_shared):
+        first, second = State(), State()
+        second.__dict__ = vars(first if are_shared else second)
+        return first, vars(second) if as_dict else second
+
+    program = df.program(function)
+    if is_warm:
+        assert_same(program(*pair(False)), np.zeros(2))
+    assert_same(program(*pair(True)), np.ones(2))

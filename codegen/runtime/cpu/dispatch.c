@@ -157,13 +157,16 @@ static int bind(Object *route, Object *const *given, df_i64 count, Object *names
 static Object *follow(Object *route, Object *const *given, df_i64 count, Object *names) {
     Object *passed[PyLong_AsLongLong(at(route, LEAVES)) + 1];
     Flat flat = {passed};
-    if (at(route, LENDS) == &_Py_TrueStruct && !(*flat.next++ = flat.objects = PyList_New(0))) return 0;
+    if (at(route, LENDS) == &_Py_TrueStruct) {
+        *flat.next++ = flat.objects = PyList_New(0), flat.stores = PyList_New(0);
+        if (!flat.objects || !flat.stores) return Py_DecRef(flat.objects), Py_DecRef(flat.stores), (Object *)0;
+    }
     int fits = bind(route, given, count, names, &flat) ? is_current(at(route, WATCHES)) : -!!PyErr_Occurred();
     Object *result = fits > 0 ? PyObject_Vectorcall(at(route, RUN), passed, flat.next - passed, 0)
                      : fits   ? 0
                               : new_reference(&_Py_NotImplementedStruct);
     while (flat.next > passed) Py_DecRef(*--flat.next);
-    return result;
+    return Py_DecRef(flat.stores), result;
 }
 
 static int meets(Object *value, Object *guard) {

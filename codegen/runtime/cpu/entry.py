@@ -127,8 +127,10 @@ def function(
 
     checks = cache(partial(pickle.loads, binary.checks))
 
+    finisher = cache(lambda form: write_back.finisher(signature, signature.results[form]))
+
     def assemble(form: int, values: Sequence[Any]) -> Any:
-        return write_back.finished(signature.results[form].assemble(values))
+        return finisher(form)(values)
 
     def fail(number: int, shown: Sequence[int]) -> NoReturn:
         if number < 0:

@@ -15,6 +15,7 @@ int PyDict_Next(Object *, df_i64 *, Object **, Object **), PyList_Append(Object 
 typedef struct {
     Object **next;   /* leaf */
     Object *objects; /* a list of the mutable groups so far, in pre-order, or null if none is wanted */
+    Object *stores;  /* for each of those, the dict that holds its members, or else itself */
 } Flat;
 
 static int unpack(Object *value, Object *pattern, Flat *flat);
@@ -55,27 +56,32 @@ static int unpack_entries(Object *dict, Object *entries, Flat *flat) {
     return k == length_of(entries);
 }
 
-/* Numbers a mutable group. One that has occurred before does not fit, since only an alias may repeat. */
-static int note_object(Object *value, Object *objects) {
-    for (df_i64 k = length_of(objects); k--;)
-        if (((List *)objects)->items[k] == value) return 0;
-    return !PyList_Append(objects, value);
+/* Numbers a mutable group. It does not fit if an earlier one has the same store, since only an alias
+   may repeat. */
+static int note_object(Object *value, Object *store, Flat *flat) {
+    for (df_i64 k = length_of(flat->stores); k--;)
+        if (((List *)flat->stores)->items[k] == store) return 0;
+    return !PyList_Append(flat->objects, value) && !PyList_Append(flat->stores, store);
 }
 
-static int unpack_group(Object *value, Object *pattern, Flat *flat) {
-    Object *items = at(pattern, ITEMS), *slots = at(pattern, SLOTS), *entries = at(pattern, ENTRIES);
-    if (value->type != at(pattern, CLASS)) return 0;
-    if (flat->objects && at(pattern, IS_MUTABLE) == &_Py_TrueStruct && !note_object(value, flat->objects)) return 0;
-    if (items != &_Py_NoneStruct && !unpack_items(value, items, flat)) return 0;
+static int unpack_slots(Object *value, Object *slots, Flat *flat) {
     for (df_i64 k = 0; k < length_of(slots); k++) { /* each is a getter and a pattern */
         Object *held = PyObject_Vectorcall(at(at(slots, k), 0), &value, 1, 0);
         if (!held) PyErr_Clear(); /* it is not set */
         if (!unpack_owned(held, at(at(slots, k), 1), flat)) return 0;
     }
-    if (entries == &_Py_NoneStruct) return 1;
-    Object *dict = value->type == &PyDict_Type ? new_reference(value) : PyObject_GenericGetDict(value, 0);
-    int fits = dict && unpack_entries(dict, entries, flat);
-    return Py_DecRef(dict), fits;
+    return 1;
+}
+
+static int unpack_group(Object *value, Object *pattern, Flat *flat) {
+    if (value->type != at(pattern, CLASS)) return 0;
+    Object *items = at(pattern, ITEMS), *entries = at(pattern, ENTRIES), *none = &_Py_NoneStruct;
+    Object *store = entries == none || value->type == &PyDict_Type ? new_reference(value) : PyObject_GenericGetDict(value, 0);
+    int is_numbered = flat->objects && at(pattern, IS_MUTABLE) == &_Py_TrueStruct;
+    int fits = store && (!is_numbered || note_object(value, store, flat)) &&
+               (items == none || unpack_items(value, items, flat)) && unpack_slots(value, at(pattern, SLOTS), flat) &&
+               (entries == none || unpack_entries(store, entries, flat));
+    return Py_DecRef(store), fits;
 }
 
 /* Returns 0 if the value has another structure, or after an error. */

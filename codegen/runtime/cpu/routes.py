@@ -9,11 +9,14 @@ from enum import IntEnum
 from typing import Any
 
 from dataflow.calling import float_errors
+from dataflow.calling.encodings import EncodedArray, SparseMatrix, encoded
 from dataflow.calling.flattening import Unreadable
 from dataflow.codegen.runtime.cpu import entry
 from dataflow.ir.pytree import Argument, Group, Leaf, Static, Structure, is_same, slots_of
 from dataflow.ir.signature import Signature
 from dataflow.settings import overrides, raw_settings
+
+_BOUNDS = ("start", "stop", "step")
 
 
 class _Tag(IntEnum):
@@ -56,10 +59,15 @@ def _pattern(structure: Structure) -> tuple[Any, ...]:
             return (_Tag.UNREAD,) if type(value) is Unreadable else _constant(value)
         case Group(kind, _, [Static(value=place)]) if kind is Argument:
             return _Tag.ALIAS, place
+        case Group(kind) if kind in (EncodedArray, SparseMatrix):
+            return _Tag.ENCODED, encoded, _group(structure)
     return _group(structure)
 
 
 def _constant(value: Any) -> tuple[Any, ...]:
+    if type(value) in (slice, range):  # which are made anew for each call
+        parts = ((operator.attrgetter(x), _constant(getattr(value, x))) for x in _BOUNDS)
+        return _Tag.GROUP, type(value), False, None, tuple(parts), None
     return _Tag.CONSTANT, value, operator.eq if type(value) in (str, int, bool) else is_same
 
 

@@ -170,7 +170,7 @@ class Results:
         if proxy := next((leaf for leaf in others if isinstance(leaf, Proxy)), None):
             proxy.as_result()
         if others:
-            cause = "Returning an iterator, a deque, a slice or an inner function is not supported."
+            cause = "Returning an iterator, a set, a deque, a slice or a closure is not supported."
             advice = "Return arrays and numbers, or tuples, lists, dicts and dataclasses of them."
             raise UnsupportedError(cause, advice=advice)
         if any(isinstance(leaf, Encoded) for leaf in leaves):

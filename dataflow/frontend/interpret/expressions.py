@@ -170,7 +170,7 @@ class Expressions:
             case ast.List(elements):
                 return new_list(emitter, self._spread(elements))
             case ast.Set(elements) if is_plain(members := self._spread(elements)):
-                return statically(frozenset, members)
+                return operations.read_only_set(statically(set, members))
             case ast.Dict(keys, values):
                 return emitter.mutable(self._entries(list(zip(keys, values, strict=True))))
             case ast.ListComp():

@@ -8,6 +8,7 @@ it happens.
 from __future__ import annotations
 
 import ast
+import inspect
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -64,7 +65,7 @@ class Effects:
         return name in self.assigned or not self.names.isdisjoint(_REFLECTION)
 
     def _named_members(self) -> list[Any]:
-        named = self.names | {"__init__", "__call__"}
+        named = self.names | {"__call__"}
         found = (space[name] for space in self._namespaces for name in named & space.keys())
         return [member for member in found if id(member) not in self._escaped]
 
@@ -103,6 +104,8 @@ class Effects:
                     self.names.add(name)
                     value = Watches().variable(function, name)
                     self._pending += _held_by(value) if node in read_from else [value]
+                    if isinstance(value, type):
+                        self._pending.append(inspect.getattr_static(value, "__init__"))
                 case ast.Return(value) | ast.Lambda(body=value) if value:
                     self.returns_held |= _root(value) not in {None, *own}
 

@@ -159,6 +159,9 @@ def binary(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
     left, right = _untagged(emitter, left, right), _untagged(emitter, right, left)
     if isinstance(left, Choice) or isinstance(right, Choice):
         return each_of(emitter, (left, right), partial(binary, emitter, name))
+    if _is_constant_set(left) and _is_constant_set(right):
+        sets = (getattr(side, "original", side) for side in (left, right))
+        return read_only_set(statically(_PYTHON[name], *sets))
     if (is_object(left) or is_object(right)) and type(left) is not host_calls.Deferred:
         if (result := overloaded(emitter, _dunder(name), left, right)) is not BUILT_IN:
             return result
@@ -200,6 +203,17 @@ def binary(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
         if is_static(right) and right == 2:
             return ufuncs.call_ufunc(np.square, emitter, left)
     return ufuncs.call_ufunc(getattr(np, name), emitter, left, right)
+
+
+def read_only_set(value: Any) -> Value:
+    """Let a set be read as a global one is, which cannot change. Any other value is kept."""
+    return Collection(value, tuple(value)) if type(value) is set else value
+
+
+def _is_constant_set(value: Value) -> bool:
+    if isinstance(value, Collection):
+        return type(value.original) is set and is_plain(value.contents)
+    return type(value) is frozenset
 
 
 def _untagged(emitter: Emitter, value: Value, other: Value) -> Value:

@@ -1,7 +1,7 @@
 """SciPy's CSR, CSC and COO matrices: their arrays, and their products with dense arrays.
 
-The products are SciPy's own loops, written in the compiled subset. Like SciPy's, they trust the
-indices that the matrix holds.
+The products are SciPy's own loops, written in the compiled subset. Like SciPy's, they report no
+invalid index in the matrix. They skip it, so as to touch no other memory.
 """
 
 from __future__ import annotations
@@ -26,6 +26,15 @@ from dataflow.ir.expr import all_of, at_most, equal
 _TRANSPOSED = {"csr": "csc", "csc": "csr", "coo": "coo"}
 
 
+def _is_index(index: Any, array: Any) -> Any:
+    return np.uint64(np.int64(index)) < np.uint64(len(array))
+
+
+def _entries(indptr: Any, i: int, data: Any, indices: Any) -> range:
+    """Return the positions of the entries of one row of CSR, or of one column of CSC."""
+    return range(max(int(indptr[i]), 0), min(int(indptr[i + 1]), len(data), len(indices)))
+
+
 def _add_multiple(result: Any, i: int, entry: Any, x: Any, j: int) -> None:
     """Add the term of the entry at `(i, j)` to a product."""
     factor = result.dtype.type(entry)
@@ -40,21 +49,24 @@ def _gather(result: Any, data: Any, indptr: Any, indices: Any, x: Any) -> None:
     """Compute each row of a CSR product on its own."""
 
     def row(i: int) -> None:
-        for k in range(indptr[i], indptr[i + 1]):
-            _add_multiple(result, i, data[k], x, indices[k])
+        for k in _entries(indptr, i, data, indices):
+            if _is_index(j := indices[k], x):
+                _add_multiple(result, i, data[k], x, j)
 
-    for_each((len(result),), row)
+    for_each((min(len(result), max(len(indptr) - 1, 0)),), row)
 
 
 def _scatter_columns(result: Any, data: Any, indptr: Any, indices: Any, x: Any) -> None:
-    for j in range(len(x)):
-        for k in range(indptr[j], indptr[j + 1]):
-            _add_multiple(result, indices[k], data[k], x, j)
+    for j in range(min(len(x), len(indptr) - 1)):
+        for k in _entries(indptr, j, data, indices):
+            if _is_index(i := indices[k], result):
+                _add_multiple(result, i, data[k], x, j)
 
 
 def _scatter_entries(result: Any, data: Any, row: Any, col: Any, x: Any) -> None:
-    for k in range(len(data)):
-        _add_multiple(result, row[k], data[k], x, col[k])
+    for k in range(min(len(data), len(row), len(col))):
+        if _is_index(i := row[k], result) & _is_index(j := col[k], x):
+            _add_multiple(result, i, data[k], x, j)
 
 
 _KERNELS = {"csr": _gather, "csc": _scatter_columns, "coo": _scatter_entries}
@@ -72,11 +84,11 @@ def _compressed_diagonal(rows: int, columns: int, data: Any, indptr: Any, indice
     result = np.zeros(min(rows, columns), data.dtype)
 
     def entry(i: int) -> None:
-        for k in range(indptr[i], indptr[i + 1]):
+        for k in _entries(indptr, i, data, indices):
             if indices[k] == i:
                 result[i] += data[k]
 
-    for_each((len(result),), entry)
+    for_each((min(len(result), max(len(indptr) - 1, 0)),), entry)
     return result
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+import dataflow as df
 from tests.frontend.encodings.support import agree, agree_raising, functions
 from tests.support import refuses
 
@@ -76,3 +77,12 @@ def test_refusals(function):
 
 def test_one_row_of_coo_is_refused():
     refuses(lambda a, x: a @ x, sparse.coo_array(DENSE[:1]), np.ones(5), match="one row")
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+@pytest.mark.parametrize("index", [2**30, -(2**30)])
+def test_an_invalid_index_touches_no_other_memory(form, index):
+    matrix = sparse.eye_array(5, format=form)
+    for indices in matrix.coords if form == "coo" else (matrix.indices, matrix.indptr):
+        indices[2] = index
+    assert np.isfinite(df.program(lambda m, x: m @ x)(matrix, np.ones(5))).all()
