@@ -211,7 +211,10 @@ def test_a_subclass_compares_as_its_base():
     agree(lambda x: (row == [1, 2], row != [1, 2], row == (1, 2), row in [[1, 2]]), X)
     agree(lambda x: (row == [1, x[0]], table == {"a": 1}, table != {"a": 1}), X)
     names = {"a"}
-    refuses(lambda x: names == {"a"}, X, match="Comparing this set")
+    compared = df.program(lambda x: names == {"a"})
+    assert compared(X) is True
+    names.add("b")
+    assert compared(X) is False
 
 
 def test_an_attribute_that_a_named_tuple_gains():
