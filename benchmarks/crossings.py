@@ -77,9 +77,9 @@ def commonest(words: list[str]) -> list[tuple[str, int]]:
     return counts.most_common(3)
 
 
-def best(*calls: Callable[[], object]) -> list[float]:
+def best(*calls: Callable[[], object], number: int = 3) -> list[float]:
     """The best seconds for each call. They take turns, to share any noise."""
-    rounds = [[timeit.timeit(call, number=3) / 3 for call in calls] for _ in range(60)]
+    rounds = [[timeit.timeit(call, number=number) / number for call in calls] for _ in range(60)]
     return [min(times) for times in zip(*rounds, strict=True)]
 
 
@@ -114,7 +114,8 @@ def main() -> None:
     program = df.program(commonest)
     for count in (1000, 100, 10):  # Python steps are timed until they have taken 0.05 s
         words = [chr(97 + k % 26) * 3 for k in range(count)]
-        ours, plain = best(lambda: program(words), lambda: commonest(words))  # noqa: B023
+        both = partial(program, words), partial(commonest, words)
+        ours, plain = best(*both, number=3 * ITERATIONS // count)
         print(f"  that takes {plain * 1e6:5.0f} µs      {plain / ours:6.2f}")
 
 

@@ -60,6 +60,10 @@ class Mirrors:
         self._device: Device | None = None
         self._wait: Callable[[], None] = lambda: None  # for the calls before the last
 
+    @property
+    def are_none(self) -> bool:
+        return not self._all
+
     def call(self, signature: Signature, run: Callable[..., Any], leaves: Sequence[Any]) -> Any:
         """Run a graph on the mirrors of some leaves, and leave its results on the device."""
         arrays = {id(leaf): leaf for leaf in leaves if type(leaf) is np.ndarray}

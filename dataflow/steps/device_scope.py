@@ -86,7 +86,7 @@ class DeviceScope(Scope):
 
     def _before_next_turn(self, site: Site) -> None:
         """Flush for the loops around a site, whose next turn starts without asking."""
-        for loop in site.loops:
+        for loop in () if self._mirrors.are_none else site.loops:
             self._flush_unless_cleared(loop, is_repeated=True)
 
     def _variable(self, name: str) -> Any:

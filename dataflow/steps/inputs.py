@@ -1,8 +1,8 @@
 """The inputs of a part: variables, and access paths from them such as `self.grid.dx`.
 
 Python reads each when the part starts, and passes only arrays, numbers and constants. So objects
-may hold anything else, and may refer to each other in any way. A path has only steps that run no
-code, and no part stores to an attribute or an item, so reading early gives what Python would read.
+may hold anything else, and may refer to each other in any way. No part stores to an attribute or an
+item, so reading early gives what Python would read.
 """
 
 from __future__ import annotations
@@ -10,18 +10,13 @@ from __future__ import annotations
 import ast
 import enum
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
-from operator import attrgetter, itemgetter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import (
     BuiltinFunctionType,
     CellType,
     FunctionType,
-    MemberDescriptorType,
     ModuleType,
-    SimpleNamespace,
 )
 from typing import Any
 
@@ -32,68 +27,12 @@ from dataflow.calling.encodings import encoded
 from dataflow.calling.flattening import has_members
 from dataflow.frontend.source.liveness import assigned
 from dataflow.frontend.source.syntax import Refusal
-from dataflow.ir.pytree import FIELD_OF_TUPLE, is_named_tuple
+from dataflow.ir.pytree import is_named_tuple
+from dataflow.steps.paths import UNREADABLE, Path, Reader, Step, path_of, prefixes, read
 from dataflow.steps.trees import but, load, map_children
-
-Reader = Callable[[Any], Any]
 
 _LONGEST_TUPLE = 32
 _CONSTANTS = (type(None), bool, str, float, complex, ModuleType, np.ufunc, type(np.concatenate))
-# What reading a path raises if it no longer leads to plain data.
-UNREADABLE = (AttributeError, LookupError, TypeError, ValueError)
-
-
-class Step(dict[type, Reader]):
-    """One step of a path, as a reader for each class of owner (a polymorphic inline cache)."""
-
-    def __init__(self, reader_for: Callable[[Any], Reader]) -> None:
-        """`reader_for` raises TypeError for a class on which the step would run code."""
-        self._reader_for = reader_for
-
-    def __missing__(self, kind: type) -> Reader:
-        return self.setdefault(kind, self._reader_for(kind))
-
-
-@dataclass(slots=True)
-class Input:
-    """A parameter of a part: the cell of a variable, and the steps from its value."""
-
-    name: str
-    cell: int
-    steps: tuple[Step, ...]
-
-
-def read(inputs: Sequence[Input], cells: Sequence[CellType]) -> list[Any]:
-    """Return the current value of each input. A variable that has none gives Unbound."""
-    values = []
-    for each in inputs:
-        try:
-            value = cells[each.cell].cell_contents
-        except ValueError:
-            value = Unbound
-        for step in each.steps:
-            value = step[type(value)](value)
-        values.append(value)
-    return values
-
-
-def values_at_paths(code: Sequence[ast.AST], capture: Any) -> Iterator[Any]:
-    """Yield the current value of each path in some code, given a closure of the variables."""
-    cells = {name: k for k, name in enumerate(capture.__code__.co_freevars)}
-    nodes = (node for root in code for node in ast.walk(root))
-    for node in (x for x in nodes if isinstance(x, ast.Name | ast.Attribute | ast.Subscript)):
-        if path := _path(node, cells):
-            with suppress(*UNREADABLE):
-                yield from read([path], capture.__closure__)
-
-
-def _path(node: ast.expr, cells: Mapping[str, int], is_updated: bool = False) -> Input | None:
-    """Return the path that an expression spells, if it is one and starts at a variable."""
-    start, *rest = _prefixes(node)
-    if not (isinstance(start, ast.Name) and start.id in cells):
-        return None
-    steps = [step for x in rest if (step := step_of(x, is_updated and x is node)) is not None]
-    return Input(start.id, cells[start.id], tuple(steps)) if len(steps) == len(rest) else None
 
 
 def is_passable(value: Any) -> bool:
@@ -140,7 +79,7 @@ class Lifter:
         self.takes_objects = takes_objects
         self.uses_of_objects: set[ast.AST] = set()  # that were refused for want of that
         self.cells, self.closure = cells, closure
-        self.inputs: dict[str, Input] = {}  # by their text
+        self.inputs: dict[str, Path] = {}  # by their text
         nodes = [node for root in code for node in ast.walk(root)]
         self._taken = {node.id for node in nodes if isinstance(node, ast.Name)}
         self._rebound = assigned(nodes) | {node.arg for node in nodes if isinstance(node, ast.arg)}
@@ -160,10 +99,10 @@ class Lifter:
 
     def _use(self, node: ast.Name | ast.Attribute | ast.Subscript) -> ast.expr:
         """Rewrite a chain of attributes and subscripts, up to its first passable value."""
-        for prefix in _prefixes(node):
+        for prefix in prefixes(node):
             if isinstance(prefix.ctx, ast.Load) and (name := self._input(prefix)):
                 return self._continued(node, prefix, ast.copy_location(load(name), prefix))
-        if (root := self._found(_prefixes(node)[0])) and has_members(root[1]):
+        if (root := self._found(prefixes(node)[0])) and has_members(root[1]):
             self.uses_of_objects.add(node)
         if isinstance(node.ctx, ast.Load):
             return self._refusal(node)
@@ -184,7 +123,7 @@ class Lifter:
             if self._input(target):
                 return but(node, value=value)
             return ast.copy_location(ast.Expr(self._refusal(target)), node)
-        is_in_array = any(map(self._is_passable, _prefixes(target)[:-1]))
+        is_in_array = any(map(self._is_passable, prefixes(target)[:-1]))
         if not is_in_array and (name := self._input(target, is_updated=True)):
             stored = ast.copy_location(ast.Name(name, ast.Store()), target)
             return but(node, target=stored, value=value)
@@ -192,16 +131,16 @@ class Lifter:
 
     def _root(self, node: ast.expr) -> str | None:
         """Return the live variable at the start of a chain of attributes and subscripts."""
-        start = _prefixes(node)[0]
+        start = prefixes(node)[0]
         return start.id if isinstance(start, ast.Name) and start.id in self.cells else None
 
-    def _found(self, node: ast.expr, is_updated: bool = False) -> tuple[Input, Any] | None:
+    def _found(self, node: ast.expr, is_updated: bool = False) -> tuple[Path, Any] | None:
         """Return the input that an expression stands for, and its value, if it is a path."""
         root, is_variable = self._root(node), isinstance(node, ast.Name)
         # A part that is given objects may store to their attributes, under any name.
         if not root or (not is_variable and (root in self._rebound or self.takes_objects)):
             return None
-        if not (found := _path(node, self.cells, is_updated)):
+        if not (found := path_of(node, self.cells, is_updated)):
             return None
         try:
             return found, read([found], self.closure)[0]
@@ -242,7 +181,7 @@ class Lifter:
         return name
 
     def _refusal(self, node: ast.expr) -> Refusal:
-        prefix, value = next((x, y[1]) for x in _prefixes(node)[::-1] if (y := self._found(x)))
+        prefix, value = next((x, y[1]) for x in prefixes(node)[::-1] if (y := self._found(x)))
         cause = f"`{ast.unparse(prefix)}` is {_described(value)}, which a part does not take."
         return _refusal(node, cause)
 
@@ -263,72 +202,3 @@ def _described(value: Any) -> str:
     if type(value) is np.ndarray:
         return f"an array of {value.dtype}"
     return f"of type {type(value).__name__}"
-
-
-def _prefixes(node: Any) -> list[Any]:
-    """List `a`, `a.b` and `a.b[0]` for the last of those."""
-    return (
-        [*_prefixes(node.value), node]
-        if isinstance(node, ast.Attribute | ast.Subscript)
-        else [node]
-    )
-
-
-def step_of(node: ast.Attribute | ast.Subscript, is_updated: bool = False) -> Step | None:
-    """Return the step that reads an attribute or a constant key, or None for any other key."""
-    if isinstance(node, ast.Attribute):
-        return Step(partial(_updated_attribute if is_updated else _attribute, node.attr))
-    if isinstance(node.slice, ast.Constant):
-        return Step(partial(_updated_item if is_updated else _item, node.slice.value))
-    return None
-
-
-def _attribute(name: str, kind: Any) -> Reader:
-    if not _is_stored(kind, name):
-        raise TypeError
-    if hasattr(kind, "__getattr__"):
-        return lambda owner: object.__getattribute__(owner, name)
-    return attrgetter(name)
-
-
-def _updated_attribute(name: str, kind: Any) -> Reader:
-    """Return a reader of an array that can be stored again to no effect."""
-    if not is_plain_store(kind, name):
-        raise TypeError
-    stored = _attribute(name, kind)
-    return partial(_array, (lambda owner: vars(owner)[name]) if kind.__dictoffset__ else stored)
-
-
-def _item(key: Any, kind: type) -> Reader:
-    if not (kind in (dict, list, tuple) or (kind is np.ndarray and type(key) is str)):
-        raise TypeError
-    return itemgetter(key)
-
-
-def _updated_item(key: Any, kind: type) -> Reader:
-    if kind is tuple:
-        raise TypeError
-    return partial(_array, _item(key, kind))
-
-
-def _array(reader: Reader, owner: Any) -> Any:
-    if type(value := reader(owner)) is not np.ndarray:
-        raise TypeError
-    return value
-
-
-def is_plain_store(kind: Any, name: str) -> bool:
-    """Return whether assigning to an attribute of a class's objects just stores the value."""
-    is_plain = kind.__setattr__ is object.__setattr__ or kind is SimpleNamespace
-    return is_plain and not issubclass(kind, tuple) and _is_stored(kind, name)
-
-
-def _is_stored(kind: Any, name: str) -> bool:
-    """Return whether reading an attribute of a class's objects runs no code."""
-    found: Collection[Any] = [vars(base)[name] for base in kind.__mro__ if name in vars(base)][:1]
-    is_data = all(
-        type(x) in (MemberDescriptorType, FIELD_OF_TUPLE) or not hasattr(type(x), "__get__")
-        for x in found
-    )
-    usual = (object.__getattribute__, tuple.__getattribute__, SimpleNamespace.__getattribute__)
-    return is_data and kind.__getattribute__ in usual

@@ -28,8 +28,9 @@ from dataflow.ir.routines import ROUTINES
 from dataflow.ir.signature import Result, Signature
 from dataflow.steps import profitability
 from dataflow.steps.account import Account
-from dataflow.steps.inputs import UNREADABLE, is_passable, read, values_at_paths
+from dataflow.steps.inputs import is_passable
 from dataflow.steps.outlining import Outlined
+from dataflow.steps.paths import UNREADABLE, read, values_at_paths
 from dataflow.steps.sites import Heat, Site, SiteTable
 from dataflow.steps.trees import compiled
 from dataflow.support.frozen import cached

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.ir.pytree import is_library
-from dataflow.steps.inputs import UNREADABLE, is_plain_store, step_of
+from dataflow.steps.paths import UNREADABLE, is_plain_store, step_of
 
 _SCALARS = (bool, int, float, complex, str, type(None))
 _LEVELS = {name: getattr(logging, name.upper()) for name in ("debug", "info", "warning", "error")}
