@@ -18,7 +18,7 @@ from dataflow.cache import disk
 from dataflow.codegen.toolchain import compilers
 from dataflow.errors import CompileError
 from dataflow.support import progress
-from dataflow.support.concurrency import collect_if_paused, delaying_forks
+from dataflow.support.concurrency import collect_if_paused, delaying_forks, uninterrupted
 
 _ROOM = 2**24  # bytes, for the files of a build
 
@@ -107,20 +107,17 @@ def _failure(commands: Sequence[Sequence[str]], variables: Mapping[str, str]) ->
             with suppress(TimeoutExpired):
                 return job.communicate(timeout=1)[0]
 
+    def start(command: Sequence[str]) -> Popen[bytes]:
+        with delaying_forks():
+            job = Popen(
+                command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, env=variables, process_group=0
+            )
+        running.enter_context(job)
+        running.callback(stop, job)
+        return job
+
     with ExitStack() as running:
-        jobs = []
-        for command in commands:
-            with delaying_forks():
-                job = Popen(
-                    command,
-                    stdin=DEVNULL,
-                    stdout=PIPE,
-                    stderr=STDOUT,
-                    env=variables,
-                    process_group=0,
-                )
-                jobs.append(running.enter_context(job))
-                running.callback(stop, job)
+        jobs = uninterrupted(lambda: list(map(start, commands)))  # else one could be left behind
         collect_if_paused()  # this process would only wait
         for job in jobs:
             log = log_of(job)

@@ -150,6 +150,8 @@ class Signature:
         details = ", ".join(f"{k} {int(v)}" for k, v in zip(check.labels, values, strict=False))
         kind = self.exceptions.get(check.error) or getattr(builtins, check.error)
         text = f"{check.message} ({details})" if details else check.message
+        if kind.__module__.startswith("numpy._core"):  # a private class, whose text needs a ufunc
+            kind = next(base for base in kind.__mro__ if base.__module__ == "builtins")
         # Not by calling the class, whose __init__ may want other arguments.
         args = [text] if text else []
         error = kind(text) if kind is np.exceptions.AxisError else kind.__new__(kind, *args)

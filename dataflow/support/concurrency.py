@@ -85,6 +85,26 @@ def _on_another_thread(function: Callable[[], object]) -> None:
         other.join()
 
 
+def uninterrupted(function: Callable[[], T]) -> T:
+    """Call a function so that, if Ctrl-C comes, it has either not begun or is left to finish."""
+    futures = import_whole("concurrent.futures")
+    outcome = futures.Future()
+
+    def run() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(function())
+            except Exception as error:
+                outcome.set_exception(error)
+
+    try:
+        _on_another_thread(run)
+        return outcome.result() if outcome.done() else function()
+    finally:
+        if not outcome.cancel():
+            futures.wait([outcome])
+
+
 def import_whole(name: str) -> ModuleType:
     """Import a module so that neither Ctrl-C nor a fork leaves it half imported.
 

@@ -169,7 +169,7 @@ class _Members:
     """A tuple, list, dict or object, with a slot for each member. Loading it makes a copy."""
 
     def __init__(self, planner: Planner, samples: Sequence[Value], name: str) -> None:
-        self.heap = planner.emitter.heap
+        self.emitter = planner.emitter
         self.kind, self.keys = type(samples[0]), members(samples[0])[0]
         columns = zip(*(members(sample)[1] for sample in samples), strict=True)
         self.slots = [
@@ -185,7 +185,7 @@ class _Members:
         )
 
     def store(self, value: Value) -> None:
-        self.heap.note_copy(value)
+        self.emitter.exits.copies.note_joined(value)
         for slot, item in zip(self.slots, members(value)[1], strict=True):
             slot.store(item)
 

@@ -12,12 +12,14 @@ from dataflow.calling.write_back import Changed, Entry, Unchanged, lent, raise_,
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.control import each
+from dataflow.frontend.core.copies import Copies
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.encoded import Encoded
 from dataflow.frontend.core.host_calls import kind_of, with_tables
 from dataflow.frontend.core.reads import Probe
 from dataflow.frontend.core.values import (
     Array,
+    Choice,
     Dynamic,
     PathEnds,
     Proxy,
@@ -47,7 +49,8 @@ class Results:
     def __init__(self, emitter: Emitter, arguments: Mapping[str, Value]) -> None:
         self.emitter, self.objects = emitter, mutable_objects(arguments.values())
         self.places = {id(emitter.mutable(argument)): k for k, argument in enumerate(self.objects)}
-        self._numbers = count()
+        self._numbers, self.copies = count(), Copies(emitter)
+        emitter.at_end.append(self.copies.check)
         self.on_entry = [dict(zip(*members(argument), strict=True)) for argument in self.objects]
         for name, value in arguments.items():
             self._name(value, name)
@@ -93,6 +96,7 @@ class Results:
             if isinstance(argument, list) and len(argument) != len(before):
                 cause = "Changing the length of a list that is an argument is not supported."
                 raise UnsupportedError(cause, advice="Return the new items, and add them outside.")
+        self.copies.note_result((value, self.updates()))
         each(self.emitter, self.exported((value, self.updates())), self._return)
         raise PathEnds
 
@@ -126,7 +130,8 @@ class Results:
         is_node = is_pytree_node(value) and id(value) not in self.places
         if isinstance(value, RunTimeList) or (is_node and not isinstance(value, tuple)):
             yield value
-        for item in members(value)[1] if is_node else ():
+        options = value.options if isinstance(value, Choice) else ()
+        for item in members(value)[1] if is_node else options:
             yield from self.made_in(item)
 
     def exported(self, value: Value) -> Value:
@@ -140,6 +145,8 @@ class Results:
 
         def marked(part: Value) -> Value:
             require_readable(part)
+            if isinstance(part, Choice):
+                return part.but(options=tuple(map(marked, part.options)))
             if id(part) in self.places:
                 return Argument(self.places[id(part)])
             if self.emitter.strategy.may_recompile and reads.is_from_outside(part):

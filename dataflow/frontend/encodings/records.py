@@ -10,6 +10,7 @@ import numpy as np
 from dataflow.calling.encodings.arrays import NUMBERS, direct_dtype, is_encodable
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.encoded import Operation
+from dataflow.frontend.core.scalars import decayed
 from dataflow.frontend.core.values import Array, DType, Value, is_number, statically
 from dataflow.frontend.encodings.arrays import EncodedArray, encode
 from dataflow.frontend.numpy.primitives import indexing
@@ -66,6 +67,8 @@ class Records(EncodedArray):
 
     def get_item(self, emitter: Emitter, key: Value) -> Value:
         if (name := self._field_name(key)) is None:
+            if self._is_element(key):  # a record is a view, even if its index is a 0-d array
+                key = tuple(decayed(emitter, entry) for entry in indexing.entries_of(key))
             return super().get_item(emitter, key)
         field = self.field(emitter, name)
         if self.is_array or field.shape:
@@ -91,7 +94,8 @@ class Records(EncodedArray):
         entries = [_detached(emitter, entry) for entry in indexing.entries_of(key)]
         for name, item in zip(self.fields, values, strict=True):
             inner = [slice(None)] * self.dtype[name].ndim
-            if not (is_alike or inner or is_number(item) or isinstance(item, EncodedArray)):
+            is_scalar = is_number(item) or (isinstance(item, EncodedArray) and not item.shape)
+            if not (is_alike or inner or is_scalar):
                 raise self.refusal("Assigning anything but a number to a field of a record")
             _assign(emitter, self.field(emitter, name), (*entries, *inner), item)
 

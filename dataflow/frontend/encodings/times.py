@@ -132,6 +132,9 @@ class Times(EncodedArray):
         args, kwargs = map_operands(loads.__getitem__, given)
         are_times = [isinstance(x, Times) for x in operation.args]
         is_time = _is_time(example)
+        nested = [x for x in (*operation.args, operation.kwargs) if not isinstance(x, Times)]
+        if name not in _ON_COUNTS and any(isinstance(x, Times) for x in operands_in(nested)):
+            raise self.refusal(f"A list or a keyword argument of `{name}`")
         if name == "astype" and are_times[0]:
             if is_time and example.dtype.kind != self.dtype.kind:
                 raise self.refusal(f"A conversion to {example.dtype}")

@@ -6,7 +6,7 @@ import ast
 import enum
 import operator
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from functools import partial
 from typing import Any
 
@@ -31,6 +31,7 @@ from dataflow.frontend.core.values import (
     Choice,
     Collection,
     Dynamic,
+    IndexedIterable,
     Method,
     OneShot,
     Proxy,
@@ -184,6 +185,9 @@ def binary(emitter: Emitter, name: str, left: Value, right: Value) -> Value:
         becomes_complex = type(result) is complex and complex not in map(type, sides)
         if name != "power" or becomes_complex or not scalars.is_recomputed(result, left, right):
             return result
+    are_ranges = [isinstance(x, IndexedIterable) and bool(x.bounds) for x in sides]
+    if any(are_ranges) and not any(map(is_numpy_value, sides)):
+        raise UnsupportedError(f"`{name}` on a range is not supported.")
     if any(side is None for side in sides):
         if name not in ("equal", "not_equal"):
             raise Raises(TypeError, f"unsupported operand type for {name}: 'NoneType'")
@@ -296,7 +300,8 @@ def _on_containers(emitter: Emitter, name: str, left: Value, right: Value) -> Va
             return number(emitter.let(holds if name == "equal" else negate(holds)))
         if are_alike:
             return emitter.call(methods.compared, [_PYTHON[name], left, right], {})
-        if kinds[0] is not kinds[1] and name in ("equal", "not_equal"):
+        are_sets = all(issubclass(kind, Set) for kind in kinds)  # as the views of a dict are
+        if kinds[0] is not kinds[1] and not are_sets and name in ("equal", "not_equal"):
             return name == "not_equal"
     if name == "multiply":
         items, times = (right, left) if is_number(left) else (left, right)
@@ -431,13 +436,25 @@ def _is_mutable(value: Value) -> bool:
     return isinstance(value, list | dict | Record | RunTimeList)
 
 
+def _may_hash_alike(key: Value, dtype: np.dtype[Any]) -> bool:
+    """Whether a number of a dtype can be a key exactly. NumPy's `==` would round the key first."""
+    if dtype.kind != "f" or not isinstance(key, int | float) or isinstance(key, np.generic):
+        return True
+    return key != key or float(statically(dtype.type, key)) == key
+
+
 def contains(emitter: Emitter, item: Value, container: Value) -> Value:
     """Evaluate `item in container`."""
     if isinstance(container, Choice):
         return each_of(emitter, [container], partial(contains, emitter, item))
     if hook := special(emitter, container, "__contains__"):
         return number(truth(emitter, emitter.call(hook, [item], {})))
+    is_hashed = isinstance(getattr(container, "original", container), dict | set | frozenset)
     container = container.contents if isinstance(container, Collection) else container
+    if is_hashed and isinstance(item, Array | RunTimeList | list | dict):
+        raise Raises(TypeError, f"unhashable type: '{type_of(item).__name__}'")
+    if is_hashed and is_number(item):
+        container = tuple(key for key in container if _may_hash_alike(key, dtype_of(item)))
     if isinstance(container, dict) and not is_number(item):
         item = methods.static_key(emitter, item)
     if is_plain((item, container)) or (isinstance(container, dict) and is_key(item)):

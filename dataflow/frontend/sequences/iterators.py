@@ -147,6 +147,8 @@ def reversed_(emitter: Emitter, iterable: Value, /) -> Value:
         raise Raises(TypeError, "an iterator is not reversible")
     if hook := special(emitter, iterable, "__reversed__"):
         return emitter.call(hook, [], {})
+    if isinstance(getattr(iterable, "original", None), set):
+        raise Raises(TypeError, "a set is not reversible")
     if isinstance(iterable, Record) or special(emitter, iterable, "__getitem__"):
         return emitter.call(_backwards, [iterable, length(emitter, iterable)], {})
     (column,), (count,) = columns_of(emitter, [iterable])

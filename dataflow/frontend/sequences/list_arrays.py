@@ -29,7 +29,7 @@ from dataflow.frontend.core.values import (
 from dataflow.frontend.numpy.primitives.elementwise import as_array, copied
 from dataflow.frontend.registry import intrinsic
 from dataflow.frontend.sequences import methods
-from dataflow.frontend.sequences.lists import form_of, note_copies
+from dataflow.frontend.sequences.lists import form_of
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import FALSE, FLOAT64, TRUE, equal, less
 from dataflow.ir.index import INT64, ZERO, Index
@@ -65,7 +65,7 @@ def tabulated(
     ):
         restore()
         return None
-    note_copies(emitter, item)
+    emitter.exits.copies.note_item(item, loop=start)
     columns = []
     for kind, leaf in zip(form.leaves, leaves, strict=True):
         shape = () if is_number(leaf) else leaf.shape

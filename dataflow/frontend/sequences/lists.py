@@ -32,7 +32,7 @@ from dataflow.ir import nodes as n
 from dataflow.ir.expr import less
 from dataflow.ir.index import INT64, ZERO, Index
 from dataflow.ir.memory import Container, Memlet, Storage, positions
-from dataflow.ir.pytree import Column, Structure, flattened, is_pytree_node, members, unflatten
+from dataflow.ir.pytree import Column, Structure, flattened, unflatten
 from dataflow.ir.term import Expr
 
 _FIRST_CAPACITY = Index.of(16)
@@ -75,13 +75,6 @@ def form_of(emitter: Emitter, item: Value) -> tuple[Form, list[Value]]:
             advice = "Give it numbers, arrays, tuples of them, or lists of numbers of one type."
             raise UnsupportedError(cause, advice=advice)
     return Form(structure, tuple(types)), leaves
-
-
-def note_copies(emitter: Emitter, item: Value) -> None:
-    """Record that an item and the containers in it have been copied into a list."""
-    emitter.heap.note_copy(item)
-    for part in members(item)[1] if is_pytree_node(item) else ():
-        note_copies(emitter, part)
 
 
 def _scalar_variable(emitter: Emitter, name: str, value: Index) -> Memlet:
@@ -208,7 +201,7 @@ class GrowingList(RunTimeList):
 
     def put(self, k: Index, item: Value, is_new: bool = False) -> None:
         self.emitter.heap.change(self)
-        note_copies(self.emitter, item)
+        self.emitter.exits.copies.note_item(item)
         each(self.emitter, item, lambda resolved: self._put(k, resolved, is_new))
 
     def _put(self, k: Index, item: Value, is_new: bool) -> None:

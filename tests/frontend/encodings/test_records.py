@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import dataflow as df
 from tests.frontend.encodings.support import agree, agree_raising, functions, makers, mapped
 from tests.support import refuses
 
@@ -135,3 +136,11 @@ def test_errors():
 )
 def test_refusals(function):
     refuses(function, table(RICH))
+
+
+def test_a_record_at_a_0d_index_is_a_view():
+    def store(records, i):
+        records[i]["x"] = 9
+
+    df.program(store)(records := np.zeros(2, [("x", "f8"), ("y", "f8")]), np.array(1))
+    assert records["x"].tolist() == [0, 9]

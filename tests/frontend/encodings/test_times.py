@@ -1,7 +1,9 @@
 """datetime64 and timedelta64."""
 
 import numpy as np
+import pytest
 
+import dataflow as df
 from tests.frontend.encodings.support import agree, functions, makers
 from tests.support import refuses
 
@@ -75,3 +77,12 @@ def test_a_long_list_of_durations():
 )
 def test_refusals(function):
     refuses(function, stamps())
+
+
+@pytest.mark.parametrize("function", [np.max, np.sort, np.argmax])
+def test_a_list_of_times_gives_numpys_answer(function):
+    def on_list(a):
+        return function([a[0], a[1]])
+
+    days = np.array(["2020-06-15", "2020-01-01"], "M8[D]")
+    assert np.array_equal(df.program(on_list, python_steps=True)(days), on_list(days))

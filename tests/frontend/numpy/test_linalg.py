@@ -237,3 +237,7 @@ def test_transforms_in_a_map(size, norm):
 def test_a_map_with_transforms_stays_parallel():
     body = build_graph(filtered_rows, [sample((2, 6)), None], {}).sdfg.body
     assert [type(node) for node in body if node.contains(n.While)] == [n.Map]
+
+
+def test_the_rank_has_the_shape_of_its_tolerance():
+    agree(lambda m, tol: np.linalg.matrix_rank(m, tol), np.eye(2), np.array([0.5, 2]))

@@ -8,6 +8,7 @@ from math import inf, nan
 import numpy as np
 import pytest
 
+import dataflow as df
 from tests.support import (
     BACKENDS,
     agree,
@@ -165,3 +166,20 @@ def test_an_array_is_not_a_number():
 
 def test_an_operator_takes_its_own_number_of_operands():
     refuses(lambda a, b: operator.neg(a, b), sample(3), sample(3), match="too many positional")
+
+
+def test_the_parts_of_a_bool_are_integers():
+    assert list(map(type, df.program(lambda n: ((n > 1).real, (n > 1).imag))(3))) == [int, int]
+
+
+def test_a_range_is_no_array():
+    with pytest.raises(df.UnsupportedError, match="range"):
+        df.program(lambda n: range(n) * 2)(2)
+
+
+def test_a_failed_cast_has_a_message():
+    def add(a):
+        a += 1.5
+
+    with pytest.raises(TypeError, match="Cannot cast"):
+        df.program(add)(np.arange(3))

@@ -1,8 +1,10 @@
 """A set display of constants can be read, but neither changed nor returned."""
 
+import numpy as np
 import pytest
 
-from tests.support import agree, refuses, sample
+import dataflow as df
+from tests.support import agree, agree_raising, refuses, sample
 
 
 def allowed(a):
@@ -32,3 +34,20 @@ def test_it_is_read_as_in_python(function):
 @pytest.mark.parametrize("function", [changed, lambda a: (a, {1, 2})])
 def test_it_is_neither_changed_nor_returned(function):
     refuses(function, sample(3))
+
+
+def test_a_number_is_found_only_if_it_is_exactly_a_key():
+    agree(
+        lambda a: (a[0] in {0.1, 0.5}, a[1] in {0.1, 0.5}, a[0] in {0.1: 1}), np.float32([0.1, 0.5])
+    )
+
+
+@pytest.mark.parametrize("function", [lambda a: a in {1, 2}, lambda a: list(reversed({1, 2}))])
+def test_what_python_rejects(function):
+    agree_raising(TypeError, function, np.ones(1))
+
+
+def test_the_keys_of_a_dict_are_compared_as_a_set():
+    keys = frozenset("a")
+    with df.config.override(python_steps=True):
+        assert df.program(lambda table: table.keys() == keys)({"a": 1.0}) is True

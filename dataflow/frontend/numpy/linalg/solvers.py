@@ -295,9 +295,12 @@ def pinv(a: Any, *args: Any, **options: Any) -> Any:
 
 
 @implements(np.linalg.matrix_rank)
-def matrix_rank(A: Any, *args: Any, **options: Any) -> Any:
-    A = np.asarray(A)
-    return on_host(np.linalg.matrix_rank, [A.shape[:-2]], A, *args, **options)
+def matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Any:
+    A, given = np.asarray(A), rtol if tol is None else tol
+    shape = A.shape[:-2]
+    if given is not None and A.ndim > 1:
+        shape = np.broadcast_shapes(shape, np.shape(given))
+    return on_host(np.linalg.matrix_rank, [shape], A, tol, hermitian, rtol=rtol)
 
 
 @implements(np.linalg.cond)

@@ -36,6 +36,9 @@ def _part(name: str, emitter: Emitter, val: Value) -> Value:
         return emitter.view(value, part)
     if dtype.kind == "c":
         return number(emitter.let(apply(name, expr_of(value))), is_weak(value))
+    if dtype.kind == "b" and is_weak(value):  # the parts of Python's bool are integers
+        value = emitter.call(int, [value], {})
+        dtype = dtype_of(value)
     if name == "real":
         return value
     if isinstance(value, Array):
