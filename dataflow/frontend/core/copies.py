@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from enum import Enum, auto
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.columns import Rows
@@ -64,9 +64,10 @@ class Copies:
 
     def note_result(self, result: Value) -> None:
         """Record all that one `return` hands to Python."""
-        self._results.append(roles := defaultdict(list))
+        roles: dict[Hashable, list[_Role]] = defaultdict(list)
         for form, role in self._roles(result, set()):
             roles[form].append(role)
+        self._results.append(roles)
 
     def check(self) -> None:
         """Refuse if a result has a copy of an argument, or any copy that Python steps can avoid."""
@@ -110,7 +111,7 @@ def _parts(value: Value) -> Sequence[Value]:
     return members(value)[1] if is_pytree_node(value) else ()
 
 
-def _form(value: Value) -> Hashable:
+def _form(value: Value) -> Any:
     """Return what a mutable value has in common with its copies, or None for any other."""
     if isinstance(value, RunTimeList):
         return None if value.is_tuple else RunTimeList
