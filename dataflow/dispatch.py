@@ -19,6 +19,7 @@ from dataflow.errors import Error, PastLimit, Source, UnsupportedError
 from dataflow.ir.pytree import (
     Argument,
     Group,
+    Static,
     is_plain_class,
     leaf_positions,
     parts_of,
@@ -352,10 +353,13 @@ def _check_objects_settle(versions: list[Version], structure: Group) -> None:
 def _check_few_linked_objects(structure: Group) -> None:
     """Leave a large web of objects to parts, which read only the paths that they use.
 
-    A whole graph would take all that the objects lead to, and unroll each loop over them.
+    A whole graph would take all that the objects lead to, and unroll each loop over them. An
+    attribute that no graph can take is a sign of such a web too.
     """
+    statics = (part.value for part in parts_of(structure) if isinstance(part, Static))
+    is_web = any(parts_of(structure, Argument)) or flattening.Unreadable in map(type, statics)
     is_large = len(leaf_positions(structure)) > _LEAVES_OF_LINKED_OBJECTS
-    if config.python_steps and is_large and any(parts_of(structure, Argument)):
+    if config.python_steps and is_web and is_large:
         cause = "Its objects would cost more to pass whole than compiling gains."
         raise UnsupportedError(cause, advice="To compile it anyway, pass `python_steps=False`.")
 

@@ -30,7 +30,7 @@ from dataflow.steps import profitability
 from dataflow.steps.account import Account
 from dataflow.steps.inputs import is_passable
 from dataflow.steps.outlining import Outlined
-from dataflow.steps.paths import UNREADABLE, read, values_at_paths
+from dataflow.steps.paths import UNREADABLE, Path, paths_in, read, readable
 from dataflow.steps.sites import Heat, Site, SiteTable
 from dataflow.steps.trees import compiled
 from dataflow.support.frozen import cached
@@ -98,6 +98,7 @@ class Part(Dispatcher):
         self.attempts = self.versions = self.calls = self.declined = 0
         self.seconds = self._copying_seconds = 0.0
         self._writes_unsaved = False  # so that a failure cannot be undone
+        self._paths: list[Path] | None = None
         self._has_loop = profitability.has_loop(self.code)
 
     def outline(self, capture: Any) -> None:
@@ -123,7 +124,11 @@ class Part(Dispatcher):
 
     def pays_once(self, capture: Any) -> bool:
         """Return whether it is worth compiling for the current variables, though it seldom runs."""
-        return self._has_loop or profitability.are_large(values_at_paths(self.code, capture))
+        if self._has_loop:
+            return True
+        if self._paths is None:
+            self._paths = paths_in(self.code, capture.__code__.co_freevars)
+        return profitability.are_large(readable(self._paths, capture.__closure__))
 
     def run(self, cells: Sequence[CellType]) -> Any:
         """Call the part on the current variables, and return its outputs.

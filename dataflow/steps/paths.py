@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter, itemgetter
@@ -63,14 +62,22 @@ def read(paths: Sequence[Path], cells: Sequence[CellType]) -> list[Any]:
     return values
 
 
-def values_at_paths(code: Sequence[ast.AST], capture: Any) -> Iterator[Any]:
-    """Yield the current value of each path in some code, given a closure of the variables."""
-    cells = {name: k for k, name in enumerate(capture.__code__.co_freevars)}
+def paths_in(code: Sequence[ast.AST], variables: Sequence[str]) -> list[Path]:
+    """List each path that some code spells, once. `variables` names the cells in order."""
+    cells = {name: k for k, name in enumerate(variables)}
     nodes = (node for root in code for node in ast.walk(root))
-    for node in (x for x in nodes if isinstance(x, ast.Name | ast.Attribute | ast.Subscript)):
-        if path := path_of(node, cells):
-            with suppress(*UNREADABLE):
-                yield from read([path], capture.__closure__)
+    chains = (x for x in nodes if isinstance(x, ast.Name | ast.Attribute | ast.Subscript))
+    distinct = {x.id if isinstance(x, ast.Name) else ast.dump(x): x for x in chains}
+    return list(filter(None, (path_of(chain, cells) for chain in distinct.values())))
+
+
+def readable(paths: Sequence[Path], cells: Sequence[CellType]) -> Iterator[Any]:
+    """Yield the current value of each path that can be read."""
+    for path in paths:
+        try:
+            yield from read([path], cells)
+        except UNREADABLE:
+            continue
 
 
 def path_of(node: ast.expr, cells: Mapping[str, int], is_updated: bool = False) -> Path | None:
