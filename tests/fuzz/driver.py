@@ -171,12 +171,13 @@ def limited(what, seconds):
     if not seconds:
         yield
         return
-    signal.signal(signal.SIGVTALRM, give_up)
+    previous = signal.signal(signal.SIGVTALRM, give_up)
     signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
 
 
 def _size(graph):

@@ -226,7 +226,8 @@ def fault(seed, counts=None, target=None):
     function, given = function_from(text := source(case)), case.arguments()
     program = df.program(function, target=target, python_steps=True)
     try:
-        with limited("the call", PATIENCE):
+        # The limit is a signal handler, with which no array would stay on a device.
+        with limited("the call", PATIENCE if target in (None, "cpu") else 0):
             check(program, function, given)
     except KeyboardInterrupt:
         raise
