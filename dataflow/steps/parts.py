@@ -257,7 +257,7 @@ class Part(Dispatcher):
 
     def _saved(self, written: list[int], leaves: Sequence[Any]) -> list[tuple[Any, Any]] | None:
         """Pair the written arrays with copies, if a handler needs that or it costs little."""
-        given = [leaves[k] for k in written]
+        given = (leaves[k] for k in written)
         arrays = [x for x in given if type(x) is np.ndarray and x.flags.writeable]
         if not self.has_handler:
             if sum(x.nbytes for x in arrays) > _SMALL_COPY or self._copies_too_much():

@@ -47,7 +47,6 @@ class Plan:
         self.adopted: WeakSet[FunctionType] = WeakSet()  # the inner functions that run its code
         self._is_inner = False  # so its calls do not pass through the stepper
         self._callees: dict[int, Callees] = {}
-        self._productive_calls: dict[int, Callees] = {}
         # Those of the parts that have ever run. One stays open, since its value may be on its way.
         self._heads: set[Site | None] = set()
         self._entries, self._is_stale = 0, False
@@ -131,17 +130,15 @@ class Plan:
         """Return what to call at a call site: the function, with steps if it is the user's."""
         if not self.open[number]:
             return function
-        if callees := self._productive_calls.get(number):  # which stay open
-            return callees.stepped(function)
         site = self.sites[number]
+        if site.visits >= _CALLS:  # it has had its last review, and stays open
+            return self._callees[number].stepped(function)
         if not (callees := self._callees.get(number)):
             callees = self._callees[number] = Callees(self.stepper, site.heat, site.has_handler)
         known, stepped = len(callees.plans), callees.stepped(function)
         site.visits += 1
         if not 0 < known == len(callees.plans) or site.visits == _CALLS:
             self._review_call(site, callees.plans, function)
-        if site.visits == _CALLS and self.open[number]:
-            self._productive_calls[number] = callees
         return stepped
 
     def _review_call(self, site: Site, callees: list[Plan], function: Any) -> None:

@@ -96,8 +96,8 @@ class Results:
             if isinstance(argument, list) and len(argument) != len(before):
                 cause = "Changing the length of a list that is an argument is not supported."
                 raise UnsupportedError(cause, advice="Return the new items, and add them outside.")
-        self.copies.note_result((value, self.updates()))
-        each(self.emitter, self.exported((value, self.updates())), self._return)
+        self.copies.note_result(result := (value, self.updates()))
+        each(self.emitter, self.exported(result), self._return)
         raise PathEnds
 
     def declare_comparisons(self) -> None:
