@@ -18,7 +18,7 @@ from dataflow.codegen.runtime.gpu.memory import Pool
 from dataflow.codegen.runtime.gpu.replay import Graphs
 from dataflow.errors import CompileError, DeviceError
 from dataflow.settings import config
-from dataflow.support import concurrency
+from dataflow.support import concurrency, launcher
 
 _INSTALL = (
     "Install your GPU's OpenCL driver, or PoCL to run on the CPU "
@@ -235,7 +235,7 @@ def _import() -> Any:
 
 def device(arrays: Sequence[DeviceArray] = ()) -> OpenCL:
     if not arrays:
-        return _default(config.opencl_device)
+        return _default(config.opencl_device, launcher.local_rank() or 0)
     contexts = list(dict.fromkeys(array.original.context for array in arrays))
     queues = [array.original.queue for array in arrays if array.original.queue is not None]
     for places in (contexts, list(dict.fromkeys(queue.device for queue in queues))):
@@ -274,13 +274,18 @@ def tried(candidate: Any) -> OpenCL:
 
 
 @cache
-def _default(wanted: str) -> OpenCL:
+def _default(wanted: str, local_rank: int) -> OpenCL:
+    """Open the first usable device. The ranks of a node take those of one kind in turn."""
     _check_process()
-    reasons = []
+    reasons, kinds = [], dict[Any, list[tuple[str, Any]]]()
     for name, candidate in candidates():
-        if wanted.lower() not in f"{candidate.platform.name} {name}".lower():
+        if wanted.lower() in f"{candidate.platform.name} {name}".lower():
+            is_gpu = candidate.type & _import().device_type.GPU
+            kinds.setdefault((candidate.platform, is_gpu), []).append((name, candidate))
+        else:
             reasons.append(f"{name} does not match the setting opencl_device={wanted!r}.")
-            continue
+    turns = (x[(local_rank + k) % len(x)] for x in kinds.values() for k in range(len(x)))
+    for name, candidate in turns:
         try:
             return tried(candidate)
         except (CompileError, DeviceError):
