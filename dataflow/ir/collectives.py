@@ -109,7 +109,8 @@ def _line(direction: int) -> Line:
 class Step:
     """A collective operation, which is the callback of a HostCall.
 
-    All the ranks of a line make the same calls in the same order.
+    All the ranks of a line make the same calls in the same order. On a GPU, a step whose routine is
+    "halo" gets a `DeviceView` of each array, so that only the rows which it touches are moved.
     """
 
     direction: int
@@ -157,6 +158,8 @@ class Exchange(Step):
 
     halos: tuple[Halo, ...]
 
+    routine: ClassVar[str] = "halo"
+
     def takes(self, arrays: int, scalars: int, written: int) -> bool:
         return (arrays, scalars, written) == (len(self.halos), arrays * len(Footprint._fields), 0)
 
@@ -180,6 +183,8 @@ class Receive(Step):
     """
 
     halo: Halo
+
+    routine: ClassVar[str] = "halo"
 
     def takes(self, arrays: int, scalars: int, written: int) -> bool:
         return arrays == written == 1 < scalars

@@ -46,6 +46,7 @@ class Routine(Frozen):
     on_device: bool = False  # whether CUDA's libraries compute it with NumPy's result
     touches_arrays: bool = True  # whether it may read or write the elements of any array
     module: str = "numpy"
+    takes_device_arrays: bool = False  # whether its own callback does, on any GPU
 
     @property
     def is_pure(self) -> bool:
@@ -53,7 +54,7 @@ class Routine(Frozen):
 
     def runs_on_device(self, target: str) -> bool:
         """Return whether it works in the target's own memory, with no copy to the host."""
-        return self.on_device and target == "cuda"
+        return self.takes_device_arrays or (self.on_device and target == "cuda")
 
 
 def _of_numpy(function: str, family: Family, on_device: bool = False, name: str = "") -> Routine:
@@ -74,10 +75,10 @@ def _of_scipy(module: str, family: Family, functions: str) -> list[Routine]:
     ]
 
 
-def _opaque(name: str, *others: Effect, touches_arrays: bool = True) -> Routine:
+def _opaque(name: str, *others: Effect, **fields: Any) -> Routine:
     effects = frozenset([Effect.CALLS_PYTHON, Effect.OPAQUE, Effect.RAISES, *others])
     errors = frozenset([BaseException.__name__])
-    return Routine(name, Family.PYTHON, "", effects, errors, touches_arrays=touches_arrays)
+    return Routine(name, Family.PYTHON, "", effects, errors, **fields)
 
 
 _OF_SCIPY = (
@@ -134,6 +135,7 @@ _TABLE = (
     *_OF_SCIPY,
     _opaque("callback", Effect.RUNS_USER_CODE),
     _opaque("python"),  # any other function of a library, such as `print` or a random draw
+    _opaque("halo", takes_device_arrays=True),  # sends or receives some rows of a rank's block
     _opaque("write_back", touches_arrays=False),  # updates the objects among the arguments
     _opaque("raise", touches_arrays=False),  # makes an exception that carries values
     _opaque("timer", touches_arrays=False),  # the profiler's

@@ -67,6 +67,8 @@ class _CallPrinter(HostPrinter):
         if not node.callee.runs_on_device(self.target):
             self.checked_call("df_device_flush")
             return super().host_call(node)
+        if not node.callee.is_pure:  # what it does must not follow a failed check
+            self.checked_call("df_check_report")
         number = Index.of(host_calls(self.sdfg).index(node))
         with self.block(""):
             self.lend([(Kind.PYTHON, number), *operands_of(node)], node.written)

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.calling.device_arrays import DeviceArray
+from dataflow.calling.device_arrays import DeviceArray, target_of
+from dataflow.calling.device_views import DeviceView
 from dataflow.codegen.c.exact_arithmetic import exact_arithmetic
 from dataflow.codegen.runtime.cpu import entry
 from dataflow.codegen.runtime.gpu import host_program, libraries
@@ -21,6 +22,7 @@ from dataflow.codegen.runtime.gpu.memory import SPARE_SHARE
 from dataflow.codegen.runtime.gpu.replay import Graphs
 from dataflow.codegen.runtime.gpu.throttle import Throttle
 from dataflow.errors import HALF_WRITTEN
+from dataflow.ir.collectives import Step
 from dataflow.ir.sdfg import SDFG
 
 _BATCH = 16  # launches that a loop submits together
@@ -195,7 +197,11 @@ class Session:
 
     def routine(self, number: int, *values: Any) -> bool:
         """Have the device's library make a call to Python. Return False if it declines."""
-        is_done = libraries.call(self.plan.callbacks[number], values)
+        if isinstance(callback := self.plan.callbacks[number], Step):
+            queue = getattr(self.device, "queue", None)
+            callback(*(DeviceView.of(x, queue) if target_of(x) else x for x in values))
+            return True
+        is_done = libraries.call(callback, values)
         self.counts.library_calls += is_done
         self._paced(1)
         return is_done
