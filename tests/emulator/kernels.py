@@ -40,6 +40,11 @@ def build(source, options=()):
     return _compile(f"{source}\n{exports}", "-include", "cuda.h", *_KERNEL_FLAGS, *defines)
 
 
+def version():
+    """All that a result of `build` depends on, besides its arguments."""
+    return _FLAGS, _KERNEL_FLAGS, [path.read_text() for path in sorted(HERE.glob("*.h"))]
+
+
 class _Kernel(ctypes.Structure):
     _fields_ = [("most_threads", ctypes.c_long), ("sizes", ctypes.POINTER(ctypes.c_long))]
 
