@@ -160,11 +160,16 @@ def megabytes(count: int | None) -> str:
     return "-" if count is None else f"{round(count / MB)} MB"
 
 
-def table(header: list[str], rows: list[list[str]]) -> str:
-    """Pad the columns, so that the table also reads well in a terminal."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+def table(header: list[str], rows: list[list[str]], text_columns: int = 0) -> str:
+    """Pad the columns, so that the table also reads well in a terminal.
+
+    The last `text_columns` are left ragged, since one long cell would widen every row.
+    """
+    end = len(header) - text_columns
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)][:end]
     rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
-    return "\n".join(
-        "| " + " | ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) + " |"
-        for label, *cells in [header, rule, *rows]
+    lines = (
+        [row[0].ljust(widths[0]), *map(str.rjust, row[1:end], widths[1:]), *row[end:]]
+        for row in [header, rule + ["---"] * text_columns, *rows]
     )
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -20,7 +20,7 @@ _FLAGS = [
     *("-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-fno-exceptions"),
     *("-nodefaultlibs", "-lm", "-lc", "-lgcc", "-Wl,-z,defs,-Bsymbolic"),
 ]
-_KERNEL_FLAGS = ["-Og", "-ffp-contract=off", "-fsanitize=alignment,bounds"]
+CHECKED = ["-Og", "-ffp-contract=off", "-fsanitize=alignment,bounds"]
 
 
 class BuildError(Exception):
@@ -31,18 +31,18 @@ class Fault(RuntimeError):
     """A launch or a kernel did what CUDA refuses or leaves undefined."""
 
 
-def build(source, options=()):
+def build(source, options=(), flags=CHECKED):
     """A shared library. Of NVRTC's options, only -D has an effect."""
     exports = "".join(
         f"EXPORT({name}, {most or MOST_THREADS})\n" for most, name in _KERNEL.findall(source)
     )
     defines = [option for option in options if option.startswith("-D")]
-    return _compile(f"{source}\n{exports}", "-include", "cuda.h", *_KERNEL_FLAGS, *defines)
+    return _compile(f"{source}\n{exports}", "-include", "cuda.h", *flags, *defines)
 
 
 def version():
     """All that a result of `build` depends on, besides its arguments."""
-    return _FLAGS, _KERNEL_FLAGS, [path.read_text() for path in sorted(HERE.glob("*.h"))]
+    return _FLAGS, [path.read_text() for path in sorted(HERE.glob("*.h"))]
 
 
 class _Kernel(ctypes.Structure):
@@ -53,7 +53,7 @@ class Module:
     """The kernels in a result of `build`. Other bytes are an OSError."""
 
     def __init__(self, binary):
-        self._library = _load(binary)
+        self.library = _load(binary)
 
     def most_threads(self, name):
         """What the kernel's __launch_bounds__ allows."""
@@ -85,7 +85,7 @@ class Module:
 
     def _kernel(self, name):
         try:
-            return _Kernel.in_dll(self._library, f"about_{name}")
+            return _Kernel.in_dll(self.library, f"about_{name}")
         except ValueError:
             raise Fault(f"there is no kernel named {name}") from None
 

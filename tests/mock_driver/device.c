@@ -125,6 +125,13 @@ CUresult mock_call_library(long number, CUstream stream) {
     return enqueue(&(Action){LIBRARY, .stream = stream, .value = number});
 }
 
+static CUresult play(char *to, long size) {
+    if (size > mock.tape_end - mock.tape) return CUDA_ERROR_ILLEGAL_STATE;
+    memcpy(to, mock.tape, size);
+    mock.tape += size;
+    return CUDA_SUCCESS;
+}
+
 CUresult perform(const Action *action) {
     __atomic_fetch_add(&mock.counts[action->kind], 1, __ATOMIC_RELAXED);
     if (mock.observe) TRY(mock.observe(action));
@@ -133,6 +140,7 @@ CUresult perform(const Action *action) {
     for (long row = 0; row < action->rows; row++) {
         char *to = action->to + row * action->to_pitch;
         if (action->kind == FILL) memset(to, action->value, action->width);
+        else if (action->kind == DOWNLOAD && mock.tape) TRY(play(to, action->width));
         else memmove(to, action->from + row * action->from_pitch, action->width);
     }
     return CUDA_SUCCESS;

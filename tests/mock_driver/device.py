@@ -1,4 +1,4 @@
-"""The mock as Python sees it: counts and traces of what reaches the driver, and who runs kernels."""
+"""The mock as Python sees it: it counts and traces what reaches the driver, and runs kernels."""
 
 import contextlib
 import ctypes
@@ -27,6 +27,7 @@ class Action:
     threads: int = 0
     arguments: tuple[bytes, ...] = ()
     call: object = None  # a `libraries.Call`
+    data: bytes = b""  # what a download reads
 
     def argument_addresses(self):
         return [ctypes.cast(value, ctypes.c_void_p).value for value in self.arguments]
@@ -86,6 +87,20 @@ class Device:
         with self.copying(), self.observing(run):
             yield
 
+    @contextlib.contextmanager
+    def playing(self, tape):
+        """Answer the downloads with the `data` of an earlier trace, joined. All must be read.
+
+        The host then takes the same path as it did, though kernels do nothing.
+        """
+        self._mock.tape = ctypes.cast(tape, ctypes.c_void_p).value
+        self._mock.tape_end = self._mock.tape + len(tape)
+        try:
+            yield
+            assert self._mock.tape == self._mock.tape_end, "the host took another path"
+        finally:
+            self._mock.tape = 0
+
     def call_library(self, call, stream):
         """Queue a `libraries.Call`, and return the driver's status."""
         self._calls.append(call)
@@ -125,6 +140,10 @@ class Device:
         head = Kind(raw.kind), raw.stream, bool(raw.is_replayed)
         if raw.kind == Kind.LIBRARY:
             return Action(*head, call=self._calls[raw.value])
+        if raw.kind == Kind.DOWNLOAD:
+            rows = (raw.source + row * raw.source_pitch for row in range(raw.rows))
+            data = b"".join(ctypes.string_at(row, raw.width) for row in rows)
+            return Action(*head, size=len(data), data=data)
         if raw.kind != Kind.LAUNCH:
             return Action(*head, size=raw.width * max(raw.rows, 1))
         kernel = self._kernels[raw.function[0].number]

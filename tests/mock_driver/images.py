@@ -10,6 +10,7 @@ import tempfile
 from dataclasses import dataclass
 
 from dataflow.cache import disk
+from tests.emulator import addresses
 from tests.emulator import kernels as emulator
 from tests.mock_driver.library import WHEELS
 
@@ -44,9 +45,13 @@ class Image:
 
     def listing(self, tool, *options):
         """Return what one of NVIDIA's binary utilities prints about the machine code."""
-        with tempfile.NamedTemporaryFile(suffix=".cubin", buffering=0) as file:
-            file.write(self.cubin)
-            return subprocess.check_output([WHEELS / "bin" / tool, *options, file.name], text=True)
+
+        def make():
+            with tempfile.NamedTemporaryFile(suffix=".cubin", buffering=0) as file:
+                file.write(self.cubin)
+                return subprocess.check_output([WHEELS / "bin" / tool, *options, file.name])
+
+        return disk.entry(".txt", repr([tool, options]).encode() + self.cubin, make).decode()
 
     @functools.cached_property
     def elf(self):
@@ -54,11 +59,18 @@ class Image:
 
     @functools.cached_property
     def emulated(self):
+        return emulator.Module(self._for_emulator(emulator.CHECKED))
+
+    @functools.cached_property
+    def tracer(self):
+        return addresses.Tracer(self._for_emulator(addresses.FLAGS))
+
+    def _for_emulator(self, flags):
         if self.source is None:
             raise emulator.Fault("CuPy's own kernels do not run on the emulator")
-        key = repr([self.source, self.options, emulator.version()]).encode()
-        build = functools.partial(emulator.build, self.source, self.options)
-        return emulator.Module(disk.entry(".so", key, build))
+        given = self.source, self.options, flags
+        key = repr([given, emulator.version()]).encode()
+        return disk.entry(".so", key, functools.partial(emulator.build, *given))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +96,7 @@ class Kernel:
         if not (section := re.search(rf"(?ms)^\.nv\.info\.{own}$.*?(?=^\.|\Z)", elf)):
             raise LookupError(name)
         parameters = re.findall(r"Ordinal : (\w+)\s+Offset  : \w+\s+Size    : (\w+)", section[0])
-        sizes = dict((int(ordinal, 0), int(size, 0)) for ordinal, size in parameters)
+        sizes = {int(ordinal, 0): int(size, 0) for ordinal, size in parameters}
         registers = number(rf"function: {own}\(\w+\)\s+register count: (\w+)", elf)
         bound = number(r"EIATTR_MAX_THREADS\s+.*\s+Value:\s+(\w+)", section[0], 1024)
         return cls(
@@ -101,12 +113,13 @@ class Kernel:
 def keep_sources(cupy):
     """Make `compile_using_nvrtc` return images that hold their source, as a fat binary may.
 
-    So the source also reaches the driver when the binary comes from the disk cache.
+    So the source also reaches the driver when the binary comes from the disk cache. The
+    machine code also gets a table of source lines.
     """
     real = cupy.cuda.compiler.compile_using_nvrtc
 
     def compile_using_nvrtc(source, options=(), *args, **kwargs):
-        cubin, *rest = real(source, options, *args, **kwargs)
+        cubin, *rest = real(source, (*options, "-lineinfo"), *args, **kwargs)
         cubin += b"\0"  # CuPy drops the last byte, and the driver reads the terminator of `bytes`
         return bytes(Image(cubin, source, tuple(options))), *rest
 

@@ -53,6 +53,7 @@ class Mock(ctypes.Structure):
         *_longs("devices largest_copy"),
         *(("load", Load), ("find", Find), ("observe", Observe)),
         ("counts", c_long * len(Kind)),
+        *_longs("tape tape_end"),
     ]
 
 

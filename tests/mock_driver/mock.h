@@ -37,6 +37,7 @@ extern struct Mock {
     CUresult (*find)(CUmodule, const char *name, CUfunction);
     CUresult (*observe)(const Action *); /* may be null */
     long counts[KINDS];
+    const char *tape, *tape_end; /* if set, downloads read this in turn, and not the device */
 } mock;
 
 CUresult require_context(void);

@@ -26,7 +26,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *found, int device) {
     int shared;
     if (cuDeviceGetAttribute(&shared, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, device))
         return cudaErrorInvalidDevice;
-    *found = (struct cudaDeviceProp){.name = "Mock H100", .sharedMemPerBlock = shared};
+    *found = (struct cudaDeviceProp){.name = "Mock of an H100", .sharedMemPerBlock = shared};
     READ(major, COMPUTE_CAPABILITY_MAJOR);
     READ(multiProcessorCount, MULTIPROCESSOR_COUNT);
     READ(maxThreadsPerMultiProcessor, MAX_THREADS_PER_MULTIPROCESSOR);
