@@ -57,14 +57,16 @@ find_package(Threads REQUIRED)
 target_link_libraries(df_@NAME@ PRIVATE OpenCL::OpenCL Threads::Threads)
 
 # The library holds the kernels' source, and the driver builds it at the first call.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels.cl)
-file(READ kernels.cl bytes HEX)
-string(REGEX REPLACE ".." "0x\\\\0," bytes "${bytes}")
-file(CONFIGURE OUTPUT kernels.inc CONTENT "${bytes}")
+foreach(version kernels general_kernels)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${version}.cl)
+  file(READ ${version}.cl bytes HEX)
+  string(REGEX REPLACE ".." "0x\\\\0," bytes "${bytes}")
+  file(CONFIGURE OUTPUT ${version}.inc CONTENT "${bytes}")
+endforeach()
 target_include_directories(df_@NAME@ PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 """
 _CUDA = """\
-target_sources(df_@NAME@ PRIVATE kernels.cu)
+target_sources(df_@NAME@ PRIVATE kernels.cu general_kernels.cu)
 set(kernel_flags @CUDA_FLAGS@)
 target_compile_options(df_@NAME@ PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${kernel_flags}>")
 target_include_directories(df_@NAME@ SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

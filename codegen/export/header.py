@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from dataflow.analysis.aliases import memory_of
+from dataflow.codegen.c.expressions import DType
 from dataflow.codegen.c.sources import packaged
+from dataflow.codegen.export.device_interface import DeviceInterface
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.items import Form, Item, c_type, element_type
 from dataflow.codegen.export.text import comment, paragraph, prototype
@@ -15,18 +17,26 @@ from dataflow.ir.signature import Parameter
 
 _PLACES = {
     "cpu": "It runs on the CPU, with as many threads as OpenMP gives it.",
-    "opencl": "It runs on the first usable OpenCL device, GPUs first, whose name or platform holds "
-    "the environment's DATAFLOW_OPENCL_DEVICE. Arguments and results are in the host's memory.",
-    "cuda": "It runs on the current CUDA device. Arguments and results are in the host's memory.",
+    "opencl": "`{0}_run` takes arrays in the host's memory. It runs on the first usable OpenCL "
+    "device, GPUs first, whose name or platform holds the environment's DATAFLOW_OPENCL_DEVICE. "
+    "`{0}_run_on_device` takes your own queue and buffers.",
+    "cuda": "It runs on the current CUDA device. `{0}_run` takes arrays in the host's memory, and "
+    "`{0}_run_on_device` in the device's.",
+}
+_ON_DEVICE = {
+    "opencl": "`queue` is an in-order cl_command_queue. Each `memory` is a cl_mem of its context, "
+    "and `offset` counts the elements before the array's first.",
+    "cuda": "`stream` is a cudaStream_t of the current device, which must be able to address each "
+    "array's `data`.",
 }
 
 
 def header(interface: Interface, target: str) -> str:
     """Return the text of program.h."""
-    name = interface.name
+    name, where = interface.name, _PLACES[target].format(interface.name)
     lines = [
         *paragraph(
-            f"The Python function `{interface.sdfg.name}`, exported by dataflow. {_PLACES[target]} "
+            f"The Python function `{interface.sdfg.name}`, exported by dataflow. {where} "
             "Several threads may call it at once."
         ),
         f"#ifndef DF_{name}_INCLUDED\n#define DF_{name}_INCLUDED\n",
@@ -36,6 +46,7 @@ def header(interface: Interface, target: str) -> str:
         *(_callbacks(interface) if interface.callbacks else ()),
         *(_result(interface) if interface.has_result else ()),
         *_run(interface),
+        *(_on_device(DeviceInterface(interface, target)) if target != "cpu" else ()),
         "#ifdef __cplusplus\n}\n#endif\n#endif\n",
     ]
     return "\n".join(lines)
@@ -44,14 +55,26 @@ def header(interface: Interface, target: str) -> str:
 def _array_types(interface: Interface) -> Iterator[str]:
     """Yield a struct definition for each dtype and rank of array in the interface."""
     forms = [*interface.forms.values(), *interface.callbacks.values()]
-    arrays = [x.array for form in forms for x in form.items + form.outputs if x.is_array]
-    kinds = [(p.dtype, len(p.sizes)) for p in interface.parameters]
-    for dtype, rank in dict.fromkeys(kinds + [(x.dtype, len(x.shape)) for x in arrays]):
+    for dtype, rank in _array_kinds(interface, forms):
         if rank:
-            name, extents = c_type(dtype, rank).strip(), f"shape[{rank}], strides[{rank}]"
-            yield f"#ifndef {name.upper()}\n#define {name.upper()}"
-            yield f"typedef struct {{ {element_type(dtype)} *data; int64_t {extents}; }} {name};"
-            yield "#endif\n"
+            yield from _array_type(
+                c_type(dtype, rank).strip(), [f"{element_type(dtype)} *data"], rank
+            )
+
+
+def _array_kinds(interface: Interface, forms: list[Form]) -> list[tuple[DType, int]]:
+    """List each dtype and rank of the arrays among the parameters and in some forms."""
+    arrays = [x.array for form in forms for x in form.items + form.outputs if x.is_array]
+    kinds = [(p.dtype, len(p.sizes)) for p in interface.parameters if p.is_array]
+    return list(dict.fromkeys(kinds + [(x.dtype, len(x.shape)) for x in arrays]))
+
+
+def _array_type(name: str, location: list[str], rank: int) -> Iterator[str]:
+    """Yield the definition of an array's struct, which other exports may have too."""
+    fields = [*location, f"int64_t shape[{rank}], strides[{rank}]"] if rank else location
+    yield f"#ifndef {name.upper()}\n#define {name.upper()}"
+    yield f"typedef struct {{ {'; '.join(fields)}; }} {name};"
+    yield "#endif\n"
 
 
 def _callbacks(interface: Interface) -> Iterator[str]:
@@ -82,14 +105,7 @@ def _result(interface: Interface) -> Iterator[str]:
     for number, form in enumerate(interface.forms.values()):
         yield "//"
         yield from _explained(form, f"Form {number}: " if has_forms else "In Python: ")
-    yield "typedef struct {"
-    if has_forms:
-        yield "    int form;  // which of the above; the fields of the others are zero"
-    for item in interface.fields.values():
-        yield f"    {item.type}{item.name};  {_ownership(interface, item)}".rstrip()
-    if interface.owners:
-        yield f"    void *owners[{interface.owners}];  // private"
-    yield f"}} {name}_result;\n"
+    yield from _result_type(interface, "", lambda item: item.type)
     yield from paragraph(
         "Frees all that a run allocated for a result, and zeroes it. Never pass an array's data to "
         "free(): results may share memory, as in NumPy. Zeroed results and NULL are harmless."
@@ -97,7 +113,21 @@ def _result(interface: Interface) -> Iterator[str]:
     yield f"void {name}_free({name}_result *result);\n"
 
 
-def _ownership(interface: Interface, field: Item) -> str:
+def _result_type(
+    interface: Interface, suffix: str, type_of: Callable[[Item], str]
+) -> Iterator[str]:
+    """Yield the result struct of the entry point whose name ends in `suffix`."""
+    yield "typedef struct {"
+    if len(interface.forms) > 1:
+        yield "    int form;  // which of the above; the fields of the others are zero"
+    for item in interface.fields.values():
+        yield f"    {type_of(item)}{item.name};  {_ownership(interface, item, suffix)}".rstrip()
+    if interface.owners:
+        yield f"    void *owners[{interface.owners}];  // private"
+    yield f"}} {interface.name}_result{suffix};\n"
+
+
+def _ownership(interface: Interface, field: Item, suffix: str) -> str:
     """Return a comment that says who owns the memory of a result field."""
     if not field.is_array:
         return "// static: do not free" if isinstance(field.value, str) else ""
@@ -109,10 +139,11 @@ def _ownership(interface: Interface, field: Item) -> str:
     choices = []
     if given:
         choices.append(f"a view of your {' or '.join(given)}, valid as long as that")
-    if any(p.name in held for p in interface.embedded):
+    is_global, name = any(p.name in held for p in interface.embedded), interface.name
+    if is_global and not suffix:
         choices.append("a view of a static array")
-    if held & interface.sdfg.declarations.keys():
-        choices.append(f"allocated by {interface.name}_run, freed by {interface.name}_free")
+    if held & interface.sdfg.declarations.keys() or (is_global and suffix):
+        choices.append(f"allocated by {name}_run{suffix}, freed by {name}_free{suffix}")
     return comment("; or ".join(choices))
 
 
@@ -150,6 +181,29 @@ def _run(interface: Interface) -> Iterator[str]:
         "After any status but DF_OK there is nothing to free, and arguments may be partly updated."
     )
     yield prototype(f"df_status {name}_run", interface.declared()) + ";\n"
+
+
+def _on_device(on_device: DeviceInterface) -> Iterator[str]:
+    """Yield the types, the documentation and the prototypes for arrays on the device."""
+    interface, name, queue = on_device.interface, on_device.interface.name, on_device.queue
+    yield "".join(f"{handle};\n" for handle in on_device.handles)
+    for dtype, rank in _array_kinds(interface, list(interface.forms.values())):
+        location = [kind + field for field, kind in on_device.location_fields(dtype).items()]
+        yield from _array_type(on_device.array_type(dtype, rank), location, rank)
+    if interface.has_result:
+        yield comment(f"Like {name}_result, but its arrays are on the device.")
+        yield from _result_type(interface, "_on_device", on_device.field_type)
+        work = "on `stream`" if on_device.target == "cuda" else "that uses them"
+        yield from paragraph(
+            f"Frees a result's arrays after the queued work {work}, and zeroes it."
+        )
+        yield f"{on_device.free_prototype()};\n"
+    yield from paragraph(
+        f"Like {name}_run, on arrays that stay on the device. {_ON_DEVICE[on_device.target]} It "
+        f"puts its work on the {queue}, and waits only where the host needs a value. So work may "
+        "be left when it returns, whatever the status. Callbacks get copies on the host."
+    )
+    yield prototype(f"df_status {name}_run_on_device", on_device.declared()) + ";\n"
 
 
 def _usage(interface: Interface, parameter: Parameter) -> str:

@@ -76,11 +76,11 @@ class Interface:
             "df_error *error",
         ]
 
-    def passed_on(self) -> list[str]:
+    def passed_on(self, result_type: str = "") -> list[str]:
         """Return the parameters that `<name>_run` forwards unchanged to the program's body."""
         found = [f"const {self.name}_callbacks *callbacks"] if self.callbacks else []
         if self.has_result:
-            found.append(f"{self.name}_result *result")
+            found.append(f"{result_type or f'{self.name}_result'} *result")
         return found
 
     def _result_form(self, node: n.Return) -> Form:

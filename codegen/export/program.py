@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from dataflow.codegen.c.printer import Printer
 from dataflow.codegen.cpu.program import CPrinter
 from dataflow.codegen.export import routines
 from dataflow.codegen.export.interface import Interface
-from dataflow.codegen.export.items import Item
+from dataflow.codegen.export.items import Form, Item
 from dataflow.codegen.export.text import braces, comment, string
 from dataflow.errors import Source
 from dataflow.ir import nodes as n
@@ -51,6 +51,10 @@ class ProgramPrinter(Annotated, CPrinter):
             name = f"df_{tag(dtype)}"
             self.spell.definitions[name] = f"typedef df_{dtype.name} {name};"
 
+    def passed_on(self) -> list[str]:
+        """Return the parameters that the program's body takes before its arguments."""
+        return self.interface.passed_on()
+
     def symbols(self) -> dict[str, str]:
         """Return only the symbols that the program uses."""
         used = frozenset().union(*(x.names for x in (*self.sdfg.body, *self.sdfg.arguments)))
@@ -84,13 +88,17 @@ class ProgramPrinter(Annotated, CPrinter):
     def leave(self, node: n.Return) -> None:
         """Print a return, which fills the result struct and hands over ownership of its arrays."""
         form = self.interface.returns[node]
-        if len(self.interface.forms) > 1:
-            self.line(f"result->form = {list(self.interface.forms).index(form.key)};")
-        for item in form.items:
-            self.line(f"result->{item.name} = {self.item(item)};")
+        self.fill("result", form, self.item)
         for k, array in enumerate(item.array for item in form.items if item.is_array):
             self.line(f"result->owners[{k}] = df_hand_over({self.owners[array.container]});")
         self.line("return;")
+
+    def fill(self, result: str, form: Form, spell: Callable[[Item], str]) -> None:
+        """Print the assignments to the public fields of a result struct."""
+        if len(self.interface.forms) > 1:
+            self.line(f"{result}->form = {list(self.interface.forms).index(form.key)};")
+        for item in form.items:
+            self.line(f"{result}->{item.name} = {spell(item)};")
 
     def call_back(self, node: n.HostCall) -> None:
         """Print a call through one of the user's function pointers."""
@@ -129,12 +137,17 @@ class ProgramPrinter(Annotated, CPrinter):
             return string(item.value)
         if not item.is_array:
             return self.spell.packed(self.value(item.value), item.value.dtype)
-        array, data = item.array, f"(void *){self.address(item.array)}"
-        if not array.shape:
+        data = f"(void *){self.address(item.array)}"
+        if not item.array.shape:
             return data
+        return f"({item.type.strip()}){braces([data, *self.layout(item)])}"
+
+    def layout(self, item: Item) -> list[str]:
+        """Return the initialisers of an array's shape and strides, if it has any axes."""
+        if not (array := item.array).shape:
+            return []
         shape = array.shape if item.length is None else (item.length, *array.shape[1:])
-        parts = data, braces(map(self.value, shape)), braces(self.strides(array))
-        return f"({item.type.strip()}){braces(parts)}"
+        return [braces(map(self.value, shape)), braces(self.strides(array))]
 
     def view(self, array: Expr) -> str:
         """Return a pointer to a `df_view` of an array."""

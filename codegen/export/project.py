@@ -48,7 +48,7 @@ def _files(scheduled: SDFG, target: str, name: str | None) -> dict[str, str]:
     printer = ProgramPrinter(interface) if target == "cpu" else DevicePrinter(interface, target)
     files = {"program.c": program_source(printer), "program.h": header(interface, target)}
     if isinstance(printer, DevicePrinter):
-        files["kernels.cu" if target == "cuda" else "kernels.cl"] = printer.kernels_source()
+        files |= printer.kernel_files()
     runtime = _with_includes(dict.fromkeys(printer.files))
     files["main.c"] = example_source(interface)
     files["CMakeLists.txt"] = cmake_lists(interface.name, target, runtime.keys())

@@ -19,8 +19,10 @@ def build(folder, *definitions):
     linked = []
     for source in folder.glob("*/kernels.cu"):
         own, export = built / source.parent.name, source.parent
-        own.with_suffix(".so").write_bytes(kernels.build(source.read_text()))
+        for version in (source, source.with_stem("general_kernels")):
+            linked.append(library := built / f"{export.name}_{version.stem}.so")
+            library.write_bytes(kernels.build(version.read_text()))
         flags = *WARNINGS.split(), "-fopenmp-simd", *headers, *definitions
         run("gcc", *flags, "-c", export / "program.c", "-o", own.with_suffix(".o"))
-        linked += [own.with_suffix(".o"), own.with_suffix(".so")]
-    run("gcc", folder / "driver.c", *linked, cudart, "-lm", "-o", built / "driver")
+        linked.insert(0, own.with_suffix(".o"))
+    run("gcc", *headers, folder / "driver.c", *linked, cudart, "-lm", "-o", built / "driver")

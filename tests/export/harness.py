@@ -142,6 +142,8 @@ class Outcome:
 class Call:
     """One call of an export. The arguments lie in one piece of memory, as they overlap here."""
 
+    prelude = ""  # what the driver needs before its calls
+
     def __init__(self, folder, name, graph, args):
         self.name, self.header = name, (folder / name / "program.h").read_text()
         self.structure, leaves = flattening.split(graph.sdfg.signature.python, args, {})
@@ -169,15 +171,14 @@ class Call:
     def source(self, number):
         given = []
         for k, leaf in enumerate(self.leaves):
-            kind, (_, rank, _) = self.declared[k].split()[0], _declared(self.declared[k])
-            data = f"(void *)(memory + {self.places[k]})"
-            if rank:
-                steps = (stride // leaf.itemsize for stride in leaf.strides)
-                data = f"({kind}){braces([data, braces(leaf.shape), braces(steps)])}"
-            given.append(f"*({kind} *){data}" if rank is None else data)
-        lines = [f"{self.name}_result r;"] * self.has_result + ["df_error error;"]
-        given += ["&r"] * self.has_result
-        lines.append(f"const int64_t status = {self.name}_run({', '.join([*given, '&error'])});")
+            kind, (dtype, rank, _) = self.declared[k].split()[0], _declared(self.declared[k])
+            if rank is None:
+                given.append(f"*({kind} *)(memory + {self.places[k]})")
+                continue
+            steps = (stride // leaf.itemsize for stride in leaf.strides)
+            layout = [braces(leaf.shape), braces(steps)] if rank else []
+            given.append(self.array(dtype, rank, self.places[k], layout))
+        lines = ["df_error error;", *self.run([*given, *["&r"] * self.has_result, "&error"])]
         lines.append("put(&status, 8), put(error.message, strlen(error.message) + 1);")
         for dtype, rank, name in self.fields:
             if dtype is None:
@@ -185,12 +186,27 @@ class Call:
             elif rank is None:
                 lines.append(f"put(&r.{name}, sizeof r.{name});")
             else:
-                parts = (
-                    "{0}.data, {1}, {2}, {0}.shape, {0}.strides" if rank else "{0}, {1}, 0, 0, 0"
-                )
-                lines.append(f"put_array({parts.format(f'r.{name}', dtype.itemsize, rank)});")
-        lines += [f"{self.name}_free(&r);"] * self.has_result
+                extents = f"r.{name}.shape, r.{name}.strides" if rank else "0, 0"
+                layout = f"{dtype.itemsize}, {rank}, {extents}"
+                lines.append(f"put_array({self.data(f'r.{name}', rank, layout)}, {layout});")
+        lines += self.free()
         return f"static void call{number}(void) {{\n    " + "\n    ".join(lines) + "\n}\n"
+
+    def array(self, dtype, rank, place, layout):
+        """An argument whose first element is `place` bytes into the memory."""
+        data = f"(void *)(memory + {place})"
+        return f"(df_{dtype.name}_{rank}d){braces([data, *layout])}" if rank else data
+
+    def run(self, given):
+        call = f"const int64_t status = {self.name}_run({', '.join(given)});"
+        return [*[f"{self.name}_result r;"] * self.has_result, call]
+
+    def data(self, field, rank, layout):
+        """The address on the host of a result's first element."""
+        return f"{field}.data" if rank else field
+
+    def free(self):
+        return [f"{self.name}_free(&r);"] * self.has_result
 
     def outcome(self, data):
         memory, at = bytearray(data[-len(self.memory) :]), 0
@@ -239,7 +255,8 @@ class Call:
 
 def outcomes(folder, calls, *options, builder=build):
     """Build one program for these calls, and run each in a process of its own."""
-    main = _DRIVER.replace("@CALLS@", "\n".join(call.source(k) for k, call in enumerate(calls)))
+    sources = [calls[0].prelude, *(call.source(k) for k, call in enumerate(calls))]
+    main = _DRIVER.replace("@CALLS@", "\n".join(sources))
     main = main.replace("@NAMES@", ", ".join(f"call{k}" for k in range(len(calls))))
     write_project(folder, [call.name for call in calls], main)
     builder(folder, *options)
@@ -281,7 +298,7 @@ def assert_agrees(function, args, call, outcome, raises=None):
     assert any(call.is_view.values()) == any(views)
 
 
-def agree(folder, target, rows, *options, optimize=True, builder=build):
+def agree(folder, target, rows, *options, optimize=True, builder=build, caller=Call):
     """Rows of a function and its arguments, all exported and linked into one program.
 
     A row that must raise starts with the type of the exception.
@@ -293,7 +310,7 @@ def agree(folder, target, rows, *options, optimize=True, builder=build):
     calls = []
     for k, (function, *args) in enumerate(rows):
         graph = exported(function, args, folder / f"f{k}", target, f"f{k}", optimize)
-        calls.append(Call(folder, f"f{k}", graph, args))
+        calls.append(caller(folder, f"f{k}", graph, args))
     found = outcomes(folder, calls, *options, builder=builder)
     for (function, *args), call, outcome, kind in zip(rows, calls, found, kinds, strict=True):
         try:

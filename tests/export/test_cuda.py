@@ -55,4 +55,5 @@ def test_vectors_behind_a_handle_and_too_little_memory(tmp_path):
         calls.append(harness.Call(tmp_path, function.__name__, graph, args))
     fine, failed = harness.outcomes(tmp_path, calls, builder=emulated.build)
     harness.assert_agrees(*rows[0], calls[0], fine)
-    assert (failed.status, failed.message) == (2, "MemoryError: cudaMalloc failed: out of memory")
+    message = "MemoryError: cudaMallocFromPoolAsync failed: out of memory"
+    assert (failed.status, failed.message) == (2, message)

@@ -24,8 +24,9 @@ static int df_device_gemm(df_call *call, const df_gemm *g, char type, void **m, 
         g->transposed[1] == 'T' ? CUBLAS_OP_T : CUBLAS_OP_N, g->rows, g->columns, g->depth,    \
         df_one(type), DF_OPERAND(0), DF_OPERAND(1), df_zero(), DF_OPERAND(2), count)
     if (status) handle = 0;
-    else status = type == 'f' ? DF_GEMM(S) : type == 'd' ? DF_GEMM(D)
-                : type == 'F' ? DF_GEMM(C) : DF_GEMM(Z);
+    else if (!(status = cublasSetStream(handle, df_stream(call))))
+        status = type == 'f' ? DF_GEMM(S) : type == 'd' ? DF_GEMM(D)
+               : type == 'F' ? DF_GEMM(C) : DF_GEMM(Z);
     pthread_mutex_unlock(&df_lock);
     return status &&
            df_raise(call, DF_DEVICE_ERROR, "cuBLAS failed with the status %d", (int)status);
