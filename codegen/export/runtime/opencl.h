@@ -6,6 +6,7 @@
 
 enum { DF_AHEAD = 4096 };     /* launches: each takes memory while it waits in the queue */
 enum { DF_BUFFER_BITS = 44 }; /* of the made-up address of a byte within a buffer */
+#define DF_NO_HOST_ADDRESS ((uintptr_t)1 << 62)
 
 static cl_command_queue df_queue(df_call *call) { return df_session_of(call)->queue; }
 
@@ -39,7 +40,7 @@ DF_RUNTIME int df_borrow(df_session *session, int position, df_view *view, cl_me
     session->arguments[position] = at;
     int first = 0;
     while (session->arguments[first].memory != at.memory) first++;
-    const uintptr_t base = (uintptr_t)(first + 1) << DF_BUFFER_BITS;
+    const uintptr_t base = DF_NO_HOST_ADDRESS + ((uintptr_t)first << DF_BUFFER_BITS);
     view->data = (char *)(base + at.offset);
     if (!df_is_array(view)) return 0;
     const df_span span = df_span_of(view);
