@@ -236,8 +236,8 @@ class Dispatcher(Decorated):
         from dataflow.mpi.programs import call_on_ranks
 
         with config.override(**self._settings):
-            function, target = self.__wrapped__, self._target or "cpu"
-            return call_on_ranks(function, self._on_ranks, target, array, args, kwargs)
+            known = self._on_ranks
+            return call_on_ranks(self.__wrapped__, known, self._target, array, args, kwargs)
 
     def _check_version_limit(self, versions: list[Version]) -> None:
         """Raise PastLimit if the program has `max_versions` valid versions already."""

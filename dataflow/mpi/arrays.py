@@ -10,29 +10,32 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from dataflow.calling.device_arrays import target_of
 from dataflow.ir.collectives import Array, Distributed
 from dataflow.mpi.grids import Cuts, Grid, shape_of, slices_at
+from dataflow.mpi.local_blocks import layout_of, on_host
 
 SAME_ORDER = "Every rank must make the same calls, in the same order."
 
 
 class DistributedArray(Distributed):
-    """An array of which each rank holds a block.
+    """An array of which each rank holds a block, in the host's memory or on its GPU.
 
     `scatter` and `from_local` make one, and programs that are given one return them.
     """
 
-    def __init__(self, local: Array, grid: Grid, cuts: Mapping[int, Cuts]) -> None:
+    def __init__(self, local: Any, grid: Grid, cuts: Mapping[int, Cuts]) -> None:
         """`cuts` are by direction. The array is replicated along a direction that has none."""
         self._local, self._grid, self._cuts = local, grid, dict(sorted(cuts.items()))
+        self._layout, self._target = layout_of(local), target_of(local)
 
     @property
-    def local(self) -> Array:
-        """This rank's block, which is not a copy."""
+    def local(self) -> Any:
+        """This rank's block, which is not a copy: an array of NumPy, CuPy or pyopencl."""
         return self._local
 
     @local.setter
-    def local(self, block: Array) -> None:
+    def local(self, block: Any) -> None:
         if block is not self._local:  # as it is after `+=`
             raise AttributeError("write into the block with `.local[...] = values`")
 
@@ -40,11 +43,11 @@ class DistributedArray(Distributed):
     def shape(self) -> tuple[int, ...]:
         """The shape of the whole array."""
         extents = {axis: rows[-1] for axis, rows in self._cuts.values()}
-        return tuple(extents.get(axis, own) for axis, own in enumerate(self._local.shape))
+        return tuple(extents.get(axis, own) for axis, own in enumerate(self._layout.shape))
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._local.dtype
+        return self._layout.dtype
 
     @property
     def slices(self) -> tuple[slice, ...]:
@@ -52,7 +55,7 @@ class DistributedArray(Distributed):
         return slices_at(self._grid.place(self._grid.team.rank), self.shape, self._cuts)
 
     def gather(self) -> Array | None:
-        """A copy of the whole array on rank 0, and None elsewhere. All ranks call it."""
+        """A NumPy copy of the whole array on rank 0, and None elsewhere. All ranks call it."""
         team = self._grid.team
         team.agree({"the call": "gather", "the array": self._described()}, SAME_ORDER)
         return team.together(self._collect)
@@ -63,11 +66,11 @@ class DistributedArray(Distributed):
         copies = [direction for direction in range(len(grid.shape)) if direction not in self._cuts]
         senders = [k for k in range(1, team.size) if not any(grid.place(k)[d] for d in copies)]
         if team.rank in senders:
-            team.send(0, np.ascontiguousarray(self._local))
+            team.send(0, np.ascontiguousarray(on_host(self._local)))
         if team.rank:
             return None
         whole = np.empty(self.shape, self.dtype)
-        whole[self.slices] = self._local
+        whole[self.slices] = on_host(self._local)
         for rank in senders:
             slices = slices_at(grid.place(rank), self.shape, self._cuts)
             team.receive(rank, block := np.empty(shape_of(slices), self.dtype))
@@ -77,20 +80,26 @@ class DistributedArray(Distributed):
 
     def _described(self) -> str:
         cuts = "".join(f", cut along axis {axis} at {rows}" for axis, rows in self._cuts.values())
-        return f"{self.dtype} of shape {self.shape}{cuts}"
+        return f"{self.dtype} of shape {self.shape}{self._where()}{cuts}"
+
+    def _where(self) -> str:
+        return f" on {self._target}" if self._target else ""
 
     def _stand_in(self) -> Array:
         """Present reserved address space as an array, which is writeable if the block is."""
         size = math.prod(self.shape) * self.dtype.itemsize
         nothing = np.frombuffer(mmap.mmap(-1, size + 1, mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8)
-        data = nothing.ctypes.data, not self._local.flags.writeable
+        data = nothing.ctypes.data, not self._layout.flags.writeable
         interface = {"version": 3, "data": data, "typestr": self.dtype.str, "shape": self.shape}
         return np.asarray(SimpleNamespace(memory=nothing, __array_interface__=interface))
 
     def _call(self, signature: Any, run: Any, args: Any, kwargs: Any) -> Any:
         from dataflow.mpi.calls import Call
 
-        return Call(self, signature.python, args, kwargs).run(signature, run)
+        target = getattr(run, "target", "cpu")
+        call = Call(self, signature.python, args, kwargs, f"a graph on {target}")
+        call.choose_target(target)
+        return call.run(signature, run)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if self._cuts:
@@ -98,7 +107,9 @@ class DistributedArray(Distributed):
                 "NumPy cannot use an array that is split among ranks: pass it to a function that "
                 "has @df.program, or use `.local` or `.gather()`"
             )
-        return np.array(self._local, dtype, copy=copy)
+        if self._target and copy is False:
+            raise ValueError("an array on a device cannot become a NumPy array without a copy")
+        return np.array(on_host(self._local), dtype, copy=copy)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a distributed array cannot be pickled or copied: use `.local`")
@@ -106,4 +117,4 @@ class DistributedArray(Distributed):
     def __repr__(self) -> str:
         held = ", ".join(f"{part.start}:{part.stop}" for part in self.slices)
         where = f"rank {self._grid.team.rank} has [{held}]" if self._cuts else "all ranks have it"
-        return f"<distributed {self.dtype} array of shape {self.shape}; {where}>"
+        return f"<distributed {self.dtype} array of shape {self.shape}{self._where()}; {where}>"

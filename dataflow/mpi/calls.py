@@ -13,15 +13,17 @@ from typing import Any
 import numpy as np
 
 from dataflow.calling import arguments, device_arrays, flattening
-from dataflow.errors import DeviceError, GuardError, UnsupportedError
+from dataflow.errors import GuardError, UnsupportedError
 from dataflow.ir import collectives
-from dataflow.ir.collectives import Array, layouts
+from dataflow.ir.collectives import layouts
 from dataflow.ir.names import stem
 from dataflow.ir.pytree import Group, Leaf, Structure
 from dataflow.ir.signature import Signature
+from dataflow.mpi import local_blocks
 from dataflow.mpi.arrays import SAME_ORDER, DistributedArray
 from dataflow.mpi.grids import Cuts
 from dataflow.mpi.halo_exchange import RankLine
+from dataflow.mpi.placement import choose_device
 from dataflow.mpi.team import required
 from dataflow.settings import config
 from dataflow.support import machine
@@ -38,12 +40,13 @@ class Call:
         python: inspect.Signature,
         args: Any,
         kwargs: Any,
-        name: str = "a graph",
+        name: str,
     ) -> None:
         self.args, self.kwargs, self.grid, self.team = args, kwargs, first._grid, first._grid.team
         self.directions = range(len(self.grid.shape))
         self.leaves: list[Any] = []
         self.arrays: dict[int, DistributedArray] = {}  # by parameter
+        self.local_leaves: list[Any] = []  # with blocks for those, and placeholders as usual
         self.team.agree({"the call": name}, SAME_ORDER)
         self.team.agree(self.team.together(partial(self._bind, python)), SAME_VALUES)
         for array in (x for x in self.arrays.values() if len(x._cuts) < len(self.directions)):
@@ -56,10 +59,7 @@ class Call:
         """Flatten the arguments, and describe what the ranks must agree on."""
         structure, self.leaves = flattening.split(python, self.args, self.kwargs)
         self.arrays = {k: x for k, x in enumerate(self.leaves) if isinstance(x, DistributedArray)}
-        if device_arrays.described_by(self.leaves):
-            advice = "Pass NumPy arrays, and name the device with `target=`."
-            cause = "Some arguments are distributed, and some on a device."
-            raise DeviceError(cause, advice=advice)
+        self.local_leaves = _local(self.leaves)
 
         def facts(name: str, part: Structure) -> Iterator[tuple[str, str]]:
             if isinstance(part, Leaf):
@@ -82,6 +82,13 @@ class Call:
 
         pairs = zip(structure.keys, structure.items, strict=True)
         return dict(fact for name, item in pairs for fact in facts(name, item))
+
+    def choose_target(self, asked: str | None) -> str:
+        """Give the target that holds the arrays, or else `asked`. All ranks raise, or none."""
+        target = arguments.target_for(self.local_leaves, asked)
+        if not device_arrays.described_by(self.local_leaves):
+            choose_device(self.team, target)
+        return target
 
     def cuts(self, direction: int) -> dict[int, Cuts]:
         """Give each distributed parameter's cuts along a direction."""
@@ -118,11 +125,12 @@ class Call:
                 collectives.lines.reset(token)
                 for k, array in self.arrays.items():
                     if blocks[k] is not array.local and signature.parameters[k].written:
-                        array.local[...] = blocks[k]
+                        local_blocks.assign(array.local, blocks[k])
             if result is NotImplemented:
                 raise OverflowError("a size that follows from these blocks does not fit in 64 bits")
             return result
 
+        vars(on_blocks)["target"] = getattr(run, "target", "cpu")  # as `arguments.call` expects
         call = partial(arguments.call, signature, on_blocks, self.args, self.kwargs)
         return self.team.together(call)
 
@@ -130,22 +138,22 @@ class Call:
         wrap = partial(self._result, direction)
         return RankLine(self.grid, direction, self.cuts(direction), wrap)
 
-    def _blocks(self, signature: Signature) -> dict[int, Array]:
+    def _blocks(self, signature: Signature) -> dict[int, Any]:
         """Give this rank's contiguous blocks by parameter, after checking the guards."""
         leaves = arguments.leaves_for(signature, self.args, self.kwargs)
         if not self.is_split_as(signature):
             cause = "This graph is for arguments that are whole, or split in another way."
             raise GuardError(cause, advice="Apply `distribute` to suit them, or call the program.")
-        given = [x.local if k in self.arrays else x for k, x in enumerate(leaves)]
-        blocks, parameters = {}, signature.parameters
-        for k, array in self.arrays.items():
-            block = blocks[k] = np.require(array.local, requirements=["C", "A"])
-            if block is not array.local:
-                block.flags.writeable = array.local.flags.writeable
-                if parameters[k].returned:
-                    cause = f"A result refers to {parameters[k].name}, which is strided."
-                    raise UnsupportedError(cause, advice="Pass contiguous blocks.")
-        own = [blocks.get(k, leaf) for k, leaf in enumerate(given)]
+        parameters = signature.parameters
+        blocks = {k: local_blocks.packed(array.local) for k, array in self.arrays.items()}
+        given = _local(leaves)
+        own = list(given)
+        for k in (k for k, array in self.arrays.items() if blocks[k] is not array.local):
+            if parameters[k].returned:
+                cause = f"A result refers to {parameters[k].name}, which is strided."
+                raise UnsupportedError(cause, advice="Pass contiguous blocks.")
+            own[k] = local_blocks.layout_of(blocks[k]).view()
+            own[k].flags.writeable = given[k].flags.writeable
         for a, b in signature.disjoint_pairs():
             if np.may_share_memory(given[a], given[b]):
                 pair = f"{parameters[a].name} and {parameters[b].name}"
@@ -159,23 +167,36 @@ class Call:
 
         The directions are added from the last to the first.
         """
-        local, own = (block, {}) if isinstance(block, np.ndarray) else (block.local, block._cuts)
+        local, own = (
+            (block.local, block._cuts) if isinstance(block, DistributedArray) else (block, {})
+        )
         own = own | ({direction: cuts} if cuts else {})
         for k, leaf in enumerate(() if direction else self.leaves):
+            leaf = local_blocks.original(leaf)
             held, held_cuts = (leaf.local, leaf._cuts) if k in self.arrays else (leaf, {})
             if held is local and held_cuts == own:
                 return leaf
         return DistributedArray(local, self.grid, own)
 
 
+def _local(leaves: list[Any]) -> list[Any]:
+    """Replace distributed arrays by their blocks, and lay out all placeholders together."""
+    held = (
+        x.local if isinstance(x, DistributedArray) else local_blocks.original(x) for x in leaves
+    )
+    return device_arrays.with_placeholders(list(held))
+
+
 def described(leaf: Any) -> str:
     """Summarise a leaf for comparison between ranks. The contents of blocks are left out."""
     if isinstance(leaf, DistributedArray):
-        return leaf._described() + ("" if leaf.local.flags.writeable else ", read-only")
-    if not isinstance(leaf, np.ndarray):
+        return leaf._described() + ("" if leaf._layout.flags.writeable else ", read-only")
+    target = device_arrays.target_of(leaf := local_blocks.original(leaf))
+    if not (target or isinstance(leaf, np.ndarray)):
         return repr(leaf)
-    checksum = zlib.crc32(np.ascontiguousarray(leaf).data)
-    return f"{leaf.dtype} of shape {leaf.shape} with the checksum {checksum:08x}"
+    values, where = local_blocks.on_host(leaf), f" on {target}" if target else ""
+    checksum = zlib.crc32(np.ascontiguousarray(values).data)
+    return f"{values.dtype} of shape {values.shape}{where} with the checksum {checksum:08x}"
 
 
 @cache

@@ -52,14 +52,22 @@ class _Version(NamedTuple):
 
 
 def call_on_ranks(
-    function: FunctionType, known: dict[Any, Any], target: str, array: Any, args: Any, kwargs: Any
+    function: FunctionType,
+    known: dict[Any, Any],
+    asked: str | None,
+    array: Any,
+    args: Any,
+    kwargs: Any,
 ) -> Any:
     """Call a function on all ranks, compiling it unless they all have the same version.
 
-    `known` caches the function's versions. `array` is one of the distributed arguments.
+    `known` caches the function's versions. `asked` is its target, if it names one. `array` is one
+    of the distributed arguments.
     """
     python = inspect.signature(function, follow_wrapped=False)
-    call = Call(array, python, args, kwargs, f"{function.__qualname__} with math={config.math!r}")
+    name = f"{function.__qualname__} with math={config.math!r}" + f" on {asked}" * bool(asked)
+    call = Call(array, python, args, kwargs, name)
+    target = call.choose_target(asked)
     with config.override(**({} if has_chosen_threads() else {"threads": call.team.threads})):
         versions = known.setdefault((call.grid.shape, target, *code_settings()), [])
         version = next((each for each in versions if each.fits(call)), None)
@@ -87,9 +95,9 @@ def _compiled(function: FunctionType, call: Call, target: str, specialise: bool)
     def build() -> Executable:
         reader = pickle.Unpickler(io.BytesIO(sent))
         reader.persistent_load = own.__getitem__  # type: ignore[method-assign]
-        with config.override(**device_settings(target, ())):
+        with config.override(**device_settings(target, call.local_leaves)):
             best = optimized(reader.load(), target)
-        return Executable(best, target)
+        return Executable(best, target, call.local_leaves)
 
     first = team.together(lambda: build() if team.leads_node else None)
     return _Version(whole, team.together(lambda: first or build()), zlib.crc32(sent))

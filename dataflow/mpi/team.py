@@ -16,7 +16,7 @@ import numpy as np
 
 from dataflow.errors import DeviceError
 from dataflow.ir.collectives import Array
-from dataflow.support import machine
+from dataflow.support import launcher, machine
 
 T = TypeVar("T")
 
@@ -78,6 +78,8 @@ class Team:
         self._sent, self._received = [0] * self.size, [0] * self.size
         node = comm.Split_type(mpi.COMM_TYPE_SHARED)
         self.leads_node: bool = node.rank == 0
+        if self.size == mpi.COMM_WORLD.size or launcher.local_rank() is None:
+            launcher.record_local_rank(node.rank)  # among a part of the ranks, it is a last resort
         self.threads = _fair_share(node)
         node.Free()
 

@@ -14,7 +14,8 @@ CHECK = """
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#define CHECK(x) if (!(x)) return fprintf(stderr, "line %d: %s\\n%s\\n", __LINE__, #x, error.message), 1
+#define CHECK(x) \\
+    if (!(x)) return fprintf(stderr, "line %d: %s\\n%s\\n", __LINE__, #x, error.message), 1
 #define FAILS(call, status, words) CHECK(call == status && strstr(error.message, words))
 static df_error error;
 """
@@ -118,8 +119,8 @@ def test_opencl_does_not_wait_and_checks_buffers(tmp_path):
     harness.exported(weighted, [sample(40, "f"), sample(40, "f")], tmp_path / "weighted", "opencl")
     main = """
     #include <unistd.h>
-    #define RUN(y, at, x, start) weighted_run_on_device(queue, (df_opencl_float32_1d){y, at, {40}, {1}}, \\
-        (df_opencl_float32_1d){x, start, {40}, {1}}, &r, &error)
+    #define ARRAY(memory, offset) (df_opencl_float32_1d){memory, offset, {40}, {1}}
+    #define RUN(y, i, x, j) weighted_run_on_device(queue, ARRAY(y, i), ARRAY(x, j), &r, &error)
 
     int main(void) {
         static float host[2048];

@@ -11,6 +11,7 @@ import numpy as np
 
 import dataflow as df
 from dataflow import mpi
+from dataflow.mpi.local_blocks import on_host
 from tests import support
 
 _PATIENCE = 900  # seconds, after which the ranks count as deadlocked
@@ -62,7 +63,7 @@ def whole(value):
     gathered = value.gather()
     assert (gathered is None) == (world().rank > 0)
     gathered = world().bcast(gathered)
-    np.testing.assert_array_equal(value.local, gathered[value.slices], strict=True)
+    np.testing.assert_array_equal(on_host(value.local), gathered[value.slices], strict=True)
     return gathered
 
 
