@@ -60,6 +60,8 @@ class Call:
         structure, self.leaves = flattening.split(python, self.args, self.kwargs)
         self.arrays = {k: x for k, x in enumerate(self.leaves) if isinstance(x, DistributedArray)}
         self.local_leaves = _local(self.leaves)
+        for array in device_arrays.described_by(self.leaves):
+            local_blocks.require_own_library(array.original)
 
         def facts(name: str, part: Structure) -> Iterator[tuple[str, str]]:
             if isinstance(part, Leaf):

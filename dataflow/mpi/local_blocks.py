@@ -16,6 +16,16 @@ def layout_of(block: Any) -> Array:
     return device_arrays.with_placeholders([block])[0]
 
 
+def require_own_library(array: Any) -> None:
+    """Refuse a CUDA array that is not CuPy's. A message could overtake the work on its stream."""
+    is_cuda = device_arrays.target_of(array) == "cuda"
+    if is_cuda and not isinstance(array, device_arrays.import_cupy().ndarray):
+        raise TypeError(
+            f"Across ranks, a CUDA array must be CuPy's, not a {type(array).__name__}: "
+            "`cupy.from_dlpack` or `cupy.asarray` gives a view of it."
+        )
+
+
 def original(leaf: Any) -> Any:
     """Give the device array for which a leaf is a placeholder, or else the leaf."""
     return next((array.original for array in device_arrays.described_by([leaf])), leaf)

@@ -15,7 +15,7 @@ from dataflow.ir.collectives import Array
 from dataflow.ir.target import known_target
 from dataflow.mpi.arrays import SAME_ORDER, DistributedArray
 from dataflow.mpi.grids import Cuts, Grid, shape_of, slices_at
-from dataflow.mpi.local_blocks import layout_of, on_host
+from dataflow.mpi.local_blocks import layout_of, on_host, require_own_library
 from dataflow.mpi.placement import choose_device, on_target
 from dataflow.mpi.team import Team, team_of
 
@@ -121,6 +121,7 @@ def _arranged(call: str, grid: Sequence[int] | None, comm: Any) -> tuple[Grid, l
 def _kind_of(array: Any, axes: list[int]) -> tuple[tuple[int, ...], np.dtype[Any], str]:
     """Check that an array can be split along `axes`. Give its shape, its dtype and its target."""
     if target := target_of(array):
+        require_own_library(array)
         array = layout_of(array)
     elif type(array) not in (np.ndarray, np.memmap):
         raise TypeError(

@@ -101,6 +101,13 @@ def test_a_loop_of_calls_moves_only_halos():
             mpi.from_local(u.local if rank else np.ones((3, 50)))
         with pytest.raises(ValueError, match="disagree on the target"):
             mpi.scatter(expected, target="cuda" if rank else None)
+        foreign = type(
+            "Foreign", (), {"__cuda_array_interface__": u.local.__cuda_array_interface__}
+        )
+        with pytest.raises(TypeError, match="must be CuPy's, not a Foreign"):
+            mpi.from_local(foreign())
+        with pytest.raises(TypeError, match="must be CuPy's, not a Foreign"):
+            compiled(p.added)(u, foreign())
         with pytest.raises(ValueError, match="gpu"):
             mpi.scatter(expected, target="gpu")
         emulator.state.limit = 2**33 if rank == 0 else 0
