@@ -57,7 +57,7 @@ class Version:
         self.signature, self.run, self.watches = signature, run, watches
         self.mutates_arguments = arguments.mutates_arguments(signature)
         self.takes_long_lists = any(parts_of(signature.structure, long_lists.LongList))
-        routed = partial(run, needs_device_arrays=True) if is_implied else run
+        routed = run.routed(is_implied) if hasattr(run, "routed") else run
         if lends := arguments.needs_objects(signature):
             routed = partial(self._lend, routed)
         self.route = None

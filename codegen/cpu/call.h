@@ -37,10 +37,9 @@ struct df_call {
     int form, count; /* which result or callback the values are for, and how many there are */
     int failure;     /* 0, one of the codes above, or the number of a check */
     df_i64 shown[6];
-    /* For a GPU. `ask` passes Python some integers, or `values` if those are null. It gives the
-       answer, or -1 after a failure. */
+    /* For a GPU. Only a call from Python has a session. */
     struct df_device *device;
-    df_i64 (*ask)(df_call *call, const char *request, int count, const df_i64 *integers);
+    struct df_session *session;
 };
 
 static __attribute__((noinline, cold, unused)) int df_on_poll(df_call *call) {

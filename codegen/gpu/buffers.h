@@ -14,6 +14,9 @@ static int df_host_is_full(df_call *call, df_i64 bytes) {
     return df_fail(call, DF_OUT_OF_MEMORY, bytes, 0, 0, 0, 0, 0), 1;
 }
 
+/* launches.h defines it, beside the rest that concerns the report. */
+static int df_download_with_report(df_call *call, const df_load *elements, int count);
+
 static int df_is_borrowed(const df_buffer *buffer) { return !buffer->capacity; }
 
 static void df_forget_host_copy(df_buffer *buffer) {
@@ -72,7 +75,7 @@ DF_INTERNAL void df_drop(df_array *array) {
     array->buffer = 0;
     if (!buffer || --buffer->references) return;
     df_forget_host_copy(buffer);
-    if (df_is_borrowed(buffer)) return free(buffer);
+    if (df_is_borrowed(buffer) || buffer->is_table) return free(buffer);
     buffer->next = buffer->call->device->spares;
     buffer->call->device->spares = buffer;
 }
@@ -96,6 +99,14 @@ static void df_let_go(df_buffer **link) {
     df_drop(&array);
 }
 
+/* Makes a buffer for memory that is not the call's own. */
+static int df_wrap(df_call *call, df_array *array, df_buffer fields) {
+    df_buffer *buffer = __builtin_malloc(sizeof *buffer);
+    if (!buffer) return df_host_is_full(call, sizeof *buffer);
+    *buffer = fields, buffer->call = call, buffer->references = 1;
+    return array->buffer = buffer, 0;
+}
+
 /* Gives an argument its buffer. A copy of one on the host has its first element aligned. */
 DF_INTERNAL int df_adopt(df_call *call, df_array *array, const df_view *argument, int position,
                          int is_read, int is_changed) {
@@ -103,16 +114,15 @@ DF_INTERNAL int df_adopt(df_call *call, df_array *array, const df_view *argument
     const df_i64 bytes = span.high - span.low, lead = (__UINTPTR_TYPE__)argument->data - span.low;
     const df_location *places = call->device->arguments;
     if (places && places[position].memory != (void *)-1) {
-        void *memory = places[position].memory;
-        const df_i64 start = places[position].offset;
-        df_buffer *buffer = __builtin_malloc(sizeof *buffer);
-        if (!buffer) return df_host_is_full(call, sizeof *buffer);
-        *buffer = (df_buffer){.call = call, .references = 1, .memory = memory, .argument = argument,
-                              .first = start - lead, .end = start - lead + bytes};
-        return *array = (df_array){buffer, start}, 0;
+        const df_i64 start = array->start = places[position].offset;
+        return df_wrap(call, array, (df_buffer){.memory = places[position].memory, .argument = argument,
+                                                .first = start - lead, .end = start - lead + bytes});
     }
-    const df_i64 first = -lead & (DF_VECTOR_BYTES - 1);
-    if (df_new_array(call, array, first + bytes)) return 1;
+    const df_i64 first = -lead & (DF_VECTOR_BYTES - 1), end = first + bytes;
+    const int may_be_kept = call->device->kept_copy && bytes && is_read && !is_changed;
+    void *kept = may_be_kept ? call->device->kept_copy(call, position, (char *)span.low, first, bytes) : 0;
+    const df_buffer table = {.memory = kept, .capacity = end, .end = end, .is_fetched = 1, .is_table = 1};
+    if (call->failure || (kept ? df_wrap(call, array, table) : df_new_array(call, array, end))) return 1;
     df_buffer *buffer = array->buffer;
     array->start = first + lead, buffer->first = first, buffer->argument = argument;
     buffer->host = (char *)span.low, buffer->host_owner = (void *)(2 * (__SIZE_TYPE__)position + 1);
@@ -167,7 +177,7 @@ DF_INTERNAL int df_move_to_host(df_call *call, df_array array) {
 DF_INTERNAL int df_send(df_call *call, df_array array) {
     df_buffer *buffer = array.buffer;
     const df_i64 bytes = buffer->end - buffer->first;
-    if (!bytes || !buffer->is_fetched || !buffer->host) return 0;
+    if (!bytes || !buffer->is_fetched || !buffer->host || buffer->is_table) return 0;
     if (df_is_borrowed(buffer)) {
         buffer->is_fetched = 0;
         if (!__builtin_memcmp(buffer->host, buffer->as_fetched, bytes)) return 0;
@@ -185,11 +195,18 @@ static int df_will_touch(df_call *call, df_array low, df_i64 bytes, int writes) 
     return buffer->is_fetched &= !writes, 0;
 }
 
-DF_INTERNAL int df_read(df_call *call, df_array at, void *element, int size) {
-    if (df_check_report(call)) return 1;
-    if (at.buffer->is_fetched && at.buffer->host)
-        return __builtin_memcpy(element, df_on_host(at), size), 0;
-    return df_device_download(call, at.buffer->memory, at.start, element, size);
+/* Reads some elements, and waits at most once for them and the report. It overwrites `elements`. */
+DF_INTERNAL int df_read(df_call *call, df_load *elements, int count) {
+    int missing = 0;
+    for (int k = 0; k < count; k++) {
+        const df_load element = elements[k];
+        if (df_will_touch(call, element.at, element.size, 0)) return 1;
+        if (element.at.buffer->is_fetched && element.at.buffer->host)
+            __builtin_memcpy(element.variable, df_on_host(element.at), element.size);
+        else
+            elements[missing++] = element;
+    }
+    return missing && df_download_with_report(call, elements, missing);
 }
 
 DF_INTERNAL int df_write(df_call *call, df_array at, const void *element, int size) {

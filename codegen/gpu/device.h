@@ -35,6 +35,7 @@ typedef struct df_buffer {
     void *host_owner;
     char *as_fetched;        /* that copy before Python had it, if the memory is borrowed */
     int is_fetched;          /* whether the device has nothing newer */
+    int is_table;            /* whether the driver keeps it between calls, as a copy of `argument` */
     int duties;
     struct df_buffer *next;  /* among the spares, or among those with duties */
 } df_buffer;
@@ -53,6 +54,9 @@ typedef struct df_device {
     df_i64 most_blocks, most_grid_threads, most_spare_bytes;
     int vector_alignment; /* in bytes, that the usual version of a kernel needs */
     const df_location *arguments; /* null unless one is on the device. Then results stay there */
+    /* Null, or what gives memory that holds, from `first` on, the bytes of an argument that the
+       program only reads. That gives null for one which the driver does not keep between calls. */
+    void *(*kept_copy)(df_call *call, int position, const char *host, df_i64 first, df_i64 bytes);
 
     df_buffer *spares, *held;
     df_buffer unbound; /* empty, and what a handle refers to at first */
@@ -72,6 +76,9 @@ typedef struct { const void *value; df_i64 size; const df_array *array; int use;
 #define DF_END {0, 0, 0, 0}, {0, 0, 0, 0}, {0, 0, 0, 0} /* room for what df_launch adds */
 
 typedef struct { df_array first; df_i64 pitch; } df_rows;
+
+/* An element that the host reads, and the variable that receives it. */
+typedef struct { df_array at; void *variable; int size; } df_load;
 
 static inline double df_magnitude(double x) { return x > 1 ? x : x < -1 ? -x : 1; }
 
@@ -103,7 +110,7 @@ DF_INTERNAL void df_drop(df_array *array);
 DF_INTERNAL int df_fetch(df_call *call, df_array array);
 DF_INTERNAL int df_move_to_host(df_call *call, df_array array);
 DF_INTERNAL int df_send(df_call *call, df_array array);
-DF_INTERNAL int df_read(df_call *call, df_array at, void *element, int size);
+DF_INTERNAL int df_read(df_call *call, df_load *elements, int count);
 DF_INTERNAL int df_write(df_call *call, df_array at, const void *element, int size);
 DF_INTERNAL int df_copy(df_call *call, df_rows to, df_rows from, df_i64 width, df_i64 rows);
 

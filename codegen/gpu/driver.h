@@ -1,5 +1,5 @@
 /* What buffers.h and launches.h need of a device. An export has one implementation for CUDA and one
-   for OpenCL, and a decorated call has one that goes through Python. A function that fails records
+   for OpenCL, and a decorated call has one that goes through its session. A function that fails records
    why in `call`. device.h declares one more, df_device_flush, since generated code calls it too. */
 static int df_device_open(df_call *call);
 static void df_device_close(df_call *call);

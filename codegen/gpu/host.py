@@ -96,11 +96,13 @@ class HostPrinter(CPrinter):
     def region(self, region: n.Region) -> None:
         """Print a region. Each array is dropped after its last use, as in NumPy."""
         ending = self.sdfg.derived(liveness.last_uses_on_host)
-        for node in region:
-            self.node(node)
-            for name in ending.get(node, ()) if node is not region[-1] else ():
-                if not is_variable(self.sdfg.containers[name]):
-                    self.line(f"df_drop(&{self.spell.name(name)});")
+        for group in _read_together(region):
+            self.read_operands(group)
+            for node in group:
+                self.node(node)
+                for name in ending.get(node, ()) if node is not region[-1] else ():
+                    if not is_variable(self.sdfg.containers[name]):
+                        self.line(f"df_drop(&{self.spell.name(name)});")
 
     def start_iteration(self, loop: str | n.Node) -> None:
         if not isinstance(loop, n.Check):
@@ -111,7 +113,6 @@ class HostPrinter(CPrinter):
 
     def node(self, node: n.Node) -> None:
         name = self.spell.name
-        self.read_operands(node)
         match node:
             case n.Map() if is_kernel(node):
                 self.launch(self.kernels[node])
@@ -208,19 +209,19 @@ class HostPrinter(CPrinter):
     def is_on_device(self, memlet: Memlet) -> bool:
         return self.sdfg.containers[memlet.container].storage is Storage.DEVICE
 
-    def read_operands(self, node: n.Node) -> None:
-        """Print the download of each element of a device array that a node itself reads."""
-        fields = (getattr(node, name) for name in node.value_fields)
+    def read_operands(self, nodes: list[n.Node]) -> None:
+        """Print one download of the elements of device arrays that some nodes themselves read."""
+        fields = (getattr(node, name) for node in nodes for name in node.value_fields)
         values = [x for field in fields for x in (field if isinstance(field, tuple) else [field])]
-        if n.combiner_of(node):
-            values += node.outputs
+        values += (output for node in nodes if n.combiner_of(node) for output in node.outputs)
         self.elements.clear()
+        reads = []
         for load in (x for value in values for x in loads(value) if self.is_on_device(x)):
             if (load.container, load.index) not in self.elements:
                 own, whole = self.variable_for(load), self.sdfg.containers[load.container]
-                self.checked_call(
-                    "df_read", self.place(whole[load.index]), f"&{own}", f"sizeof {own}"
-                )
+                reads.append(f"{{{self.place(whole[load.index])}, &{own}, sizeof {own}}}")
+        if reads:
+            self.checked_call("df_read", f"(df_load[]){{{', '.join(reads)}}}", len(reads))
 
     def variable_for(self, element: Memlet) -> str:
         """Return the variable for an element of a device array, which is declared if it is new."""
@@ -248,3 +249,26 @@ class HostPrinter(CPrinter):
 
     def address(self, memlet: Memlet) -> str:
         return f"df_on_host({self.place(memlet)})"
+
+
+def _read_together(region: n.Region) -> list[list[n.Node]]:
+    """Group a region's nodes so that each group's operands can be downloaded with one wait.
+
+    Consecutive `Let`s share a group, unless one loads from a place that depends on another. A check
+    among them that depends on none, such as that of an index, moves before the group.
+    """
+    groups: list[list[n.Node]] = []
+    defined: set[str] = set()  # by the last group, if it is of `Let`s
+    for node in region:
+        match node:
+            case n.Let(name, value) if defined and all(
+                defined.isdisjoint(load.names) for load in loads(value)
+            ):
+                groups[-1].append(node)
+                defined.add(name)
+            case n.Check() if defined and defined.isdisjoint(node.names) and not loads(node):
+                groups.insert(-1, [node])
+            case _:
+                groups.append([node])
+                defined = {node.name} if isinstance(node, n.Let) else set()
+    return groups

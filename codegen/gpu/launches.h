@@ -1,20 +1,56 @@
 /* Kernel launches, the report of their failed checks, and the start and end of a call.
    launches.py describes the report and the order of a kernel's arguments. */
 enum { DF_REPORT_BYTES = 128 }; /* a power of two, so that OpenCL clears it without blocking */
+enum { DF_GATHERED_BYTES = 896 }; /* after the report, for elements that the host reads with it */
 enum { DF_ITERATIONS_PER_CHECK = 1024 };
 enum { DF_LARGEST_NARROW_INDEX = 0x7fff0000 }; /* with room to round up to whole blocks */
 enum { DF_FULL_GRID = 1 << 18 };               /* threads that fill a large GPU */
 
-/* Waits for the device and fails, if a kernel may have reported a failed check and one has. */
-DF_INTERNAL int df_check_report(df_call *call) {
+static int df_make_report(df_call *call) {
+    df_array *report = &call->device->report;
+    return !report->buffer && (df_new_array(call, report, DF_REPORT_BYTES + DF_GATHERED_BYTES) ||
+                               df_device_clear(call, report->buffer->memory, DF_REPORT_BYTES));
+}
+
+/* Downloads the first bytes of the report's buffer, and fails if it shows a new failed check. */
+static int df_download_report(df_call *call, df_i64 *report, df_i64 bytes) {
     df_device *device = call->device;
-    df_i64 report[1 + sizeof call->shown / sizeof *call->shown];
-    if (!device->may_have_failed) return 0;
+    const int may_have_failed = device->may_have_failed;
     device->may_have_failed = 0;
-    if (df_device_download(call, device->report.buffer->memory, 0, report, sizeof report)) return 1;
-    if (!report[0]) return 0;
+    if (df_device_download(call, device->report.buffer->memory, 0, report, bytes)) return 1;
+    if (!may_have_failed || !report[0]) return 0;
     call->failure = report[0];
     return __builtin_memcpy(call->shown, report + 1, sizeof call->shown), 1;
+}
+
+/* Waits for the device and fails, if a kernel may have reported a failed check and one has. */
+DF_INTERNAL int df_check_report(df_call *call) {
+    df_i64 report[1 + sizeof call->shown / sizeof *call->shown];
+    return call->device->may_have_failed && df_download_report(call, report, sizeof report);
+}
+
+/* Downloads some elements and checks the report. Each download waits for the device, so they are
+   first gathered behind the report, by copies that do not. */
+static int df_download_with_report(df_call *call, const df_load *elements, int count) {
+    df_device *device = call->device;
+    if (count == 1 && !device->may_have_failed)
+        return df_device_download(call, elements->at.buffer->memory, elements->at.start,
+                                  elements->variable, elements->size);
+    df_i64 gathered[(DF_REPORT_BYTES + DF_GATHERED_BYTES) / sizeof(df_i64)], end = DF_REPORT_BYTES;
+    int taken = 0;
+    if (df_make_report(call)) return 1;
+    for (; taken < count && end + elements[taken].size <= (df_i64)sizeof gathered; taken++) {
+        const int size = elements[taken].size;
+        const df_rows to = {df_after(device->report, end), size}, from = {elements[taken].at, size};
+        if (df_device_copy(call, to, from, size, 1)) return 1;
+        end += size;
+    }
+    if (df_download_report(call, gathered, end)) return 1;
+    for (int k = taken; k--;) {
+        end -= elements[k].size;
+        __builtin_memcpy(elements[k].variable, (char *)gathered + end, elements[k].size);
+    }
+    return taken < count && df_download_with_report(call, elements + taken, count - taken);
 }
 
 /* It reads the report now and then, or a loop that only a failed check ends would never stop. */
@@ -52,10 +88,7 @@ DF_INTERNAL int df_launch(df_call *call, int number, df_i64 iterations, df_i64 w
             is_usual &= ((df_i64)buffer->memory + next->array->start) % device->vector_alignment == 0;
     }
     if (kernel->reports) {
-        if (!device->report.buffer &&
-            (df_new_array(call, &device->report, DF_REPORT_BYTES) ||
-             df_device_clear(call, device->report.buffer->memory, DF_REPORT_BYTES)))
-            return device->has_lost_launches = 1;
+        if (df_make_report(call)) return device->has_lost_launches = 1;
         given[count++] = (df_argument)DF_VALUE(device->report.buffer->memory);
     }
     if (kernel->can_fail) given[count++] = (df_argument)DF_VALUE(device->stop_flag);

@@ -9,18 +9,17 @@ from __future__ import annotations
 
 import mmap
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from dataflow.calling import dlpack, tensors
 from dataflow.errors import DeviceError, UnsupportedError
 from dataflow.ir.collectives import Distributed
 
-_DLPACK_CUDA = (2, 13)  # device memory and managed memory
-_ON_HOST = -1  # in the place of a handle
 _GAP = 64  # bytes between disjoint placeholders, and a multiple of every element's size
 
 
@@ -29,6 +28,7 @@ class DeviceArray:
     """The description of an array on a device, which is the `base` of its placeholder."""
 
     original: Any
+    array: Any  # of pyopencl or CuPy: the original, or else a view of it
     target: str
     memory: Any  # a buffer of pyopencl or a pointer of CuPy; None if there are no elements
     handle: int  # by which a kernel knows `memory`
@@ -39,6 +39,7 @@ class DeviceArray:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     is_writeable: bool
+    stream: int | None = None  # that a CUDA array interface names
     backing: Any = None
     __array_interface__: Any = None
 
@@ -53,18 +54,6 @@ class DeviceArray:
         low, high = sum(min(r, 0) for r in offsets), sum(max(r, 0) for r in offsets)
         return self.address + low, self.address + high + self.dtype.itemsize
 
-    def is_at(self, handle: int, offset: int) -> bool:
-        """Whether its first element is at a place. On CUDA, a handle is an address."""
-        if self.target == "cuda":
-            return handle + offset == self.handle + self.offset
-        return (handle, offset) == (self.handle, self.offset)
-
-    def has_layout(self, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
-        if (dtype, shape) != (self.dtype, self.shape):
-            return False
-        steps = zip(shape, strides, self.strides, strict=True)
-        return not all(shape) or all(extent == 1 or a == b for extent, a, b in steps)
-
 
 def target_of(value: Any) -> str | None:
     """Return the target whose memory a value is in, or None if it is not a device array."""
@@ -72,8 +61,10 @@ def target_of(value: Any) -> str | None:
     match _protocol(kind):
         case "pyopencl":
             return "opencl"
+        case "torch":
+            return "cuda" if value.is_cuda else None
         case "dlpack":
-            return "cuda" if value.__dlpack_device__()[0] in _DLPACK_CUDA else None
+            return "cuda" if dlpack.is_on_cuda(value) else None
         case "interface":
             return "cuda"
     is_marked = kind is not type and "__cuda_array_interface__" in getattr(value, "__dict__", ())
@@ -87,6 +78,8 @@ def _protocol(kind: Any) -> str | None:
         return None
     if issubclass(kind, getattr(sys.modules.get("pyopencl.array"), "Array", ())):
         return "pyopencl"
+    if tensors.is_tensor_class(kind):
+        return "torch"
     if hasattr(kind, "__dlpack_device__"):
         return "dlpack"
     return "interface" if hasattr(kind, "__cuda_array_interface__") else None
@@ -97,37 +90,32 @@ def described_by(leaves: Sequence[Any]) -> list[DeviceArray]:
     return [x.base for x in leaves if type(x) is np.ndarray and type(x.base) is DeviceArray]
 
 
-def for_host_code(
+def among(
     leaves: Sequence[Any], positions: Sequence[int], target: str
-) -> tuple[list[Any], list[DeviceArray], list[int]] | None:
-    """Prepare the leaves of a call for a GPU program, which wants arrays at `positions`.
+) -> dict[int, DeviceArray] | None:
+    """Describe the device arrays and placeholders at some positions, each by its position.
 
-    It returns the leaves as entry.c reads them, the device arrays among them, and a handle and an
-    offset for each leaf. None means that some leaf is not an array for this target.
+    None means that some leaf there is not an array for this target.
     """
-    given, arrays, places = list(leaves), list[DeviceArray](), [_ON_HOST, 0] * len(leaves)
+    arrays: dict[int, DeviceArray] = {}
     for k in positions:
         if type(leaf := leaves[k]) is not np.ndarray:
             if target_of(leaf) != target:
                 return None
-            arrays.append(array := _of_opencl(leaf) if target == "opencl" else _of_cuda(leaf))
-            # Arrays that only seem to overlap go the slower way, by placeholders.
-            address = array.address + (array.space // 16 % 2**22 << 40)
-            given[k] = array.dtype, array.shape, array.strides, address, array.is_writeable
-            places[2 * k : 2 * k + 2] = array.handle, array.offset
+            arrays[k] = describe(leaf)
         elif type(leaf.base) is DeviceArray:
-            arrays.append(leaf.base)
-            places[2 * k : 2 * k + 2] = leaf.base.handle, leaf.base.offset
-        elif member := _spanned_by(leaf, arrays):
-            distance = leaf.ctypes.data - member.__array_interface__["data"][0]
-            places[2 * k : 2 * k + 2] = member.handle, member.offset + distance
-    return given, arrays, places
+            arrays[k] = leaf.base
+    return arrays
 
 
-def _spanned_by(span: np.ndarray[Any, Any], arrays: Sequence[DeviceArray]) -> DeviceArray | None:
-    """Return one of the device arrays whose placeholders an array spans, if it spans any."""
-    alike = (x for x in arrays if x.backing is not None and x.dtype == span.dtype)
-    return next((x for x in alike if np.may_share_memory(span, np.asarray(x))), None)
+def place_of_span(span: Any, arrays: Iterable[DeviceArray]) -> tuple[Any, int] | None:
+    """Return the memory and the offset of a NumPy array that spans placeholders, if it does."""
+    for member in arrays:
+        is_alike = member.backing is not None and member.dtype == span.dtype
+        if is_alike and np.may_share_memory(span, np.asarray(member)):
+            distance = span.ctypes.data - member.__array_interface__["data"][0]
+            return member.memory, member.offset + distance
+    return None
 
 
 def with_placeholders(leaves: list[Any]) -> list[Any]:
@@ -183,34 +171,47 @@ def _of_opencl(array: Any) -> DeviceArray:
     memory, offset, is_writeable = array.base_data if array.size else None, int(array.offset), True
     if memory is not None:
         if not isinstance(memory, cl.MemoryObjectHolder):
-            cause = "A pyopencl array in shared virtual memory is not supported."
-            raise UnsupportedError(cause, advice="Allocate it in a buffer, as is the default.")
+            raise shared_virtual_memory()
         is_writeable = not memory.get_info(cl.mem_info.FLAGS) & cl.mem_flags.READ_ONLY
         if (parent := memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
             memory, offset = parent, offset + memory.get_info(cl.mem_info.OFFSET)
     handle = 0 if memory is None else memory.int_ptr
     place = handle, offset if array.size else id(array), handle, offset
     layout = array.dtype, tuple(map(int, array.shape)), tuple(map(int, array.strides))
-    return DeviceArray(array, "opencl", memory, *place, *layout, is_writeable)
+    return DeviceArray(array, array, "opencl", memory, *place, *layout, is_writeable)
+
+
+def shared_virtual_memory() -> UnsupportedError:
+    cause = "A pyopencl array in shared virtual memory is not supported."
+    return UnsupportedError(cause, advice="Allocate it in a buffer, as is the default.")
 
 
 def _of_cuda(original: Any) -> DeviceArray:
-    """Describe a CuPy array, or any array with DLPack or `__cuda_array_interface__`."""
-    cupy, array, is_read_only = import_cupy(), original, False
-    if not isinstance(original, cupy.ndarray):
-        try:
-            interface = getattr(original, "__cuda_array_interface__", {})
-            is_dlpack = hasattr(original, "__dlpack__")  # which orders streams without waiting
-            array = cupy.from_dlpack(original) if is_dlpack else _of_interface(original, interface)
-        except (BufferError, KeyError, RuntimeError, TypeError, ValueError) as error:
-            cause = f"A {type(original).__name__} cannot be used as a CUDA array: {error}"
-            raise DeviceError(cause, advice="Pass a CuPy array.") from None
-        is_read_only = interface.get("data", (0, False))[1]
+    """Describe a CuPy array, a tensor, or any array with DLPack or `__cuda_array_interface__`."""
+    try:
+        array, is_writeable, stream = _as_cupy(original)
+    except (BufferError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        cause = f"A {type(original).__name__} cannot be used as a CUDA array: {error}"
+        raise DeviceError(cause, advice="Pass a CuPy array.") from None
     memory, layout = array.data, (array.dtype, array.shape, array.strides)
     held, handle, offset = (memory, memory.ptr, 0) if array.size else (None, 0, id(original))
-    return DeviceArray(
-        original, "cuda", held, handle, offset, 0, memory.ptr, *layout, not is_read_only
-    )
+    place = held, handle, offset, 0, memory.ptr
+    return DeviceArray(original, array, "cuda", *place, *layout, is_writeable, stream)
+
+
+def _as_cupy(original: Any) -> tuple[Any, bool, int | None]:
+    """Return a CuPy view of an array, whether it may be written, and any stream to wait for."""
+    cupy = import_cupy()
+    if isinstance(original, cupy.ndarray):
+        return original, True, None
+    if tensors.is_tensor_class(type(original)):
+        return tensors.as_cupy(cupy, original), True, None
+    interface = getattr(original, "__cuda_array_interface__", {})
+    is_writeable = not interface.get("data", (0, False))[1]
+    if hasattr(original, "__dlpack__"):  # which orders streams by itself
+        export = dlpack.Export(original)
+        return cupy.from_dlpack(export), is_writeable and export.is_writeable, None
+    return _of_interface(original, interface), is_writeable, interface.get("stream")
 
 
 def _of_interface(owner: Any, interface: dict[str, Any]) -> Any:
@@ -220,8 +221,6 @@ def _of_interface(owner: Any, interface: dict[str, Any]) -> Any:
         raise ValueError("it has a mask")
     if not all(shape):
         return cupy.ndarray(shape, dtype)
-    if interface.get("stream") is not None:
-        cupy.cuda.runtime.streamSynchronize(interface["stream"])
     memory = cupy.cuda.UnownedMemory(interface["data"][0], 0, owner)
     return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), interface.get("strides"))
 

@@ -163,7 +163,7 @@ def _uploaded(device: Device, arrays: list[Array], address: int, size: int) -> _
 
 def _view(device: Device, mirror: _Mirror, array: Array) -> Any:
     offset = mirror.offset + array.ctypes.data - mirror.address
-    return device.array(View(mirror.memory, offset, array.dtype, array.shape, array.strides), ())
+    return device.array(View(mirror.memory, offset, array.dtype, array.shape, array.strides))
 
 
 def _holds(view: DeviceArray, base: Array, mirror: _Mirror, array: DeviceArray) -> bool:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from dataflow.calling import device_arrays
+from dataflow.calling.device_arrays import DeviceArray
+from dataflow.calling.guests import Guests
 from dataflow.codegen.c.dialects import DIALECTS
 from dataflow.codegen.gpu.kernels import kernel_source
-from dataflow.codegen.runtime.gpu.device import Device
+from dataflow.codegen.runtime.gpu import session
+from dataflow.codegen.runtime.gpu.device import Device, View
 from dataflow.codegen.runtime.gpu.devices import device_for
-from dataflow.codegen.runtime.gpu.plan import Plan
+from dataflow.codegen.runtime.gpu.plan import Binding, Plan
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.settings import compiling
@@ -36,10 +40,14 @@ class OnDevice:
     def __init__(self, scheduled: SDFG, target: str, leaves: Sequence[Any]) -> None:
         self.sdfg, self.target, self.settings = scheduled, target, copy_context()
         self.plans: dict[Hashable, Plan] = {}
+        self.bindings: dict[int, Binding] = {}  # by the place of the arguments
         self.lock = concurrency.lock()
         parameters = scheduled.signature.parameters
-        self.array_positions = [k for k, parameter in enumerate(parameters) if parameter.is_array]
-        self._build_plan(device_for(target, device_arrays.described_by(leaves)))
+        self.written = [parameter.written for parameter in parameters]
+        self.array_positions = tuple(k for k, x in enumerate(parameters) if x.is_array)
+        device = device_for(target, device_arrays.described_by(leaves))
+        self.array_type, self.run = device.array_type, session.runner()
+        self._build_plan(device)
 
     def _build_plan(self, device: Device) -> Plan:
         with self.lock:
@@ -49,21 +57,50 @@ class OnDevice:
                     if device.settings:
                         sdfg = schedule(sdfg, Target.of(self.target))
                     plan = Plan(sdfg, source_of(sdfg, self.target), device)
-                self.plans[device.key] = plan
-                if len(self.plans) > _PLANS:
-                    del self.plans[next(iter(self.plans))]
+                _remember(self.plans, device.key, plan)
         return plan
+
+    def routed(self, needs_device_arrays: bool) -> Callable[..., Any]:
+        """Return the function for dispatch.c, which serves a warm call with no Python code."""
+        otherwise = partial(self, needs_device_arrays=needs_device_arrays)
+        known = self.array_type, self.array_positions, self.bindings
+        return session.router(self.target, *known, otherwise)
 
     def __call__(self, *leaves: Any, needs_device_arrays: bool = False) -> Any:
         """Run on flat arguments, or return NotImplemented if a guard fails."""
-        if not (found := device_arrays.for_host_code(leaves, self.array_positions, self.target)):
+        arrays = device_arrays.among(leaves, self.array_positions, self.target)
+        if arrays is None or (needs_device_arrays and not arrays):
             return NotImplemented
-        given, arrays, places = found
         if arrays:
-            device = device_for(self.target, arrays)
-        elif needs_device_arrays:
-            return NotImplemented
+            device = device_for(self.target, list(arrays.values()))
         else:
             device = self.settings.copy().run(device_for, self.target)
         plan = self.plans.get(device.key) or self.settings.copy().run(self._build_plan, device)
-        return plan.run(device, given, arrays, places)
+        binding = plan.bound_to(device)
+        if arrays and device.place not in self.bindings:
+            with self.lock:
+                _remember(self.bindings, device.place, binding)
+        has_guests = any(x.array is not x.original for x in arrays.values())
+        guests = Guests(device_arrays.import_cupy(), arrays, self.written) if has_guests else None
+        given, read_only = self._for_session(device, leaves, arrays)
+        return self.run(binding, self.array_positions, read_only, guests, *given)
+
+    def _for_session(
+        self, device: Device, leaves: Sequence[Any], arrays: dict[int, DeviceArray]
+    ) -> tuple[list[Any], bytes]:
+        """Give each leaf on the device as an array of its library, and flag the read-only ones."""
+        given, read_only = list(leaves), bytearray(len(leaves))
+        for k in self.array_positions:
+            leaf = leaves[k]
+            if k in arrays:
+                given[k], read_only[k] = arrays[k].array, not arrays[k].is_writeable
+            elif place := device_arrays.place_of_span(leaf, arrays.values()):
+                given[k] = device.array(View(*place, leaf.dtype, leaf.shape, leaf.strides))
+                read_only[k] = not leaf.flags.writeable
+        return given, bytes(read_only)
+
+
+def _remember(latest: dict[Any, Any], key: Hashable, value: Any) -> None:
+    latest[key] = value
+    if len(latest) > _PLANS:
+        del latest[next(iter(latest))]

@@ -7,10 +7,9 @@ name and parameter here against the real CuPy.
 
 import contextlib
 import ctypes
+import functools
 import itertools
-import signal
 import sys
-import threading
 import weakref
 from types import ModuleType, SimpleNamespace
 from unittest import mock
@@ -18,6 +17,7 @@ from unittest import mock
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from dataflow.codegen.runtime.cpu import entry
 from dataflow.codegen.runtime.gpu import cuda as runtime
 from tests.emulator import kernels
 
@@ -33,7 +33,7 @@ class CUDADriverError(RuntimeError):
     def __init__(self, status):
         """A launch that failed in C has left its own exception, which says more."""
         if status == _LAUNCH_FAILED:
-            raise state.fault
+            raise _faults.pop()
         super().__init__(status)
 
 
@@ -315,18 +315,20 @@ class Function:
         _queue(stream, launch)
 
 
-_ADDRESS, _ADDRESSES = ctypes.c_size_t, ctypes.POINTER(ctypes.c_size_t)
+def _launch_kernel(f, gx, gy, gz, bx, by, bz, shared, stream, params, extra):
+    assert (gy, gz, by, bz, shared, extra) == (1, 1, 1, 1, 0, 0)
+    _functions[f]._launch(gx, bx, ctypes.cast(params, ctypes.POINTER(ctypes.c_size_t)), stream)
 
 
-@ctypes.CFUNCTYPE(ctypes.c_int, _ADDRESS, *[ctypes.c_uint] * 7, _ADDRESS, _ADDRESSES, _ADDRESS)
-def cuLaunchKernel(f, gx, gy, gz, bx, by, bz, shared, stream, params, extra):
-    try:
-        assert (gy, gz, by, bz, shared, extra) == (1, 1, 1, 1, 0, 0)
-        _functions[f]._launch(gx, bx, params, stream)
-    except BaseException as error:
-        state.fault = error
-        return _LAUNCH_FAILED
-    return 0
+_faults = []
+
+
+@functools.cache
+def _driver():
+    """Its cuLaunchKernel calls `_launch_kernel`, and adds any exception to `_faults`."""
+    library = entry.extension((kernels.HERE / "driver.c").read_text())
+    library.start(*map(ctypes.py_object, (_launch_kernel, _faults)), _LAUNCH_FAILED)
+    return library
 
 
 def funcGetAttribute(attribute, f):
@@ -557,6 +559,7 @@ _cuda = _module(
         getDeviceProperties=_properties,
         driverGetVersion=lambda: 13000,
         streamSynchronize=lambda stream: state.synchronized.append(stream),
+        deviceSynchronize=lambda: state.synchronized.append(None),
         memcpyHostToDevice=H2D,
         memcpyDeviceToHost=D2H,
         memcpyDeviceToDevice=D2D,
@@ -605,20 +608,6 @@ Stream.null = Stream(null=True)
 state = _new_state()
 
 
-def _submit_with_ctrl_c_deferred(*args, submit=runtime.Cuda._submit_to):
-    """The real driver runs no Python, but this one does, and ctypes would swallow an interrupt."""
-    if threading.current_thread() is not threading.main_thread():
-        return submit(*args)
-    received = []
-    handler = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
-    try:
-        return submit(*args)
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        for number in received:
-            signal.raise_signal(number)
-
-
 @contextlib.contextmanager
 def installed():
     """Inside, `import cupy` gives the stand-in, as does this. `state` starts afresh."""
@@ -626,12 +615,8 @@ def installed():
     before = {name: sys.modules[name] for name in ours if name in sys.modules}
     vars(state).update(vars(_new_state()))
     sys.modules.update(ours)
-    driver = SimpleNamespace(cuLaunchKernel=cuLaunchKernel)
     try:
-        with (
-            mock.patch.object(runtime, "driver_library", lambda: driver),
-            mock.patch.object(runtime.Cuda, "_submit_to", _submit_with_ctrl_c_deferred),
-        ):
+        with mock.patch.object(runtime, "driver_library", _driver):
             yield cupy
     finally:
         for name in ours:

@@ -1,3 +1,3 @@
-from tests.gpu.runtimes import cache, cuda, gpu, opencl
+from tests.gpu.runtimes import cache, cuda, gpu, mock_process, opencl
 
-__all__ = ["cache", "cuda", "gpu", "opencl"]
+__all__ = ["cache", "cuda", "gpu", "mock_process", "opencl"]

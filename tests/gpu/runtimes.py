@@ -1,6 +1,7 @@
 """Fixtures for tests of the runtime: each GPU target with its library, CUDA on the emulator."""
 
 import functools
+import importlib
 import os
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ from dataflow.calling import arguments
 from dataflow.codegen.runtime.gpu import cuda as cuda_runtime
 from dataflow.codegen.runtime.gpu import opencl as opencl_runtime
 from dataflow.codegen.runtime.gpu.counts import counting
-from tests import support
+from tests import mock_driver, support
 from tests.emulator import cupy as emulator
 
 
@@ -87,6 +88,29 @@ def cache(monkeypatch, tmp_path):
     """An empty one."""
     monkeypatch.setenv("DATAFLOW_CACHE_DIR", str(folder := tmp_path / "cache"))
     return folder
+
+
+@pytest.fixture(scope="module")
+def mock_process():
+    support.require("nvrtc")
+    with mock_driver.process() as executor:
+        yield executor
+
+
+def on_mock(body):
+    """Make a test of a function of CuPy and the mock's `Device`. It runs in the mock's process."""
+
+    def test(mock_process):
+        mock_process.submit(_run_on_mock, body.__module__, body.__name__).result()
+
+    test.body, test.__doc__ = body, body.__doc__
+    return test
+
+
+def _run_on_mock(module, name):
+    import cupy
+
+    getattr(importlib.import_module(module), name).body(cupy, mock_driver.install())
 
 
 on_both = pytest.mark.parametrize("gpu", ["opencl", "cuda"], indirect=True)

@@ -9,29 +9,9 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from tests import mock_driver, support
+from tests import support
+from tests.gpu.runtimes import on_mock
 from tests.mock_driver.library import Kind
-
-
-@pytest.fixture(scope="module")
-def process():
-    support.require("nvrtc")
-    with mock_driver.process() as executor:
-        yield executor
-
-
-def on_mock(body):
-    def test(process):
-        process.submit(_run, body.__name__).result()
-
-    test.body, test.__doc__ = body, body.__doc__
-    return test
-
-
-def _run(name):
-    import cupy
-
-    globals()[name].body(cupy, mock_driver.install())
 
 
 def scale_and_add(x, y):

@@ -237,6 +237,31 @@ def test_the_callers_events_and_queues_are_respected(opencl, kind):
     assert_same(opencl.get(result), (sample(9, seed=1) + sample(9, seed=2)) * 2)
 
 
+def test_calls_in_a_row_do_not_wait_for_old_events(opencl):
+    cl, program, given = opencl.cl, df.program(bump), opencl.put(np.zeros(9))
+    program(given)
+    given.add_event(gate := cl.UserEvent(opencl.queue.context))
+    try:
+        for _ in range(40):  # pyopencl's own `add_event` would hang at the 13th
+            program(given)
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    assert len(given.events) <= 2
+    assert_same(given.get(), np.full(9, 41.0))
+
+
+def test_a_result_is_what_pyopencls_constructor_makes(opencl):
+    def views(a):
+        b = a * 2
+        return b[1:, ::-1], b.T
+
+    part, turned = df.program(views)(opencl.put(sample((4, 6), np.float32)))
+    place = {"data": part.base_data, "offset": 44, "strides": (24, -4), "events": part.events}
+    assert vars(part) == vars(opencl.Array(opencl.queue, (3, 6), np.float32, **place))
+    assert part.events is turned.events
+    assert_same((turned + turned).get(), 4 * sample((4, 6), np.float32).T)
+
+
 def test_sub_buffers_and_read_only_buffers(opencl):
     cl, a, program = opencl.cl, sample(1024), df.program(axpy)
     whole = opencl.upload(a)
@@ -276,13 +301,29 @@ def test_the_cuda_array_interface(cuda):
     same, doubled = program(given := Described(cuda.put(a), stream=77))
     assert same is given
     assert_same((given.array.get(), doubled.get()), (a + 1, 2 * a + 2))
-    *before, last = cuda.state.synchronized
-    assert (set(before), last) == ({77}, 0)
+    assert cuda.state.synchronized == [77, 0]
     assert program(Described(cuda.upload(sample(0))))[1].shape == (0,)
     with pytest.raises(ValueError, match="read-only"):
         program(Described(given.array, data=(given.array.data.ptr, True)))
     with pytest.raises(df.DeviceError, match="mask"):
         program(Described(given.array, mask=given))
+
+
+def test_only_the_version_that_fits_waits_for_a_producer(cuda):
+    program, arrays = df.program(double), [sample(5, dtype) for dtype in "dfi"]
+    for a in arrays:
+        program(cuda.put(a))
+    program(Described(cuda.put(arrays[0]), stream=77))
+    assert cuda.state.synchronized == [77, 0]
+
+
+def test_an_array_on_several_devices_is_an_error(cuda):
+    class Sharded(Packed):
+        def __dlpack_device__(self):
+            raise BufferError("only supported for unsharded arrays")
+
+    with pytest.raises(df.DeviceError, match="not on any one device"):
+        df.program(double)(Sharded(cuda.put(sample(5))))
 
 
 def test_dlpack(cuda):

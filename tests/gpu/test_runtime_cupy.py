@@ -156,7 +156,8 @@ def test_routines_run_on_the_device(target, function, args):
     assert counts.library_calls > 0
     assert counts.uploads == sum(isinstance(x, np.ndarray) for x in args)
     results = function(*args)
-    assert counts.downloads == (len(results) if type(results) is tuple else 1)
+    is_several = type(results) is tuple and np.ndim(results[0]) > 0  # scalars come together
+    assert counts.downloads == (len(results) if is_several else 1)
     assert emulator.state.linalg == "ignore"
 
 

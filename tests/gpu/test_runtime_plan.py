@@ -1,23 +1,27 @@
 """When the host waits, what it moves, how long memory lives, and which loops are replayed."""
 
+import ctypes
 import gc
+import signal
 import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import dataflow as df
+from dataflow.calling import device_arrays
 from dataflow.codegen.runtime.gpu import devices
 from dataflow.codegen.runtime.gpu.counts import counting
-from dataflow.codegen.runtime.gpu.plan import Session
+from dataflow.errors import HALF_WRITTEN
 from tests import support
 from tests.gpu.runtimes import counted, on_both
 from tests.support import agree_raising_with, agree_with, sample
 
 pytestmark = on_both
 GOOD, BAD = np.arange(300)[::-1].copy(), np.arange(1, 301)
+FIRST_SIXTY = tuple(range(60))
+WEIGHTS = sample((2, 50))
 
 
 def as_written(gpu, function, *args):
@@ -143,9 +147,9 @@ def chain(a):
 
 
 def test_memory_is_reused_after_its_last_use(gpu, monkeypatch):
-    kind, sizes = type(devices.device_for(gpu.target)), []
-    allocate, compiled = kind.allocate, as_written(gpu, chain, sample(777))
-    monkeypatch.setattr(kind, "allocate", lambda *x: sizes.append(x[1]) or allocate(*x))
+    device, sizes = devices.device_for(gpu.target), []
+    allocate, compiled = device.allocator, as_written(gpu, chain, sample(777))
+    monkeypatch.setattr(device, "allocator", lambda size: sizes.append(size) or allocate(size))
     assert counted(compiled, chain, sample(777)).launches == 8
     assert sizes == [777 * 8] * 2
     if gpu.target == "opencl":  # on CUDA they have gone back to CuPy's pool
@@ -164,21 +168,127 @@ def test_the_pool_is_freed_when_memory_runs_out(gpu, monkeypatch):
         b = np.concatenate((a, a))
         return np.concatenate((b, b))
 
-    kind, live = type(devices.device_for(gpu.target)), []
-    allocate, compiled = kind.allocate, as_written(gpu, growing, sample(1000))
+    device, live = devices.device_for(gpu.target), []
+    allocate, compiled = device.allocator, as_written(gpu, growing, sample(1000))
 
-    def scarce(device, size):
+    def scarce(size):
         gc.collect()
         if size + sum(x for x, held in live if sys.getrefcount(held) > 3) > 6 * 8000:
             raise MemoryError("none left")
-        live.append((size, allocate(device, size)))
+        live.append((size, allocate(size)))
         return live[-1][1]
 
-    monkeypatch.setattr(kind, "allocate", scarce)
+    monkeypatch.setattr(device, "allocator", scarce)
     agree_with(compiled, growing, sample(1000))
     with pytest.raises(df.DeviceError, match=r"too little memory: 32032 bytes .* none left"):
         compiled(sample(1001))
     agree_with(compiled, growing, sample(1000))
+
+
+def test_a_loops_test_and_the_report_are_read_in_one_wait(gpu):
+    def chase(a, where):
+        steps = 0
+        while a[0] < 9:
+            a[:] = a[where] + 1
+            steps += 1
+        return steps
+
+    program, a = df.program(chase), np.zeros(300)
+    with counting() as counts:
+        assert program(gpu.put(a), gpu.put(GOOD)) == 9
+    assert counts.waits == 10
+    with pytest.raises(IndexError, match="300"):
+        program(gpu.put(a), gpu.put(BAD))
+
+
+def test_the_scalars_of_a_result_are_read_in_one_wait(gpu):
+    def summary(a, where):
+        b = a[where]
+        return b.sum(), b.real[0] < 0, b[3], np.float32(a.imag[1])
+
+    a = sample(300, complex)
+    with counting() as counts:
+        got = df.program(summary)(gpu.put(a), gpu.put(GOOD))
+    support.assert_same(got, summary(a, GOOD))
+    assert counts.waits == 1
+
+
+def test_the_bounds_of_a_slice_are_read_in_one_wait(gpu):
+    def between(a, ends):
+        return a[ends[0] : ends[1]]
+
+    a, ends = sample(9), np.array([2, 7])
+    with counting() as counts:
+        got = df.program(between)(gpu.put(a), gpu.put(ends))
+    support.assert_same(gpu.get(got), a[2:7])
+    assert counts.waits == 1
+
+
+def test_more_scalars_than_one_download_holds(gpu):
+    def listed(a):
+        return [a[k] for k in FIRST_SIXTY]
+
+    a = sample(60, complex)
+    support.assert_same(as_written(gpu, listed, a)(gpu.put(a)), listed(a))
+
+
+def test_a_global_array_is_uploaded_only_when_it_has_changed(gpu):
+    def weighted(a):
+        return a * table, table[1:]
+
+    whole = sample(100)
+    table = whole[::-2]
+    program, given = df.program(weighted), gpu.put(a := sample(50, seed=1))
+    for change, uploads in ((0, 1), (0, 0), (1, 1), (0, 0), (-1, 1)):
+        table[7] += change
+        with counting() as counts:
+            product, rest = program(given)
+        assert (counts.uploads, counts.waits) == (uploads, 0)
+        support.assert_same(gpu.get(product), a * table)
+        assert np.shares_memory(rest, whole)
+
+
+def test_a_global_array_that_a_call_or_its_callback_writes_is_never_stale(gpu):
+    table = sample(50)
+    bump = df.callback(lambda: np.add(table, 1, out=table).fill(table[0]))
+
+    def writing(a):
+        table[:] += a
+        return a * table
+
+    def calling(a):
+        b = a * table
+        bump()
+        return b + table
+
+    for function in (writing, calling):
+        program = df.program(function)
+        for _ in range(2):
+            before, got = table.copy(), gpu.get(program(gpu.put(sample(50))))
+            after, table[:] = table.copy(), before
+            support.assert_same((got, after), (function(sample(50)), table))
+
+
+def test_calls_leave_no_references_behind(gpu):
+    def viewing(a, where):
+        return a, a[1:], a[where] * WEIGHTS[0, 0]
+
+    def run():
+        program(given, good)
+        with pytest.raises(IndexError):
+            program(given, bad)
+
+    def counts():
+        gc.collect()
+        memory = given.base_data if gpu.target == "opencl" else given.data
+        return list(map(sys.getrefcount, (given, memory, given.dtype, good, bad)))
+
+    program, given, good, bad = df.program(viewing), *map(gpu.put, (sample(300), GOOD, BAD))
+    run()
+    before = counts()
+    for _ in range(5):
+        run()
+    assert counts() == before
 
 
 def in_place(a, b, steps):
@@ -270,9 +380,9 @@ def test_a_short_call_never_waits(gpu, monkeypatch):
     waits, kind = [], type(devices.device_for(gpu.target))
     monkeypatch.setattr(kind, "mark", lambda device: lambda: waits.append(1))
     compiled, given = as_written(gpu, by_number, sample(50), 1), gpu.put(sample(50))
-    compiled(given, 10)
+    compiled(given, 48)
     assert not waits
-    compiled(given, 100)
+    compiled(given, 200)
     assert waits
 
 
@@ -290,23 +400,40 @@ def test_a_call_that_repeats_is_replayed_with_its_own_scalars(gpu):
     assert gpu.target == "opencl" or counts.replayed in (0, counts.launches // 2)
 
 
-def test_a_warm_call_on_device_arrays_runs_little_python(gpu):
-    def calls_in(steps):
-        frames = []
-        sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame.f_code))
-        try:
-            program(given, steps)
-        finally:
-            sys.setprofile(None)
-        own = [code for code in frames if "dataflow" in Path(code.co_filename).parts]
-        assert not [
-            code for code in own if code.co_filename.endswith(("dispatch.py", "arguments.py"))
-        ]
-        return len(own)
+def python_calls_in(function, *args):
+    """The names of the Python functions that a call runs, but for those of the stand-in."""
+    called = []
+    gc.collect()  # so that no finaliser runs meanwhile
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame))
+    try:
+        function(*args)
+    finally:
+        sys.setprofile(None)
+    own = (x for x in called if x.f_globals.get("__name__", "").startswith("dataflow"))
+    return [frame.f_code.co_name for frame in own]
 
-    program, given = df.program(by_number), gpu.put(sample(50))
-    program(given, 1)
-    assert calls_in(15) == calls_in(1) < 40
+
+def test_a_warm_call_on_device_arrays_runs_no_python(gpu):
+    def scaled(a, factor):
+        b = a[::-1] * WEIGHTS[0]
+        return b * factor + b.T, a[1:]
+
+    program, given = df.program(scaled), gpu.put(sample((50, 50)))
+    assert python_calls_in(program, given, 2.0)
+    assert python_calls_in(program, given, 2.0) == []
+
+
+def test_further_launches_run_python_only_to_find_a_graph(gpu):
+    def rooted(a, steps):
+        for step in range(steps):
+            a[:] = np.sqrt(a + step)
+
+    program, given = df.program(rooted), gpu.put(np.ones(50))
+    with counting() as counts:
+        program(given, 14)
+    assert counts.launches == 14
+    assert python_calls_in(program, given, 3) == []
+    assert {*python_calls_in(program, given, 15)} <= {"replay", "find"}
 
 
 def test_rows_that_overlap_are_copied(gpu):
@@ -361,32 +488,45 @@ def test_errors_of_the_device_are_named_and_those_of_callbacks_pass(gpu, monkeyp
     df_fail = df.callback(fail)
     with pytest.raises(type(error)):
         gpu.program(calling)(sample(3))
-    monkeypatch.setattr(type(device), "submit", fail)
+    failing_once(monkeypatch, gpu, error)
     with counting() as counts, pytest.raises(df.DeviceError, match="failed: lost"):
         gpu.program(chain)(sample(3))
     assert counts.downloads == 0
 
 
-def interrupting_once(monkeypatch, request):
-    original = getattr(Session, request)
+def failing_once(monkeypatch, gpu, error):
+    """Make the driver refuse the next launch, and the library raise `error` for that."""
+    device = devices.device_for(gpu.target)
+    functions, position = device.native.functions, int(gpu.target == "opencl")
+    launch = functions[position]
 
-    def interrupt(*args):
-        monkeypatch.setattr(Session, request, original)
-        raise KeyboardInterrupt
+    @ctypes.CFUNCTYPE(ctypes.c_int)
+    def refuse():
+        functions[position] = launch
+        return 1
 
-    monkeypatch.setattr(Session, request, interrupt)
+    def raise_status(status, alive=refuse):
+        raise error
+
+    monkeypatch.setattr(device, "raise_status", raise_status)
+    functions[position] = ctypes.cast(refuse, ctypes.c_void_p)
 
 
-def test_an_interrupt_while_memory_is_freed_stops_the_call(gpu, monkeypatch):
+def test_an_interrupt_while_memory_is_allocated_stops_the_call(gpu, monkeypatch):
     def growing(a):
         for i in range(1, 900):
             a[: 8 * i] = (a[: 8 * i] * 0.5)[::-1] + 1
 
-    compiled = as_written(gpu, growing, sample(7200))
-    interrupting_once(monkeypatch, "free")
-    with counting() as counts, pytest.raises(KeyboardInterrupt):
-        compiled(sample(7200))
+    def interrupt(size):
+        raise KeyboardInterrupt
+
+    compiled, given = as_written(gpu, growing, sample(7201)), gpu.put(sample(7201))
+    device = devices.device_for(gpu.target, [device_arrays.describe(given)])
+    monkeypatch.setattr(device, "allocator", interrupt)
+    with counting() as counts, pytest.raises(KeyboardInterrupt) as raised:
+        compiled(given)
     assert counts.launches < 1000
+    assert raised.value.__notes__ == [HALF_WRITTEN]
 
 
 def test_launches_that_an_interrupt_drops_leave_no_junk_in_an_argument(gpu, monkeypatch):
@@ -395,13 +535,13 @@ def test_launches_that_an_interrupt_drops_leave_no_junk_in_an_argument(gpu, monk
 
     compiled = as_written(gpu, into, out := np.ones(64), sample(64))
     compiled(np.ones(64), sample(64))
-    interrupting_once(monkeypatch, "submit")
+    failing_once(monkeypatch, gpu, KeyboardInterrupt())
     with pytest.raises(KeyboardInterrupt):
         compiled(out, sample(64))
     support.assert_same(out, np.ones(64))
 
 
-def test_a_long_loop_with_few_launches_still_comes_back_to_python(gpu, monkeypatch):
+def test_a_long_loop_with_few_launches_still_sees_ctrl_c(gpu):
     def mostly_idle(a, x, steps):
         for k in range(steps):
             x = 3.9 * x * (1 - x)
@@ -410,6 +550,11 @@ def test_a_long_loop_with_few_launches_still_comes_back_to_python(gpu, monkeypat
         return x
 
     compiled = as_written(gpu, mostly_idle, sample(9), 0.5, 1)
-    interrupting_once(monkeypatch, "submit")
-    with pytest.raises(KeyboardInterrupt):
-        compiled(sample(9), 0.5, 2**62)
+    compiled(given := gpu.put(sample(9)), 0.5, 1)
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+            compiled(given, 0.5, 2**62)
+    finally:
+        signal.signal(signal.SIGVTALRM, before)

@@ -14,8 +14,7 @@ import pytest
 
 import dataflow as df
 from dataflow.codegen.cpu.interrupts import poll_periods
-from dataflow.codegen.runtime.gpu import throttle
-from dataflow.codegen.runtime.gpu.opencl import OpenCL
+from dataflow.codegen.runtime.gpu import opencl, throttle
 from dataflow.ir.target import Target
 from dataflow.transformations.pipelines.legalize import scheduled
 from tests.support import assert_same, python, require, sample
@@ -188,17 +187,18 @@ def test_a_device_is_never_left_with_a_long_queue(monkeypatch):
         for _ in range(n):
             a[:] = np.cos(a)
 
-    def submit(device, address, size, launches, graphs):
-        original(device, address, size, launches, graphs)
+    def after(self, launches):
         queued.extend([device.cl.enqueue_marker(device.queue)] * launches)
         if len(queued) >= 40:
             backlog.extend(event for event in queued if event.command_execution_status)
             raise KeyboardInterrupt
+        return original(self, launches)
 
     require("opencl")
-    program, original, queued, backlog = df.program(relaxed, target="opencl"), OpenCL.submit, [], []
+    program, device = df.program(relaxed, target="opencl"), opencl.device()
+    original, queued, backlog = throttle.Throttle.after, [], []
     program(sample(2**18), 1)
-    monkeypatch.setattr(OpenCL, "submit", submit)
+    monkeypatch.setattr(throttle.Throttle, "after", after)
     monkeypatch.setattr(throttle, "_SECONDS", 0)  # so that every kernel counts as a long one
     with pytest.raises(KeyboardInterrupt):
         program(sample(2**18), LONG)

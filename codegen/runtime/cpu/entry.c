@@ -1,29 +1,7 @@
 /* Calls a compiled program from Python: it checks and unpacks the arguments, releases the GIL, and
-   boxes the results. It declares the little that it needs of Python's and NumPy's binary interfaces,
-   so that no development headers need be installed. df_abi_mismatch checks those declarations. */
-typedef struct { char head[DF_OBJECT_HEAD - sizeof(void *)]; void *type; } Object;
-typedef struct { Object head; void *scalar; char kind, code, order, unused; int number; df_i64 flags, size; } Dtype;
-typedef struct { Object head; char *data; int rank; df_i64 *shape, *strides; Object *base; Dtype *dtype; int flags; } Array;
-typedef struct { Object head; int in, out, all, identity; df_gufunc **loops; void **data; int count, unused; char *name, *types; } Ufunc;
-typedef struct { Object head; df_i64 length; Object **items; } List; /* a tuple has its length there too */
-typedef struct { const char *name; void *function; int flags; const char *doc; } Method;
-enum { ALIGNED = 0x100, WRITEABLE = 0x400, METH_FASTCALL = 0x80, TYPES = 24, FEW_VALUES = 8 };
-enum { NUMPY_2_ABI = 0x02000000 };
+   boxes the results. */
+enum { NUMPY_2_ABI = 0x02000000, TYPES = 24, FEW_VALUES = 8 };
 enum { SAFEPOINT_TICKS = 10 }; /* how long an interrupt waits for a safepoint */
-
-extern Object _Py_NoneStruct, _Py_NotImplementedStruct, PyFloat_Type, PyLong_Type, PyComplex_Type;
-void Py_IncRef(void *), Py_DecRef(void *), *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
-Object *PyCFunction_NewEx(void *, Object *, Object *), *PyObject_CallObject(Object *, Object *);
-Object *PyCapsule_New(void *, const char *, void (*)(Object *)), *PyTuple_New(df_i64);
-Object *PyLong_FromLongLong(df_i64), *PyFloat_FromDouble(double), *PyBool_FromLong(long), *PyErr_NoMemory(void);
-Object *PyComplex_FromDoubles(double, double), *PyObject_CallFunction(Object *, const char *, ...);
-void *PyCapsule_GetPointer(Object *, const char *), *PyLong_AsVoidPtr(Object *), *malloc(__SIZE_TYPE__);
-int PyTuple_SetItem(Object *, df_i64, Object *), PyType_IsSubtype(void *, void *), PyErr_CheckSignals(void);
-void PyErr_Fetch(Object **, Object **, Object **), PyErr_Restore(Object *, Object *, Object *);
-void PyErr_NormalizeException(Object **, Object **, Object **), PyErr_Clear(void);
-Object *PyObject_CallMethod(Object *, const char *, const char *, ...);
-df_i64 PyLong_AsLongLongAndOverflow(Object *, int *), PyLong_AsLongLong(Object *), PyObject_Size(Object *);
-Object *PyTuple_GetItem(Object *, df_i64), *PyList_GetItem(Object *, df_i64);
 
 static void **numpy; /* the table of its C API */
 static df_gufunc *matmul[TYPES];
@@ -44,7 +22,7 @@ typedef struct {
     void (*enter)(df_call *, const df_i64 *);
     Parameter *parameters;
     Pair *disjoint;
-    int count, pairs, slots, values, threads, takes_session;
+    int count, pairs, slots, values, threads;
     Object *assemble, *fail, *hosts, *host_failed;
 } Program;
 
@@ -52,18 +30,12 @@ typedef struct {
     df_call call;
     Program *program;
     Object *const *given;
-    Object *session; /* that serves a GPU program's requests */
+    const OnDevice *device; /* null for a CPU */
     void *thread;
     Object *interrupt[3]; /* the type, value and traceback of one that waits for a safepoint */
     int waited;           /* ticks since then */
 } Call;
 typedef struct { char *low, *high; } Span;
-
-static Object *at(Object *tuple, df_i64 k) { return ((Object **)((char *)tuple + DF_TUPLE_HEAD))[k]; }
-
-static df_i64 length_of(Object *sequence) { return ((List *)sequence)->length; }
-
-static Object *new_reference(void *object) { return Py_IncRef(object), object; }
 
 static int has_dtype(const Dtype *dtype, const Parameter *wanted) {
     return dtype->kind == wanted->dtype_kind && dtype->size == wanted->size && dtype->order != '>';
@@ -72,7 +44,7 @@ static int has_dtype(const Dtype *dtype, const Parameter *wanted) {
 /* Checks an array against its parameter, and stores its address, shape and strides in elements.
    `span` receives the bytes that it covers. Returns 0 if a guard fails. */
 static int unbox_array(const Array *array, const Parameter *wanted, df_i64 *slots, Span *span) {
-    if (array->head.type != ARRAY_TYPE || array->rank != wanted->rank) return 0;
+    if (array->rank != wanted->rank) return 0;
     if (!has_dtype(array->dtype, wanted) || !(array->flags & ALIGNED)) return 0;
     if (array->flags & WRITEABLE ? wanted->kind == DF_READ_ONLY : wanted->written) return 0;
     int rank = array->rank, is_empty = 0, shift = __builtin_ctz(wanted->size);
@@ -87,19 +59,6 @@ static int unbox_array(const Array *array, const Parameter *wanted, df_i64 *slot
     }
     if (is_empty) *span = (Span){0};
     return 1;
-}
-
-/* Like unbox_array, for the tuple that describes an array on a device. See device_arrays.py. */
-static int unbox_device_array(Object *described, const Parameter *wanted, df_i64 *slots, Span *span) {
-    enum { DTYPE, SHAPE, STRIDES, ADDRESS, IS_WRITEABLE };
-    df_i64 shape[DF_RANK], strides[DF_RANK], address = PyLong_AsLongLong(at(described, ADDRESS));
-    Array array = {.head.type = ARRAY_TYPE, (char *)address, length_of(at(described, SHAPE)), shape, strides};
-    if (array.rank != wanted->rank) return 0;
-    for (int k = 0; k < array.rank; k++)
-        shape[k] = PyLong_AsLongLong(at(at(described, SHAPE), k)), strides[k] = PyLong_AsLongLong(at(at(described, STRIDES), k));
-    array.dtype = (Dtype *)at(described, DTYPE);
-    array.flags = (address % wanted->size ? 0 : ALIGNED) | (PyLong_AsLongLong(at(described, IS_WRITEABLE)) ? WRITEABLE : 0);
-    return unbox_array(&array, wanted, slots, span);
 }
 
 /* Checks a scalar against its parameter, and stores its bits. Returns 0 if a guard fails. */
@@ -129,15 +88,8 @@ static void release(void *owner) {
 static void release_capsule(Object *capsule) { release(PyCapsule_GetPointer(capsule, 0)); }
 
 static int is_same_array(const df_value *value, const Array *array, const Dtype *dtype) {
-    if (array->head.type != ARRAY_TYPE || array->data != value->data || array->rank != value->rank) return 0;
-    if (value->kind == DF_READ_ONLY && array->flags & WRITEABLE) return 0;
-    int is_empty = 0, steps_alike = 1;
-    for (int k = 0; k < value->rank; k++) {
-        if (array->shape[k] != value->shape[k]) return 0;
-        is_empty |= !value->shape[k];
-        steps_alike &= value->shape[k] == 1 || array->strides[k] == value->strides[k];
-    }
-    return (is_empty || steps_alike) && array->dtype->kind == dtype->kind && array->dtype->size == dtype->size;
+    if (array->head.type != ARRAY_TYPE || array->data != value->data) return 0;
+    return !(value->kind == DF_READ_ONLY && array->flags & WRITEABLE) && has_layout_of(value, dtype, array);
 }
 
 /* Boxes an array: as the argument itself if it is one, else as a view that keeps its owner alive. */
@@ -159,27 +111,12 @@ static Object *array_object(Call *call, df_value *value, Dtype *dtype) {
     return array;
 }
 
-static Object *tuple_of(const df_i64 *integers, int count) {
-    Object *tuple = PyTuple_New(count);
-    for (int k = 0; k < count && tuple; k++) {
-        Object *item = PyLong_FromLongLong(integers[k]);
-        if (item) PyTuple_SetItem(tuple, k, item);
-        else Py_DecRef(tuple), tuple = 0;
-    }
-    return tuple;
-}
-
-static Object *device_array_object(Call *call, df_value *value, Dtype *dtype) {
-    Object *shape = tuple_of(value->shape, value->rank), *strides = tuple_of(value->strides, value->rank);
-    return PyObject_CallFunction(call->session, "s(LLONN)", "array", value->owner, value->data, dtype, shape, strides);
-}
-
 static Object *value_object(Call *call, df_value *value) {
     Dtype *dtype = dtype_of_number(value->type);
     double parts[2];
     __builtin_memcpy(parts, value->bytes, sizeof parts);
     Object *object = value->kind <= DF_READ_ONLY     ? array_object(call, value, dtype)
-                     : value->kind == DF_ON_DEVICE    ? device_array_object(call, value, dtype)
+                     : value->kind == DF_ON_DEVICE    ? call->device->box(call->device->session, value, dtype)
                      : value->kind == DF_NUMPY_SCALAR ? new_scalar(value->bytes, dtype, 0)
                      : dtype->kind == 'b'             ? PyBool_FromLong(*(char *)value->bytes)
                      : dtype->kind == 'i'             ? PyLong_FromLongLong(*value->bytes)
@@ -242,23 +179,6 @@ static int call_host(df_call *inner) {
     return inner->failure = result ? 0 : DF_HOST_FAILED;
 }
 
-/* Passes a request to the session. A call makes some even after it has failed, and then the first
-   exception stands. */
-static df_i64 ask(df_call *inner, const char *request, int count, const df_i64 *integers) {
-    Call *call = (Call *)inner;
-    Object *earlier[3];
-    PyEval_RestoreThread(call->thread);
-    PyErr_Fetch(earlier, earlier + 1, earlier + 2);
-    Object *given = integers ? tuple_of(integers, count) : box_values(call, 0);
-    Object *answer = given ? PyObject_CallFunction(call->session, "sN", request, given) : 0;
-    const df_i64 number = !answer ? -1 : answer == &_Py_NoneStruct ? 0 : PyLong_AsLongLong(answer);
-    Py_DecRef(answer);
-    if (earlier[0]) PyErr_Restore(earlier[0], earlier[1], earlier[2]);
-    call->thread = PyEval_SaveThread();
-    if (!answer && !inner->failure) inner->failure = DF_HOST_FAILED;
-    return number;
-}
-
 static void poll_signals(df_call *inner) {
     Call *call = (Call *)inner;
     if (!is_main_thread() || inner->failure == DF_HOST_FAILED) return;
@@ -287,8 +207,9 @@ static Object *outcome(Call *call) {
     return box_values(call, program->assemble);
 }
 
-static Object *execute(Program *program, Object *session, Object *const *given, const df_i64 *slots, df_value *values) {
-    Call call = {{parallel_for, call_host, matmul, program->threads, &block_cache, values, .form = DF_NOTHING, .ask = ask}, program, given, session};
+static Object *execute(Program *program, const OnDevice *device, Object *const *given, const df_i64 *slots, df_value *values) {
+    Call call = {{parallel_for, call_host, matmul, program->threads, &block_cache, values, .form = DF_NOTHING}, program, given, device};
+    if (device) call.call.session = device->session;
     if (is_main_thread()) call.call.due = &ticks, call.call.on_poll = poll_signals;
     call.thread = PyEval_SaveThread();
     program->enter(&call.call, slots);
@@ -301,18 +222,16 @@ static Object *execute(Program *program, Object *session, Object *const *given, 
 }
 
 /* Runs the program. Returns NotImplemented instead if the arguments do not meet the guards. */
-static Object *run(Object *self, Object *const *given, df_i64 count) {
+static inline Object *run(Object *self, Object *const *given, df_i64 count, const OnDevice *device) {
     Program *program = PyLong_AsVoidPtr(at(self, 0));
-    Object *session = program->takes_session ? count--, *given++ : 0;
     if (count != program->count) return new_reference(&_Py_NotImplementedStruct);
     df_i64 slots[program->slots + 1], *next = slots;
     Span spans[count + 1];
     for (int k = 0; k < count; k++) {
         Parameter *wanted = program->parameters + k;
         int is_array = wanted->kind <= DF_READ_ONLY;
-        int fits = !is_array                               ? unbox_scalar(given[k], wanted, next)
-                   : session && given[k]->type != ARRAY_TYPE ? unbox_device_array(given[k], wanted, next, spans + k)
-                                                             : unbox_array((Array *)given[k], wanted, next, spans + k);
+        Array *array = given[k]->type == ARRAY_TYPE ? (Array *)given[k] : device ? device->layouts[k] : 0;
+        int fits = is_array ? array && unbox_array(array, wanted, next, spans + k) : unbox_scalar(given[k], wanted, next);
         if (!fits) return new_reference(&_Py_NotImplementedStruct);
         next += is_array ? 1 + 2 * wanted->rank : 2;
     }
@@ -321,15 +240,21 @@ static Object *run(Object *self, Object *const *given, df_i64 count) {
             return new_reference(&_Py_NotImplementedStruct);
 
     df_value few[FEW_VALUES], *values = program->values > FEW_VALUES ? malloc(program->values * sizeof *few) : few;
-    Object *result = values ? execute(program, session, given, slots, values) : PyErr_NoMemory();
+    Object *result = values ? execute(program, device, given, slots, values) : PyErr_NoMemory();
     if (values != few) free(values);
     return result;
 }
 
+static Object *run_on_cpu(Object *self, Object *const *given, df_i64 count) { return run(self, given, count, 0); }
+
+static Object *box_operands(df_call *call) { return box_values((Call *)call, 0); }
+
+const Entry df_entry = {run, box_operands};
+
 /* Makes the Python function for a program.
    `self` is a tuple: the address of a Program, then whatever must live as long. */
 Object *df_function(Object *self) {
-    static Method method = {"run", run, METH_FASTCALL};
+    static Method method = {"run", run_on_cpu, METH_FASTCALL};
     return PyCFunction_NewEx(&method, self, 0);
 }
 
@@ -339,7 +264,7 @@ static void unload(Object *capsule) { dlclose(PyCapsule_GetPointer(capsule, 0));
 /* Returns a capsule whose destructor unloads a library. No finaliser can call the library after that. */
 Object *df_keeper(void *library) { return PyCapsule_New(library, 0, unload); }
 
-/* Names the first declaration above that does not fit this Python and NumPy, or returns null.
+/* Names the first declaration of python.h that does not fit this Python and NumPy, or returns null.
    entry.py makes the samples. No pointer is followed until the fields around it have been checked. */
 const char *df_abi_mismatch(Object *numpy_table, Object *samples, Object *list, Ufunc *product, char *data, int loops) {
     numpy = PyCapsule_GetPointer(numpy_table, 0);

@@ -23,6 +23,7 @@ from dataflow.errors import HALF_WRITTEN, CompileError
 from dataflow.ir.signature import Kind, Signature
 from dataflow.settings import WATCHED_PREFIXES, config
 
+HEADERS = ("cpu/call.h", "runtime/cpu/python.h", "runtime/cpu/entry.h")
 _SOURCES = ("threads.c", "signal_timer.c", "block_cache.c", "entry.c", "patterns.c", "dispatch.c")
 IS_FREE_THREADED = "t" in sys.abiflags
 
@@ -44,7 +45,6 @@ class _Program(ctypes.Structure):
         ("enter", c_void_p),
         *((name, POINTER(c_int)) for name in ("parameters", "disjoint")),
         *((name, c_int) for name in ("count", "pairs", "slots", "values", "threads")),
-        ("takes_session", c_int),
         *((name, py_object) for name in ("assemble", "fail", "hosts", "host_failed")),
     )
 
@@ -52,19 +52,22 @@ class _Program(ctypes.Structure):
 _started: list[ctypes.PyDLL] = []
 
 
+def extension(source: str, flags: Sequence[str] = ()) -> ctypes.PyDLL:
+    """Build and load C that uses Python's interface, as `HEADERS` declare it."""
+    defined = [f"-DDF_{k.__name__.upper()}_HEAD={k.__basicsize__}" for k in (object, tuple)]
+    defined.append(f'-DDF_HALF_WRITTEN="{HALF_WRITTEN}"')
+    common = ["-O2", "-fno-strict-aliasing", "-pthread"]
+    return build.load(build.library(source, [*common, *defined, *flags]))
+
+
 def runtime() -> ctypes.PyDLL:
     """Return the C runtime, which is built, loaded and checked on first use."""
     if not _started:
-        paths = ["cpu/call.h", *(f"runtime/cpu/{name}" for name in _SOURCES)]
+        paths = [*HEADERS, *(f"runtime/cpu/{name}" for name in _SOURCES)]
         source = "\n".join(map(packaged, paths))
         prefixes = ",".join(f'"{prefix.decode()}"' for prefix in WATCHED_PREFIXES)
-        defined = [f"-DDF_{k.__name__.upper()}_HEAD={k.__basicsize__}" for k in (object, tuple)]
-        defined.append(f"-DDF_FREE_THREADED={IS_FREE_THREADED:d}")
-        defined.append(f"-DDF_WATCHED_PREFIXES={prefixes}")
-        defined.append(f'-DDF_HALF_WRITTEN="{HALF_WRITTEN}"')
-        library = build.load(
-            build.library(source, ["-O2", "-fno-strict-aliasing", "-pthread", *defined])
-        )
+        defined = [f"-DDF_FREE_THREADED={IS_FREE_THREADED:d}", f"-DDF_WATCHED_PREFIXES={prefixes}"]
+        library = extension(source, defined)
         _check_abi(library)
         main = c_void_p(threading.main_thread().ident)
         library.df_start(py_object(np.matmul), main)
@@ -116,15 +119,16 @@ def runtime_built_meanwhile() -> Iterator[None]:
     other.join()  # but not after an error, which may be Ctrl-C
 
 
-def function(
-    signature: Signature, binary: Binary, takes_session: bool = False
-) -> Callable[..., Any]:
+def function(signature: Signature, binary: Binary) -> Callable[..., Any]:
     """Load a binary as a function of the signature's flat parameters.
 
-    The function returns NotImplemented if a guard fails. That of a GPU program takes the session
-    that serves its requests first.
+    The function returns NotImplemented if a guard fails.
     """
+    return runtime().df_function(py_object(loaded(signature, binary)))
 
+
+def loaded(signature: Signature, binary: Binary) -> tuple[Any, ...]:
+    """Load a binary. Return the address of its `Program`, then whatever must live as long."""
     checks = cache(partial(pickle.loads, binary.checks))
 
     finisher = cache(lambda form: write_back.finisher(signature, signature.results[form]))
@@ -161,13 +165,12 @@ def function(
         sum(1 + len(p.symbols) for p in parameters),
         binary.values,
         config.threads,
-        takes_session,
         assemble,
         fail,
         tuple(host.__call__ for host in hosts),  # which is quicker than calling an object
         host_failed,
     )
-    return shared.df_function(py_object((ctypes.addressof(program), program, keeper)))
+    return ctypes.addressof(program), program, keeper
 
 
 def _integers(rows: Sequence[Sequence[int]]) -> Any:

@@ -19,17 +19,22 @@ class Counts:
     downloads: int = 0
     waits: int = 0  # for a download or for the report of failed checks
 
+    def add(self, *counts: int) -> None:
+        """Add the counts of one call, which are in the order of the fields."""
+        for (name, before), count in zip(list(vars(self).items()), counts, strict=True):
+            setattr(self, name, max(before, count) if name == "widest" else before + count)
+
 
 _unread = Counts()
-_counts: ContextVar[Counts] = ContextVar("counts", default=_unread)
-current_counts = _counts.get
+variable: ContextVar[Counts] = ContextVar("counts", default=_unread)
+current_counts = variable.get
 
 
 @contextmanager
 def counting() -> Iterator[Counts]:
     """Count what this thread's calls ask of their devices."""
-    token = _counts.set(counts := Counts())
+    token = variable.set(counts := Counts())
     try:
         yield counts
     finally:
-        _counts.reset(token)
+        variable.reset(token)

@@ -6,13 +6,14 @@ import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, NoReturn
 
 from dataflow.cache import disk
 from dataflow.calling.device_arrays import DeviceArray, import_cupy
 from dataflow.codegen.gpu.launches import VECTOR_ALIGNMENT
-from dataflow.codegen.runtime.gpu import replay
 from dataflow.codegen.runtime.gpu.device import Device, Function, Limits, Rows, View, using
+from dataflow.codegen.runtime.gpu.replay import FEWEST_LAUNCHES, Graphs
+from dataflow.codegen.runtime.gpu.session import NativeDevice
 from dataflow.errors import CompileError, DeviceError
 from dataflow.settings import config
 
@@ -26,7 +27,7 @@ class Cuda(Device):
     target, vector_alignment = "cuda", VECTOR_ALIGNMENT
 
     def __init__(self, cupy: Any, number: int) -> None:
-        self.cupy, self.key = cupy, number
+        self.cupy, self.key, self.number = cupy, number, number
         self.cuda, self.runtime = cupy.cuda, cupy.cuda.runtime
         self.name, self.limits = _described(self.runtime, number)
         self.settings = {}
@@ -35,6 +36,20 @@ class Cuda(Device):
             self.cuda.driver.CUDADriverError,
             self.cuda.memory.OutOfMemoryError,
         )
+        self.array_type, self.allocator = cupy.ndarray, self.cuda.alloc
+
+    @cached_property
+    def native(self) -> NativeDevice:
+        return NativeDevice.of(
+            "cuda",
+            [driver_library().cuLaunchKernel],
+            memory=self.limits.memory,
+            launches_per_graph=FEWEST_LAUNCHES,
+        )
+
+    @property
+    def place(self) -> int:
+        return self.number
 
     def options(self) -> list[str]:
         return [*MATH_FLAGS[config.math], *config.cuda_flags]
@@ -75,25 +90,17 @@ class Cuda(Device):
             advice = "Install it with `pip install nvidia-cuda-nvrtc`, or the CUDA toolkit."
             raise CompileError(f"NVRTC cannot be loaded: {error}", advice=advice) from None
 
-    def enter(self, arrays: Sequence[DeviceArray]) -> int:
+    def enter(self) -> int:
         before = self.runtime.getDevice()
-        self.runtime.setDevice(self.key)  # even the same one, since a new thread has no context
+        self.runtime.setDevice(self.number)  # even the same one, since a new thread has no context
         return before
 
-    def leave(self, arrays: Sequence[DeviceArray], before: int) -> None:
-        try:
-            # Another library may read or free its array on a stream that is not known here.
-            if not all(isinstance(x.original, self.cupy.ndarray) for x in arrays):
-                self.cuda.get_current_stream().synchronize()
-        finally:
-            if before != self.key:
-                self.runtime.setDevice(before)
+    def leave(self, before: int) -> None:
+        if before != self.number:
+            self.runtime.setDevice(before)
 
     def allocate(self, size: int) -> Any:
-        return self.cuda.alloc(size)
-
-    def handle(self, memory: Any) -> int:
-        return memory.ptr
+        return self.allocator(size)
 
     def clear(self, memory: Any, size: int) -> None:
         self.runtime.memsetAsync(memory.ptr, 0, size, self.cuda.get_current_stream().ptr)
@@ -101,13 +108,24 @@ class Cuda(Device):
     def _move(self, to: int, source: int, size: int, kind: int) -> None:
         self.runtime.memcpyAsync(to, source, size, kind, self.cuda.get_current_stream().ptr)
 
+    def refuse_capture(self, action: str) -> None:
+        """Raise if the stream is being captured, before a graph gets memory that will be gone."""
+        if self.cuda.get_current_stream().is_capturing():
+            raise DeviceError(
+                f"This call {action}, so it cannot be captured in a CUDA graph.",
+                advice="Capture calls that only run kernels on device arrays. "
+                "Make each once before, so that its global arrays are on the device.",
+            )
+
     def upload(self, memory: Any, offset: int, address: int, size: int) -> None:
+        self.refuse_capture("sends data from the host")
         self._move(memory.ptr + offset, address, size, self.runtime.memcpyHostToDevice)
         # The driver has read pageable memory by the time it returns, but an argument may be pinned.
         if self.runtime.pointerGetAttributes(address).type != self.runtime.memoryTypeUnregistered:
             self.cuda.get_current_stream().synchronize()
 
     def download(self, memory: Any, offset: int, address: int, size: int) -> None:
+        self.refuse_capture("waits for a result or a check on the device")
         self._move(address, memory.ptr + offset, size, self.runtime.memcpyDeviceToHost)
         self.cuda.get_current_stream().synchronize()
 
@@ -124,30 +142,25 @@ class Cuda(Device):
     def launch(self, handle: Any, blocks: int, threads: int, given: Sequence[Any]) -> None:
         handle((blocks,), (threads,), given)
 
-    def submit(self, address: int, size: int, launches: int, graphs: replay.Graphs) -> bool:
-        stream = self.cuda.get_current_stream()
-        if launches >= replay.FEWEST_LAUNCHES and not stream.is_capturing():
-            batch = ctypes.string_at(address, 8 * size)
-            if graph := graphs.find(batch, partial(self._recorded, address, size)):
-                graph.launch()
-                return True
-        self._submit_to(stream, address, size)
-        return False
+    def raise_status(self, status: int) -> NoReturn:
+        raise self.cuda.driver.CUDADriverError(status)
 
-    def _submit_to(self, stream: Any, address: int, size: int) -> None:
-        if status := self._submitter(stream.ptr, address, size):
-            raise self.cuda.driver.CUDADriverError(status)
-
-    @cached_property
-    def _submitter(self) -> Callable[[int, int, int], int]:
-        return self.submitter(driver_library().cuLaunchKernel)
+    def replay(self, graphs: Graphs, address: int, size: int) -> bool:
+        """Launch a batch of `size` words as one of `graphs`, and return whether it has one."""
+        if self.cuda.get_current_stream().is_capturing():
+            return False
+        batch = ctypes.string_at(address, 8 * size)
+        if graph := graphs.find(batch, partial(self._recorded, address, size)):
+            graph.launch()
+        return graph is not None
 
     def _recorded(self, address: int, size: int) -> Any:
         """Make a graph of a batch. The legacy default stream cannot be captured, so another is."""
         stream = self.cuda.Stream(non_blocking=True)
         stream.begin_capture()
         try:
-            self._submit_to(stream, address, size)
+            if status := self.native.submit(stream.ptr, address, size):
+                self.raise_status(status)
         finally:
             graph = stream.end_capture()
         return graph
@@ -156,7 +169,10 @@ class Cuda(Device):
         stream = self.cuda.get_current_stream()
         return (lambda: None) if stream.is_capturing() else stream.record().synchronize
 
-    def array(self, view: View, arrays: Sequence[DeviceArray] = ()) -> Any:
+    def wait_for_all_streams(self) -> None:
+        self.runtime.deviceSynchronize()
+
+    def array(self, view: View) -> Any:
         if view.memory is None:
             return self.cupy.empty(view.shape, view.dtype)
         first = view.memory + view.offset if view.offset else view.memory

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import ctypes
+import gc
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, partial
-from typing import Any, NamedTuple, Protocol
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
 from dataflow.cache import disk
-from dataflow.calling.device_arrays import DeviceArray
-from dataflow.codegen.c.sources import packaged
-from dataflow.codegen.runtime.gpu.memory import Pool
-from dataflow.codegen.runtime.gpu.replay import Graphs
-from dataflow.codegen.toolchain import build
+from dataflow.codegen.runtime.gpu.session import NativeDevice
+from dataflow.codegen.runtime.gpu.throttle import Throttle
 from dataflow.errors import CompileError, DeviceError
 
+SPARE_SHARE = 4  # unused memory is kept in at most one such part of the device's
 Rows = tuple[Any, int, int]  # memory, then in bytes the first row's offset and the pitch
 
 
@@ -57,7 +54,8 @@ class View(NamedTuple):
 class Device(Protocol):
     """A device with a queue or stream. Operations happen in order, and only `download` waits.
 
-    A subclass for each target implements the methods that have no body here.
+    A subclass for each target implements the methods that have no body here. The usual steps of a
+    call are in C, in the backend of the same name, which comes here for the rest.
     """
 
     target: str
@@ -66,8 +64,17 @@ class Device(Protocol):
     limits: Limits
     settings: dict[str, Any]  # those that keep a graph within what the device can do
     errors: tuple[type[Exception], ...]  # of its library
-    pool: Pool | None = None  # None if its library pools memory
+    array_type: type  # of its library
+    allocator: Callable[[int], Any]  # its library's own, which is not written in Python
     vector_alignment: int  # in bytes, that the usual version of a kernel needs
+
+    @property
+    def native(self) -> NativeDevice:
+        """Its description for the runtime in C."""
+
+    @property
+    def place(self) -> int:
+        """The value of its backend's `place_of` for the arrays that it serves."""
 
     def options(self) -> list[str]:
         """The compiler's, under the current settings."""
@@ -75,16 +82,14 @@ class Device(Protocol):
     def build(self, source: str, options: Sequence[str]) -> Callable[[str], Function]:
         """It gives each kernel by name."""
 
-    def enter(self, arrays: Sequence[DeviceArray]) -> Any:
-        """Start a call, which comes after the caller's work on these. Return what `leave` needs."""
+    def enter(self) -> Any:
+        """Prepare this thread for work outside a call. Return what `leave` needs."""
 
-    def leave(self, arrays: Sequence[DeviceArray], before: Any) -> None:
-        """End a call, so that the caller's later work on these comes after it."""
+    def leave(self, before: Any) -> None:
+        """Undo `enter`."""
 
-    def allocate(self, size: int) -> Any: ...
-
-    def handle(self, memory: Any) -> int:
-        """Return the value that a kernel takes for some memory."""
+    def allocate(self, size: int) -> Any:
+        """Return new memory, or raise MemoryError."""
 
     def clear(self, memory: Any, size: int) -> None: ...
 
@@ -96,20 +101,36 @@ class Device(Protocol):
 
     def launch(self, handle: Any, blocks: int, threads: int, given: Sequence[Any]) -> None: ...
 
-    def submit(self, address: int, size: int, launches: int, graphs: Graphs) -> bool:
-        """Queue a batch of launches, of `size` words. Return whether it ran as one of `graphs`."""
+    def raise_status(self, status: int) -> NoReturn:
+        """Raise the error for a status that one of its library's C functions has returned."""
 
     def mark(self) -> Callable[[], None]:
         """A function that waits for what has been queued up to now."""
 
-    def array(self, view: View, arrays: Sequence[DeviceArray]) -> Any:
-        """As an array of the device's library, in a call that has these arguments."""
+    def wait_for_all_streams(self) -> None:
+        """Wait for what has been queued, and until memory that any stream has used may be freed."""
 
-    def submitter(self, *functions: Any) -> Callable[[int, int, int], int]:
-        """Return submit.c's function of a queue, an address and a size, given the library's."""
-        addresses = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
-        kind = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * (len(functions) + 3))
-        return partial(kind((f"df_submit_to_{self.target}", _submitting_library())), *addresses)
+    def array(self, view: View) -> Any:
+        """As an array of the device's library."""
+
+    def allocate_or_fail(self, size: int) -> Any:
+        """Return new memory, if need be after a garbage collection, or raise OutOfMemory."""
+        try:
+            if size > self.limits.memory:
+                raise MemoryError(f"it has {self.limits.memory} in all")
+            with suppress(MemoryError):
+                return self.allocate(size)
+            gc.collect()
+            return self.allocate(size)
+        except MemoryError as error:
+            raise self.out_of_memory(f"{size} bytes are wanted; {error}") from None
+
+    def throttle(self, allowed: int) -> Throttle:
+        return Throttle(self.mark, allowed)
+
+    def restated(self, error: BaseException) -> BaseException:
+        """Return a DeviceError for an error of the device's library, and any other as it is."""
+        return self.failure(error) if isinstance(error, self.errors) else error
 
     def failure(self, error: Exception) -> DeviceError:
         """Restate an error of the device's library."""
@@ -142,15 +163,10 @@ class Device(Protocol):
 def using(device: Device) -> Iterator[None]:
     """Work on a device outside a call, with its library's errors raised as DeviceError."""
     try:
-        before = device.enter(())
+        before = device.enter()
         try:
             yield
         finally:
-            device.leave((), before)
+            device.leave(before)
     except device.errors as error:
         raise device.failure(error) from None
-
-
-@cache
-def _submitting_library() -> ctypes.CDLL:
-    return build.load(build.library(packaged("runtime/gpu/submit.c"), ["-O2"]))

@@ -1,29 +1,20 @@
-/* The driver of a decorated call. It collects launches in batches, and asks Python for all else:
-   each request is a method of plan.py's Session. host_program.py defines DF_BATCH_WORDS. */
+/* The driver of a decorated call. It collects launches in batches, and asks the call's session for all
+   else. host_program.py defines DF_BATCH_WORDS. */
 enum { DF_MOST_ITERATIONS = 4096 }; /* of a batch */
 
-/* What `open` answers. */
-typedef struct {
-    const df_function (*functions)[2]; /* of each kernel: the general version, then the usual */
-    df_i64 most_blocks, most_grid_threads, most_spare_bytes, vector_alignment, launches_per_batch, has_borrowed;
-    df_location arguments[];
-} df_session;
-
-typedef struct {
-    const df_session *session;
-    df_i64 wanted, launches, iterations, widest, size;
-    df_i64 words[DF_BATCH_WORDS]; /* submit.c reads them */
-} df_batch;
-
-#define DF_ASK(request, ...) \
-    call->ask(call, request, sizeof((df_i64[]){__VA_ARGS__}) / sizeof(df_i64), (df_i64[]){__VA_ARGS__})
+#define DF_ASK(request, ...) call->session->ask(call, request, (df_i64[]){__VA_ARGS__})
 #define DF_IN_ORDER(request, ...) (df_device_flush(call) || DF_ASK(request, __VA_ARGS__) < 0)
+
+typedef struct {
+    df_i64 wanted, launches, iterations, widest, size;
+    df_i64 words[DF_BATCH_WORDS]; /* as session.h describes them */
+} df_batch;
 
 static df_batch *df_batch_of(df_call *call) { return call->device->driver; }
 
 static int df_submit(df_call *call) {
     df_batch *batch = df_batch_of(call);
-    batch->wanted = DF_ASK("submit", (df_i64)batch->words, batch->size, batch->launches, batch->widest);
+    batch->wanted = call->session->submit(call, batch->words, batch->size, batch->launches, batch->widest);
     batch->size = batch->launches = batch->iterations = 0;
     return batch->wanted < 0 ? call->device->has_lost_launches = 1 : 0;
 }
@@ -31,60 +22,67 @@ static int df_submit(df_call *call) {
 DF_INTERNAL int df_device_flush(df_call *call) { return df_batch_of(call)->launches && df_submit(call); }
 
 /* Batches end where iterations do, so that equal iterations give equal batches. A loop that launches
-   little also goes to Python now and then, which then sees Ctrl-C. */
+   little ends one now and then too, to look for Ctrl-C. */
 static int df_device_pace(df_call *call) {
     df_batch *batch = df_batch_of(call);
     const int is_due = batch->launches >= batch->wanted || ++batch->iterations >= DF_MOST_ITERATIONS;
-    return is_due && df_submit(call);
+    return is_due && (df_submit(call) || DF_ASK(DF_CHECK_SIGNALS, 0) < 0);
+}
+
+static void *df_kept_copy(df_call *call, int position, const char *host, df_i64 first, df_i64 bytes) {
+    const df_i64 memory = DF_ASK(DF_FIND_TABLE, position, (df_i64)host, first, bytes);
+    return memory < 0 ? 0 : (void *)memory;
 }
 
 static int df_device_open(df_call *call) {
     df_device *device = call->device;
-    const df_i64 answer = call->ask(call, "open", 0, (df_i64[1]){0});
-    if (answer < 0) return 1;
-    const df_session *session = (const df_session *)answer;
+    const df_session *session = call->session;
+    if (DF_ASK(DF_OPEN, 0) < 0) return 1;
     df_batch *batch = device->driver = __builtin_malloc(sizeof *batch);
     if (!batch) return df_host_is_full(call, sizeof *batch);
-    batch->session = session, batch->wanted = session->launches_per_batch;
+    batch->wanted = DF_LAUNCHES_PER_BATCH;
     batch->launches = batch->iterations = batch->widest = batch->size = 0;
-    device->most_blocks = session->most_blocks, device->most_grid_threads = session->most_grid_threads;
-    device->most_spare_bytes = session->most_spare_bytes, device->vector_alignment = session->vector_alignment;
-    device->arguments = session->has_borrowed ? session->arguments : 0;
+    device->most_blocks = session->built->most_blocks;
+    device->most_grid_threads = session->built->most_grid_threads;
+    device->most_spare_bytes = session->built->most_spare_bytes;
+    device->vector_alignment = session->built->vector_alignment;
+    device->kept_copy = session->built->has_tables ? df_kept_copy : 0;
+    device->arguments = session->arguments;
     return 0;
 }
 
 static void df_device_close(df_call *call) { free(call->device->driver), call->device->driver = 0; }
 
 static void *df_device_allocate(df_call *call, df_i64 bytes, int is_last_try) {
-    const df_i64 memory = DF_ASK("allocate", bytes, is_last_try);
+    const df_i64 memory = DF_ASK(DF_ALLOCATE, bytes, is_last_try);
     return memory < 0 ? 0 : (void *)memory;
 }
 
-/* What is left at the end, Python frees once it has made the results. */
+/* What is left at the end, the session frees once it has made the results. */
 static void df_device_free(df_call *call, void *memory) {
-    if (df_batch_of(call)) (void)DF_IN_ORDER("free", (df_i64)memory);
+    if (df_batch_of(call)) (void)DF_IN_ORDER(DF_FREE, (df_i64)memory);
 }
 
 static int df_device_clear(df_call *call, void *memory, df_i64 bytes) {
-    return DF_IN_ORDER("clear_report", (df_i64)memory, bytes);
+    return DF_IN_ORDER(DF_CLEAR_REPORT, (df_i64)memory, bytes);
 }
 
 static int df_device_upload(df_call *call, void *memory, df_i64 offset, const void *from, df_i64 bytes) {
-    return DF_IN_ORDER("upload", (df_i64)memory, offset, (df_i64)from, bytes);
+    return DF_IN_ORDER(DF_UPLOAD, (df_i64)memory, offset, (df_i64)from, bytes);
 }
 
 static int df_device_download(df_call *call, void *memory, df_i64 offset, void *to, df_i64 bytes) {
-    return DF_IN_ORDER("download", (df_i64)memory, offset, (df_i64)to, bytes);
+    return DF_IN_ORDER(DF_DOWNLOAD, (df_i64)memory, offset, (df_i64)to, bytes);
 }
 
 static int df_device_copy(df_call *call, df_rows to, df_rows from, df_i64 width, df_i64 rows) {
-    return DF_IN_ORDER("copy", (df_i64)to.first.buffer->memory, to.first.start, to.pitch,
+    return DF_IN_ORDER(DF_COPY, (df_i64)to.first.buffer->memory, to.first.start, to.pitch,
                        (df_i64)from.first.buffer->memory, from.first.start, from.pitch, width, rows);
 }
 
 static const df_function *df_device_function(df_call *call, int number, int is_usual) {
-    const df_function *function = &df_batch_of(call)->session->functions[number][is_usual];
-    return function->handle || DF_ASK("build_general", number) >= 0 ? function : 0;
+    const df_function *function = &call->session->built->functions[number][is_usual];
+    return function->handle || DF_ASK(DF_BUILD_GENERAL, number) >= 0 ? function : 0;
 }
 
 static int df_device_launch(df_call *call, const df_function *function, df_i64 blocks, int threads,
@@ -118,6 +116,16 @@ DF_INTERNAL int df_lend(df_call *call, df_value *value, df_array first, int item
         *(value->strides[k] < 0 ? &low : &high) += (value->shape[k] - 1) * value->strides[k];
     }
     return df_will_touch(call, df_after(first, low), high - low, writes);
+}
+
+/* Multiplies the matrices that have been lent. */
+DF_INTERNAL int df_library_matmul(df_call *call) { return DF_IN_ORDER(DF_MULTIPLY, 0); }
+
+/* Offers a call to Python to the device's library, which gets the spare buffers for its workspace. */
+DF_INTERNAL int df_library_routine(df_call *call, int *is_done) {
+    df_trim_spares(call, 0);
+    if (call->failure || df_device_flush(call)) return 1;
+    return (*is_done = DF_ASK(DF_RUN_ROUTINE, 0)) < 0;
 }
 
 /* A result stays on the device if any argument is there, unless it is a view of one on the host. */

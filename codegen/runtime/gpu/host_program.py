@@ -21,9 +21,14 @@ from dataflow.ir.signature import Kind
 from dataflow.ir.term import Expr
 
 _HEADERS = ("cpu/call.h", "cpu/services.h", "cpu/views.h", "gpu/device.h")
-_RUNTIME = ("gpu/driver.h", "gpu/buffers.h", "gpu/launches.h", "runtime/gpu/driver.c")
+_RUNTIME = (
+    *("gpu/driver.h", "gpu/buffers.h", "gpu/launches.h"),
+    *("runtime/gpu/session.h", "runtime/gpu/driver.c"),
+)
 _DEFINED_BY_DRIVER = """\
 DF_INTERNAL int df_lend(df_call *call, df_value *value, df_array first, int itemsize, int writes);
+DF_INTERNAL int df_library_matmul(df_call *call);
+DF_INTERNAL int df_library_routine(df_call *call, int *is_done);
 DF_INTERNAL int df_fetch_result(df_call *call, df_array array);
 DF_INTERNAL void df_give_result(df_value *value, df_array first);"""
 
@@ -59,7 +64,7 @@ class _CallPrinter(HostPrinter):
 
     def library_call(self, node: n.Library) -> None:
         self.lend([(Kind.ARRAY, x) for x in (node.output, *node.operands)], node.outputs)
-        self.line(f'if (call->ask(call, "{node.routine}", 0, 0) < 0) return;')
+        self.checked_call(f"df_library_{node.routine}")
 
     def host_call(self, node: n.HostCall) -> None:
         """Print a call to Python. The device's library goes first, if it has the routine."""
@@ -72,8 +77,8 @@ class _CallPrinter(HostPrinter):
         number = Index.of(host_calls(self.sdfg).index(node))
         with self.block(""):
             self.lend([(Kind.PYTHON, number), *operands_of(node)], node.written)
-            self.line('const df_i64 df_is_done = call->ask(call, "routine", 0, 0);')
-            self.line("if (df_is_done < 0) return;")
+            self.line("int df_is_done;")
+            self.checked_call("df_library_routine", "&df_is_done")
             with self.block("if (!df_is_done)"):
                 super().host_call(node)
 
@@ -85,7 +90,6 @@ class _CallPrinter(HostPrinter):
                     use = value.dtype.itemsize, int(value in outputs)
                     self.checked_call("df_lend", "out", self.place(value), *use)
         self.line(f"call->count = {len(values)};")
-        self.checked_call("df_device_flush")
 
     def fetch_results(self, node: n.Return) -> None:
         """A list of run-time length is put together on the host, from NumPy arrays."""

@@ -7,15 +7,14 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from dataflow.cache import disk
-from dataflow.calling.device_arrays import DeviceArray
-from dataflow.codegen.runtime.gpu.device import Device, Function, Limits, Rows, View
-from dataflow.codegen.runtime.gpu.memory import Pool
-from dataflow.codegen.runtime.gpu.replay import Graphs
+from dataflow.calling.device_arrays import DeviceArray, shared_virtual_memory
+from dataflow.codegen.runtime.gpu.device import SPARE_SHARE, Device, Function, Limits, Rows, View
+from dataflow.codegen.runtime.gpu.session import NativeDevice, new_pool
 from dataflow.errors import CompileError, DeviceError
 from dataflow.settings import config
 from dataflow.support import concurrency, launcher
@@ -30,7 +29,10 @@ _PATTERNS = (1, 2, 4, 8, 16, 32, 64, 128)  # the sizes that a fill takes
 _AHEAD = 4096  # launches: each takes memory while it waits in the queue
 _EXTENSIONS = {"cl_khr_fp64": "float64", "cl_khr_int64_base_atomics": "64-bit atomics"}
 _first_process = cache(os.getpid)
-_arguments = concurrency.lock()  # a kernel holds its arguments until it is queued
+_FUNCTIONS = (  # in the order of opencl.c
+    *("clSetKernelArg", "clEnqueueNDRangeKernel", "clEnqueueMarkerWithWaitList", "clFlush"),
+    *("clGetMemObjectInfo", "clGetEventInfo"),
+)
 
 
 class OpenCL(Device):
@@ -46,7 +48,10 @@ class OpenCL(Device):
         self.queue = queue if is_fit else cl.CommandQueue(context, device)
         self.key = context, device
         self.errors = (cl.Error,)
-        self.pool = Pool(device.global_mem_size)
+        # A driver allocates at the first use, and this allocator makes one, to fail early.
+        self.allocator = concurrency.import_whole("pyopencl.tools").ImmediateAllocator(self.queue)
+        self.array_type = concurrency.import_whole("pyopencl.array").Array
+        self.blank_array, self.event_type = self.array_type(context, 0, np.uint8), cl.Event
         self.extensions = set(device.extensions.split())
         has_atomics = "cl_khr_int64_base_atomics" in self.extensions
         self.settings = {} if has_atomics else {"int64_atomics": False}
@@ -59,8 +64,23 @@ class OpenCL(Device):
             parameters=device.max_parameter_size,
             memory=device.global_mem_size,
         )
-        self.launches = 0
         self.milestone: Callable[[], None] = lambda: None
+
+    @cached_property
+    def native(self) -> NativeDevice:
+        library = ctypes.CDLL(self.cl._cl.__file__)  # so the loader of drivers is pyopencl's own
+        return NativeDevice.of(
+            "opencl",
+            [getattr(library, name) for name in _FUNCTIONS],
+            new_pool(self.limits.memory // SPARE_SHARE),
+            memory=min(self.limits.memory, self.device.max_mem_alloc_size),
+            launches_per_pause=_AHEAD,
+            process=_first_process(),
+        )
+
+    @property
+    def place(self) -> int:
+        return self.queue.int_ptr
 
     def options(self) -> list[str]:
         options = ["-cl-std=CL1.2", "-w", *["-cl-fast-relaxed-math"] * (config.math == "fast")]
@@ -109,43 +129,38 @@ class OpenCL(Device):
         machine = device.platform.name, device.platform.version, device.name, device.driver_version
         return disk.loaded(".bin", repr([source, options, machine]).encode(), make, load, cl.Error)
 
-    def enter(self, arrays: Sequence[DeviceArray]) -> set[Any]:
-        """Return the other queues that the arrays are on."""
+    def enter(self) -> None:
         _check_process()
-        cl, given = self.cl, [array.original for array in arrays]
-        others = {array.queue for array in given} - {None, self.queue}
-        pending = {event for array in given for event in array.events}
+
+    def leave(self, before: None) -> None:
+        """There is nothing to undo."""
+
+    def follow(self, arrays: Sequence[Any]) -> set[Any]:
+        """Make the queue wait for the work on some arrays. Return the other queues of those."""
+        others = {array.queue for array in arrays} - {None, self.queue}
+        pending = {event for array in arrays for event in array.events}
         events = [event for event in pending if event.command_queue != self.queue]
-        if events := events + list(map(cl.enqueue_marker, others)):
+        if events := events + list(map(self.cl.enqueue_marker, others)):
             for queue in others:
                 queue.flush()
-            cl.enqueue_barrier(self.queue, events)
+            self.cl.enqueue_barrier(self.queue, events)
         return others
 
-    def leave(self, arrays: Sequence[DeviceArray], before: set[Any]) -> None:
-        if given := [array.original for array in arrays]:
-            done = self.cl.enqueue_marker(self.queue)
-            self.queue.flush()
-            for queue in before:
-                self.cl.enqueue_barrier(queue, [done])
-            for array in {id(array.events): array for array in given}.values():
-                array.add_event(done)
+    def precede(self, queues: set[Any], done: Any) -> None:
+        """Make other queues wait for an event."""
+        for queue in queues:
+            self.cl.enqueue_barrier(queue, [done])
+
+    def refuse_memory(self) -> NoReturn:
+        raise shared_virtual_memory()
 
     def allocate(self, size: int) -> Any:
         if size > self.device.max_mem_alloc_size:
             raise MemoryError(f"a buffer holds at most {self.device.max_mem_alloc_size} bytes")
-        cl = self.cl
         try:
-            memory = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
-            # A driver allocates at the first use, and this is a better place to fail.
-            undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
-            cl.enqueue_migrate_mem_objects(self.queue, [memory], undefined)
-        except cl.Error as error:
+            return self.allocator(size)
+        except self.cl.Error as error:
             raise (MemoryError(error) if error.what.is_out_of_memory() else error) from None
-        return memory
-
-    def handle(self, memory: Any) -> int:
-        return memory.int_ptr
 
     def clear(self, memory: Any, size: int) -> None:
         self.cl.enqueue_fill_buffer(self.queue, memory, np.uint8(0), 0, size)
@@ -174,44 +189,28 @@ class OpenCL(Device):
     def launch(self, handle: Any, blocks: int, threads: int, given: Sequence[Any]) -> None:
         handle(self.queue, (blocks * threads,), (threads,), *given)
 
-    def submit(self, address: int, size: int, launches: int, graphs: Graphs) -> bool:
-        with _arguments:
-            status = self._submitter(self.queue.int_ptr, address, size)
-        if status:
-            cause = self.cl.status_code.to_string(status, "the status %d")
-            if status == self.cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE:
-                raise self.out_of_memory(cause)
-            raise self.cl.RuntimeError(f"a launch gave {cause}")
-        self.launches += launches
-        if self.launches >= _AHEAD:  # over many short calls, which no `Throttle` sees
-            wait, self.milestone, self.launches = self.milestone, self.mark(), 0
-            wait()
-        return False
+    def raise_status(self, status: int) -> NoReturn:
+        cause = self.cl.status_code.to_string(status, "the status %d")
+        if status == self.cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE:
+            raise self.out_of_memory(cause)
+        raise self.cl.RuntimeError(f"the driver gave {cause}")
 
-    @cached_property
-    def _submitter(self) -> Callable[[int, int, int], int]:
-        library = ctypes.CDLL(self.cl._cl.__file__)  # so the loader of drivers is pyopencl's own
-        return self.submitter(library.clSetKernelArg, library.clEnqueueNDRangeKernel)
+    def pause(self) -> None:
+        """Wait for the work before the last pause, which bounds the queue across short calls."""
+        wait, self.milestone = self.milestone, self.mark()
+        wait()
 
     def mark(self) -> Callable[[], None]:
         return self.cl.enqueue_marker(self.queue).wait
 
-    def array(self, view: View, arrays: Sequence[DeviceArray]) -> Any:
-        from pyopencl.array import Array as OnDevice
+    def wait_for_all_streams(self) -> None:
+        """The driver itself keeps a buffer while any queue uses it."""
+        self.queue.finish()
 
-        queues = (x.original.queue for x in arrays if x.original.queue is not None)
-        queue = next(queues, None) if arrays else self.queue
-        # Views of one buffer share their events, and the end of the call adds to an argument's.
-        shared = [x.original.events for x in arrays if x.memory is view.memory]
-        return OnDevice(
-            self.context if queue is None else queue,
-            view.shape,
-            view.dtype,
-            data=view.memory,
-            offset=view.offset,
-            strides=view.strides,
-            events=shared[0] if shared else [self.cl.enqueue_marker(self.queue)],
-        )
+    def array(self, view: View) -> Any:
+        place = {"data": view.memory, "offset": view.offset, "strides": view.strides}
+        ready = self.cl.enqueue_marker(self.queue)
+        return self.array_type(self.queue, view.shape, view.dtype, events=[ready], **place)
 
 
 def _bytes_at(address: int, size: int) -> Any:

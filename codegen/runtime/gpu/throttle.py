@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from time import perf_counter
 
-from dataflow.codegen.runtime.gpu.device import Device
+Wait = Callable[[], None]
 
 _SECONDS = 0.1  # of work between two marks
 _MOST = 1024  # actions between two marks
@@ -14,9 +14,10 @@ _MOST = 1024  # actions between two marks
 class Throttle:
     """Limits the queued work. It waits for the last mark but one, so the device never idles."""
 
-    def __init__(self, device: Device, allowed: int) -> None:
-        self.device, self.allowed, self.queued = device, allowed, 0
-        self.earlier: tuple[Callable[[], None], int] | None = None
+    def __init__(self, mark: Callable[[], Wait], allowed: int) -> None:
+        """`mark` gives a function that waits for what has been queued up to then."""
+        self.mark, self.allowed, self.queued = mark, allowed, 0
+        self.earlier: tuple[Wait, int] | None = None
         self.reached = perf_counter()
 
     def after(self, actions: int) -> int:
@@ -24,7 +25,7 @@ class Throttle:
         self.queued += actions
         if self.queued < self.allowed:
             return self.allowed
-        earlier, self.earlier, self.queued = self.earlier, (self.device.mark(), self.queued), 0
+        earlier, self.earlier, self.queued = self.earlier, (self.mark(), self.queued), 0
         if earlier:
             wait, count = earlier
             wait()
