@@ -5,6 +5,7 @@ Its stores are undone afterwards, so tracing a launch does not change what a pro
 
 import ctypes
 import functools
+import re
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ FLAGS = [
     *("-include", "addresses.h", "-Og", "-g1", "-ffp-contract=off", "-fsanitize=thread"),
     "--param=tsan-instrument-func-entry-exit=0",
 ]
-_CAPACITY = 2**21  # accesses in one block
+_CAPACITY = 2**22  # accesses in one block
 _ACCESS = np.dtype(
     {
         "names": ["address", "before", "site", "thread", "size", "is_store"],
@@ -52,7 +53,8 @@ class Tracer:
     """The kernels in a result of `kernels.build` with `FLAGS`."""
 
     def __init__(self, binary):
-        self._binary, self._module, self._lines = binary, kernels.Module(binary), {}
+        self._module = kernels.Module(binary)
+        self._starts, self._lines = _line_table(binary)
         self._trace = _Trace.in_dll(self._module.library, "trace")
 
     def trace(self, name, grid, threads, addresses, block, buffers):
@@ -73,20 +75,21 @@ class Tracer:
         )
         edge = np.searchsorted(bounds.ravel(), address, side="right")
         buffer = np.where(edge % 2, edge // 2, -1)
-        fields = address, size, thread, found["is_store"].copy(), site, self._lines_of(site), buffer
+        line = self._lines[np.searchsorted(self._starts, site, side="right") - 1]
+        fields = address, size, thread, found["is_store"].copy(), site, line, buffer
         return Accesses(*fields, is_complete=trace.count < len(log))
 
-    def _lines_of(self, sites):
-        distinct, positions = np.unique(sites, return_inverse=True)
-        if new := [site for site in distinct.tolist() if site not in self._lines]:
-            with tempfile.NamedTemporaryFile(buffering=0) as file:
-                file.write(self._binary)
-                command = ["addr2line", "-e", file.name, *map(hex, new)]
-                places = subprocess.check_output(command, text=True).splitlines()
-            for site, place in zip(new, places, strict=True):
-                path, line = place.split(" (")[0].rsplit(":", 1)
-                self._lines[site] = int(line) if path.endswith("<stdin>") else 0
-        return np.array([self._lines[site] for site in distinct.tolist()], int)[positions]
+
+def _line_table(binary):
+    """Return where each run of machine code starts, and its line of the source, or else 0."""
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(binary)
+        command = ["readelf", "--wide", "--debug-dump=decodedline", file.name]
+        rows = re.findall(
+            r"(?m)^(\S+) +(\d+) +(0x\w+)", subprocess.check_output(command, text=True)
+        )
+    lines = {int(start, 0): int(line) * path.endswith("<stdin>") for path, line, start in rows}
+    return np.array(sorted(lines.items())).T
 
 
 @functools.cache

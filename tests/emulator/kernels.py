@@ -21,6 +21,7 @@ _FLAGS = [
     *("-nodefaultlibs", "-lm", "-lc", "-lgcc", "-Wl,-z,defs,-Bsymbolic"),
 ]
 CHECKED = ["-Og", "-ffp-contract=off", "-fsanitize=alignment,bounds"]
+FAST = ["-O1", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno"]
 
 
 class BuildError(Exception):

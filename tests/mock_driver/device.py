@@ -2,12 +2,13 @@
 
 import contextlib
 import ctypes
+import functools
 import sys
 import traceback
 from collections import Counter
 from dataclasses import dataclass
 
-from tests.mock_driver import library
+from tests.mock_driver import libraries, library
 from tests.mock_driver.images import Image, Kernel
 from tests.mock_driver.library import Kind, Status
 
@@ -26,7 +27,7 @@ class Action:
     blocks: int = 0
     threads: int = 0
     arguments: tuple[bytes, ...] = ()
-    call: object = None  # a `libraries.Call`
+    call: libraries.Call | None = None
     data: bytes = b""  # what a download reads
 
     def argument_addresses(self):
@@ -82,9 +83,12 @@ class Device:
             self._mock.largest_copy = before
 
     @contextlib.contextmanager
-    def emulate(self):
-        """Run kernels on the emulator and library calls in NumPy, so that the answers are right."""
-        with self.copying(), self.observing(run):
+    def emulate(self, is_checked=True):
+        """Run kernels on the emulator and library calls in NumPy, so that the answers are right.
+
+        Without the checks of alignment and bounds, kernels run faster.
+        """
+        with self.copying(), self.observing(functools.partial(_run, is_checked)):
             yield
 
     @contextlib.contextmanager
@@ -151,10 +155,11 @@ class Device:
         return Action(*head, 0, kernel, raw.blocks, raw.threads, tuple(values))
 
 
-def run(action):
-    """Carry out a launch on the emulator, or a library call in NumPy."""
-    if kernel := action.kernel:
-        shape = action.blocks, action.threads
-        kernel.image.emulated.launch(kernel.name, *shape, action.argument_addresses())
-    elif action.call:
+def _run(is_checked, action):
+    if action.call:
         action.call.run()
+    elif (kernel := action.kernel) and kernel.image.source:
+        module = kernel.image.checked if is_checked else kernel.image.fast
+        module.launch(kernel.name, action.blocks, action.threads, action.argument_addresses())
+    elif kernel:
+        libraries.run_kernel(kernel.name, action.arguments)

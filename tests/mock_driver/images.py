@@ -58,16 +58,18 @@ class Image:
         return self.listing("cuobjdump", "-elf")
 
     @functools.cached_property
-    def emulated(self):
+    def checked(self):
         return emulator.Module(self._for_emulator(emulator.CHECKED))
+
+    @functools.cached_property
+    def fast(self):
+        return emulator.Module(self._for_emulator(emulator.FAST))
 
     @functools.cached_property
     def tracer(self):
         return addresses.Tracer(self._for_emulator(addresses.FLAGS))
 
     def _for_emulator(self, flags):
-        if self.source is None:
-            raise emulator.Fault("CuPy's own kernels do not run on the emulator")
         given = self.source, self.options, flags
         key = repr([given, emulator.version()]).encode()
         return disk.entry(".so", key, functools.partial(emulator.build, *given))

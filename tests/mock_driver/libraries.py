@@ -5,6 +5,7 @@ They replace CuPy's Python functions, since the real libraries need a real drive
 """
 
 import ctypes
+import re
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,6 +33,21 @@ def view(address, shape, dtype, strides):
 def on_host(array):
     """Return a NumPy view of a CuPy array."""
     return view(array.data.ptr, array.shape, array.dtype, array.strides)
+
+
+def run_kernel(name, arguments):
+    """Do the work of one of CuPy's own kernels, which g++ cannot compile. Only copies are known."""
+    if not (found := re.fullmatch(r"cupy_copy__([a-z]+\d*)_([a-z]+\d*)", name)):
+        raise NotImplementedError(f"CuPy's kernel {name} does not run on the emulator")
+    source, output = map(_passed_array, arguments, found.groups())
+    output[...] = source
+
+
+def _passed_array(argument, dtype):
+    """CuPy passes an array as its address, its size, its shape and its strides."""
+    address, _, *layout = np.frombuffer(argument, np.int64).tolist()
+    rank = len(layout) // 2
+    return view(address, tuple(layout[:rank]), dtype, tuple(layout[rank:]))
 
 
 def replace(cupy, device):

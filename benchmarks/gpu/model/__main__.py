@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+import dataflow as df
 from benchmarks.gpu.model import calls, report, sass
 from benchmarks.gpu.model.workloads import WORKLOADS
 
@@ -22,7 +23,8 @@ def main(arguments: list[str] | None = None) -> None:
     measurements = []
     for name in names:
         print(name, file=sys.stderr)
-        measurements.append(measurement := calls.measure(WORKLOADS[name]))
+        program = df.program(WORKLOADS[name].function, target="cuda", python_steps=False)
+        measurements.append(measurement := calls.measure(WORKLOADS[name], program))
         if options.v:
             print(report.detail(measurement), end="\n\n", flush=True)
         if options.dump:

@@ -5,15 +5,17 @@ and the time of a warm call. In those, kernels do nothing, and each download get
 first call, so the host takes the same path.
 """
 
-import contextlib
+import gc
 import statistics
 import time
 from collections import Counter
+from collections.abc import Callable
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-import dataflow as df
 from benchmarks.gpu.model import launches
 from benchmarks.gpu.model.workloads import Workload
 from tests import mock_driver
@@ -31,9 +33,7 @@ class Measurement:
     other_bytes: int = 0  # that copies, fills and libraries move
     footprint: int = 0  # the bytes of the arguments and the results
     peak: int = 0  # the most bytes that the call held from the pool at once
-    is_steered_blindly: bool = (
-        False  # launches followed the download of a value that was not computed
-    )
+    is_sound: bool = True  # or else a launch followed the download of a value that was not computed
     counts: Counter = field(default_factory=Counter)  # of a warm call's actions, by `Kind`
     host_seconds: float = 0
 
@@ -63,9 +63,7 @@ class _Recorder:
         self.tape += action.data
         if action.kernel and action.kernel.image.source:
             measurement.launches[self.profile(action)] += 1
-            measurement.is_steered_blindly |= (
-                bool(self.tape) and not measurement.workload.needs_data
-            )
+            measurement.is_sound &= measurement.workload.needs_data or not self.tape
         elif action.call:
             measurement.other_bytes += action.call.size
         elif action.kind in (Kind.COPY, Kind.FILL):
@@ -81,15 +79,16 @@ class _Recorder:
         return self.profiles[key]
 
 
-def measure(workload: Workload, compiled=None) -> Measurement:
-    """`compiled` is called in place of the decorated function, if it is given."""
+def measure(workload: Workload, program: Callable[..., Any]) -> Measurement:
+    """`program` is the workload's function, as decorated."""
     device, measurement = mock_driver.install(), Measurement(workload)
     import cupy
 
-    program = compiled or df.program(workload.function, target="cuda", python_steps=False)
+    gc.collect()  # earlier programs may hold memory
+    cupy.get_default_memory_pool().free_all_blocks()
     with _pool_watched(cupy) as allocations:
         args = [_on_device(cupy, value) for value in workload.arguments()]
-        emulated = device.emulate() if workload.needs_data else contextlib.nullcontext()
+        emulated = device.emulate(is_checked=False) if workload.needs_data else nullcontext()
         with device.observing(recorder := _Recorder(measurement, allocations)), emulated:
             result = program(*args)
     arrays = {id(x): x for x in _leaves([args, result]) if hasattr(x, "nbytes")}
@@ -101,7 +100,6 @@ def measure(workload: Workload, compiled=None) -> Measurement:
             program(*args)
             seconds.append(time.perf_counter() - start)
     measurement.host_seconds = statistics.median(seconds[_WARM_UP:])
-    cupy.get_default_memory_pool().free_all_blocks()
     return measurement
 
 
@@ -119,7 +117,7 @@ def _on_device(cupy, value):
     return array
 
 
-@contextlib.contextmanager
+@contextmanager
 def _pool_watched(cupy):
     """Give a dict that holds the addresses of each block that is taken from CuPy's pool."""
     allocations = {}

@@ -9,7 +9,7 @@ from benchmarks.gpu.model import accesses, h100, paths, sass
 from tests.mock_driver.device import Action
 from tests.mock_driver.images import Kernel
 
-_MOST_BLOCKS, _ENOUGH_ACCESSES = 16, 200_000  # a sample ends at either
+_MOST_BLOCKS, _ENOUGH_ACCESSES = 16, 100_000  # a sample ends at either
 
 
 @dataclass(frozen=True, eq=False)

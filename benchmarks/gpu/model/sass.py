@@ -107,6 +107,7 @@ class Code:
         return {x.reference: x.size for x in sorted(accesses, key=lambda x: -x.size)}
 
 
+@functools.cache
 def listing(image: Image) -> str:
     return image.listing("nvdisasm", "--print-code", "--print-line-info")
 
