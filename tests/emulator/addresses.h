@@ -42,6 +42,10 @@ extern "C" UNTRACED void undo_stores() {
 }
 }  // namespace emulator
 
+// g++ does not announce a struct that is passed to a call or returned from one, so none may be left.
+#undef __global__
+#define __global__ __attribute__((flatten))
+
 // The emulator runs a grid of one block, which takes itself for the chosen one.
 #undef blockIdx
 #undef gridDim

@@ -16,7 +16,7 @@ from tests.emulator import kernels
 
 FLAGS = [
     *("-include", "addresses.h", "-Og", "-g1", "-ffp-contract=off", "-fsanitize=thread"),
-    "--param=tsan-instrument-func-entry-exit=0",
+    *("--param=tsan-instrument-func-entry-exit=0", "-fno-semantic-interposition"),
 ]
 _CAPACITY = 2**22  # accesses in one block
 _ACCESS = np.dtype(

@@ -39,11 +39,25 @@ def test_benchmarks_do_not_spill(name):
         assert not spills(source_of(name), architecture)
 
 
+def stack_frames(source):
+    """The sizes of the frames, in bytes. An array in local memory needs one, and is no spill."""
+    support.require("nvrtc")
+    return set(map(int, re.findall(r"(\d+) bytes stack frame", support.nvrtc_build(source)[1])))
+
+
 @pytest.mark.parametrize("name", gpu_kernels.KERNELS)
 def test_benchmarks_have_no_stack_frame(name):
-    support.require("nvrtc")
-    log = support.nvrtc_build(source_of(name))[1]
-    assert set(re.findall(r"(\d+) bytes stack frame", log)) == {"0"}
+    assert stack_frames(source_of(name)) == {0}
+
+
+def test_a_stack_frame_is_seen():
+    source = """extern "C" __global__ void df_kernel0(float *a, int i, int j) {
+        float own[64];
+        for (int k = 0; k < i; k++) own[k] = a[k];
+        a[0] = own[j];
+    }"""
+    assert not spills(source)
+    assert stack_frames(source) == {256}
 
 
 def test_a_spill_is_seen():

@@ -36,19 +36,17 @@ class Counts:
         return Counts(**sums | {"most_moved": self.most_moved | other.most_moved})
 
 
-def count(trace: Accesses, narrowest: dict[Reference, int]) -> Counts:
-    """`narrowest` comes from the machine code, in which neighbouring accesses may be one vector."""
+def count(trace: Accesses, widths: dict[Reference, set[int]]) -> Counts:
+    """`widths` holds the sizes of the accesses in the machine code."""
     counts, is_live = Counts(blocks=1), np.zeros(trace.thread.max(initial=0) + 1, bool)
     kinds = 4 * trace.line + 2 * (trace.buffer < 0) + trace.is_store
     for kind in np.unique(kinds).tolist():
         reference = Reference(kind // 4, bool(kind & 2), bool(kind & 1))
-        width, chosen = narrowest.get(reference, 1), np.flatnonzero(kinds == kind)
-        chosen = chosen[(trace.size[chosen] >= width) | (trace.address[chosen] % width == 0)]
-        if not chosen.size:
+        columns = (x[kinds == kind] for x in (trace.site, trace.thread, trace.address, trace.size))
+        site, thread, address, size = _as_compiled(*columns, widths.get(reference))
+        if not address.size:
             continue
-        address, thread = trace.address[chosen], trace.thread[chosen]
-        size = np.maximum(trace.size[chosen], width)
-        request = _requests(trace.site[chosen], thread)
+        request = _requests(site, thread)
         counts.needed[reference] = int(size[_distinct(thread, address)].sum())
         counts.most_moved[reference] = int(np.bincount(thread, size).max())
         if not reference.is_shared:
@@ -63,12 +61,28 @@ def count(trace: Accesses, narrowest: dict[Reference, int]) -> Counts:
             actual, ideal = _wavefronts(request, thread, address, size)
             counts.wavefronts += actual
             counts.ideal_wavefronts += ideal
-    counts.live_threads = int(is_live.sum())
+    counts.live_threads, counts.footprint = int(is_live.sum()), _footprint(trace)
+    return counts
+
+
+def _as_compiled(site, thread, address, size, widths: set[int] | None):
+    """Give accesses the sizes that ptxas did: it joins neighbours, and splits unaligned structs."""
+    if not widths:
+        return site, thread, address, size
+    is_joined = (size < min(widths)) & (address % min(widths) != 0)
+    pieces = np.where(is_joined, 0, -(-size // max(widths)))
+    piece = np.arange(pieces.sum()) - np.repeat(pieces.cumsum() - pieces, pieces)
+    site, thread, address, size = (np.repeat(x, pieces) for x in (site, thread, address, size))
+    return site, thread, address + piece * max(widths), size.clip(min(widths), max(widths))
+
+
+def _footprint(trace: Accesses) -> Counter:
     first = _distinct(trace.is_store, trace.address // SECTOR)
     first = first[trace.buffer[first] >= 0]
-    for key in zip(trace.buffer[first].tolist(), trace.is_store[first].tolist(), strict=True):
-        counts.footprint[key] += SECTOR
-    return counts
+    sectors = Counter(
+        zip(trace.buffer[first].tolist(), trace.is_store[first].tolist(), strict=True)
+    )
+    return Counter({key: SECTOR * number for key, number in sectors.items()})
 
 
 def _requests(site: np.ndarray, thread: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 SMS, WARP = 132, 32
 SECTOR, BANKS, BANK_WIDTH = 32, 32, 4  # the sizes are in bytes
-WIDEST_ACCESS = 16  # bytes
 INSTRUCTIONS_PER_BYTE = 10  # of one thread, that the card can issue while it moves one byte
 
 # What one SM holds.

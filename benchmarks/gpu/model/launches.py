@@ -93,7 +93,7 @@ def profile(launch: Action, allocations: list[range]) -> Profile:
     sample, traced, is_complete = accesses.Counts(), 0, True
     for block in _spread(launch.blocks):
         trace = kernel.image.tracer.trace(*given, block, buffers)
-        sample += accesses.count(trace, sass.code_of(kernel).narrowest)
+        sample += accesses.count(trace, sass.code_of(kernel).widths)
         traced, is_complete = traced + len(trace.address), is_complete and trace.is_complete
         if traced >= _ENOUGH_ACCESSES:
             break

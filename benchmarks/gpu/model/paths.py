@@ -58,7 +58,7 @@ def _frequencies(code: Code, counts: Counts, threads: int) -> dict[int, float]:
     """Return the frequency of each executed block, in the order of their addresses."""
     blocks = sorted(nx.descendants(code.graph, 0) - {EXIT} | {0})
     edges = list(code.graph.edges(blocks))
-    references = [x for x in counts.needed if x in code.narrowest]
+    references = [x for x in counts.needed if x in code.widths]
     row = {block: k for k, block in enumerate(blocks)}
     # The unknowns are the flow on each edge, then the bytes that each reference leaves unmoved.
     leaving, entering = np.zeros((2, len(blocks), len(edges)))

@@ -1,6 +1,7 @@
 """Reads nvdisasm's listing of the machine code into a control-flow graph for each kernel."""
 
 import functools
+import itertools
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -101,10 +102,13 @@ class Code:
         return set(nx.nodes_with_selfloops(self.graph)).union(*cycles)
 
     @functools.cached_property
-    def narrowest(self) -> dict[Reference, int]:
-        """The size of the narrowest access of each reference."""
-        accesses = (x for block in self.blocks for x in block if x.reference)
-        return {x.reference: x.size for x in sorted(accesses, key=lambda x: -x.size)}
+    def widths(self) -> dict[Reference, set[int]]:
+        """The sizes of the accesses of each reference."""
+        widths: dict[Reference, set[int]] = {}
+        for instruction in itertools.chain(*self.blocks):
+            if instruction.reference:
+                widths.setdefault(instruction.reference, set()).add(instruction.size)
+        return widths
 
 
 @functools.cache
