@@ -18,7 +18,7 @@ FLAGS = [
     *("-include", "addresses.h", "-Og", "-g1", "-ffp-contract=off", "-fsanitize=thread"),
     *("--param=tsan-instrument-func-entry-exit=0", "-fno-semantic-interposition"),
 ]
-_CAPACITY = 2**22  # accesses in one block
+_CAPACITY = 12_000_000  # accesses in one block, which is enough for a tile of a large product
 _ACCESS = np.dtype(
     {
         "names": ["address", "before", "site", "thread", "size", "is_store"],

@@ -68,12 +68,16 @@ extern "C" __global__ void square_tile(ARRAYS) { transposed(x, y, n, 32); }
 static __device__ __forceinline__ void multiplied(ARRAYS, bool is_fused) {
     __shared__ float tile[512];
     Four v = ((const Four *)x)[PLACE];
-    tile[threadIdx.x] = v.a, tile[threadIdx.x + 256] = v.b;
-    __syncthreads();
 #pragma unroll 1
-    for (int k = 0; k < 32; k++) {
-        const float a = tile[k], b = tile[threadIdx.x + k];
-        v.a = is_fused ? fmaf(a, b, v.a) : a * b + v.a;
+    for (int step = 0; step < 4; step++) {
+        tile[threadIdx.x] = v.a, tile[threadIdx.x + 256] = v.b;
+        __syncthreads();
+#pragma unroll 1
+        for (int k = 0; k < 8; k++) {
+            const float a = tile[k], b = tile[8 + threadIdx.x + k];
+            v.a = is_fused ? fmaf(a, b, v.a) : a * b + v.a;
+        }
+        __syncthreads();
     }
     ((Four *)y)[PLACE] = v;
 }

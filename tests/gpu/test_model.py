@@ -68,6 +68,8 @@ def test_a_copy_has_its_exact_figures(cupy, device):
 @on_mock
 def test_a_loop_runs_as_often_as_its_accesses_say(cupy, device):
     assert missed_by(cupy, "dividing", BLOCKS // 4) == {"divisions": "4/thread"}
+    (launch,) = measured(lambda x: launched(cupy, "fused_product", x)).launches
+    assert launch.path.products == pytest.approx(4 * 8)
 
 
 @on_mock

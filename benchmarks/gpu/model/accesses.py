@@ -27,7 +27,7 @@ class Counts:
     ideal_wavefronts: int = 0  # with no bank conflict
     # The bytes of the sectors that a block touches, by (buffer, is_store).
     footprint: Counter = field(default_factory=Counter)
-    # By reference: the distinct bytes that each thread touches, and the most that any one moves.
+    # By reference: the bytes that the threads cannot avoid moving, and the most that one moves.
     needed: Counter = field(default_factory=Counter)
     most_moved: Counter = field(default_factory=Counter)
 
@@ -40,14 +40,20 @@ def count(trace: Accesses, widths: dict[Reference, set[int]]) -> Counts:
     """`widths` holds the sizes of the accesses in the machine code."""
     counts, is_live = Counts(blocks=1), np.zeros(trace.thread.max(initial=0) + 1, bool)
     kinds = 4 * trace.line + 2 * (trace.buffer < 0) + trace.is_store
+    # A thread runs until it waits for others. After that, it must read shared memory again.
+    turns = np.cumsum(np.diff(trace.thread, prepend=0) != 0)
+    columns = trace.site, trace.thread, np.where(trace.buffer < 0, turns, trace.thread)
     for kind in np.unique(kinds).tolist():
         reference = Reference(kind // 4, bool(kind & 2), bool(kind & 1))
-        columns = (x[kinds == kind] for x in (trace.site, trace.thread, trace.address, trace.size))
-        site, thread, address, size = _as_compiled(*columns, widths.get(reference))
+        own = np.flatnonzero(kinds == kind)
+        origin, address, size = _as_compiled(
+            trace.address[own], trace.size[own], widths.get(reference)
+        )
+        site, thread, turn = (column[own[origin]] for column in columns)
         if not address.size:
             continue
         request = _requests(site, thread)
-        counts.needed[reference] = int(size[_distinct(thread, address)].sum())
+        counts.needed[reference] = int(size[_distinct(turn, address)].sum())
         counts.most_moved[reference] = int(np.bincount(thread, size).max())
         if not reference.is_shared:
             distinct = _distinct(request, address)
@@ -65,15 +71,18 @@ def count(trace: Accesses, widths: dict[Reference, set[int]]) -> Counts:
     return counts
 
 
-def _as_compiled(site, thread, address, size, widths: set[int] | None):
-    """Give accesses the sizes that ptxas did: it joins neighbours, and splits unaligned structs."""
+def _as_compiled(address, size, widths: set[int] | None):
+    """Give accesses the sizes that ptxas did: it joins neighbours, and splits unaligned structs.
+
+    Return the position that each comes from, its address and its size.
+    """
     if not widths:
-        return site, thread, address, size
+        return np.arange(len(address)), address, size
     is_joined = (size < min(widths)) & (address % min(widths) != 0)
     pieces = np.where(is_joined, 0, -(-size // max(widths)))
-    piece = np.arange(pieces.sum()) - np.repeat(pieces.cumsum() - pieces, pieces)
-    site, thread, address, size = (np.repeat(x, pieces) for x in (site, thread, address, size))
-    return site, thread, address + piece * max(widths), size.clip(min(widths), max(widths))
+    origin = np.repeat(np.arange(len(address)), pieces)
+    offset = (np.arange(len(origin)) - np.searchsorted(origin, origin)) * max(widths)
+    return origin, address[origin] + offset, size[origin].clip(min(widths), max(widths))
 
 
 def _footprint(trace: Accesses) -> Counter:
