@@ -130,6 +130,7 @@ class Config:
     cuda_flags = Setting(_flags, ())
     enable_atomic_add = Setting(_switch, False)
     int64_atomics = Setting(_switch, True)
+    native_float64 = Setting(_switch, True)
     shared_inversed_thread_map = Setting(_switch, False)
     shared_vector_align = Setting(_natural, 0)
     force_swizzle = Setting(_switch, False)

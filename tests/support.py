@@ -19,6 +19,7 @@ import traceback
 import warnings
 import zlib
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -83,19 +84,42 @@ def reloaded(graph):
         return df.load(path, named)
 
 
-def emulated(backend):
-    """With the emulator in the place of CuPy and a GPU."""
+def within(context, backend):
+    """A back end whose calls run inside `with context():`."""
 
-    def emulating(function):
+    def wrapping(function):
         compiled = backend(function)
 
         def run(*args, **kwargs):
-            with emulator.installed():
+            with context():
                 return compiled(*args, **kwargs)
 
         return run
 
-    return emulating
+    return wrapping
+
+
+def emulated(backend):
+    """With the emulator in the place of CuPy and a GPU."""
+    return within(emulator.installed, backend)
+
+
+@contextlib.contextmanager
+def float64_hidden():
+    """Inside, the default OpenCL device is one that does not list cl_khr_fp64."""
+    device = _without_float64()
+    with mock.patch.object(opencl, "device", lambda arrays=(): device):
+        yield
+
+
+@functools.cache
+def _without_float64():
+    import pyopencl as cl
+
+    usual = opencl.device().device
+    extensions = usual.extensions.replace("cl_khr_fp64", "")
+    with mock.patch.object(cl.Device, "extensions", extensions):
+        return opencl.tried(usual)
 
 
 def resident(function):
@@ -133,6 +157,7 @@ BACKENDS = {
     "pickled": through(df.Graph.lower, lambda graph: pickle.loads(pickle.dumps(graph))),
     "cpu": df.program,
     "opencl": df.program(target="opencl"),
+    "opencl-float32": within(float64_hidden, df.program(target="opencl")),
     "cuda": df.program(target="cuda"),
     "cuda-resident": resident,
     "emulated": emulated(df.program(target="cuda")),

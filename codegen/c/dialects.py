@@ -24,7 +24,6 @@ class Dialect(Frozen):
     place: str = ""  # the position of this thread in the grid
     block: str = ""  # that of its block
     thread: str = ""  # its position in the block
-    threads: str = ""  # defines df_threads, the size of the block
     barrier: str = ""
     compare_and_swap: str = ""
 
@@ -52,7 +51,6 @@ OPENCL = Dialect(
     place="(df_i64)get_global_id(0)",
     block="(df_i64)get_group_id(0)",
     thread="get_local_id(0)",
-    threads="const int df_threads = get_local_size(0);",
     barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
     compare_and_swap="atomic_cmpxchg",
 )
@@ -68,7 +66,6 @@ CUDA = Dialect(
     place="(df_i64)blockIdx.x * blockDim.x + threadIdx.x",
     block="blockIdx.x",
     thread="threadIdx.x",
-    threads="const int df_threads = blockDim.x;",
     barrier="__syncthreads();",
     compare_and_swap="atomicCAS",
 )

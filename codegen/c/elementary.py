@@ -31,8 +31,7 @@ def _infix(sign: str, is_reflected: bool = False) -> Callable[[Variable, Value],
         operands = (other, self) if is_reflected else (self, other)
         dtype = BOOL if sign in ("<", "<=", ">", ">=", "==", "!=") else self.dtype
         texts = self.body.texts(self.dtype, *operands)
-        text = self.body.spell.product(*texts) if sign == "*" else f" {sign} ".join(texts)
-        return self.body.let(dtype, text)
+        return self.body.let(dtype, self.body.spell.by_sign(sign, self.dtype, *texts))
 
     return method
 
@@ -51,7 +50,7 @@ class Variable(Symbolic):
     __eq__, __ne__ = _infix("=="), _infix("!=")
 
     def __neg__(self) -> Variable:
-        return self.body.let(self.dtype, f"-{self.name}")
+        return self.body.let(self.dtype, self.body.spell.by_sign("-", self.dtype, self.name))
 
     def __abs__(self) -> Variable:
         return self.apply("fabs", self)

@@ -48,6 +48,23 @@ _TRUNCATED = """\
 #define DF_TRUNCATED(integer) (integer)
 #endif"""
 
+# df_reciprocal in launches.h encodes `by`. The complement of a negative number floors its quotient.
+_BY_RECIPROCAL = """\
+{inline} int df_unsigned_floordiv_by(int a, int divisor, df_i64 by) {{
+    return (int)((df_u64)(df_u32)a * (df_u32)by >> (int)(by >> 32));
+}}
+{inline} int df_floordiv_by(int a, int divisor, df_i64 by) {{
+    return df_unsigned_floordiv_by(a ^ (a >> 31), divisor, by) ^ (a >> 31);
+}}
+{inline} int df_mod_by(int a, int divisor, df_i64 by) {{
+    return (int)((df_u32)a - (df_u32)df_floordiv_by(a, divisor, by) * (df_u32)divisor);
+}}"""
+
+
+def reciprocal(narrow: Narrowing, divisor: Index) -> str:
+    """Name the parameter of a kernel that holds the reciprocal of one of its divisors."""
+    return f"df_by{narrow.divisors.index(divisor)}"
+
 
 def tag(dtype: DType) -> str:
     """Return the short name of a dtype that goes into identifiers, such as f64."""
@@ -180,9 +197,19 @@ class Speller:
             if factor.function == "mod":
                 return f"(({first}) & {size - 1})"
             return f"(({first}) >> {size.bit_length() - 1})"
+        is_division = factor.function in ("floordiv", "mod")
+        if is_division and dtype == INT32 and factor.args[1] in self.narrow.divisors:
+            return self.by_reciprocal(factor.function, first, factor.args[1])
         for other in others:
             first = self.apply(_INDEX_OPERATORS[factor.function], dtype, first, other)
         return first
+
+    def by_reciprocal(self, function: str, dividend: str, divisor: Index) -> str:
+        """Print a division by one of `narrow.divisors`, as a product with its reciprocal."""
+        given = [dividend, self._index(divisor, INT32), reciprocal(self.narrow, divisor)]
+        self.type(np.dtype(np.uint64))
+        self.definitions["df_by_reciprocal"] = _BY_RECIPROCAL.format(inline=self.dialect.inline)
+        return f"df_{function}_by({', '.join(given)})"
 
     def constant(self, value: Any) -> str:
         """Print a NumPy scalar as a literal with exactly its value."""
@@ -207,19 +234,20 @@ class Speller:
         if dtype == FLOAT16:
             text = self.apply("next_half" if operator == "nextafter" else operator, FLOAT32, *args)
             return self._cast(text, FLOAT32, FLOAT16) if result == FLOAT16 else text
-        if operator == "multiply" and dtype.kind == "f":
-            return self.product(*args)
         sign = OPERATORS[operator].infix if operator in OPERATORS else ""
         if sign and operator not in operators.BODIES[dtype.kind] and dtype.kind != "c":
-            return f"({args[0]} {sign} {args[1]})"
+            return self.by_sign(sign, dtype, *args)
         return f"{self._function(operator, dtype, len(args))}({', '.join(args)})"
 
-    def product(self, a: str, b: str) -> str:
-        """Print a product of floats that the C compiler must not contract into an FMA."""
-        if self.dialect is not C:
-            return f"({a} * {b})"
+    def by_sign(self, sign: str, dtype: DType, *args: str) -> str:
+        """Print one of C's own operators. A product of floats is not contracted into an FMA."""
+        if len(args) == 1:
+            return f"({sign}{args[0]})"
+        text = f"({args[0]} {sign} {args[1]})"
+        if sign != "*" or dtype.kind != "f" or self.dialect is not C:
+            return text
         self.definitions["DF_ROUNDED"] = _ROUNDED
-        return f"DF_ROUNDED({a} * {b})"
+        return f"DF_ROUNDED{text}"
 
     def combined(self, combiner: Combiner, a: str, b: str) -> tuple[str, str]:
         """Return a unique label for a combiner, and its application to two operands."""
@@ -336,7 +364,9 @@ class Speller:
             return self._cast(f"{text}.re", result_dtype("real", old), new)
         if new.kind == "c":
             real = result_dtype("real", new)
-            return self.apply("complex", real, self._cast(text, old, real), "0")
+            return self.apply(
+                "complex", real, self._cast(text, old, real), self.constant(real.type(0))
+            )
         if new == FLOAT16:
             return f"((float){self.apply('to_half', old if old.kind == 'f' else FLOAT32, text)})"
         if old.kind == "f" and new.kind != "f":

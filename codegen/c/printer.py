@@ -198,7 +198,11 @@ class Printer:
         self.line(f"{kind} {digits[0]} = {flat};")
         for digit, size in reversed(list(zip(digits, sizes, strict=True))[1:]):
             extent = f"({self.value(size)})" if size.names else size.constant or 1
-            self.line(f"{kind} {digit} = {digits[0]} % {extent}; {digits[0]} /= {extent};")
+            quotient = f"{digits[0]} / {extent}"
+            if kind != "df_i64" and size in self.spell.narrow.divisors:
+                quotient = self.spell.by_reciprocal("unsigned_floordiv", digits[0], size)
+            self.line(f"{kind} {digit} = {digits[0]};")
+            self.line(f"{digits[0]} = {quotient}; {digit} -= {digits[0]} * {extent};")
         return digits
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dataflow.analysis.kernels import MOST_THREADS, WARP
+from dataflow.analysis.kernels import WARP
 from dataflow.codegen.c.dialects import CUDA, OPENCL
 from dataflow.codegen.c.expressions import DType, Speller, stored, tag
 from dataflow.codegen.gpu.launches import VECTOR_ALIGNMENT
@@ -13,10 +13,10 @@ from dataflow.ir.memory import Combiner
 LANES = "xyzw"
 
 # Every thread gets the very same bits, so all take the same branches afterwards.
-_TREE = """{inline} {T} {name}({T} a, __local {T} *scratch) {{
+_TREE = """{inline} {T} {name}({T} a, __local {T} *scratch, int threads) {{
     const int thread = get_local_id(0);
     scratch[thread] = a;
-    for (int left = get_local_size(0); left > 1; left = (left + 1) / 2) {{
+    for (int left = threads; left > 1; left = (left + 1) / 2) {{
         barrier(CLK_LOCAL_MEM_FENCE);
         if (thread < left / 2) {{
             const {T} b = scratch[thread + (left + 1) / 2];
@@ -28,16 +28,17 @@ _TREE = """{inline} {T} {name}({T} a, __local {T} *scratch) {{
     barrier(CLK_LOCAL_MEM_FENCE);
     return a;
 }}"""
-_WARPS = """{inline} {T} {name}({T} a, {T} *scratch) {{
+_WARPS = """{inline} {T} {name}({T} a, {T} *scratch, int threads) {{
     for (int distance = 16; distance; distance /= 2) {{
         const {T} b = {shuffled};
         a = {joined};
     }}
+    if (threads == 32) return {broadcast};
     if (threadIdx.x % 32 == 0) scratch[threadIdx.x / 32] = a;
     __syncthreads();
     a = scratch[0];
-    #pragma unroll 4
-    for (unsigned warp = 1; warp < blockDim.x / 32; warp++) {{
+    #pragma unroll 8
+    for (int warp = 1; warp < threads / 32; warp++) {{
         const {T} b = scratch[warp];
         a = {joined};
     }}
@@ -73,7 +74,7 @@ VECTOR_COPIES = {  # by the dialect, and whether it is a load
 
 def scratch_size(spell: Speller, threads: int) -> int:
     """Return the number of shared-memory elements that a block reduction needs."""
-    return threads if spell.dialect is OPENCL else MOST_THREADS // WARP
+    return threads if spell.dialect is OPENCL else threads // WARP
 
 
 def block_reduction(spell: Speller, combiner: Combiner) -> str:
@@ -83,9 +84,15 @@ def block_reduction(spell: Speller, combiner: Combiner) -> str:
     """
     label, joined = spell.combined(combiner, "a", "b")
     name = f"df_block_{label}"
-    dtype, shuffle = combiner.expression.dtype, "__shfl_down_sync(~0u, a{}, distance)".format
-    shuffled = f"{{{shuffle('.re')}, {shuffle('.im')}}}" if dtype.kind == "c" else shuffle("")
-    words = {"T": spell.type(dtype), "joined": joined, "name": name, "shuffled": shuffled}
+    dtype = combiner.expression.dtype
+
+    def shuffled(form: str) -> str:
+        parts = f"{spell.type(dtype)}{{{form.format('a.re')}, {form.format('a.im')}}}"
+        return parts if dtype.kind == "c" else form.format("a")
+
+    words = {"T": spell.type(dtype), "joined": joined, "name": name}
+    words["shuffled"] = shuffled("__shfl_down_sync(~0u, {}, distance)")
+    words["broadcast"] = shuffled("__shfl_sync(~0u, {}, 0)")
     template = _TREE if spell.dialect is OPENCL else _WARPS
     spell.definitions[name] = template.format(**vars(spell.dialect), **words)
     return name

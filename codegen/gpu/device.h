@@ -16,11 +16,7 @@ typedef struct { void *handle; df_i64 threads; } df_function;
 typedef struct {
     const df_kernel *kernels;
     int count;
-    int warp, threads, most_threads; /* in a block: a multiple, the usual number, the limit */
-    /* An export builds and keeps its own kernels. */
-    df_function *functions;
-    const char *source, *options;  /* for OpenCL */
-    const void *const *addresses;  /* for CUDA */
+    int threads, most_threads; /* in a block: the usual number, and the limit */
 } df_plan;
 
 /* Counted memory on the device. The host gets a copy of it only when it needs one. */
@@ -72,7 +68,7 @@ enum { DF_WRITTEN = 1, DF_IN_VECTORS = 2 };
 typedef struct { const void *value; df_i64 size; const df_array *array; int use; } df_argument;
 #define DF_VALUE(name) {&name, sizeof name, 0, 0}
 #define DF_BUFFER(name, use) {0, sizeof(void *), &name, use}
-#define DF_OFFSET(name, itemsize) {&(df_i64){name.start / itemsize}, sizeof(df_i64), 0, 0}
+#define DF_RECIPROCAL(divisor) {&(df_i64){df_reciprocal(divisor)}, sizeof(df_i64), 0, 0}
 #define DF_END {0, 0, 0, 0}, {0, 0, 0, 0}, {0, 0, 0, 0} /* room for what df_launch adds */
 
 typedef struct { df_array first; df_i64 pitch; } df_rows;
@@ -94,8 +90,9 @@ static inline void *df_host_owner(df_array array) { return array.buffer->host_ow
 
 DF_INTERNAL int df_open(df_call *call, df_device *device);
 DF_INTERNAL void df_close(df_call *call);
-DF_INTERNAL int df_launch(df_call *call, int number, df_i64 iterations, df_i64 width,
-                          double largest_index, df_argument *given);
+DF_INTERNAL df_i64 df_reciprocal(df_i64 divisor);
+DF_INTERNAL int df_launch(df_call *call, int number, df_i64 iterations, double largest_index,
+                          df_argument *given);
 DF_INTERNAL int df_next_iteration(df_call *call);
 DF_INTERNAL int df_check_report(df_call *call);
 /* The driver defines this one. It submits what it has held back, as before Python runs. */

@@ -10,7 +10,7 @@ from functools import cached_property
 from dataflow.analysis import liveness
 from dataflow.analysis.aliases import written
 from dataflow.analysis.batches import as_batched
-from dataflow.analysis.kernels import MOST_THREADS, THREADS, WARP, is_kernel
+from dataflow.analysis.kernels import MOST_THREADS, THREADS, is_kernel
 from dataflow.analysis.narrowing import Bound
 from dataflow.codegen.c.printer import is_variable
 from dataflow.codegen.cpu.program import CPrinter
@@ -40,23 +40,23 @@ class HostPrinter(CPrinter):
         """The variable for each element of a device array that the current statement uses."""
         return {}
 
-    def plan(self, **fields: object) -> list[str]:
-        """Return the definitions of the kernel table and of `df_own_plan`, with more fields."""
+    def plan(self) -> list[str]:
+        """Return the definitions of the kernel table and of `df_own_plan`."""
         lines = ["", "static const df_kernel df_kernels[] = {"]
         for node, kernel in self.kernels.items():
             described = {
                 "name": f'"{kernel.name}"',
                 "threads": kernel.threads,
-                "has_blocks": int(kernel.width is not None),
+                "has_blocks": int(kernel.has_blocks),
                 "reports": int(kernel.reports),
                 "can_fail": int(bool(node.errors)),
                 "private_bytes": kernel.private_bytes,
             }
             lines.append(f"    {{{', '.join(f'.{k} = {x}' for k, x in described.items() if x)}}},")
         lines += ["    {.name = 0},", "};", "static const df_plan df_own_plan = {"]
-        sizes = {"warp": WARP, "threads": THREADS, "most_threads": MOST_THREADS}
+        sizes = {"threads": THREADS, "most_threads": MOST_THREADS}
         table = {"kernels": "df_kernels", "count": len(self.kernels)}
-        lines += (f"    .{key} = {value}," for key, value in (table | sizes | fields).items())
+        lines += (f"    .{key} = {value}," for key, value in (table | sizes).items())
         return [*lines, "};"]
 
     def call_program(self, given: list[str]) -> None:
@@ -188,12 +188,16 @@ class HostPrinter(CPrinter):
             uses += ["DF_IN_VECTORS"] * (container.name in kernel.vectors)
             given.append(f"DF_BUFFER({own}, {' | '.join(uses) or 0})")
             if container.name in kernel.shifted:
-                given.append(f"DF_OFFSET({own}, {container.dtype.itemsize})")
+                given.append(f"DF_VALUE({own}.start)")
         given += [f"DF_VALUE({self.spell.name(symbol)})" for symbol in kernel.symbols]
-        sizes = (self.value(x) if x is not None else 0 for x in (kernel.iterations, kernel.width))
+        divisors = list(map(self.value, kernel.narrow.divisors))
+        given += [f"DF_RECIPROCAL({divisor})" for divisor in divisors]
         arguments = f"(df_argument[]){{{', '.join([*given, 'DF_END'])}}}"
-        largest_index = self.bound(kernel.narrow.bound)
-        self.checked_call("df_launch", kernel.number, *sizes, largest_index, arguments)
+        # A divisor that has no reciprocal needs the general version, as a large index does.
+        unfit = (f"({divisor} > 0 ? 0 : 0x1p63)" for divisor in divisors)
+        largest_index = " + ".join([self.bound(kernel.narrow.bound), *unfit])
+        iterations = self.value(kernel.iterations)
+        self.checked_call("df_launch", kernel.number, iterations, largest_index, arguments)
 
     def bound(self, bound: Bound) -> str:
         """Spell a bound in floating point, where it cannot wrap."""

@@ -16,10 +16,11 @@ from dataflow.analysis.kernels import (
 )
 from dataflow.codegen.c.dialects import CUDA, OPENCL, Dialect
 from dataflow.codegen.c.exact_arithmetic import exact_arithmetic
-from dataflow.codegen.c.expressions import tag
+from dataflow.codegen.c.expressions import reciprocal, tag
 from dataflow.codegen.c.printer import SHOWN_VALUES, Printer, is_variable
 from dataflow.codegen.gpu import collectives
 from dataflow.codegen.gpu.launches import STOP_FLAGS, VECTOR_ALIGNMENT, Kernel, kernels_of
+from dataflow.codegen.gpu.software_float64 import SoftwareFloat64
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import BOOL
 from dataflow.ir.index import ZERO, Index, product
@@ -38,7 +39,7 @@ _THREADS = f"""\
 #endif
 #define DF_THREADS(wanted) ((wanted) < DF_MOST_THREADS ? (wanted) : DF_MOST_THREADS)"""
 _ANY = Combiner.of("logical_or", BOOL)
-_UNROLLED_ITERATIONS, _UNROLLED_OPERATIONS = 8, 48
+_UNROLLED_ITERATIONS, _UNROLLED_OPERATIONS = 16, 48
 
 
 def kernel_source(sdfg: SDFG, dialect: Dialect, is_narrow: bool = True) -> str:
@@ -59,7 +60,7 @@ def preamble(printer: KernelPrinter) -> list[str]:
         with exact_arithmetic(printer.sdfg):
             if config.math != "fast":
                 head.append("#pragma OPENCL FP_CONTRACT OFF")
-    if any(node.threads for node in nodes):
+    if any(node.threads or block_maps(node) for node in nodes):
         head.append(_THREADS)
     head += printer.spell.definitions.values()
     if any(node.errors for node in nodes):
@@ -83,12 +84,17 @@ class KernelPrinter(Printer):
 
     skip = ""  # the label at the end of the current block map, if a check in that may fail
 
+    def __init__(self, sdfg: SDFG, dialect: Dialect) -> None:
+        super().__init__(sdfg, dialect)
+        if dialect is OPENCL and not config.native_float64:
+            self.spell = SoftwareFloat64(dialect, self.spell.unnormalized)
+
     def kernel(self, kernel: Kernel) -> None:
         """Print one kernel: its signature, its thread or block index, and its body."""
-        node = self.grid = kernel.node
+        node, self.threads = kernel.node, kernel.threads
         self.atomic = atomically_updated(node)
         self.block_uniform = set(block_uniform_nodes(node.body) if block_maps(node) else ())
-        dialect, most = self.dialect, f"DF_THREADS({kernel.threads})" if node.threads else THREADS
+        dialect, most = self.dialect, f"DF_THREADS({kernel.threads})" if kernel.threads else THREADS
         self.line("")
         self.introduce(node)
         head = f"{dialect.kernel.format(threads=most)} {kernel.name}"
@@ -100,8 +106,10 @@ class KernelPrinter(Printer):
             if self.block_uniform:
                 self.line(f"const {count_type} df_place = df_first + {dialect.block};")
                 self.line(f"const int df_thread = {dialect.thread};")
-                self.line(f"enum {{ df_threads = {most} }};" if node.threads else dialect.threads)
-                self.shared_memory(node, kernel.threads or THREADS)
+                self.line(f"enum {{ df_threads = {most} }};")
+                if dialect is CUDA:  # NVRTC does not infer that from the launch bounds
+                    self.line("__builtin_assume((df_u32)df_thread < df_threads);")
+                self.shared_memory(node, kernel.threads)
             else:
                 self.line(f"const {count_type} df_place = df_first + {dialect.place};")
                 self.line(f"if (df_place >= {self.value(kernel.iterations)}) return;")
@@ -114,8 +122,14 @@ class KernelPrinter(Printer):
                 self.line("if (df_report[0]) return;")
             for container in kernel.containers:
                 if container.name in kernel.shifted:
-                    self.line("{0} += {0}at;".format(self.spell.name(container.name)))
+                    self.shift(container)
             self.iteration(node, "df_place", count_type)
+
+    def shift(self, array: Container) -> None:
+        """Move a pointer to its first element. In bytes, the offset is not added at each access."""
+        name, memory = self.spell.name(array.name), self.dialect.memory
+        moved = f"({memory}char *){name} + {name}at"
+        self.line(f"{name} = ({memory}{self.element_type(array)} *)({moved});")
 
     def count_type(self, count: Index) -> str:
         """Return the C type for a position among so many. Unsigned division is the cheapest."""
@@ -155,6 +169,7 @@ class KernelPrinter(Printer):
         for symbol, dtype in kernel.symbols.items():
             suffix = "wide" * (symbol in spell.narrow.symbols)
             found.append(f"const {spell.type(dtype)} {spell.name(symbol)}{suffix}")
+        found += [f"const df_i64 {reciprocal(kernel.narrow, x)}" for x in kernel.narrow.divisors]
         if kernel.reports:
             found.append(f"{self.dialect.memory}df_i64 *df_report")
         if node.errors:
@@ -225,8 +240,8 @@ class KernelPrinter(Printer):
             if node.errors:
                 self.line(f"{self.spell.type(BOOL)} df_failed = 0;")
                 self.skip = f"df_skip{len(self.lines)}"
-            if self.grid.threads and trip_count is not None and 0 < trip_count < 2**30:
-                if trip_count <= _UNROLLED_ITERATIONS * self.grid.threads:
+            if trip_count is not None and 0 < trip_count < 2**30:
+                if trip_count <= _UNROLLED_ITERATIONS * self.threads:
                     self.line("#pragma unroll")
                 head = f"for (int df_step = 0; df_step * df_threads < {count}; df_step++)"
                 with self.block(head):
@@ -259,7 +274,7 @@ class KernelPrinter(Printer):
     def all_reduce(self, value: str, combiner: Combiner) -> str:
         """Return a call that combines a value over the block, and gives every thread the result."""
         function = collectives.block_reduction(self.spell, combiner)
-        return f"{function}({value}, df_scratch_{tag(combiner.expression.dtype)})"
+        return f"{function}({value}, df_scratch_{tag(combiner.expression.dtype)}, df_threads)"
 
     def failure(self, report: str) -> str:
         """Return the code that reports a failed check.
@@ -283,7 +298,8 @@ class KernelPrinter(Printer):
         if sum(map(operations, inside)) > _UNROLLED_OPERATIONS and not uses_thread_storage:
             return
         trip_count = scope.axes[-1].size.constant
-        if trip_count and trip_count <= _UNROLLED_ITERATIONS and not is_block_map(scope):
+        is_short = trip_count and (trip_count <= _UNROLLED_ITERATIONS or uses_thread_storage)
+        if is_short and not is_block_map(scope):
             self.line("#pragma unroll")
         elif self.dialect is CUDA and not any(isinstance(x, n.Scope | n.While) for x in inside):
             self.line("#pragma unroll 4")

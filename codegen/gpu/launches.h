@@ -4,7 +4,6 @@ enum { DF_REPORT_BYTES = 128 }; /* a power of two, so that OpenCL clears it with
 enum { DF_GATHERED_BYTES = 896 }; /* after the report, for elements that the host reads with it */
 enum { DF_ITERATIONS_PER_CHECK = 1024 };
 enum { DF_LARGEST_NARROW_INDEX = 0x7fff0000 }; /* with room to round up to whole blocks */
-enum { DF_FULL_GRID = 1 << 18 };               /* threads that fill a large GPU */
 
 static int df_make_report(df_call *call) {
     df_array *report = &call->device->report;
@@ -59,22 +58,18 @@ DF_INTERNAL int df_next_iteration(df_call *call) {
     return df_device_pace(call);
 }
 
-/* A thread wants 4 iterations, to have their loads in flight together. While the grid stays full it
-   gets up to 16, which share the cost of a block's reductions. */
-static int df_block_size(const df_plan *plan, const df_kernel *kernel, int most, df_i64 iterations,
-                         df_i64 width) {
-    if (!kernel->has_blocks) return iterations == 1 ? 1 : most;
-    for (; !kernel->threads && most > plan->warp; most /= 2) {
-        const int half = most / 2, each = iterations >= DF_FULL_GRID / half ? 16 : 4;
-        if (half * each < width) break;
-    }
-    return most;
+/* Encodes a divisor d as a shift s in the upper half, and ceil(2^s / d) in the lower. Then
+   a * that >> s is a / d for all a below 2^31 (Granlund and Montgomery, 1994). A kernel that is
+   given any other d runs in its general version, which ignores this. */
+DF_INTERNAL df_i64 df_reciprocal(df_i64 divisor) {
+    if (divisor <= 0 || divisor > DF_LARGEST_NARROW_INDEX) return 0;
+    const df_i64 shift = 31 + (divisor > 1 ? 64 - __builtin_clzll(divisor - 1) : 0);
+    return shift << 32 | (((df_i64)1 << shift) + divisor - 1) / divisor;
 }
 
-/* Launches a kernel, in several parts if the grid is too large. `width` is the trip count of its
-   widest block map. */
-DF_INTERNAL int df_launch(df_call *call, int number, df_i64 iterations, df_i64 width,
-                          double largest_index, df_argument *given) {
+/* Launches a kernel, in several parts if the grid is too large. */
+DF_INTERNAL int df_launch(df_call *call, int number, df_i64 iterations, double largest_index,
+                          df_argument *given) {
     df_device *device = call->device;
     const df_kernel *kernel = device->plan->kernels + number;
     int count = 0, is_usual = largest_index <= DF_LARGEST_NARROW_INDEX;
@@ -95,7 +90,7 @@ DF_INTERNAL int df_launch(df_call *call, int number, df_i64 iterations, df_i64 w
 
     const df_function *function = df_device_function(call, number, is_usual);
     if (!function) return device->has_lost_launches = 1;
-    const int threads = df_block_size(device->plan, kernel, function->threads, iterations, width);
+    const int threads = iterations == 1 && !kernel->has_blocks ? 1 : function->threads;
     const df_i64 each = kernel->has_blocks ? 1 : threads; /* iterations in a block */
     const df_i64 fitting = device->most_grid_threads / threads;
     const df_i64 part = (fitting < device->most_blocks ? fitting : device->most_blocks) * each;

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataflow.analysis.accesses import contiguous_axes
-from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.kernels import THREADS, WARP, block_maps, kernels, size_in_bytes
 from dataflow.analysis.narrowing import narrowing
 from dataflow.codegen.c.printer import SHOWN_VALUES, captured
 from dataflow.ir import nodes as n
-from dataflow.ir.index import Index, maximum, product
+from dataflow.ir.index import Index, product
 from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 
@@ -22,10 +21,11 @@ VECTOR_ALIGNMENT = 16  # bytes
 class Kernel:
     """Describes how to launch one kernel.
 
-    Its parameters are the containers, the symbols, the error report if it `reports`, the stop flag
-    to read if it can fail, and its first iteration. A scalar is passed by value. An array is passed
-    as a buffer, followed by an offset in elements if it is `shifted`. A grid that is too large for
-    the device is launched in parts, each with its own first iteration.
+    Its parameters are the containers, the symbols, the reciprocal of each of `narrow.divisors`, the
+    error report if it `reports`, the stop flag to read if it can fail, and its first iteration. A
+    scalar is passed by value. An array is passed as a buffer, followed by an offset in bytes if
+    it is `shifted`. A grid that is too large for the device is launched in parts, each with its own
+    first iteration.
 
     It has two versions. The usual one needs aligned `vectors`, and computes the `narrow` indices in
     32 bits. The general one takes any arguments.
@@ -42,12 +42,8 @@ class Kernel:
         self.vectors = self.shifted.intersection(name for copy in copies for name in copy.names)
 
         self.iterations = product(axis.size for axis in node.axes)
-        # The trip count of its widest block map; None if each iteration is a thread, not a block.
-        widths = [_most_iterations(sdfg, node, inner) for inner in block_maps(node)]
-        self.width = maximum(*widths) if widths else None
-        # A block's threads, where the code depends on that; else 0. Reductions need whole warps.
-        has_shuffles = any(inner.accumulated or inner.errors for inner in block_maps(node))
-        self.threads = node.threads + -node.threads % (WARP if has_shuffles else 1)
+        self.has_blocks = bool(block_maps(node))  # whether an iteration is a block, not a thread
+        self.threads = _block_size(node)
         own = (c for c in node.containers.values() if c.storage is Storage.REGISTER)
         self.private_bytes = sum(map(size_in_bytes, own))  # of each thread
 
@@ -72,8 +68,12 @@ def copied_rows(sdfg: SDFG, node: n.Copy) -> tuple[Index, ...]:
     return shape[axis], width, *(c.steps(end)[axis] * c.dtype.itemsize for c, end in pairs)
 
 
-def _most_iterations(sdfg: SDFG, kernel: n.Map, inner: n.Map) -> Index:
-    """Bound a block map's trip count by what the host knows, or else guess it."""
-    count = product(axis.size for axis in inner.axes)
-    most = facts_at(sdfg, inner).upper_bound(count, kernel.inner_names)
-    return Index.of(THREADS) if most is None else most
+def _block_size(kernel: n.Map) -> int:
+    """Return the constant number of threads in a block, or 0 if the code does not depend on it."""
+    if not (maps := block_maps(kernel)):
+        return kernel.threads
+    counts = (product(axis.size for axis in inner.axes).constant for inner in maps)
+    widest = max(THREADS if count is None else count for count in counts)
+    threads = kernel.threads or min(max(widest, 1), THREADS)
+    has_shuffles = any(inner.accumulated or inner.errors for inner in maps)
+    return threads + -threads % (WARP if has_shuffles else 1)

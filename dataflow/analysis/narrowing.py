@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from dataflow.analysis.kernels import block_maps
 from dataflow.ir import nodes as n
 from dataflow.ir.index import Call, Index, product
 from dataflow.ir.sdfg import SDFG
@@ -19,6 +20,7 @@ from dataflow.support.frozen import Frozen
 Powers = tuple[tuple[str, int], ...]
 Bound = dict[Powers, float]
 _SMALL = 2**12
+_MOST_DIVISORS = 8  # each takes a parameter of the kernel
 _ONE: Bound = {(): 1.0}
 
 
@@ -28,6 +30,8 @@ class Narrowing(Frozen):
     symbols: frozenset[str]
     indices: frozenset[Index]
     bound: Bound
+    # What they are divided by and the host knows, so that it can supply the reciprocals.
+    divisors: tuple[Index, ...] = ()
 
 
 def narrowing(sdfg: SDFG, kernel: n.Map) -> Narrowing:
@@ -52,7 +56,21 @@ def narrowing(sdfg: SDFG, kernel: n.Map) -> Narrowing:
             bounds.define(name, first, *others)
     for index in sorted(indices, key=str):
         bounds.of(index)
-    return Narrowing(frozenset(symbols), frozenset(indices), bounds.largest)
+    divisors = _invariant_divisors(kernel, indices)
+    return Narrowing(frozenset(symbols), frozenset(indices), bounds.largest, divisors)
+
+
+def _invariant_divisors(kernel: n.Map, indices: set[Index]) -> tuple[Index, ...]:
+    """List the symbolic divisors that are fixed for a launch: in indices, and of unravelling."""
+    found = {axis.size for node in _parallel_maps(kernel) for axis in node.axes[1:]} & indices
+    calls = (call for index in indices for call in index.calls)
+    found |= {call.args[1] for call in calls if call.function in ("floordiv", "mod")}
+    fixed = (x for x in found if x.names and x.names.isdisjoint(kernel.inner_names))
+    return tuple(sorted(fixed, key=str)[:_MOST_DIVISORS])
+
+
+def _parallel_maps(kernel: n.Map) -> list[n.Map]:
+    return [kernel, *block_maps(kernel)]
 
 
 def _has_small_constants(index: Index) -> bool:
@@ -80,10 +98,9 @@ def _addressing(sdfg: SDFG, kernel: n.Map) -> Iterator[Index]:
     """Yield the offsets of a kernel's accesses, and the trip counts of its parallel maps."""
     for memlet in n.memlets(kernel.body):
         yield sdfg.containers[memlet.container].offset(memlet.first.index)
-    for node in n.walk([kernel]):
-        if isinstance(node, n.Map) and node.schedule in (n.Schedule.GRID, n.Schedule.BLOCK):
-            yield from (sizes := [axis.size for axis in node.axes])
-            yield product(sizes)
+    for node in _parallel_maps(kernel):
+        yield from (sizes := [axis.size for axis in node.axes])
+        yield product(sizes)
 
 
 class _Bounds:

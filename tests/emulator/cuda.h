@@ -8,11 +8,13 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static __attribute__((section("emulator_shared")))
 #define __syncthreads() emulator::thread->barrier(__LINE__)
+#define __builtin_assume(fact) ((fact) ? void() : emulator::thread->fail("a false assumption", __LINE__))
 #define threadIdx emulator::thread->place
 #define blockIdx emulator::thread->block
 #define blockDim emulator::thread->block_size
 #define gridDim emulator::thread->grid_size
-#define __shfl_down_sync(mask, value, distance) emulator::shuffle(mask, value, distance, __LINE__)
+#define __shfl_sync(mask, value, lane) emulator::shuffle(mask, value, lane, __LINE__)
+#define __shfl_down_sync(mask, value, distance) __shfl_sync(mask, value, threadIdx.x % 32 + (distance))
 
 template <class T> struct Same { typedef T type; };
 template <class T> static inline T atomicAdd(T *place, typename Same<T>::type value) {
@@ -57,10 +59,10 @@ static Thread *thread;  // the one that is running
 static char never_empty __attribute__((section("emulator_shared"), used));
 extern "C" char __start_emulator_shared[], __stop_emulator_shared[];
 
-template <class T> static T shuffle(unsigned mask, T value, unsigned distance, int line) {
+template <class T> static T shuffle(unsigned mask, T value, unsigned source, int line) {
     unsigned long long bits = 0;
     __builtin_memcpy(&bits, &value, sizeof value);
-    bits = thread->shuffle(mask, bits, distance, line);
+    bits = thread->shuffle(mask, bits, source, line);
     __builtin_memcpy(&value, &bits, sizeof value);
     return value;
 }

@@ -41,7 +41,7 @@ static struct Fiber {
     Context context;
     State state;
     int line;
-    unsigned distance;
+    unsigned source;  // the lane that it reads; past the warp, its own
     unsigned long long sent, received;
 } fibers[MOST_THREADS];
 static Context scheduler;
@@ -70,9 +70,9 @@ static Fiber &wait(State state, int line) {
 
 static void barrier(int line) { wait(AT_BARRIER, line); }
 
-static unsigned long long shuffle(unsigned mask, unsigned long long bits, unsigned distance, int line) {
+static unsigned long long shuffle(unsigned mask, unsigned long long bits, unsigned source, int line) {
     if (~mask) fail(PARTIAL, line);
-    fibers[thread.place.x].sent = bits, fibers[thread.place.x].distance = distance;
+    fibers[thread.place.x].sent = bits, fibers[thread.place.x].source = source;
     return wait(AT_SHUFFLE, line).received;
 }
 
@@ -110,7 +110,7 @@ static void run_warp(unsigned turn, unsigned ahead) {
         if (!all_wait(AT_SHUFFLE, first, WARP, PARTIAL)) return;
         for (unsigned lane = 0; lane < WARP; lane++) {
             Fiber *fiber = &fibers[first + lane];
-            fiber->received = fiber[fiber->distance < WARP - lane ? fiber->distance : 0].sent;
+            fiber->received = fibers[first + (fiber->source < WARP ? fiber->source : lane)].sent;
         }
     }
 }

@@ -3,7 +3,7 @@ namespace emulator {
 struct Thread {
     struct { unsigned x; } place, block, block_size, grid_size;
     void (*barrier)(int line);
-    unsigned long long (*shuffle)(unsigned mask, unsigned long long, unsigned distance, int line);
+    unsigned long long (*shuffle)(unsigned mask, unsigned long long, unsigned source, int line);
     void (*fail)(const char *cause, int line);
 };
 struct Kernel {

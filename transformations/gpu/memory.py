@@ -7,8 +7,10 @@ from dataflow.analysis.kernels import block_maps, block_uniform_nodes, is_block_
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.effects import Effect
+from dataflow.ir.expr import FLOAT64
 from dataflow.ir.index import ZERO, product
 from dataflow.ir.memory import Container, Storage, dense_strides
+from dataflow.ir.operators import DType
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 from dataflow.transformations.memory.buffers import hoist_buffer, is_small
@@ -20,6 +22,11 @@ def padded(extent: int) -> int:
     """Pad the last extent of a shared tile against bank conflicts: odd, unless it is aligned."""
     extent |= 1
     return extent + -extent % (config.shared_vector_align or 1)
+
+
+def has_vector_type(dtype: DType) -> bool:
+    """Whether the device has vectors of a dtype."""
+    return dtype.kind != "c" and (config.native_float64 or dtype != FLOAT64)
 
 
 def placed(sdfg: SDFG, kernel: n.Map) -> dict[str, Storage]:
@@ -50,7 +57,7 @@ def _has_fixed_lanes(kernel: n.Map, name: str) -> bool:
     """Whether a vector is only copied whole or accessed at constant lanes."""
     vector = kernel.containers[name]
     lanes = range(vector.size.constant or 0)
-    return all(
+    return has_vector_type(vector.dtype) and all(
         m == vector.whole if isinstance(node, n.Copy) else m.index[0].constant in lanes
         for node in n.walk(kernel.body)
         for m in (*node.inputs, *node.outputs)

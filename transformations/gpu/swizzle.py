@@ -18,7 +18,7 @@ from dataflow.ir.term import Expr
 from dataflow.settings import config
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.registry import note, transformation
-from dataflow.transformations.gpu.memory import placed
+from dataflow.transformations.gpu.memory import has_vector_type, placed
 
 Aligned = dict[Memlet, Expr]  # accesses, each with what its alignment needs
 _LANES = (2, 4)
@@ -80,7 +80,7 @@ def _marked(node: n.Node) -> list[n.Node] | None:
 def alignment(sdfg: SDFG, node: n.Node, run: Memlet) -> Expr:
     """Give the condition on strides under which a run of elements is an aligned vector."""
     array, lanes = sdfg.containers[run.container], run.shape[0].constant
-    is_plain = run.dtype == array.dtype and run.dtype.kind != "c"
+    is_plain = run.dtype == array.dtype and has_vector_type(run.dtype)
     if not is_plain or lanes not in _LANES or array.strides_of(run) != (1,):
         return FALSE
 
@@ -199,7 +199,7 @@ def _with_vectors(sdfg: SDFG, node: n.Map, reads: Aligned, writes: Aligned) -> S
     sdfg = sdfg.replace(node, *steps)
     for name in sorted(node.names & sdfg.declarations.keys()):  # storage is checked again later
         small = (declaration := sdfg.declarations[name]).container
-        if small.shape == (lanes,) and small.dtype.kind != "c":
+        if small.shape == (lanes,) and has_vector_type(small.dtype):
             vector = small.but(storage=Storage.VECTOR)
             sdfg = sdfg.replace(declaration, declaration.but(container=vector))
     return sdfg

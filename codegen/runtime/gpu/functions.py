@@ -90,7 +90,7 @@ def _parameter_bytes(kernel: Kernel) -> int:
         sizes += [container.dtype.itemsize] if is_variable(container) else [_ADDRESS] * words
     sizes += [held(dtype).itemsize for dtype in kernel.symbols.values()]
     total = 0
-    for size in sizes + [_ADDRESS] * (1 + 2 * kernel.reports):
+    for size in sizes + [_ADDRESS] * (len(kernel.narrow.divisors) + 1 + 2 * kernel.reports):
         total += -total % min(size, _ADDRESS) + max(size, _LEAST_SIZE)
     return total
 

@@ -28,6 +28,7 @@ _GRID = 2**31 - 1  # threads: many drivers count them in 32 bits, whatever they 
 _PATTERNS = (1, 2, 4, 8, 16, 32, 64, 128)  # the sizes that a fill takes
 _AHEAD = 4096  # launches: each takes memory while it waits in the queue
 _EXTENSIONS = {"cl_khr_fp64": "float64", "cl_khr_int64_base_atomics": "64-bit atomics"}
+_SETTINGS = {"cl_khr_fp64": "native_float64", "cl_khr_int64_base_atomics": "int64_atomics"}
 _first_process = cache(os.getpid)
 _FUNCTIONS = (  # in the order of opencl.c
     *("clSetKernelArg", "clEnqueueNDRangeKernel", "clEnqueueMarkerWithWaitList", "clFlush"),
@@ -53,8 +54,7 @@ class OpenCL(Device):
         self.array_type = concurrency.import_whole("pyopencl.array").Array
         self.blank_array, self.event_type = self.array_type(context, 0, np.uint8), cl.Event
         self.extensions = set(device.extensions.split())
-        has_atomics = "cl_khr_int64_base_atomics" in self.extensions
-        self.settings = {} if has_atomics else {"int64_atomics": False}
+        self.settings = {name: False for x, name in _SETTINGS.items() if x not in self.extensions}
         self.limits = Limits(
             threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
             blocks=_GRID,
