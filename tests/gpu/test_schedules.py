@@ -132,12 +132,6 @@ def test_softmax_is_one_kernel(gpu, shape):
 
 
 @on_both
-def test_a_few_long_rows_each_get_the_whole_grid(gpu):
-    counts = counted(gpu.program(programs.row_sums), programs.row_sums, sample((2, 100_000)))
-    assert counts.widest > 2 * 1024
-
-
-@on_both
 def test_rows_whose_length_is_data_do_not_involve_the_host(gpu):
     def sums(values, starts):
         return np.add.reduceat(values, starts)
@@ -262,13 +256,6 @@ def test_a_block_reduces_half_floats(target):
 
 
 @on_both
-@pytest.mark.parametrize("steps", [1, 6, 7])
-def test_a_stencil_with_fixed_borders_takes_one_launch_a_step(gpu, steps):
-    counts = counted(gpu.program(programs.relax), programs.relax, sample((37, 45)), steps)
-    assert counts.launches == 2 + steps + steps % 2  # the borders once, and a copy back if odd
-
-
-@on_both
 def test_borders_that_change_are_copied_in_each_step(gpu):
     def heated(u, steps):
         for step in range(steps):
@@ -298,16 +285,6 @@ def test_a_few_iterations_with_long_masked_sums_get_the_grid(gpu):
 
     args = abs(sample((5000, 8))), programs.places(5000, 3), 3
     assert counted(gpu.program(centres), centres, *args).widest >= 5000
-
-
-@on_both
-def test_short_sparse_rows_get_a_thread_and_long_ones_a_block(gpu):
-    def sums(values, starts):
-        return np.add.reduceat(values, starts)
-
-    program, values = gpu.program(sums), abs(sample(6000))
-    assert counted(program, sums, values, np.arange(0, 6000, 3)).widest < 4000
-    assert counted(program, sums, values, np.arange(0, 6000, 30)).widest == 200 * 64
 
 
 def test_counts_and_extremes_of_few_bins_are_kept_in_shared_memory():

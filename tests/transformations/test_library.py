@@ -343,6 +343,38 @@ def twice_guarded(reads):
     return make
 
 
+def centred_corner(a, b):
+    corner = a[:, :40]
+    return corner - corner.sum(axis=1, keepdims=True)
+
+
+def smoothing_steps(a, b):
+    for _ in range(8):
+        a[1:-1, 1:] = a[:-2, 1:] - a[2:, :-1] + b[1:-1, 1:]
+
+
+def patched(is_read):
+    @built
+    def make(g, a, b):
+        with g.map(i=N, j=M) as point:
+            g.write(b[point], a[point] * 2)
+        if is_read:
+            g.write(a[0, 0], b[1, 0])
+        with g.map(i=(1, N)) as i:
+            g.write(b[i, 0], i)
+
+    return make
+
+
+def guarded_rows(is_changed):
+    @built
+    def make(g, a, b):
+        with g.map(i=N) as i, g.branch((b if is_changed else a)[i, 0] > 0), g.map(j=M) as j:
+            g.write(b[i, j], a[i, j] + 1)
+
+    return make
+
+
 def stepping_counter(a, b):
     steps = 0
     for i in range(len(a)):
@@ -501,6 +533,26 @@ RULES = {
     "privatize_in_shared": Rule(
         formed(into_three_bins), shows("@shared"), summing("add"), "one axis|not known"
     ),
+    "hold_rows_in_registers": Rule(
+        formed(centred_corner), shows("@thread"), formed(lambda a, b: a.sum(axis=1)), "same value"
+    ),
+    "split_rows_across_grid": Rule(
+        formed(lambda a, b: a - a.max(axis=1, keepdims=True)), shows("@block"), scanning, "series"
+    ),
+    "merge_overwrite": Rule(patched(False), "map2", patched(True), "seen before"),
+    "sort_scatter": Rule(formed(into_three_bins), shows("order"), summing("add"), "one axis"),
+    "tile_time_in_shared": Rule(
+        formed(smoothing_steps), shows("@shared"), stepping(1), "two buffers"
+    ),
+    "sink_guard": Rule(
+        guarded_rows(False),
+        lambda graph: not nodes(graph, ir.Branch)[0].contains(ir.Map),
+        guarded_rows(True),
+        "condition",
+    ),
+    "split_at_wrap": Rule(
+        program(lambda a, b: np.roll(a, len(a), axis=1)), "map2 map2", program(doubled), "wraps"
+    ),
     "map_to_blocks": Rule(
         formed(lambda a, b: a.sum(axis=1)), shows("@block"), scanning, "running total"
     ),
@@ -510,7 +562,7 @@ RULES = {
     "pragma_swizzle": Rule(program(doubled), "map2(map1)", scanning, "holds a loop"),
     "split_across_grid": Rule(
         formed(lambda a, b: np.sqrt((b * b).sum(axis=0))),
-        "map2(reduce1) map1(reduce1)",
+        "map2(reduce1) map1(reduce1) map1(reduce1)",
         program(doubled),
         "around one reduction",
         {"parts": 2},

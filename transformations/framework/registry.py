@@ -185,6 +185,11 @@ def note(text: str) -> None:
         print(text, file=sys.stderr)
 
 
+def is_taking_notes() -> bool:
+    """Return whether `note` has a reader, for a report that is costly to work out."""
+    return _notes.get() is not None or config.debugprint
+
+
 def taking_notes() -> AbstractContextManager[list[str]]:
     """Collect in a list what `note` reports inside a `with` block."""
     return _setting(_notes, list[str]())

@@ -7,11 +7,13 @@ from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.kernels import THREADS, block_maps
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import clone, rectangular, split
+from dataflow.ir.edit import clone, rectangular, rewrite, split
+from dataflow.ir.expr import at_most
 from dataflow.ir.index import ONE, Index, maximum, minimum
 from dataflow.ir.memory import Combiner, Container
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
 from dataflow.settings import config
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.gpu.scatters import is_atomic_type
@@ -24,6 +26,7 @@ from dataflow.transformations.loops.reductions import (
 )
 
 BLOCKS = 1024  # that fill a large GPU
+_FEW_PARTS = 64  # that one thread folds sooner than a block does
 _GRAIN = 8 * THREADS  # the least iterations for a block
 
 
@@ -158,10 +161,20 @@ def in_partial_reductions(
         first = [n.Map(axes, body, schedule, threads=threads, source=source)]
         folds = [n.Reduce((part,), tuple(folds), n.Schedule.BLOCK, node.accumulators)]
     rest = (x for old in kernel.body for x in (folds if old is node else [old]))
+    last: n.Node = kernel.but(body=tuple(rest), schedule=n.Schedule.GRID)
+    if not (is_atomic or by_blocks or block_maps(kernel)) and any(a.size != 1 for a in kernel.axes):
+        last = _with_thread_version(last, folds[0], at_most(count, _FEW_PARTS), names)
     return sdfg.replace(
         kernel,
         limit,
         *(n.Allocate(array, source=source) for array in arrays),
         *(copy for step in first for copy in clone([step], names)),
-        kernel.but(body=tuple(rest), schedule=n.Schedule.GRID),
+        last,
     )
+
+
+def _with_thread_version(kernel: n.Node, fold: n.Node, is_short: Expr, names: Names) -> n.Branch:
+    """Add a version of a kernel for when its fold is short, with a thread for each iteration."""
+    serial = fold.but(schedule=n.Schedule.SEQUENTIAL)
+    by_threads = rewrite([kernel], lambda x: [serial] if x is fold else None)
+    return n.Branch(is_short, clone(by_threads, names), (kernel,), source=kernel.source)

@@ -22,8 +22,8 @@ from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.nests import flatten
 from dataflow.transformations.loops.reductions import PrivateCopies, cyclic_chunk, updates
 
-_COPIES = 8192  # the most private copies
-_ELEMENTS = 2**24  # the most elements in all copies together
+_COPIES = 2**17  # the most private copies
+_FEW_ELEMENTS, _MOST_ELEMENTS = 2**22, 2**26  # in all copies together
 _GRAIN = 32  # the least iterations for a copy
 
 
@@ -39,6 +39,15 @@ def is_scatter(node: n.Node) -> bool:
     nest = perfect_nest(node)
     own = node.inner_names - {name for x in nest if type(x) is n.Map for name in x.binds}
     return any(x.output.names & own for x in _updates(node, node.accumulators))
+
+
+def is_assignment(node: n.Reduce) -> bool:
+    """Whether each update of a reduction replaces the old value, as in `a[index] = values`."""
+    return all(_replaces(x) for x in _updates(node, node.accumulators))
+
+
+def _replaces(update: n.Accumulate) -> bool:
+    return update.combiner.expression == Symbol("new", update.output.dtype)
 
 
 def is_atomic_type(dtype: DType) -> bool:
@@ -90,13 +99,20 @@ def gets_atomics(sdfg: SDFG, node: n.Map) -> bool:
     return isinstance(node, n.Reduce) and is_exact and has_atomics(sdfg, node)
 
 
-def scatter_on_grid(sdfg: SDFG, node: n.Reduce) -> SDFG:
-    """Run a scatter on the grid, by atomics if they are deterministic and else without them."""
+def with_inner_axes(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Give a scatter the axes of the map that is its body, if it has such a body."""
     match node.body:
         case (n.Map(axes, body, n.Schedule.UNSCHEDULED) as inner,):
             is_alike = set(inner.accumulated) <= set(node.accumulators)
             if is_alike and rectangular(node.axes + axes) > len(node.axes):
                 return sdfg.replace(node, node.but(axes=node.axes + axes, body=body))
+    return sdfg
+
+
+def scatter_on_grid(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Run a scatter on the grid, by atomics if they are deterministic and else without them."""
+    if (merged := with_inner_axes(sdfg, node)) is not sdfg:
+        return merged
     if gets_atomics(sdfg, node):
         return use_atomics(sdfg, node)
     if rectangular(node.axes) > 1:
@@ -104,13 +120,18 @@ def scatter_on_grid(sdfg: SDFG, node: n.Reduce) -> SDFG:
     return (_last_wins if has_ordered_writes(sdfg, node.body) else _in_private_copies)(sdfg, node)
 
 
+def copies_for(iterations: Index, elements: Index) -> Index:
+    """Choose how many private copies a scatter gets. They should cost no more than its updates."""
+    room = minimum(maximum(iterations, _FEW_ELEMENTS), _MOST_ELEMENTS) // maximum(elements, 1)
+    return minimum(iterations // _GRAIN, room, _COPIES)
+
+
 def _in_private_copies(sdfg: SDFG, node: n.Reduce) -> SDFG:
     """Privatise a scatter: each thread accumulates its iterations into its own copy."""
     names, facts = sdfg.fresh_names(), facts_at(sdfg, node)
     count, part = Index.of(names.fresh("parts")), Index.of(names.fresh("part"))
     copies = PrivateCopies(sdfg, node, names, count, _COPIES)
-    room = Index.of(_ELEMENTS) // maximum(copies.size, 1)
-    parts = maximum(minimum(node.axes[0].size // _GRAIN, room, _COPIES), 1)
+    parts = maximum(copies_for(node.axes[0].size, copies.size), 1)
     whole = split(node, 1).but(schedule=n.Schedule.SEQUENTIAL, threads=0)
     axes = (n.Axis.over(str(part), count),)
     chunk = copies.redirected(cyclic_chunk(whole, part, count, names), part)
@@ -137,7 +158,7 @@ def _plain_stores(sdfg: SDFG, node: n.Reduce) -> list[n.Accumulate]:
         x
         for x in stores
         if isinstance(x, n.Accumulate)
-        and x.combiner.expression == Symbol("new", x.output.dtype)
+        and _replaces(x)
         and x.output.component is None
         and memory_of(sdfg, x.writes) == x.writes - read
         and not any(x in loop.parents for loop in loops)

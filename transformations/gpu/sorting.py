@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from dataflow.errors import Refused
+from dataflow.errors import Refused, Source
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, clone, parallel
 from dataflow.ir.expr import all_of, apply, at_most, less, negate
 from dataflow.ir.index import INT64, ONE, ZERO, Index, minimum
 from dataflow.ir.memory import Container, Memlet
+from dataflow.ir.names import Names
 from dataflow.ir.routines import Family
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
@@ -29,18 +30,26 @@ def _precedes(x: Expr, y: Expr) -> Expr:
 
 @transformation
 def expand_sort(sdfg: SDFG, node: n.HostCall) -> SDFG:
-    """Expand a call to NumPy's sort or argsort into a stable parallel merge sort.
-
-    In each pass, an element finds its place by a binary search of the run that its own run merges
-    with.
-    """
+    """Expand a call to NumPy's sort or argsort into a stable parallel merge sort."""
     gives_order = node.routine in ("argsort", "argpartition")
     # Each works along the last axis of its first operand. Sorted is partitioned at every place.
     is_sort = node.callee.family is Family.SORT
     lines = (node.arrays if gives_order else node.written)[0] if is_sort else None
     if lines is None or lines.dtype.kind == "c":
         raise Refused("This is not a sort of real numbers.", node.source, "Choose another call.")
-    names, length = sdfg.fresh_names(), lines.shape[-1]
+    steps = merge_sort(sdfg.fresh_names(), lines, node.written[0], gives_order, node.source)
+    return sdfg.replace(node, *steps)
+
+
+def merge_sort(
+    names: Names, lines: Memlet, output: Memlet, gives_order: bool, source: Source | None
+) -> list[n.Node]:
+    """Build a stable sort along the last axis, which writes the values or else their order.
+
+    In each pass, an element finds its place by a binary search of the run that its own run merges
+    with.
+    """
+    length = lines.shape[-1]
     axes, (*row, i) = axes_over(lines.shape, names)
     # Each pass reads one half of these, and writes the other.
     halves = (Index.of(2), *lines.shape)
@@ -50,7 +59,7 @@ def expand_sort(sdfg: SDFG, node: n.HostCall) -> SDFG:
     moving |= {origins: i} if gives_order else {}
 
     def each(*body: n.Node) -> n.Region:
-        return clone(parallel(axes, body, source=node.source), names)
+        return clone(parallel(axes, body, source=source), names)
 
     def let(name: str, value: Expr) -> tuple[n.Let, Index]:
         return (new := n.Let(names.fresh(name), value)), Index.of(new.name)
@@ -89,6 +98,6 @@ def expand_sort(sdfg: SDFG, node: n.HostCall) -> SDFG:
         n.Tasklet(done.whole, ZERO),
         n.Nested(label, (passes,)),
         set_last,
-        *each(n.Tasklet(node.written[0].at((*row, i)), result)),
+        *each(n.Tasklet(output.at((*row, i)), result)),
     ]
-    return sdfg.replace(node, *(step.but(source=node.source) for step in steps))
+    return [step.but(source=source) for step in steps]

@@ -11,6 +11,7 @@ from dataflow.analysis.overflow import if_no_overflow
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, replace_factors
+from dataflow.ir.expr import all_of, at_most
 from dataflow.ir.index import Call, Index, maximum, minimum, when
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
@@ -66,6 +67,38 @@ def split_interior(sdfg: SDFG, node: n.Map) -> SDFG:
     )
     steps = (first, last, interior, *clone([ends], names))
     return sdfg.replace(node, *([node.but(axes=tuple(outer), body=steps)] if outer else steps))
+
+
+@transformation
+def split_at_wrap(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Split the last axis where an index wraps around, so that both parts are affine.
+
+    That turns `np.roll` by a run-time shift into two plain copies. Safe when the iterations raise
+    nothing and may run in any order.
+    """
+    *outer, axis = node.axes
+    calls = (call for m in n.memlets(node.body) for index in m.index for call in index.calls)
+    wraps = {x for x in calls if x.function == "when" and x.args[0].slope(axis.name) == 1}
+    if len(wraps) != 1 or axis.step != 1:
+        cause = f"Not just one index wraps around along the last axis, {stem(axis.name)}."
+        raise Refused(cause, node.source, "Try split_interior.")
+    (wrap,) = wraps
+    test, after, before = wrap.args
+    cut = axis.index - test
+    is_within = all_of(at_most(axis.start, cut), at_most(cut, axis.stop))
+    if cut.names & node.inner_names or not facts_at(sdfg, node).within(node.axes).holds(is_within):
+        cause = "The index is not known to wrap at one place within the range."
+        raise Refused(cause, node.source, "Try split_interior.")
+    if node.errors or has_ordered_writes(sdfg, node.body):
+        raise Refused("The order of the iterations must be kept.", node.source, "Try hoist_checks.")
+
+    def part(own: n.Axis, index: Index) -> n.Map:
+        body = tuple(replace_factors(child, {wrap: index}.get) for child in node.body)
+        return node.but(axes=(*outer, own), body=body)
+
+    first = part(axis.but(stop=minimum(cut, axis.stop)), before)
+    second = part(axis.but(start=maximum(cut, axis.start)), after)
+    return sdfg.replace(node, first, *clone([second], sdfg.fresh_names()))
 
 
 def middle_piece(call: Call, name: str) -> tuple[Index, list[Index]] | None:

@@ -154,6 +154,34 @@ def map_after_symbols(sdfg: SDFG, scope: n.Scope) -> n.Map | None:
     return None
 
 
+def merge_inner_map(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Collapse a map with the one that ends its body. Each iteration defines the symbols anew."""
+    inner = map_after_symbols(sdfg, node)
+    if not (type(node) is type(inner) is n.Map and inner.schedule is node.schedule):
+        raise Refused("The body is not symbols and one parallel map.", node.source, "Try fission.")
+    body = (*node.body[:-1], *inner.body)
+    return sdfg.replace(node, node.but(axes=node.axes + inner.axes, body=body))
+
+
+@transformation
+def sink_guard(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Move the branch that ends a map's body into the map that it holds.
+
+    This undoes loop unswitching, and leaves a perfect nest. Safe when the inner map changes nothing
+    that the condition reads.
+    """
+    match node.body:
+        case (*before, n.Branch(condition, (n.Map() as inner,), ()) as guard):
+            varying = node.inner_names - set(inner.binds)
+            if not varying.isdisjoint(inner.own_names - set(inner.accumulated)):
+                raise Refused("The bounds of the inner map vary.", node.source, "Try tile.")
+            if not memory_of(sdfg, inner.writes).isdisjoint(condition.names):
+                raise Refused("The inner map changes the condition.", node.source, "Try fission.")
+            guarded = inner.but(body=(guard.but(then=inner.body),))
+            return sdfg.replace(node, node.but(body=(*before, guarded)))
+    raise Refused("The body does not end in a branch around a map.", node.source, "Try collapse.")
+
+
 @transformation
 def move_loop_into_map(sdfg: SDFG, loop: n.Loop | n.Reduce) -> SDFG:
     """Interchange a sequential loop with the map inside it.

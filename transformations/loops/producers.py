@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 
-from dataflow.analysis.accesses import overwritten
 from dataflow.analysis.aliases import escaping, memory_of
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.speculation import is_speculable
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, map_memlets, rewrite
-from dataflow.ir.effects import Effect
+from dataflow.ir.effects import OBSERVABLE, Effect
+from dataflow.ir.expr import all_of, apply, equal
 from dataflow.ir.index import Index, maximum
-from dataflow.ir.memory import Container, Memlet
+from dataflow.ir.memory import Memlet
 from dataflow.ir.names import Names, stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.support.frozen import Frozen
 from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.loops.fusion import positions_in_region
 from dataflow.transformations.simplify.value_numbering import MAX_DEPTH
 
 
@@ -51,7 +52,7 @@ def production(sdfg: SDFG, producer: n.Map) -> Production:
         raise refuse(f"{stem(name)} is used before this map.")
     if name in producer.reads:
         raise refuse(f"The map reads {stem(name)} as well as writing it.")
-    refill = next((k for k, x in enumerate(users) if k > 1 and _refills(x, container)), None)
+    refill = next((k for k, x in enumerate(users) if k > 1 and _refills(sdfg, x, name)), None)
     if refill is not None:
         users = users[: refill + 1]
     readers = tuple(users[2:])
@@ -123,15 +124,11 @@ def _unmasked(sdfg: SDFG, producer: n.Map) -> n.Region:
     return producer.body
 
 
-def _refills(node: n.Node, container: Container) -> bool:
+def _refills(sdfg: SDFG, node: n.Node, name: str) -> bool:
     """Return whether a map overwrites a whole container after its reads, as `t += x` does."""
-    return (
-        isinstance(node, n.Map)
-        and container.name in node.writes
-        and overwritten(node) == container.whole
-        and isinstance(node.body[-1], n.Tasklet)
-        and not any(container.name in child.writes for child in node.body[:-1])
-    )
+    if type(node) is not n.Map or not (store := sole_store(node.body)):
+        return False
+    return name in store.writes and writes_every_element(sdfg, node, store)
 
 
 @transformation
@@ -172,3 +169,34 @@ def _computing(found: Production, element: Memlet, names: Names) -> list[n.Let]:
     store, point = found.store, iteration_of(found.producer, found.store, element)
     lets = (*found.lets, n.Let(store.output.container, store.value, source=store.source))
     return [let.substitute(point) for let in clone(lets, names)]
+
+
+@transformation
+def merge_overwrite(sdfg: SDFG, producer: n.Map, patch: n.Map) -> SDFG:
+    """Fold a map that overwrites some of an array with one value into the map that computed it.
+
+    After `np.fill_diagonal`, the array then has one formula again, which can be inlined. Safe when
+    nothing in between uses the array.
+    """
+    region, start, stop = positions_in_region(sdfg, producer, patch)
+    store, fill = sole_store(producer.body), sole_store(patch.body)
+    if not (store and fill and store.writes == fill.writes and len(patch.body) == 1):
+        cause = "These are not two maps that each store one element of the same array."
+        raise Refused(cause, patch.source, "Simplify first.")
+    array, between = sdfg.containers[store.output.container], region[start + 1 : stop]
+    if not writes_every_element(sdfg, producer, store) or fill.output != array[fill.output.index]:
+        raise Refused(f"The first map does not write all of {stem(array.name)}.", producer.source)
+    memory, later = memory_of(sdfg, store.writes), {node.defines for node in between}
+    is_seen = any(memory & memory_of(sdfg, x.names) or x.has(*OBSERVABLE) for x in between)
+    if is_seen or not later.isdisjoint(patch.names) or memory & memory_of(sdfg, producer.reads):
+        raise Refused(f"{stem(array.name)} may be seen before it is overwritten.", patch.source)
+    pairs = list(zip(fill.output.index, store.output.index, strict=True))
+    point = {str(own): index for own, index in pairs if own.symbol in patch.binds}
+    if patch.reads or len(point) < len(patch.axes):
+        cause = "The second map reads memory, or an axis of it is not an index of the array."
+        raise Refused(cause, patch.source, "Try fuse_maps.")
+    conditions = [axis.condition.substitute(point) for axis in patch.axes]
+    conditions += [equal(own.substitute(point), index) for own, index in pairs]
+    value = apply("select", all_of(*conditions), fill.value.substitute(point), store.value)
+    merged = producer.but(body=(*producer.body[:-1], store.but(value=value)))
+    return sdfg.replace_region(producer, (*region[:start], merged, *between, *region[stop + 1 :]))

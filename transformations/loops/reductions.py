@@ -26,8 +26,8 @@ _COST_OF_A_COPY = 16  # for each element of a private accumulator: to fill it an
 _COST_OF_A_SPARE_COPY = 512  # likewise, for a copy that may have no thread of its own
 
 
-def updates(sdfg: SDFG, node: n.Reduce, name: str) -> tuple[Combiner, list[Access]]:
-    """Return an accumulator's combiner and accesses. Refuse unless they may be reassociated."""
+def accumulation(sdfg: SDFG, node: n.Reduce, name: str) -> tuple[Combiner, list[Access]]:
+    """Return an accumulator's combiner and accesses. Refuse unless all use that combiner."""
     shared = {name, *sdfg.derived(aliases).get(name, ())}
     found = [a for a in accesses(node.body) if sdfg.resolve(a.memlet).container in shared]
     combiner = found[0].combiner if found else None
@@ -38,6 +38,12 @@ def updates(sdfg: SDFG, node: n.Reduce, name: str) -> tuple[Combiner, list[Acces
     if not combiner or any(use != expected for use in uses):
         cause = f"The reduction does more with {stem(name)} than accumulate in one way."
         raise Refused(cause, node.source, "Simplify first.")
+    return combiner, found
+
+
+def updates(sdfg: SDFG, node: n.Reduce, name: str) -> tuple[Combiner, list[Access]]:
+    """Like `accumulation`, but refuse also unless the updates may be reassociated."""
+    combiner, found = accumulation(sdfg, node, name)
     if not may_reorder(combiner):
         cause = f"The order in which {stem(name)} is combined must be kept."
         with config.override(math="fast"):

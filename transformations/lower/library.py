@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.cost import by_stride
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import axes_over, parallel, reduction_nest
+from dataflow.ir.edit import axes_over, clone, parallel, rectangular, reduction_nest
 from dataflow.ir.expr import BOOL, apply, at_most, cast
-from dataflow.ir.memory import Combiner, Container, Memlet
+from dataflow.ir.memory import Combiner, Container, Memlet, positions
 from dataflow.ir.sdfg import SDFG
 from dataflow.settings import config
 from dataflow.transformations.framework.registry import transformation
@@ -86,3 +87,33 @@ def pack_operands(sdfg: SDFG, node: n.Library) -> SDFG:
 
     packed = node.map_terms(strided)
     return sdfg if packed is node else sdfg.replace(node, *before, packed, *after)
+
+
+def pack_stacks(sdfg: SDFG, node: n.Library) -> SDFG:
+    """Pack whole each stack of operands that strides cannot describe, before the map over it.
+
+    The map is then one batched product.
+    """
+    stack = sdfg.parents[node]
+    if type(stack) is not n.Map or stack.body != (node,):
+        return sdfg
+    if rectangular(stack.axes) < len(stack.axes) or memory_of(sdfg, node.reads) & node.writes:
+        return sdfg
+    names, before = sdfg.fresh_names(), list[n.Node]()
+
+    def strided(matrix: Memlet) -> Memlet:
+        is_varying = any(extent.names & stack.inner_names for extent in matrix.shape)
+        if is_varying or sdfg.containers[matrix.container].strides_of(matrix) is not None:
+            return matrix
+        axes = [axis for axis in stack.axes if axis.name in matrix.names]
+        shape = (*(axis.size for axis in axes), *matrix.shape)
+        packed = Container.dense(names.fresh(matrix.container), matrix.dtype, shape)
+        own = [(axis.index - axis.start) // axis.step for axis in axes]
+        layer = packed.whole.at((*own, *positions(len(matrix.shape))), matrix.shape)
+        copy = n.Copy(layer, matrix, source=node.source)
+        before.append(n.Allocate(packed, source=node.source))
+        before.extend(clone(parallel(axes, [copy], source=node.source), names))
+        return layer
+
+    product = node.but(operands=tuple(map(strided, node.operands)))
+    return sdfg.replace(stack, *before, stack.but(body=(product,))) if before else sdfg

@@ -14,6 +14,7 @@ from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.gpu.barriers import insert_barriers
 from dataflow.transformations.gpu.mapping import allocate_on_host, map_to_gpu
 from dataflow.transformations.gpu.offload import insert_moves, keep_on_device
+from dataflow.transformations.gpu.sequential import report_sequential
 from dataflow.transformations.gpu.swizzle import is_vector_access, swizzle
 from dataflow.transformations.lower.copy_expansions import copy_to_map, expand_copy
 from dataflow.transformations.lower.library import expand_library, pack_operands
@@ -77,4 +78,5 @@ def _offloaded(sdfg: SDFG, target: Target) -> SDFG:
         sdfg = everywhere(assign_storage(sdfg, on_device=True), n.Copy | n.Fill, expand_for_device)
     sdfg = allocate_on_host(keep_on_device(map_to_gpu(sdfg)))
     sdfg = assign_storage(swizzle(sdfg), on_device=True)
+    report_sequential(sdfg)
     return insert_moves(insert_barriers(sdfg), target.name)

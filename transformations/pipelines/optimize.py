@@ -25,8 +25,8 @@ from dataflow.transformations.loops.nests import collapse
 from dataflow.transformations.loops.parallelize import detect_reduction, loop_to_map
 from dataflow.transformations.loops.safepoints import keep_polls_of_time_loops, strip_mine_polls
 from dataflow.transformations.lower.copy_expansions import copy_to_map
-from dataflow.transformations.lower.library import expand_library
-from dataflow.transformations.pipelines import cpu, gpu, profitability
+from dataflow.transformations.lower.library import expand_library, pack_stacks
+from dataflow.transformations.pipelines import cpu, gpu, gpu_forming, profitability
 from dataflow.transformations.pipelines.legalize import has_routine, scheduled
 from dataflow.transformations.pipelines.simplify import lower, simplify
 from dataflow.transformations.simplify.array_cse import merge_carried_integers, merge_temporaries
@@ -98,15 +98,21 @@ def parallelize(sdfg: SDFG, loop: n.Loop) -> SDFG:
     return detect_reduction(sdfg, loop)
 
 
+def _contracted(sdfg: SDFG) -> SDFG:
+    return simplify(everywhere(sdfg, n.Allocate, profitability.shrink))
+
+
 _expand_library = Pass("expand_library", sweep(n.Library, _expand_small_product))
 _collapse = Pass("collapse", sweep(n.Map, collapse))
 
 PREPARE = (
     Pass("keep_safepoints", whole(keep_polls_of_time_loops)),
     Pass("remove_views", whole(remove_views)),
+    Pass("split_at_wrap", sweep(n.Map, profitability.split_rotated_copy), on_cpu),
     Pass("inline_producer", whole(fuse_elementwise)),
     Pass("lower", whole(lower)),
     Pass("reorder_products", whole(cheapest_orders), cleanup=simplify),
+    Pass("pack_stacks", sweep(n.Library, pack_stacks), lambda target: target.name == "cuda"),
     _expand_library,
     Pass(
         "hold_by_value", sweep(n.Allocate, profitability.hold_tiny_array_by_value), cleanup=simplify
@@ -115,6 +121,7 @@ PREPARE = (
     Pass(
         "merge_carried_integers", sweep(n.Loop | n.While, merge_carried_integers), cleanup=simplify
     ),
+    Pass("unroll", sweep(n.Map, gpu_forming.fold_table), on_gpu),
     Pass("hoist_checks", sweep(n.Scope, hoist_checks)),
     Pass("remove_counter_checks", whole(remove_counter_checks)),
     Pass("simplify", whole(simplify)),
@@ -127,12 +134,15 @@ PREPARE = (
 PARALLELIZE = (Pass("loop_to_map", sweep(n.Loop, parallelize)),)
 FUSE = (
     _expand_library,
+    Pass("sink_guard", sweep(n.Map, gpu_forming.sink_mask), on_gpu),
     _collapse,
     Pass(
         "expand_powers",
         sweep(n.Map, expand_powers, outermost_first=True),
         lambda _: config.math == "fast",
     ),
+    Pass("sink_reduction", sweep(n.Reduce, gpu_forming.sink_sum_of_arrays), on_gpu),
+    Pass("merge_overwrite", sweep(n.Map, profitability.patch_broadcast), on_gpu),
     Pass("inline_producer", _inline_producers),
     Pass("merge_temporaries", whole(merge_temporaries)),
     Pass("sink_reduction", sweep(n.Reduce, profitability.finish_rows_in_cache), on_cpu),
@@ -141,10 +151,11 @@ FUSE = (
         sweep(n.Map, profitability.unit_stride_innermost, outermost_first=True),
         on_cpu,
     ),
-    Pass("interchange", sweep(n.Map, gpu.coalesce, outermost_first=True), on_gpu),
+    Pass("interchange", sweep(n.Map, gpu_forming.coalesce, outermost_first=True), on_gpu),
+    Pass("unroll", sweep(n.Map, gpu_forming.jam_short_axis), on_gpu),
     Pass("fuse_maps", sweep(n.Map, profitability.fuse_with_earlier, outermost_first=True)),
     Pass("move_loop_into_map", sweep(n.Loop, cpu.sink_loop), on_cpu),
-    Pass("move_loop_into_map", sweep(n.Loop, gpu.sink_recurrence), on_gpu),
+    Pass("move_loop_into_map", sweep(n.Loop, gpu_forming.sink_recurrence), on_gpu),
     Pass("double_buffer", sweep(n.Map, profitability.swap_buffers_to_fuse)),
     Pass("shrink_buffer", sweep(n.Allocate, profitability.shrink)),
     Pass("unroll", sweep(n.Scope, profitability.unroll_if_short)),
@@ -152,6 +163,7 @@ FUSE = (
 )
 FINISH = (
     _collapse,
+    Pass("fuse_maps", sweep(n.Map, profitability.fuse_over_short_axis), on_gpu, _contracted),
     Pass("split_complex", sweep(n.Map, profitability.split_complex_for_lanes), on_cpu, simplify),
     Pass("split_interior", sweep(n.Map, profitability.split_interior_for_lanes), on_cpu),
 )

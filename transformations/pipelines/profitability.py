@@ -16,7 +16,7 @@ from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import Op
 from dataflow.ir.index import Index
-from dataflow.ir.memory import Storage
+from dataflow.ir.memory import Memlet, Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.settings import config
@@ -25,15 +25,20 @@ from dataflow.transformations.cpu.mapping import is_innermost, is_vectorizable_b
 from dataflow.transformations.framework.registry import shares_data
 from dataflow.transformations.loops.checks import check_extremes, range_checks
 from dataflow.transformations.loops.fusion import fuse_maps
-from dataflow.transformations.loops.index_set_splitting import split_interior
+from dataflow.transformations.loops.index_set_splitting import split_at_wrap, split_interior
 from dataflow.transformations.loops.iterations import hoist_invariants, invariants
 from dataflow.transformations.loops.nests import interchange, unroll
 from dataflow.transformations.loops.parallelize import sink_reduction, sole_map
-from dataflow.transformations.loops.producers import Production, inlined, production
+from dataflow.transformations.loops.producers import (
+    Production,
+    inlined,
+    merge_overwrite,
+    production,
+)
 from dataflow.transformations.memory.buffers import shrink_buffer
 from dataflow.transformations.memory.double_buffers import double_buffer
 from dataflow.transformations.memory.handle_to_value import hold_by_value
-from dataflow.transformations.pipelines.gpu import axes_to_fuse
+from dataflow.transformations.pipelines.gpu_forming import axes_to_fuse, with_short_axis_in_thread
 
 SHORT = 4  # iterations that are unrolled
 _FEW_TERMS = 12  # of a sum of whole arrays that is unrolled
@@ -41,6 +46,7 @@ _TINY_ARRAY = 64  # elements: cheaper to copy than to allocate
 _WORTH_LANES = 24  # operations that gain more from vector lanes than from staying in registers
 _UNROLLED_NODES = 64
 _TRIVIAL, _RECOMPUTED = 2, 48  # operations: worth repeating anywhere, and at a few places in all
+_BROADCAST_FACTOR = 16  # more on a GPU, where the array would be far larger than its inputs
 _LONGEST_BODY = 48  # nodes that inlining copies
 _FUSION_WINDOW = 6  # earlier maps that one map tries to join
 _FUSION_DISTANCE = 128  # nodes that it looks back for them, which keeps the time linear
@@ -51,16 +57,18 @@ def is_short(extent: Index, most: int = SHORT) -> bool:
     return extent.constant is not None and 0 < extent.constant <= most
 
 
-def hoist_arrays(sdfg: SDFG, loop: n.Loop | n.While) -> SDFG:
-    """Apply LICM if it hoists a reduction, a call or a costly map.
+def hoist_arrays(sdfg: SDFG, loop: n.Loop | n.While, target: Target) -> SDFG:
+    """Apply LICM if it hoists a reduction, a call or a costly map, or on a GPU fills a table.
 
-    The C compiler hoists scalars itself, and a cheap array is better fused than stored.
+    The C compiler hoists scalars itself, and a cheap array is better fused than stored. A table
+    would cost a launch in each iteration.
     """
     if not any(child.contains(n.Map, n.Library, n.HostCall) for child in loop.body):
         return sdfg
     moved = invariants(sdfg, loop)
     heavy = (n.Reduce, n.Library, n.HostCall)
     pays = any(x.contains(*heavy) or (x.children and is_costly(x)) for x in moved)
+    pays |= target.is_gpu and any(isinstance(x, n.Tasklet) and x.output.index for x in moved)
     return hoist_invariants(sdfg, loop) if pays else sdfg
 
 
@@ -74,7 +82,9 @@ def inline_if_cheap(sdfg: SDFG, producer: n.Map, target: Target) -> SDFG:
         if in_while or any(_is_repeated(sdfg, found, read) for read in reads):
             return sdfg
         places = len({read.memlet for read in reads})
-        budget = 2 * _RECOMPUTED if target.is_gpu else _RECOMPUTED
+        budget = _RECOMPUTED
+        if target.is_gpu:
+            budget *= _BROADCAST_FACTOR if _is_broadcast(producer) else 2
         if (places > 1 and places * cost > budget) or len(found.lets) > _LONGEST_BODY:
             return sdfg
         loses_lanes = _is_heavy(producer) and not all(map(_runs_in_lanes, found.readers))
@@ -85,6 +95,26 @@ def inline_if_cheap(sdfg: SDFG, producer: n.Map, target: Target) -> SDFG:
         if in_several_loops and config.math == "fast" and _may_contract(producer):
             return sdfg
     return inlined(sdfg, found)
+
+
+def _is_broadcast(node: n.Map) -> bool:
+    """Return whether a map has two long axes, and nothing that it reads follows them all."""
+    long = {axis.name for axis in node.axes if not is_short(axis.size)}
+    reads = (access.memlet for access in accesses(node.body) if not access.writes)
+    return len(long) > 1 and all(
+        read.names.isdisjoint(node.inner_names - set(node.binds)) and not long <= read.names
+        for read in reads
+    )
+
+
+def patch_broadcast(sdfg: SDFG, patch: n.Map) -> SDFG:
+    """Merge an overwrite into the broadcast before it, so that the array need not be stored."""
+    _, region, position = sdfg.place(patch)
+    nearby = reversed(region[max(position - _FUSION_DISTANCE, 0) : position])
+    producer = None if patch.reads else next((x for x in nearby if x.writes & patch.writes), None)
+    if isinstance(producer, n.Map) and _is_broadcast(producer):
+        return merge_overwrite(sdfg, producer, patch)
+    return sdfg
 
 
 def _is_repeated(sdfg: SDFG, found: Production, read: Access) -> bool:
@@ -162,6 +192,13 @@ def fuse_with_earlier(sdfg: SDFG, second: n.Map, target: Target) -> SDFG:
         except Refused:
             pass
     return sdfg
+
+
+def fuse_over_short_axis(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
+    """Give a GPU's thread a short axis of a map, if the map then fuses with an earlier one."""
+    trial, outer = with_short_axis_in_thread(sdfg, node)
+    fused = fuse_with_earlier(trial, outer, target)
+    return sdfg if fused is trial else fused
 
 
 def _would_slow(node: n.Map, other: n.Map) -> bool:
@@ -276,3 +313,20 @@ def split_interior_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
     """Apply index-set splitting to a map whose interior could then be vectorised."""
     pays = node.schedule is n.Schedule.UNSCHEDULED and _vectorizes(node)
     return split_interior(sdfg, node) if pays else sdfg
+
+
+def split_rotated_copy(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Split a copy that wraps at a run-time place, since two plain copies are faster than it fused.
+
+    With a constant shift only a few iterations wrap, and `split_interior` takes those apart later.
+    """
+    match node.body:
+        case (n.Tasklet(_, Memlet() as read),):
+            last = node.axes[-1].name
+            tests = (x.args[0] for index in read.index for x in index.calls if x.function == "when")
+            if any(
+                last in test.names and any(x.function == "mod" for x in test.calls)
+                for test in tests
+            ):
+                return split_at_wrap(sdfg, node)
+    return sdfg

@@ -27,7 +27,6 @@ from dataflow.frontend.registry import implements, intrinsic, primitive
 from dataflow.ir.expr import at_most
 from dataflow.ir.index import ZERO, Index, maximum, minimum, when
 from dataflow.ir.memory import Shape, positions
-from dataflow.ir.nodes import Transfer
 from dataflow.ir.term import Expr
 
 
@@ -40,7 +39,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 @intrinsic
 def _rolled(emitter: Emitter, a: Array, shift: Value, axis: Value) -> Array:
-    """Emit `np.roll` as one map, or as two copies if the innermost shift is not a constant."""
+    """Emit `np.roll` as one map."""
     given, axes = as_indices(emitter, shift), listed(axis)
     if len(given) != len(axes) and 1 not in (len(given), len(axes)):
         raise Raises(ValueError, "shift and axis cannot be broadcast together")
@@ -50,17 +49,7 @@ def _rolled(emitter: Emitter, a: Array, shift: Value, axis: Value) -> Array:
     shifts = [_reduced_shift(emitter, *pair) for pair in zip(totals, a.shape, strict=True)]
     place, order = positions(a.ndim), emitter.axis_order(a.ndim, [a])
     sources = list(map(_wrapped, place, shifts, a.shape))
-    if not a.ndim or shifts[last := order[-1]].constant is not None:
-        return tabulate(emitter, a.shape, a.dtype, a.memlet.at(sources, a.shape).at, order)
-    # One map can fuse, but with a run-time shift in its inner loop it is slower than two copies.
-    result, cut = emitter.allocate(a.dtype, a.shape, order), shifts[last]
-    rest, targets, shape = a.shape[last] - cut, list(place), list(a.shape)
-    for target, source, length in ((ZERO, rest, cut), (cut, ZERO, rest)):
-        targets[last], sources[last] = place[last] + target, place[last] + source
-        shape[last] = length
-        part = result.memlet.at(targets, tuple(shape))
-        emitter.emit(Transfer(part, a.memlet.at(sources, part.shape)))
-    return result
+    return tabulate(emitter, a.shape, a.dtype, a.memlet.at(sources, a.shape).at, order)
 
 
 def _reduced_shift(emitter: Emitter, shift: Index, extent: Index) -> Index:
