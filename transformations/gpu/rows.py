@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.bounds import facts_at
@@ -109,7 +110,7 @@ def hold_rows_in_registers(sdfg: SDFG, node: n.Map, threads: int = THREADS, each
         return clone([like.but(axes=(thread,), body=(own,))], names)
 
     def storing(held: Memlet, value: Expr, user: n.Node) -> n.Region:
-        """Fill some registers. A batch's loads come first and unguarded, to be in flight at once."""
+        """Fill some registers. Unguarded and first, a batch's loads are in flight together."""
         lets = {x: n.Let(names.fresh(x.container), x) for x in _row_loads(value)}
         store = n.Tasklet(held, _replaced(value, {x: let.symbol for x, let in lets.items()}))
         nearest = {_COLUMN: minimum(column, reuse.length - 1)}
@@ -121,7 +122,7 @@ def hold_rows_in_registers(sdfg: SDFG, node: n.Map, threads: int = THREADS, each
         interleaved = (step for alike in zip(*copies, strict=True) for step in alike)
         return over_row(n.Map((), (), n.Schedule.BLOCK, source=user.source), *interleaved)
 
-    def reusing(step: n.Node) -> dict[Term, Expr]:
+    def reusing(step: n.Node) -> dict[Expr, Memlet]:
         return {value: registers[value, first] for value, first in reuse.reused[step].items()}
 
     body: list[n.Node] = [n.Allocate(x.but(storage=Storage.THREAD)) for x in arrays.values()]
@@ -134,7 +135,7 @@ def hold_rows_in_registers(sdfg: SDFG, node: n.Map, threads: int = THREADS, each
         for value, held in fresh.items():
             user = next(step for step in steps if value in step.value.walk())
             body += storing(held, _replaced(value, reusing(user)), user)
-        reloading = (x.but(value=_replaced(x.value, {**reusing(x), **fresh})) for x in steps)
+        reloading = (x.but(value=_replaced(x.value, reusing(x) | fresh)) for x in steps)
         guarded = n.Branch(less(column, reuse.length), tuple(reloading))
         slots = child.but(axes=(slot,), body=(guarded,), schedule=n.Schedule.SEQUENTIAL)
         body += over_row(child, slots.substitute({_COLUMN: column}))
@@ -145,15 +146,20 @@ def _row_loads(value: Expr) -> list[Memlet]:
     return list(dict.fromkeys(memlet for memlet in loads(value) if _COLUMN in memlet.names))
 
 
-def _replaced(term: Term, new: dict[Term, Expr]) -> Expr:
+def _replaced(term: Term, new: Mapping[Any, Expr]) -> Expr:
     """Replace the outermost subexpressions that are keys of `new`."""
     return new[term] if term in new else term.rebuild(lambda part: _replaced(part, new))
 
 
 def has_separate_passes(node: n.Map) -> bool:
-    """Whether all the loops in a map are maps directly in its body, which fission can separate."""
-    passes = list(inner_work(node.body))
-    return bool(passes) and all(isinstance(x, n.Map) and x in node.body for x in passes)
+    """Whether all the loops in a map are maps directly in its body, of one length in every row."""
+    passes, varying = list(inner_work(node.body)), node.inner_names
+    return bool(passes) and all(
+        isinstance(x, n.Map)
+        and x in node.body
+        and not any(axis.names & varying - {axis.name} for axis in x.axes)
+        for x in passes
+    )
 
 
 @transformation
@@ -170,7 +176,7 @@ def split_rows_across_grid(sdfg: SDFG, node: n.Map, parts: int = 64) -> SDFG:
 def in_passes(sdfg: SDFG, node: n.Map, parts: Index) -> SDFG:
     """`split_rows_across_grid`, with a symbolic number of parts."""
     if type(node) is not n.Map or not is_outermost(sdfg, node) or not has_separate_passes(node):
-        cause = "This is not an outermost map whose body is a series of maps and scalar code."
+        cause = "This is not an outermost map whose body is a series of maps over equal rows."
         raise Refused(cause, node.source, "Try map_to_blocks.")
     name, (first, *others) = node.axes[0].name, inner_work(node.body)
     position = node.body.index(first)
