@@ -76,6 +76,10 @@ class Version:
             return None
         return None if not attempt or self.changes_a_global(args, kwargs) else attempt
 
+    def is_needed(self) -> bool:
+        """Whether a call can still use it, or a CUDA graph of the caller's can."""
+        return self.watches.unchanged() or getattr(self.run, "is_captured", False)
+
     def changes_a_global(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         """Whether it would mutate an argument that it also reads as a global, which is refused."""
         if not self.mutates_arguments:
@@ -218,7 +222,7 @@ class Dispatcher(Decorated):
                         _check_few_linked_objects(structure)
                         new = self._new_version(len(versions), target, leaves, args, kwargs)
                     versions.insert(0, new)
-                    versions[_KEPT:] = [old for old in versions[_KEPT:] if old.watches.unchanged()]
+                    versions[_KEPT:] = [old for old in versions[_KEPT:] if old.is_needed()]
                     if new.signature.has_aliases:
                         structure, leaves = flattening.split(python, args, kwargs, aliases=True)
                     self._example = partial(_call_like, python, structure, [*map(_blank, leaves)])

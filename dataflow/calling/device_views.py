@@ -6,7 +6,8 @@ copy is split into pitched rectangles of bytes, which both drivers take.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,7 +79,10 @@ class DeviceView:
         if not all(output.shape):
             return
         (to, at, pitches), (origin, start, steps) = map(_located, (output, source))
-        copy = self._copy_on_cuda if self._array.target == "cuda" else self._copy_on_opencl
+        copy: Callable[[_Rows, _Rows, int, int], None] = self._copy_on_cuda
+        if self._array.target == "opencl":
+            arrays = [x._array.original for x in (output, source) if isinstance(x, DeviceView)]
+            copy = partial(self._copy_on_opencl, arrays)
         axes = list(zip(output.shape, pitches, steps, strict=True))
         for ends, width, rows in _rectangles(axes, self.dtype.itemsize):
             (down, pitch), (along, step) = ends
@@ -105,7 +109,10 @@ class DeviceView:
             if is_download:
                 stream.synchronize()
 
-    def _copy_on_opencl(self, output: _Rows, source: _Rows, width: int, rows: int) -> None:
+    def _copy_on_opencl(
+        self, arrays: list[Any], output: _Rows, source: _Rows, width: int, rows: int
+    ) -> None:
+        """Copy after the events of `arrays`, which hold the ends that are on the device."""
         import pyopencl as cl
 
         names = ["dst", "src"]
@@ -116,12 +123,12 @@ class DeviceView:
         places: dict[str, Any] = {}
         for name, end in zip(names, (output, source), strict=True):
             places |= {f"{name}_origin": (end.offset, 0), f"{name}_pitches": (end.pitch,)}
-        array, ends = self._array.original, (output.memory, source.memory)
-        done = cl.enqueue_copy(
-            self._queue, *ends, region=(width, rows), wait_for=array.events, **places
-        )
+        ends, earlier = (output.memory, source.memory), [x for a in arrays for x in a.events]
+        done = cl.enqueue_copy(self._queue, *ends, region=(width, rows), wait_for=earlier, **places)
         if "host" not in names:  # else it has blocked
-            array.add_event(done)
+            self._queue.flush()  # since the other array's queue may wait for it
+            for array in arrays:
+                array.add_event(done)
 
 
 def _located(array: DeviceView | Array) -> tuple[Any, int, tuple[int, ...]]:

@@ -39,8 +39,6 @@ class Guests:
             for k, tensor in self.tensors.items():
                 if self.written[k]:
                     self.torch.mark_written(tensor)
-        for stream in {array.stream for array in others} - {None}:
-            self.cuda.runtime.streamSynchronize(stream)
         # Any other library may read or free its array on a stream that is not known here.
         if any(array.array is not array.original for array in others):
             stream = self.cuda.get_current_stream()
@@ -50,6 +48,8 @@ class Guests:
                 )
                 raise DeviceError(cause, advice="Pass `cupy.asarray(x)`.")
             self.at_end.callback(stream.synchronize)
+            for named in {array.stream for array in others} - {None}:
+                self.cuda.runtime.streamSynchronize(named)
 
     def leave(self) -> None:
         self.at_end.close()

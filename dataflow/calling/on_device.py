@@ -60,6 +60,11 @@ class OnDevice:
                 _remember(self.plans, device.key, plan)
         return plan
 
+    @property
+    def is_captured(self) -> bool:
+        """Whether a CUDA graph of the caller's needs its kernels and temporaries."""
+        return any(plan.is_captured for plan in list(self.plans.values()))
+
     def routed(self, needs_device_arrays: bool) -> Callable[..., Any]:
         """Return the function for dispatch.c, which serves a warm call with no Python code."""
         otherwise = partial(self, needs_device_arrays=needs_device_arrays)

@@ -237,6 +237,20 @@ def test_the_callers_events_and_queues_are_respected(opencl, kind):
     assert_same(opencl.get(result), (sample(9, seed=1) + sample(9, seed=2)) * 2)
 
 
+def test_the_queue_of_an_awaited_event_is_flushed(opencl, monkeypatch):
+    """OpenCL requires it, since a driver may hold a command back until then."""
+    cl, context, flushed = opencl.cl, opencl.queue.context, []
+    gate, side, given = cl.UserEvent(context), cl.CommandQueue(context), opencl.put(np.zeros(9))
+    monkeypatch.setattr(cl.CommandQueue, "flush", lambda queue: flushed.append(queue))
+    try:
+        given.events += [gate, cl.enqueue_marker(side, wait_for=[gate])]
+        df.program(bump)(given)
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    assert flushed == [side]
+    assert_same(given.get(), np.ones(9))
+
+
 def test_calls_in_a_row_do_not_wait_for_old_events(opencl):
     cl, program, given = opencl.cl, df.program(bump), opencl.put(np.zeros(9))
     program(given)

@@ -185,6 +185,24 @@ def test_the_pool_is_freed_when_memory_runs_out(gpu, monkeypatch):
     agree_with(compiled, growing, sample(1000))
 
 
+def test_the_pool_is_freed_to_make_room_for_a_global_array(gpu, monkeypatch):
+    def weighted(a):
+        return a * table
+
+    table, device, live = sample(1234), devices.device_for(gpu.target), []
+    allocate, compiled = device.allocator, as_written(gpu, chain, sample(1800))
+
+    def scarce(size):
+        if size + sum(x for x, held in live if sys.getrefcount(held) > 3) > 3 * table.nbytes:
+            raise MemoryError("none left")
+        live.append((size, allocate(size)))
+        return live[-1][1]
+
+    monkeypatch.setattr(device, "allocator", scarce)
+    compiled(sample(1800))
+    support.assert_same(gpu.program(weighted)(2.0), 2 * table)
+
+
 def test_a_loops_test_and_the_report_are_read_in_one_wait(gpu):
     def chase(a, where):
         steps = 0

@@ -2,11 +2,14 @@
 
 import ctypes
 import gc
+import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import dataflow as df
+from dataflow import dispatch
 from tests.gpu import torch_stand_in
 from tests.gpu.runtimes import on_mock
 from tests.mock_driver.library import Kind
@@ -48,6 +51,30 @@ def test_a_long_call_is_captured_and_its_graph_keeps_what_it_uses(cupy, device):
 
 
 @on_mock
+def test_a_captured_version_outlives_a_change_of_its_globals(cupy, device):
+    """A stale version is dropped, which would unload the kernels of the graph."""
+
+    @df.program
+    def shift(a):
+        a += step
+
+    step, given = 1, cupy.empty(50)
+    shift(given)
+    [kernels] = (
+        weakref.ref(x.functions) for x in shift._state("cuda").versions[0].run.plans.values()
+    )
+    with cupy.cuda.Stream() as stream:
+        stream.begin_capture()
+        shift(given)
+        stream.end_capture()
+    with mock.patch.object(dispatch, "_KEPT", 1):
+        step = 2
+        shift(given)
+    gc.collect()
+    assert kernels()
+
+
+@on_mock
 def test_a_call_that_is_not_all_kernels_is_refused_and_leaves_the_capture_valid(cupy, device):
     first, given = df.program(lambda a: a[0]), cupy.empty(50)
     first(given)
@@ -59,7 +86,15 @@ def test_a_call_that_is_not_all_kernels_is_refused_and_leaves_the_capture_valid(
             df.program(lambda a, b: a + b)(given, sample(50))
         with pytest.raises(df.DeviceError, match="uses cuFFT"):
             df.program(lambda a: np.fft.rfft(a))(given)
+        interface = given.__cuda_array_interface__ | {"stream": stream.ptr}
+        with pytest.raises(df.DeviceError, match="neither CuPy nor PyTorch"):
+            bump(Described(interface))
         stream.end_capture()
+
+
+class Described:
+    def __init__(self, interface):
+        self.__cuda_array_interface__ = interface
 
 
 @on_mock

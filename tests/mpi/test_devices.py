@@ -55,6 +55,21 @@ def test_views_copy_any_layout(target):
         assert_same(local_blocks.on_host(local_blocks.packed(turned)), other.T)
 
 
+def test_a_copy_between_blocks_is_ordered_with_the_work_on_its_source():
+    support.require("opencl")
+    import pyopencl as cl
+
+    to, source, late = (placement.on_target(sample(9, seed=k), "opencl") for k in range(3))
+    gate, side = cl.UserEvent(to.context), cl.CommandQueue(to.context)
+    source.add_event(cl.enqueue_copy(side, source.data, late.data, wait_for=[gate]))
+    try:
+        local_blocks.assign(to, source)
+        assert source.events[-1] == to.events[-1]  # so a later write to it waits
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    assert_same(to.get(), sample(9, seed=2))
+
+
 @contextlib.contextmanager
 def bytes_through_host():
     """The size of each transfer to or from the emulated GPU."""

@@ -40,12 +40,37 @@ static int cuda_open(Session *session) {
     return Py_DecRef(cuda), handle < 0 ? -1 : 0;
 }
 
+/* Returns whether the caller is capturing the call in a graph, or -1. The null stream cannot be captured. */
+static int is_captured(Session *session) {
+    if (!session->stream || !session->queue) return 0;
+    if (!session->is_capturing && !(session->is_capturing = METHOD(name.is_capturing, session->stream))) return -1;
+    return PyObject_IsTrue(session->is_capturing);
+}
+
+/* A graph that the caller is capturing will run the plan's kernels whenever it is launched. */
+static int note_capture(Session *session) {
+    const int answer = is_captured(session);
+    return answer > 0 ? discard(PyObject_CallMethod(session->plan, "note_capture", 0)) : answer;
+}
+
+static int leave_guests(Session *session) {
+    return session->guests == NONE ? 0 : discard(PyObject_CallMethod(session->guests, "leave", 0));
+}
+
+static int restore_device(Session *session) {
+    return session->earlier_device ? discard(PyObject_CallMethod(session->device, "leave", "(O)", session->earlier_device)) : 0;
+}
+
+/* Takes every step, and raises the first exception. */
 static int cuda_close(Session *session) {
-    int status = session->guests == NONE ? 0 : discard(PyObject_CallMethod(session->guests, "leave", 0));
-    if (!session->earlier_device) return status;
-    const Raised first = set_aside();
-    status |= discard(PyObject_CallMethod(session->device, "leave", "(O)", session->earlier_device));
-    return raise_again(first), status;
+    int (*const steps[])(Session *) = {note_capture, leave_guests, restore_device};
+    int status = 0;
+    for (Size k = 0; k < sizeof steps / sizeof *steps; k++) {
+        const Raised first = set_aside();
+        status |= steps[k](session);
+        raise_again(first);
+    }
+    return status;
 }
 
 static int cuda_submit(const void *functions, void *stream, const df_i64 *word, df_i64 size) {
@@ -75,12 +100,10 @@ static Object *cuda_array(Session *session, Memory *memory, df_i64 offset, const
 }
 
 /* A graph that the caller is capturing will use the memory whenever it is launched, so the plan keeps
-   that out of CuPy's pool. The null stream cannot be captured. */
+   that out of CuPy's pool. */
 static int cuda_retire(Session *session, const Memory *memory) {
-    if (!session->queue) return 0;
-    if (!session->is_capturing && !(session->is_capturing = METHOD(name.is_capturing, session->stream))) return -1;
-    if (!PyObject_IsTrue(session->is_capturing)) return 0;
-    return discard(PyObject_CallMethod(session->plan, "keep_for_graph", "(O)", memory->object));
+    const int answer = is_captured(session);
+    return answer > 0 ? discard(PyObject_CallMethod(session->plan, "keep_for_graph", "(O)", memory->object)) : answer;
 }
 
 const Backend df_cuda_backend = {cuda_place_of, cuda_locate, cuda_handle_of, cuda_open,

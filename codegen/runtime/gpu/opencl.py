@@ -141,8 +141,8 @@ class OpenCL(Device):
         pending = {event for array in arrays for event in array.events}
         events = [event for event in pending if event.command_queue != self.queue]
         if events := events + list(map(self.cl.enqueue_marker, others)):
-            for queue in others:
-                queue.flush()
+            for queue in {event.command_queue for event in events} - {None}:
+                queue.flush()  # or its driver may never start the work
             self.cl.enqueue_barrier(self.queue, events)
         return others
 

@@ -36,6 +36,7 @@ class Plan:
         self.callbacks = [signature.callbacks[name] for name in binary.callbacks]
         self.graphs = Graphs()
         self.tables = tables.empty_copies(sdfg)
+        self.is_captured = False  # whether a CUDA graph of the caller's runs its kernels
         self.memory_of_graphs: list[Any] = []
         self.built = session.Built(
             functions=ctypes.addressof(self.functions.table),
@@ -56,15 +57,17 @@ class Plan:
         self.functions.build(number, is_usual=False)
 
     def upload_table(
-        self, device: Device, position: int, address: int, first: int, size: int
-    ) -> tables.Copy:
-        copy = tables.uploaded(device, address, first, size, self.tables[position])
-        self.tables[position] = copy
-        return copy
+        self, device: Device, position: int, memory: Any, first: int, address: int, size: int
+    ) -> None:
+        stale = self.tables[position]
+        self.tables[position] = tables.uploaded(device, memory, first, address, size, stale)
 
     def replay(self, device: Any, address: int, size: int) -> bool:
         """Launch a batch as a CUDA graph, if it has repeated. Return whether it has."""
         return device.replay(self.graphs, address, size)
+
+    def note_capture(self) -> None:
+        self.is_captured = True
 
     def keep_for_graph(self, memory: Any) -> None:
         """Keep memory that a graph of the caller's uses, for as long as its kernels are loaded."""

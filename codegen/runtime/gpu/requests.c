@@ -56,6 +56,16 @@ static df_i64 allocate(Session *session, df_i64 size, int is_last_try) {
     return add_memory(session, object, size, TEMPORARY);
 }
 
+static df_i64 upload_table(Session *session, df_i64 position, const char *host, df_i64 first, df_i64 size) {
+    const df_i64 handle = allocate(session, first + size, 0) ?: allocate(session, first + size, 1);
+    if (handle < 0) return -1;
+    Memory *memory = memory_of(session, handle);
+    memory->owner = TABLE;
+    session->counts.uploads++;
+    return discard(PyObject_CallMethod(session->plan, "upload_table", "OLOLLL", session->device, position,
+                                       memory->object, first, host, size)) ?: handle;
+}
+
 /* Gives the handle of the device's copy of a table, which is replaced unless it has these bytes.
    Gives 0 for an argument that is no table. See tables.py. */
 static df_i64 find_table(Session *session, df_i64 position, const char *host, df_i64 first, df_i64 size) {
@@ -63,12 +73,8 @@ static df_i64 find_table(Session *session, df_i64 position, const char *host, df
     Object *copy = PySequence_GetItem(session->tables, position);
     if (!copy || copy == NONE) return discard(copy);
     Object *contents = at(copy, CONTENTS);
-    if (PyObject_Size(contents) != size || __builtin_memcmp(PyBytes_AsString(contents), host, size)) {
-        Py_DecRef(copy);
-        session->counts.uploads++;
-        copy = PyObject_CallMethod(session->plan, "upload_table", "OLLLL", session->device, position, host, first, size);
-        if (!copy) return -1;
-    }
+    if (PyObject_Size(contents) != size || __builtin_memcmp(PyBytes_AsString(contents), host, size))
+        return Py_DecRef(copy), upload_table(session, position, host, first, size);
     const df_i64 handle = add_memory(session, new_reference(at(copy, MEMORY)), first + size, TABLE);
     return Py_DecRef(copy), handle;
 }

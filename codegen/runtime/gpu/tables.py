@@ -37,12 +37,14 @@ def empty_copies(sdfg: SDFG) -> list[Copy | None]:
     return copies
 
 
-def uploaded(device: Device, address: int, first: int, size: int, stale: Copy | None) -> Copy:
+def uploaded(
+    device: Device, memory: Any, first: int, address: int, size: int, stale: Copy | None
+) -> Copy:
     """Copy some bytes of the host to new memory, from its byte `first` on.
 
     It waits, since calls on other streams may use the new copy next, or still use the stale one.
     """
-    copy = Copy(ctypes.string_at(address, size), device.allocate_or_fail(first + size))
+    copy = Copy(ctypes.string_at(address, size), memory)
     contents = ctypes.cast(copy.contents, ctypes.c_void_p).value  # type: ignore[arg-type]
     device.upload(copy.memory, first, contents or 0, size)
     if stale and stale.memory is not None:
