@@ -27,22 +27,22 @@ def shifted_and_scaled(a, b, scale):
     return doubled, doubled[::-2], b[1:], (a * 1j).imag, doubled.sum()
 
 
-@pytest.mark.parametrize("target", ["opencl", "cuda"])
-def test_results_views_and_errors(target, tmp_path):
+@pytest.mark.parametrize("api", ["opencl", "cuda"])
+def test_results_views_and_errors(api, tmp_path):
     whole = sample(20)
     rows = [(shifted_and_scaled, whole[3:], whole[:-3], np.array(2.0)), programs.ROWS[-1]]
     if programs.FULL:
         rows += [*programs.ROWS[:-1], *programs.MORE, programs.PRODUCTS, *programs.LIBRARIES[1:3]]
-    options = ["-DDF_HAS_CUBLAS"] * (target == "cuda")
-    on_device.agree(tmp_path, target, rows, *options, optimize=False)
+    options = ["-DDF_HAS_CUBLAS"] * (api == "cuda")
+    on_device.agree(tmp_path, api, rows, *options, optimize=False)
 
 
 @pytest.mark.skipif(not programs.FULL, reason="slow: set TEST_FULL")
-@pytest.mark.parametrize("target", ["opencl", "cuda"])
+@pytest.mark.parametrize("api", ["opencl", "cuda"])
 @support.cancelling(support.largest)
-def test_apps(target, tmp_path):
+def test_apps(api, tmp_path):
     loaded = (APPS[name].load() for name in list(APPS)[::5])
-    on_device.agree(tmp_path, target, [(function, *calls[0]) for function, calls in loaded])
+    on_device.agree(tmp_path, api, [(function, *calls[0]) for function, calls in loaded])
 
 
 def axpy(y, x):

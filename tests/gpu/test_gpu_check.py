@@ -154,3 +154,5 @@ def test_the_documented_packages_are_enough(tmp_path):
     listed = run("-m", "tests.gpu.check", "--jobs", "1", "--list")
     assert listed.returncode == 0, listed.stdout
     assert "test_apps[kmeans]" in listed.stdout and "tests/frontend/" in listed.stdout
+    # These use the emulator whatever the target, so their parameter has another name.
+    assert "test_on_device.py" not in listed.stdout and "test_devices.py" not in listed.stdout

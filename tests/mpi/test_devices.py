@@ -27,8 +27,8 @@ def available(target):
     return emulator.installed() if target == "cuda" else contextlib.nullcontext()
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_views_copy_any_layout(target):
+@pytest.mark.parametrize("api", TARGETS)
+def test_views_copy_any_layout(api):
     every, back = slice(None), slice(None, None, -1)
     parts = [
         (every, every, every),
@@ -38,12 +38,10 @@ def test_views_copy_any_layout(target):
         (back, slice(1, None, 2), slice(4, 1, -1)),
         (every, slice(2, 2), every),
     ]
-    with available(target):
+    with available(api):
         for part in parts:
             expected, other = sample((4, 5, 6), np.int16), sample((4, 5, 6), np.int16, seed=1)
-            view, source = (
-                DeviceView.of(placement.on_target(x, target)) for x in (expected, other)
-            )
+            view, source = (DeviceView.of(placement.on_target(x, api)) for x in (expected, other))
             assert_same(np.asarray(view[part]), expected[part])
             view[part] = expected[part] = other[part] + 1
             assert_same(np.asarray(view), expected)
@@ -51,7 +49,7 @@ def test_views_copy_any_layout(target):
             assert_same(np.asarray(view), expected)
             view[part], expected[part] = source[part][::-1], other[part][::-1]
             assert_same(np.asarray(view), expected)
-        turned = placement.on_target(other, target).T
+        turned = placement.on_target(other, api).T
         assert_same(local_blocks.on_host(local_blocks.packed(turned)), other.T)
 
 
