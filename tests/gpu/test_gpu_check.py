@@ -155,4 +155,4 @@ def test_the_documented_packages_are_enough(tmp_path):
     assert listed.returncode == 0, listed.stdout
     assert "test_apps[kmeans]" in listed.stdout and "tests/frontend/" in listed.stdout
     # These use the emulator whatever the target, so their parameter has another name.
-    assert "test_on_device.py" not in listed.stdout and "test_devices.py" not in listed.stdout
+    assert not re.search(r"export/test_on_device|mpi/test_devices", listed.stdout)
