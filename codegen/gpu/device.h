@@ -64,11 +64,11 @@ typedef struct df_device {
 } df_device;
 
 /* A kernel's argument. `array` is set for one in a buffer. */
-enum { DF_WRITTEN = 1, DF_IN_VECTORS = 2 };
+enum { DF_WRITTEN = 1, DF_IN_VECTORS = 2, DF_TO_DIVIDE = 4 };
 typedef struct { const void *value; df_i64 size; const df_array *array; int use; } df_argument;
 #define DF_VALUE(name) {&name, sizeof name, 0, 0}
 #define DF_BUFFER(name, use) {0, sizeof(void *), &name, use}
-#define DF_RECIPROCAL(divisor) {&(df_i64){df_reciprocal(divisor)}, sizeof(df_i64), 0, 0}
+#define DF_RECIPROCAL(divisor) {&(df_i64){df_reciprocal(divisor)}, sizeof(df_i64), 0, DF_TO_DIVIDE}
 #define DF_END {0, 0, 0, 0}, {0, 0, 0, 0}, {0, 0, 0, 0} /* room for what df_launch adds */
 
 typedef struct { df_array first; df_i64 pitch; } df_rows;

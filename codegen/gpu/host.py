@@ -190,12 +190,9 @@ class HostPrinter(CPrinter):
             if container.name in kernel.shifted:
                 given.append(f"DF_VALUE({own}.start)")
         given += [f"DF_VALUE({self.spell.name(symbol)})" for symbol in kernel.symbols]
-        divisors = list(map(self.value, kernel.narrow.divisors))
-        given += [f"DF_RECIPROCAL({divisor})" for divisor in divisors]
+        given += [f"DF_RECIPROCAL({self.value(divisor)})" for divisor in kernel.narrow.divisors]
         arguments = f"(df_argument[]){{{', '.join([*given, 'DF_END'])}}}"
-        # A divisor that has no reciprocal needs the general version, as a large index does.
-        unfit = (f"({divisor} > 0 ? 0 : 0x1p63)" for divisor in divisors)
-        largest_index = " + ".join([self.bound(kernel.narrow.bound), *unfit])
+        largest_index = self.bound(kernel.narrow.bound)
         iterations = self.value(kernel.iterations)
         self.checked_call("df_launch", kernel.number, iterations, largest_index, arguments)
 

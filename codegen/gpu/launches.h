@@ -59,8 +59,8 @@ DF_INTERNAL int df_next_iteration(df_call *call) {
 }
 
 /* Encodes a divisor d as a shift s in the upper half, and ceil(2^s / d) in the lower. Then
-   a * that >> s is a / d for all a below 2^31 (Granlund and Montgomery, 1994). A kernel that is
-   given any other d runs in its general version, which ignores this. */
+   a * that >> s is a / d for all a below 2^31 (Granlund and Montgomery, 1994). It gives 0 for
+   a d that has no such form, and the kernel then runs in its general version. */
 DF_INTERNAL df_i64 df_reciprocal(df_i64 divisor) {
     if (divisor <= 0 || divisor > DF_LARGEST_NARROW_INDEX) return 0;
     const df_i64 shift = 31 + (divisor > 1 ? 64 - __builtin_clzll(divisor - 1) : 0);
@@ -75,6 +75,7 @@ DF_INTERNAL int df_launch(df_call *call, int number, df_i64 iterations, double l
     int count = 0, is_usual = largest_index <= DF_LARGEST_NARROW_INDEX;
     if (iterations <= 0) return 0;
     for (df_argument *next = given; next->size; next++, count++) {
+        if (next->use & DF_TO_DIVIDE) is_usual &= *(const df_i64 *)next->value != 0;
         if (!next->array) continue;
         df_buffer *buffer = next->array->buffer;
         next->value = &buffer->memory;

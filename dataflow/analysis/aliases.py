@@ -109,6 +109,11 @@ def memory_of(sdfg: SDFG, names: frozenset[str]) -> set[str]:
     return bases.union(*(shared[name] for name in bases & shared.keys())) if shared else bases
 
 
+def share_memory(sdfg: SDFG, first: frozenset[str], second: frozenset[str]) -> bool:
+    """Return whether any container among some names may overlap one among others."""
+    return not memory_of(sdfg, first).isdisjoint(map(sdfg.base_of, second))
+
+
 def has_views(sdfg: SDFG) -> bool:
     return sdfg.contains(n.View)
 

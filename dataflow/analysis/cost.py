@@ -63,6 +63,11 @@ def magnitude(index: Index) -> int:
     return sum(abs(weight) * TYPICAL_EXTENT ** len(m) for m, weight in index.terms.items())
 
 
+def is_shorter_than(size: Index, limit: int) -> bool:
+    """Whether a size is a constant below a limit. Zero, which runs nothing, does not count."""
+    return size.constant is not None and size.constant != 0 and size.constant < limit
+
+
 def by_stride(sdfg: SDFG, axes: Sequence[n.Axis], memlets: Iterable[Memlet]) -> list[n.Axis]:
     """Sort axes by their total stride in some memlets, from the largest to the smallest."""
     resolved = map(sdfg.resolve, dict.fromkeys(memlets))

@@ -147,7 +147,7 @@ KINDS = {
     "several for each thread": (differences, (sample(1300),), {}),
     "checked": (gather, (sample(50), places(300, 50)), {}),
     "stencil": (relax, (sample((37, 45)), 3), {}),
-    "steps in shared memory": (relax, (sample((27, 65)), 5), {}),
+    "steps in shared memory": (relax, (sample((35, 65)), 5), {}),
     "stencil in planes": (laplacian, (sample((5, 19, 37), F32),), {}),
     "shared stencil": (blur, (abs(sample((37, 75))), 3), {}),
     "shared stencil in runs": (blur, (abs(sample((37, 45))), 2), RUNS | {"shared_vector_align": 4}),

@@ -1,5 +1,7 @@
 """Rows get a thread, a warp, a block or several blocks by their length."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from dataflow import ir
 from dataflow.analysis.kernels import kernels
 from tests.gpu import programs
 from tests.gpu.runtimes import counted, on_both
-from tests.graphs import traced
+from tests.graphs import N, building, traced
 from tests.support import agree_with, cancelling, sample
 
 F32 = np.float32
@@ -74,3 +76,27 @@ def test_sparse_rows_get_threads_by_their_mean_length(gpu):
     assert counted(program, sums, values, np.arange(0, 6000, 3)).widest < 4000
     assert counted(program, sums, values, np.arange(0, 6000, 30)).widest == 200 * 32
     assert counted(program, sums, values, np.arange(0, 6000, 300)).widest == 20 * 256
+
+
+def test_a_write_through_a_view_ends_the_reuse_of_what_it_overwrites():
+    builder, a, b = building(a=(N, 40), b=(N, 40))
+    view = builder.view("view", a[:, ::-1])
+    with builder.map(i=N) as i:
+        for output, value in ((b, view), (view, None), (b, view)):
+            with builder.map(j=40) as j:
+                builder.write(output[i, j], 7 if value is None else value[i, j])
+    with pytest.raises(df.Refused, match="same value"):
+        builder.graph().apply("hold_rows_in_registers")
+
+
+@pytest.mark.parametrize("step", ["sink_guard", "split_rows_across_grid"])
+def test_a_load_through_a_view_is_not_sunk_past_its_own_overwrite(step):
+    builder, a = building(a=(N, 40))
+    view = builder.view("view", a[:, ::-1])
+    with builder.map(i=N) as i:
+        is_guard = step == "sink_guard"
+        first = view[i, 0] if is_guard else builder.let("first", view[i, 0])
+        with builder.branch(first > 0) if is_guard else nullcontext(), builder.map(j=40) as j:
+            builder.write(view[i, j], -1 if is_guard else first + 1)
+    with pytest.raises(df.Refused, match="condition|symbols"):
+        builder.graph().apply(step)

@@ -32,7 +32,7 @@ def advected(u, v, source, steps):
         u, v = v, u
 
 
-@pytest.mark.parametrize("length", [3, 4, 1018, 1019, 2100])
+@pytest.mark.parametrize("length", [3, 35, 1018, 1019, 2100])
 def test_steps_in_one_launch_leave_both_buffers_as_numpy_does(target, length):
     given = [sample(length, np.int64, seed) for seed in range(3)]
     agree_with(df.program(advected, target=target), advected, *given, 8)
@@ -66,7 +66,7 @@ def test_the_report_names_each_recurrence_that_one_thread_runs():
 @on_both
 def test_a_float_scatter_into_a_large_array_keeps_numpy_s_order(gpu):
     where, weights = places(40_000, 5000), sample(40_000, F32)
-    ours, theirs = sample(9000, F32), sample(9000, F32)
+    ours, theirs = sample(90_000, F32), sample(90_000, F32)
     counts = counted(
         program := gpu.program(programs.deposit), programs.deposit, ours, where, weights
     )

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rectangular
-from dataflow.ir.index import Index
 from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
@@ -24,11 +23,6 @@ def is_vectorizable_body(node: n.Scope) -> bool:
 def is_innermost(node: n.Node) -> bool:
     """Whether a node holds no loop, map or library node."""
     return not any(child.contains(n.Scope, n.While, n.Library) for child in node.children)
-
-
-def is_shorter_than(size: Index, limit: int) -> bool:
-    """Whether a size is a constant below a limit. Zero, which runs nothing, does not count."""
-    return size.constant is not None and size.constant != 0 and size.constant < limit
 
 
 def axes_for_threads(node: n.Map) -> int:

@@ -27,7 +27,7 @@ from dataflow.transformations.loops.reductions import (
 
 BLOCKS = 1024  # that fill a large GPU
 _FEW_PARTS = 64  # that one thread folds sooner than a block does
-_GRAIN = 8 * THREADS  # the least iterations for a block
+GRAIN = 8 * THREADS  # the least iterations for a block
 
 
 def once(body: n.Region, names: Names) -> n.Map:
@@ -47,10 +47,10 @@ def reduce_on_grid(sdfg: SDFG, node: n.Reduce) -> SDFG:
     if any(child.contains(n.Scope, n.While) for child in inner.body):
         parts = minimum(size, BLOCKS * THREADS)
         return in_partial_reductions(sdfg, kernel, parts, by_blocks=False, threads=node.threads)
-    if (size.constant or _GRAIN + 1) <= _GRAIN:
+    if (size.constant or GRAIN + 1) <= GRAIN:
         own = reduction_in(kernel)
         return sdfg.replace(own, own.but(schedule=n.Schedule.BLOCK))
-    return in_partial_reductions(sdfg, kernel, minimum(size // _GRAIN, BLOCKS), by_blocks=True)
+    return in_partial_reductions(sdfg, kernel, minimum(size // GRAIN, BLOCKS), by_blocks=True)
 
 
 def with_own_accumulators(sdfg: SDFG, kernel: n.Map) -> tuple[SDFG, n.Map]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.aliases import share_memory
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.kernels import THREADS, WARP, is_outermost
 from dataflow.errors import Refused
@@ -23,7 +23,7 @@ from dataflow.transformations.loops.nests import merge_inner_map
 from dataflow.transformations.memory.buffers import fission_with_expansion
 
 _COLUMN = "#column"  # stands for the axis of every pass, so that their expressions compare equal
-_BATCH = 8  # elements that a thread loads together, or skips together past the end of the row
+BATCH = 8  # elements that a thread loads together, or skips together past the end of the row
 
 
 class RowReuse:
@@ -51,10 +51,10 @@ class RowReuse:
                     found = list(_row_values(step.value, available))
                     self.reused[step] = {x: available[x] for x in found if x in available}
                     computed += (x for x in found if x not in available)
-                changed = memory_of(sdfg, step.writes)
-                available = {x: first for x, first in available.items() if not x.names & changed}
-            varying = memory_of(sdfg, child.writes) | child.inner_names
-            available |= {x: child for x in computed if not x.names & varying}
+                stale = {x for x in available if share_memory(sdfg, x.names, step.writes)}
+                available = {x: first for x, first in available.items() if x not in stale}
+            varying = child.writes | child.inner_names
+            available |= {x: child for x in computed if not share_memory(sdfg, x.names, varying)}
         if not any(self.reused.values()):
             cause = "No two passes over a row read or compute the same value."
             raise Refused(cause, node.source, "Try map_to_blocks.")
@@ -96,9 +96,9 @@ def hold_rows_in_registers(sdfg: SDFG, node: n.Map, threads: int = THREADS, each
         cause = f"A row is not known to have at most {threads * each} elements."
         raise Refused(cause, node.source, "Try map_to_blocks.")
     thread = n.Axis.over(names.fresh("thread"), threads)
-    batch = n.Axis(names.fresh("batch"), ZERO, Index.of(each), _BATCH)
-    slot = n.Axis.over(names.fresh("k"), _BATCH)
-    shape = thread.size, Index.of(each + -each % _BATCH)
+    batch = n.Axis(names.fresh("batch"), ZERO, Index.of(each), BATCH)
+    slot = n.Axis.over(names.fresh("k"), BATCH)
+    shape = thread.size, Index.of(each + -each % BATCH)
     arrays = {key: Container.dense(names.fresh("row"), key[0].dtype, shape) for key in reuse.held}
     registers = {key: x[thread.index, batch.index + slot.index] for key, x in arrays.items()}
     column = thread.index + threads * (batch.index + slot.index)
@@ -117,7 +117,7 @@ def hold_rows_in_registers(sdfg: SDFG, node: n.Map, threads: int = THREADS, each
         steps = [x.substitute(nearest).but(source=user.source) for x in (*lets.values(), store)]
         copies = [
             clone((step.substitute({slot.name: Index.of(k)}) for step in steps), names)
-            for k in range(_BATCH)
+            for k in range(BATCH)
         ]
         interleaved = (step for alike in zip(*copies, strict=True) for step in alike)
         return over_row(n.Map((), (), n.Schedule.BLOCK, source=user.source), *interleaved)
@@ -170,10 +170,10 @@ def split_rows_across_grid(sdfg: SDFG, node: n.Map, parts: int = 64) -> SDFG:
     """
     if parts < 1:
         raise ValueError("parts must be at least 1")
-    return in_passes(sdfg, node, Index.of(parts))
+    return split_rows(sdfg, node, Index.of(parts))
 
 
-def in_passes(sdfg: SDFG, node: n.Map, parts: Index) -> SDFG:
+def split_rows(sdfg: SDFG, node: n.Map, parts: Index) -> SDFG:
     """`split_rows_across_grid`, with a symbolic number of parts."""
     if type(node) is not n.Map or not is_outermost(sdfg, node) or not has_separate_passes(node):
         cause = "This is not an outermost map whose body is a series of maps over equal rows."
@@ -190,7 +190,7 @@ def in_passes(sdfg: SDFG, node: n.Map, parts: Index) -> SDFG:
         _, region, place = sdfg.place(sdfg.binder(name))
         rest = region[place + 1]
         if isinstance(rest, n.Map) and has_separate_passes(rest):
-            sdfg = in_passes(sdfg, rest, parts)
+            sdfg = split_rows(sdfg, rest, parts)
     if cut == position:
         return sdfg
     if not is_reduction:

@@ -23,7 +23,7 @@ from dataflow.transformations.loops.nests import flatten
 from dataflow.transformations.loops.reductions import PrivateCopies, cyclic_chunk, updates
 
 _COPIES = 2**17  # the most private copies
-_FEW_ELEMENTS, _MOST_ELEMENTS = 2**22, 2**26  # in all copies together
+_FEW_ELEMENTS, _MOST_ELEMENTS = 2**24, 2**26  # in all copies together
 _GRAIN = 32  # the least iterations for a copy
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from operator import lt, sub
 
-from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.aliases import share_memory
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.kernels import THREADS, WARP
 from dataflow.errors import Refused
@@ -63,7 +63,9 @@ class _Stencil:
             isinstance(x, n.Tasklet) and not any(m.index for m in (*x.inputs, x.output))
             for x in self.scalar_code
         )
-        is_apart = not any(memory_of(sdfg, x.writes) & node.reads for x in self.scalar_code)
+        is_apart = not any(
+            share_memory(sdfg, x.names, node.reads | node.writes) for x in self.scalar_code
+        )
         if len(binds) != 2 or set(binds) != swap or not (is_scalar and is_apart):
             raise self.refusal("The loop does more than swap the buffers after the map.")
         if any(loop.axis.name in x.names for x in loop.body):
@@ -77,8 +79,8 @@ class _Stencil:
         if (
             self.old.but(name=self.new.name) != self.new
             or node.writes != {self.new.name}
-            or self.old.name in memory_of(sdfg, node.writes)
-            or memory_of(sdfg, others) & {self.old.name, self.new.name}
+            or share_memory(sdfg, node.reads, node.writes)
+            or share_memory(sdfg, others, frozenset([self.old.name]))
         ):
             raise self.refusal("The map does not read just one buffer and write a like one.")
         self.shift = self.offsets(store.output)

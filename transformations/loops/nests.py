@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dataflow.analysis.accesses import accesses
-from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.aliases import share_memory
 from dataflow.analysis.bounds import Facts, facts_at
 from dataflow.analysis.combiners import has_ordered_writes, may_reorder, reorderable
 from dataflow.analysis.dependences import (
@@ -147,7 +147,7 @@ def map_after_symbols(sdfg: SDFG, scope: n.Scope) -> n.Map | None:
         case (*lets, n.Map() as inner) if all(
             isinstance(let, n.Let)
             and let.name not in inner.own_names
-            and memory_of(sdfg, let.reads).isdisjoint(inner.writes)
+            and not share_memory(sdfg, let.reads, inner.writes)
             for let in lets
         ):
             return inner
@@ -175,7 +175,7 @@ def sink_guard(sdfg: SDFG, node: n.Map) -> SDFG:
             varying = node.inner_names - set(inner.binds)
             if not varying.isdisjoint(inner.own_names - set(inner.accumulated)):
                 raise Refused("The bounds of the inner map vary.", node.source, "Try tile.")
-            if not memory_of(sdfg, inner.writes).isdisjoint(condition.names):
+            if share_memory(sdfg, inner.writes, condition.names):
                 raise Refused("The inner map changes the condition.", node.source, "Try fission.")
             guarded = inner.but(body=(guard.but(then=inner.body),))
             return sdfg.replace(node, node.but(body=(*before, guarded)))

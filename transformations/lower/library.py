@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.aliases import share_memory
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.cost import by_stride
 from dataflow.ir import nodes as n
@@ -97,7 +97,7 @@ def pack_stacks(sdfg: SDFG, node: n.Library) -> SDFG:
     stack = sdfg.parents[node]
     if type(stack) is not n.Map or stack.body != (node,):
         return sdfg
-    if rectangular(stack.axes) < len(stack.axes) or memory_of(sdfg, node.reads) & node.writes:
+    if rectangular(stack.axes) < len(stack.axes) or share_memory(sdfg, node.reads, node.writes):
         return sdfg
     names, before = sdfg.fresh_names(), list[n.Node]()
 

@@ -9,7 +9,7 @@ from typing import cast
 
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.bounds import facts_at
-from dataflow.analysis.cost import is_costly, magnitude, operations, work
+from dataflow.analysis.cost import is_costly, is_shorter_than, magnitude, operations, work
 from dataflow.analysis.legality import perfect_nest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -20,7 +20,7 @@ from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.ir.term import Expr
-from dataflow.transformations.cpu.mapping import is_innermost, is_shorter_than, is_vectorizable_body
+from dataflow.transformations.cpu.mapping import is_innermost, is_vectorizable_body
 from dataflow.transformations.cpu.register_tiles import contractions, register_tiled
 from dataflow.transformations.cpu.time_tiles import Staging, time_tiled
 from dataflow.transformations.cpu.unroll_and_jam import jam_in_lanes, unroll_and_jam

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from dataflow.analysis.bounds import facts_at
-from dataflow.analysis.cost import THREADING_WORK, is_costly, work
+from dataflow.analysis.cost import THREADING_WORK, is_costly, is_shorter_than, work
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import split
@@ -19,7 +19,6 @@ from dataflow.transformations.cpu.mapping import (
     axes_for_threads,
     fits_in_threads,
     is_innermost,
-    is_shorter_than,
     is_vectorizable_body,
     vectorize,
 )

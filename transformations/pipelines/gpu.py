@@ -13,7 +13,7 @@ from typing import Any
 
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.combiners import has_ordered_writes
-from dataflow.analysis.cost import operations
+from dataflow.analysis.cost import is_shorter_than, operations
 from dataflow.analysis.kernels import THREADS, WARP, is_outermost, kernel_around
 from dataflow.analysis.legality import perfect_nest
 from dataflow.errors import Refused
@@ -24,7 +24,6 @@ from dataflow.ir.index import ZERO, Index, maximum, minimum
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.settings import config
-from dataflow.transformations.cpu.mapping import is_shorter_than
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.passes import Pass, sweep, whole
 from dataflow.transformations.framework.versioning import Step, multiversion
@@ -35,15 +34,17 @@ from dataflow.transformations.gpu.mapping import launches, spread_reduction
 from dataflow.transformations.gpu.memory import fits_in_kernel
 from dataflow.transformations.gpu.reductions import (
     BLOCKS,
+    GRAIN,
     in_partial_reductions,
     reduction_in,
     with_own_accumulators,
 )
 from dataflow.transformations.gpu.rows import (
+    BATCH,
     RowReuse,
     has_separate_passes,
     hold_rows_in_registers,
-    in_passes,
+    split_rows,
 )
 from dataflow.transformations.gpu.scans import parallel_scan
 from dataflow.transformations.gpu.scatters import (
@@ -82,6 +83,7 @@ _SHORT = 8
 _FEW_ROWS = BLOCKS // 2  # that leave a large GPU idle if each has one block
 _PER_THREAD = 32  # elements of a row, past which it gets more threads
 _SEGMENT_PER_THREAD = 4  # likewise on average, where some rows may be far longer
+_SHORT_SEGMENT = 8  # elements on average, below which a sparse row gets one thread
 _HELD_BYTES = 256  # of a row, in the registers of one thread
 _LONG_FRONT = 128  # cells that one thread takes longer for than a launch does
 _LONG_SCATTER = 2**15  # updates that pay for the launches of a sort
@@ -132,7 +134,7 @@ def _sort_large_scatter(sdfg: SDFG, node: n.Reduce) -> SDFG:
     count, size = trip_count(node), sum((sdfg.containers[x].size for x in node.accumulators), ZERO)
     pays = at_most(_LONG_SCATTER, count)
     if not has_ordered_writes(sdfg, node.body):
-        pays = all_of(pays, less(copies_for(count, size), BLOCKS))
+        pays = all_of(pays, less(copies_for(count, size), THREADS))
     elif is_assignment(node):  # only its last store counts, and that is quicker to find
         return sdfg
     return multiversion(sdfg, node, (pays, sort_scatter))
@@ -143,12 +145,12 @@ def _split_long_rows(sdfg: SDFG, node: n.Map) -> SDFG:
     if not (has_separate_passes(node) and is_along_rows(sdfg, node)):
         return sdfg
     rows, width = trip_count(node), row_width(sdfg, node)
-    parts = minimum(Index.of(2 * BLOCKS) // maximum(rows, 1), width // (_SHORT * THREADS))
+    parts = minimum(Index.of(2 * BLOCKS) // maximum(rows, 1), width // GRAIN)
     pays = all_of(less(rows, _FEW_ROWS), less(_PER_THREAD * THREADS, width))
-    return multiversion(sdfg, node, (pays, partial(in_passes, parts=parts)))
+    return multiversion(sdfg, node, (pays, partial(split_rows, parts=parts)))
 
 
-def _rows_in_turn(sdfg: SDFG, node: n.Map) -> SDFG:
+def _serialize_few_rows(sdfg: SDFG, node: n.Map) -> SDFG:
     """Where a few long rows cannot be split, loop over them on the host and give each the grid."""
     scopes = list(inner_work(node.body))
     is_split = has_separate_passes(node) and (len(scopes) == 1 or is_along_rows(sdfg, node))
@@ -186,7 +188,9 @@ def _block_for_each_row(sdfg: SDFG, node: n.Map) -> SDFG:
     if any(isinstance(scope, n.Scope) and is_segment(node, scope) for scope in scopes):
         # Segments differ in length, and one long one would keep a single thread for long.
         is_long = less(_SEGMENT_PER_THREAD * WARP, width)
-        return multiversion(sdfg, node, (is_long, on_block), (at_most(_SHORT, width), on_warp))
+        return multiversion(
+            sdfg, node, (is_long, on_block), (at_most(_SHORT_SEGMENT, width), on_warp)
+        )
     with suppress(Refused):
         return _in_registers(sdfg, node)
     is_long = less(_PER_THREAD * WARP, width)
@@ -197,11 +201,11 @@ def _in_registers(sdfg: SDFG, node: n.Map) -> SDFG:
     """Schedule rows whose passes have values in common, or refuse."""
     reuse = RowReuse(sdfg, node)
     width, held = reuse.length, sum(value.dtype.itemsize for value, _ in reuse.held)
-    if (each := min(_HELD_BYTES // held, _PER_THREAD)) < _SHORT:
+    if (each := min(_HELD_BYTES // held, _PER_THREAD)) < BATCH:
         raise Refused("A row has too many values for the registers.")
 
     def holding(threads: int) -> Step:
-        return lambda sdfg, node: _in_launches(
+        return lambda sdfg, node: _within_memory(
             hold_rows_in_registers(sdfg, node, threads, each), node
         )
 
@@ -217,10 +221,10 @@ def _in_registers(sdfg: SDFG, node: n.Map) -> SDFG:
 def _on_blocks(sdfg: SDFG, node: n.Map, threads: int) -> SDFG:
     sdfg = map_to_blocks(sdfg, node)
     kernel = sdfg.binder(node.axes[0].name)
-    return _in_launches(sdfg.replace(kernel, kernel.but(threads=threads)), node)
+    return _within_memory(sdfg.replace(kernel, kernel.but(threads=threads)), node)
 
 
-def _in_launches(sdfg: SDFG, node: n.Map) -> SDFG:
+def _within_memory(sdfg: SDFG, node: n.Map) -> SDFG:
     """Launch the kernel that a map has become in batches, if its temporaries need that."""
     kernel = sdfg.binder(node.axes[0].name)
     return sdfg.replace(kernel, *launches(sdfg, kernel))
@@ -308,8 +312,8 @@ def _tile_time(sdfg: SDFG, loop: n.Loop) -> SDFG:
     maps = [x for x in loop.body if isinstance(x, n.Map)]
     if len(maps) != 1 or not _would_be_kernel(sdfg, maps[0]) or not _is_memory_bound(maps[0]):
         return sdfg
-    is_thin = any(is_shorter_than(axis.size, WARP) for axis in maps[0].axes)
-    return sdfg if is_thin else tile_time_in_shared(sdfg, loop)
+    fills_tiles = all_of(*(at_most(WARP, axis.size) for axis in maps[0].axes))
+    return multiversion(sdfg, loop, (fills_tiles, tile_time_in_shared))
 
 
 def _once_each(step: Step, kind: type[n.Map] = n.Map) -> Callable[[SDFG, Target], SDFG]:
@@ -352,8 +356,8 @@ PASSES = (
     Pass("compute_in_place", sweep(n.Map, compute_in_place)),
     Pass("tile_time_in_shared", sweep(n.Loop, _tile_time)),
     Pass("split_rows_across_grid", _once_each(_split_long_rows)),
-    Pass("rows_in_turn", _once_each(_rows_in_turn)),
-    Pass("rows_in_turn", _once_each(_rows_in_turn, n.Reduce)),
+    Pass("rows_in_turn", _once_each(_serialize_few_rows)),
+    Pass("rows_in_turn", _once_each(_serialize_few_rows, n.Reduce)),
     Pass("parallel_scan", sweep(n.Loop, _scan_on_grid)),
     Pass("skew", sweep(n.Loop, _in_wavefronts)),
     Pass("privatize_in_shared", _once_each(_privatize_bins, n.Reduce)),

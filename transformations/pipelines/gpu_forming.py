@@ -7,7 +7,7 @@ from typing import cast
 
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.combiners import has_ordered_writes
-from dataflow.analysis.cost import by_stride, is_costly
+from dataflow.analysis.cost import by_stride, is_costly, is_shorter_than
 from dataflow.analysis.kernels import is_outermost
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -15,12 +15,12 @@ from dataflow.ir.edit import rectangular
 from dataflow.ir.expr import value_of
 from dataflow.ir.index import product
 from dataflow.ir.sdfg import SDFG
-from dataflow.transformations.cpu.mapping import is_shorter_than
 from dataflow.transformations.gpu.mapping import maps_outermost
 from dataflow.transformations.gpu.scatters import gets_atomics, is_scatter
 from dataflow.transformations.gpu.thread_mapping import inner_work
 from dataflow.transformations.loops.iterations import fission
 from dataflow.transformations.loops.nests import (
+    collapse,
     interchange,
     map_after_symbols,
     merge_inner_map,
@@ -29,6 +29,7 @@ from dataflow.transformations.loops.nests import (
     unroll,
 )
 from dataflow.transformations.loops.parallelize import sink_reduction, sole_map
+from dataflow.transformations.loops.producers import production
 from dataflow.transformations.pipelines.gpu_shapes import (
     is_along_rows,
     trip_count,
@@ -130,9 +131,18 @@ def sink_sum_of_arrays(sdfg: SDFG, node: n.Reduce) -> SDFG:
 
 
 def sink_mask(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Sink a mask on rows, so that a masked copy can be inlined, and a masked sum interchanged."""
-    is_free = node.schedule is n.Schedule.UNSCHEDULED
-    return sink_guard(sdfg, node) if is_free and len(node.body) == 1 else sdfg
+    """Sink a mask on rows into a sum, a short row or a copy that can then be inlined.
+
+    Elsewhere it would only start a thread for each element of the rows that it skips.
+    """
+    match node.body:
+        case (n.Branch(_, (n.Map(axes),)),) if node.schedule is n.Schedule.UNSCHEDULED:
+            sunk = sink_guard(sdfg, node)
+            if not (node.accumulated or is_shorter_than(axes[-1].size, _FEW + 1)):
+                whole = collapse(sunk, sunk.binder(node.axes[0].name))
+                production(whole, whole.binder(node.axes[0].name))  # or it refuses
+            return sunk
+    return sdfg
 
 
 def axes_to_fuse(sdfg: SDFG, first: n.Map, second: n.Map) -> int:

@@ -14,12 +14,12 @@ from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.gpu.barriers import insert_barriers
 from dataflow.transformations.gpu.mapping import allocate_on_host, map_to_gpu
 from dataflow.transformations.gpu.offload import insert_moves, keep_on_device
-from dataflow.transformations.gpu.sequential import report_sequential
 from dataflow.transformations.gpu.swizzle import is_vector_access, swizzle
 from dataflow.transformations.lower.copy_expansions import copy_to_map, expand_copy
 from dataflow.transformations.lower.library import expand_library, pack_operands
 from dataflow.transformations.lower.storage import assign_storage
 from dataflow.transformations.pipelines.cpu_mapping import map_to_cpu
+from dataflow.transformations.pipelines.gpu_report import report_sequential
 from dataflow.transformations.pipelines.simplify import lower
 
 _CPU_SCHEDULES = (n.Schedule.THREADS, n.Schedule.VECTOR)
