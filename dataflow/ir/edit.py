@@ -10,7 +10,7 @@ from dataflow.errors import Source
 from dataflow.ir.index import FUNCTIONS, ZERO, Call, Index, maximum, minimum
 from dataflow.ir.memory import Memlet, Shape
 from dataflow.ir.names import Names, stem
-from dataflow.ir.nodes import Axis, Map, Node, Reduce, Region, Schedule, defined_names
+from dataflow.ir.nodes import Axis, Loop, Map, Node, Reduce, Region, Schedule, defined_names
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Term
 
@@ -115,6 +115,14 @@ def within_tile(axis: Axis, tiles: Axis) -> Axis:
     """Make the inner axis of a strip-mined axis, over the current one of its `tiles`."""
     nearest = minimum if axis.step > 0 else maximum
     return axis.but(start=tiles.index, stop=nearest(tiles.index + tiles.step, axis.stop))
+
+
+def normalize(loop: Loop) -> Loop:
+    """Make a loop whose step is not 1 count its iterations from 0, in the same order."""
+    if (axis := loop.axis).step == 1:
+        return loop
+    body = tuple(node.substitute({axis.name: axis.value_at(axis.index)}) for node in loop.body)
+    return loop.but(axes=(Axis.over(axis.name, axis.size),), body=body)
 
 
 def parallel(

@@ -56,6 +56,24 @@ def test_a_large_table_is_filled_by_wavefronts(gpu):
     assert counted(program, common_subsequence, places(30, 4), places(150, 5)).launches == 2
 
 
+def test_a_table_may_be_filled_upwards_and_from_the_right(cuda):
+    def upwards(d):
+        for i in range(len(d) - 2, -1, -1):
+            for j in range(1, d.shape[1] - 1):
+                d[i, j] += max(d[i + 1, j + 1], d[i, j - 1]) // 2
+
+    assert counted(cuda.program(upwards), upwards, sample((130, 140), np.int64)).widest > 1
+
+
+def test_a_sequential_loop_around_tiny_maps_is_one_launch(cuda):
+    def filtered(x, taps):
+        for i in range(5, len(x)):
+            for k in range(5):
+                x[i] += x[i - 1 - k] * taps[k] % 7
+
+    assert counted(cuda.program(filtered), filtered, places(300, 9), places(5, 9)).launches == 1
+
+
 def test_the_report_names_each_recurrence_that_one_thread_runs():
     report = traced(programs.recurrence, sample(30)).optimize("cuda").report
     line = programs.recurrence.__code__.co_firstlineno + 1

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.combiners import has_ordered_writes
@@ -18,7 +18,7 @@ from dataflow.analysis.kernels import THREADS, WARP, is_outermost, kernel_around
 from dataflow.analysis.legality import perfect_nest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import rectangular, split
+from dataflow.ir.edit import normalize, rectangular, rewrite, split
 from dataflow.ir.expr import all_of, at_most, less
 from dataflow.ir.index import ZERO, Index, maximum, minimum
 from dataflow.ir.sdfg import SDFG
@@ -30,21 +30,13 @@ from dataflow.transformations.framework.versioning import Step, multiversion
 from dataflow.transformations.gpu.contractions import tile_contraction
 from dataflow.transformations.gpu.histograms import fits_in_shared, privatize_in_shared
 from dataflow.transformations.gpu.interleaving import interleave
-from dataflow.transformations.gpu.mapping import launches, spread_reduction
+from dataflow.transformations.gpu.mapping import spread_reduction
 from dataflow.transformations.gpu.memory import fits_in_kernel
 from dataflow.transformations.gpu.reductions import (
     BLOCKS,
-    GRAIN,
     in_partial_reductions,
     reduction_in,
     with_own_accumulators,
-)
-from dataflow.transformations.gpu.rows import (
-    BATCH,
-    RowReuse,
-    has_separate_passes,
-    hold_rows_in_registers,
-    split_rows,
 )
 from dataflow.transformations.gpu.scans import parallel_scan
 from dataflow.transformations.gpu.scatters import (
@@ -57,7 +49,7 @@ from dataflow.transformations.gpu.scatters import (
 from dataflow.transformations.gpu.sorted_scatters import sort_scatter
 from dataflow.transformations.gpu.sorting import expand_sort
 from dataflow.transformations.gpu.swizzle import pragma_swizzle, vector_accesses
-from dataflow.transformations.gpu.thread_mapping import coarsen, inner_work, map_to_blocks
+from dataflow.transformations.gpu.thread_mapping import coarsen, inner_work
 from dataflow.transformations.gpu.tiles import tile_in_shared
 from dataflow.transformations.gpu.time_tiles import tile_time_in_shared
 from dataflow.transformations.loops.nests import (
@@ -66,25 +58,16 @@ from dataflow.transformations.loops.nests import (
 )
 from dataflow.transformations.loops.parallelize import loop_to_map
 from dataflow.transformations.memory.in_place import compute_in_place
+from dataflow.transformations.pipelines import gpu_rows
 from dataflow.transformations.pipelines.gpu_shapes import (
     is_along_rows,
-    is_segment,
-    row_width,
     trip_count,
 )
 from dataflow.transformations.simplify.control_flow import fold_conditions
 
 _FULL = BLOCKS * THREADS  # threads that fill a large GPU
-_LONG_ROW = 2**14  # elements that one block takes as long for as a few launches do
-_LONG_ROW_FOR_THREAD = 1000  # likewise
-_FEW_COLUMNS = _FULL // 32
 _CHEAP = 48  # operations: beyond them a thread has enough to do
 _SHORT = 8
-_FEW_ROWS = BLOCKS // 2  # that leave a large GPU idle if each has one block
-_PER_THREAD = 32  # elements of a row, past which it gets more threads
-_SEGMENT_PER_THREAD = 4  # likewise on average, where some rows may be far longer
-_SHORT_SEGMENT = 8  # elements on average, below which a sparse row gets one thread
-_HELD_BYTES = 256  # of a row, in the registers of one thread
 _LONG_FRONT = 128  # cells that one thread takes longer for than a launch does
 _LONG_SCATTER = 2**15  # updates that pay for the launches of a sort
 _UPDATES_PER_BIN = 64  # that pay for clearing and merging private copies
@@ -138,96 +121,6 @@ def _sort_large_scatter(sdfg: SDFG, node: n.Reduce) -> SDFG:
     elif is_assignment(node):  # only its last store counts, and that is quicker to find
         return sdfg
     return multiversion(sdfg, node, (pays, sort_scatter))
-
-
-def _split_long_rows(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Where the rows are few and long, give each several blocks."""
-    if not (has_separate_passes(node) and is_along_rows(sdfg, node)):
-        return sdfg
-    rows, width = trip_count(node), row_width(sdfg, node)
-    parts = minimum(Index.of(2 * BLOCKS) // maximum(rows, 1), width // GRAIN)
-    pays = all_of(less(rows, _FEW_ROWS), less(_PER_THREAD * THREADS, width))
-    return multiversion(sdfg, node, (pays, partial(split_rows, parts=parts)))
-
-
-def _serialize_few_rows(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Where a few long rows cannot be split, loop over them on the host and give each the grid."""
-    scopes = list(inner_work(node.body))
-    is_split = has_separate_passes(node) and (len(scopes) == 1 or is_along_rows(sdfg, node))
-    if type(node) is n.Map and is_split:
-        return sdfg
-    try:
-        map_to_blocks(sdfg, node)
-        if node.contains(n.Loop) and not is_along_rows(sdfg, node):
-            return sdfg
-        least = _LONG_ROW
-    except Refused:  # so a row would get one thread
-        if not all(isinstance(x, n.Map) for x in scopes):
-            raise
-        least = _LONG_ROW_FOR_THREAD
-    pays = less(maximum(trip_count(node), 1) * least, row_width(sdfg, node))
-    return multiversion(sdfg, node, (pays, _on_host))
-
-
-def _on_host(sdfg: SDFG, node: n.Map) -> SDFG:
-    return sdfg.replace(node, node.but(schedule=n.Schedule.SEQUENTIAL))
-
-
-def _block_for_each_row(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Give each row a warp or a larger block by its length, and keep it in registers if it fits."""
-    width, scopes = row_width(sdfg, node), list(inner_work(node.body))
-    on_warp, on_block = (partial(_on_blocks, threads=x) for x in (WARP, THREADS))
-    if not (is_along_rows(sdfg, node) or is_shorter_than(trip_count(node), BLOCKS)):
-        if len(scopes) < 2:  # `_split_columns` has had it
-            return sdfg
-        # Strided accesses waste less than a grid that is nearly empty.
-        pays = all_of(at_most(trip_count(node), _FEW_COLUMNS), at_most(THREADS, width))
-        return multiversion(sdfg, node, (pays, on_block))
-    if any(isinstance(scope, n.Loop) for scope in scopes):  # a scan is written for a whole block
-        return multiversion(sdfg, node, (at_most(WARP, width), on_block))
-    if any(isinstance(scope, n.Scope) and is_segment(node, scope) for scope in scopes):
-        # Segments differ in length, and one long one would keep a single thread for long.
-        is_long = less(_SEGMENT_PER_THREAD * WARP, width)
-        return multiversion(
-            sdfg, node, (is_long, on_block), (at_most(_SHORT_SEGMENT, width), on_warp)
-        )
-    with suppress(Refused):
-        return _in_registers(sdfg, node)
-    is_long = less(_PER_THREAD * WARP, width)
-    return multiversion(sdfg, node, (is_long, on_block), (at_most(WARP, width), on_warp))
-
-
-def _in_registers(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Schedule rows whose passes have values in common, or refuse."""
-    reuse = RowReuse(sdfg, node)
-    width, held = reuse.length, sum(value.dtype.itemsize for value, _ in reuse.held)
-    if (each := min(_HELD_BYTES // held, _PER_THREAD)) < BATCH:
-        raise Refused("A row has too many values for the registers.")
-
-    def holding(threads: int) -> Step:
-        return lambda sdfg, node: _within_memory(
-            hold_rows_in_registers(sdfg, node, threads, each), node
-        )
-
-    return multiversion(
-        sdfg,
-        node,
-        (less(each * THREADS, width), partial(_on_blocks, threads=THREADS)),
-        (less(each * WARP, width), holding(THREADS)),
-        (at_most(WARP, width), holding(WARP)),
-    )
-
-
-def _on_blocks(sdfg: SDFG, node: n.Map, threads: int) -> SDFG:
-    sdfg = map_to_blocks(sdfg, node)
-    kernel = sdfg.binder(node.axes[0].name)
-    return _within_memory(sdfg.replace(kernel, kernel.but(threads=threads)), node)
-
-
-def _within_memory(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Launch the kernel that a map has become in batches, if its temporaries need that."""
-    kernel = sdfg.binder(node.axes[0].name)
-    return sdfg.replace(kernel, *launches(sdfg, kernel))
 
 
 def _stage_in_shared(sdfg: SDFG, node: n.Map) -> SDFG:
@@ -298,13 +191,37 @@ def _in_wavefronts(sdfg: SDFG, loop: n.Loop) -> SDFG:
         return sdfg
     pays = all_of(*(at_most(_LONG_FRONT, scope.axes[0].size) for scope in nest[:2]))
 
-    def skewed(sdfg: SDFG, outer: n.Loop) -> SDFG:
-        sdfg = skew(sdfg, outer)
-        sdfg = loop_to_map(sdfg, sdfg.binder(outer.axis.name))
-        front = sdfg.binder(outer.axis.name)  # too short to give a thread several cells
-        return sdfg.replace(front, front.but(schedule=n.Schedule.GRID))
+    try:
+        return multiversion(sdfg, loop, (pays, partial(_skewed, factor=1)))
+    except Refused:  # a cell may need the one above it to the right
+        return multiversion(sdfg, loop, (pays, partial(_skewed, factor=2)))
 
-    return multiversion(sdfg, loop, (pays, skewed))
+
+def _skewed(sdfg: SDFG, outer: n.Loop, factor: int) -> SDFG:
+    inner = cast(n.Loop, outer.body[0])
+    nest = normalize(outer.but(body=(normalize(inner),)))
+    sdfg = skew(sdfg.replace(outer, nest), nest, factor)
+    sdfg = loop_to_map(sdfg, sdfg.binder(outer.axis.name))
+    front = sdfg.binder(outer.axis.name)  # too short to give a thread several cells
+    return sdfg.replace(front, front.but(schedule=n.Schedule.GRID))
+
+
+def _serialize_short_maps(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """Leave a loop whose maps are all tiny to one thread, which costs less than their launches."""
+    maps = [x for x in n.walk(loop.body) if isinstance(x, n.Map)]
+    if not is_outermost(sdfg, loop) or not fits_in_kernel(sdfg, loop):
+        return sdfg
+    is_free = all(x.schedule is n.Schedule.UNSCHEDULED for x in maps)
+    are_tiny = (
+        is_shorter_than(trip_count(x), _SHORT) and not x.contains(n.Loop, n.While) for x in maps
+    )
+    if not (is_free and all(are_tiny)):
+        return sdfg
+
+    def serial(node: n.Node) -> list[n.Node] | None:
+        return [node.but(schedule=n.Schedule.SEQUENTIAL)] if isinstance(node, n.Map) else None
+
+    return sdfg.replace(loop, *rewrite([loop], serial, n.Map))
 
 
 def _tile_time(sdfg: SDFG, loop: n.Loop) -> SDFG:
@@ -354,10 +271,11 @@ _CHOSEN = (n.Schedule.GRID, n.Schedule.BLOCK, n.Schedule.SWIZZLE)
 PASSES = (
     Pass("expand_sort", sweep(n.HostCall, expand_sort)),
     Pass("compute_in_place", sweep(n.Map, compute_in_place)),
+    Pass("map_to_loop", sweep(n.Loop, _serialize_short_maps, outermost_first=True)),
     Pass("tile_time_in_shared", sweep(n.Loop, _tile_time)),
-    Pass("split_rows_across_grid", _once_each(_split_long_rows)),
-    Pass("rows_in_turn", _once_each(_serialize_few_rows)),
-    Pass("rows_in_turn", _once_each(_serialize_few_rows, n.Reduce)),
+    Pass("split_rows_across_grid", _once_each(gpu_rows.split_long_rows)),
+    Pass("rows_in_turn", _once_each(gpu_rows.serialize_few_rows)),
+    Pass("rows_in_turn", _once_each(gpu_rows.serialize_few_rows, n.Reduce)),
     Pass("parallel_scan", sweep(n.Loop, _scan_on_grid)),
     Pass("skew", sweep(n.Loop, _in_wavefronts)),
     Pass("privatize_in_shared", _once_each(_privatize_bins, n.Reduce)),
@@ -365,7 +283,7 @@ PASSES = (
     Pass("spread_reductions", _once_each(spread_reduction, n.Reduce)),
     Pass("tile_contraction", _once_each(_contract)),
     Pass("split_across_grid", _once_each(_split_columns)),
-    Pass("map_to_blocks", _once_each(_block_for_each_row)),
+    Pass("map_to_blocks", _once_each(gpu_rows.block_for_each_row)),
     Pass("tile_in_shared", _once_each(_stage_in_shared)),
     Pass("pragma_swizzle", _once_each(_mark_vectors)),
     Pass("coarsen", _once_each(_coarsen_threads)),

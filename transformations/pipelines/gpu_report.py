@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from dataflow.analysis.dependences import EffectDependence
 from dataflow.analysis.kernels import block_maps, kernels
 from dataflow.analysis.legality import carried
 from dataflow.ir import nodes as n
@@ -40,5 +41,7 @@ def _reason(sdfg: SDFG, loop: n.Scope | n.While) -> str:
         return "each iteration decides whether there is another"
     if not (dependence := carried(sdfg, loop)):
         return "it lies inside other sequential code"
+    if isinstance(dependence, EffectDependence):
+        return dependence.reason
     summary = f"it is a recurrence over {stem(loop.axes[0].name)}"
     return sdfg.signature.in_user_names(f"{summary}. {str(dependence).splitlines()[0]}")
