@@ -21,7 +21,7 @@ from tests.mpi.ranks import grids, on_ranks, whole, world
 class Interpreted:
     """In the place of an Executable, which would take far longer to build than to run."""
 
-    def __init__(self, sdfg, target):
+    def __init__(self, sdfg, target, leaves):
         self._signature, self._run = sdfg.signature, lambda *leaves: Interpreter(sdfg, leaves).run()
 
 
