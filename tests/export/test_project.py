@@ -197,9 +197,8 @@ def test_a_users_words_stay_text(tmp_path):
         graph = harness.exported(module.main, args, tmp_path / "plain", target, optimize=False)
         graph.export(tmp_path / target, target, name=target)
         calls.append(harness.Call(tmp_path, target, graph, args))
-    assert all(
-        re.fullmatch(r"(runtime/|general_)?[a-zA-Z]+\.\w+", x) for x in contents(tmp_path / "plain")
-    )
+    plain_name = r"(runtime/)?(general_|opencl_)?[a-zA-Z]+\.\w+"
+    assert all(re.fullmatch(plain_name, x) for x in contents(tmp_path / "plain"))
     assert (
         "project(df_message_FATAL_ERROR_x_error " in (tmp_path / "plain/CMakeLists.txt").read_text()
     )
