@@ -15,7 +15,7 @@ import numpy as np
 from dataflow.analysis.booleans import is_unnormalized
 from dataflow.analysis.narrowing import Narrowing
 from dataflow.codegen.c import elementary, operators
-from dataflow.codegen.c.dialects import C, Dialect
+from dataflow.codegen.c.dialects import OPENCL, C, Dialect
 from dataflow.elementary import ROUTINES, complex_numbers
 from dataflow.ir.expr import BOOL, FALSE, Const, Op, Symbol, constant
 from dataflow.ir.index import INT64, Call, Index
@@ -94,6 +94,7 @@ class Speller:
 
     def __init__(self, dialect: Dialect, unnormalized: frozenset[str] = frozenset()) -> None:
         self.dialect = dialect
+        self.bodies = operators.OPENCL_BODIES if dialect is OPENCL else operators.BODIES
         # The booleans that may be any byte, with the operands of a combiner.
         self.unnormalized = unnormalized | {"old", "new"}
         self.definitions: dict[str, str] = {}
@@ -235,7 +236,7 @@ class Speller:
             text = self.apply("next_half" if operator == "nextafter" else operator, FLOAT32, *args)
             return self._cast(text, FLOAT32, FLOAT16) if result == FLOAT16 else text
         sign = OPERATORS[operator].infix if operator in OPERATORS else ""
-        if sign and operator not in operators.BODIES[dtype.kind] and dtype.kind != "c":
+        if sign and operator not in self.bodies[dtype.kind] and dtype.kind != "c":
             return self.by_sign(sign, dtype, *args)
         return f"{self._function(operator, dtype, len(args))}({', '.join(args)})"
 
@@ -264,7 +265,7 @@ class Speller:
 
     def _function(self, operator: str, dtype: DType, count: int) -> str:
         """Return the name of the function for an operator, and define it if need be."""
-        if body := operators.BODIES[dtype.kind].get(operator):
+        if body := self.bodies[dtype.kind].get(operator):
             given = [BOOL, dtype, dtype] if operator == "select" else [dtype] * count
             return self._define(
                 f"{operator}_{tag(dtype)}", body, given, result_dtype(operator, dtype)
@@ -328,7 +329,7 @@ class Speller:
                 return self.library_function(word, real)
             if marker:
                 of = real if marker == "@@" else dtype
-                return self._function(word, of, 1 + _is_binary(operators.BODIES[of.kind][word]))
+                return self._function(word, of, 1 + _is_binary(self.bodies[of.kind][word]))
             return words[word]() if word in words else word
 
         words: dict[str, Callable[[], str]] = {

@@ -92,6 +92,8 @@ _COMPLEX = {
     "subtract": "@@complex(a.re - b.re, a.im - b.im)",
 }
 BODIES = {"b": _BOOLEAN, "u": _UNSIGNED, "i": _SIGNED, "f": _FLOAT, "c": _COMPLEX}
+# Written out, this becomes an intrinsic of LLVM that Oclgrind lacks.
+OPENCL_BODIES = BODIES | {"i": _SIGNED | {"absolute": "(T)abs(a)"}}
 
 # Outside its range, a float becomes the lowest integer, as in NumPy on x86.
 # gcc, up to 15 at least, folds 0.0 - x to -x if x is written as a conversion of an integer or as

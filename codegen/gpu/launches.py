@@ -31,8 +31,8 @@ class Kernel:
     32 bits. The general one takes any arguments.
     """
 
-    def __init__(self, sdfg: SDFG, node: n.Map, number: int, prefix: str, reports: bool) -> None:
-        self.node, self.number, self.name = node, number, f"{prefix}_kernel{number}"
+    def __init__(self, sdfg: SDFG, node: n.Map, number: int, name: str, reports: bool) -> None:
+        self.node, self.number, self.name = node, number, name
         self.reports, self.narrow = reports, narrowing(sdfg, node)
         self.containers, self.symbols = captured(sdfg, node)
         names = (container.name for container in self.containers)
@@ -52,7 +52,12 @@ def kernels_of(sdfg: SDFG, prefix: str = "df") -> dict[n.Map, Kernel]:
     """Describe each kernel of a graph, with names that begin with `prefix`."""
     nodes = kernels(sdfg)
     reports = any(node.errors for node in nodes)
-    return {node: Kernel(sdfg, node, k, prefix, reports) for k, node in enumerate(nodes)}
+    # No name begins with another, or Oclgrind would count the local memory of both for the first.
+    digits = len(str(len(nodes) - 1))
+    return {
+        node: Kernel(sdfg, node, k, f"{prefix}_kernel{k:0{digits}}", reports)
+        for k, node in enumerate(nodes)
+    }
 
 
 def copied_rows(sdfg: SDFG, node: n.Copy) -> tuple[Index, ...]:

@@ -2,6 +2,7 @@
 
 from unittest import mock
 
+import numpy as np
 import pytest
 
 import dataflow as df
@@ -67,3 +68,19 @@ def test_a_missing_bound_is_seen():
 def test_a_removed_barrier_is_seen(kind):
     _, log = oclgrind.run(run_edited, kind, OPENCL.barrier, "")
     assert "data race" in log
+
+
+def many_scans(a):
+    """It has over ten kernels, so the number of one begins like that of another."""
+    for _ in (1, 2, 3, 4, 5):
+        a = np.cumsum(abs(a) % 3)
+    return a
+
+
+def compare_many_scans():
+    a = support.sample(40, np.int64)
+    support.agree_with(df.program(many_scans, target="opencl"), many_scans, a)
+
+
+def test_it_can_run_many_kernels_with_local_memory_and_absolute_values():
+    assert oclgrind.run(compare_many_scans) == (None, "")
