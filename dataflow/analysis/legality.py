@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from dataflow.analysis import solver
 from dataflow.analysis.accesses import accesses
+from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.combiners import reorderable
 from dataflow.analysis.dependences import (
@@ -103,7 +104,13 @@ def verify_parallelism(sdfg: SDFG) -> None:
             continue
         if all(axis.size == 1 for axis in node.axes):
             unbounded.update(*(x.condition.names for x in node.body if isinstance(x, n.Check)))
-        touched, is_earlier = accesses(node.body), lexicographic(node.axes, precedes)
+        # Memory that each iteration allocates is private under a handle's name too.
+        touched = [
+            access
+            for access in accesses(node.body)
+            if not memory_of(sdfg, frozenset([access.memlet.container])) <= node.inner_names
+        ]
+        is_earlier = lexicographic(node.axes, precedes)
         combined = {sdfg.resolve(a.memlet).container for a in touched if a.combiner}
         facts = facts_at(sdfg, node)
         conflict = find_dependence(

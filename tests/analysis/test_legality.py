@@ -150,3 +150,18 @@ def test_maps_fuse_across_a_routine_that_may_raise():
 
     sdfg, kept = calls(around, sample(40), np.eye(9))
     assert (len(kept), sum(isinstance(node, ir.Map) for node in sdfg.body)) == (1, 1)
+
+
+def test_buffers_that_each_iteration_swaps_for_itself_are_no_race():
+    def smoothed_rows(a, steps):
+        for i in range(len(a)):
+            old, new = a[i].copy(), a[i].copy()
+            for _ in range(steps):
+                new[1:] = old[:-1] + 1
+                old, new = new, old
+            a[i] = old
+
+    sdfg = df.program(smoothed_rows).graph(np.zeros((3, 5)), 2).lower().sdfg
+    loop = next(node for node in sdfg.body if isinstance(node, ir.Loop))
+    assert loop.contains(ir.Attach)
+    df.Graph(sdfg.replace(loop, ir.Map(loop.axes, loop.body))).validate(deep=True)
