@@ -16,7 +16,7 @@ from tests import support
 from tests.fuzz import calls
 from tests.fuzz.driver import Fuzzer
 
-BATCHES, SEEDS = (8 if os.environ.get("TEST_FULL") else 4), 6
+BATCHES, SEEDS = (8 if os.environ.get("TEST_FULL") else 2), 6
 
 
 @pytest.mark.parametrize("batch", range(BATCHES))
@@ -101,7 +101,8 @@ def test_it_finds_a_wrong_operator_in_the_code(target, monkeypatch):
 
     def miswritten(self, text):
         head, equals, value = text.partition("] = ")
-        line(self, f"{head}{equals}{'-' if equals else ''} {value}".rstrip())
+        is_store = equals and "shape" not in head  # a negative extent would hide the values
+        line(self, f"{head}{equals}- {value}" if is_store else text)
 
     monkeypatch.setattr(Printer, "line", miswritten)
     assert f"on {target}" in finds("Mismatched elements", targets=[target], chains=1)

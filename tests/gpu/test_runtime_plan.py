@@ -171,9 +171,13 @@ def test_the_pool_is_freed_when_memory_runs_out(gpu, monkeypatch):
     device, live = devices.device_for(gpu.target), []
     allocate, compiled = device.allocator, as_written(gpu, growing, sample(1000))
 
+    def is_full(size):
+        return size + sum(x for x, held in live if sys.getrefcount(held) > 3) > 6 * 8000
+
     def scarce(size):
-        gc.collect()
-        if size + sum(x for x, held in live if sys.getrefcount(held) > 3) > 6 * 8000:
+        if is_full(size):
+            gc.collect()
+        if is_full(size):
             raise MemoryError("none left")
         live.append((size, allocate(size)))
         return live[-1][1]
