@@ -92,8 +92,9 @@ _COMPLEX = {
     "subtract": "@@complex(a.re - b.re, a.im - b.im)",
 }
 BODIES = {"b": _BOOLEAN, "u": _UNSIGNED, "i": _SIGNED, "f": _FLOAT, "c": _COMPLEX}
-# Written out, this becomes an intrinsic of LLVM that Oclgrind lacks.
-OPENCL_BODIES = BODIES | {"i": _SIGNED | {"absolute": "(T)abs(a)"}}
+# Written out, this becomes an intrinsic of LLVM that Oclgrind lacks. And PoCL's own `abs` takes the
+# lowest integer for undefined.
+OPENCL_BODIES = BODIES | {"i": _SIGNED | {"absolute": "max(a, @negative(a))"}}
 
 # Outside its range, a float becomes the lowest integer, as in NumPy on x86.
 # gcc, up to 15 at least, folds 0.0 - x to -x if x is written as a conversion of an integer or as

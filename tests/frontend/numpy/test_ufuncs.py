@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+import dataflow as df
 from tests.support import (
     agree,
     agree_or_raise,
     agree_raising,
+    agree_with,
     layouts,
     refuses,
     sample,
@@ -169,3 +171,11 @@ def test_a_run_time_exponent_of_a_half_is_a_root(exponent):
         return a**exponent, np.signbit((a**exponent)[1:])
 
     agree(power, np.array([-np.inf, -0.0, 0.0, 2.0, np.inf]), exponent)
+
+
+def test_the_absolute_value_of_the_lowest_integer_wraps_on_every_target(target):
+    def magnitudes(*arrays):
+        return [(np.abs(a) < 0, np.bitwise_count(a)) for a in arrays]
+
+    arrays = [np.array([np.iinfo(dtype).min, -1, 5], dtype) for dtype in ("i1", "i2", "i4", "i8")]
+    agree_with(df.program(magnitudes, target=target), magnitudes, *arrays)
