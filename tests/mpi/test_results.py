@@ -172,3 +172,14 @@ def test_graph_that_was_distributed_by_hand():
     for run in (support.reloaded(graph).run, graph.compile()):
         agree(p.wide, sample((12, 5)), 2, backend=lambda _: run)  # noqa: B023
         agree(p.wide, sample((12, 5)), 2, backend=lambda _: run, spread=[])  # noqa: B023
+
+
+@on_ranks(*EVERY)
+def test_all_pairs_that_are_never_stored():
+    def pulls(points):
+        gaps = points[:, None] - points
+        gaps -= np.round(gaps)
+        return gaps.sum(axis=1)
+
+    with support.cancelling(1):
+        agree(pulls, sample((11, 3)))

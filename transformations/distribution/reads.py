@@ -100,7 +100,7 @@ class Reads:
         if is_single and (ends := self._range(name, row, row)):
             if (ends[1] - ends[0]).constant is not None:
                 return Rows(name, False, False, *ends, {row: row})
-        if is_single and self._is_small(memlet, row):
+        if is_single and (self._is_small(memlet, row) or self._meets_all_pairs(memlet, row)):
             return Rows(name, False, False, ZERO, extent - 1, {row: row})
         cause = f"it reads {called(name)} across all ranks"
         if any(isinstance(x, n.Let) and x.name in row.names for x in n.walk([self.node])):
@@ -149,3 +149,12 @@ class Reads:
                 if is_own and moving <= frozenset().union(*across) and row.slope(min(moving)) == 1:
                     return True
         return False
+
+    def _meets_all_pairs(self, memlet: Memlet, row: Index) -> bool:
+        """Whether each local row meets all rows of a thin array, which is then cheap to send."""
+        axis = self.splits[memlet.container].axis
+        shape = self.sdfg.containers[memlet.container].shape
+        scopes = (x for x in n.walk([self.node]) if isinstance(x, n.Scope))
+        sweeps = any(n.Axis.over(str(row), shape[axis]) in scope.axes for scope in scopes)
+        is_thin = not any(self.lengths.is_long(x) for k, x in enumerate(shape) if k != axis)
+        return bool(self.owner and self.axis) and row.symbol != self.axis and sweeps and is_thin
