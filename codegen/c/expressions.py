@@ -318,6 +318,13 @@ class Speller:
 
     def _define(self, name: str, body: str, given: list[DType], result: DType) -> str:
         """Define a function by expanding a template from `operators`, and return its name."""
+        portable = self._expand(name, body, given, result)
+        if name in operators.BY_PROCESSOR and self.dialect is C and self.form is Form.SCALAR:
+            body = operators.BY_PROCESSOR[name].format(portable)
+            return self._expand(f"scalar_{name}", body, given, result)
+        return portable
+
+    def _expand(self, name: str, body: str, given: list[DType], result: DType) -> str:
         if (name := f"df_{name}") in self.definitions:
             return name
         dtype = given[-1]

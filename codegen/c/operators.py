@@ -72,8 +72,14 @@ _FLOAT = {
     # The nearest float16, which is held as a float32.
     "to_half": """T size = $fabs(a);
         if (!(size < 65520)) return a * INF;
-        T step = $ldexp((T)1, size < (T)6.103515625e-5f ? -24 : $ilogb(size) - 10);
-        return $rint(a / step) * step;""",
+        if (size < (T)6.103515625e-5f) return $rint(a * 16777216) * (T)5.9604644775390625e-8f;
+        return @to_11_bits(a);""",
+    # Rounds the significand to even, by integer arithmetic.
+    "to_11_bits": """union { T value; U bits; } both;
+        both.value = a;
+        U unit = (U)1 << (BITS == 32 ? 13 : 42 % BITS);
+        both.bits = (both.bits + (unit / 2 - 1) + ((both.bits & unit) != 0)) & (0 - unit);
+        return both.value;""",
     "next_half": """if (a == b || a != a || b != b) return a == b ? a : a + b;
         if ($fabs(a) == INF) return $copysign((T)65504, a);
         T step = @maximum($fabs(a) * 6.1e-4f, 5.9604645e-8f);
@@ -115,3 +121,15 @@ TO_HALF_BITS = """union { T value; df_u32 bits; } both;
     df_u32 bits = (both.bits - 0x38000000) >> 13;
     if (size < 6.103515625e-5f) bits = (df_u32)(size * 16777216);
     return (R)((a != a ? 0x7e00 : size == INF ? 0x7c00 : bits) | (@signbit(a) ? 0x8000 : 0));"""
+# Scalar C code has the processor convert between float32 and float16. C compilers do not vectorise
+# that, so vector code keeps to the portable form, whose name goes into the braces.
+_HAS_HALF = "#if defined __FLT16_MAX__ && (defined __F16C__ || defined __aarch64__)"
+_BOTH = "union {{ _Float16 half; unsigned short bits; }} both;"
+BY_PROCESSOR = {
+    name: f"{_HAS_HALF}\n{body}\n#else\nreturn {{}}(a);\n#endif"
+    for name, body in {
+        "to_half_f32": "return (_Float16)a;",
+        "pack_f16": f"{_BOTH} both.half = a; return both.bits;",
+        "unpack_f16": f"{_BOTH} both.bits = a; return both.half;",
+    }.items()
+}

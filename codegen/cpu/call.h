@@ -32,7 +32,10 @@ struct df_call {
     const volatile int *due; /* while that is not 0, a poll calls `on_poll`. It may be null too */
     void (*on_poll)(df_call *call); /* on any of the call's threads. To stop them, it sets `failure` */
     int is_interrupted; /* `on_poll` sets it to have the program end at its next safepoint */
+    const struct df_routines *routines; /* only a call from Python has these two: see routines.h */
+    void *const *generators;
     /* From the program. */
+    void (*end_loan)(df_call *call); /* not null while it has borrowed a random generator */
     int needs_safepoint; /* stopped anywhere else, it may leave the arguments half-written */
     int form, count; /* which result or callback the values are for, and how many there are */
     int failure;     /* 0, one of the codes above, or the number of a check */
@@ -47,6 +50,10 @@ static __attribute__((noinline, cold, unused)) int df_on_poll(df_call *call) {
     return __atomic_load_n(&call->failure, __ATOMIC_RELAXED);
 }
 #define DF_POLL if (__builtin_expect(*call->due, 0) && df_on_poll(call)) return
+
+static inline void df_end_loan(df_call *call) {
+    if (call->end_loan) call->end_loan(call);
+}
 
 /* Heap memory is counted, and follows this header. The owner of argument k is the odd 2k + 1. */
 typedef struct df_block {

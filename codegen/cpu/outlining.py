@@ -44,7 +44,7 @@ def _is_demanding(sdfg: SDFG, node: n.Node) -> bool:
     if isinstance(node, n.Reduce) and node.schedule is n.Schedule.SEQUENTIAL:
         inputs = [sdfg.containers[name] for name in node.reads - node.writes]
         return not (inputs and all(map(_is_register_array, inputs)))  # it combines partials
-    return not node.has(Effect.CALLS_PYTHON)
+    return not node.has(Effect.CALLS_HOST)
 
 
 def _is_register_array(container: Container) -> bool:
@@ -70,7 +70,7 @@ def _demanding_nests(sdfg: SDFG, region: n.Region) -> Iterator[n.Node]:
 
 def _can_be_outlined(sdfg: SDFG, node: n.Node) -> bool:
     """Whether it neither jumps out, nor needs the caller's memory pool, handles or registers."""
-    if node.has(Effect.JUMPS, Effect.CALLS_PYTHON) or node.contains(n.Bind, n.Attach, n.Poll):
+    if node.has(Effect.JUMPS, Effect.CALLS_HOST) or node.contains(n.Bind, n.Attach, n.Poll):
         return False
     if any(array.storage is not Storage.REGISTER for array in node.containers.values()):
         return False

@@ -13,6 +13,8 @@ from dataflow.analysis.liveness import last_uses
 from dataflow.codegen.c.dialects import C
 from dataflow.codegen.c.expressions import DType, Form, tag
 from dataflow.codegen.c.printer import SHOWN_VALUES, Printer, captured, is_variable
+from dataflow.codegen.c.sources import packaged
+from dataflow.codegen.cpu import draws, routines
 from dataflow.codegen.cpu.exchange import KIND_NAMES, host_calls, operands_of, plain_form
 from dataflow.codegen.cpu.interrupts import poll_periods
 from dataflow.codegen.cpu.outlining import needs_full_optimization, nests_to_outline
@@ -51,6 +53,7 @@ class CPrinter(Printer):
     """Prints a whole program for the CPU: memory, threads, SIMD loops and calls to Python."""
 
     can_be_interrupted = True
+    calls_numpy = True  # whether it has `call->routines`
 
     def __init__(self, sdfg: SDFG) -> None:
         super().__init__(sdfg, C)
@@ -59,6 +62,10 @@ class CPrinter(Printer):
         self.outlined: set[n.Node] = set()
         self._by_text: dict[str, str] = {}  # the name of each function, by its canonical text
         self.periods = poll_periods(sdfg) if self.can_be_interrupted else {}
+        failures = enumerate(routines.failures(sdfg), len(self.check_numbers) + 1)
+        self.failure_numbers = {call: number for number, call in failures}
+        self.draws = sdfg.derived(draws.draws) if self.calls_numpy else {}
+        self.ends_of_loans = draws.ends_of_loans(sdfg) if self.draws else set()
         parameters = enumerate(sdfg.signature.parameters)
         self.owners = {parameter.name: f"(void *){2 * k + 1}" for k, parameter in parameters}
 
@@ -89,7 +96,8 @@ class CPrinter(Printer):
 
     def array_parameter(self, container: Container) -> str:
         # Python may reach an argument by another route.
-        is_exposed = any(call.callee.touches_arrays for call in host_calls(self.sdfg))
+        in_python = (call for call in host_calls(self.sdfg) if not call.callee.is_pure)
+        is_exposed = any(call.callee.touches_arrays for call in in_python)
         restrict = "" if is_exposed else "restrict "
         return f"{self.element_type(container)} *{restrict}{self.spell.name(container.name)}"
 
@@ -162,6 +170,8 @@ class CPrinter(Printer):
                 self.call_outlined(node)
             else:
                 self.node(node)
+            if node in self.ends_of_loans:
+                self.line("df_end_loan(call);")
             for name in ending.get(node, ()) if node is not region[-1] else ():
                 self.line(f"df_release(&{self.owners[name]});")
 
@@ -191,10 +201,16 @@ class CPrinter(Printer):
             case n.Library(_, output, operands):
                 self.line("{}(call, {});".format(*self.matmul(output, *operands)))
                 self.line("DF_POLL;")
+            case n.HostCall() if self.calls_numpy and routines.is_native(node):
+                self.spell.definitions["df_routines"] = packaged("cpu/routines.h")
+                routines.print_call(self, node)
+                self.line("DF_POLL;")
+            case n.HostCall() if node in self.draws:
+                self.spell.definitions["df_routines"] = packaged("cpu/routines.h")
+                with self.block(f"if (__builtin_expect(!{self.draw(node)}, 0))"):
+                    self.call_python(node)
             case n.HostCall():
-                self.hand_over(host_calls(self.sdfg).index(node), operands_of(node))
-                failure = self.failure("DF_HOST_FAILED" + ", 0" * SHOWN_VALUES)
-                self.line(f"if (!call->host || call->host(call)) {failure}")
+                self.call_python(node)
             case n.Return(arrays, scalars, form):
                 values = [*((Kind.ARRAY, m) for m in arrays), *((Kind.NUMPY, s) for s in scalars)]
                 result = self.sdfg.signature.results[form]
@@ -223,6 +239,29 @@ class CPrinter(Printer):
                 self.line(f"df_rare |= {self.value(value)};")
             case _:
                 super().node(node)
+
+    def call_python(self, node: n.HostCall) -> None:
+        self.hand_over(host_calls(self.sdfg).index(node), operands_of(node))
+        failure = self.failure("DF_HOST_FAILED" + ", 0" * SHOWN_VALUES)
+        self.line(f"if (!call->host || call->host(call)) {failure}")
+
+    def draw(self, node: n.HostCall) -> str:
+        """Spell the runtime's attempt at a random draw."""
+        distribution, source, generator, parameters, out = self.draws[node]
+        if isinstance(generator, Memlet):
+            generator = self.address(generator)
+        elif isinstance(generator, Expr):
+            generator = f"(void *)({self.value(generator)})"
+        else:
+            generator = f"call->generators[{draws.lent_generators(self.sdfg).index(node)}]"
+        given = (
+            f".{'integer' if x.dtype == INT64 else 'real'} = {self.value(x)}" for x in parameters
+        )
+        a, b, *_ = (*given, "0", "0")
+        is_repeated = draws.loop_of_loan(self.sdfg, node) is not None
+        kind = f"DF_{distribution.upper()}, DF_{source}, {is_repeated:d}, {generator}"
+        result = f"{self.value(out.size)}, (void *){self.address(out)}"
+        return f"call->routines->draw(call, &(df_draw_call){{{kind}, {{{a}}}, {{{b}}}, {result}}})"
 
     def fused_multiply_add(self, dtype: DType) -> str:
         return "__builtin_fma" + "f" * (dtype.char == "f")
@@ -281,7 +320,7 @@ class CPrinter(Printer):
             yield
 
     def hand_over_memory(self, array: Memlet) -> None:
-        self.line(f"out->owner = df_hand_over({self.owners[array.container]});")
+        self.line(f"out->owner = df_hand_over({self.owners.get(array.container, 0)});")
         self.line(f"out->data = {self.address(array)};")
 
     def matmul(self, output: Memlet, left: Memlet, right: Memlet) -> tuple[str, str]:
@@ -397,7 +436,7 @@ class CPrinter(Printer):
         pays = self.value(at_most(THREADING_WORK, work(node)))
         values = ", ".join(["0", *variables])
         self.line(f"df_parallel(call, {task}, &(struct {task}){{{values}}}, {count}, {pays});")
-        if node.errors or node.contains(n.Allocate) or node in self.periods:
+        if node.errors or node.contains(n.Allocate, n.HostCall) or node in self.periods:
             self.line("if (call->failure) return;")
 
     def call_outlined(self, node: n.Node) -> None:

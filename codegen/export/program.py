@@ -41,7 +41,7 @@ class Annotated(Printer):
 class ProgramPrinter(Annotated, CPrinter):
     """The C printer for exports. `files` collects the runtime headers that the code needs."""
 
-    can_be_interrupted = False
+    can_be_interrupted = calls_numpy = False
 
     def __init__(self, interface: Interface) -> None:
         super().__init__(interface.sdfg)

@@ -55,6 +55,8 @@ def work(node: n.Node) -> Index:
             return total
         case n.While():
             return _UNKNOWN_TRIPS * total
+        case n.HostCall(_, arrays, _, written):
+            return node.callee.cost * sum((x.size for x in (*arrays, *written)), ONE)
     return total + operations(node) * (node.outputs[0].size if node.outputs else ONE)
 
 

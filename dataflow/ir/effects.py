@@ -12,6 +12,7 @@ class Effect(StrEnum):
     JUMPS = "may jump out of its region"
     DIVERGES = "may not terminate"
     SHOWS_ARGUMENTS = "may end the program with the arguments as in program order"
+    CALLS_HOST = "calls a function of the host's, which no GPU kernel can"
     CALLS_PYTHON = "needs the Python interpreter, and so one host thread"
     OPAQUE = "may do anything that Python can, such as I/O or drawing a random number"
     RUNS_USER_CODE = "may reach the arguments and globals by other routes than its operands"

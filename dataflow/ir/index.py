@@ -339,6 +339,22 @@ def when(test: Index, nonnegative: Index, negative: Index) -> Index:
     return nonnegative if nonnegative == negative else _call("when", test, nonnegative, negative)
 
 
+def exact_quotient(dividend: Index, divisor: Index) -> Index | None:
+    """Divide two polynomials by long division. Return None if that leaves a remainder."""
+
+    def leading(index: Index) -> Index:
+        monomial = max(index.terms, key=lambda factors: (len(factors), factors[::-1]))
+        return Index({monomial: index.terms[monomial]})
+
+    quotient = ZERO
+    while dividend != 0:
+        step, rest = leading(dividend)._divide(leading(divisor)) if divisor != 0 else (ZERO, ONE)
+        if rest != 0:
+            return None
+        quotient, dividend = quotient + step, dividend - step * divisor
+    return quotient
+
+
 def product(factors: Iterable[Index]) -> Index:
     return math.prod(factors, start=ONE)
 

@@ -399,10 +399,11 @@ class Poll(Node):
 
 
 class HostCall(Node):
-    """Calls the signature's callback `function(*arrays, *scalars, *written)` in Python.
+    """Calls the signature's callback `function(*arrays, *scalars, *written)` on the host.
 
     It may also read what it writes. `routine` names its entry in the routine table, which gives
-    its effects. By default it may do anything, and nothing moves across it.
+    its effects and says whether the interpreter is needed. By default it may do anything, and
+    nothing moves across it.
     """
 
     function: str
@@ -419,7 +420,9 @@ class HostCall(Node):
 
     @property
     def own_effects(self) -> Effects:
-        return self.callee.effects
+        dtypes = (memlet.dtype for memlet in (*self.arrays, *self.written))
+        in_python = [] if self.callee.is_native_for(dtypes) else [Effect.CALLS_PYTHON]
+        return self.callee.effects.union([Effect.CALLS_HOST], in_python)
 
     @cached
     def outputs(self) -> tuple[Memlet, ...]:

@@ -6,7 +6,7 @@ Passes ask a node for its routine. Only `routine_for` looks at which Python func
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from functools import cache
 from operator import attrgetter
@@ -20,6 +20,31 @@ from dataflow.support.frozen import Frozen
 
 # The label of a nested graph that has LAPACK redo the ill-conditioned results of an elimination.
 LAPACK_RECHECK = "lapack_recheck"
+LIN_ALG_ERROR = "numpy.linalg.LinAlgError"
+# The generalised ufuncs behind np.fft and np.linalg, with the signatures that C relies on.
+_OF_FFT = dict.fromkeys(("fft", "rfft_n_even", "rfft_n_odd"), "(n),()->(m)")
+_OF_FFT |= dict.fromkeys(("ifft", "irfft"), "(m),()->(n)")
+UFUNCS = _OF_FFT | {
+    **dict.fromkeys(("inv", "cholesky_lo", "cholesky_up"), "(m,m)->(m,m)"),
+    **dict.fromkeys(("eigh_lo", "eigh_up"), "(m,m)->(m),(m,m)"),
+    **dict.fromkeys(("eigvalsh_lo", "eigvalsh_up"), "(m,m)->(m)"),
+    "solve": "(m,m),(m,n)->(m,n)",
+    "solve1": "(m,m),(m)->(m)",
+    "det": "(m,m)->()",
+    "slogdet": "(m,m)->(),()",
+    "svd": "(m,n)->(p)",
+    "svd_s": "(m,n)->(m,p),(p),(p,n)",
+    "svd_f": "(m,n)->(m,m),(p),(n,n)",
+}
+
+
+@cache
+def ufunc(name: str) -> Any:
+    """Return one of `UFUNCS`, or None if this NumPy lacks it. They are not public."""
+    module = getattr(np.fft, "_pocketfft_umath", None)
+    module = module if name in _OF_FFT else getattr(np.linalg, "_umath_linalg", None)
+    found = getattr(module, name, None)
+    return found if getattr(found, "signature", "").replace(" ", "") == UFUNCS[name] else None
 
 
 class Family(StrEnum):
@@ -35,6 +60,9 @@ class Family(StrEnum):
     PYTHON = "python"  # not a computation that the compiler knows
 
 
+_COSTS = {Family.FFT: 15, Family.SORT: 40, Family.SOLVER: 40, Family.FACTORIZATION: 100}
+
+
 class Routine(Frozen):
     """One kind of call. A pure one depends only on its operands, and changes only its outputs."""
 
@@ -47,6 +75,14 @@ class Routine(Frozen):
     touches_arrays: bool = True  # whether it may read or write the elements of any array
     module: str = "numpy"
     takes_device_arrays: bool = False  # whether its own callback does, on any GPU
+    ufuncs: tuple[str, ...] | None = None  # if C can call it: those whose loops that takes
+    cost: int = 1  # in additions, for each element of its operands
+
+    def is_native_for(self, dtypes: Iterable[np.dtype[Any]]) -> bool:
+        """Return whether C can call it on arrays of these dtypes, without the interpreter."""
+        if self.ufuncs is None or not all(map(ufunc, self.ufuncs)):
+            return False
+        return not (self.ufuncs and np.dtype(np.float16) in dtypes)  # it has no loop, and C no cast
 
     @property
     def is_pure(self) -> bool:
@@ -57,18 +93,28 @@ class Routine(Frozen):
         return self.takes_device_arrays or (self.on_device and target == "cuda")
 
 
-def _of_numpy(function: str, family: Family, on_device: bool = False, name: str = "") -> Routine:
+def _of_numpy(
+    function: str,
+    family: Family,
+    on_device: bool = False,
+    name: str = "",
+    ufuncs: str | None = None,
+) -> Routine:
     is_lapack = family in (Family.SOLVER, Family.FACTORIZATION)
-    effects = [Effect.CALLS_PYTHON, Effect.RAISES] if is_lapack else [Effect.CALLS_PYTHON]
-    errors = frozenset(["numpy.linalg.LinAlgError"] if is_lapack else [])
-    name = name or function.rpartition(".")[2]
-    return Routine(name, family, function, frozenset(effects), errors, on_device)
+    effects = frozenset([Effect.RAISES] if is_lapack else [])
+    errors = frozenset([LIN_ALG_ERROR] if is_lapack else [])
+    name, loops = (
+        name or function.rpartition(".")[2],
+        None if ufuncs is None else (*ufuncs.split(),),
+    )
+    cost = _COSTS[family]
+    return Routine(name, family, function, effects, errors, on_device, ufuncs=loops, cost=cost)
 
 
 def _of_scipy(module: str, family: Family, functions: str) -> list[Routine]:
     """Return a row for each function of a SciPy module. They all check their own arguments."""
-    effects = frozenset([Effect.CALLS_PYTHON, Effect.RAISES])
-    errors = frozenset(["ValueError", "TypeError", "RuntimeError", "numpy.linalg.LinAlgError"])
+    effects = frozenset([Effect.RAISES])
+    errors = frozenset(["ValueError", "TypeError", "RuntimeError", LIN_ALG_ERROR])
     return [
         Routine(f"{module}.{function}", family, function, effects, errors, module=module)
         for function in functions.split()
@@ -76,7 +122,7 @@ def _of_scipy(module: str, family: Family, functions: str) -> list[Routine]:
 
 
 def _opaque(name: str, *others: Effect, **fields: Any) -> Routine:
-    effects = frozenset([Effect.CALLS_PYTHON, Effect.OPAQUE, Effect.RAISES, *others])
+    effects = frozenset([Effect.OPAQUE, Effect.RAISES, *others])
     errors = frozenset([BaseException.__name__])
     return Routine(name, Family.PYTHON, "", effects, errors, **fields)
 
@@ -111,26 +157,31 @@ _OF_SCIPY = (
 )
 _TABLE = (
     Routine("matmul", Family.PRODUCT, on_device=True),
-    _of_numpy("linalg.solve", Family.SOLVER, on_device=True),
-    _of_numpy("linalg.inv", Family.SOLVER, on_device=True),
-    _of_numpy("linalg.det", Family.SOLVER, on_device=True),
-    _of_numpy("linalg.slogdet", Family.FACTORIZATION, on_device=True),
-    _of_numpy("linalg.cholesky", Family.FACTORIZATION, on_device=True),
-    _of_numpy("linalg.eigvalsh", Family.FACTORIZATION, on_device=True),
-    _of_numpy("linalg.svd", Family.FACTORIZATION, on_device=True, name="svdvals"),
+    _of_numpy("linalg.solve", Family.SOLVER, on_device=True, ufuncs="solve solve1"),
+    _of_numpy("linalg.inv", Family.SOLVER, on_device=True, ufuncs="inv"),
+    _of_numpy("linalg.det", Family.SOLVER, on_device=True, ufuncs="det"),
+    _of_numpy("linalg.slogdet", Family.FACTORIZATION, on_device=True, ufuncs="slogdet"),
+    _of_numpy(
+        "linalg.cholesky", Family.FACTORIZATION, on_device=True, ufuncs="cholesky_lo cholesky_up"
+    ),
+    _of_numpy(
+        "linalg.eigvalsh", Family.FACTORIZATION, on_device=True, ufuncs="eigvalsh_lo eigvalsh_up"
+    ),
+    _of_numpy("linalg.svd", Family.FACTORIZATION, on_device=True, name="svdvals", ufuncs="svd"),
     # On a device, the vectors of these could differ in sign, or a rank could be another.
     _of_numpy("linalg.svd", Family.FACTORIZATION, name="hermitian_svd"),
-    _of_numpy("linalg.svd", Family.FACTORIZATION),
-    _of_numpy("linalg.eigh", Family.FACTORIZATION),
+    _of_numpy("linalg.svd", Family.FACTORIZATION, ufuncs="svd_s svd_f"),
+    _of_numpy("linalg.eigh", Family.FACTORIZATION, ufuncs="eigh_lo eigh_up"),
     _of_numpy("linalg.qr", Family.FACTORIZATION),
     _of_numpy("linalg.pinv", Family.FACTORIZATION),
-    _of_numpy("fft.fft", Family.FFT, on_device=True),
-    _of_numpy("fft.ifft", Family.FFT, on_device=True),
-    _of_numpy("fft.rfft", Family.FFT, on_device=True),
-    _of_numpy("fft.irfft", Family.FFT, on_device=True),
-    _of_numpy("ndarray.sort", Family.SORT),
+    _of_numpy("fft.fft", Family.FFT, on_device=True, ufuncs="fft"),
+    _of_numpy("fft.ifft", Family.FFT, on_device=True, ufuncs="ifft"),
+    _of_numpy("fft.rfft", Family.FFT, on_device=True, ufuncs="rfft_n_even rfft_n_odd"),
+    _of_numpy("fft.irfft", Family.FFT, on_device=True, ufuncs="irfft"),
+    _of_numpy("ndarray.sort", Family.SORT, ufuncs=""),
     _of_numpy("ndarray.partition", Family.SORT),
-    _of_numpy("argsort", Family.SORT),
+    # Two scalars may follow its operands: the least and the greatest place that is read afterwards.
+    _of_numpy("argsort", Family.SORT, ufuncs=""),
     _of_numpy("argpartition", Family.SORT),
     *_OF_SCIPY,
     _opaque("callback", Effect.RUNS_USER_CODE),
@@ -163,6 +214,12 @@ def routine_for(callback: Callable[..., object]) -> Routine:
             return ROUTINES["hermitian_svd"]
         return ROUTINES["svdvals" if compute_uv == Static(False) else "svd"]
     return routine
+
+
+def static_generator(callback: Any) -> object:
+    """Return the random generator of a callback that draws from a constant one."""
+    args = callback.arguments.structure.items[0].items
+    return args[0].value if args else callback.function.__self__
 
 
 def _is_own(thing: object) -> bool:

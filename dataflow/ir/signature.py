@@ -16,7 +16,7 @@ import numpy as np
 from dataflow.ir.assembly import assembler
 from dataflow.ir.names import stem
 from dataflow.ir.pytree import Argument, Group, Structure, parts_of
-from dataflow.ir.routines import routine_for
+from dataflow.ir.routines import LIN_ALG_ERROR, routine_for
 from dataflow.ir.term import Expr, cached
 from dataflow.support.frozen import Frozen
 
@@ -148,7 +148,8 @@ class Signature:
     def failure(self, check: Check, values: Sequence[int]) -> BaseException:
         """Build the exception that a failed check raises."""
         details = ", ".join(f"{k} {int(v)}" for k, v in zip(check.labels, values, strict=False))
-        kind = self.exceptions.get(check.error) or getattr(builtins, check.error)
+        known: dict[str, Any] = {LIN_ALG_ERROR: np.linalg.LinAlgError, **self.exceptions}
+        kind = known.get(check.error) or getattr(builtins, check.error)
         text = f"{check.message} ({details})" if details else check.message
         if kind.__module__.startswith("numpy._core"):  # a private class, whose text needs a ufunc
             kind = next(base for base in kind.__mro__ if base.__module__ == "builtins")

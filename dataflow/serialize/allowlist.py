@@ -21,8 +21,8 @@ import numpy as np
 from dataflow.calling import flattening, write_back
 from dataflow.calling.encodings import arrays, sparse
 from dataflow.frontend.core import host_calls
-from dataflow.frontend.numpy.functions import random as streams
-from dataflow.frontend.numpy.functions import special
+from dataflow.frontend.numpy.functions import random as draws
+from dataflow.frontend.numpy.functions import special, streams
 from dataflow.frontend.numpy.linalg import solvers
 from dataflow.frontend.python import text
 from dataflow.ir import collectives, pytree
@@ -45,13 +45,13 @@ OWN = {
     "dataflow.eigvals": solvers._eigvals,
     "dataflow.field": text._field,
     "dataflow.formatted": text._formatted,
-    "dataflow.lent": streams._object_at,
+    "dataflow.lent": draws._object_at,
     "dataflow.lent_group": write_back.lent,
     "dataflow.lstsq": solvers._lstsq,
     "dataflow.raise": write_back.raise_,
     "dataflow.restored": arrays.restored,
-    "dataflow.resumed": streams._resumed,
-    "dataflow.seeded": streams._seeded,
+    "dataflow.resumed": streams.resumed,
+    "dataflow.seeded": streams.seeded,
     "dataflow.stream": text._stream,
     "dataflow.write_back": write_back.write_back,
 }

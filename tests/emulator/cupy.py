@@ -17,7 +17,7 @@ from unittest import mock
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from dataflow.codegen.runtime.cpu import entry
+from dataflow.codegen.runtime.cpu import extensions
 from dataflow.codegen.runtime.gpu import cuda as runtime
 from tests.emulator import kernels
 
@@ -326,7 +326,7 @@ _faults = []
 @functools.cache
 def _driver():
     """Its cuLaunchKernel calls `_launch_kernel`, and adds any exception to `_faults`."""
-    library = entry.extension((kernels.HERE / "driver.c").read_text())
+    library = extensions.built((kernels.HERE / "driver.c").read_text())
     library.start(*map(ctypes.py_object, (_launch_kernel, _faults)), _LAUNCH_FAILED)
     return library
 

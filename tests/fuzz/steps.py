@@ -11,6 +11,7 @@ OPTIONS = {
     "tile": [{"sizes": (2,)}, {"sizes": (3, 2)}, {"sizes": (1,)}, {}],
     "interchange": [{}, {}, {"order": (2, 0, 1)}, {"order": (0, 2, 1)}],
     "sink_reduction": [{}, {"depth": 2}],
+    "short_circuit": [{"first": 1}, {"first": 2}],
     "skew": [{}, {"factor": 2}],
     "peel": [{}, {"last": True}, {"count": 2}, {"count": 2, "last": True}],
     "fission": [{}, {"after": 1}, {"after": 2}, {"after": 3}],

@@ -64,6 +64,11 @@ def temporaries(*ranks):
     return lambda graph: tuple(len(x.container.shape) for x in nodes(graph, ir.Allocate)) == ranks
 
 
+def halved_while_large(a, b):
+    for _ in range(9):
+        a[a > 1] /= 2
+
+
 def doubled(a, b):
     return a * 2
 
@@ -632,6 +637,28 @@ RULES = {
         shows("if redo"),
         program(lambda a, b: a @ b.T),
         "not another product",
+    ),
+    "short_circuit": Rule(
+        formed(lambda a, b: np.any(a > 2)),
+        "loop1(reduce2)",
+        summing("add"),
+        "no `any`",
+        {"first": 1},
+    ),
+    "promote_to_scalars": Rule(
+        program(
+            halved_while_large,
+            lambda graph: graph.optimize(skip=["promote_to_scalars", "scheduling"]),
+        ),
+        temporaries(0),
+        program(wavefront),
+        "no fixed element",
+    ),
+    "sort_partially": Rule(
+        program(lambda a, b: np.argsort(a)[:, :1] + 0),
+        lambda graph: nodes(graph, ir.HostCall)[0].scalars,
+        program(lambda a, b: np.argsort(a)),
+        "Any place",
     ),
     "unflatten": Rule(
         program(lambda a, b: a.T.reshape(-1) * 2), "map2", program(doubled), "No axis is divided"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rectangular
+from dataflow.ir.effects import Effect
 from dataflow.ir.memory import Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
@@ -21,7 +22,11 @@ def is_vectorizable_body(node: n.Scope) -> bool:
 
 
 def is_innermost(node: n.Node) -> bool:
-    """Whether a node holds no loop, map or library node."""
+    """Whether a node holds no loop, map or library routine."""
+    if any(
+        child.has(Effect.CALLS_HOST) and not child.has(Effect.OPAQUE) for child in node.children
+    ):
+        return False
     return not any(child.contains(n.Scope, n.While, n.Library) for child in node.children)
 
 

@@ -134,7 +134,8 @@ def _prepared(sdfg: SDFG, turns: int) -> SDFG:
 
     sdfg = lower(sdfg.with_body(rewrite(sdfg.body, without_recheck)))
     sdfg = everywhere(sdfg.with_body(rewrite(sdfg.body, unscheduled)), n.Library, expand_thin)
-    sdfg = everywhere(everywhere(sdfg, n.Copy | n.Fill, copy_to_map), n.Loop, parallelize)
+    sdfg = everywhere(sdfg, n.Copy | n.Fill, copy_to_map)
+    sdfg = everywhere(sdfg, n.Loop, parallelize)
     while (rows := everywhere(sdfg, n.Map, unflatten)) is not sdfg:
         sdfg = rows
     # An array that is never made needs no halo.

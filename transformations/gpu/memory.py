@@ -101,7 +101,7 @@ def fits_in_kernel(sdfg: SDFG, node: n.Node) -> bool:
     A kernel cannot jump out, call Python or a library, or rebind a handle. It cannot allocate
     either, so its large temporaries must be hoistable.
     """
-    if node.has(Effect.JUMPS, Effect.CALLS_PYTHON) or node.contains(n.Library, n.Bind, n.Attach):
+    if node.has(Effect.JUMPS, Effect.CALLS_HOST) or node.contains(n.Library, n.Bind, n.Attach):
         return False
     for inner in oversized_allocations(sdfg, node):
         trial, name = sdfg, inner.container.name

@@ -136,7 +136,7 @@ def check_extremes(sdfg: SDFG, node: n.Map) -> SDFG:
 
 def range_checks(sdfg: SDFG, node: n.Map) -> list[tuple[n.Let, n.Check]]:
     """List the checks in a map that bound one loaded integer, each with its definition."""
-    if not node.errors or node.has(Effect.JUMPS, Effect.CALLS_PYTHON, Effect.DIVERGES):
+    if not node.errors or node.has(Effect.JUMPS, Effect.CALLS_HOST, Effect.DIVERGES):
         return []
     facts = facts_at(sdfg, node).within(node.axes)
     varying = memory_of(sdfg, node.writes) | node.inner_names - set(node.binds)

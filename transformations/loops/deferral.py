@@ -67,17 +67,17 @@ def defer_solver_calls(
 def _guards(region: n.Region) -> Iterator[n.Node]:
     """Yield the innermost branch around each call. Refuse if a call is unconditional."""
     for node in region:
-        if isinstance(node, n.HostCall | n.Map) and node.has(Effect.CALLS_PYTHON):
+        if isinstance(node, n.HostCall | n.Map) and node.has(Effect.CALLS_HOST):
             raise Refused("Every iteration calls out to Python.", node.source)
         if isinstance(node, n.Branch) and _always_calls(node):
             yield node
-        elif node.has(Effect.CALLS_PYTHON):
+        elif node.has(Effect.CALLS_HOST):
             yield from _guards(node.children)
 
 
 def _always_calls(branch: n.Branch) -> bool:
     """Return whether only the first arm calls, directly or as an inner loop's second pass."""
-    if any(node.has(Effect.CALLS_PYTHON) for node in branch.otherwise):
+    if any(node.has(Effect.CALLS_HOST) for node in branch.otherwise):
         return False
     return _is_second_pass(branch) or any(isinstance(node, n.HostCall) for node in branch.then)
 
@@ -92,7 +92,7 @@ def _is_repeatable(sdfg: SDFG, loop: n.Loop) -> bool:
 
     It must write no memory outside the loop that it also reads.
     """
-    last = max(k for k, node in enumerate(loop.body) if node.has(Effect.CALLS_PYTHON))
+    last = max(k for k, node in enumerate(loop.body) if node.has(Effect.CALLS_HOST))
     before = loop.body[: last + 1]
     written = frozenset().union(*(node.writes for node in before)) - loop.inner_names
     read = frozenset().union(*(node.reads for node in before))

@@ -12,7 +12,7 @@ from dataflow.analysis.speculation import is_speculable
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular, split
-from dataflow.ir.effects import FENCE, OBSERVABLE
+from dataflow.ir.effects import FENCE, OBSERVABLE, Effect
 from dataflow.ir.expr import all_of, less
 from dataflow.ir.index import Index, maximum
 from dataflow.ir.memory import Container
@@ -21,6 +21,8 @@ from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.nests import LONGEST_UNROLL
 from dataflow.transformations.loops.parallelize import require_free_order
+
+_PINNED = tuple(effect for effect in OBSERVABLE if effect is not Effect.RAISES)
 
 
 @transformation
@@ -98,7 +100,8 @@ def hoist_invariants(sdfg: SDFG, scope: n.Scope | n.While) -> SDFG:
     """Move the symbols and temporaries that no iteration changes to before the loop.
 
     This is loop-invariant code motion (LICM). The hoisted code runs only if the loop is entered.
-    What follows a check or a jump moves only if it is proved safe to speculate.
+    What follows a check or a jump moves only if it is proved safe to speculate, and what may
+    raise moves only if nothing before it can.
     """
     if not (moved := invariants(sdfg, scope)):
         cause = _hoisting_obstacle(scope) or "Everything in the body depends on the iteration."
@@ -122,15 +125,13 @@ def invariants(sdfg: SDFG, scope: n.Scope | n.While) -> list[n.Node]:
         return []
     outside = memory_of(sdfg, scope.writes) - scope.inner_names
     facts = facts_at(sdfg, scope).inside(scope, scope.body)
-    moved: list[n.Node] = []
-    is_guarded = False
-    for node in scope.body:
-        is_guarded = is_guarded or guards_rest(node)
-        is_pure = not (node.has(*OBSERVABLE) or node.contains(n.Bind, n.Attach, n.View))
-        is_apart = outside.isdisjoint(memory_of(sdfg, node.reads | node.writes))
-        if is_pure and is_apart and node.defines not in sdfg.derived(observable):
-            if not is_guarded or is_speculable(sdfg, facts, (node,)):
-                moved.append(node)
+    moved = [
+        node
+        for node in scope.body
+        if not (node.has(*_PINNED) or node.contains(n.Bind, n.Attach, n.View))
+        and outside.isdisjoint(memory_of(sdfg, node.reads | node.writes))
+        and node.defines not in sdfg.derived(observable)
+    ]
     while True:
         staying = [node for node in scope.body if node not in moved]
         varying = {*scope.binds, *(node.defines for node in staying)}
@@ -142,7 +143,14 @@ def invariants(sdfg: SDFG, scope: n.Scope | n.While) -> list[n.Node]:
                 varying |= node.writes & seen
             else:
                 seen |= memory_of(sdfg, node.names)
-        kept = [node for node in moved if varying.isdisjoint(node.names)]
+        kept, is_guarded, may_leave = [], False, False
+        for node in scope.body:
+            if node in moved and varying.isdisjoint(node.names) and not (node.errors and may_leave):
+                if not is_guarded or is_speculable(sdfg, facts, (node,)):
+                    kept.append(node)
+                    continue
+            is_guarded |= guards_rest(node)
+            may_leave |= node.has(Effect.RAISES, Effect.JUMPS, Effect.DIVERGES)
         if len(kept) == len(moved):
             return moved if any(not isinstance(node, n.Allocate) for node in moved) else []
         moved = kept

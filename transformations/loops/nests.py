@@ -21,7 +21,7 @@ from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular, replace_factors, split, tiles_of, within_tile
 from dataflow.ir.expr import all_of, less
-from dataflow.ir.index import Call, maximum, minimum, product
+from dataflow.ir.index import Call, Index, exact_quotient, maximum, minimum, product
 from dataflow.ir.memory import unravel
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
@@ -81,17 +81,17 @@ def unflatten(sdfg: SDFG, node: n.Map) -> SDFG:
     This delinearises the `//` and `%` that a reshape leaves, so that the indices become affine.
     """
     facts, names = facts_at(sdfg, node), sdfg.fresh_names()
-    memlets = n.memlets(node.body)
-    calls = dict.fromkeys(call for m in memlets for index in m.index for call in index.calls)
+    indices = (term for child in node.body for term in child.walk() if isinstance(term, Index))
+    calls = dict.fromkeys(call for index in indices for call in index.calls)
     for position, axis in enumerate(node.axes):
         if axis != n.Axis.over(axis.name, axis.stop):
             continue
         for call in calls:
             if call.function not in ("floordiv", "mod") or call.args[0] != axis.index:
                 continue
-            size, count = call.args[1], axis.stop // call.args[1]
-            is_known = size.names.isdisjoint(node.inner_names) and count * size == axis.stop
-            if is_known and not count.calls and facts.nonnegative(size):
+            size, count = call.args[1], exact_quotient(axis.stop, call.args[1])
+            is_fixed = size.names.isdisjoint(node.inner_names)
+            if count is not None and is_fixed and facts.nonnegative(size):
                 slow, fast = (n.Axis.over(names.fresh(axis.name), x) for x in (count, size))
                 parts = {
                     Call("floordiv", call.args): slow.index,

@@ -27,6 +27,7 @@ def assign_storage(sdfg: SDFG, on_device: bool) -> SDFG:
     shared = frozenset().union(*(task.writes for task in tasks)) - private
     held = {k: v for kernel in kernels(sdfg) for k, v in placed(sdfg, kernel).items()}
     crowded_out = set() if on_device else _past_the_stack(sdfg)
+    results = set() if on_device else _scalar_results(sdfg)
 
     def place(node: n.Node) -> list[n.Node] | None:
         if not isinstance(node, n.Declare) or node.container.storage is Storage.HANDLE:
@@ -34,7 +35,8 @@ def assign_storage(sdfg: SDFG, on_device: bool) -> SDFG:
         container = node.container
         is_local = not (on_device if container.shape else container.name in shared)
         is_local &= container.name not in crowded_out
-        storage = Storage.REGISTER if is_local and is_small(sdfg, container) else memory
+        fits = is_small(sdfg, container) or container.name in results
+        storage = Storage.REGISTER if is_local and fits else memory
         if on_device and container.name in private:
             storage = held.get(container.name, memory)
         if storage is container.storage:
@@ -43,6 +45,18 @@ def assign_storage(sdfg: SDFG, on_device: bool) -> SDFG:
 
     given = tuple(container.but(storage=memory) for container in sdfg.arguments)
     return replace(sdfg, arguments=given, body=rewrite(sdfg.body, place))
+
+
+def _scalar_results(sdfg: SDFG) -> set[str]:
+    """Find the scalars that escape only as results of a library, which keeps no reference."""
+    results, others = set[str](), set[str]()
+    for node in (x for x in sdfg.walk() if x.exposed and not x.children):
+        if isinstance(node, n.HostCall) and (node.routine == "python" or node.callee.is_pure):
+            results.update(memlet.container for memlet in node.written)
+            others.update(memlet.container for memlet in node.arrays)
+        else:
+            others.update(node.exposed)
+    return {name for name in results - others if not sdfg.containers[name].shape}
 
 
 def _past_the_stack(sdfg: SDFG) -> set[str]:

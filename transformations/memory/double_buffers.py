@@ -36,7 +36,7 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
     outer = around if isinstance(around, n.Nested) and around.body == (loop,) else loop
     if outer.has(Effect.JUMPS):
         raise Refused("The loop may jump past the final copy.", loop.source)
-    if outer.has(Effect.CALLS_PYTHON):
+    if outer.has(Effect.CALLS_HOST):
         raise Refused("The loop calls Python, which could observe the array.", loop.source)
     if sdfg.derived(has_views):
         raise Refused("The graph has views.", loop.source, "Simplify first.")

@@ -32,7 +32,7 @@ def local_storage(
     With `outside`, it packs what all iterations read, once. Safe when the loop does not write the
     array.
     """
-    if scope.has(Effect.CALLS_PYTHON):
+    if scope.has(Effect.CALLS_HOST):
         raise Refused("The loop calls Python, which could change the array.", scope.source)
     if scope.contains(n.View):
         raise Refused("The loop holds a view.", scope.source, "Simplify first.")

@@ -50,7 +50,7 @@ def rotate_buffers(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
 def _lifetime(loop: n.Loop, allocation: n.Allocate) -> int | None:
     """Count the iterations in which an array is live, or give None if that is unknown."""
     is_nested = any(x.children and x.contains(n.Bind, n.Attach) for x in loop.body)
-    if is_nested or loop.has(Effect.CALLS_PYTHON) or loop.contains(n.View):
+    if is_nested or loop.has(Effect.CALLS_HOST) or loop.contains(n.View):
         return None
     ages: dict[str, int] = {}  # of the array's instance that a name refers to, or -1 for another
     oldest = 0
@@ -101,7 +101,7 @@ def skip_settled_copies(sdfg: SDFG, loop: n.Loop) -> SDFG:
         loop.axis.step == 1
         and not loop.exits
         and keeps_positions(sdfg, loop)
-        and not any(x.has(Effect.CALLS_PYTHON) or x.contains(n.Bind, n.Attach) for x in steps)
+        and not any(x.has(Effect.CALLS_HOST) or x.contains(n.Bind, n.Attach) for x in steps)
         and len(attached) == sum(isinstance(x, n.Attach) for x in loop.body)
         and len({x.handle for x in binds}) == len(binds)
         and all(x.handle in attached and x.target in wholes for x in binds)

@@ -27,6 +27,7 @@ from dataflow.transformations.cpu.unroll_and_jam import jam_in_lanes, unroll_and
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.passes import Pass, sweep, whole
 from dataflow.transformations.loops.compute_at import compute_in_consumer, rows_read
+from dataflow.transformations.loops.early_exit import short_circuit
 from dataflow.transformations.loops.iterations import fission
 from dataflow.transformations.loops.nests import (
     collapse,
@@ -53,6 +54,7 @@ _SHORT = 8  # iterations: too few to fill vectors or tiles
 _STRIP = 512  # elements of a row: enough for the prefetcher, and few enough for L1
 _BLOCK = 48  # rows whose operands are kept for a contraction
 _ROWS = 4  # that are read together
+_COSTLY_VECTORS = 16  # that go through a recurrence with a math routine together
 _FRONT = 8  # rows of a wavefront
 _LONG_CHAIN = 3  # dependent float operations
 _TILE_ROWS = {1: 2048, 2: 32, 3: 8}  # by the rank of the arrays
@@ -172,11 +174,18 @@ def _vectorize_outer_loop(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
         with suppress(Refused):
             return accumulate_locally(sdfg, reduction)
     vectors = max(target.vector_registers // 4 // max(len(sizes), 1), 2)
+    if any(
+        map(is_costly, loops)
+    ):  # a math routine fills the registers anyway, and has to be hidden
+        vectors = _COSTLY_VECTORS
     return jam_in_lanes(sdfg, node, vectors * lanes, whole=not loops)
 
 
 def _longest_chain(loop: n.Scope) -> int:
-    """Count the float operations on the longest loop-carried dependence chain."""
+    """Count the float operations on the longest loop-carried dependence chain.
+
+    A load whose address is on the chain, as in a binary search, counts as several.
+    """
     chains: dict[str, int] = {}
     own = {name for name in loop.inner_names if name in loop.writes}
 
@@ -186,7 +195,9 @@ def _longest_chain(loop: n.Scope) -> int:
             return longest + (expr.dtype.kind in "fc")
         if isinstance(expr, Memlet) and expr.container in loop.writes - own:
             return 1
-        return max((chains.get(name, 0) for name in expr.names), default=0)
+        longest = max((chains.get(name, 0) for name in expr.names), default=0)
+        is_lookup = isinstance(expr, Memlet) and expr.index and expr.container not in chains
+        return longest + _LONG_CHAIN if longest and is_lookup else longest
 
     for node in n.walk(loop.body):
         if isinstance(node, n.Let):
@@ -406,6 +417,15 @@ def _split_before_mask(sdfg: SDFG, node: n.Branch, target: Target) -> SDFG:
     return fission(sdfg, loop, len(before)) if is_worth_it else sdfg
 
 
+def _short_circuit(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Stop an `any` or an `all` early, unless it is short or is a block of one that does."""
+    is_block = any(call.function == "min" for call in node.axes[0].stop.calls)
+    if node.schedule is not n.Schedule.UNSCHEDULED or is_block or magnitude(work(node)) < _STRIP:
+        return sdfg
+    is_flat = len(node.axes) == 1 and is_innermost(node)
+    return short_circuit(sdfg, node, _STRIP if is_flat else 1)
+
+
 PASSES = (
     Pass("compute_in_place", sweep(n.Map, compute_in_place)),
     Pass("update_in_place", sweep(n.Loop, _update_in_place)),
@@ -419,4 +439,5 @@ PASSES = (
     Pass("skew", sweep(n.Loop, _skew_into_wavefronts)),
     Pass("flatten", sweep(n.Map, _flatten_contiguous)),
     Pass("fission", sweep(n.Branch, _split_before_mask)),
+    Pass("short_circuit", sweep(n.Reduce, _short_circuit)),
 )

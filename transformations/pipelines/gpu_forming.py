@@ -17,6 +17,7 @@ from dataflow.ir.index import product
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.gpu.mapping import maps_outermost
 from dataflow.transformations.gpu.scatters import gets_atomics, is_scatter
+from dataflow.transformations.gpu.sorting import expand_sort
 from dataflow.transformations.gpu.thread_mapping import inner_work
 from dataflow.transformations.loops.iterations import fission
 from dataflow.transformations.loops.nests import (
@@ -183,3 +184,9 @@ def _suits_scatter(sdfg: SDFG, node: n.Map, other: n.Map) -> bool:
     """Whether a map is a scatter, or is elementwise and the other one will be a plain kernel."""
     is_elementwise = type(node) is n.Map and not any(inner_work(node.body))
     return is_scatter(node) or (is_elementwise and gets_atomics(sdfg, other))
+
+
+def expand_inner_sort(sdfg: SDFG, node: n.HostCall) -> SDFG:
+    """Expand a sort in a map or in a nest of loops, so that the whole can become one kernel."""
+    loops = [x for x in sdfg.ancestors(node) if isinstance(x, n.Scope | n.While)]
+    return expand_sort(sdfg, node) if len(loops) > 1 or sdfg.is_in_map(node) else sdfg

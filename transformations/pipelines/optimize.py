@@ -15,6 +15,7 @@ from dataflow.ir.verify import unreduced
 from dataflow.settings import config
 from dataflow.transformations.algebra.matrix_chains import cheapest_orders
 from dataflow.transformations.algebra.powers import expand_powers
+from dataflow.transformations.cpu.selection import sort_partially
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.passes import Pass, on_cpu, on_gpu, run_passes, sweep, whole
 from dataflow.transformations.framework.registry import hint, log_and_verify
@@ -86,10 +87,13 @@ def _expand_small_product(sdfg: SDFG, node: n.Library, target: Target) -> SDFG:
     return sdfg
 
 
-def parallelize(sdfg: SDFG, loop: n.Loop) -> SDFG:
-    """Turn a loop into a map or else a reduction, deferring any solver calls in it."""
-    if loop.has(Effect.CALLS_PYTHON):
-        return defer_solver_calls(sdfg, loop, parallelize)
+def parallelize(sdfg: SDFG, loop: n.Loop, target: Target | None = None) -> SDFG:
+    """Turn a loop into a map or else a reduction, deferring the solver calls that prevent it.
+
+    Only a CPU's maps call the host's routines. With no target, the result suits them all.
+    """
+    if loop.has(Effect.CALLS_PYTHON if target and not target.is_gpu else Effect.CALLS_HOST):
+        return defer_solver_calls(sdfg, loop, partial(parallelize, target=target))
     try:
         return loop_to_map(sdfg, loop)
     except Refused as refusal:
@@ -111,6 +115,7 @@ PREPARE = (
     Pass("split_at_wrap", sweep(n.Map, profitability.split_rotated_copy), on_cpu),
     Pass("inline_producer", whole(fuse_elementwise)),
     Pass("lower", whole(lower)),
+    Pass("expand_sort", sweep(n.HostCall, gpu_forming.expand_inner_sort), on_gpu),
     Pass("reorder_products", whole(cheapest_orders), cleanup=simplify),
     Pass("pack_stacks", sweep(n.Library, pack_stacks), lambda target: target.name == "cuda"),
     _expand_library,
@@ -164,6 +169,10 @@ FUSE = (
 FINISH = (
     _collapse,
     Pass("fuse_maps", sweep(n.Map, profitability.fuse_over_short_axis), on_gpu, _contracted),
+    Pass("sort_partially", sweep(n.HostCall, sort_partially), on_cpu),
+    Pass(
+        "promote_to_scalars", sweep(n.Loop, profitability.promote_masked_updates), on_cpu, simplify
+    ),
     Pass("split_complex", sweep(n.Map, profitability.split_complex_for_lanes), on_cpu, simplify),
     Pass("split_interior", sweep(n.Map, profitability.split_interior_for_lanes), on_cpu),
 )

@@ -14,7 +14,7 @@ from dataflow.analysis.cost import by_stride, is_costly, magnitude, operations
 from dataflow.analysis.legality import perfect_nest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import Op
+from dataflow.ir.expr import Op, is_index_condition
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet, Storage
 from dataflow.ir.sdfg import SDFG
@@ -38,7 +38,9 @@ from dataflow.transformations.loops.producers import (
 from dataflow.transformations.memory.buffers import shrink_buffer
 from dataflow.transformations.memory.double_buffers import double_buffer
 from dataflow.transformations.memory.handle_to_value import hold_by_value
+from dataflow.transformations.memory.promotion import promote_to_scalars
 from dataflow.transformations.pipelines.gpu_forming import axes_to_fuse, with_short_axis_in_thread
+from dataflow.transformations.simplify.control_flow import branch_to_select
 
 SHORT = 4  # iterations that are unrolled
 _FEW_TERMS = 12  # of a sum of whole arrays that is unrolled
@@ -294,6 +296,28 @@ def finish_rows_in_cache(sdfg: SDFG, node: n.Reduce) -> SDFG:
             return unroll(sdfg, sdfg.binder(node.axes[0].name))
     is_wide = len(inner.axes) > 1 and not is_short(inner.axes[-1].size, _FEW_TERMS - 1)
     return sink_reduction(sdfg, node, len(inner.axes) - 1) if is_wide else sdfg
+
+
+def promote_masked_updates(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """Hold in variables what a map's inner loop updates under a mask, and select the new values.
+
+    Vector lanes can then run the loop, with no masked stores.
+    """
+    masks = [
+        x for x in loop.body if isinstance(x, n.Branch) and not is_index_condition(x.condition)
+    ]
+    if not (masks and type(sdfg.parents[loop]) is n.Map and is_vectorizable_body(loop)):
+        return sdfg
+    promoted = promote_to_scalars(sdfg, loop)
+    loop = promoted.binder(loop.axis.name)
+
+    def balanced(node: n.Node) -> n.Node:
+        if not isinstance(node, n.Branch) or node.otherwise or node.writes & loop.inner_names:
+            return node
+        kept = (m for x in node.then for m in x.outputs if not m.index)
+        return node.but(otherwise=tuple(n.Tasklet(m, m) for m in dict.fromkeys(kept)))
+
+    return branch_to_select(promoted.replace(loop, loop.but(body=tuple(map(balanced, loop.body)))))
 
 
 def split_complex_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from dataflow.codegen.c.exact_arithmetic import exact_arithmetic
 from dataflow.codegen.c.printer import checks_of
+from dataflow.codegen.cpu import draws, routines
 from dataflow.codegen.cpu.exchange import host_calls
 from dataflow.codegen.cpu.program import c_file
 from dataflow.codegen.cpu.units import CFile, Function
@@ -28,15 +29,24 @@ def binary(sdfg: SDFG) -> entry.Binary:
     with exact_arithmetic(sdfg):
         units = [_unit(file, functions) for functions in _partition(file.functions)]
         code = build.linked(units, flags_of_parts(), [support])
-    return described(sdfg, code)
+    raised = routines.failures(sdfg).values()
+    return described(sdfg, code, raised)._replace(
+        has_routines=any(map(routines.is_native, sdfg.walk())),
+        has_draws=bool(sdfg.derived(draws.draws)),
+        generators=tuple(call.function for call in draws.lent_generators(sdfg)),
+    )
 
 
-def described(sdfg: SDFG, code: bytes) -> entry.Binary:
-    """Add to a graph's shared library what is needed to call it."""
+def described(sdfg: SDFG, code: bytes, raised: Iterable[n.Check] = ()) -> entry.Binary:
+    """Add to a graph's shared library what is needed to call it.
+
+    `raised` are the failures that are numbered after the graph's own checks.
+    """
     leaving = (x for x in sdfg.walk() if isinstance(x, n.Return | n.HostCall | n.Library))
     most_values = 1 + max((len(node.parts) for node in leaving), default=0)  # and a call's number
     callbacks = tuple(call.function for call in host_calls(sdfg))
-    return entry.Binary(sdfg.name, code, pickle.dumps(checks_of(sdfg)), callbacks, most_values)
+    checks = pickle.dumps([*checks_of(sdfg), *raised])
+    return entry.Binary(sdfg.name, code, checks, callbacks, most_values)
 
 
 def _unit(file: CFile, functions: Sequence[Function]) -> build.Unit:

@@ -24,6 +24,8 @@ typedef struct {
     Pair *disjoint;
     int count, pairs, slots, values, threads;
     Object *assemble, *fail, *hosts, *host_failed;
+    const struct df_routines *routines;
+    void *const *generators;
 } Program;
 
 typedef struct {
@@ -168,6 +170,7 @@ static void note_host_failure(Call *call) {
 /* Runs a Python callback for the program, with the GIL held. */
 static int call_host(df_call *inner) {
     Call *call = (Call *)inner;
+    df_end_loan(inner);
     PyEval_RestoreThread(call->thread);
     if (inner->needs_safepoint && !inner->is_interrupted) handle_signals(call); /* else Python would */
     Object *values = box_values(call, 0);
@@ -182,6 +185,7 @@ static int call_host(df_call *inner) {
 static void poll_signals(df_call *inner) {
     Call *call = (Call *)inner;
     if (!is_main_thread() || inner->failure == DF_HOST_FAILED) return;
+    df_end_loan(inner);
     PyEval_RestoreThread(call->thread);
     if (inner->is_interrupted) call->waited += ticks;
     if (!handle_signals(call)) stop_at_once(call);
@@ -209,10 +213,12 @@ static Object *outcome(Call *call) {
 
 static Object *execute(Program *program, const OnDevice *device, Object *const *given, const df_i64 *slots, df_value *values) {
     Call call = {{parallel_for, call_host, matmul, program->threads, &block_cache, values, .form = DF_NOTHING}, program, given, device};
+    call.call.routines = program->routines, call.call.generators = program->generators;
     if (device) call.call.session = device->session;
     if (is_main_thread()) call.call.due = &ticks, call.call.on_poll = poll_signals;
     call.thread = PyEval_SaveThread();
     program->enter(&call.call, slots);
+    df_end_loan(&call.call);
     PyEval_RestoreThread(call.thread);
     Object *result = outcome(&call);
     if (!call.call.is_interrupted) return result;

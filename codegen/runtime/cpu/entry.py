@@ -17,13 +17,14 @@ import numpy as np
 
 from dataflow.calling import write_back
 from dataflow.codegen.c.sources import packaged
+from dataflow.codegen.runtime.cpu import extensions, routines
 from dataflow.codegen.runtime.cpu.support import support_object
 from dataflow.codegen.toolchain import build
 from dataflow.errors import HALF_WRITTEN, CompileError
+from dataflow.ir.routines import static_generator
 from dataflow.ir.signature import Kind, Signature
 from dataflow.settings import WATCHED_PREFIXES, config
 
-HEADERS = ("cpu/call.h", "runtime/cpu/python.h", "runtime/cpu/entry.h")
 _SOURCES = ("threads.c", "signal_timer.c", "block_cache.c", "entry.c", "patterns.c", "dispatch.c")
 IS_FREE_THREADED = "t" in sys.abiflags
 
@@ -36,6 +37,9 @@ class Binary(NamedTuple):
     checks: bytes  # pickled, so that the IR is not imported until one fails
     callbacks: tuple[str, ...]  # the name of the function for each call to Python
     values: int  # the most values that it returns, or passes to Python, at once
+    has_routines: bool = False  # whether it calls any of NumPy's without the interpreter
+    has_draws: bool = False
+    generators: tuple[str, ...] = ()  # the callbacks whose generators `call->generators` holds
 
 
 class _Program(ctypes.Structure):
@@ -46,28 +50,22 @@ class _Program(ctypes.Structure):
         *((name, POINTER(c_int)) for name in ("parameters", "disjoint")),
         *((name, c_int) for name in ("count", "pairs", "slots", "values", "threads")),
         *((name, py_object) for name in ("assemble", "fail", "hosts", "host_failed")),
+        ("routines", c_void_p),
+        ("generators", POINTER(py_object)),
     )
 
 
 _started: list[ctypes.PyDLL] = []
 
 
-def extension(source: str, flags: Sequence[str] = ()) -> ctypes.PyDLL:
-    """Build and load C that uses Python's interface, as `HEADERS` declare it."""
-    defined = [f"-DDF_{k.__name__.upper()}_HEAD={k.__basicsize__}" for k in (object, tuple)]
-    defined.append(f'-DDF_HALF_WRITTEN="{HALF_WRITTEN}"')
-    common = ["-O2", "-fno-strict-aliasing", "-pthread"]
-    return build.load(build.library(source, [*common, *defined, *flags]))
-
-
 def runtime() -> ctypes.PyDLL:
     """Return the C runtime, which is built, loaded and checked on first use."""
     if not _started:
-        paths = [*HEADERS, *(f"runtime/cpu/{name}" for name in _SOURCES)]
+        paths = [*extensions.HEADERS, *(f"runtime/cpu/{name}" for name in _SOURCES)]
         source = "\n".join(map(packaged, paths))
         prefixes = ",".join(f'"{prefix.decode()}"' for prefix in WATCHED_PREFIXES)
         defined = [f"-DDF_FREE_THREADED={IS_FREE_THREADED:d}", f"-DDF_WATCHED_PREFIXES={prefixes}"]
-        library = extension(source, defined)
+        library = extensions.built(source, defined)
         _check_abi(library)
         main = c_void_p(threading.main_thread().ident)
         library.df_start(py_object(np.matmul), main)
@@ -79,11 +77,9 @@ def runtime() -> ctypes.PyDLL:
 
 def _check_abi(library: ctypes.PyDLL) -> None:
     """Hand entry.c the table of NumPy's C API, and raise if its declarations do not fit."""
-    # NumPy's own `import_array` reads the table from this attribute, so its ABI includes the name.
-    table = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
     array = np.zeros((3, 5), np.float32).T
     samples = array, array.base, array.dtype, 1.5, np.float32(2.5), 3.5j
-    objects = map(py_object, (table, samples, list(samples), np.matmul))
+    objects = map(py_object, (extensions.numpy_table(), samples, list(samples), np.matmul))
     library.df_abi_mismatch.restype = c_char_p
     if mismatch := library.df_abi_mismatch(*objects, c_void_p(array.ctypes.data), np.matmul.ntypes):
         versions = f"Python {sys.version.split()[0]} and NumPy {np.__version__}"
@@ -149,6 +145,7 @@ def loaded(signature: Signature, binary: Binary) -> tuple[Any, ...]:
             error.add_note(HALF_WRITTEN)
 
     hosts: list[Any] = [signature.callbacks[name] for name in binary.callbacks]
+    generators: Any = [static_generator(signature.callbacks[x]) for x in binary.generators]
     shared, library = runtime(), build.load(binary.code)
     keeper = shared.df_keeper(c_void_p(library._handle))
     parameters, pairs = signature.parameters, signature.disjoint_pairs()
@@ -169,6 +166,8 @@ def loaded(signature: Signature, binary: Binary) -> tuple[Any, ...]:
         fail,
         tuple(host.__call__ for host in hosts),  # which is quicker than calling an object
         host_failed,
+        routines.address(binary.has_draws) if binary.has_routines or binary.has_draws else None,
+        (py_object * len(generators))(*generators),
     )
     return ctypes.addressof(program), program, keeper
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from dataflow.codegen.c.sources import packaged
-from dataflow.codegen.runtime.cpu import entry
+from dataflow.codegen.runtime.cpu import entry, extensions
 from dataflow.codegen.runtime.gpu import counts
 
-_HEADERS = (*entry.HEADERS, "cpu/services.h", "cpu/views.h", "gpu/device.h")
+_HEADERS = (*extensions.HEADERS, "cpu/services.h", "cpu/views.h", "gpu/device.h")
 _SOURCES = (
     *("session.h", "objects.c", "pool.c", "backend.h"),
     *("cuda.c", "opencl.c", "requests.c", "session.c"),
@@ -61,7 +61,7 @@ def _library() -> Any:
     if not _loaded:
         paths = [*_HEADERS, *(f"runtime/gpu/{name}" for name in _SOURCES)]
         # Its time goes to Python's functions, so more optimisation would only slow the build.
-        library: Any = entry.extension("\n".join(map(packaged, paths)), ["-O1"])
+        library: Any = extensions.built("\n".join(map(packaged, paths)), ["-O1"])
         for maker in (library.df_start, library.df_router, library.df_new_pool):
             maker.restype = py_object
         shared = py_object(np.ndarray), py_object(counts.variable)

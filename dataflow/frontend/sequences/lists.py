@@ -116,6 +116,13 @@ class _Buffer:
         array = self.reserve(k + 1) if is_new else self.attach()
         self.emitter.emit(n.Tasklet(array.memlet.at([k]), value))
 
+    def drop_first(self) -> None:
+        """Emit code that lets the buffer start one element later."""
+        array = self.attach()
+        left = array.shape[0] - 1
+        self.emitter.emit(n.Bind(self.handle, array.memlet.at([positions(1)[0] + 1], (left,))))
+        self.emitter.emit(n.Tasklet(self.capacity, left))
+
 
 class _Column:
     """Stores one leaf of every item: numbers, or copies of arrays.
@@ -194,6 +201,16 @@ class GrowingList(RunTimeList):
         self.emitter.heap.change(self)
         self.emitter.emit(n.Tasklet(self.counter, length))
         self.moves += 1
+
+    def drop_first(self) -> None:
+        """Remove the first item, which must exist, without moving the others."""
+        length, columns = self.length, (x for own in self.columns.values() for x in own)
+        for buffer in [
+            *filter(None, [self.tags]),
+            *(y for x in columns for y in x.places or [x.data]),
+        ]:
+            buffer.drop_first()
+        self.resize(length - 1)
 
     def append(self, item: Value) -> None:
         self.put(k := self.length, item, is_new=True)

@@ -36,7 +36,7 @@ from dataflow.frontend.numpy.primitives.elementwise import as_array
 from dataflow.frontend.registry import implements, intrinsic, primitive
 from dataflow.frontend.sequences.iterables import as_sequence
 from dataflow.frontend.sequences.iterators import indexable
-from dataflow.frontend.sequences.lists import as_growing, new_list
+from dataflow.frontend.sequences.lists import GrowingList, as_growing, new_list
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import all_of, at_most, less
 from dataflow.ir.index import Index, when
@@ -268,6 +268,16 @@ def _truncate(emitter: Emitter, items: Value, length: Value) -> None:
 
 
 @intrinsic
+def _has_moving_start(emitter: Emitter, items: Value) -> bool:
+    return isinstance(items, GrowingList)
+
+
+@intrinsic
+def _drop_first(emitter: Emitter, items: GrowingList) -> None:
+    items.drop_first()
+
+
+@intrinsic
 def _positions(emitter: Emitter, items: Value, *bounds: Value) -> Value:
     """Return a range to loop over, which is unrolled if the list is static."""
     found = emitter.call(range, bounds, {})
@@ -327,6 +337,9 @@ def delete(items: Any, key: Any, /) -> None:
 @implements(list.pop)
 def pop(items: Any, index: Any = -1, /) -> Any:
     item, last = items[index], len(items) - 1
+    if _has_moving_start(items) and index == 0:
+        _drop_first(items)
+        return item
     if index != -1:
         for k in _positions(items, index if index >= 0 else index + last + 1, last):
             items[k] = items[k + 1]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dataflow as df
-from dataflow.frontend.numpy.functions.sorting import PIECE, RUN
+from dataflow.frontend.numpy.functions.sorting import SHORT
 from tests.support import (
     agree,
     agree_or_raise,
@@ -25,7 +25,7 @@ def both_sorts(a, axis=-1):
 
 
 def compiled_sorts(a, axis=-1):
-    """In a map, NumPy's routines are not called."""
+    """On a GPU, a sort in a map is compiled into its kernel."""
     values, order = np.empty_like(a), np.empty(a.shape, np.intp)
     for _ in df.map[0:1]:
         values[...], order[...] = both_sorts(a, axis)
@@ -35,7 +35,7 @@ def compiled_sorts(a, axis=-1):
 @pytest.mark.parametrize(
     "a",
     [
-        *(sample(RUN + 3, dtype) for dtype in (bool, np.uint8, np.int64, np.float16, np.float32)),
+        *(sample(SHORT + 3, dtype) for dtype in (bool, np.uint8, np.int64, np.float16, np.float32)),
         *(SPECIAL, COMPLEX, sample(0), sample(1), sample((0, 2)), sample(())),
     ],
 )
@@ -49,9 +49,9 @@ def test_axes(a, axis):
     agree_or_raise(np.exceptions.AxisError, both_sorts, a, axis)
 
 
-def test_merges_in_pieces_are_stable():
-    agree(compiled_sorts, sample(PIECE + 2 * RUN + 5, np.int16))
-    agree(compiled_sorts, sample((2 * RUN + 1, 2)), 0)
+def test_long_lines_in_a_map_are_sorted_stably():
+    agree(compiled_sorts, sample(293, np.int16))
+    agree(compiled_sorts, sample((33, 2)), 0)
 
 
 def test_ties_fall_as_in_numpy_on_a_cpu_and_in_some_valid_order_on_a_gpu():

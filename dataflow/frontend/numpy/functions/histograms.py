@@ -74,9 +74,9 @@ def _bins_of(x: Any, edges: Any, are_equal: bool) -> Any:
     """Return the bin of each value between the outer edges. The last bin includes both edges."""
     last = len(edges) - 2
     if not are_equal:
-        return np.minimum(np.searchsorted(edges, x, "right") - 1, last)
-    scale = (last + 1) / (np.float64(edges[-1]) - edges[0])
-    guess = np.minimum(((x - edges[0]) * scale).astype(np.intp), last)
+        return np.maximum(np.minimum(np.searchsorted(edges, x, "right") - 1, last), 0)
+    scale = (last + 1) / (np.float64(edges[last + 1]) - edges[0])
+    guess = np.maximum(np.minimum(((x - edges[0]) * scale).astype(np.intp), last), 0)
     return guess - (x < edges[guess]) + ((x >= edges[guess + 1]) & (guess < last))
 
 
@@ -86,8 +86,10 @@ def _counted(columns: Any, edges: Any, are_equal: bool, weights: Any, counts: An
     for x, own in zip(columns, edges, strict=True):
         inside &= (own[0] <= x) & (x <= own[-1])
     _check_weights(weights, inside.shape)
-    bins = [_bins_of(x[inside], own, are_equal) for x, own in zip(columns, edges, strict=True)]
-    np.add.at(counts, tuple(bins), 1 if weights is None else np.asarray(weights)[inside])
+    pairs = zip(columns, edges, strict=True)
+    bins = [unchecked(_bins_of, x[inside], own, are_equal) for x, own in pairs]
+    terms = 1 if weights is None else np.asarray(weights)[inside]
+    unchecked(np.add.at, counts, tuple(bins), terms)
     return counts
 
 

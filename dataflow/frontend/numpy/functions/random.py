@@ -1,10 +1,9 @@
-"""np.random. Each draw is a call to NumPy, in program order, so the stream is exactly NumPy's."""
+"""np.random. Each draw runs NumPy's code, in program order, so the stream is exactly NumPy's."""
 
 from __future__ import annotations
 
 import ctypes
 import inspect
-import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, wraps
@@ -19,20 +18,17 @@ from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.scalars import as_index
 from dataflow.frontend.core.values import Array, DType, Method, Proxy, Value, statically, type_of
+from dataflow.frontend.numpy.functions import streams
 from dataflow.frontend.numpy.primitives.creation import empty_like
 from dataflow.frontend.numpy.primitives.elementwise import as_array, broadcast_shapes
 from dataflow.frontend.numpy.primitives.shapes import as_shape, static_axes
 from dataflow.frontend.registry import PRIMITIVES, WITHOUT_TRIAL_CALL, decodes, primitive
 from dataflow.ir.index import INT64, Index, maximum
 from dataflow.ir.memory import Shape
-from dataflow.support import concurrency
 
 WITHOUT_TRIAL_CALL.add(__name__)  # a draw would advance the generator
 
 Arguments = dict[str, Value]
-_MAKERS: dict[type, Any] = {Generator: np.random.default_rng, RandomState: RandomState}
-_SCRATCH = {kind: make(0) for kind, make in _MAKERS.items()}  # where a Stream is resumed
-_SCRATCH_LOCK = concurrency.lock()
 _VALID = {"low": 0, "left": 0, "right": 2, "a": 2, "p": 0.5}  # sample values; the default is 1
 
 
@@ -64,42 +60,10 @@ def _object_at(address: int) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Stream(Source):
-    """A generator that compiled code created. Its pickled state lives in a byte array."""
+    """A generator that compiled code created. Its state lives in a byte array."""
 
     state: Array
     kind: type = Generator
-
-
-def _saved(generator: Any) -> Any:
-    """Return a generator's pickled state as a byte array."""
-    is_legacy = isinstance(generator, RandomState)
-    state = generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
-    return np.frombuffer(pickle.dumps(state), np.uint8)
-
-
-def _save(generator: Any, state: Any) -> None:
-    saved = _saved(generator)
-    state[: saved.size] = saved
-
-
-def _resumed(
-    kind: type, method: Callable[..., Any], state: Any, /, *args: Any, **kwargs: Any
-) -> Any:
-    """At run time, restore a generator from `state`, call a method, and save the state again."""
-    with _SCRATCH_LOCK:
-        generator = _SCRATCH[kind]
-        if kind is RandomState:
-            generator.set_state(pickle.loads(state.tobytes()))
-        else:
-            generator.bit_generator.state = pickle.loads(state.tobytes())
-        result = method(generator, *args, **kwargs)
-        _save(generator, state)
-        return result
-
-
-def _seeded(create: Callable[..., Any], seed: Any, state: Any) -> None:
-    """At run time, create a generator and save its initial state."""
-    _save(create(seed), state)
 
 
 def _not_here() -> UnsupportedError:
@@ -109,15 +73,14 @@ def _not_here() -> UnsupportedError:
 
 def _create(kind: type, emitter: Emitter, seed: Value = None) -> Value:
     """Implement `default_rng` and `RandomState`."""
-    create = _MAKERS[kind]
+    create = streams.MAKERS[kind]
     if kind is Generator and isinstance(seed, Generator | Source) and type_of(seed) is Generator:
         return seed
     if isinstance(seed, np.random.BitGenerator | RandomState):
         raise _not_here()
-    room = _saved(create(0)).size + 64  # the integers in a pickle vary in length
-    state = emitter.allocate(np.dtype(np.uint8), (Index.of(room),))
+    state = emitter.allocate(np.dtype(np.uint8), (Index.of(streams.SIZES[kind]),))
     host_calls.call(
-        emitter, wraps(create)(partial(_seeded, create)), (seed, state), changes=[state]
+        emitter, wraps(create)(partial(streams.seeded, create)), (seed, state), changes=[state]
     )
     return Stream(state, kind)
 
@@ -153,11 +116,11 @@ def _draw(kind: type, name: str, emitter: Emitter, /, *args: Value, **kwargs: Va
     if changed is not None and not isinstance(changed, Array):
         cause = f"`{name}` can change only an array in compiled code."
         raise UnsupportedError(cause, advice="Convert it with np.array.")
-    example = partial(statically, method, _MAKERS[kind](0))
+    example = partial(statically, method, streams.MAKERS[kind](0))
     result = None if changed else _RESULTS.get(name, _independent)(emitter, example, given)
     changes = [changed] if changed else []
     if isinstance(generator, Stream):
-        method = wraps(method)(partial(_resumed, kind, method))
+        method = wraps(method)(partial(streams.resumed, kind, method))
         args, changes = (generator.state, *args[1:]), [*changes, generator.state]
     drawn = host_calls.call(emitter, method, args, kwargs, result, changes)
     return changed if changed and name != "shuffle" else drawn
@@ -230,7 +193,7 @@ _RESULTS: dict[str, Callable[..., Value]] = {
     "multivariate_hypergeometric": partial(_vectors, "colors", INT64),
 }
 
-for _kind, _make in _MAKERS.items():
+for _kind, _make in streams.MAKERS.items():
     primitive(_make)(partial(_create, _kind))
     for _name, _method in vars(_kind).items():
         if not _name.startswith("_") and callable(_method):

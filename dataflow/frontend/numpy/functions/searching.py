@@ -6,19 +6,43 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.frontend.core.emitter import Emitter
+from dataflow.frontend.core.values import Array
 from dataflow.frontend.numpy.functions.sorting import precedes
 from dataflow.frontend.numpy.primitives.intrinsics import static
 from dataflow.frontend.numpy.primitives.unchecked import for_each
-from dataflow.frontend.registry import implements
+from dataflow.frontend.registry import implements, intrinsic
+
+_SMALL_TABLE = 8  # entries, which are all compared rather than searched
 
 
-def _binary_search(x: Any, ordered: Any, after_equals: bool) -> int:
-    """Return the insertion point of `x`, with no branch to mispredict or to diverge on."""
-    low, size = 0, len(ordered)
-    while size > 0:
-        middle = ordered[low + size // 2]
-        is_later = ~precedes(x, middle) if after_equals else precedes(middle, x)
-        low, size = low + int(is_later) * (size - size // 2), size // 2
+@intrinsic
+def _is_small(emitter: Emitter, table: Array) -> bool:
+    return 0 < (table.shape[0].constant or 0) <= _SMALL_TABLE
+
+
+def _steps_of_search(table: Any) -> Any:
+    """Return how often the length of a table can be halved before it is 0."""
+    steps = np.int64(0)
+    while not _is_small(table) and len(table) >> steps:
+        steps = steps + 1
+    return steps
+
+
+def _is_before(entry: Any, x: Any, after_equals: bool) -> int:
+    return int(~precedes(x, entry) if after_equals else precedes(entry, x))
+
+
+def _insertion_point(x: Any, table: Any, steps: Any, after_equals: bool) -> int:
+    """Search a table. All keys take the same steps and no branch, so they can run in lanes."""
+    low = 0
+    if _is_small(table):
+        for k in tuple(range(static(len(table), "A length"))):
+            low += _is_before(table[k], x, after_equals)
+        return low
+    for step in range(steps):
+        size = int(np.int64(len(table)) >> step)
+        low += -_is_before(table[low + size // 2], x, after_equals) & (size - size // 2)
     return low
 
 
@@ -34,10 +58,10 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     if a.dtype == v.dtype == np.bool_:  # NumPy orders booleans by their bytes
         a, v = a.view(np.uint8), v.view(np.uint8)
     ordered = a if sorter is None else a[sorter]
-    places = np.empty(v.shape, np.intp)
+    places, steps = np.empty(v.shape, np.intp), _steps_of_search(ordered)
 
     def search(*index: int) -> None:
-        places[index] = _binary_search(v[index], ordered, side == "right")
+        places[index] = _insertion_point(v[index], ordered, steps, side == "right")
 
     for_each(v.shape, search)
     return places if v.ndim else places[()]
@@ -72,23 +96,34 @@ def interp(
     result = np.empty(x.shape, np.result_type(fp, np.float64))
     widen = result.dtype.type
     below, above = widen(fp[0] if left is None else left), widen(fp[-1] if right is None else right)
-    density = (len(xp) - 1) / (np.float64(xp[-1]) - np.float64(xp[0]))
+    last, steps = len(xp) - 1, _steps_of_search(xp)
+    density = last / (np.float64(xp[-1]) - np.float64(xp[0]))
+
+    def segment(k: int) -> Any:
+        after = min(k + 1, last)
+        return np.float64(xp[k]), np.float64(xp[after]), widen(fp[k]), widen(fp[after])
+
+    def selected(point: Any) -> Any:
+        x0, x1, y0, y1 = segment(0)
+        for k in tuple(range(1, static(last, "A length"))):
+            u0, u1, v0, v1 = segment(k)
+            x0, x1, y0, y1 = (u0, u1, v0, v1) if point >= u0 else (x0, x1, y0, y1)
+        return x0, x1, y0, y1
+
+    def searched(point: Any) -> Any:
+        guess = (point - np.float64(xp[0])) * density  # most tables are evenly spaced
+        k = min(max(int(np.int64(min(guess, np.float64(last)))), 0), max(last - 1, 0))
+        x0, x1 = segment(k)[:2]
+        if ((point < x0) & (k > 0)) | ((point >= x1) & (k < last - 1)):
+            k = max(_insertion_point(point, xp, steps, after_equals=True) - 1, 0)
+        return segment(k)
 
     def look_up(*index: int) -> None:
-        point = np.float64(x[index])
-        guess = (point - np.float64(xp[0])) * density  # most tables are evenly spaced
-        k = int(np.int64(guess)) if 0 <= guess < len(xp) - 1 else -1
-        if k < 0 or not xp[k] <= point < xp[k + 1]:
-            k = -1 if point < xp[0] else _binary_search(point, xp, after_equals=True) - 1
-        if np.isnan(point) and len(xp) > 1:
-            result[index] = point
-        elif k < 0:
-            result[index] = below
-        elif k + 1 == len(xp):
-            result[index] = above if point > xp[k] else fp[k]
-        else:
-            ends = np.float64(xp[k]), np.float64(xp[k + 1]), widen(fp[k]), widen(fp[k + 1])
-            result[index] = _on_line(point, *ends)
+        point, end, at_end = np.float64(x[index]), np.float64(xp[last]), widen(fp[last])
+        y = _on_line(point, *(selected(point) if _is_small(xp) else searched(point)))
+        y = above if point > end else at_end if point == end else y
+        y = below if point < np.float64(xp[0]) else y
+        result[index] = widen(point) if np.isnan(point) & (last > 0) else y
 
     for_each(x.shape, look_up)
     return result if x.ndim else result[()]
@@ -96,11 +131,10 @@ def interp(
 
 def _on_line(x: Any, x0: Any, x1: Any, y0: Any, y1: Any) -> Any:
     """Interpolate linearly between (x0, y0) and (x1, y1)."""
-    if x == x0 or y0 == y1:
-        return y0
     slope = (y1 - y0) / (x1 - x0)
     y = slope * (x - x0) + y0
-    return slope * (x - x1) + y1 if np.isnan(y) else y  # one end may be infinite
+    y = slope * (x - x1) + y1 if np.isnan(y) else y  # one end may be infinite
+    return y0 if (x == x0) | (y0 == y1) else y
 
 
 def _one_period(x: Any, xp: Any, fp: Any, period: Any) -> tuple[Any, Any, Any]:

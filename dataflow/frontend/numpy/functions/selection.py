@@ -160,14 +160,16 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     ends = np.cumsum(counts)
     if np.any(ends < 0):  # the sum has wrapped around
         raise ValueError("array is too big")
-    sources = np.empty(counts.sum(), np.intp)
+    is_last = axis == a.ndim - 1  # else whole rows are gathered
+    values = a if is_last else np.arange(len(counts))
+    spread = np.empty((*values.shape[:-1], counts.sum()), values.dtype)
 
-    def spread(source: int) -> None:
-        for k in range(ends[source] - counts[source], ends[source]):
-            sources[k] = source
+    def fill_segment(*index: int) -> None:
+        for k in range(ends[index[-1]] - counts[index[-1]], ends[index[-1]]):
+            spread[*index[:-1], k] = values[index]
 
-    for_each(counts.shape, spread)
-    return np.take(a, sources, axis)
+    for_each(values.shape, fill_segment)
+    return spread if is_last else np.take(a, spread, axis)
 
 
 @implements(np.delete)

@@ -1,0 +1,172 @@
+"""Recognises the random draws that the C runtime makes without the interpreter.
+
+Those have scalar parameters and one of the common distributions. The runtime may still decline a
+draw, so the call to Python stays as the slow path. routines.h has the C side.
+"""
+
+from __future__ import annotations
+
+import inspect
+import random
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dataflow.codegen.cpu.exchange import leaves_of
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import FLOAT64, cast, constant
+from dataflow.ir.index import INT64, ZERO
+from dataflow.ir.memory import Memlet, dense_strides
+from dataflow.ir.pytree import Group, Leaf, Static, parts_of, unflatten
+from dataflow.ir.routines import static_generator
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
+
+# The names of the parameters, by method. `draws.c` has a distribution for each.
+_OF_BOTH = {
+    **dict.fromkeys(("random", "standard_normal", "standard_exponential"), ""),
+    "uniform": "low high",
+    "normal": "loc scale",
+    "exponential": "scale",
+    "poisson": "lam",
+    "choice": "a",
+}
+_OF_GENERATOR = {
+    **_OF_BOTH,
+    **dict.fromkeys(("laplace", "logistic", "gumbel"), "loc scale"),
+    **dict.fromkeys(("chisquare", "standard_t"), "df"),
+    **dict.fromkeys(("weibull", "pareto"), "a"),
+    "lognormal": "mean sigma",
+    "gamma": "shape scale",
+    "beta": "a b",
+    "rayleigh": "scale",
+    "geometric": "p",
+    "binomial": "n p",
+    "integers": "low high",
+}
+_OF_RANDOM_STATE = {**_OF_BOTH, "random_sample": "", "rand": "", "randn": "", "randint": "low high"}
+_SYNONYMS = {"random_sample": "random", "rand": "random", "randn": "standard_normal"}
+_SYNONYMS |= {"randint": "integers", "choice": "integers"}
+_GIVE_INTEGERS = ("poisson", "geometric", "binomial", "integers")
+_SHOWN_BY_RESULT = ("self", "size", "args", "dtype")
+
+
+class Draw(NamedTuple):
+    """What goes into a `df_draw_call`."""
+
+    distribution: str
+    source: str
+    generator: Any  # a Python object, the memlet of a state, or the expression of an address
+    parameters: tuple[Expr, ...]
+    out: Memlet
+
+
+class _LeftToPython(Exception):
+    """The call is no draw that the runtime has."""
+
+
+def draws(sdfg: SDFG) -> dict[n.HostCall, Draw]:
+    """Find the calls that are such draws."""
+    found = {}
+    for node in sdfg.walk():
+        if isinstance(node, n.HostCall) and node.routine == "python":
+            try:
+                found[node] = _draw(sdfg, node)
+            except _LeftToPython:
+                continue
+    return found
+
+
+def lent_generators(sdfg: SDFG) -> list[n.HostCall]:
+    """List the draws from a Python object that is a constant of the graph."""
+    found = sdfg.derived(draws).items()
+    return [node for node, draw in found if not isinstance(draw.generator, Expr)]
+
+
+def loop_of_loan(sdfg: SDFG, node: n.Node) -> n.Node | None:
+    """Return the loop throughout which a draw keeps its generator, if there is one.
+
+    No other thread can draw meanwhile, so the loop must do little between its draws.
+    """
+    loop = next((x for x in sdfg.ancestors(node) if isinstance(x, n.Scope | n.While)), None)
+    is_flat = loop and not any(x.contains(n.Scope, n.While, n.Library) for x in loop.children)
+    return loop if is_flat else None
+
+
+def ends_of_loans(sdfg: SDFG) -> set[n.Node]:
+    """Return those loops, and the nested graphs that they may leave by a jump."""
+    loops = {loop for node in sdfg.derived(draws) if (loop := loop_of_loan(sdfg, node))}
+    return loops | {sdfg.binder(x) for loop in loops for x in loop.exits - {n.RETURN}}
+
+
+def _draw(sdfg: SDFG, node: n.HostCall) -> Draw:
+    callback: Any = sdfg.signature.callbacks[node.function]
+    if getattr(callback, "result_count", 0) != 1:
+        raise _LeftToPython
+    function, out = callback.function, node.written[-1]
+    leaves, (args, kwargs) = leaves_of(callback, node), callback.arguments.structure.items
+    if function is random.random or function is random.Random.uniform:
+        return _of_standard_library(callback, [_plain(x, leaves) for x in args.items[1:]], out)
+    method = function.args[-1] if isinstance(function, partial) and function.args else function
+    kind, _, name = getattr(method, "__qualname__", "").partition(".")
+    known = {"Generator": _OF_GENERATOR, "RandomState": _OF_RANDOM_STATE}.get(kind, {})
+    if name not in known or method is not getattr(getattr(np.random, kind), name):
+        raise _LeftToPython
+    given = [_plain(item, leaves) for item in args.items[1:]]
+    bound = inspect.signature(method).bind(None, *given, **_plain(kwargs, leaves))
+    for key, value in bound.arguments.items():
+        is_default = value is bound.signature.parameters[key].default
+        if not (is_default or key in _SHOWN_BY_RESULT or key in known[name].split()):
+            raise _LeftToPython
+    bound.apply_defaults()
+    distribution = _SYNONYMS.get(name, name)
+    is_packed = sdfg.containers[out.container].strides_of(out) == dense_strides(out.shape)
+    if not is_packed or out.dtype != (INT64 if distribution in _GIVE_INTEGERS else FLOAT64):
+        raise _LeftToPython
+    parameters = _parameters(distribution, [bound.arguments[key] for key in known[name].split()])
+    source = "GENERATOR" if kind == "Generator" else "RANDOM_STATE"
+    match args.items[0]:
+        case Leaf(position):
+            return Draw(distribution, f"OWN_{source}", leaves[position], tuple(parameters), out)
+        case Static(value=generator) if type(generator) is getattr(np.random, kind):
+            return Draw(distribution, source, generator, tuple(parameters), out)
+        case Group(items=(_, Group(items=(Leaf(position),)))) if kind == "Generator":
+            return Draw(distribution, source, leaves[position], tuple(parameters), out)
+    raise _LeftToPython
+
+
+def _of_standard_library(callback: Any, ends: list[Any], out: Memlet) -> Draw:
+    """Describe `random.random` or `random.uniform`, whose arithmetic must be that of floats."""
+    name, (args, _) = callback.function.__name__, callback.arguments.structure.items
+    are_floats = all(type(x) in (int, float) or getattr(x, "dtype", None) == FLOAT64 for x in ends)
+    is_static = all(isinstance(x, Static) for x in args.items[:1])
+    if not (is_static and are_floats and len(ends) == 2 * (name == "uniform")):
+        raise _LeftToPython
+    if type(generator := static_generator(callback)) is not random.Random:
+        raise _LeftToPython
+    return Draw(name, "PYTHON_RANDOM", generator, tuple(_parameters(name, ends)), out)
+
+
+def _plain(structure: Any, leaves: list[Expr]) -> Any:
+    """Rebuild an argument, unless it holds something that only Python can make."""
+    kinds = {x.kind for x in parts_of(structure) if isinstance(x, Group)}
+    if not kinds <= {tuple, list, dict}:
+        raise _LeftToPython
+    return unflatten(structure, leaves)
+
+
+def _parameters(distribution: str, values: list[Any]) -> Iterator[Expr]:
+    """Convert the parameters as NumPy does. A lone bound of integers is the upper one."""
+    if distribution == "integers" and (len(values) == 1 or values[1] is None):
+        values = [ZERO, values[0]]
+    for position, value in enumerate(values):
+        is_integer = distribution == "integers" or (distribution, position) == ("binomial", 0)
+        if type(value) is float or (type(value) is int and abs(value) < 2**52):
+            value = constant(value, np.dtype(type(value)))
+        if not isinstance(value, Expr) or (isinstance(value, Memlet) and value.shape):
+            raise _LeftToPython
+        if value.dtype.kind not in ("i" if is_integer else "iuf"):
+            raise _LeftToPython
+        yield cast(value, INT64 if is_integer else FLOAT64)
