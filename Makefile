@@ -28,6 +28,7 @@ lint: $(VENV)/has-lint
 	$(VENV)/bin/lint-imports
 
 # DaCe builds with CMake and links OpenBLAS. Without them, its kernels would count as NumPy's.
+# Pythran needs g++. Its builds are slow, so they are kept in .pythran_cache for later runs.
 bench: $(VENV)/has-peers
 	@sh .ci/system-packages g++ cmake libopenblas-openmp-dev liblapacke-dev
 	$(RUN) -m benchmarks

@@ -16,6 +16,7 @@ MARKS = {
     "numba": ("Numba", "s", "#d47616"),
     "jax": ("JAX", "^", "#2da44e"),
     "dace": ("DaCe", "D", "#bf5fd1"),
+    "pythran": ("Pythran", "v", "#d9485f"),
 }
 STYLE = {
     "font.size": 10,

@@ -53,7 +53,7 @@ def run(job: Job, index: int, folder: Path) -> Measurement:
     else:
         found = measure(variants[index], inputs, load_reference(job.reference, inputs))
     if found.first_call is not None:
-        found.first_call += setup
+        found.first_call += setup + variants[index].earlier_build()
     return found
 
 

@@ -2,15 +2,18 @@
 
 import ctypes
 import os
+from dataclasses import replace
+from importlib.machinery import SourceFileLoader
+from importlib.util import spec_from_loader
 
 import numpy as np
 import pytest
 
 import dataflow as df
-from benchmarks import memory, programs, report, server, worker
+from benchmarks import memory, programs, pythran_builds, report, server, worker
 from benchmarks.__main__ import main, matching_programs
 from benchmarks.check import Mismatch, check
-from benchmarks.implementations import Variant
+from benchmarks.implementations import Variant, pythran
 from benchmarks.kernels import KERNELS
 from benchmarks.measurement import Measurement, Peaks, Run
 from tests.support import agree_with, cancelling, largest
@@ -24,6 +27,55 @@ def test_kernels_compile(name):
     kernel = KERNELS[name]
     with cancelling(largest):
         agree_with(df.program(kernel.function), kernel.function, *kernel.small())
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_pythrans_modules_are_right_as_plain_python(name, monkeypatch):
+    def load(compiled, text):
+        exec(text, namespace := {})
+        return namespace[compiled.function.__name__]
+
+    monkeypatch.setattr(pythran_builds.Compiled, "load", load)
+    kernel = KERNELS[name]
+    arguments = kernel.small()
+    expected = kernel.function(*arguments), arguments
+    for variant in pythran.variants(kernel):
+        worker.checked_call(variant, kernel.small(), expected)
+
+
+def test_a_pythran_build_is_reused_and_its_time_still_counts(tmp_path, monkeypatch):
+    built, tools = [], ["g++ 12"]
+
+    def build(name, text, flags, output):
+        built.append(name)
+        output.write_text(text)
+
+    def as_python(name, path):
+        return spec_from_loader(name, SourceFileLoader(name, str(path)))
+
+    monkeypatch.setattr(pythran_builds, "CACHE", tmp_path / "cache")
+    monkeypatch.setattr(pythran_builds, "build", build)
+    monkeypatch.setattr(pythran_builds, "toolchain", lambda: tools)
+    monkeypatch.setattr(pythran_builds, "spec_from_file_location", as_python)
+    monkeypatch.setattr(worker, "MIN_SECONDS", 0)
+    kernel = replace(KERNELS["scramble"], large_sizes=(5,))
+    monkeypatch.setitem(KERNELS, "scramble", kernel)
+    # The worker sets these, and `monkeypatch` puts them back.
+    monkeypatch.setenv("DATAFLOW_CACHE_DIR", "")
+    monkeypatch.setenv("DACE_default_build_folder", "")
+
+    def first_call(implementation):
+        job = worker.Job("scramble", False, implementation, tmp_path / "outcome")
+        return worker.run(job, 0, tmp_path).first_call
+
+    first_call("numpy")
+    assert first_call("pythran") < 1000
+    (tmp_path / "cache" / f"{built[0]}.seconds").write_text("1000")
+    assert first_call("pythran") > 1000
+    assert len(built) == 1
+    tools[0] = "g++ 13"
+    assert first_call("pythran") < 1000
+    assert len(built) == 2
 
 
 def test_tenfold_sizes_have_ten_times_the_work():
@@ -140,6 +192,14 @@ def test_the_figures_of_a_saved_run(run, tmp_path, capsys):
     ]:
         assert line in printed
     assert report.share("softmax", 0.096, Peaks(4e9, 2e12, 1e12)) == "25% of bytes"
+
+
+def test_every_peer_can_be_the_fastest(run):
+    for row in run.kernels.values():
+        row["pythran"] = Measurement("ok", "", row["dataflow"].seconds / 4, 9.0, 0, 0)
+    printed = " ".join(report.markdown(run).split())
+    assert "| Kernel | numpy | dataflow | dace | pythran |" in printed
+    assert "| Over the fastest peer, geometric mean | 0.25x |" in printed
 
 
 def test_a_failure_of_the_product_is_an_error(run, tmp_path, capsys):

@@ -10,10 +10,10 @@ from typing import Any
 
 import dace
 import numpy as np
-from dace import float32, float64, int32, int64
+from dace import complex128, float32, float64, int32, int64, uint8
 from dace.transformation.auto.auto_optimize import auto_optimize
 
-from benchmarks.implementations import Outcome, Variant, latest_grid, sources
+from benchmarks.implementations import Outcome, Variant, latest_grid, sources, with_draws
 from benchmarks.kernels import Arguments, Kernel
 
 N, M, K, P, Q, R = (dace.symbol(name, int64) for name in "NMKPQR")
@@ -22,7 +22,7 @@ N, M, K, P, Q, R = (dace.symbol(name, int64) for name in "NMKPQR")
 dace.Config.append("compiler", "cpu", "args", value=" -fassociative-math")
 
 # `auto_optimize` gives these atomic updates, or threads for a tiny loop.
-ALSO_SERIAL = {"deposit_charge", "page_rank", "kalman_filter"}
+ALSO_SERIAL = {"deposit_charge", "page_rank", "kalman_filter", "radial_profile", "ising_sweeps"}
 
 
 def variants(kernel: Kernel) -> list[Variant]:
@@ -35,7 +35,7 @@ def variants(kernel: Kernel) -> list[Variant]:
 
     found = sources(globals(), kernel)
     return [
-        Variant(f"{name}, {mode}", jit(source, mode), outcome=outcome)
+        with_draws(kernel, Variant(f"{name}, {mode}", jit(source, mode), outcome=outcome))
         for name, source in found.items()
         for mode in ("parallel", "serial")
         if mode == "parallel" or name in ALSO_SERIAL
@@ -162,6 +162,48 @@ def search_tree_costs(frequency: float64[N]):
     return cost
 
 
+# Images
+
+
+def zigzag_scan(coefficients: float32[N, M], order: int64[K], scale: float32[K]):
+    out = np.empty(((N // 8) * (M // 8), K), dtype=np.float32)
+    down, across = order >> 3, order & 7
+    for i, j in dace.map[0 : N // 8, 0 : M // 8]:
+        for k in range(K):
+            out[i * (M // 8) + j, k] = coefficients[8 * i + down[k], 8 * j + across[k]] * scale[k]
+    return out
+
+
+def julia_set(plane: complex128[N, M], c: complex128, steps: int64):
+    counts = np.empty((N, M), dtype=np.int64)
+    for i, j in dace.map[0:N, 0:M]:
+        x, y, count = np.real(plane[i, j]), np.imag(plane[i, j]), np.int64(0)
+        for _ in range(steps):
+            if x * x + y * y >= 4:
+                break
+            real = x * x - y * y + np.real(c)
+            y = 2 * x * y + np.imag(c)
+            x = real
+            count += 1
+        counts[i, j] = count
+    return counts
+
+
+def julia_set__rows(plane: complex128[N, M], c: complex128, steps: int64):
+    counts = np.zeros((N, M), dtype=np.int64)
+    z, a, b = np.copy(plane), np.real(c), np.imag(c)
+    real, imaginary = np.real(z), np.imag(z)
+    for i in dace.map[0:N]:
+        # A whole row takes each step, so that it is vectorised. A point that escapes stays out.
+        for _ in range(steps):
+            for j in range(M):
+                xx, yy = real[i, j] * real[i, j], imaginary[i, j] * imaginary[i, j]
+                counts[i, j] = counts[i, j] + np.int64(xx + yy < 4)
+                imaginary[i, j] = 2 * real[i, j] * imaginary[i, j] + b
+                real[i, j] = xx - yy + a
+    return counts
+
+
 # Linear algebra
 
 
@@ -261,6 +303,37 @@ def kalman_filter(
     return track
 
 
+def portfolio_weights(covariances: float64[N, M, M], returns: float64[N, M]):
+    x = np.copy(returns)
+    for day in dace.map[0:N]:
+        a = np.empty((M, M), dtype=np.float64)  # `solve` takes no stacks
+        a[:] = covariances[day]
+        for k in range(M):
+            inverse = 1 / a[k, k]
+            for i in range(k + 1, M):
+                factor = a[k, i] * inverse
+                for j in range(i, M):
+                    a[i, j] = a[i, j] - factor * a[k, j]
+                x[day, i] = x[day, i] - factor * x[day, k]
+        total = 0.0
+        for k in range(M - 1, -1, -1):
+            known = 0.0
+            for j in range(k + 1, M):
+                known += a[k, j] * x[day, j]
+            x[day, k] = (x[day, k] - known) / a[k, k]
+            total += abs(x[day, k])
+        for k in range(M):
+            x[day, k] = x[day, k] / total
+    return x
+
+
+def mass_matrix_product(u: float64[N, M, K], basis: float64[K, P], weights: float64[N, P]):
+    at_points = np.reshape(u, (N * M, K)) @ basis
+    for e, f, p in dace.map[0:N, 0:M, 0:P]:
+        at_points[e * M + f, p] = at_points[e * M + f, p] * weights[e, p]
+    return np.reshape(at_points @ basis.T, (N, M, K))
+
+
 # Particles
 
 
@@ -303,6 +376,61 @@ def deposit_charge(x: float64[N], y: float64[N], charge: float64[N], grid: float
         grid[i + 1, j] += charge[k] * fx * (1 - fy)
         grid[i, j + 1] += charge[k] * (1 - fx) * fy
         grid[i + 1, j + 1] += charge[k] * fx * fy
+
+
+def nearest_neighbours(queries: float64[N, K], points: float64[M, K], values: float64[M]):
+    out = np.empty(N, dtype=np.float64)
+    for i in dace.map[0:N]:
+        best, chosen = np.empty(8, dtype=np.float64), np.empty(8, dtype=np.float64)
+        for k in range(8):
+            best[k] = 1e300
+            chosen[k] = 0.0
+        for j in range(M):
+            squared = 0.0
+            for k in range(K):
+                squared += (queries[i, k] - points[j, k]) ** 2
+            if squared < best[7]:
+                best[7] = squared
+                chosen[7] = values[j]
+                for k in range(7, 0, -1):
+                    if squared < best[k - 1]:
+                        best[k] = best[k - 1]
+                        chosen[k] = chosen[k - 1]
+                        best[k - 1] = squared
+                        chosen[k - 1] = values[j]
+        total = 0.0
+        for k in range(8):
+            total += chosen[k]
+        out[i] = total / 8
+    return out
+
+
+def radial_profile(x: float64[N], y: float64[N], speed: float64[N]):
+    least, most = 1e300, 0.0
+    for i in range(N):
+        squared = x[i] * x[i] + y[i] * y[i]
+        least = min(least, squared)
+        most = max(most, squared)
+    low = np.sqrt(least)
+    scale = 64 / (np.sqrt(most) - low)
+    counts, totals = np.zeros(64, dtype=np.int64), np.zeros(64, dtype=np.float64)
+    for i in range(N):
+        ring = np.int64(min((np.sqrt(x[i] * x[i] + y[i] * y[i]) - low) * scale, 63.0))
+        counts[ring] += 1
+        totals[ring] += speed[i]
+    return counts, totals / np.maximum(counts, 1)
+
+
+def ising_sweeps(spins: int64[N, M], beta: float64, draws: float64[K, N, M]):
+    chance = np.empty(9, dtype=np.float64)
+    for k in range(9):
+        chance[k] = 1 / (1 + np.exp(-2 * beta * (k - 4)))
+    for sweep in range(K):
+        for i in range(N):
+            for j in range(M):
+                vertical = spins[(i + N - 1) % N, j] + spins[(i + 1) % N, j]
+                place = vertical + spins[i, (j + M - 1) % M] + spins[i, (j + 1) % M] + 4
+                spins[i, j] = 2 * np.int64(draws[sweep, i, j] < chance[place]) - 1
 
 
 # Signals
@@ -367,6 +495,62 @@ def periodogram(times: float64[N], values: float64[N], frequencies: float64[M]):
     return power
 
 
+def spectrogram(x: float64[N], window: float64[M]):
+    # DaCe's FFT on a CPU is a plain DFT of one vector. As a product, all the frames go to BLAS.
+    waves = np.empty((M, M + 2), dtype=np.float64)
+    for j, k in dace.map[0:M, 0 : M // 2 + 1]:
+        angle = 2 * np.pi / M * (j * k % M)
+        waves[j, 2 * k] = window[j] * np.cos(angle)
+        waves[j, 2 * k + 1] = window[j] * np.sin(angle)
+    frames = np.empty((2 * N // M - 1, M), dtype=np.float64)
+    for i, j in dace.map[0 : 2 * N // M - 1, 0:M]:
+        frames[i, j] = x[i * (M // 2) + j]
+    spectra = frames @ waves
+    power = np.empty((2 * N // M - 1, M // 2 + 1), dtype=np.float64)
+    for i, k in dace.map[0 : 2 * N // M - 1, 0 : M // 2 + 1]:
+        power[i, k] = spectra[i, 2 * k] ** 2 + spectra[i, 2 * k + 1] ** 2
+    return power
+
+
+def calibrate(readings: float64[N], knots: float64[M], levels: float64[M]):
+    slopes = (levels[1:] - levels[:-1]) / (knots[1:] - knots[:-1])
+    out = np.empty_like(readings)
+    for i in dace.map[0:N]:
+        x = min(max(readings[i], knots[0]), knots[M - 1])
+        # The search has no branch that depends on the reading.
+        k, size = np.int64(0), np.int64(M - 1)
+        while size > 1:
+            half = size >> 1
+            middle = k + half
+            k += half * np.int64(knots[middle] <= x)
+            size -= half
+        out[i] = levels[k] + slopes[k] * (x - knots[k])
+    return out
+
+
+def first_alarms(readings: float64[N, M], limits: float64[N]):
+    out = np.empty(N, dtype=np.int64)
+    for i in dace.map[0:N]:
+        out[i] = -1
+        for j in range(M):
+            if readings[i, j] > limits[i]:
+                out[i] = j
+                break
+    return out
+
+
+def scramble(data: uint8[N], state: int64):
+    out, register = np.empty_like(data), state + 0
+    for i in range(N):
+        byte, scrambled = np.int64(data[i]), np.int64(0)
+        for k in range(8):
+            bit = ((byte >> k) ^ (register >> 17) ^ (register >> 22)) & 1
+            register = ((register << 1) | bit) & 0x7FFFFF
+            scrambled = scrambled | (bit << k)
+        out[i] = scrambled
+    return out
+
+
 # Sparse
 
 
@@ -392,6 +576,21 @@ def page_rank(
         for e in range(M):
             received[targets[e]] += share[sources[e]]
         out[:] = (1 - damping) / N + damping * received
+    return out
+
+
+def centre_rows(values: float64[M], counts: int64[N]):
+    starts, out = np.empty(N + 1, dtype=np.int64), np.empty_like(values)
+    starts[0] = 0
+    for i in range(N):
+        starts[i + 1] = starts[i] + counts[i]
+    for i in dace.map[0:N]:
+        total = 0.0
+        for k in range(starts[i], starts[i + 1]):
+            total += values[k]
+        mean = total / counts[i]
+        for k in range(starts[i], starts[i + 1]):
+            out[k] = values[k] - mean
     return out
 
 

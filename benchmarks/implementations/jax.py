@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from benchmarks.implementations import Outcome, Variant, latest_grid, sources
+from benchmarks.implementations import Outcome, Variant, latest_grid, sources, with_draws
 from benchmarks.kernels import Arguments, Kernel
 
 jax.config.update("jax_enable_x64", True)
@@ -20,6 +20,7 @@ UPDATED_ARGUMENTS = {
     "rank_two_update": (0,),
     "n_body": (0, 1),
     "deposit_charge": (3,),
+    "ising_sweeps": (0,),
     "sigma_clip": (0,),
     "jacobi_2d": (0,),
     "heat_3d": (0,),
@@ -31,7 +32,8 @@ UPDATED_ARGUMENTS = {
 
 def variants(kernel: Kernel) -> list[Variant]:
     updated = UPDATED_ARGUMENTS.get(kernel.name)
-    return [variant(name, source, updated) for name, source in sources(globals(), kernel).items()]
+    found = sources(globals(), kernel)
+    return [with_draws(kernel, variant(name, source, updated)) for name, source in found.items()]
 
 
 def variant(name: str, source: Callable[..., Any], updated: tuple[int, ...] | None) -> Variant:
@@ -118,6 +120,45 @@ def search_tree_costs(frequency):
     return lax.fori_loop(0, n, fill_row, jnp.zeros((n + 1, n + 1)))
 
 
+# Images
+
+
+def zigzag_scan(coefficients, order, scale):
+    height, width = coefficients.shape
+    blocks = coefficients.reshape(height // 8, 8, width // 8, 8).swapaxes(1, 2).reshape(-1, 64)
+    return blocks[:, order] * scale
+
+
+def zigzag_scan__flat(coefficients, order, scale):
+    height, width = coefficients.shape
+    corners = jnp.arange(0, height, 8)[:, None] * width + jnp.arange(0, width, 8)
+    places = corners.reshape(-1, 1) + (order // 8 * width + order % 8)
+    return coefficients.ravel().at[places].get(mode="promise_in_bounds") * scale
+
+
+def julia_set(plane, c, steps):
+    def step(_, state):
+        z, counts = state
+        inside = z.real**2 + z.imag**2 < 4
+        return jnp.where(inside, z * z + c, z), counts + inside
+
+    return lax.fori_loop(0, steps, step, (plane, jnp.zeros(plane.shape, jnp.int64)))[1]
+
+
+def julia_set__rows(plane, c, steps):
+    def step(_, state):
+        x, y, counts = state
+        inside = x * x + y * y < 4
+        real, imaginary = x * x - y * y + c.real, 2 * x * y + c.imag
+        return jnp.where(inside, real, x), jnp.where(inside, imaginary, y), counts + inside
+
+    # A row stays in the cache over all the steps.
+    def row(z):
+        return lax.fori_loop(0, steps, step, (z.real, z.imag, jnp.zeros(len(z), jnp.int64)))[2]
+
+    return lax.map(row, plane)
+
+
 # Linear algebra
 
 
@@ -175,6 +216,21 @@ def kalman_filter(readings, transition, sensor, process_noise, sensor_noise):
     return lax.scan(step, (jnp.zeros_like(sensor), jnp.eye(len(sensor))), readings)[1]
 
 
+def portfolio_weights(covariances, returns):
+    weights = jnp.linalg.solve(covariances, returns[:, :, None])[:, :, 0]
+    return weights / jnp.abs(weights).sum(axis=1, keepdims=True)
+
+
+def portfolio_weights__cholesky(covariances, returns):
+    lower = jnp.linalg.cholesky(covariances, symmetrize_input=False)
+    weights = jax.scipy.linalg.cho_solve((lower, True), returns[:, :, None])[:, :, 0]
+    return weights / jnp.abs(weights).sum(axis=1, keepdims=True)
+
+
+def mass_matrix_product(u, basis, weights):
+    return ((u @ basis) * weights[:, None, :]) @ basis.T
+
+
 # Particles
 
 
@@ -203,6 +259,52 @@ def deposit_charge(x, y, charge, grid):
         for dj, wy in enumerate([1 - fy, fy]):
             flat = flat.at[(i + di) * columns + j + dj].add(charge * wx * wy)
     return flat.reshape(grid.shape)
+
+
+def squared_distances(p, q):
+    return sum((pk[:, None] - qk) ** 2 for pk, qk in zip(p.T, q.T, strict=True))
+
+
+def nearest_neighbours(queries, points, values):
+    return values[lax.top_k(-squared_distances(queries, points), 8)[1]].mean(axis=1)
+
+
+def nearest_neighbours__minima(queries, points, values):
+    squared, total = squared_distances(queries, points), 0.0
+    for _ in range(8):
+        nearest = squared.argmin(axis=1)
+        total += values[nearest]
+        squared = squared.at[jnp.arange(len(queries)), nearest].set(jnp.inf)
+    return total / 8
+
+
+def radial_profile(x, y, speed):
+    radius = jnp.sqrt(x**2 + y**2)
+    low = radius.min()
+    # `jnp.histogram` would search the edges.
+    ring = jnp.minimum(((radius - low) * (64 / (radius.max() - low))).astype(jnp.int32), 63)
+    counts = jnp.bincount(ring, length=64)
+    return counts, jax.ops.segment_sum(speed, ring, 64) / jnp.maximum(counts, 1)
+
+
+def ising_sweeps(spins, beta, draws):
+    n = len(spins)
+    chance = 1 / (1 + jnp.exp(-2 * beta * jnp.arange(-4, 5)))
+
+    def site(left, given):
+        rest, draw = given
+        left = jnp.where(draw < chance[rest + left + 4], 1, -1).astype(spins.dtype)
+        return left, left
+
+    def line(k, spins):
+        i = k % n
+        row, vertical, drawn = spins[i], spins[i - 1] + spins[(i + 1) % n], draws[k // n, i]
+        # The first site comes apart, since the last one sees its new value.
+        first, _ = site(row[-1], (vertical[0] + row[1], drawn[0]))
+        _, rest = lax.scan(site, first, (vertical[1:] + jnp.append(row[2:], first), drawn[1:]))
+        return spins.at[i].set(jnp.append(first, rest))
+
+    return lax.fori_loop(0, len(draws) * n, line, spins)
 
 
 # Signals
@@ -249,6 +351,54 @@ def periodogram(times, values, frequencies):
     return ((jnp.cos(phase) @ values) ** 2 + (jnp.sin(phase) @ values) ** 2) / len(times)
 
 
+def spectrogram(x, window):
+    halves = x.reshape(-1, len(window) // 2)
+    spectra = jnp.fft.rfft(jnp.hstack([halves[:-1], halves[1:]]) * window, axis=1)
+    return spectra.real**2 + spectra.imag**2
+
+
+def calibrate(readings, knots, levels):
+    return jnp.interp(readings, knots, levels)
+
+
+def calibrate__unrolled(readings, knots, levels):
+    x, slopes = jnp.clip(readings, knots[0], knots[-1]), jnp.diff(levels) / jnp.diff(knots)
+    k = jnp.searchsorted(knots[1:-1], x, side="right", method="scan_unrolled")
+    return levels[k] + slopes[k] * (x - knots[k])
+
+
+def first_alarms(readings, limits):
+    samples = readings.shape[1]
+    places = jnp.where(readings > limits[:, None], jnp.arange(samples, dtype=jnp.int32), samples)
+    first = places.min(axis=1).astype(jnp.int64)
+    return jnp.where(first < samples, first, -1)
+
+
+def first_alarms__loops(readings, limits):
+    channels, samples = readings.shape
+
+    def search(i):
+        def is_quiet(j):
+            return (j < samples) & ~(readings[i, j] > limits[i])
+
+        return lax.while_loop(is_quiet, lambda j: j + 1, jnp.int64(0))
+
+    first = lax.map(search, jnp.arange(channels))
+    return jnp.where(first < samples, first, -1)
+
+
+def scramble(data, state):
+    def step(state, byte):
+        byte, scrambled = byte.astype(jnp.int64), 0
+        for k in range(8):
+            bit = ((byte >> k) ^ (state >> 17) ^ (state >> 22)) & 1
+            state = ((state << 1) | bit) & 0x7FFFFF
+            scrambled |= bit << k
+        return state, scrambled.astype(jnp.uint8)
+
+    return lax.scan(step, jnp.int64(state), data)[1]
+
+
 # Sparse
 
 
@@ -275,6 +425,12 @@ def page_rank(sources, targets, rank, damping, steps):
         )
 
     return lax.fori_loop(0, steps, step, rank)
+
+
+def centre_rows(values, counts):
+    rows = jnp.zeros(len(values), jnp.int32).at[counts.cumsum()[:-1]].add(1).cumsum()
+    means = jax.ops.segment_sum(values, rows, len(counts), indices_are_sorted=True) / counts
+    return values - means[rows]
 
 
 # Stencils

@@ -5,9 +5,9 @@ zero, since a test for negative indices would keep them from being vectorised.
 """
 
 import numpy as np
-from numba import get_num_threads, njit, prange
+from numba import get_num_threads, njit, objmode, prange
 
-from benchmarks.implementations import Variant, sources
+from benchmarks.implementations import Variant, sources, with_draws
 from benchmarks.kernels import Kernel
 
 # Enough to vectorise sums and fuse multiply-adds, while NaN and infinity still behave.
@@ -24,7 +24,7 @@ def variants(kernel: Kernel) -> list[Variant]:
             result.append(Variant(f"{name}, parallel", njit(source, parallel=True, **SETTINGS)))
         if not has_threads or len(found) == 1:
             result.append(Variant(f"{name}, serial", njit(source, **SETTINGS)))
-    return result
+    return [with_draws(kernel, variant) for variant in result]
 
 
 # Deep learning
@@ -136,6 +136,52 @@ def search_tree_costs(frequency):
                 best = min(best, left[root] + right[root])
             cost[i, j] = best + weight
     return cost
+
+
+# Images
+
+
+def zigzag_scan(coefficients, order, scale):
+    height, width = coefficients.shape
+    rows, columns = height // 8, width // 8
+    flat, offsets = coefficients.reshape(-1), np.empty(64, dtype=np.uint64)
+    for k in range(64):
+        offsets[k] = order[k] // 8 * width + order[k] % 8
+    out = np.empty((rows * columns, 64), dtype=np.float32)
+    for i in prange(rows):
+        for j in range(columns):
+            block, row = flat[8 * (i * width + j) :], out[i * columns + j]
+            for k in range(64):
+                row[k] = block[offsets[k]] * scale[k]
+    return out
+
+
+def julia_set(plane, c, steps):
+    n, m = plane.shape
+    counts = np.empty((n, m), dtype=np.int64)
+    for i in prange(n):
+        for j in range(m):
+            z, count = plane[i, j], 0
+            while count < steps and z.real * z.real + z.imag * z.imag < 4:
+                z, count = z * z + c, count + 1
+            counts[i, j] = count
+    return counts
+
+
+def julia_set__rows(plane, c, steps):
+    n, m = plane.shape
+    counts = np.zeros((n, m), dtype=np.int64)
+    for i in prange(n):
+        real, imaginary, row = plane[i].real.copy(), plane[i].imag.copy(), counts[i]
+        # A whole row takes each step, so that it is vectorised.
+        for _ in range(steps):
+            for j in range(m):
+                x, y = real[j], imaginary[j]
+                inside = x * x + y * y < 4
+                real[j] = x * x - y * y + c.real if inside else x
+                imaginary[j] = 2 * x * y + c.imag if inside else y
+                row[j] += inside
+    return counts
 
 
 # Linear algebra
@@ -254,6 +300,46 @@ def kalman_filter(readings, transition, sensor, process_noise, sensor_noise):
     return track
 
 
+def portfolio_weights(covariances, returns):
+    days, n = returns.shape
+    out = np.empty((days, n))
+    for day in prange(days):
+        # Numba's `solve` takes one matrix, and at this size costs more than the elimination.
+        a, x = covariances[day].copy(), out[day]
+        for i in range(n):
+            x[i] = returns[day, i]
+        for k in range(n):
+            inverse = 1 / a[k, k]
+            for i in range(k + 1, n):
+                factor = a[k, i] * inverse
+                for j in range(np.uint64(i), np.uint64(n)):
+                    a[i, j] -= factor * a[k, j]
+                x[i] -= factor * x[k]
+        total = 0.0
+        for k in range(n - 1, -1, -1):
+            x[k] = (x[k] - dot(a[k, k + 1 :], x[k + 1 :])) / a[k, k]
+            total += abs(x[k])
+        for i in range(n):
+            x[i] /= total
+    return out
+
+
+def mass_matrix_product(u, basis, weights):
+    elements, fields, nodes = u.shape
+    out = np.empty_like(u)
+    block = 128  # its values at the points stay in the cache between the products
+    for b in prange((elements + block - 1) // block):
+        first, last = b * block, min((b + 1) * block, elements)
+        at_points = u[first:last].reshape(-1, nodes) @ basis
+        for e in range(last - first):
+            for f in range(fields):
+                row, weight = at_points[e * fields + f], weights[first + e]
+                for p in range(len(row)):
+                    row[p] *= weight[p]
+        np.dot(at_points, basis.T, out[first:last].reshape(-1, nodes))
+    return out
+
+
 # Particles
 
 
@@ -316,6 +402,64 @@ def deposit_charge__private_grids(x, y, charge, grid):
         deposit(x[first:last], y[first:last], charge[first:last], grids[t])
     for t, i, j in np.ndindex(threads, rows, columns):
         grid[i, j] += grids[t, i, j]
+
+
+def nearest_neighbours(queries, points, values):
+    n, dimensions = queries.shape
+    m = len(points)
+    columns = points.T.copy()
+    out = np.empty(n)
+    for i in prange(n):
+        squared = np.zeros(m)
+        for k in range(dimensions):
+            for j in range(m):
+                squared[j] += (queries[i, k] - columns[k, j]) ** 2
+        best, chosen = np.full(8, np.inf), np.zeros(8)
+        for j in range(m):
+            if squared[j] < best[7]:
+                place = 7
+                while place > 0 and squared[j] < best[place - 1]:
+                    best[place], chosen[place] = best[place - 1], chosen[place - 1]
+                    place -= 1
+                best[place], chosen[place] = squared[j], values[j]
+        out[i] = chosen.mean()
+    return out
+
+
+def radial_profile(x, y, speed):
+    n, threads = len(x), get_num_threads()
+    least, most = np.inf, 0.0
+    for i in prange(n):
+        squared = x[i] * x[i] + y[i] * y[i]
+        least = min(least, squared)
+        most = max(most, squared)
+    low = np.sqrt(least)
+    scale = 64 / (np.sqrt(most) - low)
+    counts, totals = np.zeros((threads, 64), dtype=np.int64), np.zeros((threads, 64))
+    for t in prange(threads):
+        for i in range(np.uint64(t * n // threads), np.uint64((t + 1) * n // threads)):
+            ring = np.uint64(min(int((np.sqrt(x[i] * x[i] + y[i] * y[i]) - low) * scale), 63))
+            counts[t, ring] += 1
+            totals[t, ring] += speed[i]
+    count, mean = np.zeros(64, dtype=np.int64), np.zeros(64)
+    for k in range(64):
+        for part in range(threads):
+            count[k] += counts[part, k]
+            mean[k] += totals[part, k]
+        mean[k] /= max(count[k], 1)
+    return count, mean
+
+
+def ising_sweeps(spins, beta, draws):
+    sweeps, n, m = draws.shape
+    chance = 1 / (1 + np.exp(-2 * beta * np.arange(-4, 5)))
+    for sweep in range(sweeps):
+        for i in range(n):
+            above, row, below = spins[i - 1], spins[i], spins[(i + 1) % n]
+            left = row[m - 1]
+            for j in range(m):
+                field = above[j] + below[j] + row[j + 1 if j + 1 < m else 0] + left
+                left = row[j] = 2 * (draws[sweep, i, j] < chance[np.uint64(field + 4)]) - 1
 
 
 # Signals
@@ -391,6 +535,67 @@ def periodogram(times, values, frequencies):
     return power
 
 
+def rfft(frames, workers):
+    from scipy import fft  # slow to import, and only this needs it
+
+    return fft.rfft(frames, axis=1, workers=workers)
+
+
+def spectrogram(x, window):
+    width, workers = len(window), get_num_threads()
+    hop = width // 2
+    frames = np.empty(((len(x) - width) // hop + 1, width))
+    for i in prange(len(frames)):
+        frame = x[i * hop :]
+        for j in range(width):
+            frames[i, j] = frame[j] * window[j]
+    with objmode(spectra="complex128[:, ::1]"):  # Numba has no FFT
+        spectra = rfft(frames, workers)
+    power = np.empty(spectra.shape)
+    for i in prange(len(power)):
+        for j in range(hop + 1):
+            power[i, j] = spectra[i, j].real ** 2 + spectra[i, j].imag ** 2
+    return power
+
+
+def calibrate(readings, knots, levels):
+    slopes = np.diff(levels) / np.diff(knots)
+    out = np.empty_like(readings)
+    for i in prange(len(readings)):
+        x = min(max(readings[i], knots[0]), knots[-1])
+        # The search has no branch that depends on the reading.
+        k, size = np.uint64(0), len(slopes)
+        while size > 1:
+            half = np.uint64(size // 2)
+            k += half * np.uint64(knots[k + half] <= x)
+            size -= size // 2
+        out[i] = levels[k] + slopes[k] * (x - knots[k])
+    return out
+
+
+def first_alarms(readings, limits):
+    channels, samples = readings.shape
+    out = np.empty(channels, dtype=np.int64)
+    for i in prange(channels):
+        row, limit, j = readings[i], limits[i], 0
+        while j < samples and not row[np.uint64(j)] > limit:
+            j += 1
+        out[i] = j if j < samples else -1
+    return out
+
+
+def scramble(data, state):
+    out = np.empty_like(data)
+    for i in range(len(data)):
+        byte, scrambled = np.int64(data[i]), 0
+        for k in range(8):
+            bit = ((byte >> k) ^ (state >> 17) ^ (state >> 22)) & 1
+            state = ((state << 1) | bit) & 0x7FFFFF
+            scrambled |= bit << k
+        out[i] = scrambled
+    return out
+
+
 # Sparse
 
 
@@ -424,6 +629,20 @@ def page_rank(sources, targets, rank, damping, steps):
                 received[part, i] = 0.0
             rank[i] = (1 - damping) / n + damping * total
     return rank
+
+
+def centre_rows(values, counts):
+    ends = np.cumsum(counts)
+    out = np.empty_like(values)
+    for i in prange(len(counts)):
+        first, last = np.uint64(ends[i] - counts[i]), np.uint64(ends[i])
+        total = 0.0
+        for k in range(first, last):
+            total += values[k]
+        mean = total / counts[i]
+        for k in range(first, last):
+            out[k] = values[k] - mean
+    return out
 
 
 # Stencils

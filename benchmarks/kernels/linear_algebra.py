@@ -136,3 +136,37 @@ def kalman_filter(readings, transition, sensor, process_noise, sensor_noise):
         p = p - np.outer(gain, cross)
         track[t] = x
     return track
+
+
+def portfolio_weights_inputs(rng, days, assets):
+    history = rng.standard_normal((days, assets, 2 * assets))
+    return history @ history.mT / (2 * assets), rng.uniform(0, 0.1, (days, assets))
+
+
+@kernel(
+    portfolio_weights_inputs,
+    large=(12_000, 16),
+    small=(5, 9),
+    work=lambda days, n: Work(8 * days * n * (n + 2), days * (n**3 / 3 + 2 * n**2)),
+)
+def portfolio_weights(covariances, returns):
+    """Find each day's mean-variance portfolio: a stack of small positive definite systems."""
+    weights = np.linalg.solve(covariances, returns[:, :, None])[:, :, 0]
+    return weights / np.abs(weights).sum(axis=1, keepdims=True)
+
+
+def mass_matrix_product_inputs(rng, elements, fields, nodes, points):
+    u, basis = rng.uniform(-1, 1, (elements, fields, nodes)), rng.uniform(-1, 1, (nodes, points))
+    return u, basis, rng.random((elements, points))
+
+
+@kernel(
+    mass_matrix_product_inputs,
+    large=(50_000, 3, 20, 36),
+    small=(7, 3, 4, 5),
+    work=lambda e, f, n, p: Work(8 * e * (2 * f * n + p), e * f * p * (4 * n + 1)),
+)
+def mass_matrix_product(u, basis, weights):
+    """Apply the mass matrix of each finite element by quadrature: stacks of thin products."""
+    at_points = u @ basis
+    return (at_points * weights[:, None, :]) @ basis.T

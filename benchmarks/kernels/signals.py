@@ -90,3 +90,71 @@ def periodogram(times, values, frequencies):
     phase = -2 * np.pi * frequencies[:, None] * times
     spectrum = (values * np.exp(1j * phase)).sum(axis=1)
     return np.abs(spectrum) ** 2 / len(times)
+
+
+def spectrogram_inputs(rng, frames, width):
+    return rng.standard_normal((frames + 1) * width // 2), np.hanning(width)
+
+
+@kernel(
+    spectrogram_inputs,
+    large=(16_000, 256),
+    small=(5, 16),
+    work=lambda n, m: Work(8 * n * m, 2.5 * n * m * (np.log2(m) + 1)),
+)
+def spectrogram(x, window):
+    """Find the power spectrum of each half-overlapping frame: a batch of short FFTs."""
+    width = len(window)
+    frames = np.lib.stride_tricks.sliding_window_view(x, width)[:: width // 2]
+    return np.abs(np.fft.rfft(frames * window, axis=1)) ** 2
+
+
+def calibrate_inputs(rng, n, size):
+    knots = np.cumsum(rng.uniform(0.5, 1.5, size))
+    return rng.uniform(0, size + 1, n), knots, np.sqrt(knots)
+
+
+@kernel(
+    calibrate_inputs,
+    large=(1_500_000, 200),
+    small=(53, 6),
+    work=lambda n, size: Work(16 * (n + size), n * (np.log2(size) + 3)),
+)
+def calibrate(readings, knots, levels):
+    """Map unsorted readings through a piecewise linear curve with uneven knots."""
+    return np.interp(readings, knots, levels)
+
+
+def first_alarms_inputs(rng, channels, samples):
+    return rng.random((channels, samples)), 1 - rng.uniform(0, 16, channels) / samples
+
+
+@kernel(
+    first_alarms_inputs,
+    large=(4000, 5000),
+    small=(23, 67),
+    # The average channel need be read for only a fifth of its length.
+    work=lambda n, m: Work(8 * n * m / 5, n * m / 5),
+)
+def first_alarms(readings, limits):
+    """Find when each channel first exceeds its limit, or -1: searches that can stop early."""
+    over = readings > limits[:, None]
+    return np.where(over.any(axis=1), over.argmax(axis=1), -1)
+
+
+def scramble_inputs(rng, n):
+    return rng.integers(0, 256, n, dtype=np.uint8), 0x2A5F31
+
+
+@kernel(scramble_inputs, large=(250_000,), small=(41,), work=lambda n: Work(2 * n, 88 * n))
+def scramble(data, state):
+    """Pass bytes through a shift register with feedback, one bit at a time."""
+    out = np.empty_like(data)
+    for i in range(len(data)):
+        byte, scrambled = int(data[i]), 0
+        for k in range(8):
+            bit = ((byte >> k) ^ (state >> 17) ^ (state >> 22)) & 1
+            state = ((state << 1) | bit) & 0x7FFFFF
+            scrambled |= bit << k
+        out[i] = scrambled
+    return out

@@ -47,3 +47,21 @@ def page_rank(sources, targets, rank, damping, steps):
         received = np.bincount(targets, weights=share[sources], minlength=n)
         rank = (1 - damping) / n + damping * received
     return rank
+
+
+def centre_rows_inputs(rng, n, per_row):
+    counts = rng.integers(1, 2 * per_row, n)
+    return rng.uniform(1, 5, counts.sum()), counts
+
+
+@kernel(
+    centre_rows_inputs,
+    large=(150_000, 20),
+    small=(13, 3),
+    work=lambda n, per_row: Work(16 * n * per_row + 8 * n, 2 * n * per_row + n),
+)
+def centre_rows(values, counts):
+    """Subtract each row's mean from its stored values, given how many each row has."""
+    rows = np.repeat(np.arange(len(counts)), counts)
+    means = np.bincount(rows, weights=values, minlength=len(counts)) / counts
+    return values - np.repeat(means, counts)
