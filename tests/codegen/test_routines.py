@@ -87,6 +87,23 @@ def test_ties_fall_as_in_numpy(dtype):
     assert_same_bits(orders, (sample((90, 300), np.int8).astype(dtype),))
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "u8", "i4", "u4"])
+def test_one_long_line_is_sorted_in_parts(dtype):
+    def orders(a):
+        return np.sort(a), np.argsort(a, stable=True)
+
+    rng, size = np.random.default_rng(0), 150_000
+    any_bits = rng.integers(0, 256, size * np.dtype(dtype).itemsize, np.uint8).view(dtype)
+    # One outlier leaves no room for the bits in which the others differ.
+    close = np.ones(size, dtype).view(f"u{any_bits.itemsize}") + rng.integers(0, 999, size, np.uint16)
+    close[7] = 2 ** (8 * close.itemsize - 2)
+    few = (rng.integers(-2, 2, size) * rng.choice([-1.0, 1.0], size)).clip(-9 * ("u" not in dtype))
+    lines = any_bits, close.view(dtype), few.astype(dtype), np.arange(size, dtype=dtype) % 40_000
+    for threads in (2, 5):
+        with df.config.override(threads=threads):
+            assert_same_bits(orders, *((a,) for a in (*lines, any_bits[:100], lines[1][::-1])))
+
+
 def test_a_loop_of_sorts_runs_on_threads():
     def medians(cube):
         out = np.empty(cube.shape[:2])

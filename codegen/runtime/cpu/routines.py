@@ -14,7 +14,7 @@ from dataflow.codegen.c.sources import packaged
 from dataflow.codegen.runtime.cpu import extensions
 from dataflow.ir.routines import UFUNCS, ufunc
 
-_SOURCES = ("stacks.c", "ufunc_loops.c", "sorts.c", "generators.c", "draws.c")
+_SOURCES = "stacks ufunc_loops keys selection sorts generators draws"
 # The C function for a distribution is `random_` and its name, but for these.
 _SAMPLERS = {
     "random": "standard_uniform",
@@ -34,7 +34,7 @@ def address(has_draws: bool) -> int:
 
 @cache
 def _library() -> ctypes.PyDLL:
-    paths = [*extensions.HEADERS, "cpu/routines.h", *(f"runtime/cpu/{x}" for x in _SOURCES)]
+    paths = [*extensions.HEADERS, "cpu/routines.h", *(f"runtime/cpu/{x}.c" for x in _SOURCES.split())]
     library = extensions.built("\n".join(map(packaged, paths)), ["-ffp-contract=off", "-lm"])
     library.df_find_dtypes(py_object(extensions.numpy_table()))
     library.df_find_ufuncs(py_object(tuple(map(ufunc, UFUNCS))))

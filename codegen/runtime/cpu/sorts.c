@@ -1,75 +1,94 @@
-/* Sorts lines with NumPy's own functions, so that even ties fall as they do there. */
-enum { QUICKSORT = 0, STABLE_SORT = 2, SORT_COST = 40 };
-enum { FEW = 16 }; /* selection beats a sort if at most one place in so many is read */
+/* Sorts lines with NumPy's own functions, so that even ties fall as they do there. Where the result
+   is unique, the work is rearranged for its fastest function and for threads. */
+enum { SORT_COST = 40, LONG_LINE = 1 << 15, SAMPLES = 127, MOST_PARTS = 64 };
+enum { LEAST_PACKED = 48, FEW_RUNS = 8 }; /* a merge sort is faster on less */
 
-typedef unsigned long long Key;
-typedef struct { Key key; df_i64 place; } Candidate;
+/* Quicksort's first steps divide a line into parts, which threads then sort. */
+typedef struct { int type, parts; char *line; df_i64 ends[MOST_PARTS + 1]; int span; } Division;
 
-/* An integer that is ordered as a float is in NumPy: NaN is greatest, and the zeros are equal. */
-static inline Key key_of_real(double x) {
-    Key bits;
-    x += 0.0;
-    __builtin_memcpy(&bits, &x, sizeof bits);
-    return x != x ? ~0ull : bits ^ ((Key)((df_i64)bits >> 63) | 1ull << 63);
+#define PARTITION(T, key_of) {                                                   \
+    T *items = (T *)first, samples[SAMPLES];                                     \
+    for (int k = 0; k < SAMPLES; k++) samples[k] = items[k * (count - 1) / (SAMPLES - 1)]; \
+    dtypes[division->type].functions->sort[QUICKSORT](samples, SAMPLES, 0);      \
+    const T pivot = samples[SAMPLES / 2];                                        \
+    for (df_i64 k = 0; k < count; k++) { /* Lomuto's, with no branch */          \
+        const T item = items[k];                                                 \
+        items[k] = items[less], items[less] = item, less += item < pivot;        \
+    }                                                                            \
 }
 
-static inline Key key_of_integer(df_i64 x) { return (Key)x ^ 1ull << 63; }
-
-/* Puts a candidate in the place of the greatest in a heap. */
-static void replace_greatest(Candidate *heap, df_i64 size, Candidate new) {
-    df_i64 hole = 0;
-    for (df_i64 child; (child = 2 * hole + 1) < size; hole = child) {
-        child += child + 1 < size && heap[child + 1].key > heap[child].key;
-        if (heap[child].key <= new.key) break;
-        heap[hole] = heap[child];
+static void halve_parts(df_call *call, const void *captured, df_i64 begin, df_i64 end) {
+    Division *division = (Division *)captured;
+    for (df_i64 *ends = division->ends + begin * division->span; begin < end; begin++, ends += division->span) {
+        char *first = division->line + ends[0] * dtypes[division->type].size;
+        df_i64 count = ends[division->span] - ends[0], less = 0;
+        if (count) { BY_KEYED_TYPE(division->type, PARTITION) }
+        ends[division->span / 2] = ends[0] + less;
     }
-    heap[hole] = new;
 }
 
-#define KEEP_LEAST(T, key_of)                                                       \
-    for (df_i64 k = 0; k < length && budget; k++) {                                 \
-        const Key key = key_of(*(const T *)(line + k * step)) ^ flip;               \
-        if (key < heap->key) replace_greatest(heap, size, (Candidate){key, k}), budget--; \
+static void sort_parts(df_call *call, const void *captured, df_i64 begin, df_i64 end) {
+    const Division *division = captured;
+    for (const df_i64 *ends = division->ends + begin; begin < end; begin++, ends++) {
+        char *first = division->line + ends[0] * dtypes[division->type].size;
+        if (ends[1] > ends[0]) dtypes[division->type].functions->sort[QUICKSORT](first, ends[1] - ends[0], 0);
     }
-
-/* Finds the places of the `wanted` least elements in order, or with `flip` those of the greatest.
-   Gives up at a tie, which only NumPy's sort breaks as NumPy does, and if the heap changes too often. */
-static int select_least(const df_operand *lines, const char *line, df_i64 wanted, Key flip, Candidate *heap) {
-    const df_i64 length = lines->shape[lines->rank - 1], step = lines->strides[lines->rank - 1], size = wanted + 1;
-    const int is_real = dtypes[lines->type].kind == 'f', is_wide = dtypes[lines->type].size == 8;
-    df_i64 budget = length / 3 + size;
-    for (df_i64 k = 0; k < size; k++) heap[k].key = ~0ull;
-    if (is_real && is_wide) KEEP_LEAST(double, key_of_real)
-    else if (is_real) KEEP_LEAST(float, key_of_real)
-    else if (is_wide) KEEP_LEAST(df_i64, key_of_integer)
-    else KEEP_LEAST(int, key_of_integer)
-    for (df_i64 left = size - 1; left > 0 && budget; left--) {
-        const Candidate greatest = heap[0];
-        replace_greatest(heap, left, heap[left]);
-        heap[left] = greatest;
-        if (heap->key == greatest.key) return 0;
-    }
-    return budget > 0;
 }
 
-/* Writes only the places of an order that are read, if they are few and lie at one end. */
-static int order_one_end(const df_sort_call *given, const char *line, char *order, Candidate *heap) {
-    const df_operand *lines = &given->lines;
-    const df_i64 length = lines->shape[lines->rank - 1], step = given->order.strides[lines->rank - 1];
-    const int is_head = given->highest < length / FEW, kind = dtypes[lines->type].kind;
-    if (!is_head && given->lowest < length - length / FEW) return 0;
-    const df_i64 wanted = is_head ? given->highest + 1 : given->lowest < length ? length - given->lowest : 0;
-    if ((kind != 'f' && kind != 'i') || dtypes[lines->type].size < 4) return 0;
-    if (wanted > 0 && !select_least(lines, line, wanted, is_head ? 0 : ~0ull, heap)) return 0;
-    for (df_i64 k = 0; k < wanted; k++) *(df_i64 *)(order + (is_head ? k : length - 1 - k) * step) = heap[k].place;
-    return 1;
+/* An unstable sort of a contiguous line, on up to so many threads. */
+static int quicksort(df_call *call, int type, char *line, df_i64 length, int threads) {
+    Division division;
+    division.type = type, division.line = line, division.parts = 1;
+    while (has_keys(type) && division.parts < threads && division.parts < MOST_PARTS && length / division.parts >= LONG_LINE)
+        division.parts *= 2;
+    if (division.parts == 1) return dtypes[type].functions->sort[QUICKSORT](line, length, 0);
+    division.ends[0] = 0, division.ends[division.parts] = length;
+    for (division.span = division.parts; division.span > 1; division.span /= 2)
+        for_items(call, halve_parts, &division, division.parts / division.span, THREADING_WORK);
+    for_items(call, sort_parts, &division, division.parts, THREADING_WORK);
+    return 0;
+}
+
+#define SURVEY(T, key_of)                                                    \
+    for (df_i64 k = 0; k < count; k++) {                                     \
+        const Key key = key_of(((const T *)line)[places[k]]);                \
+        least = key < least ? key : least, greatest = key > greatest ? key : greatest; \
+        falls += key < previous, previous = key;                             \
+    }
+#define PACK(T, key_of) \
+    for (df_i64 k = 0; k < count; k++) { packed[k] = (key_of(((const T *)line)[places[k]]) - least) >> dropped << bits | places[k]; }
+
+/* Orders rising places of `bits` bits by their elements, stably. Each is packed below the leading bits
+   of its key, since NumPy sorts integers several times as fast as places. Those that then tie are
+   ordered by their further bits. */
+static int order_stably(df_call *call, int type, char *line, df_i64 *places, df_i64 count, int bits, int threads) {
+    Key least = ~0ull, greatest = 0, previous = 0, *packed = (Key *)places;
+    df_i64 falls = 0;
+    BY_KEYED_TYPE(type, SURVEY)
+    if (!falls) return 0;
+    if (falls < FEW_RUNS || count < LEAST_PACKED) return dtypes[type].functions->argsort[STABLE_SORT](line, places, count, 0);
+    const int excess = bits - __builtin_clzll(greatest - least), dropped = excess > 0 ? excess : 0;
+    BY_KEYED_TYPE(type, PACK)
+    int status = quicksort(call, KEY_TYPE, (char *)packed, count, threads);
+    for (df_i64 first = 0, last; first < count; first = last) {
+        const Key leading = packed[first] >> bits;
+        for (last = first; last < count && (!dropped || packed[last] >> bits == leading); last++) packed[last] &= (1ull << bits) - 1;
+        if (dropped && last - first > 1) status |= order_stably(call, type, line, places + first, last - first, bits, 1);
+    }
+    return status;
+}
+
+static int order_line(df_call *call, const df_sort_call *given, char *line, df_i64 *places, df_i64 length, int threads) {
+    const int type = given->lines.type;
+    for (df_i64 k = 0; k < length; k++) places[k] = k;
+    if (given->is_stable && has_keys(type)) return order_stably(call, type, line, places, length, 64 - __builtin_clzll(length), threads);
+    return dtypes[type].functions->argsort[given->is_stable ? STABLE_SORT : QUICKSORT](line, places, length, 0);
 }
 
 static void sort_lines(df_call *call, const void *captured, df_i64 begin, df_i64 end) {
     const df_sort_call *given = captured;
     const df_operand *lines = &given->lines, *orders = given->order.rank ? &given->order : 0;
-    const Functions *functions = dtypes[lines->type].functions;
-    const int last = lines->rank - 1, kind = given->is_stable ? STABLE_SORT : QUICKSORT;
+    const int last = lines->rank - 1, threads = product(lines->shape, last) == 1 ? call->threads : 1;
     const df_i64 length = lines->shape[last], size = dtypes[lines->type].size;
     const df_i64 step = lines->strides[last], order_step = orders ? orders->strides[last] : 8;
     const int is_partial = orders && (given->highest < length - 1 || given->lowest > 0);
@@ -87,11 +106,11 @@ static void sort_lines(df_call *call, const void *captured, df_i64 begin, df_i64
         if (line_bytes) copy_line(packed, size, line, step, length, size);
         if (orders) {
             df_i64 *places = (df_i64 *)(order_bytes ? memory + line_bytes : order);
-            for (df_i64 k = 0; k < length; k++) places[k] = k;
-            has_failed = functions->argsort[kind](packed, places, length, 0) < 0;
+            has_failed = order_line(call, given, packed, places, length, threads) < 0;
             if (order_bytes) copy_line(order, order_step, (char *)places, 8, length, 8);
         } else {
-            has_failed = functions->sort[kind](packed, length, 0) < 0;
+            has_failed = (given->is_stable ? dtypes[lines->type].functions->sort[STABLE_SORT](packed, length, 0)
+                                           : quicksort(call, lines->type, packed, length, threads)) < 0;
             if (line_bytes) copy_line(line, step, packed, size, length, size);
         }
     }
