@@ -63,12 +63,21 @@ _FLOAT = {
     "fmin": "((a < b) | (b != b)) ? a : b",
     "fmax": "((a > b) | (b != b)) ? a : b",
     "complex": "R z = {a, b}; return z;",
-    "remainder": """T rest = $fabs(a) < $fabs(b) ? a : $fmod(a, b);
+    # If the quotient is right, the fused product gives the exact rest, and the rest shows if it is.
+    "fmod": """T size = $fabs(a), unit = $fabs(b);
+        if (size < unit) return a;
+        T rest = $fma(-$trunc(size / unit), unit, size);
+        return rest >= 0 && rest < unit ? $copysign(rest, a) : $fmod(a, b);""",
+    "remainder": """T rest = @fmod(a, b);
         return rest == 0 ? $copysign((T)0, b) : (b < 0) != (rest < 0) ? rest + b : rest;""",
     "floor_divide": """if (b == 0) return a / b;
-        T rest = $fmod(a, b), ratio = (a - rest) / b - (rest != 0 && (b < 0) != (rest < 0));
+        T rest = @fmod(a, b), ratio = (a - rest) / b - (rest != 0 && (b < 0) != (rest < 0));
         T whole = $floor(ratio);
         return ratio == 0 ? $copysign((T)0, a / b) : whole + (ratio - whole > (T)0.5f);""",
+    "nextafter": """union { T value; U bits; } both;
+        both.value = a == 0 ? $copysign((T)0, b) : a;
+        both.bits += a == 0 || (a < b) == (a > 0) ? 1 : (U)-1;
+        return a == b ? b : a != a || b != b ? a + b : both.value;""",
     # The nearest float16, which is held as a float32.
     "to_half": """T size = $fabs(a);
         if (!(size < 65520)) return a * INF;

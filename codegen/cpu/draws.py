@@ -32,25 +32,42 @@ _OF_BOTH = {
     "exponential": "scale",
     "poisson": "lam",
     "choice": "a",
+    **dict.fromkeys(("laplace", "logistic", "gumbel"), "loc scale"),
+    "triangular": "left mode right",
+    "shuffle": "",
 }
 _OF_GENERATOR = {
     **_OF_BOTH,
-    **dict.fromkeys(("laplace", "logistic", "gumbel"), "loc scale"),
     **dict.fromkeys(("chisquare", "standard_t"), "df"),
-    **dict.fromkeys(("weibull", "pareto"), "a"),
+    **dict.fromkeys(("weibull", "pareto", "power", "zipf"), "a"),
+    **dict.fromkeys(("geometric", "logseries"), "p"),
+    **dict.fromkeys(("binomial", "negative_binomial"), "n p"),
+    "standard_gamma": "shape",
+    "standard_cauchy": "",
+    "f": "dfnum dfden",
+    "wald": "mean scale",
+    "noncentral_chisquare": "df nonc",
+    "noncentral_f": "dfnum dfden nonc",
+    "vonmises": "mu kappa",
     "lognormal": "mean sigma",
     "gamma": "shape scale",
     "beta": "a b",
     "rayleigh": "scale",
-    "geometric": "p",
-    "binomial": "n p",
     "integers": "low high",
 }
 _OF_RANDOM_STATE = {**_OF_BOTH, "random_sample": "", "rand": "", "randn": "", "randint": "low high"}
 _SYNONYMS = {"random_sample": "random", "rand": "random", "randn": "standard_normal"}
 _SYNONYMS |= {"randint": "integers", "choice": "integers"}
-_GIVE_INTEGERS = ("poisson", "geometric", "binomial", "integers")
-_SHOWN_BY_RESULT = ("self", "size", "args", "dtype")
+_GIVE_INTEGERS = [
+    "poisson",
+    "geometric",
+    "zipf",
+    "logseries",
+    "binomial",
+    "negative_binomial",
+    "integers",
+]
+_SHOWN_BY_RESULT = ("self", "size", "args", "dtype", "x")
 
 
 class Draw(NamedTuple):
@@ -71,7 +88,7 @@ def draws(sdfg: SDFG) -> dict[n.HostCall, Draw]:
     """Find the calls that are such draws."""
     found = {}
     for node in sdfg.walk():
-        if isinstance(node, n.HostCall) and node.routine == "python":
+        if isinstance(node, n.HostCall) and node.routine == "python" and node.written:
             try:
                 found[node] = _draw(sdfg, node)
             except _LeftToPython:
@@ -103,8 +120,6 @@ def ends_of_loans(sdfg: SDFG) -> set[n.Node]:
 
 def _draw(sdfg: SDFG, node: n.HostCall) -> Draw:
     callback: Any = sdfg.signature.callbacks[node.function]
-    if getattr(callback, "result_count", 0) != 1:
-        raise _LeftToPython
     function, out = callback.function, node.written[-1]
     leaves, (args, kwargs) = leaves_of(callback, node), callback.arguments.structure.items
     if function is random.random or function is random.Random.uniform:
@@ -122,8 +137,14 @@ def _draw(sdfg: SDFG, node: n.HostCall) -> Draw:
             raise _LeftToPython
     bound.apply_defaults()
     distribution = _SYNONYMS.get(name, name)
+    out = bound.arguments["x"] if name == "shuffle" else out
+    if not isinstance(out, Memlet) or callback.result_count != (name != "shuffle"):
+        raise _LeftToPython
     is_packed = sdfg.containers[out.container].strides_of(out) == dense_strides(out.shape)
-    if not is_packed or out.dtype != (INT64 if distribution in _GIVE_INTEGERS else FLOAT64):
+    fits = out.dtype == (INT64 if distribution in _GIVE_INTEGERS else FLOAT64)
+    if name == "shuffle":
+        fits = len(out.shape) == 1 and out.dtype.itemsize == 8 and out.component is None
+    if not (is_packed and fits):
         raise _LeftToPython
     parameters = _parameters(distribution, [bound.arguments[key] for key in known[name].split()])
     source = "GENERATOR" if kind == "Generator" else "RANDOM_STATE"

@@ -257,11 +257,11 @@ class CPrinter(Printer):
         given = (
             f".{'integer' if x.dtype == INT64 else 'real'} = {self.value(x)}" for x in parameters
         )
-        a, b, *_ = (*given, "0", "0")
+        fields = ", ".join(f"{{{x}}}" for x in [*given, *"000"][:3])
         is_repeated = draws.loop_of_loan(self.sdfg, node) is not None
         kind = f"DF_{distribution.upper()}, DF_{source}, {is_repeated:d}, {generator}"
         result = f"{self.value(out.size)}, (void *){self.address(out)}"
-        return f"call->routines->draw(call, &(df_draw_call){{{kind}, {{{a}}}, {{{b}}}, {result}}})"
+        return f"call->routines->draw(call, &(df_draw_call){{{kind}, {fields}, {result}}})"
 
     def fused_multiply_add(self, dtype: DType) -> str:
         return "__builtin_fma" + "f" * (dtype.char == "f")

@@ -30,7 +30,9 @@ typedef struct {
 enum {
     DF_RANDOM, DF_UNIFORM, DF_STANDARD_NORMAL, DF_NORMAL, DF_STANDARD_EXPONENTIAL, DF_EXPONENTIAL,
     DF_LOGNORMAL, DF_LAPLACE, DF_LOGISTIC, DF_GUMBEL, DF_GAMMA, DF_BETA, DF_CHISQUARE, DF_STANDARD_T,
-    DF_RAYLEIGH, DF_WEIBULL, DF_PARETO, DF_POISSON, DF_GEOMETRIC, DF_BINOMIAL, DF_INTEGERS, DF_DISTRIBUTIONS
+    DF_RAYLEIGH, DF_WEIBULL, DF_PARETO, DF_STANDARD_GAMMA, DF_POWER, DF_STANDARD_CAUCHY, DF_F, DF_WALD,
+    DF_NONCENTRAL_CHISQUARE, DF_VONMISES, DF_TRIANGULAR, DF_NONCENTRAL_F, DF_POISSON, DF_GEOMETRIC, DF_ZIPF,
+    DF_LOGSERIES, DF_NEGATIVE_BINOMIAL, DF_BINOMIAL, DF_SHUFFLE, DF_INTEGERS, DF_DISTRIBUTIONS
 };
 /* What `generator` points to: a Python object, or the state of one that the program has made. */
 enum { DF_GENERATOR, DF_RANDOM_STATE, DF_PYTHON_RANDOM, DF_OWN_GENERATOR, DF_OWN_RANDOM_STATE };
@@ -39,9 +41,9 @@ typedef struct {
     int distribution, source;
     int is_repeated; /* another draw follows soon, so a borrowed generator is kept until `df_end_loan` */
     void *generator;
-    df_parameter a, b;
+    df_parameter a, b, c;
     df_i64 count;
-    df_parameter *out;
+    df_parameter *out; /* a shuffle permutes these */
 } df_draw_call;
 
 /* The first two set `call->failure` if they fail. `draw` returns 0 to leave the call to Python. */

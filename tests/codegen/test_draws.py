@@ -18,14 +18,25 @@ def of_generator(rng, x, n):
     reals += rng.chisquare(n) + rng.standard_t(x) + rng.rayleigh(x) + rng.weibull(x) + rng.pareto(3)
     whole = rng.poisson(x * n) + rng.geometric(0.2) + rng.binomial(n, 0.3) + rng.binomial(900, 0.5)
     whole += rng.integers(n) + rng.integers(-(2**40), n) + rng.choice(n)
-    return reals, whole, rng.integers(0, 7, (n, 3)), rng.random(n), rng.normal(size=(2, n))
+    reals += rng.power(x) + rng.standard_gamma(x) + rng.standard_cauchy() + rng.f(x, 4)
+    reals += rng.wald(x, 2) + rng.noncentral_chisquare(3, x) + rng.noncentral_f(3, 4, x)
+    reals += rng.vonmises(-1, x) + rng.triangular(0, x, 9)
+    whole += rng.zipf(1 + x) + rng.logseries(0.6) + rng.negative_binomial(x, 0.3)
+    line = rng.random(n)
+    rng.shuffle(line)
+    chosen = rng.choice(line), rng.choice(line, (2, 3)), rng.permutation(n), rng.permutation(line)
+    return reals, whole, rng.integers(0, 7, (n, 3)), line, rng.normal(size=(2, n)), *chosen
 
 
 def of_random_state(rng, x, n):
     reals = rng.rand() + rng.random() + rng.random_sample() + rng.uniform(-x, 2) + rng.randn()
     reals += rng.normal(1, x) + rng.standard_normal() + rng.exponential(x)
     whole = rng.poisson(x * n) + rng.randint(n) + rng.randint(-(2**40), n) + rng.choice(n)
-    return reals, whole, rng.randint(0, 7, (n, 3)), rng.rand(700), rng.randn(2, n)
+    reals += rng.laplace(x) + rng.logistic(scale=x) + rng.gumbel() + rng.triangular(0, x, 9)
+    line = rng.rand(700)
+    rng.shuffle(line)
+    chosen = rng.choice(line), rng.choice(line, (2, 3)), rng.permutation(n), rng.permutation(line)
+    return reals, whole, rng.randint(0, 7, (n, 3)), line, rng.randn(2, n), *chosen
 
 
 def assert_equal(got, want):
@@ -65,7 +76,7 @@ def test_the_global_generator_keeps_its_spare_normal_number():
 def test_draws_from_c_and_from_python_share_a_generator_that_the_program_makes(make, draws):
     def mixed(seed, x, n):
         rng = make(seed)
-        return *draws(rng, x, n), rng.permutation(n), *draws(rng, x, n), rng.triangular(0, 1, 2)
+        return *draws(rng, x, n), rng.dirichlet([1, 2]), *draws(rng, x, n), rng.normal([1, 2])
 
     compiled = df.program(mixed)
     for seed in range(3):

@@ -95,7 +95,9 @@ def test_one_long_line_is_sorted_in_parts(dtype):
     rng, size = np.random.default_rng(0), 150_000
     any_bits = rng.integers(0, 256, size * np.dtype(dtype).itemsize, np.uint8).view(dtype)
     # One outlier leaves no room for the bits in which the others differ.
-    close = np.ones(size, dtype).view(f"u{any_bits.itemsize}") + rng.integers(0, 999, size, np.uint16)
+    close = np.ones(size, dtype).view(f"u{any_bits.itemsize}") + rng.integers(
+        0, 999, size, np.uint16
+    )
     close[7] = 2 ** (8 * close.itemsize - 2)
     few = (rng.integers(-2, 2, size) * rng.choice([-1.0, 1.0], size)).clip(-9 * ("u" not in dtype))
     lines = any_bits, close.view(dtype), few.astype(dtype), np.arange(size, dtype=dtype) % 40_000

@@ -638,6 +638,9 @@ RULES = {
         program(lambda a, b: a @ b.T),
         "not another product",
     ),
+    "count_in_narrow_lanes": Rule(
+        formed(lambda a, b: np.sum(a > 1)), shows("uint16"), summing("add"), "no count"
+    ),
     "short_circuit": Rule(
         formed(lambda a, b: np.any(a > 2)),
         "loop1(reduce2)",

@@ -9,15 +9,17 @@ import numpy as np
 from dataflow.analysis.aliases import memory_of
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import clone, map_memlets, replace_factors, rewrite
+from dataflow.ir.edit import clone, map_memlets, replace_factors, rewrite, tiles_of, within_tile
 from dataflow.ir.expr import BOOL, FLOAT64, Op, apply, cast, constant
-from dataflow.ir.index import Call, Index
+from dataflow.ir.index import INT64, Call, Index
 from dataflow.ir.memory import Combiner, Container, Memlet, is_position
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.reductions import updates
+
+_COUNTED = 2**13  # booleans in a block: threads still get several of those
 
 
 @transformation
@@ -150,3 +152,29 @@ def compare_as_integers(sdfg: SDFG, node: n.Reduce) -> SDFG:
     found = apply("bitcast", reordered(best.whole), dtype=scalar.dtype)
     fold = n.Accumulate(scalar, found, combiner, source=node.source)
     return sdfg.replace(node, n.Allocate(best), start, *rewrite([node], by_key), fold)
+
+
+@transformation
+def count_in_narrow_lanes(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Count booleans in blocks, each into a 16-bit integer, so that a vector holds more of them.
+
+    Safe because no block is long enough to overflow it, and a sum of integers has no order.
+    """
+    match node.body:
+        case (*lets, n.Accumulate(total, Op("cast", (test,)), combiner) as update) if (
+            combiner.name == "add"
+            and (test.dtype, total.dtype) == (BOOL, INT64)
+            and total.names.isdisjoint(node.inner_names)
+            and all(isinstance(let, n.Let) for let in lets)
+        ):
+            updates(sdfg, node, total.container)
+        case _:
+            raise Refused("This is no count of booleans.", node.source, "Choose another reduction.")
+    names, narrow, (*outer, axis) = sdfg.fresh_names(), np.dtype(np.uint16), node.axes
+    count, blocks = Container(names.fresh("count"), narrow), tiles_of(axis, _COUNTED, names)
+    counting = n.Accumulate(count.whole, cast(test, narrow), Combiner.of("add", narrow))
+    inner = n.Reduce((within_tile(axis, blocks),), (*lets, counting), accumulators=(count.name,))
+    start = n.Tasklet(count.whole, constant(0, narrow))
+    steps = (n.Allocate(count), start, inner, update.but(value=cast(count.whole, INT64)))
+    body = tuple(step.but(source=node.source) for step in steps)
+    return sdfg.replace(node, node.but(axes=(*outer, blocks), body=body))

@@ -7,11 +7,13 @@ from dataflow.ir import nodes as n
 from dataflow.ir.effects import OBSERVABLE
 from dataflow.ir.expr import BOOL, any_of, apply, at_most, negate
 from dataflow.ir.index import Index, maximum, minimum
+from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
 from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.reductions import updates
 
 _LONGEST_BLOCK = 2**20
+_DOUBLING = "doubling"
 
 
 @transformation
@@ -34,7 +36,7 @@ def short_circuit(sdfg: SDFG, node: n.Reduce, first: int = 512) -> SDFG:
         raise Refused("The first axis has a step.", node.source, "Choose another reduction.")
     names = sdfg.fresh_names()
     doubling, label = (
-        n.Axis.over(names.fresh("doubling"), 63 - first.bit_length()),
+        n.Axis.over(names.fresh(_DOUBLING), 63 - first.bit_length()),
         names.fresh("decided"),
     )
     length = n.Let(names.fresh("length"), apply("left_shift", Index.of(first), doubling.index))
@@ -45,3 +47,8 @@ def short_circuit(sdfg: SDFG, node: n.Reduce, first: int = 512) -> SDFG:
     body = (length, node.but(axes=(block, *node.axes[1:])), n.Branch(is_over, (n.Exit(label),)))
     loop = n.Loop((doubling,), tuple(x.but(source=node.source) for x in body), source=node.source)
     return sdfg.replace(node, n.Nested(label, (loop,), source=node.source))
+
+
+def is_block(sdfg: SDFG, node: n.Reduce) -> bool:
+    """Return whether a reduction is one block of a short-circuited one."""
+    return isinstance(loop := sdfg.parents[node], n.Loop) and stem(loop.axis.name) == _DOUBLING

@@ -24,10 +24,11 @@ from dataflow.transformations.cpu.mapping import is_innermost, is_vectorizable_b
 from dataflow.transformations.cpu.register_tiles import contractions, register_tiled
 from dataflow.transformations.cpu.time_tiles import Staging, time_tiled
 from dataflow.transformations.cpu.unroll_and_jam import jam_in_lanes, unroll_and_jam
+from dataflow.transformations.cpu.vector_idioms import count_in_narrow_lanes
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.passes import Pass, sweep, whole
 from dataflow.transformations.loops.compute_at import compute_in_consumer, rows_read
-from dataflow.transformations.loops.early_exit import short_circuit
+from dataflow.transformations.loops.early_exit import is_block, short_circuit
 from dataflow.transformations.loops.iterations import fission
 from dataflow.transformations.loops.nests import (
     collapse,
@@ -419,11 +420,19 @@ def _split_before_mask(sdfg: SDFG, node: n.Branch, target: Target) -> SDFG:
 
 def _short_circuit(sdfg: SDFG, node: n.Reduce) -> SDFG:
     """Stop an `any` or an `all` early, unless it is short or is a block of one that does."""
-    is_block = any(call.function == "min" for call in node.axes[0].stop.calls)
-    if node.schedule is not n.Schedule.UNSCHEDULED or is_block or magnitude(work(node)) < _STRIP:
+    if node.schedule is not n.Schedule.UNSCHEDULED or is_block(sdfg, node):
+        return sdfg
+    if magnitude(work(node)) < _STRIP:
         return sdfg
     is_flat = len(node.axes) == 1 and is_innermost(node)
     return short_circuit(sdfg, node, _STRIP if is_flat else 1)
+
+
+def _count_bytes(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Count in narrow lanes, if the reduction is long and reads nothing wider than a byte."""
+    is_long = node.schedule is n.Schedule.UNSCHEDULED and magnitude(node.axes[-1].size) >= _STRIP
+    sizes = {memlet.dtype.itemsize for child in node.body for memlet in child.inputs}
+    return count_in_narrow_lanes(sdfg, node) if is_long and sizes == {1} else sdfg
 
 
 PASSES = (
@@ -440,4 +449,5 @@ PASSES = (
     Pass("flatten", sweep(n.Map, _flatten_contiguous)),
     Pass("fission", sweep(n.Branch, _split_before_mask)),
     Pass("short_circuit", sweep(n.Reduce, _short_circuit)),
+    Pass("count_in_narrow_lanes", sweep(n.Reduce, _count_bytes)),
 )

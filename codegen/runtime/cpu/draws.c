@@ -13,10 +13,17 @@ static int is_positive(double x) { return x > 0 && is_finite(x); }
 static inline int is_usual(const df_draw_call *draw) {
     const double a = draw->a.real, b = draw->b.real;
     switch (draw->distribution) {
-    case DF_RANDOM: case DF_STANDARD_NORMAL: case DF_STANDARD_EXPONENTIAL: return 1;
+    case DF_RANDOM: case DF_STANDARD_NORMAL: case DF_STANDARD_EXPONENTIAL: case DF_STANDARD_CAUCHY: case DF_SHUFFLE:
+        return 1;
     case DF_UNIFORM: return is_positive(b - a);
-    case DF_NORMAL: case DF_LOGNORMAL: case DF_LAPLACE: case DF_LOGISTIC: case DF_GUMBEL: return is_positive(b);
-    case DF_GAMMA: case DF_BETA: return is_positive(a) && is_positive(b);
+    case DF_NORMAL: case DF_LOGNORMAL: case DF_LAPLACE: case DF_LOGISTIC: case DF_GUMBEL: case DF_VONMISES:
+        return is_positive(b);
+    case DF_GAMMA: case DF_BETA: case DF_F: case DF_WALD: case DF_NONCENTRAL_CHISQUARE: return is_positive(a) && is_positive(b);
+    case DF_NONCENTRAL_F: return is_positive(a) && is_positive(b) && is_positive(draw->c.real);
+    case DF_TRIANGULAR: return a <= b && b <= draw->c.real && a < draw->c.real;
+    case DF_ZIPF: return is_positive(a - 1);
+    case DF_LOGSERIES: return a > 0 && a < 1;
+    case DF_NEGATIVE_BINOMIAL: return a > 0 && a < 1e9 && b > 1e-6 && b <= 1;
     case DF_POISSON: return a >= 0 && a < 1e18;
     case DF_GEOMETRIC: return a > 0 && a <= 1;
     case DF_BINOMIAL: return draw->a.integer >= 0 && b >= 0 && b <= 1;
@@ -77,9 +84,19 @@ static inline void sample(const df_draw_call *draw, Bits *bits, int is_legacy) {
         break;
     case DF_STANDARD_NORMAL: case DF_STANDARD_EXPONENTIAL: SAMPLER(void, df_i64, void *)(bits, count, out); break;
     case DF_NORMAL: case DF_LOGNORMAL: case DF_LAPLACE: case DF_LOGISTIC: case DF_GUMBEL: case DF_GAMMA: case DF_BETA:
+    case DF_F: case DF_WALD: case DF_NONCENTRAL_CHISQUARE: case DF_VONMISES:
         EACH(real, SAMPLER(double, double, double)(bits, a, b));
         break;
-    case DF_POISSON: case DF_GEOMETRIC: EACH(integer, SAMPLER(df_i64, double)(bits, a)); break;
+    case DF_TRIANGULAR: case DF_NONCENTRAL_F: EACH(real, SAMPLER(double, double, double, double)(bits, a, b, draw->c.real)); break;
+    case DF_STANDARD_CAUCHY: EACH(real, SAMPLER(double)(bits)); break;
+    case DF_NEGATIVE_BINOMIAL: EACH(integer, SAMPLER(df_i64, double, double)(bits, a, b)); break;
+    case DF_SHUFFLE: /* Fisher and Yates's */
+        for (df_i64 k = count - 1; k > 0; k--) {
+            df_parameter *other = out + SAMPLER(df_i64, df_i64)(bits, k), held = *other;
+            *other = out[k], out[k] = held;
+        }
+        break;
+    case DF_POISSON: case DF_GEOMETRIC: case DF_ZIPF: case DF_LOGSERIES: EACH(integer, SAMPLER(df_i64, double)(bits, a)); break;
     case DF_BINOMIAL: {
         df_i64 constants[32] = {0}; /* room for NumPy's `binomial_t` */
         EACH(integer, SAMPLER(df_i64, double, df_i64, void *)(bits, b, draw->a.integer, constants));

@@ -20,6 +20,7 @@ _SAMPLERS = {
     "random": "standard_uniform",
     "standard_normal": "standard_normal_fill",
     "standard_exponential": "standard_exponential_fill",
+    "shuffle": "interval",
     "integers": "bounded_uint64_fill",
 }
 _TWISTER = np.dtype([("words", "u4", 624), ("position", "i8"), ("spare", "i8", 2)])
@@ -34,7 +35,11 @@ def address(has_draws: bool) -> int:
 
 @cache
 def _library() -> ctypes.PyDLL:
-    paths = [*extensions.HEADERS, "cpu/routines.h", *(f"runtime/cpu/{x}.c" for x in _SOURCES.split())]
+    paths = [
+        *extensions.HEADERS,
+        "cpu/routines.h",
+        *(f"runtime/cpu/{x}.c" for x in _SOURCES.split()),
+    ]
     library = extensions.built("\n".join(map(packaged, paths)), ["-ffp-contract=off", "-lm"])
     library.df_find_dtypes(py_object(extensions.numpy_table()))
     library.df_find_ufuncs(py_object(tuple(map(ufunc, UFUNCS))))

@@ -13,6 +13,7 @@ from dataflow.frontend.numpy.functions.selection import bounded, common_dtype
 from dataflow.frontend.numpy.primitives.indexing import entries_of
 from dataflow.frontend.numpy.primitives.intrinsics import decided, is_given_as_array, refuse
 from dataflow.frontend.numpy.primitives.masks import coordinates, side_by_side
+from dataflow.frontend.numpy.primitives.unchecked import for_each
 from dataflow.frontend.registry import implements, primitive
 
 
@@ -50,12 +51,31 @@ def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
 
 @implements(np.triu_indices)
 def triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
-    return coordinates(~np.tri(n, m, k - 1, bool))
+    return _triangle(n, k, n if m is None else m, is_lower=False)
 
 
 @implements(np.tril_indices)
 def tril_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
-    return coordinates(np.tri(n, m, k, bool))
+    return _triangle(n, k, n if m is None else m, is_lower=True)
+
+
+def _triangle(n: Any, k: Any, m: Any, is_lower: bool) -> Any:
+    """List the places on one side of diagonal `k`, row by row."""
+    if not all(isinstance(x, (int, np.signedinteger)) for x in (n, k, m)) or decided(k < -(2**62)):
+        return coordinates(np.tri(n, m, k, bool) if is_lower else ~np.tri(n, m, k - 1, bool))
+    width = max(int(m), 0)
+    borders = np.clip(np.arange(n) + min(int(k), width) + is_lower, 0, width)
+    counts = borders if is_lower else width - borders
+    ends = np.cumsum(counts)
+    rows, columns = (np.empty(counts.sum(), np.intp) for _ in range(2))
+
+    def list_row(row: int) -> None:
+        start, first = ends[row] - counts[row], 0 if is_lower else borders[row]
+        for step in range(counts[row]):
+            rows[start + step], columns[start + step] = row, first + step
+
+    for_each(counts.shape, list_row)
+    return rows, columns
 
 
 def _triangle_of(triangle: Any, arr: Any, k: Any = 0) -> Any:

@@ -23,6 +23,7 @@ from dataflow.frontend.numpy.primitives.shapes import (
     listed,
     static_axis,
 )
+from dataflow.frontend.numpy.primitives.unchecked import for_each
 from dataflow.frontend.registry import implements, intrinsic, primitive
 from dataflow.ir.expr import at_most
 from dataflow.ir.index import ZERO, Index, maximum, minimum, when
@@ -174,9 +175,18 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **keywords: Any) -> 
 
 @implements(np.resize)
 def resize(a: Any, new_shape: Any) -> Any:
-    result = np.zeros(new_shape, np.asarray(a).dtype)
-    if np.size(a):
-        result.reshape(-1)[:] = _extended(flat(a), 0, "wrap", 0, result.size)
+    items = flat(a)
+    result = np.empty(new_shape, items.dtype)
+    places, period = result.reshape(-1), len(items)
+    if not period:
+        places[:] = 0
+        return result
+
+    def copy_period(turn: int) -> None:
+        for k in range(min(period, len(places) - turn * period)):
+            places[turn * period + k] = items[k]
+
+    for_each(((len(places) + period - 1) // period,), copy_period)
     return result
 
 

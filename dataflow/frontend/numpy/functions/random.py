@@ -17,7 +17,17 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.scalars import as_index
-from dataflow.frontend.core.values import Array, DType, Method, Proxy, Value, statically, type_of
+from dataflow.frontend.core.values import (
+    Array,
+    DType,
+    Method,
+    Proxy,
+    Value,
+    is_number,
+    is_static,
+    statically,
+    type_of,
+)
 from dataflow.frontend.numpy.functions import streams
 from dataflow.frontend.numpy.primitives.creation import empty_like
 from dataflow.frontend.numpy.primitives.elementwise import as_array, broadcast_shapes
@@ -112,6 +122,8 @@ def _draw(kind: type, name: str, emitter: Emitter, /, *args: Value, **kwargs: Va
     bound.apply_defaults()
     (_, generator), *others = bound.arguments.items()
     given = dict(others)
+    if (simpler := _by_simpler_draw(emitter, kind, name, generator, given)) is not None:
+        return simpler
     changed = given.get("x" if name == "shuffle" else "out")
     if changed is not None and not isinstance(changed, Array):
         cause = f"`{name}` can change only an array in compiled code."
@@ -124,6 +136,27 @@ def _draw(kind: type, name: str, emitter: Emitter, /, *args: Value, **kwargs: Va
         args, changes = (generator.state, *args[1:]), [*changes, generator.state]
     drawn = host_calls.call(emitter, method, args, kwargs, result, changes)
     return changed if changed and name != "shuffle" else drawn
+
+
+def _by_simpler_draw(
+    emitter: Emitter, kind: type, name: str, generator: Value, given: Arguments
+) -> Value:
+    """Write `choice` and `permutation` as NumPy does, by draws that need no interpreter."""
+    items = given.get("a" if name == "choice" else "x")
+    is_line = isinstance(items, Array) and items.ndim == 1
+    if not (is_static(given.get("axis", 0)) and given.get("axis", 0) == 0):
+        return None
+    if name == "permutation" and (is_line or (is_number(items) and type_of(items) is int)):
+        line = emitter.call(np.array if is_line else np.arange, [items], {})
+        _draw(kind, "shuffle", emitter, generator, line)
+        return line
+    if name == "choice" and is_line and given["replace"] is True and given["p"] is None:
+        # NumPy gives 0-d arrays for the size ().
+        if given["size"] is None or as_shape(emitter, given["size"]):
+            count = emitter.call(len, [items], {})
+            places = _draw(kind, name, emitter, generator, count, given["size"])
+            return emitter.call(np.take, [items, places], {})
+    return None
 
 
 def _size(emitter: Emitter, given: Arguments, otherwise: Shape = ()) -> Shape:

@@ -179,8 +179,11 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     if type(obj) is int or isinstance(obj, np.integer):  # the result's length is known
         if not -n <= obj < n:
             raise IndexError("index is out of bounds")
-        kept = np.arange(n - 1)
-        return np.take(a, kept + (kept >= int(obj) % n), axis)
+        place = int(obj) % n
+        result = np.empty((*a.shape[:axis], n - 1, *a.shape[axis + 1 :]), a.dtype)
+        result[along(axis, slice(place))] = a[along(axis, slice(place))]
+        result[along(axis, slice(place, None))] = a[along(axis, slice(place + 1, None))]
+        return result
     if not isinstance(obj, slice) and np.asarray(obj).dtype == bool and np.shape(obj) != (n,):
         raise ValueError("a boolean argument of delete must match the length of the axis")
     keep = np.ones(n, bool)
@@ -204,10 +207,15 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     if not places.ndim:
         values = np.moveaxis(values, 0, axis)
     count = values.shape[axis] if places.size == 1 else places.size
+    result = np.empty((*a.shape[:axis], n + count, *a.shape[axis + 1 :]), a.dtype)
+    if not places.ndim:
+        place = int(places)
+        result[along(axis, slice(place))] = a[along(axis, slice(place))]
+        result[along(axis, slice(place, place + count))] = values
+        result[along(axis, slice(place + count, None))] = a[along(axis, slice(place, None))]
+        return result
     places = np.broadcast_to(places, count).copy()
     places[np.argsort(places, stable=True)] += np.arange(count)  # each pushes the later ones along
-
-    result = np.empty((*a.shape[:axis], n + count, *a.shape[axis + 1 :]), a.dtype)
     is_old = np.ones(n + count, bool)
     is_old[places] = False
     result[along(axis, places)] = values

@@ -10,6 +10,8 @@ import numpy as np
 from dataflow.frontend.numpy.primitives.intrinsics import static
 from dataflow.frontend.registry import implements
 
+_TABLE_ROOM = 6  # bytes that `isin` may spend on a table, for each element, as NumPy does
+
 
 @implements(np.unique)
 def unique(
@@ -73,10 +75,37 @@ for _function in (np.unique_counts, np.unique_inverse, np.unique_all):
 
 @implements(np.isin)
 def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Any:
-    element, members = _by_truth(element), np.sort(_by_truth(test_elements), None)
+    element, members = _by_truth(element), _by_truth(test_elements).flatten()
+    are_integers = all(np.can_cast(x.dtype, np.int64) for x in (element, members))
+    if (
+        are_integers
+        and len(members)
+        and _span(members) < _TABLE_ROOM * (element.size + len(members))
+    ):
+        found = _in_table(element, members)
+    else:
+        found = _in_sorted(element, np.sort(members))
+    return np.asarray(found != bool(invert))
+
+
+def _span(integers: Any) -> Any:
+    return np.float64(integers.max()) - np.float64(integers.min())
+
+
+def _in_table(element: Any, members: Any) -> Any:
+    """Look integers up in a table over the range of the members, whose last entry is for others."""
+    least = np.int64(members.min())
+    size = members.max() - least + 1
+    table = np.zeros(size + 1, bool)
+    table[members - least] = True
+    offsets = (element - least).astype(np.uint64)  # one below the range wraps around
+    return np.asarray(table[np.minimum(offsets, np.uint64(size)).astype(np.intp)])
+
+
+def _in_sorted(element: Any, members: Any) -> Any:
     places = np.searchsorted(members, element)
     padded = np.append(members, np.zeros(1, members.dtype))
-    return np.asarray(((places < len(members)) & (padded[places] == element)) != bool(invert))
+    return np.asarray((places < len(members)) & (padded[places] == element))
 
 
 def _by_truth(a: Any) -> Any:
