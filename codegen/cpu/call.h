@@ -8,8 +8,9 @@ typedef struct {
     void *owner, *data;
     df_i64 shape[DF_RANK], strides[DF_RANK], bytes[2];
 } df_value;
-/* An array on a device has the handle of its memory as `owner`, and an offset as `data`. */
-enum { DF_ARRAY, DF_READ_ONLY, DF_NUMPY_SCALAR, DF_PYTHON_SCALAR, DF_ON_DEVICE };
+/* An array on a device has the handle of its memory as `owner`, and an offset as `data`. For a local
+   variable that takes a result, Python gets an array of its own, which is copied to `data` afterwards. */
+enum { DF_ARRAY, DF_READ_ONLY, DF_NUMPY_SCALAR, DF_PYTHON_SCALAR, DF_ON_DEVICE, DF_VARIABLE };
 
 /* Forms of result that need no description. Any other is a position in the signature. */
 enum { DF_NOTHING = -1, DF_ONE_VALUE = -2, DF_TUPLE = -3 };

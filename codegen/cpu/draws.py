@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dataflow.codegen.cpu.exchange import leaves_of
+from dataflow.codegen.cpu.routines import is_native
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import FLOAT64, cast, constant
 from dataflow.ir.index import INT64, ZERO
@@ -67,7 +68,7 @@ _GIVE_INTEGERS = [
     "negative_binomial",
     "integers",
 ]
-_SHOWN_BY_RESULT = ("self", "size", "args", "dtype", "x")
+_SHOWN_BY_RESULT = ("self", "size", "args", "x")
 
 
 class Draw(NamedTuple):
@@ -105,11 +106,23 @@ def lent_generators(sdfg: SDFG) -> list[n.HostCall]:
 def loop_of_loan(sdfg: SDFG, node: n.Node) -> n.Node | None:
     """Return the loop throughout which a draw keeps its generator, if there is one.
 
-    No other thread can draw meanwhile, so the loop must do little between its draws.
+    No other thread can draw meanwhile, and a loan ends after a number of draws. So the loop must
+    draw in each iteration, and do little else.
     """
     loop = next((x for x in sdfg.ancestors(node) if isinstance(x, n.Scope | n.While)), None)
-    is_flat = loop and not any(x.contains(n.Scope, n.While, n.Library) for x in loop.children)
-    return loop if is_flat else None
+    if not loop or any(x.contains(n.Scope, n.While, n.Library) for x in loop.children):
+        return None
+    if any(map(is_native, n.walk(loop.body))):
+        return None
+    return loop if any(x in sdfg.derived(draws) for x in _always_run(loop.body, loop)) else None
+
+
+def _always_run(region: n.Region, loop: n.Node) -> Iterator[n.Node]:
+    """Yield the nodes that run in each iteration of a loop but perhaps the last."""
+    for node in region:
+        yield from _always_run(node.body, loop) if isinstance(node, n.Nested) else [node]
+        if node.exits - loop.exits:
+            return
 
 
 def ends_of_loans(sdfg: SDFG) -> set[n.Node]:
@@ -120,6 +133,8 @@ def ends_of_loans(sdfg: SDFG) -> set[n.Node]:
 
 def _draw(sdfg: SDFG, node: n.HostCall) -> Draw:
     callback: Any = sdfg.signature.callbacks[node.function]
+    if not hasattr(callback, "arguments"):
+        raise _LeftToPython
     function, out = callback.function, node.written[-1]
     leaves, (args, kwargs) = leaves_of(callback, node), callback.arguments.structure.items
     if function is random.random or function is random.Random.uniform:
@@ -133,6 +148,8 @@ def _draw(sdfg: SDFG, node: n.HostCall) -> Draw:
     bound = inspect.signature(method).bind(None, *given, **_plain(kwargs, leaves))
     for key, value in bound.arguments.items():
         is_default = value is bound.signature.parameters[key].default
+        if key == "dtype":  # a lone float32 comes as a Python float
+            is_default = not isinstance(value, Expr) and np.dtype(value) == out.dtype
         if not (is_default or key in _SHOWN_BY_RESULT or key in known[name].split()):
             raise _LeftToPython
     bound.apply_defaults()

@@ -320,7 +320,10 @@ class CPrinter(Printer):
             yield
 
     def hand_over_memory(self, array: Memlet) -> None:
-        self.line(f"out->owner = df_hand_over({self.owners.get(array.container, 0)});")
+        if is_variable(self.sdfg.containers[array.container]):
+            self.line("out->kind = DF_VARIABLE;")
+        else:
+            self.line(f"out->owner = df_hand_over({self.owners[array.container]});")
         self.line(f"out->data = {self.address(array)};")
 
     def matmul(self, output: Memlet, left: Memlet, right: Memlet) -> tuple[str, str]:

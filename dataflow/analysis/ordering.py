@@ -24,6 +24,16 @@ def shows_order(sdfg: SDFG, first: n.Node, second: n.Node) -> bool:
     return any(a.has(Effect.SHOWS_ARGUMENTS) and writes_arguments(sdfg, b) for a, b in pairs)
 
 
+def raises_between_writes(sdfg: SDFG, scope: n.Node) -> bool:
+    """Return whether a routine in a loop may raise, with the arguments showing how far it got."""
+    calls = (x for x in n.walk([scope]) if isinstance(x, n.HostCall) and x.callee.is_pure)
+    return (
+        scope.has(Effect.CALLS_HOST)
+        and any(x.errors for x in calls)
+        and writes_arguments(sdfg, scope)
+    )
+
+
 def may_hang(first: n.Node, second: n.Node) -> bool:
     """Return whether `second` might not terminate on data that a check in `first` rejects."""
     return bool(first.errors - {n.LIMIT}) and second.has(Effect.DIVERGES)
@@ -46,6 +56,7 @@ def carried_effect(sdfg: SDFG, scope: n.Scope) -> EffectDependence | None:
         (scope.has(Effect.SYNCHRONIZES) and isinstance(scope, n.Loop), "it holds a barrier"),
         (errors_conflict(scope.errors, scope.errors), "another exception could be raised first"),
         (shows_order(sdfg, scope, scope), "it may raise, and writes an argument"),
+        (raises_between_writes(sdfg, scope), "a routine may raise, and it writes an argument"),
         (scope.contains(n.Poll), "it holds a safepoint"),
     ):
         if holds:

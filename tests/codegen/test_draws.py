@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import dataflow as df
+from dataflow.codegen.cpu.draws import ends_of_loans
 from tests.codegen.test_routines import without_python
+from tests.graphs import traced
 from tests.support import agree_raising_with, agree_with
 
 
@@ -81,6 +83,40 @@ def test_draws_from_c_and_from_python_share_a_generator_that_the_program_makes(m
     compiled = df.program(mixed)
     for seed in range(3):
         assert_equal(compiled(seed, 0.75, 9), mixed(seed, 0.75, 9))
+
+
+def test_a_lone_draw_of_another_dtype_takes_as_many_bits_as_in_numpy():
+    def narrow(seed):
+        rng, single = np.random.default_rng(seed), np.float32
+        drawn = (
+            rng.random(dtype=single),
+            rng.standard_normal(dtype=single),
+            rng.integers(9, dtype="i1"),
+        )
+        return *drawn, rng.standard_gamma(2, dtype=single), rng.random(dtype=float)
+
+    assert df.program(narrow)(3) == narrow(3)
+
+
+def test_a_loop_that_seldom_draws_keeps_no_generator():
+    def seldom(n):
+        total = 0.0
+        for k in range(n):
+            if k == 0:
+                total = random.random()
+            total = np.sin(total) + 1
+        return total
+
+    def always(n):
+        total = 0.0
+        for _ in range(n):
+            if random.random() < 0.5:
+                continue
+            total += random.random()
+        return total
+
+    assert not ends_of_loans(traced(seldom, 9).optimize().sdfg)
+    assert ends_of_loans(traced(always, 9).optimize().sdfg)
 
 
 def test_unusual_parameters_are_left_to_numpy():

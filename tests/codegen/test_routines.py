@@ -79,6 +79,18 @@ def test_lapack_raises_as_numpy_does_from_any_thread():
     agree_with(compiled, roots, stack[:37])
 
 
+def test_an_argument_shows_how_far_a_loop_got_before_lapack_raised():
+    def roots(stack, out):
+        for k in range(len(stack)):
+            out[k] = np.linalg.cholesky(stack[k])[0, 0]
+
+    stack, out = np.tile(np.eye(30), (200, 1, 1)), np.zeros(200)
+    stack[90] = 0
+    with pytest.raises(np.linalg.LinAlgError):
+        df.program(roots)(stack, out)
+    np.testing.assert_array_equal(out, np.arange(200) < 90)
+
+
 @pytest.mark.parametrize("dtype", ["f8", "f2", "i1", "u4", "c16"])
 def test_ties_fall_as_in_numpy(dtype):
     def orders(a):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataflow.analysis.accesses import accesses
-from dataflow.analysis.aliases import memory_of, observable
+from dataflow.analysis.aliases import memory_of, observable, writes_arguments
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.combiners import reorderable
 from dataflow.analysis.dependences import apart, find_dependence, precedes
@@ -101,7 +101,7 @@ def hoist_invariants(sdfg: SDFG, scope: n.Scope | n.While) -> SDFG:
 
     This is loop-invariant code motion (LICM). The hoisted code runs only if the loop is entered.
     What follows a check or a jump moves only if it is proved safe to speculate, and what may
-    raise moves only if nothing before it can.
+    raise moves only if nothing before it can, or writes an argument.
     """
     if not (moved := invariants(sdfg, scope)):
         cause = _hoisting_obstacle(scope) or "Everything in the body depends on the iteration."
@@ -143,14 +143,20 @@ def invariants(sdfg: SDFG, scope: n.Scope | n.While) -> list[n.Node]:
                 varying |= node.writes & seen
             else:
                 seen |= memory_of(sdfg, node.names)
-        kept, is_guarded, may_leave = [], False, False
+        kept, is_guarded, has_effect = [], False, False
         for node in scope.body:
-            if node in moved and varying.isdisjoint(node.names) and not (node.errors and may_leave):
+            if (
+                node in moved
+                and varying.isdisjoint(node.names)
+                and not (node.errors and has_effect)
+            ):
                 if not is_guarded or is_speculable(sdfg, facts, (node,)):
                     kept.append(node)
                     continue
             is_guarded |= guards_rest(node)
-            may_leave |= node.has(Effect.RAISES, Effect.JUMPS, Effect.DIVERGES)
+            has_effect |= node.has(
+                Effect.RAISES, Effect.JUMPS, Effect.DIVERGES
+            ) or writes_arguments(sdfg, node)
         if len(kept) == len(moved):
             return moved if any(not isinstance(node, n.Allocate) for node in moved) else []
         moved = kept

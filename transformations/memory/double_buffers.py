@@ -37,7 +37,7 @@ def double_buffer(sdfg: SDFG, writer: n.Map, parallel_margins: bool = False) -> 
     if outer.has(Effect.JUMPS):
         raise Refused("The loop may jump past the final copy.", loop.source)
     if outer.has(Effect.CALLS_HOST):
-        raise Refused("The loop calls Python, which could observe the array.", loop.source)
+        raise Refused("The loop makes a call, which could observe the array.", loop.source)
     if sdfg.derived(has_views):
         raise Refused("The graph has views.", loop.source, "Simplify first.")
     if any(isinstance(x, n.Map) and x.has(Effect.SHOWS_ARGUMENTS) for x in n.walk(loop.body)):

@@ -33,7 +33,7 @@ def local_storage(
     array.
     """
     if scope.has(Effect.CALLS_HOST):
-        raise Refused("The loop calls Python, which could change the array.", scope.source)
+        raise Refused("The loop makes a call, which could change the array.", scope.source)
     if scope.contains(n.View):
         raise Refused("The loop holds a view.", scope.source, "Simplify first.")
     if scope.contains(n.Bind, n.Return):

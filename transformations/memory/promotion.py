@@ -26,8 +26,12 @@ def promote_to_scalars(sdfg: SDFG, loop: n.Loop) -> SDFG:
     A complex number becomes two real variables. Safe when the loop touches just one element of
     such an array, which exists, and which no other iteration of an enclosing map touches.
     """
-    if loop.effects or loop.contains(n.View, n.Bind, n.Attach):
-        raise Refused("The loop has effects or aliases.", loop.source, "Try hoist_checks first.")
+    if loop.effects or loop.contains(
+        n.View, n.Bind, n.Attach, n.Copy, n.Fill, n.Transfer, n.Library
+    ):
+        raise Refused(
+            "The loop has effects, aliases or copies.", loop.source, "Try hoist_checks first."
+        )
     if not (elements := list(_fixed_elements(sdfg, loop))):
         raise Refused("The loop updates no fixed element.", loop.source, "Choose another loop.")
     names, before, after = sdfg.fresh_names(), list[n.Node](), list[n.Node]()

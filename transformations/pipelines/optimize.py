@@ -6,6 +6,7 @@ from collections.abc import Collection
 from functools import partial
 
 from dataflow.analysis.cost import magnitude
+from dataflow.analysis.ordering import raises_between_writes
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.effects import Effect
@@ -92,7 +93,8 @@ def parallelize(sdfg: SDFG, loop: n.Loop, target: Target | None = None) -> SDFG:
 
     Only a CPU's maps call the host's routines. With no target, the result suits them all.
     """
-    if loop.has(Effect.CALLS_PYTHON if target and not target.is_gpu else Effect.CALLS_HOST):
+    keeps_calls = target and not target.is_gpu and not raises_between_writes(sdfg, loop)
+    if loop.has(Effect.CALLS_PYTHON if keeps_calls else Effect.CALLS_HOST):
         return defer_solver_calls(sdfg, loop, partial(parallelize, target=target))
     try:
         return loop_to_map(sdfg, loop)

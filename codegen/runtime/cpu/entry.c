@@ -113,12 +113,19 @@ static Object *array_object(Call *call, df_value *value, Dtype *dtype) {
     return array;
 }
 
+static Object *variable_object(df_value *value, Dtype *dtype) {
+    Array *array = (Array *)new_array(ARRAY_TYPE, (Dtype *)new_reference(dtype), 0, 0, 0, 0, 0, 0);
+    if (array) __builtin_memcpy(array->data, value->data, dtype->size);
+    return (Object *)array;
+}
+
 static Object *value_object(Call *call, df_value *value) {
     Dtype *dtype = dtype_of_number(value->type);
     double parts[2];
     __builtin_memcpy(parts, value->bytes, sizeof parts);
     Object *object = value->kind <= DF_READ_ONLY     ? array_object(call, value, dtype)
                      : value->kind == DF_ON_DEVICE    ? call->device->box(call->device->session, value, dtype)
+                     : value->kind == DF_VARIABLE     ? variable_object(value, dtype)
                      : value->kind == DF_NUMPY_SCALAR ? new_scalar(value->bytes, dtype, 0)
                      : dtype->kind == 'b'             ? PyBool_FromLong(*(char *)value->bytes)
                      : dtype->kind == 'i'             ? PyLong_FromLongLong(*value->bytes)
@@ -175,6 +182,10 @@ static int call_host(df_call *inner) {
     if (inner->needs_safepoint && !inner->is_interrupted) handle_signals(call); /* else Python would */
     Object *values = box_values(call, 0);
     Object *result = values ? PyObject_CallObject(at(call->program->hosts, inner->form), values) : 0;
+    for (int k = 0; result && k < inner->count; k++) {
+        const Array *array = (Array *)at(values, k);
+        if (inner->values[k].kind == DF_VARIABLE) __builtin_memcpy(inner->values[k].data, array->data, array->dtype->size);
+    }
     Py_DecRef(values), Py_DecRef(result);
     if (!result) note_host_failure(call);
     call->thread = PyEval_SaveThread();

@@ -72,8 +72,6 @@ static double twister_double(void *state) {
 enum { LONGEST_LOAN = 1 << 16 };
 static _Thread_local struct { Object *generator, *lock; int left, gil; Source source; } loan;
 
-int PyGILState_Ensure(void);
-void PyGILState_Release(int);
 double PyFloat_AsDouble(Object *);
 Object *PyObject_GetAttr(Object *, Object *), *PyObject_CallNoArgs(Object *), *PyUnicode_InternFromString(const char *);
 Object *PyObject_CallMethodObjArgs(Object *, Object *, ...);

@@ -1,12 +1,16 @@
 /* What the routines share: NumPy's functions for each dtype, and walks over stacks of arrays. */
 #include <errno.h>
 
+int PyGILState_Ensure(void);
+void PyGILState_Release(int), *PyErr_Occurred(void);
+
 enum { TYPES = 24 };
+enum { DTYPE_OF_NUMBER = 45, FUNCTIONS_OF_DTYPE = 365 }; /* slots of NumPy 2's C API */
 enum { THREADING_WORK = 60000 }; /* additions: fewer are done before a second thread has woken */
 
 /* The start of NumPy's public `PyArray_ArrFuncs`. */
 typedef struct {
-    void *unused[33];
+    void *casts[21], *others[12];
     int (*sort[3])(void *line, df_i64 count, void *);
     int (*argsort[3])(void *line, df_i64 *order, df_i64 count, void *);
 } Functions;
@@ -17,8 +21,8 @@ static struct { const Functions *functions; df_i64 size; char kind; } dtypes[TYP
 void df_find_dtypes(Object *numpy_table) {
     void **numpy = PyCapsule_GetPointer(numpy_table, 0);
     for (int type = 0; type < TYPES; type++) {
-        Dtype *dtype = ((Dtype * (*)(int)) numpy[45])(type);
-        dtypes[type].functions = ((Functions * (*)(Dtype *)) numpy[365])(dtype);
+        Dtype *dtype = ((Dtype * (*)(int)) numpy[DTYPE_OF_NUMBER])(type);
+        dtypes[type].functions = ((Functions * (*)(Dtype *)) numpy[FUNCTIONS_OF_DTYPE])(dtype);
         dtypes[type].size = dtype->size, dtypes[type].kind = dtype->kind;
         Py_DecRef(dtype);
     }

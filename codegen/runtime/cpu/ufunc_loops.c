@@ -105,10 +105,21 @@ static void convert(const Plan *plan, int k, char *first, df_i64 items, double *
             }
 }
 
+/* A loop tells of a lack of memory only in a Python thread, so it runs again in one. */
+static int lacks_memory(const Plan *plan, char **operands, const df_i64 *extents, const df_i64 *steps) {
+    const int gil = PyGILState_Ensure();
+    PyErr_Clear();
+    void *thread = PyEval_SaveThread();
+    plan->loop(operands, extents, steps, plan->data);
+    PyEval_RestoreThread(thread);
+    const int has_failed = !!PyErr_Occurred();
+    return PyErr_Clear(), PyGILState_Release(gil), has_failed;
+}
+
 /* Runs the loop once, on items that are neighbours in the stack. */
 static void run_loop(df_call *call, const Plan *plan, df_i64 position, df_i64 items, char *const *staging) {
     const df_loop_call *given = plan->given;
-    char *firsts[DF_MOST_OPERANDS], *passed[DF_MOST_OPERANDS];
+    char *firsts[DF_MOST_OPERANDS], *passed[DF_MOST_OPERANDS] = {0}, *again[DF_MOST_OPERANDS];
     df_i64 extents[1 + MOST_LETTERS], steps[DF_MOST_OPERANDS * (1 + MOST_CORE_AXES)], *core = steps + plan->count;
     __builtin_memcpy(extents, plan->extents, sizeof extents);
     extents[0] = items;
@@ -123,11 +134,12 @@ static void run_loop(df_call *call, const Plan *plan, df_i64 position, df_i64 it
         }
         if (plan->staged[k] && k < given->inputs) convert(plan, k, firsts[k], items, (double *)staging[k]);
     }
-    /* LAPACK's loops report an error by this flag. A lack of memory is told only to a Python thread. */
+    /* LAPACK's loops report an error by this flag. */
     if (given->failure && fetestexcept(FE_INVALID)) feclearexcept(FE_INVALID);
     errno = 0;
+    __builtin_memcpy(again, passed, sizeof passed); /* the loop moves its pointers */
     plan->loop(passed, extents, steps, plan->data);
-    if (errno == ENOMEM) return fail(call, DF_OUT_OF_MEMORY, 0);
+    if (errno == ENOMEM && lacks_memory(plan, again, extents, steps)) return fail(call, DF_OUT_OF_MEMORY, 0);
     if (given->failure && fetestexcept(FE_INVALID)) return fail(call, given->failure, 0);
     for (int k = given->inputs; k < plan->count; k++)
         if (plan->staged[k]) convert(plan, k, firsts[k], items, (double *)staging[k]);

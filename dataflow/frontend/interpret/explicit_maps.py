@@ -13,7 +13,7 @@ import numpy as np
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.dependences import find_dependence, precedes
-from dataflow.analysis.ordering import errors_conflict, shows_order
+from dataflow.analysis.ordering import errors_conflict, raises_between_writes, shows_order
 from dataflow.errors import UnsupportedError
 from dataflow.frontend.core.control import choose, each
 from dataflow.frontend.core.emitter import Emitter
@@ -208,7 +208,7 @@ def parallelize(sdfg: SDFG, trace: Trace, example: Mapping[str, int]) -> SDFG:
             continue
         facts, touched = facts_at(sdfg, loop), accesses(loop.body)
         question = (loop.axes, precedes(loop.axis), loop.writes)
-        if loop.has(Effect.CALLS_PYTHON):
+        if loop.has(Effect.CALLS_PYTHON) or raises_between_writes(sdfg, loop):
             continue
         ends_early = loop.exits or shows_order(sdfg, loop, loop)
         if not find_dependence(sdfg, facts, touched, touched, *question):

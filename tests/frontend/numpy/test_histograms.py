@@ -56,3 +56,7 @@ def test_several_dimensions(count):
 
 def test_estimators_are_refused():
     refuses(lambda a: np.histogram(a, "auto"), X, match="estimators")
+
+
+def test_a_single_edge_makes_no_bins():
+    agree(lambda x, edges: np.histogram(x, edges, weights=x), np.ones(3), np.ones(1))

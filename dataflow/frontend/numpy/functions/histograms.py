@@ -84,7 +84,7 @@ def _counted(columns: Any, edges: Any, are_equal: bool, weights: Any, counts: An
     """Add the samples that lie within the edges to `counts`."""
     inside = np.ones(columns[0].shape, bool)
     for x, own in zip(columns, edges, strict=True):
-        inside &= (own[0] <= x) & (x <= own[-1])
+        inside &= (own[0] <= x) & (x <= own[-1]) & (len(own) > 1)
     _check_weights(weights, inside.shape)
     pairs = zip(columns, edges, strict=True)
     bins = [unchecked(_bins_of, x[inside], own, are_equal) for x, own in pairs]
