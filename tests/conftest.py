@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from dataflow import config
+from dataflow.ir import routines
 from tests import support
 from tests.emulator import cupy as emulator
 
@@ -26,3 +28,11 @@ def target(request):
             yield "cuda"
     else:
         yield request.param
+
+
+@pytest.fixture
+def lapack_through_python(monkeypatch, tmp_path):
+    """C calls none of NumPy's ufuncs, so that a test can watch the calls."""
+    monkeypatch.setattr(routines, "ufunc", lambda name: None)
+    with config.override(cache_dir=tmp_path):
+        yield

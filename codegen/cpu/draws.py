@@ -92,7 +92,7 @@ def draws(sdfg: SDFG) -> dict[n.HostCall, Draw]:
         if isinstance(node, n.HostCall) and node.routine == "python" and node.written:
             try:
                 found[node] = _draw(sdfg, node)
-            except _LeftToPython:
+            except (_LeftToPython, TypeError, IndexError):  # Python will say what is wrong
                 continue
     return found
 
@@ -133,10 +133,12 @@ def ends_of_loans(sdfg: SDFG) -> set[n.Node]:
 
 def _draw(sdfg: SDFG, node: n.HostCall) -> Draw:
     callback: Any = sdfg.signature.callbacks[node.function]
-    if not hasattr(callback, "arguments"):
-        raise _LeftToPython
+    match getattr(getattr(callback, "arguments", None), "structure", None):
+        case Group(items=(Group() as args, Group() as kwargs)) if kwargs.kind is dict:
+            leaves = leaves_of(callback, node)
+        case _:
+            raise _LeftToPython
     function, out = callback.function, node.written[-1]
-    leaves, (args, kwargs) = leaves_of(callback, node), callback.arguments.structure.items
     if function is random.random or function is random.Random.uniform:
         return _of_standard_library(callback, [_plain(x, leaves) for x in args.items[1:]], out)
     method = function.args[-1] if isinstance(function, partial) and function.args else function

@@ -261,7 +261,8 @@ class CPrinter(Printer):
         is_repeated = draws.loop_of_loan(self.sdfg, node) is not None
         kind = f"DF_{distribution.upper()}, DF_{source}, {is_repeated:d}, {generator}"
         result = f"{self.value(out.size)}, (void *){self.address(out)}"
-        return f"call->routines->draw(call, &(df_draw_call){{{kind}, {fields}, {result}}})"
+        request = f"&(df_draw_call){{{kind}, {fields}, {result}}}"
+        return f"(call->routines && call->routines->draw(call, {request}))"
 
     def fused_multiply_add(self, dtype: DType) -> str:
         return "__builtin_fma" + "f" * (dtype.char == "f")

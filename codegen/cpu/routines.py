@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dataflow.codegen.c.printer import SHOWN_VALUES
 from dataflow.codegen.cpu.exchange import arguments_of
+from dataflow.errors import CompileError
 from dataflow.ir import nodes as n
 from dataflow.ir.effects import Effect
 from dataflow.ir.expr import FALSE, FLOAT64, apply, cast, constant
@@ -50,9 +52,15 @@ def failures(sdfg: SDFG) -> dict[n.Node, n.Check]:
 
 def print_call(printer: CPrinter, node: n.HostCall) -> None:
     """Print a native call, and a return if it fails."""
-    args, kwargs = arguments_of(printer.sdfg, node)
-    binding = _Binding(printer, node)
-    _BINDINGS[node.routine](binding, *args, **kwargs)
+    printer.line(f"if (!call->routines) {printer.failure('DF_HOST_FAILED' + ', 0' * SHOWN_VALUES)}")
+    try:
+        args, kwargs = arguments_of(printer.sdfg, node)
+        _BINDINGS[node.routine](_Binding(printer, node), *args, **kwargs)
+    except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
+        cause = f"This call does not have the arguments of `{node.routine}`."  # a file may hold any
+        raise CompileError(
+            cause, node.source, "Build the graph again from its function."
+        ) from error
     printer.line("if (call->failure) return;")
 
 

@@ -149,8 +149,7 @@ def test_the_file_runs_on_its_own_under_sanitizers(tmp_path, threads):
         found = square[0]
         for row in square[:3]:
             positive = row[row > 0]
-            for _ in df.map[0:1]:  # where sorting is compiled, and is no call to Python
-                positive.sort()
+            positive[...] = positive[::-1].cumsum()
             found = np.concatenate([found, positive])
         return found * a[k, 0] + (a.astype(np.int32) << 30).sum() // -7
 

@@ -140,7 +140,7 @@ import numpy as np
 import dataflow as df
 
 def waves(a):
-    return np.sin(a[::2] + a[1::2]).sum(axis=1) + np.random.default_rng(0).random()
+    return np.sin(a[::2] + a[1::2]).sum(axis=1) + np.random.default_rng(0).dirichlet([1, 2])[0]
 
 def check():
     return np.allclose(program(a), waves(a)) and gc.isenabled()
@@ -173,7 +173,7 @@ print(os.waitpid(child, 0)[1], check())
 
 @pytest.mark.parametrize(
     "place",
-    ["dataflow.frontend.numpy.primitives.creation", "_Pass.graph", "_resumed"],
+    ["dataflow.frontend.numpy.primitives.creation", "_Pass.graph", "resumed"],
     ids=["an import", "the frontend", "a call to Python"],
 )
 def test_fork_while_another_thread_is_in(tmp_path, place):

@@ -79,7 +79,7 @@ def solution(a, b):
 
 
 @pytest.fixture
-def lapack_calls(monkeypatch):
+def lapack_calls(monkeypatch, lapack_through_python):
     """The shapes of the right sides that reach LAPACK's solver."""
     shapes, solve = [], linalg._umath_linalg.solve
 

@@ -129,7 +129,7 @@ def test_the_loop_stays_parallel(function):
     assert not any(loop.contains(ir.HostCall) for loop in loops)
 
 
-def test_well_conditioned_systems_make_no_call(monkeypatch):
+def test_well_conditioned_systems_make_no_call(monkeypatch, lapack_through_python):
     compiled, calls = df.program(in_a_loop), []
     a = (sample((40, 3, 3)) + 12 * np.eye(3)) * [1e-30, 1, 1e30]
     compiled(a, b := sample((40, 3)))
