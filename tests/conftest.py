@@ -1,8 +1,9 @@
+import collections
 import os
 
 import pytest
 
-from dataflow import config
+import dataflow as df
 from dataflow.ir import routines
 from tests import support
 from tests.emulator import cupy as emulator
@@ -10,6 +11,23 @@ from tests.emulator import cupy as emulator
 # A Python step must never hide a regression, so only the tests of steps turn them on.
 os.environ["DATAFLOW_PYTHON_STEPS"] = "0"
 CHOSEN = os.environ.get("TEST_TARGET")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: runs only with TEST_FULL")
+    config.addinivalue_line("markers", "sampled(one_in): all its cases run only with TEST_FULL")
+
+
+def pytest_collection_modifyitems(items):
+    """Keep the everyday run short, by a fixed sample of the slowest tests."""
+    if os.environ.get("TEST_FULL") or CHOSEN:
+        return
+    seen = collections.Counter()
+    for item in items:
+        mark, position = item.get_closest_marker("sampled"), seen[item.function]
+        seen[item.function] += 1
+        if item.get_closest_marker("slow") or (mark and position % mark.kwargs["one_in"]):
+            item.add_marker(pytest.mark.skip(reason="slow: set TEST_FULL"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -34,5 +52,5 @@ def target(request):
 def lapack_through_python(monkeypatch, tmp_path):
     """C calls none of NumPy's ufuncs, so that a test can watch the calls."""
     monkeypatch.setattr(routines, "ufunc", lambda name: None)
-    with config.override(cache_dir=tmp_path):
+    with df.config.override(cache_dir=tmp_path):
         yield

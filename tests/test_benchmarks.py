@@ -30,6 +30,7 @@ def test_kernels_compile(name):
 
 
 @pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.sampled(one_in=15)
 def test_pythrans_modules_are_right_as_plain_python(name, monkeypatch):
     def load(compiled, text):
         exec(text, namespace := {})
@@ -43,6 +44,7 @@ def test_pythrans_modules_are_right_as_plain_python(name, monkeypatch):
         worker.checked_call(variant, kernel.small(), expected)
 
 
+@pytest.mark.slow
 def test_a_pythran_build_is_reused_and_its_time_still_counts(tmp_path, monkeypatch):
     built, tools = [], ["g++ 12"]
 

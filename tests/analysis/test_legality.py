@@ -112,6 +112,7 @@ def test_deep_validation_finds_a_race(kind):
 
 @pytest.mark.parametrize("name", ["gray_scott", "kmeans", "pic_two_stream", "smith_waterman"])
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
+@pytest.mark.sampled(one_in=3)
 def test_optimised_graphs_are_free_of_races(name, target):
     function, (args, *_) = APPS[name].load()
     df.program(function).graph(*args).optimize(target).validate(deep=True)

@@ -19,6 +19,7 @@ def test_the_manual_lists_all_six():
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.sampled(one_in=3)
 def test_it_runs(name, tmp_path, monkeypatch):
     if "export" in name:
         support.require("cmake")

@@ -107,6 +107,7 @@ MORE = [
 
 
 @pytest.mark.parametrize("target", ["cpu", "opencl"])
+@pytest.mark.sampled(one_in=2)
 def test_results_views_and_errors(target, tmp_path):
     """As written, where much is left that no compiler may warn of."""
     rows = ROWS + MORE if FULL else ROWS if target == "cpu" else ROWS[::2] + MORE[3:5]

@@ -81,6 +81,7 @@ def test_it_finds_a_sweep_that_never_ends(monkeypatch):
     assert finds("does not reach a fixed point", targets=[None])
 
 
+@pytest.mark.slow
 def test_it_finds_and_shrinks_to_a_transformation_that_loses_an_iteration(monkeypatch):
     def map_to_loop(sdfg, node):
         first, *others = node.axes
@@ -95,6 +96,7 @@ def test_it_finds_and_shrinks_to_a_transformation_that_loses_an_iteration(monkey
 
 
 @pytest.mark.parametrize("target", ["cpu", "opencl", "emulated"])
+@pytest.mark.sampled(one_in=3)
 def test_it_finds_a_wrong_operator_in_the_code(target, monkeypatch):
     support.require(support.NEEDS.get(target, "gcc"))
     line = Printer.line
@@ -115,6 +117,7 @@ def test_it_finds_a_missing_barrier(monkeypatch):
     assert "on emulated" in finds("Mismatched elements", targets=["emulated"], chains=1)
 
 
+@pytest.mark.slow
 def test_a_run_in_slices_does_what_one_run_does(tmp_path):
     def run(name, *slices):
         for steps in slices:

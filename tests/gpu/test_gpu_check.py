@@ -138,6 +138,7 @@ def test_a_run_that_is_cut_short_has_reported_what_it_found(tmp_path, capsys):
     assert re.findall(r"(PASSED|FAILED) .*-(\d)\]", printed) == [("PASSED", "0"), ("FAILED", "1")]
 
 
+@pytest.mark.slow
 def test_the_documented_packages_are_enough(tmp_path):
     python = environments.with_only(environments.DOCUMENTED, tmp_path)
 

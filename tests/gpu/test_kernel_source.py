@@ -98,6 +98,7 @@ def test_every_thread_reaches_a_barrier_after_a_failed_check(gpu):
     )
 
 
+@pytest.mark.slow
 def test_the_source_is_the_same_in_every_process():
     script = (
         "import hashlib, dataflow as df\n"

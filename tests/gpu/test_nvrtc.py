@@ -34,6 +34,7 @@ def spills(source, *options):
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
+@pytest.mark.sampled(one_in=3)
 def test_benchmarks_do_not_spill(name):
     for architecture in support.ARCHITECTURES:
         assert not spills(source_of(name), architecture)

@@ -65,6 +65,7 @@ def test_a_missing_bound_is_seen():
 
 
 @pytest.mark.parametrize("kind", ["shared stencil", "transpose", "row scan", "matrix product"])
+@pytest.mark.sampled(one_in=4)
 def test_a_removed_barrier_is_seen(kind):
     _, log = oclgrind.run(run_edited, kind, OPENCL.barrier, "")
     assert "data race" in log

@@ -46,6 +46,7 @@ def is_serial(kernel):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled(one_in=2)
 def test_each_kind_agrees_with_numpy_on_opencl(opencl, kind):
     function, args, _ = KINDS[kind]
     assert counted(scheduled(kind).compile("opencl"), function, *args).launches > 0
@@ -53,6 +54,7 @@ def test_each_kind_agrees_with_numpy_on_opencl(opencl, kind):
 
 @on_any_cuda
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled(one_in=2)
 def test_each_kind_agrees_with_numpy_on_cuda(target, kind):
     function, args, _ = KINDS[kind]
     assert counted(scheduled(kind, target).compile(target), function, *args).launches > 0
@@ -71,6 +73,7 @@ def test_the_general_version_of_each_kind_agrees_with_numpy(target, kind, monkey
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled(one_in=3)
 def test_each_kind_compiles_for_both_architectures(kind):
     support.require("nvrtc")
     for architecture in support.ARCHITECTURES:

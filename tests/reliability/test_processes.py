@@ -129,6 +129,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.parametrize("library", ["spawn", "joblib", "dask", "distributed"])
+@pytest.mark.sampled(one_in=2)
 def test_other_processes_run_programs_and_graphs(tmp_path, library):
     (script := tmp_path / "workers.py").write_text(WORKERS)
     assert support.python(script, f"with_{library}").split() == ["True"] * 3

@@ -38,6 +38,7 @@ def print_counts(name, folder):
 
 
 @pytest.mark.parametrize("generator", long_programs.GENERATORS)
+@pytest.mark.sampled(one_in=4)
 def test_ten_times_the_program_takes_at_most_twelve_times_the_work(generator, tmp_path):
     """In a new process, where no earlier test has filled the compiler's memo tables."""
     code = f"import sys, {__name__} as test; test.print_counts(*sys.argv[1:])"

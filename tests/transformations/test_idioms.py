@@ -136,6 +136,7 @@ def test_membership_of_integers_at_the_ends_of_their_range(least):
 
 
 @pytest.mark.parametrize("k", [-9, -1, 0, 2, 9, 2**62])
+@pytest.mark.sampled(one_in=3)
 def test_indices_of_triangles(k):
     def places(n, m, k):
         return *np.tril_indices(n, k, m), *np.triu_indices(n, k, m)

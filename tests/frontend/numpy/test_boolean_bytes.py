@@ -67,6 +67,7 @@ COPIED = [
 
 
 @pytest.mark.parametrize("function", COMPUTED + COPIED)
+@pytest.mark.sampled(one_in=2)
 def test_values_and_bytes(function):
     agree(lambda *args: as_bytes(function(*args)), MASK, OTHER, X)
 

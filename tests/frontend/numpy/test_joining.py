@@ -92,6 +92,7 @@ def test_roll_by_a_run_time_shift(shift):
         "mean",
     ],
 )
+@pytest.mark.sampled(one_in=2)
 def test_pad_modes(mode):
     agree(lambda a: np.pad(a, ((1, 2), (0, 9)), mode), M)
     agree(lambda a, n: np.pad(a, n, mode), sample(3, np.int16), 4)

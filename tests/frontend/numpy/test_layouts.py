@@ -72,6 +72,7 @@ IRREGULAR = """
 
 
 @pytest.mark.parametrize("name", EVERY if IS_FULL else [f"numpy.{x}" for x in IRREGULAR.split()])
+@pytest.mark.sampled(one_in=2)
 def test_functions(name, monkeypatch):
     monkeypatch.setattr(every, "Draw", Draw)
     call = every.caller(name)

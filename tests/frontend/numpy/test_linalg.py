@@ -62,6 +62,7 @@ def test_small_systems_are_expanded_in_a_map():
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("stack", [(), (2,)])
+@pytest.mark.sampled(one_in=2)
 def test_singular_and_invalid_systems(stack):
     singular = np.broadcast_to([[1.0, 2.0], [2.0, 4.0]], (*stack, 2, 2))
     agree_raising(np.linalg.LinAlgError, inverse, singular)
@@ -93,6 +94,7 @@ def lapack_calls(monkeypatch, lapack_through_python):
 
 @pytest.mark.parametrize(("left", "right"), ["dd", "ff", "ii", "Dd", "fF"])
 @cancelling(largest)
+@pytest.mark.sampled(one_in=4)
 def test_many_right_sides_need_no_lapack(left, right, target, lapack_calls):
     program = df.program(solution, target=target)
     for order, count in (9, 300), (12, 257), (1, 300):

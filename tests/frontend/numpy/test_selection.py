@@ -31,6 +31,7 @@ GRID, PLACES = sample((3, 4)), np.array([2, -1, 0, 2])
         lambda a, i: (a.flat[5], a.flat[1::5], a.flat[i], a.flat[a.ravel() > 0], sum(a.flat)),
     ],
 )
+@pytest.mark.sampled(one_in=2)
 def test_over_layouts(function, a):
     agree_or_raise(IndexError, function, a, PLACES)
 

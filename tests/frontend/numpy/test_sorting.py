@@ -158,6 +158,7 @@ def test_unique_with_named_results():
         lambda a, b: (np.setdiff1d(a, b), np.setxor1d(a, b)),
     ],
 )
+@pytest.mark.sampled(one_in=2)
 def test_sets(operation, b):
     agree(operation, TIES[:2], b)
 

@@ -42,6 +42,7 @@ def test_the_filters_of_floats_need_no_python():
 
 @pytest.mark.parametrize("mode", MODES)
 @cancelling(10)
+@pytest.mark.sampled(one_in=3)
 def test_filters_at_each_boundary(mode):
     agree(filtered, IMAGE[:3, :4], KERNEL, 1.3, mode)  # the bell is wider than the array
 
@@ -56,6 +57,7 @@ def test_a_weight_of_zero_hides_a_nan_only_where_it_does_in_scipy():
 
 @pytest.mark.parametrize("boundary", ["fill", "wrap", "symm"])
 @cancelling(10)
+@pytest.mark.sampled(one_in=3)
 def test_convolve2d_at_each_boundary(boundary):
     agree(convolved, IMAGE, KERNEL, boundary)
     agree(convolved, KERNEL.astype(np.float32), KERNEL.astype(np.int8), boundary)
