@@ -5,6 +5,7 @@ import pytest
 
 import dataflow as df
 from dataflow import ir
+from dataflow.analysis.cost import is_costly
 from tests.graphs import nodes, traced
 from tests.support import agree, agree_or_raise, agree_raising, agree_with, sample
 
@@ -92,6 +93,14 @@ def test_searches_in_tables_of_each_kind(length):
     x = np.r_[sample(30, seed=1) * 9, places[:length], np.nan, np.inf, -np.inf]
     agree(looked_up, x, places, sample(100, seed=2))
     agree_with(df.program(looked_up), looked_up, x, np.sort(sample(100)), sample(100, seed=2))
+
+
+def test_a_search_does_not_cost_its_consumer_its_vector_lanes():
+    def damped(x, table):
+        return np.exp(-x * np.searchsorted(table, x)) * np.log(x)
+
+    graph = traced(damped, sample(900) + 4, np.arange(50.0)).optimize(skip=["scheduling"])
+    assert not any(is_costly(x) and x.contains(ir.Loop) for x in nodes(graph, ir.Map))
 
 
 def test_a_list_is_drained_from_the_front_while_it_grows():

@@ -210,9 +210,19 @@ def _would_slow(node: n.Map, other: n.Map) -> bool:
     inside = [x for x in n.walk(other.body) if isinstance(x, n.Scope)]
     if other.accumulated and any(len(x.axes) > 1 for x in inside):
         return True  # it would keep the reduction from sinking
-    has_long_loop = any(isinstance(x, n.Scope | n.Library) for x in other.body)
+    has_long_loop = any(
+        isinstance(x, n.Scope | n.Library) and not _is_search(x) for x in other.body
+    )
     is_scalar = not has_long_loop and not _vectorizes(other)
     return is_scalar and _runs_in_lanes(node) and _is_heavy(node)
+
+
+def _is_search(node: n.Node) -> bool:
+    """Return whether a node is a loop whose own results choose what it loads, and so is short."""
+    if not isinstance(node, n.Loop) or any(m.index for x in n.walk(node.body) for m in x.outputs):
+        return False
+    carried = {x.name for x in node.body if isinstance(x, n.Let) and x.reads & node.writes}
+    return any(not carried.isdisjoint(memlet.names) for memlet in n.memlets(node.body))
 
 
 def swap_buffers_to_fuse(sdfg: SDFG, writer: n.Map, target: Target) -> SDFG:

@@ -22,11 +22,8 @@ def _is_small(emitter: Emitter, table: Array) -> bool:
 
 
 def _steps_of_search(table: Any) -> Any:
-    """Return how often the length of a table can be halved before it is 0."""
-    steps = np.int64(0)
-    while not _is_small(table) and len(table) >> steps:
-        steps = steps + 1
-    return steps
+    """Return the number of bits in the length of a table, which is its exponent as a float."""
+    return np.maximum((np.float64(len(table)).view(np.int64) >> 52) - 1022, 0)
 
 
 def _is_before(entry: Any, x: Any, after_equals: bool) -> int:
