@@ -311,9 +311,8 @@ class Speller:
         """Declare a function of the C math library, and return its name for a dtype."""
         name = function + ("f" if dtype == FLOAT32 and not self.dialect.overloads_math else "")
         real = self.type(dtype)
-        others = {"fmod": 1, "copysign": 1, "nextafter": 1, "fma": 2}.get(function, 0)
-        second = ", int" if function == "ldexp" else f", {real}" * others
-        self.math[name] = f"{'int' if function == 'ilogb' else real} {name}({real}{second});"
+        others = {"fmod": 1, "copysign": 1, "fma": 2}.get(function, 0)
+        self.math[name] = f"{real} {name}({', '.join([real] * (1 + others))});"
         return name
 
     def _define(self, name: str, body: str, given: list[DType], result: DType) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from dataflow.analysis.aliases import aliases
@@ -24,6 +24,11 @@ SHOWN_VALUES = 6  # that a failed check reports
 def checks_of(sdfg: SDFG) -> list[n.Check]:
     """List a graph's checks. Generated code reports a failed one by its position, from 1."""
     return [node for node in sdfg.walk() if isinstance(node, n.Check)]
+
+
+def braces(items: Iterable[object]) -> str:
+    """Spell an initialiser list."""
+    return f"{{{', '.join(map(str, items))}}}"
 
 
 def is_variable(container: Container) -> bool:

@@ -230,7 +230,7 @@ class CPrinter(Printer):
                 self.line("DF_POLL;")
                 with self.block("if (__builtin_expect(call->is_interrupted, 0))"):
                     self.region(body)
-                    self.line(self.failure("DF_HOST_FAILED" + ", 0" * SHOWN_VALUES))
+                    self.line(self.host_failure())
             case n.Map(schedule=n.Schedule.THREADS):
                 self.on_threads(node)
             case n.Map(schedule=n.Schedule.VECTOR) if not node.errors:
@@ -240,10 +240,13 @@ class CPrinter(Printer):
             case _:
                 super().node(node)
 
+    def host_failure(self) -> str:
+        """Return the statement that leaves the function because the host has failed."""
+        return self.failure("DF_HOST_FAILED" + ", 0" * SHOWN_VALUES)
+
     def call_python(self, node: n.HostCall) -> None:
         self.hand_over(host_calls(self.sdfg).index(node), operands_of(node))
-        failure = self.failure("DF_HOST_FAILED" + ", 0" * SHOWN_VALUES)
-        self.line(f"if (!call->host || call->host(call)) {failure}")
+        self.line(f"if (!call->host || call->host(call)) {self.host_failure()}")
 
     def draw(self, node: n.HostCall) -> str:
         """Spell the runtime's attempt at a random draw."""

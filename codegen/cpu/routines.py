@@ -7,12 +7,12 @@ the loop's dtypes and the exception.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dataflow.codegen.c.printer import SHOWN_VALUES
+from dataflow.codegen.c.printer import braces
 from dataflow.codegen.cpu.exchange import arguments_of
 from dataflow.errors import CompileError
 from dataflow.ir import nodes as n
@@ -52,7 +52,7 @@ def failures(sdfg: SDFG) -> dict[n.Node, n.Check]:
 
 def print_call(printer: CPrinter, node: n.HostCall) -> None:
     """Print a native call, and a return if it fails."""
-    printer.line(f"if (!call->routines) {printer.failure('DF_HOST_FAILED' + ', 0' * SHOWN_VALUES)}")
+    printer.line(f"if (!call->routines) {printer.host_failure()}")
     try:
         args, kwargs = arguments_of(printer.sdfg, node)
         _BINDINGS[node.routine](_Binding(printer, node), *args, **kwargs)
@@ -82,7 +82,7 @@ class _Binding:
     def _sort(self, lines: Memlet, order: str, kind: str | None, stable: Any, *ends: str) -> None:
         is_stable = self._truth(kind in ("stable", "mergesort") or stable)
         fields = self._operand(lines), order, is_stable, *ends
-        self.printer.line(f"call->routines->sort(call, &(df_sort_call){_braces(fields)});")
+        self.printer.line(f"call->routines->sort(call, &(df_sort_call){braces(fields)});")
 
     def transform(self, a: Memlet, size: Any, axis: int, norm: str | None, out: Memlet) -> None:
         name, real = self.node.routine, np.result_type(a.dtype.type(0).real, 1.0)
@@ -94,7 +94,7 @@ class _Binding:
         # NumPy's factor of 1 is a Python integer, for which it picks the loop in double precision.
         types = ufunc(names[0]).resolve_dtypes((a.dtype, real if is_scaled else FLOAT64, None))
         value = self.printer.value(cast(factor if is_scaled else one, types[1]))
-        scalar = _braces([f"&({self.printer.spell.type(types[1])}){{{value}}}", types[1].num])
+        scalar = braces([f"&({self.printer.spell.type(types[1])}){{{value}}}", types[1].num])
         first, last = (self._operand(_with_last(x, axis)) for x in (a, out))
         is_odd = f"({self.printer.value(count)}) % 2"
         self._loop(names, is_odd, types, [first, scalar, last])
@@ -135,13 +135,13 @@ class _Binding:
             chosen(list(UFUNCS).index),
             chosen(_core_axes),
             ufunc(names[0]).nin,
-            _braces(dtype.num for dtype in types),
+            braces(dtype.num for dtype in types),
             self.printer.failure_numbers.get(self.node, 0),
             self.node.callee.cost,
             int(self.node.callee.family is not Family.FFT),
-            _braces(operands),
+            braces(operands),
         )
-        self.printer.line(f"call->routines->loop(call, &(df_loop_call){_braces(fields)});")
+        self.printer.line(f"call->routines->loop(call, &(df_loop_call){braces(fields)});")
 
     def _truth(self, flag: Any) -> str:
         return f"!!({self.printer.value(flag)})" if isinstance(flag, Expr) else f"{bool(flag):d}"
@@ -149,9 +149,9 @@ class _Binding:
     def _operand(self, array: Memlet) -> str:
         """Spell the initialiser of a `df_operand`."""
         layout = map(self.printer.value, array.shape), self.printer.byte_strides(array)
-        lists = [f"(df_i64[]){_braces(x)}" for x in layout] if array.shape else []
+        lists = [f"(df_i64[]){braces(x)}" for x in layout] if array.shape else []
         address = f"(void *){self.printer.address(array)}"
-        return _braces([address, array.dtype.num, len(array.shape), *lists])
+        return braces([address, array.dtype.num, len(array.shape), *lists])
 
 
 _BINDINGS: dict[str, Callable[..., None]] = {
@@ -178,7 +178,3 @@ def _with_last(array: Memlet, axis: int) -> Memlet:
     index.insert(axis % len(shape), moved)
     shape.append(shape.pop(axis))
     return array.at(index, tuple(shape))
-
-
-def _braces(items: Iterable[object]) -> str:
-    return "{" + ", ".join(map(str, items)) + "}"

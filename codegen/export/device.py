@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataflow.codegen.c.dialects import DIALECTS
+from dataflow.codegen.c.printer import braces
 from dataflow.codegen.export.device_interface import DeviceInterface
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.items import Item
 from dataflow.codegen.export.program import Annotated, ProgramPrinter
-from dataflow.codegen.export.text import braces, comment, string, tidied
+from dataflow.codegen.export.text import comment, string, tidied
 from dataflow.codegen.gpu.host import HostPrinter
 from dataflow.codegen.gpu.kernels import KernelPrinter, preamble
 from dataflow.codegen.gpu.launches import kernels_of

@@ -11,10 +11,10 @@ import numpy as np
 
 from dataflow.calling import arguments
 from dataflow.codegen.c.expressions import stored
-from dataflow.codegen.c.printer import SHOWN_VALUES, checks_of
+from dataflow.codegen.c.printer import SHOWN_VALUES, braces, checks_of
 from dataflow.codegen.export.device import DevicePrinter
 from dataflow.codegen.export.program import ProgramPrinter, place, view_of
-from dataflow.codegen.export.text import WIDTH, braces, comment, literal, prototype, string, tidied
+from dataflow.codegen.export.text import WIDTH, comment, literal, prototype, string, tidied
 from dataflow.ir.expr import all_of, equal, negate
 from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Container

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from dataflow.codegen.c.expressions import stored
+from dataflow.codegen.c.printer import braces
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.items import Item, element_type, parameter_type
 from dataflow.codegen.export.samples import sample_symbols
-from dataflow.codegen.export.text import braces, literal, prototype
+from dataflow.codegen.export.text import literal, prototype
 from dataflow.ir.signature import Parameter
 
 

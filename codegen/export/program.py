@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from dataflow.codegen.c.expressions import tag
-from dataflow.codegen.c.printer import Printer
+from dataflow.codegen.c.printer import Printer, braces
 from dataflow.codegen.cpu.program import CPrinter
 from dataflow.codegen.export import routines
 from dataflow.codegen.export.interface import Interface
 from dataflow.codegen.export.items import Form, Item
-from dataflow.codegen.export.text import braces, comment, string
+from dataflow.codegen.export.text import comment, string
 from dataflow.errors import Source
 from dataflow.ir import nodes as n
 from dataflow.ir.memory import Container, Memlet

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
+
+from dataflow.codegen.c.printer import braces
 
 WIDTH = 100
 _WORD = re.compile(r"[A-Za-z_]\w*")
@@ -57,10 +59,6 @@ def literal(value: np.generic) -> str:
         return repr(float(np.format_float_scientific(value))) + suffix
     sign = "-" if np.signbit(value) else ""
     return sign + ("NAN" if np.isnan(value) else "INFINITY")
-
-
-def braces(items: Iterable[object]) -> str:
-    return f"{{{', '.join(map(str, items))}}}"
 
 
 def prototype(head: str, parameters: Sequence[str]) -> str:

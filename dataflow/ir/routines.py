@@ -103,10 +103,8 @@ def _of_numpy(
     is_lapack = family in (Family.SOLVER, Family.FACTORIZATION)
     effects = frozenset([Effect.RAISES] if is_lapack else [])
     errors = frozenset([LIN_ALG_ERROR] if is_lapack else [])
-    name, loops = (
-        name or function.rpartition(".")[2],
-        None if ufuncs is None else (*ufuncs.split(),),
-    )
+    name = name or function.rpartition(".")[2]
+    loops = None if ufuncs is None else tuple(ufuncs.split())
     cost = _COSTS[family]
     return Routine(name, family, function, effects, errors, on_device, ufuncs=loops, cost=cost)
 

@@ -35,10 +35,8 @@ def short_circuit(sdfg: SDFG, node: n.Reduce, first: int = 512) -> SDFG:
     if axis.step != 1:
         raise Refused("The first axis has a step.", node.source, "Choose another reduction.")
     names = sdfg.fresh_names()
-    doubling, label = (
-        n.Axis.over(names.fresh(_DOUBLING), 63 - first.bit_length()),
-        names.fresh("decided"),
-    )
+    doubling = n.Axis.over(names.fresh(_DOUBLING), 63 - first.bit_length())
+    label = names.fresh("decided")
     length = n.Let(names.fresh("length"), apply("left_shift", Index.of(first), doubling.index))
     start = axis.start + Index.of(length.name) - first
     stop = start + Index.of(length.name)

@@ -154,9 +154,8 @@ def invariants(sdfg: SDFG, scope: n.Scope | n.While) -> list[n.Node]:
                     kept.append(node)
                     continue
             is_guarded |= guards_rest(node)
-            has_effect |= node.has(
-                Effect.RAISES, Effect.JUMPS, Effect.DIVERGES
-            ) or writes_arguments(sdfg, node)
+            has_effect |= node.has(Effect.RAISES, Effect.JUMPS, Effect.DIVERGES)
+            has_effect |= writes_arguments(sdfg, node)
         if len(kept) == len(moved):
             return moved if any(not isinstance(node, n.Allocate) for node in moved) else []
         moved = kept

@@ -1,4 +1,4 @@
-"""np.random. Each draw runs NumPy's code, in program order, so the stream is exactly NumPy's."""
+"""np.random. The draws run in program order, and their stream is exactly NumPy's."""
 
 from __future__ import annotations
 
