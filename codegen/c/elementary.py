@@ -31,7 +31,7 @@ def _infix(sign: str, is_reflected: bool = False) -> Callable[[Variable, Value],
         operands = (other, self) if is_reflected else (self, other)
         dtype = BOOL if sign in ("<", "<=", ">", ">=", "==", "!=") else self.dtype
         texts = self.body.texts(self.dtype, *operands)
-        return self.body.let(dtype, self.body.spell.by_sign(sign, self.dtype, *texts))
+        return self.body.let(dtype, self.body.by_sign(sign, self.dtype, dtype, *texts))
 
     return method
 
@@ -50,28 +50,26 @@ class Variable(Symbolic):
     __eq__, __ne__ = _infix("=="), _infix("!=")
 
     def __neg__(self) -> Variable:
-        return self.body.let(self.dtype, self.body.spell.by_sign("-", self.dtype, self.name))
+        return self.body.let(self.dtype, self.body.by_sign("-", self.dtype, self.dtype, self.name))
 
     def __abs__(self) -> Variable:
         return self.apply("fabs", self)
 
     def apply(self, operation: str, *operands: Value) -> Value:
         """Record an operation that has no Python operator."""
-        body, spell, dtype = self.body, self.body.spell, self.dtype
+        body, dtype = self.body, self.dtype
         match operation, operands:
             case "to_bits" | "from_bits", _:
                 other = np.dtype(f"{'u' if dtype.kind == 'f' else 'f'}{dtype.itemsize}")
-                return body.let(other, spell.same_bits(self.name, dtype, other))
+                return body.let(other, body.same_bits(self.name, dtype, other))
             case "select", (_, yes, no):
                 dtype = (yes if hasattr(yes, "dtype") else no).dtype
                 return body.select(self, dtype, *body.texts(dtype, yes, no))
-            case "branch", (_, yes, no):
-                return body.branch(self, yes, no)
+            case "branch", (_, yes, no, is_coherent):
+                return body.branch(self, yes, no, is_coherent)
             case "look_up", (table, _):
-                signed = spell.type(np.dtype(f"i{dtype.itemsize}"))  # as a gather's indices are
-                return body.let(table[0].dtype, f"{body.table(table)}[({signed}){self.name}]")
-        arguments = ", ".join(body.texts(dtype, *operands))
-        return body.let(dtype, f"{spell.library_function(operation, dtype)}({arguments})")
+                return body.let(table[0].dtype, f"{body.table(table)}[{self.name}]")
+        return body.let(dtype, body.call(operation, dtype, *body.texts(dtype, *operands)))
 
 
 @dataclass
@@ -86,16 +84,16 @@ class Definition:
 class Branch:
     """An if-else whose arms both assign `results`."""
 
-    test: Variable
+    condition: str
     results: list[Variable]
     arms: list[tuple[list[Definition | Branch], list[str]]]  # statements, and the results' values
 
 
 class Body:
-    """The statements of one function."""
+    """The statements of one function of scalars."""
 
-    def __init__(self, spell: Speller, by_masks: bool) -> None:
-        self.spell, self.by_masks, self.count = spell, by_masks, 0
+    def __init__(self, spell: Speller) -> None:
+        self.spell, self.count = spell, 0
         self.statements: list[Definition | Branch] = []
 
     def variable(self, dtype: DType) -> Variable:
@@ -115,32 +113,36 @@ class Body:
 
     def texts(self, dtype: DType, *values: Value) -> list[str]:
         """Spell variables by name, and anything else as a constant of this dtype."""
-        constant = self.spell.constant if dtype != BOOL else lambda truth: str(int(truth))
-        return [x.name if isinstance(x, Variable) else constant(dtype.type(x)) for x in values]
+        return [x.name if isinstance(x, Variable) else self.constant(dtype.type(x)) for x in values]
+
+    def type(self, dtype: DType) -> str:
+        return self.spell.dialect.boolean if dtype == BOOL else self.spell.type(dtype)
+
+    def constant(self, number: Value) -> str:
+        return str(int(number)) if number.dtype == BOOL else self.spell.constant(number)
+
+    def by_sign(self, sign: str, dtype: DType, result: DType, *args: str) -> str:
+        return self.spell.by_sign(sign, dtype, *args)
+
+    def same_bits(self, text: str, old: DType, new: DType) -> str:
+        return self.spell.same_bits(text, old, new)
+
+    def call(self, function: str, dtype: DType, *args: str) -> str:
+        return f"{self.spell.library_function(function, dtype)}({', '.join(args)})"
 
     def select(self, test: Variable, dtype: DType, yes: str, no: str) -> Variable:
-        """Record a select, by bit masks in vector code.
+        return self.let(dtype, f"{test.name} ? {yes} : {no}")
 
-        gcc sinks code into the arms of a `?:`, and may then fail to vectorise it.
-        """
-        if not self.by_masks:
-            return self.let(dtype, f"{test.name} ? {yes} : {no}")
-        bits = np.dtype(f"u{dtype.itemsize}")
-        yes, no = (self.spell.same_bits(text, dtype, bits) for text in (yes, no))
-        mask = self.let(bits, f"-({self.spell.type(bits)}){test.name}").name
-        chosen = f"({yes} & {mask}) | ({no} & ~{mask})"
-        return self.let(dtype, self.spell.same_bits(chosen, bits, dtype))
-
-    def branch(self, test: Variable, *arms: Arm) -> tuple[Variable, ...]:
+    def branch(self, test: Variable, yes: Arm, no: Arm, is_coherent: bool) -> tuple[Variable, ...]:
         """Trace both arms of a branch, and return the variables that hold its results."""
         outer, recorded = self.statements, []
-        for arm in arms:
+        for arm in (yes, no):
             self.statements = []
             values = arm()
             recorded.append((self.statements, [self.texts(x.dtype, x)[0] for x in values]))
         self.statements = outer
         results = [self.variable(x.dtype) for x in values]
-        outer.append(Branch(test, results, recorded))
+        outer.append(Branch(test.name, results, recorded))
         return tuple(results)
 
     def table(self, numbers: Sequence[Value]) -> str:
@@ -152,9 +154,7 @@ class Body:
         return name
 
     def declared(self, variable: Variable) -> str:
-        is_test = variable.dtype == BOOL
-        kind = self.spell.dialect.boolean if is_test else self.spell.type(variable.dtype)
-        return f"{kind} {variable.name}"
+        return f"{self.type(variable.dtype)} {variable.name}"
 
     def lines(self, statements: list[Definition | Branch], needed: set[str]) -> list[str]:
         """Print the statements that `needed` depends on, and add their operands to that set."""
@@ -169,9 +169,9 @@ class Body:
         return backwards[::-1]
 
     def _branch_lines(self, branch: Branch, needed: set[str]) -> Iterator[str]:
-        needed.add(branch.test.name)
+        needed.update(_VARIABLE.findall(branch.condition))
         yield from (f"{self.declared(result)};" for result in branch.results)
-        heads = (f"if ({branch.test.name}) {{", "} else {")
+        heads = (f"if ({branch.condition}) {{", "} else {")
         for head, (statements, values) in zip(heads, branch.arms, strict=True):
             needed.update(values)
             stores = [f"{x.name} = {v};" for x, v in zip(branch.results, values, strict=True)]
@@ -180,22 +180,19 @@ class Body:
         yield "}"
 
 
-def definition(
-    spell: Speller, name: str, routine: Callable[..., Value], dtypes: list[DType], by_masks: bool
-) -> str:
+def definition(body: Body, name: str, routine: Callable[..., Value], dtypes: list[DType]) -> str:
     """Return the C function, without qualifiers, that computes a routine for these dtypes."""
-    body = Body(spell, by_masks)
     parameters = [body.variable(dtype) for dtype in dtypes]
     with np.errstate(all="ignore"):
         result = routine(*map(body.operand, parameters))
     if isinstance(result, tuple):
         part = result[0].dtype
-        dtype, value = dtypes[0], spell.apply("complex", part, *body.texts(part, *result))
+        dtype, value = dtypes[0], body.spell.apply("complex", part, *body.texts(part, *result))
     else:
         dtype, value = result.dtype, body.texts(result.dtype, result)[0]
     needed = set(_VARIABLE.findall(value))
     lines = body.lines(body.statements, needed)
     lines += [f"(void){x.name};" for x in parameters if x.name not in needed]
-    head = f"{spell.type(dtype)} {name}({', '.join(map(body.declared, parameters))})"
+    head = f"{body.type(dtype)} {name}({', '.join(map(body.declared, parameters))})"
     inside = "".join(f"    {line}\n" for line in (*lines, f"return {value};"))
     return f"{head} {{\n{inside}}}"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import re
 import textwrap
-from collections.abc import Callable
-from enum import StrEnum
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -81,14 +81,6 @@ def stored(dtype: DType) -> DType:
     return UINT16 if dtype == FLOAT16 else dtype
 
 
-class Form(StrEnum):
-    """The variants of a math function, which all give the same results."""
-
-    SCALAR = "scalar"  # with branches
-    VECTOR = "vector"  # if-converted, so every lane pays for the slow path of rare operands
-    COMMON = "common"  # if-converted, for operands that are known not to need the slow path
-
-
 class Speller:
     """Prints the expressions of one file, and collects the definitions that go at its top."""
 
@@ -100,7 +92,7 @@ class Speller:
         self.definitions: dict[str, str] = {}
         self.math: dict[str, str] = {}  # the prototypes of the math functions in use
         self.extensions: set[str] = set()  # those of OpenCL that the code needs
-        self.form = Form.SCALAR
+        self.inlines_routines = True  # of `dataflow.elementary`, unless they are long
         self.narrow = Narrowing(frozenset(), frozenset(), {})  # what is computed in 32 bits
         self._names: dict[str, str] = {}
         self._stems: dict[str, int] = {}
@@ -146,7 +138,7 @@ class Speller:
             case Const():
                 return self.constant(expr.value)
             case Op("cast", (arg,), dtype):
-                return self._cast(self.operand(arg, load), arg.dtype, dtype)
+                return self.cast(self.operand(arg, load), arg.dtype, dtype)
             case Op("bitcast", (arg,), dtype):
                 bits = self.packed(self.expression(arg, load), arg.dtype)
                 return self.unpacked(self.same_bits(bits, arg.dtype, dtype), dtype)
@@ -234,7 +226,7 @@ class Speller:
         result = result_dtype(operator, dtype)
         if dtype == FLOAT16:
             text = self.apply("next_half" if operator == "nextafter" else operator, FLOAT32, *args)
-            return self._cast(text, FLOAT32, FLOAT16) if result == FLOAT16 else text
+            return self.cast(text, FLOAT32, FLOAT16) if result == FLOAT16 else text
         sign = OPERATORS[operator].infix if operator in OPERATORS else ""
         if sign and operator not in self.bodies[dtype.kind] and dtype.kind != "c":
             return self.by_sign(sign, dtype, *args)
@@ -276,23 +268,25 @@ class Speller:
         assert dtype.kind == "f", f"{operator} is not defined for {dtype}"
         if operator not in ROUTINES:
             return self.library_function(operator, dtype)
-        routine, has_two_methods = ROUTINES[operator], operator in (*PERIODIC, "power")
-        if has_two_methods and self.form is Form.COMMON:
-            return self._routine(
-                f"common_{operator}", partial(routine, may_be_rare=False), [dtype] * count
-            )
-        is_long = has_two_methods and self.form is Form.SCALAR
-        return self._routine(operator, routine, [dtype] * count, is_long)
+        is_long = operator in (*PERIODIC, "power")  # they have two methods each
+        return self._routine(operator, ROUTINES[operator], [dtype] * count, is_long)
+
+    @contextmanager
+    def calling_routines(self) -> Iterator[None]:
+        """Leave elementary routines out of line for a while, in code that seldom runs."""
+        outer, self.inlines_routines = self.inlines_routines, False
+        yield
+        self.inlines_routines = outer
 
     def _routine(
         self, label: str, routine: Callable[..., Any], given: list[DType], is_long: bool = False
     ) -> str:
-        """Define a function from an elementary routine. Complex ones are never vectorised."""
-        by_masks = self.form is not Form.SCALAR and given[0].kind == "f"
-        name = f"df_{'vector_' if by_masks else ''}{label}_{tag(given[0])}"
+        """Define a function from an elementary routine."""
+        is_called = is_long or not self.inlines_routines
+        name = f"df_{'' if is_long or not is_called else 'called_'}{label}_{tag(given[0])}"
         if name not in self.definitions:
-            function = elementary.definition(self, name, routine, given, by_masks)
-            qualifiers = self.dialect.called if is_long else self.dialect.inline
+            function = elementary.definition(elementary.Body(self), name, routine, given)
+            qualifiers = self.dialect.called if is_called else self.dialect.inline
             self.definitions[name] = f"{qualifiers} {function}"
         return name
 
@@ -300,7 +294,7 @@ class Speller:
         """Print a power by the general routine, partially evaluated for a constant exponent."""
         dtype = exponent.dtype
         if dtype == FLOAT16:
-            return self._cast(self._constant_power(base, np.float32(exponent)), FLOAT32, FLOAT16)
+            return self.cast(self._constant_power(base, np.float32(exponent)), FLOAT32, FLOAT16)
         if dtype.kind == "c":
             routine = partial(complex_numbers.power, w=(exponent.real, exponent.imag))
         else:
@@ -318,7 +312,7 @@ class Speller:
     def _define(self, name: str, body: str, given: list[DType], result: DType) -> str:
         """Define a function by expanding a template from `operators`, and return its name."""
         portable = self._expand(name, body, given, result)
-        if name in operators.BY_PROCESSOR and self.dialect is C and self.form is Form.SCALAR:
+        if name in operators.BY_PROCESSOR and self.dialect is C:
             body = operators.BY_PROCESSOR[name].format(portable)
             return self._expand(f"scalar_{name}", body, given, result)
         return portable
@@ -358,7 +352,7 @@ class Speller:
         )
         return name
 
-    def _cast(self, text: str, old: DType, new: DType) -> str:
+    def cast(self, text: str, old: DType, new: DType) -> str:
         """Print a conversion with NumPy's results, and no undefined behaviour."""
         old = held(old)
         if new == BOOL:
@@ -368,11 +362,11 @@ class Speller:
             body = f"R z = {{({part})a.re, ({part})a.im}}; return z;"
             return f"{self._define(f'{tag(old)}_to_{tag(new)}', body, [old], new)}({text})"
         if old.kind == "c":
-            return self._cast(f"{text}.re", result_dtype("real", old), new)
+            return self.cast(f"{text}.re", result_dtype("real", old), new)
         if new.kind == "c":
             real = result_dtype("real", new)
             return self.apply(
-                "complex", real, self._cast(text, old, real), self.constant(real.type(0))
+                "complex", real, self.cast(text, old, real), self.constant(real.type(0))
             )
         if new == FLOAT16:
             return f"((float){self.apply('to_half', old if old.kind == 'f' else FLOAT32, text)})"

@@ -130,8 +130,8 @@ TO_HALF_BITS = """union { T value; df_u32 bits; } both;
     df_u32 bits = (both.bits - 0x38000000) >> 13;
     if (size < 6.103515625e-5f) bits = (df_u32)(size * 16777216);
     return (R)((a != a ? 0x7e00 : size == INF ? 0x7c00 : bits) | (@signbit(a) ? 0x8000 : 0));"""
-# Scalar C code has the processor convert between float32 and float16. C compilers do not vectorise
-# that, so vector code keeps to the portable form, whose name goes into the braces.
+# C code has the processor convert between float32 and float16, if it can. The name of the portable
+# form goes into the braces.
 _HAS_HALF = "#if defined __FLT16_MAX__ && (defined __F16C__ || defined __aarch64__)"
 _BOTH = "union {{ _Float16 half; unsigned short bits; }} both;"
 BY_PROCESSOR = {

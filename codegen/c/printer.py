@@ -171,15 +171,20 @@ class Printer:
         """Print a nest of `for` loops over some axes, around a scope's body."""
         if not axes:
             return self.region(scope.body)
-        axis, i = axes[0], self.spell.name(axes[0].name)
-        test = f"{i} {'<' if axis.step > 0 else '>'} {self.value(axis.stop)}"
-        step = f"{i}++" if axis.step == 1 else f"{i} += {axis.step}"
         if len(axes) == 1:
             self.before_innermost(scope)
+        with self.loop(axes[0]):
+            self.loops(scope, axes[1:])
+
+    @contextmanager
+    def loop(self, axis: n.Axis) -> Iterator[None]:
+        i = self.spell.name(axis.name)
         start = f"{self.spell.symbol_type(axis.name)} {i} = {self.value(axis.start)}"
+        test = f"{i} {'<' if axis.step > 0 else '>'} {self.value(axis.stop)}"
+        step = f"{i}++" if axis.step == 1 else f"{i} += {axis.step}"
         with self.block(f"for ({start}; {test}; {step})"):
             self.start_iteration(axis.name)
-            self.loops(scope, axes[1:])
+            yield
 
     def start_iteration(self, loop: str | n.Node) -> None:
         """Let a subclass print code at the top of a loop's body."""

@@ -8,30 +8,27 @@ from contextlib import contextmanager, nullcontext
 
 from dataflow.analysis.aliases import writes_arguments
 from dataflow.analysis.cost import THREADING_WORK, work
-from dataflow.analysis.dependences import has_hidden_order
 from dataflow.analysis.liveness import last_uses
 from dataflow.codegen.c.dialects import C
-from dataflow.codegen.c.expressions import DType, Form, tag
+from dataflow.codegen.c.expressions import DType, tag
 from dataflow.codegen.c.printer import SHOWN_VALUES, Printer, captured, is_variable
 from dataflow.codegen.c.sources import packaged
 from dataflow.codegen.cpu import draws, routines
 from dataflow.codegen.cpu.exchange import KIND_NAMES, host_calls, operands_of, plain_form
 from dataflow.codegen.cpu.interrupts import poll_periods
 from dataflow.codegen.cpu.outlining import needs_full_optimization, nests_to_outline
-from dataflow.codegen.cpu.rare_operands import (
-    FOUND,
-    flagging_rare_operands,
-    has_rare_method,
-    search_for_rare_operands,
-)
 from dataflow.codegen.cpu.units import CFile, Function
+from dataflow.codegen.vector.legalization import legalized
+from dataflow.codegen.vector.loops import vector_code
+from dataflow.codegen.vector.printer import VectorPrinter
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import FLOAT64, TRUE, Op, all_of, at_most, less, value_of
+from dataflow.ir.expr import TRUE, all_of, at_most, less, value_of
 from dataflow.ir.index import INT64, ZERO, Index, product
 from dataflow.ir.memory import Container, Memlet, Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Kind
 from dataflow.ir.term import Expr
+from dataflow.support import machine
 
 _UNROLLED = 8
 # What `Speller.name` gives, perhaps before a suffix of the printer's.
@@ -59,6 +56,8 @@ class CPrinter(Printer):
         super().__init__(sdfg, C)
         self.declarations: list[str] = []
         self.functions: list[Function] = []  # the thread tasks and the outlined nests
+        self.names = sdfg.fresh_names()
+        self.register_bytes = machine.vector_bytes()
         self.outlined: set[n.Node] = set()
         self._by_text: dict[str, str] = {}  # the name of each function, by its canonical text
         self.periods = poll_periods(sdfg) if self.can_be_interrupted else {}
@@ -233,10 +232,6 @@ class CPrinter(Printer):
                     self.line(self.host_failure())
             case n.Map(schedule=n.Schedule.THREADS):
                 self.on_threads(node)
-            case n.Map(schedule=n.Schedule.VECTOR) if not node.errors:
-                self.in_lanes(node)
-            case n.Accumulate(output, value) if output == FOUND:
-                self.line(f"df_rare |= {self.value(value)};")
             case _:
                 super().node(node)
 
@@ -350,14 +345,20 @@ class CPrinter(Printer):
 
     def loops(self, scope: n.Scope, axes: tuple[n.Axis, ...]) -> None:
         if not axes or (period := self.periods.get(axes[0].name, 1)) == 1:
-            return super().loops(scope, axes)
+            return self.without_polls(scope, axes)
         axis = axes[0]
         names = [f"{end} {axis.name}" for end in ("from", "to")]
         first, last = map(self.spell.name, names)
         self.line(f"df_i64 {first} = {self.value(axis.start)};")
         with self.strips(first, last, self.value(axis.stop), period * axis.step):
             part = n.Axis(axis.name, Index.of(names[0]), Index.of(names[1]), axis.step)
-            super().loops(scope, (part, *axes[1:]))
+            self.without_polls(scope, (part, *axes[1:]))
+
+    def without_polls(self, scope: n.Scope, axes: tuple[n.Axis, ...]) -> None:
+        if len(axes) == 1 and isinstance(scope, n.Map) and scope.schedule is n.Schedule.VECTOR:
+            self.in_lanes(scope, axes[0])
+        else:
+            super().loops(scope, axes)
 
     @contextmanager
     def strips(self, first: str, last: str, stop: str, span: int) -> Iterator[None]:
@@ -375,60 +376,12 @@ class CPrinter(Printer):
     def before_innermost(self, scope: n.Scope) -> None:
         if 1 < (trips := scope.axes[-1].size.constant or 0) <= _UNROLLED and _is_of_lanes(scope):
             self.line(f"#pragma GCC unroll {trips}")
-        if _is_scalar_loop(scope) and self.periods.get(scope.axes[-1].name) != 1:
-            # Else gcc may vectorise it after all. With one lane it reorders no accesses.
-            return self.line("#pragma omp simd simdlen(1)")
-        if not (isinstance(scope, n.Map) and scope.schedule is n.Schedule.VECTOR) or scope.errors:
-            return
-        if FOUND.container in scope.accumulated:
-            return self.line("#pragma omp simd reduction(| : df_rare)")
-        # gcc takes the pragma to mean that accesses within one iteration may be reordered too.
-        if has_hidden_order(self.sdfg, scope):
-            return
-        combiners = {
-            x.output.container: x.combiner
-            for x in n.walk(scope.body)
-            if isinstance(x, n.Accumulate)
-        }
-        clauses = []
-        for name in scope.accumulated:
-            combiner, container = combiners[name], self.sdfg.containers[name]
-            dtype = container.dtype
-            if not is_variable(container) or dtype.char == "e" or combiner.identity is None:
-                return
-            label, joined = self.spell.combined(combiner, "omp_out", "omp_in")
-            reduction = f"df_by_{label}"
-            self.spell.definitions[reduction] = (
-                f"#pragma omp declare reduction({reduction} : {self.spell.type(dtype)} : "
-                f"omp_out = {joined}) initializer(omp_priv = {self.value(combiner.neutral)})"
-            )
-            clauses.append(f" reduction({reduction} : {self.spell.name(name)})")
-        self.line("#pragma omp simd" + "".join(clauses))
 
-    def in_lanes(self, node: n.Map) -> None:
-        """Print a SIMD loop, with a faster version for when no math function has a rare operand."""
-        flagging = search = None
-        if has_rare_method(node):
-            flagging = flagging_rare_operands(self.sdfg, node)
-            search = flagging or search_for_rare_operands(self.sdfg, node)
-        if search is None:
-            return self.loops_in_form(node, Form.VECTOR)
-        # With a flag as wide as the operands, a vector of them fills one register.
-        is_wide = any(isinstance(term, Op) and term.dtype == FLOAT64 for term in search.walk())
-        with self.block(""):
-            self.line(f"{'df_i64' if is_wide else 'int'} df_rare = 0;")
-            with self.block(""):
-                self.loops_in_form(search, Form.COMMON)
-            with self.block("if (df_rare)"):
-                self.loops_in_form(node, Form.VECTOR)
-            if not flagging:
-                with self.block("else"):
-                    self.loops_in_form(node, Form.COMMON)
-
-    def loops_in_form(self, node: n.Map, form: Form) -> None:
-        outer, self.spell.form = self.spell.form, form
-        self.loops(node, node.axes)
-        self.spell.form = outer
+    def in_lanes(self, node: n.Map, axis: n.Axis) -> None:
+        """Print the last axis of a vectorised map as explicit vector code."""
+        code = vector_code(self.sdfg, node, axis, self.register_bytes, self.names)
+        with self.block(""), self.spell.calling_routines():
+            VectorPrinter(self).block(legalized(code, self.register_bytes, self.names))
 
     def on_threads(self, node: n.Map) -> None:
         """Print the body as a function of a range of iterations, and run that on threads."""
@@ -553,16 +506,6 @@ def _is_of_lanes(scope: n.Scope) -> bool:
         case (*lets, n.Map((axis,), (_,), n.Schedule.VECTOR)):
             return bool(axis.size.constant) and all(isinstance(let, n.Let) for let in lets)
     return False
-
-
-def _is_scalar_loop(scope: n.Scope) -> bool:
-    """Whether it is a straight-line map of run-time length that was scheduled without lanes."""
-    return (
-        type(scope) is n.Map
-        and scope.schedule is n.Schedule.SEQUENTIAL
-        and scope.axes[-1].size.constant is None
-        and all(isinstance(node, n.Let | n.Tasklet) for node in scope.body)
-    )
 
 
 def _joined(declarations: Iterable[str]) -> str:

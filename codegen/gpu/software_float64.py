@@ -60,12 +60,12 @@ class SoftwareFloat64(Speller):
             return self._from_library(name)
         return super()._define(name, body, given, result)
 
-    def _cast(self, text: str, old: DType, new: DType) -> str:
+    def cast(self, text: str, old: DType, new: DType) -> str:
         if (held(old), new) in ((FLOAT32, FLOAT64), (FLOAT64, FLOAT32)):
             name = "f32_to_f64" if new == FLOAT64 else "f64_to_f32"
             return f"{self._from_library(name)}({text})"
         is_short_integer = old == BOOL or (old.kind in "iu" and old.itemsize < 8)
-        return super()._cast(text, INT64 if is_short_integer and new == FLOAT64 else old, new)
+        return super().cast(text, INT64 if is_short_integer and new == FLOAT64 else old, new)
 
     def _from_library(self, name: str) -> str:
         self.type(FLOAT64)

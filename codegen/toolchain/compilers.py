@@ -28,7 +28,6 @@ _MATH = {
 _SCHEDULING = ("-fschedule-insns", "-fsched-pressure")
 # Flags that only make the code or its build faster, by the word with which a compiler rejects them.
 _DISPENSABLE = {
-    "openmp-simd": ("-fopenmp-simd",),
     "align-loops": ("-falign-loops=",),
     **dict.fromkeys(("sched-pressure", "register to spill"), _SCHEDULING),
     "internal compiler error": ("-fno-trapping-math",),  # gcc 12, on some nested selects
@@ -63,7 +62,9 @@ def _command(named: str) -> list[str]:
 
 def portable_flags() -> list[str]:
     """Those for any processor, under the current settings."""
-    flags = ["-O3", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", *_MATH[config.math]]
+    flags = ["-O3", "-fno-math-errno", "-fno-trapping-math", *_MATH[config.math]]
+    # Loops arrive as vector code or are meant to stay scalar. Straight-line code may be packed.
+    flags += "-fno-tree-vectorize", "-ftree-slp-vectorize"
     # gcc 12 may address an array from a null base, then take the function for one that never runs.
     flags.append("-fno-delete-null-pointer-checks")
     # The compiler would fold these two to other bits than the library gives.

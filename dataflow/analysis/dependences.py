@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import aliases, has_views, memory_of
-from dataflow.analysis.bounds import Facts, facts_at
+from dataflow.analysis.bounds import Facts
 from dataflow.analysis.solver import System
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import TRUE, all_of, any_of, equal, less, negate
@@ -270,22 +270,3 @@ def may_overlap(sdfg: SDFG, facts: Facts, first: Memlet, second: Memlet) -> bool
     """Return whether two memlets may have an element in common."""
     a, b = ([Access(memlet, True, None, None)] for memlet in (first, second))
     return find_dependence(sdfg, facts, a, b) is not None
-
-
-def has_hidden_order(sdfg: SDFG, scope: n.Scope) -> bool:
-    """Return whether an iteration may write an element and touch it again by another index."""
-
-    def address(memlet: Memlet) -> object:
-        return memlet.container, memlet.index, memlet.dtype
-
-    written: dict[object, Memlet] = {}
-    for node in n.walk(scope.body):
-        for later in (*node.inputs, *node.outputs):
-            memory = memory_of(sdfg, frozenset([later.container]))
-            others = (
-                m for at, m in written.items() if m.container in memory and at != address(later)
-            )
-            if any(may_overlap(sdfg, facts_at(sdfg, node), earlier, later) for earlier in others):
-                return True
-        written |= {address(memlet): memlet for memlet in node.outputs}
-    return False

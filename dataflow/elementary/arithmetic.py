@@ -78,10 +78,13 @@ def select(test: Value, yes: Value, no: Value) -> Value:
     return chosen if hasattr(chosen, "dtype") else other.dtype.type(chosen)
 
 
-def branch(test: Value, yes: Arm, no: Arm) -> tuple[Value, ...]:
-    """A select between costly values. Scalar code takes one arm, and vector code takes both."""
+def branch(test: Value, yes: Arm, no: Arm, is_coherent: bool = False) -> tuple[Value, ...]:
+    """A select between costly values. Scalar code takes one arm, and vector code takes both.
+
+    `is_coherent` says that neighbouring lanes mostly agree, so that an arm is worth skipping.
+    """
     if isinstance(test, Symbolic):
-        return test.apply("branch", test, yes, no)
+        return test.apply("branch", test, yes, no, is_coherent)
     return yes() if test else no()
 
 

@@ -71,6 +71,4 @@ def with_sign_flipped(x: Value, bits: Value) -> Value:
 
 
 def is_odd(bits: Value) -> Value:
-    """By the highest bit, as gcc 12 turns a test of the lowest into a cast with no vector form."""
-    form = format_of(bits)
-    return (bits << (form.width - 1)) >= form.sign_bit
+    return (bits & 1) == 1

@@ -43,16 +43,10 @@ def is_small_exponent(y: Value) -> Value:
     return is_small & (rint(twice) == twice)
 
 
-def power(x: Value, y: Value, may_be_rare: bool = True) -> Value:
-    """The method depends on the value of y alone, and not on whether that is a constant.
-
-    A caller that knows that the exponent is not a small one may say so.
-    """
-    if not may_be_rare:
-        return _by_logarithm(x, y)
-    return branch(
-        is_small_exponent(y), lambda: (_by_products(x, y),), lambda: (_by_logarithm(x, y),)
-    )[0]
+def power(x: Value, y: Value) -> Value:
+    """The method depends on the value of y alone, and not on whether that is a constant."""
+    arms = (lambda: (_by_products(x, y),)), (lambda: (_by_logarithm(x, y),))
+    return branch(is_small_exponent(y), *arms, is_coherent=True)[0]
 
 
 def _by_logarithm(x: Value, y: Value) -> Value:

@@ -18,6 +18,7 @@ from dataflow.ir.term import Expr, Term, cached
 
 RETURN = "<return>"  # the label that a Return leaves by
 LIMIT = "<limit>"  # stands for the error of any check that is a limit
+LANES = (2, 4, 8, 16, 32, 64, 128, 256)  # the lengths that a map's vectors can have
 
 
 class Axis(Term):
@@ -478,6 +479,8 @@ class Map(Scope):
 
     schedule: Schedule = Schedule.UNSCHEDULED
     threads: int = field(default=0, kw_only=True)  # in a block of a grid; 0 leaves it to the host
+    # The iterations that a vectorised map runs at once, a power of two; 0 fills one register.
+    lanes: int = field(default=0, kw_only=True)
 
     @property
     def accumulated(self) -> tuple[str, ...]:

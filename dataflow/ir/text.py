@@ -66,6 +66,7 @@ def headline(node: n.Node) -> str:
             into = f" into {', '.join(node.accumulated)}" if node.accumulated else ""
             how = "" if schedule is n.Schedule.UNSCHEDULED else f" @{schedule}"
             how += f"({node.threads})" if node.threads else ""
+            how += f"({node.lanes})" if node.lanes and node.schedule is n.Schedule.VECTOR else ""
             how += " atomically" if getattr(node, "atomic", False) else ""
             return f"{type(node).__name__.lower()} {', '.join(map(axis, axes))}{into}{how}"
         case n.Move(array, to):

@@ -39,13 +39,8 @@ from dataflow.transformations.recipes import files as recipe_files
 from dataflow.transformations.recipes.format import Recipe
 
 
-def _to_version_2(document: dict[str, Any]) -> dict[str, Any]:
-    """Add the fields that version 1 lacked, for precise checks and for the checks on callbacks."""
-    added: dict[str, dict[str, Any]] = {
-        "Check": {"is_precise": False},
-        "Checked": {"entries": [], "source": None, "error_modes": [], "later_use": ""}
-        | dict.fromkeys(("needs_own_result", "needs_python_numbers"), False),
-    }
+def _with_fields(added: dict[str, dict[str, Any]], document: dict[str, Any]) -> dict[str, Any]:
+    """Give the objects of some types the fields that an earlier version lacked."""
     entries = document.get("objects")
     for entry in entries if isinstance(entries, list) else ():  # any damage is reported later
         if isinstance(entry, dict):
@@ -53,8 +48,17 @@ def _to_version_2(document: dict[str, Any]) -> dict[str, Any]:
     return document
 
 
+_NEW_IN_2: dict[str, dict[str, Any]] = {
+    "Check": {"is_precise": False},
+    "Checked": {"entries": [], "source": None, "error_modes": [], "later_use": ""}
+    | dict.fromkeys(("needs_own_result", "needs_python_numbers"), False),
+}
+_NEW_IN_3: dict[str, dict[str, Any]] = {"Map": {"lanes": 0}, "Reduce": {"lanes": 0}}
 # The first takes a document of version 1 to version 2, and so on.
-MIGRATIONS: tuple[Callable[[dict[str, Any]], dict[str, Any]], ...] = (_to_version_2,)
+MIGRATIONS: tuple[Callable[[dict[str, Any]], dict[str, Any]], ...] = (
+    partial(_with_fields, _NEW_IN_2),
+    partial(_with_fields, _NEW_IN_3),
+)
 VERSION = 1 + len(MIGRATIONS)
 DTYPES = {dtype.name: dtype for dtype in map(np.dtype, "?bBhHiIlLefdFD")}
 
@@ -239,8 +243,8 @@ FORMS = {
     "Barrier": _node(n.Barrier, ""),
     "Move": _node(n.Move, "array to"),
     "Loop": _node(n.Loop, "axes body"),
-    "Map": _node(n.Map, "axes body schedule threads"),
-    "Reduce": _node(n.Reduce, "axes body schedule threads accumulators atomic"),
+    "Map": _node(n.Map, "axes body schedule threads lanes"),
+    "Reduce": _node(n.Reduce, "axes body schedule threads lanes accumulators atomic"),
     "While": _node(n.While, "body"),
     "Branch": _node(n.Branch, "condition then otherwise"),
     "Nested": _node(n.Nested, "label body options"),

@@ -68,6 +68,9 @@ def check(value: Any) -> None:
             _require(0 < abs(value.step) <= 2**63, "a step is not 0, and fits in 64 bits")
         case n.Map():
             _require(0 <= value.threads <= _LARGEST, "the number of threads is out of range")
+            _require(
+                value.lanes in (0, *n.LANES), "the number of lanes is no power of two in range"
+            )
         case n.Nested(_, _, options) if options:
             _check_kernel_options(dict(options))
         case Parameter():

@@ -36,12 +36,15 @@ def axes_for_threads(node: n.Map) -> int:
 
 
 @transformation
-def vectorize(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Vectorise a map: run its last axis in SIMD lanes.
+def vectorize(sdfg: SDFG, node: n.Map, lanes: int = 0) -> SDFG:
+    """Vectorise a map: run `lanes` iterations of its last axis at once, by default one register.
 
-    Safe because the iterations are independent. A reduction must accumulate into scalars, and its
-    updates must be reorderable.
+    Safe because the iterations are independent, and a reduction's updates must be reorderable. Each
+    lane has a partial result of its own, so more lanes than a register holds hide more latency.
     """
+    if lanes not in (0, *n.LANES):
+        cause = f"A vector cannot have {lanes!r} lanes."
+        raise Refused(cause, node.source, f"Give a power of two from 2 to {n.LANES[-1]}.")
     if node.schedule is n.Schedule.VECTOR:
         raise Refused("The map is vectorised already.", node.source, "Choose another map.")
     if not is_innermost(node):
@@ -53,9 +56,7 @@ def vectorize(sdfg: SDFG, node: n.Map) -> SDFG:
     for name in node.accumulated:
         assert isinstance(node, n.Reduce)
         updates(sdfg, node, name)
-        if sdfg.containers[name].shape:
-            raise Refused("It accumulates into an array.", node.source, "Try accumulate_locally.")
-    inner = node.but(axes=node.axes[-1:], schedule=n.Schedule.VECTOR)
+    inner = node.but(axes=node.axes[-1:], schedule=n.Schedule.VECTOR, lanes=lanes)
     if len(node.axes) == 1:
         return sdfg.replace(node, inner)
     return sdfg.replace(node, node.but(axes=node.axes[:-1], body=(inner.but(id=0),)))

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dataflow.analysis.aliases import memory_of
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import clone, map_memlets, replace_factors, rewrite, tiles_of, within_tile
-from dataflow.ir.expr import BOOL, FLOAT64, Op, apply, cast, constant
+from dataflow.ir.edit import replace_factors, rewrite, tiles_of, within_tile
+from dataflow.ir.expr import BOOL, Op, apply, cast, constant
 from dataflow.ir.index import INT64, Call, Index
-from dataflow.ir.memory import Combiner, Container, Memlet, is_position
+from dataflow.ir.memory import Combiner, Container, is_position
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
@@ -81,33 +80,6 @@ def _blocks_hoisting(call: Call) -> bool:
     if call.function == "when":
         return call.args[0] == call.args[1]
     return call.function in ("floordiv", "mod") and call.args[1].constant is None
-
-
-def widen_masks(sdfg: SDFG, node: n.Map, most_trips: int) -> SDFG:
-    """Copy the booleans that a short map of rank 1 loads into integers as wide as its floats.
-
-    A C compiler fills a vector with the narrowest type in a loop, so one byte makes it repeat all
-    the rest eight times. With inlined math routines that takes seconds to compile. The map
-    must have at most `most_trips` iterations, and a vectorisable body.
-    """
-    (axis,) = node.axes
-    terms = [x for x in node.walk() if isinstance(x, Memlet | Op)]
-    stored = [m for x in n.walk(node.body) for m in x.outputs]
-    if any(x.dtype.itemsize == 1 and (x.dtype != BOOL or x in stored) for x in terms):
-        return sdfg
-    varying = node.inner_names.union(memory_of(sdfg, node.writes)) - {axis.name}
-    loads = dict.fromkeys(m for x in node.body for m in x.inputs if axis.name in m.names)
-    wide = np.dtype("i8" if any(x.dtype == FLOAT64 for x in terms) else "i4")
-    names, staging, widened = sdfg.fresh_names(), list[n.Node](), dict[Memlet, Expr]()
-    for mask in (m for m in loads if m.dtype == BOOL and varying.isdisjoint(m.names)):
-        copy = Container.dense(names.fresh(mask.container), wide, (Index.of(most_trips),))
-        element = copy[((axis.index - axis.start) // axis.step,)]
-        fill = n.Map((axis,), (n.Tasklet(element, cast(mask, wide)),), source=node.source)
-        staging += n.Allocate(copy), *clone([fill], names)
-        widened[mask] = cast(element, BOOL)
-    staged = {mask.container for mask in widened}
-    reloaded = map_memlets(node, staged, lambda memlet: widened.get(memlet, memlet))
-    return sdfg.replace(node, *staging, reloaded) if staging else sdfg
 
 
 @transformation

@@ -7,11 +7,10 @@ from contextlib import suppress
 from functools import partial
 
 from dataflow.analysis.bounds import facts_at
-from dataflow.analysis.cost import THREADING_WORK, is_costly, is_shorter_than, work
+from dataflow.analysis.cost import THREADING_WORK, is_shorter_than, work
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import split
-from dataflow.ir.expr import at_most
 from dataflow.ir.index import Index
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
@@ -22,14 +21,11 @@ from dataflow.transformations.cpu.mapping import (
     is_vectorizable_body,
     vectorize,
 )
-from dataflow.transformations.cpu.vector_idioms import (
-    compare_as_integers,
-    hoist_divisions,
-    widen_masks,
-)
+from dataflow.transformations.cpu.vector_idioms import hoist_divisions
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.loops.nests import tile
 from dataflow.transformations.loops.reductions import accumulate_locally, split_in_chunks, updates
+from dataflow.transformations.pipelines.cpu_lanes import profitable_lanes
 
 _CHUNK = 1024  # iterations of an innermost map that a thread takes at a time
 _FEW = 8  # iterations: too few to divide among threads, if the work lies in inner loops
@@ -40,16 +36,9 @@ def map_to_cpu(sdfg: SDFG, target: Target) -> SDFG:
     """Give every unscheduled map a CPU schedule: threads, SIMD lanes or a sequential loop."""
     assign_threads = partial(_assign_threads, target=target)
     sdfg = everywhere(sdfg, n.Map, assign_threads, outermost_first=True, name="assign_threads")
-    sdfg = everywhere(sdfg, n.Map, _widen_masks_in_chunks)
     sdfg = everywhere(sdfg, n.Reduce, accumulate_locally, outermost_first=True)
-    sdfg = everywhere(sdfg, n.Reduce, _extremes_as_integers)
-    return hoist_divisions(everywhere(sdfg, n.Map, _assign_lanes, name="assign_lanes"))
-
-
-def _extremes_as_integers(sdfg: SDFG, node: n.Reduce) -> SDFG:
-    """Apply `compare_as_integers` to a reduction that can then be vectorised."""
-    is_free = node.schedule is n.Schedule.UNSCHEDULED and is_vectorizable_body(node)
-    return compare_as_integers(sdfg, node) if is_free else sdfg
+    assign_lanes = partial(_assign_lanes, target=target)
+    return hoist_divisions(everywhere(sdfg, n.Map, assign_lanes, name="assign_lanes"))
 
 
 def _is_threaded(node: n.Node) -> bool:
@@ -106,19 +95,6 @@ def _assign_threads(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
     return tile(sdfg, threaded, (_CHUNK,)) if is_last and is_vectorizable_body(node) else sdfg
 
 
-def _widen_masks_in_chunks(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Apply `widen_masks` to a long, costly loop that will be vectorised, in strips if need be."""
-    is_free = type(node) is n.Map and node.schedule is n.Schedule.UNSCHEDULED
-    if not (is_free and len(node.axes) == 1 and is_vectorizable_body(node) and is_costly(node)):
-        return sdfg
-    if is_shorter_than(node.axes[0].size, _FEW) or widen_masks(sdfg, node, _CHUNK) is sdfg:
-        return sdfg
-    if not facts_at(sdfg, node).holds(at_most(node.axes[0].size, _CHUNK)):
-        sdfg = sdfg.replace(node, serial := node.but(schedule=n.Schedule.SEQUENTIAL))
-        sdfg = tile(sdfg, serial, (_CHUNK,))
-    return widen_masks(sdfg, sdfg.binder(node.axes[0].name), _CHUNK)
-
-
 def _split_among_threads(sdfg: SDFG, node: n.Reduce, target: Target) -> SDFG:
     """Split a reduction into partial reductions that run on threads.
 
@@ -138,23 +114,11 @@ def _split_among_threads(sdfg: SDFG, node: n.Reduce, target: Target) -> SDFG:
     return split_in_chunks(sdfg, node, parts, grain, is_uneven, n.Schedule.THREADS, limits_copies)
 
 
-def _assign_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
+def _assign_lanes(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
     """Vectorise an unscheduled map if that is legal and profitable, else make it sequential."""
     if node.schedule is not n.Schedule.UNSCHEDULED:
         return sdfg
     with suppress(Refused):
-        if not _gathers_a_segment(sdfg, node):
-            return vectorize(sdfg, node)
+        if is_vectorizable_body(node) and (lanes := profitable_lanes(sdfg, node, target)):
+            return vectorize(sdfg, node, lanes)
     return sdfg.replace(node, node.but(schedule=n.Schedule.SEQUENTIAL))
-
-
-def _gathers_a_segment(sdfg: SDFG, node: n.Map) -> bool:
-    """Whether a reduction gathers over a data-dependent range, as a sparse matrix row does.
-
-    Most such segments are short, so vector gathers would not pay.
-    """
-    if not node.accumulated or not (parent := sdfg.parents[node]) or is_costly(node):
-        return False
-    loaded = {x.name for x in n.walk([parent]) if isinstance(x, n.Let) and x.inputs}
-    gathers = any(m.names & loaded & node.inner_names for x in node.body for m in x.inputs)
-    return gathers and not loaded.isdisjoint(node.axes[-1].size.names)

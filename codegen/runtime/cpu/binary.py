@@ -77,5 +77,5 @@ def _partition(functions: Sequence[Function]) -> list[list[Function]]:
 def _cost(function: Function) -> int:
     """A rough measure of the time that a function takes to compile."""
     text = function.text
-    loops, calls = text.count("#pragma omp simd"), text.count("df_vector_")
-    return (len(text) + 600 * loops + 1500 * calls) * (2 if function.is_demanding else 1)
+    loops, calls = text.count("for ("), text.count("df_vector_")
+    return (len(text) + 100 * loops + 1500 * calls) * (2 if function.is_demanding else 1)

@@ -1,0 +1,167 @@
+"""Strip-mines a vectorised map into vector loops and a scalar one, and combines partial results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.simd import Lanes
+from dataflow.codegen.vector import ir
+from dataflow.codegen.vector.bodies import BodyLowering
+from dataflow.codegen.vector.values import applied
+from dataflow.codegen.vector.widening import Parts
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import at_most, symbol
+from dataflow.ir.index import INT64, ONE, ZERO, Index, minimum
+from dataflow.ir.memory import Combiner
+from dataflow.ir.names import Names
+from dataflow.ir.sdfg import SDFG
+
+_UNROLLED = 4  # trips of a constant loop, so that a tile of registers has constant indices
+_LONG_TAIL = 16  # lanes: a vector of as many leaves too much for scalar code
+
+
+def vector_code(
+    sdfg: SDFG, node: n.Map, axis: n.Axis, register_bytes: int, names: Names
+) -> ir.Block:
+    """Lower a map's last axis, or the part of it that `axis` gives."""
+    return _StripMiner(Lanes(sdfg, node), axis, register_bytes, names).code()
+
+
+class _StripMiner:
+    """Runs the iterations in ever shorter vectors, and what is then left one at a time.
+
+    Positions count iterations from the start of the axis.
+    """
+
+    def __init__(self, lanes: Lanes, axis: n.Axis, register_bytes: int, names: Names) -> None:
+        self.lanes, self.axis, self.names = lanes, axis, names
+        self.combiners = lanes.partial_results()
+        self.one_register = max(register_bytes // lanes.widths()[-1], 2)
+        self.size = axis.size if axis.size.constant is not None else Index.of(names.fresh("count"))
+        self.partials: dict[str, Parts] = {}
+
+    def lengths(self) -> list[int]:
+        """Return the lanes of each vector loop, from the longest."""
+        longest = self.lanes.node.lanes or self.one_register
+        left, overlaps = self.size.constant, self.overlaps()
+        if left is None or (left >= longest and overlaps):
+            found = {longest, min(longest, self.one_register)}
+            if min(found) >= _LONG_TAIL and not overlaps:
+                found.add(min(found) // 4)
+            return [longest] if left and left % longest == 0 else sorted(found, reverse=True)
+        taken = []
+        while longest > 1:
+            if left >= longest:
+                taken.append(longest)
+                left %= longest
+            longest //= 2
+        return taken
+
+    def overlaps(self) -> bool:
+        """Whether the last vector can be shifted back over iterations that are done.
+
+        That needs a body which gives the same when it runs again. A repeated lane is left out of
+        the partial results.
+        """
+        node, sdfg = self.lanes.node, self.lanes.sdfg
+        if self.combiners.keys() != set(node.accumulated):
+            return False
+        written = memory_of(sdfg, node.writes - node.inner_names - self.combiners.keys())
+        return written.isdisjoint(memory_of(sdfg, node.reads))
+
+    def code(self) -> ir.Block:
+        lengths, block = self.lengths(), list[ir.Statement]()
+        if self.size.symbol:
+            block.append(ir.Scalar(n.Let(self.size.symbol, self.axis.size)))
+        done, vectors = ZERO, list[ir.Statement]()
+        for length in lengths:
+            is_last = length == lengths[-1]
+            if is_last and self.overlaps() and self.size % length != 0:
+                vectors += self.overlapping_loop(done, length)
+                done = self.size
+            else:
+                end = self.size - self.size % length
+                vectors += self.whole_vectors(done, end, length)
+                done = end
+        vectors += self.combine(lengths[-1]) if lengths else ()
+        rest = self.scalar_loop(done)
+        if self.size.constant is not None:
+            block += *vectors, *rest
+        elif done == self.size:
+            block.append(
+                ir.If(at_most(lengths[-1], self.size), (*vectors,), self.scalar_loop(ZERO))
+            )
+        else:
+            block += ir.If(at_most(lengths[-1], self.size), (*vectors,)), *rest
+        return ir.without_dead_code(block, set())
+
+    def lowering(self, length: int) -> BodyLowering:
+        """Start a stage of some length, with partial results that are as long."""
+        body = BodyLowering(self.lanes, length, self.names)
+        for name, combiner in self.combiners.items():
+            if name in self.partials:
+                values = self.halved(body, combiner, self.partials[name], length)
+            else:
+                values = body.parts(combiner.neutral)
+            body.declare(self.lanes.sdfg.containers[name], values)
+            self.partials[name] = body.vectors[name]
+        return body
+
+    def whole_vectors(self, start: Index, stop: Index, length: int) -> list[ir.Statement]:
+        body, axis = self.lowering(length), self.axis
+        span = axis.but(
+            start=axis.value_at(start), stop=axis.value_at(stop), step=axis.step * length
+        )
+        trips = span.size.constant
+        is_unrolled = trips is not None and trips <= _UNROLLED
+        return [*body.block, ir.For(span, body.lowered(self.lanes.node.body), is_unrolled)]
+
+    def overlapping_loop(self, start: Index, length: int) -> list[ir.Statement]:
+        """Run all the iterations from `start`, with a last vector that ends where the axis does."""
+        body, span = (
+            self.lowering(length),
+            n.Axis(self.names.fresh("done"), start, self.size, length),
+        )
+        first = Index.of(name := self.names.fresh("first"))
+        with body.nested() as inside:
+            inside.append(ir.Scalar(n.Let(name, minimum(span.index, self.size - length))))
+            inside.append(ir.Scalar(n.Let(self.axis.name, self.axis.value_at(first))))
+            if self.combiners:
+                kind = body.type(INT64)
+                done = ir.Broadcast(kind, span.index)
+                body.first_time = body.defined(
+                    "is_new", applied("less_equal", done, ir.Ramp(kind, first, ONE))
+                )
+            body.region(self.lanes.node.body)
+        return [*body.block, ir.For(span, tuple(inside))]
+
+    def scalar_loop(self, start: Index) -> ir.Block:
+        if start == self.size:
+            return ()
+        steps = tuple(map(ir.Scalar, self.lanes.node.body))
+        return (ir.For(self.axis.but(start=self.axis.value_at(start)), steps),)
+
+    def halved(self, body: BodyLowering, combiner: Combiner, parts: Parts, length: int) -> Parts:
+        """Combine the two halves of a partial result, until it has no more than `length` lanes."""
+        dtype = combiner.expression.dtype
+        while (half := parts[0].type.lanes // 2) >= length:
+            step = BodyLowering(self.lanes, half, self.names)
+            operands = {self.names.fresh("half"): first for first in (0, half)}
+            self.lanes.varying.update(operands)
+            for name, first in operands.items():
+                halves = (ir.Slice(x.type.but(lanes=half), x, first) for x in parts)
+                step.vectors[name] = tuple(step.defined(name, x) for x in halves)
+            joined = step.parts(combiner(*(symbol(name, dtype) for name in operands)))
+            parts = tuple(step.defined("partial", x) for x in joined)
+            body.block += step.block
+        return parts
+
+    def combine(self, length: int) -> Iterator[ir.Statement]:
+        """Reduce the partial results horizontally, into the accumulators."""
+        body = BodyLowering(self.lanes, min(length, 2), self.names)
+        for name, combiner in self.combiners.items():
+            values = body.extracted(self.halved(body, combiner, self.partials[name], 2))
+            total = self.lanes.sdfg.containers[name].whole
+            body.block.append(ir.Scalar(n.Accumulate(total, combiner(*values), combiner)))
+        yield from body.block

@@ -1,0 +1,69 @@
+"""The cost model of vectorisation: whether an innermost map gains from lanes, and from how many."""
+
+from __future__ import annotations
+
+from dataflow.analysis.cost import is_costly, operations
+from dataflow.analysis.simd import LONGEST_STRIDE, Lanes, has_vector_form, lane_bytes
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import Op
+from dataflow.ir.index import Index
+from dataflow.ir.memory import Memlet
+from dataflow.ir.operators import OPERATORS
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.target import Target
+from dataflow.ir.term import Expr
+
+_MOVE = 0.7  # additions, to take a scalar out of a vector or to put one in
+_LATENCY = 3  # of an update of an accumulator, which scalar code waits for
+_MISPREDICTION = 3  # the mean cost of a scalar branch on data
+_SMALL_BODY, _MEDIUM_BODY = 10, 40  # operations
+
+
+def profitable_lanes(sdfg: SDFG, node: n.Map, target: Target) -> int:
+    """Return how many iterations a map should run at once, or 0 if scalar code is as fast."""
+    if _gathers_a_segment(sdfg, node):
+        return 0
+    lanes = Lanes(sdfg, node)
+    values, sums = list(lanes.values()), len(lanes.partial_results())
+    branches = (x for x in n.walk(node.body) if isinstance(x, n.Branch))
+    on_data = sum(not lanes.is_uniform(x.condition) for x in branches)
+    scalar = sum(map(_scalar_cost, values)) + _LATENCY * sums + _MISPREDICTION * on_data
+    if sum(_cost_per_lane(lanes, x, target) for x in values) >= scalar:
+        return 0
+    narrowest, *_, widest = lanes.widths() * 2
+    size = sum(map(operations, n.walk(node.body)))
+    registers = 4 if size <= _SMALL_BODY else 2 if size <= _MEDIUM_BODY else 1
+    if not sums:
+        registers = max(registers // 2, 1)
+    # Narrow values fill their registers if the wide ones take several each.
+    registers = max(registers, min(widest // narrowest, 4 if size <= _MEDIUM_BODY else 2))
+    return registers * target.vector_bytes // widest
+
+
+def _scalar_cost(value: Expr) -> float:
+    if isinstance(value, Op):
+        return OPERATORS[value.operator].cost
+    return 1 if isinstance(value, Memlet) or (isinstance(value, Index) and not value.symbol) else 0
+
+
+def _cost_per_lane(lanes: Lanes, value: Expr, target: Target) -> float:
+    """Estimate an iteration's share of the vector code for one operation or access."""
+    cost, share = _scalar_cost(value), lane_bytes(value.dtype) / target.vector_bytes
+    if isinstance(value, Op) and not has_vector_form(value):
+        return cost + _MOVE * (1 + len(value.args))
+    if isinstance(value, Memlet) and (value.index or value.container not in lanes.varying):
+        stride = abs(lanes.stride(value) or 0)
+        return min(stride**2 * share, 1 + _MOVE) if 0 < stride <= LONGEST_STRIDE else 1 + _MOVE
+    return cost * share
+
+
+def _gathers_a_segment(sdfg: SDFG, node: n.Map) -> bool:
+    """Whether a reduction gathers over a data-dependent range, as a sparse matrix row does.
+
+    Most such segments are short, so vector gathers would not pay.
+    """
+    if not node.accumulated or not (parent := sdfg.parents[node]) or is_costly(node):
+        return False
+    loaded = {x.name for x in n.walk([parent]) if isinstance(x, n.Let) and x.inputs}
+    gathers = any(m.names & loaded & node.inner_names for x in node.body for m in x.inputs)
+    return gathers and not loaded.isdisjoint(node.axes[-1].size.names)
