@@ -25,13 +25,16 @@ _MATH = {
     "default": ["-ffp-contract=off"],
     "fast": ["-ffp-contract=fast", "-fassociative-math", "-freciprocal-math", "-fno-signed-zeros"],
 }
-_SCHEDULING = ("-fschedule-insns", "-fsched-pressure")
+_SCHEDULING = ("-fschedule-insns", "-fsched-pressure", "-fno-sched-interblock")
+# Tuned for an old processor, as it is for any that it does not know, gcc splits them in halves.
+_WHOLE_ACCESSES = ("-mno-avx256-split-unaligned-load", "-mno-avx256-split-unaligned-store")
 # Flags that only make the code or its build faster, by the word with which a compiler rejects them.
 _DISPENSABLE = {
     "align-loops": ("-falign-loops=",),
     **dict.fromkeys(("sched-pressure", "register to spill"), _SCHEDULING),
     "internal compiler error": ("-fno-trapping-math",),  # gcc 12, on some nested selects
     "native": ("-march=native", "-mcpu=native"),
+    "split-unaligned": _WHOLE_ACCESSES,
     "prefer-vector-width": ("-mprefer-vector-width=",),
 }
 # They tell gcc or clang where its parts are, or add to its arguments.
@@ -76,16 +79,19 @@ def program_flags() -> list[str]:
     if platform.machine() not in ("x86_64", "AMD64"):
         return [*flags, "-mcpu=native", "-lm"]
     # A short loop that straddles two cache lines can take half as long again.
-    return [*flags, "-march=native", "-mprefer-vector-width=512", "-falign-loops=32", "-lm"]
+    flags += "-march=native", "-mprefer-vector-width=512", "-falign-loops=32", "-lm"
+    return flags + _for_gcc(_WHOLE_ACCESSES)
 
 
 def scheduling_flags() -> list[str]:
-    """Those that make gcc interleave the long dependence chains of inlined math routines.
+    """Those that interleave the long dependence chains of inlined math routines."""
+    return _for_gcc(_SCHEDULING)
 
-    clang does so by itself, and is told from gcc by its name.
-    """
+
+def _for_gcc(flags: Sequence[str]) -> list[str]:
+    """Flags for what clang does by itself. It is told from gcc by its name."""
     names = " ".join(map(os.path.basename, compiler()))
-    return [] if "clang" in names or "zig" in names else list(_SCHEDULING)
+    return [] if "clang" in names or "zig" in names else list(flags)
 
 
 def environment(scratch: Path) -> dict[str, str]:

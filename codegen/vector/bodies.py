@@ -23,7 +23,7 @@ from dataflow.ir.names import Names
 from dataflow.ir.operators import result_dtype
 from dataflow.ir.term import Expr
 
-_WORTH_SKIPPING = 24  # operations: fewer cost less than a branch that may be mispredicted
+_WORTH_SKIPPING = 20  # operations: fewer cost less than a branch that may be mispredicted
 
 
 class BodyLowering(Widener):

@@ -22,7 +22,7 @@ from dataflow.ir.operators import OPERATORS, PERIODIC, result_dtype
 _PRELUDE = """\
 /* Vectors are passed only to functions that are inlined, whatever registers the processor has. */
 #pragma GCC diagnostic ignored "-Wpsabi"
-#ifdef __has_builtin
+#if defined __has_builtin && !defined DF_PORTABLE_VECTORS
 #define DF_HAS_BUILTIN(name) __has_builtin(name)
 #else
 #define DF_HAS_BUILTIN(name) 0

@@ -23,11 +23,13 @@ class _Splitter:
         self.computed: dict[ir.Value, ir.Register] = {}  # within the current statement
 
     def capacity(self, kind: ir.Type) -> int:
-        """Return the lanes in each piece of a vector: a power of two that divides its length."""
-        return min(self.register_bytes // kind.dtype.itemsize, kind.lanes & -kind.lanes)
+        """Return the lanes in each piece of a vector."""
+        return min(self.register_bytes // kind.dtype.itemsize, kind.lanes)
 
     def pieces(self, value: ir.Value) -> list[ir.Value]:
-        lanes = self.capacity(value.type)
+        lanes = self.capacity(
+            (value.operands[0] if isinstance(value, ir.Interleave) else value).type
+        )
         return [self.piece(value, first, lanes) for first in range(0, value.type.lanes, lanes)]
 
     def block(self, block: ir.Block) -> ir.Block:

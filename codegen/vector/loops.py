@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dataflow.analysis.aliases import memory_of
+from dataflow.analysis.cost import is_costly
 from dataflow.analysis.simd import Lanes
 from dataflow.codegen.vector import ir
 from dataflow.codegen.vector.bodies import BodyLowering
@@ -18,7 +19,7 @@ from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
 
 _UNROLLED = 4  # trips of a constant loop, so that a tile of registers has constant indices
-_LONG_TAIL = 16  # lanes: a vector of as many leaves too much for scalar code
+_SHORT_TAIL = 4  # lanes: what such a vector leaves over is cheap enough in scalar code
 
 
 def vector_code(
@@ -41,24 +42,21 @@ class _StripMiner:
         self.size = axis.size if axis.size.constant is not None else Index.of(names.fresh("count"))
         self.partials: dict[str, Parts] = {}
 
-    def lengths(self) -> list[int]:
-        """Return the lanes of each vector loop, from the longest."""
+    def stages(self) -> tuple[list[int], bool]:
+        """Return the lanes of each vector loop, longest first, and whether the last overlaps."""
         longest = self.lanes.node.lanes or self.one_register
-        left, overlaps = self.size.constant, self.overlaps()
-        if left is None or (left >= longest and overlaps):
-            found = {longest, min(longest, self.one_register)}
-            if min(found) >= _LONG_TAIL and not overlaps:
-                found.add(min(found) // 4)
-            return [longest] if left and left % longest == 0 else sorted(found, reverse=True)
-        taken = []
-        while longest > 1:
-            if left >= longest:
-                taken.append(longest)
-                left %= longest
-            longest //= 2
-        return taken
+        shortest, left = min(longest, self.one_register), self.size.constant
+        if left is not None and (left < longest or left % longest == 0 or not self.may_repeat()):
+            return _exact_stages(left, longest), False
+        if self.may_repeat() and is_costly(self.lanes.node):
+            # One loop halves the time to compile, but partial results would be masked throughout.
+            return [longest] * (2 if self.combiners else 1), True
+        if self.may_repeat() and (shortest < longest or shortest > _SHORT_TAIL):
+            return [longest, shortest], True
+        lengths = {longest, shortest, shortest // 4 if shortest > 2 * _SHORT_TAIL else shortest}
+        return sorted(lengths, reverse=True), False
 
-    def overlaps(self) -> bool:
+    def may_repeat(self) -> bool:
         """Whether the last vector can be shifted back over iterations that are done.
 
         That needs a body which gives the same when it runs again. A repeated lane is left out of
@@ -71,13 +69,12 @@ class _StripMiner:
         return written.isdisjoint(memory_of(sdfg, node.reads))
 
     def code(self) -> ir.Block:
-        lengths, block = self.lengths(), list[ir.Statement]()
+        (lengths, overlaps), block = self.stages(), list[ir.Statement]()
         if self.size.symbol:
             block.append(ir.Scalar(n.Let(self.size.symbol, self.axis.size)))
         done, vectors = ZERO, list[ir.Statement]()
-        for length in lengths:
-            is_last = length == lengths[-1]
-            if is_last and self.overlaps() and self.size % length != 0:
+        for number, length in enumerate(lengths, 1):
+            if overlaps and number == len(lengths):
                 vectors += self.overlapping_loop(done, length)
                 done = self.size
             else:
@@ -165,3 +162,9 @@ class _StripMiner:
             total = self.lanes.sdfg.containers[name].whole
             body.block.append(ir.Scalar(n.Accumulate(total, combiner(*values), combiner)))
         yield from body.block
+
+
+def _exact_stages(size: int, longest: int) -> list[int]:
+    """Cover a constant size with ever shorter vectors, which leave at most one iteration."""
+    shorter = (longest >> k for k in range(1, longest.bit_length() - 1))
+    return [longest] * (size >= longest) + [length for length in shorter if size & length]

@@ -187,6 +187,8 @@ class Facts:
             widest = Index.of(-(2**63) if lower else 2**63 - 1)
             return [(bound,) for bound in (known.lower if lower else known.upper) or [widest]]
         function, args = factor.function, factor.args
+        if function == "when" and args[0] == args[1]:  # wraps an index, whose sign each arm knows
+            return [(ZERO, args[2]) if lower else (args[1], args[2] - args[0] - 1), args[1:]]
         if function == "when":
             return [args[1:]]
         if function in ("min", "max"):

@@ -18,7 +18,7 @@ import scipy.special
 
 import dataflow as df
 from dataflow.codegen.c.dialects import C
-from dataflow.codegen.c.expressions import Form, Speller
+from dataflow.codegen.c.expressions import Speller
 from dataflow.codegen.toolchain import build, compilers
 from dataflow.elementary import ROUTINES
 
@@ -194,12 +194,11 @@ def _float32_sweep(name):
     In one loop, an odd or an even function does most of its work once.
     """
     spell, single, double = Speller(C), np.dtype("f4"), np.dtype("f8")
-    spell.form = Form.VECTOR
     low, high = (spell.constant(np.float64(x)) for x in RANGES.get(name, (-np.inf, np.inf)))
     got, want = spell.apply(name, single, "x"), spell.apply(name, double, "x")
     function = _SWEEP.format(got=got, want=want, low=low, high=high)
     source = "\n".join([*spell.math.values(), *spell.definitions.values(), function])
-    return build.load(build.library(source, compilers.program_flags())).sweep
+    return build.load(build.library(source, [*compilers.program_flags(), "-ftree-vectorize"])).sweep
 
 
 def worst_of_float32(name, step=1):

@@ -22,7 +22,7 @@ def build(folder, *definitions):
         for version in (source, source.with_stem("general_kernels")):
             linked.append(library := built / f"{export.name}_{version.stem}.so")
             library.write_bytes(kernels.build(version.read_text()))
-        flags = *WARNINGS.split(), "-fopenmp-simd", *headers, *definitions
+        flags = *WARNINGS.split(), *headers, *definitions
         run("gcc", *flags, "-c", export / "program.c", "-o", own.with_suffix(".o"))
         linked.insert(0, own.with_suffix(".o"))
     run("gcc", *headers, folder / "driver.c", *linked, cudart, "-lm", "-o", built / "driver")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dataflow.codegen.c.dialects import C
-from dataflow.codegen.c.expressions import Form, Speller
+from dataflow.codegen.c.expressions import Speller
 from dataflow.ir.expr import BOOL, Symbol, apply, constant, evaluate, value_of
 from dataflow.ir.operators import COMPARISONS
 from tests import support
@@ -21,13 +21,11 @@ def comparisons(a):
     return [(name, pair) for name in COMPARISONS for pair in pairs]
 
 
-@pytest.mark.parametrize("form", [Form.SCALAR, Form.COMMON])
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
-def test_no_warnings(compiler, form, tmp_path):
+def test_no_warnings(compiler, tmp_path):
     if compiler == "clang" and support.missing(compiler):
         pytest.skip("clang is not installed")
     spell, functions = Speller(C), []
-    spell.form = form
     for dtype in DTYPES:
         given = [Symbol(x, kind) for x, kind in zip("tab", (BOOL, dtype, dtype), strict=True)]
         values = [formula(*given) for formula in formulas_on(dtype).values()]

@@ -64,6 +64,12 @@ def temporaries(*ranks):
     return lambda graph: tuple(len(x.container.shape) for x in nodes(graph, ir.Allocate)) == ranks
 
 
+def through_a_pair(a, b):
+    pair = np.empty(2)
+    pair[0], pair[1] = a[0, 0], b[0, 0]
+    a[0, 0] = pair[1] - pair[0]
+
+
 def halved_while_large(a, b):
     for _ in range(9):
         a[a > 1] /= 2
@@ -647,6 +653,15 @@ RULES = {
         summing("add"),
         "no `any`",
         {"first": 1},
+    ),
+    "compare_squares": Rule(
+        formed(lambda a, b: np.hypot(a, b) < 3), count(ir.Branch, 1), program(doubled), "No `hypot`"
+    ),
+    "split_into_scalars": Rule(
+        program(through_a_pair, lambda graph: graph.simplify()),
+        temporaries(0, 0),
+        program(lambda a, b: np.sort(a)),
+        "constant indices",
     ),
     "promote_to_scalars": Rule(
         program(

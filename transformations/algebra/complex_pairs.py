@@ -18,6 +18,7 @@ from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.reductions import updates
 
 Pair = tuple[Expr, Expr]
+IN_PAIRS = {"absolute", "add", "cast", "exp", "multiply", "negative", "subtract"}  # get formulas
 _add, _subtract, _multiply, _select = (
     partial(apply, name) for name in ("add", "subtract", "multiply", "select")
 )
@@ -30,7 +31,8 @@ def split_complex(sdfg: SDFG, node: n.Map) -> SDFG:
     Infinities and NaNs give the same results as before. A sum into a scalar becomes two real sums,
     and a local variable becomes two real ones (scalar replacement).
     """
-    if not any(isinstance(term, Op) and _is_complex(term) for term in node.walk()):
+    operations = (x for x in node.walk() if isinstance(x, Op))
+    if not any(_is_complex(x) or _is_modulus(x) for x in operations):
         raise Refused("The map computes nothing complex.", node.source, "Try another map.")
     splitter = _Splitter(sdfg)
     for variable in _variables(sdfg, node):
@@ -62,6 +64,10 @@ def complex_sums(sdfg: SDFG, node: n.Map) -> list[str]:
 
 def _is_complex(expr: Expr) -> bool:
     return expr.dtype.kind == "c"
+
+
+def _is_modulus(operation: Op) -> bool:
+    return operation.operator == "absolute" and _is_complex(operation.args[0])
 
 
 def _variables(sdfg: SDFG, node: n.Map) -> Iterator[Container]:

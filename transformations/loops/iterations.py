@@ -68,8 +68,18 @@ def fission(sdfg: SDFG, scope: n.Scope, after: int | None = None) -> SDFG:
         allocations.append(n.Allocate(array, source=let.source))
         stores.append(n.Tasklet(array[index], let.symbol, source=let.source))
         loads.append(let.but(value=array[index]))
-    rest = clone([scope.but(body=(*loads, *tail))], names)
-    return sdfg.replace(scope, *allocations, scope.but(body=(*head, *stores)), *rest)
+    before, rest = (_with_body(scope, body) for body in ((*head, *stores), (*loads, *tail)))
+    return sdfg.replace(scope, *allocations, before, *clone([rest], names))
+
+
+def _with_body(scope: n.Scope, body: n.Region) -> n.Scope:
+    """Give a scope a part of its body. A reduction keeps only the accumulators that it writes."""
+    if not isinstance(scope, n.Reduce) or scope.contains(n.View):
+        return scope.but(body=body)
+    written = frozenset().union(*(node.writes for node in body))
+    if into := tuple(name for name in scope.accumulators if name in written):
+        return scope.but(body=body, accumulators=into)
+    return n.Map(scope.axes, body, scope.schedule, source=scope.source, id=scope.id)
 
 
 @transformation

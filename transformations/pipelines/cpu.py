@@ -174,7 +174,7 @@ def _vectorize_outer_loop(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
     for reduction in (x for x in serial if isinstance(x, n.Reduce)):
         with suppress(Refused):
             return accumulate_locally(sdfg, reduction)
-    vectors = max(target.vector_registers // 4 // max(len(sizes), 1), 2)
+    vectors = max(target.vector_registers // 2 // max(len(sizes), 1), 2)
     if any(
         map(is_costly, loops)
     ):  # a math routine fills the registers anyway, and has to be hidden
@@ -419,13 +419,13 @@ def _split_before_mask(sdfg: SDFG, node: n.Branch, target: Target) -> SDFG:
 
 
 def _short_circuit(sdfg: SDFG, node: n.Reduce) -> SDFG:
-    """Stop an `any` or an `all` early, unless it is short or is a block of one that does."""
+    """Stop a search early, unless it is short or is a block of one that does."""
     if node.schedule is not n.Schedule.UNSCHEDULED or is_block(sdfg, node):
         return sdfg
     if magnitude(work(node)) < _STRIP:
         return sdfg
     is_flat = len(node.axes) == 1 and is_innermost(node)
-    return short_circuit(sdfg, node, _STRIP if is_flat else 1)
+    return short_circuit(sdfg, node, _STRIP if is_flat else 1, doubles=not sdfg.is_in_map(node))
 
 
 def _count_bytes(sdfg: SDFG, node: n.Reduce) -> SDFG:

@@ -34,7 +34,7 @@ def profitable_lanes(sdfg: SDFG, node: n.Map, target: Target) -> int:
     size = sum(map(operations, n.walk(node.body)))
     registers = 4 if size <= _SMALL_BODY else 2 if size <= _MEDIUM_BODY else 1
     if not sums:
-        registers = max(registers // 2, 1)
+        registers = 2 if size <= _SMALL_BODY // 2 else 1
     # Narrow values fill their registers if the wide ones take several each.
     registers = max(registers, min(widest // narrowest, 4 if size <= _MEDIUM_BODY else 2))
     return registers * target.vector_bytes // widest
@@ -53,7 +53,10 @@ def _cost_per_lane(lanes: Lanes, value: Expr, target: Target) -> float:
         return cost + _MOVE * (1 + len(value.args))
     if isinstance(value, Memlet) and (value.index or value.container not in lanes.varying):
         stride = abs(lanes.stride(value) or 0)
-        return min(stride**2 * share, 1 + _MOVE) if 0 < stride <= LONGEST_STRIDE else 1 + _MOVE
+        if 0 < stride <= LONGEST_STRIDE:
+            return min(stride**2 * share, 1 + _MOVE)
+        calls = (x for x in lanes.offset(value).calls if not lanes.is_uniform(Index.of(x)))
+        return 1 + _MOVE + _MOVE * sum(x.function in ("floordiv", "mod") for x in calls)
     return cost * share
 
 

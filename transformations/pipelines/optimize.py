@@ -176,6 +176,8 @@ FINISH = (
         "promote_to_scalars", sweep(n.Loop, profitability.promote_masked_updates), on_cpu, simplify
     ),
     Pass("split_complex", sweep(n.Map, profitability.split_complex_for_lanes), on_cpu, simplify),
+    Pass("compare_squares", sweep(n.Scope, profitability.compare_squares_in_lanes), on_cpu),
+    Pass("split_into_scalars", sweep(n.Allocate, profitability.split_for_lanes), on_cpu),
     Pass("split_interior", sweep(n.Map, profitability.split_interior_for_lanes), on_cpu),
 )
 

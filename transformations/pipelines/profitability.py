@@ -20,7 +20,8 @@ from dataflow.ir.memory import Memlet, Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.settings import config
-from dataflow.transformations.algebra.complex_pairs import complex_sums, split_complex
+from dataflow.transformations.algebra.complex_pairs import IN_PAIRS, complex_sums, split_complex
+from dataflow.transformations.algebra.distances import compare_squares
 from dataflow.transformations.cpu.mapping import is_innermost, is_vectorizable_body
 from dataflow.transformations.framework.registry import shares_data
 from dataflow.transformations.loops.checks import check_extremes, range_checks
@@ -39,6 +40,7 @@ from dataflow.transformations.memory.buffers import shrink_buffer
 from dataflow.transformations.memory.double_buffers import double_buffer
 from dataflow.transformations.memory.handle_to_value import hold_by_value
 from dataflow.transformations.memory.promotion import promote_to_scalars
+from dataflow.transformations.memory.scalar_replacement import split_into_scalars
 from dataflow.transformations.pipelines.gpu_forming import axes_to_fuse, with_short_axis_in_thread
 from dataflow.transformations.simplify.control_flow import branch_to_select
 
@@ -331,16 +333,26 @@ def promote_masked_updates(sdfg: SDFG, loop: n.Loop) -> SDFG:
 
 
 def split_complex_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
-    """Split complex numbers into pairs of reals where that lets a map be vectorised.
-
-    The C compiler vectorises plain complex arithmetic, but not sums, `abs` and `exp`.
-    """
+    """Split complex numbers into pairs of reals where that lets a map be vectorised."""
     loops = [x for x in n.walk(node.body) if isinstance(x, n.Loop) and is_vectorizable_body(x)]
     if not (is_vectorizable_body(node) or loops):
         return sdfg
-    kinds = {t.operator for t in node.walk() if isinstance(t, Op) and t.args[0].dtype.kind == "c"}
-    pays = kinds & {"exp", "absolute"} or complex_sums(sdfg, node)
+    operations = (x for x in node.walk() if isinstance(x, Op))
+    kinds = {x.operator for x in operations if "c" in (x.dtype.kind, x.args[0].dtype.kind)}
+    pays = kinds & IN_PAIRS or complex_sums(sdfg, node)
     return split_complex(sdfg, node) if pays else sdfg
+
+
+def compare_squares_in_lanes(sdfg: SDFG, node: n.Scope) -> SDFG:
+    """Apply `compare_squares` to an innermost loop, which may be the part of a map's lanes."""
+    return compare_squares(sdfg, node) if is_vectorizable_body(node) else sdfg
+
+
+def split_for_lanes(sdfg: SDFG, node: n.Allocate) -> SDFG:
+    """Replace an array by scalars if it keeps an innermost map from being vectorised."""
+    owner = sdfg.parents[node]
+    is_in_the_way = node.container.shape and isinstance(owner, n.Map) and is_innermost(owner)
+    return split_into_scalars(sdfg, node) if is_in_the_way else sdfg
 
 
 def split_interior_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:

@@ -50,27 +50,32 @@ def described(sdfg: SDFG, code: bytes, raised: Iterable[n.Check] = ()) -> entry.
 
 
 def _unit(file: CFile, functions: Sequence[Function]) -> build.Unit:
-    level = [] if any(function.is_demanding for function in functions) else ["-O1"]
-    if any("df_vector_" in function.text for function in functions):
-        level += compilers.scheduling_flags()
-    return build.Unit(file.unit(functions), flags_of_parts(*level))
+    return build.Unit(file.unit(functions), flags_of_parts(*_level(functions[0])))
+
+
+def _level(function: Function) -> tuple[str, ...]:
+    """Return a function's own flags. Scheduling helps math routines, but spills a register tile."""
+    scheduling = compilers.scheduling_flags() if "df_vector_" in function.text else []
+    return (*(() if function.is_demanding else ("-O1",)), *scheduling)
 
 
 def _partition(functions: Sequence[Function]) -> list[list[Function]]:
     """Divide the functions among compiler processes, so that all take about equally long.
 
-    Demanding functions share no process with others, so each one's flags follow from it alone.
+    Only functions with the same flags share a process.
     """
     total = sum(map(_cost, functions))
     processes = max(min(config.threads, total // _LEAST_COST), 1)
+    groups: dict[tuple[str, ...], list[Function]] = {}
+    for function in functions:
+        groups.setdefault(_level(function), []).append(function)
     parts: list[list[Function]] = []
-    for is_demanding in (True, False):
-        if group := [x for x in functions if x.is_demanding == is_demanding]:
-            count = min(math.ceil(processes * sum(map(_cost, group)) / total - 0.2), len(group))
-            bins: list[list[Function]] = [[] for _ in range(max(count, 1))]
-            for function in sorted(group, key=_cost, reverse=True):
-                min(bins, key=lambda held: sum(map(_cost, held))).append(function)
-            parts += bins
+    for group in groups.values():
+        count = min(math.ceil(processes * sum(map(_cost, group)) / total - 0.2), len(group))
+        bins: list[list[Function]] = [[] for _ in range(max(count, 1))]
+        for function in sorted(group, key=_cost, reverse=True):
+            min(bins, key=lambda held: sum(map(_cost, held))).append(function)
+        parts += bins
     return parts
 
 

@@ -141,19 +141,10 @@ def _first_position(
     """Implement `argmax` or `argmin`: the first position of the extreme, or of a NaN."""
     a = np.asarray(a)
     is_whole = a.ndim and axis is None and out is None and not keepdims
-    if is_whole and is_presumed(a.size >= _BLOCK * _BLOCK // 4):
-        return (_first_boolean if a.dtype == np.bool_ else _first_position_by_blocks)(extreme, a)
+    # Both reductions of booleans stop early by themselves.
+    if is_whole and a.dtype != np.bool_ and is_presumed(a.size >= _BLOCK * _BLOCK // 4):
+        return _first_position_by_blocks(extreme, a)
     return _search(extreme, a, axis, out, keepdims)
-
-
-def _first_boolean(extreme: Any, a: Any) -> Any:
-    """Search blocks of doubling length, and stop at the first that holds a hit, as NumPy does."""
-    start, rows, wanted = 0, max(_BLOCK // max(a[0].size, 1), 1), extreme is np.max
-    while start < len(a) and not np.any(a[start : start + rows] == wanted):
-        start, rows = start + rows, 2 * rows
-    if start >= len(a):
-        return np.intp(0)
-    return start * a[0].size + _first_position_by_blocks(extreme, a[start : start + rows])
 
 
 def _first_position_by_blocks(extreme: Any, a: Any) -> Any:
