@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 
 from dataflow.analysis.aliases import writes_arguments
 from dataflow.analysis.cost import THREADING_WORK, work
-from dataflow.analysis.liveness import last_uses
+from dataflow.analysis.liveness import borrowing, last_uses
 from dataflow.codegen.c.dialects import C
 from dataflow.codegen.c.expressions import DType, tag
 from dataflow.codegen.c.printer import SHOWN_VALUES, Printer, captured, is_variable
@@ -161,7 +161,9 @@ class CPrinter(Printer):
         owned = [
             x.container.name
             for x in region
-            if isinstance(x, n.Declare) and x.container.storage is Storage.HOST
+            if isinstance(x, n.Declare)
+            and x.container.storage is Storage.HOST
+            and x not in self.sdfg.derived(borrowing)
         ]
         ending = last_uses(region, owned)
         for node in region:
@@ -187,7 +189,11 @@ class CPrinter(Printer):
                 self.line(f"if (!{name(container.name)}) {failure}")
             case n.Attach(container, handle):
                 held = name(handle.container)
-                self.own(container, f"{held}.data", f"df_retain({held}.owner)")
+                if node in self.sdfg.derived(borrowing):
+                    self.point_to(container, f"{held}.data")
+                    self.owners[container.name] = f"{held}.owner"
+                else:
+                    self.own(container, f"{held}.data", f"df_retain({held}.owner)")
             case n.Bind(handle, target):
                 owner = self.owners.get(target.container, "0")
                 self.line(f"df_bind(&{name(handle.container)}, {owner}, {self.address(target)});")
@@ -277,8 +283,12 @@ class CPrinter(Printer):
     def own(self, container: Container, address: str, owner: str) -> None:
         name = self.spell.name(container.name)
         self.owners[container.name] = f"{name}owner"
-        self.line(f"{self.element_type(container)} *const {name} = {address};")
+        self.point_to(container, address)
         self.line(f"DF_AT_EXIT(df_release) void *{name}owner = {owner};")
+
+    def point_to(self, container: Container, address: str) -> None:
+        name = self.spell.name(container.name)
+        self.line(f"{self.element_type(container)} *const {name} = {address};")
 
     def address(self, memlet: Memlet) -> str:
         """Spell the address of a slice. An empty one gets the origin: its offset may overflow."""
@@ -322,7 +332,8 @@ class CPrinter(Printer):
         if is_variable(self.sdfg.containers[array.container]):
             self.line("out->kind = DF_VARIABLE;")
         else:
-            self.line(f"out->owner = df_hand_over({self.owners[array.container]});")
+            # The runtime frees a block without its pool, so the pool still gets it if it can.
+            self.line(f"out->owner = df_retain({self.owners[array.container]});")
         self.line(f"out->data = {self.address(array)};")
 
     def matmul(self, output: Memlet, left: Memlet, right: Memlet) -> tuple[str, str]:

@@ -72,7 +72,7 @@ DF_INTERNAL void df_bind(df_handle *handle, void *owner, const void *data) {
     handle->owner = owner, handle->data = (void *)data;
 }
 
-/* The caller gets a reference, which may outlive every pool. */
+/* The caller gets a reference, which may outlive every pool, and which `df_release` may end. */
 DF_INTERNAL void *df_hand_over(void *owner) {
     if (df_block_of(owner)) df_block_of(owner)->pool = 0;
     return df_retain(owner);

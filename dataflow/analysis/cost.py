@@ -71,13 +71,17 @@ def is_shorter_than(size: Index, limit: int) -> bool:
 
 
 def by_stride(sdfg: SDFG, axes: Sequence[n.Axis], memlets: Iterable[Memlet]) -> list[n.Axis]:
-    """Sort axes by their total stride in some memlets, from the largest to the smallest."""
+    """Sort axes by their total stride in some memlets, from the largest to the smallest.
+
+    Short strides do not break a tie between long ones, which are guesses.
+    """
     resolved = map(sdfg.resolve, dict.fromkeys(memlets))
     offsets = [sdfg.containers[m.container].offset(m.index) for m in resolved]
 
     def distance(axis: n.Axis) -> int:
         slopes = [offset.slope(axis.name) for offset in offsets]
-        return sum(TYPICAL_EXTENT if slope is None else magnitude(slope) for slope in slopes)
+        sizes = [TYPICAL_EXTENT if slope is None else magnitude(slope) for slope in slopes]
+        return sum(size for size in sizes if size >= TYPICAL_EXTENT) or sum(sizes)
 
     return sorted(axes, key=distance, reverse=True)
 

@@ -84,3 +84,16 @@ def unread_arguments(sdfg: SDFG) -> set[str]:
 
 def _names_in(region: n.Region) -> frozenset[str]:
     return frozenset().union(*[node.names for node in region])
+
+
+def borrowing(sdfg: SDFG) -> set[n.Node]:
+    """Return the attachments that need no reference count: their handle outlasts their last use."""
+    found: set[n.Node] = set()
+    for region in (sdfg.body, *(x for node in sdfg.walk() for x in node.regions)):
+        for position, node in enumerate(region):
+            if isinstance(node, n.Attach):
+                uses = (k for k, x in enumerate(region) if node.container.name in x.names)
+                life = region[position : max(uses) + 1]
+                if not any(node.handle.container in x.writes for x in life):
+                    found.add(node)
+    return found

@@ -6,22 +6,53 @@ time would cost more than the rest of such a crossing.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from dataflow.ir.pytree import Leaf, Shared, Static, Structure, rebuilt_group
+import numpy as np
 
-Read = tuple[int, Callable[[Any], Any] | None]  # which value a leaf is, and how to convert that
+from dataflow.ir.pytree import Applied, Group, Leaf, Shared, Static, Structure, rebuilt_group
+
+LEAVES = (np.ndarray, float, int, complex, np.generic)
+Convert = Callable[[Any], Any]
+# Which value a leaf is, and how to convert that: by a function, or by one for each type.
+Read = tuple[int, Convert | Mapping[type, Convert] | None]
 
 
 def assembler(structure: Structure, reads: Sequence[Read]) -> Callable[[Sequence[Any]], Any]:
     """Return a function like `unflatten`, which finds leaf k among its values by `reads[k]`."""
     code = _StraightLine(reads)
-    result = code.value_of(structure)
-    body = "".join(f"    {line}\n" for line in code.lines)
-    exec(f"def assemble(values):\n{body}    return {result}", code.constants)
-    return code.constants.pop("assemble")
+    code.lines.append(f"return {code.value_of(structure)}")
+    return code.function("assemble", "values")
+
+
+def caller(
+    function: Callable[..., Any],
+    arguments: Structure,
+    reads: Sequence[Read],
+    store: Callable[[Any, Sequence[Any]], None] | None,
+    assigned: int,
+) -> Callable[..., None]:
+    """Return a function of some values that calls `function`, and then `store` with its result.
+
+    `arguments` is a pair of the positional and the keyword ones. If the result is just
+    `assigned` arrays or numbers, they are assigned to the last values instead.
+    """
+    assert isinstance(arguments, Group)
+    code = _StraightLine(reads)
+    call = code.call(code.constant(function), *arguments.items)
+    code.lines.append(f"result = {call}")
+    if assigned:
+        results = ["result"] if assigned == 1 else [f"result[{k}]" for k in range(assigned)]
+        tests = [f"isinstance(result, tuple) and len(result) == {assigned}"] * (assigned > 1)
+        tests += (f"isinstance({x}, {code.constant(LEAVES)})" for x in results)
+        code.lines.append(f"if {' and '.join(tests)}:")
+        code.lines += (f"    values[{k}][...] = {x}" for k, x in enumerate(results, -assigned))
+        code.lines.append("    return")
+    if store:
+        code.lines.append(f"{code.constant(store)}(result, values)")
+    return code.function("call", "*values")
 
 
 class _StraightLine:
@@ -36,11 +67,15 @@ class _StraightLine:
     def value_of(self, part: Structure) -> str:
         """Emit the code that builds a part, and return an expression for it."""
         if isinstance(part, Static):
-            return self._constant(part.value)
+            return self.constant(part.value)
         if isinstance(part, Leaf):
             position, convert = self.reads[part.position]
             value = f"values[{position:d}]"
-            return f"{self._constant(convert)}({value})" if convert else value
+            if isinstance(convert, Mapping):
+                return f"{self.constant(convert)}[type({value})]({value})"
+            return f"{self.constant(convert)}({value})" if convert else value
+        if part.kind is Applied:
+            return self._assign(self.call(self.value_of(part.items[0]), part.items[1]))
         if part.kind is Shared:
             number, contents = part.items
             if number not in self._shared:
@@ -48,15 +83,31 @@ class _StraightLine:
             return self._shared[number]
         items = list(map(self.value_of, part.items))
         if part.kind is dict:
-            pairs = zip(map(self._constant, part.keys), items, strict=True)
+            pairs = zip(map(self.constant, part.keys), items, strict=True)
             return self._assign("{" + ", ".join(f"{key}: {item}" for key, item in pairs) + "}")
         listed = "(" + "".join(f"{item}, " for item in items) + ")"
-        if part.kind is tuple:
-            return self._assign(listed)
-        build = self._constant(partial(rebuilt_group, part.kind, part.keys))
-        return self._assign(f"{build}({listed})")
+        if part.kind in (tuple, list):
+            return self._assign(listed if part.kind is tuple else f"[{', '.join(items)}]")
+        return self._assign(
+            f"{self.constant(partial(rebuilt_group, part.kind, part.keys))}({listed})"
+        )
 
-    def _constant(self, value: Any) -> str:
+    def call(self, function: str, args: Structure, keywords: Structure | None = None) -> str:
+        """Return an expression for a call, without a tuple or a dict that it can do without."""
+        if isinstance(args, Group) and args.kind is tuple:
+            given = list(map(self.value_of, args.items))
+        else:
+            given = [f"*{self.value_of(args)}"]
+        if keywords is not None and getattr(keywords, "items", True):
+            given.append(f"**{self.value_of(keywords)}")
+        return f"{function}({', '.join(given)})"
+
+    def function(self, name: str, parameters: str) -> Any:
+        body = "".join(f"    {line}\n" for line in self.lines)
+        exec(f"def {name}({parameters}):\n{body}", self.constants)
+        return self.constants.pop(name)
+
+    def constant(self, value: Any) -> str:
         self.constants[name := f"c{len(self.constants)}"] = value
         return name
 

@@ -120,6 +120,8 @@ def _folded(operator: str, args: tuple[Expr, ...], dtype: np.dtype[Any] | None) 
             return components[operator == "imag"]
         case "logical_not", (Op("logical_not", (arg,)),):
             return normalized(arg)
+        case "not_equal", (Op("cast", (arg,)), _) if arg.dtype == BOOL and values[1] == 0:
+            return normalized(arg)
         case "not_equal", (arg, other) if other == FALSE and not may_be_any_byte(arg):
             return arg
         case _, (Index() as left, Index() as right) if operator in operators.COMPARISONS:

@@ -291,6 +291,15 @@ class Argument(NamedTuple):
     place: int
 
 
+class Applied(tuple[Any, ...]):
+    """A pytree node that is rebuilt by calling its first item on its second."""
+
+    @staticmethod
+    def _make(items: Sequence[Any]) -> Any:
+        function, args = items
+        return function(*args)
+
+
 class Shared(NamedTuple):
     """One occurrence of a list, a dict or an object that is in several places of a pytree."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import inspect
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dataflow.ir.assembly import assembler
+from dataflow.ir.assembly import Read, assembler
 from dataflow.ir.names import stem
 from dataflow.ir.pytree import Argument, Group, Structure, parts_of
 from dataflow.ir.routines import LIN_ALG_ERROR, routine_for
@@ -22,6 +23,10 @@ from dataflow.support.frozen import Frozen
 
 if TYPE_CHECKING:
     from dataflow.ir.nodes import Check
+
+# Calling a type is several times as fast as `item`.
+_TO_PYTHON: dict[type, Any] = defaultdict(lambda: methodcaller("item"))
+_TO_PYTHON |= {np.bool_: bool, np.int64: int, np.float64: float}
 
 
 class Kind(StrEnum):
@@ -78,14 +83,15 @@ class Result(Frozen):
     leaves: tuple[tuple[Kind, int], ...] = ()  # the kind of each leaf, and which value it is
 
     @cached
+    def reads(self) -> list[Read]:
+        """Which value each leaf is, and how that becomes an object of its kind."""
+        convert: dict[Kind, Any] = {Kind.READ_ONLY: _read_only, Kind.PYTHON: _TO_PYTHON}
+        return [(position, convert.get(kind)) for kind, position in self.leaves]
+
+    @cached
     def assemble(self) -> Callable[[Sequence[Any]], Any]:
         """The function that builds the Python result from the values of a Return."""
-        convert: dict[Kind, Any] = {
-            Kind.READ_ONLY: _read_only,
-            Kind.PYTHON: methodcaller("item"),
-        }
-        reads = [(position, convert.get(kind)) for kind, position in self.leaves]
-        return assembler(self.structure, reads)
+        return assembler(self.structure, self.reads)
 
 
 def _read_only(array: Any) -> Any:

@@ -20,7 +20,6 @@ import numpy as np
 
 from dataflow.calling import flattening, write_back
 from dataflow.calling.encodings import arrays, sparse
-from dataflow.frontend.core import host_calls
 from dataflow.frontend.numpy.functions import random as draws
 from dataflow.frontend.numpy.functions import special, streams
 from dataflow.frontend.numpy.linalg import solvers
@@ -30,7 +29,7 @@ from dataflow.ir.operators import UFUNCS
 from dataflow.ir.routines import ROUTINES, scipy_functions
 
 OWN = {
-    "dataflow.Applied": host_calls._Applied,
+    "dataflow.Applied": pytree.Applied,
     "dataflow.Argument": pytree.Argument,
     "dataflow.Changed": write_back.Changed,
     "dataflow.Column": pytree.Column,

@@ -66,8 +66,10 @@ def temporaries(*ranks):
 
 def through_a_pair(a, b):
     pair = np.empty(2)
-    pair[0], pair[1] = a[0, 0], b[0, 0]
-    a[0, 0] = pair[1] - pair[0]
+    pair[0], pair[1] = 0.0, 1.0
+    for i in range(len(a)):
+        pair[0], pair[1] = pair[1], pair[0] + a[i, 0]
+    return pair[1]
 
 
 def halved_while_large(a, b):

@@ -9,7 +9,14 @@ from typing import cast
 
 from dataflow.analysis.accesses import accesses
 from dataflow.analysis.bounds import facts_at
-from dataflow.analysis.cost import is_costly, is_shorter_than, magnitude, operations, work
+from dataflow.analysis.cost import (
+    by_stride,
+    is_costly,
+    is_shorter_than,
+    magnitude,
+    operations,
+    work,
+)
 from dataflow.analysis.legality import perfect_nest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
@@ -38,6 +45,7 @@ from dataflow.transformations.loops.nests import (
     skew,
     tile,
     unflatten,
+    unroll,
 )
 from dataflow.transformations.loops.parallelize import loop_to_map
 from dataflow.transformations.loops.reductions import accumulate_locally
@@ -86,6 +94,12 @@ def _strides(sdfg: SDFG, scope: n.Scope, axis: n.Axis, owner: n.Node) -> dict[Me
     return found
 
 
+def _are_alike(sdfg: SDFG, outer: n.Scope, inner: n.Scope) -> bool:
+    """Whether the cost model cannot tell the strides of two scopes' last axes apart."""
+    axes, read = [outer.axes[-1], inner.axes[-1]], [m for x in inner.body for m in x.inputs]
+    return by_stride(sdfg, axes, read) != by_stride(sdfg, axes[::-1], read)
+
+
 def sink_loop(sdfg: SDFG, loop: n.Loop | n.Reduce) -> SDFG:
     """Interchange a sequential loop with the map inside it.
 
@@ -100,6 +114,9 @@ def sink_loop(sdfg: SDFG, loop: n.Loop | n.Reduce) -> SDFG:
         or is_too_small_for_threads(sdfg, loop)
     ):
         return sdfg
+    steps = set(_strides(sdfg, inner, inner.axes[-1], loop).values())
+    if isinstance(loop, n.Reduce) and None in steps and _are_alike(sdfg, loop, inner):
+        return sdfg  # only the frontend knew which stride is the shorter
     sunk = move_loop_into_map(sdfg, loop)
     # In `c[i + j] += ...`, whichever axis is outside is the reduction, so nothing is gained.
     return sunk if all(type(sunk.binder(x.name)) is n.Map for x in inner.axes) else sdfg
@@ -435,6 +452,13 @@ def _count_bytes(sdfg: SDFG, node: n.Reduce) -> SDFG:
     return count_in_narrow_lanes(sdfg, node) if is_long and sizes == {1} else sdfg
 
 
+def _unroll_checks(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """Unroll a loop over the bits of a byte or the like, so that ranges can decide its checks."""
+    count, size = loop.axis.size.constant, sum(1 for _ in n.walk(loop.body))
+    is_short = count is not None and count <= _SHORT and size <= _SMALL_BODY
+    return unroll(sdfg, loop) if is_short and loop.errors and is_innermost(loop) else sdfg
+
+
 PASSES = (
     Pass("compute_in_place", sweep(n.Map, compute_in_place)),
     Pass("update_in_place", sweep(n.Loop, _update_in_place)),
@@ -447,6 +471,7 @@ PASSES = (
     Pass("unroll_and_jam", sweep(n.Map, _share_loads)),
     Pass("skew", sweep(n.Loop, _skew_into_wavefronts)),
     Pass("flatten", sweep(n.Map, _flatten_contiguous)),
+    Pass("unroll", sweep(n.Loop, _unroll_checks)),
     Pass("fission", sweep(n.Branch, _split_before_mask)),
     Pass("short_circuit", sweep(n.Reduce, _short_circuit)),
     Pass("count_in_narrow_lanes", sweep(n.Reduce, _count_bytes)),

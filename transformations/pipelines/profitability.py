@@ -33,6 +33,7 @@ from dataflow.transformations.loops.parallelize import sink_reduction, sole_map
 from dataflow.transformations.loops.producers import (
     Production,
     inlined,
+    iteration_of,
     merge_overwrite,
     production,
 )
@@ -81,6 +82,8 @@ def inline_if_cheap(sdfg: SDFG, producer: n.Map, target: Target) -> SDFG:
     found = production(sdfg, producer)
     name, cost = found.store.output.container, sum(map(operations, producer.body)) - 1
     reads = [access for access in accesses(found.readers) if access.memlet.container == name]
+    if not target.is_gpu and any(_would_divide(sdfg, found, read) for read in reads):
+        return sdfg
     if cost > _TRIVIAL:
         in_while = any(node.contains(n.While) for node in found.readers)
         if in_while or any(_is_repeated(sdfg, found, read) for read in reads):
@@ -99,6 +102,28 @@ def inline_if_cheap(sdfg: SDFG, producer: n.Map, target: Target) -> SDFG:
         if in_several_loops and config.math == "fast" and _may_contract(producer):
             return sdfg
     return inlined(sdfg, found)
+
+
+def _would_divide(sdfg: SDFG, found: Production, read: Access) -> bool:
+    """Return whether inlining would leave a division for each element that is read.
+
+    The quotient and remainder of a flattened index cancel in the packed temporary, but not in
+    strided operands. `unflatten` can remove those of a plain axis.
+    """
+
+    operands = [memlet for node in found.producer.body for memlet in node.inputs]
+    if not any(index.calls for memlet in (read.memlet, *operands) for index in memlet.index):
+        return False
+    varying = frozenset().union(*(reader.inner_names for reader in found.readers))
+    axes = {axis.index for axis in read.axes}
+
+    def divisions(memlet: Memlet) -> set[str]:
+        calls = sdfg.containers[memlet.container].offset(memlet.index).calls
+        by_size = (x for x in calls if x.function == "floordiv" and x.args[1].constant is None)
+        return {x for x in by_size if x.args[0] not in axes and x.args[0].names & varying}
+
+    point = iteration_of(found.producer, found.store, read.memlet)
+    return any(divisions(x.substitute(point)) - divisions(read.memlet) for x in operands)
 
 
 def _is_broadcast(node: n.Map) -> bool:

@@ -31,7 +31,9 @@ from dataflow.frontend.core.values import (
     type_of,
 )
 from dataflow.frontend.registry import intrinsic
+from dataflow.ir.assembly import LEAVES, caller
 from dataflow.ir.pytree import (
+    Applied,
     Group,
     Record,
     Static,
@@ -49,7 +51,6 @@ from dataflow.ir.signature import Kind, Result
 from dataflow.ir.term import cached
 from dataflow.support.frozen import Frozen
 
-_LEAVES = (np.ndarray, float, int, complex, np.generic)
 DICT_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
 
 
@@ -70,35 +71,39 @@ class HostFunction(Frozen):
     def __reduce__(self) -> tuple[Any, ...]:
         return HostFunction, (self.function, self.arguments, self.result_count)
 
-    @cached
-    def _is_scipys(self) -> bool:
-        return routine_for(self).module != "numpy"
+    @property
+    def __call__(self) -> Callable[..., None]:
+        return self._compiled
 
-    def __call__(self, *values: Any) -> None:
-        args, kwargs = self.arguments.assemble(values)
-        result = self.function(*args, **kwargs) if kwargs else self.function(*args)
-        if not (count := self.result_count):
-            return
-        if self._is_scipys:
-            _store_exactly(self.function, result, values, count)
-        elif count == 1 and isinstance(result, _LEAVES):
-            values[-1][...] = result
-        else:
-            for target, value in zip(values[-count:], _leaves_of(result), strict=True):
-                target[...] = value
+    @cached
+    def _compiled(self) -> Callable[..., None]:
+        """The whole call as one Python function, since each frame costs a tenth of a small call."""
+        is_scipys, count = routine_for(self).module != "numpy", self.result_count
+        store = (
+            partial(_store_exactly, self.function, count) if is_scipys else partial(_store, count)
+        )
+        given = self.arguments.structure, self.arguments.reads
+        return caller(self.function, *given, store if count else None, 0 if is_scipys else count)
+
+
+def _store(count: int, result: Any, values: Sequence[Any]) -> None:
+    for target, value in zip(values[-count:], _leaves_of(result), strict=True):
+        target[...] = value
 
 
 def _leaves_of(result: Any) -> Sequence[Any]:
-    is_flat = isinstance(result, tuple) and all(isinstance(item, _LEAVES) for item in result)
+    if isinstance(result, LEAVES):
+        return [result]
+    is_flat = isinstance(result, tuple) and all(isinstance(item, LEAVES) for item in result)
     return result if is_flat else split(result)[1]
 
 
-def _store_exactly(function: Any, result: Any, values: Sequence[Any], count: int) -> None:
+def _store_exactly(function: Any, count: int, result: Any, values: Sequence[Any]) -> None:
     """Store results in the last `count` values, or raise if that would cast, broadcast or unalias.
 
     SciPy has special cases for empty and 1 by 1 input, which a size computed from the data may hit.
     """
-    results = [result] if isinstance(result, _LEAVES) else _leaves_of(result)
+    results = _leaves_of(result)
     operands = [x for x in values[:-count] if isinstance(x, np.ndarray)]
     for target, value in zip(values[-count:], map(np.asarray, results), strict=True):
         is_view = any(np.may_share_memory(value, x) for x in operands)
@@ -176,7 +181,7 @@ def _describe(value: Value, leaves: list[Any]) -> Structure:
     """Flatten the arguments of a call, with a node that evaluates each Deferred at run time."""
     require_readable(value)
     if isinstance(value, Deferred):
-        return Group(_Applied, (0, 1), (Static(value.function), _describe(value.args, leaves)))
+        return Group(Applied, (0, 1), (Static(value.function), _describe(value.args, leaves)))
     if isinstance(value, Encoded) and is_number(value.data):  # Python cannot change a scalar
         return _describe(Deferred(*value.restoration()), leaves)
     if is_internal(value):
@@ -200,15 +205,6 @@ def _describe(value: Value, leaves: list[Any]) -> Structure:
             cause, advice="Hand over arrays, numbers, strings, or lists and tuples of them."
         )
     return flatten(value, lambda x: isinstance(x, Dynamic), leaves)
-
-
-class _Applied(tuple[Any, ...]):
-    """A pytree node that is rebuilt by calling its first item on its second."""
-
-    @staticmethod
-    def _make(items: Sequence[Any]) -> Any:
-        function, args = items
-        return function(*args)
 
 
 def with_restorations(value: Value) -> Value:

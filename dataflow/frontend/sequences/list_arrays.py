@@ -26,10 +26,10 @@ from dataflow.frontend.core.values import (
     is_number,
     subarray,
 )
-from dataflow.frontend.numpy.primitives.elementwise import as_array, copied
-from dataflow.frontend.registry import intrinsic
+from dataflow.frontend.numpy.primitives.elementwise import as_array, assign, copied
+from dataflow.frontend.registry import implements, intrinsic
 from dataflow.frontend.sequences import methods
-from dataflow.frontend.sequences.lists import form_of
+from dataflow.frontend.sequences.lists import as_growing, form_of
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import FALSE, FLOAT64, TRUE, equal, less
 from dataflow.ir.index import INT64, ZERO, Index
@@ -78,6 +78,34 @@ def tabulated(
     emitter.emit(n.Loop((axis,), tuple(nodes)))
     template = unflatten(form.structure, columns, records=True)
     return Rows(over.length, None, (template,), tuple(emitter.path))
+
+
+@implements(np.ndarray.tolist)
+def tolist(a: Any) -> Any:
+    if not a.ndim:
+        return a.item()
+    items: list[Any] = []
+    if not _filled_at_once(items, a):
+        for row in a:
+            items.append(tolist(row))
+    return items
+
+
+@intrinsic
+def _filled_at_once(emitter: Emitter, items: Value, a: Array) -> bool:
+    """Copy a vector of run-time length into an empty list, if that holds one kind of number."""
+    if a.ndim != 1 or a.shape[0].constant is not None or a.dtype == np.uint64:  # which may overflow
+        return False
+    growing = as_growing(emitter, items)
+    growing.put(ZERO, a.dtype.type(0).item(), is_new=True)  # which makes the form known
+    if len(growing.forms) != 1 or emitter.strategy.is_outdated:
+        return False
+    ((column,),) = growing.columns.values()
+    room = column.data.reserve(a.shape[0])
+    used = room.memlet.at(positions(1), a.shape)
+    assign(emitter, Array(used, used, room.storage), a)
+    growing.resize(a.shape[0])
+    return True
 
 
 def _is_stackable(part: Value) -> bool:

@@ -205,6 +205,12 @@ def _gauss(rule: Any, deg: Any) -> Any:
     return on_host(rule, [deg, deg], deg)
 
 
-_RULES = chebyshev.chebgauss, legendre.leggauss, hermite.hermgauss, hermite_e.hermegauss
-for _rule in (*_RULES, laguerre.laggauss):
+@implements(chebyshev.chebgauss)
+def chebgauss(deg: Any) -> Any:
+    if deg <= 0:
+        raise ValueError("deg must be a positive integer")
+    return np.cos(np.pi * np.arange(1, 2 * deg, 2) / (2.0 * deg)), np.full(deg, np.pi / deg)
+
+
+for _rule in (legendre.leggauss, hermite.hermgauss, hermite_e.hermegauss, laguerre.laggauss):
     implements(_rule)(partial(_gauss, _rule))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import inspect
+from _ctypes import PyObj_FromPtr
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, wraps
@@ -64,8 +64,7 @@ def _lend(emitter: Emitter, given: RandomGenerator) -> Lent:
     return Lent(given.address)
 
 
-def _object_at(address: int) -> Any:
-    return ctypes.cast(address, ctypes.py_object).value
+_object_at = PyObj_FromPtr
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,8 +140,10 @@ def _draw(kind: type, name: str, emitter: Emitter, /, *args: Value, **kwargs: Va
 def _by_simpler_draw(
     emitter: Emitter, kind: type, name: str, generator: Value, given: Arguments
 ) -> Value:
-    """Write `choice` and `permutation` as NumPy does, by draws that need no interpreter."""
+    """Write `choice` and permutations as NumPy does, by draws that need no interpreter."""
     items = given.get("a" if name == "choice" else "x")
+    if name == "permuted" and _permutes_rows(emitter, given):
+        return emitter.call(_with_shuffled_rows, [generator, items], {})
     is_line = isinstance(items, Array) and items.ndim == 1
     if not (is_static(given.get("axis", 0)) and given.get("axis", 0) == 0):
         return None
@@ -157,6 +158,21 @@ def _by_simpler_draw(
             places = _draw(kind, name, emitter, generator, count, given["size"])
             return emitter.call(np.take, [items, places], {})
     return None
+
+
+def _permutes_rows(emitter: Emitter, given: Arguments) -> bool:
+    """Whether `permuted` is to copy a row-major matrix whose rows the runtime can shuffle."""
+    x, axis = given["x"], given["axis"]
+    is_matrix = isinstance(x, Array) and x.ndim == 2 and x.dtype.itemsize == 8
+    is_by_rows = is_static(axis) and axis in (1, -1) and given["out"] is None
+    return is_matrix and is_by_rows and emitter.axis_order(2, [x]) == [0, 1]
+
+
+def _with_shuffled_rows(generator: Any, matrix: Any) -> Any:
+    result = matrix.copy()
+    for row in result:
+        generator.shuffle(row)
+    return result
 
 
 def _size(emitter: Emitter, given: Arguments, otherwise: Shape = ()) -> Shape:

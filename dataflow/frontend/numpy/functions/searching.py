@@ -21,9 +21,9 @@ def _is_small(emitter: Emitter, table: Array) -> bool:
     return 0 < (table.shape[0].constant or 0) <= _SMALL_TABLE
 
 
-def _steps_of_search(table: Any) -> Any:
-    """Return the number of bits in the length of a table, which is its exponent as a float."""
-    return np.maximum((np.float64(len(table)).view(np.int64) >> 52) - 1022, 0)
+def _steps_of_search(length: Any) -> Any:
+    """Return the number of bits in a length, which is its exponent as a float."""
+    return np.maximum((np.float64(length).view(np.int64) >> 52) - 1022, 0)
 
 
 def _is_before(entry: Any, x: Any, after_equals: bool) -> int:
@@ -31,14 +31,19 @@ def _is_before(entry: Any, x: Any, after_equals: bool) -> int:
 
 
 def _insertion_point(x: Any, table: Any, steps: Any, after_equals: bool) -> int:
-    """Search a table. All keys take the same steps and no branch, so they can run in lanes."""
+    """Search a whole table."""
+    if not _is_small(table):
+        return _bisected(x, table, 0, len(table), steps, after_equals)
     low = 0
-    if _is_small(table):
-        for k in tuple(range(static(len(table), "A length"))):
-            low += _is_before(table[k], x, after_equals)
-        return low
+    for k in tuple(range(static(len(table), "A length"))):
+        low += _is_before(table[k], x, after_equals)
+    return low
+
+
+def _bisected(x: Any, table: Any, low: int, length: int, steps: Any, after_equals: bool) -> int:
+    """Search a range. All keys take the same steps and no branch, so they can run in lanes."""
     for step in range(steps):
-        size = int(np.int64(len(table)) >> step)
+        size = int(np.int64(length) >> step)
         low += -_is_before(table[low + size // 2], x, after_equals) & (size - size // 2)
     return low
 
@@ -55,7 +60,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     if a.dtype == v.dtype == np.bool_:  # NumPy orders booleans by their bytes
         a, v = a.view(np.uint8), v.view(np.uint8)
     ordered = a if sorter is None else a[sorter]
-    places, steps = np.empty(v.shape, np.intp), _steps_of_search(ordered)
+    places, steps = np.empty(v.shape, np.intp), _steps_of_search(len(ordered))
 
     def search(*index: int) -> None:
         places[index] = _insertion_point(v[index], ordered, steps, side == "right")
@@ -93,8 +98,22 @@ def interp(
     result = np.empty(x.shape, np.result_type(fp, np.float64))
     widen = result.dtype.type
     below, above = widen(fp[0] if left is None else left), widen(fp[-1] if right is None else right)
-    last, steps = len(xp) - 1, _steps_of_search(xp)
+    last = len(xp) - 1
     density = last / (np.float64(xp[-1]) - np.float64(xp[0]))
+
+    def guess(point: Any) -> int:
+        """Return the segment that an evenly spaced table would have. It grows with the point."""
+        place = (np.float64(point) - np.float64(xp[0])) * density
+        return max(int(np.int64(min(place, np.float64(last)))), 0)
+
+    # How far the guesses are off for the table's own points bounds how far they are for any.
+    behind, width = 0, last
+    if not _is_small(xp) and len(xp) <= x.size:
+        ahead = 0
+        for k in range(len(xp)):
+            behind, ahead = max(behind, guess(xp[k]) - k), max(ahead, k - guess(xp[k]))
+        width = min(behind + ahead + 1, last)
+    steps = _steps_of_search(width)
 
     def segment(k: int) -> Any:
         after = min(k + 1, last)
@@ -108,12 +127,8 @@ def interp(
         return x0, x1, y0, y1
 
     def searched(point: Any) -> Any:
-        guess = (point - np.float64(xp[0])) * density  # most tables are evenly spaced
-        k = min(max(int(np.int64(min(guess, np.float64(last)))), 0), max(last - 1, 0))
-        x0, x1 = segment(k)[:2]
-        if ((point < x0) & (k > 0)) | ((point >= x1) & (k < last - 1)):
-            k = max(_insertion_point(point, xp, steps, after_equals=True) - 1, 0)
-        return segment(k)
+        first = min(max(guess(point) - behind, 1), len(xp) - width)
+        return segment(_bisected(point, xp, first, width, steps, after_equals=True) - 1)
 
     def look_up(*index: int) -> None:
         point, end, at_end = np.float64(x[index]), np.float64(xp[last]), widen(fp[last])

@@ -9,11 +9,12 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.values import Array
-from dataflow.frontend.numpy.primitives.intrinsics import call_python, refuse
+from dataflow.frontend.numpy.primitives.intrinsics import call_python, is_presumed, refuse
 from dataflow.frontend.numpy.primitives.unchecked import for_each
 from dataflow.frontend.registry import implements, intrinsic
 
 SHORT = 16  # elements
+_FEW = 128  # elements, which are sorted in less time than a call to Python takes
 
 
 def precedes(x: Any, y: Any) -> Any:
@@ -140,7 +141,7 @@ def _check_kth(a: Any, kth: Any, axis: Any = -1) -> None:
 @implements(np.ndarray.partition)
 def partition_in_place(a: Any, kth: Any, axis: Any = -1) -> None:
     _check_kth(a, kth, normalize_axis_index(axis, a.ndim))
-    if _is_in_nest():
+    if _is_in_nest() or is_presumed(a.size <= _FEW):
         a.sort(axis)
     else:
         _reorder(np.ndarray.partition, a, axis, kth)
@@ -157,4 +158,6 @@ def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
 def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
     a, axis = _with_axis(a, axis)
     _check_kth(a, kth, normalize_axis_index(axis, a.ndim))
-    return np.argsort(a, axis) if _is_in_nest() else _order(np.argpartition, a, axis, kth)
+    if _is_in_nest() or is_presumed(a.size <= _FEW):
+        return np.argsort(a, axis)
+    return _order(np.argpartition, a, axis, kth)

@@ -24,7 +24,11 @@ _SCRATCH_LOCK = concurrency.lock()
 
 def seeded(create: Callable[..., Any], seed: Any, state: Any) -> None:
     """At run time, create a generator and store its initial state."""
-    _store(create(seed), state)
+    if create is not RandomState:
+        return _store(create(seed), state)
+    with _SCRATCH_LOCK:  # seeding one again is far quicker than making one
+        _SCRATCH[RandomState].seed(seed)
+        _store(_SCRATCH[RandomState], state)
 
 
 def resumed(

@@ -22,7 +22,7 @@ from dataflow.frontend.numpy.linalg.elimination import (
     det_one,
     solve_one,
 )
-from dataflow.frontend.numpy.primitives.intrinsics import decided, is_presumed, static
+from dataflow.frontend.numpy.primitives.intrinsics import call_python, decided, is_presumed, static
 from dataflow.frontend.numpy.primitives.shapes import as_shape
 from dataflow.frontend.numpy.primitives.unchecked import for_each, unchecked
 from dataflow.frontend.registry import implements, intrinsic
@@ -211,19 +211,23 @@ def eigvalsh(a: Any, UPLO: Any = "L") -> Any:
     return on_host(np.linalg.eigvalsh, [a.shape[:-1]], a, UPLO)
 
 
-def _as_complex(function: Any, a: Any) -> Any:
-    """At run time, return whether the results are complex, and the results cast to complex."""
-    structure, results = host_calls.split(function(a))
-    widened = [x.astype(np.result_type(x, 1j)) for x in results]
-    return np.iscomplexobj(results[0]), unflatten(structure, widened)
+_EigResult = np.linalg._linalg.EigResult
 
 
 def _eig(a: Any) -> Any:
-    return _as_complex(np.linalg.eig, a)
+    """At run time, return whether the results are complex, and then the results."""
+    values, vectors = np.linalg.eig(a)
+    return values.dtype.kind == "c", values, vectors
 
 
 def _eigvals(a: Any) -> Any:
-    return _as_complex(np.linalg.eigvals, a)
+    values = np.linalg.eigvals(a)
+    return values.dtype.kind == "c", values
+
+
+def _complex_spectrum(a: Any, shape: Any) -> Any:
+    """Allocate a result of `eig`, which may be complex even if the matrix is not."""
+    return np.empty(shape, np.result_type(_result_dtype(np.linalg.eigvals, a), np.complex64))
 
 
 def _real_part(z: Any) -> Any:
@@ -234,16 +238,19 @@ def _real_part(z: Any) -> Any:
 @implements(np.linalg.eig)
 def eig(a: Any) -> Any:
     a = _matrices(a)
-    is_complex, result = on_host(_eig, [(), a.shape[:-1], a.shape], a)
+    results = False, _complex_spectrum(a, a.shape[:-1]), _complex_spectrum(a, a.shape)
+    is_complex, values, vectors = call_python(_eig, (a,), {}, result=results)
     if np.iscomplexobj(a) or is_complex:
-        return result
-    return type(result)(_real_part(result[0]), _real_part(result[1]))
+        return _EigResult(values, vectors)
+    return _EigResult(_real_part(values), _real_part(vectors))
 
 
 @implements(np.linalg.eigvals)
 def eigvals(a: Any) -> Any:
     a = _matrices(a)
-    is_complex, values = on_host(_eigvals, [(), a.shape[:-1]], a)
+    is_complex, values = call_python(
+        _eigvals, (a,), {}, result=(False, _complex_spectrum(a, a.shape[:-1]))
+    )
     return values if np.iscomplexobj(a) or is_complex else _real_part(values)
 
 

@@ -104,11 +104,6 @@ def astype(
     return np.array(a, dtype, copy=copy or None, order=order)
 
 
-@implements(np.ndarray.tolist)
-def tolist(a: Any) -> Any:
-    return list(map(tolist, a)) if a.ndim else a.item()
-
-
 @implements(np.ndarray.item)
 def item(a: Any, *index: Any) -> Any:
     place = index[0] if len(index) == 1 else index
