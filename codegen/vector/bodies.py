@@ -39,7 +39,7 @@ class BodyLowering(Widener):
         """Give a scalar variable a register for each of its parts."""
         if container.dtype == BOOL:
             is_any_byte = container.name in self.lanes.sdfg.derived(unnormalized)
-            width = self.lanes.widths()[-1]
+            width = self.lanes.widths[-1]
             values = (as_stored(values[0]) if is_any_byte else as_mask(values[0], width),)
         self.vectors[container.name] = tuple(self.defined(container.name, x) for x in values)
         self.variables.update(self.vectors[container.name])

@@ -185,7 +185,7 @@ class If(Statement):
 class For(Statement):
     axis: n.Axis
     body: Block
-    is_unrolled: bool = False
+    unroll: int = 1  # copies of the body. Left to itself, gcc would peel a short tail whole.
 
 
 def walk(block: Sequence[Statement]) -> Iterator[Term]:

@@ -37,8 +37,8 @@ class _StripMiner:
 
     def __init__(self, lanes: Lanes, axis: n.Axis, register_bytes: int, names: Names) -> None:
         self.lanes, self.axis, self.names = lanes, axis, names
-        self.combiners = lanes.partial_results()
-        self.one_register = max(register_bytes // lanes.widths()[-1], 2)
+        self.combiners = lanes.partial_results
+        self.one_register = max(register_bytes // lanes.widths[-1], 2)
         self.size = axis.size if axis.size.constant is not None else Index.of(names.fresh("count"))
         self.partials: dict[str, Parts] = {}
 
@@ -83,7 +83,7 @@ class _StripMiner:
                 done = end
         vectors += self.combine(lengths[-1]) if lengths else ()
         rest = self.scalar_loop(done)
-        if self.size.constant is not None:
+        if self.size.constant is not None or not (overlaps or self.combiners):
             block += *vectors, *rest
         elif done == self.size:
             block.append(
@@ -110,9 +110,9 @@ class _StripMiner:
         span = axis.but(
             start=axis.value_at(start), stop=axis.value_at(stop), step=axis.step * length
         )
-        trips = span.size.constant
-        is_unrolled = trips is not None and trips <= _UNROLLED
-        return [*body.block, ir.For(span, body.lowered(self.lanes.node.body), is_unrolled)]
+        trips = span.size.constant or 1
+        unroll = trips if trips <= _UNROLLED else 1
+        return [*body.block, ir.For(span, body.lowered(self.lanes.node.body), unroll)]
 
     def overlapping_loop(self, start: Index, length: int) -> list[ir.Statement]:
         """Run all the iterations from `start`, with a last vector that ends where the axis does."""
@@ -147,8 +147,9 @@ class _StripMiner:
             operands = {self.names.fresh("half"): first for first in (0, half)}
             self.lanes.varying.update(operands)
             for name, first in operands.items():
-                halves = (ir.Slice(x.type.but(lanes=half), x, first) for x in parts)
-                step.vectors[name] = tuple(step.defined(name, x) for x in halves)
+                step.vectors[name] = tuple(
+                    ir.Slice(x.type.but(lanes=half), x, first) for x in parts
+                )
             joined = step.parts(combiner(*(symbol(name, dtype) for name in operands)))
             parts = tuple(step.defined("partial", x) for x in joined)
             body.block += step.block

@@ -46,9 +46,8 @@ class VectorPrinter:
                 if otherwise:
                     with scalar.block("else"):
                         self.block(otherwise)
-            case ir.For(axis, body, is_unrolled):
-                if is_unrolled:
-                    line(f"#pragma GCC unroll {axis.size}")
+            case ir.For(axis, body, unroll):
+                line(f"#pragma GCC unroll {unroll}")
                 with scalar.loop(axis):
                     self.block(body)
 

@@ -50,16 +50,18 @@ class Widener:
         self.variables: set[ir.Value] = set()  # the registers that may be assigned again
         # The scalars for each lane of a register or a symbol, by the block that defines them.
         self.scalars: ChainMap[object, tuple[Expr, ...]] = ChainMap()
+        self.computed: ChainMap[tuple[Expr, ir.Value | None], Parts] = ChainMap()  # under a mask
         self.mask: ir.Value | None = None  # of the lanes that are active, if not all are
         self.branch: n.Branch | None = None  # the outermost one that narrows the mask
 
     @contextmanager
     def nested(self) -> Iterator[list[ir.Statement]]:
         """Collect the statements of an inner block."""
-        outer = self.block, self.scalars
-        self.block, self.scalars = [], self.scalars.new_child()
+        outer = self.block, self.scalars, self.computed
+        self.block = []
+        self.scalars, self.computed = self.scalars.new_child(), self.computed.new_child()
         yield self.block
-        self.block, self.scalars = outer
+        self.block, self.scalars, self.computed = outer
 
     def type(self, dtype: DType) -> ir.Type:
         return ir.Type(result_dtype("real", dtype), self.count)
@@ -94,7 +96,15 @@ class Widener:
         return as_mask(self.vector(expr), width)
 
     def parts(self, expr: Expr) -> Parts:
-        """Widen any expression."""
+        """Widen any expression. One that recurs is computed once in each block."""
+        if expr not in self.lanes.common_subexpressions:
+            return self.widened(expr)
+        if (key := (expr, self.mask)) not in self.computed:
+            known = self.computed.get((expr, None))
+            self.computed[key] = known or tuple(map(self.named, self.widened(expr)))
+        return self.computed[key]
+
+    def widened(self, expr: Expr) -> Parts:
         kind = self.type(expr.dtype)
         if self.lanes.is_uniform(expr):
             return tuple(ir.Broadcast(kind, part) for part in components(expr))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from dataflow.analysis.aliases import memory_of
 from dataflow.elementary import ROUTINES
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import BOOL, Op, value_of
@@ -14,7 +15,7 @@ from dataflow.ir.index import Index
 from dataflow.ir.memory import Combiner, Memlet
 from dataflow.ir.operators import COMPARISONS
 from dataflow.ir.sdfg import SDFG
-from dataflow.ir.term import Expr, Term
+from dataflow.ir.term import Expr, Term, cached
 
 LONGEST_STRIDE = 4  # elements; further apart, they are loaded one by one and not shuffled
 _ON_NUMBERS = {*COMPARISONS, "add", "subtract", "multiply", "negative", "absolute", "sign"}
@@ -103,8 +104,9 @@ class Lanes:
         step = self.step(self.offset(memlet))
         return None if step is None else step.constant
 
+    @cached
     def partial_results(self) -> dict[str, Combiner]:
-        """Return the accumulators that each lane can have a partial result for."""
+        """The accumulators that each lane can have a partial result for."""
         found = {}
         for name in self.node.accumulated:
             container = self.sdfg.containers[name]
@@ -116,24 +118,35 @@ class Lanes:
                     found[name] = combiner
         return found
 
-    def values(self) -> Iterator[Expr]:
-        """Yield the expressions that differ among the lanes, but not the indices in memlets."""
+    @cached
+    def values(self) -> Counter[Expr]:
+        """The expressions that differ among the lanes, with how many others or nodes use each."""
+        found: Counter[Expr] = Counter()
 
-        def within(expr: Expr) -> Iterator[Expr]:
+        def visit(expr: Expr) -> None:
             if not self.is_uniform(expr):
-                yield expr
-                for arg in expr.args if isinstance(expr, Op) else ():
-                    yield from within(arg)
+                found[expr] += 1
+                for arg in expr.args if isinstance(expr, Op) and found[expr] == 1 else ():
+                    visit(arg)
 
         for inner in n.walk(self.node.body):
             if inner.defines not in self.affine:
-                yield from inner.outputs
+                found.update(inner.outputs)
                 for field in inner.value_fields:
-                    yield from within(getattr(inner, field))
+                    visit(getattr(inner, field))
+        return found
 
+    @cached
+    def common_subexpressions(self) -> set[Expr]:
+        """The operations that are used more than once, and have the same value each time."""
+        changing = memory_of(self.sdfg, self.node.writes)
+        shared = (x for x, uses in self.values.items() if uses > 1 and isinstance(x, Op))
+        return {x for x in shared if changing.isdisjoint(x.names)}
+
+    @cached
     def widths(self) -> list[int]:
-        """Return the bytes in a lane of each varying value. Booleans count only by themselves."""
-        dtypes = {x.dtype for x in self.values()}
+        """The bytes in a lane of each varying value. Booleans count only if there is no other."""
+        dtypes = {x.dtype for x in self.values}
         return sorted({lane_bytes(x) for x in dtypes - {BOOL}}) or [1]
 
 

@@ -18,7 +18,7 @@ from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.reductions import updates
 
 Pair = tuple[Expr, Expr]
-IN_PAIRS = {"absolute", "add", "cast", "exp", "multiply", "negative", "subtract"}  # get formulas
+_WITH_FORMULAS = ("add", "cast", "exp", "multiply", "negative", "select", "subtract")
 _add, _subtract, _multiply, _select = (
     partial(apply, name) for name in ("add", "subtract", "multiply", "select")
 )
@@ -64,6 +64,13 @@ def complex_sums(sdfg: SDFG, node: n.Map) -> list[str]:
 
 def _is_complex(expr: Expr) -> bool:
     return expr.dtype.kind == "c"
+
+
+def has_real_formula(term: object) -> bool:
+    """Whether a term is a complex operation that `split_complex` writes in real arithmetic."""
+    if not isinstance(term, Op):
+        return False
+    return _is_modulus(term) or (_is_complex(term) and term.operator in _WITH_FORMULAS)
 
 
 def _is_modulus(operation: Op) -> bool:

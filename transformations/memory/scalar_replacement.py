@@ -23,7 +23,7 @@ def split_into_scalars(sdfg: SDFG, node: n.Allocate) -> SDFG:
         raise Refused(f"{stem(array.name)} is a scalar already.", node.source, "Choose an array.")
     users = [x for x in n.walk(region) if array.name in x.own_names and x is not node]
     elements = [m for x in users for m in (*x.inputs, *x.outputs) if m.container == array.name]
-    is_plain = all(isinstance(x, n.Let | n.Tasklet | n.Accumulate | n.Branch) for x in users)
+    is_plain = all(x.value_fields and not isinstance(x, n.HostCall | n.Fill) for x in users)
     is_fixed = all(not m.shape and None not in (i.constant for i in m.index) for m in elements)
     if not (is_plain and is_fixed) or array.name in sdfg.derived(escaping):
         cause = f"{stem(array.name)} is not used only at constant indices."

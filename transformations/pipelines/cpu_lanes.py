@@ -24,17 +24,17 @@ def profitable_lanes(sdfg: SDFG, node: n.Map, target: Target) -> int:
     if _gathers_a_segment(sdfg, node):
         return 0
     lanes = Lanes(sdfg, node)
-    values, sums = list(lanes.values()), len(lanes.partial_results())
+    values, sums = lanes.values, len(lanes.partial_results)
     branches = (x for x in n.walk(node.body) if isinstance(x, n.Branch))
     on_data = sum(not lanes.is_uniform(x.condition) for x in branches)
     scalar = sum(map(_scalar_cost, values)) + _LATENCY * sums + _MISPREDICTION * on_data
     if sum(_cost_per_lane(lanes, x, target) for x in values) >= scalar:
         return 0
-    narrowest, *_, widest = lanes.widths() * 2
+    narrowest, *_, widest = lanes.widths * 2
     size = sum(map(operations, n.walk(node.body)))
-    registers = 4 if size <= _SMALL_BODY else 2 if size <= _MEDIUM_BODY else 1
-    if not sums:
-        registers = 2 if size <= _SMALL_BODY // 2 else 1
+    # Partial results hide the latency of their updates once there are four of them.
+    registers = 4 if size <= _SMALL_BODY and sums == 1 else 2 if size <= _MEDIUM_BODY else 1
+    registers = registers if 0 < sums < 4 else 1
     # Narrow values fill their registers if the wide ones take several each.
     registers = max(registers, min(widest // narrowest, 4 if size <= _MEDIUM_BODY else 2))
     return registers * target.vector_bytes // widest

@@ -20,7 +20,11 @@ from dataflow.ir.memory import Memlet, Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.settings import config
-from dataflow.transformations.algebra.complex_pairs import IN_PAIRS, complex_sums, split_complex
+from dataflow.transformations.algebra.complex_pairs import (
+    complex_sums,
+    has_real_formula,
+    split_complex,
+)
 from dataflow.transformations.algebra.distances import compare_squares
 from dataflow.transformations.cpu.mapping import is_innermost, is_vectorizable_body
 from dataflow.transformations.framework.registry import shares_data
@@ -362,9 +366,7 @@ def split_complex_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
     loops = [x for x in n.walk(node.body) if isinstance(x, n.Loop) and is_vectorizable_body(x)]
     if not (is_vectorizable_body(node) or loops):
         return sdfg
-    operations = (x for x in node.walk() if isinstance(x, Op))
-    kinds = {x.operator for x in operations if "c" in (x.dtype.kind, x.args[0].dtype.kind)}
-    pays = kinds & IN_PAIRS or complex_sums(sdfg, node)
+    pays = any(map(has_real_formula, node.walk())) or complex_sums(sdfg, node)
     return split_complex(sdfg, node) if pays else sdfg
 
 

@@ -101,7 +101,7 @@ def _filled_at_once(emitter: Emitter, items: Value, a: Array) -> bool:
     if len(growing.forms) != 1 or emitter.strategy.is_outdated:
         return False
     ((column,),) = growing.columns.values()
-    room = column.data.reserve(a.shape[0])
+    room = column.data.reserve(a.shape[0], factor=1)
     used = room.memlet.at(positions(1), a.shape)
     assign(emitter, Array(used, used, room.storage), a)
     growing.resize(a.shape[0])

@@ -99,15 +99,15 @@ class _Buffer:
         emitter.emit(n.Attach(container, self.handle))
         return Array.of(container)
 
-    def reserve(self, size: Index) -> Array:
-        """Emit code that grows the buffer to hold `size` elements, and return its array."""
-        emitter = self.emitter
+    def reserve(self, size: Index, factor: int = 2) -> Array:
+        """Emit code that grows a buffer too short for `size` to a multiple, and return its array."""
+        emitter, room = self.emitter, factor * size
 
         def grow() -> None:
-            old, new = self.attach(), emitter.allocate(self.handle.dtype, (2 * size,))
+            old, new = self.attach(), emitter.allocate(self.handle.dtype, (room,))
             emitter.emit(n.Copy(new.memlet.at(positions(1), old.shape), old.memlet))
             emitter.emit(n.Bind(self.handle, new.memlet))
-            emitter.emit(n.Tasklet(self.capacity, 2 * size))
+            emitter.emit(n.Tasklet(self.capacity, room))
 
         choose(emitter, less(emitter.extent(self.capacity), size), grow, lambda: None)
         return self.attach()
