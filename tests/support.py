@@ -165,9 +165,10 @@ BACKENDS = {
     "nvrtc": through(lambda graph: graph.optimize("cuda"), _compiled_by_nvrtc),
 }
 # Of the comparisons, one in so many.
-SAMPLE = {"written": 1, "cpu": 7, "opencl": 41, "optimized": 3, "gpu-optimized": 22, "nvrtc": 49}
-SAMPLE |= {"emulated": 47, "saved": 13}
-FULL = SAMPLE | {"cpu": 1, "opencl": 1, "emulated": 1, "gpu-optimized": 11, "nvrtc": 7}
+SAMPLE = {"written": 1, "cpu": 11, "opencl": 59, "optimized": 4, "gpu-optimized": 29, "nvrtc": 71}
+SAMPLE |= {"emulated": 67, "saved": 13}
+FULL = SAMPLE | {"cpu": 1, "opencl": 1, "emulated": 1}
+FULL |= {"optimized": 3, "gpu-optimized": 11, "nvrtc": 7}
 NEEDS = {"opencl": "opencl", "nvrtc": "nvrtc", "emulated": "g++", "emulated-resident": "g++"}
 _comparisons = collections.Counter()
 _scale = contextvars.ContextVar("scale", default=lambda want: 0)

@@ -50,6 +50,7 @@ class CPrinter(Printer):
     """Prints a whole program for the CPU: memory, threads, SIMD loops and calls to Python."""
 
     can_be_interrupted = True
+    lends_arrays = True  # to Python: unless that keeps them, their pool can then reuse them
     calls_numpy = True  # whether it has `call->routines`
 
     def __init__(self, sdfg: SDFG) -> None:
@@ -246,8 +247,16 @@ class CPrinter(Printer):
         return self.failure("DF_HOST_FAILED" + ", 0" * SHOWN_VALUES)
 
     def call_python(self, node: n.HostCall) -> None:
-        self.hand_over(host_calls(self.sdfg).index(node), operands_of(node))
-        self.line(f"if (!call->host || call->host(call)) {self.host_failure()}")
+        operands = operands_of(node)
+        self.hand_over(host_calls(self.sdfg).index(node), operands, self.lends_arrays)
+        arrays = (x for kind, x in operands if kind in (Kind.ARRAY, Kind.READ_ONLY))
+        names = dict.fromkeys(x.container for x in arrays if isinstance(x, Memlet))
+        with self.block(""):
+            self.line("const int has_failed = !call->host || call->host(call);")
+            for name in names if self.lends_arrays else ():
+                if name in self.sdfg.declarations and name in self.owners:
+                    self.line(f"df_take_back({self.owners[name]});")
+            self.line(f"if (has_failed) {self.host_failure()}")
 
     def draw(self, node: n.HostCall) -> str:
         """Spell the runtime's attempt at a random draw."""
@@ -302,12 +311,14 @@ class CPrinter(Printer):
         container = self.sdfg.containers[memlet.container]
         return [self.value(step * container.dtype.itemsize) for step in container.steps(memlet)]
 
-    def hand_over(self, form: int, values: Sequence[tuple[Kind, Expr]]) -> None:
+    def hand_over(
+        self, form: int, values: Sequence[tuple[Kind, Expr]], is_lent: bool = False
+    ) -> None:
         """Print the values of a result or of a call to Python."""
         for k, (kind, value) in enumerate(values):
             with self.value_for_python(k, kind, value):
                 if isinstance(value, Memlet) and kind in (Kind.ARRAY, Kind.READ_ONLY):
-                    self.hand_over_memory(value)
+                    self.hand_over_memory(value, is_lent)
         self.line(f"call->form = {form}, call->count = {len(values)};")
 
     @contextmanager
@@ -328,12 +339,12 @@ class CPrinter(Printer):
                     self.line(f"out->shape[{axis}] = {extent}, out->strides[{axis}] = {stride};")
             yield
 
-    def hand_over_memory(self, array: Memlet) -> None:
+    def hand_over_memory(self, array: Memlet, is_lent: bool) -> None:
         if is_variable(self.sdfg.containers[array.container]):
             self.line("out->kind = DF_VARIABLE;")
         else:
-            # The runtime frees a block without its pool, so the pool still gets it if it can.
-            self.line(f"out->owner = df_retain({self.owners[array.container]});")
+            take = "df_retain" if is_lent else "df_hand_over"
+            self.line(f"out->owner = {take}({self.owners[array.container]});")
         self.line(f"out->data = {self.address(array)};")
 
     def matmul(self, output: Memlet, left: Memlet, right: Memlet) -> tuple[str, str]:
@@ -356,16 +367,17 @@ class CPrinter(Printer):
 
     def loops(self, scope: n.Scope, axes: tuple[n.Axis, ...]) -> None:
         if not axes or (period := self.periods.get(axes[0].name, 1)) == 1:
-            return self.without_polls(scope, axes)
+            return self.plain_loops(scope, axes)
         axis = axes[0]
         names = [f"{end} {axis.name}" for end in ("from", "to")]
         first, last = map(self.spell.name, names)
         self.line(f"df_i64 {first} = {self.value(axis.start)};")
         with self.strips(first, last, self.value(axis.stop), period * axis.step):
             part = n.Axis(axis.name, Index.of(names[0]), Index.of(names[1]), axis.step)
-            self.without_polls(scope, (part, *axes[1:]))
+            self.plain_loops(scope, (part, *axes[1:]))
 
-    def without_polls(self, scope: n.Scope, axes: tuple[n.Axis, ...]) -> None:
+    def plain_loops(self, scope: n.Scope, axes: tuple[n.Axis, ...]) -> None:
+        """Print loops whose first needs no strips for polls, as vector code if it is to be."""
         if len(axes) == 1 and isinstance(scope, n.Map) and scope.schedule is n.Schedule.VECTOR:
             self.in_lanes(scope, axes[0])
         else:

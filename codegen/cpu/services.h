@@ -4,6 +4,11 @@
 #else
 #define DF_INTERNAL static __attribute__((noinline, unused))
 #endif
+#ifdef _OPENMP
+#define DF_OPENMP(directive) _Pragma(directive)
+#else
+#define DF_OPENMP(directive)
+#endif
 
 /* Freed blocks wait in their function's pool, so that a loop touches no fresh pages. */
 enum { DF_SPARES = 8 };
@@ -17,6 +22,7 @@ DF_INTERNAL void *df_retain(void *owner);
 DF_INTERNAL void df_release(void **owner);
 DF_INTERNAL void df_bind(df_handle *handle, void *owner, const void *data);
 DF_INTERNAL void *df_hand_over(void *owner);
+DF_INTERNAL void df_take_back(void *owner);
 static inline void df_unbind(df_handle *handle) { df_release(&handle->owner); }
 
 /* A size as a failure shows it: -1 if it does not fit. */
@@ -35,7 +41,7 @@ static inline df_i64 df_strip_end(df_i64 from, df_i64 stop, df_i64 span) {
 #define DF_MATMUL(name, T, type)                                                                   \
     static inline void name(df_call *call, char **m, const df_i64 *extent, const df_i64 *s) {      \
         if (call->matmul && call->matmul[type]) return call->matmul[type](m, extent, s, 0);        \
-        _Pragma("omp parallel for if (1.0 * extent[1] * extent[2] * extent[3] > 1e6)")             \
+        DF_OPENMP("omp parallel for if (1.0 * extent[1] * extent[2] * extent[3] > 1e6)")           \
         for (df_i64 i = 0; i < extent[1]; i++)                                                     \
             for (df_i64 first = 0; first < extent[3]; first += 64) {                               \
                 __typeof__((T)0 * 1.0) sums[64] = {0}; /* a long sum of floats needs doubles */    \

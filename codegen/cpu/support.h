@@ -72,10 +72,16 @@ DF_INTERNAL void df_bind(df_handle *handle, void *owner, const void *data) {
     handle->owner = owner, handle->data = (void *)data;
 }
 
-/* The caller gets a reference, which may outlive every pool, and which `df_release` may end. */
+/* The caller gets a reference, which may outlive every pool. */
 DF_INTERNAL void *df_hand_over(void *owner) {
     if (df_block_of(owner)) df_block_of(owner)->pool = 0;
     return df_retain(owner);
+}
+
+/* After a call to the host, which was lent a reference. A block that it kept may outlive every pool. */
+DF_INTERNAL void df_take_back(void *owner) {
+    df_block *block = df_block_of(owner);
+    if (block && __atomic_load_n(&block->references, __ATOMIC_RELAXED) > 1) block->pool = 0;
 }
 
 DF_INTERNAL void df_fail(
@@ -92,7 +98,7 @@ DF_INTERNAL void df_parallel(df_call *call, df_task *task, const void *captured,
     if (!pays || count == 1) return task(call, captured, 0, count);
     if (call->parallel_for) return call->parallel_for(call, task, captured, count);
     df_i64 length = (count + 255) / 256;
-#pragma omp parallel for
+    DF_OPENMP("omp parallel for")
     for (df_i64 begin = 0; begin < count; begin += length)
         task(call, captured, begin, count - begin < length ? count : begin + length);
 }

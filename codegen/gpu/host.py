@@ -30,7 +30,7 @@ class HostPrinter(CPrinter):
 
     target: str
     can_be_interrupted = False  # by polls; `df_next_iteration` takes their place
-    calls_numpy = False
+    calls_numpy = lends_arrays = False
 
     @cached_property
     def kernels(self) -> dict[n.Map, Kernel]:

@@ -68,6 +68,7 @@ def portable_flags() -> list[str]:
     flags = ["-O3", "-fno-math-errno", "-fno-trapping-math", *_MATH[config.math]]
     # Loops arrive as vector code or are meant to stay scalar. Straight-line code may be packed.
     flags += "-fno-tree-vectorize", "-ftree-slp-vectorize"
+    flags.append("-Wno-psabi")  # vectors are passed only to functions that are inlined
     # gcc 12 may address an array from a null base, then take the function for one that never runs.
     flags.append("-fno-delete-null-pointer-checks")
     # The compiler would fold these two to other bits than the library gives.

@@ -11,10 +11,11 @@ from collections.abc import Sequence
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.booleans import unnormalized
 from dataflow.analysis.cost import operations
-from dataflow.analysis.simd import Lanes
+from dataflow.analysis.simd import Uniformity
 from dataflow.codegen.vector import ir
 from dataflow.codegen.vector.values import applied, as_mask, as_stored, filled, selected
 from dataflow.codegen.vector.widening import Parts, Widener
+from dataflow.errors import CompileError
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import BOOL, Op, less
 from dataflow.ir.index import Index
@@ -29,20 +30,21 @@ _WORTH_SKIPPING = 20  # operations: fewer cost less than a branch that may be mi
 class BodyLowering(Widener):
     """Appends the vector code of a map's body to `block`."""
 
-    def __init__(self, lanes: Lanes, count: int, names: Names) -> None:
-        super().__init__(lanes, count, names)
-        self.in_addresses = _in_addresses(lanes)
+    def __init__(self, uniformity: Uniformity, count: int, names: Names) -> None:
+        super().__init__(uniformity, count, names)
+        self.in_addresses = _in_addresses(uniformity)
         # The lanes that do their iteration for the first time, if some may be repeating it.
         self.first_time: ir.Value | None = None
 
     def declare(self, container: Container, values: Parts) -> None:
         """Give a scalar variable a register for each of its parts."""
         if container.dtype == BOOL:
-            is_any_byte = container.name in self.lanes.sdfg.derived(unnormalized)
-            width = self.lanes.widths[-1]
+            is_any_byte = container.name in self.uniformity.sdfg.derived(unnormalized)
+            width = self.uniformity.widths[-1]
             values = (as_stored(values[0]) if is_any_byte else as_mask(values[0], width),)
-        self.vectors[container.name] = tuple(self.defined(container.name, x) for x in values)
-        self.variables.update(self.vectors[container.name])
+        variables = tuple(ir.Variable(x.type, self.names.fresh(container.name)) for x in values)
+        self.block += map(ir.Define, variables, values)
+        self.vectors[container.name] = variables
 
     def region(self, region: n.Region) -> None:
         position = 0
@@ -55,9 +57,11 @@ class BodyLowering(Widener):
 
     def node(self, node: n.Node) -> None:
         match node:
-            case n.Let(name) if name not in self.lanes.varying:
+            case n.Let(name) if name not in self.uniformity.varying:
                 self.block.append(ir.Scalar(node))
-            case n.Let(name, value) if name not in self.lanes.affine:
+            case n.Let(name) if name in self.uniformity.affine:
+                pass  # it is written out wherever it is used
+            case n.Let(name, value):
                 if name in self.in_addresses and self.mask is None and _is_scalar_work(value):
                     self.scalars[name] = tuple(self.let(name, x) for x in self.replicated(value))
                 self.vectors[name] = tuple(self.defined(name, x) for x in self.parts(value))
@@ -68,10 +72,12 @@ class BodyLowering(Widener):
                 self.assign(node)
             case n.Tasklet() | n.Accumulate():
                 self.store(node)
-            case n.Branch(condition) if self.lanes.is_uniform(condition):
+            case n.Branch(condition) if self.uniformity.is_uniform(condition):
                 self.block.append(ir.If(condition, *map(self.lowered, node.regions)))
             case n.Branch():
                 self.if_convert(node)
+            case _:
+                raise CompileError(f"Vector code cannot hold a {type(node).__name__}.", node.source)
 
     def lowered(self, region: n.Region) -> ir.Block:
         with self.nested() as block:
@@ -88,7 +94,9 @@ class BodyLowering(Widener):
                 continue
             mask = self.mask = self.defined("mask", _both(taken, outer))
             steps = list(n.walk(arm))
-            stores = any(m.container not in self.lanes.varying for x in steps for m in x.outputs)
+            stores = any(
+                m.container not in self.uniformity.varying for x in steps for m in x.outputs
+            )
             is_cheap = sum(map(operations, steps)) < _WORTH_SKIPPING and not stores
             if is_cheap and self.is_safe(*arm):
                 self.region(arm)
@@ -112,19 +120,19 @@ class BodyLowering(Widener):
         registers, dtype = self.vectors[output.container], self.container_of(output).dtype
         if output.component is not None:
             registers, dtype = (registers[output.component],), result_dtype("real", dtype)
-        if self.first_time and output.container in self.lanes.node.accumulated:
+        if self.first_time and output.container in self.uniformity.node.accumulated:
             mask = _both(self.first_time, mask)
         values = self.with_dtype(self.new_value(node), output.dtype, dtype)
         values = tuple(map(self.named, values)) if len(values) > 1 else values
         for register, value in zip(registers, values, strict=True):
-            assert isinstance(register, ir.Register)
+            assert isinstance(register, ir.Variable)
             kind = register.type
             value = as_mask(value, kind.dtype.itemsize) if kind.is_mask else as_stored(value)
             value = selected(mask, value, register) if mask else value
             self.block.append(ir.Assign(register, value))
 
     def container_of(self, memlet: Memlet) -> Container:
-        return self.lanes.sdfg.containers[memlet.container]
+        return self.uniformity.sdfg.containers[memlet.container]
 
     def store(self, node: n.Tasklet | n.Accumulate) -> None:
         """Write an array: by a vector store if the elements are adjacent, else by a scatter."""
@@ -166,7 +174,7 @@ class BodyLowering(Widener):
         if layouts != [(address + k, stride) for k in range(stride)]:
             return []
         # All the values are computed before any is stored.
-        memory = memory_of(self.lanes.sdfg, frozenset([address.container]))
+        memory = memory_of(self.uniformity.sdfg, frozenset([address.container]))
         for k, node in enumerate(group[1:], 1):
             unwritten = [x.output for x in group[k:]]
             if any(x.container in memory and x not in unwritten for x in loads(node.value)):
@@ -190,9 +198,9 @@ def _both(mask: ir.Value, other: ir.Value | None) -> ir.Value:
     return applied("bitwise_and", mask, as_mask(other, mask.type.dtype.itemsize))
 
 
-def _in_addresses(lanes: Lanes) -> set[str]:
+def _in_addresses(uniformity: Uniformity) -> set[str]:
     """Return the symbols that the addresses of gathers and scatters are computed from."""
-    body = lanes.node.body
+    body = uniformity.node.body
     names = {name for memlet in n.memlets(body) for name in memlet.names}
     for node in reversed(list(n.walk(body))):
         if isinstance(node, n.Let) and node.name in names and isinstance(node.value, Index):

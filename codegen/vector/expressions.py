@@ -12,7 +12,7 @@ import numpy as np
 
 from dataflow.codegen.c import elementary
 from dataflow.codegen.c.expressions import Speller, stored, tag
-from dataflow.codegen.vector import ir, operators
+from dataflow.codegen.vector import ir, operators, x86
 from dataflow.codegen.vector.routines import VectorBody
 from dataflow.elementary import ROUTINES
 from dataflow.elementary.reduction import HUGE
@@ -27,7 +27,7 @@ _PRELUDE = """\
 #else
 #define DF_HAS_BUILTIN(name) 0
 #endif"""
-_ARITY = {"fma": 3, "lesser": 2, "greater_one": 2}
+_ARITY = {"fma": 3, "less_or_second": 2, "greater_or_second": 2}
 _ARITY |= {"floor_divide_by_positive": 2, "remainder_by_positive": 2}
 _WORD = re.compile(r"(@?)\b([A-Za-z_]\w*)")
 
@@ -82,7 +82,7 @@ class VectorSpeller:
 
         def body() -> str:
             portable = operators.BODIES[kind.dtype.kind if kind.dtype != "f2" else "u"]
-            return self.with_builtins(operator, kind, portable.get(operator, "EACH"))
+            return x86.preferring_builtin(operator, kind, portable.get(operator, "EACH"))
 
         def each(*lanes: str) -> str:
             if operator == "fma":
@@ -91,19 +91,6 @@ class VectorSpeller:
 
         result = kind.mask if is_test else kind
         return self.define(operator, kind, list(map(self.type, given)), body, result, each)
-
-    def with_builtins(self, operator: str, kind: ir.Type, portable: str) -> str:
-        """Put the processor's own instruction, where the compiler has it, before a body."""
-        text = portable if ";" in portable else f"return {portable};"
-        for extension, name, operands in operators.builtins(operator, kind):
-            call = f"__builtin_ia32_{name}({operands});"
-            call = call if operator == "store" else f"return (R){call}"
-            if "(V)" in call:
-                lane = {1: "char", 2: "short", 4: "int"}[kind.dtype.itemsize]
-                call = f"typedef {lane} V __attribute__((vector_size(BYTES)));\n{call}"
-            test = f"defined {extension} && DF_HAS_BUILTIN(__builtin_ia32_{name})"
-            text = f"#if {test}\n{call}\n#else\n{text}\n#endif"
-        return text
 
     def routine(self, operator: str, kind: ir.Type, exponent: np.generic | None = None) -> str:
         """Define an elementary function. A huge angle sends its whole vector to scalar code."""
@@ -134,28 +121,34 @@ class VectorSpeller:
                 bits = self.spell.type(np.dtype(f"u{mask.bytes}"))
                 return f"{bits} bits; __builtin_memcpy(&bits, &a, sizeof a); return bits != 0;"
             words = ir.Type(np.dtype("i8"), mask.bytes // 8, True)
-            lines = [f"{self.type(words)} w = ({self.type(words)})a;"]
+            as_words = f"{self.type(words)} w = ({self.type(words)})a;"
             if mask.bytes == 64:
                 halves = (self.shuffle(words, ["w"], range(k, k + 4)) for k in (0, 4))
-                return f"{lines[0]} return {self.any(words.but(lanes=4))}({' | '.join(halves)});"
-            portable = f"return ({' | '.join(f'w[{k}]' for k in range(words.lanes))}) != 0;"
-            name = f"__builtin_ia32_ptestz{8 * mask.bytes}"
-            lines += f"#if defined __AVX__ && DF_HAS_BUILTIN({name})", f"return !{name}(w, w);"
-            return "\n".join([*lines, "#else", portable, "#endif"])
+                return f"{as_words} return {self.any(words.but(lanes=4))}({' | '.join(halves)});"
+            return f"return !{self.none(words)}(({self.type(words)})a);"
 
         return self.define("any", mask, [self.type(mask)], body, "int")
+
+    def none(self, words: ir.Type) -> str:
+        """Define the test whether all of two or four 64-bit words are zero."""
+
+        def body() -> str:
+            portable = f"!({' | '.join(f'a[{k}]' for k in range(words.lanes))})"
+            return x86.preferring_builtin("none", words, portable)
+
+        return self.define("none", words, [self.type(words)], body, "int")
 
     def convert(self, old: ir.Type, new: ir.Type, operand: str) -> str:
         kinds, widens = old.dtype.kind + new.dtype.kind, new.bytes > old.bytes
 
         def body() -> str:
             if "f2" in (old.dtype, new.dtype):
-                return _float16(old, new)
+                return x86.preferring_builtin("from_f16" if widens else "to_f16", old, "EACH")
             if kinds == "fi":
                 is_wide = old.dtype.itemsize == new.dtype.itemsize == 8
-                return operators.FLOAT64_TO_INT64 if is_wide else operators.FLOAT_TO_INTEGER
+                return x86.FLOAT64_TO_INT64 if is_wide else operators.FLOAT_TO_INTEGER
             if old.dtype == "i8" and new.dtype == "f8":
-                return operators.INT64_TO_FLOAT64
+                return x86.INT64_TO_FLOAT64
             return operators.WIDENING if widens else "__builtin_convertvector(a, R)"
 
         def each(lane: str) -> str:
@@ -188,7 +181,7 @@ class VectorSpeller:
                 for (int k = 0; k < {kind.lanes}; k++)
                     if (b[k]) r[k] = ((const L *)a)[k];
                 return r;"""
-            return self.with_builtins("load", kind, _dedented(portable))
+            return x86.preferring_builtin("load", kind, _dedented(portable))
 
         return self.define("load", kind, ["const void *", self.type(kind.mask)], body)
 
@@ -200,7 +193,7 @@ class VectorSpeller:
                 if (!@any(~b)) *({self.type(kind)}u *)a = c;
                 else for (int k = 0; k < {kind.lanes}; k++)
                     *(b[k] ? (L *)a + k : &unused) = c[k];"""
-            return self.with_builtins("store", kind, _dedented(portable))
+            return x86.preferring_builtin("store", kind, _dedented(portable))
 
         given = ["void *", self.type(kind.mask), self.type(kind)]
         return self.define("store", kind, given, body, "void")
@@ -276,19 +269,3 @@ def _dedented(template: str) -> str:
     """Remove the indent of a template's later lines, which is that of its Python source."""
     first, _, rest = template.partition("\n")
     return f"{first}\n{textwrap.dedent(rest)}".rstrip()
-
-
-def _float16(old: ir.Type, new: ir.Type) -> str:
-    """Return the template of a conversion between float16 and float32."""
-    lanes, is_widening = old.lanes, old.dtype == "f2"
-    if lanes not in (8, 16):
-        return "EACH"
-    name = ("vcvtph2ps" if is_widening else "vcvtps2ph") + ("256" if lanes == 8 else "512_mask")
-    operands = ("(V)a", "(V)a, (R){0}, -1, 4") if is_widening else ("a, 4", "a, 4, (V){0}, -1")
-    extension = "__F16C__" if lanes == 8 else "__AVX512F__"
-    return f"""#if defined {extension} && DF_HAS_BUILTIN(__builtin_ia32_{name})
-        typedef short V __attribute__((vector_size({2 * lanes})));
-        return (R)__builtin_ia32_{name}({operands[lanes == 16]});
-        #else
-        return EACH;
-        #endif"""

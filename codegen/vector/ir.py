@@ -41,11 +41,15 @@ class Value(Term):
 
 
 class Register(Value):
-    """A variable."""
+    """A named value, which never changes unless it is a `Variable`."""
 
     name: str
 
     name_fields = ("name",)
+
+
+class Variable(Register):
+    """A register that may be assigned again."""
 
 
 class Broadcast(Value):
@@ -154,6 +158,8 @@ class Define(Statement):
 
 
 class Assign(Statement):
+    """Gives a variable, or after legalisation a piece of one, a new value."""
+
     register: Register
     value: Value
 

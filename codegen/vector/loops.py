@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from dataflow.analysis.aliases import memory_of
 from dataflow.analysis.cost import is_costly
-from dataflow.analysis.simd import Lanes
+from dataflow.analysis.simd import Uniformity
 from dataflow.codegen.vector import ir
 from dataflow.codegen.vector.bodies import BodyLowering
 from dataflow.codegen.vector.values import applied
@@ -26,7 +26,7 @@ def vector_code(
     sdfg: SDFG, node: n.Map, axis: n.Axis, register_bytes: int, names: Names
 ) -> ir.Block:
     """Lower a map's last axis, or the part of it that `axis` gives."""
-    return _StripMiner(Lanes(sdfg, node), axis, register_bytes, names).code()
+    return _StripMiner(Uniformity(sdfg, node), axis, register_bytes, names).code()
 
 
 class _StripMiner:
@@ -35,20 +35,22 @@ class _StripMiner:
     Positions count iterations from the start of the axis.
     """
 
-    def __init__(self, lanes: Lanes, axis: n.Axis, register_bytes: int, names: Names) -> None:
-        self.lanes, self.axis, self.names = lanes, axis, names
-        self.combiners = lanes.partial_results
-        self.one_register = max(register_bytes // lanes.widths[-1], 2)
+    def __init__(
+        self, uniformity: Uniformity, axis: n.Axis, register_bytes: int, names: Names
+    ) -> None:
+        self.uniformity, self.axis, self.names = uniformity, axis, names
+        self.combiners = uniformity.partial_results
+        self.one_register = max(register_bytes // uniformity.widths[-1], 2)
         self.size = axis.size if axis.size.constant is not None else Index.of(names.fresh("count"))
         self.partials: dict[str, Parts] = {}
 
     def stages(self) -> tuple[list[int], bool]:
         """Return the lanes of each vector loop, longest first, and whether the last overlaps."""
-        longest = self.lanes.node.lanes or self.one_register
+        longest = self.uniformity.node.lanes or self.one_register
         shortest, left = min(longest, self.one_register), self.size.constant
         if left is not None and (left < longest or left % longest == 0 or not self.may_repeat()):
             return _exact_stages(left, longest), False
-        if self.may_repeat() and is_costly(self.lanes.node):
+        if self.may_repeat() and is_costly(self.uniformity.node):
             # One loop halves the time to compile, but partial results would be masked throughout.
             return [longest] * (2 if self.combiners else 1), True
         if self.may_repeat() and (shortest < longest or shortest > _SHORT_TAIL):
@@ -62,7 +64,7 @@ class _StripMiner:
         That needs a body which gives the same when it runs again. A repeated lane is left out of
         the partial results.
         """
-        node, sdfg = self.lanes.node, self.lanes.sdfg
+        node, sdfg = self.uniformity.node, self.uniformity.sdfg
         if self.combiners.keys() != set(node.accumulated):
             return False
         written = memory_of(sdfg, node.writes - node.inner_names - self.combiners.keys())
@@ -95,13 +97,13 @@ class _StripMiner:
 
     def lowering(self, length: int) -> BodyLowering:
         """Start a stage of some length, with partial results that are as long."""
-        body = BodyLowering(self.lanes, length, self.names)
+        body = BodyLowering(self.uniformity, length, self.names)
         for name, combiner in self.combiners.items():
             if name in self.partials:
                 values = self.halved(body, combiner, self.partials[name], length)
             else:
                 values = body.parts(combiner.neutral)
-            body.declare(self.lanes.sdfg.containers[name], values)
+            body.declare(self.uniformity.sdfg.containers[name], values)
             self.partials[name] = body.vectors[name]
         return body
 
@@ -112,7 +114,7 @@ class _StripMiner:
         )
         trips = span.size.constant or 1
         unroll = trips if trips <= _UNROLLED else 1
-        return [*body.block, ir.For(span, body.lowered(self.lanes.node.body), unroll)]
+        return [*body.block, ir.For(span, body.lowered(self.uniformity.node.body), unroll)]
 
     def overlapping_loop(self, start: Index, length: int) -> list[ir.Statement]:
         """Run all the iterations from `start`, with a last vector that ends where the axis does."""
@@ -130,22 +132,21 @@ class _StripMiner:
                 body.first_time = body.defined(
                     "is_new", applied("less_equal", done, ir.Ramp(kind, first, ONE))
                 )
-            body.region(self.lanes.node.body)
+            body.region(self.uniformity.node.body)
         return [*body.block, ir.For(span, tuple(inside))]
 
     def scalar_loop(self, start: Index) -> ir.Block:
         if start == self.size:
             return ()
-        steps = tuple(map(ir.Scalar, self.lanes.node.body))
+        steps = tuple(map(ir.Scalar, self.uniformity.node.body))
         return (ir.For(self.axis.but(start=self.axis.value_at(start)), steps),)
 
     def halved(self, body: BodyLowering, combiner: Combiner, parts: Parts, length: int) -> Parts:
         """Combine the two halves of a partial result, until it has no more than `length` lanes."""
         dtype = combiner.expression.dtype
         while (half := parts[0].type.lanes // 2) >= length:
-            step = BodyLowering(self.lanes, half, self.names)
             operands = {self.names.fresh("half"): first for first in (0, half)}
-            self.lanes.varying.update(operands)
+            step = BodyLowering(self.uniformity.with_varying(operands), half, self.names)
             for name, first in operands.items():
                 step.vectors[name] = tuple(
                     ir.Slice(x.type.but(lanes=half), x, first) for x in parts
@@ -157,10 +158,10 @@ class _StripMiner:
 
     def combine(self, length: int) -> Iterator[ir.Statement]:
         """Reduce the partial results horizontally, into the accumulators."""
-        body = BodyLowering(self.lanes, min(length, 2), self.names)
+        body = BodyLowering(self.uniformity, min(length, 2), self.names)
         for name, combiner in self.combiners.items():
             values = body.extracted(self.halved(body, combiner, self.partials[name], 2))
-            total = self.lanes.sdfg.containers[name].whole
+            total = self.uniformity.sdfg.containers[name].whole
             body.block.append(ir.Scalar(n.Accumulate(total, combiner(*values), combiner)))
         yield from body.block
 

@@ -50,6 +50,8 @@ class VectorPrinter:
                 line(f"#pragma GCC unroll {unroll}")
                 with scalar.loop(axis):
                     self.block(body)
+            case _:
+                raise AssertionError(statement)
 
     def condition(self, condition: Expr | ir.Value) -> str:
         if isinstance(condition, Expr):

@@ -6,11 +6,12 @@ from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from dataflow.analysis.bounds import facts_at
-from dataflow.analysis.simd import LONGEST_STRIDE, ON_MASKS, Lanes, has_vector_form
+from dataflow.analysis.simd import LONGEST_STRIDE, ON_MASKS, Uniformity, has_vector_form
 from dataflow.analysis.speculation import is_speculable
 from dataflow.codegen.c.expressions import DType
 from dataflow.codegen.vector import ir
@@ -43,13 +44,13 @@ class Widener:
     The statements that an expression needs first are appended to `block`.
     """
 
-    def __init__(self, lanes: Lanes, count: int, names: Names) -> None:
-        self.lanes, self.count, self.names = lanes, count, names
+    def __init__(self, uniformity: Uniformity, count: int, names: Names) -> None:
+        self.uniformity, self.count, self.names = uniformity, count, names
         self.block: list[ir.Statement] = []
         self.vectors: dict[str, Parts] = {}  # of the varying symbols and the private variables
-        self.variables: set[ir.Value] = set()  # the registers that may be assigned again
-        # The scalars for each lane of a register or a symbol, by the block that defines them.
-        self.scalars: ChainMap[object, tuple[Expr, ...]] = ChainMap()
+        # These three last as long as the block that defines what they hold.
+        self.scalars: ChainMap[str, tuple[Expr, ...]] = ChainMap()  # each lane of a name
+        self.activity: ChainMap[ir.Value, tuple[Index, ...]] = ChainMap()  # each lane of a mask
         self.computed: ChainMap[tuple[Expr, ir.Value | None], Parts] = ChainMap()  # under a mask
         self.mask: ir.Value | None = None  # of the lanes that are active, if not all are
         self.branch: n.Branch | None = None  # the outermost one that narrows the mask
@@ -57,11 +58,14 @@ class Widener:
     @contextmanager
     def nested(self) -> Iterator[list[ir.Statement]]:
         """Collect the statements of an inner block."""
-        outer = self.block, self.scalars, self.computed
-        self.block = []
-        self.scalars, self.computed = self.scalars.new_child(), self.computed.new_child()
+        outer, self.block = self.block, []
+        tables: tuple[ChainMap[Any, Any], ...] = self.scalars, self.activity, self.computed
+        for table in tables:
+            table.maps.insert(0, {})
         yield self.block
-        self.block, self.scalars, self.computed = outer
+        for table in tables:
+            table.maps.pop(0)
+        self.block = outer
 
     def type(self, dtype: DType) -> ir.Type:
         return ir.Type(result_dtype("real", dtype), self.count)
@@ -73,14 +77,14 @@ class Widener:
         return register
 
     def named(self, value: ir.Value) -> ir.Value:
-        """Return a value in a form that is cheap to use twice."""
-        return value if isinstance(value, ir.Register | ir.Broadcast) else self.defined("v", value)
+        """Return a value in a form that is cheap to use twice, and that no assignment changes."""
+        return value if type(value) in (ir.Register, ir.Broadcast) else self.defined("v", value)
 
     def is_safe(self, *nodes: n.Node) -> bool:
         """Whether the inactive lanes may run some nodes too, without leaving their arrays."""
         if self.branch is None:
             return True
-        sdfg = self.lanes.sdfg
+        sdfg = self.uniformity.sdfg
         return is_speculable(sdfg, facts_at(sdfg, self.branch), nodes)
 
     def vector(self, expr: Expr) -> ir.Value:
@@ -90,14 +94,14 @@ class Widener:
 
     def test(self, expr: Expr, width: int | None = None) -> ir.Value:
         """Widen a boolean to a mask."""
-        if self.lanes.is_uniform(expr):
+        if self.uniformity.is_uniform(expr):
             kind = self.type(np.dtype(f"i{width or 1}")).mask
             return ir.Broadcast(kind, apply("negative", cast(expr, kind.dtype)))
         return as_mask(self.vector(expr), width)
 
     def parts(self, expr: Expr) -> Parts:
         """Widen any expression. One that recurs is computed once in each block."""
-        if expr not in self.lanes.common_subexpressions:
+        if expr not in self.uniformity.common_subexpressions:
             return self.widened(expr)
         if (key := (expr, self.mask)) not in self.computed:
             known = self.computed.get((expr, None))
@@ -106,7 +110,7 @@ class Widener:
 
     def widened(self, expr: Expr) -> Parts:
         kind = self.type(expr.dtype)
-        if self.lanes.is_uniform(expr):
+        if self.uniformity.is_uniform(expr):
             return tuple(ir.Broadcast(kind, part) for part in components(expr))
         match expr:
             case Index():
@@ -163,7 +167,7 @@ class Widener:
 
     def masks(self, booleans: tuple[Expr, ...]) -> list[ir.Value]:
         """Widen some booleans to masks of one width."""
-        varying = {x: self.vector(x) for x in booleans if not self.lanes.is_uniform(x)}
+        varying = {x: self.vector(x) for x in booleans if not self.uniformity.is_uniform(x)}
         width = max(x.type.dtype.itemsize for x in varying.values())
         return [
             as_mask(varying[x], width) if x in varying else self.test(x, width) for x in booleans
@@ -180,11 +184,11 @@ class Widener:
 
     def index(self, index: Index) -> ir.Value:
         kind = self.type(INT64)
-        if (step := self.lanes.step(index)) is not None:
-            start = index.substitute(self.lanes.affine)
+        if (step := self.uniformity.step(index)) is not None:
+            start = index.substitute(self.uniformity.affine)
             return ir.Broadcast(kind, start) if step == 0 else ir.Ramp(kind, start, step)
-        varying = [x for x in index.factors if not self.lanes.is_uniform(Index.of(x))]
-        factor = min(varying, key=lambda x: self.lanes.step(Index.of(x)) is not None)
+        varying = [x for x in index.factors if not self.uniformity.is_uniform(Index.of(x))]
+        factor = min(varying, key=lambda x: self.uniformity.step(Index.of(x)) is not None)
         coefficient, rest = index.split(factor)
         value = self.factor(factor)
         if coefficient == -1:
@@ -223,17 +227,17 @@ class Widener:
 
     def layout(self, memlet: Memlet) -> tuple[ir.Address, int] | None:
         """Return the address of an access and its stride, in real numbers, if that is short."""
-        whole = self.lanes.sdfg.containers[memlet.container].dtype
+        whole = self.uniformity.sdfg.containers[memlet.container].dtype
         scale = whole.itemsize // self.type(memlet.dtype).dtype.itemsize
-        stride = (self.lanes.stride(memlet) or 0) * scale
+        stride = (self.uniformity.stride(memlet) or 0) * scale
         if not 0 < abs(stride) <= LONGEST_STRIDE:
             return None
-        offset = self.lanes.offset(memlet) * scale + (memlet.component or 0)
+        offset = self.uniformity.offset(memlet) * scale + (memlet.component or 0)
         return ir.Address(memlet.container, offset), stride
 
     def viewed(self, memlet: Memlet, whole: Parts) -> Parts:
         """Return what a memlet reads of a private variable: all, a component, or the same bits."""
-        dtype = self.lanes.sdfg.containers[memlet.container].dtype
+        dtype = self.uniformity.sdfg.containers[memlet.container].dtype
         if memlet.component is not None:
             whole, dtype = (whole[memlet.component],), result_dtype("real", dtype)
         return self.with_dtype(whole, dtype, memlet.dtype)
@@ -248,7 +252,7 @@ class Widener:
 
     def replicated(self, expr: Expr) -> tuple[Expr, ...]:
         """Return an expression's value in each lane, as scalar code."""
-        if self.lanes.is_uniform(expr):
+        if self.uniformity.is_uniform(expr):
             return (expr,) * self.count
         match expr:
             case Index():
@@ -263,10 +267,10 @@ class Widener:
         return self.extracted(self.parts(expr))
 
     def indices(self, index: Index) -> tuple[Index, ...]:
-        axis, index = self.lanes.axis, index.substitute(self.lanes.affine)
+        axis, index = self.uniformity.axis, index.substitute(self.uniformity.affine)
         columns = {
             name: self.scalars.get(name) or self.extracted(self.vectors[name])
-            for name in sorted(self.lanes.varying & index.names - {axis.name})
+            for name in sorted(self.uniformity.varying & index.names - {axis.name})
         }
         columns[axis.name] = tuple(axis.index + k * axis.step for k in range(self.count))
         points = ({name: x[k] for name, x in columns.items()} for k in range(self.count))
@@ -282,7 +286,7 @@ class Widener:
             active = self.active()
             columns = [
                 column
-                if self.lanes.is_uniform(index)
+                if self.uniformity.is_uniform(index)
                 else tuple(when(a, ZERO, x) for a, x in zip(active, column, strict=True))
                 for index, column in zip(memlet.index, columns, strict=True)
             ]
@@ -291,18 +295,20 @@ class Widener:
     def active(self) -> tuple[Index, ...]:
         """Return a symbol for each lane, which is negative if the lane is active."""
         assert isinstance(self.mask, ir.Register)
-        if (key := ("active", self.mask)) not in self.scalars:
-            self.scalars[key] = self.extracts(self.mask, INT64)
-        return tuple(x for x in self.scalars[key] if isinstance(x, Index))
+        if self.mask not in self.activity:
+            lanes = self.extracts(self.mask, INT64)
+            self.activity[self.mask] = tuple(x for x in lanes if isinstance(x, Index))
+        return self.activity[self.mask]
 
     def extracted(self, parts: Parts) -> tuple[Expr, ...]:
         """Return the lanes of a value as scalars."""
         if len(parts) == 2:
             columns = (self.extracted((part,)) for part in parts)
             return tuple(apply("complex", *pair) for pair in zip(*columns, strict=True))
-        if (value := parts[0]) in self.scalars:
-            return self.scalars[value]
-        register = value if isinstance(value, ir.Register) else self.defined("v", value)
+        (value,) = parts
+        register = value if type(value) is ir.Register else self.defined("v", value)
+        if register.name in self.scalars:
+            return self.scalars[register.name]
         dtype = register.type.dtype
         if register.type.is_mask:
             scalars = tuple(cast(x, BOOL) for x in self.extracts(register, dtype))
@@ -311,8 +317,7 @@ class Widener:
             scalars = tuple(apply("bitcast", x, dtype=dtype) for x in bits)
         else:
             scalars = self.extracts(register, dtype)
-        if value is register and register not in self.variables:
-            self.scalars[value] = scalars
+        self.scalars[register.name] = scalars
         return scalars
 
     def extracts(self, register: ir.Register, dtype: DType) -> tuple[Expr, ...]:

@@ -87,7 +87,10 @@ def _names_in(region: n.Region) -> frozenset[str]:
 
 
 def borrowing(sdfg: SDFG) -> set[n.Node]:
-    """Return the attachments that need no reference count: their handle outlasts their last use."""
+    """Return the attachments that need no reference count: their handle outlasts their last use.
+
+    The graph is in the Reduced IR, where no view gives an array another name.
+    """
     found: set[n.Node] = set()
     for region in (sdfg.body, *(x for node in sdfg.walk() for x in node.regions)):
         for position, node in enumerate(region):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -67,10 +69,11 @@ def is_cheap_divisor(divisor: Expr) -> bool:
     return int(value).bit_count() == 1 or divisor.dtype.itemsize in (2, 4)
 
 
-class Lanes:
+class Uniformity:
     """The uniformity analysis of an innermost map: which values differ along its last axis.
 
-    `affine` has the symbols that are linear in the axis, as indices over it and uniform symbols.
+    The map is in the Reduced IR, so it holds no view. `affine` has the symbols that are linear
+    in the axis, as indices over it and uniform symbols.
     """
 
     def __init__(self, sdfg: SDFG, node: n.Map) -> None:
@@ -82,6 +85,12 @@ class Lanes:
                 if isinstance(inner.value, Index) and self.step(inner.value) is not None:
                     self.affine[inner.name] = inner.value.substitute(self.affine)
                 self.varying.add(inner.name)
+
+    def with_varying(self, names: Iterable[str]) -> Uniformity:
+        """Return a copy in which some new symbols differ among the lanes too."""
+        other = copy(self)
+        other.varying = self.varying.union(names)
+        return other
 
     def is_uniform(self, term: Term) -> bool:
         return self.varying.isdisjoint(term.names)

@@ -32,23 +32,23 @@ def caller(
     arguments: Structure,
     reads: Sequence[Read],
     store: Callable[[Any, Sequence[Any]], None] | None,
-    assigned: int,
+    leaf_count: int,
 ) -> Callable[..., None]:
     """Return a function of some values that calls `function`, and then `store` with its result.
 
     `arguments` is a pair of the positional and the keyword ones. If the result is just
-    `assigned` arrays or numbers, they are assigned to the last values instead.
+    `leaf_count` arrays or numbers, they are assigned to the last values instead.
     """
     assert isinstance(arguments, Group)
     code = _StraightLine(reads)
     call = code.call(code.constant(function), *arguments.items)
     code.lines.append(f"result = {call}")
-    if assigned:
-        results = ["result"] if assigned == 1 else [f"result[{k}]" for k in range(assigned)]
-        tests = [f"isinstance(result, tuple) and len(result) == {assigned}"] * (assigned > 1)
+    if leaf_count:
+        results = ["result"] if leaf_count == 1 else [f"result[{k}]" for k in range(leaf_count)]
+        tests = [f"isinstance(result, tuple) and len(result) == {leaf_count}"] * (leaf_count > 1)
         tests += (f"isinstance({x}, {code.constant(LEAVES)})" for x in results)
         code.lines.append(f"if {' and '.join(tests)}:")
-        code.lines += (f"    values[{k}][...] = {x}" for k, x in enumerate(results, -assigned))
+        code.lines += (f"    values[{k}][...] = {x}" for k, x in enumerate(results, -leaf_count))
         code.lines.append("    return")
     if store:
         code.lines.append(f"{code.constant(store)}(result, values)")

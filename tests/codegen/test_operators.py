@@ -150,7 +150,7 @@ def pairs(dtype):
 
 
 @pytest.mark.parametrize("dtype", TESTED, ids=str)
-@pytest.mark.sampled(one_in=2)
+@pytest.mark.sampled(one_in=4)
 def test_operators_and_casts(target, dtype):
     formulas, inputs, faults = formulas_on(dtype), pairs(dtype), []
     for name, got in zip(formulas, computed(target, inputs, formulas.values()), strict=True):

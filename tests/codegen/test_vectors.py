@@ -164,6 +164,17 @@ def complex_numbers(a, b):
     return np.where(a > b, z, 1 / (z + 20)), z.sum(), abs(z) < 1
 
 
+def swapped_parts(a, b):
+    out = np.empty(len(a), complex)
+    for k in df.map[0 : len(a)]:
+        z = np.empty(1, complex)
+        z[0], z.imag[0] = a[k], b[k]
+        if len(a) > 3:
+            z[0], a[k] = complex(z.imag[0], z.real[0]), 2
+        out[k] = z[0]
+    return out
+
+
 def gathers_and_scatters(a, b):
     places, counts = np.argsort(a, kind="stable") // 2, np.zeros(len(a))
     np.add.at(counts, places, b)
@@ -189,7 +200,7 @@ def nested_branches(a, b):
     "function",
     [
         *(mixed_widths, reductions, in_place, strides),
-        *(complex_numbers, gathers_and_scatters, nested_branches),
+        *(complex_numbers, swapped_parts, gathers_and_scatters, nested_branches),
     ],
 )
 def test_every_length_of_tail(setup, function):

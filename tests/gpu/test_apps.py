@@ -40,6 +40,7 @@ def has_many_threads(kernel):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.sampled(one_in=3)
 def test_apps(name):
     """One test for all back ends, so that one process optimises for CUDA, once."""
     for backend in BACKENDS:

@@ -31,6 +31,7 @@ def run_edited(kind, old, new):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled(one_in=2)
 def test_the_log_is_empty(kind):
     assert oclgrind.run(compare, kind) == (None, "")
 

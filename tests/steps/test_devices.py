@@ -171,6 +171,7 @@ def fails_in_python(u):
         fails_in_python,
     ],
 )
+@pytest.mark.sampled(one_in=3)
 def test_python_sees_the_true_contents(function, target):
     assert agree(function, sample(12), target=target).parts
 

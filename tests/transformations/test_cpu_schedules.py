@@ -310,7 +310,7 @@ def test_extremes_keep_nan_and_infinities(dtype):
     a = sample((6, 70), dtype)
     a[0, 5], a[1, 69], a[2, 0], a[3], a[4] = np.nan, -np.nan, np.inf, -np.inf, -abs(a[4])
     graph = checked(lambda a: (a.max(axis=1), a.min(axis=1)), (a,))
-    assert any(x.output.dtype.kind == "i" for x in nodes(graph, ir.Accumulate))
+    assert any(x.schedule is ir.Schedule.VECTOR for x in nodes(graph, ir.Reduce))
 
 
 def test_a_chain_of_products_takes_the_cheaper_order_at_each_call():
@@ -420,7 +420,7 @@ def test_no_division_is_left_in_the_strides_of_a_temporary():
 
 
 @pytest.mark.parametrize("dtype", [np.float64, F32])
-def test_a_loop_of_math_routines_loads_no_bytes(dtype):
+def test_bytes_do_not_lengthen_a_loop_of_math_routines(dtype):
     def either(mask, x):
         return np.where(mask, np.exp(x), np.where(mask[::-1], x, -x))
 
@@ -428,17 +428,17 @@ def test_a_loop_of_math_routines_loads_no_bytes(dtype):
     graph = checked(
         either, (bytes_.view(bool), sample(2500, dtype)), (bytes_[:5] > 0, sample(5, dtype))
     )
-    (costly,) = (x for x in nodes(graph, ir.Tasklet) if is_costly(x))
-    assert {memlet.dtype.itemsize for memlet in costly.inputs} == {np.dtype(dtype).itemsize}
+    (costly,) = (x for x in nodes(graph, ir.Map) if x.schedule is ir.Schedule.VECTOR)
+    assert costly.lanes * np.dtype(dtype).itemsize == machine.vector_bytes()
 
 
 @pytest.mark.parametrize("width", [5, 1024, 2500])
-def test_a_costly_row_loads_its_mask_as_wide_integers(width):
+def test_a_costly_row_with_a_mask_is_vector_code(width):
     def damped(a, is_solid):
         speed = np.hypot(np.where(is_solid, 0.0, a), 1.5)
         return speed[:, 1:] - speed[:, :-1], speed
 
     a = sample((3, width))
     graph = traced(damped, a, a > 0).optimize()
-    assert any(c.dtype == np.int64 and c.size == 1024 for c in graph.sdfg.containers.values())
+    assert any(x.schedule is ir.Schedule.VECTOR and is_costly(x) for x in nodes(graph, ir.Map))
     agree_with(graph.compile(), damped, a, a > 0)

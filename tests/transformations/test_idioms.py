@@ -76,7 +76,7 @@ def test_a_masked_iteration_is_held_in_variables():
         return age
 
     z = sample((5, 150), complex) / 3
-    (loop,) = nodes(traced(escapes, z, 9).optimize(skip=["scheduling"]), ir.Loop)
+    (loop,) = nodes(traced(escapes, z, 9).optimize(skip=["compare_squares", "scheduling"]), ir.Loop)
     assert not loop.contains(ir.Branch) and "z" not in loop.names
     for steps in (0, 9):
         agree_with(df.program(escapes), escapes, z, steps)
@@ -152,3 +152,95 @@ def test_indices_of_triangles(k):
 
     for n, m in ((4, 6), (5, 2), (0, 3), (3, -1)):
         agree_or_raise(ValueError, places, n, m, k)
+
+
+def test_a_search_along_rows_stops_at_the_first_hit():
+    def firsts(x, limit):
+        over = x > limit
+        return np.where(over.any(axis=1), over.argmax(axis=1), -1), x.argmin(axis=1)
+
+    x = np.zeros((8, 1700))
+    for row, place in enumerate((0, 511, 512, 513, 1023, 1024, 1699)):
+        x[row, [place, -1]] = 1, 2
+    x[3, 700] = np.nan
+    assert nodes(traced(lambda x: x.argmin(axis=1), x).optimize(), ir.Exit)
+    agree_with(df.program(firsts), firsts, x, 0.5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_distance_compares_as_its_root_does_at_every_scale(dtype):
+    def within(x, y, limit):
+        return np.hypot(x, y) < limit, np.hypot(x, y) >= limit
+
+    info, compiled = np.finfo(dtype), df.program(within)
+    rooted = df.program(lambda x, y: np.hypot(x, y))
+    angles = np.linspace(0, 1.5, 90, dtype=dtype)
+    ends = np.array([0, info.smallest_subnormal, info.max, np.inf, np.nan], dtype)
+    for limit in map(dtype, (2, -2, 0, info.tiny, info.tiny**0.5, info.max / 2, np.inf, np.nan)):
+        with np.errstate(all="ignore"):
+            x = np.concatenate([limit * np.cos(angles), np.repeat(ends, 5), angles])
+            y = np.concatenate([limit * np.sin(angles), np.tile(ends, 5), angles])
+        distance = rooted(x, y)
+        np.testing.assert_array_equal(compiled(x, y, limit), (distance < limit, distance >= limit))
+    assert nodes(traced(within, x, y, limit).optimize(), ir.Branch)
+
+
+def test_interpolation_searches_far_enough_around_its_guess():
+    def between(x, knots):
+        return np.interp(x, knots, np.arange(len(knots)) ** 2 % 7)
+
+    compiled, even = df.program(between), np.linspace(-1, 1, 40)
+    tables = [even, even**3, np.cbrt(even), np.exp(9 * even) - 2, np.round(even, 1), np.ones(9)]
+    tables += [np.r_[-np.inf, even], np.r_[even, np.inf], np.arange(9) * 5e-324]
+    for knots in tables:
+        points = np.r_[knots, np.nextafter(knots, 9), np.nextafter(knots, -9), even * 1.1, np.nan]
+        for x in (points, points[::11].copy()):  # with too few, the whole table is searched
+            with np.errstate(all="ignore"):
+                agree_with(compiled, between, x, knots)
+
+
+def test_a_wrapped_index_keeps_its_range():
+    def scan(image, order):
+        return image.reshape(len(image) // 8, 8, -1, 8).swapaxes(1, 2).reshape(-1, 64)[:, order]
+
+    agree_with(df.program(scan), scan, sample((16, 24)), np.array([0, 63, -1, -64, 9, -9]))
+
+
+def test_a_stack_of_moderate_systems_is_solved_without_lapack_unless_one_is_singular():
+    def solved(a, b):
+        return np.linalg.solve(a, b[..., None])
+
+    a, b, compiled = sample((700, 10, 10)), sample((700, 10), seed=1), df.program(solved)
+    a += 9 * np.eye(10)[::-1]  # so that rows must be swapped
+    agree_with(compiled, solved, a, b)
+    a[699, 3] = 0
+    with pytest.raises(np.linalg.LinAlgError):
+        compiled(a, b)
+
+
+@pytest.mark.parametrize("degree", [5, np.int8(100)])
+def test_the_chebyshev_rule(degree):
+    def rule(degree):
+        x, weights = np.polynomial.chebyshev.chebgauss(degree)
+        return x + 2, weights
+
+    agree_with(df.program(rule), rule, degree)
+
+
+def test_rows_are_permuted_from_numpys_stream():
+    def shuffled(x, seed):
+        rng = np.random.default_rng(seed)
+        return rng.permuted(x, axis=1), rng.permuted(x[::2], axis=-1), rng.random()
+
+    agree(shuffled, sample((3, 5)), 4)
+
+
+def test_a_list_from_an_array_can_still_change():
+    def listed(x):
+        plain, mixed = x.tolist(), x.tolist()
+        plain.append(x[:1].sum().item())
+        mixed.append(True)
+        return plain, mixed
+
+    for x in (sample(0), sample(40), sample(5, np.int8)):
+        agree(listed, x)

@@ -665,6 +665,19 @@ RULES = {
         program(lambda a, b: np.sort(a)),
         "constant indices",
     ),
+    "separate_full_tiles": Rule(
+        program(doubled, lambda graph: graph.simplify().apply("tile", sizes=(2,))),
+        count(ir.Branch, 1),
+        program(doubled),
+        "partial tile",
+    ),
+    "stage_updates": Rule(
+        program(wavefront),
+        count(ir.Copy, 2),
+        program(lambda a, b: a.sum()),
+        "just one array",
+        {"at": "i"},
+    ),
     "promote_to_scalars": Rule(
         program(
             halved_while_large,

@@ -66,11 +66,16 @@ def _is_complex(expr: Expr) -> bool:
     return expr.dtype.kind == "c"
 
 
-def has_real_formula(term: object) -> bool:
-    """Whether a term is a complex operation that `split_complex` writes in real arithmetic."""
-    if not isinstance(term, Op):
-        return False
-    return _is_modulus(term) or (_is_complex(term) and term.operator in _WITH_FORMULAS)
+def has_real_formula(node: n.Map) -> bool:
+    """Whether a map computes something that `split_complex` would write in real arithmetic."""
+    steps = (
+        x for x in n.walk(node.body) if isinstance(x, n.Let | n.Tasklet | n.Accumulate | n.Branch)
+    )
+    values = (getattr(x, field) for x in steps for field in x.value_fields)
+    operations = (x for value in values for x in value.walk() if isinstance(x, Op))
+    return any(
+        _is_modulus(x) or (_is_complex(x) and x.operator in _WITH_FORMULAS) for x in operations
+    )
 
 
 def _is_modulus(operation: Op) -> bool:

@@ -22,7 +22,7 @@ from dataflow.support.frozen import Frozen
 from dataflow.transformations.framework.registry import transformation
 
 _SERIAL, _LANES = n.Schedule.SEQUENTIAL, n.Schedule.VECTOR
-_VECTORS = 3  # across a tile: with a row for every four registers, a quarter stay free
+_VECTORS = 3  # across a tile
 _TILES_DOWN = 12  # in a block of rows, which shares each packed panel
 _MOST_LETS = 8
 _TYPICAL_THREADS = 8
@@ -162,21 +162,24 @@ def obstacle(sdfg: SDFG, found: Contraction) -> str | None:
 
 
 @transformation
-def tile_in_registers(sdfg: SDFG, node: n.Map) -> SDFG:
+def tile_in_registers(sdfg: SDFG, node: n.Map, vectors: int = _VECTORS) -> SDFG:
     """Register-tile a matrix product or a similar contraction, with packing and a microkernel.
 
     Each block of rows first computes all its sums, from operands that are packed to fit the caches.
-    Safe when the terms may be reordered and the map writes none of the operands.
+    A tile is `vectors` wide, and has as many rows as the registers allow. Safe when the terms may
+    be reordered and the map writes none of the operands.
     """
-    return register_tiled(sdfg, node, Target.of("cpu"))
+    if vectors not in range(2, 8):
+        raise ValueError(f"vectors must be from 2 to 7, not {vectors!r}")
+    return register_tiled(sdfg, node, Target.of("cpu"), vectors)
 
 
-def register_tiled(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
+def register_tiled(sdfg: SDFG, node: n.Map, target: Target, vectors: int = _VECTORS) -> SDFG:
     """`tile_in_registers`, with a microkernel and panels that fit a target."""
     cause = "No reduction here combines what a row reads with what a column reads."
     for found in contractions(node):
         if not (cause := obstacle(sdfg, found) or ""):
-            return sdfg.replace(node, *_Tiling(sdfg, found, target).nodes())
+            return sdfg.replace(node, *_Tiling(sdfg, found, target, vectors).nodes())
     advice = "" if any(contractions(node)) else "Choose a map that computes a matrix product."
     raise Refused(cause, node.source, advice)
 
@@ -188,7 +191,7 @@ class _Tiling:
         sums[:, :] = identity
         for slab:                    # `deep` steps of the reduction
             pack the row operands that cost more than a load
-            for strip:               # 3 vectors of columns, or 1 in the remainder
+            for strip:               # some vectors of columns, or 1 in the remainder
                 pack the column operands into panels
                 for tile:            # `down` rows: the microkernel
                     held[:, :] = identity
@@ -199,8 +202,8 @@ class _Tiling:
             the original body, which loads its reduction from `sums`
     """
 
-    def __init__(self, sdfg: SDFG, found: Contraction, target: Target) -> None:
-        self.target = target
+    def __init__(self, sdfg: SDFG, found: Contraction, target: Target, vectors: int) -> None:
+        self.target, self.vectors = target, vectors
         self.combiner = self.in_tile = found.update.combiner
         total_dtype = found.term.dtype
         match found.term:
@@ -210,7 +213,7 @@ class _Tiling:
         self.sdfg, self.found, self.names = sdfg, found, sdfg.fresh_names()
         dtype = found.term.dtype
         self.lanes = target.vector_bytes // dtype.itemsize
-        self.down = target.vector_registers // (_VECTORS + 1)
+        self.down = max(target.vector_registers * 3 // 4 // vectors, 1)  # the others hold operands
         self.height = Index.of(self.names.fresh("rows"))
         self.deep = Index.of(self.names.fresh("deep"))
         self.offset = Index.of(self.names.fresh("offset"))  # of a row in its block
@@ -249,12 +252,12 @@ class _Tiling:
         enough = (self.total + down - 1) // down
         tiles = minimum(maximum(rows_per_task // down, 2), enough, room, _TILES_DOWN)
         # A panel may be twice the size of L1, since L2 is fast enough to feed the microkernel.
-        steps = 2 * self.target.l1_bytes // (_VECTORS * self.lanes * item)
+        steps = 2 * self.target.l1_bytes // (self.vectors * self.lanes * item)
         deep = maximum(Index.of(steps) // maximum(product(axis.size for axis in others), 1), 1)
         slab = self.new_axis("slab", (k.size + self.deep - 1) // self.deep)
         begin = k.start + slab.index * self.deep
         depth = (k.but(start=begin, stop=minimum(begin + self.deep, k.stop)), *others)
-        wide = _VECTORS * self.lanes
+        wide = self.vectors * self.lanes
         middle = self.width // wide * wide
         strips = [(ZERO, middle, wide), (middle, self.width, self.lanes)]
         r, c = (self.new_axis("i", extent) for extent in self.sums.shape)

@@ -1,4 +1,4 @@
-"""Rewrites of arithmetic into forms that C compilers can vectorise."""
+"""Rewrites of arithmetic into forms that are cheaper in the innermost loops of a CPU."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ def _blocks_hoisting(call: Call) -> bool:
 
 @transformation
 def compare_as_integers(sdfg: SDFG, node: n.Reduce) -> SDFG:
-    """Compute a float minimum or maximum on integer keys, so that the reduction vectorises.
+    """Compute a float minimum or maximum on integer keys, which need no test for NaN.
 
     Safe because the keys are ordered as the floats are, and NaN gets the key that always wins.
     """

@@ -6,7 +6,7 @@ from dataflow.analysis.bounds import facts_at
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.effects import OBSERVABLE
-from dataflow.ir.expr import BOOL, Op, all_of, any_of, apply, at_most, negate
+from dataflow.ir.expr import BOOL, FALSE, Op, all_of, any_of, apply, at_most, negate
 from dataflow.ir.index import Index, maximum, minimum
 from dataflow.ir.names import stem
 from dataflow.ir.sdfg import SDFG
@@ -15,7 +15,7 @@ from dataflow.transformations.framework.registry import transformation
 from dataflow.transformations.loops.reductions import updates
 
 _LONGEST_BLOCK = 2**20
-_BLOCK = "searched"
+_BLOCK = "search_block"
 
 
 @transformation
@@ -44,7 +44,7 @@ def short_circuit(sdfg: SDFG, node: n.Reduce, first: int = 512, doubles: bool = 
     else:
         blocks = n.Axis(names.fresh(_BLOCK), axis.start, axis.stop, first)
         block = axis.but(start=blocks.index, stop=minimum(blocks.index + first, axis.stop))
-        is_last = any_of()
+        is_last = FALSE
     label = names.fresh("decided")
     leave = n.Branch(any_of(_is_decided(sdfg, node, block.stop), is_last), (n.Exit(label),))
     body = (*lets, node.but(axes=(block, *node.axes[1:])), leave)

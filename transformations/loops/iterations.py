@@ -79,7 +79,8 @@ def _with_body(scope: n.Scope, body: n.Region) -> n.Scope:
     written = frozenset().union(*(node.writes for node in body))
     if into := tuple(name for name in scope.accumulators if name in written):
         return scope.but(body=body, accumulators=into)
-    return n.Map(scope.axes, body, scope.schedule, source=scope.source, id=scope.id)
+    kept = {name: getattr(scope, name) for name in ("threads", "lanes", "source", "id")}
+    return n.Map(scope.axes, body, scope.schedule, **kept)
 
 
 @transformation

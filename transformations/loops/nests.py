@@ -20,7 +20,7 @@ from dataflow.analysis.legality import perfect_nest, preserves
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular, replace_factors, split, tiles_of, within_tile
-from dataflow.ir.expr import all_of, less
+from dataflow.ir.expr import all_of, at_most, less
 from dataflow.ir.index import Call, Index, exact_quotient, maximum, minimum, product
 from dataflow.ir.memory import unravel
 from dataflow.ir.names import stem
@@ -287,6 +287,23 @@ def tile(sdfg: SDFG, node: n.Scope, sizes: Sequence[int] = (32,)) -> SDFG:
     if isinstance(inner, n.Map):
         inner = inner.but(schedule=n.Schedule.UNSCHEDULED)
     return sdfg.replace(node, node.but(axes=tuple(tiles), body=(inner,)))
+
+
+@transformation
+def separate_full_tiles(sdfg: SDFG, node: n.Scope) -> SDFG:
+    """Give the full tiles of a tiled scope a body of their own, whose bounds are constants.
+
+    Their loops can then be unrolled or held in registers. This is loop versioning, so it is safe.
+    """
+    is_full = all_of(*(at_most(x.index + x.step, x.stop) for x in node.axes if x.step > 1))
+    facts = facts_at(sdfg, node).within(node.axes)
+    full = tuple(map(facts.assuming(is_full).simplified, node.body))
+    if facts.holds(is_full) or n.same_nodes(full, node.body):
+        raise Refused("No bound inside depends on a partial tile.", node.source, "Try tile first.")
+    partial = clone(node.body, sdfg.fresh_names())
+    return sdfg.replace(
+        node, node.but(body=(n.Branch(is_full, full, partial, source=node.source),))
+    )
 
 
 @transformation

@@ -8,6 +8,7 @@ from operator import add
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import may_be_unbound, memory_of
 from dataflow.analysis.bounds import Facts, facts_at
+from dataflow.analysis.dependences import apart, find_dependence
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import map_memlets
@@ -53,22 +54,60 @@ def local_storage(
     if not fitting:
         cause = f"The loop does not just read {array or 'any array'}."
         raise Refused(cause, scope.source, "Name an array that it reads and never writes.")
-    original, facts = sdfg.containers[fitting[0]], facts_at(sdfg, scope)
+    return _staged(sdfg, scope, sdfg.containers[fitting[0]], outside)
+
+
+@transformation
+def stage_updates(sdfg: SDFG, scope: n.Scope) -> SDFG:
+    """Run a scope on a local copy of the box that it updates in an array, and copy that back.
+
+    A small constant box then lives in registers. Safe when the scope has no effects, reaches the
+    array by one name only, and no other iteration of an enclosing map touches the box.
+    """
+    if scope.effects or scope.contains(n.View, n.Bind, n.Attach):
+        raise Refused("The loop has effects or aliases.", scope.source, "Try hoist_checks first.")
+    written = [sdfg.containers[name] for name in sorted(scope.writes - scope.inner_names)]
+    if len(written) != 1 or not written[0].strides or may_be_unbound(sdfg, written[0].name):
+        raise Refused(
+            "The loop does not update just one array.", scope.source, "Try fission first."
+        )
+    name, maps = written[0].name, [x for x in sdfg.ancestors(scope) if isinstance(x, n.Map)]
+    has_alias = any(name in memory_of(sdfg, frozenset([x])) for x in scope.reads - {name})
+    if has_alias or any(name in x.accumulated or x.has_wcr for x in maps):
+        raise Refused(f"Something else may update {stem(name)} too.", scope.source)
+    result = _staged(sdfg, scope, written[0], outside=True)
+    for outer in (result.binder(x.axes[0].name) for x in maps if name not in x.inner_names):
+        memory = memory_of(result, frozenset([name]))
+        touched = [a for a in accesses(outer.body) if result.base_of(a.memlet.container) in memory]
+        facts, others = facts_at(result, outer), apart(outer.axes)
+        if conflict := find_dependence(result, facts, touched, touched, outer.axes, others):
+            cause = "Another iteration of an outer map may touch the box."
+            raise Refused(cause, scope.source, "Try map_to_loop on that map first.", conflict)
+    return result
+
+
+def _staged(sdfg: SDFG, scope: n.Scope, original: Container, outside: bool) -> SDFG:
+    """Redirect the accesses to an array to a copy of their bounding box, which is copied back."""
+    region, facts = (scope,) if outside else scope.body, facts_at(sdfg, scope)
     facts = facts if outside else facts.within(scope.axes)
-    reads = [access.elementwise() for access in reads if access.memlet.container == original.name]
-    spans = [_span(facts, reads, k, extent) for k, extent in enumerate(original.shape)]
+    uses = [a.elementwise() for a in accesses(region) if a.memlet.container == original.name]
+    spans = [_span(facts, uses, k, extent) for k, extent in enumerate(original.shape)]
     lows = [low for low, _ in spans]
     shape = tuple(facts.simplified(maximum(high - low, 0)) for low, high in spans)
     local = Container.dense(sdfg.fresh_names().fresh(original.name), original.dtype, shape)
     box = original.whole.at(list(map(add, lows, positions(len(shape)))), shape)
 
-    def redirect(memlet: Memlet) -> Memlet:
-        index = tuple(i - low for i, low in zip(memlet.index, lows, strict=True))
-        return memlet.but(container=local.name, index=index)
+    def shifted(memlet: Memlet) -> Memlet:
+        return memlet.but(index=tuple(i - low for i, low in zip(memlet.index, lows, strict=True)))
 
-    packing: n.Region = n.Allocate(local), n.Copy(local.whole, box)
-    steps = [node.but(source=scope.source) for node in packing]
-    steps += [map_memlets(node, [original.name], redirect) for node in region]
+    moved = (map_memlets(node, [original.name], shifted) for node in region)
+    before = n.Allocate(local), n.Copy(local.whole, box)
+    after = [n.Copy(box, local.whole)] if original.name in scope.writes else []
+    steps = [
+        *(node.but(source=scope.source) for node in before),
+        *(node.renamed({original.name: local.name}) for node in moved),
+        *(node.but(source=scope.source) for node in after),
+    ]
     return sdfg.replace(scope, *(steps if outside else [scope.but(body=tuple(steps))]))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataflow.analysis.cost import is_costly, operations
-from dataflow.analysis.simd import LONGEST_STRIDE, Lanes, has_vector_form, lane_bytes
+from dataflow.analysis.simd import LONGEST_STRIDE, Uniformity, has_vector_form, lane_bytes
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import Op
 from dataflow.ir.index import Index
@@ -23,14 +23,14 @@ def profitable_lanes(sdfg: SDFG, node: n.Map, target: Target) -> int:
     """Return how many iterations a map should run at once, or 0 if scalar code is as fast."""
     if _gathers_a_segment(sdfg, node):
         return 0
-    lanes = Lanes(sdfg, node)
-    values, sums = lanes.values, len(lanes.partial_results)
+    uniformity = Uniformity(sdfg, node)
+    values, sums = uniformity.values, len(uniformity.partial_results)
     branches = (x for x in n.walk(node.body) if isinstance(x, n.Branch))
-    on_data = sum(not lanes.is_uniform(x.condition) for x in branches)
+    on_data = sum(not uniformity.is_uniform(x.condition) for x in branches)
     scalar = sum(map(_scalar_cost, values)) + _LATENCY * sums + _MISPREDICTION * on_data
-    if sum(_cost_per_lane(lanes, x, target) for x in values) >= scalar:
+    if sum(_cost_per_lane(uniformity, x, target) for x in values) >= scalar:
         return 0
-    narrowest, *_, widest = lanes.widths * 2
+    narrowest, *_, widest = uniformity.widths * 2
     size = sum(map(operations, n.walk(node.body)))
     # Partial results hide the latency of their updates once there are four of them.
     registers = 4 if size <= _SMALL_BODY and sums == 1 else 2 if size <= _MEDIUM_BODY else 1
@@ -46,16 +46,18 @@ def _scalar_cost(value: Expr) -> float:
     return 1 if isinstance(value, Memlet) or (isinstance(value, Index) and not value.symbol) else 0
 
 
-def _cost_per_lane(lanes: Lanes, value: Expr, target: Target) -> float:
+def _cost_per_lane(uniformity: Uniformity, value: Expr, target: Target) -> float:
     """Estimate an iteration's share of the vector code for one operation or access."""
     cost, share = _scalar_cost(value), lane_bytes(value.dtype) / target.vector_bytes
     if isinstance(value, Op) and not has_vector_form(value):
         return cost + _MOVE * (1 + len(value.args))
-    if isinstance(value, Memlet) and (value.index or value.container not in lanes.varying):
-        stride = abs(lanes.stride(value) or 0)
+    if isinstance(value, Memlet) and (value.index or value.container not in uniformity.varying):
+        stride = abs(uniformity.stride(value) or 0)
         if 0 < stride <= LONGEST_STRIDE:
             return min(stride**2 * share, 1 + _MOVE)
-        calls = (x for x in lanes.offset(value).calls if not lanes.is_uniform(Index.of(x)))
+        calls = (
+            x for x in uniformity.offset(value).calls if not uniformity.is_uniform(Index.of(x))
+        )
         return 1 + _MOVE + _MOVE * sum(x.function in ("floordiv", "mod") for x in calls)
     return cost * share
 

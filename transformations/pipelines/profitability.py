@@ -366,7 +366,7 @@ def split_complex_for_lanes(sdfg: SDFG, node: n.Map) -> SDFG:
     loops = [x for x in n.walk(node.body) if isinstance(x, n.Loop) and is_vectorizable_body(x)]
     if not (is_vectorizable_body(node) or loops):
         return sdfg
-    pays = any(map(has_real_formula, node.walk())) or complex_sums(sdfg, node)
+    pays = has_real_formula(node) or complex_sums(sdfg, node)
     return split_complex(sdfg, node) if pays else sdfg
 
 

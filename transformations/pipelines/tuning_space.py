@@ -26,6 +26,7 @@ _FOR_ALL: dict[str, Choices] = {
 _FOR_CPU = _FOR_ALL | {
     "tile": _each("sizes", (32, 32), (8, 512), (128, 128)),
     "tile_time": _each("rows", 8, 32, 128),
+    "tile_in_registers": _each("vectors", 2, 4),
     "unroll_and_jam": _each("factor", 2, 4, 8),
     "jam_in_lanes": _each("lanes", 8, 32, 256),
 }

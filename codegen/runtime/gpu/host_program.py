@@ -101,7 +101,7 @@ class _CallPrinter(HostPrinter):
         self.on_each("df_fetch", listed)
         self.on_each("df_fetch_result", node.arrays)
 
-    def hand_over_memory(self, array: Memlet) -> None:
+    def hand_over_memory(self, array: Memlet, is_lent: bool) -> None:
         if array in self.device_results:
             return self.line(f"df_give_result(out, {self.place(array)});")
-        super().hand_over_memory(array)
+        super().hand_over_memory(array, is_lent)

@@ -100,7 +100,7 @@ class _Buffer:
         return Array.of(container)
 
     def reserve(self, size: Index, factor: int = 2) -> Array:
-        """Emit code that grows a buffer too short for `size` to a multiple, and return its array."""
+        """Emit code that grows a buffer to `factor * size` if it lacks `size`. Return its array."""
         emitter, room = self.emitter, factor * size
 
         def grow() -> None:

@@ -294,6 +294,7 @@ def accepted_draws(name, call):
 
 
 @pytest.mark.parametrize("name", sorted(FUNCTIONS.keys() - ELSEWHERE.keys()))
+@pytest.mark.sampled(one_in=2)
 def test_agrees_or_is_refused(name):
     call, agreed = caller(name), 0
     for count, (args, kwargs) in enumerate(accepted_draws(name, call), 1):

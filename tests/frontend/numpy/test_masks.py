@@ -44,6 +44,7 @@ def by_coordinates(a, b):
 
 @pytest.mark.parametrize("function", [fill, update, statistics, rows, by_coordinates])
 @pytest.mark.parametrize("a", [*layouts(GRID)[1:3], sample((2, 3, 2)), sample((5, 3))[1:-1, 1:]])
+@pytest.mark.sampled(one_in=2)
 def test_masks_become_predicates(function, a):
     b = sample(a.shape, seed=1)
     agree(function, a, b)

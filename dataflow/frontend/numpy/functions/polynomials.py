@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from functools import partial
 from typing import Any
 
@@ -207,6 +208,7 @@ def _gauss(rule: Any, deg: Any) -> Any:
 
 @implements(chebyshev.chebgauss)
 def chebgauss(deg: Any) -> Any:
+    deg = operator.index(deg)
     if deg <= 0:
         raise ValueError("deg must be a positive integer")
     return np.cos(np.pi * np.arange(1, 2 * deg, 2) / (2.0 * deg)), np.full(deg, np.pi / deg)

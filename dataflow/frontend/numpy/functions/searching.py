@@ -104,7 +104,7 @@ def interp(
     def guess(point: Any) -> int:
         """Return the segment that an evenly spaced table would have. It grows with the point."""
         place = (np.float64(point) - np.float64(xp[0])) * density
-        return max(int(np.int64(min(place, np.float64(last)))), 0)
+        return int(np.int64(np.fmin(np.fmax(place, 0.0), last)))
 
     # How far the guesses are off for the table's own points bounds how far they are for any.
     behind, width = 0, last

@@ -31,6 +31,8 @@ from dataflow.ir.expr import at_most, equal, negate
 from dataflow.ir.pytree import unflatten
 from dataflow.ir.routines import LAPACK_RECHECK
 
+_MODERATE_ORDER, _LARGE_STACK = 24, 2**16  # the latter in elements
+
 
 @intrinsic
 def on_host(
@@ -132,6 +134,13 @@ def _solved_by_columns(a: Any, b: Any, dtype: Any) -> Any:
     return on_host(np.linalg.solve, [b.shape], a, b)
 
 
+def _is_stack_of_systems(a: Any, columns: Any) -> Any:
+    """Whether many real systems, each with one right side, are too small to repay LAPACK's call."""
+    if a.ndim == 2 or np.iscomplexobj(a) or not is_presumed(columns.shape[-1] <= 1):
+        return False
+    return is_presumed(a.shape[-1] <= _MODERATE_ORDER) and is_presumed(a.size >= _LARGE_STACK)
+
+
 @implements(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
     a, b = _matrices(a), np.asarray(b)
@@ -140,7 +149,7 @@ def solve(a: Any, b: Any) -> Any:
     if _differ(a.shape[-1], columns.shape[-2]):
         raise ValueError("solve: the core dimensions do not match")
     batch = np.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
-    if not _is_expanded(a):
+    if not (_is_expanded(a) or _is_stack_of_systems(a, columns)):
         if _has_many_columns(a, b):
             return _solved_by_columns(a, b, dtype)
         return on_host(np.linalg.solve, [batch + b.shape[-2:]], a, b)
