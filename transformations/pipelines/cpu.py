@@ -21,8 +21,8 @@ from dataflow.analysis.legality import perfect_nest
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import split, within_tile
-from dataflow.ir.expr import Op, atoms, is_index_condition
-from dataflow.ir.index import Index
+from dataflow.ir.expr import BOOL, Op, atoms, is_index_condition
+from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
@@ -439,8 +439,12 @@ def _short_circuit(sdfg: SDFG, node: n.Reduce) -> SDFG:
     """Stop a search early, unless it is short or is a block of one that does."""
     if node.schedule is not n.Schedule.UNSCHEDULED or is_block(sdfg, node):
         return sdfg
-    if magnitude(work(node)) < _STRIP:
+    is_search = all(sdfg.containers[name].dtype in (BOOL, INT64) for name in node.accumulators)
+    if not is_search or magnitude(work(node)) < _STRIP:
         return sdfg
+    if sdfg.containers[node.accumulators[0]].shape:
+        sdfg = accumulate_locally(sdfg, node)
+        node = cast(n.Reduce, sdfg.binder(node.axes[0].name))
     is_flat = len(node.axes) == 1 and is_innermost(node)
     return short_circuit(sdfg, node, _STRIP if is_flat else 1, doubles=not sdfg.is_in_map(node))
 

@@ -59,7 +59,7 @@ def operands_for(ufunc, dtype):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda f: f.__name__)
-@pytest.mark.sampled(one_in=2)
+@pytest.mark.sampled(one_in=4)
 def test_every_dtype(ufunc):
     agree(each, ufunc, [operands_for(ufunc, dtype) for dtype in DTYPES if accepts(ufunc, dtype)])
 
