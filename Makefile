@@ -14,6 +14,7 @@ test: $(VENV)/has-test test-system
 	$(PYTEST)
 
 test-full: $(VENV)/has-test $(VENV)/has-zig test-system
+	@sh .ci/system-packages qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 	TEST_FULL=1 $(PYTEST)
 
 # OLDEST and NEWEST name the two Pythons, if they are not on the PATH as python3.N.
