@@ -81,18 +81,19 @@ def program_flags() -> list[str]:
         return [*flags, "-mcpu=native", "-lm"]
     # A short loop that straddles two cache lines can take half as long again.
     flags += "-march=native", "-mprefer-vector-width=512", "-falign-loops=32", "-lm"
-    return flags + _for_gcc(_WHOLE_ACCESSES)
+    # clang would pack the addresses in a register tile, and no built-in needs packing on x86.
+    return [*flags, *(["-fno-slp-vectorize"] if _is_clang() else _WHOLE_ACCESSES)]
 
 
 def scheduling_flags() -> list[str]:
     """Those that interleave the long dependence chains of inlined math routines."""
-    return _for_gcc(_SCHEDULING)
+    return [] if _is_clang() else list(_SCHEDULING)  # it does so by itself
 
 
-def _for_gcc(flags: Sequence[str]) -> list[str]:
-    """Flags for what clang does by itself. It is told from gcc by its name."""
+def _is_clang() -> bool:
+    """Tell it from gcc by its name."""
     names = " ".join(map(os.path.basename, compiler()))
-    return [] if "clang" in names or "zig" in names else list(flags)
+    return "clang" in names or "zig" in names
 
 
 def environment(scratch: Path) -> dict[str, str]:

@@ -45,8 +45,20 @@ _SIGNED = {
     "add_fits": "T sum = @add(a, b); return (M)(((a ^ sum) & (b ^ sum)) >= 0);",
     "subtract_fits": "(M)(((a ^ b) & (a ^ @subtract(a, b))) >= 0)",
 }
+
+
+def _elementwise(name: str, operands: str = "a") -> str:
+    """Return the template of an operation that newer versions of clang have for all vectors."""
+    builtin = f"__builtin_elementwise_{name}"
+    return (
+        f"#if DF_HAS_BUILTIN({builtin})\nreturn {builtin}({operands});\n#else\nreturn EACH;\n#endif"
+    )
+
+
 _FLOAT = {
     **_ANY,
+    **{name: _elementwise(name) for name in ("sqrt", "floor", "ceil", "trunc")},
+    **{"rint": _elementwise("roundeven"), "fma": _elementwise("fma", "a, b, c")},
     "negative": "-a",
     "absolute": "(T)((U)a & ~SIGN)",
     "copysign": "(T)((U)@absolute(a) | ((U)b & SIGN))",

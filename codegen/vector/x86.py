@@ -33,6 +33,8 @@ def preferring_builtin(operator: str, kind: Type, portable: str) -> str:
     V is a vector of signed integers, in which built-ins take all other integers, and float16.
     """
     portable = portable if ";" in portable else f"return {portable};"
+    if operator == "sqrt" and kind.bytes == 64:  # the compilers name it differently
+        portable = preferring_builtin("unmasked_sqrt", kind, portable)
     if not (found := _builtin(operator, kind)):
         return portable
     extension, name, operands = found
@@ -97,6 +99,7 @@ def _of_avx_512(operator: str, kind: Type) -> Builtin | None:
     calls = {
         "fma": (f"vfmadd{form}512_mask", "a, b, c, -1, 4"),
         "sqrt": (f"sqrt{form}512_mask", "a, a, -1, 4"),
+        "unmasked_sqrt": (f"sqrt{form}512", "a, 4"),
         **{x: (f"rndscale{form}_mask", f"a, {mode}, a, -1, 4") for x, mode in _ROUNDING.items()},
     }
     is_float = kind.dtype.char in "fd"

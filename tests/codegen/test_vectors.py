@@ -297,7 +297,7 @@ def test_avx_512_needs_no_scalar_stand_ins(compiler, monkeypatch):
     given = sample(99), sample(99, np.float32), sample(99, np.float16)
     code = df.Graph(build_graph(with_each_builtin, given, {}, True).sdfg).optimize("cpu").code()
     command = [compiler, *compilers.portable_flags(), "-march=skylake-avx512", "-S", "-o-", "-xc"]
-    command += "-mprefer-vector-width=512", "-"
+    command += "-mprefer-vector-width=512", "-fno-tree-slp-vectorize", "-"
     assembly = subprocess.run(
         command, input=code, text=True, capture_output=True, check=True
     ).stdout
