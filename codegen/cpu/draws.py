@@ -10,7 +10,7 @@ import inspect
 import random
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from dataflow.ir.pytree import Group, Leaf, Static, parts_of, unflatten
 from dataflow.ir.routines import static_generator
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
+
+if TYPE_CHECKING:
+    from dataflow.codegen.cpu.program import CPrinter
 
 # The names of the parameters, by method. `draws.c` has a distribution for each.
 _OF_BOTH = {
@@ -95,6 +98,26 @@ def draws(sdfg: SDFG) -> dict[n.HostCall, Draw]:
             except (_LeftToPython, TypeError, IndexError):  # Python will say what is wrong
                 continue
     return found
+
+
+def attempt(printer: CPrinter, node: n.HostCall) -> str:
+    """Spell the runtime's attempt at a random draw."""
+    distribution, source, generator, parameters, out = printer.draws[node]
+    if isinstance(generator, Memlet):
+        generator = printer.address(generator)
+    elif isinstance(generator, Expr):
+        generator = f"(void *)({printer.value(generator)})"
+    else:
+        generator = f"call->generators[{lent_generators(printer.sdfg).index(node)}]"
+    given = (
+        f".{'integer' if x.dtype == INT64 else 'real'} = {printer.value(x)}" for x in parameters
+    )
+    fields = ", ".join(f"{{{x}}}" for x in [*given, *"000"][:3])
+    is_repeated = loop_of_loan(printer.sdfg, node) is not None
+    kind = f"DF_{distribution.upper()}, DF_{source}, {is_repeated:d}, {generator}"
+    result = f"{printer.value(out.size)}, (void *){printer.address(out)}"
+    request = f"&(df_draw_call){{{kind}, {fields}, {result}}}"
+    return f"(call->routines && call->routines->draw(call, {request}))"
 
 
 def lent_generators(sdfg: SDFG) -> list[n.HostCall]:

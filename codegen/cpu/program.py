@@ -213,7 +213,7 @@ class CPrinter(Printer):
                 self.line("DF_POLL;")
             case n.HostCall() if node in self.draws:
                 self.spell.definitions["df_routines"] = packaged("cpu/routines.h")
-                with self.block(f"if (__builtin_expect(!{self.draw(node)}, 0))"):
+                with self.block(f"if (__builtin_expect(!{draws.attempt(self, node)}, 0))"):
                     self.call_python(node)
             case n.HostCall():
                 self.call_python(node)
@@ -257,25 +257,6 @@ class CPrinter(Printer):
                 if name in self.sdfg.declarations and name in self.owners:
                     self.line(f"df_take_back({self.owners[name]});")
             self.line(f"if (has_failed) {self.host_failure()}")
-
-    def draw(self, node: n.HostCall) -> str:
-        """Spell the runtime's attempt at a random draw."""
-        distribution, source, generator, parameters, out = self.draws[node]
-        if isinstance(generator, Memlet):
-            generator = self.address(generator)
-        elif isinstance(generator, Expr):
-            generator = f"(void *)({self.value(generator)})"
-        else:
-            generator = f"call->generators[{draws.lent_generators(self.sdfg).index(node)}]"
-        given = (
-            f".{'integer' if x.dtype == INT64 else 'real'} = {self.value(x)}" for x in parameters
-        )
-        fields = ", ".join(f"{{{x}}}" for x in [*given, *"000"][:3])
-        is_repeated = draws.loop_of_loan(self.sdfg, node) is not None
-        kind = f"DF_{distribution.upper()}, DF_{source}, {is_repeated:d}, {generator}"
-        result = f"{self.value(out.size)}, (void *){self.address(out)}"
-        request = f"&(df_draw_call){{{kind}, {fields}, {result}}}"
-        return f"(call->routines && call->routines->draw(call, {request}))"
 
     def fused_multiply_add(self, dtype: DType) -> str:
         return "__builtin_fma" + "f" * (dtype.char == "f")

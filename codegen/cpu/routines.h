@@ -10,7 +10,7 @@ typedef struct {
 /* One loop of a generalised ufunc, on stacks of operands that broadcast. The inputs come first. */
 enum { DF_MOST_OPERANDS = 4 };
 typedef struct {
-    int ufunc;        /* its position in `UFUNCS` of routines.py */
+    int ufunc;        /* its position in `GUFUNCS` of routines.py */
     const char *core; /* a letter for each core axis, and a comma after each operand */
     int inputs;
     int types[DF_MOST_OPERANDS]; /* those of the loop, to which the operands are converted */

@@ -20,7 +20,7 @@ from dataflow.ir.effects import Effect
 from dataflow.ir.expr import FALSE, FLOAT64, apply, cast, constant
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet, positions
-from dataflow.ir.routines import LIN_ALG_ERROR, UFUNCS, Family, ufunc
+from dataflow.ir.routines import GUFUNCS, LIN_ALG_ERROR, Family, ufunc
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 
@@ -132,7 +132,7 @@ class _Binding:
             return f"{first}" if first == second else f"{takes_second} ? {second} : {first}"
 
         fields = (
-            chosen(list(UFUNCS).index),
+            chosen(list(GUFUNCS).index),
             chosen(_core_axes),
             ufunc(names[0]).nin,
             braces(dtype.num for dtype in types),
@@ -168,7 +168,7 @@ _BINDINGS: dict[str, Callable[..., None]] = {
 
 def _core_axes(name: str) -> str:
     """Spell a ufunc's signature as `df_loop_call` has it."""
-    cores = re.findall(r"\((.*?)\)", UFUNCS[name])
+    cores = re.findall(r"\((.*?)\)", GUFUNCS[name])
     return '"{}"'.format("".join(core.replace(",", "") + "," for core in cores))
 
 

@@ -12,7 +12,7 @@ from dataflow.codegen.vector.bodies import BodyLowering
 from dataflow.codegen.vector.values import applied
 from dataflow.codegen.vector.widening import Parts
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import at_most, symbol
+from dataflow.ir.expr import apply, at_most, symbol
 from dataflow.ir.index import INT64, ONE, ZERO, Index, minimum
 from dataflow.ir.memory import Combiner
 from dataflow.ir.names import Names
@@ -71,29 +71,27 @@ class _StripMiner:
         return written.isdisjoint(memory_of(sdfg, node.reads))
 
     def code(self) -> ir.Block:
-        (lengths, overlaps), block = self.stages(), list[ir.Statement]()
-        if self.size.symbol:
-            block.append(ir.Scalar(n.Let(self.size.symbol, self.axis.size)))
+        lengths, overlaps = self.stages()
         done, vectors = ZERO, list[ir.Statement]()
-        for number, length in enumerate(lengths, 1):
-            if overlaps and number == len(lengths):
-                vectors += self.overlapping_loop(done, length)
-                done = self.size
-            else:
-                end = self.size - self.size % length
-                vectors += self.whole_vectors(done, end, length)
-                done = end
-        vectors += self.combine(lengths[-1]) if lengths else ()
-        rest = self.scalar_loop(done)
-        if self.size.constant is not None or not (overlaps or self.combiners):
-            block += *vectors, *rest
-        elif done == self.size:
-            block.append(
-                ir.If(at_most(lengths[-1], self.size), (*vectors,), self.scalar_loop(ZERO))
-            )
-        else:
-            block += ir.If(at_most(lengths[-1], self.size), (*vectors,)), *rest
-        return ir.without_dead_code(block, set())
+        for length in lengths[:-1] if overlaps else lengths:
+            start, done = done, self.size - self.size % length
+            vectors += self.whole_vectors(start, done, length)
+        if overlaps:
+            vectors += self.overlapping_loop(done, lengths[-1])
+        if lengths:
+            vectors += self.combine(lengths[-1])
+        if self.size.symbol is None:
+            block = vectors if overlaps else [*vectors, *self.scalar_loop(done)]
+            return ir.without_dead_code(block, set())
+        # The span of an empty range may overflow.
+        count = n.Let(self.size.symbol, apply("select", self.axis.is_entered, self.axis.size, ZERO))
+        fills_a_vector = at_most(lengths[-1], self.size)
+        if overlaps:
+            vectors = [ir.If(fills_a_vector, tuple(vectors), self.scalar_loop(ZERO))]
+        elif self.combiners:
+            vectors = [ir.If(fills_a_vector, tuple(vectors))]
+        tail = () if overlaps else self.scalar_loop(done)
+        return ir.without_dead_code([ir.Scalar(count), *vectors, *tail], set())
 
     def lowering(self, length: int) -> BodyLowering:
         """Start a stage of some length, with partial results that are as long."""
@@ -118,10 +116,8 @@ class _StripMiner:
 
     def overlapping_loop(self, start: Index, length: int) -> list[ir.Statement]:
         """Run all the iterations from `start`, with a last vector that ends where the axis does."""
-        body, span = (
-            self.lowering(length),
-            n.Axis(self.names.fresh("done"), start, self.size, length),
-        )
+        body = self.lowering(length)
+        span = n.Axis(self.names.fresh("done"), start, self.size, length)
         first = Index.of(name := self.names.fresh("first"))
         with body.nested() as inside:
             inside.append(ir.Scalar(n.Let(name, minimum(span.index, self.size - length))))

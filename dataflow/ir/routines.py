@@ -24,7 +24,7 @@ LIN_ALG_ERROR = "numpy.linalg.LinAlgError"
 # The generalised ufuncs behind np.fft and np.linalg, with the signatures that C relies on.
 _OF_FFT = dict.fromkeys(("fft", "rfft_n_even", "rfft_n_odd"), "(n),()->(m)")
 _OF_FFT |= dict.fromkeys(("ifft", "irfft"), "(m),()->(n)")
-UFUNCS = _OF_FFT | {
+GUFUNCS = _OF_FFT | {
     **dict.fromkeys(("inv", "cholesky_lo", "cholesky_up"), "(m,m)->(m,m)"),
     **dict.fromkeys(("eigh_lo", "eigh_up"), "(m,m)->(m),(m,m)"),
     **dict.fromkeys(("eigvalsh_lo", "eigvalsh_up"), "(m,m)->(m)"),
@@ -40,11 +40,11 @@ UFUNCS = _OF_FFT | {
 
 @cache
 def ufunc(name: str) -> Any:
-    """Return one of `UFUNCS`, or None if this NumPy lacks it. They are not public."""
+    """Return one of `GUFUNCS`, or None if this NumPy lacks it. They are not public."""
     module = getattr(np.fft, "_pocketfft_umath", None)
     module = module if name in _OF_FFT else getattr(np.linalg, "_umath_linalg", None)
     found = getattr(module, name, None)
-    return found if getattr(found, "signature", "").replace(" ", "") == UFUNCS[name] else None
+    return found if getattr(found, "signature", "").replace(" ", "") == GUFUNCS[name] else None
 
 
 class Family(StrEnum):

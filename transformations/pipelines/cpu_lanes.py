@@ -30,7 +30,7 @@ def profitable_lanes(sdfg: SDFG, node: n.Map, target: Target) -> int:
     scalar = sum(map(_scalar_cost, values)) + _LATENCY * sums + _MISPREDICTION * on_data
     if sum(_cost_per_lane(uniformity, x, target) for x in values) >= scalar:
         return 0
-    narrowest, *_, widest = uniformity.widths * 2
+    narrowest, widest = min(uniformity.widths), max(uniformity.widths)
     size = sum(map(operations, n.walk(node.body)))
     # Partial results hide the latency of their updates once there are four of them.
     registers = 4 if size <= _SMALL_BODY and sums == 1 else 2 if size <= _MEDIUM_BODY else 1

@@ -12,7 +12,7 @@ import numpy as np
 
 from dataflow.codegen.c.sources import packaged
 from dataflow.codegen.runtime.cpu import extensions
-from dataflow.ir.routines import UFUNCS, ufunc
+from dataflow.ir.routines import GUFUNCS, ufunc
 
 _SOURCES = "stacks ufunc_loops keys selection sorts generators draws"
 # The C function for a distribution is `random_` and its name, but for these.
@@ -42,7 +42,7 @@ def _library() -> ctypes.PyDLL:
     ]
     library = extensions.built("\n".join(map(packaged, paths)), ["-ffp-contract=off", "-lm"])
     library.df_find_dtypes(py_object(extensions.numpy_table()))
-    library.df_find_ufuncs(py_object(tuple(map(ufunc, UFUNCS))))
+    library.df_find_ufuncs(py_object(tuple(map(ufunc, GUFUNCS))))
     return library
 
 
