@@ -11,6 +11,7 @@ from tests.emulator import cupy as emulator
 # A Python step must never hide a regression, so only the tests of steps turn them on.
 os.environ["DATAFLOW_PYTHON_STEPS"] = "0"
 CHOSEN = os.environ.get("TEST_TARGET")
+MANY_CASES = 4
 
 
 def pytest_configure(config):
@@ -19,14 +20,21 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """Keep the everyday run short, by a fixed sample of the slowest tests."""
+    """Keep the everyday run short, by a fixed sample of slow tests and of those with many cases.
+
+    The default pattern has a period of five, so each target and each of two values has a turn.
+    """
     if os.environ.get("TEST_FULL") or CHOSEN:
         return
-    seen = collections.Counter()
+    seen, cases = collections.Counter(), collections.Counter(item.function for item in items)
     for item in items:
         mark, position = item.get_closest_marker("sampled"), seen[item.function]
         seen[item.function] += 1
-        if item.get_closest_marker("slow") or (mark and position % mark.kwargs["one_in"]):
+        if mark:
+            is_left_out = position % mark.kwargs["one_in"]
+        else:
+            is_left_out = cases[item.function] >= MANY_CASES and position % 5 in (2, 4)
+        if is_left_out or item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.skip(reason="slow: set TEST_FULL"))
 
 

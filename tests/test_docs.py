@@ -27,6 +27,7 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
+@pytest.mark.sampled(one_in=1)
 def test_examples_run(page, tmp_path):
     # A file, since the frontend reads source; a process, since an example may register things.
     (script := tmp_path / "example.py").write_text("\n".join(EXAMPLES[page]))
