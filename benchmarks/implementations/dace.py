@@ -31,11 +31,20 @@ def variants(kernel: Kernel) -> list[Variant]:
             result = latest_grid(*arguments)
         if kernel.name == "sigma_clip":  # DaCe returns only arrays
             result = tuple(result)
+        if kernel.name == "julia_set":
+            plane, a, b, steps = arguments
+            arguments = plane, complex(a, b), steps
         return result, arguments
+
+    def prepare(arguments: Arguments) -> Arguments:
+        if kernel.name == "julia_set":  # a complex scalar does not reach DaCe's code intact
+            plane, c, steps = arguments
+            return plane, c.real, c.imag, steps
+        return arguments
 
     found = sources(globals(), kernel)
     return [
-        with_draws(kernel, Variant(f"{name}, {mode}", jit(source, mode), outcome=outcome))
+        with_draws(kernel, Variant(f"{name}, {mode}", jit(source, mode), prepare, outcome))
         for name, source in found.items()
         for mode in ("parallel", "serial")
         if mode == "parallel" or name in ALSO_SERIAL
@@ -174,33 +183,33 @@ def zigzag_scan(coefficients: float32[N, M], order: int64[K], scale: float32[K])
     return out
 
 
-def julia_set(plane: complex128[N, M], c: complex128, steps: int64):
+def julia_set(plane: complex128[N, M], a: float64, b: float64, steps: int64):
     counts = np.empty((N, M), dtype=np.int64)
     for i, j in dace.map[0:N, 0:M]:
         x, y, count = np.real(plane[i, j]), np.imag(plane[i, j]), np.int64(0)
         for _ in range(steps):
             if x * x + y * y >= 4:
                 break
-            real = x * x - y * y + np.real(c)
-            y = 2 * x * y + np.imag(c)
-            x = real
+            next_x = x * x - y * y + a
+            y = 2 * x * y + b
+            x = next_x
             count += 1
         counts[i, j] = count
     return counts
 
 
-def julia_set__rows(plane: complex128[N, M], c: complex128, steps: int64):
+def julia_set__rows(plane: complex128[N, M], a: float64, b: float64, steps: int64):
     counts = np.zeros((N, M), dtype=np.int64)
-    z, a, b = np.copy(plane), np.real(c), np.imag(c)
-    real, imaginary = np.real(z), np.imag(z)
+    z = np.copy(plane)
+    xs, ys = np.real(z), np.imag(z)
     for i in dace.map[0:N]:
         # A whole row takes each step, so that it is vectorised. A point that escapes stays out.
         for _ in range(steps):
             for j in range(M):
-                xx, yy = real[i, j] * real[i, j], imaginary[i, j] * imaginary[i, j]
+                xx, yy = xs[i, j] * xs[i, j], ys[i, j] * ys[i, j]
                 counts[i, j] = counts[i, j] + np.int64(xx + yy < 4)
-                imaginary[i, j] = 2 * real[i, j] * imaginary[i, j] + b
-                real[i, j] = xx - yy + a
+                ys[i, j] = 2 * xs[i, j] * ys[i, j] + b
+                xs[i, j] = xx - yy + a
     return counts
 
 
@@ -540,12 +549,12 @@ def first_alarms(readings: float64[N, M], limits: float64[N]):
 
 
 def scramble(data: uint8[N], state: int64):
-    out, register = np.empty_like(data), state + 0
+    out, shifted = np.empty_like(data), state + 0
     for i in range(N):
         byte, scrambled = np.int64(data[i]), np.int64(0)
         for k in range(8):
-            bit = ((byte >> k) ^ (register >> 17) ^ (register >> 22)) & 1
-            register = ((register << 1) | bit) & 0x7FFFFF
+            bit = ((byte >> k) ^ (shifted >> 17) ^ (shifted >> 22)) & 1
+            shifted = ((shifted << 1) | bit) & 0x7FFFFF
             scrambled = scrambled | (bit << k)
         out[i] = scrambled
     return out

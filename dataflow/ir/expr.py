@@ -135,6 +135,13 @@ def _folded(operator: str, args: tuple[Expr, ...], dtype: np.dtype[Any] | None) 
     return Op(operator, args, dtype)
 
 
+def with_operand(expr: Expr, old: Expr, new: Expr) -> Expr:
+    """Replace an operand at any depth of an expression, and fold the result."""
+    if expr == old:
+        return new
+    return expr.rebuild(lambda x: with_operand(x, old, new)) if isinstance(expr, Op) else expr
+
+
 def may_be_any_byte(expr: Expr) -> bool:
     """Return whether an expression is a boolean whose byte may be neither 0 nor 1.
 

@@ -12,6 +12,8 @@ OPTIONS = {
     "interchange": [{}, {}, {"order": (2, 0, 1)}, {"order": (0, 2, 1)}],
     "sink_reduction": [{}, {"depth": 2}],
     "short_circuit": [{"first": 1}, {"first": 2}],
+    "tile_inner_map": [{"size": 1}, {"size": 2}],
+    "tabulate": [{}, {"limit": 1}],
     "skew": [{}, {"factor": 2}],
     "peel": [{}, {"last": True}, {"count": 2}, {"count": 2, "last": True}],
     "fission": [{}, {"after": 1}, {"after": 2}, {"after": 3}],

@@ -7,7 +7,15 @@ import dataflow as df
 from dataflow import ir
 from dataflow.analysis.cost import is_costly
 from tests.graphs import nodes, traced
-from tests.support import agree, agree_or_raise, agree_raising, agree_with, sample
+from tests.support import (
+    agree,
+    agree_or_raise,
+    agree_or_raise_with,
+    agree_raising,
+    agree_raising_with,
+    agree_with,
+    sample,
+)
 
 
 @pytest.mark.parametrize("shape", [(200_000,), (900, 70)])
@@ -244,3 +252,119 @@ def test_a_list_from_an_array_can_still_change():
 
     for x in (sample(0), sample(40), sample(5, np.int8)):
         agree(listed, x)
+
+
+def test_a_masked_iteration_stops_once_its_lanes_have_settled():
+    def last_step(z, steps):
+        step_of = np.full(z.shape, -1)
+        for step in range(steps):
+            alive = np.abs(z) < 2
+            step_of[alive] = step
+            z[alive] = z[alive] ** 2 + 0.4j
+        return step_of
+
+    z = np.linspace(-3, 3, 700).reshape(2, 350) + 0.1j
+    assert nodes(traced(last_step, z, 9).optimize(), ir.Exit)
+    agree_with(df.program(last_step), last_step, z, 12)
+
+
+def test_a_mask_that_depends_on_the_step_may_become_true_again():
+    def late(x, steps):
+        for step in range(steps):
+            due = x < step - 5
+            x[due] = x[due] * 2 + 1
+
+    agree_with(df.program(late), late, np.abs(sample((3, 200))) + 1, 12)
+
+
+def centred(values, counts):
+    rows = np.repeat(np.arange(len(counts)), counts)
+    sums = np.bincount(rows, values, len(counts))
+    return values - np.repeat(sums / np.maximum(counts, 1), counts)
+
+
+def test_what_repeat_spreads_is_not_stored():
+    counts = np.arange(3000) % 7
+    values = sample(counts.sum())
+    graph = traced(centred, values, counts).optimize("cpu", skip="scheduling")
+    fills = [x for x in nodes(graph, ir.Map) if x.body[-1].contains(ir.Map) and not x.errors]
+    stored = [x for x in fills if not x.contains(ir.Reduce) and "values" not in x.names]
+    assert fills and all(x.schedule is ir.Schedule.SEQUENTIAL for x in stored)
+    compiled = df.program(centred)
+    agree_with(compiled, centred, values, counts)
+    agree_with(compiled, centred, values[:4], np.array([0, 0, 4, 0]))
+    agree_or_raise(ValueError, centred, values[:5], np.array([1, 3]))
+
+
+@pytest.mark.parametrize("counts", [[2, 0, 3], [0, 1, 0], [0, 0, 0]])
+def test_segments_may_be_broadcast(counts):
+    def shifted(x, levels, counts):
+        return x + np.repeat(levels, counts)
+
+    compiled = df.program(shifted)
+    for x in sample(5), sample(1):
+        agree_or_raise_with(compiled, ValueError, shifted, x, sample(3, seed=1), np.array(counts))
+
+
+def test_segments_with_gaps_are_filled_as_written():
+    def program(offsets, out):
+        filled = np.empty(len(out))
+        for i in df.map[0 : len(offsets) - 1]:
+            for k in df.map[offsets[i] : offsets[i + 1]]:
+                filled[k] = i
+        out[:] = np.where(out > 0, filled, -1)
+
+    out = np.array([0, 0, 1, 1, 1, 0.0])
+    df.program(program)(np.array([2, 3, 5]), out)
+    assert out.tolist() == [-1, -1, 0, 1, 1, -1]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint8])
+def test_a_math_function_of_a_small_integer_is_looked_up(dtype):
+    def decayed(levels, rate):
+        total = 1.0
+        for level in levels:
+            total = 0.5 * total + np.exp(-rate * np.float64(level))
+        return total
+
+    levels = np.r_[-40:40, -17, 16, -16, 17, 0].astype(dtype)
+    graph = traced(decayed, levels, 0.01).optimize()
+    assert any(is_costly(x) for x in nodes(graph, ir.Map))
+    agree_with(df.program(decayed), decayed, levels, 0.01)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 300])
+def test_columns_are_gathered_in_tiles_and_still_checked(rows):
+    def picked(a, columns):
+        return a[:, columns] * 2
+
+    compiled, a = df.program(picked), sample((rows, 20))
+    agree_with(compiled, picked, a, np.arange(-20, 20, 3))
+    if rows:
+        agree_raising_with(compiled, IndexError, picked, a, np.arange(9, 21))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64, np.uint32])
+def test_a_line_is_sorted_where_it_is_computed(dtype):
+    def ends(a, b):
+        gaps = a[:, None] * b % 1009
+        least, greatest = np.argsort(gaps)[:, :3], np.argsort(gaps + 1)[:, -3:]
+        return least + 0, greatest + 0, np.sort(gaps)[:, 9] * 2
+
+    a, b = np.arange(1, 40).astype(dtype), np.arange(500, 0, -1).astype(dtype)
+    if b.dtype.kind == "f":
+        b[[0, 77]] = np.nan, -np.inf
+    with np.errstate(invalid="ignore"):
+        agree_with(df.program(ends), ends, a, b)
+    sdfg = traced(lambda a, b: np.sort(a[:, None] * b)[:, 9] * 2, a, b).optimize().sdfg
+    assert all(sdfg.is_in_map(x) for x in sdfg.walk() if isinstance(x, ir.HostCall))
+    assert all(len(x.shape) < 2 for x in sdfg.containers.values())
+
+
+def test_a_left_shift_raises_exactly_where_it_overflows():
+    shifted = df.program(lambda x, count: x << count)
+    for x, count in [(0, 200), (-1, 63), (1, 62), (-(2**61), 2), (2**61 - 1, 2), (-(2**63), 0)]:
+        assert shifted(x, count) == x << count
+    for x, count in [(-1, 64), (1, 63), (1, 200), (-(2**61) - 1, 2), (2**61, 2)]:
+        with pytest.raises(OverflowError):
+            shifted(x, count)

@@ -77,6 +77,16 @@ def halved_while_large(a, b):
         a[a > 1] /= 2
 
 
+def weighted_by_row(a, b):
+    rows = np.repeat(np.arange(len(a)), np.arange(len(a)) % 3)
+    return (rows * np.arange(len(rows))).sum()
+
+
+def relaxed(a, b):
+    for i in range(1, len(a)):
+        a[i, 0] = a[i - 1, 0] * np.exp(0.1 * np.int64(b[i, 0] / 3))
+
+
 def doubled(a, b):
     return a * 2
 
@@ -431,6 +441,11 @@ def formed(function):
     return program(function, lambda graph: df.Graph(form_kernels(graph.sdfg, Target.of("opencl"))))
 
 
+def without(name, function):
+    """As the CPU's pipeline leaves it, but for one pass."""
+    return program(function, lambda graph: graph.optimize(skip=[name, "scheduling"]))
+
+
 def shows(text):
     return lambda graph: text in repr(graph)
 
@@ -686,6 +701,34 @@ RULES = {
         temporaries(0),
         program(wavefront),
         "no fixed element",
+    ),
+    "inline_segments": Rule(
+        without("inline_segments", weighted_by_row),
+        shows("is_covered"),
+        without("inline_segments", lambda a, b: np.repeat(a[:, 0], np.arange(len(a)))),
+        "not a temporary|adjacent",
+    ),
+    "expand_stack": Rule(
+        program(lambda a, b: np.argsort(a)),
+        count(ir.Map, 1),
+        program(lambda a, b: np.argsort(a[0])),
+        "several lines",
+    ),
+    "stop_at_fixed_point": Rule(
+        without("stop_at_fixed_point", halved_while_large),
+        count(ir.Exit, 1),
+        program(wavefront),
+        "more than",
+    ),
+    "tabulate": Rule(
+        program(relaxed), count(ir.Branch, 1), program(wavefront), "No math", {"limit": 2}
+    ),
+    "tile_inner_map": Rule(
+        program(doubled, lambda graph: graph.simplify().apply("expand")),
+        "map2(map1)",
+        program(doubled),
+        "does not end",
+        {"size": 2},
     ),
     "sort_partially": Rule(
         program(lambda a, b: np.argsort(a)[:, :1] + 0),

@@ -290,6 +290,33 @@ def tile(sdfg: SDFG, node: n.Scope, sizes: Sequence[int] = (32,)) -> SDFG:
 
 
 @transformation
+def tile_inner_map(sdfg: SDFG, node: n.Map, size: int = 128) -> SDFG:
+    """Strip-mine the map that ends a map's body, and make the loop over its tiles the outermost.
+
+    The rows of a tile then stay in the cache while `a[:, columns]` takes each column. Safe when
+    only symbols and checks come before the inner map, since each tile can repeat those.
+    """
+    if not isinstance(size, int) or size < 1:
+        raise ValueError(f"size must be a positive integer, not {size!r}")
+    *before, inner = node.body or (None,)
+    if not isinstance(inner, n.Map) or inner.accumulated or node.accumulated or node.has_wcr:
+        raise Refused("The body does not end in a parallel map.", node.source, "Try fission.")
+    if inner.errors or inner.exits or not all(isinstance(x, n.Let | n.Check) for x in before):
+        cause = "More than symbols and checks come before the inner map, or that may raise."
+        raise Refused(cause, node.source, "Try fission.")
+    if any(share_memory(sdfg, x.reads, inner.writes) for x in before):
+        raise Refused("The inner map changes what is read before it.", node.source, "Try fission.")
+    axis = inner.axes[0]
+    if axis.step != 1 or axis.names & node.inner_names != {axis.name}:
+        raise Refused("The inner map's range varies, or has a step.", node.source, "Try tile.")
+    tiles = tiles_of(axis, size, sdfg.fresh_names())
+    body = (*before, inner.but(axes=(within_tile(axis, tiles), *inner.axes[1:])))
+    # An empty range keeps one tile, for the checks.
+    tiles = tiles.but(stop=maximum(axis.stop, axis.start + 1))
+    return sdfg.replace(node, node.but(axes=(tiles, *node.axes), body=body))
+
+
+@transformation
 def separate_full_tiles(sdfg: SDFG, node: n.Scope) -> SDFG:
     """Give the full tiles of a tiled scope a body of their own, whose bounds are constants.
 

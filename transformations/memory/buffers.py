@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import cast
 
-from dataflow.analysis.aliases import escaping, memory_of
+from dataflow.analysis.aliases import escaping, memory_of, observable
 from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.cost import magnitude
 from dataflow.analysis.liveness import is_dead_after, live_across
@@ -21,13 +22,15 @@ from dataflow.transformations.loops.iterations import fission
 _SMALL = 2048  # bytes
 
 
-def require_temporary(sdfg: SDFG, allocation: n.Allocate) -> None:
-    """Refuse an allocation that escapes or is a handle."""
+def require_temporary(
+    sdfg: SDFG, allocation: n.Allocate, seen: Callable[[SDFG], frozenset[str]] = escaping
+) -> None:
+    """Refuse an allocation that is a handle, or is among those `seen` from outside."""
     name = allocation.container.name
     if allocation.container.storage is Storage.HANDLE:
         cause = f"{stem(name)} is a handle, which has no memory of its own."
         raise Refused(cause, allocation.source, "Choose an array.")
-    if name in sdfg.derived(escaping):
+    if name in sdfg.derived(seen):
         cause = f"The memory of {stem(name)} is seen from outside."
         advice = "Choose an array that is not returned or shown to Python."
         raise Refused(cause, allocation.source, advice)
@@ -52,7 +55,7 @@ def shrink_buffer(sdfg: SDFG, allocation: n.Allocate) -> SDFG:
 
     Safe when each iteration accesses only its own slice.
     """
-    require_temporary(sdfg, allocation)
+    require_temporary(sdfg, allocation, observable)  # a pure routine takes any layout
     container, region = allocation.container, sdfg.place(allocation).region
     name = container.name
     _, *users = _using(region, name)  # the first is the allocation

@@ -27,6 +27,7 @@ from dataflow.ir.memory import Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.ir.term import Expr
+from dataflow.transformations.algebra.tables import tabulate
 from dataflow.transformations.cpu.mapping import is_innermost, is_vectorizable_body
 from dataflow.transformations.cpu.register_tiles import contractions, register_tiled
 from dataflow.transformations.cpu.time_tiles import Staging, time_tiled
@@ -36,6 +37,7 @@ from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.passes import Pass, sweep, whole
 from dataflow.transformations.loops.compute_at import compute_in_consumer, rows_read
 from dataflow.transformations.loops.early_exit import is_block, short_circuit
+from dataflow.transformations.loops.fixed_points import stop_at_fixed_point
 from dataflow.transformations.loops.iterations import fission
 from dataflow.transformations.loops.nests import (
     collapse,
@@ -44,8 +46,8 @@ from dataflow.transformations.loops.nests import (
     move_loop_into_map,
     skew,
     tile,
+    tile_inner_map,
     unflatten,
-    unroll,
 )
 from dataflow.transformations.loops.parallelize import loop_to_map
 from dataflow.transformations.loops.reductions import accumulate_locally
@@ -62,6 +64,7 @@ from dataflow.transformations.pipelines.profitability import unroll_if_short
 _SHORT = 8  # iterations: too few to fill vectors or tiles
 _STRIP = 512  # elements of a row: enough for the prefetcher, and few enough for L1
 _BLOCK = 48  # rows whose operands are kept for a contraction
+_GATHERED_ROWS = 128  # that stay in the cache while their columns are taken
 _ROWS = 4  # that are read together
 _COSTLY_VECTORS = 16  # that go through a recurrence with a math routine together
 _FRONT = 8  # rows of a wavefront
@@ -456,11 +459,31 @@ def _count_bytes(sdfg: SDFG, node: n.Reduce) -> SDFG:
     return count_in_narrow_lanes(sdfg, node) if is_long and sizes == {1} else sdfg
 
 
-def _unroll_checks(sdfg: SDFG, loop: n.Loop) -> SDFG:
-    """Unroll a loop over the bits of a byte or the like, so that ranges can decide its checks."""
-    count, size = loop.axis.size.constant, sum(1 for _ in n.walk(loop.body))
-    is_short = count is not None and count <= _SHORT and size <= _SMALL_BODY
-    return unroll(sdfg, loop) if is_short and loop.errors and is_innermost(loop) else sdfg
+def _gather_columns_in_tiles(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Tile the rows of a gather of columns, which would else read each cache line many times."""
+    inner = node.body[-1] if node.body else None
+    if node.schedule is not n.Schedule.UNSCHEDULED or len(node.axes) > 1 or sdfg.is_in_map(node):
+        return sdfg
+    if not isinstance(inner, n.Map) or not is_innermost(inner) or _is_short(inner.axes[0]):
+        return sdfg
+    loaded = {x.name for x in node.body if isinstance(x, n.Let) and x.inputs}
+    steps = _strides(sdfg, inner, inner.axes[-1], node)
+    gathers = (m for x in inner.body for m in x.inputs if m.index and m.index[-1].names & loaded)
+    if not any(steps.get(memlet, 0) not in (0, 1) for memlet in gathers):
+        return sdfg
+    return tile_inner_map(sdfg, node, _GATHERED_ROWS if len(inner.axes) == 1 else 1)
+
+
+def _stop_at_fixed_point(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """Let a masked iteration stop early if it runs over a few lanes, which soon all settle."""
+    is_in_lanes = sdfg.is_in_map(loop) and loop.contains(n.Map) and not _is_short(loop.axis)
+    return stop_at_fixed_point(sdfg, loop) if is_in_lanes else sdfg
+
+
+def _tabulate(sdfg: SDFG, loop: n.Loop) -> SDFG:
+    """Tabulate the math functions of a long sequential nest, which waits for their latency."""
+    is_serial = not loop.contains(n.Map) and not _is_short(loop.axis)
+    return tabulate(sdfg, loop) if is_serial and is_costly(loop) else sdfg
 
 
 PASSES = (
@@ -468,14 +491,16 @@ PASSES = (
     Pass("update_in_place", sweep(n.Loop, _update_in_place)),
     Pass("tile_time", sweep(n.Loop, _tile_time)),
     Pass("unflatten", whole(_unflatten)),
+    Pass("tile_inner_map", sweep(n.Map, _gather_columns_in_tiles)),
     Pass("tile_in_registers", sweep(n.Map, _contract, outermost_first=True)),
     Pass("slide_windows", sweep(n.Reduce, _slide_windows)),
     Pass("compute_in_consumer", sweep(n.Map, _fuse_in_tiles)),
     Pass("jam_in_lanes", sweep(n.Map, _vectorize_outer_loop)),
+    Pass("stop_at_fixed_point", sweep(n.Loop, _stop_at_fixed_point)),
     Pass("unroll_and_jam", sweep(n.Map, _share_loads)),
     Pass("skew", sweep(n.Loop, _skew_into_wavefronts)),
     Pass("flatten", sweep(n.Map, _flatten_contiguous)),
-    Pass("unroll", sweep(n.Loop, _unroll_checks)),
+    Pass("tabulate", sweep(n.Loop, _tabulate, outermost_first=True)),
     Pass("fission", sweep(n.Branch, _split_before_mask)),
     Pass("short_circuit", sweep(n.Reduce, _short_circuit)),
     Pass("count_in_narrow_lanes", sweep(n.Reduce, _count_bytes)),

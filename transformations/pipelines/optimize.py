@@ -104,6 +104,15 @@ def parallelize(sdfg: SDFG, loop: n.Loop, target: Target | None = None) -> SDFG:
     return detect_reduction(sdfg, loop)
 
 
+def _sort_lines_in_cache(sdfg: SDFG, target: Target) -> SDFG:
+    """Fuse sorts with the maps that compute their lines, and then with those that read them."""
+    fused = everywhere(
+        sdfg, n.HostCall, partial(profitability.sort_lines_as_computed, target=target)
+    )
+    fuse = partial(profitability.fuse_with_earlier, target=target)
+    return sdfg if fused is sdfg else everywhere(fused, n.Map, fuse, outermost_first=True)
+
+
 def _contracted(sdfg: SDFG) -> SDFG:
     return simplify(everywhere(sdfg, n.Allocate, profitability.shrink))
 
@@ -151,6 +160,7 @@ FUSE = (
     Pass("sink_reduction", sweep(n.Reduce, gpu_forming.sink_sum_of_arrays), on_gpu),
     Pass("merge_overwrite", sweep(n.Map, profitability.patch_broadcast), on_gpu),
     Pass("inline_producer", _inline_producers),
+    Pass("inline_segments", sweep(n.Map, profitability.inline_segments_if_light), on_cpu),
     Pass("merge_temporaries", whole(merge_temporaries)),
     Pass("sink_reduction", sweep(n.Reduce, profitability.finish_rows_in_cache), on_cpu),
     Pass(
@@ -172,6 +182,7 @@ FINISH = (
     _collapse,
     Pass("fuse_maps", sweep(n.Map, profitability.fuse_over_short_axis), on_gpu, _contracted),
     Pass("sort_partially", sweep(n.HostCall, sort_partially), on_cpu),
+    Pass("expand_stack", _sort_lines_in_cache, on_cpu, _contracted),
     Pass(
         "promote_to_scalars", sweep(n.Loop, profitability.promote_masked_updates), on_cpu, simplify
     ),

@@ -27,6 +27,7 @@ from dataflow.transformations.algebra.complex_pairs import (
 )
 from dataflow.transformations.algebra.distances import compare_squares
 from dataflow.transformations.cpu.mapping import is_innermost, is_vectorizable_body
+from dataflow.transformations.cpu.stacks import expand_stack
 from dataflow.transformations.framework.registry import shares_data
 from dataflow.transformations.loops.checks import check_extremes, range_checks
 from dataflow.transformations.loops.fusion import fuse_maps
@@ -41,6 +42,7 @@ from dataflow.transformations.loops.producers import (
     merge_overwrite,
     production,
 )
+from dataflow.transformations.loops.segments import segments, with_segmented_loops
 from dataflow.transformations.memory.buffers import shrink_buffer
 from dataflow.transformations.memory.double_buffers import double_buffer
 from dataflow.transformations.memory.handle_to_value import hold_by_value
@@ -57,6 +59,7 @@ _UNROLLED_NODES = 64
 _TRIVIAL, _RECOMPUTED = 2, 48  # operations: worth repeating anywhere, and at a few places in all
 _BROADCAST_FACTOR = 16  # more on a GPU, where the array would be far larger than its inputs
 _LONGEST_BODY = 48  # nodes that inlining copies
+_SEGMENT_LOOPS = 4  # that may replace one, since each mispredicts the end of every segment
 _FUSION_WINDOW = 6  # earlier maps that one map tries to join
 _FUSION_DISTANCE = 128  # nodes that it looks back for them, which keeps the time linear
 
@@ -106,6 +109,13 @@ def inline_if_cheap(sdfg: SDFG, producer: n.Map, target: Target) -> SDFG:
         if in_several_loops and config.math == "fast" and _may_contract(producer):
             return sdfg
     return inlined(sdfg, found)
+
+
+def inline_segments_if_light(sdfg: SDFG, producer: n.Map) -> SDFG:
+    """Inline a fill in segments, unless its readers need long vectors, which segments may lack."""
+    found = segments(sdfg, producer)
+    pays = len(found.consumers) <= _SEGMENT_LOOPS and not any(map(_is_heavy, found.consumers))
+    return with_segmented_loops(sdfg, found) if pays else sdfg
 
 
 def _would_divide(sdfg: SDFG, found: Production, read: Access) -> bool:
@@ -225,6 +235,16 @@ def fuse_with_earlier(sdfg: SDFG, second: n.Map, target: Target) -> SDFG:
         except Refused:
             pass
     return sdfg
+
+
+def sort_lines_as_computed(sdfg: SDFG, call: n.HostCall, target: Target) -> SDFG:
+    """Sort each line of a stack in the map that computes it, if the two fuse."""
+    if sdfg.is_in_map(call):
+        return sdfg
+    trial = expand_stack(sdfg, call)
+    lines = next(x for x in trial.walk() if isinstance(x, n.Map) and x not in sdfg.parents)
+    fused = trial if is_short(lines.axes[0].size) else fuse_with_earlier(trial, lines, target)
+    return sdfg if fused is trial else fused
 
 
 def fuse_over_short_axis(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:

@@ -13,11 +13,21 @@ static void replace_greatest(Candidate *heap, df_i64 size, Candidate new) {
     heap[hole] = new;
 }
 
-#define KEEP_LEAST(T, key_of)                                                       \
-    for (df_i64 k = 0; k < length && budget; k++) {                                 \
-        const Key key = key_of(*(const T *)(line + k * step)) ^ flip;               \
-        if (key < heap->key) replace_greatest(heap, size, (Candidate){key, k}), budget--; \
-    }
+/* Most elements fail a plain comparison with the worst that is kept, and need no key. */
+#define KEEP_LEAST(T, key_of) {                                                         \
+    T worst = 0;                                                                        \
+    for (df_i64 k = 0; k < length && budget; k++) {                                     \
+        if (heap->key != ~0ull) {                                                       \
+            if (flip) while (k < length && *(const T *)(line + k * step) <= worst) k++; \
+            else while (k < length && *(const T *)(line + k * step) >= worst) k++;      \
+            if (k == length) break;                                                     \
+        }                                                                               \
+        const Key key = key_of(*(const T *)(line + k * step)) ^ flip;                   \
+        if (key >= heap->key) continue;                                                 \
+        replace_greatest(heap, size, (Candidate){key, k}), budget--;                    \
+        if (heap->key != ~0ull) worst = *(const T *)(line + heap->place * step);        \
+    }                                                                                   \
+}
 
 /* Finds the places of the `wanted` least elements in order, or with `flip` those of the greatest.
    Gives up at a tie, which only NumPy's sort breaks as NumPy does, and if the heap changes too often. */

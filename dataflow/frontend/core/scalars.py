@@ -227,7 +227,10 @@ def integer_operation(emitter: Emitter, name: str, left: Index, right: Index) ->
         emitter.check(at_most(0, right), ValueError, "negative shift count")
     result = emitter.index(apply(name, left, right))
     if name == "left_shift":
-        emitter.check_fits(apply("equal", apply("right_shift", result, right), left))
+        # As a range of the operand, since a C compiler can decide that from what it knows of it.
+        least, most = (apply("right_shift", Index.of(x), right) for x in (-(2**63), 2**63 - 1))
+        is_within = all_of(apply("less_equal", least, left), apply("less_equal", left, most))
+        emitter.check_fits(any_of(all_of(less(right, 64), is_within), equal(left, 0)))
     return result
 
 

@@ -157,15 +157,15 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     counts = np.broadcast_to(as_indices(repeats), a.shape[axis])
     if np.any(counts < 0):
         raise ValueError("repeats may not contain negative values.")
-    ends = np.cumsum(counts)
-    if np.any(ends < 0):  # the sum has wrapped around
+    offsets = np.cumulative_sum(counts, include_initial=True)
+    if np.any(offsets < 0):  # the sum has wrapped around
         raise ValueError("array is too big")
     is_last = axis == a.ndim - 1  # else whole rows are gathered
     values = a if is_last else np.arange(len(counts))
-    spread = np.empty((*values.shape[:-1], counts.sum()), values.dtype)
+    spread = np.empty((*values.shape[:-1], offsets[-1]), values.dtype)
 
     def fill_segment(*index: int) -> None:
-        for k in range(ends[index[-1]] - counts[index[-1]], ends[index[-1]]):
+        for k in range(offsets[index[-1]], offsets[index[-1] + 1]):
             spread[*index[:-1], k] = values[index]
 
     for_each(values.shape, fill_segment)
