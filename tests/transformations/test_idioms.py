@@ -368,3 +368,34 @@ def test_a_left_shift_raises_exactly_where_it_overflows():
     for x, count in [(-1, 64), (1, 63), (1, 200), (-(2**61) - 1, 2), (2**61, 2)]:
         with pytest.raises(OverflowError):
             shifted(x, count)
+
+
+def test_rows_under_a_mask_are_read_where_they_lie():
+    def spread(x, chosen):
+        return x[chosen].var(axis=0), x[~chosen].mean(axis=0)
+
+    x, chosen = sample((40, 9, 11)), np.arange(40) % 3 == 0
+    made = (node.container for node in nodes(traced(spread, x, chosen).optimize(), ir.Allocate))
+    assert all(len(array.shape) < 3 or array.shape[0] == 1 for array in made)
+    agree_with(df.program(spread), spread, x, chosen)
+
+
+def test_a_search_is_not_fused_with_a_checked_gather():
+    def matched(times, picks, table):
+        chosen = times[picks]
+        return chosen, np.searchsorted(table, chosen)
+
+    given = sample(300), np.arange(-100, 100), np.sort(sample(90, seed=1))
+    searches = nodes(traced(matched, *given).optimize(), ir.Loop)
+    assert any(x.contains(ir.Map) for x in searches)
+    agree_with(df.program(matched), matched, *given)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_the_lines_of_a_stack_may_lie_in_any_order(axis):
+    def ordered(a):
+        return np.sort(a, axis), np.argsort(a, axis)
+
+    a, compiled = sample((13, 14, 15)), df.program(ordered)
+    for view in a.T, a.transpose(2, 0, 1)[::-1]:
+        agree_with(compiled, ordered, view)

@@ -160,6 +160,7 @@ FUSE = (
     Pass("sink_reduction", sweep(n.Reduce, gpu_forming.sink_sum_of_arrays), on_gpu),
     Pass("merge_overwrite", sweep(n.Map, profitability.patch_broadcast), on_gpu),
     Pass("inline_producer", _inline_producers),
+    Pass("inline_producer", sweep(n.Map, profitability.inline_masked_rows), on_cpu),
     Pass("inline_segments", sweep(n.Map, profitability.inline_segments_if_light), on_cpu),
     Pass("merge_temporaries", whole(merge_temporaries)),
     Pass("sink_reduction", sweep(n.Reduce, profitability.finish_rows_in_cache), on_cpu),

@@ -7,6 +7,7 @@ is. The transformation itself proves that it is legal.
 from __future__ import annotations
 
 from itertools import islice
+from typing import cast
 
 from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.aliases import memory_of
@@ -33,7 +34,7 @@ from dataflow.transformations.loops.checks import check_extremes, range_checks
 from dataflow.transformations.loops.fusion import fuse_maps
 from dataflow.transformations.loops.index_set_splitting import split_at_wrap, split_interior
 from dataflow.transformations.loops.iterations import hoist_invariants, invariants
-from dataflow.transformations.loops.nests import interchange, unroll
+from dataflow.transformations.loops.nests import interchange, merge_inner_map, sink_guard, unroll
 from dataflow.transformations.loops.parallelize import sink_reduction, sole_map
 from dataflow.transformations.loops.producers import (
     Production,
@@ -109,6 +110,18 @@ def inline_if_cheap(sdfg: SDFG, producer: n.Map, target: Target) -> SDFG:
         if in_several_loops and config.math == "fast" and _may_contract(producer):
             return sdfg
     return inlined(sdfg, found)
+
+
+def inline_masked_rows(sdfg: SDFG, producer: n.Map, target: Target) -> SDFG:
+    """Inline a producer of whole rows under a mask, as `x[mask]` of a matrix is."""
+    match producer.body:
+        case (*_, n.Branch(_, (n.Map(),), ())) if not producer.accumulated:
+            name = producer.axes[0].name
+            trial = sink_guard(sdfg, producer)
+            trial = merge_inner_map(trial, cast(n.Map, trial.binder(name)))
+            result = inline_if_cheap(trial, cast(n.Map, trial.binder(name)), target)
+            return sdfg if result is trial else result
+    return sdfg
 
 
 def inline_segments_if_light(sdfg: SDFG, producer: n.Map) -> SDFG:
@@ -255,9 +268,10 @@ def fuse_over_short_axis(sdfg: SDFG, node: n.Map, target: Target) -> SDFG:
 
 
 def _would_slow(node: n.Map, other: n.Map) -> bool:
-    """Return whether fusing an innermost map with `other` prevents vectorisation or sinking."""
+    """Return whether fusing a map with `other` prevents vectorisation or sinking."""
     if not is_innermost(node):
-        return False
+        # Searches hide their latency by running in lockstep, which a check would prevent.
+        return bool(other.errors) and not node.errors and any(map(_is_search, node.body))
     inside = [x for x in n.walk(other.body) if isinstance(x, n.Scope)]
     if other.accumulated and any(len(x.axes) > 1 for x in inside):
         return True  # it would keep the reduction from sinking

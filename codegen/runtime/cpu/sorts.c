@@ -118,8 +118,28 @@ static void sort_lines(df_call *call, const void *captured, df_i64 begin, df_i64
     free(memory);
 }
 
+/* Swaps an axis of a stack with its last one. `layout` has room for the new shape and strides. */
+static void move_to_end_of_stack(df_operand *operand, int axis, df_i64 layout[2][DF_RANK]) {
+    const int last = operand->rank - 2;
+    for (int k = 0; k < operand->rank; k++) {
+        const int from = k == axis ? last : k == last ? axis : k;
+        layout[0][k] = operand->shape[from], layout[1][k] = operand->strides[from];
+    }
+    operand->shape = layout[0], operand->strides = layout[1];
+}
+
+/* Lines are taken in turn along the densest axis of the stack, so neighbours share cache lines. */
 static void call_sort(df_call *call, const df_sort_call *given) {
-    const df_operand *lines = &given->lines;
+    df_sort_call ordered = *given;
+    const df_operand *lines = &ordered.lines;
+    df_i64 layouts[2][2][DF_RANK];
+    int densest = lines->rank - 2;
+    for (int axis = densest - 1; axis >= 0; axis--)
+        if (lines->shape[axis] > 1 && __builtin_llabs(lines->strides[axis]) < __builtin_llabs(lines->strides[densest])) densest = axis;
+    if (densest < lines->rank - 2) {
+        move_to_end_of_stack(&ordered.lines, densest, layouts[0]);
+        if (ordered.order.rank) move_to_end_of_stack(&ordered.order, densest, layouts[1]);
+    }
     const df_i64 elements = product(lines->shape, lines->rank);
-    if (elements) for_items(call, sort_lines, given, product(lines->shape, lines->rank - 1), (double)elements * SORT_COST);
+    if (elements) for_items(call, sort_lines, &ordered, product(lines->shape, lines->rank - 1), (double)elements * SORT_COST);
 }
