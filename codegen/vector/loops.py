@@ -18,7 +18,7 @@ from dataflow.ir.memory import Combiner
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
 
-_UNROLLED = 4  # trips of a constant loop, so that a tile of registers has constant indices
+_UNROLLED, _UNROLLED_IF_CHEAP = 4, 8  # trips, so that a tile of registers has constant indices
 _SHORT_TAIL = 4  # lanes: what such a vector leaves over is cheap enough in scalar code
 
 
@@ -111,7 +111,8 @@ class _StripMiner:
             start=axis.value_at(start), stop=axis.value_at(stop), step=axis.step * length
         )
         trips = span.size.constant or 1
-        unroll = trips if trips <= _UNROLLED else 1
+        most = _UNROLLED if is_costly(self.uniformity.node) else _UNROLLED_IF_CHEAP
+        unroll = trips if trips <= most else 1
         return [*body.block, ir.For(span, body.lowered(self.uniformity.node.body), unroll)]
 
     def overlapping_loop(self, start: Index, length: int) -> list[ir.Statement]:
