@@ -24,6 +24,8 @@ STEPS = tuple(INPUTS * 4**k for k in range(5))
 ENOUGH_SECONDS = 1e-3
 CALLS = 5  # in a round
 MOST_ROUNDS = 3
+# After NumPy's product, OpenBLAS's threads spin for a while, on the cores that ours need.
+BLAS_SPIN_SECONDS = 0.2
 
 
 @dataclass
@@ -50,8 +52,10 @@ def measure(row: Row, setting: str, folder: Path, least: float) -> Result:
             program = df.program(case.function, python_steps=False)
             verify(row, program, case.function, arguments)
             plain = ours = float("inf")
-            for _ in range(MOST_ROUNDS):
+            for is_retry in map(bool, range(MOST_ROUNDS)):
                 plain = min(plain, best_time(case.function, arguments, CALLS))
+                if is_retry:
+                    time.sleep(BLAS_SPIN_SECONDS)
                 ours = min(ours, best_time(program, arguments, CALLS))
                 if plain / ours >= least:
                     break

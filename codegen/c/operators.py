@@ -58,10 +58,11 @@ _FLOAT = {
     "isfinite": "$fabs(a) < INF",
     "signbit": "$copysign((T)1, a) < 0",
     "sign": "a > 0 ? (T)1 : a < 0 ? (T)-1 : a == 0 ? (T)0 : a",
-    "minimum": "((a < b) | (a != a)) ? a : b",
-    "maximum": "((a > b) | (a != a)) ? a : b",
-    "fmin": "((a < b) | (b != b)) ? a : b",
-    "fmax": "((a > b) | (b != b)) ? a : b",
+    # The inner choice is one instruction, and the outer one is easy to predict.
+    "minimum": "T least = a < b ? a : b; return a != a ? a : least;",
+    "maximum": "T most = a > b ? a : b; return a != a ? a : most;",
+    "fmin": "T least = a < b ? a : b; return b != b ? a : least;",
+    "fmax": "T most = a > b ? a : b; return b != b ? a : most;",
     "complex": "R z = {a, b}; return z;",
     # If the quotient is right, the fused product gives the exact rest, and the rest shows if it is.
     "fmod": """T size = $fabs(a), unit = $fabs(b);

@@ -73,10 +73,16 @@ def is_shorter_than(size: Index, limit: int) -> bool:
 def by_stride(sdfg: SDFG, axes: Sequence[n.Axis], memlets: Iterable[Memlet]) -> list[n.Axis]:
     """Sort axes by their total stride in some memlets, from the largest to the smallest.
 
-    Short strides do not break a tie between long ones, which are guesses.
+    Short strides do not break a tie between long ones, which are guesses. The stride of a vector
+    counts as short, even if it is not known.
     """
-    resolved = map(sdfg.resolve, dict.fromkeys(memlets))
-    offsets = [sdfg.containers[m.container].offset(m.index) for m in resolved]
+
+    def offset(memlet: Memlet) -> Index:
+        container = sdfg.containers[memlet.container]
+        is_guess = len(container.shape) == 1 and container.strides[0].constant is None
+        return memlet.index[0] if is_guess else container.offset(memlet.index)
+
+    offsets = [offset(sdfg.resolve(memlet)) for memlet in dict.fromkeys(memlets)]
 
     def distance(axis: n.Axis) -> int:
         slopes = [offset.slope(axis.name) for offset in offsets]

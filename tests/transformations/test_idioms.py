@@ -399,3 +399,20 @@ def test_the_lines_of_a_stack_may_lie_in_any_order(axis):
     a, compiled = sample((13, 14, 15)), df.program(ordered)
     for view in a.T, a.transpose(2, 0, 1)[::-1]:
         agree_with(compiled, ordered, view)
+
+
+def test_a_strided_matrix_times_a_strided_vector_goes_along_its_rows():
+    given = sample((30, 80))[:, ::2], sample(80)[::2]
+    (outer,) = nodes(traced(lambda a, x: a @ x, *given).optimize(skip="scheduling"), ir.Reduce)
+    assert not outer.body[-1].contains(ir.Scope)
+    given = sample((30, 80))[:, ::2], sample(60)[::2]
+    (outer,) = nodes(traced(lambda a, x: x @ a, *given).optimize(skip="scheduling"), ir.Reduce)
+    assert outer.body[-1].contains(ir.Map)
+
+
+@pytest.mark.parametrize("places", [[], [0, 255, 256, 257, 699], [5, 5, -1], range(0, 700, 2)])
+def test_a_vector_is_copied_in_runs_around_its_gaps(places):
+    def edited(x, places):
+        return np.delete(x, places), np.insert(x, places, -1.0)
+
+    agree_with(df.program(edited), edited, sample(700), np.array(places, int))

@@ -57,8 +57,10 @@ def expand_library(sdfg: SDFG, node: n.Library) -> SDFG:
     working = running if a.dtype == np.float16 else a.dtype
     term = cast(apply(multiply, cast(a, working), cast(b, working)), running)
     into = [sdfg.resolve(node.output).container if not before else total.container]
+    # Where strides are not known, a matrix is taken to lie row by row.
+    by_rows = axes if rows else axes[::-1]
     nest = reduction_nest(
-        by_stride(sdfg, axes, [node.output.at(outer), a, b]),
+        by_stride(sdfg, by_rows, [node.output.at(outer), a, b]),
         lambda axis: into if axis.index == k else (),
         [n.Accumulate(element, term, combiner, fused=working != running, source=source)],
         source,

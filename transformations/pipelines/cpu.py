@@ -63,7 +63,7 @@ from dataflow.transformations.pipelines.profitability import unroll_if_short
 
 _SHORT = 8  # iterations: too few to fill vectors or tiles
 _STRIP = 512  # elements of a row: enough for the prefetcher, and few enough for L1
-_SEARCHED = 128  # elements of a row, between two tests of whether its search is decided
+_SEARCHED = 1024  # bytes of a row, between two tests of whether its search is decided
 _BLOCK = 48  # rows whose operands are kept for a contraction
 _GATHERED_ROWS = 128  # that stay in the cache while their columns are taken
 _ROWS = 4  # that are read together
@@ -451,7 +451,9 @@ def _short_circuit(sdfg: SDFG, node: n.Reduce) -> SDFG:
         node = cast(n.Reduce, sdfg.binder(node.axes[0].name))
     is_flat = len(node.axes) == 1 and is_innermost(node)
     if sdfg.is_in_map(node):
-        return short_circuit(sdfg, node, _SEARCHED if is_flat else 1, doubles=False)
+        read = (memlet for child in node.body for memlet in child.inputs)
+        length = _SEARCHED // max((memlet.dtype.itemsize for memlet in read), default=1)
+        return short_circuit(sdfg, node, length if is_flat else 1, doubles=False)
     return short_circuit(sdfg, node, _STRIP if is_flat else 1)
 
 

@@ -13,6 +13,8 @@ from dataflow.frontend.numpy.primitives.shapes import along, operand, with_rank
 from dataflow.frontend.numpy.primitives.unchecked import for_each
 from dataflow.frontend.registry import implements
 
+_LONGEST_RUN = 256  # elements that one iteration of a map copies
+
 
 def as_indices(indices: Any) -> Any:
     """Convert indices to an `intp` array. Floats raise TypeError, unless from an empty list."""
@@ -188,7 +190,33 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
         raise ValueError("a boolean argument of delete must match the length of the axis")
     keep = np.ones(n, bool)
     keep[obj if isinstance(obj, slice) else as_subscript(obj)] = False
-    return a[along(axis, keep)]
+    if a.ndim > 1:
+        return a[along(axis, keep)]
+    kept = np.empty(np.count_nonzero(keep), a.dtype)
+
+    def take(place: int, rank: int) -> None:
+        kept[rank] = a[place]
+
+    _for_each_true(keep, take)
+    return kept
+
+
+def _for_each_true(mask: Any, visit: Any) -> None:
+    """Call `visit` with each true place of a mask, and the number of those before it.
+
+    This goes by runs, so a mask that is nearly all true needs no list of its places.
+    """
+    is_start = ~mask
+    is_start[::_LONGEST_RUN] = True
+    starts = np.append(np.flatnonzero(is_start), len(mask))
+    is_gap = ~mask[starts[:-1]]
+    gaps = np.cumsum(is_gap)
+
+    def visit_run(run: int) -> None:
+        for place in range(starts[run] + is_gap[run], starts[run + 1]):
+            visit(place, place - gaps[run])
+
+    for_each(gaps.shape, visit_run)
 
 
 @implements(np.insert)
@@ -219,5 +247,12 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     is_old = np.ones(n + count, bool)
     is_old[places] = False
     result[along(axis, places)] = values
-    result[along(axis, is_old)] = a
+
+    def put(place: int, rank: int) -> None:
+        result[place] = a[rank]
+
+    if a.ndim > 1:
+        result[along(axis, is_old)] = a
+    else:
+        _for_each_true(is_old, put)
     return result
