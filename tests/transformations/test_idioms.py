@@ -306,17 +306,31 @@ def test_segments_may_be_broadcast(counts):
         agree_or_raise_with(compiled, ValueError, shifted, x, sample(3, seed=1), np.array(counts))
 
 
-def test_segments_with_gaps_are_filled_as_written():
-    def program(offsets, out):
-        filled = np.empty(len(out))
-        for i in df.map[0 : len(offsets) - 1]:
-            for k in df.map[offsets[i] : offsets[i + 1]]:
-                filled[k] = i
-        out[:] = np.where(out > 0, filled, -1)
+def test_segments_that_do_not_cover_a_reader_are_filled_as_written():
+    """With a first offset of 2, the first two elements are undefined, and are not used."""
 
-    out = np.array([0, 0, 1, 1, 1, 0.0])
-    df.program(program)(np.array([2, 3, 5]), out)
-    assert out.tolist() == [-1, -1, 0, 1, 1, -1]
+    def masked(counts, out):
+        out[:] = np.where(out > 0, np.repeat(np.arange(3.0), counts), -1)
+
+    counts, out = np.array([3, 1, 2]), np.array([0, 0, 1, 1, 1, 1.0])
+    skipped = ["inline_segments", "split_interior", "scheduling"]
+    sdfg = traced(masked, counts, out).optimize(skip=skipped).sdfg
+    (producer,) = df.Graph(sdfg).matches("inline_segments")[0].nodes
+    offsets = sdfg.containers[min(producer.reads)]
+    moved = ir.Tasklet(offsets[ir.Index.of(0),], ir.Index.of(2))
+    df.Graph(sdfg.replace(producer, moved, producer)).apply("inline_segments").run(counts, out)
+    assert out.tolist() == [-1, -1, 0, 1, 2, 2]
+
+
+def test_no_reader_walks_all_the_segments_for_each_segment():
+    def both(a, b, counts):
+        return np.repeat(a, counts) * np.repeat(b, counts)
+
+    given = sample(50), sample(50, seed=1), np.arange(50) % 4
+    sdfg = traced(both, *given).optimize(skip="scheduling").sdfg
+    maps = (x for x in sdfg.walk() if isinstance(x, ir.Map))
+    assert max(sum(isinstance(y, ir.Scope) for y in sdfg.ancestors(x)) for x in maps) == 1
+    agree_with(df.program(both), both, *given)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint8])

@@ -8,7 +8,7 @@ from dataflow.analysis.cost import is_costly
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
-from dataflow.ir.expr import Op, all_of, at_most, cast, with_operand
+from dataflow.ir.expr import Op, all_of, at_most, cast, is_index_condition, with_operand
 from dataflow.ir.index import INT64, Index
 from dataflow.ir.memory import Container, Memlet, loads
 from dataflow.ir.sdfg import SDFG
@@ -80,6 +80,6 @@ def _sole_integer(expr: Expr, loop: n.Loop) -> Expr | None:
 def _is_missed_lookup(sdfg: SDFG, node: n.Node) -> bool:
     """Return whether a node computes what the other arm of its branch looks up."""
     match sdfg.parents.get(node):
-        case n.Branch(_, (n.Tasklet(output, Memlet()),), (n.Tasklet(same, _),)):
-            return output == same
+        case n.Branch(test, (n.Tasklet(output, Memlet(index=(place,))),), (n.Tasklet(same, _),)):
+            return output == same and is_index_condition(test) and test.names == place.names
     return False

@@ -15,6 +15,11 @@ def expand_stack(sdfg: SDFG, node: n.HostCall) -> SDFG:
 
     The map can then fuse with those around it. Safe because the lines are sorted independently.
     """
+    return sdfg.replace(node, map_over_lines(sdfg, node))
+
+
+def map_over_lines(sdfg: SDFG, node: n.HostCall) -> n.Map:
+    """Build the map that takes the place of a sort of a stack, or refuse another call."""
     operands = (*node.arrays, *node.written)
     if node.routine not in ("sort", "argsort") or len(operands[0].shape) < 2:
         raise Refused("This is not a sort of several lines.", node.source, "Choose another call.")
@@ -24,4 +29,4 @@ def expand_stack(sdfg: SDFG, node: n.HostCall) -> SDFG:
         return stack.at((axis.index, *positions(len(stack.shape) - 1)), stack.shape[1:])
 
     call = node.but(arrays=tuple(map(item, node.arrays)), written=tuple(map(item, node.written)))
-    return sdfg.replace(node, n.Map((axis,), (call,), source=node.source))
+    return n.Map((axis,), (call,), source=node.source)

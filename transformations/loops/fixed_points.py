@@ -43,7 +43,9 @@ def stop_at_fixed_point(sdfg: SDFG, loop: n.Loop) -> SDFG:
     def noting(node: n.Node) -> list[n.Node] | None:
         if isinstance(node, n.Map) and flag.name in node.writes:
             into = (*node.accumulated, flag.name)
-            return [n.Reduce(node.axes, node.body, node.schedule, into, source=node.source)]
+            return [
+                n.Reduce(node.axes, node.body, node.schedule, into, source=node.source, id=node.id)
+            ]
         if not (mask := masks.get(node)) or (sdfg.place(node).region, mask) in noted:
             return None
         if isinstance(mask, Symbol):

@@ -301,6 +301,8 @@ def tile_inner_map(sdfg: SDFG, node: n.Map, size: int = 128) -> SDFG:
     *before, inner = node.body or (None,)
     if not isinstance(inner, n.Map) or inner.accumulated or node.accumulated or node.has_wcr:
         raise Refused("The body does not end in a parallel map.", node.source, "Try fission.")
+    if {node.schedule, inner.schedule} != {n.Schedule.UNSCHEDULED}:
+        raise Refused("A map is already scheduled.", node.source, "Tile them before that.")
     if inner.errors or inner.exits or not all(isinstance(x, n.Let | n.Check) for x in before):
         cause = "More than symbols and checks come before the inner map, or that may raise."
         raise Refused(cause, node.source, "Try fission.")

@@ -54,9 +54,13 @@ def segments(sdfg: SDFG, producer: n.Map) -> Segments:
         raise refuse("The map does not fill an array in adjacent segments.")
     fill, store, offset = parts
     name, region = store.output.container, sdfg.place(producer).region
-    allocation, first, *readers = (node for node in region if name in node.names)
-    is_local = isinstance(allocation, n.Allocate) and allocation.defines == name
-    if not is_local or first is not producer or name in sdfg.derived(escaping) or not readers:
+    array = sdfg.containers[name]
+    match [node for node in region if name in node.names]:
+        case [n.Allocate() as allocation, first, *readers] if first is producer and readers:
+            is_own = allocation.container == array and name not in sdfg.derived(escaping)
+        case _:
+            is_own = False
+    if not is_own or store.output != array[store.output.index]:
         raise refuse(f"{stem(name)} is not a temporary that this map begins.")
     life = region[region.index(producer) : region.index(readers[-1]) + 1]
     kept = memory_of(sdfg, producer.names & sdfg.containers.keys())
@@ -69,7 +73,6 @@ def segments(sdfg: SDFG, producer: n.Map) -> Segments:
     )
     if None in consumers:
         raise refuse(f"{stem(name)} is not only read from end to end, by maps with a free order.")
-    assert isinstance(allocation, n.Allocate)
     return Segments(producer, allocation, fill, store, offset, tuple(filter(None, consumers)))
 
 
@@ -77,15 +80,15 @@ def _fill_of(producer: n.Map) -> tuple[n.Map, n.Tasklet, Memlet] | None:
     """Return the inner map of a fill in segments, its store, and the load of its first position."""
     match producer.axes, producer.body:
         case (n.Axis(step=1) as axis,), (*lets, n.Map((n.Axis(step=1) as along,), body) as fill):
-            store, loaded = sole_store(body), {x.name: x for x in lets if isinstance(x, n.Let)}
+            store, loaded = sole_store(body), {x.symbol: x for x in lets if isinstance(x, n.Let)}
             if len(loaded) < len(lets) or not store or store.output.index != (along.index,):
                 return None
-            start, stop = (loaded.get(str(end)) for end in (along.start, along.stop))
+            start, stop = (loaded.get(end) for end in (along.start, along.stop))
             if not (start and stop and isinstance(offset := start.value, Memlet)):
                 return None
             is_adjacent = offset.substitute({axis.name: axis.index + 1}) == stop.value
-            is_plain = store.output.component is None and not (store.output.wcr or fill.accumulated)
-            if is_adjacent and is_plain and offset.names & producer.inner_names == {axis.name}:
+            is_by_segment = offset.names & producer.inner_names == {axis.name}
+            if is_adjacent and is_by_segment and not fill.accumulated:
                 return fill, store, offset
     return None
 
@@ -100,7 +103,8 @@ def _consumer(sdfg: SDFG, node: n.Node, name: str) -> n.Map | None:
         return None
     if owner.axes[1:] or owner.axes[0].step != 1 or has_ordered_writes(sdfg, owner.body):
         return None
-    if any(x.contains(n.Scope, n.While) for x in owner.body):
+    is_free = owner.schedule in (n.Schedule.UNSCHEDULED, n.Schedule.SEQUENTIAL)
+    if not is_free or any(x.contains(n.Scope, n.While) for x in owner.body):
         return None
     place = owner.axes[0].index
     allowed = {array[place,], array[minimum(place, array.shape[0] - 1),]}

@@ -486,9 +486,15 @@ def _stop_at_fixed_point(sdfg: SDFG, loop: n.Loop) -> SDFG:
 
 
 def _tabulate(sdfg: SDFG, loop: n.Loop) -> SDFG:
-    """Tabulate the math functions of a long sequential nest, which waits for their latency."""
-    is_serial = not loop.contains(n.Map) and not _is_short(loop.axis)
-    return tabulate(sdfg, loop) if is_serial and is_costly(loop) else sdfg
+    """Tabulate the math functions of a sequential nest, which waits for their latency.
+
+    A loop inside another may be too short to repay the filling of its tables.
+    """
+    is_inner = any(isinstance(x, n.Scope | n.While) for x in sdfg.ancestors(loop))
+    is_nest = any(x.contains(n.Loop) for x in loop.body)
+    if sdfg.is_in_map(loop) or loop.contains(n.Map) or (is_inner and not is_nest):
+        return sdfg
+    return tabulate(sdfg, loop) if is_costly(loop) and not _is_short(loop.axis) else sdfg
 
 
 PASSES = (

@@ -28,7 +28,7 @@ from dataflow.transformations.algebra.complex_pairs import (
 )
 from dataflow.transformations.algebra.distances import compare_squares
 from dataflow.transformations.cpu.mapping import is_innermost, is_vectorizable_body
-from dataflow.transformations.cpu.stacks import expand_stack
+from dataflow.transformations.cpu.stacks import map_over_lines
 from dataflow.transformations.framework.registry import shares_data
 from dataflow.transformations.loops.checks import check_extremes, range_checks
 from dataflow.transformations.loops.fusion import fuse_maps
@@ -125,10 +125,25 @@ def inline_masked_rows(sdfg: SDFG, producer: n.Map, target: Target) -> SDFG:
 
 
 def inline_segments_if_light(sdfg: SDFG, producer: n.Map) -> SDFG:
-    """Inline a fill in segments, unless its readers need long vectors, which segments may lack."""
-    found = segments(sdfg, producer)
-    pays = len(found.consumers) <= _SEGMENT_LOOPS and not any(map(_is_heavy, found.consumers))
-    return with_segmented_loops(sdfg, found) if pays else sdfg
+    """Inline a fill in segments, unless its readers need long vectors, or would be run too often.
+
+    Each run of a reader walks all the segments, however few elements it reads.
+    """
+    found, around = segments(sdfg, producer), set(sdfg.ancestors(producer))
+    length = found.allocation.container.shape[0]
+
+    def pays(reader: n.Map) -> bool:
+        repeats = [x for x in sdfg.ancestors(reader) if isinstance(x, n.Scope | n.While)]
+        repeats = [x for x in repeats if x not in around]
+        is_whole = reader.axes[0] == n.Axis.over(reader.axes[0].name, length)
+        is_in_turn = not any(isinstance(x, n.Map) for x in repeats)
+        # A scatter by all the segments has about as much work as that walk.
+        return not _is_heavy(reader) and (
+            not repeats or (is_whole and is_in_turn and _scatters(reader))
+        )
+
+    is_worth_it = len(found.consumers) <= _SEGMENT_LOOPS and all(map(pays, found.consumers))
+    return with_segmented_loops(sdfg, found) if is_worth_it else sdfg
 
 
 def _would_divide(sdfg: SDFG, found: Production, read: Access) -> bool:
@@ -254,8 +269,7 @@ def sort_lines_as_computed(sdfg: SDFG, call: n.HostCall, target: Target) -> SDFG
     """Sort each line of a stack in the map that computes it, if the two fuse."""
     if sdfg.is_in_map(call):
         return sdfg
-    trial = expand_stack(sdfg, call)
-    lines = next(x for x in trial.walk() if isinstance(x, n.Map) and x not in sdfg.parents)
+    trial = sdfg.replace(call, lines := map_over_lines(sdfg, call))
     fused = trial if is_short(lines.axes[0].size) else fuse_with_earlier(trial, lines, target)
     return sdfg if fused is trial else fused
 
