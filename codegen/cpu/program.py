@@ -396,7 +396,7 @@ class CPrinter(Printer):
         task, is_new = self.function_named("df_task", variables, body)
         if is_new:
             self.define_task(task, variables, body, self.outlined.isdisjoint(n.walk(node.body)))
-        count = self.value(product(axis.size for axis in node.axes))
+        count = self.value(product(axis.safe_size for axis in node.axes))
         pays = self.value(at_most(THREADING_WORK, work(node)))
         values = ", ".join(["0", *variables])
         self.line(f"df_parallel(call, {task}, &(struct {task}){{{values}}}, {count}, {pays});")

@@ -39,6 +39,11 @@ def if_no_overflow(facts: Facts, indices: Iterable[Index], value: Index, otherwi
     return value
 
 
+def are_far_from_overflow(facts: Facts, index: Index) -> bool:
+    """Return whether all the symbols of an index are proved to be much smaller than 2**63."""
+    return not _unbounded(facts, index)
+
+
 def _is_within(facts: Facts, index: Index, limit: int) -> bool:
     return facts.nonnegative(limit - index) and facts.nonnegative(index + limit + 1)
 

@@ -46,6 +46,14 @@ class Axis(Term):
         return maximum((span + abs(self.step) - 1) // abs(self.step), 0)
 
     @cached
+    def safe_size(self) -> Index:
+        """`size`, in a form that int64 also gets right if the bounds are reversed and far apart."""
+        low, high = (self.start, self.stop) if self.step > 0 else (self.stop, self.start)
+        if low.constant is not None or self.size.constant is not None:
+            return self.size
+        return (maximum(low, high) - low + abs(self.step) - 1) // abs(self.step)
+
+    @cached
     def is_entered(self) -> Expr:
         """The condition that there is at least one iteration."""
         return less(self.start, self.stop) if self.step > 0 else less(self.stop, self.start)

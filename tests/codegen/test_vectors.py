@@ -215,16 +215,18 @@ def test_every_length_of_tail(setup, function):
             agree_with(compiled, function, *given(size))
 
 
-def test_an_empty_range_may_span_more_than_64_bits():
-    def total(first, last):
+def test_a_range_may_span_more_than_64_bits_or_end_at_their_limit():
+    def total(first, last, out):
         result = np.uint8(0)
         for k in range(first, last):
             result ^= np.uint8(k & 7)
+        for k in range(first, last):
+            out[k - first] = k % 5
         return result
 
     compiled = df.program(total)
-    for ends in ((3, 100), (2**62 + 9, -(2**62) - 9), (2**63 - 40, 2**63 - 1)):
-        agree_with(compiled, total, *ends)
+    for ends in ((3, 100), (2**62 + 9, -(2**62) - 9), (2**63 - 100_004, 2**63 - 1)):
+        agree_with(compiled, total, *ends, np.zeros(100_003))
 
 
 def between_guard_pages(dtype, size, at_end):

@@ -76,7 +76,7 @@ def privatize_in_shared(sdfg: SDFG, node: n.Reduce) -> SDFG:
     part = n.Axis.over(names.fresh("part"), Index.of(count.name))
     span = _PER_THREAD * THREADS
     share = n.Let(names.fresh("share"), (axis.size // (span * part.stop) + 1) * span)
-    (chunk,) = contiguous_chunk(node, part.index, share.name).axes
+    (chunk,) = contiguous_chunk(facts_at(sdfg, node), node, part.index, share.name).axes
     tile, thread = tiles_of(chunk, span, names), n.Axis.over(names.fresh("thread"), THREADS)
     few = within_tile(axis, tile).but(start=tile.index + thread.index, step=THREADS)
     body = rewrite(node.body, redirected)

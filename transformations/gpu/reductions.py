@@ -128,7 +128,8 @@ def in_partial_reductions(
     if by_blocks:
         length = (whole.axes[0].size + count * THREADS - 1) // (count * THREADS) * THREADS
         lets += (length_let := n.Let(names.fresh("share"), length),)
-        chunk = contiguous_chunk(whole, part.index, length_let.name).but(schedule=n.Schedule.BLOCK)
+        chunk = contiguous_chunk(facts_at(sdfg, kernel), whole, part.index, length_let.name)
+        chunk = chunk.but(schedule=n.Schedule.BLOCK)
     else:
         chunk = cyclic_chunk(whole, part.index, count, names).but(schedule=n.Schedule.SEQUENTIAL)
     is_atomic = (

@@ -11,6 +11,7 @@ from dataflow.analysis.bounds import Facts, facts_at
 from dataflow.analysis.combiners import may_reorder
 from dataflow.analysis.cost import work
 from dataflow.analysis.dependences import apart, find_dependence
+from dataflow.analysis.overflow import are_far_from_overflow
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, clone, parallel, rewrite, split
@@ -166,11 +167,11 @@ def split_in_chunks(
         pairs = work(node) // (2 * (grain + _COST_OF_A_SPARE_COPY * size))
         chunks = minimum(chunks, 2 * maximum(pairs, 1))
     whole = split(node.but(schedule=n.Schedule.UNSCHEDULED), 1)
-    length = n.Let(names.fresh("share"), (node.axes[0].size + count - 1) // count)
+    length = n.Let(names.fresh("share"), (node.axes[0].safe_size + count - 1) // count)
     if interleaved:
         chunk = cyclic_chunk(whole, part, count, names)
     else:
-        chunk = contiguous_chunk(whole, part, length.name)
+        chunk = contiguous_chunk(facts, whole, part, length.name)
     body = (*copies.fills(part), *copies.redirected(chunk, part))
     steps = [
         *([] if interleaved else [length]),
@@ -189,16 +190,21 @@ def split_in_chunks(
 def cyclic_chunk(node: n.Map, part: Index, count: Index, names: Names) -> n.Map:
     """Restrict a map over one axis to every `count`-th iteration, from iteration `part`."""
     (axis,) = node.axes
-    iteration = n.Axis.over(names.fresh(axis.name), (axis.size - part + count - 1) // count)
+    iteration = n.Axis.over(names.fresh(axis.name), (axis.safe_size - part + count - 1) // count)
     value = {axis.name: axis.value_at(iteration.index * count + part)}
     return node.but(axes=(iteration,), body=tuple(child.substitute(value) for child in node.body))
 
 
-def contiguous_chunk(node: n.Map, part: Index, length: str) -> n.Map:
+def contiguous_chunk(facts: Facts, node: n.Map, part: Index, length: str) -> n.Map:
     """Restrict a map over one axis to its `part`-th range of `length` iterations."""
     (axis,) = node.axes
     start = axis.start + part * (span := axis.step * Index.of(length))
-    return node.but(axes=(axis.but(start=start, stop=minimum(start + span, axis.stop)),))
+    if axis.start.constant is None and not are_far_from_overflow(facts, axis.stop):
+        # The range may end just below 2**63, and the last chunk must not pass that.
+        stop = minimum(start, maximum(axis.start, axis.stop) - span) + span
+    else:
+        stop = minimum(start + span, axis.stop)
+    return node.but(axes=(axis.but(start=start, stop=stop),))
 
 
 class PrivateCopies:
