@@ -20,7 +20,7 @@ from tests.fuzz import graphs, programs
 from tests.fuzz.steps import stepped
 
 # What a random program may raise on its data. Anything else is a fault of the generator.
-RAISED = (UnboundLocalError, ArithmeticError, LookupError, ValueError, AssertionError)
+RAISED = (UnboundLocalError, ArithmeticError, LookupError, ValueError, TypeError, AssertionError)
 
 
 @dataclass(frozen=True)

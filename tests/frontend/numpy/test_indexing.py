@@ -239,3 +239,11 @@ def test_sizes_from_the_data_may_be_equal_by_the_arguments_alone():
         return np.ones(count) + np.arange(0, count * step, step)
 
     agree(function, np.array([3.0]), 16)
+
+
+def test_the_shape_of_an_assigned_array_is_checked_before_the_indices():
+    def assign(a, picks, values):
+        a[picks] = values
+
+    agree_raising(ValueError, assign, np.zeros(5), np.array([0, 9, 1]), np.ones(4))
+    agree_raising(IndexError, assign, np.zeros(5), np.array([0, 9, 1]), np.ones(3))

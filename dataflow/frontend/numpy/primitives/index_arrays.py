@@ -48,7 +48,9 @@ class Selection:
     The index arrays broadcast to the `axes` of that shape, and the slices give the others.
     """
 
-    def __init__(self, emitter: Emitter, array: Array, key: Value, to_write: bool) -> None:
+    def __init__(
+        self, emitter: Emitter, array: Array, key: Value, to_write: bool, assigned: Value = None
+    ) -> None:
         self.emitter, self.to_write = emitter, to_write
         entries = [_as_entry(emitter, entry) for entry in indexing.entries_of(key)]
         basic, indexers = _split(entries, array.ndim)
@@ -66,6 +68,8 @@ class Selection:
         first = self.taken[0] if self.taken and places[-1] - places[0] < len(places) else 0
         self.shape = (*row[:first], *self.space, *row[first:])
         self.axes = range(first, first + len(self.space))
+        if self.integers and isinstance(assigned, Array):  # NumPy checks its shape before indices
+            stretch(emitter, assigned.memlet, self.shape)
         self.finders = [
             self._by_mask(masks[k]) if k in masks else self._by_integers(x, k)
             for k, x in indexers.items()
@@ -179,7 +183,7 @@ def row_major_gather(emitter: Emitter, array: Array, key: Value) -> Value:
 @primitive(np.ndarray.__setitem__)
 def scatter(emitter: Emitter, array: Array, key: Value, value: Value) -> None:
     emitter.for_writing(array)
-    selection = Selection(emitter, array, key, to_write=True)
+    selection = Selection(emitter, array, key, to_write=True, assigned=value)
     if not is_number(value):
         value = as_array(emitter, value, array.dtype)
         others = indexing.entries_of(key)[1:]
