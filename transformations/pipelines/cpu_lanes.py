@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.cost import is_costly, operations
 from dataflow.analysis.simd import LONGEST_STRIDE, Uniformity, has_vector_form, lane_bytes
 from dataflow.ir import nodes as n
@@ -31,6 +32,8 @@ def profitable_lanes(sdfg: SDFG, node: n.Map, target: Target) -> int:
     if sum(_cost_per_lane(uniformity, x, target) for x in values) >= scalar:
         return 0
     narrowest, widest = min(uniformity.widths), max(uniformity.widths)
+    if _never_fills(sdfg, node, target.vector_bytes // widest):
+        return 0
     size = sum(map(operations, n.walk(node.body)))
     # Partial results hide the latency of their updates once there are four of them.
     registers = 4 if size <= _SMALL_BODY and sums == 1 else 2 if size <= _MEDIUM_BODY else 1
@@ -38,6 +41,14 @@ def profitable_lanes(sdfg: SDFG, node: n.Map, target: Target) -> int:
     # Narrow values fill their registers if the wide ones take several each.
     registers = max(registers, min(widest // narrowest, 4 if size <= _MEDIUM_BODY else 2))
     return registers * target.vector_bytes // widest
+
+
+def _never_fills(sdfg: SDFG, node: n.Map, lanes: int) -> bool:
+    """Whether a varying trip count is proved to be below one vector, as in a tiny triangle."""
+    *outer, axis = node.axes
+    if axis.size.constant is not None:
+        return False
+    return facts_at(sdfg, node).within(outer).nonnegative(lanes - 1 - axis.size)
 
 
 def _scalar_cost(value: Expr) -> float:
