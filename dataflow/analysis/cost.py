@@ -73,16 +73,18 @@ def is_shorter_than(size: Index, limit: int) -> bool:
 def by_stride(sdfg: SDFG, axes: Sequence[n.Axis], memlets: Iterable[Memlet]) -> list[n.Axis]:
     """Sort axes by their total stride in some memlets, from the largest to the smallest.
 
-    Short strides do not break a tie between long ones, which are guesses. The stride of a vector
-    counts as short, even if it is not known.
+    Short strides do not break a tie between long ones, which are guesses. Beside a matrix, the
+    stride of a vector counts as short, even if it is not known.
     """
+    resolved = [sdfg.resolve(memlet) for memlet in dict.fromkeys(memlets)]
+    has_matrix = any(len(memlet.index) > 1 for memlet in resolved)
 
     def offset(memlet: Memlet) -> Index:
         container = sdfg.containers[memlet.container]
         is_guess = len(container.shape) == 1 and container.strides[0].constant is None
-        return memlet.index[0] if is_guess else container.offset(memlet.index)
+        return memlet.index[0] if is_guess and has_matrix else container.offset(memlet.index)
 
-    offsets = [offset(sdfg.resolve(memlet)) for memlet in dict.fromkeys(memlets)]
+    offsets = list(map(offset, resolved))
 
     def distance(axis: n.Axis) -> int:
         slopes = [offset.slope(axis.name) for offset in offsets]
