@@ -225,7 +225,8 @@ def test_a_range_may_span_more_than_64_bits_or_end_at_their_limit():
         return result
 
     compiled = df.program(total)
-    for ends in ((3, 100), (2**62 + 9, -(2**62) - 9), (2**63 - 100_004, 2**63 - 1)):
+    at_the_limit = [(2**63 - length, 2**63 - 1) for length in (40, 100_004)]
+    for ends in ((3, 100), (2**62 + 9, -(2**62) - 9), *at_the_limit):
         agree_with(compiled, total, *ends, np.zeros(100_003))
 
 
