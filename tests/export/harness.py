@@ -329,10 +329,12 @@ def require_lapack():
 
 
 def toolkit():
-    """That of NVIDIA's wheels. A system's own may lack cuBLAS."""
-    headers = list(Path(sysconfig.get_path("purelib")).glob("nvidia/*/include/cublas_v2.h"))
-    _require(headers, "nvidia-cublas")
-    return headers[0].parents[1]
+    """That of NVIDIA's wheels if they hold nvcc, since a system's own may lack cuBLAS."""
+    support.require("nvcc")
+    from_wheels = Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/nvcc")
+    home = Path(next(from_wheels, None) or support.find_program("nvcc")).resolve().parents[1]
+    _require((home / "include" / "cublas_v2.h").exists(), "nvidia-cublas")
+    return home
 
 
 def _require(found, name):

@@ -94,7 +94,7 @@ class _OpenCLCall(_DeviceCall):
         return [*[f"{self.name}_free_on_device(&r);"] * self.has_result, "clFinish(queue);"]
 
 
-class _CudaCall(_DeviceCall):
+class CudaCall(_DeviceCall):
     prelude = _CUDA + _FETCH
 
     def array(self, dtype, rank, place, layout):
@@ -106,6 +106,6 @@ class _CudaCall(_DeviceCall):
 
 def agree(folder, target, rows, *options, optimize=True):
     """Like `harness.agree`. CUDA runs on the emulator."""
-    ways = {"opencl": (harness.build, _OpenCLCall), "cuda": (emulated.build, _CudaCall)}
+    ways = {"opencl": (harness.build, _OpenCLCall), "cuda": (emulated.build, CudaCall)}
     builder, caller = ways[target]
     harness.agree(folder, target, rows, *options, optimize=optimize, builder=builder, caller=caller)

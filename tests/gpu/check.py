@@ -17,7 +17,6 @@ import pytest
 from benchmarks.machine import usable_cores
 
 ROOT = Path(__file__).parents[2]
-FRONTEND_ONE_IN = 5
 _NO_TESTS = 5  # pytest's exit status for an empty share
 _LAST_LINES_SECONDS = 5  # a stopped share's own child may keep its pipe open
 
@@ -28,7 +27,7 @@ def pytest_ignore_collect(collection_path):
 
 
 def pytest_collection_modifyitems(items):
-    """The apps come first, then all that take a target, then a sample."""
+    """The apps come first, then all that take a target, then those of the frontend."""
     target = os.environ["TEST_TARGET"]
     share, shares = map(int, os.environ["TEST_SHARE"].split("/"))
 
@@ -37,9 +36,7 @@ def pytest_collection_modifyitems(items):
 
     chosen = [x for x in items if x.path.name == "test_apps.py" and given(x, "name")]
     chosen += [x for x in items if given(x, "target") == target]
-    chosen += [x for x in items if x.path.is_relative_to(ROOT / "tests" / "frontend")][
-        ::FRONTEND_ONE_IN
-    ]
+    chosen += [x for x in items if x.path.is_relative_to(ROOT / "tests" / "frontend")]
     items[:] = list(dict.fromkeys(chosen))[share::shares]
 
 
