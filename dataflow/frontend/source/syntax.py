@@ -115,12 +115,28 @@ def _find(file: File, code: CodeType) -> Definition | None:
     if code not in candidates and _normalized(code) not in map(_normalized, candidates):
         return None
     here = [d for d in here if _written_name(d) == code.co_name]
-    if len(here) > 1:  # lambdas on one line: take the innermost that holds all the code
-        spots = [
-            (line, a) for line, _, a, b in code.co_positions() if line and a is not None and a != b
-        ]
-        here = [d for d in here if all(_covers(d, *spot) for spot in spots)]
-    return here[-1] if here else None
+    return _lambda_of(code, here) if len(here) > 1 else next(iter(here), None)
+
+
+def _lambda_of(code: CodeType, on_line: list[Any]) -> Definition | None:
+    """Choose among the lambdas on one line: the innermost that holds all the code.
+
+    Code may have no columns, as that of a constant in Python 3.12. Then its bytecode must match.
+    """
+    spots = [
+        (line, a) for line, _, a, b in code.co_positions() if line and a is not None and a != b
+    ]
+    if spots:
+        found = [d for d in on_line if all(_covers(d, *spot) for spot in spots)]
+    else:
+        found = [d for d in on_line if _normalized(_compiled_alone(d)) == _normalized(code)]
+    return found[-1] if found else None
+
+
+def _compiled_alone(definition: ast.Lambda) -> CodeType:
+    """Compile a lambda outside its file. Its own code is last, after any in its defaults."""
+    whole = without_warnings(lambda: compile(ast.Expression(definition), "", "eval", 0, True))
+    return [x for x in whole.co_consts if isinstance(x, CodeType)][-1]
 
 
 def _covers(definition: Any, line: int, column: int) -> bool:

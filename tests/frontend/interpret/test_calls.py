@@ -15,6 +15,7 @@ import pytest
 import scipy.linalg
 
 import dataflow as df
+from tests import support
 from tests.support import agree, agree_raising, refuses, sample
 
 
@@ -40,6 +41,20 @@ def doubled(function):
 @doubled
 def square(x):
     return x * x
+
+
+def test_a_constant_lambda_is_told_from_others_on_its_line():
+    first, second, third = (lambda a: 7), (lambda a: 8.5), (lambda a: a + 1)
+    agree(lambda a: (first(a), second(a), third(a)), 2)
+
+
+def test_lambdas_on_one_line_in_code_without_columns(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import dataflow as df\n"
+        "double, square = (lambda x: x + x), (lambda x: x * x)\n"
+        "print(df.program(double)(5), df.program(square)(5))\n"
+    )
+    assert support.python(script, PYTHONNODEBUGRANGES="1", PYTHONDONTWRITEBYTECODE="1") == "10 25\n"
 
 
 def test_closures_lambdas_and_decorators():
