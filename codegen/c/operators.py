@@ -9,6 +9,10 @@ Operators that have no entry are routines of `dataflow.elementary`, or else the 
 
 from __future__ import annotations
 
+import numpy as np
+
+# Of two zeros, float16's nextafter gives the first before NumPy 2.5, and then the second.
+_OF_EQUAL_HALVES = "b" if np.signbit(np.nextafter(np.float16(0.0), np.float16(-0.0))) else "a"
 _ANY = {"select": "a ? b : c"}
 _INTEGER = {
     **_ANY,
@@ -90,7 +94,7 @@ _FLOAT = {
         U unit = (U)1 << (BITS == 32 ? 13 : 42 % BITS);
         both.bits = (both.bits + (unit / 2 - 1) + ((both.bits & unit) != 0)) & (0 - unit);
         return both.value;""",
-    "next_half": """if (a == b || a != a || b != b) return a == b ? a : a + b;
+    "next_half": f"""if (a == b || a != a || b != b) return a == b ? {_OF_EQUAL_HALVES} : a + b;
         if ($fabs(a) == INF) return $copysign((T)65504, a);
         T step = @maximum($fabs(a) * 6.1e-4f, 5.9604645e-8f);
         return $copysign(@to_half(a < b ? a + step : a - step), a == 0 ? b : a);""",

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from dataflow.frontend.build_graph import build_graph
+from dataflow.frontend.numpy.primitives.releases import CROSS_TAKES_PAIRS
 from dataflow.ir import nodes as n
 from tests.support import (
     agree,
@@ -66,7 +67,6 @@ def test_einsum_multiplies_matrices_in_a_good_order():
     (lambda a: (np.tensordot(a, a), np.tensordot(a, a.T, 1), np.tensordot(a, a[0], 0)), M),
     (lambda a, v: (np.kron(v, a), np.kron(2, v), np.kron(2, 3)), M, V),
     (lambda a: (np.cross(a, a[0]), np.cross(a[0], [1, 0, 2]), np.cross(a, a.T, axis=0)), S),
-    (lambda a: (np.cross(a[:, :2], a[0, :2]), np.cross(a[:, :2], a), np.cross(a, a[0, 1:])), S),
     (lambda a, v: (np.linalg.multi_dot([a, a.T, a, v]), np.linalg.multi_dot([v, a.T, a])), M, V),
     *[(lambda a, k: np.linalg.matrix_power(a, k), S / 3, k) for k in (-2, 0, 1, 6)],
     (lambda v: np.linalg.outer(v, v), V * 1j),
@@ -74,6 +74,13 @@ def test_einsum_multiplies_matrices_in_a_good_order():
 )
 def test_products(function, args):
     agree(function, *args)
+
+
+def test_cross_products_of_pairs_work_as_long_as_numpy_takes_them():
+    def crossed(a):
+        return np.cross(a[:, :2], a[0, :2]), np.cross(a[:, :2], a), np.cross(a, a[0, 1:])
+
+    agree(crossed, S) if CROSS_TAKES_PAIRS else agree_raising(ValueError, crossed, S)
 
 
 @raising_cases(
