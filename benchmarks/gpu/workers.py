@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from benchmarks.check import Mismatch, check
+from benchmarks.gpu.apps import APPS
 from benchmarks.gpu.kernels import KERNELS
 from benchmarks.gpu.peers import PRODUCT
 from benchmarks.gpu.timing import seconds_per_call
@@ -124,7 +125,7 @@ def _serve(pipe: Connection, peer: str, options: Options) -> None:
 
 def _measure(module: Any, name: str, options: Options) -> Iterator[Timing]:
     """It pauses between the check and the timing."""
-    kernel = KERNELS[name]
+    kernel = (KERNELS | APPS)[name]
     variant = module.variant(kernel, options.device)
     inputs = kernel.small() if options.small else kernel.large()
     arguments = variant.prepare(inputs)

@@ -69,7 +69,7 @@ _CUDA = """\
 target_sources(df_@NAME@ PRIVATE kernels.cu general_kernels.cu)
 set(kernel_flags @CUDA_FLAGS@)
 target_compile_options(df_@NAME@ PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${kernel_flags}>")
-target_include_directories(df_@NAME@ SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+target_include_directories(df_@NAME@ SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 find_package(Threads REQUIRED)
 target_link_libraries(df_@NAME@ PRIVATE Threads::Threads)
 """

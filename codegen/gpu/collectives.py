@@ -56,9 +56,8 @@ _COMPARE_AND_SWAP = """{inline} void {name}({memory}{T} *place, {T} b) {{
         seen.bits = found;
     }}
 }}"""
-_NATIVE_ADD = (
-    "{inline} void {name}({memory}{T} *place, {T} b) {{ {add}(({memory}{U} *)place, b); }}"
-)
+_NATIVE = "{inline} void {name}({memory}{T} *place, {T} b) {{ {native}(({memory}{U} *)place, b); }}"
+_NATIVE_OF_INTEGERS = {"add": "add", "minimum": "min", "maximum": "max"}
 _VECTOR = """#ifdef DF_UNALIGNED
 struct {name} {{ {T} {lanes}; }};
 #else
@@ -101,7 +100,7 @@ def block_reduction(spell: Speller, combiner: Combiner) -> str:
 def atomic(spell: Speller, combiner: Combiner, is_shared: bool) -> str:
     """Define an atomic update of a 4- or 8-byte element, and return the function's name.
 
-    It is a native atomic add where there is one, and otherwise a compare-and-swap loop.
+    It is a native atomic where there is one, and otherwise a compare-and-swap loop.
     """
     dtype, is_opencl = combiner.expression.dtype, spell.dialect is OPENCL
     label, joined = spell.combined(combiner, "a", "b")
@@ -109,19 +108,28 @@ def atomic(spell: Speller, combiner: Combiner, is_shared: bool) -> str:
     if is_opencl and dtype.itemsize == 8:
         prefix = "atom"
         spell.extensions.add("cl_khr_int64_base_atomics")
-    is_native = combiner.name == "add" and not (is_opencl and dtype.kind == "f")
-    word = dtype if is_native and dtype.kind == "f" else np.dtype(f"u{dtype.itemsize}")
-    spell.definitions[name] = (_NATIVE_ADD if is_native else _COMPARE_AND_SWAP).format(
+    native = _native_atomic(combiner, is_opencl)
+    is_of_bits = not native or (native == "add" and dtype.kind == "i")
+    spell.definitions[name] = (_NATIVE if native else _COMPARE_AND_SWAP).format(
         inline=spell.dialect.inline,
         memory="__local " if is_opencl and is_shared else spell.dialect.memory,
         name=name,
         T=spell.type(dtype),
-        U=spell.type(word),
+        U=spell.type(np.dtype(f"u{dtype.itemsize}") if is_of_bits else dtype),
         joined=joined,
-        add=f"{prefix}_add" if is_opencl else "atomicAdd",
+        native=f"{prefix}_{native}" if is_opencl else f"atomic{native.title()}",
         swap=f"{prefix}_cmpxchg" if is_opencl else "atomicCAS",
     )
     return name
+
+
+def _native_atomic(combiner: Combiner, is_opencl: bool) -> str:
+    """Name the device's own atomic for a combiner, or return "" if it has none."""
+    dtype = combiner.expression.dtype
+    if dtype.kind == "f":
+        return "add" if combiner.name == "add" and not is_opencl else ""
+    needs_extension = is_opencl and dtype.itemsize == 8 and combiner.name != "add"
+    return "" if needs_extension else _NATIVE_OF_INTEGERS.get(combiner.name, "")
 
 
 def vector_type(spell: Speller, dtype: DType, lanes: int) -> str:

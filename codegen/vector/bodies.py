@@ -122,7 +122,13 @@ class BodyLowering(Widener):
             registers, dtype = (registers[output.component],), result_dtype("real", dtype)
         if self.first_time and output.container in self.uniformity.node.accumulated:
             mask = _both(self.first_time, mask)
-        values = self.with_dtype(self.new_value(node), output.dtype, dtype)
+        if mask and _is_float_sum(node) and output.dtype == self.container_of(output).dtype:
+            # Masking the term, not the sum, keeps the blend off the chain of additions.
+            term = selected(mask, self.vector(node.value), filled(self.type(dtype), -0.0))
+            values: Parts = (applied("add", self.vector(output), term),)
+            mask = None
+        else:
+            values = self.with_dtype(self.new_value(node), output.dtype, dtype)
         values = tuple(map(self.named, values)) if len(values) > 1 else values
         for register, value in zip(registers, values, strict=True):
             assert isinstance(register, ir.Variable)
@@ -190,6 +196,12 @@ class BodyLowering(Widener):
         operands = tuple(self.defined("v", value) for value in values)
         kind = operands[0].type.but(lanes=self.count * len(operands))
         self.block.append(ir.Store(address, ir.Interleave(kind, operands)))
+
+
+def _is_float_sum(node: n.Node) -> bool:
+    """Whether a node adds to a float32 or a float64, other than by a fused multiply-add."""
+    is_sum = isinstance(node, n.Accumulate) and node.combiner.name == "add" and not node.fused
+    return is_sum and node.outputs[0].dtype.char in "fd"
 
 
 def _both(mask: ir.Value, other: ir.Value | None) -> ir.Value:

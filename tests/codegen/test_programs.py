@@ -240,3 +240,29 @@ def test_the_same_graph_gives_the_same_source():
         graph = df.program(kernel.function).graph(*kernel.small())
         print(*(graph.optimize(target).code(target) for target in ("cpu", "opencl")))"""
     assert support.python(script, PYTHONHASHSEED="1") == support.python(script, PYTHONHASHSEED="2")
+
+
+def test_a_range_may_span_more_than_64_bits_or_end_at_their_limit(target):
+    def total(first, last, out):
+        result = np.uint8(0)
+        for k in range(first, last):
+            result ^= np.uint8(k & 7)
+        for k in range(first, last):
+            out[k - first] = k % 5
+        return result
+
+    def running(last, out):
+        result = 0
+        for k in range(5, last):
+            result += k & 7
+        for k in range(5, last):
+            result += k & 3
+            out[k] = result
+        return result
+
+    compiled = df.program(total, target=target)
+    at_the_limit = [(2**63 - length, 2**63 - 1) for length in (40, 100_004)]
+    for ends in ((3, 100), (2**62 + 9, -(2**62) - 9), (2**63 - 1, -(2**63)), *at_the_limit):
+        agree_with(compiled, total, *ends, np.zeros(100_003))
+    for last in 3000, -(2**63):
+        agree_with(df.program(running, target=target), running, last, np.zeros(3000))

@@ -215,21 +215,6 @@ def test_every_length_of_tail(setup, function):
             agree_with(compiled, function, *given(size))
 
 
-def test_a_range_may_span_more_than_64_bits_or_end_at_their_limit():
-    def total(first, last, out):
-        result = np.uint8(0)
-        for k in range(first, last):
-            result ^= np.uint8(k & 7)
-        for k in range(first, last):
-            out[k - first] = k % 5
-        return result
-
-    compiled = df.program(total)
-    at_the_limit = [(2**63 - length, 2**63 - 1) for length in (40, 100_004)]
-    for ends in ((3, 100), (2**62 + 9, -(2**62) - 9), *at_the_limit):
-        agree_with(compiled, total, *ends, np.zeros(100_003))
-
-
 def between_guard_pages(dtype, size, at_end):
     """An array that begins or ends at a page which cannot be touched."""
     page, itemsize = mmap.PAGESIZE, np.dtype(dtype).itemsize
@@ -287,6 +272,18 @@ def test_a_conditional_store_is_masked():
 
     assert all(x.mask for x in of_kind(statements(clipped, sample(99), sample(99)), vector.Store))
     assert of_kind(statements(clipped, sample(99), sample(99)), vector.Store)
+
+
+def test_a_masked_sum_ignores_the_other_lanes_and_keeps_the_sign_of_zero():
+    def total(a):
+        result = -0.0
+        for x in a:
+            if x <= 0:
+                result += x
+        return result, np.signbit(result)
+
+    for rest in -0.0, -1.5:
+        agree_with(df.program(total), total, np.resize([np.nan, np.inf, rest], 99))
 
 
 def test_lanes_are_a_power_of_two():

@@ -22,6 +22,12 @@ template <class T> static inline T atomicAdd(T *place, typename Same<T>::type va
     *place = old + value;
     return old;
 }
+template <class T> static inline void atomicMin(T *place, typename Same<T>::type value) {
+    if (value < *place) *place = value;
+}
+template <class T> static inline void atomicMax(T *place, typename Same<T>::type value) {
+    if (value > *place) *place = value;
+}
 template <class T>
 static inline T atomicCAS(T *place, typename Same<T>::type expected, typename Same<T>::type value) {
     const T old = *place;

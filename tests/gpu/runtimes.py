@@ -118,6 +118,9 @@ on_both = pytest.mark.parametrize("gpu", ["opencl", "cuda"], indirect=True)
 on_any_cuda = pytest.mark.parametrize(
     "target", [os.environ.get("TEST_TARGET", "emulated")], indirect=True
 )
+on_any_gpu = pytest.mark.parametrize(
+    "target", os.environ.get("TEST_TARGET", "opencl emulated").split(), indirect=True
+)
 
 
 def counted(compiled, function, *args, raising=()):

@@ -24,7 +24,7 @@ def layer_norm(x, update, gain):
 @on_both
 def test_a_softmax_gets_threads_by_the_length_of_its_rows(gpu):
     program = gpu.program(programs.softmax)
-    for length, threads in {32: 32, 1024: 32, 1025: 256, 8192: 256}.items():
+    for length, threads in {32: 32, 1024: 32, 1025: 64, 2049: 256, 8192: 256}.items():
         counts = counted(program, programs.softmax, sample((20, length), F32))
         assert (counts.launches, counts.widest) == (1, 20 * threads)
     counts = counted(program, programs.softmax, sample((20, 8193), F32))
@@ -39,7 +39,7 @@ def test_a_row_in_registers_is_loaded_once_and_its_exponential_is_taken_once():
         for kernel in kernels(graph.sdfg)
         if any(x.storage is ir.Storage.THREAD for x in kernel.containers.values())
     ]
-    assert sorted(kernel.threads for kernel in in_registers) == [32, 256]
+    assert sorted(kernel.threads for kernel in in_registers) == [32, 64, 256]
     for kernel in in_registers:
         terms = list(kernel.walk())  # each is written out for a batch of 8 elements
         assert sum(isinstance(x, ir.Memlet) and x.container == "x" for x in terms) == 8

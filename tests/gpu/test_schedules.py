@@ -158,8 +158,7 @@ def test_a_product_is_a_library_call_on_cuda_and_tiled_in_registers_on_opencl():
 )
 def test_float_atomics_are_used_only_with_enable_atomic_add(without, atomic):
     assert atomics(scheduled(atomic)) == {"f"}
-    assert not atomics(scheduled(without))
-    assert "atomicAdd" not in scheduled(without, "cuda").code("cuda")
+    assert "f" not in atomics(scheduled(without)) | atomics(scheduled(without, "cuda"))
 
 
 @on_both

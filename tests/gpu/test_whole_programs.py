@@ -82,12 +82,11 @@ def test_the_report_names_each_recurrence_that_one_thread_runs():
 
 
 @on_both
-def test_a_float_scatter_into_a_large_array_keeps_numpy_s_order(gpu):
+def test_a_float_scatter_into_a_large_array_keeps_numpy_s_order_in_strict_mode(gpu):
     where, weights = places(40_000, 5000), sample(40_000, F32)
     ours, theirs = sample(90_000, F32), sample(90_000, F32)
-    counts = counted(
-        program := gpu.program(programs.deposit), programs.deposit, ours, where, weights
-    )
+    program = df.program(programs.deposit, target=gpu.target, math="strict")
+    counts = counted(program, programs.deposit, ours, where, weights)
     assert counts.widest >= 40_000
     program(ours, where, weights)
     programs.deposit(theirs, where, weights)

@@ -250,6 +250,12 @@ def closing(d, steps):
     return d
 
 
+def closing_by_columns(d, steps):
+    for k in range(steps):
+        d = np.minimum(d, d[k, :, None] + d[:, k]) / 2
+    return d
+
+
 def remembering(x, steps):
     last = x
     for _ in range(steps):
@@ -274,7 +280,7 @@ def changing_the_first(x, steps):
     return y
 
 
-@pytest.mark.parametrize("function", [oscillating, closing])
+@pytest.mark.parametrize("function", [oscillating, closing, closing_by_columns])
 def test_a_carried_array_is_updated_in_place(function):
     graph = checked(function, *((sample((40, 40)), steps) for steps in (9, 0, 1)))
     assert not any(loop.contains(ir.Bind) for loop in nodes(graph, ir.Loop))

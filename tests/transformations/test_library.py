@@ -10,7 +10,7 @@ import dataflow as df
 from dataflow import ir
 from dataflow.ir.target import Target
 from dataflow.transformations.framework.registry import REGISTRY
-from dataflow.transformations.pipelines.cpu import profitable_staging
+from dataflow.transformations.pipelines.cpu_stencils import profitable_staging
 from dataflow.transformations.pipelines.optimize import form_kernels
 from tests.graphs import M, N, building, counting, features, indices, nodes, outline
 from tests.support import agree_with, sample
@@ -501,6 +501,13 @@ def differences_in_place(a, b):
     a[1:] = t[1:] - t[:-1]
 
 
+def summed_into_three_bins(a, b):
+    sums = np.zeros(3)
+    for i in range(len(a)):
+        sums[i % 3] += a[i, 0]
+    return sums
+
+
 def into_three_bins(a, b):
     counts = np.zeros(3, np.int64)
     for i in range(len(a)):
@@ -568,6 +575,9 @@ RULES = {
         formed(lambda a, b: a - a.max(axis=1, keepdims=True)), shows("@block"), scanning, "series"
     ),
     "merge_overwrite": Rule(patched(False), "map2", patched(True), "seen before"),
+    "scatter_in_fixed_point": Rule(
+        formed(summed_into_three_bins), shows("by maximum"), formed(into_three_bins), "of floats"
+    ),
     "sort_scatter": Rule(formed(into_three_bins), shows("order"), summing("add"), "one axis"),
     "tile_time_in_shared": Rule(
         formed(smoothing_steps), shows("@shared"), stepping(1), "two buffers"

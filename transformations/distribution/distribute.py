@@ -28,7 +28,7 @@ from dataflow.transformations.framework.registry import hint, transformation
 from dataflow.transformations.loops.nests import unflatten
 from dataflow.transformations.lower.copy_expansions import copy_to_map
 from dataflow.transformations.lower.library import expand_library
-from dataflow.transformations.pipelines.cpu import profitable_staging, ready_for_time_tiles
+from dataflow.transformations.pipelines.cpu_stencils import profitable_staging, ready_for_time_tiles
 from dataflow.transformations.pipelines.optimize import parallelize
 from dataflow.transformations.pipelines.profitability import inline_if_cheap
 from dataflow.transformations.pipelines.simplify import lower, simplify

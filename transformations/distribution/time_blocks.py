@@ -17,7 +17,7 @@ from dataflow.ir.target import Target
 from dataflow.transformations.cpu.time_tiles import in_time_blocks
 from dataflow.transformations.distribution.blocks import Blocks
 from dataflow.transformations.distribution.nests import Portion
-from dataflow.transformations.pipelines.cpu import profitable_staging
+from dataflow.transformations.pipelines.cpu_stencils import profitable_staging
 
 Emit = Callable[[n.Node, Portion], list[n.Node]]
 

@@ -5,13 +5,22 @@ from __future__ import annotations
 from contextlib import suppress
 
 from dataflow.analysis.bounds import facts_at
-from dataflow.analysis.kernels import block_maps, is_block_map, is_kernel, kernel_around
+from dataflow.analysis.kernels import (
+    block_maps,
+    is_block_map,
+    is_kernel,
+    is_outermost,
+    kernel_around,
+)
 from dataflow.analysis.legality import perfect_nest
+from dataflow.analysis.overflow import are_far_from_overflow
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rectangular, split
+from dataflow.ir.expr import TRUE, all_of
 from dataflow.ir.index import ONE, Index, maximum, minimum, product
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
 from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.gpu.barriers import legal_block_map
 from dataflow.transformations.gpu.memory import fits_in_kernel, oversized_allocations
@@ -27,9 +36,28 @@ _SERIAL = (n.Schedule.SEQUENTIAL, n.Schedule.SWIZZLE)
 
 def map_to_gpu(sdfg: SDFG) -> SDFG:
     """Give every map a GPU schedule, and hoist the allocations that kernels cannot hold."""
+    sdfg = everywhere(sdfg, n.Map, guard_span)
     sdfg = everywhere(sdfg, n.Map, _assign_grid, outermost_first=True)
     sdfg = everywhere(sdfg, n.Reduce, _accumulate_in_thread, outermost_first=True)
     return allocate_on_host(sdfg)
+
+
+def has_sound_spans(sdfg: SDFG, node: n.Scope) -> Expr:
+    """Give a condition under which the spans of a scope's ranges do not overflow.
+
+    Launches are sized by spans, and an empty range may have its bounds at opposite ends of int64.
+    """
+    facts = facts_at(sdfg, node)
+    axes = (axis for axis in node.axes[: rectangular(node.axes)] if axis.start != 0)
+    risky = (x for x in axes if not are_far_from_overflow(facts, x.stop - x.start))
+    return all_of(*(x.is_entered for x in risky if not facts.holds(x.is_entered)))
+
+
+def guard_span(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Skip an outermost map while a range is empty whose span might overflow."""
+    if not is_outermost(sdfg, node) or (condition := has_sound_spans(sdfg, node)) == TRUE:
+        return sdfg
+    return sdfg.replace(node, n.Branch(condition, (node,), source=node.source))
 
 
 def allocate_on_host(sdfg: SDFG) -> SDFG:

@@ -19,11 +19,12 @@ from dataflow.ir.memory import Combiner, Container, Storage
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
 from dataflow.transformations.framework.registry import transformation
-from dataflow.transformations.gpu.reductions import BLOCKS, once
+from dataflow.transformations.gpu.reductions import once
 from dataflow.transformations.loops.parallelize import require_free_order
 from dataflow.transformations.loops.updates import with_accumulates
 
 RUN = 8  # consecutive iterations for one thread
+_MOST_PARTS = 8192  # several waves of blocks, so that a last, partly filled one costs little
 _TILE, _DOUBLINGS = RUN * THREADS, THREADS.bit_length() - 1
 
 
@@ -165,7 +166,7 @@ class _Scan:
     def on_grid(self) -> list[n.Node]:
         """Build the kernels that scan all iterations on the grid."""
         names, join, size = self.names, self.combiner, self.loop.axis.size
-        count = n.Let(names.fresh("parts"), minimum((size + _TILE - 1) // _TILE, BLOCKS))
+        count = n.Let(names.fresh("parts"), minimum((size + _TILE - 1) // _TILE, _MOST_PARTS))
         parts = Index.of(count.name)
         tiles = (size - 1) // (maximum(parts, 1) * _TILE) + 1  # in each part
         length = n.Let(names.fresh("share"), tiles * _TILE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from dataflow.analysis.accesses import Access, accesses
@@ -207,66 +207,81 @@ def contiguous_chunk(facts: Facts, node: n.Map, part: Index, length: str) -> n.M
     return node.but(axes=(axis.but(start=start, stop=stop),))
 
 
-class PrivateCopies:
-    """The privatised accumulators of a reduction: one copy for each chunk.
+class UpdatedPart(NamedTuple):
+    """The part of an accumulator that a reduction may update: the axes along which it moves."""
 
-    A copy has only the axes of the accumulator along which the updates move.
-    """
+    original: Container
+    combiner: Combiner
+    first: tuple[Index, ...]  # the index of one update
+    moving: list[int]  # the axes on which the updates differ
+
+    @staticmethod
+    def of(sdfg: SDFG, node: n.Reduce, name: str) -> UpdatedPart:
+        """Refuse unless the updates may be reassociated."""
+        combiner, found = updates(sdfg, node, name)
+        first = found[0].memlet.index
+        moving = [
+            k
+            for k, index in enumerate(first)
+            if index.names & node.inner_names or any(a.memlet.index[k] != index for a in found)
+        ]
+        return UpdatedPart(sdfg.containers[name], combiner, first, moving)
+
+    @property
+    def shape(self) -> tuple[Index, ...]:
+        return tuple(self.original.shape[k] for k in self.moving)
+
+    def position(self, update: Memlet) -> tuple[Index, ...]:
+        """Return the index within the part of an element that is updated."""
+        return tuple(update.index[k] for k in self.moving)
+
+    def element(self, position: Sequence[Index]) -> Memlet:
+        """Return the accumulator's element at an index within the part. It need not exist."""
+        index = dict(enumerate(self.first)) | dict(zip(self.moving, position, strict=True))
+        return self.original[list(index.values())]
+
+
+class PrivateCopies:
+    """The privatised accumulators of a reduction: a copy of each updated part for each chunk."""
 
     def __init__(self, sdfg: SDFG, node: n.Reduce, names: Names, count: Index, most: int) -> None:
         self.names, self.count = names, count
-        self.copies: dict[str, _Copy] = {}
+        self.copies: dict[str, tuple[UpdatedPart, Container]] = {}
         for name in node.accumulators:
-            combiner, found = updates(sdfg, node, name)
-            original, first = sdfg.containers[name], found[0].memlet.index
-            moving = [
-                k
-                for k, index in enumerate(first)
-                if index.names & node.inner_names or any(a.memlet.index[k] != index for a in found)
-            ]
-            copies = count if moving else Index.of(most)  # a constant size needs no heap
-            shape = (copies, *(original.shape[k] for k in moving))
-            array = Container.dense(names.fresh(name), original.dtype, shape)
-            self.copies[name] = _Copy(original, array, combiner, first, moving)
-        self.size = sum((product(c.array.shape[1:]) for c in self.copies.values()), ZERO)
+            updated = UpdatedPart.of(sdfg, node, name)
+            copies = count if updated.moving else Index.of(most)  # a constant size needs no heap
+            shape, dtype = (copies, *updated.shape), updated.original.dtype
+            self.copies[name] = updated, Container.dense(names.fresh(name), dtype, shape)
+        self.size = sum((product(updated.shape) for updated, _ in self.copies.values()), ZERO)
 
     def allocations(self) -> list[n.Node]:
-        return [n.Allocate(copy.array) for copy in self.copies.values()]
+        return [n.Allocate(array) for _, array in self.copies.values()]
 
     def fills(self, part: Index) -> Iterator[n.Node]:
         """Yield the nodes that set the copies of one chunk to the identity."""
-        for copy in self.copies.values():
-            axes, index = axes_over(copy.array.shape[1:], self.names)
-            yield from parallel(axes, [n.Tasklet(copy.array[part, *index], copy.combiner.neutral)])
+        for updated, array in self.copies.values():
+            axes, index = axes_over(updated.shape, self.names)
+            yield from parallel(axes, [n.Tasklet(array[part, *index], updated.combiner.neutral)])
 
     def redirected(self, chunk: n.Node, part: Index) -> n.Region:
         """Make a chunk accumulate into its own copies."""
 
         def place(memlet: Memlet) -> Memlet | None:
-            copy = self.copies.get(memlet.container)
-            return copy.array[part, *(memlet.index[k] for k in copy.moving)] if copy else None
+            if memlet.container not in self.copies:
+                return None
+            updated, array = self.copies[memlet.container]
+            return array[part, *updated.position(memlet)]
 
         return _redirected((chunk,), place)
 
     def folds(self, facts: Facts, schedule: n.Schedule) -> Iterator[n.Node]:
         """Yield the nodes that combine all the copies into the original accumulators."""
-        for original, array, combiner, first, moving in self.copies.values():
-            axes, moved = axes_over(array.shape[1:], self.names)
-            index = dict(enumerate(first)) | dict(zip(moving, moved, strict=True))
+        for updated, array in self.copies.values():
+            axes, position = axes_over(updated.shape, self.names)
             part = n.Axis.over(self.names.fresh("part"), self.count)
-            element = original[list(index.values())]
-            fold = n.Accumulate(element, array[part.index, *moved], combiner)
-            nest = parallel([part], [fold], [original.name], schedule)
-            exists = original.holds(element.index)
+            element = updated.element(position)
+            fold = n.Accumulate(element, array[part.index, *position], updated.combiner)
+            nest = parallel([part], [fold], [element.container], schedule)
+            exists = updated.original.holds(element.index)
             is_known = facts.within(axes).holds(exists)
             yield from parallel(axes, nest if is_known else [n.Branch(exists, nest)])
-
-
-class _Copy(NamedTuple):
-    """An accumulator and the array that holds its private copies."""
-
-    original: Container
-    array: Container
-    combiner: Combiner
-    first: tuple[Index, ...]  # the index of one update
-    moving: list[int]  # the axes on which the updates differ

@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from dataflow.analysis.aliases import may_be_unbound, memory_of
+from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.liveness import is_dead_after
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.edit import axes_over, clone, map_memlets, parallel, rectangular
+from dataflow.ir.edit import axes_over, clone, map_memlets, parallel, rectangular, split
 from dataflow.ir.expr import all_of, less
 from dataflow.ir.memory import Container, Memlet
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
 from dataflow.transformations.framework.registry import transformation
 
 
 def _can_overwrite(sdfg: SDFG, node: n.Node, new: Container, old: Container) -> bool:
-    """Whether a map reads each element of `old` only to compute the same element of `new`."""
+    """Whether a map reads each element of `old` only to compute the same element of `new`.
+
+    A symbol that an outer map loads may also come from elsewhere in the row that follows it.
+    """
     steps = list(n.walk(node.children))
     match [x for x in steps if new.name in x.writes and not x.children]:
         case [n.Tasklet(output) as store]:
             nest = [x for x in n.walk([node]) if store in n.walk(x.children)]
             before, after = steps[: steps.index(store) + 1], steps[steps.index(store) + 1 :]
-            read = (m for x in before for m in x.inputs if m.container in (old.name, new.name))
+            others = (x for x in before if not _loads_from_own_row(x, nest, old, output))
+            read = (m for x in others for m in x.inputs if m.container in (old.name, new.name))
             return (
                 old.but(name=new.name) == new
                 and all(isinstance(x, n.Map) for x in nest)
@@ -31,6 +39,20 @@ def _can_overwrite(sdfg: SDFG, node: n.Node, new: Container, old: Container) -> 
                 and not any(isinstance(sdfg.declarations.get(x), n.View) for x in node.names)
             )
     return False
+
+
+def _loads_from_own_row(node: n.Node, nest: list[n.Node], old: Container, output: Memlet) -> bool:
+    """Whether a node of a nest's outer map loads an element that only that iteration overwrites."""
+    match node:
+        case n.Let(_, Memlet() as read) if len(nest) > 1 and node in nest[0].children:
+            return read.container == old.name and _is_in_same_row(read, output, nest[0].binds)
+    return False
+
+
+def _is_in_same_row(element: Memlet, other: Memlet, axes: Collection[str]) -> bool:
+    """Whether some axes each index one dimension of an element, and the same one of another."""
+    shared = {x.symbol for x, y in zip(element.index, other.index, strict=True) if x == y}
+    return shared >= set(axes)
 
 
 @transformation
@@ -121,6 +143,7 @@ def copy_broadcasts(sdfg: SDFG, node: n.Map) -> SDFG:
     """Copy out the rows and columns that a map broadcasts from an array that it also reads whole.
 
     In `a -= np.outer(a[:, k], a[k])`, this removes the dependence that prevents an update in place.
+    An element of each row is loaded as that row begins, so that only the row's thread touches it.
     """
     repeated = _broadcasts(node)
     whole = {m.container for x in node.body for m in x.inputs if m not in repeated}
@@ -133,9 +156,15 @@ def copy_broadcasts(sdfg: SDFG, node: n.Map) -> SDFG:
         raise Refused("The map may end early.", node.source)
     if rectangular(node.axes) < len(node.axes) or any(axis.step != 1 for axis in node.axes):
         raise Refused("The map's iterations do not form a dense rectangle.", node.source)
-    names, allocations, places = sdfg.fresh_names(), [], {}
+    names, allocations = sdfg.fresh_names(), []
+    places: dict[Memlet, Expr] = {}
     copies: n.Region = ()
+    loads: list[n.Let] = []
     for memlet in chosen:
+        if _is_of_each_row(sdfg, node, memlet):
+            loads.append(n.Let(names.fresh(memlet.container), memlet, source=node.source))
+            places[memlet] = loads[-1].symbol
+            continue
         axes = [axis for axis in node.axes if axis.name in memlet.names]
         shape = tuple(axis.size for axis in axes)
         array = Container.dense(names.fresh(memlet.container), memlet.dtype, shape)
@@ -144,4 +173,20 @@ def copy_broadcasts(sdfg: SDFG, node: n.Map) -> SDFG:
         copies += clone(parallel(axes, [n.Tasklet(element, memlet)], source=node.source), names)
     runs = all_of(*(less(0, axis.size) for axis in node.axes))
     redirected = map_memlets(node, whole, lambda m: places.get(m, m))
+    if loads:
+        redirected = split(redirected, 1)
+        redirected = redirected.but(body=(*loads, *redirected.body))
     return sdfg.replace(node, *allocations, n.Branch(runs, copies), redirected)
+
+
+def _is_of_each_row(sdfg: SDFG, node: n.Map, memlet: Memlet) -> bool:
+    """Whether a broadcast element lies in the row that the map reads, even if that is empty."""
+    first = node.binds[:1]
+    whole = (m for x in node.body for m in x.inputs if set(node.binds) <= m.names)
+    rows = (m for m in whole if m.container == memlet.container)
+    exists = sdfg.containers[memlet.container].holds(memlet.index)
+    return (
+        memlet.names.isdisjoint(node.binds[1:])
+        and any(_is_in_same_row(memlet, m, first) for m in rows)
+        and facts_at(sdfg, node).within(node.axes[:1]).holds(exists)
+    )

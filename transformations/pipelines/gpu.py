@@ -20,7 +20,7 @@ from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import normalize, rectangular, rewrite, split
 from dataflow.ir.expr import all_of, at_most, less
-from dataflow.ir.index import ZERO, Index, maximum, minimum
+from dataflow.ir.index import ZERO, Index, maximum, minimum, product
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.target import Target
 from dataflow.settings import config
@@ -28,9 +28,10 @@ from dataflow.transformations.framework.driver import everywhere
 from dataflow.transformations.framework.passes import Pass, sweep, whole
 from dataflow.transformations.framework.versioning import Step, multiversion
 from dataflow.transformations.gpu.contractions import tile_contraction
+from dataflow.transformations.gpu.fixed_point import scatter_in_fixed_point
 from dataflow.transformations.gpu.histograms import fits_in_shared, privatize_in_shared
 from dataflow.transformations.gpu.interleaving import interleave
-from dataflow.transformations.gpu.mapping import spread_reduction
+from dataflow.transformations.gpu.mapping import guard_span, has_sound_spans, spread_reduction
 from dataflow.transformations.gpu.memory import fits_in_kernel
 from dataflow.transformations.gpu.reductions import (
     BLOCKS,
@@ -57,6 +58,7 @@ from dataflow.transformations.loops.nests import (
     skew,
 )
 from dataflow.transformations.loops.parallelize import loop_to_map
+from dataflow.transformations.loops.reductions import UpdatedPart
 from dataflow.transformations.memory.in_place import compute_in_place
 from dataflow.transformations.pipelines import gpu_rows
 from dataflow.transformations.pipelines.gpu_shapes import (
@@ -71,6 +73,7 @@ _SHORT = 8
 _LONG_FRONT = 128  # cells that one thread takes longer for than a launch does
 _LONG_SCATTER = 2**15  # updates that pay for the launches of a sort
 _UPDATES_PER_BIN = 64  # that pay for clearing and merging private copies
+_FEW_BINS = 16  # for which a private copy in each thread is quicker than atomics
 _MANY_READS = 16  # of nearby elements: with fewer, the L1 cache serves a stencil more cheaply
 
 
@@ -95,6 +98,20 @@ def _split_columns(sdfg: SDFG, node: n.Map) -> SDFG:
     )
 
 
+def _sum_in_fixed_point(sdfg: SDFG, node: n.Reduce) -> SDFG:
+    """Give a float scatter exact atomics, unless its target is too small to spread them."""
+    if not is_scatter(node) or gets_atomics(sdfg, node):
+        return sdfg
+    if (merged := with_inner_axes(sdfg, node)) is not sdfg:
+        return merged
+    pays = less(_FEW_BINS, _updated_size(sdfg, node))
+    return multiversion(sdfg, node, (pays, scatter_in_fixed_point))
+
+
+def _updated_size(sdfg: SDFG, node: n.Reduce) -> Index:
+    return sum((product(UpdatedPart.of(sdfg, node, x).shape) for x in node.accumulators), ZERO)
+
+
 def _privatize_bins(sdfg: SDFG, node: n.Reduce) -> SDFG:
     """Privatise a scatter in shared memory, where many updates go to few elements."""
     if not (is_scatter(node) and gets_atomics(sdfg, node)):
@@ -114,10 +131,10 @@ def _sort_large_scatter(sdfg: SDFG, node: n.Reduce) -> SDFG:
         return merged
     if rectangular(node.axes) > 1:
         return flatten(sdfg, node)
-    count, size = trip_count(node), sum((sdfg.containers[x].size for x in node.accumulators), ZERO)
-    pays = at_most(_LONG_SCATTER, count)
+    pays = at_most(_LONG_SCATTER, count := trip_count(node))
     if not has_ordered_writes(sdfg, node.body):
-        pays = all_of(pays, less(copies_for(count, size), THREADS))
+        size = _updated_size(sdfg, node)
+        pays = all_of(pays, less(_FEW_BINS, size), less(copies_for(count, size), THREADS))
     elif is_assignment(node):  # only its last store counts, and that is quicker to find
         return sdfg
     return multiversion(sdfg, node, (pays, sort_scatter))
@@ -178,8 +195,9 @@ def _interleave_in_thread(sdfg: SDFG, node: n.Map) -> SDFG:
 
 def _scan_on_grid(sdfg: SDFG, loop: n.Loop) -> SDFG:
     """Run a long outermost running total as a parallel scan."""
-    is_short = is_shorter_than(loop.axis.size, THREADS)
-    return sdfg if is_short or not is_outermost(sdfg, loop) else parallel_scan(sdfg, loop)
+    if is_shorter_than(loop.axis.size, THREADS) or not is_outermost(sdfg, loop):
+        return sdfg
+    return multiversion(sdfg, loop, (has_sound_spans(sdfg, loop), parallel_scan))
 
 
 def _in_wavefronts(sdfg: SDFG, loop: n.Loop) -> SDFG:
@@ -273,11 +291,13 @@ PASSES = (
     Pass("compute_in_place", sweep(n.Map, compute_in_place)),
     Pass("map_to_loop", sweep(n.Loop, _serialize_short_maps, outermost_first=True)),
     Pass("tile_time_in_shared", sweep(n.Loop, _tile_time)),
+    Pass("guard_span", sweep(n.Map, guard_span)),
     Pass("split_rows_across_grid", _once_each(gpu_rows.split_long_rows)),
     Pass("rows_in_turn", _once_each(gpu_rows.serialize_few_rows)),
     Pass("rows_in_turn", _once_each(gpu_rows.serialize_few_rows, n.Reduce)),
     Pass("parallel_scan", sweep(n.Loop, _scan_on_grid)),
     Pass("skew", sweep(n.Loop, _in_wavefronts)),
+    Pass("scatter_in_fixed_point", _once_each(_sum_in_fixed_point, n.Reduce)),
     Pass("privatize_in_shared", _once_each(_privatize_bins, n.Reduce)),
     Pass("sort_scatter", _once_each(_sort_large_scatter, n.Reduce)),
     Pass("spread_reductions", _once_each(spread_reduction, n.Reduce)),

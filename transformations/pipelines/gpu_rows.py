@@ -120,7 +120,8 @@ def _in_registers(sdfg: SDFG, node: n.Map) -> SDFG:
         sdfg,
         node,
         (less(each * THREADS, width), partial(_on_blocks, threads=THREADS)),
-        (less(each * WARP, width), holding(THREADS)),
+        (less(each * 2 * WARP, width), holding(THREADS)),
+        (less(each * WARP, width), holding(2 * WARP)),
         (at_most(WARP, width), holding(WARP)),
     )
 

@@ -195,7 +195,7 @@ FINISH = (
 
 # The passes that a graph needs, and that `skip` and recipes therefore cannot name.
 _REQUIRED = {"keep_safepoints", "remove_views", "lower", "remove_counter_checks", "simplify"}
-_REQUIRED |= {"strip_mine_polls", "fold_conditions"}
+_REQUIRED |= {"strip_mine_polls", "fold_conditions", "guard_span"}
 
 
 def _optional(*passes: Pass) -> tuple[str, ...]:

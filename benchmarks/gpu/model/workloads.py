@@ -60,7 +60,7 @@ _APPS = [
     _computed("harris_corners", lambda app: (app._tiles(1080, 1920),)),
     _computed("kmeans", lambda app: (*app._blobs(2**19, 8, 16), 2), passes=19),
     _computed("lbm_cylinder", lambda app: (*app._channel(1024, 1024), 2), passes=4),
-    _app("lennard_jones", lambda app: (*app._crystal((16, 32, 32)), 2)),
+    _app("lennard_jones", lambda app: (*app._crystal((16, 16, 32)), 2)),
     _app("multigrid_vcycle", lambda app: (*app._problem(2049, 2049), 1), passes=6),
     _computed("pic_two_stream", lambda app: (*app._beams(2**21), 512, 2), passes=4),
     _computed("ray_spheres", lambda app: (*app._scene(12), 1080, 1920)),

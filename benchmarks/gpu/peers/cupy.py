@@ -12,8 +12,21 @@ from benchmarks.kernels import Arguments, Kernel
 
 
 def variant(kernel: Kernel, device: str) -> Variant:
-    function = kernel.function
-    return resident(kernel, FunctionType(function.__code__, function.__globals__ | {"np": cupy}))
+    """The helpers in the kernel's module get `cupy` too, and its tables move to the device."""
+    original = kernel.function.__globals__
+    names = original | {"np": cupy}
+    for name, value in original.items():
+        if isinstance(value, FunctionType) and value.__globals__ is original:
+            names[name] = FunctionType(value.__code__, names, name, value.__defaults__)
+        elif isinstance(value, np.ndarray):
+            names[name] = cupy.asarray(value)
+    return resident(kernel, names[kernel.name])
+
+
+def _fetched(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_fetched, value))
+    return value.get() if isinstance(value, cupy.ndarray) else value
 
 
 def resident(kernel: Kernel, call: Callable[..., Any]) -> Variant:
@@ -23,8 +36,7 @@ def resident(kernel: Kernel, call: Callable[..., Any]) -> Variant:
         return tuple(cupy.asarray(x) if isinstance(x, np.ndarray) else x for x in arguments)
 
     def outcome(result: Any, arguments: Arguments) -> Outcome:
-        first, *rest = (x.get() if isinstance(x, cupy.ndarray) else x for x in (result, *arguments))
-        return first, tuple(rest)
+        return _fetched(result), _fetched(arguments)
 
     return Variant(kernel.name, call, prepare, outcome)
 

@@ -111,7 +111,7 @@ static inline void sample(const df_draw_call *draw, Bits *bits, int is_legacy) {
     }
 }
 
-static int call_draw(df_call *call, const df_draw_call *draw) {
+static __attribute__((noinline)) int draw_any(df_call *call, const df_draw_call *draw) {
     const int is_legacy = draw->source == DF_RANDOM_STATE || draw->source == DF_OWN_RANDOM_STATE;
     if (!df_samplers[draw->distribution] || !is_usual(draw) || (is_legacy && !spare_offset)) return 0;
     Source own, *source = source_of(call, draw, &own);
@@ -119,6 +119,13 @@ static int call_draw(df_call *call, const df_draw_call *draw) {
     if (!(is_legacy && sample_legacy(draw, source))) sample(draw, &source->bits, is_legacy);
     if (!draw->is_repeated) df_end_loan(call);
     return 1;
+}
+
+/* One uniform number in each turn of a loop costs less than the general function's prologue. */
+static int call_draw(df_call *call, const df_draw_call *draw) {
+    const int is_uniform = draw->distribution == DF_RANDOM && draw->source == DF_OWN_GENERATOR;
+    if (!is_uniform || draw->count != 1 || !draw->is_repeated || !df_samplers[DF_RANDOM]) return draw_any(call, draw);
+    return draw->out->real = pcg_double(draw->generator), 1;
 }
 
 const struct df_routines df_routines = {call_loop, call_sort, call_draw};
