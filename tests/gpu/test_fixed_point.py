@@ -96,7 +96,44 @@ def spread(out, index, weights):
             out[index[k], j] += weights[k]
 
 
-@pytest.mark.parametrize("function", [rows, one_row_at_a_time, moments, spread])
+def through_a_temporary(out, index, weights):
+    picked = np.zeros(len(out))
+    for k in range(len(index)):
+        row = np.empty(out.shape[1])
+        for j in range(out.shape[1]):
+            row[j] = np.exp(weights[k] * j / 4)
+            out[index[k], 0] += row[j]
+        picked[index[k]] += row[k % len(row)]
+    return picked
+
+
+@on_any_gpu
+def test_ragged_loops_cost_no_digits(target):
+    def two_hops(out, starts, neighbours, weights):
+        for i in range(len(weights)):
+            for j in neighbours[starts[i] : starts[i + 1]]:
+                for k in neighbours[starts[j] : starts[j + 1]]:
+                    out[k] += weights[i]
+        return out
+
+    # Each of 20 vertices has one edge, and thousands have none.
+    starts, neighbours = np.minimum(np.arange(4097), 20), (np.arange(2**17) + 1) % 20
+    args = np.zeros(BINS, "f4"), starts, neighbours, sample(4096, "f4")
+    want = two_hops(args[0].copy(), *args[1:])
+    assert df.program(two_hops, target=target)(*args).tobytes() == want.tobytes()
+    assert is_in_fixed_point(two_hops, *args)
+
+
+@on_any_gpu
+def test_fast_math_keeps_zeros_and_huge_terms(target):
+    index, weights = np.arange(2 * BINS) // 2, np.repeat(np.resize([0, 1e300, -3], BINS), 2)
+    program = df.program(deposit, target=target, math="fast")
+    agree_with(program, deposit, np.zeros(BINS), index, weights)
+
+
+@pytest.mark.parametrize(
+    "function", [rows, one_row_at_a_time, moments, spread, through_a_temporary]
+)
 @cancelling(100)
 @on_any_gpu
 def test_forms_of_scatter(target, function):

@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.kernels import is_outermost
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, clone, parallel, rewrite
 from dataflow.ir.expr import FLOAT64, all_of, apply, cast, constant, equal, less, negate
-from dataflow.ir.index import INT64, ONE, ZERO, Index, maximum
+from dataflow.ir.index import INT64, ONE, ZERO, Index, maximum, minimum, product
 from dataflow.ir.memory import Combiner, Container, Memlet
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.term import Expr
@@ -24,11 +23,13 @@ from dataflow.transformations.gpu.scatters import is_atomic_type
 from dataflow.transformations.loops.reductions import UpdatedPart
 
 _INT32 = np.dtype(np.int32)
-_FRACTION_BITS = 52
+_FRACTION_BITS, _EXPONENT_MASK, _BIAS = 52, 0x7FF, 1023  # of a float64
+_FRACTION_MASK = Index.of(2**_FRACTION_BITS - 1)
+_LIMB_BITS = 62  # for the magnitude of a sum of digits
 # An element's scale is the largest biased exponent of its terms, or one of these.
 _UNTOUCHED = 0  # it has no term but -0.0, which changes nothing
-_INFINITE = 2047  # it has the term +inf, and neither -inf nor NaN
-_OTHER = 2048  # it has -inf or NaN. Its first limb then counts the terms that are +inf or NaN
+_INFINITE = _EXPONENT_MASK  # it has the term +inf, and neither -inf nor NaN
+_OTHER = _INFINITE + 1  # it has -inf or NaN. Its first limb counts the terms that are +inf or NaN
 
 
 @transformation
@@ -36,8 +37,9 @@ def scatter_in_fixed_point(sdfg: SDFG, node: n.Reduce) -> SDFG:
     """Turn a scatter of float sums into two of integers, whose atomics give one result on any run.
 
     The first finds the largest exponent among the terms of each element. The second adds the terms
-    in fixed point at that scale, with more digits than their dtype has. Safe when the updates may
-    be reordered and are all that the reduction stores, so that its body can run twice.
+    in fixed point at that scale, which keeps all of the largest term for up to 2**34 updates. Safe
+    when the updates may be reordered and are all that the reduction stores, so that its body can
+    run again.
     """
     if not is_outermost(sdfg, node):
         raise Refused("The reduction is inside a map.", node.source, "Choose an outermost one.")
@@ -71,30 +73,21 @@ def _with_updates(
         if isinstance(x, n.Reduce):
             named = dict.fromkeys([*x.accumulators, *into])
             own = tuple(name for name in named if name in x.writes)
-            return [x.but(accumulators=own)] if own else []
+            return parallel(x.axes, x.body, own, x.schedule, x.source)
         return None
 
     return rewrite([node], rule)[0]
 
 
-def _most_updates(sdfg: SDFG, node: n.Reduce, name: str) -> Index:
-    """Bound how often a reduction updates an accumulator, by sizes that the host knows."""
-
-    def count(inner: n.Node) -> Index:
-        if name not in inner.writes:
-            return ZERO
-        total = sum(map(count, inner.children), ZERO) if inner.children else ONE
-        axes = inner.axes if isinstance(inner, n.Scope) else ()
-        facts = facts_at(sdfg, inner).within(axes)
-        for axis in axes:
-            if (most := facts.upper_bound(axis.size, node.inner_names)) is None:
-                raise Refused("The number of updates depends on the data.", inner.source)
-            total *= most
-        if isinstance(inner, n.While):
-            raise Refused("An update is inside a `while` loop.", inner.source)
-        return total
-
-    return count(node)
+def _most_updates(node: n.Node, name: str, varying: frozenset[str]) -> Index | None:
+    """Bound how often a node updates an accumulator, or give None if its loops' lengths vary."""
+    if name not in node.writes:
+        return ZERO
+    sizes = [axis.size for axis in node.axes] if isinstance(node, n.Scope) else []
+    inside = [_most_updates(child, name, varying) for child in node.children]
+    if isinstance(node, n.While) or None in inside or any(size.names & varying for size in sizes):
+        return None
+    return product(sizes) * (sum(filter(None, inside), ZERO) if inside else ONE)
 
 
 def _real(value: float) -> Expr:
@@ -112,14 +105,14 @@ def _bits(x: Expr) -> Expr:
 
 def _biased_exponent(x: Expr) -> Expr:
     shifted = apply("right_shift", _bits(x), Index.of(_FRACTION_BITS))
-    return apply("bitwise_and", shifted, Index.of(_INFINITE))
+    return apply("bitwise_and", shifted, Index.of(_EXPONENT_MASK))
 
 
 class _FixedPoint:
-    """The sums of one accumulator, as digits in base `radix`: two for float64, one for float32.
+    """The sums of one accumulator, in digits of `width` bits: two for float64, one for float32.
 
-    Each digit has an int64 limb. The radix is a power of two that leaves a limb room for the
-    carries of all the updates: 2**40 for four million of them.
+    Each digit has an int64 limb, and the width leaves that room for the carries of all the updates:
+    it is 39 for four million of them.
     """
 
     def __init__(self, sdfg: SDFG, node: n.Reduce, part: UpdatedPart) -> None:
@@ -128,12 +121,30 @@ class _FixedPoint:
         self.scales = Container.dense(self.names.fresh("scales"), _INT32, part.shape)
         shape = (*part.shape, Index.of(self.digits))
         self.limbs = Container.dense(self.names.fresh("limbs"), INT64, shape)
-        count = maximum(_most_updates(sdfg, node, part.original.name), 1)
-        room = apply("divide", _real(2.0**62), cast(count, FLOAT64))
-        self.radix = self.let("radix", _power_of_two(_biased_exponent(room)))
+        self.width = Index.of(self.names.fresh("width"))
 
     def let(self, name: str, value: Expr) -> n.Let:
         return n.Let(self.names.fresh(name), value)
+
+    def choosing_width(self) -> list[n.Node]:
+        """Build the steps that define the width. Updates in ragged loops are counted first."""
+        name = self.part.original.name
+        count: Expr | None = _most_updates(self.node, name, self.node.inner_names)
+        counting: list[n.Node] = []
+        if count is None:
+            count = (total := Container(self.names.fresh("updates"), INT64)).whole
+            one_more = {"output": count, "value": ONE, "combiner": Combiner.of("add", INT64)}
+            reduction = _with_updates(
+                self.node, [name], [total.name], lambda x: [x.but(**one_more)]
+            )
+            counting = [n.Allocate(total), n.Tasklet(total.whole, ZERO)]
+            counting += clone([reduction], self.names)
+        bits = apply("subtract", _biased_exponent(cast(count, FLOAT64)), Index.of(_BIAS - 1))
+        width = apply("subtract", Index.of(_LIMB_BITS), bits)
+        return [
+            *counting,
+            n.Let(str(self.width), apply("minimum", width, Index.of(_FRACTION_BITS))),
+        ]
 
     def steps(self) -> list[n.Node]:
         name = self.part.original.name
@@ -147,7 +158,7 @@ class _FixedPoint:
             parallel(axes, self.rounding(index)),
         )
         own = (step for phase in phases for step in clone(phase, self.names))
-        return [self.radix, n.Allocate(self.scales), n.Allocate(self.limbs), *own]
+        return [*self.choosing_width(), n.Allocate(self.scales), n.Allocate(self.limbs), *own]
 
     def term_of(self, update: n.Accumulate) -> tuple[n.Let, n.Let]:
         """Define an update's value as a float64, and its biased exponent."""
@@ -165,35 +176,46 @@ class _FixedPoint:
         return [term, exponent, update.but(output=output, value=scale, combiner=largest)]
 
     def adding_digits(self, update: n.Accumulate) -> list[n.Node]:
-        (term, exponent), position = self.term_of(update), self.part.position(update.output)
-        scale, radix = self.let("scale", cast(self.scales[position], INT64)), self.radix.symbol
-        # This factor is a normal number at every scale, and leaves each term below 4.
-        reduced = apply("multiply", term.symbol, _power_of_two(_INFINITE - Index.of(scale.name)))
-        scaled = self.let("scaled", apply("multiply", reduced, apply("divide", radix, _real(4))))
-        whole = self.let("whole", apply("rint", scaled.symbol))
-        fraction = apply("multiply", apply("subtract", scaled.symbol, whole.symbol), radix)
-        is_counted = all_of(equal(Index.of(exponent.name), _INFINITE), negate(_is(term, -np.inf)))
-        is_finite = less(Index.of(scale.name), _INFINITE)
-        first = apply("select", is_finite, cast(whole.symbol, INT64), cast(is_counted, INT64))
-        additions = (
-            update.but(
-                output=self.limbs[*position, Index.of(k)],
-                value=digit,
-                combiner=Combiner.of("add", INT64),
-            )
-            for k, digit in enumerate([first, cast(fraction, INT64)][: self.digits])
+        """Cut a term's significand into digits by shifts, which no math mode can reassociate."""
+        steps = [*self.term_of(update)]
+        term, biased, position = (
+            steps[0],
+            Index.of(steps[1].name),
+            self.part.position(update.output),
         )
-        return [term, exponent, scale, scaled, whole, *additions]
+
+        def defined(name: str, value: Expr) -> Index:
+            steps.append(self.let(name, value))
+            return Index.of(steps[-1].name)
+
+        scale = defined("scale", cast(self.scales[position], INT64))
+        fraction = defined("fraction", apply("bitwise_and", _bits(term.symbol), _FRACTION_MASK))
+        significand = fraction + minimum(biased, 1) * 2**_FRACTION_BITS
+        below = defined("below", _FRACTION_BITS + 1 - self.width + scale - maximum(biased, 1))
+        first = defined("digit", apply("right_shift", significand, below))
+        rest = apply("subtract", significand, apply("left_shift", first, below))
+        rest = apply("left_shift", rest, maximum(self.width - below, 0))
+        second = apply("right_shift", rest, maximum(below - self.width, 0))
+        is_negative = apply("less", _bits(term.symbol), ZERO)
+        digits = [apply("select", is_negative, apply("negative", x), x) for x in (first, second)]
+        is_counted = all_of(equal(biased, _INFINITE), negate(_is(term, -np.inf)))
+        digits[0] = apply("select", less(scale, _INFINITE), digits[0], cast(is_counted, INT64))
+        add = Combiner.of("add", INT64)
+        additions = (
+            update.but(output=self.limbs[*position, Index.of(k)], value=digit, combiner=add)
+            for k, digit in enumerate(digits[: self.digits])
+        )
+        return [*steps, *additions]
 
     def rounding(self, index: tuple[Index, ...]) -> list[n.Node]:
         """Build the step that adds one sum to its element, unless that had no update."""
         defined = self.let("scale", cast(self.scales[index], INT64))
-        scale, radix = Index.of(defined.name), self.radix.symbol
+        scale, step = Index.of(defined.name), _power_of_two(_BIAS - self.width)
         limbs: list[Memlet] = [self.limbs[*index, Index.of(k)] for k in range(self.digits)]
         total = cast(limbs[0], FLOAT64)
         for limb in limbs[1:]:
-            total = apply("add", total, apply("divide", cast(limb, FLOAT64), radix))
-        total = apply("multiply", total, apply("divide", _real(2), radix))
+            total = apply("add", total, apply("multiply", cast(limb, FLOAT64), step))
+        total = apply("multiply", total, _power_of_two(_BIAS + 1 - self.width))
         total = apply("multiply", total, _power_of_two(scale))
         other = apply("select", apply("equal", limbs[0], ZERO), _real(-np.inf), _real(np.nan))
         special = apply("select", equal(scale, _INFINITE), _real(np.inf), other)

@@ -42,7 +42,7 @@ def map_to_gpu(sdfg: SDFG) -> SDFG:
     return allocate_on_host(sdfg)
 
 
-def has_sound_spans(sdfg: SDFG, node: n.Scope) -> Expr:
+def spans_fit_condition(sdfg: SDFG, node: n.Scope) -> Expr:
     """Give a condition under which the spans of a scope's ranges do not overflow.
 
     Launches are sized by spans, and an empty range may have its bounds at opposite ends of int64.
@@ -55,7 +55,7 @@ def has_sound_spans(sdfg: SDFG, node: n.Scope) -> Expr:
 
 def guard_span(sdfg: SDFG, node: n.Map) -> SDFG:
     """Skip an outermost map while a range is empty whose span might overflow."""
-    if not is_outermost(sdfg, node) or (condition := has_sound_spans(sdfg, node)) == TRUE:
+    if not is_outermost(sdfg, node) or (condition := spans_fit_condition(sdfg, node)) == TRUE:
         return sdfg
     return sdfg.replace(node, n.Branch(condition, (node,), source=node.source))
 

@@ -31,7 +31,7 @@ from dataflow.transformations.gpu.contractions import tile_contraction
 from dataflow.transformations.gpu.fixed_point import scatter_in_fixed_point
 from dataflow.transformations.gpu.histograms import fits_in_shared, privatize_in_shared
 from dataflow.transformations.gpu.interleaving import interleave
-from dataflow.transformations.gpu.mapping import guard_span, has_sound_spans, spread_reduction
+from dataflow.transformations.gpu.mapping import guard_span, spans_fit_condition, spread_reduction
 from dataflow.transformations.gpu.memory import fits_in_kernel
 from dataflow.transformations.gpu.reductions import (
     BLOCKS,
@@ -74,6 +74,7 @@ _LONG_FRONT = 128  # cells that one thread takes longer for than a launch does
 _LONG_SCATTER = 2**15  # updates that pay for the launches of a sort
 _UPDATES_PER_BIN = 64  # that pay for clearing and merging private copies
 _FEW_BINS = 16  # for which a private copy in each thread is quicker than atomics
+_MANY_BINS = 2**26  # whose sums in fixed point take over a gigabyte
 _MANY_READS = 16  # of nearby elements: with fewer, the L1 cache serves a stencil more cheaply
 
 
@@ -99,17 +100,15 @@ def _split_columns(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def _sum_in_fixed_point(sdfg: SDFG, node: n.Reduce) -> SDFG:
-    """Give a float scatter exact atomics, unless its target is too small to spread them."""
+    """Give a float scatter reproducible atomics, unless its target is tiny, or vast and sparse."""
     if not is_scatter(node) or gets_atomics(sdfg, node):
         return sdfg
     if (merged := with_inner_axes(sdfg, node)) is not sdfg:
         return merged
-    pays = less(_FEW_BINS, _updated_size(sdfg, node))
+    size = sum((product(UpdatedPart.of(sdfg, node, x).shape) for x in node.accumulators), ZERO)
+    count = trip_count(split(node, rectangular(node.axes)))
+    pays = all_of(less(_FEW_BINS, size), at_most(size, maximum(count, _MANY_BINS)))
     return multiversion(sdfg, node, (pays, scatter_in_fixed_point))
-
-
-def _updated_size(sdfg: SDFG, node: n.Reduce) -> Index:
-    return sum((product(UpdatedPart.of(sdfg, node, x).shape) for x in node.accumulators), ZERO)
 
 
 def _privatize_bins(sdfg: SDFG, node: n.Reduce) -> SDFG:
@@ -131,10 +130,10 @@ def _sort_large_scatter(sdfg: SDFG, node: n.Reduce) -> SDFG:
         return merged
     if rectangular(node.axes) > 1:
         return flatten(sdfg, node)
-    pays = at_most(_LONG_SCATTER, count := trip_count(node))
+    count, size = trip_count(node), sum((sdfg.containers[x].size for x in node.accumulators), ZERO)
+    pays = at_most(_LONG_SCATTER, count)
     if not has_ordered_writes(sdfg, node.body):
-        size = _updated_size(sdfg, node)
-        pays = all_of(pays, less(_FEW_BINS, size), less(copies_for(count, size), THREADS))
+        pays = all_of(pays, less(copies_for(count, size), THREADS))
     elif is_assignment(node):  # only its last store counts, and that is quicker to find
         return sdfg
     return multiversion(sdfg, node, (pays, sort_scatter))
@@ -197,7 +196,7 @@ def _scan_on_grid(sdfg: SDFG, loop: n.Loop) -> SDFG:
     """Run a long outermost running total as a parallel scan."""
     if is_shorter_than(loop.axis.size, THREADS) or not is_outermost(sdfg, loop):
         return sdfg
-    return multiversion(sdfg, loop, (has_sound_spans(sdfg, loop), parallel_scan))
+    return multiversion(sdfg, loop, (spans_fit_condition(sdfg, loop), parallel_scan))
 
 
 def _in_wavefronts(sdfg: SDFG, loop: n.Loop) -> SDFG:
