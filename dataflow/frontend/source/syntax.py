@@ -129,14 +129,19 @@ def _lambda_of(code: CodeType, on_line: list[Any]) -> Definition | None:
     if spots:
         found = [d for d in on_line if all(_covers(d, *spot) for spot in spots)]
     else:
-        found = [d for d in on_line if _normalized(_compiled_alone(d)) == _normalized(code)]
+        alone = {d: _compiled_alone(d, code.co_freevars) for d in on_line}
+        found = [d for d in on_line if _normalized(alone[d]) == _normalized(code)]
     return found[-1] if found else None
 
 
-def _compiled_alone(definition: ast.Lambda) -> CodeType:
-    """Compile a lambda outside its file. Its own code is last, after any in its defaults."""
-    whole = without_warnings(lambda: compile(ast.Expression(definition), "", "eval", 0, True))
-    return [x for x in whole.co_consts if isinstance(x, CodeType)][-1]
+def _compiled_alone(definition: ast.Lambda, free: tuple[str, ...]) -> CodeType:
+    """Compile a lambda outside its file, within another that binds its free variables."""
+    tree: Any = ast.parse(f"lambda {', '.join(free)}: 0", mode="eval")
+    tree.body.body = definition
+    code = without_warnings(lambda: compile(tree, "", "eval", 0, True))
+    for _ in range(2):  # a lambda's own code comes after any in its defaults
+        *_, code = (x for x in code.co_consts if isinstance(x, CodeType))
+    return code
 
 
 def _covers(definition: Any, line: int, column: int) -> bool:

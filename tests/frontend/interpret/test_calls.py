@@ -51,8 +51,9 @@ def test_a_constant_lambda_is_told_from_others_on_its_line():
 def test_lambdas_on_one_line_in_code_without_columns(tmp_path):
     (script := tmp_path / "script.py").write_text(
         "import dataflow as df\n"
-        "double, square = (lambda x: x + x), (lambda x: x * x)\n"
-        "print(df.program(double)(5), df.program(square)(5))\n"
+        "def make(k): return (lambda x: x + k), (lambda x: x * k)\n"
+        "added, scaled = make(5)\n"
+        "print(df.program(added)(5), df.program(scaled)(5))\n"
     )
     assert support.python(script, PYTHONNODEBUGRANGES="1", PYTHONDONTWRITEBYTECODE="1") == "10 25\n"
 
