@@ -17,7 +17,7 @@ from dataflow.analysis.narrowing import Narrowing
 from dataflow.codegen.c import elementary, operators
 from dataflow.codegen.c.dialects import OPENCL, C, Dialect
 from dataflow.elementary import ROUTINES, complex_numbers
-from dataflow.ir.expr import BOOL, FALSE, Const, Op, Symbol, constant
+from dataflow.ir.expr import BOOL, FALSE, Const, Op, Symbol, constant, is_index_condition, value_of
 from dataflow.ir.index import INT64, Call, Index
 from dataflow.ir.memory import Combiner, Memlet
 from dataflow.ir.names import stem
@@ -28,7 +28,7 @@ DType = np.dtype[Any]
 FLOAT16, FLOAT32, UINT16, INT32 = map(np.dtype, ("f2", "f4", "u2", "i4"))
 _INDEX_OPERATORS = {
     "floordiv": "floor_divide",
-    "mod": "remainder",
+    "mod": "wrap",
     "min": "minimum",
     "max": "maximum",
 }
@@ -147,7 +147,8 @@ class Speller:
             case Op("not_equal", (arg, other)) if other == FALSE:
                 return self.operand(arg, load)
             case Op("select", args, dtype):
-                return self.apply("select", dtype, *(self.expression(a, load) for a in args))
+                operator = "blend" if self.dialect is C and _picks_by_data(expr) else "select"
+                return self.apply(operator, dtype, *(self.expression(a, load) for a in args))
             case Op(operator, args):
                 return self.apply(operator, args[-1].dtype, *(self.operand(a, load) for a in args))
         assert isinstance(expr, Memlet)
@@ -258,7 +259,7 @@ class Speller:
     def _function(self, operator: str, dtype: DType, count: int) -> str:
         """Return the name of the function for an operator, and define it if need be."""
         if body := self.bodies[dtype.kind].get(operator):
-            given = [BOOL, dtype, dtype] if operator == "select" else [dtype] * count
+            given = [BOOL, dtype, dtype] if count == 3 else [dtype] * count
             return self._define(
                 f"{operator}_{tag(dtype)}", body, given, result_dtype(operator, dtype)
             )
@@ -406,3 +407,11 @@ class Speller:
 
 def _is_binary(body: str) -> bool:
     return bool(re.search(r"\bb\b", body))
+
+
+def _picks_by_data(select: Op) -> bool:
+    """Whether data chooses between constants or array elements, where a branch would mispredict."""
+    condition, *arms = select.args
+    are_ready = all(value_of(x) is not None or (isinstance(x, Memlet) and x.index) for x in arms)
+    is_word = select.dtype.kind in "iuf" and select.dtype.itemsize >= 4
+    return are_ready and is_word and not is_index_condition(condition)

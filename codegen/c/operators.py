@@ -14,8 +14,13 @@ import numpy as np
 # Of two zeros, float16's nextafter gives the first before NumPy 2.5, and then the second.
 _OF_EQUAL_HALVES = "b" if np.signbit(np.nextafter(np.float16(0.0), np.float16(-0.0))) else "a"
 _ANY = {"select": "a ? b : c"}
+# `select` with no branch, for a type that is as wide as U.
+_BLEND = """union { T value; U bits; } yes = {b}, no = {c};
+        yes.bits = no.bits ^ ((yes.bits ^ no.bits) & (0 - (U)(a != 0)));
+        return yes.value;"""
 _INTEGER = {
     **_ANY,
+    "blend": _BLEND,
     **{"add": "(T)((U)a + (U)b)", "subtract": "(T)((U)a - (U)b)", "multiply": "(T)((U)a * (U)b)"},
     **{"bitwise_and": "a & b", "bitwise_or": "a | b", "bitwise_xor": "a ^ b", "invert": "(T)~a"},
     **dict.fromkeys(("minimum", "fmin"), "a < b ? a : b"),
@@ -45,8 +50,10 @@ _SIGNED = {
     "fmod": "b == 0 || b == -1 ? 0 : a % b",
     "floor_divide": """if (b == 0 || b == -1) return b ? @negative(a) : 0;
         return a / b - ((a % b != 0) & ((a ^ b) < 0));""",
-    "remainder": """T rest = ((a >= 0) & (a < b)) ? a : @fmod(a, b);
-        return ((rest != 0) & ((rest ^ b) < 0)) ? rest + b : rest;""",
+    "remainder": """T rest = @fmod(a, b);
+        return rest + (b & -((rest != 0) & ((rest ^ b) < 0)));""",
+    # An index is mostly in range already, which saves the division. Data would mispredict the test.
+    "wrap": "((a >= 0) & (a < b)) ? a : @remainder(a, b)",
     "right_shift": "a >> ((U)b < BITS ? b : BITS - 1)",
     "add_fits": "T sum = @add(a, b); return ((a ^ sum) & (b ^ sum)) >= 0;",
     "subtract_fits": "((a ^ b) & (a ^ @subtract(a, b))) >= 0",
@@ -79,6 +86,7 @@ _FLOAT = {
         T rest = @fmod(a, b), ratio = (a - rest) / b - (rest != 0 && (b < 0) != (rest < 0));
         T whole = $floor(ratio);
         return ratio == 0 ? $copysign((T)0, a / b) : whole + (ratio - whole > (T)0.5f);""",
+    "blend": _BLEND,
     "nextafter": """union { T value; U bits; } both;
         both.value = a == 0 ? $copysign((T)0, b) : a;
         both.bits += a == 0 || (a < b) == (a > 0) ? 1 : (U)-1;

@@ -58,6 +58,7 @@ _OF_GENERATOR = {
     "beta": "a b",
     "rayleigh": "scale",
     "integers": "low high",
+    "hypergeometric": "ngood nbad nsample",
 }
 _OF_RANDOM_STATE = {**_OF_BOTH, "random_sample": "", "rand": "", "randn": "", "randint": "low high"}
 _SYNONYMS = {"random_sample": "random", "rand": "random", "randn": "standard_normal"}
@@ -69,6 +70,7 @@ _GIVE_INTEGERS = [
     "logseries",
     "binomial",
     "negative_binomial",
+    "hypergeometric",
     "integers",
 ]
 _SHOWN_BY_RESULT = ("self", "size", "args", "x")
@@ -225,7 +227,8 @@ def _parameters(distribution: str, values: list[Any]) -> Iterator[Expr]:
     if distribution == "integers" and (len(values) == 1 or values[1] is None):
         values = [ZERO, values[0]]
     for position, value in enumerate(values):
-        is_integer = distribution == "integers" or (distribution, position) == ("binomial", 0)
+        is_integer = distribution in ("integers", "hypergeometric")
+        is_integer |= (distribution, position) == ("binomial", 0)
         if type(value) is float or (type(value) is int and abs(value) < 2**52):
             value = constant(value, np.dtype(type(value)))
         if not isinstance(value, Expr) or (isinstance(value, Memlet) and value.shape):

@@ -24,6 +24,7 @@ def of_generator(rng, x, n):
     reals += rng.wald(x, 2) + rng.noncentral_chisquare(3, x) + rng.noncentral_f(3, 4, x)
     reals += rng.vonmises(-1, x) + rng.triangular(0, x, 9)
     whole += rng.zipf(1 + x) + rng.logseries(0.6) + rng.negative_binomial(x, 0.3)
+    whole += rng.hypergeometric(9, n, 5) + rng.hypergeometric(900, 700, 50, 3).sum()
     line = rng.random(n)
     rng.shuffle(line)
     chosen = rng.choice(line), rng.choice(line, (2, 3)), rng.permutation(n), rng.permutation(line)

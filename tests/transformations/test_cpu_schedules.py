@@ -286,7 +286,26 @@ def test_a_carried_array_is_updated_in_place(function):
     assert not any(loop.contains(ir.Bind) for loop in nodes(graph, ir.Loop))
 
 
-@pytest.mark.parametrize("function", [remembering, reading_back, changing_the_first])
+def test_a_broadcast_column_is_loaded_in_its_own_row_and_not_copied():
+    graph = checked(closing, (sample((40, 40)), 9))
+    in_loops = (x for loop in nodes(graph, ir.Loop) for x in loop.body)
+    assert sum(isinstance(x, ir.Allocate) for x in in_loops) == 1  # for the row
+
+
+def shifting_by_the_first_row(d, steps):
+    for _ in range(steps):
+        new = np.empty_like(d)
+        for i in range(len(d)):
+            first = d[0, i]
+            for j in range(d.shape[1]):
+                new[i, j] = d[i, j] / 2 + first
+        d = new
+    return d
+
+
+@pytest.mark.parametrize(
+    "function", [shifting_by_the_first_row, remembering, reading_back, changing_the_first]
+)
 def test_an_old_array_that_is_still_needed_is_kept(function):
     checked(function, *((sample((40, 40)), steps) for steps in (9, 0, 1)))
 

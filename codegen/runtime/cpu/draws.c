@@ -8,6 +8,7 @@ void *df_samplers[DF_DISTRIBUTIONS];
 
 static int is_finite(double x) { return x - x == 0; }
 static int is_positive(double x) { return x > 0 && is_finite(x); }
+static int is_population(df_i64 count) { return count >= 0 && count < 1000000000; }
 
 /* Whether NumPy would sample with these parameters. It is left to judge the borderline ones. */
 static inline int is_usual(const df_draw_call *draw) {
@@ -27,6 +28,9 @@ static inline int is_usual(const df_draw_call *draw) {
     case DF_POISSON: return a >= 0 && a < 1e18;
     case DF_GEOMETRIC: return a > 0 && a <= 1;
     case DF_BINOMIAL: return draw->a.integer >= 0 && b >= 0 && b <= 1;
+    case DF_HYPERGEOMETRIC:
+        return is_population(draw->a.integer) && is_population(draw->b.integer) && draw->c.integer >= 0 &&
+               draw->c.integer <= draw->a.integer + draw->b.integer;
     case DF_INTEGERS: return draw->a.integer < draw->b.integer;
     default: return is_positive(a);
     }
@@ -102,6 +106,9 @@ static inline void sample(const df_draw_call *draw, Bits *bits, int is_legacy) {
         EACH(integer, SAMPLER(df_i64, double, df_i64, void *)(bits, b, draw->a.integer, constants));
         break;
     }
+    case DF_HYPERGEOMETRIC:
+        EACH(integer, SAMPLER(df_i64, df_i64, df_i64, df_i64)(bits, draw->a.integer, draw->b.integer, draw->c.integer));
+        break;
     case DF_INTEGERS: {
         const unsigned long long low = draw->a.integer, range = draw->b.integer - 1 - low;
         SAMPLER(void, unsigned long long, unsigned long long, df_i64, _Bool, void *)(bits, low, range, count, is_legacy, out);
@@ -123,8 +130,8 @@ static __attribute__((noinline)) int draw_any(df_call *call, const df_draw_call 
 
 /* One uniform number in each turn of a loop costs less than the general function's prologue. */
 static int call_draw(df_call *call, const df_draw_call *draw) {
-    const int is_uniform = draw->distribution == DF_RANDOM && draw->source == DF_OWN_GENERATOR;
-    if (!is_uniform || draw->count != 1 || !draw->is_repeated || !df_samplers[DF_RANDOM]) return draw_any(call, draw);
+    const int is_own_random = draw->distribution == DF_RANDOM && draw->source == DF_OWN_GENERATOR;
+    if (!is_own_random || draw->count != 1 || !draw->is_repeated || !df_samplers[DF_RANDOM]) return draw_any(call, draw);
     return draw->out->real = pcg_double(draw->generator), 1;
 }
 
