@@ -103,7 +103,7 @@ def through_a_temporary(out, index, weights):
         for j in range(out.shape[1]):
             row[j] = np.exp(weights[k] * j / 4)
             out[index[k], 0] += row[j]
-        picked[index[k]] += row[k % len(row)]
+        picked[index[k]] += row[-1]
     return picked
 
 

@@ -6,7 +6,7 @@ from dataflow.analysis.bounds import facts_at
 from dataflow.analysis.cost import is_costly, operations
 from dataflow.analysis.simd import LONGEST_STRIDE, Uniformity, has_vector_form, lane_bytes
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import Op
+from dataflow.ir.expr import Op, value_of
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet
 from dataflow.ir.operators import OPERATORS
@@ -53,8 +53,15 @@ def _never_fills(sdfg: SDFG, node: n.Map, lanes: int) -> bool:
 
 def _scalar_cost(value: Expr) -> float:
     if isinstance(value, Op):
-        return OPERATORS[value.operator].cost
+        return 1 if _is_shift_or_mask(value) else OPERATORS[value.operator].cost
     return 1 if isinstance(value, Memlet) or (isinstance(value, Index) and not value.symbol) else 0
+
+
+def _is_shift_or_mask(value: Op) -> bool:
+    """Whether an operation divides integers by a power of two."""
+    is_division = value.operator in ("floor_divide", "remainder") and value.dtype.kind in "iu"
+    divisor = int(value_of(value.args[-1]) or 0) if is_division else 0
+    return divisor > 0 and divisor.bit_count() == 1
 
 
 def _cost_per_lane(uniformity: Uniformity, value: Expr, target: Target) -> float:
