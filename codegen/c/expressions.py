@@ -144,6 +144,8 @@ class Speller:
                 return self.unpacked(self.same_bits(bits, arg.dtype, dtype), dtype)
             case Op("power", (base, Const() as exponent), dtype) if dtype.kind in "fc":
                 return self._constant_power(self.expression(base, load), exponent.value)
+            case Op("remainder", (arg, Index() as size)) if size.constant is None:
+                return self.apply("wrap", INT64, self.operand(arg, load), self.operand(size, load))
             case Op("not_equal", (arg, other)) if other == FALSE:
                 return self.operand(arg, load)
             case Op("select", args, dtype):

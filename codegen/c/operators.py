@@ -52,7 +52,7 @@ _SIGNED = {
         return a / b - ((a % b != 0) & ((a ^ b) < 0));""",
     "remainder": """T rest = @fmod(a, b);
         return rest + (b & -((rest != 0) & ((rest ^ b) < 0)));""",
-    # An index is mostly in range already, which saves the division. Data would mispredict the test.
+    # The remainder by a size. Most dividends are in range already, which saves the division.
     "wrap": "((a >= 0) & (a < b)) ? a : @remainder(a, b)",
     "right_shift": "a >> ((U)b < BITS ? b : BITS - 1)",
     "add_fits": "T sum = @add(a, b); return ((a ^ sum) & (b ^ sum)) >= 0;",
