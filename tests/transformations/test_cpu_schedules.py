@@ -467,3 +467,13 @@ def test_a_costly_row_with_a_mask_is_vector_code(width):
     graph = traced(damped, a, a > 0).optimize()
     assert any(x.schedule is ir.Schedule.VECTOR and is_costly(x) for x in nodes(graph, ir.Map))
     agree_with(graph.compile(), damped, a, a > 0)
+
+
+def test_a_strided_signal_is_packed_before_windows_slide_over_it():
+    def filtered(signal, taps):
+        return np.correlate(signal, taps, "valid")
+
+    with cancelling(100):
+        graph = checked(filtered, *((sample(n)[::2], sample(37, seed=1)) for n in (400, 76)))
+    for reduction in nodes(graph, ir.Reduce):
+        assert "signal" not in reduction.reads

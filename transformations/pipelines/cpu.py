@@ -320,6 +320,7 @@ PASSES = (
     Pass("tile_time", sweep(n.Loop, cpu_stencils.tile_time)),
     Pass("unflatten", whole(_unflatten)),
     Pass("tile_inner_map", sweep(n.Map, cpu_idioms.gather_columns_in_tiles)),
+    Pass("local_storage", sweep(n.Map, cpu_idioms.pack_strided_signal)),
     Pass("tile_in_registers", sweep(n.Map, _contract, outermost_first=True)),
     Pass("slide_windows", sweep(n.Reduce, _slide_windows)),
     Pass("compute_in_consumer", sweep(n.Map, cpu_stencils.fuse_in_tiles)),

@@ -1,9 +1,10 @@
-"""The CPU's heuristics for particular kinds of loop: searches, counts, gathers and tables."""
+"""The CPU's heuristics for particular kinds of loop: searches, gathers, windows and tables."""
 
 from __future__ import annotations
 
 from typing import cast
 
+from dataflow.analysis.accesses import Access, accesses
 from dataflow.analysis.cost import (
     is_costly,
     magnitude,
@@ -24,6 +25,7 @@ from dataflow.transformations.loops.nests import (
     tile_inner_map,
 )
 from dataflow.transformations.loops.reductions import accumulate_locally
+from dataflow.transformations.memory.layouts import local_storage
 from dataflow.transformations.pipelines.cpu_shapes import STRIP, is_short, strides_along
 
 _SEARCHED = 1024  # bytes of a row, between two tests of whether its search is decided
@@ -104,3 +106,21 @@ def split_before_mask(sdfg: SDFG, node: n.Branch, target: Target) -> SDFG:
     before = loop.body[: loop.body.index(node)]
     is_worth_it = any(map(is_costly, before)) and all(isinstance(x, n.Let) for x in before)
     return fission(sdfg, loop, len(before)) if is_worth_it else sdfg
+
+
+def pack_strided_signal(sdfg: SDFG, node: n.Map) -> SDFG:
+    """Pack the strided signal and weights of a convolution, so that they are loaded as vectors."""
+    if sdfg.is_in_map(node) or node.schedule is not n.Schedule.UNSCHEDULED:
+        return sdfg
+    vectors = [x for x in accesses([node]) if len(x.memlet.index) == 1 and not x.writes]
+    if any(map(_slides, vectors)):
+        for array in (sdfg.containers[x.memlet.container] for x in vectors):
+            if array.strides[0] not in (0, 1, -1):
+                return local_storage(sdfg, node, array.name, outside=True)
+    return sdfg
+
+
+def _slides(read: Access) -> bool:
+    """Whether a read of a vector goes through overlapping windows."""
+    steps = [read.memlet.index[0].slope(axis.name) for axis in read.axes if not is_short(axis)]
+    return sum(step in (1, -1) for step in steps) > 1
