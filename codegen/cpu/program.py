@@ -385,7 +385,7 @@ class CPrinter(Printer):
         """Print the last axis of a vectorised map as explicit vector code."""
         code = vector_code(self.sdfg, node, axis, self.register_bytes, self.names)
         with self.block(""), self.spell.calling_routines():
-            VectorPrinter(self).block(legalized(code, self.register_bytes, self.names))
+            VectorPrinter(self, self.names).block(legalized(code, self.register_bytes, self.names))
 
     def on_threads(self, node: n.Map) -> None:
         """Print the body as a function of a range of iterations, and run that on threads."""

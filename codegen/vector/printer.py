@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataflow.codegen.c.printer import Printer
 from dataflow.codegen.vector import ir
 from dataflow.codegen.vector.expressions import VectorSpeller
+from dataflow.ir import nodes as n
 from dataflow.ir.expr import value_of
+from dataflow.ir.index import Index
+from dataflow.ir.names import Names
 from dataflow.ir.term import Expr
 
 
 class VectorPrinter:
-    def __init__(self, scalar: Printer) -> None:
-        self.scalar, self.vectors, self.name = (
-            scalar,
-            VectorSpeller(scalar.spell),
-            scalar.spell.name,
-        )
+    def __init__(self, scalar: Printer, names: Names) -> None:
+        self.scalar, self.names = scalar, names
+        self.vectors, self.name = VectorSpeller(scalar.spell), scalar.spell.name
 
     def block(self, block: ir.Block) -> None:
         for statement in block:
@@ -47,6 +47,10 @@ class VectorPrinter:
                     with scalar.block("else"):
                         self.block(otherwise)
             case ir.For(axis, body, unroll):
+                # gcc ignores the pragma, with a warning, if the loop's test holds a `?:`.
+                if any(call.function == "when" for call in axis.stop.calls):
+                    scalar.node(stop := n.Let(self.names.fresh("stop"), axis.stop))
+                    axis = axis.but(stop=Index.of(stop.name))
                 line(f"#pragma GCC unroll {unroll}")
                 with scalar.loop(axis):
                     self.block(body)
