@@ -23,7 +23,7 @@ SIDES = (15, 30, 60, 120, 250, 500, 1000, 2000)
 STEPS = tuple(INPUTS * 4**k for k in range(5))
 ENOUGH_SECONDS = 1e-3
 CALLS = 5  # in a round
-MOST_ROUNDS = 3
+FURTHER_ROUNDS = 9  # for a case that seems slow, so that a busy moment of the machine has passed
 # After NumPy's product, OpenBLAS's threads spin for a while, on the cores that ours need.
 BLAS_SPIN_SECONDS = 0.2
 
@@ -51,14 +51,11 @@ def measure(row: Row, setting: str, folder: Path, least: float) -> Result:
             size, arguments = calibrate(case, STEPS if setting == "loop" else SIDES)
             program = df.program(case.function, python_steps=False)
             verify(row, program, case.function, arguments)
-            plain = ours = float("inf")
-            for is_retry in map(bool, range(MOST_ROUNDS)):
+            plain, ours = (best_time(x, arguments, CALLS) for x in (case.function, program))
+            for _ in range(FURTHER_ROUNDS if plain / ours < least else 0):
                 plain = min(plain, best_time(case.function, arguments, CALLS))
-                if is_retry:
-                    time.sleep(BLAS_SPIN_SECONDS)
+                time.sleep(BLAS_SPIN_SECONDS)
                 ours = min(ours, best_time(program, arguments, CALLS))
-                if plain / ours >= least:
-                    break
     except Mismatch as error:
         return Result(row.call, setting, "wrong", size, detail=str(error))
     except df.UnsupportedError as error:

@@ -112,7 +112,7 @@ def pack_strided_signal(sdfg: SDFG, node: n.Map) -> SDFG:
     """Pack the strided signal and weights of a convolution, so that they are loaded as vectors."""
     if sdfg.is_in_map(node) or node.schedule is not n.Schedule.UNSCHEDULED:
         return sdfg
-    vectors = [x for x in accesses([node]) if len(x.memlet.index) == 1 and not x.writes]
+    vectors = [x for x in accesses((node,)) if len(x.memlet.index) == 1 and not x.writes]
     if any(map(_slides, vectors)):
         for array in (sdfg.containers[x.memlet.container] for x in vectors):
             if array.strides[0] not in (0, 1, -1):
