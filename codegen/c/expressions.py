@@ -261,7 +261,7 @@ class Speller:
     def _function(self, operator: str, dtype: DType, count: int) -> str:
         """Return the name of the function for an operator, and define it if need be."""
         if body := self.bodies[dtype.kind].get(operator):
-            given = [BOOL, dtype, dtype] if count == 3 else [dtype] * count
+            given = [BOOL, dtype, dtype] if operator in ("select", "blend") else [dtype] * count
             return self._define(
                 f"{operator}_{tag(dtype)}", body, given, result_dtype(operator, dtype)
             )

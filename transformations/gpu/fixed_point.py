@@ -112,7 +112,7 @@ class _FixedPoint:
     """The sums of one accumulator, in digits of `width` bits: two for float64, one for float32.
 
     Each digit has an int64 limb, and the width leaves that room for the carries of all the updates:
-    it is 39 for four million of them.
+    it is 39 for 2**22 of them.
     """
 
     def __init__(self, sdfg: SDFG, node: n.Reduce, part: UpdatedPart) -> None:
@@ -168,8 +168,8 @@ class _FixedPoint:
     def raising_scale(self, update: n.Accumulate) -> list[n.Node]:
         term, exponent = self.term_of(update)
         biased = Index.of(exponent.name)
-        scale = apply("select", _is(term, -0.0), Index.of(_UNTOUCHED), maximum(biased, 1))
-        is_other = all_of(equal(biased, _INFINITE), negate(_is(term, np.inf)))
+        scale = apply("select", _has_bits_of(term, -0.0), Index.of(_UNTOUCHED), maximum(biased, 1))
+        is_other = all_of(equal(biased, _INFINITE), negate(_has_bits_of(term, np.inf)))
         scale = cast(apply("select", is_other, Index.of(_OTHER), scale), _INT32)
         output = self.scales[self.part.position(update.output)]
         largest = Combiner.of("maximum", _INT32)
@@ -177,12 +177,9 @@ class _FixedPoint:
 
     def adding_digits(self, update: n.Accumulate) -> list[n.Node]:
         """Cut a term's significand into digits by shifts, which no math mode can reassociate."""
-        steps = [*self.term_of(update)]
-        term, biased, position = (
-            steps[0],
-            Index.of(steps[1].name),
-            self.part.position(update.output),
-        )
+        term, exponent = self.term_of(update)
+        biased, position = Index.of(exponent.name), self.part.position(update.output)
+        steps = [term, exponent]
 
         def defined(name: str, value: Expr) -> Index:
             steps.append(self.let(name, value))
@@ -198,7 +195,7 @@ class _FixedPoint:
         second = apply("right_shift", rest, maximum(below - self.width, 0))
         is_negative = apply("less", _bits(term.symbol), ZERO)
         digits = [apply("select", is_negative, apply("negative", x), x) for x in (first, second)]
-        is_counted = all_of(equal(biased, _INFINITE), negate(_is(term, -np.inf)))
+        is_counted = all_of(equal(biased, _INFINITE), negate(_has_bits_of(term, -np.inf)))
         digits[0] = apply("select", less(scale, _INFINITE), digits[0], cast(is_counted, INT64))
         add = Combiner.of("add", INT64)
         additions = (
@@ -226,6 +223,6 @@ class _FixedPoint:
         return [defined, n.Branch(is_touched, (added,))]
 
 
-def _is(term: n.Let, value: float) -> Expr:
+def _has_bits_of(term: n.Let, value: float) -> Expr:
     """Build the test that a term has the very bits of a value."""
     return apply("equal", _bits(term.symbol), _bits(_real(value)))

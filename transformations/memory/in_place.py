@@ -20,7 +20,7 @@ from dataflow.transformations.framework.registry import transformation
 def _can_overwrite(sdfg: SDFG, node: n.Node, new: Container, old: Container) -> bool:
     """Whether a map reads each element of `old` only to compute the same element of `new`.
 
-    A symbol that an outer map loads may also come from elsewhere in the row that follows it.
+    The outer map of a nest may also load any element of a row, before it overwrites that row.
     """
     steps = list(n.walk(node.children))
     match [x for x in steps if new.name in x.writes and not x.children]:
@@ -180,7 +180,7 @@ def copy_broadcasts(sdfg: SDFG, node: n.Map) -> SDFG:
 
 
 def _is_of_each_row(sdfg: SDFG, node: n.Map, memlet: Memlet) -> bool:
-    """Whether a broadcast element lies in the row that the map reads, even if that is empty."""
+    """Whether a broadcast element lies in its iteration's own row, and is always in bounds."""
     first = node.binds[:1]
     whole = (m for x in node.body for m in x.inputs if set(node.binds) <= m.names)
     rows = (m for m in whole if m.container == memlet.container)
