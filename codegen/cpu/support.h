@@ -27,9 +27,11 @@ DF_INTERNAL void *df_allocate(df_pool *pool, double size) {
     if (!block && pool->cache) block = pool->cache->take(bytes);
     if (!block) {
         /* A large block is whole huge pages, each one fault. Its data starts at some distance into
-           them, so that equal positions in several arrays do not compete for one place in a cache. */
+           them, so that equal positions in several arrays do not compete for one place in a cache.
+           Within 4 KB, it starts behind earlier blocks, and far from where NumPy's large arrays do: a
+           load waits for an earlier store whose address has the same low 12 bits. */
         int is_large = bytes >= 2 * DF_HUGE_PAGE;
-        df_i64 unit = is_large ? DF_HUGE_PAGE : 64, skip = is_large * (pool->made++ % 16) * 33 * 256;
+        df_i64 unit = is_large ? DF_HUGE_PAGE : 64, skip = is_large * (pool->made++ % 12 + 1) * (8192 - 256);
         df_i64 whole = (skip + DF_HEADER + bytes + unit - 1) / unit * unit;
         void *memory;
         if (posix_memalign(&memory, unit, whole)) return 0;
