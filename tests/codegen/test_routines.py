@@ -7,21 +7,25 @@ import pytest
 
 import dataflow as df
 from dataflow import ir
-from dataflow.ir import routines
+from dataflow.ir import assembly, routines
 from tests.graphs import nodes, traced
 from tests.support import agree, agree_raising_with, agree_with, layouts, sample
 
 
 def without_python(compiled, *args):
     """Call a warm program, and check that it makes no call to Python."""
-    entered = []
-    sys.setprofile(lambda frame, event, _: entered.append(frame.f_code.co_qualname))
+    result, modules = with_modules_entered(compiled, *args)
+    assert assembly.__name__ not in modules
+    return result
+
+
+def with_modules_entered(function, *args):
+    modules = set()
+    sys.setprofile(lambda frame, event, _: modules.add(frame.f_globals.get("__name__")))
     try:
-        result = compiled(*args)
+        return function(*args), modules
     finally:
         sys.setprofile(None)
-    assert "HostFunction.__call__" not in entered
-    return result
 
 
 def assert_same_bits(function, *cases):
@@ -171,4 +175,43 @@ def test_python_makes_the_call_if_numpy_lacks_the_ufunc(monkeypatch):
 
     monkeypatch.setattr(routines, "ufunc", lambda name: None)
     assert "call->routines->loop" not in traced(spectrum, sample(9)).code()
-    agree_with(df.program(spectrum), spectrum, sample(9))
+    agree_with(compiled := df.program(spectrum), spectrum, sample(9))
+    assert assembly.__name__ in with_modules_entered(compiled, sample(9))[1]
+
+
+def parted(a, k):
+    return np.argpartition(a, k, axis=0)
+
+
+@pytest.mark.parametrize("shape", [100_000, (400, 300)])
+def test_a_large_result_of_a_call_through_python_is_numpys(shape):
+    compiled = df.program(parted)
+    for a in layouts(sample(shape)) if isinstance(shape, tuple) else [sample(shape)]:
+        first, second = compiled(a, 7), compiled(a, 300)
+        assert np.array_equal(first, parted(a, 7)) and np.array_equal(second, parted(a, 300))
+
+
+def test_a_large_result_is_allocated_where_it_is_to_go():
+    compiled, a = df.program(parted), sample(100_000)
+    compiled(a, 7)
+    addresses = []
+
+    def spy(frame, event, value):
+        if event == "return" and frame.f_code.co_name == "argpartition":
+            addresses.append(value.ctypes.data)
+
+    sys.setprofile(spy)
+    try:
+        result = compiled(a, 7)
+    finally:
+        sys.setprofile(None)
+    assert addresses == [result.ctypes.data]
+
+
+def test_a_routine_that_fails_leaves_numpys_allocator_in_place():
+    def inverse(a):
+        return np.linalg.pinv(a)
+
+    a = np.full((200, 200), np.nan)
+    agree_raising_with(df.program(inverse), np.linalg.LinAlgError, inverse, a)
+    assert np._core.multiarray.get_handler_name() == "default_allocator"

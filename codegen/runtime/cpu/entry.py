@@ -21,11 +21,11 @@ from dataflow.codegen.runtime.cpu import extensions, routines
 from dataflow.codegen.runtime.cpu.support import support_object
 from dataflow.codegen.toolchain import build
 from dataflow.errors import HALF_WRITTEN, CompileError
-from dataflow.ir.routines import static_generator
+from dataflow.ir.routines import routine_for, static_generator
 from dataflow.ir.signature import Kind, Signature
 from dataflow.settings import WATCHED_PREFIXES, config
 
-_SOURCES = ("threads.c", "signal_timer.c", "block_cache.c", "entry.c", "patterns.c", "dispatch.c")
+_SOURCES = "threads signal_timer block_cache entry placement patterns dispatch"
 IS_FREE_THREADED = "t" in sys.abiflags
 
 
@@ -61,7 +61,7 @@ _started: list[ctypes.PyDLL] = []
 def runtime() -> ctypes.PyDLL:
     """Return the C runtime, which is built, loaded and checked on first use."""
     if not _started:
-        paths = [*extensions.HEADERS, *(f"runtime/cpu/{name}" for name in _SOURCES)]
+        paths = [*extensions.HEADERS, *(f"runtime/cpu/{name}.c" for name in _SOURCES.split())]
         source = "\n".join(map(packaged, paths))
         prefixes = ",".join(f'"{prefix.decode()}"' for prefix in WATCHED_PREFIXES)
         defined = [f"-DDF_FREE_THREADED={IS_FREE_THREADED:d}", f"-DDF_WATCHED_PREFIXES={prefixes}"]
@@ -69,8 +69,8 @@ def runtime() -> ctypes.PyDLL:
         _check_abi(library)
         main = c_void_p(threading.main_thread().ident)
         library.df_start(py_object(np.matmul), main)
-        for maker in (library.df_function, library.df_dispatcher, library.df_keeper):
-            maker.restype = py_object
+        for maker in ("df_function", "df_dispatcher", "df_keeper", "df_with_placement"):
+            getattr(library, maker).restype = py_object
         _started.append(library)
     return _started[0]
 
@@ -164,12 +164,23 @@ def loaded(signature: Signature, binary: Binary) -> tuple[Any, ...]:
         config.threads,
         assemble,
         fail,
-        tuple(host.__call__ for host in hosts),  # which is quicker than calling an object
+        tuple(map(_host_function, hosts)),
         host_failed,
         routines.address(binary.has_draws) if binary.has_routines or binary.has_draws else None,
         (py_object * len(generators))(*generators),
     )
     return ctypes.addressof(program), program, keeper
+
+
+def _host_function(callback: Any) -> Callable[..., Any]:
+    """Return what C calls for a callback. A pure routine's one result is allocated in place.
+
+    With several results, the assignment of one could overwrite another.
+    """
+    function = callback.__call__  # which is quicker than calling an object
+    if routine_for(callback).is_pure and callback.result_count == 1:
+        return runtime().df_with_placement(py_object(function))
+    return function
 
 
 def _integers(rows: Sequence[Sequence[int]]) -> Any:

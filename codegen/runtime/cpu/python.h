@@ -6,9 +6,9 @@ typedef struct { Object head; char *data; int rank; df_i64 *shape, *strides; Obj
 typedef struct { Object head; int in, out, all, identity; df_gufunc **loops; void **data; int count, unused; char *name, *types; } Ufunc;
 typedef struct { Object head; df_i64 length; Object **items; } List; /* a tuple has its length there too */
 typedef struct { const char *name; void *function; int flags; const char *doc; } Method;
-enum { ALIGNED = 0x100, WRITEABLE = 0x400, METH_FASTCALL = 0x80 };
+enum { ALIGNED = 0x100, WRITEABLE = 0x400, METH_VARARGS = 1, METH_FASTCALL = 0x80 };
 
-extern Object _Py_NoneStruct, _Py_NotImplementedStruct, PyFloat_Type, PyLong_Type, PyComplex_Type;
+extern Object _Py_NoneStruct, _Py_NotImplementedStruct, PyFloat_Type, PyLong_Type, PyComplex_Type, PyCapsule_Type;
 void Py_IncRef(void *), Py_DecRef(void *), *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
 Object *PyCFunction_NewEx(void *, Object *, Object *), *PyObject_CallObject(Object *, Object *);
 Object *PyCapsule_New(void *, const char *, void (*)(Object *)), *PyTuple_New(df_i64);
