@@ -10,6 +10,7 @@ if (_root := _Path(__file__).parent.parent).joinpath("setup.cfg").exists():
 
 from dataflow.api.callbacks import callback
 from dataflow.api.parallel_range import map as map
+from dataflow.derivatives import grad, jvp, value_and_grad, vjp
 from dataflow.errors import (
     CompileError,
     DeviceError,
@@ -65,10 +66,12 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "grad",
     "int16",
     "int32",
     "int64",
     "int8",
+    "jvp",
     "load",
     "program",
     "symbol",
@@ -77,6 +80,8 @@ __all__ = [
     "uint32",
     "uint64",
     "uint8",
+    "value_and_grad",
+    "vjp",
 ]
 _import_on_use(
     globals(),

@@ -121,6 +121,7 @@ class Dispatcher(Decorated):
     )
     __call__: Callable[..., Any]
     _may_unroll = True
+    _may_pack_lists = True
 
     def __init__(self, target: str | None, settings: dict[str, Any]) -> None:
         self._target, self._settings = target, settings
@@ -150,6 +151,19 @@ class Dispatcher(Decorated):
 
     def _admit(self, built: BuiltGraph) -> None:
         """Raise UnsupportedError for a graph that should not be compiled."""
+
+    def _python_signature(self) -> inspect.Signature:
+        return inspect.signature(self.__wrapped__, follow_wrapped=False)
+
+    def _variant(self) -> object:
+        """Say what is made of the function, for the key of a stored version. None stores none."""
+        return ()
+
+    def _build_graph(self, args: Any, kwargs: Any, specialise: bool, polls: bool) -> BuiltGraph:
+        from dataflow.frontend.build_graph import build_graph
+
+        options = {"may_recompile": True, "may_unroll": self._may_unroll}
+        return build_graph(self.__wrapped__, args, kwargs, specialise, polls, None, **options)
 
     def _version(self, *parts: Any) -> Version:
         return Version(*parts)
@@ -210,7 +224,7 @@ class Dispatcher(Decorated):
         yield from filter(None, (version.attempt(args, kwargs) for version in tried))
         if array := arguments.distributed(args, kwargs):
             yield partial(self._call_on_ranks, array, args, kwargs)
-        python = inspect.signature(self.__wrapped__, follow_wrapped=False)
+        python = self._python_signature()
         structure, leaves = flattening.split(python, args, kwargs)
         versions = self._state(target := arguments.target_for(leaves, self._target)).versions
         while True:
@@ -260,7 +274,8 @@ class Dispatcher(Decorated):
         """Load or compile a version, with loops over any long lists if that can be done."""
         specialise = count < arguments.SPECIALISED_VERSIONS
         # A recipe's steps are written for the graph that `graph` gives, which unrolls them.
-        if target == "cpu" and not has_recipes() and (call := long_lists.packed(args, kwargs)):
+        may_pack = self._may_pack_lists and target == "cpu" and not has_recipes()
+        if may_pack and (call := long_lists.packed(args, kwargs)):
             with suppress(UnsupportedError):
                 if version := self._built(
                     target, specialise, [], call.args, call.kwargs, call.suits
@@ -280,8 +295,9 @@ class Dispatcher(Decorated):
         is_usable: Callable[[Signature], bool] = lambda signature: True,
     ) -> Version | None:
         """Load a version from disk or compile it. Return None if `is_usable` rejects its graph."""
-        function = self.__wrapped__
-        stored = VersionCache.of(function, args, kwargs) if target == "cpu" and specialise else None
+        stored = None
+        if target == "cpu" and specialise and (variant := self._variant()) is not None:
+            stored = VersionCache.of(self.__wrapped__, args, kwargs, variant)
         if stored and (found := stored.load()):
             version = self._version(*found)
             if is_usable(version.signature) and not version.changes_a_global(args, kwargs):
@@ -290,19 +306,10 @@ class Dispatcher(Decorated):
             concurrency.import_whole("dataflow.calling.executable")
             concurrency.import_whole("dataflow.frontend.build_graph")
             from dataflow.calling.executable import Executable, device_settings, optimized
-            from dataflow.frontend.build_graph import build_graph
 
             # A recipe's steps are written for a graph that has no safepoints.
             polls = target == "cpu" and not has_recipes()
-            built = build_graph(
-                function,
-                args,
-                kwargs,
-                specialise,
-                polls,
-                may_recompile=True,
-                may_unroll=self._may_unroll,
-            )
+            built = self._build_graph(args, kwargs, specialise, polls)
             if not is_usable(built.sdfg.signature):
                 return None
             _check_few_linked_objects(built.sdfg.signature.structure)

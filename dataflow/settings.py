@@ -149,6 +149,7 @@ class Config:
     max_file_nesting = Setting(_positive, 160, changes_code=False)
     max_arguments = Setting(_positive, 1024, changes_code=False)
     max_nodes = Setting(_positive, 20_000)
+    max_tape_bytes = Setting(_positive, 2**28)
     max_unroll = Setting(_positive, 256)
     max_versions = Setting(_positive, 256, changes_code=False)
     debugprint = Setting(_switch, False, changes_code=False)

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from dataflow.codegen.cpu.exchange import leaves_of
 from dataflow.codegen.cpu.routines import is_native
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import FLOAT64, cast, constant
+from dataflow.ir.host_functions import leaves_of
 from dataflow.ir.index import INT64, ZERO
 from dataflow.ir.memory import Memlet, dense_strides
 from dataflow.ir.pytree import Group, Leaf, Static, parts_of, unflatten

@@ -3,10 +3,8 @@
 `call.h` has the C side of these conventions.
 """
 
-from typing import Any
-
 from dataflow.ir import nodes as n
-from dataflow.ir.pytree import Group, Leaf, Static, unflatten
+from dataflow.ir.pytree import Group, Leaf, Static
 from dataflow.ir.sdfg import SDFG
 from dataflow.ir.signature import Kind, Result
 from dataflow.ir.term import Expr
@@ -30,18 +28,6 @@ def operands_of(call: n.HostCall) -> list[tuple[Kind, Expr]]:
     """List what a call passes to Python, in order."""
     groups = (Kind.ARRAY, call.arrays), (Kind.NUMPY, call.scalars), (Kind.ARRAY, call.written)
     return [(kind, value) for kind, values in groups for value in values]
-
-
-def leaves_of(callback: Any, call: n.HostCall) -> list[Expr]:
-    """List the operands of a call, in the order in which they stand in its callback's arguments."""
-    values = (*call.arrays, *call.scalars, *call.written)
-    return [values[position] for _, position in callback.arguments.leaves]
-
-
-def arguments_of(sdfg: SDFG, call: n.HostCall) -> Any:
-    """Return the `args` and `kwargs` of a call to NumPy, with expressions for run-time values."""
-    callback: Any = sdfg.signature.callbacks[call.function]
-    return unflatten(callback.arguments.structure, leaves_of(callback, call))
 
 
 def plain_form(result: Result) -> int | None:

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dataflow.codegen.c.printer import braces
-from dataflow.codegen.cpu.exchange import arguments_of
 from dataflow.errors import CompileError
 from dataflow.ir import nodes as n
 from dataflow.ir.effects import Effect
 from dataflow.ir.expr import FALSE, FLOAT64, apply, cast, constant
+from dataflow.ir.host_functions import arguments_of
 from dataflow.ir.index import Index
 from dataflow.ir.memory import Memlet, positions
 from dataflow.ir.routines import GUFUNCS, LIN_ALG_ERROR, Family, ufunc
@@ -54,7 +54,7 @@ def print_call(printer: CPrinter, node: n.HostCall) -> None:
     """Print a native call, and a return if it fails."""
     printer.line(f"if (!call->routines) {printer.host_failure()}")
     try:
-        args, kwargs = arguments_of(printer.sdfg, node)
+        args, kwargs = arguments_of(printer.sdfg.signature.callbacks[node.function], node)
         _BINDINGS[node.routine](_Binding(printer, node), *args, **kwargs)
     except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
         cause = f"This call does not have the arguments of `{node.routine}`."  # a file may hold any

@@ -31,13 +31,13 @@ def may_be_unbound(sdfg: SDFG, name: str) -> bool:
 
 def _sharing(sdfg: SDFG) -> dict[str, set[str]]:
     """Compute the may-alias pairs by forward data-flow analysis."""
-    analysis = _HandleFlow(sdfg)
+    analysis = HandleFlow(sdfg)
     if sdfg.contains(n.Attach):
         analysis.follow(sdfg.body, frozenset())
     return dict(analysis.found)
 
 
-class _HandleFlow:
+class HandleFlow:
     """The transfer functions. The state is the set of pairs of names that may share memory."""
 
     def __init__(self, sdfg: SDFG) -> None:
@@ -49,10 +49,13 @@ class _HandleFlow:
         for node in region:
             if isinstance(node, n.Allocate) and node.container.storage is Storage.HANDLE:
                 pairs |= {frozenset([node.container.name, _NOTHING])}
-            elif not _FLOW.isdisjoint(node.kinds):
+            elif self.is_relevant(node):
                 pairs = self.after(node, pairs)
                 pairs = _without(pairs, node.inner_names) if node.regions else pairs
         return pairs
+
+    def is_relevant(self, node: n.Node) -> bool:
+        return not _FLOW.isdisjoint(node.kinds)
 
     def after(self, node: n.Node, pairs: Pairs) -> Pairs:
         match node:

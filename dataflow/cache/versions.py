@@ -37,7 +37,13 @@ class VersionCache:
     They are as safe as this process's own: the key covers their watches, and each keeps its guards.
     """
 
-    def __init__(self, function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]):
+    def __init__(
+        self,
+        function: FunctionType,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        variant: object,
+    ):
         python = inspect.signature(function, follow_wrapped=False)
         structure, leaves = split(python, args, kwargs)
         if len(leaves) > config.max_arguments:  # the frontend reports it
@@ -52,18 +58,21 @@ class VersionCache:
             self._fingerprint.description,
             _outline(leaves),
             outside,
+            variant,
             disk.compiler_context(),
         )
         self._key = repr(described).encode()
         self._slot = 0
 
     @staticmethod
-    def of(function: FunctionType, args: Sequence[Any], kwargs: Any) -> VersionCache | None:
+    def of(
+        function: FunctionType, args: Sequence[Any], kwargs: Any, variant: object
+    ) -> VersionCache | None:
         """Return the cache, or None if the function is opaque or a setting needs the compiler."""
         if has_recipes() or disk.compiler_must_run() or config.dump_code:
             return None
         try:
-            return VersionCache(function, args, kwargs)
+            return VersionCache(function, args, kwargs, variant)
         except (Opaque, RecursionError):
             return None
 

@@ -53,6 +53,7 @@ _PASSES = 99  # one is usual; another follows if it finds equal sizes, or a list
 class BuiltGraph(Frozen):
     sdfg: SDFG
     watches: Watches
+    example: Mapping[str, int]  # the sizes, strides and integers in the call that it was built for
 
 
 def build_graph(
@@ -201,7 +202,7 @@ def _build(
             check_copies(sdfg, emitter.pools)
             verify(sdfg := predicated(sdfg, emitter.compactions))
             sdfg = explicit_maps.parallelize(sdfg, attempt.trace, emitter.assume.example)
-            return BuiltGraph(sdfg, attempt.trace.environment.watches)
+            return BuiltGraph(sdfg, attempt.trace.environment.watches, emitter.assume.example)
     raise UnsupportedError("The sizes or the lists of this function take a new type in every pass.")
 
 

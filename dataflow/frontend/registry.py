@@ -32,6 +32,12 @@ class Inlinable:
     __wrapped__: Any
 
 
+class Transformed:
+    """A wrapper, such as a `df.grad`, whose calls inline a transformed graph of its function."""
+
+    __wrapped__: Any
+
+
 def register_imported() -> None:
     """Register the functions of each optional module that the user has imported."""
     for name in filter(sys.modules.__contains__, list(ON_IMPORT)):

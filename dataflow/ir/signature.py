@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import count
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
@@ -165,3 +166,16 @@ class Signature:
         if check.source:
             error.add_note(f"  {check.source}")
         return error
+
+
+def with_last_parameter(python: inspect.Signature, like: str) -> tuple[inspect.Signature, str]:
+    """Add a parameter with an unused name after all others but `**kwargs`, and return that name.
+
+    It can be given by position only if the others allow that.
+    """
+    name = next(x for k in count() if (x := f"{like}{k or ''}") not in python.parameters)
+    named = [x for x in python.parameters.values() if x.kind is not x.VAR_KEYWORD]
+    rest = [x for x in python.parameters.values() if x.kind is x.VAR_KEYWORD]
+    is_plain = all(x.kind <= x.POSITIONAL_OR_KEYWORD and x.default is x.empty for x in named)
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD if is_plain else inspect.Parameter.KEYWORD_ONLY
+    return python.replace(parameters=[*named, inspect.Parameter(name, kind), *rest]), name

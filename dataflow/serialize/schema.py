@@ -20,12 +20,12 @@ import numpy as np
 
 from dataflow.calling import arguments
 from dataflow.errors import Source
-from dataflow.frontend.core.host_calls import HostFunction
 from dataflow.frontend.python.callback_checks import Checked
 from dataflow.ir import nodes as n
 from dataflow.ir.collectives import AllReduce, Exchange, Halo, Layout, Receive, Split
 from dataflow.ir.edit import rewrite
 from dataflow.ir.expr import Const, Op, Symbol
+from dataflow.ir.host_functions import HostFunction
 from dataflow.ir.index import Call, Index
 from dataflow.ir.memory import Combiner, Container, Memlet
 from dataflow.ir.pytree import Group, Leaf, Static

@@ -11,10 +11,10 @@ from typing import Any
 
 from dataflow.calling import arguments
 from dataflow.errors import Source
-from dataflow.frontend.core.host_calls import HostFunction
 from dataflow.ir import nodes as n
 from dataflow.ir.collectives import Step
 from dataflow.ir.expr import BOOL, Const, Op
+from dataflow.ir.host_functions import HostFunction
 from dataflow.ir.index import INT64, Call, Index
 from dataflow.ir.memory import Combiner, Memlet, is_position
 from dataflow.ir.operators import IDENTITIES, OPERATORS

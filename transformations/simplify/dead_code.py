@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from dataflow.analysis.accesses import node_accesses, overwritten
 from dataflow.analysis.aliases import memory_of, observable
@@ -23,20 +23,53 @@ def remove_dead_code(sdfg: SDFG) -> SDFG:
     This is mark-and-sweep dead-code elimination (DCE).
     """
     seen_outside = sdfg.derived(observable)
+    return _kept(sdfg, seen_outside, lambda node: not node.own_effects.isdisjoint(OBSERVABLE))
+
+
+def backward_slice(sdfg: SDFG, names: Collection[str]) -> SDFG:
+    """Keep only what computes some symbols and containers, with no regard for effects.
+
+    It is for code that has run once already, so that its checks have passed and its loops end.
+    """
+    attached = (x.container.name for x in sdfg.walk() if isinstance(x, n.Attach))
+    bound = (x.target.container for x in sdfg.walk() if isinstance(x, n.Bind))
+    return _kept(
+        sdfg,
+        {*attached, *bound},
+        lambda node: (
+            node.defines in names or not node.children and not node.writes.isdisjoint(names)
+        ),
+    )
+
+
+def without_stores(region: Iterable[n.Node], containers: Collection[str]) -> n.Region:
+    """Remove the nodes that write to some containers, but not the scopes around them."""
+
+    def remove(node: n.Node) -> list[n.Node]:
+        is_store = any(memlet.container in containers for memlet in node.outputs)
+        return [] if is_store else [_canonical(node)]
+
+    return rewrite(region, remove) if containers else tuple(region)
+
+
+def _kept(sdfg: SDFG, seen_outside: Collection[str], is_root: Callable[[n.Node], bool]) -> SDFG:
+    """Mark what some nodes and the writes to some containers depend on, and sweep the rest."""
     providers: dict[str | None, list[n.Node]] = defaultdict(list)
     pending: list[n.Node] = []
     for node in sdfg.walk():
-        providers[node.defines].append(node)
+        providers[node.label if isinstance(node, n.Exit) else node.defines].append(node)
         written = {sdfg.resolve(memlet).container for memlet in node.outputs}
         for name in written:
             providers[name].append(node)
-        if not node.own_effects.isdisjoint(OBSERVABLE) or not written.isdisjoint(seen_outside):
+        if is_root(node) or not written.isdisjoint(seen_outside):
             pending.append(node)
     live: set[n.Node] = set()
     while pending:
         if (node := pending.pop()) not in live:
             live.add(node)
-            pending += [p for name in node.own_names for p in providers.pop(name, ())]
+            pending += [
+                p for name in (*node.own_names, *node.binds) for p in providers.pop(name, ())
+            ]
             pending += filter(None, [sdfg.parents[node]])
 
     def sweep(region: n.Region) -> Iterable[n.Node]:

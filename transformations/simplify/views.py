@@ -20,6 +20,10 @@ def remove_views(sdfg: SDFG) -> SDFG:
 
 
 def without_views(sdfg: SDFG, bases: dict[str, Memlet]) -> SDFG:
+    return sdfg.with_body(redirected(sdfg.body, bases))
+
+
+def redirected(region: n.Region, bases: dict[str, Memlet]) -> n.Region:
     """Remove some containers, and redirect each one's accesses through its memlet in `bases`."""
 
     def redirect(node: n.Node) -> list[n.Node]:
@@ -36,4 +40,4 @@ def without_views(sdfg: SDFG, bases: dict[str, Memlet]) -> SDFG:
     def through_base(memlet: Memlet) -> Memlet:
         return memlet.through(bases[memlet.container])
 
-    return sdfg.with_body(rewrite(sdfg.body, redirect)) if bases else sdfg
+    return rewrite(region, redirect) if bases else region

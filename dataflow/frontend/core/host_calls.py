@@ -31,7 +31,7 @@ from dataflow.frontend.core.values import (
     type_of,
 )
 from dataflow.frontend.registry import intrinsic
-from dataflow.ir.assembly import LEAVES, caller
+from dataflow.ir.host_functions import HostFunction
 from dataflow.ir.pytree import (
     Applied,
     Group,
@@ -46,9 +46,7 @@ from dataflow.ir.pytree import (
     parts_of,
     unflatten,
 )
-from dataflow.ir.routines import routine_for
 from dataflow.ir.signature import Kind, Result
-from dataflow.ir.term import cached
 from dataflow.support.frozen import Frozen
 
 DICT_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
@@ -59,60 +57,6 @@ class Deferred(Proxy, Frozen, eq=False):
 
     function: Callable[..., Any]
     args: tuple[Value, ...]
-
-
-class HostFunction(Frozen):
-    """The callee of a HostCall: rebuilds the arguments, calls `function` and stores the results."""
-
-    function: Callable[..., Any]
-    arguments: Result
-    result_count: int
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return HostFunction, (self.function, self.arguments, self.result_count)
-
-    @property
-    def __call__(self) -> Callable[..., None]:
-        return self._compiled
-
-    @cached
-    def _compiled(self) -> Callable[..., None]:
-        """The whole call as one Python function, since each frame costs a tenth of a small call."""
-        is_scipys, count = routine_for(self).module != "numpy", self.result_count
-        store = (
-            partial(_store_exactly, self.function, count) if is_scipys else partial(_store, count)
-        )
-        given = self.arguments.structure, self.arguments.reads
-        return caller(self.function, *given, store if count else None, 0 if is_scipys else count)
-
-
-def _store(count: int, result: Any, values: Sequence[Any]) -> None:
-    for target, value in zip(values[-count:], _leaves_of(result), strict=True):
-        target[...] = value
-
-
-def _leaves_of(result: Any) -> Sequence[Any]:
-    if isinstance(result, LEAVES):
-        return [result]
-    is_flat = isinstance(result, tuple) and all(isinstance(item, LEAVES) for item in result)
-    return result if is_flat else split(result)[1]
-
-
-def _store_exactly(function: Any, count: int, result: Any, values: Sequence[Any]) -> None:
-    """Store results in the last `count` values, or raise if that would cast, broadcast or unalias.
-
-    SciPy has special cases for empty and 1 by 1 input, which a size computed from the data may hit.
-    """
-    results = _leaves_of(result)
-    operands = [x for x in values[:-count] if isinstance(x, np.ndarray)]
-    for target, value in zip(values[-count:], map(np.asarray, results), strict=True):
-        is_view = any(np.may_share_memory(value, x) for x in operands)
-        if is_view or value.dtype != target.dtype or value.shape != target.shape:
-            raise NotImplementedError(
-                f"`{function.__name__}` gave {'a view of ' * is_view}{value.dtype}{value.shape}, "
-                f"but was compiled for a new {target.dtype}{target.shape}"
-            )
-        target[...] = value
 
 
 def outside_objects(value: Value) -> list[Any]:

@@ -1,0 +1,248 @@
+"""`df.grad`, `df.value_and_grad`, `df.vjp` and `df.jvp`: programs that compile to a derivative."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dataflow.calling import arguments, float_errors
+from dataflow.calling.flattening import has_members
+from dataflow.dispatch import Dispatcher
+from dataflow.errors import Refused, Source, UnsupportedError
+from dataflow.frontend.registry import Transformed
+from dataflow.ir.pytree import from_members, members
+from dataflow.ir.signature import with_last_parameter
+from dataflow.settings import code_settings, compiling
+
+if TYPE_CHECKING:
+    from dataflow.frontend.build_graph import BuiltGraph
+    from dataflow.graph import Graph
+    from dataflow.ir.sdfg import SDFG
+
+Argnums = int | tuple[int, ...]
+_CACHED = 128  # functions, for which `vjp` and `jvp` keep their compiled code
+
+
+class Derivative(Transformed, Dispatcher):
+    """A program whose graph is differentiated before it is optimised."""
+
+    __slots__ = ("_argnums", "_has_aux", "_mode")
+    _may_pack_lists = False
+
+    def __init__(
+        self,
+        function: FunctionType,
+        target: str | None,
+        settings: dict[str, Any],
+        mode: str,
+        argnums: Argnums,
+        has_aux: bool,
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._mode, self._argnums, self._has_aux = mode, argnums, has_aux
+        super().__init__(target, {**settings, "disable": False})  # Python has no derivative
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return {"mode": self._mode, "argnums": self._argnums, "has_aux": self._has_aux}
+
+    def _python_signature(self) -> inspect.Signature:
+        python = super()._python_signature()
+        return with_last_parameter(python, "tangents")[0] if self._mode == "jvp" else python
+
+    def _variant(self) -> object:
+        is_plain = self._mode not in ("jvp", "vjp")  # else its signature is not the function's
+        return tuple(self._options.values()) if is_plain else None
+
+    def _build_graph(self, args: Any, kwargs: Any, specialise: bool, polls: bool) -> BuiltGraph:
+        added = self._python_signature().parameters.keys() - super()._python_signature().parameters
+        own = {name: value for name, value in kwargs.items() if name not in added}
+        built = super()._build_graph(args, own, specialise, False)
+        return built.but(sdfg=self._transform(built.sdfg, self._argnums, built.example))
+
+    def _transform(self, sdfg: SDFG, argnums: Argnums, example: Any) -> SDFG:
+        from dataflow.transformations.differentiation.differentiate import Differentiation
+        from dataflow.transformations.differentiation.pullbacks import with_pullback
+
+        try:
+            derivative = Differentiation(sdfg, argnums, self._has_aux, example, self._definition)
+            return (
+                with_pullback(derivative) if self._mode == "vjp" else derivative.graph(self._mode)
+            )
+        except Refused as refusal:
+            raise UnsupportedError(refusal.cause, refusal.source, refusal.advice) from None
+
+    @property
+    def _definition(self) -> Source | None:
+        from dataflow.frontend.source.syntax import definition_of
+        from dataflow.ir.pytree import is_library
+
+        definition, file = definition_of(self.__wrapped__)
+        return None if is_library(self.__wrapped__) else file.source(definition)
+
+    def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
+        """The function's graph as written, after the step `differentiate`."""
+        try:
+            return super().graph(*args, **kwargs).apply("differentiate", **self._options)
+        except Refused as refusal:
+            raise UnsupportedError(refusal.cause, refusal.source, refusal.advice) from None
+
+    def _accept_refusal(self, error: UnsupportedError, args: Any, kwargs: Any) -> bool:
+        return False
+
+    def _call_checking_floats(self, modes: str, args: Any, kwargs: Any) -> Any:
+        raise float_errors.refusal(modes)
+
+    def _call_on_ranks(self, array: Any, args: Any, kwargs: Any) -> Any:
+        cause = "A derivative does not take distributed arrays."
+        raise UnsupportedError(cause, self._definition, "Gather them first.")
+
+    def _decorator(self) -> Callable[[Any], Derivative]:
+        return functools.partial(
+            Derivative, target=self._target, settings=self._settings, **self._options
+        )
+
+    def __repr__(self) -> str:
+        return f"<dataflow {self._mode} of {self.__wrapped__.__qualname__}>"
+
+
+def _derivative(function: Any, mode: str, argnums: Any, has_aux: bool) -> Derivative:
+    """Make a derivative with the target and the settings of `function`, if that is a program."""
+    if not callable(function):
+        raise TypeError(f"df.{mode} takes a function, not a {type(function).__name__}")
+    try:
+        argnums = (
+            tuple(map(operator.index, argnums))
+            if isinstance(argnums, Sequence)
+            else operator.index(argnums)
+        )
+    except TypeError:
+        raise TypeError(f"argnums must be an integer or a tuple of them, not {argnums!r}") from None
+    program = getattr(function, "func", None) or getattr(function, "__func__", function)
+    target, settings = (
+        (program._target, program._settings) if isinstance(program, Dispatcher) else (None, {})
+    )
+    if isinstance(function, Dispatcher) and not isinstance(function, Derivative):
+        function = function.__wrapped__
+    plain = function if isinstance(function, FunctionType) else _calling(function)
+    return Derivative(plain, target, settings, mode, argnums, bool(has_aux))
+
+
+def _calling(function: Callable[..., Any]) -> Any:
+    """Wrap a method, a partial, a derivative or any other callable in a plain function."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    return call
+
+
+def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Derivative:
+    """Return a program that gives the gradient of `f` with respect to the arguments at `argnums`.
+
+    `f` returns a real scalar, or with `has_aux` a pair of that and anything else, which the program
+    then returns after the gradient. A gradient has the structure of its argument. The program never
+    writes to its arguments, even if `f` does.
+    """
+    return _derivative(f, "grad", argnums, has_aux)
+
+
+def value_and_grad(
+    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Derivative:
+    """Like `grad`, but the program returns the result of `f`, and then the gradient."""
+    return _derivative(f, "value_and_grad", argnums, has_aux)
+
+
+_remembered = functools.lru_cache(_CACHED)(_derivative)
+
+
+def _of_all_arguments(f: Any, mode: str, count: int, has_aux: bool) -> Derivative:
+    make = _remembered if isinstance(f, FunctionType | Dispatcher) else _derivative
+    return make(f, mode, tuple(range(count)), has_aux)
+
+
+def jvp(
+    f: Callable[..., Any], args: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """Return `f(*args)`, and its derivative along `tangents`, which has one for each argument."""
+    if not (isinstance(args, tuple | list) and isinstance(tangents, tuple | list)):
+        raise TypeError("df.jvp takes the arguments and their tangents as two tuples")
+    program = _of_all_arguments(f, "jvp", len(args), has_aux)
+    _, name = with_last_parameter(Dispatcher._python_signature(program), "tangents")
+    return program(*args, **{name: _like(tuple(args), tuple(tangents), "tangents")})
+
+
+def vjp(f: Callable[..., Any], /, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """Return `f(*args)`, and a function from its cotangent to a tuple of the arguments' cotangents.
+
+    That function holds what the reverse sweep needs, so it does not run `f` again.
+    """
+    program = _of_all_arguments(f, "vjp", len(args), has_aux)
+    value, *aux, graph, residuals = program(*args)
+    return value, Pullback(program, graph, residuals, value), *aux
+
+
+class Pullback:
+    """The reverse sweep of one call of `vjp`."""
+
+    def __init__(self, program: Derivative, graph: SDFG, residuals: Any, value: Any) -> None:
+        self._program, self._graph, self._residuals, self._value = program, graph, residuals, value
+
+    def __call__(self, cotangent: Any, /) -> Any:
+        from dataflow.calling.executable import Executable, device_settings, optimized
+
+        given = _like(self._value, cotangent, "cotangent"), self._residuals
+        leaves = arguments.leaves_for(self._graph.signature, given, {})
+        target = arguments.target_for(leaves, self._program._target)
+        with compiling({**self._program._settings, **device_settings(target, leaves)}):
+            compiled, key = self._graph.derived(_executables), (target, code_settings())
+            if key not in compiled:
+                compiled[key] = Executable(optimized(self._graph, target), target, leaves)
+        return compiled[key](*given)
+
+
+def _executables(graph: SDFG) -> dict[object, Any]:
+    return {}
+
+
+def _like(primal: Any, given: Any, path: str) -> Any:
+    """Convert a tangent or a cotangent to the types of its primal, or raise if it does not fit.
+
+    What is not a float or a complex number has none, and gets None.
+    """
+    if has_members(primal):
+        keys, items = members(primal)
+        found = dict(zip(*members(given), strict=True)) if has_members(given) else {}
+        if (
+            isinstance(primal, tuple | list)
+            and isinstance(given, tuple | list)
+            and len(given) == len(keys)
+        ):
+            found = dict(zip(keys, given, strict=True))
+        if not has_members(given) or found.keys() != set(keys):
+            raise TypeError(f"{path} must be a {type(primal).__name__} with the items {list(keys)}")
+        parts = (
+            _like(x, found[key], f"{path}[{key!r}]") for key, x in zip(keys, items, strict=True)
+        )
+        return from_members(type(primal), keys, list(parts))
+    if not isinstance(primal, float | complex | np.generic | np.ndarray):
+        return (
+            given if hasattr(primal, "dtype") else None
+        )  # an array on a device is passed as it is
+    if (dtype := np.result_type(primal)).kind not in "fc":
+        return None
+    array = np.asarray(given)
+    if not np.can_cast(array.dtype, dtype, "same_kind"):
+        raise TypeError(f"{path} must hold numbers that convert to {dtype}, not {array.dtype}")
+    if array.shape != np.shape(primal):
+        raise ValueError(f"{path} must have the shape {np.shape(primal)}, not {array.shape}")
+    return (
+        np.array(array, dtype, order="C") if isinstance(primal, np.ndarray) else type(primal)(array)
+    )

@@ -1,0 +1,1 @@
+"""Automatic differentiation of a graph, in forward and in reverse mode."""

@@ -1,0 +1,80 @@
+"""Cuts a derivative into two graphs, so that its reverse sweep can run later, and often."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import replace
+
+from dataflow.ir import nodes as n
+from dataflow.ir.expr import symbol
+from dataflow.ir.index import INT64
+from dataflow.ir.memory import Container, dense_strides
+from dataflow.ir.pytree import Group, Static, Structure
+from dataflow.ir.sdfg import SDFG
+from dataflow.ir.signature import Kind, Signature
+from dataflow.transformations.differentiation.differentiate import Differentiation
+from dataflow.transformations.differentiation.parameters import NewParameters
+from dataflow.transformations.differentiation.results import tuple_of
+from dataflow.transformations.pipelines.simplify import simplify
+
+
+def with_pullback(derivative: Differentiation) -> SDFG:
+    """Return a graph that gives the result, any auxiliary data, a second graph and its residuals.
+
+    The second graph takes a cotangent and the residuals, and gives the arguments' cotangents.
+    """
+    form, source = derivative.prepare("vjp"), derivative.source
+    nothing = Signature(inspect.Signature(), Group(dict, (), ()), ())
+    empty = SDFG(f"{form.sdfg.name}_pullback", nothing, (), ())
+    cotangent = NewParameters(empty, form.names, "cotangent")
+    sweeps, gradient, structure, guards = derivative.reverse_sweeps(cotangent)
+    taking = cotangent.added_to(empty, structure, source)
+    residuals = NewParameters(taking, form.names, "residuals")
+    used = frozenset().union(*(node.names for node in sweeps.reverse))
+    saving: list[n.Node] = []
+    restoring: list[n.Node] = []
+    returned: list[Structure] = []
+    taken: list[Structure] = []
+    for value in _definitions(form.sdfg, sweeps.forward):
+        if value.name not in used:
+            continue
+        if isinstance(value, n.Let):
+            leaf, given = residuals.add(value.name, Kind.NUMPY, Container("", value.value.dtype))
+            restoring.append(value.but(value=symbol(given.name, given.dtype)))
+            returned.append(derivative.results.add(Kind.NUMPY, value.symbol))
+        else:
+            leaf, given = residuals.add(value.name, Kind.ARRAY, value)
+            restoring.append(n.View(value.but(strides=()), given.whole.but(shape=value.shape)))
+            kept = value
+            if value in form.sdfg.arguments or value.strides != dense_strides(value.shape):
+                kept = Container.dense(form.names.fresh(value.name), value.dtype, value.shape)
+                saving += [n.Allocate(kept), n.Copy(kept.whole, value.whole, source=source)]
+            returned.append(derivative.results.add(Kind.ARRAY, kept.whole))
+        taken.append(leaf)
+    ending, result = derivative.results.as_return(gradient)
+    callbacks = derivative.callbacks_of(sweeps.reverse)
+    signature = replace(
+        taking.signature,
+        results=(result,),
+        callbacks=callbacks,
+        exceptions=form.sdfg.signature.exceptions,
+    )
+    reverse = replace(taking, signature=signature, body=(*restoring, *sweeps.reverse, ending))
+    pullback = Static(simplify(residuals.added_to(reverse, tuple_of(*taken), source)))
+    pairs = zip(derivative.values, derivative.auxiliary, strict=True)
+    structures: list[Structure] = [
+        tuple_of(x, *aux, pullback, tuple_of(*returned)) for x, aux in pairs
+    ]
+    return simplify(derivative.finished((*sweeps.forward, *saving), structures, guards))
+
+
+def _definitions(sdfg: SDFG, forward: n.Region) -> list[n.Let | Container]:
+    """List what is defined at the end of the forward sweep: the symbols, then the containers."""
+    given = [
+        n.Let(name, symbol(name, INT64 if parameter.is_array else parameter.dtype))
+        for parameter in sdfg.signature.parameters
+        for name in parameter.symbols
+    ]
+    symbols = [node for node in forward if isinstance(node, n.Let)]
+    declared = [node.container for node in forward if isinstance(node, n.Declare)]
+    return [*given, *symbols, *sdfg.arguments, *declared]

@@ -1,0 +1,71 @@
+"""The transposes of operations on whole arrays: the matrix product, and broadcasting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from dataflow.ir import nodes as n
+from dataflow.ir.edit import axes_over
+from dataflow.ir.expr import BOOL, FALSE
+from dataflow.ir.memory import Combiner, Memlet, Shape
+from dataflow.ir.term import Expr
+from dataflow.transformations.differentiation.adjoint_maps import AdjointMap
+from dataflow.transformations.differentiation.arrays import for_each
+from dataflow.transformations.differentiation.control_flow import variable
+from dataflow.transformations.differentiation.cotangents import adding
+from dataflow.transformations.differentiation.formulas import is_nan
+from dataflow.transformations.differentiation.matrices import Array, Builder
+from dataflow.transformations.differentiation.operator_rules import scaled
+
+Add = Callable[[Memlet, Array], None]
+
+
+def of_product(
+    builder: Builder, node: n.Library, shadow: Callable[[Memlet], Memlet | None], add: Add
+) -> None:
+    """Add the cotangent of a product of matrices to those of its active operands."""
+    (left, right), output = node.operands, shadow(node.output)
+    assert output
+    cotangent = builder.array(output)
+    if place := shadow(left):
+        add(place, _masked_product(builder, cotangent, builder.array(right).T, False))
+    if place := shadow(right):
+        add(place, _masked_product(builder, builder.array(left).T, cotangent, True))
+
+
+def _masked_product(builder: Builder, left: Array, right: Array, is_right_adjoint: bool) -> Array:
+    """Multiply a cotangent and a matrix, so that a zero in the first hides a NaN in the second.
+
+    BLAS knows no such rule, so a product that comes out with a NaN is computed again by loops.
+    """
+    product, names, source = left @ right, builder.names, builder.source
+    has_nan, start = variable(names, "has_nan", FALSE)
+    either = Combiner.of("logical_or", BOOL)
+
+    def test(index: Shape) -> n.Node:
+        return n.Accumulate(has_nan, is_nan(product.at(index)), either)
+
+    def term(index: Shape) -> Expr:
+        i, j, k = index
+        x, y = left.at((i, k)), right.at((k, j))
+        return scaled(y, x) if is_right_adjoint else scaled(x, y)
+
+    slow = Builder(names, builder.callbacks, source)
+    exact = slow.fold("add", Array(slow, (*product.shape, left.shape[-1]), term))
+    slow.store(builder.memlet(product), exact)
+    builder.nodes += [*start, *for_each(product.shape, test, names, source, into=has_nan)]
+    builder.nodes.append(n.Branch(has_nan, tuple(slow.nodes), source=source))
+    return product
+
+
+def adder(builder: Builder, adjoint: Callable[[tuple[n.Axis, ...]], AdjointMap]) -> Add:
+    """Make the function that adds an array to a cotangent, and sums where that was broadcast."""
+
+    def add(place: Memlet, value: Array) -> None:
+        axes, index = axes_over(value.shape, builder.names)
+        element = builder.array(place).broadcast_at(index)
+        assert isinstance(element, Memlet)
+        update = adding(element, value.at(index), builder.source)
+        builder.nodes += adjoint(axes).nodes((update,)) if axes else [update]
+
+    return add
