@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +17,11 @@ from dataflow.calling import arguments, float_errors
 from dataflow.calling.flattening import has_members
 from dataflow.dispatch import Dispatcher
 from dataflow.errors import Refused, Source, UnsupportedError
-from dataflow.frontend.registry import Transformed
+from dataflow.frontend.registry import Transformed, primitive
 from dataflow.ir.pytree import from_members, members
 from dataflow.ir.signature import with_last_parameter
 from dataflow.settings import code_settings, compiling
+from dataflow.support.frozen import Frozen
 
 if TYPE_CHECKING:
     from dataflow.frontend.build_graph import BuiltGraph
@@ -29,54 +32,67 @@ Argnums = int | tuple[int, ...]
 _CACHED = 128  # functions, for which `vjp` and `jvp` keep their compiled code
 
 
+class Request(Frozen):
+    """The options of `differentiate`."""
+
+    mode: str
+    argnums: Argnums
+    has_aux: bool
+
+    def positions(self, count: int) -> list[int]:
+        numbers = (self.argnums,) if isinstance(self.argnums, int) else self.argnums
+        return sorted({number % count for number in numbers if -count <= number < count})
+
+    def apply(self, sdfg: SDFG, example: Any = None, definition: Source | None = None) -> SDFG:
+        from dataflow.transformations.differentiation.differentiate import Differentiation
+        from dataflow.transformations.differentiation.pullbacks import with_pullback
+
+        with _as_unsupported():
+            derivative = Differentiation(sdfg, self.argnums, self.has_aux, example, definition)
+            return with_pullback(derivative) if self.mode == "vjp" else derivative.graph(self.mode)
+
+
+@contextmanager
+def _as_unsupported() -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        raise UnsupportedError(refusal.cause, refusal.source, refusal.advice) from None
+
+
 class Derivative(Transformed, Dispatcher):
     """A program whose graph is differentiated before it is optimised."""
 
-    __slots__ = ("_argnums", "_has_aux", "_mode")
+    __slots__ = ()
     _may_pack_lists = False
+    _transformation: Request
 
     def __init__(
-        self,
-        function: FunctionType,
-        target: str | None,
-        settings: dict[str, Any],
-        mode: str,
-        argnums: Argnums,
-        has_aux: bool,
+        self, function: FunctionType, target: str | None, settings: dict[str, Any], request: Request
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._mode, self._argnums, self._has_aux = mode, argnums, has_aux
+        self._transformation = request
         super().__init__(target, {**settings, "disable": False})  # Python has no derivative
-
-    @property
-    def _options(self) -> dict[str, Any]:
-        return {"mode": self._mode, "argnums": self._argnums, "has_aux": self._has_aux}
 
     def _python_signature(self) -> inspect.Signature:
         python = super()._python_signature()
-        return with_last_parameter(python, "tangents")[0] if self._mode == "jvp" else python
+        return (
+            with_last_parameter(python, "tangents")[0]
+            if self._transformation.mode == "jvp"
+            else python
+        )
 
     def _variant(self) -> object:
-        is_plain = self._mode not in ("jvp", "vjp")  # else its signature is not the function's
-        return tuple(self._options.values()) if is_plain else None
+        has_own_signature = self._transformation.mode in ("jvp", "vjp")
+        return None if has_own_signature else repr(self._transformation)
 
     def _build_graph(self, args: Any, kwargs: Any, specialise: bool, polls: bool) -> BuiltGraph:
         added = self._python_signature().parameters.keys() - super()._python_signature().parameters
         own = {name: value for name, value in kwargs.items() if name not in added}
         built = super()._build_graph(args, own, specialise, False)
-        return built.but(sdfg=self._transform(built.sdfg, self._argnums, built.example))
-
-    def _transform(self, sdfg: SDFG, argnums: Argnums, example: Any) -> SDFG:
-        from dataflow.transformations.differentiation.differentiate import Differentiation
-        from dataflow.transformations.differentiation.pullbacks import with_pullback
-
-        try:
-            derivative = Differentiation(sdfg, argnums, self._has_aux, example, self._definition)
-            return (
-                with_pullback(derivative) if self._mode == "vjp" else derivative.graph(self._mode)
-            )
-        except Refused as refusal:
-            raise UnsupportedError(refusal.cause, refusal.source, refusal.advice) from None
+        return built.but(
+            sdfg=self._transformation.apply(built.sdfg, built.example, self._definition)
+        )
 
     @property
     def _definition(self) -> Source | None:
@@ -88,10 +104,12 @@ class Derivative(Transformed, Dispatcher):
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The function's graph as written, after the step `differentiate`."""
-        try:
-            return super().graph(*args, **kwargs).apply("differentiate", **self._options)
-        except Refused as refusal:
-            raise UnsupportedError(refusal.cause, refusal.source, refusal.advice) from None
+        with _as_unsupported():
+            return (
+                super()
+                .graph(*args, **kwargs)
+                .apply("differentiate", **asdict(self._transformation))
+            )
 
     def _accept_refusal(self, error: UnsupportedError, args: Any, kwargs: Any) -> bool:
         return False
@@ -104,26 +122,27 @@ class Derivative(Transformed, Dispatcher):
         raise UnsupportedError(cause, self._definition, "Gather them first.")
 
     def _decorator(self) -> Callable[[Any], Derivative]:
-        return functools.partial(
-            Derivative, target=self._target, settings=self._settings, **self._options
-        )
+        options = {"target": self._target, "settings": self._settings}
+        return functools.partial(Derivative, **options, request=self._transformation)
 
     def __repr__(self) -> str:
-        return f"<dataflow {self._mode} of {self.__wrapped__.__qualname__}>"
+        return f"<dataflow {self._transformation.mode} of {self.__wrapped__.__qualname__}>"
+
+
+def _request(mode: str, argnums: Any, has_aux: Any) -> Request:
+    is_many = isinstance(argnums, tuple | list | range)
+    try:
+        numbers = tuple(map(operator.index, argnums if is_many else [argnums]))
+    except TypeError:
+        raise TypeError(f"argnums must be an integer or a tuple of them, not {argnums!r}") from None
+    return Request(mode, numbers if is_many else numbers[0], bool(has_aux))
 
 
 def _derivative(function: Any, mode: str, argnums: Any, has_aux: bool) -> Derivative:
     """Make a derivative with the target and the settings of `function`, if that is a program."""
     if not callable(function):
         raise TypeError(f"df.{mode} takes a function, not a {type(function).__name__}")
-    try:
-        argnums = (
-            tuple(map(operator.index, argnums))
-            if isinstance(argnums, Sequence)
-            else operator.index(argnums)
-        )
-    except TypeError:
-        raise TypeError(f"argnums must be an integer or a tuple of them, not {argnums!r}") from None
+    request = _request(mode, argnums, has_aux)
     program = getattr(function, "func", None) or getattr(function, "__func__", function)
     target, settings = (
         (program._target, program._settings) if isinstance(program, Dispatcher) else (None, {})
@@ -131,7 +150,17 @@ def _derivative(function: Any, mode: str, argnums: Any, has_aux: bool) -> Deriva
     if isinstance(function, Dispatcher) and not isinstance(function, Derivative):
         function = function.__wrapped__
     plain = function if isinstance(function, FunctionType) else _calling(function)
-    return Derivative(plain, target, settings, mode, argnums, bool(has_aux))
+    return Derivative(
+        plain, target, {**settings, "recipe": None} if "recipe" in settings else settings, request
+    )
+
+
+@primitive(_derivative)
+def _in_compiled_code(emitter: Any, function: Any, *options: Any) -> Any:
+    from dataflow.frontend.core.values import statically
+    from dataflow.frontend.python.derivatives import derivative_of
+
+    return derivative_of(statically(_request, *options), function)
 
 
 def _calling(function: Callable[..., Any]) -> Any:

@@ -126,8 +126,11 @@ class Graph:
         return graph_of(tune(self._revision, target, trial, budget))
 
     def matches(self, name: str | None = None) -> list[Match]:
-        """List every place where a transformation, or any, applies with its default options."""
-        names = list(registry.REGISTRY) if name is None else [name]
+        """List every place where a transformation, or any, applies with its default options.
+
+        `differentiate`, which changes the result, is listed only by name.
+        """
+        names = registry.keeping_result() if name is None else [name]
         found = [match for each in names for match in self._revision.matches(each)]
         order = {node: position for position, node in enumerate(self.sdfg.walk())}
         return Matches(sorted(found, key=lambda match: [order[node] for node in match.nodes]))

@@ -67,6 +67,13 @@ class Revision:
             revisions.append(previous)
         return revisions[::-1]
 
+    def equivalents(self) -> list[Revision]:
+        """Return the revisions that compute what this one does: those since any `differentiate`."""
+        revisions = self.lineage()
+        steps = (registry.REGISTRY.get(revision.step.name) for revision in revisions)
+        changes = (k for k, step in enumerate(steps) if step and not step.keeps_result)
+        return revisions[max(changes, default=0) :]
+
     @property
     def steps(self) -> tuple[Step, ...]:
         return tuple(revision.step for revision in self.lineage()[1:])
@@ -216,6 +223,9 @@ def target_of(steps: Sequence[Step], asked: str | None) -> str:
 
 def history_recipe(last: Revision) -> dict[str, Any]:
     """Return the recipe that replays every step of a history."""
+    if (first := last.equivalents()[0]).previous:
+        cause = f"A recipe cannot hold the step {first.step.name}, which changes the result."
+        raise Refused(cause, advice="Save the graph instead.")
     if used := [revision.recipes[0] for revision in last.lineage() if revision.recipes]:
         cause = f"The recipe {used[-1].name!r} is part of this history."
         raise Refused(cause, advice="Keep that one, or export a kernel with `at=`.")

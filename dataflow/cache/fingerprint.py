@@ -27,7 +27,7 @@ import numpy as np
 
 from dataflow.cache import classes
 from dataflow.cache.global_guards import Watches, class_getter
-from dataflow.frontend.registry import Inlinable
+from dataflow.frontend.registry import Inlinable, Transformed
 from dataflow.ir.pytree import (
     Group,
     Leaf,
@@ -182,6 +182,9 @@ class Fingerprint:
             describe(_ufunc_name(thing))
         elif kind is partial:
             self._visit((thing.func, thing.args, thing.keywords))
+        elif isinstance(thing, Transformed):
+            describe(repr(thing._transformation))
+            self._inlined(thing.__wrapped__)
         elif isinstance(thing, Inlinable):
             self._inlined(thing.__wrapped__)
         elif kind is FunctionType and thing.__code__.co_filename == "<string>":

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from dataflow.support import concurrency
 
@@ -32,10 +32,20 @@ class Inlinable:
     __wrapped__: Any
 
 
+class GraphTransformation(Protocol):
+    """Differentiation, as the frontend sees it. Its code lies in a layer above."""
+
+    def positions(self, count: int) -> list[int]:
+        """List which of so many positional arguments are its inputs."""
+
+    def apply(self, sdfg: Any) -> Any: ...
+
+
 class Transformed:
     """A wrapper, such as a `df.grad`, whose calls inline a transformed graph of its function."""
 
     __wrapped__: Any
+    _transformation: GraphTransformation
 
 
 def register_imported() -> None:

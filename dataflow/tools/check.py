@@ -74,12 +74,14 @@ class Checker:
 
     def __init__(self, revision: Revision, target: str, trial: Trial) -> None:
         self.revision, self.target, self.trial = revision, target, trial
-        self.revisions = revision.lineage()
+        self.revisions = revision.equivalents()
         self.interprets = trial.elements < _STEP_BUDGET
         if (function := self.revisions[0].function) is not None:
             self.reference, self.expect = "the plain function", partial(self.outcome, function)
         else:
             self.reference = "the first graph of its history (it has no plain function)"
+            if self.revisions[0].previous:
+                self.reference = f"the graph that {self.revisions[0].step.name} made"
             self.expect = partial(self.outcome_of, self.revisions[0], "cpu")
         self.expected = self.expect()
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import dataflow as df
-from dataflow.transformations.framework.registry import REGISTRY
+from dataflow.transformations.framework.registry import REGISTRY, keeping_result
 from tests.fuzz.cases import Case, check_compiled, check_lowered, fault, shrunk
 from tests.fuzz.steps import OPTIONS, applied, stepped
 
@@ -133,7 +133,7 @@ class Fuzzer:
         def rank(name):
             return rng.random() * (1 + self.fired[name]) * (4 if name in COMMON else 1)
 
-        return sorted(REGISTRY, key=rank)
+        return sorted(keeping_result(), key=rank)
 
     def attempt(self, rng, name):
         """Nodes that have refused a step are seldom asked again."""

@@ -9,7 +9,7 @@ import pytest
 import dataflow as df
 from dataflow import ir
 from dataflow.ir.target import Target
-from dataflow.transformations.framework.registry import REGISTRY
+from dataflow.transformations.framework.registry import REGISTRY, keeping_result
 from dataflow.transformations.pipelines.cpu_stencils import profitable_staging
 from dataflow.transformations.pipelines.optimize import form_kernels
 from tests.graphs import M, N, building, counting, features, indices, nodes, outline
@@ -878,7 +878,7 @@ RULES = {
 
 
 def test_the_table_covers_the_registry():
-    own = [name for name, t in REGISTRY.items() if t.function.__module__.startswith("dataflow.")]
+    own = [x for x in keeping_result() if REGISTRY[x].function.__module__.startswith("dataflow.")]
     assert sorted(RULES) == sorted(own)
 
 

@@ -8,6 +8,7 @@ number of iterations. So memory grows with that root, for the price of one more 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
+from itertools import chain
 
 from dataflow.errors import Source
 from dataflow.ir import nodes as n
@@ -49,11 +50,11 @@ class Checkpoints:
         axis, size = loop.axis, bytes_kept(split, loop.axes)
         is_worth_it = not context.is_in_loop or loop.contains(n.Map, n.Library)
         room = config.max_tape_bytes - axis.size * size
-        if not is_worth_it or context.is_in_map or context.facts.nonnegative(room):
+        if not is_worth_it or context.facts.nonnegative(room):
             return [taped_loop(self.names, axis, split, loop.source)]
         first, count = (Index.of(self.names.fresh(like)) for like in ("first", "count"))
         part = axis.but(start=axis.value_at(first), stop=axis.value_at(first + count))
-        replay, state = self._replay(part, split, context, loop.source)
+        replay, state = self._replay(taped_loop(self.names, part, split, loop.source), context)
         room = self._decided(room) if replay else ZERO
         taped, sweeps = when(room, axis.size, ZERO), []
         if room.constant is None:  # it is decided when the graph runs
@@ -80,10 +81,12 @@ class Checkpoints:
     def of_while(self, loop: DoWhile, split: Split, context: Context) -> list[Sweeps]:
         """Tape a do-while loop as far as that fits. The rest runs in ever longer segments."""
         size, count = bytes_kept(split, ()), Index.of(self.names.fresh("count"))
-        if context.is_in_loop or context.is_in_map or size == 0:
+        if context.is_in_loop or size == 0:
             return [taped_while(self.names, loop, split)]
         part = n.Axis.over(self.names.fresh("trip"), count)
-        if not (replay := self._replay(part, split, context, loop.source)[0]):
+        if not (
+            replay := self._replay(taped_loop(self.names, part, split, loop.source), context)[0]
+        ):
             return [taped_while(self.names, loop, split)]
         limit = maximum(
             Index.of(config.max_tape_bytes // 2) // maximum(size, 1), 1
@@ -109,30 +112,32 @@ class Checkpoints:
         later = Sweeps((goes_on, *tape.before, there, *tape.after), clone([back], self.names))
         return [taped_while(self.names, loop, split, limit), later]
 
-    def _replay(
-        self, axis: n.Axis, split: Split, context: Context, source: Source | None
-    ) -> tuple[n.Region, Index]:
-        """Build the reverse of a segment from its first state, and count the bytes of that state.
+    def _replay(self, sweeps: Sweeps, context: Context) -> tuple[n.Region, Index]:
+        """Run both sweeps on a copy of the state. Return the nodes, and that state's bytes.
 
-        There are no nodes if the segment cannot be run again, as when it draws random numbers.
+        There are no nodes if the forward sweep cannot run again, as when it draws random numbers.
         """
-        forward, reverse = taped_loop(self.names, axis, split, source)
-        needed = frozenset().union(*(node.names for node in reverse))
-        again = backward_slice(self.sdfg.with_body(forward), needed).body
-        if any(x.has(Effect.OPAQUE) or not x.names.isdisjoint(self.unbounded) for x in again):
+        if not (found := self.on_copies(sweeps, context)):
             return (), ZERO
+        restore, body, state = found
+        return clone((*restore, *body), self.names), state
+
+    def on_copies(
+        self, sweeps: Sweeps, context: Context
+    ) -> tuple[n.Region, n.Region, Index] | None:
+        """Return the nodes that copy the state, both sweeps on the copies, and the bytes copied."""
+        needed = frozenset().union(*(node.names for node in sweeps.reverse))
+        again = backward_slice(self.sdfg.with_body(sweeps.forward), needed).body
+        if any(x.has(Effect.OPAQUE) or not x.names.isdisjoint(self.unbounded) for x in again):
+            return None
         written = frozenset().union(*(node.writes for node in again)) & context.containers.keys()
         state = [context.containers[name] for name in sorted(written)]
-        copies = {x.name: packed_like(x, self.names.fresh(x.name)) for x in state}
-        restore = [
-            (n.Allocate(copies[x.name]), n.Copy(copies[x.name].whole, x.whole)) for x in state
-        ]
-        renaming = {name: copy.name for name, copy in copies.items()}
-        nodes = (
-            *(x for pair in restore for x in pair),
-            *(x.renamed(renaming) for x in again + reverse),
-        )
-        return clone(nodes, self.names), sum((x.size * x.dtype.itemsize for x in state), ZERO)
+        copies = {x: packed_like(x, self.names.fresh(x.name)) for x in state}
+        restore = ((n.Allocate(own), n.Copy(own.whole, x.whole)) for x, own in copies.items())
+        renaming = {x.name: own.name for x, own in copies.items()}
+        body = tuple(node.renamed(renaming) for node in (*again, *sweeps.reverse))
+        size = sum((x.size * x.dtype.itemsize for x in state), ZERO)
+        return tuple(chain.from_iterable(restore)), body, size
 
     def _decided(self, room: Index) -> Index:
         """Decide the sign of an index by the example and a guard, if that is possible."""

@@ -43,13 +43,13 @@ from dataflow.transformations.differentiation.results import (
     tuple_of,
 )
 from dataflow.transformations.differentiation.reverse import ReverseMode
-from dataflow.transformations.framework.registry import transformation
+from dataflow.transformations.framework.registry import changing_result
 from dataflow.transformations.pipelines.simplify import simplify
 
 MODES = ("grad", "value_and_grad", "vjp", "jvp")
 
 
-@transformation
+@changing_result
 def differentiate(
     sdfg: SDFG, mode: str = "grad", argnums: Argnums = 0, has_aux: bool = False
 ) -> SDFG:
@@ -86,7 +86,7 @@ class Differentiation:
                 f"{cause} that it is given, which a derivative leaves alone.", self.source, advice
             )
         self.sdfg, self.has_aux, self.example = sdfg, has_aux, example or {}
-        self.results = Results()
+        self.results = Results(self.source)
 
     def graph(self, mode: str) -> SDFG:
         self.prepare(mode)

@@ -56,8 +56,7 @@ class Context(Frozen):
     containers: Mapping[str, Container]  # those that are declared outside it
     volatile: frozenset[str] = frozenset()  # those of them that may be written after it has run
     dead: frozenset[str] = frozenset()  # those whose cotangents nothing reads after its reverse
-    is_in_loop: bool = False
-    is_in_map: bool = False
+    is_in_loop: bool = False  # or in a map
 
 
 class Scope(Frozen):

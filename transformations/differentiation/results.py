@@ -53,7 +53,8 @@ def tuple_of(*items: Structure) -> Group:
 class Results:
     """The results of a function. Output 0 says by which site it has returned."""
 
-    def __init__(self) -> None:
+    def __init__(self, definition: Source | None) -> None:
+        self.definition = definition  # stands for the line of a `return` that is implied
         self.outputs: list[Output] = [Output(Kind.NUMPY, ZERO)]
         self.sites: list[Site] = []
         self.compares_objects = False  # whether calls must check which of them are the same
@@ -118,7 +119,7 @@ class Results:
             kind = Kind.NUMPY if isinstance(part.value, np.generic) else Kind.PYTHON
             return self.add(kind, constant(part.value, np.asarray(part.value).dtype))
 
-        self.sites.append(Site(grafted(structure, output), node.source))
+        self.sites.append(Site(grafted(structure, output), node.source or self.definition))
 
     def _final_return(self) -> n.Return:
         arrays = tuple(

@@ -26,6 +26,7 @@ from dataflow.transformations.differentiation import transposes
 from dataflow.transformations.differentiation.activity import Activity, operands_of, results_of
 from dataflow.transformations.differentiation.adjoint_maps import AdjointMap
 from dataflow.transformations.differentiation.arrays import packed_like
+from dataflow.transformations.differentiation.callback_rules import pull_back, rule_of
 from dataflow.transformations.differentiation.checkpoints import Checkpoints
 from dataflow.transformations.differentiation.control_flow import DoWhile
 from dataflow.transformations.differentiation.cotangents import (
@@ -83,15 +84,17 @@ class ReverseMode:
 
     def _body(self, region: n.Region, context: Context, scope: Scope) -> Split:
         """Differentiate the body of a scope, which stands in `context`."""
+        return self._split(self._inner_steps(region, context, scope), context, scope)
+
+    def _inner_steps(self, region: n.Region, context: Context, scope: Scope) -> list[Sweeps]:
         written = frozenset().union(*(node.writes for node in region))
         inner = context.but(
             facts=context.facts.within(scope.axes),
             volatile=context.volatile | written if scope.repeats else context.volatile,
             dead=frozenset() if scope.repeats else context.dead,
-            is_in_loop=context.is_in_loop or scope.repeats,
-            is_in_map=context.is_in_map or scope.is_parallel,
+            is_in_loop=context.is_in_loop or scope.repeats or scope.is_parallel,
         )
-        return self._split(self._steps(region, inner), context, scope)
+        return self._steps(region, inner)
 
     def _steps(self, region: n.Region, context: Context, seeds: n.Region = ()) -> list[Sweeps]:
         """Return the sweeps of each node of a region, in forward order."""
@@ -157,7 +160,7 @@ class ReverseMode:
             case n.Branch():
                 return [self._branch(node, context)]
             case n.Map():
-                return [self._map(node, context)]
+                return self._map(node, context)
             case n.Loop():
                 body = self._body(node.body, context, Scope(node.axes, repeats=True))
                 return self.checkpoints.of_loop(node, body, context)
@@ -223,19 +226,26 @@ class ReverseMode:
         reverse = clone([back], self.names) if back.children else ()
         return Sweeps((*test, *tape.before, there, *tape.after), reverse)
 
-    def _map(self, node: n.Map, context: Context) -> Sweeps:
+    def _map(self, node: n.Map, context: Context) -> list[Sweeps]:
+        """Reverse a map. If its iterations have tapes, each runs again just before its reverse."""
         nest = _rectangular_nest(split(node, rectangular(node.axes)))
         axes = tuple(axis for level in nest for axis in level.axes)
+        scope = Scope(axes, is_parallel=True)
+        steps = self._inner_steps(nest[-1].body, context, scope)
+        body = self._split(steps, context, scope)
+        adjoint = AdjointMap(self.sdfg, self.names, context.facts, axes, node.source)
+        if node.contains(n.Loop, n.While) and any(isinstance(x, n.Declare) for x in body.kept):
+            joined = self._residuals(steps, context.but(volatile=frozenset()), scope).in_place()
+            if found := self.checkpoints.on_copies(joined, context):
+                restore, both, _ = found
+                return [Sweeps((), (*restore, *adjoint.nodes(both))), Sweeps((node,), ())]
         tape = Tape(self.names, axes)
-        forward, reverse = tape.recorded(
-            self._body(nest[-1].body, context, Scope(axes, is_parallel=True))
-        )
+        forward, reverse = tape.recorded(body)
         for level in reversed(nest):
             level = level.but(body=forward)
             forward = (as_loops(level) if tape.is_sequential else level,)
-        adjoint = AdjointMap(self.sdfg, self.names, context.facts, axes, node.source)
         back = tuple(adjoint.nodes(reverse)) if reverse else ()
-        return Sweeps((*tape.before, *forward, *tape.after), back)
+        return [Sweeps((*tape.before, *forward, *tape.after), back)]
 
     def _call(
         self, node: n.Library | n.HostCall, context: Context, pending: Pending
@@ -250,6 +260,16 @@ class ReverseMode:
             transposes.of_product(builder, node, shadow, add)
         elif not any(map(self.form.activity.is_active, operands_of(self.sdfg, node))):
             pass
+        elif rule_of(self.callbacks[node.function]):
+            pullback, updates = Pullback(self.cotangents, node.source), list[n.Node]()
+            for operand, cotangent in pull_back(builder, node, self.form.activity, shadow):
+                if isinstance(operand, Memlet) and (place := shadow(operand)):
+                    add(place, builder.array(cotangent))
+                else:
+                    found = pullback.contributions(operand, pullback.reverse.named(cotangent))
+                    updates += self._updates(found, pullback, pending)
+            reverse = (*builder.nodes, *pullback.reverse.lets, *updates, *clearing)
+            return [Sweeps((*pullback.forward.lets, node), reverse)]
         elif linear := transposed(Call(node, builder, shadow)):
             place = shadow(linear[0])
             assert place

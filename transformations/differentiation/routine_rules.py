@@ -21,6 +21,7 @@ from dataflow.ir.memory import Memlet, Shape
 from dataflow.ir.routines import Family
 from dataflow.ir.term import Expr
 from dataflow.transformations.differentiation.activity import no_derivative
+from dataflow.transformations.differentiation.callback_rules import rule_of
 from dataflow.transformations.differentiation.formulas import Formula, where, zero
 from dataflow.transformations.differentiation.matrices import Array, Builder
 
@@ -60,7 +61,11 @@ Tangents = Sequence[Array | None]
 def emit_tangents(call: Call, shadow: Callable[[Memlet], Memlet | None]) -> None:
     """Emit the code that computes the tangents of a call's active results."""
     if (rule := TANGENTS.get(call.node.routine)) is None:
-        raise call.refuse(f"`{called_name(call.builder.callbacks[call.node.function])}`")
+        callback = call.builder.callbacks[call.node.function]
+        if rule_of(callback):
+            cause = f"The rule of `{_called_name(callback)}` serves only the reverse mode."
+            raise Refused(cause, call.node.source, "Use `df.grad` or `df.vjp`.")
+        raise call.refuse(f"`{_called_name(callback)}`")
     args, kwargs = call.arguments
     for result, tangent in zip(call.node.written, rule(call, *args, **kwargs), strict=True):
         if place := shadow(result):
@@ -68,7 +73,7 @@ def emit_tangents(call: Call, shadow: Callable[[Memlet], Memlet | None]) -> None
             call.builder.store(place, tangent or nothing)
 
 
-def called_name(callback: Any) -> str:
+def _called_name(callback: Any) -> str:
     function = getattr(callback, "function", callback)
     return str(getattr(function, "__name__", "a callback")).strip("_")
 

@@ -33,6 +33,7 @@ class Transformation(Frozen):
     function: Callable[..., SDFG]
     kinds: tuple[Any, ...]  # the class of each node that it takes
     options: Mapping[str, Any]  # with their defaults
+    keeps_result: bool = True  # whether the new graph computes what the old one did
 
     @property
     def name(self) -> str:
@@ -95,6 +96,18 @@ def transformation(function: F) -> F:
         raise ValueError(f"{name} is the name of a built-in transformation; choose another")
     REGISTRY[name] = Transformation(function, kinds, options)
     return function
+
+
+def changing_result(function: F) -> F:
+    """Register a transformation that makes a graph of another function, such as its derivative."""
+    name = transformation(function).__name__
+    REGISTRY[name] = REGISTRY[name].but(keeps_result=False)
+    return function
+
+
+def keeping_result() -> list[str]:
+    """List the transformations that leave a graph's result as it is."""
+    return [name for name, each in REGISTRY.items() if each.keeps_result]
 
 
 def named(name: str) -> Transformation:

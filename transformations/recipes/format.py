@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 from dataflow.errors import FormatError
-from dataflow.transformations.framework.registry import REGISTRY, hint
+from dataflow.transformations.framework.registry import REGISTRY, hint, keeping_result
 from dataflow.transformations.pipelines import optimize, simplify
 
 VERSION = 1
@@ -240,7 +240,7 @@ def _soft_constraint(field: Field) -> tuple[str, SoftConstraint]:
 
 def _step(field: Field) -> Step:
     fields = field.members(["apply", "at", "options"], required="apply")
-    name = fields["apply"].choice([*PIPELINES, *REGISTRY], "transformation")
+    name = fields["apply"].choice([*PIPELINES, *keeping_result()], "transformation")
     known = PIPELINES[name] if name in PIPELINES else REGISTRY[name].options
     at = tuple(x.text() for x in field.listed("at"))
     if len(at) != (count := 0 if name in PIPELINES else len(REGISTRY[name].kinds)):

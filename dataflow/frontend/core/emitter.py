@@ -140,6 +140,7 @@ class Emitter:
         # The latest check that always fails, its region, and the facts before it.
         self.last_raise: tuple[n.Node, list[n.Node], Facts] | None = None
         self.allocated: set[str] = set()  # the containers that are neither arguments nor handles
+        self.declarations: dict[str, n.Declare] = {}  # in the order of their emission
         self.compactions: list[Compaction] = []
         self.call: Callable[..., Value]  # (function, args, kwargs), as if the program called it
         self.environment: Environment
@@ -178,6 +179,8 @@ class Emitter:
                 raise _view_or_copy_shows()
         self.nodes.append(node := node.but(source=self.source))
         before, self.facts = self.facts, self.facts.after(node)
+        if isinstance(node, n.Declare):
+            self.declarations[node.container.name] = node
         match node:
             case n.Check(condition, is_limit=False) if condition == FALSE:
                 self.last_raise = node, self.nodes, before
@@ -532,6 +535,7 @@ class Emitter:
                 del log[length:]
             for name in self.names.log[names:]:
                 self.typical.pop(name, None)
+                self.declarations.pop(name, None)
                 self.allocated.discard(name)
                 self.self_overlapping.discard(name)
             self.names.forget(names)

@@ -44,6 +44,7 @@ from dataflow.frontend.python import (
     callbacks,
     construction,
     dataclass_functions,
+    derivatives,
     mathematics,
     memoized,
     objects,
@@ -58,6 +59,7 @@ from dataflow.frontend.registry import (
     PRIMITIVES,
     PURE,
     Inlinable,
+    Transformed,
     register_imported,
 )
 from dataflow.frontend.sequences import iterables, iterators, methods
@@ -71,7 +73,9 @@ _FAMILIES = (callbacks, mathematics, *numpy.families())  # imported to register 
 # Their functions take lists, dicts and objects as they are, and do not look at the numbers inside.
 _STRUCTURAL = {
     m.__name__ for m in (construction, methods, iterators, objects, builtins, iterables)
-} | {m.__name__ for m in (dataclass_functions, overloading, protocols, stdlib, zipping)}
+} | {
+    m.__name__ for m in (dataclass_functions, derivatives, overloading, protocols, stdlib, zipping)
+}
 _NUMERICAL = tuple(m.__name__ for m in (numpy, scipy, mathematics, scalars))
 _HANDING_OVER = (text.__name__, callbacks.__name__)  # they pass their arguments to Python
 _APPLYING = (np.apply_along_axis, np.piecewise, np.fromfunction)  # they pass arguments on
@@ -95,6 +99,9 @@ class Frame(Loops):
             case MethodType():
                 receiver = environment.imported("self", function.__self__)
                 return self.call(function.__func__, [receiver, *args], kwargs)
+            case Transformed():
+                inner = derivatives.derivative_of(function._transformation, function.__wrapped__)
+                return self.call(inner, args, kwargs)
             case _ if hook := special(emitter, function, "__call__"):
                 return self.call(hook, args, kwargs)
             case Inlinable():
@@ -114,7 +121,9 @@ class Frame(Loops):
                 return control.each_of(emitter, args, compare)
             case _ if memoized.is_memoized(function) and not is_library(function):
                 return memoized.call(emitter, function, args, kwargs)
-            case FunctionType() if not is_library(function) or _is_ours(function):
+            case FunctionType() if not is_library(function) or (
+                _is_ours(function) and function not in PRIMITIVES
+            ):
                 return self._inline(Function.of(function, environment), args, kwargs)
             case type() if is_plain_class(function) or (
                 issubclass(function, tuple) and hasattr(function, "_make")

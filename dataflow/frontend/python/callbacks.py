@@ -54,7 +54,7 @@ def call_back(emitter: Emitter, callback: Callback, /, *args: Value, **kwargs: V
             return zero
         return None if returns is None else emitter.call(returns, args, kwargs)
 
-    function = callback.function
+    function = callback if callback.vjp else callback.function  # so that its rule can be found
     structure, leaves = host_calls.split(example(callback.returns))
     fresh = [emitter.allocate(x.dtype, x.shape) if isinstance(x, Array) else x for x in leaves]
     result = unflatten(structure, fresh)
@@ -109,7 +109,8 @@ def _leave_conflicts_to_steps(
 
     `used` is what the graph has written or reads afterwards, and `handed` the containers it passes.
     """
-    effects = Effects(checked.function, [x.kind for x in handed if isinstance(x, Record)])
+    function = checked.function.function if type(checked.function) is Callback else checked.function
+    effects = Effects(function, [x.kind for x in handed if isinstance(x, Record)])
     reads_items = any(x.is_contents or x.name.endswith("]") for x in used)
     if changed := next(filter(effects.may_change, used), None):
         deed = f"change {changed.name}"
@@ -178,11 +179,11 @@ def _may_diverge(emitter: Emitter, call: n.Node, copies: set[str]) -> bool:
 
 
 @primitive(Callback)
-def wrap(emitter: Emitter, function: Value, returns: Value) -> Value:
-    if not is_static(function):
+def wrap(emitter: Emitter, function: Value, returns: Value, vjp: Value = None) -> Value:
+    if not (is_static(function) and is_static(vjp)):
         cause = "A function that is defined in compiled code cannot be a callback."
         raise UnsupportedError(cause, advice="Define it outside.")
-    return statically(Callback, function, returns)
+    return statically(Callback, function, returns, vjp)
 
 
 def _call_returning(

@@ -46,7 +46,9 @@ def _scaled(x: Any, factor: float) -> Any:
 
 
 def _log_of_sum(x: Any, y: Any, power: np.ufunc, log_of_e: float) -> Any:
-    gap = select(x == y, 0, -abs(_widened(x) - y))  # equal infinities have no gap either
+    # At a tie `maximum` takes x, and so must the gap, for the derivative to be right.
+    gap = select(x >= y, y - _widened(x), _widened(x) - y)
+    gap = select((x == y) & np.isinf(x), 0, gap)
     return (np.maximum(x, y) + np.log1p(power(gap)) * log_of_e).astype(x.dtype)
 
 
