@@ -7,19 +7,19 @@ import inspect
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dataflow.calling import arguments, float_errors
-from dataflow.calling.flattening import has_members
+from dataflow.calling.flattening import has_members, is_leaf
 from dataflow.dispatch import Dispatcher
 from dataflow.errors import Refused, Source, UnsupportedError
 from dataflow.frontend.registry import Transformed, primitive
-from dataflow.ir.pytree import from_members, members
-from dataflow.ir.signature import with_last_parameter
+from dataflow.ir.pytree import flattened, from_members, members, unflatten
+from dataflow.ir.signature import Kind, Parameter, with_last_parameter
 from dataflow.settings import code_settings, compiling
 from dataflow.support.frozen import Frozen
 
@@ -214,27 +214,43 @@ def vjp(f: Callable[..., Any], /, *args: Any, has_aux: bool = False) -> tuple[An
     That function holds what the reverse sweep needs, so it does not run `f` again.
     """
     program = _of_all_arguments(f, "vjp", len(args), has_aux)
-    value, *aux, graph, residuals = program(*args)
-    return value, Pullback(program, graph, residuals, value), *aux
+    value, *aux, graph, residuals, reads_cotangent = program(*args)
+    return value, Pullback(program, graph, residuals, value, reads_cotangent), *aux
 
 
+@dataclass(repr=False)
 class Pullback:
     """The reverse sweep of one call of `vjp`."""
 
-    def __init__(self, program: Derivative, graph: SDFG, residuals: Any, value: Any) -> None:
-        self._program, self._graph, self._residuals, self._value = program, graph, residuals, value
+    _program: Derivative
+    _graph: SDFG
+    _residuals: Any
+    _value: Any
+    _reads_cotangent: bool
 
     def __call__(self, cotangent: Any, /) -> Any:
         from dataflow.calling.executable import Executable, device_settings, optimized
 
-        given = _like(self._value, cotangent, "cotangent"), self._residuals
-        leaves = arguments.leaves_for(self._graph.signature, given, {})
+        signature, cotangent = self._graph.signature, _like(self._value, cotangent, "cotangent")
+        blanks = [np.zeros((0,) * len(x.sizes), x.dtype) for x in signature.parameters]
+        leaves = flattened(cotangent, is_leaf, objects=True)[1] if self._reads_cotangent else blanks
+        typed = list(map(_of_kind, signature.parameters, leaves))
+        given = unflatten(signature.structure.items[0], typed), self._residuals
+        leaves = arguments.leaves_for(signature, given, {})
         target = arguments.target_for(leaves, self._program._target)
         with compiling({**self._program._settings, **device_settings(target, leaves)}):
             compiled, key = self._graph.derived(_executables), (target, code_settings())
             if key not in compiled:
                 compiled[key] = Executable(optimized(self._graph, target), target, leaves)
         return compiled[key](*given)
+
+
+def _of_kind(parameter: Parameter, leaf: Any) -> Any:
+    """Make a number Python's or NumPy's, as a parameter wants: a function may return either."""
+    if parameter.is_array:
+        return leaf
+    number = parameter.dtype.type(leaf)
+    return number.item() if parameter.kind is Kind.PYTHON else number
 
 
 def _executables(graph: SDFG) -> dict[object, Any]:

@@ -91,16 +91,14 @@ def verify_parallelism(sdfg: SDFG) -> None:
     """Raise InvalidGraph for a map or a reduction whose iterations are shown to conflict.
 
     An index that comes from data, as in a scatter by a permutation, gives no counterexample. Nor
-    does one that involves a symbol whose bounds the facts lack: a clamped value, or a size that a
-    kernel of one iteration has checked. Nor do two accesses at offsets that were loaded, as of two
-    arrays in one buffer.
+    does one that involves a symbol whose bounds the facts lack: a clamped or a loaded value, or a
+    size that a kernel of one iteration has checked.
     """
     unbounded: set[str] = set()
-    loaded = {node.name for node in sdfg.walk() if isinstance(node, n.Let) and node.inputs}
     for node in sdfg.walk():
         if isinstance(node, n.Let) and node.value.dtype == INT64:
             is_clamp = isinstance(node.value, Op) and node.value.operator in ("minimum", "maximum")
-            if is_clamp or not unbounded.isdisjoint(node.value.names):
+            if is_clamp or node.inputs or not unbounded.isdisjoint(node.value.names):
                 unbounded.add(node.name)
         if not isinstance(node, n.Map):
             continue
@@ -119,8 +117,5 @@ def verify_parallelism(sdfg: SDFG) -> None:
             sdfg, facts, touched, touched, node.axes, is_earlier, combined, only_proved=True
         )
         if conflict and conflict.system and unbounded.isdisjoint(conflict.system.symbols):
-            pairs = zip(conflict.first.memlet.index, conflict.second.memlet.index, strict=True)
-            if any((first - second).names & loaded for first, second in pairs):
-                continue
             cause = f"The iterations of this map are not independent. {conflict}"
             raise InvalidGraph(cause, node.source, "Check the step that made this graph.")

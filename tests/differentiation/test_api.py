@@ -115,6 +115,15 @@ def test_a_pullback_keeps_its_residuals_and_does_not_run_the_function_again():
         pullback((Y[:2], None))
 
 
+def test_a_result_may_be_a_constant_of_another_type():
+    def squares(x):
+        return sum(v * v for v in x[x > 0])
+
+    for x in (X, -X):
+        np.testing.assert_allclose(df.grad(squares)(x), 2 * x * (x > 0))
+        np.testing.assert_allclose(df.vjp(squares, x)[1](3)[0], 6 * x * (x > 0))
+
+
 def rosenbrock(x):
     return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
 
@@ -279,7 +288,7 @@ def through_a_draw(x):
 
 
 def through_bits(x):
-    return x.view(np.int64).copy().view(np.float64).sum()
+    return (x.view(np.int64) & -2).view(np.float64).sum()
 
 
 def through_a_python_step(x):
@@ -304,7 +313,7 @@ def with_no_result(x):
         (through_a_callback, "`sum` lies between", "OPAQUE(x)"),
         (through_a_draw, "`normal` lies between", "np.random.normal"),
         (through_bits, "another dtype", "x.view"),
-        (through_a_python_step, "", "float(str"),
+        (through_a_python_step, "`float`|text|string", "float(str"),
         (with_an_array_result, "real scalar, but this result is an array", "return x * 2"),
         (with_a_complex_result, "of dtype complex128", "return x[0] * 1j"),
         (with_no_result, "result is None", ""),

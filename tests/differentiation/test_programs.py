@@ -126,7 +126,8 @@ def gathers_and_scatters(a):
 
 def folds(a):
     scans = np.cumsum(a, 0) * np.cumprod(a, 1) + np.maximum.accumulate(a)
-    return scans.max(0) @ a.prod(0) + a.min(1) @ a.std(1) + np.median(a) * a.max()
+    pooled = a[:4].reshape(2, 2, 2, 2).max(axis=(1, 3))
+    return pooled.sum() + scans.max(0) @ a.prod(0) + a.min(1) @ a.std(1) + np.median(a) * a.max()
 
 
 def complex_parts(a):
@@ -243,6 +244,13 @@ def test_a_branch_that_is_not_taken_contributes_zero():
     positive = np.where(x > 0, x, np.inf)
     expected = 0.5 / np.sqrt(positive) + 1 / positive + clean * x.sum() + clean @ x
     np.testing.assert_allclose(df.grad(masked)(x, data), expected)
+
+
+def test_a_distance_of_zero_contributes_zero():
+    def kernel(x):
+        return np.exp(-np.sqrt(((x[:, None] - x) ** 2).sum(2))).sum()
+
+    assert_derivatives(kernel, values(4, 2))
 
 
 def test_at_a_kink_the_derivative_is_that_of_the_branch_taken():

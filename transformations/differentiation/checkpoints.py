@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from itertools import chain
 
-from dataflow.errors import Source
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone
 from dataflow.ir.effects import Effect

@@ -132,14 +132,16 @@ class Differentiation:
                 cause = "This result holds more than arrays and numbers in a fixed arrangement."
                 raise Refused(cause, site.source, "Return arrays, as from `np.array(items)`.")
             return
+        has_others = bool(self._inexact(*self.values))  # then an integer is as the 0 of a `sum`
         if isinstance(value, Leaf):
             output = self.results.outputs[value.position].value
-            if output.dtype.kind == "f" and not getattr(output, "shape", ()):
+            is_array = bool(getattr(output, "shape", ()))
+            if not is_array and output.dtype.kind in ("fiu" if has_others else "f"):
                 return
-            what = "an array" if getattr(output, "shape", ()) else f"of dtype {output.dtype}"
+            what = "an array" if is_array else f"of dtype {output.dtype}"
         elif isinstance(value, Group):
             what = "a list" if value.kind is Table else f"a {value.kind.__name__}"
-        elif type(value.value) is int and len(self.results.sites) > 1:  # as in an early `return 0`
+        elif type(value.value) is int and has_others:
             return
         else:
             what = repr(value)
@@ -212,7 +214,7 @@ class Differentiation:
         seeds: list[n.Node] = []
         for site, value in enumerate(self.values):
             nodes: list[n.Node] = []
-            for k, position in enumerate(self._inexact(value)):
+            for k, position in enumerate(self._inexact(value) if self._is_active(value) else ()):
                 output = self._output(position)
                 given = cotangent[1][k] if new else constant(1, output.dtype)
                 nodes += self._seed(mode.cotangents.of(output), output, given)
@@ -243,14 +245,8 @@ class Differentiation:
         """Add the parameters for a cotangent, which has None for what has no derivative."""
         given: list[Any] = []
 
-        def outline(part: Leaf | Static) -> Structure:
-            if not (isinstance(part, Leaf) and self._inexact(part)):
-                return Static(None)
-            memlet = self._output(part.position)
-            return Static((memlet.dtype, len(memlet.shape)))
-
         for value, site in zip(self.values, self.results.sites, strict=True):
-            if grafted(value, outline) != grafted(self.values[0], outline):
+            if self._is_active(value) and not self.has_usual_type(value):
                 cause = "This result differs in type from another that the function may return."
                 raise Refused(cause, site.source, "Return the same types on every path.")
 
@@ -264,7 +260,24 @@ class Differentiation:
             )
             return leaf
 
-        return grafted(self.values[0], parameter), given
+        return grafted(self.usual_value, parameter), given
+
+    def _is_active(self, value: Structure) -> bool:
+        return any(self.form.activity.is_active(self._output(k)) for k in self._inexact(value))
+
+    @property
+    def usual_value(self) -> Structure:
+        """The result whose type a cotangent has. Any of another type is a constant."""
+        return next(filter(self._is_active, self.values), self.values[0])
+
+    def has_usual_type(self, value: Structure) -> bool:
+        def outline(part: Leaf | Static) -> Structure:
+            if not (isinstance(part, Leaf) and self._inexact(part)):
+                return Static(None)
+            kind, memlet = self.results.outputs[part.position].kind, self._output(part.position)
+            return Static((kind in ARRAYS, memlet.dtype, len(memlet.shape)))
+
+        return grafted(value, outline) == grafted(self.usual_value, outline)
 
     def _seed(self, place: Memlet | None, output: Memlet, given: Any) -> n.Region:
         """Add the caller's cotangent to that of an output."""

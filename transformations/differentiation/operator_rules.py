@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dataflow.ir.expr import all_of, apply, cast, constant, negate, value_of
+from dataflow.ir.expr import all_of, any_of, apply, cast, constant, negate, value_of
 from dataflow.ir.term import Expr
 from dataflow.transformations.differentiation.formulas import (
     Formula,
@@ -75,12 +75,14 @@ def scaled(value: Expr, factor: Expr) -> Expr:
     """Multiply a tangent or a cotangent by a derivative, so that zero times anything is zero.
 
     What a branch did not take has a cotangent of zero, and may have an infinite or NaN derivative.
+    So has the root of a distance of zero, whose own derivative is zero.
     A finite product is kept as it is, so that its own derivative is right where `value` is zero.
     """
     if (known := value_of(factor)) is not None and np.isfinite(known):
         return times(value, factor)
     product, nothing = apply("multiply", value, factor), zero(value.dtype)
-    is_lost = all_of(apply("equal", value, nothing), is_nan(product))
+    has_zero = any_of(apply("equal", value, nothing), apply("equal", factor, nothing))
+    is_lost = all_of(is_nan(product), has_zero)
     return apply("select", is_lost, nothing, product)
 
 

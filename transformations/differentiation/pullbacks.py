@@ -21,7 +21,8 @@ from dataflow.transformations.pipelines.simplify import simplify
 def with_pullback(derivative: Differentiation) -> SDFG:
     """Return a graph that gives the result, any auxiliary data, a second graph and its residuals.
 
-    The second graph takes a cotangent and the residuals, and gives the arguments' cotangents.
+    The second graph takes a cotangent and the residuals, and gives the arguments' cotangents. Last
+    comes whether it reads that cotangent: it does not if the result is a constant of another type.
     """
     form, source = derivative.prepare("vjp"), derivative.source
     nothing = Signature(inspect.Signature(), Group(dict, (), ()), ())
@@ -61,10 +62,10 @@ def with_pullback(derivative: Differentiation) -> SDFG:
     )
     reverse = replace(taking, signature=signature, body=(*restoring, *sweeps.reverse, ending))
     pullback = Static(simplify(residuals.added_to(reverse, tuple_of(*taken), source)))
-    pairs = zip(derivative.values, derivative.auxiliary, strict=True)
-    structures: list[Structure] = [
-        tuple_of(x, *aux, pullback, tuple_of(*returned)) for x, aux in pairs
-    ]
+    structures: list[Structure] = []
+    for value, aux in zip(derivative.values, derivative.auxiliary, strict=True):
+        is_usual = Static(derivative.has_usual_type(value))
+        structures.append(tuple_of(value, *aux, pullback, tuple_of(*returned), is_usual))
     return simplify(derivative.finished((*sweeps.forward, *saving), structures, guards))
 
 

@@ -28,21 +28,22 @@ def with_only_sums(sdfg: SDFG, activity: Activity, names: Names) -> SDFG:
         is_fold = isinstance(node, n.Accumulate) and node.combiner.name != "add"
         return is_fold and not activity.active.isdisjoint(node.writes)
 
-    def by_winner(node: n.Node) -> n.Region | None:
-        if isinstance(node, n.Reduce) and is_nonlinear(node.body[-1]) and _is_extremum(node):
-            return _by_winner(node, names)
-        return None
+    def has_winner(node: n.Node) -> bool:
+        return isinstance(node, n.Reduce) and is_nonlinear(node.body[-1]) and _is_extremum(node)
 
     def in_order(node: n.Node) -> n.Region | None:
-        if isinstance(node, n.Reduce):
+        if isinstance(node, n.Reduce) and not has_winner(node):
             folded = (x.writes for x in n.walk(node.body) if is_nonlinear(x))
             return (as_loops(node),) if set().union(*folded) & set(node.accumulators) else None
         return None
 
+    def by_winner(node: n.Node) -> n.Region | None:
+        return _by_winner(node, names) if isinstance(node, n.Reduce) and has_winner(node) else None
+
     def as_store(node: n.Node) -> n.Region | None:
         return (updating(node),) if isinstance(node, n.Accumulate) and is_nonlinear(node) else None
 
-    body = rewrite(rewrite(sdfg.body, by_winner, n.Reduce), in_order, n.Reduce)
+    body = rewrite(rewrite(sdfg.body, in_order, n.Reduce), by_winner, n.Reduce)
     return sdfg.with_body(rewrite(body, as_store, n.Accumulate))
 
 

@@ -28,13 +28,13 @@ def of_product(
     assert output
     cotangent = builder.array(output)
     if place := shadow(left):
-        add(place, _masked_product(builder, cotangent, builder.array(right).T, False))
+        add(place, _masked_product(builder, cotangent, builder.array(right).T))
     if place := shadow(right):
-        add(place, _masked_product(builder, builder.array(left).T, cotangent, True))
+        add(place, _masked_product(builder, builder.array(left).T, cotangent))
 
 
-def _masked_product(builder: Builder, left: Array, right: Array, is_right_adjoint: bool) -> Array:
-    """Multiply a cotangent and a matrix, so that a zero in the first hides a NaN in the second.
+def _masked_product(builder: Builder, left: Array, right: Array) -> Array:
+    """Multiply two matrices so that zero times anything is zero, as for any derivative.
 
     BLAS knows no such rule, so a product that comes out with a NaN is computed again by loops.
     """
@@ -47,8 +47,7 @@ def _masked_product(builder: Builder, left: Array, right: Array, is_right_adjoin
 
     def term(index: Shape) -> Expr:
         i, j, k = index
-        x, y = left.at((i, k)), right.at((k, j))
-        return scaled(y, x) if is_right_adjoint else scaled(x, y)
+        return scaled(left.at((i, k)), right.at((k, j)))
 
     slow = Builder(names, builder.callbacks, source)
     exact = slow.fold("add", Array(slow, (*product.shape, left.shape[-1]), term))
