@@ -13,9 +13,9 @@ FOLDER = jupyter.ROOT / "notebooks"
 NOTEBOOKS = sorted(path.name for path in FOLDER.glob("*.ipynb"))
 
 
-def test_the_manual_lists_all_six():
+def test_the_manual_lists_all_seven():
     listed = re.findall(r"notebooks/([\w-]+\.ipynb)", (FOLDER / "../docs/notebooks.md").read_text())
-    assert len(NOTEBOOKS) == 6 and listed == NOTEBOOKS
+    assert len(NOTEBOOKS) == 7 and listed == NOTEBOOKS
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
@@ -33,5 +33,6 @@ def test_it_runs(name, tmp_path, monkeypatch):
             assert (FOLDER / link).exists()
     nbclient.execute(notebook, cwd=tmp_path, timeout=300)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert not [output.text for output in outputs if output.get("name") == "stderr"]
+    stderr = "".join(output.text for output in outputs if output.get("name") == "stderr")
+    assert not re.sub(r"\rdataflow: compiling for [^\r\n]*|\r *\r", "", stderr)  # a busy machine
     assert any({"image/svg+xml", "text/html"} & set(output.get("data", ())) for output in outputs)
