@@ -313,7 +313,7 @@ def with_no_result(x):
         (through_a_callback, "`sum` lies between", "OPAQUE(x)"),
         (through_a_draw, "`normal` lies between", "np.random.normal"),
         (through_bits, "another dtype", "x.view"),
-        (through_a_python_step, "`float`|text|string", "float(str"),
+        (through_a_python_step, "not known at compile time", "float(str"),
         (with_an_array_result, "real scalar, but this result is an array", "return x * 2"),
         (with_a_complex_result, "of dtype complex128", "return x[0] * 1j"),
         (with_no_result, "result is None", ""),

@@ -64,7 +64,8 @@ def fused(sdfg: SDFG, results: Results) -> SDFG:
     sdfg = everywhere(_renamed_at_overwrites(sdfg), n.Library, _expand_thin_product)
     passes = (*optimize.PREPARE, *optimize.PARALLELIZE, *optimize.FUSE)
     chosen = (each for each in passes if each.name in _FUSING)
-    return run_passes(simplify(sdfg), chosen, Target.of("cpu"))
+    sdfg = run_passes(simplify(sdfg), chosen, Target.of("cpu"))
+    return _with_private_arguments(sdfg)  # those whose handles are gone now
 
 
 def normal_form(
