@@ -148,11 +148,11 @@ def fault(case):
     return None
 
 
-def shrunk(case, kind, replays):
+def shrunk(case, kind, replays, replay=fault):
     """Leave out steps, statements and lines for as long as it fails with that kind of error."""
     pending, done = list(_smaller(case)), 0
     while done < len(pending) and (replays := replays - 1) >= 0:
-        if type(fault(pending[done])) is kind:
+        if type(replay(pending[done])) is kind:
             pending = list(_smaller(case := pending[done]))
         else:
             done += 1

@@ -89,11 +89,17 @@ class Generator:
             return None
 
     def statement(self, depth=0):
+        return self.tried(self.kinds(depth), depth)
+
+    def kinds(self, depth):
         kinds = [self.define] * 4 + [self.assign] * 3 + [self.scalar_nest] * 3
         kinds += [self.explicit_map, self.library, self.swap, self.stencil]
         kinds += [self.simulation] * (3 if depth == 0 else 0) + [self.contraction]
         kinds += [self.idiom] * 5
-        kinds += [self.compound] * (2 if depth < 2 else 0)
+        return kinds + [self.compound] * (2 if depth < 2 else 0)
+
+    def tried(self, kinds, depth=0):
+        """A statement of one of these kinds that runs, and keeps the numbers small."""
         for _ in range(30):
             before = self.values
             self.values, self.depth = fresh(before), depth
