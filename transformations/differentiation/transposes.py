@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over
-from dataflow.ir.expr import BOOL, FALSE
+from dataflow.ir.expr import BOOL, FALSE, apply
 from dataflow.ir.memory import Combiner, Memlet, Shape
 from dataflow.ir.term import Expr
 from dataflow.transformations.differentiation.adjoint_maps import AdjointMap
@@ -28,33 +28,36 @@ def of_product(
     assert output
     cotangent = builder.array(output)
     if place := shadow(left):
-        add(place, _masked_product(builder, cotangent, builder.array(right).T))
+        add(place, _masked_product(builder, cotangent, builder.array(right).T, right))
     if place := shadow(right):
-        add(place, _masked_product(builder, builder.array(left).T, cotangent))
+        add(place, _masked_product(builder, builder.array(left).T, cotangent, left))
 
 
-def _masked_product(builder: Builder, left: Array, right: Array) -> Array:
+def _masked_product(builder: Builder, left: Array, right: Array, primal: Memlet) -> Array:
     """Multiply two matrices so that zero times anything is zero, as for any derivative.
 
-    BLAS knows no such rule, so a product that comes out with a NaN is computed again by loops.
+    BLAS knows no such rule. So loops take over if the `primal` one of them is not finite.
     """
-    product, names, source = left @ right, builder.names, builder.source
-    has_nan, start = variable(names, "has_nan", FALSE)
+    names, source = builder.names, builder.source
+    is_odd, start = variable(names, "is_not_finite", FALSE)
     either = Combiner.of("logical_or", BOOL)
 
     def test(index: Shape) -> n.Node:
-        return n.Accumulate(has_nan, is_nan(product.at(index)), either)
+        element = primal.at(index)
+        return n.Accumulate(is_odd, is_nan(apply("subtract", element, element)), either)
 
     def term(index: Shape) -> Expr:
         i, j, k = index
         return scaled(left.at((i, k)), right.at((k, j)))
 
+    builder.nodes += [*start, *for_each(primal.shape, test, names, source, into=is_odd)]
+    product = builder.allocate(left.dtype, (left.shape[0], right.shape[1]))
     slow = Builder(names, builder.callbacks, source)
-    exact = slow.fold("add", Array(slow, (*product.shape, left.shape[-1]), term))
-    slow.store(builder.memlet(product), exact)
-    builder.nodes += [*start, *for_each(product.shape, test, names, source, into=has_nan)]
-    builder.nodes.append(n.Branch(has_nan, tuple(slow.nodes), source=source))
-    return product
+    slow.store(product, slow.fold("add", Array(slow, (*product.shape, left.shape[1]), term)))
+    operands = builder.memlet(left), builder.memlet(right)
+    fast = n.Library("matmul", product, operands, source=source)
+    builder.nodes.append(n.Branch(is_odd, tuple(slow.nodes), (fast,), source=source))
+    return builder.array(product)
 
 
 def adder(builder: Builder, adjoint: Callable[[tuple[n.Axis, ...]], AdjointMap]) -> Add:
