@@ -121,6 +121,11 @@ class Derivative(Transformed, Dispatcher):
         cause = "A derivative does not take distributed arrays."
         raise UnsupportedError(cause, self._definition, "Gather them first.")
 
+    def _with_options(self, target: str | None, settings: dict[str, Any]) -> Derivative:
+        """Return the same derivative for another target, or with further settings."""
+        options = target or self._target, {**self._settings, **settings}
+        return Derivative(self.__wrapped__, *options, self._transformation)
+
     def _decorator(self) -> Callable[[Any], Derivative]:
         options = {"target": self._target, "settings": self._settings}
         return functools.partial(Derivative, **options, request=self._transformation)

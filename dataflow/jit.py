@@ -12,6 +12,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
 from dataflow.calling import arguments, float_errors
+from dataflow.derivatives import Derivative
 from dataflow.dispatch import Dispatcher
 from dataflow.errors import PerformanceWarning, UnsupportedError
 from dataflow.frontend.registry import Inlinable
@@ -130,6 +131,8 @@ def program(function: Any = None, /, *, target: str | None = None, **settings: A
     target, settings = target and known_target(target), parse_settings(settings)
     if function is None:
         return functools.partial(program, target=target, **settings)
+    if isinstance(function, Derivative):
+        return function._with_options(target, settings)
     if isinstance(function, Program):
         function = function.__wrapped__
     if isinstance(function, staticmethod | classmethod):

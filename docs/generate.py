@@ -41,6 +41,7 @@ GROUPS = {
     "cpu": "CPU schedules",
     "gpu": "GPU schedules",
     "distribution": "Distribution",
+    "differentiation": "Differentiation",
     "lower": "Lowering",
 }
 MOST_LINES, MOST_COLUMNS = 12, 110  # of the removed or the added lines of an example
@@ -91,7 +92,8 @@ def section(transformation):
     name, description = transformation.name, inspect.getdoc(transformation.function)
     if name in PASSES:
         facts.append("Part of `simplify()`.")
-    return f"### {name}\n\n{description}\n\n{' '.join(facts)}\n\n{example(name)}"
+    shown = example(name) if transformation.keeps_result else "See [gradients.md](gradients.md)."
+    return f"### {name}\n\n{description}\n\n{' '.join(facts)}\n\n{shown}"
 
 
 def page():

@@ -71,3 +71,4 @@ def cases_in(path):
 
 APPS = {case.name: case for case in cases_in(Path(__file__).with_name("apps"))}
 ANALYSES = {case.name: case for case in cases_in(Path(__file__).with_name("analyses"))}
+OBJECTIVES = {case.name: case for case in cases_in(Path(__file__).with_name("gradients"))}
