@@ -32,5 +32,12 @@ def watch() -> Callable[[], int | None]:
     return lambda: None
 
 
+def resident_peak() -> int | None:
+    """The most that the whole process has held, code included, since its start or `watch`."""
+    with suppress(OSError):
+        return _status("VmHWM")
+    return None
+
+
 def _status(key: str) -> int:
     return 1024 * int(re.search(rf"{key}:\s*(\d+) kB", (PROCESS / "status").read_text())[1])

@@ -11,10 +11,13 @@ APPS = {path.stem: path for path in sorted(Path(__file__).parents[1].glob("tests
 
 
 def load(name: str) -> Kernel:
-    """An app's file has `bench_NAME()` for large arguments, and `args_NAME()` for small ones."""
-    if name in KERNELS:
-        return KERNELS[name]
-    spec = importlib.util.spec_from_file_location(f"app_{name}", APPS[name])
+    return KERNELS[name] if name in KERNELS else load_case(APPS[name])
+
+
+def load_case(path: Path) -> Kernel:
+    """The file has `bench_NAME()` for large arguments, and `args_NAME()` for small ones."""
+    name = path.stem
+    spec = importlib.util.spec_from_file_location(f"{path.parent.name}_{name}", path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     large, small = getattr(module, f"bench_{name}"), getattr(module, f"args_{name}")

@@ -17,7 +17,9 @@ TIMEOUT_SECONDS = 180
 
 
 @contextmanager
-def started(package: str, environment: dict[str, str]) -> Iterator[Callable[..., Any]]:
+def started(
+    package: str, environment: dict[str, str], timeout: float = TIMEOUT_SECONDS
+) -> Iterator[Callable[..., Any]]:
     """Give `call(function, *arguments)`, which raises `ChildProcessError` if the fork fails."""
     with subprocess.Popen(
         [sys.executable, "-m", __name__, package],
@@ -29,7 +31,7 @@ def started(package: str, environment: dict[str, str]) -> Iterator[Callable[...,
 
         def call(function: Callable[..., Any], *arguments: Any) -> Any:
             try:
-                os.write(process.stdin.fileno(), pickle.dumps((function, arguments)))
+                os.write(process.stdin.fileno(), pickle.dumps((function, arguments, timeout)))
                 answer = pickle.load(process.stdout)
             except (BrokenPipeError, EOFError):
                 answer = ChildProcessError(f"the process that imports {package} has died")
@@ -49,7 +51,7 @@ def _serve(package: str) -> None:
         answers.write(pickle.dumps(_in_fork(*pickle.load(requests))))
 
 
-def _in_fork(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+def _in_fork(function: Callable[..., Any], arguments: tuple[Any, ...], timeout: float) -> Any:
     def run(pipe: Connection, log: int) -> None:
         os.dup2(log, 1)
         os.dup2(log, 2)
@@ -61,9 +63,9 @@ def _in_fork(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         fork.start()
         theirs.close()
         try:
-            if ours.poll(TIMEOUT_SECONDS):
+            if ours.poll(timeout):
                 return ours.recv()
-            return ChildProcessError(f"no result after {TIMEOUT_SECONDS} s")
+            return ChildProcessError(f"no result after {timeout} s")
         except EOFError:
             fork.join()
             log.seek(0)

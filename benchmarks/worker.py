@@ -5,6 +5,7 @@ import importlib
 import os
 import pickle
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import numpy as np
 from benchmarks import memory, programs
 from benchmarks.check import Mismatch, check
 from benchmarks.implementations import BASELINE, Outcome, Variant
-from benchmarks.kernels import Arguments
+from benchmarks.kernels import Arguments, Kernel
 from benchmarks.measurement import Measurement
 
 COUNT_FILE = "count"
@@ -24,6 +25,8 @@ MIN_SECONDS = 0.5
 # A NumPy call this long has little to warm up, and is not repeated.
 SLOW_SECONDS = 1.0
 
+Compare = Callable[[Outcome, Outcome], None]  # the actual and the expected; it raises `Mismatch`
+
 
 @dataclass(frozen=True)
 class Job:
@@ -32,37 +35,52 @@ class Job:
     implementation: str
     reference: Path  # of NumPy's outcome
 
+    def load(self) -> Kernel:
+        return programs.load(self.program)
+
+    def variants(self, kernel: Kernel) -> list[Variant]:
+        module = importlib.import_module(f"benchmarks.implementations.{self.implementation}")
+        return module.variants(kernel)
+
+    def measure(self, kernel: Kernel, variant: Variant) -> Measurement:
+        inputs = (programs.tenfold(kernel) if self.is_tenfold else kernel).large()
+        if self.implementation == BASELINE:
+            return measure_baseline(variant, inputs, self.reference)
+        return measure(variant, inputs, load_reference(self.reference, inputs))
+
 
 def run(job: Job, index: int, folder: Path) -> Measurement:
     """Measure one variant with its caches in `folder`, and leave the number of variants there."""
     os.environ["DATAFLOW_CACHE_DIR"] = str(folder / "dataflow")
     os.environ["DACE_default_build_folder"] = str(folder / "dace")  # noqa: SIM112
-    kernel = programs.load(job.program)
+    kernel = job.load()
     start = time.perf_counter()
-    module = importlib.import_module(f"benchmarks.implementations.{job.implementation}")
-    variants = module.variants(kernel)
+    variants = job.variants(kernel)
     setup = time.perf_counter() - start
     # Written first, so that the remaining variants are tried even if this one crashes.
     (folder / COUNT_FILE).write_text(str(len(variants)))
     if not variants:
         return Measurement("no source")
 
-    inputs = (programs.tenfold(kernel) if job.is_tenfold else kernel).large()
-    if job.implementation == BASELINE:
-        found = measure_baseline(variants[index], inputs, job.reference)
-    else:
-        found = measure(variants[index], inputs, load_reference(job.reference, inputs))
+    found = job.measure(kernel, variants[index])
     if found.first_call is not None:
         found.first_call += setup + variants[index].earlier_build()
     return found
 
 
-def measure(variant: Variant, inputs: Arguments, expected: Outcome) -> Measurement:
+def check_outcome(actual: Outcome, expected: Outcome) -> None:
+    check(actual[0], expected[0], "result")
+    check(actual[1], expected[1], "arguments")
+
+
+def measure(
+    variant: Variant, inputs: Arguments, expected: Outcome, compare: Compare = check_outcome
+) -> Measurement:
     """The first call and a warm one are checked, and the calls after them are timed."""
     try:
         before = memory.held()
-        first_call, _ = checked_call(variant, inputs, expected)
-        _, peak = checked_call(variant, inputs, expected)
+        first_call, _ = checked_call(variant, inputs, expected, compare)
+        _, peak = checked_call(variant, inputs, expected, compare)
     except Mismatch as error:
         return Measurement("wrong", variant.name, detail=str(error))
     kept = before and max(memory.held() - before, 0)
@@ -89,11 +107,10 @@ def watched_call(variant: Variant, inputs: Arguments) -> tuple[float, int | None
 
 
 def checked_call(
-    variant: Variant, inputs: Arguments, expected: Outcome
+    variant: Variant, inputs: Arguments, expected: Outcome, compare: Compare = check_outcome
 ) -> tuple[float, int | None]:
-    seconds, peak, (result, arguments) = watched_call(variant, inputs)
-    check(result, expected[0], "result")
-    check(arguments, expected[1], "arguments")
+    seconds, peak, outcome = watched_call(variant, inputs)
+    compare(outcome, expected)
     return seconds, peak
 
 

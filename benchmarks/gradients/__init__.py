@@ -1,0 +1,1 @@
+"""The benchmark of gradients: `python -m benchmarks.gradients`."""
