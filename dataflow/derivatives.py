@@ -127,7 +127,7 @@ class Derivative(Transformed, Dispatcher):
         return Derivative(self.__wrapped__, *options, self._transformation)
 
     def _decorator(self) -> Callable[[Any], Derivative]:
-        options = {"target": self._target, "settings": self._settings}
+        options: dict[str, Any] = {"target": self._target, "settings": self._settings}
         return functools.partial(Derivative, **options, request=self._transformation)
 
     def __repr__(self) -> str:

@@ -59,7 +59,7 @@ class AdjointMap:
         others: list[list[n.Node]] = [
             [t.update for t in terms] for own, terms in groups.items() if own not in stencils
         ]
-        parts: list[list[n.Node]] = [
+        parts: list[Sequence[n.Node]] = [
             *others,
             *([t.update] for terms in stencils.values() for t in terms),
             rest,

@@ -63,9 +63,9 @@ def with_pullback(derivative: Differentiation) -> SDFG:
     reverse = replace(taking, signature=signature, body=(*restoring, *sweeps.reverse, ending))
     pullback = Static(simplify(residuals.added_to(reverse, tuple_of(*taken), source)))
     structures: list[Structure] = []
-    for value, aux in zip(derivative.values, derivative.auxiliary, strict=True):
-        is_usual = Static(derivative.has_usual_type(value))
-        structures.append(tuple_of(value, *aux, pullback, tuple_of(*returned), is_usual))
+    for primal, aux in zip(derivative.values, derivative.auxiliary, strict=True):
+        is_usual = Static(derivative.has_usual_type(primal))
+        structures.append(tuple_of(primal, *aux, pullback, tuple_of(*returned), is_usual))
     return simplify(derivative.finished((*sweeps.forward, *saving), structures, guards))
 
 

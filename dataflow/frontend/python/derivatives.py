@@ -98,9 +98,10 @@ def _graph_of(
         form, leaves = flattened(_plain(emitter.call(function, list(args), kwargs)), _is_input)
     emitter.heap.undo(mark)
     arrays = [x for x in leaves if isinstance(x, Array)]
-    order = [*arrays, *(x for x in leaves if isinstance(x, Scalar))]
+    scalars = [x for x in leaves if isinstance(x, Scalar)]
+    order = [*arrays, *scalars]
     result = Result(form, tuple((host_calls.kind_of(x), order.index(x)) for x in leaves))
-    values = tuple(x.memlet for x in arrays), tuple(x.expr for x in order[len(arrays) :])
+    values = tuple(x.memlet for x in arrays), tuple(x.expr for x in scalars)
     body = (*nodes, n.Return(*values, source=emitter.source))
     views, containers, symbols = _free_names(emitter, body, inputs)
     parameters = {x.name: Parameter(x.name, Kind.ARRAY, x.dtype) for x in containers}
