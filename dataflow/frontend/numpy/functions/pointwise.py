@@ -83,7 +83,11 @@ def nan_to_num(
 @implements(np.sinc)
 def sinc(x: Any) -> Any:
     angle = np.pi * np.asarray(x)
-    return np.where(angle == 0, 1, np.sin(angle) / angle)[()]
+    # Where the quotient rounds to 1, only the series has its derivatives.
+    is_flat = (
+        angle == 0 if np.iscomplexobj(x) else abs(angle) < np.finfo(angle.dtype).eps ** 0.5 / 2
+    )
+    return np.where(is_flat, 1 - angle * angle * (1 / 6), np.sin(angle) / angle)[()]
 
 
 @implements(np.emath.sqrt)

@@ -14,7 +14,7 @@ from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.values import Value, is_static, statically
 from dataflow.frontend.numpy.primitives import ufuncs
 from dataflow.frontend.numpy.primitives.elementwise import as_array, broadcast_shapes
-from dataflow.frontend.numpy.primitives.formulas import formula, operation, select
+from dataflow.frontend.numpy.primitives.formulas import formula, operation, plus_zero, select
 from dataflow.frontend.numpy.primitives.intrinsics import refuse
 from dataflow.frontend.registry import ON_IMPORT, implements, intrinsic, primitive
 from dataflow.ir.expr import equal
@@ -29,7 +29,22 @@ def _in_double(name: str, function: Callable[..., Any]) -> None:
 
 
 def _unless_zero(x: Any, y: Any, logarithm: Any) -> Any:
-    return select((x == 0) & ~np.isnan(y), 0, x * logarithm)
+    product = x * logarithm
+    return select((x == 0) & ~np.isnan(y), plus_zero(0, product), product)
+
+
+def _relative_exponential(x: Any) -> Any:
+    quotient = select(x == 0, 1, select(x == np.inf, x, np.expm1(x) / x))
+    # Near 0 the quotient's derivative cancels, so the series supplies it. The two values are a
+    # whole number of units apart, which `rint` keeps without its derivative.
+    series = 1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120))))
+    units = np.rint((quotient - series) * 2.0**53)
+    return select(abs(x) < 1e-3, series + units * 2.0**-53, quotient)
+
+
+def _log_expit(x: Any) -> Any:
+    # At 0 `maximum` takes -x, and the exponent must take the same side.
+    return -(np.maximum(-x, 0) + np.log1p(np.exp(select(x == 0, x, -abs(x)))))
 
 
 def _relative_entropy(x: Any, y: Any) -> Any:
@@ -57,12 +72,12 @@ _IN_DOUBLE: dict[str, Callable[..., Any]] = {
     "xlog1py": lambda x, y: _unless_zero(x, y, np.log1p(y)),
     "entr": lambda x: select(x < 0, -np.inf, select(x == 0, 0, -x * np.log(x))),
     "rel_entr": _relative_entropy,
-    "exprel": lambda x: select(x == 0, 1, select(x == np.inf, x, np.expm1(x) / x)),
+    "exprel": _relative_exponential,
 }
 for _name, _function in _IN_DOUBLE.items():
     _in_double(_name, _function)
 formula("expit")(lambda x: 1 / (1 + np.exp(-x)))
-formula("log_expit")(lambda x: -(np.maximum(-x, 0) + np.log1p(np.exp(-abs(x)))))
+formula("log_expit")(_log_expit)
 formula("exp10")(lambda x: 10**x)
 
 
@@ -80,11 +95,17 @@ def _floats(x: Any) -> Any:
 
 def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -> Any:
     x = np.atleast_1d(_floats(a))
-    if b is not None:
+    if b is None:
+        peak = _peak(x, axis)
+        terms = np.exp(x - peak)
+    else:
         weights = b if isinstance(b, (int, float)) else np.asarray(b)
-        x = np.where(weights == 0, -np.inf, x).astype(np.result_type(np.asarray(a), weights, 1.0))
-    peak = _peak(x, axis)
-    terms = np.exp(x - peak) if b is None else np.exp(x - peak) * _floats(b).astype(x.dtype)
+        dtype = np.result_type(np.asarray(a), weights, 1.0)
+        peak = _peak(np.where(weights == 0, -np.inf, x).astype(dtype), axis)
+        # A weight of zero hides an infinity or a NaN. A finite power stays, as its derivative.
+        powers = np.exp(x.astype(dtype) - peak)
+        is_hidden = (weights == 0) & ~np.isfinite(powers)
+        terms = np.where(is_hidden, 0, powers) * _floats(b).astype(dtype)
     result = np.log(np.sum(terms, axis, keepdims=True)) + peak
     return result if keepdims else np.sum(result, axis)
 

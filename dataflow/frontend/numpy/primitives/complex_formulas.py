@@ -8,7 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.frontend.numpy.primitives.formulas import formula, operation, select
+from dataflow.frontend.numpy.primitives.formulas import (
+    formula,
+    operation,
+    plus_zero,
+    select,
+    unsigned,
+)
 
 on_complex = partial(formula, kinds="c")
 join = partial(operation, "complex")
@@ -78,15 +84,19 @@ def _hyperbolic_parts(x: Any) -> tuple[Any, Any, Any]:
     return odd, select(is_large, root / 2, np.cosh(x)), select(is_large, root, 1)
 
 
+def _unless_nan(general: Any, is_special: Any, special: Any) -> Any:
+    """Take a special case only where the general formula fails, since that has the derivative."""
+    return select(is_special & np.isnan(general), special, general)
+
+
 @on_complex("sinh")
 def sinh(z: Any) -> Any:
     x, y = z.real, z.imag
     odd, even, rest = _hyperbolic_parts(x)
     has_no_phase = ~np.isfinite(y)
     real = select(has_no_phase & np.isinf(x), np.inf, odd * np.cos(y) * rest)
-    return join(
-        select(has_no_phase & (x == 0), x, real), select(y == 0, y, even * np.sin(y) * rest)
-    )
+    imaginary = _unless_nan(even * np.sin(y) * rest, y == 0, y)
+    return join(select(has_no_phase & (x == 0), x, real), imaginary)
 
 
 @on_complex("cosh")
@@ -96,7 +106,7 @@ def cosh(z: Any) -> Any:
     has_no_phase = ~np.isfinite(y)
     real = select(has_no_phase & np.isinf(x), np.inf, even * np.cos(y) * rest)
     on_axis = select(np.signbit(x) & ~np.isnan(x), -y, y)
-    imaginary = select(y == 0, on_axis, odd * np.sin(y) * rest)
+    imaginary = _unless_nan(odd * np.sin(y) * rest, y == 0, on_axis)
     return join(real, select(has_no_phase & (x == 0), 0, imaginary))
 
 
@@ -105,9 +115,9 @@ def tanh(z: Any) -> Any:
     x, y = z.real, z.imag
     sech, cos = 1 / np.cosh(x), np.cos(y)  # dividing through by cosh(x)**2 avoids overflow
     scale = np.square(np.tanh(x)) + np.square(cos * sech)
-    real = select(np.isinf(x) | (x == 0), np.tanh(x), np.tanh(x) / scale)
-    is_flat = (y == 0) | (np.isinf(x) & ~np.isfinite(y))
-    return join(real, select(is_flat, np.copysign(0, y), np.sin(y) * cos * (sech * sech / scale)))
+    real = _unless_nan(np.tanh(x) / scale, np.isinf(x) | (x == 0), np.tanh(x))
+    imaginary = np.sin(y) * cos * (sech * sech / scale)
+    return join(real, _unless_nan(imaginary, np.isinf(x) | (y == 0), np.copysign(0, y)))
 
 
 def _roots(z: Any) -> tuple[Any, Any, Any]:
@@ -136,28 +146,29 @@ def _height(z: Any, below: Any, above: Any) -> Any:
 def arcsin(z: Any) -> Any:
     finite, below, above = _roots(z)
     angle = np.arctan2(finite.real, below.real * above.real - below.imag * above.imag)
-    return join(select(z.real == 0, z.real, angle), _height(z, below, above))
+    return join(_unless_nan(angle, z.real == 0, z.real), _height(z, below, above))
 
 
 @on_complex("arccos")
 def arccos(z: Any) -> Any:
     _, below, above = _roots(z)
-    angle = select(z.real == 0, np.pi / 2, 2 * np.arctan2(below.real, above.real))
+    tilt = z.real / (below.real * above.real - below.imag * above.imag)  # tan(pi / 2 - angle)
+    angle = select(z.real == 0, plus_zero(np.pi / 2, -tilt), 2 * np.arctan2(below.real, above.real))
     return join(angle, -_height(z, below, above))
 
 
 @on_complex("arccosh")
 def arccosh(z: Any) -> Any:
     angle = arccos(z)
-    return join(abs(angle.imag), np.copysign(angle.real, z.imag))
+    return join(unsigned(angle.imag), np.copysign(angle.real, z.imag))
 
 
 @on_complex("arctanh")
 def arctanh(z: Any) -> Any:
-    x, y = abs(z.real), z.imag
+    x, y = unsigned(z.real), z.imag
     distance = np.hypot(1 - x, y)
     near = np.log(np.hypot(1 + x, y) / distance) / 2
-    far = select(np.isinf(z) | (x == 0), 0, np.log1p(4 * (x / distance) / distance) / 4)
+    far = _unless_nan(np.log1p(4 * (x / distance) / distance) / 4, np.isinf(z) | (x == 0), 0)
     angle = np.arctan2(2 * y, (1 - x) * (1 + x) - y * y)
     angle = select(np.isinf(z) & ~np.isnan(y), np.copysign(np.pi, y), angle)
     return join(np.copysign(select(distance < 0.5, near, far), z.real), angle / 2)

@@ -1,4 +1,8 @@
-"""Ufuncs on single elements. One that is not an IR operator is a formula over those that are."""
+"""Ufuncs on single elements. One that is not an IR operator is a formula over those that are.
+
+A derivative is that of the side that a `select` takes. So where a function is smooth, its formula
+takes a special case only if the general one gives another value, or else uses `plus_zero`.
+"""
 
 from __future__ import annotations
 
@@ -84,6 +88,16 @@ def select(test: Any, yes: Any, no: Any) -> Any:
     return Element(test.emitter, apply("select", test.expr, *_promoted(yes, no)))
 
 
+def plus_zero(value: Any, term: Any) -> Any:
+    """Return `value` bit for bit. Where `term` is zero, its derivative is added to the value's."""
+    return value - (0 - select(term == 0, term, 0))  # unlike adding, this keeps a -0.0
+
+
+def unsigned(x: Any) -> Any:
+    """Return `abs(x)`. At a zero, the derivative is that of the side that its sign names."""
+    return np.copysign(x, 1)
+
+
 def compiled(function: Callable[..., Any], *operands: Element) -> Any:
     """Inline a function of NumPy scalars. Unlike a formula, it may branch and loop."""
     emitter = operands[0].emitter
@@ -145,6 +159,6 @@ def _bind_shared(emitter: Emitter, expr: Expr) -> Expr:
 def _compare_signs(name: str, left: Expr, right: Expr) -> Expr:
     """Compare an int64 with a uint64, which no dtype holds both of."""
     signed, example = (left, (-1, 0)) if left.dtype == INT64 else (right, (0, -1))
-    unsigned = apply(name, *(cast(side, np.dtype(np.uint64)) for side in (left, right)))
+    as_unsigned = apply(name, *(cast(side, np.dtype(np.uint64)) for side in (left, right)))
     if_negative = TRUE if COMPARISONS[name](*example) else FALSE
-    return apply("select", apply("less", signed, ZERO), if_negative, unsigned)
+    return apply("select", apply("less", signed, ZERO), if_negative, as_unsigned)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.frontend.numpy.primitives.formulas import compiled, formula, select
+from dataflow.frontend.numpy.primitives.formulas import compiled, formula, select, unsigned
 
 formula("positive", kinds="biufc")(lambda x: x)
 formula("conjugate", kinds="biuf")(lambda x: x)
@@ -32,7 +32,7 @@ formula("isfinite", kinds="biu")(lambda x: True)
 
 formula("divmod", kinds="iuf")(np.floor_divide)
 formula("divmod", kinds="iuf")(np.remainder)
-formula("modf")(lambda x: np.copysign(select(np.isinf(x), 0, x - np.trunc(x)), x))
+formula("modf")(lambda x: np.copysign(select(np.isinf(x), 0, unsigned(x) - np.trunc(abs(x))), x))
 formula("modf")(np.trunc)
 
 

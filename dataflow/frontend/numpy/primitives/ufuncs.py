@@ -26,6 +26,7 @@ from dataflow.frontend.core.values import (
     supported,
     type_of,
 )
+from dataflow.frontend.numpy.primitives import formulas
 from dataflow.frontend.numpy.primitives.creation import astype
 from dataflow.frontend.numpy.primitives.elementwise import (
     as_array,
@@ -35,7 +36,7 @@ from dataflow.frontend.numpy.primitives.elementwise import (
     compute,
 )
 from dataflow.frontend.numpy.primitives.formulas import can_operate, formula, operate, select, truth
-from dataflow.frontend.registry import primitive
+from dataflow.frontend.registry import intrinsic, primitive
 from dataflow.ir.expr import BOOL, apply, cast
 from dataflow.ir.index import INT64, ONE, Index
 from dataflow.ir.memory import positions
@@ -179,7 +180,21 @@ def _results(
 
 formula("first_maximum")(lambda x, y: select((x >= y) | np.isnan(x), x, y))
 formula("first_minimum")(lambda x, y: select((x <= y) | np.isnan(x), x, y))
-formula("power_or_root")(lambda x, y: select(y == 0.5, np.sqrt(x), np.power(x, y)))
+formula("plus_zero", kinds="fc")(formulas.plus_zero)
+
+
+@formula("power_or_root")
+def _power_or_root(x: Any, y: Any) -> Any:
+    # The root's other factor is exactly 1, and has the derivative with respect to the exponent.
+    power = np.power(x, select(y == 0.5, y - 0.5, y))
+    return select(y == 0.5, np.sqrt(x) * power, power)
+
+
+@intrinsic
+def plus_zero(emitter: Emitter, value: Value, term: Value) -> Value:
+    """Apply `formulas.plus_zero` to inexact arrays or numbers, in the dtype of `value`."""
+    dtype, function = dtype_of(value), partial(operate, emitter, "plus_zero")
+    return apply_elementwise(emitter, function, [value, term], [dtype, dtype], dtype)
 
 
 def _deliver(emitter: Emitter, result: Value, out: Value, mask: Array | None) -> Value:
