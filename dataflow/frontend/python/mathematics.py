@@ -26,6 +26,7 @@ from dataflow.frontend.core.values import (
     type_of,
 )
 from dataflow.frontend.numpy.primitives.formulas import operate
+from dataflow.frontend.numpy.primitives.ufuncs import plus_zero
 from dataflow.frontend.registry import PURE, implements, intrinsic, primitive
 from dataflow.ir.expr import FALSE, all_of, any_of, apply, negate
 from dataflow.ir.term import Expr
@@ -164,10 +165,10 @@ def _round_decimal(x: Any, digits: Any) -> Any:
 
 @implements(math.hypot)
 def hypot(*coordinates: Any) -> Any:
-    length = abs(float(coordinates[0])) if coordinates else 0.0
+    length = float(coordinates[0]) if coordinates else 0.0
     for x in coordinates[1:]:
         length = float(np.hypot(length, float(x)))
-    return length
+    return length if len(coordinates) > 1 else abs(length)
 
 
 @implements(math.dist)
@@ -197,6 +198,7 @@ def fsum(terms: Any, /) -> Any:
         if math.isinf(x):
             raise OverflowError("intermediate overflow in fsum")
         parts[kept], count = x, kept + (x != 0)
+        special += 0.0 if x else x  # a sum of zero is not kept as a part, but has a derivative
     total, error = 0.0, 0.0
     while count > 0 and error == 0:
         count -= 1
@@ -249,7 +251,7 @@ def ldexp(x: Any, i: Any, /) -> Any:
 
 @implements(math.remainder)
 def remainder(x: Any, y: Any, /) -> Any:
-    size, step = abs(float(x)), abs(float(y))
+    size, step = math.copysign(x, 1.0), abs(float(y))  # unlike `abs`, it has a slope at 0
     rest = math.fmod(size, step)
     if rest > step - rest or (rest == step - rest and math.fmod(size, 2 * step) >= step):
         rest -= step
@@ -346,4 +348,5 @@ def polar(z: Any, /) -> Any:
 def rect(r: Any, phi: Any, /) -> Any:
     if not math.isfinite(phi) and (r == 0 or math.isnan(r) or math.isnan(phi)):
         return 0j if r == 0 else complex(math.inf if math.isinf(r) else math.nan, math.nan)
-    return complex(float(r) * math.cos(phi), float(r) * math.sin(phi) if phi else 0.0)
+    height = float(r) * math.sin(phi)
+    return complex(float(r) * math.cos(phi), height if phi else float(plus_zero(0.0, height)))

@@ -16,7 +16,7 @@ from dataflow.frontend.numpy.primitives.elementwise import tabulate
 from dataflow.frontend.numpy.primitives.intrinsics import decided, refuse, require_same, static
 from dataflow.frontend.numpy.primitives.reductions import fold
 from dataflow.frontend.numpy.primitives.shapes import along, flat
-from dataflow.frontend.numpy.primitives.ufuncs import operate
+from dataflow.frontend.numpy.primitives.ufuncs import operate, plus_zero
 from dataflow.frontend.registry import implements, intrinsic
 from dataflow.frontend.sequences.iterables import unrollable
 from dataflow.ir.expr import constant
@@ -87,10 +87,13 @@ def _slope(f: Any, axis: Any, spacing: Any, order: Any) -> Any:
         require_same(x.ndim, 1, "distances must be either scalars or 1d")
         require_same(len(x), y.shape[-1], "distances must match the length of their axis")
         h = np.diff(np.asarray(x, inexact(x.dtype)))
+        p, q = h[:-1], h[1:]
         if np.all(h == h[0]):  # then the middle sample takes no part, even if it is NaN
-            slope[..., 1:-1] = (y[..., 2:] - y[..., :-2]) / (2.0 * h[0])
+            # The rest of the formula for uneven steps is zero, but its derivative is not.
+            bend = p * (y[..., 2:] - y[..., 1:-1]) - q * (y[..., 1:-1] - y[..., :-2])
+            rest = (p - q) / (p * q * (p + q)) * bend
+            slope[..., 1:-1] = plus_zero((y[..., 2:] - y[..., :-2]) / (p + q), rest)
         else:
-            p, q = h[:-1], h[1:]
             outer = p / (q * (p + q)) * y[..., 2:] - q / (p * (p + q)) * y[..., :-2]
             slope[..., 1:-1] = outer + (q - p) / (p * q) * y[..., 1:-1]
         first, last = h[0], h[-1]

@@ -16,6 +16,7 @@ from dataflow.frontend.numpy.linalg.solvers import on_host
 from dataflow.frontend.numpy.primitives.intrinsics import decided, refuse, static
 from dataflow.frontend.numpy.primitives.releases import EIGENVALUES_ARE_COMPLEX
 from dataflow.frontend.numpy.primitives.shapes import operand
+from dataflow.frontend.numpy.primitives.ufuncs import plus_zero
 from dataflow.frontend.registry import implements, intrinsic
 from dataflow.frontend.sequences.iterables import as_sequence, items, unrollable
 
@@ -109,7 +110,19 @@ def polymul(a1: Any, a2: Any) -> Any:
 
 def _without_leading_zeros(p: Any) -> Any:
     p = np.atleast_1d(p) if np.size(p) else np.zeros(1, np.asarray(p).dtype)
-    return p[np.min(np.arange(len(p)), initial=len(p) - 1, where=p != 0) :]
+    start = np.min(np.arange(len(p)), initial=len(p) - 1, where=p != 0)
+    return _despite(p[start:], p[:start])
+
+
+def _despite(kept: Any, zeros: Any) -> Any:
+    """Return the coefficients that are left once `zeros` are dropped.
+
+    The length of the result jumps if one of those changes, so there is no derivative with respect
+    to them. The root of zero makes it come out as an infinity or a NaN, and not as a plausible 0.
+    """
+    if kept.dtype.kind not in "fc":
+        return kept
+    return plus_zero(kept, np.sum(np.sqrt(zeros[:, None] + np.zeros_like(kept)), 0))
 
 
 @implements(np.vander)

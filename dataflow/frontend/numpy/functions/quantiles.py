@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from dataflow.frontend.numpy.functions.statistics import inexact
 from dataflow.frontend.numpy.primitives.intrinsics import decided, refuse, static
+from dataflow.frontend.numpy.primitives.ufuncs import plus_zero
 from dataflow.frontend.registry import implements
 
 # Quantile q of n values is at rank q * (n + 1 - alpha - beta) + alpha - 1, as in Hyndman and Fan.
@@ -95,6 +96,9 @@ def quantile(
     dtype = np.result_type(lines, 1.0 if is_weak else rank if q.dtype.kind != "f" else q)
     part = (rank - below).astype(dtype)
     between = np.where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
+    # Nothing lies above the last rank, so the derivative in q there is that from below.
+    step = np.where(below == n - 1, low - _at_ranks(lines, np.maximum(below - 1, 0)), 0)
+    between = np.asarray(plus_zero(between, step * part))
     if skips_nan and lines.dtype.kind == "f" and between.dtype != lines.dtype:
         if n[(0,) * n.ndim] == 0:  # in NumPy the first line sets the dtype, and NaNs keep theirs
             return _propagate_nan(skips_nan, lines, between.astype(lines.dtype), keepdims)

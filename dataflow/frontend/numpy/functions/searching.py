@@ -10,6 +10,7 @@ from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.values import Array
 from dataflow.frontend.numpy.functions.sorting import precedes
 from dataflow.frontend.numpy.primitives.intrinsics import static
+from dataflow.frontend.numpy.primitives.ufuncs import plus_zero
 from dataflow.frontend.numpy.primitives.unchecked import for_each
 from dataflow.frontend.registry import implements, intrinsic
 
@@ -146,7 +147,7 @@ def _on_line(x: Any, x0: Any, x1: Any, y0: Any, y1: Any) -> Any:
     slope = (y1 - y0) / (x1 - x0)
     y = slope * (x - x0) + y0
     y = slope * (x - x1) + y1 if np.isnan(y) else y  # one end may be infinite
-    return y0 if (x == x0) | (y0 == y1) else y
+    return plus_zero(y0, y - y0) if (x == x0) | (y0 == y1) else y
 
 
 def _one_period(x: Any, xp: Any, fp: Any, period: Any) -> tuple[Any, Any, Any]:
