@@ -33,10 +33,22 @@ def weighted_sums(a: Any, weights: Any, skips_zeros: bool) -> Any:
 
     With `skips_zeros`, a negligible weight hides even a NaN, as in `ndimage.correlate`.
     """
-    terms = sliding_window_view(a, weights.shape) * weights
-    if skips_zeros:
-        terms = np.where(np.abs(weights) > _EPSILON, terms, 0)
-    return np.sum(terms, tuple(range(a.ndim, 2 * a.ndim)))
+    windows, axes = sliding_window_view(a, weights.shape), tuple(range(a.ndim, 2 * a.ndim))
+    taps = _flushed(weights) if skips_zeros else weights
+    sums = np.sum(windows * taps, axes)
+    if skips_zeros and np.any(np.isnan(sums)):  # a finite value stays, as the weight's derivative
+        sums[...] = np.sum(np.where((taps != 0) | np.isfinite(windows), windows, 0) * taps, axes)
+    return sums
+
+
+def _flushed(weights: Any) -> Any:
+    """Make negligible weights zero, with a derivative of 1 like the others.
+
+    Each is a whole multiple of 2**-1074, which `rint` keeps without its derivative.
+    """
+    constant = np.rint(weights * 2.0**537 * 2.0**537) * 2.0**-537 * 2.0**-537
+    zeros = np.where(np.isnan(weights), 0, weights - constant)
+    return np.where(np.abs(weights) > _EPSILON, weights, zeros)
 
 
 def correlate(a: Any, weights: Any, is_flipped: bool, mode: str, fill: Any) -> Any:
