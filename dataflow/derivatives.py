@@ -44,12 +44,13 @@ class Request(Frozen):
         return sorted({number % count for number in numbers if -count <= number < count})
 
     def apply(self, sdfg: SDFG, example: Any = None, definition: Source | None = None) -> SDFG:
-        from dataflow.transformations.differentiation.differentiate import Differentiation
-        from dataflow.transformations.differentiation.pullbacks import with_pullback
+        from dataflow.transformations.differentiation import differentiate, problem, pullbacks
 
         with _as_unsupported():
-            derivative = Differentiation(sdfg, self.argnums, self.has_aux, example, definition)
-            return with_pullback(derivative) if self.mode == "vjp" else derivative.graph(self.mode)
+            posed = problem.Problem(sdfg, self.mode, self.argnums, self.has_aux, definition)
+            if self.mode == "vjp":
+                return pullbacks.with_pullback(posed, example or {})
+            return differentiate.derivative(posed, self.mode, example or {})
 
 
 @contextmanager
