@@ -172,6 +172,7 @@ _TABLE = (
     _of_numpy("linalg.eigh", Family.FACTORIZATION, ufuncs="eigh_lo eigh_up"),
     _of_numpy("linalg.qr", Family.FACTORIZATION),
     _of_numpy("linalg.pinv", Family.FACTORIZATION),
+    _of_numpy("", Family.FACTORIZATION, name="lstsq"),  # through a function that pads its results
     _of_numpy("fft.fft", Family.FFT, on_device=True, ufuncs="fft"),
     _of_numpy("fft.ifft", Family.FFT, on_device=True, ufuncs="ifft"),
     _of_numpy("fft.rfft", Family.FFT, on_device=True, ufuncs="rfft_n_even rfft_n_odd"),

@@ -296,6 +296,9 @@ def _lstsq(a: Any, b: Any, rcond: Any) -> Any:
     return x, padded, residuals.size, rank, singular_values
 
 
+_lstsq.routine = "lstsq"  # type: ignore[attr-defined]
+
+
 @implements(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b = _matrices(a, square=False), np.asarray(b)
