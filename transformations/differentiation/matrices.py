@@ -6,6 +6,7 @@ Elementwise results are lazy. The last two axes are a matrix's, and any before t
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,11 @@ from dataflow.ir import nodes as n
 from dataflow.ir.edit import axes_over, parallel
 from dataflow.ir.expr import apply, cast, constant
 from dataflow.ir.host_functions import host_call
-from dataflow.ir.index import ONE, ZERO
+from dataflow.ir.index import INT64, ONE, ZERO, Index
 from dataflow.ir.memory import Combiner, Container, Memlet, Shape, positions
 from dataflow.ir.names import Names
 from dataflow.ir.pytree import flattened
+from dataflow.ir.routines import scipy_functions
 from dataflow.ir.signature import Kind
 from dataflow.ir.term import Expr
 from dataflow.transformations.differentiation import formulas
@@ -45,12 +47,7 @@ class Array:
     def _elementwise(self, operator: str, other: Array | float) -> Array:
         if not isinstance(other, Array):
             return self.map(lambda x: formulas.call(operator, Formula(x), other).expr)
-
-        def at(index: Shape) -> Expr:
-            operands = (Formula(x.broadcast_at(index)) for x in (self, other))
-            return formulas.call(operator, *operands).expr
-
-        return Array(self.builder, broadcast(self.shape, other.shape), at)
+        return combined(partial(formulas.call, operator), self, other)
 
     def __add__(self, other: Array) -> Array:
         return self._elementwise("add", other)
@@ -118,9 +115,44 @@ class Array:
 
         return Array(self.builder, self.shape, at)
 
+    def cropped(self, shape: Shape) -> Array:
+        """Keep the start of each axis."""
+        return Array(self.builder, shape, self.at)
+
+    def block(self, rows: Index, columns: Index) -> Array:
+        """Keep the first rows and columns."""
+        return self.cropped((*self.shape[:-2], rows, columns))
+
+    def flipped(self, *axes: int) -> Array:
+        def at(index: Shape) -> Expr:
+            place = list(index)
+            for axis in axes:
+                place[axis] = self.shape[axis] - 1 - index[axis]
+            return self.at(tuple(place))
+
+        return Array(self.builder, self.shape, at)
+
+    def scaled_where(self, axis: int, test: Callable[[Index], Expr], factor: float) -> Array:
+        """Multiply the elements whose place along an axis passes a test."""
+        scaled = self * factor
+
+        def at(index: Shape) -> Expr:
+            return apply("select", test(index[axis]), scaled.at(index), self.at(index))
+
+        return Array(self.builder, self.shape, at)
+
     def sum(self) -> Array:
         """Sum along the last axis."""
         return self.builder.fold("add", self)
+
+
+def combined(formula: Callable[..., Formula], *arrays: Array) -> Array:
+    """Apply a formula to the elements of some arrays, which are broadcast."""
+
+    def at(index: Shape) -> Expr:
+        return formula(*(Formula(x.broadcast_at(index)) for x in arrays)).expr
+
+    return Array(arrays[0].builder, reduce(broadcast, (x.shape for x in arrays)), at)
 
 
 def broadcast(first: Shape, second: Shape) -> Shape:
@@ -141,6 +173,27 @@ class Builder:
     def array(self, memlet: Memlet) -> Array:
         return Array(self, memlet.shape, memlet.at)
 
+    def scalar(self, value: Expr) -> Array:
+        return Array(self, (), lambda _: value)
+
+    def full(self, shape: Shape, value: float, dtype: DType) -> Array:
+        return Array(self, shape, lambda _: constant(value, dtype))
+
+    def identity(self, order: Index, dtype: DType) -> Array:
+        return self.full((order, order), 1, dtype).only("equal")
+
+    def arange(self, length: Index) -> Array:
+        return Array(self, (length,), lambda index: index[0])
+
+    def index(self, value: Expr | int) -> Index:
+        """Return a number, which may be known only at run time, for use in shapes and indices."""
+        if not isinstance(value, Expr):
+            return Index.of(int(value))
+        if isinstance(value := cast(value, INT64), Index):
+            return value
+        self.nodes.append(let := n.Let(self.names.fresh("extent"), value, source=self.source))
+        return Index.of(let.name)
+
     def allocate(self, dtype: DType, shape: Shape) -> Memlet:
         container = Container.dense(self.names.fresh("t"), dtype, shape)
         self.nodes.append(n.Allocate(container, source=self.source))
@@ -156,6 +209,16 @@ class Builder:
         self.store(memlet := self.allocate(value.dtype, value.shape), value)
         return self.array(memlet)
 
+    def overlaid(self, ground: Array, *parts: tuple[Shape, Array]) -> Array:
+        """Copy an array, and write others over it, each at an offset along the last axes."""
+        whole = self.allocate(ground.dtype, ground.shape)
+        self.store(whole, ground)
+        for offsets, part in parts:
+            starts = (ZERO,) * (len(part.shape) - len(offsets)) + offsets
+            index = [i + start for i, start in zip(positions(len(starts)), starts, strict=True)]
+            self.store(whole.at(index, part.shape), part)
+        return self.array(whole)
+
     def memlet(self, value: Array) -> Memlet:
         """Return an array as elements of a container, and store it first if it is computed."""
         element = value.at(positions(len(value.shape)))
@@ -167,7 +230,7 @@ class Builder:
         """Reduce along the last axis."""
         combiner = Combiner.of(operator, value.dtype)
         total = self.allocate(value.dtype, value.shape[:-1])
-        self.store(total, Array(self, (), lambda _: combiner.neutral))
+        self.store(total, self.scalar(combiner.neutral))
         outer, index = axes_over(total.shape, self.names)
         inner, (k,) = axes_over(value.shape[-1:], self.names)
         term = n.Accumulate(total.at(index), value.at((*index, k)), combiner, source=self.source)
@@ -216,6 +279,11 @@ class Builder:
         )
         self.nodes.append(node.but(source=self.source))
         return [self.array(memlet) for memlet in (*changed, *outputs)]
+
+    def scipy(self, routine: str, dtype: DType, shape: Shape, /, **arguments: Any) -> Array:
+        """Call a routine of SciPy's that has one result, of exactly this dtype and shape."""
+        function = scipy_functions()[f"scipy.{routine}"]
+        return self.call(function, (), arguments, [(dtype, shape)])[0]
 
     def solve(self, matrix: Array, right: Array) -> Array:
         """Solve for the columns of a matrix."""
