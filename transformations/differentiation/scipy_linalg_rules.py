@@ -299,7 +299,7 @@ def _eigh(
             values.dtype, *(x.dtype for x in (a, b) if x and x.dtype.kind == "c")
         )
         shape = (*values.shape[:-1], a.shape[-1], values.shape[-1])
-        arguments = {"a": matrix, "b": b and builder.array(b), "lower": lower}
+        arguments: dict[str, Any] = {"a": matrix, "b": b and builder.array(b), "lower": lower}
         arguments |= {"subset_by_index": subset_by_index, "check_finite": False}
         types = [(values.dtype, values.shape), (dtype, shape)]
         _, *rest = builder.call(scipy_functions()["scipy.linalg.eigh"], (), arguments, types)
