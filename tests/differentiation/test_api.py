@@ -261,6 +261,45 @@ def test_logging_is_no_obstacle_and_runs_once(max_tape_bytes, capsys):
     assert_gradient(lambda x: (logged(x), gradient), logged, X)
 
 
+def test_a_callback_that_refills_a_global_raises():
+    batch = np.full(len(X), 3.0)  # as the last call leaves it
+    load = df.callback(lambda k: batch.fill(k))
+
+    def fitted(x):
+        total = 0.0
+        for k in range(1, 4):
+            load(k)
+            total += batch @ x
+        return total
+
+    with pytest.raises(RuntimeError, match="changed an array"):
+        df.grad(fitted)(X)
+
+
+def test_a_callback_cannot_look_for_a_write_to_a_global():
+    state = np.zeros(3)
+    weight = df.callback(lambda: float(state.sum()), returns=float)
+
+    def weighted(x):
+        state[:] = 2.0
+        return x.sum() * weight()
+
+    with pytest.raises(df.UnsupportedError, match="changes to a global array"):
+        df.grad(weighted)(X)
+
+
+def test_a_callback_must_not_change_what_its_rule_is_given():
+    def scale(x, step):
+        step += 1
+        return x * step[0]
+
+    scaled = df.callback(
+        scale, returns=lambda x, _: np.empty_like(x), vjp=lambda x, step, g: (g * step[0], None)
+    )
+    with pytest.raises(RuntimeError, match="changed an array"):
+        df.grad(lambda x: scaled(x, np.zeros(1, np.int64)).sum())(X)
+
+
 def test_a_callback_that_changes_an_array_on_the_path_raises():
     @df.callback
     def square_into(x, out):
@@ -345,6 +384,8 @@ def test_an_argument_without_a_derivative_is_refused(argument, cause):
 def test_bad_options_are_refused():
     with pytest.raises(df.UnsupportedError, match="has 2 positional"):
         df.grad(wave, 2)(X, Y)
+    with pytest.raises(df.UnsupportedError, match="is optional"):
+        df.grad(lambda x, y=2.0: x * y, -1)(3.0)
     with pytest.raises(df.UnsupportedError, match="must return a pair"):
         df.grad(wave, has_aux=True)(X, Y)
     with pytest.raises(TypeError, match="argnums"):

@@ -441,21 +441,11 @@ CASES = [
 ]
 # The cases that start like this are refused. To test a new rule, take its function out.
 WITHOUT_RULE = (
-    *family("np.{}(", "i0 polyfit roots linalg.cond linalg.eig linalg.eigvals linalg.lstsq"),
-    *family(
-        "la.{}(",
-        """cho_factor cho_solve cholesky det eigh eigvalsh expm inv lu_factor lu_solve pinv qr solve
-        solve_banded solve_triangular svd svdvals""",
-    ),
-    *family(
-        "scipy.fft.{}(; scipy.fft.i{}(",
-        "dct dctn dst dstn fft fft2 fftn hfft hfft2 hfftn rfft rfft2 rfftn",
-    ),
+    *family("np.{}(", "i0 roots linalg.cond linalg.eig linalg.eigvals"),
     *family(
         "nd.{}(",
-        """convolve1d correlate1d gaussian_filter1d maximum_filter maximum_filter1d median_filter
-        minimum_filter minimum_filter1d percentile_filter rank_filter uniform_filter
-        uniform_filter1d""",
+        """maximum_filter maximum_filter1d median_filter minimum_filter minimum_filter1d
+        percentile_filter rank_filter""",
     ),
     *family(
         _seeded("rng.{}("),
@@ -468,11 +458,9 @@ WITHOUT_RULE = (
         "distance.cdist(points, arrows, '{}'); distance.pdist(points, '{}')",
         "cosine chebyshev minkowski",
     ),
-    *family("np.linalg.qr({}", "C cstack WIDE"),
     *calls("""
-        poly.polynomial.polyfit(; scipy.signal.lfilter(; distance.squareform(; sp.erf(c)
+        distance.squareform(; sp.erf(c)
         sp.gamma(c); distance.pdist(points, w=; np.random.default_rng(0).choice(x, 3, p=
-        nd.correlate(C,; nd.convolve(X, KERNEL, origin=; nd.gaussian_filter(X, 0.8, order=
         scipy.signal.convolve2d(C,; scipy.signal.convolve2d(KERNEL, X)
         np.linalg.qr(X, 'complete'); np.linalg.svd(CTALL,; np.linalg.svd(TALL)[2]
         np.linalg.svd(SPD, hermitian=; np.linalg.svd(X, compute_uv=False, hermitian=

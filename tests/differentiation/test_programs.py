@@ -253,6 +253,15 @@ def test_a_distance_of_zero_contributes_zero():
     assert_derivatives(kernel, values(4, 2))
 
 
+def test_an_infinite_slope_times_a_zero_factor_is_zero():
+    def lengths(p, mask):
+        return np.sum(np.sqrt(p[0] * p[0] + p[1] * p[1])) + np.sum(np.sqrt(p[2] * mask))
+
+    points = np.array([[0.0, 3.0], [0.0, 4.0], [1.0, 1.0]])
+    gradient = df.grad(lengths)(points, np.array([0.0, 1.0]))
+    np.testing.assert_allclose(gradient, [[0, 0.6], [0, 0.8], [0, 0.5]])
+
+
 def test_at_a_kink_the_derivative_is_that_of_the_branch_taken():
     def kinks(x):
         return np.maximum(x[0], x[1]) + 10 * x[2:].max() + (x[0] if x[0] > 1 else 100 * x[0])
@@ -324,3 +333,73 @@ def test_a_long_sum_of_float32_cotangents_is_accurate():
     data = np.full(3_000_000, 0.1, np.float32)
     gradient = df.grad(lambda scale, data: np.sum(scale * data))(np.float32(2), data)
     assert type(gradient) is np.float32 and gradient == pytest.approx(data.sum(), rel=1e-6)
+
+
+def test_cotangents_of_half_precision_are_summed_in_single():
+    double = df.callback(lambda x: 2 * x, returns=np.empty_like, vjp=lambda x, g: 2 * g)
+
+    def total(bias, rows):
+        shifted = rows + double(bias)
+        shifted[0] *= bias
+        return np.sum((shifted @ np.eye(40, dtype=np.float16)).astype(np.float32))
+
+    gradient = df.grad(total)(np.zeros(40, np.float16), np.ones((5000, 40), np.float16))
+    assert gradient.dtype == np.float16
+    np.testing.assert_array_equal(gradient, np.float16(2 * 4999 + 1))
+
+
+def test_a_branch_that_is_not_taken_has_no_tape():
+    def energy(x, is_exact):
+        if is_exact > 0:
+            kernel = np.exp(np.outer(x, x))
+            return np.sum((kernel @ kernel) ** 2)
+        return np.sum(x * x)
+
+    np.testing.assert_array_equal(df.grad(energy)(np.ones(2_000_000), 0.0), 2)
+    assert_derivatives(energy, values(4) / 4, 1.0)
+
+
+def test_a_tape_is_not_sized_by_a_length_that_only_another_branch_defines():
+    def shrinking(u):
+        while len(u) > 1:
+            u = u[1:] * u[:-1]
+        return u[0]
+
+    x = np.ones(4)
+    x.flags.writeable = False
+    np.testing.assert_array_equal(df.grad(shrinking).graph(x).run(x), [1, 3, 3, 1])
+
+
+def test_the_elements_of_a_chosen_argument_must_not_share_memory():
+    def chosen(x, whole):
+        return np.sum((x if whole > 0 else x[1:]) ** 2)
+
+    windows = np.lib.stride_tricks.sliding_window_view(values(6), 3)
+    for shared in (np.broadcast_to(2.0, (4, 3)), windows):
+        with pytest.raises(ValueError, match="pass a copy"):
+            df.grad(chosen)(shared, 1.0)
+    np.testing.assert_allclose(df.grad(chosen)(windows[::3], 1.0), 2 * windows[::3])
+
+
+def test_a_shuffle_is_refused_in_an_array_of_changing_length_too():
+    def shuffled(x, rng):
+        u = x * 2
+        while len(u) > 3:
+            u = u[1:] * 1.0
+            rng.shuffle(u)
+        return np.sum(u * u)
+
+    with pytest.raises(df.UnsupportedError, match="shuffle"):
+        df.grad(shuffled)(values(4), np.random.default_rng(0))
+
+
+def test_an_argument_is_left_alone_after_its_handle_is_optimised_away():
+    def doubled(y):
+        y *= 2
+        t = np.sin(y) if y[0] > 0 else y
+        t[:, None].sort()
+        return y.sum()
+
+    y = np.array([1.0, -2.0, 3.0])
+    np.testing.assert_array_equal(df.grad(doubled).graph(y).run(y), 2)
+    np.testing.assert_array_equal(y, [1, -2, 3])

@@ -60,6 +60,10 @@ SMOOTH = {
         lambda a: total(np.linalg.solve(a.reshape(2, 2), SAMPLES[:2])),
         np.array([0.0, 1, 2, 0]),
     ),
+    "order of a norm": (
+        lambda p: np.linalg.norm(SAMPLES, p[0]) + np.linalg.norm(SAMPLES, p[1]),
+        np.array([1.0, 2.0]),
+    ),
     "singular det": (lambda a: np.linalg.det(a.reshape(2, 2)), np.array([0.0, 1, 0, 2])),
 }
 

@@ -60,7 +60,8 @@ def pull_back(
         if not is_inexact((value := next(results)).dtype):
             return Static(None)
         zeros = builder.array(value).map(lambda x: zero(x.dtype))
-        place = shadow(value) or builder.memlet(zeros)
+        given = builder.array(summed).astype(value.dtype) if (summed := shadow(value)) else zeros
+        place = builder.memlet(given)
         return leaf(Kind.READ_ONLY if isinstance(part, Leaf) else Kind.NUMPY, place)
 
     def expected(part: Structure) -> Structure:

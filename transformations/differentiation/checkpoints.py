@@ -22,11 +22,16 @@ from dataflow.ir.term import Expr
 from dataflow.settings import config
 from dataflow.transformations.differentiation.arrays import packed_like
 from dataflow.transformations.differentiation.control_flow import DoWhile, variable
-from dataflow.transformations.differentiation.residuals import Context, Scope, Split, Sweeps
-from dataflow.transformations.differentiation.tapes import Tape, bytes_kept, taped_loop, taped_while
+from dataflow.transformations.differentiation.residuals import Context, Enclosure, Split, Sweeps
+from dataflow.transformations.differentiation.tapes import (
+    BranchTape,
+    bytes_kept,
+    taped_loop,
+    taped_while,
+)
 from dataflow.transformations.simplify.dead_code import backward_slice
 
-Resolve = Callable[[list[Sweeps], Context, Scope], Split]
+Resolve = Callable[[list[Sweeps], Context, Enclosure], Split]
 
 
 class Checkpoints:
@@ -73,7 +78,7 @@ class Checkpoints:
         bounds = n.Let(str(first), start), n.Let(str(count), minimum(length, axis.size - start))
         steps = [Sweeps(bounds, replay), Sweeps(clone([loop.but(axes=(part,))], self.names), ())]
         inner = context.but(facts=context.facts.after(balance))
-        body = self.resolve(steps, inner, Scope((segments,), repeats=True))
+        body = self.resolve(steps, inner, Enclosure((segments,), repeats=True))
         forward, reverse = taped_loop(self.names, segments, body, loop.source)
         return [*sweeps, Sweeps((balance, *forward), reverse)]
 
@@ -102,11 +107,15 @@ class Checkpoints:
             n.Let(str(count), trips),
         )
         inner = context.but(containers={**context.containers, **reset[0].containers})
-        body = self.resolve([Sweeps((), replay), Sweeps(segment, ())], inner, Scope(repeats=True))
+        body = self.resolve(
+            [Sweeps((), replay), Sweeps(segment, ())], inner, Enclosure(repeats=True)
+        )
         forward, reverse = taped_while(self.names, loop, body)
-        tape = Tape(self.names)
-        rest = tape.recorded(self.resolve([Sweeps((*reset, *forward), reverse)], context, Scope()))
         goes_on = n.Let(self.names.fresh("goes_on"), negate(loop.is_done))
+        tape = BranchTape(self.names, goes_on.symbol, None)
+        rest = tape.recorded(
+            self.resolve([Sweeps((*reset, *forward), reverse)], context, Enclosure())
+        )
         there, back = (n.Branch(goes_on.symbol, nodes, source=loop.source) for nodes in rest)
         later = Sweeps((goes_on, *tape.before, there, *tape.after), clone([back], self.names))
         return [taped_while(self.names, loop, split, limit), later]

@@ -15,6 +15,7 @@ from dataflow.ir.names import Names, stem
 from dataflow.ir.term import Expr
 from dataflow.transformations.differentiation import operator_rules as rules
 from dataflow.transformations.differentiation.activity import Activity
+from dataflow.transformations.differentiation.arrays import packed_like
 from dataflow.transformations.differentiation.formulas import zero
 from dataflow.transformations.differentiation.naming import Naming
 
@@ -33,12 +34,22 @@ class Cotangents:
 
     def of(self, memlet: Memlet) -> Memlet | None:
         """Return the cotangent of some elements, or None if they are passive."""
-        is_active = memlet.container in self.activity.active
-        return memlet.but(container=self.name(memlet.container)) if is_active else None
+        if memlet.container not in self.activity.active:
+            return None
+        return memlet.but(container=self.name(memlet.container), dtype=_widened(memlet.dtype))
+
+    def array(self, primal: Container) -> Container:
+        """Return the container of an array's cotangent."""
+        return packed_like(primal.but(dtype=_widened(primal.dtype)), self.name(primal.name))
 
     def variable(self, symbol: str, dtype: np.dtype[Any]) -> Container:
         """Return the variable that sums a symbol's cotangent, in double precision as `sum` does."""
         return Container(self.name(symbol), np.promote_types(dtype, np.float64))
+
+
+def _widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype of an array's cotangent. A sum of ones in float16 would stop at 2048."""
+    return np.promote_types(dtype, np.float32)
 
 
 def adding(place: Memlet, value: Expr, source: Source | None) -> n.Accumulate:
@@ -56,7 +67,7 @@ def added(first: Expr | None, second: Expr) -> Expr:
     return second if first is None else apply("add", first, second)
 
 
-class Pullback:
+class ChainRule:
     """The reverse of one statement. Its derivatives are defined beside it in the forward sweep."""
 
     def __init__(self, cotangents: Cotangents, source: Source | None) -> None:
@@ -74,7 +85,9 @@ class Pullback:
             totals[leaf] = added(totals.get(leaf), self._scaled(base, self.forward.named(factor)))
         return totals
 
-    def _paths(self, expr: Expr, base: Expr, factor: Expr) -> Iterator[tuple[Expr, Expr, Expr]]:
+    def _paths(
+        self, expr: Expr, base: Expr, factor: Expr, may_be_infinite: bool = False
+    ) -> Iterator[tuple[Expr, Expr, Expr]]:
         """Yield each active leaf, with its cotangent as a product of `base` and a factor.
 
         The factors of a polynomial are multiplied in the forward sweep, so that one value stands
@@ -86,14 +99,17 @@ class Pullback:
             yield expr, base, factor
             return
         assert isinstance(expr, Op)
-        if expr.operator not in rules.POLYNOMIAL and not isinstance(factor, Const):
+        is_polynomial = expr.operator in rules.POLYNOMIAL
+        if not (is_polynomial or isinstance(factor, Const)):
             base, factor = self._scaled(base, factor), constant(1, expr.dtype)
         for place in rules.differentiable_operands(expr.operator, expr.args):
             if not self.activity.is_active(arg := expr.args[place]):
                 continue
             slope = self.forward.derivative(expr, place, self.activity)
             if isinstance(slope, Expr):
-                yield from self._paths(arg, base, self.forward.named(rules.times(factor, slope)))
+                multiply = rules.scaled if may_be_infinite and is_polynomial else rules.times
+                inner = self.forward.named(multiply(factor, slope))
+                yield from self._paths(arg, base, inner, may_be_infinite or not is_polynomial)
             else:
                 moved = self.reverse.named(slope.transpose(self._scaled(base, factor)))
                 yield from self._paths(arg, moved, constant(1, arg.dtype))

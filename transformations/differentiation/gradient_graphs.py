@@ -8,7 +8,7 @@ from typing import Any
 from dataflow.errors import Refused
 from dataflow.ir import nodes as n
 from dataflow.ir.expr import all_of, cast, constant, equal, symbol
-from dataflow.ir.memory import Memlet
+from dataflow.ir.memory import Memlet, Shape
 from dataflow.ir.pytree import (
     Leaf,
     Static,
@@ -68,13 +68,14 @@ class Reverse:
         self._mode = ReverseMode(form, problem.callbacks, example)
         self._given: list[Expr] = []  # the leaves of the caller's cotangent
         self._declarations: list[n.Node] = []
+        self._ending: list[n.Node] = []
         # A cotangent has the type of this result. Any result of another type is a constant.
         self._usual = next(filter(self._is_active, problem.values), problem.values[0])
         self.cotangent = self._cotangent_parameter(new) if new else Static(None)
         self.gradient = grafted(problem.arguments, self._gradient)
         forward, reverse = self._mode.sweeps(tuple(self._seeds()))
         forward = with_growth(forward, form.arenas, form.names)
-        self.sweeps = Sweeps(forward, (*self._declarations, *reverse))
+        self.sweeps = Sweeps(forward, (*self._declarations, *reverse, *self._ending))
         self.guards = self._mode.checkpoints.guards
 
     def has_usual_type(self, value: Structure) -> bool:
@@ -119,15 +120,22 @@ class Reverse:
         if isinstance(part, Static):
             return part
         primal, cotangents = self.problem.parameters[part.position], self._mode.cotangents
-        if primal.is_array:
-            own = packed_like(
-                self.problem.form.sdfg.containers[primal.name], cotangents.name(primal.name)
-            )
-        else:
+        source, names = self.problem.source, self.problem.form.names
+        if not primal.is_array:
             own = cotangents.variable(primal.name, primal.dtype)
-        self._declarations += [n.Allocate(own), cleared(own.whole, self.problem.source)]
-        kind = Kind.ARRAY if primal.is_array else primal.kind
-        return self.problem.results.add(kind, cast(own.whole, primal.dtype))
+            self._declarations += [n.Allocate(own), cleared(own.whole, source)]
+            return self.problem.results.add(primal.kind, cast(own.whole, primal.dtype))
+        argument = self.problem.form.sdfg.containers[primal.name]
+        result = own = cotangents.array(argument)
+        self._declarations += [n.Allocate(own), cleared(own.whole, source)]
+        if own.dtype != argument.dtype:
+            result = packed_like(argument, names.fresh(own.name))
+
+            def narrow(index: Shape) -> n.Node:
+                return n.Tasklet(result[index], cast(own[index], result.dtype))
+
+            self._ending += [n.Allocate(result), *for_each(own.shape, narrow, names, source)]
+        return self.problem.results.add(Kind.ARRAY, result.whole)
 
     def _seeds(self) -> Iterator[n.Node]:
         """Yield the nodes that start the cotangents of what the function has returned."""

@@ -7,7 +7,7 @@ Elsewhere the arrays that it may refer to are placed in an arena, and it becomes
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import networkx
 
@@ -16,11 +16,12 @@ from dataflow.analysis.bounds import LARGEST_SIZE, facts_at
 from dataflow.analysis.solver import proves
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import rewrite
-from dataflow.ir.expr import all_of, equal
-from dataflow.ir.index import INT64, ZERO, Index, maximum, minimum
+from dataflow.ir.expr import all_of, any_of, at_most, equal, less
+from dataflow.ir.index import INT64, ZERO, Index, maximum, minimum, when
 from dataflow.ir.memory import Container, Memlet, Storage, positions
 from dataflow.ir.names import Names
 from dataflow.ir.sdfg import SDFG
+from dataflow.ir.term import Expr
 from dataflow.support.frozen import Frozen
 from dataflow.transformations.differentiation.arrays import Growable, packed_like
 from dataflow.transformations.differentiation.control_flow import variable
@@ -28,6 +29,10 @@ from dataflow.transformations.loops.parallelize import as_loops
 from dataflow.transformations.simplify.views import redirected
 
 _STALE = "<stale>"  # is paired with each name whose memory was written under another name
+_OVERLAPS = (
+    "an argument to differentiate has elements that share memory, as a broadcast array's do, and "
+    "this variable may refer to it or to another array; pass a copy"
+)
 
 
 class Arena(Frozen):
@@ -118,8 +123,11 @@ def _value(sdfg: SDFG, handle: str, users: list[n.Bind | n.Attach]) -> Container
     return packed_like(attached.but(shape=tuple(maximum(x, 0) for x in attached.shape)), handle)
 
 
-def with_arenas(sdfg: SDFG, names: Names) -> tuple[SDFG, list[Arena]]:
-    """Place each alias class in an arena, which nothing frees. `with_growth` must follow."""
+def with_arenas(sdfg: SDFG, names: Names, inputs: Collection[str]) -> tuple[SDFG, list[Arena]]:
+    """Place each alias class in an arena, which nothing frees. `with_growth` must follow.
+
+    An argument keeps its strides there. One of the `inputs` needs a place for each element.
+    """
     arenas: dict[str, Arena] = {}
     start: list[n.Node] = []
     for members in alias_classes(sdfg):
@@ -163,10 +171,23 @@ def with_arenas(sdfg: SDFG, names: Names) -> tuple[SDFG, list[Arena]]:
                 return [as_loops(node)]
         return None
 
+    source = next((x.source for x in sdfg.walk() if isinstance(x, n.Bind) and x.source), None)
     for argument in (x for x in sdfg.arguments if x.name in places):
+        if argument.name in inputs:
+            start.append(n.Check(_is_injective(argument), "ValueError", _OVERLAPS, source=source))
         start += [*allocation(argument), n.Copy(places[argument.name], argument.whole)]
     body = redirected(rewrite(sdfg.body, place), places)
     return sdfg.with_body((*start, *body)), list(dict.fromkeys(arenas.values()))
+
+
+def _is_injective(container: Container) -> Expr:
+    """Test that each stride steps over all that the strides no larger than it can reach."""
+    axes = [(maximum(s, -s), x) for s, x in zip(container.strides, container.shape, strict=True)]
+    tests = []
+    for k, (step, extent) in enumerate(axes):
+        others = (when(step - s, s * (x - 1), ZERO) for j, (s, x) in enumerate(axes) if j != k)
+        tests.append(any_of(at_most(extent, 1), less(sum(others, ZERO), step)))
+    return any_of(equal(container.size, 0), all_of(*tests))
 
 
 def _placed(container: Container, arena: Arena, start: Index) -> Memlet:

@@ -21,6 +21,7 @@ from dataflow.ir.target import Target
 from dataflow.transformations.differentiation import calls, reductions
 from dataflow.transformations.differentiation.activity import Activity
 from dataflow.transformations.differentiation.arrays import packed_like
+from dataflow.transformations.differentiation.callback_guards import with_guarded_callbacks
 from dataflow.transformations.differentiation.control_flow import structured
 from dataflow.transformations.differentiation.handles import (
     Arena,
@@ -73,12 +74,13 @@ def normal_form(
 ) -> NormalForm:
     """Finish a `fused` graph. `inputs` name parameters, and `outputs` number results."""
     names = sdfg.fresh_names()
-    sdfg, arenas = with_arenas(results.without_return(sdfg, names), names)
+    sdfg, arenas = with_arenas(results.without_return(sdfg, names), names, inputs)
 
     def activity() -> Activity:
         ends = (name for k in outputs for name in results.outputs[k].value.names)
         return Activity(sdfg, sdfg.body, inputs, set(ends).intersection(sdfg.containers))
 
+    sdfg = with_guarded_callbacks(sdfg, activity(), names)
     sdfg = calls.with_plain_operands(sdfg, activity(), arenas, names)
     sdfg = reductions.with_only_sums(sdfg, activity(), names)
 

@@ -39,6 +39,7 @@ def chosen_arguments(sdfg: SDFG, argnums: Argnums, source: Source | None) -> lis
             positional += ((f"{parameter.name}[{k}]", x) for k, x in enumerate(item.items))
         elif parameter.kind in (_Python.POSITIONAL_ONLY, _Python.POSITIONAL_OR_KEYWORD):
             positional.append((parameter.name, item))
+    by_position = [x for x in signature.python.parameters.values() if x.kind < _Python.KEYWORD_ONLY]
     numbers = [argnums] if isinstance(argnums, int) else list(argnums)
     for number in numbers:
         if not -len(positional) <= number < len(positional):
@@ -46,6 +47,9 @@ def chosen_arguments(sdfg: SDFG, argnums: Argnums, source: Source | None) -> lis
                 f"argnums is {number}, but {sdfg.name} has {len(positional)} positional arguments."
             )
             raise Refused(cause, source, "They are counted from 0.")
+        if number < 0 and any(x.default is not x.empty for x in by_position):
+            cause = f"argnums is {number}, but the last argument of {sdfg.name} is optional."
+            raise Refused(cause, source, "Count from the first.")
         _require_differentiable(signature, *positional[number], source)
     if len({number % len(positional) for number in numbers}) < len(numbers):
         raise Refused(f"argnums names an argument twice: {argnums}.", source, "Name each once.")
@@ -65,10 +69,7 @@ def _require_differentiable(
             parameter = signature.parameters[part.position]
             if not is_inexact(parameter.dtype):
                 what = "an array" if parameter.is_array else "a number"
-                raise refuse(
-                    f"{what} of dtype {parameter.dtype}",
-                    advice,
-                )
+                raise refuse(f"{what} of dtype {parameter.dtype}", advice)
             if any(part.position in group for group in signature.shared):
                 raise refuse("memory of another argument, one of which is written", "Pass a copy.")
         elif isinstance(part, Static):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from dataflow.analysis.aliases import written
 from dataflow.calling.arguments import mutates_arguments
 from dataflow.errors import Refused, Source
 from dataflow.ir import nodes as n
@@ -52,10 +53,7 @@ class Problem:
         chosen = chosen_arguments(sdfg, argnums, self.source)
         self.arguments = chosen[0] if isinstance(argnums, int) else tuple_of(*chosen)
         self.parameters = sdfg.signature.parameters
-        if mutates_arguments(sdfg.signature) and "callback" in sdfg.signature.routines:
-            cause = "A callback would see this function's changes to a list, a dict or an object"
-            cause += " that it is given, which a derivative leaves alone."
-            raise Refused(cause, self.source, "Change a copy of it.")
+        _require_no_hidden_writes(sdfg, self.source)
         self.results = Results(self.source)
         sdfg = fused(sdfg, self.results)
         pairs = [_value_and_aux(site, has_aux) for site in self.results.sites]
@@ -119,6 +117,16 @@ class Problem:
     def callbacks_of(self, body: n.Region) -> dict[str, Any]:
         calls = (node for node in n.walk(body) if isinstance(node, n.HostCall))
         return {call.function: self.callbacks[call.function] for call in calls}
+
+
+def _require_no_hidden_writes(sdfg: SDFG, source: Source | None) -> None:
+    """Refuse a write that a callback could look for, since a derivative makes it to a copy."""
+    signature = sdfg.signature
+    outer = {x.name for x in signature.parameters[len(leaf_positions(signature.structure)) :]}
+    if "callback" in signature.routines and (mutates_arguments(signature) or outer & written(sdfg)):
+        cause = "A callback would see this function's changes to a global array, or to a list, a"
+        cause += " dict or an object that it is given, which a derivative leaves alone."
+        raise Refused(cause, source, "Change a copy of it.")
 
 
 def _value_and_aux(site: Site, has_aux: bool) -> tuple[Structure, list[Structure]]:

@@ -19,6 +19,10 @@ from dataflow.transformations.differentiation.formulas import is_nan
 from dataflow.transformations.loops.parallelize import as_loops
 
 _NOWHERE = Index.of(int(np.iinfo(INT64).max))
+_LOST = (
+    "the element that has this extreme was not found again, since it was rounded differently; "
+    "differentiate under the same setting of `math` as you compile"
+)
 
 
 def with_only_sums(sdfg: SDFG, activity: Activity, names: Names) -> SDFG:
@@ -89,6 +93,7 @@ def _by_winner(node: n.Reduce, names: Names) -> n.Region:
     digits = zip(node.axes, unravel(winner, sizes), strict=True)
     point = {axis.name: axis.value_at(digit) for axis, digit in digits}
     once = tuple(x.substitute(point) for x in clone([*lets, updating(last)], names))
+    is_unchanged = any_of(apply("equal", extreme.symbol, last.output), is_nan(extreme.symbol))
     return (
         *start,
         *fold(running, last.value, last.combiner),
@@ -96,5 +101,8 @@ def _by_winner(node: n.Reduce, names: Names) -> n.Region:
         *reset,
         *search,
         n.Let(str(winner), first),
+        n.Check(
+            any_of(less(winner, _NOWHERE), is_unchanged), "RuntimeError", _LOST, source=node.source
+        ),
         n.Branch(less(winner, _NOWHERE), once, source=node.source),
     )

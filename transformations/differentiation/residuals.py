@@ -3,6 +3,12 @@
 A value may still be there, be computed again, or be stored. What is overwritten too early is copied
 to a snapshot first. For the body of a loop, a map or a branch, the cheapest choice is a minimum cut
 in the graph of the values.
+
+Take the loop body `t = exp(u[i]); u[i] = t * u[i]`. A *position* counts the forward nodes that have
+run, and a *version* of `u` is its contents between two writes. The reverse of the product reads `t`
+and `u[i]` at position 1. That element is not *intact* there, since a later node overwrites it, so
+it needs a snapshot. The cut then either stores both values, or stores only the snapshot and repeats
+the task that computes `t` from it. What is intact and not local is left to the region around.
 """
 
 from __future__ import annotations
@@ -50,7 +56,7 @@ class Split(NamedTuple):
 
 
 class Context(Frozen):
-    """Where a region stands."""
+    """Where a region stands. An error in `volatile` costs time, but one in `dead` the result."""
 
     facts: Facts
     containers: Mapping[str, Container]  # those that are declared outside it
@@ -59,7 +65,7 @@ class Context(Frozen):
     is_in_loop: bool = False  # or in a map
 
 
-class Scope(Frozen):
+class Enclosure(Frozen):
     """What holds a region: a branch, a map or a loop over some axes, or a do-while loop."""
 
     axes: tuple[n.Axis, ...] = ()
@@ -95,7 +101,7 @@ class Residuals:
         names: Names,
         steps: list[Sweeps],
         context: Context,
-        scope: Scope,
+        scope: Enclosure,
         unbounded: Collection[str],
     ) -> None:
         """The `unbounded` containers are too large for a box."""

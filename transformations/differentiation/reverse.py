@@ -18,20 +18,19 @@ from dataflow.analysis.bounds import Facts, entry_facts
 from dataflow.analysis.legality import perfect_nest
 from dataflow.ir import nodes as n
 from dataflow.ir.edit import clone, rectangular, split
-from dataflow.ir.expr import Symbol, cast, is_index_condition
+from dataflow.ir.expr import Symbol, cast, is_index_condition, negate
 from dataflow.ir.index import Index
-from dataflow.ir.memory import Container, Memlet
+from dataflow.ir.memory import Memlet
 from dataflow.ir.term import Expr
 from dataflow.transformations.differentiation import transposes
 from dataflow.transformations.differentiation.activity import Activity, operands_of, results_of
 from dataflow.transformations.differentiation.adjoint_maps import AdjointMap
-from dataflow.transformations.differentiation.arrays import packed_like
 from dataflow.transformations.differentiation.callback_rules import pull_back, rule_of
 from dataflow.transformations.differentiation.checkpoints import Checkpoints
 from dataflow.transformations.differentiation.control_flow import DoWhile
 from dataflow.transformations.differentiation.cotangents import (
+    ChainRule,
     Cotangents,
-    Pullback,
     added,
     adding,
     cleared,
@@ -42,13 +41,13 @@ from dataflow.transformations.differentiation.normal_form import NormalForm
 from dataflow.transformations.differentiation.reductions import updating
 from dataflow.transformations.differentiation.residuals import (
     Context,
+    Enclosure,
     Residuals,
-    Scope,
     Split,
     Sweeps,
 )
 from dataflow.transformations.differentiation.routine_rules import Call, emit_tangents, transposed
-from dataflow.transformations.differentiation.tapes import Tape
+from dataflow.transformations.differentiation.tapes import BranchTape, Tape
 from dataflow.transformations.loops.parallelize import as_loops
 from dataflow.transformations.simplify.dead_code import backward_slice
 
@@ -64,6 +63,8 @@ class ReverseMode:
         self.form, self.sdfg, self.names, self.callbacks = form, form.sdfg, form.names, callbacks
         self.cotangents, self.active = Cotangents(form.names, form.activity), form.activity.active
         self.arenas = {arena.array.name: arena for arena in form.arenas}
+        loops = (x for x in self.sdfg.walk() if isinstance(x, n.Loop | n.While | n.Map))
+        self.varying = frozenset().union(*(loop.inner_names for loop in loops))
         self.checkpoints = Checkpoints(self.sdfg, self.names, self._split, self.arenas, example)
 
     def sweeps(self, seeds: n.Region) -> Sweeps:
@@ -73,20 +74,20 @@ class ReverseMode:
         """
         context = Context(entry_facts(self.sdfg), {x.name: x for x in self.sdfg.arguments})
         steps = self._steps(self.sdfg.body, context, seeds)
-        forward, reverse = self._residuals(steps, context, Scope()).in_place()
+        forward, reverse = self._residuals(steps, context, Enclosure()).in_place()
         return Sweeps(tuple(_as_updates(forward)), tuple(_as_updates(reverse)))
 
-    def _residuals(self, steps: list[Sweeps], context: Context, scope: Scope) -> Residuals:
+    def _residuals(self, steps: list[Sweeps], context: Context, scope: Enclosure) -> Residuals:
         return Residuals(self.sdfg, self.names, steps, context, scope, self.arenas)
 
-    def _split(self, steps: list[Sweeps], context: Context, scope: Scope) -> Split:
+    def _split(self, steps: list[Sweeps], context: Context, scope: Enclosure) -> Split:
         return self._residuals(steps, context, scope).split()
 
-    def _body(self, region: n.Region, context: Context, scope: Scope) -> Split:
+    def _body(self, region: n.Region, context: Context, scope: Enclosure) -> Split:
         """Differentiate the body of a scope, which stands in `context`."""
         return self._split(self._inner_steps(region, context, scope), context, scope)
 
-    def _inner_steps(self, region: n.Region, context: Context, scope: Scope) -> list[Sweeps]:
+    def _inner_steps(self, region: n.Region, context: Context, scope: Enclosure) -> list[Sweeps]:
         written = frozenset().union(*(node.writes for node in region))
         inner = context.but(
             facts=context.facts.within(scope.axes),
@@ -127,24 +128,24 @@ class ReverseMode:
         def declared(step: Sweeps) -> Sweeps:
             nodes: list[n.Node] = []
             while arenas:
-                nodes += self._declaration(waiting.pop(arenas[-1]), arenas.pop())
+                nodes += self._declaration(waiting.pop(arenas.pop()))
             for node in step.reverse:
                 for name in sorted(node.names & waiting.keys()):
-                    nodes += self._declaration(waiting.pop(name), name)
+                    nodes += self._declaration(waiting.pop(name))
                 nodes.append(node)
             return Sweeps(step.forward, tuple(nodes))
 
         return list(map(declared, steps))
 
-    def _declaration(self, primal: n.Node, name: str) -> Iterator[n.Node]:
+    def _declaration(self, primal: n.Node) -> Iterator[n.Node]:
         if isinstance(primal, n.Let):
             shadow = self.cotangents.variable(primal.name, primal.value.dtype)
         elif arena := self.arenas.get(primal.defines or ""):
             yield (size := n.Let(self.names.fresh("used"), arena.used))
-            shadow = Container.dense(name, arena.array.dtype, (Index.of(size.name),))
+            shadow = self.cotangents.array(arena.array.but(shape=(Index.of(size.name),)))
         else:
             assert isinstance(primal, n.Allocate)
-            shadow = packed_like(primal.container, name)
+            shadow = self.cotangents.array(primal.container)
         yield from (n.Allocate(shadow), cleared(shadow.whole, primal.source))
 
     def _node(self, node: n.Node, context: Context, pending: Pending) -> list[Sweeps]:
@@ -162,11 +163,11 @@ class ReverseMode:
             case n.Map():
                 return self._map(node, context)
             case n.Loop():
-                body = self._body(node.body, context, Scope(node.axes, repeats=True))
+                body = self._body(node.body, context, Enclosure(node.axes, repeats=True))
                 return self.checkpoints.of_loop(node, body, context)
             case n.Nested():
                 loop = DoWhile.of(node)
-                body = self._body(loop.body, context, Scope(repeats=True))
+                body = self._body(loop.body, context, Enclosure(repeats=True))
                 return self.checkpoints.of_while(loop, body, context)
         return [Sweeps((node,), ())]
 
@@ -178,59 +179,63 @@ class ReverseMode:
             cotangent = added(cotangent, cast(summed, let.value.dtype))
         if cotangent is None:
             return Sweeps((let,), ())
-        pullback = Pullback(self.cotangents, let.source)
-        value = pullback.forward.value(let.value, self.form.activity)
-        found = pullback.contributions(let.value, pullback.reverse.named(cotangent))
-        updates = list(self._updates(found, pullback, pending))
-        return Sweeps(
-            (*pullback.forward.lets, let.but(value=value)), (*pullback.reverse.lets, *updates)
-        )
+        chain = ChainRule(self.cotangents, let.source)
+        value = chain.forward.value(let.value, self.form.activity)
+        found = chain.contributions(let.value, chain.reverse.named(cotangent))
+        updates = list(self._updates(found, chain, pending))
+        return Sweeps((*chain.forward.lets, let.but(value=value)), (*chain.reverse.lets, *updates))
 
     def _store(self, node: n.Tasklet | n.Accumulate, context: Context, pending: Pending) -> Sweeps:
-        place, pullback = self.cotangents.of(node.output), Pullback(self.cotangents, node.source)
+        place, chain = self.cotangents.of(node.output), ChainRule(self.cotangents, node.source)
         assert place
         is_active = self.form.activity.is_active(node.value)
-        value = pullback.forward.value(node.value, self.form.activity) if is_active else node.value
-        cotangent = pullback.reverse.named(signed(place, place)) if is_active else None
-        found = pullback.contributions(node.value, cotangent) if cotangent else {}
+        value = chain.forward.value(node.value, self.form.activity) if is_active else node.value
+        taken = cast(signed(place, place), node.value.dtype)
+        cotangent = chain.reverse.named(taken) if is_active else None
+        found = chain.contributions(node.value, cotangent) if cotangent else {}
         updates: list[n.Node] = []
         if isinstance(node, n.Tasklet) and node.output.container not in context.dead:
             if (own := found.pop(node.output, None)) is None:
                 updates.append(cleared(place, node.source))
             elif own != cotangent:  # else it only adds to the element
-                updates.append(n.Tasklet(place, signed(place, own), source=node.source))
-        updates += self._updates(found, pullback, pending)
-        forward = *pullback.forward.lets, node.but(value=value)
-        return Sweeps(forward, (*pullback.reverse.lets, *updates))
+                updates.append(
+                    n.Tasklet(place, signed(place, cast(own, place.dtype)), source=node.source)
+                )
+        updates += self._updates(found, chain, pending)
+        forward = *chain.forward.lets, node.but(value=value)
+        return Sweeps(forward, (*chain.reverse.lets, *updates))
 
     def _updates(
-        self, found: Mapping[Expr, Expr], pullback: Pullback, pending: Pending
+        self, found: Mapping[Expr, Expr], chain: ChainRule, pending: Pending
     ) -> Iterator[n.Node]:
         """Add contributions to the cotangents of symbols, and yield the updates for elements."""
         for leaf, value in found.items():
             if isinstance(leaf, Symbol):
-                pending[leaf] = pullback.reverse.named(added(pending.get(leaf), value))
+                pending[leaf] = chain.reverse.named(added(pending.get(leaf), value))
             elif isinstance(leaf, Memlet) and (place := self.cotangents.of(leaf)):
-                yield adding(place, value, pullback.source)
+                yield adding(place, value, chain.source)
 
     def _branch(self, node: n.Branch, context: Context) -> Sweeps:
         test: n.Region = ()
         if not is_index_condition(condition := node.condition):
             test = (let := n.Let(self.names.fresh("test"), condition, source=node.source),)
             condition = let.symbol
-        tape, arms = Tape(self.names), []
-        for region in node.regions:
+        varying, arms = self.varying if context.is_in_loop else None, []
+        tapes = [BranchTape(self.names, x, varying) for x in (condition, negate(condition))]
+        for region, tape in zip(node.regions, tapes, strict=True):
             inside = context.but(facts=context.facts.inside(node, region))
-            arms.append(tape.recorded(self._body(region, inside, Scope())))
+            arms.append(tape.recorded(self._body(region, inside, Enclosure())))
         there, back = (n.Branch(condition, *x, source=node.source) for x in zip(*arms, strict=True))
         reverse = clone([back], self.names) if back.children else ()
-        return Sweeps((*test, *tape.before, there, *tape.after), reverse)
+        first, second = tapes
+        forward = (*test, *first.before, *second.before, there, *first.after, *second.after)
+        return Sweeps(forward, reverse)
 
     def _map(self, node: n.Map, context: Context) -> list[Sweeps]:
         """Reverse a map. If its iterations have tapes, each runs again just before its reverse."""
         nest = _rectangular_nest(split(node, rectangular(node.axes)))
         axes = tuple(axis for level in nest for axis in level.axes)
-        scope = Scope(axes, is_parallel=True)
+        scope = Enclosure(axes, is_parallel=True)
         steps = self._inner_steps(nest[-1].body, context, scope)
         body = self._split(steps, context, scope)
         adjoint = AdjointMap(self.sdfg, self.names, context.facts, axes, node.source)
@@ -261,15 +266,15 @@ class ReverseMode:
         elif not any(map(self.form.activity.is_active, operands_of(self.sdfg, node))):
             pass
         elif rule_of(self.callbacks[node.function]):
-            pullback, updates = Pullback(self.cotangents, node.source), list[n.Node]()
+            chain, updates = ChainRule(self.cotangents, node.source), list[n.Node]()
             for operand, cotangent in pull_back(builder, node, self.form.activity, shadow):
                 if isinstance(operand, Memlet) and (place := shadow(operand)):
                     add(place, builder.array(cotangent))
                 else:
-                    found = pullback.contributions(operand, pullback.reverse.named(cotangent))
-                    updates += self._updates(found, pullback, pending)
-            reverse = (*builder.nodes, *pullback.reverse.lets, *updates, *clearing)
-            return [Sweeps((*pullback.forward.lets, node), reverse)]
+                    found = chain.contributions(operand, chain.reverse.named(cotangent))
+                    updates += self._updates(found, chain, pending)
+            reverse = (*builder.nodes, *chain.reverse.lets, *updates, *clearing)
+            return [Sweeps((*chain.forward.lets, node), reverse)]
         elif linear := transposed(Call(node, builder, shadow)):
             place = shadow(linear[0])
             assert place
@@ -298,7 +303,9 @@ class ReverseMode:
         linear.cotangents.shadows |= {own: self.cotangents.name(x) for x, own in tangents.items()}
         dead = frozenset(tangents[name] for name in context.dead & tangents.keys())
         inner = context.but(volatile=frozenset(), dead=dead)
-        forward, reverse = linear._residuals(linear._steps(rule, inner), inner, Scope()).in_place()
+        forward, reverse = linear._residuals(
+            linear._steps(rule, inner), inner, Enclosure()
+        ).in_place()
         needed = frozenset().union(*(x.names for x in reverse))
         checks = [x for x in forward if isinstance(x, n.Check)]
         return (*checks, *backward_slice(self.sdfg.with_body(forward), needed).body, *reverse)

@@ -7,7 +7,7 @@ number. A local array is not copied: it is allocated in its slot.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from dataflow.errors import Source
 from dataflow.ir import nodes as n
@@ -16,6 +16,7 @@ from dataflow.ir.expr import any_of, apply
 from dataflow.ir.index import ZERO, Index, maximum
 from dataflow.ir.memory import Container, Memlet, positions
 from dataflow.ir.names import Names, stem
+from dataflow.ir.term import Expr
 from dataflow.transformations.differentiation.arrays import (
     Growable,
     packed_like,
@@ -44,9 +45,9 @@ def _varying(split: Split, axes: Sequence[n.Axis]) -> set[str]:
 
 
 class Tape:
-    """The tape of a branch, or of a map or a counted loop over some axes."""
+    """The tape of a map or a counted loop over some axes."""
 
-    def __init__(self, names: Names, axes: Sequence[n.Axis] = ()) -> None:
+    def __init__(self, names: Names, axes: Sequence[n.Axis]) -> None:
         self.names, self.axes = names, axes
         self.before: list[n.Node] = []  # they go before the forward scope
         self.start: list[n.Node] = []  # at the start of each forward iteration
@@ -118,11 +119,35 @@ class Tape:
         return array, (rows, n.Attach(array, buffer.handle.whole))
 
 
+class BranchTape(Tape):
+    """The tape of one arm, which is allocated before the branch but is empty unless it is taken.
+
+    In a loop, that would make every slot vary in size. So there it holds only for the extents that
+    depend on a `varying` symbol, whose value may mean nothing outside the arm.
+    """
+
+    def __init__(self, names: Names, is_taken: Expr, varying: Collection[str] | None) -> None:
+        super().__init__(names, ())
+        self.is_taken, self.varying = is_taken, varying
+
+    def slot(self, value: Container) -> tuple[Memlet, Memlet]:
+        shape = tuple(map(self._extent, value.shape))
+        place = super().slot(value.but(shape=shape))[0].but(shape=value.shape)
+        return place, place
+
+    def _extent(self, extent: Index) -> Index:
+        if not (extent.names if self.varying is None else extent.names.intersection(self.varying)):
+            return extent
+        choice = apply("select", self.is_taken, extent, ZERO)
+        self.before.append(let := n.Let(self.names.fresh("n"), choice))
+        return Index.of(let.name)
+
+
 class GrowingTape(Tape):
     """The tape of a do-while loop, whose number of iterations is known only afterwards."""
 
     def __init__(self, names: Names) -> None:
-        super().__init__(names)
+        super().__init__(names, ())
         self.counter, start = variable(names, "trips", ZERO)
         self.trip = Index.of(names.fresh("trip"))
         self.before += start

@@ -27,10 +27,11 @@ def of_product(
     (left, right), output = node.operands, shadow(node.output)
     assert output
     cotangent = builder.array(output)
+    first, second = (builder.array(x).astype(output.dtype) for x in node.operands)
     if place := shadow(left):
-        add(place, _masked_product(builder, cotangent, builder.array(right).T, right))
+        add(place, _masked_product(builder, cotangent, second.T, right))
     if place := shadow(right):
-        add(place, _masked_product(builder, builder.array(left).T, cotangent, left))
+        add(place, _masked_product(builder, first.T, cotangent, left))
 
 
 def _masked_product(builder: Builder, left: Array, right: Array, primal: Memlet) -> Array:

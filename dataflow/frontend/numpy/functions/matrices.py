@@ -13,7 +13,7 @@ from dataflow.frontend.core.scalars import as_index, clamped, within
 from dataflow.frontend.core.values import Array, Value
 from dataflow.frontend.numpy.functions.statistics import inexact, squared_magnitude
 from dataflow.frontend.numpy.primitives.elementwise import as_array
-from dataflow.frontend.numpy.primitives.intrinsics import decided, require_same
+from dataflow.frontend.numpy.primitives.intrinsics import decided, is_variable_float, require_same
 from dataflow.frontend.numpy.primitives.shapes import flat, static_axes
 from dataflow.frontend.registry import implements, primitive
 from dataflow.ir.index import maximum, minimum
@@ -126,10 +126,11 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
 
 
 def _vector_norm(x: Any, order: Any, axes: Any) -> Any:
-    if decided(order == 2):
+    is_fixed = not is_variable_float(order)  # else the result must follow it, for its derivative
+    if is_fixed and decided(order == 2):
         return np.sqrt(np.sum(squared_magnitude(x), axes))
     sizes = np.abs(x)
-    if decided(order == 1):
+    if is_fixed and decided(order == 1):
         return np.sum(sizes, axes)
     if decided(order == 0):
         return np.sum(x != 0, axes, sizes.dtype)

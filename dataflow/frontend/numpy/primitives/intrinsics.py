@@ -7,7 +7,7 @@ from dataflow.errors import UnsupportedError
 from dataflow.frontend.core import host_calls
 from dataflow.frontend.core.emitter import Emitter
 from dataflow.frontend.core.scalars import as_index, static_int
-from dataflow.frontend.core.values import Array, ConvertedList, Value, expr_of
+from dataflow.frontend.core.values import Array, ConvertedList, Value, dtype_of, expr_of, is_static
 from dataflow.frontend.numpy.primitives.elementwise import into
 from dataflow.frontend.registry import intrinsic
 from dataflow.ir.expr import negate
@@ -45,6 +45,12 @@ def is_presumed(emitter: Emitter, condition: Value) -> bool:
     return emitter.facts.holds(test) or (
         emitter.assume.speculates and len(gaps) == 1 and emitter.presumes(*gaps)
     )
+
+
+@intrinsic
+def is_variable_float(emitter: Emitter, value: Value) -> bool:
+    """Whether a number is a float that is known only at run time, and so may be differentiated."""
+    return not is_static(value) and dtype_of(value).kind == "f"
 
 
 @intrinsic
