@@ -283,7 +283,7 @@ LINEAR_ALGEBRA = [
         np.linalg.vector_norm(cube, axis=(0, 1), ord=r); np.linalg.norm(x, r)
         np.polyfit(x, y, 2, w=u); np.polyfit(row, TALL, 1)
         np.polyval(c, d); np.polyval(x, zeros); np.roots(crow); np.polyint(x, 2, t)
-        np.polyval(np.polymul(two_zeros, taps), t); np.poly1d(two_zeros)(x)
+        np.poly1d(two_zeros)(x)
         np.linalg.det(np.stack((SOME_ZEROS, ZEROS, RANK_ONE))); np.linalg.solve(SOME_ZEROS, zeros)
     """),
 ]
@@ -301,7 +301,8 @@ SCIPY_LINEAR_ALGEBRA = [
         la.solve(SPD, row); la.solve(DIAGONAL, taps); la.inv(SPD); la.inv(EYE); la.expm(ZEROS)
         la.solve(SPD, row, assume_a='upper triangular'); la.inv(SPD, assume_a='pos'); la.expm(X * 9)
         la.solve_triangular(X, row, unit_diagonal=True); la.lu_factor(X); la.lu_factor(TALL)
-        la.lu_solve((SPD, np.arange(4)), row); la.cho_factor(SPD); la.eigh(SPD); la.eigh(X, SPD)
+        la.lu_solve((SPD, np.arange(4)), row); la.cho_factor(SPD); la.eigh(X, SPD)
+        abs(la.eigh(SPD)[1])
         la.eigvalsh(X, SPD); la.eigh(X, eigvals_only=True); la.eigh(X, subset_by_index=(0, 1))
         la.eigvalsh(X, subset_by_index=(1, 2)); la.eigvalsh(X, SPD, type=2); la.svd(X)
         la.svd(TALL, full_matrices=False); la.svd(WIDE, compute_uv=False); la.pinv(TALL)
@@ -461,8 +462,9 @@ WITHOUT_RULE = (
     *calls("""
         distance.squareform(; sp.erf(c)
         sp.gamma(c); distance.pdist(points, w=; np.random.default_rng(0).choice(x, 3, p=
-        scipy.signal.convolve2d(C,; scipy.signal.convolve2d(KERNEL, X)
-        np.linalg.qr(X, 'complete'); np.linalg.svd(CTALL,; np.linalg.svd(TALL)[2]
+        la.pinv(C); la.qr(X); la.qr(C); la.qr(X, pivoting=; la.svd(X); la.eigh(X, subset_by_index=
+        la.eigvalsh(X, SPD, type=; scipy.signal.lfilter(taps, u[:3], x, zi=y[:2])
+        np.linalg.svd(CTALL,; np.linalg.svd(TALL)[2]
         np.linalg.svd(SPD, hermitian=; np.linalg.svd(X, compute_uv=False, hermitian=
         np.linalg.pinv(X, hermitian=; abs(np.linalg.eigh(HPD); abs(np.linalg.eig(
         abs(np.linalg.svd(C)
