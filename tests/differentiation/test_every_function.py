@@ -278,7 +278,7 @@ LINEAR_ALGEBRA = [
         np.linalg.svd(X, compute_uv=False, hermitian=True); np.linalg.pinv(X, hermitian=True)
         np.linalg.pinv(np.outer(row, taps)); np.linalg.pinv(X, 0.5); np.linalg.qr(TALL, 'r')
         np.linalg.lstsq(np.outer(row, taps), column)[0]; np.linalg.lstsq(TALL, row)[0]
-        np.linalg.qr(X, 'complete'); np.linalg.norm(zeros) ** 2
+        np.linalg.qr(TALL, 'complete'); np.linalg.norm(zeros) ** 2
         np.linalg.norm(two_zeros); np.linalg.norm(two_zeros, 3); np.linalg.norm(ccube, axis=(0, 2))
         np.linalg.vector_norm(cube, axis=(0, 1), ord=r); np.linalg.norm(x, r)
         np.polyfit(x, y, 2, w=u); np.polyfit(row, TALL, 1)
@@ -288,7 +288,8 @@ LINEAR_ALGEBRA = [
     """),
 ]
 SCIPY_LINEAR_ALGEBRA = [
-    *family("la.{}(X); la.{}(C)", "det inv pinv expm svdvals qr"),
+    *family("la.{}(X); la.{}(C)", "det inv pinv expm svdvals"),
+    *family("la.qr({})", "TALL CTALL"),
     *family("la.{}(stack)", "det inv expm"),
     *family("la.{}(HPD); la.{}(SPD, lower=True); la.{}(SPD, lower=False)", SYMMETRIC),
     *family("la.solve(SPD, row, assume_a='{}')", "gen sym pos diagonal tridiagonal banded"),
@@ -304,7 +305,7 @@ SCIPY_LINEAR_ALGEBRA = [
         la.lu_solve((SPD, np.arange(4)), row); la.cho_factor(SPD); la.eigh(X, SPD)
         abs(la.eigh(SPD)[1])
         la.eigvalsh(X, SPD); la.eigh(X, eigvals_only=True); la.eigh(X, subset_by_index=(0, 1))
-        la.eigvalsh(X, subset_by_index=(1, 2)); la.eigvalsh(X, SPD, type=2); la.svd(X)
+        la.eigvalsh(X, subset_by_index=(1, 2)); la.eigvalsh(X, SPD, type=2); la.svd(TALL)
         la.svd(TALL, full_matrices=False); la.svd(WIDE, compute_uv=False); la.pinv(TALL)
         la.qr(TALL, mode='economic'); la.qr(TALL, mode='r'); la.qr(X, pivoting=True)
         la.solve_banded((1, 1), bands, row); la.solve_banded((2, 0), bands + 2, C)
@@ -462,8 +463,9 @@ WITHOUT_RULE = (
     *calls("""
         distance.squareform(; sp.erf(c)
         sp.gamma(c); distance.pdist(points, w=; np.random.default_rng(0).choice(x, 3, p=
-        la.pinv(C); la.qr(X); la.qr(C); la.qr(X, pivoting=; la.svd(X); la.eigh(X, subset_by_index=
+        la.pinv(C); la.qr(TALL); la.qr(CTALL); la.qr(X, pivoting=; la.svd(TALL);
         la.eigvalsh(X, SPD, type=; scipy.signal.lfilter(taps, u[:3], x, zi=y[:2])
+        np.linalg.qr(TALL, 'complete'); la.eigh(X, subset_by_index=
         np.linalg.svd(CTALL,; np.linalg.svd(TALL)[2]
         np.linalg.svd(SPD, hermitian=; np.linalg.svd(X, compute_uv=False, hermitian=
         np.linalg.pinv(X, hermitian=; abs(np.linalg.eigh(HPD); abs(np.linalg.eig(
