@@ -115,6 +115,15 @@ def test_a_pullback_keeps_its_residuals_and_does_not_run_the_function_again():
         pullback((Y[:2], None))
 
 
+def test_a_cotangent_has_the_type_of_the_richest_result():
+    def summed(x, count):
+        return x, sum([x * k for k in range(int(count))])
+
+    np.testing.assert_allclose(df.vjp(summed, X, 3.0)[1]((Y, Y))[0], 4 * Y)
+    with pytest.raises(TypeError, match="same types on every path"):
+        df.vjp(summed, X, 0.0)[1]((Y, None))
+
+
 def test_a_result_may_be_a_constant_of_another_type():
     def squares(x):
         return sum(v * v for v in x[x > 0])

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dataflow.errors import Refused
 from dataflow.ir import nodes as n
-from dataflow.ir.expr import all_of, cast, constant, equal, symbol
+from dataflow.ir.expr import FALSE, all_of, cast, constant, equal, symbol
 from dataflow.ir.memory import Memlet, Shape
 from dataflow.ir.pytree import (
     Leaf,
@@ -32,6 +31,11 @@ from dataflow.transformations.differentiation.results import (
 )
 from dataflow.transformations.differentiation.reverse import ReverseMode
 from dataflow.transformations.pipelines.simplify import simplify
+
+_OTHER_TYPE = (
+    "this result differs in type from another that the function may return, so no cotangent fits "
+    "both; return the same types on every path"
+)
 
 
 def with_gradient(problem: Problem, mode: str, example: Mapping[str, int]) -> SDFG:
@@ -69,8 +73,7 @@ class Reverse:
         self._given: list[Expr] = []  # the leaves of the caller's cotangent
         self._declarations: list[n.Node] = []
         self._ending: list[n.Node] = []
-        # A cotangent has the type of this result. Any result of another type is a constant.
-        self._usual = next(filter(self._is_active, problem.values), problem.values[0])
+        self._usual = max(problem.values, key=self._richness)  # a cotangent has its type
         self.cotangent = self._cotangent_parameter(new) if new else Static(None)
         self.gradient = grafted(problem.arguments, self._gradient)
         forward, reverse = self._mode.sweeps(tuple(self._seeds()))
@@ -94,13 +97,14 @@ class Reverse:
         outputs = map(self.problem.output, self.problem.inexact(value))
         return any(map(self.problem.form.activity.is_active, outputs))
 
+    def _richness(self, value: Structure) -> tuple[bool, int]:
+        """Rank a result above those that stand in for it, as 0 does for the sum of no arrays."""
+        outputs = map(self.problem.output, self.problem.inexact(value))
+        return self._is_active(value), sum(1 + len(output.shape) for output in outputs)
+
     def _cotangent_parameter(self, new: NewParameters) -> Structure:
         """Add the parameters for a cotangent, which has None for what has no derivative."""
         problem = self.problem
-        for value, site in zip(problem.values, problem.results.sites, strict=True):
-            if self._is_active(value) and not self.has_usual_type(value):
-                cause = "This result differs in type from another that the function may return."
-                raise Refused(cause, site.source, "Return the same types on every path.")
 
         def parameter(part: Leaf | Static) -> Structure:
             if not (isinstance(part, Leaf) and problem.inexact(part)):
@@ -145,7 +149,11 @@ class Reverse:
                 continue
             outputs = [problem.output(position) for position in problem.inexact(value)]
             given = self._given or [constant(1, output.dtype) for output in outputs]
-            nodes = [x for pair in zip(outputs, given, strict=True) for x in self._seed(*pair)]
+            if self._given and not self.has_usual_type(value):
+                source = problem.results.sites[site].source
+                nodes: list[n.Node] = [n.Check(FALSE, "TypeError", _OTHER_TYPE, source=source)]
+            else:
+                nodes = [x for pair in zip(outputs, given, strict=True) for x in self._seed(*pair)]
             is_alone = len(problem.values) == 1
             yield from nodes if is_alone else [n.Branch(problem.results.is_at(site), tuple(nodes))]
 
