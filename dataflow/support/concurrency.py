@@ -105,21 +105,27 @@ def uninterrupted(function: Callable[[], T]) -> T:
             futures.wait([outcome])
 
 
+_imports = threading.RLock()  # held only while forks are delayed, so a child finds it free
+
+
 def import_whole(name: str) -> ModuleType:
-    """Import a module so that neither Ctrl-C nor a fork leaves it half imported.
+    """Import a module so that neither Ctrl-C, a fork nor another thread leaves it half imported.
 
     Few modules can be imported a second time. So the main thread, which alone receives Ctrl-C,
-    hands the import to another thread.
+    hands the import to another thread. Threads take turns, since Python locks a module before its
+    package, and two that enter one package by different modules can deadlock.
     """
 
     def attempt() -> None:
-        with suppress(Exception), delaying_forks():  # the import below raises the error again
+        with suppress(Exception), delaying_forks(), _imports:  # the import below raises it again
             import_module(name)
 
     if name in sys.modules:
         return import_module(name)
     if threading.current_thread() is threading.main_thread():
         _on_another_thread(attempt)
+    else:
+        attempt()
     with delaying_forks():
         return import_module(name)
 
