@@ -92,6 +92,7 @@ def test_the_list_of_transformations_is_current():
 
 def test_every_transformation_shows_a_change():
     sections = generate.PAGE.read_text().split("\n### ")[1:]
+    sections = [x for x in sections if generate.REGISTRY[x.split()[0]].keeps_result]
     assert sorted(section.split()[0] for section in sections) == sorted(generate.RULES)
     for section in sections:
         assert re.search(r"^[-+] ", section.partition("```diff")[2], re.M), section

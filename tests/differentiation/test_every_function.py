@@ -472,8 +472,10 @@ WITHOUT_RULE = (
         abs(np.linalg.svd(C)
     """),
 )
-# The type or the length of these results depends on the data, so a cotangent cannot be passed.
-FORWARD_ONLY = calls("np.emath.sqrt(u); np.real_if_close(c); x.tolist()")
+# The length of this result depends on the data, so a cotangent cannot be passed.
+FORWARD_ONLY = calls("x.tolist()")
+# These results are real or complex, by the data. Only one of the two takes a cotangent.
+OF_TWO_TYPES = calls("np.emath.sqrt(u); np.real_if_close(c)")
 
 
 # Differences cannot check what depends on rounding, so the slope is given.
@@ -625,7 +627,7 @@ def arguments_of(call, real=np.float64):
 def test_agrees_with_differences(call):
     function = function_of(call)
     check(function, arguments_of(call), "jvp")
-    if call not in FORWARD_ONLY:
+    if call not in (*FORWARD_ONLY, *OF_TWO_TYPES):
         check(function, arguments_of(call), "vjp")
 
 
@@ -675,6 +677,13 @@ def test_is_refused(call):
 @pytest.mark.parametrize("call", FORWARD_ONLY)
 def test_is_refused_in_reverse(call):
     assert_refused(call, reverse)
+
+
+def test_only_the_richer_of_two_types_takes_a_cotangent():
+    root, x = function_of("np.emath.sqrt(u)"), np.array([4.0, -1.0])
+    np.testing.assert_allclose(df.vjp(root, x)[1](np.ones(2))[0], [0.25, 0], atol=1e-12)
+    with pytest.raises(TypeError, match="same types on every path"):
+        df.vjp(root, abs(x))[1](np.ones(2))
 
 
 def test_each_refusal_has_a_case():

@@ -97,10 +97,11 @@ class Reverse:
         outputs = map(self.problem.output, self.problem.inexact(value))
         return any(map(self.problem.form.activity.is_active, outputs))
 
-    def _richness(self, value: Structure) -> tuple[bool, int]:
+    def _richness(self, value: Structure) -> tuple[bool, int, int]:
         """Rank a result above those that stand in for it, as 0 does for the sum of no arrays."""
-        outputs = map(self.problem.output, self.problem.inexact(value))
-        return self._is_active(value), sum(1 + len(output.shape) for output in outputs)
+        outputs = [self.problem.output(position) for position in self.problem.inexact(value)]
+        ranks = sum(1 + len(output.shape) for output in outputs)
+        return self._is_active(value), ranks, sum(output.dtype.itemsize for output in outputs)
 
     def _cotangent_parameter(self, new: NewParameters) -> Structure:
         """Add the parameters for a cotangent, which has None for what has no derivative."""
